@@ -1,0 +1,119 @@
+"""The record of one attempt and its verdict."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stategrade.core.changes import Change, Row
+from stategrade.core.errors import Party
+from stategrade.core.events import Ending, Event
+
+Role = Literal["agent", "user", "judge"]
+ROLES: tuple[Role, ...] = ("agent", "user", "judge")
+Status = Literal["passed", "failed", "error"]
+Signature = Literal["tool_usage", "no_state_change", "incomplete_resolution", "wrong_state_update"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One difference from the required changes. With no `field` it is about a whole row, and None is no row."""
+
+    kind: Literal["wrong", "missing", "extra"]
+    table: str
+    field: str | None
+    expected: Any
+    actual: Any
+    key: Row  # of the row that the attempt left, where there is one
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """The result of a rubric, a Python check or a dataset's test function; or the crash of an agent."""
+
+    kind: Literal["rubric", "check", "test", "agent"]
+    name: str
+    passed: bool
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    passed: bool
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    only_generated_ids: bool = False  # a dataset's own test failed it, and renaming ids would remove every finding
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    input: int = 0  # neither read from the cache nor written to it
+    cached: int = 0
+    cache_write: int = 0
+    output: int = 0
+    reasoning: int = 0  # a part of `output`
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cached + self.cache_write
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.input + other.input,
+            self.cached + other.cached,
+            self.cache_write + other.cache_write,
+            self.output + other.output,
+            self.reasoning + other.reasoning,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """One answered request to a model. What the provider did not report is None."""
+
+    role: Role
+    tokens: Tokens | None
+    cost_usd: float | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    events: list[Event]
+    changes: list[Change]  # net, from the start to the end
+    ending: Ending
+
+
+@dataclass(frozen=True, slots=True)
+class SystemFailure:
+    party: Party
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    task: str
+    number: int
+    status: Status
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    error: SystemFailure | None = None
+    blame: int | None = None
+    signature: Signature | None = None
+    only_generated_ids: bool = False
+    ending: Ending | None = None
+    events: list[Event] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
+    seconds: float | None = None
+
+    @property
+    def cost_usd(self) -> float | None:
+        """The agent's cost, or None where it is not known."""
+        return total_cost(usage.cost_usd for usage in self.usage if usage.role == "agent")
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """A sum that is unknown when any part is, or when there are no parts."""
+    parts = list(costs)
+    known = [cost for cost in parts if cost is not None]
+    return sum(known) if known and len(known) == len(parts) else None

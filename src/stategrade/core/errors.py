@@ -1,0 +1,48 @@
+"""Every error belongs to one party. Only the agent's mistakes count as failures."""
+
+import difflib
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+Party = Literal["provider", "user", "judge", "sandbox", "task"]
+
+
+class BadInput(Exception):
+    """A file, option or key is wrong. The message names the place and the cause. It stops a run."""
+
+
+class ToolError(Exception):
+    """Raised by a tool to refuse a call. The call is rolled back, and the agent is given the message."""
+
+
+class Fault(Exception):
+    """Something other than the agent broke, so the attempt is neither a pass nor a failure."""
+
+    def __init__(self, party: Party, message: str) -> None:
+        super().__init__(message)
+        self.party: Party = party
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Words for a name that does not exist, with the nearest one that does."""
+    names = list(known)
+    if nearest := difflib.get_close_matches(name, names, n=1):
+        return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
+    if 0 < len(names) <= 15:
+        return f"unknown {what} {name!r}; choose from {', '.join(names)}"
+    return f"unknown {what} {name!r}"
+
+
+def describe_crash(error: BaseException) -> str:
+    """An exception from a suite's own code on one line, with the last place in that code."""
+    package = Path(__file__).parent.parent
+    libraries = (package, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
+    where = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        path = Path(frame.filename)
+        if path.is_relative_to(package / "worlds") or (path.suffix and not any(map(path.is_relative_to, libraries))):
+            where = f" ({path.name}:{frame.lineno})"
+    return f"{type(error).__name__}: {error}{where}"

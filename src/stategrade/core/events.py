@@ -1,0 +1,75 @@
+"""What happens in an attempt, in order."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from stategrade.core.changes import Change
+
+DONE = "<DONE>"  # an agent's message that ends with this ends the conversation
+NO_SUCH_TOOL = "There is no tool named"  # how the result of a call to an unknown tool starts
+
+Ending = Literal[
+    "agent_done",
+    "user_done",
+    "end_turn_tool",
+    "reply_limit",
+    "turn_limit",
+    "context_overflow",
+    "empty_reply",
+    "agent_crash",
+]
+CUT_SHORT: frozenset[Ending] = frozenset(
+    {"reply_limit", "turn_limit", "context_overflow", "empty_reply", "agent_crash"}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["user", "agent"]
+    text: str
+    type: Literal["message"] = "message"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    tool: str
+    arguments: dict[str, Any]
+    result: str
+    error: bool = False
+    changes: list[Change] | None = None  # None where the sandbox was not asked
+    type: Literal["call"] = "call"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Kept for whoever reads the transcript. Neither the user nor the judge sees it."""
+
+    kind: Literal["reasoning", "repair", "warning", "user_retry"]
+    text: str
+    type: Literal["note"] = "note"
+
+
+Event = Message | Call | Note
+
+
+def calls_in(events: Iterable[Event]) -> list[Call]:
+    return [event for event in events if isinstance(event, Call)]
+
+
+def messages_in(events: Iterable[Event]) -> list[Message]:
+    return [event for event in events if isinstance(event, Message)]
+
+
+def last_reply(events: Iterable[Event]) -> str:
+    return next((message.text for message in reversed(messages_in(events)) if message.role == "agent"), "")
+
+
+def dialogue(events: Iterable[Event]) -> str:
+    """What the user and the agent said to each other, and nothing else."""
+    spoken = ((message.role, without_done(message.text)) for message in messages_in(events))
+    return "\n\n".join(f"{role.capitalize()}: {text}" for role, text in spoken if text)
+
+
+def without_done(text: str) -> str:
+    return text.strip().removesuffix(DONE).strip()

@@ -1,0 +1,64 @@
+"""The seams between an episode and the things that it drives."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from stategrade.core.attempt import Transcript, Verdict
+from stategrade.core.changes import Change
+from stategrade.core.task import Task
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]  # JSON Schema
+    irreversible: bool = False
+    ends_conversation: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    text: str
+    error: bool = False
+    changes: list[Change] | None = None  # None where they are costly to read
+
+
+class Sandbox(Protocol):
+    """One attempt's own backend. It raises `Fault` for anything that is not the agent's doing."""
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]: ...
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult: ...
+
+    async def changes(self) -> list[Change]:
+        """The net changes since the start."""
+
+
+class Judge(Protocol):
+    async def holds(self, question: str, text: str) -> bool:
+        """The yes or no of `question`, asked about `text`."""
+
+
+class Backend(Protocol):
+    """How a suite's tasks are set up and graded."""
+
+    def running(self, tasks: Sequence[Task]) -> AbstractAsyncContextManager[Mapping[str, str]]:
+        """Start what `tasks` share, and refuse any that cannot be graded. Yields the conditions to record."""
+
+    def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]: ...
+
+    async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
+        """The verdict on what is in `sandbox`. With no judge, rubrics are left out."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    tasks: tuple[Task, ...] = field(repr=False)
+    backend: Backend = field(repr=False)
+    source: str  # what loads it again
+    digests: Mapping[str, str] = field(repr=False)  # one for each part that the tasks share

@@ -1,0 +1,51 @@
+"""A task as plain data, whatever file it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStep:
+    tool: str
+    arguments: dict[str, Any]
+    fails: bool = False  # in a solution: the tool is meant to refuse
+
+
+@dataclass(frozen=True, slots=True)
+class SayStep:
+    text: str
+
+
+Step = ToolStep | SayStep
+
+
+@dataclass(frozen=True, slots=True)
+class UserBrief:
+    """What only the simulated user knows."""
+
+    goal: str = ""
+    knows: Mapping[str, str] = field(default_factory=dict)
+    background: str = ""
+    may_leave: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    turns: int = 100  # replies of the agent's model
+    replies: int = 10  # replies of the simulated user
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str
+    request: str
+    policy: str = ""
+    instructions: str | None = None  # the built-in loop's first system message, where the suite has its own
+    user: UserBrief = UserBrief()
+    solution: tuple[Step, ...] | None = None
+    needs_judge: bool = False
+    domain: str | None = None
+    tags: tuple[str, ...] = ()
+    limits: Limits = Limits()
+    digest: str = ""  # changes when anything that the task's own file says changes
