@@ -1,0 +1,1 @@
+"""Pure functions from net changes and transcripts to findings."""

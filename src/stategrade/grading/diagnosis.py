@@ -1,0 +1,79 @@
+"""Why an attempt failed: the call to blame, and the failure's signature. docs/grading.md defines both."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stategrade.core.attempt import Finding, Signature, Transcript
+from stategrade.core.changes import Change
+from stategrade.core.events import CUT_SHORT, NO_SUCH_TOOL, Call, calls_in, last_reply
+from stategrade.core.files import parse_json
+from stategrade.core.speech import requests_in
+
+
+def blame(calls: Sequence[Call], findings: Sequence[Finding]) -> int | None:
+    """The number of the call that brought in the first lasting wrong or extra change."""
+    authors: list[int] = []
+    repeats: dict[str, int] = {}
+    for finding in findings:
+        if finding.kind != "missing":
+            writes = [n for n, call in enumerate(calls) for change in call.changes or () if _causes(change, finding)]
+            # Equal rows of a table with no key give equal findings, each with a write of its own.
+            earlier = repeats[repr(finding)] = repeats.get(repr(finding), 0) + 1
+            authors.extend(writes[-earlier:][:1])
+    return min(authors, default=None)
+
+
+def _causes(change: Change, finding: Finding) -> bool:
+    deleted = finding.field is None and finding.actual is None
+    row = change.before if deleted else change.after
+    if change.table != finding.table or row is None or any(row.get(c) != value for c, value in finding.key.items()):
+        return False
+    if deleted:
+        return change.after is None
+    if change.before is None:
+        return True
+    return finding.field is not None and change.before.get(finding.field) != row.get(finding.field)
+
+
+def signature(transcript: Transcript, findings: Sequence[Finding]) -> Signature:
+    """The first rule that matches wins."""
+    calls = calls_in(transcript.events)
+    wrote = bool(transcript.changes) or any(call.changes for call in calls)
+    if _never_recovered(calls):
+        return "tool_usage"
+    if findings and not wrote:
+        return "no_state_change"
+    if not ends_cleanly(transcript) or not findings:
+        return "incomplete_resolution"
+    return "wrong_state_update"
+
+
+def ends_cleanly(transcript: Transcript) -> bool:
+    return transcript.ending not in CUT_SHORT and not requests_in(last_reply(transcript.events))
+
+
+def _never_recovered(calls: Sequence[Call]) -> bool:
+    answered_later: set[str] = set()
+    for call in reversed(calls):
+        if call.error and not call.result.startswith(NO_SUCH_TOOL):
+            if call.tool not in answered_later:
+                return True
+        elif call.error or _found_nothing(call):
+            if not answered_later:
+                return True
+        else:
+            answered_later.add(call.tool)
+    return False
+
+
+def _found_nothing(call: Call) -> bool:
+    if call.changes:
+        return False
+    try:
+        result: Any = parse_json(call.result)
+    except ValueError:
+        return False
+    if isinstance(result, dict):
+        # An envelope such as {"items": [], "count": 0}, and not a record that happens to hold an empty list.
+        return not any(result.values())
+    return result in ([], None)

@@ -1,0 +1,76 @@
+"""The grader: an attempt's net changes against the required ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from stategrade.core.attempt import Finding
+from stategrade.core.changes import Change, Schema
+from stategrade.grading.exact import pairs_exactly
+from stategrade.grading.nodes import Node, Token, build_sides, graded_part
+
+
+def findings_for(schema: Schema, end_states: Sequence[Sequence[Change]], actual: Sequence[Change]) -> list[Finding]:
+    """None if `actual` is one of the right end states. Else the fewest that explain how it differs from one."""
+    failures = []
+    for required in end_states:
+        sides = build_sides(schema, required, actual)
+        rows_agree = pairs_exactly(sides.want, sides.have)
+        if rows_agree and not sides.settled:
+            return []
+        failures.append((sides, rows_agree))
+    explanations = (
+        sides.settled + ([] if rows_agree else list(_explain(sides.want, sides.have))) for sides, rows_agree in failures
+    )
+    return min(explanations, key=len)
+
+
+def _explain(want: list[Node], have: list[Node]) -> Iterator[Finding]:
+    # SciPy takes a while to load, and a run of passes never needs it.
+    from stategrade.grading.nearest import differing_columns, is_another_row, nearest_pairing
+
+    pairing = nearest_pairing(want, have)
+    explained = set()
+    for node in want:
+        partner = pairing[node]
+        columns = differing_columns(node, partner, pairing) if partner else []
+        if partner is None or is_another_row(node, partner, len(columns)):
+            yield _absent_row(node)
+            continue
+        explained.add(partner)
+        for column in columns:
+            # A link is shown as the key that its row was given in this attempt.
+            expected = node.row[column]
+            if column in node.links and (parent := pairing[node.links[column]]) is not None:
+                key = next(k for k in node.table.foreign_keys if column in k.columns and k.table == parent.table.name)
+                expected = parent.row[key.targets[key.columns.index(column)]]
+            elif column in node.links:
+                expected = f"the key of the missing {node.links[column].table.name} row"
+            kind = _kind(node, partner, column)
+            yield Finding(kind, node.table.name, column, expected, partner.row.get(column), _name_of(partner))
+    yield from (_surplus_row(node) for node in have if node not in explained)
+
+
+def _kind(want: Node, have: Node, column: str) -> Literal["wrong", "missing", "extra"]:
+    if want.origin == "kept" or want.values[column] is Token.UNCHANGED:
+        return "extra"
+    if have.origin == "kept" or have.values.get(column) is Token.UNCHANGED:
+        return "missing"
+    return "wrong"
+
+
+def _name_of(node: Node) -> dict[str, object]:
+    """A row of a table with no key is named by what it holds."""
+    return node.table.key_of(node.row) if node.table.key else graded_part(node.table, node.row)
+
+
+def _absent_row(node: Node) -> Finding:
+    table = node.table
+    row = {column: value for column, value in graded_part(table, node.row).items() if column not in table.generated}
+    if node.origin == "kept":
+        return Finding("extra", table.name, None, row, None, _name_of(node))
+    return Finding("missing", table.name, None, row, None, table.key_of(row))
+
+
+def _surplus_row(node: Node) -> Finding:
+    kind: Literal["missing", "extra"] = "missing" if node.origin == "kept" else "extra"
+    return Finding(kind, node.table.name, None, None, graded_part(node.table, node.row), _name_of(node))

@@ -1,0 +1,187 @@
+"""Turns the required and the actual changes into two sets of rows that can be paired.
+
+A foreign key to a new row becomes a link to that row, which is what frees grading from generated keys.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+from stategrade.core.attempt import Finding
+from stategrade.core.changes import Change, ForeignKey, Row, Schema, Table
+from stategrade.grading.values import canonical
+
+
+class Token(Enum):
+    UNCHANGED = auto()
+    GENERATED = auto()
+    LINK = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A row at the end, on one side. A required node leaves its free columns out of `values`."""
+
+    table: Table
+    row: Row
+    # "kept" is a row of a table with no key that this side left alone and the other side removed.
+    origin: Literal["new", "start", "kept"]
+    before: Row | None = None
+    identity: Hashable = None  # when set, the node pairs only with the one of that identity
+    values: dict[str, Hashable] = field(default_factory=dict)
+    links: dict[str, "Node"] = field(default_factory=dict)
+
+    @property
+    def group(self) -> Hashable:
+        return (self.table.name, self.identity)
+
+
+@dataclass(slots=True)
+class Sides:
+    want: list[Node] = field(default_factory=list)
+    have: list[Node] = field(default_factory=list)
+    settled: list[Finding] = field(default_factory=list)  # rows from the start that only one side deleted
+
+
+def build_sides(schema: Schema, required: Sequence[Change], actual: Sequence[Change]) -> Sides:
+    sides = Sides()
+    wanted, had = _by_table(required), _by_table(actual)
+    for name in dict.fromkeys([*wanted, *had]):
+        add = _add_keyed if schema[name].key else _add_multiset
+        add(sides, schema[name], wanted[name], had[name])
+    for nodes in (sides.want, sides.have):
+        _fill_values(schema, nodes)
+        nodes[:] = [node for node in nodes if node.table.graded]
+    sides.settled = [finding for finding in sides.settled if schema[finding.table].graded]
+    return sides
+
+
+def graded_part(table: Table, row: Row) -> Row:
+    return {column: value for column, value in row.items() if column not in table.ignored}
+
+
+def is_renamable(schema: Schema, table: Table, column: str, seen: frozenset[tuple[str, str]] = frozenset()) -> bool:
+    """Whether the column holds generated keys: its own, or another table's through foreign keys."""
+    if column in table.generated:
+        return True
+    here = (table.name, column)
+    return here not in seen and any(
+        is_renamable(schema, schema[key.table], key.targets[key.columns.index(column)], seen | {here})
+        for key in table.foreign_keys
+        if column in key.columns
+    )
+
+
+def values_of(table: Table, row: Row, columns: Iterable[str]) -> tuple[Hashable, ...]:
+    return tuple(canonical(row.get(column), table.columns[column]) for column in columns)
+
+
+def _by_table(changes: Sequence[Change]) -> defaultdict[str, list[Change]]:
+    tables = defaultdict(list)
+    for change in changes:
+        tables[change.table].append(change)
+    return tables
+
+
+def _add_keyed(sides: Sides, table: Table, required: list[Change], actual: list[Change]) -> None:
+    want_old, want_new = _old_and_new(table, required)
+    have_old, have_new = _old_and_new(table, actual)
+    _rejoin_reused_keys(table, want_old, want_new, have_old)
+    _rejoin_reused_keys(table, have_old, have_new, want_old)
+
+    for key, change in (have_old | want_old).items():
+        assert change.before is not None
+        untouched = Change(table.name, change.key, change.before, change.before)
+        want, have = want_old.get(key, untouched), have_old.get(key, untouched)
+        if want.after is not None and have.after is not None:
+            sides.want.append(Node(table, want.after, "start", want.before, ("start", key)))
+            sides.have.append(Node(table, have.after, "start", have.before, ("start", key)))
+        elif have.after is not None:
+            sides.settled.append(Finding("missing", table.name, None, None, graded_part(table, have.after), change.key))
+        elif want.after is not None:
+            sides.settled.append(Finding("extra", table.name, None, graded_part(table, want.after), None, change.key))
+
+    # A key that means something names its row, so new rows that share one are the same row.
+    meaningless = table.generated | table.ignored | {column for key in table.foreign_keys for column in key.columns}
+    shared: set[tuple[Hashable, ...]] = set()
+    if meaningless.isdisjoint(table.key):
+        want_keys, have_keys = (Counter(values_of(table, r, table.key) for r in rows) for rows in (want_new, have_new))
+        shared = {key for key, count in want_keys.items() if count == have_keys[key] == 1 and None not in key}
+    for nodes, rows in ((sides.want, want_new), (sides.have, have_new)):
+        for row in rows:
+            key = values_of(table, row, table.key)
+            nodes.append(Node(table, row, "new", identity=("new", key) if key in shared else None))
+
+
+def _old_and_new(table: Table, changes: list[Change]) -> tuple[dict[Hashable, Change], list[Row]]:
+    # Rows from the start are named by their keys as stored: two spellings of one instant are two rows.
+    old: dict[Hashable, Change] = {_stored_key(table, c.before): c for c in changes if c.before is not None}
+    return old, [change.after for change in changes if change.before is None and change.after is not None]
+
+
+def _stored_key(table: Table, row: Row) -> Hashable:
+    key = tuple(canonical(row.get(column), "any") for column in table.key)
+    return canonical(row, "any") if None in key else key  # SQLite lets many rows have a null key
+
+
+def _rejoin_reused_keys(
+    table: Table, old: dict[Hashable, Change], new: list[Row], other_side: dict[Hashable, Change]
+) -> None:
+    """A new row that was given a deleted row's key leaves the same state as an update.
+
+    It stays a delete and an insert only where the other side deletes that row too.
+    """
+    deleted = {key for key, change in old.items() if change.after is None}
+    deleted -= {key for key, change in other_side.items() if change.after is None}
+    for row in list(new) if deleted else ():
+        if (key := _stored_key(table, row)) in deleted and row.keys() >= table.columns.keys():
+            old[key] = Change(table.name, old[key].key, old[key].before, row)
+            new.remove(row)
+
+
+def _add_multiset(sides: Sides, table: Table, required: list[Change], actual: list[Change]) -> None:
+    graded = [column for column in table.columns if column not in table.ignored]
+    for nodes, own, other in ((sides.want, required, actual), (sides.have, actual, required)):
+        nodes.extend(Node(table, change.after, "new") for change in own if change.after is not None)
+        removed_here = Counter(values_of(table, change.before, graded) for change in own if change.before is not None)
+        for change in other:
+            if change.before is None:
+                continue
+            content = values_of(table, change.before, graded)
+            removed_here[content] -= 1
+            if removed_here[content] < 0:
+                nodes.append(Node(table, change.before, "kept"))
+
+
+def _fill_values(schema: Schema, nodes: list[Node]) -> None:
+    new_rows: dict[ForeignKey, dict[Hashable, Node]] = {}
+
+    def parent_of(node: Node, key: ForeignKey) -> Node | None:
+        parent = schema[key.table]
+        if key not in new_rows:
+            rows = (other for other in nodes if other.table is parent and other.origin == "new")
+            new_rows[key] = {values_of(parent, other.row, key.targets): other for other in rows}
+        pairs = zip(key.columns, key.targets, strict=True)
+        values = tuple(canonical(node.row.get(column), parent.columns[target]) for column, target in pairs)
+        return None if None in values else new_rows[key].get(values)
+
+    for node in nodes:
+        table = node.table
+        for column, value in graded_part(table, node.row).items():
+            form = canonical(value, table.columns[column])
+            if node.before is not None and form == canonical(node.before.get(column), table.columns[column]):
+                form = Token.UNCHANGED
+            elif column in table.generated and value is not None:
+                form = Token.GENERATED
+            node.values[column] = form
+        for key in table.foreign_keys:
+            if (parent := parent_of(node, key)) is None:
+                continue
+            for column, target in zip(key.columns, key.targets, strict=True):
+                changed = node.values.get(column, Token.UNCHANGED) is not Token.UNCHANGED
+                if changed and is_renamable(schema, parent.table, target):
+                    node.values[column] = Token.LINK if parent.table.graded else Token.GENERATED
+                    if parent.table.graded:
+                        node.links[column] = parent

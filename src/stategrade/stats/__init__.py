@@ -1,0 +1,1 @@
+"""Pure functions from counts of passes to measures of reliability."""
