@@ -1,0 +1,1 @@
+"""The backends that an attempt's tool calls run against."""

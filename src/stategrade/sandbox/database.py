@@ -1,0 +1,92 @@
+"""The database as a tool or a check sees it."""
+
+import json
+import re
+import sqlite3
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Protocol
+from uuid import UUID
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from stategrade.core.changes import Row
+from stategrade.core.errors import ToolError
+
+_ENDS_TRANSACTION = re.compile(
+    r"(\s|--[^\n]*\n|/\*.*?\*/)*+(begin|commit|end|rollback(?!\s+(transaction\s+)?to\b))\b", re.IGNORECASE | re.DOTALL
+)
+
+
+class Database(Protocol):
+    """One attempt's database. SQL takes named `:parameters`, and rows are dicts."""
+
+    @property
+    def now(self) -> datetime:
+        """The suite's fixed time, with its zone."""
+
+    def one(self, sql: str, /, **parameters: Any) -> Row | None:
+        """The first row, or None."""
+
+    def all(self, sql: str, /, **parameters: Any) -> list[Row]: ...
+
+    def execute(self, sql: str, /, **parameters: Any) -> int:
+        """Run a statement, and return the number of rows that it changed."""
+
+    def insert(self, table: str, /, **values: Any) -> Row:
+        """Add a row, and return it with its key and defaults."""
+
+
+class SqliteDatabase:
+    def __init__(self, connection: sqlite3.Connection, now: datetime) -> None:
+        self._connection = connection
+        self.now = now
+
+    def one(self, sql: str, /, **parameters: Any) -> Row | None:
+        return next(iter(self.all(sql, **parameters)), None)
+
+    def all(self, sql: str, /, **parameters: Any) -> list[Row]:
+        cursor = self._run(sql, parameters)
+        names = [column[0] for column in cursor.description or ()]
+        return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def execute(self, sql: str, /, **parameters: Any) -> int:
+        cursor = self._run(sql, parameters)
+        cursor.fetchall()  # a statement with RETURNING is not over until it has been read
+        return max(cursor.rowcount, 0)
+
+    def insert(self, table: str, /, **values: Any) -> Row:
+        parameters = {f"v{position}": value for position, value in enumerate(values.values())}
+        columns, marks = ", ".join(map(quote, values)), ", ".join(f":{name}" for name in parameters)
+        content = f"({columns}) values ({marks})" if values else "default values"
+        row = self.one(f"insert into {quote(table)} {content} returning *", **parameters)
+        if row is None:
+            raise ToolError(f"The database did not accept the new row of {table}.")
+        return row
+
+    def _run(self, sql: str, parameters: dict[str, Any]) -> sqlite3.Cursor:
+        if _ENDS_TRANSACTION.match(sql):
+            raise sqlite3.ProgrammingError("a call is one transaction, so a tool cannot begin or end one")
+        try:
+            return self._connection.execute(sql, {name: _stored(value) for name, value in parameters.items()})
+        except (OverflowError, UnicodeEncodeError) as error:
+            raise ToolError(f"The database cannot hold one of the values: {error}") from None
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _stored(value: Any) -> Any:
+    match value:
+        case Enum():
+            return _stored(value.value)
+        case date() | time():
+            return value.isoformat()
+        case Decimal() | UUID():
+            return str(value)
+        case dict() | list() | tuple() | BaseModel():
+            return json.dumps(to_jsonable_python(value), ensure_ascii=False)
+    return value

@@ -1,0 +1,152 @@
+"""An MCP session with a server whose standard input and output are one socket."""
+
+import asyncio
+import json
+import socket
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp import ClientSession, types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
+from mcp.shared.message import SessionMessage
+
+from stategrade.core.errors import Fault
+from stategrade.core.protocols import ToolResult, ToolSpec
+from stategrade.sandbox.tools import reports_error
+
+T = TypeVar("T")
+
+LONGEST_MESSAGE = 256 * 2**20  # bytes
+_MOST_PAGES = 1000
+_AGENT_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+
+
+class McpConnection:
+    def __init__(self, name: str, session: ClientSession, timeout: float, last_words: Callable[[], str]) -> None:
+        self._name, self._session, self._timeout, self._last_words = name, session, timeout, last_words
+
+    async def initialize(self) -> None:
+        await self._ask("the handshake", self._session.initialize())
+
+    async def list_tools(self) -> list[ToolSpec]:
+        tools: dict[str, ToolSpec] = {}
+        cursors: list[str | None] = [None]
+        while len(cursors) <= _MOST_PAGES:
+            params = None if cursors[-1] is None else types.PaginatedRequestParams(cursor=cursors[-1])
+            page = await self._ask("the list of tools", self._session.list_tools(params=params))
+            for tool in page.tools:
+                tools.setdefault(tool.name, ToolSpec(tool.name, tool.description or "", tool.input_schema))
+            if page.next_cursor in cursors:
+                return list(tools.values())
+            cursors.append(page.next_cursor)
+        raise Fault("sandbox", f"the server {self._name} lists its tools on more than {_MOST_PAGES} pages")
+
+    async def call(self, name: str, arguments: dict[str, Any], error_key: str | None = None) -> ToolResult:
+        async def request() -> ToolResult:
+            try:
+                json.dumps(arguments, ensure_ascii=False).encode()
+                result = await self._session.call_tool(name, arguments)
+            except UnicodeEncodeError:
+                return ToolResult("Bad arguments. They hold text that is not valid Unicode.", error=True)
+            except MCPError as error:
+                if error.error.code not in _AGENT_MISTAKES:
+                    raise
+                return ToolResult(error.error.message, error=True)
+            text = _text_of(result)
+            return ToolResult(text, result.is_error or reports_error(text, error_key))
+
+        return await self._ask(f"a call of {name}", request())
+
+    async def _ask(self, what: str, request: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await request
+        except (TimeoutError, RequestTimeoutError):
+            problem = f"did not answer {what} within {self._timeout:g} s"
+        except (ConnectionClosedError, anyio.ClosedResourceError, anyio.BrokenResourceError):
+            problem = f"ended during {what}"
+        except (MCPError, ValueError, RuntimeError) as error:
+            problem = f"failed {what}: {error}"
+        last_words = self._last_words().strip()
+        raise Fault(
+            "sandbox", f"the server {self._name} {problem}" + (f". It printed:\n{last_words}" * bool(last_words))
+        )
+
+
+def _text_of(result: types.CallToolResult) -> str:
+    texts = [block.text if isinstance(block, types.TextContent) else f"[{block.type}]" for block in result.content]
+    structured = result.structured_content
+    # Beside the text of a success, structured content only says it again.
+    if structured is not None and (not texts or result.is_error):
+        texts.append(json.dumps(structured, ensure_ascii=False))
+    return "\n".join(dict.fromkeys(texts))
+
+
+@asynccontextmanager
+async def connect(
+    name: str, channel: socket.socket, *, timeout: float, read_errors: Callable[[], str]
+) -> AsyncIterator[McpConnection]:
+    """`read_errors` gives the end of the server's standard error, for the message when it fails."""
+    reader, writer = await asyncio.open_unix_connection(sock=channel, limit=LONGEST_MESSAGE)
+    noise: deque[str] = deque(maxlen=10)
+    to_session, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](16)
+    outgoing, from_session = anyio.create_memory_object_stream[SessionMessage](16)
+    started: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
+
+    async def keep_session() -> None:
+        # In a task of its own, the session's task group cannot wrap the caller's exceptions in groups.
+        async with ClientSession(incoming, outgoing, validate_tool_results=False) as session:
+            started.set_result(session)
+            await asyncio.Future()
+
+    jobs = [
+        asyncio.create_task(job)
+        for job in (keep_session(), _receive(reader, to_session, noise), _send(from_session, writer))
+    ]
+    try:
+        session = await asyncio.shield(started)
+        connection = McpConnection(name, session, timeout, lambda: "\n".join([*noise, read_errors()]))
+        await connection.initialize()
+        yield connection
+    finally:
+        writer.transport.abort()
+        for job in jobs:
+            job.cancel()
+        await asyncio.gather(*jobs, return_exceptions=True)
+        for stream in (to_session, incoming, outgoing, from_session):
+            stream.close()
+
+
+async def _receive(
+    reader: asyncio.StreamReader, messages: MemoryObjectSendStream[SessionMessage | Exception], noise: deque[str]
+) -> None:
+    with messages, suppress(OSError, ValueError):
+        while line := await reader.readline():
+            stray, message = _split_line(line)
+            if stray.strip():
+                noise.append(stray.decode(errors="replace").strip()[:500])
+            if message is not None:
+                await messages.send(SessionMessage(message))
+
+
+def _split_line(line: bytes) -> tuple[bytes, types.JSONRPCMessage | None]:
+    """A print with no newline fuses with the message that follows it, so look for where that starts."""
+    start = line.find(b"{") if b'"jsonrpc"' in line else -1
+    for _ in range(50):
+        if start < 0:
+            break
+        with suppress(ValueError):
+            return line[:start], types.jsonrpc_message_adapter.validate_json(line[start:], by_name=False)
+        start = line.find(b"{", start + 1)
+    return line, None
+
+
+async def _send(messages: MemoryObjectReceiveStream[SessionMessage], writer: asyncio.StreamWriter) -> None:
+    with messages, suppress(OSError):
+        async for message in messages:
+            writer.write(message.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+            await writer.drain()

@@ -1,0 +1,84 @@
+"""Reads tables, keys and column types from a SQLite database."""
+
+import sqlite3
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from stategrade.core.changes import ColumnType, ForeignKey, Table
+
+# The first word found in a declared type decides, as in SQLite's own rules of affinity.
+_TYPES: tuple[tuple[ColumnType, tuple[str, ...]], ...] = (
+    ("boolean", ("BOOL",)),
+    ("json", ("JSON",)),
+    ("instant", ("TIMESTAMP", "DATETIME")),
+    ("date", ("DATE",)),
+    ("text", ("CHAR", "CLOB", "TEXT", "STRING", "UUID", "TIME", "INTERVAL", "POINT")),
+    ("integer", ("INT", "SERIAL")),
+    ("bytes", ("BLOB", "BYTEA")),
+    ("number", ("REAL", "FLOA", "DOUB", "NUM", "DEC", "MONEY")),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredTable:
+    table: Table
+    address: tuple[str, ...]  # what finds one stored row: the rowid, or the key of a table without one
+    key_is_rowid: bool
+    has_unique_index: bool
+
+
+def read_tables(connection: sqlite3.Connection) -> dict[str, StoredTable]:
+    listed = connection.execute(
+        "select name, wr from pragma_table_list where schema = 'main' and type = 'table'"
+        " and substr(name, 1, 7) != 'sqlite_' order by name"
+    ).fetchall()
+    stored = {name: _read_table(connection, name, bool(without_rowid)) for name, without_rowid in listed}
+    tables = {name.lower(): entry.table for name, entry in stored.items()}
+    return {name: replace(entry, table=_with_keys(connection, entry.table, tables)) for name, entry in stored.items()}
+
+
+def virtual_tables(connection: sqlite3.Connection) -> list[str]:
+    return [name for (name,) in connection.execute("select name from pragma_table_list where type = 'virtual'")]
+
+
+def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) -> StoredTable:
+    described = connection.execute("select name, upper(type), pk from pragma_table_info(?)", [name]).fetchall()
+    columns = {column: _column_type(declared) for column, declared, _ in described}
+    key = tuple(column for column, _, position in sorted(described, key=lambda row: row[2]) if position)
+    indexes = [
+        origin for (origin,) in connection.execute('select origin from pragma_index_list(?) where "unique"', [name])
+    ]
+    rowid = next(alias for alias in ("_rowid_", "rowid", "oid") if alias not in map(str.lower, columns))
+    return StoredTable(
+        Table(name, columns, key),
+        address=key if without_rowid else (rowid,),
+        key_is_rowid=len(key) == 1 and "pk" not in indexes,
+        has_unique_index=bool(indexes),
+    )
+
+
+def _column_type(declared: str) -> ColumnType:
+    return next((kind for kind, words in _TYPES if any(word in declared for word in words)), "any")
+
+
+def _with_keys(connection: sqlite3.Connection, table: Table, tables: dict[str, Table]) -> Table:
+    rows = connection.execute(
+        'select id, "table", "from", "to" from pragma_foreign_key_list(?) order by id, seq', [table.name]
+    )
+    keys = []
+    for (_, parent_name), group in groupby(rows, key=lambda row: row[:2]):
+        if (parent := tables.get(parent_name.lower())) is None:
+            continue
+        pairs = list(group)
+        columns = _as_declared(table, [pair[2] for pair in pairs])
+        targets = parent.key if pairs[0][3] is None else _as_declared(parent, [pair[3] for pair in pairs])
+        if len(columns) == len(targets) == len(pairs):
+            keys.append(ForeignKey(columns, parent.name, targets))
+    referring = {column for key in keys for column in key.columns}
+    counted = len(table.key) == 1 and table.columns[table.key[0]] == "integer" and table.key[0] not in referring
+    return replace(table, foreign_keys=tuple(keys), generated=frozenset(table.key if counted else ()))
+
+
+def _as_declared(table: Table, names: list[str]) -> tuple[str, ...]:
+    spellings = {column.lower(): column for column in table.columns}
+    return tuple(spellings[name.lower()] for name in names if name.lower() in spellings)

@@ -1,0 +1,170 @@
+"""Net changes of a SQLite database, read from the rows that were touched and not from a scan.
+
+Temporary triggers note only where a write happened. The rows themselves are read afterwards, so a write that was
+rolled back, or undone by another, leaves no trace.
+"""
+
+import math
+import sqlite3
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any
+
+from stategrade.core.changes import Change, Row
+from stategrade.sandbox.database import quote
+from stategrade.sandbox.sqlite_schema import StoredTable
+
+Address = tuple[Any, ...]
+Images = dict[str, dict[Address, Row | None]]  # by table; None is no row
+
+
+class Tracker:
+    def __init__(
+        self, connection: sqlite3.Connection, original: sqlite3.Connection, tables: Mapping[str, StoredTable]
+    ) -> None:
+        """`connection` is a fresh copy of `original`, which nothing writes to."""
+        self._connection, self._original, self._tables = connection, original, tables
+        self._touched: dict[str, dict[Address, None]] = defaultdict(dict)
+        self._latest: Images = defaultdict(dict)
+        self._start: Images = defaultdict(dict)  # of the rows touched since `mark_start`
+        self._counts: dict[str, int] = {}
+        self._key_requested: set[str] = set()
+        self._assigned_in_call: set[tuple[str, Address]] = set()
+        self._assigned: set[tuple[str, Address]] = set()
+        connection.create_function("stategrade_touch", -1, self._touch)
+        connection.create_function("stategrade_inserting", 2, self._inserting)
+        connection.create_function("stategrade_inserted", -1, self._inserted)
+        connection.executescript("".join(statement for stored in tables.values() for statement in _triggers(stored)))
+
+    def mark_start(self) -> None:
+        self.collect()
+        self._start.clear()
+        self._assigned.clear()
+
+    def discard(self) -> None:
+        """Forget the writes of a call that was rolled back."""
+        self._touched.clear()
+        self._assigned_in_call.clear()
+
+    def collect(self) -> list[Change]:
+        """What changed since the last time."""
+        changes: list[Change] = []
+        for name, addresses in self._touched.items():
+            stored = self._tables[name]
+            pairs = {a: (self._last_image(stored, a), _read(self._connection, stored, a)) for a in addresses}
+            pairs |= self._silently_replaced(stored, pairs)
+            for address, (before, after) in pairs.items():
+                self._start[name].setdefault(address, before)
+                self._latest[name][address] = after
+            changes += _net(stored, pairs, self._assigned_in_call)
+        self._assigned |= self._assigned_in_call
+        self.discard()
+        return changes
+
+    def net_changes(self) -> list[Change]:
+        changes: list[Change] = []
+        for name, images in self._start.items():
+            pairs = {address: (before, self._latest[name][address]) for address, before in images.items()}
+            changes += _net(self._tables[name], pairs, self._assigned)
+        return changes
+
+    def _touch(self, table: str, *address: Any) -> None:
+        self._touched[table][address] = None
+
+    def _inserting(self, table: str, key: Any) -> None:
+        # Before an insert, a key that SQLite is about to choose reads as -1.
+        (self._key_requested.add if key == -1 else self._key_requested.discard)(table)
+
+    def _inserted(self, table: str, *address: Any) -> None:
+        self._touch(table, *address)
+        if table in self._key_requested:
+            self._assigned_in_call.add((table, address))
+
+    def _last_image(self, stored: StoredTable, address: Address) -> Row | None:
+        latest = self._latest[stored.table.name]
+        return latest[address] if address in latest else _read(self._original, stored, address)
+
+    def _silently_replaced(
+        self, stored: StoredTable, pairs: Mapping[Address, tuple[Row | None, Row | None]]
+    ) -> dict[Address, tuple[Row | None, Row | None]]:
+        """REPLACE deletes the rows in its way without firing a trigger. A count that is short gives them away."""
+        name = stored.table.name
+        if not stored.has_unique_index:
+            return {}
+        count_rows = f"select count(*) from {quote(name)}"
+        if name not in self._counts:
+            self._counts[name] = self._original.execute(count_rows).fetchone()[0]
+        expected = self._counts[name] + sum(
+            (after is not None) - (before is not None) for before, after in pairs.values()
+        )
+        self._counts[name] = self._connection.execute(count_rows).fetchone()[0]
+        if self._counts[name] == expected:
+            return {}
+        list_rows = f"select {', '.join(map(quote, stored.address))} from {quote(name)}"
+        present = set(self._connection.execute(list_rows))
+        once_there = [*self._original.execute(list_rows), *self._latest[name]]
+        return {a: (self._last_image(stored, a), None) for a in once_there if a not in present and a not in pairs}
+
+
+def _triggers(stored: StoredTable) -> Iterator[str]:
+    name = stored.table.name
+    literal = "'" + name.replace("'", "''") + "'"
+    old, new = (", ".join([literal, *(f"{row}.{quote(c)}" for c in stored.address)]) for row in ("old", "new"))
+    bodies = {
+        "after insert": f"stategrade_inserted({new})",
+        "after update": f"stategrade_touch({old}), stategrade_touch({new})",
+        "after delete": f"stategrade_touch({old})",
+    }
+    if stored.key_is_rowid:
+        bodies["before insert"] = f"stategrade_inserting({literal}, new.{quote(stored.address[0])})"
+    for moment, body in bodies.items():
+        trigger = quote(f"stategrade {moment} {name}")
+        yield f"create temp trigger {trigger} {moment} on main.{quote(name)} begin select {body}; end;"
+
+
+def _read(connection: sqlite3.Connection, stored: StoredTable, address: Address) -> Row | None:
+    columns = stored.table.columns
+    # The second test keeps a key's collation from finding a row of another spelling.
+    where = " and ".join(
+        f"{quote(column)} = ?{n} and {quote(column)} = ?{n} collate binary"
+        for n, column in enumerate(stored.address, 1)
+    )
+    query = f"select {', '.join(map(quote, columns))} from {quote(stored.table.name)} where {where}"
+    found = connection.execute(query, address).fetchall()
+    return as_json(zip(columns, found[0], strict=True)) if found else None
+
+
+def as_json(cells: Iterable[tuple[str, Any]]) -> Row:
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return {"hex": value.hex()}
+        return str(value) if isinstance(value, float) and math.isinf(value) else value
+
+    return {column: plain(value) for column, value in cells}
+
+
+def _net(
+    stored: StoredTable, pairs: Mapping[Address, tuple[Row | None, Row | None]], assigned: set[tuple[str, Address]]
+) -> list[Change]:
+    """From stored rows to rows as the grader knows them: by their key, or by their content where there is none."""
+    table = stored.table
+
+    def identity(row: Row) -> Hashable:
+        key = table.key_of(row)
+        return repr(key if key and None not in key.values() else row)
+
+    gone: dict[Hashable, list[Row]] = defaultdict(list)
+    for before, _ in pairs.values():
+        if before is not None:
+            gone[identity(before)].append(before)
+    changes = []
+    for address, (_, after) in pairs.items():
+        if after is None:
+            continue
+        same_key = gone[identity(after)]
+        # SQLite hands out a deleted row's key again. The row that gets it is a new one.
+        reused = bool(same_key) and same_key[-1] != after and (table.name, address) in assigned
+        before = same_key.pop() if same_key and not reused else None
+        if before != after:
+            changes.append(Change(table.name, table.key_of(after), before, after))
+    return [Change(table.name, table.key_of(row), row, None) for rows in gone.values() for row in rows] + changes

@@ -1,0 +1,97 @@
+"""Python functions as tools."""
+
+import inspect
+import json
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
+
+from stategrade.core.errors import ToolError
+from stategrade.core.protocols import ToolSpec
+from stategrade.sandbox.database import Database
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+class Tool(Generic[P, R]):
+    """A function that agents may call. Other tools can still call it directly."""
+
+    def __init__(self, function: Callable[P, R], irreversible: bool) -> None:
+        update_wrapper(self, function)
+        self._function, self._irreversible = function, irreversible
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        parameters = self._signature[1].model_json_schema(schema_generator=_WithoutTitles)
+        del parameters["title"]
+        return ToolSpec(self._function.__name__, inspect.getdoc(self._function) or "", parameters, self._irreversible)
+
+    async def run(self, db: Database, arguments: dict[str, Any]) -> Any:
+        database_parameters, model = self._signature
+        try:
+            checked = model.model_validate(arguments)
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
+            raise ToolError(f"Bad arguments. {'; '.join(problems)}") from None
+        values = {str(field.alias): getattr(checked, name) for name, field in model.model_fields.items()}
+        function: Callable[..., Any] = self._function
+        result = function(**dict.fromkeys(database_parameters, db), **values)
+        return await result if inspect.isawaitable(result) else result
+
+    @cached_property
+    def _signature(self) -> tuple[list[str], type[BaseModel]]:
+        hints = get_type_hints(self._function, include_extras=True)
+        database_parameters: list[str] = []
+        fields: dict[str, Any] = {}
+        for position, (name, parameter) in enumerate(inspect.signature(self._function).parameters.items()):
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"the parameter {name} cannot be passed by name")
+            if hints.get(name) is Database or (name == "db" and name not in hints):
+                database_parameters.append(name)
+            else:
+                # Under an alias, an argument may have any name, even one that pydantic keeps for itself.
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"argument_{position}"] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
+        config = ConfigDict(extra="forbid", allow_inf_nan=False)
+        return database_parameters, create_model(self._function.__name__, __config__=config, **fields)
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def tool(*, irreversible: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def tool(function: Any = None, /, *, irreversible: bool = False) -> Any:
+    """Offer a function to the agent. Its name, docstring and annotations describe it; a `Database` is passed in."""
+    if function is None:
+        return lambda function: Tool(function, irreversible)
+    return Tool(function, irreversible)
+
+
+def result_text(result: Any) -> str:
+    if isinstance(result, str):
+        return result
+    return json.dumps(to_jsonable_python(result, bytes_mode="hex"), ensure_ascii=False)
+
+
+def reports_error(text: str, error_key: str | None) -> bool:
+    """Whether a result is an error object, which some tools return in place of raising."""
+    if error_key is None or json.dumps(error_key, ensure_ascii=False) not in text:
+        return False
+    try:
+        result = json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(result, dict) and bool(result.get(error_key))

@@ -1,0 +1,1 @@
+"""Suites written as a folder with a suite.yaml."""

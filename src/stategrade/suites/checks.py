@@ -1,0 +1,46 @@
+"""Python checks, for what records cannot say."""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stategrade.core.attempt import Check
+from stategrade.core.changes import Change
+from stategrade.core.errors import Fault, describe_crash
+from stategrade.core.events import Call, Message
+from stategrade.sandbox.database import Database
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What a check is given."""
+
+    task: str
+    db: Database  # the end state, read-only
+    changes: list[Change]
+    calls: list[Call]
+    messages: list[Message]
+    reply: str  # the agent's last message
+
+
+CheckFunction = Callable[[Evidence], object]
+
+
+async def run_check(name: str, function: CheckFunction, evidence: Evidence) -> Check:
+    """A check fails by a failed `assert` or by returning False. Anything else that goes wrong is the task's fault."""
+    try:
+        result = function(evidence)
+        if inspect.isawaitable(result):
+            result = await result
+    except AssertionError as error:
+        return Check("check", name, False, describe_assertion(error))
+    except (Exception, SystemExit) as error:
+        raise Fault("task", f"the check {name} crashed: {describe_crash(error)}") from error
+    if result is not None and not isinstance(result, bool):
+        raise Fault("task", f"the check {name} returned {result!r}; it must assert, or return True or False")
+    return Check("check", name, result is not False)
+
+
+def describe_assertion(error: AssertionError) -> str:
+    return str(error) or traceback.extract_tb(error.__traceback__)[-1].line or "an assertion failed"

@@ -1,0 +1,114 @@
+"""Turns a task's `expect` into the changes that it requires."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import count
+
+from stategrade.core.changes import Change, Row, Schema, Table
+from stategrade.core.errors import BadInput
+from stategrade.grading.nodes import is_renamable, values_of
+from stategrade.sandbox.database import Database, quote
+from stategrade.sandbox.sqlite_tracking import as_json
+from stategrade.suites.tasks import Expectation
+
+logger = logging.getLogger(__name__)
+
+
+def required_changes(expectations: Sequence[Expectation], schema: Schema, start: Database) -> list[Change]:
+    """`where` selects among the rows at the start. Triggers do not run: what they must do is listed too."""
+    existing: dict[Hashable, Change] = {}
+    inserts: dict[str, list[Row]] = defaultdict(list)
+    written: list[tuple[Expectation, Row]] = []
+    for expectation in expectations:
+        table, values = schema[expectation.table], as_json(expectation.values.items())
+        _warn_if_ignored(expectation, table)
+        written.append((expectation, values))
+        if expectation.action == "insert":
+            inserts[table.name].append(values)
+            continue
+        rows = _select(start, table, expectation.where)
+        if not rows:
+            raise BadInput(f"{expectation.place}: no row of {table.name} matches `where` at the start")
+        copies: dict[str, int] = defaultdict(int)
+        for row in rows:
+            copies[repr(row)] += 1
+            name = (table.name, repr(row), copies[repr(row)])
+            so_far = existing[name].after if name in existing else row
+            if so_far is None:
+                raise BadInput(f"{expectation.place}: an earlier entry deletes this row")
+            existing[name] = Change(table.name, table.key_of(row), row, so_far | values if values else None)
+
+    changes = []
+    for change in existing.values():
+        table = schema[change.table]
+        if change.after is not None and table.key_of(change.after) != change.key:
+            inserts[table.name].append(change.after)  # a row with another key is another row
+            changes.append(Change(table.name, change.key, change.before, None))
+        else:
+            changes.append(change)
+    for name, rows in inserts.items():
+        _number_rows(schema[name], rows, start)
+    for expectation, values in written:
+        _refuse_impossible(expectation, values, schema, inserts, changes, start)
+    return changes + [Change(name, schema[name].key_of(r), None, r) for name, rows in inserts.items() for r in rows]
+
+
+def _select(start: Database, table: Table, where: Row) -> list[Row]:
+    """The rows that equal `where` by the rules of grading, which SQL knows only for plain types."""
+    plain = [column for column in where if table.columns[column] in ("text", "integer", "bytes", "any")]
+    tests = " and ".join(["1", *(f"{quote(column)} is :v{n}" for n, column in enumerate(plain))])
+    query = f"select {', '.join(map(quote, table.columns))} from {quote(table.name)} where {tests}"
+    found = start.all(query, **{f"v{n}": where[column] for n, column in enumerate(plain)})
+    others = [column for column in where if column not in plain]
+    rows = (as_json(row.items()) for row in found)
+    return [row for row in rows if values_of(table, row, others) == values_of(table, where, others)]
+
+
+def _number_rows(table: Table, rows: list[Row], start: Database) -> None:
+    """Give new rows the keys that the database would, in the order listed, so that other entries can name them."""
+    if len(table.key) != 1 or (key := table.key[0]) not in table.generated or table.columns[key] != "integer":
+        return
+    highest = start.one(f"select coalesce(max({quote(key)}), 0) as key from {quote(table.name)}")
+    named = {row.get(key) for row in rows}
+    unused = (number for number in count(highest["key"] + 1 if highest else 1) if number not in named)
+    for row in rows:
+        if row.get(key) is None:
+            row[key] = next(unused)
+
+
+def _refuse_impossible(
+    expectation: Expectation,
+    values: Row,
+    schema: Schema,
+    inserts: dict[str, list[Row]],
+    existing: list[Change],
+    start: Database,
+) -> None:
+    table = schema[expectation.table]
+    key = table.key_of(values)
+    if expectation.action == "insert" and table.key and len(key) == len(table.key) and None not in key.values():
+        deleted = any(c.table == table.name and c.key == key and c.after is None for c in existing)
+        if not deleted and _select(start, table, key | table.key_of(expectation.values)):
+            raise BadInput(f"{expectation.place}: {table.name} has the key {key} at the start; use `update`")
+        if sum(table.key_of(row) == key for row in inserts[table.name]) > 1:
+            raise BadInput(f"{expectation.place}: two new rows of {table.name} have the key {key}")
+    for foreign in table.foreign_keys:
+        parent, pairs = schema[foreign.table], zip(foreign.columns, foreign.targets, strict=True)
+        target = {to: expectation.values.get(column) for column, to in pairs}
+        if None in target.values() or not any(is_renamable(schema, parent, column) for column in target):
+            continue
+        wanted = values_of(parent, as_json(target.items()), target)
+        is_new = any(values_of(parent, row, target) == wanted for row in inserts.get(parent.name, ()))
+        if not is_new and not _select(start, parent, target):
+            raise BadInput(
+                f"{expectation.place}: {', '.join(foreign.columns)} names no row of {parent.name}, "
+                f"at the start or among the inserts; give that insert {target}"
+            )
+
+
+def _warn_if_ignored(expectation: Expectation, table: Table) -> None:
+    ignored = [f"{table.name}.{column}" for column in expectation.values if column in table.ignored - table.generated]
+    if ignored or not table.graded:
+        names = ", ".join(ignored) if table.graded else table.name
+        logger.warning("%s: the suite ignores %s, so that is not graded", expectation.place, names)

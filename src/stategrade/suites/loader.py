@@ -1,0 +1,124 @@
+"""Loads a folder with a suite.yaml."""
+
+import logging
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from stategrade.core.errors import BadInput, unknown
+from stategrade.core.files import digest, read_text
+from stategrade.core.protocols import Suite
+from stategrade.core.task import Task
+from stategrade.sandbox.knowledge import knowledge_tool
+from stategrade.sandbox.sqlite import load_template
+from stategrade.sandbox.sqlite_schema import virtual_tables
+from stategrade.sandbox.tools import Tool
+from stategrade.suites.backend import SqliteBackend
+from stategrade.suites.checks import CheckFunction
+from stategrade.suites.document import Document, as_written
+from stategrade.suites.formats import SuiteFormat
+from stategrade.suites.grading_rules import graded_schema
+from stategrade.suites.modules import import_file
+from stategrade.suites.tasks import TaskReader, TaskRules
+
+logger = logging.getLogger(__name__)
+
+SUITE_FILES = ("suite.yaml", "suite.yml")
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
+
+
+def load_suite(file: Path, source: str, now: datetime | None = None) -> Suite:
+    document = Document(file)
+    suite = document.validated(SuiteFormat, document.data)
+
+    def path_of(key: str) -> Path:
+        path: Path = file.parent / getattr(suite, key)
+        if not path.exists():
+            raise document.problem((key,), f"{path} does not exist")
+        return path
+
+    policy = read_text(path_of("policy")).strip() if suite.policy else ""
+    template = load_template(path_of("database"), now or suite.now)
+    untracked = virtual_tables(template.connection)
+    for name in sorted(set(untracked) - set(suite.ignore)):
+        logger.warning("%s: the virtual table %s is not graded; list it under `ignore` to accept that", file, name)
+    schema = graded_schema((stored.table for stored in template.tables.values()), untracked, suite, document)
+    if not any(table.graded for table in schema.values()):
+        raise document.problem(("database",), "there is no table to grade")
+
+    tools, tools_digest = _load_tools(path_of("tools"))
+    articles = _load_articles(path_of("knowledge")) if suite.knowledge else {}
+    if articles:
+        search = knowledge_tool(articles)
+        if search.spec.name in tools:
+            raise document.problem(("knowledge",), f"{suite.tools} has its own tool named {search.spec.name}")
+        tools[search.spec.name] = search
+    checks, checks_digest = _load_checks(path_of("checks")) if suite.checks else ({}, "")
+    for position, name in enumerate(suite.invariants):
+        if name not in checks:
+            raise document.problem(("invariants", position), unknown("check", name, checks))
+
+    reader = TaskReader(suite, policy, schema, {name: tool.spec for name, tool in tools.items()}, checks)
+    tasks, rules = _load_tasks(reader, path_of("tasks"))
+    digests = {
+        "settings": digest(as_written(document.data)),
+        "policy": digest(policy),
+        "knowledge": digest(articles),
+        "database": digest(template.connection.serialize()[100:]),  # the header holds SQLite's own version
+        "tools": tools_digest,
+        "checks": checks_digest,
+    }
+    backend = SqliteBackend(template, tools, suite.error_key, schema, rules, checks)
+    return Suite(str(suite.name or file.resolve().parent.name), tuple(tasks), backend, source, digests)
+
+
+def _files_in(path: Path, suffixes: Iterable[str]) -> list[Path]:
+    if path.is_file():
+        return [path]
+    visible = (file for file in path.rglob("*") if not any(p.startswith(".") for p in file.relative_to(path).parts))
+    files = sorted(file for file in visible if file.is_file() and file.suffix.lower() in suffixes)
+    if not files:
+        raise BadInput(f"{path}: there is no {' or '.join(suffixes)} file in this folder")
+    return files
+
+
+def _load_tools(path: Path) -> tuple[dict[str, Tool[..., Any]], str]:
+    module, source_digest = import_file(path)
+    tools: dict[str, Tool[..., Any]] = {}
+    for name, tool in vars(module).items():
+        if not isinstance(tool, Tool):
+            continue
+        try:
+            spec = tool.spec
+        except Exception as error:
+            raise BadInput(f"{path}: {name} cannot be a tool: {str(error).splitlines()[0]}") from None
+        if not _TOOL_NAME.fullmatch(spec.name) or tools.setdefault(spec.name, tool) is not tool:
+            raise BadInput(f"{path}: {spec.name} needs a name of its own, of up to 64 letters, digits and underscores")
+    if not tools:
+        raise BadInput(f"{path}: no function is marked with @tool")
+    return tools, source_digest
+
+
+def _load_articles(path: Path) -> dict[str, str]:
+    folder = path if path.is_dir() else path.parent
+    return {file.relative_to(folder).as_posix(): read_text(file) for file in _files_in(path, (".md", ".txt"))}
+
+
+def _load_checks(path: Path) -> tuple[dict[str, CheckFunction], str]:
+    module, source_digest = import_file(path)
+    functions = {name: value for name, value in vars(module).items() if hasattr(value, "__code__")}
+    return {name: function for name, function in functions.items() if not name.startswith("_")}, source_digest
+
+
+def _load_tasks(reader: TaskReader, path: Path) -> tuple[list[Task], dict[str, TaskRules]]:
+    tasks: list[Task] = []
+    rules: dict[str, TaskRules] = {}
+    for file in _files_in(path, (".yaml", ".yml")):
+        for task, task_rules in reader.read(file):
+            if task.id in rules:
+                raise BadInput(f"{task_rules.place}: the id {task.id!r} is already used at {rules[task.id].place}")
+            tasks.append(task)
+            rules[task.id] = task_rules
+    return tasks, rules

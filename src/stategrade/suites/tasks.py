@@ -1,0 +1,162 @@
+"""Reads task files, checking every name in them against the suite's tables, tools and checks."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from stategrade.core.changes import Row, Schema, Table
+from stategrade.core.errors import unknown
+from stategrade.core.files import digest
+from stategrade.core.protocols import ToolSpec
+from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
+from stategrade.suites.document import Document, Where, as_written, untyped
+from stategrade.suites.formats import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
+from stategrade.suites.values import argument_value, column_value
+
+
+@dataclass(frozen=True, slots=True)
+class Expectation:
+    action: Literal["insert", "update", "delete"]
+    table: str
+    where: Row
+    values: Row
+    place: str
+
+
+@dataclass(frozen=True, slots=True)
+class EndState:
+    """One right way to end. With both, `expect` grades and `solution` shows that it can be done."""
+
+    expect: tuple[Expectation, ...] | None
+    solution: tuple[Step, ...] | None
+    place: str
+    step_places: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskRules:
+    """The part of a task that sets it up and grades it."""
+
+    place: str
+    start: Mapping[str, list[Row]]
+    start_place: str
+    end_states: tuple[EndState, ...]
+    rubrics: tuple[str, ...]
+    checks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TaskReader:
+    suite: SuiteFormat
+    policy: str
+    schema: Schema
+    tools: Mapping[str, ToolSpec]
+    checks: Collection[str]
+
+    def read(self, path: Path) -> Iterator[tuple[Task, TaskRules]]:
+        document = Document(path)
+        if not document.data:
+            raise document.problem((), "the file holds no task")
+        if not isinstance(document.data, list):
+            yield self._task(document, (), document.data, path.stem)
+            return
+        for position, data in enumerate(document.data):
+            name = path.stem if len(document.data) == 1 else f"{path.stem}-{position + 1}"
+            yield self._task(document, (position,), data, name)
+
+    def _task(self, document: Document, where: Where, data: Any, name: str) -> tuple[Task, TaskRules]:
+        given = document.validated(TaskFormat, data, where)
+        if given.either is not None and (given.expect is not None or given.solution is not None):
+            raise document.problem((*where, "either"), "with `either`, put `expect` and `solution` inside its entries")
+        for position, check in enumerate(given.checks):
+            if check not in self.checks:
+                hint = "" if self.suite.checks else "; suite.yaml names no `checks` file"
+                raise document.problem((*where, "checks", position), unknown("check", check, self.checks) + hint)
+        if given.either is None:
+            end_states = [self._end_state(document, where, given)]
+        else:
+            end_states = [self._end_state(document, (*where, "either", n), e) for n, e in enumerate(given.either)]
+        start = {}
+        for table_name, rows in given.start.items():
+            table = self._table(document, (*where, "start", table_name), table_name)
+            start[table.name] = [_row(document, (*where, "start", table_name, n), table, r) for n, r in enumerate(rows)]
+        task = Task(
+            id=str(given.id or name),
+            request=str(given.request),
+            policy=self.policy,
+            user=UserBrief(str(given.user.goal), given.user.knows, str(given.user.background)),
+            solution=next((state.solution for state in end_states if state.solution is not None), None),
+            needs_judge=bool(given.rubrics),
+            domain=given.domain or self.suite.domain,
+            tags=tuple(given.tags),
+            limits=Limits(**self.suite.limits.model_dump() | given.limits.model_dump(exclude_unset=True)),
+            digest=digest(as_written(data)),
+        )
+        checks = tuple(dict.fromkeys([*self.suite.invariants, *given.checks]))
+        places = document.place(where), document.place((*where, "start"))
+        return task, TaskRules(places[0], start, places[1], tuple(end_states), tuple(given.rubrics), checks)
+
+    def _end_state(self, document: Document, where: Where, given: EndStateFormat) -> EndState:
+        if given.expect is None and given.solution is None:
+            raise document.problem(
+                where, "there is no end state; give `expect` or `solution`, or `expect: []` if nothing may change"
+            )
+        expect = [self._expectation(document, (*where, "expect", n), e) for n, e in enumerate(given.expect or ())]
+        steps = [self._step(document, (*where, "solution", n), step) for n, step in enumerate(given.solution or ())]
+        return EndState(
+            None if given.expect is None else tuple(expect),
+            None if given.solution is None else tuple(steps),
+            document.place((*where, "solution")),
+            tuple(document.place((*where, "solution", n)) for n in range(len(steps))),
+        )
+
+    def _expectation(self, document: Document, where: Where, given: ChangeFormat) -> Expectation:
+        named: dict[Literal["insert", "update", "delete"], str | None]
+        named = {"insert": given.insert, "update": given.update, "delete": given.delete}
+        actions = [(action, name) for action, name in named.items() if name is not None]
+        if len(actions) != 1:
+            raise document.problem(where, "give exactly one of `insert`, `update` and `delete`, with a table's name")
+        action, name = actions[0]
+        if (given.where is None) != (action == "insert"):
+            raise document.problem(where, f"`{action}` {'takes no' if action == 'insert' else 'needs'} `where`")
+        if (action == "update" and not given.values) or (action == "delete" and given.values is not None):
+            raise document.problem(where, f"`{action}` {'needs' if action == 'update' else 'takes no'} `values`")
+        table = self._table(document, (*where, action), name)
+        selected = _row(document, (*where, "where"), table, given.where or {})
+        values = _row(document, (*where, "values"), table, given.values or {})
+        return Expectation(action, table.name, selected, values, document.place(where))
+
+    def _step(self, document: Document, where: Where, given: Any) -> Step:
+        entries = {given: None} if isinstance(given, str) else dict(given) if isinstance(given, dict) else {}
+        fails = untyped(entries.pop("fails")) if len(entries) == 2 and "fails" in entries else False
+        if len(entries) != 1 or not isinstance(fails, bool):
+            raise document.problem(
+                where, "a step is `tool: {arguments}` with an optional `fails: true`, or `say: text`"
+            )
+        ((name, arguments),) = entries.items()
+        if name == "say" and isinstance(arguments, str):
+            return SayStep(str(arguments))
+        if name not in self.tools and not fails:
+            raise document.problem(where, unknown("tool", str(name), self.tools))
+        if not isinstance(arguments, dict | None):
+            raise document.problem(where, f"the arguments of {name} must be keys and values")
+        schema = self.tools[name].parameters if name in self.tools else {}
+        return ToolStep(str(name), argument_value(arguments or {}, schema, schema), fails)
+
+    def _table(self, document: Document, where: Where, name: str) -> Table:
+        if name not in self.schema:
+            raise document.problem(where, unknown("table", str(name), self.schema))
+        return self.schema[name]
+
+
+def _row(document: Document, where: Where, table: Table, given: Mapping[str, Any]) -> Row:
+    row = {}
+    for column, value in given.items():
+        if column not in table.columns:
+            raise document.problem((*where, column), unknown(f"column of {table.name}", column, table.columns))
+        try:
+            row[column] = column_value(value, table.columns[column])
+        except ValueError as error:
+            raise document.problem((*where, column), str(error)) from None
+    return row

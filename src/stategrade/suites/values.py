@@ -1,0 +1,86 @@
+"""Gives a value in a task file the type of its column, or of its tool's parameter."""
+
+import json
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from stategrade.core.changes import ColumnType
+from stategrade.suites.document import Plain, untyped
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def column_value(value: Any, column_type: ColumnType) -> Any:
+    """The value as the database stores it. Raises ValueError if it does not fit."""
+    if value is None:
+        return None
+    if column_type in ("json", "unordered"):
+        return _json_text(value)
+    if not isinstance(value, str):
+        if column_type in ("text", "any"):
+            raise ValueError("this column does not hold JSON; quote the value, or make it json under `types`")
+        raise ValueError(f"expected a single value for this {column_type} column")
+    match column_type:
+        case "boolean" if value.lower() not in _BOOLEANS:
+            raise ValueError(f"expected true or false, not {str(value)!r}")
+        case "boolean":
+            return int(_BOOLEANS[value.lower()])
+        case "integer" | "number":
+            return int(value.lower() == "true") if value.lower() in ("true", "false") else _number(value)
+        case "bytes":
+            return bytes.fromhex(value[2:]) if value.startswith("\\x") else value.encode()
+        case "any" | "instant" | "date":
+            plain = untyped(value)
+            return int(plain) if isinstance(plain, bool) else plain
+    return str(value)
+
+
+def _number(text: str) -> int | float:
+    try:
+        number = Decimal(text)
+        if number.is_finite() and abs(number.adjusted()) < 300:
+            return int(number) if number == int(number) and abs(number) < 2**63 else float(number)
+    except InvalidOperation:
+        pass
+    raise ValueError(f"expected a number, not {str(text)!r}")
+
+
+def _json_text(value: Any) -> str:
+    if isinstance(value, str):
+        try:
+            json.loads(value)
+        except ValueError:
+            return json.dumps(value, ensure_ascii=False)
+        return str(value)
+    return json.dumps(untyped(value), ensure_ascii=False)
+
+
+def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> Any:
+    """The value as the JSON Schema wants it. What does not fit is left for the tool to refuse."""
+    options = _options(schema, root)
+    if isinstance(value, dict):
+        known = next((option for option in options if option.get("type") == "object"), {})
+        other = known.get("additionalProperties")
+        properties, other = known.get("properties", {}), other if isinstance(other, dict) else {}
+        return {key: argument_value(item, properties.get(key, other), root) for key, item in value.items()}
+    if isinstance(value, list):
+        known = next((option for option in options if option.get("type") == "array"), {})
+        schemas = known.get("prefixItems", []) + [known.get("items", {})] * len(value)
+        return [argument_value(item, item_schema, root) for item, item_schema in zip(value, schemas, strict=False)]
+    if not isinstance(value, Plain):
+        return value
+    types = {str(option.get("type")) for option in options} - {"null"}
+    if types == {"string"}:
+        return str(value)
+    if types == {"boolean"}:
+        return _BOOLEANS.get(value.lower(), str(value))
+    if types <= {"integer", "number"} and value.isdecimal():
+        return int(value)
+    return untyped(value)
+
+
+def _options(schema: dict[str, Any], root: dict[str, Any]) -> list[dict[str, Any]]:
+    if "$ref" in schema:
+        schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    return [option for choice in choices for option in _options(choice, root)] if choices else [schema]
