@@ -1,0 +1,87 @@
+"""What a provider's refusal means: try again, give up on the attempt, or stop the run."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
+
+Meaning = Literal["passing", "overflow", "misconfigured", "rejected"]
+
+# For an error inside a 200, which has a name in place of a status.
+_STATUS_OF = {
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+}
+_OVERFLOW = re.compile(
+    r"context[_ ](length|window|size|limit)|prompt is too long|input is too long|input token count.*exceeds"
+    r"|maximum (prompt|model) length|request_too_large",
+    re.IGNORECASE,
+)
+_FILTERED = re.compile(r"content[_ ](filter|policy|management)|moderation|flagged", re.IGNORECASE)
+_OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_(error|hard_limit|not_active)", re.IGNORECASE)
+_MISCONFIGURED = re.compile(
+    r"api[_ ]key|model_not_found|(invalid|unknown|not a valid|no such) model|model\b.{0,80}\b(not found|does not exist)"
+    r"|schema|function_declarations|invalid_function_parameters|\btools[.\[]\d|does not support tools|tool.call.parser"
+    r"|--jinja|(unsupported|unknown|unrecognized)[_ ](parameter|value|request argument)|extra inputs are not permitted",
+    re.IGNORECASE,
+)
+
+
+class Refused(Exception):
+    """A request that got no usable reply. The status is None when the server gave none."""
+
+    def __init__(self, status: int | None, message: str, code: str = "", retry_after: float | None = None) -> None:
+        super().__init__(message if status is None else f"HTTP {status}: {message}")
+        self.status, self.retry_after = status, retry_after
+        self._words = f"{code} {message}"
+
+    @classmethod
+    def from_body(cls, status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> "Refused":
+        error = body[0] if isinstance(body, list) and body else body  # Gemini wraps its error in a list
+        error = error.get("error") or error if isinstance(error, dict) else error
+        if not isinstance(error, dict):
+            error = {"message": error or "no explanation"}
+        names = [str(error[key]) for key in ("code", "type", "param") if error.get(key)]
+        if status is None:
+            inner = (int(name) if name.isdecimal() else _STATUS_OF.get(name) for name in names)
+            status = next((code for code in inner if code and 400 <= code < 600), None)
+        message = str(error.get("message") or error.get("detail") or error)
+        if isinstance(error.get("metadata"), dict) and error["metadata"].get("raw"):  # OpenRouter's upstream cause
+            message += f" ({error['metadata']['raw']})"
+        return cls(status, message, " ".join(names), _retry_after(headers or {}))
+
+    @property
+    def meaning(self) -> Meaning:
+        if _OUT_OF_CREDIT.search(self._words) and self.status in (400, 402, 403, 429):
+            return "misconfigured"
+        if self.status != 429 and _OVERFLOW.search(self._words):
+            return "overflow"
+        if self.status is None or self.status in (408, 409, 425, 429) or self.status >= 500:
+            return "passing"
+        if _FILTERED.search(self._words):
+            return "rejected"
+        if self.status in (401, 402, 403, 404, 405) or _MISCONFIGURED.search(self._words):
+            return "misconfigured"
+        return "rejected"
+
+    def objects_to(self, parameter: str) -> bool:
+        words = {"include": r"\binclude\b|encrypted content is not supported"}.get(parameter, rf"\b{parameter}\b")
+        return self.status in (400, 422) and re.search(words, self._words, re.IGNORECASE) is not None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) / per_second):
+                return max(seconds, 0)
+    with suppress(KeyError, ValueError):
+        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
+    return None
