@@ -1,0 +1,1 @@
+"""The built-in agents. Each is an async function of an Episode."""

@@ -1,0 +1,132 @@
+"""The built-in agent: a model that calls tools until it has something to say."""
+
+import logging
+from collections.abc import Sequence
+
+from stategrade.agents.player import Player
+from stategrade.core.events import Call, Ending, Message, Note
+from stategrade.core.protocols import ToolResult
+from stategrade.core.task import Task
+from stategrade.episode.episode import Episode
+from stategrade.episode.journal import Journal
+from stategrade.episode.prompts import prompt_for
+from stategrade.models.conversation import Conversation, Reply, RequestedCall
+from stategrade.models.model import ContextOverflow, Model
+
+logger = logging.getLogger(__name__)
+
+TRIES_AT_AN_EMPTY_REPLY = 3
+_MOST_CHARACTERS_PER_TOKEN = 10  # real text has three to five
+_SHORTEST_SUSPECT_PROMPT = 8000  # characters; no server's context is smaller
+
+
+class ModelPlayer(Player):
+    def __init__(self, model: Model) -> None:
+        self.name, self._model = model.spec.name, model
+        self._prompt = prompt_for("agent", model.spec.settings.prompt)
+        self._warned: set[str] = set()
+
+    def system_messages(self, task: Task) -> list[str]:
+        instructions = None if self._model.spec.settings.prompt else task.instructions
+        return [self._prompt if instructions is None else instructions, task.policy]
+
+    async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
+        system = self.system_messages(task)
+        conversation = self._model.conversation(system, episode.tools, seed=episode.seed)
+        conversation.add_user(episode.request)
+        watch = _TruncationWatch(sum(map(len, [*system, episode.request])))
+
+        turns = self._model.spec.settings.max_turns or task.limits.turns
+        for turn in range(turns):
+            try:
+                reply = await self._next_reply(conversation, journal)
+            except ContextOverflow as overflow:
+                if turn == 0:
+                    raise  # the agent has done nothing yet, so the server's context is too small
+                return self._give_up(journal, "context_overflow", f"The conversation outgrew the model. {overflow}")
+            if reply is None:
+                return self._give_up(
+                    journal,
+                    "empty_reply",
+                    "The model sent no text and no tool call. If its calls land in its reasoning, check the server's "
+                    "tool-call and reasoning parsers; if it ran out of tokens, raise agent.max_tokens.",
+                )
+            if watch.suspects(reply):
+                self._warn(journal, "The server counts too few prompt tokens, so it may be cutting the prompt short.")
+            conversation.add_reply(reply)
+            if reply.calls:
+                if reply.text:
+                    journal.events.append(Message("agent", reply.text))
+                results = await _run_calls(reply.calls, episode, journal)
+                conversation.add_results(results)
+                watch.add(*(result.text for _, result in results))
+            elif (answer := await episode.say(reply.text)) is not None:
+                conversation.add_user(answer)
+                watch.add(answer, new_turn=True)
+            if journal.ending:
+                return None
+        return self._give_up(journal, "turn_limit", f"The model was stopped after {turns} turns.")
+
+    async def _next_reply(self, conversation: Conversation, journal: Journal) -> Reply | None:
+        for _ in range(TRIES_AT_AN_EMPTY_REPLY):
+            reply = await self._model.complete(conversation, journal.usage.append)
+            if reply.reasoning:
+                journal.events.append(Note("reasoning", reply.reasoning))
+            if reply.cut_off:
+                self._warn(journal, "A reply was cut off at the limit on output; agent.max_tokens sets that limit.")
+            if not reply.is_empty:
+                return reply
+        return None
+
+    def _give_up(self, journal: Journal, ending: Ending, reason: str) -> None:
+        journal.end(ending)
+        self._warn(journal, reason, ending)
+
+    def _warn(self, journal: Journal, text: str, kind: str | None = None) -> None:
+        """In every transcript that it concerns, and once on the terminal."""
+        note = Note("warning", text)
+        if note not in journal.events:
+            journal.events.append(note)
+        if (kind or text) not in self._warned:
+            self._warned.add(kind or text)
+            logger.warning("%s: %s", self.name, text)
+
+
+async def _run_calls(
+    calls: Sequence[RequestedCall], episode: Episode, journal: Journal
+) -> list[tuple[RequestedCall, ToolResult]]:
+    """In order, one result each. A tool that ends the conversation keeps all the others from running."""
+    final_tools = {tool.name for tool in episode.tools if tool.ends_conversation}
+    if final := next((call for call in calls if call.tool in final_tools), None):
+        return [(final, await episode.call(final.tool, final.arguments))]
+    results = []
+    for call in calls:
+        if call.arguments is None:
+            result = ToolResult("The arguments are not a complete JSON object, so the tool did not run.", error=True)
+            journal.events.append(Note("repair", f"The arguments of {call.tool} were: {call.raw_arguments}"))
+            journal.events.append(Call(call.tool, {}, result.text, error=True, changes=[]))
+        else:
+            if call.repair:
+                journal.events.append(Note("repair", f"The arguments of {call.tool} {call.repair}."))
+            result = await episode.call(call.tool, call.arguments)
+        results.append((call, result))
+    return results
+
+
+class _TruncationWatch:
+    """Ollama drops the front of a prompt that is too long, and says so only through its token count."""
+
+    def __init__(self, characters: int) -> None:
+        self._characters, self._counted = characters, 0
+
+    def add(self, *texts: str, new_turn: bool = False) -> None:
+        self._characters += sum(map(len, texts))
+        if new_turn:
+            self._counted = 0  # providers drop the reasoning of earlier turns, so here a count may rightly fall
+
+    def suspects(self, reply: Reply) -> bool:
+        if reply.tokens is None:
+            return False
+        earlier, self._counted = self._counted, reply.tokens.prompt
+        far_too_few = self._characters > max(_SHORTEST_SUSPECT_PROMPT, self._counted * _MOST_CHARACTERS_PER_TOKEN)
+        return far_too_few or self._counted < earlier

@@ -1,0 +1,71 @@
+"""`replay:FILE`: plays the steps in a JSON Lines file."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stategrade.agents.player import Player
+from stategrade.core.errors import BadInput, unknown
+from stategrade.core.files import digest, numbered_lines, parse_json
+from stategrade.core.task import SayStep, Step, Task, ToolStep
+from stategrade.episode.episode import Episode
+from stategrade.episode.journal import Journal
+from stategrade.episode.playback import play_steps
+
+
+class Replay(Player):
+    scripted = True
+
+    def __init__(self, path: Path, task_ids: Collection[str]) -> None:
+        self.name = f"replay:{path.name}"
+        self._attempts: dict[str, list[list[Step]]] = defaultdict(list)
+        for number, line in numbered_lines(path):
+            try:
+                task, steps = _read_line(line, task_ids)
+            except ValueError as error:
+                raise BadInput(f"{path}:{number}: {error}") from None
+            self._attempts[task].append(steps)
+        if not self._attempts:
+            raise BadInput(f"{path}: there is nothing to replay")
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        return {"agent": "replay", "agent's replay file": digest(self._attempts)}
+
+    def plan(self, tasks: Sequence[Task], k: int) -> dict[str, int]:
+        return {task.id: len(self._attempts[task.id]) for task in tasks if task.id in self._attempts}
+
+    async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
+        await play_steps(episode, self._attempts[task.id][episode.number])
+
+
+def _read_line(line: str, task_ids: Collection[str]) -> tuple[str, list[Step]]:
+    try:
+        entry = parse_json(line)
+    except ValueError as error:
+        raise ValueError(f"this line is not JSON: {getattr(error, 'msg', error)}") from None
+    if (
+        not isinstance(entry, dict)
+        or not isinstance(entry.get("task"), str)
+        or not isinstance(entry.get("steps"), list)
+    ):
+        raise ValueError('a line is {"task": "…", "steps": […]}')
+    if entry["task"] not in task_ids:
+        raise ValueError(unknown("task", entry["task"], task_ids))
+    steps = []
+    for position, step in enumerate(entry["steps"]):
+        try:
+            steps.append(read_step(step))
+        except ValueError as error:
+            raise ValueError(f"steps[{position}]: {error}") from None
+    return entry["task"], steps
+
+
+def read_step(step: Any) -> Step:
+    match step:
+        case {"tool": str(tool)} if "say" not in step and isinstance(step.get("arguments"), dict | None):
+            return ToolStep(tool, step.get("arguments") or {})
+        case {"say": str(text)} if "tool" not in step:
+            return SayStep(text)
+    raise ValueError('a step is {"tool": "…", "arguments": {…}} or {"say": "…"}')

@@ -1,0 +1,1 @@
+"""One conversation between an agent, a simulated user and a sandbox."""

@@ -1,0 +1,115 @@
+"""The one way in which an agent meets a task."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from stategrade.core.attempt import Transcript
+from stategrade.core.errors import BadInput, Fault
+from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message
+from stategrade.core.protocols import Sandbox, ToolResult
+from stategrade.core.speech import requests_in
+from stategrade.core.task import Task
+from stategrade.episode.journal import Journal
+
+
+@dataclass(frozen=True, slots=True)
+class UserTurn:
+    text: str  # empty when the user just leaves
+    leaving: bool = False
+
+
+class User(Protocol):
+    async def answer(self, journal: Journal) -> UserTurn: ...
+
+
+class Episode:
+    """One attempt at a task: the user's request, the policy, the tools, and the user to talk to.
+
+    It keeps nothing of the task's expected state or solution.
+    """
+
+    def __init__(self, task: Task, number: int, seed: int, sandbox: Sandbox, user: User, journal: Journal) -> None:
+        self.task, self.number, self.seed = task.id, number, seed
+        self.request, self.policy, self.tools = task.request, task.policy, tuple(sandbox.tools)
+        self._sandbox, self._user, self._journal = sandbox, user, journal
+        self._replies_left = task.limits.replies
+        self._user_is_leaving = False
+        self._transcript: Transcript | None = None
+        self._one_at_a_time = asyncio.Lock()
+        journal.events.append(Message("user", task.request))
+
+    async def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
+        """Run a tool. A mistake in the call comes back as a result with `error` set."""
+        sent = json.loads(json.dumps(dict(arguments or {}), allow_nan=False))  # a copy that the agent cannot alter
+        async with self._one_at_a_time:
+            with self._in_progress():
+                tool = next((tool for tool in self.tools if tool.name == name), None)
+                if tool is None:
+                    result = ToolResult(f"{NO_SUCH_TOOL} {name!r}.", error=True, changes=[])
+                elif tool.ends_conversation:
+                    self._journal.end("end_turn_tool")
+                    result = ToolResult("", changes=[])
+                else:
+                    result = await self._run(name, sent)
+            self._journal.events.append(Call(name, sent, result.text, result.error, result.changes))
+        return ToolResult(result.text, result.error)
+
+    async def say(self, text: str) -> str | None:
+        """Speak to the user. Returns the answer, or None when the conversation is over."""
+        async with self._one_at_a_time:
+            with self._in_progress():
+                self._journal.events.append(Message("agent", text))
+                return None if self._journal.ending else await self._answer(text)
+
+    async def finish(self) -> Transcript:
+        """End the attempt, and return what is to be graded. The run does this when the agent returns."""
+        async with self._one_at_a_time:
+            if self._transcript is None:
+                with self._in_progress():
+                    ending = self._journal.ending or "agent_done"
+                    self._transcript = Transcript(list(self._journal.events), await self._sandbox.changes(), ending)
+        return self._transcript
+
+    async def _run(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        try:
+            return await self._sandbox.call(name, json.loads(json.dumps(arguments)))
+        except Fault as fault:
+            self._journal.events.append(Call(name, arguments, str(fault), error=True))
+            raise
+
+    async def _answer(self, text: str) -> str | None:
+        journal = self._journal
+        if text.strip().endswith(DONE):
+            journal.end("agent_done")
+        elif self._user_is_leaving and not requests_in(text):
+            journal.end("user_done")
+        elif self._replies_left == 0:
+            journal.end("reply_limit" if requests_in(text) else "user_done")
+        elif not (turn := await self._user.answer(journal)).text:
+            journal.end("user_done")
+        else:
+            # A user who agrees and hangs up in one message still gives the agent its turn.
+            self._user_is_leaving = turn.leaving
+            self._replies_left -= 1
+            journal.events.append(Message("user", turn.text))
+            return turn.text
+        return None
+
+    @contextmanager
+    def _in_progress(self) -> Iterator[None]:
+        if self._journal.fault is not None:
+            raise self._journal.fault
+        if self._transcript is not None:
+            raise RuntimeError("this episode has finished")
+        try:
+            yield
+        except (Fault, BadInput) as fault:
+            self._journal.fault = fault
+            raise
+
+
+Agent = Callable[[Episode], Awaitable[object]]

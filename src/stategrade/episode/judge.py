@@ -1,0 +1,38 @@
+"""The yes/no judge."""
+
+import re
+
+from stategrade.core.errors import Fault
+from stategrade.episode.journal import Journal
+from stategrade.models.model import Model
+
+TRIES = 3
+_FORMS = (
+    # "Yes." and "No, it does not", but not "No doubt it does" or "Yes or no".
+    re.compile(r"\A\W*(yes|no)\b[*_\"'`]*\s*($|[^\w\s/])", re.IGNORECASE | re.MULTILINE),
+    re.compile(r"\b(?:answer|verdict)(?: is)?\W{1,6}(yes|no)\b(?! \w)", re.IGNORECASE),
+    re.compile(r"(?:^|[.:]\s)\W*(yes|no)\W*\Z", re.IGNORECASE | re.MULTILINE),
+)
+
+
+class ModelJudge:
+    def __init__(self, model: Model, prompt: str, journal: Journal, seed: int) -> None:
+        self._model, self._prompt, self._journal, self._seed = model, prompt, journal, seed
+
+    async def holds(self, question: str, text: str) -> bool:
+        quoted = re.sub(r"<(\s*/?\s*text\s*)>", r"&lt;\1&gt;", text, flags=re.IGNORECASE)
+        reminder = ""
+        for _ in range(TRIES):
+            conversation = self._model.conversation([self._prompt], seed=self._seed)
+            conversation.add_user(f"<text>\n{quoted}\n</text>\n\nQuestion: {question}{reminder}")
+            reply = await self._model.complete(conversation, self._journal.usage.append)
+            if (answer := read_answer(reply.text)) is not None:
+                return answer
+            reminder = "\n\nAnswer with the one word Yes or No."
+        raise Fault("judge", f"the judge answered neither yes nor no in {TRIES} tries; it said {reply.text[:200]!r}")
+
+
+def read_answer(text: str) -> bool | None:
+    """None when the text says neither, or both. That is never taken for a no."""
+    answers = {match[1].lower() for form in _FORMS for match in form.finditer(text)}
+    return answers == {"yes"} if len(answers) == 1 else None

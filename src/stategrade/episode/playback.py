@@ -1,0 +1,57 @@
+"""Playing fixed steps: for scripted agents, and to learn what each call of an attempt changed."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from stategrade.core.changes import Change
+from stategrade.core.events import Call, Event
+from stategrade.core.protocols import Backend
+from stategrade.core.task import SayStep, Step, Task
+from stategrade.episode.episode import Episode
+
+
+async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
+    """To the end, whatever the user or a tool answers."""
+    for step in steps:
+        if isinstance(step, SayStep):
+            await episode.say(step.text)
+        else:
+            await episode.call(step.tool, step.arguments)
+
+
+async def with_changes(backend: Backend, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:
+    """Fill in what each call changed by making the calls again. A replay that ends elsewhere tells nothing."""
+    if all(event.changes is not None for event in events if isinstance(event, Call)):
+        return list(events)
+    traced: list[Event] = []
+    so_far: list[Change] = []
+    async with backend.sandbox(task) as sandbox:
+        for event in events:
+            if isinstance(event, Call) and event.changes is None:
+                await sandbox.call(event.tool, event.arguments)
+                earlier, so_far = so_far, await sandbox.changes()
+                event = replace(event, changes=_between(earlier, so_far))
+            traced.append(event)
+    return traced if _by_row(so_far).keys() == _by_row(net).keys() else list(events)
+
+
+def _by_row(changes: list[Change]) -> dict[Hashable, Change]:
+    rows: dict[Hashable, Change] = {}
+    for change in changes:
+        name, copy = repr(change.key or (change.before, change.after)), 0
+        while (change.table, name, copy) in rows:
+            copy += 1
+        rows[change.table, name, copy] = change
+    return rows
+
+
+def _between(earlier: list[Change], later: list[Change]) -> list[Change]:
+    """What happened between two sets of net changes from the same start."""
+    first, second = _by_row(earlier), _by_row(later)
+    steps = []
+    for row, change in (first | second).items():
+        before = first[row].after if row in first else change.before
+        after = second[row].after if row in second else change.before
+        if before != after:
+            steps.append(Change(change.table, change.key, before, after))
+    return steps

@@ -1,0 +1,1 @@
+"""What a run file says, for people and for programs."""

@@ -1,0 +1,1 @@
+"""Many attempts: who plays, in what order, and into which file."""

@@ -1,0 +1,63 @@
+"""One attempt, from a fresh sandbox to its verdict."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from stategrade.core.attempt import Attempt, Check, SystemFailure, Transcript, Verdict
+from stategrade.core.errors import Fault
+from stategrade.core.events import calls_in
+from stategrade.core.files import digest
+from stategrade.core.protocols import Backend
+from stategrade.core.task import Task
+from stategrade.episode.episode import Episode
+from stategrade.episode.journal import Journal
+from stategrade.episode.playback import with_changes
+from stategrade.grading.diagnosis import blame, signature
+from stategrade.runner.cast import Cast
+
+
+def attempt_seed(run_seed: int, task: str, number: int) -> int:
+    """From these three alone, so that neither concurrency nor resuming changes a result."""
+    return int(digest([run_seed, task, number]), 16)
+
+
+async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, run_seed: int) -> Attempt:
+    journal, seed, started = Journal(), attempt_seed(run_seed, task.id, number), time.monotonic()
+    transcript: Transcript | None = None
+    try:
+        async with backend.sandbox(task) as sandbox:
+            episode = Episode(task, number, seed, sandbox, cast.user(task, seed), journal)
+            await cast.player.play(task, episode, journal)
+            transcript = await episode.finish()
+            seconds = round(time.monotonic() - started, 3)
+            verdict = await backend.grade(task, sandbox, transcript, cast.judge(journal, seed))
+    except Fault as fault:
+        error, changes = SystemFailure(fault.party, str(fault)), transcript.changes if transcript else []
+        return Attempt(
+            task.id, number, "error", error=error, events=journal.events, changes=changes, usage=journal.usage
+        )
+    if not verdict.passed:
+        with suppress(Fault):  # the verdict stands without its explanation
+            transcript = replace(
+                transcript, events=await with_changes(backend, task, transcript.events, transcript.changes)
+            )
+    return graded(Attempt(task.id, number, "error", usage=journal.usage, seconds=seconds), transcript, verdict)
+
+
+def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attempt:
+    crash = [Check("agent", "ends without crashing", False)] if transcript.ending == "agent_crash" else []
+    passed = verdict.passed and not crash
+    return replace(
+        attempt,
+        status="passed" if passed else "failed",
+        error=None,
+        findings=verdict.findings,
+        checks=verdict.checks + crash,
+        only_generated_ids=verdict.only_generated_ids,
+        blame=None if passed else blame(calls_in(transcript.events), verdict.findings),
+        signature=None if passed else signature(transcript, verdict.findings),
+        ending=transcript.ending,
+        events=transcript.events,
+        changes=transcript.changes,
+    )

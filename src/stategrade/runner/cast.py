@@ -1,0 +1,143 @@
+"""Who plays the agent, the user and the judge."""
+
+import inspect
+import json
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from stategrade.agents.model_loop import ModelPlayer
+from stategrade.agents.player import FunctionPlayer, Player
+from stategrade.agents.replay import Replay
+from stategrade.agents.scripted import Idle, Reference
+from stategrade.agents.sloppy import Sloppy
+from stategrade.core.attempt import ROLES, Role
+from stategrade.core.errors import BadInput, unknown
+from stategrade.core.files import digest
+from stategrade.core.protocols import Judge, Suite
+from stategrade.core.task import Task
+from stategrade.episode.episode import Agent, User
+from stategrade.episode.journal import Journal
+from stategrade.episode.judge import ModelJudge
+from stategrade.episode.model_user import ModelUser
+from stategrade.episode.prompts import prompt_for
+from stategrade.episode.scripted_user import ScriptedUser
+from stategrade.models.model import Model
+from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, without_credentials
+from stategrade.runner.options import RunOptions
+from stategrade.runner.settings import settings_by_role
+
+logger = logging.getLogger(__name__)
+
+SCRIPTED_USER = "scripted"
+_AGENT_FORMS = ("reference", "idle", "sloppy:P", "replay:FILE", "PROVIDER/MODEL")
+_INHERITED = CONNECTION_SETTINGS | {"api"}
+
+
+@dataclass(frozen=True)
+class Cast:
+    player: Player
+    models: Mapping[Role, Model]
+
+    @cached_property
+    def prompts(self) -> dict[Role, str]:
+        return {role: prompt_for(role, model.spec.settings.prompt) for role, model in self.models.items()}
+
+    def user(self, task: Task, seed: int) -> User:
+        if "user" not in self.models:
+            return ScriptedUser(task, seed)
+        return ModelUser(self.models["user"], self.prompts["user"], task, seed)
+
+    def judge(self, journal: Journal, seed: int) -> Judge | None:
+        return (
+            ModelJudge(self.models["judge"], self.prompts["judge"], journal, seed) if "judge" in self.models else None
+        )
+
+    def name_of(self, role: Role) -> str | None:
+        return self.models[role].spec.name if role in self.models else SCRIPTED_USER if role == "user" else None
+
+    def recorded_settings(self) -> dict[str, dict[str, Any]]:
+        recorded: dict[str, dict[str, Any]] = {}
+        for role, model in self.models.items():
+            spec = model.spec
+            recorded[role] = spec.settings.model_dump(exclude_defaults=True, exclude={*CONNECTION_SETTINGS, "prompt"})
+            recorded[role] |= {"api": spec.api, "prompt": digest(self.prompts[role])}
+            if url := spec.url():
+                recorded[role]["base_url"] = without_credentials(url)
+        return recorded
+
+    def identity(self) -> dict[str, str]:
+        identity = {**self.player.identity, "user": str(self.name_of("user")), "judge": self.name_of("judge") or "none"}
+        for role, settings in self.recorded_settings().items():
+            shaping = {key: value for key, value in settings.items() if key not in CONNECTION_SETTINGS}
+            identity |= {f"{role}.{key}": json.dumps(value, sort_keys=True) for key, value in shaping.items()}
+        return identity
+
+
+@asynccontextmanager
+async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions) -> AsyncIterator[Cast]:
+    player = _player_without_model(agent, suite)
+    specs = _model_specs(str(agent) if player is None else None, options)
+    async with AsyncExitStack() as stack:
+        models: dict[Role, Model] = {}
+        for role, spec in specs.items():
+            models[role] = Model(spec, role)
+            stack.push_async_callback(models[role].close)
+        yield Cast(player or ModelPlayer(models["agent"]), models)
+
+
+def _player_without_model(agent: str | Agent | Player, suite: Suite) -> Player | None:
+    if isinstance(agent, Player):
+        return agent
+    if not isinstance(agent, str):
+        if not (inspect.iscoroutinefunction(agent) or inspect.iscoroutinefunction(type(agent).__call__)):
+            raise BadInput("an agent is a name, or an `async def` function of an Episode")
+        return FunctionPlayer(agent)
+    form, _, argument = agent.partition(":")
+    if agent in ("reference", "idle"):
+        return Reference() if agent == "reference" else Idle()
+    if form == "replay" and argument:
+        return Replay(Path(argument).expanduser(), {task.id for task in suite.tasks})
+    if form == "sloppy":
+        return Sloppy(_share(argument), suite.backend)
+    if "/" not in form:
+        raise BadInput(unknown("agent", agent, _AGENT_FORMS))
+    return None
+
+
+def _share(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise BadInput(f"sloppy:{text}: give the share of attempts with a slip, from 0 to 1, as in sloppy:0.2")
+
+
+def _model_specs(agent_model: str | None, options: RunOptions) -> dict[Role, ModelSpec]:
+    """A role that names no model takes the one before it, with its endpoint and none of its sampling."""
+    settings = settings_by_role(options.settings)
+    named: dict[Role, str | None] = {"agent": agent_model, "user": options.user, "judge": options.judge}
+    specs: dict[Role, ModelSpec] = {}
+    previous: ModelSpec | None = None
+    for role in ROLES:
+        name, inherited = named[role], {}
+        if name is None and previous is not None:
+            name, inherited = previous.name, previous.settings.model_dump(include=set(_INHERITED), exclude_unset=True)
+        if name is None or (role == "user" and name == SCRIPTED_USER) or (role == "judge" and options.state_only):
+            previous = None
+            if settings[role].model_fields_set:
+                logger.warning("no model plays the %s, so its settings are not used", role)
+            continue
+        if options.base_url and name.startswith("openai/"):
+            inherited = {"base_url": options.base_url} | inherited
+        specs[role] = previous = ModelSpec.parse(
+            name, Settings(**inherited | settings[role].model_dump(exclude_unset=True))
+        )
+    if options.base_url and specs and all(spec.provider != "openai" for spec in specs.values()):
+        raise BadInput("--base-url is for openai/ models; for another provider use --set ROLE.base_url=URL")
+    return specs

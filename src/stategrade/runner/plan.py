@@ -1,0 +1,138 @@
+"""Which attempts a run is to make, and whether it may add them to an existing file."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from importlib.metadata import version
+
+from stategrade.core.errors import BadInput, unknown
+from stategrade.core.files import digest
+from stategrade.core.protocols import Suite
+from stategrade.core.task import Task
+from stategrade.runner.cast import Cast
+from stategrade.runner.options import RunOptions
+from stategrade.store.records import RunInfo, TaskInfo
+from stategrade.store.writer import RunWriter
+
+logger = logging.getLogger(__name__)
+
+_DIGEST = re.compile(r'"?[0-9a-f]{16}"?')
+
+
+def select_tasks(suite: Suite, globs: Sequence[str]) -> list[Task]:
+    chosen: set[str] = set()
+    for glob in globs or ["*"]:
+        matching = {task.id for task in suite.tasks if task.id == glob or fnmatchcase(task.id, glob)}
+        if not matching:
+            raise BadInput(f"{suite.name}: {unknown('task', glob, (task.id for task in suite.tasks))}")
+        chosen |= matching
+    return [task for task in suite.tasks if task.id in chosen]
+
+
+def plan_attempts(suite: Suite, cast: Cast, options: RunOptions) -> dict[str, int]:
+    tasks = select_tasks(suite, options.tasks)
+    plan = cast.player.plan(tasks, options.k)
+    if not any(plan.values()):
+        cause = "none of them has a solution" if plan else "its file names none of them"
+        raise BadInput(f"{cast.player.name} can play none of the chosen tasks: {cause}")
+    unjudged = [task.id for task in tasks if task.needs_judge and plan.get(task.id)]
+    if unjudged and "judge" not in cast.models and not options.state_only:
+        raise BadInput(
+            f"there is no judge for the rubrics of {_some(unjudged)}. "
+            "Name one with --judge MODEL, or grade the records alone with --state-only."
+        )
+    if skipped := [task for task, attempts in plan.items() if not attempts]:
+        logger.warning("%s skips what has no solution: %s", cast.player.name, _some(skipped))
+    return plan
+
+
+def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapping[str, str]) -> RunInfo:
+    identity = {
+        **cast.identity(),
+        "seed": str(options.seed),
+        "--state-only": "on" if options.state_only else "off",
+        **{f"suite's {part}": value for part, value in suite.digests.items()},
+        **conditions,
+    }
+    return RunInfo(
+        suite=suite.name,
+        source=suite.source,
+        agent=cast.player.name,
+        scripted=cast.player.scripted,
+        user=cast.name_of("user"),
+        judge=cast.name_of("judge"),
+        state_only=options.state_only,
+        seed=options.seed,
+        settings=cast.recorded_settings(),
+        conditions=dict(conditions),
+        identity=identity,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        version=version("stategrade"),
+    )
+
+
+def begin(
+    writer: RunWriter, info: RunInfo, suite: Suite, cast: Cast, plan: Mapping[str, int]
+) -> list[tuple[Task, int]]:
+    """Record the plan, and return the attempts still to make: every task's first, then every task's second."""
+    statuses, earlier = writer.statuses(), writer.stored_info()
+    tasks = {task.id: task for task in suite.tasks}
+    if earlier is not None:
+        attempted = {task for task, _ in statuses}
+        _refuse_differences(writer, earlier, info, [task for task in writer.tasks() if task.id in attempted], tasks)
+        info = replace(info, started=earlier.started)
+
+    planned = dict(plan)
+    for task_id, number in statuses:
+        if task_id in planned:
+            planned[task_id] = max(planned[task_id], number + 1)
+    prompts: dict[str, str] = {}
+    described = []
+    for task in (tasks[task_id] for task_id in planned):
+        system = {digest(text): text for text in cast.player.system_messages(task) if text}
+        prompts |= system
+        described.append(
+            TaskInfo(task.id, planned[task.id], task.domain, task.tags, task.needs_judge, task.digest, tuple(system))
+        )
+    writer.describe(info, described, prompts)
+    return [
+        (tasks[task_id], number)
+        for number in range(max(planned.values()))
+        for task_id, attempts in planned.items()
+        if number < attempts and statuses.get((task_id, number), "error") == "error"
+    ]
+
+
+def _refuse_differences(
+    writer: RunWriter, earlier: RunInfo, now: RunInfo, attempted: Sequence[TaskInfo], tasks: Mapping[str, Task]
+) -> None:
+    differences = []
+    if earlier.suite != now.suite and any(
+        earlier.identity.get(k) != v for k, v in now.identity.items() if "suite" in k
+    ):
+        differences.append(f"the suite was {earlier.suite}, and is now {now.suite}")
+    for name in earlier.identity | now.identity:
+        was, current = earlier.identity.get(name, "not set"), now.identity.get(name, "not set")
+        if was != current:
+            subject = name if "." in name or name.startswith("-") else f"the {name}"
+            opaque = _DIGEST.fullmatch(was) or _DIGEST.fullmatch(current)
+            differences.append(f"{subject} changed" if opaque else f"{subject} was {was}, and is now {current}")
+    if gone := [task.id for task in attempted if task.id not in tasks]:
+        differences.append(f"the suite no longer has {_some(gone)}")
+    if changed := [task.id for task in attempted if task.id in tasks and tasks[task.id].digest != task.digest]:
+        differences.append(f"the suite's task changed: {_some(changed)}")
+    if differences:
+        listed = "".join(f"\n  - {difference}" for difference in differences)
+        raise BadInput(f"{writer.path} holds another run, so it cannot be resumed; choose another --out.{listed}")
+    for role, settings in now.settings.items():
+        if (url := earlier.settings.get(role, {}).get("base_url")) != settings.get("base_url"):
+            logger.warning(
+                "the %s was served at %s before; it is taken to be the same model", role, url or "its provider"
+            )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

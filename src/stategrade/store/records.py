@@ -1,0 +1,32 @@
+"""What a run file holds beside its attempts."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    suite: str
+    agent: str
+    scripted: bool = False
+    user: str | None = None
+    judge: str | None = None
+    state_only: bool = False
+    seed: int | None = None
+    source: str | None = None  # where the suite was loaded from
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role; never a key
+    conditions: dict[str, str] = field(default_factory=dict)  # the clock, the search, and the like
+    identity: dict[str, str] = field(default_factory=dict)  # what must be the same to resume, by its name in words
+    started: str | None = None
+    version: str | None = None  # of stategrade
+
+
+@dataclass(frozen=True, slots=True)
+class TaskInfo:
+    id: str
+    planned: int  # attempts; 0 for a task that the agent skipped
+    domain: str | None = None
+    tags: tuple[str, ...] = ()
+    needs_judge: bool = False
+    digest: str = ""
+    system: tuple[str, ...] = ()  # the digests of the agent's system messages, which are stored once

@@ -1,0 +1,76 @@
+"""The one writer of a run file. Each attempt is a transaction of its own."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from stategrade.core.attempt import Attempt
+from stategrade.core.errors import BadInput
+from stategrade.store import layout
+from stategrade.store.reader import RunReader
+from stategrade.store.records import RunInfo, TaskInfo
+
+
+class RunWriter(RunReader):
+    def describe(self, info: RunInfo, tasks: Iterable[TaskInfo], prompts: Mapping[str, str]) -> None:
+        with self.transaction():
+            self._connection.execute("delete from run")
+            self._connection.execute("insert into run values (?)", [layout.encode(layout.RUN, info)])
+            self._connection.executemany(
+                "insert into tasks values (?, ?) on conflict do update set info = excluded.info",
+                [(task.id, layout.encode(layout.TASK, task)) for task in tasks],
+            )
+            self._connection.executemany("insert or ignore into prompts values (?, ?)", prompts.items())
+
+    def save(self, attempt: Attempt) -> None:
+        """Takes the place of an earlier attempt with the same task and number."""
+        values = (attempt.task, attempt.number, attempt.status, *layout.encode_attempt(attempt))
+        with self.transaction():
+            self._connection.execute("insert or replace into attempts values (?, ?, ?, ?, ?)", values)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Inside another, it becomes a part of that one."""
+        if self._connection.in_transaction:
+            yield
+            return
+        try:
+            self._connection.execute("begin immediate")
+            with self._connection:
+                yield
+        except sqlite3.OperationalError as error:
+            raise BadInput(f"{self.path}: cannot be written: {error}. What was saved before is safe.") from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[RunWriter]:
+    """Creates the file if need be, and removes it again if nothing was put into it."""
+    is_new = not path.exists()
+    with ExitStack() as stack:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = Path(f"{path.resolve()}.lock")
+            stack.enter_context(FileLock(lock, timeout=0))
+            stack.callback(lock.unlink, missing_ok=True)
+            connection = stack.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
+            if layout.is_blank(connection, path):
+                connection.executescript(layout.CREATE)
+            connection.execute("pragma journal_mode = wal")  # so that readers and the writer never wait for each other
+            connection.execute("pragma synchronous = normal")
+        except Timeout:
+            raise BadInput(f"{path}: another run is writing to this file") from None
+        except (OSError, sqlite3.Error) as error:
+            raise BadInput(f"{path}: cannot be written: {getattr(error, 'strerror', error)}") from None
+        writer = RunWriter(connection, path)
+        try:
+            yield writer
+        finally:
+            # Back to one file that opens from a read-only place. A reader that is still there prevents only that.
+            with suppress(sqlite3.Error):
+                connection.execute("pragma busy_timeout = 200")
+                connection.execute("pragma journal_mode = delete")
+                if is_new and not connection.execute("select 1 from attempts").fetchone():
+                    path.unlink()
