@@ -1,0 +1,64 @@
+"""Run an AI agent many times on a business workflow, and grade what it left in the database.
+
+`__all__` is the whole public API. Every module under this package is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stategrade.api import Run, load, open_run, run
+    from stategrade.core.attempt import Attempt, Finding
+    from stategrade.core.changes import Change
+    from stategrade.core.errors import BadInput, ToolError
+    from stategrade.core.protocols import Suite, ToolResult, ToolSpec
+    from stategrade.core.task import Task
+    from stategrade.episode.episode import Episode
+    from stategrade.sandbox.database import Database
+    from stategrade.sandbox.tools import tool
+    from stategrade.suites.checks import Evidence
+
+__all__ = [
+    "Attempt",
+    "BadInput",
+    "Change",
+    "Database",
+    "Episode",
+    "Evidence",
+    "Finding",
+    "Run",
+    "Suite",
+    "Task",
+    "ToolError",
+    "ToolResult",
+    "ToolSpec",
+    "load",
+    "open_run",
+    "run",
+    "tool",
+]
+
+# Imported at first use, so that the command line starts quickly.
+_MODULES = {
+    "api": ("Run", "load", "open_run", "run"),
+    "core.attempt": ("Attempt", "Finding"),
+    "core.changes": ("Change",),
+    "core.errors": ("BadInput", "ToolError"),
+    "core.protocols": ("Suite", "ToolResult", "ToolSpec"),
+    "core.task": ("Task",),
+    "episode.episode": ("Episode",),
+    "sandbox.database": ("Database",),
+    "sandbox.tools": ("tool",),
+    "suites.checks": ("Evidence",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

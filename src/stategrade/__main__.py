@@ -1,0 +1,3 @@
+from stategrade.cli import main
+
+main()

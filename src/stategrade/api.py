@@ -1,0 +1,128 @@
+"""The functions behind `stategrade.load`, `run` and `open_run`."""
+
+import asyncio
+import os
+import re
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from stategrade.core.attempt import Attempt
+from stategrade.core.errors import BadInput, unknown
+from stategrade.core.protocols import Suite
+from stategrade.episode.episode import Agent
+from stategrade.report.scorecard import scorecard
+from stategrade.runner.campaign import run_campaign
+from stategrade.runner.options import DEFAULT_K, RunOptions
+from stategrade.store.reader import reading
+from stategrade.suites.formats import parse_instant
+from stategrade.suites.loader import SUITE_FILES, load_suite
+from stategrade.thinkingbox.dataset import find_dataset
+
+WORLDS = Path(__file__).parent / "worlds"
+TYPESENSE_VARIABLE = "STATEGRADE_TYPESENSE"
+
+
+class Run:
+    """A run file. It is read anew each time, so it follows a run that is still going."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def report(self) -> dict[str, Any]:
+        """What `stategrade report --json` prints."""
+        with reading(self.path) as run:
+            return scorecard(run)
+
+    def attempts(self, task: str | None = None) -> Iterator[Attempt]:
+        with reading(self.path) as run:
+            yield from run.attempts(task)
+
+
+def world_names() -> list[str]:
+    return sorted(file.parent.name for file in WORLDS.glob("*/suite.yaml"))
+
+
+def load(
+    suite: str | os.PathLike[str],
+    *,
+    server_python: str | None = None,
+    now: str | datetime | None = None,
+    typesense: str | None = None,
+) -> Suite:
+    """A bundled world by its name, a folder with a suite.yaml, or a ThinkingBox dataset. Raises `BadInput`."""
+    path, clock = Path(suite).expanduser(), _clock(now)
+    fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
+    if isinstance(suite, str) and suite in world_names():
+        return load_suite(WORLDS / suite / "suite.yaml", suite, fixed)
+    if not path.exists():
+        raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), world_names())}")
+    for file in (path, *(path / name for name in SUITE_FILES)):
+        if file.name in SUITE_FILES and file.is_file():
+            return load_suite(file, str(file.parent.resolve()), fixed)
+    if (dataset := find_dataset(path)) is None:
+        raise BadInput(f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset")
+    from stategrade.thinkingbox.backend import load_dataset  # the MCP client takes a second to import
+
+    return load_dataset(dataset, path, server_python, clock, typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto")
+
+
+def run(
+    suite: Suite | str | os.PathLike[str],
+    agent: str | Agent,
+    *,
+    k: int = DEFAULT_K,
+    tasks: str | Sequence[str] = (),
+    user: str | None = None,
+    judge: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    seed: int = 0,
+    base_url: str | None = None,
+    state_only: bool = False,
+    settings: Mapping[str, object] | None = None,
+) -> Run:
+    """What `stategrade run` does. `agent` may also be an async function of an `Episode`. Raises `BadInput`."""
+    loaded = suite if isinstance(suite, Suite) else load(suite)
+    globs = [tasks] if isinstance(tasks, str) else tasks
+    options = RunOptions(k, globs, user, judge, jobs, seed, base_url, state_only, settings or {})
+    path = Path(out) if out is not None else fresh_run_path(loaded, agent if isinstance(agent, str) else "python")
+    _wait_for(run_campaign(loaded, agent, path, options))
+    return Run(path)
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """Raises `BadInput` if the file is not a run file."""
+    with reading(Path(path)) as opened:
+        opened.info()
+    return Run(Path(path))
+
+
+def fresh_run_path(suite: Suite, agent: str) -> Path:
+    words = [suite.name, agent.partition(":")[0].rpartition("/")[2], datetime.now(UTC).strftime("%Y%m%d-%H%M%S")]
+    stem = re.sub(r"[^\w.]+", "-", "-".join(words))
+    candidates = (Path("runs", f"{stem}{f'-{n}' if n else ''}.run") for n in range(10**6))
+    return next(path for path in candidates if not path.exists())
+
+
+def _clock(now: str | datetime | None) -> datetime | Literal["real"] | None:
+    try:
+        return None if now is None else "real" if now == "real" else parse_instant(now)
+    except ValueError as error:
+        raise BadInput(f"--now: {error}") from None
+
+
+def _wait_for(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # a notebook already has a loop in this thread
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)

@@ -1,0 +1,1 @@
+"""ThinkingBox datasets: their files, their servers and their test functions."""

@@ -1,0 +1,47 @@
+"""What a server finds around it: a clock that stands still, and the search service at another port."""
+
+import ctypes
+import datetime
+import gc
+import socket
+import time
+from typing import Any
+
+TYPESENSE_PORT = 8108
+
+
+def hold_clock(moment: float) -> None:
+    def now(cls: Any, tz: Any = None) -> Any:
+        return cls.fromtimestamp(moment, tz)
+
+    def utcnow(cls: Any) -> Any:
+        return cls.fromtimestamp(moment, datetime.timezone.utc).replace(tzinfo=None)  # noqa: UP017
+
+    def today(cls: Any) -> Any:
+        return cls.fromtimestamp(moment)
+
+    # The built-in classes are changed in place. With subclasses, pydantic and isinstance would see other types.
+    for cls, methods in ((datetime.datetime, {"now": now, "utcnow": utcnow}), (datetime.date, {"today": today})):
+        gc.get_referents(cls.__dict__)[0].update({name: classmethod(method) for name, method in methods.items()})
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(cls))
+
+    # Static, because classes such as logging.Formatter keep these as attributes.
+    gmtime, localtime, strftime = time.gmtime, time.localtime, time.strftime
+    vars(time).update(
+        time=staticmethod(lambda: moment),
+        time_ns=staticmethod(lambda: int(moment * 10**9)),
+        gmtime=staticmethod(lambda seconds=None: gmtime(moment if seconds is None else seconds)),
+        localtime=staticmethod(lambda seconds=None: localtime(moment if seconds is None else seconds)),
+        strftime=staticmethod(lambda pattern, when=None: strftime(pattern, when or localtime(moment))),
+    )
+
+
+def redirect_search(host: str, port: int) -> None:
+    """The servers have Typesense's address written into them. Each run has a search service of its own."""
+    connect = socket.socket.connect
+
+    def redirected(self: socket.socket, address: Any) -> None:
+        is_search = isinstance(address, tuple) and address[:2] == ("127.0.0.1", TYPESENSE_PORT)
+        connect(self, (host, port) if is_search else address)
+
+    socket.socket.connect = redirected  # type: ignore[method-assign]
