@@ -79,7 +79,7 @@ def _wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
     options = [option for option in (schema, *schema.get("anyOf", ())) if isinstance(option, dict)]
     if isinstance(value, dict):
         for key, item in value.items():
-            inner = next((o["properties"][key] for o in options if key in o.get("properties", {})), {})
+            inner: dict[str, Any] = next((o["properties"][key] for o in options if key in o.get("properties", {})), {})
             yield from (value | {key: wrong} for wrong in _wrong_values(item, inner))
     elif isinstance(value, list) and value:
         yield value[:-1]

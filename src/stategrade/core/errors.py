@@ -39,7 +39,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 def describe_crash(error: BaseException) -> str:
     """An exception from a suite's own code on one line, with the last place in that code."""
     package = Path(__file__).parent.parent
-    libraries = (package, *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
+    libraries = (package, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")))
     where = ""
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)

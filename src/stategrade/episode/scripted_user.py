@@ -15,7 +15,7 @@ def _word_set(text: str) -> frozenset[str]:
 
 
 _FILLER = _word_set(
-    "a an and are can could do for have i in is it me my of on or please provide that the to we what which with you your"
+    "a an and are can could do for have i in is it me my of on or please provide that the to we what with you your"
 )
 _GENERIC = _word_set("number date address code method type amount detail full")
 _SYNONYMS = {

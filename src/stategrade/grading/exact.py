@@ -117,9 +117,9 @@ class _Search:
         waiting = [row for row in range(len(candidates)) if row not in self._partner]
         free = sum(1 << choice for choice in range(len(candidates)) if choice not in self._owner)
         for row in waiting:
-            if (choice := self._augment(row, candidates, free)) is None:
+            if (taken := self._augment(row, candidates, free)) is None:
                 return False
-            free ^= 1 << choice
+            free ^= 1 << taken
         return True
 
     def _augment(self, first: int, candidates: list[int], free: int) -> int | None:

@@ -64,7 +64,8 @@ class Model:
                     failures += 1
                 continue
             seconds = round(time.monotonic() - started, 3)
-            record(Usage(self.role, reply.tokens, reply.tokens and list_price(self.spec, reply.tokens), seconds))
+            cost = list_price(self.spec, reply.tokens) if reply.tokens else None
+            record(Usage(self.role, reply.tokens, cost, seconds))
             return reply
 
     async def close(self) -> None:

@@ -4,17 +4,19 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from stategrade.agents.player import Player
 from stategrade.core.attempt import Attempt, Check, SystemFailure, Transcript, Verdict
 from stategrade.core.errors import Fault
 from stategrade.core.events import calls_in
 from stategrade.core.files import digest
-from stategrade.core.protocols import Backend
+from stategrade.core.protocols import Backend, Suite
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import with_changes
 from stategrade.grading.diagnosis import blame, signature
-from stategrade.runner.cast import Cast
+from stategrade.runner.cast import Cast, casting
+from stategrade.runner.options import RunOptions
 
 
 def attempt_seed(run_seed: int, task: str, number: int) -> int:
@@ -43,6 +45,12 @@ async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, ru
                 transcript, events=await with_changes(backend, task, transcript.events, transcript.changes)
             )
     return graded(Attempt(task.id, number, "error", usage=journal.usage, seconds=seconds), transcript, verdict)
+
+
+async def play_once(suite: Suite, task: Task, player: Player, options: RunOptions) -> Attempt:
+    """An attempt outside any run."""
+    async with casting(suite, player, options) as cast, suite.backend.running([task]):
+        return await make_attempt(suite.backend, cast, task, 0, options.seed)
 
 
 def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attempt:

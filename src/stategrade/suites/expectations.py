@@ -33,11 +33,11 @@ def required_changes(expectations: Sequence[Expectation], schema: Schema, start:
         copies: dict[str, int] = defaultdict(int)
         for row in rows:
             copies[repr(row)] += 1
-            name = (table.name, repr(row), copies[repr(row)])
-            so_far = existing[name].after if name in existing else row
+            which = (table.name, repr(row), copies[repr(row)])
+            so_far = existing[which].after if which in existing else row
             if so_far is None:
                 raise BadInput(f"{expectation.place}: an earlier entry deletes this row")
-            existing[name] = Change(table.name, table.key_of(row), row, so_far | values if values else None)
+            existing[which] = Change(table.name, table.key_of(row), row, so_far | values if values else None)
 
     changes = []
     for change in existing.values():

@@ -35,8 +35,8 @@ class _Format(BaseModel):
 
 
 class LimitsFormat(_Format):
-    turns: int = Field(Limits().turns, ge=1)
-    replies: int = Field(Limits().replies, ge=0)
+    turns: int = Field(default=Limits().turns, ge=1)
+    replies: int = Field(default=Limits().replies, ge=0)
 
 
 class SuiteFormat(_Format):

@@ -105,7 +105,7 @@ class StandIn(ThreadingHTTPServer):
             # A search by meaning ranks every document, however far off it is.
             scores |= {position: 0.0 for position in range(len(documents)) if position not in scores}
         sources = re.findall(r"source:=\s*(.+?)\s*(?:\|\||$)", search.get("filter_by", ""))
-        hits = [
+        hits: list[Json] = [
             {"document": documents[position], "highlights": [], "text_match": round(score * 1000)}
             | ({"vector_distance": round(1 / (1 + score), 6)} if "embedding" in fields else {})
             for position, score in scores.items()

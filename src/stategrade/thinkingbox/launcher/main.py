@@ -80,7 +80,7 @@ def fork_at_serving(control: socket.socket) -> None:
         return run(*args, **kwargs)
 
     sys.addaudithook(notice)
-    anyio.run = run_in_copies
+    anyio.run = run_in_copies  # type: ignore[assignment]
 
 
 def open_descriptors() -> set[int]:

@@ -44,4 +44,4 @@ def redirect_search(host: str, port: int) -> None:
         is_search = isinstance(address, tuple) and address[:2] == ("127.0.0.1", TYPESENSE_PORT)
         connect(self, (host, port) if is_search else address)
 
-    socket.socket.connect = redirected  # type: ignore[method-assign]
+    socket.socket.connect = redirected  # type: ignore[assignment, method-assign]

@@ -1,0 +1,41 @@
+"""The exit codes, and the arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stategrade.core.errors import BadInput
+
+NOT_MET, BAD_INPUT, SYSTEM_ERRORS, INTERRUPTED = 1, 2, 3, 130
+
+SuiteName = Annotated[
+    str, Argument(metavar="SUITE", help="A bundled world, a folder with a suite.yaml, or a ThinkingBox dataset.")
+]
+RunPath = Annotated[Path, Argument(metavar="RUN", help="A run file.")]
+User = Annotated[
+    str | None,
+    Option("--user", metavar="USER", help="A model, or `scripted`. Default: the agent's model, else scripted."),
+]
+Judge = Annotated[str | None, Option(metavar="MODEL", help="The model that answers rubrics. Default: the user's.")]
+Seed = Annotated[int, Option(metavar="N", help="Seeds the scripted agents and the scripted user.")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="Point openai/ models at a compatible server.")]
+StateOnly = Annotated[bool, Option("--state-only", help="Grade the records alone, and leave rubrics out.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="ROLE.KEY=VALUE", help="A setting of the agent, user or judge, as in agent.temperature=0."),
+]
+ServerPython = Annotated[
+    str | None, Option(metavar="PATH", help="The interpreter that can import a ThinkingBox dataset's servers.")
+]
+Now = Annotated[str | None, Option(metavar="TIME", help="Hold the clock at another time than the suite's, or `real`.")]
+Typesense = Annotated[
+    str | None, Option(metavar="WHICH", help="A ThinkingBox dataset's search: auto (default), embedded or HOST:PORT.")
+]
+
+
+def parsed_settings(pairs: list[str] | None) -> dict[str, str]:
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise BadInput(f"--set takes ROLE.KEY=VALUE, as in agent.temperature=0, not {pair!r}")
+    return dict(pair.split("=", 1) for pair in pairs or ())

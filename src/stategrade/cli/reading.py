@@ -1,0 +1,67 @@
+"""`stategrade report`, `show` and `export`."""
+
+import json
+import sys
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from stategrade.cli import options
+from stategrade.core.errors import BadInput, unknown
+
+
+def report(run: options.RunPath, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Print a run's scorecard."""
+    from stategrade.cli.output import print_result
+    from stategrade.report.scorecard import scorecard
+    from stategrade.report.terminal import scorecard_view
+    from stategrade.store.reader import reading
+
+    with reading(run) as opened:
+        card = scorecard(opened)
+    if as_json:
+        print(json.dumps(card, indent=2))
+    else:
+        print_result(scorecard_view(card))
+
+
+def show(
+    run: options.RunPath,
+    task: Annotated[str | None, Argument(metavar="TASK", help="List its attempts, and show its first failure.")] = None,
+    attempt: Annotated[int | None, Argument(metavar="ATTEMPT", help="Show this attempt. The first is 0.")] = None,
+    full: Annotated[bool, Option("--full", help="Do not shorten tool results and reasoning.")] = False,
+) -> None:
+    """Show a conversation, with what each call changed. With no task, list the tasks."""
+    from stategrade.cli.output import print_result
+    from stategrade.report.transcript import attempt_list, attempt_view, plain, task_list
+    from stategrade.report.wording import agent_label
+    from stategrade.store.reader import reading
+
+    with reading(run) as opened:
+        info, ids = opened.info(), [known.id for known in opened.tasks()]
+        if task is not None and task not in ids:
+            raise BadInput(f"{run}: {unknown('task', task, ids)}")
+        attempts = list(opened.attempts(task, transcripts=task is not None))
+    agent = agent_label(info)
+    if task is None:
+        return print_result(plain(f"{agent} on {info.suite}\n", "bold"), task_list(attempts))
+    chosen = [made for made in attempts if attempt in (None, made.number)]
+    if not chosen:
+        numbers = f"its attempts are {attempts[0].number} to {attempts[-1].number}" if attempts else "it has none yet"
+        raise BadInput(f"{run}: there is no such attempt at {task}; {numbers}")
+    if len(chosen) > 1:
+        print_result(attempt_list(chosen), "")
+    telling = min(chosen, key=lambda made: ("failed", "error", "passed").index(made.status))
+    return print_result(attempt_view(telling, agent, full=full))
+
+
+def export(
+    run: options.RunPath,
+    form: Annotated[Literal["jsonl"], Option("--format", help="The format to write.")] = "jsonl",
+) -> None:
+    """Print a line for each attempt."""
+    from stategrade.report.export import jsonl_lines
+    from stategrade.store.reader import reading
+
+    with reading(run) as opened:
+        sys.stdout.writelines(jsonl_lines(opened))

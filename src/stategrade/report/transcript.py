@@ -1,0 +1,106 @@
+"""An attempt at the terminal: the conversation, what each call changed, and the verdict."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from stategrade.core.attempt import Attempt
+from stategrade.core.events import Call, Message, calls_in
+from stategrade.report.wording import ENDINGS, change_text, check_text, finding_text, printable, row_text
+
+STATUS_STYLES = {"passed": "green", "failed": "red", "error": "yellow"}
+LONGEST_RESULT = 400  # characters, unless the whole is asked for
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Never read as markup."""
+    return Text(printable(text), style, overflow="fold")
+
+
+def labelled(rows: Iterable[tuple[Text, RenderableType]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    return grid
+
+
+def attempt_view(attempt: Attempt, agent: str, *, full: bool = False) -> RenderableType:
+    heading = Text.assemble(
+        plain(f"{attempt.task}, attempt {attempt.number}, by {agent}: ", "bold"),
+        (attempt.status, f"bold {STATUS_STYLES[attempt.status]}"),
+    )
+    return Group(heading, Padding(labelled(_conversation(attempt, full)), (1, 0), expand=False), verdict_view(attempt))
+
+
+def _conversation(attempt: Attempt, full: bool) -> Iterator[tuple[Text, RenderableType]]:
+    def clipped(text: str) -> str:
+        rest = len(text) - LONGEST_RESULT
+        return text if full or rest <= 40 else f"{text[:LONGEST_RESULT]}... ({rest:,} more characters with --full)"
+
+    number = 0
+    for event in attempt.events:
+        if isinstance(event, Message):
+            yield Text(event.role, "bold cyan" if event.role == "user" else "bold"), plain(event.text)
+        elif isinstance(event, Call):
+            call = plain(f"{event.tool}({row_text(event.arguments)})")
+            if number == attempt.blame:
+                call.append("  <- to blame", "bold red")
+            result = plain(f"{'error: ' * event.error}{clipped(event.result)}", "yellow" if event.error else "dim")
+            changes = (plain(change_text(change), "magenta") for change in event.changes or ())
+            yield Text(f"call {number}", "blue"), Group(call, result, *changes)
+            number += 1
+        else:
+            yield Text("reasoning" if event.kind == "reasoning" else "note", "dim"), plain(clipped(event.text), "dim")
+    if any(call.changes is None for call in calls_in(attempt.events)) and attempt.changes:
+        yield Text("changed", "blue"), Group(*(plain(change_text(change), "magenta") for change in attempt.changes))
+
+
+def verdict_view(attempt: Attempt) -> RenderableType:
+    rows: list[tuple[Text, RenderableType]] = []
+    if attempt.error:
+        rows.append((Text("error", "yellow"), plain(f"{attempt.error.party}: {attempt.error.message}")))
+    rows += [(Text(finding.kind, "bold red"), plain(finding_text(finding))) for finding in attempt.findings]
+    for check in attempt.checks:
+        rows.append((Text("held", "green") if check.passed else Text("not met", "bold red"), plain(check_text(check))))
+    if attempt.only_generated_ids:
+        rows.append((Text("note", "dim"), Text("only generated ids differ, which the dataset's own test counts")))
+    if attempt.signature:
+        rows.append((Text("signature", "dim"), Text(attempt.signature.replace("_", " "))))
+    if attempt.ending:
+        rows.append((Text("ending", "dim"), Text(ENDINGS[attempt.ending])))
+    return labelled(rows)
+
+
+def task_list(attempts: Iterable[Attempt]) -> RenderableType:
+    """A line for each task, with a mark for each attempt."""
+    by_task: dict[str, list[Attempt]] = defaultdict(list)
+    for attempt in attempts:
+        by_task[attempt.task].append(attempt)
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    table.add_column("task", overflow="fold")
+    table.add_column("passed", justify="right")
+    table.add_column("attempts (. passed, F failed, E error)", overflow="fold")
+    for task, made in by_task.items():
+        marks = Text.assemble(
+            *(({"passed": ".", "failed": "F"}.get(a.status, "E"), STATUS_STYLES[a.status]) for a in made)
+        )
+        statuses = [attempt.status for attempt in made]
+        table.add_row(plain(task), f"{statuses.count('passed')}/{len(made) - statuses.count('error')}", marks)
+    return table
+
+
+def attempt_list(attempts: Iterable[Attempt]) -> RenderableType:
+    def outcome(attempt: Attempt) -> Text:
+        causes = [f"{finding.kind}: {finding_text(finding)}" for finding in attempt.findings]
+        causes += [check_text(check) for check in attempt.checks if not check.passed]
+        causes += [f"{attempt.error.party}: {attempt.error.message}"] if attempt.error else []
+        more = f" (and {len(causes) - 1} more)" if len(causes) > 1 else ""
+        return plain(causes[0].partition("\n")[0] + more if causes else "")
+
+    return labelled((Text(f"{a.number:>3}  {a.status}", STATUS_STYLES[a.status]), outcome(a)) for a in attempts)

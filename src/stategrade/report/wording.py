@@ -1,0 +1,78 @@
+"""Records in plain words, the same for the terminal and for files."""
+
+import json
+import re
+from typing import Any
+
+from stategrade.core.attempt import Check, Finding
+from stategrade.core.changes import Change, Row
+from stategrade.core.events import Ending
+from stategrade.store.records import RunInfo
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+ENDINGS: dict[Ending, str] = {
+    "agent_done": "the agent ended the conversation",
+    "user_done": "the user ended the conversation",
+    "end_turn_tool": "the agent called a tool that ends the conversation",
+    "reply_limit": "the user's limit of replies was reached",
+    "turn_limit": "the agent's limit of turns was reached",
+    "context_overflow": "the conversation outgrew the model's context",
+    "empty_reply": "the model kept sending empty replies",
+    "agent_crash": "the agent crashed",
+}
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a transcript cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def agent_label(info: RunInfo) -> str:
+    return f"{info.agent} (scripted)" if info.scripted else info.agent
+
+
+def value_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def row_text(row: Row) -> str:
+    return ", ".join(f"{column}={value_text(value)}" for column, value in row.items())
+
+
+def change_text(change: Change) -> str:
+    if change.before is None:
+        return f"+ {change.table}: {row_text(change.after or {})}"
+    if change.after is None:
+        return f"- {change.table}: {row_text(change.before)}"
+    fields = (
+        f"{column} {value_text(change.before.get(column))} -> {value_text(value)}"
+        for column, value in change.after.items()
+        if value != change.before.get(column)
+    )
+    return f"~ {change.table} ({row_text(change.key)}): {', '.join(fields)}"
+
+
+def finding_text(finding: Finding) -> str:
+    expected, actual = finding.expected, finding.actual
+    if finding.field is not None:
+        subject = f"{finding.table}.{finding.field} ({row_text(finding.key)})"
+        return {
+            "wrong": f"{subject} is {value_text(actual)}, expected {value_text(expected)}",
+            "missing": f"{subject} is still {value_text(actual)}, expected {value_text(expected)}",
+            "extra": f"{subject} became {value_text(actual)}, and had to stay {value_text(expected)}",
+        }[finding.kind]
+    what = {
+        ("missing", True): "was not added",
+        ("missing", False): "was not deleted",
+        ("extra", True): "was deleted",
+        ("extra", False): "was added",
+    }[finding.kind, actual is None]
+    return f"a row of {finding.table} {what}: {row_text(expected if actual is None else actual)}"
+
+
+def check_text(check: Check) -> str:
+    return f"{check.kind} {check.name}" + (f": {check.detail}" if check.detail else "")
