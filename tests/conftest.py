@@ -1,0 +1,39 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.provider import Provider
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="treat a skipped test as a failure")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--fail-on-skip"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _stay_on_the_machine(monkeypatch, tmp_path):
+    """No test sees a real key, finds a Typesense that it did not start, or writes into the checkout."""
+    for name in os.environ:
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "OPENROUTER_", "OLLAMA_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("STATEGRADE_TYPESENSE", "embedded")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    monkeypatch.setattr("stategrade.models.model.FIRST_WAIT", 0.001)
+    with Provider() as server:
+        yield server

@@ -1,0 +1,45 @@
+import pytest
+
+from support.suites import LIBRARY, make_suite, replay, step
+
+SCHEMA = "create table t (id integer primary key, a text, b text); insert into t values (1, '0', '0');"
+TASK = "expect: [{update: t, where: {id: 1}, values: {a: right}}, {insert: t, values: {a: new}}]"
+RIGHT, INSERT = "update t set a = 'right' where id = 1", "insert into t (a) values ('new')"
+
+
+@pytest.mark.parametrize(
+    ("steps", "blame"),
+    [
+        ([RIGHT], None),
+        (["update t set a = 'bad'", INSERT], 0),
+        (["update t set a = 'bad'", RIGHT, "update t set a = 'bad'", INSERT], 2),
+        (["update t set b = 'x'", "update t set b = '0'", RIGHT, INSERT, INSERT], 4),
+        ([{"say": "One moment."}, step("nope"), RIGHT, "update t set b = 'x'", INSERT, INSERT], 2),
+        ([RIGHT, "insert into t (a) values ('bad')", "update t set b = 'free' where id = 2"], 1),
+        ([INSERT, RIGHT, "delete from t where id = 1"], 2),
+    ],
+)
+def test_blame_is_the_call_behind_the_first_lasting_change(steps, blame):
+    (attempt,) = replay(make_suite(SCHEMA, TASK), steps)
+    assert (attempt.status, attempt.blame) == ("failed", blame)
+
+
+SOLVED = step("open_ticket", card="L-1001", status="solved", summary="x")
+BAD_LOOKUP, LOOKUP = step("get_member", card="nope"), step("get_member", card="L-1001")
+EMPTY = step("search_knowledge", query="zebra")
+
+
+@pytest.mark.parametrize(
+    ("steps", "signature"),
+    [
+        ([BAD_LOOKUP, SOLVED], "tool_usage"),
+        ([LOOKUP, EMPTY], "tool_usage"),
+        ([step("no_such_tool")], "tool_usage"),
+        ([BAD_LOOKUP, LOOKUP, {"say": "Is that all?"}], "no_state_change"),
+        ([SOLVED, {"say": "Which book was it?"}], "incomplete_resolution"),
+        ([BAD_LOOKUP, EMPTY, step("no_such_tool"), LOOKUP, SOLVED, {"say": "Done. Anything else?"}], "wrong_state_update"),
+    ],
+)
+def test_the_first_signature_that_matches_wins(steps, signature):
+    (attempt,) = replay(LIBRARY, steps, task="already-returned")
+    assert attempt.signature == signature

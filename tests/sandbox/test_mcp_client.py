@@ -1,0 +1,93 @@
+"""Against servers that bend the protocol, written out line by line."""
+
+import asyncio
+import json
+import socket
+
+import pytest
+
+from stategrade.core.errors import Fault
+from stategrade.sandbox.mcp_client import connect
+
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
+
+
+def talk(answer, use, *, noise=b"", timeout=20):
+    """`answer` gives the result for a request's params: None for silence, or an Exception to hang up."""
+
+    async def serve(channel):
+        reader, writer = await asyncio.open_unix_connection(sock=channel)
+        while line := await reader.readline():
+            if "id" in (request := json.loads(line)):
+                result = HELLO if request["method"] == "initialize" else answer(request.get("params") or {})
+                if isinstance(result, Exception):
+                    break
+                reply = result if result and "code" in result else None
+                message = {"jsonrpc": "2.0", "id": request["id"], "error" if reply else "result": result}
+                writer.write(noise + (b"\n" if result is None else json.dumps(message).encode() + b"\n"))
+        writer.close()
+
+    async def main():
+        ours, theirs = socket.socketpair()
+        server = asyncio.create_task(serve(theirs))
+        try:
+            async with connect("shop", ours, timeout=timeout, read_errors=lambda: "its last words") as connection:
+                return await use(connection)
+        finally:
+            await asyncio.gather(server, return_exceptions=True)
+
+    return asyncio.run(main())
+
+
+def text(content, **fields):
+    return {"content": [{"type": "text", "text": content}], **fields}
+
+
+def call(connection):
+    return connection.call("t", {}, error_key="error")
+
+
+def test_stray_output_is_skipped_even_when_it_fuses_with_a_reply():
+    assert talk(lambda _: text("fine"), call, noise=b"Welcome \xff\n\n{\"a\": 1}\nlog{oops").text == "fine"
+
+
+def test_a_time_out_quotes_the_stray_output():
+    with pytest.raises(Fault, match=r"(?s)shop did not answer a call of t.*waiting for the database.*last words"):
+        talk(lambda _: None, call, noise=b"waiting for the database", timeout=1)
+
+
+def test_a_server_that_dies_is_the_sandboxs_fault():
+    with pytest.raises(Fault, match="shop ended during a call of t") as raised:
+        talk(lambda _: EOFError(), call)
+    assert raised.value.party == "sandbox"
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        {None: ("ab", "2"), "2": ("bc", None)},
+        {None: ("a", ""), "": ("bc", None)},
+        {None: ("ab", "same"), "same": ("c", "same")},
+    ],
+)
+def test_pages_are_followed_until_the_cursor_ends_or_repeats(pages):
+    def answer(params):
+        names, cursor = pages[params.get("cursor")]
+        return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names], "nextCursor": cursor}
+
+    assert [tool.name for tool in talk(answer, lambda connection: connection.list_tools())] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("result", "expected", "error"),
+    [
+        (text("No.", isError=True, structuredContent={"why": 7}), 'No.\n{"why": 7}', True),
+        ({"content": [], "isError": True, "structuredContent": {"why": 7}}, '{"why": 7}', True),
+        (text('{"error": "no stock"}', isError=False), '{"error": "no stock"}', True),
+        (text('{"error": null}', structuredContent={"error": None}), '{"error": null}', False),
+        ({"code": -32602, "message": "Bad arguments"}, "Bad arguments", True),
+    ],
+)
+def test_no_part_of_an_error_is_lost(result, expected, error):
+    answered = talk(lambda _: result, call)
+    assert (answered.text, answered.error) == (expected, error)

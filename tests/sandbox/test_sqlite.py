@@ -1,0 +1,189 @@
+import asyncio
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import stategrade
+from stategrade import Database, tool
+from stategrade.sandbox.sqlite import SqliteSandbox, load_template
+from support.suites import make_suite, replay, step
+
+SCHEMA = """
+    create table t (id integer primary key, v text unique, n integer check (n >= 0));
+    create table child (t integer references t deferrable initially deferred);
+    create trigger guard before insert on t when new.v = 'forbidden' begin select raise(rollback, 'not that'); end;
+"""
+TOOLS = '''
+    from datetime import date
+
+    @tool
+    def write_then(db: Database, then: str, n: int = 1, day: date | None = None) -> object:
+        """Write a row, then do something else."""
+        db.insert("t", v="first", n=n)
+        if then == "refuse":
+            raise ToolError("No.")
+        if then == "crash":
+            return {}["missing"]
+        return db.execute(then)
+'''
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (step("write_then", then="refuse"), "No."),
+        (step("write_then", then="insert into t (v) values ('first')"), "UNIQUE"),
+        (step("write_then", then="update t set n = -1"), "CHECK"),
+        (step("write_then", then="insert into child values (99)"), "FOREIGN KEY"),
+        (step("write_then", then="insert into t (v) values ('forbidden')"), "not that"),
+        (step("write_then"), "then: Field required"),
+        (step("write_then", then="select 1", n="seven"), "n: Input should be a valid integer"),
+        (step("write_then", then="select 1", day="soon"), "day: Input should be a valid date"),
+        (step("write_then", then="select 1", db="x"), "db: Extra inputs"),
+        (step("write_then", then="select 1", n=10**30), "cannot hold"),
+        (step("sql", statement="select '\ud83d'"), "cannot hold"),
+        (step("no_such_tool"), "no tool named 'no_such_tool'"),
+    ],
+)
+def test_a_mistake_rolls_the_call_back_and_goes_to_the_agent(call, message):
+    suite = make_suite(SCHEMA, "expect: [{insert: t, values: {v: later}}]", tools=TOOLS)
+    (attempt,) = replay(suite, [call, "insert into t (v) values ('later')"])
+    assert attempt.status == "passed"
+    assert attempt.events[1].error
+    assert message in attempt.events[1].result
+
+
+@pytest.mark.parametrize(
+    ("then", "message"),
+    [
+        ("crash", "KeyError: 'missing' (tools.py:"),
+        ("select nonsense", "no such column"),
+        ("/* sly */ COMMIT", "one transaction"),
+        ("create table other (a)", "changed the schema"),
+    ],
+)
+def test_a_bug_in_a_tool_is_an_error_of_the_sandbox(then, message):
+    (attempt,) = replay(make_suite(SCHEMA, "expect: []", tools=TOOLS), [step("write_then", then=then)])
+    assert (attempt.status, attempt.error.party) == ("error", "sandbox")
+    assert message in attempt.error.message
+    assert attempt.events[-1].tool == "write_then"
+
+
+def test_attempts_at_once_each_see_only_their_own_row():
+    tools = '''
+        import asyncio
+
+        @tool
+        async def add(db: Database) -> int:
+            """Add a row and count the rows."""
+            db.insert("t")
+            await asyncio.sleep(0.01)
+            return db.one("select count(*) as n from t")["n"]
+    '''
+    run = stategrade.run(make_suite(SCHEMA, "solution: [add]", tools=tools), "reference", k=20, jobs=20)
+    assert [(attempt.status, attempt.events[1].result) for attempt in run.attempts()] == [("passed", "1")] * 20
+
+
+def test_the_clock_is_the_suites_in_python_and_in_sql():
+    tools = '''
+        @tool
+        def clock(db: Database) -> list:
+            """Tell the time."""
+            sql = db.one("select date('now', '+30 days') a, strftime('%H') b, datetime('2020-01-01') c")
+            return [db.now, db.insert("t")["at"], *sql.values()]
+    '''
+    suite = make_suite("create table t (at text default current_timestamp);", "expect: []", tools=tools)
+    (held,), (moved,) = (replay(stategrade.load(suite, now=now), [step("clock")]) for now in (None, "2030-01-01T01:00+01:00"))
+    assert held.events[1].result == '["2026-03-02T09:00:00Z", "2026-03-02 09:00:00", "2026-04-01", "09", "2020-01-01 00:00:00"]'
+    assert '"2030-01-01 00:00:00"' in moved.events[1].result
+
+
+def test_a_database_file_is_only_read():
+    suite = make_suite("", "expect: [{delete: t, where: {v: a}}]")
+    (suite / "schema.sql").unlink()
+    with closing(sqlite3.connect(suite / "schema.sql")) as source:
+        source.executescript("pragma journal_mode = wal; create table t (v); insert into t values ('a');")
+    before = (suite / "schema.sql").read_bytes()
+    assert [attempt.status for attempt in replay(suite, ["delete from t"], ["delete from t"])] == ["passed"] * 2
+    assert (suite / "schema.sql").read_bytes() == before
+
+
+def test_the_knowledge_base_ranks_passages_and_takes_any_query():
+    files = {
+        "kb/fees.md": "# Fees\n\nA lost book costs 12.00.",
+        "kb/hours.txt": "We open at nine. Books can be returned at any hour.",
+        "kb/long.md": "# Handbook\n\n## Parking\n\n" + "Cars go behind the building. " * 80 + "\n\n## Pets\n\nNo dogs.",
+    }
+    suite = make_suite(SCHEMA, "expect: []", settings="knowledge: kb", files=files)
+    queries = ["cost of losing books", "dog", 'NOT "unbalanced AND (*', ""]
+    (attempt,) = replay(suite, [step("search_knowledge", query=query) for query in queries])
+    fees, dogs, *odd = attempt.events[1:]
+    assert fees.result.startswith('[{"source": "fees.md"')
+    assert dogs.result == '[{"source": "long.md", "text": "## Pets\\n\\nNo dogs."}]'
+    assert [(call.result, call.error) for call in odd] == [("[]", False)] * 2
+
+
+TRACKED = """
+    create table a (k integer primary key, u integer unique, v integer);
+    create table b (k text collate nocase primary key, u integer unique, v integer) without rowid;
+    create table c (k integer, u integer, v integer references a on delete cascade on update cascade);
+    create table "d d" (k text primary key, u integer, v integer);
+    create trigger bump after insert on a begin update a set v = v + 1 where k = new.k; end;
+    insert into a values (1, 1, 1), (2, 2, 2); insert into b values ('x', 1, 1), ('1', 2, 2);
+    insert into c values (1, 1, 1), (1, 1, 1); insert into "d d" values ('x', 1, 1), (null, 1, 1), (null, 2, 2);
+"""
+TABLES = ["a", "b", "c", '"d d"']
+FORMS = [
+    "insert or replace into {t} values ({k}, {n}, {m})",
+    "insert into {t} values ({k}, {n}, {m})",
+    "update or replace {t} set u = {n} where v = {m}",
+    "update or replace {t} set k = {k} where u = {n}",
+    "update {t} set v = {m}",
+    "delete from {t} where u = {n}",
+    "delete from {t}",
+]
+statements = st.builds(
+    lambda form, **values: form.format(**values),
+    st.sampled_from(FORMS),
+    t=st.sampled_from(TABLES),
+    k=st.sampled_from(["1", "2", "3", "null", "'x'", "'X'"]),
+    n=st.integers(1, 3),
+    m=st.integers(1, 3),
+)
+
+
+@tool
+def several(db: Database, statements: list[str]) -> None:
+    for statement in statements:
+        db.execute(statement)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.lists(statements, min_size=1, max_size=3), max_size=6))
+def test_tracked_changes_are_what_a_scan_of_every_table_finds(calls):
+    Path("tracked.sql").write_text(TRACKED)
+    sandbox = SqliteSandbox(load_template(Path("tracked.sql"), datetime.now(UTC)), {"several": several}, None)
+
+    def scan():
+        with sandbox.reading() as db:
+            return Counter((t.strip('"'), repr(row)) for t in TABLES for row in db.all(f"select * from {t}"))
+
+    def explains(changes, before, after):
+        removed = Counter((c.table, repr(c.before)) for c in changes if c.before)
+        added = Counter((c.table, repr(c.after)) for c in changes if c.after)
+        return (removed, added) == (before - after, after - before)
+
+    async def play():
+        start = scan()
+        for call in calls:
+            before = scan()
+            assert explains((await sandbox.call("several", {"statements": call})).changes, before, scan())
+        assert explains(await sandbox.changes(), start, scan())
+
+    asyncio.run(play())

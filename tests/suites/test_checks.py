@@ -1,0 +1,54 @@
+import pytest
+
+from support.suites import make_suite, replay, step
+
+SCHEMA = "create table accounts (id integer primary key, cents integer);"
+CHECKS = """
+    def never_overdrawn(evidence):
+        assert not evidence.db.all("select * from accounts where cents < 0"), "an account is overdrawn"
+
+    def looks_first(evidence):
+        return evidence.calls[0].changes == []
+
+    def says_sorry(evidence):
+        assert "sorry" in evidence.reply
+
+    def writes(evidence):
+        evidence.db.execute("delete from accounts")
+
+    def counts(evidence):
+        return len(evidence.changes)
+"""
+OPEN, SORRY = "insert into accounts (cents) values (5)", {"say": "I am sorry."}
+
+
+def suite_with(checks):
+    settings = "checks: checks.py\ninvariants: [never_overdrawn]"
+    return make_suite(SCHEMA, f"expect: [insert: accounts]\nchecks: {checks}", settings=settings, files={"checks.py": CHECKS})
+
+
+def test_checks_see_the_end_state_the_calls_and_the_reply():
+    attempts = replay(
+        suite_with("[looks_first, says_sorry]"),
+        ["select 1", OPEN, SORRY],
+        ["select 1", "insert into accounts (cents) values (-5)", SORRY],
+        [OPEN, {"say": "Done."}],
+    )
+    assert [(a.status, [(c.name, c.detail) for c in a.checks if not c.passed]) for a in attempts] == [
+        ("passed", []),
+        ("failed", [("never_overdrawn", "an account is overdrawn")]),
+        ("failed", [("looks_first", ""), ("says_sorry", 'assert "sorry" in evidence.reply')]),
+    ]
+
+
+@pytest.mark.parametrize(("check", "message"), [("writes", "readonly"), ("counts", "must assert, or return True or False")])
+def test_a_broken_check_is_an_error_of_the_task(check, message):
+    (attempt,) = replay(suite_with(check), [step("sql", statement=OPEN)])
+    assert (attempt.status, attempt.error.party) == ("error", "task")
+    assert message in attempt.error.message
+
+
+def test_a_check_that_trips_over_a_wrong_state_does_not_hide_the_failure():
+    (attempt,) = replay(suite_with("looks_first"), [])
+    assert attempt.status == "failed"
+    assert "IndexError" in attempt.checks[-1].detail
