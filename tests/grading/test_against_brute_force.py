@@ -41,7 +41,10 @@ def states(draw):
 @st.composite
 def renamed(draw, state):
     """The same state, as another order of writes would have left it."""
-    keys = {n: dict(zip(ids := [r["id"] for r in state[n]], draw(st.permutations(ids)), strict=True)) for n in ("orders", "lines")}
+    keys = {
+        n: dict(zip(ids := [r["id"] for r in state[n]], draw(st.permutations(ids)), strict=True))
+        for n in ("orders", "lines")
+    }
 
     def row_of(name, row):
         link = {LINKS[name]: keys["orders"].get(row[LINKS[name]], row[LINKS[name]])}

@@ -37,7 +37,10 @@ EMPTY = step("search_knowledge", query="zebra")
         ([step("no_such_tool")], "tool_usage"),
         ([BAD_LOOKUP, LOOKUP, {"say": "Is that all?"}], "no_state_change"),
         ([SOLVED, {"say": "Which book was it?"}], "incomplete_resolution"),
-        ([BAD_LOOKUP, EMPTY, step("no_such_tool"), LOOKUP, SOLVED, {"say": "Done. Anything else?"}], "wrong_state_update"),
+        (
+            [BAD_LOOKUP, EMPTY, step("no_such_tool"), LOOKUP, SOLVED, {"say": "Done. Anything else?"}],
+            "wrong_state_update",
+        ),
     ],
 )
 def test_the_first_signature_that_matches_wins(steps, signature):

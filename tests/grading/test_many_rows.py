@@ -34,7 +34,10 @@ SHAPES = {
     "identical pairs": lambda: (hubs(), [row(n, left=n) for n in range(N)]),
     "parents told apart by their children": lambda: (hubs(), [row(n, n, left=n) for n in range(N)]),
     "two children each": lambda: (hubs(), [row(n, left=n // 2) for n in range(2 * N)]),
-    "one parent of all": lambda: ([row(n, left=0 if n else None) for n in range(N)], [row(n, left=n) for n in range(N)]),
+    "one parent of all": lambda: (
+        [row(n, left=0 if n else None) for n in range(N)],
+        [row(n, left=n) for n in range(N)],
+    ),
     "a chain": lambda: ([row(n, left=n - 1 if n else None) for n in range(N)], []),
     "a ring": lambda: ([row(n, left=(n + 1) % N) for n in range(N)], []),
     "many to many": lambda: (hubs(), [row(n, left=2 * n, right=2 * n + 1) for n in range(N // 2)]),

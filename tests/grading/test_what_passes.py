@@ -8,12 +8,16 @@ PEOPLE = """
     create table people (id integer primary key, name text, city text, age integer);
     insert into people values (1, 'Ada', 'Leeds', 30), (2, 'Bo', 'York', 40);
 """
-PETS = PEOPLE + "create table pets (id integer primary key, owner integer references people on delete cascade, name text);"
+PETS = (
+    PEOPLE + "create table pets (id integer primary key, owner integer references people on delete cascade, name text);"
+)
 
 
 def test_findings_name_what_happened_to_each_field():
     suite = make_suite(PEOPLE, "expect: [{update: people, where: {id: 1}, values: {city: Hull, age: 31}}]")
-    (attempt,) = replay(suite, ["update people set name = 'Eve', city = 'Bath' where id = 1", "delete from people where id = 2"])
+    (attempt,) = replay(
+        suite, ["update people set name = 'Eve', city = 'Bath' where id = 1", "delete from people where id = 2"]
+    )
     assert {(f.kind, f.field, str(f.expected), f.actual, f.key["id"]) for f in attempt.findings} == {
         ("extra", "name", "Ada", "Eve", 1),
         ("wrong", "city", "Hull", "Bath", 1),
@@ -23,20 +27,26 @@ def test_findings_name_what_happened_to_each_field():
 
 
 def test_a_change_that_was_undone_does_not_count():
-    assert verdicts(
-        make_suite(PEOPLE, "expect: []"),
-        ["update people set age = 1", "update people set age = 20 + 10 * id"],
-        ["insert into people (name) values ('Cy')", "delete from people where name = 'Cy'"],
-        ["delete from people where id = 2", "insert into people (name, city, age) values ('Bo', 'York', 40)"],
-    ) == ["passed"] * 3
+    assert (
+        verdicts(
+            make_suite(PEOPLE, "expect: []"),
+            ["update people set age = 1", "update people set age = 20 + 10 * id"],
+            ["insert into people (name) values ('Cy')", "delete from people where name = 'Cy'"],
+            ["delete from people where id = 2", "insert into people (name, city, age) values ('Bo', 'York', 40)"],
+        )
+        == ["passed"] * 3
+    )
 
 
 def test_rows_from_the_start_keep_their_identity():
-    assert verdicts(
-        make_suite(PEOPLE, "expect: []"),
-        ["delete from people where id = 1", "insert into people (name, city, age) values ('Ada', 'Leeds', 30)"],
-        ["replace into people values (2, 'Ada', 'Leeds', 30), (1, 'Bo', 'York', 40)"],
-    ) == ["failed"] * 2
+    assert (
+        verdicts(
+            make_suite(PEOPLE, "expect: []"),
+            ["delete from people where id = 1", "insert into people (name, city, age) values ('Ada', 'Leeds', 30)"],
+            ["replace into people values (2, 'Ada', 'Leeds', 30), (1, 'Bo', 'York', 40)"],
+        )
+        == ["failed"] * 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,11 +67,14 @@ def test_a_key_that_sqlite_hands_out_again_does_not_make_order_count(end_state):
 
 def test_an_update_may_be_made_by_any_path():
     suite = make_suite(PEOPLE, "expect: [{update: people, where: {name: Bo}, values: {age: 41}}]")
-    assert verdicts(
-        suite,
-        ["replace into people values (2, 'Bo', 'York', 41)"],
-        ["delete from people where id = 2", "insert into people (name, city, age) values ('Bo', 'York', 41)"],
-    ) == ["passed"] * 2
+    assert (
+        verdicts(
+            suite,
+            ["replace into people values (2, 'Bo', 'York', 41)"],
+            ["delete from people where id = 2", "insert into people (name, city, age) values ('Bo', 'York', 41)"],
+        )
+        == ["passed"] * 2
+    )
 
 
 def test_what_triggers_and_cascades_did_counts():
@@ -200,7 +213,9 @@ def test_the_order_of_a_list_counts_unless_the_field_is_declared_unordered():
 def test_ignored_fields_and_tables_are_stored_and_never_graded():
     suite = make_suite(PETS, "expect: []", settings="ignore: ['*.city', pets]")
     reworded, other = replay(
-        suite, ["update people set city = 'Hull'", "insert into pets (name) values ('Rex')"], ["update people set age = 1"]
+        suite,
+        ["update people set city = 'Hull'", "insert into pets (name) values ('Rex')"],
+        ["update people set age = 1"],
     )
     assert (reworded.status, len(reworded.changes), other.status) == ("passed", 3, "failed")
 

@@ -48,7 +48,7 @@ def call(connection):
 
 
 def test_stray_output_is_skipped_even_when_it_fuses_with_a_reply():
-    assert talk(lambda _: text("fine"), call, noise=b"Welcome \xff\n\n{\"a\": 1}\nlog{oops").text == "fine"
+    assert talk(lambda _: text("fine"), call, noise=b'Welcome \xff\n\n{"a": 1}\nlog{oops').text == "fine"
 
 
 def test_a_time_out_quotes_the_stray_output():

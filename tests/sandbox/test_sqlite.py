@@ -99,8 +99,13 @@ def test_the_clock_is_the_suites_in_python_and_in_sql():
             return [db.now, db.insert("t")["at"], *sql.values()]
     '''
     suite = make_suite("create table t (at text default current_timestamp);", "expect: []", tools=tools)
-    (held,), (moved,) = (replay(stategrade.load(suite, now=now), [step("clock")]) for now in (None, "2030-01-01T01:00+01:00"))
-    assert held.events[1].result == '["2026-03-02T09:00:00Z", "2026-03-02 09:00:00", "2026-04-01", "09", "2020-01-01 00:00:00"]'
+    (held,), (moved,) = (
+        replay(stategrade.load(suite, now=now), [step("clock")]) for now in (None, "2030-01-01T01:00+01:00")
+    )
+    assert (
+        held.events[1].result
+        == '["2026-03-02T09:00:00Z", "2026-03-02 09:00:00", "2026-04-01", "09", "2020-01-01 00:00:00"]'
+    )
     assert '"2030-01-01 00:00:00"' in moved.events[1].result
 
 

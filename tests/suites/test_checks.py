@@ -24,7 +24,9 @@ OPEN, SORRY = "insert into accounts (cents) values (5)", {"say": "I am sorry."}
 
 def suite_with(checks):
     settings = "checks: checks.py\ninvariants: [never_overdrawn]"
-    return make_suite(SCHEMA, f"expect: [insert: accounts]\nchecks: {checks}", settings=settings, files={"checks.py": CHECKS})
+    return make_suite(
+        SCHEMA, f"expect: [insert: accounts]\nchecks: {checks}", settings=settings, files={"checks.py": CHECKS}
+    )
 
 
 def test_checks_see_the_end_state_the_calls_and_the_reply():
@@ -41,7 +43,9 @@ def test_checks_see_the_end_state_the_calls_and_the_reply():
     ]
 
 
-@pytest.mark.parametrize(("check", "message"), [("writes", "readonly"), ("counts", "must assert, or return True or False")])
+@pytest.mark.parametrize(
+    ("check", "message"), [("writes", "readonly"), ("counts", "must assert, or return True or False")]
+)
 def test_a_broken_check_is_an_error_of_the_task(check, message):
     (attempt,) = replay(suite_with(check), [step("sql", statement=OPEN)])
     assert (attempt.status, attempt.error.party) == ("error", "task")

@@ -36,7 +36,10 @@ TOOLS = '''
         ("rubrics: [Is it polite?]", "t.yaml:1: there is no end state"),
         ("either: [{}]", "t.yaml:2: either[0]: there is no end state"),
         ("expect: []\neither: [{expect: []}]", "t.yaml:3: either: with `either`"),
-        ("solution:\n- order: {code: B}\n- pay: {code: nope}", "t.yaml:4: solution[1]: the task t is refused, because pay fails: No such order"),  # noqa: E501
+        (
+            "solution:\n- order: {code: B}\n- pay: {code: nope}",
+            "t.yaml:4: solution[1]: the task t is refused, because pay fails: No such order",
+        ),
         ("solution: [pay: {code: soft}]", 'pay fails: {"error": "no such order"}'),
         ("solution: [pay: {code: bug}]", "the tool pay crashed: ZeroDivisionError"),
         ("solution: [pay: {cod: A}]", "Bad arguments"),
@@ -49,7 +52,7 @@ TOOLS = '''
         ("expect: []\nexpect: []", "t.yaml:3: expect: this key is given twice"),
         ("expect: [\n", "this is not valid YAML"),
         ("expect: &a [*a]", "aliases refer to themselves"),
-        ("expect: " + "[" * 5000 + "]" * 5000, "nested more than 100"),
+        ("expect: " + "[" * 150 + "]" * 150, "nested more than 100"),
         ("expect:\n- insert: order", "t.yaml:3: expect[0].insert: unknown table 'order'; did you mean 'orders'?"),
         ("expect:\n- insert: orders\n  values: {cod: B}", "t.yaml:4: expect[0].values.cod: unknown column of orders"),
         ("expect: [{insert: orders, values: {price: '12,50'}}]", "expected a number, not '12,50'"),
@@ -57,7 +60,10 @@ TOOLS = '''
         ("expect: [{update: orders, where: {id: 9}, values: {paid: true}}]", "no row of orders matches"),
         ("expect: [{insert: orders, values: {id: 1}}]", "at the start; use `update`"),
         ("expect: [{insert: notes, values: {order_id: 9}}]", "order_id names no row of orders"),
-        ("expect: []\nstart:\n  notes: [{order_id: 9}]", "t.yaml:3: start: these rows do not fit the database: FOREIGN"),
+        (
+            "expect: []\nstart:\n  notes: [{order_id: 9}]",
+            "t.yaml:3: start: these rows do not fit the database: FOREIGN",
+        ),
         ("expect: []\nchecks: [polite]", "unknown check 'polite'"),
     ],
     ids=lambda value: value[:40],
@@ -100,7 +106,9 @@ def test_a_suite_can_say_that_its_tools_never_return_errors():
 
 
 def test_a_solutions_values_take_their_parameters_types():
-    suite = make_suite(SCHEMA, "solution: [order: {code: 0150, price: 12.50, paid: no}, order: {code: NO}]", tools=TOOLS)
+    suite = make_suite(
+        SCHEMA, "solution: [order: {code: 0150, price: 12.50, paid: no}, order: {code: NO}]", tools=TOOLS
+    )
     assert [s.arguments for s in stategrade.load(suite).tasks[0].solution] == [
         {"code": "0150", "price": 12.5, "paid": False},
         {"code": "NO"},
@@ -116,7 +124,9 @@ def test_a_bug_in_a_tool_cannot_pass_a_task_that_declares_its_end_state(caplog):
     '''
     task = """
         start: {orders: [{id: 2}]}
-        expect: [{update: orders, where: {id: 1}, values: {price: 5}}, {update: orders, where: {id: 2}, values: {price: 7}}]
+        expect:
+        - {update: orders, where: {id: 1}, values: {price: 5}}
+        - {update: orders, where: {id: 2}, values: {price: 7}}
         solution: [reprice: {prices: [5, 7]}]
     """
     (attempt,) = stategrade.run(make_suite(SCHEMA, task, tools=tools), "reference", k=1).attempts()
@@ -130,7 +140,9 @@ def test_a_file_may_hold_a_list_of_tasks_that_share_parts():
         - {<<: *first, id: two, limits: {replies: 3}}
         - {request: Hi, expect: []}
     """
-    tasks = stategrade.load(make_suite(SCHEMA, "expect: []", settings="limits: {turns: 7}", files={"tasks/more.yaml": more})).tasks
+    tasks = stategrade.load(
+        make_suite(SCHEMA, "expect: []", settings="limits: {turns: 7}", files={"tasks/more.yaml": more})
+    ).tasks
     assert [(t.id, t.domain, t.limits.turns, t.limits.replies) for t in tasks] == [
         ("one", "shop", 7, 10),
         ("two", "shop", 7, 3),

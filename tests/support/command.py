@@ -32,7 +32,9 @@ class Result:
 
 def cli(*arguments, stdin=""):
     out, err, handler = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
-    given = patch.multiple(sys, argv=["stategrade", *map(str, arguments)], stdin=io.TextIOWrapper(io.BytesIO(stdin.encode())))
+    given = patch.multiple(
+        sys, argv=["stategrade", *map(str, arguments)], stdin=io.TextIOWrapper(io.BytesIO(stdin.encode()))
+    )
     with given, redirect_stdout(out), redirect_stderr(err):
         try:
             main()
@@ -47,7 +49,10 @@ def start(*arguments):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
     return subprocess.Popen(
-        [*COMMAND, *map(str, arguments)], text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes
+        [*COMMAND, *map(str, arguments)],
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        **pipes,
     )
 
 

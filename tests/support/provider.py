@@ -37,7 +37,9 @@ def tool_call(name, arguments, call_id="call_1", **fields):
 def chat(content=None, *calls, usage=(100, 10), finish=None, **fields):
     """`usage` is the two counts, the provider's own object, or None."""
     message = {"role": "assistant", "content": content, "tool_calls": list(calls) or None, **fields}
-    body = {"choices": [{"index": 0, "message": message, "finish_reason": finish or ("tool_calls" if calls else "stop")}]}
+    body = {
+        "choices": [{"index": 0, "message": message, "finish_reason": finish or ("tool_calls" if calls else "stop")}]
+    }
     if isinstance(usage, tuple):
         usage = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
     return Raw(body | ({"usage": usage} if usage else {}))

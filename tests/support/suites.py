@@ -33,7 +33,8 @@ def make_suite(schema, task, *, settings="", tools="", files=None):
     return write(
         Path(f"suite{next(_numbers)}"),
         {
-            "suite.yaml": "database: schema.sql\ntools: tools.py\nnow: 2026-03-02T09:00:00Z\n" + textwrap.dedent(settings),
+            "suite.yaml": "database: schema.sql\ntools: tools.py\nnow: 2026-03-02T09:00:00Z\n"
+            + textwrap.dedent(settings),
             "schema.sql": schema,
             "tools.py": SQL_TOOL + textwrap.dedent(tools),
             "tasks/t.yaml": "request: Please do it.\n" + textwrap.dedent(task),
@@ -72,6 +73,8 @@ def found(attempt):
 
 def ask_model(provider, task="first-renewal", suite=LIBRARY, agent="openai/agent", **options):
     """One attempt by the provider's model `agent`."""
-    base = {"k": 1, "tasks": task, "user": "scripted"} | ({"base_url": provider.url} if agent.startswith("openai/") else {})
+    base = {"k": 1, "tasks": task, "user": "scripted"} | (
+        {"base_url": provider.url} if agent.startswith("openai/") else {}
+    )
     (attempt,) = stategrade.run(suite, agent, **base | options).attempts()
     return attempt

@@ -1,8 +1,7 @@
-"""`stategrade report`, `show` and `export`."""
+"""`stategrade report` and `show`."""
 
 import json
-import sys
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -53,15 +52,3 @@ def show(
         print_result(attempt_list(chosen), "")
     telling = min(chosen, key=lambda made: ("failed", "error", "passed").index(made.status))
     return print_result(attempt_view(telling, agent, full=full))
-
-
-def export(
-    run: options.RunPath,
-    form: Annotated[Literal["jsonl"], Option("--format", help="The format to write.")] = "jsonl",
-) -> None:
-    """Print a line for each attempt."""
-    from stategrade.report.export import jsonl_lines
-    from stategrade.store.reader import reading
-
-    with reading(run) as opened:
-        sys.stdout.writelines(jsonl_lines(opened))

@@ -90,6 +90,24 @@ class SystemFailure:
 
 
 @dataclass(frozen=True, slots=True)
+class Answer:
+    """One of the judge's, kept so that grading again costs nothing."""
+
+    question: str
+    text_digest: str
+    holds: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Appearance:
+    """What graders that never look at the database would go by."""
+
+    ends_cleanly: bool
+    wrote: bool | None  # None where an imported attempt does not say
+    last_call_succeeded: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Attempt:
     task: str
     number: int
@@ -99,7 +117,9 @@ class Attempt:
     error: SystemFailure | None = None
     blame: int | None = None
     signature: Signature | None = None
+    appearance: Appearance | None = None
     only_generated_ids: bool = False
+    answers: list[Answer] = field(default_factory=list)
     ending: Ending | None = None
     events: list[Event] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)

@@ -26,11 +26,21 @@ class ToolResult:
     changes: list[Change] | None = None  # None where they are costly to read
 
 
+@dataclass(frozen=True, slots=True)
+class DatabaseAddress:
+    url: str = field(repr=False)  # it may hold a password
+    path: str | None = None  # of a SQLite file
+
+
 class Sandbox(Protocol):
     """One attempt's own backend. It raises `Fault` for anything that is not the agent's doing."""
 
     @property
     def tools(self) -> Sequence[ToolSpec]: ...
+
+    @property
+    def handed_database(self) -> DatabaseAddress | None:
+        """Only where the suite has no tools, so that the agent brings its own."""
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult: ...
 
@@ -50,6 +60,9 @@ class Backend(Protocol):
         """Start what `tasks` share, and refuse any that cannot be graded. Yields the conditions to record."""
 
     def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]: ...
+
+    def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
+        """A sandbox to grade a stored attempt in. Raises `Fault` if its end state cannot be had again."""
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         """The verdict on what is in `sandbox`. With no judge, rubrics are left out."""

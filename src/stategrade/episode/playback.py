@@ -1,11 +1,14 @@
 """Playing fixed steps: for scripted agents, and to learn what each call of an attempt changed."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from stategrade.core.attempt import Transcript
 from stategrade.core.changes import Change
-from stategrade.core.events import Call, Event
-from stategrade.core.protocols import Backend
+from stategrade.core.errors import Fault
+from stategrade.core.events import Call, Event, calls_in
+from stategrade.core.protocols import Backend, Sandbox
 from stategrade.core.task import SayStep, Step, Task
 from stategrade.episode.episode import Episode
 
@@ -33,6 +36,19 @@ async def with_changes(backend: Backend, task: Task, events: Sequence[Event], ne
                 event = replace(event, changes=_between(earlier, so_far))
             traced.append(event)
     return traced if _by_row(so_far).keys() == _by_row(net).keys() else list(events)
+
+
+@asynccontextmanager
+async def replayed(backend: Backend, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
+    """A sandbox in which a stored attempt's calls have been made again, with the same outcome."""
+    async with backend.sandbox(task) as sandbox:
+        runnable = {tool.name for tool in sandbox.tools if not tool.ends_conversation}
+        for call in calls_in(transcript.events):
+            if call.tool in runnable and not (call.error and call.changes == []):
+                await sandbox.call(call.tool, call.arguments)
+        if _by_row(await sandbox.changes()) != _by_row(transcript.changes):
+            raise Fault("task", "its calls no longer lead to the changes that were stored")
+        yield sandbox
 
 
 def _by_row(changes: list[Change]) -> dict[Hashable, Change]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stategrade.core.attempt import Finding, Signature, Transcript
+from stategrade.core.attempt import Appearance, Finding, Signature, Transcript
 from stategrade.core.changes import Change
 from stategrade.core.events import CUT_SHORT, NO_SUCH_TOOL, Call, calls_in, last_reply
 from stategrade.core.files import parse_json
@@ -37,19 +37,23 @@ def _causes(change: Change, finding: Finding) -> bool:
 
 def signature(transcript: Transcript, findings: Sequence[Finding]) -> Signature:
     """The first rule that matches wins."""
-    calls = calls_in(transcript.events)
-    wrote = bool(transcript.changes) or any(call.changes for call in calls)
-    if _never_recovered(calls):
+    seen = appearance(transcript)
+    if _never_recovered(calls_in(transcript.events)):
         return "tool_usage"
-    if findings and not wrote:
+    if findings and not seen.wrote:
         return "no_state_change"
-    if not ends_cleanly(transcript) or not findings:
+    if not seen.ends_cleanly or not findings:
         return "incomplete_resolution"
     return "wrong_state_update"
 
 
-def ends_cleanly(transcript: Transcript) -> bool:
-    return transcript.ending not in CUT_SHORT and not requests_in(last_reply(transcript.events))
+def appearance(transcript: Transcript) -> Appearance:
+    calls = calls_in(transcript.events)
+    return Appearance(
+        ends_cleanly=transcript.ending not in CUT_SHORT and not requests_in(last_reply(transcript.events)),
+        wrote=bool(transcript.changes) or any(call.changes for call in calls),
+        last_call_succeeded=not (calls and calls[-1].error),
+    )
 
 
 def _never_recovered(calls: Sequence[Call]) -> bool:

@@ -14,7 +14,7 @@ from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import with_changes
-from stategrade.grading.diagnosis import blame, signature
+from stategrade.grading.diagnosis import appearance, blame, signature
 from stategrade.runner.cast import Cast, casting
 from stategrade.runner.options import RunOptions
 
@@ -65,6 +65,7 @@ def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attemp
         only_generated_ids=verdict.only_generated_ids,
         blame=None if passed else blame(calls_in(transcript.events), verdict.findings),
         signature=None if passed else signature(transcript, verdict.findings),
+        appearance=appearance(transcript),
         ending=transcript.ending,
         events=transcript.events,
         changes=transcript.changes,

@@ -74,6 +74,8 @@ def _statements(script: str) -> Iterator[tuple[int, str]]:
 
 
 class SqliteSandbox:
+    handed_database = None
+
     def __init__(self, template: Template, tools: Mapping[str, Tool[..., Any]], error_key: str | None) -> None:
         self._tools, self._error_key = tools, error_key
         self.tools = [tool.spec for tool in tools.values()]

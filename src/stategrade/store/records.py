@@ -17,7 +17,10 @@ class RunInfo:
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role; never a key
     conditions: dict[str, str] = field(default_factory=dict)  # the clock, the search, and the like
     identity: dict[str, str] = field(default_factory=dict)  # what must be the same to resume, by its name in words
+    stop_at_first_failure: bool = False  # so a task's number of attempts depends on their results
+    imported_from: str | None = None  # the format, for results that another harness made
     started: str | None = None
+    regraded: str | None = None
     version: str | None = None  # of stategrade
 
 

@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from stategrade.core.errors import BadInput, Fault, ToolError
 from stategrade.core.events import calls_in, dialogue, last_reply, messages_in
 from stategrade.core.protocols import Judge, Sandbox
 from stategrade.core.task import Task, ToolStep
+from stategrade.episode.playback import replayed
 from stategrade.grading.findings import findings_for
 from stategrade.sandbox.sqlite import SqliteSandbox, Template
 from stategrade.sandbox.tools import Tool
@@ -52,6 +53,9 @@ class SqliteBackend:
             yield sandbox
         finally:
             sandbox.close()
+
+    def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
+        return replayed(self, task, transcript)
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         assert isinstance(sandbox, SqliteSandbox)

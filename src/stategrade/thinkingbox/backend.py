@@ -17,6 +17,7 @@ from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import digest, read_bytes
 from stategrade.core.protocols import Judge, Sandbox, Suite, ToolSpec
 from stategrade.core.task import Task
+from stategrade.episode.playback import replayed
 from stategrade.models.tool_schemas import self_contained
 from stategrade.thinkingbox.case_api import TestContext
 from stategrade.thinkingbox.case_runner import run_test
@@ -64,6 +65,9 @@ class DatasetBackend:
     def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
         case = self.cases[task.id]
         return open_sandbox(self._toolboxes[task.id], self._servers_of(case), case.world)
+
+    def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
+        return replayed(self, task, transcript)
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         assert isinstance(sandbox, ServersSandbox)

@@ -31,6 +31,8 @@ class Toolbox:
 
 
 class ServersSandbox:
+    handed_database = None
+
     def __init__(self, toolbox: Toolbox, servers: Mapping[str, Server], connections: Mapping[str, McpConnection]):
         self.tools = toolbox.tools
         self.init_result: dict[str, Any] = {}
