@@ -33,8 +33,14 @@ def read_functions(path: Path, names: Collection[str] | None = None) -> dict[str
         module = compile(tree, path, "exec", dont_inherit=True, optimize=0)  # the asserts are the test
     except SyntaxError as error:
         raise BadInput(f"{path}:{error.lineno}: {error.msg}") from None
-    tests = [node for node in tree.body if isinstance(node, ast.FunctionDef) and _yaml_text(node.body[0]) is not None]
-    helpers = digest([ast.unparse(node) for node in tree.body if node not in tests])
+    lines = source.split("\n")
+
+    def text_of(node: ast.stmt) -> str:
+        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+        return "\n".join(lines[first - 1 : node.end_lineno])
+
+    tests = {node for node in tree.body if isinstance(node, ast.FunctionDef) and _yaml_text(node.body[0]) is not None}
+    helpers = digest([text_of(node) for node in tree.body if node not in tests])
     shared: dict[str, Any] = {}
     functions = {}
     for node in tree.body:
@@ -48,7 +54,7 @@ def read_functions(path: Path, names: Collection[str] | None = None) -> dict[str
         if "tags" in own and isinstance(shared.get("tags"), list):
             config.tags = shared["tags"] + config.tags
         used = {inner.id for statement in node.body for inner in ast.walk(statement) if isinstance(inner, ast.Name)}
-        fingerprint = digest([helpers, ast.unparse(node)])
+        fingerprint = digest([helpers, text_of(node)])
         functions[node.name] = CaseFunction(node.name, place, config, module, "judge" in used, fingerprint)
     return functions
 
@@ -56,13 +62,13 @@ def read_functions(path: Path, names: Collection[str] | None = None) -> dict[str
 def _yaml_text(node: ast.stmt) -> str | None:
     match node:
         case ast.Expr(value=ast.Constant(value=str(text))) if text.startswith("!"):
-            return textwrap.dedent(text[1:])
+            return text[1:]
     return None
 
 
 def _config_in(node: ast.stmt, path: Path) -> dict[str, Any]:
     text = _yaml_text(node)
-    config = {} if text is None else parse_yaml(text, path, node.lineno) or {}
+    config = {} if text is None else parse_yaml(textwrap.dedent(text), path, node.lineno) or {}
     if not isinstance(config, dict):
         raise BadInput(f"{path}:{node.lineno}: expected keys and values after the `!`")
     return config

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -146,7 +146,7 @@ class Dataset:
             domain=tagged[-1] if tagged else _DOMAINS.get(config.scenario, config.scenario),
             tags=tags,
             limits=Limits(turns, config.max_user_sim_turns if config.user_context else 0),
-            digest=digest([function.digest, scenario.model_dump()]),
+            digest=digest([function.digest, scenario.digest]),
         )
         return Case(task, function, scenario, world, _stated_time(policy))
 
@@ -166,6 +166,7 @@ def _solution(world: dict[str, dict[str, Any]], place: str) -> tuple[Step, ...] 
         raise BadInput(f"{place}: golden_test_case.tool_interactions must list tools with their parameters") from None
 
 
+@lru_cache(maxsize=32)
 def _stated_time(policy: str) -> datetime | None:
     """The time that the agent is told it is: the one that is called current, or else the only one named."""
     stated = _STATED_TIME.findall(policy)[:1] or list(set(re.findall(_INSTANT, policy)))

@@ -1,5 +1,6 @@
 """The YAML of a ThinkingBox dataset. What stategrade does not support is refused by name."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -7,7 +8,7 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import read_text
+from stategrade.core.files import digest, read_text
 from stategrade.suites.document import FAST_LOADER, yaml_problem
 
 M = TypeVar("M", bound=BaseModel)
@@ -47,6 +48,10 @@ class Scenario(BaseModel):
     tools: list[ScenarioTool]
     bot_instructions: str | None = None
     tags: list[str] = []
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.model_dump())
 
 
 class CaseConfig(BaseModel):

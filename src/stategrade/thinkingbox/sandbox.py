@@ -13,9 +13,8 @@ from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import ToolResult, ToolSpec
-from stategrade.sandbox.mcp_client import McpConnection
 from stategrade.thinkingbox.effects import Effects
-from stategrade.thinkingbox.servers import Server
+from stategrade.thinkingbox.servers import Process, Server
 
 HIDDEN = "__reserved__"
 INIT, EFFECTS, TEARDOWN = f"{HIDDEN}init", f"{HIDDEN}geteffects", f"{HIDDEN}teardown"
@@ -33,10 +32,11 @@ class Toolbox:
 class ServersSandbox:
     handed_database = None
 
-    def __init__(self, toolbox: Toolbox, servers: Mapping[str, Server], connections: Mapping[str, McpConnection]):
+    def __init__(self, toolbox: Toolbox, servers: Mapping[str, Server], processes: Mapping[str, Process]):
         self.tools = toolbox.tools
         self.init_result: dict[str, Any] = {}
-        self._owners, self._servers, self._connections = toolbox.owners, servers, connections
+        self._owners, self._servers, self._processes = toolbox.owners, servers, processes
+        self._watched = False
         self._reported: dict[str, str] | None = None  # until the next call
         self._effects: dict[str, Effects] | None = None
 
@@ -46,16 +46,22 @@ class ServersSandbox:
             if not isinstance(result, dict) or (result and result.pop("status", None) != "ok"):
                 raise Fault("sandbox", f"the server {name} did not accept its initial state: {str(result)[:500]}")
             self.init_result[name] = result
+        self._watched = all([await process.changed_tables() for process in self._processes.values()])
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         if name not in self._owners:
             return ToolResult(f"No server runs the tool {name}.", error=True, changes=[])
         self._reported = self._effects = None
-        return await self._connections[self._owners[name]].call(name, arguments, error_key="error")
+        server = self._owners[name]
+        result = await self._processes[server].mcp.call(name, arguments, error_key="error")
+        if not self._watched or (tables := await self._processes[server].changed_tables()) is None:
+            self._watched = False
+            return result
+        step = Effects({"initial_db_state": tables[0], "result_db_state": tables[1]}, {})
+        return replace(result, changes=self._changes_in({server: step}))
 
     async def changes(self) -> list[Change]:
-        effects = (await self._read_effects()).items()
-        return [replace(c, table=self._label(server, c.table)) for server, own in effects for c in own.changes()]
+        return self._changes_in(await self._read_effects())
 
     async def findings(self) -> tuple[list[Finding], bool]:
         """The findings, and whether generated ids are all that differs."""
@@ -68,13 +74,13 @@ class ServersSandbox:
     async def reported_effects(self) -> dict[str, str]:
         """Each server's, as JSON text."""
         if self._reported is None:
-            self._reported = {name: await self.hidden(name, EFFECTS, {}) for name in self._connections}
+            self._reported = {name: await self.hidden(name, EFFECTS, {}) for name in self._processes}
         return self._reported
 
     async def hidden(self, server: str, tool: str, arguments: dict[str, Any]) -> str:
         if all(spec.name != tool for spec in self._servers[server].tools):
             return "{}"
-        result = await self._connections[server].call(tool, arguments)
+        result = await self._processes[server].mcp.call(tool, arguments)
         if result.error:
             raise Fault("sandbox", f"{tool} of the server {server} failed: {result.text[:500]}")
         return result.text
@@ -84,6 +90,9 @@ class ServersSandbox:
             reported = (await self.reported_effects()).items()
             self._effects = {n: Effects(_checked(n, EFFECTS, text), self._servers[n].ungraded) for n, text in reported}
         return self._effects
+
+    def _changes_in(self, effects: Mapping[str, Effects]) -> list[Change]:
+        return [replace(c, table=self._label(name, c.table)) for name, own in effects.items() for c in own.changes()]
 
     def _label(self, server: str, table: str) -> str:
         return table if len(self._servers) == 1 else f"{server}.{table}"
@@ -107,8 +116,8 @@ async def open_sandbox(
     toolbox: Toolbox, servers: Mapping[str, Server], world: Mapping[str, Any]
 ) -> AsyncIterator[ServersSandbox]:
     async with AsyncExitStack() as stack:
-        connections = {name: await stack.enter_async_context(server.process()) for name, server in servers.items()}
-        sandbox = ServersSandbox(toolbox, servers, connections)
+        processes = {name: await stack.enter_async_context(server.process()) for name, server in servers.items()}
+        sandbox = ServersSandbox(toolbox, servers, processes)
         try:
             await sandbox.initialise(world)
             yield sandbox

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.protocols import ToolSpec
-from stategrade.sandbox.mcp_client import McpConnection, connect
+from stategrade.sandbox.mcp_client import LONGEST_MESSAGE, McpConnection, connect
 from stategrade.thinkingbox.launcher import main as launcher
 
 logger = logging.getLogger(__name__)
@@ -36,6 +36,24 @@ class ServerConfig:
     command: Sequence[str]
     env: Mapping[str, str]
     cwd: str | None
+
+
+@dataclass(frozen=True)
+class Process:
+    """One attempt's process of a server."""
+
+    mcp: McpConnection
+    _answers: asyncio.StreamReader
+    _questions: asyncio.StreamWriter
+
+    async def changed_tables(self) -> list[dict[str, Any]] | None:
+        """As they were at the last asking, and as they are. None if the launcher cannot see this server's records."""
+        with suppress(OSError, ValueError):
+            async with asyncio.timeout(TIMEOUT):
+                self._questions.write(b"?")
+                return list(json.loads(await self._answers.readline()))
+        self._questions.transport.abort()  # a late answer would be taken for the next one
+        return None
 
 
 class Server:
@@ -76,18 +94,24 @@ class Server:
         self._cleanup.close()
 
     @asynccontextmanager
-    async def process(self) -> AsyncIterator[McpConnection]:
+    async def process(self) -> AsyncIterator[Process]:
         with ExitStack() as stack:
             try:
                 errors = stack.enter_context(tempfile.TemporaryFile())
                 ours, theirs = map(stack.enter_context, socket.socketpair())
-                if not self._fork(theirs, errors, stack):
-                    stack.enter_context(self._spawn(self._command(), stdin=theirs, stdout=theirs, stderr=errors))
+                watcher, watched = map(stack.enter_context, socket.socketpair())
+                if not self._fork([theirs.fileno(), errors.fileno(), watched.fileno()], stack):
+                    streams = {"stdin": theirs, "stdout": theirs, "stderr": errors}
+                    passed = [watched.fileno()] if self._is_launchable else []
+                    stack.enter_context(self._spawn(self._command(watch=watched.fileno()), pass_fds=passed, **streams))
                 theirs.close()
+                watched.close()
             except OSError as error:
                 raise Fault("sandbox", f"the server {self._config.name} could not be started: {error}") from None
-            async with connect(self._config.name, ours, timeout=TIMEOUT, read_errors=lambda: _tail(errors)) as server:
-                yield server
+            answers, questions = await asyncio.open_unix_connection(sock=watcher, limit=LONGEST_MESSAGE)
+            stack.callback(questions.transport.abort)
+            async with connect(self._config.name, ours, timeout=TIMEOUT, read_errors=lambda: _tail(errors)) as mcp:
+                yield Process(mcp, answers, questions)
 
     @property
     def _is_launchable(self) -> bool:
@@ -101,8 +125,8 @@ class Server:
         return command
 
     async def _list_tools(self) -> list[ToolSpec]:
-        async with self.process() as server:
-            return await server.list_tools()
+        async with self.process() as process:
+            return await process.mcp.list_tools()
 
     async def _start_parent(self) -> None:
         control, theirs = socket.socketpair()
@@ -142,12 +166,12 @@ class Server:
         logger.warning("the server %s is started cold for each attempt, because %s", self._config.name, reason)
         self._control = None
 
-    def _fork(self, channel: socket.socket, errors: IO[bytes], stack: ExitStack) -> bool:
+    def _fork(self, descriptors: Sequence[int], stack: ExitStack) -> bool:
         if (control := self._control) is None:
             return False
         number = next(self._numbers)
         try:
-            socket.send_fds(control, [launcher.ORDER.pack(b"S", number)], [channel.fileno(), errors.fileno()])
+            socket.send_fds(control, [launcher.ORDER.pack(b"S", number)], descriptors)
         except OSError:
             self._fall_back("its warm parent has ended")
             return False
@@ -177,7 +201,7 @@ def _environment(root: Path) -> dict[str, str]:
     """Ours without its keys. The version check is off, and loopback never goes through a proxy."""
     inherited = {name: value for name, value in os.environ.items() if not _SECRET_NAME.search(name)}
     direct = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
-    defaults = {"FASTMCP_LOG_LEVEL": "WARNING", "THINKINGBOX_DATA": str(root)}
+    defaults = {"FASTMCP_LOG_LEVEL": "WARNING", "PYTHONHASHSEED": "0", "THINKINGBOX_DATA": str(root)}
     return (
         defaults | inherited | {"TZ": "UTC", "FASTMCP_CHECK_FOR_UPDATES": "off", "no_proxy": direct, "NO_PROXY": direct}
     )

@@ -5,9 +5,9 @@ that socket forks a copy that goes on from there.
 """
 
 import gc
-import importlib
 import json
 import os
+import random
 import runpy
 import signal
 import socket
@@ -17,16 +17,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-ORDER = struct.Struct("!cQ")  # b"S" starts the copy with this number, on the two descriptors sent along; b"K" ends it
-# What the MCP libraries import at their first request. Imported once here, it costs the copies nothing.
-LATE_IMPORTS = (
-    "anyio._backends._asyncio",
-    "concurrent.futures.thread",
-    "encodings.idna",
-    "httpcore",
-    "httpx._transports.default",
-    "jsonschema",
-)
+# b"S" starts the copy with this number, on the three descriptors sent along; b"K" ends it.
+ORDER = struct.Struct("!cQ")
 # A server that has done any of these by the time it serves has something that its copies would share.
 SHARED_BY_COPIES = {
     "tempfile.mkstemp": "a temporary file",
@@ -37,14 +29,16 @@ SHARED_BY_COPIES = {
 
 def main() -> None:
     options, command = json.loads(sys.argv[1]), sys.argv[2:]
-    surroundings = runpy.run_path(os.path.join(os.path.dirname(__file__), "surroundings.py"))
+    surroundings, watching = load("surroundings"), load("watch")
     if sys.path and os.path.abspath(sys.path[0]) == os.path.dirname(os.path.abspath(__file__)):
         sys.path[0] = os.getcwd() if command[0] == "-m" else os.path.dirname(os.path.abspath(command[0]))
     if options["now"] is not None:
         surroundings["hold_clock"](options["now"])
     surroundings["redirect_search"](*options["search"])
     if options.get("control") is not None:
-        fork_at_serving(socket.socket(fileno=options["control"]))
+        fork_at_serving(socket.socket(fileno=options["control"]), watching)
+    if options.get("watch") is not None:
+        watching["watch"](options["watch"])
     if command[0] == "-m":
         sys.argv = command[1:]
         runpy.run_module(command[1], run_name="__main__", alter_sys=True)
@@ -53,33 +47,44 @@ def main() -> None:
         runpy.run_path(command[0], run_name="__main__")
 
 
-def fork_at_serving(control: socket.socket) -> None:
+def load(name: str) -> dict[str, Any]:
+    return runpy.run_path(os.path.join(os.path.dirname(os.path.abspath(__file__)), f"{name}.py"))
+
+
+def fork_at_serving(control: socket.socket, watching: dict[str, Any]) -> None:
     """FastMCP's `run`, in both of its packages, hands over to `anyio.run`. That is the place."""
     try:
         import anyio
     except ImportError:
         raise SystemExit("this server is not built on the MCP libraries") from None
     run, descriptors, shared = anyio.run, open_descriptors(), set()
+    warm_up, seed, seeds = load("warm_up")["warm_up"], random.seed, []
+
+    def note_seed(a: Any = None, version: int = 2) -> None:
+        seeds.append(a)
+        seed(a, version)
 
     def notice(event: str, arguments: tuple[Any, ...]) -> None:
         if event in SHARED_BY_COPIES and arguments[0] != ":memory:":
             shared.add(SHARED_BY_COPIES[event])
 
     def run_in_copies(*args: Any, **kwargs: Any) -> Any:
-        anyio.run = run
+        anyio.run, random.seed = run, seed
         if threading.active_count() > 1:
             shared.add("a thread")
         if open_descriptors() - descriptors:
             shared.add("an open file or connection")
-        description = {"ungraded": ungraded_fields(), "shared": sorted(shared)}
-        for module in LATE_IMPORTS:
-            with suppress(Exception):
-                importlib.import_module(module)
+        description = {"ungraded": watching["ungraded_fields"](), "shared": sorted(shared)}
+        chance = random.getstate()
+        warm_up()
         control.sendall(json.dumps(description).encode() + b"\n")
-        serve_orders(control)
+        watching["watch"](serve_orders(control))
+        if seeds and seeds[-1] is not None:
+            random.setstate(chance)  # a fork reseeds it, and a cold start would not
         return run(*args, **kwargs)
 
     sys.addaudithook(notice)
+    random.seed = note_seed
     anyio.run = run_in_copies  # type: ignore[assignment]
 
 
@@ -92,28 +97,18 @@ def open_descriptors() -> set[int]:
     return still_open
 
 
-def ungraded_fields() -> dict[str, list[str]]:
-    """The fields that the benchmark's models mark as left out of the hash. Its effects do not list them."""
-    ungraded = {}
-    with suppress(Exception):
-        for value in list(vars(sys.modules["__main__"]).values()):
-            for model, table in getattr(getattr(value, "db", None), "_model_cls_to_stem", {}).items():
-                marks = {
-                    name: [type(mark).__name__ for mark in field.metadata] for name, field in model.model_fields.items()
-                }
-                ungraded[table] = [name for name in marks if "UnstableField" in marks[name]]
-    return ungraded
+def serve_orders(control: socket.socket) -> int:
+    """Returns only in a copy, with the descriptor on which it is watched.
 
-
-def serve_orders(control: socket.socket) -> None:
-    """Returns only in a copy. When the run's end of the socket closes, for whatever reason, all copies are ended."""
+    When the run's end of the socket closes, for whatever reason, all copies are ended.
+    """
     gc.collect()
     gc.freeze()  # so that a copy's collector does not touch, and thereby copy, every page
     sys.stdout.flush()
     copies: dict[int, int] = {}
     while True:
         try:
-            order, descriptors, _, _ = socket.recv_fds(control, ORDER.size, 2)
+            order, descriptors, _, _ = socket.recv_fds(control, ORDER.size, 3)
         except OSError:
             order = b""
         if len(order) < ORDER.size:
@@ -126,7 +121,8 @@ def serve_orders(control: socket.socket) -> None:
             continue
         copies[number] = os.fork()
         if copies[number] == 0:
-            return become_copy(control, *descriptors)
+            become_copy(control, *descriptors[:2])
+            return descriptors[2]
         with suppress(OSError):
             os.setpgid(copies[number], copies[number])
         for descriptor in descriptors:

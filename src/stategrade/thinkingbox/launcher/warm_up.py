@@ -1,0 +1,39 @@
+"""Work that every copy of a server would do alike, done once in their parent."""
+
+import importlib
+import os
+import ssl
+import sys
+from contextlib import suppress
+from typing import Any
+
+# What the MCP libraries import at their first request.
+LATE_IMPORTS = (
+    "anyio._backends._asyncio",
+    "concurrent.futures.thread",
+    "encodings.idna",
+    "httpcore",
+    "httpx._transports.default",
+    "jsonschema",
+)
+
+
+def warm_up() -> None:
+    for module in LATE_IMPORTS:
+        with suppress(Exception):
+            importlib.import_module(module)
+    if "typesense" in sys.modules:
+        with suppress(Exception):
+            _load_certificates()
+
+
+def _load_certificates() -> None:
+    """The search client loads every root certificate, although it speaks plain HTTP. A copy finds that done."""
+    create = ssl.create_default_context
+    usual = {"cafile": os.environ.get("SSL_CERT_FILE") or importlib.import_module("certifi").where()}
+    unused = [create(cafile=usual["cafile"])]
+
+    def create_default_context(*args: Any, **kwargs: Any) -> ssl.SSLContext:
+        return unused.pop() if unused and not args and kwargs == usual else create(*args, **kwargs)
+
+    ssl.create_default_context = create_default_context
