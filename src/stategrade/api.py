@@ -5,15 +5,18 @@ import os
 import re
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput, unknown
+from stategrade.core.prices import PriceTable
 from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
-from stategrade.report.scorecard import scorecard
+from stategrade.price_file import read_prices
+from stategrade.report.scorecard import read_scorecard
 from stategrade.runner.campaign import run_campaign
 from stategrade.runner.options import DEFAULT_K, RunOptions
 from stategrade.store.reader import reading
@@ -23,6 +26,8 @@ from stategrade.thinkingbox.dataset import find_dataset
 
 WORLDS = Path(__file__).parent / "worlds"
 TYPESENSE_VARIABLE = "STATEGRADE_TYPESENSE"
+
+Clock = datetime | Literal["real"] | None
 
 
 class Run:
@@ -34,10 +39,9 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
-    def report(self) -> dict[str, Any]:
+    def report(self, *, prices: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """What `stategrade report --json` prints."""
-        with reading(self.path) as run:
-            return scorecard(run)
+        return read_scorecard(self.path, _price_table(prices)).as_json()
 
     def attempts(self, task: str | None = None) -> Iterator[Attempt]:
         with reading(self.path) as run:
@@ -56,7 +60,13 @@ def load(
     typesense: str | None = None,
 ) -> Suite:
     """A bundled world by its name, a folder with a suite.yaml, or a ThinkingBox dataset. Raises `BadInput`."""
-    path, clock = Path(suite).expanduser(), _clock(now)
+    clock = _clock(now)
+    loaded = _load(suite, server_python, clock, typesense)
+    return replace(loaded, now=clock.isoformat() if isinstance(clock, datetime) else clock)
+
+
+def _load(suite: str | os.PathLike[str], server_python: str | None, clock: Clock, typesense: str | None) -> Suite:
+    path = Path(suite).expanduser()
     fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
     if isinstance(suite, str) and suite in world_names():
         return load_suite(WORLDS / suite / "suite.yaml", suite, fixed)
@@ -85,12 +95,27 @@ def run(
     seed: int = 0,
     base_url: str | None = None,
     state_only: bool = False,
+    stop_at_first_failure: bool = False,
+    max_cost: float | None = None,
+    prices: str | os.PathLike[str] | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Run:
     """What `stategrade run` does. `agent` may also be an async function of an `Episode`. Raises `BadInput`."""
     loaded = suite if isinstance(suite, Suite) else load(suite)
-    globs = [tasks] if isinstance(tasks, str) else tasks
-    options = RunOptions(k, globs, user, judge, jobs, seed, base_url, state_only, settings or {})
+    options = RunOptions(
+        k=k,
+        tasks=[tasks] if isinstance(tasks, str) else tasks,
+        user=user,
+        judge=judge,
+        jobs=jobs,
+        seed=seed,
+        base_url=base_url,
+        state_only=state_only,
+        settings=settings or {},
+        stop_at_first_failure=stop_at_first_failure,
+        max_cost=max_cost,
+        prices=_price_table(prices),
+    )
     path = Path(out) if out is not None else fresh_run_path(loaded, agent if isinstance(agent, str) else "python")
     _wait_for(run_campaign(loaded, agent, path, options))
     return Run(path)
@@ -110,7 +135,11 @@ def fresh_run_path(suite: Suite, agent: str) -> Path:
     return next(path for path in candidates if not path.exists())
 
 
-def _clock(now: str | datetime | None) -> datetime | Literal["real"] | None:
+def _price_table(path: str | os.PathLike[str] | None) -> PriceTable:
+    return {} if path is None else read_prices(Path(path))
+
+
+def _clock(now: str | datetime | None) -> Clock:
     try:
         return None if now is None else "real" if now == "real" else parse_instant(now)
     except ValueError as error:

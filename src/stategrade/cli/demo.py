@@ -17,7 +17,9 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.
 
     from stategrade import api
     from stategrade.cli.output import print_result, progress_display, running_suite_code
-    from stategrade.report.terminal import scorecard_view
+    from stategrade.report.scorecard import read_scorecard
+    from stategrade.report.scorecard_page import scorecard_page
+    from stategrade.report.terminal import page_view
     from stategrade.report.transcript import attempt_view, plain
     from stategrade.runner.campaign import run_campaign
 
@@ -27,7 +29,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.
         run.path.unlink(missing_ok=True)
         with running_suite_code(), progress_display(f"{agent} (scripted)") as watch:
             asyncio.run(run_campaign(suite, agent, run.path, RunOptions(), watch))
-        print_result(scorecard_view(run.report()), "")
+        print_result(page_view(scorecard_page(read_scorecard(run.path))), "")
     failures = [a for a in run.attempts() if a.status == "failed"]
     featured = max(failures, key=lambda a: (a.findings[0].kind == "wrong", a.task == FEATURED_TASK))
     print_result(plain("One failure that reads well:\n", "bold"), attempt_view(featured, f"{agent} (scripted)"))

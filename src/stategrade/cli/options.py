@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from stategrade.core.errors import BadInput
+from stategrade.core.prices import PriceTable
 
 NOT_MET, BAD_INPUT, SYSTEM_ERRORS, INTERRUPTED = 1, 2, 3, 130
 
@@ -32,6 +33,15 @@ Now = Annotated[str | None, Option(metavar="TIME", help="Hold the clock at anoth
 Typesense = Annotated[
     str | None, Option(metavar="WHICH", help="A ThinkingBox dataset's search: auto (default), embedded or HOST:PORT.")
 ]
+Prices = Annotated[Path | None, Option(metavar="FILE", help="Your own prices for models, over the list prices.")]
+
+
+def price_table(path: Path | None) -> PriceTable:
+    if path is None:
+        return {}
+    from stategrade.price_file import read_prices
+
+    return read_prices(path)
 
 
 def parsed_settings(pairs: list[str] | None) -> dict[str, str]:

@@ -5,24 +5,27 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from typing import TextIO
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
-from stategrade.report.wording import printable
+from stategrade.core.phrases import counted
+from stategrade.report.wording import dollars, printable
 from stategrade.runner.progress import Progress
 
 PIPE_WIDTH = 120
 SECONDS_BETWEEN_LINES = 30  # of progress, where there is no terminal to draw a bar on
 
 
-def print_result(*parts: RenderableType) -> None:
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else PIPE_WIDTH)
+def print_result(*parts: RenderableType, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    console = Console(file=stream, highlight=False, width=None if stream.isatty() else PIPE_WIDTH)
     with console.capture() as captured:
         console.print(*parts)
-    sys.stdout.write("".join(f"{line.rstrip()}\n" for line in captured.get().removesuffix("\n").split("\n")))
-    sys.stdout.flush()
+    stream.write("".join(f"{line.rstrip()}\n" for line in captured.get().removesuffix("\n").split("\n")))
+    stream.flush()
 
 
 def tell(message: str) -> None:
@@ -35,20 +38,44 @@ class _Warnings(logging.Handler):
 
 
 @contextmanager
-def running_suite_code() -> Iterator[None]:
-    """Shows the library's warnings, and keeps what a suite's own code prints out of the results."""
+def showing_warnings() -> Iterator[None]:
     logger, handler = logging.getLogger("stategrade"), _Warnings()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        with redirect_stdout(sys.stderr):
-            yield
+        yield
     finally:
         logger.removeHandler(handler)
 
 
 @contextmanager
+def running_suite_code() -> Iterator[None]:
+    """Keeps what a suite's own code prints out of the results."""
+    with showing_warnings(), redirect_stdout(sys.stderr):
+        yield
+
+
+@contextmanager
 def progress_display(label: str) -> Iterator[Callable[[Progress], None]]:
+    """A bar with the running score, and one line with the likely cost as soon as the first attempts give it."""
+    estimated = False
+
+    def watch(progress: Progress) -> None:
+        nonlocal estimated
+        if progress.estimate_usd is not None and progress.to_make and not estimated:
+            estimated = True
+            tell(
+                f"Estimated cost of all {progress.total:,} attempts, from the first {progress.done:,}: "
+                f"{dollars(progress.estimate_usd)} (--max-cost sets a cap)"
+            )
+        draw(progress)
+
+    with _bar(label) as draw:
+        yield watch
+
+
+@contextmanager
+def _bar(label: str) -> Iterator[Callable[[Progress], None]]:
     if not sys.stderr.isatty():
         last_line = time.monotonic()
 
@@ -76,4 +103,7 @@ def _score(progress: Progress) -> str:
     counts = progress.counts
     graded = counts["passed"] + counts["failed"]
     parts = [f"{counts['passed'] / graded:.1%} passed" if graded else "none graded"]
-    return ", ".join(parts + [f"{counts['error']} errors"] * bool(counts["error"]))
+    parts += [counted(counts["error"], "error")] * bool(counts["error"])
+    if progress.estimate_usd is not None:
+        parts.append(f"{dollars(progress.spent_usd)} of about {dollars(progress.estimate_usd)}")
+    return ", ".join(parts)

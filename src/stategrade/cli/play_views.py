@@ -1,7 +1,6 @@
 """What `play` writes, for a program and for a person."""
 
 import json
-from contextlib import redirect_stdout
 from typing import Any, Protocol, TextIO
 
 from rich.console import Group, RenderableType
@@ -97,8 +96,7 @@ class TextView:
         self._print(Group(heading, verdict_view(attempt)))
 
     def _print(self, content: RenderableType) -> None:
-        with redirect_stdout(self._stream):
-            print_result(content)
+        print_result(content, stream=self._stream)
 
 
 def _tool_view(tool: ToolSpec) -> Text:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import fsum
 from typing import Any, Literal
 
 from stategrade.core.changes import Change, Row
@@ -116,6 +117,7 @@ class Attempt:
     checks: list[Check] = field(default_factory=list)
     error: SystemFailure | None = None
     blame: int | None = None
+    blamed_tool: str | None = None
     signature: Signature | None = None
     appearance: Appearance | None = None
     only_generated_ids: bool = False
@@ -136,4 +138,14 @@ def total_cost(costs: Iterable[float | None]) -> float | None:
     """A sum that is unknown when any part is, or when there are no parts."""
     parts = list(costs)
     known = [cost for cost in parts if cost is not None]
-    return sum(known) if known and len(known) == len(parts) else None
+    return fsum(known) if known and len(known) == len(parts) else None
+
+
+def total_tokens(counts: Iterable[Tokens | None]) -> Tokens | None:
+    """Unknown in the same cases as `total_cost`."""
+    rows = [
+        tokens and (tokens.input, tokens.cached, tokens.cache_write, tokens.output, tokens.reasoning)
+        for tokens in counts
+    ]
+    known = [row for row in rows if row]
+    return Tokens(*map(sum, zip(*known, strict=True))) if known and len(known) == len(rows) else None

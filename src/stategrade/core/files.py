@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from stategrade.core.errors import BadInput
 
+SQLITE_HEADER = b"SQLite format 3\0"
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

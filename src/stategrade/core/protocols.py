@@ -1,5 +1,6 @@
 """The seams between an episode and the things that it drives."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -18,12 +19,31 @@ class ToolSpec:
     irreversible: bool = False
     ends_conversation: bool = False
 
+    def for_openai(self) -> dict[str, Any]:
+        """An item of `tools` in a chat completion."""
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+    def for_anthropic(self) -> dict[str, Any]:
+        """An item of `tools` in a request to the Messages API."""
+        return {"name": self.name, "description": self.description, "input_schema": self.parameters}
+
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
     text: str
     error: bool = False
     changes: list[Change] | None = None  # None where they are costly to read
+
+    def __str__(self) -> str:
+        return self.text
+
+    def json(self) -> Any:
+        """The text, parsed. Raises ValueError if it is not JSON, as that of an error seldom is."""
+        try:
+            return json.loads(self.text)
+        except ValueError:
+            raise ValueError(f"the tool's {'error' if self.error else 'result'} is not JSON: {self.text}") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,3 +95,4 @@ class Suite:
     backend: Backend = field(repr=False)
     source: str  # what loads it again
     digests: Mapping[str, str] = field(repr=False)  # one for each part that the tasks share
+    now: str | None = None  # the time that was given in place of its own

@@ -1,62 +1,178 @@
-"""The figures of a run."""
+"""The figures of a run. A `Scorecard` is what `report --json` prints; docs/measures.md defines its fields."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
-from stategrade.core.attempt import Attempt, total_cost
-from stategrade.stats.reliability import Tally, pass_all_curve, pass_at_curve
-from stategrade.store.reader import RunReader
-from stategrade.store.records import TaskInfo
+import numpy as np
+from pydantic_core import to_jsonable_python
 
+from stategrade.core.attempt import Role
+from stategrade.core.prices import PriceTable
+from stategrade.report.failures import Failures, failures_of
+from stategrade.report.results import Results, TaskResults, read_results
+from stategrade.report.spending import Cost, Latency, RoleUsage, agent_cost, latency, usage_by_role
+from stategrade.stats.intervals import Estimate, rates, ratio
+from stategrade.store.reader import reading
+from stategrade.store.records import RunInfo
 
-def scorecard(run: RunReader) -> dict[str, Any]:
-    info, tasks = run.info(), run.tasks()
-    attempts: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in run.attempts(transcripts=False):
-        attempts[attempt.task].append(attempt)
-    played = [task for task in tasks if task.planned]
-    domains = dict.fromkeys(task.domain or info.suite for task in played)
-    return {
-        "suite": info.suite,
-        "agent": info.agent,
-        "scripted": info.scripted,
-        "state_only": info.state_only,
-        "conditions": info.conditions,
-        "skipped": [task.id for task in tasks if not task.planned],
-        **_figures(played, attempts),
-        "domains": {d: _figures([t for t in played if (t.domain or info.suite) == d], attempts) for d in domains},
-    }
+T = TypeVar("T")
 
 
-def _figures(tasks: Sequence[TaskInfo], attempts: dict[str, list[Attempt]]) -> dict[str, Any]:
-    made = [attempt for task in tasks for attempt in attempts[task.id]]
-    statuses = [[a.status for a in attempts[task.id] if a.status != "error"] for task in tasks]
-    tallies = [Tally(len(graded), graded.count("passed")) for graded in statuses if graded]
-    k, graded = min((tally.n for tally in tallies), default=0), sum(tally.n for tally in tallies)
-    curves = {
-        name: {
-            str(n + 1): sum(column) / len(tallies)
-            for n, column in enumerate(zip(*(curve(t, k) for t in tallies), strict=True))
-        }
-        for name, curve in (("pass_at", pass_at_curve), ("pass_all", pass_all_curve))
-    }
-    always, never = sum(t.passes == t.n for t in tallies), sum(t.passes == 0 for t in tallies)
-    passes, cost = sum(tally.passes for tally in tallies), total_cost(a.cost_usd for a in made if a.status != "error")
-    return {
-        "tasks": len(tasks),
-        "planned": sum(task.planned for task in tasks),
-        "attempts": graded,
-        "errors": len(made) - graded,
-        "k": k,
-        **curves,
-        "always": always,
-        "flaky": len(tallies) - always - never,
-        "never": never,
-        "retention": always / len(tallies) / curves["pass_at"]["1"] if passes else None,
-        "cost_usd": {
-            "total": cost,
-            "per_success": cost / passes if cost and passes else None,
-            "per_dependable_task": cost / always if cost and always else None,
-        },
-    }
+@dataclass(frozen=True, slots=True)
+class Measures(Generic[T]):
+    """One thing about each measure of reliability. The curves are keyed by k."""
+
+    pass_at: dict[str, T | None]
+    pass_all: dict[str, T | None]
+    retention: T | None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskLine:
+    attempts: int
+    passes: int
+    errors: int
+
+
+@dataclass(frozen=True, slots=True)
+class Scorecard:
+    suite: str
+    agent: str
+    scripted: bool
+    user: str | None
+    judge: str | None
+    state_only: bool
+    stop_at_first_failure: bool
+    imported_from: str | None
+    conditions: dict[str, str]
+
+    complete: bool
+    tasks: int
+    ungraded_tasks: int  # of `tasks`; they are in no rate
+    skipped: list[str]  # not of `tasks`
+    planned: int
+    attempts: int  # graded
+    errors: int
+    errors_by_party: dict[str, int]
+
+    k: int
+    pass_at: dict[str, float | None]
+    pass_all: dict[str, float | None]
+    always: int
+    flaky: int | None
+    never: int | None
+    retention: float | None
+    standard_errors: Measures[float]
+    intervals: Measures[tuple[float, float]]
+    errors_as_failures: Measures[float]
+
+    cost_usd: Cost
+    usage: dict[Role, RoleUsage]
+    seconds: Latency
+    failures: Failures
+    per_task: dict[str, TaskLine]
+    domains: dict[str, "Scorecard"]
+    tags: dict[str, "Scorecard"]
+
+    def as_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = to_jsonable_python(self)
+        return data
+
+
+def read_scorecard(path: Path, prices: PriceTable | None = None) -> Scorecard:
+    with reading(path) as run:
+        return scorecard(read_results(run, prices))
+
+
+def scorecard(results: Results) -> Scorecard:
+    info = results.info
+
+    def by(names_of: Callable[[TaskResults], Iterable[str]]) -> dict[str, Scorecard]:
+        groups = defaultdict(list)
+        for task in results.tasks:
+            for name in dict.fromkeys(names_of(task)):
+                groups[name].append(task)
+        return {name: scorecard_of(info, groups[name]) for name in sorted(groups)}
+
+    domains, tags = by(lambda task: [domain_of(task, info)]), by(lambda task: task.info.tags)
+    return replace(scorecard_of(info, results.tasks), domains=domains, tags=tags)
+
+
+def domain_of(task: TaskResults, info: RunInfo) -> str:
+    return task.info.domain or info.suite
+
+
+def scorecard_of(info: RunInfo, chosen: Sequence[TaskResults]) -> Scorecard:
+    """Of some of a run's tasks, without domains and tags."""
+    tasks = [task for task in chosen if task.info.planned or task.attempts]
+    played = [task for task in tasks if task.graded]
+    errors = [attempt for task in tasks for attempt in task.attempts if attempt.status == "error"]
+    estimates = _estimates(tasks)
+    values = _each(estimates, lambda estimate: estimate.value)
+    strict = _each(_estimates(map(_errors_as_failures, tasks)), lambda estimate: estimate.value) if errors else values
+    always, never = sum(not task.failures for task in played), sum(not task.tally.passes for task in played)
+    return Scorecard(
+        suite=info.suite,
+        agent=info.agent,
+        scripted=info.scripted,
+        user=info.user,
+        judge=info.judge,
+        state_only=info.state_only,
+        stop_at_first_failure=info.stop_at_first_failure,
+        imported_from=info.imported_from,
+        conditions=info.conditions,
+        complete=bool(tasks) and all(task.complete for task in tasks),
+        tasks=len(tasks),
+        ungraded_tasks=len(tasks) - len(played),
+        skipped=[task.info.id for task in chosen if not (task.info.planned or task.attempts)],
+        planned=sum(task.info.planned for task in tasks),
+        attempts=sum(len(task.graded) for task in played),
+        errors=len(errors),
+        errors_by_party=dict(Counter(a.error.party if a.error else "unknown" for a in errors).most_common()),
+        k=len(values.pass_all),
+        pass_at=values.pass_at,
+        pass_all=values.pass_all,
+        always=always,
+        flaky=None if info.stop_at_first_failure else len(played) - always - never,
+        never=None if info.stop_at_first_failure else never,
+        retention=values.retention,
+        standard_errors=_each(estimates, lambda estimate: estimate.standard_error),
+        intervals=_each(estimates, lambda estimate: estimate.interval),
+        errors_as_failures=strict,
+        cost_usd=agent_cost(tasks),
+        usage=usage_by_role(tasks, info),
+        seconds=latency(tasks),
+        failures=failures_of(tasks),
+        per_task={t.info.id: TaskLine(t.tally.n, t.tally.passes, len(t.attempts) - t.tally.n) for t in tasks},
+        domains={},
+        tags={},
+    )
+
+
+def _estimates(tasks: Iterable[TaskResults]) -> Measures[Estimate]:
+    if not (played := [task for task in tasks if task.graded]):
+        return Measures({}, {}, None)
+    k = min(task.depth for task in played)
+    curves = np.array([task.pass_all(k) + task.pass_at(k) for task in played])
+    estimates = rates(curves)
+    unknown = dict.fromkeys(map(str, range(1, k + 1)))
+    return Measures(
+        pass_at=unknown | dict(zip(unknown, estimates[k:], strict=False)),
+        pass_all=dict(zip(unknown, estimates[:k], strict=True)),
+        retention=ratio(np.column_stack([[not task.failures for task in played], curves[:, 0]])),
+    )
+
+
+def _each(estimates: Measures[Estimate], part: Callable[[Estimate], T | None]) -> Measures[T]:
+    def of(estimate: Estimate | None) -> T | None:
+        return None if estimate is None else part(estimate)
+
+    at, every = ({k: of(e) for k, e in curve.items()} for curve in (estimates.pass_at, estimates.pass_all))
+    return Measures(at, every, of(estimates.retention))
+
+
+def _errors_as_failures(task: TaskResults) -> TaskResults:
+    return replace(task, attempts=[replace(a, status="failed") if a.status == "error" else a for a in task.attempts])

@@ -1,19 +1,33 @@
-"""The scorecard at the terminal."""
+"""A page at the terminal."""
 
-from typing import Any
+from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from stategrade.report.page import Page, Section
 from stategrade.report.transcript import plain
 
 
-def scorecard_view(card: dict[str, Any]) -> RenderableType:
-    k = str(card["k"])
-    table = Table("", "tasks", "pass@1", f"pass@{k}", f"pass^{k}", "always", "flaky", "never", box=None)
-    for name, row in {"all": card, **card["domains"]}.items():
-        rates = (row["pass_at"].get("1"), row["pass_at"].get(k), row["pass_all"].get(k))
-        counts = (str(row[key]) for key in ("always", "flaky", "never"))
-        table.add_row(plain(name), str(row["tasks"]), *("-" if r is None else f"{r:.1%}" for r in rates), *counts)
-    label = f"{card['agent']}{' (scripted)' * card['scripted']} on {card['suite']}"
-    return Group(plain(f"{label}: {card['attempts']} graded, {card['errors']} errors", "bold"), table)
+def page_view(page: Page) -> RenderableType:
+    head = [plain(page.title, "bold"), plain(page.subtitle, "dim"), *(plain(text, "yellow") for text in page.notices)]
+    return Group(*head, *(part for section in page.sections for part in ("", section_view(section))))
+
+
+def section_view(section: Section) -> RenderableType:
+    return Group(*_parts(section))
+
+
+def _parts(section: Section) -> Iterator[RenderableType]:
+    if section.title:
+        yield plain(section.title, "bold cyan")
+    if section.rows:
+        table = Table(box=None, pad_edge=False, header_style="dim")
+        for position, name in enumerate(section.header):
+            table.add_column(
+                plain(name), justify="left" if position in section.text_columns else "right", overflow="fold"
+            )
+        for row in section.rows:
+            table.add_row(*map(plain, row))
+        yield table
+    yield from map(plain, section.notes)

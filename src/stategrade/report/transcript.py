@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from textwrap import shorten
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -10,10 +11,20 @@ from rich.text import Text
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.events import Call, Message, calls_in
-from stategrade.report.wording import ENDINGS, change_text, check_text, finding_text, printable, row_text
+from stategrade.report.parting import Parting
+from stategrade.report.wording import (
+    ENDINGS,
+    attempt_problems,
+    change_text,
+    check_text,
+    finding_text,
+    printable,
+    row_text,
+)
 
 STATUS_STYLES = {"passed": "green", "failed": "red", "error": "yellow"}
 LONGEST_RESULT = 400  # characters, unless the whole is asked for
+LONGEST_ASIDE = 80  # characters of a message, where two attempts stand side by side
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -61,6 +72,32 @@ def _conversation(attempt: Attempt, full: bool) -> Iterator[tuple[Text, Renderab
         yield Text("changed", "blue"), Group(*(plain(change_text(change), "magenta") for change in attempt.changes))
 
 
+def parting_view(parting: Parting) -> RenderableType:
+    def step(attempt: Attempt, position: int | None, style: str) -> Text:
+        event = None if position is None else attempt.events[position]
+        if isinstance(event, Call):
+            return plain(f"{event.tool}({row_text(event.arguments)}){' -> error' * event.error}", style)
+        return plain(
+            f"{event.role}: {shorten(event.text, LONGEST_ASIDE, placeholder='...')}"
+            if isinstance(event, Message)
+            else "",
+            style,
+        )
+
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column(no_wrap=True)
+    for attempt in (parting.passed, parting.failed):
+        table.add_column(f"attempt {attempt.number}, {attempt.status}", ratio=1, overflow="fold")
+    for position, pair in enumerate(parting.pairs):
+        mark, style = (
+            ("they part", "bold red") if position == parting.at else ("", "dim") if pair.same else ("differs", "")
+        )
+        table.add_row(
+            Text(mark, style), step(parting.passed, pair.passed, style), step(parting.failed, pair.failed, style)
+        )
+    return table
+
+
 def verdict_view(attempt: Attempt) -> RenderableType:
     rows: list[tuple[Text, RenderableType]] = []
     if attempt.error:
@@ -97,9 +134,7 @@ def task_list(attempts: Iterable[Attempt]) -> RenderableType:
 
 def attempt_list(attempts: Iterable[Attempt]) -> RenderableType:
     def outcome(attempt: Attempt) -> Text:
-        causes = [f"{finding.kind}: {finding_text(finding)}" for finding in attempt.findings]
-        causes += [check_text(check) for check in attempt.checks if not check.passed]
-        causes += [f"{attempt.error.party}: {attempt.error.message}"] if attempt.error else []
+        causes = attempt_problems(attempt)
         more = f" (and {len(causes) - 1} more)" if len(causes) > 1 else ""
         return plain(causes[0].partition("\n")[0] + more if causes else "")
 

@@ -2,14 +2,16 @@
 
 import json
 import re
+from math import floor, log10
 from typing import Any
 
-from stategrade.core.attempt import Check, Finding
+from stategrade.core.attempt import Attempt, Check, Finding
 from stategrade.core.changes import Change, Row
 from stategrade.core.events import Ending
-from stategrade.store.records import RunInfo
+from stategrade.stats.reliability import Tally
 
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+UNKNOWN = "unknown"
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 ENDINGS: dict[Ending, str] = {
     "agent_done": "the agent ended the conversation",
     "user_done": "the user ended the conversation",
@@ -27,12 +29,21 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def agent_label(agent: str, scripted: bool) -> str:
+    return f"{agent} (scripted)" if scripted else agent
 
 
-def agent_label(info: RunInfo) -> str:
-    return f"{info.agent} (scripted)" if info.scripted else info.agent
+def percent(rate: float | None) -> str:
+    """Never rounded up to all or down to none."""
+    if rate is None:
+        return UNKNOWN
+    return f"{rate if rate in (0, 1) else min(max(rate, 0.001), 0.999):.1%}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    return f"${amount:,.{2 - floor(log10(amount)) if 0 < amount < 1 else 2}f}"
 
 
 def value_text(value: Any) -> str:
@@ -65,14 +76,34 @@ def finding_text(finding: Finding) -> str:
             "missing": f"{subject} is still {value_text(actual)}, expected {value_text(expected)}",
             "extra": f"{subject} became {value_text(actual)}, and had to stay {value_text(expected)}",
         }[finding.kind]
-    what = {
+    return f"a row of {finding.table} {row_outcome(finding)}: {row_text(expected if actual is None else actual)}"
+
+
+def row_outcome(finding: Finding) -> str:
+    """For a finding about a whole row."""
+    return {
         ("missing", True): "was not added",
         ("missing", False): "was not deleted",
         ("extra", True): "was deleted",
         ("extra", False): "was added",
-    }[finding.kind, actual is None]
-    return f"a row of {finding.table} {what}: {row_text(expected if actual is None else actual)}"
+    }.get((finding.kind, finding.actual is None), "differs")
 
 
 def check_text(check: Check) -> str:
     return f"{check.kind} {check.name}" + (f": {check.detail}" if check.detail else "")
+
+
+def attempt_problems(attempt: Attempt) -> list[str]:
+    problems = [f"{finding.kind}: {finding_text(finding)}" for finding in attempt.findings]
+    problems += [check_text(check) for check in attempt.checks if not check.passed]
+    if attempt.error:
+        problems.append(f"{attempt.error.party} error: {attempt.error.message}")
+    return problems or ([] if attempt.status == "passed" else [attempt.status])
+
+
+def points(difference: float) -> str:
+    return f"{difference * 100:+.1f} points"
+
+
+def tally_text(tally: Tally) -> str:
+    return f"{tally.passes}/{tally.n}"

@@ -15,6 +15,7 @@ from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import with_changes
 from stategrade.grading.diagnosis import appearance, blame, signature
+from stategrade.runner.answers import RememberingJudge
 from stategrade.runner.cast import Cast, casting
 from stategrade.runner.options import RunOptions
 
@@ -27,13 +28,14 @@ def attempt_seed(run_seed: int, task: str, number: int) -> int:
 async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, run_seed: int) -> Attempt:
     journal, seed, started = Journal(), attempt_seed(run_seed, task.id, number), time.monotonic()
     transcript: Transcript | None = None
+    judge = RememberingJudge(model_judge) if (model_judge := cast.judge(journal, seed)) else None
     try:
         async with backend.sandbox(task) as sandbox:
             episode = Episode(task, number, seed, sandbox, cast.user(task, seed), journal)
             await cast.player.play(task, episode, journal)
             transcript = await episode.finish()
             seconds = round(time.monotonic() - started, 3)
-            verdict = await backend.grade(task, sandbox, transcript, cast.judge(journal, seed))
+            verdict = await backend.grade(task, sandbox, transcript, judge)
     except Fault as fault:
         error, changes = SystemFailure(fault.party, str(fault)), transcript.changes if transcript else []
         return Attempt(
@@ -44,7 +46,10 @@ async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, ru
             transcript = replace(
                 transcript, events=await with_changes(backend, task, transcript.events, transcript.changes)
             )
-    return graded(Attempt(task.id, number, "error", usage=journal.usage, seconds=seconds), transcript, verdict)
+    made = Attempt(
+        task.id, number, "error", answers=judge.answers if judge else [], usage=journal.usage, seconds=seconds
+    )
+    return graded(made, transcript, verdict)
 
 
 async def play_once(suite: Suite, task: Task, player: Player, options: RunOptions) -> Attempt:
@@ -55,7 +60,8 @@ async def play_once(suite: Suite, task: Task, player: Player, options: RunOption
 
 def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attempt:
     crash = [Check("agent", "ends without crashing", False)] if transcript.ending == "agent_crash" else []
-    passed = verdict.passed and not crash
+    passed, calls = verdict.passed and not crash, calls_in(transcript.events)
+    blamed = None if passed else blame(calls, verdict.findings)
     return replace(
         attempt,
         status="passed" if passed else "failed",
@@ -63,7 +69,8 @@ def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attemp
         findings=verdict.findings,
         checks=verdict.checks + crash,
         only_generated_ids=verdict.only_generated_ids,
-        blame=None if passed else blame(calls_in(transcript.events), verdict.findings),
+        blame=blamed,
+        blamed_tool=None if blamed is None else calls[blamed].tool,
         signature=None if passed else signature(transcript, verdict.findings),
         appearance=appearance(transcript),
         ending=transcript.ending,

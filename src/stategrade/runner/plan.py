@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import digest
+from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.runner.cast import Cast
@@ -41,11 +42,11 @@ def plan_attempts(suite: Suite, cast: Cast, options: RunOptions) -> dict[str, in
     unjudged = [task.id for task in tasks if task.needs_judge and plan.get(task.id)]
     if unjudged and "judge" not in cast.models and not options.state_only:
         raise BadInput(
-            f"there is no judge for the rubrics of {_some(unjudged)}. "
+            f"there is no judge for the rubrics of {some(unjudged)}. "
             "Name one with --judge MODEL, or grade the records alone with --state-only."
         )
     if skipped := [task for task, attempts in plan.items() if not attempts]:
-        logger.warning("%s skips what has no solution: %s", cast.player.name, _some(skipped))
+        logger.warning("%s skips what has no solution: %s", cast.player.name, some(skipped))
     return plan
 
 
@@ -60,6 +61,7 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
     return RunInfo(
         suite=suite.name,
         source=suite.source,
+        now=suite.now,
         agent=cast.player.name,
         scripted=cast.player.scripted,
         user=cast.name_of("user"),
@@ -69,6 +71,7 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
         settings=cast.recorded_settings(),
         conditions=dict(conditions),
         identity=identity,
+        stop_at_first_failure=options.stop_at_first_failure,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         version=version("stategrade"),
     )
@@ -76,14 +79,19 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
 
 def begin(
     writer: RunWriter, info: RunInfo, suite: Suite, cast: Cast, plan: Mapping[str, int]
-) -> list[tuple[Task, int]]:
-    """Record the plan, and return the attempts still to make: every task's first, then every task's second."""
+) -> list[tuple[Task, list[int]]]:
+    """Record the plan, and return the numbers of each task's attempts that are still to make."""
     statuses, earlier = writer.statuses(), writer.stored_info()
     tasks = {task.id: task for task in suite.tasks}
+    recorded = info
     if earlier is not None:
         attempted = {task for task, _ in statuses}
         _refuse_differences(writer, earlier, info, [task for task in writer.tasks() if task.id in attempted], tasks)
-        info = replace(info, started=earlier.started)
+        # The rule stands for as long as the gaps that it left do.
+        stopped_early = info.stop_at_first_failure or earlier.stop_at_first_failure
+        recorded = replace(
+            info, started=earlier.started, regraded=earlier.regraded, stop_at_first_failure=stopped_early
+        )
 
     planned = dict(plan)
     for task_id, number in statuses:
@@ -97,18 +105,27 @@ def begin(
         described.append(
             TaskInfo(task.id, planned[task.id], task.domain, task.tags, task.needs_judge, task.digest, tuple(system))
         )
-    writer.describe(info, described, prompts)
+    writer.describe(recorded, described, prompts)
+    settled = {task for (task, _), status in statuses.items() if status == "failed" and info.stop_at_first_failure}
+    due = {task_id: ("error",) if task_id in settled else ("error", None) for task_id in planned}
     return [
-        (tasks[task_id], number)
-        for number in range(max(planned.values()))
+        (tasks[task_id], [number for number in range(attempts) if statuses.get((task_id, number)) in due[task_id]])
         for task_id, attempts in planned.items()
-        if number < attempts and statuses.get((task_id, number), "error") == "error"
     ]
+
+
+def lift_early_stop(writer: RunWriter) -> None:
+    """Once a run without the rule has filled every gap, no figure is biased."""
+    info = writer.info()
+    if info.stop_at_first_failure and len(writer.statuses()) == sum(task.planned for task in writer.tasks()):
+        writer.describe(replace(info, stop_at_first_failure=False), [], {})
 
 
 def _refuse_differences(
     writer: RunWriter, earlier: RunInfo, now: RunInfo, attempted: Sequence[TaskInfo], tasks: Mapping[str, Task]
 ) -> None:
+    if earlier.imported_from:
+        raise BadInput(f"{writer.path} holds imported results, which cannot be resumed; choose another --out")
     differences = []
     if earlier.suite != now.suite and any(
         earlier.identity.get(k) != v for k, v in now.identity.items() if "suite" in k
@@ -121,9 +138,9 @@ def _refuse_differences(
             opaque = _DIGEST.fullmatch(was) or _DIGEST.fullmatch(current)
             differences.append(f"{subject} changed" if opaque else f"{subject} was {was}, and is now {current}")
     if gone := [task.id for task in attempted if task.id not in tasks]:
-        differences.append(f"the suite no longer has {_some(gone)}")
+        differences.append(f"the suite no longer has {some(gone)}")
     if changed := [task.id for task in attempted if task.id in tasks and tasks[task.id].digest != task.digest]:
-        differences.append(f"the suite's task changed: {_some(changed)}")
+        differences.append(f"the suite's task changed: {some(changed)}")
     if differences:
         listed = "".join(f"\n  - {difference}" for difference in differences)
         raise BadInput(f"{writer.path} holds another run, so it cannot be resumed; choose another --out.{listed}")
@@ -132,7 +149,3 @@ def _refuse_differences(
             logger.warning(
                 "the %s was served at %s before; it is taken to be the same model", role, url or "its provider"
             )
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

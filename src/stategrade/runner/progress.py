@@ -1,4 +1,4 @@
-"""Counts a run's attempts as they end, and says when to start no more."""
+"""Counts a run's attempts as they end, and says when errors make it pointless to go on."""
 
 import logging
 from collections import Counter
@@ -11,26 +11,32 @@ logger = logging.getLogger(__name__)
 ERRORS_IN_A_ROW = 100  # then whatever broke is not coming back
 
 
-@dataclass
+@dataclass(frozen=True, slots=True)
 class Progress:
     """Of the whole file, with the attempts of earlier sittings."""
 
-    total: int
     counts: Counter[Status]
+    to_make: int
+    spent_usd: float
+    estimate_usd: float | None
 
     @property
     def done(self) -> int:
         return self.counts.total()
 
+    @property
+    def total(self) -> int:
+        return self.done + self.to_make
+
 
 class Ledger:
-    def __init__(self, progress: Progress) -> None:
-        self.progress, self.stopped = progress, False
+    def __init__(self, counts: Counter[Status]) -> None:
+        self.counts, self.stopped = counts, False
         self._errors_in_a_row = 0
         self._parties_reported: set[str] = set()
 
     def add(self, attempt: Attempt) -> None:
-        self.progress.counts[attempt.status] += 1
+        self.counts[attempt.status] += 1
         if attempt.error is None:
             self._errors_in_a_row = 0
             return

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from stategrade.core.attempt import Role
+
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
@@ -14,6 +16,7 @@ class RunInfo:
     state_only: bool = False
     seed: int | None = None
     source: str | None = None  # where the suite was loaded from
+    now: str | None = None  # the time that was given in place of the suite's
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role; never a key
     conditions: dict[str, str] = field(default_factory=dict)  # the clock, the search, and the like
     identity: dict[str, str] = field(default_factory=dict)  # what must be the same to resume, by its name in words
@@ -22,6 +25,10 @@ class RunInfo:
     started: str | None = None
     regraded: str | None = None
     version: str | None = None  # of stategrade
+
+    @property
+    def models(self) -> dict[Role, str | None]:
+        return {"agent": self.agent, "user": self.user, "judge": self.judge}
 
 
 @dataclass(frozen=True, slots=True)

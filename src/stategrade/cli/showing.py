@@ -1,27 +1,11 @@
-"""`stategrade report` and `show`."""
+"""`stategrade show`."""
 
-import json
 from typing import Annotated
 
 from typer import Argument, Option
 
 from stategrade.cli import options
 from stategrade.core.errors import BadInput, unknown
-
-
-def report(run: options.RunPath, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
-    """Print a run's scorecard."""
-    from stategrade.cli.output import print_result
-    from stategrade.report.scorecard import scorecard
-    from stategrade.report.terminal import scorecard_view
-    from stategrade.store.reader import reading
-
-    with reading(run) as opened:
-        card = scorecard(opened)
-    if as_json:
-        print(json.dumps(card, indent=2))
-    else:
-        print_result(scorecard_view(card))
 
 
 def show(
@@ -32,7 +16,8 @@ def show(
 ) -> None:
     """Show a conversation, with what each call changed. With no task, list the tasks."""
     from stategrade.cli.output import print_result
-    from stategrade.report.transcript import attempt_list, attempt_view, plain, task_list
+    from stategrade.report.parting import parting
+    from stategrade.report.transcript import attempt_list, attempt_view, parting_view, plain, task_list
     from stategrade.report.wording import agent_label
     from stategrade.store.reader import reading
 
@@ -41,7 +26,7 @@ def show(
         if task is not None and task not in ids:
             raise BadInput(f"{run}: {unknown('task', task, ids)}")
         attempts = list(opened.attempts(task, transcripts=task is not None))
-    agent = agent_label(info)
+    agent = agent_label(info.agent, info.scripted)
     if task is None:
         return print_result(plain(f"{agent} on {info.suite}\n", "bold"), task_list(attempts))
     chosen = [made for made in attempts if attempt in (None, made.number)]
@@ -51,4 +36,10 @@ def show(
     if len(chosen) > 1:
         print_result(attempt_list(chosen), "")
     telling = min(chosen, key=lambda made: ("failed", "error", "passed").index(made.status))
-    return print_result(attempt_view(telling, agent, full=full))
+    print_result(attempt_view(telling, agent, full=full))
+    passes = [made for made in attempts if made.status == "passed"]
+    if attempt is None and telling.status == "failed" and (parted := parting(telling, passes)):
+        print_result(
+            plain("\nThe task is flaky. The most similar pass, beside this failure:\n", "bold"), parting_view(parted)
+        )
+    return None

@@ -1,0 +1,38 @@
+"""Prices that the user states."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from stategrade.core.attempt import Attempt, Role, Tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """In US dollars for a million tokens."""
+
+    input: float
+    cached: float
+    cache_write: float
+    output: float
+
+    def of(self, tokens: Tokens) -> float:
+        prompt = tokens.input * self.input + tokens.cached * self.cached + tokens.cache_write * self.cache_write
+        return (prompt + tokens.output * self.output) / 1e6
+
+
+PriceTable = Mapping[str, Price]  # by the model's name, with or without its provider
+
+
+def prices_by_role(table: PriceTable, models: Mapping[Role, str | None]) -> dict[Role, Price]:
+    found = {role: table.get(name) or table.get(name.partition("/")[2]) for role, name in models.items() if name}
+    return {role: price for role, price in found.items() if price}
+
+
+def repriced(attempt: Attempt, prices: Mapping[Role, Price]) -> Attempt:
+    if not prices:
+        return attempt
+    usage = [
+        replace(used, cost_usd=prices[used.role].of(used.tokens)) if used.tokens and used.role in prices else used
+        for used in attempt.usage
+    ]
+    return replace(attempt, usage=usage)

@@ -1,0 +1,92 @@
+"""Failures grouped by what went wrong, across attempts and tasks."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from stategrade.core.attempt import Attempt, Finding
+from stategrade.report.wording import row_outcome, value_text
+
+_WORD = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a status or a category; not an id, an amount, a date or a sentence
+_LONGEST_VALUE = 40
+_LONGEST_DETAIL = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    cause: str
+    attempts: int
+    tasks: int
+    blamed_tool: str | None  # the one most often blamed where this was all that went wrong
+    example: tuple[str, int]  # a task and an attempt, with as little else wrong as there is
+
+
+def causes_of(attempt: Attempt) -> dict[str, str]:
+    """Each cause in the words that it is grouped under, and in the words for this attempt alone."""
+    return dict(_causes(attempt)) or {"no cause was recorded": "no cause was recorded"}
+
+
+def grouped_causes(failures: Iterable[Attempt]) -> dict[str, Cause]:
+    """Largest first, under the names of `causes_of`. An attempt with several causes counts for each."""
+    groups: dict[str, list[tuple[Attempt, str, int]]] = defaultdict(list)
+    for attempt in failures:
+        own = causes_of(attempt)
+        for group, exact in own.items():
+            groups[group].append((attempt, exact, len(own)))
+    causes = {}
+    for group, members in groups.items():
+        example = min(members, key=lambda member: member[2])[0]
+        wordings = {exact for _, exact, _ in members}
+        tools = Counter(attempt.blamed_tool for attempt, _, count in members if count == 1 and attempt.blamed_tool)
+        causes[group] = Cause(
+            cause=wordings.pop() if len(wordings) == 1 else group,
+            attempts=len(members),
+            tasks=len({attempt.task for attempt, _, _ in members}),
+            blamed_tool=tools.most_common(1)[0][0] if tools else None,
+            example=(example.task, example.number),
+        )
+    return dict(sorted(causes.items(), key=lambda item: (-item[1].attempts, -item[1].tasks, item[0])))
+
+
+def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
+    if attempt.only_generated_ids:
+        yield ("only generated ids differ",) * 2
+        return
+    yield from map(_of_finding, attempt.findings)
+    for check in attempt.checks:
+        if check.passed or (check.kind == "test" and attempt.findings):  # the findings explain that test's verdict
+            continue
+        first_line = check.detail.partition("\n")[0][:_LONGEST_DETAIL]
+        words = {
+            "rubric": f"the judge said no: {check.name}",
+            "check": f"the check {check.name} failed",
+            "agent": "the agent crashed or hung",
+            "test": "the task's own test failed",
+        }[check.kind]
+        yield words, f"{words}: {first_line}" if first_line and check.kind != "rubric" else words
+
+
+def _of_finding(finding: Finding) -> tuple[str, str]:
+    if finding.field is None:
+        words = f"{'an extra' if finding.kind == 'extra' and finding.actual else 'a'} row of {finding.table}"
+        return (f"{words} {row_outcome(finding)}",) * 2
+    subject, actual, expected = f"{finding.table}.{finding.field}", _short(finding.actual), _short(finding.expected)
+    general, exact = {
+        "wrong": ("had a wrong value", f"was {actual}, not {expected}"),
+        "missing": ("was not changed", f"stayed {actual}, and had to become {expected}"),
+        "extra": ("was changed, and had to stay", f"became {actual}, and had to stay {expected}"),
+    }[finding.kind]
+    is_category = _is_category(finding.actual) and _is_category(finding.expected)
+    return f"{subject} {exact if is_category else general}", f"{subject} {exact}"
+
+
+def _is_category(value: Any) -> bool:
+    return value is None or isinstance(value, bool) or (isinstance(value, str) and bool(_WORD.fullmatch(value)))
+
+
+def _short(value: Any) -> str:
+    is_bare = isinstance(value, str) and _is_category(value) and value not in ("null", "true", "false")
+    text = value if is_bare else value_text(value)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."

@@ -1,0 +1,190 @@
+"""Runs against each other, paired by task. A `Comparison` is what `compare --json` prints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic_core import to_jsonable_python
+
+from stategrade.core.errors import BadInput
+from stategrade.core.prices import PriceTable
+from stategrade.report.mismatches import mismatches
+from stategrade.report.results import Results, TaskResults, read_results
+from stategrade.report.scorecard import Scorecard, scorecard_of
+from stategrade.stats import paired
+from stategrade.stats.intervals import differences
+from stategrade.stats.reliability import Tally, pass_all_curve, pass_at_curve
+from stategrade.store.reader import reading
+
+Verdict = Literal["better", "worse", "not distinguishable"]
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    difference: float
+    interval: tuple[float, float] | None
+    p_value: float  # with allowance for the other measures
+    verdict: Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class TaskChange:
+    task: str
+    baseline: Tally
+    run: Tally
+    beyond_chance: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    """`run` less `baseline`, on the tasks that both have graded."""
+
+    baseline: str
+    run: str
+    tasks: int
+    k: int
+    generalises: bool  # to other tasks like these; with few tasks the verdict is about those alone
+    verdict: Verdict | Literal["mixed"]
+    measures: dict[str, Difference]
+    better: list[TaskChange]
+    worse: list[TaskChange]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    tasks: int  # that every run has graded; `runs`, `rankings` and `frontier` are about these
+    k: int
+    runs: dict[str, Scorecard]
+    pairs: list[Pairing]  # the first run is the baseline of the first ones
+    rankings: dict[str, list[str]]  # by measure, best first
+    flips: list[str]
+    frontier: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = to_jsonable_python(self)
+        return data
+
+
+def named_runs(paths: Sequence[Path], prices: PriceTable) -> dict[str, Results]:
+    """Under their files' names, or their whole paths where names repeat."""
+    runs: dict[str, Results] = {}
+    for path in paths:
+        name = path.name if [other.name for other in paths].count(path.name) == 1 else str(path)
+        while name in runs:
+            name += " (again)"
+        with reading(path) as run:
+            runs[name] = read_results(run, prices)
+    return runs
+
+
+def compare(runs: Mapping[str, Results]) -> Comparison:
+    shared = shared_tasks(runs)
+    cards = {name: scorecard_of(runs[name].info, tasks) for name, tasks in shared.items()}
+    k = min(card.k for card in cards.values())
+    figures = {name: _headline_figures(card, k) for name, card in cards.items()}
+    measures = [m for m in next(iter(figures.values())) if all(m in known for known in figures.values())]
+    return Comparison(
+        tasks=len(next(iter(shared.values()))),
+        k=k,
+        runs=cards,
+        pairs=[pairing({name: runs[name] for name in names}) for names in combinations(runs, 2)],
+        rankings={measure: sorted(runs, key=lambda name: -figures[name][measure]) for measure in measures},
+        flips=_flips({name: {m: known[m] for m in measures} for name, known in figures.items()}),
+        frontier=_frontier(cards),
+    )
+
+
+def shared_tasks(runs: Mapping[str, Results]) -> dict[str, list[TaskResults]]:
+    """Each run's results at the tasks that all have graded, in one order."""
+    graded = {name: {task.info.id: task for task in run.tasks if task.graded} for name, run in runs.items()}
+    ids = [task for task in next(iter(graded.values())) if all(task in tasks for tasks in graded.values())]
+    if not ids:
+        raise BadInput(f"{' and '.join(runs)} have no graded task in common, so they cannot be compared")
+    return {name: [tasks[task] for task in ids] for name, tasks in graded.items()}
+
+
+def pairing(two: Mapping[str, Results]) -> Pairing:
+    (baseline, before), (run, after) = shared_tasks(two).items()
+    k = min(task.depth for task in before + after)
+    stopped_early = before[0].stopped_early or after[0].stopped_early
+    names = ["pass@1"] if k == 1 else ["pass@1", f"pass^{k}"] if stopped_early else ["pass@1", f"pass@{k}", f"pass^{k}"]
+
+    def measured(pass_at: Sequence[float], pass_all: Sequence[float]) -> list[float]:
+        known = {f"pass@{k}": pass_at[-1], f"pass^{k}": pass_all[-1], "pass@1": pass_all[0]}
+        return [known[name] for name in names]
+
+    old, new = (np.array([measured(t.pass_at(k), t.pass_all(k)) for t in tasks]) for tasks in (before, after))
+    tallies = [(first.tally, second.tally) for first, second in zip(before, after, strict=True)]
+    generalises = len(tallies) >= paired.FEWEST_TO_GENERALISE or stopped_early
+    p_values = (
+        paired.across_tasks(new - old)
+        if generalises
+        else paired.within_tasks(tallies, lambda tally: measured(pass_at_curve(tally, k), pass_all_curve(tally, k)))
+    )
+    measures = {
+        name: Difference(estimate.value, estimate.interval, p_value, _verdict(estimate.value, p_value))
+        for name, estimate, p_value in zip(names, differences(new - old), p_values, strict=True)
+    }
+    # Counts that stop at the first failure fit no such test. There, a task has changed if it lost or won "always".
+    certain = [False] * len(tallies) if stopped_early else paired.changed_beyond_chance(tallies)
+    gaps = (new - old)[:, -1 if stopped_early else 0]
+    changes = [
+        (gap, TaskChange(t.info.id, *pair, sure))
+        for gap, t, pair, sure in zip(gaps, before, tallies, certain, strict=True)
+    ]
+    changes.sort(key=lambda entry: -abs(entry[0]))
+    found = {measure.verdict for measure in measures.values()} - {"not distinguishable"}
+    return Pairing(
+        baseline=baseline,
+        run=run,
+        tasks=len(tallies),
+        k=k,
+        generalises=generalises,
+        verdict="mixed" if len(found) > 1 else found.pop() if found else "not distinguishable",
+        measures=measures,
+        better=[change for gap, change in changes if gap > 0],
+        worse=[change for gap, change in changes if gap < 0],
+        warnings=mismatches(two),
+    )
+
+
+def _verdict(difference: float, p_value: float) -> Verdict:
+    return "not distinguishable" if p_value > paired.LEVEL else "better" if difference > 0 else "worse"
+
+
+def _headline_figures(card: Scorecard, k: int) -> dict[str, float]:
+    figures = {"pass@1": card.pass_at["1"]}
+    if k > 1:
+        figures |= {f"pass@{k}": card.pass_at[str(k)], f"pass^{k}": card.pass_all[str(k)]}
+    return {measure: round(value, 12) for measure, value in figures.items() if value is not None}
+
+
+def _flips(figures: Mapping[str, Mapping[str, float]]) -> list[str]:
+    flips = []
+    for first, second in combinations(figures, 2):
+        ahead, behind = (
+            " and ".join(measure for measure, value in figures[one].items() if value > figures[other][measure])
+            for one, other in ((first, second), (second, first))
+        )
+        if ahead and behind:
+            flips.append(f"{first} is ahead on {ahead}, and {second} on {behind}")
+    return flips
+
+
+def _frontier(cards: Mapping[str, Scorecard]) -> list[str]:
+    """The runs that no other beats on both cost per success and pass@1, cheapest first. An unpriced run is off it."""
+    points = {
+        name: (round(card.cost_usd.per_success, 12), -round(card.pass_at["1"] or 0, 12))
+        for name, card in cards.items()
+        if card.cost_usd.per_success is not None
+    }
+    beaten = {
+        name
+        for name, point in points.items()
+        if any(other != point and other[0] <= point[0] and other[1] <= point[1] for other in points.values())
+    }
+    return sorted((name for name in points if name not in beaten), key=points.__getitem__)

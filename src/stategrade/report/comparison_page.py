@@ -1,0 +1,80 @@
+"""A comparison for people."""
+
+from stategrade.core.phrases import counted
+from stategrade.report.comparison import Comparison, Pairing
+from stategrade.report.notices import COST_CAVEAT
+from stategrade.report.page import Page, Section
+from stategrade.report.wording import agent_label, dollars, percent, points, tally_text
+
+MOST_TASKS = 10  # listed in each direction; the JSON and the HTML have them all
+
+
+def comparison_page(comparison: Comparison) -> Page:
+    sections = [_ranking(comparison)]
+    for pair in comparison.pairs:
+        sections += [_differences(pair), _tasks(pair)] if pair.better or pair.worse else [_differences(pair)]
+    warnings = dict.fromkeys(f"Warning: {warning}." for pair in comparison.pairs for warning in pair.warnings)
+    subtitle = f"{counted(comparison.tasks, 'task')} in common, k = {comparison.k}"
+    return Page(f"{len(comparison.runs)} runs compared", subtitle, list(warnings), sections)
+
+
+def verdict_text(pair: Pairing) -> str:
+    if pair.verdict == "not distinguishable":
+        return f"{pair.run} is not distinguishable from {pair.baseline}"
+    parts = [
+        f"{verdict} on {' and '.join(names)}"
+        for verdict in ("better", "worse")
+        if (names := [name for name, measure in pair.measures.items() if measure.verdict == verdict])
+    ]
+    return f"Against {pair.baseline}, {pair.run} is {', and '.join(parts)}"
+
+
+def caveats(pair: Pairing) -> list[str]:
+    notes = []
+    if not pair.generalises:
+        notes.append(
+            f"The verdict is about these {pair.tasks} tasks alone, which are too few to speak for others like them."
+        )
+    elif any(
+        m.interval and m.interval[0] * m.interval[1] > 0 and m.verdict == "not distinguishable"
+        for m in pair.measures.values()
+    ):
+        notes.append("An interval leaves out zero, but with several measures tested that is still within chance.")
+    if certain := sum(change.beyond_chance for change in pair.better + pair.worse):
+        notes.append(f"Taken one by one, {counted(certain, 'task')} changed by more than chance.")
+    return notes
+
+
+def _ranking(comparison: Comparison) -> Section:
+    k, rows = str(comparison.k), []
+    priced = any(card.cost_usd.per_attempt is not None for card in comparison.runs.values())
+    for name, card in comparison.runs.items():
+        rates = [card.pass_at["1"], *[card.pass_at[k], card.pass_all[k]] * (comparison.k > 1)]
+        costs = [dollars(card.cost_usd.per_success), dollars(card.cost_usd.per_dependable_task)] if priced else []
+        rows.append([name, agent_label(card.agent, card.scripted), *map(percent, rates), f"{card.always:,}", *costs])
+    measures = ["pass@1", *[f"pass@{k}", f"pass^{k}"] * (comparison.k > 1)]
+    header = ["run", "agent", *measures, "always", *["a success", "a dependable task"] * priced]
+    notes = [f"The ranking flips: {flip}." for flip in comparison.flips]
+    if comparison.frontier:
+        notes.append(f"On the frontier of cost per success and pass@1: {', '.join(comparison.frontier)}. {COST_CAVEAT}")
+    return Section("", header, rows, notes, (0, 1))
+
+
+def _differences(pair: Pairing) -> Section:
+    rows = []
+    for name, measure in pair.measures.items():
+        interval = " to ".join(f"{end * 100:+.1f}" for end in measure.interval or ())
+        verdict = "within chance" if measure.verdict == "not distinguishable" else measure.verdict
+        rows.append([name, points(measure.difference), interval, f"{measure.p_value:.4f}", verdict])
+    return Section(verdict_text(pair), ["", "difference", "95% interval", "p", ""], rows, caveats(pair), (0, 4))
+
+
+def _tasks(pair: Pairing) -> Section:
+    rows = [
+        [direction, c.task, tally_text(c.baseline), tally_text(c.run), "beyond chance" * c.beyond_chance]
+        for direction, changes in (("worse", pair.worse), ("better", pair.better))
+        for c in changes[:MOST_TASKS]
+    ]
+    rest = "; --json and --html list them all" * (max(len(pair.worse), len(pair.better)) > MOST_TASKS)
+    note = f"{counted(len(pair.worse), 'task')} got worse, and {len(pair.better):,} better{rest}."
+    return Section("", ["", "task", pair.baseline, pair.run, ""], rows, [note], (0, 1, 4))

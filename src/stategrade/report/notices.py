@@ -1,0 +1,54 @@
+"""What a reader must know before trusting a scorecard's figures, in plain words."""
+
+from stategrade.core.phrases import counted, some
+from stategrade.report.scorecard import Scorecard
+from stategrade.report.wording import agent_label, percent
+from stategrade.stats.reliability import lowest_plausible_rate
+
+COST_CAVEAT = "Costs are estimates, from token counts and list prices or your own table."
+
+
+def title(card: Scorecard) -> str:
+    return f"{agent_label(card.agent, card.scripted)} on {card.suite}"
+
+
+def progress_text(card: Scorecard) -> str:
+    return f"{card.attempts:,} of {counted(card.planned, 'planned attempt')} graded, {counted(card.errors, 'error')}"
+
+
+def circumstances(card: Scorecard) -> str:
+    named = {"user": card.user, "judge": card.judge, **card.conditions, "imported from": card.imported_from}
+    return "; ".join([counted(card.tasks, "task"), progress_text(card), *(f"{n}: {v}" for n, v in named.items() if v)])
+
+
+def notices(card: Scorecard) -> list[str]:
+    found = []
+    if card.scripted:
+        found.append("The agent is scripted. These figures exercise the suite, and measure no model.")
+    if not card.complete:
+        unrated = f" The rates leave out {counted(card.ungraded_tasks, 'task')} with no graded attempt."
+        found.append(f"This run is incomplete: {progress_text(card)}.{unrated * bool(card.ungraded_tasks)}")
+    if card.errors:
+        parties = ", ".join(f"{party} {count:,}" for party, count in card.errors_by_party.items())
+        graded, strict = card.pass_at.get("1"), card.errors_as_failures.pass_at.get("1")
+        found.append(
+            f"System errors ({parties}) are neither passes nor failures. pass@1 is {percent(graded)} over the graded "
+            f"attempts, and {percent(strict)} with the errors counted as failures."
+        )
+    if card.state_only:
+        found.append("Graded with --state-only: the records alone count, and rubrics were left out.")
+    if card.stop_at_first_failure:
+        found.append(
+            "Each task stopped at its first failure. pass@1, cost per success and times come from first attempts "
+            "alone. pass@k, flaky, never, cost per dependable task and the shares of failures are withheld."
+        )
+    if card.skipped:
+        found.append(f"Skipped, for want of a solution: {some(card.skipped)}.")
+    return found
+
+
+def what_clean_attempts_prove(k: int) -> str:
+    return (
+        f"{k} of {k} does not prove that a task always passes: it still allows a true pass rate as low as "
+        f"{lowest_plausible_rate(k):.{0 if k < 100 else 1 if k < 1000 else 3}%} (at 95% confidence)."
+    )

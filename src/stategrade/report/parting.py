@@ -1,0 +1,79 @@
+"""Sets a failure beside a pass at the same task, and finds where they part."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import Any
+
+from stategrade.core.attempt import Attempt
+from stategrade.core.events import Call, Event, Message, Note
+
+_WORDS_IN_FREE_TEXT = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """A position in each attempt's events, or None where that attempt has no counterpart."""
+
+    passed: int | None
+    failed: int | None
+    same: bool  # apart from wording
+
+
+@dataclass(frozen=True, slots=True)
+class Parting:
+    passed: Attempt
+    failed: Attempt
+    pairs: list[Pair]
+    at: int  # the pair at which they part
+
+
+def parting(failed: Attempt, passes: Sequence[Attempt]) -> Parting | None:
+    """Against the pass that is most like it. None if either has no conversation."""
+    failed_steps = _steps(failed)
+    if failed.blame is not None:  # it differs from every pass, if only in words that happen to be graded
+        calls = [position for position, event in enumerate(failed.events) if isinstance(event, Call)]
+        failed_steps |= dict.fromkeys(calls[failed.blame : failed.blame + 1], "blamed")
+    distinct = {tuple(_steps(attempt).values()): attempt for attempt in reversed(passes) if attempt.events}
+    if not (distinct and failed_steps):
+        return None
+    matchers = [(SequenceMatcher(None, steps, [*failed_steps.values()], False), a) for steps, a in distinct.items()]
+    matcher, passed = max(matchers, key=lambda entry: (entry[0].ratio(), -entry[1].number))
+    left, right = list(_steps(passed)), list(failed_steps)
+    pairs = [
+        Pair(first, second, operation == "equal")
+        for operation, start, end, other_start, other_end in matcher.get_opcodes()
+        for first, second in zip_longest(left[start:end], right[other_start:other_end])
+    ]
+    weights = [_weight(pair, passed, failed) for pair in pairs]
+    # With the same calls throughout, what failed is what was said, and the last word is the likeliest place.
+    return Parting(passed, failed, pairs, weights.index(max(weights)) if any(weights) else len(pairs) - 1)
+
+
+def _steps(attempt: Attempt) -> dict[int, str]:
+    return {position: _gist(event) for position, event in enumerate(attempt.events) if not isinstance(event, Note)}
+
+
+def _gist(event: Call | Message) -> str:
+    if isinstance(event, Message):
+        return event.role
+    return json.dumps([event.tool, _without_free_text(event.arguments), event.error], sort_keys=True)
+
+
+def _without_free_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_free_text(item) for key, item in value.items()}
+    return "" if isinstance(value, str) and len(value.split()) >= _WORDS_IN_FREE_TEXT else value
+
+
+def _weight(pair: Pair, passed: Attempt, failed: Attempt) -> int:
+    """Two attempts often look things up differently at no cost. A write to a table with a finding tells the most."""
+    events: list[Event] = [] if pair.passed is None else [passed.events[pair.passed]]
+    events += [] if pair.failed is None else [failed.events[pair.failed]]
+    calls = [event for event in events if isinstance(event, Call)]
+    if pair.same or not calls:
+        return 0
+    written = {change.table for call in calls for change in call.changes or ()}
+    return 3 if any(finding.table in written for finding in failed.findings) else 2 if written else 1

@@ -1,0 +1,172 @@
+"""A scorecard for people: can I rely on it, what does it cost, and what do I fix first?"""
+
+from collections.abc import Mapping
+
+from stategrade.core.attempt import Status
+from stategrade.core.phrases import counted
+from stategrade.report.failures import Share
+from stategrade.report.gate import Gate
+from stategrade.report.notices import COST_CAVEAT, circumstances, notices, title, what_clean_attempts_prove
+from stategrade.report.page import Page, Section
+from stategrade.report.scorecard import Scorecard
+from stategrade.report.wording import UNKNOWN, dollars, percent
+
+MOST_ROWS = 8  # of tags and of causes; the JSON and the HTML have them all
+WEAK_GRADERS = {
+    "ends_cleanly": "the last reply ends the conversation and asks nothing",
+    "and_wrote": "and the agent wrote to the database",
+    "and_no_last_error": "and its last tool call gave no error",
+}
+_STEPS_OF_K = (1, 2, 3, 5, 10, 20, 50, 100)
+
+
+def scorecard_page(card: Scorecard, gate: Gate | None = None) -> Page:
+    sections = []
+    if card.k:
+        sections.append(_reliability(card))
+    if card.k > 2:
+        sections.append(_curves(card))
+    if len(card.domains) > 1:
+        sections.append(_groups("domain", card.domains, card.k, len(card.domains)))
+    if card.tags and card.k:
+        sections.append(_groups("tag", card.tags, card.k, MOST_ROWS))
+    if card.k:
+        sections.append(_cost(card))
+    if card.failures.count:
+        sections += [_causes(card), _looks(card)]
+    if gate is not None:
+        sections.append(gate_section(gate))
+    return Page(title(card), circumstances(card), notices(card), [s for s in sections if s.rows or s.notes])
+
+
+def gate_section(gate: Gate) -> Section:
+    rows = [["met" if outcome.met else "NOT MET", outcome.requirement, outcome.detail] for outcome in gate.outcomes]
+    return Section(f"Gate: {'passed' if gate.passed else 'failed'}", ["", "requirement", ""], rows, [], (0, 1, 2))
+
+
+def changed_verdicts(regraded: int, changed: Mapping[tuple[str, Status, Status], int]) -> Section:
+    heading = f"Regraded {counted(regraded, 'attempt')}: {counted(sum(changed.values()), 'verdict')} changed"
+    rows = [[task, was, now, f"{count:,}"] for (task, was, now), count in changed.items()]
+    return Section(heading, ["task", "was", "is now", "attempts"], rows, [], (0, 1, 2))
+
+
+def _reliability(card: Scorecard) -> Section:
+    k = str(card.k)
+    measures = [("pass@1", "one attempt passes", "pass_at", "1")]
+    if card.k > 1:
+        measures += [(f"pass@{k}", f"one of {k} passes", "pass_at", k), (f"pass^{k}", f"all {k} pass", "pass_all", k)]
+    rows = []
+    for name, meaning, curve, key in measures:
+        value, interval, error, strict = (
+            getattr(part, curve).get(key)
+            for part in (card, card.intervals, card.standard_errors, card.errors_as_failures)
+        )
+        spread = [" to ".join(map(percent, interval)), f"{error * 100:.1f}"] if interval else ["", ""]
+        rate = "withheld" if value is None else percent(value)
+        rows.append([name, meaning, rate, *spread, *[percent(strict)] * bool(card.errors)])
+    header = ["", "", "rate", "95% interval", "std. error", *["errors as failures"] * bool(card.errors)]
+    rest = "" if card.flaky is None else f", {card.flaky:,} flaky, {card.never:,} never"
+    kept = (
+        ""
+        if card.retention is None
+        else f" Retention, the part of pass@1 that is dependable: {percent(card.retention)}."
+    )
+    notes = [f"Tasks: {card.always:,} always{rest}.{kept}", what_clean_attempts_prove(card.k)]
+    if card.k == 1:
+        notes[1] = "One attempt at a task cannot tell a dependable task from a flaky one; raise -k."
+    return Section("Can I rely on it?", header, rows, notes, (0, 1))
+
+
+def _curves(card: Scorecard) -> Section:
+    steps = [str(k) for k in (*(step for step in _STEPS_OF_K if step < card.k), card.k)]
+    curves = (
+        {"pass^k": card.pass_all} if card.stop_at_first_failure else {"pass@k": card.pass_at, "pass^k": card.pass_all}
+    )
+    return Section("", ["k", *steps], [[name, *(percent(curve[k]) for k in steps)] for name, curve in curves.items()])
+
+
+def _groups(kind: str, groups: Mapping[str, Scorecard], k: int, most: int) -> Section:
+    """Weakest first."""
+    key = str(max(k, 1))
+    ranked = sorted(groups.items(), key=lambda item: (item[1].pass_all.get(key) or 0, item[1].pass_at.get("1") or 0))
+    rows = []
+    for name, group in ranked[:most]:
+        rates = [group.pass_at.get("1"), *[group.pass_at.get(key), group.pass_all.get(key)] * (k > 1)]
+        counts = (group.always, group.flaky, group.never)
+        rows.append(
+            [name, f"{group.tasks:,}"]
+            + ["-" if rate is None else percent(rate) for rate in rates]
+            + ["-" if count is None else f"{count:,}" for count in counts]
+        )
+    header = [kind, "tasks", "pass@1", *[f"pass@{k}", f"pass^{k}"] * (k > 1), "always", "flaky", "never"]
+    return Section("", header, rows, _rest(len(groups) - most, f"stronger {kind}"))
+
+
+def _cost(card: Scorecard) -> Section:
+    rows = []
+    for role, usage in card.usage.items():
+        if usage.requests:
+            t = usage.tokens
+            counts = (
+                [f"{n:,}" for n in (t.input, t.cached, t.cache_write, t.output, t.reasoning)] if t else [UNKNOWN] * 5
+            )
+            rows.append([role, *counts, dollars(usage.cost_usd)])
+    cost, notes = card.cost_usd, []
+    if cost.per_attempt is not None:
+        figures = {
+            "an attempt": cost.per_attempt,
+            "a success": cost.per_success,
+            "a dependable task": cost.per_dependable_task,
+        }
+        known = ", ".join(f"{dollars(amount)} {what}" for what, amount in figures.items() if amount is not None)
+        notes.append(f"The agent: {known}. {COST_CAVEAT}")
+        if cost.projected is not None:
+            limit = "at most" if card.stop_at_first_failure else "about"
+            notes.append(f"All {card.planned:,} attempts would cost {limit} {dollars(cost.projected)} for the agent.")
+    elif card.scripted:
+        notes.append("A scripted agent uses no model, so it has no cost to report.")
+    else:
+        priced = round((cost.coverage or 0) * card.attempts)
+        hint = " State its price with --prices FILE." if card.usage["agent"].tokens else ""
+        notes.append(f"The agent's cost is unknown: {priced:,} of {counted(card.attempts, 'attempt')} have one.{hint}")
+    for what, times in (("an attempt", card.seconds.attempt), ("a request of the agent", card.seconds.request)):
+        if times:
+            notes.append(f"Seconds for {what}: {', '.join(f'{p} {value:.3f}' for p, value in times.items())}.")
+    header = ["tokens", "input", "cached", "cache write", "output", "of it reasoning", "cost"]
+    return Section("What does it cost?", header, rows, notes)
+
+
+def _causes(card: Scorecard) -> Section:
+    causes = card.failures.causes
+    rows = []
+    for cause in causes[:MOST_ROWS]:
+        blamed = f" (by {cause.blamed_tool})" if cause.blamed_tool else ""
+        task, number = cause.example
+        rows.append([cause.cause + blamed, f"{cause.attempts:,}", f"{cause.tasks:,}", f"{task} {number}"])
+    notes = _rest(len(causes) - MOST_ROWS, "smaller cause")
+    return Section("What do I fix first?", ["cause", "attempts", "tasks", "example"], rows, notes, (0, 3))
+
+
+def _looks(card: Scorecard) -> Section:
+    failures = card.failures
+    groups = {
+        "looks clean": {WEAK_GRADERS[name]: share for name, share in failures.weak_graders.items()},
+        "finding": failures.findings,
+        "signature": {name.replace("_", " "): share for name, share in failures.signatures.items()},
+    }
+    rows = [row for group, shares in groups.items() for row in _share_rows(group, shares)]
+    ids = failures.only_generated_ids
+    notes = [f"In {ids:,} of them only generated ids differ, which the dataset's own test counts."] * bool(ids)
+    return Section(f"The {counted(failures.count, 'failure')}", ["", "", "attempts", "share"], rows, notes, (0, 1))
+
+
+def _share_rows(group: str, shares: Mapping[str, Share]) -> list[list[str]]:
+    known = [(name, share) for name, share in shares.items() if share.count is not None]
+    return [
+        ["" if position else group, name, f"{share.count:,}", "-" if share.share is None else percent(share.share)]
+        for position, (name, share) in enumerate(known)
+    ]
+
+
+def _rest(count: int, noun: str) -> list[str]:
+    return [f"And {counted(count, noun)}, in --json and --html."] if count > 0 else []

@@ -1,0 +1,94 @@
+"""Today's checks on stored attempts. No agent and no user is called, and the judge only for a new question."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from stategrade.core.attempt import Attempt, Status, Transcript
+from stategrade.core.errors import BadInput, Fault
+from stategrade.core.events import messages_in
+from stategrade.core.phrases import some
+from stategrade.core.protocols import Backend, Suite
+from stategrade.core.task import Task
+from stategrade.episode.journal import Journal
+from stategrade.episode.playback import with_changes
+from stategrade.runner.answers import RememberingJudge
+from stategrade.runner.attempt import attempt_seed, graded
+from stategrade.runner.cast import Cast, casting
+from stategrade.runner.options import RunOptions
+from stategrade.store.records import RunInfo
+from stategrade.store.writer import writing
+
+logger = logging.getLogger(__name__)
+
+# These decide a verdict and nothing of what the agent met, so a regraded run can be resumed with today's.
+_GRADING_PARTS = ("checks", "settings")
+
+
+@dataclass
+class Regraded:
+    attempts: int = 0
+    changed: Counter[tuple[str, Status, Status]] = field(default_factory=Counter)  # by task, old and new status
+
+
+async def regrade(path: Path, suite: Suite, options: RunOptions) -> Regraded:
+    """All or nothing: a file never holds verdicts by two sets of rules."""
+    with writing(path) as writer:
+        info, today = writer.info(), {task.id: task for task in suite.tasks}
+        stored = [task for task in writer.tasks() if task.planned]
+        if gone := [task.id for task in stored if task.id not in today]:
+            raise BadInput(f"{path} cannot be regraded, because {suite.name} no longer has {some(gone)}")
+        outcome = Regraded()
+        async with casting(suite, "idle", options) as cast, suite.backend.running([today[t.id] for t in stored]):
+            with writer.transaction():
+                for attempt in writer.attempts():
+                    if attempt.status == "error":
+                        continue
+                    try:
+                        again = await _again(attempt, today[attempt.task], suite.backend, cast, info, options)
+                    except Fault as fault:
+                        place = f"{path}: {attempt.task}, attempt {attempt.number}"
+                        raise BadInput(f"{place} cannot be regraded, so nothing was changed: {fault}") from None
+                    writer.save(again)
+                    outcome.attempts += 1
+                    if again.status != attempt.status:
+                        outcome.changed[attempt.task, attempt.status, again.status] += 1
+                tasks = [
+                    replace(old, domain=new.domain, tags=new.tags, needs_judge=new.needs_judge, digest=new.digest)
+                    for old, new in ((task, today[task.id]) for task in stored)
+                ]
+                writer.describe(_described(info, suite.digests, cast, options), tasks, {})
+    return outcome
+
+
+async def _again(
+    attempt: Attempt, task: Task, backend: Backend, cast: Cast, info: RunInfo, options: RunOptions
+) -> Attempt:
+    if [message.text for message in messages_in(attempt.events)[:1]] != [task.request]:
+        raise Fault("task", "its request has changed since, so the agent answered another; run it again")
+    journal, transcript = Journal(), Transcript(attempt.events, attempt.changes, attempt.ending or "agent_done")
+    model_judge = cast.judge(journal, attempt_seed(info.seed or 0, task.id, attempt.number))
+    same_judge = model_judge is None or cast.name_of("judge") == info.judge
+    judge = RememberingJudge(model_judge, attempt.answers if same_judge else ())
+    async with backend.restored(task, transcript) as sandbox:
+        verdict = await backend.grade(task, sandbox, transcript, None if options.state_only else judge)
+    if not verdict.passed:
+        transcript = replace(transcript, events=await with_changes(backend, task, attempt.events, attempt.changes))
+    return graded(replace(attempt, answers=judge.answers, usage=attempt.usage + journal.usage), transcript, verdict)
+
+
+def _described(info: RunInfo, digests: Mapping[str, str], cast: Cast, options: RunOptions) -> RunInfo:
+    identity = info.identity | {f"suite's {part}": digests[part] for part in _GRADING_PARTS if part in digests}
+    if stale := [part for part, value in digests.items() if identity.get(f"suite's {part}", value) != value]:
+        logger.warning("the agent met the suite's %s as it was then, not as it is now", " and ".join(stale))
+    identity["--state-only"] = "on" if options.state_only else "off"
+    info = replace(info, state_only=options.state_only, regraded=datetime.now(UTC).isoformat(timespec="seconds"))
+    if "judge" not in cast.models:
+        return replace(info, identity=identity)
+    identity = {name: value for name, value in identity.items() if not name.startswith("judge")}
+    identity |= {name: value for name, value in cast.identity().items() if name.startswith("judge")}
+    settings = info.settings | {"judge": cast.recorded_settings()["judge"]}
+    return replace(info, identity=identity, judge=cast.name_of("judge"), settings=settings)

@@ -1,0 +1,74 @@
+"""Means over tasks, with standard errors and 95% intervals. docs/measures.md gives the reasons.
+
+Each function takes a row for each task and a column for each measure, so a task's attempts stay together.
+"""
+
+from dataclasses import dataclass
+from math import fsum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+
+RESAMPLES = 4000
+_TAILS = (0.025, 0.975)
+_REACH = 3  # standard deviations from the mean to an outlier
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    value: float
+    standard_error: float | None = None  # None with one task, which says nothing of the spread between tasks
+    interval: tuple[float, float] | None = None
+
+
+def rates(values: Values) -> list[Estimate]:
+    """For values from 0 to 1."""
+    return _means(values, 0.0)
+
+
+def differences(values: Values) -> list[Estimate]:
+    """For one run's rates less another's."""
+    return _means(values, -1.0)
+
+
+def ratio(values: Values) -> Estimate | None:
+    """The mean rate of the first column over that of the second, which is never the smaller."""
+    means = values.mean(axis=0)
+    if means[1] == 0:
+        return None
+    value = float(means[0] / means[1])
+    if len(values) == 1:
+        return Estimate(value)
+    resampled = _resampled(values, np.array([[0.0, means[1]], [1.0, 1.0]]))
+    low, high = np.quantile(resampled[:, 0] / resampled[:, 1], _TAILS)
+    error = (values[:, 0] - value * values[:, 1]).std(ddof=1) / np.sqrt(len(values)) / means[1]
+    return Estimate(value, float(error), (min(float(low), value), max(float(high), value)))
+
+
+def _means(values: Values, floor: float) -> list[Estimate]:
+    means = np.array([fsum(column) / len(values) for column in values.T])
+    if len(values) == 1:
+        return [Estimate(float(mean)) for mean in means]
+    varies = values.min(axis=0) < values.max(axis=0)
+    spread = np.where(varies, values.std(axis=0, ddof=1), 0.0)
+    reach = np.where(varies, _REACH * spread, np.inf)
+    outliers = [np.minimum(means - reach, values.min(axis=0)), np.maximum(means + reach, values.max(axis=0))]
+    lows, highs = np.quantile(_resampled(values, np.clip(outliers, floor, 1.0)), _TAILS, axis=0)
+    return [
+        Estimate(float(mean), float(error), (float(min(low, mean)), float(max(high, mean))))
+        for mean, error, low, high in zip(means, spread / np.sqrt(len(values)), lows, highs, strict=True)
+    ]
+
+
+def _resampled(values: Values, outliers: Values) -> Values:
+    """A seeded Bayesian bootstrap, with half a task added at each of two outliers.
+
+    They stand for the tasks that a small suite happens to lack. Without them, twenty tasks that all passed would give
+    the interval 100% to 100%.
+    """
+    distinct, counts = np.unique(values, axis=0, return_counts=True)
+    weights = np.random.default_rng(0).dirichlet([*counts, 0.5, 0.5], RESAMPLES)
+    resampled: Values = np.einsum("rt,tm->rm", weights, np.vstack([distinct, outliers]))
+    return resampled
