@@ -1,8 +1,8 @@
-"""A run's attempts for other programs."""
+"""A run's attempts for other programs. docs/import-export.md describes the lines."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from stategrade.core.attempt import Attempt
@@ -10,32 +10,52 @@ from stategrade.core.events import Call, Event, Message
 from stategrade.store.reader import RunReader
 from stategrade.store.records import RunInfo, TaskInfo
 
+OWN_FORMAT = "stategrade"
+# The suite's place and what a resume compares mean nothing away from the run file.
+RUN_KEYS = tuple(field.name for field in fields(RunInfo) if field.name not in ("source", "identity"))
+TASK_KEYS = tuple(field.name for field in fields(TaskInfo) if field.name not in ("id", "system"))
+ATTEMPT_KEYS = tuple(field.name for field in fields(Attempt) if field.name not in ("task", "number", "events"))
+
 
 def jsonl_lines(run: RunReader) -> Iterator[str]:
-    info, prompts = run.info(), run.prompts()
-    for task in run.tasks():
-        for attempt in run.attempts(task.id):
-            yield json.dumps(attempt_record(attempt, task, info, prompts)) + "\n"
+    return (json.dumps(record) + "\n" for _, record in records(run))
+
+
+def records(run: RunReader, *, transcripts: bool = True) -> Iterator[tuple[Attempt, dict[str, Any]]]:
+    """The first also lists the tasks that have no attempt, so that an unfinished run does not come back whole."""
+    info, prompts, tasks = run.info(), run.prompts(), run.tasks()
+    attempted = {task for task, _ in run.statuses()}
+    unattempted = [{"task": task.id, **_values(task, TASK_KEYS)} for task in tasks if task.id not in attempted]
+    for task in tasks:
+        for attempt in run.attempts(task.id, transcripts=transcripts):
+            record = attempt_record(attempt, task, info, prompts)
+            if unattempted:
+                record["unattempted"], unattempted = unattempted, []
+            yield attempt, record
 
 
 def attempt_record(attempt: Attempt, task: TaskInfo, info: RunInfo, prompts: Mapping[str, str]) -> dict[str, Any]:
+    verdict = verdict_record(attempt)
     return {
         "task": attempt.task,
         "attempt": attempt.number,
-        **verdict_record(attempt),
+        **verdict,
         "cost_usd": attempt.cost_usd,
-        "seconds": attempt.seconds,
-        "usage": [asdict(usage) for usage in attempt.usage],
-        "suite": info.suite,
-        "domain": task.domain,
-        "tags": task.tags,
-        "agent": info.agent,
-        "scripted": info.scripted,
-        "state_only": info.state_only,
+        **_values(task, TASK_KEYS),
+        **_values(info, RUN_KEYS),
+        **_values(attempt, [key for key in ATTEMPT_KEYS if key not in verdict]),
         "system": [prompts[digest] for digest in task.system],
         "messages": list(chat_messages(attempt.events)),
-        "changes": [asdict(change) for change in attempt.changes],
     }
+
+
+def _values(record: Attempt | TaskInfo | RunInfo, keys: Sequence[str]) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return asdict(value) if hasattr(value, "__dataclass_fields__") else value
+
+    return {key: plain(getattr(record, key)) for key in keys}
 
 
 def verdict_record(attempt: Attempt) -> dict[str, Any]:

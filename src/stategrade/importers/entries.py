@@ -1,0 +1,72 @@
+"""What every format is read into, and the checks that they share."""
+
+import difflib
+import logging
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from stategrade.core.attempt import Attempt
+from stategrade.core.errors import BadInput
+from stategrade.store.records import RunInfo, TaskInfo
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Record = tuple[str, Any]  # a place in the file, and the value there
+Count = Annotated[int, Field(ge=0, lt=2**40)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Shape(BaseModel):
+    """The part of another program's record that is read. An id may be written as a number."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One attempt, with what its place in the file says about its task and its run."""
+
+    place: str
+    run: RunInfo  # with an empty `agent` or `suite` where the file names none
+    task: TaskInfo
+    attempt: Attempt
+    numbered: bool = True  # if not, it takes its task's lowest free number
+    system: Sequence[str] = ()
+    unattempted: Sequence[TaskInfo] = ()  # planned tasks that may have no entry
+    fingerprint: str | None = None  # where joined files repeat numbers, this tells a copy from another attempt
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def validated(shape: type[T], value: Any, place: str) -> T:
+    try:
+        result: T = _adapter(shape).validate_python(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"])) or "the record"
+        if problem["type"] == "missing":
+            raise BadInput(f"{place}: {key} is missing") from None
+        wanted = "should be an object" if problem["type"] in ("model_type", "dataclass_type") else problem["msg"]
+        raise BadInput(f"{place}: {key} {wanted.removeprefix('Input ')}, not {problem['input']!r:.60}") from None
+    return result
+
+
+def check_names(what: str, given: Iterable[str], known: Collection[str], place: str) -> None:
+    """A misspelt name is refused, because its values were meant to count. Any other is left out, and said to be."""
+    names = list(given)
+    strange, absent = [name for name in names if name not in known], [name for name in known if name not in names]
+    for name in strange:
+        if meant := difflib.get_close_matches(name, absent, n=1, cutoff=0.75):
+            raise BadInput(f"{place}: unknown {what} {name!r}; did you mean {meant[0]!r}?")
+    if strange:
+        logger.warning("%s: left out the unknown %s %s", place, what + "s" * (len(strange) > 1), ", ".join(strange))
+
+
+def report_torn(place: str) -> None:
+    logger.warning("%s: the last line is cut off, so it is left out; the rest is read", place)

@@ -1,0 +1,115 @@
+"""Keeps count of an import's tasks and attempts, so that none is lost, doubled or mixed with another run's."""
+
+import logging
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from stategrade.core.attempt import Attempt, Status
+from stategrade.core.errors import BadInput
+from stategrade.core.files import digest
+from stategrade.core.phrases import counted
+from stategrade.importers.entries import Entry
+from stategrade.store.records import TaskInfo
+
+logger = logging.getLogger(__name__)
+
+_SAME_THROUGHOUT = ("suite", "agent", "scripted", "user", "judge", "state_only", "stop_at_first_failure", "conditions")
+
+
+class Ledger:
+    def __init__(self, first: Entry) -> None:
+        self._first = first
+        self.statuses: Counter[Status] = Counter()
+        self.prompts: dict[str, str] = {}
+        self._tasks: dict[str, TaskInfo] = {}
+        self._unattempted: dict[str, TaskInfo] = {}
+        self._taken: dict[str, set[int]] = defaultdict(set)
+        self._lowest_free: Counter[str] = Counter()
+        self._stated: dict[tuple[str, int], str] = {}  # the place of each number that the file gives
+        self._fingerprints: set[tuple[str, int, str]] = set()
+        self._copies: list[str] = []
+        self._renumbered: list[str] = []
+
+    def admit(self, entry: Entry) -> Attempt | None:
+        """The attempt with a number of its own, or None for a copy of an earlier one."""
+        self._refuse_another_run(entry)
+        self._note_task(entry)
+        task, number = entry.attempt.task, entry.attempt.number
+        if entry.numbered and not self._claim(entry):
+            return None
+        if not entry.numbered or number in self._taken[task]:
+            while self._lowest_free[task] in self._taken[task]:
+                self._lowest_free[task] += 1
+            number = self._lowest_free[task]
+        self._taken[task].add(number)
+        self.statuses[entry.attempt.status] += 1
+        return replace(entry.attempt, number=number)
+
+    def tasks(self) -> list[TaskInfo]:
+        attempted = [
+            replace(task, planned=max(task.planned, len(self._taken[task.id]))) for task in self._tasks.values()
+        ]
+        return attempted + [task for task in self._unattempted.values() if task.id not in self._tasks]
+
+    def report_repeats(self) -> None:
+        for places, what in (
+            (self._copies, "left out as an exact copy of an earlier one"),
+            (self._renumbered, "given a new number, because a different attempt at the task has the same"),
+        ):
+            if places:
+                logger.warning("%s: duplicate attempt %s (%s in all)", places[0], what, counted(len(places), "line"))
+
+    def _claim(self, entry: Entry) -> bool:
+        key = task, number = entry.attempt.task, entry.attempt.number
+        if entry.fingerprint is not None:
+            if (task, number, entry.fingerprint) in self._fingerprints:
+                self._copies.append(entry.place)
+                return False
+            self._fingerprints.add((task, number, entry.fingerprint))
+            self._renumbered += [entry.place] * (key in self._stated)
+        elif key in self._stated:
+            raise BadInput(
+                f"{entry.place}: duplicate attempt: this one of {task!r} is already at {self._stated[key]}; "
+                "remove one of the two, or give it another number"
+            )
+        self._stated[key] = entry.place
+        return True
+
+    def _refuse_another_run(self, entry: Entry) -> None:
+        for name in _SAME_THROUGHOUT:
+            here, first = getattr(entry.run, name), getattr(self._first.run, name)
+            if here != first:
+                raise BadInput(
+                    f"{entry.place}: {name} is {here!r} here and {first!r} at {self._first.place}; "
+                    "a file is imported as one run, so split it"
+                )
+
+    def _note_task(self, entry: Entry) -> None:
+        for task in (entry.task, *entry.unattempted):
+            if not task.id.strip() or _storable(task.id) != task.id:
+                raise BadInput(f"{entry.place}: {task.id!r} cannot be the id of a task")
+        self._unattempted |= {task.id: task for task in entry.unattempted}
+        task = entry.task
+        known = self._tasks.get(task.id, task)
+        if known.domain and task.domain and known.domain != task.domain:
+            raise BadInput(
+                f"{entry.place}: the task {task.id!r} is in the domain {task.domain!r} here and in {known.domain!r} "
+                "above; give different tasks different ids"
+            )
+        system = known.system
+        if not system:
+            texts = [_storable(text) for text in entry.system]
+            system = tuple(map(digest, texts))
+            self.prompts |= zip(system, texts, strict=True)
+        self._tasks[task.id] = replace(
+            known,
+            planned=max(known.planned, task.planned),
+            domain=known.domain or task.domain,
+            tags=known.tags or task.tags,
+            system=system,
+        )
+
+
+def _storable(text: str) -> str:
+    """SQLite refuses half a character."""
+    return text.encode(errors="replace").decode()
