@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from stategrade.core.attempt import Attempt, SystemFailure
+from stategrade.core.errors import BadInput
 from stategrade.importers.conversation import ChatMessage, read_chat
 from stategrade.importers.costs import with_total
 from stategrade.importers.entries import Amount, Count, Entry, Record, Shape, check_names, validated
@@ -58,6 +59,8 @@ def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -
     if isinstance(values.get("error"), str):
         values["error"] = {"party": "provider", "message": values["error"]}
     attempt = validated(Attempt, values, place)
+    if line.passed not in (None, attempt.status == "passed"):
+        raise BadInput(f"{place}: passed is {str(line.passed).lower()}, but status is {attempt.status!r}")
     attempt = replace(
         attempt,
         events=conversation.events,
