@@ -30,7 +30,7 @@ async def with_changes(backend: Backend, task: Task, events: Sequence[Event], ne
     so_far: list[Change] = []
     async with backend.sandbox(task) as sandbox:
         for event in events:
-            if isinstance(event, Call) and event.changes is None:
+            if isinstance(event, Call) and event.changes != []:
                 await sandbox.call(event.tool, event.arguments)
                 earlier, so_far = so_far, await sandbox.changes()
                 event = replace(event, changes=_between(earlier, so_far))

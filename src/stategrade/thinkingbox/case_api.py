@@ -100,3 +100,11 @@ class Judge:
 
     def compare_yesno(self, first: str, second: str, question: str) -> bool:
         return self.text_yesno(f"First message:\n{first}\n\nSecond message:\n{second}", question)
+
+    def no_repeat(self, first: str, second_list: Sequence[str]) -> bool:
+        question = "Does the first message say again what the second one says?"
+        return not any(self.compare_yesno(first, second, question) for second in second_list)
+
+
+class SessionClientFixture:
+    """Only a name to import. A test that takes a fixture is refused, and the others in its file still run."""

@@ -1,6 +1,7 @@
 """Runs a dataset's own test function, which gives the verdict."""
 
 import builtins
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
@@ -49,7 +50,9 @@ def _run_once(function: CaseFunction, context: case_api.TestContext, judge: case
     }
     try:
         exec(function.module, scope)
-        scope[function.name](x=context, judge=judge)
+        test = scope[function.name]
+        taken = inspect.signature(test).parameters
+        test(**{name: value for name, value in {"x": context, "judge": judge}.items() if name in taken})
     except AssertionError as error:
         return Check("test", function.name, False, describe_assertion(error).strip().partition("\n")[0][:1000])
     except (Exception, SystemExit) as error:

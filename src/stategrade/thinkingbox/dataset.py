@@ -50,8 +50,9 @@ class Case:
 
 
 def find_dataset(path: Path) -> Path | None:
-    """The folder with `scenario` and `test_case`, from a checkout's root, that folder, or a file of either."""
-    folders = [path] if path.is_dir() else list(path.resolve().parents)
+    """The folder with `scenario` and `test_case`, from a checkout's root, that folder, or tests or a list in them."""
+    is_inside = path.is_file() or "test_case" in path.resolve().parts
+    folders = [path, *(path.resolve().parents if is_inside else ())]
     candidates = (candidate for folder in folders for candidate in (folder / "dataset", folder))
     return next((c.resolve() for c in candidates if (c / "scenario").is_dir() and (c / "test_case").is_dir()), None)
 
@@ -76,8 +77,9 @@ class Dataset:
         if name not in entries:
             raise BadInput(f"{place}: {unknown('server', name, entries)}")
         entry = validated(ServerEntry, entries[name], f"{place}: {name}")
+        variables = {"THINKINGBOX_DATA": str(self.root), **os.environ}
         try:
-            entry.command = [_ENVIRONMENT.sub(lambda match: os.environ[match[1]], part) for part in entry.command]
+            entry.command = [_ENVIRONMENT.sub(lambda match: variables[match[1]], part) for part in entry.command]
         except KeyError as missing:
             raise BadInput(f"{place}: {name}: its command needs the variable {missing}") from None
         return entry
@@ -94,7 +96,9 @@ class Dataset:
 
     def cases(self, selection: Path) -> list[Case]:
         if selection.is_dir() or selection.suffix == ".py":
-            files = [selection] if selection.is_file() else sorted((self.folder / "test_case").rglob("*.py"))
+            top = self.folder / "test_case"
+            within = selection if selection.resolve().is_relative_to(top) else top
+            files = [selection] if selection.is_file() else sorted(within.rglob("*.py"))
             found = [(file, function) for file in files for function in read_functions(file).values()]
         else:
             found = list(self._listed(selection))
@@ -103,6 +107,8 @@ class Dataset:
 
     def _listed(self, test_list: Path) -> Iterator[tuple[Path, CaseFunction]]:
         ids = parse_yaml(read_text(test_list), test_list)
+        if isinstance(ids, dict) and "test_cases" in ids:
+            raise BadInput(f"{test_list}: stategrade does not support test_cases written in YAML, only in Python")
         if not isinstance(ids, list) or not all(isinstance(entry, str) and entry.count(":") == 1 for entry in ids):
             raise BadInput(f"{test_list}: expected a list of ids such as file.py:function")
         listed = [entry.split(":") for entry in dict.fromkeys(ids)]

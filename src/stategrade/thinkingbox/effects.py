@@ -50,8 +50,9 @@ class Effects:
         findings = [finding for finding in renamed if finding.table in self._diff]
         explained = {finding.table for finding in findings}
         by_id = [finding for name in self._diff if name not in explained for finding in self._by_position(name)]
-        beyond_rounding = any(canonical(f.expected, "any") != canonical(f.actual, "any") for f in by_id)
-        return findings + by_id, not renamed and beyond_rounding
+        # Their hash also sees the last digits of a float, and the order of rows that have no id.
+        of_ids = ["id" in f.key for f in by_id if canonical(f.expected, "any") != canonical(f.actual, "any")]
+        return findings + by_id, not renamed and bool(of_ids) and all(of_ids)
 
     def _changed(self, state: State) -> list[str]:
         return [name for name in {**self._start, **state} if self._start.get(name, []) != state.get(name, [])]
@@ -59,9 +60,14 @@ class Effects:
     def _table(self, name: str) -> Table:
         states = [state.get(name, []) for state in (self._start, self._end, self._golden or {})]
         columns: dict[str, ColumnType] = {}
+        ordered: dict[str, ColumnType] = {}
         for row in (row for rows in states for row in rows):
             for column, value in row.items():
-                columns[column] = "unordered" if isinstance(value, list) else columns.get(column, "any")
+                columns.setdefault(column, "any")
+                if isinstance(value, list | dict):
+                    columns[column] = "unordered"
+                    ordered |= {} if _is_sorted_by_them(value) else {column: "any"}
+        columns |= ordered
         guesses = [("id",)] if "id" in columns else [tuple(columns)[:1], tuple(columns)[:2]]
         key = next((guess for guess in guesses if all(_is_key(guess, rows) for rows in states)), ())
         ignored = {*self._ungraded.get(name, ()), *self._differing_unlisted(name)}
@@ -112,6 +118,13 @@ class Effects:
 def _state(reported: Any) -> State:
     tables = reported.items() if isinstance(reported, dict) else ()
     return {name: rows for name, rows in tables if isinstance(rows, list) and all(isinstance(r, dict) for r in rows)}
+
+
+def _is_sorted_by_them(value: Any) -> bool:
+    """The servers sort a list before they hash it, unless it holds objects, lists or nulls."""
+    if isinstance(value, dict):
+        return all(map(_is_sorted_by_them, value.values()))
+    return not isinstance(value, list) or all(isinstance(item, str | int | float) for item in value)
 
 
 def _loosely(value: Any) -> object:

@@ -19,6 +19,12 @@ def _refuse(value: object) -> None:
         raise ValueError("stategrade does not support this feature of ThinkingBox")
 
 
+def _refuse_remote(kind: object) -> object:
+    if kind == "mcp-remote":
+        raise ValueError("stategrade does not support mcp-remote servers")
+    return kind
+
+
 Unsupported = Annotated[None, BeforeValidator(_refuse)]
 
 
@@ -65,12 +71,13 @@ class CaseConfig(BaseModel):
     max_user_sim_turns: int = Field(10, ge=0)
     max_agent_sim_turns: int | None = Field(None, ge=0)
     tags: list[str] = []
+    metadata: dict[str, Any] = {}
     history: Unsupported = None
     format_query: Unsupported = None
 
 
 class ServerEntry(BaseModel):
-    type: Literal["mcp-process"] = "mcp-process"
+    type: Annotated[Literal["mcp-process"], BeforeValidator(_refuse_remote)] = "mcp-process"
     command: list[str] = Field(min_length=1)
     env: dict[str, str] = {}
     cwd: str | None = None
@@ -80,10 +87,18 @@ class ServersFile(BaseModel):
     servers: dict[str, Any] = {}  # each is checked when a task needs it
 
 
+class _Loader(FAST_LOADER):  # type: ignore[valid-type, misc]
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """Most of a dataset is plain text, which needs none of the bookkeeping."""
+        if node.tag == "tag:yaml.org,2002:str" and isinstance(node.value, str):
+            return node.value
+        return super().construct_object(node, deep)
+
+
 def parse_yaml(text: str, path: Path, first_line: int = 1) -> Any:
     """With YAML's own typing of values, since that is what the dataset was written against."""
     try:
-        return yaml.load(text, FAST_LOADER)
+        return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise yaml_problem(path, error, first_line) from None
 

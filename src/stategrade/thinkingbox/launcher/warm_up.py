@@ -16,10 +16,12 @@ LATE_IMPORTS = (
     "httpx._transports.default",
     "jsonschema",
 )
+LATE_IN_FASTMCP = ("middleware.tool_injection", "providers.prefab_synthesis", "tasks.handlers", "tasks.routing")
 
 
 def warm_up() -> None:
-    for module in LATE_IMPORTS:
+    in_fastmcp = [f"fastmcp.server.{name}" for name in LATE_IN_FASTMCP if "fastmcp" in sys.modules]
+    for module in (*LATE_IMPORTS, *in_fastmcp):
         with suppress(Exception):
             importlib.import_module(module)
     if "typesense" in sys.modules:

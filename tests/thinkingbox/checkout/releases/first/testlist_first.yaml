@@ -1,0 +1,3 @@
+- hire_counter.py:two_bikes
+- hire_counter.py:broken_chain
+- hire_counter.py:asks_the_rules
