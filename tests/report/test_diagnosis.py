@@ -1,0 +1,79 @@
+import stategrade
+from support.command import cli
+from support.suites import LIBRARY, replay_file, step
+
+
+def ticket(status, summary="We are looking for it"):
+    return step("open_ticket", card="L-1001", status=status, summary=summary)
+
+
+def played(*attempts):
+    return stategrade.run(LIBRARY, f"replay:{replay_file(attempts)}", state_only=True)
+
+
+def lost_books(first_cents):
+    tickets = [step("open_ticket", card="L-1002", status="solved", summary="Lost")] * 2
+    fees = [step("charge_fee", ticket_id=1, cents=first_cents), step("charge_fee", ticket_id=2, cents=3000)]
+    return "two-lost-books", tickets + fees
+
+
+def test_failures_are_grouped_by_cause_largest_first():
+    run = played(
+        *[("already-returned", [ticket("solved")])] * 3,
+        ("already-returned", [ticket("hold")]),
+        ("first-renewal", []),
+        lost_books(1),
+        lost_books(2),
+    )
+    failures = run.report()["failures"]
+
+    assert [(c["cause"], c["attempts"], c["tasks"], c["blamed_tool"]) for c in failures["causes"][:2]] == [
+        ("tickets.status was solved, not hold", 3, 1, "open_ticket"),
+        ("fees.cents had a wrong value", 2, 1, "charge_fee"),
+    ]
+    assert failures["causes"][0]["example"] == ["already-returned", 0]
+    assert {kind: share["count"] for kind, share in failures["findings"].items()} == {
+        "wrong": 5,
+        "missing": 1,
+        "extra": 0,
+    }
+    assert failures["blamed_tools"] == {"open_ticket": 3, "charge_fee": 2}
+    assert "tickets.status was solved, not hold" in cli("report", run.path).out
+
+
+def test_the_weak_graders_are_cumulative():
+    done, broken = {"say": "All done."}, step("renew_loan", loan_id=70)
+    run = played(
+        ("already-returned", [ticket("solved"), {"say": "Which branch was it?"}]),
+        ("already-returned", [done]),
+        ("already-returned", [ticket("solved"), broken, done]),
+        ("already-returned", [ticket("solved"), done]),
+    )
+    failures = run.report()["failures"]
+
+    assert [share["share"] for share in failures["weak_graders"].values()] == [0.75, 0.5, 0.25]
+    assert [share["count"] for share in failures["signatures"].values()] == [1, 1, 1, 1]
+
+
+def parting_line(run, task):
+    return next(line for line in cli("show", run.path, task).out.splitlines() if line.startswith("they part"))
+
+
+def test_a_flaky_task_parts_at_the_write_and_not_at_a_harmless_lookup():
+    lookup = step("search_knowledge", query="returned")
+    run = played(
+        ("already-returned", [ticket("hold", "Will search the shelves")]),
+        ("already-returned", [lookup, {"say": "Which card?"}, ticket("solved")]),
+    )
+    lines = cli("show", run.path, "already-returned").out.splitlines()
+    marked = next(number for number, line in enumerate(lines) if line.startswith("they part"))
+
+    assert any(line.startswith("differs") and "search_knowledge" in line for line in lines)
+    assert 'status="hold"' in " ".join(lines[marked : marked + 2])
+    assert 'status="solved"' in " ".join(lines[marked : marked + 2])
+
+
+def test_a_dropped_write_parts_where_the_pass_makes_it():
+    task, steps = lost_books(1200)
+
+    assert "charge_fee(ticket_id=2, cents=3000)" in parting_line(played((task, steps), (task, steps[:-1])), task)

@@ -1,0 +1,57 @@
+"""Seeded simulations. benchmarks/calibration.py runs the same with more repeats and more kinds of suite."""
+
+import runpy
+
+import numpy as np
+import pytest
+from scipy.stats import fisher_exact
+
+from stategrade.stats import paired
+from stategrade.stats.intervals import differences, rates
+from stategrade.stats.reliability import Tally
+from support.suites import ROOT
+
+calibration = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))
+
+
+@pytest.fixture(autouse=True)
+def _fewer_resamples(monkeypatch):
+    monkeypatch.setattr("stategrade.stats.intervals.RESAMPLES", 1000)
+    monkeypatch.setattr("stategrade.stats.paired.PERMUTATIONS", 999)
+
+
+def test_intervals_cover_95_percent_and_equal_agents_are_seldom_called_different():
+    shares = calibration["simulate"](calibration["POPULATIONS"][0], tasks=200, repeats=1500)
+
+    assert shares.pop("false alarms") <= 0.06
+    assert {name: share for name, share in shares.items() if not 0.93 <= share <= 0.97} == {}
+
+
+def test_equal_agents_on_a_few_tasks_are_seldom_called_different():
+    assert calibration["simulate"](calibration["POPULATIONS"][0], tasks=5, repeats=400)["false alarms"] <= 0.06
+
+
+def test_tasks_that_all_passed_leave_room_for_one_that_would_not():
+    (few,), (many,) = rates(np.ones((20, 1))), rates(np.ones((500, 1)))
+
+    assert few.interval[0] < 0.9 < 0.99 < many.interval[0] < 1 == many.interval[1]
+
+
+def test_one_task_gives_no_interval():
+    (estimate,) = differences(np.array([[0.5]]))
+
+    assert (estimate.value, estimate.standard_error, estimate.interval) == (0.5, None, None)
+
+
+@pytest.mark.parametrize("passes", range(13))
+def test_one_tasks_change_is_judged_as_fishers_test_would(passes):
+    expected = fisher_exact([[18, 2], [passes, 12 - passes]]).pvalue <= 0.05
+
+    assert paired.changed_beyond_chance([(Tally(20, 18), Tally(12, passes))]) == [expected]
+
+
+def test_a_change_that_would_count_alone_is_chance_among_many_tasks():
+    dip, steady = (Tally(20, 20), Tally(20, 14)), (Tally(20, 20), Tally(20, 20))
+
+    assert paired.changed_beyond_chance([dip]) == [True]
+    assert not any(paired.changed_beyond_chance([dip] + [steady] * 99))
