@@ -41,6 +41,7 @@ def test_a_campaign_with_the_counts_of_gpt_5_4_gives_its_published_row(imported)
         '[draft] Results; by task, "March\n\n' + PLAIN,
         PLAIN.replace("007", "task,passed,attempt,domain,cost_usd\n007"),
         PLAIN.replace("bank,", "bank"),
+        PLAIN.replace("café,false,1,shop", "cafe\u0301,false,1,SHOP"),
         'Cost (USD),Task ID,PASSED,Domain,Trial\n$0.25,café,YES,shop,1\n"1,50",café,0,shop,2.0\nN/A,007,1,bank,1\n',
     ],
 )

@@ -49,7 +49,7 @@ def test_tau_bench_gives_its_own_pass_all(imported):
 def test_tau_bench_failures_are_explained(imported, steps, grading, signature, ending):
     (line,) = imported(json.dumps([trial(0, 0, 0.0, steps, grading)])).lines
     assert (line["signature"], line["ending"]) == (signature, ending)
-    assert (line["checks"][0]["name"], line["checks"][0]["passed"]) == ("the database matches", False)
+    assert (line["checks"][0]["name"], line["checks"][0]["passed"]) == ("database", False)
 
 
 def test_tau_bench_exceptions_are_errors_and_running_out_of_steps_is_not(imported):
@@ -168,8 +168,8 @@ def test_only_the_checks_that_count_are_kept(imported):
     }
     (line,) = imported(results(simulation(reward_info=reward))).lines
     assert [(c["name"], c["passed"]) for c in line["checks"]] == [
-        ("the database matches", True),
-        ("the agent says 15", False),
+        ("database", True),
+        ("says 15", False),
     ]
     assert line["signature"] == "incomplete_resolution"
 

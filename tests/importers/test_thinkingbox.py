@@ -165,6 +165,26 @@ def test_effects_show_a_failure_that_is_only_in_generated_ids(imported):
     assert line["only_generated_ids"]
 
 
+def test_without_effects_the_differences_in_the_message_become_checks(imported):
+    listed = [
+        ("notes", "length mismatch", 3, 2),
+        ("notes[1].text", "value mismatch", '"a"', '"b"'),
+        ("tickets[4].status", "value mismatch", '"solved"', '"hold"'),
+        ("tickets[4].owner", "result is None, golden is not", "null", '"str"'),
+    ]
+    message = "".join(
+        f"\n{n}. Path: {path}\n   Type: {kind}\n   Result:  {left}\n   Golden:  {right}\n"
+        for n, (path, kind, left, right) in enumerate(listed, 1)
+    )
+    (line,) = imported([result(test_result={"result": False, "tb": TRACEBACK + message})]).lines
+    assert [(check["name"], check["detail"]) for check in line["checks"][1:]] == [
+        ("rows of notes", "3, not 2"),
+        ("tickets.status", '"solved", not "hold"'),
+        ("tickets.owner", "result is None, golden is not"),
+    ]
+    assert line["findings"] == []
+
+
 def test_joined_files_lose_no_attempt_and_double_none(imported):
     made = imported([result(), result(repetition=1), result(), result(passed=True)])
     assert list(zip(made.column("attempt"), made.column("status"), strict=True)) == [

@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
+from stategrade.core.files import parse_json
 from stategrade.report.export_csv import needs_apostrophe
 
 # With the words that spreadsheets in other languages save for TRUE and FALSE.
@@ -37,6 +39,13 @@ def whole_number(cell: str) -> int:
     if not (number := _WHOLE.fullmatch(cell)):
         raise ValueError("write a whole number, from 0")
     return int(number[1])
+
+
+def json_value(cell: str) -> Any:
+    try:
+        return parse_json(cell)
+    except ValueError:
+        raise ValueError("this column holds JSON, as export wrote it") from None
 
 
 class Amounts:

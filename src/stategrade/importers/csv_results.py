@@ -1,11 +1,11 @@
 """Results as CSV: a row for each attempt, from a person, another harness or our own export."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from stategrade.core.errors import BadInput
-from stategrade.core.files import parse_json
 from stategrade.importers import csv_cells
 from stategrade.importers.csv_table import Table
 from stategrade.importers.entries import Entry, check_names
@@ -20,7 +20,8 @@ _STATUSES = ("passed", "failed", "error")
 
 
 def read(table: Table) -> Iterator[Entry]:
-    known = COLUMNS if "scripted" in table.columns else _PLAIN_COLUMNS
+    is_export = "scripted" in table.columns
+    known = COLUMNS if is_export else _PLAIN_COLUMNS
     check_names("column", table.columns, known, table.place)
     for needed in ("task", "status" if "status" in table.columns else "passed"):
         if needed not in table.columns:
@@ -28,7 +29,7 @@ def read(table: Table) -> Iterator[Entry]:
     readers: dict[str, Callable[[str], Any]] = {
         **dict.fromkeys(("attempt", "planned", "blame"), csv_cells.whole_number),
         **dict.fromkeys(("scripted", "state_only", "stop_at_first_failure"), csv_cells.truth),
-        **dict.fromkeys(("tags", "conditions", "unattempted"), parse_json),
+        **dict.fromkeys(("tags", "conditions", "unattempted"), csv_cells.json_value),
         **{
             column: csv_cells.Amounts((row.get(column, "") for _, row in table.rows), table.separator).read
             for column in ("cost_usd", "seconds")
@@ -38,6 +39,8 @@ def read(table: Table) -> Iterator[Entry]:
         (place, _record({column: row[column] for column in known if row.get(column)}, readers, place))
         for place, row in table.rows
     ]
+    if not is_export:
+        _unify_spellings(record for _, record in records)
     numbers = [record["attempt"] for _, record in records if "attempt" in record]
     if from_one := min(numbers, default=0) == 1 and "planned" not in table.columns:
         logger.info("%s: the attempts count from 1 here, and from 0 in the run", table.place)
@@ -45,6 +48,15 @@ def read(table: Table) -> Iterator[Entry]:
         if from_one and "attempt" in record:
             record["attempt"] -= 1
         yield own_entry(record, place, "csv")
+
+
+def _unify_spellings(records: Iterable[dict[str, Any]]) -> None:
+    """A name keeps its first spelling. An accent can be typed in two ways, and only an id's letter case counts."""
+    first: dict[tuple[str, str], str] = {}
+    for record in records:
+        for column in record.keys() & {"task", "domain", "agent"}:
+            name = unicodedata.normalize("NFC", record[column])
+            record[column] = first.setdefault((column, name if column == "task" else name.casefold()), record[column])
 
 
 def _record(row: Mapping[str, str], readers: Mapping[str, Callable[[str], Any]], place: str) -> dict[str, Any]:

@@ -95,10 +95,10 @@ def _attempt(simulation: Simulation, models: dict[Role, str | None]) -> Attempt:
 def _checks(reward: Reward) -> tuple[list[Check], list[Check]]:
     """Those of the state, and the rest. It also runs checks that do not count, and those are left out."""
     by_basis = {
-        "DB": [Check("test", STATE_CHECK, reward.db_check.db_match)] if reward.db_check else [],
-        "ENV_ASSERTION": [Check("test", c.env_assertion.func_name, c.met) for c in reward.env_assertions or ()],
-        "ACTION": [Check("test", f"{c.action.name} is called", c.action_match) for c in reward.action_checks or ()],
-        "COMMUNICATE": [Check("test", f"the agent says {c.info}", c.met) for c in reward.communicate_checks or ()],
+        "DB": [Check("check", STATE_CHECK, reward.db_check.db_match)] if reward.db_check else [],
+        "ENV_ASSERTION": [Check("check", c.env_assertion.func_name, c.met) for c in reward.env_assertions or ()],
+        "ACTION": [Check("check", f"calls {c.action.name}", c.action_match) for c in reward.action_checks or ()],
+        "COMMUNICATE": [Check("check", f"says {c.info}", c.met) for c in reward.communicate_checks or ()],
         "NL_ASSERTION": [Check("rubric", c.nl_assertion, c.met, c.justification) for c in reward.nl_assertions or ()],
     }
     counted = [checks if basis in (reward.reward_basis or by_basis) else [] for basis, checks in by_basis.items()]

@@ -14,7 +14,7 @@ from stategrade.importers.explanation import explained
 from stategrade.store.records import RunInfo, TaskInfo
 
 HANDOVER = "transfer_to_human_agents"
-STATE_CHECK = "the database matches"
+STATE_CHECK = "database"
 _RUN = RunInfo("tau-bench", "", imported_from="tau-bench")
 _OBSERVATION = "API output: "
 
@@ -62,13 +62,13 @@ def _attempt(trial: _Trial, events: list[Event]) -> Attempt:
     if info.error is not None:
         return replace(attempt, status="error", error=SystemFailure("provider", info.error))
     grading = info.reward_info.info if info.reward_info else _Grading()
-    checks = [Check("test", f"the agent says {output}", said) for output, said in grading.outputs.items()]
+    checks = [Check("check", f"says {output}", said) for output, said in grading.outputs.items()]
     # Where a task has outputs, the file leaves out the state's result. If all of them were said, it is the reward.
     state_right = None if grading.r_actions is None else bool(grading.r_actions)
     if checks and all(check.passed for check in checks):
         state_right = is_success(trial.reward)
     if state_right is not None:
-        checks.insert(0, Check("test", STATE_CHECK, state_right))
+        checks.insert(0, Check("check", STATE_CHECK, state_right))
     status = "passed" if is_success(trial.reward) else attempt.status
     attempt = replace(attempt, status=status, checks=checks, ending=_ending(trial, events))
     return explained(attempt, state_wrong=None if state_right is None else not state_right)

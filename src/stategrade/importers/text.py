@@ -12,7 +12,7 @@ from typing import Any
 from stategrade.core.errors import BadInput
 from stategrade.importers.entries import Record, report_torn
 
-_UNDECODED = re.compile("[\udc80-\udcff\0]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _SPACE = re.compile(r"\s*")
 
 
@@ -29,7 +29,9 @@ def lines_of(path: Path) -> Iterator[str]:
 
 
 def checked(line: str, place: str) -> str:
-    if ("\0" in line or not line.isascii()) and _UNDECODED.search(line):
+    if "\0" in line:
+        raise BadInput(f"{place}: this is not text: it holds a NUL character")
+    if not line.isascii() and _UNDECODED.search(line):
         raise BadInput(f"{place}: this is not UTF-8 text; save the file as UTF-8")
     return line
 

@@ -18,6 +18,7 @@ from stategrade.importers.costs import counted_tokens, priced
 from stategrade.importers.entries import Amount, Count, Entry, Record, Shape, validated
 from stategrade.importers.explanation import explained
 from stategrade.importers.own_lines import NO_CAUSE, own_entry
+from stategrade.importers.thinkingbox_message import listed_differences
 from stategrade.importers.thinkingbox_models import Models, models_beside
 from stategrade.report.export_thinkingbox import FINISH_REASONS
 from stategrade.sandbox.tools import reports_error
@@ -177,6 +178,8 @@ def _attempt(result: _Result, conversation: Conversation, models: Models) -> Att
     known = bool(states) and all("initial_db_state" in effects for effects in states)
     if known:
         attempt = _with_effects(attempt, reported)
+    if not attempt.findings:
+        attempt = replace(attempt, checks=[check, *listed_differences(check.detail)])
     state_matched = bool(states) and all(effects.get("diff") == [] for effects in states)
     state_wrong = False if state_matched or "judge." in test.line_content else None
     return explained(attempt, changes_known=known, state_wrong=state_wrong)
