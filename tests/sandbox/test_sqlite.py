@@ -11,7 +11,11 @@ from hypothesis import strategies as st
 
 import stategrade
 from stategrade import Database, tool
-from stategrade.sandbox.sqlite import SqliteSandbox, load_template
+from stategrade.sandbox.attempt import AttemptSandbox
+from stategrade.sandbox.lane import Lane
+from stategrade.sandbox.sqlite import SqliteStore
+from stategrade.sandbox.sqlite_file import SqliteFileStore
+from stategrade.sandbox.sqlite_template import load_template
 from support.suites import make_suite, replay, step
 
 SCHEMA = """
@@ -169,14 +173,15 @@ def several(db: Database, statements: list[str]) -> None:
         db.execute(statement)
 
 
-@settings(max_examples=300)
+@pytest.mark.parametrize("kind", [SqliteStore, SqliteFileStore])
+@settings(max_examples=100)
 @given(st.lists(st.lists(statements, min_size=1, max_size=3), max_size=6))
-def test_tracked_changes_are_what_a_scan_of_every_table_finds(calls):
+def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind, calls):
     Path("tracked.sql").write_text(TRACKED)
-    sandbox = SqliteSandbox(load_template(Path("tracked.sql"), datetime.now(UTC)), {"several": several}, None)
+    store = kind(load_template(Path("tracked.sql"), datetime.now(UTC)))
 
     def scan():
-        with sandbox.reading() as db:
+        with copy.reading() as db:
             return Counter((t.strip('"'), repr(row)) for t in TABLES for row in db.all(f"select * from {t}"))
 
     def explains(changes, before, after):
@@ -191,4 +196,6 @@ def test_tracked_changes_are_what_a_scan_of_every_table_finds(calls):
             assert explains((await sandbox.call("several", {"statements": call})).changes, before, scan())
         assert explains(await sandbox.changes(), start, scan())
 
-    asyncio.run(play())
+    with store.running(), store.copy({}) as copy:
+        sandbox = AttemptSandbox(copy, Lane(threaded=False), functions={"several": several})
+        asyncio.run(play())

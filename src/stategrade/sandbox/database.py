@@ -16,7 +16,9 @@ from stategrade.core.changes import Row
 from stategrade.core.errors import ToolError
 
 _ENDS_TRANSACTION = re.compile(
-    r"(\s|--[^\n]*\n|/\*.*?\*/)*+(begin|commit|end|rollback(?!\s+(transaction\s+)?to\b))\b", re.IGNORECASE | re.DOTALL
+    r"(\s|--[^\n]*\n|/\*.*?\*/)*+"
+    r"(begin|commit|end|abort|(start|prepare)\s+transaction|rollback(?!\s+((transaction|work)\s+)?to\b))\b",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
@@ -37,6 +39,11 @@ class Database(Protocol):
 
     def insert(self, table: str, /, **values: Any) -> Row:
         """Add a row, and return it with its key and defaults."""
+
+
+def refuse_transaction_control(statement: str) -> None:
+    if _ENDS_TRANSACTION.match(statement):
+        raise RuntimeError("a call is one transaction, so a tool cannot begin or end one")
 
 
 class SqliteDatabase:
@@ -67,10 +74,9 @@ class SqliteDatabase:
         return row
 
     def _run(self, sql: str, parameters: dict[str, Any]) -> sqlite3.Cursor:
-        if _ENDS_TRANSACTION.match(sql):
-            raise sqlite3.ProgrammingError("a call is one transaction, so a tool cannot begin or end one")
+        refuse_transaction_control(sql)
         try:
-            return self._connection.execute(sql, {name: _stored(value) for name, value in parameters.items()})
+            return self._connection.execute(sql, {name: stored(value) for name, value in parameters.items()})
         except (OverflowError, UnicodeEncodeError) as error:
             raise ToolError(f"The database cannot hold one of the values: {error}") from None
 
@@ -79,10 +85,10 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _stored(value: Any) -> Any:
+def stored(value: Any) -> Any:
     match value:
         case Enum():
-            return _stored(value.value)
+            return stored(value.value)
         case date() | time():
             return value.isoformat()
         case Decimal() | UUID():

@@ -1,11 +1,11 @@
-"""An MCP session with a server whose standard input and output are one socket."""
+"""An MCP session, and its transport for a server whose standard input and output are sockets."""
 
 import asyncio
 import json
 import socket
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -23,11 +23,13 @@ T = TypeVar("T")
 LONGEST_MESSAGE = 256 * 2**20  # bytes
 _MOST_PAGES = 1000
 _AGENT_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+# What the SDK's HTTP transport says when an answer is not MCP at all.
+_TRANSPORT_ERRORS = ("Server returned an error", "Session terminated", "Unexpected content type", "Failed to parse ")
 
 
 class McpConnection:
     def __init__(self, name: str, session: ClientSession, timeout: float, last_words: Callable[[], str]) -> None:
-        self._name, self._session, self._timeout, self._last_words = name, session, timeout, last_words
+        self._name, self._session, self.timeout, self._last_words = name, session, timeout, last_words
 
     async def initialize(self) -> None:
         await self._ask("the handshake", self._session.initialize())
@@ -39,21 +41,27 @@ class McpConnection:
             params = None if cursors[-1] is None else types.PaginatedRequestParams(cursor=cursors[-1])
             page = await self._ask("the list of tools", self._session.list_tools(params=params))
             for tool in page.tools:
-                tools.setdefault(tool.name, ToolSpec(tool.name, tool.description or "", tool.input_schema))
+                destructive = bool(tool.annotations and tool.annotations.destructive_hint)
+                tools.setdefault(tool.name, ToolSpec(tool.name, tool.description or "", tool.input_schema, destructive))
             if page.next_cursor in cursors:
                 return list(tools.values())
             cursors.append(page.next_cursor)
         raise Fault("sandbox", f"the server {self._name} lists its tools on more than {_MOST_PAGES} pages")
 
-    async def call(self, name: str, arguments: dict[str, Any], error_key: str | None = None) -> ToolResult:
+    async def call(
+        self, name: str, arguments: dict[str, Any], error_key: str | None = None, *, throws_to_refuse: bool = False
+    ) -> ToolResult:
         async def request() -> ToolResult:
             try:
                 json.dumps(arguments, ensure_ascii=False).encode()
                 result = await self._session.call_tool(name, arguments)
             except UnicodeEncodeError:
                 return ToolResult("Bad arguments. They hold text that is not valid Unicode.", error=True)
+            except (ConnectionClosedError, RequestTimeoutError):
+                raise
             except MCPError as error:
-                if error.error.code not in _AGENT_MISTAKES:
+                refusal = throws_to_refuse and not error.error.message.startswith(_TRANSPORT_ERRORS)
+                if error.error.code not in _AGENT_MISTAKES and not refusal:
                     raise
                 return ToolResult(error.error.message, error=True)
             text = _text_of(result)
@@ -63,17 +71,20 @@ class McpConnection:
 
     async def _ask(self, what: str, request: Awaitable[T]) -> T:
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self.timeout):
                 return await request
         except (TimeoutError, RequestTimeoutError):
-            problem = f"did not answer {what} within {self._timeout:g} s"
+            problem = f"did not answer {what} within {self.timeout:g} s"
         except (ConnectionClosedError, anyio.ClosedResourceError, anyio.BrokenResourceError):
             problem = f"ended during {what}"
         except (MCPError, ValueError, RuntimeError) as error:
             problem = f"failed {what}: {error}"
+        raise self.failure(problem)
+
+    def failure(self, problem: str) -> Fault:
         last_words = self._last_words().strip()
-        raise Fault(
-            "sandbox", f"the server {self._name} {problem}" + (f". It printed:\n{last_words}" * bool(last_words))
+        return Fault(
+            "sandbox", f"the server {self._name} {problem}" + f". It printed:\n{last_words}" * bool(last_words)
         )
 
 
@@ -87,33 +98,57 @@ def _text_of(result: types.CallToolResult) -> str:
 
 
 @asynccontextmanager
-async def connect(
-    name: str, channel: socket.socket, *, timeout: float, read_errors: Callable[[], str]
+async def session_over(
+    name: str, transport: AbstractAsyncContextManager[Any], timeout: float, last_words: Callable[[], str]
 ) -> AsyncIterator[McpConnection]:
-    """`read_errors` gives the end of the server's standard error, for the message when it fails."""
-    reader, writer = await asyncio.open_unix_connection(sock=channel, limit=LONGEST_MESSAGE)
-    noise: deque[str] = deque(maxlen=10)
-    to_session, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](16)
-    outgoing, from_session = anyio.create_memory_object_stream[SessionMessage](16)
     started: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
 
     async def keep_session() -> None:
         # In a task of its own, the session's task group cannot wrap the caller's exceptions in groups.
-        async with ClientSession(incoming, outgoing, validate_tool_results=False) as session:
+        async with transport as streams, ClientSession(*streams, validate_tool_results=False) as session:
             started.set_result(session)
             await asyncio.Future()
 
-    jobs = [
-        asyncio.create_task(job)
-        for job in (keep_session(), _receive(reader, to_session, noise), _send(from_session, writer))
-    ]
+    keeper = asyncio.create_task(keep_session())
     try:
-        session = await asyncio.shield(started)
-        connection = McpConnection(name, session, timeout, lambda: "\n".join([*noise, read_errors()]))
+        either: list[asyncio.Future[Any]] = [started, keeper]
+        await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if not started.done():
+            raise Fault("sandbox", f"the server {name} does not speak MCP there. It printed:\n{last_words()}")
+        connection = McpConnection(name, started.result(), timeout, last_words)
         await connection.initialize()
         yield connection
     finally:
-        writer.transport.abort()
+        keeper.cancel()
+        await asyncio.gather(keeper, return_exceptions=True)
+
+
+@asynccontextmanager
+async def connect(
+    name: str,
+    channel: socket.socket,
+    replies: socket.socket | None = None,
+    *,
+    timeout: float,
+    read_errors: Callable[[], str],
+) -> AsyncIterator[McpConnection]:
+    """The server answers on `replies`, or else on `channel`.
+
+    `read_errors` gives the end of its standard error, for the message when it fails.
+    """
+    ends = [await asyncio.open_unix_connection(sock=end, limit=LONGEST_MESSAGE) for end in (channel, replies) if end]
+    noise: deque[str] = deque(maxlen=10)
+    to_session, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](16)
+    outgoing, from_session = anyio.create_memory_object_stream[SessionMessage](16)
+    reader, writer = ends[-1][0], ends[0][1]
+    jobs = [asyncio.create_task(job) for job in (_receive(reader, to_session, noise), _send(from_session, writer))]
+    try:
+        transport = nullcontext((incoming, outgoing))
+        async with session_over(name, transport, timeout, lambda: "\n".join([*noise, read_errors()])) as connection:
+            yield connection
+    finally:
+        for _, end in ends:
+            end.transport.abort()
         for job in jobs:
             job.cancel()
         await asyncio.gather(*jobs, return_exceptions=True)

@@ -1,140 +1,157 @@
-"""Python tools over a private, in-memory copy of a SQLite database."""
+"""What every copy of a SQLite database does, and the one in memory that Python tools get."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from datetime import datetime
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from decimal import Decimal
 
 from stategrade.core.changes import Change, Row
-from stategrade.core.errors import BadInput, Fault, ToolError, describe_crash
-from stategrade.core.files import read_bytes, read_text
-from stategrade.core.protocols import ToolResult
-from stategrade.sandbox.database import Database, SqliteDatabase
-from stategrade.sandbox.sqlite_clock import hold_clock
-from stategrade.sandbox.sqlite_schema import StoredTable, read_tables
-from stategrade.sandbox.sqlite_tracking import Tracker
-from stategrade.sandbox.tools import Tool, reports_error, result_text
-
-_OLDEST_SQLITE = (3, 37)
-_FILE_HEADER = b"SQLite format 3\0"
+from stategrade.core.errors import ToolError
+from stategrade.core.files import digest
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.database import Database, SqliteDatabase, quote
+from stategrade.sandbox.sqlite_schema import virtual_tables
+from stategrade.sandbox.sqlite_template import Template, connect
+from stategrade.sandbox.sqlite_tracking import Tracker, as_json, from_json
+from stategrade.sandbox.stores import Copy, StartRows, UnfitRows
 
 
-@dataclass(frozen=True)
-class Template:
-    """The database that every attempt starts from. It is only ever read."""
+class SqliteCopy:
+    address: DatabaseAddress | None = None
 
-    connection: sqlite3.Connection
-    tables: Mapping[str, StoredTable]
-    now: datetime
+    def __init__(self, template: Template) -> None:
+        self._template = template
 
+    def _connected(self) -> AbstractContextManager[sqlite3.Connection]:
+        raise NotImplementedError
 
-def load_template(path: Path, now: datetime) -> Template:
-    """From a SQLite file or a SQL script."""
-    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
-        raise BadInput(f"this Python has SQLite {sqlite3.sqlite_version}, and stategrade needs 3.37 or later")
-    connection = _connect(now)
-    if read_bytes(path).startswith(_FILE_HEADER):
+    def start_with(self, start: StartRows) -> None:
         try:
-            with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as source:
-                source.backup(connection)
-        except sqlite3.Error as error:
-            raise BadInput(f"{path}: {error}") from None
-    else:
-        for line, statement in _statements(read_text(path)):
+            with self.transaction() as db:
+                db.execute("pragma defer_foreign_keys = on")
+                for table, rows in start.items():
+                    for row in rows:
+                        db.insert(table, **row)
+        except (sqlite3.Error, ToolError) as error:
+            raise UnfitRows(str(error.__cause__ or error)) from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[Database]:
+        with self._connected() as connection:
+            version = connection.execute("pragma schema_version").fetchone()
+            connection.execute("begin")
             try:
-                connection.execute(statement).fetchall()
-            except sqlite3.Error as error:
-                raise BadInput(f"{path}:{line}: {error}") from None
-        connection.commit()
-    return Template(connection, read_tables(connection), now)
+                yield SqliteDatabase(connection, self._template.now)
+                if not connection.in_transaction:
+                    raise sqlite3.ProgrammingError("it went on after the database had rolled its transaction back")
+                if connection.execute("pragma schema_version").fetchone() != version:
+                    raise sqlite3.ProgrammingError("it changed the schema, and only changes to rows can be graded")
+                connection.commit()
+            except BaseException as error:
+                connection.rollback()
+                self._rolled_back()
+                if isinstance(error, sqlite3.IntegrityError):
+                    raise ToolError(f"The database refused the change: {error}") from error
+                raise
 
-
-def _connect(now: datetime) -> sqlite3.Connection:
-    connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-    hold_clock(connection, now)
-    return connection
-
-
-def _statements(script: str) -> Iterator[tuple[int, str]]:
-    """Each statement with the line that it starts on."""
-    line, pending = 1, ""
-    pieces = script.split(";")
-    for position, piece in enumerate(pieces, 1):
-        pending += piece + ";"
-        if position == len(pieces) or sqlite3.complete_statement(pending):
-            lines = pending.split("\n")
-            skipped = next(
-                (n for n, text in enumerate(lines) if text.strip() and not text.lstrip().startswith("--")), 0
-            )
-            yield line + skipped, pending
-            line, pending = line + len(lines) - 1, ""
-
-
-class SqliteSandbox:
-    handed_database = None
-
-    def __init__(self, template: Template, tools: Mapping[str, Tool[..., Any]], error_key: str | None) -> None:
-        self._tools, self._error_key = tools, error_key
-        self.tools = [tool.spec for tool in tools.values()]
-        self._connection = _connect(template.now)
-        template.connection.backup(self._connection)
-        self._connection.execute("pragma foreign_keys = on")
-        self._tracker = Tracker(self._connection, template.connection, template.tables)
-        self._db = SqliteDatabase(self._connection, template.now)
-        self._schema_version = self._read_schema_version()
-
-    def start_with(self, rows: Mapping[str, Sequence[Row]]) -> None:
-        """Add a task's own rows, in any order of tables. Raises sqlite3.Error or ToolError if they do not fit."""
-        with self._transaction():
-            self._connection.execute("pragma defer_foreign_keys = on")
-            for table, table_rows in rows.items():
-                for row in table_rows:
-                    self._db.insert(table, **row)
-        self._tracker.mark_start()
-
-    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        try:
-            with self._transaction():
-                text = result_text(await self._tools[name].run(self._db, arguments))
-        except ToolError as error:
-            return ToolResult(str(error), error=True, changes=[])
-        except sqlite3.IntegrityError as error:
-            return ToolResult(f"The database refused the change: {error}", error=True, changes=[])
-        except (Exception, SystemExit) as error:
-            raise Fault("sandbox", f"the tool {name} crashed: {describe_crash(error)}") from error
-        return ToolResult(text, reports_error(text, self._error_key), self._tracker.collect())
-
-    async def changes(self) -> list[Change]:
-        return self._tracker.net_changes()
+    def _rolled_back(self) -> None:
+        pass
 
     @contextmanager
     def reading(self) -> Iterator[Database]:
-        self._connection.execute("pragma query_only = on")
-        try:
-            yield self._db
-        finally:
-            self._connection.execute("pragma query_only = off")
+        with self._connected() as connection:
+            connection.execute("pragma query_only = on")
+            try:
+                yield SqliteDatabase(connection, self._template.now)
+            finally:
+                connection.execute("pragma query_only = off")
 
-    def close(self) -> None:
-        self._connection.close()
+    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+        return None
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        columns = ", ".join(map(quote, self._template.tables[table].table.columns))
+        tests = " and ".join(["1", *(f"{quote(column)} is :v{n}" for n, column in enumerate(where))])
+        with self.reading() as db:
+            parameters = {f"v{n}": value for n, value in enumerate(where.values())}
+            found = db.all(f"select {columns} from {quote(table)} where {tests}", **parameters)
+        return [as_json(row.items()) for row in found]
+
+    def highest(self, table: str, column: str) -> int:
+        query = f"select max({quote(column)}) from {quote(table)} where typeof({quote(column)}) = 'integer'"
+        with self._connected() as connection:
+            return int(connection.execute(query).fetchone()[0] or 0)
+
+    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        return as_json((name, float(value) if isinstance(value, Decimal) else value) for name, value in values.items())
+
+    def put_back(self, removed: StartRows, added: StartRows) -> None:
+        with self._connected() as connection:
+            connection.execute("pragma foreign_keys = off")
+            for (trigger,) in connection.execute("select name from sqlite_schema where type = 'trigger'").fetchall():
+                connection.execute(f"drop trigger main.{quote(trigger)}")
+            try:
+                connection.execute("begin")
+                for table, row in ((table, row) for table, rows in removed.items() for row in rows):
+                    address = ", ".join(map(quote, self._template.tables[table].address))
+                    tests = " and ".join(f"{quote(c)} is ?{n} collate binary" for n, c in enumerate(row, 1))
+                    one = f"select {address} from {quote(table)} where {tests} limit 1"
+                    deletion = f"delete from {quote(table)} where ({address}) in ({one})"
+                    if not connection.execute(deletion, list(map(from_json, row.values()))).rowcount:
+                        raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+                for table, row in ((table, row) for table, rows in added.items() for row in rows):
+                    columns, marks = ", ".join(map(quote, row)), ", ".join("?" * len(row))
+                    insertion = f"insert or abort into {quote(table)} ({columns}) values ({marks})"
+                    connection.execute(insertion, list(map(from_json, row.values())))
+                connection.commit()
+            except sqlite3.Error as error:
+                raise UnfitRows(str(error)) from None
+
+
+class MemoryCopy(SqliteCopy):
+    def __init__(self, template: Template, connection: sqlite3.Connection) -> None:
+        super().__init__(template)
+        self._connection = connection
+        template.connection.backup(connection)
+        connection.execute("pragma foreign_keys = on")
+        self._tracker = Tracker(connection, template.connection, template.tables)
+
+    def _connected(self) -> AbstractContextManager[sqlite3.Connection]:
+        return nullcontext(self._connection)
+
+    def _rolled_back(self) -> None:
+        self._tracker.discard()
+
+    def mark_start(self) -> None:
+        self._tracker.mark_start()
+
+    def collect(self) -> list[Change]:
+        return self._tracker.collect()
+
+    def net_changes(self) -> list[Change]:
+        return self._tracker.net_changes()
+
+
+class SqliteStore:
+    """Its copies are in memory."""
+
+    secrets = ()
+    blocks = one_at_a_time = False
+    repeatable = True
+
+    def __init__(self, template: Template) -> None:
+        self._template = template
+        self.tables = {name: stored.table for name, stored in template.tables.items()}
+        self.untracked = virtual_tables(template.connection)
+        # The header holds SQLite's own version. A database with no table has no pages to serialize.
+        self.digest = digest(template.connection.serialize()[100:] if template.tables else b"")
+
+    def running(self) -> AbstractContextManager[Mapping[str, str]]:
+        return nullcontext({})
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._connection.execute("begin")
-        try:
-            yield
-            if not self._connection.in_transaction:
-                raise sqlite3.ProgrammingError("it went on after the database had rolled its transaction back")
-            if self._read_schema_version() != self._schema_version:
-                raise sqlite3.ProgrammingError("it changed the schema, and only changes to rows can be graded")
-            self._connection.commit()
-        except BaseException:
-            self._connection.rollback()
-            self._tracker.discard()
-            raise
-
-    def _read_schema_version(self) -> int:
-        return int(self._connection.execute("pragma schema_version").fetchone()[0])
+    def copy(self, start: StartRows) -> Iterator[Copy]:
+        with closing(connect(self._template.now)) as connection:
+            copy = MemoryCopy(self._template, connection)
+            copy.start_with(start)
+            yield copy

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from stategrade.core.changes import ColumnType, ForeignKey, Table
+from stategrade.sandbox.stores import DeclaredTable, with_foreign_keys
 
 # The first word found in a declared type decides, as in SQLite's own rules of affinity.
 _TYPES: tuple[tuple[ColumnType, tuple[str, ...]], ...] = (
@@ -25,6 +26,7 @@ class StoredTable:
     address: tuple[str, ...]  # what finds one stored row: the rowid, or the key of a table without one
     key_is_rowid: bool
     has_unique_index: bool
+    reuses_keys: bool  # a new row gets the key of a deleted last one
 
 
 def read_tables(connection: sqlite3.Connection) -> dict[str, StoredTable]:
@@ -41,6 +43,12 @@ def virtual_tables(connection: sqlite3.Connection) -> list[str]:
     return [name for (name,) in connection.execute("select name from pragma_table_list where type = 'virtual'")]
 
 
+def declared_table(connection: sqlite3.Connection, table: Table) -> DeclaredTable:
+    described = connection.execute("select name, type, dflt_value from pragma_table_info(?)", [table.name]).fetchall()
+    defaults = {column: default for column, _, default in described if default is not None}
+    return DeclaredTable(table, {column: declared for column, declared, _ in described}, defaults)
+
+
 def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) -> StoredTable:
     described = connection.execute("select name, upper(type), pk from pragma_table_info(?)", [name]).fetchall()
     columns = {column: _column_type(declared) for column, declared, _ in described}
@@ -49,11 +57,14 @@ def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) 
         origin for (origin,) in connection.execute('select origin from pragma_index_list(?) where "unique"', [name])
     ]
     rowid = next(alias for alias in ("_rowid_", "rowid", "oid") if alias not in map(str.lower, columns))
+    key_is_rowid = len(key) == 1 and "pk" not in indexes
+    (definition,) = connection.execute("select sql from sqlite_schema where type = 'table' and name = ?", [name])
     return StoredTable(
         Table(name, columns, key),
         address=key if without_rowid else (rowid,),
-        key_is_rowid=len(key) == 1 and "pk" not in indexes,
+        key_is_rowid=key_is_rowid,
         has_unique_index=bool(indexes),
+        reuses_keys=key_is_rowid and "autoincrement" not in definition[0].lower(),
     )
 
 
@@ -74,9 +85,7 @@ def _with_keys(connection: sqlite3.Connection, table: Table, tables: dict[str, T
         targets = parent.key if pairs[0][3] is None else _as_declared(parent, [pair[3] for pair in pairs])
         if len(columns) == len(targets) == len(pairs):
             keys.append(ForeignKey(columns, parent.name, targets))
-    referring = {column for key in keys for column in key.columns}
-    counted = len(table.key) == 1 and table.columns[table.key[0]] == "integer" and table.key[0] not in referring
-    return replace(table, foreign_keys=tuple(keys), generated=frozenset(table.key if counted else ()))
+    return with_foreign_keys(table, keys)
 
 
 def _as_declared(table: Table, names: list[str]) -> tuple[str, ...]:

@@ -7,12 +7,13 @@ rolled back, or undone by another, leaves no trace.
 import math
 import sqlite3
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stategrade.core.changes import Change, Row
 from stategrade.sandbox.database import quote
 from stategrade.sandbox.sqlite_schema import StoredTable
+from stategrade.sandbox.tally import pair_rows
 
 Address = tuple[Any, ...]
 Images = dict[str, dict[Address, Row | None]]  # by table; None is no row
@@ -143,28 +144,14 @@ def as_json(cells: Iterable[tuple[str, Any]]) -> Row:
     return {column: plain(value) for column, value in cells}
 
 
+def from_json(value: Any) -> Any:
+    return bytes.fromhex(value["hex"]) if isinstance(value, dict) else value
+
+
 def _net(
     stored: StoredTable, pairs: Mapping[Address, tuple[Row | None, Row | None]], assigned: set[tuple[str, Address]]
 ) -> list[Change]:
-    """From stored rows to rows as the grader knows them: by their key, or by their content where there is none."""
-    table = stored.table
-
-    def identity(row: Row) -> Hashable:
-        key = table.key_of(row)
-        return repr(key if key and None not in key.values() else row)
-
-    gone: dict[Hashable, list[Row]] = defaultdict(list)
-    for before, _ in pairs.values():
-        if before is not None:
-            gone[identity(before)].append(before)
-    changes = []
-    for address, (_, after) in pairs.items():
-        if after is None:
-            continue
-        same_key = gone[identity(after)]
-        # SQLite hands out a deleted row's key again. The row that gets it is a new one.
-        reused = bool(same_key) and same_key[-1] != after and (table.name, address) in assigned
-        before = same_key.pop() if same_key and not reused else None
-        if before != after:
-            changes.append(Change(table.name, table.key_of(after), before, after))
-    return [Change(table.name, table.key_of(row), row, None) for rows in gone.values() for row in rows] + changes
+    went = (before for before, _ in pairs.values() if before is not None)
+    # SQLite hands out a deleted row's key again. The row that gets it is a new one.
+    came = ((after, (stored.table.name, at) in assigned) for at, (_, after) in pairs.items() if after is not None)
+    return pair_rows(stored.table, went, came)

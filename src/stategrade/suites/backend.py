@@ -1,68 +1,68 @@
-"""Sets up and grades the tasks of a suite with Python tools on SQLite."""
+"""Sets up and grades a suite's tasks, whatever its store and wherever its tools come from."""
 
-import logging
-import sqlite3
+import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from stategrade.core.attempt import Check, Transcript, Verdict
-from stategrade.core.changes import Change, Schema
-from stategrade.core.errors import BadInput, Fault, ToolError
+from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.errors import Fault
 from stategrade.core.events import calls_in, dialogue, last_reply, messages_in
 from stategrade.core.protocols import Judge, Sandbox
-from stategrade.core.task import Task, ToolStep
-from stategrade.episode.playback import replayed
-from stategrade.grading.findings import findings_for
-from stategrade.sandbox.sqlite import SqliteSandbox, Template
-from stategrade.sandbox.tools import Tool
+from stategrade.core.task import Task
+from stategrade.sandbox.attempt import AttemptSandbox
+from stategrade.sandbox.database import Database
+from stategrade.sandbox.stores import UnfitRows
+from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.checks import CheckFunction, Evidence, run_check
-from stategrade.suites.expectations import required_changes
-from stategrade.suites.tasks import EndState, TaskRules
+from stategrade.suites.required import Required, resolve
+from stategrade.suites.sandboxes import Sandboxes
+from stategrade.suites.tasks import TaskRules, type_solutions
 
-logger = logging.getLogger(__name__)
+_RESOLVED_AT_ONCE = 8
 
 
 @dataclass
-class SqliteBackend:
-    template: Template
-    tools: Mapping[str, Tool[..., Any]]
-    error_key: str | None
+class SuiteBackend:
+    sandboxes: Sandboxes
     schema: Schema
     rules: Mapping[str, TaskRules]
     checks: Mapping[str, CheckFunction]
-    _required: dict[str, list[list[Change]]] = field(default_factory=dict)
+    _required: dict[str, Required] = field(default_factory=dict)
+    _conditions: Mapping[str, str] = field(default_factory=dict)
 
     @asynccontextmanager
     async def running(self, tasks: Sequence[Task]) -> AsyncIterator[Mapping[str, str]]:
-        for task in tasks:
-            if task.id not in self._required:
-                self._required[task.id] = [await self._resolve(task, end) for end in self.rules[task.id].end_states]
-        yield {"clock": self.template.now.isoformat()}
+        async with self.sandboxes.running() as conditions:
+            if conditions != self._conditions:
+                self._required, self._conditions = {}, conditions
+            await self._resolve([task for task in tasks if task.id not in self._required])
+            yield conditions
 
     @asynccontextmanager
-    async def sandbox(self, task: Task) -> AsyncIterator[SqliteSandbox]:
-        rules = self.rules[task.id]
-        sandbox = SqliteSandbox(self.template, self.tools, self.error_key)
-        try:
-            try:
-                sandbox.start_with(rules.start)
-            except (sqlite3.Error, ToolError) as error:
-                raise BadInput(f"{rules.start_place}: these rows do not fit the database: {error}") from None
+    async def sandbox(self, task: Task) -> AsyncIterator[AttemptSandbox]:
+        async with self.sandboxes.open(self.rules[task.id]) as sandbox:
             yield sandbox
-        finally:
-            sandbox.close()
 
-    def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
-        return replayed(self, task, transcript)
+    @asynccontextmanager
+    async def restored(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
+        async with self.sandboxes.open(self.rules[task.id], with_tools=False) as sandbox:
+            try:
+                await sandbox.lane.call(sandbox.copy.put_back, *self._rows_of(transcript.changes))
+            except UnfitRows as error:
+                raise Fault("task", f"the task's start no longer fits the changes that were stored: {error}") from None
+            sandbox.restored_changes = transcript.changes
+            yield sandbox
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
-        assert isinstance(sandbox, SqliteSandbox)
+        assert isinstance(sandbox, AttemptSandbox)
         rules, events = self.rules[task.id], transcript.events
-        findings = findings_for(self.schema, self._required[task.id], transcript.changes)
-        checks = []
-        with sandbox.reading() as db:
+        findings = await self._required[task.id].findings(sandbox, transcript.changes)
+        checks: list[Check] = []
+
+        async def run_checks(db: Database) -> None:
             evidence = Evidence(
                 task.id, db, transcript.changes, calls_in(events), messages_in(events), last_reply(events)
             )
@@ -74,35 +74,46 @@ class SqliteBackend:
                     if not findings:
                         raise
                     checks.append(Check("check", name, False, str(fault)))
+
+        if rules.checks:
+            await sandbox.read(run_checks)
         # No answer of the judge could save a wrong state, so it is not paid for one.
         if judge is not None and not findings and all(check.passed for check in checks):
             checks += [Check("rubric", rubric, await judge.holds(rubric, dialogue(events))) for rubric in rules.rubrics]
         return Verdict(not findings and all(check.passed for check in checks), findings, checks)
 
-    async def _resolve(self, task: Task, end: EndState) -> list[Change]:
-        async with self.sandbox(task) as sandbox:
-            with sandbox.reading() as start:
-                declared = None if end.expect is None else required_changes(end.expect, self.schema, start)
-            for step, place in zip(end.solution or (), end.step_places, strict=True):
-                if isinstance(step, ToolStep):
-                    await _play(sandbox, step, f"{place}: the task {task.id} is refused")
-            played = await sandbox.changes()
-        if declared is None:
-            return played
-        if end.solution is not None and (findings := findings_for(self.schema, [declared], played)):
-            differing = ", ".join(dict.fromkeys(".".join(filter(None, (f.table, f.field))) for f in findings))
-            logger.warning("%s: the solution does not leave what `expect` requires, in %s", end.place, differing)
-        return declared
+    async def _resolve(self, tasks: Sequence[Task]) -> None:
+        turn = asyncio.Semaphore(_RESOLVED_AT_ONCE)
 
+        async def one(task: Task) -> None:
+            rules = self.rules[task.id]
+            if self.sandboxes.servers:
+                type_solutions(rules, {tool.name: tool for tool in self.sandboxes.tools})
+            self._required[task.id] = await resolve(task.id, rules, self.schema, self.sandboxes, turn)
 
-async def _play(sandbox: SqliteSandbox, step: ToolStep, refusal: str) -> None:
-    if step.fails and all(tool.name != step.tool for tool in sandbox.tools):
-        return
-    try:
-        result = await sandbox.call(step.tool, step.arguments)
-    except Fault as fault:
-        raise BadInput(f"{refusal}, because {fault}") from None
-    if result.error and not step.fails:
-        raise BadInput(f"{refusal}, because {step.tool} fails: {result.text} (if it should, add `fails: true`)")
-    if step.fails and not result.error:
-        raise BadInput(f"{refusal}, because {step.tool} is declared to fail and does not")
+        if not self.sandboxes.store.blocks:
+            for task in tasks:
+                await one(task)
+            return
+        jobs = [asyncio.create_task(one(task)) for task in tasks]
+        try:
+            for job in jobs:  # in order, so that the task that is refused is always the same one
+                await job
+        finally:
+            for job in jobs:
+                job.cancel()
+            await asyncio.gather(*jobs, return_exceptions=True)
+
+    def _rows_of(self, changes: Sequence[Change]) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+        removed: dict[str, list[Row]] = defaultdict(list)
+        added: dict[str, list[Row]] = defaultdict(list)
+        for change in changes:
+            if change.table not in self.schema:
+                raise UnfitRows(f"there is no table {change.table}")
+            for rows, row in ((removed, change.before), (added, change.after)):
+                if row is None or change.table == SCHEMA_TABLE.name:
+                    continue
+                if row.keys() != self.schema[change.table].columns.keys():
+                    raise UnfitRows(f"{change.table} has other columns")
+                rows[change.table].append(row)
+        return removed, added

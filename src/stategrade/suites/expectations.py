@@ -3,31 +3,55 @@
 import logging
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from itertools import count
 
 from stategrade.core.changes import Change, Row, Schema, Table
 from stategrade.core.errors import BadInput
 from stategrade.grading.nodes import is_renamable, values_of
-from stategrade.sandbox.database import Database, quote
-from stategrade.sandbox.sqlite_tracking import as_json
+from stategrade.sandbox.stores import Copy, UnfitRows
 from stategrade.suites.tasks import Expectation
 
 logger = logging.getLogger(__name__)
 
 
-def required_changes(expectations: Sequence[Expectation], schema: Schema, start: Database) -> list[Change]:
+@dataclass(frozen=True)
+class _Start:
+    """The rows at the start, as one entry of `expect` asks about them."""
+
+    copy: Copy
+    schema: Schema
+    place: str
+
+    def recorded(self, table: Table, values: Row) -> Row:
+        labels = [column for column in values if is_renamable(self.schema, table, column)]
+        try:
+            return self.copy.recorded(table.name, values, labels)
+        except UnfitRows as error:
+            raise BadInput(f"{self.place}: {error}") from None
+
+    def select(self, table: Table, where: Row) -> list[Row]:
+        """The rows that equal `where` by the rules of grading, which SQL knows only for plain types."""
+        plain = {c: value for c, value in where.items() if table.columns[c] in ("text", "integer", "bytes", "any")}
+        others = [column for column in where if column not in plain]
+        wanted = values_of(table, self.recorded(table, where), others)
+        return [row for row in self.copy.rows(table.name, plain) if values_of(table, row, others) == wanted]
+
+
+def required_changes(expectations: Sequence[Expectation], schema: Schema, copy: Copy) -> list[Change]:
     """`where` selects among the rows at the start. Triggers do not run: what they must do is listed too."""
     existing: dict[Hashable, Change] = {}
     inserts: dict[str, list[Row]] = defaultdict(list)
     written: list[tuple[Expectation, Row]] = []
     for expectation in expectations:
-        table, values = schema[expectation.table], as_json(expectation.values.items())
+        table, start = schema[expectation.table], _Start(copy, schema, expectation.place)
+        values = start.recorded(table, expectation.values)
         _warn_if_ignored(expectation, table)
         written.append((expectation, values))
         if expectation.action == "insert":
             inserts[table.name].append(values)
             continue
-        rows = _select(start, table, expectation.where)
+        rows = start.select(table, expectation.where)
         if not rows:
             raise BadInput(f"{expectation.place}: no row of {table.name} matches `where` at the start")
         copies: dict[str, int] = defaultdict(int)
@@ -48,30 +72,18 @@ def required_changes(expectations: Sequence[Expectation], schema: Schema, start:
         else:
             changes.append(change)
     for name, rows in inserts.items():
-        _number_rows(schema[name], rows, start)
+        _number_rows(schema[name], rows, copy)
     for expectation, values in written:
-        _refuse_impossible(expectation, values, schema, inserts, changes, start)
+        _refuse_impossible(expectation, values, schema, inserts, changes, _Start(copy, schema, expectation.place))
     return changes + [Change(name, schema[name].key_of(r), None, r) for name, rows in inserts.items() for r in rows]
 
 
-def _select(start: Database, table: Table, where: Row) -> list[Row]:
-    """The rows that equal `where` by the rules of grading, which SQL knows only for plain types."""
-    plain = [column for column in where if table.columns[column] in ("text", "integer", "bytes", "any")]
-    tests = " and ".join(["1", *(f"{quote(column)} is :v{n}" for n, column in enumerate(plain))])
-    query = f"select {', '.join(map(quote, table.columns))} from {quote(table.name)} where {tests}"
-    found = start.all(query, **{f"v{n}": where[column] for n, column in enumerate(plain)})
-    others = [column for column in where if column not in plain]
-    rows = (as_json(row.items()) for row in found)
-    return [row for row in rows if values_of(table, row, others) == values_of(table, where, others)]
-
-
-def _number_rows(table: Table, rows: list[Row], start: Database) -> None:
+def _number_rows(table: Table, rows: list[Row], copy: Copy) -> None:
     """Give new rows the keys that the database would, in the order listed, so that other entries can name them."""
     if len(table.key) != 1 or (key := table.key[0]) not in table.generated or table.columns[key] != "integer":
         return
-    highest = start.one(f"select coalesce(max({quote(key)}), 0) as key from {quote(table.name)}")
     named = {row.get(key) for row in rows}
-    unused = (number for number in count(highest["key"] + 1 if highest else 1) if number not in named)
+    unused = (number for number in count(copy.highest(table.name, key) + 1) if number not in named)
     for row in rows:
         if row.get(key) is None:
             row[key] = next(unused)
@@ -83,13 +95,13 @@ def _refuse_impossible(
     schema: Schema,
     inserts: dict[str, list[Row]],
     existing: list[Change],
-    start: Database,
+    start: _Start,
 ) -> None:
     table = schema[expectation.table]
     key = table.key_of(values)
     if expectation.action == "insert" and table.key and len(key) == len(table.key) and None not in key.values():
         deleted = any(c.table == table.name and c.key == key and c.after is None for c in existing)
-        if not deleted and _select(start, table, key | table.key_of(expectation.values)):
+        if not deleted and start.select(table, key | table.key_of(expectation.values)):
             raise BadInput(f"{expectation.place}: {table.name} has the key {key} at the start; use `update`")
         if sum(table.key_of(row) == key for row in inserts[table.name]) > 1:
             raise BadInput(f"{expectation.place}: two new rows of {table.name} have the key {key}")
@@ -98,9 +110,9 @@ def _refuse_impossible(
         target = {to: expectation.values.get(column) for column, to in pairs}
         if None in target.values() or not any(is_renamable(schema, parent, column) for column in target):
             continue
-        wanted = values_of(parent, as_json(target.items()), target)
+        wanted = values_of(parent, start.recorded(parent, target), target)
         is_new = any(values_of(parent, row, target) == wanted for row in inserts.get(parent.name, ()))
-        if not is_new and not _select(start, parent, target):
+        if not is_new and not start.select(parent, target):
             raise BadInput(
                 f"{expectation.place}: {', '.join(foreign.columns)} names no row of {parent.name}, "
                 f"at the start or among the inserts; give that insert {target}"

@@ -1,9 +1,10 @@
 """The keys of suite.yaml and of task files. docs/suites.md describes them."""
 
+import shlex
 from datetime import UTC, date, datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
 
 from stategrade.core.changes import ColumnType
 from stategrade.core.task import Limits
@@ -26,6 +27,18 @@ def _joined(value: object) -> object:
     return ", ".join(value) if isinstance(value, list) and all(isinstance(item, str) for item in value) else value
 
 
+def _placeholder(value: object) -> object:
+    """Unquoted, YAML reads {port} as a mapping."""
+    if isinstance(value, dict) and list(value.values()) == [None]:
+        return f"{{{next(iter(value))}}}"
+    return "" if value is None else value
+
+
+def _words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+Argument = Annotated[str, BeforeValidator(_placeholder)]
 Names = Annotated[list[str], BeforeValidator(_listed)]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -39,12 +52,21 @@ class LimitsFormat(_Format):
     replies: int = Field(default=Limits().replies, ge=0)
 
 
+class ServerFormat(_Format):
+    command: Annotated[list[Argument], BeforeValidator(_words), Field(min_length=1)]
+    env: dict[str, Argument] = {}
+    url: Text | None = None
+    timeout: float = Field(default=60, gt=0, allow_inf_nan=False)
+
+
 class SuiteFormat(_Format):
     name: Text | None = None
     policy: Text | None = None
     knowledge: Text | None = None
     database: Text
-    tools: Text
+    tools: Text | None = None
+    # Each is validated apart, so that a mistake is not reported once for each of these forms.
+    server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = None
     tasks: Text = "tasks"
     checks: Text | None = None
     invariants: Names = []

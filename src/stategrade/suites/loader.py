@@ -12,16 +12,19 @@ from stategrade.core.files import digest, read_text
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.sandbox.knowledge import knowledge_tool
-from stategrade.sandbox.sqlite import load_template
-from stategrade.sandbox.sqlite_schema import virtual_tables
+from stategrade.sandbox.redaction import Secrets, without_password
 from stategrade.sandbox.tools import Tool
-from stategrade.suites.backend import SqliteBackend
+from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.checks import CheckFunction
+from stategrade.suites.databases import locate, open_store
 from stategrade.suites.document import Document, as_written
 from stategrade.suites.formats import SuiteFormat
 from stategrade.suites.grading_rules import graded_schema
-from stategrade.suites.modules import import_file
+from stategrade.suites.modules import SuiteModules
+from stategrade.suites.sandboxes import Sandboxes
+from stategrade.suites.servers import read_servers, servers_digest
 from stategrade.suites.tasks import TaskReader, TaskRules
+from stategrade.suites.variables import Variables
 
 logger = logging.getLogger(__name__)
 
@@ -40,37 +43,52 @@ def load_suite(file: Path, source: str, now: datetime | None = None) -> Suite:
         return path
 
     policy = read_text(path_of("policy")).strip() if suite.policy else ""
-    template = load_template(path_of("database"), now or suite.now)
-    untracked = virtual_tables(template.connection)
-    for name in sorted(set(untracked) - set(suite.ignore)):
-        logger.warning("%s: the virtual table %s is not graded; list it under `ignore` to accept that", file, name)
-    schema = graded_schema((stored.table for stored in template.tables.values()), untracked, suite, document)
-    if not any(table.graded for table in schema.values()):
-        raise document.problem(("database",), "there is no table to grade")
+    modules, variables, now = SuiteModules(), Variables(), now or suite.now
+    try:
+        database = locate(suite.database, file.parent, variables)
+    except ValueError as error:
+        raise document.problem(("database",), str(error)) from None
+    servers = read_servers(document, database, variables)
+    store = open_store(database, now, modules, shared=bool(servers) or not suite.tools)
+    for name in sorted(set(store.untracked) - set(suite.ignore)):
+        kind = "foreign" if isinstance(database, str) else "virtual"
+        logger.warning("%s: the %s table %s is not graded; list it under `ignore` to accept that", file, kind, name)
+    schema = graded_schema(store.tables.values(), store.untracked, suite, document)
 
-    tools, tools_digest = _load_tools(path_of("tools"))
+    tools, tools_digest = _load_tools(path_of("tools"), modules) if suite.tools else ({}, "")
     articles = _load_articles(path_of("knowledge")) if suite.knowledge else {}
     if articles:
         search = knowledge_tool(articles)
         if search.spec.name in tools:
             raise document.problem(("knowledge",), f"{suite.tools} has its own tool named {search.spec.name}")
         tools[search.spec.name] = search
-    checks, checks_digest = _load_checks(path_of("checks")) if suite.checks else ({}, "")
+    checks, checks_digest = _load_checks(path_of("checks"), modules) if suite.checks else ({}, "")
     for position, name in enumerate(suite.invariants):
         if name not in checks:
             raise document.problem(("invariants", position), unknown("check", name, checks))
 
-    reader = TaskReader(suite, policy, schema, {name: tool.spec for name, tool in tools.items()}, checks)
+    specs = None if servers else {name: tool.spec for name, tool in tools.items()}
+    reader = TaskReader(suite, policy, schema, specs, checks)
     tasks, rules = _load_tasks(reader, path_of("tasks"))
     digests = {
-        "settings": digest(as_written(document.data)),
+        "settings": digest(as_written(document.data | {"database": without_password(suite.database)})),
         "policy": digest(policy),
         "knowledge": digest(articles),
-        "database": digest(template.connection.serialize()[100:]),  # the header holds SQLite's own version
+        "database": store.digest,
         "tools": tools_digest,
         "checks": checks_digest,
+        **({"server": servers_digest(servers)} if servers else {}),
     }
-    backend = SqliteBackend(template, tools, suite.error_key, schema, rules, checks)
+    sandboxes = Sandboxes(
+        store,
+        tools,
+        servers,
+        hands_database=not suite.tools and not servers,
+        error_key=suite.error_key,
+        secrets=Secrets([*store.secrets, *variables.secrets]),
+        now=now,
+    )
+    backend = SuiteBackend(sandboxes, schema, rules, checks)
     return Suite(str(suite.name or file.resolve().parent.name), tuple(tasks), backend, source, digests)
 
 
@@ -84,8 +102,8 @@ def _files_in(path: Path, suffixes: Iterable[str]) -> list[Path]:
     return files
 
 
-def _load_tools(path: Path) -> tuple[dict[str, Tool[..., Any]], str]:
-    module, source_digest = import_file(path)
+def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., Any]], str]:
+    module, source_digest = modules.load(path)
     tools: dict[str, Tool[..., Any]] = {}
     for name, tool in vars(module).items():
         if not isinstance(tool, Tool):
@@ -106,8 +124,8 @@ def _load_articles(path: Path) -> dict[str, str]:
     return {file.relative_to(folder).as_posix(): read_text(file) for file in _files_in(path, (".md", ".txt"))}
 
 
-def _load_checks(path: Path) -> tuple[dict[str, CheckFunction], str]:
-    module, source_digest = import_file(path)
+def _load_checks(path: Path, modules: SuiteModules) -> tuple[dict[str, CheckFunction], str]:
+    module, source_digest = modules.load(path)
     functions = {name: value for name, value in vars(module).items() if hasattr(value, "__code__")}
     return {name: function for name, function in functions.items() if not name.startswith("_")}, source_digest
 

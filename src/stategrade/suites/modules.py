@@ -8,35 +8,51 @@ from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.files import digest, read_text
 
 
-def import_file(path: Path) -> tuple[ModuleType, str]:
-    """The module, and a digest of it and of the files beside it that it imports."""
-    source, folder = read_text(path), path.resolve().parent
-    module = ModuleType(f"stategrade_suite_{digest([str(path.resolve()), source])}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses and pydantic look a class's module up by name
-    before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
-    sys.path.insert(0, str(folder))
-    sys.dont_write_bytecode = True
-    try:
-        # optimize=0 keeps the asserts of checks under `python -O`.
-        exec(compile(source, path, "exec", dont_inherit=True, optimize=0), vars(module))
-    except SyntaxError as error:
-        raise BadInput(f"{error.filename}:{error.lineno}: {error.msg}") from None
-    except (Exception, SystemExit) as error:
-        raise BadInput(f"{path}: cannot be imported: {describe_crash(error)}") from None
-    finally:
-        sys.path.remove(str(folder))
-        sys.dont_write_bytecode = wrote_bytecode
-        neighbours = _forget_neighbours(folder, set(sys.modules) - before)
-    return module, digest([source, *map(read_text, neighbours)])
+class SuiteModules:
+    """One suite's files. Each is run once, so those that import each other share their state."""
 
+    def __init__(self) -> None:
+        self._own: dict[str, ModuleType] = {}
+        self._by_path: dict[Path, ModuleType] = {}
+        self._neighbours: list[Path] = []
 
-def _forget_neighbours(folder: Path, names: set[str]) -> list[Path]:
-    """Another suite may have files of the same names."""
-    files = []
-    for name in sorted(names):
-        file, top = getattr(sys.modules[name], "__file__", None) or "", folder / name.partition(".")[0]
-        if file.endswith(".py") and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top)):
-            del sys.modules[name]
-            files.append(Path(file))
-    return files
+    def load(self, path: Path) -> tuple[ModuleType, str]:
+        """The module, and a digest of it and of the files beside it that the suite has imported."""
+        source, real = read_text(path), path.resolve()
+        if real not in self._by_path:
+            self._by_path[real] = self._run(path, source)
+            self._own.setdefault(real.stem, self._by_path[real])
+        return self._by_path[real], digest([source, *map(read_text, self._neighbours)])
+
+    def _run(self, path: Path, source: str) -> ModuleType:
+        folder = path.resolve().parent
+        module = ModuleType(f"stategrade_suite_{digest([str(path.resolve()), source])}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module  # dataclasses and pydantic look a class's module up by name
+        lent = {name: own for name, own in self._own.items() if name not in sys.modules}
+        sys.modules.update(lent)
+        before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
+        sys.path.insert(0, str(folder))
+        sys.dont_write_bytecode = True
+        try:
+            # optimize=0 keeps the asserts of checks under `python -O`.
+            exec(compile(source, path, "exec", dont_inherit=True, optimize=0), vars(module))
+        except SyntaxError as error:
+            raise BadInput(f"{error.filename}:{error.lineno}: {error.msg}") from None
+        except (Exception, SystemExit) as error:
+            raise BadInput(f"{path}: cannot be imported: {describe_crash(error)}") from None
+        finally:
+            sys.path.remove(str(folder))
+            sys.dont_write_bytecode = wrote_bytecode
+            self._take_neighbours(folder, set(sys.modules) - before)
+            for name in lent:
+                sys.modules.pop(name, None)
+        return module
+
+    def _take_neighbours(self, folder: Path, names: set[str]) -> None:
+        """Out of the importable modules, because another suite may have files of the same names."""
+        for name in sorted(names):
+            file, top = getattr(sys.modules[name], "__file__", None) or "", folder / name.partition(".")[0]
+            if file.endswith(".py") and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top)):
+                self._own[name] = self._by_path[Path(file)] = sys.modules.pop(name)
+                self._neighbours.append(Path(file))

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stategrade.core.changes import Row, Schema, Table
-from stategrade.core.errors import unknown
+from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
+from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.document import Document, Where, as_written, untyped
 from stategrade.suites.formats import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
+from stategrade.suites.grading_rules import full_table_name
 from stategrade.suites.values import argument_value, column_value
 
 
@@ -32,6 +34,7 @@ class EndState:
     solution: tuple[Step, ...] | None
     place: str
     step_places: tuple[str, ...]
+    written_arguments: tuple[dict[str, Any], ...]  # of each step, before they are given their types
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,7 @@ class TaskReader:
     suite: SuiteFormat
     policy: str
     schema: Schema
-    tools: Mapping[str, ToolSpec]
+    tools: Mapping[str, ToolSpec] | None  # None where a server has them; see `type_solutions`
     checks: Collection[str]
 
     def read(self, path: Path) -> Iterator[tuple[Task, TaskRules]]:
@@ -106,9 +109,10 @@ class TaskReader:
         steps = [self._step(document, (*where, "solution", n), step) for n, step in enumerate(given.solution or ())]
         return EndState(
             None if given.expect is None else tuple(expect),
-            None if given.solution is None else tuple(steps),
+            None if given.solution is None else tuple(step for step, _ in steps),
             document.place((*where, "solution")),
             tuple(document.place((*where, "solution", n)) for n in range(len(steps))),
+            tuple(arguments for _, arguments in steps),
         )
 
     def _expectation(self, document: Document, where: Where, given: ChangeFormat) -> Expectation:
@@ -127,7 +131,7 @@ class TaskReader:
         values = _row(document, (*where, "values"), table, given.values or {})
         return Expectation(action, table.name, selected, values, document.place(where))
 
-    def _step(self, document: Document, where: Where, given: Any) -> Step:
+    def _step(self, document: Document, where: Where, given: Any) -> tuple[Step, dict[str, Any]]:
         entries = {given: None} if isinstance(given, str) else dict(given) if isinstance(given, dict) else {}
         fails = untyped(entries.pop("fails")) if len(entries) == 2 and "fails" in entries else False
         if len(entries) != 1 or not isinstance(fails, bool):
@@ -136,18 +140,34 @@ class TaskReader:
             )
         ((name, arguments),) = entries.items()
         if name == "say" and isinstance(arguments, str):
-            return SayStep(str(arguments))
-        if name not in self.tools and not fails:
-            raise document.problem(where, unknown("tool", str(name), self.tools))
+            return SayStep(str(arguments)), {}
+        if self.tools is not None and name not in self.tools and not fails:
+            hint = "" if self.suite.tools else "; suite.yaml names neither `tools` nor `server`, so give `expect`"
+            raise document.problem(where, unknown("tool", str(name), self.tools) + hint)
         if not isinstance(arguments, dict | None):
             raise document.problem(where, f"the arguments of {name} must be keys and values")
-        schema = self.tools[name].parameters if name in self.tools else {}
-        return ToolStep(str(name), argument_value(arguments or {}, schema, schema), fails)
+        return ToolStep(str(name), _typed(arguments or {}, (self.tools or {}).get(name)), fails), arguments or {}
 
     def _table(self, document: Document, where: Where, name: str) -> Table:
-        if name not in self.schema:
-            raise document.problem(where, unknown("table", str(name), self.schema))
-        return self.schema[name]
+        tables = [table for table in self.schema if table != SCHEMA_TABLE.name]
+        if (found := full_table_name(name, tables)) is None:
+            raise document.problem(where, unknown("table", str(name), tables))
+        return self.schema[found]
+
+
+def type_solutions(rules: TaskRules, tools: Mapping[str, ToolSpec]) -> None:
+    """A server's tools are known only once it runs, so the steps that `Task` already holds are typed in place."""
+    for end in rules.end_states:
+        for step, place, written in zip(end.solution or (), end.step_places, end.written_arguments, strict=True):
+            if isinstance(step, ToolStep):
+                if step.tool not in tools and not step.fails:
+                    raise BadInput(f"{place}: {unknown('tool', step.tool, tools)}")
+                step.arguments.update(_typed(written, tools.get(step.tool)))
+
+
+def _typed(arguments: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:
+    schema = tool.parameters if tool else {}
+    return dict(argument_value(arguments, schema, schema))
 
 
 def _row(document: Document, where: Where, table: Table, given: Mapping[str, Any]) -> Row:

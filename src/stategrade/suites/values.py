@@ -35,11 +35,13 @@ def column_value(value: Any, column_type: ColumnType) -> Any:
     return str(value)
 
 
-def _number(text: str) -> int | float:
+def _number(text: str) -> int | float | Decimal:
     try:
         number = Decimal(text)
         if number.is_finite() and abs(number.adjusted()) < 300:
-            return int(number) if number == int(number) and abs(number) < 2**63 else float(number)
+            if number == int(number) and abs(number) < 2**63:
+                return int(number)
+            return float(number) if Decimal(repr(float(number))) == number else number
     except InvalidOperation:
         pass
     raise ValueError(f"expected a number, not {str(text)!r}")
@@ -65,7 +67,9 @@ def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> 
         return {key: argument_value(item, properties.get(key, other), root) for key, item in value.items()}
     if isinstance(value, list):
         known = next((option for option in options if option.get("type") == "array"), {})
-        schemas = known.get("prefixItems", []) + [known.get("items", {})] * len(value)
+        items = known.get("items", {})  # a list of schemas in older drafts
+        schemas = [*items, *[{}] * len(value)] if isinstance(items, list) else [items] * len(value)
+        schemas = known.get("prefixItems", []) + schemas
         return [argument_value(item, item_schema, root) for item, item_schema in zip(value, schemas, strict=False)]
     if not isinstance(value, Plain):
         return value
@@ -79,8 +83,20 @@ def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> 
     return untyped(value)
 
 
-def _options(schema: dict[str, Any], root: dict[str, Any]) -> list[dict[str, Any]]:
-    if "$ref" in schema:
-        schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
-    choices = schema.get("anyOf") or schema.get("oneOf")
-    return [option for choice in choices for option in _options(choice, root)] if choices else [schema]
+def _options(schema: Any, root: dict[str, Any], depth: int = 0) -> list[dict[str, Any]]:
+    if not isinstance(schema, dict) or depth > 20:  # `true` is a schema too, and references may go round
+        return [{}]
+    if isinstance(reference := schema.get("$ref"), str):
+        target: Any = root
+        for part in reference.split("/")[1:]:
+            target = target.get(part) if isinstance(target, dict) else None
+        return _options(target, root, depth + 1)
+    if choices := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+        return [option for choice in choices for option in _options(choice, root, depth + 1)]
+    if isinstance(schema.get("type"), list):
+        return [schema | {"type": name} for name in schema["type"]]
+    if "type" not in schema and "properties" in schema:
+        return [schema | {"type": "object"}]
+    if "type" not in schema and all(isinstance(choice, str) for choice in schema.get("enum") or [None]):
+        return [{"type": "string"}]
+    return [schema]

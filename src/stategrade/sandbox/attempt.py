@@ -1,0 +1,70 @@
+"""One attempt's sandbox: a copy of the store, and the tools that work on it."""
+
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from stategrade.core.changes import Change
+from stategrade.core.errors import Fault, ToolError, describe_crash
+from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
+from stategrade.sandbox.database import Database
+from stategrade.sandbox.lane import Lane
+from stategrade.sandbox.redaction import Secrets
+from stategrade.sandbox.stores import Copy
+from stategrade.sandbox.tools import Tool, reports_error, result_text
+
+T = TypeVar("T")
+
+
+class RunningServer(Protocol):
+    async def call(self, name: str, arguments: dict[str, Any], error_key: str | None) -> ToolResult: ...
+
+    def require_alive(self) -> None: ...
+
+
+@dataclass
+class AttemptSandbox:
+    copy: Copy
+    lane: Lane  # all that touches the copy goes through it
+    tools: Sequence[ToolSpec] = ()
+    functions: Mapping[str, Tool[..., Any]] = field(default_factory=dict)
+    servers: Mapping[str, RunningServer] = field(default_factory=dict)  # by tool
+    handed_database: DatabaseAddress | None = None
+    error_key: str | None = None
+    secrets: Secrets = field(default_factory=lambda: Secrets(()))
+    restored_changes: list[Change] | None = None
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        if name in self.servers:
+            result = await self.servers[name].call(name, arguments, self.error_key)
+        else:
+            result = await self.lane.run(lambda: self._run_function(name, arguments))
+        # What an agent writes through its own connection is not this call's doing.
+        changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
+        return ToolResult(self.secrets.hidden_in_result(result.text), result.error, changes)
+
+    async def changes(self) -> list[Change]:
+        if self.restored_changes is not None:
+            return self.restored_changes
+        for server in set(self.servers.values()):
+            server.require_alive()
+        return await self.lane.call(self.copy.net_changes)
+
+    async def read(self, work: Callable[[Database], Coroutine[Any, Any, T]]) -> T:
+        async def reading() -> T:
+            with self.copy.reading() as db:
+                return await work(db)
+
+        return await self.lane.run(reading)
+
+    async def _run_function(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        try:
+            with self.copy.transaction() as db:
+                text = result_text(await self.functions[name].run(db, arguments))
+        except ToolError as error:
+            return ToolResult(str(error), error=True)
+        except Fault:
+            raise
+        except (Exception, SystemExit) as error:
+            raise Fault("sandbox", self.secrets.hidden(f"the tool {name} crashed: {describe_crash(error)}")) from error
+        return ToolResult(text, reports_error(text, self.error_key))

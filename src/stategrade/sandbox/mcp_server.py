@@ -1,0 +1,149 @@
+"""A process of a user's MCP server for one attempt, on stdio or on an HTTP port."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
+
+from stategrade.core.errors import Fault
+from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
+from stategrade.sandbox.mcp_client import McpConnection, connect
+from stategrade.sandbox.processes import has_ended, last_output, supervised
+from stategrade.sandbox.redaction import Secrets
+from stategrade.sandbox.server_config import ServerConfig
+
+START_TIMEOUT = 60.0  # seconds, unless the server's own `timeout` is longer
+_PORT_TRIES = 3
+_OUT_OF_CONNECTIONS = ("too many clients already", "remaining connection slots are reserved")
+_ports_in_use: set[int] = set()
+_starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
+
+
+class ServerProcess:
+    def __init__(
+        self, name: str, connection: McpConnection, process: subprocess.Popen[bytes], secrets: Secrets
+    ) -> None:
+        self._name, self._connection, self._process, self._secrets = name, connection, process, secrets
+
+    async def list_tools(self) -> list[ToolSpec]:
+        with _hiding(self._secrets):
+            return await self._connection.list_tools()
+
+    async def call(self, name: str, arguments: dict[str, Any], error_key: str | None) -> ToolResult:
+        with _hiding(self._secrets):
+            # Many servers refuse a call by throwing, which reaches us as an error of the protocol.
+            result = await self._connection.call(name, arguments, error_key, throws_to_refuse=True)
+            if any(words in result.text for words in _OUT_OF_CONNECTIONS):
+                advice = "lower -j, or raise PostgreSQL's max_connections"
+                raise Fault("sandbox", f"the server {self._name} got no connection to its database; {advice}")
+        return result
+
+    def require_alive(self) -> None:
+        if (code := self._process.poll()) is not None:
+            with _hiding(self._secrets):
+                raise self._connection.failure(f"ended with the exit code {code} before the attempt was over")
+
+
+@asynccontextmanager
+async def started(
+    config: ServerConfig, address: DatabaseAddress | None, secrets: Secrets
+) -> AsyncIterator[ServerProcess]:
+    """Raises `Fault`, with what the server printed."""
+    # Starting takes CPU. Dozens at once would all run into their time limit together.
+    turn = _starting.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(2 * (os.cpu_count() or 2)))
+    async with AsyncExitStack() as stack:
+        with _hiding(secrets):
+            try:
+                async with turn:
+                    connection, process = await (_on_http if config.url else _on_stdio)(config, address, stack)
+            except (OSError, ValueError) as error:
+                raise Fault("sandbox", f"the server {config.name} could not be started: {error}") from None
+        connection.timeout = config.timeout
+        yield ServerProcess(config.name, connection, process, secrets)
+
+
+async def _on_stdio(
+    config: ServerConfig, address: DatabaseAddress | None, stack: AsyncExitStack
+) -> tuple[McpConnection, subprocess.Popen[bytes]]:
+    command, env, _ = config.filled(address, None)
+    output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    # Two sockets, because a runtime that makes its output blocking would do that to its input too.
+    requests, stdin, replies, stdout = map(stack.enter_context, (*socket.socketpair(), *socket.socketpair()))
+    with stdin, stdout:
+        process = await stack.enter_async_context(
+            supervised(command, env=env, cwd=config.folder, stdin=stdin, stdout=stdout, stderr=output)
+        )
+    timeout = max(config.timeout, START_TIMEOUT)
+    session = connect(config.name, requests, replies, timeout=timeout, read_errors=partial(last_output, output))
+    return await stack.enter_async_context(session), process
+
+
+async def _on_http(
+    config: ServerConfig, address: DatabaseAddress | None, stack: AsyncExitStack
+) -> tuple[McpConnection, subprocess.Popen[bytes]]:
+    from stategrade.sandbox.mcp_http import connect_http
+
+    timeout = max(config.timeout, START_TIMEOUT)
+    for _ in range(_PORT_TRIES):
+        command, env, url = config.filled(address, stack.enter_context(_free_port()))
+        assert url is not None
+        output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # Its input stays open and empty: some servers end when it closes.
+        process = await stack.enter_async_context(
+            supervised(command, env=env, cwd=config.folder, stdin=subprocess.PIPE, stdout=output, stderr=output)
+        )
+        if await _listens(process, url, timeout):
+            session = connect_http(config.name, url, timeout=timeout, read_errors=partial(last_output, output))
+            return await stack.enter_async_context(session), process
+        printed = last_output(output)
+        if "eaddrinuse" not in printed.lower() and "address already in use" not in printed.lower():
+            break  # else another program took the port between our choosing it and the server's start
+    ended = process.returncode is not None
+    problem = f"ended with the exit code {process.returncode}" if ended else f"did not listen within {timeout:g} s"
+    raise Fault("sandbox", f"the server {config.name} {problem}" + f". It printed:\n{printed}" * bool(printed))
+
+
+async def _listens(process: subprocess.Popen[bytes], url: str, timeout: float) -> bool:
+    where, deadline = urlsplit(url), time.monotonic() + timeout
+    while not await has_ended(process, within=0.02) and time.monotonic() < deadline:
+        try:
+            _, writer = await asyncio.open_connection(where.hostname, where.port)
+        except OSError:
+            continue
+        reached_itself = writer.get_extra_info("sockname") == writer.get_extra_info("peername")
+        writer.close()
+        if not reached_itself:
+            return True
+    return False
+
+
+@contextmanager
+def _free_port() -> Iterator[int]:
+    """The system offers a port again until its server has bound it, so ours are remembered."""
+    with ExitStack() as tried:
+        while True:
+            probe = tried.enter_context(socket.socket())
+            probe.bind(("127.0.0.1", 0))
+            if (port := probe.getsockname()[1]) not in _ports_in_use:
+                break
+    _ports_in_use.add(port)
+    try:
+        yield port
+    finally:
+        _ports_in_use.discard(port)
+
+
+@contextmanager
+def _hiding(secrets: Secrets) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        raise Fault(fault.party, secrets.hidden(str(fault))) from None

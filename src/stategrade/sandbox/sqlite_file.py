@@ -1,0 +1,197 @@
+"""A SQLite file for each attempt, for a server or an agent that writes from another process.
+
+Nothing is added to the file. Its changes are found by comparing it with the template, so no way of writing hides them.
+"""
+
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from stategrade.core.changes import Change
+from stategrade.core.errors import BadInput, Fault
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.database import quote
+from stategrade.sandbox.processes import scratch_folder
+from stategrade.sandbox.sqlite import SqliteCopy, SqliteStore
+from stategrade.sandbox.sqlite_schema import StoredTable
+from stategrade.sandbox.sqlite_template import Template, connect
+from stategrade.sandbox.sqlite_tracking import as_json
+from stategrade.sandbox.stores import Copy, StartRows
+from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counted, difference, shape_difference
+
+_LOCK_WAIT = 0.5  # seconds
+_CLOCK_GRAIN = 50_000_000  # nanoseconds within which two writes may leave a file with one time
+
+
+class SqliteFileStore(SqliteStore):
+    blocks = True
+    repeatable = False
+    _original: Path
+
+    @contextmanager
+    def running(self) -> Iterator[Mapping[str, str]]:
+        with scratch_folder() as folder:
+            self._original = folder / "template"
+            try:
+                with closing(sqlite3.connect(self._original)) as original:
+                    self._template.connection.backup(original)
+                    original.execute(f"pragma journal_mode = {'wal' if self._template.uses_wal else 'delete'}")
+            except sqlite3.Error as error:
+                raise BadInput(f"the database cannot be copied to {folder}: {error}") from None
+            yield {}
+
+    @contextmanager
+    def copy(self, start: StartRows) -> Iterator[Copy]:
+        folder = Path(tempfile.mkdtemp(dir=self._original.parent))
+        try:
+            try:
+                path = shutil.copyfile(self._original, folder / self._template.file_name)
+            except OSError as error:
+                raise Fault("sandbox", f"the database cannot be copied to {folder}: {error.strerror}") from None
+            copy = FileCopy(self._template, self._original, path)
+            if start:
+                copy.start_with(start)
+            yield copy
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+class FileCopy(SqliteCopy):
+    def __init__(self, template: Template, original: Path, path: Path) -> None:
+        super().__init__(template)
+        self._original, self._path = original, path
+        self.address = DatabaseAddress(f"sqlite:///{path}", str(path))
+        self._reusing_keys = [name for name, stored in template.tables.items() if stored.reuses_keys]
+        self._tally = Tally({name: stored.table for name, stored in template.tables.items()}, self._reusing_keys)
+        self._compared_at: list[tuple[int, int, int]] | None = None
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        """Never kept open: it would stand in a writer's way, and miss a file that was replaced."""
+        with closing(connect(self._template.now, self._path)) as connection:
+            connection.text_factory = _any_text
+            connection.execute("pragma foreign_keys = on")
+            yield connection
+
+    def mark_start(self) -> None:
+        self._compare()
+        self._tally.mark_start()
+
+    def collect(self) -> list[Change]:
+        if self._file_state() != self._compared_at:
+            self._compare()
+        return self._tally.collect()
+
+    def net_changes(self) -> list[Change]:
+        self._compare()
+        return self._tally.net_changes()
+
+    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+        """SQLite gives a new row the key of a deleted last row, and that leaves the same file as an update."""
+        read_again: list[Change] = []
+        last_kept = {name: self._last_kept(name, changes) for name in self._reusing_keys}
+        for change in changes:
+            kept = last_kept.get(change.table)
+            if kept is not None and change.before and change.after and next(iter(change.key.values())) > kept:
+                read_again.append(Change(change.table, change.key, change.before, None))
+                change = Change(change.table, change.key, None, change.after)
+            read_again.append(change)
+        return read_again if len(read_again) > len(changes) else None
+
+    def _last_kept(self, table: str, changes: Sequence[Change]) -> int | None:
+        """The highest key of a row that is as it was at the start."""
+        (key,) = self._template.tables[table].table.key
+        changed = {change.key[key] for change in changes if change.table == table}
+        if not changed or not all(isinstance(value, int) for value in changed):
+            return None
+        with suppress(sqlite3.Error), self._connected() as connection:
+            keys = connection.execute(f"select {quote(key)} from {quote(table)} order by 1 desc")
+            return next((int(value) for (value,) in keys if value not in changed), 0)
+        return None
+
+    def _file_state(self) -> list[tuple[int, int, int]]:
+        states = []
+        for suffix in ("", "-wal"):
+            with suppress(OSError):
+                status = Path(f"{self._path}{suffix}").stat()
+                states.append((status.st_ctime_ns, status.st_size, status.st_ino))
+        return states
+
+    def _compare(self) -> None:
+        state = self._file_state()
+        settled = all(time.time_ns() - written > _CLOCK_GRAIN for written, _, _ in state)
+        try:
+            try:
+                self._compare_file(self._path)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+                # A writer keeps its lock. What it has committed can still be read from a copy of its files.
+                with tempfile.TemporaryDirectory(dir=self._original.parent) as folder:
+                    for suffix in ("", "-wal", "-journal"):
+                        with suppress(FileNotFoundError):
+                            shutil.copyfile(f"{self._path}{suffix}", f"{folder}/copy{suffix}")
+                    self._compare_file(Path(folder, "copy"))
+        except (sqlite3.Error, OSError) as error:
+            raise Fault("sandbox", f"the attempt's database cannot be read: {error}") from None
+        self._compared_at = state if settled else None
+
+    def _compare_file(self, path: Path) -> None:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", _LOCK_WAIT, uri=True)) as connection:
+            connection.text_factory = _any_text
+            connection.execute("attach ? as original", [f"{self._original.as_uri()}?immutable=1"])
+            connection.execute("begin")
+            now, then = _definitions(connection, "main"), _definitions(connection, "original")
+            shape_now, shape_then = (
+                {name: _columns(connection, schema, name) for name in own if now.get(name) != then.get(name)}
+                for schema, own in (("main", now), ("original", then))
+            )
+            self._tally.set(SCHEMA_TABLE.name, shape_difference(shape_now, shape_then))
+            for name, stored in self._template.tables.items():
+                if name in shape_then:
+                    rows = _all_rows(connection, "main", stored, shape_now.get(name))
+                    self._tally.set(name, difference(rows, _all_rows(connection, "original", stored, shape_then[name])))
+                else:
+                    came, went = (
+                        _only_in(connection, stored, *s) for s in (("main", "original"), ("original", "main"))
+                    )
+                    self._tally.set(name, difference(came, went))
+
+
+def _any_text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def _definitions(connection: sqlite3.Connection, schema: str) -> dict[str, str]:
+    query = (
+        f"select name, sql from {schema}.sqlite_schema where type = 'table' and rootpage and name not glob 'sqlite_*'"
+    )
+    return dict(connection.execute(query))
+
+
+def _columns(connection: sqlite3.Connection, schema: str, table: str) -> list[str]:
+    return [name for (name,) in connection.execute("select name from pragma_table_info(?, ?)", [table, schema])]
+
+
+def _only_in(connection: sqlite3.Connection, stored: StoredTable, schema: str, other: str) -> Counts:
+    name, columns = quote(stored.table.name), stored.table.columns
+    a, b = (", ".join(f"{side}.{quote(column)} collate binary" for column in columns) for side in "ab")
+    address = " and ".join(f"b.{quote(column)} = a.{quote(column)}" for column in stored.address)
+    same = f"select 1 from {other}.{name} b where {address} and (({a}) is ({b})) is true"
+    found = connection.execute(f"select {a} from {schema}.{name} a where not exists ({same})")
+    return counted(as_json(zip(columns, row, strict=True)) for row in found)
+
+
+def _all_rows(connection: sqlite3.Connection, schema: str, stored: StoredTable, present: list[str] | None) -> Counts:
+    """Of a table that was altered or dropped. A column that is gone reads as null."""
+    if present is None:
+        return Counter()
+    columns = stored.table.columns
+    listed = ", ".join(quote(column) if column in present else "null" for column in columns)
+    found = connection.execute(f"select {listed} from {schema}.{quote(stored.table.name)}")
+    return counted(as_json(zip(columns, row, strict=True)) for row in found)

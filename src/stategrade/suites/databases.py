@@ -1,0 +1,68 @@
+"""What `database:` may name, and the store for each kind."""
+
+import importlib.util
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+from stategrade.core.errors import BadInput
+from stategrade.sandbox.redaction import without_password
+from stategrade.sandbox.sqlite import SqliteStore
+from stategrade.sandbox.sqlite_file import SqliteFileStore
+from stategrade.sandbox.sqlite_schema import declared_table
+from stategrade.sandbox.sqlite_template import load_template
+from stategrade.sandbox.stores import DeclaredTable, Store
+from stategrade.suites.modules import SuiteModules
+from stategrade.suites.variables import Variables
+
+_POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+
+
+def locate(database: str, folder: Path, variables: Variables) -> Path | str:
+    """A file that exists, or the URL of a PostgreSQL database. Raises ValueError."""
+    named = variables.expanded(database).strip()
+    if scheme := _POSTGRES.match(named):
+        if importlib.util.find_spec("psycopg") is None:
+            raise ValueError("PostgreSQL needs an extra; in stategrade's folder, run: pip install '.[postgres]'")
+        return f"postgresql://{named[scheme.end() :]}"
+    named = named.removeprefix("sqlite:///")
+    if "://" in named or "password=" in named:
+        raise ValueError(
+            f"{without_password(named)} is not a SQLite file, a .sql script or a postgresql:// URL; "
+            "for any other backend, name a .py file with a reset and a snapshot function"
+        )
+    path = folder / Path(named).expanduser()
+    if not path.is_file():
+        raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    return path
+
+
+def open_store(location: Path | str, now: datetime, modules: SuiteModules, *, shared: bool) -> Store:
+    """`shared` says that something other than a Python tool writes to the copies."""
+    if isinstance(location, str):
+        from stategrade.sandbox.postgres import PostgresStore
+
+        return PostgresStore(location, now, shared=shared)
+    if location.suffix == ".py":
+        from stategrade.sandbox.snapshots import SnapshotStore
+
+        return SnapshotStore(location, *modules.load(location), now)
+    return (SqliteFileStore if shared else SqliteStore)(load_template(location, now))
+
+
+def read_database(database: str, folder: Path = Path()) -> list[DeclaredTable]:
+    """The tables of whatever `database:` takes. A SQL database is only read. Raises `BadInput`."""
+    try:
+        location = locate(database, folder, Variables())
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    now = datetime.now(UTC)
+    if isinstance(location, str):
+        from stategrade.sandbox.postgres import PostgresStore
+
+        return PostgresStore(location, now, shared=False).declared_tables()
+    if location.suffix == ".py":
+        store = open_store(location, now, SuiteModules(), shared=False)
+        return [DeclaredTable(table, {}, {}) for table in store.tables.values()]
+    template = load_template(location, now)
+    return [declared_table(template.connection, stored.table) for stored in template.tables.values()]

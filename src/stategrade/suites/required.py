@@ -1,0 +1,161 @@
+"""The changes that a task requires: read from its `expect`, or found by playing its solution."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from stategrade.core.attempt import Finding
+from stategrade.core.changes import Change, Schema
+from stategrade.core.errors import BadInput, Fault
+from stategrade.core.task import ToolStep
+from stategrade.grading.findings import findings_for
+from stategrade.sandbox.attempt import AttemptSandbox
+from stategrade.sandbox.tally import SCHEMA_TABLE
+from stategrade.suites.expectations import required_changes
+from stategrade.suites.sandboxes import Sandboxes
+from stategrade.suites.tasks import EndState, TaskRules
+
+logger = logging.getLogger(__name__)
+
+_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
+_DECADE = 10 * 365 * 86400  # seconds
+
+
+@dataclass
+class Required:
+    schema: Schema
+    end_states: list[list[Change]] = field(default_factory=list)
+    other_readings: list[list[Change]] = field(default_factory=list)
+    unrepeatable: set[tuple[str, str]] = field(default_factory=set)  # columns that a solution fills anew each time
+
+    async def findings(self, sandbox: AttemptSandbox, changes: list[Change]) -> list[Finding]:
+        """Raises `Fault` if all that is wrong is what not even the solution gets right twice."""
+        found = await self._findings(self.schema, sandbox, changes)
+        if found and self.unrepeatable:
+            found = await self._findings(_ignoring(self.schema, self.unrepeatable), sandbox, changes)
+            if not found:
+                raise Fault("task", _advice(self.schema, self.unrepeatable))
+        return found
+
+    async def _findings(self, schema: Schema, sandbox: AttemptSandbox, changes: list[Change]) -> list[Finding]:
+        found = findings_for(schema, self.end_states, changes)
+        if not found or (self.other_readings and not findings_for(schema, self.other_readings, changes)):
+            return []
+        other = await sandbox.lane.call(sandbox.copy.other_reading, changes)
+        return [] if other is not None and not findings_for(schema, self.end_states, other) else found
+
+
+async def resolve(
+    task: str, rules: TaskRules, schema: Schema, sandboxes: Sandboxes, turn: asyncio.Semaphore
+) -> Required:
+    """Raises `BadInput` for a task that cannot be graded."""
+    required = Required(schema)
+
+    async def play(end: EndState) -> Required:
+        try:
+            async with turn, sandboxes.open(rules) as sandbox:
+                return await _play_end_state(task, end, schema, sandbox)
+        except Fault as fault:
+            raise BadInput(f"{rules.place}: the task {task} cannot be set up, because {fault}") from None
+
+    for end in rules.end_states:
+        first = await play(end)
+        required.end_states += first.end_states
+        required.other_readings += first.other_readings
+        (changes,) = first.end_states
+        if end.expect is None and changes and not sandboxes.store.repeatable:
+            if any(map(_may_be_clock, _written_values(changes))):
+                await asyncio.sleep(1)  # for a clock that counts whole seconds to move on
+            (again,) = (await play(end)).end_states
+            if columns := _differing_columns(schema, changes, again, f"{end.place}: the task {task} is refused"):
+                logger.warning("%s: %s", end.place, _advice(schema, columns))
+                required.unrepeatable |= columns
+    return required
+
+
+async def _play_end_state(task: str, end: EndState, schema: Schema, sandbox: AttemptSandbox) -> Required:
+    copy, lane = sandbox.copy, sandbox.lane
+    declared = None if end.expect is None else await lane.call(required_changes, end.expect, schema, copy)
+    for step, place in zip(end.solution or (), end.step_places, strict=True):
+        if isinstance(step, ToolStep):
+            await _play_step(sandbox, step, f"{place}: the task {task} is refused")
+    played = await sandbox.changes()
+    if schema[SCHEMA_TABLE.name].graded and (
+        altered := [c.key["table"] for c in played if c.table == SCHEMA_TABLE.name]
+    ):
+        raise BadInput(
+            f"{end.place}: the task {task} is refused, because its solution adds or removes tables or columns "
+            f"({', '.join(altered)}), and only those that are there at the start can be graded. Declare them in the "
+            f"suite's database, or put {SCHEMA_TABLE.name} under `ignore`."
+        )
+    if declared is None:
+        other = await lane.call(copy.other_reading, played)
+        return Required(schema, [played], [] if other is None else [other])
+    required = Required(schema, [declared])
+    if end.solution is not None and (findings := await required.findings(sandbox, played)):
+        logger.warning("%s: the solution does not leave what `expect` requires, in %s", end.place, _places(findings))
+    return required
+
+
+async def _play_step(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> None:
+    if step.fails and all(tool.name != step.tool for tool in sandbox.tools):
+        return
+    try:
+        result = await sandbox.call(step.tool, step.arguments)
+    except Fault as fault:
+        raise BadInput(f"{refusal}, because {fault}") from None
+    if result.error and not step.fails:
+        raise BadInput(f"{refusal}, because {step.tool} fails: {result.text} (if it should, add `fails: true`)")
+    if step.fails and not result.error:
+        raise BadInput(f"{refusal}, because {step.tool} is declared to fail and does not")
+
+
+def _written_values(changes: Sequence[Change]) -> Iterable[object]:
+    for change in changes:
+        yield from (value for name, value in (change.after or {}).items() if value != (change.before or {}).get(name))
+
+
+def _may_be_clock(value: object) -> bool:
+    if isinstance(value, int | float):
+        return abs(value - time.time()) < _DECADE
+    return bool(_TIME_OF_DAY.search(str(value)))
+
+
+def _differing_columns(schema: Schema, first: list[Change], second: list[Change], refusal: str) -> set[tuple[str, str]]:
+    """The columns without which two plays of one solution leave the same state."""
+    if not findings_for(schema, [first], second):
+        return set()
+    written = [(c.table, name) for c in first for name in c.after or () if schema[c.table].graded]
+    columns = {(table, name) for table, name in written if name not in schema[table].ignored}
+    if findings := findings_for(_ignoring(schema, columns), [first], second):
+        raise BadInput(f"{refusal}, because its solution changes other rows each time, in {_places(findings)}")
+    # References come back first, so that a random key is named and not the columns that follow it.
+    for table, name in sorted(
+        columns, key=lambda c: (all(c[1] not in k.columns for k in schema[c[0]].foreign_keys), c)
+    ):
+        if not findings_for(_ignoring(schema, columns - {(table, name)}), [first], second):
+            columns.remove((table, name))
+    return columns
+
+
+def _ignoring(schema: Schema, columns: Iterable[tuple[str, str]]) -> Schema:
+    tables = dict(schema)
+    for name, column in columns:
+        table = tables[name]
+        tables[name] = replace(table, ignored=table.ignored | {column}, generated=table.generated | {column})
+    return tables
+
+
+def _advice(schema: Schema, columns: Iterable[tuple[str, str]]) -> str:
+    lists: dict[str, list[str]] = {}
+    for table, column in sorted(columns):
+        lists.setdefault("generated" if column in schema[table].key else "ignore", []).append(f"{table}.{column}")
+    lines = " and ".join(f"`{key}: [{', '.join(names)}]`" for key, names in lists.items())
+    return f"the solution writes other values each time, so no attempt can match it; add {lines} to suite.yaml"
+
+
+def _places(findings: Sequence[Finding]) -> str:
+    return ", ".join(dict.fromkeys(".".join(filter(None, (f.table, f.field))) for f in findings))

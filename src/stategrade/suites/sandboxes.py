@@ -1,0 +1,111 @@
+"""Makes a suite's sandboxes out of its store, its Python tools and its servers."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from stategrade.core.errors import BadInput, Fault
+from stategrade.core.files import digest
+from stategrade.core.protocols import ToolSpec
+from stategrade.sandbox.attempt import AttemptSandbox, RunningServer
+from stategrade.sandbox.lane import Lane
+from stategrade.sandbox.redaction import Secrets
+from stategrade.sandbox.server_config import ServerConfig
+from stategrade.sandbox.stores import Copy, StartRows, Store, UnfitRows
+from stategrade.sandbox.tools import Tool
+from stategrade.suites.tasks import TaskRules
+
+if TYPE_CHECKING:
+    from stategrade.sandbox.mcp_server import ServerProcess
+
+
+class Sandboxes:
+    def __init__(
+        self,
+        store: Store,
+        functions: Mapping[str, Tool[..., Any]],
+        servers: Sequence[ServerConfig],
+        *,
+        hands_database: bool,
+        error_key: str | None,
+        secrets: Secrets,
+        now: datetime,
+    ) -> None:
+        self.store, self.servers, self._functions = store, servers, functions
+        self._hands_database, self._error_key, self._secrets, self._now = hands_database, error_key, secrets, now
+        self.tools = [tool.spec for tool in functions.values()]
+        self._served: list[list[ToolSpec]] = []  # for each server
+        self._turn: AbstractAsyncContextManager[Any] = nullcontext()
+        self._conditions: Mapping[str, str] | None = None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Mapping[str, str]]:
+        """Inside another such block, it uses what that one has prepared."""
+        if self._conditions is not None:
+            yield self._conditions
+            return
+        async with Lane(self.store.blocks).holding(self.store.running()) as of_store:
+            if self.store.one_at_a_time:
+                self._turn = asyncio.Lock()
+            conditions = {"clock": self._now.isoformat(), **of_store}
+            if self.servers:
+                await self._list_served_tools()
+                conditions["servers' tools"] = digest([list(map(asdict, tools)) for tools in self._served])
+            self._conditions = conditions
+            try:
+                yield conditions
+            finally:
+                self._conditions = None
+
+    @asynccontextmanager
+    async def open(self, rules: TaskRules, *, with_tools: bool = True) -> AsyncIterator[AttemptSandbox]:
+        async with AsyncExitStack() as stack:
+            try:
+                copy, lane = await self._copy(rules.start, stack)
+            except UnfitRows as error:
+                raise BadInput(f"{rules.start_place}: these rows do not fit the database: {error}") from None
+            if not with_tools:
+                yield AttemptSandbox(copy, lane)
+                return
+            servers: dict[str, RunningServer] = {}
+            for config, tools in zip(self.servers, self._served, strict=True):
+                servers |= dict.fromkeys((tool.name for tool in tools), await self._start(config, copy, stack))
+            await lane.call(copy.mark_start)  # only now, so that what a server writes as it starts does not count
+            handed = copy.address if self._hands_database else None
+            yield AttemptSandbox(
+                copy, lane, self.tools, self._functions, servers, handed, self._error_key, self._secrets
+            )
+
+    async def _copy(self, start: StartRows, stack: AsyncExitStack) -> tuple[Copy, Lane]:
+        await stack.enter_async_context(self._turn)
+        lane = Lane(self.store.blocks)
+        return await stack.enter_async_context(lane.holding(self.store.copy(start))), lane
+
+    async def _start(self, config: ServerConfig, copy: Copy, stack: AsyncExitStack) -> "ServerProcess":
+        from stategrade.sandbox.mcp_server import started  # the MCP client takes a second to import
+
+        return await stack.enter_async_context(started(config, copy.address, self._secrets))
+
+    async def _list_served_tools(self) -> None:
+        owners, self._served = dict.fromkeys(self._functions, "the suite"), []
+        async with AsyncExitStack() as stack:
+            try:
+                copy, _ = await self._copy({}, stack)
+            except (Fault, UnfitRows) as error:
+                raise BadInput(str(error)) from None
+            for config in self.servers:
+                try:
+                    tools = await (await self._start(config, copy, stack)).list_tools()
+                except Fault as fault:
+                    raise BadInput(f"{config.place}: {fault}") from None
+                if not tools:
+                    raise BadInput(f"{config.place}: the server {config.name} has no tools")
+                for tool in tools:
+                    if tool.name in owners:
+                        raise BadInput(f"{config.place}: {owners[tool.name]} has a tool named {tool.name} too")
+                    owners[tool.name] = f"the server {config.name}"
+                self._served.append(tools)
+        self.tools = [*(tool for tools in self._served for tool in tools), *(f.spec for f in self._functions.values())]

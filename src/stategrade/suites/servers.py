@@ -1,0 +1,101 @@
+"""Reads the `server` key of suite.yaml."""
+
+import logging
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stategrade.core.errors import unknown
+from stategrade.core.files import digest, read_bytes
+from stategrade.sandbox.server_config import PLACEHOLDERS, ServerConfig
+from stategrade.suites.document import Document, Where
+from stategrade.suites.formats import ServerFormat
+from stategrade.suites.variables import Variables
+
+logger = logging.getLogger(__name__)
+
+_LOCAL_URL = re.compile(r"http://(127\.0\.0\.1|localhost|\[::1\]):\{port\}(/.*)?")
+_MISSPELT_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGNORECASE)
+
+
+def read_servers(document: Document, database: Path | str, variables: Variables) -> list[ServerConfig]:
+    """`variables` has so far expanded only `database`."""
+    withheld = frozenset(variables.used | {name for name, value in os.environ.items() if _names(value, database)})
+    servers = [
+        _server(document, where, name, given, database, variables, withheld)
+        for where, name, given in _entries(document)
+    ]
+    is_sql = isinstance(database, str) or database.suffix != ".py"
+    if servers and is_sql and not any("{database_" in text for server in servers for text in _texts(server)):
+        logger.warning(
+            "%s: neither {database_url} nor {database_path} is in a `command` or `env`, so a server finds the "
+            "attempt's database only if it reads DATABASE_URL",
+            document.place(("server",)),
+        )
+    return servers
+
+
+def servers_digest(servers: list[ServerConfig]) -> str:
+    """Of the files in the suite's folder that the commands name. What those import is not followed."""
+    named = ((server.folder, part) for server in servers for part in server.command if not os.path.isabs(part))
+    return digest([digest(read_bytes(folder / part)) for folder, part in named if os.path.isfile(folder / part)])
+
+
+def _entries(document: Document) -> Iterator[tuple[Where, str | None, Any]]:
+    given = document.data.get("server")
+    if isinstance(given, list):
+        yield from ((("server", position), None, entry) for position, entry in enumerate(given))
+    elif isinstance(given, dict) and given and all(isinstance(e, dict) and "command" in e for e in given.values()):
+        yield from ((("server", name), name, entry) for name, entry in given.items())
+    elif given is not None:
+        yield ("server",), None, given
+
+
+def _server(
+    document: Document,
+    where: Where,
+    name: str | None,
+    data: Any,
+    database: Path | str,
+    variables: Variables,
+    withheld: frozenset[str],
+) -> ServerConfig:
+    given = document.validated(ServerFormat, data, where)
+
+    def checked(text: str, *key: str) -> str:
+        for word in _MISSPELT_PLACEHOLDER.findall(text):
+            if word not in PLACEHOLDERS:
+                raise document.problem((*where, *key), unknown("placeholder", word, PLACEHOLDERS))
+        try:
+            return variables.expanded(text)
+        except ValueError as error:
+            raise document.problem((*where, *key), str(error)) from None
+
+    command = [checked(part, "command") for part in given.command]
+    env = {variable: checked(value, "env", variable) for variable, value in given.env.items()}
+    texts = [*command, *env.values()]
+    if isinstance(database, str) and all("{database_url}" not in t for t in texts) and "{database_path}" in str(texts):
+        raise document.problem(where, "a PostgreSQL database has no {database_path}; use {database_url}")
+    on_http = any("{port}" in text for text in texts)
+    if given.url is not None and not (on_http and _LOCAL_URL.fullmatch(given.url)):
+        cause = (
+            "each attempt starts its own server, so expected http://127.0.0.1:{port}/… and {port} in `command` or `env`"
+        )
+        raise document.problem((*where, "url"), cause)
+    url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
+    label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
+    folder = document.path.resolve().parent
+    return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout, withheld)
+
+
+def _texts(server: ServerConfig) -> list[str]:
+    return [*server.command, *server.env.values()]
+
+
+def _names(value: str, database: Path | str) -> bool:
+    if isinstance(database, str):
+        return value.partition("://")[2] == database.partition("://")[2]
+    return value.endswith(str(database.resolve()))

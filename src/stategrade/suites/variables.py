@@ -1,0 +1,35 @@
+"""`${NAME}` in suite.yaml, so that no password has to be written down."""
+
+import os
+import re
+from urllib.parse import quote, unquote
+
+from stategrade.sandbox.processes import SECRET_NAME
+
+_VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
+_PASSWORD_IN_URL = re.compile(r"://[^\s:/@]*:([^\s/]*)@")
+
+
+class Variables:
+    def __init__(self) -> None:
+        self.secrets: list[str] = []
+        self.used: set[str] = set()
+
+    def expanded(self, text: str) -> str:
+        """Raises ValueError for a variable that is not set and has no default."""
+
+        def value_of(match: re.Match[str]) -> str:
+            if (name := match[1]) is None:
+                return "$"
+            value = os.environ.get(name) if match[2] is None else os.environ.get(name) or match[2]
+            if value is None:
+                raise ValueError(f"the environment variable {name} is not set")
+            self.used.add(name)
+            if SECRET_NAME.search(name):
+                self.secrets.append(value)
+            is_url_password = re.search(r"://[^/@]*:$", text[: match.start()]) and text.startswith("@", match.end())
+            return quote(value, safe="") if is_url_password else value
+
+        result = _VARIABLE.sub(value_of, text)
+        self.secrets += map(unquote, _PASSWORD_IN_URL.findall(result))
+        return result
