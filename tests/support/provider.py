@@ -5,6 +5,8 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support.provider_rules import chat_problem, messages_problem, responses_problem, signed_reasoning
+
 
 @dataclass
 class Raw:
@@ -36,10 +38,8 @@ def tool_call(name, arguments, call_id="call_1", **fields):
 
 def chat(content=None, *calls, usage=(100, 10), finish=None, **fields):
     """`usage` is the two counts, the provider's own object, or None."""
-    message = {"role": "assistant", "content": content, "tool_calls": list(calls) or None, **fields}
-    body = {
-        "choices": [{"index": 0, "message": message, "finish_reason": finish or ("tool_calls" if calls else "stop")}]
-    }
+    said = {"role": "assistant", "content": content, "tool_calls": list(calls) or None, **fields}
+    body = {"choices": [{"index": 0, "message": said, "finish_reason": finish or ("tool_calls" if calls else "stop")}]}
     if isinstance(usage, tuple):
         usage = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
     return Raw(body | ({"usage": usage} if usage else {}))
@@ -47,6 +47,36 @@ def chat(content=None, *calls, usage=(100, 10), finish=None, **fields):
 
 def calls(name, **arguments):
     return chat(None, tool_call(name, json.dumps(arguments)))
+
+
+def response(*output, usage=(100, 10), **fields):
+    """A reply of the Responses API. An item that is text becomes a message."""
+    items = [
+        {"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": item}]}
+        if isinstance(item, str)
+        else item
+        for item in output
+    ]
+    return Raw({"status": "completed", "error": None, "output": items, "usage": _usage(usage), **fields})
+
+
+def function_call(name, arguments, call_id="call_1", **fields):
+    return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments, **fields}
+
+
+def message(*content, usage=(100, 10), stop=None):
+    """A reply of the Messages API. A block that is text becomes a text block."""
+    blocks = [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
+    stop = stop or ("tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn")
+    return Raw({"type": "message", "role": "assistant", "content": blocks, "stop_reason": stop, "usage": _usage(usage)})
+
+
+def tool_use(name, arguments, call_id="toolu_1"):
+    return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+
+
+def _usage(usage):
+    return {"input_tokens": usage[0], "output_tokens": usage[1]} if isinstance(usage, tuple) else usage
 
 
 class Provider(ThreadingHTTPServer):
@@ -57,6 +87,7 @@ class Provider(ThreadingHTTPServer):
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/v1"
         self.scripts, self.requests, self.lock = {}, [], threading.Lock()
+        self.reasoning = []  # each signed block that was sent, with what followed it
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -83,33 +114,22 @@ class Provider(ThreadingHTTPServer):
             if script is None:
                 return error(404, f"The model `{request.body['model']}` does not exist", code="model_not_found")
             reply = script.pop(0) if len(script) > 1 else script[0]
-        if "chat/completions" in request.path and (problem := chat_history_problem(request.body["messages"])):
+        route = request.path.partition("?")[0].rpartition("/")[2]
+        problem_with, saying = ROUTES[route]
+        if problem := problem_with(request.body, self.reasoning):
             return error(400, problem, type="invalid_request_error")
         reply = reply(request) if callable(reply) else reply
-        return chat(reply) if isinstance(reply, str) else reply
+        reply = saying(reply) if isinstance(reply, str) else reply
+        if isinstance(reply.body, dict):
+            self.reasoning += signed_reasoning(reply.body)
+        return reply
 
 
-def chat_history_problem(messages):
-    unanswered, used = [], set()
-    for message in messages:
-        if message["role"] == "tool":
-            if not unanswered or unanswered.pop(0) != message["tool_call_id"]:
-                return "a tool message must answer the preceding call"
-            continue
-        if unanswered:
-            return "every call must be followed by its result"
-        if message["role"] == "assistant" and not (message.get("content") or message.get("tool_calls")):
-            return "an assistant message needs content or calls"
-        for call in message.get("tool_calls", ()):
-            if not call["id"] or call["id"] in used:
-                return "call ids must be unique"
-            try:
-                json.loads(call["function"]["arguments"]).keys()
-            except (TypeError, ValueError, AttributeError):
-                return "arguments must be a string that holds a JSON object"
-            used.add(call["id"])
-            unanswered.append(call["id"])
-    return "every call must be followed by its result" if unanswered else None
+ROUTES = {
+    "completions": (chat_problem, chat),
+    "responses": (responses_problem, response),
+    "messages": (messages_problem, message),
+}
 
 
 class Handler(BaseHTTPRequestHandler):

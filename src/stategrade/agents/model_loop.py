@@ -11,7 +11,7 @@ from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.episode.prompts import prompt_for
 from stategrade.models.conversation import Conversation, Reply, RequestedCall
-from stategrade.models.model import ContextOverflow, Model
+from stategrade.models.model import ContextOverflow, Model, UnreadableCall
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +32,8 @@ class ModelPlayer(Player):
 
     async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
         system = self.system_messages(task)
+        if task.instructions is None:  # some chat templates drop a second system message without a word
+            system = ["\n\n".join(filter(None, system))]
         conversation = self._model.conversation(system, episode.tools, seed=episode.seed)
         conversation.add_user(episode.request)
         watch = _TruncationWatch(sum(map(len, [*system, episode.request])))
@@ -69,13 +71,18 @@ class ModelPlayer(Player):
 
     async def _next_reply(self, conversation: Conversation, journal: Journal) -> Reply | None:
         for _ in range(TRIES_AT_AN_EMPTY_REPLY):
-            reply = await self._model.complete(conversation, journal.usage.append)
+            try:
+                reply = await self._model.complete(conversation, journal.usage.append)
+            except UnreadableCall as unreadable:  # the model's mistake, though its server reports it
+                journal.events.append(Note("repair", f"The server could not read a tool call. {unreadable}"))
+                reply = Reply("", "", [], None, False, [])
             if reply.reasoning:
                 journal.events.append(Note("reasoning", reply.reasoning))
             if reply.cut_off:
                 self._warn(journal, "A reply was cut off at the limit on output; agent.max_tokens sets that limit.")
             if not reply.is_empty:
                 return reply
+            conversation.reseed()
         return None
 
     def _give_up(self, journal: Journal, ending: Ending, reason: str) -> None:

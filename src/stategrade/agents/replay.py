@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import play_steps
+
+_OTHER_NAMES = ("args", "argument", "input", "kwargs", "parameters", "params")  # ignoring one would empty the call
 
 
 class Replay(Player):
@@ -45,6 +48,8 @@ def _read_line(line: str, task_ids: Collection[str]) -> tuple[str, list[Step]]:
         entry = parse_json(line)
     except ValueError as error:
         raise ValueError(f"this line is not JSON: {getattr(error, 'msg', error)}") from None
+    if isinstance(entry, dict) and type(entry.get("task")) is int:  # the id of tasks/7.yaml
+        entry["task"] = str(entry["task"])
     if (
         not isinstance(entry, dict)
         or not isinstance(entry.get("task"), str)
@@ -63,9 +68,16 @@ def _read_line(line: str, task_ids: Collection[str]) -> tuple[str, list[Step]]:
 
 
 def read_step(step: Any) -> Step:
-    match step:
-        case {"tool": str(tool)} if "say" not in step and isinstance(step.get("arguments"), dict | None):
-            return ToolStep(tool, step.get("arguments") or {})
-        case {"say": str(text)} if "tool" not in step:
+    given = {key: value for key, value in step.items() if value is not None} if isinstance(step, dict) else {}
+    if misnamed := next((key for key in _OTHER_NAMES if key in given and "arguments" not in given), None):
+        raise ValueError(f'a tool\'s arguments go under "arguments", not "{misnamed}"')
+    arguments = given.get("arguments", {})
+    if isinstance(arguments, str):  # as chat completions log them
+        with suppress(ValueError):
+            arguments = parse_json(arguments.strip() or "{}")
+    match given:
+        case {"tool": str(tool)} if "say" not in given and isinstance(arguments, dict):
+            return ToolStep(tool, arguments)
+        case {"say": str(text)} if "tool" not in given:
             return SayStep(text)
     raise ValueError('a step is {"tool": "…", "arguments": {…}} or {"say": "…"}')

@@ -83,6 +83,8 @@ def _wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
             yield from (value | {key: wrong} for wrong in _wrong_values(item, inner))
     elif isinstance(value, list) and value:
         yield value[:-1]
+        items: dict[str, Any] = next((o["items"] for o in options if isinstance(o.get("items"), dict)), {})
+        yield from ([*value[:-1], wrong] for wrong in _wrong_values(value[-1], items))
     elif value is not None and (choices := [choice for option in options for choice in option.get("enum", ())]):
         yield from (choice for choice in choices if choice != value)
     elif isinstance(value, bool):

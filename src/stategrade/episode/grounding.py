@@ -1,39 +1,83 @@
-"""Finds ids and numbers that a simulated user made up."""
+"""Finds identifiers that a simulated user made up.
+
+Amounts, counts, dates and times are left alone. People add them up and reword them, and a false alarm costs an attempt.
+"""
 
 import re
 
-_GROUPED = r"\d+(?:(?:[-/.,:]|\) ?)\d+)*"
-_TOKEN = re.compile(rf"(?P<prefix>[A-Za-z]+[-_#]?|#)?(?P<digits>{_GROUPED})")
-_SPACED = re.compile(r"\d+(?:[-.,() ]{1,2}\d+)+")
-_SHORTEST_BARE_NUMBER = 3  # digits; people count and name days without being told how
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
+_PIECE = re.compile(r"[a-z]+|[0-9]+")
+_WORD = re.compile(r"#?[A-Za-z0-9]+(?:[-_#][A-Za-z0-9]+)*")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_ORDINARY = re.compile(
+    r"(?:[$€£¥₹]|\b(?:usd|eur|gbp)) ?\d[\d,.]*(?:-\d[\d,.]*)?"
+    r"|(?<![\w#-])(?:"
+    r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d\d?(?![.\d])"
+    rf"|\d{{4}}-\d\d-\d\d(?:T[\d:.]+Z?)?|\d\d?[-/.](?:\d\d?|{_MONTH})[-/.]\d{{2,4}}|(?:mid|early|late|{_MONTH})-\d{{1,4}}"
+    r"|\d+ ?(?:[%€£]|(?:percent|dollars?|bucks|euros?|pounds?|cents?|usd|eur|gbp|miles?|km|points?|times"
+    r"|(?:minute|hour|day|week|month|year)s?)\b)"
+    r"|\d{1,4}(?:-\d{1,4})?-?(?-i:[a-z]+(?:-[a-z]+)*|[KMGT]B?|[AP]M|Hz|W|V)|\d+x\d+"
+    r")(?![\w-])",
+    re.IGNORECASE,
+)
+_NAMED_AS_AN_ID = re.compile(
+    r"\b(number|no|id|code|pin|ref|reference|order|ticket|account|card|policy|claim|booking|case|invoice|loan|zip"
+    r"|ending( in| with)?|ends (in|with)|digits)('s|\.|:| is| was| are)?[\s*\"']*$",
+    re.IGNORECASE,
+)
+_YEAR_OF_BIRTH = re.compile(r"\b(?:born|birth|birthday|dob)\b[^.!?\n]{0,30}?\b((?:19|20)\d\d)\b", re.IGNORECASE)
+_LONGEST_ID = 24  # runs of letters or digits; a UUID has about twenty
+_LONG_NUMBER = 5  # digits; from here on a number with no unit is an id, whatever stands before it
 
 
 def invented(text: str, known: str) -> list[str]:
-    """The ids and numbers in `text` that are nowhere in `known`. Other punctuation of a known one is fine."""
-    numbers = {_plain(run) for run in re.findall(r"\d+", known)}
-    for spaced in _SPACED.findall(known):
-        runs = re.findall(r"\d+", spaced)[:12]
-        numbers |= {_plain("".join(runs[start:end])) for end in range(len(runs) + 1) for start in range(end)}
-    known_ids = {_id_of(match) for match in _TOKEN.finditer(known)}
-    known_prefixes = {prefix for prefix, _ in known_ids}
-
-    made_up = []
-    for match in _TOKEN.finditer(text):
-        runs, (prefix, digits) = re.findall(r"\d+", match["digits"]), _id_of(match)
-        if prefix and prefix in known_prefixes:
-            grounded = (prefix, digits) in known_ids or (prefix, runs[0]) in known_ids
-        else:
-            shortest = 2 if match["prefix"] else _SHORTEST_BARE_NUMBER
-            whole = re.sub(r"\D", "", re.sub(r"\.00?$", "", match["digits"]))
-            grounded = _plain(whole) in numbers or all(len(run) < shortest or _plain(run) in numbers for run in runs)
-        if not grounded:
-            made_up.append(match[0])
-    return made_up
+    """The ids and email addresses in `text` that are nowhere in `known`. Other punctuation of a known one is fine."""
+    facts = _Known(known)
+    made_up = [email for email in _EMAIL.findall(text) if email.lower() not in known.lower()]
+    made_up += [year for year in _YEAR_OF_BIRTH.findall(text) if not facts.has_year(year)]
+    rest = _ORDINARY.sub(" ~ ", _EMAIL.sub(" ~ ", text))
+    for word in _WORD.finditer(rest):
+        named = _NAMED_AS_AN_ID.search(rest[max(word.start() - 30, 0) : word.start()]) is not None
+        if facts.looks_like_an_id(word[0], named) and not facts.has(word[0]):
+            made_up.append(word[0])
+    return list(dict.fromkeys(made_up))
 
 
-def _plain(digits: str) -> str:
-    return digits.lstrip("0") or "0"
+class _Known:
+    def __init__(self, text: str) -> None:
+        pieces = _PIECE.findall(text.lower())
+        self._numbers = {piece for piece in pieces if piece.isdigit()}
+        self._spellings = {
+            "".join(pieces[start:end]).lstrip("0")
+            for start in range(len(pieces))
+            for end in range(start + 1, min(start + _LONGEST_ID, len(pieces)) + 1)
+        }
+        words = (_PIECE.findall(word.lower()) for word in _WORD.findall(_ORDINARY.sub(" ", _EMAIL.sub(" ", text))))
+        self._prefixes = {word[0] for word in words if len(word) > 1 and word[0].isalpha() and word[1].isdigit()}
 
+    def looks_like_an_id(self, word: str, named: bool) -> bool:
+        pieces, digits = _PIECE.findall(word.lower()), sum(map(str.isdigit, word))
+        if not any(map(str.isalpha, word)):
+            is_range = len(pieces) == 2 and max(map(len, pieces)) <= 4 and not named
+            return digits >= (3 if named or word[0] == "#" else _LONG_NUMBER) and not is_range
+        return digits > 0 and (
+            digits >= 4 or (named and len(word) >= 4) or (digits > 1 and pieces[0] in self._prefixes)
+        )
 
-def _id_of(match: re.Match[str]) -> tuple[str, str]:
-    return (match["prefix"] or "").strip("-_#").lower(), re.sub(r"\D", "", match["digits"])
+    def has(self, word: str) -> bool:
+        pieces = _PIECE.findall(word.lower())
+        whole = "".join(pieces).lstrip("0")
+        if whole in self._spellings:
+            return True
+        if whole.isdigit():  # the last digits of a card, or a phone number with its country's code
+            return any(
+                (len(whole) <= 4 and number.endswith(word.lstrip("#")))
+                or (len(number) >= 9 and number.isdigit() and whole.endswith(number))
+                for number in (self._numbers if len(whole) <= 4 else self._spellings)
+            )
+        # "Order#48213" is the known 48213. "HW-1001" is not the known L-1001, when there are other HW ids.
+        is_labelled = len(pieces) > 1 and pieces[0].isalpha() and pieces[0] not in self._prefixes
+        return is_labelled and "".join(pieces[1:]).lstrip("0") in self._spellings
+
+    def has_year(self, year: str) -> bool:
+        return year[2:] in self._numbers or any(year in number for number in self._numbers)

@@ -10,6 +10,7 @@ TRIES = 3
 _FORMS = (
     # "Yes." and "No, it does not", but not "No doubt it does" or "Yes or no".
     re.compile(r"\A\W*(yes|no)\b[*_\"'`]*\s*($|[^\w\s/])", re.IGNORECASE | re.MULTILINE),
+    re.compile(r"\A\W*(yes|no)\W+(?:it|the|this|that|they|there|because|since|as)\b", re.IGNORECASE),
     re.compile(r"\b(?:answer|verdict)(?: is)?\W{1,6}(yes|no)\b(?! \w)", re.IGNORECASE),
     re.compile(r"(?:^|[.:]\s)\W*(yes|no)\W*\Z", re.IGNORECASE | re.MULTILINE),
 )

@@ -23,7 +23,7 @@ class ChatConversation(Conversation):
     def request(self) -> Json:
         spec, settings = self.spec, self.spec.settings
         functions = [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in self.tools]
-        needs_cache_mark = spec.provider == "openrouter" and spec.model.startswith("anthropic/")
+        needs_cache_mark = spec.provider == "openrouter" and spec.model.lstrip("~").startswith("anthropic/")
         return without_none(
             {
                 "model": spec.model,
@@ -49,9 +49,10 @@ class ChatConversation(Conversation):
 
         sent_back = without_none({key: value for key, value in message.items() if key not in _NOT_SENT_BACK})
         sent_back |= {"role": "assistant", "content": message.get("content") or message.get("refusal")}
-        calls = []
+        calls, cut_off = [], choice.get("finish_reason") == "length"
         for raw in message.get("tool_calls") or ():
-            call = self.requested_call(raw.get("id"), raw["function"].get("name"), raw["function"].get("arguments"))
+            given, unfinished = raw["function"], cut_off and raw is message["tool_calls"][-1]
+            call = self.requested_call(raw.get("id"), given.get("name"), given.get("arguments"), unfinished=unfinished)
             function = {"name": call.sendable_tool, "arguments": call.sendable_arguments}
             others = {key: value for key, value in raw.items() if key != "index"}
             sent_back.setdefault("tool_calls", []).append(
@@ -59,10 +60,10 @@ class ChatConversation(Conversation):
             )
             calls.append(call)
         if choice.get("finish_reason") == "content_filter" and not (text or calls):
-            raise Refused(400, "the provider's content filter withheld the reply", "content_filter")
+            raise Refused.filtered()
         reasoning = message.get("reasoning_content") or message.get("reasoning") or inline_reasoning
         tokens = inclusive_tokens(body.get("usage"), "prompt_tokens", "completion_tokens")
-        return Reply(text, str(reasoning), calls, tokens, choice.get("finish_reason") == "length", [sent_back])
+        return Reply(text, str(reasoning), calls, tokens, cut_off, [sent_back])
 
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
         self.history += [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in results]

@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from stategrade.core.attempt import Tokens
@@ -23,12 +23,8 @@ class RequestedCall:
     tool: str
     arguments: Json | None  # None when they are beyond repair
     raw_arguments: str
+    sendable_tool: str  # a provider refuses a history that holds a malformed name, even one that its own model wrote
     repair: str | None = None
-
-    @property
-    def sendable_tool(self) -> str:
-        """A provider refuses a history that holds a malformed name, even one that its own model wrote."""
-        return re.sub(r"[^\w.-]", "_", self.tool, flags=re.ASCII)[:64] or "unnamed"
 
     @property
     def sendable_arguments(self) -> str:
@@ -57,7 +53,9 @@ class Conversation(ABC):
     path: ClassVar[str]
 
     def __init__(self, spec: ModelSpec, system: Sequence[str], tools: Sequence[ToolSpec], seed: int) -> None:
-        self.spec, self.system, self.tools = spec, [text for text in system if text], tools
+        self.spec, self.system = spec, [text for text in system if text.strip()]
+        self._real_names = _by_sendable_name([tool.name for tool in tools])
+        self.tools = [replace(tool, name=name) for tool, name in zip(tools, self._real_names, strict=True)]
         self.history: list[Json] = []
         # One seed for every attempt would make each a copy of the first.
         self.seed = None if spec.settings.seed is None else (spec.settings.seed + seed) % 2**31
@@ -79,12 +77,16 @@ class Conversation(ABC):
     def add_reply(self, reply: Reply) -> None:
         self.history.extend(reply.history)
 
+    def reseed(self) -> None:
+        """Before asking again, so that a seeded server does not give the same reply."""
+        self.seed = None if self.seed is None else (self.seed + 1) % 2**31
+
     @property
     def cache_key(self) -> str:
         """Routes the requests that share a prefix to the same cache."""
         return digest([self.system, [tool.name for tool in self.tools]])
 
-    def requested_call(self, call_id: object, tool: object, arguments: object) -> RequestedCall:
+    def requested_call(self, call_id: object, tool: object, arguments: object, *, unfinished: bool) -> RequestedCall:
         """Some servers send no ids, or the same ones again. Such a call gets an id of ours."""
         unique, number = call_id if isinstance(call_id, str) else "", len(self._call_ids)
         while not unique or unique in self._call_ids:
@@ -92,7 +94,24 @@ class Conversation(ABC):
         self._call_ids.add(unique)
         raw = arguments if isinstance(arguments, str) else json.dumps(arguments)
         parsed, repair = _read_arguments(arguments)
-        return RequestedCall(unique, str(tool or ""), parsed, raw, repair)
+        if unfinished and (repair or not parsed):  # what a server made of a call that was cut off must not run
+            parsed, repair = None, None
+        name = str(tool or "")
+        return RequestedCall(unique, self._real_names.get(name, name), parsed, raw, _sendable(name), repair)
+
+
+def _sendable(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "unnamed"
+
+
+def _by_sendable_name(names: Sequence[str]) -> dict[str, str]:
+    """MCP allows names, such as `orders.get`, that the providers refuse."""
+    real: dict[str, str] = {}
+    for number, name in enumerate(names):
+        sendable = _sendable(name)
+        taken = sendable in real or (sendable != name and sendable in names)
+        real[f"{sendable[:58]}_{number}" if taken else sendable] = name
+    return real
 
 
 def _read_arguments(arguments: object) -> tuple[Json | None, str | None]:

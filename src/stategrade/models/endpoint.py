@@ -4,16 +4,17 @@ import asyncio
 import json
 import os
 import re
-from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.core.files import parse_json
 from stategrade.models.conversation import Json
+from stategrade.models.credentials import Credentials, credentials_for
 from stategrade.models.failures import Refused
 from stategrade.models.spec import ModelSpec
 
 AZURE_API_VERSION = "2025-04-01-preview"
+_NO_KEY = "none"  # the SDKs insist on one
 _KEY_LIKE = re.compile(r"\bsk-[\w*.-]{6,}")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -21,31 +22,15 @@ _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 class Endpoint:
     def __init__(self, spec: ModelSpec) -> None:
         self._timeout = spec.settings.timeout
-        url, token = spec.url(), _bearer_token(spec)
-        key = None if token else spec.key()
-        self._secrets = [secret for secret in (key, token, urlsplit(url or "").password) if secret]
+        address, credentials = urlsplit(spec.url()), credentials_for(spec)
+        self.sends_a_key = credentials != Credentials()
+        query = dict(parse_qsl(address.query))
+        in_address = [unquote(address.password or ""), *(v for name, v in query.items() if name != "api-version")]
+        self._secrets = [secret for secret in (credentials.key, credentials.token, *in_address) if secret]
         # The SDKs' own retries are off: they cannot see an error inside a 200.
-        options: dict[str, Any] = {"max_retries": 0, "timeout": self._timeout}
-        self._sdk: Any
-        self._client: Any
-        if spec.provider == "anthropic":
-            import anthropic
-
-            self._sdk = anthropic
-            self._client = anthropic.AsyncAnthropic(
-                api_key=key, auth_token=token, base_url=url, open_telemetry=False, **options
-            )
-            return
-        import openai
-
-        self._sdk = openai
-        if spec.provider == "azure":
-            version = os.environ.get("OPENAI_API_VERSION") or AZURE_API_VERSION
-            self._client = openai.AsyncAzureOpenAI(
-                azure_endpoint=str(url), api_key=key, azure_ad_token=token, api_version=version, **options
-            )
-        else:
-            self._client = openai.AsyncOpenAI(api_key=key or "none", base_url=url, **options)
+        options = {"max_retries": 0, "timeout": self._timeout, "default_query": query}
+        connect = _anthropic if spec.provider == "anthropic" else _openai
+        self._sdk, self._client = connect(spec, address._replace(query="").geturl(), credentials, options)
 
     async def post(self, path: str, body: Json) -> Json:
         """The reply's JSON as it came. Raises `Refused`."""
@@ -53,25 +38,27 @@ class Endpoint:
             async with asyncio.timeout(self._timeout):  # the SDK's own limit is for each read
                 text = await self._send(path, body)
         except self._sdk.APIStatusError as error:
-            raise Refused.from_body(error.status_code, _parsed(error.response.text), error.response.headers) from None
+            response = error.response
+            raise Refused.from_body(error.status_code, self._parsed(response.text), response.headers) from None
         except (TimeoutError, self._sdk.APITimeoutError):
             raise Refused(None, f"no answer within {self._timeout:g} s") from None
         except self._sdk.APIConnectionError as error:
-            raise Refused(None, f"no connection to {self._client.base_url.host}: {error.__cause__ or error}") from None
-        reply = _parsed(text)
+            server = self._client.base_url.netloc.decode()
+            raise Refused(None, f"no connection to {server}: {error.__cause__ or error}") from None
+        reply = self._parsed(text)
         if not isinstance(reply, dict):
-            raise Refused(None, f"the reply is not a JSON object: {text.strip()[:200]!r}")
-        if reply.get("error"):
+            raise Refused(None, f"the reply is not a JSON object: {reply!r}")
+        if reply.get("error") or reply.get("object") == "error":
             raise Refused.from_body(None, reply)
         return reply
 
     def redacted(self, message: str) -> str:
-        """Providers quote the key in their errors."""
+        """Providers quote the key in their errors. Only this shortens a message, so that no half of a key is left."""
         for secret in self._secrets:
             message = re.sub(
                 rf"(?<!\w){re.escape(secret)}(?!\w)" if len(secret) < 8 else re.escape(secret), "***", message
             )
-        return _KEY_LIKE.sub("***", message)[:1000]
+        return _KEY_LIKE.sub("***", message)[:600]
 
     async def close(self) -> None:
         await self._client.close()
@@ -83,19 +70,41 @@ class Endpoint:
             mended = json.loads(_LONE_SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)))
             return str(await self._client.post(path, body=mended, cast_to=str))
 
-
-def _bearer_token(spec: ModelSpec) -> str | None:
-    variables = {
-        "azure": ("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
-        "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    }
-    if spec.provider not in variables or spec.settings.api_key_env:
-        return None
-    key, token = (os.environ.get(name) for name in variables[spec.provider])
-    return None if key else token or None
+    def _parsed(self, text: str) -> Any:
+        try:
+            return parse_json(text)
+        except ValueError:
+            return self.redacted(" ".join(text.split()))
 
 
-def _parsed(text: str) -> Any:
-    with suppress(ValueError):
-        return parse_json(text)
-    return text.strip()[:500]
+def _anthropic(spec: ModelSpec, url: str, credentials: Credentials, options: Json) -> tuple[Any, Any]:
+    import anthropic
+
+    key = None if credentials.token else credentials.key or _NO_KEY
+    return anthropic, anthropic.AsyncAnthropic(
+        api_key=key, auth_token=credentials.token, base_url=url, open_telemetry=False, **options
+    )
+
+
+def _openai(spec: ModelSpec, url: str, credentials: Credentials, options: Json) -> tuple[Any, Any]:
+    import openai
+
+    client: Any
+    if spec.provider == "azure":
+        client = openai.AsyncAzureOpenAI(
+            azure_endpoint=url,
+            api_key=credentials.key,
+            azure_ad_token=credentials.token,
+            azure_ad_token_provider=credentials.sign_in,
+            api_version=options["default_query"].get("api-version")
+            or os.environ.get("OPENAI_API_VERSION")
+            or AZURE_API_VERSION,
+            **options,
+        )
+    else:
+        client = openai.AsyncOpenAI(api_key=credentials.key or _NO_KEY, base_url=url, **options)
+    if spec.provider != "openai" or spec.settings.api_key_env is not None:
+        # The SDK adds OPENAI_ORG_ID, OPENAI_PROJECT_ID and OPENAI_CUSTOM_HEADERS for any server, with no switch.
+        # They belong with OPENAI_API_KEY, and the last may hold a key of its own.
+        client.organization, client.project, client._custom_headers = None, None, {}
+    return openai, client

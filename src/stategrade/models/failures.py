@@ -8,7 +8,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-Meaning = Literal["passing", "overflow", "misconfigured", "rejected"]
+Meaning = Literal["passing", "overflow", "unreadable_call", "misconfigured", "rejected"]
 
 # For an error inside a 200, which has a name in place of a status.
 _STATUS_OF = {
@@ -19,18 +19,33 @@ _STATUS_OF = {
     "model_not_found": 404,
     "invalid_request_error": 400,
     "invalid_prompt": 400,
+    "bio_policy": 400,
+    "misalignment_policy_violation": 400,
+    "billing_error": 402,
+    "insufficient_quota": 402,
 }
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size|limit)|prompt is too long|input is too long|input token count.*exceeds"
-    r"|maximum (prompt|model) length|request_too_large",
+    r"|maximum (prompt|model) length|request_too_large"
+    r"|no user query found",  # Ollama, once it has dropped the front of a long prompt
     re.IGNORECASE,
 )
+# Groq, llama.cpp and Ollama answer with an error when their model writes a broken call.
+_UNREADABLE_CALL = re.compile(
+    r"tool_use_failed|(failed to parse|error parsing) tool call|failed to parse input at pos", re.IGNORECASE
+)
+_NO_TOOLS = re.compile(r"does not support tools|tool.call.parser|--jinja", re.IGNORECASE)
+_ONE_SYSTEM_MESSAGE = re.compile(r"system message|roles must alternate", re.IGNORECASE)
+_PARAMETER_WORDS = {
+    "include": r"\binclude\b|encrypted content is not supported",
+    "output_config": r"output_config|\beffort\b",
+}
 _FILTERED = re.compile(r"content[_ ](filter|policy|management)|moderation|flagged", re.IGNORECASE)
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_(error|hard_limit|not_active)", re.IGNORECASE)
 _MISCONFIGURED = re.compile(
     r"api[_ ]key|model_not_found|(invalid|unknown|not a valid|no such) model|model\b.{0,80}\b(not found|does not exist)"
-    r"|schema|function_declarations|invalid_function_parameters|\btools[.\[]\d|does not support tools|tool.call.parser"
-    r"|--jinja|(unsupported|unknown|unrecognized)[_ ](parameter|value|request argument)|extra inputs are not permitted",
+    r"|schema|function_declarations|invalid_function_parameters|\btools[.\[]\d"
+    r"|(unsupported|unknown|unrecognized)[_ ](parameter|value|request argument)|extra inputs are not permitted",
     re.IGNORECASE,
 )
 
@@ -42,6 +57,10 @@ class Refused(Exception):
         super().__init__(message if status is None else f"HTTP {status}: {message}")
         self.status, self.retry_after = status, retry_after
         self._words = f"{code} {message}"
+
+    @classmethod
+    def filtered(cls) -> "Refused":
+        return cls(400, "the provider's content filter withheld the reply", "content_filter")
 
     @classmethod
     def from_body(cls, status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> "Refused":
@@ -62,18 +81,26 @@ class Refused(Exception):
     def meaning(self) -> Meaning:
         if _OUT_OF_CREDIT.search(self._words) and self.status in (400, 402, 403, 429):
             return "misconfigured"
+        if _UNREADABLE_CALL.search(self._words):
+            return "unreadable_call"
+        if self.status == 401 or _NO_TOOLS.search(self._words):  # llama.cpp says the second with a 500
+            return "misconfigured"
         if self.status != 429 and _OVERFLOW.search(self._words):
             return "overflow"
         if self.status is None or self.status in (408, 409, 425, 429) or self.status >= 500:
             return "passing"
         if _FILTERED.search(self._words):
             return "rejected"
-        if self.status in (401, 402, 403, 404, 405) or _MISCONFIGURED.search(self._words):
+        if self.status in (402, 403, 404, 405) or _MISCONFIGURED.search(self._words):
             return "misconfigured"
         return "rejected"
 
+    @property
+    def wants_one_system_message(self) -> bool:
+        return self.status in (400, 422, 500) and _ONE_SYSTEM_MESSAGE.search(self._words) is not None
+
     def objects_to(self, parameter: str) -> bool:
-        words = {"include": r"\binclude\b|encrypted content is not supported"}.get(parameter, rf"\b{parameter}\b")
+        words = _PARAMETER_WORDS.get(parameter, rf"\b{re.escape(parameter)}\b")
         return self.status in (400, 422) and re.search(words, self._words, re.IGNORECASE) is not None
 
 

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 from stategrade.core.attempt import Tokens
 from stategrade.core.protocols import ToolResult
 from stategrade.models.conversation import Conversation, Json, Reply, RequestedCall, split_thinking, without_none
+from stategrade.models.failures import Refused
 
 DEFAULT_MAX_TOKENS = 16_000  # the API requires a number
 _CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -32,6 +34,7 @@ class MessagesConversation(Conversation):
 
     def parse(self, body: Json) -> Reply:
         texts, thoughts, calls, blocks = [], [], [], []
+        cut_off = body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
         for block in body["content"]:
             if block["type"] == "text":
                 if not block["text"].strip():
@@ -42,14 +45,15 @@ class MessagesConversation(Conversation):
             elif block["type"] == "tool_use":
                 given = block.get("input")
                 arguments = json.dumps(given) if isinstance(given, dict) else given
-                call = self.requested_call(block.get("id"), block.get("name"), arguments)
+                call = self.requested_call(block.get("id"), block.get("name"), arguments, unfinished=False)
                 block = block | {"id": call.id, "name": call.sendable_tool, "input": call.arguments or {}}
                 calls.append(call)
             blocks.append(block)
-        cut_off = body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
+        if body.get("stop_reason") == "refusal" and (calls or not texts):
+            raise Refused.filtered()
         if cut_off and blocks and blocks[-1]["type"] == "tool_use":
             # What is left of a call that was cut off still parses, and must not run.
-            calls[-1] = RequestedCall(calls[-1].id, calls[-1].tool, None, calls[-1].raw_arguments)
+            calls[-1] = replace(calls[-1], arguments=None)
         text, inline_reasoning = split_thinking("\n\n".join(texts))
         history = [{"role": "assistant", "content": blocks}]
         return Reply(text, "\n".join(thoughts) or inline_reasoning, calls, _tokens(body.get("usage")), cut_off, history)

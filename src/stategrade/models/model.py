@@ -17,7 +17,7 @@ from stategrade.models.failures import Refused
 from stategrade.models.messages import MessagesConversation
 from stategrade.models.prices import list_price
 from stategrade.models.responses import ResponsesConversation
-from stategrade.models.spec import Api, ModelSpec
+from stategrade.models.spec import PROVIDERS, Api, ModelSpec, without_credentials
 from stategrade.models.tool_schemas import self_contained
 
 logger = logging.getLogger(__name__)
@@ -30,12 +30,18 @@ _FORMATS: dict[Api, type[Conversation]] = {
     "responses": ResponsesConversation,
     "messages": MessagesConversation,
 }
+_NO_ARGUMENTS: Json = {"type": "object", "properties": {}}
+_CONTENT = {"model", "system", "messages", "input", "tools"}  # the rest of a request is its settings
 _TEMPERATURES: dict[Role, float] = {"user": 0.3, "judge": 0.0}
 _PARTIES: dict[Role, Party] = {"agent": "provider", "user": "user", "judge": "judge"}
 
 
 class ContextOverflow(Fault):
     """The conversation no longer fits the model."""
+
+
+class UnreadableCall(Fault):
+    """The model wrote a tool call that its own server could not read."""
 
 
 class Model:
@@ -46,23 +52,31 @@ class Model:
         asked_for = {*spec.settings.extra, *spec.settings.model_dump(exclude_none=True)}
         self._optional = {"temperature", "include", "prompt_cache_key", "cache_control"} - asked_for
         self._left_out: set[str] = set()
+        self._one_system_message = False
+        self._has_answered = self._has_waited = False
 
     def conversation(self, system: Sequence[str], tools: Sequence[ToolSpec] = (), *, seed: int) -> Conversation:
-        plain_tools = [replace(tool, parameters=self_contained(tool.parameters)) for tool in tools]
+        plain_tools = [replace(tool, parameters=_NO_ARGUMENTS | self_contained(tool.parameters)) for tool in tools]
         return _FORMATS[self.spec.api](self.spec, system, plain_tools, seed)
 
     async def complete(self, conversation: Conversation, record: Callable[[Usage], None]) -> Reply:
         """The next reply, not yet added to the conversation. Raises `Fault`, or `BadInput` if no request can work."""
         failures = 0
         while True:
+            if self._one_system_message and conversation.system:
+                conversation.system = ["\n\n".join(conversation.system)]
             request, started = self._request(conversation), time.monotonic()
             try:
                 reply = _parse(conversation, await self._endpoint.post(conversation.path, request))
             except Refused as refused:
-                if not self._leave_out_objection(refused, request):
+                if refused.wants_one_system_message and len(conversation.system) > 1:
+                    self._one_system_message = True
+                elif not self._leave_out_objection(refused, request):
+                    self._raise_unless_passing(refused, request)
                     await asyncio.sleep(self._wait_before_retry(refused, failures))
                     failures += 1
                 continue
+            self._has_answered = True
             seconds = round(time.monotonic() - started, 3)
             cost = list_price(self.spec, reply.tokens) if reply.tokens else None
             record(Usage(self.role, reply.tokens, cost, seconds))
@@ -74,7 +88,10 @@ class Model:
     def _request(self, conversation: Conversation) -> Json:
         settings = self.spec.settings
         temperature = _TEMPERATURES.get(self.role) if settings.temperature is None else settings.temperature
-        request = conversation.request() | {"temperature": temperature, "top_p": settings.top_p} | settings.extra
+        request = conversation.request() | {"temperature": temperature, "top_p": settings.top_p}
+        for key, value in settings.extra.items():
+            ours = request.get(key)
+            request[key] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
         return {key: value for key, value in without_none(request).items() if key not in self._left_out}
 
     def _leave_out_objection(self, refused: Refused, request: Json) -> bool:
@@ -86,27 +103,49 @@ class Model:
         self._left_out.add(parameter)
         return True
 
-    def _wait_before_retry(self, refused: Refused, failures: int) -> float:
-        """Raises when there is to be no retry."""
-        party, cause = _PARTIES[self.role], f"{self.spec.name}: {self._endpoint.redacted(str(refused))}"
-        match refused.meaning:
+    def _raise_unless_passing(self, refused: Refused, request: Json) -> None:
+        party, cause, meaning = _PARTIES[self.role], self._cause(refused), refused.meaning
+        if meaning == "rejected" and not self._has_answered and any(map(refused.objects_to, request.keys() - _CONTENT)):
+            meaning = "misconfigured"  # every request has the same settings
+        match meaning:
             case "misconfigured":
-                raise BadInput(f"the {self.role}'s model cannot be used; check its name, key and settings. {cause}")
+                raise BadInput(f"the {self.role}'s model cannot be used; {self._advice(refused)}. {cause}")
             case "overflow":
                 raise ContextOverflow(party, cause)
+            case "unreadable_call":
+                raise UnreadableCall(party, cause)
             case "rejected":
                 raise Fault(party, cause)
+
+    def _wait_before_retry(self, refused: Refused, failures: int) -> float:
+        """Raises when the retries are spent."""
+        party, cause = _PARTIES[self.role], self._cause(refused)
         if failures >= self.spec.settings.retries:
             raise Fault(party, f"{cause} (after {failures + 1} {'tries' if failures else 'try'})")
+        if (refused.retry_after or 0) > LONGEST_RETRY_AFTER:
+            raise Fault(party, f"{cause} (it asks for a wait of {refused.retry_after:.0f} s)")
+        if not self._has_waited:
+            self._has_waited = True
+            logger.warning("%s (trying again, up to %d times a request)", cause, self.spec.settings.retries)
         if refused.retry_after is None:
             return min(FIRST_WAIT * 2.0 ** min(failures, 20), LONGEST_WAIT) * random.uniform(0.5, 1)
-        if refused.retry_after > LONGEST_RETRY_AFTER:
-            raise Fault(party, f"{cause} (it asks for a wait of {refused.retry_after:.0f} s)")
         return refused.retry_after * random.uniform(1, 1.1)
+
+    def _cause(self, refused: Refused) -> str:
+        return f"{self.spec.name}: {self._endpoint.redacted(str(refused))}"
+
+    def _advice(self, refused: Refused) -> str:
+        if refused.status in (401, 403) and not self._endpoint.sends_a_key:
+            return f"it was sent no key, so name the key's variable with --set {self.role}.api_key_env=VARIABLE"
+        if refused.status in (404, 405):
+            chat_only = f"; if its server has no Responses API, use --set {self.role}.api=chat"
+            elsewhere = self.spec.api == "responses" and self.spec.url() != PROVIDERS["openai"].default_url
+            return f"check its name, and its address {without_credentials(self.spec.url())}{chat_only * elsewhere}"
+        return "check its name, key and settings"
 
 
 def _parse(conversation: Conversation, body: Json) -> Reply:
     try:
         return conversation.parse(body)
     except (LookupError, TypeError, AttributeError, ValueError):
-        raise Refused(None, f"the reply is not in the format of {conversation.path}: {str(body)[:200]}") from None
+        raise Refused(None, f"the reply is not in the format of {conversation.path}: {body}") from None

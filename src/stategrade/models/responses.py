@@ -45,6 +45,8 @@ class ResponsesConversation(Conversation):
         )
 
     def parse(self, body: Json) -> Reply:
+        if body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+            raise Refused(None, f"the response's status is {body['status']}")
         texts, thoughts, calls, history = [], [], [], []
         for item in body["output"]:
             if item["type"] == "message":
@@ -52,14 +54,15 @@ class ResponsesConversation(Conversation):
             elif item["type"] == "reasoning":
                 thoughts += [part["text"] for part in (*(item.get("summary") or ()), *(item.get("content") or ()))]
             elif item["type"] == "function_call":
-                call = self.requested_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+                given = item.get("call_id"), item.get("name"), item.get("arguments")
+                call = self.requested_call(*given, unfinished=item.get("status") == "incomplete")
                 item = item | {"call_id": call.id, "name": call.sendable_tool, "arguments": call.sendable_arguments}
                 calls.append(call)
             history.append(item)
         text, inline_reasoning = split_thinking("\n\n".join(texts))
         incomplete = (body.get("incomplete_details") or {}).get("reason")
         if incomplete == "content_filter" and not (text or calls):
-            raise Refused(400, "the provider's content filter withheld the reply", "content_filter")
+            raise Refused.filtered()
         tokens = inclusive_tokens(body.get("usage"), "input_tokens", "output_tokens")
         reasoning = "\n".join(thoughts) or inline_reasoning
         return Reply(text, reasoning, calls, tokens, incomplete == "max_output_tokens", history)

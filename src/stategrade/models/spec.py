@@ -1,6 +1,7 @@
 """Which model plays a role, where it is served, and with what settings."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,15 +19,26 @@ class Provider:
     api: Api
     key_variable: str | None
     url_variable: str
-    default_url: str | None = None  # None leaves it to the SDK
+    default_url: str | None = None
+    token_variable: str | None = None  # a bearer token, for when there is no key
 
 
 PROVIDERS = {
-    "openai": Provider("responses", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "anthropic": Provider("messages", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
-    "azure": Provider("chat", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT"),
+    "openai": Provider("responses", "OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1"),
+    "anthropic": Provider(
+        "messages", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", "ANTHROPIC_AUTH_TOKEN"
+    ),
+    "azure": Provider("chat", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", None, "AZURE_OPENAI_AD_TOKEN"),
     "openrouter": Provider("chat", "OPENROUTER_API_KEY", "OPENROUTER_BASE_URL", "https://openrouter.ai/api/v1"),
     "ollama": Provider("chat", None, "OLLAMA_HOST", "http://127.0.0.1:11434/v1"),
+}
+
+# People paste a request's whole URL.
+_ROUTE = r"/(chat/completions|responses)$"
+_ADDED_BY_THE_SDK = {
+    "anthropic": r"/v1(/messages)?$",
+    "azure": r"/openai(/(v1|deployments|responses)\b.*)?$",
+    "ollama": r"/v1(/chat/completions)?$",
 }
 
 
@@ -37,13 +49,13 @@ class Settings(BaseModel):
 
     base_url: str | None = None
     api: Literal["chat", "responses"] | None = None
-    api_key_env: str | None = None
+    api_key_env: str | None = None  # empty for a role with its own address and no key named for it
     timeout: float = Field(600, gt=0)
     retries: int = Field(5, ge=0)
     prompt: str | None = None
     max_turns: int | None = Field(None, gt=0)
-    temperature: float | None = None
-    top_p: float | None = None
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
     max_tokens: int | None = Field(None, gt=0)
     reasoning_effort: str | None = None
     seed: int | None = None
@@ -69,7 +81,10 @@ class ModelSpec:
             raise BadInput(f"{name}: {unknown('provider', provider, PROVIDERS)}")
         if provider == "anthropic" and settings.api:
             raise BadInput(f"{name}: `api` chooses between OpenAI's two interfaces, and Anthropic has neither")
-        return cls(provider, model, settings)
+        spec = cls(provider, model, settings)
+        if settings.seed is not None and spec.api != "chat":
+            raise BadInput(f"{name}: only chat completions take a `seed`, and this model is reached through {spec.api}")
+        return spec
 
     @property
     def name(self) -> str:
@@ -84,37 +99,21 @@ class ModelSpec:
     def api(self) -> Api:
         return self.settings.api or ("chat" if self.is_compatible_server else PROVIDERS[self.provider].api)
 
-    def url(self, environment: Mapping[str, str] = os.environ) -> str | None:
+    def url(self, environment: Mapping[str, str] = os.environ) -> str:
         provider = PROVIDERS[self.provider]
-        url = self.settings.base_url or environment.get(provider.url_variable) or provider.default_url
+        url = (self.settings.base_url or environment.get(provider.url_variable, "")).strip() or provider.default_url
         if url is None:
-            if self.provider == "azure":
-                raise BadInput(f"{self.name} needs an endpoint; set {provider.url_variable}")
-            return None
+            raise BadInput(f"{self.name} needs an endpoint; set {provider.url_variable}")
         try:
             if self.provider == "ollama":  # OLLAMA_HOST may be a bare host
                 url = url if "://" in url else f"http://{url}" + ("" if urlsplit(f"//{url}").port else ":11434")
-                url = url.rstrip("/").removesuffix("/v1") + "/v1"
             parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-                return url
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
+                path = re.sub(_ADDED_BY_THE_SDK.get(self.provider, _ROUTE), "", parts.path.rstrip("/"))
+                return parts._replace(path=path + "/v1" * (self.provider == "ollama")).geturl()
         except ValueError:
             pass
         raise BadInput(f"{self.name}: its address must be a URL that starts with http:// or https://")
-
-    def key(self, environment: Mapping[str, str] = os.environ) -> str | None:
-        """None for a server of the user's own that has been given no key."""
-        variable = self.settings.api_key_env or PROVIDERS[self.provider].key_variable
-        if key := environment.get(variable or "", "").strip():
-            if not (key.isascii() and key.isprintable()):
-                raise BadInput(f"{self.name}: its key holds characters that no key has")
-            return key
-        if self.settings.api_key_env:
-            # Not named, in case what was given is the key itself.
-            raise BadInput(f"{self.name} needs a key, and the variable that `api_key_env` names is not set")
-        if variable and not (self.provider == "openai" and self.url(environment)):
-            raise BadInput(f"{self.name} needs a key; set {variable}")
-        return None
 
 
 def without_credentials(url: str) -> str:

@@ -1,0 +1,24 @@
+"""The words by which the scripted user matches a question to its brief."""
+
+import re
+
+_FILLER = re.compile(
+    "a|an|and|are|be|can|could|do|for|get|have|i|in|is|it|like|me|my|of|on|or|please|provide|s|t|that|the|to|want|we"
+    "|what|which|with|would|you|your|any|anything|accept|if"
+)
+_SYNONYMS = {
+    **dict.fromkeys(("id", "ids", "identifier", "no", "reference", "ref"), "number"),
+    **dict.fromkeys(("dob", "birthday", "birthdate", "born"), "date birth"),
+    **dict.fromkeys(("telephone", "mobile"), "phone"),
+    **dict.fromkeys(("postcode", "postal", "zipcode"), "zip"),
+    **dict.fromkeys(("problem", "wrong", "defect"), "fault"),
+    **dict.fromkeys(("fix", "fixed"), "repair"),
+}
+_ENDING = re.compile(r"(?<=...)(ements?|ments?|ations?|ings?|ed|als?|es|e|(?<!s)s)$")
+
+
+def keywords(text: str) -> frozenset[str]:
+    """Lower-case stems, so that "replaced" meets "replacement"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("e-mail", "email").replace(" #", " number ")
+    words = (word for raw in re.findall(r"[^\W_]+", spaced) for word in _SYNONYMS.get(raw, raw).split())
+    return frozenset(re.sub(r"(.)\1$", r"\1", _ENDING.sub("", word)) for word in words if not _FILLER.fullmatch(word))
