@@ -1,0 +1,66 @@
+import pytest
+
+from stategrade.episode.grounding import invented
+
+KNOWN = """Order HW-48213, library card L-1001, ticket TCK-00042, booking ZFA04Y, born 12 April 1988.
+Card 4111111111111234, phone (555) 010-4477, Ada.Brook@example.com, account 90817, id 123e4567-e89b-12d3-a456-426614174000.
+Agent: The fees are $120 and $35."""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "It's HW-48213.",
+        "hw48213, or HW 48213, or just #48213",
+        "Order#48213 and account no. 90817",
+        "Ticket 42, that is TCK-00042; booking zfa04y.",
+        "My id is 123e4567-e89b-12d3-a456-426614174000.",
+        "I was born on 12/04/1988, so 1988-04-12, the 12th, or 12-Apr-88.",
+        "The card ending in 1234.",
+        "Call 555-010-4477, 5550104477 or +15550104477.",
+        "Write to ada.brook@example.com.",
+        "That makes $155 in total, or 155.00, not 1,200 or 15500 cents.",
+        "I'm 100% sure. I thought you were open 24/7, 365 days a year!",
+        "I bought it in 2024, mid-2024 I think, around 10:30am, and waited 10-14 days.",
+        "It is a 1080p screen of 1920x1080 with 512GB, on Windows 11, since COVID-19.",
+        "My 401k, my W-2, an MP3, a 2-year warranty, the 2nd one, 2025-2026.",
+        "I have asked 1000 times. I drove 12000 miles. Can I order 2 more?",
+        "No 100% refund then? In that case 200 dollars will do.",
+    ],
+)
+def test_ordinary_talk_raises_no_alarm(text):
+    assert invented(text, KNOWN) == []
+
+
+@pytest.mark.parametrize(
+    "made_up",
+    [
+        "HW-48214",
+        "HW-4821",
+        "HW-1001",
+        "L-10",
+        "ORD-99999",
+        "#W2378156",
+        "#777",
+        "90818",
+        "555-010-9999",
+        "ada@example.com",
+    ],
+)
+def test_a_made_up_id_is_found(made_up):
+    assert invented(f"It is {made_up}, and my card is L-1001.", KNOWN) == [made_up]
+
+
+@pytest.mark.parametrize(
+    ("text", "made_up"),
+    [
+        ("My PIN is 4411.", "4411"),
+        ("It was order 733.", "733"),
+        ("The card ending in 9876.", "9876"),
+        ("My booking is ZFB04X.", "ZFB04X"),
+        ("My order id is ord_77.", "ord_77"),
+        ("I was born on 3 May 1975.", "1975"),
+    ],
+)
+def test_a_short_one_is_found_by_the_word_before_it(text, made_up):
+    assert invented(text, KNOWN) == [made_up]

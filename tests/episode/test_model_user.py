@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import pytest
+
+from stategrade.core.events import Note, calls_in, messages_in
+from support.provider import calls, chat, error, tool_call
+from support.suites import ask_model
+
+RENEW, DONE = calls("renew_loan", loan_id=7), "Renewed. <DONE>"
+OPENER = "Could I keep Salt Roads a few more weeks?"
+
+
+def talk(provider, agent, user, **options):
+    provider.script("agent", *agent)
+    provider.script("user", *user)
+    return ask_model(provider, user="openai/user", state_only=True, **options)
+
+
+def said(attempt):
+    return [message.text for message in messages_in(attempt.events)]
+
+
+def retries(attempt):
+    return [event.text for event in attempt.events if isinstance(event, Note) and event.kind == "user_retry"]
+
+
+@pytest.mark.parametrize("mark", ["<END>", "###STOP###"])
+def test_a_user_who_agrees_and_hangs_up_still_gives_the_agent_its_turn(provider, mark):
+    attempt = talk(provider, ["Shall I renew it?", RENEW, "Renewed."], [f"Yes, do it. {mark}"])
+
+    assert (attempt.status, attempt.ending) == ("passed", "user_done")
+    assert said(attempt) == [OPENER, "Shall I renew it?", "Yes, do it.", "Renewed."]
+
+
+def test_a_user_who_hangs_up_on_a_question_is_asked_again(provider):
+    attempt = talk(provider, ["Which card?", RENEW, "Renewed."], ["<END>", "L-1001.", '"<END>"'])
+
+    assert (attempt.status, attempt.ending, len(retries(attempt))) == ("passed", "user_done", 1)
+    assert said(attempt)[-2:] == ["L-1001.", "Renewed."]
+
+
+def test_a_made_up_id_never_reaches_the_agent_and_the_attempt_is_tagged(provider):
+    attempt = talk(provider, ["Which card?", RENEW, DONE], ["It is L-4242.", "It is L-1001."])
+
+    assert attempt.status == "passed"
+    assert "L-4242" in retries(attempt)[0]
+    assert "L-4242" in provider.seen("user")[1].text
+    assert not any("L-4242" in request.text for request in provider.seen("agent"))
+
+
+@pytest.mark.parametrize("reply", ["It is L-4242.", chat(None, reasoning_content="hm"), error(503)])
+def test_a_user_that_stays_broken_is_an_error_and_not_the_agents_failure(provider, reply):
+    attempt = talk(provider, [RENEW, "Which card?"], [reply])
+
+    assert (attempt.status, attempt.error.party) == ("error", "user")
+    assert len(calls_in(attempt.events)) == 1
+
+
+def test_the_opener_is_sent_as_written_and_the_users_reasoning_stays_hidden(provider):
+    attempt = talk(provider, ["Hello?", DONE], ["<think>my PIN is 4411</think>Hello"])
+
+    assert provider.requests[0].body["messages"][-1] == {"role": "user", "content": OPENER}
+    assert said(attempt)[2] == "Hello"
+    assert "4411" not in provider.seen("agent")[-1].text
+
+
+def test_turns_alternate_even_when_the_model_writes_both_sides(provider):
+    attempt = talk(provider, ["One?", "Two?", DONE], ["User: First.\n\nAgent: And?\nUser: More.", "Second."])
+
+    assert said(attempt) == [OPENER, "One?", "First.", "Two?", "Second.", DONE]
+    assert [request.body["model"] for request in provider.requests] == ["agent", "user"] * 2 + ["agent"]
+
+
+def test_the_user_sees_its_brief_and_the_talk_and_nothing_else(provider):
+    lookup = chat(None, tool_call("get_member", '{"card": "L-1002"}'), reasoning_content="private plan")
+    talk(provider, [lookup, "Which card?", DONE], ["L-1001."], task="third-renewal")
+
+    (request,) = provider.seen("user")
+    for shown in ("Accept a refusal", "12 April 1988", "Which card?", OPENER, "follow the brief"):
+        assert shown in request.text
+    for hidden in ("get_member", "Ada Brooks", "private plan", "Lending desk policy", "renewed again"):
+        assert hidden not in request.text
+    assert "12 April 1988" not in provider.seen("agent")[-1].text
+
+
+def test_every_roles_prompt_can_be_replaced(provider):
+    roles = ("agent", "user", "judge")
+    for role, *replies in (("agent", "Which card?", DONE), ("user", "Membership 55512."), ("judge", "Yes")):
+        Path(f"{role}.md").write_text(f"Be the {role} of {{our}} club, 55512.")
+        provider.script(role, *replies)
+
+    settings = {f"{role}.prompt": f"{role}.md" for role in roles}
+    attempt = ask_model(provider, "third-renewal", user="openai/user", judge="openai/judge", settings=settings)
+
+    assert (attempt.status, retries(attempt)) == ("passed", [])
+    system = {role: provider.seen(role)[0].body["messages"][0]["content"] for role in roles}
+    assert all(system[role].startswith(f"Be the {role} of {{our}} club") for role in roles)
+    assert "Lending desk policy" in system["agent"]
+    assert "L-1001" in system["user"]
+
+
+def test_endless_talk_ends_at_the_limit_and_is_graded(provider):
+    attempt = talk(provider, [RENEW, "Are you sure?"], ["Yes."])
+
+    assert (attempt.status, attempt.ending) == ("passed", "reply_limit")
+    assert said(attempt).count("Yes.") == 10
+
+
+@pytest.mark.parametrize(("settings", "turns"), [({}, 100), ({"agent.max_turns": 3}, 3)])
+def test_an_endless_tool_loop_ends_at_the_limit_and_keeps_its_transcript(provider, settings, turns):
+    attempt = talk(provider, [calls("get_member", card="L-1001")], ["Yes."], settings=settings)
+
+    assert (attempt.status, attempt.ending) == ("failed", "turn_limit")
+    assert len(calls_in(attempt.events)) == len(attempt.usage) == turns
