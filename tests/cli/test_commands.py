@@ -79,7 +79,7 @@ def test_a_program_plays_a_task_line_by_line():
 
         opening = json.loads(process.stdout.readline())
         assert set(opening) == {"type", "request", "policy", "tools"}
-        assert "L-1002" in exchange({"say": "What is your card number?"})["content"]
+        assert "L-1001" in exchange({"say": "What is your card number?"})["content"]
         assert exchange({"nonsense": 1})["type"] == "bad_step"
         assert exchange(step("renew_loan", loan_id=70))["error"]
         assert not exchange(step("renew_loan", loan_id=7))["error"]

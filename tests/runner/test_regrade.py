@@ -27,10 +27,10 @@ def statuses():
 def test_todays_rules_give_new_verdicts_both_ways():
     suite = make_suite(SCHEMA, TASK)
     played(suite, ("hold", "exact"), ("hold", "other words"), ("solved", "exact"))
-    before = cli("export", "a.run").lines
+    before = list(stategrade.open_run("a.run").attempts())
 
     assert "0 verdicts changed" in cli("regrade", "a.run").out
-    assert cli("export", "a.run").lines == before
+    assert list(stategrade.open_run("a.run").attempts()) == before
 
     append(suite / "suite.yaml", "ignore: [tickets.note]\n")
     assert "1 verdict changed" in cli("regrade", "a.run").out

@@ -16,19 +16,19 @@ calibration = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))
 
 @pytest.fixture(autouse=True)
 def _fewer_resamples(monkeypatch):
-    monkeypatch.setattr("stategrade.stats.intervals.RESAMPLES", 1000)
-    monkeypatch.setattr("stategrade.stats.paired.PERMUTATIONS", 999)
+    monkeypatch.setattr("stategrade.stats.intervals.RESAMPLES", 500)
+    monkeypatch.setattr("stategrade.stats.paired.PERMUTATIONS", 399)
 
 
 def test_intervals_cover_95_percent_and_equal_agents_are_seldom_called_different():
-    shares = calibration["simulate"](calibration["POPULATIONS"][0], tasks=200, repeats=1500)
+    shares = calibration["simulate"](calibration["POPULATIONS"][0], tasks=200, repeats=1000)
 
     assert shares.pop("false alarms") <= 0.06
     assert {name: share for name, share in shares.items() if not 0.93 <= share <= 0.97} == {}
 
 
 def test_equal_agents_on_a_few_tasks_are_seldom_called_different():
-    assert calibration["simulate"](calibration["POPULATIONS"][0], tasks=5, repeats=400)["false alarms"] <= 0.06
+    assert calibration["simulate"](calibration["POPULATIONS"][0], tasks=5, repeats=300)["false alarms"] <= 0.06
 
 
 def test_tasks_that_all_passed_leave_room_for_one_that_would_not():

@@ -1,7 +1,7 @@
 """Sets a failure beside a pass at the same task, and finds where they part."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -41,15 +41,26 @@ def parting(failed: Attempt, passes: Sequence[Attempt]) -> Parting | None:
         return None
     matchers = [(SequenceMatcher(None, steps, [*failed_steps.values()], False), a) for steps, a in distinct.items()]
     matcher, passed = max(matchers, key=lambda entry: (entry[0].ratio(), -entry[1].number))
-    left, right = list(_steps(passed)), list(failed_steps)
-    pairs = [
-        Pair(first, second, operation == "equal")
-        for operation, start, end, other_start, other_end in matcher.get_opcodes()
-        for first, second in zip_longest(left[start:end], right[other_start:other_end])
-    ]
+    pairs = []
+    for same, left, right in _blocks(matcher, list(_steps(passed)), list(failed_steps)):
+        # Where the steps differ, calls of the same tool still belong side by side.
+        names = [_name(passed.events[p]) for p in left], [_name(failed.events[p]) for p in right]
+        for _, first, second in _blocks(SequenceMatcher(None, *names, False), left, right):
+            pairs += [Pair(one, other, same) for one, other in zip_longest(first, second)]
     weights = [_weight(pair, passed, failed) for pair in pairs]
     # With the same calls throughout, what failed is what was said, and the last word is the likeliest place.
     return Parting(passed, failed, pairs, weights.index(max(weights)) if any(weights) else len(pairs) - 1)
+
+
+def _blocks(
+    matcher: SequenceMatcher[str], left: list[int], right: list[int]
+) -> Iterator[tuple[bool, list[int], list[int]]]:
+    for operation, start, end, other_start, other_end in matcher.get_opcodes():
+        yield operation == "equal", left[start:end], right[other_start:other_end]
+
+
+def _name(event: Event) -> str:
+    return event.tool if isinstance(event, Call) else event.type
 
 
 def _steps(attempt: Attempt) -> dict[int, str]:

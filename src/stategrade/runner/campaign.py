@@ -61,13 +61,14 @@ class _Campaign:
 
         async def make_and_save(task: Task, number: int) -> None:
             attempt = repriced(await make(task, number), self._prices)
+            if (current := asyncio.current_task()) and current.cancelling():
+                return  # its agent swallowed the order to stop, and is not to be graded on half its work
             self._writer.save(attempt)
             self._in_flight -= 1
             self._queue.finish(attempt)
             self._budget.add(attempt)
             self._ledger.add(attempt)
-            if not asyncio.current_task().cancelling():  # type: ignore[union-attr]
-                start_what_fits()
+            start_what_fits()
 
         try:
             async with asyncio.TaskGroup() as attempts:
