@@ -39,6 +39,14 @@ def test_a_hybrid_search_ranks_every_document_and_a_text_search_only_matches(ser
     assert found(service, q="a puncture", filter_by="source:=deposits", **hybrid) == [["Pay first."]]
 
 
+def test_a_word_that_every_chapter_has_still_finds_the_one_that_is_about_it(service):
+    ask(service, "DELETE", "/collections/rules")
+    ask(service, "POST", "/collections", {"name": "rules"})
+    for source, text in [("prices", "A lock costs 2. " * 5), ("hours", "We lock up."), ("locks.md", "Lock the frame.")]:
+        ask(service, "POST", "/collections/rules/documents", {"source": source, "text": text + " Thank you." * 50})
+    assert [text[:6] for (text,) in found(service, q="lock")] == ["Lock t", "A lock", "We loc"]
+
+
 def test_collections_answer_with_typesenses_statuses(service):
     assert ask(service, "GET", "/collections/rules") == (200, {"name": "rules", "num_documents": 3})
     assert ask(service, "POST", "/collections", {"name": "rules"})[0] == 409

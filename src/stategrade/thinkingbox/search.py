@@ -100,7 +100,7 @@ class StandIn(ThreadingHTTPServer):
         documents = self.collections[search["collection"]][1]
         fields = [field.strip() for field in search.get("query_by", "text").split(",")]
         texts = tuple((str(d.get("source", "")), " ".join(str(d.get(f, "")) for f in fields)) for d in documents)
-        scores = dict(_index_of(texts).search(search.get("q", "")))
+        scores = _scores(texts, search.get("q", ""))
         if search.get("q") == "*" or ("embedding" in fields and search.get("q")):
             # A search by meaning ranks every document, however far off it is.
             scores |= {position: 0.0 for position in range(len(documents)) if position not in scores}
@@ -122,10 +122,23 @@ class StandIn(ThreadingHTTPServer):
         return {"found": len(groups), "out_of": len(documents), "page": 1, "grouped_hits": grouped[:page]}
 
 
-@lru_cache(maxsize=32)
-def _index_of(texts: tuple[tuple[str, str], ...]) -> TextIndex:
-    """Every attempt at a scenario uploads the same documents."""
-    return TextIndex(texts)
+def _scores(texts: tuple[tuple[str, str], ...], query: str) -> dict[int, float]:
+    """Best first. A source's name is scored apart from its text, or a long chapter would drown it."""
+    scores: dict[int, float] = {}
+    for field in zip(*texts, strict=True):
+        for position, score in _index_of(field).search(query):
+            scores[position] = scores.get(position, 0) + score
+    return dict(sorted(scores.items(), key=lambda item: (-item[1], item[0])))
+
+
+@lru_cache(maxsize=64)
+def _index_of(texts: tuple[str, ...]) -> TextIndex:
+    """Every attempt at a scenario uploads the same documents.
+
+    SQLite gives no weight to a word that is in half of them, and in a few long chapters most words are.
+    As many empty documents again keep every word under that half.
+    """
+    return TextIndex([("", text) for text in (*texts, *[""] * (len(texts) + 1))])
 
 
 class _Handler(BaseHTTPRequestHandler):
