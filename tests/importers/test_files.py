@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from stategrade.importers.text import json_records
 from support.command import cli
 
 LINE = {
@@ -85,6 +86,7 @@ def test_a_torn_last_line_is_reported_and_the_rest_is_read(imported, content):
             ":3: this is not valid JSON: the key 'status' is given twice",
         ),
         (TEXT + '{"task": ' + "[" * 50_000, ":3: this is not valid JSON: it is nested too deeply"),
+        (TEXT + '{"task": "b", "status": "passed",}', ":3: this is not valid JSON"),
         (TEXT + "7\n", ":3: the record should be"),
         (TEXT + TEXT, ":3: duplicate attempt"),
         (TEXT.encode("cp1252"), ":1: this is not UTF-8 text"),
@@ -108,6 +110,13 @@ def test_a_torn_last_line_is_reported_and_the_rest_is_read(imported, content):
 )
 def test_a_bad_file_is_refused_and_leaves_nothing_behind(refused, content, message):
     assert f"results.txt{message}" in refused(content)
+
+
+def test_a_line_cut_at_any_place_counts_as_torn():
+    last = json.dumps(LINE | {"messages": [{"role": "user", "content": 'é {"a": 1}'}]})
+    for length in range(1, len(last)):
+        Path("torn.jsonl").write_text(TEXT + last[:length], encoding="utf-8")
+        assert len(list(json_records(Path("torn.jsonl")))) == 2
 
 
 def test_an_unknown_key_is_named_once(imported):

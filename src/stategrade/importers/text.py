@@ -60,12 +60,19 @@ def _json_lines(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Record
         try:
             value = _DECODER.decode(line.removeprefix("\ufeff"))  # joined files keep their marks
         except (ValueError, RecursionError) as error:
-            # A line with a whole record in it, or any line after it, means that the writer was not just cut off.
-            if isinstance(error, json.JSONDecodeError) and error.msg != "Extra data" and next(lines, None) is None:
+            if _is_cut_off(error) and next(lines, None) is None:
                 return report_torn(place)
             raise _not_json(place, error) from None
         checked(line, place)
         yield place, value
+
+
+def _is_cut_off(error: Exception) -> bool:
+    """As against a line that is all there, with a mistake in it."""
+    if not isinstance(error, json.JSONDecodeError) or error.msg == "Extra data":
+        return False
+    line = error.doc.rstrip()
+    return error.pos >= len(line) or error.msg.startswith("Unterminated") or not line.endswith("}")
 
 
 def _document(path: Path) -> Iterator[Record]:
