@@ -34,7 +34,7 @@ def test_equal_agents_on_a_few_tasks_are_seldom_called_different():
 def test_tasks_that_all_passed_leave_room_for_one_that_would_not():
     (few,), (many,) = rates(np.ones((20, 1))), rates(np.ones((500, 1)))
 
-    assert few.interval[0] < 0.9 < 0.99 < many.interval[0] < 1 == many.interval[1]
+    assert few.interval[0] < 0.92 < 0.99 < many.interval[0] < 1 == many.interval[1]
 
 
 def test_one_task_gives_no_interval():

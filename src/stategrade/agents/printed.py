@@ -1,0 +1,53 @@
+"""Notes what each attempt of a Python agent writes to `sys.stderr`, which they all share. It is still shown."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TextIO
+
+from stategrade.agents.process import Tail
+
+# Threads and tasks inherit it from the attempt that starts them.
+attempts_errors = ContextVar[Tail | None]("attempts_errors", default=None)
+
+
+class _Tee:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        written = self._stream.write(text)
+        note_error(text)
+        return written
+
+
+def note_error(text: str) -> None:
+    if tail := attempts_errors.get():
+        tail.data_received(text.encode(errors="replace"))
+
+
+@contextmanager
+def watching_standard_error() -> Iterator[None]:
+    original = sys.stderr
+    if original is None or isinstance(original, _Tee):  # there is none, or another run is watching it
+        yield
+        return
+    sys.stderr = tee = _Tee(original)
+    try:
+        yield
+    finally:
+        if sys.stderr is tee:
+            sys.stderr = original
+
+
+@contextmanager
+def noting_errors(tail: Tail) -> Iterator[None]:
+    token = attempts_errors.set(tail)
+    try:
+        yield
+    finally:
+        attempts_errors.reset(token)
