@@ -1,0 +1,29 @@
+"""The page of several runs."""
+
+from stategrade.report import comparison_page
+from stategrade.report.comparison import Comparison
+from stategrade.report.html import charts
+from stategrade.report.html.document import document
+from stategrade.report.notices import COST_CAVEAT, notices
+
+
+def comparison_html(comparison: Comparison) -> str:
+    page = comparison_page.comparison_page(comparison)
+    runs_by_notice: dict[str, list[str]] = {}
+    for name, card in comparison.runs.items():
+        for notice in notices(card):
+            runs_by_notice.setdefault(notice, []).append(name)
+    return document(
+        "comparison.html",
+        ["comparison.css"],
+        [],
+        title=page.title,
+        subtitle=page.subtitle,
+        notices=page.notices + [f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice.items()],
+        comparison=comparison,
+        ranking=comparison_page._ranking(comparison),
+        pairs=[(pair, comparison_page._differences(pair), charts.difference_chart(pair)) for pair in comparison.pairs],
+        curves={curve: charts.compared_curves(comparison.runs, curve, comparison.k) for curve in charts.CURVES},
+        cost_chart=charts.cost_chart(comparison.runs, comparison.frontier),
+        cost_caveat=COST_CAVEAT,
+    )

@@ -1,0 +1,114 @@
+"""A task's attempts in words, compressed as one, which the page unpacks when one of them is opened."""
+
+import json
+import zlib
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stategrade.core.attempt import Attempt, Finding
+from stategrade.core.events import Call, Event, Message, calls_in
+from stategrade.report import wording
+from stategrade.report.parting import parting
+from stategrade.report.wording import printable, row_text, value_text
+
+View = dict[str, Any]  # of one attempt, as conversation.js and verdict.js read it
+_CONVERSATION = ("steps", "changes", "beside")
+
+
+@dataclass(frozen=True, slots=True)
+class Pack:
+    data: bytes
+    conversations: dict[int, bool]  # the attempts whose conversation it holds, and whether each passed
+
+    @property
+    def text(self) -> str:
+        return b64encode(self.data).decode()
+
+
+def pack_of(attempts: Sequence[Attempt]) -> Pack:
+    passes = [attempt for attempt in attempts if attempt.status == "passed"]
+    return _packed({attempt.number: _verdict(attempt) | _conversation(attempt, passes) for attempt in attempts})
+
+
+def trimmed(pack: Pack, keep: Callable[[dict[int, View]], Iterable[int]]) -> Pack:
+    """With the conversations of some of its attempts alone. The others keep their verdicts."""
+    content = json.loads(zlib.decompress(pack.data))
+    steps = [_json(step) for step in content["steps"]]
+    views: dict[int, View] = {int(number): view for number, view in content["attempts"].items()}
+    kept = set(keep({number: view for number, view in views.items() if "steps" in view}))
+    for number, view in views.items():
+        if number in kept:
+            view["steps"] = [steps[position] for position in view["steps"]]
+            if "beside" in view and view["beside"]["number"] not in kept:
+                del view["beside"]
+        elif "steps" in view:
+            views[number] = {key: value for key, value in view.items() if key not in _CONVERSATION} | {"leftOut": True}
+    return _packed(views)
+
+
+def _packed(views: dict[int, View]) -> Pack:
+    # Each step is stored once. Sorting sets near copies side by side, within the 32 KB that deflate looks back over.
+    steps = sorted({step for view in views.values() for step in view.get("steps", ())})
+    position = {step: index for index, step in enumerate(steps)}
+    told = {n: view | {"steps": [position[s] for s in view["steps"]]} for n, view in views.items() if "steps" in view}
+    text = f'{{"steps":[{",".join(steps)}],"attempts":{_json(views | told)}}}'
+    return Pack(zlib.compress(text.encode()), {number: view["status"] == "passed" for number, view in told.items()})
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _verdict(attempt: Attempt) -> View:
+    facts = {
+        "Signature": attempt.signature and attempt.signature.replace("_", " "),
+        "Ending": attempt.ending and wording.ENDINGS[attempt.ending],
+        "Note": attempt.only_generated_ids and "only generated ids differ, which the dataset's own test counts",
+        "Estimated cost": attempt.cost_usd is not None and wording.dollars(attempt.cost_usd),
+        "Time": attempt.seconds is not None and f"{attempt.seconds:,.2f} s",
+    }
+    return {
+        "status": attempt.status,
+        "error": attempt.error and printable(f"{attempt.error.party}: {attempt.error.message}"),
+        "findings": [list(map(printable, _finding(finding))) for finding in attempt.findings],
+        "checks": [[check.passed, printable(wording.check_text(check))] for check in attempt.checks],
+        "facts": {name: text for name, text in facts.items() if text},
+        "blame": attempt.blame,
+    }
+
+
+def _finding(finding: Finding) -> list[str]:
+    """Its kind, its place, what was expected and what there was."""
+    values = (finding.expected, finding.actual)
+    if finding.field is not None:
+        key = f" ({row_text(finding.key)})" if finding.key else ""
+        return [finding.kind, f"{finding.table}.{finding.field}{key}", *map(value_text, values)]
+    rows = ("no row" if row is None else row_text(row) if isinstance(row, dict) else value_text(row) for row in values)
+    return [finding.kind, f"a row of {finding.table} {wording.row_outcome(finding)}", *rows]
+
+
+def _conversation(attempt: Attempt, passes: Sequence[Attempt]) -> View:
+    if not (attempt.events or attempt.changes):
+        return {}
+    view: View = {"steps": [_json(_step(event)) for event in attempt.events]}
+    if not attempt.events or any(call.changes is None for call in calls_in(attempt.events)):
+        view["changes"] = [printable(wording.change_text(change)) for change in attempt.changes]
+    if attempt.status == "failed" and (parted := parting(attempt, passes)):
+        pairs = [[pair.passed, pair.failed, pair.same] for pair in parted.pairs]
+        view["beside"] = {"number": parted.passed.number, "pairs": pairs, "at": parted.at}
+    return view
+
+
+def _step(event: Event) -> View:
+    if isinstance(event, Call):
+        return {
+            "tool": printable(event.tool),
+            "result": printable(event.result),
+            "error": event.error,
+            "arguments": [[printable(name), printable(value_text(value))] for name, value in event.arguments.items()],
+            "changes": [printable(wording.change_text(change)) for change in event.changes or ()],
+        }
+    who = event.role if isinstance(event, Message) else "reasoning" if event.kind == "reasoning" else "note"
+    return {"who": who, "text": printable(event.text)}
