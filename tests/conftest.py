@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from support.provider import Provider
 
+pytest_plugins = ["pytester"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stategrade.api import Run, load, open_run, run
+    from stategrade.api import Run, load, open_run, run, run_async
     from stategrade.core.attempt import Attempt, Finding
     from stategrade.core.changes import Change
     from stategrade.core.errors import BadInput, ToolError
@@ -35,12 +35,13 @@ __all__ = [
     "load",
     "open_run",
     "run",
+    "run_async",
     "tool",
 ]
 
 # Imported at first use, so that the command line starts quickly.
 _MODULES = {
-    "api": ("Run", "load", "open_run", "run"),
+    "api": ("Run", "load", "open_run", "run", "run_async"),
     "core.attempt": ("Attempt", "Finding"),
     "core.changes": ("Change",),
     "core.errors": ("BadInput", "ToolError"),

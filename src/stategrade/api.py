@@ -1,16 +1,15 @@
 """The functions behind `stategrade.load`, `run` and `open_run`."""
 
-import asyncio
 import os
 import re
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from stategrade.core.attempt import Attempt
+from stategrade.core.blocking import blocking
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.prices import PriceTable
 from stategrade.core.protocols import Suite
@@ -82,7 +81,7 @@ def _load(suite: str | os.PathLike[str], server_python: str | None, clock: Clock
     return load_dataset(dataset, path, server_python, clock, typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto")
 
 
-def run(
+async def run_async(
     suite: Suite | str | os.PathLike[str],
     agent: str | Agent,
     *,
@@ -100,7 +99,7 @@ def run(
     prices: str | os.PathLike[str] | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Run:
-    """What `stategrade run` does. `agent` may also be an async function of an `Episode`. Raises `BadInput`."""
+    """What `stategrade run` does. `agent` may also be a function of an `Episode`. Raises `BadInput`."""
     loaded = suite if isinstance(suite, Suite) else load(suite)
     options = RunOptions(
         k=k,
@@ -117,8 +116,11 @@ def run(
         prices=_price_table(prices),
     )
     path = Path(out) if out is not None else fresh_run_path(loaded, agent if isinstance(agent, str) else "python")
-    _wait_for(run_campaign(loaded, agent, path, options))
+    await run_campaign(loaded, agent, path, options)
     return Run(path)
+
+
+run = blocking(run_async, "run")
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:
@@ -144,14 +146,3 @@ def _clock(now: str | datetime | None) -> Clock:
         return None if now is None else "real" if now == "real" else parse_instant(now)
     except ValueError as error:
         raise BadInput(f"--now: {error}") from None
-
-
-def _wait_for(work: Coroutine[Any, Any, None]) -> None:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # a notebook already has a loop in this thread
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, work).result()
-    return asyncio.run(work)

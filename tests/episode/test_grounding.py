@@ -3,7 +3,8 @@ import pytest
 from stategrade.episode.grounding import invented
 
 KNOWN = """Order HW-48213, library card L-1001, ticket TCK-00042, booking ZFA04Y, born 12 April 1988.
-Card 4111111111111234, phone (555) 010-4477, Ada.Brook@example.com, account 90817, id 123e4567-e89b-12d3-a456-426614174000.
+Card 4111111111111234, phone (555) 010-4477, Ada.Brook@example.com, account 90817,
+id 123e4567-e89b-12d3-a456-426614174000.
 Agent: The fees are $120 and $35."""
 
 
@@ -26,6 +27,9 @@ Agent: The fees are $120 and $35."""
         "My 401k, my W-2, an MP3, a 2-year warranty, the 2nd one, 2025-2026.",
         "I have asked 1000 times. I drove 12000 miles. Can I order 2 more?",
         "No 100% refund then? In that case 200 dollars will do.",
+        "It's an RTX4090 with a 10000mAh battery, from Q3-2025, and it shows error code 500.",
+        "I paid 12000 for it. My claim was 450. No 2025 bookings; my birthday is in March 2027.",
+        "The number is 4111 1111 1111 1234, DOB 19880412, _ada.brook@example.com_, all HW-48213-related.",
     ],
 )
 def test_ordinary_talk_raises_no_alarm(text):

@@ -71,6 +71,10 @@ def test_a_fact_is_given_only_when_asked_for(question, given):
         ("Which would you like?\n- a new kettle as a replacement\n- money back on your card", "A new kettle as"),
         ("Would you like to pay the fee?", "No, thank you."),
         ("Shall I go ahead?", "Yes"),
+        ("May I replace it for you?", "Yes"),
+        ("Would you like me to replace it, which takes a week?", "Yes"),
+        ("It takes a week. Would that work for you?", "Yes"),
+        ("Please confirm the replacement.", "Yes"),
         ("Shall I replace it? There is no fee.", "Yes"),
         ("I will replace it. Please confirm (yes or no).", "Yes"),
         ("Your card number is L-1001, correct?", "Yes"),
@@ -85,6 +89,19 @@ def test_choices_follow_the_goal(question, expected):
 @pytest.mark.parametrize("question", ["What colour is it?", "Would you like it red or blue?"])
 def test_it_says_when_it_does_not_know(question):
     assert "don't know" in answer(question)
+
+
+@pytest.mark.parametrize(
+    ("goal", "question", "expected"),
+    [
+        ("Do not leave without a refund.", "Shall I refund it?", "Yes"),
+        ("Do not leave without a refund.", "Do you want a voucher or a refund?", "A refund"),
+        ("Cancel it. You have no other order number.", "Shall I cancel order number 7?", "Yes"),
+        ("Get a refund, not a voucher.", "Would you like a voucher?", "No"),
+    ],
+)
+def test_only_what_the_goal_rules_out_is_refused(goal, question, expected):
+    assert answer(question, brief=UserBrief(goal)).startswith(expected)
 
 
 def test_asked_to_check_it_repeats_what_it_said():

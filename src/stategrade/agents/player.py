@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 
-from stategrade.core.errors import BadInput, Fault, describe_crash
-from stategrade.core.events import Note
 from stategrade.core.task import Task
-from stategrade.episode.episode import Agent, Episode
+from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 
 
@@ -26,22 +25,9 @@ class Player(ABC):
     def system_messages(self, task: Task) -> list[str]:
         return [task.policy]
 
+    def running(self) -> AbstractAsyncContextManager[None]:
+        """Around all of its attempts. Raises `BadInput` if it cannot play at all."""
+        return nullcontext()
+
     @abstractmethod
     async def play(self, task: Task, episode: Episode, journal: Journal) -> None: ...
-
-
-class FunctionPlayer(Player):
-    """The user's own async function of an Episode, which is all that it is given."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-        self.name = f"python:{agent.__module__}:{getattr(agent, '__qualname__', type(agent).__name__)}"
-
-    async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
-        try:
-            await self._agent(episode)
-        except (Fault, BadInput):
-            raise
-        except Exception as error:
-            journal.events.append(Note("warning", f"The agent crashed: {describe_crash(error)}"))
-            journal.ending = "agent_crash"

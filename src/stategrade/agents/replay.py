@@ -47,7 +47,10 @@ def _read_line(line: str, task_ids: Collection[str]) -> tuple[str, list[Step]]:
     try:
         entry = parse_json(line)
     except ValueError as error:
-        raise ValueError(f"this line is not JSON: {getattr(error, 'msg', error)}") from None
+        cause = getattr(error, "msg", error)
+        raise ValueError(
+            f"this line is not JSON ({cause}); each line holds one whole object and nothing else"
+        ) from None
     if isinstance(entry, dict) and type(entry.get("task")) is int:  # the id of tasks/7.yaml
         entry["task"] = str(entry["task"])
     if (

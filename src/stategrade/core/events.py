@@ -45,7 +45,7 @@ class Call:
 class Note:
     """Kept for whoever reads the transcript. Neither the user nor the judge sees it."""
 
-    kind: Literal["reasoning", "repair", "warning", "user_retry"]
+    kind: Literal["reasoning", "repair", "warning", "user_retry", "stderr"]
     text: str
     type: Literal["note"] = "note"
 

@@ -16,7 +16,7 @@ _REQUEST = re.compile(
     r"|\blet (me|us) know (your|which|what|when|where|whether|the|how)\b"
     r"|\blet (me|us) know if (you('d| would)? (like|want|wish|prefer) (me |us )?to|(I|we) (should|can|may))\b"
     r"|\b(I|we)('ll| will| would|'d)?( just| also| first| still| only)? (need|require)\b(?! to| no)"
-    rf"|\bneed (you to ({_ASKING})|to (know|verify|confirm|provide))\b|\byour [\w ]+, please\W*$",
+    rf"|\bneed (you to ({_ASKING})|to (know|verify|confirm|provide))\b|\byour [\w ]{{1,80}}, please\W*$",
     re.IGNORECASE,
 )
 # These read like requests, and no answer is awaited.

@@ -7,13 +7,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from pydantic_core import to_jsonable_python
+
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, Fault
-from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message
+from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note
+from stategrade.core.files import parse_json
 from stategrade.core.protocols import Sandbox, ToolResult
 from stategrade.core.speech import requests_in
 from stategrade.core.task import Task
 from stategrade.episode.journal import Journal
+
+Arguments = Mapping[str, Any] | str | None  # text is the JSON that a model wrote
+
+_UNREADABLE = "The arguments are not a complete JSON object, so the tool did not run."
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +42,9 @@ class Episode:
     def __init__(self, task: Task, number: int, seed: int, sandbox: Sandbox, user: User, journal: Journal) -> None:
         self.task, self.number, self.seed = task.id, number, seed
         self.request, self.policy, self.tools = task.request, task.policy, tuple(sandbox.tools)
+        database = sandbox.handed_database
+        self.database_url: str | None = database.url if database else None
+        self.database_path: str | None = database.path if database else None
         self._sandbox, self._user, self._journal = sandbox, user, journal
         self._replies_left = task.limits.replies
         self._user_is_leaving = False
@@ -42,9 +52,14 @@ class Episode:
         self._one_at_a_time = asyncio.Lock()
         journal.events.append(Message("user", task.request))
 
-    async def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> ToolResult:
+    @property
+    def mcp_url(self) -> str:
+        """This attempt's tools over MCP's streamable HTTP. The address dies with the attempt."""
+        raise AttributeError("only the episode that a run hands to an agent has an mcp_url")
+
+    async def call(self, name: str, arguments: Arguments = None) -> ToolResult:
         """Run a tool. A mistake in the call comes back as a result with `error` set."""
-        sent = json.loads(json.dumps(dict(arguments or {}), allow_nan=False))  # a copy that the agent cannot alter
+        sent = _as_object(arguments)
         async with self._one_at_a_time:
             with self._in_progress():
                 tool = next((tool for tool in self.tools if tool.name == name), None)
@@ -53,9 +68,12 @@ class Episode:
                 elif tool.ends_conversation:
                     self._journal.end("end_turn_tool")
                     result = ToolResult("", changes=[])
+                elif sent is None:
+                    self._journal.events.append(Note("repair", f"The arguments of {name} were: {arguments}"))
+                    result = ToolResult(_UNREADABLE, error=True, changes=[])
                 else:
                     result = await self._run(name, sent)
-            self._journal.events.append(Call(name, sent, result.text, result.error, result.changes))
+            self._journal.events.append(Call(name, sent or {}, result.text, result.error, result.changes))
         return ToolResult(result.text, result.error)
 
     async def say(self, text: str) -> str | None:
@@ -64,6 +82,14 @@ class Episode:
             with self._in_progress():
                 self._journal.events.append(Message("agent", text))
                 return None if self._journal.ending else await self._answer(text)
+
+    def report_usage(self, usage: object = None, /, **fields: object) -> None:
+        """Count a request to the agent's model: an SDK's usage object, or `input_tokens` and `output_tokens`.
+
+        With `model` it is priced at list prices; `cost_usd` gives the price outright.
+        """
+        given = to_jsonable_python({} if usage is None else usage, fallback=_attributes)
+        self._journal.reported_usage.append({"usage": given} | to_jsonable_python(fields, fallback=_attributes))
 
     async def finish(self) -> Transcript:
         """End the attempt, and return what is to be graded. The run does this when the agent returns."""
@@ -112,4 +138,22 @@ class Episode:
             raise
 
 
-Agent = Callable[[Episode], Awaitable[object]]
+def _as_object(arguments: object) -> dict[str, Any] | None:
+    """A copy that the agent cannot alter, or None if this is no JSON object."""
+    try:
+        for _ in range(2):  # some models encode it twice
+            if isinstance(arguments, str):
+                arguments = parse_json(arguments.strip() or "null")
+        mapping = dict(arguments) if isinstance(arguments, Mapping) else {} if arguments is None else arguments
+        copy = json.loads(json.dumps(mapping, allow_nan=False, default=to_jsonable_python))
+    except (ValueError, TypeError, RecursionError):
+        return None
+    return copy if isinstance(copy, dict) else None
+
+
+def _attributes(value: object) -> object:
+    return getattr(value, "__dict__", None) or str(value)
+
+
+# A plain function is handed an episode whose methods block.
+Agent = Callable[[Episode], Awaitable[object]] | Callable[[Any], object]

@@ -5,27 +5,32 @@ Amounts, counts, dates and times are left alone. People add them up and reword t
 
 import re
 
-_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
+_EMAIL = re.compile(r"(?<![^\W_])[^\W_][\w.+-]{0,63}@[\w-]+(?:\.[^\W_]+(?:-[^\W_]+)*)+")
 _PIECE = re.compile(r"[a-z]+|[0-9]+")
 _WORD = re.compile(r"#?[A-Za-z0-9]+(?:[-_#][A-Za-z0-9]+)*")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _ORDINARY = re.compile(
-    r"(?:[$€£¥₹]|\b(?:usd|eur|gbp)) ?\d[\d,.]*(?:-\d[\d,.]*)?"
+    r"(?:[$€£¥₹]|\b(?:usd|eur|gbp|paid|costs?|worth|spent|total of)) ?\d[\d,.]*(?:-\d[\d,.]*)?"
     r"|(?<![\w#-])(?:"
     r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d\d?(?![.\d])"
-    rf"|\d{{4}}-\d\d-\d\d(?:T[\d:.]+Z?)?|\d\d?[-/.](?:\d\d?|{_MONTH})[-/.]\d{{2,4}}|(?:mid|early|late|{_MONTH})-\d{{1,4}}"
+    rf"|\d{{4}}-\d\d-\d\d(?:T[\d:.]+Z?)?|\d\d?[-/.](?:\d\d?|{_MONTH})[-/.]\d{{2,4}}"
+    rf"|(?:mid|early|late|q[1-4]|fy|{_MONTH})-\d{{1,4}}|(?:19|20)\d\d[01]\d[0-3]\d"
     r"|\d+ ?(?:[%€£]|(?:percent|dollars?|bucks|euros?|pounds?|cents?|usd|eur|gbp|miles?|km|points?|times"
     r"|(?:minute|hour|day|week|month|year)s?)\b)"
-    r"|\d{1,4}(?:-\d{1,4})?-?(?-i:[a-z]+(?:-[a-z]+)*|[KMGT]B?|[AP]M|Hz|W|V)|\d+x\d+"
+    r"|\d{1,5}(?:-\d{1,4})?-?(?-i:[a-z][a-zA-Z]*(?:-[a-z]+)*|[KMGT]B?|[AP]M|Hz|W|V)|\d+x\d+"
     r")(?![\w-])",
     re.IGNORECASE,
 )
-_NAMED_AS_AN_ID = re.compile(
-    r"\b(number|no|id|code|pin|ref|reference|order|ticket|account|card|policy|claim|booking|case|invoice|loan|zip"
-    r"|ending( in| with)?|ends (in|with)|digits)('s|\.|:| is| was| are)?[\s*\"']*$",
+_ID_WORD = re.compile(
+    r"\b(number|no\.|id|(?<!error )(?<!status )code|pin|ref|reference|zip|ending( in| with)?|ends (in|with)|digits)"
+    r"('s|\.|:| is| was| are)?[\s*\"']*$",
     re.IGNORECASE,
 )
-_YEAR_OF_BIRTH = re.compile(r"\b(?:born|birth|birthday|dob)\b[^.!?\n]{0,30}?\b((?:19|20)\d\d)\b", re.IGNORECASE)
+_THING_WITH_AN_ID = re.compile(
+    r"\b(order|ticket|account|card|policy|claim|booking|case|invoice|loan)(:|(?P<verb>'s| is| was))?[\s*\"']*$",
+    re.IGNORECASE,
+)
+_YEAR_OF_BIRTH = re.compile(r"\b(?:born|birth|birthdate|dob)\b[^.!?\n]{0,30}?\b((?:19|20)\d\d)\b", re.IGNORECASE)
 _LONGEST_ID = 24  # runs of letters or digits; a UUID has about twenty
 _LONG_NUMBER = 5  # digits; from here on a number with no unit is an id, whatever stands before it
 
@@ -37,10 +42,18 @@ def invented(text: str, known: str) -> list[str]:
     made_up += [year for year in _YEAR_OF_BIRTH.findall(text) if not facts.has_year(year)]
     rest = _ORDINARY.sub(" ~ ", _EMAIL.sub(" ~ ", text))
     for word in _WORD.finditer(rest):
-        named = _NAMED_AS_AN_ID.search(rest[max(word.start() - 30, 0) : word.start()]) is not None
-        if facts.looks_like_an_id(word[0], named) and not facts.has(word[0]):
-            made_up.append(word[0])
+        before, token = rest[max(word.start() - 30, 0) : word.start()], re.sub(r"(-[a-z]{4,})+$", "", word[0])
+        if facts.looks_like_an_id(token, _is_named(token, before)) and not facts.has(token):
+            made_up.append(token)
     return list(dict.fromkeys(made_up))
+
+
+def _is_named(token: str, before: str) -> bool:
+    """Whether the words before it call it an id. "Order 733" does, and "my order was 120" may be a price."""
+    if _ID_WORD.search(before):
+        return True
+    thing = _THING_WITH_AN_ID.search(before)
+    return thing is not None and not (token.isdigit() and (thing["verb"] or re.fullmatch(r"(19|20)\d\d", token)))
 
 
 class _Known:
@@ -60,18 +73,20 @@ class _Known:
         if not any(map(str.isalpha, word)):
             is_range = len(pieces) == 2 and max(map(len, pieces)) <= 4 and not named
             return digits >= (3 if named or word[0] == "#" else _LONG_NUMBER) and not is_range
-        return digits > 0 and (
-            digits >= 4 or (named and len(word) >= 4) or (digits > 1 and pieces[0] in self._prefixes)
-        )
+        if digits > 1 and pieces[0] in self._prefixes:
+            return True
+        enough = _LONG_NUMBER if word.isalnum() else 4  # an RTX4090 is a product
+        return digits >= enough or (digits > 0 and named and len(word) >= 4)
 
     def has(self, word: str) -> bool:
         pieces = _PIECE.findall(word.lower())
         whole = "".join(pieces).lstrip("0")
         if whole in self._spellings:
             return True
-        if whole.isdigit():  # the last digits of a card, or a phone number with its country's code
+        if whole.isdigit():  # a group of a card's digits, or a phone number with its country's code
+            group = word.lstrip("#")
             return any(
-                (len(whole) <= 4 and number.endswith(word.lstrip("#")))
+                (len(whole) <= 4 and (number.endswith(group) or (len(number) >= 9 and group in number)))
                 or (len(number) >= 9 and number.isdigit() and whole.endswith(number))
                 for number in (self._numbers if len(whole) <= 4 else self._spellings)
             )

@@ -19,11 +19,13 @@ _GENERIC = keywords("number date address code method type amount detail full")
 _OFFER = _pattern(
     r"\b(shall|should) (I|we)\b|\b(would you like|do you (want|wish|agree|confirm|accept)|are you (sure|happy|ok))"
     r"|\b((can|may) (I|we)|ready to|(ok|okay|alright|fine) (to|if I)) (go ahead|proceed|continue)\b|\bwant me to\b"
-    r"|\b(ok|okay|alright|acceptable|proceed|go ahead|sound good)( (with|for|to) you)?\W*\?|\byes ?(/|or) ?no\b"
+    r"|\b(ok|okay|alright|acceptable|approve|sound good|(that|this) work)( (with|for|to) you)?\W*\?|\byes ?(/|or) ?no\b"
+    r"|^\W*((proceed|go ahead)\W*\?|(can|may) (I|we) (?!have|get|ask|take|see|know|confirm|verify|check|help))"
     r"|\bconfirm( (that you|you|this|it|with)\b|\W*$)|\blet (me|us) know if\b|\breply (with )?\W?yes\b"
 )
 _CHECK = _pattern(r"\b(correct|right)\W*$|\bconfirm that\b")
-_OPEN_QUESTION = _pattern(r"\b(what|which|when|where|how|who)\b(?! (is|means|will) [^?]*,)")
+_OPEN_QUESTION = _pattern(r"\b(what|which|when|where|how|who)\b")
+_SIGN_OFF = _pattern(r"\bconfirm the (cancell?ation|\w+ment|refund|return|renewal|change|exchange|purchase|charge)\b")
 _HANDING_OVER = _pattern(r"\b(provide|give|tell|share|send me|need|(confirm|verify|have|what is|what's) your)\b")
 _WHAT_FOR = _pattern(r"\bhow (can|may) (I|we) (help|assist)\b|\bwhat (can I do|would you like|do you need)")
 _AGAIN = _pattern(r"\b(check|recheck|repeat|re-?enter|resend|again)\b|\b(confirm|verify) (them|those|these|both)\b")
@@ -33,7 +35,13 @@ _LEAD_IN = _pattern(
     r"^.*\b(would you (like|prefer|rather)|do you (want|prefer)|(shall|should|can) (I|we)|(I|we|you) can|is it)\b"
     r"( (me|us) to| to)?|^.*:"
 )
-_REFUSED = _pattern(r"(?:\b(?:not|never|no|without|refuse|decline|instead of|rather than)|n't)\b([^.,;]*)")
+_NEGATION = _pattern(r"\b(not|never|no|without)\b|n't")
+# The first branch passes over "do not leave without a refund", which asks for one.
+_REFUSED = _pattern(
+    r"(?:\bnot|n't|\bnever) (?:leave|go|stop|give up|hang up)\b[^.,;]*"
+    r"|(?:(?:\bnot|n't|\bnever) (?:want|accept|agree to|take|(?=pay))|(?:, |\bbut |\band )not|(?:^|\. |, |want )no"
+    r"|\b(?:without|refuse|decline|instead of|rather than))\b([^.,;]*)"
+)
 
 
 class ScriptedUser:
@@ -41,8 +49,8 @@ class ScriptedUser:
         self._request, self._brief, self._seed = task.request, task.user, seed
         self._facts = {name: keywords(name) for name in task.user.knows}
         wishes = f"{task.user.goal}. {task.request}"
-        self._wanted = keywords(_REFUSED.sub("", wishes))
-        self._unwanted = keywords(" ".join(_REFUSED.findall(task.user.goal))) - self._wanted
+        self._wanted = keywords(_REFUSED.sub(lambda found: "" if found[1] else found[0], wishes))
+        self._unwanted = keywords(" ".join(_REFUSED.findall(task.user.goal))) - self._wanted - _GENERIC
         self._in_goal = keywords(task.user.goal) - self._unwanted
 
     async def answer(self, journal: Journal) -> UserTurn:
@@ -67,13 +75,14 @@ class ScriptedUser:
         is_a_wish = _OFFER.search(question) or _PICK_ONE.search(question)
         if options and (is_a_wish or not named) and (choice := self._best_of(options)):
             return [f"{choice[0].upper()}{choice[1:]}, please."]
-        if not options and not _OPEN_QUESTION.search(question):
+        offer = _OFFER.search(question) or (None if named else _SIGN_OFF.search(question))
+        if not options and not _OPEN_QUESTION.search(question[: offer.start()] if offer else question):
             if _CHECK.search(question):
                 shown = re.search(r"[\d@]", question)
                 wrong = [name for name in named if self._brief.knows[name].lower() not in message.lower()]
                 return [self._sentence(name) for name in wrong] if wrong and (shown or wants_facts) else [yes]
-            if _OFFER.search(question):
-                consent = "No, thank you." if asked & self._unwanted and not _REFUSED.search(question) else yes
+            if offer:
+                consent = "No, thank you." if asked & self._unwanted and not _NEGATION.search(question) else yes
                 return [*(self._sentence(name) for name in named if wants_facts), consent]
         named += self._hinted_at(question, named)
         return [self._sentence(name) for name in named] or self._background_for(asked - _GENERIC)

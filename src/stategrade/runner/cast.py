@@ -1,17 +1,20 @@
 """Who plays the agent, the user and the judge."""
 
-import inspect
 import json
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from stategrade.agents.command_agent import CommandAgent
+from stategrade.agents.importing import imported
 from stategrade.agents.model_loop import ModelPlayer
-from stategrade.agents.player import FunctionPlayer, Player
+from stategrade.agents.own import OwnSettings
+from stategrade.agents.player import Player
+from stategrade.agents.python_agent import PythonAgent
 from stategrade.agents.replay import Replay
 from stategrade.agents.scripted import Idle, Reference
 from stategrade.agents.sloppy import Sloppy
@@ -34,7 +37,8 @@ from stategrade.runner.settings import settings_by_role
 logger = logging.getLogger(__name__)
 
 SCRIPTED_USER = "scripted"
-_AGENT_FORMS = ("reference", "idle", "sloppy:P", "replay:FILE", "PROVIDER/MODEL")
+_OWN_FORMS = ("python:MODULE:FUNCTION", "command:COMMAND", "http://HOST/PATH", "https://HOST/PATH")
+_AGENT_FORMS = ("reference", "idle", "sloppy:P", "replay:FILE", "PROVIDER/MODEL", *_OWN_FORMS)
 _INHERITED = CONNECTION_SETTINGS | {"api"}
 
 
@@ -80,23 +84,45 @@ class Cast:
 
 @asynccontextmanager
 async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions) -> AsyncIterator[Cast]:
-    player = _player_without_model(agent, suite)
-    specs = _model_specs(str(agent) if player is None else None, options)
     async with AsyncExitStack() as stack:
+        if isinstance(agent, Player):
+            player: Player | None = agent
+        elif isinstance(agent, str) and not _is_own(agent):
+            player = _scripted_player(agent, suite)
+        else:
+            player = _own_player(agent, OwnSettings.parse(options.settings), stack)
+            others = {name: value for name, value in options.settings.items() if not name.startswith("agent.")}
+            options = replace(options, settings=others)
+        specs = _model_specs(str(agent) if player is None else None, options)
         models: dict[Role, Model] = {}
         for role, spec in specs.items():
             models[role] = Model(spec, role)
             stack.push_async_callback(models[role].close)
-        yield Cast(player or ModelPlayer(models["agent"]), models)
+        cast = Cast(player or ModelPlayer(models["agent"]), models)
+        await stack.enter_async_context(cast.player.running())
+        yield cast
 
 
-def _player_without_model(agent: str | Agent | Player, suite: Suite) -> Player | None:
-    if isinstance(agent, Player):
-        return agent
+def _is_own(agent: str) -> bool:
+    return agent.partition(":")[0].lower() in (form.partition(":")[0] for form in _OWN_FORMS)
+
+
+def _own_player(agent: str | Agent, settings: OwnSettings, stack: AsyncExitStack) -> Player:
     if not isinstance(agent, str):
-        if not (inspect.iscoroutinefunction(agent) or inspect.iscoroutinefunction(type(agent).__call__)):
-            raise BadInput("an agent is a name, or an `async def` function of an Episode")
-        return FunctionPlayer(agent)
+        return PythonAgent(agent, settings)
+    form, _, argument = agent.partition(":")
+    if form.lower() == "python":
+        module, function = stack.enter_context(imported(argument))
+        return PythonAgent(function, settings, agent, module)
+    if form.lower() == "command":
+        return CommandAgent(argument, settings)
+    from stategrade.agents.http_agent import HttpAgent  # its client is slow to import
+
+    return HttpAgent(agent, settings)
+
+
+def _scripted_player(agent: str, suite: Suite) -> Player | None:
+    """None for a model."""
     form, _, argument = agent.partition(":")
     if agent in ("reference", "idle"):
         return Reference() if agent == "reference" else Idle()

@@ -46,13 +46,32 @@ def refuse_transaction_control(statement: str) -> None:
         raise RuntimeError("a call is one transaction, so a tool cannot begin or end one")
 
 
-class SqliteDatabase:
-    def __init__(self, connection: sqlite3.Connection, now: datetime) -> None:
-        self._connection = connection
-        self.now = now
+class SqlDatabase:
+    """The part of `Database` that is the same in every dialect."""
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         return next(iter(self.all(sql, **parameters)), None)
+
+    def all(self, sql: str, /, **parameters: Any) -> list[Row]:
+        raise NotImplementedError
+
+    def insert(self, table: str, /, **values: Any) -> Row:
+        parameters = {f"v{position}": value for position, value in enumerate(values.values())}
+        columns, marks = ", ".join(map(quote, values)), ", ".join(f":{name}" for name in parameters)
+        content = f"({columns}) values ({marks})" if values else "default values"
+        row = self.one(f"insert into {self._sql_name(table)} {content} returning *", **parameters)
+        if row is None:
+            raise ToolError(f"The database did not accept the new row of {table}.")
+        return row
+
+    def _sql_name(self, table: str) -> str:
+        return quote(table)
+
+
+class SqliteDatabase(SqlDatabase):
+    def __init__(self, connection: sqlite3.Connection, now: datetime) -> None:
+        self._connection = connection
+        self.now = now
 
     def all(self, sql: str, /, **parameters: Any) -> list[Row]:
         cursor = self._run(sql, parameters)
@@ -63,15 +82,6 @@ class SqliteDatabase:
         cursor = self._run(sql, parameters)
         cursor.fetchall()  # a statement with RETURNING is not over until it has been read
         return max(cursor.rowcount, 0)
-
-    def insert(self, table: str, /, **values: Any) -> Row:
-        parameters = {f"v{position}": value for position, value in enumerate(values.values())}
-        columns, marks = ", ".join(map(quote, values)), ", ".join(f":{name}" for name in parameters)
-        content = f"({columns}) values ({marks})" if values else "default values"
-        row = self.one(f"insert into {quote(table)} {content} returning *", **parameters)
-        if row is None:
-            raise ToolError(f"The database did not accept the new row of {table}.")
-        return row
 
     def _run(self, sql: str, parameters: dict[str, Any]) -> sqlite3.Cursor:
         refuse_transaction_control(sql)

@@ -40,7 +40,7 @@ def locate(database: str, folder: Path, variables: Variables) -> Path | str:
 def open_store(location: Path | str, now: datetime, modules: SuiteModules, *, shared: bool) -> Store:
     """`shared` says that something other than a Python tool writes to the copies."""
     if isinstance(location, str):
-        from stategrade.sandbox.postgres import PostgresStore
+        from stategrade.sandbox.postgres.store import PostgresStore
 
         return PostgresStore(location, now, shared=shared)
     if location.suffix == ".py":
@@ -58,7 +58,7 @@ def read_database(database: str, folder: Path = Path()) -> list[DeclaredTable]:
         raise BadInput(str(error)) from None
     now = datetime.now(UTC)
     if isinstance(location, str):
-        from stategrade.sandbox.postgres import PostgresStore
+        from stategrade.sandbox.postgres.store import PostgresStore
 
         return PostgresStore(location, now, shared=False).declared_tables()
     if location.suffix == ".py":

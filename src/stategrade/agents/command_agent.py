@@ -1,0 +1,170 @@
+"""`command:COMMAND`: a process for each attempt, which reads and writes a line of JSON for each message."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from stategrade.agents.own import OwnPlayer, OwnSettings
+from stategrade.agents.process import Process, Tail, started
+from stategrade.agents.redaction import labelled_secrets, public_name, without_labelled_secrets
+from stategrade.agents.replies import LONGEST_REPLY, Reply, deliver, quoted, read_reply
+from stategrade.agents.supervisor import AgentFailure, Silence, Supervisor
+from stategrade.core.errors import BadInput
+from stategrade.core.files import digest, read_bytes
+
+SECONDS_TO_EXIT = 5.0  # of silence, once the conversation is over
+_CANNOT_RUN = (126, 127)  # the shell's exit statuses
+_PLACEHOLDERS = {"{database_url}": "STATEGRADE_DATABASE_URL", "{database_path}": "STATEGRADE_DATABASE_PATH"}
+_SCRIPT = re.compile(r"[^-$`*?{~=][^$`*?{=]*\.(py|[cm]?[jt]s|sh|rb|php|pl|jar)")
+_INTERPRETER = re.compile(r"(python|node|tsx|bun|(ba|z|da)?sh|ruby|php|perl)[\d.]*")
+
+
+class CommandAgent(OwnPlayer):
+    def __init__(self, command: str, settings: OwnSettings) -> None:
+        super().__init__(settings)
+        self.name, self.secrets = f"command:{public_name(command)}", list(labelled_secrets(command))
+        if os.name != "posix":
+            raise BadInput("command: agents need Linux or macOS; on Windows, use WSL, or the python: or http:// form")
+        self._command, self._has_started = _with_variables(command), False
+        self._needs = [placeholder for placeholder in _PLACEHOLDERS if placeholder in command]
+        self._check_syntax()
+        self.fingerprint = digest([without_labelled_secrets(command), self._script_digest(command)])
+
+    async def converse(self, supervisor: Supervisor) -> None:
+        environment, errors = self._environment(supervisor), Tail()
+        with tempfile.TemporaryDirectory(prefix="stategrade-agent-", ignore_cleanup_errors=True) as folder:
+            policy = Path(folder, "policy.md")
+            policy.write_text(supervisor.episode.policy, encoding="utf-8", errors="replace")
+            environment["STATEGRADE_POLICY"] = str(policy)
+            try:
+                async with started(self._command, environment, folder, errors) as process:
+                    status = await self._talk(process, supervisor)
+            finally:
+                supervisor.keep_output(errors.text)
+        last_words = quoted(_last_words(errors.data), supervisor)
+        if status in _CANNOT_RUN and not (self._has_started or supervisor.steps_taken):
+            raise BadInput(f"{self.name} cannot be started: {last_words}")
+        self._has_started = True
+        if status:
+            raise AgentFailure(f"crashed: {_exit_text(status)}" + (f": {last_words}" if last_words else "."))
+
+    async def _talk(self, process: Process, supervisor: Supervisor) -> int:
+        """The exit status, if the command ended before the conversation did."""
+        content: str | None = supervisor.episode.request
+        while content is not None:
+            if not process.stdin.is_closing():
+                process.stdin.write(json.dumps({"content": content}).encode() + b"\n")
+            if (reply := await supervisor.wait_for(_next_reply(process, supervisor))) is None:
+                process.stdin.close()
+                return await supervisor.wait_for(process.wait())
+            self._has_started = True
+            content = await deliver(reply, supervisor)
+        await _see_off(process, supervisor)
+        return 0
+
+    def _environment(self, supervisor: Supervisor) -> dict[str, str]:
+        episode, url = supervisor.episode, supervisor.mcp_url
+        environment = {name: value for name, value in os.environ.items() if name not in _PLACEHOLDERS.values()}
+        environment["STATEGRADE_MCP_URL"] = url
+        environment.setdefault("PYTHONUNBUFFERED", "1")  # a reply that waits in a buffer looks like a hang
+        if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
+            listed = environment.get("no_proxy") or environment.get("NO_PROXY")
+            exempt = "*" if listed == "*" else ",".join(filter(None, [listed, "127.0.0.1"]))
+            environment |= {"no_proxy": exempt, "NO_PROXY": exempt}
+        handed = (episode.database_url, episode.database_path)
+        for (placeholder, variable), value in zip(_PLACEHOLDERS.items(), handed, strict=True):
+            if value is not None:
+                environment[variable] = value
+            elif placeholder in self._needs:
+                cause = "its database is not a file" if episode.database_url else "it has tools or a server of its own"
+                raise BadInput(f"{self.name}: this suite hands an agent no {placeholder}, because {cause}")
+        return environment
+
+    def _check_syntax(self) -> None:
+        if not self._command.strip() or "\0" in self._command:
+            raise BadInput("command: needs a command, as in --agent 'command:python agent.py'")
+        check = subprocess.run(["/bin/sh", "-n", "-c", self._command], capture_output=True, check=False)
+        if check.returncode:
+            problem = public_name(check.stderr.decode(errors="replace").strip())
+            raise BadInput(f"{self.name} cannot be started: {problem}")
+
+    def _script_digest(self, command: str) -> str | None:
+        """Of the first script that the command names, so that a run is not resumed with an agent that was edited."""
+        try:
+            words = shlex.split(command)
+        except ValueError:  # the shell reads more than shlex does
+            return None
+        script = next((word for word in words if _SCRIPT.fullmatch(word)), None)
+        if script is not None and os.path.isfile(script):
+            return digest(read_bytes(Path(script)))
+        if script is not None and words[1:2] == [script] and _INTERPRETER.fullmatch(Path(words[0]).name):
+            raise BadInput(f"{self.name} cannot be started: there is no file {script} in {Path.cwd()}")
+        return None
+
+
+async def _next_reply(process: Process, supervisor: Supervisor) -> Reply | None:
+    """None at the end of the output."""
+    while True:
+        try:
+            line = await process.stdout.readline()
+        except ValueError:
+            raise AgentFailure(f"wrote a line of more than {LONGEST_REPLY // 2**20} MiB.") from None
+        if not line:
+            return None
+        try:
+            if line.strip() and (reply := read_reply(line, supervisor)):
+                return reply
+        except ValueError:
+            raise AgentFailure(
+                'wrote stray output. Standard output is for lines of {"content": "..."} alone; '
+                f"send the rest to standard error. It wrote: {quoted(line, supervisor)}"
+            ) from None
+
+
+async def _see_off(process: Process, supervisor: Supervisor) -> None:
+    """The conversation is over, so how the command leaves is noted and fails nothing."""
+    process.stdin.close()
+    try:
+        while reply := await supervisor.wait_for(_next_reply(process, supervisor), at_most=SECONDS_TO_EXIT):
+            await deliver(reply, supervisor)
+        if status := await supervisor.wait_for(process.wait(), at_most=SECONDS_TO_EXIT):
+            supervisor.warn(f"After the conversation, the agent ended badly: {_exit_text(status)}.")
+    except Silence:
+        supervisor.warn("The agent did not exit when its input was closed, so it was stopped.")
+    except AgentFailure as failure:
+        supervisor.warn(f"After the conversation, the agent {failure}")
+
+
+def _with_variables(command: str) -> str:
+    """Each placeholder becomes its variable, quoted to suit its place, so the shell never reads a value as code."""
+    quote = ""
+
+    def rewrite(match: re.Match[str]) -> str:
+        nonlocal quote
+        token = match[0]
+        if variable := _PLACEHOLDERS.get(token):
+            return {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}[quote] % variable
+        if token == "\\'" and quote == "'":  # where a backslash escapes nothing
+            quote = ""
+        elif token in ("'", '"') and quote in ("", token):
+            quote = "" if quote else token
+        return token
+
+    return re.sub(r"""\\[\\'"]|['"]|\{database_(?:url|path)\}""", rewrite, command)
+
+
+def _last_words(errors: bytearray) -> bytes:
+    """Python's last line names the error. Node's names its own version."""
+    lines = bytes(errors).strip().splitlines()[-30:] or [b""]
+    return next((line for line in reversed(lines) if re.match(rb"[\w.]*(Error|Exception)\b", line)), lines[-1])
+
+
+def _exit_text(status: int) -> str:
+    if status < 0:
+        return f"it was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"it exited with status {status}"

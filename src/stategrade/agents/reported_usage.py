@@ -1,0 +1,85 @@
+"""Reads the token counts that an own agent reports, in the words of whichever SDK it uses."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from stategrade.core.attempt import Tokens, Usage
+from stategrade.models.prices import list_price
+from stategrade.models.spec import ModelSpec, Settings
+
+UNKNOWN = Usage("agent", None)
+
+_INPUT = ("input_tokens", "prompt_tokens", "input", "prompt_token_count")
+_OUTPUT = ("output_tokens", "completion_tokens", "output", "candidates_token_count")
+# OpenAI, LangChain and Pydantic AI count these as a part of the input. Anthropic counts its own beside it.
+_CACHED = ("cached_tokens", "cached", "cache_read_tokens", "cache_read", "cached_input_tokens")
+_CACHE_WRITE = ("cache_write_tokens", "cache_write", "cache_creation")
+_ANTHROPIC_CACHED, _ANTHROPIC_CACHE_WRITE = "cache_read_input_tokens", "cache_creation_input_tokens"
+_REASONING = ("reasoning_tokens", "reasoning", "thinking_tokens")
+_ABSURD = 1e12
+_MAKERS = ("openai", "anthropic", "google")  # an open model's price depends on who serves it
+
+
+def read_usage(report: Mapping[str, Any]) -> list[Usage]:
+    """`usage` in a report is one request's counts, or a list of them. Raises ValueError."""
+    given = report.get("usage")
+    beside = {key: value for key, value in report.items() if key != "usage" and value is not None}
+    requests = given if isinstance(given, list) else [{} if given is None else given]
+    if not all(isinstance(request, dict) for request in requests):
+        raise ValueError("it is not an object")
+    usage = [_one_request(dict(_flattened(request)) | beside) for request in requests]
+    if "cost_usd" in beside:  # of all the requests together
+        usage[1:] = [Usage("agent", request.tokens, 0.0) for request in usage[1:]]
+    return usage
+
+
+def _flattened(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in fields.items():
+        if isinstance(value, dict) and key.lower().endswith("details"):
+            yield from _flattened({name: count for name, count in value.items() if name not in fields})
+        elif value is not None:
+            yield "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in key), value
+
+
+def _one_request(fields: Mapping[str, Any]) -> Usage:
+    tokens, cost = _tokens(fields), _number(fields, "cost_usd", "cost")
+    if tokens is None and cost is None:
+        raise ValueError("it has neither input_tokens and output_tokens, nor cost_usd")
+    if cost is None and tokens is not None and isinstance(fields.get("model"), str):
+        cost = _price(fields["model"], tokens)
+    return Usage("agent", tokens, cost)
+
+
+def _tokens(fields: Mapping[str, Any]) -> Tokens | None:
+    def count(*names: str) -> int:
+        return int(_number(fields, *names) or 0)
+
+    if _number(fields, *_INPUT) is None or _number(fields, *_OUTPUT) is None:
+        return None
+    if _ANTHROPIC_CACHED in fields and not any(name in fields for name in (*_CACHED, "prompt_tokens")):
+        fresh, cached, written = count(*_INPUT), count(_ANTHROPIC_CACHED), count(_ANTHROPIC_CACHE_WRITE)
+    else:
+        cached, written = count(*_CACHED, _ANTHROPIC_CACHED), count(*_CACHE_WRITE, _ANTHROPIC_CACHE_WRITE)
+        fresh = max(count(*_INPUT) - cached - written, 0)
+    return Tokens(fresh, cached, written, count(*_OUTPUT), count(*_REASONING))
+
+
+def _number(fields: Mapping[str, Any], *names: str) -> float | None:
+    name = next((name for name in names if name in fields), None)
+    if name is None:
+        return None
+    try:
+        if not isinstance(fields[name], bool) and 0 <= (number := float(fields[name])) < _ABSURD:
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} is not a count or an amount")
+
+
+def _price(name: str, tokens: Tokens) -> float | None:
+    provider, separator, model = name.partition("/" if "/" in name else ":")
+    candidates = [(provider, model)] if separator else [(maker, name) for maker in _MAKERS]
+    prices = (
+        list_price(ModelSpec(provider, model, Settings.model_validate({})), tokens) for provider, model in candidates
+    )
+    return next((price for price in prices if price is not None), None)

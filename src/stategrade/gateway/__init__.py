@@ -1,0 +1,1 @@
+"""Serves each attempt's tools to an outside agent, over MCP."""

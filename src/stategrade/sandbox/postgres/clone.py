@@ -1,0 +1,214 @@
+"""One attempt's clone."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+
+import psycopg
+
+from stategrade.core.changes import Change, Row
+from stategrade.core.errors import Fault, ToolError
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.database import Database, quote
+from stategrade.sandbox.postgres.cells import as_text, decoded, fixed_spelling, literal, select_list, text_literal
+from stategrade.sandbox.postgres.database import PostgresDatabase
+from stategrade.sandbox.postgres.schema import Column, Relation
+from stategrade.sandbox.postgres.source import Connection, Connections, Source
+from stategrade.sandbox.postgres.tracking import Tracker
+from stategrade.sandbox.stores import StartRows, UnfitRows
+
+# A broken constraint, a value that is not of its type, and a trigger's or function's `raise`.
+_REFUSALS = (psycopg.IntegrityError, psycopg.DataError, psycopg.errors.RaiseException)
+_INDEXABLE = ("int2", "int4", "int8", "text", "varchar", "bpchar", "uuid", "bytea")
+
+
+class Clone:
+    def __init__(
+        self,
+        name: str,
+        source: Source,
+        connections: Connections,
+        relations: Mapping[str, Relation],
+        tracker: Tracker,
+        now: datetime,
+    ) -> None:
+        self._name, self._source, self._connections = name, source, connections
+        self._relations, self._tracker, self._now = relations, tracker, now
+        self.address = DatabaseAddress(source.url_of(name))
+
+    def start_with(self, start: StartRows) -> None:
+        waiting = [(self._relations[table], row) for table, rows in start.items() for row in rows]
+        with self._refusing() as connection:
+            connection.execute("set constraints all deferred")
+            for table, rows in start.items():
+                _move_sequences_past(connection, self._relations[table], rows)
+            while waiting:  # a row waits for those that it refers to
+                later = []
+                for relation, row in waiting:
+                    try:
+                        with connection.transaction():
+                            _insert(connection, relation, row)
+                    except psycopg.errors.ForeignKeyViolation:
+                        later.append((relation, row))
+                        if len(later) == len(waiting):
+                            raise
+                waiting = later
+
+    def mark_start(self) -> None:
+        self._catch_up()
+        self._tracker.tally.mark_start()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Database]:
+        with self._connected() as connection:
+            try:
+                with connection.transaction():
+                    yield PostgresDatabase(connection, self._relations, self._now)
+            except _REFUSALS as error:
+                raise ToolError(f"The database refused the change: {_with_detail(error)}") from None
+            except psycopg.Error as error:
+                if connection.closed:
+                    raise
+                raise RuntimeError(self._source.described(error)).with_traceback(error.__traceback__) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        with self._connected() as connection, connection.transaction(force_rollback=True):
+            connection.execute("set transaction read only")
+            yield PostgresDatabase(connection, self._relations, self._now)
+
+    def collect(self) -> list[Change]:
+        self._catch_up()
+        return self._tracker.tally.collect()
+
+    def net_changes(self) -> list[Change]:
+        self._catch_up()
+        return self._tracker.tally.net_changes()
+
+    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+        return None
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        relation = self._relations[table]
+        columns = relation.columns.values()
+        query = f"select {select_list(columns, 'r')} from {relation.own_rows} r where {_tests(relation, where)}"
+        try:
+            with self._refusing() as connection:
+                return [decoded(columns, cells) for cells in connection.execute(query)]
+        except UnfitRows:
+            return []  # no row has a value that its column cannot hold
+
+    def highest(self, table: str, column: str) -> int:
+        with self._connected() as connection:
+            ((highest,),) = connection.execute(f"select max({quote(column)}) from {self._relations[table].own_rows}")
+        return int(highest or 0)
+
+    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        row = dict(values)
+        for name, value in values.items():
+            column = self._relations[table].columns[name]
+            try:
+                if value is not None:
+                    with self._refusing() as connection:
+                        (cells,) = connection.execute(f"select {as_text(column, literal(column, value))}")
+                    row |= decoded([column], cells)
+            except UnfitRows as error:
+                if name not in labels:
+                    raise UnfitRows(f"{table}.{name}: {error}") from None
+        return row
+
+    def put_back(self, removed: StartRows, added: StartRows) -> None:
+        with self._refusing() as connection:
+            _stop_triggers_and_cascades(connection)
+            for table, row in ((table, row) for table, rows in removed.items() for row in rows):
+                relation = self._relations[table]
+                columns, listed = relation.columns.values(), select_list(relation.columns.values(), "r")
+                known = relation.table.key_of(row) or {
+                    c: v for c, v in row.items() if relation.columns[c].base in _INDEXABLE
+                }
+                found = connection.execute(
+                    f"select tableoid, ctid::text, {listed} from {relation.own_rows} r where {_tests(relation, known)}"
+                )
+                place = next((cells[:2] for cells in found if decoded(columns, cells[2:]) == row), None)
+                if place is None:
+                    raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+                connection.execute(
+                    f"delete from {relation.own_rows} where tableoid = {place[0]} and ctid = '{place[1]}'"
+                )
+            for table, rows in added.items():
+                for row in rows:
+                    _insert(connection, self._relations[table], row)
+
+    def _catch_up(self) -> None:
+        with self._connected() as connection:
+            self._tracker.catch_up(connection)
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        try:
+            with self._connections.to(self._name) as connection:
+                yield connection
+        except psycopg.Error as error:
+            raise Fault("sandbox", f"the attempt's database failed: {self._source.described(error)}") from None
+
+    @contextmanager
+    def _refusing(self) -> Iterator[Connection]:
+        with self._connected() as connection:
+            try:
+                with fixed_spelling(connection):
+                    yield connection
+            except _REFUSALS as error:
+                raise UnfitRows(_with_detail(error)) from None
+
+
+def _with_detail(error: psycopg.Error) -> str:
+    detail = error.diag.message_detail
+    return (error.diag.message_primary or str(error)) + (f". {detail}" if detail else "")
+
+
+def _tests(relation: Relation, where: Row) -> str:
+    def test(column: Column, value: object) -> str:
+        cell = f"r.{quote(column.name)}"
+        if value is None:
+            return f"{cell} is null"
+        if column.base in _INDEXABLE:
+            return f"{cell} = {literal(column, value)}"
+        return f"{as_text(column, cell)} = {as_text(column, literal(column, value))}"  # some types have no `=`
+
+    return " and ".join(["true", *(test(relation.columns[name], value) for name, value in where.items())])
+
+
+def _insert(connection: Connection, relation: Relation, row: Row) -> None:
+    values = ", ".join(literal(relation.columns[name], value) for name, value in row.items())
+    content = f"({', '.join(map(quote, row))}) overriding system value values ({values})" if row else "default values"
+    connection.execute(f"insert into {relation.sql_name} {content}")
+
+
+def _move_sequences_past(connection: Connection, relation: Relation, rows: Sequence[Row]) -> None:
+    """Else the agent's first insert could be given the key of a row that the task starts with."""
+    for name, column in relation.columns.items():
+        given = [row[name] for row in rows if isinstance(row.get(name), int)]
+        if not given or name not in relation.table.generated or column.default is None:
+            continue
+        if column.default.startswith("nextval("):
+            sequence = column.default.removeprefix("nextval")
+        else:
+            sequence = f"pg_get_serial_sequence({text_literal(relation.sql_name)}, {text_literal(name)})::regclass"
+        connection.execute(
+            f"select setval(seqrelid, greatest(nextval(seqrelid), {max(given) + 1}), false) from pg_sequence"
+            f" where seqrelid = {sequence} and seqincrement > 0 and seqmax > {max(given)}"
+        )
+
+
+def _stop_triggers_and_cascades(connection: Connection) -> None:
+    if connection.info.parameter_status("is_superuser") == "on":
+        connection.execute("set local session_replication_role = replica")
+        return
+    statements = connection.execute("""
+        select format('alter table %s drop constraint %I', conrelid::regclass, conname) from pg_constraint
+        where contype = 'f' and conparentid = 0
+        union select format('alter table %s disable trigger user', tgrelid::regclass) from pg_trigger
+        join pg_class on pg_class.oid = tgrelid and relkind = 'r' where not tgisinternal
+    """)
+    for (statement,) in statements.fetchall():
+        connection.execute(statement)

@@ -1,0 +1,187 @@
+"""The databases that a run makes on the user's server: one template, and clones of it that are ready ahead."""
+
+import hashlib
+import itertools
+import logging
+import re
+import secrets
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import psycopg
+
+from stategrade.core.errors import BadInput
+from stategrade.sandbox.database import quote
+from stategrade.sandbox.postgres.cells import text_literal
+from stategrade.sandbox.postgres.dump import copy_by_dump
+from stategrade.sandbox.postgres.source import APPLICATION, Connection, Source
+
+logger = logging.getLogger(__name__)
+
+READY_AHEAD = 2
+_WORKERS = 3
+_LARGE = 64 * 2**20  # bytes, from which copying files beats logging every page
+_OURS = re.compile(r"(stategrade_([0-9a-f]{15})_[0-9a-f]{8})_(template|\d+)")
+_LIST_SETTINGS = ("search_path", "temp_tablespaces", "session_preload_libraries", "local_preload_libraries")
+
+
+def _prefix(run: str) -> str:
+    """With a checksum, so that no name that a person would choose is taken for one of ours."""
+    return f"stategrade_{run}_{hashlib.sha256(f'stategrade {run}'.encode()).hexdigest()[:8]}"
+
+
+class Clones:
+    def __init__(self, source: Source) -> None:
+        self._source, self._run = source, secrets.token_hex(8)[:15]
+        self.template = f"{_prefix(self._run)}_template"
+        self._numbers = itertools.count(1)
+        self._ready: deque[Future[str]] = deque()
+        self._workers = ThreadPoolExecutor(_WORKERS, "stategrade-clones")
+        self._of_thread, self._lock = threading.local(), threading.Lock()
+        self._connections: list[Connection] = []
+        self._settings: list[str] = []
+        self._strategy = ""
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """The lock tells other runs that this one is alive. The server releases it however we end."""
+        with self._connect() as keeper:
+            keeper.execute("select pg_advisory_lock(%s)", [int(self._run, 16)])
+            try:
+                self._drop_abandoned(keeper)
+                yield
+            finally:
+                self._workers.shutdown(cancel_futures=True)
+                for connection in self._connections:
+                    connection.close()
+                try:
+                    with self._connect() as connection:
+                        self._drop_abandoned(connection, finished=self._run)
+                except psycopg.Error as error:
+                    logger.warning("the next run will drop this one's databases: %s", self._source.described(error))
+
+    def copy_source(self, *, by_dump: bool = False) -> None:
+        with self._connect() as admin:
+            ((oid, size, described),) = admin.execute(
+                "select oid, pg_database_size(oid), to_jsonb(d) from pg_database d where datname = %s",
+                [self._source.name],
+            )
+            self._settings = _settings_of(admin, oid)
+            self._strategy = " strategy file_copy" * (self._source.version >= 150000 and size > _LARGE)
+            self._drop(self.template, admin)
+            if by_dump or not self._copy_directly(admin):
+                admin.execute(f"create database {self.template} template template0 {_locale_of(described)}")
+                copy_by_dump(self._source, self.template)
+
+    def seal_template(self) -> None:
+        """No database can be cloned while something is connected to it."""
+        with self._connect() as admin:
+            admin.execute(f"alter database {self.template} allow_connections false")
+        self._ready.extend(self._workers.submit(self._make) for _ in range(READY_AHEAD))
+
+    @contextmanager
+    def taken(self) -> Iterator[str]:
+        with self._lock:
+            self._ready.append(self._workers.submit(self._make))
+            oldest = self._ready.popleft()
+        name = oldest.result()
+        try:
+            yield name
+        finally:
+            with suppress(RuntimeError):  # the run is over, and all that it made is being dropped
+                self._workers.submit(lambda: self._drop(name, self._own_connection()))
+
+    def _copy_directly(self, admin: Connection) -> bool:
+        # Trying while the application is connected would keep its new connections out for five seconds.
+        ((in_use,),) = admin.execute(
+            "select count(*) from pg_stat_activity where datname = %s and usename is not null"
+            " and (application_name <> %s or pid = pg_backend_pid())",
+            [self._source.name, APPLICATION],
+        )
+        if not in_use:
+            with suppress(psycopg.errors.ObjectInUse, psycopg.errors.InsufficientPrivilege):
+                admin.execute(f"create database {self.template} template {quote(self._source.name)}{self._strategy}")
+                return True
+        return False
+
+    def _make(self) -> str:
+        name, admin = f"{_prefix(self._run)}_{next(self._numbers)}", self._own_connection()
+        admin.execute(f"create database {name} template {self.template}{self._strategy}")
+        for setting in self._settings:  # such as the search path, which a clone does not inherit
+            with suppress(psycopg.errors.InsufficientPrivilege):
+                admin.execute(f"alter database {name} set {setting}")
+        return name
+
+    def _drop_abandoned(self, admin: Connection, finished: str | None = None) -> None:
+        # Databases first: a run takes its lock before it makes any.
+        names = admin.execute("select datname from pg_database where pg_get_userbyid(datdba) = current_user").fetchall()
+        locks = admin.execute("select classid::bigint, objid::bigint from pg_locks where locktype = 'advisory'")
+        alive = {high << 32 | low for high, low in locks}
+        for (name,) in names:
+            match = _OURS.fullmatch(name)
+            if not match or match[1] != _prefix(match[2]) or name == self._source.name:
+                continue
+            if match[2] == finished or int(match[2], 16) not in alive:
+                try:
+                    self._drop(name, admin)
+                except psycopg.Error as error:
+                    logger.warning("the database %s could not be dropped: %s", name, self._source.described(error))
+
+    @staticmethod
+    def _drop(name: str, admin: Connection) -> None:
+        admin.execute(f"drop database if exists {name} with (force)")
+
+    def _own_connection(self) -> Connection:
+        connection: Connection | None = getattr(self._of_thread, "connection", None)
+        if connection is None or connection.closed:
+            connection = self._of_thread.connection = self._connect()
+            self._connections.append(connection)
+        return connection
+
+    def _connect(self) -> Connection:
+        """Not to the source if it can be helped, where we would stand in the way of copying it."""
+        *others, last = [name for name in ("postgres", "template1") if name != self._source.name] + [self._source.name]
+        connection = None
+        for name in others:
+            with suppress(psycopg.OperationalError):
+                connection = connection or self._source.connect(name)
+        connection = connection or self._source.connect(last)
+        connection.execute("set statement_timeout = 0; set default_transaction_read_only = off")
+        if self._source.version >= 140000:
+            connection.execute("set idle_session_timeout = 0")
+        return connection
+
+
+def require_rights(source: Source, connection: Connection) -> None:
+    if source.version < 130000:
+        raise BadInput(f"{source.shown}: stategrade needs PostgreSQL 13 or later")
+    ((role, may_create),) = connection.execute("select rolname, rolcreatedb from pg_roles where rolname = current_user")
+    if not (may_create or source.is_superuser):
+        raise BadInput(
+            f"{source.shown}: each attempt needs a database of its own; run: alter role {quote(role)} createdb"
+        )
+
+
+def _settings_of(admin: Connection, database: int) -> list[str]:
+    found = admin.execute(
+        "select unnest(setconfig) from pg_db_role_setting where setdatabase = %s"
+        " and setrole in (0, (select oid from pg_roles where rolname = current_user)) order by setrole",
+        [database],
+    )
+    pairs = (setting.split("=", 1) for (setting,) in found)
+    return [
+        f"{name} = {value if name in _LIST_SETTINGS and value != chr(34) * 2 else text_literal(value)}"
+        for name, value in pairs
+        if name != "default_transaction_read_only"  # that guards the source, and attempts have to write
+    ]
+
+
+def _locale_of(database: dict[str, str]) -> str:
+    options = {"lc_collate": database["datcollate"], "lc_ctype": database["datctype"]}
+    locale = database.get("datlocale") or database.get("daticulocale")
+    if locale and (provider := {"i": "icu", "b": "builtin"}.get(database["datlocprovider"])):
+        options |= {"locale_provider": provider, f"{provider}_locale": locale}
+    return f"encoding {database['encoding']} " + " ".join(f"{k} {text_literal(v)}" for k, v in options.items())

@@ -1,0 +1,131 @@
+"""The user's PostgreSQL database, and the way to any other database of its server."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from stategrade.core.errors import BadInput
+from stategrade.sandbox.redaction import Secrets, without_password
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+APPLICATION = "stategrade"
+_WAIT_FOR_SLOT = 60.0  # seconds
+_OUT_OF_SLOTS = ("too many clients", "too many connections", "remaining connection slots")
+_KEPT_IDLE = 6
+
+
+class Source:
+    def __init__(self, url: str) -> None:
+        self.shown = without_password(url)
+        try:
+            self._parameters = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+        except psycopg.Error:  # whose message quotes the URL
+            self._parameters = {"host": "@"}
+        if "@" in self._parameters.get("host", "") + self._parameters.get("port", "") + self._parameters.get(
+            "dbname", ""
+        ):
+            raise BadInput(
+                f"{self.shown} is not a valid URL; write special characters as %40 for @, %2F for /, %25 for %"
+            )
+        self.secrets = [self._parameters.get("password", "")]
+        with self.explaining("cannot connect"), self.connect(self._parameters.get("dbname")) as connection:
+            # What libpq took from the environment or ~/.pgpass, a server that is handed a URL could not find.
+            info = connection.info
+            self.name, self.version = info.dbname, info.server_version
+            self._parameters |= {"host": info.host, "port": str(info.port), "user": info.user}
+            self._parameters |= {"password": info.password} if info.password else {}
+            self.secrets.append(info.password)
+            self.is_superuser = info.parameter_status("is_superuser") == "on"
+
+    def connect(self, database: str | None) -> Connection:
+        given: dict[str, Any] = {"connect_timeout": 20, **self._parameters, "dbname": database}
+        given |= {"application_name": APPLICATION, "client_encoding": "utf8"}
+        deadline = time.monotonic() + _WAIT_FOR_SLOT
+        while True:
+            try:
+                # Values are quoted by the client, so that `:x is null` needs no type, as in SQLite.
+                return psycopg.connect(autocommit=True, cursor_factory=psycopg.ClientCursor, **given)
+            except psycopg.OperationalError as error:
+                if not any(words in str(error) for words in _OUT_OF_SLOTS) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self.explaining("cannot be read"), self.connect(self.name) as connection:
+            connection.execute("set default_transaction_read_only = on")
+            yield connection
+
+    def url_of(self, database: str, *, with_password: bool = True) -> str:
+        """In the plain form that every driver reads."""
+        rest = {name: value for name, value in self._parameters.items() if name != "dbname"}
+        user, password, host, port = (rest.pop(name, "") for name in ("user", "password", "host", "port"))
+        if host.startswith(("/", "@")):  # a socket
+            place, rest = "", rest | {"host": host, "port": port}
+        else:
+            place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        who = quote(user, safe="") + (f":{quote(password, safe='')}" if password and with_password else "")
+        query = f"?{urlencode(rest, quote_via=quote, safe='/')}" if rest else ""
+        return f"postgresql://{who}@{place}/{quote(database, safe='')}{query}"
+
+    @property
+    def password(self) -> str:
+        return self._parameters.get("password", "")
+
+    def described(self, error: Exception) -> str:
+        primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
+        return Secrets(self.secrets).hidden(" ".join((primary or str(error)).split()))
+
+    @contextmanager
+    def explaining(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise BadInput(f"{self.shown}: {problem}: {self.described(error)}") from None
+
+
+class Connections:
+    """Ours to the clones. There are few, because every attempt's server needs its own share of max_connections."""
+
+    def __init__(self, source: Source, most_in_use: int) -> None:
+        self._source, self._turn = source, threading.Semaphore(most_in_use)
+        self._idle: OrderedDict[str, Connection] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def to(self, database: str) -> Iterator[Connection]:
+        with self._turn:
+            with self._lock:
+                connection = self._idle.pop(database, None)
+            connection = connection or self._open(database)
+            try:
+                yield connection
+            finally:
+                self._keep(database, connection)
+
+    def forget(self, database: str) -> None:
+        with self._lock:
+            if connection := self._idle.pop(database, None):
+                connection.close()
+
+    def _open(self, database: str) -> Connection:
+        connection = self._source.connect(database)
+        connection.execute("set lock_timeout = '20s'; set synchronous_commit = off; set jit = off")
+        return connection
+
+    def _keep(self, database: str, connection: Connection) -> None:
+        if connection.closed or connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            connection.close()
+            return
+        with self._lock:
+            self._idle[database] = connection
+            while len(self._idle) > _KEPT_IDLE:
+                self._idle.popitem(last=False)[1].close()

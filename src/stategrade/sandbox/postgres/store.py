@@ -1,0 +1,90 @@
+"""A PostgreSQL database as a suite's store. The database itself is only ever read."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+
+import psycopg
+
+from stategrade.core.errors import BadInput, Fault
+from stategrade.core.files import digest
+from stategrade.sandbox.postgres.cells import fixed_spelling
+from stategrade.sandbox.postgres.clone import Clone
+from stategrade.sandbox.postgres.clones import Clones, require_rights
+from stategrade.sandbox.postgres.schema import read_relations
+from stategrade.sandbox.postgres.source import Connection, Connections, Source
+from stategrade.sandbox.postgres.tracking import Tracker, Tracking, install
+from stategrade.sandbox.stores import Copy, DeclaredTable, StartRows
+
+_CONNECTIONS_BESIDE_SERVERS = 8
+_CONNECTIONS_FOR_TOOLS = 64  # a Python tool holds one for as long as it runs
+
+
+class PostgresStore:
+    blocks = True
+    one_at_a_time = repeatable = False
+    _clones: Clones
+    _tracking: Tracking
+
+    def __init__(self, url: str, now: datetime, *, shared: bool) -> None:
+        self._source, self._now = Source(url), now
+        self._connections = Connections(self._source, _CONNECTIONS_BESIDE_SERVERS if shared else _CONNECTIONS_FOR_TOOLS)
+        with self._source.reading() as connection:
+            self._relations, self.untracked = read_relations(connection)
+        self.tables = {name: relation.table for name, relation in self._relations.items()}
+        self.secrets = self._source.secrets
+        self.digest = digest([[d.table.name, d.table.key, d.types, d.defaults] for d in self.declared_tables()])
+
+    def declared_tables(self) -> list[DeclaredTable]:
+        return [relation.declared for relation in self._relations.values()]
+
+    @contextmanager
+    def running(self) -> Iterator[Mapping[str, str]]:
+        with self._source.reading() as connection:
+            require_rights(self._source, connection)
+        self._clones = Clones(self._source)
+        with ExitStack() as stack:
+            with self._source.explaining("cannot be copied"):
+                stack.enter_context(self._clones.reserved())
+                try:
+                    rows = self._prepare_template(by_dump=False)
+                except psycopg.errors.InsufficientPrivilege:  # another role's tables are ours once restored
+                    rows = self._prepare_template(by_dump=True)
+                self._clones.seal_template()
+            yield {"database's content": rows}
+
+    @contextmanager
+    def copy(self, start: StartRows) -> Iterator[Copy]:
+        with self._taken() as name:
+            tracker = Tracker(self._tracking, self._relations, self._untouched)
+            clone = Clone(name, self._source, self._connections, self._relations, tracker, self._now)
+            if start:
+                clone.start_with(start)
+            yield clone
+
+    def _prepare_template(self, *, by_dump: bool) -> str:
+        """Returns a digest of its rows, so that a run is not resumed on other data."""
+        self._clones.copy_source(by_dump=by_dump)
+        with self._source.connect(self._clones.template) as template:
+            template.execute("set statement_timeout = 0; set default_transaction_read_only = off")
+            if read_relations(template)[0] != self._relations:
+                raise BadInput(f"{self._source.shown}: its tables have changed since the suite was loaded")
+            self._tracking = install(template, self._source.is_superuser)
+            with fixed_spelling(template):
+                query = "select sum(hashtextextended((r.*)::text, 0)) from {} r"
+                return digest([template.execute(query.format(r.own_rows)).fetchone() for r in self._relations.values()])
+
+    @contextmanager
+    def _taken(self) -> Iterator[str]:
+        with ExitStack() as stack:
+            try:
+                name = stack.enter_context(self._clones.taken())
+            except psycopg.Error as error:
+                raise Fault("sandbox", f"the database could not be cloned: {self._source.described(error)}") from None
+            stack.callback(self._connections.forget, name)
+            yield name
+
+    @contextmanager
+    def _untouched(self) -> Iterator[Connection]:
+        with self._taken() as name, self._source.connect(name) as connection:
+            yield connection

@@ -1,0 +1,170 @@
+"""A backend that is not SQL, reached through the user's `reset` and `snapshot` functions."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from stategrade.core.changes import Change, Row
+from stategrade.core.errors import BadInput, Fault, describe_crash
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.grading.values import canonical
+from stategrade.sandbox.database import Database, SqlDatabase, SqliteDatabase, quote
+from stategrade.sandbox.snapshot_tables import Snapshot, as_rows, infer_tables
+from stategrade.sandbox.sqlite_template import connect
+from stategrade.sandbox.stores import Copy, StartRows, UnfitRows
+from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counted, shape_difference
+
+
+class SnapshotStore:
+    untracked = secrets = ()
+    # Nothing else runs meanwhile, so the user's functions stay in the thread that made their clients.
+    one_at_a_time, blocks = True, False
+    repeatable = False
+
+    def __init__(self, path: Path, module: ModuleType, source_digest: str, now: datetime) -> None:
+        self._path, self._module, self.now = path, module, now
+        for name in ("reset", "snapshot"):
+            if not callable(getattr(module, name, None)):
+                raise BadInput(f"{path}: a backend that is not SQL needs a function named {name}")
+        self._takes_start = bool(inspect.signature(module.reset).parameters)
+        self.digest = source_digest
+        try:
+            self._reset({})
+            self.tables = infer_tables(self.snapshot(), getattr(module, "TABLES", {}))
+        except (Fault, ValueError) as error:
+            raise BadInput(f"{path}: {error}") from None
+
+    def running(self) -> AbstractContextManager[Mapping[str, str]]:
+        return nullcontext({})
+
+    @contextmanager
+    def copy(self, start: StartRows) -> Iterator[Copy]:
+        if start and not self._takes_start:
+            raise UnfitRows(f"the reset function of {self._path.name} has no parameter to take them")
+        url = self._reset({table: [self.plain(table, row) for row in rows] for table, rows in start.items()})
+        yield SnapshotCopy(self, DatabaseAddress(url) if isinstance(url, str) else None)
+
+    def snapshot(self) -> Snapshot:
+        try:
+            return as_rows(self._call("snapshot"))
+        except ValueError as error:
+            raise Fault("sandbox", f"snapshot {error}") from None
+
+    def plain(self, table: str, values: Row) -> Row:
+        """A task file's values as a snapshot would have them."""
+
+        def value_of(column: str, value: Any) -> Any:
+            match self.tables[table].columns[column]:
+                case "json" if isinstance(value, str):
+                    return json.loads(value)
+                case "boolean" if value is not None:
+                    return bool(value)
+            return float(value) if isinstance(value, Decimal) else value
+
+        return {column: value_of(column, value) for column, value in values.items()}
+
+    def _reset(self, start: StartRows) -> Any:
+        return self._call("reset", start) if self._takes_start else self._call("reset")
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        try:
+            result = getattr(self._module, name)(*arguments)
+            if inspect.iscoroutine(result):
+                with ThreadPoolExecutor(1) as thread:
+                    return thread.submit(asyncio.run, result).result()
+            return result
+        except (Exception, SystemExit) as error:
+            raise Fault("sandbox", f"{name} crashed: {describe_crash(error)}") from error
+
+
+class SnapshotCopy:
+    def __init__(self, store: SnapshotStore, address: DatabaseAddress | None) -> None:
+        self._store, self.address = store, address
+        self._tally = Tally(store.tables)
+        self._counts: dict[str, Counts] = {}
+        self._read()
+
+    def mark_start(self) -> None:
+        self._read()
+        self._tally.mark_start()
+
+    def transaction(self) -> AbstractContextManager[Database]:
+        return nullcontext(_OnlyTheClock(self._store.now))
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """The last snapshot as SQLite tables."""
+        with closing(connect(self._store.now)) as connection:
+            db = SqliteDatabase(connection, self._store.now)
+            for name, table in self._store.tables.items():
+                db.execute(f"create table {quote(name)} ({', '.join(map(quote, table.columns))})")
+                for row in self.rows(name, {}):
+                    db.insert(name, **row)
+            db.execute("pragma query_only = on")
+            yield db
+
+    def collect(self) -> list[Change]:
+        self._read()
+        return self._tally.collect()
+
+    def net_changes(self) -> list[Change]:
+        self._read()
+        return self._tally.net_changes()
+
+    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+        return None
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        types, wanted = self._store.tables[table].columns, self._store.plain(table, where)
+        rows = map(json.loads, self._counts[table].elements())
+        return [r for r in rows if all(canonical(r[c], types[c]) == canonical(v, types[c]) for c, v in wanted.items())]
+
+    def highest(self, table: str, column: str) -> int:
+        return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0)
+
+    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        return self._store.plain(table, values)
+
+    def put_back(self, removed: StartRows, added: StartRows) -> None:
+        """Into the snapshot that checks read. The backend itself stays as it was reset."""
+        for table, rows in removed.items():
+            if counted(rows) - self._counts[table]:
+                raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+            self._counts[table] = self._counts[table] - counted(rows)
+        for table, rows in added.items():
+            key_of = self._store.tables[table].key_of
+            if key_of(rows[0]) and counted(map(key_of, rows)) & counted(map(key_of, self.rows(table, {}))):
+                raise UnfitRows(f"a row of {table} that it added has the key of one that is there at the start")
+            self._counts[table] = self._counts[table] + counted(rows)
+
+    def _read(self) -> None:
+        snapshot, tables = self._store.snapshot(), self._store.tables
+        for name, table in tables.items():
+            self._counts[name] = counted({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
+            self._tally.set(name, self._counts[name])
+        known = {name: list(table.columns) for name, table in tables.items()}
+        seen = {
+            name: [c for row in rows for c, value in row.items() if value is not None]
+            for name, rows in snapshot.items()
+            if rows
+        }
+        shape = known | {name: list(dict.fromkeys([*known.get(name, ()), *fields])) for name, fields in seen.items()}
+        self._tally.set(SCHEMA_TABLE.name, shape_difference(shape, known))
+
+
+class _OnlyTheClock(SqlDatabase):
+    def __init__(self, now: datetime) -> None:
+        self.now = now
+
+    def all(self, sql: str, /, **parameters: Any) -> NoReturn:
+        raise RuntimeError("this suite's backend is not SQL, so `Database` gives a tool only `now`")
+
+    execute = all

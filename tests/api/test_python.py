@@ -1,0 +1,81 @@
+import asyncio
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+import stategrade
+from support.suites import LIBRARY
+
+ONE_TASK = {"k": 2, "tasks": "first-renewal"}
+
+
+async def renews(episode):
+    await episode.call("renew_loan", {"loan_id": 7})
+
+
+def test_every_public_name_resolves_and_no_other_does():
+    assert all(getattr(stategrade, name).__name__ == name for name in stategrade.__all__)
+    assert "stop_at_first_failure" in inspect.signature(stategrade.run).parameters
+    with pytest.raises(AttributeError):
+        _ = stategrade.run_campaign
+
+
+def test_from_plain_code():
+    run = stategrade.run(stategrade.load(LIBRARY), renews, **ONE_TASK)
+
+    assert stategrade.open_run(run.path).report()["pass_all"] == {"1": 1, "2": 1}
+
+
+def test_from_async_code_the_agent_shares_the_callers_loop():
+    async def main():
+        questions, answers = asyncio.Queue(), asyncio.Queue()
+
+        async def agent(episode):
+            await questions.put(episode.request)
+            await episode.call("renew_loan", await answers.get())
+
+        async def service():
+            while await questions.get():
+                await answers.put({"loan_id": 7})
+
+        serving = asyncio.create_task(service())
+        run = await stategrade.run_async(LIBRARY, agent, **ONE_TASK)
+        serving.cancel()
+        return run
+
+    assert asyncio.run(main()).report()["always"] == 1
+
+
+def test_from_a_notebook_whose_loop_is_running():
+    async def cell():
+        return stategrade.run(LIBRARY, renews, **ONE_TASK)
+
+    assert asyncio.run(cell()).report()["always"] == 1
+
+
+NOTEBOOK = """
+import asyncio, signal, sys, threading, stategrade
+
+async def agent(episode):
+    if episode.number == 1:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        await asyncio.sleep(600)
+
+async def cell():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # as a kernel does while a cell runs
+    try:
+        stategrade.run(sys.argv[1], agent, jobs=1, out="a.run", k=2, tasks="first-renewal")
+    except KeyboardInterrupt:
+        print("interrupted")
+
+asyncio.run(cell())
+"""
+
+
+def test_a_notebooks_stop_button_ends_the_run_and_keeps_what_was_finished():
+    kernel = subprocess.run([sys.executable, "-c", NOTEBOOK, LIBRARY], capture_output=True, text=True, timeout=60)
+
+    assert (kernel.stdout, kernel.stderr) == ("interrupted\n", "")
+    assert [attempt.number for attempt in stategrade.open_run("a.run").attempts()] == [0]

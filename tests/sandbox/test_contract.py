@@ -1,0 +1,157 @@
+"""What every combination of a store and a source of tools has to do."""
+
+import asyncio
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pytest
+
+import stategrade
+from stategrade.core.attempt import Transcript
+from stategrade.core.errors import Fault
+from support.backends import postgres_database, server, suite_with
+from support.suites import found, replay, step
+
+SCHEMA = """
+    create table orders (id {counter}, code text unique, total numeric check (total >= 0));
+    create table lines (id {counter}, order_id integer references orders on delete cascade, item text);
+    create table tags (name text);
+    insert into orders (code, total) values ('A', 5), ('B', 7);
+    insert into lines (order_id, item) values (1, 'pen'), (2, 'ink');
+    insert into tags values ('x'), ('x');
+"""
+SQLITE_SCHEMA = SCHEMA.format(counter="integer primary key")
+FUNCTIONS = f"""
+import sqlite3
+from stategrade import ToolError, tool
+
+TABLES = {{"tags": {{"key": []}}}}
+
+def reset(start):
+    global db
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+    db.executescript({SQLITE_SCHEMA!r})
+    db.row_factory = sqlite3.Row
+    for table, rows in start.items():
+        for row in rows:
+            marks = ",".join("?" * len(row))
+            db.execute(f"insert into {{table}} ({{','.join(row)}}) values ({{marks}})", [*row.values()])
+    db.commit()
+    db.execute("pragma foreign_keys = on")
+
+def snapshot():
+    tables = ("orders", "lines", "tags")
+    return {{table: [dict(row) for row in db.execute(f"select * from {{table}}")] for table in tables}}
+
+@tool
+def sql(statement: str) -> list:
+    try:
+        with db:
+            return [[list(row) for row in db.execute(part)] for part in statement.split(";;")][-1]
+    except sqlite3.IntegrityError as error:
+        raise ToolError(str(error))
+"""
+KINDS = {
+    "python tools on sqlite": {"tools": "tools.py"},
+    "stdio server on sqlite": {"server": server()},
+    "http server on sqlite": {"server": server("{port}")},
+    "python tools on functions": {
+        "database": "backend.py",
+        "tools": "backend.py",
+        "references": {"lines.order_id": "orders.id"},
+    },
+    "python tools on postgres": {"tools": "tools.py"},
+    "stdio server on postgres": {"server": server(database="{database_url}")},
+}
+
+
+@pytest.fixture(params=[pytest.param(k, marks=[pytest.mark.service] * ("postgres" in k)) for k in KINDS])
+def suite(request):
+    with ExitStack() as stack:
+        settings = KINDS[request.param]
+        if "postgres" in request.param:
+            url = stack.enter_context(postgres_database(SCHEMA.format(counter="serial primary key")))
+            settings = settings | {"database": url}
+
+        def make(task, checks=None):
+            files = {"backend.py": FUNCTIONS, "checks.py": checks or ""}
+            return suite_with(settings | {"checks": "checks.py"}, task, schema=SQLITE_SCHEMA, files=files)
+
+        yield make
+
+
+def order(code):
+    return (
+        f"insert into orders (code, total) values ('{code}', 12.50);;"
+        f"insert into lines (order_id, item) select id, 'for {code}' from orders where code = '{code}'"
+    )
+
+
+def test_the_net_changes_decide_and_the_call_that_went_wrong_is_blamed(suite):
+    task = f"""
+        solution:
+        - sql: {{statement: "{order("C")}"}}
+        - sql: {{statement: "{order("D")}"}}
+    """
+    undone = ["update orders set total = 1 where id = 1", "update orders set total = 5 where id = 1"]
+    wrong = [order("C"), "select 1", "update orders set total = 0 where id = 2", order("D")]
+    attempts = replay(suite(task), [order("D"), *undone, order("C")], wrong, [])
+    assert [(a.status, a.blame) for a in attempts] == [("passed", None), ("failed", 2), ("failed", None)]
+    assert found(attempts[1]) == [("extra", "orders", "total")]
+    assert [len(call.changes) for call in attempts[1].events if call.type == "call"] == [2, 0, 1, 2]
+
+
+def test_start_expect_and_either_with_cascades_and_a_table_without_a_key(suite):
+    task = """
+        start:
+          lines: [{id: 7, order_id: 3, item: nib}]
+          orders: [{id: 3, code: "0150", total: 1}]
+        either:
+        - expect: [{delete: orders, where: {code: 0150}}, {delete: lines, where: {item: nib}}]
+        - expect:
+          - {insert: orders, values: {id: 90, code: NO, total: 12.5}}
+          - {insert: lines, values: {order_id: 90, item: for NO}}
+          - {insert: tags, values: {name: x}}
+    """
+    tag = "insert into tags values ('x')"
+    attempts = replay(suite(task), ["delete from orders where id = 3"], [order("NO"), tag], [order("NO"), tag, tag])
+    assert [found(attempt) for attempt in attempts] == [[], [], [("extra", "tags", "")]]
+
+
+def test_a_broken_constraint_goes_to_the_agent_and_changes_nothing(suite):
+    steps = ["insert into tags values ('y');; update orders set total = -1", step("no_such_tool")]
+    (attempt,) = replay(suite("expect: []"), steps)
+    assert attempt.status == "passed"
+    assert [(call.error, call.changes) for call in attempt.events[1:3]] == [(True, [])] * 2
+    assert "check constraint" in attempt.events[1].result.lower()
+
+
+def test_attempts_at_once_each_see_only_their_own_writes(suite):
+    task = "expect: [{insert: tags, values: {name: y}}]"
+    attempts = replay(suite(task), *[["insert into tags values ('y')", "select count(*) from tags"]] * 4, jobs=4)
+    assert [(attempt.status, attempt.events[2].result) for attempt in attempts] == [("passed", "[[3]]")] * 4
+
+
+def test_stored_changes_are_put_back_for_checks_unless_the_start_has_changed(suite):
+    checks = """
+        def sees_the_end(evidence):
+            items = [row["item"] for row in evidence.db.all("select item from lines order by id")]
+            tags = evidence.db.one("select count(*) as n from tags where name = :name", name="z")
+            assert (items, tags) == (["ink", "for C"], {"n": 2})
+    """
+    loaded = stategrade.load(suite("expect: []\nchecks: [sees_the_end]", checks))
+    (attempt,) = replay(loaded, [order("C"), "delete from orders where id = 1", "update tags set name = 'z'"])
+    assert [check.passed for check in attempt.checks] == [True]
+
+    async def regrade(changes):
+        backend, (task,), stored = loaded.backend, loaded.tasks, Transcript([], changes, "agent_done")
+        async with backend.running([task]), backend.restored(task, stored) as sandbox:
+            return await backend.grade(task, sandbox, stored, None)
+
+    verdict = asyncio.run(regrade(attempt.changes))
+    assert (verdict.checks, verdict.findings) == (attempt.checks, attempt.findings)
+    deletion = next(change for change in attempt.changes if change.table == "orders" and change.after is None)
+    with pytest.raises(Fault, match="start no longer fits"):
+        asyncio.run(regrade([replace(deletion, before=deletion.before | {"total": 6})]))
+    with pytest.raises(Fault, match="start no longer fits"):
+        asyncio.run(regrade([replace(deletion, before=None, after=deletion.before)]))
