@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from stategrade.sandbox.database import Database
     from stategrade.sandbox.tools import tool
     from stategrade.suites.checks import Evidence
+    from stategrade.suites.draw import Draw, workflow
 
 __all__ = [
     "Attempt",
     "BadInput",
     "Change",
     "Database",
+    "Draw",
     "Episode",
     "Evidence",
     "Finding",
@@ -37,6 +39,7 @@ __all__ = [
     "run",
     "run_async",
     "tool",
+    "workflow",
 ]
 
 # Imported at first use, so that the command line starts quickly.
@@ -51,6 +54,7 @@ _MODULES = {
     "sandbox.database": ("Database",),
     "sandbox.tools": ("tool",),
     "suites.checks": ("Evidence",),
+    "suites.draw": ("Draw", "workflow"),
 }
 
 

@@ -25,6 +25,8 @@ from stategrade.thinkingbox.dataset import find_dataset
 
 WORLDS = Path(__file__).parent / "worlds"
 TYPESENSE_VARIABLE = "STATEGRADE_TYPESENSE"
+DEFAULT_TRAINING_TASKS = 200
+_TRAINING = re.compile(r"(?P<suite>.+):train(=(?P<count>[1-9]\d{0,8}))?")
 
 Clock = datetime | Literal["real"] | None
 
@@ -58,24 +60,32 @@ def load(
     now: str | datetime | None = None,
     typesense: str | None = None,
 ) -> Suite:
-    """A bundled world by its name, a folder with a suite.yaml, or a ThinkingBox dataset. Raises `BadInput`."""
+    """A bundled world by its name, a folder with a suite.yaml, or a ThinkingBox dataset. Raises `BadInput`.
+
+    `retail:train=500` gives 500 training tasks in place of the evaluation tasks.
+    """
     clock = _clock(now)
     loaded = _load(suite, server_python, clock, typesense)
     return replace(loaded, now=clock.isoformat() if isinstance(clock, datetime) else clock)
 
 
 def _load(suite: str | os.PathLike[str], server_python: str | None, clock: Clock, typesense: str | None) -> Suite:
-    path = Path(suite).expanduser()
+    path, training, suffix = Path(suite).expanduser(), None, ""
+    if isinstance(suite, str) and not path.exists() and (asked := _TRAINING.fullmatch(suite)):
+        suite, training = asked["suite"], int(asked["count"] or DEFAULT_TRAINING_TASKS)
+        path, suffix = Path(suite).expanduser(), f":train={training}"
     fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
     if isinstance(suite, str) and suite in world_names():
-        return load_suite(WORLDS / suite / "suite.yaml", suite, fixed)
+        return load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, training)
     if not path.exists():
         raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), world_names())}")
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
-            return load_suite(file, str(file.parent.resolve()), fixed)
+            return load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, training)
     if (dataset := find_dataset(path)) is None:
         raise BadInput(f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset")
+    if training is not None:
+        raise BadInput(f"{path}: a ThinkingBox dataset has no training tasks; they come from a suite's workflows")
     from stategrade.thinkingbox.backend import load_dataset  # the MCP client takes a second to import
 
     return load_dataset(dataset, path, server_python, clock, typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto")

@@ -11,12 +11,21 @@ from typing import Annotated
 
 import typer
 
-from stategrade.cli import demo, exchange, play, reporting, running, showing
+from stategrade.cli import demo, exchange, listing, play, reporting, running, showing
 from stategrade.cli.options import BAD_INPUT
 from stategrade.core.errors import BadInput
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, running.run, reporting.report, showing.show, reporting.compare, running.regrade, play.play):
+for command in (
+    demo.demo,
+    running.run,
+    reporting.report,
+    showing.show,
+    reporting.compare,
+    running.regrade,
+    listing.tasks,
+    play.play,
+):
     app.command()(command)
 app.add_typer(exchange.commands)
 

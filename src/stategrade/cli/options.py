@@ -14,6 +14,9 @@ SuiteName = Annotated[
     str, Argument(metavar="SUITE", help="A bundled world, a folder with a suite.yaml, or a ThinkingBox dataset.")
 ]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run file.")]
+TaskGlobs = Annotated[
+    list[str] | None, Option("--task", metavar="GLOB", help="Only the tasks whose ids match. May be repeated.")
+]
 User = Annotated[
     str | None,
     Option("--user", metavar="USER", help="A model, or `scripted`. Default: the agent's model, else scripted."),

@@ -20,7 +20,7 @@ def run(
     suite: options.SuiteName,
     agent: Annotated[str, Option("--agent", metavar="AGENT", help=_AGENTS)],
     k: Annotated[int, Option("-k", metavar="N", help="Attempts at each task.")] = DEFAULT_K,
-    task: Annotated[list[str] | None, Option(metavar="GLOB", help="Only the tasks with such ids.")] = None,
+    task: options.TaskGlobs = None,
     user: options.User = None,
     judge: options.Judge = None,
     out: Annotated[

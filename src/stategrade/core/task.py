@@ -49,3 +49,4 @@ class Task:
     tags: tuple[str, ...] = ()
     limits: Limits = Limits()
     digest: str = ""  # changes when anything that the task's own file says changes
+    content: str = ""  # the same for tasks that ask the same of the same records, whatever they are called

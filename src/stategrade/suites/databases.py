@@ -62,7 +62,7 @@ def read_database(database: str, folder: Path = Path()) -> list[DeclaredTable]:
 
         return PostgresStore(location, now, shared=False).declared_tables()
     if location.suffix == ".py":
-        store = open_store(location, now, SuiteModules(), shared=False)
+        store = open_store(location, now, SuiteModules(folder), shared=False)
         return [DeclaredTable(table, {}, {}) for table in store.tables.values()]
     template = load_template(location, now)
     return [declared_table(template.connection, stored.table) for stored in template.tables.values()]

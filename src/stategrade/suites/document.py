@@ -1,6 +1,7 @@
 """A YAML file that remembers its lines, and leaves the type of an unquoted value to whoever knows its column."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -63,24 +64,15 @@ def yaml_problem(path: Path, error: yaml.YAMLError, first_line: int = 1) -> BadI
     return BadInput(f"{path}: this is not valid YAML: {str(error).splitlines()[0]}")
 
 
-class Document:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._lines: dict[Where, int] = {(): 1}
-        self._text = read_text(path)
-        try:
-            self._refuse_deep_nesting()
-            root = yaml.compose(self._text, FAST_LOADER)
-        except yaml.YAMLError as error:
-            raise yaml_problem(path, error) from None
-        self._values = 0
-        self.data: Any = None if root is None else self._convert(root, ())
+def key_path(where: Sequence[str | int]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")
 
-    def place(self, where: Sequence[str | int]) -> str:
-        """The file, the line and the key."""
-        known = next(tuple(where[:n]) for n in range(len(where), -1, -1) if tuple(where[:n]) in self._lines)
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")
-        return f"{self.path}:{self._lines[known]}" + (f": {key}" if key else "")
+
+class Source(ABC):
+    """Values that can say where they came from."""
+
+    @abstractmethod
+    def place(self, where: Sequence[str | int]) -> str: ...
 
     def problem(self, where: Sequence[str | int], cause: str) -> BadInput:
         return BadInput(f"{self.place(where)}: {cause}")
@@ -102,6 +94,25 @@ class Document:
             case _:
                 cause = first["msg"].replace("Input should be", "expected").removeprefix("Value error, ")
         raise self.problem((*where, *inner), cause)
+
+
+class Document(Source):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[Where, int] = {(): 1}
+        self._text = read_text(path)
+        try:
+            self._refuse_deep_nesting()
+            root = yaml.compose(self._text, FAST_LOADER)
+        except yaml.YAMLError as error:
+            raise yaml_problem(path, error) from None
+        self._values = 0
+        self.data: Any = None if root is None else self._convert(root, ())
+
+    def place(self, where: Sequence[str | int]) -> str:
+        """The file, the line and the key."""
+        known = next(tuple(where[:n]) for n in range(len(where), -1, -1) if tuple(where[:n]) in self._lines)
+        return f"{self.path}:{self._lines[known]}" + (f": {key_path(where)}" if where else "")
 
     def _refuse_deep_nesting(self) -> None:
         # The parser's events need no stack. Building nodes does, and would crash the process.

@@ -68,6 +68,8 @@ class SuiteFormat(_Format):
     # Each is validated apart, so that a mistake is not reported once for each of these forms.
     server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = None
     tasks: Text = "tasks"
+    workflows: Text | None = None
+    pinned: Text | None = None
     checks: Text | None = None
     invariants: Names = []
     # Not the wall clock, so that a suite that names no time still gives the same verdicts next year.

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import digest, read_text
 from stategrade.core.protocols import Suite
-from stategrade.core.task import Task
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.redaction import Secrets, without_password
 from stategrade.sandbox.tools import Tool
@@ -18,12 +16,14 @@ from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.checks import CheckFunction
 from stategrade.suites.databases import locate, open_store
 from stategrade.suites.document import Document, as_written
+from stategrade.suites.folders import files_in, path_named
 from stategrade.suites.formats import SuiteFormat
 from stategrade.suites.grading_rules import graded_schema
 from stategrade.suites.modules import SuiteModules
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.servers import read_servers, servers_digest
-from stategrade.suites.tasks import TaskReader, TaskRules
+from stategrade.suites.task_sets import load_tasks
+from stategrade.suites.tasks import TaskReader
 from stategrade.suites.variables import Variables
 
 logger = logging.getLogger(__name__)
@@ -32,18 +32,15 @@ SUITE_FILES = ("suite.yaml", "suite.yml")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 
 
-def load_suite(file: Path, source: str, now: datetime | None = None) -> Suite:
+def load_suite(file: Path, source: str, now: datetime | None = None, training: int | None = None) -> Suite:
     document = Document(file)
     suite = document.validated(SuiteFormat, document.data)
 
     def path_of(key: str) -> Path:
-        path: Path = file.parent / getattr(suite, key)
-        if not path.exists():
-            raise document.problem((key,), f"{path} does not exist")
-        return path
+        return path_named(document, key, getattr(suite, key))
 
     policy = read_text(path_of("policy")).strip() if suite.policy else ""
-    modules, variables, now = SuiteModules(), Variables(), now or suite.now
+    modules, variables, now = SuiteModules(file.parent), Variables(), now or suite.now
     try:
         database = locate(suite.database, file.parent, variables)
     except ValueError as error:
@@ -69,9 +66,9 @@ def load_suite(file: Path, source: str, now: datetime | None = None) -> Suite:
 
     specs = None if servers else {name: tool.spec for name, tool in tools.items()}
     reader = TaskReader(suite, policy, schema, specs, checks)
-    tasks, rules = _load_tasks(reader, path_of("tasks"))
+    tasks, rules = load_tasks(document, reader, modules, training)
     digests = {
-        "settings": digest(as_written(document.data | {"database": without_password(suite.database)})),
+        "settings": digest(as_written(document.data | {"database": without_password(suite.database), "pinned": None})),
         "policy": digest(policy),
         "knowledge": digest(articles),
         "database": store.digest,
@@ -90,16 +87,6 @@ def load_suite(file: Path, source: str, now: datetime | None = None) -> Suite:
     )
     backend = SuiteBackend(sandboxes, schema, rules, checks)
     return Suite(str(suite.name or file.resolve().parent.name), tuple(tasks), backend, source, digests)
-
-
-def _files_in(path: Path, suffixes: Iterable[str]) -> list[Path]:
-    if path.is_file():
-        return [path]
-    visible = (file for file in path.rglob("*") if not any(p.startswith(".") for p in file.relative_to(path).parts))
-    files = sorted(file for file in visible if file.is_file() and file.suffix.lower() in suffixes)
-    if not files:
-        raise BadInput(f"{path}: there is no {' or '.join(suffixes)} file in this folder")
-    return files
 
 
 def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., Any]], str]:
@@ -121,22 +108,10 @@ def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., 
 
 def _load_articles(path: Path) -> dict[str, str]:
     folder = path if path.is_dir() else path.parent
-    return {file.relative_to(folder).as_posix(): read_text(file) for file in _files_in(path, (".md", ".txt"))}
+    return {file.relative_to(folder).as_posix(): read_text(file) for file in files_in(path, (".md", ".txt"))}
 
 
 def _load_checks(path: Path, modules: SuiteModules) -> tuple[dict[str, CheckFunction], str]:
     module, source_digest = modules.load(path)
     functions = {name: value for name, value in vars(module).items() if hasattr(value, "__code__")}
     return {name: function for name, function in functions.items() if not name.startswith("_")}, source_digest
-
-
-def _load_tasks(reader: TaskReader, path: Path) -> tuple[list[Task], dict[str, TaskRules]]:
-    tasks: list[Task] = []
-    rules: dict[str, TaskRules] = {}
-    for file in _files_in(path, (".yaml", ".yml")):
-        for task, task_rules in reader.read(file):
-            if task.id in rules:
-                raise BadInput(f"{task_rules.place}: the id {task.id!r} is already used at {rules[task.id].place}")
-            tasks.append(task)
-            rules[task.id] = task_rules
-    return tasks, rules

@@ -1,17 +1,22 @@
 """Imports a suite's Python files without leaving anything in its folder or among the importable modules."""
 
 import sys
+from itertools import count
 from pathlib import Path
 from types import ModuleType
 
 from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.files import digest, read_text
 
+_PACKAGE_NUMBERS = count()
+
 
 class SuiteModules:
     """One suite's files. Each is run once, so those that import each other share their state."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._packages: dict[Path, str] = {}
         self._own: dict[str, ModuleType] = {}
         self._by_path: dict[Path, ModuleType] = {}
         self._neighbours: list[Path] = []
@@ -26,8 +31,8 @@ class SuiteModules:
 
     def _run(self, path: Path, source: str) -> ModuleType:
         folder = path.resolve().parent
-        module = ModuleType(f"stategrade_suite_{digest([str(path.resolve()), source])}")
-        module.__file__ = str(path)
+        module = ModuleType(self._name_of(path.resolve()))
+        module.__file__, module.__package__ = str(path), module.__name__.rpartition(".")[0]
         sys.modules[module.__name__] = module  # dataclasses and pydantic look a class's module up by name
         lent = {name: own for name, own in self._own.items() if name not in sys.modules}
         sys.modules.update(lent)
@@ -49,10 +54,23 @@ class SuiteModules:
                 sys.modules.pop(name, None)
         return module
 
+    def _name_of(self, file: Path) -> str:
+        """The suite's folder is a package that no other suite shares, so that `from .tools import x` works."""
+        root = self._folder if file.is_relative_to(self._folder) else file.parent
+        if root not in self._packages:
+            package = ModuleType(f"stategrade_suite_{next(_PACKAGE_NUMBERS)}")
+            package.__path__ = [str(root)]
+            sys.modules[package.__name__], self._packages[root] = package, package.__name__
+        parts = file.relative_to(root).with_suffix("").parts
+        return ".".join([self._packages[root], *(part.replace(".", "_") for part in parts)])
+
     def _take_neighbours(self, folder: Path, names: set[str]) -> None:
         """Out of the importable modules, because another suite may have files of the same names."""
         for name in sorted(names):
             file, top = getattr(sys.modules[name], "__file__", None) or "", folder / name.partition(".")[0]
-            if file.endswith(".py") and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top)):
+            if file.endswith(".py") and top.name in self._packages.values():
+                self._by_path[Path(file)] = sys.modules[name]
+                self._neighbours.append(Path(file))
+            elif file.endswith(".py") and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top)):
                 self._own[name] = self._by_path[Path(file)] = sys.modules.pop(name)
                 self._neighbours.append(Path(file))

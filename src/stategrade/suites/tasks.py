@@ -11,10 +11,11 @@ from stategrade.core.files import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
 from stategrade.sandbox.tally import SCHEMA_TABLE
-from stategrade.suites.document import Document, Where, as_written, untyped
+from stategrade.suites.document import Document, Source, Where, as_written, untyped
 from stategrade.suites.formats import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
 from stategrade.suites.grading_rules import full_table_name
 from stategrade.suites.values import argument_value, column_value
+from stategrade.suites.workflows import content_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,13 +63,13 @@ class TaskReader:
         if not document.data:
             raise document.problem((), "the file holds no task")
         if not isinstance(document.data, list):
-            yield self._task(document, (), document.data, path.stem)
+            yield self.task(document, (), document.data, path.stem)
             return
         for position, data in enumerate(document.data):
             name = path.stem if len(document.data) == 1 else f"{path.stem}-{position + 1}"
-            yield self._task(document, (position,), data, name)
+            yield self.task(document, (position,), data, name)
 
-    def _task(self, document: Document, where: Where, data: Any, name: str) -> tuple[Task, TaskRules]:
+    def task(self, document: Source, where: Where, data: Any, name: str) -> tuple[Task, TaskRules]:
         given = document.validated(TaskFormat, data, where)
         if given.either is not None and (given.expect is not None or given.solution is not None):
             raise document.problem((*where, "either"), "with `either`, put `expect` and `solution` inside its entries")
@@ -95,12 +96,13 @@ class TaskReader:
             tags=tuple(given.tags),
             limits=Limits(**self.suite.limits.model_dump() | given.limits.model_dump(exclude_unset=True)),
             digest=digest(as_written(data)),
+            content=content_of(data),
         )
         checks = tuple(dict.fromkeys([*self.suite.invariants, *given.checks]))
         places = document.place(where), document.place((*where, "start"))
         return task, TaskRules(places[0], start, places[1], tuple(end_states), tuple(given.rubrics), checks)
 
-    def _end_state(self, document: Document, where: Where, given: EndStateFormat) -> EndState:
+    def _end_state(self, document: Source, where: Where, given: EndStateFormat) -> EndState:
         if given.expect is None and given.solution is None:
             raise document.problem(
                 where, "there is no end state; give `expect` or `solution`, or `expect: []` if nothing may change"
@@ -115,7 +117,7 @@ class TaskReader:
             tuple(arguments for _, arguments in steps),
         )
 
-    def _expectation(self, document: Document, where: Where, given: ChangeFormat) -> Expectation:
+    def _expectation(self, document: Source, where: Where, given: ChangeFormat) -> Expectation:
         named: dict[Literal["insert", "update", "delete"], str | None]
         named = {"insert": given.insert, "update": given.update, "delete": given.delete}
         actions = [(action, name) for action, name in named.items() if name is not None]
@@ -131,7 +133,7 @@ class TaskReader:
         values = _row(document, (*where, "values"), table, given.values or {})
         return Expectation(action, table.name, selected, values, document.place(where))
 
-    def _step(self, document: Document, where: Where, given: Any) -> tuple[Step, dict[str, Any]]:
+    def _step(self, document: Source, where: Where, given: Any) -> tuple[Step, dict[str, Any]]:
         entries = {given: None} if isinstance(given, str) else dict(given) if isinstance(given, dict) else {}
         fails = untyped(entries.pop("fails")) if len(entries) == 2 and "fails" in entries else False
         if len(entries) != 1 or not isinstance(fails, bool):
@@ -148,7 +150,7 @@ class TaskReader:
             raise document.problem(where, f"the arguments of {name} must be keys and values")
         return ToolStep(str(name), _typed(arguments or {}, (self.tools or {}).get(name)), fails), arguments or {}
 
-    def _table(self, document: Document, where: Where, name: str) -> Table:
+    def _table(self, document: Source, where: Where, name: str) -> Table:
         tables = [table for table in self.schema if table != SCHEMA_TABLE.name]
         if (found := full_table_name(name, tables)) is None:
             raise document.problem(where, unknown("table", str(name), tables))
@@ -170,7 +172,7 @@ def _typed(arguments: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:
     return dict(argument_value(arguments, schema, schema))
 
 
-def _row(document: Document, where: Where, table: Table, given: Mapping[str, Any]) -> Row:
+def _row(document: Source, where: Where, table: Table, given: Mapping[str, Any]) -> Row:
     row = {}
     for column, value in given.items():
         if column not in table.columns:

@@ -1,0 +1,62 @@
+"""Gathers a suite's tasks from its task files and its workflows: those for evaluation, or others for training."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from stategrade.core.errors import BadInput
+from stategrade.core.files import digest
+from stategrade.core.task import Task
+from stategrade.suites.document import Document
+from stategrade.suites.folders import files_in, path_named
+from stategrade.suites.modules import SuiteModules
+from stategrade.suites.tasks import TaskReader, TaskRules
+from stategrade.suites.workflows import GeneratedTask, evaluation_tasks, load_workflows, training_tasks
+
+
+def load_tasks(
+    document: Document, reader: TaskReader, modules: SuiteModules, training: int | None
+) -> tuple[list[Task], dict[str, TaskRules]]:
+    """The evaluation tasks or, in their place, `training` others."""
+    suite, workflows = reader.suite, []
+    if suite.workflows:
+        workflows = load_workflows(files_in(path_named(document, "workflows", suite.workflows), (".py",)), modules)
+        if not workflows:
+            raise document.problem(("workflows",), f"no function in {suite.workflows} is marked with @workflow")
+    files: list[Path] = []
+    if not workflows or "tasks" in suite.model_fields_set or (document.path.parent / suite.tasks).exists():
+        files = files_in(path_named(document, "tasks", suite.tasks), (".yaml", ".yml"))
+
+    def read(generated: Iterable[GeneratedTask]) -> Iterator[tuple[Task, TaskRules]]:
+        return (reader.task(task, (), task.data, task.name) for task in generated)
+
+    written = [entry for file in files for entry in reader.read(file)]
+    tasks, rules = _indexed([*written, *read(evaluation_tasks(workflows, suite.now))])
+    if suite.pinned is not None and suite.pinned != (actual := digest(sorted([t.id, t.digest] for t in tasks))):
+        raise document.problem(
+            ("pinned",),
+            f"the evaluation tasks are not the pinned ones, so their scores would not compare with earlier runs; "
+            f"if you meant to change them, write `pinned: {actual}`",
+        )
+    if training is None:
+        if not tasks:
+            raise document.problem(("workflows",), "every workflow has `tasks=0`, so there is no evaluation task")
+        return tasks, rules
+    if all(workflow.held_out for workflow in workflows):
+        raise document.problem((), "training tasks come from `workflows` that are not held out, and it has none")
+    fresh = training_tasks(workflows, suite.now, (task.content for task in tasks))
+    tasks, rules = _indexed(read(islice(fresh, training)))
+    if len(tasks) < training:
+        raise document.problem(("workflows",), f"they give only {len(tasks)} different training tasks, not {training}")
+    return tasks, rules
+
+
+def _indexed(entries: Iterable[tuple[Task, TaskRules]]) -> tuple[list[Task], dict[str, TaskRules]]:
+    tasks: list[Task] = []
+    rules: dict[str, TaskRules] = {}
+    for task, task_rules in entries:
+        if task.id in rules:
+            raise BadInput(f"{task_rules.place}: the id {task.id!r} is already used at {rules[task.id].place}")
+        tasks.append(task)
+        rules[task.id] = task_rules
+    return tasks, rules

@@ -1,0 +1,105 @@
+"""Makes a suite's evaluation tasks and training tasks from its workflows."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from stategrade.core.errors import BadInput, describe_crash
+from stategrade.core.files import digest
+from stategrade.suites.document import DEEPEST, Plain, Source, Where, as_written, key_path
+from stategrade.suites.draw import Draw, Workflow
+from stategrade.suites.modules import SuiteModules
+
+HELD_OUT_TAG, TRAINING_TAG = "held-out", "training"
+_REPEATS_IN_A_ROW = 200  # after so many, a workflow has nothing new to give
+
+
+class GeneratedTask(Source):
+    """What a workflow returned, as if it had been read from a task file."""
+
+    def __init__(self, workflow: Workflow, name: str, draw: Draw, tags: Sequence[str]) -> None:
+        code = workflow.generate.__code__
+        self.name, self._place = name, f"{code.co_filename}:{code.co_firstlineno}: the task {name}"
+        try:
+            returned = workflow(draw)
+        except (Exception, SystemExit) as error:
+            raise self.problem((), f"its workflow crashed: {describe_crash(error)}") from None
+        if not isinstance(returned, Mapping):
+            raise self.problem((), f"a workflow returns a dict with the keys of a task file, not {returned!r:.60}")
+        if "id" in returned:
+            raise self.problem(("id",), "a generated task is named after its workflow")
+        self.data = self._written(returned, ())
+        own = self.data.get("tags") or []
+        self.data["tags"] = list(dict.fromkeys([workflow.name, *tags, *(own if isinstance(own, list) else [own])]))
+
+    def place(self, where: Sequence[str | int]) -> str:
+        return f"{self._place}: {key_path(where)}" if where else self._place
+
+    def _written(self, value: Any, where: Where) -> Any:
+        match value:
+            case _ if len(where) > DEEPEST:
+                raise self.problem(where[:1], f"it is nested more than {DEEPEST} levels deep")
+            case Enum():
+                return self._written(value.value, where)
+            case None | str():
+                return value
+            case bool() | int() | float() | Decimal():
+                return Plain(str(value).lower())
+            case date():
+                return Plain(value.isoformat())
+            case Mapping():
+                return {str(key): self._written(item, (*where, str(key))) for key, item in value.items()}
+            case list() | tuple():
+                return [self._written(item, (*where, position)) for position, item in enumerate(value)]
+        raise self.problem(where, f"a task holds text, numbers, dates, lists and dicts, not a {type(value).__name__}")
+
+
+def load_workflows(files: Iterable[Path], modules: SuiteModules) -> list[Workflow]:
+    found: dict[str, Workflow] = {}
+    for file in files:
+        for workflow in vars(modules.load(file)[0]).values():
+            if isinstance(workflow, Workflow) and found.setdefault(workflow.name, workflow) is not workflow:
+                raise BadInput(f"{file}: there is another workflow named {workflow.name}")
+    return sorted(found.values(), key=lambda workflow: workflow.name)
+
+
+def content_of(task: Mapping[str, Any]) -> str:
+    """The same for two tasks that ask the same of the same records, whatever they are called."""
+    return digest(as_written([task.get("request"), task.get("user") or {}, task.get("start") or {}]))
+
+
+def evaluation_tasks(workflows: Sequence[Workflow], now: datetime) -> Iterator[GeneratedTask]:
+    for workflow in workflows:
+        for turn in range(workflow.tasks):
+            name = f"{workflow.name}-{turn + 1:02}"
+            yield GeneratedTask(workflow, name, Draw(name, turn, now), [HELD_OUT_TAG] if workflow.held_out else [])
+
+
+def training_tasks(workflows: Sequence[Workflow], now: datetime, taken: Iterable[str]) -> Iterator[GeneratedTask]:
+    """One from each workflow in turn, so a longer list begins with the shorter. None has a content that is `taken`."""
+    seen = set(taken)
+
+    def new_tasks(workflow: Workflow) -> Iterator[GeneratedTask]:
+        repeats = 0
+        for turn in count():
+            name = f"{workflow.name}-train-{turn + 1:04}"
+            task = GeneratedTask(workflow, name, Draw(name, turn, now), [TRAINING_TAG])
+            if (content := content_of(task.data)) not in seen:
+                seen.add(content)
+                repeats = 0
+                yield task
+            elif (repeats := repeats + 1) == _REPEATS_IN_A_ROW:
+                return
+
+    sources = deque(new_tasks(workflow) for workflow in workflows if not workflow.held_out)
+    while sources:
+        if (task := next(sources[0], None)) is None:
+            sources.popleft()
+        else:
+            yield task
+            sources.rotate(-1)
