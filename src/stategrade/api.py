@@ -21,6 +21,7 @@ from stategrade.runner.options import DEFAULT_K, RunOptions
 from stategrade.store.reader import reading
 from stategrade.suites.formats import parse_instant
 from stategrade.suites.loader import SUITE_FILES, load_suite
+from stategrade.suites.task_sets import Wanted
 from stategrade.thinkingbox.dataset import find_dataset
 
 WORLDS = Path(__file__).parent / "worlds"
@@ -64,27 +65,39 @@ def load(
 
     `retail:train=500` gives 500 training tasks in place of the evaluation tasks.
     """
+    return load_wanted(suite, Wanted(), server_python, now, typesense)
+
+
+def load_wanted(
+    suite: str | os.PathLike[str],
+    wanted: Wanted,
+    server_python: str | None,
+    now: str | datetime | None,
+    typesense: str | None,
+) -> Suite:
     clock = _clock(now)
-    loaded = _load(suite, server_python, clock, typesense)
+    loaded = _load(suite, wanted, server_python, clock, typesense)
     return replace(loaded, now=clock.isoformat() if isinstance(clock, datetime) else clock)
 
 
-def _load(suite: str | os.PathLike[str], server_python: str | None, clock: Clock, typesense: str | None) -> Suite:
-    path, training, suffix = Path(suite).expanduser(), None, ""
+def _load(
+    suite: str | os.PathLike[str], wanted: Wanted, server_python: str | None, clock: Clock, typesense: str | None
+) -> Suite:
+    path, suffix = Path(suite).expanduser(), ""
     if isinstance(suite, str) and not path.exists() and (asked := _TRAINING.fullmatch(suite)):
-        suite, training = asked["suite"], int(asked["count"] or DEFAULT_TRAINING_TASKS)
-        path, suffix = Path(suite).expanduser(), f":train={training}"
+        suite, wanted = asked["suite"], replace(wanted, training=int(asked["count"] or DEFAULT_TRAINING_TASKS))
+        path, suffix = Path(suite).expanduser(), f":train={wanted.training}"
     fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
     if isinstance(suite, str) and suite in world_names():
-        return load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, training)
+        return load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, wanted)
     if not path.exists():
         raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), world_names())}")
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
-            return load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, training)
+            return load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, wanted)
     if (dataset := find_dataset(path)) is None:
         raise BadInput(f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset")
-    if training is not None:
+    if wanted.training is not None:
         raise BadInput(f"{path}: a ThinkingBox dataset has no training tasks; they come from a suite's workflows")
     from stategrade.thinkingbox.backend import load_dataset  # the MCP client takes a second to import
 

@@ -1,12 +1,13 @@
 import asyncio
 import inspect
+import re
 import subprocess
 import sys
 
 import pytest
 
 import stategrade
-from support.suites import LIBRARY
+from support.suites import LIBRARY, ROOT
 
 ONE_TASK = {"k": 2, "tasks": "first-renewal"}
 
@@ -79,3 +80,11 @@ def test_a_notebooks_stop_button_ends_the_run_and_keeps_what_was_finished():
 
     assert (kernel.stdout, kernel.stderr) == ("interrupted\n", "")
     assert [attempt.number for attempt in stategrade.open_run("a.run").attempts()] == [0]
+
+
+def test_the_manuals_example_runs(capsys):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)[1], {})
+
+    rate, first, *others = capsys.readouterr().out.splitlines()
+    assert (rate, len(others)) == ("0.0", 4)
+    assert "expected='hold', actual='solved'" in first

@@ -1,6 +1,7 @@
 """`stategrade play`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +17,12 @@ def play(
     task: Annotated[str, Argument(metavar="TASK", help="The id of a task.")],
     as_json: Annotated[
         bool | None, Option("--json/--text", help="Write JSON lines, or text. Default: text at a terminal.")
+    ] = None,
+    record: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a task file whose solution is what you did.")
+    ] = None,
+    request: Annotated[
+        str | None, Option(metavar="TEXT", help="With --record: the user's request, for a TASK that is new.")
     ] = None,
     user: options.User = None,
     judge: options.Judge = None,
@@ -35,20 +42,32 @@ def play(
     import asyncio
 
     from stategrade import api
-    from stategrade.cli.output import running_suite_code
+    from stategrade.cli.output import running_suite_code, tell
     from stategrade.cli.play_input import Visitor
     from stategrade.cli.play_views import JsonView, TextView
     from stategrade.runner.attempt import play_once
+    from stategrade.suites.recording import begin_recording
+    from stategrade.suites.task_sets import Wanted
 
+    if request is not None and (record is None or not request.strip()):
+        raise BadInput("--request takes the text of a new task's request, and needs --record FILE")
+    wanted = Wanted(drafts=None if record is None else {task: request} if request else {})
     at_terminal = sys.stdin.isatty()
     view = JsonView(sys.stdout) if (not at_terminal if as_json is None else as_json) else TextView(sys.stdout)
     run_options = RunOptions(1, (), user, judge, 1, seed, base_url, settings=options.parsed_settings(settings))
     with running_suite_code():
-        loaded = api.load(suite, server_python=server_python, now=now, typesense=typesense)
+        loaded = api.load_wanted(suite, wanted, server_python, now, typesense)
         tasks = {known.id: known for known in loaded.tasks}
         if task not in tasks:
-            raise BadInput(f"{loaded.name}: {unknown('task', task, tasks)}")
+            hint = " (for a new task, give --request TEXT)" if record else ""
+            raise BadInput(f"{loaded.name}: {unknown('task', task, tasks)}{hint}")
+        recording = begin_recording(loaded, task, record) if record else None
         attempt = asyncio.run(play_once(loaded, tasks[task], Visitor(view), run_options))
-    view.verdict(attempt, state_only=tasks[task].needs_judge and judge is None and user in (None, "scripted"))
+    if attempt.status == "error" or not (recording and recording.is_draft):
+        view.verdict(attempt, state_only=tasks[task].needs_judge and judge is None and user in (None, "scripted"))
+    if recording and attempt.status != "error":
+        recording.save(attempt.events)
+        idle = "" if attempt.changes else " It changes nothing, so an agent that does nothing will pass."
+        tell(f"Wrote {record}.{idle}")
     if attempt.status == "error":
         raise typer.Exit(options.SYSTEM_ERRORS)

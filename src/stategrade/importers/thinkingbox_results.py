@@ -23,7 +23,7 @@ from stategrade.importers.thinkingbox_models import Models, models_beside
 from stategrade.report.export_thinkingbox import FINISH_REASONS
 from stategrade.sandbox.tools import reports_error
 from stategrade.store.records import RunInfo, TaskInfo
-from stategrade.thinkingbox.dataset import _DOMAINS, BENCHMARK
+from stategrade.thinkingbox.dataset import BENCHMARK, DOMAINS
 from stategrade.thinkingbox.effects import Effects
 
 FORMAT = "thinkingbox"
@@ -122,7 +122,7 @@ def read(path: Path, records: Iterable[Record]) -> Iterator[Entry]:
 
 
 def _run(first: _Result, models: Models) -> RunInfo:
-    suite = BENCHMARK if first.metadata.scenario in _DOMAINS else "ThinkingBox"
+    suite = BENCHMARK if first.metadata.scenario in DOMAINS else "ThinkingBox"
     if first.finish_reason == "skipped":
         return RunInfo(suite, "no agent (--skip-agent)", scripted=True, imported_from=FORMAT)
     return RunInfo(suite, models.agent or "", user=models.user, judge=models.judge, imported_from=FORMAT)
@@ -134,7 +134,7 @@ def _task(result: _Result) -> TaskInfo:
     return TaskInfo(
         result.uid,
         planned=0 if repetition is None else repetition + 1,
-        domain=tags.domain or _DOMAINS.get(scenario or "", scenario),
+        domain=tags.domain or DOMAINS.get(scenario or "", scenario),
         tags=(*tags.labels, *(f"{kind}:{name}" for kind, name in kinds if name)),
     )
 

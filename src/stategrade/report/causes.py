@@ -55,8 +55,9 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
         yield ("only generated ids differ",) * 2
         return
     yield from map(_of_finding, attempt.findings)
+    test_is_explained = attempt.findings or any(c.kind == "check" and not c.passed for c in attempt.checks)
     for check in attempt.checks:
-        if check.passed or (check.kind == "test" and attempt.findings):  # the findings explain that test's verdict
+        if check.passed or (check.kind == "test" and test_is_explained):
             continue
         first_line = check.detail.partition("\n")[0][:_LONGEST_DETAIL]
         words = {

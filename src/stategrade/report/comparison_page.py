@@ -10,9 +10,11 @@ MOST_TASKS = 10  # listed in each direction; the JSON and the HTML have them all
 
 
 def comparison_page(comparison: Comparison) -> Page:
-    sections = [_ranking(comparison)]
+    sections = [ranking_section(comparison)]
     for pair in comparison.pairs:
-        sections += [_differences(pair), _tasks(pair)] if pair.better or pair.worse else [_differences(pair)]
+        sections += (
+            [differences_section(pair), _tasks(pair)] if pair.better or pair.worse else [differences_section(pair)]
+        )
     warnings = dict.fromkeys(f"Warning: {warning}." for pair in comparison.pairs for warning in pair.warnings)
     subtitle = f"{counted(comparison.tasks, 'task')} in common, k = {comparison.k}"
     return Page(f"{len(comparison.runs)} runs compared", subtitle, list(warnings), sections)
@@ -45,7 +47,7 @@ def caveats(pair: Pairing) -> list[str]:
     return notes
 
 
-def _ranking(comparison: Comparison) -> Section:
+def ranking_section(comparison: Comparison) -> Section:
     k, rows = str(comparison.k), []
     priced = any(card.cost_usd.per_attempt is not None for card in comparison.runs.values())
     for name, card in comparison.runs.items():
@@ -60,7 +62,7 @@ def _ranking(comparison: Comparison) -> Section:
     return Section("", header, rows, notes, (0, 1))
 
 
-def _differences(pair: Pairing) -> Section:
+def differences_section(pair: Pairing) -> Section:
     rows = []
     for name, measure in pair.measures.items():
         interval = " to ".join(f"{end * 100:+.1f}" for end in measure.interval or ())

@@ -29,7 +29,7 @@ class Failures:
     causes: list[Cause]
 
 
-def failures_of(tasks: Sequence[TaskResults]) -> Failures:
+def failures_of(tasks: Sequence[TaskResults], imported: bool) -> Failures:
     failed = [attempt for task in tasks for attempt in task.failures]
     biased = any(task.stopped_early for task in tasks)
 
@@ -42,7 +42,9 @@ def failures_of(tasks: Sequence[TaskResults]) -> Failures:
     signatures = [attempt.signature for attempt in failed if attempt.signature]
     looks = [attempt.appearance for attempt in failed if attempt.appearance]
     with_writes = looks if all(look.wrote is not None for look in looks) else []
-    kinds = [{finding.kind for finding in attempt.findings} for attempt in failed if attempt.findings or attempt.checks]
+    has_findings = not imported or any(attempt.findings for attempt in failed)  # other harnesses may record none
+    explained = [attempt for attempt in failed if has_findings and (attempt.findings or attempt.checks)]
+    kinds = [{finding.kind for finding in attempt.findings} for attempt in explained]
     return Failures(
         count=len(failed),
         signatures={name: share(given == name for given in signatures) for name in get_args(Signature)},

@@ -145,7 +145,7 @@ def scorecard_of(info: RunInfo, chosen: Sequence[TaskResults]) -> Scorecard:
         cost_usd=agent_cost(tasks),
         usage=usage_by_role(tasks, info),
         seconds=latency(tasks),
-        failures=failures_of(tasks),
+        failures=failures_of(tasks, info.imported_from is not None),
         per_task={t.info.id: TaskLine(t.tally.n, t.tally.passes, len(t.attempts) - t.tally.n) for t in tasks},
         domains={},
         tags={},

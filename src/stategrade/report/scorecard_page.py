@@ -23,15 +23,15 @@ _STEPS_OF_K = (1, 2, 3, 5, 10, 20, 50, 100)
 def scorecard_page(card: Scorecard, gate: Gate | None = None) -> Page:
     sections = []
     if card.k:
-        sections.append(_reliability(card))
+        sections.append(reliability_section(card))
     if card.k > 2:
-        sections.append(_curves(card))
+        sections.append(curves_section(card))
     if len(card.domains) > 1:
-        sections.append(_groups("domain", card.domains, card.k, len(card.domains)))
+        sections.append(groups_section("domain", card.domains, card.k, len(card.domains)))
     if card.tags and card.k:
-        sections.append(_groups("tag", card.tags, card.k, MOST_ROWS))
+        sections.append(groups_section("tag", card.tags, card.k, MOST_ROWS))
     if card.k:
-        sections.append(_cost(card))
+        sections.append(cost_section(card))
     if card.failures.count:
         sections += [_causes(card), _looks(card)]
     if gate is not None:
@@ -50,7 +50,7 @@ def changed_verdicts(regraded: int, changed: Mapping[tuple[str, Status, Status],
     return Section(heading, ["task", "was", "is now", "attempts"], rows, [], (0, 1, 2))
 
 
-def _reliability(card: Scorecard) -> Section:
+def reliability_section(card: Scorecard) -> Section:
     k = str(card.k)
     measures = [("pass@1", "one attempt passes", "pass_at", "1")]
     if card.k > 1:
@@ -77,7 +77,7 @@ def _reliability(card: Scorecard) -> Section:
     return Section("Can I rely on it?", header, rows, notes, (0, 1))
 
 
-def _curves(card: Scorecard) -> Section:
+def curves_section(card: Scorecard) -> Section:
     steps = [str(k) for k in (*(step for step in _STEPS_OF_K if step < card.k), card.k)]
     curves = (
         {"pass^k": card.pass_all} if card.stop_at_first_failure else {"pass@k": card.pass_at, "pass^k": card.pass_all}
@@ -85,7 +85,7 @@ def _curves(card: Scorecard) -> Section:
     return Section("", ["k", *steps], [[name, *(percent(curve[k]) for k in steps)] for name, curve in curves.items()])
 
 
-def _groups(kind: str, groups: Mapping[str, Scorecard], k: int, most: int) -> Section:
+def groups_section(kind: str, groups: Mapping[str, Scorecard], k: int, most: int) -> Section:
     """Weakest first."""
     key = str(max(k, 1))
     ranked = sorted(groups.items(), key=lambda item: (item[1].pass_all.get(key) or 0, item[1].pass_at.get("1") or 0))
@@ -102,7 +102,7 @@ def _groups(kind: str, groups: Mapping[str, Scorecard], k: int, most: int) -> Se
     return Section("", header, rows, _rest(len(groups) - most, f"stronger {kind}"))
 
 
-def _cost(card: Scorecard) -> Section:
+def cost_section(card: Scorecard) -> Section:
     rows = []
     for role, usage in card.usage.items():
         if usage.requests:

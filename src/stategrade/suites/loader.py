@@ -22,7 +22,7 @@ from stategrade.suites.grading_rules import graded_schema
 from stategrade.suites.modules import SuiteModules
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.servers import read_servers, servers_digest
-from stategrade.suites.task_sets import load_tasks
+from stategrade.suites.task_sets import Wanted, load_tasks
 from stategrade.suites.tasks import TaskReader
 from stategrade.suites.variables import Variables
 
@@ -32,7 +32,7 @@ SUITE_FILES = ("suite.yaml", "suite.yml")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 
 
-def load_suite(file: Path, source: str, now: datetime | None = None, training: int | None = None) -> Suite:
+def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) -> Suite:
     document = Document(file)
     suite = document.validated(SuiteFormat, document.data)
 
@@ -65,8 +65,8 @@ def load_suite(file: Path, source: str, now: datetime | None = None, training: i
             raise document.problem(("invariants", position), unknown("check", name, checks))
 
     specs = None if servers else {name: tool.spec for name, tool in tools.items()}
-    reader = TaskReader(suite, policy, schema, specs, checks)
-    tasks, rules = load_tasks(document, reader, modules, training)
+    reader = TaskReader(suite, policy, schema, specs, checks, accepts_drafts=wanted.drafts is not None)
+    tasks, rules = load_tasks(document, reader, modules, wanted)
     digests = {
         "settings": digest(as_written(document.data | {"database": without_password(suite.database), "pinned": None})),
         "policy": digest(policy),

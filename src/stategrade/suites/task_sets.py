@@ -1,6 +1,7 @@
 """Gathers a suite's tasks from its task files and its workflows: those for evaluation, or others for training."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -14,11 +15,16 @@ from stategrade.suites.tasks import TaskReader, TaskRules
 from stategrade.suites.workflows import GeneratedTask, evaluation_tasks, load_workflows, training_tasks
 
 
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    training: int | None = None  # so many training tasks, in place of those for evaluation
+    drafts: Mapping[str, str] | None = None  # accepts tasks with no end state, and adds these: a request for each id
+
+
 def load_tasks(
-    document: Document, reader: TaskReader, modules: SuiteModules, training: int | None
+    document: Document, reader: TaskReader, modules: SuiteModules, wanted: Wanted
 ) -> tuple[list[Task], dict[str, TaskRules]]:
-    """The evaluation tasks or, in their place, `training` others."""
-    suite, workflows = reader.suite, []
+    suite, training, workflows = reader.suite, wanted.training, []
     if suite.workflows:
         workflows = load_workflows(files_in(path_named(document, "workflows", suite.workflows), (".py",)), modules)
         if not workflows:
@@ -31,8 +37,10 @@ def load_tasks(
         return (reader.task(task, (), task.data, task.name) for task in generated)
 
     written = [entry for file in files for entry in reader.read(file)]
+    written += [reader.task(document, (), {"request": text}, name) for name, text in (wanted.drafts or {}).items()]
     tasks, rules = _indexed([*written, *read(evaluation_tasks(workflows, suite.now))])
-    if suite.pinned is not None and suite.pinned != (actual := digest(sorted([t.id, t.digest] for t in tasks))):
+    actual = digest(sorted([task.id, task.digest] for task in tasks))
+    if suite.pinned not in (None, actual) and wanted.drafts is None:
         raise document.problem(
             ("pinned",),
             f"the evaluation tasks are not the pinned ones, so their scores would not compare with earlier runs; "

@@ -48,6 +48,7 @@ class TaskRules:
     end_states: tuple[EndState, ...]
     rubrics: tuple[str, ...]
     checks: tuple[str, ...]
+    written: Mapping[str, Any]  # as its file has it
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class TaskReader:
     schema: Schema
     tools: Mapping[str, ToolSpec] | None  # None where a server has them; see `type_solutions`
     checks: Collection[str]
+    accepts_drafts: bool = False  # tasks with no end state yet, for `play --record`
 
     def read(self, path: Path) -> Iterator[tuple[Task, TaskRules]]:
         document = Document(path)
@@ -100,9 +102,11 @@ class TaskReader:
         )
         checks = tuple(dict.fromkeys([*self.suite.invariants, *given.checks]))
         places = document.place(where), document.place((*where, "start"))
-        return task, TaskRules(places[0], start, places[1], tuple(end_states), tuple(given.rubrics), checks)
+        return task, TaskRules(places[0], start, places[1], tuple(end_states), tuple(given.rubrics), checks, data)
 
     def _end_state(self, document: Source, where: Where, given: EndStateFormat) -> EndState:
+        if given.expect is None and given.solution is None and self.accepts_drafts:
+            given = EndStateFormat(expect=[])
         if given.expect is None and given.solution is None:
             raise document.problem(
                 where, "there is no end state; give `expect` or `solution`, or `expect: []` if nothing may change"

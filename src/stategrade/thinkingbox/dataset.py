@@ -28,7 +28,7 @@ from stategrade.thinkingbox.formats import (
 )
 
 BENCHMARK = "thinkingbox_bench_v1"
-_DOMAINS = {
+DOMAINS = {
     "sandbox_external_retail": "retail",
     "external_booking_v1": "travel",
     "sandbox_auto_insurance": "auto insurance",
@@ -149,7 +149,7 @@ class Dataset:
             user=UserBrief(background=config.user_context or "", may_leave=False),
             solution=_solution(world, function.place),
             needs_judge=function.uses_judge,
-            domain=tagged[-1] if tagged else _DOMAINS.get(config.scenario, config.scenario),
+            domain=tagged[-1] if tagged else DOMAINS.get(config.scenario, config.scenario),
             tags=tags,
             limits=Limits(turns, config.max_user_sim_turns if config.user_context else 0),
             digest=digest([function.digest, scenario.digest]),

@@ -21,8 +21,11 @@ def comparison_html(comparison: Comparison) -> str:
         subtitle=page.subtitle,
         notices=page.notices + [f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice.items()],
         comparison=comparison,
-        ranking=comparison_page._ranking(comparison),
-        pairs=[(pair, comparison_page._differences(pair), charts.difference_chart(pair)) for pair in comparison.pairs],
+        ranking=comparison_page.ranking_section(comparison),
+        pairs=[
+            (pair, comparison_page.differences_section(pair), charts.difference_chart(pair))
+            for pair in comparison.pairs
+        ],
         curves={curve: charts.compared_curves(comparison.runs, curve, comparison.k) for curve in charts.CURVES},
         cost_chart=charts.cost_chart(comparison.runs, comparison.frontier),
         cost_caveat=COST_CAVEAT,

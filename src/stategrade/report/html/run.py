@@ -39,11 +39,11 @@ def report_html(opened: RunReader, results: Results, card: Scorecard, gate: Gate
         curves_chart=charts.run_curves(card),
         cost_chart=charts.cost_chart({card.agent: card}),
         tables={
-            "reliability": card.k and scorecard_page._reliability(card),
-            "curves": card.k > 2 and scorecard_page._curves(card),
-            "cost": card.k and scorecard_page._cost(card),
-            "domains": scorecard_page._groups("domain", card.domains, card.k, len(card.domains)),
-            "tags": scorecard_page._groups("tag", card.tags, card.k, len(card.tags)),
+            "reliability": card.k and scorecard_page.reliability_section(card),
+            "curves": card.k > 2 and scorecard_page.curves_section(card),
+            "cost": card.k and scorecard_page.cost_section(card),
+            "domains": scorecard_page.groups_section("domain", card.domains, card.k, len(card.domains)),
+            "tags": scorecard_page.groups_section("tag", card.tags, card.k, len(card.tags)),
             "gate": gate and scorecard_page.gate_section(gate),
         },
     )

@@ -1,0 +1,80 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import stategrade
+from support.command import cli
+from support.suites import copy_of_library, make_suite, step, write
+
+RENEW = '/renew_loan loan_id=999\n/open_ticket card=L-1001 status=hold summary=7\nDone: "yes", 1e5\n'
+
+
+def score(suite, agent, task):
+    return stategrade.run(suite, agent, k=1, tasks=task, state_only=True).report()["pass_at"]["1"]
+
+
+def test_a_new_task_is_recorded_without_the_slips_and_grades():
+    suite = copy_of_library()
+    file = suite / "tasks" / "mine.yaml"
+
+    done = cli("play", suite, "mine", "--request", "Renew it: loan #7", "--record", file, stdin=RENEW)
+
+    assert (done.code, "verdict" in done.out) == (0, False)
+    (task,) = (task for task in stategrade.load(suite).tasks if task.id == "mine")
+    assert task.request == "Renew it: loan #7"
+    assert task.solution[0].arguments == {"card": "L-1001", "status": "hold", "summary": "7"}
+    assert task.solution[1].text == 'Done: "yes", 1e5'
+    assert (score(suite, "reference", "mine"), score(suite, "idle", "mine")) == (1, 0)
+
+
+def test_a_draft_keeps_its_text_and_gains_a_solution():
+    draft = "# mine\nrequest: Renew it.\nuser:\n  knows: {card: 0150}"
+    suite = write(copy_of_library(), {"tasks/mine.yaml": draft, "tasks/later.yaml": "request: Not yet."})
+    file = suite / "tasks" / "mine.yaml"
+
+    assert cli("play", suite, "mine", "--record", file, stdin=RENEW).code == 0
+
+    assert file.read_text().startswith(f"{draft}\nsolution:\n")
+    assert "later.yaml:1: there is no end state" in cli("run", suite, "--agent", "reference").err
+
+
+def test_a_copy_of_a_task_keeps_the_type_of_every_value():
+    tools = '''
+    @tool
+    def put(db: Database, values: list) -> None:
+        """Store them."""
+        db.insert("notes", code=repr(values))
+    '''
+    task = "start: {notes: [{code: 0150, loose: '7'}, {code: NO, loose: 7}]}\nexpect: []"
+    suite = make_suite("create table notes (code text, loose);", task, tools=tools)
+    values = ["1e5", "007", "true", "null", "no", 1e-07, 5, True, None, "é\n"]
+    typed = "\n".join(map(json.dumps, [step("sql", statement="delete from notes"), step("put", values=values)]))
+
+    done = cli("play", suite, "t", "--record", suite / "tasks" / "copy.yaml", stdin=typed)
+
+    assert done.lines[-1]["status"] == "failed"
+    (attempt,) = stategrade.run(suite, "reference", k=1, tasks="copy").attempts()
+    rows = {tuple((change.before or change.after).values()) for change in attempt.changes}
+    assert rows == {("0150", "7"), ("NO", 7), (repr(values), None)}
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        ("first-renewal", ["--record", "tasks/first-renewal.yaml"], "this file exists"),
+        ("flow", ["--record", "tasks/flow.yaml"], "this file exists"),
+        ("first-renewal", ["--record", "policy.md"], "ends in .yaml"),
+        ("first-renewal", ["--record", "a.yaml", "--request", "Hi"], "already used"),
+        ("new", ["--record", "a.yaml"], "give --request"),
+        ("new", ["--request", "Hi"], "needs --record"),
+    ],
+)
+def test_nothing_is_written_over(monkeypatch, task, options, message):
+    monkeypatch.chdir(write(copy_of_library(), {"tasks/flow.yaml": "{request: Hi}"}))
+    before = {file: file.read_bytes() for file in Path().rglob("*.*")}
+
+    done = cli("play", ".", task, *options, stdin=RENEW)
+
+    assert (done.code, done.out, message in done.err) == (2, "", True)
+    assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
