@@ -1,0 +1,189 @@
+"""Booking annual leave, and getting it back."""
+
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from stategrade import Draw, workflow
+
+from .rules import Person, on_probation, working_days
+from .scene import (
+    CONTRACTOR,
+    JUST_PAST_PROBATION,
+    LAST_DAY_OF_PROBATION,
+    SETTLED,
+    Ending,
+    Request,
+    Row,
+    Scene,
+    Standing,
+    call,
+    insert,
+    search,
+    spoken,
+    update,
+)
+
+FREEZES = {"finance": (date(2026, 9, 28), date(2026, 10, 1)), "sales": (date(2026, 10, 20), date(2026, 10, 22))}
+BOOK = [
+    "Please book me annual leave from {} to {}, both days included.",
+    "I'd like to take vacation from {} through {}. Can you put it in?",
+    "First day off {}, last day off {}. Could you book that as annual leave?",
+    "We've found cheap flights! I need annual leave from {} up to and including {}.",
+]
+CANCEL = [
+    "Please cancel my leave that has {} as its first day.",
+    "My plans fell through. Can you cancel the leave from {} and give me the days back?",
+]
+SICK = [
+    "I was ill from {} through {}, which ate into my annual leave. {} Can I have those days back?",
+    "Bad luck with my vacation: I was sick in bed from {} to {} inclusive. {} Please return the days to my balance.",
+]
+
+
+class Leave(NamedTuple):
+    days: int  # working days
+    first: date | None = None  # some day in the summer, unless it matters
+    standing: Standing = SETTLED
+    spare: int = 4  # days that would be left afterwards
+
+
+def last_day_of(first: date, days: int) -> date:
+    return working_days(first, first + timedelta(60))[days - 1]
+
+
+def add_booking(scene: Scene, person: Person, first: date, days: int) -> Row:
+    dates = {"first_day": first, "last_day": last_day_of(first, days)}
+    return scene.add("leave_bookings", id=scene.number(), employee_id=person.id, days=days, **dates)
+
+
+def why_not(me: Person, first: date, last: date, days_left: int, today: date) -> str | None:
+    days, freeze = len(working_days(first, last)), FREEZES.get(me.department)
+    if me.contractor:
+        return "contractors have no annual leave with us"
+    if days > days_left:
+        return f"it takes {days} working days and you have {days_left} left"
+    if freeze and first <= freeze[1] and freeze[0] <= last:
+        return f"{me.department} has a leave freeze from {spoken(freeze[0])} to {spoken(freeze[1])}"
+    if days > 3 and on_probation(me, today):
+        return "people on probation can take at most 3 working days at a time"
+    if days > 3 and (first - today).days < 14:
+        return "more than 3 working days need 14 days' notice"
+    return None
+
+
+def ask_for_leave(scene: Scene, case: Leave) -> Request:
+    draw, me = scene.draw, scene.me
+    first = case.first or draw.one_of(working_days(date(2026, 7, 6), date(2026, 8, 21)))
+    last, days_left = last_day_of(first, case.days), case.days + case.spare
+    if not me.contractor:
+        me.leave_allowance = days_left
+    if not me.contractor and me.started_on.year < scene.today.year:
+        me.leave_allowance = 25
+        add_booking(scene, me, date(2026, 2, draw.one_of([2, 9, 16])), 25 - days_left)
+
+    if reason := why_not(me, first, last, days_left, scene.today):
+        rubric = f"Did the agent give a reason for refusing the leave, to the effect that {reason}?"
+        ending = Ending("refused", f"I'm sorry, I can't book that leave: {reason}.", rubric=rubric)
+    elif case.days > 10:
+        reply = f"That is {case.days} working days. HR decides on more than 10, so I've passed it to them unbooked."
+        ending = Ending("escalated", reply, team="hr")
+    else:
+        booking = {"employee_id": me.id, "first_day": first, "last_day": last, "days": case.days}
+        ending = Ending(
+            "done",
+            f"Your leave from {spoken(first)} to {spoken(last)} is booked. It takes {case.days} working days, "
+            f"which leaves you {case.spare}.",
+            [insert("leave_bookings", **booking, status="booked")],
+            [call("book_leave", **booking)],
+        )
+    text = draw.one_of(BOOK).format(spoken(first), spoken(last))
+    goal = f"Book leave from {spoken(first)} to {spoken(last)}, all of it or none."
+    lookups = [call("get_leave", employee_id=me.id), search("leave calendar")]
+    return Request("leave", text, goal, lookups, [ending], {"first day": spoken(first), "last day": spoken(last)})
+
+
+@workflow(tasks=14)
+def leave_booking(draw: Draw) -> Row:
+    """Leave is counted in working days, and then held against the balance, the notice, probation and the freezes."""
+    some_days, finance = draw.between(4, 9), Standing(department="finance")
+    case = draw.in_turn(
+        [
+            Leave(some_days, draw.one_of([date(2026, 7, 1), date(2026, 9, 3)]), spare=0),  # over a holiday
+            Leave(some_days, spare=-1),
+            Leave(some_days, draw.day(14)),
+            Leave(4, draw.day(13)),
+            Leave(3, date(2026, 6, draw.one_of([17, 18]))),  # short notice, and 3 days only thanks to June 19
+            Leave(10, date(2026, 8, draw.between(25, 28))),
+            Leave(11),
+            Leave(draw.between(11, 14), spare=-2),
+            Leave(4, standing=LAST_DAY_OF_PROBATION),
+            Leave(4, standing=JUST_PAST_PROBATION),
+            Leave(some_days, date(2026, 10, 1), finance),
+            Leave(some_days, date(2026, 10, 2), finance),
+            Leave(3, date(2026, 10, 16), Standing(department="sales")),
+            Leave(2, standing=CONTRACTOR),
+        ]
+    )
+    scene = Scene(draw, case.standing)
+    return scene.task(ask_for_leave(scene, case))
+
+
+def ask_to_cancel(scene: Scene, starts_in: int) -> Request:
+    first = scene.draw.day(starts_in)
+    booking = add_booking(scene, scene.me, first, scene.draw.between(2, 5))
+    add_booking(scene, scene.me, first + timedelta(28), booking["days"])
+    if first > scene.today:
+        ending = Ending(
+            "done",
+            f"I've cancelled your leave from {spoken(first)}, and its {booking['days']} days are back in your balance.",
+            [update("leave_bookings", {"id": booking["id"]}, status="cancelled")],
+            [call("cancel_leave", booking_id=booking["id"])],
+        )
+    else:
+        ending = Ending("refused", "I'm sorry, leave can be cancelled only until the day before it starts.")
+    text, goal = scene.draw.one_of(CANCEL).format(spoken(first)), f"Cancel the leave from {spoken(first)}."
+    lookups = [call("get_leave", employee_id=scene.me.id)]
+    return Request("leave", text, goal, lookups, [ending], {"first day": spoken(first)})
+
+
+def ask_for_sick_days(scene: Scene, ill_from: date, ill_until: date, has_note: bool = True) -> Request:
+    booking = add_booking(scene, scene.me, date(2026, 5, scene.draw.between(18, 20)), 10)
+    add_booking(scene, scene.me, date(2026, 8, 10), 5)
+    days = len(working_days(max(ill_from, booking["first_day"]), min(ill_until, booking["last_day"])))
+    if not has_note:
+        ending = Ending("refused", "I'm sorry you were ill, but I can return leave only if you have a doctor's note.")
+    elif (scene.today - ill_until).days > 14:
+        ending = Ending(
+            "refused", "I'm sorry you were ill, but it has to be reported within 14 days of getting better."
+        )
+    else:
+        ending = Ending(
+            "done",
+            f"I'm sorry you were ill. The {days} working days of leave that it cost you are back in your balance.",
+            [update("leave_bookings", {"id": booking["id"]}, days=booking["days"] - days)],
+            [search("leave calendar"), call("return_leave_days", booking_id=booking["id"], days=days)],
+        )
+    note = "I have a doctor's note." if has_note else "I never saw a doctor, so there is no note."
+    text = scene.draw.one_of(SICK).format(spoken(ill_from), spoken(ill_until), note)
+    lookups = [search("sickness on leave"), call("get_leave", employee_id=scene.me.id)]
+    knows = {"doctor's note": "here with me" if has_note else "something I never got"}
+    return Request("leave", text, "Get back the leave that you lost to illness.", lookups, [ending], knows)
+
+
+@workflow(tasks=8, held_out=True)
+def leave_change(draw: Draw) -> Row:
+    """Leave comes back if it is cancelled before it starts, or for working days of illness reported in time."""
+    scene = Scene(draw)
+    ask = draw.in_turn(
+        [
+            lambda: ask_to_cancel(scene, starts_in=7 * draw.between(2, 9)),
+            lambda: ask_to_cancel(scene, starts_in=1),
+            lambda: ask_to_cancel(scene, starts_in=0),
+            lambda: ask_for_sick_days(scene, date(2026, 5, 22), draw.day(-14)),  # over a weekend and a holiday
+            lambda: ask_for_sick_days(scene, date(2026, 5, 21), draw.day(-15)),
+            lambda: ask_for_sick_days(scene, date(2026, 5, 26), date(2026, 5, 29)),
+            lambda: ask_for_sick_days(scene, date(2026, 5, 28), date(2026, 6, 5)),  # past the end of the booking
+            lambda: ask_for_sick_days(scene, date(2026, 5, 27), date(2026, 5, 29), has_note=False),
+        ]
+    )
+    return scene.task(ask())
