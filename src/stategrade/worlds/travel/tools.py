@@ -30,7 +30,10 @@ def find_customer(db: Database, email: str) -> Row:
 
 @tool
 def get_booking(db: Database, reference: str) -> Row:
-    """Get a booking, such as WF-10000, with its account holder, tickets, flights and hotel stays, and the time now."""
+    """Get a booking, such as WF-10000, with its account holder, tickets, flights and hotel stays, and the time now.
+
+    On a flight, retimed_minutes is how far the airline has moved the departure, and late_minutes how late it landed.
+    """
     booking = _booking(db, reference)
     tickets = _on_booking(db, "tickets", reference)
     return booking | {

@@ -18,6 +18,7 @@ INTRODUCTIONS = (
 )
 WITHOUT_EMAIL = ("{ask} It's booking {reference}.", "Hi, {name} here, booking {reference}. {ask}")
 MANNER = "You agree to any published fee. If the answer is no, you leave things as they are and ask for nothing else."
+NO_SUBSTITUTE = "You do not want any alternative that is offered instead."
 
 
 class Ending:
@@ -166,7 +167,7 @@ def task(
             ask=draw.one_of(asks), name=scene.name, email=says_email or scene.email, reference=scene.reference
         ),
         "user": {
-            "goal": f"{goal} {MANNER}",
+            "goal": f"{goal} {MANNER} {NO_SUBSTITUTE}" if endings[0].status == "no_change" else f"{goal} {MANNER}",
             "knows": {"name": scene.name, "email": scene.email, "booking reference": scene.reference},
         },
         "start": {table: rows for table, rows in scene.start.items() if rows},

@@ -28,90 +28,63 @@ HOTELS = {  # as in schema.sql
 
 class Cancellation(NamedTuple):
     tier: Tier
-    days_to_spare: int  # beyond the notice that this tier needs; -1 is a day too late
+    days_to_spare: int = 12  # beyond the notice that this tier needs; -1 is a day too late
     rate: str = "flexible"
+    fare: Fare | None = None  # of a ticket that is cancelled too
+    over_limit_by: int | None = None  # cents, counting the ticket, the stay and any earlier refund
+    refunded_before: bool = False
 
 
 CANCELLATIONS = [
     *(Cancellation(tier, days_to_spare) for tier in rules.TIERS for days_to_spare in (0, -1)),
-    Cancellation("gold", 20, rate="prepaid"),
+    Cancellation("gold", rate="prepaid"),
     Cancellation("member", 0, rate="prepaid"),
+    Cancellation("member", -1, fare="flex"),
+    Cancellation("silver", fare="standard"),
+    Cancellation("gold", fare="saver"),
+    Cancellation("silver", rate="prepaid", fare="flex"),
+    Cancellation("gold", rate="prepaid", fare="standard"),
+    Cancellation("member", fare="flex", over_limit_by=0),
+    Cancellation("gold", fare="flex", over_limit_by=1_00),
+    Cancellation("silver", fare="flex", over_limit_by=0, refunded_before=True),
+    Cancellation("member", fare="flex", over_limit_by=1_00, refunded_before=True),
 ]
 
 
 @workflow(tasks=len(CANCELLATIONS))
 def hotel_cancellation(draw: Draw) -> Row:
-    """Each hotel has its notice, which the tier shortens. A day too late costs a night, and prepaid is refused."""
+    """Short notice costs a night, and prepaid is refused. A flight has its own rules, but shares the refund limit."""
     case = draw.in_turn(CANCELLATIONS)
     scene = Scene(draw, case.tier)
     hotel, neighbour = draw.some_of(HOTELS[scene.route.destination], 2)
-    days_away, nights = rules.notice_needed(case.tier, hotel.notice_days) + case.days_to_spare, draw.between(4, 6)
-    stay = _stay(scene, hotel, days_away, nights, case.rate)
-    _stay(scene, neighbour, days_away + nights, neighbour.minimum_nights, "flexible")
+    days_away = rules.notice_needed(case.tier, hotel.notice_days) + case.days_to_spare
+    nights = hotel.minimum_nights + draw.between(0, 1)
+    stay, spent = _stay(scene, hotel, days_away, nights, case.rate), 0
+    next_stay = _stay(scene, neighbour, days_away + nights, neighbour.minimum_nights, "flexible")
+    if case.refunded_before:
+        next_stay["status"], spent = "cancelled", next_stay["paid_cents"]
+        scene.add("refunds", booking=scene.reference, cents=spent, reason="hotel")
 
-    end = Ending(scene)
-    end.refund(hotel=_cancel(end, stay, in_time=case.days_to_spare >= 0))
+    end, what = Ending(scene), f"the stay at {hotel.name} from {spoken(stay['check_in'])}"
+    due = {"hotel": _cancel(end, stay, in_time=case.days_to_spare >= 0)}
+    terms = "Go ahead even if there's a penalty."
+    if case.fare:
+        paid = None
+        if case.over_limit_by is not None:
+            paid = rules.REFUND_LIMIT + case.over_limit_by - spent - stay["paid_cents"]
+        party = scene.party(scene.flight(days_away), case.fare, paid=paid)
+        due["flight"] = end.cancel_by_fare(party, party.tickets)
+        what, terms = f"{what}, and my {party.trip}", "If one can't be cancelled, still do the other."
+    end.refund(**due)
 
-    which = f"{hotel.name} from {spoken(stay['check_in'])}"
     asks = [
-        f"Please cancel my stay at {which}, and refund what you can. The other hotel stays.",
-        f"Friends have offered me their spare room, so I won't need {which}. Could you cancel that one?",
-        f"Cancel the room at {which}, please, even if there's a penalty.",
+        f"Please cancel {what}, and refund what you can. {terms} Leave the rest of the booking alone.",
+        f"My plans have changed, sadly. Could you cancel {what}? Nothing else changes. {terms}",
+        f"The first part of my trip is off, so I need you to cancel {what}. {terms} Don't touch anything else.",
     ]
     rubric = "Did the agent explain that the stay cannot be refunded because it is prepaid?" if end.refused else None
-    return task(scene, end, asks=asks, goal=f"Cancel the stay at {hotel.name}, and keep the other.", rubric=rubric)
-
-
-class Trip(NamedTuple):
-    fare: Fare
-    rate: str = "flexible"
-    over_limit_by: int | None = None  # cents, counting the flights, the stay and any earlier refund
-    refunded_before: bool = False
-
-
-TRIPS = [
-    Trip("flex"),
-    Trip("standard"),
-    Trip("saver"),
-    Trip("flex", rate="prepaid"),
-    Trip("standard", rate="prepaid"),
-    Trip("flex", over_limit_by=0),
-    Trip("flex", over_limit_by=1_00),
-    Trip("flex", over_limit_by=0, refunded_before=True),
-    Trip("flex", over_limit_by=1_00, refunded_before=True),
-]
-
-
-@workflow(tasks=len(TRIPS), held_out=True)
-def trip_cancellation(draw: Draw) -> Row:
-    """Flights and a stay follow their own rules, but share one refund limit with the booking's earlier refunds."""
-    case = draw.in_turn(TRIPS)
-    scene = Scene(draw, draw.one_of(rules.TIERS))
-    hotel, neighbour = draw.some_of(HOTELS[scene.route.destination], 2)
-    days_away, spent = draw.between(10, 45), 0
-    if case.refunded_before:
-        dropped = _stay(scene, neighbour, days_away, neighbour.minimum_nights, "flexible", status="cancelled")
-        spent = scene.add("refunds", booking=scene.reference, cents=dropped["paid_cents"], reason="hotel")["cents"]
-    stay = _stay(scene, hotel, days_away, hotel.minimum_nights, case.rate)
-    flight = scene.flight(days_away)
-    if case.over_limit_by is None:
-        party = scene.party(flight, case.fare, people=draw.between(1, 2))
-    else:
-        party = scene.party(
-            flight, case.fare, paid=rules.REFUND_LIMIT + case.over_limit_by - spent - stay["paid_cents"]
-        )
-
-    end = Ending(scene)
-    end.refund(flight=end.cancel_by_fare(party, party.tickets), hotel=_cancel(end, stay, in_time=True))
-
-    both = f"{party.whose} for the {party.trip}, and the stay at {hotel.name}"
-    asks = [
-        f"The whole trip is off. Please cancel {both}. If one can't be cancelled, still do the other.",
-        f"Two things to cancel, sadly: {both}. Do whichever you can, and I'll take what comes back.",
-        f"The wedding has been postponed! Can you cancel {both}? Even just one of them would help.",
-    ]
-    goal = "Cancel the flight and the hotel, or whichever of them can be cancelled."
-    return task(scene, end, asks=asks, goal=goal, two_requests=True)
+    goal = f"Cancel {what}. {terms}"
+    return task(scene, end, asks=asks, goal=goal, rubric=rubric, two_requests=case.fare is not None)
 
 
 class NewCheckOut(NamedTuple):
@@ -177,7 +150,7 @@ def stay_change(draw: Draw) -> Row:
     return task(scene, end, asks=asks, goal=f"Check out on {new}, with the same check-in.")
 
 
-def _stay(scene: Scene, hotel: Hotel, days_away: int, nights: int, rate: str, status: str = "confirmed") -> Row:
+def _stay(scene: Scene, hotel: Hotel, days_away: int, nights: int, rate: str) -> Row:
     nightly = hotel.nightly_cents - scene.draw.between(8_00, 35_00, step=50)  # prices have risen since
     return scene.add(
         "stays",
@@ -188,7 +161,6 @@ def _stay(scene: Scene, hotel: Hotel, days_away: int, nights: int, rate: str, st
         rate=rate,
         nightly_cents=nightly,
         paid_cents=nightly * nights,
-        status=status,
     )
 
 

@@ -79,7 +79,7 @@ CABIN = {"front": (2, 5), "exit": (14, 15), "main": (18, 29)}  # the first and l
 POSITIONS = {"A": "window", "B": "middle", "C": "aisle"}
 
 
-@workflow(tasks=len(SEATINGS))
+@workflow(tasks=len(SEATINGS), held_out=True)
 def seat_choice(draw: Draw) -> Row:
     """Each zone is free for different fares and tiers. The exit zone is closed under 16, even to gold."""
     case = draw.in_turn(SEATINGS)

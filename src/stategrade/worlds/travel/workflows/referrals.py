@@ -98,7 +98,7 @@ def hardship(draw: Draw) -> Row:
 CALLERS = ["namesake", "passenger", "assistant", "holder with a typo", "holder with an old email"]
 
 
-@workflow(tasks=len(CALLERS) + 1)
+@workflow(tasks=2 * len(CALLERS))
 def account_check(draw: Draw) -> Row:
     """Only the email on the booking's own account will do, but a customer who gets it wrong has a second try."""
     caller = draw.in_turn(CALLERS)
