@@ -199,3 +199,11 @@ def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind, calls):
     with store.running(), store.copy({}) as copy:
         sandbox = AttemptSandbox(copy, Lane(threaded=False), functions={"several": several})
         asyncio.run(play())
+
+
+@pytest.mark.parametrize("key", ["primary key", ""])
+def test_a_tasks_own_row_that_would_get_a_random_identity_is_refused(key):
+    schema = f"create table t (id text {key} default (hex(randomblob(8))), v text);"
+    suite = make_suite(schema, "start: {t: [{v: a}]}\nexpect: [{delete: t, where: {v: a}}]")
+    with pytest.raises(stategrade.BadInput, match=r"t.yaml:2: start: .* t.id gets another value in each attempt"):
+        replay(suite, ["delete from t"])

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.processes import environment_without_secrets
@@ -24,6 +25,7 @@ class ServerConfig:
     url: str | None  # None for a server on stdio
     timeout: float  # seconds for a call
     withheld: frozenset[str] = frozenset()  # variables of ours that lead to the source database
+    redirected: frozenset[str] = frozenset()  # those that hold its URL, and are given the attempt's
 
     def filled(self, address: DatabaseAddress | None, port: int | None) -> tuple[list[str], dict[str, str], str | None]:
         """The command, the environment and the URL."""
@@ -39,7 +41,19 @@ class ServerConfig:
 
         inherited = environment_without_secrets()
         env = {k: v for k, v in inherited.items() if not k.startswith(_PROVIDERS) and k not in self.withheld}
-        if address:  # else a server that prefers this usual name would reach the user's real database
-            env["DATABASE_URL"] = address.url
+        if (
+            address
+        ):  # else a server that prefers a usual name, or reads a .env file, would reach the user's real database
+            env |= dict.fromkeys(("DATABASE_URL", *self.redirected), address.url) | _libpq_variables(address.url)
         env |= {name: fill(value) for name, value in self.env.items()}
         return [fill(part) for part in self.command], env, self.url and fill(self.url)
+
+
+def _libpq_variables(url: str) -> dict[str, str]:
+    if not url.startswith("postgresql://"):
+        return {}
+    parts = urlsplit(url)
+    named = {"host": parts.hostname, "port": parts.port, "user": parts.username, "password": parts.password}
+    given = {name: unquote(str(value)) for name, value in (named | {"database": parts.path[1:]}).items() if value}
+    given |= {name: value for name, value in parse_qsl(parts.query) if name in named}
+    return {f"PG{name.upper()}": value for name, value in given.items()}

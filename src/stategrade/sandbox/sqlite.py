@@ -13,7 +13,7 @@ from stategrade.sandbox.database import Database, SqliteDatabase, quote
 from stategrade.sandbox.sqlite_schema import virtual_tables
 from stategrade.sandbox.sqlite_template import Template, connect
 from stategrade.sandbox.sqlite_tracking import Tracker, as_json, from_json
-from stategrade.sandbox.stores import Copy, StartRows, UnfitRows
+from stategrade.sandbox.stores import Copy, StartKeys, StartRows, UnfitRows
 
 
 class SqliteCopy:
@@ -25,13 +25,12 @@ class SqliteCopy:
     def _connected(self) -> AbstractContextManager[sqlite3.Connection]:
         raise NotImplementedError
 
-    def start_with(self, start: StartRows) -> None:
+    def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
+        """Returns the rows as they were stored, each with its table."""
         try:
             with self.transaction() as db:
                 db.execute("pragma defer_foreign_keys = on")
-                for table, rows in start.items():
-                    for row in rows:
-                        db.insert(table, **row)
+                return [(table, db.insert(table, **row)) for table, rows in start.items() for row in rows]
         except (sqlite3.Error, ToolError) as error:
             raise UnfitRows(str(error.__cause__ or error)) from None
 
@@ -142,6 +141,7 @@ class SqliteStore:
     def __init__(self, template: Template) -> None:
         self._template = template
         self.tables = {name: stored.table for name, stored in template.tables.items()}
+        self._start_keys = StartKeys(self.tables)
         self.untracked = virtual_tables(template.connection)
         # The header holds SQLite's own version. A database with no table has no pages to serialize.
         self.digest = digest(template.connection.serialize()[100:] if template.tables else b"")
@@ -153,5 +153,5 @@ class SqliteStore:
     def copy(self, start: StartRows) -> Iterator[Copy]:
         with closing(connect(self._template.now)) as connection:
             copy = MemoryCopy(self._template, connection)
-            copy.start_with(start)
+            self._start_keys.require_same(start, copy.start_with(start))
             yield copy

@@ -55,7 +55,7 @@ class SqliteFileStore(SqliteStore):
                 raise Fault("sandbox", f"the database cannot be copied to {folder}: {error.strerror}") from None
             copy = FileCopy(self._template, self._original, path)
             if start:
-                copy.start_with(start)
+                self._start_keys.require_same(start, copy.start_with(start))
             yield copy
         finally:
             shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from stategrade.core.changes import Change, ForeignKey, Row, Table
+from stategrade.core.files import digest
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database
 
@@ -14,6 +15,20 @@ StartRows = Mapping[str, Sequence[Row]]
 
 class UnfitRows(Exception):
     """The database refuses rows or values that a task file or a stored attempt gives."""
+
+
+class StartKeys:
+    """Required changes name the rows of one copy, so a task's own rows need the same keys in every other."""
+
+    def __init__(self, tables: Mapping[str, Table]) -> None:
+        self._tables = tables
+        self._first: dict[str, list[Row]] = {}
+
+    def require_same(self, start: StartRows, stored: Sequence[tuple[str, Row]]) -> None:
+        keys = [self._tables[table].key_of(row) or row for table, row in stored]
+        for (table, _), key, first in zip(stored, keys, self._first.setdefault(digest(start), keys), strict=False):
+            if differing := [column for column in key if key[column] != first.get(column)]:
+                raise UnfitRows(f"{table}.{differing[0]} gets another value in each attempt, so give it one")
 
 
 @dataclass(frozen=True, slots=True)

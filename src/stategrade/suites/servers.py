@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,13 @@ _MISSPELT_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGN
 
 def read_servers(document: Document, database: Path | str, variables: Variables) -> list[ServerConfig]:
     """`variables` has so far expanded only `database`."""
-    withheld = frozenset(variables.used | {name for name, value in os.environ.items() if _names(value, database)})
+    naming_it = {name for name, value in os.environ.items() if _names(value, database)}
+    withheld, redirected = (
+        frozenset(variables.used | naming_it),
+        frozenset(n for n in naming_it if "://" in os.environ[n]),
+    )
     servers = [
-        _server(document, where, name, given, database, variables, withheld)
+        replace(_server(document, where, name, given, database, variables), withheld=withheld, redirected=redirected)
         for where, name, given in _entries(document)
     ]
     is_sql = isinstance(database, str) or database.suffix != ".py"
@@ -61,7 +66,6 @@ def _server(
     data: Any,
     database: Path | str,
     variables: Variables,
-    withheld: frozenset[str],
 ) -> ServerConfig:
     given = document.validated(ServerFormat, data, where)
 
@@ -88,7 +92,7 @@ def _server(
     url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
     label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
     folder = document.path.resolve().parent
-    return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout, withheld)
+    return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout)
 
 
 def _texts(server: ServerConfig) -> list[str]:

@@ -1,14 +1,14 @@
 """Values on their way between PostgreSQL and the JSON that changes are made of."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from stategrade.core.changes import Row
 from stategrade.sandbox.database import quote
-from stategrade.sandbox.postgres.schema import Column
+from stategrade.sandbox.postgres.schema import Column, Relation
 from stategrade.sandbox.postgres.source import Connection
 
 # Under these a value has one spelling, which loses nothing, whatever the session that wrote it had set.
@@ -85,7 +85,17 @@ def literal(column: Column, value: Any) -> str:
         return f"{text_literal(str(value))}::{column.declared}"
     member = str(value) if column.kind == "json" else json.dumps(str(value))
     record = text_literal(f'{{"v": {member}}}')
-    return f"(select v from jsonb_to_record({record}) as r (v {column.declared}))"
+    cell, declared = "v", column.declared
+    if column.base == "timestamp":  # read as that, a time would lose its zone instead of being moved to UTC
+        cell, declared = f"(v at time zone 'UTC')::{declared}", "timestamptz"
+    return f"(select {cell} from jsonb_to_record({record}) as r (v {declared}))"
+
+
+def insertion(relation: Relation, cells: Mapping[str, str]) -> str:
+    """SQL that adds a row, named `r`, given the SQL for each of its values."""
+    names, values = ", ".join(map(quote, cells)), ", ".join(cells.values())
+    content = f"({names}) overriding system value values ({values})" if cells else "default values"
+    return f"insert into {relation.sql_name} as r {content}"
 
 
 def text_literal(text: str) -> str:

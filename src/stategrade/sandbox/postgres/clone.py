@@ -10,15 +10,19 @@ from stategrade.core.changes import Change, Row
 from stategrade.core.errors import Fault, ToolError
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database, quote
-from stategrade.sandbox.postgres.cells import as_text, decoded, fixed_spelling, literal, select_list, text_literal
+from stategrade.sandbox.postgres.cells import as_text, decoded, fixed_spelling, insertion, literal, select_list
 from stategrade.sandbox.postgres.database import PostgresDatabase
 from stategrade.sandbox.postgres.schema import Column, Relation
 from stategrade.sandbox.postgres.source import Connection, Connections, Source
+from stategrade.sandbox.postgres.start import add_rows
 from stategrade.sandbox.postgres.tracking import Tracker
 from stategrade.sandbox.stores import StartRows, UnfitRows
 
-# A broken constraint, a value that is not of its type, and a trigger's or function's `raise`.
-_REFUSALS = (psycopg.IntegrityError, psycopg.DataError, psycopg.errors.RaiseException)
+_REFUSALS = (
+    psycopg.IntegrityError,
+    psycopg.DataError,
+    psycopg.errors.ProgramLimitExceeded,  # such as a text too long for its index
+)
 _INDEXABLE = ("int2", "int4", "int8", "text", "varchar", "bpchar", "uuid", "bytea")
 
 
@@ -36,23 +40,9 @@ class Clone:
         self._relations, self._tracker, self._now = relations, tracker, now
         self.address = DatabaseAddress(source.url_of(name))
 
-    def start_with(self, start: StartRows) -> None:
-        waiting = [(self._relations[table], row) for table, rows in start.items() for row in rows]
+    def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
         with self._refusing() as connection:
-            connection.execute("set constraints all deferred")
-            for table, rows in start.items():
-                _move_sequences_past(connection, self._relations[table], rows)
-            while waiting:  # a row waits for those that it refers to
-                later = []
-                for relation, row in waiting:
-                    try:
-                        with connection.transaction():
-                            _insert(connection, relation, row)
-                    except psycopg.errors.ForeignKeyViolation:
-                        later.append((relation, row))
-                        if len(later) == len(waiting):
-                            raise
-                waiting = later
+            return add_rows(connection, self._relations, start, self._now)
 
     def mark_start(self) -> None:
         self._catch_up()
@@ -64,9 +54,9 @@ class Clone:
             try:
                 with connection.transaction():
                     yield PostgresDatabase(connection, self._relations, self._now)
-            except _REFUSALS as error:
-                raise ToolError(f"The database refused the change: {_with_detail(error)}") from None
             except psycopg.Error as error:
+                if _is_refusal(error):
+                    raise ToolError(f"The database refused the change: {_with_detail(error)}") from None
                 if connection.closed:
                     raise
                 raise RuntimeError(self._source.described(error)).with_traceback(error.__traceback__) from None
@@ -135,9 +125,8 @@ class Clone:
                 connection.execute(
                     f"delete from {relation.own_rows} where tableoid = {place[0]} and ctid = '{place[1]}'"
                 )
-            for table, rows in added.items():
-                for row in rows:
-                    _insert(connection, self._relations[table], row)
+            for relation, row in ((self._relations[table], row) for table, rows in added.items() for row in rows):
+                connection.execute(insertion(relation, {c: literal(relation.columns[c], v) for c, v in row.items()}))
 
     def _catch_up(self) -> None:
         with self._connected() as connection:
@@ -157,8 +146,15 @@ class Clone:
             try:
                 with fixed_spelling(connection):
                     yield connection
-            except _REFUSALS as error:
-                raise UnfitRows(_with_detail(error)) from None
+            except psycopg.Error as error:
+                if _is_refusal(error):
+                    raise UnfitRows(_with_detail(error)) from None
+                raise
+
+
+def _is_refusal(error: psycopg.Error) -> bool:
+    """A trigger's `raise` may give any code, and a row security policy shares its code with a missing right."""
+    return isinstance(error, _REFUSALS) or error.diag.source_function in ("exec_stmt_raise", "ExecWithCheckOptions")
 
 
 def _with_detail(error: psycopg.Error) -> str:
@@ -176,28 +172,6 @@ def _tests(relation: Relation, where: Row) -> str:
         return f"{as_text(column, cell)} = {as_text(column, literal(column, value))}"  # some types have no `=`
 
     return " and ".join(["true", *(test(relation.columns[name], value) for name, value in where.items())])
-
-
-def _insert(connection: Connection, relation: Relation, row: Row) -> None:
-    values = ", ".join(literal(relation.columns[name], value) for name, value in row.items())
-    content = f"({', '.join(map(quote, row))}) overriding system value values ({values})" if row else "default values"
-    connection.execute(f"insert into {relation.sql_name} {content}")
-
-
-def _move_sequences_past(connection: Connection, relation: Relation, rows: Sequence[Row]) -> None:
-    """Else the agent's first insert could be given the key of a row that the task starts with."""
-    for name, column in relation.columns.items():
-        given = [row[name] for row in rows if isinstance(row.get(name), int)]
-        if not given or name not in relation.table.generated or column.default is None:
-            continue
-        if column.default.startswith("nextval("):
-            sequence = column.default.removeprefix("nextval")
-        else:
-            sequence = f"pg_get_serial_sequence({text_literal(relation.sql_name)}, {text_literal(name)})::regclass"
-        connection.execute(
-            f"select setval(seqrelid, greatest(nextval(seqrelid), {max(given) + 1}), false) from pg_sequence"
-            f" where seqrelid = {sequence} and seqincrement > 0 and seqmax > {max(given)}"
-        )
 
 
 def _stop_triggers_and_cascades(connection: Connection) -> None:

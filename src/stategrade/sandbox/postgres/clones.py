@@ -34,6 +34,8 @@ def _prefix(run: str) -> str:
 
 
 class Clones:
+    _keeper: Connection
+
     def __init__(self, source: Source) -> None:
         self._source, self._run = source, secrets.token_hex(8)[:15]
         self.template = f"{_prefix(self._run)}_template"
@@ -43,15 +45,15 @@ class Clones:
         self._of_thread, self._lock = threading.local(), threading.Lock()
         self._connections: list[Connection] = []
         self._settings: list[str] = []
-        self._strategy = ""
+        self._strategy, self._is_private = "", False
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
         """The lock tells other runs that this one is alive. The server releases it however we end."""
-        with self._connect() as keeper:
-            keeper.execute("select pg_advisory_lock(%s)", [int(self._run, 16)])
+        with self._connect() as self._keeper:
+            self._keeper.execute("select pg_advisory_lock(%s)", [int(self._run, 16)])
             try:
-                self._drop_abandoned(keeper)
+                self._drop_abandoned(self._keeper)
                 yield
             finally:
                 self._workers.shutdown(cancel_futures=True)
@@ -64,22 +66,21 @@ class Clones:
                     logger.warning("the next run will drop this one's databases: %s", self._source.described(error))
 
     def copy_source(self, *, by_dump: bool = False) -> None:
-        with self._connect() as admin:
-            ((oid, size, described),) = admin.execute(
-                "select oid, pg_database_size(oid), to_jsonb(d) from pg_database d where datname = %s",
-                [self._source.name],
-            )
-            self._settings = _settings_of(admin, oid)
-            self._strategy = " strategy file_copy" * (self._source.version >= 150000 and size > _LARGE)
-            self._drop(self.template, admin)
-            if by_dump or not self._copy_directly(admin):
-                admin.execute(f"create database {self.template} template template0 {_locale_of(described)}")
-                copy_by_dump(self._source, self.template)
+        ((oid, size, is_public, described),) = self._keeper.execute(
+            "select oid, pg_database_size(oid), has_database_privilege('public', oid, 'connect'), to_jsonb(d)"
+            " from pg_database d where datname = %s",
+            [self._source.name],
+        )
+        self._settings, self._is_private = _settings_of(self._keeper, oid), not is_public
+        self._strategy = " strategy file_copy" * (self._source.version >= 150000 and size > _LARGE)
+        self._drop(self.template, self._keeper)
+        if by_dump or not self._copy_directly():
+            self._create(self.template, f"template0 {_locale_of(described)}", self._keeper)
+            copy_by_dump(self._source, self.template)
 
     def seal_template(self) -> None:
         """No database can be cloned while something is connected to it."""
-        with self._connect() as admin:
-            admin.execute(f"alter database {self.template} allow_connections false")
+        self._keeper.execute(f"alter database {self.template} allow_connections false")
         self._ready.extend(self._workers.submit(self._make) for _ in range(READY_AHEAD))
 
     @contextmanager
@@ -94,22 +95,27 @@ class Clones:
             with suppress(RuntimeError):  # the run is over, and all that it made is being dropped
                 self._workers.submit(lambda: self._drop(name, self._own_connection()))
 
-    def _copy_directly(self, admin: Connection) -> bool:
+    def _copy_directly(self) -> bool:
         # Trying while the application is connected would keep its new connections out for five seconds.
-        ((in_use,),) = admin.execute(
+        ((in_use,),) = self._keeper.execute(
             "select count(*) from pg_stat_activity where datname = %s and usename is not null"
-            " and (application_name <> %s or pid = pg_backend_pid())",
+            " and application_name <> %s",
             [self._source.name, APPLICATION],
         )
         if not in_use:
             with suppress(psycopg.errors.ObjectInUse, psycopg.errors.InsufficientPrivilege):
-                admin.execute(f"create database {self.template} template {quote(self._source.name)}{self._strategy}")
+                self._create(self.template, quote(self._source.name) + self._strategy, self._keeper)
                 return True
         return False
 
+    def _create(self, name: str, template: str, admin: Connection) -> None:
+        admin.execute(f"create database {name} template {template}")
+        if self._is_private:  # else roles that are kept out of the source could read its rows here
+            admin.execute(f"revoke connect on database {name} from public")
+
     def _make(self) -> str:
         name, admin = f"{_prefix(self._run)}_{next(self._numbers)}", self._own_connection()
-        admin.execute(f"create database {name} template {self.template}{self._strategy}")
+        self._create(name, self.template + self._strategy, admin)
         for setting in self._settings:  # such as the search path, which a clone does not inherit
             with suppress(psycopg.errors.InsufficientPrivilege):
                 admin.execute(f"alter database {name} set {setting}")
@@ -142,13 +148,11 @@ class Clones:
         return connection
 
     def _connect(self) -> Connection:
-        """Not to the source if it can be helped, where we would stand in the way of copying it."""
-        *others, last = [name for name in ("postgres", "template1") if name != self._source.name] + [self._source.name]
-        connection = None
-        for name in others:
-            with suppress(psycopg.OperationalError):
-                connection = connection or self._source.connect(name)
-        connection = connection or self._source.connect(last)
+        """Not to the source if it can be helped, where we would stand in the way of another run's copying it."""
+        try:
+            connection = self._source.connect("postgres")
+        except psycopg.OperationalError:
+            connection = self._source.connect(self._source.name)
         connection.execute("set statement_timeout = 0; set default_transaction_read_only = off")
         if self._source.version >= 140000:
             connection.execute("set idle_session_timeout = 0")

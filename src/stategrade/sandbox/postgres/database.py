@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import date, datetime, time
 from enum import Enum
 from typing import Any
+from uuid import UUID
 
 import psycopg
 from psycopg import sql as composed
@@ -26,7 +27,7 @@ _TOKEN = re.compile(
 )
 _ABOUT_SAVEPOINTS = re.compile(r"\s*(savepoint|release|rollback)\b", re.IGNORECASE)
 _WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE")
-_JSON_TYPES = (114, 3802)
+_TEXT_TYPES = [psycopg.postgres.types[name].oid for name in ("json", "jsonb", "text", "varchar", "bpchar")]
 
 
 class PostgresDatabase(SqlDatabase):
@@ -48,50 +49,51 @@ class PostgresDatabase(SqlDatabase):
 
     def _run(self, sql: str, parameters: dict[str, Any]) -> psycopg.Cursor[Row]:
         refuse_transaction_control(sql)
-        as_json = self._lists_for_json(sql, parameters)
+        as_text = self._wanted_as_text(sql, parameters)
         try:
-            literals = {name: self._literal(value, name in as_json) for name, value in parameters.items()}
+            literals = {name: self._literal(value, name in as_text) for name, value in parameters.items()}
         except (psycopg.DataError, UnicodeEncodeError) as error:
             raise ToolError(f"The database cannot hold one of the values: {error}") from None
         statement, cursor = _filled(sql, literals), self._connection.cursor(row_factory=dict_row)
         if _ABOUT_SAVEPOINTS.match(statement):
             return cursor.execute(statement)
+        # As in SQLite, a statement that fails leaves the transaction usable for a tool that catches the error.
+        self._connection.execute("savepoint stategrade")  # apart, or a mistake of syntax would take it along
         try:
-            # As in SQLite, a statement that fails leaves the transaction usable for a tool that catches the error.
-            cursor.execute(f"savepoint stategrade; {statement}\n; release stategrade")
-        except UnicodeEncodeError as error:
-            raise ToolError(f"The database cannot hold one of the values: {error}") from None
-        except psycopg.Error as error:
-            # After a mistake of syntax not even the savepoint was made.
-            if not self._connection.closed and not isinstance(error, psycopg.errors.SyntaxError):
+            return cursor.execute(f"{statement}\n; release stategrade")
+        except (psycopg.Error, UnicodeEncodeError) as error:
+            if not self._connection.closed:
                 self._connection.execute("rollback to stategrade; release stategrade")
+            if isinstance(error, UnicodeEncodeError):
+                raise ToolError(f"The database cannot hold one of the values: {error}") from None
             raise
-        cursor.nextset()
-        return cursor
 
-    def _literal(self, value: Any, as_json: bool) -> str:
+    def _literal(self, value: Any, as_text: bool) -> str:
         if isinstance(value, Enum):
             value = value.value
-        if as_json or isinstance(value, dict | BaseModel):
+        if as_text or isinstance(value, dict | BaseModel):
             value = stored(value)
         elif isinstance(value, list | tuple):
             value = [stored(item) if isinstance(item, Enum | dict | BaseModel) else item for item in value]
         text = composed.Literal(value).as_string(self._connection)
         return f" {text} " if isinstance(value, str) else f"({text})"
 
-    def _lists_for_json(self, sql: str, parameters: dict[str, Any]) -> set[str]:
-        """A list is an array, unless it stands where the server expects JSON."""
-        lists = [name for name, value in parameters.items() if isinstance(value, list | tuple) and f":{name}" in sql]
-        if not lists:
+    def _wanted_as_text(self, sql: str, parameters: dict[str, Any]) -> set[str]:
+        """Where the server expects text or JSON, a list, a time and a UUID are spelt as they are for SQLite."""
+        used = {token["name"] for token in _TOKEN.finditer(sql)}
+        asked = [
+            n for n, value in parameters.items() if n in used and isinstance(value, list | tuple | date | time | UUID)
+        ]
+        if not asked:
             return set()
-        marks = dict.fromkeys(parameters, "null") | {name: f" ${n} " for n, name in enumerate(lists, 1)}
+        marks = dict.fromkeys(parameters, "null") | {name: f" ${n} " for n, name in enumerate(asked, 1)}
         server = self._connection.pgconn
         self._connection.execute("savepoint stategrade")
         prepared = server.prepare(b"", _filled(sql, marks).encode()).status == psycopg.pq.ExecStatus.COMMAND_OK
         described = server.describe_prepared(b"") if prepared else None
         self._connection.execute("rollback to stategrade; release stategrade")
         types = [described.param_type(n) for n in range(described.nparams)] if described else []
-        return {name for name, oid in zip(lists, types, strict=False) if oid in _JSON_TYPES}
+        return {name for name, oid in zip(asked, types, strict=False) if oid in _TEXT_TYPES}
 
 
 def _filled(sql: str, literals: Mapping[str, str]) -> str:

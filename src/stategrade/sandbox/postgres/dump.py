@@ -17,16 +17,21 @@ def copy_by_dump(source: Source, target: str) -> None:
     options = ["--no-password", "--no-subscriptions", "--no-publications"]
     options += [] if source.is_superuser else ["--no-owner", "--no-privileges", "--no-comments"]
     with scratch_folder() as folder:
-        origin, destination = (f"--dbname={source.url_of(name, with_password=False)}" for name in (source.name, target))
+        origin, destination = (f"--dbname={source.url_of(name, for_clients=False)}" for name in (source.name, target))
         _run(source, programs / "pg_dump", *options, "--format=custom", "--compress=0", f"--file={folder}/dump", origin)
-        _run(source, programs / "pg_restore", *options, "--exit-on-error", destination, f"{folder}/dump")
+        _run(source, programs / "pg_restore", *options, destination, f"{folder}/dump")
 
 
 def _run(source: Source, program: Path, *arguments: str) -> None:
     env = os.environ | ({"PGPASSWORD": source.password} if source.password else {})  # arguments are public
+    env |= {"LC_ALL": "C"}  # its messages are read below
     done = subprocess.run([program, *arguments], env=env, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise BadInput(f"{source.shown}: cannot be copied: {source.described(RuntimeError(done.stderr[-2000:]))}")
+    errors = re.findall(r"^pg_\w+: error: (.*)", done.stderr, re.MULTILINE)
+    # A newer pg_restore sets this, an older server does not know it, and nothing depends on it.
+    serious = [error for error in errors if '"transaction_timeout"' not in error]
+    if done.returncode and (serious or not errors or "errors ignored on restore" not in done.stderr):
+        cause = serious[0] if serious else done.stderr[-2000:]
+        raise BadInput(f"{source.shown}: cannot be copied: {source.described(RuntimeError(cause))}")
 
 
 def _programs(source: Source) -> Path:

@@ -58,7 +58,8 @@ _TYPES: Mapping[str, ColumnType] = {
     "date": "date",
     "bytea": "bytes",
 }
-_MAKES_KEYS = re.compile(r"generated as identity|\b(nextval|gen_random_uuid|uuid_generate_v[147]\w*|uuidv[47])\(")
+MAKES_UUID = r"(?:gen_random_uuid|uuid_generate_v[147]\w*|uuidv[47])"
+_MAKES_KEYS = re.compile(rf"generated as identity|\b(nextval|{MAKES_UUID})\(")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,15 +1,17 @@
 """The user's PostgreSQL database, and the way to any other database of its server."""
 
+import re
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.string import TextLoader
 
 from stategrade.core.errors import BadInput
 from stategrade.sandbox.redaction import Secrets, without_password
@@ -20,21 +22,15 @@ APPLICATION = "stategrade"
 _WAIT_FOR_SLOT = 60.0  # seconds
 _OUT_OF_SLOTS = ("too many clients", "too many connections", "remaining connection slots")
 _KEPT_IDLE = 6
+_RANGES = [f"{of}{kind}" for of in ("int4", "int8", "num", "date", "ts", "tstz") for kind in ("range", "multirange")]
+# Prisma's, which libpq refuses. A server still finds them in its URL.
+_FOR_CLIENTS = re.compile(r"(schema|connection_limit|pool_timeout|socket_timeout|statement_cache_size|pgbouncer)=.*")
 
 
 class Source:
     def __init__(self, url: str) -> None:
         self.shown = without_password(url)
-        try:
-            self._parameters = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-        except psycopg.Error:  # whose message quotes the URL
-            self._parameters = {"host": "@"}
-        if "@" in self._parameters.get("host", "") + self._parameters.get("port", "") + self._parameters.get(
-            "dbname", ""
-        ):
-            raise BadInput(
-                f"{self.shown} is not a valid URL; write special characters as %40 for @, %2F for /, %25 for %"
-            )
+        self._parameters, self._for_clients = _parsed(url)
         self.secrets = [self._parameters.get("password", "")]
         with self.explaining("cannot connect"), self.connect(self._parameters.get("dbname")) as connection:
             # What libpq took from the environment or ~/.pgpass, a server that is handed a URL could not find.
@@ -64,15 +60,16 @@ class Source:
             connection.execute("set default_transaction_read_only = on")
             yield connection
 
-    def url_of(self, database: str, *, with_password: bool = True) -> str:
-        """In the plain form that every driver reads."""
+    def url_of(self, database: str, *, for_clients: bool = True) -> str:
+        """In the plain form that every driver reads. Else it is for PostgreSQL's own programs, and has no password."""
         rest = {name: value for name, value in self._parameters.items() if name != "dbname"}
+        rest |= self._for_clients if for_clients else {}
         user, password, host, port = (rest.pop(name, "") for name in ("user", "password", "host", "port"))
         if host.startswith(("/", "@")):  # a socket
             place, rest = "", rest | {"host": host, "port": port}
         else:
             place = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        who = quote(user, safe="") + (f":{quote(password, safe='')}" if password and with_password else "")
+        who = quote(user, safe="") + (f":{quote(password, safe='')}" if password and for_clients else "")
         query = f"?{urlencode(rest, quote_via=quote, safe='/')}" if rest else ""
         return f"postgresql://{who}@{place}/{quote(database, safe='')}{query}"
 
@@ -90,6 +87,22 @@ class Source:
             yield
         except psycopg.Error as error:
             raise BadInput(f"{self.shown}: {problem}: {self.described(error)}") from None
+
+
+def _parsed(url: str) -> tuple[dict[str, str], dict[str, str]]:
+    """What libpq takes, and what only other clients do."""
+    place, _, query = url.rpartition("?") if "?" in url.rpartition("/")[2] else (url, "", "")
+    theirs = [pair for pair in query.split("&") if _FOR_CLIENTS.fullmatch(pair)]
+    ours = "&".join(pair for pair in query.split("&") if pair not in theirs)
+    advice = "write special characters as %40 for @, %2F for /, %25 for %"
+    try:
+        parameters = {name: str(value) for name, value in conninfo_to_dict(place + f"?{ours}" * bool(ours)).items()}
+        if all("@" not in parameters.get(name, "") for name in ("host", "port", "dbname")):
+            return parameters, {name: unquote(value) for name, _, value in (p.partition("=") for p in theirs)}
+    except psycopg.Error as error:  # whose message may quote the password
+        if (named := re.search(r'query parameter: "(\w+)"', str(error))) and f"{named[1]}=" in without_password(url):
+            advice = f"PostgreSQL has no parameter {named[1]}"
+    raise BadInput(f"{without_password(url)} is not a valid URL; {advice}")
 
 
 class Connections:
@@ -119,6 +132,8 @@ class Connections:
     def _open(self, database: str) -> Connection:
         connection = self._source.connect(database)
         connection.execute("set lock_timeout = '20s'; set synchronous_commit = off; set jit = off")
+        for name in _RANGES:  # a tool could not return psycopg's own class for them
+            connection.adapters.register_loader(name, TextLoader)
         return connection
 
     def _keep(self, database: str, connection: Connection) -> None:

@@ -14,7 +14,7 @@ from stategrade.sandbox.postgres.clones import Clones, require_rights
 from stategrade.sandbox.postgres.schema import read_relations
 from stategrade.sandbox.postgres.source import Connection, Connections, Source
 from stategrade.sandbox.postgres.tracking import Tracker, Tracking, install
-from stategrade.sandbox.stores import Copy, DeclaredTable, StartRows
+from stategrade.sandbox.stores import Copy, DeclaredTable, StartKeys, StartRows
 
 _CONNECTIONS_BESIDE_SERVERS = 8
 _CONNECTIONS_FOR_TOOLS = 64  # a Python tool holds one for as long as it runs
@@ -32,6 +32,7 @@ class PostgresStore:
         with self._source.reading() as connection:
             self._relations, self.untracked = read_relations(connection)
         self.tables = {name: relation.table for name, relation in self._relations.items()}
+        self._start_keys = StartKeys(self.tables)
         self.secrets = self._source.secrets
         self.digest = digest([[d.table.name, d.table.key, d.types, d.defaults] for d in self.declared_tables()])
 
@@ -59,7 +60,7 @@ class PostgresStore:
             tracker = Tracker(self._tracking, self._relations, self._untouched)
             clone = Clone(name, self._source, self._connections, self._relations, tracker, self._now)
             if start:
-                clone.start_with(start)
+                self._start_keys.require_same(start, clone.start_with(start))
             yield clone
 
     def _prepare_template(self, *, by_dump: bool) -> str:
@@ -67,7 +68,7 @@ class PostgresStore:
         self._clones.copy_source(by_dump=by_dump)
         with self._source.connect(self._clones.template) as template:
             template.execute("set statement_timeout = 0; set default_transaction_read_only = off")
-            if read_relations(template)[0] != self._relations:
+            if {name: relation.table for name, relation in read_relations(template)[0].items()} != self.tables:
                 raise BadInput(f"{self._source.shown}: its tables have changed since the suite was loaded")
             self._tracking = install(template, self._source.is_superuser)
             with fixed_spelling(template):

@@ -24,7 +24,8 @@ _LEAVES = """
 _STATES = f"""
     select name, array_agg(a.attname::text order by a.attnum), array_agg(a.atttypid)::text || array_agg(a.attnum)::text
         || array(
-            select (l.oid, l.relfilenode, t.xmin) from ({_LEAVES}) leaves (oid) join pg_catalog.pg_class l using (oid)
+            select (l.oid, l.relfilenode, l.relnatts, t.xmin)
+            from ({_LEAVES}) leaves (oid) join pg_catalog.pg_class l using (oid)
             left join pg_catalog.pg_trigger t on t.tgrelid = l.oid and t.tgname = '{_TRIGGER}' order by l.oid
         )::text
     from {RELATIONS}
@@ -130,6 +131,7 @@ class Tracker:
     def _all_rows(self, connection: Connection, name: str, present: Collection[str] | None) -> Counts:
         relation = self._relations[name]
         columns = relation.columns.values()
+        connection.execute("set local row_security = off")  # an error, where a policy would hide rows from us
         found = connection.execute(f"select {select_list(columns, 'r', present)} from {relation.own_rows} r")
         return counted(decoded(columns, cells) for cells in found)
 
