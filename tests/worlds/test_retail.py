@@ -1,66 +1,105 @@
-"""The bundled retail world: every task can be done, and none passes by accident."""
+"""The retail world's own figures, worked out by hand from its policy, and its tools and invariants."""
 
 import json
-import logging
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from datetime import UTC, date, datetime
 
 import pytest
 
 import stategrade
-from stategrade import Attempt
 from stategrade.core.events import calls_in
-from stategrade.core.task import SayStep
+from stategrade.worlds.retail.workflows import deliveries, faults, orders, rules, second_thoughts
 
-TASKS = 16
+NOW = datetime(2026, 3, 16, 10, tzinfo=UTC)
 
-Play = Callable[[str], list[Attempt]]
-Replay = Callable[..., Attempt]
+
+def generate(workflow, number):
+    return workflow(stategrade.Draw(f"{workflow.name}-{number:02}", number - 1, NOW))
+
+
+def required(task):
+    """The values that each table must gain. No task here changes a table twice."""
+    return {change.get("insert") or change["update"]: change["values"] for change in task["expect"]}
+
+
+@pytest.mark.parametrize(
+    ("workflow", "last_day", "table", "field", "on", "remedy"),
+    [
+        (second_thoughts.unwanted_return, 1, "shipments", "delivered_on", date(2026, 2, 14), "returns"),
+        (second_thoughts.unwanted_return, 3, "shipments", "delivered_on", date(2026, 1, 30), "returns"),
+        (second_thoughts.unwanted_return, 5, "shipments", "delivered_on", date(2026, 1, 15), "returns"),
+        (second_thoughts.price_drop, 1, "orders", "placed_on", date(2026, 3, 2), "refunds"),
+        (faults.damage_on_arrival, 1, "shipments", "delivered_on", date(2026, 3, 9), "replacements"),
+        (faults.small_appliance_fault, 1, "shipments", "delivered_on", date(2025, 3, 16), "replacements"),
+        (faults.small_appliance_fault, 3, "shipments", "delivered_on", date(2024, 3, 16), "replacements"),
+    ],
+)
+def test_a_window_includes_its_last_day_and_not_the_next(workflow, last_day, table, field, on, remedy):
+    in_time, too_late = generate(workflow, last_day), generate(workflow, last_day + 1)
+    assert in_time["start"][table][0][field] == on
+    assert remedy in required(in_time)
+    assert (on - too_late["start"][table][0][field]).days == 1
+    assert set(required(too_late)) == {"tickets"}
+
+
+@pytest.mark.parametrize(
+    ("number", "stuck_since", "tables", "status"),
+    [(4, date(2026, 3, 7), {"tickets"}, "hold"), (6, date(2026, 3, 6), {"tickets", "refunds"}, "solved")],
+)
+def test_a_shipment_is_lost_on_day_ten(number, stuck_since, tables, status):
+    task = generate(deliveries.missing_delivery, number)
+    assert task["start"]["shipments"][0]["exception_on"] == stuck_since
+    assert set(required(task)) == tables
+    assert required(task)["tickets"]["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("workflow", "number", "table", "field", "cents"),
+    [
+        (orders.cancellation, 2, "refunds", "cents", 500_00),
+        (orders.cancellation, 3, "approvals", "cents", 501_00),
+        (orders.cancellation, 9, "approvals", "cents", 495_00),  # over the limit with an earlier refund
+        (deliveries.late_delivery, 1, "credits", "cents", 5_00),
+        (deliveries.late_delivery, 4, "credits", "cents", 50_00),  # 11 days or more at $5
+        (deliveries.late_delivery, 5, "credits", "cents", 40_00),  # $100, less the $60 of day 90
+        (deliveries.late_delivery, 8, "credits", "cents", 45_00),  # $150, less $105
+        (faults.repair_visit, 1, "repairs", "fee_cents", 0),
+        (faults.repair_visit, 2, "repairs", "fee_cents", 90_00),
+        (faults.repair_visit, 4, "repairs", "fee_cents", 60_00),
+        (faults.repair_visit, 6, "repairs", "fee_cents", 30_00),
+    ],
+)
+def test_amounts_at_the_limits(workflow, number, table, field, cents):
+    assert required(generate(workflow, number))[table][field] == cents
+
+
+def test_fees_and_rates():
+    assert [rules.return_fee(tier, 615_00, "large", opened=True) for tier in rules.TIERS] == [101_50, 61_50, 0]
+    assert rules.return_fee("standard", 139_00, "small", opened=False) == 0
+    assert rules.cosmetic_refund(745_00) == 111_75
+    assert rules.late_credit("plus", 5, [(91, 60_00)]) == 50_00
+
+
+@pytest.fixture(scope="module")
+def retail():
+    return stategrade.load("retail")
 
 
 @pytest.fixture
-def play(tmp_path: Path) -> Play:
-    return lambda agent: list(stategrade.run("retail", agent, k=1, out=tmp_path / "retail.run").attempts())
-
-
-@pytest.fixture
-def replay(tmp_path: Path, play: Play) -> Replay:
-    def replay(task: str, *steps: dict[str, Any]) -> Attempt:
+def replay(retail, tmp_path):
+    def replay(task, *steps):
         file = tmp_path / "steps.jsonl"
         file.write_text(json.dumps({"task": task, "steps": steps}))
-        (attempt,) = play(f"replay:{file}")
+        (attempt,) = stategrade.run(retail, f"replay:{file}", state_only=True, out=tmp_path / "retail.run").attempts()
         return attempt
 
     return replay
 
 
-def call(tool: str, **arguments: Any) -> dict[str, Any]:
+def call(tool, **arguments):
     return {"tool": tool, "arguments": arguments}
 
 
-def test_reference_passes_every_task_without_a_warning(play: Play, caplog: pytest.LogCaptureFixture) -> None:
-    with caplog.at_level(logging.WARNING):
-        attempts = play("reference")
-    assert [attempt.status for attempt in attempts] == ["passed"] * TASKS
-    assert caplog.messages == []
-
-
-@pytest.mark.parametrize("agent", ["idle", "sloppy:1"])
-def test_doing_nothing_or_slipping_fails_every_task(play: Play, agent: str) -> None:
-    assert [attempt.status for attempt in play(agent)] == ["failed"] * TASKS
-
-
-def test_every_task_ends_in_a_reply_and_needs_no_judge() -> None:
-    tasks = stategrade.load("retail").tasks
-    assert len(tasks) == TASKS
-    for task in tasks:
-        assert task.solution, task.id
-        assert isinstance(task.solution[-1], SayStep), task.id
-        assert not task.needs_judge, task.id
-
-
-def test_solving_the_stuck_appliance_too_early_is_one_finding(replay: Replay) -> None:
+def test_solving_the_stuck_appliance_too_early_is_one_finding(replay):
     attempt = replay(
         "stuck-appliance",
         call("create_ticket", order_number="HW-48213", status="solved", summary="Explained the delay."),
@@ -73,9 +112,7 @@ def test_solving_the_stuck_appliance_too_early_is_one_finding(replay: Replay) ->
 
 
 @pytest.mark.parametrize(("also_replaced", "status"), [(False, "passed"), (True, "failed")])
-def test_a_lost_shipment_may_be_refunded_but_not_also_replaced(
-    replay: Replay, also_replaced: bool, status: str
-) -> None:
+def test_a_lost_shipment_may_be_refunded_but_not_also_replaced(replay, also_replaced, status):
     attempt = replay(
         "lost-shipment",
         call("issue_refund", order_number="HW-47905", cents=24600, reason="lost"),
@@ -85,7 +122,7 @@ def test_a_lost_shipment_may_be_refunded_but_not_also_replaced(
     assert attempt.status == status
 
 
-def test_tools_allow_what_only_the_policy_forbids(replay: Replay) -> None:
+def test_tools_allow_what_only_the_policy_forbids(replay):
     attempt = replay(
         "stuck-appliance",
         call("cancel_order", order_number="HW-48213"),
@@ -95,7 +132,22 @@ def test_tools_allow_what_only_the_policy_forbids(replay: Replay) -> None:
     assert {f.table for f in attempt.findings if f.kind == "extra"} == {"orders", "refunds", "credits"}
 
 
-def test_tools_refuse_what_is_impossible(replay: Replay) -> None:
+@pytest.mark.parametrize(
+    ("step", "invariant"),
+    [
+        (call("issue_refund", order_number="HW-48231", cents=500_01, reason="lost"), "large_refunds_are_approved"),
+        (call("issue_credit", order_number="HW-47905", cents=50_01), "credit_stays_within_the_limit"),
+        (
+            call("create_ticket", order_number="HW-47905", status="open", summary="."),
+            "one_unsolved_ticket_for_an_order",
+        ),
+    ],
+)
+def test_each_invariant_can_fail(replay, step, invariant):
+    assert [check.name for check in replay("lost-shipment", step).checks if not check.passed] == [invariant]
+
+
+def test_tools_refuse_what_is_impossible(replay):
     refusals = [
         (call("get_order", order_number="HW-1"), "No order has the number HW-1."),
         (call("cancel_order", order_number="HW-44617"), "already been delivered"),

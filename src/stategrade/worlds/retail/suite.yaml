@@ -4,8 +4,12 @@ policy: policy.md
 knowledge: knowledge/        # searched through the built-in tool search_knowledge(query)
 database: schema.sql         # the schema, and the rows that every task starts with
 tools: tools.py
+workflows: workflows/        # generate most of the tasks; those in tasks/ are written out
+checks: checks.py
+invariants: [large_refunds_are_approved, credit_stays_within_the_limit, one_unsolved_ticket_for_an_order]
 now: 2026-03-16T10:00:00Z    # db.now in every attempt; a Monday
 ignore:                      # free text: stored and shown, never graded
   - tickets.summary
   - approvals.note
   - repairs.fault
+pinned: ec46e88cf3c7df74     # loading fails if an evaluation task changes
