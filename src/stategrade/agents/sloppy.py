@@ -68,23 +68,23 @@ def _slips(steps: Sequence[Step], tools: Sequence[ToolSpec], chance: random.Rand
         [
             Slip(position, (replace(step, arguments=arguments),))
             for position, step in calls
-            for arguments in _wrong_values(step.arguments, self_contained(schemas.get(step.tool, {})))
+            for arguments in wrong_values(step.arguments, self_contained(schemas.get(step.tool, {})))
         ],
     ]
     return [slip for kind in chance.sample(kinds, len(kinds)) for slip in chance.sample(kind, len(kind))]
 
 
-def _wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
+def wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
     """Copies of `value`, each with one part wrong."""
     options = [option for option in (schema, *schema.get("anyOf", ())) if isinstance(option, dict)]
     if isinstance(value, dict):
         for key, item in value.items():
             inner: dict[str, Any] = next((o["properties"][key] for o in options if key in o.get("properties", {})), {})
-            yield from (value | {key: wrong} for wrong in _wrong_values(item, inner))
+            yield from (value | {key: wrong} for wrong in wrong_values(item, inner))
     elif isinstance(value, list) and value:
         yield value[:-1]
         items: dict[str, Any] = next((o["items"] for o in options if isinstance(o.get("items"), dict)), {})
-        yield from ([*value[:-1], wrong] for wrong in _wrong_values(value[-1], items))
+        yield from ([*value[:-1], wrong] for wrong in wrong_values(value[-1], items))
     elif value is not None and (choices := [choice for option in options for choice in option.get("enum", ())]):
         yield from (choice for choice in choices if choice != value)
     elif isinstance(value, bool):

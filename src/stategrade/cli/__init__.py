@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stategrade.cli import demo, exchange, listing, play, reporting, running, showing
+from stategrade.cli import audit, demo, exchange, listing, play, reporting, running, showing
 from stategrade.cli.options import BAD_INPUT
 from stategrade.core.errors import BadInput
 
@@ -23,6 +23,7 @@ for command in (
     showing.show,
     reporting.compare,
     running.regrade,
+    audit.audit,
     listing.tasks,
     play.play,
 ):

@@ -1,14 +1,15 @@
 """The seams between an episode and the things that it drives."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Protocol
 
 from stategrade.core.attempt import Transcript, Verdict
-from stategrade.core.changes import Change
-from stategrade.core.task import Task
+from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.task import Step, Task
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,31 @@ class Judge(Protocol):
         """The yes or no of `question`, asked about `text`."""
 
 
+@dataclass(frozen=True, slots=True)
+class RightEnd:
+    """One right way for a task to end."""
+
+    solution: tuple[Step, ...] | None
+    required: list[Change] | None = None  # None where the backend grades in a way of its own
+
+
+@dataclass(frozen=True)
+class Dossier:
+    """What an audit may know about a task, and an agent may not."""
+
+    ends: Sequence[RightEnd]
+    tools: Sequence[ToolSpec]
+    schema: Schema  # it may leave out tables and columns that it has nothing to say about
+    records: Mapping[str, Sequence[Row]]  # at the start: the task's own rows, then some or all of the shared ones
+    knowledge: Callable[[str], str]  # the knowledge base, or the part of it that is about some words
+    grading: Hashable  # equal for tasks that grade the same fields in the same way
+    now: datetime | None = None  # the suite's own time
+    holds_wall_clock: bool = False  # at `now`
+    other_processes: bool = False  # a server or a database, with a clock that may be out of reach
+    refusal: str | None = None  # why a run would not grade this task
+    unrepeatable: bool = False  # the refusal is that its solution ends differently each time
+
+
 class Backend(Protocol):
     """How a suite's tasks are set up and graded."""
 
@@ -86,6 +112,12 @@ class Backend(Protocol):
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         """The verdict on what is in `sandbox`. With no judge, rubrics are left out."""
+
+    def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AbstractAsyncContextManager["Backend"]:
+        """As `running`, but it refuses no task. If it holds its tools' wall clock, it holds it at `clock`."""
+
+    async def dossier(self, task: Task) -> Dossier:
+        """Inside `audited`, and before the task's first sandbox."""
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,25 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
-from stategrade.core.errors import Fault
+from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import calls_in, dialogue, last_reply, messages_in
-from stategrade.core.protocols import Judge, Sandbox
+from stategrade.core.protocols import Dossier, Judge, RightEnd, Sandbox
 from stategrade.core.task import Task
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.database import Database
 from stategrade.sandbox.stores import UnfitRows
 from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.checks import CheckFunction, Evidence, run_check
-from stategrade.suites.required import Required, resolve
+from stategrade.suites.required import BrokenSolution, Required, UnrepeatableSolution, resolve
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import TaskRules, type_solutions
 
 _RESOLVED_AT_ONCE = 8
+_SHARED_ROWS_IN_A_DOSSIER = 1000  # of each table
 
 
 @dataclass
@@ -32,6 +34,7 @@ class SuiteBackend:
     checks: Mapping[str, CheckFunction]
     _required: dict[str, Required] = field(default_factory=dict)
     _conditions: Mapping[str, str] = field(default_factory=dict)
+    _shared_rows: Mapping[str, list[Row]] | None = None
 
     @asynccontextmanager
     async def running(self, tasks: Sequence[Task]) -> AsyncIterator[Mapping[str, str]]:
@@ -81,6 +84,41 @@ class SuiteBackend:
         if judge is not None and not findings and all(check.passed for check in checks):
             checks += [Check("rubric", rubric, await judge.holds(rubric, dialogue(events))) for rubric in rules.rubrics]
         return Verdict(not findings and all(check.passed for check in checks), findings, checks)
+
+    @asynccontextmanager
+    async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["SuiteBackend"]:
+        async with self.running([]):
+            if self._shared_rows is None:
+                self._shared_rows = await self.sandboxes.shared_rows(_SHARED_ROWS_IN_A_DOSSIER)
+            yield self
+
+    async def dossier(self, task: Task) -> Dossier:
+        rules, refusal = self.rules[task.id], None
+        try:
+            type_solutions(rules, {tool.name: tool for tool in self.sandboxes.tools})
+        except BadInput as unknown_tool:
+            refusal = unknown_tool
+        else:
+            try:
+                await self._resolve([task])
+            except BrokenSolution as broken:
+                refusal = broken
+        required = [None] * len(rules.end_states) if refusal else self._required[task.id].end_states
+        declared = [
+            end.expect and tuple((e.action, e.table, tuple(e.values)) for e in end.expect) for end in rules.end_states
+        ]
+        return Dossier(
+            [RightEnd(end.solution, changes) for end, changes in zip(rules.end_states, required, strict=True)],
+            self.sandboxes.tools,
+            self.schema,
+            {table: [*rules.start.get(table, ()), *rows] for table, rows in (self._shared_rows or {}).items()},
+            self.sandboxes.knowledge_about,
+            grading=(*declared, rules.checks),
+            now=datetime.fromisoformat(self._conditions["clock"]),
+            other_processes=not self.sandboxes.store.repeatable,
+            refusal=refusal and str(refusal),
+            unrepeatable=isinstance(refusal, UnrepeatableSolution),
+        )
 
     async def _resolve(self, tasks: Sequence[Task]) -> None:
         turn = asyncio.Semaphore(_RESOLVED_AT_ONCE)

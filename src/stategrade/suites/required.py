@@ -24,6 +24,14 @@ _TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
 _DECADE = 10 * 365 * 86400  # seconds
 
 
+class BrokenSolution(BadInput):
+    """The task is well formed, and its solution cannot be played."""
+
+
+class UnrepeatableSolution(BrokenSolution):
+    pass
+
+
 @dataclass
 class Required:
     schema: Schema
@@ -86,7 +94,7 @@ async def _play_end_state(task: str, end: EndState, schema: Schema, sandbox: Att
     if schema[SCHEMA_TABLE.name].graded and (
         altered := [c.key["table"] for c in played if c.table == SCHEMA_TABLE.name]
     ):
-        raise BadInput(
+        raise BrokenSolution(
             f"{end.place}: the task {task} is refused, because its solution adds or removes tables or columns "
             f"({', '.join(altered)}), and only those that are there at the start can be graded. Declare them in the "
             f"suite's database, or put {SCHEMA_TABLE.name} under `ignore`."
@@ -106,11 +114,11 @@ async def _play_step(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> N
     try:
         result = await sandbox.call(step.tool, step.arguments)
     except Fault as fault:
-        raise BadInput(f"{refusal}, because {fault}") from None
+        raise BrokenSolution(f"{refusal}, because {fault}") from None
     if result.error and not step.fails:
-        raise BadInput(f"{refusal}, because {step.tool} fails: {result.text} (if it should, add `fails: true`)")
+        raise BrokenSolution(f"{refusal}, because {step.tool} fails: {result.text} (if it should, add `fails: true`)")
     if step.fails and not result.error:
-        raise BadInput(f"{refusal}, because {step.tool} is declared to fail and does not")
+        raise BrokenSolution(f"{refusal}, because {step.tool} is declared to fail and does not")
 
 
 def _written_values(changes: Sequence[Change]) -> Iterable[object]:
@@ -131,7 +139,9 @@ def _differing_columns(schema: Schema, first: list[Change], second: list[Change]
     written = [(c.table, name) for c in first for name in c.after or () if schema[c.table].graded]
     columns = {(table, name) for table, name in written if name not in schema[table].ignored}
     if findings := findings_for(_ignoring(schema, columns), [first], second):
-        raise BadInput(f"{refusal}, because its solution changes other rows each time, in {_places(findings)}")
+        raise UnrepeatableSolution(
+            f"{refusal}, because its solution changes other rows each time, in {_places(findings)}"
+        )
     # References come back first, so that a random key is named and not the columns that follow it.
     for table, name in sorted(
         columns, key=lambda c: (all(c[1] not in k.columns for k in schema[c[0]].foreign_keys), c)

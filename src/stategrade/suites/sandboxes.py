@@ -7,10 +7,12 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from stategrade.core.changes import Row
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.files import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.sandbox.attempt import AttemptSandbox, RunningServer
+from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.lane import Lane
 from stategrade.sandbox.redaction import Secrets
 from stategrade.sandbox.server_config import ServerConfig
@@ -78,6 +80,17 @@ class Sandboxes:
             yield AttemptSandbox(
                 copy, lane, self.tools, self._functions, servers, handed, self._error_key, self._secrets
             )
+
+    async def shared_rows(self, most: int) -> dict[str, list[Row]]:
+        """The first rows of each table, as every task finds them."""
+        async with AsyncExitStack() as stack:
+            copy, lane = await self._copy({}, stack)
+            return {table: (await lane.call(copy.rows, table, {}))[:most] for table in self.store.tables}
+
+    def knowledge_about(self, words: str) -> str:
+        """What the built-in search finds, where the suite has a knowledge base."""
+        searches = (tool for tool in self._functions.values() if tool.__module__ == knowledge_tool.__module__)
+        return "\n".join(passage["text"] for search in searches for passage in search(words))
 
     async def _copy(self, start: StartRows, stack: AsyncExitStack) -> tuple[Copy, Lane]:
         await stack.enter_async_context(self._turn)

@@ -5,25 +5,28 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
+from types import CodeType
 from typing import Any, Literal
 
 from stategrade.core.attempt import Transcript, Verdict
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.changes import Row, Table
+from stategrade.core.errors import BadInput, Fault, unknown
 from stategrade.core.files import digest, read_bytes
-from stategrade.core.protocols import Judge, Sandbox, Suite, ToolSpec
+from stategrade.core.protocols import Dossier, Judge, RightEnd, Sandbox, Suite, ToolSpec
 from stategrade.core.task import Task
 from stategrade.episode.playback import replayed
 from stategrade.models.tool_schemas import self_contained
 from stategrade.thinkingbox.case_api import TestContext
 from stategrade.thinkingbox.case_runner import run_test
 from stategrade.thinkingbox.dataset import Case, Dataset
+from stategrade.thinkingbox.effects import tables_in
 from stategrade.thinkingbox.formats import ScenarioTool
-from stategrade.thinkingbox.sandbox import HIDDEN, ServersSandbox, Toolbox, open_sandbox
+from stategrade.thinkingbox.sandbox import HIDDEN, ServersSandbox, Toolbox, open_sandbox, table_label
 from stategrade.thinkingbox.search import search_service
 from stategrade.thinkingbox.servers import Server, ServerConfig
 
@@ -39,6 +42,7 @@ class DatasetBackend:
     typesense: str
     _servers: dict[tuple[str, datetime | None], Server] = field(default_factory=dict)
     _toolboxes: dict[str, Toolbox] = field(default_factory=dict)
+    _shared_rows: dict[str, dict[str, list[Row]]] = field(default_factory=dict)  # by scenario
 
     @asynccontextmanager
     async def running(self, tasks: Sequence[Task]) -> AsyncIterator[Mapping[str, str]]:
@@ -81,6 +85,41 @@ class DatasetBackend:
         findings, only_generated_ids = ([], False) if result.passed else await sandbox.findings()
         return Verdict(result.passed, findings, [result], only_generated_ids)
 
+    @asynccontextmanager
+    async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["DatasetBackend"]:
+        backend = replace(self, clock=clock or self.clock, _servers={}, _toolboxes={})
+        async with backend.running(tasks):
+            yield backend
+
+    async def dossier(self, task: Task) -> Dossier:
+        case = self.cases[task.id]
+        servers, scenario = self._servers_of(case), case.function.config.scenario
+        if scenario not in self._shared_rows:
+            self._shared_rows[scenario] = {}
+            bare = {name: case.scenario.world_state.get(name) or {} for name in servers}
+            with suppress(Fault):  # a server may not start without a task's own part
+                async with open_sandbox(self._toolboxes[task.id], servers, bare) as sandbox:
+                    self._shared_rows[scenario] = await sandbox.start_rows()
+        schema, records = {}, dict(self._shared_rows[scenario])
+        for name, server in servers.items():
+            for table, ungraded in server.ungraded.items():
+                label = table_label(name, table, servers)
+                schema[label] = Table(label, {}, ignored=frozenset(ungraded))
+            for table, rows in tables_in(case.world[name].get("data_patch")).items():
+                label = table_label(name, table, servers)
+                records[label] = [*rows, *records.get(label, ())]
+        knowledge = json.dumps([state.get("sources") for state in case.world.values()], ensure_ascii=False)
+        return Dossier(
+            [RightEnd(task.solution)],
+            self._toolboxes[task.id].tools,
+            schema,
+            records,
+            lambda words: knowledge,
+            grading=(scenario, _test_body(case)),
+            now=self._now(case) or case.stated_time,
+            holds_wall_clock=self._now(case) is not None,
+        )
+
     def _now(self, case: Case) -> datetime | None:
         return None if isinstance(self.clock, str) else self.clock or case.stated_time
 
@@ -99,6 +138,13 @@ class DatasetBackend:
         ]
         tools = [_as_offered(spec, offered[name]) for name, (_, spec) in served.items() if name in offered]
         return Toolbox(builtin + tools, {name: served[name][0] for name in offered})
+
+
+def _test_body(case: Case) -> Hashable:
+    """The same for the tests of one file that differ only in their names and their YAML."""
+    module = case.function.module
+    codes = [code for code in module.co_consts if isinstance(code, CodeType) and code.co_name == case.function.name]
+    return module.co_filename, *((code.co_code, code.co_names, code.co_consts[1:]) for code in codes)
 
 
 def _as_offered(spec: ToolSpec, offer: ScenarioTool) -> ToolSpec:

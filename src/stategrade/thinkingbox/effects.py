@@ -21,8 +21,9 @@ class Effects:
 
     def __init__(self, reported: Any, ungraded: Mapping[str, Collection[str]]) -> None:
         reported = reported if isinstance(reported, dict) else {}
-        self._start, self._end = _state(reported.get("initial_db_state")), _state(reported.get("result_db_state"))
-        self._golden = _state(reported["golden_db_state"]) if "golden_db_state" in reported else None
+        self._start = tables_in(reported.get("initial_db_state"))
+        self._end = tables_in(reported.get("result_db_state"))
+        self._golden = tables_in(reported["golden_db_state"]) if "golden_db_state" in reported else None
         self._ungraded = ungraded
         # Their diff is by position, over rows sorted by id, and leaves out what is not graded.
         self._diff: dict[str, set[tuple[int, str]]] | None = None
@@ -115,7 +116,7 @@ class Effects:
                 yield Finding("wrong", name, column, golden.get(column), row.get(column), table.key_of(row))
 
 
-def _state(reported: Any) -> State:
+def tables_in(reported: Any) -> State:
     tables = reported.items() if isinstance(reported, dict) else ()
     return {name: rows for name, rows in tables if isinstance(rows, list) and all(isinstance(r, dict) for r in rows)}
 

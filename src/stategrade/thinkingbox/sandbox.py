@@ -10,10 +10,10 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Finding
-from stategrade.core.changes import Change
+from stategrade.core.changes import Change, Row
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import ToolResult, ToolSpec
-from stategrade.thinkingbox.effects import Effects
+from stategrade.thinkingbox.effects import Effects, tables_in
 from stategrade.thinkingbox.servers import Process, Server
 
 HIDDEN = "__reserved__"
@@ -71,6 +71,15 @@ class ServersSandbox:
         ]
         return findings, bool(findings) and all(only_ids for own, only_ids in explained.values() if own)
 
+    async def start_rows(self) -> dict[str, list[Row]]:
+        reported = {server: _checked(server, EFFECTS, text) for server, text in (await self.reported_effects()).items()}
+        return {
+            self._label(server, table): rows
+            for server, effects in reported.items()
+            if isinstance(effects, dict)
+            for table, rows in tables_in(effects.get("initial_db_state")).items()
+        }
+
     async def reported_effects(self) -> dict[str, str]:
         """Each server's, as JSON text."""
         if self._reported is None:
@@ -95,7 +104,11 @@ class ServersSandbox:
         return [replace(c, table=self._label(name, c.table)) for name, own in effects.items() for c in own.changes()]
 
     def _label(self, server: str, table: str) -> str:
-        return table if len(self._servers) == 1 else f"{server}.{table}"
+        return table_label(server, table, self._servers)
+
+
+def table_label(server: str, table: str, servers: Mapping[str, Server]) -> str:
+    return table if len(servers) == 1 else f"{server}.{table}"
 
 
 def _checked(server: str, tool: str, text: str) -> Any:

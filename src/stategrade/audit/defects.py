@@ -1,0 +1,45 @@
+"""What an audit finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from stategrade.core.task import SayStep, Step
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+Kind = Literal[
+    "solution_fails",
+    "no_verdict",
+    "passes_idle",
+    "order_scored",
+    "unchecked_field",
+    "redundant_step",
+    "reads_clock",
+    "not_repeatable",
+    "graded_free_text",
+    "unreachable_value",
+    "never_passed",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Defect:
+    task: str
+    kind: Kind
+    severity: Severity
+    detail: str
+    replay: Sequence[Step]
+
+    def as_json(self) -> dict[str, Any]:
+        named = {"task": self.task, "kind": self.kind, "severity": self.severity, "detail": self.detail}
+        return named | {"replay": {"task": self.task, "steps": [_step_json(step) for step in self.replay]}}
+
+    def as_replay_line(self) -> dict[str, Any]:
+        """A line of a `replay:` file, which ignores the keys that say what it shows."""
+        described = self.as_json()
+        return dict(described.pop("replay")) | described
+
+
+def _step_json(step: Step) -> dict[str, Any]:
+    return {"say": step.text} if isinstance(step, SayStep) else {"tool": step.tool, "arguments": step.arguments}

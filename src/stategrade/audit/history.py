@@ -1,0 +1,61 @@
+"""Tasks that no agent has passed in the runs at hand."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from stategrade.audit.defects import Defect
+from stategrade.audit.states import places
+from stategrade.core.attempt import Attempt
+from stategrade.core.errors import BadInput
+from stategrade.core.events import Call, Message
+from stategrade.core.phrases import counted, some
+from stategrade.core.protocols import Suite
+from stategrade.core.task import SayStep, Step, Task, ToolStep
+from stategrade.store.reader import reading
+
+logger = logging.getLogger(__name__)
+
+
+def never_passed(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path]) -> list[Defect]:
+    digests = {task.id: task.digest for task in suite.tasks}
+    attempts: dict[str, list[tuple[Path, Attempt]]] = defaultdict(list)
+    for path in dict.fromkeys(run.resolve() if run.exists() else run for run in runs):
+        with reading(path) as run:
+            info, known = run.info(), [task for task in run.tasks() if task.id in digests]
+            if not known:
+                raise BadInput(f"{path}: this run has none of the tasks of {suite.name}")
+            if info.scripted and not info.agent.startswith("replay"):
+                logger.warning("%s is left out: %s is scripted, so it shows nothing about agents", path, info.agent)
+                continue
+            if changed := [task.id for task in known if task.digest and task.digest != digests[task.id]]:
+                logger.warning("%s: its attempts at %s are left out, because those have changed", path, some(changed))
+            for attempt in run.attempts(transcripts=False):
+                if attempt.status != "error" and attempt.task not in changed:
+                    attempts[attempt.task].append((path, attempt))
+    made = (attempts[task.id] for task in tasks)
+    return [_defect(own) for own in made if own and all(attempt.status == "failed" for _, attempt in own)]
+
+
+def _defect(attempts: Sequence[tuple[Path, Attempt]]) -> Defect:
+    """Its replay is the attempt that came nearest."""
+    causes = Counter(
+        cause
+        for _, attempt in attempts
+        for cause in places(attempt.findings) or [check.name for check in attempt.checks if not check.passed]
+    )
+    detail = f"no pass in {counted(len(attempts), 'attempt')} of {counted(len({path for path, _ in attempts}), 'run')}"
+    detail += "".join(f"; {count} failed on {cause}" for cause, count in causes.most_common(1))
+    path, nearest = min(attempts, key=lambda entry: len(entry[1].findings))
+    with reading(path) as run:
+        whole = next(attempt for attempt in run.attempts(nearest.task) if attempt.number == nearest.number)
+    return Defect(nearest.task, "never_passed", "warning", detail, list(_steps_of(whole)))
+
+
+def _steps_of(attempt: Attempt) -> Iterator[Step]:
+    for event in attempt.events:
+        if isinstance(event, Call):
+            yield ToolStep(event.tool, event.arguments)
+        elif isinstance(event, Message) and event.role == "agent":
+            yield SayStep(event.text)

@@ -1,0 +1,37 @@
+"""An audit for a reader."""
+
+from itertools import groupby
+
+from stategrade.audit.defects import SEVERITIES, Kind
+from stategrade.audit.suite_audit import Audit
+from stategrade.core.phrases import counted, some
+from stategrade.report.page import Page, Section
+
+_MOST_ROWS = 40  # of one kind, below the severity of an error
+_ADVICE: dict[Kind, str] = {
+    "solution_fails": "Mend the solution, the tool or `expect`. Mark a step that is meant to fail with `fails: true`.",
+    "no_verdict": "A check has to fail an attempt by `assert` or by returning False, not by crashing.",
+    "passes_idle": "Require a record of the outcome, or add a check or a rubric.",
+    "order_scored": "List ids that mean nothing under `generated`, and the columns that hold them under `references`.",
+    "unchecked_field": "Give the field in `expect`, or list it under `ignore` if any value will do.",
+    "redundant_step": "Require what the step writes, or take it out of the solution.",
+    "reads_clock": "Take the time from `db.now`, or list the field under `ignore`.",
+    "not_repeatable": "Take the chance out of the tool, or list the field under `generated` or `ignore`.",
+    "graded_free_text": "List the field under `ignore`, or offer the tool's caller a fixed set of choices.",
+    "unreachable_value": "Put the value in the user's facts or the policy, or add the lookup to the solution.",
+    "never_passed": "Read the attempts with `stategrade show`: the task may be hard, or unfair.",
+}
+
+
+def audit_page(audit: Audit) -> Page:
+    counts = {severity: sum(defect.severity == severity for defect in audit.defects) for severity in SEVERITIES}
+    summary = ", ".join(counted(count, severity) for severity, count in counts.items() if count) or "no findings"
+    sections = []
+    for (severity, kind), group in groupby(audit.defects, lambda defect: (defect.severity, defect.kind)):
+        rows = [[defect.task, defect.detail] for defect in group]
+        shown = rows if severity == "error" else rows[:_MOST_ROWS]
+        more = [f"And {len(rows) - len(shown):,} more, which --json lists."] if shown != rows else []
+        title = f"{kind}: {counted(len(rows), severity)}"
+        sections.append(Section(title, ["task", "finding"], shown, [*more, _ADVICE[kind]], text_columns=(0, 1)))
+    notices = [f"With no solution, most checks cannot be made: {some(audit.unsolved)}"] if audit.unsolved else []
+    return Page(f"Audit of {audit.suite}", f"{counted(audit.tasks, 'task')}: {summary}", notices, sections)

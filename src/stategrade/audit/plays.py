@@ -1,0 +1,177 @@
+"""One play of some steps against a task, and the task that is under audit."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from stategrade.agents.scripted import solution_of
+from stategrade.audit.defects import Defect, Kind, Severity
+from stategrade.audit.states import States
+from stategrade.core.attempt import Verdict
+from stategrade.core.changes import Change
+from stategrade.core.errors import Fault
+from stategrade.core.events import Call, calls_in
+from stategrade.core.protocols import Backend, Dossier, ToolSpec
+from stategrade.core.task import SayStep, Step, Task, ToolStep
+from stategrade.episode.episode import Episode
+from stategrade.episode.journal import Journal
+from stategrade.episode.playback import play_steps, with_changes
+from stategrade.episode.scripted_user import ScriptedUser
+from stategrade.models.tool_schemas import self_contained
+
+# Given the calls so far by their positions, the step to play in place of a planned one.
+Adapter = Callable[[ToolStep, dict[int, Call]], Awaitable[ToolStep]]
+
+
+@dataclass
+class Play:
+    steps: list[Step] = field(default_factory=list)
+    calls: dict[int, Call] = field(default_factory=dict)  # by position among the steps
+    changes: list[Change] = field(default_factory=list)
+    verdict: Verdict | None = None
+    fault: Fault | None = None
+    finished: bool = False  # every step was played, so a fault is the grader's
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is not None and self.verdict.passed
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict is not None and not self.verdict.passed
+
+    @property
+    def errors(self) -> int:
+        return sum(call.error for call in self.calls.values())
+
+    def why_failed(self) -> str:
+        assert self.verdict is not None
+        found = [f"{f.kind} {'.'.join(filter(None, (f.table, f.field)))}" for f in self.verdict.findings]
+        checks = [f"{c.name}: {c.detail}".removesuffix(": ") for c in self.verdict.checks if not c.passed]
+        return "; ".join(list(dict.fromkeys(found or checks))[:3])
+
+
+@dataclass
+class Lessons:
+    """What one task has shown that holds for others, so that it is not played again."""
+
+    harmless: set[Hashable] = field(default_factory=set)
+    parameters: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict)
+    probed: dict[str, int] = field(default_factory=dict)  # tasks, by tool
+    broken_by_probes: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Subject:
+    task: Task
+    backend: Backend
+    dossier: Dossier
+    lessons: Lessons
+
+    @cached_property
+    def states(self) -> States:
+        return States(self.dossier.schema)
+
+    @cached_property
+    def tools(self) -> dict[str, ToolSpec]:
+        return {tool.name: tool for tool in self.dossier.tools}
+
+    def parameters_of(self, name: str) -> dict[str, Any]:
+        """A tool's JSON Schema, with no references left in it."""
+        if name not in self.tools:
+            return {}
+        which = (name, id(self.tools[name]))
+        if which not in self.lessons.parameters:
+            self.lessons.parameters[which] = self_contained(self.tools[name].parameters)
+        return self.lessons.parameters[which]
+
+    def solution(self, end: int) -> list[Step]:
+        return solution_of(replace(self.task, solution=self.dossier.ends[end].solution))
+
+    def defect(self, kind: Kind, severity: Severity, detail: str, replay: Sequence[Step], end: int = -1) -> Defect:
+        which = f"either[{end}]: " if end >= 0 and len(self.dossier.ends) > 1 else ""
+        return Defect(self.task.id, kind, severity, which + detail, replay)
+
+    def reaches(self, play: Play, end: int) -> bool:
+        """Whether it passes, and by this one of the task's right ends."""
+        required = self.dossier.ends[end].required
+        if not play.passed or required is None or len(self.dossier.ends) == 1:
+            return play.passed
+        return not self.states.differences(required, play.changes)
+
+    async def play(self, steps: Sequence[Step], *, graded: bool = True, adapt: Adapter | None = None) -> Play:
+        """A fault ends the play, and is kept in it."""
+        await asyncio.sleep(0)  # in-process tools never wait, and Ctrl-C needs a turn of the loop
+        play, journal = Play(list(steps)), Journal()
+        try:
+            async with self.backend.sandbox(self.task) as sandbox:
+                episode = Episode(self.task, 0, 0, sandbox, ScriptedUser(self.task, 0), journal)
+                for position, step in enumerate(steps):
+                    if adapt is not None and isinstance(step, ToolStep):
+                        step = play.steps[position] = await adapt(step, _by_position(steps, calls_in(journal.events)))
+                    await play_steps(episode, [step])
+                transcript = await episode.finish()
+                play.changes, play.finished = transcript.changes, True
+                if graded and self.dossier.refusal is None:
+                    play.verdict = await self.backend.grade(self.task, sandbox, transcript, None)
+            journal.events = await with_changes(self.backend, self.task, journal.events, play.changes)
+        except Fault as fault:
+            play.fault = fault
+        play.calls = _by_position(steps, calls_in(journal.events))
+        return play
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A solution that passes, as it was played."""
+
+    subject: Subject
+    end: int
+    play: Play
+
+    def defect(self, kind: Kind, severity: Severity, detail: str, replay: Sequence[Step]) -> Defect:
+        return self.subject.defect(kind, severity, detail, replay, self.end)
+
+    def step(self, position: int) -> ToolStep:
+        step = self.play.steps[position]
+        assert isinstance(step, ToolStep)
+        return step
+
+    @cached_property
+    def writes(self) -> dict[int, list[Change]]:
+        """The steps that change something which the suite does not ignore, with those changes."""
+        graded = {at: self.subject.states.graded(call.changes or ()) for at, call in self.play.calls.items()}
+        return {position: changes for position, changes in graded.items() if changes}
+
+    def likeness(self, position: int) -> Hashable:
+        """Equal for steps of different tasks that do the same to the same fields, and are followed alike."""
+        return self._likenesses[position]
+
+    @cached_property
+    def _likenesses(self) -> dict[int, Hashable]:
+        states, calls = self.subject.states, self.play.calls
+        shapes = {at: (call.tool, states.shape(self.writes.get(at, ()))) for at, call in calls.items()}
+        rows = {at: {(c.table, repr(c.key)) for c in self.writes.get(at, ())} for at in calls}
+        return {
+            at: (
+                self.subject.dossier.grading,
+                self.end,
+                shapes[at],
+                sum(shapes[other] == shapes[at] for other in calls if other < at),
+                *(shapes[o] for o in calls if o > at and (rows[o] & rows[at] or calls[o].tool == calls[at].tool)),
+            )
+            for at in calls
+        }
+
+
+def named(steps: Sequence[Step], position: int) -> str:
+    step = steps[position]
+    return f"step {position} ({'say' if isinstance(step, SayStep) else step.tool})"
+
+
+def _by_position(steps: Sequence[Step], calls: Sequence[Call]) -> dict[int, Call]:
+    return dict(zip((at for at, step in enumerate(steps) if isinstance(step, ToolStep)), calls, strict=False))

@@ -1,0 +1,166 @@
+"""Each write of a solution dropped, repeated and damaged: what still passes is not graded."""
+
+from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from stategrade.agents.sloppy import Slip, wrong_values
+from stategrade.audit.arguments import Argument, arguments_in, omitted_prose
+from stategrade.audit.defects import Defect, Severity
+from stategrade.audit.plays import Play, Solved, named
+from stategrade.audit.sources import Sources
+from stategrade.audit.states import places
+from stategrade.core.phrases import some
+from stategrade.core.task import ToolStep
+
+_TRIES = 4  # wrong values of one argument, until the tool accepts one
+_OWN_WORDS = "Noted as discussed with the customer."
+
+
+async def slips_that_pass(solved: Solved, *, passes_idle: bool) -> AsyncIterator[Defect]:
+    sources, reported = Sources(solved.subject), set()
+    for position, call in solved.play.calls.items():
+        trial = _Trial(solved, position, sources)
+        if position in solved.writes:
+            found = [] if passes_idle else [await trial.dropped()]
+            found += [await trial.changed(argument) for argument in trial.arguments(with_omitted=True)]
+            found.append(await trial.repeated())
+        else:
+            found = [await trial.changing_nothing()] if call.changes == [] and not call.error else []
+        for topic, defect in filter(None, found):
+            if topic not in reported:
+                reported.add(topic)
+                yield defect
+        sources.learn(call.result)
+
+
+Found = tuple[Hashable, Defect] | None  # with what it is about, so that one field is reported once
+
+
+class _Trial:
+    """The slips of one step."""
+
+    def __init__(self, solved: Solved, position: int, sources: Sources) -> None:
+        self._solved, self._subject, self._position, self._sources = solved, solved.subject, position, sources
+        self._step, self._name = solved.step(position), named(solved.play.steps, position)
+        self._harmless = solved.subject.lessons.harmless
+
+    def arguments(self, *, with_omitted: bool = False) -> list[Argument]:
+        schema = self._subject.parameters_of(self._step.tool)
+        return [
+            *arguments_in(self._step.arguments, schema),
+            *(omitted_prose(self._step, schema) if with_omitted else ()),
+        ]
+
+    async def dropped(self) -> Found:
+        if (lesson := self._lesson("dropped")) in self._harmless:
+            return None
+        play = await self._play()
+        if not self._subject.reaches(play, self._solved.end) or play.errors > self._solved.play.errors:
+            self._learn(lesson, play)
+            return None
+        severity: Severity = "note"
+        detail = f"the task passes without {self._name}, because other steps leave the same records"
+        if lost := self._differences(play):
+            severity, detail = "error", f"the task passes without {self._name}, although it writes {some(lost)}"
+        return lesson, self._solved.defect("redundant_step", severity, detail, play.steps)
+
+    async def repeated(self) -> Found:
+        if (lesson := self._lesson("repeated")) in self._harmless:
+            return None
+        return self._unchecked(lesson, await self._play(self._step, self._step), f"when {self._name} is made twice")
+
+    async def changed(self, argument: Argument) -> Found:
+        if argument.value is None or self._sources.is_free_text(argument):
+            return await self._reworded(argument)
+        if argument.invites_prose or (lesson := self._lesson("damaged", argument.label)) in self._harmless:
+            return None  # text that the task leaves free is free on purpose
+        if (damage := await self._damaged(argument)) is None:
+            self._harmless.add(lesson)
+            return None
+        wrong, play = damage
+        how = f"when {self._name} has {argument.label}={wrong!r} in place of {argument.value!r}"
+        return self._unchecked(lesson, play, how)
+
+    async def changing_nothing(self) -> Found:
+        """A lookup is harmless. A write of what is there already shows itself when it is given another value."""
+        for argument in self.arguments():
+            lesson = ("lookup", self._step.tool, tuple(self._step.arguments), argument.label)
+            if lesson in self._harmless or not any(self._columns_holding(argument.value)):
+                continue
+            wrong, play = await self._damaged(argument, graded=False) or (None, Play())
+            changes = play.calls[self._position].changes if play.calls else None
+            if not any(
+                change.before is not None and change.before.get(name) == argument.value and value == wrong
+                for change in changes or ()
+                for name, value in self._subject.states.written(change).items()
+            ):
+                self._harmless.add(lesson)
+            elif (play := await self._play()).passed:
+                detail = f"{self._name} changes nothing, because {argument.label} is {argument.value!r} already"
+                return self._position, self._solved.defect("redundant_step", "note", detail, play.steps)
+        return None
+
+    async def _reworded(self, argument: Argument) -> Found:
+        if (lesson := self._lesson("reworded", argument.label)) in self._harmless:
+            return None
+        text = f"{argument.value.rstrip('.')}, as discussed." if argument.value else _OWN_WORDS
+        play = await self._play(argument.set_in(self._step, text))
+        if not play.failed or play.errors > self._solved.play.errors:
+            self._harmless.add(lesson)
+            return None
+        assert play.verdict is not None
+        fields = places(finding for finding in play.verdict.findings if text in str(finding.actual))
+        if not fields:  # it selects something, as a search term or a statement does, and is not stored
+            return None
+        how = "is filled in" if argument.value is None else "is put in other words"
+        detail = f"the task fails when {argument.label} of {self._name} {how}, because {some(fields)} is graded"
+        return tuple(fields), self._solved.defect("graded_free_text", "error", detail, play.steps)
+
+    async def _damaged(self, argument: Argument, *, graded: bool = True) -> tuple[Any, Play] | None:
+        """The first wrong value that the tool accepts."""
+        for wrong in islice(dict.fromkeys(self._wrong_values(argument)), _TRIES if graded else 1):
+            play = await self._play(argument.set_in(self._step, wrong), graded=graded)
+            if play.fault is None and not play.calls[self._position].error:
+                return wrong, play
+        return None
+
+    def _wrong_values(self, argument: Argument) -> Iterator[Any]:
+        value = argument.value
+        yield from wrong_values(value, {"enum": argument.choices})
+        if argument.choices:
+            return
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            yield value - 1
+        # An id has to be that of another row.
+        for rows, column in self._columns_holding(value):
+            others = (row.get(column) for row in rows)
+            yield from islice((other for other in others if type(other) is type(value) and other != value), _TRIES)
+
+    def _columns_holding(self, value: Any) -> Iterator[tuple[Sequence[dict[str, Any]], str]]:
+        written = [[change.after] for change in self._solved.play.changes if change.after]
+        for rows in (*self._subject.dossier.records.values(), *written):
+            columns = dict.fromkeys(column for row in rows for column, held in row.items() if held == value)
+            yield from ((rows, column) for column in columns)
+
+    def _unchecked(self, lesson: Hashable, play: Play, how: str) -> Found:
+        if not self._subject.reaches(play, self._solved.end) or not (fields := self._differences(play)):
+            self._learn(lesson, play)
+            return None
+        detail = f"nothing checks {some(fields)}: the task passes {how}"
+        return tuple(fields), self._solved.defect("unchecked_field", "error", detail, play.steps)
+
+    def _differences(self, play: Play) -> list[str]:
+        return places(self._subject.states.differences(self._solved.play.changes, play.changes))
+
+    def _lesson(self, *slip: str) -> Hashable:
+        return self._solved.likeness(self._position), *slip
+
+    def _learn(self, lesson: Hashable, play: Play) -> None:
+        """What only a check caught may be that task's alone."""
+        if play.verdict is not None and (play.verdict.findings or play.passed):
+            self._harmless.add(lesson)
+
+    async def _play(self, *instead: ToolStep, graded: bool = True) -> Play:
+        steps = Slip(self._position, instead).applied_to(self._solved.play.steps)
+        return await self._subject.play(steps if graded else steps[: self._position + 1], graded=graded)
