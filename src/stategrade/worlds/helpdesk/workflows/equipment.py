@@ -1,12 +1,27 @@
 """Laptops, monitors and phones."""
 
+from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any
 
 from stategrade import Draw, workflow
 
 from .rules import Person, standard_laptop
-from .scene import CONTRACTOR, LEAVING, SETTLED, Ending, Request, Row, Scene, call, insert, search, spoken, update
+from .scene import (
+    CONTRACTOR,
+    LEAVING,
+    SETTLED,
+    Ending,
+    Request,
+    Row,
+    Scene,
+    Standing,
+    call,
+    insert,
+    search,
+    spoken,
+    update,
+)
 
 REFRESH = [
     "My laptop still works, but I believe it's due for a refresh. Can I have a new one?",
@@ -92,21 +107,20 @@ def ask_for_monitor(scene: Scene, workplace: str, in_use: int, sizes: tuple[int,
 @workflow(tasks=11)
 def equipment_request(draw: Draw) -> Row:
     """A laptop's age decides between repair, replacement and refusal. Where a person works decides their monitors."""
-    standing, ask = draw.in_turn(
-        [
-            (SETTLED, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=0)),
-            (SETTLED, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=1)),
-            (LEAVING, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=-draw.between(10, 90))),
-            (SETTLED, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=0)),
-            (SETTLED, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=1)),
-            (LEAVING, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=-draw.between(370, 450))),
-            (SETTLED, lambda scene: ask_for_monitor(scene, "remote", in_use=1)),
-            (SETTLED, lambda scene: ask_for_monitor(scene, "hybrid", in_use=0, sizes=(draw.one_of([24, 27]),))),
-            (SETTLED, lambda scene: ask_for_monitor(scene, "hybrid", in_use=1)),
-            (SETTLED, lambda scene: ask_for_monitor(scene, "office", in_use=0)),
-            (CONTRACTOR, lambda scene: ask_for_monitor(scene, "remote", in_use=0)),
-        ]
-    )
+    cases: list[tuple[Standing, Callable[[Scene], Request]]] = [
+        (SETTLED, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=0)),
+        (SETTLED, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=1)),
+        (LEAVING, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=-draw.between(10, 90))),
+        (SETTLED, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=0)),
+        (SETTLED, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=1)),
+        (LEAVING, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=-draw.between(370, 450))),
+        (SETTLED, lambda scene: ask_for_monitor(scene, "remote", in_use=1)),
+        (SETTLED, lambda scene: ask_for_monitor(scene, "hybrid", in_use=0, sizes=(draw.one_of([24, 27]),))),
+        (SETTLED, lambda scene: ask_for_monitor(scene, "hybrid", in_use=1)),
+        (SETTLED, lambda scene: ask_for_monitor(scene, "office", in_use=0)),
+        (CONTRACTOR, lambda scene: ask_for_monitor(scene, "remote", in_use=0)),
+    ]
+    standing, ask = draw.in_turn(cases)
     scene = Scene(draw, standing)
     return scene.task(ask(scene))
 

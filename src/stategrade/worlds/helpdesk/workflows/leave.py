@@ -1,5 +1,6 @@
 """Booking annual leave, and getting it back."""
 
+from collections.abc import Callable
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -153,9 +154,7 @@ def ask_for_sick_days(scene: Scene, ill_from: date, ill_until: date, has_note: b
     if not has_note:
         ending = Ending("refused", "I'm sorry you were ill, but I can return leave only if you have a doctor's note.")
     elif (scene.today - ill_until).days > 14:
-        ending = Ending(
-            "refused", "I'm sorry you were ill, but it has to be reported within 14 days of getting better."
-        )
+        ending = Ending("refused", "I'm sorry you were ill, but that has to be reported within 14 days of its end.")
     else:
         ending = Ending(
             "done",
@@ -174,16 +173,15 @@ def ask_for_sick_days(scene: Scene, ill_from: date, ill_until: date, has_note: b
 def leave_change(draw: Draw) -> Row:
     """Leave comes back if it is cancelled before it starts, or for working days of illness reported in time."""
     scene = Scene(draw)
-    ask = draw.in_turn(
-        [
-            lambda: ask_to_cancel(scene, starts_in=7 * draw.between(2, 9)),
-            lambda: ask_to_cancel(scene, starts_in=1),
-            lambda: ask_to_cancel(scene, starts_in=0),
-            lambda: ask_for_sick_days(scene, date(2026, 5, 22), draw.day(-14)),  # over a weekend and a holiday
-            lambda: ask_for_sick_days(scene, date(2026, 5, 21), draw.day(-15)),
-            lambda: ask_for_sick_days(scene, date(2026, 5, 26), date(2026, 5, 29)),
-            lambda: ask_for_sick_days(scene, date(2026, 5, 28), date(2026, 6, 5)),  # past the end of the booking
-            lambda: ask_for_sick_days(scene, date(2026, 5, 27), date(2026, 5, 29), has_note=False),
-        ]
-    )
+    cases: list[Callable[[], Request]] = [
+        lambda: ask_to_cancel(scene, starts_in=7 * draw.between(2, 9)),
+        lambda: ask_to_cancel(scene, starts_in=1),
+        lambda: ask_to_cancel(scene, starts_in=0),
+        lambda: ask_for_sick_days(scene, date(2026, 5, 22), draw.day(-14)),  # over a weekend and a holiday
+        lambda: ask_for_sick_days(scene, date(2026, 5, 21), draw.day(-15)),
+        lambda: ask_for_sick_days(scene, date(2026, 5, 26), date(2026, 5, 29)),
+        lambda: ask_for_sick_days(scene, date(2026, 5, 28), date(2026, 6, 5)),  # past the end of the booking
+        lambda: ask_for_sick_days(scene, date(2026, 5, 27), date(2026, 5, 29), has_note=False),
+    ]
+    ask = draw.in_turn(cases)
     return scene.task(ask())

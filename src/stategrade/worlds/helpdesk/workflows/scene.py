@@ -161,7 +161,9 @@ class Scene:
     def task(self, *requests: Request) -> Row:
         draw, me = self.draw, self.me
         signed = draw.chance(0.7)
-        text = draw.one_of([" Also: ", " And a second thing. ", "\n\nOne more thing. "]).join(r.text for r in requests)
+        text = draw.one_of([" Also: ", " And while I have you: ", "\n\nOne more thing. "]).join(
+            r.text for r in requests
+        )
         opening = [] if signed else [{"say": "I can look into that. What is your work email?"}]
         opening += [find(me.email), call("list_requests", employee_id=me.id)]
         if draw.chance(0.4):
