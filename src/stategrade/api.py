@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,16 +14,18 @@ from stategrade.core.blocking import blocking
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.prices import PriceTable
 from stategrade.core.protocols import Suite
+from stategrade.core.recipe import Recipe
 from stategrade.episode.episode import Agent
 from stategrade.price_file import read_prices
 from stategrade.report.scorecard import read_scorecard
 from stategrade.runner.campaign import run_campaign
 from stategrade.runner.options import DEFAULT_K, RunOptions
 from stategrade.store.reader import reading
+from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.formats import parse_instant
 from stategrade.suites.loader import SUITE_FILES, load_suite
 from stategrade.suites.task_sets import Wanted
-from stategrade.thinkingbox.dataset import find_dataset
+from stategrade.thinkingbox.dataset import Dataset, find_dataset
 
 WORLDS = Path(__file__).parent / "worlds"
 TYPESENSE_VARIABLE = "STATEGRADE_TYPESENSE"
@@ -89,19 +92,28 @@ def _load(
         path, suffix = Path(suite).expanduser(), f":train={wanted.training}"
     fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
     if isinstance(suite, str) and suite in world_names():
-        return load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, wanted)
+        world = load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, wanted)
+        return replace(world, recipe=Recipe(partial(load, now=fixed), None, suite + suffix))
     if not path.exists():
         raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), world_names())}")
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
-            return load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, wanted)
+            own = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, wanted)
+            assert isinstance(own.backend, SuiteBackend)
+            store = own.backend.sandboxes.store
+            recipe = Recipe(partial(load, now=fixed), file.parent.resolve(), suffix, not store.blocks)
+            return own if store.one_at_a_time else replace(own, recipe=recipe)
     if (dataset := find_dataset(path)) is None:
         raise BadInput(f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset")
     if wanted.training is not None:
         raise BadInput(f"{path}: a ThinkingBox dataset has no training tasks; they come from a suite's workflows")
     from stategrade.thinkingbox.backend import load_dataset  # the MCP client takes a second to import
 
-    return load_dataset(dataset, path, server_python, clock, typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto")
+    typesense = typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto"
+    loaded, root = load_dataset(dataset, path, server_python, clock, typesense), Dataset(dataset).root
+    python = os.path.abspath(os.path.expanduser(server_python)) if server_python and os.sep in server_python else None
+    again = partial(load, server_python=python or server_python, now=clock, typesense=typesense)
+    return replace(loaded, recipe=Recipe(again, root, f"/{os.path.relpath(path.resolve(), root)}"))
 
 
 async def run_async(
@@ -121,6 +133,8 @@ async def run_async(
     max_cost: float | None = None,
     prices: str | os.PathLike[str] | None = None,
     settings: Mapping[str, object] | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> Run:
     """What `stategrade run` does. `agent` may also be a function of an `Episode`. Raises `BadInput`."""
     loaded = suite if isinstance(suite, Suite) else load(suite)
@@ -137,6 +151,8 @@ async def run_async(
         stop_at_first_failure=stop_at_first_failure,
         max_cost=max_cost,
         prices=_price_table(prices),
+        workers=workers,
+        ray=ray,
     )
     path = Path(out) if out is not None else fresh_run_path(loaded, agent if isinstance(agent, str) else "python")
     await run_campaign(loaded, agent, path, options)

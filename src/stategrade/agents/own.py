@@ -50,6 +50,7 @@ class OwnPlayer(Player):
 
     def __init__(self, settings: OwnSettings) -> None:
         self._settings = settings
+        self.may_be_copied = settings.listen is None
         self._gateway = Gateway(Address() if settings.listen is None else Address.parse(settings.listen))
         self._known_secrets = list(environment_secrets())
         self._has_warned = False

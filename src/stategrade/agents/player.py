@@ -12,6 +12,7 @@ from stategrade.episode.journal import Journal
 class Player(ABC):
     name: str
     scripted = False
+    may_be_copied = True  # into workers, without being asked
 
     @property
     def identity(self) -> Mapping[str, str]:

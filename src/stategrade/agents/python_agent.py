@@ -24,6 +24,7 @@ _OURS = str(Path(__file__).parent)
 class PythonAgent(OwnPlayer):
     def __init__(self, function: Any, settings: OwnSettings, name: str | None = None, module: object = None) -> None:
         super().__init__(settings)
+        self.may_be_copied = False  # its module may count on being the only one
         written = function
         while isinstance(written, partial):
             written = written.func

@@ -8,12 +8,13 @@ from typer import Option
 
 from stategrade.cli import options
 from stategrade.core.errors import BadInput
-from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_K, RunOptions
+from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_K, JOBS_WITH_A_PROVIDER, RunOptions
 
 _AGENTS = (
     "A model, as PROVIDER/MODEL (openai, anthropic, azure, openrouter, ollama); your own, as python:MODULE:FUNCTION, "
     "command:COMMAND or a URL; or a scripted one: reference, idle, sloppy:P, replay:FILE."
 )
+_JOBS = f"The most attempts at once. Default: {DEFAULT_JOBS} a process, and {JOBS_WITH_A_PROVIDER} for a hosted model."
 
 
 def run(
@@ -26,7 +27,11 @@ def run(
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run file to write or resume. Default: in runs/.")
     ] = None,
-    jobs: Annotated[int | None, Option("-j", metavar="N", help=f"Attempts at once. Default: {DEFAULT_JOBS}.")] = None,
+    jobs: Annotated[int | None, Option("-j", metavar="N", help=_JOBS)] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Processes that make attempts. Default: one, or every core if that helps.")
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Make the attempts on a running Ray cluster.")] = None,
     seed: options.Seed = 0,
     base_url: options.BaseUrl = None,
     state_only: options.StateOnly = False,
@@ -56,6 +61,8 @@ def run(
         user=user,
         judge=judge,
         jobs=jobs,
+        workers=workers,
+        ray=ray,
         seed=seed,
         base_url=base_url,
         state_only=state_only,

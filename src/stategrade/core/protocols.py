@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.recipe import Recipe
 from stategrade.core.task import Step, Task
 
 
@@ -128,3 +129,4 @@ class Suite:
     source: str  # what loads it again
     digests: Mapping[str, str] = field(repr=False)  # one for each part that the tasks share
     now: str | None = None  # the time that was given in place of its own
+    recipe: "Recipe[Suite] | None" = field(default=None, repr=False)  # None if only one process may use it

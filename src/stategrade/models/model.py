@@ -18,6 +18,7 @@ from stategrade.models.messages import MessagesConversation
 from stategrade.models.prices import list_price
 from stategrade.models.responses import ResponsesConversation
 from stategrade.models.spec import PROVIDERS, Api, ModelSpec, without_credentials
+from stategrade.models.throttle import Throttle
 from stategrade.models.tool_schemas import self_contained
 
 logger = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 FIRST_WAIT = 0.5  # seconds, doubled at each retry
 LONGEST_WAIT = 30.0
 LONGEST_RETRY_AFTER = 300.0
+_TOO_MANY = (429, 529)  # the second is Anthropic's "overloaded"
 _FORMATS: dict[Api, type[Conversation]] = {
     "chat": ChatConversation,
     "responses": ResponsesConversation,
@@ -47,7 +49,7 @@ class UnreadableCall(Fault):
 class Model:
     def __init__(self, spec: ModelSpec, role: Role) -> None:
         self.spec, self.role = spec, role
-        self._endpoint = Endpoint(spec)
+        self._endpoint, self._throttle = Endpoint(spec), Throttle()
         # What we add unasked may be left out for a model that objects. What the user asked for may not.
         asked_for = {*spec.settings.extra, *spec.settings.model_dump(exclude_none=True)}
         self._optional = {"temperature", "include", "prompt_cache_key", "cache_control"} - asked_for
@@ -61,21 +63,27 @@ class Model:
 
     async def complete(self, conversation: Conversation, record: Callable[[Usage], None]) -> Reply:
         """The next reply, not yet added to the conversation. Raises `Fault`, or `BadInput` if no request can work."""
-        failures = 0
+        failures, answers = 0, self._throttle.answers
         while True:
             if self._one_system_message and conversation.system:
                 conversation.system = ["\n\n".join(conversation.system)]
-            request, started = self._request(conversation), time.monotonic()
-            try:
-                reply = _parse(conversation, await self._endpoint.post(conversation.path, request))
-            except Refused as refused:
-                if refused.wants_one_system_message and len(conversation.system) > 1:
-                    self._one_system_message = True
-                elif not self._leave_out_objection(refused, request):
-                    self._raise_unless_passing(refused, request)
-                    await asyncio.sleep(self._wait_before_retry(refused, failures))
-                    failures += 1
-                continue
+            async with self._throttle.turn() as turn:
+                request, started = self._request(conversation), time.monotonic()
+                try:
+                    reply = _parse(conversation, await self._endpoint.post(conversation.path, request))
+                except Refused as refused:
+                    if refused.wants_one_system_message and len(conversation.system) > 1:
+                        self._one_system_message = True
+                    elif not self._leave_out_objection(refused, request):
+                        self._raise_unless_passing(refused, request)
+                        if refused.status in _TOO_MANY:
+                            self._throttle.refused(turn)
+                        await asyncio.sleep(self._wait_before_retry(refused, failures))  # and keeps its turn meanwhile
+                        # While others get through, a rate limit is a queue and no fault.
+                        failures += refused.status not in _TOO_MANY or answers == self._throttle.answers
+                        answers = self._throttle.answers
+                    continue
+                self._throttle.answered()
             self._has_answered = True
             seconds = round(time.monotonic() - started, 3)
             cost = list_price(self.spec, reply.tokens) if reply.tokens else None

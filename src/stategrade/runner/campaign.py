@@ -3,21 +3,23 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
 
-from stategrade.core.attempt import Attempt
+from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.prices import prices_by_role, repriced
 from stategrade.core.protocols import Suite
-from stategrade.core.task import Task
 from stategrade.episode.episode import Agent
-from stategrade.runner.attempt import make_attempt
 from stategrade.runner.budget import Budget
-from stategrade.runner.cast import casting
-from stategrade.runner.options import DEFAULT_JOBS, RunOptions
+from stategrade.runner.cast import Cast, casting
+from stategrade.runner.options import DEFAULT_JOBS, JOBS_FOR_EACH_WORKER, JOBS_WITH_A_PROVIDER, RunOptions
 from stategrade.runner.plan import begin, describe_run, lift_early_stop, plan_attempts
 from stategrade.runner.progress import Ledger, Progress
 from stategrade.runner.queue import Queue
+from stategrade.runner.station import Finished, Station, StationLost, ThisProcess
+from stategrade.runner.workers.crew import Crew
+from stategrade.runner.workers.staffing import Staffing, refuse_impossible_workers
+from stategrade.sandbox.processes import allow_many_open_files
 from stategrade.store.writer import RunWriter, writing
 
 logger = logging.getLogger(__name__)
@@ -28,53 +30,59 @@ Watch = Callable[[Progress], None]
 async def run_campaign(
     suite: Suite, agent: str | Agent, out: Path, options: RunOptions, watch: Watch = lambda progress: None
 ) -> None:
+    refuse_impossible_workers(suite, agent, options)
+    allow_many_open_files()
     async with casting(suite, agent, options) as cast:
         plan = plan_attempts(suite, cast, options)
         with writing(out) as writer:
             async with suite.backend.running([task for task in suite.tasks if plan.get(task.id)]) as conditions:
-                waiting = begin(writer, describe_run(suite, cast, options, conditions), suite, cast, plan)
-                campaign = _Campaign(writer, Queue(waiting, options.stop_at_first_failure), options, watch)
-                await campaign.run(lambda task, number: make_attempt(suite.backend, cast, task, number, options.seed))
+                info = describe_run(suite, cast, options, conditions)
+                waiting = begin(writer, info, suite, cast, plan)
+                staffing = Staffing.of(suite, agent, cast, options, info, [task for task, due in waiting if due])
+                queue = Queue(
+                    waiting, stop_at_first_failure=options.stop_at_first_failure, evenly=options.max_cost is not None
+                )
+                await _Campaign(suite, cast, writer, queue, options, watch).run(staffing)
             if not options.stop_at_first_failure:
                 lift_early_stop(writer)
 
 
 class _Campaign:
-    def __init__(self, writer: RunWriter, queue: Queue, options: RunOptions, watch: Watch) -> None:
+    def __init__(
+        self, suite: Suite, cast: Cast, writer: RunWriter, queue: Queue, options: RunOptions, watch: Watch
+    ) -> None:
         self._writer, self._queue, self._watch = writer, queue, watch
-        self._jobs, self._in_flight = options.jobs or DEFAULT_JOBS, 0
+        self._jobs, self._in_flight = options.jobs, 0
+        self._default_jobs = JOBS_WITH_A_PROVIDER if cast.agent_is_hosted else DEFAULT_JOBS
+        self._changed = asyncio.Event()
+        self._lost_once: set[tuple[str, int]] = set()
+        self._warned: set[str] = set()
         info = writer.info()
-        self._prices = prices_by_role(options.prices, info.models)
-        if options.prices and not self._prices:
+        prices = prices_by_role(options.prices, info.models)
+        if options.prices and not prices:
             logger.warning("the price table names none of this run's models, such as %s", info.agent)
+        here = None if options.wants_workers else ThisProcess(suite, cast, options.seed, prices)
+        self._crew = Crew(here, self._changed)
         self._budget, self._ledger = Budget(options.max_cost, info), Ledger(Counter())
         for attempt in writer.attempts(transcripts=False):
-            self._budget.add(repriced(attempt, self._prices))
+            self._budget.add(repriced(attempt, prices))
             self._ledger.counts[attempt.status] += attempt.status != "error"
 
-    async def run(self, make: Callable[[Task, int], Awaitable[Attempt]]) -> None:
-        def start_what_fits() -> None:
-            self._report()
-            while self._in_flight < self._jobs and self._may_start():
-                self._in_flight += 1
-                attempts.create_task(make_and_save(*self._queue.take()))
-
-        async def make_and_save(task: Task, number: int) -> None:
-            attempt = repriced(await make(task, number), self._prices)
-            if (current := asyncio.current_task()) and current.cancelling():
-                return  # its agent swallowed the order to stop, and is not to be graded on half its work
-            self._writer.save(attempt)
-            self._in_flight -= 1
-            self._queue.finish(attempt)
-            self._budget.add(attempt)
-            self._ledger.add(attempt)
-            start_what_fits()
-
+    async def run(self, staffing: Staffing) -> None:
+        self._report()
         try:
-            async with asyncio.TaskGroup() as attempts:
-                start_what_fits()
-        except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            async with asyncio.TaskGroup() as group:
+                keeping = group.create_task(staffing.keep(self._crew, lambda: self._queue.waiting))
+                while self._in_flight or self._may_start():
+                    while self._has_room() and self._may_start():
+                        self._in_flight += 1
+                        station = self._crew.take()
+                        group.create_task(self._make(station, *self._queue.take(station)))
+                    await self._changed.wait()
+                    self._changed.clear()
+                keeping.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
         if self._queue.waiting and not self._ledger.stopped:
             self._budget.refuse_unknown()
             logger.warning(
@@ -82,6 +90,44 @@ class _Campaign:
                 "higher cap with the same --out resumes",
                 *(self._budget.spent, self._budget.cap, self._queue.waiting),
             )
+
+    async def _make(self, station: Station, task: str, number: int) -> None:
+        try:
+            finished = await station.make(task, number)
+        except StationLost:
+            self._crew.drop(station)
+            self._lose(task, number)
+        else:
+            if (current := asyncio.current_task()) and current.cancelling():
+                return  # its agent swallowed the order to stop, and is not to be graded on half its work
+            self._save(finished)
+        self._in_flight -= 1
+        self._crew.release(station)
+        self._report()
+        self._changed.set()
+
+    def _lose(self, task: str, number: int) -> None:
+        """Once more and no oftener, since it may be the attempt that kills its worker."""
+        if (task, number) in self._lost_once:
+            failure = SystemFailure("sandbox", "the worker that was making it was lost, twice")
+            self._save(Finished.of(Attempt(task, number, "error", error=failure)))
+        else:
+            self._lost_once.add((task, number))
+            self._queue.put_back(task, number)
+
+    def _save(self, finished: Finished) -> None:
+        self._writer.save(finished.attempt, finished.encoded)
+        for warning in finished.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                logger.warning("%s", warning)
+        self._queue.finish(finished.attempt)
+        self._budget.add(finished.attempt)
+        self._ledger.add(finished.attempt)
+
+    def _has_room(self) -> bool:
+        jobs = self._jobs or max(self._default_jobs, JOBS_FOR_EACH_WORKER * self._crew.size)
+        return self._crew.size > 0 and self._in_flight < jobs
 
     def _may_start(self) -> bool:
         return self._queue.has_ready and not self._ledger.stopped and self._budget.admits(self._in_flight)

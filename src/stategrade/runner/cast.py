@@ -51,6 +51,11 @@ class Cast:
     def prompts(self) -> dict[Role, str]:
         return {role: prompt_for(role, model.spec.settings.prompt) for role, model in self.models.items()}
 
+    @property
+    def agent_is_hosted(self) -> bool:
+        spec = self.models["agent"].spec if "agent" in self.models else None
+        return spec is not None and str(spec.url() or "https:").startswith("https:") and not spec.settings.base_url
+
     def user(self, task: Task, seed: int) -> User:
         if "user" not in self.models:
             return ScriptedUser(task, seed)

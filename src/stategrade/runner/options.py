@@ -8,6 +8,8 @@ from stategrade.core.prices import PriceTable
 
 DEFAULT_K = 20
 DEFAULT_JOBS = 8
+JOBS_WITH_A_PROVIDER = 32  # a server of the user's own may have no way to say that it is overrun
+JOBS_FOR_EACH_WORKER = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,11 +26,19 @@ class RunOptions:
     stop_at_first_failure: bool = False
     max_cost: float | None = None  # in US dollars, for all roles
     prices: PriceTable = field(default_factory=dict)
+    workers: int | None = None  # processes; 1 is this one, and None leaves it to the run
+    ray: str | None = None
+
+    @property
+    def wants_workers(self) -> bool:
+        return self.ray is not None or (self.workers or 1) > 1
 
     def __post_init__(self) -> None:
         if self.k < 1:
             raise BadInput(f"-k must be 1 or more, not {self.k}")
         if self.jobs is not None and self.jobs < 1:
             raise BadInput(f"-j must be 1 or more, not {self.jobs}")
+        if self.workers is not None and self.workers < 1:
+            raise BadInput(f"--workers must be 1 or more, not {self.workers}")
         if self.max_cost is not None and not self.max_cost > 0:
             raise BadInput(f"--max-cost must be more than 0, not {self.max_cost:g}")

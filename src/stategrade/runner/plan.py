@@ -79,7 +79,7 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
 
 def begin(
     writer: RunWriter, info: RunInfo, suite: Suite, cast: Cast, plan: Mapping[str, int]
-) -> list[tuple[Task, list[int]]]:
+) -> list[tuple[str, list[int]]]:
     """Record the plan, and return the numbers of each task's attempts that are still to make."""
     statuses, earlier = writer.statuses(), writer.stored_info()
     tasks = {task.id: task for task in suite.tasks}
@@ -109,7 +109,7 @@ def begin(
     settled = {task for (task, _), status in statuses.items() if status == "failed" and info.stop_at_first_failure}
     due = {task_id: ("error",) if task_id in settled else ("error", None) for task_id in planned}
     return [
-        (tasks[task_id], [number for number in range(attempts) if statuses.get((task_id, number)) in due[task_id]])
+        (task_id, [number for number in range(attempts) if statuses.get((task_id, number)) in due[task_id]])
         for task_id, attempts in planned.items()
     ]
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -22,6 +23,17 @@ def environment_without_secrets() -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not SECRET_NAME.search(name)}
     direct = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
     return inherited | {"no_proxy": direct, "NO_PROXY": direct}
+
+
+def allow_many_open_files() -> None:
+    """Each attempt in flight holds sockets, and the usual soft limit is 1,024 or less."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65_536, 10_240):  # the second is macOS's most
+        with suppress(ValueError, OSError):
+            allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            if soft != resource.RLIM_INFINITY and soft < allowed:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            return
 
 
 @contextmanager

@@ -25,9 +25,9 @@ class RunWriter(RunReader):
             )
             self._connection.executemany("insert or ignore into prompts values (?, ?)", prompts.items())
 
-    def save(self, attempt: Attempt) -> None:
+    def save(self, attempt: Attempt, encoded: tuple[str, bytes] | None = None) -> None:
         """Takes the place of an earlier attempt with the same task and number."""
-        values = (attempt.task, attempt.number, attempt.status, *layout.encode_attempt(attempt))
+        values = (attempt.task, attempt.number, attempt.status, *(encoded or layout.encode_attempt(attempt)))
         with self.transaction():
             self._connection.execute("insert or replace into attempts values (?, ?, ?, ?, ?)", values)
 

@@ -1,0 +1,64 @@
+"""A worker process. It makes the attempts that it is sent, and ends when its socket closes."""
+
+import asyncio
+import logging
+import socket
+import sys
+from dataclasses import replace
+
+from stategrade.core.errors import BadInput
+from stategrade.runner.station import Station
+from stategrade.runner.workers.orders import Orders
+from stategrade.runner.workers.wire import Wire, wire_over
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._kept: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._kept.append(record.getMessage())
+
+    def taken(self) -> tuple[str, ...]:
+        kept, self._kept = self._kept, []
+        return tuple(kept)
+
+
+async def _serve(wire: Wire, station: Station, warnings: _Warnings) -> None:
+    async def make(task: str, number: int) -> None:
+        try:
+            finished = await station.make(task, number)
+            wire.send((task, number, replace(finished, warnings=warnings.taken())))
+        except BadInput as problem:
+            wire.send((task, number, problem))
+        finally:
+            under_way.pop((task, number))
+
+    under_way: dict[tuple[str, int], asyncio.Task[None]] = {}
+    async with asyncio.TaskGroup() as group:
+        while order := await wire.receive():
+            under_way[order] = group.create_task(make(*order))
+        for job in under_way.values():
+            job.cancel()
+
+
+async def _work(end: socket.socket) -> None:
+    logging.getLogger("stategrade").addHandler(warnings := _Warnings())
+    end.set_inheritable(False)
+    async with wire_over(end) as wire:
+        orders: Orders | None = await wire.receive()
+        if orders is None:
+            return
+        sys.path[:] = orders.import_path or sys.path
+        try:
+            async with orders.carried_out() as station:
+                warnings.taken()  # the driver has given those about the suite
+                wire.send("ready")
+                await _serve(wire, station, warnings)
+        except BadInput as problem:
+            wire.send(problem)
+
+
+if __name__ == "__main__":
+    asyncio.run(_work(socket.socket(fileno=int(sys.argv[1]))))

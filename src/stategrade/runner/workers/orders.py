@@ -1,0 +1,41 @@
+"""What a worker is told, and how it makes sure that it runs the very same thing as the driver."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from stategrade.core.errors import BadInput
+from stategrade.core.phrases import some
+from stategrade.core.prices import prices_by_role
+from stategrade.core.protocols import Suite
+from stategrade.core.recipe import Recipe
+from stategrade.runner.cast import casting
+from stategrade.runner.options import RunOptions
+from stategrade.runner.plan import describe_run
+from stategrade.runner.station import ThisProcess
+from stategrade.store.records import RunInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    recipe: Recipe[Suite]
+    agent: str
+    options: RunOptions
+    info: RunInfo
+    tasks: Mapping[str, str]  # the digest of each that it may be given
+    import_path: Sequence[str] = ()  # the driver's, on the same machine
+    folder: Path | None = None  # where the suite was copied to, on another
+
+    @asynccontextmanager
+    async def carried_out(self) -> AsyncIterator[ThisProcess]:
+        """Raises `BadInput`."""
+        suite = self.recipe.follow(self.folder)
+        tasks = [task for task in suite.tasks if self.tasks.get(task.id) == task.digest]
+        async with casting(suite, self.agent, self.options) as cast, suite.backend.running(tasks) as conditions:
+            info = describe_run(suite, cast, self.options, conditions)
+            ours, theirs = ({**run.identity, "stategrade's version": run.version} for run in (info, self.info))
+            differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+            if differing := differing + ["the tasks"] * (len(tasks) != len(self.tasks)):
+                raise BadInput(f"it differs from the run in {some(differing)}")
+            yield ThisProcess(suite, cast, self.options.seed, prices_by_role(self.options.prices, info.models))

@@ -1,0 +1,80 @@
+"""How many workers a run gets, where, and when."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from stategrade.core.errors import BadInput
+from stategrade.core.protocols import Suite
+from stategrade.episode.episode import Agent
+from stategrade.runner.cast import Cast
+from stategrade.runner.options import RunOptions
+from stategrade.runner.workers.cluster import joined, require_cluster
+from stategrade.runner.workers.crew import Crew
+from stategrade.runner.workers.orders import Orders
+from stategrade.runner.workers.process import worker_process
+from stategrade.store.records import RunInfo
+
+SECONDS_BETWEEN_LOOKS = 0.5
+BUSY = 0.7  # the share of one core at which this process is what holds the run back
+SECONDS_WORTH_WORKERS = 6  # of work left; starting them takes about two
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def refuse_impossible_workers(suite: Suite, agent: str | Agent, options: RunOptions) -> None:
+    if options.wants_workers and not isinstance(agent, str):
+        raise BadInput("a function cannot be sent to workers; name the agent as python:MODULE:FUNCTION")
+    if options.wants_workers and suite.recipe is None:
+        raise BadInput(f"{suite.name} has one backend for all its attempts, so they cannot be spread over workers")
+    if options.ray is not None:
+        require_cluster(options.ray)
+
+
+@dataclass(frozen=True)
+class Staffing:
+    orders: Orders | None  # None keeps the run in this process
+
+    @classmethod
+    def of(
+        cls, suite: Suite, agent: str | Agent, cast: Cast, options: RunOptions, info: RunInfo, tasks: Sequence[str]
+    ) -> "Staffing":
+        if suite.recipe is None or not isinstance(agent, str):
+            return cls(None)
+        may_choose = options.workers is None and cast.player.may_be_copied and suite.recipe.copies_are_light
+        if not (options.wants_workers or may_choose):
+            return cls(None)
+        chosen = set(tasks)
+        digests = {task.id: task.digest for task in suite.tasks if task.id in chosen}
+        return cls(Orders(suite.recipe, agent, options, info, digests, sys.path))
+
+    async def keep(self, crew: Crew, waiting: Callable[[], int]) -> None:
+        if (orders := self.orders) is None:
+            return
+        options = orders.options
+        most = min(waiting(), options.jobs or sys.maxsize)
+        if options.ray is not None:
+            async with joined(options.ray, orders) as cluster:
+                await crew.keep(cluster.worker, min(options.workers or max(cluster.cores, 1), most))
+        elif options.wants_workers:
+            await crew.keep(partial(worker_process, orders), min(options.workers or 1, most))
+        elif (workers := min(usable_cores(), most)) > 1:
+            await _until_worth_it(waiting)
+            await crew.keep(partial(worker_process, orders), workers)
+
+
+async def _until_worth_it(waiting: Callable[[], int]) -> None:
+    """A short run, or one that waits for its model, is better off without the memory and the start-up of workers."""
+    while True:
+        started, used, were_waiting = time.monotonic(), time.process_time(), waiting()
+        await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
+        seconds, taken = time.monotonic() - started, were_waiting - waiting()
+        is_busy = time.process_time() - used >= BUSY * seconds
+        if is_busy and taken > 1 and waiting() / taken * seconds >= SECONDS_WORTH_WORKERS:
+            return
