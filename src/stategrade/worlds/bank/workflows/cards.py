@@ -20,7 +20,7 @@ REPORTS = {
     ),
     "damaged": (
         "My card ending {card} is cracked and only works when I tap it. Could I have a new one?",
-        "the dog chewed my card (ends {card}). still have it but it's damaged, need a replacement",
+        "the dog chewed my card (ends {card}). still have it but it's damaged, need a replacement!",
     ),
 }
 EXPRESS = ("Send it express, please, even if that costs extra.", "I travel on Monday, so I want express delivery.")

@@ -11,7 +11,7 @@ from .scene import Scene
 ORDERS = (
     "Please send {amount} to {payee} today, from my {account}.",
     "I owe {payee} {amount}. Can you pay it now out of my {account}? They're in my saved payees.",
-    "pay {payee} {amount} from my {account} pls, the app keeps crashing",
+    "pay {payee} {amount} from my {account} pls, the app keeps crashing.",
 )
 SCAM_STORIES = (
     "A man from your security department rang and said that my money will only be safe there.",

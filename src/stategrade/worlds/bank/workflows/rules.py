@@ -102,8 +102,7 @@ def why_not_standing_order(tier: str, cents: int, payee_age: int) -> str | None:
 
 
 def why_not_stop(days_to_next_payment: int) -> str | None:
-    too_near = days_to_next_payment <= PROCESSING_DAYS
-    return "the standing order's next payment is too near to be changed or stopped" if too_near else None
+    return "the next monthly payment is too near" if days_to_next_payment <= PROCESSING_DAYS else None
 
 
 def first_payment(today: date, day_of_month: int) -> date:
