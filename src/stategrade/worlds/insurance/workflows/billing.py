@@ -146,7 +146,9 @@ def late_bill(draw: Draw) -> TaskKeys:
     scene = Scene(draw, tier=case.tier, due_in=-case.overdue)
     if case.waived_ago:
         scene.add_paid_bill(draw.day(-case.waived_ago - 7))["fee_waived_on"] = draw.day(-case.waived_ago)
-    request = draw.one_of(["I missed my bill while I was away.", "Your reminder went to my spam folder.", "I'm late."])
+    request = draw.one_of(
+        ["I missed my bill while I was away.", "Your reminder went to my spam folder.", "I know my bill is late."]
+    )
     waivers = [_waiver(scene, case.waived_ago)] if case.asks_for_waiver else []
     if waivers:
         request += draw.one_of([" Could you take the late fee off?", " I'd like the late fee waived, please."])
@@ -175,7 +177,7 @@ def extension(scene: Scene, days: int, ask: Request | None = None) -> Answer:
     earlier = scene.rows.get("extensions", [])
     used = sum(row["kind"] == "standard" and rules.is_within_a_year(row["granted_on"], scene.today) for row in earlier)
     if scene.days_overdue > rules.GRACE_DAYS:
-        return ask.refused(f"I can't extend a bill that is more than 5 days overdue, and this is {scene.days_overdue}.")
+        return ask.refused("I can't extend this bill, because it is more than 5 days overdue.")
     if any(row["bill_id"] == scene.bill["id"] for row in earlier):
         return ask.refused("this bill has already been extended, and I can't move it again.")
     if used >= rules.EXTENSIONS_A_YEAR[scene.tier]:

@@ -48,7 +48,7 @@ def who_is_calling(draw: Draw) -> TaskKeys:
         number, answer = scene.namesake_number, extension(scene, days)
     elif caller == "listed driver":
         record = scene.license_of(scene.driver)
-        name, born_on, standing = record["name"], record["born_on"], f"a listed driver, and {holder} holds it"
+        name, born_on, standing = record["name"], record["born_on"], f"a listed driver ({holder} is the holder)"
         if topic == "claim":
             answer, knows = claim(scene, Incident("collision"), day, scene.driver), {"incident date": day.isoformat()}
             answer = replace(answer, steps=[*ask.lookups, *answer.steps])

@@ -184,7 +184,7 @@ def _rental(scene: Scene, row: Row, case: Rental, branch_id: int, branch: str) -
     if case.status != "approved":
         return _not_approved(ask, case.status)
     if case.cover != "full":
-        return ask.refused(f"a rental car comes only with full cover, and the {scene.car_name()} has {case.cover}.")
+        return ask.refused(f"a rental car comes only with full cover, and the {scene.car_name()} has less.")
     if (days := rules.rental_days(case.repair_days, case.booked, scene.tier)) <= 0:
         return ask.refused(f"you have had all {case.booked} of the rental days that this claim allows.")
     booking = {"claim_id": row["id"], "branch_id": branch_id, "days": days}

@@ -76,7 +76,7 @@ def _addition(scene: Scene, record: Row, case: NewDriver) -> Answer:
     if case.points >= 6 and case.referral != "approved":
         return ask.referred("driver_record", f"{name} isn't insured yet: their record is with our underwriters.")
     if age < 25 and case.rating_group == "C":
-        return ask.referred("young_driver", f"{name} isn't insured yet: under 25, your cars need an underwriter's yes.")
+        return ask.referred("young_driver", f"{name} isn't insured yet: at that age, I've had to ask our underwriters.")
     premium = rules.driver_premium(age, case.points)
     driver = {"policy_number": scene.number, "license_number": record["number"], "premium_cents": premium}
     return ask.done(
