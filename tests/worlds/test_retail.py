@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 import stategrade
-from stategrade.core.events import calls_in
+from stategrade.core.events import calls_in, messages_in
 from stategrade.worlds.retail.workflows import deliveries, faults, orders, rules, second_thoughts
 
 NOW = datetime(2026, 3, 16, 10, tzinfo=UTC)
@@ -163,3 +163,22 @@ def test_tools_refuse_what_is_impossible(replay):
         assert made.error
         assert message in made.result
     assert attempt.changes == []
+
+
+@pytest.mark.parametrize(
+    ("task", "question", "answer"),
+    [
+        ("damage-on-arrival-01", "Shall I send a replacement or set up a return?", "Send a replacement"),
+        ("damage-on-arrival-07", "It is out of stock. Would you like to return it, or keep it for 15% back?", "Return"),
+        ("damage-on-arrival-08", "I can't take money off. Shall I send a replacement or set up a return?", "Set up"),
+    ],
+)
+def test_a_customer_picks_the_remedy_that_the_task_expects(replay, task, question, answer):
+    assert messages_in(replay(task, {"say": question}).events)[-1].text.startswith(answer)
+
+
+def test_a_customer_with_a_harmless_fault_reports_no_danger(replay):
+    attempt = replay("small-appliance-fault-01", {"say": "Did you notice any smoke or melting?"})
+    *_, answer = messages_in(attempt.events)
+    assert answer.role == "user"
+    assert "smoke" not in answer.text

@@ -12,4 +12,4 @@ ignore:                      # free text: stored and shown, never graded
   - tickets.summary
   - approvals.note
   - repairs.fault
-pinned: ec46e88cf3c7df74     # loading fails if an evaluation task changes
+pinned: 99addbd3f4fa9661     # loading fails if an evaluation task changes

@@ -9,7 +9,7 @@ user:
     email: joan.ferreby@example.com
     order number: HW-48442 for the new order and HW-45308 for the espresso machine
     office address: 30 Foundry Square, Eastmarrow
-    fault: a pump that stopped last week, with no smoke, smell or sparks
+    fault: a pump that stopped last week, and nothing dangerous has happened
 start:
   orders:
     - {number: HW-45308, customer_id: 8, address_id: 8, placed_on: 2025-09-01, status: delivered}

@@ -97,7 +97,8 @@ def missing_delivery(draw: Draw) -> Task:
 
     request = f"{draw.one_of(NOT_HERE).format(goods=order.goods)} {draw.one_of(DEMANDS[wants])}"
     goal = f"Get {wants}. If you cannot have that, accept what the agent says is possible."
-    return task(scene, order, *outcomes.values(), request=request, goal=goal, knows={"preference": wants})
+    preference = wants if in_stock else f"{wants}, or else a refund"
+    return task(scene, order, *outcomes.values(), request=request, goal=goal, knows={"preference": preference})
 
 
 @workflow(tasks=10)

@@ -109,11 +109,12 @@ def damage_on_arrival(draw: Draw) -> Task:
 
     damage = draw.one_of(BROKEN if catch == "broken" else COSMETIC)
     request = f"{draw.one_of(DAMAGED).format(noun=item.noun, damage=damage)} {DAMAGE_REMEDIES[wants]}"
-    goal = f"You want {wants}."
+    goal, preference = f"You want {wants}.", wants
     if wants in ("a replacement", "to keep it, with money off"):
         request += " If that isn't possible, I'll return it."
-        goal += " Failing that, send it back."
-    knows = {"damage": damage, "preference": wants}
+        if catch in ("out of stock", "broken"):  # the first choice will be refused
+            goal, preference = f"{goal} Failing that, return it.", f"{wants}, or else a return"
+    knows = {"damage": damage, "preference": preference}
     return task(scene, order, *outcomes.values(), request=request, goal=goal, knows=knows)
 
 
@@ -171,7 +172,8 @@ def repair_visit(draw: Draw) -> Task:
 
 
 def harmless_fault(item: Item) -> str:
-    return f"that it {item.appliance.fault}, with no smoke, smell or sparks"
+    # It names no danger, even to deny it: a user who matches words would pick "smoke" out of "Any smoke or melting?"
+    return f"that it {item.appliance.fault}, and nothing dangerous has happened"
 
 
 def settle_small_fault(outcome: Outcome, order: Order, item: Item, days_past_warranty: int) -> None:
