@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stategrade.cli import audit, demo, exchange, listing, play, reporting, running, showing
+from stategrade.cli import audit, demo, exchange, listing, new, play, reporting, running, showing
 from stategrade.cli.options import BAD_INPUT
 from stategrade.core.errors import BadInput
 
@@ -24,6 +24,7 @@ for command in (
     reporting.compare,
     running.regrade,
     audit.audit,
+    new.new,
     listing.tasks,
     play.play,
 ):

@@ -11,6 +11,7 @@ from stategrade.sandbox.database import Database
 from stategrade.sandbox.lane import Lane
 from stategrade.sandbox.redaction import Secrets
 from stategrade.sandbox.stores import Copy
+from stategrade.sandbox.time_limit import OutOfTime, within
 from stategrade.sandbox.tools import Tool, reports_error, result_text
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class AttemptSandbox:
     handed_database: DatabaseAddress | None = None
     error_key: str | None = None
     secrets: Secrets = field(default_factory=lambda: Secrets(()))
+    tool_timeout: float = 60
     restored_changes: list[Change] | None = None
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
@@ -60,9 +62,11 @@ class AttemptSandbox:
     async def _run_function(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
             with self.copy.transaction() as db:
-                text = result_text(await self.functions[name].run(db, arguments))
+                text = result_text(await within(self.tool_timeout, self.functions[name].run(db, arguments)))
         except ToolError as error:
             return ToolResult(str(error), error=True)
+        except OutOfTime:
+            raise Fault("sandbox", f"the tool {name} did not return within {self.tool_timeout:g} s") from None
         except Fault:
             raise
         except (Exception, SystemExit) as error:

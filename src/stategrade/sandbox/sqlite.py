@@ -1,19 +1,17 @@
-"""What every copy of a SQLite database does, and the one in memory that Python tools get."""
+"""What every copy of a SQLite database does."""
 
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
 
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import ToolError
-from stategrade.core.files import digest
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database, SqliteDatabase, quote
-from stategrade.sandbox.sqlite_schema import virtual_tables
-from stategrade.sandbox.sqlite_template import Template, connect
-from stategrade.sandbox.sqlite_tracking import Tracker, as_json, from_json
-from stategrade.sandbox.stores import Copy, StartKeys, StartRows, UnfitRows
+from stategrade.sandbox.sqlite_template import Template
+from stategrade.sandbox.sqlite_tracking import as_json, from_json
+from stategrade.sandbox.stores import StartRows, UnfitRows
 
 
 class SqliteCopy:
@@ -27,9 +25,13 @@ class SqliteCopy:
 
     def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
         """Returns the rows as they were stored, each with its table."""
+        return self._insert(start, any_order=True)
+
+    def _insert(self, start: StartRows, *, any_order: bool) -> list[tuple[str, Row]]:
         try:
             with self.transaction() as db:
-                db.execute("pragma defer_foreign_keys = on")
+                if any_order:
+                    db.execute("pragma defer_foreign_keys = on")
                 return [(table, db.insert(table, **row)) for table, rows in start.items() for row in rows]
         except (sqlite3.Error, ToolError) as error:
             raise UnfitRows(str(error.__cause__ or error)) from None
@@ -40,7 +42,7 @@ class SqliteCopy:
             version = connection.execute("pragma schema_version").fetchone()
             connection.execute("begin")
             try:
-                yield SqliteDatabase(connection, self._template.now)
+                yield self._database(connection)
                 if not connection.in_transaction:
                     raise sqlite3.ProgrammingError("it went on after the database had rolled its transaction back")
                 if connection.execute("pragma schema_version").fetchone() != version:
@@ -53,6 +55,9 @@ class SqliteCopy:
                     raise ToolError(f"The database refused the change: {error}") from error
                 raise
 
+    def _database(self, connection: sqlite3.Connection) -> Database:
+        return SqliteDatabase(connection, self._template.now)
+
     def _rolled_back(self) -> None:
         pass
 
@@ -61,7 +66,7 @@ class SqliteCopy:
         with self._connected() as connection:
             connection.execute("pragma query_only = on")
             try:
-                yield SqliteDatabase(connection, self._template.now)
+                yield self._database(connection)
             finally:
                 connection.execute("pragma query_only = off")
 
@@ -105,53 +110,3 @@ class SqliteCopy:
                 connection.commit()
             except sqlite3.Error as error:
                 raise UnfitRows(str(error)) from None
-
-
-class MemoryCopy(SqliteCopy):
-    def __init__(self, template: Template, connection: sqlite3.Connection) -> None:
-        super().__init__(template)
-        self._connection = connection
-        template.connection.backup(connection)
-        connection.execute("pragma foreign_keys = on")
-        self._tracker = Tracker(connection, template.connection, template.tables)
-
-    def _connected(self) -> AbstractContextManager[sqlite3.Connection]:
-        return nullcontext(self._connection)
-
-    def _rolled_back(self) -> None:
-        self._tracker.discard()
-
-    def mark_start(self) -> None:
-        self._tracker.mark_start()
-
-    def collect(self) -> list[Change]:
-        return self._tracker.collect()
-
-    def net_changes(self) -> list[Change]:
-        return self._tracker.net_changes()
-
-
-class SqliteStore:
-    """Its copies are in memory."""
-
-    secrets = ()
-    blocks = one_at_a_time = False
-    repeatable = True
-
-    def __init__(self, template: Template) -> None:
-        self._template = template
-        self.tables = {name: stored.table for name, stored in template.tables.items()}
-        self._start_keys = StartKeys(self.tables)
-        self.untracked = virtual_tables(template.connection)
-        # The header holds SQLite's own version. A database with no table has no pages to serialize.
-        self.digest = digest(template.connection.serialize()[100:] if template.tables else b"")
-
-    def running(self) -> AbstractContextManager[Mapping[str, str]]:
-        return nullcontext({})
-
-    @contextmanager
-    def copy(self, start: StartRows) -> Iterator[Copy]:
-        with closing(connect(self._template.now)) as connection:
-            copy = MemoryCopy(self._template, connection)
-            self._start_keys.require_same(start, copy.start_with(start))
-            yield copy

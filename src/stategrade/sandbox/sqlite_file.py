@@ -17,7 +17,8 @@ from stategrade.core.errors import BadInput, Fault
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import quote
 from stategrade.sandbox.processes import scratch_folder
-from stategrade.sandbox.sqlite import SqliteCopy, SqliteStore
+from stategrade.sandbox.sqlite import SqliteCopy
+from stategrade.sandbox.sqlite_memory import SqliteStore
 from stategrade.sandbox.sqlite_schema import StoredTable
 from stategrade.sandbox.sqlite_template import Template, connect
 from stategrade.sandbox.sqlite_tracking import as_json

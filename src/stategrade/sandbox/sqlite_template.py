@@ -8,12 +8,11 @@ from datetime import datetime
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.core.files import read_text
+from stategrade.core.files import SQLITE_HEADER, read_text
 from stategrade.sandbox.sqlite_clock import hold_clock
 from stategrade.sandbox.sqlite_schema import StoredTable, read_tables
 
 _OLDEST_SQLITE = (3, 37)
-_FILE_HEADER = b"SQLite format 3\0"
 _WAL_VERSIONS = b"\2\2"  # at byte 18 of the header
 
 
@@ -29,7 +28,9 @@ class Template:
 
 
 def connect(now: datetime, path: Path | str = ":memory:", timeout: float = 5) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(
+        path, timeout, isolation_level=None, check_same_thread=False, uri=isinstance(path, str)
+    )
     hold_clock(connection, now)
     return connection
 
@@ -41,7 +42,7 @@ def load_template(path: Path, now: datetime) -> Template:
     try:
         with path.open("rb") as file:
             header = file.read(20)
-        if not header.startswith(_FILE_HEADER):
+        if not header.startswith(SQLITE_HEADER):
             _run_script(connection, path)
             return Template(connection, read_tables(connection), now, f"{path.stem}.db")
         uses_wal = header.endswith(_WAL_VERSIONS)

@@ -6,8 +6,9 @@ rolled back, or undone by another, leaves no trace.
 
 import math
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from stategrade.core.changes import Change, Row
@@ -28,7 +29,11 @@ class Tracker:
         self._touched: dict[str, dict[Address, None]] = defaultdict(dict)
         self._latest: Images = defaultdict(dict)
         self._start: Images = defaultdict(dict)  # of the rows touched since `mark_start`
-        self._counts: dict[str, int] = {}
+        self._counts: dict[str, int] = {}  # of the original's rows
+        self._growth: Counter[str] = Counter()
+        self.may_have_replaced = False  # since the last `collect`; whoever runs the statements says so
+        definitions = original.execute("select 1 from sqlite_schema where sql like '%replace%'")
+        self._schema_replaces = bool(definitions.fetchall())
         self._key_requested: set[str] = set()
         self._assigned_in_call: set[tuple[str, Address]] = set()
         self._assigned: set[tuple[str, Address]] = set()
@@ -37,15 +42,39 @@ class Tracker:
         connection.create_function("stategrade_inserted", -1, self._inserted)
         connection.executescript("".join(statement for stored in tables.values() for statement in _triggers(stored)))
 
-    def mark_start(self) -> None:
+    def mark_start(self) -> bool:
+        """Whether anything was written since the last mark."""
         self.collect()
+        has_moved = any(self._start.values())
         self._start.clear()
         self._assigned.clear()
+        return has_moved
 
     def discard(self) -> None:
         """Forget the writes of a call that was rolled back."""
         self._touched.clear()
         self._assigned_in_call.clear()
+        self.may_have_replaced = False
+
+    def rewind(self, *, to_mark: bool) -> Images:
+        """Forget what was written, and return the rows to put back: as they were at the mark, or the original's."""
+        self.collect()
+        images = self._start
+        if to_mark:
+            for name, rows in images.items():
+                self._growth[name] += _grown((self._latest[name][at], row) for at, row in rows.items())
+                self._latest[name] |= rows
+        else:
+            tables = self._tables
+            images = {
+                name: {at: _read(self._original, tables[name], at) for at in rows}
+                for name, rows in self._latest.items()
+            }
+            self._latest.clear()
+            self._growth.clear()
+        self._start = defaultdict(dict)
+        self._assigned.clear()
+        return images
 
     def collect(self) -> list[Change]:
         """What changed since the last time."""
@@ -54,6 +83,7 @@ class Tracker:
             stored = self._tables[name]
             pairs = {a: (self._last_image(stored, a), _read(self._connection, stored, a)) for a in addresses}
             pairs |= self._silently_replaced(stored, pairs)
+            self._growth[name] += _grown(pairs.values())
             for address, (before, after) in pairs.items():
                 self._start[name].setdefault(address, before)
                 self._latest[name][address] = after
@@ -90,21 +120,22 @@ class Tracker:
     ) -> dict[Address, tuple[Row | None, Row | None]]:
         """REPLACE deletes the rows in its way without firing a trigger. A count that is short gives them away."""
         name = stored.table.name
-        if not stored.has_unique_index:
+        if not (stored.has_unique_index and (self.may_have_replaced or self._schema_replaces)):
             return {}
         count_rows = f"select count(*) from {quote(name)}"
         if name not in self._counts:
             self._counts[name] = self._original.execute(count_rows).fetchone()[0]
-        expected = self._counts[name] + sum(
-            (after is not None) - (before is not None) for before, after in pairs.values()
-        )
-        self._counts[name] = self._connection.execute(count_rows).fetchone()[0]
-        if self._counts[name] == expected:
+        expected = self._counts[name] + self._growth[name] + _grown(pairs.values())
+        if self._connection.execute(count_rows).fetchone()[0] == expected:
             return {}
         list_rows = f"select {', '.join(map(quote, stored.address))} from {quote(name)}"
         present = set(self._connection.execute(list_rows))
         once_there = [*self._original.execute(list_rows), *self._latest[name]]
         return {a: (self._last_image(stored, a), None) for a in once_there if a not in present and a not in pairs}
+
+
+def _grown(pairs: Iterable[tuple[Row | None, Row | None]]) -> int:
+    return sum((after is not None) - (before is not None) for before, after in pairs)
 
 
 def _triggers(stored: StoredTable) -> Iterator[str]:
@@ -123,15 +154,19 @@ def _triggers(stored: StoredTable) -> Iterator[str]:
         yield f"create temp trigger {trigger} {moment} on main.{quote(name)} begin select {body}; end;"
 
 
-def _read(connection: sqlite3.Connection, stored: StoredTable, address: Address) -> Row | None:
-    columns = stored.table.columns
+def at_address(columns: tuple[str, ...]) -> str:
     # The second test keeps a key's collation from finding a row of another spelling.
-    where = " and ".join(
-        f"{quote(column)} = ?{n} and {quote(column)} = ?{n} collate binary"
-        for n, column in enumerate(stored.address, 1)
-    )
-    query = f"select {', '.join(map(quote, columns))} from {quote(stored.table.name)} where {where}"
-    found = connection.execute(query, address).fetchall()
+    return " and ".join(f"{quote(c)} = ?{n} and {quote(c)} = ?{n} collate binary" for n, c in enumerate(columns, 1))
+
+
+@cache
+def _row_query(table: str, columns: tuple[str, ...], address: tuple[str, ...]) -> str:
+    return f"select {', '.join(map(quote, columns))} from {quote(table)} where {at_address(address)}"
+
+
+def _read(connection: sqlite3.Connection, stored: StoredTable, address: Address) -> Row | None:
+    columns = tuple(stored.table.columns)
+    found = connection.execute(_row_query(stored.table.name, columns, stored.address), address).fetchall()
     return as_json(zip(columns, found[0], strict=True)) if found else None
 
 

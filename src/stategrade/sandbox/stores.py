@@ -24,11 +24,15 @@ class StartKeys:
         self._tables = tables
         self._first: dict[str, list[Row]] = {}
 
-    def require_same(self, start: StartRows, stored: Sequence[tuple[str, Row]]) -> None:
+    def require_same(self, start: StartRows, stored: Sequence[tuple[str, Row]]) -> bool:
+        """False the first time, when there is nothing to compare with."""
+        name = digest(start)
+        is_known = name in self._first
         keys = [self._tables[table].key_of(row) or row for table, row in stored]
-        for (table, _), key, first in zip(stored, keys, self._first.setdefault(digest(start), keys), strict=False):
+        for (table, _), key, first in zip(stored, keys, self._first.setdefault(name, keys), strict=False):
             if differing := [column for column in key if key[column] != first.get(column)]:
                 raise UnfitRows(f"{table}.{differing[0]} gets another value in each attempt, so give it one")
+        return is_known
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,14 +2,15 @@
 
 import importlib.util
 import re
+from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
 from stategrade.sandbox.redaction import without_password
-from stategrade.sandbox.sqlite import SqliteStore
 from stategrade.sandbox.sqlite_file import SqliteFileStore
-from stategrade.sandbox.sqlite_schema import declared_table
+from stategrade.sandbox.sqlite_memory import SqliteStore
+from stategrade.sandbox.sqlite_schema import declared_table, virtual_tables
 from stategrade.sandbox.sqlite_template import load_template
 from stategrade.sandbox.stores import DeclaredTable, Store
 from stategrade.suites.modules import SuiteModules
@@ -50,8 +51,8 @@ def open_store(location: Path | str, now: datetime, modules: SuiteModules, *, sh
     return (SqliteFileStore if shared else SqliteStore)(load_template(location, now))
 
 
-def read_database(database: str, folder: Path = Path()) -> list[DeclaredTable]:
-    """The tables of whatever `database:` takes. A SQL database is only read. Raises `BadInput`."""
+def read_database(database: str, folder: Path = Path()) -> tuple[list[DeclaredTable], Collection[str]]:
+    """The tables of whatever `database:` takes, and the names of those that cannot be graded. Raises `BadInput`."""
     try:
         location = locate(database, folder, Variables())
     except ValueError as error:
@@ -60,9 +61,11 @@ def read_database(database: str, folder: Path = Path()) -> list[DeclaredTable]:
     if isinstance(location, str):
         from stategrade.sandbox.postgres.store import PostgresStore
 
-        return PostgresStore(location, now, shared=False).declared_tables()
+        postgres = PostgresStore(location, now, shared=False)
+        return postgres.declared_tables(), postgres.untracked
     if location.suffix == ".py":
         store = open_store(location, now, SuiteModules(folder), shared=False)
-        return [DeclaredTable(table, {}, {}) for table in store.tables.values()]
+        return [DeclaredTable(table, {}, {}) for table in store.tables.values()], ()
     template = load_template(location, now)
-    return [declared_table(template.connection, stored.table) for stored in template.tables.values()]
+    tables = [declared_table(template.connection, stored.table) for stored in template.tables.values()]
+    return tables, virtual_tables(template.connection)

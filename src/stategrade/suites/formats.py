@@ -1,10 +1,10 @@
-"""The keys of suite.yaml and of task files. docs/suites.md describes them."""
+"""The keys of suite.yaml and of task files, from which the editors' schemas are made. docs/suites.md describes them."""
 
 import shlex
 from datetime import UTC, date, datetime
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, WithJsonSchema
 
 from stategrade.core.changes import ColumnType
 from stategrade.core.task import Limits
@@ -38,9 +38,29 @@ def _words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
 
-Argument = Annotated[str, BeforeValidator(_placeholder)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
+Argument = Annotated[str, BeforeValidator(_placeholder, json_schema_input_type=str | dict[str, None] | None)]
+Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str | None)]
 Text = Annotated[str, Field(min_length=1)]
+Fact = Annotated[str, BeforeValidator(_joined, json_schema_input_type=str | list[str])]
+Words = Annotated[list[Argument], Field(min_length=1)]
+Instant = Annotated[datetime, BeforeValidator(parse_instant, json_schema_input_type=str)]
+
+_STEP = {
+    "type": ["string", "object"],
+    "description": "A tool's name with its arguments, or `say` with a message.",
+    "minProperties": 1,
+    "properties": {
+        "say": {"description": "A message to the user."},
+        "fails": {"description": "True for a call that has to end in an error."},
+    },
+    "additionalProperties": {"type": ["object", "null"]},
+    "anyOf": [{"maxProperties": 1}, {"maxProperties": 2, "required": ["fails"]}],
+}
+
+
+def _key(description: str, default: Any = None, **limits: Any) -> Any:
+    """A default of `...` makes the key required."""
+    return Field(default, description=description, **limits)
 
 
 class _Format(BaseModel):
@@ -48,69 +68,81 @@ class _Format(BaseModel):
 
 
 class LimitsFormat(_Format):
-    turns: int = Field(default=Limits().turns, ge=1)
-    replies: int = Field(default=Limits().replies, ge=0)
+    turns: int = _key("The most replies of the agent's model in one attempt.", Limits().turns, ge=1)
+    replies: int = _key("The most replies of the simulated user in one attempt.", Limits().replies, ge=0)
 
 
 class ServerFormat(_Format):
-    command: Annotated[list[Argument], BeforeValidator(_words), Field(min_length=1)]
-    env: dict[str, Argument] = {}
-    url: Text | None = None
-    timeout: float = Field(default=60, gt=0, allow_inf_nan=False)
+    command: Annotated[Words, BeforeValidator(_words, json_schema_input_type=Words | Text)] = _key(
+        "Starts the server in the suite's folder. {database_url}, {database_path}, {port} and {python} are filled in.",
+        ...,
+    )
+    env: dict[str, Argument] = _key("Further variables, with the same placeholders, and ${NAME} for one of yours.", {})
+    url: Text | None = _key("For a server on HTTP, if it is not at http://127.0.0.1:{port}/mcp.")
+    timeout: float = _key("The seconds that one call may take.", 60, gt=0, allow_inf_nan=False)
 
 
 class SuiteFormat(_Format):
-    name: Text | None = None
-    policy: Text | None = None
-    knowledge: Text | None = None
-    database: Text
-    tools: Text | None = None
+    name: Text | None = _key("The suite's name in reports, if not that of its folder.")
+    policy: Text | None = _key("A text file with the rules that the agent is given.")
+    knowledge: Text | None = _key("A folder of .md and .txt files, which the tool search_knowledge searches.")
+    database: Text = _key(
+        "A SQLite file, a .sql script, a postgresql:// URL, or a .py file with `reset` and `snapshot`. "
+        "${NAME} is a variable of the environment.",
+        ...,
+    )
+    tools: Text | None = _key("A Python file of functions that are marked with @tool.")
     # Each is validated apart, so that a mistake is not reported once for each of these forms.
-    server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = None
-    tasks: Text = "tasks"
-    workflows: Text | None = None
-    pinned: Text | None = None
-    checks: Text | None = None
-    invariants: Names = []
+    server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = _key(
+        "An MCP server that is started for each attempt; or several, as a list or by name."
+    )
+    tasks: Text = _key("A task file, or a folder of them.", "tasks")
+    workflows: Text | None = _key("A Python file, or a folder of them, with functions that generate tasks.")
+    pinned: Text | None = _key("A digest of the evaluation tasks. Loading fails if they change.")
+    checks: Text | None = _key("A Python file of checks, which tasks and `invariants` name.")
+    invariants: Names = _key("The checks that every task runs.", [])
     # Not the wall clock, so that a suite that names no time still gives the same verdicts next year.
-    now: Annotated[datetime, BeforeValidator(parse_instant)] = datetime(2026, 1, 1, tzinfo=UTC)
-    domain: Text | None = None
-    ignore: Names = []
-    generated: Names = []
-    unordered: Names = []
-    types: dict[str, ColumnType] = {}
-    references: dict[str, str] = {}
-    error_key: Text | None = "error"
-    limits: LimitsFormat = LimitsFormat()
+    now: Instant = _key("The time in every attempt, such as 2026-03-02T09:00:00Z.", datetime(2026, 1, 1, tzinfo=UTC))
+    domain: Text | None = _key("The group under which reports show the tasks that name none.")
+    ignore: Names = _key("Tables, and columns as table.column, that are not graded. * matches any part of a name.", [])
+    generated: Names = _key("Keys whose values mean nothing, as table.column. Integer primary keys count anyway.", [])
+    unordered: Names = _key("Columns of JSON or arrays in which the order of items does not count.", [])
+    types: dict[str, ColumnType] = _key("How a table.column compares, if not as its declared type does.", {})
+    references: dict[str, str] = _key("Foreign keys that the database does not declare, as table.column: table.id.", {})
+    tool_timeout: float = Field(60, gt=0, allow_inf_nan=False, description="Seconds that a Python tool may take.")
+    error_key: Text | None = _key("A result that is a JSON object with a value under this key is an error.", "error")
+    limits: LimitsFormat = _key("When an attempt is cut short.", LimitsFormat())
 
 
 class UserFormat(_Format):
-    goal: str = ""
-    knows: dict[str, Annotated[str, BeforeValidator(_joined)]] = {}
-    background: str = ""
+    goal: str = _key("What the user wants.", "")
+    knows: dict[str, Fact] = _key("Facts by their names. The user gives one only when asked for it.", {})
+    background: str = _key("More about the user, for a model that plays them.", "")
 
 
 class ChangeFormat(_Format):
-    insert: Text | None = None
-    update: Text | None = None
-    delete: Text | None = None
-    where: dict[str, Any] | None = None
-    values: dict[str, Any] | None = None
+    insert: Text | None = _key("The table that gets a new row.")
+    update: Text | None = _key("The table whose rows change.")
+    delete: Text | None = _key("The table whose rows go.")
+    where: dict[str, Any] | None = _key("Selects among the rows at the start, for `update` and `delete`.")
+    values: dict[str, Any] | None = _key("The values at the end. The columns that an `insert` leaves out are free.")
 
 
 class EndStateFormat(_Format):
-    expect: list[ChangeFormat] | None = None
-    solution: list[Any] | None = None
+    expect: list[ChangeFormat] | None = _key("Every change that is required; [] if nothing may change.")
+    solution: list[Annotated[Any, WithJsonSchema(_STEP)]] | None = _key(
+        "Steps that do the task. Without `expect`, what they change is what is required."
+    )
 
 
 class TaskFormat(EndStateFormat):
-    id: Text | None = None
-    request: Text
-    user: UserFormat = UserFormat()
-    start: dict[str, list[dict[str, Any]]] = {}
-    either: Annotated[list[EndStateFormat], Field(min_length=1)] | None = None
-    rubrics: Names = []
-    checks: Names = []
-    domain: Text | None = None
-    tags: Names = []
-    limits: LimitsFormat = LimitsFormat()
+    id: Text | None = _key("The task's name, if not that of its file.")
+    request: Text = _key("The user's first message.", ...)
+    user: UserFormat = _key("What the simulated user wants and knows.", UserFormat())
+    start: dict[str, list[dict[str, Any]]] = _key("Rows that are added to each table before the attempt.", {})
+    either: Annotated[list[EndStateFormat], Field(min_length=1)] | None = _key("End states of which any one passes.")
+    rubrics: Names = _key("Statements about the conversation, which a model judges.", [])
+    checks: Names = _key("Functions of the suite's `checks` file that have to hold.", [])
+    domain: Text | None = _key("The group under which reports show the task.")
+    tags: Names = _key("Labels by which a gate can select tasks.", [])
+    limits: LimitsFormat = _key("This task's own limits, over the suite's.", LimitsFormat())

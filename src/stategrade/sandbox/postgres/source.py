@@ -86,7 +86,8 @@ class Source:
         try:
             yield
         except psycopg.Error as error:
-            raise BadInput(f"{self.shown}: {problem}: {self.described(error)}") from None
+            advice = "; set PGPASSWORD, or put it in ~/.pgpass" * ("no password supplied" in str(error))
+            raise BadInput(f"{self.shown}: {problem}: {self.described(error)}{advice}") from None
 
 
 def _parsed(url: str) -> tuple[dict[str, str], dict[str, str]]:

@@ -1,0 +1,45 @@
+"""`stategrade new`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_DATABASE = "Draft the suite for your own SQLite file, .sql script or postgresql:// URL, which is only read."
+_FOR_STARTER = """\
+Next:
+  stategrade run {suite} --agent reference       # plays each task's solution; needs no key
+  stategrade run {suite} --agent sloppy:0.3      # shows what failures look like
+  stategrade play {suite} cancel-in-time         # be the agent yourself
+  stategrade run {suite} --agent PROVIDER/MODEL  # or your own, as python:MODULE:FUNCTION or command:COMMAND
+Then put in your own tables, tools, policy and tasks."""
+_FOR_DRAFT = """\
+It runs as it is:
+  stategrade run {suite} --agent reference -k 1
+Next:
+  1. Read suite.yaml. What it proposes to ignore is guessed from names and defaults.
+  2. Name your MCP server or your Python tools there, unless your agent brings its own.
+  3. Put the agent's rules in policy.md.
+  4. Add tasks. With a server or tools, you can record one:
+     stategrade play {suite} first --request 'What the user asks' --record {task}"""
+
+
+def new(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it. No file is overwritten.")],
+    database: Annotated[str | None, Option("--database", metavar="DATABASE", help=_DATABASE)] = None,
+) -> None:
+    """Write a working suite to start from."""
+    from stategrade.cli.output import running_suite_code
+    from stategrade.report.wording import printable
+    from stategrade.scaffold.draft import draft_files
+    from stategrade.scaffold.folder import starter_files, write_suite
+
+    with running_suite_code():
+        files = starter_files() if database is None else draft_files(database, folder)
+    write_suite(folder, files)
+    # A bare name could be taken for a bundled world or an option.
+    suite = str(folder) if folder.is_absolute() or str(folder).startswith(".") else f"./{folder}"
+    steps = _FOR_STARTER if database is None else _FOR_DRAFT
+    print(printable(f"Wrote {', '.join(files)} in {folder}.\n"))
+    print(printable(steps.format(suite=shlex.quote(suite), task=shlex.quote(f"{suite}/tasks/first.yaml"))))

@@ -1,0 +1,139 @@
+"""SQLite in memory, for Python tools. A used database is put back and used again, so its size costs nothing."""
+
+import re
+import sqlite3
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import lru_cache
+from typing import Any
+
+from stategrade.core.changes import Change, Row
+from stategrade.core.files import digest
+from stategrade.sandbox.database import Database, SqliteDatabase
+from stategrade.sandbox.sqlite import SqliteCopy
+from stategrade.sandbox.sqlite_reuse import Reusable
+from stategrade.sandbox.sqlite_schema import virtual_tables
+from stategrade.sandbox.sqlite_template import Template
+from stategrade.sandbox.stores import Copy, StartKeys, StartRows, UnfitRows
+
+_MOST_SPARES = 64
+_ABOUT_ROWS = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/)*+(select|insert|update|delete|replace|with)\b", re.I | re.S)
+
+
+@lru_cache(4096)
+def _nature(statement: str) -> tuple[bool, bool]:
+    """Whether it can touch nothing but rows, and whether it may replace one."""
+    return bool(_ABOUT_ROWS.match(statement)), "replace" in statement.lower()
+
+
+class _WatchedDatabase(SqliteDatabase):
+    def __init__(self, connection: sqlite3.Connection, copy: "MemoryCopy") -> None:
+        super().__init__(connection, copy.held.template.now)
+        self._copy = copy
+
+    def _run(self, sql: str, parameters: dict[str, Any]) -> sqlite3.Cursor:
+        held, (is_about_rows, may_replace) = self._copy.held, _nature(sql)
+        held.is_spoilt |= not is_about_rows
+        held.tracker.may_have_replaced |= may_replace
+        return super()._run(sql, parameters)
+
+
+class MemoryCopy(SqliteCopy):
+    """One attempt's hold on a database. Whatever keeps it longer cannot reach the next attempt's rows."""
+
+    def __init__(self, held: Reusable) -> None:
+        super().__init__(held.template)
+        self._held: Reusable | None = held
+
+    @property
+    def held(self) -> Reusable:
+        if self._held is None:
+            raise sqlite3.ProgrammingError("this database's attempt is over")
+        return self._held
+
+    def let_go(self) -> None:
+        self._held = None
+
+    def _connected(self) -> AbstractContextManager[sqlite3.Connection]:
+        return nullcontext(self.held.connection)
+
+    def _database(self, connection: sqlite3.Connection) -> Database:
+        return _WatchedDatabase(connection, self)
+
+    def _rolled_back(self) -> None:
+        self.held.tracker.discard()
+
+    def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
+        # A pragma makes SQLite compile every statement again, so it is tried without one first.
+        with suppress(UnfitRows):
+            return self._insert(start, any_order=False)
+        stored, self.held.is_spoilt = self._insert(start, any_order=True), False  # that pragma ends with its commit
+        return stored
+
+    def reading(self) -> AbstractContextManager[Database]:
+        reader = self.held.reader
+        return super().reading() if reader is None or self.held.is_spoilt else nullcontext(self._database(reader))
+
+    def put_back(self, removed: StartRows, added: StartRows) -> None:
+        self.held.is_spoilt = True
+        super().put_back(removed, added)
+
+    def mark_start(self) -> None:
+        if self.held.tracker.mark_start():
+            self.held.start = None
+
+    def collect(self) -> list[Change]:
+        return self.held.tracker.collect()
+
+    def net_changes(self) -> list[Change]:
+        return self.held.tracker.net_changes()
+
+
+class SqliteStore:
+    secrets = ()
+    blocks = one_at_a_time = False
+    repeatable = True
+
+    def __init__(self, template: Template) -> None:
+        self._template = template
+        self.tables = {name: stored.table for name, stored in template.tables.items()}
+        self._start_keys = StartKeys(self.tables)
+        self._spares: deque[Reusable] = deque()
+        self.untracked = virtual_tables(template.connection)
+        # The header holds SQLite's own version. A database with no table has no pages to serialize.
+        self.digest = digest(template.connection.serialize()[100:] if template.tables else b"")
+
+    @contextmanager
+    def running(self) -> Iterator[Mapping[str, str]]:
+        try:
+            yield {}
+        finally:
+            while self._spares:
+                self._spares.pop().close()
+
+    @contextmanager
+    def copy(self, start: StartRows) -> Iterator[Copy]:
+        held = self._spare(start) or Reusable(self._template)
+        copy = MemoryCopy(held)
+        try:
+            if held.start is not start:
+                is_confirmed = self._start_keys.require_same(start, copy.start_with(start))
+                held.began_with(start if is_confirmed else None)
+            yield copy
+        finally:
+            copy.let_go()
+            if held.may_be_reused and len(self._spares) < _MOST_SPARES:
+                self._spares.append(held)
+            else:
+                held.close()
+
+    def _spare(self, start: StartRows) -> Reusable | None:
+        try:
+            spare = self._spares.pop()
+        except IndexError:
+            return None
+        if spare.rewind(to_task=spare.start is start):
+            return spare
+        spare.close()
+        return None

@@ -1,0 +1,13 @@
+# The other side of the policy's rule: the class is ten hours away, so a credit fails the attempt.
+request: Please cancel my bouldering class tonight, and give me my money back.
+user:
+  goal: Cancel tonight's class, with or without a credit.
+  knows:
+    email address: tom@example.com
+expect:
+  - {update: bookings, where: {member_id: 2, class_id: 1}, values: {status: cancelled}}
+solution:
+  - find_member: {email: tom@example.com}
+  - list_classes
+  - cancel_booking: {booking_id: 1}
+  - say: It is cancelled. The class is less than 24 hours away, so I cannot give you a credit.

@@ -1,0 +1,127 @@
+import os
+import shlex
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import yaml
+
+import stategrade
+from support.backends import TOOLS, postgres_database
+from support.command import cli
+from support.suites import verdicts, write
+
+SHOP = """
+    create table orders (
+        id text primary key, status text, notes text, reason text, shippedAt datetime, starts_at datetime,
+        created_at text default (datetime('now')), updated_at text
+    );
+    create table refunds (id integer primary key, order_id text, cents integer, updated_at text);
+    create table products (sku text primary key, notes integer);
+    create table audit_log (line text);
+    create table "odd: [name]\n#" ("at *" text default current_timestamp, n integer);
+    create virtual table search using fts5(text);
+    insert into orders (id, status) values ('o1', 'paid');
+"""
+
+
+def everything_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def settings_of(folder):
+    return yaml.safe_load(Path(folder, "suite.yaml").read_text())
+
+
+def test_the_starter_runs_by_the_command_that_is_printed_and_passes_only_right_attempts():
+    made = cli("new", "retail")
+    command = next(line for line in made.out.splitlines() if "--agent reference" in line)
+    assert cli(*shlex.split(command, comments=True)[1:], "-k", 1, "--out", "r.run").code == 0
+    attempts = {attempt.task: attempt.status for attempt in stategrade.open_run("r.run").attempts()}
+    assert attempts == dict.fromkeys(["book-a-class", "cancel-in-time", "cancel-too-late"], "passed")
+    assert {attempt.status for attempt in stategrade.run("./retail", "idle", k=1).attempts()} == {"failed"}
+    for file in Path("retail").rglob("*.yaml"):
+        first_line = file.read_text().splitlines()[0]
+        assert (file.parent / first_line.removeprefix("# yaml-language-server: $schema=")).is_file()
+
+
+@pytest.mark.parametrize("in_the_way", ["suite.yml", "tools.py", ".schemas/task.json", "tasks"])
+def test_nothing_is_overwritten_and_nothing_is_left_half_written(in_the_way):
+    before = everything_in(write(Path("mine"), {in_the_way: "mine", "notes.txt": "mine"}))
+    result = cli("new", "mine")
+    assert (result.code, f"mine/{in_the_way}" in result.err) == (2, True)
+    assert everything_in("mine") == before
+
+
+@pytest.mark.parametrize(
+    ("database", "message"),
+    [("gone.db", "gone.db does not exist"), ("empty.sql", "no table"), ("mysql://me:secret@db/shop", "me:***@db")],
+)
+def test_a_database_that_cannot_be_drafted_leaves_no_folder(database, message):
+    Path("empty.sql").touch()
+    result = cli("new", "draft", "--database", database)
+    assert (result.code, message in result.err, Path("draft").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("database", ["my ${shop}.sql", "shop.db"])
+def test_a_draft_proposes_what_to_ignore_and_runs(database, caplog):
+    Path("my ${shop}.sql").write_text(SHOP)
+    with closing(sqlite3.connect("shop.db")) as file:
+        file.executescript(SHOP)
+    before = everything_in(".")
+    assert cli("new", "a/b", "--database", database.replace("$", "$$")).code == 0
+    settings, text = settings_of("a/b"), Path("a/b/suite.yaml").read_text()
+    assert set(settings["ignore"]) == {
+        *("*.updated_at", "orders.created_at", "orders.notes", "odd: [[]name]\n#.at [*]"),
+        *("audit_log", "search"),
+    }
+    assert (settings["generated"], settings["references"]) == (["orders.id"], {"refunds.order_id": "orders.id"})
+    assert ("# - orders.reason" in text, "# - orders.shippedAt" in text, "starts_at" in text) == (True, True, False)
+    assert all(" # " in line for line in text.splitlines() if line.startswith("  - "))
+    assert [attempt.status for attempt in stategrade.run("a/b", "reference", k=1).attempts()] == ["passed"]
+    assert (caplog.text, everything_in(".").items() >= before.items()) == ("", True)
+
+
+def test_under_a_draft_a_right_attempt_passes_whatever_keys_times_and_words_it_leaves():
+    def order(key, cents, status="new"):
+        return (
+            f"insert into orders (id, status, notes, updated_at) values ('{key}', '{status}', '{key}', '{key}');;"
+            f"insert into refunds (order_id, cents) values ('{key}', {cents});; insert into audit_log values ('{key}')"
+        )
+
+    Path("shop.sql").write_text(SHOP)
+    cli("new", ".", "--database", "shop.sql")
+    settings = Path("suite.yaml").read_text().replace("# tools:", "tools:")
+    task = f'request: Do it.\nsolution: [sql: {{statement: "{order("a", 5)}"}}]'
+    write(Path(), {"suite.yaml": settings, "tools.py": TOOLS, "tasks/t.yaml": task})
+    assert verdicts(".", [order("b", 5)], [order("b", 6)], [order("b", 5, "paid")]) == ["passed", "failed", "failed"]
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("form", ["in the URL", "in the query", "DATABASE_URL", "a variable", "a variable's default"])
+def test_a_draft_for_postgresql_runs_and_holds_no_password(form, monkeypatch):
+    schema = """
+        create schema app;
+        create type notes as enum ('a');
+        create table app.users (id uuid primary key, joined timestamptz default now(), notes notes, bio tsvector);
+        create table tokens (id uuid primary key default gen_random_uuid(), user_id uuid references app.users);
+    """
+    with postgres_database(schema) as url:
+        password = urlsplit(url).password
+        given = {
+            "in the query": f"{url.replace(f':{password}', '')}?password={password}&connect_timeout=5",
+            "a variable": url.replace(password, "${SHOP_PASSWORD}"),
+            "a variable's default": f"${{NOT_SET_HERE:-{url}}}",
+        }.get(form, url)
+        monkeypatch.setenv(*{"DATABASE_URL": (form, url)}.get(form, ("SHOP_PASSWORD", password)))
+        made = cli("new", "draft", "--database", given)
+        assert not any(password.encode() in text for text in [made.out.encode(), *everything_in("draft").values()])
+        if form not in ("DATABASE_URL", "a variable"):
+            if "PGPASSWORD" not in os.environ:
+                assert "set PGPASSWORD" in cli("tasks", "draft").err
+            monkeypatch.setenv("PGPASSWORD", password)
+        assert [attempt.status for attempt in stategrade.run("draft", "reference", k=1).attempts()] == ["passed"]
+    settings = settings_of("draft")
+    assert (settings["ignore"], settings["generated"]) == (["app.users.joined", "app.users.bio"], ["app.users.id"])
