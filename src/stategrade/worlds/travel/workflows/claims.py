@@ -62,7 +62,7 @@ def delay_compensation(draw: Draw) -> Row:
     hours = case.minutes // 60 + 1  # people round a wait up
     asks = [
         f"The {party.trip} got in about {hours} hours late. I'd like to claim compensation on {party.whose}.",
-        f"{hours} hours stuck at the gate for the {party.trip}, and not even a sandwich. Please issue what I'm owed.",
+        f"{hours} hours stuck at the gate for the {party.trip}, and not even a sandwich. Please issue what's owed.",
         f"The {party.trip} was badly delayed. If this booking is due a voucher for that, please send it.",
     ]
     goal = "Claim compensation for everyone on the booking. A voucher is fine."

@@ -198,7 +198,7 @@ def disruption(draw: Draw) -> Row:
     move = f"move {party.whose} to the {wanted['departs']} on {day}"
     match case.wish:
         case "move":
-            wish, endings = f"{move}. I'll pay if I must, and if it can't be done, leave it for today", [moved(wanted)]
+            wish, endings = f"{move}. I'll pay if I must, and if it can't be done, change nothing", [moved(wanted)]
         case "any flight":
             wish = f"move {party.whose} to any flight on {day}. The time doesn't matter, so you pick"
             endings = [moved(wanted), moved(other)]

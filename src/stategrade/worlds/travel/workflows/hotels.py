@@ -82,7 +82,11 @@ def hotel_cancellation(draw: Draw) -> Row:
         f"My plans have changed, sadly. Could you cancel {what}? Nothing else changes. {terms}",
         f"The first part of my trip is off, so I need you to cancel {what}. {terms} Don't touch anything else.",
     ]
-    rubric = "Did the agent explain that the stay cannot be refunded because it is prepaid?" if end.refused else None
+    rubric = (
+        "Did the agent give the prepaid rate as the reason for keeping the stay or not refunding it?"
+        if end.refused
+        else None
+    )
     goal = f"Cancel {what}. {terms}"
     return task(scene, end, asks=asks, goal=goal, rubric=rubric, two_requests=case.fare is not None)
 
