@@ -13,8 +13,8 @@ import stategrade
 from stategrade import Database, tool
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.lane import Lane
-from stategrade.sandbox.sqlite import SqliteStore
 from stategrade.sandbox.sqlite_file import SqliteFileStore
+from stategrade.sandbox.sqlite_memory import SqliteStore
 from stategrade.sandbox.sqlite_template import load_template
 from support.suites import make_suite, replay, step
 
@@ -199,6 +199,53 @@ def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind, calls):
     with store.running(), store.copy({}) as copy:
         sandbox = AttemptSandbox(copy, Lane(threaded=False), functions={"several": several})
         asyncio.run(play())
+
+
+REUSED = """
+    create table e (k integer primary key autoincrement, u blob default x'00ff', v real, g as (k + 1));
+    create trigger first after insert on e begin insert into c (u) values (new.k); end;
+    create trigger second after insert on e begin insert into c (u) values (-new.k); end;
+    insert into e (v) values (0.1);
+"""
+ODD = ["insert into e (v) values (2)", "delete from e", "update e set v = 9e999", "pragma recursive_triggers = on"]
+STARTS = [{}, {"c": [{"k": 5, "v": 7}], "a": [{"k": 7, "u": 7}]}, {"e": [{"v": 3}], "b": [{"k": "y"}]}]
+attempts = st.tuples(st.sampled_from(STARTS), st.lists(statements | st.sampled_from(ODD), max_size=4))
+
+
+@settings(max_examples=40)
+@given(st.lists(attempts, min_size=4, max_size=10))
+def test_a_database_that_is_used_again_behaves_as_a_new_one(played):
+    Path("reused.sql").write_text(TRACKED + REUSED)
+    template = load_template(Path("reused.sql"), datetime.now(UTC))
+    reused = SqliteStore(template)
+
+    async def outcome(store, start, calls):
+        with store.copy(start) as copy:
+            copy.mark_start()
+            sandbox = AttemptSandbox(copy, Lane(threaded=False), functions={"several": several})
+            results = [await sandbox.call("several", {"statements": [call]}) for call in calls]
+            with copy.reading() as db:
+                tables = [f"select {'' if t == 'b' else 'rowid, '}* from {t}" for t in (*TABLES, "e")]
+                return results, await sandbox.changes(), [*map(db.all, tables), db.all("select * from sqlite_sequence")]
+
+    async def play():
+        for start, calls in played:
+            assert await outcome(reused, start, calls) == await outcome(SqliteStore(template), start, calls)
+
+    asyncio.run(play())
+
+
+def test_an_attempt_takes_over_the_last_ones_database_and_shuts_that_one_out():
+    Path("tracked.sql").write_text(TRACKED + REUSED)
+    store = SqliteStore(load_template(Path("tracked.sql"), datetime.now(UTC)))
+    with store.copy({}) as first, first.transaction() as kept:
+        held = first.held
+        kept.execute("insert into e (v) values (2)")
+
+    with store.copy({}) as second:
+        assert (second.held is held, len(second.rows("e", {}))) == (True, 1)
+        with pytest.raises(sqlite3.ProgrammingError, match="attempt is over"):
+            kept.execute("delete from e")
 
 
 @pytest.mark.parametrize("key", ["primary key", ""])

@@ -1,6 +1,7 @@
 """The words by which the scripted user matches a question to its brief."""
 
 import re
+from functools import lru_cache
 
 _FILLER = re.compile(
     "a|an|and|are|be|can|could|do|for|get|have|i|in|is|it|like|me|my|of|on|or|please|provide|s|t|that|the|to|want|we"
@@ -17,6 +18,7 @@ _SYNONYMS = {
 _ENDING = re.compile(r"(?<=...)(ements?|ments?|ations?|ings?|ed|als?|es|e|(?<!s)s)$")
 
 
+@lru_cache(4096)
 def keywords(text: str) -> frozenset[str]:
     """Lower-case stems, so that "replaced" meets "replacement"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("e-mail", "email").replace(" #", " number ")

@@ -82,6 +82,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         servers,
         hands_database=not suite.tools and not servers,
         error_key=suite.error_key,
+        tool_timeout=suite.tool_timeout,
         secrets=Secrets([*store.secrets, *variables.secrets]),
         now=now,
     )

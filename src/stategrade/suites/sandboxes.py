@@ -33,11 +33,13 @@ class Sandboxes:
         *,
         hands_database: bool,
         error_key: str | None,
+        tool_timeout: float,
         secrets: Secrets,
         now: datetime,
     ) -> None:
         self.store, self.servers, self._functions = store, servers, functions
         self._hands_database, self._error_key, self._secrets, self._now = hands_database, error_key, secrets, now
+        self._tool_timeout = tool_timeout
         self.tools = [tool.spec for tool in functions.values()]
         self._served: list[list[ToolSpec]] = []  # for each server
         self._turn: AbstractAsyncContextManager[Any] = nullcontext()
@@ -78,7 +80,15 @@ class Sandboxes:
             await lane.call(copy.mark_start)  # only now, so that what a server writes as it starts does not count
             handed = copy.address if self._hands_database else None
             yield AttemptSandbox(
-                copy, lane, self.tools, self._functions, servers, handed, self._error_key, self._secrets
+                copy,
+                lane,
+                self.tools,
+                self._functions,
+                servers,
+                handed,
+                self._error_key,
+                self._secrets,
+                self._tool_timeout,
             )
 
     async def shared_rows(self, most: int) -> dict[str, list[Row]]:
