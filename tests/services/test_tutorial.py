@@ -1,0 +1,69 @@
+"""The tutorial's commands, taken from its page, and its workflow for GitHub Actions."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+import yaml
+
+from support.backends import postgres_url, query
+from support.suites import ROOT
+
+pytestmark = pytest.mark.service
+
+WORKFLOW = ROOT / "examples" / "github-actions" / "agent-gate.yml"
+END_OF_BLOCK = "=== end of block"
+
+
+def as_pattern(shown):
+    """An ellipsis stands for anything, and the width of the terminal does not count."""
+    return ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))
+
+
+def test_the_tutorial_goes_from_a_red_gate_to_a_green_one(tmp_path):
+    server = urlsplit(postgres_url())
+    environment = os.environ | {
+        "PGHOST": server.hostname,
+        "PGPORT": str(server.port),
+        "PGUSER": server.username,
+        "PGPASSWORD": unquote(server.password or ""),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
+    }
+    page = (ROOT / "docs" / "tutorial.md").read_text().replace("~/shop", str(tmp_path / "shop"))
+    blocks = re.findall(r"^```sh\n(.*?)^```\n(?:(?:(?!```).)*```text\n(.*?)^```)?", page, re.DOTALL | re.MULTILINE)
+    (job,) = yaml.safe_load(WORKFLOW.read_text())["jobs"].values()
+    workflow = [step["run"] for step in job["steps"] if step.get("run", "").startswith("stategrade")]
+    blocks.append(("\n".join(workflow).replace("-k 20", "-k 1") + "\n", ""))
+    script = "trap 'echo \"=== exit $?: $BASH_COMMAND\"' ERR\n" + "".join(
+        f"{b}echo {END_OF_BLOCK}\n" for b, _ in blocks
+    )
+    Path("examples").symlink_to(ROOT / "examples")
+    assert not query(postgres_url(), "select from pg_database where datname = 'shop'")
+    try:
+        done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True)
+    finally:
+        query(postgres_url(), "drop database if exists shop with (force)")
+    failed = re.findall(r"^=== exit (.*)", done.stdout, re.MULTILINE)
+    assert failed == ["1: stategrade report before.run --require 'each:pass^3=1'"], done.stderr
+    assert sum(bool(shown) for _, shown in blocks) == page.count("```text")
+    for (_, shown), printed in zip(blocks, done.stdout.split(END_OF_BLOCK)[:-1], strict=True):
+        assert re.search(as_pattern(shown), " ".join(printed.split())), printed
+    assert "warning" not in done.stderr
+    assert "Gate: passed" in (tmp_path / "summary.md").read_text()
+
+
+def test_actionlint_accepts_the_workflow_and_would_refuse_a_mistake():
+    if not (actionlint := os.environ.get("STATEGRADE_TEST_ACTIONLINT")):
+        pytest.skip("STATEGRADE_TEST_ACTIONLINT is not set; see .ci/install-actionlint")
+
+    def problems(text):
+        done = subprocess.run([actionlint, "-"], input=text, capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    assert problems(WORKFLOW.read_text()) == (0, "")
+    assert problems(WORKFLOW.read_text().replace("cancelled()", "canceled()"))[0] == 1
