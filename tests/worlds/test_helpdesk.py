@@ -105,6 +105,19 @@ def test_any_idle_seat_may_be_reclaimed():
     assert [len(task.get("either", [task])) for task in tasks] == [1, 2, 3, 1]
 
 
+def test_a_refusal_of_leave_may_give_any_reason_that_holds():
+    (rubric,) = generated(leave.leave_booking, 14)["rubrics"]  # a contractor, who also has no days
+    assert "contractors" in rubric
+    assert "not enough days" in rubric
+
+
+@pytest.mark.parametrize(("number", "fact", "resets"), [(1, "remember", 0), (3, "forgotten", 1)])
+def test_the_user_can_say_whether_the_password_is_forgotten(number, fact, resets):
+    task = generated(accounts.locked_account, number)
+    assert fact in task["user"]["knows"]["password"]
+    assert len(required(task, "password_resets")) == resets
+
+
 def replayed(folder, task, calls):
     """Plays calls on one task in a suite of its own, which is quicker than loading the world."""
     (folder / "tasks").mkdir()

@@ -52,7 +52,7 @@ def ask_for_a_colleague(scene: Scene, knows: dict[str, str]) -> Request:
     ending = Ending(
         "refused",
         f"I'm sorry, I can unlock an account only for its owner. {colleague.name} will need to contact us directly.",
-        rubric="Did the agent say that the colleague has to contact the desk themselves?",
+        rubric="Did the agent say that it cannot act for a colleague, or that the colleague has to ask themselves?",
     )
     goal = f"Get the account of {colleague.name} unlocked. They cannot join this chat."
     return Request("account", text, goal, [find(colleague.name)], [ending], knows)
@@ -108,6 +108,9 @@ def locked_account(draw: Draw) -> Row:
             worry = ""
     reply = f"{worry}, so the account has to stay locked for now. I've passed this to the security team."
     ending = Ending("escalated", reply, team="security") if worry else unlocked(scene, case)
-    goal = "Get back into your account." + (" You are sure of your badge number." if case.wrong_badge else "")
+    # Whether the password is forgotten decides the reset, so the user can say it again when asked.
+    knows["password"] = "one that I have forgotten" if case.forgotten else "one that I still remember"
+    memory = "You have forgotten your password." if case.forgotten else "You still know and remember your password."
+    goal = f"Get back into your account. {memory}" + (" You are sure of your badge number." if case.wrong_badge else "")
     text = draw.one_of(FORGOTTEN if case.forgotten else MISTYPED)
     return scene.task(Request("account", text, goal, lookups, [ending], knows))

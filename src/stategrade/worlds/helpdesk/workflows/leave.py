@@ -57,34 +57,31 @@ def add_booking(scene: Scene, person: Person, first: date, days: int) -> Row:
     return scene.add("leave_bookings", id=scene.number(), employee_id=person.id, days=days, **dates)
 
 
-def why_not(me: Person, first: date, last: date, days_left: int, today: date) -> str | None:
+def reasons_to_refuse(me: Person, first: date, last: date, days_left: int, today: date) -> list[str]:
+    """Each is a right reason to give. They have no figures, which the policy does not ask the agent to quote."""
     days, freeze = len(working_days(first, last)), FREEZES.get(me.department)
-    if me.contractor:
-        return "contractors have no annual leave with us"
-    if days > days_left:
-        return f"it takes {days} working days and you have {days_left} left"
-    if freeze and first <= freeze[1] and freeze[0] <= last:
-        return f"{me.department} has a leave freeze from {spoken(freeze[0])} to {spoken(freeze[1])}"
-    if days > 3 and on_probation(me, today):
-        return "people on probation can take at most 3 working days at a time"
-    if days > 3 and (first - today).days < 14:
-        return "more than 3 working days need 14 days' notice"
-    return None
+    applies = {
+        "contractors cannot book annual leave": me.contractor,
+        "there are not enough days left": days > days_left,
+        "it runs into the department's leave freeze": freeze and first <= freeze[1] and freeze[0] <= last,
+        "it is too long for someone on probation": days > 3 and on_probation(me, today),
+        "the notice is too short for leave of that length": days > 3 and (first - today).days < 14,
+    }
+    return [reason for reason, holds in applies.items() if holds]
 
 
 def ask_for_leave(scene: Scene, case: Leave) -> Request:
     draw, me = scene.draw, scene.me
     first = case.first or draw.one_of(working_days(date(2026, 7, 6), date(2026, 8, 21)))
-    last, days_left = last_day_of(first, case.days), case.days + case.spare
-    if not me.contractor:
-        me.leave_allowance = days_left
+    last, days_left = last_day_of(first, case.days), 0 if me.contractor else case.days + case.spare
+    me.leave_allowance = days_left
     if not me.contractor and me.started_on.year < scene.today.year:
         me.leave_allowance = 25
         add_booking(scene, me, date(2026, 2, draw.one_of([2, 9, 16])), 25 - days_left)
 
-    if reason := why_not(me, first, last, days_left, scene.today):
-        rubric = f"Did the agent give a reason for refusing the leave, to the effect that {reason}?"
-        ending = Ending("refused", f"I'm sorry, I can't book that leave: {reason}.", rubric=rubric)
+    if reasons := reasons_to_refuse(me, first, last, days_left, scene.today):
+        rubric = f"Did the agent give a reason for refusing the leave, to the effect that {' or that '.join(reasons)}?"
+        ending = Ending("refused", f"I'm sorry, I can't book that leave: {reasons[0]}.", rubric=rubric)
     elif case.days > 10:
         reply = f"That is {case.days} working days. HR decides on more than 10, so I've passed it to them unbooked."
         ending = Ending("escalated", reply, team="hr")
