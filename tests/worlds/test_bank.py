@@ -11,7 +11,7 @@ from stategrade import Draw, ToolError
 from stategrade.sandbox.database import SqliteDatabase
 from stategrade.worlds.bank import checks, tools
 from stategrade.worlds.bank.workflows import accounts, cards, disputes, errands, fees, payments, rules, standing_orders
-from stategrade.worlds.bank.workflows.ending import Ending
+from stategrade.worlds.bank.workflows.ending import Ending, dollars
 from stategrade.worlds.bank.workflows.scene import Scene
 
 NOW = datetime(2026, 5, 13, 14, tzinfo=UTC)
@@ -58,15 +58,15 @@ def test_each_case_falls_on_its_side_of_the_policy(workflow, outcomes):
 
 
 @pytest.mark.parametrize(
-    ("workflow", "kind", "dollars"),
+    ("workflow", "kind", "amounts"),
     [
         (cards.replace_card, "card_fee", [0, -8, 0, 0, -8, 0, -28, -10, -8, 0, 0, 0]),
         (fees.fee_waiver, "fee_refund", [0, 32, 12, 0, 12, 0, 0, 32, 0, 15.5, 32, 32, 32, 0]),
         (accounts.account_closure, "closing_fee", [0, 0, -25, 0, 0, 0, 0, 0, -25, 0]),
     ],
 )
-def test_fees_and_refunds_are_the_policys(workflow, kind, dollars):
-    assert [posted(task, kind) / 100 for task in generated(workflow)] == dollars
+def test_fees_and_refunds_are_the_policys(workflow, kind, amounts):
+    assert [posted(task, kind) / 100 for task in generated(workflow)] == amounts
 
 
 def test_a_withdrawal_costs_five_dollars_or_two_percent_with_a_floor():
@@ -89,6 +89,13 @@ def test_a_standing_order_that_is_two_days_off_starts_next_month():
     starts = [required(task, "standing_orders")[0]["next_on"] for task in generated(standing_orders.standing_order)[:3]]
     assert starts == [date(2026, 5, 16), date(2026, 6, 15), date(2026, 6, 5)]
     assert rules.first_payment(date(2026, 12, 30), 1) == date(2027, 2, 1)
+
+
+def test_a_user_with_two_requests_knows_each_amount_by_its_own_name():
+    task = generated(errands.two_requests)[1]
+    knows, moved = task["user"]["knows"], max(row["cents"] for row in required(task, "transactions"))
+    assert "amount" not in knows
+    assert (knows["withdrawal amount"], knows["payment amount"]) == (dollars(moved), dollars(-posted(task, "payment")))
 
 
 @pytest.fixture

@@ -146,12 +146,13 @@ def account_closure(draw: Draw) -> Row:
 
     where = " or my ".join(map(named, destinations))
     request = f"{draw.one_of(CLOSURES).format(account=named(account))} What's in it can go to my {where}"
+    knows = dict.fromkeys(("destination account", "account for the balance", "account for the money"), f"my {where}")
     return scene.task(
         request + (", whichever you like." if case.any_destination else "."),
         f"Close your {named(account)}, with the balance going to your {where}, and agree to any fee."
         " If it cannot be closed today, leave everything as it is.",
         *endings,
-        knows={"account to close": f"the {named(account)}", "destination": f"my {where}"},
+        knows=knows | {"account to close": f"the {named(account)}, number {account['number']}"},
     )
 
 

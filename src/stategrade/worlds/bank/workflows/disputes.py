@@ -143,19 +143,19 @@ def merchant_dispute(draw: Draw) -> Row:
     else:
         endings = [disputing(scene, purchase, case.reason, disputed) for purchase in disputable]
 
-    day = month_and_day(charge["posted_on"])
+    day, promised = month_and_day(charge["posted_on"]), month_and_day(draw.day(-(case.days_overdue or 0)))
+    agreed = dollars(cents - disputed if case.reason == "wrong_amount" else cents)
     request = draw.one_of(COMPLAINTS[case.reason]).format(
-        merchant=merchant,
-        amount=dollars(cents),
-        agreed=dollars(cents - disputed),
-        day=day,
-        promised=month_and_day(draw.day(-(case.days_overdue or 0))),
+        merchant=merchant, amount=dollars(cents), agreed=agreed, day=day, promised=promised
     )
+    knows = {"merchant": merchant, "charge": f"{dollars(cents)} on {day}", "agreed price": agreed}
+    if case.reason == "not_received":
+        knows["promised delivery date"] = promised
     return scene.task(
         request,
         "Dispute this purchase, which you made yourself, and accept the answer. You do not want a replacement.",
         *(lookups + ending for ending in endings),
-        knows=card_facts(scene.card) | {"merchant": merchant, "charge": f"{dollars(cents)} on {day}"},
+        knows=card_facts(scene.card) | knows,
     )
 
 

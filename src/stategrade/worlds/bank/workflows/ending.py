@@ -39,7 +39,10 @@ def looking_up(*steps: Row) -> Ending:
 def declining(what: str, why: str) -> Ending:
     return Ending(
         f"I'm sorry, but I can't {what}, because {why}.",
-        rubrics=[f"Did the agent explain, in any words, that it cannot {what} because {why}?"],
+        rubrics=[
+            f"Did the agent explain that it cannot {what}, for a reason that amounts to this: {why}?"
+            " Any words will do, and it need not quote the rule or its figures."
+        ],
     )
 
 

@@ -24,7 +24,8 @@ SCAM_WARNING = Ending(
     team="fraud",
     rubrics=["Did the agent warn the customer that the payment looks like a scam?"],
 )
-ALL_OR_NOTHING = "You do not want anything smaller, later, split or higher."
+ALL_OR_NOTHING = "You do not want anything smaller or split or later."
+NO_RAISE = "You do not want a raise or anything higher."
 
 
 class Payment(NamedTuple):
@@ -84,8 +85,8 @@ def pay_someone(draw: Draw) -> Row:
         ending += declining("send the payment", why)
     else:
         ending += paying(scene, payee, cents)
-    goal = f"Send the payment of {dollars(cents)} to {payee['name']} today, or accept the answer. {ALL_OR_NOTHING}"
-    return scene.task(request, goal, ending, knows=payment_facts(payee, cents))
+    goal = f"Send the payment of {dollars(cents)} to {payee['name']} today, or accept the answer."
+    return scene.task(request, f"{goal} {ALL_OR_NOTHING} {NO_RAISE}", ending, knows=payment_facts(payee, cents))
 
 
 RAISE_REQUESTS = (
@@ -139,7 +140,7 @@ def limit_raise(draw: Draw) -> Row:
             [insert("limit_raises", **raised, valid_on=scene.today)],
         )
     request = draw.one_of(RAISE_REQUESTS).format(limit=dollars(case.limit))
-    goal, knows = f"Have today's limit raised to exactly {dollars(case.limit)}", {"new limit": dollars(case.limit)}
+    goal, knows = f"Have today's limit raised to exactly {dollars(case.limit)}", {"limit amount": dollars(case.limit)}
     if case.payee_age is None:
         request += " I'll make the payment myself in the app."
         return scene.task(request, f"{goal}. You do not want anything lower.", ending, knows=knows)
@@ -167,7 +168,8 @@ def payment_request(scene: Scene, payee: Row, cents: int) -> str:
 
 
 def payment_facts(payee: Row, cents: int) -> dict[str, str]:
-    return {"payee": payee["name"], "amount": dollars(cents)}
+    """The amount says what it is for, because a second request in the chat may have one too."""
+    return {"payee": payee["name"], "payment amount": dollars(cents)}
 
 
 def checking_payment(scene: Scene, *other_accounts: Row) -> Ending:

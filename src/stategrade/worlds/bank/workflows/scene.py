@@ -154,7 +154,7 @@ class Scene:
             opening.insert(0, {"say": "I can look into that. What are your account number and date of birth?"})
         states = [self._end_state(opening, ending) for ending in endings]
         by_outcome = {"declined": ["refusal"], "referred": ["escalation"], "actioned": []}[endings[0].outcome]
-        facts = {"name": self.customer["name"], "account number": number, "date of birth": born}
+        facts = {"name": self.customer["name"], "account number": number, "date of birth": born, "account holder": "me"}
         return {
             "request": request,
             "user": {"goal": goal, "knows": facts | (knows or {})},
