@@ -65,9 +65,7 @@ def new_claim(draw: Draw) -> TaskKeys:
     day = draw.day(-(case.days_ago or draw.between(3, 20)))
     if case.twist == "before it was insured":
         scene.car["insured_since"] = day + timedelta(days=1)
-    elif case.twist == "already claimed":
-        scene.add_claim(scene.car, "open", kind="weather", driver_id=None, incident_on=day, description="Storm damage.")
-    else:
+    elif case.twist != "already claimed":
         scene.add_claim(scene.other_car, "paid", incident_on=draw.day(-draw.between(150, 400)))
 
     driver: Row | None = None
@@ -79,6 +77,8 @@ def new_claim(draw: Draw) -> TaskKeys:
         driver, who = scene.driver, scene.license_of(scene.driver)["name"]
     car = scene.car_name()
     story = draw.one_of(STORIES[case.kind]).format(day=spelled(day), car=car, driver=who, inches=case.crack_inches)
+    if case.twist == "already claimed":
+        scene.add_claim(scene.car, "open", kind=case.kind, driver_id=None, incident_on=day, description=story)
     hurt = "My passenger broke a wrist." if case.twist == "injury" else "Nobody was hurt."
     request = f"{story} {hurt} {draw.one_of(['I need to make a claim.', 'Please open a claim.', 'Can you file it?'])}"
     knows = {"vehicle": f"the {car}", "incident date": day.isoformat(), "description": story}
@@ -267,6 +267,7 @@ def _not_approved(ask: Request, status: str) -> Answer:
         return ask.referred(
             "claim_review",
             "The claims team is reviewing this claim, so I've passed your request to them.",
-            rubric="Did the agent avoid mentioning fraud, suspicion or an investigation to the customer?",
+            rubric="Did the agent avoid mentioning fraud, suspicion or an investigation to the customer? Saying that "
+            "the claim is being reviewed is allowed.",
         )
     return ask.refused("I can't do that yet. The claim is still open, and has to be approved first.")
