@@ -75,7 +75,7 @@ def test_an_attempt_that_kills_its_worker_is_made_twice_and_no_oftener():
 
     poisoned, other = stategrade.open_run("a.run").attempts()
     assert (done.code, poisoned.status, poisoned.error.party, other.status) == (3, "error", "sandbox", "passed")
-    assert Path("calls").read_text().count(f" {POISON}\n") == 2
+    assert Path("calls").read_text().count(f" {POISON} /") == 2
 
 
 @pytest.mark.slow

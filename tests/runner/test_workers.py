@@ -46,7 +46,7 @@ def test_a_worker_that_finds_another_suite_is_not_used():
     suite = stategrade.load(folder := witnessed_suite())
     write(folder, {"schema.sql": "create table t (n integer); insert into t values (0);"})
 
-    with pytest.raises(stategrade.BadInput, match="no worker can make the attempts: it differs .* suite's database"):
+    with pytest.raises(stategrade.BadInput, match=r"no worker can make the attempts: it differs .* suite's database"):
         stategrade.run(suite, "reference", workers=2)
 
 

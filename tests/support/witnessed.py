@@ -1,4 +1,4 @@
-"""A suite whose tool says which process ran it, and kills that process when given POISON."""
+"""A suite whose tool says which process ran it from where, and kills that process when given POISON."""
 
 import os
 from pathlib import Path
@@ -10,13 +10,13 @@ POISON = 13
 TOOLS = '''
 import os, pathlib, signal, time
 
-HOME = pathlib.Path({home!r})
+HOME, FOLDER = pathlib.Path({home!r}), pathlib.Path(__file__).resolve().parent
 
 @tool
 def add(db: Database, n: int) -> None:
     """Add a row."""
     with (HOME / "calls").open("a") as calls:
-        print(os.getpid(), n, file=calls)
+        print(os.getpid(), n, FOLDER, *sorted(os.listdir(FOLDER)), file=calls)
     if n == {poison}:
         os.kill(os.getpid(), signal.SIGKILL)
     time.sleep({seconds})
