@@ -13,6 +13,7 @@ Kind = Literal[
     "no_verdict",
     "passes_idle",
     "order_scored",
+    "ids_scored",
     "unchecked_field",
     "redundant_step",
     "reads_clock",

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from stategrade.agents.scripted import CLOSING
-from stategrade.audit.defects import Defect
-from stategrade.audit.drift import Witness, witness
+from stategrade.audit.defects import Defect, Kind, Severity
 from stategrade.audit.order import order_scored
 from stategrade.audit.plays import Play, Solved, Subject, named
 from stategrade.audit.reach import unreachable_in_expectation, unreachable_in_solution
 from stategrade.audit.slips import slips_that_pass
 from stategrade.audit.states import places
+from stategrade.audit.witnesses import Witness
 from stategrade.core.errors import BadInput
 from stategrade.core.phrases import some
 from stategrade.core.task import ToolStep
@@ -34,22 +34,29 @@ async def examine(subject: Subject) -> Examination:
             found.defects += [defect async for defect in unreachable_in_expectation(subject, end)]
             continue
         play = await subject.play(subject.solution(end))
-        found.witnesses.append(seen := await witness(subject, play, end))
+        found.witnesses.append(seen := Witness(subject, play, end))
         found.defects += _of_failing_steps(subject, play, end)
-        if seen.unsteady is not None and seen.unsteady.severity == "error":
-            continue  # no other play could be compared with it
-        if not subject.reaches(play, end):
-            found.defects += [] if _failing_steps(play) else _of_the_verdict(subject, play, end)
-            continue
-        solved = Solved(subject, end, play)
-        found.defects += [defect async for defect in order_scored(solved)]
-        found.defects += [defect async for defect in slips_that_pass(solved, passes_idle=subject.reaches(idle, end))]
-        found.defects += [defect async for defect in unreachable_in_solution(solved)]
+        if subject.reaches(play, end):
+            defects = await _of_a_solution(Solved(subject, end, play), passes_idle=subject.reaches(idle, end))
+        else:
+            defects = [] if _failing_steps(play) else _of_the_verdict(subject, play, end)
+        if defects or not play.passed:
+            await seen.play_again()
+        # What a solution leaves by chance would be taken for the effect of every slip.
+        found.defects += defects if seen.unsteady is None or seen.unsteady.severity != "error" else []
     explained = found.defects or any(seen.unsteady for seen in found.witnesses)
     if dossier.refusal is not None and not explained:
-        kind = "not_repeatable" if dossier.unrepeatable else "solution_fails"
+        kind: Kind = "not_repeatable" if dossier.unrepeatable else "solution_fails"
         found.defects.append(subject.defect(kind, "error", dossier.refusal, found.witnesses[0].play.steps))
     return found
+
+
+async def _of_a_solution(solved: Solved, *, passes_idle: bool) -> list[Defect]:
+    return [
+        *filter(None, [await order_scored(solved)]),
+        *[defect async for defect in slips_that_pass(solved, passes_idle=passes_idle)],
+        *[defect async for defect in unreachable_in_solution(solved)],
+    ]
 
 
 def _of_doing_nothing(subject: Subject, idle: Play) -> list[Defect]:
@@ -77,7 +84,7 @@ def _of_failing_steps(subject: Subject, play: Play, end: int) -> list[Defect]:
     call = play.calls[failing[0]]
     how = f"fails: {call.result[:_LONGEST_QUOTE]}" if call.error else "is declared to fail, and does not"
     # Where a run grades the task all the same, the required state may be only half built.
-    severity = "warning" if play.passed else "error"
+    severity: Severity = "warning" if play.passed else "error"
     return [subject.defect("solution_fails", severity, f"{named(play.steps, failing[0])} {how}", play.steps, end)]
 
 

@@ -47,7 +47,7 @@ def _defect(attempts: Sequence[tuple[Path, Attempt]]) -> Defect:
     )
     detail = f"no pass in {counted(len(attempts), 'attempt')} of {counted(len({path for path, _ in attempts}), 'run')}"
     detail += "".join(f"; {count} failed on {cause}" for cause, count in causes.most_common(1))
-    path, nearest = min(attempts, key=lambda entry: len(entry[1].findings))
+    path, nearest = min(attempts, key=lambda entry: (entry[1].signature == "no_state_change", len(entry[1].findings)))
     with reading(path) as run:
         whole = next(attempt for attempt in run.attempts(nearest.task) if attempt.number == nearest.number)
     return Defect(nearest.task, "never_passed", "warning", detail, list(_steps_of(whole)))

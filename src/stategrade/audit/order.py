@@ -1,7 +1,7 @@
 """Writes in another order: where the records come out the same, so must the verdict."""
 
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from typing import Any
@@ -18,18 +18,28 @@ from stategrade.core.task import ToolStep
 _SERIAL = re.compile(r"[A-Za-z]+[-_#]?\d[\w-]*")
 
 
-async def order_scored(solved: Solved) -> AsyncIterator[Defect]:
-    """At most one for a solution."""
-    harmless = solved.subject.lessons.harmless
+async def order_scored(solved: Solved) -> Defect | None:
+    """At most one for a solution, and a certain one before a doubtful one."""
+    harmless, doubtful = solved.subject.lessons.harmless, None
     for first, second in _pairs(solved):
-        lesson = (solved.likeness(first), solved.likeness(second), "reordered")
-        is_rivalry = _new_in(solved, first) & _new_in(solved, second)
-        if lesson in harmless and not is_rivalry:
+        lesson = (solved.likeness(first), solved.likeness(second), "reordered", *_shared_fields(solved, first, second))
+        if lesson in harmless and not _new_in(solved, first) & _new_in(solved, second):
             continue
-        if defect := await _moved(solved, second, before=first):
-            yield defect
-            return
-        harmless.add(lesson)
+        defect = await _moved(solved, second, before=first)
+        if defect is not None and defect.kind == "order_scored":
+            return defect
+        if defect is None:
+            harmless.add(lesson)
+        doubtful = doubtful or defect
+    return doubtful
+
+
+def _shared_fields(solved: Solved, first: int, second: int) -> list[tuple[str, str]]:
+    one, other = (
+        {(c.table, repr(c.key), name) for c in solved.writes[at] for name in solved.subject.states.written(c)}
+        for at in (first, second)
+    )
+    return sorted((table, name) for table, _, name in one & other)[:1]
 
 
 def _pairs(solved: Solved) -> Iterator[tuple[int, int]]:
@@ -63,7 +73,8 @@ async def _moved(solved: Solved, position: int, *, before: int) -> Defect | None
             step = argument.set_in(step, _renamed(solved, labels, None, argument.name, argument.value))
         return step
 
-    play = await subject.play([base.steps[at] for at in order], adapt=with_the_ids_given)
+    planned = [base.steps[at] for at in order]
+    play = await subject.play(planned, adapt=with_the_ids_given)
     if not play.failed or any(call.error != base.calls[order[at]].error for at, call in play.calls.items()):
         return None
     assert play.verdict is not None
@@ -75,8 +86,16 @@ async def _moved(solved: Solved, position: int, *, before: int) -> Defect | None
     columns = list(dict.fromkeys(f"{label.table}.{label.column}" for label in labels))
     cause = f"only the numbering of {some(columns)} differs" if columns else "the records are the same"
     steps = f"{named(base.steps, position)} comes before {named(base.steps, before)}"
-    detail = f"the task fails when {steps}, although {cause} ({play.why_failed()})"
-    return solved.defect("order_scored", "error", detail, play.steps)
+    detail = f"the task fails when {steps}, although {cause}"
+    if not labels:
+        detail += f" ({play.why_failed()})"
+    # A suite's own rules promise that no order counts. A grader of another make may mean the one that its policy lays
+    # down, unless the two are next to each other and are either twins or tied to no later step.
+    are_neighbours = not any(before < at < position for at in solved.writes)
+    is_plain = solved.step(before).tool == solved.step(position).tool or play.steps == planned
+    if subject.dossier.ends[solved.end].required is not None or (are_neighbours and is_plain):
+        return solved.defect("order_scored", "error", detail, play.steps)
+    return solved.defect("ids_scored", "warning", detail, play.steps)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ _ADVICE: dict[Kind, str] = {
     "no_verdict": "A check has to fail an attempt by `assert` or by returning False, not by crashing.",
     "passes_idle": "Require a record of the outcome, or add a check or a rubric.",
     "order_scored": "List ids that mean nothing under `generated`, and the columns that hold them under `references`.",
+    "ids_scored": "This is fair only if the policy lays the order down.",
     "unchecked_field": "Give the field in `expect`, or list it under `ignore` if any value will do.",
     "redundant_step": "Require what the step writes, or take it out of the solution.",
     "reads_clock": "Take the time from `db.now`, or list the field under `ignore`.",

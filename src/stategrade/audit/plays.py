@@ -1,6 +1,7 @@
 """One play of some steps against a task, and the task that is under audit."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from stategrade.core.attempt import Verdict
 from stategrade.core.changes import Change
 from stategrade.core.errors import Fault
 from stategrade.core.events import Call, calls_in
-from stategrade.core.protocols import Backend, Dossier, ToolSpec
+from stategrade.core.protocols import Backend, Dossier, Sandbox, ToolResult, ToolSpec
 from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
@@ -34,6 +35,7 @@ class Play:
     verdict: Verdict | None = None
     fault: Fault | None = None
     finished: bool = False  # every step was played, so a fault is the grader's
+    clock_reads: dict[str, str] = field(default_factory=dict)  # of lookups that were seen to read it, by tool
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -55,13 +57,30 @@ class Play:
         return "; ".join(list(dict.fromkeys(found or checks))[:3])
 
 
+class _Watched:
+    """An episode keeps no more of a result than an agent may see."""
+
+    def __init__(self, sandbox: Sandbox, play: Play) -> None:
+        self._sandbox, self._play = sandbox, play
+        self.tools, self.handed_database, self.changes = sandbox.tools, sandbox.handed_database, sandbox.changes
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        result = await self._sandbox.call(name, arguments)
+        if result.clock_read_at is not None and result.changes == []:
+            self._play.clock_reads.setdefault(name, result.clock_read_at)
+        return result
+
+
 @dataclass
 class Lessons:
     """What one task has shown that holds for others, so that it is not played again."""
 
     harmless: set[Hashable] = field(default_factory=set)
+    needed: dict[Hashable, bool] = field(default_factory=dict)  # whether an argument has to be exactly right
+    refused: Counter[Hashable] = field(default_factory=Counter)  # tasks in which a tool took no wrong value
     parameters: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict)
-    probed: dict[str, int] = field(default_factory=dict)  # tasks, by tool
+    probed: Counter[Hashable] = field(default_factory=Counter)  # tasks, by tool
+    revealing: set[tuple[str, str]] = field(default_factory=set)  # an argument, and a tool that has shown its value
     broken_by_probes: set[str] = field(default_factory=set)
 
 
@@ -103,17 +122,26 @@ class Subject:
             return play.passed
         return not self.states.differences(required, play.changes)
 
-    async def play(self, steps: Sequence[Step], *, graded: bool = True, adapt: Adapter | None = None) -> Play:
+    async def play(
+        self,
+        steps: Sequence[Step],
+        *,
+        graded: bool = True,
+        adapt: Adapter | None = None,
+        until: Callable[[Call], bool] | None = None,
+    ) -> Play:
         """A fault ends the play, and is kept in it."""
         await asyncio.sleep(0)  # in-process tools never wait, and Ctrl-C needs a turn of the loop
         play, journal = Play(list(steps)), Journal()
         try:
             async with self.backend.sandbox(self.task) as sandbox:
-                episode = Episode(self.task, 0, 0, sandbox, ScriptedUser(self.task, 0), journal)
+                episode = Episode(self.task, 0, 0, _Watched(sandbox, play), ScriptedUser(self.task, 0), journal)
                 for position, step in enumerate(steps):
                     if adapt is not None and isinstance(step, ToolStep):
                         step = play.steps[position] = await adapt(step, _by_position(steps, calls_in(journal.events)))
                     await play_steps(episode, [step])
+                    if until is not None and isinstance(last := journal.events[-1], Call) and until(last):
+                        break
                 transcript = await episode.finish()
                 play.changes, play.finished = transcript.changes, True
                 if graded and self.dossier.refusal is None:
@@ -148,23 +176,23 @@ class Solved:
         return {position: changes for position, changes in graded.items() if changes}
 
     def likeness(self, position: int) -> Hashable:
-        """Equal for steps of different tasks that do the same to the same fields, and are followed alike."""
-        return self._likenesses[position]
+        """Equal for steps that do the same to the same tables, in tasks that are graded alike."""
 
-    @cached_property
-    def _likenesses(self) -> dict[int, Hashable]:
-        states, calls = self.subject.states, self.play.calls
-        shapes = {at: (call.tool, states.shape(self.writes.get(at, ()))) for at, call in calls.items()}
-        rows = {at: {(c.table, repr(c.key)) for c in self.writes.get(at, ())} for at in calls}
+        def deed(at: int) -> Hashable:
+            actions = frozenset((c.table, c.before is None, c.after is None) for c in self.writes.get(at, ()))
+            return self.step(at).tool, actions
+
+        earlier = sum(deed(at) == deed(position) for at in self.writes if at < position)
+        return self.subject.dossier.grading, self.end, deed(position), earlier
+
+    def lasting(self, position: int) -> dict[str, Any]:
+        """The fields that a step writes and that are still so at the end."""
+        ends = {(change.table, repr(change.key)): change.after or {} for change in self.play.changes}
         return {
-            at: (
-                self.subject.dossier.grading,
-                self.end,
-                shapes[at],
-                sum(shapes[other] == shapes[at] for other in calls if other < at),
-                *(shapes[o] for o in calls if o > at and (rows[o] & rows[at] or calls[o].tool == calls[at].tool)),
-            )
-            for at in calls
+            f"{change.table}.{name}": value
+            for change in self.writes.get(position, ())
+            for name, value in self.subject.states.written(change).items()
+            if ends.get((change.table, repr(change.key)), {}).get(name) == value
         }
 
 

@@ -1,7 +1,6 @@
 """Values that a task requires, and that an agent has nowhere to get from."""
 
 from collections.abc import AsyncIterator, Iterator
-from itertools import islice
 
 from stategrade.agents.scripted import CLOSING
 from stategrade.agents.sloppy import Slip, wrong_values
@@ -10,7 +9,9 @@ from stategrade.audit.defects import Defect, Severity
 from stategrade.audit.plays import Solved, Subject, named
 from stategrade.audit.probes import probes_of
 from stategrade.audit.sources import Sources, Text, leaves
-from stategrade.core.task import Step
+from stategrade.core.changes import Row
+from stategrade.core.events import Call
+from stategrade.core.task import Step, ToolStep
 from stategrade.grading.nodes import is_renamable
 
 _ROUNDS = 3  # of lookups, each with what the ones before have shown
@@ -26,7 +27,7 @@ async def unreachable_in_solution(solved: Solved) -> AsyncIterator[Defect]:
                 continue
             for value in search.sources.lack(argument):
                 is_needed = await _is_needed(solved, position, argument, value)
-                if is_needed and (missed := await search.for_value(value, steps[:position])):
+                if is_needed and (missed := await search.for_value(argument.name, value, steps[:position])):
                     severity, why = missed
                     detail = f"{named(steps, position)} needs {argument.label}={value!r}, which {why}"
                     yield solved.defect("unreachable_value", severity, detail, steps)
@@ -44,7 +45,7 @@ async def unreachable_in_expectation(subject: Subject, end: int) -> AsyncIterato
             yield subject.defect("graded_free_text", "error", detail, [CLOSING], end)
             continue
         for value in search.sources.lack(argument):
-            if missed := await search.for_value(value, []):
+            if missed := await search.for_value(argument.name, value, []):
                 detail = f"{field} must be {value!r}, which {missed[1]}"
                 yield subject.defect("unreachable_value", missed[0], detail, [CLOSING], end)
                 search.sources.learn(value)
@@ -66,23 +67,24 @@ def _required_arguments(subject: Subject, end: int) -> Iterator[tuple[str, Argum
 async def _is_needed(solved: Solved, position: int, argument: Argument, value: str) -> bool:
     """A lookup needs the id of a record, and may guess any other term. A write needs what no other value can be."""
     if position not in solved.writes:
-        return not solved.play.calls[position].changes and not value.isalpha() and _is_recorded(solved.subject, value)
-    if any(value in map(str, solved.subject.states.written(change).values()) for change in solved.play.changes):
-        lesson = (solved.likeness(position), "needed", argument.label)
-    else:
-        lesson = None
-    if lesson in solved.subject.lessons.harmless:
-        return True
-    wrong = argument.set_in(solved.step(position), next(wrong_values(argument.value, {})))
-    play = await solved.subject.play(Slip(position, (wrong,)).applied_to(solved.play.steps))
-    if lesson and play.failed:
-        solved.subject.lessons.harmless.add(lesson)
-    return not play.passed
+        return (
+            not solved.play.calls[position].changes and not value.isalpha() and bool(_rows_with(solved.subject, value))
+        )
+    needed = solved.subject.lessons.needed
+    fields = [field for field, written in solved.lasting(position).items() if value in str(written)]
+    if (lesson := (solved.likeness(position), argument.label, *fields)) not in needed:
+        wrong = argument.set_in(solved.step(position), next(wrong_values(argument.value, {})))
+        play = await solved.subject.play(Slip(position, (wrong,)).applied_to(solved.play.steps))
+        needed[lesson] = not play.passed
+    return needed[lesson]
 
 
-def _is_recorded(subject: Subject, value: str) -> bool:
-    held = (str(leaf) for rows in subject.dossier.records.values() for leaf in leaves(list(rows)))
-    return any(value == text or (not value.isdecimal() and value in text and Text(text).has(value)) for text in held)
+def _rows_with(subject: Subject, value: str) -> list[Row]:
+    def holds(text: str) -> bool:
+        return value == text or (not value.isdecimal() and value in text and Text(text).has(value))
+
+    rows = (row for rows in subject.dossier.records.values() for row in rows)
+    return [row for row in rows if any(holds(str(leaf)) for leaf in leaves(row))]
 
 
 class _Search:
@@ -93,30 +95,50 @@ class _Search:
         self._made: list[Step] = []
         self._rounds_left = _ROUNDS
 
-    async def for_value(self, value: str, so_far: list[Step]) -> tuple[Severity, str] | None:
+    async def for_value(self, name: str, value: str, so_far: list[Step]) -> tuple[Severity, str] | None:
         """None once it is found."""
-        while not self.sources.have(value) and self._rounds_left and await self._look_further(so_far):
-            self._rounds_left -= 1
+        rows = _rows_with(self._subject, value)
+        while not self.sources.have(value) and self._rounds_left and (lookups := self._lookups(name, rows)):
+            await self._look_up(name, value, so_far, lookups)
         if self.sources.have(value):
             return None
-        if _is_recorded(self._subject, value):
+        if rows:
             return "warning", "is in the records, but in no result of the solution or of a lookup that the audit made"
         return "error", "is not in the request, the user's facts, the policy, the knowledge base or a tool's result"
 
-    async def _look_further(self, so_far: list[Step]) -> bool:
-        lessons, lookups = self._subject.lessons, list[Step]()
+    def _lookups(self, name: str, rows: list[Row]) -> list[ToolStep]:
+        """The likeliest first: those of a tool that has shown such a value before, and those about its own rows."""
+        near = [leaf for row in rows for leaf in leaves(row)]
+        terms = [leaf for leaf in near if isinstance(leaf, str) and len(leaf) > 2]
+
+        def is_far(step: ToolStep) -> bool:
+            return all(value not in near for value in step.arguments.values())
+
+        lookups: list[ToolStep] = []
         for tool in self._subject.tools:
-            fresh = (step for step in probes_of(self._subject, tool, self.sources.show) if step not in self._made)
-            lookups += islice(fresh, _LOOKUPS_OF_A_TOOL)
-        if not lookups:
-            return False
-        play = await self._subject.play([*so_far, *lookups], graded=False)
+            probes = probes_of(self._subject, tool, self.sources.show, terms)
+            lookups += sorted((step for step in probes if step not in self._made), key=is_far)[:_LOOKUPS_OF_A_TOOL]
+        return sorted(
+            lookups, key=lambda step: ((name, step.tool) not in self._subject.lessons.revealing, is_far(step))
+        )
+
+    async def _look_up(self, name: str, value: str, so_far: list[Step], lookups: list[ToolStep]) -> None:
+        subject = self._subject
+
+        def is_lookup(call: Call) -> bool:
+            return not call.error and not subject.states.graded(call.changes or ())
+
+        def reveals(call: Call) -> bool:
+            return is_lookup(call) and value in call.result and Text(call.result).has(value)
+
+        play = await subject.play([*so_far, *lookups], graded=False, until=reveals)
         made = [call for position, call in play.calls.items() if position >= len(so_far)]
         self._made += lookups[: len(made)]
-        if play.fault is not None and made:
-            lessons.broken_by_probes.add(made.pop().tool)
-            self._rounds_left += 1
-        for call in made:
-            if not call.error and not self._subject.states.graded(call.changes or ()):
-                self.sources.learn(call.result)
-        return True
+        for call in filter(is_lookup, made):
+            self.sources.learn(call.result)
+        if made and self.sources.have(value):
+            subject.lessons.revealing.add((name, made[-1].tool))
+        elif made and play.fault is not None and not play.finished:
+            subject.lessons.broken_by_probes.add(made[-1].tool)
+        else:
+            self._rounds_left -= 1

@@ -8,12 +8,13 @@ from stategrade.agents.sloppy import Slip, wrong_values
 from stategrade.audit.arguments import Argument, arguments_in, omitted_prose
 from stategrade.audit.defects import Defect, Severity
 from stategrade.audit.plays import Play, Solved, named
-from stategrade.audit.sources import Sources
+from stategrade.audit.sources import Sources, leaves
 from stategrade.audit.states import places
 from stategrade.core.phrases import some
 from stategrade.core.task import ToolStep
 
 _TRIES = 4  # wrong values of one argument, until the tool accepts one
+_TASKS_THAT_TRY = 3  # before an argument is taken to accept no wrong value
 _OWN_WORDS = "Noted as discussed with the customer."
 
 
@@ -53,7 +54,13 @@ class _Trial:
         ]
 
     async def dropped(self) -> Found:
-        if (lesson := self._lesson("dropped")) in self._harmless:
+        # What does not last, or is written again later, may be needed in one task and not in the next.
+        later = [call for at, call in self._solved.play.calls.items() if at > self._position]
+        again = [value for call in later if call.tool == self._step.tool for value in leaves(call.arguments)]
+        own = [field for field, value in self._solved.lasting(self._position).items() if value not in again]
+        is_echoed = any(call.tool == self._step.tool and not call.changes for call in later)
+        lesson = self._lesson("dropped", *own) if own and not is_echoed else (self._subject.task.id, self._name)
+        if lesson in self._harmless:
             return None
         play = await self._play()
         if not self._subject.reaches(play, self._solved.end) or play.errors > self._solved.play.errors:
@@ -63,7 +70,7 @@ class _Trial:
         detail = f"the task passes without {self._name}, because other steps leave the same records"
         if lost := self._differences(play):
             severity, detail = "error", f"the task passes without {self._name}, although it writes {some(lost)}"
-        return lesson, self._solved.defect("redundant_step", severity, detail, play.steps)
+        return repr(play.steps), self._solved.defect("redundant_step", severity, detail, play.steps)
 
     async def repeated(self) -> Found:
         if (lesson := self._lesson("repeated")) in self._harmless:
@@ -73,10 +80,14 @@ class _Trial:
     async def changed(self, argument: Argument) -> Found:
         if argument.value is None or self._sources.is_free_text(argument):
             return await self._reworded(argument)
-        if argument.invites_prose or (lesson := self._lesson("damaged", argument.label)) in self._harmless:
+        is_a_code = argument.name.endswith("reason") and " " not in str(argument.value)
+        if argument.invites_prose and isinstance(argument.value, str) and not is_a_code:
             return None  # text that the task leaves free is free on purpose
+        lesson, refused = self._lesson("damaged", *self._fate_of(argument)), self._subject.lessons.refused
+        if lesson in self._harmless or refused[lesson] >= _TASKS_THAT_TRY:
+            return None
         if (damage := await self._damaged(argument)) is None:
-            self._harmless.add(lesson)
+            refused[lesson] += 1
             return None
         wrong, play = damage
         how = f"when {self._name} has {argument.label}={wrong!r} in place of {argument.value!r}"
@@ -98,11 +109,11 @@ class _Trial:
                 self._harmless.add(lesson)
             elif (play := await self._play()).passed:
                 detail = f"{self._name} changes nothing, because {argument.label} is {argument.value!r} already"
-                return self._position, self._solved.defect("redundant_step", "note", detail, play.steps)
+                return repr(play.steps), self._solved.defect("redundant_step", "note", detail, play.steps)
         return None
 
     async def _reworded(self, argument: Argument) -> Found:
-        if (lesson := self._lesson("reworded", argument.label)) in self._harmless:
+        if (lesson := self._lesson("reworded", *self._fate_of(argument))) in self._harmless:
             return None
         text = f"{argument.value.rstrip('.')}, as discussed." if argument.value else _OWN_WORDS
         play = await self._play(argument.set_in(self._step, text))
@@ -152,6 +163,10 @@ class _Trial:
 
     def _differences(self, play: Play) -> list[str]:
         return places(self._subject.states.differences(self._solved.play.changes, play.changes))
+
+    def _fate_of(self, argument: Argument) -> list[str]:
+        lasting = self._solved.lasting(self._position).items()
+        return [argument.label, *(field for field, value in lasting if value == argument.value)]
 
     def _lesson(self, *slip: str) -> Hashable:
         return self._solved.likeness(self._position), *slip

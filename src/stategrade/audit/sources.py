@@ -30,6 +30,11 @@ class Text:
         joined = "".join(pieces)
         return len(joined) >= _LONG_ID and bool(re.search(f" {' ?'.join(map(re.escape, joined))} ", self._pieces))
 
+    def quotes(self, value: str) -> bool:
+        """To the letter and set apart, not just in the run of a sentence."""
+        pattern = rf"(^|[\"'`*\u201c\u2018]|[:|-] ){re.escape(value)}\.?($|[\"'`*\u201d\u2019]| \|)"
+        return value in self._text and bool(re.search(pattern, self._text, re.MULTILINE))
+
     def words(self) -> frozenset[str]:
         return _keywords(self._text)
 
@@ -41,7 +46,7 @@ class Sources:
     """The request, the user's facts, the policy, the tools' descriptions, the knowledge base and tools' results."""
 
     def __init__(self, subject: Subject) -> None:
-        task, self._knowledge = subject.task, subject.dossier.knowledge
+        task, self._knowledge, self._records = subject.task, subject.dossier.knowledge, subject.dossier.records
         said = [task.request, task.user.goal, task.user.background, *map(": ".join, task.user.knows.items())]
         tools = [f"{tool.description} {_plain(tool.parameters)}" for tool in subject.dossier.tools]
         self._said = Text("\n".join(said))
@@ -58,28 +63,30 @@ class Sources:
         """Whether the conversation and the results so far have it."""
         return any(text.has(value) for text in (self._said, *self._results))
 
-    def dictate(self, value: Any) -> bool:
+    def dictate(self, value: str) -> bool:
         """Whether it is written down somewhere to be copied, and not only said by the user."""
-        texts = (*self._rules, self._tools, *self._results)
-        return any(text.has(value) for text in texts) or self._knowledge_about(value).has(value)
+        return any(text.quotes(value) if " " in value else text.has(value) for text in self._written(value))
 
     def have(self, value: Any) -> bool:
-        return self._said.has(value) or self.dictate(value)
+        return self._said.has(value) or any(text.has(value) for text in self._written(value))
 
     def have_words_of(self, value: str) -> bool:
         """An address may be put together from its parts, and `not_needed` taken from "is not needed"."""
-        texts = (self._said, *self._results, *self._rules, self._tools, self._knowledge_about(value))
+        texts = (self._said, *self._written(value))
         missing = keywords(value.replace("_", " "))
         return all(any(word in text.words() for text in texts) or self.have(word) for word in missing)
 
     def is_free_text(self, argument: Argument) -> bool:
         """Whether an agent would put it in words of its own."""
         value = argument.value
-        if not isinstance(value, str) or argument.is_offered or len(value.split()) < 2 or _QUANTITY.fullmatch(value):
+        if not isinstance(value, str) or not value or argument.is_offered or _QUANTITY.fullmatch(value):
             return False
         if argument.invites_prose:
             return not self.dictate(value)
-        return not (argument.choices or self.have(value) or self.have_words_of(value))
+        if len(value.split()) < 2:
+            return False
+        is_recorded = any(value in row.values() for rows in self._records.values() for row in rows)
+        return not (argument.choices or is_recorded or self.have(value) or self.have_words_of(value))
 
     def lack(self, argument: Argument) -> list[str]:
         """The ids and codes in a value that are nowhere. Amounts and dates are worked out, so they never are."""
@@ -93,8 +100,9 @@ class Sources:
         is_word = not re.search(r"[\d@]", text)
         return [] if self.have(text) or (is_word and self.have_words_of(text)) else [text]
 
-    def _knowledge_about(self, value: Any) -> Text:
-        return _text(self._knowledge(str(value).replace("_", " ")))
+    def _written(self, about: Any) -> Iterator[Text]:
+        yield from (*self._results, *self._rules, self._tools)
+        yield _text(self._knowledge(str(about).replace("_", " ")))
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """Compares what two plays left, by the suite's own rules of grading."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,13 +25,6 @@ class States:
 
     def graded(self, changes: Iterable[Change]) -> list[Change]:
         return [c for c in changes if self.table(c.table).graded and (None in (c.before, c.after) or self.written(c))]
-
-    def shape(self, changes: Iterable[Change]) -> Hashable:
-        """What is changed, whatever the values."""
-        return frozenset(
-            (c.table, c.before is None, c.after is None, c.before is not None and tuple(self.written(c)))
-            for c in changes
-        )
 
     def meaningless(self, changes: Iterable[Change]) -> Iterator[tuple[str, Any]]:
         """The columns and values written that are ignored, or are generated keys."""
@@ -64,7 +57,7 @@ def _described(table: Table, changes: Sequence[Change]) -> Table:
     """A table of which only its rows are known."""
     columns: dict[str, ColumnType] = {}
     for row in (row for change in changes for row in (change.before, change.after) if row):
-        columns = dict.fromkeys(row, "any") | columns
-        columns |= {name: "unordered" for name, value in row.items() if isinstance(value, list)}
+        for name, value in row.items():
+            columns[name] = "unordered" if isinstance(value, list) else columns.get(name, "any")
     keys = {tuple(change.key) for change in changes}
     return replace(table, columns=columns, key=keys.pop() if len(keys) == 1 else ())

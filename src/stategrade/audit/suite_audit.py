@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from stategrade.audit.defects import SEVERITIES, Defect, Kind
-from stategrade.audit.drift import Witness, at_another_time, choose_probes, probe_witness, shows_the_time
 from stategrade.audit.examination import examine
 from stategrade.audit.history import never_passed
 from stategrade.audit.plays import Lessons, Subject
 from stategrade.audit.wall_clock import wall_clock_at
+from stategrade.audit.witnesses import Witness, choose_probes, probe_witness
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.protocols import Backend, Suite
 from stategrade.core.task import Task
@@ -25,7 +27,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 Watch = Callable[[str, int, int], None]  # a stage, and how much of how much of it is done
 
-DEFAULT_JOBS = 4
 _SHIFT = timedelta(days=3763, hours=11, minutes=37)  # to another year, month, weekday and half of the day
 
 
@@ -41,13 +42,7 @@ class Audit:
         return {"tasks": self.tasks, "without_solution": self.unsolved, "findings": findings}
 
 
-async def audit_suite(
-    suite: Suite,
-    globs: Sequence[str] = (),
-    runs: Sequence[Path] = (),
-    jobs: int = DEFAULT_JOBS,
-    watch: Watch = lambda stage, done, total: None,
-) -> Audit:
+async def audit_suite(suite: Suite, globs: Sequence[str], runs: Sequence[Path], jobs: int, watch: Watch) -> Audit:
     """Raises `BadInput`."""
     if jobs < 1:
         raise BadInput("-j must be at least 1")
@@ -61,11 +56,10 @@ async def audit_suite(
         subjects = await stages.each("reading tasks", tasks, subject_of)
         examinations = await stages.each("playing tasks", subjects, examine)
         witnesses = [seen for found in examinations for seen in found.witnesses]
-        called = {call.tool for seen in witnesses for call in seen.play.calls.values() if not call.error}
-        probes = [(subject, steps) for subject in subjects if (steps := choose_probes(subject, called))]
+        probes = [(subject, steps) for subject in subjects if (steps := choose_probes(subject))]
         witnesses += filter(None, await stages.each("trying other tools", probes, lambda p: probe_witness(*p)))
-        defects += [defect for found in examinations for defect in found.defects]
-        defects += await _of_the_clock(suite.backend, witnesses, stages)
+        await _play_at_other_times(suite.backend, witnesses, stages)
+    defects += [defect for found in examinations for defect in found.defects] + _of_clock_and_chance(witnesses)
     place = {task.id: number for number, task in enumerate(tasks)}
     defects.sort(key=lambda d: (SEVERITIES.index(d.severity), get_args(Kind).index(d.kind), place[d.task]))
     return Audit(suite.name, len(tasks), [task.id for task in tasks if task.solution is None], defects)
@@ -94,48 +88,38 @@ class _Stages:
         return [results[number] for number in range(len(items))]
 
 
-async def _of_the_clock(backend: Backend, witnesses: Sequence[Witness], stages: _Stages) -> list[Defect]:
-    """One for each tool in each task whose solution shows it, and one in all for a tool that only a probe does."""
-    found: dict[tuple[str | None, str | None], Defect] = {}
-    explained: set[int] = set()
-
-    def keep(seen: Witness, defects: Sequence[tuple[str | None, Defect]]) -> None:
-        for tool, defect in defects:
-            found.setdefault((None if seen.is_probe else defect.task, tool), defect)
-            explained.add(id(seen))
-
-    for moment, due in _moments(witnesses).items():
-        for seen, defects in zip(due, await _played_at(moment, backend, due, stages), strict=True):
-            keep(seen, defects)
-    for seen in witnesses:
-        if id(seen) not in explained:
-            keep(seen, list(shows_the_time(seen)))
-    unrepeatable = [seen.unrepeatable() for seen in witnesses if seen.unsteady and id(seen) not in explained]
-    return [*found.values(), *unrepeatable]
-
-
-def _moments(witnesses: Sequence[Witness]) -> dict[datetime, list[Witness]]:
-    """Later, earlier, and the suite's own time: a window around that one is closed at all the others."""
+async def _play_at_other_times(backend: Backend, witnesses: Sequence[Witness], stages: _Stages) -> None:
+    """Later; and where the clock runs free, earlier and at the suite's own time, when its deadlines are still open."""
     today = datetime.now(UTC).replace(hour=9, minute=0, second=0, microsecond=0)
-    moments = {today + _SHIFT: list(witnesses), today - _SHIFT: list(witnesses)} if witnesses else {}
+    moments: dict[datetime, list[Witness]] = defaultdict(list)
     for seen in witnesses:
-        if (dossier := seen.subject.dossier).now is not None and not dossier.holds_wall_clock:
-            moments.setdefault(dossier.now, []).append(seen)
-    return moments
+        dossier = seen.subject.dossier
+        for moment in filter(
+            None, [today + _SHIFT, *(() if dossier.holds_wall_clock else (today - _SHIFT, dossier.now))]
+        ):
+            moments[moment].append(seen)
+    for moment, due in moments.items():
+        tasks = list({seen.subject.task.id: seen.subject.task for seen in due}.values())
+        try:
+            async with backend.audited(tasks, moment) as shifted:
+                with wall_clock_at(moment):
+                    play = partial(Witness.play_at, moment=moment, backend=shifted)
+                    await stages.each(f"playing on {moment:%Y-%m-%d}", due, play)
+        except (Fault, BadInput) as problem:
+            logger.warning("the suite does not start on %s, so that day was not tried: %s", moment.date(), problem)
+            await stages.each("playing again", [seen for seen in due if not seen.is_probe], Witness.play_again)
 
 
-async def _played_at(
-    moment: datetime, backend: Backend, witnesses: Sequence[Witness], stages: _Stages
-) -> list[list[tuple[str | None, Defect]]]:
-    tasks = list({seen.subject.task.id: seen.subject.task for seen in witnesses}.values())
-    try:
-        async with backend.audited(tasks, moment) as shifted:
-            with wall_clock_at(moment):
-                return await stages.each(
-                    f"playing on {moment:%Y-%m-%d}",
-                    witnesses,
-                    lambda seen: at_another_time(seen, replace(seen.subject, backend=shifted), moment),
-                )
-    except (Fault, BadInput) as problem:
-        logger.warning("the suite cannot be played with the clock at %s, so that was not tried: %s", moment, problem)
-        return [[] for _ in witnesses]
+def _of_clock_and_chance(witnesses: Sequence[Witness]) -> list[Defect]:
+    """Each that a solution shows. A tool that only other calls show is reported once."""
+    defects, reported = [], set()
+    for seen in sorted(witnesses, key=lambda seen: seen.is_probe):
+        for tool, defect in seen.defects():
+            if not (seen.is_probe and tool in reported):
+                defects.append(defect)
+                reported.add(tool)
+    for tool, defect in (read for seen in witnesses for read in seen.idle_reads()):
+        if tool not in reported:
+            defects.append(defect)
+            reported.add(tool)
+    return defects

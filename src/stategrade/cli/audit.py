@@ -39,10 +39,12 @@ def audit(
     from stategrade.cli.destinations import STANDARD_OUTPUT, Outputs
     from stategrade.cli.output import print_result, running_suite_code, tell
     from stategrade.report.terminal import page_view
+    from stategrade.suites.tasks import unknown_tools_left_for_later
 
     outputs = Outputs([replays], as_json)
     with running_suite_code():
-        loaded = api.load(suite, server_python=server_python, now=now, typesense=typesense)
+        with unknown_tools_left_for_later():
+            loaded = api.load(suite, server_python=server_python, now=now, typesense=typesense)
         try:
             with _progress(loaded.name) as watch:
                 found = asyncio.run(audit_suite(loaded, task or (), runs or (), jobs, watch))

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.events import Event, Sent
 from stategrade.core.recipe import Recipe
 from stategrade.core.task import Step, Task
 
@@ -36,6 +37,7 @@ class ToolResult:
     text: str
     error: bool = False
     changes: list[Change] | None = None  # None where they are costly to read
+    clock_read_at: str | None = field(default=None, repr=False)  # a place in the tool's code, where that can be seen
 
     def __str__(self) -> str:
         return self.text
@@ -46,6 +48,13 @@ class ToolResult:
             return json.loads(self.text)
         except ValueError:
             raise ValueError(f"the tool's {'error' if self.error else 'result'} is not JSON: {self.text}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class RelayedResult(ToolResult):
+    """From a sandbox that stands in front of another, with what reached that one."""
+
+    reached: list[Sent] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +130,22 @@ class Backend(Protocol):
         """Inside `audited`, and before the task's first sandbox."""
 
 
+class Invariants(Protocol):
+    async def broken(self, task: str, sandbox: Sandbox, events: Sequence[Event]) -> dict[str, str]:
+        """Those that do not hold in `sandbox` now, each with its message."""
+
+
+@dataclass(frozen=True)
+class Provisions:
+    """What faults and safeguards may know of a suite. None of it says how any task should end."""
+
+    toolsets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a tag, or a glob of task ids
+    invariants: Invariants | None = None
+    ungraded_tables: frozenset[str] = frozenset()
+    hands_database: bool = False
+    one_sandbox_at_a_time: bool = False
+
+
 @dataclass(frozen=True)
 class Suite:
     name: str
@@ -130,3 +155,4 @@ class Suite:
     digests: Mapping[str, str] = field(repr=False)  # one for each part that the tasks share
     now: str | None = None  # the time that was given in place of its own
     recipe: "Recipe[Suite] | None" = field(default=None, repr=False)  # None if only one process may use it
+    provisions: Provisions = field(default_factory=Provisions, repr=False)

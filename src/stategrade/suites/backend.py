@@ -104,9 +104,10 @@ class SuiteBackend:
             except BrokenSolution as broken:
                 refusal = broken
         required = [None] * len(rules.end_states) if refusal else self._required[task.id].end_states
-        declared = [
-            end.expect and tuple((e.action, e.table, tuple(e.values)) for e in end.expect) for end in rules.end_states
-        ]
+        declared = (
+            None if end.expect is None else tuple((entry.action, entry.table, *entry.values) for entry in end.expect)
+            for end in rules.end_states
+        )
         return Dossier(
             [RightEnd(end.solution, changes) for end, changes in zip(rules.end_states, required, strict=True)],
             self.sandboxes.tools,
@@ -116,7 +117,7 @@ class SuiteBackend:
             grading=(*declared, rules.checks),
             now=datetime.fromisoformat(self._conditions["clock"]),
             other_processes=not self.sandboxes.store.repeatable,
-            refusal=refusal and str(refusal),
+            refusal=None if refusal is None else str(refusal),
             unrepeatable=isinstance(refusal, UnrepeatableSolution),
         )
 

@@ -1,6 +1,8 @@
 """Reads task files, checking every name in them against the suite's tables, tools and checks."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +18,18 @@ from stategrade.suites.formats import ChangeFormat, EndStateFormat, SuiteFormat,
 from stategrade.suites.grading_rules import full_table_name
 from stategrade.suites.values import argument_value, column_value
 from stategrade.suites.workflows import content_of
+
+_unknown_tools_wait = ContextVar("unknown_tools_wait", default=False)
+
+
+@contextmanager
+def unknown_tools_left_for_later() -> Iterator[None]:
+    """For an audit, to which a step that names no tool is one task's defect. See `type_solutions`."""
+    token = _unknown_tools_wait.set(True)
+    try:
+        yield
+    finally:
+        _unknown_tools_wait.reset(token)
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +161,8 @@ class TaskReader:
         ((name, arguments),) = entries.items()
         if name == "say" and isinstance(arguments, str):
             return SayStep(str(arguments)), {}
-        if self.tools is not None and name not in self.tools and not fails:
+        is_excused = fails or (self.suite.tools and _unknown_tools_wait.get())
+        if self.tools is not None and name not in self.tools and not is_excused:
             hint = "" if self.suite.tools else "; suite.yaml names neither `tools` nor `server`, so give `expect`"
             raise document.problem(where, unknown("tool", str(name), self.tools) + hint)
         if not isinstance(arguments, dict | None):

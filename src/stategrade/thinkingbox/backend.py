@@ -106,8 +106,7 @@ class DatasetBackend:
                 label = table_label(name, table, servers)
                 schema[label] = Table(label, {}, ignored=frozenset(ungraded))
             for table, rows in tables_in(case.world[name].get("data_patch")).items():
-                label = table_label(name, table, servers)
-                records[label] = [*rows, *records.get(label, ())]
+                records[table_label(name, table, servers)] = rows
         knowledge = json.dumps([state.get("sources") for state in case.world.values()], ensure_ascii=False)
         return Dossier(
             [RightEnd(task.solution)],

@@ -58,7 +58,7 @@ class ServersSandbox:
             self._watched = False
             return result
         step = Effects({"initial_db_state": tables[0], "result_db_state": tables[1]}, {})
-        return replace(result, changes=self._changes_in({server: step}))
+        return replace(result, changes=self._changes_in({server: step}), clock_read_at=tables[2])
 
     async def changes(self) -> list[Change]:
         return self._changes_in(await self._read_effects())

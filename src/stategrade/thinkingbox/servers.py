@@ -46,8 +46,11 @@ class Process:
     _answers: asyncio.StreamReader
     _questions: asyncio.StreamWriter
 
-    async def changed_tables(self) -> list[dict[str, Any]] | None:
-        """As they were at the last asking, and as they are. None if the launcher cannot see this server's records."""
+    async def changed_tables(self) -> list[Any] | None:
+        """As they were at the last asking, as they are, and a place that has read the clock in between.
+
+        None if the launcher cannot see this server's records.
+        """
         with suppress(OSError, ValueError):
             async with asyncio.timeout(TIMEOUT):
                 self._questions.write(b"?")

@@ -33,7 +33,7 @@ def main() -> None:
     if sys.path and os.path.abspath(sys.path[0]) == os.path.dirname(os.path.abspath(__file__)):
         sys.path[0] = os.getcwd() if command[0] == "-m" else os.path.dirname(os.path.abspath(command[0]))
     if options["now"] is not None:
-        surroundings["hold_clock"](options["now"])
+        surroundings["hold_clock"](options["now"], watching["clock_reads"])
     surroundings["redirect_search"](*options["search"])
     if options.get("control") is not None:
         fork_at_serving(socket.socket(fileno=options["control"]), watching)

@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+clock_reads: set[str] = set()  # since the last answer
+
 
 def find_database() -> Any:
     """The `db` of an object in the server's module, looked up each time because its init may replace it."""
@@ -32,7 +34,7 @@ def watch(descriptor: int) -> None:
 
 
 def _answer(channel: socket.socket) -> None:
-    """Each byte asks for the tables that changed since the last one. The run asks only between calls.
+    """Each byte asks what changed since the last one, and where the clock was read. The run asks only between calls.
 
     The server's own `geteffects` tells the same, but plays the whole solution again and hashes two states to do so.
     """
@@ -43,7 +45,9 @@ def _answer(channel: socket.socket) -> None:
                 after = find_database().to_state_dict()
                 before = after if before is None else before
                 changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
-                answer = json.dumps([{name: state.get(name, []) for name in changed} for state in (before, after)])
+                tables = [{name: state.get(name, []) for name in changed} for state in (before, after)]
+                answer = json.dumps([*tables, min(clock_reads, default=None)])
+                clock_reads.clear()
             except Exception:
                 return  # a server of another make; the closed channel says so
             channel.sendall(answer.encode() + b"\n")

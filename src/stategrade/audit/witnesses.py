@@ -1,0 +1,153 @@
+"""Plays that are made again at other times, to learn whether they go by the wall clock or by chance."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Any
+
+from stategrade.audit.defects import Defect
+from stategrade.audit.drift import INSTANT, Drift, drifts, masked_result
+from stategrade.audit.plays import Play, Subject
+from stategrade.audit.probes import example_of, probes_of
+from stategrade.audit.sources import leaves
+from stategrade.core.events import Call
+from stategrade.core.protocols import Backend
+from stategrade.core.task import Step, ToolStep
+
+_TASKS_THAT_PROBE_A_TOOL, _PROBES_OF_A_TOOL = 3, 3
+_PLAYS_THAT_MUST_AGREE = 6  # at one held time, before the clock is blamed and not chance
+_LONGEST_PLAY = timedelta(seconds=30)
+_FILE_CLOCK_TICK = 0.02  # seconds
+
+
+@dataclass
+class Witness:
+    """A solution as it was played, or calls of tools that an agent may make."""
+
+    subject: Subject
+    play: Play
+    end: int = -1
+    is_probe: bool = False
+    unsteady: Drift | None = None  # between two plays at one time
+    by_clock: dict[str | None, Defect] = field(default_factory=dict)  # by tool
+
+    async def play_again(self) -> None:
+        self.unsteady = next(drifts(self.subject, self.play, await self.subject.play(self.play.steps)), None)
+
+    async def play_at(self, moment: datetime, backend: Backend) -> None:
+        """The caller holds the wall clock at `moment`. Raises `Fault` if no sandbox starts then."""
+        subject = replace(self.subject, backend=backend)
+
+        async def after_a_tick(step: ToolStep, calls: dict[int, Call]) -> ToolStep:
+            # With the clock set forward, two writes that leave a database file with one time would look like one.
+            await asyncio.sleep(_FILE_CLOCK_TICK if subject.dossier.other_processes else 0)
+            return step
+
+        async def played() -> Play:
+            return await subject.play(self.play.steps, graded=not self.is_probe, adapt=after_a_tick)
+
+        first = await played()
+        if first.fault is not None and not (first.calls or first.finished):
+            raise first.fault
+        suspects = [drift for drift in drifts(subject, self.play, first) if self._tool(drift) not in self.by_clock]
+        for _ in range(_PLAYS_THAT_MUST_AGREE - 1):
+            for by_chance in drifts(subject, first, await played()) if suspects else ():
+                self.unsteady = self.unsteady or by_chance
+                suspects = [drift for drift in suspects if drift.position != by_chance.position]
+        for drift in suspects:
+            self._blame_the_clock(drift, f"when the wall clock says {moment:%Y-%m-%d}")
+
+    def defects(self) -> list[tuple[str | None, Defect]]:
+        """Once it has been played at every time. Each comes with the tool that it is about."""
+        if not self.by_clock:
+            self._look_for_the_time()
+        found = list(self.by_clock.items())
+        if self.unsteady is not None and self._tool(self.unsteady) not in self.by_clock and not self.is_probe:
+            steps, severity = self.play.steps, self.unsteady.severity
+            detail = f"{self.unsteady.in_words(steps)} from one play to the next"
+            found.append((None, self.subject.defect("not_repeatable", severity, detail, steps, self.end)))
+        return found
+
+    def idle_reads(self) -> Iterator[tuple[str, Defect]]:
+        """The lookups that were seen to read the clock, whatever came of it."""
+        for tool, place in self.play.clock_reads.items():
+            step = next(self.play.steps[at] for at, call in self.play.calls.items() if call.tool == tool)
+            detail = f"{tool} reads the wall clock at {place}, although no call that the audit made depended on it"
+            yield tool, self.subject.defect("reads_clock", "note", detail, [step])
+
+    def _look_for_the_time(self) -> None:
+        """For a clock that cannot be moved, such as that of a database's own defaults."""
+        subject, started = self.subject, self.play.started
+        if self.unsteady is not None and self.unsteady.in_times:
+            self._blame_the_clock(self.unsteady, "as the wall clock moves on")
+            return
+        if subject.dossier.now is not None and abs(subject.dossier.now - started) < timedelta(days=2):
+            return
+        for position, call in self.play.calls.items():
+            changes = call.changes or ()
+            written = {f"{c.table}.{name}": v for c in changes for name, v in subject.states.written(c).items()}
+            for place, value in (written | {"": masked_result(subject, self.play, call.result)}).items():
+                times = [time for time in _times_in(value) if _is_now(time, started, subject)]
+                if times and str(times[0]) not in str((call.arguments, subject.dossier.records)):
+                    what = f"writes the real time to {place}" if place else "answers with the real time"
+                    self._blame_the_clock(Drift(position, what, "error" if place else "warning"), "")
+                    return
+
+    def _blame_the_clock(self, drift: Drift, when: str) -> None:
+        steps, severity, tool = self.play.steps, drift.severity, self._tool(drift)
+        detail = f"{drift.in_words(steps)} {when}"
+        if self.is_probe and drift.position is not None:
+            wrote = [steps[at] for at, call in self.play.calls.items() if at < drift.position and call.changes]
+            steps, severity = [*wrote, steps[drift.position]], "warning"
+            detail = f"{tool}, which an agent may call, {drift.what} {when}"
+        self.by_clock.setdefault(tool, self.subject.defect("reads_clock", severity, detail.strip(), steps, self.end))
+
+    def _tool(self, drift: Drift) -> str | None:
+        return None if drift.position is None else self.play.calls[drift.position].tool
+
+
+def choose_probes(subject: Subject) -> list[Step]:
+    """A few calls of each tool, in the first tasks that have records for it."""
+    steps: list[Step] = []
+    probed = subject.lessons.probed
+    for tool in subject.tools:
+        which = (tool, subject.task.domain)
+        if probed[which] < _TASKS_THAT_PROBE_A_TOOL:
+            calls = list(islice(probes_of(subject, tool), _PROBES_OF_A_TOOL))
+            steps += calls if calls or which in probed else example_of(subject, tool)
+            probed[which] += bool(calls)
+    return steps
+
+
+async def probe_witness(subject: Subject, steps: list[Step]) -> Witness | None:
+    """Without the tools that crash on a guess."""
+    while steps:
+        play = await subject.play(steps, graded=False)
+        if play.fault is None:
+            return Witness(subject, play, is_probe=True)
+        if not play.calls:
+            break
+        broken = play.calls[max(play.calls)].tool
+        subject.lessons.broken_by_probes.add(broken)
+        steps = [step for step in steps if isinstance(step, ToolStep) and step.tool != broken]
+    return None
+
+
+def _times_in(value: Any) -> Iterator[str | float]:
+    for leaf in leaves(value):
+        yield from INSTANT.findall(leaf) if isinstance(leaf, str) else [leaf] if isinstance(leaf, int | float) else ()
+
+
+def _is_now(time: str | float, started: datetime, subject: Subject) -> bool:
+    if not isinstance(time, str):
+        return any(-1 <= time / unit - started.timestamp() <= _LONGEST_PLAY.total_seconds() for unit in (1, 1000))
+    try:
+        moment = datetime.fromisoformat(time)
+    except ValueError:
+        return False
+    clocks = [clock.replace(tzinfo=None) for clock in (started.astimezone(UTC), started.astimezone())]
+    if ":" not in time:  # a date may be today's by chance, so it counts only where the clock may be out of reach
+        return subject.dossier.other_processes and any(moment.date() == clock.date() for clock in clocks)
+    return any(timedelta(seconds=-1) <= moment - clock <= _LONGEST_PLAY for clock in clocks)
