@@ -7,6 +7,7 @@ from typing import Any
 from stategrade.agents.sloppy import Slip, wrong_values
 from stategrade.audit.arguments import Argument, arguments_in, omitted_prose
 from stategrade.audit.defects import Defect, Severity
+from stategrade.audit.pins import Pins
 from stategrade.audit.plays import Play, Solved, named
 from stategrade.audit.sources import Sources, leaves
 from stategrade.audit.states import places
@@ -44,7 +45,7 @@ class _Trial:
     def __init__(self, solved: Solved, position: int, sources: Sources) -> None:
         self._solved, self._subject, self._position, self._sources = solved, solved.subject, position, sources
         self._step, self._name = solved.step(position), named(solved.play.steps, position)
-        self._harmless = solved.subject.lessons.harmless
+        self._harmless, self._pins = solved.subject.lessons.harmless, Pins(solved)
 
     def arguments(self, *, with_omitted: bool = False) -> list[Argument]:
         schema = self._subject.parameters_of(self._step.tool)
@@ -73,7 +74,7 @@ class _Trial:
         return repr(play.steps), self._solved.defect("redundant_step", severity, detail, play.steps)
 
     async def repeated(self) -> Found:
-        if (lesson := self._lesson("repeated")) in self._harmless:
+        if (lesson := self._lesson("repeated")) in self._harmless or self._pins.hold_all_of(self._position):
             return None
         return self._unchecked(lesson, await self._play(self._step, self._step), f"when {self._name} is made twice")
 
@@ -83,6 +84,8 @@ class _Trial:
         is_a_code = argument.name.endswith("reason") and " " not in str(argument.value)
         if argument.invites_prose and isinstance(argument.value, str) and not is_a_code:
             return None  # text that the task leaves free is free on purpose
+        if self._pins.hold(self._position, argument) or self._pins.hold_everything():
+            return None
         lesson, refused = self._lesson("damaged", *self._fate_of(argument)), self._subject.lessons.refused
         if lesson in self._harmless or refused[lesson] >= _TASKS_THAT_TRY:
             return None
