@@ -127,13 +127,13 @@ def test_a_dead_server_and_a_buggy_test_are_errors_with_an_owner(played):
     assert "KeyError: 'no_such_server' (hire_counter.py:" in played["buggy test"].error.message
 
 
-def test_parallel_attempts_are_forks_of_one_parent_and_see_only_their_own_rows(played):
+def test_parallel_attempts_are_forks_and_see_only_their_own_rows(played):
     seen = [results(played[f"rider {n}"]) for n in range(8)]
     assert [[(row["id"], row["rider"]) for row in hires] for *_, hires in seen] == [
         [("H-1", f"R{n}")] for n in range(8)
     ]
     assert len({probe["pid"] for probe, *_ in seen}) == 8
-    assert len({probe["parent"] for probe, *_ in seen}) == 1
+    assert len({probe["importer"] for probe, *_ in seen}) == 1
 
 
 def test_a_server_finds_the_stated_time_its_own_seed_and_none_of_our_keys(played):

@@ -16,13 +16,18 @@ def is_alive(pid):
     return state[:1] not in ("", "Z")
 
 
-def test_runs_at_once_leave_each_other_the_checkout_and_no_process_however_they_end(checkout, provider, monkeypatch):
+def test_runs_at_once_leave_each_other_the_checkout_and_no_process_however_they_end(
+    checkout, edit, provider, monkeypatch, tmp_path
+):
+    edit("bike_hire.yaml", "  - name: crash", "  - name: hang")
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     before = {file: file.is_file() and file.read_bytes() for file in checkout.rglob("*")}
     probes, go_on, runs = {}, threading.Event(), {}
 
     def wait(request):
         probes[request.body["model"]] = json.loads(request.body["messages"][-1]["content"])
+        if request.body["model"] == "killed":
+            return calls("hang", mark=str(tmp_path / "hanging"))
         go_on.wait(120)
         return calls("search_rules", query="deposit")
 
@@ -34,7 +39,7 @@ def test_runs_at_once_leave_each_other_the_checkout_and_no_process_however_they_
 
     def end_the_others():
         try:
-            wait_until(lambda: len(probes) == 3, 120)
+            wait_until(lambda: len(probes) == 3 and (tmp_path / "hanging").exists(), 120)
             runs["interrupted"].send_signal(signal.SIGINT)
             runs["killed"].kill()
             for run in runs.values():
@@ -47,8 +52,8 @@ def test_runs_at_once_leave_each_other_the_checkout_and_no_process_however_they_
 
     assert [run.returncode for run in runs.values()] == [130, -signal.SIGKILL]
     assert "A deposit of 50" in provider.seen("finished")[-1].text
-    servers = {probe[key] for probe in probes.values() for key in ("pid", "parent")}
-    assert len(servers) == 6
+    servers = {probe[key] for probe in probes.values() for key in ("pid", "parent", "importer")}
+    assert len(servers) == 9
     wait_until(lambda: not any(map(is_alive, servers)), 10)
     assert {file: file.is_file() and file.read_bytes() for file in checkout.rglob("*")} == before
 

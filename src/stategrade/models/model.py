@@ -19,7 +19,7 @@ from stategrade.models.prices import list_price
 from stategrade.models.responses import ResponsesConversation
 from stategrade.models.spec import PROVIDERS, Api, ModelSpec, without_credentials
 from stategrade.models.throttle import Throttle
-from stategrade.models.tool_schemas import self_contained
+from stategrade.models.tool_schemas import sendable_schema
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,6 @@ _FORMATS: dict[Api, type[Conversation]] = {
     "responses": ResponsesConversation,
     "messages": MessagesConversation,
 }
-_NO_ARGUMENTS: Json = {"type": "object", "properties": {}}
 _CONTENT = {"model", "system", "messages", "input", "tools"}  # the rest of a request is its settings
 _TEMPERATURES: dict[Role, float] = {"user": 0.3, "judge": 0.0}
 _PARTIES: dict[Role, Party] = {"agent": "provider", "user": "user", "judge": "judge"}
@@ -58,7 +57,7 @@ class Model:
         self._has_answered = self._has_waited = False
 
     def conversation(self, system: Sequence[str], tools: Sequence[ToolSpec] = (), *, seed: int) -> Conversation:
-        plain_tools = [replace(tool, parameters=_NO_ARGUMENTS | self_contained(tool.parameters)) for tool in tools]
+        plain_tools = [replace(tool, parameters=sendable_schema(tool.parameters)) for tool in tools]
         return _FORMATS[self.spec.api](self.spec, system, plain_tools, seed)
 
     async def complete(self, conversation: Conversation, record: Callable[[Usage], None]) -> Reply:

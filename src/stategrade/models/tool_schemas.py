@@ -4,6 +4,18 @@ from typing import Any
 
 _NAMED_SCHEMAS = ("properties", "patternProperties")
 _DATA = ("default", "examples", "enum", "const")
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
+_MOST_REMEMBERED = 2048
+_sendable: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}  # holding a schema keeps its id its own
+
+
+def sendable_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """For a request. Every attempt brings the same schemas, so the result is shared, and neither may be changed."""
+    if id(schema) not in _sendable:
+        if len(_sendable) >= _MOST_REMEMBERED:
+            _sendable.clear()
+        _sendable[id(schema)] = schema, _NO_ARGUMENTS | self_contained(schema)
+    return _sendable[id(schema)][1]
 
 
 def self_contained(schema: dict[str, Any]) -> dict[str, Any]:

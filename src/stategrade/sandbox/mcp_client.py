@@ -19,6 +19,7 @@ from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.sandbox.tools import reports_error
 
 T = TypeVar("T")
+Handshake = types.InitializeResult
 
 LONGEST_MESSAGE = 256 * 2**20  # bytes
 _MOST_PAGES = 1000
@@ -31,8 +32,9 @@ class McpConnection:
     def __init__(self, name: str, session: ClientSession, timeout: float, last_words: Callable[[], str]) -> None:
         self._name, self._session, self.timeout, self._last_words = name, session, timeout, last_words
 
-    async def initialize(self) -> None:
-        await self._ask("the handshake", self._session.initialize())
+    async def initialize(self) -> Handshake:
+        """Only the first asks the server."""
+        return await self._ask("the handshake", self._session.initialize())
 
     async def list_tools(self) -> list[ToolSpec]:
         tools: dict[str, ToolSpec] = {}
@@ -99,7 +101,11 @@ def _text_of(result: types.CallToolResult) -> str:
 
 @asynccontextmanager
 async def session_over(
-    name: str, transport: AbstractAsyncContextManager[Any], timeout: float, last_words: Callable[[], str]
+    name: str,
+    transport: AbstractAsyncContextManager[Any],
+    timeout: float,
+    last_words: Callable[[], str],
+    handshake: Handshake | None = None,
 ) -> AsyncIterator[McpConnection]:
     started: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
 
@@ -116,7 +122,10 @@ async def session_over(
         if not started.done():
             raise Fault("sandbox", f"the server {name} does not speak MCP there. It printed:\n{last_words()}")
         connection = McpConnection(name, started.result(), timeout, last_words)
-        await connection.initialize()
+        if handshake is None:
+            await connection.initialize()
+        else:
+            started.result().adopt(handshake)
         yield connection
     finally:
         keeper.cancel()
@@ -131,10 +140,12 @@ async def connect(
     *,
     timeout: float,
     read_errors: Callable[[], str],
+    handshake: Handshake | None = None,
 ) -> AsyncIterator[McpConnection]:
     """The server answers on `replies`, or else on `channel`.
 
-    `read_errors` gives the end of its standard error, for the message when it fails.
+    `read_errors` gives the end of its standard error, for the message when it fails. With `handshake`, the server is
+    a fork of one that has made that handshake already.
     """
     ends = [await asyncio.open_unix_connection(sock=end, limit=LONGEST_MESSAGE) for end in (channel, replies) if end]
     noise: deque[str] = deque(maxlen=10)
@@ -143,8 +154,8 @@ async def connect(
     reader, writer = ends[-1][0], ends[0][1]
     jobs = [asyncio.create_task(job) for job in (_receive(reader, to_session, noise), _send(from_session, writer))]
     try:
-        transport = nullcontext((incoming, outgoing))
-        async with session_over(name, transport, timeout, lambda: "\n".join([*noise, read_errors()])) as connection:
+        transport, last_words = nullcontext((incoming, outgoing)), lambda: "\n".join([*noise, read_errors()])
+        async with session_over(name, transport, timeout, last_words, handshake) as connection:
             yield connection
     finally:
         for _, end in ends:

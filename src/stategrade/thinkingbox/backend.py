@@ -26,7 +26,9 @@ from stategrade.thinkingbox.case_runner import run_test
 from stategrade.thinkingbox.dataset import Case, Dataset
 from stategrade.thinkingbox.effects import tables_in
 from stategrade.thinkingbox.formats import ScenarioTool
-from stategrade.thinkingbox.sandbox import HIDDEN, ServersSandbox, Toolbox, open_sandbox, table_label
+from stategrade.thinkingbox.hidden_tools import HIDDEN, initialised, parsed
+from stategrade.thinkingbox.prepared import PreparedTasks
+from stategrade.thinkingbox.sandbox import ServersSandbox, Toolbox, open_sandbox, table_label
 from stategrade.thinkingbox.search import search_service
 from stategrade.thinkingbox.servers import Server, ServerConfig
 
@@ -42,6 +44,7 @@ class DatasetBackend:
     typesense: str
     _servers: dict[tuple[str, datetime | None], Server] = field(default_factory=dict)
     _toolboxes: dict[str, Toolbox] = field(default_factory=dict)
+    _prepared: PreparedTasks = field(default_factory=PreparedTasks)
     _shared_rows: dict[str, dict[str, list[Row]]] = field(default_factory=dict)  # by scenario
 
     @asynccontextmanager
@@ -64,11 +67,16 @@ class DatasetBackend:
                     shared[setting] = self._toolbox(case)
                 self._toolboxes[case.task.id] = shared[setting]
             times = {now.isoformat() if (now := self._now(case)) else "real" for case in self.cases.values()}
-            yield {"clock": ", ".join(sorted(times)), "search": search.name}
+            async with PreparedTasks() as self._prepared:
+                yield {"clock": ", ".join(sorted(times)), "search": search.name}
 
     def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
         case = self.cases[task.id]
-        return open_sandbox(self._toolboxes[task.id], self._servers_of(case), case.world)
+        return open_sandbox(
+            self._toolboxes[task.id],
+            self._servers_of(case),
+            lambda server: self._prepared.start(server, task.id, case.world[server.name]),
+        )
 
     def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
         return replayed(self, task, transcript)
@@ -78,7 +86,7 @@ class DatasetBackend:
         reported = await sandbox.reported_effects()
 
         def context() -> TestContext:
-            effects = {server: json.loads(text) for server, text in reported.items()}
+            effects = {server: parsed(text) for server, text in reported.items()}
             return TestContext([task.instructions or "", task.policy], transcript.events, effects, sandbox.init_result)
 
         result = await run_test(self.cases[task.id].function, context, judge)
@@ -98,7 +106,9 @@ class DatasetBackend:
             self._shared_rows[scenario] = {}
             bare = {name: case.scenario.world_state.get(name) or {} for name in servers}
             with suppress(Fault):  # a server may not start without a task's own part
-                async with open_sandbox(self._toolboxes[task.id], servers, bare) as sandbox:
+                async with open_sandbox(
+                    self._toolboxes[task.id], servers, lambda s: initialised(s, bare[s.name])
+                ) as sandbox:
                     self._shared_rows[scenario] = await sandbox.start_rows()
         schema, records = {}, dict(self._shared_rows[scenario])
         for name, server in servers.items():

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.core.errors import BadInput
 from stategrade.sandbox.search import TextIndex
-from stategrade.thinkingbox.launcher.surroundings import TYPESENSE_PORT
+from stategrade.thinkingbox.launcher.search_client import TYPESENSE_PORT
 
 Json = dict[str, Any]
 

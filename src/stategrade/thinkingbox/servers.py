@@ -1,7 +1,6 @@
 """A process of a dataset's server for each attempt: forked from a warm parent, or else started cold."""
 
 import asyncio
-import itertools
 import json
 import logging
 import os
@@ -11,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -19,14 +18,16 @@ from typing import IO, Any
 
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.protocols import ToolSpec
-from stategrade.sandbox.mcp_client import LONGEST_MESSAGE, McpConnection, connect
+from stategrade.sandbox.mcp_client import connect
 from stategrade.thinkingbox.launcher import main as launcher
+from stategrade.thinkingbox.parents import Line, Parent, Process
 
 logger = logging.getLogger(__name__)
 
 PYTHON = "{python}"
 COLD_START_VARIABLE = "STATEGRADE_COLD_START"
 TIMEOUT = 120.0  # seconds for a start or a call, as in ThinkingBox
+_PROBE_SECONDS = 20
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
 
@@ -38,27 +39,6 @@ class ServerConfig:
     cwd: str | None
 
 
-@dataclass(frozen=True)
-class Process:
-    """One attempt's process of a server."""
-
-    mcp: McpConnection
-    _answers: asyncio.StreamReader
-    _questions: asyncio.StreamWriter
-
-    async def changed_tables(self) -> list[Any] | None:
-        """As they were at the last asking, as they are, and a place that has read the clock in between.
-
-        None if the launcher cannot see this server's records.
-        """
-        with suppress(OSError, ValueError):
-            async with asyncio.timeout(TIMEOUT):
-                self._questions.write(b"?")
-                return list(json.loads(await self._answers.readline()))
-        self._questions.transport.abort()  # a late answer would be taken for the next one
-        return None
-
-
 class Server:
     """One of a dataset's servers, with its clock held at one time."""
 
@@ -66,27 +46,36 @@ class Server:
         self._config, self._python = config, python
         self._options = {"now": now and now.timestamp(), "search": search}
         self._environment = _environment(root) | dict(config.env)
-        self._control: socket.socket | None = None
-        self._parent: subprocess.Popen[bytes] | None = None
-        self._numbers = itertools.count()
+        self._imported: Parent | None = None  # stopped where it would begin to serve
+        self._serving: Parent | None = None  # a copy of that, stopped after the handshake and the list of tools
+        self._restarting = asyncio.Lock()
         self._cleanup = ExitStack()
+        self.name = config.name
         self.tools: list[ToolSpec] = []
         self.ungraded: dict[str, list[str]] = {}
+
+    @property
+    def forks_while_serving(self) -> bool:
+        return self._serving is not None
+
+    @property
+    def holds_clock(self) -> bool:
+        return self._options["now"] is not None
 
     async def start(self) -> None:
         """Raises `BadInput` if the server cannot run at all."""
         if self._is_launchable:
-            await self._start_parent()
+            await self._import()
         else:
-            logger.warning("the server %s is not a %s command, so its clock is not held", self._config.name, PYTHON)
+            logger.warning("the server %s is not a %s command, so its clock is not held", self.name, PYTHON)
         try:
             try:
-                self.tools = await self._list_tools()
+                await self._serve()
             except Fault:
-                if self._control is None:
+                if self._imported is None:
                     raise
                 self._fall_back("a forked copy of it did not answer")
-                self.tools = await self._list_tools()
+                await self._serve()
         except Fault as fault:
             raise BadInput(
                 f"{fault}\n\nThe server was started with {self._python}. Name an interpreter that can import it with "
@@ -98,23 +87,43 @@ class Server:
 
     @asynccontextmanager
     async def process(self) -> AsyncIterator[Process]:
-        with ExitStack() as stack:
+        """One that has not been given a task."""
+        async with self._restarting:
+            if (parent := self._serving or self._imported) and not parent.is_alive:
+                logger.warning("the warm parent of the server %s has ended, and is started again", self.name)
+                if self._imported and not self._imported.is_alive:
+                    await self._import()
+                await self._serve()
+        async with self.process_of(self._serving or self._imported) as process:
+            yield process
+
+    @asynccontextmanager
+    async def process_of(self, parent: Parent | None, *, heir: bool = False) -> AsyncIterator[Process]:
+        """A copy of `parent`, or with none a cold start. Only an heir may change its parent's search collection."""
+        with ExitStack() as life, ExitStack() as files:
             try:
-                errors = stack.enter_context(tempfile.TemporaryFile())
-                ours, theirs = map(stack.enter_context, socket.socketpair())
-                watcher, watched = map(stack.enter_context, socket.socketpair())
-                if not self._fork([theirs.fileno(), errors.fileno(), watched.fileno()], stack):
+                errors = files.enter_context(tempfile.TemporaryFile())
+                ours, theirs = map(files.enter_context, socket.socketpair())
+                watcher, watched = map(files.enter_context, socket.socketpair())
+                if parent:
+                    life.enter_context(parent.copy([theirs.fileno(), errors.fileno(), watched.fileno()], heir=heir))
+                else:
                     streams = {"stdin": theirs, "stdout": theirs, "stderr": errors}
                     passed = [watched.fileno()] if self._is_launchable else []
-                    stack.enter_context(self._spawn(self._command(watch=watched.fileno()), pass_fds=passed, **streams))
+                    life.enter_context(self._spawn(self._command(watch=watched.fileno()), pass_fds=passed, **streams))
+                line = life.enter_context(closing(Line(socket.socket(fileno=watcher.detach()), TIMEOUT)))
                 theirs.close()
                 watched.close()
             except OSError as error:
-                raise Fault("sandbox", f"the server {self._config.name} could not be started: {error}") from None
-            answers, questions = await asyncio.open_unix_connection(sock=watcher, limit=LONGEST_MESSAGE)
-            stack.callback(questions.transport.abort)
-            async with connect(self._config.name, ours, timeout=TIMEOUT, read_errors=lambda: _tail(errors)) as mcp:
-                yield Process(mcp, answers, questions)
+                raise Fault("sandbox", f"the server {self.name} could not be started: {error}") from None
+            async with connect(
+                self.name,
+                ours,
+                timeout=TIMEOUT,
+                read_errors=lambda: _tail(errors),
+                handshake=parent.handshake if parent else None,
+            ) as mcp:
+                yield Process(mcp, line, life)
 
     @property
     def _is_launchable(self) -> bool:
@@ -127,64 +136,42 @@ class Server:
             command[1:1] = [launcher.__file__, json.dumps(self._options | options)]
         return command
 
-    async def _list_tools(self) -> list[ToolSpec]:
-        async with self.process() as process:
-            return await process.mcp.list_tools()
+    async def _serve(self) -> None:
+        """Lists the tools. The process that did so becomes the parent, if a copy of it lists the same."""
+        async with self.process_of(self._imported) as process:
+            self.tools = await process.mcp.list_tools()
+            serving = await process.into_parent() if self._imported else None
+        self._serving = None
+        if isinstance(serving, Parent):
+            self._cleanup.callback(serving.close)
+            with suppress(Fault, TimeoutError):
+                async with asyncio.timeout(_PROBE_SECONDS), self.process_of(serving) as process:
+                    self._serving = serving if await process.mcp.list_tools() == self.tools else None
 
-    async def _start_parent(self) -> None:
+    async def _import(self) -> None:
+        self._imported = None
         control, theirs = socket.socketpair()
-        self._cleanup.enter_context(control)
+        line, process = self._cleanup.enter_context(closing(Line(control, TIMEOUT))), None
         # Its standard input is a pipe, so that Python does not take a copy's socket for a file that can seek.
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with theirs, suppress(OSError):
             spawning = self._spawn(self._command(control=theirs.fileno()), pass_fds=[theirs.fileno()], **streams)
-            self._parent = self._cleanup.enter_context(spawning)
-        if self._parent is None or self._parent.stdin is None:
+            process = self._cleanup.enter_context(spawning)
+        if process is None or process.stdin is None:
             return
-        self._parent.stdin.close()  # a server that never reaches the fork finds no input, and exits
-        self._cleanup.callback(self._dismiss_parent, control, self._parent)
-        control.setblocking(False)
-        line = b""
-        with suppress(TimeoutError, OSError):
-            async with asyncio.timeout(TIMEOUT):
-                while not line.endswith(b"\n") and (more := await asyncio.get_running_loop().sock_recv(control, 65536)):
-                    line += more
-        control.setblocking(True)
-        if not line.endswith(b"\n"):
+        process.stdin.close()  # a server that never reaches the fork finds no input, and exits
+        self._cleanup.callback(_dismiss, line, process)
+        if (description := await line.ask(b"")) is None:
             return
-        description = json.loads(line)
         self.ungraded = description["ungraded"]
         if description["shared"]:
             self._fall_back(f"its copies would share {' and '.join(description['shared'])}")
         elif not os.environ.get(COLD_START_VARIABLE):
-            self._control = control
-
-    @staticmethod
-    def _dismiss_parent(control: socket.socket, parent: subprocess.Popen[bytes]) -> None:
-        control.close()  # at which it ends its copies
-        with suppress(subprocess.TimeoutExpired):
-            parent.wait(timeout=5)
+            self._imported = Parent(line, None, ExitStack())
 
     def _fall_back(self, reason: str) -> None:
-        logger.warning("the server %s is started cold for each attempt, because %s", self._config.name, reason)
-        self._control = None
-
-    def _fork(self, descriptors: Sequence[int], stack: ExitStack) -> bool:
-        if (control := self._control) is None:
-            return False
-        number = next(self._numbers)
-        try:
-            socket.send_fds(control, [launcher.ORDER.pack(b"S", number)], descriptors)
-        except OSError:
-            self._fall_back("its warm parent has ended")
-            return False
-
-        def end_copy() -> None:
-            with suppress(OSError):
-                control.sendall(launcher.ORDER.pack(b"K", number))
-
-        stack.callback(end_copy)
-        return True
+        logger.warning("the server %s is started cold for each attempt, because %s", self.name, reason)
+        self._imported = None
 
     @contextmanager
     def _spawn(self, command: list[str], **streams: Any) -> Iterator[subprocess.Popen[bytes]]:
@@ -198,6 +185,12 @@ class Server:
                 if process.returncode is None:  # once it has been waited for, its id may be another's
                     with suppress(OSError):
                         os.killpg(process.pid, signal.SIGKILL)
+
+
+def _dismiss(line: Line, parent: subprocess.Popen[bytes]) -> None:
+    line.close()  # at which it ends its copies
+    with suppress(subprocess.TimeoutExpired):
+        parent.wait(timeout=5)
 
 
 def _environment(root: Path) -> dict[str, str]:

@@ -1,11 +1,29 @@
 """Reads the in-memory database that the benchmark's servers keep. It never writes to it."""
 
 import json
+import operator
+import os
+import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from copy import deepcopy
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from typing import Any, NamedTuple
+
+ASK_FOR_CHANGES, BECOME_PARENT = b"?", b"P"
+_UNCHANGING = (str, type(None), int, float, date, Enum, Decimal)
+
+
+class _Table(NamedTuple):
+    rows: list[Any]
+    values: list[dict[str, Any] | None]
+    dumped: list[dict[str, Any]]
+
 
 clock_reads: set[str] = set()  # since the last answer
 
@@ -29,26 +47,55 @@ def ungraded_fields() -> dict[str, list[str]]:
     return ungraded
 
 
-def watch(descriptor: int) -> None:
-    threading.Thread(target=_answer, args=(socket.socket(fileno=descriptor),), daemon=True).start()
+class Watch:
+    """Answers the run, which asks only between calls. When the run closes the channel, the server is ended."""
+
+    def __init__(self, become_parent: Callable[[socket.socket], None]) -> None:
+        self._become_parent = become_parent
+        self._before: dict[str, Any] | None = None
+        self._tables: dict[str, _Table] = {}
+
+    def start(self, channel: socket.socket) -> None:
+        threading.Thread(target=self._answer, args=(channel,), daemon=True).start()
+
+    def _answer(self, channel: socket.socket) -> None:
+        with suppress(OSError):
+            while question := channel.recv(1):
+                if question == BECOME_PARENT:
+                    return self._become_parent(channel)
+                try:
+                    answer = json.dumps([*self._changed_tables(), min(clock_reads, default=None)])
+                    clock_reads.clear()
+                except Exception:
+                    answer = "null"  # a server of another make
+                channel.sendall(answer.encode() + b"\n")
+        return os.killpg(0, signal.SIGKILL)
+
+    def _changed_tables(self) -> list[dict[str, Any]]:
+        """As they were at the last asking, and as they are.
+
+        The server's own `geteffects` tells the same, but plays the whole solution again and hashes two states to do so.
+        """
+        after = self._state_of(find_database())
+        before, self._before = after if self._before is None else self._before, after
+        changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+        return [{name: state.get(name, []) for name in changed} for state in (before, after)]
+
+    def _state_of(self, database: Any) -> dict[str, Any]:
+        """As its `to_state_dict`, but a table is dumped again only if a row was added, removed, replaced or altered."""
+        if not hasattr(database, "get_all"):
+            return dict(database.to_state_dict())
+        for model, table in database._model_cls_to_stem.items():
+            rows, seen = database.get_all(model), self._tables.get(table)
+            values = [row.__dict__ for row in rows] + [row.__pydantic_extra__ for row in rows]
+            if seen is None or values != seen.values or not all(map(operator.is_, rows, seen.rows)):
+                dumped = [row.model_dump(mode="json") for row in rows]
+                self._tables[table] = _Table(list(rows), list(map(_copy_of, values)), dumped)
+        return {table: seen.dumped for table, seen in self._tables.items()}
 
 
-def _answer(channel: socket.socket) -> None:
-    """Each byte asks what changed since the last one, and where the clock was read. The run asks only between calls.
-
-    The server's own `geteffects` tells the same, but plays the whole solution again and hashes two states to do so.
-    """
-    before = None
-    with channel, suppress(OSError):
-        while channel.recv(1):
-            try:
-                after = find_database().to_state_dict()
-                before = after if before is None else before
-                changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
-                tables = [{name: state.get(name, []) for name in changed} for state in (before, after)]
-                answer = json.dumps([*tables, min(clock_reads, default=None)])
-                clock_reads.clear()
-            except Exception:
-                return  # a server of another make; the closed channel says so
-            channel.sendall(answer.encode() + b"\n")
-            before = after
+def _copy_of(fields: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Tools alter rows in place, and the lists in them."""
+    if fields is None:
+        return None
+    return {name: value if isinstance(value, _UNCHANGING) else deepcopy(value) for name, value in fields.items()}

@@ -28,6 +28,9 @@ class Library:
         hits = sorted((hit for group in groups for hit in group["hits"]), key=lambda hit: hit["vector_distance"])
         return json.dumps([hit["document"]["text"] for hit in hits])
 
+    def add_rule(self, text: str) -> str:
+        return json.dumps(self.client.collections[self.name].documents.create({"source": "new", "text": text}))
+
     def drop(self):
         self.client.collections[self.name].delete()
 

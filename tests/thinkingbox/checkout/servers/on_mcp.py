@@ -7,9 +7,10 @@ import uuid
 from mcp.server.mcpserver import MCPServer
 from shop import Shop, serve
 
+connection = http.client.HTTPConnection("127.0.0.1", 8108)  # kept open, as theirs is
+
 
 def typesense(method, route, body=None):
-    connection = http.client.HTTPConnection("127.0.0.1", 8108)
     connection.request(method, route, body and json.dumps(body))
     return json.load(connection.getresponse())
 
@@ -25,6 +26,9 @@ class Library:
     def search_rules(self, query: str) -> str:
         found = typesense("POST", f"/multi_search?collection={self.name}", {"searches": [{"q": query}]})
         return json.dumps([hit["document"]["text"] for hit in found["results"][0]["hits"]])
+
+    def add_rule(self, text: str) -> str:
+        return json.dumps(typesense("POST", f"/collections/{self.name}/documents", {"source": "new", "text": text}))
 
     def drop(self):
         typesense("DELETE", f"/collections/{self.name}")

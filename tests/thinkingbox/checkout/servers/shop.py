@@ -6,11 +6,13 @@ import os
 import random
 import time
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel
 
 random.seed(7)
+FOREBEARS = {"importer": os.getpid()}
 
 
 class UnstableField:
@@ -46,6 +48,9 @@ class Records:
         self.rows = {table: [model(**row) for row in patch.get(table, [])] for table, model in MODELS.items()}
         if not os.environ.get("SHOP_HIDES_ITS_RECORDS"):
             self._model_cls_to_stem = {model: table for table, model in MODELS.items()}
+
+    def get_all(self, model):
+        return self.rows[self._model_cls_to_stem[model]]
 
     def to_state_dict(self):
         return {table: [row.model_dump(mode="json") for row in rows] for table, rows in self.rows.items()}
@@ -84,6 +89,10 @@ class Shop:
         row.status, row.note = status, note
         return json.dumps({"id": bike})
 
+    def add_extra(self, extra: str) -> str:
+        self.db.rows["hires"][-1].extras.append(extra)
+        return "{}"
+
     async def init(self, config: dict) -> str:
         self.config, self.db = config, Records(config["data_patch"])
         self.start = self.db.to_state_dict()
@@ -109,12 +118,18 @@ class Shop:
 def surroundings() -> str:
     clocks = [datetime.now(UTC), datetime.now(), datetime.fromtimestamp(time.time(), UTC), date.today()]  # noqa: DTZ005, DTZ011
     variables = {name: os.environ.get(name) for name in ("SHOP_SIGN", "OPENAI_API_KEY")}
-    processes = {"pid": os.getpid(), "parent": os.getppid()}
+    processes = {"pid": os.getpid(), "parent": os.getppid(), **FOREBEARS}
     return json.dumps({"clocks": [c.isoformat() for c in clocks], "dice": random.random(), **variables, **processes})
 
 
 def crash() -> str:
     os._exit(1)
+
+
+def hang(mark: str) -> str:
+    Path(mark).write_text(str(os.getpid()))
+    while True:
+        time.sleep(1)
 
 
 def close_counter() -> str:
@@ -129,6 +144,9 @@ def serve(server, shop, library):
     """`library` indexes the knowledge base, searches it and drops it."""
 
     async def init(config: dict) -> str:
+        FOREBEARS.update(initialiser=os.getpid(), its_parent=os.getppid())
+        if "diary" in config:
+            Path(config["diary"]).write_text("")
         library.index(config["sources"])
         return await shop.init(config)
 
@@ -140,6 +158,6 @@ def serve(server, shop, library):
         server.tool(name=f"__reserved__{name}")(hidden)
     for tool in (shop.look_up, shop.hire, shop.charge, shop.set_status, library.search_rules):
         server.tool()(tool)
-    for tool in (surroundings, crash, close_counter, empty_the_till):
+    for tool in (surroundings, crash, hang, close_counter, empty_the_till, shop.add_extra, library.add_rule):
         server.tool()(tool)
     server.run()

@@ -1,16 +1,13 @@
-"""What a server finds around it: a clock that stands still, and the search service at another port."""
+"""A clock that stands still."""
 
 import ctypes
 import datetime
 import gc
 import os
-import socket
 import sys
 import sysconfig
 import time
 from typing import Any
-
-TYPESENSE_PORT = 8108
 
 
 def hold_clock(moment: float, reads: set[str] | None = None) -> None:
@@ -48,14 +45,3 @@ def hold_clock(moment: float, reads: set[str] | None = None) -> None:
         localtime=staticmethod(lambda seconds=None: localtime(moment if seconds is None else seconds)),
         strftime=staticmethod(lambda pattern, when=None: strftime(pattern, when or localtime(moment))),
     )
-
-
-def redirect_search(host: str, port: int) -> None:
-    """The servers have Typesense's address written into them. Each run has a search service of its own."""
-    connect = socket.socket.connect
-
-    def redirected(self: socket.socket, address: Any) -> None:
-        is_search = isinstance(address, tuple) and address[:2] == ("127.0.0.1", TYPESENSE_PORT)
-        connect(self, (host, port) if is_search else address)
-
-    socket.socket.connect = redirected  # type: ignore[assignment, method-assign]

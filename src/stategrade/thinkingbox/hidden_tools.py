@@ -1,0 +1,81 @@
+"""The three tools that a server has for the harness, and not for the agent."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json, to_jsonable_python
+
+from stategrade.core.errors import Fault
+from stategrade.thinkingbox.parents import Process
+from stategrade.thinkingbox.servers import Server
+
+HIDDEN = "__reserved__"
+INIT, EFFECTS, TEARDOWN = f"{HIDDEN}init", f"{HIDDEN}geteffects", f"{HIDDEN}teardown"
+_TEARDOWN_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Started:
+    """A process in a task's initial state."""
+
+    process: Process
+    init_result: dict[str, Any]
+    is_watched: bool  # the launcher can see its records
+
+
+@asynccontextmanager
+async def initialised(server: Server, config: dict[str, Any]) -> AsyncIterator[Started]:
+    async with server.process() as process:
+        try:
+            yield await initialise(server, process, config)
+        finally:
+            await tear_down(server, process)
+
+
+async def initialise(server: Server, process: Process, config: dict[str, Any]) -> Started:
+    text = await call_hidden(server, process, INIT, {"config": to_jsonable_python(config)})
+    result = checked(server.name, INIT, text)
+    if not isinstance(result, dict) or (result and result.pop("status", None) != "ok"):
+        raise Fault("sandbox", f"the server {server.name} did not accept its initial state: {str(result)[:500]}")
+    return Started(process, result, await process.changed_tables() is not None)
+
+
+async def tear_down(server: Server, process: Process) -> None:
+    """This is what removes a collection from the search service."""
+    with suppress(Fault, TimeoutError):
+        async with asyncio.timeout(_TEARDOWN_SECONDS):
+            await call_hidden(server, process, TEARDOWN, {})
+
+
+async def call_hidden(server: Server, process: Process, tool: str, arguments: dict[str, Any]) -> str:
+    if all(spec.name != tool for spec in server.tools):
+        return "{}"
+    result = await process.mcp.call(tool, arguments)
+    if result.error:
+        raise Fault("sandbox", f"{tool} of the server {server.name} failed: {result.text[:500]}")
+    return result.text
+
+
+def parsed(text: str) -> Any:
+    """Effects hold three whole states. The faster parser refuses some JSON, such as half a character."""
+    try:
+        return from_json(text)
+    except (ValueError, TypeError):
+        return json.loads(text)
+
+
+def checked(server: str, tool: str, text: str) -> Any:
+    try:
+        result = parsed(text)
+    except ValueError:
+        raise Fault("sandbox", f"{tool} of the server {server} did not answer in JSON: {text[:500]}") from None
+    if isinstance(result, dict) and result.get("status") == "error":
+        cause = str(result.get("message", result))[:300]
+        if "Unknown table" in cause:
+            cause += ". The servers' data files are left out of a wheel; install the servers with `pip install -e`."
+        raise Fault("sandbox", f"{tool} of the server {server} failed: {cause}")
+    return result

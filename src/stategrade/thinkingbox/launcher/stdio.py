@@ -1,0 +1,53 @@
+"""The MCP libraries read and write their channel in worker threads, which a fork would lose. Here the loop does it."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+
+def serve_without_threads(anyio: Any, channel: Callable[[], os.stat_result]) -> None:
+    wrap_file = anyio.wrap_file
+
+    def wrap_channel(file: Any) -> Any:
+        with suppress(OSError, ValueError, AttributeError):
+            if file.encoding == "utf-8" and os.path.samestat(os.fstat(file.fileno()), channel()):
+                return _Channel(file)
+        return wrap_file(file)
+
+    anyio.wrap_file = wrap_channel
+
+
+class _Channel:
+    def __init__(self, file: Any) -> None:
+        self._file, self._received = file, bytearray()
+
+    def __aiter__(self) -> "_Channel":
+        return self
+
+    async def __anext__(self) -> str:
+        searched = 0
+        while (end := self._received.find(b"\n", searched)) < 0:
+            searched = len(self._received)
+            await self._readable()
+            if not (more := os.read(self._file.fileno(), 65536)):
+                raise StopAsyncIteration
+            self._received += more
+        line = self._received[: end + 1].decode(errors="replace")
+        del self._received[: end + 1]
+        return line
+
+    async def write(self, text: str) -> None:
+        self._file.write(text)
+
+    async def flush(self) -> None:
+        self._file.flush()
+
+    async def _readable(self) -> None:
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self._file.fileno(), readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(self._file.fileno())
