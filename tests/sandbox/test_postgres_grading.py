@@ -181,6 +181,20 @@ def test_a_partitioned_table_is_one_table(shop):
     assert verdicts(shop(task), *attempts) == ["passed", "passed", "failed", "failed"]
 
 
+def test_grading_reads_only_what_changed():
+    rows_read = """
+        select sum(s.seq_tup_read + s.idx_tup_fetch + x.seq_tup_read + x.idx_tup_fetch)::int
+        from pg_stat_user_tables s join pg_stat_xact_user_tables x using (relid)
+    """
+    schema = "create table t (id integer primary key, v text); insert into t select generate_series(1, 5000)"
+    edit, task = "update t set v = 'x' where id = 7", "expect: [{update: t, where: {id: 7}, values: {v: x}}]"
+    checks = f"def few(evidence): assert evidence.db.one({rows_read!r})['sum'] < 10"
+    with postgres_database(schema) as url:
+        settings = {"database": url, "tools": "tools.py", "checks": "checks.py", "invariants": "few"}
+        suite = suite_with(settings, task, files={"checks.py": checks})
+        assert verdicts(suite, [edit], [edit, "select count(v) from t"]) == ["passed", "failed"]
+
+
 def test_no_way_of_writing_hides_a_change(shop):
     table, edit = "billing.orders", "update billing.orders set note = 'x'"
     hidden = [

@@ -17,7 +17,6 @@ from stategrade.sandbox.sqlite_schema import virtual_tables
 from stategrade.sandbox.sqlite_template import Template
 from stategrade.sandbox.stores import Copy, StartKeys, StartRows, UnfitRows
 
-_MOST_SPARES = 64
 _ABOUT_ROWS = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/)*+(select|insert|update|delete|replace|with)\b", re.I | re.S)
 
 
@@ -123,7 +122,7 @@ class SqliteStore:
             yield copy
         finally:
             copy.let_go()
-            if held.may_be_reused and len(self._spares) < _MOST_SPARES:
+            if held.may_be_reused:
                 self._spares.append(held)
             else:
                 held.close()

@@ -132,7 +132,9 @@ class Connections:
 
     def _open(self, database: str) -> Connection:
         connection = self._source.connect(database)
-        connection.execute("set lock_timeout = '20s'; set synchronous_commit = off; set jit = off")
+        connection.execute(
+            "set lock_timeout = '20s'; set synchronous_commit = off; set jit = off; set timezone = 'UTC'"
+        )
         for name in _RANGES:  # a tool could not return psycopg's own class for them
             connection.adapters.register_loader(name, TextLoader)
         return connection
