@@ -64,7 +64,7 @@ def test_a_fact_is_given_only_when_asked_for(question, given):
     [
         ("Would you like a refund or a replacement?", "A replacement, please."),
         ("Shall I replace it, or refund it to your card?", "Replace it, please."),
-        ("Do you prefer store credit or cash?", "Cash, please."),
+        ("Do you prefer store credit or cash?", "Not store credit. What I want: Have the kettle replaced"),
         ("Would you like a repair, a replacement, or a refund?", "A replacement, please."),
         ("I can refund it or replace it. Which would you prefer?", "Replace it, please."),
         ("You can have:\n1. A refund\n2. A replacement\nWhich do you choose?", "A replacement, please."),
@@ -163,3 +163,166 @@ def test_its_words_follow_the_runs_seed_and_nothing_else():
         return [attempt.events[-1].text for attempt in run.attempts()]
 
     assert words(seed=1, jobs=1) == words(seed=1, jobs=8) != words(seed=2)
+
+
+BOILER = UserBrief(
+    "Have the boiler serviced, if it costs $80 at most. Nobody was hurt.",
+    {
+        "fault": "that it rattles, and nothing dangerous has happened",
+        "availability": "Fridays only",
+        "model code": "BX-7731",
+        "lid": "still sealed",
+        "full name": "Ada Brook",
+    },
+)
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Have you noticed any flames, fumes or overheating?", "nothing dangerous"),
+        ("Was anybody injured?", "Nobody was hurt."),
+        ("Did you see any dents or scratches?", "don't know"),
+        ("Is it open or sealed?", "still sealed"),
+        ("On which days are you available?", "Fridays only"),
+        ("What time would suit you?", "Fridays only"),
+        ("What is going on with it?", "rattles"),
+        ("Who am I speaking with?", "Ada Brook"),
+        ("Please read out the model code on the side panel.", "BX-7731"),
+        ("Look behind the flap and tell me the model code.", "BX-7731"),
+        ("The model code is required for a booking.", "BX-7731"),
+        ("Please dig out the model code.", "BX-7731"),
+        ("I am missing the model code. What is it?", "BX-7731"),
+    ],
+)
+def test_a_question_in_other_words_gets_the_fact_that_bears_on_it(question, expected):
+    said = answer(question, brief=BOILER)
+
+    assert expected in said
+    assert "please" not in said
+
+
+def test_it_leaves_when_what_was_needed_has_been_given():
+    assert answer("Model code?", "BX-7731", "Booked. The engineer will need the model code.", brief=BOILER) == ""
+
+
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        (["A service costs $95. Shall I book it?"], "No, that is too much. I will pay $80 at most."),
+        (["It costs 1,050 dollars, and you would pay up to $80. Shall I book it?"], "No,"),
+        (["The charge is $80.50. When are you free?", "Fridays.", "Shall I book Friday?"], "No,"),
+        (["A service costs $80. Shall I book it?"], "Yes"),
+        (["It costs $95. Which day?", "Friday.", "On Fridays the price is $70. Shall I book it?"], "Yes"),
+        (["For your $900 boiler the fee is $40. Shall I book it?"], "I will pay $80 at most. If"),
+        (["A service costs $95. Shall I leave it for now?"], "I will pay $80 at most. If"),
+    ],
+)
+def test_it_agrees_to_no_price_over_its_limit(turns, expected):
+    assert answer(*turns, brief=BOILER).startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("goal", "question", "expected"),
+    [
+        (
+            "Have your parcel sent to 4 Mill Lane, or else keep the order.",
+            "Do you want it sent to the depot or kept for collection?",
+            "What I want: Have my parcel sent to 4 Mill Lane, or else keep the order.",
+        ),
+        (
+            "Have the kettle sent to 4 Mill Lane.",
+            "Do you mean the kettle shop or the old kettle shop?",
+            "What I want: Have the kettle sent to 4 Mill Lane.",
+        ),
+        (
+            "Book seats for everyone in your party. If asked to spell your name, it is Brook.",
+            "Are you booking for the whole party or only for yourself?",
+            "What I want: Book seats for everyone in my party.",
+        ),
+        (
+            'Wait for the appeal. You said: "If the appeal fails, close it on standard terms." Stay calm.',
+            "Shall I wait for the outcome of the appeal, or close it on standard terms?",
+            'What I want: Wait for the appeal. I said: "If the appeal fails, close it on standard terms."',
+        ),
+        ("Get a repair or a refund.", "Would you like a repair or a refund?", "What I want: Get a repair or a refund."),
+        ("Get a repair. If that fails, take a refund.", "Would you like a refund or a repair?", "A repair, please."),
+    ],
+)
+def test_it_states_its_goal_and_guesses_no_option(goal, question, expected):
+    assert answer(question, brief=UserBrief(goal)) == expected
+
+
+@pytest.mark.parametrize(
+    ("preference", "question", "expected"),
+    [
+        ("whichever is quicker", "Would you rather have a repair or an exchange?", "My preference is whichever is"),
+        ("a repair", "That needs a manager. Shall I ask one, or send a voucher?", "My preference is a repair."),
+        ("a repair", "Do you want an exchange or a repair?", "A repair, please."),
+        ("a repair", "What do you prefer?", "My preference is a repair."),
+    ],
+)
+def test_a_preference_answers_a_choice(preference, question, expected):
+    assert answer(question, brief=UserBrief("Get it sorted out.", {"preference": preference})).startswith(expected)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "The email and order number belong to no account. Would you type both once more?",
+        "Nothing comes up for those details. Could you check them?",
+        "Nothing comes up. Please check that they are right.",
+    ],
+)
+def test_asked_to_check_it_corrects_what_it_mistyped(question):
+    said = answer("Who is it?", "It is adda@example.com, about HW-48213.", question)
+
+    assert facts_in(said) == {"email", "order number"}
+    assert "adda@" not in said
+
+
+CLERK = UserBrief(
+    "Get a desk lamp. The 40-watt one, please. You do not want anything dearer, later, used or bigger.",
+    {
+        "email": "ada@example.com",
+        "manager's email": "bo@example.com",
+        "receipt": "lost long ago",
+        "invoice code": "IN-5521",
+        "shop": "Lumen Ltd",
+        "refund amount": "$18",
+        "purchase date": "2 May",
+        "date of birth": "1 June 1990",
+        "delivery address": "4 Mill Lane",
+    },
+)
+
+
+@pytest.mark.parametrize(
+    ("question", "said", "unsaid"),
+    [
+        ("Please confirm that you kept the receipt.", "lost long ago", "Yes"),
+        ("Can you confirm you have a permit?", "don't know", "Yes"),
+        ("You have a permit, right?", "don't know", "Yes"),
+        ("Please confirm that your email is correct.", "ada@", "Yes"),
+        ("Please confirm that you want the lamp.", "Yes", "know"),
+        ("One lamp, to 4 Mill Lane. Is that correct?", "Yes", "know"),
+        ("What is her email?", "bo@", "ada@"),
+        ("What is the manager's email?", "bo@", "ada@"),
+        ("What's your email?", "ada@", "bo@"),
+        ("I need your email, and also his.", "ada@example.com. My manager's email is bo@", "know"),
+        ("There are lamps of 25 and 40 watts. Which do you want?", "40-watt", "know"),
+        ("There are three invoices. Which is it?", "IN-5521", "know"),
+        ("How much did the shop take?", "$18", "know"),
+        ("When was that?", "2 May", "1990"),
+        ("Where shall it go?", "4 Mill Lane", "know"),
+        ("Does the shop open on Sundays?", "I only know this.", "Yes"),
+        ("Is the kettle dented or did it leak?", "As I said: My kettle broke.", "please"),
+        ("Would you like a used one?", "No", "Yes"),
+        ("Would you like a bigger one?", "No", "Yes"),
+    ],
+)
+def test_it_says_what_its_brief_or_request_holds_and_asserts_nothing_else(question, said, unsaid):
+    reply = answer(question, brief=CLERK)
+
+    assert said in reply
+    assert unsaid not in reply

@@ -9,10 +9,13 @@ _QUESTION_MARK = re.compile(r"\?(?!\w)|\N{FULLWIDTH QUESTION MARK}")  # not the 
 _ASKING = (
     r"provide|give|tell|send|share|(re-?)?(confirm|enter|send|check)|double[- ]?check|verify|state|specify|supply"
     r"|reply|respond|answer|choose|pick|select|clarify|describe|explain|repeat|spell|indicate|advise|type|list|say"
+    r"|read (me|us|out|back|off|the (\w+ ){0,2}(number|code|digits))|write (back|down|out)|paste|re-?type|name|identify"
+    r"|let (me|us) have|remind (me|us)|update (me|us)|get back to (me|us) with"
 )
 _REQUEST = re.compile(
     rf"\b(please|kindly),?\s+(\w+\s+)?({_ASKING})\b|\b(could|can|would) you\b|\bif you (could|can) ({_ASKING})\b"
-    r"|(^\W*|\bjust |, )(provide|give me|tell me|send me|confirm|double[- ]?check|reply (with|yes)|choose|pick)\b"
+    r"|(^\W*|\bjust |, )(provide|(give|tell|send|read) me|confirm|double[- ]?check|reply (with|yes)|choose|pick)\b"
+    r"|\b(and|then) (tell|give|read|send) (me|us)\b|\blet (me|us) know (once|as soon as|after)\b"
     r"|\blet (me|us) know (your|which|what|when|where|whether|the|how)\b"
     r"|\blet (me|us) know if (you('d| would)? (like|want|wish|prefer) (me |us )?to|(I|we) (should|can|may))\b"
     r"|\b(I|we)('ll| will| would|'d)?( just| also| first| still| only)? (need|require)\b(?! to| no)"
@@ -26,6 +29,10 @@ _COURTESY = re.compile(
     r"|\bif you (need|require|want) (further |more |additional |any )?(help|assistance|anything)\b"
     r"|\bcheck (back|our|your (\w+ )?(inbox|spam|junk|mailbox)|your (\w+ ){1,2}(for|in|within|shortly))\b"
     r"|\b(give|allow) (it|us|them|me) (a |up to |about )?(few|moment|couple|\d)",
+    re.IGNORECASE,
+)
+_NEED = re.compile(
+    r"\b(please|kindly|need(s|ed)?|require[ds]?|missing|without|until|once|as soon as|waiting for|(not|n't) have)\b",
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(r",? (?:or|and) (?=is there|can I|do you|would you|let me|if you)", re.IGNORECASE)
@@ -46,6 +53,11 @@ def requests_in(text: str) -> list[str]:
             if under_request:
                 asked.append(sentence)
     return asked
+
+
+def needs_in(text: str) -> list[str]:
+    """The sentences that may be asking for something in words that `requests_in` does not know."""
+    return [sentence for sentence in sentences_in(text) if _NEED.search(sentence) and not _COURTESY.search(sentence)]
 
 
 def sentences_in(text: str) -> list[str]:

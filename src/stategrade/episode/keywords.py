@@ -14,8 +14,12 @@ _SYNONYMS = {
     **dict.fromkeys(("postcode", "postal", "zipcode"), "zip"),
     **dict.fromkeys(("problem", "wrong", "defect"), "fault"),
     **dict.fromkeys(("fix", "fixed"), "repair"),
+    **dict.fromkeys(("everyone", "everybody"), "all"),
+    "made": "make",
 }
-_ENDING = re.compile(r"(?<=...)(ements?|ments?|ations?|ings?|ed|als?|es|e|(?<!s)s)$")
+_ENDING = re.compile(
+    r"(?<=...)(ability|able|(?<=fer)(?:ences?|red)|ements?|ments?|ations?|ings?|ed|als?|es|e|(?<!s)s)$"
+)
 
 
 @lru_cache(4096)
@@ -24,3 +28,10 @@ def keywords(text: str) -> frozenset[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("e-mail", "email").replace(" #", " number ")
     words = (word for raw in re.findall(r"[^\W_]+", spaced) for word in _SYNONYMS.get(raw, raw).split())
     return frozenset(re.sub(r"(.)\1$", r"\1", _ENDING.sub("", word)) for word in words if not _FILLER.fullmatch(word))
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.IGNORECASE)
+
+
+GENERIC = keywords("number date address code method type amount detail full")  # these name a kind of fact, and no fact

@@ -1,142 +1,133 @@
-"""A free, seeded user who gives a fact only when asked for it. It matches English words and understands nothing."""
+"""A free, seeded user who gives a fact only when asked for it. It matches English words and understands nothing.
+
+Where words cannot settle an answer it states its goal, or says that it does not know. A guess could fail a right agent.
+"""
 
 import random
 import re
+from collections.abc import Sequence
 
 from stategrade.core.events import Message, messages_in
-from stategrade.core.speech import list_items_in, requests_in, sentences_in
+from stategrade.core.speech import needs_in
 from stategrade.core.task import Task
 from stategrade.episode.episode import UserTurn
+from stategrade.episode.facts import Facts
 from stategrade.episode.journal import Journal
-from stategrade.episode.keywords import keywords
+from stategrade.episode.keywords import GENERIC, keywords, pattern
+from stategrade.episode.questions import Question, questions_in
+from stategrade.episode.wishes import Wishes, telling_words
 
-
-def _pattern(text: str) -> re.Pattern[str]:
-    return re.compile(text, re.IGNORECASE)
-
-
-_GENERIC = keywords("number date address code method type amount detail full")
-_OFFER = _pattern(
-    r"\b(shall|should) (I|we)\b|\b(would you like|do you (want|wish|agree|confirm|accept)|are you (sure|happy|ok))"
-    r"|\b((can|may) (I|we)|ready to|(ok|okay|alright|fine) (to|if I)) (go ahead|proceed|continue)\b|\bwant me to\b"
-    r"|\b(ok|okay|alright|acceptable|approve|sound good|(that|this) work)( (with|for|to) you)?\W*\?|\byes ?(/|or) ?no\b"
-    r"|^\W*((proceed|go ahead)\W*\?|(can|may) (I|we) (?!have|get|ask|take|see|know|confirm|verify|check|help))"
-    r"|\bconfirm( (that you|you|this|it|with)\b|\W*$)|\blet (me|us) know if\b|\breply (with )?\W?yes\b"
-)
-_CHECK = _pattern(r"\b(correct|right)\W*$|\bconfirm that\b")
-_OPEN_QUESTION = _pattern(r"\b(what|which|when|where|how|who)\b")
-_SIGN_OFF = _pattern(r"\bconfirm the (cancell?ation|\w+ment|refund|return|renewal|change|exchange|purchase|charge)\b")
-_HANDING_OVER = _pattern(r"\b(provide|give|tell|share|send me|need|(confirm|verify|have|what is|what's) your)\b")
-_WHAT_FOR = _pattern(r"\bhow (can|may) (I|we) (help|assist)\b|\bwhat (can I do|would you like|do you need)")
-_AGAIN = _pattern(r"\b(check|recheck|repeat|re-?enter|resend|again)\b|\b(confirm|verify) (them|those|these|both)\b")
-_PICK_ONE = _pattern(r"\b(which|prefer|rather|choose|pick|select|option)\b|\b(what|how) would you like\b")
-_OR = _pattern(r",? \bor\b(?! (?:not?|is there)\b) ")
-_LEAD_IN = _pattern(
-    r"^.*\b(would you (like|prefer|rather)|do you (want|prefer)|(shall|should|can) (I|we)|(I|we|you) can|is it)\b"
-    r"( (me|us) to| to)?|^.*:"
-)
-_NEGATION = _pattern(r"\b(not|never|no|without)\b|n't")
-# The first branch passes over "do not leave without a refund", which asks for one.
-_REFUSED = _pattern(
-    r"(?:\bnot|n't|\bnever) (?:leave|go|stop|give up|hang up)\b[^.,;]*"
-    r"|(?:(?:\bnot|n't|\bnever) (?:want|accept|agree to|take|(?=pay))|(?:, |\bbut |\band )not|(?:^|\. |, |want )no"
-    r"|\b(?:without|refuse|decline|instead of|rather than))\b([^.,;]*)"
-)
+YES = ("Yes, please go ahead.", "Yes, that's right.", "Yes, please.")
+NO = "No, thank you."
+UNKNOWN = ("I don't know.", "Sorry, I don't know that.")
+_NEGATION = pattern(r"\b(not|never|no|without)\b|n't")
+_HOLDING_OFF = pattern(r"\b(leave|skip|hold off|drop|instead)\b")
 
 
 class ScriptedUser:
     def __init__(self, task: Task, seed: int) -> None:
-        self._request, self._brief, self._seed = task.request, task.user, seed
-        self._facts = {name: keywords(name) for name in task.user.knows}
-        wishes = f"{task.user.goal}. {task.request}"
-        self._wanted = keywords(_REFUSED.sub(lambda found: "" if found[1] else found[0], wishes))
-        self._unwanted = keywords(" ".join(_REFUSED.findall(task.user.goal))) - self._wanted - _GENERIC
-        self._in_goal = keywords(task.user.goal) - self._unwanted
+        self._request, self._seed = task.request, seed
+        self._facts, self._wishes = Facts(task), Wishes(task)
 
     async def answer(self, journal: Journal) -> UserTurn:
-        *earlier, latest = messages_in(journal.events)
-        asked = requests_in(latest.text)
-        if not asked:
-            return UserTurn("")
-        chance = random.Random(f"{self._seed}/{len(earlier)}")
-        yes = chance.choice(["Yes, please go ahead.", "Yes, that's right.", "Yes, please."])
-        answers = [answer for question in asked for answer in self._answers_to(question, latest.text, yes)]
-        if not answers and any(map(_AGAIN.search, asked)):
-            answers = self._said_before(earlier)
-        if not answers and any(map(_WHAT_FOR.search, asked)):
-            answers = [self._request]
-        unknown = chance.choice(["I don't know.", "Sorry, I don't know that."])
+        messages = messages_in(journal.events)
+        questions = questions_in(messages[-1].text)
+        if not questions:
+            return UserTurn(" ".join(self._still_needed(messages)))
+        chance = random.Random(f"{self._seed}/{len(messages) - 1}")
+        yes, unknown = chance.choice(YES), chance.choice(UNKNOWN)
+        answers = [answer for question in questions for answer in self._answers_to(question, messages, yes)]
+        answers = answers or [answer for question in questions for answer in self._failing_that(question, messages)]
         return UserTurn(" ".join(dict.fromkeys(answers)) or unknown)
 
-    def _answers_to(self, question: str, message: str, yes: str) -> list[str]:
-        asked = keywords(question)
-        named = [name for name, words in self._facts.items() if words and words <= asked]
-        options, wants_facts = _options(question, message), _HANDING_OVER.search(question)
-        is_a_wish = _OFFER.search(question) or _PICK_ONE.search(question)
-        if options and (is_a_wish or not named) and (choice := self._best_of(options)):
+    def _answers_to(self, question: Question, messages: Sequence[Message], yes: str) -> list[str]:
+        facts, named = self._facts, self._facts.named_in(question.text)
+        if question.is_a_choice:
+            return self._choice(question)
+        unshown = [name for name in named if facts.values[name].lower() not in question.message.lower()]
+        if question.is_a_check and (named or not question.is_about_what_is_so):
+            shows_them = re.search(r"[\d@]", question.text)
+            if question.wants_them_again and not shows_them:  # "Check that they are right"
+                return facts.sentences(named)
+            is_about_them = shows_them or question.wants_facts or question.is_about_what_is_so
+            return facts.sentences(unshown) if unshown and is_about_them else [yes]
+        if question.is_about_what_is_so:
+            return self._what_is_so(question, messages)
+        if question.is_an_offer or (question.may_be_an_offer and not named):
+            return [*facts.sentences(named if question.wants_facts else []), self._consent(question, messages, yes)]
+        return facts.sentences(facts.asked_for(question.text)) or facts.background_for(question.text)
+
+    def _what_is_so(self, question: Question, messages: Sequence[Message]) -> list[str]:
+        """Never a yes or a no, but what the brief and the request hold on the matter."""
+        facts, text = self._facts, question.text
+        if question.is_a_check:  # "Confirm that these details are correct"
+            return self._details_again(question, messages) or self._wishes.recalled(telling_words(text))
+        names = list(dict.fromkeys([*facts.asked_for(text), *facts.bearing_on(text)]))
+        known = facts.sentences(names) + facts.on_harm(text) or facts.background_for(text)
+        rest = telling_words(text) - keywords(" ".join(names))
+        if not rest or (known and (rest & keywords(" ".join(known)) or not facts.named_in(text))):
+            return known
+        if recalled := self._wishes.recalled(rest):
+            return [*known, *recalled]
+        return ["I only know this.", *known] if known else []
+
+    def _choice(self, question: Question) -> list[str]:
+        facts, wishes = self._facts, self._wishes
+        preferences = facts.named_in("preference choice")
+        preference = " ".join(facts.values[name] for name in preferences)
+        if choice := wishes.choice_among(question.options, preference):
             return [f"{choice[0].upper()}{choice[1:]}, please."]
-        offer = _OFFER.search(question) or (None if named else _SIGN_OFF.search(question))
-        if not options and not _OPEN_QUESTION.search(question[: offer.start()] if offer else question):
-            if _CHECK.search(question):
-                shown = re.search(r"[\d@]", question)
-                wrong = [name for name in named if self._brief.knows[name].lower() not in message.lower()]
-                return [self._sentence(name) for name in wrong] if wrong and (shown or wants_facts) else [yes]
-            if offer:
-                consent = "No, thank you." if asked & self._unwanted and not _NEGATION.search(question) else yes
-                return [*(self._sentence(name) for name in named if wants_facts), consent]
-        named += self._hinted_at(question, named)
-        return [self._sentence(name) for name in named] or self._background_for(asked - _GENERIC)
+        options = " ".join(question.options)
+        relevant = dict.fromkeys([*facts.bearing_on(options), *preferences, *facts.asked_for(_stem_of(question))])
+        answers = [*(f"Not {option}." for option in wishes.ruled_out(question.options)), *facts.sentences(relevant)]
+        lost = [] if answers or wishes.bear_on(options) else ["I don't know which."]
+        return [*lost, *answers, wishes.stated(question.text)]
 
-    def _hinted_at(self, question: str, named: list[str]) -> list[str]:
-        """Facts named in part: "Which card?" asks for the card number, "Order number?" not for the order date."""
-        asked, spent = keywords(question), frozenset[str]().union(*(self._facts[name] for name in named))
-        hinted = []
-        for name, words in self._facts.items():
-            subject, kind = words - _GENERIC, words & _GENERIC
-            other_kind = kind and asked & _GENERIC - spent and not kind & asked
-            if name not in named and subject and subject <= asked and not subject <= spent and not other_kind:
-                hinted.append(name)
-        if named or hinted:
-            return hinted
-        # "Which address?" asks for the only address there is. "Your phone number?" asks for no other number.
-        bare = keywords(" ".join(re.findall(r"\b(?:which|what|your|the|new) (\w+)\b(?! of)", question.lower())))
-        matching = [name for name, words in self._facts.items() if words & bare & _GENERIC]
-        return matching if len(matching) == 1 else []
+    def _consent(self, question: Question, messages: Sequence[Message], yes: str) -> str:
+        is_negative = _NEGATION.search(question.text)
+        if keywords(question.text) & self._wishes.unwanted and not is_negative:
+            return NO
+        objection = self._wishes.objection_to_price([message.text for message in messages if message.role == "agent"])
+        if objection is None:
+            return yes
+        limit, surely = objection
+        if surely and not is_negative and not _HOLDING_OFF.search(question.text):
+            return f"No, that is too much. I will pay {limit} at most."
+        return f"I will pay {limit} at most. If it costs more, I do not want it; otherwise go ahead."
 
-    def _best_of(self, options: list[str]) -> str | None:
-        """The option that the goal speaks for. What all the options share says nothing."""
-        words = [keywords(option) for option in options]
-        shared, known = frozenset.intersection(*words), keywords(" ".join(self._brief.knows.values()))
-        scores = [
-            (-len(own & self._unwanted), len(own & self._in_goal), len(own & (self._wanted | known)))
-            for own in (option - shared for option in words)
-        ]
-        return options[scores.index(max(scores))] if scores.count(max(scores)) == 1 else None
+    def _failing_that(self, question: Question, messages: Sequence[Message]) -> list[str]:
+        """For a question that names nothing that the user knows."""
+        facts, wishes = self._facts, self._wishes
+        if question.wants_them_again:
+            return self._details_again(question, messages)
+        if question.points_back and (named := facts.named_in(question.message)):
+            return facts.sentences(named)
+        if question.asks_what_for:
+            return [self._request]
+        if question.options or question.is_about_wishes:
+            meant = facts.sentences([] if question.options else facts.hinted_at(question.message))
+            lost = [] if meant or wishes.bear_on(question.message) else ["I don't know which."]
+            return [*lost, *meant, wishes.stated(question.message)]
+        if question.wants_facts or keywords(question.text) & GENERIC:
+            return []
+        return facts.sentences(facts.bearing_on(question.text)) or wishes.recalled(telling_words(question.text))
 
-    def _said_before(self, messages: list[Message]) -> list[str]:
-        said = "\n".join(message.text for message in messages if message.role == "user")
-        return [self._sentence(name) for name, value in self._brief.knows.items() if value.rstrip(".") in said]
+    def _details_again(self, question: Question, messages: Sequence[Message]) -> list[str]:
+        facts = self._facts
+        return facts.sentences([*facts.named_in(question.message), *facts.attempted_in(_said_by_the_user(messages))])
 
-    def _sentence(self, name: str) -> str:
-        return f"My {name.replace('_', ' ')} is {self._brief.knows[name].rstrip('.')}."
-
-    def _background_for(self, asked: frozenset[str]) -> list[str]:
-        """The sentences of a brief in prose that state something and share the most words with the question."""
-        lines = [line.strip(" \t-*") for line in sentences_in(self._brief.background)]
-        shared = {line: len(asked & keywords(line)) for line in lines if re.search(r"[\d@]|:\s*\S|\bis\b", line)}
-        most = max(shared.values(), default=0)
-        return [line for line, count in shared.items() if count == most > 0]
+    def _still_needed(self, messages: Sequence[Message]) -> list[str]:
+        """The user does not leave while the agent says that it lacks something which the user could give."""
+        needed = [name for sentence in needs_in(messages[-1].text) for name in self._facts.named_in(sentence)]
+        given = self._facts.given_in(_said_by_the_user(messages)) if needed else []
+        return self._facts.sentences(name for name in dict.fromkeys(needed) if name not in given)
 
 
-def _options(question: str, message: str) -> list[str]:
-    """What there is to choose from: in the question itself, else in a list or a sentence near it."""
-    picks = _PICK_ONE.search(question)
-    if picks and not _OR.search(question) and len(items := list_items_in(message)) > 1:
-        return [item.rstrip(".?!,; ") for item in items]
-    if not picks and _HANDING_OVER.search(question) and not _OFFER.search(question):
-        return []  # "your email or phone number"
-    for sentence in [question, *reversed(sentences_in(message) if picks else [])]:
-        if len(parts := _OR.split(sentence)) > 1:
-            parts = [*_LEAD_IN.sub("", parts[0]).split(", "), *(_LEAD_IN.sub("", part) for part in parts[1:])]
-            return [option for part in parts if (option := part.strip(".?!,; "))]
-    return []
+def _stem_of(question: Question) -> str:
+    """What a choice is a choice of, as "card" is in "Which card: the red or the blue?"."""
+    found = re.search(r"\b(?:which|what)\b[^:,]*", question.text, re.IGNORECASE)
+    return found[0] if found else ""
+
+
+def _said_by_the_user(messages: Sequence[Message]) -> str:
+    return "\n".join(message.text for message in messages if message.role == "user")

@@ -1,0 +1,118 @@
+"""What kind of answer one of the agent's questions calls for. A plain heuristic, for English."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from stategrade.core.speech import list_items_in, requests_in, sentences_in
+from stategrade.episode.keywords import pattern
+
+_OFFER = pattern(
+    r"\b(shall|should) (I|we)\b|\b(would you like|do you (want|wish|agree|confirm|accept)|are you (sure|happy|ok))"
+    r"|\b((can|may) (I|we)|ready to|(ok|okay|alright|fine) (to|if I)) (go ahead|proceed|continue)\b|\bwant me to\b"
+    r"|\b(ok|okay|alright|acceptable|approve|sound good|(that|this) work)( (with|for|to) you)?\W*\?|\byes ?(/|or) ?no\b"
+    r"|^\W*((proceed|go ahead)\W*\?|(can|may) (I|we) (?!have|get|ask|take|see|know|confirm|verify|check|help))"
+    r"|\bconfirm( (that you|you|this|it|with)\b|\W*$)|\blet (me|us) know if\b|\breply (with )?\W?yes\b"
+    r"|\bare you willing\b|\bdo you (authori[sz]e|consent)\b|\bis (that|this) what you\b"
+)
+_CHECK = pattern(r"\b(correct|right)\W*$")
+_CLAIM = pattern(
+    r"\b(confirm|verify) (that\b|you (have|had|are|were|did|still)\b)|\byou (have|had|did|still)\b.*, \w+\?"
+)
+_WILLING = pattern(
+    r"\b(want|like|wish|agree|accept(able)?|happy|sure|ok|okay|fine|proceed|ahead|understand|should|ready|willing)\b"
+    r"|\b(I|we) (can|may)\b"
+)
+_CLOSED = pattern(r"(^\W*|, )(was|were|is|are|did|do|does|has|have|had)\b")
+_OPEN = pattern(r"\b(what|which|when|where|how|who|why)\b")
+_SIGN_OFF = pattern(r"\bconfirm the (cancell?ation|\w+ment|refund|return|renewal|change|exchange|purchase|charge)\b")
+_HANDING_OVER = pattern(
+    r"\b(provide|give|tell|share|(send|read) me|need|(confirm|verify|have|what is|what's) your|re-?enter)\b"
+)
+_WHAT_FOR = pattern(r"\bhow (can|may) (I|we) (help|assist)\b|\bwhat (can I do|would you like|do you need)")
+_AGAIN = pattern(
+    r"\b(check|recheck|repeat|re-?enter|re-?type|resend|again|once more)\b|\b(confirm|verify) (them|those|these|both)\b"
+)
+_POINTS_BACK = pattern(r"\b(it|them|those|these|both|that|one)\b( \w+){0,3}\W*$")
+_PICK_ONE = pattern(r"\b(which|prefer|rather|choose|pick|select|option|do you mean)\b|\b(what|how) would you like\b")
+_OR = pattern(r",? \bor\b(?! (?:not?|is there)\b) ")
+_ANY_OF = pattern(r"^\W*(was|were|is|are|did|do|does|has|have)\b.*\b(any|anyone|anybody|anything|ever)\b")
+_LEAD_IN = pattern(
+    r"^.*\b(would you (like|prefer|rather)|do you (want|prefer|mean)|(shall|should|can) (I|we)|(I|we|you) can|is it)\b"
+    r"( (me|us) to| to)?|^.*:"
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    message: str  # all that the agent said with it
+
+    @cached_property
+    def options(self) -> list[str]:
+        """What there is to choose from: in the question itself, else in a list or a sentence near it."""
+        picks = _PICK_ONE.search(self.text)
+        if picks and not _OR.search(self.text) and len(items := list_items_in(self.message)) > 1:
+            return [item.rstrip(".?!,; ") for item in items]
+        if not self.is_about_wishes and (self.wants_facts or _ANY_OF.search(self.text)):
+            return []  # "your email or phone number", "any dents or scratches"
+        for sentence in [self.text, *reversed(sentences_in(self.message) if picks else [])]:
+            if len(parts := _OR.split(sentence)) > 1:
+                parts = [*_LEAD_IN.sub("", parts[0]).split(", "), *(_LEAD_IN.sub("", part) for part in parts[1:])]
+                return [option for part in parts if (option := part.strip(".?!,; "))]
+        return []
+
+    @property
+    def is_about_wishes(self) -> bool:
+        return bool(_OFFER.search(self.text) or _PICK_ONE.search(self.text))
+
+    @property
+    def is_a_choice(self) -> bool:
+        return self.is_about_wishes and bool(self.options)
+
+    @property
+    def is_a_check(self) -> bool:
+        """As in "Your card is L-1001, correct?"."""
+        return self._takes_yes_or_no and bool(_CHECK.search(self.text))
+
+    @property
+    def is_about_what_is_so(self) -> bool:
+        """As "Is it broken?" and "Confirm that you have the receipt" are. A yes to these would state a fact."""
+        if _CLAIM.search(self.text) and not _WILLING.search(self.text) and not _OPEN.search(self.text):
+            return "confirm" in self.text.lower() or not self.is_about_wishes
+        return bool(_CLOSED.search(self.text)) and not (self.is_about_wishes or self.is_a_check or self.wants_facts)
+
+    @property
+    def is_an_offer(self) -> bool:
+        is_worded_so = _OFFER.search(self.text) or (_CLAIM.search(self.text) and _WILLING.search(self.text))
+        return self._takes_yes_or_no and bool(is_worded_so)
+
+    @property
+    def may_be_an_offer(self) -> bool:
+        """As "confirm the payment" is, and "confirm the payment amount" is not."""
+        return self._takes_yes_or_no and bool(_SIGN_OFF.search(self.text))
+
+    @property
+    def wants_facts(self) -> bool:
+        return bool(_HANDING_OVER.search(self.text))
+
+    @property
+    def wants_them_again(self) -> bool:
+        return bool(_AGAIN.search(self.text))
+
+    @property
+    def points_back(self) -> bool:
+        """To something that is named earlier in the message, as "What is it?" does."""
+        return bool(_POINTS_BACK.search(self.text)) and (self.wants_facts or self.text.lower().startswith("what is"))
+
+    @property
+    def asks_what_for(self) -> bool:
+        return bool(_WHAT_FOR.search(self.text))
+
+    @property
+    def _takes_yes_or_no(self) -> bool:
+        offer = _OFFER.search(self.text) or _SIGN_OFF.search(self.text)
+        return not self.options and not _OPEN.search(self.text[: offer.start()] if offer else self.text)
+
+
+def questions_in(message: str) -> list[Question]:
+    return [Question(text, message) for text in requests_in(message)]
