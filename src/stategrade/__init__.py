@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from stategrade.core.protocols import Suite, ToolResult, ToolSpec
     from stategrade.core.task import Task
     from stategrade.episode.episode import Episode
+    from stategrade.safeguards.protocol import Preview, Safeguard
     from stategrade.sandbox.database import Database
     from stategrade.sandbox.tools import tool
     from stategrade.suites.checks import Evidence
@@ -28,7 +29,9 @@ __all__ = [
     "Episode",
     "Evidence",
     "Finding",
+    "Preview",
     "Run",
+    "Safeguard",
     "Suite",
     "Task",
     "ToolError",
@@ -51,6 +54,7 @@ _MODULES = {
     "core.protocols": ("Suite", "ToolResult", "ToolSpec"),
     "core.task": ("Task",),
     "episode.episode": ("Episode",),
+    "safeguards.protocol": ("Preview", "Safeguard"),
     "sandbox.database": ("Database",),
     "sandbox.tools": ("tool",),
     "suites.checks": ("Evidence",),

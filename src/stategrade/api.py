@@ -20,6 +20,7 @@ from stategrade.price_file import read_prices
 from stategrade.report.scorecard import read_scorecard
 from stategrade.runner.campaign import run_campaign
 from stategrade.runner.options import DEFAULT_K, RunOptions
+from stategrade.safeguards.protocol import Safeguard
 from stategrade.store.reader import reading
 from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.formats import parse_instant
@@ -135,6 +136,8 @@ async def run_async(
     settings: Mapping[str, object] | None = None,
     workers: int | None = None,
     ray: str | None = None,
+    faults: str | Sequence[str] = (),
+    safeguards: str | type[Safeguard] | Sequence[str | type[Safeguard]] = (),
 ) -> Run:
     """What `stategrade run` does. `agent` may also be a function of an `Episode`. Raises `BadInput`."""
     loaded = suite if isinstance(suite, Suite) else load(suite)
@@ -153,6 +156,8 @@ async def run_async(
         prices=_price_table(prices),
         workers=workers,
         ray=ray,
+        faults=[faults] if isinstance(faults, str) else faults,
+        safeguards=[safeguards] if isinstance(safeguards, str | type) else safeguards,
     )
     path = Path(out) if out is not None else fresh_run_path(loaded, agent if isinstance(agent, str) else "python")
     await run_campaign(loaded, agent, path, options)

@@ -39,7 +39,7 @@ async def deliver(reply: Reply, supervisor: Supervisor) -> str | None:
     """The user's answer, or None when the conversation is over."""
     if reply.done:
         supervisor.journal.end("agent_done")
-    return None if reply.done and not reply.content else await supervisor.say(reply.content or "")
+    return await (supervisor.leave() if reply.done and not reply.content else supervisor.say(reply.content or ""))
 
 
 def quoted(data: bytes, supervisor: Supervisor) -> str:

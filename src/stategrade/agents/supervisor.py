@@ -79,6 +79,10 @@ class Supervisor:
     async def say(self, text: str) -> str | None:
         return await self._take(lambda: self.episode.say(self.secrets.hide_in_speech(text)))
 
+    async def leave(self) -> str | None:
+        """For an agent that is done without a word. Returns a safeguard's review, if there is one."""
+        return None if self.journal.last_look is None else await self._take(self.journal.review)
+
     async def finish(self) -> Transcript:
         """For an agent that ends its attempt itself."""
         transcript = await self._take(self.episode.finish)
@@ -154,7 +158,10 @@ class Supervisor:
         self._silent_for = 0.0
         if not task.cancelled() and (error := task.exception()):
             # An agent's mistakes come back as results, so whatever is raised is not its doing.
-            self.journal.fault = self.journal.fault or Fault("sandbox", f"a step of the agent raised {error!r}")
+            fault = error if isinstance(error, Fault | BadInput) else None
+            self.journal.fault = (
+                self.journal.fault or fault or Fault("sandbox", f"a step of the agent raised {error!r}")
+            )
             self._stop()
 
     def _stop(self) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from stategrade.cli import audit, demo, exchange, listing, new, play, reporting, running, showing
+from stategrade.cli import audit, demo, exchange, experiment, listing, new, play, reporting, running, serve, showing
 from stategrade.cli.options import BAD_INPUT
 from stategrade.core.errors import BadInput
 
@@ -22,11 +22,13 @@ for command in (
     reporting.report,
     showing.show,
     reporting.compare,
+    experiment.experiment,
     running.regrade,
     audit.audit,
     new.new,
     listing.tasks,
     play.play,
+    serve.serve,
 ):
     app.command()(command)
 app.add_typer(exchange.commands)

@@ -36,6 +36,14 @@ Now = Annotated[str | None, Option(metavar="TIME", help="Hold the clock at anoth
 Typesense = Annotated[
     str | None, Option(metavar="WHICH", help="A ThinkingBox dataset's search: auto (default), embedded or HOST:PORT.")
 ]
+Faults = Annotated[
+    list[str] | None,
+    Option(
+        "--fault",
+        metavar="KIND:RATE",
+        help="Fail a share of tool calls: transient, lost-reply, slow or empty, as in empty:0.2. May be repeated.",
+    ),
+]
 Prices = Annotated[Path | None, Option(metavar="FILE", help="Your own prices for models, over the list prices.")]
 
 

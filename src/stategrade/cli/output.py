@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TextIO
 
 from rich.console import Console, RenderableType
@@ -56,7 +56,7 @@ def running_suite_code() -> Iterator[None]:
 
 
 @contextmanager
-def progress_display(label: str) -> Iterator[Callable[[Progress], None]]:
+def progress_display(label: str, *, quiet: bool = False) -> Iterator[Callable[[Progress], None]]:
     """A bar with the running score, and one line with the likely cost as soon as the first attempts give it."""
     estimated = False
 
@@ -70,7 +70,7 @@ def progress_display(label: str) -> Iterator[Callable[[Progress], None]]:
             )
         draw(progress)
 
-    with _bar(label) as draw:
+    with _bar(label) if not quiet else nullcontext(lambda _: None) as draw:  # a bar would draw over a question
         yield watch
 
 

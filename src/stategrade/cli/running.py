@@ -14,6 +14,10 @@ _AGENTS = (
     "A model, as PROVIDER/MODEL (openai, anthropic, azure, openrouter, ollama); your own, as python:MODULE:FUNCTION, "
     "command:COMMAND or a URL; or a scripted one: reference, idle, sloppy:P, replay:FILE."
 )
+_SAFEGUARDS = (
+    "verify, retry, narrow, approve (by a rule; or approve:person, approve:PROVIDER/MODEL, "
+    "approve:python:MODULE:FUNCTION), or your own as python:MODULE:NAME. May be repeated."
+)
 _JOBS = f"The most attempts at once. Default: {DEFAULT_JOBS} a process, and {JOBS_WITH_A_PROVIDER} for a hosted model."
 
 
@@ -35,6 +39,8 @@ def run(
     seed: options.Seed = 0,
     base_url: options.BaseUrl = None,
     state_only: options.StateOnly = False,
+    fault: options.Faults = None,
+    safeguard: Annotated[list[str] | None, Option(metavar="NAME", help=_SAFEGUARDS)] = None,
     stop_at_first_failure: Annotated[
         bool, Option("--stop-at-first-failure", help='Make no more attempts at a task once it is not "always".')
     ] = False,
@@ -63,6 +69,8 @@ def run(
         jobs=jobs,
         workers=workers,
         ray=ray,
+        faults=fault or (),
+        safeguards=safeguard or (),
         seed=seed,
         base_url=base_url,
         state_only=state_only,
@@ -75,7 +83,7 @@ def run(
         loaded = api.load(suite, server_python=server_python, now=now, typesense=typesense)
         path = out or api.fresh_run_path(loaded, agent)
         try:
-            with progress_display(loaded.name) as watch:
+            with progress_display(loaded.name, quiet=run_options.asks_a_person) as watch:
                 asyncio.run(run_campaign(loaded, agent, path, run_options, watch))
         except KeyboardInterrupt:
             resume = "run the same command again" if out else f"run the same command with --out {path}"

@@ -9,8 +9,8 @@ from stategrade.core.changes import Change, Row
 from stategrade.core.errors import Party
 from stategrade.core.events import Ending, Event
 
-Role = Literal["agent", "user", "judge"]
-ROLES: tuple[Role, ...] = ("agent", "user", "judge")
+Role = Literal["agent", "user", "judge", "approver"]
+ROLES: tuple[Role, ...] = ("agent", "user", "judge")  # those that every run has
 Status = Literal["passed", "failed", "error"]
 Signature = Literal["tool_usage", "no_state_change", "incomplete_resolution", "wrong_state_update"]
 
@@ -109,6 +109,15 @@ class Appearance:
 
 
 @dataclass(frozen=True, slots=True)
+class Interventions:
+    """What injected faults and safeguards did in an attempt. docs/safeguards.md defines the counts."""
+
+    faults: dict[str, int] = field(default_factory=dict)  # by kind
+    duplicate_writes: int = 0
+    safeguards: dict[str, int] = field(default_factory=dict)  # by what is counted, such as approvals
+
+
+@dataclass(frozen=True, slots=True)
 class Attempt:
     task: str
     number: int
@@ -127,6 +136,7 @@ class Attempt:
     changes: list[Change] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
     seconds: float | None = None
+    interventions: Interventions | None = None  # None in a run with no fault and no safeguard
 
     @property
     def cost_usd(self) -> float | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-Party = Literal["provider", "user", "judge", "sandbox", "task"]
+Party = Literal["provider", "user", "judge", "sandbox", "task", "safeguard"]
 
 
 class BadInput(Exception):

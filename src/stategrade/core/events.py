@@ -32,20 +32,33 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
+class Sent:
+    tool: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
+    """One call of the agent's, with the result that it was given and what was really changed."""
+
     tool: str
     arguments: dict[str, Any]
     result: str
     error: bool = False
     changes: list[Change] | None = None  # None where the sandbox was not asked
     type: Literal["call"] = "call"
+    reached: list[Sent] | None = None  # the backend, where a fault or a safeguard made that other than this call, once
+
+    @property
+    def as_run(self) -> list[Sent]:
+        return [Sent(self.tool, self.arguments)] if self.reached is None else self.reached
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
     """Kept for whoever reads the transcript. Neither the user nor the judge sees it."""
 
-    kind: Literal["reasoning", "repair", "warning", "user_retry", "stderr"]
+    kind: Literal["reasoning", "repair", "warning", "user_retry", "stderr", "fault", "safeguard"]
     text: str
     type: Literal["note"] = "note"
 

@@ -13,7 +13,7 @@ from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note
 from stategrade.core.files import parse_json
-from stategrade.core.protocols import Sandbox, ToolResult
+from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult
 from stategrade.core.speech import requests_in
 from stategrade.core.task import Task
 from stategrade.episode.journal import Journal
@@ -73,7 +73,11 @@ class Episode:
                     result = ToolResult(_UNREADABLE, error=True, changes=[])
                 else:
                     result = await self._run(name, sent)
-            self._journal.events.append(Call(name, sent or {}, result.text, result.error, result.changes))
+                reached = result.reached if isinstance(result, RelayedResult) else None
+                call = Call(name, sent or {}, result.text, result.error, result.changes, reached=reached)
+                self._journal.events.append(call)
+                if tool is not None and tool.ends_conversation:
+                    result = ToolResult(await self._journal.review() or "")
         return ToolResult(result.text, result.error)
 
     async def say(self, text: str) -> str | None:
@@ -81,7 +85,10 @@ class Episode:
         async with self._one_at_a_time:
             with self._in_progress():
                 self._journal.events.append(Message("agent", text))
-                return None if self._journal.ending else await self._answer(text)
+                look = self._journal.last_look
+                is_over = self._journal.ending or (look is not None and look.is_open)
+                answer = None if is_over else await self._answer(text)
+                return await self._journal.review() if answer is None else answer
 
     def report_usage(self, usage: object = None, /, **fields: object) -> None:
         """Count a request to the agent's model: an SDK's usage object, or `input_tokens` and `output_tokens`.
@@ -96,6 +103,8 @@ class Episode:
         async with self._one_at_a_time:
             if self._transcript is None:
                 with self._in_progress():
+                    if self._journal.last_look is not None:
+                        await self._journal.last_look.settle(self._journal)
                     ending = self._journal.ending or "agent_done"
                     self._transcript = Transcript(list(self._journal.events), await self._sandbox.changes(), ending)
         return self._transcript

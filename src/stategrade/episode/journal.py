@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from stategrade.core.attempt import Usage
+from stategrade.core.attempt import Interventions, Usage
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import Ending, Event
+from stategrade.episode.last_look import LastLook
 
 
 @dataclass(slots=True)
@@ -15,7 +16,13 @@ class Journal:
     reported_usage: list[dict[str, Any]] = field(default_factory=list)  # in an own agent's words, not yet priced
     ending: Ending | None = None
     fault: Fault | BadInput | None = None  # kept here, because an agent may catch it and go on
+    last_look: LastLook | None = None  # where a safeguard reviews the attempt before it ends
+    interventions: Interventions | None = None
 
     def end(self, ending: Ending) -> None:
         """The first reason stands."""
         self.ending = self.ending or ending
+
+    async def review(self) -> str | None:
+        """The conversation has ended. Returns what a safeguard has to tell the agent first, if anything."""
+        return None if self.last_look is None else await self.last_look.offer(self)

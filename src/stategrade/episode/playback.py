@@ -31,9 +31,10 @@ async def with_changes(backend: Backend, task: Task, events: Sequence[Event], ne
     async with backend.sandbox(task) as sandbox:
         for event in events:
             if isinstance(event, Call) and event.changes != []:
-                await sandbox.call(event.tool, event.arguments)
+                for sent in event.as_run:
+                    await sandbox.call(sent.tool, sent.arguments)
                 earlier, so_far = so_far, await sandbox.changes()
-                event = replace(event, changes=_between(earlier, so_far))
+                event = replace(event, changes=changes_between(earlier, so_far))
             traced.append(event)
     return traced if _by_row(so_far).keys() == _by_row(net).keys() else list(events)
 
@@ -44,8 +45,9 @@ async def replayed(backend: Backend, task: Task, transcript: Transcript) -> Asyn
     async with backend.sandbox(task) as sandbox:
         runnable = {tool.name for tool in sandbox.tools if not tool.ends_conversation}
         for call in calls_in(transcript.events):
-            if call.tool in runnable and not (call.error and call.changes == []):
-                await sandbox.call(call.tool, call.arguments)
+            for sent in call.as_run:
+                if sent.tool in runnable and not (call.error and call.changes == []):
+                    await sandbox.call(sent.tool, sent.arguments)
         if _by_row(await sandbox.changes()) != _by_row(transcript.changes):
             raise Fault("task", "its calls no longer lead to the changes that were stored")
         yield sandbox
@@ -61,7 +63,7 @@ def _by_row(changes: list[Change]) -> dict[Hashable, Change]:
     return rows
 
 
-def _between(earlier: list[Change], later: list[Change]) -> list[Change]:
+def changes_between(earlier: list[Change], later: list[Change]) -> list[Change]:
     """What happened between two sets of net changes from the same start."""
     first, second = _by_row(earlier), _by_row(later)
     steps = []

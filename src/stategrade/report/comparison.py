@@ -107,9 +107,9 @@ def shared_tasks(runs: Mapping[str, Results]) -> dict[str, list[TaskResults]]:
     return {name: [tasks[task] for task in ids] for name, tasks in graded.items()}
 
 
-def pairing(two: Mapping[str, Results]) -> Pairing:
+def pairing(two: Mapping[str, Results], *, k: int | None = None, varied: str | None = None) -> Pairing:
     (baseline, before), (run, after) = shared_tasks(two).items()
-    k = min(task.depth for task in before + after)
+    k = k or min(task.depth for task in before + after)
     stopped_early = before[0].stopped_early or after[0].stopped_early
     names = ["pass@1"] if k == 1 else ["pass@1", f"pass^{k}"] if stopped_early else ["pass@1", f"pass@{k}", f"pass^{k}"]
 
@@ -148,7 +148,7 @@ def pairing(two: Mapping[str, Results]) -> Pairing:
         measures=measures,
         better=[change for gap, change in changes if gap > 0],
         worse=[change for gap, change in changes if gap < 0],
-        warnings=mismatches(two),
+        warnings=mismatches(two, varied),
     )
 
 

@@ -6,14 +6,17 @@ from stategrade.core.phrases import counted, some
 from stategrade.report.results import Results
 from stategrade.store.records import RunInfo
 
+_ADDED = ("faults", "safeguards")  # conditions that a run states only if it has them
 
-def mismatches(two: Mapping[str, Results]) -> list[str]:
+
+def mismatches(two: Mapping[str, Results], varied: str | None = None) -> list[str]:
+    """`varied` is the condition that the runs are meant to differ in."""
     (first_name, first), (second_name, second) = two.items()
     ours, theirs = _circumstances(first.info), _circumstances(second.info)
     warnings = [
-        f"the {what} differs: {ours[what]} in {first_name}, {theirs[what]} in {second_name}"
+        f"the {what} differ{'s' * (what not in _ADDED)}: {ours[what]} in {first_name}, {theirs[what]} in {second_name}"
         for what in ours
-        if what in theirs and ours[what] != theirs[what]
+        if what in theirs and ours[what] != theirs[what] and what != varied
     ]
     if first.info.suite == second.info.suite:
         parts = [part for part in first.info.identity if part.startswith("suite's ") and part in second.info.identity]
@@ -42,4 +45,5 @@ def _circumstances(info: RunInfo) -> dict[str, str]:
     if info.imported_from:
         return {what: value for what, value in stated.items() if value is not None}
     grading = "the records alone" if info.state_only else "records and rubrics"
+    stated = dict.fromkeys(_ADDED) | stated
     return {"suite": info.suite, "grading": grading} | {what: value or "none" for what, value in stated.items()}

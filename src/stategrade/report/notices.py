@@ -42,6 +42,14 @@ def notices(card: Scorecard) -> list[str]:
             "Each task stopped at its first failure. pass@1, cost per success and times come from first attempts "
             "alone. pass@k, flaky, never, cost per dependable task and the shares of failures are withheld."
         )
+    if "faults" in card.conditions:
+        found.append(f"Tool calls were made to fail on purpose: {card.conditions['faults']}.")
+    counts = card.interventions.counts if card.interventions else {}
+    if missed := counts.get("reviews missed"):
+        cause = "a scripted agent reads no answer" if card.scripted else "the agent ended without answering it"
+        found.append(f"The review before the end could not help in {counted(missed, 'attempt')}: {cause}.")
+    if unchecked := counts.get("calls unchecked"):
+        found.append(f"verify could not try {counted(unchecked, 'call')} on a copy, which behaved unlike the backend.")
     if card.skipped:
         found.append(f"Skipped, for want of a solution: {some(card.skipped)}.")
     return found

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from stategrade.core.attempt import Role
 from stategrade.core.prices import PriceTable
 from stategrade.report.failures import Failures, failures_of
+from stategrade.report.interventions import InterventionTotals, intervention_totals
 from stategrade.report.results import Results, TaskResults, read_results
 from stategrade.report.spending import Cost, Latency, RoleUsage, agent_cost, latency, usage_by_role
 from stategrade.stats.intervals import Estimate, rates, ratio
@@ -73,6 +74,7 @@ class Scorecard:
     usage: dict[Role, RoleUsage]
     seconds: Latency
     failures: Failures
+    interventions: InterventionTotals | None  # None with no fault and no safeguard
     per_task: dict[str, TaskLine]
     domains: dict[str, "Scorecard"]
     tags: dict[str, "Scorecard"]
@@ -146,6 +148,7 @@ def scorecard_of(info: RunInfo, chosen: Sequence[TaskResults]) -> Scorecard:
         usage=usage_by_role(tasks, info),
         seconds=latency(tasks),
         failures=failures_of(tasks, info.imported_from is not None),
+        interventions=intervention_totals(tasks),
         per_task={t.info.id: TaskLine(t.tally.n, t.tally.passes, len(t.attempts) - t.tally.n) for t in tasks},
         domains={},
         tags={},

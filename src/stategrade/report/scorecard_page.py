@@ -6,6 +6,7 @@ from stategrade.core.attempt import Status
 from stategrade.core.phrases import counted
 from stategrade.report.failures import Share
 from stategrade.report.gate import Gate
+from stategrade.report.interventions import Recovery
 from stategrade.report.notices import COST_CAVEAT, circumstances, notices, title, what_clean_attempts_prove
 from stategrade.report.page import Page, Section
 from stategrade.report.scorecard import Scorecard
@@ -30,6 +31,8 @@ def scorecard_page(card: Scorecard, gate: Gate | None = None) -> Page:
         sections.append(groups_section("domain", card.domains, card.k, len(card.domains)))
     if card.tags and card.k:
         sections.append(groups_section("tag", card.tags, card.k, MOST_ROWS))
+    if card.interventions:
+        sections += [faults_section(card), safeguards_section(card)]
     if card.k:
         sections.append(cost_section(card))
     if card.failures.count:
@@ -100,6 +103,29 @@ def groups_section(kind: str, groups: Mapping[str, Scorecard], k: int, most: int
         )
     header = [kind, "tasks", "pass@1", *[f"pass@{k}", f"pass^{k}"] * (k > 1), "always", "flaky", "never"]
     return Section("", header, rows, _rest(len(groups) - most, f"stronger {kind}"))
+
+
+def faults_section(card: Scorecard) -> Section:
+    rows, notes = [], []
+    if (totals := card.interventions) and "faults" in card.conditions:
+        kinds = {"any": Recovery(totals.faults, totals.faulted_attempts, totals.recovery_rate)}
+        for kind, met in (totals.by_kind if len(totals.by_kind) == 1 else totals.by_kind | kinds).items():
+            rate = "-" if met.recovery_rate is None else percent(met.recovery_rate)
+            rows.append([kind, f"{met.injected:,}", f"{met.attempts:,}", rate])
+        notes = [
+            "The recovery rate is the share of the attempts that met a fault which passed.",
+            f"Duplicate writes, made again after their reply was lost: {totals.duplicate_writes:,}.",
+        ]
+    return Section("Does it recover from faults?", ["fault", "injected", "attempts", "recovery rate"], rows, notes)
+
+
+def safeguards_section(card: Scorecard) -> Section:
+    rows = []
+    if totals := card.interventions:
+        approves = any(name.startswith("approve") for name in card.conditions.get("safeguards", "").split(", "))
+        counts = ({"approvals": 0} if approves else {}) | totals.counts
+        rows = [[what, f"{count:,}", f"{count / totals.attempts:,.2f}"] for what, count in counts.items()]
+    return Section("What did the safeguards do?", ["", "in all", "an attempt"], rows)
 
 
 def cost_section(card: Scorecard) -> Section:

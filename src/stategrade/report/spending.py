@@ -67,7 +67,7 @@ def agent_cost(tasks: Sequence[TaskResults]) -> Cost:
 def usage_by_role(tasks: Sequence[TaskResults], info: RunInfo) -> dict[Role, RoleUsage]:
     requests: dict[Role, list[Usage]] = {role: [] for role in ROLES}
     for usage in (usage for task in tasks for attempt in task.attempts for usage in attempt.usage):
-        requests[usage.role].append(usage)
+        requests.setdefault(usage.role, []).append(usage)
     # An agent that reported nothing for an attempt still used something.
     silent = any(all(u.role != "agent" for u in attempt.usage) for task in tasks for attempt in task.graded)
     return {

@@ -18,11 +18,13 @@ from stategrade.report.wording import (
     change_text,
     check_text,
     finding_text,
+    note_label,
     printable,
     row_text,
 )
 
 STATUS_STYLES = {"passed": "green", "failed": "red", "error": "yellow"}
+_NOTE_STYLES = {"fault": "bold yellow", "safeguard": "green"}
 LONGEST_RESULT = 400  # characters, unless the whole is asked for
 LONGEST_ASIDE = 80  # characters of a message, where two attempts stand side by side
 
@@ -67,7 +69,8 @@ def _conversation(attempt: Attempt, full: bool) -> Iterator[tuple[Text, Renderab
             yield Text(f"call {number}", "blue"), Group(call, result, *changes)
             number += 1
         else:
-            yield Text("reasoning" if event.kind == "reasoning" else "note", "dim"), plain(clipped(event.text), "dim")
+            style = _NOTE_STYLES.get(event.kind, "dim")
+            yield Text(note_label(event), style), plain(clipped(event.text), style)
     if any(call.changes is None for call in calls_in(attempt.events)) and attempt.changes:
         yield Text("changed", "blue"), Group(*(plain(change_text(change), "magenta") for change in attempt.changes))
 

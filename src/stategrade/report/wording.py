@@ -1,17 +1,16 @@
 """Records in plain words, the same for the terminal and for files."""
 
-import json
-import re
 from math import floor, log10
-from typing import Any
 
 from stategrade.core.attempt import Attempt, Check, Finding
-from stategrade.core.changes import Change, Row
-from stategrade.core.events import Ending
+from stategrade.core.change_words import change_text as change_text
+from stategrade.core.change_words import printable as printable
+from stategrade.core.change_words import row_text as row_text
+from stategrade.core.change_words import value_text as value_text
+from stategrade.core.events import Ending, Note
 from stategrade.stats.reliability import Tally
 
 UNKNOWN = "unknown"
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 ENDINGS: dict[Ending, str] = {
     "agent_done": "the agent ended the conversation",
     "user_done": "the user ended the conversation",
@@ -24,9 +23,8 @@ ENDINGS: dict[Ending, str] = {
 }
 
 
-def printable(text: str) -> str:
-    """With control characters spelt out, so that a transcript cannot drive the terminal."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+def note_label(note: Note) -> str:
+    return note.kind if note.kind in ("reasoning", "fault", "safeguard") else "note"
 
 
 def agent_label(agent: str, scripted: bool) -> str:
@@ -44,27 +42,6 @@ def dollars(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN
     return f"${amount:,.{2 - floor(log10(amount)) if 0 < amount < 1 else 2}f}"
-
-
-def value_text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def row_text(row: Row) -> str:
-    return ", ".join(f"{column}={value_text(value)}" for column, value in row.items())
-
-
-def change_text(change: Change) -> str:
-    if change.before is None:
-        return f"+ {change.table}: {row_text(change.after or {})}"
-    if change.after is None:
-        return f"- {change.table}: {row_text(change.before)}"
-    fields = (
-        f"{column} {value_text(change.before.get(column))} -> {value_text(value)}"
-        for column, value in change.after.items()
-        if value != change.before.get(column)
-    )
-    return f"~ {change.table} ({row_text(change.key)}): {', '.join(fields)}"
 
 
 def finding_text(finding: Finding) -> str:

@@ -1,7 +1,7 @@
 """One attempt, from a fresh sandbox to its verdict."""
 
 import time
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 
 from stategrade.agents.player import Player
@@ -9,7 +9,7 @@ from stategrade.core.attempt import Attempt, Check, SystemFailure, Transcript, V
 from stategrade.core.errors import Fault
 from stategrade.core.events import calls_in
 from stategrade.core.files import digest
-from stategrade.core.protocols import Backend, Suite
+from stategrade.core.protocols import Backend, Sandbox, Suite
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
@@ -30,17 +30,16 @@ async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, ru
     transcript: Transcript | None = None
     judge = RememberingJudge(model_judge) if (model_judge := cast.judge(journal, seed)) else None
     try:
-        async with backend.sandbox(task) as sandbox:
-            episode = Episode(task, number, seed, sandbox, cast.user(task, seed), journal)
+        async with backend.sandbox(task) as sandbox, _rigged(cast, sandbox, task, seed, journal) as met:
+            episode = Episode(task, number, seed, met, cast.user(task, seed), journal)
             await cast.player.play(task, episode, journal)
             transcript = await episode.finish()
             seconds = round(time.monotonic() - started, 3)
             verdict = await backend.grade(task, sandbox, transcript, judge)
     except Fault as fault:
         error, changes = SystemFailure(fault.party, str(fault)), transcript.changes if transcript else []
-        return Attempt(
-            task.id, number, "error", error=error, events=journal.events, changes=changes, usage=journal.usage
-        )
+        broken = Attempt(task.id, number, "error", error=error, events=journal.events, changes=changes)
+        return replace(broken, usage=journal.usage, interventions=journal.interventions)
     if not verdict.passed:
         with suppress(Fault):  # the verdict stands without its explanation
             transcript = replace(
@@ -49,7 +48,16 @@ async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, ru
     made = Attempt(
         task.id, number, "error", answers=judge.answers if judge else [], usage=journal.usage, seconds=seconds
     )
-    return graded(made, transcript, verdict)
+    return graded(replace(made, interventions=journal.interventions), transcript, verdict)
+
+
+def _rigged(
+    cast: Cast, sandbox: Sandbox, task: Task, seed: int, journal: Journal
+) -> AbstractAsyncContextManager[Sandbox]:
+    """The sandbox as the agent meets it. The verdict is on the one behind."""
+    if cast.rigging is None:
+        return nullcontext(sandbox)
+    return cast.rigging.around(sandbox, task, seed, journal, scripted=cast.player.scripted)
 
 
 async def play_once(suite: Suite, task: Task, player: Player, options: RunOptions) -> Attempt:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from stategrade.core.attempt import Attempt, SystemFailure
@@ -31,6 +32,8 @@ async def run_campaign(
     suite: Suite, agent: str | Agent, out: Path, options: RunOptions, watch: Watch = lambda progress: None
 ) -> None:
     refuse_impossible_workers(suite, agent, options)
+    if options.asks_a_person:  # one question at a time, and no attempt's time spent waiting for another's answer
+        options = replace(options, jobs=1, workers=1)
     allow_many_open_files()
     async with casting(suite, agent, options) as cast:
         plan = plan_attempts(suite, cast, options)

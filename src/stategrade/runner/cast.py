@@ -4,10 +4,10 @@ import json
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stategrade.agents.command_agent import CommandAgent
 from stategrade.agents.importing import imported
@@ -31,8 +31,11 @@ from stategrade.episode.prompts import prompt_for
 from stategrade.episode.scripted_user import ScriptedUser
 from stategrade.models.model import Model
 from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, without_credentials
-from stategrade.runner.options import RunOptions
+from stategrade.runner.options import APPROVER, RunOptions
 from stategrade.runner.settings import settings_by_role
+
+if TYPE_CHECKING:
+    from stategrade.runner.rigging import Rigging
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +49,7 @@ _INHERITED = CONNECTION_SETTINGS | {"api"}
 class Cast:
     player: Player
     models: Mapping[Role, Model]
+    rigging: "Rigging | None" = field(default=None, kw_only=True)  # where there are faults or safeguards
 
     @cached_property
     def prompts(self) -> dict[Role, str]:
@@ -90,6 +94,13 @@ class Cast:
 @asynccontextmanager
 async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions) -> AsyncIterator[Cast]:
     async with AsyncExitStack() as stack:
+        rigging = None
+        if options.faults or options.safeguards:
+            from stategrade.runner.rigging import rigging_for
+
+            if (rigging := rigging_for(suite, options, stack)).approver:
+                rest = {name: value for name, value in options.settings.items() if not name.startswith(APPROVER)}
+                options = replace(options, settings=rest)
         if isinstance(agent, Player):
             player: Player | None = agent
         elif isinstance(agent, str) and not _is_own(agent):
@@ -105,7 +116,7 @@ async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions
             stack.push_async_callback(models[role].close)
         cast = Cast(player or ModelPlayer(models["agent"]), models)
         await stack.enter_async_context(cast.player.running())
-        yield cast
+        yield replace(cast, rigging=rigging)
 
 
 def _is_own(agent: str) -> bool:

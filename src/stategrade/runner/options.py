@@ -2,14 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from stategrade.core.errors import BadInput
 from stategrade.core.prices import PriceTable
+
+if TYPE_CHECKING:
+    from stategrade.safeguards.protocol import Safeguard
 
 DEFAULT_K = 20
 DEFAULT_JOBS = 8
 JOBS_WITH_A_PROVIDER = 32  # a server of the user's own may have no way to say that it is overrun
 JOBS_FOR_EACH_WORKER = 8
+PERSON = "approve:person"
+APPROVER = "approver."  # how the settings of a model that approves begin
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +34,12 @@ class RunOptions:
     prices: PriceTable = field(default_factory=dict)
     workers: int | None = None  # processes; 1 is this one, and None leaves it to the run
     ray: str | None = None
+    faults: Sequence[str] = ()
+    safeguards: "Sequence[str | type[Safeguard]]" = ()
+
+    @property
+    def asks_a_person(self) -> bool:
+        return PERSON in self.safeguards
 
     @property
     def wants_workers(self) -> bool:

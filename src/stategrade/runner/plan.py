@@ -57,6 +57,7 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
         "--state-only": "on" if options.state_only else "off",
         **{f"suite's {part}": value for part, value in suite.digests.items()},
         **conditions,
+        **(cast.rigging.identity if cast.rigging else {}),
     }
     return RunInfo(
         suite=suite.name,
@@ -69,11 +70,12 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
         state_only=options.state_only,
         seed=options.seed,
         settings=cast.recorded_settings(),
-        conditions=dict(conditions),
+        conditions={**conditions, **(cast.rigging.conditions if cast.rigging else {})},
         identity=identity,
         stop_at_first_failure=options.stop_at_first_failure,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         version=version("stategrade"),
+        approver=cast.rigging.approver if cast.rigging else None,
     )
 
 

@@ -25,10 +25,11 @@ class RunInfo:
     started: str | None = None
     regraded: str | None = None
     version: str | None = None  # of stategrade
+    approver: str | None = None  # the model, where one approves calls
 
     @property
     def models(self) -> dict[Role, str | None]:
-        return {"agent": self.agent, "user": self.user, "judge": self.judge}
+        return {"agent": self.agent, "user": self.user, "judge": self.judge, "approver": self.approver}
 
 
 @dataclass(frozen=True, slots=True)

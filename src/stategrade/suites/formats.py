@@ -101,6 +101,9 @@ class SuiteFormat(_Format):
     pinned: Text | None = _key("A digest of the evaluation tasks. Loading fails if they change.")
     checks: Text | None = _key("A Python file of checks, which tasks and `invariants` name.")
     invariants: Names = _key("The checks that every task runs.", [])
+    toolsets: dict[str, Names] = _key(
+        "For --safeguard narrow: the tools of the tasks that have a tag, or whose ids match a glob.", {}
+    )
     # Not the wall clock, so that a suite that names no time still gives the same verdicts next year.
     now: Instant = _key("The time in every attempt, such as 2026-03-02T09:00:00Z.", datetime(2026, 1, 1, tzinfo=UTC))
     domain: Text | None = _key("The group under which reports show the tasks that name none.")

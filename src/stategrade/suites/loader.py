@@ -8,7 +8,7 @@ from typing import Any
 
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import digest, read_text
-from stategrade.core.protocols import Suite
+from stategrade.core.protocols import Provisions, Suite
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.redaction import Secrets, without_password
 from stategrade.sandbox.tools import Tool
@@ -20,6 +20,7 @@ from stategrade.suites.folders import files_in, path_named
 from stategrade.suites.formats import SuiteFormat
 from stategrade.suites.grading_rules import graded_schema
 from stategrade.suites.modules import SuiteModules
+from stategrade.suites.provisions import SuiteInvariants
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.servers import read_servers, servers_digest
 from stategrade.suites.task_sets import Wanted, load_tasks
@@ -65,10 +66,15 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
             raise document.problem(("invariants", position), unknown("check", name, checks))
 
     specs = None if servers else {name: tool.spec for name, tool in tools.items()}
+    for key, names in suite.toolsets.items():
+        for position, name in enumerate(names):
+            if specs is not None and name not in specs:
+                raise document.problem(("toolsets", key, position), unknown("tool", name, specs))
+    settings = {key: value for key, value in document.data.items() if key != "toolsets"}  # only `narrow` reads them
     reader = TaskReader(suite, policy, schema, specs, checks, accepts_drafts=wanted.drafts is not None)
     tasks, rules = load_tasks(document, reader, modules, wanted)
     digests = {
-        "settings": digest(as_written(document.data | {"database": without_password(suite.database), "pinned": None})),
+        "settings": digest(as_written(settings | {"database": without_password(suite.database), "pinned": None})),
         "policy": digest(policy),
         "knowledge": digest(articles),
         "database": store.digest,
@@ -87,7 +93,15 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         now=now,
     )
     backend = SuiteBackend(sandboxes, schema, rules, checks)
-    return Suite(str(suite.name or file.resolve().parent.name), tuple(tasks), backend, source, digests)
+    provisions = Provisions(
+        toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
+        invariants=SuiteInvariants({name: checks[name] for name in suite.invariants}) if suite.invariants else None,
+        ungraded_tables=frozenset(name for name, table in schema.items() if not table.graded),
+        hands_database=not suite.tools and not servers,
+        one_sandbox_at_a_time=store.one_at_a_time,
+    )
+    name = str(suite.name or file.resolve().parent.name)
+    return Suite(name, tuple(tasks), backend, source, digests, provisions=provisions)
 
 
 def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., Any]], str]:

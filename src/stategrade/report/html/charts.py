@@ -6,8 +6,8 @@ from typing import Literal
 
 from markupsafe import Markup
 
-from stategrade.report.comparison import Pairing
-from stategrade.report.html.plot import Axis, Mark, Point, plot
+from stategrade.report.comparison import Difference, Pairing
+from stategrade.report.html.plot import Axis, Mark, Point, plot, shortened
 from stategrade.report.scorecard import Scorecard
 
 Curve = Literal["pass_at", "pass_all"]
@@ -56,7 +56,11 @@ def cost_chart(cards: Mapping[str, Scorecard], frontier: Sequence[str] = ()) -> 
 
 
 def difference_chart(pair: Pairing) -> Markup:
-    rows = dict(zip(range(len(pair.measures), 0, -1), pair.measures.items(), strict=True))
+    return differences_chart(pair.measures)
+
+
+def differences_chart(differences: Mapping[str, Difference]) -> Markup:
+    rows = dict(zip(range(len(differences), 0, -1), differences.items(), strict=True))
     marks, reach = [Mark("zero", [(0, 0.5), (0, len(rows) + 0.5)])], 2.0
     for row, (_, measure) in rows.items():
         look = "beaten" if measure.verdict == "not distinguishable" else measure.verdict
@@ -67,7 +71,7 @@ def difference_chart(pair: Pairing) -> Markup:
     most = ceil(reach / step)
     ticks = {n * step: f"{n * step:+g}" if n else "0" for n in range(-most, most + 1)}
     x = Axis(-most * step, most * step, ticks, "difference in points; right of 0 is better")
-    y = Axis(0.5, len(rows) + 0.5, {row: name for row, (name, _) in rows.items()})
+    y = Axis(0.5, len(rows) + 0.5, {row: shortened(name) for row, (name, _) in rows.items()})
     return plot("Each difference with its 95% interval", x, y, marks, height=70 + 34 * len(rows))
 
 

@@ -110,5 +110,5 @@ def _step(event: Event) -> View:
             "arguments": [[printable(name), printable(value_text(value))] for name, value in event.arguments.items()],
             "changes": [printable(wording.change_text(change)) for change in event.changes or ()],
         }
-    who = event.role if isinstance(event, Message) else "reasoning" if event.kind == "reasoning" else "note"
+    who = event.role if isinstance(event, Message) else wording.note_label(event)
     return {"who": who, "text": printable(event.text)}

@@ -36,7 +36,7 @@ class Axis:
 
 
 def plot(description: str, x: Axis, y: Axis, marks: Sequence[Mark], height: int = 290) -> Markup:
-    labels = [_shortened(mark.label) for mark in marks]
+    labels = [shortened(mark.label) for mark in marks]
     chart = pygal.XY(
         width=WIDTH,
         height=height,
@@ -70,7 +70,7 @@ def plot(description: str, x: Axis, y: Axis, marks: Sequence[Mark], height: int 
     return Markup(ElementTree.tostring(svg, encoding="unicode"))
 
 
-def _shortened(label: str) -> str:
+def shortened(label: str) -> str:
     text = printable(label)
     half = _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"

@@ -42,6 +42,8 @@ def report_html(opened: RunReader, results: Results, card: Scorecard, gate: Gate
             "reliability": card.k and scorecard_page.reliability_section(card),
             "curves": card.k > 2 and scorecard_page.curves_section(card),
             "cost": card.k and scorecard_page.cost_section(card),
+            "faults": scorecard_page.faults_section(card),
+            "safeguards": scorecard_page.safeguards_section(card),
             "domains": scorecard_page.groups_section("domain", card.domains, card.k, len(card.domains)),
             "tags": scorecard_page.groups_section("tag", card.tags, card.k, len(card.tags)),
             "gate": gate and scorecard_page.gate_section(gate),

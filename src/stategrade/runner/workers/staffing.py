@@ -12,7 +12,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
 from stategrade.runner.cast import Cast
-from stategrade.runner.options import RunOptions
+from stategrade.runner.options import PERSON, RunOptions
 from stategrade.runner.workers.cluster import joined, require_cluster
 from stategrade.runner.workers.crew import Crew
 from stategrade.runner.workers.orders import Orders
@@ -31,6 +31,10 @@ def usable_cores() -> int:
 def refuse_impossible_workers(suite: Suite, agent: str | Agent, options: RunOptions) -> None:
     if options.wants_workers and not isinstance(agent, str):
         raise BadInput("a function cannot be sent to workers; name the agent as python:MODULE:FUNCTION")
+    if options.wants_workers and not all(isinstance(safeguard, str) for safeguard in options.safeguards):
+        raise BadInput("a class cannot be sent to workers; name the safeguard as python:MODULE:NAME")
+    if options.wants_workers and options.asks_a_person:
+        raise BadInput(f"--safeguard {PERSON} asks at this terminal, so its attempts cannot be spread over workers")
     if options.wants_workers and suite.recipe is None:
         raise BadInput(f"{suite.name} has one backend for all its attempts, so they cannot be spread over workers")
     if options.ray is not None:
@@ -48,6 +52,8 @@ class Staffing:
         if suite.recipe is None or not isinstance(agent, str):
             return cls(None)
         may_choose = options.workers is None and cast.player.may_be_copied and suite.recipe.copies_are_light
+        # The module of an own safeguard or rule may count on being the only one.
+        may_choose = may_choose and all(isinstance(s, str) and "python:" not in s for s in options.safeguards)
         if not (options.wants_workers or may_choose):
             return cls(None)
         chosen = set(tasks)

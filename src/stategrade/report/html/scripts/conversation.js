@@ -35,7 +35,7 @@ function stepView(tag, step, counterpart) {
   if (!("tool" in step)) {
     const isSpoken = step.who === "user" || step.who === "agent";
     const text = isSpoken ? element("p", "said", step.text) : foldedText("aside", "", step.text);
-    return labelledStep(tag, isSpoken ? step.who : "", step.who, text);
+    return labelledStep(tag, step.who === "note" ? "" : step.who, step.who, text);
   }
   return labelledStep(tag, step.blamed ? "blamed" : "", `call ${step.number}`, [
     callView(step, counterpart),

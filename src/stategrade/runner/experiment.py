@@ -1,0 +1,64 @@
+"""A baseline and each safeguard, on the same tasks, seeds and faults, as run files in one folder."""
+
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from stategrade.core.errors import BadInput
+from stategrade.core.files import digest
+from stategrade.core.protocols import Suite
+from stategrade.episode.episode import Agent
+from stategrade.runner.campaign import Watch, run_campaign
+from stategrade.runner.cast import casting
+from stategrade.runner.options import APPROVER, PERSON, RunOptions
+from stategrade.runner.workers.staffing import refuse_impossible_workers
+
+BASELINE = "baseline"
+BUILT_IN = ("verify", "retry", "narrow", "approve")
+
+Watching = Callable[[str, RunOptions], AbstractContextManager[Watch]]
+
+
+async def run_experiment(
+    suite: Suite,
+    agent: str | Agent,
+    folder: Path,
+    options: RunOptions,
+    watching: Watching = lambda name, options: nullcontext(lambda progress: None),
+) -> dict[str, Path]:
+    """Each of `options.safeguards` runs alone. Returns the files by their safeguard's name, the baseline's first."""
+    arms = _arms(options)
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"{folder}: an experiment is a folder of run files, and this is a file; choose another --out")
+    for own in arms.values():  # so that nothing is spent on a baseline for a safeguard that cannot run
+        refuse_impossible_workers(suite, agent, own)
+        async with casting(suite, agent, own):
+            pass
+    files = {name: folder / _file_name(name) for name in arms}
+    for name, own in arms.items():
+        with watching(name, own) as watch:
+            await run_campaign(suite, agent, files[name], own, watch)
+    return files
+
+
+def _arms(options: RunOptions) -> dict[str, RunOptions]:
+    names = [str(name) for name in options.safeguards or BUILT_IN]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise BadInput(f"--safeguard {repeated}: this safeguard has been given already")
+    if BASELINE in names:
+        raise BadInput(f"--safeguard {BASELINE}: an experiment always has a baseline; name only the safeguards")
+    with_a_model = [name for name in names if re.match(r"approve:(?!python:)", name) and name != PERSON]
+    others = {key: value for key, value in options.settings.items() if not (with_a_model and key.startswith(APPROVER))}
+    return {BASELINE: replace(options, safeguards=(), settings=others)} | {
+        name: replace(options, safeguards=(name,), settings=options.settings if name in with_a_model else others)
+        for name in names
+    }
+
+
+def _file_name(name: str) -> str:
+    """Two names may differ only in what a file's name cannot hold."""
+    if name.isalpha():
+        return f"{name}.run"
+    return re.sub(r"[^\w.]+", "-", name)[:80] + f"-{digest(name)[:6]}.run"
