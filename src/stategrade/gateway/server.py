@@ -68,10 +68,10 @@ async def serve(
         timeout_keep_alive=_IDLE_SECONDS,
     )
     async with sessions.run():
-        await _Embedded(config, closing).serve([listener])
+        await EmbeddedServer(config, closing).serve([listener])
 
 
-class _Embedded(uvicorn.Server):
+class EmbeddedServer(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, closing: asyncio.Event) -> None:
         super().__init__(config)
         self._closing = closing

@@ -39,7 +39,7 @@ def packed(orders: Orders) -> Parcel:
     packing = io.BytesIO()
     try:
         if folder := orders.recipe.folder:
-            files |= {f"suite/{folder.name}/{file.relative_to(folder)}": file for file in _files_under(folder)}
+            files |= {f"suite/{folder.name}/{file.relative_to(folder)}": file for file in files_under(folder)}
         if sum(file.stat().st_size for file in files.values()) > LARGEST_SUITE:
             raise BadInput(f"{folder}: the suite's folder holds more than 1 GiB, which is too much to send to workers")
         with zipfile.ZipFile(packing, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
@@ -58,7 +58,7 @@ def _named_files(orders: Orders) -> dict[str, Path]:
     return {name: Path(file).expanduser() for name, file in files.items()}
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
+def files_under(folder: Path) -> Iterator[Path]:
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         is_environment, real = "pyvenv.cfg" in names, os.path.realpath(parent)

@@ -1,0 +1,70 @@
+"""`stategrade serve`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from stategrade.cli import options
+
+
+def serve(
+    suite: options.SuiteName,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Off loopback, STATEGRADE_SERVE_TOKEN must be set.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", help="0 takes any that is free.")] = 8000,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Another name by which clients reach it. May be repeated.")
+    ] = None,
+    connections: Annotated[int, Option(metavar="N", help="The most at once.")] = 64,
+    idle: Annotated[float, Option(metavar="SECONDS", help="Close a connection that is idle for so long.")] = 900,
+    package: Annotated[
+        Path | None, Option(metavar="DIR", help="Serve nothing, and write the folder that OpenEnv's tools package.")
+    ] = None,
+    task: options.TaskGlobs = None,
+    user: Annotated[str | None, Option("--user", metavar="USER", help="A model, or `scripted` (the default).")] = None,
+    judge: options.Judge = None,
+    seed: options.Seed = 0,
+    base_url: options.BaseUrl = None,
+    state_only: options.StateOnly = False,
+    settings: options.Settings = None,
+    server_python: options.ServerPython = None,
+    now: options.Now = None,
+    typesense: options.Typesense = None,
+) -> None:
+    """Serve a suite through OpenEnv and its MCP, with the verdict as the last reward.
+
+    It prints its URL once it is ready, and runs until Ctrl-C.
+    """
+    from stategrade.cli.output import running_suite_code, tell
+    from stategrade.openenv import serving
+    from stategrade.openenv.package import write_package
+
+    offer = serving.Offer(
+        suite=suite,
+        connections=connections,
+        idle=idle,
+        tasks=task or (),
+        user=user,
+        judge=judge,
+        seed=seed,
+        base_url=base_url,
+        state_only=state_only,
+        settings=options.parsed_settings(settings),
+        server_python=server_python,
+        now=now,
+        typesense=typesense,
+        allowed_hosts=allow_host or (),
+    )
+    results = sys.stdout
+    with running_suite_code():
+        if package is not None:
+            write_package(offer, package)
+            tell(f"Wrote {package}. Check it with: openenv validate {package}")
+            return
+        with suppress(KeyboardInterrupt):
+            serving.serve(offer, host, port, lambda url: print(url, file=results, flush=True))
+    tell("Stopped.")

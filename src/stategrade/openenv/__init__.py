@@ -1,0 +1,1 @@
+"""Any suite as an OpenEnv environment. Only `app` imports the `openenv` package."""
