@@ -7,7 +7,10 @@ import re
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from stategrade.core.files import parse_json
+from stategrade.models.clients import Clients
 from stategrade.models.conversation import Json
 from stategrade.models.credentials import Credentials, credentials_for
 from stategrade.models.failures import Refused
@@ -24,26 +27,30 @@ class Endpoint:
         self._timeout = spec.settings.timeout
         address, credentials = urlsplit(spec.url()), credentials_for(spec)
         self.sends_a_key = credentials != Credentials()
+        self._reads_body = spec.provider == "azure"  # whose client takes the deployment's name from it
         query = dict(parse_qsl(address.query))
         in_address = [unquote(address.password or ""), *(v for name, v in query.items() if name != "api-version")]
         self._secrets = [secret for secret in (credentials.key, credentials.token, *in_address) if secret]
         # The SDKs' own retries are off: they cannot see an error inside a 200.
         options = {"max_retries": 0, "timeout": self._timeout, "default_query": query}
         connect = _anthropic if spec.provider == "anthropic" else _openai
-        self._sdk, self._client = connect(spec, address._replace(query="").geturl(), credentials, options)
+        url = address._replace(query="").geturl()
+        self._clients = Clients(lambda **more: connect(spec, url, credentials, options | more))
+        self._sdk = self._clients.sdk
 
     async def post(self, path: str, body: Json) -> Json:
         """The reply's JSON as it came. Raises `Refused`."""
         try:
             async with asyncio.timeout(self._timeout):  # the SDK's own limit is for each read
-                text = await self._send(path, body)
+                with self._clients.lent() as client:
+                    text = await self._send(client, path, body)
         except self._sdk.APIStatusError as error:
             response = error.response
             raise Refused.from_body(error.status_code, self._parsed(response.text), response.headers) from None
         except (TimeoutError, self._sdk.APITimeoutError):
             raise Refused(None, f"no answer within {self._timeout:g} s") from None
         except self._sdk.APIConnectionError as error:
-            server = self._client.base_url.netloc.decode()
+            server = self._clients.first.base_url.netloc.decode()
             raise Refused(None, f"no connection to {server}: {error.__cause__ or error}") from None
         reply = self._parsed(text)
         if not isinstance(reply, dict):
@@ -61,14 +68,15 @@ class Endpoint:
         return _KEY_LIKE.sub("***", message)[:600]
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._clients.close()
 
-    async def _send(self, path: str, body: Json) -> str:
+    async def _send(self, client: Any, path: str, body: Json) -> str:
         try:
-            return str(await self._client.post(path, body=body, cast_to=str))
-        except UnicodeEncodeError:  # half an emoji, from a reply that was cut off
-            mended = json.loads(_LONE_SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)))
-            return str(await self._client.post(path, body=mended, cast_to=str))
+            content = to_json(body)  # several times as fast as the SDKs, and every request repeats all the tools
+        except PydanticSerializationError:  # half an emoji, from a reply that was cut off
+            content = _LONE_SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)).encode()
+        payload = {"body": json.loads(content)} if self._reads_body else {"content": content}
+        return str(await client.post(path, cast_to=str, **payload))
 
     def _parsed(self, text: str) -> Any:
         try:
