@@ -103,7 +103,7 @@ class Observer:
     def _observation(self, **fields: Any) -> Observation:
         messages = list(self._messages) if self._for_thinkingbox else None
         always = {"task_uid": self.task, "steps_taken": self.steps, "messages": messages, "metadata": self._metadata}
-        return Observation(**always | fields)
+        return Observation.model_validate(always | fields)
 
 
 def _earlier(events: Sequence[Event]) -> list[dict[str, Any]]:

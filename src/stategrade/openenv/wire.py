@@ -150,7 +150,8 @@ class Observation(_Strict):
     error: str | dict[str, str] | None = None
 
     def model_dump(self, **options: Any) -> dict[str, Any]:
-        return sendable(super().model_dump(**options | {"exclude_none": True}))
+        options["exclude_none"] = True
+        return sendable(super().model_dump(**options))
 
 
 def sendable(value: T) -> T:
