@@ -71,6 +71,20 @@ def test_a_sound_task_does_not_excuse_its_look_alikes(shop, audit):
     assert [(f["task"], f["kind"]) for f in found] == [("b", "unchecked_field"), ("c", "unchecked_field")]
 
 
+def test_a_wrong_value_that_only_trips_a_later_step_is_not_taken_for_caught(shop, only):
+    tools = '''
+    @tool
+    def settle(db: Database, cents: int) -> int:
+        """Cancel the order, if the refund is within a limit."""
+        if db.one("select cents from refunds")["cents"] > cents:
+            raise ToolError("Over the limit.")
+        return db.execute("update orders set status = 'cancelled' where code = 'OR-7455'")
+    '''
+    task = (REFUND % ("code: OR-7455, status: solved", "")).replace("expect:", "  - settle: {cents: 500}\nexpect:")
+    task += "  - {update: orders, where: {code: OR-7455}, values: {status: cancelled}}"
+    assert "cents=499" in only(shop(task, tools=tools), "unchecked_field")["detail"]
+
+
 def test_a_repeated_write_must_be_caught(shop, audit, only):
     tools = '''
     @tool

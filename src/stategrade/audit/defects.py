@@ -43,4 +43,6 @@ class Defect:
 
 
 def _step_json(step: Step) -> dict[str, Any]:
-    return {"say": step.text} if isinstance(step, SayStep) else {"tool": step.tool, "arguments": step.arguments}
+    if isinstance(step, SayStep):
+        return {"say": step.text}
+    return {"tool": step.tool, "arguments": step.arguments, **({"by_user": True} if step.by_user else {})}

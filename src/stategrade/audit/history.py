@@ -56,6 +56,6 @@ def _defect(attempts: Sequence[tuple[Path, Attempt]]) -> Defect:
 def _steps_of(attempt: Attempt) -> Iterator[Step]:
     for event in attempt.events:
         if isinstance(event, Call):
-            yield ToolStep(event.tool, event.arguments)
+            yield ToolStep(event.tool, event.arguments, by_user=event.by_user)
         elif isinstance(event, Message) and event.role == "agent":
             yield SayStep(event.text)

@@ -11,19 +11,20 @@ class Pins:
     def __init__(self, solved: Solved) -> None:
         self._solved, self._states = solved, solved.subject.states
         self._required = solved.subject.dossier.ends[solved.end].required
+        self.are_known = self._required is not None
 
     def hold_everything(self) -> bool:
         return all(map(self.hold_all_of, self._solved.writes))
 
     def hold_all_of(self, position: int) -> bool:
         """Whether no field of a step's rows is left free."""
-        return self._required is not None and not any(self._free_in(change) for change in self._solved.writes[position])
+        return self.are_known and not any(self._free_in(change) for change in self._solved.writes[position])
 
     def hold(self, position: int, argument: Argument) -> bool:
         """Whether the argument is stored in a field that is required, or picks a row whose change is."""
         value, lasting = argument.value, self._solved.lasting(position)
         is_distinctive = isinstance(value, str) and len(value) >= _DISTINCTIVE
-        for change in self._solved.writes[position] if self._required is not None else ():
+        for change in self._solved.writes[position] if self.are_known else ():
             free = self._free_in(change)
             pinned = {name for name in change.after or () if f"{change.table}.{name}" in lasting} - free
             for name in (pinned | set(change.key)) - free if pinned else ():

@@ -63,6 +63,7 @@ class _Watched:
     def __init__(self, sandbox: Sandbox, play: Play) -> None:
         self._sandbox, self._play = sandbox, play
         self.tools, self.handed_database, self.changes = sandbox.tools, sandbox.handed_database, sandbox.changes
+        self.user_tools = sandbox.user_tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         result = await self._sandbox.call(name, arguments)

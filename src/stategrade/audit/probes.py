@@ -34,7 +34,8 @@ def probes_of(
             if arguments not in seen and all(map(usable, arguments.values())):
                 seen.append(arguments)
                 for chosen in islice(product(*(choices[name] for name in listed)), _MOST_CHOICES):
-                    yield ToolStep(tool, arguments | dict(zip(listed, chosen, strict=True)))
+                    given = arguments | dict(zip(listed, chosen, strict=True))
+                    yield ToolStep(tool, given, by_user=subject.tools[tool].user)
 
 
 def example_of(subject: Subject, tool: str) -> list[ToolStep]:
@@ -43,7 +44,7 @@ def example_of(subject: Subject, tool: str) -> list[ToolStep]:
     examples = {name: schema.get("properties", {}).get(name, {}).get("examples") for name in schema.get("required", ())}
     if not _may_be_probed(subject, tool) or not all(isinstance(given, list) and given for given in examples.values()):
         return []
-    return [ToolStep(tool, {name: given[0] for name, given in examples.items()})]
+    return [ToolStep(tool, {name: given[0] for name, given in examples.items()}, by_user=subject.tools[tool].user)]
 
 
 def _may_be_probed(subject: Subject, tool: str) -> bool:

@@ -90,7 +90,7 @@ class _Trial:
         if lesson in self._harmless or refused[lesson] >= _TASKS_THAT_TRY:
             return None
         if (damage := await self._damaged(argument)) is None:
-            refused[lesson] += 1
+            refused[lesson] += not self._pins.are_known
             return None
         wrong, play = damage
         how = f"when {self._name} has {argument.label}={wrong!r} in place of {argument.value!r}"
@@ -132,10 +132,11 @@ class _Trial:
         return tuple(fields), self._solved.defect("graded_free_text", "error", detail, play.steps)
 
     async def _damaged(self, argument: Argument, *, graded: bool = True) -> tuple[Any, Play] | None:
-        """The first wrong value that the tool accepts."""
+        """The first wrong value that the tool accepts. Where few are played, later steps must accept it too."""
         for wrong in islice(dict.fromkeys(self._wrong_values(argument)), _TRIES if graded else 1):
             play = await self._play(argument.set_in(self._step, wrong), graded=graded)
-            if play.fault is None and not play.calls[self._position].error:
+            trips_another = self._pins.are_known and play.errors > self._solved.play.errors
+            if play.fault is None and not play.calls[self._position].error and not trips_another:
                 return wrong, play
         return None
 
@@ -175,8 +176,8 @@ class _Trial:
         return self._solved.likeness(self._position), *slip
 
     def _learn(self, lesson: Hashable, play: Play) -> None:
-        """What only a check caught may be that task's alone."""
-        if play.verdict is not None and (play.verdict.findings or play.passed):
+        """What only a check caught may be that task's alone. Where `Pins` can tell, nothing is left to likeness."""
+        if not self._pins.are_known and play.verdict is not None and (play.verdict.findings or play.passed):
             self._harmless.add(lesson)
 
     async def _play(self, *instead: ToolStep, graded: bool = True) -> Play:
