@@ -3,16 +3,22 @@
 import asyncio
 import json
 import socket
+from functools import partial
 
 import pytest
 
 from stategrade.core.errors import Fault
-from stategrade.sandbox.mcp_client import connect
+from stategrade.sandbox.mcp_client import Handshake, connect
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
 
 
-def talk(answer, use, *, noise=b"", timeout=20):
+@pytest.fixture(params=[None, Handshake.model_validate(HELLO)], ids=["new", "resumed"])
+def talk(request):
+    return partial(talk_after, request.param)
+
+
+def talk_after(handshake, answer, use, *, noise=b"", timeout=20):
     """`answer` gives the result for a request's params: None for silence, or an Exception to hang up."""
 
     async def serve(channel):
@@ -31,7 +37,9 @@ def talk(answer, use, *, noise=b"", timeout=20):
         ours, theirs = socket.socketpair()
         server = asyncio.create_task(serve(theirs))
         try:
-            async with connect("shop", ours, timeout=timeout, read_errors=lambda: "its last words") as connection:
+            async with connect(
+                "shop", ours, timeout=timeout, read_errors=lambda: "its last words", handshake=handshake
+            ) as connection:
                 return await use(connection)
         finally:
             await asyncio.gather(server, return_exceptions=True)
@@ -47,16 +55,16 @@ def call(connection):
     return connection.call("t", {}, error_key="error")
 
 
-def test_stray_output_is_skipped_even_when_it_fuses_with_a_reply():
+def test_stray_output_is_skipped_even_when_it_fuses_with_a_reply(talk):
     assert talk(lambda _: text("fine"), call, noise=b'Welcome \xff\n\n{"a": 1}\nlog{oops').text == "fine"
 
 
-def test_a_time_out_quotes_the_stray_output():
+def test_a_time_out_quotes_the_stray_output(talk):
     with pytest.raises(Fault, match=r"(?s)shop did not answer a call of t.*waiting for the database.*last words"):
         talk(lambda _: None, call, noise=b"waiting for the database", timeout=1)
 
 
-def test_a_server_that_dies_is_the_sandboxs_fault():
+def test_a_server_that_dies_is_the_sandboxs_fault(talk):
     with pytest.raises(Fault, match="shop ended during a call of t") as raised:
         talk(lambda _: EOFError(), call)
     assert raised.value.party == "sandbox"
@@ -70,7 +78,7 @@ def test_a_server_that_dies_is_the_sandboxs_fault():
         {None: ("ab", "same"), "same": ("c", "same")},
     ],
 )
-def test_pages_are_followed_until_the_cursor_ends_or_repeats(pages):
+def test_pages_are_followed_until_the_cursor_ends_or_repeats(talk, pages):
     def answer(params):
         names, cursor = pages[params.get("cursor")]
         return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names], "nextCursor": cursor}
@@ -88,6 +96,6 @@ def test_pages_are_followed_until_the_cursor_ends_or_repeats(pages):
         ({"code": -32602, "message": "Bad arguments"}, "Bad arguments", True),
     ],
 )
-def test_no_part_of_an_error_is_lost(result, expected, error):
+def test_no_part_of_an_error_is_lost(talk, result, expected, error):
     answered = talk(lambda _: result, call)
     assert (answered.text, answered.error) == (expected, error)

@@ -13,10 +13,12 @@ from stategrade.core.files import parse_json
 from stategrade.models.clients import Clients
 from stategrade.models.conversation import Json
 from stategrade.models.credentials import Credentials, credentials_for
+from stategrade.models.direct import Direct
 from stategrade.models.failures import Refused
 from stategrade.models.spec import ModelSpec
 
 AZURE_API_VERSION = "2025-04-01-preview"
+ANSWERS_BEFORE_GOING_DIRECT = 50  # a short run has nothing to gain
 _NO_KEY = "none"  # the SDKs insist on one
 _KEY_LIKE = re.compile(r"\bsk-[\w*.-]{6,}")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -27,7 +29,9 @@ class Endpoint:
         self._timeout = spec.settings.timeout
         address, credentials = urlsplit(spec.url()), credentials_for(spec)
         self.sends_a_key = credentials != Credentials()
-        self._reads_body = spec.provider == "azure"  # whose client takes the deployment's name from it
+        self._is_azure = spec.provider == "azure"  # its client reads the deployment from a body, and renews its token
+        self._answers = 0
+        self._direct: dict[str, Direct | None] = {}  # by path
         query = dict(parse_qsl(address.query))
         in_address = [unquote(address.password or ""), *(v for name, v in query.items() if name != "api-version")]
         self._secrets = [secret for secret in (credentials.key, credentials.token, *in_address) if secret]
@@ -42,14 +46,13 @@ class Endpoint:
         """The reply's JSON as it came. Raises `Refused`."""
         try:
             async with asyncio.timeout(self._timeout):  # the SDK's own limit is for each read
-                with self._clients.lent() as client:
-                    text = await self._send(client, path, body)
+                text = await self._send(path, body)
         except self._sdk.APIStatusError as error:
             response = error.response
             raise Refused.from_body(error.status_code, self._parsed(response.text), response.headers) from None
         except (TimeoutError, self._sdk.APITimeoutError):
             raise Refused(None, f"no answer within {self._timeout:g} s") from None
-        except self._sdk.APIConnectionError as error:
+        except (self._sdk.APIConnectionError, ConnectionError) as error:
             server = self._clients.first.base_url.netloc.decode()
             raise Refused(None, f"no connection to {server}: {error.__cause__ or error}") from None
         reply = self._parsed(text)
@@ -68,15 +71,29 @@ class Endpoint:
         return _KEY_LIKE.sub("***", message)[:600]
 
     async def close(self) -> None:
+        for direct in filter(None, self._direct.values()):
+            direct.close()
         await self._clients.close()
 
-    async def _send(self, client: Any, path: str, body: Json) -> str:
+    async def _send(self, path: str, body: Json) -> str:
         try:
             content = to_json(body)  # several times as fast as the SDKs, and every request repeats all the tools
         except PydanticSerializationError:  # half an emoji, from a reply that was cut off
             content = _LONE_SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)).encode()
-        payload = {"body": json.loads(content)} if self._reads_body else {"content": content}
-        return str(await client.post(path, cast_to=str, **payload))
+        if direct := self._direct.get(path):
+            answer = await direct.post(content)
+            if answer.status >= 300:
+                raise Refused.from_body(answer.status, self._parsed(answer.text), answer.headers)
+            return answer.text
+        import httpx2
+
+        payload = {"body": json.loads(content)} if self._is_azure else {"content": content}
+        with self._clients.lent() as client:
+            response = await client.post(path, cast_to=httpx2.Response, **payload)
+        self._answers += 1
+        if self._answers >= ANSWERS_BEFORE_GOING_DIRECT and path not in self._direct and not self._is_azure:
+            self._direct[path] = Direct.like(response)
+        return str(response.text)
 
     def _parsed(self, text: str) -> Any:
         try:

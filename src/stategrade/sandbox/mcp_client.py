@@ -5,7 +5,7 @@ import json
 import socket
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -16,6 +16,7 @@ from mcp.shared.message import SessionMessage
 
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import ToolResult, ToolSpec
+from stategrade.sandbox.mcp_lines import ResumedSession, next_message
 from stategrade.sandbox.tools import reports_error
 
 T = TypeVar("T")
@@ -29,7 +30,9 @@ _TRANSPORT_ERRORS = ("Server returned an error", "Session terminated", "Unexpect
 
 
 class McpConnection:
-    def __init__(self, name: str, session: ClientSession, timeout: float, last_words: Callable[[], str]) -> None:
+    def __init__(
+        self, name: str, session: ClientSession | ResumedSession, timeout: float, last_words: Callable[[], str]
+    ) -> None:
         self._name, self._session, self.timeout, self._last_words = name, session, timeout, last_words
 
     async def initialize(self) -> Handshake:
@@ -77,7 +80,7 @@ class McpConnection:
                 return await request
         except (TimeoutError, RequestTimeoutError):
             problem = f"did not answer {what} within {self.timeout:g} s"
-        except (ConnectionClosedError, anyio.ClosedResourceError, anyio.BrokenResourceError):
+        except (ConnectionClosedError, EOFError, anyio.ClosedResourceError, anyio.BrokenResourceError):
             problem = f"ended during {what}"
         except (MCPError, ValueError, RuntimeError) as error:
             problem = f"failed {what}: {error}"
@@ -101,11 +104,7 @@ def _text_of(result: types.CallToolResult) -> str:
 
 @asynccontextmanager
 async def session_over(
-    name: str,
-    transport: AbstractAsyncContextManager[Any],
-    timeout: float,
-    last_words: Callable[[], str],
-    handshake: Handshake | None = None,
+    name: str, transport: AbstractAsyncContextManager[Any], timeout: float, last_words: Callable[[], str]
 ) -> AsyncIterator[McpConnection]:
     started: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
 
@@ -122,10 +121,7 @@ async def session_over(
         if not started.done():
             raise Fault("sandbox", f"the server {name} does not speak MCP there. It printed:\n{last_words()}")
         connection = McpConnection(name, started.result(), timeout, last_words)
-        if handshake is None:
-            await connection.initialize()
-        else:
-            started.result().adopt(handshake)
+        await connection.initialize()
         yield connection
     finally:
         keeper.cancel()
@@ -149,17 +145,32 @@ async def connect(
     """
     ends = [await asyncio.open_unix_connection(sock=end, limit=LONGEST_MESSAGE) for end in (channel, replies) if end]
     noise: deque[str] = deque(maxlen=10)
-    to_session, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](16)
-    outgoing, from_session = anyio.create_memory_object_stream[SessionMessage](16)
     reader, writer = ends[-1][0], ends[0][1]
-    jobs = [asyncio.create_task(job) for job in (_receive(reader, to_session, noise), _send(from_session, writer))]
+
+    def last_words() -> str:
+        return "\n".join([*noise, read_errors()])
+
     try:
-        transport, last_words = nullcontext((incoming, outgoing)), lambda: "\n".join([*noise, read_errors()])
-        async with session_over(name, transport, timeout, last_words, handshake) as connection:
-            yield connection
+        if handshake is not None:
+            yield McpConnection(name, ResumedSession(handshake, reader, writer, noise), timeout, last_words)
+        else:
+            async with session_over(name, _transport(reader, writer, noise), timeout, last_words) as connection:
+                yield connection
     finally:
         for _, end in ends:
             end.transport.abort()
+
+
+@asynccontextmanager
+async def _transport(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, noise: deque[str]
+) -> AsyncIterator[tuple[Any, Any]]:
+    to_session, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](16)
+    outgoing, from_session = anyio.create_memory_object_stream[SessionMessage](16)
+    jobs = [asyncio.create_task(job) for job in (_receive(reader, to_session, noise), _send(from_session, writer))]
+    try:
+        yield incoming, outgoing
+    finally:
         for job in jobs:
             job.cancel()
         await asyncio.gather(*jobs, return_exceptions=True)
@@ -170,25 +181,9 @@ async def connect(
 async def _receive(
     reader: asyncio.StreamReader, messages: MemoryObjectSendStream[SessionMessage | Exception], noise: deque[str]
 ) -> None:
-    with messages, suppress(OSError, ValueError):
-        while line := await reader.readline():
-            stray, message = _split_line(line)
-            if stray.strip():
-                noise.append(stray.decode(errors="replace").strip()[:500])
-            if message is not None:
-                await messages.send(SessionMessage(message))
-
-
-def _split_line(line: bytes) -> tuple[bytes, types.JSONRPCMessage | None]:
-    """A print with no newline fuses with the message that follows it, so look for where that starts."""
-    start = line.find(b"{") if b'"jsonrpc"' in line else -1
-    for _ in range(50):
-        if start < 0:
-            break
-        with suppress(ValueError):
-            return line[:start], types.jsonrpc_message_adapter.validate_json(line[start:], by_name=False)
-        start = line.find(b"{", start + 1)
-    return line, None
+    with messages:
+        while (message := await next_message(reader, noise)) is not None:
+            await messages.send(SessionMessage(message))
 
 
 async def _send(messages: MemoryObjectReceiveStream[SessionMessage], writer: asyncio.StreamWriter) -> None:

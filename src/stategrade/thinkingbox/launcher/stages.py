@@ -8,7 +8,6 @@ import asyncio
 import gc
 import json
 import os
-import selectors
 import socket
 import threading
 from contextlib import suppress
@@ -18,7 +17,7 @@ from . import search_client
 from .clock import hold_clock
 from .forking import Forker, same_files
 from .sharing import Sharing
-from .stdio import serve_without_threads
+from .stdio import ThriftySelector, serve_without_threads
 from .warm_up import warm_up
 from .watch import Watch, clock_reads, ungraded_fields
 
@@ -59,7 +58,7 @@ class _Stages:
         self._streams = os.fstat(0), os.fstat(2)
         if not kwargs:
             # Copies would share an epoll or a kqueue. A plain select keeps nothing in the kernel.
-            self._loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
+            self._loop = asyncio.SelectorEventLoop(ThriftySelector())
             kwargs = {"backend_options": {"loop_factory": lambda: self._loop}}
             serve_without_threads(self._anyio, lambda: self._streams[0])
         self._watch.start(watched)

@@ -2,9 +2,22 @@
 
 import asyncio
 import os
+import selectors
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+_BUSY_TURNS_BETWEEN_LOOKS = 32
+
+
+class ThriftySelector(selectors.SelectSelector):
+    """A request takes dozens of turns of the loop, and on a turn with work at hand there is seldom anything to read."""
+
+    _busy_turns = 0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        self._busy_turns = (self._busy_turns + 1) % _BUSY_TURNS_BETWEEN_LOOKS if timeout == 0 else 0
+        return [] if self._busy_turns else super().select(timeout)
 
 
 def serve_without_threads(anyio: Any, channel: Callable[[], os.stat_result]) -> None:
