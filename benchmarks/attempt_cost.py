@@ -95,9 +95,8 @@ def main() -> None:
             print(f"{name:<10} attempt {whole * 1e3:.2f} ms, bare calls {bare * 1e3:.2f} ms: {whole / bare:.1f} times")
         small, large = (cpu_per_attempt(library_with(rows, folder), 50 * k, folder) for rows in (2_000, 200_000))
         print(f"2,000 rows {small * 1e3:.2f} ms, 200,000 rows {large * 1e3:.2f} ms: {large / small:.2f} times")
-        print(
-            f"retail at k = {15 * k}, on every core: {attempts_a_second('retail', 15 * k, folder):,.0f} attempts a second"
-        )
+        rate = attempts_a_second("retail", 10 * k, folder)
+        print(f"retail at k = {10 * k}, on every core, start-up included: {rate:,.0f} attempts a second")
 
 
 if __name__ == "__main__":

@@ -54,9 +54,7 @@ async def measure(jobs: int, rounds: int, more: list[str], out: Path) -> None:
     rate, used = len(middle) / (middle[-1] - middle[0]), resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = (used.ru_utime + used.ru_stime) / len(arrivals)
     print(f"{jobs:,} in flight: {rate:.0f} requests a second, {rate / jobs:.0%} of the ideal")
-    print(
-        f"stategrade's CPU, start-up and grading included: {cpu * 1e3:.2f} ms a request, or {1 / cpu:.0f} a second a core"
-    )
+    print(f"stategrade's CPU, with start-up and grading: {cpu * 1e3:.2f} ms a request, {1 / cpu:.0f} a second a core")
 
 
 def main() -> None:
