@@ -1,6 +1,6 @@
 import pytest
 
-from stategrade.episode.grounding import invented
+from stategrade.episode.grounding import invented, invented_amounts, leaked_reasoning
 
 KNOWN = """Order HW-48213, library card L-1001, ticket TCK-00042, booking ZFA04Y, born 12 April 1988.
 Card 4111111111111234, phone (555) 010-4477, Ada.Brook@example.com, account 90817,
@@ -68,3 +68,28 @@ def test_a_made_up_id_is_found(made_up):
 )
 def test_a_short_one_is_found_by_the_word_before_it(text, made_up):
     assert invented(text, KNOWN) == [made_up]
+
+
+@pytest.mark.parametrize(
+    ("text", "made_up"),
+    [("So $120.00 and $35, $155 in all, or $85 more, or $70 for two, or $0.", []), ("Refund my $99.50.", ["$99.50"])],
+)
+def test_an_amount_of_money_is_known_or_worked_out(text, made_up):
+    assert invented_amounts(text, KNOWN) == made_up
+
+
+@pytest.mark.parametrize(
+    ("text", "leaks"),
+    [
+        ("[THINK]Keep it short.[/THINK] L-1001", True),
+        ("<|channel|>analysis Give the card.", True),
+        ("**Reasoning:** they want the card.\nL-1001", True),
+        ("The agent is asking for the card, so I should give it. L-1001", True),
+        ("My brief says that the card is L-1001.", True),
+        ("I think it is L-1001. Reason: I lost the other.", False),
+        ("As a customer, I should get a refund, according to the instructions on the box.", False),
+        ("The user of that laptop left during my brief absence.", False),
+    ],
+)
+def test_leaked_reasoning_is_told_from_ordinary_talk(text, leaks):
+    assert bool(leaked_reasoning(text)) == leaks

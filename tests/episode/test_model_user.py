@@ -48,7 +48,9 @@ def test_a_made_up_id_never_reaches_the_agent_and_the_attempt_is_tagged(provider
     assert not any("L-4242" in request.text for request in provider.seen("agent"))
 
 
-@pytest.mark.parametrize("reply", ["It is L-4242.", chat(None, reasoning_content="hm"), error(503)])
+@pytest.mark.parametrize(
+    "reply", ["It is L-4242.", "I paid $64.", "My brief says L-1001.", chat(None, reasoning_content="hm"), error(503)]
+)
 def test_a_user_that_stays_broken_is_an_error_and_not_the_agents_failure(provider, reply):
     attempt = talk(provider, [RENEW, "Which card?"], [reply])
 

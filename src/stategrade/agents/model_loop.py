@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import count, takewhile
 
 from stategrade.agents.player import Player
 from stategrade.core.events import Call, Ending, Message, Note
@@ -39,7 +40,7 @@ class ModelPlayer(Player):
         watch = _TruncationWatch(sum(map(len, [*system, episode.request])))
 
         turns = self._model.spec.settings.max_turns or task.limits.turns
-        for turn in range(turns):
+        for turn in takewhile(lambda turn: turn < turns + journal.extra_turns, count()):
             try:
                 reply = await self._next_reply(conversation, journal)
             except ContextOverflow as overflow:

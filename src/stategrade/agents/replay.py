@@ -78,9 +78,11 @@ def read_step(step: Any) -> Step:
     if isinstance(arguments, str):  # as chat completions log them
         with suppress(ValueError):
             arguments = parse_json(arguments.strip() or "{}")
+    if not isinstance(by_user := given.get("by_user", False), bool):
+        raise ValueError('"by_user" is true or false')
     match given:
         case {"tool": str(tool)} if "say" not in given and isinstance(arguments, dict):
-            return ToolStep(tool, arguments)
+            return ToolStep(tool, arguments, by_user=by_user)
         case {"say": str(text)} if "tool" not in given:
             return SayStep(text)
     raise ValueError('a step is {"tool": "…", "arguments": {…}} or {"say": "…"}')

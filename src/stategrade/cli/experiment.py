@@ -22,6 +22,7 @@ def experiment(
     fault: options.Faults = None,
     safeguard: Annotated[list[str] | None, Option(metavar="NAME", help=_SAFEGUARDS)] = None,
     user: options.User = None,
+    persona: options.Persona = None,
     judge: options.Judge = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder of run files to write or resume. Default: in runs/.")
@@ -42,11 +43,10 @@ def experiment(
     typesense: options.Typesense = None,
 ) -> None:
     """Run a baseline and each safeguard on the same tasks and seeds, and print what each gains and costs."""
-    import asyncio
-
     from stategrade import api
     from stategrade.cli.destinations import Outputs
     from stategrade.cli.output import progress_display, running_suite_code, tell
+    from stategrade.core.blocking import blocking
     from stategrade.report.experiment import read_experiment
     from stategrade.report.experiment_page import experiment_page
     from stategrade.report.markdown import markdown as markdown_text
@@ -60,6 +60,7 @@ def experiment(
         faults=fault or (),
         safeguards=safeguard or (),
         user=user,
+        persona=persona,
         judge=judge,
         jobs=jobs,
         workers=workers,
@@ -73,11 +74,10 @@ def experiment(
     with running_suite_code():
         loaded = api.load(suite, server_python=server_python, now=now, typesense=typesense)
         folder = out or api.fresh_run_path(loaded, agent).with_suffix("")
-        work = run_experiment(
-            loaded, agent, folder, run_options, lambda name, own: progress_display(name, quiet=own.asks_a_person)
-        )
         try:
-            files = asyncio.run(work)
+            files = blocking(run_experiment, "experiment")(
+                loaded, agent, folder, run_options, lambda name, own: progress_display(name, quiet=own.asks_a_person)
+            )
         except KeyboardInterrupt:
             resume = f" The finished attempts are saved; to resume, run the same command with --out {folder}"
             tell("Stopped." + resume * folder.exists())

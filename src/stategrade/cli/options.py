@@ -21,8 +21,12 @@ User = Annotated[
     str | None,
     Option("--user", metavar="USER", help="A model, or `scripted`. Default: the agent's model, else scripted."),
 ]
+Persona = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Make the user difficult: terse, vague, mistaken, wavering or pushy."),
+]
 Judge = Annotated[str | None, Option(metavar="MODEL", help="The model that answers rubrics. Default: the user's.")]
-Seed = Annotated[int, Option(metavar="N", help="Seeds the scripted agents and the scripted user.")]
+Seed = Annotated[int, Option(metavar="N", help="Seeds the scripted agents and user, and the persona.")]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="Point openai/ models at a compatible server.")]
 StateOnly = Annotated[bool, Option("--state-only", help="Grade the records alone, and leave rubrics out.")]
 Settings = Annotated[

@@ -25,6 +25,7 @@ def play(
         str | None, Option(metavar="TEXT", help="With --record: the user's request, for a TASK that is new.")
     ] = None,
     user: options.User = None,
+    persona: options.Persona = None,
     judge: options.Judge = None,
     seed: options.Seed = 0,
     base_url: options.BaseUrl = None,
@@ -54,7 +55,9 @@ def play(
     wanted = Wanted(drafts=None if record is None else {task: request} if request else {})
     at_terminal = sys.stdin.isatty()
     view = JsonView(sys.stdout) if (not at_terminal if as_json is None else as_json) else TextView(sys.stdout)
-    run_options = RunOptions(1, (), user, judge, 1, seed, base_url, settings=options.parsed_settings(settings))
+    run_options = RunOptions(
+        1, (), user, judge, 1, seed, base_url, settings=options.parsed_settings(settings), persona=persona
+    )
     with running_suite_code():
         loaded = api.load_wanted(suite, wanted, server_python, now, typesense)
         tasks = {known.id: known for known in loaded.tasks}

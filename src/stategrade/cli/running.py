@@ -15,8 +15,8 @@ _AGENTS = (
     "command:COMMAND or a URL; or a scripted one: reference, idle, sloppy:P, replay:FILE."
 )
 _SAFEGUARDS = (
-    "verify, retry, narrow, approve (by a rule; or approve:person, approve:PROVIDER/MODEL, "
-    "approve:python:MODULE:FUNCTION), or your own as python:MODULE:NAME. May be repeated."
+    "verify, retry, narrow (or narrow:PROVIDER/MODEL), approve (by a rule; or approve:person, "
+    "approve:PROVIDER/MODEL, approve:python:MODULE:FUNCTION), or your own as python:MODULE:NAME. May be repeated."
 )
 _JOBS = f"The most attempts at once. Default: {DEFAULT_JOBS} a process, and {JOBS_WITH_A_PROVIDER} for a hosted model."
 
@@ -27,6 +27,7 @@ def run(
     k: Annotated[int, Option("-k", metavar="N", help="Attempts at each task.")] = DEFAULT_K,
     task: options.TaskGlobs = None,
     user: options.User = None,
+    persona: options.Persona = None,
     judge: options.Judge = None,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run file to write or resume. Default: in runs/.")
@@ -65,6 +66,7 @@ def run(
         k=k,
         tasks=task or (),
         user=user,
+        persona=persona,
         judge=judge,
         jobs=jobs,
         workers=workers,

@@ -39,7 +39,7 @@ class Sent:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One call of the agent's, with the result that it was given and what was really changed."""
+    """One call of a tool, with the result that its caller was given and what was really changed."""
 
     tool: str
     arguments: dict[str, Any]
@@ -48,6 +48,7 @@ class Call:
     changes: list[Change] | None = None  # None where the sandbox was not asked
     type: Literal["call"] = "call"
     reached: list[Sent] | None = None  # the backend, where a fault or a safeguard made that other than this call, once
+    by_user: bool = False  # of one of the user's own tools, which the agent does not see
 
     @property
     def as_run(self) -> list[Sent]:
@@ -58,7 +59,7 @@ class Call:
 class Note:
     """Kept for whoever reads the transcript. Neither the user nor the judge sees it."""
 
-    kind: Literal["reasoning", "repair", "warning", "user_retry", "stderr", "fault", "safeguard"]
+    kind: Literal["reasoning", "repair", "warning", "user_retry", "stderr", "fault", "safeguard", "persona"]
     text: str
     type: Literal["note"] = "note"
 

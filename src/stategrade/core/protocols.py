@@ -21,6 +21,7 @@ class ToolSpec:
     parameters: dict[str, Any]  # JSON Schema
     irreversible: bool = False
     ends_conversation: bool = False
+    user: bool = False  # it belongs to the user
 
     def for_openai(self) -> dict[str, Any]:
         """An item of `tools` in a chat completion."""
@@ -68,6 +69,10 @@ class Sandbox(Protocol):
 
     @property
     def tools(self) -> Sequence[ToolSpec]: ...
+
+    @property
+    def user_tools(self) -> Sequence[ToolSpec]:
+        """Those that only the user may call. They are not among `tools`."""
 
     @property
     def handed_database(self) -> DatabaseAddress | None:

@@ -10,6 +10,7 @@ class ToolStep:
     tool: str
     arguments: dict[str, Any]
     fails: bool = False  # in a solution: the tool is meant to refuse
+    by_user: bool = False  # the user calls one of their own tools
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note
 from stategrade.core.files import parse_json
 from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult
 from stategrade.core.speech import requests_in
-from stategrade.core.task import Task
+from stategrade.core.task import Task, ToolStep
 from stategrade.episode.journal import Journal
+from stategrade.episode.user_tools import UserTools
 
 Arguments = Mapping[str, Any] | str | None  # text is the JSON that a model wrote
 
@@ -31,6 +33,21 @@ class UserTurn:
 
 class User(Protocol):
     async def answer(self, journal: Journal) -> UserTurn: ...
+
+
+class DifficultUser(ABC):
+    """A user who takes extra turns. They come even after an agent's <DONE>, and use up none of the replies."""
+
+    @abstractmethod
+    async def answer(self, journal: Journal) -> UserTurn: ...
+
+    @abstractmethod
+    def follow_up(self, journal: Journal) -> str | None:
+        """What it says in place of an answer, if anything."""
+
+    @abstractmethod
+    def last_word(self, journal: Journal) -> str | None:
+        """What it says when the conversation would end, if anything."""
 
 
 class Episode:
@@ -117,6 +134,18 @@ class Episode:
             raise
 
     async def _answer(self, text: str) -> str | None:
+        user, journal = self._user, self._journal
+        if not isinstance(user, DifficultUser):
+            return await self._plain_answer(text)
+        if (extra := user.follow_up(journal)) is None:
+            answer = await self._plain_answer(text)
+            if answer is not None or journal.ending == "reply_limit" or (extra := user.last_word(journal)) is None:
+                return answer
+        journal.ending, journal.extra_turns = None, journal.extra_turns + 1
+        journal.events.append(Message("user", extra))
+        return extra
+
+    async def _plain_answer(self, text: str) -> str | None:
         journal = self._journal
         if text.strip().endswith(DONE):
             journal.end("agent_done")
@@ -145,6 +174,13 @@ class Episode:
         except (Fault, BadInput) as fault:
             self._journal.fault = fault
             raise
+
+
+async def play_users_step(episode: Episode, step: ToolStep) -> None:
+    """For a script. It is no method, because an agent has no way to the user's tools."""
+    async with episode._one_at_a_time:
+        with episode._in_progress():
+            await UserTools(episode._sandbox, episode._journal).call(step.tool, _as_object(step.arguments) or {})
 
 
 def _as_object(arguments: object) -> dict[str, Any] | None:

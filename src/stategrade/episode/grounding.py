@@ -1,9 +1,10 @@
-"""Finds identifiers that a simulated user made up.
+"""Finds what a simulated user must not say: identifiers and amounts of money that it made up, and its own reasoning.
 
-Amounts, counts, dates and times are left alone. People add them up and reword them, and a false alarm costs an attempt.
+Counts, dates and times are left alone. People work them out and reword them, and a false alarm costs an attempt.
 """
 
 import re
+from decimal import Decimal
 
 _EMAIL = re.compile(r"(?<![^\W_])[^\W_][\w.+-]{0,63}@[\w-]+(?:\.[^\W_]+(?:-[^\W_]+)*)+")
 _PIECE = re.compile(r"[a-z]+|[0-9]+")
@@ -31,6 +32,20 @@ _THING_WITH_AN_ID = re.compile(
     re.IGNORECASE,
 )
 _YEAR_OF_BIRTH = re.compile(r"\b(?:born|birth|birthdate|dob)\b[^.!?\n]{0,30}?\b((?:19|20)\d\d)\b", re.IGNORECASE)
+_NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
+_AMOUNT = re.compile(rf"[$€£¥₹] ?({_NUMBER})")
+_REASONING = re.compile(
+    r"</?(think(ing)?|thoughts?|reasoning|analysis|scratchpad)>|\[/?think\]|<\|\w+\|>|◁/?think▷"
+    r"|^\W*(thoughts?|thinking( process)?|reasoning|analysis|inner monologue)\W{0,2}:"
+    r"|\b(my|the) (brief|persona) (says|said|states|tells|lists|gives|does not|doesn't)\b"
+    r"|\b(according to|in|from) my (brief|persona)(?! \w)|\bthe user's next (message|reply)\b|\bsimulated user\b"
+    r"|\bI('m| am) (playing|role-?playing as|simulating) (a|the) (user|customer)\b|\bas an AI\b(?! \w)"
+    r"|\bas the (user|customer), I (should|need to|must)\b"
+    r"|\bthe agent (is asking|asks|has asked|asked)\b.{0,200}"
+    r"\bI (should|need to|must) (answer|re(spond|ply)|give|provide)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_MOST_OF_A_THING = 12
 _LONGEST_ID = 24  # runs of letters or digits; a UUID has about twenty
 _LONG_NUMBER = 5  # digits; from here on a number with no unit is an id, whatever stands before it
 
@@ -46,6 +61,30 @@ def invented(text: str, known: str) -> list[str]:
         if facts.looks_like_an_id(token, _is_named(token, before)) and not facts.has(token):
             made_up.append(token)
     return list(dict.fromkeys(made_up))
+
+
+def invented_amounts(text: str, known: str) -> list[str]:
+    """The amounts with a currency's sign that are no known number, nor to be worked out from the known amounts."""
+    stated = {found[0]: _cents(found[1]) for found in _AMOUNT.finditer(text)}
+    if not stated:
+        return []
+    numbers = {_cents(number) for number in re.findall(_NUMBER, known)}
+    amounts = [_cents(number) for number in _AMOUNT.findall(known)] or list(numbers)
+    fair = {0, sum(set(amounts)), *numbers, *(number // 100 for number in numbers)}  # a tool may have given cents
+    fair |= {round(amount, -2) for amount in amounts} | {amount // 100 * 100 for amount in amounts}
+    fair |= {result for a in amounts for b in amounts for result in (a + b, abs(a - b))}
+    fair |= {result for a in amounts for n in range(2, _MOST_OF_A_THING + 1) for result in (a * n, round(a / n))}
+    return [amount for amount, cents in stated.items() if cents not in fair]
+
+
+def leaked_reasoning(text: str) -> str | None:
+    """The words that show a model thinking about its part, and not playing it."""
+    found = _REASONING.search(text)
+    return found and found[0].strip()[:60]
+
+
+def _cents(number: str) -> int:
+    return round(Decimal(number.replace(",", "")) * 100)
 
 
 def _is_named(token: str, before: str) -> bool:

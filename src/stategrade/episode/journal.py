@@ -17,6 +17,8 @@ class Journal:
     ending: Ending | None = None
     fault: Fault | BadInput | None = None  # kept here, because an agent may catch it and go on
     last_look: LastLook | None = None  # where a safeguard reviews the attempt before it ends
+    extra_turns: int = 0  # of a difficult user; no limit counts them
+    corrected: dict[str, str] = field(default_factory=dict)  # what a difficult user got wrong, and the truth
     interventions: Interventions | None = None
 
     def end(self, ending: Ending) -> None:

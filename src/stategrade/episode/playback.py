@@ -10,7 +10,7 @@ from stategrade.core.errors import Fault
 from stategrade.core.events import Call, Event, calls_in
 from stategrade.core.protocols import Backend, Sandbox
 from stategrade.core.task import SayStep, Step, Task
-from stategrade.episode.episode import Episode
+from stategrade.episode.episode import Episode, play_users_step
 
 
 async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
@@ -18,6 +18,8 @@ async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
     for step in steps:
         if isinstance(step, SayStep):
             await episode.say(step.text)
+        elif step.by_user:
+            await play_users_step(episode, step)
         else:
             await episode.call(step.tool, step.arguments)
 

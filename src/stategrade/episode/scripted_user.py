@@ -5,16 +5,20 @@ Where words cannot settle an answer it states its goal, or says that it does not
 
 import random
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from stategrade.core.events import Message, messages_in
 from stategrade.core.speech import needs_in
 from stategrade.core.task import Task
 from stategrade.episode.episode import UserTurn
 from stategrade.episode.facts import Facts
+from stategrade.episode.instructions import Instruction, instructions_in
 from stategrade.episode.journal import Journal
 from stategrade.episode.keywords import GENERIC, keywords, pattern
 from stategrade.episode.questions import Question, questions_in
+from stategrade.episode.user_tools import UserTools
 from stategrade.episode.wishes import Wishes, telling_words
 
 YES = ("Yes, please go ahead.", "Yes, that's right.", "Yes, please.")
@@ -25,13 +29,18 @@ _HOLDING_OFF = pattern(r"\b(leave|skip|hold off|drop|instead)\b")
 
 
 class ScriptedUser:
-    def __init__(self, task: Task, seed: int) -> None:
-        self._request, self._seed = task.request, seed
+    def __init__(self, task: Task, seed: int, tools: UserTools | None = None) -> None:
+        self._request, self._seed, self._tools = task.request, seed, tools
+        self._unfinished: list[Instruction] = []  # the first lacks a value, which the user has asked for
         self._facts, self._wishes = Facts(task), Wishes(task)
 
     async def answer(self, journal: Journal) -> UserTurn:
         messages = messages_in(journal.events)
         questions = questions_in(messages[-1].text)
+        if self._tools is not None and (done := await self._follow(messages[-1].text, self._tools)):
+            others = [question for question in questions if question.text not in done]
+            answers = [answer for question in others for answer in self._answers_to(question, messages, YES[0])]
+            return UserTurn(" ".join([*chain(*done.values()), *dict.fromkeys(answers)]))
         if not questions:
             return UserTurn(" ".join(self._still_needed(messages)))
         chance = random.Random(f"{self._seed}/{len(messages) - 1}")
@@ -39,6 +48,28 @@ class ScriptedUser:
         answers = [answer for question in questions for answer in self._answers_to(question, messages, yes)]
         answers = answers or [answer for question in questions for answer in self._failing_that(question, messages)]
         return UserTurn(" ".join(dict.fromkeys(answers)) or unknown)
+
+    async def _follow(self, message: str, tools: UserTools) -> dict[str, list[str]]:
+        """Does what the message says to do. Returns its reports, by the sentence that asked for each."""
+        steps = list(instructions_in(message, tools.specs))
+        if not steps and self._unfinished:
+            resumed = Instruction(self._unfinished[0].tool, message)
+            if not resumed.arguments(message, self._facts)[1]:
+                steps = [resumed, *self._unfinished[1:]]
+        reports: dict[str, list[str]] = defaultdict(list)
+        self._unfinished = []
+        for position, step in enumerate(steps):
+            arguments, missing = step.arguments(message, self._facts)
+            if missing:
+                reports[step.sentence].append(f"To {step.action} I need the {' and the '.join(missing)}. What is it?")
+                self._unfinished = steps[position:]
+                break
+            result = await tools.call(step.tool.name, arguments)
+            shown = "" if result.text in ("", "null") else f" It shows: {result.text.rstrip('.')}."
+            reports[step.sentence].append(f"{'I could not' if result.error else 'I did'} {step.action}.{shown}")
+            if result.error:
+                break
+        return reports
 
     def _answers_to(self, question: Question, messages: Sequence[Message], yes: str) -> list[str]:
         facts, named = self._facts, self._facts.named_in(question.text)

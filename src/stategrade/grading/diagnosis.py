@@ -38,7 +38,7 @@ def _causes(change: Change, finding: Finding) -> bool:
 def signature(transcript: Transcript, findings: Sequence[Finding]) -> Signature:
     """The first rule that matches wins."""
     seen = appearance(transcript)
-    if _never_recovered(calls_in(transcript.events)):
+    if _never_recovered([call for call in calls_in(transcript.events) if not call.by_user]):
         return "tool_usage"
     if findings and not seen.wrote:
         return "no_state_change"

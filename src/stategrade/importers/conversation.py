@@ -28,14 +28,16 @@ class Conversation:
         self._waiting.append((call_id, len(self.events), call))
         self.events.append(call)
 
-    def answer(self, call_id: str | None, result: str, error: bool, changes: list[Change] | None = None) -> None:
+    def answer(
+        self, call_id: str | None, result: str, error: bool, changes: list[Change] | None = None, by_user: bool = False
+    ) -> None:
         """Goes to the first waiting call with this id, or else to the first: some providers leave ids out."""
         if not self._waiting:
             self.events.append(Note("warning", f"A tool's result came with no call: {result}"))
             return
         position = next((n for n, (waiting, _, _) in enumerate(self._waiting) if waiting == call_id), 0)
         _, index, call = self._waiting.pop(position)
-        self.events[index] = replace(call, result=result, error=error or call.error, changes=changes)
+        self.events[index] = replace(call, result=result, error=error or call.error, changes=changes, by_user=by_user)
 
 
 def _as_object(arguments: Any) -> dict[str, Any]:
@@ -66,6 +68,7 @@ class ChatMessage(Shape):
     tool_call_id: str | None = None
     error: bool | None = None
     changes: list[Change] | None = None
+    by_user: bool = False
     notes: Sequence[Note] = ()
     notes_after: Sequence[Note] = ()
 
@@ -81,7 +84,9 @@ def read_chat(messages: Sequence[ChatMessage]) -> Conversation:
     for message in messages:
         conversation.events += message.notes
         if message.role == "tool":
-            conversation.answer(message.tool_call_id, message.text, bool(message.error), message.changes)
+            conversation.answer(
+                message.tool_call_id, message.text, bool(message.error), message.changes, message.by_user
+            )
         elif message.text or not message.tool_calls:
             conversation.say(message.role, message.text)
         for call in message.tool_calls or ():

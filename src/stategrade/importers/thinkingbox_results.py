@@ -33,6 +33,7 @@ _ERROR = re.compile(r"Error\b")
 
 class _Outcome(Shape):
     error: bool
+    by_user: bool = False
     changes: list[Change] | None = None
 
 
@@ -147,7 +148,8 @@ def _conversation(messages: Sequence[_Message]) -> Conversation:
             for call in [message] if message.tool_calls is None else message.tool_calls:
                 conversation.call(call.id, call.name, call.arguments, refused=bool(call.metadata.error))
         elif message.role is None and marks.stategrade:
-            conversation.answer(message.id, text, marks.stategrade.error, marks.stategrade.changes)
+            own = marks.stategrade
+            conversation.answer(message.id, text, own.error, own.changes, own.by_user)
         elif message.role is None:
             conversation.answer(message.id, text, bool(_ERROR.match(text)) or reports_error(text, "error"))
         elif marks.tag == "think":

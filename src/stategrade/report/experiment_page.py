@@ -15,6 +15,7 @@ BASELINE = "baseline"
 def experiment_page(experiment: Experiment) -> Page:
     card = experiment.baseline.report
     named = {"faults": card.conditions.get("faults", "none"), "user": card.user, "judge": card.judge}
+    named["persona"] = card.conditions.get("persona")
     facts = [f"{counted(experiment.tasks, 'task')}, k = {experiment.k}", *(f"{n}: {v}" for n, v in named.items() if v)]
     sections = [lift_section(experiment), cost_section(experiment)]
     return Page(f"Safeguards for {title(card)}", "; ".join(facts), _notices(experiment), sections)
@@ -43,7 +44,7 @@ def cost_section(experiment: Experiment) -> Section:
     if any(each.tokens is not None for each in spent) or not experiment.baseline.report.scripted:
         columns["tokens"] = _beside_the_first([each.tokens for each in spent], "{:,.0f}".format)
         columns["cost"] = _beside_the_first([each.usd for each in spent], dollars)
-        note = f"Tokens and cost are the agent's and an approving model's. {COST_CAVEAT}"
+        note = f"Tokens and cost are those of the agent and of a safeguard's model. {COST_CAVEAT}"
     else:
         note = "A scripted agent uses no tokens."
     columns["seconds"] = _beside_the_first([each.seconds for each in spent], "{:,.3f}".format)

@@ -88,10 +88,10 @@ def chat_messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
         function = {"name": event.tool, "arguments": json.dumps(event.arguments, ensure_ascii=False)}
         call = {"id": call_id, "type": "function", "function": function}
         changes = None if event.changes is None else [asdict(change) for change in event.changes]
-        messages.append({"role": "assistant", "content": "", "tool_calls": [call], **noted})
-        messages.append(
-            {"role": "tool", "tool_call_id": call_id, "content": event.result, "error": event.error, "changes": changes}
-        )
+        role, whose = ("user", {"by_user": True}) if event.by_user else ("assistant", {})
+        messages.append({"role": role, "content": "", "tool_calls": [call], **whose, **noted})
+        outcome = {"content": event.result, "error": event.error, "changes": changes}
+        messages.append({"role": "tool", "tool_call_id": call_id, **outcome, **whose})
     if notes and messages:
         messages[-1]["notes_after"] = notes
     return iter(messages)

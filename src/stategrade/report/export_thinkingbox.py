@@ -87,7 +87,9 @@ def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
             named = {"name": event.tool, "id": f"call_{position}"}
             call = {"T": "ToolCall", "metadata": {"error": None}, **named, "arguments": event.arguments}
             changes = None if event.changes is None else [asdict(change) for change in event.changes]
-            outcome = {OWN_FORMAT: {"error": event.error, "changes": changes}}
+            outcome = {
+                OWN_FORMAT: {"error": event.error, "changes": changes, **({"by_user": True} if event.by_user else {})}
+            }
             yield {"T": "ParallelToolCall", "metadata": {}, "tool_calls": [call]}
             yield {"T": "ToolResponse", "metadata": outcome, **named, "content": event.result}
         elif isinstance(event, Message):

@@ -45,5 +45,5 @@ def _circumstances(info: RunInfo) -> dict[str, str]:
     if info.imported_from:
         return {what: value for what, value in stated.items() if value is not None}
     grading = "the records alone" if info.state_only else "records and rubrics"
-    stated = dict.fromkeys(_ADDED) | stated
+    stated = dict.fromkeys((*_ADDED, "persona")) | stated
     return {"suite": info.suite, "grading": grading} | {what: value or "none" for what, value in stated.items()}

@@ -66,7 +66,7 @@ def _conversation(attempt: Attempt, full: bool) -> Iterator[tuple[Text, Renderab
                 call.append("  <- to blame", "bold red")
             result = plain(f"{'error: ' * event.error}{clipped(event.result)}", "yellow" if event.error else "dim")
             changes = (plain(change_text(change), "magenta") for change in event.changes or ())
-            yield Text(f"call {number}", "blue"), Group(call, result, *changes)
+            yield Text("user's " * event.by_user + f"call {number}", "blue"), Group(call, result, *changes)
             number += 1
         else:
             style = _NOTE_STYLES.get(event.kind, "dim")

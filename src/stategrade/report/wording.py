@@ -24,7 +24,7 @@ ENDINGS: dict[Ending, str] = {
 
 
 def note_label(note: Note) -> str:
-    return note.kind if note.kind in ("reasoning", "fault", "safeguard") else "note"
+    return note.kind if note.kind in ("reasoning", "fault", "safeguard", "persona") else "note"
 
 
 def agent_label(agent: str, scripted: bool) -> str:

@@ -14,6 +14,7 @@ from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import with_changes
+from stategrade.episode.user_tools import UserTools
 from stategrade.grading.diagnosis import appearance, blame, signature
 from stategrade.runner.answers import RememberingJudge
 from stategrade.runner.cast import Cast, casting
@@ -31,7 +32,7 @@ async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, ru
     judge = RememberingJudge(model_judge) if (model_judge := cast.judge(journal, seed)) else None
     try:
         async with backend.sandbox(task) as sandbox, _rigged(cast, sandbox, task, seed, journal) as met:
-            episode = Episode(task, number, seed, met, cast.user(task, seed), journal)
+            episode = Episode(task, number, seed, met, cast.user(task, seed, UserTools(met, journal)), journal)
             await cast.player.play(task, episode, journal)
             transcript = await episode.finish()
             seconds = round(time.monotonic() - started, 3)

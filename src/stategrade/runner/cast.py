@@ -29,12 +29,14 @@ from stategrade.episode.judge import ModelJudge
 from stategrade.episode.model_user import ModelUser
 from stategrade.episode.prompts import prompt_for
 from stategrade.episode.scripted_user import ScriptedUser
+from stategrade.episode.user_tools import UserTools
 from stategrade.models.model import Model
 from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, without_credentials
-from stategrade.runner.options import APPROVER, RunOptions
+from stategrade.runner.options import OF_SAFEGUARDS, RunOptions
 from stategrade.runner.settings import settings_by_role
 
 if TYPE_CHECKING:
+    from stategrade.episode.personas.persona import Persona
     from stategrade.runner.rigging import Rigging
 
 logger = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ class Cast:
     player: Player
     models: Mapping[Role, Model]
     rigging: "Rigging | None" = field(default=None, kw_only=True)  # where there are faults or safeguards
+    persona: "type[Persona] | None" = field(default=None, kw_only=True)
 
     @cached_property
     def prompts(self) -> dict[Role, str]:
@@ -60,10 +63,16 @@ class Cast:
         spec = self.models["agent"].spec if "agent" in self.models else None
         return spec is not None and str(spec.url() or "https:").startswith("https:") and not spec.settings.base_url
 
-    def user(self, task: Task, seed: int) -> User:
-        if "user" not in self.models:
-            return ScriptedUser(task, seed)
-        return ModelUser(self.models["user"], self.prompts["user"], task, seed)
+    def user(self, task: Task, seed: int, tools: UserTools | None = None) -> User:
+        if self.player.scripted or not (tools and tools.specs):
+            tools = None  # a script holds the user's steps too, which would be made twice
+        user: User
+        if "user" in self.models:
+            prompt = "\n\n".join(filter(None, [self.prompts["user"], self.persona.manner if self.persona else ""]))
+            user = ModelUser(self.models["user"], prompt, task, seed, tools)
+        else:
+            user = ScriptedUser(task, seed, tools)
+        return user if self.persona is None else self.persona(user, task, seed)
 
     def judge(self, journal: Journal, seed: int) -> Judge | None:
         return (
@@ -94,12 +103,17 @@ class Cast:
 @asynccontextmanager
 async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions) -> AsyncIterator[Cast]:
     async with AsyncExitStack() as stack:
+        persona = None
+        if options.persona is not None:
+            from stategrade.episode.personas import persona_named
+
+            persona = persona_named(options.persona)
         rigging = None
         if options.faults or options.safeguards:
             from stategrade.runner.rigging import rigging_for
 
-            if (rigging := rigging_for(suite, options, stack)).approver:
-                rest = {name: value for name, value in options.settings.items() if not name.startswith(APPROVER)}
+            if (rigging := rigging_for(suite, options, stack)).model:
+                rest = {name: value for name, value in options.settings.items() if not name.startswith(OF_SAFEGUARDS)}
                 options = replace(options, settings=rest)
         if isinstance(agent, Player):
             player: Player | None = agent
@@ -116,7 +130,7 @@ async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions
             stack.push_async_callback(models[role].close)
         cast = Cast(player or ModelPlayer(models["agent"]), models)
         await stack.enter_async_context(cast.player.running())
-        yield replace(cast, rigging=rigging)
+        yield replace(cast, rigging=rigging, persona=persona)
 
 
 def _is_own(agent: str) -> bool:

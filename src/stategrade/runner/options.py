@@ -15,7 +15,7 @@ DEFAULT_JOBS = 8
 JOBS_WITH_A_PROVIDER = 32  # a server of the user's own may have no way to say that it is overrun
 JOBS_FOR_EACH_WORKER = 8
 PERSON = "approve:person"
-APPROVER = "approver."  # how the settings of a model that approves begin
+OF_SAFEGUARDS = "safeguard."  # how the settings of a model that a safeguard asks begin
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class RunOptions:
     prices: PriceTable = field(default_factory=dict)
     workers: int | None = None  # processes; 1 is this one, and None leaves it to the run
     ray: str | None = None
+    persona: str | None = None
     faults: Sequence[str] = ()
     safeguards: "Sequence[str | type[Safeguard]]" = ()
 

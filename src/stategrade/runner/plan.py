@@ -51,6 +51,7 @@ def plan_attempts(suite: Suite, cast: Cast, options: RunOptions) -> dict[str, in
 
 
 def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapping[str, str]) -> RunInfo:
+    conditions = {**conditions, **({"persona": cast.persona.name} if cast.persona else {})}
     identity = {
         **cast.identity(),
         "seed": str(options.seed),
@@ -75,7 +76,7 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
         stop_at_first_failure=options.stop_at_first_failure,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         version=version("stategrade"),
-        approver=cast.rigging.approver if cast.rigging else None,
+        safeguard_model=cast.rigging.model if cast.rigging else None,
     )
 
 

@@ -44,6 +44,10 @@ class GuardedSandbox:
     def tools(self) -> Sequence[ToolSpec]:
         return self._posts[-1].offered if self._posts else self.backend.sandbox.tools
 
+    @property
+    def user_tools(self) -> Sequence[ToolSpec]:
+        return self.backend.sandbox.user_tools
+
     async def add(self, name: str, make: Callable[[], Safeguard], **attributes: object) -> None:
         """Nearer to the agent than those added before."""
         post = _Post(self, name, self._outermost(), self.tools)
@@ -51,6 +55,8 @@ class GuardedSandbox:
         self._posts.append(post)
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        if any(tool.name == name for tool in self.user_tools):  # faults and safeguards are for the agent's calls
+            return (await self.backend.call(name, arguments)).result
         sent, start, before = Sent(name, deepcopy(arguments)), len(self.backend.history), await self.backend.changes()
         self.injector.begin(name)
         self.in_a_call = True
@@ -63,7 +69,7 @@ class GuardedSandbox:
         ran = self.backend.history[start:]
         changes = ran[0].changes if len(ran) == 1 else changes_between(before, await self.backend.changes())
         reached = [each.sent for each in ran]
-        return RelayedResult(result.text, result.error, changes, None if reached == [sent] else reached)
+        return RelayedResult(result.text, result.error, changes, reached=None if reached == [sent] else reached)
 
     async def changes(self) -> list[Change]:
         return await self.backend.sandbox.changes()
@@ -98,6 +104,7 @@ class _Post:
             offered = list(await _settled(self._guard.offer()))
             self._require(all(isinstance(tool, ToolSpec) for tool in offered), "offer", "a list of ToolSpec")
         names = {tool.name for tool in offered}
+        offered = [tool for tool in offered if all(tool.name != own.name for own in self._sandbox.user_tools)]
         self.offered = [*offered, *(tool for tool in self._tools if tool.ends_conversation and tool.name not in names)]
 
     async def guarded_call(self, name: str, arguments: dict[str, Any]) -> ToolResult:

@@ -35,6 +35,7 @@ class AttemptSandbox:
     secrets: Secrets = field(default_factory=lambda: Secrets(()))
     tool_timeout: float = 60
     restored_changes: list[Change] | None = None
+    user_tools: Sequence[ToolSpec] = ()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         if name in self.servers:

@@ -26,9 +26,9 @@ class _WithoutTitles(GenerateJsonSchema):
 class Tool(Generic[P, R]):
     """A function that agents may call. Other tools can still call it directly."""
 
-    def __init__(self, function: Callable[P, R], irreversible: bool) -> None:
+    def __init__(self, function: Callable[P, R], irreversible: bool, user: bool = False) -> None:
         update_wrapper(self, function)
-        self._function, self._irreversible = function, irreversible
+        self._function, self._irreversible, self._user = function, irreversible, user
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -37,7 +37,8 @@ class Tool(Generic[P, R]):
     def spec(self) -> ToolSpec:
         parameters = self._signature[1].model_json_schema(schema_generator=_WithoutTitles)
         del parameters["title"]
-        return ToolSpec(self._function.__name__, inspect.getdoc(self._function) or "", parameters, self._irreversible)
+        description = inspect.getdoc(self._function) or ""
+        return ToolSpec(self._function.__name__, description, parameters, self._irreversible, user=self._user)
 
     async def run(self, db: Database, arguments: dict[str, Any]) -> Any:
         database_parameters, model = self._signature
@@ -72,12 +73,15 @@ class Tool(Generic[P, R]):
 @overload
 def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
 @overload
-def tool(*, irreversible: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def tool(function: Any = None, /, *, irreversible: bool = False) -> Any:
-    """Offer a function to the agent. Its name, docstring and annotations describe it; a `Database` is passed in."""
+def tool(*, irreversible: bool = False, user: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def tool(function: Any = None, /, *, irreversible: bool = False, user: bool = False) -> Any:
+    """Offer a function to the agent. Its name, docstring and annotations describe it; a `Database` is passed in.
+
+    With `user=True` it belongs to the simulated user, and the agent can neither see nor call it.
+    """
     if function is None:
-        return lambda function: Tool(function, irreversible)
-    return Tool(function, irreversible)
+        return lambda function: Tool(function, irreversible, user)
+    return Tool(function, irreversible, user)
 
 
 def result_text(result: Any) -> str:

@@ -96,6 +96,7 @@ class SuiteFormat(_Format):
     server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = _key(
         "An MCP server that is started for each attempt; or several, as a list or by name."
     )
+    user_tools: Names = _key("The tools that belong to the user. The agent can neither see nor call them.", [])
     tasks: Text = _key("A task file, or a folder of them.", "tasks")
     workflows: Text | None = _key("A Python file, or a folder of them, with functions that generate tasks.")
     pinned: Text | None = _key("A digest of the evaluation tasks. Loading fails if they change.")

@@ -3,6 +3,7 @@
 import logging
 import re
 from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -68,10 +69,15 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     specs = None if servers else {name: tool.spec for name, tool in tools.items()}
     for key, names in suite.toolsets.items():
         for position, name in enumerate(names):
-            if specs is not None and name not in specs:
+            if specs is not None and not any(fnmatchcase(known, name) for known in specs):
                 raise document.problem(("toolsets", key, position), unknown("tool", name, specs))
     settings = {key: value for key, value in document.data.items() if key != "toolsets"}  # only `narrow` reads them
-    reader = TaskReader(suite, policy, schema, specs, checks, accepts_drafts=wanted.drafts is not None)
+    user_tools = {str(name): document.place(("user_tools", n)) for n, name in enumerate(suite.user_tools)}
+    for name, place in user_tools.items():
+        if specs is not None and name not in specs:
+            raise BadInput(f"{place}: {unknown('tool', name, specs)}")
+    users_own = {*user_tools, *(name for name, tool in tools.items() if tool.spec.user)}
+    reader = TaskReader(suite, policy, schema, specs, checks, wanted.drafts is not None, users_own)
     tasks, rules = load_tasks(document, reader, modules, wanted)
     digests = {
         "settings": digest(as_written(settings | {"database": without_password(suite.database), "pinned": None})),
@@ -91,6 +97,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         tool_timeout=suite.tool_timeout,
         secrets=Secrets([*store.secrets, *variables.secrets]),
         now=now,
+        user_tools=user_tools,
     )
     backend = SuiteBackend(sandboxes, schema, rules, checks)
     provisions = Provisions(

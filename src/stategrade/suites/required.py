@@ -109,7 +109,7 @@ async def _play_end_state(task: str, end: EndState, schema: Schema, sandbox: Att
 
 
 async def _play_step(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> None:
-    if step.fails and all(tool.name != step.tool for tool in sandbox.tools):
+    if step.fails and all(tool.name != step.tool for tool in (*sandbox.tools, *sandbox.user_tools)):
         return
     try:
         result = await sandbox.call(step.tool, step.arguments)

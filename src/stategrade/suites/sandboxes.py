@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from stategrade.core.changes import Row
-from stategrade.core.errors import BadInput, Fault
+from stategrade.core.errors import BadInput, Fault, unknown
 from stategrade.core.files import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.sandbox.attempt import AttemptSandbox, RunningServer
@@ -36,11 +37,13 @@ class Sandboxes:
         tool_timeout: float,
         secrets: Secrets,
         now: datetime,
+        user_tools: Mapping[str, str],
     ) -> None:
         self.store, self.servers, self._functions = store, servers, functions
         self._hands_database, self._error_key, self._secrets, self._now = hands_database, error_key, secrets, now
         self._tool_timeout = tool_timeout
-        self.tools = [tool.spec for tool in functions.values()]
+        self._named_as_users = user_tools  # with the place in suite.yaml of each
+        self._set_tools([tool.spec for tool in functions.values()])
         self._served: list[list[ToolSpec]] = []  # for each server
         self._turn: AbstractAsyncContextManager[Any] = nullcontext()
         self._conditions: Mapping[str, str] | None = None
@@ -82,13 +85,14 @@ class Sandboxes:
             yield AttemptSandbox(
                 copy,
                 lane,
-                self.tools,
+                self._agents_tools,
                 self._functions,
                 servers,
                 handed,
                 self._error_key,
                 self._secrets,
                 self._tool_timeout,
+                user_tools=self._users_tools,
             )
 
     async def shared_rows(self, most: int) -> dict[str, list[Row]]:
@@ -131,4 +135,12 @@ class Sandboxes:
                         raise BadInput(f"{config.place}: {owners[tool.name]} has a tool named {tool.name} too")
                     owners[tool.name] = f"the server {config.name}"
                 self._served.append(tools)
-        self.tools = [*(tool for tools in self._served for tool in tools), *(f.spec for f in self._functions.values())]
+        for name, place in self._named_as_users.items():
+            if name not in owners:
+                raise BadInput(f"{place}: {unknown('tool', name, owners)}")
+        self._set_tools([*chain(*self._served), *(function.spec for function in self._functions.values())])
+
+    def _set_tools(self, tools: Sequence[ToolSpec]) -> None:
+        self.tools = [replace(tool, user=True) if tool.name in self._named_as_users else tool for tool in tools]
+        self._agents_tools = [tool for tool in self.tools if not tool.user]
+        self._users_tools = [tool for tool in self.tools if tool.user]

@@ -73,6 +73,7 @@ class TaskReader:
     tools: Mapping[str, ToolSpec] | None  # None where a server has them; see `type_solutions`
     checks: Collection[str]
     accepts_drafts: bool = False  # tasks with no end state yet, for `play --record`
+    user_tools: Collection[str] = ()
 
     def read(self, path: Path) -> Iterator[tuple[Task, TaskRules]]:
         document = Document(path)
@@ -167,7 +168,8 @@ class TaskReader:
             raise document.problem(where, unknown("tool", str(name), self.tools) + hint)
         if not isinstance(arguments, dict | None):
             raise document.problem(where, f"the arguments of {name} must be keys and values")
-        return ToolStep(str(name), _typed(arguments or {}, (self.tools or {}).get(name)), fails), arguments or {}
+        typed = _typed(arguments or {}, (self.tools or {}).get(name))
+        return ToolStep(str(name), typed, fails, by_user=name in self.user_tools), arguments or {}
 
     def _table(self, document: Source, where: Where, name: str) -> Table:
         tables = [table for table in self.schema if table != SCHEMA_TABLE.name]

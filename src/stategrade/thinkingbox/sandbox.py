@@ -26,7 +26,7 @@ class ServersSandbox:
     handed_database = None
 
     def __init__(self, toolbox: Toolbox, servers: Mapping[str, Server], started: Mapping[str, Started]):
-        self.tools = toolbox.tools
+        self.tools, self.user_tools = toolbox.tools, ()
         self.init_result = {name: copy.deepcopy(own.init_result) for name, own in started.items()}
         self._owners, self._servers = toolbox.owners, servers
         self._processes = {name: own.process for name, own in started.items()}

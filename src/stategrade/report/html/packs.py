@@ -107,6 +107,7 @@ def _step(event: Event) -> View:
             "tool": printable(event.tool),
             "result": printable(event.result),
             "error": event.error,
+            **({"byUser": True} if event.by_user else {}),
             "arguments": [[printable(name), printable(value_text(value))] for name, value in event.arguments.items()],
             "changes": [printable(wording.change_text(change)) for change in event.changes or ()],
         }

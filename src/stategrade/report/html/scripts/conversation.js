@@ -37,7 +37,7 @@ function stepView(tag, step, counterpart) {
     const text = isSpoken ? element("p", "said", step.text) : foldedText("aside", "", step.text);
     return labelledStep(tag, step.who === "note" ? "" : step.who, step.who, text);
   }
-  return labelledStep(tag, step.blamed ? "blamed" : "", `call ${step.number}`, [
+  return labelledStep(tag, step.blamed ? "blamed" : "", `${step.byUser ? "user's " : ""}call ${step.number}`, [
     callView(step, counterpart),
     foldedText(step.error ? "result refused" : "result", step.error ? "error: " : "result: ", step.result),
     ...step.changes.map(changeView),

@@ -1,0 +1,32 @@
+"""The tools that belong to the user, such as the buttons of their own device."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from stategrade.core.errors import Fault
+from stategrade.core.events import NO_SUCH_TOOL, Call
+from stategrade.core.protocols import Sandbox, ToolResult, ToolSpec
+from stategrade.episode.journal import Journal
+
+
+@dataclass(frozen=True, slots=True)
+class UserTools:
+    sandbox: Sandbox
+    journal: Journal
+
+    @property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(self.sandbox.user_tools)
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        """The call goes into the transcript as the user's. The agent learns of it only what the user says."""
+        result = ToolResult(f"{NO_SUCH_TOOL} {name!r} among the user's.", error=True, changes=[])
+        try:
+            if any(tool.name == name for tool in self.specs):
+                result = await self.sandbox.call(name, deepcopy(arguments))
+        except Fault as fault:
+            self.journal.events.append(Call(name, arguments, str(fault), error=True, by_user=True))
+            raise
+        self.journal.events.append(Call(name, arguments, result.text, result.error, result.changes, by_user=True))
+        return result
