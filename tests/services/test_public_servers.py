@@ -36,10 +36,11 @@ def test_it_works_unmodified(name):
             tool, settings = "write_query", {"server": server}
         task = f'solution: [{tool}: {{query: "{CANCEL}"}}, {tool}: {{query: "{REFUND}"}}]'
         suite = suite_with(settings, task, schema=SCHEMA.format(counter="integer primary key"))
-        plays = [REFUND, CANCEL], [CANCEL], [REFUND, CANCEL.removesuffix("where id = 1")]
+        plays = [REFUND, CANCEL], [CANCEL, "update no_table set a = 1"], [REFUND, CANCEL.removesuffix("where id = 1")]
         attempts = replay(suite, *([step(tool, query=statement) for statement in play] for play in plays))
         if name == "mcp-alchemy":
             assert query(url, "select status from orders") == [("paid",), ("paid",)]
+    assert ("no_table" in attempts[1].events[2].result, attempts[1].events[2].error) == (True, False)
     assert [(attempt.status, found(attempt), attempt.blame) for attempt in attempts] == [
         ("passed", [], None),
         ("failed", [("missing", "refunds", "")], None),
