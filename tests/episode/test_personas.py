@@ -114,6 +114,20 @@ def test_a_change_of_mind_leans_to_the_other_option_and_ends_at_the_goal():
     assert verdicts == ["passed", "failed"]
 
 
+@pytest.mark.parametrize("persona", ["vague", "mistaken"])
+def test_a_brief_in_prose_has_details_too(persona):
+    suite = make_suite("create table t (a);", "user: {background: Your case ID is C-77123.}\nexpect: []")
+
+    async def agent(episode):
+        await episode.say("What is your case ID?")
+        await episode.say("Take your time.")
+
+    (attempt,) = attempts(suite, agent, persona, tasks="t", k=1)
+
+    assert not said(attempt)[1].startswith("Your case ID is C-77123")
+    assert said(attempt)[-1].endswith("Your case ID is C-77123.")
+
+
 def test_a_wrong_detail_is_corrected_unasked_in_either_form_and_by_the_seed(library):
     async def agent(episode):
         await episode.say("Which card?")

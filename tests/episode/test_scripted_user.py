@@ -272,6 +272,7 @@ def test_a_preference_answers_a_choice(preference, question, expected):
         "The email and order number belong to no account. Would you type both once more?",
         "Nothing comes up for those details. Could you check them?",
         "Nothing comes up. Please check that they are right.",
+        "Could you give me those in full?",
     ],
 )
 def test_asked_to_check_it_corrects_what_it_mistyped(question):

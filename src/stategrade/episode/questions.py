@@ -31,6 +31,7 @@ _HANDING_OVER = pattern(
 _WHAT_FOR = pattern(r"\bhow (can|may) (I|we) (help|assist)\b|\bwhat (can I do|would you like|do you need)")
 _AGAIN = pattern(
     r"\b(check|recheck|repeat|re-?enter|re-?type|resend|again|once more)\b|\b(confirm|verify) (them|those|these|both)\b"
+    r"|\b(it|them|that|those|these|both) (in full|exactly)\b"
 )
 _POINTS_BACK = pattern(r"\b(it|them|those|these|both|that|one)\b( \w+){0,3}\W*$")
 _PICK_ONE = pattern(r"\b(which|prefer|rather|choose|pick|select|option|do you mean)\b|\b(what|how) would you like\b")
@@ -40,6 +41,7 @@ _LEAD_IN = pattern(
     r"^.*\b(would you (like|prefer|rather)|do you (want|prefer|mean)|(shall|should|can) (I|we)|(I|we|you) can|is it)\b"
     r"( (me|us) to| to)?|^.*:"
 )
+_LONGEST_QUESTION = 1000  # characters; some patterns are slow on a model that rambles for pages
 
 
 @dataclass(frozen=True)
@@ -115,4 +117,4 @@ class Question:
 
 
 def questions_in(message: str) -> list[Question]:
-    return [Question(text, message) for text in requests_in(message)]
+    return [Question(text[-_LONGEST_QUESTION:], message) for text in requests_in(message)]
