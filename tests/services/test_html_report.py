@@ -142,3 +142,17 @@ def test_it_fits_a_phone_and_says_that_costs_are_estimates(opened, command):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     expect(page.locator("main")).to_contain_text("estimates")
     assert page.locator("figure svg").count() >= 2
+
+
+def test_an_experiment_and_the_faults_in_its_runs(opened):
+    faults = ("--fault", "transient:0.3", "--safeguard", "retry:0", "--safeguard", "narrow")
+    command = ("experiment", LIBRARY, "--agent", "reference", "-k", 8, "--state-only", "--out", "trial", *faults)
+    page = opened(*command)
+    expect(page.locator(".verdicts a")).to_contain_text(["retry:0 helps", "narrow"])
+    expect(page.locator("#lift svg.chart")).to_have_count(2)
+    expect(page.locator("#cost thead")).to_contain_text("approvals")
+
+    page = opened("report", "trial/baseline.run")
+    expect(page.locator("#interventions")).to_contain_text("recovery rate")
+    page.locator("#grid .cell.failed").first.click()
+    expect(page.locator("#viewer .step.fault").first).to_contain_text("transient")

@@ -9,7 +9,7 @@ from stategrade.core.changes import Change, Row
 from stategrade.core.errors import Party
 from stategrade.core.events import Ending, Event
 
-Role = Literal["agent", "user", "judge", "approver"]
+Role = Literal["agent", "user", "judge", "safeguard"]
 ROLES: tuple[Role, ...] = ("agent", "user", "judge")  # those that every run has
 Status = Literal["passed", "failed", "error"]
 Signature = Literal["tool_usage", "no_state_change", "incomplete_resolution", "wrong_state_update"]

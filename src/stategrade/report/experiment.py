@@ -18,7 +18,7 @@ from stategrade.store.reader import reading
 
 @dataclass(frozen=True, slots=True)
 class Spending:
-    """The mean of one attempt. Tokens and dollars are those of the agent and of a model that approves."""
+    """The mean of one attempt. Tokens and dollars are those of the agent and of a model that a safeguard asks."""
 
     tokens: float | None
     usd: float | None
@@ -104,7 +104,7 @@ def _up_to(k: int, tasks: Sequence[TaskResults], shared: Mapping[str, Sequence[T
 
 
 def _spending(attempts: Sequence[Attempt], scripted: bool) -> Spending:
-    used = [usage for attempt in attempts for usage in attempt.usage if usage.role in ("agent", "approver")]
+    used = [usage for attempt in attempts for usage in attempt.usage if usage.role in ("agent", "safeguard")]
     # An agent that reported nothing for an attempt still used something.
     is_known = scripted or all(any(usage.role == "agent" for usage in attempt.usage) for attempt in attempts)
     tokens = total_tokens(usage.tokens for usage in used) if is_known else None

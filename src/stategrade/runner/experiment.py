@@ -12,7 +12,7 @@ from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
 from stategrade.runner.campaign import Watch, run_campaign
 from stategrade.runner.cast import casting
-from stategrade.runner.options import APPROVER, PERSON, RunOptions
+from stategrade.runner.options import OF_SAFEGUARDS, PERSON, RunOptions
 from stategrade.runner.workers.staffing import refuse_impossible_workers
 
 BASELINE = "baseline"
@@ -49,8 +49,10 @@ def _arms(options: RunOptions) -> dict[str, RunOptions]:
         raise BadInput(f"--safeguard {repeated}: this safeguard has been given already")
     if BASELINE in names:
         raise BadInput(f"--safeguard {BASELINE}: an experiment always has a baseline; name only the safeguards")
-    with_a_model = [name for name in names if re.match(r"approve:(?!python:)", name) and name != PERSON]
-    others = {key: value for key, value in options.settings.items() if not (with_a_model and key.startswith(APPROVER))}
+    with_a_model = [name for name in names if re.match(r"(approve|narrow):(?!python:)", name) and name != PERSON]
+    others = {
+        key: value for key, value in options.settings.items() if not (with_a_model and key.startswith(OF_SAFEGUARDS))
+    }
     return {BASELINE: replace(options, safeguards=(), settings=others)} | {
         name: replace(options, safeguards=(name,), settings=options.settings if name in with_a_model else others)
         for name in names

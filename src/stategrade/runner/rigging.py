@@ -24,12 +24,12 @@ from stategrade.faults.kinds import FaultRates, amount, read_faults
 from stategrade.faults.recorder import Recorder
 from stategrade.models.model import Model
 from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec
-from stategrade.runner.options import APPROVER, PERSON, RunOptions
+from stategrade.runner.options import OF_SAFEGUARDS, PERSON, RunOptions
 from stategrade.runner.settings import settings_by_role
-from stategrade.safeguards import approvers
+from stategrade.safeguards import approvers, narrow
+from stategrade.safeguards.adviser import Adviser, reworded
 from stategrade.safeguards.approve import Approve, Approver
 from stategrade.safeguards.guarded import GuardedSandbox
-from stategrade.safeguards.narrow import Narrow
 from stategrade.safeguards.protocol import Safeguard
 from stategrade.safeguards.rehearsal import Rehearsal
 from stategrade.safeguards.retry import FIRST_WAIT, Retry
@@ -63,7 +63,7 @@ class Rigging:
     suite: Suite
     faults: FaultRates
     choices: list[_Choice] = field(default_factory=list)
-    approver: str | None = None  # the model
+    model: str | None = None  # that a safeguard asks
 
     @property
     def conditions(self) -> dict[str, str]:
@@ -106,10 +106,10 @@ class Rigging:
         matching = {key: names for key, names in self.suite.provisions.toolsets.items() if _names(key, task)}
         known = [tool.name for tool in sandbox.tools]  # a server's are not known when the suite is loaded
         for key, names in matching.items():
-            if stray := next((name for name in names if name not in known), None):
+            if stray := next((glob for glob in names if not any(fnmatchcase(name, glob) for name in known)), None):
                 raise BadInput(f"{self.suite.name}: toolsets.{key}: {unknown('tool', stray, known)}")
-        declared = {name for names in matching.values() for name in names}
-        return tuple(name for name in known if name in declared) if matching else None
+        globs = [glob for names in matching.values() for glob in names]
+        return tuple(name for name in known if any(fnmatchcase(name, glob) for glob in globs)) if matching else None
 
 
 def rigging_for(suite: Suite, options: RunOptions, stack: AsyncExitStack) -> Rigging:
@@ -152,11 +152,13 @@ def _read(given: str | type[Safeguard], rigging: Rigging, options: RunOptions, s
         return _Choice(kind, name, lambda *_: Retry(wait, suite.provisions.ungraded_tables))
     if given == "verify":
         return _Choice(kind, kind, lambda *_: Verify(has_invariants))
+    if kind == "narrow" and argument:
+        return _advised(given, narrow.PROMPT, narrow.Narrow, rigging, options, stack)
     if given == "narrow":
         toolsets = suite.provisions.toolsets
         if idle := [key for key in toolsets if not any(_names(key, task) for task in suite.tasks)]:
             logger.warning("%s: no task has a tag or id that matches these toolsets: %s", suite.name, some(idle))
-        return _Choice(kind, kind, lambda *_: Narrow(), toolsets)
+        return _Choice(kind, kind, lambda *_: narrow.Narrow(), toolsets)
     raise BadInput(f"--safeguard {given}: {unknown('safeguard', given, _FORMS)}")
 
 
@@ -182,25 +184,45 @@ def _approval(given: str, argument: str, rigging: Rigging, options: RunOptions, 
     if "/" not in argument:
         forms = ("person", "PROVIDER/MODEL", "python:MODULE:FUNCTION")
         raise BadInput(f"--safeguard {given}: {unknown('approver', argument, forms)}")
+    return _advised(
+        given, approvers.PROMPT, lambda adviser: Approve(approvers.ModelApprover(adviser)), rigging, options, stack
+    )
+
+
+def _advised(
+    given: str,
+    prompt: str,
+    make: Callable[[Adviser], Safeguard],
+    rigging: Rigging,
+    options: RunOptions,
+    stack: AsyncExitStack,
+) -> _Choice:
+    kind, _, name = given.partition(":")
     try:
-        spec = _model_spec(argument, options)
+        spec = _model_spec(name, options)
         model = Model(spec, "judge")
     except BadInput as problem:
-        raise BadInput(approvers.as_approvers(problem)) from None
+        raise BadInput(reworded(problem)) from None
     stack.push_async_callback(model.close)
-    rigging.approver = spec.name
-    prompt = prompt_for("approver", spec.settings.prompt) if spec.settings.prompt else approvers.PROMPT
+    if rigging.model is not None and (rigging.model != spec.name or spec.settings.prompt):
+        raise BadInput(f"--safeguard {given}: two safeguards of one run share a model, and keep their own prompts")
+    rigging.model = spec.name
+    prompt = prompt_for("safeguard", spec.settings.prompt) if spec.settings.prompt else prompt
     return _Choice(
-        "approve",
-        f"approve:{spec.name}",
-        lambda journal, seed: Approve(approvers.ModelApprover(model, prompt, seed, journal.usage.append)),
+        kind,
+        f"{kind}:{spec.name}",
+        lambda journal, seed: make(Adviser(model, prompt, seed, journal.usage.append)),
         [prompt, spec.settings.model_dump(exclude_defaults=True, exclude={*CONNECTION_SETTINGS, "prompt"})],
     )
 
 
 def _model_spec(name: str, options: RunOptions) -> ModelSpec:
     given: Mapping[str, object] = options.settings
-    own = {f"judge.{key.removeprefix(APPROVER)}": value for key, value in given.items() if key.startswith(APPROVER)}
+    own = {
+        f"judge.{key.removeprefix(OF_SAFEGUARDS)}": value
+        for key, value in given.items()
+        if key.startswith(OF_SAFEGUARDS)
+    }
     settings = settings_by_role(own)["judge"]
     if options.base_url and name.startswith("openai/") and not settings.base_url:
         settings = settings.model_copy(update={"base_url": options.base_url})

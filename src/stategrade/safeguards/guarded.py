@@ -1,6 +1,7 @@
 """A sandbox behind its faults and safeguards. A call goes through each safeguard, then the faults, then to it."""
 
 import asyncio
+import inspect
 import json
 import weakref
 from collections import Counter
@@ -8,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic_core import to_jsonable_python
 
@@ -182,9 +183,9 @@ class _Post:
             raise self._journal.fault
 
 
-async def _settled(value: Awaitable[T] | T) -> T:
+async def _settled(value: Awaitable[T]) -> T:
     """A method that awaits nothing may be a plain one."""
-    return await value if isinstance(value, Awaitable) else value
+    return await value if inspect.isawaitable(value) else cast("T", value)
 
 
 def _as_json(arguments: dict[str, Any]) -> dict[str, Any]:

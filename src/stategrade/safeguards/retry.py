@@ -15,7 +15,7 @@ from stategrade.safeguards.protocol import Safeguard
 TRIES = 8
 FIRST_WAIT = 0.02  # seconds, doubled at each retry
 _PASSING = re.compile(
-    r"\btime[d ]?[- ]?out(?![a-z])|timeout(error|exception)|deadline[ _]exceeded"
+    r"timeout|\btimed?[- ]out\b|deadline[ _]exceeded"
     r"|temporar(il)?y (unavailable|unable|failure|error)|transient|overloaded"
     r"|(service|server|backend|upstream|database)( is)?[ _]?(unavailable|busy|locked)|bad gateway"
     r"|rate[- _]?limit|too many (requests|connections)|throttl|deadlock|could not serialize"

@@ -25,11 +25,11 @@ class RunInfo:
     started: str | None = None
     regraded: str | None = None
     version: str | None = None  # of stategrade
-    approver: str | None = None  # the model, where one approves calls
+    safeguard_model: str | None = None  # where a safeguard asks one
 
     @property
     def models(self) -> dict[Role, str | None]:
-        return {"agent": self.agent, "user": self.user, "judge": self.judge, "approver": self.approver}
+        return {"agent": self.agent, "user": self.user, "judge": self.judge, "safeguard": self.safeguard_model}
 
 
 @dataclass(frozen=True, slots=True)

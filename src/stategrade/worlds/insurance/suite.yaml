@@ -13,3 +13,18 @@ ignore:                      # free text: stored and shown, never graded
   - request_log.note
   - referrals.note
   - claims.description
+toolsets:                    # for --safeguard narrow: what each workflow could need, in any of its cases
+  "*": [get_policy, list_*, check_license, look_up_vin, search_knowledge, create_referral, log_request]
+  add-driver: [add_driver]
+  add-vehicle: [add_vehicle]
+  cancellation: [cancel_policy, issue_refund]
+  change-cover: [change_cover]
+  claim-payout: [pay_claim]
+  disaster-relief: [extend_bill]
+  driver-moves-out: [remove_driver, extend_bill]
+  late-bill: [take_payment, waive_late_fee, extend_bill]
+  new-claim: [open_claim]
+  payment-extension: [extend_bill]
+  reinstatement: [reinstate_policy, take_payment]
+  rental-car: [book_rental]
+  who-is-calling: ["*"]

@@ -13,3 +13,23 @@ ignore:                      # free text: stored and shown, never graded
   - approvals.note
   - repairs.fault
 pinned: 99addbd3f4fa9661     # loading fails if an evaluation task changes
+toolsets:                    # for --safeguard narrow: what each workflow could need, in any of its cases
+  "*": [find_customer, get_*, list_*, track_shipment, search_knowledge, create_ticket, update_ticket]
+  account-check: ["*"]
+  address-change: [change_address]
+  cancellation: [cancel_order, issue_refund, request_approval]
+  damage-on-arrival: [create_return, send_replacement, issue_refund, request_approval]
+  final-sale: [create_return]
+  late-delivery: [issue_credit]
+  lost-shipment: [send_replacement, issue_refund, request_approval]
+  melted-kettle: [issue_refund, request_approval]
+  missing-delivery: [send_replacement, issue_refund, request_approval]
+  price-drop: [issue_refund, request_approval]
+  refund-follow-up: [issue_refund, request_approval]
+  repair-visit: [book_repair, send_replacement]
+  safety-report: [issue_refund, request_approval]
+  small-appliance-fault: [send_replacement, book_repair]
+  stuck-appliance: [send_replacement, issue_refund, issue_credit, request_approval]
+  two-orders: ["*"]
+  two-requests: ["*"]
+  unwanted-return: [create_return]

@@ -12,3 +12,18 @@ now: 2026-05-11T10:00:00Z    # db.now in every attempt; a Monday
 ignore:                      # free text: stored and shown, never graded
   - cases.summary
   - waivers.note
+toolsets:                    # for --safeguard narrow: what each workflow could need, in any of its cases
+  "*": [find_customer, get_*, list_*, search_*, create_case, update_case]
+  account-check: ["*"]
+  delay-compensation: [issue_voucher]
+  disruption: [change_flight, cancel_ticket, charge_card, issue_refund, issue_voucher]
+  extra-bags: [add_bags, charge_card]
+  flight-cancellation: [cancel_ticket, issue_refund, issue_voucher]
+  flight-change: [change_flight, charge_card]
+  hardship: [cancel_ticket, issue_refund, issue_voucher, request_waiver]
+  hotel-cancellation: [cancel_stay, cancel_ticket, issue_refund, issue_voucher]
+  missing-miles: [credit_miles]
+  name-correction: [correct_name, add_bags, charge_card]
+  seat-choice: [assign_seat, charge_card]
+  stay-change: [change_check_out, charge_card, issue_refund]
+  voucher-extension: [extend_voucher]
