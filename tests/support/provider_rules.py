@@ -16,7 +16,7 @@ def signed_reasoning(reply):
 
 def chat_problem(body, signed):
     functions = [tool["function"] for tool in body.get("tools", ())]
-    calls = [call["function"] for message in body["messages"] for call in message.get("tool_calls", ())]
+    calls = [call["function"] for message in body["messages"] for call in (message.get("tool_calls") or ())]
     return _tools_problem(functions, "parameters", calls) or _chat_history_problem(body["messages"])
 
 
@@ -115,7 +115,7 @@ def _chat_history_problem(messages):
             return "every call must be followed by its result"
         if message["role"] == "assistant" and not (message.get("content") or message.get("tool_calls")):
             return "an assistant message needs content or calls"
-        for call in message.get("tool_calls", ()):
+        for call in message.get("tool_calls") or ():
             if not call["id"] or call["id"] in used:
                 return "call ids must be unique"
             if not _holds_an_object(call["function"]["arguments"]):

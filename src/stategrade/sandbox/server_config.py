@@ -41,12 +41,15 @@ class ServerConfig:
 
         inherited = environment_without_secrets()
         env = {k: v for k, v in inherited.items() if not k.startswith(_PROVIDERS) and k not in self.withheld}
-        if (
-            address
-        ):  # else a server that prefers a usual name, or reads a .env file, would reach the user's real database
-            env |= dict.fromkeys(("DATABASE_URL", *self.redirected), address.url) | _libpq_variables(address.url)
+        if address:
+            env |= dict.fromkeys(self.redirected, address.url) | usual_variables(address.url)
         env |= {name: fill(value) for name, value in self.env.items()}
         return [fill(part) for part in self.command], env, self.url and fill(self.url)
+
+
+def usual_variables(url: str) -> dict[str, str]:
+    """Without them, a program that prefers a usual name or reads a .env file would reach the user's real database."""
+    return {"DATABASE_URL": url} | _libpq_variables(url)
 
 
 def _libpq_variables(url: str) -> dict[str, str]:
