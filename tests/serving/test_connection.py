@@ -12,6 +12,7 @@ import pytest
 from stategrade.openenv.connection import Connection
 from stategrade.openenv.serving import Offer, open_catalogue
 from stategrade.openenv.wire import ACTIONS, RESETS, Refused, read
+from support.command import cli
 from support.provider import error
 from support.suites import LIBRARY, make_suite
 
@@ -208,3 +209,22 @@ def test_episodes_are_limited_and_one_closed_in_mid_step_is_no_failure(provider)
     end, opening = asyncio.run(episodes())
     released.set()
     assert (end["system_error"], "reward" in end, opening["kind"]) == (True, False, "reset")
+
+
+def test_a_seed_meets_the_user_of_that_attempt_in_a_run():
+    questions = ["What is your card number?", "And your date of birth?"]
+    Path("asks.jsonl").write_text(
+        (json.dumps({"task": "first-renewal", "steps": [{"say": q} for q in questions]}) + "\n") * 3
+    )
+    persona = "mistaken"
+    assert (
+        cli("run", LIBRARY, "--agent", "replay:asks.jsonl", "--seed", 5, "--persona", persona, "--out", "r").code == 0
+    )
+    in_run = [[m["content"] for m in line["messages"] if m["role"] == "user"][1:] for line in cli("export", "r").lines]
+
+    episodes = [
+        play({"task_id": "first-renewal", "seed": n}, *map(say, questions), seed=5, persona=persona) for n in range(3)
+    ]
+
+    assert [[seen["user_message"] for seen in episode[1:]] for episode in episodes] == in_run
+    assert in_run[0] != in_run[1] or in_run[1] != in_run[2]

@@ -47,6 +47,7 @@ class Offer:
     idle: float
     tasks: Sequence[str] = ()
     user: str | None = None
+    persona: str | None = None
     judge: str | None = None
     seed: int = 0
     base_url: str | None = None
@@ -68,7 +69,15 @@ class Offer:
     @property
     def options(self) -> RunOptions:
         return RunOptions(
-            1, self.tasks, self.user, self.judge, None, self.seed, self.base_url, self.state_only, self.settings
+            k=1,
+            tasks=self.tasks,
+            user=self.user,
+            persona=self.persona,
+            judge=self.judge,
+            seed=self.seed,
+            base_url=self.base_url,
+            state_only=self.state_only,
+            settings=self.settings,
         )
 
     def load(self) -> Suite:
