@@ -28,6 +28,15 @@ def test_a_new_task_is_recorded_without_the_slips_and_grades():
     assert (score(suite, "reference", "mine"), score(suite, "idle", "mine")) == (1, 0)
 
 
+def test_a_suites_first_task_can_be_recorded():
+    suite = make_suite("create table t (n integer);", "")
+    (suite / "tasks" / "t.yaml").unlink()
+    typed = '/sql statement="insert into t values (1)"'
+
+    assert cli("play", suite, "t", "--request", "Add.", "--record", suite / "tasks" / "t.yaml", stdin=typed).code == 0
+    assert score(suite, "reference", "t") == 1
+
+
 def test_a_draft_keeps_its_text_and_gains_a_solution():
     draft = "# mine\nrequest: Renew it.\nuser:\n  knows: {card: 0150}"
     suite = write(copy_of_library(), {"tasks/mine.yaml": draft, "tasks/later.yaml": "request: Not yet."})

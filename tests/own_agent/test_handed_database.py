@@ -41,6 +41,17 @@ def test_a_web_service_is_handed_it(shop, service):
     assert (made.status, said(made)[0].startswith("sqlite:")) == ("passed", True)
 
 
+def test_a_command_that_reads_the_usual_variable_does_not_reach_the_real_database(shop, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "sqlite:///real.db")
+    source = """
+    import sqlite3
+    with sqlite3.connect(os.environ["DATABASE_URL"].removeprefix("sqlite:///")) as db:
+        db.execute("update orders set n = n + 1")
+    say("Done.")
+    """
+    assert (attempt(command(source), **shop).status, Path("real.db").exists()) == ("passed", False)
+
+
 def test_a_command_is_handed_it_as_text_whatever_its_path_holds(shop, monkeypatch):
     awkward = Path('it\'s a $(folder) ; "x"').absolute()
     awkward.mkdir()

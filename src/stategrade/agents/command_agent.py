@@ -16,6 +16,7 @@ from stategrade.agents.replies import LONGEST_REPLY, Reply, deliver, quoted, rea
 from stategrade.agents.supervisor import AgentFailure, Silence, Supervisor
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest, read_bytes
+from stategrade.sandbox.server_config import usual_variables
 
 SECONDS_TO_EXIT = 5.0  # of silence, once the conversation is over
 _CANNOT_RUN = (126, 127)  # the shell's exit statuses
@@ -83,7 +84,7 @@ class CommandAgent(OwnPlayer):
             elif placeholder in self._needs:
                 cause = "its database is not a file" if episode.database_url else "it has tools or a server of its own"
                 raise BadInput(f"{self.name}: this suite hands an agent no {placeholder}, because {cause}")
-        return environment
+        return environment | (usual_variables(episode.database_url) if episode.database_url else {})
 
     def _check_syntax(self) -> None:
         if not self._command.strip() or "\0" in self._command:

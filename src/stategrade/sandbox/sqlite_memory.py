@@ -70,9 +70,11 @@ class MemoryCopy(SqliteCopy):
         stored, self.held.is_spoilt = self._insert(start, any_order=True), False  # that pragma ends with its commit
         return stored
 
-    def reading(self) -> AbstractContextManager[Database]:
-        reader = self.held.reader
-        return super().reading() if reader is None or self.held.is_spoilt else nullcontext(self._database(reader))
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        reader = None if self.held.is_spoilt else self.held.reader
+        with super().reading() if reader is None else nullcontext(self._database(reader)) as db:
+            yield db
 
     def put_back(self, removed: StartRows, added: StartRows) -> None:
         self.held.is_spoilt = True

@@ -30,8 +30,11 @@ def load_tasks(
         if not workflows:
             raise document.problem(("workflows",), f"no function in {suite.workflows} is marked with @workflow")
     files: list[Path] = []
-    if not workflows or "tasks" in suite.model_fields_set or (document.path.parent / suite.tasks).exists():
+    try:
         files = files_in(path_named(document, "tasks", suite.tasks), (".yaml", ".yml"))
+    except BadInput:
+        if not (wanted.drafts or (workflows and "tasks" not in suite.model_fields_set)):
+            raise
 
     def read(generated: Iterable[GeneratedTask]) -> Iterator[tuple[Task, TaskRules]]:
         return (reader.task(task, (), task.data, task.name) for task in generated)
