@@ -32,6 +32,7 @@ def test_it_gives_each_safeguards_paired_lift_and_cost_and_resumes():
     assert "--fault was transient:0.3" in refused.err
 
 
+@pytest.mark.slow
 def test_a_baseline_with_more_attempts_is_cut_to_its_partners():
     cli(*REFERENCE, "-k", 10, "--safeguard", RETRY)
     lifts = cli(*REFERENCE, "-k", 3, "--safeguard", "narrow", "--task", "two-*", "--json").json
@@ -40,6 +41,7 @@ def test_a_baseline_with_more_attempts_is_cut_to_its_partners():
     assert "of the tasks of baseline" in lifts["warnings"][0]
 
 
+@pytest.mark.slow
 def test_tokens_are_the_agents_and_the_approvers(provider):
     def agent(request):
         turn = sum(message["role"] == "assistant" for message in request.body["messages"])
