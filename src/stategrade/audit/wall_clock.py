@@ -56,7 +56,7 @@ def wall_clock_at(moment: datetime) -> Iterator[None]:
 def _for_servers(folder: Path, moment: datetime) -> dict[str, str]:
     """Python and Node each run a file of ours before the server's own."""
     holders = {
-        "wall": _PACKAGE / "thinkingbox/launcher/surroundings.py",
+        "wall": _PACKAGE / "thinkingbox/launcher/clock.py",
         "sqlite": _PACKAGE / "sandbox/sqlite_clock.py",
     }
     paths = {name: str(path) for name, path in holders.items()}
