@@ -1,5 +1,6 @@
 """Work that every copy of a server would do alike, done once in their parent."""
 
+import gc
 import importlib
 import os
 import ssl
@@ -24,9 +25,19 @@ def warm_up() -> None:
     for module in (*LATE_IMPORTS, *in_fastmcp):
         with suppress(Exception):
             importlib.import_module(module)
+    with suppress(Exception):
+        _build_validators()
     if "typesense" in sys.modules:
         with suppress(Exception):
             _load_certificates()
+
+
+def _build_validators() -> None:
+    """FastMCP makes a validator of a tool's arguments at its first call, and keeps it. No tool is run here."""
+    tools, injection = sys.modules["fastmcp.tools.function_tool"], sys.modules["fastmcp.server.dependencies"]
+    for tool in [candidate for candidate in gc.get_objects() if type(candidate) is tools.FunctionTool]:
+        bare = injection.without_injected_parameters(tool.fn, run_in_thread=tool.run_in_thread)
+        tools.get_cached_typeadapter(tools._wrap_body_errors(bare))
 
 
 def _load_certificates() -> None:
