@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+from collections import deque
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -31,6 +32,7 @@ class Endpoint:
         self.sends_a_key = credentials != Credentials()
         self._is_azure = spec.provider == "azure"  # its client reads the deployment from a body, and renews its token
         self._answers = 0
+        self._tool_lists: deque[tuple[list[Json], bytes]] = deque(maxlen=8)
         self._direct: dict[str, Direct | None] = {}  # by path
         query = dict(parse_qsl(address.query))
         in_address = [unquote(address.password or ""), *(v for name, v in query.items() if name != "api-version")]
@@ -77,7 +79,7 @@ class Endpoint:
 
     async def _send(self, path: str, body: Json) -> str:
         try:
-            content = to_json(body)  # several times as fast as the SDKs, and every request repeats all the tools
+            content = self._encoded(body)
         except PydanticSerializationError:  # half an emoji, from a reply that was cut off
             content = _LONE_SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)).encode()
         if direct := self._direct.get(path):
@@ -94,6 +96,15 @@ class Endpoint:
         if self._answers >= ANSWERS_BEFORE_GOING_DIRECT and path not in self._direct and not self._is_azure:
             self._direct[path] = Direct.like(response)
         return str(response.text)
+
+    def _encoded(self, body: Json) -> bytes:
+        """Every request repeats all the tools, so the latest few lists of them are kept as JSON."""
+        rest = {key: value for key, value in body.items() if key != "tools"}
+        if not rest or not isinstance(tools := body.get("tools"), list):
+            return to_json(body)
+        if (encoded := next((text for known, text in self._tool_lists if known == tools), None)) is None:
+            self._tool_lists.appendleft((tools, encoded := to_json(tools)))
+        return b'%s,"tools":%s}' % (to_json(rest)[:-1], encoded)
 
     def _parsed(self, text: str) -> Any:
         try:

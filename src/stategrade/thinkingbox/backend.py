@@ -26,7 +26,7 @@ from stategrade.thinkingbox.case_runner import run_test
 from stategrade.thinkingbox.dataset import Case, Dataset
 from stategrade.thinkingbox.effects import tables_in
 from stategrade.thinkingbox.formats import ScenarioTool
-from stategrade.thinkingbox.hidden_tools import HIDDEN, initialised, parsed
+from stategrade.thinkingbox.hidden_tools import HIDDEN, initialised
 from stategrade.thinkingbox.prepared import PreparedTasks
 from stategrade.thinkingbox.sandbox import ServersSandbox, Toolbox, open_sandbox, table_label
 from stategrade.thinkingbox.search import search_service
@@ -83,10 +83,10 @@ class DatasetBackend:
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         assert isinstance(sandbox, ServersSandbox)
-        reported = await sandbox.reported_effects()
+        await sandbox.reported_effects()
 
         def context() -> TestContext:
-            effects = {server: parsed(text) for server, text in reported.items()}
+            effects = sandbox.take_effects()
             return TestContext([task.instructions or "", task.policy], transcript.events, effects, sandbox.init_result)
 
         result = await run_test(self.cases[task.id].function, context, judge)

@@ -10,7 +10,7 @@ from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Row
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.thinkingbox.effects import Effects, tables_in
-from stategrade.thinkingbox.hidden_tools import EFFECTS, Started, call_hidden, checked
+from stategrade.thinkingbox.hidden_tools import EFFECTS, Started, call_hidden, checked, parsed
 from stategrade.thinkingbox.servers import Server
 
 
@@ -32,12 +32,12 @@ class ServersSandbox:
         self._processes = {name: own.process for name, own in started.items()}
         self._watched = all(own.is_watched for own in started.values())
         self._reported: dict[str, str] | None = None  # until the next call
-        self._effects: dict[str, Effects] | None = None
+        self._parsed: dict[str, Any] | None = None
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         if name not in self._owners:
             return ToolResult(f"No server runs the tool {name}.", error=True, changes=[])
-        self._reported = self._effects = None
+        self._reported = self._parsed = None
         server = self._owners[name]
         result = await self._processes[server].mcp.call(name, arguments, error_key="error")
         if not self._watched or (tables := await self._processes[server].changed_tables()) is None:
@@ -47,7 +47,8 @@ class ServersSandbox:
         return replace(result, changes=self._changes_in({server: step}), clock_read_at=tables[2])
 
     async def changes(self) -> list[Change]:
-        return self._changes_in(await self._read_effects())
+        changes = self._changes_in(await self._read_effects())
+        return [replace(c, before=_own_copy(c.before), after=_own_copy(c.after)) for c in changes]
 
     async def findings(self) -> tuple[list[Finding], bool]:
         """The findings, and whether generated ids are all that differs."""
@@ -75,17 +76,25 @@ class ServersSandbox:
             }
         return self._reported
 
+    def take_effects(self) -> dict[str, Any]:
+        """After `reported_effects`: those, parsed, for a test that may alter them."""
+        taken, self._parsed = self._parsed, None
+        return taken or {name: parsed(text) for name, text in (self._reported or {}).items()}
+
     async def _read_effects(self) -> dict[str, Effects]:
-        if self._effects is None:
-            reported = (await self.reported_effects()).items()
-            self._effects = {n: Effects(checked(n, EFFECTS, text), self._servers[n].ungraded) for n, text in reported}
-        return self._effects
+        if self._parsed is None:
+            self._parsed = {n: checked(n, EFFECTS, text) for n, text in (await self.reported_effects()).items()}
+        return {name: Effects(own, self._servers[name].ungraded) for name, own in self._parsed.items()}
 
     def _changes_in(self, effects: Mapping[str, Effects]) -> list[Change]:
         return [replace(c, table=self._label(name, c.table)) for name, own in effects.items() for c in own.changes()]
 
     def _label(self, server: str, table: str) -> str:
         return table_label(server, table, self._servers)
+
+
+def _own_copy(row: Row | None) -> Row | None:
+    return row and {name: copy.deepcopy(v) if isinstance(v, list | dict) else v for name, v in row.items()}
 
 
 def table_label(server: str, table: str, servers: Mapping[str, Server]) -> str:
