@@ -3,6 +3,7 @@ import inspect
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -29,24 +30,18 @@ def test_from_plain_code():
     assert stategrade.open_run(run.path).report()["pass_all"] == {"1": 1, "2": 1}
 
 
-def test_from_async_code_the_agent_shares_the_callers_loop():
+def test_from_async_code_two_runs_go_on_side_by_side():
+    both = threading.Barrier(2, timeout=60)
+
+    async def agent(episode):
+        await asyncio.to_thread(both.wait)
+        await renews(episode)
+
     async def main():
-        questions, answers = asyncio.Queue(), asyncio.Queue()
+        runs = (stategrade.run_async(LIBRARY, agent, jobs=1, out=name, **ONE_TASK) for name in ("a.run", "b.run"))
+        return await asyncio.gather(*runs)
 
-        async def agent(episode):
-            await questions.put(episode.request)
-            await episode.call("renew_loan", await answers.get())
-
-        async def service():
-            while await questions.get():
-                await answers.put({"loan_id": 7})
-
-        serving = asyncio.create_task(service())
-        run = await stategrade.run_async(LIBRARY, agent, **ONE_TASK)
-        serving.cancel()
-        return run
-
-    assert asyncio.run(main()).report()["always"] == 1
+    assert [run.report()["always"] for run in asyncio.run(main())] == [1, 1]
 
 
 def test_from_a_notebook_whose_loop_is_running():
