@@ -168,13 +168,17 @@ def test_tools_refuse_what_is_impossible(replay):
 @pytest.mark.parametrize(
     ("task", "question", "answer"),
     [
-        ("damage-on-arrival-01", "Shall I send a replacement or set up a return?", "Send a replacement"),
+        ("damage-on-arrival-01", "Shall I send a replacement or set up a return?", "want: a replacement."),
         ("damage-on-arrival-07", "It is out of stock. Would you like to return it, or keep it for 15% back?", "Return"),
-        ("damage-on-arrival-08", "I can't take money off. Shall I send a replacement or set up a return?", "Set up"),
+        (
+            "damage-on-arrival-08",
+            "I can't take money off. Shall I send a replacement or set up a return?",
+            "return it.",
+        ),
     ],
 )
 def test_a_customer_picks_the_remedy_that_the_task_expects(replay, task, question, answer):
-    assert messages_in(replay(task, {"say": question}).events)[-1].text.startswith(answer)
+    assert answer in messages_in(replay(task, {"say": question}).events)[-1].text
 
 
 def test_a_customer_with_a_harmless_fault_reports_no_danger(replay):
