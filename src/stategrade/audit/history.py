@@ -29,6 +29,9 @@ def never_passed(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path]) -> l
             if info.scripted and not info.agent.startswith("replay"):
                 logger.warning("%s is left out: %s is scripted, so it shows nothing about agents", path, info.agent)
                 continue
+            if "faults" in info.conditions:
+                logger.warning("%s is left out: its tools were made to fail, which is not the tasks' doing", path)
+                continue
             if changed := [task.id for task in known if task.digest and task.digest != digests[task.id]]:
                 logger.warning("%s: its attempts at %s are left out, because those have changed", path, some(changed))
             for attempt in run.attempts(transcripts=False):
