@@ -50,6 +50,10 @@ class Measured:
     def rate(self, *, with_start):
         return self.attempts / (self.wall - (0 if with_start else self.start_wall))
 
+    @property
+    def cpu_each(self):
+        return (self.cpu - self.start_cpu) / self.attempts
+
 
 def tree(pid):
     children = []
@@ -248,7 +252,7 @@ def show(sides):
         "CPU s, of which start-up": lambda m: f"{m.cpu:.1f}, {m.start_cpu:.1f}",
         "attempts a second, with start-up": lambda m: f"{m.rate(with_start=True):.2f}",
         "attempts a second, without": lambda m: f"{m.rate(with_start=False):.2f}",
-        "CPU ms an attempt, without start-up": lambda m: f"{(m.cpu - m.start_cpu) / m.attempts * 1000:,.1f}",
+        "CPU ms an attempt, without start-up": lambda m: f"{m.cpu_each * 1000:,.1f}",
         "the mock's CPU ms an attempt": lambda m: f"{m.mock_cpu / m.attempts * 1000:.1f}",
         "peak PSS, MiB, read every 5 s": lambda m: f"{m.peak / MIB:,.0f}",
         "MB stored": lambda m: f"{m.stored / 1e6:.1f}",
@@ -261,6 +265,9 @@ def show(sides):
         ours, theirs = sides.values()
         ratios = [ours.rate(with_start=counted) / theirs.rate(with_start=False) for counted in (True, False)]
         print(f"\nRatio: {ratios[0]:.1f} with our start-up and without theirs; {ratios[1]:.1f} without either.")
+        print(
+            f"By CPU an attempt, which other work on the machine disturbs less: {theirs.cpu_each / ours.cpu_each:.1f}."
+        )
     print(flush=True)
 
 
