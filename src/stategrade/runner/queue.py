@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stategrade.core.attempt import Attempt
 
-_STREAKS = (1, 4, 15)  # attempts at one task before the next has its turn; the last length goes on
+_STREAKS = (1, 19)  # attempts at one task before the next has its turn; the last length goes on
 
 
 @dataclass(slots=True)
