@@ -3,6 +3,7 @@
 The library is imported inside the commands, so that `--help` answers at once.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -48,6 +49,7 @@ def _stategrade(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # the default spends a third of a large report on looking for cycles among its records
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

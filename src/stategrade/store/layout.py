@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -74,6 +75,9 @@ def encode_attempt(attempt: Attempt) -> tuple[str, bytes]:
 
 
 def decode_attempt(summary: str, transcript: bytes | None) -> Attempt:
+    if transcript is None:
+        with suppress(ValueError):  # quicker, but it refuses half characters
+            return ATTEMPT.validate_json(summary)
     return ATTEMPT.validate_python(
         json.loads(summary) | (json.loads(zlib.decompress(transcript)) if transcript else {})
     )
