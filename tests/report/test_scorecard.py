@@ -114,3 +114,13 @@ def test_a_scripted_state_only_run_says_so_in_every_format(form):
 
     assert '"scripted": true' in out or "reference (scripted)" in out
     assert '"state_only": true' in out or "rubrics were left out" in out
+
+
+def test_sharing_what_attempts_have_in_common_changes_no_figure(monkeypatch):
+    run = stategrade.run("retail", "sloppy:0.6", k=30, tasks="two-requests", state_only=True)
+    apart = run.report()
+
+    monkeypatch.setattr("stategrade.report.results._LONG_RUN", 0)
+
+    assert run.report() == apart
+    assert len(apart["failures"]["causes"]) > 1

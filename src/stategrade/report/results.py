@@ -1,7 +1,8 @@
 """A run's attempts by task, without their transcripts. Every figure is computed from this."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from stategrade.core.attempt import Attempt
@@ -11,6 +12,8 @@ from stategrade.store.reader import RunReader
 from stategrade.store.records import RunInfo, TaskInfo
 
 logger = logging.getLogger(__name__)
+
+_LONG_RUN = 20_000  # attempts; below it, saving memory is not worth the time
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,20 @@ def read_results(run: RunReader, prices: PriceTable | None = None) -> Results:
     stated = prices_by_role(prices or {}, info.models)
     if prices and not stated:
         logger.warning("%s: the price table names none of its models, such as %s", run.path, info.agent)
-    tasks = []
-    for task in run.tasks():
-        attempts = [repriced(attempt, stated) for attempt in run.attempts(task.id, transcripts=False)]
+    tasks, described = [], run.tasks()
+    gathered = _sharing_parts if sum(task.planned for task in described) > _LONG_RUN else list
+    for task in described:
+        attempts = gathered(repriced(attempt, stated) for attempt in run.attempts(task.id, transcripts=False))
         tasks.append(TaskResults(task, attempts, info.stop_at_first_failure))
     return Results(info, tasks)
+
+
+def _sharing_parts(attempts: Iterable[Attempt]) -> list[Attempt]:
+    """Most attempts at a task end alike. Holding what they have in common once keeps a long run small."""
+    first_of_kind: dict[tuple[object, ...], Attempt] = {}
+    shared = []
+    for attempt in attempts:
+        first = first_of_kind.setdefault((attempt.status, attempt.blame, repr(attempt.findings)), attempt)
+        alike = replace(first, number=attempt.number, usage=attempt.usage or first.usage, seconds=attempt.seconds)
+        shared.append(alike if alike == attempt else attempt)
+    return shared
