@@ -1,4 +1,4 @@
-"""What is special to the bank world: its boundaries worked out by hand, its tools' limits, and its invariants."""
+"""What is special to the bank world: its boundaries worked out apart, its tools' limits, and its invariants."""
 
 import sqlite3
 from datetime import UTC, date, datetime
@@ -13,6 +13,7 @@ from stategrade.worlds.bank import checks, tools
 from stategrade.worlds.bank.workflows import accounts, cards, disputes, errands, fees, payments, rules, standing_orders
 from stategrade.worlds.bank.workflows.ending import Ending, dollars
 from stategrade.worlds.bank.workflows.scene import Scene
+from support.worlds import required
 
 NOW = datetime(2026, 5, 13, 14, tzinfo=UTC)
 SCHEMA = Path(tools.__file__).with_name("schema.sql").read_text()
@@ -20,11 +21,6 @@ SCHEMA = Path(tools.__file__).with_name("schema.sql").read_text()
 
 def generated(workflow):
     return [workflow(Draw(f"{workflow.name}-{turn + 1:02}", turn, NOW)) for turn in range(workflow.tasks)]
-
-
-def required(task, table):
-    expect = task.get("either", [task])[0]["expect"]
-    return [change["values"] for change in expect if table in (change.get("insert"), change.get("update"))]
 
 
 def posted(task, kind):

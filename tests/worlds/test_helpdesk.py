@@ -1,13 +1,13 @@
-"""What is special to the helpdesk world: its boundaries worked out by hand, its tools' limits, and its invariants."""
+"""What is special to the helpdesk world: its boundaries worked out apart, its tools' limits, and its invariants."""
 
 import json
 from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import stategrade
-from stategrade import Draw
 from stategrade.core.events import calls_in
 from stategrade.worlds.helpdesk.workflows import (
     access,
@@ -20,18 +20,11 @@ from stategrade.worlds.helpdesk.workflows import (
     rules,
     spending,
 )
+from support.worlds import generated_at, required
 
 NOW = datetime(2026, 6, 10, 10, tzinfo=UTC)
 WORLD = Path(rules.__file__).parents[1]
-
-
-def generated(workflow, number):
-    return workflow(Draw(f"{workflow.name}-{number:02}", number - 1, NOW))
-
-
-def required(task, table):
-    expect = task.get("either", [task])[0]["expect"]
-    return [change["values"] for change in expect if table in (change.get("insert"), change.get("update"))]
+generated = partial(generated_at, NOW)
 
 
 def outcome(task):

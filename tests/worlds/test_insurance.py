@@ -1,22 +1,21 @@
-"""What is special to the insurance world: its boundaries, worked out by hand, its tools and its invariants."""
+"""What is special to the insurance world: its boundaries, worked out apart, its tools and its invariants."""
 
 import sqlite3
 from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from stategrade import Draw, Evidence, ToolError
+from stategrade import Evidence, ToolError
 from stategrade.sandbox.database import SqliteDatabase
 from stategrade.worlds.insurance import checks, tools
 from stategrade.worlds.insurance.workflows import billing, claims, drivers, endings, vehicles
+from support.worlds import generated_at
 
 NOW = datetime(2026, 5, 12, 14, tzinfo=UTC)
 SCHEMA = Path(tools.__file__).with_name("schema.sql").read_text()
-
-
-def generated(workflow, number):
-    return workflow(Draw(f"{workflow.name}-{number:02}", number - 1, NOW))
+generated = partial(generated_at, NOW)
 
 
 def inserted(task, table):

@@ -1,4 +1,4 @@
-"""The retail world's own figures, worked out by hand from its policy, and its tools and invariants."""
+"""The retail world's own figures, worked out apart from its policy, and its tools and invariants."""
 
 import json
 from datetime import UTC, date, datetime

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import ctypes
 import sys
 import threading
 import time
@@ -13,6 +12,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
+
+from stategrade.core.interrupting import raise_in_thread
 
 SECONDS_TO_YIELD = 1.0  # for code that has been told to stop
 
@@ -61,9 +62,8 @@ def start_thread(function: Callable[[], object]) -> Job:
 
 
 def interrupt(thread: threading.Thread) -> None:
-    """Takes effect at the thread's next line of Python, so it ends a busy loop and not a sleep."""
     if thread.ident is not None and thread.is_alive():
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(Stopped))
+        raise_in_thread(thread.ident, Stopped)
 
 
 def stack_of(thread: threading.Thread) -> traceback.StackSummary:

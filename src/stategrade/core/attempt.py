@@ -57,15 +57,6 @@ class Tokens:
     def prompt(self) -> int:
         return self.input + self.cached + self.cache_write
 
-    def __add__(self, other: "Tokens") -> "Tokens":
-        return Tokens(
-            self.input + other.input,
-            self.cached + other.cached,
-            self.cache_write + other.cache_write,
-            self.output + other.output,
-            self.reasoning + other.reasoning,
-        )
-
 
 @dataclass(frozen=True, slots=True)
 class Usage:

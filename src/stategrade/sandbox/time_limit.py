@@ -1,7 +1,6 @@
 """Ends a Python tool that does not return, whether it waits, loops or blocks."""
 
 import asyncio
-import ctypes
 import inspect
 import signal
 import sys
@@ -12,6 +11,8 @@ from contextlib import suppress
 from functools import cache
 from types import FrameType
 from typing import TypeVar
+
+from stategrade.core.interrupting import raise_in_thread
 
 T = TypeVar("T")
 
@@ -78,4 +79,4 @@ def _watch() -> None:
                 with suppress(OSError):
                     signal.pthread_kill(thread, signal.SIGALRM)  # only a signal interrupts a system call
             else:
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(OutOfTime))
+                raise_in_thread(thread, OutOfTime)
