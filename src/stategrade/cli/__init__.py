@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from stategrade.cli import audit, demo, exchange, experiment, listing, new, play, reporting, running, serve, showing
+from stategrade.cli import audit, demo, exchange, experiment, listing, new, play, reporting, running, serve, showing, tb
 from stategrade.cli.options import BAD_INPUT
 from stategrade.core.errors import BadInput
 
@@ -33,6 +33,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(exchange.commands)
+app.add_typer(tb.commands)
 
 
 def _print_version(wanted: bool) -> None:

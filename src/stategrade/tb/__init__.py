@@ -1,0 +1,1 @@
+"""ThinkingBox's own commands, config files and result files, over our runner."""
