@@ -131,7 +131,7 @@ def test_a_foreign_origin_or_host_is_refused():
             )
 
     assert_passed(attempt(agent))
-    assert statuses == [403, 403, 403, 421, 200]
+    assert statuses == [403, 403, 403, 403, 200]
 
 
 def test_one_setting_says_where_to_listen_and_under_what_name():

@@ -6,7 +6,7 @@ import base64
 import pytest
 from starlette.responses import Response
 
-from stategrade.openenv.guards import LONGEST_MESSAGE, TOKEN_VARIABLE, Access, guarded
+from stategrade.openenv.guards import LONGEST_MESSAGE, TOKEN_VARIABLE, Access
 from support.command import cli
 from support.suites import LIBRARY, make_suite
 
@@ -16,7 +16,8 @@ OUTSIDE = "192.0.2.7"  # reserved for examples
 
 def status(access, *, at="127.0.0.1", path="/metadata", body=(b"",), **headers):
     listed = [(name.encode(), value.encode("latin-1")) for name, value in ({"host": f"{at}:8000"} | headers).items()]
-    parts, sent = [{"body": part, "more_body": n < len(body)} for n, part in enumerate(body, 1)], []
+    parts, sent = [{"type": "http.request", "body": part, "more_body": True} for part in body], []
+    parts[-1]["more_body"] = False
 
     async def receive():
         return parts.pop(0)
@@ -25,7 +26,7 @@ def status(access, *, at="127.0.0.1", path="/metadata", body=(b"",), **headers):
         sent.append(message)
 
     scope = {"type": "http", "path": path, "headers": listed, "server": (at, 8000)}
-    asyncio.run(guarded(Response(), access)(scope, receive, send))
+    asyncio.run(access.guard(Response())(scope, receive, send))
     return sent[0]["status"]
 
 

@@ -39,10 +39,6 @@ class Address:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms for an ACK
         return listener
 
-    def authorities(self, port: int) -> list[str]:
-        """Every Host header that is ours. The first is the one to hand out."""
-        return [authority(host, port) for host in (self.name, self.host, LOOPBACK, "localhost")]
-
 
 def authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -10,7 +10,7 @@ from typing import Any
 
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import ToolResult, ToolSpec
-from stategrade.gateway.address import Address
+from stategrade.gateway.address import Address, authority
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +48,13 @@ class Gateway:
         if self._server is not None and self._server.done():
             raise Fault("sandbox", f"the server that offers the tools has stopped: {self._server.exception()!r}")
         listener = self.listen()
-        hosts = self._address.authorities(listener.getsockname()[1])
         if self._server is None:
             from stategrade.gateway.server import serve
 
+            names = (self._address.name, self._address.host)
             # The socket already listens, so an early request waits in its backlog.
-            self._server = asyncio.create_task(serve(listener, hosts, self._open, self._closing))
-        return f"http://{hosts[0]}/{toolbox.secret}/mcp"
+            self._server = asyncio.create_task(serve(listener, names, self._open, self._closing))
+        return f"http://{authority(self._address.name, listener.getsockname()[1])}/{toolbox.secret}/mcp"
 
     async def close(self) -> None:
         self._closing.set()

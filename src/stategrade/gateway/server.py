@@ -13,23 +13,24 @@ from mcp import types
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.lowlevel.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from stategrade.gateway.gateway import Toolbox
+from stategrade.gateway.guard import guarded
 
 LONGEST_REQUEST = 16 * 2**20  # bytes
 _TOOLBOX = "stategrade.toolbox"
 _RAW_ARGUMENTS = "stategrade.arguments"
 _IDLE_SECONDS = 86_400  # a connection that we close just as the agent uses it again would fail the agent
+_GONE = PlainTextResponse("No attempt has this address. It may have ended.", 404)
 
 Context = ServerRequestContext[Any, Any]
 
 
 async def serve(
-    listener: socket.socket, hosts: Sequence[str], toolboxes: Mapping[str, Toolbox], closing: asyncio.Event
+    listener: socket.socket, names: Sequence[str], toolboxes: Mapping[str, Toolbox], closing: asyncio.Event
 ) -> None:
     server = Server(
         "stategrade",
@@ -42,23 +43,26 @@ async def serve(
     sessions = StreamableHTTPSessionManager(
         server, json_response=True, stateless=True, max_request_body_size=LONGEST_REQUEST
     )
-    guard = TransportSecurityMiddleware(
-        TransportSecuritySettings(allowed_hosts=list(hosts), allowed_origins=[f"http://{host}" for host in hosts])
-    )
+
+    def toolbox_of(scope: Scope) -> Toolbox | None:
+        return toolboxes.get(scope["path"].strip("/").removesuffix("/mcp"))
 
     async def route(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = await guard.validate_request(Request(scope))
-        toolbox = toolboxes.get(scope["path"].strip("/").removesuffix("/mcp"))
-        if refusal or toolbox is None:
-            gone = PlainTextResponse("No attempt has this address. It may have ended.", 404)
-            return await (refusal or gone)(scope, receive, send)
+        if (toolbox := toolbox_of(scope)) is None:  # it ended while the body was on its way
+            return await _GONE(scope, receive, send)
         # Every reply is JSON, so a client that is written by hand need not say what it accepts.
         headers = [header for header in scope["headers"] if header[0] != b"accept"]
         headers.append((b"accept", b"application/json, text/event-stream"))
         return await sessions.handle_request({**scope, "headers": headers, _TOOLBOX: toolbox}, receive, send)
 
     config = uvicorn.Config(
-        route,
+        guarded(
+            route,
+            longest=LONGEST_REQUEST,
+            names=names,
+            hint="The setting agent.listen gives it one.",
+            refusal=lambda scope: None if toolbox_of(scope) else _GONE,
+        ),
         interface="asgi3",
         lifespan="off",
         ws="none",

@@ -21,7 +21,7 @@ from stategrade.core.protocols import Suite
 from stategrade.gateway.address import LOOPBACK, Address, authority
 from stategrade.gateway.server import EmbeddedServer
 from stategrade.openenv.catalogue import Catalogue
-from stategrade.openenv.guards import LONGEST_MESSAGE, Access, guarded
+from stategrade.openenv.guards import LONGEST_MESSAGE, Access
 from stategrade.openenv.rollout import Remote
 from stategrade.runner.cast import casting
 from stategrade.runner.options import RunOptions
@@ -131,7 +131,7 @@ async def _application(suite: Suite, offer: Offer, access: Access) -> AsyncItera
         from stategrade.openenv.app import openenv_app
 
         async with openenv_app(catalogue, offer.idle) as app:
-            yield guarded(app, access), catalogue
+            yield access.guard(app), catalogue
 
 
 def serve(offer: Offer, host: str, port: int, announce: Callable[[str], None]) -> None:
