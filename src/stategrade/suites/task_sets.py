@@ -1,7 +1,7 @@
 """Gathers a suite's tasks from its task files and its workflows: those for evaluation, or others for training."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -37,7 +37,9 @@ def load_tasks(
             raise
 
     def read(generated: Iterable[GeneratedTask]) -> Iterator[tuple[Task, TaskRules]]:
-        return (reader.task(task, (), task.data, task.name) for task in generated)
+        for source in generated:
+            task, rules = reader.task(source, (), source.data, source.name)
+            yield task, replace(rules, workflow=source.workflow)
 
     written = [entry for file in files for entry in reader.read(file)]
     written += [reader.task(document, (), {"request": text}, name) for name, text in (wanted.drafts or {}).items()]

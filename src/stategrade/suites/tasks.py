@@ -63,6 +63,7 @@ class TaskRules:
     rubrics: tuple[str, ...]
     checks: tuple[str, ...]
     written: Mapping[str, Any]  # as its file has it
+    workflow: str | None = None  # that generated it
 
 
 @dataclass(frozen=True)

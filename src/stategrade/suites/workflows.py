@@ -23,7 +23,7 @@ class GeneratedTask(Source):
     """What a workflow returned, as if it had been read from a task file."""
 
     def __init__(self, workflow: Workflow, name: str, draw: Draw, tags: Sequence[str]) -> None:
-        code = workflow.generate.__code__
+        code, self.workflow = workflow.generate.__code__, workflow.name
         self.name, self._place = name, f"{code.co_filename}:{code.co_firstlineno}: the task {name}"
         try:
             returned = workflow(draw)

@@ -1,0 +1,34 @@
+"""Writes the one-way digests by which training recognises ThinkingBox's released tasks, or checks them.
+
+python benchmarks/public_digests.py THINKINGBOX_DATA [--write]
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import stategrade
+from stategrade.training import leaks_public
+from stategrade.training.leaks_prints import substance_of
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path, help="a checkout of thinkingbox-data")
+    parser.add_argument("--write", action="store_true", help="replace the file, in place of checking it")
+    given = parser.parse_args()
+    releases = [stategrade.load(file) for file in sorted(given.checkout.glob("releases/*/testlist*.yaml"))]
+    tasks = [(task.id, substance_of(release, task)) for release in releases for task in release.tasks]
+    if not tasks:
+        sys.exit(f"{given.checkout} has no released test list")
+    if given.write:
+        digests = sorted({digest for task in tasks for digest in leaks_public.digests_of(*task)})
+        lines = (" ".join(digests[first : first + 9]) + "\n" for first in range(0, len(digests), 9))
+        Path(leaks_public.__file__).with_name(leaks_public.DIGESTS_FILE).write_text("".join(lines), encoding="ascii")
+    known = sum(leaks_public.is_public(substance) for _, substance in tasks)
+    print(f"{known} of {len(tasks)} released tasks are recognised by their content")
+    sys.exit(known < len(tasks))
+
+
+if __name__ == "__main__":
+    main()
