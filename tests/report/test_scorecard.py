@@ -2,8 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pydantic_core import to_jsonable_python
 
 import stategrade
+from stategrade.report.causes import CauseCounts
 from support.command import cli
 from support.runs import marks, write_run
 from support.suites import LIBRARY
@@ -116,11 +118,9 @@ def test_a_scripted_state_only_run_says_so_in_every_format(form):
     assert '"state_only": true' in out or "rubrics were left out" in out
 
 
-def test_sharing_what_attempts_have_in_common_changes_no_figure(monkeypatch):
-    run = stategrade.run("retail", "sloppy:0.6", k=30, tasks="two-requests", state_only=True)
-    apart = run.report()
+def test_causes_totalled_task_by_task_are_those_of_all_failures_at_once():
+    run = stategrade.run(LIBRARY, "sloppy:0.6", k=30, state_only=True)
+    at_once = CauseCounts(attempt for attempt in run.attempts() if attempt.status == "failed").largest_first()
 
-    monkeypatch.setattr("stategrade.report.results._LONG_RUN", 0)
-
-    assert run.report() == apart
-    assert len(apart["failures"]["causes"]) > 1
+    assert run.report()["failures"]["causes"] == to_jsonable_python(list(at_once.values()))
+    assert max(cause.tasks for cause in at_once.values()) > 1

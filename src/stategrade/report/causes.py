@@ -1,10 +1,10 @@
 """Failures grouped by what went wrong, across attempts and tasks."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.report.wording import row_outcome, value_text
@@ -23,31 +23,56 @@ class Cause:
     example: tuple[str, int]  # a task and an attempt, with as little else wrong as there is
 
 
+@dataclass(slots=True)
+class _Group:
+    words: str  # an attempt's own, for as long as all agree
+    attempts: int
+    tasks: set[str]
+    tools: Counter[str]
+    example: tuple[str, int]
+    causes_of_example: int
+
+
 def causes_of(attempt: Attempt) -> dict[str, str]:
     """Each cause in the words that it is grouped under, and in the words for this attempt alone."""
     return dict(_causes(attempt)) or {"no cause was recorded": "no cause was recorded"}
 
 
-def grouped_causes(failures: Iterable[Attempt]) -> dict[str, Cause]:
-    """Largest first, under the names of `causes_of`. An attempt with several causes counts for each."""
-    groups: dict[str, list[tuple[Attempt, str, int]]] = defaultdict(list)
-    for attempt in failures:
-        own = causes_of(attempt)
-        for group, exact in own.items():
-            groups[group].append((attempt, exact, len(own)))
-    causes = {}
-    for group, members in groups.items():
-        example = min(members, key=lambda member: member[2])[0]
-        wordings = {exact for _, exact, _ in members}
-        tools = Counter(attempt.blamed_tool for attempt, _, count in members if count == 1 and attempt.blamed_tool)
-        causes[group] = Cause(
-            cause=wordings.pop() if len(wordings) == 1 else group,
-            attempts=len(members),
-            tasks=len({attempt.task for attempt, _, _ in members}),
-            blamed_tool=tools.most_common(1)[0][0] if tools else None,
-            example=(example.task, example.number),
-        )
-    return dict(sorted(causes.items(), key=lambda item: (-item[1].attempts, -item[1].tasks, item[0])))
+class CauseCounts:
+    """Under the names of `causes_of`. An attempt with several causes counts for each."""
+
+    def __init__(self, failures: Iterable[Attempt] = ()) -> None:
+        self._groups: dict[str, _Group] = {}
+        for attempt in failures:
+            own = causes_of(attempt)
+            blamed = [attempt.blamed_tool] if len(own) == 1 and attempt.blamed_tool else []
+            for name, exact in own.items():
+                example = (attempt.task, attempt.number)
+                self._add(name, _Group(exact, 1, {attempt.task}, Counter(blamed), example, len(own)))
+
+    def update(self, other: Self) -> None:
+        for name, group in other._groups.items():
+            self._add(name, group)
+
+    def largest_first(self) -> dict[str, Cause]:
+        causes = {
+            name: Cause(
+                g.words, g.attempts, len(g.tasks), max(g.tools, key=g.tools.__getitem__, default=None), g.example
+            )
+            for name, g in self._groups.items()
+        }
+        return dict(sorted(causes.items(), key=lambda item: (-item[1].attempts, -item[1].tasks, item[0])))
+
+    def _add(self, name: str, more: _Group) -> None:
+        if (group := self._groups.get(name)) is None:
+            self._groups[name] = replace(more, tasks=set(more.tasks), tools=more.tools.copy())
+            return
+        group.words = group.words if group.words == more.words else name
+        group.attempts += more.attempts
+        group.tasks |= more.tasks
+        group.tools.update(more.tools)
+        if more.causes_of_example < group.causes_of_example:
+            group.example, group.causes_of_example = more.example, more.causes_of_example
 
 
 def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:

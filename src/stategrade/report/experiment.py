@@ -97,9 +97,8 @@ def _up_to(k: int, tasks: Sequence[TaskResults], shared: Mapping[str, Sequence[T
         planned = max(k, min(own[position].info.planned for own in shared.values()))
         attempts = [attempt for attempt in task.attempts if attempt.number < planned]
         is_deep_enough = sum(attempt.status != "error" for attempt in attempts) >= k
-        trimmed.append(
-            replace(task, info=replace(task.info, planned=planned), attempts=attempts) if is_deep_enough else task
-        )
+        info = replace(task.info, planned=planned)
+        trimmed.append(TaskResults.of(info, attempts, task.stopped_early) if is_deep_enough else task)
     return trimmed
 
 

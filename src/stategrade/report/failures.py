@@ -1,13 +1,12 @@
 """How a run's failures divide: by signature, by how they look, by kind of finding and by cause."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from stategrade.core.attempt import Signature
-from stategrade.report.causes import Cause, grouped_causes
-from stategrade.report.results import TaskResults
+from stategrade.core.attempt import Attempt, Signature
+from stategrade.report.causes import Cause, CauseCounts
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,34 +28,60 @@ class Failures:
     causes: list[Cause]
 
 
-def failures_of(tasks: Sequence[TaskResults], imported: bool) -> Failures:
-    failed = [attempt for task in tasks for attempt in task.failures]
-    biased = any(task.stopped_early for task in tasks)
+class FailureCounts:
+    """Of one task."""
 
-    def share(answers: Iterable[bool]) -> Share:
-        known = list(answers)
+    def __init__(self, failures: Sequence[Attempt]) -> None:
+        self.traits = Counter(trait for attempt in failures for trait in _traits(attempt))
+        self.blamed_tools = Counter(attempt.blamed_tool for attempt in failures if attempt.blamed_tool)
+        self.causes = CauseCounts(failures)
+
+
+def failures_of(tasks: Iterable[FailureCounts], *, imported: bool, stopped_early: bool) -> Failures:
+    whole = FailureCounts([])
+    for task in tasks:
+        whole.traits.update(task.traits)
+        whole.blamed_tools.update(task.blamed_tools)
+        whole.causes.update(task.causes)
+    having = whole.traits
+
+    def share(trait: str, known: int) -> Share:
         if not known:
-            return Share(None if failed else 0, None)
-        return Share(sum(known), None if biased else sum(known) / len(known))
+            return Share(None if having["failed"] else 0, None)
+        return Share(having[trait], None if stopped_early else having[trait] / known)
 
-    signatures = [attempt.signature for attempt in failed if attempt.signature]
-    looks = [attempt.appearance for attempt in failed if attempt.appearance]
-    with_writes = looks if all(look.wrote is not None for look in looks) else []
-    has_findings = not imported or any(attempt.findings for attempt in failed)  # other harnesses may record none
-    explained = [attempt for attempt in failed if has_findings and (attempt.findings or attempt.checks)]
-    kinds = [{finding.kind for finding in attempt.findings} for attempt in explained]
+    with_writes = 0 if having["writes unknown"] else having["appearance"]
+    explained = 0 if imported and not having["findings"] else having["explained"]  # other harnesses may record none
     return Failures(
-        count=len(failed),
-        signatures={name: share(given == name for given in signatures) for name in get_args(Signature)},
+        count=having["failed"],
+        signatures={name: share(name, having["signature"]) for name in get_args(Signature)},
         weak_graders={
-            "ends_cleanly": share(look.ends_cleanly for look in looks),
-            "and_wrote": share(bool(look.ends_cleanly and look.wrote) for look in with_writes),
-            "and_no_last_error": share(
-                bool(look.ends_cleanly and look.wrote and look.last_call_succeeded) for look in with_writes
-            ),
+            "ends_cleanly": share("ends_cleanly", having["appearance"]),
+            "and_wrote": share("and_wrote", with_writes),
+            "and_no_last_error": share("and_no_last_error", with_writes),
         },
-        findings={kind: share(kind in found for found in kinds) for kind in ("wrong", "missing", "extra")},
-        only_generated_ids=sum(attempt.only_generated_ids for attempt in failed),
-        blamed_tools=dict(Counter(attempt.blamed_tool for attempt in failed if attempt.blamed_tool).most_common()),
-        causes=list(grouped_causes(failed).values()),
+        findings={kind: share(kind, explained) for kind in ("wrong", "missing", "extra")},
+        only_generated_ids=having["only_generated_ids"],
+        blamed_tools=dict(whole.blamed_tools.most_common()),
+        causes=list(whole.causes.largest_first().values()),
     )
+
+
+def _traits(attempt: Attempt) -> Iterator[str]:
+    look = attempt.appearance
+    holds = {
+        "failed": True,
+        "signature": attempt.signature,
+        "findings": attempt.findings,
+        "explained": attempt.findings or attempt.checks,
+        "only_generated_ids": attempt.only_generated_ids,
+        "appearance": look,
+        "writes unknown": look and look.wrote is None,
+        "ends_cleanly": look and look.ends_cleanly,
+        "and_wrote": look and look.ends_cleanly and look.wrote,
+        "and_no_last_error": look and look.ends_cleanly and look.wrote and look.last_call_succeeded,
+    }
+    yield from (trait for trait, value in holds.items() if value)
+    yield from {finding.kind for finding in attempt.findings}
+    if attempt.signature:
+        yield attempt.signature

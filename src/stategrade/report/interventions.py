@@ -1,10 +1,12 @@
 """What injected faults and safeguards did over a run. docs/safeguards.md defines the figures."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from stategrade.report.results import TaskResults
+from stategrade.core.attempt import Attempt
+
+_ANY_KIND = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,29 +28,48 @@ class InterventionTotals:
     counts: dict[str, int]  # whatever the safeguards counted, approvals too
 
 
-def intervention_totals(tasks: Sequence[TaskResults]) -> InterventionTotals | None:
+class InterventionCounts:
+    """Of one task. The first three are by kind of fault."""
+
+    def __init__(self, attempts: Iterable[Attempt] = ()) -> None:
+        self.injected: Counter[str] = Counter()
+        self.met: Counter[str] = Counter()
+        self.recovered: Counter[str] = Counter()
+        self.safeguards: Counter[str] = Counter()
+        self.attempts = self.duplicate_writes = 0
+        for attempt in attempts:
+            if (done := attempt.interventions) is None:
+                continue
+            faults = done.faults | {_ANY_KIND: sum(done.faults.values())}
+            kinds = [kind for kind, count in faults.items() if count]
+            self.injected.update(faults)
+            self.met.update(kinds)
+            self.recovered.update(kinds if attempt.status == "passed" else [])
+            self.safeguards.update(done.safeguards)
+            self.attempts += 1
+            self.duplicate_writes += done.duplicate_writes
+
+
+def intervention_totals(tasks: Iterable[InterventionCounts]) -> InterventionTotals | None:
     """None for a run with no fault and no safeguard."""
-    made = [(a.interventions, a.status == "passed") for task in tasks for a in task.sample if a.interventions]
-    if not made:
+    if not (rigged := [task for task in tasks if task.attempts]):
         return None
 
-    def recovery(*kinds: str) -> Recovery:
-        met = [(sum(done.faults.get(kind, 0) for kind in kinds), passed) for done, passed in made]
-        passes = [passed for faults, passed in met if faults]
-        return Recovery(sum(faults for faults, _ in met), len(passes), sum(passes) / len(passes) if passes else None)
+    def recovery(kind: str) -> Recovery:
+        met, recovered = sum(task.met[kind] for task in rigged), sum(task.recovered[kind] for task in rigged)
+        return Recovery(sum(task.injected[kind] for task in rigged), met, recovered / met if met else None)
 
-    kinds = sorted({kind for done, _ in made for kind in done.faults})
     counts: Counter[str] = Counter()
-    for done, _ in made:
-        counts.update(done.safeguards)
-    whole = recovery(*kinds)
+    for task in rigged:
+        counts.update(task.safeguards)
+    whole = recovery(_ANY_KIND)
     return InterventionTotals(
-        attempts=len(made),
+        attempts=sum(task.attempts for task in rigged),
         faults=whole.injected,
         faulted_attempts=whole.attempts,
         recovery_rate=whole.recovery_rate,
-        by_kind={kind: recovery(kind) for kind in kinds},
-        duplicate_writes=sum(done.duplicate_writes for done, _ in made),
+        by_kind={kind: recovery(kind) for kind in sorted({kind for t in rigged for kind in t.injected} - {_ANY_KIND})},
+        duplicate_writes=sum(task.duplicate_writes for task in rigged),
         approvals=counts["approvals"],
         counts=dict(sorted(counts.items())),
     )

@@ -13,8 +13,9 @@ from stategrade.core.attempt import Role
 from stategrade.core.prices import PriceTable
 from stategrade.report.failures import Failures, failures_of
 from stategrade.report.interventions import InterventionTotals, intervention_totals
-from stategrade.report.results import Results, TaskResults, read_results
+from stategrade.report.results import Outcomes, Results, TaskResults, each_task
 from stategrade.report.spending import Cost, Latency, RoleUsage, agent_cost, latency, usage_by_role
+from stategrade.report.task_totals import TaskTotals
 from stategrade.stats.intervals import Estimate, rates, ratio
 from stategrade.store.reader import reading
 from stategrade.store.records import RunInfo
@@ -86,36 +87,42 @@ class Scorecard:
 
 def read_scorecard(path: Path, prices: PriceTable | None = None) -> Scorecard:
     with reading(path) as run:
-        return scorecard(read_results(run, prices))
+        return _with_groups(run.info(), list(map(TaskTotals.of, each_task(run, prices))))
 
 
 def scorecard(results: Results) -> Scorecard:
-    info = results.info
-
-    def by(names_of: Callable[[TaskResults], Iterable[str]]) -> dict[str, Scorecard]:
-        groups = defaultdict(list)
-        for task in results.tasks:
-            for name in dict.fromkeys(names_of(task)):
-                groups[name].append(task)
-        return {name: scorecard_of(info, groups[name]) for name in sorted(groups)}
-
-    domains, tags = by(lambda task: [domain_of(task, info)]), by(lambda task: task.info.tags)
-    return replace(scorecard_of(info, results.tasks), domains=domains, tags=tags)
+    return _with_groups(results.info, list(map(TaskTotals.of, results.tasks)))
 
 
-def domain_of(task: TaskResults, info: RunInfo) -> str:
+def scorecard_of(info: RunInfo, chosen: Iterable[TaskResults]) -> Scorecard:
+    """Of some of a run's tasks, without domains and tags."""
+    return _totalled(info, list(map(TaskTotals.of, chosen)))
+
+
+def domain_of(task: Outcomes, info: RunInfo) -> str:
     return task.info.domain or info.suite
 
 
-def scorecard_of(info: RunInfo, chosen: Sequence[TaskResults]) -> Scorecard:
-    """Of some of a run's tasks, without domains and tags."""
-    tasks = [task for task in chosen if task.info.planned or task.attempts]
-    played = [task for task in tasks if task.graded]
-    errors = [attempt for task in tasks for attempt in task.attempts if attempt.status == "error"]
+def _with_groups(info: RunInfo, tasks: Sequence[TaskTotals]) -> Scorecard:
+    def by(names_of: Callable[[TaskTotals], Iterable[str]]) -> dict[str, Scorecard]:
+        groups = defaultdict(list)
+        for task in tasks:
+            for name in dict.fromkeys(names_of(task)):
+                groups[name].append(task)
+        return {name: _totalled(info, groups[name]) for name in sorted(groups)}
+
+    domains, tags = by(lambda task: [domain_of(task, info)]), by(lambda task: task.info.tags)
+    return replace(_totalled(info, tasks), domains=domains, tags=tags)
+
+
+def _totalled(info: RunInfo, chosen: Sequence[TaskTotals]) -> Scorecard:
+    tasks = [task for task in chosen if task.info.planned or task.statuses]
+    played, spent = [task for task in tasks if task.tally.n], [task.spent for task in tasks]
+    errors = sum((task.errors_by_party for task in tasks), Counter[str]())
     estimates = _estimates(tasks)
     values = _each(estimates, lambda estimate: estimate.value)
     strict = _each(_estimates(map(_errors_as_failures, tasks)), lambda estimate: estimate.value) if errors else values
-    always, never = sum(not task.failures for task in played), sum(not task.tally.passes for task in played)
+    always, never = sum(not task.has_failed for task in played), sum(not task.tally.passes for task in played)
     return Scorecard(
         suite=info.suite,
         agent=info.agent,
@@ -129,11 +136,11 @@ def scorecard_of(info: RunInfo, chosen: Sequence[TaskResults]) -> Scorecard:
         complete=bool(tasks) and all(task.complete for task in tasks),
         tasks=len(tasks),
         ungraded_tasks=len(tasks) - len(played),
-        skipped=[task.info.id for task in chosen if not (task.info.planned or task.attempts)],
+        skipped=[task.info.id for task in chosen if not (task.info.planned or task.statuses)],
         planned=sum(task.info.planned for task in tasks),
-        attempts=sum(len(task.graded) for task in played),
-        errors=len(errors),
-        errors_by_party=dict(Counter(a.error.party if a.error else "unknown" for a in errors).most_common()),
+        attempts=sum(task.tally.n for task in played),
+        errors=errors.total(),
+        errors_by_party=dict(errors.most_common()),
         k=len(values.pass_all),
         pass_at=values.pass_at,
         pass_all=values.pass_all,
@@ -144,19 +151,23 @@ def scorecard_of(info: RunInfo, chosen: Sequence[TaskResults]) -> Scorecard:
         standard_errors=_each(estimates, lambda estimate: estimate.standard_error),
         intervals=_each(estimates, lambda estimate: estimate.interval),
         errors_as_failures=strict,
-        cost_usd=agent_cost(tasks),
-        usage=usage_by_role(tasks, info),
-        seconds=latency(tasks),
-        failures=failures_of(tasks, info.imported_from is not None),
-        interventions=intervention_totals(tasks),
-        per_task={t.info.id: TaskLine(t.tally.n, t.tally.passes, len(t.attempts) - t.tally.n) for t in tasks},
+        cost_usd=agent_cost(tasks, spent),
+        usage=usage_by_role(spent, info),
+        seconds=latency(spent),
+        failures=failures_of(
+            (task.failures for task in tasks),
+            imported=info.imported_from is not None,
+            stopped_early=info.stop_at_first_failure,
+        ),
+        interventions=intervention_totals(task.interventions for task in tasks),
+        per_task={t.info.id: TaskLine(t.tally.n, t.tally.passes, t.errors_by_party.total()) for t in tasks},
         domains={},
         tags={},
     )
 
 
-def _estimates(tasks: Iterable[TaskResults]) -> Measures[Estimate]:
-    if not (played := [task for task in tasks if task.graded]):
+def _estimates(tasks: Iterable[Outcomes]) -> Measures[Estimate]:
+    if not (played := [task for task in tasks if task.tally.n]):
         return Measures({}, {}, None)
     k = min(task.depth for task in played)
     curves = np.array([task.pass_all(k) + task.pass_at(k) for task in played])
@@ -165,7 +176,7 @@ def _estimates(tasks: Iterable[TaskResults]) -> Measures[Estimate]:
     return Measures(
         pass_at=unknown | dict(zip(unknown, estimates[k:], strict=False)),
         pass_all=dict(zip(unknown, estimates[:k], strict=True)),
-        retention=ratio(np.column_stack([[not task.failures for task in played], curves[:, 0]])),
+        retention=ratio(np.column_stack([[not task.has_failed for task in played], curves[:, 0]])),
     )
 
 
@@ -177,5 +188,5 @@ def _each(estimates: Measures[Estimate], part: Callable[[Estimate], T | None]) -
     return Measures(at, every, of(estimates.retention))
 
 
-def _errors_as_failures(task: TaskResults) -> TaskResults:
-    return replace(task, attempts=[replace(a, status="failed") if a.status == "error" else a for a in task.attempts])
+def _errors_as_failures(task: Outcomes) -> Outcomes:
+    return Outcomes(task.info, ["failed" if s == "error" else s for s in task.statuses], task.stopped_early)

@@ -13,6 +13,7 @@ Values = NDArray[np.float64]
 
 RESAMPLES = 4000
 _TAILS = (0.025, 0.975)
+_COLUMNS_AT_ONCE = 64  # a run with a high k has thousands, each of RESAMPLES values
 _REACH = 3  # standard deviations from the mean to an outlier
 
 
@@ -41,7 +42,7 @@ def ratio(values: Values) -> Estimate | None:
     value = float(means[0] / means[1])
     if len(values) == 1:
         return Estimate(value)
-    resampled = _resampled(values, np.array([[0.0, means[1]], [1.0, 1.0]]))
+    resampled = _mixed(*_resampling(values, np.array([[0.0, means[1]], [1.0, 1.0]])))
     low, high = np.quantile(resampled[:, 0] / resampled[:, 1], _TAILS)
     error = (values[:, 0] - value * values[:, 1]).std(ddof=1) / np.sqrt(len(values)) / means[1]
     return Estimate(value, float(error), (min(float(low), value), max(float(high), value)))
@@ -55,20 +56,25 @@ def _means(values: Values, floor: float) -> list[Estimate]:
     spread = np.where(varies, values.std(axis=0, ddof=1), 0.0)
     reach = np.where(varies, _REACH * spread, np.inf)
     outliers = [np.minimum(means - reach, values.min(axis=0)), np.maximum(means + reach, values.max(axis=0))]
-    lows, highs = np.quantile(_resampled(values, np.clip(outliers, floor, 1.0)), _TAILS, axis=0)
+    weights, rows = _resampling(values, np.clip(outliers, floor, 1.0))
+    blocks = (rows[:, first : first + _COLUMNS_AT_ONCE] for first in range(0, len(means), _COLUMNS_AT_ONCE))
+    lows, highs = np.hstack([np.quantile(_mixed(weights, block), _TAILS, axis=0) for block in blocks])
     return [
         Estimate(float(mean), float(error), (float(min(low, mean)), float(max(high, mean))))
         for mean, error, low, high in zip(means, spread / np.sqrt(len(values)), lows, highs, strict=True)
     ]
 
 
-def _resampled(values: Values, outliers: Values) -> Values:
-    """A seeded Bayesian bootstrap, with half a task added at each of two outliers.
+def _resampling(values: Values, outliers: Values) -> tuple[Values, Values]:
+    """The weights and the rows of a seeded Bayesian bootstrap, with half a task added at each of two outliers.
 
     They stand for the tasks that a small suite happens to lack. Without them, twenty tasks that all passed would give
     the interval 100% to 100%.
     """
     distinct, counts = np.unique(values, axis=0, return_counts=True)
-    weights = np.random.default_rng(0).dirichlet([*counts, 0.5, 0.5], RESAMPLES)
-    resampled: Values = np.einsum("rt,tm->rm", weights, np.vstack([distinct, outliers]))
+    return np.random.default_rng(0).dirichlet([*counts, 0.5, 0.5], RESAMPLES), np.vstack([distinct, outliers])
+
+
+def _mixed(weights: Values, rows: Values) -> Values:
+    resampled: Values = np.einsum("rt,tm->rm", weights, rows)
     return resampled

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stategrade.core.attempt import Attempt, Status
-from stategrade.report.causes import Cause, causes_of, grouped_causes
+from stategrade.report.causes import Cause, CauseCounts, causes_of
 from stategrade.report.results import Results, TaskResults
 from stategrade.report.scorecard import Scorecard, domain_of
 from stategrade.stats.reliability import Tally
@@ -47,7 +47,7 @@ class Grid:
 
 
 def grid_of(results: Results, card: Scorecard) -> Grid:
-    causes = grouped_causes(attempt for task in results.tasks for attempt in task.failures)
+    causes = CauseCounts(attempt for task in results.tasks for attempt in task.failures).largest_first()
     cause_at, domain_at, tag_at = ({n: i for i, n in enumerate(names)} for names in (causes, card.domains, card.tags))
     rows = [
         Row(

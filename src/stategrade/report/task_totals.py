@@ -1,0 +1,24 @@
+"""What a scorecard needs of one task, so that a long run's attempts are never all in memory."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+from stategrade.report.failures import FailureCounts
+from stategrade.report.interventions import InterventionCounts
+from stategrade.report.results import Outcomes, TaskResults
+from stategrade.report.spending import Spent
+
+
+@dataclass(frozen=True)
+class TaskTotals(Outcomes):
+    errors_by_party: Counter[str]
+    spent: Spent
+    failures: FailureCounts
+    interventions: InterventionCounts
+
+    @classmethod
+    def of(cls, task: TaskResults) -> Self:
+        errors = Counter[str](a.error.party if a.error else "unknown" for a in task.attempts if a.status == "error")
+        counts = FailureCounts(task.failures), InterventionCounts(task.sample)
+        return cls(task.info, task.statuses, task.stopped_early, errors, Spent(task), *counts)
