@@ -74,6 +74,10 @@ class McpConnection:
 
         return await self._ask(f"a call of {name}", request())
 
+    async def call_raw(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """For a proxy, which passes the answer on as it is. Every refusal in the protocol is a `Fault`."""
+        return await self._ask(f"a call of {name}", self._session.call_tool(name, arguments))
+
     async def _ask(self, what: str, request: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(self.timeout):
