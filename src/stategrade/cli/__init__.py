@@ -12,11 +12,26 @@ from typing import Annotated
 
 import typer
 
-from stategrade.cli import audit, demo, exchange, experiment, listing, new, play, reporting, running, serve, showing, tb
+from stategrade.cli import (
+    audit,
+    demo,
+    exchange,
+    experiment,
+    listing,
+    new,
+    play,
+    reporting,
+    running,
+    select,
+    serve,
+    showing,
+    tb,
+)
 from stategrade.cli.options import BAD_INPUT
+from stategrade.cli.streams import prepare_streams
 from stategrade.core.errors import BadInput
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     demo.demo,
     running.run,
@@ -30,6 +45,7 @@ for command in (
     listing.tasks,
     play.play,
     serve.serve,
+    select.select,
 ):
     app.command()(command)
 app.add_typer(exchange.commands)
@@ -49,16 +65,24 @@ def _stategrade(
     """Run an AI agent many times on a business workflow, and grade what it left in the database."""
 
 
+def _interrupt(*_: object) -> None:
+    """SIGTERM does what Ctrl-C does, also in a script's background job, which starts with Ctrl-C ignored."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.kill(os.getpid(), signal.SIGINT)
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # the default spends a third of a large report on looking for cycles among its records
-    signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, _interrupt)
+    prepare_streams()
     try:
-        app(prog_name="stategrade")
+        try:
+            app(prog_name="stategrade")
+        finally:
+            sys.stdout.flush()  # here, where a full disk still gets a message
     except BadInput as problem:
-        from stategrade.report.wording import printable
+        from stategrade.cli.output import tell
 
-        print(f"error: {printable(str(problem))}", file=sys.stderr)
+        tell(f"error: {problem}")
         sys.exit(BAD_INPUT)

@@ -1,13 +1,13 @@
 """`stategrade import` and `export`."""
 
-import os
-import sys
+import json
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option, Typer
 
 from stategrade.cli import options
+from stategrade.cli.streams import write_lines
 from stategrade.core.errors import BadInput
 from stategrade.core.phrases import counted
 
@@ -17,25 +17,38 @@ commands = Typer()
 @commands.command()
 def export(
     run: options.RunPath,
-    form: Annotated[Literal["jsonl", "csv", "thinkingbox"], Option("--format", help="The format to write.")] = "jsonl",
+    form: Annotated[
+        Literal["jsonl", "csv", "thinkingbox", "sft", "dpo"],
+        Option("--format", help="The format to write. sft has the passing attempts, and dpo pass and fail pairs."),
+    ] = "jsonl",
+    suite: Annotated[
+        str | None, Option("--suite", metavar="SUITE", help="For sft and dpo: where the suite is, if it has moved.")
+    ] = None,
+    server_python: options.ServerPython = None,
 ) -> None:
-    """Print a line for each attempt."""
+    """Print a line for each attempt, or training data."""
     from stategrade.report.export import jsonl_lines
     from stategrade.report.export_csv import csv_lines
     from stategrade.report.export_thinkingbox import thinkingbox_lines
     from stategrade.store.reader import reading
 
+    if form in ("sft", "dpo"):
+        return _print_examples(run, form, suite, server_python)
+    if suite or server_python:
+        raise BadInput("--suite and --server-python are for --format sft and dpo, which need the suite's tools")
     lines = {"jsonl": jsonl_lines, "csv": csv_lines, "thinkingbox": thinkingbox_lines}[form]
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     with reading(run) as opened:
-        try:
-            sys.stdout.writelines(lines(opened))
-            sys.stdout.flush()
-        except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
-            if not isinstance(error, BrokenPipeError):
-                raise BadInput(f"the export cannot be written: {error.strerror}") from None
+        return write_lines(lines(opened))
+
+
+def _print_examples(run: Path, form: str, suite: str | None, server_python: str | None) -> None:
+    from stategrade.cli.output import running_suite_code
+    from stategrade.training.examples import passing_examples, preference_pairs, suite_of
+
+    with running_suite_code():
+        loaded = suite_of(run, suite, server_python)
+        examples = list((passing_examples if form == "sft" else preference_pairs)(run, loaded))
+    write_lines(json.dumps(example) + "\n" for example in examples)
 
 
 @commands.command("import")

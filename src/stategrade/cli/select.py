@@ -1,0 +1,63 @@
+"""`stategrade select`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from stategrade.cli import options
+from stategrade.core.errors import BadInput, unknown
+from stategrade.core.phrases import counted
+
+
+def select(
+    run: options.RunPath,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to write the list. Default: standard output.")
+    ] = None,
+    band: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="Keep too-hard, hard, medium, easy or too-easy tasks. May be repeated. Default: the middle three.",
+        ),
+    ] = None,
+    min_attempts: Annotated[int, Option(metavar="N", min=1, help="Drop a task with fewer graded attempts.")] = 4,
+    solved_by: Annotated[
+        Path | None, Option(metavar="RUN", help="Keep only tasks that this run of a stronger agent passed once.")
+    ] = None,
+) -> None:
+    """Choose training tasks by how often a probe run passed them, and list every task with the reason."""
+    from stategrade import api
+    from stategrade.cli.destinations import STANDARD_OUTPUT, Outputs
+    from stategrade.cli.output import running_suite_code, tell
+    from stategrade.report.wording import agent_label
+    from stategrade.store.reader import reading
+    from stategrade.training import selection
+    from stategrade.training.leaks_runs import evaluation_only_in, suite_is_at_hand
+
+    for name in band or ():
+        if name not in selection.BANDS:
+            raise BadInput(f"--band: {unknown('band', name, selection.BANDS)}")
+    rule = selection.Rule(band or selection.Rule().bands, min_attempts)
+    with running_suite_code(), reading(run) as probe, reading(solved_by) if solved_by else nullcontext() as stronger:
+        info = probe.info()
+        suite = api.load(info.source, now=info.now) if info.source and suite_is_at_hand(info) else None
+        chosen = selection.select(probe, evaluation_only_in(probe, suite), rule, stronger)
+    Outputs([out], as_json=False).write(out or STANDARD_OUTPUT, chosen.text())
+
+    if suite is None:
+        tell("warning: the run's suite is not at hand, so only its record was checked for evaluation tasks")
+    if info.stop_at_first_failure:
+        tell("warning: the run stopped each task at its first failure, so the harder ones have too few attempts")
+    kept = [decision.band for decision in chosen.decisions if decision.kept]
+    bands = ", ".join(f"{kept.count(name):,} {name}" for name in selection.BANDS if name in kept)
+    total, agent = counted(len(chosen.decisions), "task"), agent_label(info.agent, info.scripted)
+    tell(f"Kept {len(kept):,} of {total} for {agent}{f': {bands}' if kept else ''}.")
+    if chosen.dropped:
+        tell(f"Dropped: {', '.join(f'{count:,} {cause}' for cause, count in chosen.dropped.most_common())}.")
+    if kept:
+        tell(f"Next: stategrade train {info.source or 'SUITE'} --tasks {out or 'FILE'} --model MODEL --out DIR")
+    else:
+        tell("warning: there is nothing to train on; probe more tasks or with a higher -k, or widen --band")
