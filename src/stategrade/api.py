@@ -29,6 +29,7 @@ from stategrade.suites.task_sets import Wanted
 from stategrade.thinkingbox.dataset import Dataset, find_dataset
 
 WORLDS = Path(__file__).parent / "worlds"
+PRACTICE_WORLD = "kiosk"  # small enough to train on with a CPU
 TYPESENSE_VARIABLE = "STATEGRADE_TYPESENSE"
 DEFAULT_TRAINING_TASKS = 200
 _TRAINING = re.compile(r"(?P<suite>.+):train(=(?P<count>[1-9]\d{0,8}))?")
@@ -54,8 +55,13 @@ class Run:
             yield from run.attempts(task)
 
 
-def world_names() -> list[str]:
+def bundled_names() -> list[str]:
     return sorted(file.parent.name for file in WORLDS.glob("*/suite.yaml"))
+
+
+def world_names() -> list[str]:
+    """The full-size ones, for evaluating agents."""
+    return [name for name in bundled_names() if name != PRACTICE_WORLD]
 
 
 def load(
@@ -92,11 +98,11 @@ def _load(
         suite, wanted = asked["suite"], replace(wanted, training=int(asked["count"] or DEFAULT_TRAINING_TASKS))
         path, suffix = Path(suite).expanduser(), f":train={wanted.training}"
     fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
-    if isinstance(suite, str) and suite in world_names():
+    if isinstance(suite, str) and suite in bundled_names():
         world = load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, wanted)
         return replace(world, recipe=Recipe(partial(load, now=fixed), None, suite + suffix))
     if not path.exists():
-        raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), world_names())}")
+        raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), bundled_names())}")
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
             own = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, wanted)

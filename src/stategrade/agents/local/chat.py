@@ -1,0 +1,182 @@
+"""Between a conversation and a model's tokens.
+
+Sampled tokens are never rendered again: templates drop earlier reasoning, and text does not always encode to the ids
+that it came from. The template is asked only for what lies between two of the agent's turns.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+from os.path import commonprefix
+from typing import Any, Literal
+
+from jinja2 import TemplateError
+
+from stategrade.agents.local.calls import Turn, WrittenCall, compact_tools, read_compact, read_tagged, write_compact
+from stategrade.core.errors import BadInput
+from stategrade.core.protocols import ToolSpec
+from stategrade.core.task import Earlier
+from stategrade.models.conversation import split_thinking
+
+Json = dict[str, Any]
+Answer = str | Sequence[tuple[str, str]]  # what the user said, or each tool's name and result
+
+_MARK = "stategrade7mark"
+_QUESTION = {"role": "user", "content": "Hello."}
+_WITHOUT_A_TEMPLATE = (
+    "{% for message in messages %}{{ message.role + ':\n' + message.content + eos_token + '\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ 'assistant:\n' }}{% endif %}"
+)
+
+
+class ChatFormat:
+    """Takes a Hugging Face tokenizer, and any further ids that end the model's turn."""
+
+    def __init__(self, tokenizer: Any, stop_ids: Collection[int] = ()) -> None:
+        self._tokenizer = tokenizer
+        self._template = None if tokenizer.chat_template else _WITHOUT_A_TEMPLATE
+        added = {text: token for text, token in tokenizer.get_added_vocab().items() if len(text.strip()) > 1}
+        closing = self._render([_QUESTION, {"role": "assistant", "content": _MARK}]).rpartition(_MARK)[2]
+        closers = [token for token in self._encode(closing) if token in added.values()]
+        self.stop_ids = frozenset({*stop_ids, tokenizer.eos_token_id, *closers[:1]} - {None})
+        if not self.stop_ids:
+            raise BadInput(f"{tokenizer.name_or_path}: its tokenizer has no token that ends a turn")
+        self._stop = re.compile("|".join(re.escape(self._decode([token])) for token in sorted(self.stop_ids)))
+        self._control = re.compile("|".join([*map(re.escape, added), self._stop.pattern]))
+        self._has_system = _MARK in self._try([{"role": "system", "content": _MARK}, _QUESTION])
+        self.calls_as = self._form_of_calls()
+
+    def opening(
+        self, system: str, tools: Sequence[ToolSpec], request: str, history: Sequence[Earlier] = ()
+    ) -> list[int]:
+        system = "\n\n".join([system, *(earlier.text for earlier in history if earlier.role == "system")]).strip()
+        if self.calls_as == "compact" and tools:
+            system, tools = f"{system}\n\n{compact_tools(tools)}".strip(), ()
+        messages = [*self._recorded(history), {"role": "user", "content": self._inert(request)}]
+        if system and self._has_system:
+            messages.insert(0, {"role": "system", "content": system})
+        else:
+            messages[0]["content"] = f"{system}\n\n{messages[0]['content']}".strip()
+        return self._encode(self._render(messages, tools, prompt=True))
+
+    def between(self, sampled: Sequence[int], answer: Answer) -> list[int]:
+        """What follows a turn, up to where the model speaks again. It closes a turn that was cut off."""
+        turn, following = self._exchange(answer)
+        tail = self._render([_QUESTION, turn, *following], prompt=True).partition(_MARK)[2]
+        if (stop := self._stop.search(tail)) is not None:
+            is_closed = bool(sampled) and self._decode(sampled[-1:]) == stop[0]
+            tail = tail[stop.end() if is_closed else stop.start() :]
+        return self._encode(tail)
+
+    def read(self, prompt: Sequence[int], sampled: Sequence[int], tools: Sequence[ToolSpec]) -> Turn:
+        if self.calls_as == "template":
+            with suppress(ValueError, TypeError, KeyError):
+                return self._parsed_by_template(prompt, sampled, tools)
+        text = self._decode([token for token in sampled if token not in self.stop_ids])
+        if self._decode(prompt[-3:]).rstrip().endswith("<think>"):  # the template opened it
+            text = f"<think>{text}"
+        text, reasoning = split_thinking(text)
+        turn = read_compact(text, {tool.name for tool in tools}) if self.calls_as == "compact" else read_tagged(text)
+        return replace(turn, reasoning=reasoning)
+
+    def written(self, turn: Turn) -> list[int]:
+        """The tokens that the model would have to sample to take this turn."""
+        message = self._message(turn)
+        prompt = self._render([_QUESTION], prompt=True)
+        whole = self._render([_QUESTION, message])
+        text = whole[len(commonprefix([prompt, whole])) :]
+        if self._stop.search(text) is None:  # in some templates the next speaker's name ends the turn
+            following = self._exchange([(call.tool, "") for call in turn.calls] or "Thanks.")[1]
+            stop = self._stop.search(self._render([_QUESTION, message, *following])[len(prompt) :])
+            text += stop[0] if stop else self._tokenizer.eos_token
+        stop = self._stop.search(text)
+        return self._encode(text[: stop.end()] if stop else text)
+
+    def _recorded(self, history: Sequence[Earlier]) -> Iterator[Json]:
+        tools = {call_id: step.tool for earlier in history for call_id, step in earlier.calls}
+        for role, run in groupby(history, lambda earlier: earlier.role):
+            if role == "tool":
+                yield from self._exchange([(tools.get(result.call_id, ""), result.text) for result in run])[1]
+            elif role == "user":
+                yield from ({"role": "user", "content": self._inert(earlier.text)} for earlier in run)
+            elif role == "agent":
+                for earlier in run:
+                    calls = [WrittenCall(step.tool, step.arguments) for _, step in earlier.calls]
+                    yield self._message(Turn(earlier.text, calls))
+
+    def _exchange(self, answer: Answer) -> tuple[Json, list[Json]]:
+        """A stand-in for the agent's turn, whose end can be found again, and the messages that answer it."""
+        if isinstance(answer, str) or self.calls_as == "compact":
+            text = answer if isinstance(answer, str) else "\n".join(f"Result: {result}" for _, result in answer)
+            return {"role": "assistant", "content": _MARK}, [{"role": "user", "content": self._inert(text)}]
+        names = [self._inert(tool).replace(_MARK, "") for tool, _ in answer]
+        calls = [WrittenCall(name, {}) for name in names[:-1]] + [WrittenCall(names[-1], {"key": _MARK})]
+        results = [
+            {"role": "tool", "name": name, "tool_call_id": _call_id(number), "content": self._inert(result)}
+            for number, (name, (_, result)) in enumerate(zip(names, answer, strict=True))
+        ]
+        return self._message(Turn(calls=calls)), results
+
+    def _message(self, turn: Turn) -> Json:
+        if self.calls_as == "compact" or not turn.calls:
+            return {"role": "assistant", "content": write_compact(turn)}
+        calls = [
+            {"type": "function", "id": _call_id(number), "function": {"name": call.tool, "arguments": call.arguments}}
+            for number, call in enumerate(turn.calls)
+        ]
+        return {"role": "assistant", "content": turn.text, "tool_calls": calls}
+
+    def _parsed_by_template(self, prompt: Sequence[int], sampled: Sequence[int], tools: Sequence[ToolSpec]) -> Turn:
+        offered = [tool.for_openai() for tool in tools]
+        message = self._tokenizer.parse_response(list(sampled), prefix=list(prompt), tools=offered)
+        calls = [call["function"] for call in message.get("tool_calls") or ()]
+        return Turn(
+            self._stop.sub("", message.get("content") or "").strip(),
+            [WrittenCall(str(call["name"]), call.get("arguments") or {}) for call in calls],
+            message.get("reasoning_content") or message.get("thinking") or "",
+        )
+
+    def _form_of_calls(self) -> Literal["tagged", "template", "compact"]:
+        """The model's own, if its template shows tools and its calls can be read back."""
+        call = {"type": "function", "id": _call_id(0), "function": {"name": "probe", "arguments": {"key": _MARK}}}
+        result = {"role": "tool", "name": "probe", "tool_call_id": _call_id(0), "content": "result7"}
+        tool = ToolSpec("probe", "description7", {"type": "object", "properties": {}})
+        text = self._try([_QUESTION, {"role": "assistant", "content": "", "tool_calls": [call]}, result], [tool])
+        if not all(part in text for part in (_MARK, "result7", "description7")):
+            return "compact"
+        if WrittenCall("probe", {"key": _MARK}) in read_tagged(text[text.rfind("<tool_call>") :]).calls:
+            return "tagged"
+        return "template" if getattr(self._tokenizer, "response_template", None) else "compact"
+
+    def _inert(self, text: str) -> str:
+        """A user's or a tool's text that spells a control token stays text."""
+        return self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+
+    def _try(self, messages: list[Json], tools: Sequence[ToolSpec] = ()) -> str:
+        try:
+            return self._render(messages, tools)
+        except BadInput:
+            return ""
+
+    def _render(self, messages: list[Json], tools: Sequence[ToolSpec] = (), *, prompt: bool = False) -> str:
+        offered = [tool.for_openai() for tool in tools] or None
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    messages, tools=offered, chat_template=self._template, add_generation_prompt=prompt, tokenize=False
+                )
+            )
+        except (TemplateError, TypeError) as error:
+            raise BadInput(f"{self._tokenizer.name_or_path}: its chat template failed: {error}") from None
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text.encode(errors="replace").decode(), add_special_tokens=False))
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+
+def _call_id(number: int) -> str:
+    return f"call{number:05}"  # nine letters and digits, as Mistral's template demands

@@ -1,0 +1,124 @@
+"""Plays an episode with a model that is given token ids and answers with token ids."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from stategrade.agents.local.calls import Turn
+from stategrade.agents.local.chat import Answer, ChatFormat
+from stategrade.core.errors import BadInput, unknown
+from stategrade.core.events import Ending, Message, Note
+from stategrade.core.task import Task
+from stategrade.episode.episode import Episode
+from stategrade.episode.journal import Journal
+from stategrade.episode.prompts import prompt_for
+
+
+class LocalSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    temperature: float = Field(1.0, ge=0)
+    max_tokens: int = Field(4096, ge=1)  # of one reply
+    max_turns: int | None = Field(None, ge=1)
+    prompt: str | None = None  # a file
+
+    @classmethod
+    def split(cls, given: Mapping[str, object]) -> tuple["LocalSettings", dict[str, object]]:
+        """The agent's settings, and those of the other roles."""
+        own = {name.removeprefix("agent."): value for name, value in given.items() if name.startswith("agent.")}
+        for key in own.keys() - cls.model_fields.keys():
+            raise BadInput(f"the setting agent.{key}: {unknown('key', key, cls.model_fields)}")
+        try:
+            settings = cls.model_validate(own)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise BadInput(f"the setting agent.{problem['loc'][0]}: {problem['msg']}") from None
+        return settings, {name: value for name, value in given.items() if not name.startswith("agent.")}
+
+    def system_messages(self, task: Task) -> list[str]:
+        instructions = None if self.prompt else task.instructions
+        return [prompt_for("agent", self.prompt) if instructions is None else instructions, task.policy]
+
+    def system(self, task: Task) -> str:
+        return "\n\n".join(filter(None, self.system_messages(task)))
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    ids: Sequence[int]  # with the token that ended the turn, unless it was cut off
+    logprobs: Sequence[float] | None = None
+
+
+Generate = Callable[[list[int], int], Awaitable[Sample]]  # of all the ids so far, and the most that it may add
+
+
+@dataclass(slots=True)
+class Trajectory:
+    """A whole conversation as one sequence, which only ever grows at its end."""
+
+    prompt_ids: list[int] = field(default_factory=list)
+    response_ids: list[int] = field(default_factory=list)
+    mask: list[int] = field(default_factory=list)  # 1 for each of `response_ids` that the agent sampled
+    logprobs: list[float] = field(default_factory=list)  # 0 for the others, and where the generator gave none
+
+    @property
+    def ids(self) -> list[int]:
+        return self.prompt_ids + self.response_ids
+
+    def add(self, ids: Sequence[int], *, by_agent: bool, logprobs: Sequence[float] | None = None) -> None:
+        self.response_ids += ids
+        self.mask += [int(by_agent)] * len(ids)
+        self.logprobs += [0.0] * len(ids) if logprobs is None else logprobs
+
+
+@dataclass(frozen=True)
+class TokenLoop:
+    chat: ChatFormat
+    settings: LocalSettings
+    context: int  # the most tokens in a conversation
+
+    async def play(self, task: Task, episode: Episode, journal: Journal, generate: Generate, kept: Trajectory) -> None:
+        kept.prompt_ids = self.chat.opening(self.settings.system(task), episode.tools, episode.request, task.history)
+        if len(kept.prompt_ids) >= self.context:
+            raise BadInput(
+                f"{task.id}: its policy, tools and request take {len(kept.prompt_ids):,} tokens, "
+                f"and the model's context holds {self.context:,}"
+            )
+        turns, taken = self.settings.max_turns or task.limits.turns, 0
+        between: list[int] = []
+        while taken < turns + journal.extra_turns:
+            if (room := self.context - len(kept.ids) - len(between)) < 1:
+                return _give_up(journal, "context_overflow", "The conversation outgrew the model.")
+            prompt, taken = kept.ids + between, taken + 1
+            sample = await generate(list(prompt), min(room, self.settings.max_tokens))
+            kept.add(between, by_agent=False)
+            kept.add(sample.ids, by_agent=True, logprobs=sample.logprobs)
+            turn = self.chat.read(prompt, sample.ids, episode.tools)
+            if turn.reasoning:
+                journal.events.append(Note("reasoning", turn.reasoning))
+            if sample.ids and sample.ids[-1] not in self.chat.stop_ids:
+                journal.events.append(Note("warning", "A reply was cut off; agent.max_tokens sets the limit."))
+            if not turn.text and not turn.calls:
+                return _give_up(journal, "empty_reply", "The model sent no text and no tool call.")
+            answer = await _take(turn, episode, journal)
+            if answer is None or journal.ending:
+                return None
+            between = self.chat.between(sample.ids, answer)
+        return _give_up(journal, "turn_limit", f"The model was stopped after {turns} turns.")
+
+
+async def _take(turn: Turn, episode: Episode, journal: Journal) -> Answer | None:
+    """Calls run in order. A tool that ends the conversation keeps all the others from running."""
+    if not turn.calls:
+        return await episode.say(turn.text)
+    if turn.text:
+        journal.events.append(Message("agent", turn.text))
+    final = {tool.name for tool in episode.tools if tool.ends_conversation}
+    calls = [call for call in turn.calls if call.tool in final][:1] or turn.calls
+    return [(call.tool, (await episode.call(call.tool, call.arguments)).text) for call in calls]
+
+
+def _give_up(journal: Journal, ending: Ending, reason: str) -> None:
+    journal.end(ending)
+    journal.events.append(Note("warning", reason))

@@ -1,0 +1,85 @@
+"""Graded attempts that keep their token ids. Any trainer can drive this: it needs a tokenizer, and no torch."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from stategrade.agents.local.chat import ChatFormat
+from stategrade.agents.local.token_loop import Generate, LocalSettings, TokenLoop, Trajectory
+from stategrade.agents.player import Player
+from stategrade.agents.scripted import Idle
+from stategrade.core.attempt import Attempt
+from stategrade.core.protocols import Suite
+from stategrade.core.task import Task
+from stategrade.episode.episode import Episode
+from stategrade.episode.journal import Journal
+from stategrade.runner.attempt import make_attempt
+from stategrade.runner.cast import Cast, casting
+from stategrade.runner.options import RunOptions
+from stategrade.runner.plan import plan_attempts
+from stategrade.training.rewards import RewardKind, share_of_checks
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    attempt: Attempt
+    trajectory: Trajectory  # empty if the attempt broke before the model's first turn
+    reward: float | None  # None after a system error
+
+
+class _Sampled(Player):
+    name = "the model"
+
+    def __init__(self, loop: TokenLoop, generate: Generate) -> None:
+        self._loop, self._generate, self.trajectory = loop, generate, Trajectory()
+
+    async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
+        await self._loop.play(task, episode, journal, self._generate, self.trajectory)
+
+
+class Rollouts:
+    def __init__(
+        self, suite: Suite, chat: ChatFormat, context: int, options: RunOptions, reward: RewardKind = "verdict"
+    ) -> None:
+        settings, others = LocalSettings.split(options.settings)
+        self._suite, self._options, self._reward = suite, replace(options, settings=others), reward
+        self._loop = TokenLoop(chat, settings, context)
+        self._cast: Cast | None = None
+        self._idle: dict[str, Attempt] = {}
+        self._asking_idle: dict[str, asyncio.Lock] = {}
+
+    @asynccontextmanager
+    async def running(self, tasks: Sequence[Task]) -> AsyncIterator[None]:
+        """Around any number of concurrent rollouts of `tasks`. It may be entered again, in another event loop."""
+        async with casting(self._suite, Idle(), self._options) as cast:
+            plan_attempts(replace(self._suite, tasks=tuple(tasks)), cast, self._options)  # refuses unjudged rubrics
+            async with self._suite.backend.running(tasks):
+                self._cast, self._asking_idle = cast, {}
+                try:
+                    yield
+                finally:
+                    self._cast = None
+
+    async def roll_out(self, task: Task, number: int, generate: Generate) -> Rollout:
+        """`number` seeds the user. A `generate` that raises `Fault("provider", …)` makes it a system error."""
+        player = _Sampled(self._loop, generate)
+        attempt = await self._attempt(player, task, number)
+        return Rollout(attempt, player.trajectory, await self._earned(task, attempt))
+
+    async def _earned(self, task: Task, attempt: Attempt) -> float | None:
+        if attempt.status == "error":
+            return None
+        if attempt.status == "passed" or self._reward == "verdict":
+            return float(attempt.status == "passed")
+        async with self._asking_idle.setdefault(task.id, asyncio.Lock()):
+            if task.id not in self._idle:
+                if (idle := await self._attempt(Idle(), task, 0)).status == "error":
+                    return None
+                self._idle[task.id] = idle
+        return share_of_checks(attempt, self._idle[task.id])
+
+    async def _attempt(self, player: Player, task: Task, number: int) -> Attempt:
+        assert self._cast is not None, "rollouts are made inside `running`"
+        cast = replace(self._cast, player=player)
+        return await make_attempt(self._suite.backend, cast, task, number, self._options.seed)
