@@ -68,7 +68,7 @@ def test_a_task_whose_id_is_a_number():
 @pytest.mark.parametrize(
     ("bad", "words"),
     [
-        ('{"task": "first-renewal", "steps": [', "not JSON"),
+        ('{"task": "first-renewal", "steps": [', "not valid JSON"),
         ('{"task": "first-renewal", "steps": [{"tool": "renew_loan", "arguments": {"loan_id": NaN}}]}', "NaN"),
         ("[]", "a line is"),
         ('{"task": "first-renewal"}', "a line is"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.importers.text import json_records
+from stategrade.core.json_files import json_records
 from support.command import cli
 
 LINE = {

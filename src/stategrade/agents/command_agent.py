@@ -12,10 +12,11 @@ from pathlib import Path
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.process import Process, Tail, started
 from stategrade.agents.redaction import labelled_secrets, public_name, without_labelled_secrets
-from stategrade.agents.replies import LONGEST_REPLY, Reply, deliver, quoted, read_reply
+from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Silence, Supervisor
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest, read_bytes
+from stategrade.core.limits import LONGEST_REPLY
 from stategrade.sandbox.server_config import usual_variables
 
 SECONDS_TO_EXIT = 5.0  # of silence, once the conversation is over

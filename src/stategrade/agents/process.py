@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from stategrade.agents.replies import LONGEST_REPLY
 from stategrade.core.errors import Fault
+from stategrade.core.limits import LONGEST_REPLY
 
 _WARDEN = Path(__file__).with_name("warden.py")
 _TAIL = 2**17  # bytes; far more than is kept, so that a secret is never cut in two before it is hidden

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.agents.player import Player
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import digest, numbered_lines, parse_json
+from stategrade.core.errors import BadInput, misspelling, unknown
+from stategrade.core.files import composed, digest, parse_json
+from stategrade.core.json_files import json_lines
 from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
@@ -23,11 +24,12 @@ class Replay(Player):
     def __init__(self, path: Path, task_ids: Collection[str]) -> None:
         self.name = f"replay:{path.name}"
         self._attempts: dict[str, list[list[Step]]] = defaultdict(list)
-        for number, line in numbered_lines(path):
+        ids = {composed(task): task for task in task_ids} | {task: task for task in task_ids}
+        for place, entry in json_lines(path):
             try:
-                task, steps = _read_line(line, task_ids)
+                task, steps = _read_entry(entry, ids)
             except ValueError as error:
-                raise BadInput(f"{path}:{number}: {error}") from None
+                raise BadInput(f"{place}: {error}") from None
             self._attempts[task].append(steps)
         if not self._attempts:
             raise BadInput(f"{path}: there is nothing to replay")
@@ -43,14 +45,7 @@ class Replay(Player):
         await play_steps(episode, self._attempts[task.id][episode.number])
 
 
-def _read_line(line: str, task_ids: Collection[str]) -> tuple[str, list[Step]]:
-    try:
-        entry = parse_json(line)
-    except ValueError as error:
-        cause = getattr(error, "msg", error)
-        raise ValueError(
-            f"this line is not JSON ({cause}); each line holds one whole object and nothing else"
-        ) from None
+def _read_entry(entry: Any, ids: Mapping[str, str]) -> tuple[str, list[Step]]:
     if isinstance(entry, dict) and type(entry.get("task")) is int:  # the id of tasks/7.yaml
         entry["task"] = str(entry["task"])
     if (
@@ -58,22 +53,26 @@ def _read_line(line: str, task_ids: Collection[str]) -> tuple[str, list[Step]]:
         or not isinstance(entry.get("task"), str)
         or not isinstance(entry.get("steps"), list)
     ):
+        if isinstance(entry, dict) and (misspelt := misspelling(entry, ("task", "steps"), 0.75)):
+            raise ValueError(unknown("key", misspelt[0], misspelt[1:]))
         raise ValueError('a line is {"task": "…", "steps": […]}')
-    if entry["task"] not in task_ids:
-        raise ValueError(unknown("task", entry["task"], task_ids))
+    if (task := ids.get(entry["task"]) or ids.get(composed(entry["task"]))) is None:
+        raise ValueError(unknown("task", entry["task"], ids))
     steps = []
     for position, step in enumerate(entry["steps"]):
         try:
             steps.append(read_step(step))
         except ValueError as error:
             raise ValueError(f"steps[{position}]: {error}") from None
-    return entry["task"], steps
+    return task, steps
 
 
 def read_step(step: Any) -> Step:
     given = {key: value for key, value in step.items() if value is not None} if isinstance(step, dict) else {}
     if misnamed := next((key for key in _OTHER_NAMES if key in given and "arguments" not in given), None):
         raise ValueError(f'a tool\'s arguments go under "arguments", not "{misnamed}"')
+    if misspelt := misspelling(given, ("arguments", "by_user"), 0.8):
+        raise ValueError(unknown("key", misspelt[0], misspelt[1:]))
     arguments = given.get("arguments", {})
     if isinstance(arguments, str):  # as chat completions log them
         with suppress(ValueError):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from stategrade.agents.supervisor import Supervisor
 from stategrade.core.files import parse_json
 
-LONGEST_REPLY = 16 * 2**20  # bytes
 _LONGEST_QUOTE = 200  # characters
 _OF_USAGE = ("usage", "model", "cost_usd")
 

@@ -28,12 +28,22 @@ class Fault(Exception):
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Words for a name that does not exist, with the nearest one that does."""
-    names = list(known)
+    names, name = list(known), name if len(name) <= 200 else f"{name[:200]}..."
     if nearest := difflib.get_close_matches(name, names, n=1):
         return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
     if 0 < len(names) <= 15:
         return f"unknown {what} {name!r}; choose from {', '.join(names)}"
     return f"unknown {what} {name!r}"
+
+
+def misspelling(given: Iterable[object], known: Iterable[str], cutoff: float = 0.85) -> tuple[str, str] | None:
+    """Where other names are allowed: one that is so near a known one, which is absent, that it was meant for it."""
+    names, wanted = dict.fromkeys(name for name in given if isinstance(name, str)), list(known)
+    absent = [name for name in wanted if name not in names]
+    for name in names:
+        if name not in wanted and (meant := difflib.get_close_matches(name.lower(), absent, n=1, cutoff=cutoff)):
+            return name, meant[0]
+    return None
 
 
 def describe_crash(error: BaseException) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from stategrade.core.errors import Fault
 from stategrade.core.events import NO_SUCH_TOOL, Call
 from stategrade.core.protocols import Sandbox, ToolResult, ToolSpec
+from stategrade.episode.call_limits import within_limit
 from stategrade.episode.journal import Journal
 
 
@@ -24,7 +25,7 @@ class UserTools:
         result = ToolResult(f"{NO_SUCH_TOOL} {name!r} among the user's.", error=True, changes=[])
         try:
             if any(tool.name == name for tool in self.specs):
-                result = await self.sandbox.call(name, deepcopy(arguments))
+                result = within_limit(name, await self.sandbox.call(name, deepcopy(arguments)))
         except Fault as fault:
             self.journal.events.append(Call(name, arguments, str(fault), error=True, by_user=True))
             raise

@@ -17,10 +17,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
+from stategrade.core.limits import LONGEST_REQUEST
 from stategrade.gateway.gateway import Toolbox
 from stategrade.gateway.guard import guarded
 
-LONGEST_REQUEST = 16 * 2**20  # bytes
 _TOOLBOX = "stategrade.toolbox"
 _RAW_ARGUMENTS = "stategrade.arguments"
 _IDLE_SECONDS = 86_400  # a connection that we close just as the agent uses it again would fail the agent

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
+from stategrade.core.files import checked, lines_of, refuse_larger
+from stategrade.core.json_files import report_torn
+from stategrade.core.limits import LARGEST_DATA
 from stategrade.importers import csv_cells
-from stategrade.importers.entries import report_torn
-from stategrade.importers.text import checked, lines_of
 
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
@@ -30,6 +31,7 @@ def read_table(path: Path) -> Table | None:
     csv.field_size_limit(2**31 - 1)
     if (found := _find_header(path)) is None:
         return None
+    refuse_larger(path, LARGEST_DATA)
     start, separator, header = found
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise BadInput(f"{path}:{start}: the column {twice[0]!r} is given twice")

@@ -1,6 +1,5 @@
 """What every format is read into, and the checks that they share."""
 
-import difflib
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.errors import BadInput
+from stategrade.core.errors import BadInput, misspelling, unknown
+from stategrade.core.json_files import Record as Record
 from stategrade.store.records import RunInfo, TaskInfo
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Record = tuple[str, Any]  # a place in the file, and the value there
 Count = Annotated[int, Field(ge=0, lt=2**40)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -60,13 +59,7 @@ def validated(shape: type[T], value: Any, place: str) -> T:
 def check_names(what: str, given: Iterable[str], known: Collection[str], place: str) -> None:
     """A misspelt name is refused, because its values were meant to count. Any other is left out, and said to be."""
     names = list(given)
-    strange, absent = [name for name in names if name not in known], [name for name in known if name not in names]
-    for name in strange:
-        if meant := difflib.get_close_matches(name, absent, n=1, cutoff=0.75):
-            raise BadInput(f"{place}: unknown {what} {name!r}; did you mean {meant[0]!r}?")
-    if strange:
+    if misspelt := misspelling(names, known, 0.75):
+        raise BadInput(f"{place}: {unknown(what, misspelt[0], misspelt[1:])}")
+    if strange := [name for name in names if name not in known]:
         logger.warning("%s: left out the unknown %s %s", place, what + "s" * (len(strange) > 1), ", ".join(strange))
-
-
-def report_torn(place: str) -> None:
-    logger.warning("%s: the last line is cut off, so it is left out; the rest is read", place)

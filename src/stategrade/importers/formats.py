@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from pydantic_core import to_jsonable_python
+
 from stategrade.core.errors import BadInput
+from stategrade.core.files import lines_of
+from stategrade.core.json_files import json_records
 from stategrade.importers.entries import Entry, Record
-from stategrade.importers.text import json_records, lines_of
 
 _KNOWN = (
     "import reads the results of ThinkingBox, τ-bench and τ²-bench, stategrade's own export, "
@@ -41,9 +44,10 @@ def entries_in(path: Path) -> Iterator[Entry]:
     if table := csv_table.read_table(path):
         return csv_results.read(table)
     if _YAML_RESULT.match(opening) or path.suffix.lower() in (".yaml", ".yml"):
-        from stategrade.suites.document import Document, untyped
+        from stategrade.suites.document import Document
 
-        return _from_records(path, iter([(str(path), untyped(Document(path).data))]))
+        record = to_jsonable_python(Document(path, typed=True).data, bytes_mode="base64", inf_nan_mode="null")
+        return _from_records(path, iter([(str(path), record)]))
     raise BadInput(f"{path}: the format is not known; {_KNOWN}")
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from stategrade.core.attempt import Attempt, Check, Role, Status, SystemFailure, Usage
 from stategrade.core.errors import Party
 from stategrade.core.events import Ending
+from stategrade.core.json_files import json_records
 from stategrade.importers.conversation import Conversation
 from stategrade.importers.costs import counted_tokens, priced, with_total
 from stategrade.importers.entries import Entry, Record, validated
 from stategrade.importers.explanation import explained
 from stategrade.importers.tau2_shapes import Message, Results, Reward, Simulation
 from stategrade.importers.tau_bench import HANDOVER, STATE_CHECK, is_success
-from stategrade.importers.text import json_records
 from stategrade.store.records import RunInfo, TaskInfo
 
 FORMAT = "tau2-bench"

@@ -12,11 +12,11 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Scope
 
 from stategrade.core.errors import BadInput
+from stategrade.core.limits import LONGEST_MESSAGE
 from stategrade.gateway.guard import guarded, host_in, is_loopback, listens_outside
 
 TOKEN_VARIABLE = "STATEGRADE_SERVE_TOKEN"
 SHORTEST_TOKEN = 16
-LONGEST_MESSAGE = 2**20  # bytes
 
 
 @dataclass(frozen=True, slots=True)

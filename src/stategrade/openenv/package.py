@@ -16,6 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stategrade.agents.redaction import labelled_secrets
 from stategrade.core.errors import BadInput
+from stategrade.core.files import read_text
 from stategrade.core.protocols import Suite
 from stategrade.openenv.catalogue import TRAINING_SUFFIX, environment_name
 from stategrade.openenv.guards import TOKEN_VARIABLE
@@ -74,7 +75,7 @@ def _refuse_secrets(offer: Offer, source: Path | None) -> None:
         if any(labelled_secrets(text)):
             raise BadInput(f"{option} holds a key or a password, which would be stored in the folder")
     for file in (source / name for name in SUITE_FILES) if source else ():
-        if file.is_file() and _PASSWORD.search(file.read_text(encoding="utf-8")):
+        if file.is_file() and _PASSWORD.search(read_text(file)):
             raise BadInput(f"{file} holds a password, which would be copied; write ${{VARIABLE}} in its place")
 
 

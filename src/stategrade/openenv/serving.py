@@ -16,12 +16,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stategrade import api
 from stategrade.core.errors import BadInput
+from stategrade.core.limits import LONGEST_MESSAGE
 from stategrade.core.phrases import counted
 from stategrade.core.protocols import Suite
 from stategrade.gateway.address import LOOPBACK, Address, authority
 from stategrade.gateway.server import EmbeddedServer
 from stategrade.openenv.catalogue import Catalogue
-from stategrade.openenv.guards import LONGEST_MESSAGE, Access
+from stategrade.openenv.guards import Access
 from stategrade.openenv.rollout import Remote
 from stategrade.runner.cast import casting
 from stategrade.runner.options import RunOptions

@@ -15,6 +15,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from mcp.shared.message import SessionMessage
 
 from stategrade.core.errors import Fault
+from stategrade.core.limits import LONGEST_SERVER_MESSAGE
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.sandbox.mcp_lines import ResumedSession, next_message
 from stategrade.sandbox.tools import reports_error
@@ -22,7 +23,6 @@ from stategrade.sandbox.tools import reports_error
 T = TypeVar("T")
 Handshake = types.InitializeResult
 
-LONGEST_MESSAGE = 256 * 2**20  # bytes
 _MOST_PAGES = 1000
 _AGENT_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 # What the SDK's HTTP transport says when an answer is not MCP at all.
@@ -147,7 +147,8 @@ async def connect(
     `read_errors` gives the end of its standard error, for the message when it fails. With `handshake`, the server is
     a fork of one that has made that handshake already.
     """
-    ends = [await asyncio.open_unix_connection(sock=end, limit=LONGEST_MESSAGE) for end in (channel, replies) if end]
+    sockets = [channel, replies] if replies else [channel]
+    ends = [await asyncio.open_unix_connection(sock=end, limit=LONGEST_SERVER_MESSAGE) for end in sockets]
     noise: deque[str] = deque(maxlen=10)
     reader, writer = ends[-1][0], ends[0][1]
 

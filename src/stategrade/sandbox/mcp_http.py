@@ -10,7 +10,8 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from stategrade.sandbox.mcp_client import LONGEST_MESSAGE, McpConnection, session_over
+from stategrade.core.limits import LONGEST_SERVER_MESSAGE
+from stategrade.sandbox.mcp_client import McpConnection, session_over
 
 
 def connect_http(
@@ -23,7 +24,7 @@ def connect_http(
 @asynccontextmanager
 async def _transport(url: str) -> AsyncIterator[Any]:
     if urlsplit(url).path.rstrip("/").endswith("/sse"):
-        async with sse_client(url, httpx_client_factory=_client, max_sse_event_size=LONGEST_MESSAGE) as streams:
+        async with sse_client(url, httpx_client_factory=_client, max_sse_event_size=LONGEST_SERVER_MESSAGE) as streams:
             yield streams
         return
     async with (
@@ -32,7 +33,7 @@ async def _transport(url: str) -> AsyncIterator[Any]:
             url,
             http_client=client,
             terminate_on_close=False,
-            max_sse_event_size=LONGEST_MESSAGE,
+            max_sse_event_size=LONGEST_SERVER_MESSAGE,
             keep_open_on_network_error=True,
         ) as streams,
     ):

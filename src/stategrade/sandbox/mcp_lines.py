@@ -4,22 +4,34 @@ import asyncio
 import itertools
 import json
 from collections import deque
-from contextlib import suppress
 from typing import Any
 
 from mcp import types
 from mcp.shared.exceptions import MCPError
+from pydantic import ValidationError
+
+from stategrade.core.limits import LONGEST_SERVER_MESSAGE, in_mib
+
+
+class _TooDeep(Exception):
+    pass
 
 
 async def next_message(reader: asyncio.StreamReader, noise: deque[str]) -> types.JSONRPCMessage | None:
     """None at the end. Whatever else the server prints goes to `noise`."""
-    with suppress(OSError, ValueError):
+    try:
         while line := await reader.readline():
             stray, message = _split_line(line)
             if stray.strip():
                 noise.append(stray.decode(errors="replace").strip()[:500])
             if message is not None:
                 return message
+    except _TooDeep:
+        noise.append("(a message that is nested too deeply to be read)")
+    except ValueError:
+        noise.append(f"(a line that is longer than the limit of {in_mib(LONGEST_SERVER_MESSAGE)})")
+    except OSError:
+        pass
     return None
 
 
@@ -29,8 +41,12 @@ def _split_line(line: bytes) -> tuple[bytes, types.JSONRPCMessage | None]:
     for _ in range(50):
         if start < 0:
             break
-        with suppress(ValueError):
+        try:
             return line[:start], types.jsonrpc_message_adapter.validate_json(line[start:], by_name=False)
+        except ValidationError as error:
+            # As noise, it would leave its request waiting until the time limit.
+            if "recursion limit" in error.errors(include_input=False)[0]["msg"]:
+                raise _TooDeep from None
         start = line.find(b"{", start + 1)
     return line, None
 

@@ -1,5 +1,6 @@
 """Reads a suite's SQLite database into memory, from a database file or a SQL script."""
 
+import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -9,11 +10,17 @@ from pathlib import Path
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import SQLITE_HEADER, read_text
+from stategrade.core.limits import LARGEST_DATA
 from stategrade.sandbox.sqlite_clock import hold_clock
 from stategrade.sandbox.sqlite_schema import StoredTable, read_tables
 
 _OLDEST_SQLITE = (3, 37)
 _WAL_VERSIONS = b"\2\2"  # at byte 18 of the header
+_COMMENT = r"--[^\n]*+|/\*.*?(?:\*/|\Z)"
+_COMMENTS = re.compile(rf"(?:\s++|{_COMMENT})*+", re.DOTALL)
+_UP_TO_A_SEMICOLON = re.compile(
+    rf"""(?:[^;'"`\[/-]++|'[^']*+'?|"[^"]*+"?|`[^`]*+`?|\[[^\]]*+\]?|{_COMMENT}|[/-])*+;?""", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ def load_template(path: Path, now: datetime) -> Template:
 
 
 def _run_script(connection: sqlite3.Connection, path: Path) -> None:
-    for line, statement in _statements(read_text(path)):
+    for line, statement in _statements(read_text(path, LARGEST_DATA)):
         try:
             connection.execute(statement).fetchall()
         except sqlite3.Error as error:
@@ -68,15 +75,14 @@ def _run_script(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def _statements(script: str) -> Iterator[tuple[int, str]]:
-    """Each statement with the line that it starts on."""
-    line, pending = 1, ""
-    pieces = script.split(";")
-    for position, piece in enumerate(pieces, 1):
-        pending += piece + ";"
-        if position == len(pieces) or sqlite3.complete_statement(pending):
-            lines = pending.split("\n")
-            skipped = next(
-                (n for n, text in enumerate(lines) if text.strip() and not text.lstrip().startswith("--")), 0
-            )
-            yield line + skipped, pending
-            line, pending = line + len(lines) - 1, ""
+    """Each statement with the line that it starts on. Each piece of the script is looked at once."""
+    line, start, opening = 1, 0, ""
+    for piece in _UP_TO_A_SEMICOLON.finditer(script):
+        # Only a trigger has several pieces, and whether it is over depends on the last alone.
+        if piece.end() < len(script) and not sqlite3.complete_statement(opening + piece[0]):
+            opening = "create trigger t;"
+            continue
+        statement = script[start : piece.end()]
+        comments = _COMMENTS.match(statement)
+        yield line + statement.count("\n", 0, comments.end() if comments else 0), statement
+        line, start, opening = line + statement.count("\n"), piece.end(), ""

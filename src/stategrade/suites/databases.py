@@ -1,6 +1,7 @@
 """What `database:` may name, and the store for each kind."""
 
 import importlib.util
+import os
 import re
 from collections.abc import Collection
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from stategrade.sandbox.sqlite_memory import SqliteStore
 from stategrade.sandbox.sqlite_schema import declared_table, virtual_tables
 from stategrade.sandbox.sqlite_template import load_template
 from stategrade.sandbox.stores import DeclaredTable, Store
+from stategrade.suites.folders import as_on_disk
 from stategrade.suites.modules import SuiteModules
 from stategrade.suites.variables import Variables
 
@@ -32,9 +34,9 @@ def locate(database: str, folder: Path, variables: Variables) -> Path | str:
             f"{without_password(named)} is not a SQLite file, a .sql script or a postgresql:// URL; "
             "for any other backend, name a .py file with a reset and a snapshot function"
         )
-    path = folder / Path(named).expanduser()
-    if not path.is_file():
-        raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    path = as_on_disk(folder, os.path.expanduser(named))
+    if not os.path.isfile(path):
+        raise ValueError(f"{path} {'is not a file' if os.path.exists(path) else 'does not exist'}")
     return path
 
 

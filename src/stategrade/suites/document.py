@@ -2,34 +2,30 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, misspelling, unknown
 from stategrade.core.files import read_text
+from stategrade.core.limits import LONGEST_NUMBER
+from stategrade.suites.yaml_values import Plain as Plain
+from stategrade.suites.yaml_values import Where as Where
+from stategrade.suites.yaml_values import YamlProblem, line_at, read_yaml
 
-Where = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
-MOST_VALUES = 2_000_000  # after aliases are expanded
-DEEPEST = 100
-FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_NULLS = ("", "~", "null", "Null", "NULL")
-_INTEGER = re.compile(r"[-+]?(0|[1-9]\d*)")
-_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
-
-
-class Plain(str):
-    """An unquoted value, as it was written. YAML's own guess would make `NO` false and `0150` 104."""
+_INTEGER = re.compile(r"[-+]?(0|[1-9]\d*)", re.ASCII)
+_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 
 
 def untyped(value: Any) -> Any:
     """Where nothing gives a type, read values as JSON would: only true, false and plain numbers are not text."""
     match value:
+        case Plain() if len(value) > LONGEST_NUMBER:
+            return str(value)
         case Plain() if value.lower() in ("true", "false"):
             return value.lower() == "true"
         case Plain() if _INTEGER.fullmatch(value):
@@ -57,13 +53,6 @@ def as_written(value: Any) -> Any:
     return value
 
 
-def yaml_problem(path: Path, error: yaml.YAMLError, first_line: int = 1) -> BadInput:
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark is not None:
-        cause = " ".join(filter(None, (error.problem, error.context)))
-        return BadInput(f"{path}:{error.problem_mark.line + first_line}: this is not valid YAML: {cause}")
-    return BadInput(f"{path}: this is not valid YAML: {str(error).splitlines()[0]}")
-
-
 def key_path(where: Sequence[str | int]) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")
 
@@ -79,80 +68,69 @@ class Source(ABC):
 
     def validated(self, model: type[M], data: Any, where: Where = ()) -> M:
         try:
-            return model.model_validate(data)
+            valid = model.model_validate(data)
         except ValidationError as error:
             # A misspelt key also makes a required one missing. The misspelling is the cause.
             first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        else:
+            for inside, given, keys in _lenient_parts(valid, data, where):
+                if misspelt := misspelling(given, keys):
+                    raise self.problem((*inside, misspelt[0]), unknown("key", misspelt[0], misspelt[1:]))
+            return valid
         inner = first["loc"]
         match first["type"]:
             case "extra_forbidden":
                 cause = unknown("key", str(inner[-1]), _model_at(model, inner[:-1]).model_fields)
+            case "missing" if isinstance(first["input"], dict) and (
+                misspelt := misspelling(first["input"], [str(inner[-1])], 0.8)
+            ):
+                inner, cause = (*inner[:-1], misspelt[0]), unknown("key", misspelt[0], misspelt[1:])
             case "missing":
                 inner, cause = inner[:-1], f"the key {inner[-1]!r} is required"
             case "model_type" | "dict_type":
                 cause = "expected keys and values"
+            case "float_parsing":
+                cause = f"expected a number such as 1234.5, with no unit or separator, not {first['input']!r:.60}"
             case _:
                 cause = first["msg"].replace("Input should be", "expected").removeprefix("Value error, ")
         raise self.problem((*where, *inner), cause)
 
 
 class Document(Source):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._lines: dict[Where, int] = {(): 1}
-        self._text = read_text(path)
+    """`typed` is for ThinkingBox's files, which were written against YAML's own typing of values.
+
+    `text` is YAML inside a file of another kind, from its `first_line`.
+    """
+
+    def __init__(self, path: Path, *, typed: bool = False, text: str | None = None, first_line: int = 1) -> None:
+        self.path, self._first_line = path, first_line
         try:
-            self._refuse_deep_nesting()
-            root = yaml.compose(self._text, FAST_LOADER)
-        except yaml.YAMLError as error:
-            raise yaml_problem(path, error) from None
-        self._values = 0
-        self.data: Any = None if root is None else self._convert(root, ())
+            self.data, self._lines = read_yaml(read_text(path) if text is None else text, typed=typed)
+        except YamlProblem as problem:
+            raise BadInput(f"{self._named(problem.line, problem.where)}: {problem}") from None
 
     def place(self, where: Sequence[str | int]) -> str:
         """The file, the line and the key."""
-        known = next(tuple(where[:n]) for n in range(len(where), -1, -1) if tuple(where[:n]) in self._lines)
-        return f"{self.path}:{self._lines[known]}" + (f": {key_path(where)}" if where else "")
+        return self._named(line_at(self._lines, where) if where else 0, where)
 
-    def _refuse_deep_nesting(self) -> None:
-        # The parser's events need no stack. Building nodes does, and would crash the process.
-        depth = 0
-        for event in yaml.parse(self._text, FAST_LOADER):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > DEEPEST:
-                raise self.problem((), f"it is nested more than {DEEPEST} levels deep")
+    def _named(self, line: int, where: Sequence[str | int]) -> str:
+        return f"{self.path}:{line + self._first_line}" + (f": {key_path(where):.300}" if where else "")
 
-    def _convert(self, node: yaml.Node, where: Where) -> Any:
-        self._lines.setdefault(where, node.start_mark.line + 1)
-        self._values += 1
-        if len(where) > DEEPEST or self._values > MOST_VALUES:
-            raise self.problem(where[:1], f"its aliases refer to themselves, or expand past {MOST_VALUES:,} values")
-        if isinstance(node, yaml.SequenceNode):
-            return [self._convert(item, (*where, position)) for position, item in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, where)
-        assert isinstance(node, yaml.ScalarNode)
-        if node.style or self._text.startswith("!!str", node.start_mark.index):
-            return node.value
-        return None if node.value in _NULLS else Plain(node.value)
 
-    def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise self.problem(where, "a key must be plain text; quote a value that starts with { or [")
-            if key.tag.endswith(":merge"):
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    if not isinstance(source, yaml.MappingNode):
-                        raise self.problem(where, "only keys and values can be merged with <<")
-                    merged = self._convert(source, (*where, "<<")) | merged
-                continue
-            self._lines[(*where, key.value)] = key.start_mark.line + 1
-            if key.value in own:
-                raise self.problem((*where, key.value), "this key is given twice")
-            own[key.value] = self._convert(value, (*where, key.value))
-        return merged | own
+def _lenient_parts(valid: Any, given: Any, where: Where) -> Iterator[tuple[Where, dict[Any, Any], list[str]]]:
+    """The mappings whose model ignores unknown keys, as another program's format may, each with the known ones."""
+    if isinstance(valid, BaseModel) and isinstance(given, dict):
+        names = {field.alias or name: name for name, field in type(valid).model_fields.items()}
+        if valid.model_config.get("extra") in (None, "ignore"):
+            yield where, given, list(names)
+        for key in given:
+            if key in names:
+                yield from _lenient_parts(getattr(valid, names[key]), given[key], (*where, key))
+    elif isinstance(valid, dict | list) and type(valid) is type(given) and len(valid) == len(given):
+        keys = given if isinstance(given, dict) else range(len(given))
+        for key, item in zip(keys, valid.values() if isinstance(valid, dict) else valid, strict=True):
+            if isinstance(item, BaseModel):
+                yield from _lenient_parts(item, given[key], (*where, key))
 
 
 def _model_at(model: type[BaseModel], where: Where) -> type[BaseModel]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import digest, read_text
+from stategrade.core.files import composed, digest, read_text
 from stategrade.core.protocols import Provisions, Suite
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.redaction import Secrets, without_password
@@ -35,6 +35,8 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 
 
 def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) -> Suite:
+    if all((file.parent / name).is_file() for name in SUITE_FILES):
+        raise BadInput(f"{file.parent}: it has both {' and '.join(SUITE_FILES)}; remove one")
     document = Document(file)
     suite = document.validated(SuiteFormat, document.data)
 
@@ -107,7 +109,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         hands_database=not suite.tools and not servers,
         one_sandbox_at_a_time=store.one_at_a_time,
     )
-    name = str(suite.name or file.resolve().parent.name)
+    name = str(suite.name or composed(file.resolve().parent.name))
     return Suite(name, tuple(tasks), backend, source, digests, provisions=provisions)
 
 
@@ -130,7 +132,7 @@ def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., 
 
 def _load_articles(path: Path) -> dict[str, str]:
     folder = path if path.is_dir() else path.parent
-    return {file.relative_to(folder).as_posix(): read_text(file) for file in files_in(path, (".md", ".txt"))}
+    return {composed(f.relative_to(folder).as_posix()): read_text(f) for f in files_in(path, (".md", ".txt"))}
 
 
 def _load_checks(path: Path, modules: SuiteModules) -> tuple[dict[str, CheckFunction], str]:

@@ -14,6 +14,7 @@ from stategrade.core.files import read_text
 from stategrade.core.protocols import Suite
 from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.document import Document, Plain, untyped
+from stategrade.suites.yaml_slips import invites_a_slip
 
 END_STATE_KEYS = ("expect", "solution", "either")
 
@@ -32,7 +33,7 @@ def _plain(dumper: _Dumper, value: Plain) -> yaml.Node:
 
 
 def _text(dumper: _Dumper, value: str) -> yaml.Node:
-    looks_typed = untyped(Plain(value)) != value
+    looks_typed = untyped(Plain(value)) != value or invites_a_slip(value)
     return dumper.represent_scalar("tag:yaml.org,2002:str", value, "'" if looks_typed else None)
 
 

@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 from stategrade.core.changes import Row, Schema, Table
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import digest
+from stategrade.core.files import composed, digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
+from stategrade.episode.call_limits import excess_in
 from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.document import Document, Source, Where, as_written, untyped
 from stategrade.suites.formats import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
@@ -80,11 +81,12 @@ class TaskReader:
         document = Document(path)
         if not document.data:
             raise document.problem((), "the file holds no task")
+        stem = composed(path.stem)
         if not isinstance(document.data, list):
-            yield self.task(document, (), document.data, path.stem)
+            yield self.task(document, (), document.data, stem)
             return
         for position, data in enumerate(document.data):
-            name = path.stem if len(document.data) == 1 else f"{path.stem}-{position + 1}"
+            name = stem if len(document.data) == 1 else f"{stem}-{position + 1}"
             yield self.task(document, (position,), data, name)
 
     def task(self, document: Source, where: Where, data: Any, name: str) -> tuple[Task, TaskRules]:
@@ -170,6 +172,8 @@ class TaskReader:
         if not isinstance(arguments, dict | None):
             raise document.problem(where, f"the arguments of {name} must be keys and values")
         typed = _typed(arguments or {}, (self.tools or {}).get(name))
+        if excess := excess_in(typed):
+            raise document.problem(where, f"the arguments of {name} are {excess}, so no agent could make this call")
         return ToolStep(str(name), typed, fails, by_user=name in self.user_tools), arguments or {}
 
     def _table(self, document: Source, where: Where, name: str) -> Table:

@@ -5,6 +5,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from stategrade.core.changes import ColumnType
+from stategrade.core.limits import LONGEST_NUMBER
 from stategrade.suites.document import Plain, untyped
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -53,6 +54,8 @@ def _json_text(value: Any) -> str:
             json.loads(value)
         except ValueError:
             return json.dumps(value, ensure_ascii=False)
+        except RecursionError:
+            raise ValueError("this JSON is nested too deeply") from None
         return str(value)
     return json.dumps(untyped(value), ensure_ascii=False)
 
@@ -78,7 +81,7 @@ def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> 
         return str(value)
     if types == {"boolean"}:
         return _BOOLEANS.get(value.lower(), str(value))
-    if types <= {"integer", "number"} and value.isdecimal():
+    if types <= {"integer", "number"} and value.isdecimal() and len(value) <= LONGEST_NUMBER:
         return int(value)
     return untyped(value)
 

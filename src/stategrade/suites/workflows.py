@@ -11,7 +11,8 @@ from typing import Any
 
 from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.files import digest
-from stategrade.suites.document import DEEPEST, Plain, Source, Where, as_written, key_path
+from stategrade.core.limits import DEEPEST
+from stategrade.suites.document import Plain, Source, Where, as_written, key_path
 from stategrade.suites.draw import Draw, Workflow
 from stategrade.suites.modules import SuiteModules
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
+from stategrade.core.limits import LARGEST_SUITE
 from stategrade.runner.workers.orders import Orders
 
-LARGEST_SUITE = 2**30  # bytes, before it is compressed
 _STAYS_HOME = re.compile(r"\..*|__pycache__|.*\.run(-wal|-shm|\.lock)?")  # hidden files are where keys are kept
 _REPLAY = "replay:"
 

@@ -1,0 +1,75 @@
+"""Names what is behind a YAML error, and finds the slips that YAML would read as something else without one."""
+
+import re
+import unicodedata
+from typing import Any
+
+import yaml
+
+AFTER_A_COMMA = (
+    "{!r:.40} has no value: inside {{ }} a comma ends a value, "
+    "so quote text that has one, and write numbers as in 1234.5"
+)
+
+_ODD = "\xa0\u2000-\u200b\u202f\u3000\ufeff"  # spaces that come with pasted text, and are none to YAML
+_ODD_IN_LAYOUT = re.compile(rf"^[ -]*([{_ODD}])|:([{_ODD}])")
+_ODD_IN_VALUE = re.compile(rf"^-?([{_ODD}])|([{_ODD}])$")
+_ODD_AFTER_KEY = re.compile(rf"[\w.-]+:([{_ODD}])")
+_NUMBER_AS_COMMENT = re.compile(r" +(#[A-Za-z-]{0,8}\d\w{0,30})")
+_TYPOGRAPHIC = re.compile("[\u201c\u201e][^\u201c\u201d]*[\u201c\u201d]|\u2018[^\u2018\u2019]*\u2019")
+_DASHES = ("\u2013 ", "\u2014 ", "\u2022 ")
+
+
+def explained(error: yaml.YAMLError, text: str) -> tuple[int, str]:
+    """The line, from 0, and the cause."""
+    if isinstance(error, yaml.reader.ReaderError):
+        line = text.count("\n", 0, max(text.find(chr(max(error.character, 0))), 0))
+        return line, f"this is not valid YAML: it holds the control character U+{error.character:04X}"
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return 0, f"this is not valid YAML: {str(error).splitlines()[0]}"
+    cause, line = " ".join(filter(None, (error.problem, error.context))), error.problem_mark.line
+    lines = text.split("\n", line + 1)[: line + 1]
+    # YAML may only notice a few lines further down.
+    for number in range(len(lines) - 1, max(len(lines) - 5, -1), -1):
+        if odd := _ODD_IN_LAYOUT.search(lines[number]):
+            return number, f"this is not valid YAML: {_odd_space(odd[1] or odd[2])}"
+    if lines[-1].lstrip(" ").startswith("\t"):
+        cause = "this line is indented with a tab; use spaces"
+    elif cause.startswith("mapping values are not allowed"):
+        cause += "; quote text that holds `: `, and check this line's indentation"
+    elif "escape" in cause or "hexdecimal" in cause:
+        cause += "; put text that holds a backslash in single quotes"
+    elif cause.startswith("found character that cannot start"):
+        cause += "; quote a value that starts with @, % or `"
+    elif error.context_mark is not None and error.context_mark.line != line:
+        cause += f" that starts {line - error.context_mark.line} line(s) above"
+    return line, f"this is not valid YAML: {cause}"
+
+
+def slip_in(event: Any, text: str) -> tuple[int, str] | None:
+    """For an unquoted key or value: the line, from 0, and the cause."""
+    value, start, end = event.value, event.start_mark, event.end_mark
+    if comment := _NUMBER_AS_COMMENT.match(text, end.index):
+        return end.line, f"YAML drops {comment[1]} as a comment; quote the value, or put a space after the #"
+    if value.isascii():
+        return None
+    opens_line = text[max(start.index - 200, 0) : start.index].rstrip(" -")[-1:] in "\n{,"
+    if odd := _ODD_IN_VALUE.search(value) or (opens_line and _ODD_AFTER_KEY.match(value)):
+        line = end.line if odd.end() == len(value) else start.line
+        return line, f"{_odd_space(odd[odd.lastindex or 0])}, or quote the value"
+    if _TYPOGRAPHIC.fullmatch(value):
+        return start.line, "typographic quotes are part of the value to YAML; use straight ones, around them if need be"
+    if opens_line and value.startswith(_DASHES):
+        return start.line, f"an item of a list starts with a hyphen, not {value[0]}; type one, or quote the value"
+    return None
+
+
+def invites_a_slip(value: str) -> bool:
+    """Whether a writer has to quote it, so that `slip_in` lets it pass."""
+    forms = (_ODD_IN_VALUE.search, _ODD_AFTER_KEY.match, _TYPOGRAPHIC.fullmatch)
+    return value.startswith(_DASHES) or any(form(value) for form in forms)
+
+
+def _odd_space(space: str) -> str:
+    name = unicodedata.name(space).lower()
+    return f"this line has the character U+{ord(space):04X} ({name}), which is no space to YAML; type an ordinary one"

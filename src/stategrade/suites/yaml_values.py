@@ -1,0 +1,234 @@
+"""Builds a YAML text's values in one pass over the parser's events, within the limits, and notes each one's line."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import yaml
+from yaml.constructor import SafeConstructor
+from yaml.resolver import Resolver
+
+from stategrade.core.limits import DEEPEST, LARGEST_TEXT, LONGEST_NUMBER, MOST_VALUES, in_mib
+from stategrade.suites.yaml_slips import AFTER_A_COMMA, explained, slip_in
+
+Where = tuple[str | int, ...]
+# A value's line, counted from 0. With a list or a mapping go the lines of what it holds.
+Lines = int | tuple[int, "list[Lines] | dict[Any, Lines]"]
+
+FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = ("", "~", "null", "Null", "NULL")
+_STANDARD = "tag:yaml.org,2002:"
+_TYPES = frozenset(_STANDARD + name for name in ("null", "bool", "int", "float", "binary", "timestamp"))
+_RESOLVER, _CONSTRUCTOR = Resolver(), SafeConstructor()
+
+
+class Plain(str):
+    """An unquoted value, as it was written. YAML's own guess would make `NO` false and `0150` 104."""
+
+    __slots__ = ()
+
+
+class YamlProblem(Exception):
+    def __init__(self, line: int, cause: str, where: Sequence[str | int] = ()) -> None:
+        super().__init__(cause)
+        self.line, self.where = line, tuple(where)
+
+
+@dataclass(frozen=True, slots=True)
+class _Anchored:
+    """An alias shares the value, and counts for all that a copy would hold."""
+
+    value: Any
+    lines: Lines
+    values: int
+    characters: int
+    levels: int
+
+
+def read_yaml(text: str, *, typed: bool) -> tuple[Any, Lines]:
+    """With `typed`, values are as PyYAML's `safe_load` gives them. Raises `YamlProblem`."""
+    try:
+        return _Builder(text, typed).document()
+    except yaml.YAMLError as error:
+        raise YamlProblem(*explained(error, text)) from None
+    except UnicodeError:
+        raise YamlProblem(0, "this is not valid YAML: it holds half of a character") from None
+
+
+def line_at(lines: Lines, where: Sequence[str | int]) -> int:
+    """Of the nearest place that exists. A step that does not, such as the name of a union's member, is passed over."""
+    for part in where:
+        match lines:
+            case (_, dict(inner)) if part in inner:
+                lines = inner[part]
+            case (_, list(inner)) if isinstance(part, int) and part < len(inner):
+                lines = inner[part]
+    return lines if isinstance(lines, int) else lines[0]
+
+
+class _Builder:
+    def __init__(self, text: str, typed: bool) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, FAST_LOADER)
+        self._text, self._typed = text, typed
+        self._anchors: dict[str, _Anchored | None] = {}  # None until its value is whole
+        self._where: list[str | int] = []
+        self._values = self._characters = self._deepest = 0
+
+    def document(self) -> tuple[Any, Lines]:
+        found: tuple[Any, Lines] = None, 0
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                value, lines = self._value(first := next(self._events))
+                if value is not None and found[0] is not None:
+                    raise self._problem(
+                        first, "a file holds one document, and this is a second after `---`; use a list"
+                    )
+                found = found if value is None else (value, lines)
+        return found
+
+    def _value(self, event: Any) -> tuple[Any, Lines]:
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event)
+        if event.anchor is None:
+            return self._written(event)
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._anchors[event.anchor], self._deepest = None, len(self._where)
+        value, lines = self._written(event)
+        size = self._values - values, self._characters - characters, self._deepest - len(self._where)
+        self._anchors[event.anchor], self._deepest = _Anchored(value, lines, *size), max(deepest, self._deepest)
+        return value, lines
+
+    def _written(self, event: Any) -> tuple[Any, Lines]:
+        self._values += 1
+        if self._values > MOST_VALUES:
+            raise self._problem(event, f"the file has more than the limit of {MOST_VALUES:,} values", whole=True)
+        if event.tag is not None:
+            self._check_tag(event)
+        if type(event) is yaml.ScalarEvent:
+            self._characters += len(event.value)
+            return self._scalar(event), event.start_mark.line
+        self._reach(event, 1)
+        return self._sequence(event) if type(event) is yaml.SequenceStartEvent else self._mapping(event)
+
+    def _alias(self, event: Any) -> tuple[Any, Lines]:
+        if event.anchor not in self._anchors:
+            raise self._problem(event, f"no anchor &{event.anchor} comes before this; quote a value that starts with *")
+        if (anchored := self._anchors[event.anchor]) is None:
+            raise self._problem(event, "its aliases refer to themselves", whole=True)
+        self._values += anchored.values
+        self._characters += anchored.characters
+        if self._values > MOST_VALUES or self._characters > LARGEST_TEXT:
+            limit = f"{MOST_VALUES:,} values" if self._values > MOST_VALUES else in_mib(LARGEST_TEXT)
+            raise self._problem(event, f"its aliases expand past the limit of {limit}", whole=True)
+        self._reach(event, anchored.levels)
+        return anchored.value, _moved(anchored.lines, event.start_mark.line)
+
+    def _reach(self, event: Any, levels: int) -> None:
+        self._deepest = max(self._deepest, len(self._where) + levels)
+        if self._deepest > DEEPEST:
+            raise self._problem(event, f"it is nested more than {DEEPEST} levels deep", whole=True)
+
+    def _check_tag(self, event: Any) -> None:
+        name = event.tag.removeprefix(_STANDARD)
+        is_known = event.tag in _TYPES or name in ("str", "map", "seq", "!")
+        if not is_known and (self._typed or name == event.tag):
+            shown = event.tag.replace(_STANDARD, "!!")
+            raise self._problem(event, f"the tag {shown:.60} is not supported; quote a value that starts with !")
+
+    def _scalar(self, event: Any) -> Any:
+        text: str = event.value
+        if self._typed:
+            try:
+                return _typed_scalar(text, event)
+            except (ValueError, KeyError, IndexError, AttributeError, OverflowError, yaml.YAMLError):
+                raise self._problem(event, f"YAML takes {text!r:.60} for a date or number that it is not") from None
+        if event.style or event.tag == f"{_STANDARD}str":
+            return text
+        self._refuse_slip(event)
+        return None if text in _NULLS else Plain(text)
+
+    def _sequence(self, start: Any) -> tuple[Any, Lines]:
+        items: list[Any] = []
+        lines: list[Lines] = []
+        while type(event := next(self._events)) is not yaml.SequenceEndEvent:
+            self._where.append(len(items))
+            item, item_lines = self._value(event)
+            self._where.pop()
+            items.append(item)
+            lines.append(item_lines)
+        return items, (start.start_mark.line, lines)
+
+    def _mapping(self, start: Any) -> tuple[Any, Lines]:
+        own: dict[Any, Any] = {}
+        lines: dict[Any, Lines] = {}
+        merges: list[tuple[Any, Lines]] = []
+        while type(event := next(self._events)) is not yaml.MappingEndEvent:
+            is_merge = getattr(event, "value", None) == "<<" and not event.style
+            key = "<<" if is_merge else self._key(event)
+            self._where.append(str(key))
+            if key in own and not is_merge:
+                raise self._problem(event, "this key is given twice")
+            value, value_lines = self._value(given := next(self._events))
+            if is_merge:
+                merges += reversed(self._sources(event, value, value_lines))
+            else:
+                if value is None and own and start.flow_style and not self._typed:
+                    self._refuse_split_value(event, given)
+                own[key], lines[key] = value, _moved(value_lines, event.start_mark.line)
+            self._where.pop()
+        if merges:
+            merged = [(key, source[key], line_at(at, (key,))) for source, at in merges for key in source]
+            own = {key: value for key, value, _ in merged} | own
+            lines = {key: line for key, _, line in merged} | lines
+        return own, (start.start_mark.line, lines)
+
+    def _key(self, event: Any) -> Any:
+        is_nested = isinstance(event, yaml.CollectionStartEvent)
+        key = [] if is_nested else self._value(event)[0]
+        if isinstance(key, dict | list):
+            raise self._problem(event, "a key must be plain text; quote a value that starts with { or [")
+        # A long file repeats a few keys.
+        return key if self._typed else sys.intern(str(getattr(event, "value", key)))
+
+    def _sources(self, key: Any, value: Any, lines: Lines) -> list[tuple[Any, Lines]]:
+        sources = value if isinstance(value, list) else [value]
+        if not all(isinstance(source, dict) for source in sources):
+            raise self._problem(key, "only keys and values can be merged with <<")
+        return [(source, lines) for source in sources]
+
+    def _refuse_slip(self, event: Any) -> None:
+        if slip := slip_in(event, self._text):
+            raise YamlProblem(*slip, self._where)
+
+    def _refuse_split_value(self, key: Any, value: Any) -> None:
+        """`{amount: 12,50}` is a key `amount` and a key `50`."""
+        is_unwritten = getattr(value, "value", None) == ""
+        if is_unwritten and ":" not in self._text[key.end_mark.index : value.start_mark.index]:
+            raise YamlProblem(key.start_mark.line, AFTER_A_COMMA.format(self._where[-1]), self._where[:-1])
+
+    def _problem(self, event: Any, cause: str, *, whole: bool = False) -> YamlProblem:
+        return YamlProblem(event.start_mark.line, cause, self._where[:1] if whole else self._where)
+
+
+def _moved(lines: Lines, line: int) -> Lines:
+    return line if isinstance(lines, int) else (line, lines[1])
+
+
+def _typed_scalar(text: str, event: Any) -> Any:
+    if event.tag in _TYPES:
+        if len(text) > LONGEST_NUMBER and not event.tag.endswith("binary"):
+            raise ValueError
+        return _constructed(event.tag, text)
+    return _implied(text) if event.implicit[0] and len(text) <= LONGEST_NUMBER else text
+
+
+@lru_cache(maxsize=4096)
+def _implied(text: str) -> Any:
+    tag = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    return _constructed(tag, text) if tag in _TYPES else text
+
+
+def _constructed(tag: str, text: str) -> Any:
+    return SafeConstructor.yaml_constructors[tag](_CONSTRUCTOR, yaml.ScalarNode(tag, text))
