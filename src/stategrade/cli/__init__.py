@@ -26,6 +26,7 @@ from stategrade.cli import (
     serve,
     showing,
     tb,
+    train,
 )
 from stategrade.cli.options import BAD_INPUT
 from stategrade.cli.streams import prepare_streams
@@ -46,6 +47,7 @@ for command in (
     play.play,
     serve.serve,
     select.select,
+    train.train,
 ):
     app.command()(command)
 app.add_typer(exchange.commands)

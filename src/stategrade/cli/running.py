@@ -11,8 +11,9 @@ from stategrade.core.errors import BadInput
 from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_K, JOBS_WITH_A_PROVIDER, RunOptions
 
 _AGENTS = (
-    "A model, as PROVIDER/MODEL (openai, anthropic, azure, openrouter, ollama); your own, as python:MODULE:FUNCTION, "
-    "command:COMMAND or a URL; or a scripted one: reference, idle, sloppy:P, replay:FILE."
+    "A model, as PROVIDER/MODEL (openai, anthropic, azure, openrouter, ollama) or hf:MODEL (in this process); "
+    "your own, as python:MODULE:FUNCTION, command:COMMAND or a URL; "
+    "or a scripted one: reference, idle, sloppy:P, replay:FILE."
 )
 _SAFEGUARDS = (
     "verify, retry, narrow (or narrow:PROVIDER/MODEL), approve (by a rule; or approve:person, "

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.prices import prices_by_role, repriced
@@ -21,7 +22,8 @@ from stategrade.runner.station import Finished, Station, StationLost, ThisProces
 from stategrade.runner.workers.crew import Crew
 from stategrade.runner.workers.staffing import Staffing, refuse_impossible_workers
 from stategrade.sandbox.processes import allow_many_open_files
-from stategrade.store.writer import RunWriter, writing
+from stategrade.store.records import RunInfo
+from stategrade.store.writer import writing
 
 logger = logging.getLogger(__name__)
 
@@ -45,18 +47,35 @@ async def run_campaign(
                 queue = Queue(
                     waiting, stop_at_first_failure=options.stop_at_first_failure, evenly=options.max_cost is not None
                 )
-                await _Campaign(suite, cast, writer, queue, options, watch).run(staffing)
+                await Campaign(suite, cast, writer, queue, options, watch).run(staffing)
             if not options.stop_at_first_failure:
                 lift_early_stop(writer)
 
 
-class _Campaign:
+class Keeper(Protocol):
+    """Where a campaign's attempts go: a run file, or a file of another format."""
+
+    def info(self) -> RunInfo: ...
+
+    def attempts(self, *, transcripts: bool) -> Iterable[Attempt]: ...
+
+    def save(self, attempt: Attempt, encoded: tuple[str, bytes]) -> None: ...
+
+
+class Campaign:
     def __init__(
-        self, suite: Suite, cast: Cast, writer: RunWriter, queue: Queue, options: RunOptions, watch: Watch
+        self,
+        suite: Suite,
+        cast: Cast,
+        writer: Keeper,
+        queue: Queue,
+        options: RunOptions,
+        watch: Watch,
+        station: Station | None = None,
     ) -> None:
         self._writer, self._queue, self._watch = writer, queue, watch
         self._jobs, self._in_flight = options.jobs, 0
-        self._default_jobs = JOBS_WITH_A_PROVIDER if cast.agent_is_hosted else DEFAULT_JOBS
+        self._default_jobs = cast.player.jobs or (JOBS_WITH_A_PROVIDER if cast.agent_is_hosted else DEFAULT_JOBS)
         self._changed = asyncio.Event()
         self._lost_once: set[tuple[str, int]] = set()
         self._warned: set[str] = set()
@@ -64,7 +83,7 @@ class _Campaign:
         prices = prices_by_role(options.prices, info.models)
         if options.prices and not prices:
             logger.warning("the price table names none of this run's models, such as %s", info.agent)
-        here = None if options.wants_workers else ThisProcess(suite, cast, options.seed, prices)
+        here = None if options.wants_workers else station or ThisProcess(suite, cast, options.seed, prices)
         self._crew = Crew(here, self._changed)
         self._budget, self._ledger = Budget(options.max_cost, info), Ledger(Counter())
         for attempt in writer.attempts(transcripts=False):

@@ -43,7 +43,7 @@ logger = logging.getLogger(__name__)
 
 SCRIPTED_USER = "scripted"
 _OWN_FORMS = ("python:MODULE:FUNCTION", "command:COMMAND", "http://HOST/PATH", "https://HOST/PATH")
-_AGENT_FORMS = ("reference", "idle", "sloppy:P", "replay:FILE", "PROVIDER/MODEL", *_OWN_FORMS)
+_AGENT_FORMS = ("reference", "idle", "sloppy:P", "replay:FILE", "PROVIDER/MODEL", "hf:MODEL", *_OWN_FORMS)
 _INHERITED = CONNECTION_SETTINGS | {"api"}
 
 
@@ -117,6 +117,12 @@ async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions
                 options = replace(options, settings=rest)
         if isinstance(agent, Player):
             player: Player | None = agent
+        elif isinstance(agent, str) and agent.startswith("hf:"):
+            from stategrade.agents.local.player import LocalPlayer
+            from stategrade.agents.local.token_loop import LocalSettings
+
+            local, of_others = LocalSettings.split(options.settings)
+            player, options = LocalPlayer(agent.removeprefix("hf:"), local), replace(options, settings=of_others)
         elif isinstance(agent, str) and not _is_own(agent):
             player = _scripted_player(agent, suite)
         else:

@@ -86,7 +86,7 @@ class ChatFormat:
         message = self._message(turn)
         prompt = self._render([_QUESTION], prompt=True)
         whole = self._render([_QUESTION, message])
-        text = whole[len(commonprefix([prompt, whole])) :]
+        text = whole[len(commonprefix([prompt, whole])) :]  # noqa: RUF071 (text, not paths)
         if self._stop.search(text) is None:  # in some templates the next speaker's name ends the turn
             following = self._exchange([(call.tool, "") for call in turn.calls] or "Thanks.")[1]
             stop = self._stop.search(self._render([_QUESTION, message, *following])[len(prompt) :])

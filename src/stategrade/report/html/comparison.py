@@ -1,5 +1,7 @@
 """The page of several runs."""
 
+from collections.abc import Sequence
+
 from stategrade.report import comparison_page
 from stategrade.report.comparison import Comparison
 from stategrade.report.html import charts
@@ -7,7 +9,7 @@ from stategrade.report.html.document import document
 from stategrade.report.notices import COST_CAVEAT, notices
 
 
-def comparison_html(comparison: Comparison) -> str:
+def comparison_html(comparison: Comparison, notes: Sequence[str] = ()) -> str:
     page = comparison_page.comparison_page(comparison)
     runs_by_notice: dict[str, list[str]] = {}
     for name, card in comparison.runs.items():
@@ -19,7 +21,7 @@ def comparison_html(comparison: Comparison) -> str:
         [],
         title=page.title,
         subtitle=page.subtitle,
-        notices=page.notices + [f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice.items()],
+        notices=[*page.notices, *notes, *(f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice.items())],
         comparison=comparison,
         ranking=comparison_page.ranking_section(comparison),
         pairs=[

@@ -17,7 +17,7 @@ REQUESTS = (
 
 @workflow(tasks=60)
 def claim(draw: Draw) -> dict[str, Any]:
-    order, condition = draw.between(10, 99), draw.in_turn(("broken", "used", "lost", "fine"))
+    order, condition = draw.between(100, 999), draw.in_turn(("broken", "used", "lost", "fine"))
     decision, outcome = ("refund", "refunded") if condition in REFUNDED else ("reject", "rejected")
     return {
         "request": draw.one_of(REQUESTS).format(order),

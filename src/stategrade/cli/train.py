@@ -1,0 +1,89 @@
+"""`stategrade train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from stategrade.cli import options
+from stategrade.runner.options import DEFAULT_K, RunOptions
+
+_SETTINGS = "A setting of the agent, user or judge, or of the recipe, as in train.group_size=16."
+
+
+def train(
+    suite: Annotated[str, typer.Argument(metavar="SUITE", help="The tasks to train on, as in retail:train.")],
+    model: Annotated[str, Option("--model", metavar="MODEL", help="A Hugging Face model: its name, or a folder.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write or resume.")],
+    tasks: Annotated[Path | None, Option(metavar="FILE", help="Only the tasks in this list from `select`.")] = None,
+    evaluation: Annotated[
+        str | None, Option("--eval", metavar="SUITE", help="The held-out tasks. Default: SUITE's own.")
+    ] = None,
+    warm_start: Annotated[
+        str | None, Option(metavar="solutions|RUN", help="First imitate the solutions, or a run's passing attempts.")
+    ] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Steps of GRPO. Default: 50.")] = None,
+    learning_rate: Annotated[float | None, Option(metavar="RATE", help="Default: 1e-6, and 1e-5 with --lora.")] = None,
+    lora: Annotated[int | None, Option(metavar="RANK", help="Tune an adapter, in place of every weight.")] = None,
+    reward: Annotated[
+        str | None, Option(metavar="verdict|checks", help="The verdict (default), or the share of single checks.")
+    ] = None,
+    k: Annotated[int, Option("-k", metavar="N", help="Attempts at each held-out task.")] = DEFAULT_K,
+    user: Annotated[str | None, Option("--user", metavar="USER", help="A model, or `scripted` (default).")] = None,
+    judge: options.Judge = None,
+    jobs: Annotated[int | None, Option("-j", metavar="N", help="The most attempts at once. Default: 64.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the order of tasks, the sampling and the user.")] = 0,
+    base_url: options.BaseUrl = None,
+    state_only: options.StateOnly = False,
+    settings: Annotated[list[str] | None, Option("--set", metavar="ROLE.KEY=VALUE", help=_SETTINGS)] = None,
+    server_python: options.ServerPython = None,
+    typesense: options.Typesense = None,
+) -> None:
+    """Tune a model by GRPO with the verdict as the reward, and compare it before and after on held-out tasks."""
+    from dataclasses import replace
+    from functools import partial
+
+    from stategrade import api
+    from stategrade.cli.destinations import Outputs
+    from stategrade.cli.output import print_result, progress_display, running_suite_code, tell
+    from stategrade.core.errors import Fault
+    from stategrade.report.comparison import compare, named_runs
+    from stategrade.report.comparison_page import comparison_page
+    from stategrade.report.html import comparison_html
+    from stategrade.report.terminal import page_view
+    from stategrade.training.curve import Curve
+    from stategrade.training.folder import Folder
+    from stategrade.training.leaks import load_for_training
+    from stategrade.training.recipe import recipe_from
+    from stategrade.training.split import split
+    from stategrade.training.tuning import Tuning
+
+    flags = {"steps": steps, "learning_rate": learning_rate, "lora": lora, "reward": reward, "seed": seed}
+    recipe, others = recipe_from(flags, options.parsed_settings(settings))
+    run_options = RunOptions(
+        k=k, user=user, judge=judge, jobs=jobs, seed=seed, base_url=base_url, state_only=state_only, settings=others
+    )
+    folder = Folder(out)
+    with running_suite_code():
+        loaded = load_for_training(suite, server_python=server_python, typesense=typesense)
+        sets = split(loaded, tasks, evaluation, partial(api.load, server_python=server_python, typesense=typesense))
+        try:
+            runs = named_runs(
+                Tuning(sets, model, folder, recipe, warm_start, run_options, tell, progress_display).run(), {}
+            )
+        except KeyboardInterrupt:
+            tell("Stopped. To go on from the last checkpoint, run the same command again.")
+            raise typer.Exit(options.INTERRUPTED) from None
+        except Fault as fault:
+            tell(f"error: every rollout of a step ended in a system error of the {fault.party}: {fault}")
+            tell("To go on from the last checkpoint, run the same command again.")
+            raise typer.Exit(options.SYSTEM_ERRORS) from None
+    comparison, notes = compare(runs), sets.overlap.sentences() + Curve(out).sentences()
+    page = comparison_page(comparison)
+    print_result(page_view(replace(page, notices=page.notices + notes)))
+    Outputs([folder.report], False).write(folder.report, comparison_html(comparison, notes))
+    tell(f"\nThe tuned model is in {folder.model}. Run it with: --agent hf:{folder.model}")
+    if any(card.errors for card in comparison.runs.values()):
+        tell("Some attempts ended in a system error. To make them again, run the same command again.")
+        raise typer.Exit(options.SYSTEM_ERRORS)

@@ -1,0 +1,57 @@
+"""The folder of one training, and whether a command may go on with it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from stategrade.core.errors import BadInput
+from stategrade.core.files import parse_json, read_text
+
+_PLAN, _LOCK = "training.json", ".lock"
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.report = path, path / "report.html"
+        self.model, self.warm_start, self.checkpoints = path / "model", path / "warm-start", path / "checkpoints"
+
+    def run(self, stage: str) -> Path:
+        return self.path / f"{stage}.run"
+
+    @contextmanager
+    def held(self, identity: Mapping[str, str], record: Mapping[str, object]) -> Iterator[None]:
+        """`identity` has to stay the same once there are weights that it shaped."""
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                if (names := {entry.name for entry in self.path.iterdir()} - {_LOCK}) and _PLAN not in names:
+                    raise BadInput(f"{self.path} holds other files; --out takes a new folder, or one to resume")
+                stack.enter_context(FileLock(self.path / _LOCK, timeout=0))
+                if self.model.exists() or self.warm_start.exists() or any(self.checkpoints.glob("checkpoint-*")):
+                    self._refuse_differences(identity)
+                plan = json.dumps({"identity": identity, **record}, indent=2)
+                if _PLAN not in names or read_text(self.path / _PLAN) != plan:
+                    (self.path / _PLAN).write_text(plan, encoding="utf-8")
+            except Timeout:
+                raise BadInput(f"{self.path}: another training is using it") from None
+            except OSError as error:
+                raise BadInput(f"{self.path}: cannot be written: {error.strerror}") from None
+            yield
+
+    def _refuse_differences(self, now: Mapping[str, str]) -> None:
+        try:
+            earlier = dict(parse_json(read_text(self.path / _PLAN))["identity"])
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(f"{self.path / _PLAN}: this is not the plan of a training; choose another --out") from None
+        differences = "".join(
+            f"\n  - {name} was {earlier.get(name, 'not set')}, and is now {now.get(name, 'not set')}"
+            for name in earlier | dict(now)
+            if earlier.get(name) != now.get(name)
+        )
+        if differences:
+            raise BadInput(
+                f"{self.path} holds another training, so it cannot be resumed; choose another --out.{differences}"
+            )
