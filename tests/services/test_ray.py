@@ -46,7 +46,7 @@ class Cluster:
 @pytest.fixture(scope="module")
 def cluster():
     if importlib.util.find_spec("ray") is None:
-        pytest.skip("Ray is not installed: pip install 'stategrade[ray]'")
+        pytest.skip("Ray is not installed: pip install '.[ray]'")
     if not shutil.which("nsenter") or subprocess.run(["unshare", "-n", "true"], capture_output=True).returncode:
         pytest.skip("Ray is only started in a network namespace, and `unshare -n` cannot make one here")
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:  # Ray needs short socket paths

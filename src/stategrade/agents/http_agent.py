@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import ssl
 import urllib.request
@@ -15,10 +14,12 @@ import httpx2
 
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.redaction import HIDDEN, labelled_secrets, public_name, without_labelled_secrets
-from stategrade.agents.replies import LONGEST_REPLY, Reply, deliver, quoted, read_reply
+from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Supervisor
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
+from stategrade.core.keys import read_key
+from stategrade.core.limits import LONGEST_REPLY
 from stategrade.models.spec import without_credentials
 
 _SECONDS_TO_CONNECT = 10
@@ -42,7 +43,7 @@ class HttpAgent(OwnPlayer):
         self.secrets = [*labelled_secrets(url), *(pair for pair in query.split("&") if len(pair) >= _SHORTEST_SECRET)]
         self._headers = {"Content-Type": "application/json"}
         if settings.api_key_env:
-            if not re.fullmatch(r"[!-~]+", key := os.environ.get(settings.api_key_env, "").strip()):
+            if not re.fullmatch(r"[!-~]+", key := read_key(settings.api_key_env)):
                 raise BadInput(f"{self.name} needs a key, and the variable that `api_key_env` names holds none")
             self._headers["Authorization"] = f"Bearer {key}"
             self.secrets.append(key)

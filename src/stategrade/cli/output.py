@@ -11,6 +11,7 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
+from stategrade.core.keys import without_keys
 from stategrade.core.phrases import counted
 from stategrade.report.wording import dollars, printable
 from stategrade.runner.progress import Progress
@@ -29,7 +30,7 @@ def print_result(*parts: RenderableType, stream: TextIO | None = None) -> None:
 
 
 def tell(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(printable(without_keys(message)), file=sys.stderr, flush=True)
 
 
 class _Warnings(logging.Handler):

@@ -1,12 +1,12 @@
 """Which secret a role's server is sent."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from importlib import import_module
 
 from stategrade.core.errors import BadInput
+from stategrade.core.keys import read_key
 from stategrade.models.spec import PROVIDERS, ModelSpec
 
 AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
@@ -27,7 +27,7 @@ def credentials_for(spec: ModelSpec) -> Credentials:
         return Credentials()  # `openai/` may be anybody's server, and OPENAI_API_KEY may be meant for another role's
     variables = [named] if named else [name for name in (provider.key_variable, provider.token_variable) if name]
     for variable in variables:
-        if secret := os.environ.get(variable, "").strip():
+        if secret := read_key(variable):
             if not (secret.isascii() and secret.isprintable()):
                 raise BadInput(f"{spec.name}: its key holds characters that no key has")
             return Credentials(token=secret) if variable == provider.token_variable else Credentials(key=secret)

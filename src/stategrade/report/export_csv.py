@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ COLUMNS = (
     *("suite", "agent", "scripted", "user", "judge", "state_only", "stop_at_first_failure", "conditions"),
     "unattempted",
 )
+_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # they would drive a terminal
 
 
 def csv_lines(run: RunReader) -> Iterator[str]:
@@ -39,8 +41,10 @@ def needs_apostrophe(text: str) -> bool:
 
 def _cell(value: Any) -> str:
     if isinstance(value, str):
-        return f"'{value}" if needs_apostrophe(value) else value
-    return "" if value in (None, [], {}) else json.dumps(value, ensure_ascii=False)
+        text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], value)
+        return f"'{text}" if needs_apostrophe(text) else text
+    text = "" if value in (None, [], {}) else json.dumps(value, ensure_ascii=False)
+    return _CONTROLS.sub(lambda match: json.dumps(match[0])[1:-1], text)
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from stategrade.core.changes import Change
 from stategrade.core.errors import Fault, ToolError, describe_crash
+from stategrade.core.keys import without_keys
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.sandbox.database import Database
 from stategrade.sandbox.lane import Lane
@@ -44,7 +45,7 @@ class AttemptSandbox:
             result = await self.lane.run(lambda: self._run_function(name, arguments))
         # What an agent writes through its own connection is not this call's doing.
         changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
-        return ToolResult(self.secrets.hidden_in_result(result.text), result.error, changes)
+        return ToolResult(without_keys(self.secrets.hidden_in_result(result.text)), result.error, changes)
 
     async def changes(self) -> list[Change]:
         if self.restored_changes is not None:

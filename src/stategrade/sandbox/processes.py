@@ -14,13 +14,22 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from stategrade.core.keys import holds_key
+
 GRACE = 1.0  # seconds between asking a process to end and killing it
-SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION|_HEADERS$|_(PASS|PWD|PW|AUTH)$", re.IGNORECASE
+)
+_HOLDS_PASSWORD = re.compile(r"://[^\s/:@]*:[^\s/]+@|(^|[\s;?&])(password|pwd)=[^\s;&]", re.IGNORECASE)
 
 
 def environment_without_secrets() -> dict[str, str]:
-    """Ours without its keys, and with loopback never going through a proxy."""
-    inherited = {name: value for name, value in os.environ.items() if not SECRET_NAME.search(name)}
+    """Ours without its keys and passwords, and with loopback never going through a proxy."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not (SECRET_NAME.search(name) or _HOLDS_PASSWORD.search(value) or holds_key(name, value))
+    }
     direct = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
     return inherited | {"no_proxy": direct, "NO_PROXY": direct}
 

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
+from stategrade.core.keys import without_keys
 from stategrade.store.records import RunInfo, TaskInfo
 
 T = TypeVar("T")
@@ -59,7 +60,7 @@ def is_blank(connection: sqlite3.Connection, path: Path) -> bool:
 
 # The standard library's JSON escapes the half characters that models sometimes write; pydantic's refuses them.
 def encode(adapter: TypeAdapter[T], value: T, **options: Any) -> str:
-    return json.dumps(adapter.dump_python(value, **options), separators=(",", ":"))
+    return without_keys(json.dumps(adapter.dump_python(value, **options), separators=(",", ":")))
 
 
 def decode(adapter: TypeAdapter[T], text: str) -> T:

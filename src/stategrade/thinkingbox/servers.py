@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -19,6 +18,7 @@ from typing import IO, Any
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.protocols import ToolSpec
 from stategrade.sandbox.mcp_client import connect
+from stategrade.sandbox.processes import environment_without_secrets
 from stategrade.thinkingbox.launcher import main as launcher
 from stategrade.thinkingbox.parents import Line, Parent, Process
 
@@ -28,7 +28,6 @@ PYTHON = "{python}"
 COLD_START_VARIABLE = "STATEGRADE_COLD_START"
 TIMEOUT = 120.0  # seconds for a start or a call, as in ThinkingBox
 _PROBE_SECONDS = 20
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|CUSTOM_HEADERS", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -194,13 +193,9 @@ def _dismiss(line: Line, parent: subprocess.Popen[bytes]) -> None:
 
 
 def _environment(root: Path) -> dict[str, str]:
-    """Ours without its keys. The version check is off, and loopback never goes through a proxy."""
-    inherited = {name: value for name, value in os.environ.items() if not _SECRET_NAME.search(name)}
-    direct = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
+    """Ours without its keys. The version check is off."""
     defaults = {"FASTMCP_LOG_LEVEL": "WARNING", "PYTHONHASHSEED": "0", "THINKINGBOX_DATA": str(root)}
-    return (
-        defaults | inherited | {"TZ": "UTC", "FASTMCP_CHECK_FOR_UPDATES": "off", "no_proxy": direct, "NO_PROXY": direct}
-    )
+    return defaults | environment_without_secrets() | {"TZ": "UTC", "FASTMCP_CHECK_FOR_UPDATES": "off"}
 
 
 def _tail(errors: IO[bytes]) -> str:

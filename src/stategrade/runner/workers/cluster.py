@@ -112,7 +112,7 @@ async def joined(address: str, orders: Orders) -> AsyncIterator[Cluster]:
     try:
         ray = import_module("ray")
     except ImportError:
-        raise BadInput("--ray needs Ray: pip install 'stategrade[ray]'") from None
+        raise BadInput("--ray needs an extra; in stategrade's folder, run: pip install '.[ray]'") from None
     parcel, is_ours = packed(orders), not ray.is_initialized()
     try:
         if is_ours:

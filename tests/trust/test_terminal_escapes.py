@@ -1,0 +1,88 @@
+"""Text that would clear the screen, set the title, fill the clipboard and turn the line round, wherever text can be."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.command import cli
+from support.suites import SQL_TOOL, write
+
+BAD = "\x1b[2J\x1b]0;title\x07\x1b]52;c;eA==\x07\x9b31m\x08\x7f\u202e[link=x]end"
+CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
+TASK = f"t{BAD}"
+TOOLS = f"""
+@tool
+def echo(text: str) -> str:
+    {BAD!r}
+    raise ToolError(text)
+
+@tool
+def broken(text: str) -> str:
+    raise OSError(text)
+"""
+RIGHT = {"tool": "sql", "arguments": {"statement": f"insert into t values (1, 'right{BAD}')"}}
+WRONG = [
+    {"tool": "echo", "arguments": {"text": BAD}},
+    {"tool": BAD, "arguments": {BAD: BAD}},
+    {"tool": "sql", "arguments": {"statement": f"insert into t values (1, 'wrong{BAD}')"}},
+    {"say": BAD},
+]
+REPLAY = ["--agent", "replay:steps.jsonl"]
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    task = {"id": TASK, "request": BAD, "domain": BAD, "tags": [BAD], "solution": [{"sql": RIGHT["arguments"]}]}
+    idle = {"id": f"u{BAD}", "request": BAD, "solution": [{"echo": {"text": BAD}}]}
+    attempts = ([RIGHT], WRONG, [{"tool": "broken", "arguments": {"text": BAD}}])
+    settings = "database: schema.sql\ntools: tools.py\npolicy: policy.md\nnow: 2026-03-02T09:00:00Z\n"
+    files = {"schema.sql": f'create table t (id integer primary key, "w{BAD}" text);', "tools.py": SQL_TOOL + TOOLS}
+    files |= {"policy.md": BAD, "suite.yaml": settings}
+    folder = tmp_path_factory.mktemp("escapes")
+    write(folder / "suite", files | {"tasks/t.yaml": json.dumps(task)})
+    write(folder / "unsound", files | {"tasks/t.yaml": json.dumps(idle)})
+    write(folder, {"steps.jsonl": "".join(json.dumps({"task": TASK, "steps": steps}) + "\n" for steps in attempts)})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        result = cli("run", "suite", *REPLAY, "--out", "a.run")
+        assert result.code == 3, result.err
+        assert cli("run", "suite", "--agent", "idle", "-k", 2, "--out", "b.run").code == 0
+    return folder
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["run", "suite", *REPLAY],
+        ["run", "unsound", "--agent", "reference"],
+        ["run", "suite", "--agent", "idle", "--task", "none"],
+        ["run", "suite", "--agent", "command:cat suite/policy.md", "-k", 1],
+        ["tasks", "suite"],
+        ["show", "a.run"],
+        ["show", "a.run", TASK],
+        ["show", "a.run", TASK, 2, "--full"],
+        ["show", "a.run", "none"],
+        ["report", "a.run", "--require", "each:pass@1>=1", "--baseline", "b.run"],
+        ["report", "a.run", "--json"],
+        *(["report", "a.run", form, "-"] for form in ("--markdown", "--junit", "--html")),
+        *(["compare", "a.run", "b.run", *form] for form in ([], ["--json"], ["--markdown", "-"], ["--html", "-"])),
+        *(["export", "a.run", "--format", form] for form in ("jsonl", "csv", "thinkingbox")),
+        ["import", "twice.jsonl", "--out", "c.run"],
+        ["regrade", "a.run"],
+        *(["audit", "unsound", *form] for form in ([], ["--json"], ["--replays", "-"])),
+        *(["play", "suite", TASK, form] for form in ("--text", "--json")),
+        ["experiment", "suite", *REPLAY, "--safeguard", "verify"],
+    ],
+    ids=lambda arguments: CONTROL.sub("", " ".join(map(str, arguments)).replace(BAD, "")),
+)
+def test_they_stay_text(made, arguments):
+    shutil.copytree(made, ".", dirs_exist_ok=True)
+    Path("twice.jsonl").write_text((json.dumps({"task": TASK, "attempt": 0, "status": BAD}) + "\n") * 2)
+
+    result = cli(*arguments, stdin="".join(json.dumps(step) + "\n" for step in WRONG))
+
+    assert not CONTROL.findall(result.out + result.err)
+    assert "[2J" in (result.out + result.err).replace("\\[", "["), "the command did not print the text at all"
