@@ -1,18 +1,47 @@
 """`stategrade tasks`."""
 
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
 from stategrade.cli import options
 
 
-def tasks(suite: options.SuiteName, task: options.TaskGlobs = None) -> None:
+def tasks(
+    suite: options.SuiteName,
+    task: options.TaskGlobs = None,
+    listed: Annotated[
+        Path | None, Option("--tasks", metavar="FILE", help="Only the tasks that this list from `select` keeps.")
+    ] = None,
+    verl: Annotated[
+        Literal["train", "validation"] | None, Option(help="Print them as the dataset that verl reads, in JSON Lines.")
+    ] = None,
+) -> None:
     """List a suite's tasks, a line each: the id, the tags and the request, with tabs between them."""
+    from dataclasses import replace
+
     from stategrade import api
     from stategrade.cli.output import running_suite_code
+    from stategrade.cli.streams import write_lines
     from stategrade.report.wording import printable
     from stategrade.runner.plan import select_tasks
+    from stategrade.training.leaks import load_for_training, refuse_evaluation_only
+    from stategrade.training.selection_list import listed_tasks
+    from stategrade.training.verl.rows import rows_of
 
     with running_suite_code():
-        loaded = api.load(suite)
-    for chosen in select_tasks(loaded, task or ()):
+        loaded = load_for_training(suite) if verl == "train" else api.load(suite)
+        found = select_tasks(
+            replace(loaded, tasks=tuple(listed_tasks(listed, loaded))) if listed else loaded, task or ()
+        )
+        if verl == "train":
+            refuse_evaluation_only(loaded, found)
+    if verl:
+        write_lines(json.dumps(row) + "\n" for row in rows_of(loaded, found))
+        return
+    for chosen in found:
         print(
             *(printable(" ".join(cell.split())) for cell in (chosen.id, ",".join(chosen.tags), chosen.request)),
             sep="\t",

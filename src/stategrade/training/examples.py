@@ -85,15 +85,16 @@ def _played(path: Path, suite: Suite | None, left_out: Counter[str]) -> Iterator
         finished = ("agent_done", "user_done") if run.info().scripted else ("agent_done",)
         for info in run.tasks():
             system = system_of([prompts[digest] for digest in info.system], tasks.get(info.id))
+            history = tasks[info.id].history if info.id in tasks else ()
             different: dict[str, dict[str, Messages]] = {"passed": {}, "failed": {}}
             for attempt in run.attempts(info.id):
-                messages = conversation(system, attempt.events, sign_off=attempt.ending in finished)
+                messages = conversation(system, attempt.events, history, sign_off=attempt.ending in finished)
                 key = json.dumps(messages, sort_keys=True)
                 if attempt.status == "error":
                     left_out["system errors"] += 1
                 elif attempt.ending == "agent_crash" or (attempt.status == "passed" and attempt.ending in CUT_SHORT):
                     left_out["cut short"] += 1
-                elif not messages or next(m["role"] for m in messages if m["role"] != "system") != "user":
+                elif not any(message["role"] == "user" for message in messages):
                     left_out["with no conversation"] += 1
                 elif different[attempt.status].setdefault(key, messages) is not messages:
                     left_out["repeats"] += 1

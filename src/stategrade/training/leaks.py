@@ -73,7 +73,7 @@ def refuse(place: object, reserved: Mapping[str, Reserved]) -> None:
 
 def evaluation_only(suite: Suite, tasks: Sequence[Task]) -> dict[str, Reserved]:
     """Those of `tasks` that nothing may be trained on, by id."""
-    if suite.source in api.world_names():
+    if suite.source in api.bundled_names():
         return {task.id: of_world(suite.source) for task in tasks}
     found = {task.id: why for task in tasks if (why := _reason(suite, task))}
     if len(found) < len(tasks) and not isinstance(suite.backend, SuiteBackend):
@@ -100,7 +100,7 @@ def _reason(suite: Suite, task: Task) -> Reserved | None:
 @cache
 def world_tasks() -> WorldTasks:
     found = WorldTasks()
-    for name in api.world_names():
+    for name in api.bundled_names():
         world = api.load(name)
         found.ids[name] = {task.id for task in world.tasks}
         for task in world.tasks:

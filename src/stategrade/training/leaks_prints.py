@@ -44,6 +44,7 @@ class Substance:
 def substance_of(suite: Suite, task: Task) -> Substance:
     steps = [step for step in task.solution or () if isinstance(step, ToolStep)]
     user = [words(task.user.goal), words(task.user.background), _canonical(list(task.user.knows.values()))]
+    user += [words(earlier.text) for earlier in task.history]
     start, expected = _start_and_expected(suite, task)
     calls = _canonical([{step.tool: step.arguments or True} for step in steps])
     return Substance(words(task.request), user, _canonical(start), calls, _canonical(expected))

@@ -14,7 +14,7 @@ from stategrade.training.leaks_prints import Substance, words
 DIGESTS_FILE = "leaks_public.txt"
 _DIGITS = 12
 # Anybody's task may open with "I need to cancel my booking", or be solved by one lookup.
-_DISTINCTIVE_REQUEST, _DISTINCTIVE_PART = 100, 200  # characters
+_DISTINCTIVE_REQUEST, _DISTINCTIVE_PART = 100, 150  # characters
 
 
 def digests_of(task_id: str, task: Substance) -> set[str]:

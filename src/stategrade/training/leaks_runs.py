@@ -20,7 +20,7 @@ def suite_is_at_hand(info: RunInfo) -> bool:
     if not info.source:
         return False
     folder = info.source.rpartition(":train=")[0] or info.source
-    return folder in api.world_names() or Path(folder).exists()
+    return folder in api.bundled_names() or Path(folder).exists()
 
 
 def evaluation_only_in(run: RunReader, suite: Suite | None) -> dict[str, Reserved]:

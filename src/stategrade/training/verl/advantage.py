@@ -1,0 +1,27 @@
+"""GRPO's advantages over the rollouts that were graded. Importing this makes it known to verl."""
+
+from typing import Any
+
+import numpy as np
+from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage, register_adv_est
+
+ESTIMATOR = "stategrade_grpo"
+
+
+def graded_advantages(
+    token_level_rewards: Any, response_mask: Any, index: Any, config: Any = None, **others: object
+) -> tuple[Any, Any]:
+    """verl's own `grpo` counts a masked rollout in its group's mean, and gives a lone one its reward as advantage."""
+    graded = response_mask.any(dim=-1).cpu().numpy()
+    _, groups = np.unique(np.asarray(index, dtype=str), return_inverse=True)
+    rows = np.flatnonzero(graded & (np.bincount(groups, weights=graded)[groups] > 1)).tolist()
+    advantages = token_level_rewards.new_zeros(response_mask.shape)
+    if rows:
+        scaled = config is None or config.get("norm_adv_by_std_in_grpo", True)
+        advantages[rows] = compute_grpo_outcome_advantage(
+            token_level_rewards[rows], response_mask[rows], groups[rows], norm_adv_by_std_in_grpo=scaled
+        )[0]
+    return advantages, advantages
+
+
+register_adv_est(ESTIMATOR)(graded_advantages)
