@@ -67,16 +67,11 @@ def _stategrade(
     """Run an AI agent many times on a business workflow, and grade what it left in the database."""
 
 
-def _interrupt(*_: object) -> None:
-    """SIGTERM does what Ctrl-C does, also in a script's background job, which starts with Ctrl-C ignored."""
-    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    os.kill(os.getpid(), signal.SIGINT)
-
-
 def main() -> None:
     gc.set_threshold(50_000)  # the default spends a third of a large report on looking for cycles among its records
-    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as in a script's background job, which `kill` must stop
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
     prepare_streams()
     try:
         try:
