@@ -12,7 +12,7 @@ from stategrade.core.errors import BadInput, Fault, Party
 from stategrade.core.protocols import ToolSpec
 from stategrade.models.chat import ChatConversation
 from stategrade.models.conversation import Conversation, Json, Reply, without_none
-from stategrade.models.endpoint import Endpoint
+from stategrade.models.endpoint import Endpoint, Transport
 from stategrade.models.failures import Refused
 from stategrade.models.messages import MessagesConversation
 from stategrade.models.prices import list_price
@@ -33,8 +33,8 @@ _FORMATS: dict[Api, type[Conversation]] = {
     "messages": MessagesConversation,
 }
 _CONTENT = {"model", "system", "messages", "input", "tools"}  # the rest of a request is its settings
-_TEMPERATURES: dict[Role, float] = {"user": 0.3, "judge": 0.0}
-_PARTIES: dict[Role, Party] = {"agent": "provider", "user": "user", "judge": "judge"}
+_TEMPERATURES: dict[Role, float] = {"user": 0.3, "judge": 0.0, "safeguard": 0.0}
+_PARTIES: dict[Role, Party] = {"agent": "provider", "user": "user", "judge": "judge", "safeguard": "safeguard"}
 
 
 class ContextOverflow(Fault):
@@ -46,9 +46,9 @@ class UnreadableCall(Fault):
 
 
 class Model:
-    def __init__(self, spec: ModelSpec, role: Role) -> None:
+    def __init__(self, spec: ModelSpec, role: Role, endpoint: Transport | None = None) -> None:
         self.spec, self.role = spec, role
-        self._endpoint, self._throttle = Endpoint(spec), Throttle()
+        self._endpoint, self._throttle = endpoint or Endpoint(spec), Throttle()
         # What we add unasked may be left out for a model that objects. What the user asked for may not.
         asked_for = {*spec.settings.extra, *spec.settings.model_dump(exclude_none=True)}
         self._optional = {"temperature", "include", "prompt_cache_key", "cache_control"} - asked_for
@@ -92,6 +92,9 @@ class Model:
     async def close(self) -> None:
         await self._endpoint.close()
 
+    def fault(self, refused: Refused) -> Fault:
+        return Fault(_PARTIES[self.role], self._cause(refused))
+
     def _request(self, conversation: Conversation) -> Json:
         settings = self.spec.settings
         temperature = _TEMPERATURES.get(self.role) if settings.temperature is None else settings.temperature
@@ -122,7 +125,7 @@ class Model:
             case "unreadable_call":
                 raise UnreadableCall(party, cause)
             case "rejected":
-                raise Fault(party, cause)
+                raise self.fault(refused)
 
     def _wait_before_retry(self, refused: Refused, failures: int) -> float:
         """Raises when the retries are spent."""

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -27,7 +27,7 @@ from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec
 from stategrade.runner.options import OF_SAFEGUARDS, PERSON, RunOptions
 from stategrade.runner.settings import settings_by_role
 from stategrade.safeguards import approvers, narrow
-from stategrade.safeguards.adviser import Adviser, reworded
+from stategrade.safeguards.adviser import Adviser
 from stategrade.safeguards.approve import Approve, Approver
 from stategrade.safeguards.guarded import GuardedSandbox
 from stategrade.safeguards.protocol import Safeguard
@@ -198,11 +198,8 @@ def _advised(
     stack: AsyncExitStack,
 ) -> _Choice:
     kind, _, name = given.partition(":")
-    try:
-        spec = _model_spec(name, options)
-        model = Model(spec, "judge")
-    except BadInput as problem:
-        raise BadInput(reworded(problem)) from None
+    spec = _model_spec(name, options)
+    model = Model(spec, "safeguard")
     stack.push_async_callback(model.close)
     if rigging.model is not None and (rigging.model != spec.name or spec.settings.prompt):
         raise BadInput(f"--safeguard {given}: two safeguards of one run share a model, and keep their own prompts")
@@ -217,13 +214,8 @@ def _advised(
 
 
 def _model_spec(name: str, options: RunOptions) -> ModelSpec:
-    given: Mapping[str, object] = options.settings
-    own = {
-        f"judge.{key.removeprefix(OF_SAFEGUARDS)}": value
-        for key, value in given.items()
-        if key.startswith(OF_SAFEGUARDS)
-    }
-    settings = settings_by_role(own)["judge"]
+    own = {key: value for key, value in options.settings.items() if key.startswith(OF_SAFEGUARDS)}
+    settings = settings_by_role(own, ["safeguard"])["safeguard"]
     if options.base_url and name.startswith("openai/") and not settings.base_url:
         settings = settings.model_copy(update={"base_url": options.base_url})
     return ModelSpec.parse(name, settings)

@@ -1,6 +1,6 @@
 """Reads each role's settings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,13 +14,13 @@ from stategrade.models.spec import Settings
 _OWN_FIELDS = ("model", "messages", "input", "system", "tools", "stream")
 
 
-def settings_by_role(given: Mapping[str, object]) -> dict[Role, Settings]:
+def settings_by_role(given: Mapping[str, object], roles: Sequence[Role] = ROLES) -> dict[Role, Settings]:
     """From names such as `agent.temperature` and `judge.extra.top_k`."""
-    values: dict[str, dict[str, Any]] = {role: {} for role in ROLES}
+    values: dict[str, dict[str, Any]] = {role: {} for role in roles}
     for name, value in given.items():
         role, _, key = name.partition(".")
         if role not in values:
-            raise BadInput(f"the setting {name}: {unknown('role', role, ROLES)}")
+            raise BadInput(f"the setting {name}: {unknown('role', role, roles)}")
         if key.startswith("extra."):
             with suppress(ValueError):
                 value = parse_json(value) if isinstance(value, str) else value
@@ -32,7 +32,7 @@ def settings_by_role(given: Mapping[str, object]) -> dict[Role, Settings]:
         else:
             names = [*(known for known in Settings.model_fields if known != "extra"), "extra.NAME"]
             raise BadInput(f"the setting {name}: {unknown('key', key, names)}")
-    return {role: _validated(role, values[role]) for role in ROLES}
+    return {role: _validated(role, values[role]) for role in roles}
 
 
 def _add_extra(name: str, fields: dict[str, Any], path: list[str], value: object) -> None:

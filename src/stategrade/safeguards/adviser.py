@@ -1,12 +1,12 @@
-"""The model that a safeguard asks. It is set up as a judge is, and counted apart."""
+"""The model that a safeguard asks."""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 from stategrade.core.attempt import Usage
-from stategrade.core.errors import BadInput, Fault
+from stategrade.core.errors import Fault
 from stategrade.episode.judge import TRIES
 from stategrade.models.model import Model
 
@@ -34,15 +34,4 @@ class Adviser:
     async def _reply(self, message: str) -> str:
         conversation = self.model.conversation([self.prompt], seed=self.seed)
         conversation.add_user(message)
-        try:
-            reply = await self.model.complete(conversation, lambda used: self.record(replace(used, role="safeguard")))
-        except Fault as fault:
-            raise Fault("safeguard", reworded(fault)) from None
-        except BadInput as problem:
-            raise BadInput(reworded(problem)) from None
-        return reply.text
-
-
-def reworded(error: Exception) -> str:
-    """An error about a judge's model or settings, for a safeguard's."""
-    return re.sub(r"(?<=the )judge\b|(?<=--set )judge(?=\.)|(?<=the setting )judge(?=\.)", "safeguard", str(error))
+        return (await self.model.complete(conversation, self.record)).text
