@@ -22,7 +22,6 @@ from stategrade.runner.campaign import run_campaign
 from stategrade.runner.options import DEFAULT_K, RunOptions
 from stategrade.safeguards.protocol import Safeguard
 from stategrade.store.reader import reading
-from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.formats import parse_instant
 from stategrade.suites.loader import SUITE_FILES, load_suite
 from stategrade.suites.task_sets import Wanted
@@ -85,7 +84,7 @@ def load_wanted(
     now: str | datetime | None,
     typesense: str | None,
 ) -> Suite:
-    clock = _clock(now)
+    clock = parse_clock(now)
     loaded = _load(suite, wanted, server_python, clock, typesense)
     return replace(loaded, now=clock.isoformat() if isinstance(clock, datetime) else clock)
 
@@ -106,10 +105,8 @@ def _load(
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
             own = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, wanted)
-            assert isinstance(own.backend, SuiteBackend)
-            store = own.backend.sandboxes.store
-            recipe = Recipe(partial(load, now=fixed), file.parent.resolve(), suffix, not store.blocks)
-            return own if store.one_at_a_time else replace(own, recipe=recipe)
+            recipe = Recipe(partial(load, now=fixed), file.parent.resolve(), suffix, own.provisions.is_in_memory)
+            return own if own.provisions.one_sandbox_at_a_time else replace(own, recipe=recipe)
     if (dataset := find_dataset(path)) is None:
         raise BadInput(f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset")
     if wanted.training is not None:
@@ -193,7 +190,7 @@ def _price_table(path: str | os.PathLike[str] | None) -> PriceTable:
     return {} if path is None else read_prices(Path(path))
 
 
-def _clock(now: str | datetime | None) -> Clock:
+def parse_clock(now: str | datetime | None) -> Clock:
     try:
         return None if now is None else "real" if now == "real" else parse_instant(now)
     except ValueError as error:

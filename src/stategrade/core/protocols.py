@@ -22,6 +22,7 @@ class ToolSpec:
     irreversible: bool = False
     ends_conversation: bool = False
     user: bool = False  # it belongs to the user
+    direct_response: str | None = field(default=None, repr=False)  # a template over its result, shown to the user
 
     def for_openai(self) -> dict[str, Any]:
         """An item of `tools` in a chat completion."""
@@ -39,6 +40,7 @@ class ToolResult:
     error: bool = False
     changes: list[Change] | None = None  # None where they are costly to read
     clock_read_at: str | None = field(default=None, repr=False)  # a place in the tool's code, where that can be seen
+    shown: str | None = field(default=None, repr=False, kw_only=True)  # its direct response, which the user has seen
 
     def __str__(self) -> str:
         return self.text
@@ -87,6 +89,9 @@ class Sandbox(Protocol):
 class Judge(Protocol):
     async def holds(self, question: str, text: str) -> bool:
         """The yes or no of `question`, asked about `text`."""
+
+    async def reply(self, messages: Sequence[tuple[str, str]]) -> str:
+        """Its words after a prompt that is not ours. Each message has the role system, user or assistant."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,13 +147,14 @@ class Invariants(Protocol):
 
 @dataclass(frozen=True)
 class Provisions:
-    """What faults and safeguards may know of a suite. None of it says how any task should end."""
+    """What a run, its faults and its safeguards may know of a suite. None of it says how any task should end."""
 
     toolsets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a tag, or a glob of task ids
     invariants: Invariants | None = None
     ungraded_tables: frozenset[str] = frozenset()
     hands_database: bool = False
     one_sandbox_at_a_time: bool = False
+    is_in_memory: bool = False
 
 
 @dataclass(frozen=True)

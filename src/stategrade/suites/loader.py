@@ -108,6 +108,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         ungraded_tables=frozenset(name for name, table in schema.items() if not table.graded),
         hands_database=not suite.tools and not servers,
         one_sandbox_at_a_time=store.one_at_a_time,
+        is_in_memory=not store.blocks,
     )
     name = str(suite.name or composed(file.resolve().parent.name))
     return Suite(name, tuple(tasks), backend, source, digests, provisions=provisions)
@@ -131,8 +132,8 @@ def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., 
 
 
 def _load_articles(path: Path) -> dict[str, str]:
-    folder = path if path.is_dir() else path.parent
-    return {composed(f.relative_to(folder).as_posix()): read_text(f) for f in files_in(path, (".md", ".txt"))}
+    folder, files = path if path.is_dir() else path.parent, files_in(path, (".md", ".txt"))
+    return {composed(file.relative_to(folder).as_posix()): read_text(file).strip() for file in files}
 
 
 def _load_checks(path: Path, modules: SuiteModules) -> tuple[dict[str, CheckFunction], str]:
