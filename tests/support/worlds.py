@@ -1,10 +1,15 @@
-"""A workflow's tasks as it returns them."""
+"""A workflow's tasks as it returns them, and calls played on a world."""
 
 from stategrade import Draw
+from support.suites import replay
 
 
 def generated_at(now, workflow, number):
     return workflow(Draw(f"{workflow.name}-{number:02}", number - 1, now))
+
+
+def played(suite, task, calls):
+    return replay(suite, [{"tool": tool, "arguments": arguments} for tool, arguments in calls], task=task)[0]
 
 
 def required(task, table):

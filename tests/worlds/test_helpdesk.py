@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-import stategrade
 from stategrade.core.events import calls_in
 from stategrade.worlds.helpdesk.workflows import (
     access,
@@ -20,7 +19,7 @@ from stategrade.worlds.helpdesk.workflows import (
     rules,
     spending,
 )
-from support.worlds import generated_at, required
+from support.worlds import generated_at, played, required
 
 NOW = datetime(2026, 6, 10, 10, tzinfo=UTC)
 WORLD = Path(rules.__file__).parents[1]
@@ -119,10 +118,7 @@ def replayed(folder, task, calls):
     invariants = ["no_seat_is_shared", "no_leave_is_overdrawn", "nobody_approves_their_own_request"]
     suite = {key: str(WORLD / name) for key, name in files.items()} | {"invariants": invariants, "now": str(NOW)}
     (folder / "suite.yaml").write_text(json.dumps(suite | {"ignore": ["tickets.summary", "approvals.note"]}))
-    steps = [{"tool": tool, "arguments": arguments} for tool, arguments in calls]
-    (folder / "steps.jsonl").write_text(json.dumps({"task": "only", "steps": steps}))
-    (attempt,) = stategrade.run(folder, f"replay:{folder / 'steps.jsonl'}", out=folder / "only.run").attempts()
-    return attempt
+    return played(folder, "only", calls)
 
 
 def test_tools_allow_what_the_policy_forbids_and_refuse_the_impossible(tmp_path):

@@ -1,6 +1,5 @@
 """The retail world's own figures, worked out apart from its policy, and its tools and invariants."""
 
-import json
 from datetime import UTC, date, datetime
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 import stategrade
 from stategrade.core.events import calls_in, messages_in
 from stategrade.worlds.retail.workflows import deliveries, faults, orders, rules, second_thoughts
+from support import suites
 
 NOW = datetime(2026, 3, 16, 10, tzinfo=UTC)
 
@@ -85,14 +85,8 @@ def retail():
 
 
 @pytest.fixture
-def replay(retail, tmp_path):
-    def replay(task, *steps):
-        file = tmp_path / "steps.jsonl"
-        file.write_text(json.dumps({"task": task, "steps": steps}))
-        (attempt,) = stategrade.run(retail, f"replay:{file}", state_only=True, out=tmp_path / "retail.run").attempts()
-        return attempt
-
-    return replay
+def replay(retail):
+    return lambda task, *steps: suites.replay(retail, steps, task=task, state_only=True)[0]
 
 
 def call(tool, **arguments):

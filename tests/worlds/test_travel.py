@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-import stategrade
 from stategrade.core.events import calls_in
 from stategrade.worlds.travel.workflows import claims, flights, hotels, passengers, referrals, rules
-from support.worlds import generated_at, required
+from support.worlds import generated_at, played, required
 
 NOW = datetime(2026, 5, 11, 10, tzinfo=UTC)
 WORLD = Path(rules.__file__).parents[1]
@@ -148,13 +147,7 @@ def replay(tmp_path):
     (tmp_path / "tasks").mkdir()
     (tmp_path / "tasks/desk.yaml").write_text(json.dumps({"request": "Hello.", "start": START, "expect": []}))
 
-    def replay(*calls):
-        steps = [{"tool": tool, "arguments": arguments} for tool, arguments in calls]
-        (tmp_path / "steps.jsonl").write_text(json.dumps({"task": "desk", "steps": steps}))
-        (attempt,) = stategrade.run(tmp_path, f"replay:{tmp_path / 'steps.jsonl'}", out=tmp_path / "a.run").attempts()
-        return attempt
-
-    return replay
+    return lambda *calls: played(tmp_path, "desk", calls)
 
 
 def test_tools_allow_what_the_policy_forbids_and_the_invariants_notice(replay):
