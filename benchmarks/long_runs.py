@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
@@ -19,13 +18,12 @@ _BYTES_IN_RSS = 1 if sys.platform == "darwin" else 1024
 
 
 def measured(*command: object) -> tuple[float, float]:
-    """Its seconds and its peak MiB."""
-    start = time.perf_counter()
+    """Its CPU seconds, which other work on the machine disturbs less than its time, and its peak MiB."""
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss * _BYTES_IN_RSS / 2**20
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _BYTES_IN_RSS / 2**20
 
 
 def main() -> None:
@@ -41,7 +39,7 @@ def main() -> None:
             seconds, memory = measured(*COMMAND, "run", "retail", *agent, "-k", k, "--out", run)
             figures.append((seconds, memory))
             size = run.stat().st_size / (k * tasks) / 1e3
-            print(f"{k * tasks:>8,} attempts: {seconds:6.1f} s, peak {memory:.0f} MiB, {size:.1f} KB an attempt")
+            print(f"{k * tasks:>8,} attempts: {seconds:6.1f} CPU s, peak {memory:.0f} MiB, {size:.1f} KB an attempt")
     print(
         "ten times the attempts: {:.1f} times the time, {:.2f} times the memory".format(
             *(b / a for a, b in zip(*figures, strict=True))

@@ -19,8 +19,9 @@ from stategrade.runner.workers.orders import Orders
 from stategrade.runner.workers.process import worker_process
 from stategrade.store.records import RunInfo
 
-SECONDS_BETWEEN_LOOKS = 0.5
+SECONDS_BETWEEN_LOOKS = 0.4
 BUSY = 0.7  # the share of one core at which this process is what holds the run back
+BUSY_LOOKS = 4  # in a row, since a library's first use makes a burst of work in any run
 SECONDS_WORTH_WORKERS = 6  # of work left; starting them takes about two
 
 
@@ -77,10 +78,11 @@ class Staffing:
 
 async def _until_worth_it(waiting: Callable[[], int]) -> None:
     """A short run, or one that waits for its model, is better off without the memory and the start-up of workers."""
+    busy_looks = 0
     while True:
         started, used, were_waiting = time.monotonic(), time.process_time(), waiting()
         await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
         seconds, taken = time.monotonic() - started, were_waiting - waiting()
-        is_busy = time.process_time() - used >= BUSY * seconds
-        if is_busy and taken > 1 and waiting() / taken * seconds >= SECONDS_WORTH_WORKERS:
+        busy_looks = busy_looks + 1 if time.process_time() - used >= BUSY * seconds else 0
+        if busy_looks >= BUSY_LOOKS and taken > 1 and waiting() / taken * seconds >= SECONDS_WORTH_WORKERS:
             return
