@@ -5,7 +5,8 @@ import json
 import os
 import re
 from collections import deque
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -23,6 +24,18 @@ ANSWERS_BEFORE_GOING_DIRECT = 50  # a short run has nothing to gain
 _NO_KEY = "none"  # the SDKs insist on one
 _KEY_LIKE = re.compile(r"\bsk-[\w*.-]{6,}")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Transport(Protocol):
+    """What a model needs of the way to its server."""
+
+    sends_a_key: bool
+
+    async def post(self, path: str, body: Json) -> Json: ...
+
+    def redacted(self, message: str) -> str: ...
+
+    async def close(self) -> None: ...
 
 
 class Endpoint:
@@ -57,20 +70,10 @@ class Endpoint:
         except (self._sdk.APIConnectionError, ConnectionError) as error:
             server = self._clients.first.base_url.netloc.decode()
             raise Refused(None, f"no connection to {server}: {error.__cause__ or error}") from None
-        reply = self._parsed(text)
-        if not isinstance(reply, dict):
-            raise Refused(None, f"the reply is not a JSON object: {reply!r}")
-        if reply.get("error") or reply.get("object") == "error":
-            raise Refused.from_body(None, reply)
-        return reply
+        return reply_object(self._parsed(text))
 
     def redacted(self, message: str) -> str:
-        """Providers quote the key in their errors. Only this shortens a message, so that no half of a key is left."""
-        for secret in self._secrets:
-            message = re.sub(
-                rf"(?<!\w){re.escape(secret)}(?!\w)" if len(secret) < 8 else re.escape(secret), "***", message
-            )
-        return _KEY_LIKE.sub("***", message)[:600]
+        return redacted(message, self._secrets)
 
     async def close(self) -> None:
         for direct in filter(None, self._direct.values()):
@@ -81,7 +84,7 @@ class Endpoint:
         try:
             content = self._encoded(body)
         except PydanticSerializationError:  # half an emoji, from a reply that was cut off
-            content = _LONE_SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)).encode()
+            content = without_half_characters(json.dumps(body, ensure_ascii=False)).encode()
         if direct := self._direct.get(path):
             answer = await direct.post(content)
             if answer.status >= 300:
@@ -111,6 +114,26 @@ class Endpoint:
             return parse_json(text)
         except ValueError:
             return self.redacted(" ".join(text.split()))
+
+
+def reply_object(reply: Any) -> Json:
+    """Raises `Refused` for an error inside a 200."""
+    if not isinstance(reply, dict):
+        raise Refused(None, f"the reply is not a JSON object: {reply!r}")
+    if reply.get("error") or reply.get("object") == "error":
+        raise Refused.from_body(None, reply)
+    return reply
+
+
+def redacted(message: str, secrets: Iterable[str]) -> str:
+    """Providers quote the key in their errors. Only this shortens a message, so that no half of a key is left."""
+    for secret in secrets:
+        message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)" if len(secret) < 8 else re.escape(secret), "***", message)
+    return _KEY_LIKE.sub("***", message)[:600]
+
+
+def without_half_characters(text: str) -> str:
+    return _LONE_SURROGATE.sub("\ufffd", text)
 
 
 def _anthropic(spec: ModelSpec, url: str, credentials: Credentials, options: Json) -> tuple[Any, Any]:
