@@ -94,7 +94,7 @@ def _keys(schema, path="", root=None, entered=()):
         yield path + key
         yield from _keys(inner, f"{path}{key}.", root, entered)
     ways = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
-    for inner in [*ways, schema.get("items"), schema.get("additionalProperties")]:
+    for inner in [*ways, *map(schema.get, ("items", "additionalProperties", "then", "else"))]:
         if isinstance(inner, dict):
             yield from _keys(inner, path, root, entered)
 
