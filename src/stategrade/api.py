@@ -111,7 +111,7 @@ def _load(
         raise BadInput(f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset")
     if wanted.training is not None:
         raise BadInput(f"{path}: a ThinkingBox dataset has no training tasks; they come from a suite's workflows")
-    from stategrade.thinkingbox.backend import load_dataset  # the MCP client takes a second to import
+    from stategrade.thinkingbox.loading import load_dataset  # the MCP client takes a second to import
 
     typesense = typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto"
     loaded, root = load_dataset(dataset, path, server_python, clock, typesense), Dataset(dataset).root

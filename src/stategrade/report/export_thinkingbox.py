@@ -46,7 +46,7 @@ def thinkingbox_result(attempt: Attempt, record: dict[str, Any]) -> dict[str, An
     tokens = [usage.tokens for usage in attempt.usage if usage.role == "agent" and usage.tokens]
     return {
         "uid": attempt.task,
-        "messages": [*(_text("system", prompt) for prompt in record["system"]), *_messages(attempt.events)],
+        "messages": [*(text_message("system", prompt) for prompt in record["system"]), *_messages(attempt.events)],
         "test_result": None if attempt.status == "error" else _test_result(attempt),
         "test_context": None,
         # Their `domain` and `category` take only the values of a list that each installation defines.
@@ -54,7 +54,7 @@ def thinkingbox_result(attempt: Attempt, record: dict[str, Any]) -> dict[str, An
         "tools": None,
         "raw_messages": None,
         "user_llm_history": None,
-        "usage": [_usage(counts) for counts in tokens] or None,
+        "usage": [usage_record(counts) for counts in tokens] or None,
         "metadata": metadata,
         "is_system_error": attempt.status == "error",
         "finish_reason": FINISH_REASONS.get(attempt.ending, "done"),
@@ -67,7 +67,7 @@ def _test_result(attempt: Attempt) -> dict[str, Any]:
     causes += [f"{check.name}: {check.detail}".removesuffix(": ") for check in attempt.checks if not check.passed]
     return {
         "result": passed,
-        "reward": float(passed),
+        "reward": float(passed) if attempt.reward is None else attempt.reward,
         "is_system_error": False,
         "tb": "\n".join(causes),
         "prints": "",
@@ -77,7 +77,7 @@ def _test_result(attempt: Attempt) -> dict[str, Any]:
     }
 
 
-def _text(role: str, content: str, **metadata: Any) -> dict[str, Any]:
+def text_message(role: str, content: str, **metadata: Any) -> dict[str, Any]:
     return {"T": "Text", "metadata": metadata, "role": role, "content": content}
 
 
@@ -94,12 +94,16 @@ def _messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
             yield {"T": "ToolResponse", "metadata": outcome, **named, "content": event.result}
         elif isinstance(event, Message):
             marks = {"is_done": True} if event.role == "agent" and event.text.strip().endswith(DONE) else {}
-            yield _text("user" if event.role == "user" else "assistant", event.text, **marks)
+            yield text_message(
+                "user" if event.role == "user" else "assistant",
+                event.text,
+                **({"tag": "direct"} if event.direct else marks),
+            )
         elif event.kind == "reasoning":
-            yield _text("assistant", event.text, tag="think")
+            yield text_message("assistant", event.text, tag="think")
 
 
-def _usage(tokens: Tokens) -> dict[str, Any]:
+def usage_record(tokens: Tokens) -> dict[str, Any]:
     return {
         "input_tokens": tokens.prompt,
         "input_tokens_details": {"cached_tokens": tokens.cached},

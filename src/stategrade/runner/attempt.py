@@ -26,12 +26,18 @@ def attempt_seed(run_seed: int, task: str, number: int) -> int:
     return int(digest([run_seed, task, number]), 16)
 
 
-async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, run_seed: int) -> Attempt:
+async def make_attempt(
+    backend: Backend, cast: Cast, task: Task, number: int, run_seed: int, *, explain: bool = True
+) -> Attempt:
+    """To `explain` a failure, its calls may be made again in another sandbox."""
     journal, seed, started = Journal(), attempt_seed(run_seed, task.id, number), time.monotonic()
     transcript: Transcript | None = None
     judge = RememberingJudge(model_judge) if (model_judge := cast.judge(journal, seed)) else None
     try:
-        async with backend.sandbox(task) as sandbox, _rigged(cast, sandbox, task, seed, journal) as met:
+        async with (
+            backend.sandbox(task) as sandbox,
+            _rigged(cast, sandbox, task := task.met_in(sandbox), seed, journal) as met,
+        ):
             episode = Episode(task, number, seed, met, cast.user(task, seed, UserTools(met, journal)), journal)
             await cast.player.play(task, episode, journal)
             transcript = await episode.finish()
@@ -41,7 +47,7 @@ async def make_attempt(backend: Backend, cast: Cast, task: Task, number: int, ru
         error, changes = SystemFailure(fault.party, str(fault)), transcript.changes if transcript else []
         broken = Attempt(task.id, number, "error", error=error, events=journal.events, changes=changes)
         return replace(broken, usage=journal.usage, interventions=journal.interventions)
-    if not verdict.passed:
+    if explain and not verdict.passed:
         with suppress(Fault):  # the verdict stands without its explanation
             transcript = replace(
                 transcript, events=await with_changes(backend, task, transcript.events, transcript.changes)
@@ -78,6 +84,7 @@ def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attemp
         findings=verdict.findings,
         checks=verdict.checks + crash,
         only_generated_ids=verdict.only_generated_ids,
+        reward=verdict.reward if passed else None,
         blame=blamed,
         blamed_tool=None if blamed is None else calls[blamed].tool,
         signature=None if passed else signature(transcript, verdict.findings),

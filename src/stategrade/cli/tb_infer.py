@@ -1,0 +1,250 @@
+"""`stategrade tb infer`, `run-test` and `dump-tests`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+import typer
+from typer import Option
+
+from stategrade.cli import options
+from stategrade.core.errors import BadInput, Fault, unknown
+
+if TYPE_CHECKING:
+    from stategrade.tb.infer import Tally
+    from stategrade.thinkingbox.selection import Selection
+
+ConfigPath = Annotated[Path, Option("--config", "-c", metavar="FILE", help="A ThinkingBox config file.")]
+Name = Annotated[str | None, Option("--name", "-n", metavar="FILE.py:TEST", help="One test.")]
+Inputs = Annotated[
+    Path | None, Option("--inputs", "-i", metavar="PATH", help="A file or folder of tests, or dump-tests' .jsonl file.")
+]
+TestList = Annotated[Path | None, Option(metavar="FILE", help="A YAML list of names such as FILE.py:TEST.")]
+DebugTest = Annotated[bool, Option("--debug-test", help="Let the test print to the terminal, and stop at breakpoints.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Print each result.")]
+_DATASET = "The folder that holds agent, scenario and test_case."
+_AGENT = "The name of a file in the dataset's agent folder."
+
+
+def infer(
+    config: ConfigPath,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="JSON Lines, or a .yaml file for one result.")
+    ],
+    dataset: Annotated[Path | None, Option("--dataset", "-d", metavar="FOLDER", help=_DATASET)] = None,
+    agent: Annotated[str | None, Option("--agent", "-a", metavar="NAME", help=_AGENT)] = None,
+    name: Name = None,
+    inputs: Inputs = None,
+    test_list: TestList = None,
+    no_test: Annotated[bool, Option("--no-test", help="Hold the conversations, and run no test.")] = False,
+    skip_agent: Annotated[bool, Option("--skip-agent", help="Run the tests on the state at the start.")] = False,
+    dump: Annotated[str, Option(metavar="A,B", help="Also store any of: tools, testcontext, userllm, raw.")] = "",
+    repeat: Annotated[int, Option("--repeat", "-r", metavar="N", min=1, help="Attempts at each test.")] = 1,
+    batch_size: Annotated[int, Option("--batch-size", "-b", metavar="N", min=1, help="Attempts at once.")] = 5,
+    output_queue_size: Annotated[int, Option(metavar="N", help="Always met: no result waits in memory.")] = -1,
+    verbose: Verbose = False,
+    debug_test: DebugTest = False,
+    linger_sessions: Annotated[bool, Option("--linger-sessions", help="Not supported.")] = False,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="Stop the attempts under way if none ends for so long. 0 is never.")
+    ] = 900,
+    previous_results_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Keep these results, and make only the missing ones and the errors.")
+    ] = None,
+    servers: Annotated[
+        Path | None, Option(metavar="FILE", help="Default: servers/servers.yaml by the dataset.")
+    ] = None,
+    server_python: options.ServerPython = None,
+    now: options.Now = None,
+    typesense: options.Typesense = None,
+) -> None:
+    """Run a config's agent on a dataset's tests, and write ThinkingBox's results. No proxy is needed."""
+    import asyncio
+    from dataclasses import replace
+
+    from stategrade import api
+    from stategrade.cli.output import progress_display, running_suite_code
+    from stategrade.tb import infer as inferring
+    from stategrade.tb.attempts import DUMPS, Manner
+    from stategrade.tb.config import read_config
+    from stategrade.thinkingbox.options import DatasetOptions
+    from stategrade.thinkingbox.selection import hydrated_cases, load_selection
+
+    if linger_sessions:
+        raise BadInput(
+            "stategrade does not support --linger-sessions, because infer uses no proxy; "
+            "--dump testcontext keeps what the servers held at the end"
+        )
+    if debug_test and (name is None or repeat != 1):
+        raise BadInput("--debug-test is for one attempt: give --name, and no --repeat")
+    dumped = frozenset(part.strip() for part in dump.split(",") if part.strip())
+    if others := dumped - {*DUMPS}:
+        raise BadInput(f"--dump: {unknown('part', min(others), DUMPS)}")
+    selection = _selection(dataset, agent, {"--name": name, "--inputs": inputs, "--test-list": test_list})
+    _refuse_overwriting(output, config, inputs, test_list, servers)
+    settings, clock = read_config(config.expanduser()), api.parse_clock(now)
+    loading = DatasetOptions(
+        server_python=server_python,
+        clock=clock,
+        typesense=typesense or os.environ.get(api.TYPESENSE_VARIABLE) or "auto",
+        servers_file=servers,
+        judge_type=settings.judge_type,
+        debug_test=debug_test,
+        always_json_output=settings.mcp_proxy.always_json_output,
+        geteffects_proxy_info=settings.mcp_proxy.geteffects_proxy_info,
+    )
+    manner = Manner(not no_test, skip_agent, dumped, timeout if timeout > 0 and not debug_test else None)
+    previous, tally, stdout = (
+        previous_results_file and previous_results_file.expanduser(),
+        inferring.Tally(),
+        sys.stdout,
+    )
+    with running_suite_code():
+        suite = replace(load_selection(selection, loading), now=now)
+        agent_config = next(hydrated_cases(selection))["agent"]
+        asked = inferring.Inference(settings, output.expanduser(), manner, repeat, batch_size, previous, agent_config)
+        try:
+            with progress_display(suite.name, quiet=verbose or debug_test) as draw:
+                asyncio.run(
+                    inferring.infer(
+                        suite,
+                        asked,
+                        tally,
+                        lambda progress: draw(inferring.as_shown(progress, tally)),
+                        lambda result: _print(result, stdout) if verbose else None,
+                    )
+                )
+        except KeyboardInterrupt:
+            _sum_up(tally, output)
+            raise typer.Exit(options.INTERRUPTED) from None
+    _sum_up(tally, output)
+    if tally.made["error"] or tally.unmade:
+        raise typer.Exit(options.SYSTEM_ERRORS)
+
+
+def run_test(
+    config: ConfigPath,
+    resultfile: Annotated[
+        Path, Option("--resultfile", "-r", metavar="FILE", help="One result, with its test_context.")
+    ],
+    dataset: Annotated[Path, Option("--dataset", "-d", metavar="FOLDER", help=_DATASET)] = Path("dataset"),
+    name: Annotated[str | None, Option("--name", "-n", metavar="FILE.py:TEST", help="Default: the result's.")] = None,
+    update: Annotated[bool, Option("--update", help="Put the new verdict in the result's own file.")] = False,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write the verdict alone.")] = None,
+    verbose: Verbose = False,
+    debug_test: DebugTest = False,
+) -> None:
+    """Run a test again on a stored result. No agent is called and no server is started."""
+    import asyncio
+
+    from stategrade.cli.output import running_suite_code, tell
+    from stategrade.tb.config import read_config
+    from stategrade.tb.result_file import as_json, as_yaml, replace_file
+    from stategrade.tb.stored_test import read_result, test_again
+
+    if update == (output is not None):
+        raise BadInput("give one of --update and --output")
+    if output is not None:
+        _refuse_overwriting(output, config, resultfile)
+    settings, result = read_config(config), read_result(resultfile)
+    try:
+        with running_suite_code():
+            again = test_again(settings, dataset, name or result["uid"], result["test_context"], debug=debug_test)
+            verdict = {"test_result": asyncio.run(again)}
+    except Fault as fault:
+        tell(f"error: {fault.party} error, so nothing is written: {fault}")
+        raise typer.Exit(options.SYSTEM_ERRORS) from None
+    if output is not None:
+        replace_file(output, [as_yaml(verdict).encode()])
+    else:
+        is_json = resultfile.suffix in (".json", ".jsonl")
+        replace_file(
+            resultfile, [(as_json(result | verdict) + "\n" if is_json else as_yaml(result | verdict)).encode()]
+        )
+    if verbose:
+        _print({"uid": name or result["uid"], "messages": [], **verdict}, sys.stdout)
+    if verdict["test_result"]["is_system_error"]:
+        tell(f"error: the test crashed:\n{verdict['test_result']['tb']}")
+        raise typer.Exit(options.SYSTEM_ERRORS)
+
+
+def dump_tests(
+    dataset: Annotated[Path, Option("--dataset", "-d", metavar="FOLDER", help=_DATASET)],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The JSON Lines file to write.")],
+    agent: Annotated[str, Option("--agent", "-a", metavar="NAME", help=_AGENT)] = "base",
+    inputs: Inputs = None,
+    test_list: TestList = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Name each test.")] = False,
+) -> None:
+    """Write tests whole, each with its scenario and agent, for `infer --inputs`."""
+    from stategrade.cli.output import showing_warnings, tell
+    from stategrade.core.phrases import counted
+    from stategrade.tb.result_file import as_json, replace_file
+    from stategrade.thinkingbox.selection import hydrated_cases
+
+    selection = _selection(dataset, agent, {"--inputs": inputs, "--test-list": test_list})
+    _refuse_overwriting(output, inputs, test_list)
+    written: list[str] = []
+
+    def line(case: dict[str, Any]) -> bytes:
+        written.append(case["uid"])
+        if verbose:
+            tell(case["uid"])
+        return f"{as_json(case)}\n".encode()
+
+    with showing_warnings():
+        replace_file(output.expanduser(), map(line, hydrated_cases(selection)))
+    tell(f"Wrote {counted(len(written), 'test')} to {output}.")
+
+
+def tui(context: typer.Context) -> None:
+    """Not supported."""
+    raise BadInput("stategrade does not support `tb tui`; to be the agent yourself, use `stategrade play`")
+
+
+def _selection(dataset: Path | None, agent: str | None, choices: dict[str, Any]) -> "Selection":
+    from stategrade.thinkingbox.selection import Selection
+
+    if sum(value is not None for value in choices.values()) != 1:
+        raise BadInput(f"give exactly one of {', '.join(choices)}")
+    inputs, test_list = (choices[flag] and choices[flag].expanduser() for flag in ("--inputs", "--test-list"))
+    if inputs and inputs.suffix == ".jsonl":
+        if dataset or agent:
+            raise BadInput(f"{inputs} holds its own scenarios and agent, so it goes with neither --dataset nor --agent")
+    elif dataset is None or agent is None:
+        raise BadInput("give --dataset and --agent, or a file from dump-tests as --inputs")
+    return Selection(dataset and dataset.expanduser(), agent, inputs, choices.get("--name"), test_list)
+
+
+def _refuse_overwriting(output: Path, *sources: Path | None) -> None:
+    if output.expanduser().resolve() in {source.expanduser().resolve() for source in sources if source}:
+        raise BadInput(f"--output {output} is also an input of this command, and would be overwritten")
+
+
+def _print(result: dict[str, Any], stream: TextIO) -> None:
+    from stategrade.core.keys import without_keys
+    from stategrade.tb.results.shapes import Result
+    from stategrade.tb.results.transcript import transcript
+
+    coloured = stream.isatty() and not os.environ.get("NO_COLOR")
+    print(without_keys(transcript(Result.model_validate(result), coloured=coloured)), end="", file=stream, flush=True)
+
+
+def _sum_up(tally: "Tally", output: Path) -> None:
+    from stategrade.cli.output import tell
+
+    if not tally.made.total() and tally.unmade:
+        tell("Stopped before any attempt ended, so nothing was written.")
+        return
+    counts = {
+        "passed": tally.made["passed"],
+        "failed": tally.made["failed"],
+        "with no test": tally.made[None],
+        "with a system error": tally.made["error"],
+        "kept from before": tally.kept,
+        "not made": tally.unmade,
+    }
+    tell(f"Results in {output}: {', '.join(f'{count:,} {words}' for words, count in counts.items() if count)}.")
+    if (tally.made["error"] or tally.unmade) and output.suffix != ".yaml":
+        tell(f"To make the rest, run the same command with --previous-results-file {output}")

@@ -1,0 +1,35 @@
+"""`tb run-test`: a test on the context that a result holds. No server is started."""
+
+from pathlib import Path
+from typing import Any
+
+from stategrade.core.errors import BadInput
+from stategrade.core.files import read_text
+from stategrade.core.limits import LARGEST_DATA
+from stategrade.episode.journal import Journal
+from stategrade.episode.judge import ModelJudge
+from stategrade.episode.prompts import prompt_for
+from stategrade.importers.entries import validated
+from stategrade.tb.config import Config
+from stategrade.tb.models import opened_models
+from stategrade.tb.results.shapes import Result
+from stategrade.thinkingbox.formats import parse_yaml
+from stategrade.thinkingbox.options import DatasetOptions
+from stategrade.thinkingbox.selection import Selection, run_stored_test
+
+
+def read_result(path: Path) -> dict[str, Any]:
+    if path.suffix == ".jsonl" and len(read_text(path, LARGEST_DATA).strip().split("\n")) > 1:
+        raise BadInput(f"{path}: run-test takes a file with one result, such as `infer -o FILE.yaml` writes")
+    result: dict[str, Any] = parse_yaml(read_text(path, LARGEST_DATA), path)
+    if validated(Result, result, str(path)).test_context is None:
+        raise BadInput(f"{path}: this result has no test_context; make it with `infer --dump testcontext`")
+    return result
+
+
+async def test_again(config: Config, dataset: Path, name: str, context: Any, *, debug: bool) -> dict[str, Any]:
+    """Raises `Fault` if the judge does."""
+    async with opened_models(config, ()) as models:
+        judge = ModelJudge(models["judge"], prompt_for("judge"), Journal(), 0)
+        options = DatasetOptions(judge_type=config.judge_type, debug_test=debug)
+        return await run_stored_test(Selection(dataset, None, name=name), context, judge, options)
