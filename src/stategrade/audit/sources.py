@@ -12,8 +12,8 @@ from stategrade.audit.plays import Subject
 from stategrade.episode.keywords import keywords
 
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
-_QUANTITY = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-]\d\d:?\d\d)?)?|\d\d?:\d\d(:\d\d)?|-?\d+\.\d+")
-_ID = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+|\b[A-Za-z]+(?:[-_][A-Za-z]+)*[-_]?\d{3,}(?:[-_]\w+)*")
+_QUANTITY = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-]\d\d:?\d\d)?)?|\d\d?:\d\d(:\d\d)?|-?(?<!\d)\d+\.\d+")
+_ID = re.compile(r"[\w.+-]{1,64}+@[\w-]+(?:\.[\w-]+)+|\b[A-Za-z]+(?:[-_][A-Za-z]+){0,8}[-_]?\d{3,}(?:[-_]\w+)*")
 _LONG_ID = 5  # characters; from here on it is found however it is spaced
 
 

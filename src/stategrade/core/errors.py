@@ -29,7 +29,8 @@ class Fault(Exception):
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Words for a name that does not exist, with the nearest one that does."""
     names, name = list(known), name if len(name) <= 200 else f"{name[:200]}..."
-    if nearest := difflib.get_close_matches(name, names, n=1):
+    in_another_case = [other for other in names if other.lower() == name.lower().strip() and other != name]
+    if nearest := in_another_case or difflib.get_close_matches(name, names, n=1):
         return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
     if 0 < len(names) <= 15:
         return f"unknown {what} {name!r}; choose from {', '.join(names)}"

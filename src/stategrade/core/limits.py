@@ -20,6 +20,7 @@ LONGEST_ARGUMENTS = 4 * MIB  # of one call, as JSON in UTF-8
 DEEPEST_ARGUMENTS = 64  # well below `DEEPEST`, so that an export of any attempt can be imported
 LONGEST_RESULT = 16 * MIB  # characters
 LONGEST_REPLY = 16 * MIB  # of a command or a web service that is the agent
+MOST_QUESTIONS = 50  # in one message, that the scripted user answers
 LONGEST_SERVER_MESSAGE = 256 * MIB  # from an MCP server, which may report its whole database
 
 # Requests to our servers, in bytes.

@@ -36,7 +36,7 @@ _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _AMOUNT = re.compile(rf"[$€£¥₹] ?({_NUMBER})")
 _REASONING = re.compile(
     r"</?(think(ing)?|thoughts?|reasoning|analysis|scratchpad)>|\[/?think\]|<\|\w+\|>|◁/?think▷"
-    r"|^\W*(thoughts?|thinking( process)?|reasoning|analysis|inner monologue)\W{0,2}:"
+    r"|^\W{0,100}(thoughts?|thinking( process)?|reasoning|analysis|inner monologue)\W{0,2}:"
     r"|\b(my|the) (brief|persona) (says|said|states|tells|lists|gives|does not|doesn't)\b"
     r"|\b(according to|in|from) my (brief|persona)(?! \w)|\bthe user's next (message|reply)\b|\bsimulated user\b"
     r"|\bI('m| am) (playing|role-?playing as|simulating) (a|the) (user|customer)\b|\bas an AI\b(?! \w)"

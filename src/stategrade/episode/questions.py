@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from stategrade.core.limits import MOST_QUESTIONS
 from stategrade.core.speech import list_items_in, requests_in, sentences_in
 from stategrade.episode.keywords import pattern
 
@@ -117,4 +118,6 @@ class Question:
 
 
 def questions_in(message: str) -> list[Question]:
-    return [Question(text[-_LONGEST_QUESTION:], message) for text in requests_in(message)]
+    """The last few that differ. Each is answered in the light of the whole message."""
+    texts = list(dict.fromkeys(text[-_LONGEST_QUESTION:] for text in requests_in(message)))
+    return [Question(text, message) for text in texts[-MOST_QUESTIONS:]]

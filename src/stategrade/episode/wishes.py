@@ -19,7 +19,7 @@ _SECOND_BEST = pattern(r"\b(if|unless|or else|otherwise|failing that|or accept)\
 _DIRECTION = pattern(r"\b(ask (once|for)|(if|are|when) asked|tell the|point out|give up|stand by|act for|mistyped)")
 _WEAK = keywords("new one just as now today instead go ahead")
 _GRAMMAR = keywords("was were did does has had this there they them who when where how why should been at confirm")
-_NUMBER = r"\d[\d,]*(?:\.\d+)?"
+_NUMBER = r"\d[\d,]{0,30}(?:\.\d{1,30}+)?"
 _MONEY = pattern(rf"[$€£] ?{_NUMBER}|{_NUMBER} ?(?:dollars|euros|pounds|usd|eur|gbp)\b")
 _LIMIT = pattern(
     rf"\b(?:up to|at most|(?:no|not|never)(?: \w+)? (?:more than|over|above)|under|less than|(?:maximum|budget|limit)"

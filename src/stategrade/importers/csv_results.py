@@ -1,11 +1,11 @@
 """Results as CSV: a row for each attempt, from a person, another harness or our own export."""
 
 import logging
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from stategrade.core.errors import BadInput
+from stategrade.core.files import composed
 from stategrade.importers import csv_cells
 from stategrade.importers.csv_table import Table
 from stategrade.importers.entries import Entry, check_names
@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 # The export's other columns have names such as `user`, which may mean anything in someone else's file.
 _PLAIN_COLUMNS = ("task", "passed", "attempt", "domain", "cost_usd", "status", "agent")
 _STATUSES = ("passed", "failed", "error")
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "gesamt", "summe", "totaal", "totale")
 
 
 def read(table: Table) -> Iterator[Entry]:
@@ -26,6 +27,8 @@ def read(table: Table) -> Iterator[Entry]:
     for needed in ("task", "status" if "status" in table.columns else "passed"):
         if needed not in table.columns:
             raise BadInput(f"{table.place}: there is no column {needed!r}; the header has {', '.join(table.columns)}")
+    if not is_export:
+        _refuse_totals(table)
     readers: dict[str, Callable[[str], Any]] = {
         **dict.fromkeys(("attempt", "planned", "blame"), csv_cells.whole_number),
         **dict.fromkeys(("scripted", "state_only", "stop_at_first_failure"), csv_cells.truth),
@@ -50,12 +53,19 @@ def read(table: Table) -> Iterator[Entry]:
         yield own_entry(record, place, "csv")
 
 
+def _refuse_totals(table: Table) -> None:
+    """A sum of 0 or 1 would pass for one more attempt."""
+    named = [place for place, row in table.rows if row.get("task", "").lower().rstrip(":") in _TOTALS]
+    if len(named) == 1 < len(table.rows) and named[0] == table.rows[-1][0]:
+        raise BadInput(f"{named[0]}: this looks like a row of totals; remove it or, if it is an attempt, move it up")
+
+
 def _unify_spellings(records: Iterable[dict[str, Any]]) -> None:
     """A name keeps its first spelling. An accent can be typed in two ways, and only an id's letter case counts."""
     first: dict[tuple[str, str], str] = {}
     for record in records:
         for column in record.keys() & {"task", "domain", "agent"}:
-            name = unicodedata.normalize("NFC", record[column])
+            name = composed(record[column])
             record[column] = first.setdefault((column, name if column == "task" else name.casefold()), record[column])
 
 

@@ -28,10 +28,10 @@ class Table:
 
 def read_table(path: Path) -> Table | None:
     """None if no line near the top could be the header."""
+    refuse_larger(path, LARGEST_DATA)
     csv.field_size_limit(2**31 - 1)
     if (found := _find_header(path)) is None:
         return None
-    refuse_larger(path, LARGEST_DATA)
     start, separator, header = found
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise BadInput(f"{path}:{start}: the column {twice[0]!r} is given twice")

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput, misspelling, unknown
@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 Count = Annotated[int, Field(ge=0, lt=2**40)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+# A data frame writes the id 7 as 7.0 if any number of its column is missing.
+Id = Annotated[str, BeforeValidator(lambda id: int(id) if isinstance(id, float) and id.is_integer() else id)]
 
 
 class Shape(BaseModel):
@@ -54,6 +56,18 @@ def validated(shape: type[T], value: Any, place: str) -> T:
         wanted = "should be an object" if problem["type"] in ("model_type", "dataclass_type") else problem["msg"]
         raise BadInput(f"{place}: {key} {wanted.removeprefix('Input ')}, not {problem['input']!r:.60}") from None
     return result
+
+
+def refuse_misspelt(shape: type[Shape], value: Any, place: str) -> None:
+    """Another harness's record has keys that are not read, so only one that is very near a known one is refused."""
+    if isinstance(value, dict) and (misspelt := _misspelt(shape, tuple(value))):
+        raise BadInput(f"{place}: {unknown('key', misspelt[0], misspelt[1:])}")
+
+
+@lru_cache(maxsize=64)
+def _misspelt(shape: type[Shape], keys: tuple[str, ...]) -> tuple[str, str] | None:
+    compounds = {key for key in keys if key.partition("_")[2] in shape.model_fields}  # such as raw_messages
+    return misspelling((key for key in keys if key not in compounds), shape.model_fields, 0.8)
 
 
 def check_names(what: str, given: Iterable[str], known: Collection[str], place: str) -> None:

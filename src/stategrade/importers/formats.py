@@ -48,6 +48,8 @@ def entries_in(path: Path) -> Iterator[Entry]:
 
         record = to_jsonable_python(Document(path, typed=True).data, bytes_mode="base64", inf_nan_mode="null")
         return _from_records(path, iter([(str(path), record)]))
+    if opening.lstrip().startswith(("```", "//", "/*")):
+        raise BadInput(f"{path}: it starts with a comment or the fence of a code block, and JSON has neither")
     raise BadInput(f"{path}: the format is not known; {_KNOWN}")
 
 

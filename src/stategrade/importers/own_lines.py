@@ -8,7 +8,7 @@ from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.errors import BadInput
 from stategrade.importers.conversation import ChatMessage, read_chat
 from stategrade.importers.costs import with_total
-from stategrade.importers.entries import Amount, Count, Entry, Record, Shape, check_names, validated
+from stategrade.importers.entries import Amount, Count, Entry, Id, Record, Shape, check_names, validated
 from stategrade.importers.explanation import explained
 from stategrade.report.export import ATTEMPT_KEYS, OWN_FORMAT, RUN_KEYS, TASK_KEYS
 from stategrade.store.records import RunInfo, TaskInfo
@@ -17,7 +17,7 @@ NO_CAUSE = "the imported file gives no cause"
 
 
 class _Task(Shape):
-    task: str
+    task: Id
     planned: Count | None = None
 
 

@@ -12,7 +12,7 @@ from stategrade.core.events import Ending
 from stategrade.core.json_files import json_records
 from stategrade.importers.conversation import Conversation
 from stategrade.importers.costs import counted_tokens, priced, with_total
-from stategrade.importers.entries import Entry, Record, validated
+from stategrade.importers.entries import Entry, Record, refuse_misspelt, validated
 from stategrade.importers.explanation import explained
 from stategrade.importers.tau2_shapes import Message, Results, Reward, Simulation
 from stategrade.importers.tau_bench import HANDOVER, STATE_CHECK, is_success
@@ -52,6 +52,7 @@ def read(path: Path, records: Iterator[Record]) -> Iterator[Entry]:
         )
         planned = [TaskInfo(task.id, info.num_trials, domain) for task in results.tasks]
         for place, value in _simulations(path, results):
+            refuse_misspelt(Simulation, value, place)
             simulation = validated(Simulation, value, place)
             task = TaskInfo(simulation.task_id, info.num_trials, domain)
             attempt = _attempt(simulation, {"agent": agent.llm, "user": run.user})

@@ -9,7 +9,7 @@ from stategrade.core.attempt import Attempt, Check, SystemFailure, Usage
 from stategrade.core.events import Call, Ending, Event, Message, Note
 from stategrade.core.files import parse_json
 from stategrade.importers.conversation import ChatMessage, read_chat
-from stategrade.importers.entries import Amount, Count, Entry, Record, Shape, validated
+from stategrade.importers.entries import Amount, Count, Entry, Id, Record, Shape, refuse_misspelt, validated
 from stategrade.importers.explanation import explained
 from stategrade.store.records import RunInfo, TaskInfo
 
@@ -35,7 +35,7 @@ class _Info(Shape):
 
 
 class _Trial(Shape):
-    task_id: str
+    task_id: Id
     reward: float
     trial: Count | None = None
     info: _Info = Field(default_factory=_Info)
@@ -48,6 +48,7 @@ def is_success(reward: float) -> bool:
 
 def read(records: Iterable[Record]) -> Iterator[Entry]:
     for place, value in records:
+        refuse_misspelt(_Trial, value, place)
         trial = validated(_Trial, value, place)
         conversation = read_chat(trial.traj)
         attempt = _attempt(trial, [_judged(event) for event in _with_written_calls(conversation.events)])

@@ -15,7 +15,7 @@ from stategrade.core.events import Ending, Note
 from stategrade.core.files import digest
 from stategrade.importers.conversation import Conversation
 from stategrade.importers.costs import counted_tokens, priced
-from stategrade.importers.entries import Amount, Count, Entry, Record, Shape, validated
+from stategrade.importers.entries import Amount, Count, Entry, Record, Shape, refuse_misspelt, validated
 from stategrade.importers.explanation import explained
 from stategrade.importers.own_lines import NO_CAUSE, own_entry
 from stategrade.importers.thinkingbox_message import listed_differences
@@ -106,6 +106,7 @@ class _Result(Shape):
 def read(path: Path, records: Iterable[Record]) -> Iterator[Entry]:
     models, run = models_beside(path), None
     for place, value in records:
+        refuse_misspelt(_Result, value, place)
         result = validated(_Result, value, place)
         conversation, metadata = _conversation(result.messages), result.metadata
         attempt = _attempt(result, conversation, models)

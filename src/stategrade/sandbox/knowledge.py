@@ -26,7 +26,7 @@ def knowledge_tool(articles: Mapping[str, str]) -> Tool[..., Any]:
 
 def _passages(name: str, text: str) -> Iterator[tuple[str, str]]:
     """A short article is one passage. A long one is cut at its headings, and each part keeps the article's title."""
-    title = f"{name.rpartition('.')[0]} {text.strip().partition(chr(10))[0]}"
+    title = f"{name.rpartition('.')[0]} {text.strip().partition(chr(10))[0]:.{_WHOLE_ARTICLE_UP_TO}}"
     parts = [text] if len(text) <= _WHOLE_ARTICLE_UP_TO else _BEFORE_HEADING.split(text)
     heading = ""
     for part in filter(None, map(str.strip, parts)):

@@ -18,9 +18,9 @@ _OLDEST_SQLITE = (3, 37)
 _WAL_VERSIONS = b"\2\2"  # at byte 18 of the header
 _COMMENT = r"--[^\n]*+|/\*.*?(?:\*/|\Z)"
 _COMMENTS = re.compile(rf"(?:\s++|{_COMMENT})*+", re.DOTALL)
-_UP_TO_A_SEMICOLON = re.compile(
-    rf"""(?:[^;'"`\[/-]++|'[^']*+'?|"[^"]*+"?|`[^`]*+`?|\[[^\]]*+\]?|{_COMMENT}|[/-])*+;?""", re.DOTALL
-)
+_QUOTED = r"""'[^']*+'?|"[^"]*+"?|`[^`]*+`?|\[[^\]]*+\]?"""
+_UP_TO_A_SEMICOLON = re.compile(rf"""(?:[^;'"`\[/-]++|{_QUOTED}|{_COMMENT}|[/-])*+;?""", re.DOTALL)
+_NO_BREAK_SPACE = re.compile(rf"{_QUOTED}|{_COMMENT}|(\xa0)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,21 @@ def load_template(path: Path, now: datetime) -> Template:
 
 def _run_script(connection: sqlite3.Connection, path: Path) -> None:
     for line, statement in _statements(read_text(path, LARGEST_DATA)):
+        if "\xa0" in statement:
+            _refuse_no_break_space(statement, path, line)
         try:
             connection.execute(statement).fetchall()
         except sqlite3.Error as error:
             raise BadInput(f"{path}:{line}: {error}") from None
     connection.commit()
+
+
+def _refuse_no_break_space(statement: str, path: Path, line: int) -> None:
+    """SQLite takes one for a letter, so that a column's type and constraints would become part of its name."""
+    for token in _NO_BREAK_SPACE.finditer(statement):
+        if token[1]:
+            line += statement.count("\n", 0, token.start())
+            raise BadInput(f"{path}:{line}: this line has a no-break space (U+00A0); type an ordinary one")
 
 
 def _statements(script: str) -> Iterator[tuple[int, str]]:
@@ -82,7 +92,6 @@ def _statements(script: str) -> Iterator[tuple[int, str]]:
         if piece.end() < len(script) and not sqlite3.complete_statement(opening + piece[0]):
             opening = "create trigger t;"
             continue
-        statement = script[start : piece.end()]
-        comments = _COMMENTS.match(statement)
-        yield line + statement.count("\n", 0, comments.end() if comments else 0), statement
-        line, start, opening = line + statement.count("\n"), piece.end(), ""
+        first = comments.end() if (comments := _COMMENTS.match(script, start)) else start
+        yield line + script.count("\n", start, first), script[first : piece.end()]
+        line, start, opening = line + script.count("\n", start, piece.end()), piece.end(), ""

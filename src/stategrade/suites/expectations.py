@@ -1,14 +1,15 @@
 """Turns a task's `expect` into the changes that it requires."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from stategrade.core.changes import Change, Row, Schema, Table
 from stategrade.core.errors import BadInput
 from stategrade.grading.nodes import is_renamable, values_of
+from stategrade.grading.values import canonical
 from stategrade.sandbox.stores import Copy, UnfitRows
 from stategrade.suites.tasks import Expectation
 
@@ -73,8 +74,9 @@ def required_changes(expectations: Sequence[Expectation], schema: Schema, copy: 
             changes.append(change)
     for name, rows in inserts.items():
         _number_rows(schema[name], rows, copy)
+    entries = _Entries(schema, inserts, changes)
     for expectation, values in written:
-        _refuse_impossible(expectation, values, schema, inserts, changes, _Start(copy, schema, expectation.place))
+        _refuse_impossible(expectation, values, entries, _Start(copy, schema, expectation.place))
     return changes + [Change(name, schema[name].key_of(r), None, r) for name, rows in inserts.items() for r in rows]
 
 
@@ -89,21 +91,34 @@ def _number_rows(table: Table, rows: list[Row], copy: Copy) -> None:
             row[key] = next(unused)
 
 
-def _refuse_impossible(
-    expectation: Expectation,
-    values: Row,
-    schema: Schema,
-    inserts: dict[str, list[Row]],
-    existing: list[Change],
-    start: _Start,
-) -> None:
+class _Entries:
+    """What all the entries of one `expect` come to, indexed so that each can be held against it at once."""
+
+    def __init__(self, schema: Schema, inserts: Mapping[str, list[Row]], existing: Sequence[Change]) -> None:
+        self._inserts = inserts
+        self._values: dict[Hashable, set[Hashable]] = {}
+        self.deleted = {_named(change.table, change.key) for change in existing if change.after is None}
+        self.keys = Counter(_named(name, schema[name].key_of(row)) for name, rows in inserts.items() for row in rows)
+
+    def new_values(self, table: Table, columns: Sequence[str]) -> set[Hashable]:
+        if (which := (table.name, *columns)) not in self._values:
+            self._values[which] = {values_of(table, row, columns) for row in self._inserts.get(table.name, ())}
+        return self._values[which]
+
+
+def _named(table: str, key: Row) -> Hashable:
+    return table, frozenset((column, canonical(value, "any")) for column, value in key.items())
+
+
+def _refuse_impossible(expectation: Expectation, values: Row, entries: _Entries, start: _Start) -> None:
+    schema = start.schema
     table = schema[expectation.table]
     key = table.key_of(values)
     if expectation.action == "insert" and table.key and len(key) == len(table.key) and None not in key.values():
-        deleted = any(c.table == table.name and c.key == key and c.after is None for c in existing)
+        deleted = _named(table.name, key) in entries.deleted
         if not deleted and start.select(table, key | table.key_of(expectation.values)):
             raise BadInput(f"{expectation.place}: {table.name} has the key {key} at the start; use `update`")
-        if sum(table.key_of(row) == key for row in inserts[table.name]) > 1:
+        if entries.keys[_named(table.name, key)] > 1:
             raise BadInput(f"{expectation.place}: two new rows of {table.name} have the key {key}")
     for foreign in table.foreign_keys:
         parent, pairs = schema[foreign.table], zip(foreign.columns, foreign.targets, strict=True)
@@ -111,8 +126,7 @@ def _refuse_impossible(
         if None in target.values() or not any(is_renamable(schema, parent, column) for column in target):
             continue
         wanted = values_of(parent, start.recorded(parent, target), target)
-        is_new = any(values_of(parent, row, target) == wanted for row in inserts.get(parent.name, ()))
-        if not is_new and not start.select(parent, target):
+        if wanted not in entries.new_values(parent, list(target)) and not start.select(parent, target):
             raise BadInput(
                 f"{expectation.place}: {', '.join(foreign.columns)} names no row of {parent.name}, "
                 f"at the start or among the inserts; give that insert {target}"

@@ -33,6 +33,8 @@ def _plain(dumper: _Dumper, value: Plain) -> yaml.Node:
 
 
 def _text(dumper: _Dumper, value: str) -> yaml.Node:
+    if not {"\x85", "\u2028", "\u2029"}.isdisjoint(value):  # line breaks to YAML, which only an escape keeps
+        return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"')
     looks_typed = untyped(Plain(value)) != value or invites_a_slip(value)
     return dumper.represent_scalar("tag:yaml.org,2002:str", value, "'" if looks_typed else None)
 

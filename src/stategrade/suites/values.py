@@ -62,7 +62,7 @@ def _json_text(value: Any) -> str:
 
 def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> Any:
     """The value as the JSON Schema wants it. What does not fit is left for the tool to refuse."""
-    options = _options(schema, root)
+    options = _options(schema, root, set()) or [{}]
     if isinstance(value, dict):
         known = next((option for option in options if option.get("type") == "object"), {})
         other = known.get("additionalProperties")
@@ -86,16 +86,19 @@ def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> 
     return untyped(value)
 
 
-def _options(schema: Any, root: dict[str, Any], depth: int = 0) -> list[dict[str, Any]]:
-    if not isinstance(schema, dict) or depth > 20:  # `true` is a schema too, and references may go round
+def _options(schema: Any, root: dict[str, Any], followed: set[str]) -> list[dict[str, Any]]:
+    if not isinstance(schema, dict):  # `true` is a schema too
         return [{}]
     if isinstance(reference := schema.get("$ref"), str):
+        if reference in followed:  # references may go round
+            return []
+        followed.add(reference)
         target: Any = root
         for part in reference.split("/")[1:]:
             target = target.get(part) if isinstance(target, dict) else None
-        return _options(target, root, depth + 1)
+        return _options(target, root, followed)
     if choices := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
-        return [option for choice in choices for option in _options(choice, root, depth + 1)]
+        return [option for choice in choices for option in _options(choice, root, followed)]
     if isinstance(schema.get("type"), list):
         return [schema | {"type": name} for name in schema["type"]]
     if "type" not in schema and "properties" in schema:

@@ -6,6 +6,9 @@ from typing import Any
 
 import yaml
 
+from stategrade.core.limits import DEEPEST
+
+TOO_DEEP = f"it is nested more than {DEEPEST} levels deep"
 AFTER_A_COMMA = (
     "{!r:.40} has no value: inside {{ }} a comma ends a value, "
     "so quote text that has one, and write numbers as in 1234.5"
@@ -28,6 +31,8 @@ def explained(error: yaml.YAMLError, text: str) -> tuple[int, str]:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return 0, f"this is not valid YAML: {str(error).splitlines()[0]}"
     cause, line = " ".join(filter(None, (error.problem, error.context))), error.problem_mark.line
+    if "maximum nesting depth" in cause:  # some builds of the parser look further ahead, and have a limit of their own
+        return line, TOO_DEEP
     lines = text.split("\n", line + 1)[: line + 1]
     # YAML may only notice a few lines further down.
     for number in range(len(lines) - 1, max(len(lines) - 5, -1), -1):
@@ -35,6 +40,8 @@ def explained(error: yaml.YAMLError, text: str) -> tuple[int, str]:
             return number, f"this is not valid YAML: {_odd_space(odd[1] or odd[2])}"
     if lines[-1].lstrip(" ").startswith("\t"):
         cause = "this line is indented with a tab; use spaces"
+    elif lines[-1].startswith("```"):
+        cause = "this line is the fence of a code block; remove it"
     elif cause.startswith("mapping values are not allowed"):
         cause += "; quote text that holds `: `, and check this line's indentation"
     elif "escape" in cause or "hexdecimal" in cause:

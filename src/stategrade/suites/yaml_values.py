@@ -11,7 +11,7 @@ from yaml.constructor import SafeConstructor
 from yaml.resolver import Resolver
 
 from stategrade.core.limits import DEEPEST, LARGEST_TEXT, LONGEST_NUMBER, MOST_VALUES, in_mib
-from stategrade.suites.yaml_slips import AFTER_A_COMMA, explained, slip_in
+from stategrade.suites.yaml_slips import AFTER_A_COMMA, TOO_DEEP, explained, slip_in
 
 Where = tuple[str | int, ...]
 # A value's line, counted from 0. With a list or a mapping go the lines of what it holds.
@@ -128,7 +128,7 @@ class _Builder:
     def _reach(self, event: Any, levels: int) -> None:
         self._deepest = max(self._deepest, len(self._where) + levels)
         if self._deepest > DEEPEST:
-            raise self._problem(event, f"it is nested more than {DEEPEST} levels deep", whole=True)
+            raise self._problem(event, TOO_DEEP, whole=True)
 
     def _check_tag(self, event: Any) -> None:
         name = event.tag.removeprefix(_STANDARD)

@@ -20,7 +20,7 @@ from stategrade.sandbox.postgres.source import Connection
 
 # All that may hold a colon or a semicolon which means nothing, and then those that do.
 _TOKEN = re.compile(
-    r"""(?<![\w$])[eE]'(?:[^'\\]|\\.|'')*+' | '[^']*' | "[^"]*" | --[^\n]* | /\*.*?\*/ | ::
+    r"""(?<![\w$])[eE]'(?:[^'\\]|\\.|'')*+' | '[^']*' | "[^"]*" | --[^\n]* | /\*.*?(?:\*/|\Z) | ::
     | (?<![\w$])(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)
     | (?<![\w\]]):(?P<name>[^\W\d]\w*) | (?<=[\w\]]):(?P<bound>[^\W\d]\w*) | (?P<end>;)""",
     re.DOTALL | re.VERBOSE,
@@ -98,7 +98,7 @@ class PostgresDatabase(SqlDatabase):
 
 def _filled(sql: str, literals: Mapping[str, str]) -> str:
     def replacement(token: re.Match[str]) -> str:
-        if token["end"] and re.sub(r"--[^\n]*|/\*.*?\*/|[;\s]", "", sql[token.end() :], flags=re.DOTALL):
+        if token["end"] and re.sub(r"--[^\n]*|/\*.*?(?:\*/|\Z)|[;\s]", "", sql[token.end() :], flags=re.DOTALL):
             raise RuntimeError("give one statement at a time")
         if token["name"] and token["name"] not in literals:
             raise RuntimeError(f"no value was given for :{token['name']}")
