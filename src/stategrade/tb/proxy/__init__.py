@@ -1,0 +1,1 @@
+"""`tb mcp-start`: the protocol of ThinkingBox's session proxy, served from forked servers."""

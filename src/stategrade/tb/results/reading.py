@@ -1,0 +1,63 @@
+"""Results from a file, or from standard input, which is named `-`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from stategrade.core.errors import BadInput
+from stategrade.core.files import STANDARD_INPUT, lines_of, read_text
+from stategrade.core.json_files import result_lines
+from stategrade.core.phrases import counted
+from stategrade.importers.entries import validated
+from stategrade.tb.results.shapes import Result
+from stategrade.thinkingbox.formats import parse_yaml
+
+
+def all_results(source: str) -> Iterator[Result]:
+    """From JSON Lines. A torn last line is reported and left out."""
+    path = _path(source)
+    return _results(path, enumerate(lines_of(path), 1))
+
+
+def one_result(source: str, line: int | None) -> Result:
+    """That line of JSON Lines, or else the only result in a file of JSON or YAML."""
+    path = _path(source)
+    if line is not None:
+        return _on_line(path, line)
+    text = read_text(path)
+    if not text.strip():
+        raise BadInput(f"{path}: there is no result here")
+    if not _is_json(text.lstrip().partition("\n")[0]):
+        return validated(Result, json.loads(text) if _is_json(text) else parse_yaml(text, path), str(path))
+    results = _results(path, enumerate(text.split("\n"), 1))
+    first = next(results)
+    if next(results, None) is not None:
+        raise BadInput(f"{path}: there are several results here; choose one with --line")
+    return first
+
+
+def _path(source: str) -> Path:
+    return STANDARD_INPUT if source == "-" else Path(source)
+
+
+def _results(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Result]:
+    filled = ((number, line) for number, line in lines if line.strip())
+    return (validated(Result, value, place) for place, value in result_lines(path, filled))
+
+
+def _on_line(path: Path, wanted: int) -> Result:
+    number = 0
+    for number, line in enumerate(lines_of(path), 1):
+        if number == wanted:
+            if not _is_json(line):
+                raise BadInput(f"{path}:{number}: this line is empty, cut off or not JSON")
+            return next(_results(path, [(number, line)]))
+    raise BadInput(f"{path}: there is no line {wanted}; it has {counted(number, 'line')}")
+
+
+def _is_json(text: str) -> bool:
+    """Whether it is one whole object."""
+    with suppress(ValueError, RecursionError):
+        return isinstance(json.loads(text), dict)
+    return False
