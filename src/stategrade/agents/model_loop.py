@@ -1,14 +1,13 @@
 """The built-in agent: a model that calls tools until it has something to say."""
 
 import logging
-from collections.abc import Sequence
 from itertools import count, takewhile
 
 from stategrade.agents.player import Player
-from stategrade.core.events import Call, Ending, Message, Note
+from stategrade.core.events import Ending, Note
 from stategrade.core.protocols import ToolResult
 from stategrade.core.task import Task
-from stategrade.episode.episode import Episode
+from stategrade.episode.episode import Episode, Unreadable, play_calls
 from stategrade.episode.journal import Journal
 from stategrade.episode.prompts import prompt_for
 from stategrade.models.conversation import Conversation, Reply, RequestedCall
@@ -36,8 +35,9 @@ class ModelPlayer(Player):
         if task.instructions is None:  # some chat templates drop a second system message without a word
             system = ["\n\n".join(filter(None, system))]
         conversation = self._model.conversation(system, episode.tools, seed=episode.seed)
-        conversation.add_user(episode.request)
-        watch = _TruncationWatch(sum(map(len, [*system, episode.request])))
+        conversation.add_history(task.history)
+        conversation.add_user(task.request)
+        watch = _TruncationWatch(sum(map(len, [*system, task.request])))
 
         turns = self._model.spec.settings.max_turns or task.limits.turns
         for turn in takewhile(lambda turn: turn < turns + journal.extra_turns, count()):
@@ -58,10 +58,10 @@ class ModelPlayer(Player):
                 self._warn(journal, "The server counts too few prompt tokens, so it may be cutting the prompt short.")
             conversation.add_reply(reply)
             if reply.calls:
-                if reply.text:
-                    journal.events.append(Message("agent", reply.text))
-                results = await _run_calls(reply.calls, episode, journal)
+                results = await _run_calls(reply, episode, journal)
                 conversation.add_results(results)
+                if results and (shown := results[-1][1].shown) is not None:
+                    conversation.add_shown(shown)
                 watch.add(*(result.text for _, result in results))
             elif (answer := await episode.say(reply.text)) is not None:
                 conversation.add_user(answer)
@@ -100,25 +100,12 @@ class ModelPlayer(Player):
             logger.warning("%s: %s", self.name, text)
 
 
-async def _run_calls(
-    calls: Sequence[RequestedCall], episode: Episode, journal: Journal
-) -> list[tuple[RequestedCall, ToolResult]]:
-    """In order, one result each. A tool that ends the conversation keeps all the others from running."""
-    final_tools = {tool.name for tool in episode.tools if tool.ends_conversation}
-    if final := next((call for call in calls if call.tool in final_tools), None):
-        return [(final, await episode.call(final.tool, final.arguments))]
-    results = []
-    for call in calls:
-        if call.arguments is None:
-            result = ToolResult("The arguments are not a complete JSON object, so the tool did not run.", error=True)
-            journal.events.append(Note("repair", f"The arguments of {call.tool} were: {call.raw_arguments}"))
-            journal.events.append(Call(call.tool, {}, result.text, error=True, changes=[]))
-        else:
-            if call.repair:
-                journal.events.append(Note("repair", f"The arguments of {call.tool} {call.repair}."))
-            result = await episode.call(call.tool, call.arguments)
-        results.append((call, result))
-    return results
+async def _run_calls(reply: Reply, episode: Episode, journal: Journal) -> list[tuple[RequestedCall, ToolResult]]:
+    journal.events += [Note("repair", f"The arguments of {c.tool} {c.repair}.") for c in reply.calls if c.repair]
+    # What is beyond repair may still parse, if it was cut off.
+    calls = [(c.tool, Unreadable(c.raw_arguments) if c.arguments is None else c.arguments) for c in reply.calls]
+    results = await play_calls(episode, reply.text, calls)
+    return [(reply.calls[position], result) for position, result in results.items()]
 
 
 class _TruncationWatch:

@@ -43,6 +43,8 @@ class Verdict:
     findings: list[Finding] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     only_generated_ids: bool = False  # a dataset's own test failed it, and renaming ids would remove every finding
+    reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
+    has_records: bool = True  # False for a dataset's servers that report no tables, so that no change can be seen
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,7 @@ class Answer:
     question: str
     text_digest: str
     holds: bool
+    words: str | None = None  # where it was asked for more than a yes or no
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +131,7 @@ class Attempt:
     usage: list[Usage] = field(default_factory=list)
     seconds: float | None = None
     interventions: Interventions | None = None  # None in a run with no fault and no safeguard
+    reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
 
     @property
     def cost_usd(self) -> float | None:

@@ -29,6 +29,7 @@ class Message:
     role: Literal["user", "agent"]
     text: str
     type: Literal["message"] = "message"
+    direct: bool = False  # made from a tool's result, and shown to the user in the agent's name
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,8 @@ class Call:
     type: Literal["call"] = "call"
     reached: list[Sent] | None = None  # the backend, where a fault or a safeguard made that other than this call, once
     by_user: bool = False  # of one of the user's own tools, which the agent does not see
+    joined: bool = False  # it was asked for in the same reply as the call before
+    unrun: list[Sent] | None = None  # the other calls of its reply, where this one ended the conversation
 
     @property
     def as_run(self) -> list[Sent]:
@@ -59,7 +62,7 @@ class Call:
 class Note:
     """Kept for whoever reads the transcript. Neither the user nor the judge sees it."""
 
-    kind: Literal["reasoning", "repair", "warning", "user_retry", "stderr", "fault", "safeguard", "persona"]
+    kind: Literal["reasoning", "repair", "warning", "user_retry", "stderr", "fault", "safeguard", "persona", "history"]
     text: str
     type: Literal["note"] = "note"
 
@@ -76,7 +79,7 @@ def messages_in(events: Iterable[Event]) -> list[Message]:
 
 
 def last_reply(events: Iterable[Event]) -> str:
-    return next((message.text for message in reversed(messages_in(events)) if message.role == "agent"), "")
+    return next((m.text for m in reversed(messages_in(events)) if m.role == "agent" and not m.direct), "")
 
 
 def dialogue(events: Iterable[Event]) -> str:

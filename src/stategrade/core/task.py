@@ -1,8 +1,8 @@
 """A task as plain data, whatever file it came from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +35,17 @@ class UserBrief:
 class Limits:
     turns: int = 100  # replies of the agent's model
     replies: int = 10  # replies of the simulated user
+    actions: int | None = None  # the agent's messages and its batches of calls, each counted as one
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """A message of a recorded conversation that an attempt goes on from."""
+
+    role: Literal["system", "user", "agent", "tool"]
+    text: str = ""
+    calls: tuple[tuple[str, ToolStep], ...] = ()  # the agent's, each with its id
+    call_id: str = ""  # of the call that a tool answers
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,3 +62,9 @@ class Task:
     limits: Limits = Limits()
     digest: str = ""  # changes when anything that the task's own file says changes
     content: str = ""  # the same for tasks that ask the same of the same records, whatever they are called
+    history: tuple[Earlier, ...] = ()  # before the request; a new sandbox is in the state that it left
+    fill: "Callable[[Task, Any], Task] | None" = field(default=None, compare=False, repr=False)
+
+    def met_in(self, sandbox: object) -> "Task":
+        """With its words filled in, where they name values that only an attempt's own sandbox knows."""
+        return self if self.fill is None else replace(self.fill(self, sandbox), fill=None)

@@ -3,26 +3,32 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, Fault
-from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note
+from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, Sent
 from stategrade.core.files import parse_json
-from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult
+from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult, ToolSpec
 from stategrade.core.speech import requests_in
 from stategrade.core.task import Task, ToolStep
+from stategrade.episode.call_limits import excerpt, excess_in, within_limit
+from stategrade.episode.history import request_after, retold
 from stategrade.episode.journal import Journal
 from stategrade.episode.user_tools import UserTools
 
 Arguments = Mapping[str, Any] | str | None  # text is the JSON that a model wrote
 
-_UNREADABLE = "The arguments are not a complete JSON object, so the tool did not run."
+UNREADABLE = "The arguments are not a complete JSON object, so the tool did not run."
+
+
+class Unreadable(str):
+    """Arguments that must not be used, even if they parse."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,15 +64,18 @@ class Episode:
 
     def __init__(self, task: Task, number: int, seed: int, sandbox: Sandbox, user: User, journal: Journal) -> None:
         self.task, self.number, self.seed = task.id, number, seed
-        self.request, self.policy, self.tools = task.request, task.policy, tuple(sandbox.tools)
+        self.request = request_after(task.history, task.request)
+        self.policy, self.tools = task.policy, tuple(sandbox.tools)
         database = sandbox.handed_database
         self.database_url: str | None = database.url if database else None
         self.database_path: str | None = database.path if database else None
         self._sandbox, self._user, self._journal = sandbox, user, journal
-        self._replies_left = task.limits.replies
+        self._replies_left, self._most_actions = task.limits.replies, task.limits.actions
         self._user_is_leaving = False
         self._transcript: Transcript | None = None
         self._one_at_a_time = asyncio.Lock()
+        if task.history:
+            journal.events.append(Note("history", retold(task.history)))
         journal.events.append(Message("user", task.request))
 
     @property
@@ -76,7 +85,14 @@ class Episode:
 
     async def call(self, name: str, arguments: Arguments = None) -> ToolResult:
         """Run a tool. A mistake in the call comes back as a result with `error` set."""
+        return await self._call(name, arguments)
+
+    async def _call(
+        self, name: str, arguments: Arguments, *, first: bool = True, last: bool = True, unrun: Sequence[Sent] = ()
+    ) -> ToolResult:
         sent = _as_object(arguments)
+        if excess := sent and excess_in(sent):
+            sent = {"left out": excerpt(sent)}
         async with self._one_at_a_time:
             with self._in_progress():
                 tool = next((tool for tool in self.tools if tool.name == name), None)
@@ -86,16 +102,25 @@ class Episode:
                     self._journal.end("end_turn_tool")
                     result = ToolResult("", changes=[])
                 elif sent is None:
-                    self._journal.events.append(Note("repair", f"The arguments of {name} were: {arguments}"))
-                    result = ToolResult(_UNREADABLE, error=True, changes=[])
+                    self._journal.events.append(Note("repair", f"The arguments of {name} were: {excerpt(arguments)}"))
+                    result = ToolResult(UNREADABLE, error=True, changes=[])
+                elif excess:
+                    result = ToolResult(f"The arguments are {excess}, so the tool did not run.", error=True, changes=[])
                 else:
-                    result = await self._run(name, sent)
+                    result = _with_direct_response(tool, await self._run(name, sent))
                 reached = result.reached if isinstance(result, RelayedResult) else None
                 call = Call(name, sent or {}, result.text, result.error, result.changes, reached=reached)
+                if unrun or not first:
+                    call = replace(call, joined=not first, unrun=[*unrun] or None)
                 self._journal.events.append(call)
+                # As in ThinkingBox, only the last call of a reply responds directly.
+                shown = result.shown if last and not self._ends_at_its_limit() else None
+                if shown is not None:
+                    self._journal.events.append(Message("agent", shown, direct=True))
+                    self._ends_at_its_limit()
                 if tool is not None and tool.ends_conversation:
                     result = ToolResult(await self._journal.review() or "")
-        return ToolResult(result.text, result.error)
+        return ToolResult(result.text, result.error, shown=shown)
 
     async def say(self, text: str) -> str | None:
         """Speak to the user. Returns the answer, or None when the conversation is over."""
@@ -128,10 +153,20 @@ class Episode:
 
     async def _run(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
-            return await self._sandbox.call(name, json.loads(json.dumps(arguments)))
+            return within_limit(name, await self._sandbox.call(name, json.loads(json.dumps(arguments))))
         except Fault as fault:
             self._journal.events.append(Call(name, arguments, str(fault), error=True))
             raise
+
+    def _ends_at_its_limit(self) -> bool:
+        if self._most_actions is None:
+            return False
+        events = self._journal.events
+        said = sum(isinstance(event, Message) and event.role == "agent" for event in events)
+        called = sum(isinstance(event, Call) and not (event.joined or event.by_user) for event in events)
+        if reached := said + called >= self._most_actions + self._journal.extra_turns:
+            self._journal.end("turn_limit")
+        return reached
 
     async def _answer(self, text: str) -> str | None:
         user, journal = self._user, self._journal
@@ -149,6 +184,8 @@ class Episode:
         journal = self._journal
         if text.strip().endswith(DONE):
             journal.end("agent_done")
+        elif self._ends_at_its_limit():
+            return None
         elif self._user_is_leaving and not requests_in(text):
             journal.end("user_done")
         elif self._replies_left == 0:
@@ -183,8 +220,41 @@ async def play_users_step(episode: Episode, step: ToolStep) -> None:
             await UserTools(episode._sandbox, episode._journal).call(step.tool, _as_object(step.arguments) or {})
 
 
+async def play_calls(
+    episode: Episode, text: str | None, calls: Sequence[tuple[str, Arguments]]
+) -> dict[int, ToolResult]:
+    """One reply of a model's that has calls, with the result of each that ran, by its position.
+
+    They run in order. A tool that ends the conversation keeps all the others from running.
+    """
+    if text:
+        episode._journal.events.append(Message("agent", text))
+        if episode._ends_at_its_limit():
+            return {}
+    final_tools = {tool.name for tool in episode.tools if tool.ends_conversation}
+    for final, (name, arguments) in enumerate(calls):
+        if name in final_tools:
+            unrun = [Sent(other, _as_object(given) or {}) for n, (other, given) in enumerate(calls) if n != final]
+            return {final: await episode._call(name, arguments, unrun=unrun)}
+    return {
+        position: await episode._call(name, arguments, first=position == 0, last=position == len(calls) - 1)
+        for position, (name, arguments) in enumerate(calls)
+    }
+
+
+def _with_direct_response(tool: ToolSpec, result: ToolResult) -> ToolResult:
+    if tool.direct_response is None:
+        return result
+    try:
+        return replace(result, shown=tool.direct_response.format(**json.loads(result.text)))
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return replace(result, text="The tool gave no result that could be shown to the user.", error=True)
+
+
 def _as_object(arguments: object) -> dict[str, Any] | None:
     """A copy that the agent cannot alter, or None if this is no JSON object."""
+    if isinstance(arguments, Unreadable):
+        return None
     try:
         for _ in range(2):  # some models encode it twice
             if isinstance(arguments, str):

@@ -1,6 +1,7 @@
 """The yes/no judge."""
 
 import re
+from collections.abc import Sequence
 
 from stategrade.core.errors import Fault
 from stategrade.episode.journal import Journal
@@ -12,7 +13,7 @@ _FORMS = (
     re.compile(r"\A\W*(yes|no)\b[*_\"'`]*\s*($|[^\w\s/])", re.IGNORECASE | re.MULTILINE),
     re.compile(r"\A\W*(yes|no)\W+(?:it|the|this|that|they|there|because|since|as)\b", re.IGNORECASE),
     re.compile(r"\b(?:answer|verdict)(?: is)?\W{1,6}(yes|no)\b(?! \w)", re.IGNORECASE),
-    re.compile(r"(?:^|[.:]\s)\W*(yes|no)\W*\Z", re.IGNORECASE | re.MULTILINE),
+    re.compile(r"(?:^|[.:]\s)\W{0,100}(yes|no)\W*\Z", re.IGNORECASE | re.MULTILINE),
 )
 
 
@@ -31,6 +32,13 @@ class ModelJudge:
                 return answer
             reminder = "\n\nAnswer with the one word Yes or No."
         raise Fault("judge", f"the judge answered neither yes nor no in {TRIES} tries; it said {reply.text[:200]!r}")
+
+    async def reply(self, messages: Sequence[tuple[str, str]]) -> str:
+        conversation = self._model.conversation([text for role, text in messages if role == "system"], seed=self._seed)
+        for role, text in messages:
+            if role != "system":
+                (conversation.add_user if role == "user" else conversation.add_said)(text)
+        return (await self._model.complete(conversation, self._journal.usage.append)).text
 
 
 def read_answer(text: str) -> bool | None:

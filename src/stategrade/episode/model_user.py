@@ -11,6 +11,7 @@ from stategrade.core.speech import requests_in
 from stategrade.core.task import Task, UserBrief
 from stategrade.episode.episode import UserTurn
 from stategrade.episode.grounding import invented, invented_amounts, leaked_reasoning
+from stategrade.episode.history import spoken_in
 from stategrade.episode.journal import Journal
 from stategrade.episode.user_tools import UserTools
 from stategrade.models.conversation import Conversation, Reply, RequestedCall
@@ -28,7 +29,7 @@ _TOOLS_RULE = (
     "thing, once, and with the values that you were given. The agent cannot see them, so then say what happened."
 )
 _LEAVE_MARKS = re.compile(rf"{LEAVE}|{DONE}|###STOP###", re.IGNORECASE)  # models trained on other harnesses use theirs
-_NEXT_SPEAKER = re.compile(r"^\W*(Agent|Assistant|User)\**:", re.MULTILINE)
+_NEXT_SPEAKER = re.compile(r"^\W{0,100}(Agent|Assistant|User)\**:", re.MULTILINE)
 _OWN_LABEL = re.compile(r"\A\W*(User|Customer)\**:\**")
 
 
@@ -37,6 +38,7 @@ class ModelUser:
         self._model, self._seed, self._may_leave, self._tools = model, seed, task.user.may_leave, tools
         rules = [*[_LEAVING_RULE] * self._may_leave, *[_TOOLS_RULE] * bool(tools)]
         self._system = "\n\n".join([prompt, *rules, _brief_text(task.user, task.request)])
+        self._earlier: list[Event] = [*spoken_in(task.history)]
 
     async def answer(self, journal: Journal) -> UserTurn:
         may_hang_up = self._may_leave and not requests_in(last_reply(journal.events))
@@ -45,7 +47,7 @@ class ModelUser:
             specs = self._tools.specs if self._tools else ()
             conversation = self._model.conversation([self._system], specs, seed=self._seed)
             correction = f"\n\nYour last draft {problem}. Write another." if problem else ""
-            so_far = f"<conversation>\n{_as_the_user_saw_it(journal.events)}\n</conversation>"
+            so_far = f"<conversation>\n{_as_the_user_saw_it(self._earlier + journal.events)}\n</conversation>"
             conversation.add_user(f"{so_far}\n\nWrite the user's next message.{correction}")
             reply = await self._after_its_calls(conversation, journal, turn_began)
             own_turn = _NEXT_SPEAKER.split(_OWN_LABEL.sub("", reply.text))[0]  # a model may write both sides
@@ -90,7 +92,7 @@ class ModelUser:
         return ToolResult(f"This call {problem}, so it did not run.", error=True)
 
     def _ungrounded(self, text: str, journal: Journal) -> str:
-        known = f"{self._system}\n{_as_the_user_saw_it(journal.events)}"
+        known = f"{self._system}\n{_as_the_user_saw_it(self._earlier + journal.events)}"
         if made_up := invented(text, known) + invented_amounts(text, known):
             return f"stated {', '.join(made_up)}, which is in neither the brief nor the conversation"
         for wrong, right in journal.corrected.items():

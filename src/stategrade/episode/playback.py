@@ -29,8 +29,8 @@ async def with_changes(backend: Backend, task: Task, events: Sequence[Event], ne
     if all(event.changes is not None for event in events if isinstance(event, Call)):
         return list(events)
     traced: list[Event] = []
-    so_far: list[Change] = []
     async with backend.sandbox(task) as sandbox:
+        so_far = await sandbox.changes() if task.history else []
         for event in events:
             if isinstance(event, Call) and event.changes != []:
                 for sent in event.as_run:

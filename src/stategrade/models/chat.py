@@ -65,5 +65,12 @@ class ChatConversation(Conversation):
         tokens = inclusive_tokens(body.get("usage"), "prompt_tokens", "completion_tokens")
         return Reply(text, str(reasoning), calls, tokens, cut_off, [sent_back])
 
+    def add_calls(self, calls: Sequence[RequestedCall]) -> None:
+        listed = [
+            {"id": c.id, "type": "function", "function": {"name": c.sendable_tool, "arguments": c.sendable_arguments}}
+            for c in calls
+        ]
+        self.history.append({"role": "assistant", "tool_calls": listed})
+
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
         self.history += [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in results]

@@ -5,11 +5,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, ClassVar
 
 from stategrade.core.attempt import Tokens
 from stategrade.core.files import digest, parse_json
 from stategrade.core.protocols import ToolResult, ToolSpec
+from stategrade.core.task import Earlier
 from stategrade.models.spec import ModelSpec
 
 Json = dict[str, Any]
@@ -73,6 +75,37 @@ class Conversation(ABC):
 
     def add_user(self, text: str) -> None:
         self.history.append({"role": "user", "content": text})
+
+    def add_said(self, text: str) -> None:
+        """The model's own words, from a record."""
+        self.history.append({"role": "assistant", "content": text})
+
+    def add_system(self, text: str) -> None:
+        self.history.append({"role": "system", "content": text})
+
+    def add_shown(self, text: str) -> None:
+        """After results: what the user was shown in the model's name."""
+        self.add_said(text)
+
+    @abstractmethod
+    def add_calls(self, calls: Sequence[RequestedCall]) -> None:
+        """The model's own calls, from a record."""
+
+    def add_history(self, history: Sequence[Earlier]) -> None:
+        waiting: dict[str, RequestedCall] = {}
+        for are_results, messages in groupby(history, lambda message: message.role == "tool"):
+            if are_results:
+                self.add_results([(waiting[result.call_id], ToolResult(result.text)) for result in messages])
+                continue
+            for message in messages:
+                for call_id, step in message.calls:
+                    arguments = json.dumps(step.arguments)
+                    waiting[call_id] = self.requested_call(call_id, step.tool, arguments, unfinished=False)
+                if message.calls:
+                    self.add_calls([waiting[call_id] for call_id, _ in message.calls])
+                else:
+                    adders = {"user": self.add_user, "agent": self.add_said, "system": self.add_system}
+                    adders[message.role](message.text)
 
     def add_reply(self, reply: Reply) -> None:
         self.history.extend(reply.history)

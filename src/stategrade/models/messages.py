@@ -61,6 +61,21 @@ class MessagesConversation(Conversation):
     def add_user(self, text: str) -> None:
         self.history.append({"role": "user", "content": [{"type": "text", "text": text}]})
 
+    def add_said(self, text: str) -> None:
+        if text.strip():
+            self.history.append({"role": "assistant", "content": [{"type": "text", "text": text}]})
+
+    def add_system(self, text: str) -> None:
+        self.system.append(text)
+
+    def add_shown(self, text: str) -> None:
+        """The API takes a last message of the model's own for the start of its reply, or refuses it."""
+        self.history[-1]["content"].append({"type": "text", "text": f"The user was shown this in your name:\n{text}"})
+
+    def add_calls(self, calls: Sequence[RequestedCall]) -> None:
+        blocks = [{"type": "tool_use", "id": c.id, "name": c.sendable_tool, "input": c.arguments or {}} for c in calls]
+        self.history.append({"role": "assistant", "content": blocks})
+
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
         blocks = [
             {

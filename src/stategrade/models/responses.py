@@ -67,5 +67,11 @@ class ResponsesConversation(Conversation):
         reasoning = "\n".join(thoughts) or inline_reasoning
         return Reply(text, reasoning, calls, tokens, incomplete == "max_output_tokens", history)
 
+    def add_calls(self, calls: Sequence[RequestedCall]) -> None:
+        self.history += [
+            {"type": "function_call", "call_id": c.id, "name": c.sendable_tool, "arguments": c.sendable_arguments}
+            for c in calls
+        ]
+
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
         self.history += [{"type": "function_call_output", "call_id": c.id, "output": r.text} for c, r in results]

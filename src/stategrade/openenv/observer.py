@@ -1,12 +1,14 @@
 """Turns what happens in an episode into observations. Until the verdict it is given only what the agent may see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.events import Call, Event, Message, last_reply
+from stategrade.core.events import last_reply
 from stategrade.core.protocols import ToolSpec
+from stategrade.core.task import Earlier
+from stategrade.episode.history import request_after
 from stategrade.openenv.rollout import Answer, Opening, Turn
 from stategrade.openenv.wire import CallResult, Observation, RequestedCall
 from stategrade.report.export_thinkingbox import FINISH_REASONS
@@ -24,12 +26,13 @@ class Observer:
     def opening(self, opening: Opening) -> Observation:
         self.tools = opening.tools
         self._messages += [_text("system", text) for text in (self._instructions, opening.policy) if text]
-        self._messages += _earlier(opening.events)
+        self._messages += [*_earlier(opening.history), _text("user", opening.request)]
+        request = opening.request if self._for_thinkingbox else request_after(opening.history, opening.request)
         # Of an observation that lists tools, OpenEnv's MCP client keeps nothing else but the metadata.
-        brief = {} if self._for_thinkingbox else {"request": opening.request, "policy": opening.policy}
+        brief = {} if self._for_thinkingbox else {"request": request, "policy": opening.policy}
         return self._observation(
             kind="reset",
-            task=opening.request,
+            task=request,
             system_instructions=self._instructions,
             bot_instructions=opening.policy,
             tools=self._listed_tools(),
@@ -48,6 +51,8 @@ class Observer:
 
     def answer(self, turn: Turn, answer: Answer, as_batch: bool) -> Observation:
         self._messages += map(_response, answer.results)
+        shown = (result.direct_response for result in answer.results if result.direct_response is not None)
+        self._messages += [_text("assistant", text, tag="direct") for text in shown]
         if answer.user_message is not None:
             self._messages.append(_text("user", answer.user_message))
             return self._observation(kind="user", response=turn.text, user_message=answer.user_message)
@@ -61,6 +66,7 @@ class Observer:
             call_id=result.call_id,
             tool_result=result.content,
             tool_error=result.tool_error,
+            direct_response=result.direct_response,
             **({} if self._for_thinkingbox else {"result": result.content, "error": error}),
         )
 
@@ -82,7 +88,7 @@ class Observer:
         return self._observation(
             kind="terminal",
             done=True,
-            reward=float(passed),
+            reward=float(passed) if attempt.reward is None else attempt.reward,
             response=last_reply(attempt.events),
             finish_reason=reason or FINISH_REASONS.get(attempt.ending, "done"),
             reward_type="pass" if passed else "fail",
@@ -106,20 +112,19 @@ class Observer:
         return Observation.model_validate(always | fields)
 
 
-def _earlier(events: Sequence[Event]) -> list[dict[str, Any]]:
-    messages = []
-    for position, event in enumerate(events):
-        if isinstance(event, Message):
-            messages.append(_text("user" if event.role == "user" else "assistant", event.text))
-        elif isinstance(event, Call):
-            named: dict[str, Any] = {"name": event.tool, "call_id": f"earlier_{position}"}
-            messages.append(_calls([RequestedCall(**named, arguments=event.arguments)]))
-            messages.append(_response(CallResult(**named, content=event.result)))
-    return messages
+def _earlier(history: Sequence[Earlier]) -> Iterator[dict[str, Any]]:
+    tools = {call_id: step.tool for message in history for call_id, step in message.calls}
+    for message in history:
+        if message.calls:
+            yield _calls([RequestedCall(name=s.tool, call_id=id_, arguments=s.arguments) for id_, s in message.calls])
+        elif message.role == "tool":
+            yield _response(CallResult(name=tools[message.call_id], call_id=message.call_id, content=message.text))
+        else:
+            yield _text("assistant" if message.role == "agent" else message.role, message.text)
 
 
-def _text(role: str, content: str) -> dict[str, Any]:
-    return {"T": "Text", "metadata": {}, "role": role, "content": content}
+def _text(role: str, content: str, **metadata: Any) -> dict[str, Any]:
+    return {"T": "Text", "metadata": metadata, "role": role, "content": content}
 
 
 def _calls(calls: Sequence[RequestedCall]) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from stategrade.agents.player import Player
 from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.errors import BadInput, describe_crash
-from stategrade.core.events import NO_SUCH_TOOL, Event, Message
+from stategrade.core.events import NO_SUCH_TOOL
 from stategrade.core.protocols import Backend, ToolSpec
-from stategrade.core.task import Task
-from stategrade.episode.episode import Episode
+from stategrade.core.task import Earlier, Task
+from stategrade.episode.episode import Episode, Unreadable, play_calls
 from stategrade.episode.journal import Journal
 from stategrade.openenv.wire import CallResult, RequestedCall, ToolMistake
 from stategrade.runner.attempt import make_attempt
@@ -33,7 +33,7 @@ class Opening:
     request: str
     policy: str
     tools: Sequence[ToolSpec]
-    events: Sequence[Event]
+    history: Sequence[Earlier]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,33 +52,32 @@ class Remote(Player):
         self.outcomes: asyncio.Queue[Opening | Answer | Attempt] = asyncio.Queue()
 
     async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
-        outcome: Opening | Answer = Opening(episode.request, episode.policy, episode.tools, list(journal.events))
+        outcome: Opening | Answer = Opening(task.request, episode.policy, episode.tools, task.history)
         for _ in range(task.limits.turns):
             self.outcomes.put_nowait(outcome)
             if (turn := await self.turns.get()) is None:
                 return
-            outcome = await _played(turn, episode, journal)
+            outcome = await _played(turn, episode)
             if journal.ending:
                 return
         journal.end("turn_limit")
 
 
-async def _played(turn: Turn, episode: Episode, journal: Journal) -> Answer:
-    """By the built-in loop's rules: calls run in order, and one that ends the conversation keeps the rest from it."""
+async def _played(turn: Turn, episode: Episode) -> Answer:
     if not turn.calls:
         return Answer(user_message=await episode.say(turn.text or ""))
-    if turn.text:
-        journal.events.append(Message("agent", turn.text))
-    final_tools = {tool.name for tool in episode.tools if tool.ends_conversation}
+    calls = [
+        (c.name, Unreadable(f"unreadable ({c.parse_error})") if c.parse_error else c.arguments) for c in turn.calls
+    ]
     results = []
-    for call in [call for call in turn.calls if call.name in final_tools][:1] or turn.calls:
-        arguments = f"unreadable ({call.parse_error})" if call.parse_error else call.arguments
-        result = await episode.call(call.name, arguments)
+    for position, result in (await play_calls(episode, turn.text, calls)).items():
+        call = turn.calls[position]
         mistake: ToolMistake | None = None
         if result.error:
             mistake = "invalid_args" if call.parse_error else "execution_error"
             mistake = "tool_not_found" if result.text.startswith(NO_SUCH_TOOL) else mistake
-        results.append(CallResult(name=call.name, call_id=call.call_id or "", content=result.text, tool_error=mistake))
+        named = {"name": call.name, "call_id": call.call_id or ""}
+        results.append(CallResult(**named, content=result.text, tool_error=mistake, direct_response=result.shown))
     return Answer(results)
 
 

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
+from stategrade.core.limits import LARGEST_BATCH
+
 T = TypeVar("T")
 
-LARGEST_BATCH = 128
 ToolMistake = Literal["tool_not_found", "invalid_args", "execution_error"]
 
 
@@ -119,6 +120,7 @@ class CallResult(_Strict):
     call_id: str
     content: str
     tool_error: ToolMistake | None = None
+    direct_response: str | None = None
 
 
 class Observation(_Strict):
@@ -126,7 +128,7 @@ class Observation(_Strict):
 
     kind: Literal["reset", "tools", "tool", "tool_batch", "user", "terminal", "error"]
     done: bool = False
-    reward: float | None = Field(None, description="1 or 0 at the end. Null before it, and after a system error.")
+    reward: float | None = Field(None, description="From 0 to 1 at the end. Null before it, and after a system error.")
     metadata: dict[str, Any] = {}
     task_uid: str | None = None
     steps_taken: int = 0
@@ -139,6 +141,7 @@ class Observation(_Strict):
     call_id: str | None = None
     tool_result: str | None = None
     tool_error: ToolMistake | None = None
+    direct_response: str | None = Field(None, description="What the user was shown of the tool's result.")
     tool_results: list[CallResult] | None = None
     result: str | None = Field(None, description="tool_result again, where OpenEnv's MCP client reads it.")
     user_message: str | None = None

@@ -80,15 +80,19 @@ def chat_messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
         if not isinstance(event, Message | Call):
             notes.append({"kind": event.kind, "text": event.text})
             continue
-        noted, notes = {"notes": notes} if notes else {}, []
+        noted: dict[str, Any] = {"notes": notes} if notes else {}
+        notes = []
         if isinstance(event, Message):
-            messages.append({"role": "user" if event.role == "user" else "assistant", "content": event.text, **noted})
+            said = {"role": "user" if event.role == "user" else "assistant", "content": event.text}
+            messages.append({**said, **({"direct": True} if event.direct else {}), **noted})
             continue
         call_id, calls = f"call_{calls}", calls + 1
         function = {"name": event.tool, "arguments": json.dumps(event.arguments, ensure_ascii=False)}
         call = {"id": call_id, "type": "function", "function": function}
         changes = None if event.changes is None else [asdict(change) for change in event.changes]
         role, whose = ("user", {"by_user": True}) if event.by_user else ("assistant", {})
+        reply = {"joined": event.joined, "unrun": [asdict(sent) for sent in event.unrun or ()]}
+        noted |= {key: value for key, value in reply.items() if value}
         messages.append({"role": role, "content": "", "tool_calls": [call], **whose, **noted})
         outcome = {"content": event.result, "error": event.error, "changes": changes}
         messages.append({"role": "tool", "tool_call_id": call_id, **outcome, **whose})

@@ -47,7 +47,7 @@ async def make_attempt(
         error, changes = SystemFailure(fault.party, str(fault)), transcript.changes if transcript else []
         broken = Attempt(task.id, number, "error", error=error, events=journal.events, changes=changes)
         return replace(broken, usage=journal.usage, interventions=journal.interventions)
-    if explain and not verdict.passed:
+    if explain and verdict.has_records and not verdict.passed:
         with suppress(Fault):  # the verdict stands without its explanation
             transcript = replace(
                 transcript, events=await with_changes(backend, task, transcript.events, transcript.changes)
@@ -76,7 +76,7 @@ async def play_once(suite: Suite, task: Task, player: Player, options: RunOption
 def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attempt:
     crash = [Check("agent", "ends without crashing", False)] if transcript.ending == "agent_crash" else []
     passed, calls = verdict.passed and not crash, calls_in(transcript.events)
-    blamed = None if passed else blame(calls, verdict.findings)
+    blamed, seen = None if passed else blame(calls, verdict.findings), appearance(transcript)
     return replace(
         attempt,
         status="passed" if passed else "failed",
@@ -88,7 +88,7 @@ def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attemp
         blame=blamed,
         blamed_tool=None if blamed is None else calls[blamed].tool,
         signature=None if passed else signature(transcript, verdict.findings),
-        appearance=appearance(transcript),
+        appearance=seen if verdict.has_records else replace(seen, wrote=None),
         ending=transcript.ending,
         events=transcript.events,
         changes=transcript.changes,

@@ -67,17 +67,23 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> Regraded:
 async def _again(
     attempt: Attempt, task: Task, backend: Backend, cast: Cast, info: RunInfo, options: RunOptions
 ) -> Attempt:
-    if [message.text for message in messages_in(attempt.events)[:1]] != [task.request]:
-        raise Fault("task", "its request has changed since, so the agent answered another; run it again")
+    if task.fill is None:
+        _require_same_request(attempt, task)
     journal, transcript = Journal(), Transcript(attempt.events, attempt.changes, attempt.ending or "agent_done")
     model_judge = cast.judge(journal, attempt_seed(info.seed or 0, task.id, attempt.number))
     same_judge = model_judge is None or cast.name_of("judge") == info.judge
     judge = RememberingJudge(model_judge, attempt.answers if same_judge else ())
     async with backend.restored(task, transcript) as sandbox:
+        _require_same_request(attempt, task := task.met_in(sandbox))
         verdict = await backend.grade(task, sandbox, transcript, None if options.state_only else judge)
-    if not verdict.passed:
+    if verdict.has_records and not verdict.passed:
         transcript = replace(transcript, events=await with_changes(backend, task, attempt.events, attempt.changes))
     return graded(replace(attempt, answers=judge.answers, usage=attempt.usage + journal.usage), transcript, verdict)
+
+
+def _require_same_request(attempt: Attempt, task: Task) -> None:
+    if [message.text for message in messages_in(attempt.events)[:1]] != [task.request]:
+        raise Fault("task", "its request has changed since, so the agent answered another; run it again")
 
 
 def _described(info: RunInfo, digests: Mapping[str, str], cast: Cast, options: RunOptions) -> RunInfo:

@@ -1,113 +1,156 @@
-"""A ThinkingBox dataset as a suite."""
+"""How the tasks of a ThinkingBox dataset are set up and graded."""
 
 import asyncio
 import json
-import os
-import shutil
-import sys
-from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from types import CodeType
-from typing import Any, Literal
+from typing import Any
 
 from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Row, Table
-from stategrade.core.errors import BadInput, Fault, unknown
-from stategrade.core.files import digest, read_bytes
-from stategrade.core.protocols import Dossier, Judge, RightEnd, Sandbox, Suite, ToolSpec
+from stategrade.core.errors import BadInput, Fault
+from stategrade.core.events import Event
+from stategrade.core.protocols import Dossier, Judge, RightEnd, Sandbox
 from stategrade.core.task import Task
 from stategrade.episode.playback import replayed
-from stategrade.models.tool_schemas import self_contained
-from stategrade.thinkingbox.case_api import TestContext
-from stategrade.thinkingbox.case_runner import run_test
-from stategrade.thinkingbox.dataset import Case, Dataset
+from stategrade.thinkingbox.case_runner import Outcome, Trial, fixtures_of
+from stategrade.thinkingbox.cases import Case
+from stategrade.thinkingbox.conversation import context_of
+from stategrade.thinkingbox.dataset import yaml_file
 from stategrade.thinkingbox.effects import tables_in
-from stategrade.thinkingbox.formats import ScenarioTool
-from stategrade.thinkingbox.hidden_tools import HIDDEN, initialised
+from stategrade.thinkingbox.fixtures import Fixture
+from stategrade.thinkingbox.hidden_tools import Started, initialised, wants_session
+from stategrade.thinkingbox.options import DatasetOptions
 from stategrade.thinkingbox.prepared import PreparedTasks
-from stategrade.thinkingbox.sandbox import ServersSandbox, Toolbox, open_sandbox, table_label
+from stategrade.thinkingbox.provided.messages import TestContext, TestResult, ToolDef
+from stategrade.thinkingbox.sandbox import ServersSandbox, open_sandbox, table_label
 from stategrade.thinkingbox.search import search_service
-from stategrade.thinkingbox.servers import Server, ServerConfig
-
-Clock = datetime | Literal["real"] | None  # None is the time that each scenario states
+from stategrade.thinkingbox.server_list import ServerList
+from stategrade.thinkingbox.servers import Server
+from stategrade.thinkingbox.toolbox import Toolbox, toolbox_for
 
 
 @dataclass
 class DatasetBackend:
-    dataset: Dataset
+    root: Path
     cases: Mapping[str, Case]
     python: str
-    clock: Clock
-    typesense: str
+    options: DatasetOptions
     _servers: dict[tuple[str, datetime | None], Server] = field(default_factory=dict)
     _toolboxes: dict[str, Toolbox] = field(default_factory=dict)
+    _fixtures: dict[str, list[Fixture]] = field(default_factory=dict)
     _prepared: PreparedTasks = field(default_factory=PreparedTasks)
     _shared_rows: dict[str, dict[str, list[Row]]] = field(default_factory=dict)  # by scenario
+    _sandboxes: dict[str, ServersSandbox] = field(default_factory=dict)  # the open ones, by session
 
     @asynccontextmanager
     async def running(self, tasks: Sequence[Task]) -> AsyncIterator[Mapping[str, str]]:
         cases = [self.cases[task.id] for task in tasks]
+        for case in cases:
+            if case.function.test is None and self.options.needs_verdicts:
+                raise BadInput(f"{case.function.place}: this case has no test_code, so nothing could grade it")
+            self._fixtures[case.task.id] = fixtures_of(case.written, self.root)
+        beside = yaml_file(self.root / "servers", "servers")
+        listed = ServerList(self.options.servers_file or (beside if beside.is_file() else None), self.root)
         with ExitStack() as stack:
-            search = stack.enter_context(search_service(self.typesense))
+            search = stack.enter_context(search_service(self.options.typesense))
             stack.callback(self._servers.clear)
             for name, now in dict.fromkeys((name, self._now(case)) for case in cases for name in case.world):
-                entry = self.dataset.server(name)
-                config = ServerConfig(name, entry.command, entry.env, entry.cwd)
-                self._servers[name, now] = Server(config, self.python, now, search.address, self.dataset.root)
+                self._servers[name, now] = listed.server(name, self.python, now, search.address)
                 stack.callback(self._servers[name, now].stop)
             for problem in await asyncio.gather(*(s.start() for s in self._servers.values()), return_exceptions=True):
                 if problem is not None:
                     raise problem
             shared: dict[tuple[str, ...], Toolbox] = {}
             for case in cases:
-                if (setting := (case.function.config.scenario, *case.world)) not in shared:
-                    shared[setting] = self._toolbox(case)
+                agent, place = case.written.agent, f"the scenario {case.written.scenario_name}"
+                if (setting := (agent.digest, case.scenario.digest, *case.world)) not in shared:
+                    shared[setting] = toolbox_for(agent, case.scenario, self._servers_of(case), place)
                 self._toolboxes[case.task.id] = shared[setting]
             times = {now.isoformat() if (now := self._now(case)) else "real" for case in self.cases.values()}
             async with PreparedTasks() as self._prepared:
                 yield {"clock": ", ".join(sorted(times)), "search": search.name}
 
-    def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
+    @asynccontextmanager
+    async def sandbox(self, task: Task) -> AsyncIterator[Sandbox]:
         case = self.cases[task.id]
-        return open_sandbox(
-            self._toolboxes[task.id],
-            self._servers_of(case),
-            lambda server: self._prepared.start(server, task.id, case.world[server.name]),
-        )
+
+        def start(server: Server, session_id: str) -> AbstractAsyncContextManager[Started]:
+            if wants_session(server):
+                return initialised(server, case.world[server.name], session_id)
+            return self._prepared.start(server, task.id, case.world[server.name])
+
+        async with open_sandbox(self._toolboxes[task.id], self._servers_of(case), start, self.options) as sandbox:
+            await sandbox.replay(case.written.history or (), case.written.agent)
+            self._sandboxes[sandbox.session_id] = sandbox
+            try:
+                yield sandbox
+            finally:
+                del self._sandboxes[sandbox.session_id]
 
     def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
         return replayed(self, task, transcript)
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         assert isinstance(sandbox, ServersSandbox)
+        has_records = await sandbox.has_records()
+        outcome = await self._outcome(task, partial(self._context, task, sandbox, transcript), sandbox, judge)
+        if outcome is None:
+            raise Fault("task", "it has no test_code")
+        check = outcome.as_check()
+        findings, only_generated_ids = ([], False) if check.passed else await sandbox.findings()
+        return Verdict(check.passed, findings, [check], only_generated_ids, outcome.reward, has_records)
+
+    async def context(self, task: Task, sandbox: Sandbox, transcript: Transcript | None) -> TestContext:
+        """What the test is given. With no transcript, no agent has played."""
+        assert isinstance(sandbox, ServersSandbox)
         await sandbox.reported_effects()
+        return self._context(task, sandbox, transcript)
 
-        def context() -> TestContext:
-            effects = sandbox.take_effects()
-            return TestContext([task.instructions or "", task.policy], transcript.events, effects, sandbox.init_result)
+    async def test(self, task: Task, context: TestContext, judge: Judge | None) -> TestResult | None:
+        """None for a case with no test. A bug in the test is in the result, and a fault of the judge is raised."""
+        test, sandbox = self.cases[task.id].function.test, self._sandboxes.get(context.session_id)
+        runs_once = judge is not None or not (self._fixtures[task.id] or (test and test.uses_judge))
+        copy = (lambda: context) if runs_once else partial(context.model_copy, deep=True)
+        outcome = await self._outcome(task, copy, sandbox, judge)
+        return outcome and outcome.as_result()
 
-        result = await run_test(self.cases[task.id].function, context, judge)
-        findings, only_generated_ids = ([], False) if result.passed else await sandbox.findings()
-        return Verdict(result.passed, findings, [result], only_generated_ids)
+    def messages(self, task: Task, events: Sequence[Event]) -> list[dict[str, Any]]:
+        return [message.model_dump() for message in self._conversation(task, events).messages]
+
+    def tool_definitions(self, task: Task) -> list[dict[str, Any]]:
+        return [
+            ToolDef(
+                name=tool.name,
+                description=tool.description,
+                input_schema=tool.parameters,
+                direct_response=tool.direct_response,
+                is_end_turn=tool.ends_conversation,
+            ).model_dump()
+            for tool in self._toolboxes[task.id].tools
+        ]
 
     @asynccontextmanager
     async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["DatasetBackend"]:
-        backend = replace(self, clock=clock or self.clock, _servers={}, _toolboxes={})
+        options = replace(self.options, clock=clock or self.options.clock)
+        backend = replace(self, options=options, _servers={}, _toolboxes={})
         async with backend.running(tasks):
             yield backend
 
     async def dossier(self, task: Task) -> Dossier:
         case = self.cases[task.id]
-        servers, scenario = self._servers_of(case), case.function.config.scenario
+        servers, scenario = self._servers_of(case), case.scenario.digest
         if scenario not in self._shared_rows:
             self._shared_rows[scenario] = {}
             bare = {name: case.scenario.world_state.get(name) or {} for name in servers}
             with suppress(Fault):  # a server may not start without a task's own part
                 async with open_sandbox(
-                    self._toolboxes[task.id], servers, lambda s: initialised(s, bare[s.name])
+                    self._toolboxes[task.id], servers, lambda s, session: initialised(s, bare[s.name], session)
                 ) as sandbox:
                     self._shared_rows[scenario] = await sandbox.start_rows()
         schema, records = {}, dict(self._shared_rows[scenario])
@@ -130,72 +173,34 @@ class DatasetBackend:
         )
 
     def _now(self, case: Case) -> datetime | None:
-        return None if isinstance(self.clock, str) else self.clock or case.stated_time
+        return None if isinstance(self.options.clock, str) else self.options.clock or case.stated_time
 
     def _servers_of(self, case: Case) -> dict[str, Server]:
         return {name: self._servers[name, self._now(case)] for name in case.world}
 
-    def _toolbox(self, case: Case) -> Toolbox:
-        """Built-in tools first, then the servers' in their own order. Of two with one name, the later server's."""
-        offered = {tool.name: tool for tool in case.scenario.tools if not tool.name.startswith(HIDDEN)}
-        served = {spec.name: (name, spec) for name, server in self._servers_of(case).items() for spec in server.tools}
-        if missing := [name for name in offered if name not in served]:
-            raise BadInput(f"the scenario {case.function.config.scenario}: {unknown('tool', missing[0], served)}")
-        builtin = [
-            ToolSpec(tool.name, tool.description, tool.input_schema, ends_conversation=tool.is_end_turn)
-            for tool in self.dataset.agent.builtin_tools
-        ]
-        tools = [_as_offered(spec, offered[name]) for name, (_, spec) in served.items() if name in offered]
-        return Toolbox(builtin + tools, {name: served[name][0] for name in offered})
+    async def _outcome(
+        self, task: Task, context: Callable[[], TestContext], sandbox: ServersSandbox | None, judge: Judge | None
+    ) -> Outcome | None:
+        if (test := self.cases[task.id].function.test) is None:
+            return None
+        fixtures, call_server = self._fixtures.get(task.id, ()), sandbox.call_server if sandbox else None
+        return await Trial(test, fixtures, self.options, context, call_server).outcome(judge)
+
+    def _context(self, task: Task, sandbox: ServersSandbox, transcript: Transcript | None) -> TestContext:
+        context = TestContext() if transcript is None else self._conversation(task.met_in(sandbox), transcript.events)
+        context.effects, context.init_result = sandbox.take_effects(), json.loads(json.dumps(sandbox.init_result))
+        context.session_id = sandbox.session_id
+        return context
+
+    def _conversation(self, task: Task, events: Sequence[Event]) -> TestContext:
+        history, final_tools = self.cases[task.id].written.history or (), self._toolboxes[task.id].final_tools
+        return context_of([task.instructions or "", task.policy], history, events, final_tools)
 
 
 def _test_body(case: Case) -> Hashable:
     """The same for the tests of one file that differ only in their names and their YAML."""
-    module = case.function.module
-    codes = [code for code in module.co_consts if isinstance(code, CodeType) and code.co_name == case.function.name]
+    if case.function.test is None:
+        return None
+    module, name = case.function.test.module, case.function.test.name
+    codes = [code for code in module.co_consts if isinstance(code, CodeType) and code.co_name == name]
     return module.co_filename, *((code.co_code, code.co_names, code.co_consts[1:]) for code in codes)
-
-
-def _as_offered(spec: ToolSpec, offer: ScenarioTool) -> ToolSpec:
-    """Without the titles that ThinkingBox leaves out too, and with the scenario's own descriptions."""
-
-    def untitled(schema: Any) -> Any:
-        return {key: value for key, value in schema.items() if key != "title"} if isinstance(schema, dict) else schema
-
-    parameters = untitled(self_contained(spec.parameters))
-    for name, schema in parameters.get("properties", {}).items():
-        parameters["properties"][name] = untitled(schema)
-        if name in (offer.override_arg_description or {}):
-            parameters["properties"][name]["description"] = (offer.override_arg_description or {})[name]
-    description = spec.description if offer.override_description is None else offer.override_description
-    return ToolSpec(spec.name, description, parameters, ends_conversation=offer.is_end_turn)
-
-
-def load_dataset(folder: Path, path: Path, server_python: str | None, clock: Clock, typesense: str) -> Suite:
-    dataset = Dataset(folder)
-    selection = dataset.selection(path)
-    cases: dict[str, Case] = {}
-    for case in dataset.cases(selection):
-        if (first := cases.setdefault(case.task.id, case)) is not case:
-            raise BadInput(f"{case.function.place}: the id {case.task.id} is already used at {first.function.place}")
-    if not cases:
-        raise BadInput(f"{selection}: there is no test here")
-    python = shutil.which(os.path.expanduser(server_python or sys.executable))
-    if python is None:
-        raise BadInput(f"--server-python: {server_python} is not a program that can be run")
-    # Links are not followed: a virtual environment's interpreter is one.
-    backend = DatasetBackend(dataset, cases, os.path.abspath(python), clock, typesense)
-    server_files = sorted(dataset.root.glob("servers/**/*"))
-    sources = [
-        digest(read_bytes(f))
-        for f in server_files
-        if f.suffix in (".py", ".json", ".yaml") and _is_source(f, dataset.root)
-    ]
-    digests = {"agent prompt": digest(dataset.agent.model_dump()), "servers": digest(sources)}
-    name = dataset.root.name if selection.is_dir() else selection.stem.removeprefix("testlist_")
-    return Suite(name, tuple(case.task for case in cases.values()), backend, str(path.resolve()), digests)
-
-
-def _is_source(file: Path, root: Path) -> bool:
-    """Installing the servers leaves copies of them in the checkout."""
-    return not any(part == "build" or part.startswith(".") for part in file.relative_to(root).parts)

@@ -1,31 +1,21 @@
-"""Reads a ThinkingBox dataset into tasks."""
+"""Finds a ThinkingBox dataset's test cases, and what each of them refers to."""
 
-import os
-import re
+import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import digest, read_text
-from stategrade.core.task import Limits, Step, Task, ToolStep, UserBrief
-from stategrade.suites.formats import parse_instant
-from stategrade.thinkingbox.case_files import CaseFunction, read_functions
-from stategrade.thinkingbox.formats import (
-    AgentFile,
-    Scenario,
-    ServerEntry,
-    ServersFile,
-    parse_yaml,
-    read_file,
-    validated,
-)
+from stategrade.core.files import read_text
+from stategrade.core.phrases import some
+from stategrade.thinkingbox.case_files import read_functions
+from stategrade.thinkingbox.fixtures import conftest_fixtures
+from stategrade.thinkingbox.formats import AgentFile, CaseConfig, Scenario, parse_yaml, read_file
+from stategrade.thinkingbox.history import Histories
+from stategrade.thinkingbox.hydrated import Hydrated
+
+logger = logging.getLogger(__name__)
 
 BENCHMARK = "thinkingbox_bench_v1"
 DOMAINS = {
@@ -35,18 +25,7 @@ DOMAINS = {
     "sandbox_neobank_support_v1": "neobank",
     "sandbox_consulting": "consulting",
 }
-_INSTANT = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:Z|[+-]\d\d:\d\d)?)"
-_STATED_TIME = re.compile(rf"\b(?:current (?:date|time)|today|now|it is)\b[^\n]{{0,120}}?{_INSTANT}", re.IGNORECASE)
-_ENVIRONMENT = re.compile(r"\{env\[(\w+)\]\}")
-
-
-@dataclass(frozen=True)
-class Case:
-    task: Task
-    function: CaseFunction
-    scenario: Scenario
-    world: dict[str, dict[str, Any]]  # what each server is initialised with
-    stated_time: datetime | None
+_YAML = (".yaml", ".yml")
 
 
 def find_dataset(path: Path) -> Path | None:
@@ -57,126 +36,109 @@ def find_dataset(path: Path) -> Path | None:
     return next((c.resolve() for c in candidates if (c / "scenario").is_dir() and (c / "test_case").is_dir()), None)
 
 
+def yaml_file(folder: Path, stem: str) -> Path:
+    files = [folder / f"{stem}{suffix}" for suffix in _YAML]
+    return next((file for file in files if file.is_file()), files[0])
+
+
 class Dataset:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, agent: str | None = None) -> None:
+        self.folder, self.tests = folder, folder / "test_case"
         self.root = folder if (folder / "servers").is_dir() else folder.parent
+        self._named_agent = agent
         self._scenarios: dict[str, Scenario] = {}
 
     @cached_property
-    def agent(self) -> AgentFile:
-        files = sorted((self.folder / "agent").glob("*.yaml"))
-        return read_file(AgentFile, files[0] if len(files) == 1 else self.folder / "agent" / "think.yaml")
-
-    @cached_property
-    def _servers(self) -> ServersFile:
-        return read_file(ServersFile, self.root / "servers" / "servers.yaml")
-
-    def server(self, name: str) -> ServerEntry:
-        place, entries = self.root / "servers" / "servers.yaml", self._servers.servers
-        if name not in entries:
-            raise BadInput(f"{place}: {unknown('server', name, entries)}")
-        entry = validated(ServerEntry, entries[name], f"{place}: {name}")
-        variables = {"THINKINGBOX_DATA": str(self.root), **os.environ}
-        try:
-            entry.command = [_ENVIRONMENT.sub(lambda match: variables[match[1]], part) for part in entry.command]
-        except KeyError as missing:
-            raise BadInput(f"{place}: {name}: its command needs the variable {missing}") from None
-        return entry
+    def _agent(self) -> tuple[str, AgentFile]:
+        """The one that is named, or the only one, or else `think`."""
+        names = sorted(file.stem for file in (self.folder / "agent").glob("*") if file.suffix in _YAML)
+        name = self._named_agent or (names[0] if len(names) == 1 else "think")
+        if names and not (file := yaml_file(self.folder / "agent", name)).is_file():
+            raise BadInput(f"{file.parent}: {unknown('agent', name, names)}")
+        return name, read_file(AgentFile, yaml_file(self.folder / "agent", name))
 
     def selection(self, path: Path) -> Path:
         """What `path` stands for. The root of a checkout means its released test list."""
         if path.resolve() != self.root:
             return path
-        released = sorted((self.root / "releases").glob("*/testlist*.yaml"))
+        released = sorted(file for file in (self.root / "releases").glob("*/testlist*") if file.suffix in _YAML)
         released = [file for file in released if file.parent.name == BENCHMARK] or released
         if len(released) > 1:
             raise BadInput(f"{path} has several released test lists; name one: {', '.join(map(str, released))}")
         return released[0] if released else self.folder
 
-    def cases(self, selection: Path) -> list[Case]:
-        if selection.is_dir() or selection.suffix == ".py":
-            top = self.folder / "test_case"
-            within = selection if selection.resolve().is_relative_to(top) else top
-            files = [selection] if selection.is_file() else sorted(within.rglob("*.py"))
-            found = [(file, function) for file in files for function in read_functions(file).values()]
-        else:
-            found = list(self._listed(selection))
-        cases = [self._case(file, function) for file, function in found]
-        return [case for case in cases if "skip" not in map(str.lower, case.task.tags)]
+    def cases(self, selection: Path) -> list[Hydrated]:
+        """Of a test list, a file of tests, a folder of them, or the whole dataset."""
+        if selection.is_dir():
+            return self.found_in(selection if selection.resolve().is_relative_to(self.tests) else self.tests)
+        if selection.suffix == ".py" or _has_test_cases(selection):
+            return self.found_in(selection)
+        return self.listed_in(selection)
 
-    def _listed(self, test_list: Path) -> Iterator[tuple[Path, CaseFunction]]:
+    def found_in(self, path: Path) -> list[Hydrated]:
+        """All that are not skipped."""
+        files = sorted(filter(_holds_tests, path.rglob("*"))) if path.is_dir() else [path]
+        return [case for file in files for case in self._read(file) if not case.tags.skip]
+
+    def listed_in(self, test_list: Path) -> list[Hydrated]:
         ids = parse_yaml(read_text(test_list), test_list)
-        if isinstance(ids, dict) and "test_cases" in ids:
-            raise BadInput(f"{test_list}: stategrade does not support test_cases written in YAML, only in Python")
         if not isinstance(ids, list) or not all(isinstance(entry, str) and entry.count(":") == 1 for entry in ids):
             raise BadInput(f"{test_list}: expected a list of ids such as file.py:function")
-        listed = [entry.split(":") for entry in dict.fromkeys(ids)]
+        cases = self.named(ids, str(test_list))
+        if skipped := [case.uid for case in cases if case.tags.skip]:
+            logger.warning("%s: these are tagged skip, and are left out: %s", test_list, some(skipped))
+        return [case for case in cases if not case.tags.skip]
+
+    def named(self, ids: Sequence[str], place: str) -> list[Hydrated]:
+        """In that order, skipped or not."""
+        listed = [entry.rpartition(":")[::2] for entry in dict.fromkeys(ids)]
         names = defaultdict(set)
         for file_name, name in listed:
             names[file_name].add(name)
-        files = {file_name: self._test_file(file_name, test_list) for file_name in names}
-        functions = {file_name: read_functions(file, names[file_name]) for file_name, file in files.items()}
+        files = {file_name: self._test_file(file_name, place) for file_name in names}
+        found = {(f, case.function.name): case for f, file in files.items() for case in self._read(file, names[f])}
         for file_name, name in listed:
-            if name not in functions[file_name]:
-                raise BadInput(f"{test_list}: {files[file_name]} has no test named {name}")
-            yield files[file_name], functions[file_name][name]
+            if (file_name, name) not in found:
+                raise BadInput(f"{place}: {files[file_name]} has no test named {name}")
+        return [found[file_name, name] for file_name, name in listed]
 
-    def _test_file(self, name: str, test_list: Path) -> Path:
+    def _test_file(self, name: str, place: str) -> Path:
         """At the top, or else in the folder whose name is the longest start of the file's."""
-        top = self.folder / "test_case"
-        found = [file for file in top.rglob("*.py") if name in (file.name, file.relative_to(top).as_posix())]
-        if not found:
-            raise BadInput(f"{test_list}: there is no {name} under {top}")
+        top = self.tests
+        found = [file for file in top.rglob("*") if name in (file.name, file.relative_to(top).as_posix())]
+        if not (found := list(filter(_holds_tests, found))):
+            raise BadInput(f"{place}: there is no {name} under {top}")
         return max(found, key=lambda f: (f.parent == top, name.startswith(f.parent.name), len(f.parent.name), f))
 
-    def _case(self, file: Path, function: CaseFunction) -> Case:
-        config = function.config
-        if config.scenario not in self._scenarios:
-            self._scenarios[config.scenario] = read_file(Scenario, self.folder / "scenario" / f"{config.scenario}.yaml")
-        scenario = self._scenarios[config.scenario]
-        base = {server: state or {} for server, state in scenario.world_state.items()}
-        world = _merged(base, to_jsonable_python(config.init))
-        policy = "\n".join(text for text in (scenario.bot_instructions, config.bot_instructions) if text is not None)
-        tags = tuple(dict.fromkeys(scenario.tags + config.tags))
-        tagged = [tag.partition(":")[2] for tag in tags if tag.lower().startswith("domain:")]
-        turns = Limits().turns if config.max_agent_sim_turns is None else config.max_agent_sim_turns
-        task = Task(
-            id=f"{file.name}:{function.name}",
-            request=config.query,
-            policy=policy,
-            instructions=self.agent.system_instructions,
-            user=UserBrief(background=config.user_context or "", may_leave=False),
-            solution=_solution(world, function.place),
-            needs_judge=function.uses_judge,
-            domain=tagged[-1] if tagged else DOMAINS.get(config.scenario, config.scenario),
-            tags=tags,
-            limits=Limits(turns, config.max_user_sim_turns if config.user_context else 0),
-            digest=digest([function.digest, scenario.digest]),
-        )
-        return Case(task, function, scenario, world, _stated_time(policy))
+    def _read(self, file: Path, names: Collection[str] | None = None) -> Iterator[Hydrated]:
+        if not (functions := read_functions(file, names)):
+            return
+        histories, fixtures, (agent_name, agent) = Histories(file), conftest_fixtures(file, self.tests), self._agent
+        for name, function in functions.items():
+            config = function.config
+            assert isinstance(config, CaseConfig)
+            if config.scenario not in self._scenarios:
+                self._scenarios[config.scenario] = read_file(
+                    Scenario, yaml_file(self.folder / "scenario", config.scenario)
+                )
+            scenario = self._scenarios[config.scenario]
+            origin = {"agent": agent_name, "test_case_file": str(file.absolute()), "test_case_name": name}
+            yield Hydrated(
+                f"{file.name}:{name}",
+                function,
+                agent,
+                scenario,
+                config.history and histories.messages(config.history, function.place),
+                fixtures | scenario.fixtures,
+                config.tags.within(scenario.tags),
+                {"scenario": config.scenario, **config.metadata, **origin},
+            )
 
 
-def _merged(base: Any, addition: Any) -> Any:
-    if isinstance(base, dict) and isinstance(addition, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in addition.items()}
-    return base + addition if isinstance(base, list) and isinstance(addition, list) else addition
+def _holds_tests(file: Path) -> bool:
+    is_yaml = file.suffix in _YAML and file.stem != "conftest" and not file.stem.endswith(".meta")
+    return (is_yaml or file.suffix == ".py") and not file.name.startswith(".") and file.is_file()
 
 
-def _solution(world: dict[str, dict[str, Any]], place: str) -> tuple[Step, ...] | None:
-    golden = [state["golden_test_case"] for state in world.values() if state.get("golden_test_case")]
-    try:
-        steps = [step for case in golden for step in case.get("tool_interactions") or () if step.get("tool")]
-        return tuple(ToolStep(step["tool"], dict(step.get("parameters") or {})) for step in steps) if golden else None
-    except (AttributeError, TypeError, ValueError):
-        raise BadInput(f"{place}: golden_test_case.tool_interactions must list tools with their parameters") from None
-
-
-@lru_cache(maxsize=32)
-def _stated_time(policy: str) -> datetime | None:
-    """The time that the agent is told it is: the one that is called current, or else the only one named."""
-    stated = _STATED_TIME.findall(policy)[:1] or list(set(re.findall(_INSTANT, policy)))
-    try:
-        return parse_instant(stated[0]) if len(stated) == 1 else None
-    except ValueError:
-        return None
+def _has_test_cases(file: Path) -> bool:
+    return isinstance(written := parse_yaml(read_text(file), file), dict) and "test_cases" in written

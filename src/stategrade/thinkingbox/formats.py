@@ -1,110 +1,162 @@
 """The YAML of a ThinkingBox dataset. What stategrade does not support is refused by name."""
 
+import re
+import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import digest, read_text
-from stategrade.suites.document import FAST_LOADER, yaml_problem
+from stategrade.core.files import digest
+from stategrade.suites.document import Document
+from stategrade.thinkingbox.tags import Tags
 
 M = TypeVar("M", bound=BaseModel)
 
+UNLIMITED = sys.maxsize
 
-def _refuse(value: object) -> None:
+
+def _refuse_credential(value: object) -> None:
     if value:
-        raise ValueError("stategrade does not support this feature of ThinkingBox")
-
-
-def _refuse_remote(kind: object) -> object:
-    if kind == "mcp-remote":
-        raise ValueError("stategrade does not support mcp-remote servers")
-    return kind
-
-
-Unsupported = Annotated[None, BeforeValidator(_refuse)]
+        raise ValueError("stategrade does not support signing in through a browser; give a token under headers")
 
 
 class BuiltinTool(BaseModel):
     name: str
     description: str
     input_schema: dict[str, Any]
+    direct_response: str | None = None
     is_end_turn: bool = False
-    direct_response: Unsupported = None
 
 
 class AgentFile(BaseModel):
     system_instructions: str
     builtin_tools: list[BuiltinTool] = []
 
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.model_dump())
+
 
 class ScenarioTool(BaseModel):
     name: str
     override_description: str | None = None
     override_arg_description: dict[str, str] | None = None
+    direct_response: str | None = None
     is_end_turn: bool = False
-    direct_response: Unsupported = None
+
+
+class FixtureEntry(BaseModel, extra="allow"):
+    type: str = Field(pattern=r"^\w+(\.\w+)+$")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+class Conftest(BaseModel):
+    fixtures: dict[str, FixtureEntry] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_empty(cls, written: Any) -> Any:
+        return {} if written is None else written
 
 
 class Scenario(BaseModel):
     world_state: dict[str, dict[str, Any] | None]
     tools: list[ScenarioTool]
     bot_instructions: str | None = None
-    tags: list[str] = []
+    tags: Tags = Tags()
+    fixtures: dict[str, FixtureEntry] = {}
+    metadata: dict[str, Any] = {}
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.model_dump())
+        return digest(self.model_dump(mode="json"))
 
 
-class CaseConfig(BaseModel):
+class HistoryRange(BaseModel):
+    key: str
+    start: int | str  # a position, or a message_id
+    end: str = ""  # the message_id of the first message that is left out
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, written: Any) -> Any:
+        if not isinstance(written, str):
+            return written
+        if not (parts := re.fullmatch(r"(.+):(?:(-?\d+)|([^:]+)):([^:]*)", written)):
+            raise ValueError('expected key:start:end, as in "refund:0:" or "refund:t1:t3"')
+        return {"key": parts[1], "start": parts[3] or int(parts[2]), "end": parts[4]}
+
+
+class CaseSettings(BaseModel):
+    """What every form of a test case has."""
+
     model_config = ConfigDict(extra="forbid")
 
-    scenario: str
     query: str
-    user_context: str | None = None
     bot_instructions: str | None = None
-    init: dict[str, dict[str, Any]] = {}
+    user_context: str | None = None
     max_user_sim_turns: int = Field(10, ge=0)
-    max_agent_sim_turns: int | None = Field(None, ge=0)
-    tags: list[str] = []
+    max_agent_sim_turns: Annotated[int, BeforeValidator(lambda n: UNLIMITED if n is None else n)] = Field(
+        UNLIMITED, ge=0
+    )
+    init: dict[str, dict[str, Any]] = {}
+    format_query: bool = False
     metadata: dict[str, Any] = {}
-    history: Unsupported = None
-    format_query: Unsupported = None
+    tags: Tags = Tags()
+
+
+class CaseConfig(CaseSettings):
+    scenario: str
+    history: HistoryRange | None = None
+
+
+class YamlCase(CaseConfig):
+    uid: str
+    test_code: str
+
+
+class YamlCases(BaseModel):
+    test_cases: list[YamlCase]
 
 
 class ServerEntry(BaseModel):
-    type: Annotated[Literal["mcp-process"], BeforeValidator(_refuse_remote)] = "mcp-process"
+    type: Literal["mcp-process"] = "mcp-process"
     command: list[str] = Field(min_length=1)
     env: dict[str, str] = {}
     cwd: str | None = None
+    transport: Literal["stdio"] = "stdio"
+
+
+class RemoteEntry(BaseModel):
+    type: Literal["mcp-remote"] = "mcp-remote"
+    endpoint: str = Field(pattern=r"^https?://[^\s/]+\S*$", repr=False)
+    headers: dict[Annotated[str, Field(pattern=r"^[!-9;-~]+$")], Annotated[str, Field(pattern=r"^[ -~]*$")]] = Field(
+        {}, repr=False
+    )
+    timeout: float = Field(60.0, gt=0)
+    transport: Literal["streamable-http", "sse"] = "streamable-http"
+    credential: Annotated[None, BeforeValidator(_refuse_credential)] = None
 
 
 class ServersFile(BaseModel):
+    use_internal_servers: bool = True
     servers: dict[str, Any] = {}  # each is checked when a task needs it
-
-
-class _Loader(FAST_LOADER):  # type: ignore[valid-type, misc]
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        """Most of a dataset is plain text, which needs none of the bookkeeping."""
-        if node.tag == "tag:yaml.org,2002:str" and isinstance(node.value, str):
-            return node.value
-        return super().construct_object(node, deep)
 
 
 def parse_yaml(text: str, path: Path, first_line: int = 1) -> Any:
     """With YAML's own typing of values, since that is what the dataset was written against."""
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        raise yaml_problem(path, error, first_line) from None
+    return Document(path, typed=True, text=text, first_line=first_line).data
 
 
 def read_file(model: type[M], path: Path) -> M:
-    return validated(model, parse_yaml(read_text(path), path), str(path))
+    document = Document(path, typed=True)
+    return document.validated(model, document.data)
 
 
 def validated(model: type[M], data: Any, place: str) -> M:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import from_json, to_jsonable_python
 
 from stategrade.core.errors import Fault
+from stategrade.core.protocols import ToolSpec
 from stategrade.thinkingbox.parents import Process
 from stategrade.thinkingbox.servers import Server
 
@@ -27,37 +28,48 @@ class Started:
     is_watched: bool  # the launcher can see its records
 
 
+def wants_session(server: Server) -> bool:
+    """Whether it is told each attempt's id, so that no two attempts can start from one initialised process."""
+    return any(spec.name.startswith(HIDDEN) and _takes_session(spec) for spec in server.tools)
+
+
 @asynccontextmanager
-async def initialised(server: Server, config: dict[str, Any]) -> AsyncIterator[Started]:
+async def initialised(server: Server, config: dict[str, Any], session_id: str = "") -> AsyncIterator[Started]:
     async with server.process() as process:
         try:
-            yield await initialise(server, process, config)
+            yield await initialise(server, process, config, session_id)
         finally:
-            await tear_down(server, process)
+            await tear_down(server, process, session_id)
 
 
-async def initialise(server: Server, process: Process, config: dict[str, Any]) -> Started:
-    text = await call_hidden(server, process, INIT, {"config": to_jsonable_python(config)})
+async def initialise(server: Server, process: Process, config: dict[str, Any], session_id: str = "") -> Started:
+    text = await call_hidden(server, process, INIT, {"config": to_jsonable_python(config)}, session_id)
     result = checked(server.name, INIT, text)
     if not isinstance(result, dict) or (result and result.pop("status", None) != "ok"):
         raise Fault("sandbox", f"the server {server.name} did not accept its initial state: {str(result)[:500]}")
     return Started(process, result, await process.changed_tables() is not None)
 
 
-async def tear_down(server: Server, process: Process) -> None:
+async def tear_down(server: Server, process: Process, session_id: str = "") -> None:
     """This is what removes a collection from the search service."""
     with suppress(Fault, TimeoutError):
         async with asyncio.timeout(_TEARDOWN_SECONDS):
-            await call_hidden(server, process, TEARDOWN, {})
+            await call_hidden(server, process, TEARDOWN, {}, session_id)
 
 
-async def call_hidden(server: Server, process: Process, tool: str, arguments: dict[str, Any]) -> str:
-    if all(spec.name != tool for spec in server.tools):
+async def call_hidden(
+    server: Server, process: Process, tool: str, arguments: dict[str, Any], session_id: str = ""
+) -> str:
+    if (spec := next((spec for spec in server.tools if spec.name == tool), None)) is None:
         return "{}"
-    result = await process.mcp.call(tool, arguments)
+    result = await process.mcp.call(tool, arguments | ({"session_id": session_id} if _takes_session(spec) else {}))
     if result.error:
         raise Fault("sandbox", f"{tool} of the server {server.name} failed: {result.text[:500]}")
     return result.text
+
+
+def _takes_session(spec: ToolSpec) -> bool:
+    return "session_id" in (spec.parameters.get("properties") or ())
 
 
 def parsed(text: str) -> Any:

@@ -1,32 +1,49 @@
 """One attempt's servers: its calls, and what they changed."""
 
 import copy
+import json
+import logging
+import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Row
-from stategrade.core.protocols import ToolResult, ToolSpec
+from stategrade.core.errors import Fault, unknown
+from stategrade.core.protocols import ToolResult
 from stategrade.thinkingbox.effects import Effects, tables_in
+from stategrade.thinkingbox.formats import AgentFile
 from stategrade.thinkingbox.hidden_tools import EFFECTS, Started, call_hidden, checked, parsed
+from stategrade.thinkingbox.history import calls_of
+from stategrade.thinkingbox.options import DatasetOptions
+from stategrade.thinkingbox.provided.messages import MessageT
 from stategrade.thinkingbox.servers import Server
+from stategrade.thinkingbox.toolbox import Toolbox
 
+logger = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class Toolbox:
-    """The tools that a scenario offers, and the server of each."""
-
-    tools: Sequence[ToolSpec]
-    owners: Mapping[str, str]
+CALL_LOG = "__reserved__proxy_info"  # beside the servers' effects
+_PLAIN = DatasetOptions()
 
 
 class ServersSandbox:
     handed_database = None
 
-    def __init__(self, toolbox: Toolbox, servers: Mapping[str, Server], started: Mapping[str, Started]):
-        self.tools, self.user_tools = toolbox.tools, ()
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        servers: Mapping[str, Server],
+        started: Mapping[str, Started],
+        session_id: str,
+        options: DatasetOptions,
+    ):
+        self.tools, self.user_tools, self.session_id = toolbox.tools, (), session_id
+        self.replay_warnings: list[str] = []
+        self._options = options
+        self._log: list[dict[str, Any]] = []
         self.init_result = {name: copy.deepcopy(own.init_result) for name, own in started.items()}
         self._owners, self._servers = toolbox.owners, servers
         self._processes = {name: own.process for name, own in started.items()}
@@ -40,11 +57,39 @@ class ServersSandbox:
         self._reported = self._parsed = None
         server = self._owners[name]
         result = await self._processes[server].mcp.call(name, arguments, error_key="error")
+        if self._options.always_json_output:
+            result = replace(result, text=_as_json(result.text))
+        if self._options.geteffects_proxy_info:
+            self._log.append({"tool_name": name, "arguments": arguments, "response": result.text})
         if not self._watched or (tables := await self._processes[server].changed_tables()) is None:
             self._watched = False
             return result
         step = Effects({"initial_db_state": tables[0], "result_db_state": tables[1]}, {})
         return replace(result, changes=self._changes_in({server: step}), clock_read_at=tables[2])
+
+    async def replay(self, history: Sequence[MessageT], agent: AgentFile) -> None:
+        """Makes a history's calls again. What the tools answer does not count, as in ThinkingBox."""
+        for call in (call for message in history for call in calls_of(message)):
+            if call.metadata.get("error") or any(tool.name == call.name for tool in agent.builtin_tools):
+                continue
+            if call.name in self._owners:
+                await self.call(call.name, call.model_dump(mode="json")["arguments"])
+            else:
+                self.replay_warnings.append(f"a call in the history is left out: {unknown('tool', call.name, ())}")
+                _warn_once(self.replay_warnings[-1])
+
+    async def call_server(self, server: str, tool: str, arguments: dict[str, Any]) -> str:
+        """For a test: any tool of any server, offered or not. The effects stay those that the agent left."""
+        if server not in self._servers:
+            raise Fault("task", f"the test calls an {unknown('server', server, self._servers)}")
+        if tool not in (tools := [spec.name for spec in self._servers[server].tools]):
+            raise Fault("task", f"the test calls the server {server} with an {unknown('tool', tool, tools)}")
+        text = (await self._processes[server].mcp.call(tool, arguments)).text
+        return _as_json(text) if self._options.always_json_output else text
+
+    async def has_records(self) -> bool:
+        """Whether any server's effects hold its tables, as the benchmark's do."""
+        return any(isinstance(own, dict) and "result_db_state" in own for own in (await self._parse()).values())
 
     async def changes(self) -> list[Change]:
         changes = self._changes_in(await self._read_effects())
@@ -71,7 +116,7 @@ class ServersSandbox:
         """Each server's, as JSON text."""
         if self._reported is None:
             self._reported = {
-                name: await call_hidden(self._servers[name], process, EFFECTS, {})
+                name: await call_hidden(self._servers[name], process, EFFECTS, {}, self.session_id)
                 for name, process in self._processes.items()
             }
         return self._reported
@@ -79,18 +124,36 @@ class ServersSandbox:
     def take_effects(self) -> dict[str, Any]:
         """After `reported_effects`: those, parsed, for a test that may alter them."""
         taken, self._parsed = self._parsed, None
-        return taken or {name: parsed(text) for name, text in (self._reported or {}).items()}
+        effects = taken or {name: parsed(text) for name, text in (self._reported or {}).items()}
+        logged = {CALL_LOG: {"tool_calls": copy.deepcopy(self._log)}} if self._options.geteffects_proxy_info else {}
+        return {name: own if isinstance(own, dict) else {} for name, own in effects.items()} | logged
 
     async def _read_effects(self) -> dict[str, Effects]:
+        return {name: Effects(own, self._servers[name].ungraded) for name, own in (await self._parse()).items()}
+
+    async def _parse(self) -> dict[str, Any]:
         if self._parsed is None:
             self._parsed = {n: checked(n, EFFECTS, text) for n, text in (await self.reported_effects()).items()}
-        return {name: Effects(own, self._servers[name].ungraded) for name, own in self._parsed.items()}
+        return self._parsed
 
     def _changes_in(self, effects: Mapping[str, Effects]) -> list[Change]:
         return [replace(c, table=self._label(name, c.table)) for name, own in effects.items() for c in own.changes()]
 
     def _label(self, server: str, table: str) -> str:
         return table_label(server, table, self._servers)
+
+
+@cache
+def _warn_once(text: str) -> None:
+    logger.warning("%s", text)
+
+
+def _as_json(text: str) -> str:
+    try:
+        json.loads(text)
+    except ValueError:
+        return json.dumps({"result": text})
+    return text
 
 
 def _own_copy(row: Row | None) -> Row | None:
@@ -103,8 +166,13 @@ def table_label(server: str, table: str, servers: Mapping[str, Server]) -> str:
 
 @asynccontextmanager
 async def open_sandbox(
-    toolbox: Toolbox, servers: Mapping[str, Server], start: Callable[[Server], AbstractAsyncContextManager[Started]]
+    toolbox: Toolbox,
+    servers: Mapping[str, Server],
+    start: Callable[[Server, str], AbstractAsyncContextManager[Started]],
+    options: DatasetOptions = _PLAIN,
 ) -> AsyncIterator[ServersSandbox]:
+    """`start` is given a server and the session's id."""
     async with AsyncExitStack() as stack:
-        started = {name: await stack.enter_async_context(start(server)) for name, server in servers.items()}
-        yield ServersSandbox(toolbox, servers, started)
+        session = str(uuid.uuid4())
+        started = {name: await stack.enter_async_context(start(server, session)) for name, server in servers.items()}
+        yield ServersSandbox(toolbox, servers, started, session, options)

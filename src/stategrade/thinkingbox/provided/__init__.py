@@ -1,0 +1,1 @@
+"""What a dataset's tests and fixtures import from `thinkingbox`, so that they run without that package."""

@@ -1,0 +1,60 @@
+"""servers.yaml, and the servers inside the `thinkingbox` package that it need not list."""
+
+import os
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from stategrade.core.errors import BadInput, unknown
+from stategrade.thinkingbox.formats import RemoteEntry, ServerEntry, ServersFile, read_file, validated
+from stategrade.thinkingbox.servers import PYTHON, Server, ServerConfig
+
+_HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
+
+
+class ServerList:
+    def __init__(self, path: Path | None, root: Path) -> None:
+        """`root` is the checkout, which a command may name as THINKINGBOX_DATA."""
+        self._file = ServersFile() if path is None else read_file(ServersFile, path)
+        self._place, self._root = path or f"{root} has no servers/servers.yaml", root
+
+    @property
+    def names(self) -> Iterable[str]:
+        return self._file.servers
+
+    def server(self, name: str, python: str, now: datetime | None, search: tuple[str, int]) -> Server:
+        """Not yet started."""
+        if name not in self._file.servers:
+            return Server(self._internal(name, python), python, now, search, self._root)
+        written, place = self._file.servers[name], f"{self._place}: {name}"
+        if isinstance(written, dict) and written.get("type", "mcp-remote" * ("endpoint" in written)) == "mcp-remote":
+            from stategrade.thinkingbox.remote import RemoteServer  # its HTTP client is slow to import
+
+            return RemoteServer(name, validated(RemoteEntry, written, place), place, self._root)
+        entry = validated(ServerEntry, written, place)
+        command = [self._filled(part, place) for part in entry.command]
+        return Server(ServerConfig(name, command, entry.env, entry.cwd), python, now, search, self._root)
+
+    def _filled(self, part: str, place: str) -> str:
+        try:
+            return part.format(python=PYTHON, env={"THINKINGBOX_DATA": str(self._root), **os.environ})
+        except KeyError as missing:
+            if f"env[{missing.args[0]}]" in part:
+                raise BadInput(f"{place}: its command needs the variable {missing}") from None
+        except (ValueError, LookupError, AttributeError):
+            pass
+        raise BadInput(f"{place}: in {part!r}, braces hold python or env[NAME]; write any others twice, as {{{{ }}}}")
+
+    def _internal(self, name: str, python: str) -> ServerConfig:
+        module = f"thinkingbox.tools.mcp_{name}"
+        if self._file.use_internal_servers and name.isidentifier():
+            if (self._root / f"{module.replace('.', '/')}.py").is_file():  # a checkout of ThinkingBox itself
+                path = os.pathsep.join(filter(None, [str(self._root), os.environ.get("PYTHONPATH")]))
+                return ServerConfig(name, [PYTHON, "-m", module], {"PYTHONPATH": path}, None)
+            with suppress(OSError, subprocess.SubprocessError):
+                subprocess.run([python, "-c", _HAS_MODULE, module], capture_output=True, timeout=60, check=True)
+                return ServerConfig(name, [PYTHON, "-m", module], {}, None)
+        problem = f"{self._place}: {unknown('server', name, self.names)}"
+        raise BadInput(problem + f" ({python} has no {module} either)" * self._file.use_internal_servers)
