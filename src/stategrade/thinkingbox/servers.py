@@ -4,9 +4,11 @@ import asyncio
 import json
 import logging
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
@@ -186,6 +188,12 @@ class Server:
                         os.killpg(process.pid, signal.SIGKILL)
 
 
+def interpreter(given: str | None) -> str:
+    if (python := shutil.which(os.path.expanduser(given or sys.executable))) is None:
+        raise BadInput(f"--server-python: {given} is not a program that can be run")
+    return os.path.abspath(python)  # links are not followed: a virtual environment's interpreter is one
+
+
 def _dismiss(line: Line, parent: subprocess.Popen[bytes]) -> None:
     line.close()  # at which it ends its copies
     with suppress(subprocess.TimeoutExpired):
@@ -199,6 +207,8 @@ def _environment(root: Path) -> dict[str, str]:
 
 
 def _tail(errors: IO[bytes]) -> str:
+    if errors.closed:  # its process was ended during the call
+        return ""
     size = os.fstat(errors.fileno()).st_size
     lines = os.pread(errors.fileno(), 4000, max(size - 4000, 0)).decode(errors="replace").strip().splitlines()
     # Of a traceback, the cause is all that helps.

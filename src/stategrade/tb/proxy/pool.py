@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import shutil
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -17,7 +15,7 @@ from stategrade.suites.formats import parse_instant
 from stategrade.tb.proxy.wire import Refused
 from stategrade.thinkingbox.search import search_service
 from stategrade.thinkingbox.server_list import ServerList
-from stategrade.thinkingbox.servers import Server
+from stategrade.thinkingbox.servers import Server, interpreter
 from stategrade.thinkingbox.toolbox import listed_schema
 
 
@@ -65,7 +63,7 @@ class Pool:
 
 @contextmanager
 def open_pool(options: PoolOptions) -> Iterator[Pool]:
-    python, now = _interpreter(options.python), _held_time(options.now)
+    python, now = interpreter(options.python), _held_time(options.now)
     # A checkout keeps its file at servers/servers.yaml.
     listed = ServerList(options.file, options.file.resolve().parent.parent if options.file else Path.cwd())
     names = list(listed.names)
@@ -74,12 +72,6 @@ def open_pool(options: PoolOptions) -> Iterator[Pool]:
             search_service(options.typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto")
         )
         yield Pool(names, lambda name: listed.server(name, python, now, search.address), cleanup)
-
-
-def _interpreter(given: str | None) -> str:
-    if (python := shutil.which(os.path.expanduser(given or sys.executable))) is None:
-        raise BadInput(f"--server-python: {given} is not a program that can be run")
-    return os.path.abspath(python)  # links are not followed: a virtual environment's interpreter is one
 
 
 def _held_time(given: str | None) -> datetime | None:
