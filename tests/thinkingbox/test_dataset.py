@@ -70,27 +70,21 @@ def test_files_saved_on_windows_give_the_same_tasks(checkout):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        (TESTS, QUERY, f"{QUERY}\n    history: 'a:1:2'", r"py:\d+: broken_chain: history: stategrade does not support"),
-        (TESTS, QUERY, f"{QUERY}\n    format_query: true", "broken_chain: format_query: stategrade does not support"),
-        (TESTS, "def broken_chain(x: TestContext", "def broken_chain(grader, x", "support fixtures.*takes grader"),
-        (SCENARIO, "- name: hire", "- {name: hire, direct_response: Done}", "1.direct_response: stategrade does not"),
-        (LIST, "- hire_counter.py:two_bikes", "test_cases:", "does not support test_cases written in YAML"),
         (TESTS, QUERY, f"{QUERY}\n    user_contxt: Hi", "broken_chain: .*did you mean 'user_context'"),
         (TESTS, QUERY, "", r"hire_counter.py:35: broken_chain: query: Field required"),
         (TESTS, QUERY, "query: a: b", r"hire_counter.py:37: this is not valid YAML"),
         (TESTS, "    state_is_right(x)", "    state_is_right(x))", r"hire_counter.py:32: unmatched"),
         (TESTS, "- {tool: look_up, parameters: {table: bikes}}", "- look_up", "two_bikes: golden_test_case"),
         (TESTS, "scenario: bike_hire", "scenario: boats", "boats.yaml: cannot be read"),
-        (SCENARIO, "world_state:", "world:", "bike_hire.yaml: world_state: Field required"),
+        (SCENARIO, "world_state:", "world:", "bike_hire.yaml:1: the key 'world_state' is required"),
         (LIST, "two_bikes", "three_bikes", "testlist_first.yaml: .* has no test named three_bikes"),
         (LIST, "hire_counter.py:two", "till.py:two", "testlist_first.yaml: there is no till.py"),
         (LIST, "hire_counter.py:two_bikes", "two_bikes", "testlist_first.yaml: expected a list of ids"),
         ("servers.yaml", "  shop:", "  shops:", "servers.yaml: unknown server 'shop'"),
-        ("servers.yaml", "mcp-process", "mcp-remote", "servers.yaml: shop: type: .* not support mcp-remote"),
         ("servers.yaml", "THINKINGBOX_DATA", "NOT_SET", "servers.yaml: shop: .*needs the variable 'NOT_SET'"),
     ],
 )
-def test_what_is_wrong_or_unsupported_is_refused_by_name_and_place(checkout, edit, file, old, new, message):
+def test_what_is_wrong_is_refused_by_name_and_place(checkout, edit, file, old, new, message):
     edit(file, old, new)
     with pytest.raises(BadInput, match=message):
         stategrade.run(checkout, "idle", state_only=True)

@@ -58,6 +58,7 @@ class _Message(Shape):
 
 class _TestResult(Shape):
     result: bool
+    reward: float | None = Field(None, ge=0, le=1)
     is_system_error: bool = False
     tb: str = ""
     line_content: str = ""
@@ -156,7 +157,7 @@ def _conversation(messages: Sequence[_Message]) -> Conversation:
         elif marks.tag == "think":
             conversation.events.append(Note("reasoning", text))
         elif not marks.is_dummy:
-            conversation.say(message.role, text)
+            conversation.say(message.role, text, direct=marks.tag == "direct")
     return conversation
 
 
@@ -175,7 +176,8 @@ def _attempt(result: _Result, conversation: Conversation, models: Models) -> Att
     if error or not test:
         return attempt
     check = Check("test", result.uid.rpartition(":")[2], test.result, _detail(test))
-    attempt = replace(attempt, checks=[check], ending=_ENDINGS.get(result.finish_reason))
+    partial_reward = test.reward if test.result and test.reward != 1 else None
+    attempt = replace(attempt, checks=[check], ending=_ENDINGS.get(result.finish_reason), reward=partial_reward)
     reported = result.test_context.effects if result.test_context else {}
     states = [effects for effects in reported.values() if isinstance(effects, dict) and "result_db_state" in effects]
     known = bool(states) and all("initial_db_state" in effects for effects in states)

@@ -1,8 +1,5 @@
 """A ThinkingBox dataset as a suite."""
 
-import os
-import shutil
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,6 +11,7 @@ from stategrade.thinkingbox.cases import Case, as_case
 from stategrade.thinkingbox.dataset import Dataset
 from stategrade.thinkingbox.hydrated import Hydrated, read_hydrated
 from stategrade.thinkingbox.options import Clock, DatasetOptions
+from stategrade.thinkingbox.servers import interpreter
 
 
 def load_dataset(folder: Path, path: Path, server_python: str | None, clock: Clock, typesense: str) -> Suite:
@@ -33,11 +31,7 @@ def suite_of(written: Iterable[Hydrated], root: Path, options: DatasetOptions, n
             raise BadInput(f"{case.function.place}: the id {case.task.id} is already used at {first.function.place}")
     if not cases:
         raise BadInput(f"{source}: there is no test here")
-    python = shutil.which(os.path.expanduser(options.server_python or sys.executable))
-    if python is None:
-        raise BadInput(f"--server-python: {options.server_python} is not a program that can be run")
-    # Links are not followed: a virtual environment's interpreter is one.
-    backend = DatasetBackend(root, cases, os.path.abspath(python), options)
+    backend = DatasetBackend(root, cases, interpreter(options.server_python), options)
     server_files = [file for file in sorted(root.glob("servers/**/*")) if _is_source(file, root)]
     server_files += [options.servers_file] if options.servers_file else []
     digests = {

@@ -14,9 +14,10 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from stategrade.core.errors import BadInput, Fault
+from stategrade.core.limits import LONGEST_SERVER_MESSAGE
 from stategrade.gateway.guard import is_loopback
 from stategrade.models.spec import without_credentials
-from stategrade.sandbox.mcp_client import LONGEST_MESSAGE, session_over
+from stategrade.sandbox.mcp_client import session_over
 from stategrade.thinkingbox.formats import RemoteEntry
 from stategrade.thinkingbox.parents import Line, Parent, Process
 from stategrade.thinkingbox.servers import Server, ServerConfig
@@ -73,12 +74,16 @@ class RemoteServer(Server):
         url = self._entry.endpoint
         try:
             if self._entry.transport == "sse":
-                async with sse_client(url, httpx_client_factory=new_client, max_sse_event_size=LONGEST_MESSAGE) as ends:
+                async with sse_client(
+                    url, httpx_client_factory=new_client, max_sse_event_size=LONGEST_SERVER_MESSAGE
+                ) as ends:
                     yield ends
             else:
                 async with (
                     new_client() as client,
-                    streamable_http_client(url, http_client=client, max_sse_event_size=LONGEST_MESSAGE) as streams,
+                    streamable_http_client(
+                        url, http_client=client, max_sse_event_size=LONGEST_SERVER_MESSAGE
+                    ) as streams,
                 ):
                     yield streams
         except* httpx2.HTTPError as failed:

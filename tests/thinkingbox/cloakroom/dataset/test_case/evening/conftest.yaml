@@ -1,0 +1,2 @@
+fixtures:
+  manners: {type: cloakroom_fixtures.Manners}

@@ -1,0 +1,6 @@
+use_internal_servers: false
+servers:
+  front:
+    command: ["{python}", "{env[THINKINGBOX_DATA]}/servers/cloakroom.py", "{{front}}"]
+  back:
+    command: ["{python}", "{env[THINKINGBOX_DATA]}/servers/cloakroom.py", "back"]
