@@ -12,7 +12,7 @@ from typing import Any
 
 from mcp import types
 
-from stategrade.core.errors import Fault, unknown
+from stategrade.core.errors import Fault
 from stategrade.core.protocols import ToolSpec
 from stategrade.sandbox.mcp_client import McpConnection
 from stategrade.tb.proxy.pool import OfferedServer
@@ -32,7 +32,7 @@ class Session:
         owners = {tool: name for name, server in servers.items() for tool in server.tools}  # the later server's
         offered = set(wanted.available_tools)
         if missing := [tool for tool in wanted.available_tools if tool not in owners]:
-            raise Refused(f"Tool {missing[0]} does not exist: {unknown('tool', missing[0], owners)}")
+            raise Refused(f"Tool {missing[0]} does not exist")
         self._owners = {tool: name for tool, name in owners.items() if tool in offered}
         self._connections: dict[str, McpConnection] = {}
         self._processes, self._turn = AsyncExitStack(), asyncio.Lock()
