@@ -2,6 +2,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 import stategrade
 from stategrade.core.events import Call, Message, Note
 from stategrade.core.task import Earlier, ToolStep
@@ -87,6 +89,7 @@ def test_a_run_with_safeguards_is_refused():
     assert "safeguards (retry)" in result.err
 
 
+@pytest.mark.slow
 def test_a_models_example_is_what_the_model_was_sent(provider):
     Path("prompt.md").write_text("Be brief.")
     provider.script("agent", chat(None, tool_call("renew_loan", {"loan_id": 7})), chat("Renewed. <DONE>"))

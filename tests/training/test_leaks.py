@@ -103,6 +103,7 @@ def test_no_training_task_of_a_world_is_refused_or_is_an_evaluation_task(world):
     assert overlap(training, training.tasks, evaluation, evaluation.tasks).identical == {}
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_world_is_known_by_its_content():
     folder = Path(shutil.copytree(api.WORLDS / "retail", "shop"))
     settings = (folder / "suite.yaml").read_text()
@@ -148,7 +149,8 @@ def test_a_run_is_refused_also_when_it_was_imported():
 def test_a_released_list_is_refused_however_it_is_named():
     root = checkout()
     tests = root / "dataset" / "test_case" / "hire" / "hire_counter.py"
-    for name in (root, root / "dataset", tests, root / "releases/first/testlist_first.yaml", f"{root}:train"):
+    release = root / "releases" / "first"
+    for name in (root, root / "dataset", tests, release, release / "testlist_first.yaml", f"{root}:train"):
         assert_suite_refused(name, "testlist_first.yaml")
     copy = tests.with_name("mine.py")
     copy.write_text(tests.read_text().replace("def two_bikes", "def mine").replace("The chain of", "The bell of"))

@@ -98,8 +98,8 @@ def test_the_list_gives_training_the_kept_tasks_for_as_long_as_they_are_the_same
     ("text", "problem"),
     [
         ("- first-renewal", "is not a task list"),
-        ("[]", "is not a task list"),
-        ('{"tasks": ["first-renewal"]}', r"tasks\[0\]: expected keys and values"),
+        ('{"tasks": [{"task": "first-renewal", "kept": true, "kept": false}]}', "kept"),
+        ('{"tasks": ["first-renewal"]}', r"tasks\[0\]"),
         ('{"tasks": [{"task": "first-renewal", "kept": "no"}]}', r"tasks\[0\].kept"),
         ('{"tasks": [{"task": "first-renewal", "kept": false}]}', "keeps no task"),
         ('{"tasks": [{"task": "first-renewl", "kept": true}]}', "did you mean 'first-renewal'"),
@@ -108,7 +108,7 @@ def test_the_list_gives_training_the_kept_tasks_for_as_long_as_they_are_the_same
 )
 def test_a_bad_list_is_refused(text, problem):
     Path("list.json").write_text(text)
-    with pytest.raises(BadInput, match=f"list.json: .*{problem}"):
+    with pytest.raises(BadInput, match=f"list.json:.*{problem}"):
         listed_tasks(Path("list.json"), stategrade.load(LIBRARY))
 
 

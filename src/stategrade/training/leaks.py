@@ -17,6 +17,8 @@ from stategrade.thinkingbox.dataset import Dataset, find_dataset
 from stategrade.training.leaks_prints import is_generated_for_training, substance_of, workflow_of
 from stategrade.training.leaks_public import is_public
 
+_TEST_LISTS = "testlist*.y*ml"
+
 
 @dataclass(frozen=True, slots=True)
 class Reserved:
@@ -50,9 +52,10 @@ class WorldTasks:
 def load_for_training(
     name: str, *, server_python: str | None = None, now: str | None = None, typesense: str | None = None
 ) -> Suite:
-    """As `load`, but asking the benchmark for training tasks gets the real reason why it has none."""
-    path = Path(name.rpartition(":train")[0] or name).expanduser()
-    if not Path(name).expanduser().exists() and path.exists() and find_dataset(path):
+    """As `load`, but the benchmark with `:train`, or a release's folder, gets the real reason why it cannot be used."""
+    given, bare = Path(name).expanduser(), Path(name.rpartition(":train")[0] or name).expanduser()
+    meant = [bare] if not given.exists() else [] if find_dataset(given) else sorted(given.glob(_TEST_LISTS))
+    for path in (path for path in meant if path.exists() and find_dataset(path)):
         whole = api.load(path, server_python=server_python, now=now, typesense=typesense)
         refuse_evaluation_only(whole, whole.tasks)
     return api.load(name, server_python=server_python, now=now, typesense=typesense)
@@ -114,7 +117,7 @@ def world_tasks() -> WorldTasks:
 def _released(suite: Suite, tasks: Sequence[Task]) -> Iterator[tuple[str, Reserved]]:
     """The checkout's own releases, which may be newer than the digests that are kept here."""
     folder = find_dataset(Path(suite.source))
-    for test_list in sorted(Dataset(folder).root.glob("releases/*/testlist*.y*ml")) if folder else ():
+    for test_list in sorted(Dataset(folder).root.glob(f"releases/*/{_TEST_LISTS}")) if folder else ():
         why = Reserved(f"the released test list {test_list.name}", "tasks that no list under releases/ names")
         with suppress(BadInput):  # a checkout may be cut down to some of its files
             release = api.load(test_list)

@@ -101,8 +101,10 @@ def select(probe: RunReader, reserved: Mapping[str, Reserved], rule: Rule, stron
         dropped.update(list(causes)[:1])
         solved = "; the stronger agent solved it" if stronger else ""
         reason = "; ".join(causes.values()) if causes or belief is None else _placed(belief, passes, attempts) + solved
-        placing = (belief.band, belief.probability, belief.interval) if belief else (None, None, None)
-        decisions.append(Decision(task.id, not causes, reason, *placing, passes, attempts, errors, task.digest or None))
+        band, mass, interval = (belief.band, belief.probability, belief.interval) if belief else (None, None, None)
+        decisions.append(
+            Decision(task.id, not causes, reason, band, mass, interval, passes, attempts, errors, task.digest or None)
+        )
     return Selection(probe.info(), stronger.info() if stronger else None, rule, decisions, dropped)
 
 

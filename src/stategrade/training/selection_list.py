@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, StrictBool, ValidationError
+from pydantic import BaseModel, StrictBool
 
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import parse_json, read_text
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
-from stategrade.suites.document import key_path
+from stategrade.suites.document import Document
 
 
 class _Entry(BaseModel):
@@ -28,9 +27,13 @@ class _TaskList(BaseModel):
 
 def list_text(heading: Mapping[str, Any], tasks: Sequence[Mapping[str, Any]]) -> str:
     """JSON with a line for each task, so that it can be searched and edited."""
-    head = "".join(f"  {json.dumps(key)}: {json.dumps(value)},\n" for key, value in heading.items())
-    lines = ",\n".join(f"    {json.dumps(task)}" for task in tasks)
+    head = "".join(f"  {_json(key)}: {_json(value)},\n" for key, value in heading.items())
+    lines = ",\n".join(f"    {_json(task)}" for task in tasks)
     return f'{{\n{head}  "tasks": [\n{lines}\n  ]\n}}\n'
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def listed_tasks(path: Path, suite: Suite) -> list[Task]:
@@ -50,14 +53,7 @@ def listed_tasks(path: Path, suite: Suite) -> list[Task]:
 
 
 def _read(path: Path) -> _TaskList:
-    try:
-        data = parse_json(read_text(path))
-        if not isinstance(data, dict):
-            raise BadInput(f"{path}: this is not a task list, which `stategrade select` writes")
-        return _TaskList.model_validate(data)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = "expected keys and values" if problem["type"] == "model_type" else problem["msg"]
-        raise BadInput(f"{path}: {key_path(problem['loc'])}: {cause}") from None
-    except ValueError as error:
-        raise BadInput(f"{path}: this is not a task list, which `stategrade select` writes as JSON: {error}") from None
+    document = Document(path, typed=True)  # JSON is YAML, and this reader names the line
+    if not isinstance(document.data, dict):
+        raise BadInput(f"{path}: this is not a task list, which `stategrade select` writes")
+    return document.validated(_TaskList, document.data)
