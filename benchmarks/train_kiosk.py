@@ -24,7 +24,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WARM_TASKS, TRAINING_TASKS, K = 96, 240, 8
 SAMPLING = "--set agent.max_tokens=12"
 WARM_START = "--steps 0 --warm-start solutions -k 1 --set train.warm_learning_rate=1e-4"
-GRPO = f"--steps 60 --learning-rate 1e-5 -k {K} --set train.tasks_per_step=4 --set train.save_every=20"
+GRPO = f"--steps 80 --learning-rate 1e-5 -k {K} --set train.tasks_per_step=4 --set train.save_every=20"
 
 # The conditions come round every four tasks, so in eight each meets both decisions.
 BY_TURNS = """
@@ -56,7 +56,7 @@ def format_only_suite(folder: Path) -> str:
         workflows.write(BY_TURNS)
     tasks = stategrade.load(name := f"{copy}:train={WARM_TASKS}").tasks
     pairs = Counter((task.tags[-1], task.solution[1].tool) for task in tasks)
-    assert len(pairs) == 8 and len(set(pairs.values())) == 1, "the warm start would give the policy away"
+    assert list(pairs.values()) == [WARM_TASKS // 8] * 8, "the warm start would give the policy away"
     assert not {task.content for task in tasks} & {task.content for task in stategrade.load("kiosk").tasks}
     return name
 

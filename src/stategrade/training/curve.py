@@ -71,7 +71,7 @@ class Curve:
 
     def add(self, step: Step) -> None:
         """It replaces what an interrupted run recorded after its last checkpoint."""
-        import pygal
+        import pygal  # type: ignore[import-untyped]
 
         self.steps = [*(earlier for earlier in self.steps if earlier.step < step.step), step]
         rows = [[field.name for field in fields(Step)], *map(astuple, self.steps)]

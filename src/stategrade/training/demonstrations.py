@@ -81,7 +81,7 @@ def _passing(run: Path, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:
 
 
 def _is_seen(event: Event) -> bool:
-    return isinstance(event, Message) or (isinstance(event, Call) and not event.by_user)
+    return (isinstance(event, Message) and not event.direct) or (isinstance(event, Call) and not event.by_user)
 
 
 def _turns(events: Sequence[Event]) -> Iterator[tuple[Turn, Answer | None]]:

@@ -95,7 +95,7 @@ class EpisodeTrainer(GRPOTrainer):
             seed=recipe.seed,
             use_cpu=not torch.cuda.is_available(),
             bf16=has_bfloat16(),
-            gradient_checkpointing=False,  # `tunable` decides
+            activation_checkpointing=False,  # `tunable` decides
             dataloader_pin_memory=False,
             save_steps=recipe.save_every,
             save_total_limit=1,

@@ -14,7 +14,7 @@ _NODES_AT_ONCE = 1536  # attention within a tree grows with the square of its si
 
 def tunable(model: Any, lora: int | None) -> Any:
     if torch.cuda.is_available():
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable({"use_reentrant": False})
     if lora is None:
         return model
     return get_peft_model(

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from stategrade.agents.local.calls import Turn
 from stategrade.agents.local.chat import Answer, ChatFormat
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.events import Ending, Message, Note
+from stategrade.core.events import Ending, Note
 from stategrade.core.task import Task
-from stategrade.episode.episode import Episode
+from stategrade.episode.episode import Episode, play_calls
 from stategrade.episode.journal import Journal
 from stategrade.episode.prompts import prompt_for
 
@@ -79,7 +79,7 @@ class TokenLoop:
     context: int  # the most tokens in a conversation
 
     async def play(self, task: Task, episode: Episode, journal: Journal, generate: Generate, kept: Trajectory) -> None:
-        kept.prompt_ids = self.chat.opening(self.settings.system(task), episode.tools, episode.request, task.history)
+        kept.prompt_ids = self.chat.opening(self.settings.system(task), episode.tools, task.request, task.history)
         if len(kept.prompt_ids) >= self.context:
             raise BadInput(
                 f"{task.id}: its policy, tools and request take {len(kept.prompt_ids):,} tokens, "
@@ -101,22 +101,18 @@ class TokenLoop:
                 journal.events.append(Note("warning", "A reply was cut off; agent.max_tokens sets the limit."))
             if not turn.text and not turn.calls:
                 return _give_up(journal, "empty_reply", "The model sent no text and no tool call.")
-            answer = await _take(turn, episode, journal)
+            answer = await _take(turn, episode)
             if answer is None or journal.ending:
                 return None
             between = self.chat.between(sample.ids, answer)
         return _give_up(journal, "turn_limit", f"The model was stopped after {turns} turns.")
 
 
-async def _take(turn: Turn, episode: Episode, journal: Journal) -> Answer | None:
-    """Calls run in order. A tool that ends the conversation keeps all the others from running."""
+async def _take(turn: Turn, episode: Episode) -> Answer | None:
     if not turn.calls:
         return await episode.say(turn.text)
-    if turn.text:
-        journal.events.append(Message("agent", turn.text))
-    final = {tool.name for tool in episode.tools if tool.ends_conversation}
-    calls = [call for call in turn.calls if call.tool in final][:1] or turn.calls
-    return [(call.tool, (await episode.call(call.tool, call.arguments)).text) for call in calls]
+    results = await play_calls(episode, turn.text, [(call.tool, call.arguments) for call in turn.calls])
+    return [(turn.calls[position].tool, result.text) for position, result in results.items()]
 
 
 def _give_up(journal: Journal, ending: Ending, reason: str) -> None:

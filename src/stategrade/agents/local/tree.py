@@ -6,10 +6,12 @@ the numbers that separate rows would.
 """
 
 from collections.abc import Iterable, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import torch
+from transformers import DynamicCache
 
 ROOT = -1
 
@@ -71,7 +73,7 @@ class TokenTree:
             input_ids=torch.tensor([self._tokens[start:end]], device=device),
             position_ids=torch.tensor([self._depths[start:end]], device=device),
             attention_mask=mask.masked_fill_(torch.from_numpy(visible).to(device), 0)[None, None],
-            past_key_values=cache,
+            cache=cache,
             use_cache=cache is not None,
             logits_to_keep=torch.tensor([node - start for node in nodes], dtype=torch.long, device=device),
         )
@@ -85,14 +87,17 @@ def can_share(model: Any) -> bool:
     windowed = getattr(config, "sliding_window", None) and not kinds
     if windowed or kinds - {"full_attention"} or "local" in getattr(config, "attention_layers", ()):
         return False
-    tree, second = TokenTree(), [3, 4, 9, 10]
-    tree.add([3, 4, 5, 6, 7, 8])
+    if getattr(config, "alibi", False) or "position_ids" not in signature(model.forward).parameters:
+        return False
+    tree, second, cache = TokenTree(), [3, 4, 9, 10], DynamicCache()
+    cached = len(tree.add(range(3, 30)))
     tip = tree.add(second)[-1]
     with torch.no_grad():
         apart = model(input_ids=torch.tensor([second], device=model.device)).logits[0, -1:].float()
         try:
-            shared = tree.logits(model, [tip], 0, len(tree))
-        except (TypeError, ValueError, RuntimeError, IndexError):  # it takes no such mask
+            tree.logits(model, [], 0, cached, cache)
+            shared = tree.logits(model, [tip], cached, len(tree), cache)
+        except (TypeError, ValueError, RuntimeError, IndexError, AttributeError):  # it takes no such mask or cache
             return False
     tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
     return shared.shape == apart.shape and bool((shared - apart).norm() <= tolerance * apart.norm())
