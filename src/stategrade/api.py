@@ -92,15 +92,15 @@ def load_wanted(
 def _load(
     suite: str | os.PathLike[str], wanted: Wanted, server_python: str | None, clock: Clock, typesense: str | None
 ) -> Suite:
-    path, suffix = Path(suite).expanduser(), ""
-    if isinstance(suite, str) and not path.exists() and (asked := _TRAINING.fullmatch(suite)):
+    path, suffix = Path(os.path.expanduser(suite)), ""
+    if isinstance(suite, str) and not os.path.exists(path) and (asked := _TRAINING.fullmatch(suite)):
         suite, wanted = asked["suite"], replace(wanted, training=int(asked["count"] or DEFAULT_TRAINING_TASKS))
-        path, suffix = Path(suite).expanduser(), f":train={wanted.training}"
+        path, suffix = Path(os.path.expanduser(suite)), f":train={wanted.training}"
     fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
     if isinstance(suite, str) and suite in bundled_names():
         world = load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, wanted)
         return replace(world, recipe=Recipe(partial(load, now=fixed), None, suite + suffix))
-    if not path.exists():
+    if not os.path.exists(path):
         raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), bundled_names())}")
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
@@ -183,7 +183,7 @@ def fresh_run_path(suite: Suite, agent: str) -> Path:
     words = [suite.name, agent.partition(":")[0].rpartition("/")[2], datetime.now(UTC).strftime("%Y%m%d-%H%M%S")]
     stem = re.sub(r"[^\w.]+", "-", "-".join(words))
     candidates = (Path("runs", f"{stem}{f'-{n}' if n else ''}.run") for n in range(10**6))
-    return next(path for path in candidates if not path.exists())
+    return next(path for path in candidates if not os.path.exists(path))
 
 
 def _price_table(path: str | os.PathLike[str] | None) -> PriceTable:

@@ -81,7 +81,12 @@ def test_files_saved_on_windows_give_the_same_tasks(checkout):
         (LIST, "hire_counter.py:two", "till.py:two", "testlist_first.yaml: there is no till.py"),
         (LIST, "hire_counter.py:two_bikes", "two_bikes", "testlist_first.yaml: expected a list of ids"),
         ("servers.yaml", "  shop:", "  shops:", "servers.yaml: unknown server 'shop'"),
-        ("servers.yaml", "THINKINGBOX_DATA", "NOT_SET", "servers.yaml: shop: .*needs the variable 'NOT_SET'"),
+        (
+            "servers.yaml",
+            "THINKINGBOX_DATA",
+            "NOT_SET",
+            r"servers.yaml:\d+: servers.shop: .*needs the variable 'NOT_SET'",
+        ),
     ],
 )
 def test_what_is_wrong_is_refused_by_name_and_place(checkout, edit, file, old, new, message):

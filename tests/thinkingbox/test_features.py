@@ -90,8 +90,11 @@ def test_hydrated_cases_stand_alone_and_give_the_same_tasks(checkout, tmp_path):
     lines = list(hydrated_cases(selection))
     coat, source = lines[0], (checkout / "dataset/test_case/evening" / TESTS).read_text().split("\n")
     assert coat["tags"] == {
-        **{"labels": ["indoors", "evening"], "category": ["user"]},
-        **{"domain": "theatre", "eval_type": None, "skip": False},
+        "labels": ["indoors", "evening"],
+        "category": ["user"],
+        "domain": "theatre",
+        "eval_type": None,
+        "skip": False,
     }
     assert coat["test_code"].split("\n")[:22] == source[:22]
     assert "def ticket" not in coat["test_code"]
@@ -233,7 +236,7 @@ REMOTE = "front:\n    type: mcp-remote\n    endpoint: http://127.0.0.1:1/mcp\n"
             f"{REMOTE}    credential: {{type: azure-interactive}}\n",
             "does not support signing",
         ),
-        ("servers.yaml", "front:\n", REMOTE.replace("http://", ""), "front: endpoint"),
+        ("servers.yaml", "front:\n", REMOTE.replace("http://", ""), "front.endpoint"),
     ],
 )
 def test_what_is_wrong_or_unsupported_is_refused_by_name_and_place(checkout, edit, file, old, new, message):

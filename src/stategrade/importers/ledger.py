@@ -88,6 +88,9 @@ class Ledger:
         for task in (entry.task, *entry.unattempted):
             if not task.id.strip() or _storable(task.id) != task.id:
                 raise BadInput(f"{entry.place}: {task.id!r} cannot be the id of a task")
+            for label in (entry.run.suite, task.domain or "", *task.tags, *entry.run.conditions):
+                if _storable(label) != label:
+                    raise BadInput(f"{entry.place}: {label!r} holds half of a character")
         self._unattempted |= {task.id: task for task in entry.unattempted}
         task = entry.task
         known = self._tasks.get(task.id, task)

@@ -53,7 +53,9 @@ def finding_text(finding: Finding) -> str:
             "missing": f"{subject} is still {value_text(actual)}, expected {value_text(expected)}",
             "extra": f"{subject} became {value_text(actual)}, and had to stay {value_text(expected)}",
         }[finding.kind]
-    return f"a row of {finding.table} {row_outcome(finding)}: {row_text(expected if actual is None else actual)}"
+    row = expected if actual is None else actual  # imported results may give anything here, or nothing
+    shown = "" if row is None else f": {row_text(row) if isinstance(row, dict) else value_text(row)}"
+    return f"a row of {finding.table} {row_outcome(finding)}{shown}"
 
 
 def row_outcome(finding: Finding) -> str:

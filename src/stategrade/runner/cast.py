@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -163,7 +164,7 @@ def _scripted_player(agent: str, suite: Suite) -> Player | None:
     if agent in ("reference", "idle"):
         return Reference() if agent == "reference" else Idle()
     if form == "replay" and argument:
-        return Replay(Path(argument).expanduser(), {task.id for task in suite.tasks})
+        return Replay(Path(os.path.expanduser(argument)), {task.id for task in suite.tasks})
     if form == "sloppy":
         return Sloppy(_share(argument), suite.backend)
     if "/" not in form:

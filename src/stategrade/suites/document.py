@@ -90,7 +90,7 @@ class Source(ABC):
             case "model_type" | "dict_type":
                 cause = "expected keys and values"
             case "float_parsing":
-                cause = f"expected a number such as 1234.5, with no unit or separator, not {first['input']!r:.60}"
+                cause = "expected a number such as 1234.5, with no unit and no comma"
             case _:
                 cause = first["msg"].replace("Input should be", "expected").removeprefix("Value error, ")
         raise self.problem((*where, *inner), cause)

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 def as_on_disk(folder: Path, name: str) -> Path:
     """A suite is moved between systems, which spell accents and separate folders in different ways."""
-    names = (name, name.replace("\\", "/"))
+    names = [name] if name.startswith("\\") else [name, name.replace("\\", "/")]
     paths = (folder / unicodedata.normalize(form, spelt) for spelt in names for form in ("NFC", "NFD"))
     return next(filter(os.path.exists, (folder / name, *paths)), folder / name)
 
@@ -31,8 +31,12 @@ def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
     """In the same order on every system. Hidden files and editors' lock files are left out."""
     if path.is_file():
         return [path]
+    try:
+        found = sorted(path.rglob("*"), key=lambda file: tuple(map(composed, file.parts)))
+    except OSError as error:
+        raise BadInput(f"{error.filename or path}: cannot be read: {error.strerror}") from None
     files = []
-    for file in sorted(path.rglob("*"), key=lambda file: tuple(map(composed, file.parts))):
+    for file in found:
         if any(part.startswith((".", "~$")) for part in file.relative_to(path).parts) or file.is_dir():
             continue
         if file.suffix.lower() in suffixes:

@@ -1,4 +1,7 @@
-"""Names what is behind a YAML error, and finds the slips that YAML would read as something else without one."""
+"""Names what is behind a YAML error, and finds the slips that YAML would read as something else without one.
+
+No message quotes a value, which may be a password.
+"""
 
 import re
 import unicodedata
@@ -9,16 +12,13 @@ import yaml
 from stategrade.core.limits import DEEPEST
 
 TOO_DEEP = f"it is nested more than {DEEPEST} levels deep"
-AFTER_A_COMMA = (
-    "{!r:.40} has no value: inside {{ }} a comma ends a value, "
-    "so quote text that has one, and write numbers as in 1234.5"
-)
+AFTER_A_COMMA = "inside { } a comma ends a value, so quote text that has one, and write numbers as in 1234.5"
 
 _ODD = "\xa0\u2000-\u200b\u202f\u3000\ufeff"  # spaces that come with pasted text, and are none to YAML
 _ODD_IN_LAYOUT = re.compile(rf"^[ -]*([{_ODD}])|:([{_ODD}])")
 _ODD_IN_VALUE = re.compile(rf"^-?([{_ODD}])|([{_ODD}])$")
 _ODD_AFTER_KEY = re.compile(rf"[\w.-]+:([{_ODD}])")
-_NUMBER_AS_COMMENT = re.compile(r" +(#[A-Za-z-]{0,8}\d\w{0,30})")
+_NUMBER_AS_COMMENT = re.compile(r" +#[A-Za-z-]{0,8}\d")
 _TYPOGRAPHIC = re.compile("[\u201c\u201e][^\u201c\u201d]*[\u201c\u201d]|\u2018[^\u2018\u2019]*\u2019")
 _DASHES = ("\u2013 ", "\u2014 ", "\u2022 ")
 
@@ -56,8 +56,8 @@ def explained(error: yaml.YAMLError, text: str) -> tuple[int, str]:
 def slip_in(event: Any, text: str) -> tuple[int, str] | None:
     """For an unquoted key or value: the line, from 0, and the cause."""
     value, start, end = event.value, event.start_mark, event.end_mark
-    if comment := _NUMBER_AS_COMMENT.match(text, end.index):
-        return end.line, f"YAML drops {comment[1]} as a comment; quote the value, or put a space after the #"
+    if _NUMBER_AS_COMMENT.match(text, end.index):
+        return end.line, "YAML drops what follows # as a comment; quote the value, or put a space after the #"
     if value.isascii():
         return None
     opens_line = text[max(start.index - 200, 0) : start.index].rstrip(" -")[-1:] in "\n{,"

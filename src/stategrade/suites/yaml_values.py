@@ -114,7 +114,7 @@ class _Builder:
 
     def _alias(self, event: Any) -> tuple[Any, Lines]:
         if event.anchor not in self._anchors:
-            raise self._problem(event, f"no anchor &{event.anchor} comes before this; quote a value that starts with *")
+            raise self._problem(event, "this alias has no anchor before it; quote a value that starts with *")
         if (anchored := self._anchors[event.anchor]) is None:
             raise self._problem(event, "its aliases refer to themselves", whole=True)
         self._values += anchored.values
@@ -134,8 +134,7 @@ class _Builder:
         name = event.tag.removeprefix(_STANDARD)
         is_known = event.tag in _TYPES or name in ("str", "map", "seq", "!")
         if not is_known and (self._typed or name == event.tag):
-            shown = event.tag.replace(_STANDARD, "!!")
-            raise self._problem(event, f"the tag {shown:.60} is not supported; quote a value that starts with !")
+            raise self._problem(event, "this tag is not supported; quote a value that starts with !")
 
     def _scalar(self, event: Any) -> Any:
         text: str = event.value
@@ -143,7 +142,7 @@ class _Builder:
             try:
                 return _typed_scalar(text, event)
             except (ValueError, KeyError, IndexError, AttributeError, OverflowError, yaml.YAMLError):
-                raise self._problem(event, f"YAML takes {text!r:.60} for a date or number that it is not") from None
+                raise self._problem(event, "YAML takes this for a date or number that it is not") from None
         if event.style or event.tag == f"{_STANDARD}str":
             return text
         self._refuse_slip(event)
@@ -206,7 +205,7 @@ class _Builder:
         """`{amount: 12,50}` is a key `amount` and a key `50`."""
         is_unwritten = getattr(value, "value", None) == ""
         if is_unwritten and ":" not in self._text[key.end_mark.index : value.start_mark.index]:
-            raise YamlProblem(key.start_mark.line, AFTER_A_COMMA.format(self._where[-1]), self._where[:-1])
+            raise YamlProblem(key.start_mark.line, AFTER_A_COMMA, self._where[:-1])
 
     def _problem(self, event: Any, cause: str, *, whole: bool = False) -> YamlProblem:
         return YamlProblem(event.start_mark.line, cause, self._where[:1] if whole else self._where)

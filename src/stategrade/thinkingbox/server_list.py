@@ -8,7 +8,8 @@ from datetime import datetime
 from pathlib import Path
 
 from stategrade.core.errors import BadInput, unknown
-from stategrade.thinkingbox.formats import RemoteEntry, ServerEntry, ServersFile, read_file, validated
+from stategrade.suites.document import Document
+from stategrade.thinkingbox.formats import RemoteEntry, ServerEntry, ServersFile
 from stategrade.thinkingbox.servers import PYTHON, Server, ServerConfig
 
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
@@ -17,7 +18,8 @@ _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys
 class ServerList:
     def __init__(self, path: Path | None, root: Path) -> None:
         """`root` is the checkout, which a command may name as THINKINGBOX_DATA."""
-        self._file = ServersFile() if path is None else read_file(ServersFile, path)
+        self._document = Document(path, typed=True) if path else Document(root, text="{}")
+        self._file = self._document.validated(ServersFile, self._document.data)
         self._place, self._root = path or f"{root} has no servers/servers.yaml", root
 
     @property
@@ -28,12 +30,13 @@ class ServerList:
         """Not yet started."""
         if name not in self._file.servers:
             return Server(self._internal(name, python), python, now, search, self._root)
-        written, place = self._file.servers[name], f"{self._place}: {name}"
+        written, where = self._file.servers[name], ("servers", name)
+        place = self._document.place(where)
         if isinstance(written, dict) and written.get("type", "mcp-remote" * ("endpoint" in written)) == "mcp-remote":
             from stategrade.thinkingbox.remote import RemoteServer  # its HTTP client is slow to import
 
-            return RemoteServer(name, validated(RemoteEntry, written, place), place, self._root)
-        entry = validated(ServerEntry, written, place)
+            return RemoteServer(name, self._document.validated(RemoteEntry, written, where), place, self._root)
+        entry = self._document.validated(ServerEntry, written, where)
         command = [self._filled(part, place) for part in entry.command]
         return Server(ServerConfig(name, command, entry.env, entry.cwd), python, now, search, self._root)
 

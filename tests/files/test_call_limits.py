@@ -1,0 +1,147 @@
+"""Arguments past a limit are the agent's mistake, and a result past one is the sandbox's fault."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import stategrade
+from stategrade.core.errors import BadInput
+from stategrade.core.events import calls_in
+from stategrade.core.limits import DEEPEST_ARGUMENTS, LONGEST_ARGUMENTS, LONGEST_RESULT, MOST_QUESTIONS
+from stategrade.episode.questions import questions_in
+from support.backends import server, suite_with
+from support.command import cli
+from support.provider import chat, message, tool_call, tool_use
+from support.suites import LIBRARY, ask_model, make_suite, replay, step
+
+SCHEMA = "create table notes (id integer primary key, body json);"
+TASK = "expect: [{insert: notes, values: {body: [1]}}]"
+TOOLS = '''
+@tool
+def note(db: Database, body: list | str) -> int:
+    """Keep a note."""
+    return db.insert("notes", body=body)["id"]
+
+@tool
+def dump(size: int) -> str:
+    """Print so many characters."""
+    return "x" * size
+'''
+RIGHT = step("note", body=[1])
+
+
+def nested(levels):
+    value = []
+    for _ in range(levels - 1):
+        value = [value]
+    return value
+
+
+@pytest.fixture
+def suite():
+    return make_suite(SCHEMA, TASK, tools=TOOLS)
+
+
+def reads_back():
+    """Every output can be made of the one run here, and its export can be imported."""
+    exported = cli("export", "a.run")
+    Path("a.jsonl").write_text(exported.out, encoding="utf-8")
+    commands = (["show", "a.run", "t", 0], ["import", "a.jsonl", "--out", "b.run"])
+    return [exported.code, *(cli(*command).code for command in commands)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        pytest.param(lambda: "x" * LONGEST_ARGUMENTS, "larger than 4 MiB", marks=pytest.mark.slow),
+        pytest.param(lambda: "é" * (LONGEST_ARGUMENTS // 2), "larger than 4 MiB", marks=pytest.mark.slow),
+        (lambda: nested(DEEPEST_ARGUMENTS), "nested more than 64 levels deep"),
+    ],
+)
+def test_arguments_past_a_limit_do_not_run_and_the_agent_may_try_again(suite, body, words):
+    gives_up, recovers = replay(suite, [step("note", body=body())], [step("note", body=body()), RIGHT], out="a.run")
+    (call,) = calls_in(gives_up.events)
+    assert (gives_up.status, gives_up.changes, recovers.status) == ("failed", [], "passed")
+    assert (call.error, words in call.result) == (True, True)
+    assert len(json.dumps(call.arguments)) < 1000
+    assert reads_back()
+
+
+@pytest.mark.slow
+def test_arguments_at_the_limit_of_size_run_and_are_graded(suite):
+    (attempt,) = replay(suite, [step("note", body="x" * (LONGEST_ARGUMENTS - len('{"body": ""}')))])
+    assert (attempt.status, [finding.kind for finding in attempt.findings]) == ("failed", ["wrong"])
+
+
+def test_so_do_those_at_the_limit_of_depth(suite):
+    (attempt,) = replay(suite, [step("note", body=nested(DEEPEST_ARGUMENTS - 1))], out="a.run")
+    assert (attempt.status, [finding.kind for finding in attempt.findings]) == ("failed", ["wrong"])
+    assert reads_back()
+
+
+@pytest.mark.parametrize("levels", [150, 300, 450, 900, pytest.param(100_000, marks=pytest.mark.slow)])
+def test_deep_json_that_an_agent_writes_as_text_is_its_failure(suite, levels):
+    (attempt,) = replay(suite, [step("note", body="[" * levels + "]" * levels)], out="a.run")
+    assert attempt.status == "failed"
+    assert reads_back()
+
+
+@pytest.mark.parametrize("levels", [300, 100_000])
+def test_an_own_agent_with_arguments_of_any_depth(suite, levels):
+    def agent(episode):
+        assert episode.call("note", {"body": nested(levels)}).error
+        episode.call("note", {"body": [1]})
+
+    (attempt,) = stategrade.run(suite, agent, k=1, user="scripted").attempts()
+    assert attempt.status == "passed"
+
+
+@pytest.mark.parametrize("levels", [300, 5000])
+@pytest.mark.slow
+def test_a_model_with_deep_arguments_fails_by_itself(suite, provider, levels):
+    deep = '{"body": ' + "[" * levels + "]" * levels + "}"
+    provider.script("agent", chat(None, tool_call("note", deep)), "Done.")
+    assert ask_model(provider, "t", suite).status == "failed"
+
+
+@pytest.mark.slow
+def test_so_does_one_whose_arguments_come_as_an_object(suite, provider, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "key")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.origin)
+    provider.script("agent", message(tool_use("note", {"body": nested(300)})), message("Done."))
+    assert ask_model(provider, "t", suite, "anthropic/agent").status == "failed"
+
+
+@pytest.mark.slow
+def test_a_server_never_meets_arguments_that_it_could_not_read():
+    (attempt,) = replay(suite_with({"server": server()}, TASK, schema=SCHEMA), [step("sql", statement=nested(90))])
+    assert (attempt.status, "nested more than" in calls_in(attempt.events)[0].result) == ("failed", True)
+
+
+def test_a_result_past_the_limit_is_an_error_whatever_the_records_are(suite):
+    too_long = step("dump", size=LONGEST_RESULT + 1)
+    attempts = replay(suite, [RIGHT, too_long], [too_long], [step("dump", size=LONGEST_RESULT), RIGHT])
+    assert [attempt.status for attempt in attempts] == ["error", "error", "passed"]
+    assert attempts[0].error.party == "sandbox"
+    assert attempts[0].error.message == "the tool dump returned more than the limit of 16 MiB"
+
+
+@pytest.mark.slow
+def test_a_server_whose_line_is_past_the_limit_is_named(monkeypatch):
+    monkeypatch.setattr("stategrade.sandbox.mcp_client.LONGEST_SERVER_MESSAGE", 10_000)
+    (attempt,) = replay(suite_with({"server": server()}, TASK, schema=SCHEMA), ["select hex(zeroblob(50000))"])
+    assert (attempt.status, attempt.error.party) == ("error", "sandbox")
+    assert "a line that is longer than the limit" in attempt.error.message
+
+
+def test_the_scripted_user_answers_the_last_of_very_many_questions():
+    asked = "".join(f"Is book {n} damaged? " for n in range(500)) + "What is your card number?"
+    assert len(questions_in(asked)) == MOST_QUESTIONS
+    (attempt,) = replay(LIBRARY, [{"say": asked}], task="first-renewal")
+    assert "L-1001" in attempt.events[2].text
+
+
+def test_a_solution_that_no_agent_could_play_is_refused():
+    with pytest.raises(BadInput, match=r"t\.yaml:2: solution\[0\]: the arguments of note are nested more than 64"):
+        stategrade.load(make_suite(SCHEMA, f"solution: [note: {{body: {nested(70)}}}]", tools=TOOLS))
