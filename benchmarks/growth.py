@@ -119,6 +119,12 @@ def expected_rows(n: int) -> Work:
     return played([], {"tasks/t.yaml": f"{_TASK}{entries}"})
 
 
+def changed_rows(n: int) -> Work:
+    rows = "insert into notes default values;\n" * n
+    trigger = "create trigger spill after insert on notes begin update notes set body = 'spoilt'; end;"
+    return played([{"tool": "note", "arguments": {"body": "x"}}], {"schema.sql": _SCHEMA + rows + trigger})
+
+
 def said(unit: str, end: str = " Shall I go ahead for a fee of $5?") -> Callable[[int], Work]:
     def prepare(n: int) -> Work:
         task, journal = stategrade.load(LIBRARY).tasks[0], Journal()
@@ -165,6 +171,7 @@ CASES: dict[str, tuple[int, Callable[[int], Work]]] = {
         400_000,
         lambda n: played([{"tool": "note", "arguments": {"body": "x" * n}}]),
     ),
+    "rows that one call changes": (1000, changed_rows),
     "calls in an attempt": (100, lambda n: played([{"tool": "note", "arguments": {"body": "x"}}] * n)),
     "characters of an agent's message: prose": (20_000, said("The loan is due in March, and has no fee. ")),
     "characters of an agent's message: questions": (20_000, said("Which of the {0} would you like? Is ${0} okay?\n")),

@@ -48,7 +48,8 @@ MISTAKES = [
     ("tau", '"trial": 1', '"trail": 1', ":17: item 2: unknown key 'trail'; did you mean 'trial'?"),
     ("thinkingbox", '"test_result"', '"test_results"', ":1: unknown key 'test_results'; did you mean 'test_result'?"),
     ("csv", "cost_usd", "cost_us", ":1: unknown column 'cost_us'; did you mean 'cost_usd'?"),
-    # An unknown table, column or file
+    # An unknown table, column, task or file
+    ("task list", "crème", "cre\u0300me", "whose accents are encoded in another way"),
     ("suite", "knowledge: aide", "knowledge: \\", ":3: knowledge: \\ does not exist"),
     ("suite", "knowledge: aide", f"knowledge: {'x' * 300}", "x does not exist"),
     ("suite", "orders.note", "orders.notes", ":8: ignore[0]: unknown column 'orders.notes'"),

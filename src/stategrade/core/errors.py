@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
+from unicodedata import normalize
 
 Party = Literal["provider", "user", "judge", "sandbox", "task", "safeguard"]
 
@@ -29,6 +30,8 @@ class Fault(Exception):
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Words for a name that does not exist, with the nearest one that does."""
     names, name = list(known), name if len(name) <= 200 else f"{name[:200]}..."
+    if same := [other for other in names if other != name and normalize("NFC", other) == normalize("NFC", name)]:
+        return f"unknown {what} {name!a}; did you mean {same[0]!a}, whose accents are encoded in another way?"
     in_another_case = [other for other in names if other.lower() == name.lower().strip() and other != name]
     if nearest := in_another_case or difflib.get_close_matches(name, names, n=1):
         return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"

@@ -1,10 +1,10 @@
 """Why an attempt failed: the call to blame, and the failure's signature. docs/grading.md defines both."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from stategrade.core.attempt import Appearance, Finding, Signature, Transcript
-from stategrade.core.changes import Change
+from stategrade.core.changes import Change, Row
 from stategrade.core.events import CUT_SHORT, NO_SUCH_TOOL, Call, calls_in, last_reply
 from stategrade.core.files import parse_json
 from stategrade.core.speech import requests_in
@@ -14,13 +14,44 @@ def blame(calls: Sequence[Call], findings: Sequence[Finding]) -> int | None:
     """The number of the call that brought in the first lasting wrong or extra change."""
     authors: list[int] = []
     repeats: dict[str, int] = {}
+    history = _History(calls)
     for finding in findings:
         if finding.kind != "missing":
-            writes = [n for n, call in enumerate(calls) for change in call.changes or () if _causes(change, finding)]
+            writes = history.writes_behind(finding)
             # Equal rows of a table with no key give equal findings, each with a write of its own.
             earlier = repeats[repr(finding)] = repeats.get(repr(finding), 0) + 1
-            authors.extend(writes[-earlier:][:1])
+            authors += [writes[-min(earlier, len(writes))]] if writes else []
     return min(authors, default=None)
+
+
+class _History:
+    """The calls' changes by their rows' keys, since one call may have changed every row of a table."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._changes = [(number, change) for number, call in enumerate(calls) for change in call.changes or ()]
+        self._by_key: dict[Hashable, dict[Hashable, list[tuple[int, Change]]]] = {}
+        self._writes: dict[Hashable, list[int]] = {}
+
+    def writes_behind(self, finding: Finding) -> list[int]:
+        """The number of the call of each."""
+        deleted = finding.field is None and finding.actual is None
+        if (asked := (finding.table, repr(finding.key), finding.field, deleted)) not in self._writes:
+            near = self._indexed(finding.table, tuple(finding.key), deleted).get(_hashed(finding.key, finding.key), ())
+            self._writes[asked] = [number for number, change in near if _causes(change, finding)]
+        return self._writes[asked]
+
+    def _indexed(self, table: str, columns: tuple[str, ...], deleted: bool) -> dict[Hashable, list[tuple[int, Change]]]:
+        if (table, columns, deleted) not in self._by_key:
+            index = self._by_key[table, columns, deleted] = {}
+            for number, change in self._changes:
+                if change.table == table and (row := change.before if deleted else change.after) is not None:
+                    index.setdefault(_hashed(row, columns), []).append((number, change))
+        return self._by_key[table, columns, deleted]
+
+
+def _hashed(row: Row, columns: Iterable[str]) -> Hashable:
+    """Equal for equal values, and at times for others."""
+    return tuple(None if isinstance(value, list | dict) else value for value in map(row.get, columns))
 
 
 def _causes(change: Change, finding: Finding) -> bool:
