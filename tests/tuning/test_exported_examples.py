@@ -5,8 +5,12 @@ import math
 from pathlib import Path
 
 import pytest
+import trl
+from datasets import load_dataset
+from transformers import AutoConfig, AutoModelForCausalLM
 
 import stategrade
+from support.byte_model import write_byte_model
 from support.command import cli
 from support.suites import LIBRARY
 
@@ -15,21 +19,12 @@ pytestmark = pytest.mark.service
 ONE_STEP = {"max_steps": 1, "max_length": None, "per_device_train_batch_size": 1, "report_to": "none", "use_cpu": True}
 
 
-@pytest.fixture
-def trl(monkeypatch):
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    library = pytest.importorskip("trl", reason="the train extra is not installed")
+@pytest.fixture(autouse=True)
+def _count_no_download(monkeypatch):
     monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
-    return library
 
 
 def trainer_for(form, trainer, config):
-    from datasets import load_dataset
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    from support.byte_model import write_byte_model
-
     stategrade.run(LIBRARY, "sloppy:0.5", k=6, out="a.run", state_only=True)
     Path("data.jsonl").write_text(cli("export", "a.run", "--format", form).out)
     tokenizer = write_byte_model("model")
@@ -47,7 +42,7 @@ def trainer_for(form, trainer, config):
     return made, zip(lines, made.train_dataset, strict=True), rendered
 
 
-def test_the_sft_trainer_learns_from_the_very_conversations(trl):
+def test_the_sft_trainer_learns_from_the_very_conversations():
     trainer, rows, rendered = trainer_for("sft", trl.SFTTrainer, trl.SFTConfig)
     for line, row in rows:
         assert trainer.processing_class.decode(row["input_ids"]) == rendered(line, "messages")
@@ -55,7 +50,7 @@ def test_the_sft_trainer_learns_from_the_very_conversations(trl):
     assert 0 < trainer.train().training_loss < math.inf
 
 
-def test_the_dpo_trainer_splits_each_pair_where_the_file_does(trl):
+def test_the_dpo_trainer_splits_each_pair_where_the_file_does():
     trainer, rows, rendered = trainer_for("dpo", trl.DPOTrainer, trl.DPOConfig)
     decode = trainer.processing_class.decode
     for line, row in rows:
