@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import runpy
 import shutil
 import socket
@@ -61,7 +62,9 @@ def test_a_model_meets_every_feature_and_the_run_keeps_what_came_of_it(checkout,
 
     assert {name: (line["status"], line["reward"]) for name, line in attempts.items()} == {
         **dict.fromkeys(["ticket", "hurried", "both_rooms"], ("passed", None)),
-        **{"second_coat": ("passed", 0.25), "own_prompts": ("passed", 0.9), "umbrella": ("failed", None)},
+        "second_coat": ("passed", 0.25),
+        "own_prompts": ("passed", 0.9),
+        "umbrella": ("failed", None),
     }
     assert [(m["role"], m.get("content") or m.get("tool_calls", [{}])[0]["id"]) for m in sent[1][2:]] == [
         *[("user", "Take my scarf, S-4471."), ("assistant", "past_1"), ("tool", '{"hook": 1}'), ("tool", "unreadable")],
@@ -75,6 +78,8 @@ def test_a_model_meets_every_feature_and_the_run_keeps_what_came_of_it(checkout,
     assert [m["role"] for m in sent[4][-2:]] == ["tool", "tool"]  # only a reply's last call responds directly
     assert "no result that could be shown" in sent[4][-1]["content"]
     assert attempts["umbrella"]["messages"][1]["unrun"] == [{"tool": "hang_up", "arguments": {"item": "umbrella"}}]
+
+    assert re.search(r"reward +0\.25\n", cli("show", "run", "evening_coats.py:second_coat", 0).out)
 
     asked_so_far, exported = len(provider.requests), cli("export", "run").out
     assert cli("regrade", "run").code == 0
@@ -185,7 +190,7 @@ def test_each_attempt_has_a_session_of_its_own_at_a_remote_server(checkout, tran
         statuses = [attempt.status for attempt in run_with("open-sesame").attempts()]
         assert (statuses, rooms) == (["failed", "passed", "passed", "passed"], {})
         assert b"open-sesame" not in Path("open-sesame.run").read_bytes()
-        with pytest.raises(BadInput, match=r"servers\.yaml: front: .*status 401") as refusal:
+        with pytest.raises(BadInput, match=r"servers\.yaml:1: servers\.front: .*status 401") as refusal:
             run_with("open-barley")
         assert "barley" not in str(refusal.value)
     with pytest.raises(BadInput, match=r"front at http://127\.0\.0\.1:\d+/\w+ cannot be reached"):

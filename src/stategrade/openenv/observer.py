@@ -116,7 +116,8 @@ def _earlier(history: Sequence[Earlier]) -> Iterator[dict[str, Any]]:
     tools = {call_id: step.tool for message in history for call_id, step in message.calls}
     for message in history:
         if message.calls:
-            yield _calls([RequestedCall(name=s.tool, call_id=id_, arguments=s.arguments) for id_, s in message.calls])
+            calls = [{"name": s.tool, "call_id": call_id, "arguments": s.arguments} for call_id, s in message.calls]
+            yield _calls([RequestedCall.model_validate(call) for call in calls])
         elif message.role == "tool":
             yield _response(CallResult(name=tools[message.call_id], call_id=message.call_id, content=message.text))
         else:

@@ -108,6 +108,8 @@ def verdict_view(attempt: Attempt) -> RenderableType:
     rows += [(Text(finding.kind, "bold red"), plain(finding_text(finding))) for finding in attempt.findings]
     for check in attempt.checks:
         rows.append((Text("held", "green") if check.passed else Text("not met", "bold red"), plain(check_text(check))))
+    if attempt.reward is not None:
+        rows.append((Text("reward", "dim"), Text(f"{attempt.reward:.3g}")))
     if attempt.only_generated_ids:
         rows.append((Text("note", "dim"), Text("only generated ids differ, which the dataset's own test counts")))
     if attempt.signature:

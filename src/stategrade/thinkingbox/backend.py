@@ -118,7 +118,7 @@ class DatasetBackend:
         runs_once = judge is not None or not (self._fixtures[task.id] or (test and test.uses_judge))
         copy = (lambda: context) if runs_once else partial(context.model_copy, deep=True)
         outcome = await self._outcome(task, copy, sandbox, judge)
-        return outcome and outcome.as_result()
+        return outcome.as_result() if outcome else None
 
     def messages(self, task: Task, events: Sequence[Event]) -> list[dict[str, Any]]:
         return [message.model_dump() for message in self._conversation(task, events).messages]

@@ -128,7 +128,7 @@ class Dataset:
                 function,
                 agent,
                 scenario,
-                config.history and histories.messages(config.history, function.place),
+                histories.messages(config.history, function.place) if config.history else None,
                 fixtures | scenario.fixtures,
                 config.tags.within(scenario.tags),
                 {"scenario": config.scenario, **config.metadata, **origin},
