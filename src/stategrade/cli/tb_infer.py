@@ -69,7 +69,7 @@ def infer(
     from stategrade.tb.attempts import DUMPS, Manner
     from stategrade.tb.config import read_config
     from stategrade.thinkingbox.options import DatasetOptions
-    from stategrade.thinkingbox.selection import hydrated_cases, load_selection
+    from stategrade.thinkingbox.selection import load_selection
 
     if linger_sessions:
         raise BadInput(
@@ -102,8 +102,7 @@ def infer(
     )
     with running_suite_code():
         suite = replace(load_selection(selection, loading), now=now)
-        agent_config = next(hydrated_cases(selection))["agent"]
-        asked = inferring.Inference(settings, output.expanduser(), manner, repeat, batch_size, previous, agent_config)
+        asked = inferring.Inference(settings, output.expanduser(), manner, repeat, batch_size, previous)
         try:
             with progress_display(suite.name, quiet=verbose or debug_test) as draw:
                 asyncio.run(
@@ -141,7 +140,7 @@ def run_test(
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.tb.config import read_config
     from stategrade.tb.result_file import as_json, as_yaml, replace_file
-    from stategrade.tb.stored_test import read_result, test_again
+    from stategrade.tb.stored_test import is_json, read_result, test_again
 
     if update == (output is not None):
         raise BadInput("give one of --update and --output")
@@ -158,10 +157,8 @@ def run_test(
     if output is not None:
         replace_file(output, [as_yaml(verdict).encode()])
     else:
-        is_json = resultfile.suffix in (".json", ".jsonl")
-        replace_file(
-            resultfile, [(as_json(result | verdict) + "\n" if is_json else as_yaml(result | verdict)).encode()]
-        )
+        text = as_json(result | verdict) + "\n" if is_json(resultfile) else as_yaml(result | verdict)
+        replace_file(resultfile, [text.encode()])
     if verbose:
         _print({"uid": name or result["uid"], "messages": [], **verdict}, sys.stdout)
     if verdict["test_result"]["is_system_error"]:

@@ -81,13 +81,13 @@ class ResultStation:
 
     def __init__(self, suite: Suite, players: Cast, manner: Manner) -> None:
         assert isinstance(suite.backend, DatasetBackend)
-        self._suite, self._backend, self._cast, self._manner = suite, suite.backend, players, manner
+        self._suite, self.backend, self._cast, self._manner = suite, suite.backend, players, manner
         self._tasks = {task.id: task for task in suite.tasks}
         self._under_way: set[asyncio.Timeout] = set()
         self.made: dict[tuple[str, int], dict[str, Any]] = {}
 
     async def make(self, task: str, number: int) -> Finished:
-        watched, started = _Watched(self._backend, self._tasks[task], self._manner), time.monotonic()
+        watched, started = _Watched(self.backend, self._tasks[task], self._manner), time.monotonic()
         asked: list[Exchange] = []
         exchanges.set(asked if self._manner.dump & {"userllm", "raw"} else None)
         try:
@@ -125,13 +125,11 @@ class ResultStation:
         agent = [exchange.conversation for exchange in asked if exchange.role == "agent"]
         return {
             "uid": head["uid"],
-            "messages": self._backend.messages(task, attempt.events)
-            if attempt.events and not manner.skip_agent
-            else [],
+            "messages": self.backend.messages(task, attempt.events) if attempt.events and not manner.skip_agent else [],
             "test_result": watched.test_result,
             "test_context": watched.context,
             "test_tags": head["test_tags"],
-            "tools": self._backend.tool_definitions(task) if "tools" in dump else None,
+            "tools": self.backend.tool_definitions(task) if "tools" in dump else None,
             "raw_messages": agent[-1].messages() if agent and "raw" in dump else None,
             "user_llm_history": [_as_messages(e) for e in asked if e.role == "user"] if "userllm" in dump else None,
             "usage": [usage_record(u.tokens) for u in attempt.usage if u.role == "agent" and u.tokens],

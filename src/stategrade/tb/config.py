@@ -8,9 +8,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from stategrade.core.attempt import Role
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import read_text
-from stategrade.thinkingbox.formats import parse_yaml, validated
+from stategrade.core.errors import unknown
+from stategrade.suites.document import Document, Source, Where
 
 COGNITIVE_SERVICES = "https://cognitiveservices.azure.com/"
 READ_ERROR = "read-error"
@@ -205,72 +204,74 @@ _CREDENTIALS: tuple[type[BaseModel], ...] = (ApiKey, AzureIdentity, AzureCli, Ma
 
 
 def read_config(path: Path) -> Config:
-    data = parse_yaml(read_text(path), path)
-    if not isinstance(data, dict):
-        raise BadInput(f"{path}: expected a ThinkingBox config, with orchestrator and judge_model")
-    return config_from(data, str(path))
+    document = Document(path, typed=True)
+    return config_in(document, document.data)
 
 
-def config_from(given: dict[str, Any], place: str) -> Config:
+def config_in(source: Source, given: Any, where: Where = ()) -> Config:
     """The parts are read from the inside out, so that a message names the key and not every kind that it might be."""
-    data = _without_older_forms(given, place)
-    data["mcp_proxy"] = validated(Proxy, _signed(data["mcp_proxy"], f"{place}: mcp_proxy"), f"{place}: mcp_proxy")
-    for key in ("judge_model", "user_model"):
+    if not isinstance(given, dict):
+        raise source.problem(where, "expected a ThinkingBox config, with orchestrator and judge_model")
+    data = _without_templates(given)
+    data["mcp_proxy"] = _signed(source, Proxy, _taken_proxy(data), (*where, "mcp_proxy"))
+    for key in ("judge_model", "user_model", "agent_model"):
         if data.get(key) is not None:
-            data[key] = _model(data[key], f"{place}: {key}")
-    if isinstance(orchestrator := data.get("orchestrator"), dict):
-        if "agent_model" in orchestrator:
-            agent = _model(orchestrator["agent_model"], f"{place}: orchestrator.agent_model")
-            orchestrator = orchestrator | {"agent_model": agent}
-        data["orchestrator"] = validated(Orchestrator, orchestrator, f"{place}: orchestrator")
-    return validated(Config, data, place)
+            data[key] = _model(source, data[key], (*where, key))
+    orchestrator, inside = data.get("orchestrator"), (*where, "orchestrator")
+    if (older := data.pop("agent_model", None)) is not None:
+        if orchestrator is not None:
+            raise source.problem(inside, "agent_model is the older form of orchestrator.agent_model; keep one of them")
+        data["orchestrator"] = Orchestrator(agent_model=older)
+    elif isinstance(orchestrator, dict) and "agent_model" in orchestrator:
+        agent = _model(source, orchestrator["agent_model"], (*inside, "agent_model"))
+        data["orchestrator"] = orchestrator | {"agent_model": agent}
+    return source.validated(Config, data, where)
 
 
-def _without_older_forms(given: dict[str, Any], place: str) -> dict[str, Any]:
-    # A key that only holds a YAML anchor for the others is no mistake.
-    used = [*given.values(), *(v for part in given.values() if isinstance(part, dict) for v in part.values())]
-    known = {*Config.model_fields, "agent_model"}
-    data = {key: value for key, value in given.items() if key in known or not _is_template(key, value, used)}
-    if (agent := data.pop("agent_model", None)) is not None:
-        if data.get("orchestrator") is not None:
-            raise BadInput(f"{place}: agent_model is the older form of orchestrator.agent_model; keep one of them")
-        data["orchestrator"] = {"agent_model": agent}
+def _without_templates(given: dict[str, Any]) -> dict[str, Any]:
+    """A key that only holds a YAML anchor for the others is no mistake."""
+    parts = [*given.values(), *(v for part in given.values() if isinstance(part, dict) for v in part.values())]
+
+    def is_template(key: str, value: object) -> bool:
+        if get_close_matches(key, [*Config.model_fields, "agent_model"], cutoff=0.8):
+            return False
+        keys = value.keys() if isinstance(value, dict) else None
+        is_repeated = keys and sum(isinstance(part, dict) and keys <= part.keys() for part in parts) > 1
+        return bool(is_repeated) or key.startswith(("x-", "_", "."))
+
+    return {key: value for key, value in given.items() if not is_template(str(key), value)}
+
+
+def _taken_proxy(data: dict[str, Any]) -> Any:
+    """It was once a URL, with two keys beside it."""
     proxy = data.get("mcp_proxy") or {}
     proxy = {"endpoint_url": proxy} if isinstance(proxy, str) else proxy
     for key in ("timeout", "use_dns_cache"):
         if (value := data.pop(f"mcp_proxy_{key}", None)) is not None and isinstance(proxy, dict):
             proxy = proxy | {key: value}
-    return data | {"mcp_proxy": proxy}
+    return proxy
 
 
-def _is_template(key: object, value: object, parts: list[object]) -> bool:
-    """Named as one by custom, or a mapping that another part repeats or merges."""
-    if str(key).startswith(("x-", "_", ".")):
-        return True
-    if not isinstance(value, dict) or not value or get_close_matches(str(key), Config.model_fields, cutoff=0.8):
-        return False
-    return sum(isinstance(part, dict) and value.keys() <= part.keys() for part in parts) > 1
+def _model(source: Source, data: Any, where: Where) -> BaseModel:
+    kind = _kind(source, _MODELS, data, where)
+    return source.validated(kind, data, where) if kind is CustomModel else _signed(source, kind, data, where)
 
 
-def _model(data: Any, place: str) -> BaseModel:
-    kind = _kind(_MODELS, data, place)
-    return validated(kind, data if kind is CustomModel else _signed(data, place), place)
+def _signed(source: Source, kind: type[BaseModel], data: Any, where: Where) -> BaseModel:
+    if isinstance(data, dict) and (credential := data.get("credential")) is not None:
+        credential, inside = {"type": credential} if credential == "az-cli" else credential, (*where, "credential")
+        credential_kind = _kind(source, _CREDENTIALS, credential, inside)
+        data = data | {"credential": source.validated(credential_kind, credential, inside)}
+    return source.validated(kind, data, where)
 
 
-def _signed(data: Any, place: str) -> Any:
-    if not isinstance(data, dict) or (credential := data.get("credential")) is None:
-        return data
-    credential, place = {"type": credential} if credential == "az-cli" else credential, f"{place}.credential"
-    return data | {"credential": validated(_kind(_CREDENTIALS, credential, place), credential, place)}
-
-
-def _kind(kinds: tuple[type[BaseModel], ...], data: Any, place: str) -> type[BaseModel]:
+def _kind(source: Source, kinds: tuple[type[BaseModel], ...], data: Any, where: Where) -> type[BaseModel]:
     named = {kind.model_fields["type"].default: kind for kind in kinds}
     if not isinstance(data, dict):
-        raise BadInput(f"{place}: expected a mapping whose `type` is one of {', '.join(named)}")
+        raise source.problem(where, f"expected a mapping whose `type` is one of {', '.join(named)}")
     if "type" in data:
         if str(data["type"]) not in named:
-            raise BadInput(f"{place}: {unknown('type', str(data['type']), named)}")
+            raise source.problem(where, unknown("type", str(data["type"]), named))
         return named[data["type"]]
     fitting = [k for k in kinds if all(name in data for name, field in k.model_fields.items() if field.is_required())]
     return max(fitting or kinds, key=lambda kind: len(data.keys() & kind.model_fields.keys()))

@@ -38,7 +38,6 @@ class Inference:
     repeat: int = 1
     at_once: int = 5
     previous: Path | None = None
-    agent_config: dict[str, Any] = field(default_factory=dict)  # for the record
 
 
 @dataclass(slots=True)
@@ -147,7 +146,7 @@ class _Keeper:
             self._results.publish()
         record = {
             "setup_config": without_secrets(self._asked.config),
-            "agent_config": self._asked.agent_config,
+            "agent_config": self.station.backend.cases[self._suite.tasks[0].id].written.agent.model_dump(mode="json"),
             "user_config": {"system_instructions": self._cast.prompts.get("user")},
             "run_start_dt": self._started.isoformat(),
             "run_duration (sec)": time.monotonic() - self._began,

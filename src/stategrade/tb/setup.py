@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from stategrade.core.errors import BadInput
-from stategrade.core.files import digest, read_text
+from stategrade.core.files import digest
 from stategrade.models.spec import without_credentials
-from stategrade.tb.config import CONNECTION_KEYS, Config, CustomModel, ModelConfig, config_from
-from stategrade.thinkingbox.formats import parse_yaml
+from stategrade.suites.document import Document
+from stategrade.tb.config import CONNECTION_KEYS, Config, CustomModel, ModelConfig, config_in
 
 HIDDEN = "***"
 _NAMES_A_MODEL = re.compile(r"type|factory|deployment|model(_?name|_?id)?")
@@ -78,9 +78,9 @@ def _shaping(model: ModelConfig) -> Iterator[tuple[str, Any]]:
 
 def setup_beside(results: Path) -> Setup | None:
     """Of results that ThinkingBox wrote. That file holds keys, so no message quotes it."""
-    path = beside(results)
     try:
-        return setup_of(config_from(parse_yaml(read_text(path), path)["setup_config"], str(path)))
+        document = Document(beside(results), typed=True)
+        return setup_of(config_in(document, document.data["setup_config"], ("setup_config",)))
     except (BadInput, LookupError, TypeError, AttributeError):
         return None
 

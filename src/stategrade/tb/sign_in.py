@@ -105,7 +105,7 @@ def _from_library(credential: AzureIdentity) -> Callable[[], str]:
     try:
         library = import_module("azure.identity")
     except ImportError:
-        raise BadInput("the credential azure-identity needs `pip install azure-identity`") from None
+        raise BadInput("the credential azure-identity needs `pip install 'stategrade[azure]'`") from None
     try:
         identity = getattr(library, credential.name)(**arguments)
     except Exception as error:

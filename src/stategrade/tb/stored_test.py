@@ -1,10 +1,12 @@
 """`tb run-test`: a test on the context that a result holds. No server is started."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import read_text
+from stategrade.core.json_files import json_records
 from stategrade.core.limits import LARGEST_DATA
 from stategrade.episode.journal import Journal
 from stategrade.episode.judge import ModelJudge
@@ -18,10 +20,18 @@ from stategrade.thinkingbox.options import DatasetOptions
 from stategrade.thinkingbox.selection import Selection, run_stored_test
 
 
+def is_json(path: Path) -> bool:
+    return path.suffix in (".json", ".jsonl")
+
+
 def read_result(path: Path) -> dict[str, Any]:
-    if path.suffix == ".jsonl" and len(read_text(path, LARGEST_DATA).strip().split("\n")) > 1:
+    result: dict[str, Any]
+    if not is_json(path):
+        result = parse_yaml(read_text(path, LARGEST_DATA), path)
+    elif len(found := [value for _, value in islice(json_records(path), 2)]) == 1:
+        result = found[0]
+    else:
         raise BadInput(f"{path}: run-test takes a file with one result, such as `infer -o FILE.yaml` writes")
-    result: dict[str, Any] = parse_yaml(read_text(path, LARGEST_DATA), path)
     if validated(Result, result, str(path)).test_context is None:
         raise BadInput(f"{path}: this result has no test_context; make it with `infer --dump testcontext`")
     return result
