@@ -158,7 +158,8 @@ class Ours:
 
 
 class Theirs:
-    def __init__(self, options, port, folder):
+    def __init__(self, options, port, folder, proxy=None, infer_flags=()):
+        self.proxy, self.infer_flags = proxy or [options.tb, "mcp-start"], infer_flags
         self.options, self.port, self.folder, self.out = options, port, folder, folder / "theirs.jsonl"
         self.checkout = Path(options.checkout).resolve()
         servers = (self.checkout / "servers" / "servers.yaml").read_text()
@@ -175,13 +176,13 @@ class Theirs:
         (self.folder / "config.yaml").write_text(yaml.safe_dump(config))
         (self.folder / "tests.yaml").write_text(yaml.safe_dump([task.id for task in tasks]))
         self.out.unlink(missing_ok=True)
-        serve = [self.options.tb, "mcp-start", "--port", proxy_port, "--servers", self.folder / "servers.yaml"]
+        serve = [*self.proxy, "--port", proxy_port, "--servers", self.folder / "servers.yaml"]
         infer = [self.options.tb, "infer", "-c", self.folder / "config.yaml", "--dataset", self.checkout / "dataset"]
         infer += ["--agent", "think", "--test-list", self.folder / "tests.yaml", "-r", k, "-b", jobs, "-o", self.out]
         with running(serve, THINKINGBOX_DATA=str(self.checkout)) as proxy:
             while proxy.poll() is None and not is_listening(proxy_port):
                 time.sleep(0.05)
-            with running(infer) as run:
+            with running([*infer, *self.infer_flags]) as run:
                 yield run, proxy
 
     def timed(self, tasks, k):
