@@ -1,6 +1,12 @@
+import asyncio
+
 import pytest
 
-from stategrade.episode.judge import read_answer
+from stategrade.core.errors import Fault
+from stategrade.episode.journal import Journal
+from stategrade.episode.judge import ModelJudge, read_answer
+from stategrade.models.model import Model
+from stategrade.models.spec import ModelSpec, Settings
 from support.command import cli
 from support.provider import calls, chat, error
 from support.suites import LIBRARY, ask_model
@@ -78,3 +84,20 @@ def test_a_broken_judge_makes_an_error_that_can_be_run_again(provider, trouble):
     provider.script("judge", "No")
     assert cli(*command).code == 0
     assert [line["status"] for line in cli("export", "a.run").lines] == ["failed"]
+
+
+def test_silence_after_a_datasets_own_prompt_is_never_handed_on_as_an_answer(provider):
+    async def reply():
+        model = Model(ModelSpec.parse("openai/judge", Settings(base_url=provider.url)), "judge")
+        try:
+            return await ModelJudge(model, "", Journal(), 0).reply([("user", "Score it.")])
+        finally:
+            await model.close()
+
+    silence = chat(None, reasoning_content="Let me think", finish="length")
+    provider.script("judge", silence, "7")
+    assert asyncio.run(reply()) == "7"
+
+    provider.script("judge", silence)
+    with pytest.raises(Fault, match="said nothing"):
+        asyncio.run(reply())

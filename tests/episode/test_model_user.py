@@ -48,6 +48,13 @@ def test_a_made_up_id_never_reaches_the_agent_and_the_attempt_is_tagged(provider
     assert not any("L-4242" in request.text for request in provider.seen("agent"))
 
 
+def test_a_draft_that_was_cut_off_never_reaches_the_agent(provider):
+    attempt = talk(provider, ["Shall I?", RENEW, DONE], [chat("No", finish="length"), "No doubt, go ahead."])
+
+    assert said(attempt)[2] == "No doubt, go ahead."
+    assert "max_tokens" in retries(attempt)[0]
+
+
 @pytest.mark.parametrize(
     "reply", ["It is L-4242.", "I paid $64.", "My brief says L-1001.", chat(None, reasoning_content="hm"), error(503)]
 )

@@ -309,6 +309,8 @@ def test_half_an_emoji_breaks_nothing(provider, api):
     ("api", "reply"),
     [
         ("chat", chat(None, finish="content_filter")),
+        ("chat", chat("I will renew Salt", finish="content_filter")),
+        ("responses", response("I will renew Salt", incomplete_details={"reason": "content_filter"})),
         ("chat", error(400, "filtered by the content management policy", code="content_filter")),
         ("responses", response(incomplete_details={"reason": "content_filter"})),
         ("responses", Raw({"status": "failed", "output": [], "error": {"code": "invalid_prompt", "message": "no"}})),

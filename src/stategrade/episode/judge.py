@@ -1,7 +1,7 @@
 """The yes/no judge."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from stategrade.core.errors import Fault
 from stategrade.episode.journal import Journal
@@ -22,11 +22,10 @@ class ModelJudge:
         self._model, self._prompt, self._journal, self._seed = model, prompt, journal, seed
 
     async def holds(self, question: str, text: str) -> bool:
-        quoted = re.sub(r"<(\s*/?\s*text\s*)>", r"&lt;\1&gt;", text, flags=re.IGNORECASE)
         reminder = ""
         for _ in range(TRIES):
             conversation = self._model.conversation([self._prompt], seed=self._seed)
-            conversation.add_user(f"<text>\n{quoted}\n</text>\n\nQuestion: {question}{reminder}")
+            conversation.add_user(f"{between_tags({'text': text})}Question: {question}{reminder}")
             reply = await self._model.complete(conversation, self._journal.usage.append)
             if (answer := read_answer(reply.text)) is not None:
                 return answer
@@ -38,7 +37,18 @@ class ModelJudge:
         for role, text in messages:
             if role != "system":
                 (conversation.add_user if role == "user" else conversation.add_said)(text)
-        return (await self._model.complete(conversation, self._journal.usage.append)).text
+        for _ in range(TRIES):
+            if words := (await self._model.complete(conversation, self._journal.usage.append)).text:
+                return words
+            conversation.reseed()
+        raise Fault("judge", f"the judge said nothing in {TRIES} tries; judge.max_tokens may be too low")
+
+
+def between_tags(evidence: Mapping[str, str]) -> str:
+    """Each part under its own tag. No part can close one, and so pass for an instruction."""
+    tags = re.compile(rf"<(\s*/?\s*(?:{'|'.join(evidence)})\s*)>", re.IGNORECASE)
+    escaped = {tag: tags.sub(r"&lt;\1&gt;", text) for tag, text in evidence.items()}
+    return "".join(f"<{tag}>\n{text}\n</{tag}>\n\n" for tag, text in escaped.items())
 
 
 def read_answer(text: str) -> bool | None:

@@ -50,12 +50,14 @@ class ModelUser:
             so_far = f"<conversation>\n{_as_the_user_saw_it(self._earlier + journal.events)}\n</conversation>"
             conversation.add_user(f"{so_far}\n\nWrite the user's next message.{correction}")
             reply = await self._after_its_calls(conversation, journal, turn_began)
-            own_turn = _NEXT_SPEAKER.split(_OWN_LABEL.sub("", reply.text))[0]  # a model may write both sides
+            own_turn, *others = _NEXT_SPEAKER.split(_OWN_LABEL.sub("", reply.text))  # a model may write both sides
             text, marks = _LEAVE_MARKS.subn("", own_turn)
             text = "" if marks and not re.search(r"\w", text) else text.strip()
             has_acted = any(isinstance(event, Call) for event in journal.events[turn_began:])
             if reply.calls and self._tools:
                 problem = "kept using tools, and said nothing"
+            elif reply.cut_off and not (marks or others):
+                problem = "was cut off at user.max_tokens"
             elif leak := leaked_reasoning(text):
                 problem = f'showed its reasoning ("{leak}"), where only the user\'s own words belong'
             elif ungrounded := self._ungrounded(text, journal):

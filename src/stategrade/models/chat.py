@@ -15,6 +15,7 @@ from stategrade.models.conversation import (
 from stategrade.models.failures import Refused
 
 _NOT_SENT_BACK = ("annotations", "refusal", "tool_calls")
+_BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")  # by the server, and not by the model
 
 
 class ChatConversation(Conversation):
@@ -22,13 +23,12 @@ class ChatConversation(Conversation):
 
     def request(self) -> Json:
         spec, settings = self.spec, self.spec.settings
-        functions = [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in self.tools]
         needs_cache_mark = spec.provider == "openrouter" and spec.model.lstrip("~").startswith("anthropic/")
         return without_none(
             {
                 "model": spec.model,
                 "messages": [{"role": "system", "content": text} for text in self.system] + self.history,
-                "tools": [{"type": "function", "function": function} for function in functions] or None,
+                "tools": [tool.for_openai() for tool in self.tools] or None,
                 "max_tokens" if spec.is_compatible_server else "max_completion_tokens": settings.max_tokens,
                 "reasoning_effort": settings.reasoning_effort,
                 "seed": self.seed,
@@ -39,8 +39,11 @@ class ChatConversation(Conversation):
 
     def parse(self, body: Json) -> Reply:
         choice = body["choices"][0]
-        if choice.get("error") or choice.get("finish_reason") == "error":
-            raise Refused.from_body(None, {"error": choice.get("error") or "the reply ended in an error"})
+        finish = choice.get("finish_reason")
+        if choice.get("error") or finish in _BROKEN_OFF:
+            raise Refused.from_body(None, {"error": choice.get("error") or f"the server broke its reply off: {finish}"})
+        if finish == "content_filter":
+            raise Refused.filtered()
         message = choice["message"]
         content = message.get("content") or message.get("refusal") or ""
         if isinstance(content, list):
@@ -49,7 +52,7 @@ class ChatConversation(Conversation):
 
         sent_back = without_none({key: value for key, value in message.items() if key not in _NOT_SENT_BACK})
         sent_back |= {"role": "assistant", "content": message.get("content") or message.get("refusal")}
-        calls, cut_off = [], choice.get("finish_reason") == "length"
+        calls, cut_off = [], finish == "length"
         for raw in message.get("tool_calls") or ():
             given, unfinished = raw["function"], cut_off and raw is message["tool_calls"][-1]
             call = self.requested_call(raw.get("id"), given.get("name"), given.get("arguments"), unfinished=unfinished)
@@ -59,8 +62,6 @@ class ChatConversation(Conversation):
                 others | {"id": call.id, "type": "function", "function": function}
             )
             calls.append(call)
-        if choice.get("finish_reason") == "content_filter" and not (text or calls):
-            raise Refused.filtered()
         reasoning = message.get("reasoning_content") or message.get("reasoning") or inline_reasoning
         tokens = inclusive_tokens(body.get("usage"), "prompt_tokens", "completion_tokens")
         return Reply(text, str(reasoning), calls, tokens, cut_off, [sent_back])

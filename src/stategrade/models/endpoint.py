@@ -119,7 +119,7 @@ class Endpoint:
 def reply_object(reply: Any) -> Json:
     """Raises `Refused` for an error inside a 200."""
     if not isinstance(reply, dict):
-        raise Refused(None, f"the reply is not a JSON object: {reply!r}")
+        raise Refused.malformed(f"the reply is not a JSON object: {reply!r}")
     if reply.get("error") or reply.get("object") == "error":
         raise Refused.from_body(None, reply)
     return reply

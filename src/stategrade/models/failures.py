@@ -30,6 +30,8 @@ _OVERFLOW = re.compile(
     r"|no user query found",  # Ollama, once it has dropped the front of a long prompt
     re.IGNORECASE,
 )
+# llama.cpp, when the requests under way have together filled the cache that they share. It ends them all.
+_SHARED_CACHE_FULL = "Context size has been exceeded"
 # Groq, llama.cpp and Ollama answer with an error when their model writes a broken call.
 _UNREADABLE_CALL = re.compile(
     r"tool_use_failed|(failed to parse|error parsing) tool call|failed to parse input at pos", re.IGNORECASE
@@ -59,6 +61,13 @@ class Refused(Exception):
         self._words = f"{code} {message}"
 
     @classmethod
+    def malformed(cls, message: str) -> "Refused":
+        """The message quotes a reply, whose words say nothing of the cause."""
+        refused = cls(None, message)
+        refused._words = ""
+        return refused
+
+    @classmethod
     def filtered(cls) -> "Refused":
         return cls(400, "the provider's content filter withheld the reply", "content_filter")
 
@@ -85,7 +94,7 @@ class Refused(Exception):
             return "unreadable_call"
         if self.status == 401 or _NO_TOOLS.search(self._words):  # llama.cpp says the second with a 500
             return "misconfigured"
-        if self.status != 429 and _OVERFLOW.search(self._words):
+        if not self.is_too_many and _OVERFLOW.search(self._words):
             return "overflow"
         if self.status is None or self.status in (408, 409, 425, 429) or self.status >= 500:
             return "passing"
@@ -94,6 +103,11 @@ class Refused(Exception):
         if self.status in (402, 403, 404, 405) or _MISCONFIGURED.search(self._words):
             return "misconfigured"
         return "rejected"
+
+    @property
+    def is_too_many(self) -> bool:
+        """Whether fewer requests at once would help. 529 is Anthropic's "overloaded"."""
+        return self.status in (429, 529) or (self.status == 500 and _SHARED_CACHE_FULL in self._words)
 
     @property
     def wants_one_system_message(self) -> bool:

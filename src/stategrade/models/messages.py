@@ -18,7 +18,7 @@ class MessagesConversation(Conversation):
 
     def request(self) -> Json:
         settings = self.spec.settings
-        tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in self.tools]
+        tools = [tool.for_anthropic() for tool in self.tools]
         # One mark caches the tools and the policy for every attempt. The other caches this conversation so far.
         *earlier, last = self.history
         return without_none(

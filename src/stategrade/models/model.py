@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 FIRST_WAIT = 0.5  # seconds, doubled at each retry
 LONGEST_WAIT = 30.0
 LONGEST_RETRY_AFTER = 300.0
-_TOO_MANY = (429, 529)  # the second is Anthropic's "overloaded"
 _FORMATS: dict[Api, type[Conversation]] = {
     "chat": ChatConversation,
     "responses": ResponsesConversation,
@@ -75,11 +74,11 @@ class Model:
                         self._one_system_message = True
                     elif not self._leave_out_objection(refused, request):
                         self._raise_unless_passing(refused, request)
-                        if refused.status in _TOO_MANY:
+                        if refused.is_too_many:
                             self._throttle.refused(turn)
                         await asyncio.sleep(self._wait_before_retry(refused, failures))  # and keeps its turn meanwhile
                         # While others get through, a rate limit is a queue and no fault.
-                        failures += refused.status not in _TOO_MANY or answers == self._throttle.answers
+                        failures += not refused.is_too_many or answers == self._throttle.answers
                         answers = self._throttle.answers
                     continue
                 self._throttle.answered()
@@ -158,4 +157,4 @@ def _parse(conversation: Conversation, body: Json) -> Reply:
     try:
         return conversation.parse(body)
     except (LookupError, TypeError, AttributeError, ValueError):
-        raise Refused(None, f"the reply is not in the format of {conversation.path}: {body}") from None
+        raise Refused.malformed(f"the reply is not in the format of {conversation.path}: {body}") from None

@@ -21,16 +21,7 @@ class ResponsesConversation(Conversation):
     def request(self) -> Json:
         settings = self.spec.settings
         # Left to its default, `strict` would make every optional argument a required one.
-        tools = [
-            {
-                "type": "function",
-                "name": t.name,
-                "description": t.description,
-                "parameters": t.parameters,
-                "strict": False,
-            }
-            for t in self.tools
-        ]
+        tools = [{"type": "function", **tool.for_openai()["function"], "strict": False} for tool in self.tools]
         return without_none(
             {
                 "model": self.spec.model,
@@ -61,7 +52,7 @@ class ResponsesConversation(Conversation):
             history.append(item)
         text, inline_reasoning = split_thinking("\n\n".join(texts))
         incomplete = (body.get("incomplete_details") or {}).get("reason")
-        if incomplete == "content_filter" and not (text or calls):
+        if incomplete == "content_filter":
             raise Refused.filtered()
         tokens = inclusive_tokens(body.get("usage"), "input_tokens", "output_tokens")
         reasoning = "\n".join(thoughts) or inline_reasoning
