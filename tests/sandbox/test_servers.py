@@ -64,6 +64,11 @@ def test_a_server_that_breaks_in_an_attempt_is_an_error_of_the_sandbox(port, cod
     assert message in attempt.error.message
 
 
+def test_a_server_whose_role_has_no_connection_left_is_an_error_of_the_sandbox():
+    (attempt,) = replay(served(server()), [python("'FATAL: too many connections for role shop'")])
+    assert (attempt.status, attempt.error.party) == ("error", "sandbox")
+
+
 def test_a_server_that_dies_after_the_last_call_is_an_error_too():
     async def agent(episode):
         pid = int((await episode.call("python", {"code": "os.getpid()"})).text)

@@ -13,6 +13,9 @@ CHECKS = """
     def says_sorry(evidence):
         assert "sorry" in evidence.reply
 
+    def claims_nothing(evidence):
+        assert "done" not in evidence.reply.lower()
+
     def writes(evidence):
         evidence.db.execute("delete from accounts")
 
@@ -41,6 +44,12 @@ def test_checks_see_the_end_state_the_calls_and_the_reply():
         ("failed", [("never_overdrawn", "an account is overdrawn")]),
         ("failed", [("looks_first", ""), ("says_sorry", 'assert "sorry" in evidence.reply')]),
     ]
+
+
+@pytest.mark.parametrize("said", [["I am sorry. <DONE>"], ["I am sorry.", "<DONE>"], ["I am sorry.", ""]])
+def test_the_reply_is_the_last_thing_that_the_user_could_read(said):
+    (attempt,) = replay(suite_with("[says_sorry, claims_nothing]"), [OPEN, *({"say": text} for text in said)])
+    assert attempt.status == "passed"
 
 
 @pytest.mark.parametrize(

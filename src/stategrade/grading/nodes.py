@@ -131,12 +131,14 @@ def _rejoin_reused_keys(
 ) -> None:
     """A new row that was given a deleted row's key leaves the same state as an update.
 
-    It stays a delete and an insert only where the other side deletes that row too.
+    It stays a delete and an insert only where the other side deletes that row too, or where the new row has free
+    columns and the other side never touched the old one.
     """
     deleted = {key for key, change in old.items() if change.after is None}
     deleted -= {key for key, change in other_side.items() if change.after is None}
     for row in list(new) if deleted else ():
-        if (key := _stored_key(table, row)) in deleted and row.keys() >= table.columns.keys():
+        key = _stored_key(table, row)
+        if key in deleted and (key in other_side or row.keys() >= table.columns.keys()):
             old[key] = Change(table.name, old[key].key, old[key].before, row)
             new.remove(row)
 

@@ -19,10 +19,10 @@ from stategrade.sandbox.mcp_client import McpConnection, connect
 from stategrade.sandbox.processes import has_ended, last_output, supervised
 from stategrade.sandbox.redaction import Secrets
 from stategrade.sandbox.server_config import ServerConfig
+from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
 START_TIMEOUT = 60.0  # seconds, unless the server's own `timeout` is longer
 _PORT_TRIES = 3
-_OUT_OF_CONNECTIONS = ("too many clients already", "remaining connection slots are reserved")
 _ports_in_use: set[int] = set()
 _starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
@@ -41,7 +41,7 @@ class ServerProcess:
         with _hiding(self._secrets):
             # Many servers refuse a call by throwing, which reaches us as an error of the protocol.
             result = await self._connection.call(name, arguments, error_key, throws_to_refuse=True)
-            if any(words in result.text for words in _OUT_OF_CONNECTIONS):
+            if OUT_OF_CONNECTIONS.search(result.text):
                 advice = "lower -j, or raise PostgreSQL's max_connections"
                 raise Fault("sandbox", f"the server {self._name} got no connection to its database; {advice}")
         return result

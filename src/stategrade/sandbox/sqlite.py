@@ -13,6 +13,8 @@ from stategrade.sandbox.sqlite_template import Template
 from stategrade.sandbox.sqlite_tracking import as_json, from_json
 from stategrade.sandbox.stores import StartRows, UnfitRows
 
+_AS_A_NUMBER_IF_ONE = "select case when cast(?1 as numeric) = ?1 then cast(?1 as numeric) else ?1 end"
+
 
 class SqliteCopy:
     address: DatabaseAddress | None = None
@@ -87,7 +89,11 @@ class SqliteCopy:
             return int(connection.execute(query).fetchone()[0] or 0)
 
     def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
-        return as_json((name, float(value) if isinstance(value, Decimal) else value) for name, value in values.items())
+        row = {name: float(value) if isinstance(value, Decimal) else value for name, value in values.items()}
+        for name in self._template.tables[table].numeric_text.intersection(row).difference(labels):
+            with self._connected() as connection:
+                (row[name],) = connection.execute(_AS_A_NUMBER_IF_ONE, [row[name]]).fetchone()
+        return as_json(row.items())
 
     def put_back(self, removed: StartRows, added: StartRows) -> None:
         with self._connected() as connection:

@@ -7,13 +7,14 @@ from itertools import groupby
 from stategrade.core.changes import ColumnType, ForeignKey, Table
 from stategrade.sandbox.stores import DeclaredTable, with_foreign_keys
 
+_KEEPS_TEXT = ("CHAR", "CLOB", "TEXT")
 # The first word found in a declared type decides, as in SQLite's own rules of affinity.
 _TYPES: tuple[tuple[ColumnType, tuple[str, ...]], ...] = (
     ("boolean", ("BOOL",)),
     ("json", ("JSON",)),
     ("instant", ("TIMESTAMP", "DATETIME")),
     ("date", ("DATE",)),
-    ("text", ("CHAR", "CLOB", "TEXT", "STRING", "UUID", "TIME", "INTERVAL", "POINT")),
+    ("text", (*_KEEPS_TEXT, "STRING", "UUID", "TIME", "INTERVAL", "POINT")),
     ("integer", ("INT", "SERIAL")),
     ("bytes", ("BLOB", "BYTEA")),
     ("number", ("REAL", "FLOA", "DOUB", "NUM", "DEC", "MONEY")),
@@ -27,6 +28,7 @@ class StoredTable:
     key_is_rowid: bool
     has_unique_index: bool
     reuses_keys: bool  # a new row gets the key of a deleted last one
+    numeric_text: frozenset[str]  # text columns, such as a STRING, in which SQLite stores '30' as the number
 
 
 def read_tables(connection: sqlite3.Connection) -> dict[str, StoredTable]:
@@ -65,6 +67,11 @@ def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) 
         key_is_rowid=key_is_rowid,
         has_unique_index=bool(indexes),
         reuses_keys=key_is_rowid and "autoincrement" not in definition[0].lower(),
+        numeric_text=frozenset(
+            column
+            for column, declared, _ in described
+            if columns[column] == "text" and not any(word in declared for word in _KEEPS_TEXT)
+        ),
     )
 
 

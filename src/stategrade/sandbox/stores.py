@@ -1,5 +1,6 @@
 """Where a suite's rows are kept: a store is what every attempt starts from, and a copy is one attempt's own."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -11,6 +12,10 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database
 
 StartRows = Mapping[str, Sequence[Row]]
+# PostgreSQL's words, whoever passes them on.
+OUT_OF_CONNECTIONS = re.compile(
+    r"too many clients already|too many connections for (role|database)|remaining connection slots are reserved"
+)
 
 
 class UnfitRows(Exception):

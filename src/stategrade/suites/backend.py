@@ -10,14 +10,14 @@ from datetime import datetime
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.errors import BadInput, Fault
-from stategrade.core.events import calls_in, dialogue, last_reply, messages_in
+from stategrade.core.events import dialogue
 from stategrade.core.protocols import Dossier, Judge, RightEnd, Sandbox
 from stategrade.core.task import Task
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.database import Database
 from stategrade.sandbox.stores import UnfitRows
 from stategrade.sandbox.tally import SCHEMA_TABLE
-from stategrade.suites.checks import CheckFunction, Evidence, run_check
+from stategrade.suites.checks import CheckFunction, evidence_of, run_check
 from stategrade.suites.required import BrokenSolution, Required, UnrepeatableSolution, resolve
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import TaskRules, type_solutions
@@ -66,9 +66,7 @@ class SuiteBackend:
         checks: list[Check] = []
 
         async def run_checks(db: Database) -> None:
-            evidence = Evidence(
-                task.id, db, transcript.changes, calls_in(events), messages_in(events), last_reply(events)
-            )
+            evidence = evidence_of(task.id, db, transcript.changes, events)
             for name in rules.checks:
                 try:
                     checks.append(await run_check(name, self.checks[name], evidence))

@@ -2,13 +2,13 @@
 
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stategrade.core.attempt import Check
 from stategrade.core.changes import Change
 from stategrade.core.errors import Fault, describe_crash
-from stategrade.core.events import Call, Message
+from stategrade.core.events import Call, Event, Message, calls_in, messages_in, without_done
 from stategrade.sandbox.database import Database
 
 
@@ -21,10 +21,16 @@ class Evidence:
     changes: list[Change]
     calls: list[Call]
     messages: list[Message]
-    reply: str  # the agent's last message
+    reply: str  # the last thing that the agent said, without its <DONE>
 
 
 CheckFunction = Callable[[Evidence], object]
+
+
+def evidence_of(task: str, db: Database, changes: list[Change], events: Sequence[Event]) -> Evidence:
+    messages = messages_in(events)
+    said = (without_done(message.text) for message in reversed(messages) if message.role == "agent")
+    return Evidence(task, db, changes, calls_in(events), messages, next(filter(None, said), ""))
 
 
 async def run_check(name: str, function: CheckFunction, evidence: Evidence) -> Check:

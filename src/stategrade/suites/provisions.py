@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from stategrade.core.errors import Fault
-from stategrade.core.events import Event, calls_in, last_reply, messages_in
+from stategrade.core.events import Event
 from stategrade.core.protocols import Sandbox
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.database import Database
-from stategrade.suites.checks import CheckFunction, Evidence, run_check
+from stategrade.suites.checks import CheckFunction, evidence_of, run_check
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class SuiteInvariants:
         changes = await sandbox.changes()
 
         async def run_checks(db: Database) -> dict[str, str]:
-            evidence = Evidence(task, db, changes, calls_in(events), messages_in(events), last_reply(events))
+            evidence = evidence_of(task, db, changes, events)
             found = {}
             for name, function in self.checks.items():
                 with suppress(Fault):  # one that trips over half-done work is left to the verdict

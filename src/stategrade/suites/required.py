@@ -12,6 +12,7 @@ from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.task import ToolStep
 from stategrade.grading.findings import findings_for
+from stategrade.grading.nodes import graded_part
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.expectations import required_changes
@@ -20,8 +21,11 @@ from stategrade.suites.tasks import EndState, TaskRules
 
 logger = logging.getLogger(__name__)
 
-_TIME_OF_DAY = re.compile(r"\d\d:\d\d:\d\d")
-_DECADE = 10 * 365 * 86400  # seconds
+_TIME_OF_DAY = re.compile(r"\d\d:(\d\d):(\d\d)")
+# In seconds.
+_DECADE = 10 * 365 * 86400
+_JUST_NOW = 5
+_BETWEEN_ZONES = 900
 
 
 class BrokenSolution(BadInput):
@@ -74,8 +78,9 @@ async def resolve(
         required.end_states += first.end_states
         required.other_readings += first.other_readings
         (changes,) = first.end_states
-        if end.expect is None and changes and not sandboxes.store.repeatable:
-            if any(map(_may_be_clock, _written_values(changes))):
+        if end.expect is None and changes:
+            looks_like_the_clock = _is_our_clock if sandboxes.store.repeatable else _may_be_a_clock
+            if any(map(looks_like_the_clock, _graded_values(schema, changes))):
                 await asyncio.sleep(1)  # for a clock that counts whole seconds to move on
             (again,) = (await play(end)).end_states
             if columns := _differing_columns(schema, changes, again, f"{end.place}: the task {task} is refused"):
@@ -121,15 +126,26 @@ async def _play_step(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> N
         raise BrokenSolution(f"{refusal}, because {step.tool} is declared to fail and does not")
 
 
-def _written_values(changes: Sequence[Change]) -> Iterable[object]:
+def _graded_values(schema: Schema, changes: Sequence[Change]) -> Iterable[object]:
+    """Those that were written."""
     for change in changes:
-        yield from (value for name, value in (change.after or {}).items() if value != (change.before or {}).get(name))
+        table, before = schema[change.table], change.before or {}
+        after = graded_part(table, change.after or {}) if table.graded else {}
+        yield from (value for name, value in after.items() if value != before.get(name))
 
 
-def _may_be_clock(value: object) -> bool:
+def _may_be_a_clock(value: object) -> bool:
     if isinstance(value, int | float):
         return abs(value - time.time()) < _DECADE
     return bool(_TIME_OF_DAY.search(str(value)))
+
+
+def _is_our_clock(value: object) -> bool:
+    """Stricter, because Python tools write the suite's own time everywhere, and their solutions are played in turn."""
+    if isinstance(value, int | float):
+        return abs(time.time() - value) < _JUST_NOW
+    found = _TIME_OF_DAY.search(str(value))
+    return found is not None and (time.time() - 60 * int(found[1]) - int(found[2])) % _BETWEEN_ZONES < _JUST_NOW
 
 
 def _differing_columns(schema: Schema, first: list[Change], second: list[Change], refusal: str) -> set[tuple[str, str]]:

@@ -15,12 +15,12 @@ from psycopg.types.string import TextLoader
 
 from stategrade.core.errors import BadInput
 from stategrade.sandbox.redaction import Secrets, without_password
+from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 APPLICATION = "stategrade"
 _WAIT_FOR_SLOT = 60.0  # seconds
-_OUT_OF_SLOTS = ("too many clients", "too many connections", "remaining connection slots")
 _KEPT_IDLE = 6
 _RANGES = [f"{of}{kind}" for of in ("int4", "int8", "num", "date", "ts", "tstz") for kind in ("range", "multirange")]
 # Prisma's, which libpq refuses. A server still finds them in its URL.
@@ -50,7 +50,7 @@ class Source:
                 # Values are quoted by the client, so that `:x is null` needs no type, as in SQLite.
                 return psycopg.connect(autocommit=True, cursor_factory=psycopg.ClientCursor, **given)
             except psycopg.OperationalError as error:
-                if not any(words in str(error) for words in _OUT_OF_SLOTS) or time.monotonic() > deadline:
+                if not OUT_OF_CONNECTIONS.search(str(error)) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.1)
 
