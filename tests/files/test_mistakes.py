@@ -32,7 +32,9 @@ MISTAKES = [
     ("servers", "    env:", "    command: []\n    env:", ":4: servers.café.command: this key is given twice"),
     ("tb config", "  type: aoai", "  deployment: a", ":4: judge_model.deployment: this key is given twice"),
     ("task list", '"kept": true', '"kept": true, "kept": false', ":5: tasks[0].kept: this key is given twice"),
+    ("task list", "[", '[{"task": "crème", "kept": false},', ":3: tasks[1]: 'crème' is listed twice"),
     # A misspelt key
+    ("export", '"task"', '"Task"', ":1: unknown key 'Task'; did you mean 'task'?"),
     ("servers", "env:", "envs:", ":4: servers.café.envs: unknown key 'envs'; did you mean 'env'?"),
     ("tb config", "temperature", "temprature", ":7: orchestrator.agent_model.temprature: unknown key"),
     ("task list", '"kept"', '"kep"', ":5: tasks[0].kep: unknown key 'kep'; did you mean 'kept'?"),
@@ -49,7 +51,7 @@ MISTAKES = [
     ("thinkingbox", '"test_result"', '"test_results"', ":1: unknown key 'test_results'; did you mean 'test_result'?"),
     ("csv", "cost_usd", "cost_us", ":1: unknown column 'cost_us'; did you mean 'cost_usd'?"),
     # An unknown table, column, task or file
-    ("task list", "crème", "cre\u0300me", "whose accents are encoded in another way"),
+    ("task list", "crème", "crime", ":4: tasks[0].task: unknown task 'crime'; did you mean 'crème'?"),
     ("suite", "knowledge: aide", "knowledge: \\", ":3: knowledge: \\ does not exist"),
     ("suite", "knowledge: aide", f"knowledge: {'x' * 300}", "x does not exist"),
     ("suite", "orders.note", "orders.notes", ":8: ignore[0]: unknown column 'orders.notes'"),
@@ -87,6 +89,8 @@ MISTAKES = [
     ("task", "    name", "\tname", ":4: this is not valid YAML: this line is indented with a tab"),
     ("task", "Une crème", "Note: une crème", "quote text that holds `: `"),
     ("task", "Zoë", '"C:\\users"', "put text that holds a backslash in single quotes"),
+    ("task", "Zoë", '"\\ud83d"', ":4: this is not valid YAML: found invalid Unicode character escape"),
+    ("task", "Zoë", '"\\UFFFFFFFF"', ":4: this is not valid YAML: found invalid Unicode character escape"),
     ("task", "Zoë", "Zo\x1bë", ":4: this is not valid YAML: it holds the control character U+001B"),
     ("task", "request:", "```yaml\nrequest:", ":1: this is not valid YAML: this line is the fence of a code block"),
     ("replay", '"task"', "“task”", "at column 2, where it has '“'"),

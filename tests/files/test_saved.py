@@ -1,5 +1,6 @@
 """Every kind of file gives the same result, however it was saved."""
 
+import json
 import unicodedata
 from functools import cache
 from pathlib import Path
@@ -118,3 +119,23 @@ def test_a_whole_suite_saved_on_windows_gives_the_same_verdicts():
 
 def test_an_id_that_a_data_frame_wrote_with_a_point():
     assert saved_again("tau", lambda text: text.replace('"task_id": 7', '"task_id": 7.0').encode()) == original("tau")
+
+
+def test_yaml_that_a_program_wrote_as_json_with_escapes():
+    task = {"request": "Un café 😀", "user": {"knows": {"🔑": "1"}}, "expect": []}
+    suite = write(Path("suite"), SUITE | {"tasks/crème.yaml": json.dumps(task)})
+    (escaped,) = stategrade.load(suite).tasks
+    write(suite, {"tasks/crème.yaml": json.dumps(task, ensure_ascii=False)})
+    assert (escaped.request, escaped) == ("Un café 😀", stategrade.load(suite).tasks[0])
+
+
+@pytest.mark.parametrize("kind", ["csv", "export", "thinkingbox"])
+def test_an_accent_typed_in_two_ways_is_one_task(kind):
+    file = SAMPLES[kind].make(Path())
+    *rest, last = file.read_text(encoding="utf-8").splitlines()
+    file.write_text("\n".join([*rest, unicodedata.normalize("NFD", last)]), encoding="utf-8")
+    assert "2 attempts at 1 task" in cli("import", file, "--out", "a.run").err
+
+
+def test_a_task_list_with_an_accent_typed_the_other_way():
+    assert saved_again("task list", lambda text: unicodedata.normalize("NFD", text).encode()) == ["crème"]

@@ -61,12 +61,11 @@ def _refuse_totals(table: Table) -> None:
 
 
 def _unify_spellings(records: Iterable[dict[str, Any]]) -> None:
-    """A name keeps its first spelling. An accent can be typed in two ways, and only an id's letter case counts."""
+    """A label keeps its first spelling, whatever the letter case of the others."""
     first: dict[tuple[str, str], str] = {}
     for record in records:
-        for column in record.keys() & {"task", "domain", "agent"}:
-            name = composed(record[column])
-            record[column] = first.setdefault((column, name if column == "task" else name.casefold()), record[column])
+        for column in record.keys() & {"domain", "agent"}:
+            record[column] = first.setdefault((column, composed(record[column]).casefold()), record[column])
 
 
 def _record(row: Mapping[str, str], readers: Mapping[str, Callable[[str], Any]], place: str) -> dict[str, Any]:

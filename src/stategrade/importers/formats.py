@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-from stategrade.core.errors import BadInput
+from stategrade.core.errors import BadInput, misspelling, unknown
 from stategrade.core.files import lines_of
 from stategrade.core.json_files import json_records
 from stategrade.importers.entries import Entry, Record
@@ -76,4 +76,6 @@ def _from_records(path: Path, rest: Iterator[Record]) -> Iterator[Entry]:
             from stategrade.importers import own_lines
 
             return own_lines.read(records)
+        case dict(line) if "tasks" not in line and (misspelt := misspelling(line, ("task",), 0.75)):
+            raise BadInput(f"{first[0]}: {unknown('key', misspelt[0], misspelt[1:])}")
     raise BadInput(f"{first[0]}: the format is not known; {_KNOWN}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from stategrade.core.attempt import Attempt, Status
 from stategrade.core.errors import BadInput
-from stategrade.core.files import digest
+from stategrade.core.files import composed, digest
 from stategrade.core.phrases import counted
 from stategrade.importers.entries import Entry
 from stategrade.store.records import TaskInfo
@@ -27,11 +27,13 @@ class Ledger:
         self._lowest_free: Counter[str] = Counter()
         self._stated: dict[tuple[str, int], str] = {}  # the place of each number that the file gives
         self._fingerprints: set[tuple[str, int, str]] = set()
+        self._spellings: dict[str, str] = {}
         self._copies: list[str] = []
         self._renumbered: list[str] = []
 
     def admit(self, entry: Entry) -> Attempt | None:
         """The attempt with a number of its own, or None for a copy of an earlier one."""
+        entry = self._as_first_spelt(entry)
         self._refuse_another_run(entry)
         self._note_task(entry)
         task, number = entry.attempt.task, entry.attempt.number
@@ -58,6 +60,14 @@ class Ledger:
         ):
             if places:
                 logger.warning("%s: duplicate attempt %s (%s in all)", places[0], what, counted(len(places), "line"))
+
+    def _as_first_spelt(self, entry: Entry) -> Entry:
+        """An accent can be typed in two ways, which would make two tasks of one."""
+        task = entry.task
+        name, domain = (text and self._spellings.setdefault(composed(text), text) for text in (task.id, task.domain))
+        if not name or (name, domain) == (task.id, task.domain):
+            return entry
+        return replace(entry, task=replace(task, id=name, domain=domain), attempt=replace(entry.attempt, task=name))
 
     def _claim(self, entry: Entry) -> bool:
         key = task, number = entry.attempt.task, entry.attempt.number

@@ -56,6 +56,8 @@ def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -
         "number": line.attempt or 0,
         "findings": [_FINDING | finding for finding in line.findings],
     }
+    if isinstance(values.get("status"), str):
+        values["status"] = values["status"].lower()
     if isinstance(values.get("error"), str):
         values["error"] = {"party": "provider", "message": values["error"]}
     attempt = validated(Attempt, values, place)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -50,7 +51,14 @@ class _Anchored:
 def read_yaml(text: str, *, typed: bool) -> tuple[Any, Lines]:
     """With `typed`, values are as PyYAML's `safe_load` gives them. Raises `YamlProblem`."""
     try:
-        return _Builder(text, typed).document()
+        try:
+            return _Builder(text, typed, FAST_LOADER).document()
+        except yaml.MarkedYAMLError as error:
+            # JSON writes an emoji as two escapes, which only the slow parser takes.
+            if "Unicode character escape" in (error.problem or ""):
+                with suppress(ValueError, OverflowError):
+                    return _Builder(text, typed, yaml.SafeLoader).document()
+            raise
     except yaml.YAMLError as error:
         raise YamlProblem(*explained(error, text)) from None
     except UnicodeError:
@@ -69,8 +77,8 @@ def line_at(lines: Lines, where: Sequence[str | int]) -> int:
 
 
 class _Builder:
-    def __init__(self, text: str, typed: bool) -> None:
-        self._events: Iterator[Any] = yaml.parse(text, FAST_LOADER)
+    def __init__(self, text: str, typed: bool, loader: Any) -> None:
+        self._events: Iterator[Any] = yaml.parse(text, loader)
         self._text, self._typed = text, typed
         self._anchors: dict[str, _Anchored | None] = {}  # None until its value is whole
         self._where: list[str | int] = []
@@ -106,9 +114,10 @@ class _Builder:
             raise self._problem(event, f"the file has more than the limit of {MOST_VALUES:,} values", whole=True)
         if event.tag is not None:
             self._check_tag(event)
+        line: int = event.start_mark.line
         if type(event) is yaml.ScalarEvent:
             self._characters += len(event.value)
-            return self._scalar(event), event.start_mark.line
+            return self._scalar(event), line
         self._reach(event, 1)
         return self._sequence(event) if type(event) is yaml.SequenceStartEvent else self._mapping(event)
 
@@ -137,6 +146,8 @@ class _Builder:
             raise self._problem(event, "this tag is not supported; quote a value that starts with !")
 
     def _scalar(self, event: Any) -> Any:
+        if event.style == '"' and not event.value.isascii():
+            event.value = event.value.encode("utf-16", "surrogatepass").decode("utf-16")
         text: str = event.value
         if self._typed:
             try:
