@@ -47,10 +47,13 @@ class Run:
 
     def report(self, *, prices: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """What `stategrade report --json` prints."""
-        return read_scorecard(self.path, _price_table(prices)).as_json()
+        return read_scorecard(self.path, price_table(prices)).as_json()
 
     def attempts(self, task: str | None = None) -> Iterator[Attempt]:
+        """Raises `BadInput` for a task that the run does not have, so that a misspelt one is not an empty pass."""
         with reading(self.path) as run:
+            if task is not None and task not in (known := [info.id for info in run.tasks()]):
+                raise BadInput(f"{self.path}: {unknown('task', task, known)}")
             yield from run.attempts(task)
 
 
@@ -158,7 +161,7 @@ async def run_async(
         settings=settings or {},
         stop_at_first_failure=stop_at_first_failure,
         max_cost=max_cost,
-        prices=_price_table(prices),
+        prices=price_table(prices),
         workers=workers,
         ray=ray,
         faults=[faults] if isinstance(faults, str) else faults,
@@ -186,7 +189,7 @@ def fresh_run_path(suite: Suite, agent: str) -> Path:
     return next(path for path in candidates if not os.path.exists(path))
 
 
-def _price_table(path: str | os.PathLike[str] | None) -> PriceTable:
+def price_table(path: str | os.PathLike[str] | None) -> PriceTable:
     return {} if path is None else read_prices(Path(path))
 
 

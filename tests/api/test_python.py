@@ -8,6 +8,7 @@ import threading
 import pytest
 
 import stategrade
+from support.runs import write_run
 from support.suites import LIBRARY, ROOT
 
 ONE_TASK = {"k": 2, "tasks": "first-renewal"}
@@ -83,3 +84,10 @@ def test_the_manuals_example_runs(capsys):
     rate, first, *others = capsys.readouterr().out.splitlines()
     assert (rate, len(others)) == ("0.0", 4)
     assert "expected='hold', actual='solved'" in first
+
+
+def test_a_misspelt_task_is_not_a_run_with_no_failures():
+    run = stategrade.open_run(write_run("a.run", {"refund": "F"}))
+
+    with pytest.raises(stategrade.BadInput, match="did you mean 'refund'"):
+        list(run.attempts("refnud"))

@@ -40,7 +40,7 @@ def test_a_suite_whose_agent_brings_its_own_tools(only):
     [
         (HOLD, ["--task", "nope"], "unknown task 'nope'"),
         (HOLD, ["--run", "nope.run"], "no such run file"),
-        (HOLD, ["-j", "0"], "at least 1"),
+        (HOLD, ["-j", "0"], "1 or more"),
         (HOLD, ["--json", "--replays", "-"], "same place"),
         ("expect: [{delete: orders, where: {code: X}}]", [], "no row of orders matches"),
         ("start: {tickets: [{code: X, status: open}]}\n" + HOLD, [], "do not fit"),

@@ -1,10 +1,13 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
+from stategrade.cli import app
 from support.command import COMMAND, cli, start
 from support.suites import LIBRARY, replay, step
 
@@ -105,6 +108,13 @@ def test_help_loads_no_heavy_library():
 
     assert "typer" in loaded
     assert not loaded & {"numpy", "scipy", "pydantic", "mcp", "openai", "anthropic", "jinja2"}
+
+
+def test_help_lists_every_command_with_a_whole_sentence():
+    listed = dict(re.findall(r"(?m)^  ([a-z]+)  +(.*)", cli("--help").out))
+
+    assert listed.keys() == get_command(app).commands.keys()
+    assert [text for text in listed.values() if text.endswith("...") or not text.endswith(".")] == []
 
 
 def test_a_closed_pipe_is_no_error():

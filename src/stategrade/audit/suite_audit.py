@@ -45,7 +45,7 @@ class Audit:
 async def audit_suite(suite: Suite, globs: Sequence[str], runs: Sequence[Path], jobs: int, watch: Watch) -> Audit:
     """Raises `BadInput`."""
     if jobs < 1:
-        raise BadInput("-j must be at least 1")
+        raise BadInput(f"-j must be 1 or more, not {jobs}")
     tasks, stages, lessons = select_tasks(suite, globs), _Stages(jobs, watch), Lessons()
     defects = never_passed(suite, tasks, runs)
     async with suite.backend.audited(tasks) as backend:

@@ -7,10 +7,11 @@ import gc
 import os
 import signal
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from stategrade.cli import (
     audit,
@@ -28,34 +29,51 @@ from stategrade.cli import (
     tb,
     train,
 )
+from stategrade.cli.flag_groups import with_groups_spread
 from stategrade.cli.options import BAD_INPUT
 from stategrade.cli.streams import prepare_streams
 from stategrade.core.errors import BadInput
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    demo.demo,
-    running.run,
-    reporting.report,
-    showing.show,
-    reporting.compare,
-    experiment.experiment,
-    running.regrade,
-    audit.audit,
-    new.new,
-    listing.tasks,
-    play.play,
-    serve.serve,
-    select.select,
-    train.train,
-):
-    app.command()(command)
-app.add_typer(exchange.commands)
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Test an agent": [demo.demo, running.run, experiment.experiment],
+    "Read the results": [reporting.report, showing.show, reporting.compare, running.regrade],
+    "Write a suite": [new.new, listing.tasks, play.play, audit.audit],
+    "Train a model": [select.select, train.train, serve.serve],
+    "Work with other harnesses": [exchange.export, exchange.import_],
+}
+_EPILOG = """\
+Start with `stategrade demo`. `stategrade COMMAND --help` lists a command's flags.
+
+Exit codes: 0 done, however the agent scored; 1 a requirement not met, or an audit with findings; 2 bad input;
+3 some attempts ended in a system error."""
+
+
+class _ByPurpose(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        groups = {heading: list(map(_name, commands)) for heading, commands in _COMMANDS.items()}
+        groups["Work with other harnesses"].append("tb")
+        width = max(map(len, self.commands))
+        for heading, names in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(80)) for name in names])
+
+
+def _name(command: Callable[..., None]) -> str:
+    return command.__name__.removesuffix("_")
+
+
+app = typer.Typer(
+    cls=_ByPurpose, epilog=_EPILOG, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for _command in (command for commands in _COMMANDS.values() for command in commands):
+    app.command(_name(_command))(with_groups_spread(_command))
 app.add_typer(tb.commands)
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"stategrade {version('stategrade')}")
         raise typer.Exit
 

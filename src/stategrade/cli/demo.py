@@ -2,21 +2,25 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from stategrade.core.errors import BadInput
-from stategrade.core.protocols import Suite
-from stategrade.core.task import ToolStep
 from stategrade.runner.options import DEFAULT_K, RunOptions
+
+if TYPE_CHECKING:
+    from stategrade.core.protocols import Suite
 
 FEATURED_WORLD, FEATURED_AGENT, FEATURED_TASK = "retail", "sloppy:0.1", "stuck-appliance"
 AGENTS = ("reference", "idle", FEATURED_AGENT)
 
 
 def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.")] = Path("stategrade-demo")) -> None:
-    """Run scripted agents on the bundled worlds, and write an HTML report. Needs no key."""
+    """See it work, with no key.
+
+    It runs scripted agents on the bundled worlds, and writes an HTML report.
+    """
     from stategrade import api
     from stategrade.cli.output import print_result
     from stategrade.cli.reporting import report
@@ -45,10 +49,11 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.
     report(runs[FEATURED_WORLD, FEATURED_AGENT], html=out / "report.html")
 
 
-def _run(suite: Suite, agent: str, k: int, out: Path) -> Path:
+def _run(suite: "Suite", agent: str, k: int, out: Path) -> Path:
     import asyncio
 
-    from stategrade.cli.output import progress_display, running_suite_code
+    from stategrade.cli.output import running_suite_code
+    from stategrade.cli.progress import progress_display
     from stategrade.runner.campaign import run_campaign
 
     form = agent.partition(":")[0]
@@ -59,12 +64,14 @@ def _run(suite: Suite, agent: str, k: int, out: Path) -> Path:
     except OSError as error:
         raise BadInput(f"{error.filename}: cannot be written: {error.strerror}") from None
     with running_suite_code(), progress_display(f"{form} (scripted) on {suite.name}") as watch:
-        asyncio.run(run_campaign(suite, agent, path, RunOptions(k, state_only=True), watch))
+        asyncio.run(run_campaign(suite, agent, path, RunOptions(k=k, state_only=True), watch))
     return path
 
 
-def _solved_too_early(suite: Suite, out: Path) -> Path:
+def _solved_too_early(suite: "Suite", out: Path) -> Path:
     """The task's own solution, word for word, but for the status of the ticket."""
+    from stategrade.core.task import ToolStep
+
     solution = next(task.solution or () for task in suite.tasks if task.id == FEATURED_TASK)
     steps = [
         {"tool": step.tool, "arguments": step.arguments | ({"status": "solved"} if "status" in step.arguments else {})}

@@ -4,17 +4,14 @@ import json
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
 from stategrade.cli import options
 from stategrade.cli.streams import write_lines
 from stategrade.core.errors import BadInput
 from stategrade.core.phrases import counted
 
-commands = Typer()
 
-
-@commands.command()
 def export(
     run: options.RunPath,
     form: Annotated[
@@ -51,7 +48,6 @@ def _print_examples(run: Path, form: str, suite: str | None, server_python: str 
     write_lines(json.dumps(example) + "\n" for example in examples)
 
 
-@commands.command("import")
 def import_(
     file: Annotated[
         Path, Argument(metavar="FILE", help="Results of ThinkingBox, τ-bench or τ²-bench, an export, or CSV.")

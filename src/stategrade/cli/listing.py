@@ -1,7 +1,6 @@
 """`stategrade tasks`."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
@@ -12,14 +11,15 @@ from stategrade.cli import options
 def tasks(
     suite: options.SuiteName,
     task: options.TaskGlobs = None,
-    listed: Annotated[
-        Path | None, Option("--tasks", metavar="FILE", help="Only the tasks that this list from `select` keeps.")
-    ] = None,
+    listed: options.SelectedTasks = None,
     verl: Annotated[
         Literal["train", "validation"] | None, Option(help="Print them as the dataset that verl reads, in JSON Lines.")
     ] = None,
 ) -> None:
-    """List a suite's tasks, a line each: the id, the tags and the request, with tabs between them."""
+    """List a suite's tasks.
+
+    Each line has the id, the tags and the request, with tabs between them.
+    """
     from dataclasses import replace
 
     from stategrade import api

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from stategrade.core.errors import BadInput
-from stategrade.core.prices import PriceTable
 
 NOT_MET, BAD_INPUT, SYSTEM_ERRORS, INTERRUPTED = 1, 2, 3, 130
 
@@ -17,10 +16,10 @@ RunPath = Annotated[Path, Argument(metavar="RUN", help="A run file.")]
 TaskGlobs = Annotated[
     list[str] | None, Option("--task", metavar="GLOB", help="Only the tasks whose ids match. May be repeated.")
 ]
-User = Annotated[
-    str | None,
-    Option("--user", metavar="USER", help="A model, or `scripted`. Default: the agent's model, else scripted."),
+SelectedTasks = Annotated[
+    Path | None, Option("--tasks", metavar="FILE", help="Only the tasks that this list from `select` keeps.")
 ]
+User = Annotated[str | None, Option("--user", metavar="USER", help="A model, or `scripted` (the default).")]
 Persona = Annotated[
     str | None,
     Option(metavar="NAME", help="Make the user difficult: terse, vague, mistaken, wavering or pushy."),
@@ -31,7 +30,7 @@ BaseUrl = Annotated[str | None, Option(metavar="URL", help="Point openai/ models
 StateOnly = Annotated[bool, Option("--state-only", help="Grade the records alone, and leave rubrics out.")]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="ROLE.KEY=VALUE", help="A setting of the agent, user or judge, as in agent.temperature=0."),
+    Option("--set", metavar="ROLE.KEY=VALUE", help="A role's setting, as in judge.temperature=0. May be repeated."),
 ]
 ServerPython = Annotated[
     str | None, Option(metavar="PATH", help="The interpreter that can import a ThinkingBox dataset's servers.")
@@ -49,14 +48,9 @@ Faults = Annotated[
     ),
 ]
 Prices = Annotated[Path | None, Option(metavar="FILE", help="Your own prices for models, over the list prices.")]
-
-
-def price_table(path: Path | None) -> PriceTable:
-    if path is None:
-        return {}
-    from stategrade.price_file import read_prices
-
-    return read_prices(path)
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Write one page that needs no network.")]
+Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a summary for a pull request; - prints it.")]
 
 
 def parsed_settings(pairs: list[str] | None) -> dict[str, str]:

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from stategrade.cli import options
+from stategrade.cli.flag_groups import LoadFlags
 from stategrade.core.errors import BadInput, unknown
 from stategrade.runner.options import RunOptions
 
@@ -30,9 +31,8 @@ def play(
     seed: options.Seed = 0,
     base_url: options.BaseUrl = None,
     settings: options.Settings = None,
-    server_python: options.ServerPython = None,
-    now: options.Now = None,
-    typesense: options.Typesense = None,
+    *,
+    loading: LoadFlags,
 ) -> None:
     """Be the agent yourself.
 
@@ -56,10 +56,15 @@ def play(
     at_terminal = sys.stdin.isatty()
     view = JsonView(sys.stdout) if (not at_terminal if as_json is None else as_json) else TextView(sys.stdout)
     run_options = RunOptions(
-        1, (), user, judge, 1, seed, base_url, settings=options.parsed_settings(settings), persona=persona
+        user=user,
+        persona=persona,
+        judge=judge,
+        seed=seed,
+        base_url=base_url,
+        settings=options.parsed_settings(settings),
     )
     with running_suite_code():
-        loaded = api.load_wanted(suite, wanted, server_python, now, typesense)
+        loaded = api.load_wanted(suite, wanted, loading.server_python, loading.now, loading.typesense)
         tasks = {known.id: known for known in loaded.tasks}
         if task not in tasks:
             hint = " (for a new task, give --request TEXT)" if record else ""

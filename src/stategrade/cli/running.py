@@ -1,5 +1,6 @@
 """`stategrade run` and `regrade`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,87 +8,48 @@ import typer
 from typer import Option
 
 from stategrade.cli import options
+from stategrade.cli.flag_groups import LoadFlags, RunFlags
 from stategrade.core.errors import BadInput
-from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_K, JOBS_WITH_A_PROVIDER, RunOptions
+from stategrade.runner.options import RunOptions
 
-_AGENTS = (
-    "A model, as PROVIDER/MODEL (openai, anthropic, azure, openrouter, ollama) or hf:MODEL (in this process); "
-    "your own, as python:MODULE:FUNCTION, command:COMMAND or a URL; "
-    "or a scripted one: reference, idle, sloppy:P, replay:FILE."
-)
 _SAFEGUARDS = (
     "verify, retry, narrow (or narrow:PROVIDER/MODEL), approve (by a rule; or approve:person, "
     "approve:PROVIDER/MODEL, approve:python:MODULE:FUNCTION), or your own as python:MODULE:NAME. May be repeated."
 )
-_JOBS = f"The most attempts at once. Default: {DEFAULT_JOBS} a process, and {JOBS_WITH_A_PROVIDER} for a hosted model."
 
 
 def run(
     suite: options.SuiteName,
-    agent: Annotated[str, Option("--agent", metavar="AGENT", help=_AGENTS)],
-    k: Annotated[int, Option("-k", metavar="N", help="Attempts at each task.")] = DEFAULT_K,
-    task: options.TaskGlobs = None,
-    user: options.User = None,
-    persona: options.Persona = None,
-    judge: options.Judge = None,
+    flags: RunFlags,
+    safeguard: Annotated[list[str] | None, Option(metavar="NAME", help=_SAFEGUARDS)] = None,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run file to write or resume. Default: in runs/.")
     ] = None,
-    jobs: Annotated[int | None, Option("-j", metavar="N", help=_JOBS)] = None,
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Processes that make attempts. Default: one, or every core if that helps.")
-    ] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Make the attempts on a running Ray cluster.")] = None,
-    seed: options.Seed = 0,
-    base_url: options.BaseUrl = None,
-    state_only: options.StateOnly = False,
-    fault: options.Faults = None,
-    safeguard: Annotated[list[str] | None, Option(metavar="NAME", help=_SAFEGUARDS)] = None,
     stop_at_first_failure: Annotated[
         bool, Option("--stop-at-first-failure", help='Make no more attempts at a task once it is not "always".')
     ] = False,
-    max_cost: Annotated[float | None, Option(metavar="USD", help="Stop before all roles together cost more.")] = None,
-    prices: options.Prices = None,
-    settings: options.Settings = None,
-    server_python: options.ServerPython = None,
-    now: options.Now = None,
-    typesense: options.Typesense = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Make the attempts on a running Ray cluster.")] = None,
+    *,
+    loading: LoadFlags,
 ) -> None:
-    """Run an agent k times on each task of a suite, and print the scorecard."""
+    """Run an agent k times on each task, and print the scorecard."""
     import asyncio
 
     from stategrade import api
-    from stategrade.cli.output import print_result, progress_display, running_suite_code, tell
+    from stategrade.cli.output import print_result, running_suite_code, tell
+    from stategrade.cli.progress import progress_display
     from stategrade.report.scorecard import read_scorecard
     from stategrade.report.scorecard_page import scorecard_page
     from stategrade.report.terminal import page_view
     from stategrade.runner.campaign import run_campaign
 
-    run_options = RunOptions(
-        k=k,
-        tasks=task or (),
-        user=user,
-        persona=persona,
-        judge=judge,
-        jobs=jobs,
-        workers=workers,
-        ray=ray,
-        faults=fault or (),
-        safeguards=safeguard or (),
-        seed=seed,
-        base_url=base_url,
-        state_only=state_only,
-        settings=options.parsed_settings(settings),
-        stop_at_first_failure=stop_at_first_failure,
-        max_cost=max_cost,
-        prices=options.price_table(prices),
-    )
+    run_options = replace(flags.run_options(safeguard), ray=ray, stop_at_first_failure=stop_at_first_failure)
     with running_suite_code():
-        loaded = api.load(suite, server_python=server_python, now=now, typesense=typesense)
-        path = out or api.fresh_run_path(loaded, agent)
+        loaded = loading.load(suite)
+        path = out or api.fresh_run_path(loaded, flags.agent)
         try:
             with progress_display(loaded.name, quiet=run_options.asks_a_person) as watch:
-                asyncio.run(run_campaign(loaded, agent, path, run_options, watch))
+                asyncio.run(run_campaign(loaded, flags.agent, path, run_options, watch))
         except KeyboardInterrupt:
             resume = "run the same command again" if out else f"run the same command with --out {path}"
             tell(f"Stopped. The finished attempts are saved; to resume, {resume}." if path.exists() else "Stopped.")
@@ -114,7 +76,7 @@ def regrade(
     server_python: options.ServerPython = None,
     typesense: options.Typesense = None,
 ) -> None:
-    """Grade a run's stored attempts again, by the suite as it is today. No agent is called."""
+    """Grade stored attempts by today's suite. No agent is called."""
     import asyncio
 
     from stategrade import api

@@ -28,9 +28,12 @@ def select(
         Path | None, Option(metavar="RUN", help="Keep only tasks that this run of a stronger agent passed once.")
     ] = None,
 ) -> None:
-    """Choose training tasks by how often a probe run passed them, and list every task with the reason."""
+    """Choose training tasks by how often a run passed them.
+
+    The list has every task, with the reason why it is kept or dropped.
+    """
     from stategrade import api
-    from stategrade.cli.destinations import STANDARD_OUTPUT, Outputs
+    from stategrade.cli.destinations import STANDARD_OUTPUT, write_file
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.report.wording import agent_label
     from stategrade.store.reader import reading
@@ -45,7 +48,7 @@ def select(
         info = probe.info()
         suite = api.load(info.source, now=info.now) if info.source and suite_is_at_hand(info) else None
         chosen = selection.select(probe, evaluation_only_in(probe, suite), rule, stronger)
-    Outputs([out], as_json=False).write(out or STANDARD_OUTPUT, chosen.text())
+    write_file(out or STANDARD_OUTPUT, chosen.text())
 
     if suite is None:
         tell("warning: the run's suite is not at hand, so only its record was checked for evaluation tasks")

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from stategrade.cli import options
+from stategrade.cli.flag_groups import LoadFlags
 
 
 def serve(
@@ -15,30 +16,29 @@ def serve(
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Where to listen. Off loopback, STATEGRADE_SERVE_TOKEN must be set.")
     ] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", help="0 takes any that is free.")] = 8000,
+    port: Annotated[int, Option(metavar="N", help="The port; 0 takes any that is free.")] = 8000,
     allow_host: Annotated[
         list[str] | None, Option(metavar="NAME", help="Another name by which clients reach it. May be repeated.")
     ] = None,
-    connections: Annotated[int, Option(metavar="N", help="The most at once.")] = 64,
+    connections: Annotated[int, Option(metavar="N", help="The most connections at once.")] = 64,
     idle: Annotated[float, Option(metavar="SECONDS", help="Close a connection that is idle for so long.")] = 900,
     package: Annotated[
         Path | None, Option(metavar="DIR", help="Serve nothing, and write the folder that OpenEnv's tools package.")
     ] = None,
     task: options.TaskGlobs = None,
-    user: Annotated[str | None, Option("--user", metavar="USER", help="A model, or `scripted` (the default).")] = None,
+    user: options.User = None,
     persona: options.Persona = None,
     judge: options.Judge = None,
     seed: options.Seed = 0,
     base_url: options.BaseUrl = None,
     state_only: options.StateOnly = False,
     settings: options.Settings = None,
-    server_python: options.ServerPython = None,
-    now: options.Now = None,
-    typesense: options.Typesense = None,
+    *,
+    loading: LoadFlags,
 ) -> None:
-    """Serve a suite through OpenEnv and its MCP, with the verdict as the last reward.
+    """Serve a suite through OpenEnv and MCP.
 
-    It prints its URL once it is ready, and runs until Ctrl-C.
+    The verdict is the last reward. It prints its URL once it is ready, and runs until Ctrl-C.
     """
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.openenv import serving
@@ -56,9 +56,9 @@ def serve(
         base_url=base_url,
         state_only=state_only,
         settings=options.parsed_settings(settings),
-        server_python=server_python,
-        now=now,
-        typesense=typesense,
+        server_python=loading.server_python,
+        now=loading.now,
+        typesense=loading.typesense,
         allowed_hosts=allow_host or (),
     )
     results = sys.stdout

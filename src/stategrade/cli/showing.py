@@ -16,7 +16,7 @@ def show(
 ) -> None:
     """Show a conversation, with what each call changed. With no task, list the tasks."""
     from stategrade.cli.output import print_result
-    from stategrade.report.parting import parting
+    from stategrade.report.parting import Passes
     from stategrade.report.transcript import attempt_list, attempt_view, parting_view, plain, task_list
     from stategrade.report.wording import agent_label
     from stategrade.store.reader import reading
@@ -37,8 +37,7 @@ def show(
         print_result(attempt_list(chosen), "")
     telling = min(chosen, key=lambda made: ("failed", "error", "passed").index(made.status))
     print_result(attempt_view(telling, agent, full=full))
-    passes = [made for made in attempts if made.status == "passed"]
-    if attempt is None and telling.status == "failed" and (parted := parting(telling, passes)):
+    if attempt is None and telling.status == "failed" and (parted := Passes(attempts).parting(telling)):
         print_result(
             plain("\nThe task is flaky. The most similar pass, beside this failure:\n", "bold"), parting_view(parted)
         )

@@ -16,7 +16,7 @@ def train(
     suite: Annotated[str, typer.Argument(metavar="SUITE", help="The tasks to train on, as in retail:train.")],
     model: Annotated[str, Option("--model", metavar="MODEL", help="A Hugging Face model: its name, or a folder.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write or resume.")],
-    tasks: Annotated[Path | None, Option(metavar="FILE", help="Only the tasks in this list from `select`.")] = None,
+    tasks: options.SelectedTasks = None,
     evaluation: Annotated[
         str | None, Option("--eval", metavar="SUITE", help="The held-out tasks. Default: SUITE's own.")
     ] = None,
@@ -30,7 +30,7 @@ def train(
         str | None, Option(metavar="verdict|checks", help="The verdict (default), or the share of single checks.")
     ] = None,
     k: Annotated[int, Option("-k", metavar="N", help="Attempts at each held-out task.")] = DEFAULT_K,
-    user: Annotated[str | None, Option("--user", metavar="USER", help="A model, or `scripted` (default).")] = None,
+    user: options.User = None,
     judge: options.Judge = None,
     jobs: Annotated[int | None, Option("-j", metavar="N", help="The most attempts at once. Default: 64.")] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the order of tasks, the sampling and the user.")] = 0,
@@ -40,13 +40,17 @@ def train(
     server_python: options.ServerPython = None,
     typesense: options.Typesense = None,
 ) -> None:
-    """Tune a model by GRPO with the verdict as the reward, and compare it before and after on held-out tasks."""
+    """Tune a model with the verdict as its reward.
+
+    It trains by GRPO, and compares the model before and after on held-out tasks.
+    """
     from dataclasses import replace
     from functools import partial
 
     from stategrade import api
-    from stategrade.cli.destinations import Outputs
-    from stategrade.cli.output import print_result, progress_display, running_suite_code, tell
+    from stategrade.cli.destinations import write_file
+    from stategrade.cli.output import print_result, running_suite_code, tell
+    from stategrade.cli.progress import progress_display
     from stategrade.core.errors import Fault
     from stategrade.report.comparison import compare, named_runs
     from stategrade.report.comparison_page import comparison_page
@@ -82,7 +86,7 @@ def train(
     comparison, notes = compare(runs), sets.overlap.sentences() + Curve(out).sentences()
     page = comparison_page(comparison)
     print_result(page_view(replace(page, notices=page.notices + notes)))
-    Outputs([folder.report], False).write(folder.report, comparison_html(comparison, notes))
+    write_file(folder.report, comparison_html(comparison, notes))
     tell(f"\nThe tuned model is in {folder.model}. Run it with: --agent hf:{folder.model}")
     if any(card.errors for card in comparison.runs.values()):
         tell("Some attempts ended in a system error. To make them again, run the same command again.")

@@ -1,7 +1,7 @@
 """A comparison for people."""
 
 from stategrade.core.phrases import counted
-from stategrade.report.comparison import Comparison, Pairing
+from stategrade.report.comparison import Comparison, Difference, Pairing
 from stategrade.report.notices import COST_CAVEAT
 from stategrade.report.page import Page, Section
 from stategrade.report.wording import agent_label, dollars, percent, points, tally_text
@@ -20,7 +20,7 @@ def comparison_page(comparison: Comparison) -> Page:
     return Page(f"{len(comparison.runs)} runs compared", subtitle, list(warnings), sections)
 
 
-def verdict_text(pair: Pairing) -> str:
+def _verdict_text(pair: Pairing) -> str:
     if pair.verdict == "not distinguishable":
         return f"{pair.run} is not distinguishable from {pair.baseline}"
     parts = [
@@ -31,7 +31,7 @@ def verdict_text(pair: Pairing) -> str:
     return f"Against {pair.baseline}, {pair.run} is {', and '.join(parts)}"
 
 
-def caveats(pair: Pairing) -> list[str]:
+def _caveats(pair: Pairing) -> list[str]:
     notes = []
     if not pair.generalises:
         notes.append(
@@ -63,12 +63,17 @@ def ranking_section(comparison: Comparison) -> Section:
 
 
 def differences_section(pair: Pairing) -> Section:
-    rows = []
-    for name, measure in pair.measures.items():
-        interval = " to ".join(f"{end * 100:+.1f}" for end in measure.interval or ())
-        verdict = "within chance" if measure.verdict == "not distinguishable" else measure.verdict
-        rows.append([name, points(measure.difference), interval, f"{measure.p_value:.4f}", verdict])
-    return Section(verdict_text(pair), ["", "difference", "95% interval", "p", ""], rows, caveats(pair), (0, 4))
+    rows = [[name, *difference_cells(measure)] for name, measure in pair.measures.items()]
+    return Section(_verdict_text(pair), ["", "difference", "95% interval", "p", ""], rows, _caveats(pair), (0, 4))
+
+
+def difference_cells(measure: Difference) -> list[str]:
+    interval = " to ".join(f"{end * 100:+.1f}" for end in measure.interval or ())
+    return [points(measure.difference), interval, f"{measure.p_value:.4f}", verdict_word(measure)]
+
+
+def verdict_word(measure: Difference) -> str:
+    return "within chance" if measure.verdict == "not distinguishable" else measure.verdict
 
 
 def _tasks(pair: Pairing) -> Section:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from stategrade.core.phrases import counted
-from stategrade.report.comparison import Difference
+from stategrade.report.comparison_page import difference_cells
 from stategrade.report.experiment import Arm, Experiment
-from stategrade.report.notices import COST_CAVEAT, notices, title
+from stategrade.report.notices import COST_CAVEAT, runs_by_notice, title
 from stategrade.report.page import Page, Section
-from stategrade.report.wording import UNKNOWN, dollars, percent, points
+from stategrade.report.wording import UNKNOWN, dollars, percent
 
 BASELINE = "baseline"
 
@@ -26,10 +26,7 @@ def lift_section(experiment: Experiment) -> Section:
     for measure, rate in experiment.baseline.rates.items():
         rows.append([measure, BASELINE, percent(rate), "", "", "", ""])
         for name, arm in experiment.safeguards.items():
-            lift = arm.lift[measure]
-            interval = " to ".join(f"{end * 100:+.1f}" for end in lift.interval or ())
-            figures = [percent(arm.rates[measure]), points(lift.difference), interval, f"{lift.p_value:.4f}"]
-            rows.append(["", name, *figures, verdict_word(lift)])
+            rows.append(["", name, percent(arm.rates[measure]), *difference_cells(arm.lift[measure])])
     notes = ["Each lift is paired by task, and is tested alone: with several safeguards, a false alarm is likelier."]
     if not experiment.generalises:
         these = "this task alone" if experiment.tasks == 1 else f"these {experiment.tasks} tasks alone"
@@ -61,10 +58,6 @@ def cost_section(experiment: Experiment) -> Section:
     return Section("What does each cost?", ["", *columns], rows, notes)
 
 
-def verdict_word(lift: Difference) -> str:
-    return "within chance" if lift.verdict == "not distinguishable" else lift.verdict
-
-
 def _arms(experiment: Experiment) -> dict[str, Arm]:
     return {BASELINE: experiment.baseline, **experiment.safeguards}
 
@@ -79,10 +72,7 @@ def _beside_the_first(values: list[float | None], text: Callable[[float], str]) 
 
 def _notices(experiment: Experiment) -> list[str]:
     arms = _arms(experiment)
-    names_by_notice: dict[str, list[str]] = {}
-    for name, arm in arms.items():
-        for notice in notices(arm.report):
-            names_by_notice.setdefault(notice, []).append(name)
+    names_by_notice = runs_by_notice({name: arm.report for name, arm in arms.items()})
     found = [text if len(n) == len(arms) else f"{', '.join(n)}: {text}" for text, n in names_by_notice.items()]
     if experiment.baseline.report.scripted:
         found.insert(1, "The lifts show how each safeguard works, and not what it would do for any model.")

@@ -1,5 +1,7 @@
 """What a reader must know before trusting a scorecard's figures, in plain words."""
 
+from collections.abc import Mapping
+
 from stategrade.core.phrases import counted, some
 from stategrade.report.scorecard import Scorecard
 from stategrade.report.wording import agent_label, percent
@@ -53,6 +55,14 @@ def notices(card: Scorecard) -> list[str]:
     if card.skipped:
         found.append(f"Skipped, for want of a solution: {some(card.skipped)}.")
     return found
+
+
+def runs_by_notice(cards: Mapping[str, Scorecard]) -> dict[str, list[str]]:
+    runs: dict[str, list[str]] = {}
+    for name, card in cards.items():
+        for notice in notices(card):
+            runs.setdefault(notice, []).append(name)
+    return runs
 
 
 def what_clean_attempts_prove(k: int) -> str:

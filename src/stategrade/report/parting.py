@@ -11,6 +11,7 @@ from stategrade.core.attempt import Attempt
 from stategrade.core.events import Call, Event, Message, Note
 
 _WORDS_IN_FREE_TEXT = 3
+_json = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,26 +31,35 @@ class Parting:
     at: int  # the pair at which they part
 
 
-def parting(failed: Attempt, passes: Sequence[Attempt]) -> Parting | None:
-    """Against the pass that is most like it. None if either has no conversation."""
-    failed_steps = _steps(failed)
-    if failed.blame is not None:  # it differs from every pass, if only in words that happen to be graded
-        calls = [position for position, event in enumerate(failed.events) if isinstance(event, Call)]
-        failed_steps |= dict.fromkeys(calls[failed.blame : failed.blame + 1], "blamed")
-    distinct = {tuple(_steps(attempt).values()): attempt for attempt in reversed(passes) if attempt.events}
-    if not (distinct and failed_steps):
-        return None
-    matchers = [(SequenceMatcher(None, steps, [*failed_steps.values()], False), a) for steps, a in distinct.items()]
-    matcher, passed = max(matchers, key=lambda entry: (entry[0].ratio(), -entry[1].number))
-    pairs = []
-    for same, left, right in _blocks(matcher, list(_steps(passed)), list(failed_steps)):
-        # Where the steps differ, calls of the same tool still belong side by side.
-        names = [_name(passed.events[p]) for p in left], [_name(failed.events[p]) for p in right]
-        for _, first, second in _blocks(SequenceMatcher(None, *names, False), left, right):
-            pairs += [Pair(one, other, same) for one, other in zip_longest(first, second)]
-    weights = [_weight(pair, passed, failed) for pair in pairs]
-    # With the same calls throughout, what failed is what was said, and the last word is the likeliest place.
-    return Parting(passed, failed, pairs, weights.index(max(weights)) if any(weights) else len(pairs) - 1)
+class Passes:
+    """A task's passes, read once for all of its failures."""
+
+    def __init__(self, attempts: Sequence[Attempt]) -> None:
+        passes = (attempt for attempt in reversed(attempts) if attempt.status == "passed" and attempt.events)
+        self._distinct = {tuple(_steps(attempt).values()): attempt for attempt in passes}
+
+    def parting(self, failed: Attempt) -> Parting | None:
+        """Against the pass that is most like it. None if either has no conversation."""
+        if not (self._distinct and (failed_steps := _steps(failed))):
+            return None
+        if failed.blame is not None:  # it differs from every pass, if only in words that happen to be graded
+            calls = [position for position, event in enumerate(failed.events) if isinstance(event, Call)]
+            failed_steps |= dict.fromkeys(calls[failed.blame : failed.blame + 1], "blamed")
+        gists = [*failed_steps.values()]
+        matchers = [(SequenceMatcher(None, steps, gists, False), attempt) for steps, attempt in self._distinct.items()]
+        matcher, passed = max(matchers, key=lambda entry: (entry[0].ratio(), -entry[1].number))
+        pairs = []
+        for same, left, right in _blocks(matcher, _positions(passed), list(failed_steps)):
+            if same:
+                pairs += [Pair(one, other, True) for one, other in zip(left, right, strict=True)]
+                continue
+            # Where the steps differ, calls of the same tool still belong side by side.
+            names = [_name(passed.events[p]) for p in left], [_name(failed.events[p]) for p in right]
+            for _, first, second in _blocks(SequenceMatcher(None, *names, False), left, right):
+                pairs += [Pair(one, other, False) for one, other in zip_longest(first, second)]
+        weights = [_weight(pair, passed, failed) for pair in pairs]
+        # With the same calls throughout, what failed is what was said, and the last word is the likeliest place.
+        return Parting(passed, failed, pairs, weights.index(max(weights)) if any(weights) else len(pairs) - 1)
 
 
 def _blocks(
@@ -63,6 +73,10 @@ def _name(event: Event) -> str:
     return event.tool if isinstance(event, Call) else event.type
 
 
+def _positions(attempt: Attempt) -> list[int]:
+    return [position for position, event in enumerate(attempt.events) if not isinstance(event, Note)]
+
+
 def _steps(attempt: Attempt) -> dict[int, str]:
     return {position: _gist(event) for position, event in enumerate(attempt.events) if not isinstance(event, Note)}
 
@@ -70,7 +84,7 @@ def _steps(attempt: Attempt) -> dict[int, str]:
 def _gist(event: Call | Message) -> str:
     if isinstance(event, Message):
         return event.role
-    return json.dumps([event.tool, _without_free_text(event.arguments), event.error], sort_keys=True)
+    return _json([event.tool, _without_free_text(event.arguments), event.error])
 
 
 def _without_free_text(value: Any) -> Any:

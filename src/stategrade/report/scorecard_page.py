@@ -10,7 +10,7 @@ from stategrade.report.interventions import Recovery
 from stategrade.report.notices import COST_CAVEAT, circumstances, notices, title, what_clean_attempts_prove
 from stategrade.report.page import Page, Section
 from stategrade.report.scorecard import Scorecard
-from stategrade.report.wording import UNKNOWN, dollars, percent
+from stategrade.report.wording import ONLY_GENERATED_IDS, UNKNOWN, dollars, percent
 
 MOST_ROWS = 8  # of tags and of causes; the JSON and the HTML have them all
 WEAK_GRADERS = {
@@ -182,7 +182,7 @@ def _looks(card: Scorecard) -> Section:
     }
     rows = [row for group, shares in groups.items() for row in _share_rows(group, shares)]
     ids = failures.only_generated_ids
-    notes = [f"In {ids:,} of them only generated ids differ, which the dataset's own test counts."] * bool(ids)
+    notes = [f"In {ids:,} of them {ONLY_GENERATED_IDS}."] * bool(ids)
     return Section(f"The {counted(failures.count, 'failure')}", ["", "", "attempts", "share"], rows, notes, (0, 1))
 
 

@@ -14,6 +14,7 @@ from stategrade.core.events import Call, Message, calls_in
 from stategrade.report.parting import Parting
 from stategrade.report.wording import (
     ENDINGS,
+    ONLY_GENERATED_IDS,
     attempt_problems,
     change_text,
     check_text,
@@ -111,7 +112,7 @@ def verdict_view(attempt: Attempt) -> RenderableType:
     if attempt.reward is not None:
         rows.append((Text("reward", "dim"), Text(f"{attempt.reward:.3g}")))
     if attempt.only_generated_ids:
-        rows.append((Text("note", "dim"), Text("only generated ids differ, which the dataset's own test counts")))
+        rows.append((Text("note", "dim"), Text(ONLY_GENERATED_IDS)))
     if attempt.signature:
         rows.append((Text("signature", "dim"), Text(attempt.signature.replace("_", " "))))
     if attempt.ending:

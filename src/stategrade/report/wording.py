@@ -11,6 +11,7 @@ from stategrade.core.events import Ending, Note
 from stategrade.stats.reliability import Tally
 
 UNKNOWN = "unknown"
+ONLY_GENERATED_IDS = "only generated ids differ, which the dataset's own test counts"
 ENDINGS: dict[Ending, str] = {
     "agent_done": "the agent ended the conversation",
     "user_done": "the user ended the conversation",

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -85,7 +84,7 @@ class Campaign:
             logger.warning("the price table names none of this run's models, such as %s", info.agent)
         here = None if options.wants_workers else station or ThisProcess(suite, cast, options.seed, prices)
         self._crew = Crew(here, self._changed)
-        self._budget, self._ledger = Budget(options.max_cost, info), Ledger(Counter())
+        self._budget, self._ledger = Budget(options.max_cost, info), Ledger()
         for attempt in writer.attempts(transcripts=False):
             self._budget.add(repriced(attempt, prices))
             self._ledger.counts[attempt.status] += attempt.status != "error"

@@ -111,7 +111,7 @@ async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions
             persona = persona_named(options.persona)
         rigging = None
         if options.faults or options.safeguards:
-            from stategrade.runner.rigging import rigging_for
+            from stategrade.runner.rigging_flags import rigging_for
 
             if (rigging := rigging_for(suite, options, stack)).model:
                 rest = {name: value for name, value in options.settings.items() if not name.startswith(OF_SAFEGUARDS)}

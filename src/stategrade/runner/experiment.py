@@ -1,10 +1,10 @@
 """A baseline and each safeguard, on the same tasks, seeds and faults, as run files in one folder."""
 
 import re
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
@@ -18,7 +18,9 @@ from stategrade.runner.workers.staffing import refuse_impossible_workers
 BASELINE = "baseline"
 BUILT_IN = ("verify", "retry", "narrow", "approve")
 
-Watching = Callable[[str, RunOptions], AbstractContextManager[Watch]]
+
+class Watching(Protocol):
+    def __call__(self, label: str, *, quiet: bool) -> AbstractContextManager[Watch]: ...
 
 
 async def run_experiment(
@@ -26,7 +28,7 @@ async def run_experiment(
     agent: str | Agent,
     folder: Path,
     options: RunOptions,
-    watching: Watching = lambda name, options: nullcontext(lambda progress: None),
+    watching: Watching = lambda label, *, quiet: nullcontext(lambda progress: None),
 ) -> dict[str, Path]:
     """Each of `options.safeguards` runs alone. Returns the files by their safeguard's name, the baseline's first."""
     arms = _arms(options)
@@ -38,7 +40,7 @@ async def run_experiment(
             pass
     files = {name: folder / _file_name(name) for name in arms}
     for name, own in arms.items():
-        with watching(name, own) as watch:
+        with watching(name, quiet=own.asks_a_person) as watch:
             await run_campaign(suite, agent, files[name], own, watch)
     return files
 

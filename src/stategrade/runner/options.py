@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from stategrade.core.errors import BadInput
-from stategrade.core.prices import PriceTable
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `--help` imports this module
+    from stategrade.core.prices import PriceTable
     from stategrade.safeguards.protocol import Safeguard
 
 DEFAULT_K = 20
@@ -18,7 +18,7 @@ PERSON = "approve:person"
 OF_SAFEGUARDS = "safeguard."  # how the settings of a model that a safeguard asks begin
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class RunOptions:
     k: int = DEFAULT_K
     tasks: Sequence[str] = ()  # globs
@@ -31,7 +31,7 @@ class RunOptions:
     settings: Mapping[str, object] = field(default_factory=dict)
     stop_at_first_failure: bool = False
     max_cost: float | None = None  # in US dollars, for all roles
-    prices: PriceTable = field(default_factory=dict)
+    prices: "PriceTable" = field(default_factory=dict)
     workers: int | None = None  # processes; 1 is this one, and None leaves it to the run
     ray: str | None = None
     persona: str | None = None

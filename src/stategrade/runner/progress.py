@@ -30,8 +30,8 @@ class Progress:
 
 
 class Ledger:
-    def __init__(self, counts: Counter[Status]) -> None:
-        self.counts, self.stopped = counts, False
+    def __init__(self) -> None:
+        self.counts, self.stopped = Counter[Status](), False
         self._errors_in_a_row = 0
         self._parties_reported: set[str] = set()
 

@@ -1,4 +1,4 @@
-"""The charts of both pages. Each is None where there is nothing to draw."""
+"""The charts of the pages. Each is None where there is nothing to draw."""
 
 from collections.abc import Mapping, Sequence
 from math import ceil, floor, log10
@@ -6,7 +6,7 @@ from typing import Literal
 
 from markupsafe import Markup
 
-from stategrade.report.comparison import Difference, Pairing
+from stategrade.report.comparison import Difference
 from stategrade.report.html.plot import Axis, Mark, Point, plot, shortened
 from stategrade.report.scorecard import Scorecard
 
@@ -53,10 +53,6 @@ def cost_chart(cards: Mapping[str, Scorecard], frontier: Sequence[str] = ()) -> 
     ticks = {n * step: f"${n * step:,.{decimals}f}" for n in range(floor(dearest / step) + 2)}
     x = Axis(0, max(ticks), ticks, "estimated cost of a success")
     return plot("pass@1 against the cost of a success", x, Axis(0, 1, _RATE_TICKS, "pass@1"), marks)
-
-
-def difference_chart(pair: Pairing) -> Markup:
-    return differences_chart(pair.measures)
 
 
 def differences_chart(differences: Mapping[str, Difference]) -> Markup:

@@ -6,26 +6,23 @@ from stategrade.report import comparison_page
 from stategrade.report.comparison import Comparison
 from stategrade.report.html import charts
 from stategrade.report.html.document import document
-from stategrade.report.notices import COST_CAVEAT, notices
+from stategrade.report.notices import COST_CAVEAT, runs_by_notice
 
 
 def comparison_html(comparison: Comparison, notes: Sequence[str] = ()) -> str:
     page = comparison_page.comparison_page(comparison)
-    runs_by_notice: dict[str, list[str]] = {}
-    for name, card in comparison.runs.items():
-        for notice in notices(card):
-            runs_by_notice.setdefault(notice, []).append(name)
+    of_runs = [f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice(comparison.runs).items()]
     return document(
         "comparison.html",
         ["comparison.css"],
         [],
         title=page.title,
         subtitle=page.subtitle,
-        notices=[*page.notices, *notes, *(f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice.items())],
+        notices=[*page.notices, *notes, *of_runs],
         comparison=comparison,
         ranking=comparison_page.ranking_section(comparison),
         pairs=[
-            (pair, comparison_page.differences_section(pair), charts.difference_chart(pair))
+            (pair, comparison_page.differences_section(pair), charts.differences_chart(pair.measures))
             for pair in comparison.pairs
         ],
         curves={curve: charts.compared_curves(comparison.runs, curve, comparison.k) for curve in charts.CURVES},

@@ -1,7 +1,8 @@
 """The page of an experiment."""
 
+from stategrade.report.comparison_page import verdict_word
 from stategrade.report.experiment import Experiment
-from stategrade.report.experiment_page import BASELINE, cost_section, experiment_page, lift_section, verdict_word
+from stategrade.report.experiment_page import BASELINE, cost_section, experiment_page, lift_section
 from stategrade.report.html import charts
 from stategrade.report.html.document import document
 

@@ -10,11 +10,12 @@ from typing import Any
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.core.events import Call, Event, Message, calls_in
 from stategrade.report import wording
-from stategrade.report.parting import parting
+from stategrade.report.parting import Passes
 from stategrade.report.wording import printable, row_text, value_text
 
 View = dict[str, Any]  # of one attempt, as conversation.js and verdict.js read it
 _CONVERSATION = ("steps", "changes", "beside")
+_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Pack:
 
 
 def pack_of(attempts: Sequence[Attempt]) -> Pack:
-    passes = [attempt for attempt in attempts if attempt.status == "passed"]
+    passes = Passes(attempts)
     return _packed({attempt.number: _verdict(attempt) | _conversation(attempt, passes) for attempt in attempts})
 
 
@@ -57,15 +58,11 @@ def _packed(views: dict[int, View]) -> Pack:
     return Pack(zlib.compress(text.encode()), {number: view["status"] == "passed" for number, view in told.items()})
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
 def _verdict(attempt: Attempt) -> View:
     facts = {
         "Signature": attempt.signature and attempt.signature.replace("_", " "),
         "Ending": attempt.ending and wording.ENDINGS[attempt.ending],
-        "Note": attempt.only_generated_ids and "only generated ids differ, which the dataset's own test counts",
+        "Note": attempt.only_generated_ids and wording.ONLY_GENERATED_IDS,
         "Estimated cost": attempt.cost_usd is not None and wording.dollars(attempt.cost_usd),
         "Time": attempt.seconds is not None and f"{attempt.seconds:,.2f} s",
     }
@@ -89,13 +86,13 @@ def _finding(finding: Finding) -> list[str]:
     return [finding.kind, f"a row of {finding.table} {wording.row_outcome(finding)}", *rows]
 
 
-def _conversation(attempt: Attempt, passes: Sequence[Attempt]) -> View:
+def _conversation(attempt: Attempt, passes: Passes) -> View:
     if not (attempt.events or attempt.changes):
         return {}
     view: View = {"steps": [_json(_step(event)) for event in attempt.events]}
     if not attempt.events or any(call.changes is None for call in calls_in(attempt.events)):
         view["changes"] = [printable(wording.change_text(change)) for change in attempt.changes]
-    if attempt.status == "failed" and (parted := parting(attempt, passes)):
+    if attempt.status == "failed" and (parted := passes.parting(attempt)):
         pairs = [[pair.passed, pair.failed, pair.same] for pair in parted.pairs]
         view["beside"] = {"number": parted.passed.number, "pairs": pairs, "at": parted.at}
     return view
