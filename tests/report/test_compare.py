@@ -66,7 +66,8 @@ def test_unequal_runs_are_compared_on_shared_tasks_at_the_lower_k():
     result = pair({"a": "....", "b": "....", "c": "FFFF"}, {"b": "..", "a": "..", "d": ".."})
 
     assert (result["tasks"], result["k"], result["measures"]["pass^2"]["difference"]) == (2, 2, 0)
-    assert [warning.rpartition(": ")[2] for warning in result["warnings"]] == ["c", "d"]
+    assert [warning.rpartition(": ")[2] for warning in result["warnings"][:2]] == ["c", "d"]
+    assert "attempts differ: 8 in a.run, 4 in b.run" in result["warnings"][2]
 
 
 @pytest.mark.parametrize(

@@ -148,3 +148,14 @@ def test_a_report_is_never_written_over_a_run():
 
     assert cli("report", "a.run", "--junit", "a.run").code == 2
     assert Path("a.run").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("rule", "code"),
+    [("flaky<=baseline", 1), ("always>=baseline", 1), ("total<=baseline*0.9", 1), ("pass@1>=baseline", 0)],
+)
+def test_counts_are_held_to_as_many_attempts_of_the_baseline(rule, code):
+    baseline = write_run("old.run", ["." * 10 + "FF"] * 6 + ["." * 12] * 2, cost=0.1)
+    fewer = write_run("new.run", [".."] * 7 + [".F"], cost=0.1)
+
+    assert required(fewer, rule, more=["--baseline", baseline]).code == code

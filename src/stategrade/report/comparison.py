@@ -1,7 +1,7 @@
 """Runs against each other, paired by task. A `Comparison` is what `compare --json` prints."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
@@ -107,6 +107,19 @@ def shared_tasks(runs: Mapping[str, Results]) -> dict[str, list[TaskResults]]:
     return {name: [tasks[task] for task in ids] for name, tasks in graded.items()}
 
 
+def equally_deep(shared: Mapping[str, Sequence[TaskResults]]) -> dict[str, list[TaskResults]]:
+    """Without the attempts that another run never planned. More attempts make more tasks flaky."""
+    k = min(task.depth for tasks in shared.values() for task in tasks)
+    limits = [max(k, min(task.info.planned for task in same)) for same in zip(*shared.values(), strict=True)]
+
+    def up_to(task: TaskResults, planned: int) -> TaskResults:
+        attempts = [attempt for attempt in task.attempts if attempt.number < planned]
+        trimmed = TaskResults.of(replace(task.info, planned=planned), attempts, task.stopped_early)
+        return trimmed if trimmed.depth >= k else task
+
+    return {name: list(map(up_to, tasks, limits)) for name, tasks in shared.items()}
+
+
 def pairing(two: Mapping[str, Results], *, k: int | None = None, varied: str | None = None) -> Pairing:
     (baseline, before), (run, after) = shared_tasks(two).items()
     k = k or min(task.depth for task in before + after)
@@ -148,8 +161,16 @@ def pairing(two: Mapping[str, Results], *, k: int | None = None, varied: str | N
         measures=measures,
         better=[change for gap, change in changes if gap > 0],
         worse=[change for gap, change in changes if gap < 0],
-        warnings=mismatches(two, varied),
+        warnings=mismatches(two, varied) + _unequal_attempts({baseline: before, run: after}),
     )
+
+
+def _unequal_attempts(shared: Mapping[str, Sequence[TaskResults]]) -> list[str]:
+    planned = {name: sum(task.info.planned for task in tasks) for name, tasks in shared.items()}
+    if len(set(planned.values())) == 1:
+        return []
+    counts = ", ".join(f"{count:,} in {name}" for name, count in planned.items())
+    return [f"the numbers of attempts differ: {counts}, so `always` and the cost of a dependable task do not compare"]
 
 
 def _verdict(difference: float, p_value: float) -> Verdict:

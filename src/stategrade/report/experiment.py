@@ -1,7 +1,7 @@
 """Each safeguard against the baseline. An `Experiment` is what `experiment --json` prints."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,8 +10,8 @@ from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Attempt, total_cost, total_tokens
 from stategrade.core.prices import PriceTable
-from stategrade.report.comparison import Difference, pairing, shared_tasks
-from stategrade.report.results import Results, TaskResults, read_results
+from stategrade.report.comparison import Difference, equally_deep, pairing, shared_tasks
+from stategrade.report.results import Results, read_results
 from stategrade.report.scorecard import Scorecard, scorecard, scorecard_of
 from stategrade.store.reader import reading
 
@@ -57,10 +57,9 @@ def read_experiment(files: Mapping[str, Path], prices: PriceTable | None = None)
     for name, path in files.items():
         with reading(path) as run:
             whole[name] = read_results(run, prices)
-    shared = shared_tasks(whole)
+    shared = equally_deep(shared_tasks(whole))  # one file may hold more, from an earlier command with a higher -k
     k = min(task.depth for tasks in shared.values() for task in tasks)
-    # One file may hold more attempts, from an earlier command with a higher -k. The rest would have no partners.
-    runs = {name: Results(whole[name].info, _up_to(k, tasks, shared)) for name, tasks in shared.items()}
+    runs = {name: Results(whole[name].info, tasks) for name, tasks in shared.items()}
     baseline, *others = runs
     pairs = {name: pairing({baseline: runs[baseline], name: runs[name]}, k=k, varied="safeguards") for name in others}
 
@@ -89,17 +88,6 @@ def read_experiment(files: Mapping[str, Path], prices: PriceTable | None = None)
         safeguards={name: arm(name) for name in others},
         warnings=list(dict.fromkeys(warnings)),
     )
-
-
-def _up_to(k: int, tasks: Sequence[TaskResults], shared: Mapping[str, Sequence[TaskResults]]) -> list[TaskResults]:
-    trimmed = []
-    for position, task in enumerate(tasks):
-        planned = max(k, min(own[position].info.planned for own in shared.values()))
-        attempts = [attempt for attempt in task.attempts if attempt.number < planned]
-        is_deep_enough = sum(attempt.status != "error" for attempt in attempts) >= k
-        info = replace(task.info, planned=planned)
-        trimmed.append(TaskResults.of(info, attempts, task.stopped_early) if is_deep_enough else task)
-    return trimmed
 
 
 def _spending(attempts: Sequence[Attempt], scripted: bool) -> Spending:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.phrases import some
-from stategrade.report.comparison import pairing, shared_tasks
+from stategrade.report.comparison import equally_deep, pairing, shared_tasks
 from stategrade.report.mismatches import mismatches
 from stategrade.report.notices import progress_text
 from stategrade.report.requirements import Requirement
@@ -61,7 +61,9 @@ def _outcome(requirement: Requirement, results: Results, baseline: Results | Non
     if requirement.baseline_factor is not None:
         if baseline is None:
             raise BadInput(f"--require {requirement.text}: name the baseline with --baseline RUN")
-        tasks, matching = shared_tasks({RUN: results, BASELINE: baseline}).values()
+        shared = shared_tasks({RUN: results, BASELINE: baseline})
+        # A rate is the better for every attempt. A count or a total would go by how many were made.
+        tasks, matching = (shared if requirement.figure.startswith("pass") else equally_deep(shared)).values()
         earlier = {task.info.id: task for task in matching}
 
     verdicts: dict[str, tuple[bool, str]] = {}
@@ -95,7 +97,8 @@ def _groups(requirement: Requirement, results: Results, tasks: list[TaskResults]
     kind, glob = requirement.scope
     groups = defaultdict(list)
     for task in tasks:
-        for name in {"task": [task.info.id], "domain": [domain_of(task, results.info)], "tag": task.info.tags}[kind]:
+        names = {"task": [task.info.id], "domain": [domain_of(task, results.info)], "tag": task.info.tags}[kind]
+        for name in dict.fromkeys(names):
             groups[name].append(task)
     if not (matching := {name: group for name, group in groups.items() if name == glob or fnmatchcase(name, glob)}):
         raise BadInput(f"--require {requirement.text}: {unknown(kind, glob, groups)}")
