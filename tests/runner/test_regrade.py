@@ -73,6 +73,7 @@ def test_the_judge_is_asked_only_what_it_has_not_answered(provider):
 
     cli("regrade", "a.run", "--state-only")
     assert (statuses(), cli("report", "a.run", "--json").json["state_only"]) == (["passed"], True)
+    played(suite, ("hold", "exact"), state_only=True)  # it resumes as what it now is
 
 
 def test_a_regraded_run_resumes_under_the_mended_suite():

@@ -92,9 +92,10 @@ def _described(info: RunInfo, digests: Mapping[str, str], cast: Cast, options: R
         logger.warning("the agent met the suite's %s as it was then, not as it is now", " and ".join(stale))
     identity["--state-only"] = "on" if options.state_only else "off"
     info = replace(info, state_only=options.state_only, regraded=datetime.now(UTC).isoformat(timespec="seconds"))
+    if "judge" in cast.models or options.state_only:
+        identity = {name: value for name, value in identity.items() if not name.startswith("judge")}
+        identity |= {name: value for name, value in cast.identity().items() if name.startswith("judge")}
     if "judge" not in cast.models:
         return replace(info, identity=identity)
-    identity = {name: value for name, value in identity.items() if not name.startswith("judge")}
-    identity |= {name: value for name, value in cast.identity().items() if name.startswith("judge")}
     settings = info.settings | {"judge": cast.recorded_settings()["judge"]}
     return replace(info, identity=identity, judge=cast.name_of("judge"), settings=settings)
