@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from own_agent.playing import attempt, command
 
-from stategrade.agents.redaction import Secrets, public_name, url_passwords
+from stategrade.agents.redaction import public_name
+from stategrade.core.redaction import Secrets, url_passwords
 from support.command import cli
 from support.suites import LIBRARY
 

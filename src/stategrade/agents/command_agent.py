@@ -16,7 +16,8 @@ from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Silence, Supervisor
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest, read_bytes
-from stategrade.core.limits import LONGEST_REPLY
+from stategrade.core.limits import LONGEST_REPLY, in_mib
+from stategrade.sandbox.processes import loopback_without_proxy
 from stategrade.sandbox.server_config import usual_variables
 
 SECONDS_TO_EXIT = 5.0  # of silence, once the conversation is over
@@ -75,9 +76,7 @@ class CommandAgent(OwnPlayer):
         environment["STATEGRADE_MCP_URL"] = url
         environment.setdefault("PYTHONUNBUFFERED", "1")  # a reply that waits in a buffer looks like a hang
         if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
-            listed = environment.get("no_proxy") or environment.get("NO_PROXY")
-            exempt = "*" if listed == "*" else ",".join(filter(None, [listed, "127.0.0.1"]))
-            environment |= {"no_proxy": exempt, "NO_PROXY": exempt}
+            environment |= loopback_without_proxy()
         handed = (episode.database_url, episode.database_path)
         for (placeholder, variable), value in zip(_PLACEHOLDERS.items(), handed, strict=True):
             if value is not None:
@@ -115,7 +114,7 @@ async def _next_reply(process: Process, supervisor: Supervisor) -> Reply | None:
         try:
             line = await process.stdout.readline()
         except ValueError:
-            raise AgentFailure(f"wrote a line of more than {LONGEST_REPLY // 2**20} MiB.") from None
+            raise AgentFailure(f"wrote a line of more than {in_mib(LONGEST_REPLY)}.") from None
         if not line:
             return None
         try:

@@ -13,13 +13,14 @@ from typing import Any
 import httpx2
 
 from stategrade.agents.own import OwnPlayer, OwnSettings
-from stategrade.agents.redaction import HIDDEN, labelled_secrets, public_name, without_labelled_secrets
+from stategrade.agents.redaction import labelled_secrets, public_name, without_labelled_secrets
 from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Supervisor
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
 from stategrade.core.keys import read_key
-from stategrade.core.limits import LONGEST_REPLY
+from stategrade.core.limits import LONGEST_REPLY, in_mib
+from stategrade.core.redaction import HIDDEN
 from stategrade.models.spec import without_credentials
 
 _SECONDS_TO_CONNECT = 10
@@ -89,7 +90,7 @@ class HttpAgent(OwnPlayer):
                 async for chunk in sent.aiter_bytes():
                     data += chunk
                     if len(data) > LONGEST_REPLY:
-                        raise AgentFailure(f"sent a reply of more than {LONGEST_REPLY // 2**20} MiB.")
+                        raise AgentFailure(f"sent a reply of more than {in_mib(LONGEST_REPLY)}.")
         except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError) as error:
             cause = supervisor.secrets.hide(f"{type(error).__name__}: {error}")
             if not self._has_answered and (isinstance(error, httpx2.ProxyError) or "[SSL" in cause):

@@ -2,12 +2,14 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from stategrade.core.errors import BadInput, describe_crash, unknown
 from stategrade.core.files import digest
@@ -89,3 +91,12 @@ def _attribute(module: ModuleType, name: str, agent: str) -> object:
             raise BadInput(f"{agent}: {unknown('function', part, functions)}")
         found = getattr(found, part)
     return found
+
+
+def source_of(definition: Any) -> str:
+    """What tells a function or a module from an edited one."""
+    try:
+        return inspect.getsource(definition)
+    except (OSError, TypeError, SyntaxError):  # typed at a prompt
+        code = getattr(definition, "__code__", None)
+        return repr(code and (code.co_code, [item for item in code.co_consts if isinstance(item, str | int | float)]))

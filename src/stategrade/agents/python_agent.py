@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.agents.handed import BlockingEpisode, HandedEpisode
+from stategrade.agents.importing import source_of
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.printed import note_error, noting_errors, watching_standard_error
 from stategrade.agents.process import Tail
@@ -31,7 +32,7 @@ class PythonAgent(OwnPlayer):
         written = written if inspect.isroutine(written) or inspect.isclass(written) else type(written)
         self.name = name or f"python:{written.__module__}:{written.__qualname__}"
         _check(function, self.name)
-        self.fingerprint = digest(_source(module or written))
+        self.fingerprint = digest(source_of(module or written))
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self._shared: AgentLoop | None = None
@@ -148,11 +149,3 @@ def _check(function: Any, name: str) -> None:
             inspect.signature(function, follow_wrapped=False).bind(None)
     except TypeError as error:
         raise BadInput(f"{name} must take one argument, the Episode: {error}") from None
-
-
-def _source(definition: Any) -> str:
-    try:
-        return inspect.getsource(definition)
-    except (OSError, TypeError, SyntaxError):  # typed at a prompt
-        code = getattr(definition, "__code__", None)
-        return repr(code and (code.co_code, [item for item in code.co_consts if isinstance(item, str | int | float)]))

@@ -1,11 +1,10 @@
-"""Keeps keys and passwords out of what a run stores about an own agent."""
+"""Finds the keys and passwords in an own agent's command line, address and environment."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from urllib.parse import unquote
+from collections.abc import Iterator
 
-HIDDEN = "***"
+from stategrade.core.redaction import HIDDEN, Secrets, url_passwords
 
 _SECRET_WORD = (
     r"(?:key|token|secret|password|passwd|passphrase|credentials?|authorization|signature"
@@ -28,7 +27,6 @@ _KEY_LIKE = re.compile(
 )
 _SECRET_VARIABLE = re.compile(rf"{_SECRET_WORD}$(?<!^PWD)", re.IGNORECASE)
 _SHORTEST_KEY = 8
-_LONGEST_WORD = 12
 
 
 def labelled_secrets(text: str) -> Iterator[str]:
@@ -60,32 +58,3 @@ def environment_secrets() -> Iterator[str]:
             yield value
         elif "://" in value:
             yield from url_passwords(value)
-
-
-def url_passwords(url: str) -> Iterator[str]:
-    for match in re.finditer(r"://[^\s/:@]*:([^\s/]+)@|\bpassword=([^\s&]+)", url):
-        yield match[1] or match[2]
-
-
-class Secrets:
-    def __init__(self, values: Iterable[str]) -> None:
-        spellings = {spelling for value in values for spelling in (value, unquote(value)) if spelling.strip()}
-        self._values = sorted(spellings, key=len, reverse=True)
-
-    def hide(self, text: str) -> str:
-        """In what an agent printed."""
-        for value in self._values:
-            if len(value) >= _SHORTEST_KEY:
-                text = text.replace(value, HIDDEN)
-            elif value in text:
-                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])", HIDDEN, text)
-        return text
-
-    def hide_in_speech(self, text: str) -> str:
-        """What an agent says is graded, so a password that is also a word, such as `shop`, goes only from a URL."""
-        for value in self._values:
-            if len(value) < _LONGEST_WORD and (value.isalpha() or value.isdigit() or len(value) < _SHORTEST_KEY / 2):
-                text = text.replace(f":{value}@", f":{HIDDEN}@").replace(f"password={value}", f"password={HIDDEN}")
-            else:
-                text = text.replace(value, HIDDEN)
-        return text

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stategrade.core.attempt import Tokens, Usage
-from stategrade.models.prices import list_price
-from stategrade.models.spec import ModelSpec, Settings
+from stategrade.models.prices import price_by_name
 
 UNKNOWN = Usage("agent", None)
 
@@ -17,7 +16,6 @@ _CACHE_WRITE = ("cache_write_tokens", "cache_write", "cache_creation")
 _ANTHROPIC_CACHED, _ANTHROPIC_CACHE_WRITE = "cache_read_input_tokens", "cache_creation_input_tokens"
 _REASONING = ("reasoning_tokens", "reasoning", "thinking_tokens")
 _ABSURD = 1e12
-_MAKERS = ("openai", "anthropic", "google")  # an open model's price depends on who serves it
 
 
 def read_usage(report: Mapping[str, Any]) -> list[Usage]:
@@ -45,8 +43,8 @@ def _one_request(fields: Mapping[str, Any]) -> Usage:
     tokens, cost = _tokens(fields), _number(fields, "cost_usd", "cost")
     if tokens is None and cost is None:
         raise ValueError("it has neither input_tokens and output_tokens, nor cost_usd")
-    if cost is None and tokens is not None and isinstance(fields.get("model"), str):
-        cost = _price(fields["model"], tokens)
+    if cost is None and isinstance(name := fields.get("model"), str):
+        cost = price_by_name(name if "/" in name else name.replace(":", "/", 1), tokens)  # Pydantic AI's openai:gpt-4o
     return Usage("agent", tokens, cost)
 
 
@@ -74,12 +72,3 @@ def _number(fields: Mapping[str, Any], *names: str) -> float | None:
     except (TypeError, ValueError, OverflowError):
         pass
     raise ValueError(f"{name} is not a count or an amount")
-
-
-def _price(name: str, tokens: Tokens) -> float | None:
-    provider, separator, model = name.partition("/" if "/" in name else ":")
-    candidates = [(provider, model)] if separator else [(maker, name) for maker in _MAKERS]
-    prices = (
-        list_price(ModelSpec(provider, model, Settings.model_validate({})), tokens) for provider, model in candidates
-    )
-    return next((price for price in prices if price is not None), None)

@@ -5,12 +5,12 @@ import json
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
-from stategrade.agents.redaction import HIDDEN, Secrets, url_passwords
 from stategrade.agents.reported_usage import UNKNOWN, read_usage
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import Note
 from stategrade.core.protocols import ToolResult
+from stategrade.core.redaction import HIDDEN, Secrets, url_passwords
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.gateway.gateway import Gateway, Toolbox

@@ -6,6 +6,7 @@ from typing import Any
 
 from stategrade.core.changes import Change, Row
 
+_JSON = json.JSONEncoder(ensure_ascii=False)  # `dumps` would build one for each value
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -15,7 +16,7 @@ def printable(text: str) -> str:
 
 
 def value_text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _JSON.encode(value)
 
 
 def row_text(row: Row) -> str:

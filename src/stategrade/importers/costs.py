@@ -2,13 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 
 from stategrade.core.attempt import Role, Tokens, Usage, total_cost, total_tokens
-from stategrade.models.prices import list_price
-from stategrade.models.spec import ModelSpec, Settings
-
-_MAKERS = ("openai", "anthropic", "google")
 
 
 def counted_tokens(
@@ -17,19 +12,6 @@ def counted_tokens(
     """Anthropic leaves cached tokens out of the prompt's count. A server that reports nothing is stored as zeros."""
     fresh = prompt if cached_apart or cached > prompt else prompt - cached
     return Tokens(fresh, cached, 0, output, reasoning) if prompt or cached or output else None
-
-
-def priced(model: str | None, tokens: Tokens | None) -> float | None:
-    spec = _listed(model) if model and tokens else None
-    return list_price(spec, tokens) if spec and tokens else None
-
-
-@cache
-def _listed(name: str) -> ModelSpec | None:
-    provider, _, model = name.partition("/")
-    candidates = [(provider, model)] if model else [(maker, name) for maker in _MAKERS]
-    specs = (ModelSpec(maker, listed, Settings.model_validate({})) for maker, listed in candidates)
-    return next((spec for spec in specs if list_price(spec, Tokens(input=1000, output=1000))), None)
 
 
 def with_total(usage: Sequence[Usage], role: Role, total: float | None) -> list[Usage]:

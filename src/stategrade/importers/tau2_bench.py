@@ -11,11 +11,12 @@ from stategrade.core.errors import Party
 from stategrade.core.events import Ending
 from stategrade.core.json_files import json_records
 from stategrade.importers.conversation import Conversation
-from stategrade.importers.costs import counted_tokens, priced, with_total
+from stategrade.importers.costs import counted_tokens, with_total
 from stategrade.importers.entries import Entry, Record, refuse_misspelt, validated
 from stategrade.importers.explanation import explained
 from stategrade.importers.tau2_shapes import Message, Results, Reward, Simulation
 from stategrade.importers.tau_bench import HANDOVER, STATE_CHECK, is_success
+from stategrade.models.prices import price_by_name
 from stategrade.store.records import RunInfo, TaskInfo
 
 FORMAT = "tau2-bench"
@@ -156,4 +157,4 @@ def _requests(messages: Sequence[Message], models: dict[Role, str | None]) -> It
             tokens = counted_tokens(
                 counts.prompt_tokens or 0, cached or 0, counts.completion_tokens or 0, reasoning or 0
             )
-        yield Usage(role, tokens, message.cost or priced(models[role], tokens), message.generation_time_seconds)
+        yield Usage(role, tokens, message.cost or price_by_name(models[role], tokens), message.generation_time_seconds)

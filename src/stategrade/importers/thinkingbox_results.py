@@ -14,12 +14,13 @@ from stategrade.core.errors import Party
 from stategrade.core.events import Ending, Note
 from stategrade.core.files import digest
 from stategrade.importers.conversation import Conversation
-from stategrade.importers.costs import counted_tokens, priced
+from stategrade.importers.costs import counted_tokens
 from stategrade.importers.entries import Amount, Count, Entry, Record, Shape, refuse_misspelt, validated
 from stategrade.importers.explanation import explained
 from stategrade.importers.own_lines import NO_CAUSE, own_entry
 from stategrade.importers.thinkingbox_message import listed_differences
 from stategrade.importers.thinkingbox_models import Models, models_beside
+from stategrade.models.prices import price_by_name
 from stategrade.report.export_thinkingbox import FINISH_REASONS
 from stategrade.sandbox.tools import reports_error
 from stategrade.store.records import RunInfo, TaskInfo
@@ -231,4 +232,4 @@ def _usage(usage: _Usage, models: Models) -> Usage:
     cached = (usage.input_tokens_details or {}).get("cached_tokens") or 0
     reasoning = (usage.output_tokens_details or {}).get("reasoning_tokens") or 0
     tokens = counted_tokens(usage.input_tokens, cached, usage.output_tokens, reasoning, cached_apart=models.anthropic)
-    return Usage("agent", tokens, priced(models.agent, tokens))
+    return Usage("agent", tokens, price_by_name(models.agent, tokens))

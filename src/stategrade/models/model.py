@@ -84,7 +84,7 @@ class Model:
                 self._throttle.answered()
             self._has_answered = True
             seconds = round(time.monotonic() - started, 3)
-            cost = list_price(self.spec, reply.tokens) if reply.tokens else None
+            cost = list_price(self.spec.provider, self.spec.model, reply.tokens) if reply.tokens else None
             record(Usage(self.role, reply.tokens, cost, seconds))
             return reply
 

@@ -8,9 +8,9 @@ from stategrade.core.changes import Change
 from stategrade.core.errors import Fault, ToolError, describe_crash
 from stategrade.core.keys import without_keys
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
+from stategrade.core.redaction import Secrets
 from stategrade.sandbox.database import Database
 from stategrade.sandbox.lane import Lane
-from stategrade.sandbox.redaction import Secrets
 from stategrade.sandbox.stores import Copy
 from stategrade.sandbox.time_limit import OutOfTime, within
 from stategrade.sandbox.tools import Tool, reports_error, result_text
@@ -45,7 +45,7 @@ class AttemptSandbox:
             result = await self.lane.run(lambda: self._run_function(name, arguments))
         # What an agent writes through its own connection is not this call's doing.
         changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
-        return ToolResult(without_keys(self.secrets.hidden_in_result(result.text)), result.error, changes)
+        return ToolResult(without_keys(self.secrets.hide_in_result(result.text)), result.error, changes)
 
     async def changes(self) -> list[Change]:
         if self.restored_changes is not None:
@@ -72,5 +72,5 @@ class AttemptSandbox:
         except Fault:
             raise
         except (Exception, SystemExit) as error:
-            raise Fault("sandbox", self.secrets.hidden(f"the tool {name} crashed: {describe_crash(error)}")) from error
+            raise Fault("sandbox", self.secrets.hide(f"the tool {name} crashed: {describe_crash(error)}")) from error
         return ToolResult(text, reports_error(text, self.error_key))

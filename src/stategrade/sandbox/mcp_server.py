@@ -15,9 +15,9 @@ from weakref import WeakKeyDictionary
 
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
+from stategrade.core.redaction import Secrets
 from stategrade.sandbox.mcp_client import McpConnection, connect
 from stategrade.sandbox.processes import has_ended, last_output, supervised
-from stategrade.sandbox.redaction import Secrets
 from stategrade.sandbox.server_config import ServerConfig
 from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
@@ -146,4 +146,4 @@ def _hiding(secrets: Secrets) -> Iterator[None]:
     try:
         yield
     except Fault as fault:
-        raise Fault(fault.party, secrets.hidden(str(fault))) from None
+        raise Fault(fault.party, secrets.hide(str(fault))) from None

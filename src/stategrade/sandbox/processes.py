@@ -30,8 +30,13 @@ def environment_without_secrets() -> dict[str, str]:
         for name, value in os.environ.items()
         if not (SECRET_NAME.search(name) or _HOLDS_PASSWORD.search(value) or holds_key(name, value))
     }
-    direct = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
-    return inherited | {"no_proxy": direct, "NO_PROXY": direct}
+    return inherited | loopback_without_proxy()
+
+
+def loopback_without_proxy() -> dict[str, str]:
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    exempt = "*" if listed == "*" else ",".join(filter(None, [listed, "127.0.0.1"]))  # in a list, * is only a name
+    return {"no_proxy": exempt, "NO_PROXY": exempt}
 
 
 def allow_many_open_files() -> None:

@@ -20,7 +20,7 @@ from stategrade.sandbox.database import Database, SqlDatabase, SqliteDatabase, q
 from stategrade.sandbox.snapshot_tables import Snapshot, as_rows, infer_tables
 from stategrade.sandbox.sqlite_template import connect
 from stategrade.sandbox.stores import Copy, StartRows, UnfitRows
-from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counted, shape_difference
+from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counts_of, shape_difference
 
 
 class SnapshotStore:
@@ -136,19 +136,19 @@ class SnapshotCopy:
     def put_back(self, removed: StartRows, added: StartRows) -> None:
         """Into the snapshot that checks read. The backend itself stays as it was reset."""
         for table, rows in removed.items():
-            if counted(rows) - self._counts[table]:
+            if counts_of(rows) - self._counts[table]:
                 raise UnfitRows(f"a row of {table} that it changed is not there at the start")
-            self._counts[table] = self._counts[table] - counted(rows)
+            self._counts[table] = self._counts[table] - counts_of(rows)
         for table, rows in added.items():
             key_of = self._store.tables[table].key_of
-            if key_of(rows[0]) and counted(map(key_of, rows)) & counted(map(key_of, self.rows(table, {}))):
+            if key_of(rows[0]) and counts_of(map(key_of, rows)) & counts_of(map(key_of, self.rows(table, {}))):
                 raise UnfitRows(f"a row of {table} that it added has the key of one that is there at the start")
-            self._counts[table] = self._counts[table] + counted(rows)
+            self._counts[table] = self._counts[table] + counts_of(rows)
 
     def _read(self) -> None:
         snapshot, tables = self._store.snapshot(), self._store.tables
         for name, table in tables.items():
-            self._counts[name] = counted({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
+            self._counts[name] = counts_of({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
             self._tally.set(name, self._counts[name])
         known = {name: list(table.columns) for name, table in tables.items()}
         seen = {

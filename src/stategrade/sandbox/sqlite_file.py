@@ -23,7 +23,7 @@ from stategrade.sandbox.sqlite_schema import StoredTable
 from stategrade.sandbox.sqlite_template import Template, connect
 from stategrade.sandbox.sqlite_tracking import as_json
 from stategrade.sandbox.stores import Copy, StartRows
-from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counted, difference, shape_difference
+from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counts_of, difference, shape_difference
 
 _LOCK_WAIT = 0.5  # seconds
 _CLOCK_GRAIN = 50_000_000  # nanoseconds within which two writes may leave a file with one time
@@ -185,7 +185,7 @@ def _only_in(connection: sqlite3.Connection, stored: StoredTable, schema: str, o
     address = " and ".join(f"b.{quote(column)} = a.{quote(column)}" for column in stored.address)
     same = f"select 1 from {other}.{name} b where {address} and (({a}) is ({b})) is true"
     found = connection.execute(f"select {a} from {schema}.{name} a where not exists ({same})")
-    return counted(as_json(zip(columns, row, strict=True)) for row in found)
+    return counts_of(as_json(zip(columns, row, strict=True)) for row in found)
 
 
 def _all_rows(connection: sqlite3.Connection, schema: str, stored: StoredTable, present: list[str] | None) -> Counts:
@@ -195,4 +195,4 @@ def _all_rows(connection: sqlite3.Connection, schema: str, stored: StoredTable, 
     columns = stored.table.columns
     listed = ", ".join(quote(column) if column in present else "null" for column in columns)
     found = connection.execute(f"select {listed} from {schema}.{quote(stored.table.name)}")
-    return counted(as_json(zip(columns, row, strict=True)) for row in found)
+    return counts_of(as_json(zip(columns, row, strict=True)) for row in found)

@@ -13,7 +13,7 @@ Shape = Mapping[str, Sequence[str]]  # each table's columns
 SCHEMA_TABLE = Table("(schema)", {"table": "text", "columns": "text"}, key=("table",))
 
 
-def counted(rows: Iterable[Row]) -> Counts:
+def counts_of(rows: Iterable[Row]) -> Counts:
     return Counter(map(json.dumps, rows))
 
 
@@ -25,7 +25,7 @@ def difference(after: Counts, before: Counts) -> Counts:
 
 def shape_difference(after: Shape, before: Shape) -> Counts:
     def rows(shape: Shape) -> Counts:
-        return counted({"table": name, "columns": ", ".join(sorted(columns))} for name, columns in shape.items())
+        return counts_of({"table": name, "columns": ", ".join(sorted(columns))} for name, columns in shape.items())
 
     return Counter() if after == before else difference(rows(after), rows(before))
 

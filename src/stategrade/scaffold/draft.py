@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from stategrade.core.errors import BadInput
-from stategrade.sandbox.redaction import without_password
+from stategrade.core.redaction import without_password
 from stategrade.sandbox.stores import DeclaredTable
 from stategrade.scaffold.proposals import Proposal, generated_keys, to_ignore, undeclared_references
 from stategrade.suites.databases import locate, read_database

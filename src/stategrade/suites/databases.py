@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.sandbox.redaction import without_password
+from stategrade.core.redaction import without_password
 from stategrade.sandbox.sqlite_file import SqliteFileStore
 from stategrade.sandbox.sqlite_memory import SqliteStore
 from stategrade.sandbox.sqlite_schema import declared_table, virtual_tables

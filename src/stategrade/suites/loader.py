@@ -10,8 +10,8 @@ from typing import Any
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import composed, digest, read_text
 from stategrade.core.protocols import Provisions, Suite
+from stategrade.core.redaction import Secrets, without_password
 from stategrade.sandbox.knowledge import knowledge_tool
-from stategrade.sandbox.redaction import Secrets, without_password
 from stategrade.sandbox.tools import Tool
 from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.checks import CheckFunction

@@ -12,10 +12,10 @@ from stategrade.core.changes import Row
 from stategrade.core.errors import BadInput, Fault, unknown
 from stategrade.core.files import digest
 from stategrade.core.protocols import ToolSpec
+from stategrade.core.redaction import Secrets
 from stategrade.sandbox.attempt import AttemptSandbox, RunningServer
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.lane import Lane
-from stategrade.sandbox.redaction import Secrets
 from stategrade.sandbox.server_config import ServerConfig
 from stategrade.sandbox.stores import Copy, StartRows, Store, UnfitRows
 from stategrade.sandbox.tools import Tool

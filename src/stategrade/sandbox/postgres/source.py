@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 
 from stategrade.core.errors import BadInput
-from stategrade.sandbox.redaction import Secrets, without_password
+from stategrade.core.redaction import Secrets, without_password
 from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -79,7 +79,7 @@ class Source:
 
     def described(self, error: Exception) -> str:
         primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
-        return Secrets(self.secrets).hidden(" ".join((primary or str(error)).split()))
+        return Secrets(self.secrets).hide(" ".join((primary or str(error)).split()))
 
     @contextmanager
     def explaining(self, problem: str) -> Iterator[None]:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from stategrade.sandbox.postgres.cells import SPELLING, decoded, fixed_spelling, select_list
 from stategrade.sandbox.postgres.schema import OWN_SCHEMA, RELATIONS, Relation
 from stategrade.sandbox.postgres.source import Connection
-from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counted, difference, shape_difference
+from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counts_of, difference, shape_difference
 
 _TRIGGER = "stategrade_note"
 _LEAVES = """
@@ -133,7 +133,7 @@ class Tracker:
         columns = relation.columns.values()
         connection.execute("set local row_security = off")  # an error, where a policy would hide rows from us
         found = connection.execute(f"select {select_list(columns, 'r', present)} from {relation.own_rows} r")
-        return counted(decoded(columns, cells) for cells in found)
+        return counts_of(decoded(columns, cells) for cells in found)
 
 
 def _states(connection: Connection) -> States:
