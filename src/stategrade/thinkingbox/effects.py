@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from stategrade.core.attempt import Finding
@@ -34,7 +35,7 @@ class Effects:
                     self._diff[path["table"]] |= {(int(path["row"]), path["field"])} if path["field"] else set()
 
     def changes(self) -> list[Change]:
-        return [change for name in self._changed(self._end) for change in self._changes(self._table(name), self._end)]
+        return [change for name in self._changed(self._end) for change in self._changes(self._keyed(name), self._end)]
 
     def findings(self) -> tuple[list[Finding], bool]:
         """The findings, and whether generated ids are all that differs."""
@@ -58,21 +59,26 @@ class Effects:
     def _changed(self, state: State) -> list[str]:
         return [name for name in {**self._start, **state} if self._start.get(name, []) != state.get(name, [])]
 
-    def _table(self, name: str) -> Table:
-        states = [state.get(name, []) for state in (self._start, self._end, self._golden or {})]
-        columns: dict[str, ColumnType] = {}
-        ordered: dict[str, ColumnType] = {}
-        for row in (row for rows in states for row in rows):
-            for column, value in row.items():
-                columns.setdefault(column, "any")
-                if isinstance(value, list | dict):
-                    columns[column] = "unordered"
-                    ordered |= {} if _is_sorted_by_them(value) else {column: "any"}
-        columns |= ordered
+    def _states(self, name: str) -> list[list[Row]]:
+        return [state.get(name, []) for state in (self._start, self._end, self._golden or {})]
+
+    def _keyed(self, name: str) -> Table:
+        """Its columns and key, which is all that listing changes takes."""
+        states = self._states(name)
+        columns: dict[str, ColumnType] = dict.fromkeys(chain.from_iterable(chain.from_iterable(states)), "any")
         guesses = [("id",)] if "id" in columns else [tuple(columns)[:1], tuple(columns)[:2]]
         key = next((guess for guess in guesses if all(_is_key(guess, rows) for rows in states)), ())
+        return Table(name, columns, key, generated=frozenset({"id"} & {*key}))
+
+    def _table(self, name: str) -> Table:
+        """With the way that the server compares each column."""
+        table, nested = self._keyed(name), dict[str, ColumnType]()
+        for row in chain.from_iterable(self._states(name)):
+            for column, value in row.items():
+                if isinstance(value, list | dict) and nested.get(column) != "any":
+                    nested[column] = "unordered" if _is_sorted_by_them(value) else "any"
         ignored = {*self._ungraded.get(name, ()), *self._differing_unlisted(name)}
-        return Table(name, columns, key, generated=frozenset({"id"} & {*key}), ignored=frozenset(ignored))
+        return replace(table, columns={**table.columns, **nested}, ignored=frozenset(ignored))
 
     def _aligned(self, name: str) -> list[tuple[Row, Row]]:
         golden, end = (
@@ -100,13 +106,17 @@ class Effects:
             for row in rows:
                 name = repr(table.key_of(row) or row)
                 copies[name] += 1
-                by_name[name, copies[name]] = {column: row.get(column) for column in table.columns}
+                by_name[name, copies[name]] = row
             return by_name
+
+        def whole(row: Row | None) -> Row | None:
+            return None if row is None else {column: row.get(column) for column in table.columns}
 
         before, after = named(self._start.get(table.name, [])), named(state.get(table.name, []))
         for name, row in (before | after).items():
-            if before.get(name) != after.get(name):
-                yield Change(table.name, table.key_of(row), before.get(name), after.get(name))
+            old, new = before.get(name), after.get(name)
+            if old != new and whole(old) != whole(new):
+                yield Change(table.name, table.key_of(row), whole(old), whole(new))
 
     def _by_position(self, name: str) -> Iterator[Finding]:
         table, pairs = self._table(name), self._aligned(name)
