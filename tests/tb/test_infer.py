@@ -1,6 +1,7 @@
 """`stategrade tb infer`, `run-test` and `dump-tests` on a small dataset of our own."""
 
 import json
+import os
 import shutil
 import threading
 from pathlib import Path
@@ -152,6 +153,20 @@ def test_a_test_that_crashes_and_a_judge_that_fails_are_errors(provider):
 
 
 @pytest.mark.slow
+def test_a_tool_has_the_configs_time_and_unreadable_effects_are_no_verdict(provider):
+    dataset = shutil.copytree(CHECKOUT, Path("checkout").resolve()) / "dataset"
+    shop = dataset.parent / "servers" / "shop.py"
+    broken = shop.read_text().replace("return json.dumps(effects)", "return 'Closed.'")
+    shop.write_text(broken.replace("os._exit(1)", "time.sleep(600)"))
+    write_config(provider, mcp_proxy={"endpoint_url": provider.origin, "timeout": 3})
+    provider.script("agent", calls("crash"), "Done. <DONE>")
+    assert cli(*command(RULES, dataset=dataset), "-r", 2, "-b", 1).code == 3
+    hung, unread = (result["metadata"]["error"]["message"] for result in results())
+    assert "within 3 s" in hung
+    assert "did not answer in JSON: Closed." in unread
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "reason", "replies"),
     [
@@ -193,6 +208,11 @@ def test_run_test_grades_a_stored_result_by_the_test_as_it_is_now(provider):
     again = ["tb", "run-test", "-c", "config.yaml", "-d", dataset, "-r", "one.yaml"]
     assert cli(*again, "-o", "verdict.yaml").code == 0
     assert "no apology" in yaml.safe_load(Path("verdict.yaml").read_text())["test_result"]["tb"]
+
+    os.mkfifo("stream")  # as /dev/null is, it is written to and not replaced
+    with open(os.open("stream", os.O_RDONLY | os.O_NONBLOCK)) as stream:
+        assert cli(*again, "-o", "stream").code == 0
+        assert "no apology" in yaml.safe_load(stream)["test_result"]["tb"]
 
     (tests,) = dataset.rglob("hire_counter.py")
     tests.write_text(tests.read_text().replace("assert judge.text_yesno", "assert not judge.text_yesno"))

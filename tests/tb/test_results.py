@@ -181,6 +181,7 @@ def test_equal_records_are_an_even_chance(passes):
         ("pp two", "two: there are several results here; choose one with --line"),
         ("pp two --line 3", "two: there is no line 3; it has 2 lines"),
         ("pp broken --line 1", "broken:1: this line is empty, cut off or not JSON"),
+        ("pp twice", "the key 'uid' is given twice"),
         ("pp empty", "empty: there is no result here"),
         ("pp two --line 1 --less", "the program less cannot be run"),
         ("sbs -b - -c -", "only one of"),
@@ -192,6 +193,7 @@ def test_bad_input_is_named(arguments, message, monkeypatch):
     Path("broken").write_text('{"uid": \n' + Path(written("two", a="PF")).read_text())
     written("foreign", {"task": "a"})
     written("empty")
+    Path("twice").write_text('{\n"uid": "a",\n"uid": "b",\n"messages": []\n}')
     shown = cli("tb", *arguments.split())
 
     assert (shown.code, shown.out) == (2, "")

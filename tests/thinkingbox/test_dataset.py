@@ -71,7 +71,7 @@ def test_files_saved_on_windows_give_the_same_tasks(checkout):
     ("file", "old", "new", "message"),
     [
         (TESTS, QUERY, f"{QUERY}\n    user_contxt: Hi", "broken_chain: .*did you mean 'user_context'"),
-        (TESTS, QUERY, "", r"hire_counter.py:35: broken_chain: query: Field required"),
+        (TESTS, QUERY, "", r"hire_counter.py:35: broken_chain: the key 'query' is required"),
         (TESTS, QUERY, "query: a: b", r"hire_counter.py:37: this is not valid YAML"),
         (TESTS, "    state_is_right(x)", "    state_is_right(x))", r"hire_counter.py:32: unmatched"),
         (TESTS, "- {tool: look_up, parameters: {table: bikes}}", "- look_up", "two_bikes: golden_test_case"),

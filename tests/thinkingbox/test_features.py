@@ -182,7 +182,9 @@ def test_a_judge_that_is_reached_without_its_name_is_still_asked(result_of, edit
     sly = "max_agent_sim_turns: 3\n    \"\"\"\n    assert eval('ju' + 'dge').yesno('Sly?')"
     edit(TESTS, 'max_agent_sim_turns: 3\n    """', sly)
     edit(TESTS, "def hurried(x)", "def hurried(x, judge)")
-    assert [result_of("hurried", Judge(word))["result"] for word in ("Sly", "other")] == [True, False]
+    judges = [Judge(replies=[word]) for word in ("Yes", "No")]
+    assert [result_of("hurried", judge)["result"] for judge in judges] == [True, False]
+    assert judges[0].asked[0][1:] == [("user", "Sly?")]  # alone, and not as a question about an empty text
 
 
 def test_with_no_judge_any_answers_may_pass_a_test_and_they_earn_no_reward(result_of, edit):
@@ -218,7 +220,7 @@ REMOTE = "front:\n    type: mcp-remote\n    endpoint: http://127.0.0.1:1/mcp\n"
         (TESTS, ":start:later", ":start:latter", "second_coat: history: unknown message_id 'latter'"),
         (TESTS, ":start:later", ":later:start", "cannot start at message 6 and end before message 0"),
         (TESTS, ":start:later", ":3:", "no call before the response of hang_up"),
-        (META, "role: user, content: ", "role: user, text: ", r"meta.yaml: \$history.visit: first.0: content"),
+        (META, "role: user, content: ", "role: user, text: ", r"meta.yaml: \$history.visit: first.0: the key .content"),
         (TESTS, "(x, manners)", "(x, maners)", "polite: unknown fixture 'maners'; did you mean 'manners'"),
         (TESTS, "def hurried", "async def hurried", "hurried: a test cannot be `async`"),
         (TESTS, "import Text", "import Text, Conversation", "not provide thinkingbox.common.chat_types.Conversation"),

@@ -64,7 +64,8 @@ def infer(
     from dataclasses import replace
 
     from stategrade import api
-    from stategrade.cli.output import progress_display, running_suite_code
+    from stategrade.cli.output import running_suite_code
+    from stategrade.cli.progress import progress_display
     from stategrade.tb import infer as inferring
     from stategrade.tb.attempts import DUMPS, Manner
     from stategrade.tb.config import read_config
@@ -91,6 +92,7 @@ def infer(
         servers_file=servers,
         judge_type=settings.judge_type,
         debug_test=debug_test,
+        call_seconds=settings.mcp_proxy.timeout,
         always_json_output=settings.mcp_proxy.always_json_output,
         geteffects_proxy_info=settings.mcp_proxy.geteffects_proxy_info,
     )

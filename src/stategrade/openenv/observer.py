@@ -11,7 +11,7 @@ from stategrade.core.task import Earlier
 from stategrade.episode.history import request_after
 from stategrade.openenv.rollout import Answer, Opening, Turn
 from stategrade.openenv.wire import CallResult, Observation, RequestedCall
-from stategrade.report.export_thinkingbox import FINISH_REASONS
+from stategrade.report.export_thinkingbox import FINISH_REASONS, text_message
 
 
 class Observer:
@@ -25,8 +25,8 @@ class Observer:
 
     def opening(self, opening: Opening) -> Observation:
         self.tools = opening.tools
-        self._messages += [_text("system", text) for text in (self._instructions, opening.policy) if text]
-        self._messages += [*_earlier(opening.history), _text("user", opening.request)]
+        self._messages += [text_message("system", text) for text in (self._instructions, opening.policy) if text]
+        self._messages += [*_earlier(opening.history), text_message("user", opening.request)]
         request = opening.request if self._for_thinkingbox else request_after(opening.history, opening.request)
         # Of an observation that lists tools, OpenEnv's MCP client keeps nothing else but the metadata.
         brief = {} if self._for_thinkingbox else {"request": request, "policy": opening.policy}
@@ -45,16 +45,16 @@ class Observer:
     def note(self, turn: Turn) -> None:
         self.steps += 1
         if turn.text or not turn.calls:
-            self._messages.append(_text("assistant", turn.text or ""))
+            self._messages.append(text_message("assistant", turn.text or ""))
         if turn.calls:
             self._messages.append(_calls(turn.calls))
 
     def answer(self, turn: Turn, answer: Answer, as_batch: bool) -> Observation:
         self._messages += map(_response, answer.results)
         shown = (result.direct_response for result in answer.results if result.direct_response is not None)
-        self._messages += [_text("assistant", text, tag="direct") for text in shown]
+        self._messages += [text_message("assistant", text, tag="direct") for text in shown]
         if answer.user_message is not None:
-            self._messages.append(_text("user", answer.user_message))
+            self._messages.append(text_message("user", answer.user_message))
             return self._observation(kind="user", response=turn.text, user_message=answer.user_message)
         if as_batch:
             return self._observation(kind="tool_batch", tool_results=answer.results)
@@ -121,11 +121,7 @@ def _earlier(history: Sequence[Earlier]) -> Iterator[dict[str, Any]]:
         elif message.role == "tool":
             yield _response(CallResult(name=tools[message.call_id], call_id=message.call_id, content=message.text))
         else:
-            yield _text("assistant" if message.role == "agent" else message.role, message.text)
-
-
-def _text(role: str, content: str, **metadata: Any) -> dict[str, Any]:
-    return {"T": "Text", "metadata": metadata, "role": role, "content": content}
+            yield text_message("assistant" if message.role == "agent" else message.role, message.text)
 
 
 def _calls(calls: Sequence[RequestedCall]) -> dict[str, Any]:

@@ -171,10 +171,10 @@ CONNECTION_KEYS = frozenset({*_Connection.model_fields, "endpoint_url", "account
 
 
 class Proxy(_Connection):
-    """No proxy is used, so only the last two keys change anything."""
+    """No proxy is used, so its address and the keys for reaching it change nothing."""
 
     endpoint_url: str = ""
-    timeout: float = Field(120.0, gt=0)
+    timeout: float = Field(120.0, gt=0)  # for a call of a tool
     always_json_output: bool = False
     geteffects_proxy_info: bool = False
 

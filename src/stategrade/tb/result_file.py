@@ -60,8 +60,12 @@ def _put_in_place(draft: IO[bytes], target: Path) -> None:
 
 
 def replace_file(path: Path, parts: Iterable[bytes]) -> None:
-    """All or nothing."""
+    """All or nothing, unless it is a stream such as /dev/null."""
     with _reporting(path):
+        if path.is_char_device() or path.is_fifo():
+            with path.open("wb") as stream:
+                stream.writelines(parts)
+            return
         draft = _draft_of(target := _target(path))
         try:
             with draft.open("wb") as file:

@@ -80,10 +80,16 @@ class DatasetBackend:
     async def sandbox(self, task: Task) -> AsyncIterator[Sandbox]:
         case = self.cases[task.id]
 
-        def start(server: Server, session_id: str) -> AbstractAsyncContextManager[Started]:
-            if wants_session(server):
-                return initialised(server, case.world[server.name], session_id)
-            return self._prepared.start(server, task.id, case.world[server.name])
+        @asynccontextmanager
+        async def start(server: Server, session_id: str) -> AsyncIterator[Started]:
+            world = case.world[server.name]
+            async with (
+                initialised(server, world, session_id)
+                if wants_session(server)
+                else self._prepared.start(server, task.id, world)
+            ) as started:
+                started.process.mcp.timeout = self.options.call_seconds or started.process.mcp.timeout
+                yield started
 
         async with open_sandbox(self._toolboxes[task.id], self._servers_of(case), start, self.options) as sandbox:
             await sandbox.replay(case.written.history or (), case.written.agent)
@@ -109,7 +115,7 @@ class DatasetBackend:
     async def context(self, task: Task, sandbox: Sandbox, transcript: Transcript | None) -> TestContext:
         """What the test is given. With no transcript, no agent has played."""
         assert isinstance(sandbox, ServersSandbox)
-        await sandbox.reported_effects()
+        await sandbox.has_records()  # which reads the effects, and raises if a server could not report them
         return self._context(task, sandbox, transcript)
 
     async def test(self, task: Task, context: TestContext, judge: Judge | None) -> TestResult | None:

@@ -2,15 +2,16 @@
 
 import re
 import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import digest
-from stategrade.suites.document import Document
+from stategrade.suites.document import Document, Source, key_path
 from stategrade.thinkingbox.tags import Tags
 
 M = TypeVar("M", bound=BaseModel)
@@ -159,12 +160,15 @@ def read_file(model: type[M], path: Path) -> M:
     return document.validated(model, document.data)
 
 
+@dataclass(frozen=True)
+class _Part(Source):
+    """Values with no lines of their own, such as a docstring's merged with its file's."""
+
+    origin: str
+
+    def place(self, where: Sequence[str | int]) -> str:
+        return f"{self.origin}: {key_path(where)}" if where else self.origin
+
+
 def validated(model: type[M], data: Any, place: str) -> M:
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        problem = error.errors()[0]
-    cause = problem["msg"].removeprefix("Value error, ")
-    if problem["type"] == "extra_forbidden":
-        cause = unknown("key", str(problem["loc"][-1]), model.model_fields)
-    raise BadInput(": ".join(filter(None, [place, ".".join(map(str, problem["loc"])), cause])))
+    return _Part(place).validated(model, data)

@@ -16,6 +16,7 @@ from stategrade.thinkingbox.servers import Server
 
 HIDDEN = "__reserved__"
 INIT, EFFECTS, TEARDOWN = f"{HIDDEN}init", f"{HIDDEN}geteffects", f"{HIDDEN}teardown"
+CALL_LOG = f"{HIDDEN}proxy_info"  # beside the servers' effects
 _TEARDOWN_SECONDS = 5
 
 
@@ -45,7 +46,7 @@ async def initialised(server: Server, config: dict[str, Any], session_id: str = 
 async def initialise(server: Server, process: Process, config: dict[str, Any], session_id: str = "") -> Started:
     text = await call_hidden(server, process, INIT, {"config": to_jsonable_python(config)}, session_id)
     result = checked(server.name, INIT, text)
-    if not isinstance(result, dict) or (result and result.pop("status", None) != "ok"):
+    if not is_accepted(result):
         raise Fault("sandbox", f"the server {server.name} did not accept its initial state: {str(result)[:500]}")
     return Started(process, result, await process.changed_tables() is not None)
 
@@ -62,10 +63,19 @@ async def call_hidden(
 ) -> str:
     if (spec := next((spec for spec in server.tools if spec.name == tool), None)) is None:
         return "{}"
-    result = await process.mcp.call(tool, arguments | ({"session_id": session_id} if _takes_session(spec) else {}))
+    result = await process.mcp.call(tool, with_session(spec, arguments, session_id))
     if result.error:
         raise Fault("sandbox", f"{tool} of the server {server.name} failed: {result.text[:500]}")
     return result.text
+
+
+def with_session(spec: ToolSpec, arguments: dict[str, Any], session_id: str) -> dict[str, Any]:
+    return arguments | ({"session_id": session_id} if _takes_session(spec) else {})
+
+
+def is_accepted(init_result: Any) -> bool:
+    """Takes the status out of it, since a test is given the rest."""
+    return isinstance(init_result, dict) and (not init_result or init_result.pop("status", None) == "ok")
 
 
 def _takes_session(spec: ToolSpec) -> bool:

@@ -18,4 +18,5 @@ class DatasetOptions:
     debug_test: bool = False  # what a test prints goes to standard output
     always_json_output: bool = False  # a tool's result that is not JSON is wrapped in an object
     geteffects_proxy_info: bool = False  # the effects also list every call
+    call_seconds: float | None = None  # the limit on a call, in place of its server's own
     needs_verdicts: bool = False  # so a test case with no test is refused

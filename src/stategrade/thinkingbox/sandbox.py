@@ -16,7 +16,7 @@ from stategrade.core.errors import Fault, unknown
 from stategrade.core.protocols import ToolResult
 from stategrade.thinkingbox.effects import Effects, tables_in
 from stategrade.thinkingbox.formats import AgentFile
-from stategrade.thinkingbox.hidden_tools import EFFECTS, Started, call_hidden, checked, parsed
+from stategrade.thinkingbox.hidden_tools import CALL_LOG, EFFECTS, Started, call_hidden, checked, parsed
 from stategrade.thinkingbox.history import calls_of
 from stategrade.thinkingbox.options import DatasetOptions
 from stategrade.thinkingbox.provided.messages import MessageT
@@ -25,7 +25,6 @@ from stategrade.thinkingbox.toolbox import Toolbox
 
 logger = logging.getLogger(__name__)
 
-CALL_LOG = "__reserved__proxy_info"  # beside the servers' effects
 _PLAIN = DatasetOptions()
 
 

@@ -1,7 +1,7 @@
 """The test cases that ThinkingBox's commands choose by their flags."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from stategrade.core.errors import BadInput
 from stategrade.core.protocols import Judge, Suite
-from stategrade.core.recipe import Recipe
 from stategrade.thinkingbox.backend import DatasetBackend
 from stategrade.thinkingbox.case_runner import Trial, fixtures_of
 from stategrade.thinkingbox.dataset import Dataset, find_dataset
@@ -37,8 +36,7 @@ class Selection:
 def load_selection(selection: Selection, options: DatasetOptions = _DEFAULTS) -> Suite:
     cases, root = _chosen(selection)
     source = selection.inputs or selection.test_list or selection.dataset or Path()
-    suite = suite_of(cases, root, options, selection.name or source.stem.removeprefix("testlist_"), source)
-    return replace(suite, recipe=Recipe(partial(_load_again, selection, options), None, suite.name))
+    return suite_of(cases, root, options, selection.name or source.stem.removeprefix("testlist_"), source)
 
 
 def hydrated_cases(selection: Selection) -> Iterator[dict[str, Any]]:
@@ -64,10 +62,6 @@ async def run_stored_test(
     stored = validated(TestContext, context, "test_context")
     trial = Trial(case.function.test, fixtures_of(case, dataset.root), options, partial(stored.model_copy, deep=True))
     return (await trial.outcome(judge)).as_result().model_dump()
-
-
-def _load_again(selection: Selection, options: DatasetOptions, name: str) -> Suite:
-    return load_selection(selection, options)
 
 
 def _chosen(selection: Selection) -> tuple[list[Hydrated], Path]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import resource
 import signal
 import ssl
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from starlette.types import ASGIApp
 from stategrade.core.errors import BadInput
 from stategrade.gateway.address import Address, authority
 from stategrade.gateway.server import EmbeddedServer
+from stategrade.sandbox.processes import allow_many_open_files
 from stategrade.tb.proxy.access import Access
 from stategrade.tb.proxy.mcp_endpoint import mcp_endpoint
 from stategrade.tb.proxy.pool import Pool, PoolOptions, open_pool
@@ -25,7 +25,6 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_TO_TEAR_DOWN = 3
 _KEEP_ALIVE_SECONDS = 600  # closing a connection just as a client uses it again would fail its attempt
-_OPEN_FILES = 10_240  # a session holds three for each of its servers, and its client's connection
 
 
 def serve(
@@ -41,7 +40,7 @@ def serve(
     if certificate is not None:
         _check_certificate(certificate)
     access.hide_key_from_servers()
-    _allow_more_files()
+    allow_many_open_files()
 
     async def until_stopped(pool: Pool) -> None:
         closing, sessions = asyncio.Event(), Sessions(pool)
@@ -51,7 +50,8 @@ def serve(
             async with mcp_endpoint(sessions) as mcp:
                 config = _config(access.guard(router(sessions, mcp)), certificate)
                 expiring = asyncio.create_task(sessions.keep_expiring(idle_seconds))
-                logger.info("Servers: %s. Ctrl-C stops.", ", ".join(pool.names) or "none")
+                logger.info("Servers: %s.", ", ".join(pool.names) or "none listed")
+                logger.info("Each is imported once, so start again after editing one. Ctrl-C stops.")
                 announce(f"{'https' if certificate else 'http'}://{authority(address.host, listener.getsockname()[1])}")
                 await EmbeddedServer(config, closing).serve([listener])
                 expiring.cancel()
@@ -84,11 +84,3 @@ def _check_certificate(path: Path) -> None:
         raise BadInput(f"{path}: --ssl-pem takes one PEM file with a certificate and its unencrypted key") from None
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
-
-
-def _allow_more_files() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

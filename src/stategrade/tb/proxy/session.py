@@ -17,12 +17,20 @@ from stategrade.core.protocols import ToolSpec
 from stategrade.sandbox.mcp_client import McpConnection
 from stategrade.tb.proxy.pool import OfferedServer
 from stategrade.tb.proxy.wire import Creation, Refused, ServerCall, read
-from stategrade.thinkingbox.hidden_tools import EFFECTS, HIDDEN, INIT, TEARDOWN, parsed
+from stategrade.thinkingbox.hidden_tools import (
+    CALL_LOG,
+    EFFECTS,
+    HIDDEN,
+    INIT,
+    TEARDOWN,
+    is_accepted,
+    parsed,
+    with_session,
+)
 
 logger = logging.getLogger(__name__)
 
 ANY_SERVERS_TOOL = f"{HIDDEN}server_tool"
-_CALL_LOG = f"{HIDDEN}proxy_info"
 _TEARDOWN_SECONDS = 30
 
 
@@ -57,8 +65,7 @@ class Session:
                 process.mcp.timeout = math.inf  # the session has its own limit
                 self._connections[name] = process.mcp
                 text = first_text(await self._call_hidden(name, INIT, config=config))
-                answer = _json_in(text)
-                if not isinstance(answer, dict) or (answer and answer.pop("status", None) != "ok"):
+                if not is_accepted(answer := _json_in(text)):
                     raise Refused(f"the server {name} did not accept its initial state: {text[:1000]}")
                 answers[name] = answer
         return answers
@@ -84,7 +91,7 @@ class Session:
     async def effects(self) -> dict[str, Any]:
         async with self._in_turn():
             effects = {name: await self._effects_of(name) for name in self._connections}
-        return effects | ({_CALL_LOG: {"tool_calls": self._calls}} if self._wanted.geteffects_proxy_info else {})
+        return effects | ({CALL_LOG: {"tool_calls": self._calls}} if self._wanted.geteffects_proxy_info else {})
 
     def _target(self, tool: str, arguments: dict[str, Any]) -> ServerCall:
         if tool != ANY_SERVERS_TOOL:
@@ -109,9 +116,7 @@ class Session:
     async def _call_hidden(self, server: str, tool: str, **arguments: Any) -> types.CallToolResult:
         if (spec := self._servers[server].tools.get(tool)) is None:
             return types.CallToolResult(content=[types.TextContent(type="text", text="{}")])
-        if "session_id" in (spec.parameters.get("properties") or ()):
-            arguments["session_id"] = self._wanted.session_id
-        return await self._call(server, tool, arguments)
+        return await self._call(server, tool, with_session(spec, arguments, self._wanted.session_id))
 
     async def _call(self, server: str, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         try:

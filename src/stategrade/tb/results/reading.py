@@ -28,8 +28,10 @@ def one_result(source: str, line: int | None) -> Result:
     text = read_text(path)
     if not text.strip():
         raise BadInput(f"{path}: there is no result here")
+    if _is_json(text):  # on one line or laid out
+        return next(_results(path, [(1, text)]))
     if not _is_json(text.lstrip().partition("\n")[0]):
-        return validated(Result, json.loads(text) if _is_json(text) else parse_yaml(text, path), str(path))
+        return validated(Result, parse_yaml(text, path), str(path))
     results = _results(path, enumerate(text.split("\n"), 1))
     first = next(results)
     if next(results, None) is not None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 from stategrade.thinkingbox.provided.messages import Text
 
 JudgeType = Literal["legacy", "motivation"]
+_WITH_NO_TEXT = "Decide the question that follows. Reply with one word: Yes or No."
 
 
 class JudgeException(Exception):
@@ -47,7 +48,7 @@ class Judge:
         return decision
 
     def yesno(self, question: str) -> bool:
-        return self.text_yesno_legacy("", question)
+        return self.evaluate_bool(_WITH_NO_TEXT, question)
 
     def compare_yesno(self, first: str, second: str, question: str) -> bool:
         return self.text_yesno_legacy(f"First message:\n{first}\n\nSecond message:\n{second}", question)
