@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from stategrade.agents.importing import imported
+from stategrade.agents.importing import imported, source_of
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
@@ -85,7 +85,7 @@ def _own(name: str, found: object, written_in: object) -> Choice:
     if not (isinstance(found, type) and issubclass(found, Safeguard)):
         raise BadInput(f"--safeguard {name}: this is not a subclass of stategrade.Safeguard")
     _require_arguments(name, found, 0, "be made with no arguments")
-    return Choice("python", name, lambda *_: found(), _source(written_in))
+    return Choice("python", name, lambda *_: found(), source_of(written_in))
 
 
 def _approval(given: str, argument: str, rigging: Rigging, options: RunOptions, stack: AsyncExitStack) -> Choice:
@@ -99,7 +99,7 @@ def _approval(given: str, argument: str, rigging: Rigging, options: RunOptions, 
     if argument.startswith("python:"):
         module, rule = _import(given, argument.removeprefix("python:"), stack)
         _require_arguments(given, rule, 1, "be a function of one argument, the Preview")
-        return by(approvers.OwnRule(rule), _source(module))
+        return by(approvers.OwnRule(rule), source_of(module))
     if "/" not in argument:
         forms = ("person", "PROVIDER/MODEL", "python:MODULE:FUNCTION")
         raise BadInput(f"--safeguard {given}: {unknown('approver', argument, forms)}")
@@ -152,10 +152,3 @@ def _require_arguments(name: str, function: Any, count: int, demand: str) -> Non
             inspect.signature(function).bind(*[None] * count)
     except TypeError as error:
         raise BadInput(f"--safeguard {name}: it must {demand}: {error}") from None
-
-
-def _source(definition: Any) -> str | None:
-    try:
-        return inspect.getsource(definition)
-    except (OSError, TypeError, SyntaxError):  # typed at a prompt
-        return None
