@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
+import httpx2
 import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.core.events import calls_in
-from stategrade.core.limits import DEEPEST_ARGUMENTS, LONGEST_ARGUMENTS, LONGEST_RESULT, MOST_QUESTIONS
+from stategrade.core.limits import DEEPEST_ARGUMENTS, LONGEST_ARGUMENTS, LONGEST_REQUEST, LONGEST_RESULT, MOST_QUESTIONS
 from stategrade.episode.questions import questions_in
 from support.backends import server, suite_with
 from support.command import cli
@@ -117,6 +118,21 @@ def test_so_does_one_whose_arguments_come_as_an_object(suite, provider, monkeypa
 def test_a_server_never_meets_arguments_that_it_could_not_read():
     (attempt,) = replay(suite_with({"server": server()}, TASK, schema=SCHEMA), [step("sql", statement=nested(90))])
     assert (attempt.status, "nested more than" in calls_in(attempt.events)[0].result) == ("failed", True)
+
+
+@pytest.mark.slow
+def test_an_agent_that_sends_too_much_over_mcp_is_told_so_and_goes_on(suite):
+    replies = []
+
+    def agent(episode):
+        for body in ("x" * LONGEST_REQUEST, "x" * LONGEST_ARGUMENTS, nested(90), [1]):
+            call = {"name": "note", "arguments": {"body": body}}
+            request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+            replies.append(httpx2.post(episode.mcp_url, json=request, trust_env=False, timeout=60))
+
+    (attempt,) = stategrade.run(suite, agent, k=1, user="scripted").attempts()
+    assert (attempt.status, replies[0].status_code) == ("passed", 413)
+    assert [reply.json()["result"]["isError"] for reply in replies[1:]] == [True, True, False]
 
 
 def test_a_result_past_the_limit_is_an_error_whatever_the_records_are(suite):

@@ -59,6 +59,8 @@ MISTAKES = [
     ("task", "price:", "prize:", ":9: expect[0].values.prize: unknown column of orders 'prize'"),
     ("sql", "insert into orders", "/* the\nfirst */ insert into order_", ":11: no such table: order_"),
     ("sql", "(dish) values", "(dishes) values", ":10: table orders has no column named dishes"),
+    ("sql", "note text", "note text references Order_", ":5: a foreign key refers to the unknown table 'Order_'; did"),
+    ("sql", "note text", 'note text REFERENCES "Orders" (dsh)', ":5: a foreign key refers to the unknown column of"),
     # What would be read as something else
     ("task", "name: Zoë", "name:\xa0Zoë", ":4: user.knows: this line has the character U+00A0 (no-break space)"),
     ("task", "request: Une", "request:\xa0Une", ":1: this line has the character U+00A0"),
@@ -153,9 +155,18 @@ def test_a_suite_with_both_names_is_ambiguous():
         stategrade.load(write(Path("suite"), SUITE | {"suite.yml": SUITE["suite.yaml"]}))
 
 
-def test_a_task_that_notepad_renamed_is_reported():
-    result = cli("tasks", write(Path("suite"), SUITE | {"tasks/more.yaml.txt": "request: Hi\nexpect: []"}))
-    assert (result.code, "more.yaml.txt: this file is left out" in result.err) == (0, True)
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [
+        ("tasks/more.yaml.txt", "more.yaml.txt: this file is left out"),
+        ("tasks/more.json", "tasks: only .yaml and .yml files are read, so not more.json"),
+        ("aide/Fees.PDF", "aide: only .md and .txt files are read, so not Fees.PDF"),
+        ("règles.md", "règles.md: this file is empty"),
+    ],
+)
+def test_a_file_that_gives_nothing_is_reported(name, warning):
+    result = cli("tasks", write(Path("suite"), SUITE | {name: "\n"}))
+    assert (result.code, warning in result.err) == (0, True)
 
 
 def test_a_link_to_a_task_that_is_gone_is_not_passed_over():

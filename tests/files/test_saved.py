@@ -139,3 +139,7 @@ def test_an_accent_typed_in_two_ways_is_one_task(kind):
 
 def test_a_task_list_with_an_accent_typed_the_other_way():
     assert saved_again("task list", lambda text: unicodedata.normalize("NFD", text).encode()) == ["crème"]
+
+
+def test_a_status_in_capitals():
+    assert saved_again("export", lambda text: text.replace("failed", "FAILED").encode()) == original("export")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
-from stategrade.core.attempt import Attempt, SystemFailure
+from stategrade.core.attempt import Attempt, Status, SystemFailure
 from stategrade.core.errors import BadInput
 from stategrade.importers.conversation import ChatMessage, read_chat
 from stategrade.importers.costs import with_total
@@ -56,8 +56,8 @@ def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -
         "number": line.attempt or 0,
         "findings": [_FINDING | finding for finding in line.findings],
     }
-    if isinstance(values.get("status"), str):
-        values["status"] = values["status"].lower()
+    if (status := str(values.get("status")).lower()) in get_args(Status):
+        values["status"] = status
     if isinstance(values.get("error"), str):
         values["error"] = {"party": "provider", "message": values["error"]}
     attempt = validated(Attempt, values, place)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from stategrade.core.errors import BadInput
+from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import SQLITE_HEADER, read_text
 from stategrade.core.limits import LARGEST_DATA
 from stategrade.sandbox.sqlite_clock import hold_clock
@@ -21,6 +21,12 @@ _COMMENTS = re.compile(rf"(?:\s++|{_COMMENT})*+", re.DOTALL)
 _QUOTED = r"""'[^']*+'?|"[^"]*+"?|`[^`]*+`?|\[[^\]]*+\]?"""
 _UP_TO_A_SEMICOLON = re.compile(rf"""(?:[^;'"`\[/-]++|{_QUOTED}|{_COMMENT}|[/-])*+;?""", re.DOTALL)
 _NO_BREAK_SPACE = re.compile(rf"{_QUOTED}|{_COMMENT}|(\xa0)", re.DOTALL)
+_DANGLING = """
+    select child.sql, link."table", link."to" from sqlite_schema child, pragma_foreign_key_list(child.name) link
+    where child.type = 'table' and not exists (
+        select 1 from pragma_table_xinfo(link."table") where link."to" is null or name = link."to" collate nocase
+    )
+"""
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,8 @@ def load_template(path: Path, now: datetime) -> Template:
 
 
 def _run_script(connection: sqlite3.Connection, path: Path) -> None:
-    for line, statement in _statements(read_text(path, LARGEST_DATA)):
+    script = read_text(path, LARGEST_DATA)
+    for line, statement in _statements(script):
         if "\xa0" in statement:
             _refuse_no_break_space(statement, path, line)
         try:
@@ -74,6 +81,22 @@ def _run_script(connection: sqlite3.Connection, path: Path) -> None:
         except sqlite3.Error as error:
             raise BadInput(f"{path}:{line}: {error}") from None
     connection.commit()
+    _refuse_dangling_references(connection, script, path)
+
+
+def _refuse_dangling_references(connection: sqlite3.Connection, script: str, path: Path) -> None:
+    """SQLite notices one only when a row is written, and grading would not link the rows."""
+    if not (dangling := connection.execute(_DANGLING).fetchone()):
+        return
+    definition, table, column = dangling
+    named = [name for (name,) in connection.execute("select name from pragma_table_info(?)", [table])]
+    tables = (name for (name,) in connection.execute("select name from sqlite_schema where type = 'table'"))
+    cause = unknown(f"column of {table}", column, named) if named else unknown("table", table, tables)
+    # SQLite keeps a definition as it was written, from the table's name on.
+    start = max(script.find(definition.removeprefix("CREATE TABLE ")), 0)
+    reference = re.compile(rf"references\W+{re.escape(table)}\b", re.IGNORECASE).search(script, start)
+    line = script.count("\n", 0, reference.start() if reference else start) + 1
+    raise BadInput(f"{path}:{line}: a foreign key refers to the {cause}")
 
 
 def _refuse_no_break_space(statement: str, path: Path, line: int) -> None:

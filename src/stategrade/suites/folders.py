@@ -8,9 +8,16 @@ from pathlib import Path
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import composed
+from stategrade.core.phrases import some
 from stategrade.suites.document import Document
 
 logger = logging.getLogger(__name__)
+
+# Beside the files of a kind, those that were probably meant to be read too.
+_ALIKE = {
+    ".yaml": (".json", ".jsonl", ".toml"),
+    ".md": (".markdown", ".mdx", ".rst", ".html", ".htm", ".pdf", ".doc", ".docx", ".odt", ".rtf"),
+}
 
 
 def as_on_disk(folder: Path, name: str) -> Path:
@@ -35,7 +42,7 @@ def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
         found = sorted(path.rglob("*"), key=lambda file: tuple(map(composed, file.parts)))
     except OSError as error:
         raise BadInput(f"{error.filename or path}: cannot be read: {error.strerror}") from None
-    files = []
+    files, alike = [], []
     for file in found:
         if any(part.startswith((".", "~$")) for part in file.relative_to(path).parts) or file.is_dir():
             continue
@@ -45,6 +52,10 @@ def files_in(path: Path, suffixes: Sequence[str]) -> list[Path]:
             files.append(file)
         elif file.suffix.lower() == ".txt" and Path(file.stem).suffix.lower() in suffixes:
             logger.warning("%s: this file is left out, because its name ends in %s", file, file.suffix)
+        elif file.suffix.lower() in _ALIKE.get(suffixes[0], ()):
+            alike.append(file.relative_to(path).as_posix())
     if not files:
         raise BadInput(f"{path}: there is no {' or '.join(suffixes)} file in this folder")
+    if alike:
+        logger.warning("%s: only %s files are read, so not %s", path, " and ".join(suffixes), some(alike))
     return files

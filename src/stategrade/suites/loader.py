@@ -44,6 +44,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         return path_named(document, key, getattr(suite, key))
 
     policy = read_text(path_of("policy")).strip() if suite.policy else ""
+    if suite.policy and not policy:
+        logger.warning("%s: this file is empty, so the agent is given no policy", path_of("policy"))
     modules, variables, now = SuiteModules(file.parent), Variables(), now or suite.now
     try:
         database = locate(suite.database, file.parent, variables)
