@@ -10,6 +10,7 @@ import json
 import re
 import sys
 import tomllib
+from enum import EnumType
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -55,6 +56,8 @@ def _command(path, command):
 
 
 def _leaves(hint):
+    if isinstance(hint, EnumType):
+        return [member.value for member in hint]
     return [leaf for part in get_args(hint) for leaf in _leaves(part)] or [hint]
 
 

@@ -102,10 +102,10 @@ def test_bash_completes_commands_flags_and_choices():
             _stategrade_completion stategrade
             echo "${COMPREPLY[@]}"
         }
-        offer reg; offer run --state; offer export --format c
+        offer reg; offer run --state; offer export --format c; offer tb mcp
     """)
 
-    assert (result.stdout.splitlines(), result.stderr) == (["regrade", "--state-only", "csv"], "")
+    assert (result.stdout.splitlines(), result.stderr) == (["regrade", "--state-only", "csv", "mcp-start"], "")
 
 
 @pytest.mark.slow

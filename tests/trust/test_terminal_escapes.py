@@ -50,6 +50,7 @@ def made(tmp_path_factory):
         result = cli("run", "suite", *REPLAY, "--out", "a.run")
         assert result.code == 3, result.err
         assert cli("run", "suite", "--agent", "idle", "-k", 2, "--out", "b.run").code == 0
+        Path("a.jsonl").write_text(cli("export", "a.run", "--format", "thinkingbox").out, encoding="utf-8")
     return folder
 
 
@@ -72,8 +73,15 @@ def made(tmp_path_factory):
         *(["export", "a.run", "--format", form] for form in ("jsonl", "csv", "thinkingbox")),
         ["import", "twice.jsonl", "--out", "c.run"],
         ["regrade", "a.run"],
+        ["select", "a.run", "--min-attempts", 1],
+        *(["export", "a.run", "--format", form] for form in ("sft", "dpo")),
         *(["audit", "unsound", *form] for form in ([], ["--json"], ["--replays", "-"])),
         *(["play", "suite", TASK, form] for form in ("--text", "--json")),
+        *(["tb", "agg", "a.jsonl", *form] for form in ([], ["-f", "json"])),
+        *(["tb", "pp", "a.jsonl", "--line", line] for line in (2, 3)),
+        ["tb", "sbs", "-b", "a.jsonl", "-c", "a.jsonl"],
+        ["train", "suite", "--tasks", "list.json", "--model", "none", "--out", "tuned"],
+        ["serve", "suite", "--task", "none", "--package", "packaged"],
         ["experiment", "suite", *REPLAY, "--safeguard", "verify"],
     ],
     ids=lambda arguments: CONTROL.sub("", " ".join(map(str, arguments)).replace(BAD, "")),
@@ -81,6 +89,7 @@ def made(tmp_path_factory):
 def test_they_stay_text(made, arguments):
     shutil.copytree(made, ".", dirs_exist_ok=True)
     Path("twice.jsonl").write_text((json.dumps({"task": TASK, "attempt": 0, "status": BAD}) + "\n") * 2)
+    Path("list.json").write_text(json.dumps({"suite": BAD, "tasks": [{"task": BAD, "kept": True}]}))
 
     result = cli(*arguments, stdin="".join(json.dumps(step) + "\n" for step in WRONG))
 

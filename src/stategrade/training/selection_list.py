@@ -36,7 +36,8 @@ def list_text(heading: Mapping[str, Any], tasks: Sequence[Mapping[str, Any]]) ->
 
 
 def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(value)  # it may go to a terminal
 
 
 def listed_tasks(path: Path, suite: Suite) -> list[Task]:
