@@ -50,13 +50,13 @@ class Settings(BaseModel):
     base_url: str | None = None
     api: Literal["chat", "responses"] | None = None
     api_key_env: str | None = None  # empty for a role with its own address and no key named for it
-    timeout: float = Field(600, gt=0)
-    retries: int = Field(5, ge=0)
+    timeout: float = Field(default=600, gt=0)
+    retries: int = Field(default=5, ge=0)
     prompt: str | None = None
-    max_turns: int | None = Field(None, gt=0)
-    temperature: float | None = Field(None, ge=0)
-    top_p: float | None = Field(None, ge=0, le=1)
-    max_tokens: int | None = Field(None, gt=0)
+    max_turns: int | None = Field(default=None, gt=0)
+    temperature: float | None = Field(default=None, ge=0)
+    top_p: float | None = Field(default=None, ge=0, le=1)
+    max_tokens: int | None = Field(default=None, gt=0)
     reasoning_effort: str | None = None
     seed: int | None = None
     extra: dict[str, Any] = {}
