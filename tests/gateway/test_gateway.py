@@ -81,7 +81,7 @@ def test_calls_fare_as_in_the_built_in_loop(provider):
         episode.say("Done.")
 
     built_in, outside = ask_model(provider), attempt(agent)
-    assert calls_in(outside.events) == calls_in(built_in.events)
+    assert calls_in(outside.events) == [replace(made, joined=False) for made in calls_in(built_in.events)]
     assert (outside.status, built_in.status, outside.changes) == ("passed", "passed", built_in.changes)
     assert [(answer["content"][0]["text"], answer["isError"]) for answer in answers] == [
         (made.result, made.error) for made in calls_in(built_in.events)
