@@ -22,9 +22,11 @@ from stategrade.api import WORLDS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WARM_TASKS, TRAINING_TASKS, K = 96, 240, 8
-SAMPLING = "--set agent.max_tokens=12"
+SAMPLING = "--set agent.max_tokens=12 --set agent.max_turns=2"  # the lookup and the write; a goodbye is not graded
 WARM_START = "--steps 0 --warm-start solutions -k 1 --set train.warm_learning_rate=1e-4"
-GRPO = f"--steps 80 --learning-rate 1e-5 -k {K} --set train.tasks_per_step=4 --set train.save_every=20"
+# In groups of 8, chance pushes the model into always giving one answer. Rollouts that are alike cost almost nothing.
+GROUPS = "--set train.tasks_per_step=4 --set train.group_size=32 -j 128"
+GRPO = f"--steps 50 --learning-rate 1e-5 -k {K} {GROUPS} --set train.save_every=25"
 
 # The conditions come round every four tasks, so in eight each meets both decisions.
 BY_TURNS = """

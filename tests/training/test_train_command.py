@@ -10,6 +10,7 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput
+from stategrade.training.curve import Curve, Step
 from stategrade.training.folder import Folder
 from stategrade.training.schedule import evenly
 from stategrade.training.split import split
@@ -146,3 +147,20 @@ def test_the_kiosk_is_solved_by_its_solutions_and_by_no_fixed_answer():
     runs = [stategrade.run("kiosk", agent, k=1, workers=1) for agent in ("reference", always_both, "idle")]
 
     assert [run.report()["pass_at"]["1"] for run in runs] == [1, 0.5, 0]
+
+
+@pytest.mark.parametrize(
+    ("steps", "advice"),
+    [
+        ([(0, 4)] * 3, "--warm-start"),
+        ([(0.5, 1), *[(0.5, 4)] * 3], "train.group_size"),
+        ([(0.5, 1), *[(0.5, 4)] * 4], None),  # it has been said
+        ([(0.5, 1), *[(1, 4)] * 3], None),  # all is learned
+        ([(0.5, 4), (0.5, 3), (0.5, 4)], None),
+    ],
+)
+def test_steps_that_teach_nothing_get_advice(tmp_path, steps, advice):
+    curve = Curve(tmp_path)
+    curve.steps = [Step(n, passed, passed, 4, uniform, 0, 1, 1) for n, (passed, uniform) in enumerate(steps, 1)]
+
+    assert advice in curve.advice() if advice else curve.advice() is None

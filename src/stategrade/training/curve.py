@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 
@@ -13,6 +14,8 @@ from stategrade.core.files import numbered_lines
 from stategrade.core.phrases import counted
 from stategrade.training.rewards import is_uniform
 from stategrade.training.rollouts import Rollout
+
+_STEPS_TO_A_STALL = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,21 @@ class Curve:
             f"In {counted(len(self.steps), 'step')} of GRPO, {uniform:,} of {counted(groups, 'group')} were uniform "
             f"and taught nothing, and {errors} had a system error. The reward curve is in {self.picture}."
         ]
+
+    def advice(self) -> str | None:
+        """Once for each stretch of steps that teach nothing."""
+        idle = list(takewhile(lambda one: one.uniform_groups == one.groups, reversed(self.steps)))
+        if len(idle) != _STEPS_TO_A_STALL or all(one.passed == 1 for one in idle):
+            return None
+        if len(idle) == len(self.steps):
+            return (
+                "every group so far was uniform, so nothing has been learned. A model that never passes needs "
+                "--warm-start or --reward checks; `stategrade select` finds tasks that it passes only sometimes"
+            )
+        return (
+            f"every group of the last {len(idle)} steps was uniform, and some always fail. The model may have settled "
+            "on one answer; a larger train.group_size or a lower --learning-rate makes that less likely"
+        )
 
     def add(self, step: Step) -> None:
         """It replaces what an interrupted run recorded after its last checkpoint."""

@@ -121,10 +121,7 @@ class Tuning:
         def watch(step: Step) -> None:
             curve.add(step)
             self.tell(step.line(self.recipe.steps))
-            if step.step == 3 and all(one.uniform_groups == one.groups for one in curve.steps):
-                logger.warning(
-                    "every group so far was uniform, so nothing has been learned. A model that never passes needs "
-                    "--warm-start or --reward checks; `stategrade select` finds tasks that it passes only sometimes"
-                )
+            if advice := curve.advice():
+                logger.warning("%s", advice)
 
         run_grpo(start, split.suite, split.tasks, self.recipe, self.options, folder.checkpoints, folder.model, watch)
