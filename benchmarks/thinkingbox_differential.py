@@ -109,12 +109,14 @@ def write_config(folder, group, mock, proxy_port=0):
 
 
 @contextmanager
-def their_proxy(options):
-    servers = (options.checkout / "servers" / "servers.yaml").read_text().replace("{python}", options.python)
-    (options.folder / "servers.yaml").write_text(servers)
+def proxy_of(program, options, *flags):
+    servers = (options.checkout / "servers" / "servers.yaml").read_text()
+    (options.folder / "servers.yaml").write_text(
+        servers if program == OURS else servers.replace("{python}", options.python)
+    )
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [options.tb, "mcp-start", "--port", port, "--servers", options.folder / "servers.yaml"]
+    command = [*program, "mcp-start", "--port", port, "--servers", options.folder / "servers.yaml", *flags]
     with ExitStack() as stack:
         serve_search(stack)
         proxy = stack.enter_context(running(command, THINKINGBOX_DATA=str(options.checkout)))
@@ -123,30 +125,29 @@ def their_proxy(options):
         yield port
 
 
-def comparable(value, today):
-    """Without nulls, and with what differs between any two runs masked: UUIDs, and instants within a day of `today`."""
-    if isinstance(value, dict):
-        return {comparable(key, today): comparable(item, today) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [comparable(item, today) for item in value]
+def masked(value):
+    """What differs between any two runs: UUIDs, and instants within a day of now, so a recording soon ages."""
     if not isinstance(value, str):
         return value
-    near = {str((today + timedelta(days)).date()) for days in (-1, 0, 1)}
-    return INSTANT.sub(lambda instant: "NOW" if instant[1] in near else instant[0], UUID.sub("UUID", value))
+    near = {str((datetime.now(UTC) + timedelta(days)).date()) for days in (-1, 0, 1)}
+    return INSTANT.sub(lambda found: "NOW" if found[1] in near else found[0], UUID.sub("UUID", value))
 
 
 def difference(theirs, ours, place=""):
+    """The first, or None. A null counts as a key that is left out."""
+    if theirs == ours or masked(theirs) == masked(ours):
+        return None
     if isinstance(theirs, dict) and isinstance(ours, dict):
+        theirs, ours = ({masked(key): item for key, item in side.items()} for side in (theirs, ours))
         pairs = [(key, theirs.get(key), ours.get(key)) for key in theirs | ours]
     elif isinstance(theirs, list) and isinstance(ours, list):
         pairs = [(n, *pair) for n, pair in enumerate(zip(theirs, ours, strict=False))]
         pairs.append(("length", len(theirs), len(ours)))
-    elif theirs == ours:
-        return None
     else:
-        shared = takewhile(lambda pair: pair[0] == pair[1], zip(str(theirs), str(ours), strict=False))
+        theirs, ours = str(masked(theirs)), str(masked(ours))
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(theirs, ours, strict=False))
         start = max(len(list(shared)) - 60, 0)
-        return f"{place}: tb has {str(theirs)[start:][:240]!r}, stategrade {str(ours)[start:][:240]!r}"
+        return f"{place}: tb has {theirs[start:][:240]!r}, stategrade {ours[start:][:240]!r}"
     return next(filter(None, (difference(a, b, f"{place}/{key}") for key, a, b in pairs)), None)
 
 
@@ -174,33 +175,37 @@ def stored(result):
 
 
 def observed(folder, side):
-    requests_file = folder / f"{side}-requests.json"
-    requests, today = json.loads(requests_file.read_text()), datetime.fromtimestamp(requests_file.stat().st_mtime, UTC)
+    requests = json.loads((folder / f"{side}-requests.json").read_text())
     return {
-        result["uid"]: {
-            "requests": comparable(requests.get(result["uid"]), today),
-            "verdict": verdict(result),
-            "stored": comparable(stored(result), today),
-        }
+        result["uid"]: {"requests": requests.get(result["uid"]), "verdict": verdict(result), "stored": stored(result)}
         for result in lines_of(folder / f"{side}.jsonl")
     }
 
 
-def compare(group, folder):
-    theirs, ours = observed(folder, "theirs"), observed(folder, "ours")
+def compare(group, folder, side="ours"):
+    theirs, ours = observed(folder, "theirs"), observed(folder, side)
     same, notes = [], []
     for aspect in ("requests", "verdict", "stored"):
         found = {uid: difference(theirs[uid][aspect], ours.get(uid, {}).get(aspect), aspect) for uid in theirs}
         same.append(sum(text is None for text in found.values()))
         notes += [f"{uid} {text}" for uid, text in found.items() if text]
-    cases = [{case["uid"]: case for case in lines_of(folder / f"{side}-cases.jsonl")} for side in ("theirs", "ours")]
+    cases = [{case["uid"]: case for case in lines_of(folder / f"{whose}-cases.jsonl")} for whose in ("theirs", "ours")]
     found = {uid: difference(cases[0][uid], cases[1].get(uid), "dump-tests") for uid in theirs}
     same.append(sum(text is None for text in found.values()))
     notes += [f"{uid} {text}" for uid, text in found.items() if text]
     passes = sum(bool(seen["verdict"][1]) for seen in theirs.values())
     requests = sum(len(seen["requests"] or ()) for seen in theirs.values())
-    print(f"| {' | '.join(map(str, [group.name, len(theirs), passes, requests, *same]))} |", flush=True)
+    print(
+        f"| {' | '.join(map(str, [group.name if side == 'ours' else f'{group.name}, {side}', len(theirs), passes, requests, *same]))} |",
+        flush=True,
+    )
     return notes
+
+
+def through_our_proxy(options, group, folder):
+    with proxy_of(OURS, options, "--server-python", group.python) as port:
+        infer([options.tb], group, folder, "proxied", proxy_port=port)
+    return compare(group, folder, "proxied")
 
 
 def read_by_their_tools(options, group, folder):
@@ -211,7 +216,7 @@ def read_by_their_tools(options, group, folder):
     print(
         f"tb agg: {sum(a == b for a, b in zip(*totals, strict=True))} of {len(totals[0])} lines as for its own results"
     )
-    print(f"tb pp: {len(call(options.tb, 'pp', ours).splitlines())} lines")
+    print(f"tb pp: {len(call(options.tb, 'pp', '--line', 1, ours).splitlines())} lines")
     print(f"tb sbs: {len(call(options.tb, 'sbs', '-b', theirs, '-c', ours).splitlines())} lines")
     chosen = {("rubrics" in result["uid"], result["test_result"]["result"]): result for result in results}.values()
     agreed = 0
@@ -239,11 +244,12 @@ def main():
     parser.add_argument(
         "--tools", action="store_true", help="also have tb's agg, pp, sbs and run-test read our results"
     )
+    parser.add_argument("--proxy", action="store_true", help="also run `tb infer` through `stategrade tb mcp-start`")
     options = parser.parse_args()
     chosen = [(g, options.folder / g.name) for g in groups(options) if g.name in (options.only or [g.name])]
     if missing := [(group, folder) for group, folder in chosen if not (folder / "theirs-requests.json").exists()]:
         options.folder.mkdir(parents=True, exist_ok=True)
-        with their_proxy(options) as port:
+        with proxy_of([options.tb], options) as port:
             for group, folder in missing:
                 folder.mkdir(exist_ok=True)
                 dumped([options.tb], group, folder, "theirs")
@@ -258,6 +264,7 @@ def main():
         dumped(OURS, group, folder, "ours")
         infer(OURS, group, folder, "ours", *flags, STATEGRADE_TYPESENSE="embedded")
         notes += compare(group, folder)
+        notes += through_our_proxy(options, group, folder) if options.proxy else []
     print("", *notes, sep="\n")
     if options.tools:
         read_by_their_tools(options, *chosen[0])

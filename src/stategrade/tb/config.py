@@ -79,7 +79,7 @@ class _Connection(_Closed):
     credential: Credential | None = None
     client_certificate: str | None = None
     trust_ca_path: str | None = None
-    headers: dict[HeaderText, HeaderText] | None = Field(None, repr=False)
+    headers: dict[HeaderText, HeaderText] | None = Field(default=None, repr=False)
     timeout: float = Field(60.0, gt=0)
     use_dns_cache: bool = False
     max_retries_server_error: int = 5
@@ -174,7 +174,7 @@ class Proxy(_Connection):
     """No proxy is used, so its address and the keys for reaching it change nothing."""
 
     endpoint_url: str = ""
-    timeout: float = Field(120.0, gt=0)  # for a call of a tool
+    timeout: float = Field(default=120.0, gt=0)  # for a call of a tool
     always_json_output: bool = False
     geteffects_proxy_info: bool = False
 
