@@ -195,10 +195,8 @@ def compare(group, folder, side="ours"):
     notes += [f"{uid} {text}" for uid, text in found.items() if text]
     passes = sum(bool(seen["verdict"][1]) for seen in theirs.values())
     requests = sum(len(seen["requests"] or ()) for seen in theirs.values())
-    print(
-        f"| {' | '.join(map(str, [group.name if side == 'ours' else f'{group.name}, {side}', len(theirs), passes, requests, *same]))} |",
-        flush=True,
-    )
+    label = group.name if side == "ours" else f"{group.name}, {side}"
+    print(f"| {' | '.join(map(str, [label, len(theirs), passes, requests, *same]))} |", flush=True)
     return notes
 
 

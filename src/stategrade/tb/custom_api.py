@@ -32,7 +32,10 @@ class LLMSessionBase:
 
 def provide_for_models() -> None:
     provide()
-    contents = {"llm_session_base": [LLMSessionBase], "usage_types": [Usage, InputTokensDetails, OutputTokensDetails]}
+    contents: dict[str, list[type]] = {
+        "llm_session_base": [LLMSessionBase],
+        "usage_types": [Usage, InputTokensDetails, OutputTokensDetails],
+    }
     for name, classes in contents.items():
         module = sys.modules.setdefault(f"{PACKAGE}.common.{name}", ModuleType(f"{PACKAGE}.common.{name}"))
         vars(module).update({provided.__name__: provided for provided in classes})
