@@ -144,3 +144,16 @@ def test_python_tools_on_sqlite_import_neither_mcp_nor_psycopg():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "stategrade.sandbox.sqlite" in modules
     assert not {"mcp", "psycopg"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    ("database", "expect", "warns"),
+    [("{database_path}", "", False), (":memory:", "", True), (":memory:", "expect: []\n", False)],
+)
+def test_a_solution_that_writes_to_another_database_is_not_passed_in_silence(database, expect, warns):
+    statements = ["create table if not exists t (id, v, at)", "insert into t values ('a', 'b', 'c')"]
+    solution = json.dumps([{"sql": {"statement": statement}} for statement in statements])
+    config = server(database=database, env={"UNREAD": "{database_path}"})
+    result = cli("run", served(config, f"{expect}solution: {solution}"), "--agent", "idle", "-k", "1")
+
+    assert (result.code, "an agent that does nothing passes" in result.err) == (0, warns), result.err

@@ -22,11 +22,12 @@ _TOOLS = """\
 # With neither `server` nor `tools`, your own agent brings its tools and is handed each attempt's database.
 # server:
 #   command: [node, server.js]  # any MCP server, started in this folder for each attempt
-#   env: {{{variable}: "{{{placeholder}}}"}}
+#   env: {{{variable}: "{{{placeholder}}}"}}  # under the name that your server reads
 # tools: tools.py  # or Python functions
 """
 _TASK = """\
-# A task that needs no change: any write fails it. For one that does, list every change, as in:
+# Delete this task once you have your own: doing nothing passes it, which `stategrade audit` calls an error.
+# It needs no change, so any write fails it. For a task that does, list every change, as in:
 # expect:
 #   - {{update: {table}, where: {{{key}: ...}}, values: {{{column}: ...}}}}
 #   - {{insert: {table}, values: {{{column}: ...}}}}

@@ -26,6 +26,10 @@ _TIME_OF_DAY = re.compile(r"\d\d:(\d\d):(\d\d)")
 _DECADE = 10 * 365 * 86400
 _JUST_NOW = 5
 _BETWEEN_ZONES = 900
+_NOTHING_WRITTEN = (
+    "the solution changes nothing in the attempt's database, so an agent that does nothing passes. If it should write, "
+    "the server uses another database, perhaps your real one, or does not commit. If not, add `expect: []`"
+)
 
 
 class BrokenSolution(BadInput):
@@ -105,6 +109,8 @@ async def _play_end_state(task: str, end: EndState, schema: Schema, sandbox: Att
             f"suite's database, or put {SCHEMA_TABLE.name} under `ignore`."
         )
     if declared is None:
+        if not played and any(isinstance(s, ToolStep) and s.tool in sandbox.servers for s in end.solution or ()):
+            logger.warning("%s: %s", end.place, _NOTHING_WRITTEN)
         other = await lane.call(copy.other_reading, played)
         return Required(schema, [played], [] if other is None else [other])
     required = Required(schema, [declared])
