@@ -125,6 +125,7 @@ def test_no_process_outlives_the_run(number):
         ("no-such-program --flag", "not found"),
         ("./notes.txt", "ermission denied"),
         ("python absent.py", "there is no file absent.py"),
+        ("present.py", "put the program that runs it before the file"),
         ("echo 'unclosed", "cannot be started"),
         (" ", "needs a command"),
         ("true {database_url}", "hands an agent no {database_url}"),
@@ -132,6 +133,7 @@ def test_no_process_outlives_the_run(number):
 )
 def test_a_command_that_cannot_start_stops_the_run(line, cause):
     Path("notes.txt").write_text("no program")
+    Path("present.py").touch()
     result = cli("run", LIBRARY, "--state-only", "--agent", f"command:{line}", "--out", "a.run")
     assert (result.code, cause in result.err, Path("a.run").exists()) == (2, True, False), result.err
 

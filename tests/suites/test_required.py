@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.command import cli
 from support.suites import found, make_suite, replay, step, verdicts
 
 SEATS = """
@@ -60,3 +61,9 @@ def test_what_a_python_tool_writes_anew_each_time_is_not_the_agents_failure(mark
     assert (right.status, right.error and right.error.party) == ("error", "task")
     assert (wrong.status, found(wrong)) == ("failed", [("wrong", "stamps", "item")])
     assert "ignore: [stamps.mark]" in caplog.text
+
+
+def test_a_word_for_a_numeric_key_is_refused_with_what_to_write():
+    suite = make_suite("create table t (id integer primary key);", "expect: [{insert: t, values: {id: new}}]")
+
+    assert "any unused number will do" in cli("run", suite, "--agent", "idle").err

@@ -51,7 +51,7 @@ class CommandAgent(OwnPlayer):
                 supervisor.keep_output(errors.text)
         last_words = quoted(_last_words(errors.data), supervisor)
         if status in _CANNOT_RUN and not (self._has_started or supervisor.steps_taken):
-            raise BadInput(f"{self.name} cannot be started: {last_words}")
+            raise BadInput(f"{self.name} cannot be started: {last_words}{self._bare_script_hint()}")
         self._has_started = True
         if status:
             raise AgentFailure(f"crashed: {_exit_text(status)}" + (f": {last_words}" if last_words else "."))
@@ -85,6 +85,12 @@ class CommandAgent(OwnPlayer):
                 cause = "its database is not a file" if episode.database_url else "it has tools or a server of its own"
                 raise BadInput(f"{self.name}: this suite hands an agent no {placeholder}, because {cause}")
         return environment | (usual_variables(episode.database_url) if episode.database_url else {})
+
+    def _bare_script_hint(self) -> str:
+        first = self._command.split()[0]
+        if _SCRIPT.fullmatch(first) and "/" not in first and os.path.isfile(first):
+            return "; put the program that runs it before the file, as in 'command:python agent.py'"
+        return ""
 
     def _check_syntax(self) -> None:
         if not self._command.strip() or "\0" in self._command:

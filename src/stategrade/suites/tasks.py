@@ -20,6 +20,11 @@ from stategrade.suites.grading_rules import full_table_name
 from stategrade.suites.values import argument_value, column_value
 from stategrade.suites.workflows import content_of
 
+_WITHOUT_TOOLS = (
+    "; suite.yaml names neither `tools` nor `server`. Name one there, or if the agent brings its own tools, "
+    "give `expect` in place of these calls"
+)
+
 _unknown_tools_wait = ContextVar("unknown_tools_wait", default=False)
 
 
@@ -167,7 +172,7 @@ class TaskReader:
             return SayStep(str(arguments)), {}
         is_excused = fails or (self.suite.tools and _unknown_tools_wait.get())
         if self.tools is not None and name not in self.tools and not is_excused:
-            hint = "" if self.suite.tools else "; suite.yaml names neither `tools` nor `server`, so give `expect`"
+            hint = "" if self.suite.tools else _WITHOUT_TOOLS
             raise document.problem(where, unknown("tool", str(name), self.tools) + hint)
         if not isinstance(arguments, dict | None):
             raise document.problem(where, f"the arguments of {name} must be keys and values")
@@ -206,5 +211,7 @@ def _row(document: Source, where: Where, table: Table, given: Mapping[str, Any])
         try:
             row[column] = column_value(value, table.columns[column])
         except ValueError as error:
-            raise document.problem((*where, column), str(error)) from None
+            is_label = column in table.generated and table.columns[column] == "integer" and where[-1] == "values"
+            hint = "; to link new rows, any unused number will do" if is_label else ""
+            raise document.problem((*where, column), f"{error}{hint}") from None
     return row
