@@ -44,6 +44,13 @@ def test_with_few_tasks_the_verdict_is_about_those_alone():
     assert "these 3 tasks alone" in cli("compare", "a.run", "b.run").out
 
 
+def test_a_clear_verdict_beside_an_interval_that_holds_zero_is_explained():
+    result = pair([marks(20)] * 4 + [marks(12)], [marks(20)] * 5)
+
+    assert result["verdict"] == "better"
+    assert "The intervals are for such other tasks" in cli("compare", "a.run", "b.run").out
+
+
 def test_a_ranking_that_flips_between_measures_is_shown():
     steady, lucky = [marks(20)] * 20 + [marks(0)] * 20, [marks(12)] * 40
     runs = write_run("steady.run", steady), write_run("lucky.run", lucky)

@@ -1,6 +1,9 @@
+import sqlite3
+from contextlib import closing
+
 import stategrade
 from support.command import cli
-from support.suites import LIBRARY, replay_file, step
+from support.suites import LIBRARY, make_suite, replay_file, step
 
 
 def ticket(status, summary="We are looking for it"):
@@ -77,3 +80,57 @@ def test_a_dropped_write_parts_where_the_pass_makes_it():
     task, steps = lost_books(1200)
 
     assert "charge_fee(ticket_id=2, cents=3000)" in parting_line(played((task, steps), (task, steps[:-1])), task)
+
+
+def counter(tools):
+    files = {"suite.yaml": "database: schema.sql\n" + "tools: tools.py\n" * bool(tools), "tools.py": tools}
+    return make_suite("create table t (n integer);", "expect: [{insert: t, values: {n: 0}}]", files=files)
+
+
+def shown(suite, agent):
+    run = stategrade.run(suite, agent, k=2)
+    return cli("show", run.path, next(run.attempts()).task).out
+
+
+def test_a_lookup_that_was_answered_differently_is_marked():
+    tools = """
+from itertools import count
+from stategrade import Database, tool
+numbers = count()
+
+@tool
+def look() -> int:
+    "Look."
+    return next(numbers)
+
+@tool
+def put(db: Database, n: int) -> None:
+    "Put."
+    db.insert("t", n=n)
+"""
+
+    def agent(episode):
+        episode.call("put", {"n": episode.call("look", {}).json()})
+
+    lines = shown(counter(tools), agent).splitlines()
+
+    assert [line.split("(")[0].split() for line in lines[-2:]] == [["other", "result", "look"], ["they", "part", "put"]]
+
+
+def test_the_very_same_conversations_are_not_said_to_part():
+    def agent(episode):
+        with closing(sqlite3.connect(episode.database_path)) as db, db:
+            db.execute("insert into t values (?)", [episode.number])
+        return "Done."
+
+    text = shown(counter(""), agent)
+
+    assert "0  passed" in text
+    assert "1  failed" in text
+    assert "they part" not in text
+
+
+def test_a_crash_comes_before_the_missing_changes_that_it_explains():
+    causes = stategrade.run(counter(""), lambda episode: 1 / 0, k=1).report()["failures"]["causes"]
+
+    assert [cause["cause"][:17] for cause in causes] == ["the agent crashed", "a row of t was no"]

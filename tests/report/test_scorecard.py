@@ -124,3 +124,11 @@ def test_causes_totalled_task_by_task_are_those_of_all_failures_at_once():
 
     assert run.report()["failures"]["causes"] == to_jsonable_python(list(at_once.values()))
     assert max(cause.tasks for cause in at_once.values()) > 1
+
+
+def test_one_task_that_never_passes_has_no_word_on_clean_attempts_and_one_on_its_interval():
+    text = cli("report", write_run("a.run", [marks(0)])).out
+
+    assert "does not prove" not in text
+    assert "An interval takes two graded tasks" in text
+    assert "An interval takes" not in cli("report", write_run("b.run", [marks(0)] * 2)).out

@@ -12,6 +12,7 @@ from stategrade.report.wording import row_outcome, value_text
 _WORD = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a status or a category; not an id, an amount, a date or a sentence
 _LONGEST_VALUE = 40
 _LONGEST_DETAIL = 120
+_CRASH = "the agent crashed or hung"  # among equals it comes first, because it explains the changes that are missing
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,8 @@ class CauseCounts:
             )
             for name, g in self._groups.items()
         }
-        return dict(sorted(causes.items(), key=lambda item: (-item[1].attempts, -item[1].tasks, item[0])))
+        order = sorted(causes, key=lambda name: (-causes[name].attempts, -causes[name].tasks, name != _CRASH, name))
+        return {name: causes[name] for name in order}
 
     def _add(self, name: str, more: _Group) -> None:
         if (group := self._groups.get(name)) is None:
@@ -88,7 +90,7 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
         words = {
             "rubric": f"the judge said no: {check.name}",
             "check": f"the check {check.name} failed",
-            "agent": "the agent crashed or hung",
+            "agent": _CRASH,
             "test": "the task's own test failed",
         }[check.kind]
         yield words, f"{words}: {first_line}" if first_line and check.kind != "rubric" else words

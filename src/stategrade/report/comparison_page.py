@@ -37,6 +37,11 @@ def _caveats(pair: Pairing) -> list[str]:
         notes.append(
             f"The verdict is about these {pair.tasks} tasks alone, which are too few to speak for others like them."
         )
+        if any(
+            m.interval and m.interval[0] <= 0 <= m.interval[1] and m.verdict != "not distinguishable"
+            for m in pair.measures.values()
+        ):
+            notes.append("The intervals are for such other tasks, so one can hold zero beside a clear verdict.")
     elif any(
         m.interval and m.interval[0] * m.interval[1] > 0 and m.verdict == "not distinguishable"
         for m in pair.measures.values()

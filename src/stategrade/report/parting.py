@@ -30,6 +30,15 @@ class Parting:
     pairs: list[Pair]
     at: int  # the pair at which they part
 
+    def has_other_result(self, pair: Pair) -> bool:
+        """Whether one and the same lookup was answered differently, which may be why the attempts part."""
+        if pair.passed is None or pair.failed is None:
+            return False
+        one, other = self.passed.events[pair.passed], self.failed.events[pair.failed]
+        if not (isinstance(one, Call) and isinstance(other, Call)) or one.changes or other.changes:
+            return False
+        return (one.tool, one.arguments) == (other.tool, other.arguments) and one.result != other.result
+
 
 class Passes:
     """A task's passes, read once for all of its failures."""
@@ -39,7 +48,7 @@ class Passes:
         self._distinct = {tuple(_steps(attempt).values()): attempt for attempt in passes}
 
     def parting(self, failed: Attempt) -> Parting | None:
-        """Against the pass that is most like it. None if either has no conversation."""
+        """Against the pass that is most like it. None if either has no conversation, or both have the very same."""
         if not (self._distinct and (failed_steps := _steps(failed))):
             return None
         if failed.blame is not None:  # it differs from every pass, if only in words that happen to be graded
@@ -58,8 +67,16 @@ class Passes:
             for _, first, second in _blocks(SequenceMatcher(None, *names, False), left, right):
                 pairs += [Pair(one, other, False) for one, other in zip_longest(first, second)]
         weights = [_weight(pair, passed, failed) for pair in pairs]
+        if any(weights):
+            return Parting(passed, failed, pairs, weights.index(max(weights)))
         # With the same calls throughout, what failed is what was said, and the last word is the likeliest place.
-        return Parting(passed, failed, pairs, weights.index(max(weights)) if any(weights) else len(pairs) - 1)
+        reworded = [at for at, pair in enumerate(pairs) if _words(passed, pair.passed) != _words(failed, pair.failed)]
+        return Parting(passed, failed, pairs, reworded[-1]) if reworded else None
+
+
+def _words(attempt: Attempt, position: int | None) -> object:
+    event = None if position is None else attempt.events[position]
+    return (event.arguments, event.result) if isinstance(event, Call) else event and event.text
 
 
 def _blocks(

@@ -74,9 +74,13 @@ def reliability_section(card: Scorecard) -> Section:
         if card.retention is None
         else f" Retention, the part of pass@1 that is dependable: {percent(card.retention)}."
     )
-    notes = [f"Tasks: {card.always:,} always{rest}.{kept}", what_clean_attempts_prove(card.k)]
+    notes = [f"Tasks: {card.always:,} always{rest}.{kept}"]
     if card.k == 1:
-        notes[1] = "One attempt at a task cannot tell a dependable task from a flaky one; raise -k."
+        notes.append("One attempt at a task cannot tell a dependable task from a flaky one; raise -k.")
+    elif card.always:
+        notes.append(what_clean_attempts_prove(card.k))
+    if card.tasks - card.ungraded_tasks == 1:
+        notes.append("An interval takes two graded tasks or more.")
     return Section("Can I rely on it?", header, rows, notes, (0, 1))
 
 
@@ -154,7 +158,8 @@ def cost_section(card: Scorecard) -> Section:
     else:
         priced = round((cost.coverage or 0) * card.attempts)
         hint = " State its price with --prices FILE." if card.usage["agent"].tokens else ""
-        notes.append(f"The agent's cost is unknown: {priced:,} of {counted(card.attempts, 'attempt')} have one.{hint}")
+        share = f"{priced:,} of {counted(card.attempts, 'attempt')}"
+        notes.append(f"The agent's cost is unknown: {share} came with one.{hint}")
     for what, times in (("an attempt", card.seconds.attempt), ("a request of the agent", card.seconds.request)):
         if times:
             notes.append(f"Seconds for {what}: {', '.join(f'{p} {value:.3f}' for p, value in times.items())}.")

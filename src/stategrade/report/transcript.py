@@ -96,6 +96,8 @@ def parting_view(parting: Parting) -> RenderableType:
         mark, style = (
             ("they part", "bold red") if position == parting.at else ("", "dim") if pair.same else ("differs", "")
         )
+        if position < parting.at and parting.has_other_result(pair):
+            mark, style = "other result", ""
         table.add_row(
             Text(mark, style), step(parting.passed, pair.passed, style), step(parting.failed, pair.failed, style)
         )
