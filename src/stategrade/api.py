@@ -111,7 +111,11 @@ def _load(
             recipe = Recipe(partial(load, now=fixed), file.parent.resolve(), suffix, own.provisions.is_in_memory)
             return own if own.provisions.one_sandbox_at_a_time else replace(own, recipe=recipe)
     if (dataset := find_dataset(path)) is None:
-        raise BadInput(f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset")
+        hint = "; a test list has to be inside its dataset's checkout, or else name the checkout and choose with --task"
+        raise BadInput(
+            f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset"
+            + hint * (path.suffix in (".yaml", ".yml"))
+        )
     if wanted.training is not None:
         raise BadInput(f"{path}: a ThinkingBox dataset has no training tasks; they come from a suite's workflows")
     from stategrade.thinkingbox.loading import load_dataset  # the MCP client takes a second to import

@@ -159,6 +159,14 @@ def test_a_wrong_key_name_or_setting_stops_the_run_at_once(provider, refusal):
     assert cli("export", "a.run").out == ""
 
 
+def test_an_address_with_no_path_is_told_of_v1(provider):
+    provider.script("agent", *[error(404, "Not Found")] * 2)
+    bare = f"agent.base_url={provider.url.removesuffix('/v1')}"
+
+    assert "ends in /v1" in run_command(provider, "-k", "1", "-j", "1", "--state-only", "--set", bare).err
+    assert "ends in /v1" not in run_command(provider, "-k", "1", "-j", "1", "--state-only").err
+
+
 @pytest.mark.parametrize("role", ["user", "judge"])
 def test_a_wrong_name_in_another_role_stops_the_run_too(provider, role):
     provider.script("agent", "Which card?", DONE)

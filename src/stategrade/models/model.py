@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from stategrade.core.attempt import Role, Usage
 from stategrade.core.errors import BadInput, Fault, Party
@@ -149,7 +150,10 @@ class Model:
         if refused.status in (404, 405):
             chat_only = f"; if its server has no Responses API, use --set {self.role}.api=chat"
             elsewhere = self.spec.api == "responses" and self.spec.url() != PROVIDERS["openai"].default_url
-            return f"check its name, and its address {without_credentials(self.spec.url())}{chat_only * elsewhere}"
+            address = without_credentials(self.spec.url())
+            lacks_version = self.spec.name.startswith("openai/") and not urlsplit(address).path.strip("/")
+            version = ", which for most servers ends in /v1" * lacks_version
+            return f"check its name, and its address {address}{version}{chat_only * elsewhere}"
         return "check its name, key and settings"
 
 

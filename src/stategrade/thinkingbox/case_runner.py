@@ -53,7 +53,10 @@ class Outcome:
         """With the judge's answers in its detail. Raises `Fault` for a bug in the test."""
         lines = [f"{'Yes' if answer else 'No'}: {question}" for question, answer in self.asked]
         if isinstance(self.problem, AssertionError):
-            lines.insert(0, describe_assertion(self.problem).strip().partition("\n")[0][:1000])
+            message = describe_assertion(self.problem).strip()
+            if self.asked:  # a question that the message ends in is not said twice
+                message = message.removesuffix(f": {self.asked[-1][0].strip()}")
+            lines.insert(0, message.partition("\n")[0][:1000])
         elif self.problem is not None:
             raise Fault("task", f"the test {self.test.name} crashed: {describe_crash(self.problem)}") from self.problem
         return Check("test", self.test.name, self.problem is None, "\n".join(lines).strip())

@@ -15,6 +15,7 @@ from stategrade.thinkingbox.servers import interpreter
 
 
 def load_dataset(folder: Path, path: Path, server_python: str | None, clock: Clock, typesense: str) -> Suite:
+    interpreter(server_python)  # a slip here is told at once, since reading the tests takes seconds
     dataset = Dataset(folder)
     selection = dataset.selection(path)
     cases = read_hydrated(selection) if selection.suffix == ".jsonl" else dataset.cases(selection)

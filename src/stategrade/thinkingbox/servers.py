@@ -190,7 +190,9 @@ class Server:
 
 def interpreter(given: str | None) -> str:
     if (python := shutil.which(os.path.expanduser(given or sys.executable))) is None:
-        raise BadInput(f"--server-python: {given} is not a program that can be run")
+        inside = os.path.join(given or "", "bin", "python")
+        hint = f"; did you mean {inside}?" if shutil.which(os.path.expanduser(inside)) else ""
+        raise BadInput(f"--server-python: {given} is not a program that can be run{hint}")
     return os.path.abspath(python)  # links are not followed: a virtual environment's interpreter is one
 
 

@@ -17,7 +17,7 @@ def comparison_html(comparison: Comparison, notes: Sequence[str] = ()) -> str:
         ["comparison.css"],
         [],
         title=page.title,
-        subtitle=page.subtitle,
+        subtitle="; ".join([page.subtitle, *_shared_setting(comparison)]),
         notices=[*page.notices, *notes, *of_runs],
         comparison=comparison,
         ranking=comparison_page.ranking_section(comparison),
@@ -29,3 +29,12 @@ def comparison_html(comparison: Comparison, notes: Sequence[str] = ()) -> str:
         cost_chart=charts.cost_chart(comparison.runs, comparison.frontier),
         cost_caveat=COST_CAVEAT,
     )
+
+
+def _shared_setting(comparison: Comparison) -> list[str]:
+    """What all runs agree on, for a reader who has nothing but the page. A warning names what differs."""
+    first, *others = (
+        {"suite": card.suite, "user": card.user, "judge": card.judge, **card.conditions}
+        for card in comparison.runs.values()
+    )
+    return [f"{what}: {value}" for what, value in first.items() if value and all(o.get(what) == value for o in others)]
