@@ -14,3 +14,18 @@ def test_the_page_names_what_the_runs_share_and_lets_an_id_wrap_at_its_colon():
 
     assert "k = 2; suite: shop; user: openai/sim<" in page
     assert "&lt;i&gt;.py:<wbr>one" in page
+
+
+def test_an_unknown_cost_is_told_apart_from_there_being_no_dependable_task():
+    out = cli("compare", write_run("a.run", [".."]), write_run("b.run", [".F"], cost=0.5)).out
+    rows = {line.split()[0]: line.split()[-2:] for line in out.splitlines() if line.startswith(("a.run  ", "b.run  "))}
+
+    assert rows == {"a.run": ["unknown", "unknown"], "b.run": ["$1.00", "none"]}
+    assert "since its cost is unknown: a.run. Try --prices FILE." in out
+
+
+def test_the_caveat_names_the_measure_that_it_is_about():
+    first = ["...."] * 5 + ["...F"] * 7
+    out = cli("compare", write_run("a.run", first), write_run("b.run", [".FFF"] * 12)).out
+
+    assert "For pass^4 the interval leaves out zero" in out

@@ -81,7 +81,12 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
     if attempt.only_generated_ids:
         yield ("only generated ids differ",) * 2
         return
-    yield from map(_of_finding, attempt.findings)
+    askew = _tables_with_a_row_askew(attempt.findings)
+    for finding in attempt.findings:
+        if finding.field is None and finding.table in askew:
+            yield (f"a new row of {finding.table} had several wrong values",) * 2
+        else:
+            yield _of_finding(finding)
     test_is_explained = attempt.findings or any(c.kind == "check" and not c.passed for c in attempt.checks)
     for check in attempt.checks:
         if check.passed or (check.kind == "test" and test_is_explained):
@@ -94,6 +99,15 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
             "test": "the task's own test failed",
         }[check.kind]
         yield words, f"{words}: {first_line}" if first_line and check.kind != "rubric" else words
+
+
+def _tables_with_a_row_askew(findings: Iterable[Finding]) -> set[str]:
+    """A new row with many wrong fields is found as a missing and an extra one, but it is one mistake."""
+    rows = [finding for finding in findings if finding.field is None]
+    absent = Counter(row.table for row in rows if row.kind == "missing" and row.actual is None)
+    surplus = Counter(row.table for row in rows if row.kind == "extra" and row.expected is None)
+    every = Counter(row.table for row in rows)
+    return {table for table in absent if absent[table] == surplus[table] == every[table] / 2}
 
 
 def _of_finding(finding: Finding) -> tuple[str, str]:

@@ -4,6 +4,7 @@ from stategrade.core.phrases import counted
 from stategrade.report.comparison import Comparison, Difference, Pairing
 from stategrade.report.notices import COST_CAVEAT
 from stategrade.report.page import Page, Section
+from stategrade.report.scorecard import Scorecard
 from stategrade.report.wording import agent_label, dollars, percent, points, tally_text
 
 MOST_TASKS = 10  # listed in each direction; the JSON and the HTML have them all
@@ -42,11 +43,15 @@ def _caveats(pair: Pairing) -> list[str]:
             for m in pair.measures.values()
         ):
             notes.append("The intervals are for such other tasks, so one can hold zero beside a clear verdict.")
-    elif any(
-        m.interval and m.interval[0] * m.interval[1] > 0 and m.verdict == "not distinguishable"
-        for m in pair.measures.values()
-    ):
-        notes.append("An interval leaves out zero, but with several measures tested that is still within chance.")
+    elif doubtful := [
+        name
+        for name, m in pair.measures.items()
+        if m.interval and m.interval[0] * m.interval[1] > 0 and m.verdict == "not distinguishable"
+    ]:
+        notes.append(
+            f"For {' and '.join(doubtful)} the interval leaves out zero, "
+            "but with several measures tested that is still within chance."
+        )
     if certain := sum(change.beyond_chance for change in pair.better + pair.worse):
         notes.append(f"Taken one by one, {counted(certain, 'task')} changed by more than chance.")
     return notes
@@ -57,14 +62,26 @@ def ranking_section(comparison: Comparison) -> Section:
     priced = any(card.cost_usd.per_attempt is not None for card in comparison.runs.values())
     for name, card in comparison.runs.items():
         rates = [card.pass_at["1"], *[card.pass_at[k], card.pass_all[k]] * (comparison.k > 1)]
-        costs = [dollars(card.cost_usd.per_success), dollars(card.cost_usd.per_dependable_task)] if priced else []
+        costs = _costs(card) if priced else []
         rows.append([name, agent_label(card.agent, card.scripted), *map(percent, rates), f"{card.always:,}", *costs])
     measures = ["pass@1", *[f"pass@{k}", f"pass^{k}"] * (comparison.k > 1)]
     header = ["run", "agent", *measures, "always", *["a success", "a dependable task"] * priced]
     notes = [f"The ranking flips: {flip}." for flip in comparison.flips]
     if comparison.frontier:
         notes.append(f"On the frontier of cost per success and pass@1: {', '.join(comparison.frontier)}. {COST_CAVEAT}")
+    unpriced = [name for name, card in comparison.runs.items() if card.cost_usd.per_attempt is None]
+    if priced and unpriced:
+        notes.append(f"Off the frontier, since its cost is unknown: {', '.join(unpriced)}. Try --prices FILE.")
     return Section("", header, rows, notes, (0, 1))
+
+
+def _costs(card: Scorecard) -> list[str]:
+    """Where there is no success or no dependable task, there is no cost to know."""
+    cost = card.cost_usd
+    return [
+        dollars(cost.per_success) if card.pass_at["1"] else "none",
+        dollars(cost.per_dependable_task) if card.always else "none",
+    ]
 
 
 def differences_section(pair: Pairing) -> Section:
