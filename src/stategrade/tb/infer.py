@@ -84,9 +84,8 @@ async def infer(suite: Suite, asked: Inference, tally: Tally, watch: Watch, show
 
 def as_shown(progress: Progress, tally: Tally) -> Progress:
     """With no pass rate where attempts have no test, and no estimate, which is of use only beside a cap on cost."""
-    return replace(
-        progress, counts=Counter({status or "untested": n for status, n in tally.made.items()}), estimate_usd=None
-    )
+    counts: Counter[Any] = Counter({status or "untested": n for status, n in tally.made.items()})
+    return replace(progress, counts=counts, estimate_usd=None)
 
 
 def _with_user_of(config: Config, task: Task) -> Task:

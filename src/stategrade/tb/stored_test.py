@@ -25,7 +25,6 @@ def is_json(path: Path) -> bool:
 
 
 def read_result(path: Path) -> dict[str, Any]:
-    result: dict[str, Any]
     if not is_json(path):
         result = parse_yaml(read_text(path, LARGEST_DATA), path)
     elif len(found := [value for _, value in islice(json_records(path), 2)]) == 1:
@@ -34,7 +33,7 @@ def read_result(path: Path) -> dict[str, Any]:
         raise BadInput(f"{path}: run-test takes a file with one result, such as `infer -o FILE.yaml` writes")
     if validated(Result, result, str(path)).test_context is None:
         raise BadInput(f"{path}: this result has no test_context; make it with `infer --dump testcontext`")
-    return result
+    return dict(result)
 
 
 async def test_again(config: Config, dataset: Path, name: str, context: Any, *, debug: bool) -> dict[str, Any]:
