@@ -27,6 +27,20 @@ def test_the_worst_comes_first_and_the_replays_can_be_run(shop):
     assert cli("audit", suite, "--task", "u", "--json").json["tasks"] == 1
 
 
+def test_one_broken_tool_is_one_row_and_says_how_values_are_given(shop):
+    tools = """
+    @tool
+    def look(db: Database) -> list:
+        "Look."
+        return db.all("select * from orders where code = ?", "OR-7301")
+    """
+    suite = shop("solution: [look]", tools=tools, files={"tasks/u.yaml": "request: Hello.\nsolution: [look]"})
+    said = " ".join(cli("audit", suite).out.split())
+    assert "solution_fails: 2 errors" in said
+    assert (said.count("look crashed"), said.count("give values by name")) == (1, 1)
+    assert "t, u step 0" in said
+
+
 def test_what_a_tool_prints_stays_out_of_the_results(shop, audit):
     assert audit(shop(HOLD, tools="print('loading')")) == []
 

@@ -47,7 +47,7 @@ def test_a_solution_must_agree_with_expect(shop, audit, only):
     task = CANCEL + "expect: [{update: orders, where: {code: OR-7301}, values: {status: %s}}]"
     suite = shop(task % "held")
     finding = only(suite, "solution_fails")
-    assert "wrong orders.status" in finding["detail"]
+    assert 'orders.status (code="OR-7301") is "cancelled", expected "held"' in finding["detail"]
     assert replay(suite, finding["replay"]["steps"])[0].status == "failed"
     assert audit(shop(task % "cancelled")) == []
 

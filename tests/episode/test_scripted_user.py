@@ -327,3 +327,20 @@ def test_it_says_what_its_brief_or_request_holds_and_asserts_nothing_else(questi
 
     assert said in reply
     assert unsaid not in reply
+
+
+@pytest.mark.parametrize(
+    ("question", "given"),
+    [
+        ("How heavy is the boat?", ["6001 kg"]),
+        ("How much does she weigh?", ["6001 kg"]),
+        ("How long is the boat?", ["9.5 m"]),
+        ("Which date suits you?", ["6 May"]),
+        ("What does the boat weigh, and which day would you like?", ["6001 kg", "6 May"]),
+        ("How long ago did you buy it?", []),
+    ],
+)
+def test_a_measure_or_a_day_is_asked_for_without_its_name(question, given):
+    knows = {"weight": "6001 kg", "length": "9.5 m", "day of the lift": "6 May", "budget": "$300"}
+    said = answer(question, brief=UserBrief("Have the boat lifted.", knows))
+    assert [value for value in knows.values() if value in said] == given

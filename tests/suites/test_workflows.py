@@ -125,6 +125,9 @@ def test_files_import_each_other_afresh_at_every_load():
             returning("{'request': 'Go', 'expect': [{'insert': 'loan'}]}"),
             r"other-01: expect\[0\].insert: unknown table",
         ),
+        (returning("draw.between(7.0, 9.9)"), "takes whole numbers, not 7.0, 9.9"),
+        ("import uuid\n" + returning("{'request': str(uuid.uuid4())}"), "other-01: request: it differs each time"),
+        (returning("{'request': 'Go', 'expect': [{'update': 'loans', 'set': {}}]}"), "did you mean 'values'"),
         (returning("{'id': 'x'}"), "named after its workflow"),
         (returning("{}", "tasks=0"), "no evaluation task"),
         (returning("{}", "tasks=-1"), "whole number"),
@@ -134,3 +137,8 @@ def test_files_import_each_other_afresh_at_every_load():
 def test_mistakes_are_named(code, message):
     with pytest.raises(BadInput, match=message):
         stategrade.load(suite_with(code))
+
+
+def test_a_workflows_name_is_answered_with_the_glob_for_its_tasks():
+    with pytest.raises(BadInput, match=r"did you mean 'renewal-\*'"):
+        stategrade.run(suite_with(), "idle", tasks="renewal")

@@ -1,5 +1,6 @@
 """An audit for a reader."""
 
+from collections import defaultdict
 from itertools import groupby
 
 from stategrade.audit.defects import SEVERITIES, Kind
@@ -29,10 +30,13 @@ def audit_page(audit: Audit) -> Page:
     summary = ", ".join(counted(count, severity) for severity, count in counts.items() if count) or "no findings"
     sections = []
     for (severity, kind), group in groupby(audit.defects, lambda defect: (defect.severity, defect.kind)):
-        rows = [[defect.task, defect.detail] for defect in group]
+        tasks_by_detail = defaultdict[str, list[str]](list)  # one broken tool gives every task the same finding
+        for defect in group:
+            tasks_by_detail[defect.detail].append(defect.task)
+        rows = [[some(list(dict.fromkeys(tasks))), detail] for detail, tasks in tasks_by_detail.items()]
         shown = rows if severity == "error" else rows[:_MOST_ROWS]
         more = [f"And {len(rows) - len(shown):,} more, which --json lists."] if shown != rows else []
-        title = f"{kind}: {counted(len(rows), severity)}"
+        title = f"{kind}: {counted(sum(map(len, tasks_by_detail.values())), severity)}"
         sections.append(Section(title, ["task", "finding"], shown, [*more, _ADVICE[kind]], text_columns=(0, 1)))
     notices = [f"With no solution, most checks cannot be made: {some(audit.unsolved)}"] if audit.unsolved else []
     return Page(f"Audit of {audit.suite}", f"{counted(audit.tasks, 'task')}: {summary}", notices, sections)

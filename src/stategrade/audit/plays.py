@@ -22,6 +22,9 @@ from stategrade.episode.journal import Journal
 from stategrade.episode.playback import play_steps, with_changes
 from stategrade.episode.scripted_user import ScriptedUser
 from stategrade.models.tool_schemas import self_contained
+from stategrade.report.wording import finding_text
+
+_LONGEST_FINDING = 300
 
 # Given the calls so far by their positions, the step to play in place of a planned one.
 Adapter = Callable[[ToolStep, dict[int, Call]], Awaitable[ToolStep]]
@@ -52,7 +55,7 @@ class Play:
 
     def why_failed(self) -> str:
         assert self.verdict is not None
-        found = [f"{f.kind} {'.'.join(filter(None, (f.table, f.field)))}" for f in self.verdict.findings]
+        found = [finding_text(finding)[:_LONGEST_FINDING] for finding in self.verdict.findings]
         checks = [f"{c.name}: {c.detail}".removesuffix(": ") for c in self.verdict.checks if not c.passed]
         return "; ".join(list(dict.fromkeys(found or checks))[:3])
 

@@ -1,6 +1,7 @@
 """Every error belongs to one party. Only the agent's mistakes count as failures."""
 
 import difflib
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -9,6 +10,8 @@ from typing import Literal
 from unicodedata import normalize
 
 Party = Literal["provider", "user", "judge", "sandbox", "task", "safeguard"]
+_BY_POSITION = re.compile(r"\w*Database\.\w+\(\) takes \d positional")  # the habit of sqlite3 and psycopg
+_BY_NAME = '; give values by name, as in db.all("... where id = :id", id=7)'
 
 
 class BadInput(Exception):
@@ -59,4 +62,5 @@ def describe_crash(error: BaseException) -> str:
         path = Path(frame.filename)
         if path.is_relative_to(package / "worlds") or (path.suffix and not any(map(path.is_relative_to, libraries))):
             where = f" ({path.name}:{frame.lineno})"
-    return f"{type(error).__name__}: {error}{where}"
+    advice = _BY_NAME if isinstance(error, TypeError) and _BY_POSITION.match(str(error)) else ""
+    return f"{type(error).__name__}: {error}{where}{advice}"

@@ -23,10 +23,16 @@ _ASKED_AS = {
 }
 # "How much shall I pay the plumber?" names the plumber, and asks for an amount.
 _KIND_ASKED_FOR = {
-    keywords("amount price budget sum"): pattern(r"\bhow much\b"),
-    keywords("date day time availability"): pattern(r"(^\W*|, |\b(me|and|know) )when\b"),
+    keywords("amount price budget sum"): pattern(r"\bhow much\b(?!.*\bweighs?\b)"),
+    keywords("date day time availability"): pattern(r"(^\W*|, |\b(me|and|know) )(when|(which|what) (day|date))\b"),
     keywords("destination address location place branch"): pattern(r"(^\W*|, |\b(me|and|know) )where\b"),
     keywords("driver"): pattern(r"\bwho\b.*\b(driv|drove|wheel)"),
+    keywords("weight"): pattern(r"\bhow heavy\b|\bweighs?\b"),
+    keywords("length duration"): pattern(r"\bhow long\b(?! ago)"),
+    keywords("height"): pattern(r"\bhow (tall|high)\b"),
+    keywords("width"): pattern(r"\bhow wide\b"),
+    keywords("age"): pattern(r"\bhow old\b"),
+    keywords("quantity"): pattern(r"\bhow many\b"),
 }
 _SOMEONE_ELSES = pattern(r"\b(theirs?|his|hers?)\b|\w's (?!(your|the|my)\b)")
 _WHO = pattern(r"\bwho (am I|is this|are you)\b")

@@ -27,6 +27,8 @@ def select_tasks(suite: Suite, globs: Sequence[str]) -> list[Task]:
     chosen: set[str] = set()
     for glob in globs or ["*"]:
         matching = {task.id for task in suite.tasks if task.id == glob or fnmatchcase(task.id, glob)}
+        if not matching and any(task.id.startswith(f"{glob}-") for task in suite.tasks):
+            raise BadInput(f"{suite.name}: unknown task {glob!r}; did you mean {glob + '-*'!r}?")
         if not matching:
             raise BadInput(f"{suite.name}: {unknown('task', glob, (task.id for task in suite.tasks))}")
         chosen |= matching

@@ -80,7 +80,10 @@ class Source(ABC):
         inner = first["loc"]
         match first["type"]:
             case "extra_forbidden":
-                cause = unknown("key", str(inner[-1]), _model_at(model, inner[:-1]).model_fields)
+                key, known = str(inner[-1]), _model_at(model, inner[:-1]).model_fields
+                cause = unknown("key", key, known)
+                if key == "set" and "values" in known:  # SQL's word, which is nearest in spelling to `insert`
+                    cause = "unknown key 'set'; did you mean 'values'?"
             case "missing" if isinstance(first["input"], dict) and (
                 misspelt := misspelling(first["input"], [str(inner[-1])], 0.8)
             ):

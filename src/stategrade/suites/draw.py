@@ -35,7 +35,13 @@ class Draw:
 
     def between(self, low: int, high: int, step: int = 1) -> int:
         """Both ends are included."""
-        options = range(low, high + 1, step)
+        try:
+            options = range(low, high + 1, step)
+        except TypeError:
+            raise TypeError(
+                f"`between` takes whole numbers, not {low!r}, {high!r} and the step {step!r}; "
+                "for a fraction write `draw.between(70, 99) / 10`, and for a date `draw.day(draw.between(1, 30))`"
+            ) from None
         if not options:
             raise ValueError(f"there is no number between {low} and {high}")
         return options[int(self._random() * len(options))]

@@ -18,6 +18,7 @@ from stategrade.suites.modules import SuiteModules
 
 HELD_OUT_TAG, TRAINING_TAG = "held-out", "training"
 _REPEATS_IN_A_ROW = 200  # after so many, a workflow has nothing new to give
+_MADE_TWICE = 20  # so many of a workflow's first tasks, which is enough for stray chance to show
 
 
 class GeneratedTask(Source):
@@ -74,11 +75,25 @@ def content_of(task: Mapping[str, Any]) -> str:
     return digest(as_written([task.get("request"), task.get("user") or {}, task.get("start") or {}]))
 
 
+def _generate(workflow: Workflow, name: str, turn: int, now: datetime, tags: Sequence[str]) -> GeneratedTask:
+    """Workers, a resumed run and `regrade` each make the task again, and have to get the same one."""
+    task = GeneratedTask(workflow, name, Draw(name, turn, now), tags)
+    if turn < _MADE_TWICE:
+        again = GeneratedTask(workflow, name, Draw(name, turn, now), tags)
+        if differing := [key for key in task.data | again.data if task.data.get(key) != again.data.get(key)]:
+            raise task.problem(
+                differing[:1],
+                "it differs each time that the task is made; take every choice from `draw`, "
+                "and none from `random`, `uuid`, the clock or a counter",
+            )
+    return task
+
+
 def evaluation_tasks(workflows: Sequence[Workflow], now: datetime) -> Iterator[GeneratedTask]:
     for workflow in workflows:
         for turn in range(workflow.tasks):
             name = f"{workflow.name}-{turn + 1:02}"
-            yield GeneratedTask(workflow, name, Draw(name, turn, now), [HELD_OUT_TAG] if workflow.held_out else [])
+            yield _generate(workflow, name, turn, now, [HELD_OUT_TAG] if workflow.held_out else [])
 
 
 def training_tasks(workflows: Sequence[Workflow], now: datetime, taken: Iterable[str]) -> Iterator[GeneratedTask]:
@@ -89,7 +104,7 @@ def training_tasks(workflows: Sequence[Workflow], now: datetime, taken: Iterable
         repeats = 0
         for turn in count():
             name = f"{workflow.name}-train-{turn + 1:04}"
-            task = GeneratedTask(workflow, name, Draw(name, turn, now), [TRAINING_TAG])
+            task = _generate(workflow, name, turn, now, [TRAINING_TAG])
             if (content := content_of(task.data)) not in seen:
                 seen.add(content)
                 repeats = 0
