@@ -30,3 +30,7 @@ def test_a_question_that_the_assertion_quotes_is_said_once():
     outcome = Outcome(SimpleNamespace(name="kind"), problem, asked=[("Is it kind?", False)])
 
     assert outcome.as_check().detail == "Unkind\nNo: Is it kind?"
+
+
+def test_a_task_named_without_its_file(checkout):
+    assert "did you mean 'hire_counter.py:two_bikes'?" in cli("tasks", checkout, "--task", "bikes").err

@@ -36,7 +36,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     if same := [other for other in names if other != name and normalize("NFC", other) == normalize("NFC", name)]:
         return f"unknown {what} {name!a}; did you mean {same[0]!a}, whose accents are encoded in another way?"
     in_another_case = [other for other in names if other.lower() == name.lower().strip() and other != name]
-    if nearest := in_another_case or difflib.get_close_matches(name, names, n=1):
+    in_a_file = [other for other in names if name and ":" in other and other.endswith(name)]  # as in file.py:function
+    if nearest := in_another_case or sorted(in_a_file, key=len) or difflib.get_close_matches(name, names, n=1):
         return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
     if 0 < len(names) <= 15:
         return f"unknown {what} {name!r}; choose from {', '.join(names)}"
