@@ -1,6 +1,6 @@
 """How much held-out pass@1 GRPO adds to SmolLM2-135M on the world `kiosk`, on one CPU core.
 
-    python benchmarks/train_kiosk.py FOLDER [--seeds 1 2 3]
+    python benchmarks/train_kiosk.py FOLDER [--seeds 2 3 4]
 
 Each seed is two `stategrade train` commands. The first teaches only the format: it imitates the solutions of a copy of
 the world in which each condition is refunded as often as it is rejected. The second is GRPO on the real world, so its
@@ -24,9 +24,9 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WARM_TASKS, TRAINING_TASKS, K = 96, 240, 8
 SAMPLING = "--set agent.max_tokens=12 --set agent.max_turns=2"  # the lookup and the write; a goodbye is not graded
 WARM_START = "--steps 0 --warm-start solutions -k 1 --set train.warm_learning_rate=1e-4"
-# In groups of 8, chance pushes the model into always giving one answer. Rollouts that are alike cost almost nothing.
-GROUPS = "--set train.tasks_per_step=4 --set train.group_size=32 -j 128"
-GRPO = f"--steps 50 --learning-rate 1e-5 -k {K} {GROUPS} --set train.save_every=25"
+# With smaller groups, or scaled by their spread, chance can walk the model into always giving one answer.
+GROUPS = "--set train.tasks_per_step=4 --set train.group_size=32 --set train.scale_by=mean -j 128"
+GRPO = f"--steps 75 --learning-rate 1e-5 -k {K} {GROUPS} --set train.save_every=25"
 
 # The conditions come round every four tasks, so in eight each meets both decisions.
 BY_TURNS = """
@@ -89,7 +89,7 @@ def row(seed: int, folder: Path, minutes: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4], help="the recipe was chosen on 0 and 1")
     arguments = parser.parse_args()
     format_only = format_only_suite(folder := arguments.folder.resolve())
     print(f"| Seed | pass@1 | Points gained (95% interval) | pass@{K} | pass^{K} | CPU minutes |")

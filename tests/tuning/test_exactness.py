@@ -150,6 +150,15 @@ def test_the_trainer_gets_exactly_the_sampled_ids_and_masks_everything_else(tmp_
     assert retokenised  # so going by the text would have failed
 
 
+def test_advantages_can_be_scaled_by_the_mean_of_the_graded_rollouts(tmp_path, monkeypatch):
+    rewards = [1, 0, 0, 0, 1, 1, 1, 0, 1, 0, None, None, 0, 0, 0, 0]
+    _, batch, _, step = one_step(tmp_path, monkeypatch, rewards, scale_by="mean")
+
+    advantages = [3, -1, -1, -1] + [1 / 3] * 3 + [-1] + [1, -1, 0, 0] + [0] * 4
+    assert batch["advantages"].tolist() == pytest.approx(advantages, abs=1e-3)
+    assert step.reward == pytest.approx(5 / 14, abs=1e-3)
+
+
 @pytest.mark.parametrize("drop", [False, True])
 def test_the_gradient_is_that_of_trl_on_the_whole_padded_batch(tmp_path, monkeypatch, drop):
     rewards = [1, 1, 1, 1, 0, 1, 0, 1, 1, 1, None, 1, 1, 0, None, 0.5, None, None, None, 1]

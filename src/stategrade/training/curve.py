@@ -84,7 +84,7 @@ class Curve:
             )
         return (
             f"every group of the last {len(idle)} steps was uniform, and some always fail. The model may have settled "
-            "on one answer; a larger train.group_size or a lower --learning-rate makes that less likely"
+            "on one answer; a larger train.group_size, with train.scale_by=mean, makes that less likely"
         )
 
     def add(self, step: Step) -> None:

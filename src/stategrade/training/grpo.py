@@ -24,7 +24,7 @@ from stategrade.runner.attempt import attempt_seed
 from stategrade.runner.options import RunOptions
 from stategrade.training.curve import Step
 from stategrade.training.recipe import TrainingRecipe
-from stategrade.training.rewards import is_uniform
+from stategrade.training.rewards import is_uniform, over_their_mean
 from stategrade.training.rollouts import Rollout, Rollouts
 from stategrade.training.schedule import evenly, kind_of
 from stategrade.training.scoring import logprobs, portions, tunable
@@ -89,6 +89,7 @@ class EpisodeTrainer(GRPOTrainer):
             per_device_train_batch_size=recipe.tasks_per_step * recipe.group_size,
             temperature=LocalSettings.split(options.settings)[0].temperature,
             beta=0.0,
+            scale_rewards="group" if recipe.scale_by == "spread" else "none",
             loss_type="dapo",  # the mean over the agent's tokens in the whole batch
             router_aux_loss_coef=0.0,
             shuffle_dataset=False,
@@ -156,16 +157,18 @@ class EpisodeTrainer(GRPOTrainer):
             error = next((rollout.attempt.error for rollout in self._made if rollout.attempt.error), None)
             raise Fault(error.party, error.message) if error else Fault("task", "an idle attempt cannot be graded")
         nothing = Trajectory([self._tokenizer.pad_token_id], [self._tokenizer.pad_token_id], [0])
-        kept = []
+        kept, earned = [], []
         for group in self._groups():
-            is_dropped = self._recipe.drop_uniform and is_uniform([rollout.reward for rollout in group])
+            rewards = [rollout.reward for rollout in group]
+            earned += over_their_mean(rewards) if self._recipe.scale_by == "mean" else rewards
+            is_dropped = self._recipe.drop_uniform and is_uniform(rewards)
             kept += [nothing if is_dropped or rollout.reward is None else rollout.trajectory for rollout in group]
         return {
             "prompt_ids": [trajectory.prompt_ids for trajectory in kept],
             "completion_ids": [trajectory.response_ids for trajectory in kept],
             "env_mask": [trajectory.mask for trajectory in kept],
             "logprobs": None,  # for correcting a sampler that is not the model itself
-            "earned": [rollout.reward for rollout in self._made],
+            "earned": earned,
         }
 
     async def _roll_out(self, tasks: Sequence[Task]) -> list[Rollout]:

@@ -1,6 +1,7 @@
 """How a model is tuned. The defaults are the recipe that ThinkingBox Training published."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -8,7 +9,7 @@ from stategrade.core.errors import BadInput, unknown
 from stategrade.training.rewards import RewardKind
 
 OF_TRAINING = "train."  # how its settings begin
-_SETTINGS = ("tasks_per_step", "group_size", "drop_uniform", "warm_epochs", "warm_learning_rate", "save_every")
+_FLAGS = ("steps", "learning_rate", "lora", "reward", "seed")
 
 
 class TrainingRecipe(BaseModel):
@@ -22,18 +23,21 @@ class TrainingRecipe(BaseModel):
 
     tasks_per_step: int = Field(18, ge=1)
     group_size: int = Field(8, ge=2)
+    scale_by: Literal["spread", "mean"] = "spread"  # of its group's rewards, to make a rollout's advantage
     drop_uniform: bool = False
     warm_epochs: int = Field(1, ge=1)
     warm_learning_rate: float = Field(1e-5, gt=0)
     save_every: int = Field(10, ge=1)
 
 
+_SETTINGS = [key for key in TrainingRecipe.model_fields if key not in _FLAGS]
+
+
 def recipe_from(flags: Mapping[str, object], settings: Mapping[str, str]) -> tuple[TrainingRecipe, dict[str, str]]:
     """Also returns the settings that are not the recipe's."""
     own = {name.removeprefix(OF_TRAINING): value for name, value in settings.items() if name.startswith(OF_TRAINING)}
     for key in own.keys() - set(_SETTINGS):
-        is_flag = key in TrainingRecipe.model_fields
-        cause = f"it has a flag, --{key.replace('_', '-')}" if is_flag else unknown("key", key, _SETTINGS)
+        cause = f"it has a flag, {typed_as(key)}" if key in _FLAGS else unknown("key", key, _SETTINGS)
         raise BadInput(f"the setting {OF_TRAINING}{key}: {cause}")
     defaults = {"learning_rate": 1e-5, "warm_learning_rate": 1e-4} if flags.get("lora") else {}
     try:

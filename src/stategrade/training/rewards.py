@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Literal
 
 from stategrade.core.attempt import Attempt
@@ -25,6 +26,12 @@ def share_of_checks(attempt: Attempt, idle: Attempt) -> float:
     done = (owed - unmet).total() + len(owed_checks & held)
     wrong = len(attempt.findings) + len(failed | (owed_checks - held))
     return done / (done + max(wrong, 1))
+
+
+def over_their_mean(rewards: Sequence[float | None]) -> list[float | None]:
+    """A rare pass then counts for as much as a whole group of common ones, which pulls a one-sided model back."""
+    graded = [reward for reward in rewards if reward is not None]
+    return [reward and reward / fmean(graded) for reward in rewards]
 
 
 def is_uniform(rewards: Sequence[float | None]) -> bool:
