@@ -97,7 +97,7 @@ def test_a_server_gets_the_suites_folder_and_only_the_secrets_that_env_names(mon
 
 
 def test_a_solution_is_typed_by_the_schemas_of_the_running_server():
-    suite = served(server(), "solution: [echo: {code: 150, paid: no}]")
+    suite = served(server(), "expect: []\nsolution: [echo: {code: 150, paid: no}]")
     (attempt,) = stategrade.run(suite, "reference", k=1).attempts()
     assert attempt.events[1].arguments == {"code": "150", "paid": False}
     with pytest.raises(BadInput, match=r"t.yaml:2: solution\[0\]: unknown tool 'ecko'; did you mean 'echo'"):
@@ -124,6 +124,7 @@ def test_a_solution_with_random_keys_and_the_wall_clock_never_fails_a_right_atte
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_no_process_and_no_file_outlives_the_run(ending, tmp_path):
     # The server and its child take no notice of SIGTERM, nor of their input closing.
     setup = "import signal, subprocess; signal.signal(15, signal.SIG_IGN); child = subprocess.Popen(['sleep', '99'])"
@@ -146,14 +147,28 @@ def test_python_tools_on_sqlite_import_neither_mcp_nor_psycopg():
     assert not {"mcp", "psycopg"} & set(modules)
 
 
-@pytest.mark.parametrize(
-    ("database", "expect", "warns"),
-    [("{database_path}", "", False), (":memory:", "", True), (":memory:", "expect: []\n", False)],
-)
-def test_a_solution_that_writes_to_another_database_is_not_passed_in_silence(database, expect, warns):
-    statements = ["create table if not exists t (id, v, at)", "insert into t values ('a', 'b', 'c')"]
-    solution = json.dumps([{"sql": {"statement": statement}} for statement in statements])
-    config = server(database=database, env={"UNREAD": "{database_path}"})
-    result = cli("run", served(config, f"{expect}solution: {solution}"), "--agent", "idle", "-k", "1")
+def sql_solution(*statements):
+    return f"solution: {json.dumps([{'sql': {'statement': statement}} for statement in statements])}"
 
-    assert (result.code, "an agent that does nothing passes" in result.err) == (0, warns), result.err
+
+WRITING = sql_solution("create table if not exists t (id, v, at)", "insert into t values ('a', 'b', 'c')")
+IDLE_PASSES = "an agent that does nothing passes"
+
+
+@pytest.mark.parametrize(
+    ("database", "expect", "code"), [("{database_path}", "", 0), (":memory:", "", 2), (":memory:", "expect: []\n", 0)]
+)
+def test_a_suite_whose_server_writes_to_another_database_is_refused(database, expect, code):
+    config = server(database=database, env={"UNREAD": "{database_path}"})
+    result = cli("run", served(config, expect + WRITING), "--agent", "idle", "-k", "1")
+
+    assert (result.code, IDLE_PASSES in result.err) == (code, bool(code)), result.err
+
+
+@pytest.mark.parametrize(("chosen", "warns"), [("*", False), ("lookup", True)])
+def test_a_lookup_is_doubted_only_while_no_solution_has_written(chosen, warns):
+    suite = served(server(), WRITING)
+    Path(suite, "tasks/lookup.yaml").write_text(f"request: Look.\n{sql_solution('select 1')}")
+    result = cli("run", suite, "--agent", "idle", "-k", "1", "--task", chosen)
+
+    assert (result.code, IDLE_PASSES in result.err) == (0, warns), result.err

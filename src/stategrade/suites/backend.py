@@ -1,6 +1,7 @@
 """Sets up and grades a suite's tasks, whatever its store and wherever its tools come from."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -22,6 +23,12 @@ from stategrade.suites.required import BrokenSolution, Required, UnrepeatableSol
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import TaskRules, type_solutions
 
+logger = logging.getLogger(__name__)
+
+_NOTHING_WRITTEN = (
+    "the solution changes nothing in the attempt's database, so an agent that does nothing passes. If it should write, "
+    "the server uses another database, perhaps your real one, or does not commit. If not, add `expect: []`"
+)
 _RESOLVED_AT_ONCE = 8
 _SHARED_ROWS_IN_A_DOSSIER = 1000  # of each table
 
@@ -42,6 +49,7 @@ class SuiteBackend:
             if conditions != self._conditions:
                 self._required, self._conditions = {}, conditions
             await self._resolve([task for task in tasks if task.id not in self._required])
+            self._doubt_servers_that_never_write(tasks)
             yield conditions
 
     @asynccontextmanager
@@ -118,6 +126,17 @@ class SuiteBackend:
             refusal=None if refusal is None else str(refusal),
             unrepeatable=isinstance(refusal, UnrepeatableSolution),
         )
+
+    def _doubt_servers_that_never_write(self, tasks: Sequence[Task]) -> None:
+        """It is a refusal where no other task could prove the server, and nothing else grades this one."""
+        if any(required.is_written for required in self._required.values()):
+            return
+        for task in tasks:
+            rules = self.rules[task.id]
+            for place in self._required[task.id].unwritten:
+                if len(tasks) == len(self.rules) and not rules.checks and not rules.rubrics:
+                    raise BadInput(f"{place}: the task {task.id} is refused, because {_NOTHING_WRITTEN}")
+                logger.warning("%s: %s", place, _NOTHING_WRITTEN)
 
     async def _resolve(self, tasks: Sequence[Task]) -> None:
         turn = asyncio.Semaphore(_RESOLVED_AT_ONCE)

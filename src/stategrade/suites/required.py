@@ -26,10 +26,6 @@ _TIME_OF_DAY = re.compile(r"\d\d:(\d\d):(\d\d)")
 _DECADE = 10 * 365 * 86400
 _JUST_NOW = 5
 _BETWEEN_ZONES = 900
-_NOTHING_WRITTEN = (
-    "the solution changes nothing in the attempt's database, so an agent that does nothing passes. If it should write, "
-    "the server uses another database, perhaps your real one, or does not commit. If not, add `expect: []`"
-)
 
 
 class BrokenSolution(BadInput):
@@ -46,6 +42,8 @@ class Required:
     end_states: list[list[Change]] = field(default_factory=list)
     other_readings: list[list[Change]] = field(default_factory=list)
     unrepeatable: set[tuple[str, str]] = field(default_factory=set)  # columns that a solution fills anew each time
+    is_written: bool = False  # by a solution, which shows that the tools reach the attempt's database
+    unwritten: list[str] = field(default_factory=list)  # solutions with no `expect` whose server changed nothing
 
     async def findings(self, sandbox: AttemptSandbox, changes: list[Change]) -> list[Finding]:
         """Raises `Fault` if all that is wrong is what not even the solution gets right twice."""
@@ -81,6 +79,8 @@ async def resolve(
         first = await play(end)
         required.end_states += first.end_states
         required.other_readings += first.other_readings
+        required.unwritten += first.unwritten
+        required.is_written |= first.is_written
         (changes,) = first.end_states
         if end.expect is None and changes:
             looks_like_the_clock = _is_our_clock if sandboxes.store.repeatable else _may_be_a_clock
@@ -109,11 +109,11 @@ async def _play_end_state(task: str, end: EndState, schema: Schema, sandbox: Att
             f"suite's database, or put {SCHEMA_TABLE.name} under `ignore`."
         )
     if declared is None:
-        if not played and any(isinstance(s, ToolStep) and s.tool in sandbox.servers for s in end.solution or ()):
-            logger.warning("%s: %s", end.place, _NOTHING_WRITTEN)
+        is_served = any(isinstance(step, ToolStep) and step.tool in sandbox.servers for step in end.solution or ())
+        unwritten = [end.place] if is_served and not played else []
         other = await lane.call(copy.other_reading, played)
-        return Required(schema, [played], [] if other is None else [other])
-    required = Required(schema, [declared])
+        return Required(schema, [played], [] if other is None else [other], set(), bool(played), unwritten)
+    required = Required(schema, [declared], is_written=bool(played))
     if end.solution is not None and (findings := await required.findings(sandbox, played)):
         logger.warning("%s: the solution does not leave what `expect` requires, in %s", end.place, _places(findings))
     return required
