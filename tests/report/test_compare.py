@@ -1,7 +1,9 @@
 import pytest
 
+import stategrade
 from support.command import cli
 from support.runs import marks, write_run
+from support.suites import LIBRARY
 
 
 def pair(first, second, **second_info):
@@ -102,3 +104,13 @@ def test_runs_that_cannot_be_compared():
 
     assert (cli("compare", one).code, cli("compare", one, other).code) == (2, 2)
     assert "no graded task in common" in cli("compare", one, other).err
+
+
+def test_a_part_of_a_suite_is_not_taken_for_the_whole():
+    for name, chosen in {"part.run": ["--task", "first-renewal"], "whole.run": []}.items():
+        cli("run", LIBRARY, "--agent", "idle", "-k", 1, "--state-only", "--out", name, *chosen)
+    part = f"1 of the suite's {len(stategrade.load(LIBRARY).tasks)} tasks"
+
+    assert part in cli("report", "part.run").out
+    assert part in cli("compare", "part.run", "whole.run").out
+    assert "of the suite's" not in cli("report", "whole.run").out

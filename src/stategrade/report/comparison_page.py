@@ -2,7 +2,7 @@
 
 from stategrade.core.phrases import counted
 from stategrade.report.comparison import Comparison, Difference, Pairing
-from stategrade.report.notices import COST_CAVEAT
+from stategrade.report.notices import COST_CAVEAT, tasks_among
 from stategrade.report.page import Page, Section
 from stategrade.report.scorecard import Scorecard
 from stategrade.report.wording import agent_label, dollars, percent, points, tally_text
@@ -17,7 +17,8 @@ def comparison_page(comparison: Comparison) -> Page:
             [differences_section(pair), _tasks(pair)] if pair.better or pair.worse else [differences_section(pair)]
         )
     warnings = dict.fromkeys(f"Warning: {warning}." for pair in comparison.pairs for warning in pair.warnings)
-    subtitle = f"{counted(comparison.tasks, 'task')} in common, k = {comparison.k}"
+    in_suite = max(card.suite_tasks or 0 for card in comparison.runs.values())
+    subtitle = f"{tasks_among(comparison.tasks, in_suite)} in common, k = {comparison.k}"
     return Page(f"{len(comparison.runs)} runs compared", subtitle, list(warnings), sections)
 
 

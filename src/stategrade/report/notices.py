@@ -20,7 +20,13 @@ def progress_text(card: Scorecard) -> str:
 
 def circumstances(card: Scorecard) -> str:
     named = {"user": card.user, "judge": card.judge, **card.conditions, "imported from": card.imported_from}
-    return "; ".join([counted(card.tasks, "task"), progress_text(card), *(f"{n}: {v}" for n, v in named.items() if v)])
+    tasks = tasks_among(card.tasks, card.suite_tasks)
+    return "; ".join([tasks, progress_text(card), *(f"{name}: {value}" for name, value in named.items() if value)])
+
+
+def tasks_among(tasks: int, in_suite: int | None) -> str:
+    """So that a part of a benchmark is not taken for the whole."""
+    return f"{tasks:,} of the suite's {in_suite:,} tasks" if in_suite and tasks < in_suite else counted(tasks, "task")
 
 
 def notices(card: Scorecard) -> list[str]:

@@ -53,6 +53,7 @@ class Scorecard:
 
     complete: bool
     tasks: int
+    suite_tasks: int | None  # unknown for imported results
     ungraded_tasks: int  # of `tasks`; they are in no rate
     skipped: list[str]  # not of `tasks`
     planned: int
@@ -125,6 +126,7 @@ def _totalled(info: RunInfo, chosen: Sequence[TaskTotals]) -> Scorecard:
     always, never = sum(not task.has_failed for task in played), sum(not task.tally.passes for task in played)
     return Scorecard(
         suite=info.suite,
+        suite_tasks=info.suite_tasks,
         agent=info.agent,
         scripted=info.scripted,
         user=info.user,

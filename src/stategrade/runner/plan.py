@@ -65,6 +65,7 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
     return RunInfo(
         suite=suite.name,
         source=suite.source,
+        suite_tasks=len(suite.tasks),
         now=suite.now,
         agent=cast.player.name,
         scripted=cast.player.scripted,

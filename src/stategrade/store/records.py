@@ -26,6 +26,7 @@ class RunInfo:
     regraded: str | None = None
     version: str | None = None  # of stategrade
     safeguard_model: str | None = None  # where a safeguard asks one
+    suite_tasks: int | None = None  # of which the run may have only some
 
     @property
     def models(self) -> dict[Role, str | None]:

@@ -38,6 +38,11 @@ def _attempt_link(task: str, number: int) -> str:
     return "#" + urlencode({"task": wording.printable(task), "attempt": number})
 
 
+def _breakable(task: str) -> Markup:
+    """A dataset's id may wrap between its file and its function."""
+    return Markup(":<wbr>").join(wording.printable(task).split(":"))
+
+
 def _shown(value: Any) -> Any:
     return wording.printable(value) if type(value) is str else value
 
@@ -52,6 +57,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals |= {"attempt_link": _attempt_link, "enumerate": enumerate, "zip": zip}
 _TEMPLATES.filters |= {
+    "breakable": _breakable,
     "counted": counted,
     "dollars": wording.dollars,
     "number": "{:,}".format,
