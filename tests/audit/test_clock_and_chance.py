@@ -93,6 +93,7 @@ def test_a_server_that_writes_a_clock_which_cannot_be_moved(audit):
     assert (finding["kind"], finding["severity"]) == ("reads_clock", "error")
 
 
+@pytest.mark.slow
 def test_a_python_server_that_decides_by_its_clock_or_by_sqls(audit):
     steps = (
         """sql: {statement: "select day < date('now') from due"}""",

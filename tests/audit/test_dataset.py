@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from support.suites import ROOT
 
 MORE_TASKS = '''
@@ -22,6 +24,7 @@ def hire_and_charge_twice(x: TestContext):
 '''
 
 
+@pytest.mark.slow
 def test_a_dataset(audit):
     checkout = shutil.copytree(ROOT / "tests/thinkingbox/checkout", "checkout")
     with open(f"{checkout}/dataset/test_case/hire/hire_counter.py", "a") as file:

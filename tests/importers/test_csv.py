@@ -8,6 +8,7 @@ def rows(result):
     return [tuple(line[key] for key in ("task", "attempt", "status", "domain", "cost_usd")) for line in result.lines]
 
 
+@pytest.mark.slow
 def test_a_campaign_with_the_counts_of_gpt_5_4_gives_its_published_row(imported):
     flaky = [13] * 59 + [12] * 275  # 4,067 passes, which with 128 x 20 make 65.36% of 10,140
     lines = [

@@ -97,6 +97,7 @@ def test_endless_replies_end():
 
 @on_linux
 @pytest.mark.parametrize(("rest", "ending"), [("time.sleep(600)", "agent_crash"), ("", "agent_done")])
+@pytest.mark.slow
 def test_no_process_outlives_its_attempt(rest, ending):
     made = attempt(command(FAMILY + rest), timeout=3)
     assert (made.ending, "hung" in notes(made), survivors()) == (ending, bool(rest), [])
@@ -104,6 +105,7 @@ def test_no_process_outlives_its_attempt(rest, ending):
 
 @on_linux
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_no_process_outlives_the_run(number):
     with start(
         "run", LIBRARY, "--task", "first-renewal", "-k", 1, "--agent", command(FAMILY + "time.sleep(600)")

@@ -70,6 +70,7 @@ def files(made, monkeypatch):
 
 
 @pytest.mark.parametrize("line", COMMANDS)
+@pytest.mark.slow
 def test_a_pipe_gets_the_result_alone_and_no_escape(files, line):
     result = cli(*line.split())
 

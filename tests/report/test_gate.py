@@ -95,6 +95,7 @@ def test_an_unknown_cost_is_not_under_any_bar():
         ([marks(0)] + [marks(18)] * 29, 1),
     ],
 )
+@pytest.mark.slow
 def test_a_baseline_catches_a_broad_or_a_deep_regression_and_not_noise(now, code):
     baseline = write_run("old.run", [marks(18)] * 30)
 

@@ -127,6 +127,7 @@ def test_a_provider_that_fails_three_requests_in_ten_or_hangs_is_never_the_agent
     assert (resumed["pass_all"]["40"], resumed["attempts"], resumed["errors"]) == (1, 40, 0)
 
 
+@pytest.mark.slow
 def test_concurrency_comes_down_to_what_the_provider_takes(provider):
     room, refused = threading.BoundedSemaphore(4), []
 

@@ -89,6 +89,7 @@ def test_a_provider_that_stays_down_ends_the_run(provider, monkeypatch):
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_a_stopped_run_keeps_what_was_finished_and_resumes(provider, stop, code):
     release = threading.Event()
     provider.script("agent", *["Done."] * 3, lambda request: release.wait(60) and "Done.")
@@ -106,6 +107,7 @@ def test_a_stopped_run_keeps_what_was_finished_and_resumes(provider, stop, code)
     assert [path.name for path in Path().iterdir()] == ["a.run"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_gets_through_to_a_scripted_run():
     with start("run", LIBRARY, *SLOPPY, "a.run", "-k", 1_000_000) as process:
         wait_until(lambda: Path("a.run-wal").exists() and Path("a.run-wal").stat().st_size > 200_000)

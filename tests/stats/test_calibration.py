@@ -20,6 +20,7 @@ def _fewer_resamples(monkeypatch):
     monkeypatch.setattr("stategrade.stats.paired.PERMUTATIONS", 399)
 
 
+@pytest.mark.slow
 def test_intervals_cover_95_percent_and_equal_agents_are_seldom_called_different():
     shares = calibration["simulate"](calibration["POPULATIONS"][0], tasks=200, repeats=1000)
 
@@ -27,6 +28,7 @@ def test_intervals_cover_95_percent_and_equal_agents_are_seldom_called_different
     assert {name: share for name, share in shares.items() if not 0.93 <= share <= 0.97} == {}
 
 
+@pytest.mark.slow
 def test_equal_agents_on_a_few_tasks_are_seldom_called_different():
     assert calibration["simulate"](calibration["POPULATIONS"][0], tasks=5, repeats=300)["false alarms"] <= 0.06
 

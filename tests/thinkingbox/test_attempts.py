@@ -148,6 +148,7 @@ def test_search_reaches_the_stand_in(played):
     assert results(played["searched"])[0][0] == "Punctured tyres are mended free of charge."
 
 
+@pytest.mark.slow
 def test_a_server_whose_copies_would_share_a_file_starts_cold_with_the_same_result(
     played, replay, checkout, edit, caplog
 ):
@@ -158,6 +159,7 @@ def test_a_server_whose_copies_would_share_a_file_starts_cold_with_the_same_resu
     assert replace(cold, number=0, seconds=0) == replace(played["overcharged"], number=0, seconds=0)
 
 
+@pytest.mark.slow
 def test_records_that_cannot_be_watched_are_traced_by_replay(replay, monkeypatch):
     monkeypatch.setenv("SHOP_HIDES_ITS_RECORDS", "1")
     names = ("right", "overcharged", "wrong status", "rider 0")
@@ -168,6 +170,7 @@ def test_records_that_cannot_be_watched_are_traced_by_replay(replay, monkeypatch
     assert results(hidden["rider 0"])[0]["clocks"][0] == "2030-01-02T02:04:05+00:00"
 
 
+@pytest.mark.slow
 def test_the_real_clock_and_a_typesense_that_is_already_there(replay, monkeypatch):
     with search.StandIn() as theirs:
         routes, answer = [], theirs.answer

@@ -16,6 +16,7 @@ def is_alive(pid):
     return state[:1] not in ("", "Z")
 
 
+@pytest.mark.slow
 def test_runs_at_once_leave_each_other_the_checkout_and_no_process_however_they_end(
     checkout, edit, provider, monkeypatch, tmp_path
 ):
