@@ -29,12 +29,11 @@ def experiment(
 
     It runs a baseline and each safeguard on the same tasks, seeds and faults.
     """
-    import asyncio
-
     from stategrade import api
     from stategrade.cli.destinations import Outputs, write_file
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.cli.progress import progress_display
+    from stategrade.core.blocking import blocking
     from stategrade.report.experiment import read_experiment
     from stategrade.report.experiment_page import experiment_page
     from stategrade.runner.experiment import run_experiment
@@ -44,7 +43,7 @@ def experiment(
         loaded = loading.load(suite)
         folder = out or api.fresh_run_path(loaded, flags.agent).with_suffix("")
         try:
-            files = asyncio.run(run_experiment(loaded, flags.agent, folder, run_options, progress_display))
+            files = blocking(run_experiment, "experiment")(loaded, flags.agent, folder, run_options, progress_display)
         except KeyboardInterrupt:
             resume = f" The finished attempts are saved; to resume, run the same command with --out {folder}"
             tell("Stopped." + resume * folder.exists())
