@@ -41,3 +41,9 @@ def provider(monkeypatch):
     monkeypatch.setattr("stategrade.models.model.FIRST_WAIT", 0.001)
     with Provider() as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def _no_inherited_width(monkeypatch):
+    """pytest-xdist's workers are given one, at which tables cut their cells short."""
+    monkeypatch.delenv("COLUMNS", raising=False)
