@@ -7,6 +7,8 @@ from support.command import cli
 from support.provider import error
 from support.suites import LIBRARY
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def project(pytester, monkeypatch):
@@ -35,7 +37,6 @@ def test_each_task_is_a_test_and_a_failure_prints_its_findings(project):
 
 
 @pytest.mark.parametrize(("bar", "outcome"), [("19/20", "passed"), ("20/20", "failed")])
-@pytest.mark.slow
 def test_the_bar_allows_so_many_failures(project, pytester, bar, outcome):
     pytester.makepyfile(
         mine="""
@@ -51,7 +52,6 @@ def test_the_bar_allows_so_many_failures(project, pytester, bar, outcome):
     result.assert_outcomes(**{outcome: 1})
 
 
-@pytest.mark.slow
 def test_a_system_error_is_not_passed_over(project, provider):
     provider.script("agent", error(503), "No.")
     model = ("--stategrade-agent=openai/agent", f"--stategrade-base-url={provider.url}", "--stategrade-user=scripted")

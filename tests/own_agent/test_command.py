@@ -10,6 +10,8 @@ import stategrade
 from support.command import cli, start, wait_until
 from support.suites import LIBRARY, make_suite
 
+pytestmark = pytest.mark.slow
+
 # One child stays in the group. The other leaves its session, loses its parent and ignores SIGTERM.
 FAMILY = """
 child = subprocess.Popen(["sleep", "600"])
@@ -97,7 +99,6 @@ def test_endless_replies_end():
 
 @on_linux
 @pytest.mark.parametrize(("rest", "ending"), [("time.sleep(600)", "agent_crash"), ("", "agent_done")])
-@pytest.mark.slow
 def test_no_process_outlives_its_attempt(rest, ending):
     made = attempt(command(FAMILY + rest), timeout=3)
     assert (made.ending, "hung" in notes(made), survivors()) == (ending, bool(rest), [])
@@ -105,7 +106,6 @@ def test_no_process_outlives_its_attempt(rest, ending):
 
 @on_linux
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.slow
 def test_no_process_outlives_the_run(number):
     with start(
         "run", LIBRARY, "--task", "first-renewal", "-k", 1, "--agent", command(FAMILY + "time.sleep(600)")

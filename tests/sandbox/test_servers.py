@@ -13,6 +13,8 @@ from support.backends import is_running, server, suite_with
 from support.command import cli, start, wait_until
 from support.suites import LIBRARY, found, replay, replay_file, step, verdicts
 
+pytestmark = pytest.mark.slow
+
 SCHEMA = "create table t (id text primary key, v text, at text); create table child (t text references t);"
 TRANSPORTS = pytest.mark.parametrize("port", [(), ("{port}",)], ids=["stdio", "http"])
 
@@ -124,7 +126,6 @@ def test_a_solution_with_random_keys_and_the_wall_clock_never_fails_a_right_atte
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.slow
 def test_no_process_and_no_file_outlives_the_run(ending, tmp_path):
     # The server and its child take no notice of SIGTERM, nor of their input closing.
     setup = "import signal, subprocess; signal.signal(15, signal.SIG_IGN); child = subprocess.Popen(['sleep', '99'])"

@@ -15,6 +15,8 @@ from stategrade.core.errors import Fault
 from stategrade.core.events import calls_in
 from stategrade.thinkingbox import search
 
+pytestmark = pytest.mark.slow
+
 ANA = ("hire", {"bike": "B-1", "rider": "Ana", "extras": ["bell", "lock"]})
 BO = ("hire", {"bike": "B-2", "rider": "Bo"})
 CHARGE = ("charge", {"rider": "Ana", "amount": 12})
@@ -148,7 +150,6 @@ def test_search_reaches_the_stand_in(played):
     assert results(played["searched"])[0][0] == "Punctured tyres are mended free of charge."
 
 
-@pytest.mark.slow
 def test_a_server_whose_copies_would_share_a_file_starts_cold_with_the_same_result(
     played, replay, checkout, edit, caplog
 ):
@@ -159,7 +160,6 @@ def test_a_server_whose_copies_would_share_a_file_starts_cold_with_the_same_resu
     assert replace(cold, number=0, seconds=0) == replace(played["overcharged"], number=0, seconds=0)
 
 
-@pytest.mark.slow
 def test_records_that_cannot_be_watched_are_traced_by_replay(replay, monkeypatch):
     monkeypatch.setenv("SHOP_HIDES_ITS_RECORDS", "1")
     names = ("right", "overcharged", "wrong status", "rider 0")
@@ -170,7 +170,6 @@ def test_records_that_cannot_be_watched_are_traced_by_replay(replay, monkeypatch
     assert results(hidden["rider 0"])[0]["clocks"][0] == "2030-01-02T02:04:05+00:00"
 
 
-@pytest.mark.slow
 def test_the_real_clock_and_a_typesense_that_is_already_there(replay, monkeypatch):
     with search.StandIn() as theirs:
         routes, answer = [], theirs.answer

@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from support.command import cli
 from support.provider import calls, chat, tool_call
+
+pytestmark = pytest.mark.slow
 
 
 def test_models_meet_the_dataset_as_they_would_in_thinkingbox(checkout, provider):

@@ -18,6 +18,8 @@ from stategrade.thinkingbox import search
 from stategrade.thinkingbox.prepared import REMEMBERED
 from support.command import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 class Shop:
     """One running dataset for all these tests, since starting a server is the slow part."""
@@ -167,7 +169,6 @@ def test_a_tool_that_never_returns_times_out_and_is_ended_even_without_its_paren
 
 
 @pytest.mark.parametrize("victims", [["parent"], ["parent", "its_parent"], ["parent", "its_parent", "importer"]])
-@pytest.mark.slow
 def test_killed_parents_are_replaced_and_the_attempt_in_flight_goes_on(shop, victims):
     task = shop.new_task(f"orphan of {victims}")
     before, *_, hires = shop.forked(task, hire("Ana"), kill(*victims), LOOK)

@@ -8,6 +8,8 @@ import pytest
 from stategrade.core.limits import LONGEST_PROXY_REQUEST
 from support.command import cli, wait_until
 
+pytestmark = pytest.mark.slow
+
 SERVER_TOOL = "__reserved__server_tool"
 
 
@@ -48,7 +50,6 @@ def test_offered_tools_are_listed_in_the_servers_order_without_references_or_tit
     assert (status, "validation error" in text) == (200, True)
 
 
-@pytest.mark.slow
 def test_the_later_server_has_a_shared_name_and_a_fixture_reaches_either(proxy):
     session, _ = proxy.create({"cash": {}, "bank": {}}, ["whose"])
 
@@ -144,7 +145,6 @@ def test_strangers_are_refused(proxy, path):
     assert proxy.client.get("/health", headers={"Authorization": ""}).text == "OK"
 
 
-@pytest.mark.slow
 def test_a_long_request_is_refused(proxy):
     assert proxy.client.post("/call_tool", content=bytes(LONGEST_PROXY_REQUEST + 1)).status_code == 413
 
