@@ -87,12 +87,13 @@ def test_64_attempts_at_once_each_see_only_their_own_writes(source, tools):
 
 @contextmanager
 def run_that_has_written(source, attempts):
-    """A run in its own process, whose attempts wait for the file `go`."""
+    """A run in its own process, whose attempts wait for the file `go`. Yields it, and the clones that they hold."""
     Path("waiting.py").write_text(f"""
 import pathlib, time
 def run(episode):
     episode.call("sql", {{"statement": {ADD!r}}})
-    pathlib.Path(f"wrote{{episode.number}}").touch()
+    [[clone]] = episode.call("sql", {{"statement": "select current_database()"}}).json()
+    pathlib.Path(f"wrote_{{clone}}").touch()
     while not pathlib.Path("go").exists():
         time.sleep(0.1)
 """)
@@ -100,7 +101,7 @@ def run(episode):
     with start("run", with_tools(source), *options) as run:
         try:
             wait_until(lambda: len(list(Path().glob("wrote*"))) == attempts, seconds=120)
-            yield run
+            yield run, {file.name.removeprefix("wrote_") for file in Path().glob("wrote*")}
         finally:
             run.kill()
 
@@ -124,10 +125,10 @@ def test_the_next_run_clears_what_a_killed_one_left_and_nothing_else(source):
 
 
 def test_a_live_run_keeps_its_databases_while_another_comes_and_goes(source):
-    with run_that_has_written(source, 2) as run:
-        live = databases()
+    with run_that_has_written(source, 2) as (run, held):
         assert verdicts(with_tools(source), [ADD]) == ["passed"]
-        assert databases() >= live
+        # Not all that it has made: it drops its used clones in the background.
+        assert databases() >= {*held, f"{min(held).rpartition('_')[0]}_template"}
         Path("go").touch()
         assert run.wait(60) == 0
     assert [attempt.status for attempt in stategrade.open_run("waiting.run").attempts()] == ["passed"] * 2
@@ -135,8 +136,8 @@ def test_a_live_run_keeps_its_databases_while_another_comes_and_goes(source):
 
 def test_a_run_that_is_interrupted_drops_its_databases(source):
     before = databases()
-    with run_that_has_written(source, 4) as run:
-        assert databases() > before
+    with run_that_has_written(source, 4) as (run, held):
+        assert held <= databases() - before
         run.send_signal(signal.SIGINT)
         assert run.wait(60) == 130
     assert databases() <= before
