@@ -130,6 +130,13 @@ def test_junit_has_a_test_for_each_task():
     assert junit_cases(run) == {"always": [], "flaky": ["failure"], "broken <&\\x1b": ["error"], "skipped": ["skipped"]}
 
 
+def test_junit_states_a_finding_once_with_the_attempts_that_have_it():
+    junit_cases(write_run("a.run", {"flaky": "F.FF"}))
+
+    (line,) = ElementTree.parse("out/report.xml").find(".//failure").text.splitlines()
+    assert line.endswith("(attempt 0, 2, 3)")
+
+
 def test_junit_follows_a_bar_for_each_task():
     outcomes = junit_cases(write_run("a.run", TASKS), "each:pass@1>=0.9")
 

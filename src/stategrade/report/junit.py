@@ -6,7 +6,7 @@ from stategrade.report.gate import Gate
 from stategrade.report.notices import circumstances, notices, title
 from stategrade.report.results import Results, TaskResults
 from stategrade.report.scorecard import Scorecard, domain_of
-from stategrade.report.wording import attempt_problems, printable, tally_text
+from stategrade.report.wording import printable, shared_problems, tally_text
 
 
 def junit(results: Results, card: Scorecard, gate: Gate | None) -> str:
@@ -41,7 +41,7 @@ def _describe(case: Element, task: TaskResults, gate: Gate | None) -> None:
     """A task has to pass every time, unless a requirement on each task sets another bar."""
     bars = [outcome.tasks[task.info.id] for outcome in gate.outcomes if task.info.id in outcome.tasks] if gate else []
     score = f"{tally_text(task.tally)} passed"
-    problems = "\n".join(f"attempt {a.number}: {line}" for a in task.attempts for line in attempt_problems(a))
+    problems = "\n".join(shared_problems(task.attempts))
     if not task.info.planned and not task.attempts:
         _add(case, "skipped", message="the agent skipped it")
     elif task.failures and (not bars or any(bars)):

@@ -1,12 +1,11 @@
 """Why a run of one task misses a bar of so many passes, for a test runner to print."""
 
 import shlex
-from collections import defaultdict
 from pathlib import Path
 
 from stategrade.core.phrases import counted
 from stategrade.report.results import read_results
-from stategrade.report.wording import agent_label, attempt_problems, printable
+from stategrade.report.wording import agent_label, printable, shared_problems
 from stategrade.store.reader import reading
 
 
@@ -20,11 +19,6 @@ def shortfall(path: Path, needed: int) -> str | None:
     heading = f"{agent} passed {task.tally.passes} of {counted(task.info.planned, 'attempt')}, and needs {needed}"
     if not task.complete:
         heading += f"; {counted(task.info.planned - task.tally.n, 'attempt')} could not be graded"
-    numbers = defaultdict(list)
-    for attempt in task.attempts:
-        for problem in attempt_problems(attempt):
-            numbers[problem].append(str(attempt.number))
-    largest_first = sorted(numbers.items(), key=lambda item: -len(item[1]))
-    lines = [f"  {problem} (attempt {', '.join(which)})" for problem, which in largest_first]
+    lines = [f"  {problem}" for problem in shared_problems(task.attempts)]
     command = shlex.join(["stategrade", "show", str(path), task.info.id])
     return printable("\n".join([heading, *lines, f"Read them with: {command}"]))

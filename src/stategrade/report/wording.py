@@ -1,5 +1,7 @@
 """Records in plain words, the same for the terminal and for files."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from math import floor, log10
 
 from stategrade.core.attempt import Attempt, Check, Finding
@@ -79,6 +81,16 @@ def attempt_problems(attempt: Attempt) -> list[str]:
     if attempt.error:
         problems.append(f"{attempt.error.party} error: {attempt.error.message}")
     return problems or ([] if attempt.status == "passed" else [attempt.status])
+
+
+def shared_problems(attempts: Iterable[Attempt]) -> list[str]:
+    """Each once, with the attempts that have it. The commonest comes first."""
+    numbers = defaultdict(list)
+    for attempt in attempts:
+        for problem in dict.fromkeys(attempt_problems(attempt)):
+            numbers[problem].append(str(attempt.number))
+    commonest_first = sorted(numbers.items(), key=lambda item: -len(item[1]))
+    return [f"{problem} (attempt {', '.join(which)})" for problem, which in commonest_first]
 
 
 def points(difference: float) -> str:
