@@ -87,6 +87,7 @@ class Provider(ThreadingHTTPServer):
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/v1"
         self.scripts, self.requests, self.lock = {}, [], threading.Lock()
+        self.models, self.listings = error(404, "Not Found"), []  # the answer to a GET, and the path of each
         self.reasoning = []  # each signed block that was sent, with what followed it
 
     def __enter__(self):
@@ -138,7 +139,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        reply = self.server.answer(Request(self.path, {k.lower(): v for k, v in self.headers.items()}, body))
+        self.send(self.server.answer(Request(self.path, {k.lower(): v for k, v in self.headers.items()}, body)))
+
+    def do_GET(self):
+        self.server.listings.append(self.path)
+        self.send(self.server.models)
+
+    def send(self, reply):
         data = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
         self.send_response(reply.status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **reply.headers}.items():

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -16,7 +16,7 @@ from stategrade.models.clients import Clients
 from stategrade.models.conversation import Json
 from stategrade.models.credentials import Credentials, credentials_for
 from stategrade.models.direct import Direct
-from stategrade.models.failures import Refused
+from stategrade.models.failures import Refused, Unreachable
 from stategrade.models.spec import ModelSpec
 
 AZURE_API_VERSION = "2025-04-01-preview"
@@ -59,17 +59,32 @@ class Endpoint:
 
     async def post(self, path: str, body: Json) -> Json:
         """The reply's JSON as it came. Raises `Refused`."""
+        return await self._reply_to(self._send(path, body))
+
+    async def get(self, path: str) -> Json:
+        """Raises `Refused`."""
+        import httpx2
+
+        async def fetch() -> str:
+            return str((await self._clients.first.get(path, cast_to=httpx2.Response)).text)
+
+        return await self._reply_to(fetch())
+
+    async def _reply_to(self, request: Awaitable[str]) -> Json:
         try:
             async with asyncio.timeout(self._timeout):  # the SDK's own limit is for each read
-                text = await self._send(path, body)
+                text = await request
         except self._sdk.APIStatusError as error:
             response = error.response
             raise Refused.from_body(error.status_code, self._parsed(response.text), response.headers) from None
         except (TimeoutError, self._sdk.APITimeoutError):
             raise Refused(None, f"no answer within {self._timeout:g} s") from None
         except (self._sdk.APIConnectionError, ConnectionError) as error:
+            import httpx2
+
             server = self._clients.first.base_url.netloc.decode()
-            raise Refused(None, f"no connection to {server}: {error.__cause__ or error}") from None
+            kind = Unreachable if isinstance(error.__cause__, httpx2.ConnectError) else Refused
+            raise kind(None, f"no connection to {server}: {error.__cause__ or error}") from None
         return reply_object(self._parsed(text))
 
     def redacted(self, message: str) -> str:

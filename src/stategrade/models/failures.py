@@ -44,6 +44,7 @@ _PARAMETER_WORDS = {
 }
 _FILTERED = re.compile(r"content[_ ](filter|policy|management)|moderation|flagged", re.IGNORECASE)
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_(error|hard_limit|not_active)", re.IGNORECASE)
+_WRONG_KEY = re.compile(r"invalid[_ ](x-)?api[_ -]key|incorrect api key", re.IGNORECASE)
 _MISCONFIGURED = re.compile(
     r"api[_ ]key|model_not_found|(invalid|unknown|not a valid|no such) model|model\b.{0,80}\b(not found|does not exist)"
     r"|schema|function_declarations|invalid_function_parameters|\btools[.\[]\d"
@@ -110,12 +111,21 @@ class Refused(Exception):
         return self.status in (429, 529) or (self.status == 500 and _SHARED_CACHE_FULL in self._words)
 
     @property
+    def names_a_wrong_key(self) -> bool:
+        """A bare 401 may be about one route alone."""
+        return self.status == 401 and _WRONG_KEY.search(self._words) is not None
+
+    @property
     def wants_one_system_message(self) -> bool:
         return self.status in (400, 422, 500) and _ONE_SYSTEM_MESSAGE.search(self._words) is not None
 
     def objects_to(self, parameter: str) -> bool:
         words = _PARAMETER_WORDS.get(parameter, rf"\b{re.escape(parameter)}\b")
         return self.status in (400, 422) and re.search(words, self._words, re.IGNORECASE) is not None
+
+
+class Unreachable(Refused):
+    """No connection was made, as opposed to one that broke."""
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

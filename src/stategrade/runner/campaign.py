@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -11,10 +12,11 @@ from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.prices import prices_by_role, repriced
 from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
+from stategrade.models.early_check import checking_meanwhile
 from stategrade.runner.budget import Budget
 from stategrade.runner.cast import Cast, casting
 from stategrade.runner.options import DEFAULT_JOBS, JOBS_FOR_EACH_WORKER, JOBS_WITH_A_PROVIDER, RunOptions
-from stategrade.runner.plan import begin, describe_run, lift_early_stop, plan_attempts
+from stategrade.runner.plan import begin, describe_run, lift_early_stop, models_in_use, plan_attempts
 from stategrade.runner.progress import Ledger, Progress
 from stategrade.runner.queue import Queue
 from stategrade.runner.station import Finished, Station, StationLost, ThisProcess
@@ -39,7 +41,11 @@ async def run_campaign(
     async with casting(suite, agent, options) as cast:
         plan = plan_attempts(suite, cast, options)
         with writing(out) as writer:
-            async with suite.backend.running([task for task in suite.tasks if plan.get(task.id)]) as conditions:
+            async with AsyncExitStack() as stack:
+                tasks = [task for task in suite.tasks if plan.get(task.id)]
+                # A cluster may have other keys and another network than this machine.
+                async with checking_meanwhile({} if options.ray else models_in_use(writer, tasks, cast, plan)):
+                    conditions = await stack.enter_async_context(suite.backend.running(tasks))
                 info = describe_run(suite, cast, options, conditions)
                 waiting = begin(writer, info, suite, cast, plan)
                 staffing = Staffing.of(suite, agent, cast, options, info, [task for task, due in waiting if due])

@@ -8,11 +8,13 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from importlib.metadata import version
 
+from stategrade.core.attempt import Role
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import digest
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
+from stategrade.models.spec import ModelSpec
 from stategrade.runner.cast import Cast
 from stategrade.runner.options import RunOptions
 from stategrade.store.records import RunInfo, TaskInfo
@@ -50,6 +52,16 @@ def plan_attempts(suite: Suite, cast: Cast, options: RunOptions) -> dict[str, in
     if skipped := [task for task, attempts in plan.items() if not attempts]:
         logger.warning("%s skips what has no solution: %s", cast.player.name, some(skipped))
     return plan
+
+
+def models_in_use(
+    writer: RunWriter, tasks: Sequence[Task], cast: Cast, plan: Mapping[str, int]
+) -> dict[Role, ModelSpec]:
+    """Those that the attempts still to make may ask."""
+    graded = {slot for slot, status in writer.statuses().items() if status != "error"}
+    due = [task for task in tasks if any((task.id, number) not in graded for number in range(plan[task.id]))]
+    is_judged = any(task.needs_judge for task in due)
+    return {role: model.spec for role, model in cast.models.items() if due and (role != "judge" or is_judged)}
 
 
 def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapping[str, str]) -> RunInfo:
