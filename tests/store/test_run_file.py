@@ -61,3 +61,15 @@ def test_any_text_survives():
 
     assert attempt.events[1].text == text
     assert cli("show", "a.run", "first-renewal").code == 0
+
+
+@pytest.mark.parametrize(
+    "command", [["run"], ["run", "--out", "kept/new/deep/a.run"], ["experiment", "--safeguard", "retry"]]
+)
+def test_a_start_that_fails_leaves_no_folder_of_its_own_making(provider, command):
+    Path("kept").mkdir()
+
+    result = cli(*command, LIBRARY, "--agent", "openai/typo", "--base-url", provider.url, "-k", 1)
+
+    assert (result.code, "model cannot be used" in result.err) == (2, True)
+    assert list(Path().rglob("*")) == [Path("kept")]

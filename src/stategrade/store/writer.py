@@ -1,5 +1,6 @@
 """The one writer of a run file. Each attempt is a transaction of its own."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -47,9 +48,10 @@ class RunWriter(RunReader):
 
 @contextmanager
 def writing(path: Path) -> Iterator[RunWriter]:
-    """Creates the file if need be, and removes it again if nothing was put into it."""
+    """Creates the file and its folders if need be, and removes them again if nothing was put into it."""
     is_new = not path.exists()
     with ExitStack() as stack:
+        stack.callback(_remove_if_empty, [folder for folder in path.parents if not os.path.lexists(folder)])
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             lock = Path(f"{path.resolve()}.lock")
@@ -74,3 +76,9 @@ def writing(path: Path) -> Iterator[RunWriter]:
                 connection.execute("pragma journal_mode = delete")
                 if is_new and not connection.execute("select 1 from attempts").fetchone():
                     path.unlink()
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
