@@ -236,6 +236,7 @@ def test_run_test_grades_a_stored_result_by_the_test_as_it_is_now(provider):
         (["-o", "config.yaml"], "would be overwritten"),
         (["-o", "."], "not an ordinary file"),
         (["--previous-results-file", "gone.jsonl"], "gone.jsonl"),
+        (["--previous-results-file", "gone.jsonl", "-o", "new/out.jsonl"], "gone.jsonl"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_attempt(provider, flags, message):

@@ -1,6 +1,5 @@
 """The one writer of a run file. Each attempt is a transaction of its own."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -10,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
+from stategrade.core.folders import leaving_no_empty_folder
 from stategrade.store import layout
 from stategrade.store.reader import RunReader
 from stategrade.store.records import RunInfo, TaskInfo
@@ -51,7 +51,7 @@ def writing(path: Path) -> Iterator[RunWriter]:
     """Creates the file and its folders if need be, and removes them again if nothing was put into it."""
     is_new = not path.exists()
     with ExitStack() as stack:
-        stack.callback(_remove_if_empty, [folder for folder in path.parents if not os.path.lexists(folder)])
+        stack.enter_context(leaving_no_empty_folder(path))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             lock = Path(f"{path.resolve()}.lock")
@@ -76,9 +76,3 @@ def writing(path: Path) -> Iterator[RunWriter]:
                 connection.execute("pragma journal_mode = delete")
                 if is_new and not connection.execute("select 1 from attempts").fetchone():
                     path.unlink()
-
-
-def _remove_if_empty(folders: Iterable[Path]) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.rmdir()

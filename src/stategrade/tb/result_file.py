@@ -12,6 +12,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from stategrade.core.errors import BadInput
+from stategrade.core.folders import leaving_no_empty_folder
 from stategrade.core.keys import without_keys
 from stategrade.models.endpoint import without_half_characters
 
@@ -115,7 +116,7 @@ def is_yaml(path: Path) -> bool:
 
 @contextmanager
 def result_file(path: Path, order: Sequence[Slot]) -> Iterator[ResultFile]:
-    with ExitStack() as stack:
+    with leaving_no_empty_folder(path), ExitStack() as stack:
         with _reporting(path):
             draft, lock = _draft_of(target := _target(path)), Path(f"{target}.lock")
             try:
