@@ -18,7 +18,7 @@ def print_result(*parts: RenderableType, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     console = Console(file=stream, highlight=False, width=None if stream.isatty() else PIPE_WIDTH)
     with console.capture() as captured:
-        console.print(*parts)
+        console.print(*parts, crop=False)  # a word that is wider than the terminal stays whole
     stream.write("".join(f"{line.rstrip()}\n" for line in captured.get().removesuffix("\n").split("\n")))
     stream.flush()
 

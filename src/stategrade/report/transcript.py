@@ -11,6 +11,7 @@ from rich.text import Text
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.events import Call, Message, calls_in
+from stategrade.report.columns import Columns, WholeWords
 from stategrade.report.parting import Parting
 from stategrade.report.wording import (
     ENDINGS,
@@ -49,7 +50,8 @@ def attempt_view(attempt: Attempt, agent: str, *, full: bool = False) -> Rendera
         plain(f"{attempt.task}, attempt {attempt.number}, by {agent}: ", "bold"),
         (attempt.status, f"bold {STATUS_STYLES[attempt.status]}"),
     )
-    return Group(heading, Padding(labelled(_conversation(attempt, full)), (1, 0), expand=False), verdict_view(attempt))
+    conversation = Padding(labelled(_conversation(attempt, full)), (1, 0), expand=False)
+    return Group(WholeWords(heading), conversation, verdict_view(attempt))
 
 
 def _conversation(attempt: Attempt, full: bool) -> Iterator[tuple[Text, RenderableType]]:
@@ -127,17 +129,15 @@ def task_list(attempts: Iterable[Attempt]) -> RenderableType:
     by_task: dict[str, list[Attempt]] = defaultdict(list)
     for attempt in attempts:
         by_task[attempt.task].append(attempt)
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("task", overflow="fold")
-    table.add_column("passed", justify="right")
-    table.add_column("attempts (. passed, F failed, E error)", overflow="fold")
+    header = [Text(name, "dim") for name in ("task", "passed", "attempts (. passed, F failed, E error)")]
+    rows = []
     for task, made in by_task.items():
         marks = Text.assemble(
             *(({"passed": ".", "failed": "F"}.get(a.status, "E"), STATUS_STYLES[a.status]) for a in made)
         )
         statuses = [attempt.status for attempt in made]
-        table.add_row(plain(task), f"{statuses.count('passed')}/{len(made) - statuses.count('error')}", marks)
-    return table
+        rows.append([plain(task), Text(f"{statuses.count('passed')}/{len(made) - statuses.count('error')}"), marks])
+    return Columns(header, rows, text_columns=(0, 2), folding=(2,))
 
 
 def attempt_list(attempts: Iterable[Attempt]) -> RenderableType:
