@@ -1,3 +1,5 @@
+import pytest
+
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.report.causes import causes_of
 
@@ -17,3 +19,29 @@ def test_a_row_that_was_added_with_many_wrong_values_is_not_said_to_be_absent():
 def test_rows_that_do_not_pair_up_keep_their_own_causes():
     assert "a row of tickets was not added" in causes(ABSENT, ABSENT, SURPLUS)
     assert "a row of tickets was not added" in causes(ABSENT, DELETED)
+
+
+def field(name, kind="missing", table="tickets", key=1):
+    return Finding(kind, table, name, 2, 1, {"id": key} if key else {})
+
+
+@pytest.mark.parametrize("kind", ["missing", "extra", "wrong"])
+@pytest.mark.parametrize(
+    "stamp", ["updated_at", "updatedAt", "LastModifiedDate", "date_modified", "modified_by", "lock_version", "etag"]
+)
+def test_bookkeeping_is_no_cause_beside_another_finding_in_its_row(stamp, kind):
+    assert causes(field(stamp, kind), field("total", kind)) == causes(field("total", kind))
+
+
+@pytest.mark.parametrize(
+    "findings",
+    [
+        [field("updated_at"), field("total", key=2)],
+        [field("updated_at"), field("total", table="orders")],
+        [field("updated_at"), field("updated_by")],
+        [field("updated_at", key=None), field("total", key=None)],
+        *([field(name), field("total")] for name in ("due_at", "version", "updated_address", "last_name")),
+    ],
+)
+def test_it_stays_one_where_nothing_explains_it_and_other_fields_always_do(findings):
+    assert len(causes(*findings)) == 2

@@ -8,6 +8,7 @@ from pathlib import Path
 from stategrade.audit.defects import Defect
 from stategrade.audit.states import places
 from stategrade.core.attempt import Attempt
+from stategrade.core.bookkeeping import without_bookkeeping
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Call, Message
 from stategrade.core.phrases import counted, some
@@ -46,7 +47,8 @@ def _defect(attempts: Sequence[tuple[Path, Attempt]]) -> Defect:
     causes = Counter(
         cause
         for _, attempt in attempts
-        for cause in places(attempt.findings) or [check.name for check in attempt.checks if not check.passed]
+        for cause in places(without_bookkeeping(attempt.findings))
+        or [check.name for check in attempt.checks if not check.passed]
     )
     detail = f"no pass in {counted(len(attempts), 'attempt')} of {counted(len({path for path, _ in attempts}), 'run')}"
     detail += "".join(f"; {count} failed on {cause}" for cause, count in causes.most_common(1))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from stategrade.core.attempt import Attempt, Finding
+from stategrade.core.bookkeeping import without_bookkeeping
 from stategrade.report.wording import row_outcome, value_text
 
 _WORD = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a status or a category; not an id, an amount, a date or a sentence
@@ -82,7 +83,7 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
         yield ("only generated ids differ",) * 2
         return
     askew = _tables_with_a_row_askew(attempt.findings)
-    for finding in attempt.findings:
+    for finding in without_bookkeeping(attempt.findings):
         if finding.field is None and finding.table in askew:
             yield (f"a new row of {finding.table} had several wrong values",) * 2
         else:
