@@ -1,7 +1,7 @@
 """Records in plain words, the same for the terminal and for files."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from math import floor, log10
 
 from stategrade.core.attempt import Attempt, Check, Finding
@@ -84,13 +84,22 @@ def attempt_problems(attempt: Attempt) -> list[str]:
 
 
 def shared_problems(attempts: Iterable[Attempt]) -> list[str]:
-    """Each once, with the attempts that have it. The commonest comes first."""
-    numbers = defaultdict(list)
+    """Each once, with the attempts that have it and how often. The commonest comes first."""
+    times_in = defaultdict[str, dict[int, int]](dict)
     for attempt in attempts:
-        for problem in dict.fromkeys(attempt_problems(attempt)):
-            numbers[problem].append(str(attempt.number))
-    commonest_first = sorted(numbers.items(), key=lambda item: -len(item[1]))
-    return [f"{problem} (attempt {', '.join(which)})" for problem, which in commonest_first]
+        for problem, times in Counter(attempt_problems(attempt)).items():
+            times_in[problem][attempt.number] = times
+    commonest_first = sorted(times_in.items(), key=lambda item: -len(item[1]))
+    return [f"{problem} ({_occurrences(times)})" for problem, times in commonest_first]
+
+
+def _occurrences(times_in: Mapping[int, int]) -> str:
+    numbers = defaultdict(list)
+    for number, times in times_in.items():
+        numbers[times].append(str(number))
+    return "; ".join(
+        f"{times:,} times in " * (times > 1) + f"attempt {', '.join(numbers[times])}" for times in sorted(numbers)
+    )
 
 
 def points(difference: float) -> str:
