@@ -77,3 +77,8 @@ def test_an_id_counts_when_a_lookup_can_show_it_though_the_solution_makes_none(s
 def test_a_lookup_needs_its_own_argument_from_somewhere(shop, only):
     task = "solution: [find_customer: {email: ada@example.com}, set_status: {code: OR-7301, status: held}]"
     assert "ada@example.com" in only(shop(task, user=""), "unreachable_value", "warning")["detail"]
+
+
+def test_a_finding_that_two_rows_share_is_made_once(shop, only):
+    row = "{insert: tickets, values: {code: %s, status: open, summary: Wants the money back}}"
+    only(shop(f"expect: [{row % 'OR-7301'}, {row % 'OR-7455'}]", ignore=""), "graded_free_text")

@@ -1,6 +1,6 @@
 """What an audit finds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -40,6 +40,14 @@ class Defect:
         """A line of a `replay:` file, which ignores the keys that say what it shows."""
         described = self.as_json()
         return dict(described.pop("replay")) | described
+
+
+def distinct(defects: Iterable[Defect]) -> list[Defect]:
+    """The first of those that read the same, as when two required rows hold one value."""
+    first: dict[tuple[str, Kind, str], Defect] = {}
+    for defect in defects:
+        first.setdefault((defect.task, defect.kind, defect.detail), defect)
+    return list(first.values())
 
 
 def _step_json(step: Step) -> dict[str, Any]:

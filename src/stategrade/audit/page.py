@@ -33,7 +33,7 @@ def audit_page(audit: Audit) -> Page:
         tasks_by_detail = defaultdict[str, list[str]](list)  # one broken tool gives every task the same finding
         for defect in group:
             tasks_by_detail[defect.detail].append(defect.task)
-        rows = [[some(list(dict.fromkeys(tasks))), detail] for detail, tasks in tasks_by_detail.items()]
+        rows = [[some(tasks), detail] for detail, tasks in tasks_by_detail.items()]
         shown = rows if severity == "error" else rows[:_MOST_ROWS]
         more = [f"And {len(rows) - len(shown):,} more, which --json lists."] if shown != rows else []
         title = f"{kind}: {counted(sum(map(len, tasks_by_detail.values())), severity)}"

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from stategrade.audit.defects import SEVERITIES, Defect, Kind
+from stategrade.audit.defects import SEVERITIES, Defect, Kind, distinct
 from stategrade.audit.examination import examine
 from stategrade.audit.history import never_passed
 from stategrade.audit.plays import Lessons, Subject
@@ -62,7 +62,7 @@ async def audit_suite(suite: Suite, globs: Sequence[str], runs: Sequence[Path], 
     defects += [defect for found in examinations for defect in found.defects] + _of_clock_and_chance(witnesses)
     place = {task.id: number for number, task in enumerate(tasks)}
     defects.sort(key=lambda d: (SEVERITIES.index(d.severity), get_args(Kind).index(d.kind), place[d.task]))
-    return Audit(suite.name, len(tasks), [task.id for task in tasks if task.solution is None], defects)
+    return Audit(suite.name, len(tasks), [task.id for task in tasks if task.solution is None], distinct(defects))
 
 
 @dataclass(frozen=True)
