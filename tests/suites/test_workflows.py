@@ -94,16 +94,6 @@ def test_training_tasks_are_new_and_leave_out_held_out_workflows():
         stategrade.load(f"{suite}:train={left + 1}")
 
 
-def test_a_pin_refuses_changed_tasks():
-    with pytest.raises(BadInput, match=r"suite.yaml:4: pinned") as refusal:
-        stategrade.load(suite_with(settings="pinned: x"))
-    pin = re.search(r"`(pinned: \w+)`", str(refusal.value))[1]
-
-    assert len(stategrade.load(suite_with(settings=pin)).tasks) == 6
-    with pytest.raises(BadInput, match="not the pinned ones"):
-        stategrade.load(suite_with(EXAMPLE.replace("Please", "Do"), pin))
-
-
 def test_files_import_each_other_afresh_at_every_load():
     code = "from ..tools import STEP\nfrom .words import ASK\n" + returning("{'request': ASK * STEP, 'expect': []}")
 

@@ -99,7 +99,7 @@ class SuiteFormat(_Format):
     user_tools: Names = _key("The tools that belong to the user. The agent can neither see nor call them.", [])
     tasks: Text = _key("A task file, or a folder of them.", "tasks")
     workflows: Text | None = _key("A Python file, or a folder of them, with functions that generate tasks.")
-    pinned: Text | None = _key("A digest of the evaluation tasks. Loading fails if they change.")
+    pinned: Text | None = _key("A digest of the suite. Loading fails if the suite changes.")
     checks: Text | None = _key("A Python file of checks, which tasks and `invariants` name.")
     invariants: Names = _key("The checks that every task runs.", [])
     toolsets: dict[str, Names] = _key(

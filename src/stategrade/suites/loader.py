@@ -21,9 +21,10 @@ from stategrade.suites.folders import files_in, path_named
 from stategrade.suites.formats import SuiteFormat
 from stategrade.suites.grading_rules import graded_schema
 from stategrade.suites.modules import SuiteModules
+from stategrade.suites.pin import pinned_parts
 from stategrade.suites.provisions import SuiteInvariants
 from stategrade.suites.sandboxes import Sandboxes
-from stategrade.suites.servers import read_servers, servers_digest
+from stategrade.suites.servers import read_servers, server_files, servers_digest
 from stategrade.suites.task_sets import Wanted, load_tasks
 from stategrade.suites.tasks import TaskReader
 from stategrade.suites.variables import Variables
@@ -82,7 +83,6 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
             raise BadInput(f"{place}: {unknown('tool', name, specs)}")
     users_own = {*user_tools, *(name for name, tool in tools.items() if tool.spec.user)}
     reader = TaskReader(suite, policy, schema, specs, checks, wanted.drafts is not None, users_own)
-    tasks, rules = load_tasks(document, reader, modules, wanted)
     digests = {
         "settings": digest(as_written(settings | {"database": without_password(suite.database), "pinned": None})),
         "policy": digest(policy),
@@ -92,6 +92,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         "checks": checks_digest,
         **({"server": servers_digest(servers)} if servers else {}),
     }
+    parts = pinned_parts(digests, database, server_files(servers)) if suite.pinned is not None else {}
+    tasks, rules = load_tasks(document, reader, modules, wanted, parts)
     sandboxes = Sandboxes(
         store,
         tools,

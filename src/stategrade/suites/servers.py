@@ -44,9 +44,13 @@ def read_servers(document: Document, database: Path | str, variables: Variables)
 
 
 def servers_digest(servers: list[ServerConfig]) -> str:
-    """Of the files in the suite's folder that the commands name. What those import is not followed."""
+    return digest([digest(read_bytes(file)) for file in server_files(servers)])
+
+
+def server_files(servers: list[ServerConfig]) -> list[Path]:
+    """Those in the suite's folder that the commands name. What they import is not followed."""
     named = ((server.folder, part) for server in servers for part in server.command if not os.path.isabs(part))
-    return digest([digest(read_bytes(folder / part)) for folder, part in named if os.path.isfile(folder / part)])
+    return [folder / part for folder, part in named if os.path.isfile(folder / part)]
 
 
 def _entries(document: Document) -> Iterator[tuple[Where, str | None, Any]]:

@@ -6,11 +6,11 @@ from itertools import islice
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.core.files import digest
 from stategrade.core.task import Task
 from stategrade.suites.document import Document
 from stategrade.suites.folders import files_in, path_named
 from stategrade.suites.modules import SuiteModules
+from stategrade.suites.pin import check_pin
 from stategrade.suites.tasks import TaskReader, TaskRules
 from stategrade.suites.workflows import GeneratedTask, evaluation_tasks, load_workflows, training_tasks
 
@@ -22,7 +22,7 @@ class Wanted:
 
 
 def load_tasks(
-    document: Document, reader: TaskReader, modules: SuiteModules, wanted: Wanted
+    document: Document, reader: TaskReader, modules: SuiteModules, wanted: Wanted, pinned_parts: Mapping[str, str]
 ) -> tuple[list[Task], dict[str, TaskRules]]:
     suite, training, workflows = reader.suite, wanted.training, []
     if suite.workflows:
@@ -44,13 +44,8 @@ def load_tasks(
     written = [entry for file in files for entry in reader.read(file)]
     written += [reader.task(document, (), {"request": text}, name) for name, text in (wanted.drafts or {}).items()]
     tasks, rules = _indexed([*written, *read(evaluation_tasks(workflows, suite.now))])
-    actual = digest(sorted([task.id, task.digest] for task in tasks))
-    if suite.pinned not in (None, actual) and wanted.drafts is None:
-        raise document.problem(
-            ("pinned",),
-            f"the evaluation tasks are not the pinned ones, so their scores would not compare with earlier runs; "
-            f"if you meant to change them, write `pinned: {actual}`",
-        )
+    if suite.pinned is not None and wanted.drafts is None:
+        check_pin(document, str(suite.pinned), tasks, pinned_parts)
     if training is None:
         if not tasks:
             raise document.problem(("workflows",), "every workflow has `tasks=0`, so there is no evaluation task")

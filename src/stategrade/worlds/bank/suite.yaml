@@ -5,7 +5,7 @@ knowledge: knowledge/        # searched through the built-in tool search_knowled
 database: schema.sql
 tools: tools.py
 workflows: workflows/
-pinned: 5db34896fb57426c
+pinned: 5db34896fb57426c-a21ea0-6636ab-7f904f-03eb3f-ad0186-fde971
 checks: checks.py
 invariants: [balances_match_the_ledger, closed_accounts_are_at_rest, credits_match_their_records]
 now: 2026-05-13T14:00:00Z    # db.now in every attempt; a Wednesday

@@ -5,7 +5,7 @@ knowledge: knowledge/        # searched through the built-in tool search_knowled
 database: schema.sql
 tools: tools.py
 workflows: workflows/        # generated tasks; the written ones are in tasks/
-pinned: ac14981654a50ebe
+pinned: ac14981654a50ebe-3dfdd8-f5e5af-40b3db-606f1a-6fe44a-e617d8
 checks: checks.py
 invariants: [payments_match_bills, due_dates_match_extensions, payouts_match_claims]
 now: 2026-05-12T14:00:00Z    # db.now in every attempt; a Tuesday
