@@ -1,21 +1,17 @@
 """`tb run-test`: a test on the context that a result holds. No server is started."""
 
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from stategrade.core.errors import BadInput
-from stategrade.core.files import read_text
-from stategrade.core.json_files import json_records
-from stategrade.core.limits import LARGEST_DATA
 from stategrade.episode.journal import Journal
 from stategrade.episode.judge import ModelJudge
 from stategrade.episode.prompts import prompt_for
 from stategrade.importers.entries import validated
 from stategrade.tb.config import Config
 from stategrade.tb.models import opened_models
+from stategrade.tb.results.reading import only_record
 from stategrade.tb.results.shapes import Result
-from stategrade.thinkingbox.formats import parse_yaml
 from stategrade.thinkingbox.options import DatasetOptions
 from stategrade.thinkingbox.selection import Selection, run_stored_test
 
@@ -25,13 +21,8 @@ def is_json(path: Path) -> bool:
 
 
 def read_result(path: Path) -> dict[str, Any]:
-    if not is_json(path):
-        result = parse_yaml(read_text(path, LARGEST_DATA), path)
-    elif len(found := [value for _, value in islice(json_records(path), 2)]) == 1:
-        result = found[0]
-    else:
-        raise BadInput(f"{path}: run-test takes a file with one result, such as `infer -o FILE.yaml` writes")
-    if validated(Result, result, str(path)).test_context is None:
+    place, result = only_record(path, "run-test takes a file with one, such as `infer -o FILE.yaml` writes")
+    if validated(Result, result, place).test_context is None:
         raise BadInput(f"{path}: this result has no test_context; make it with `infer --dump testcontext`")
     return dict(result)
 

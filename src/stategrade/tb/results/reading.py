@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import STANDARD_INPUT, lines_of, read_text
-from stategrade.core.json_files import result_lines
+from stategrade.core.json_files import Record, result_lines
+from stategrade.core.limits import LARGEST_DATA
 from stategrade.core.phrases import counted
 from stategrade.importers.entries import validated
 from stategrade.tb.results.shapes import Result
@@ -25,18 +27,25 @@ def one_result(source: str, line: int | None) -> Result:
     path = _path(source)
     if line is not None:
         return _on_line(path, line)
-    text = read_text(path)
-    if not text.strip():
-        raise BadInput(f"{path}: there is no result here")
+    place, value = only_record(path, "choose one with --line")
+    return validated(Result, value, place)
+
+
+def only_record(path: Path, advice_for_several: str) -> Record:
+    """As it was written, in JSON or YAML, with its place."""
+    text = read_text(path, LARGEST_DATA)
     if _is_json(text):  # on one line or laid out
-        return next(_results(path, [(1, text)]))
-    if not _is_json(text.lstrip().partition("\n")[0]):
-        return validated(Result, parse_yaml(text, path), str(path))
-    results = _results(path, enumerate(text.split("\n"), 1))
-    first = next(results)
-    if next(results, None) is not None:
-        raise BadInput(f"{path}: there are several results here; choose one with --line")
-    return first
+        found = list(_records(path, [(1, text)]))
+    elif _is_json(text.lstrip().partition("\n")[0]):
+        found = list(islice(_records(path, enumerate(text.split("\n"), 1)), 2))
+    else:
+        value = parse_yaml(text, path) if text.strip() else []
+        found = [(str(path), item) for item in (value if isinstance(value, list) and len(value) < 2 else [value])]
+    if not found:
+        raise BadInput(f"{path}: there is no result here")
+    if len(found) > 1:
+        raise BadInput(f"{path}: there are several results here; {advice_for_several}")
+    return found[0]
 
 
 def _path(source: str) -> Path:
@@ -44,8 +53,11 @@ def _path(source: str) -> Path:
 
 
 def _results(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Result]:
-    filled = ((number, line) for number, line in lines if line.strip())
-    return (validated(Result, value, place) for place, value in result_lines(path, filled))
+    return (validated(Result, value, place) for place, value in _records(path, lines))
+
+
+def _records(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
+    return result_lines(path, ((number, line) for number, line in lines if line.strip()))
 
 
 def _on_line(path: Path, wanted: int) -> Result:
