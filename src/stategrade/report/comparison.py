@@ -107,9 +107,14 @@ def shared_tasks(runs: Mapping[str, Results]) -> dict[str, list[TaskResults]]:
     return {name: [tasks[task] for task in ids] for name, tasks in graded.items()}
 
 
+def common_depth(shared: Mapping[str, Sequence[TaskResults]]) -> int:
+    """The highest k that every task of every run supports."""
+    return min(task.depth for tasks in shared.values() for task in tasks)
+
+
 def equally_deep(shared: Mapping[str, Sequence[TaskResults]]) -> dict[str, list[TaskResults]]:
     """Without the attempts that another run never planned. More attempts make more tasks flaky."""
-    k = min(task.depth for tasks in shared.values() for task in tasks)
+    k = common_depth(shared)
     limits = [max(k, min(task.info.planned for task in same)) for same in zip(*shared.values(), strict=True)]
 
     def up_to(task: TaskResults, planned: int) -> TaskResults:

@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Attempt, total_cost, total_tokens
 from stategrade.core.prices import PriceTable
-from stategrade.report.comparison import Difference, equally_deep, pairing, shared_tasks
+from stategrade.report.comparison import Difference, common_depth, equally_deep, pairing, shared_tasks
 from stategrade.report.results import Results, read_results
 from stategrade.report.scorecard import Scorecard, scorecard, scorecard_of
 from stategrade.store.reader import reading
@@ -58,7 +58,7 @@ def read_experiment(files: Mapping[str, Path], prices: PriceTable | None = None)
         with reading(path) as run:
             whole[name] = read_results(run, prices)
     shared = equally_deep(shared_tasks(whole))  # one file may hold more, from an earlier command with a higher -k
-    k = min(task.depth for tasks in shared.values() for task in tasks)
+    k = common_depth(shared)
     runs = {name: Results(whole[name].info, tasks) for name, tasks in shared.items()}
     baseline, *others = runs
     pairs = {name: pairing({baseline: runs[baseline], name: runs[name]}, k=k, varied="safeguards") for name in others}

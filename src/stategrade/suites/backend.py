@@ -129,11 +129,11 @@ class SuiteBackend:
 
     def _doubt_servers_that_never_write(self, tasks: Sequence[Task]) -> None:
         """It is a refusal where no other task could prove the server, and nothing else grades this one."""
-        if any(required.is_written for required in self._required.values()):
+        if any(required.a_solution_wrote for required in self._required.values()):
             return
         for task in tasks:
             rules = self.rules[task.id]
-            for place in self._required[task.id].unwritten:
+            for place in self._required[task.id].idle_solutions:
                 if len(tasks) == len(self.rules) and not rules.checks and not rules.rubrics:
                     raise BadInput(f"{place}: the task {task.id} is refused, because {_NOTHING_WRITTEN}")
                 logger.warning("%s: %s", place, _NOTHING_WRITTEN)

@@ -42,8 +42,8 @@ class Required:
     end_states: list[list[Change]] = field(default_factory=list)
     other_readings: list[list[Change]] = field(default_factory=list)
     unrepeatable: set[tuple[str, str]] = field(default_factory=set)  # columns that a solution fills anew each time
-    is_written: bool = False  # by a solution, which shows that the tools reach the attempt's database
-    unwritten: list[str] = field(default_factory=list)  # solutions with no `expect` whose server changed nothing
+    a_solution_wrote: bool = False  # which shows that the tools reach the attempt's database
+    idle_solutions: list[str] = field(default_factory=list)  # where a server changed nothing, and there is no `expect`
 
     async def findings(self, sandbox: AttemptSandbox, changes: list[Change]) -> list[Finding]:
         """Raises `Fault` if all that is wrong is what not even the solution gets right twice."""
@@ -79,8 +79,8 @@ async def resolve(
         first = await play(end)
         required.end_states += first.end_states
         required.other_readings += first.other_readings
-        required.unwritten += first.unwritten
-        required.is_written |= first.is_written
+        required.idle_solutions += first.idle_solutions
+        required.a_solution_wrote |= first.a_solution_wrote
         (changes,) = first.end_states
         if end.expect is None and changes:
             looks_like_the_clock = _is_our_clock if sandboxes.store.repeatable else _may_be_a_clock
@@ -110,10 +110,15 @@ async def _play_end_state(task: str, end: EndState, schema: Schema, sandbox: Att
         )
     if declared is None:
         is_served = any(isinstance(step, ToolStep) and step.tool in sandbox.servers for step in end.solution or ())
-        unwritten = [end.place] if is_served and not played else []
         other = await lane.call(copy.other_reading, played)
-        return Required(schema, [played], [] if other is None else [other], set(), bool(played), unwritten)
-    required = Required(schema, [declared], is_written=bool(played))
+        return Required(
+            schema,
+            [played],
+            other_readings=[] if other is None else [other],
+            a_solution_wrote=bool(played),
+            idle_solutions=[end.place] if is_served and not played else [],
+        )
+    required = Required(schema, [declared], a_solution_wrote=bool(played))
     if end.solution is not None and (findings := await required.findings(sandbox, played)):
         logger.warning("%s: the solution does not leave what `expect` requires, in %s", end.place, _places(findings))
     return required
