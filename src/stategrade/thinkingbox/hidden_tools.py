@@ -5,12 +5,14 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import ToolSpec
+from stategrade.thinkingbox.known_effects import KnownEffects
 from stategrade.thinkingbox.parents import Process
 from stategrade.thinkingbox.servers import Server
 
@@ -27,6 +29,7 @@ class Started:
     process: Process
     init_result: dict[str, Any]
     is_watched: bool  # the launcher can see its records
+    known_effects: KnownEffects | None = None  # of the other forks of its parent
 
 
 def wants_session(server: Server) -> bool:
@@ -56,6 +59,11 @@ async def tear_down(server: Server, process: Process, session_id: str = "") -> N
     with suppress(Fault, TimeoutError):
         async with asyncio.timeout(_TEARDOWN_SECONDS):
             await call_hidden(server, process, TEARDOWN, {}, session_id)
+
+
+async def report_effects(server: Server, started: Started, session_id: str) -> str:
+    ask = partial(call_hidden, server, started.process, EFFECTS, {}, session_id)
+    return await (started.known_effects.of(started.process, ask) if started.known_effects else ask())
 
 
 async def call_hidden(

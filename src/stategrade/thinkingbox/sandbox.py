@@ -16,7 +16,7 @@ from stategrade.core.errors import Fault, unknown
 from stategrade.core.protocols import ToolResult
 from stategrade.thinkingbox.effects import Effects, tables_in
 from stategrade.thinkingbox.formats import AgentFile
-from stategrade.thinkingbox.hidden_tools import CALL_LOG, EFFECTS, Started, call_hidden, checked, parsed
+from stategrade.thinkingbox.hidden_tools import CALL_LOG, EFFECTS, Started, checked, parsed, report_effects
 from stategrade.thinkingbox.history import calls_of
 from stategrade.thinkingbox.options import DatasetOptions
 from stategrade.thinkingbox.provided.messages import MessageT
@@ -44,7 +44,7 @@ class ServersSandbox:
         self._options = options
         self._log: list[dict[str, Any]] = []
         self.init_result = {name: copy.deepcopy(own.init_result) for name, own in started.items()}
-        self._owners, self._servers = toolbox.owners, servers
+        self._owners, self._servers, self._started = toolbox.owners, servers, started
         self._processes = {name: own.process for name, own in started.items()}
         self._watched = all(own.is_watched for own in started.values())
         self._reported: dict[str, str] | None = None  # until the next call
@@ -115,8 +115,8 @@ class ServersSandbox:
         """Each server's, as JSON text."""
         if self._reported is None:
             self._reported = {
-                name: await call_hidden(self._servers[name], process, EFFECTS, {}, self.session_id)
-                for name, process in self._processes.items()
+                name: await report_effects(self._servers[name], started, self.session_id)
+                for name, started in self._started.items()
             }
         return self._reported
 

@@ -15,7 +15,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any, NamedTuple
 
-ASK_FOR_CHANGES, BECOME_PARENT = b"?", b"P"
+ASK_FOR_CHANGES, ASK_FOR_END_STATE, BECOME_PARENT = b"?", b"E", b"P"
 _UNCHANGING = (str, type(None), int, float, date, Enum, Decimal)
 
 
@@ -47,6 +47,12 @@ def ungraded_fields() -> dict[str, list[str]]:
     return ungraded
 
 
+def end_state() -> list[str]:
+    """The hash of the records, and their JSON, both by the functions that the server's `geteffects` uses."""
+    database = find_database()
+    return [sys.modules["__main__"].calculate_database_hash(database), json.dumps(database.to_state_dict())]
+
+
 class Watch:
     """Answers the run, which asks only between calls. When the run closes the channel, the server is ended."""
 
@@ -64,12 +70,16 @@ class Watch:
                 if question == BECOME_PARENT:
                     return self._become_parent(channel)
                 try:
-                    answer = json.dumps([*self._changed_tables(), min(clock_reads, default=None)])
-                    clock_reads.clear()
+                    answer = json.dumps(end_state() if question == ASK_FOR_END_STATE else self._since_last_asked())
                 except Exception:
                     answer = "null"  # a server of another make
                 channel.sendall(answer.encode() + b"\n")
         return os.killpg(0, signal.SIGKILL)
+
+    def _since_last_asked(self) -> list[Any]:
+        answer = [*self._changed_tables(), min(clock_reads, default=None)]
+        clock_reads.clear()
+        return answer
 
     def _changed_tables(self) -> list[dict[str, Any]]:
         """As they were at the last asking, and as they are.

@@ -5,7 +5,7 @@ import uuid
 
 import typesense
 from fastmcp import FastMCP
-from shop import Shop, serve
+from shop import Shop, calculate_database_hash, serve  # noqa: F401 (the launcher looks for the hash here)
 
 
 class Library:

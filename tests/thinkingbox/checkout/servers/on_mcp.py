@@ -5,7 +5,7 @@ import json
 import uuid
 
 from mcp.server.mcpserver import MCPServer
-from shop import Shop, serve
+from shop import Shop, calculate_database_hash, serve  # noqa: F401 (the launcher looks for the hash here)
 
 connection = http.client.HTTPConnection("127.0.0.1", 8108)  # kept open, as theirs is
 

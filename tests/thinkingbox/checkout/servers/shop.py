@@ -64,6 +64,10 @@ class Records:
         return {table: sorted(map(stable, rows), key=lambda row: row["id"]) for table, rows in self.rows.items()}
 
 
+def calculate_database_hash(db):
+    return hashlib.sha256(json.dumps(db.graded()).encode()).hexdigest()
+
+
 class Shop:
     def __init__(self):
         self.db = Records({})
@@ -111,7 +115,12 @@ class Shop:
         effects = {"initial_db_state": self.start, "diff": [{"path": path} for path in paths]}
         for side, db in (("result", self.db), ("golden", golden.db)):
             effects[f"{side}_db_state"] = db.to_state_dict()
-            effects[f"{side}_db_hash"] = hashlib.sha256(json.dumps(db.graded()).encode()).hexdigest()
+            effects[f"{side}_db_hash"] = calculate_database_hash(db)
+        if "effects_log" in self.config:
+            with Path(self.config["effects_log"]).open("a") as log:
+                print(os.getpid(), file=log)
+        if "pid_in" in self.config:
+            effects[self.config["pid_in"]] = os.getpid()
         return json.dumps(effects)
 
 
