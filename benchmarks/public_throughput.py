@@ -133,7 +133,8 @@ class Ours:
         command = [sys.executable, "-m", "stategrade", "run", self.options.checkout, "--out", self.out, "-k", k]
         command += ["--server-python", self.options.python, "--typesense", "embedded", "--state-only", "-j", jobs]
         command += ["--agent", "openai/gpt-5.4", "--base-url", f"http://127.0.0.1:{self.port}/v1"]
-        return running(command + [f"--task={glob.escape(task.id)}" for task in tasks])
+        variables = {"STATEGRADE_FRESH_EFFECTS": "1"} if self.options.fresh_effects else {}
+        return running(command + [f"--task={glob.escape(task.id)}" for task in tasks], **variables)
 
     def measure(self, tasks):
         mock_cpu, cpu, began = get(self.port, "/release")["cpu"], cpu_of_ended(), time.monotonic()
@@ -290,6 +291,7 @@ def main():
     parser.add_argument("--tb-tasks", type=int, default=20, help="of those, for tb, twice each (default: 20)")
     parser.add_argument("-k", type=int, default=20, help="our attempts at each task (default: 20)")
     parser.add_argument("--jobs", type=int, default=8, help="attempts at once, on both sides (default: 8)")
+    parser.add_argument("--fresh-effects", action="store_true", help="as if no two attempts ended in the same state")
     parser.add_argument("--only", choices=["speed", "memory"], help="leave out the other measurement")
     options = parser.parse_args()
     ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
