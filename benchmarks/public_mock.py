@@ -91,7 +91,7 @@ class Connection(asyncio.Protocol):
 
 def control(path):
     status = {"held": len(Connection.held or ()), "first": Connection.first_request, "cpu": time.process_time()}
-    if path != b"/status":
+    if path in (b"/hold", b"/release"):
         for transport, reply in Connection.held or ():
             transport.write(reply)
         Connection.held, Connection.first_request = [] if path == b"/hold" else None, None
