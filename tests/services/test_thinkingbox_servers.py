@@ -19,7 +19,7 @@ ATTEMPTS = [
     [("surroundings", {}), ("search_rules", {"query": "who mends a puncture?"}), ANA, BO, CHARGE],
     [ANA, BO, BO, CHARGE],
     [BO, ANA, CHARGE],
-    [("hire", {"bike": 7})],
+    [("hire", {"bike": 7}), ("hire", {"bike": "B-1", "rider": None}), ("charge", {"rider": "Zoë\n", "amount": "x"})],
 ]
 
 
@@ -57,6 +57,7 @@ def test_forked_and_cold_servers_give_the_same_results(server_python, checkout, 
     assert (probe["clocks"], probe["dice"], hits) == (cold_probe["clocks"], cold_probe["dice"], cold_hits)
     for key in ("status", "findings", "changes", "blame"):
         assert [attempt[key] for attempt in attempts] == [attempt[key] for attempt in cold_attempts]
+    assert [a["messages"] for a in attempts[1:]] == [a["messages"] for a in cold_attempts[1:]]
     assert [(a["status"], a["blame"], a["only_generated_ids"], a["signature"]) for a in attempts] == [
         ("passed", None, False, None),
         ("failed", 2, False, "wrong_state_update"),

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from .shortcut import Shortcut
+
 _BUSY_TURNS_BETWEEN_LOOKS = 32
 
 
@@ -21,25 +23,37 @@ class ThriftySelector(selectors.SelectSelector):
 
 
 def serve_without_threads(anyio: Any, channel: Callable[[], os.stat_result]) -> None:
-    wrap_file = anyio.wrap_file
+    wrap_file, shortcut = anyio.wrap_file, Shortcut()
+    ends: dict[str, _Channel] = {}
+
+    async def send(text: str) -> None:
+        await ends["out"].write(text)
+        await ends["out"].flush()
 
     def wrap_channel(file: Any) -> Any:
         with suppress(OSError, ValueError, AttributeError):
             if file.encoding == "utf-8" and os.path.samestat(os.fstat(file.fileno()), channel()):
-                return _Channel(file)
+                end = _Channel(file, lambda line: "out" in ends and shortcut.takes(line, send))
+                ends["out" if file.writable() else "in"] = end
+                return end
         return wrap_file(file)
 
     anyio.wrap_file = wrap_channel
 
 
 class _Channel:
-    def __init__(self, file: Any) -> None:
-        self._file, self._received = file, bytearray()
+    def __init__(self, file: Any, is_taken: Callable[[str], bool]) -> None:
+        self._file, self._is_taken, self._received = file, is_taken, bytearray()
 
     def __aiter__(self) -> "_Channel":
         return self
 
     async def __anext__(self) -> str:
+        while self._is_taken(line := await self._next_line()):
+            pass
+        return line
+
+    async def _next_line(self) -> str:
         searched = 0
         while (end := self._received.find(b"\n", searched)) < 0:
             searched = len(self._received)
