@@ -1,6 +1,7 @@
 """A worker process. It makes the attempts that it is sent, and ends when its socket closes."""
 
 import asyncio
+import gc
 import logging
 import socket
 import sys
@@ -61,4 +62,5 @@ async def _work(end: socket.socket) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # as in the command
     asyncio.run(_work(socket.socket(fileno=int(sys.argv[1]))))
