@@ -20,7 +20,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import yaml
@@ -30,6 +30,7 @@ from stategrade.thinkingbox.search import USUAL_ADDRESS, StandIn
 
 MIB = 2**20
 SET_CHILD_SUBREAPER = 36
+SECONDS_BETWEEN_ROUNDS = 120
 ENVIRONMENT = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH", "TMPDIR") if name in os.environ} | {
     "OPENAI_API_KEY": "made-up",
     "FASTMCP_CHECK_FOR_UPDATES": "off",
@@ -46,6 +47,11 @@ class Measured:
     mock_cpu: float
     stored: int
     peak: int
+
+    @classmethod
+    def of_all(cls, rounds):
+        *summed, peaks = zip(*map(astuple, rounds), strict=True)
+        return cls(*map(sum, summed), max(peaks))
 
     def rate(self, *, with_start):
         return self.attempts / (self.wall - (0 if with_start else self.start_wall))
@@ -136,21 +142,38 @@ class Ours:
         variables = {"STATEGRADE_FRESH_EFFECTS": "1"} if self.options.fresh_effects else {}
         return running(command + [f"--task={glob.escape(task.id)}" for task in tasks], **variables)
 
-    def measure(self, tasks):
+    def measure(self, tasks, interlude=None):
+        """`interlude` is called now and then, while all attempts wait for the model. It does not count."""
         mock_cpu, cpu, began = get(self.port, "/release")["cpu"], cpu_of_ended(), time.monotonic()
         with self.start(tasks, self.options.k, self.options.jobs) as run:
             while (first := get(self.port, "/status")["first"]) is None and run.poll() is None:
                 time.sleep(0.05)
-            start_cpu, peak = cpu_so_far(run), 0
+            start_cpu, peak, resumed, start_wall = cpu_so_far(run), 0, time.monotonic(), (first or began) - began
             while run.poll() is None:
                 peak = max(peak, pss(run))
+                if interlude and time.monotonic() - resumed > SECONDS_BETWEEN_ROUNDS:
+                    its_wall, its_cpu = self._wait_for(interlude)
+                    began, cpu, resumed = began + its_wall, cpu + its_cpu, time.monotonic()
                 with suppress(subprocess.TimeoutExpired):
                     run.wait(timeout=5)  # reading the memory is not cheap
         wall, cpu = time.monotonic() - began, cpu_of_ended() - cpu
         mock_cpu = get(self.port, "/status")["cpu"] - mock_cpu
         passes = [attempt.status == "passed" for attempt in stategrade.open_run(self.out).attempts()]
         require_passes("stategrade", passes, len(tasks) * self.options.k)
-        return Measured(len(passes), wall, cpu, first - began, start_cpu, mock_cpu, self.out.stat().st_size, peak)
+        return Measured(len(passes), wall, cpu, start_wall, start_cpu, mock_cpu, self.out.stat().st_size, peak)
+
+    def _wait_for(self, interlude):
+        """Returns its time and CPU. Near the run's end too few attempts are left to hold, and it is left out."""
+        get(self.port, "/hold")
+        deadline, spent = time.monotonic() + 3, (0, 0)
+        while (held := get(self.port, "/status")["held"]) < self.options.jobs and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if held >= self.options.jobs:
+            began, cpu = time.monotonic(), cpu_of_ended()
+            interlude()
+            spent = time.monotonic() - began, cpu_of_ended() - cpu
+        get(self.port, "/release")
+        return spent
 
     def memory(self, tasks, k):
         get(self.port, "/hold")
@@ -198,7 +221,6 @@ class Theirs:
         return wall, cpu_of_ended() - cpu, peak
 
     def measure(self, tasks, k):
-        self.timed(tasks[:1], 1)  # compiles whatever it had not
         start_wall, start_cpu, _ = self.timed(tasks, 0)  # everything but the attempts
         mock_cpu = get(self.port, "/release")["cpu"]
         wall, cpu, peak = self.timed(tasks, k)
@@ -273,6 +295,21 @@ def show(sides):
     print(flush=True)
 
 
+def show_speed(ours, theirs, tasks, their_tasks):
+    """A shared machine's speed drifts by tens of percent, so `tb` has rounds before, during and after our run."""
+    rounds = []
+
+    def their_round():
+        rounds.append(theirs.measure(their_tasks, 1))
+
+    theirs.timed(their_tasks[:1], 1)  # compiles whatever it had not
+    their_round()
+    measured = ours.measure(tasks, their_round)
+    their_round()
+    show({"stategrade": measured, "tb infer": Measured.of_all(rounds)})
+    print("Attempts a second in tb's rounds:", ", ".join(f"{m.rate(with_start=False):.2f}" for m in rounds), "\n")
+
+
 def show_memory(label, harness, few, *larger):
     """What each further attempt adds, so the warm parents and the loaded dataset do not count."""
     base = harness.memory(few, 1)
@@ -288,7 +325,7 @@ def main():
     parser.add_argument("python", help="an interpreter that can import its servers")
     parser.add_argument("--tb", help="the `tb` program of an installed ThinkingBox")
     parser.add_argument("--tasks", type=int, help="a sample of this many, evenly spread (default: all)")
-    parser.add_argument("--tb-tasks", type=int, default=20, help="of those, for tb, twice each (default: 20)")
+    parser.add_argument("--tb-tasks", type=int, default=20, help="of those, for each round of tb (default: 20)")
     parser.add_argument("-k", type=int, default=20, help="our attempts at each task (default: 20)")
     parser.add_argument("--jobs", type=int, default=8, help="attempts at once, on both sides (default: 8)")
     parser.add_argument("--fresh-effects", action="store_true", help="as if no two attempts ended in the same state")
@@ -302,13 +339,14 @@ def main():
     print(f"{len(tasks)} tasks on {os.cpu_count()} cores, at a load of {os.getloadavg()[0]:.1f}.\n", flush=True)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        port = start_mock(tasks, folder, stack)
-        ours, theirs = Ours(options, port, folder), options.tb and Theirs(options, port, folder)
+        ours = Ours(options, start_mock(tasks, folder, stack), folder)
+        theirs = options.tb and Theirs(options, start_mock(tasks, folder, stack), folder)
         if theirs:
             serve_search(stack)
-        if options.only != "memory":
-            sides = {"stategrade": ours.measure(tasks)}
-            show(sides | ({"tb infer": theirs.measure(spread(unjudged, options.tb_tasks), 2)} if theirs else {}))
+        if options.only != "memory" and theirs:
+            show_speed(ours, theirs, tasks, spread(unjudged, options.tb_tasks))
+        elif options.only != "memory":
+            show({"stategrade": ours.measure(tasks)})
         if options.only != "speed":
             show_memory("stategrade", ours, few, (few, 20), (spread(tasks, 100), 1))
             if theirs:
