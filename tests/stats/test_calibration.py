@@ -57,3 +57,12 @@ def test_a_change_that_would_count_alone_is_chance_among_many_tasks():
 
     assert paired.changed_beyond_chance([dip]) == [True]
     assert not any(paired.changed_beyond_chance([dip] + [steady] * 99))
+
+
+@pytest.mark.parametrize("tasks", [2, 5, 100])
+def test_one_failure_never_raises_the_lower_bound_nor_one_pass_lowers_the_upper(tasks):
+    nearly = np.array([[0.95]] + [[1.0]] * (tasks - 1))
+    (perfect,), (flawed,), (none,), (lucky,) = map(rates, (np.ceil(nearly), nearly, 0 * nearly, 1 - nearly))
+
+    assert flawed.interval[0] <= perfect.interval[0]
+    assert lucky.interval[1] >= none.interval[1]

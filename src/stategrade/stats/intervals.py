@@ -3,7 +3,7 @@
 Each function takes a row for each task and a column for each measure, so a task's attempts stay together.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import fsum
 
 import numpy as np
@@ -25,8 +25,15 @@ class Estimate:
 
 
 def rates(values: Values) -> list[Estimate]:
-    """For values from 0 to 1."""
-    return _means(values, 0.0)
+    """For values from 0 to 1. No lower bound is above that of a perfect score, and no upper one below that of none."""
+    [perfect], [none] = (_means(np.full((len(values), 1), value), 0.0) for value in (1.0, 0.0))
+    if perfect.interval is None or none.interval is None:
+        return _means(values, 0.0)
+    low, high = perfect.interval[0], none.interval[1]
+    return [
+        replace(found, interval=found.interval and (min(found.interval[0], low), max(found.interval[1], high)))
+        for found in _means(values, 0.0)
+    ]
 
 
 def differences(values: Values) -> list[Estimate]:
