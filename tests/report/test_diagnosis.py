@@ -82,6 +82,17 @@ def test_a_dropped_write_parts_where_the_pass_makes_it():
     assert "charge_fee(ticket_id=2, cents=3000)" in parting_line(played((task, steps), (task, steps[:-1])), task)
 
 
+def test_a_dropped_update_of_a_new_row_parts_at_the_update_and_not_at_the_insert():
+    add = '@tool\ndef add(db: Database) -> None:\n    """Add a row."""\n    db.insert("t", n=1)\n'
+    schema = "create table t (id integer primary key, n integer);"
+    suite = make_suite(schema, "expect: [{insert: t, values: {n: 2}}]", tools=add)
+    steps = [step("add"), step("sql", statement="update t set n = 2")]
+    run = stategrade.run(suite, f"replay:{replay_file([('t', steps), ('t', steps[:1])])}")
+
+    assert [attempt.blame for attempt in run.attempts()] == [None, 0]
+    assert "update" in parting_line(run, "t")
+
+
 def counter(tools):
     files = {"suite.yaml": "database: schema.sql\n" + "tools: tools.py\n" * bool(tools), "tools.py": tools}
     return make_suite("create table t (n integer);", "expect: [{insert: t, values: {n: 0}}]", files=files)

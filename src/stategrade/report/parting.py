@@ -11,6 +11,7 @@ from stategrade.core.attempt import Attempt
 from stategrade.core.events import Call, Event, Message, Note
 
 _WORDS_IN_FREE_TEXT = 3
+_TELLS_THE_MOST = 3
 _json = json.JSONEncoder(sort_keys=True).encode
 
 
@@ -51,9 +52,16 @@ class Passes:
         """Against the pass that is most like it. None if either has no conversation, or both have the very same."""
         if not (self._distinct and (failed_steps := _steps(failed))):
             return None
-        if failed.blame is not None:  # it differs from every pass, if only in words that happen to be graded
-            calls = [position for position, event in enumerate(failed.events) if isinstance(event, Call)]
-            failed_steps |= dict.fromkeys(calls[failed.blame : failed.blame + 1], "blamed")
+        found = self._parting(failed, failed_steps)
+        calls = [position for position, event in enumerate(failed.events) if isinstance(event, Call)]
+        if failed.blame is None or not (blamed := calls[failed.blame : failed.blame + 1]):
+            return found
+        if found and _is_at_a_later_write(found, blamed[0]):
+            return found
+        # It differs from every pass, if only in words that happen to be graded.
+        return self._parting(failed, failed_steps | {blamed[0]: "blamed"})
+
+    def _parting(self, failed: Attempt, failed_steps: dict[int, str]) -> Parting | None:
         gists = [*failed_steps.values()]
         matchers = [(SequenceMatcher(None, steps, gists, False), attempt) for steps, attempt in self._distinct.items()]
         matcher, passed = max(matchers, key=lambda entry: (entry[0].ratio(), -entry[1].number))
@@ -72,6 +80,13 @@ class Passes:
         # With the same calls throughout, what failed is what was said, and the last word is the likeliest place.
         reworded = [at for at, pair in enumerate(pairs) if _words(passed, pair.passed) != _words(failed, pair.failed)]
         return Parting(passed, failed, pairs, reworded[-1]) if reworded else None
+
+
+def _is_at_a_later_write(parting: Parting, blamed: int) -> bool:
+    """The blamed call may be as in the pass, which went on to change what it wrote."""
+    pair = parting.pairs[parting.at]
+    is_later = any(earlier.failed == blamed for earlier in parting.pairs[: parting.at])
+    return is_later and pair.passed is not None and _weight(pair, parting.passed, parting.failed) == _TELLS_THE_MOST
 
 
 def _words(attempt: Attempt, position: int | None) -> object:
@@ -118,4 +133,4 @@ def _weight(pair: Pair, passed: Attempt, failed: Attempt) -> int:
     if pair.same or not calls:
         return 0
     written = {change.table for call in calls for change in call.changes or ()}
-    return 3 if any(finding.table in written for finding in failed.findings) else 2 if written else 1
+    return _TELLS_THE_MOST if any(finding.table in written for finding in failed.findings) else 2 if written else 1
