@@ -61,4 +61,4 @@ def test_in_an_audit(narrow):
 
     out = printed("audit", make_suite("create table t (a);", f"id: '{task}'\nexpect: []"))
 
-    assert "the task passes when the agent does nothing" in " ".join(out.replace(task, "").split())
+    assert "the task passes when the agent does nothing but say" in " ".join(out.replace(task, "").split())

@@ -65,7 +65,8 @@ def _of_doing_nothing(subject: Subject, idle: Play) -> list[Defect]:
     if not idle.passed:
         return []
     if not subject.task.needs_judge:
-        return [subject.defect("passes_idle", "error", "the task passes when the agent does nothing", idle.steps)]
+        detail = f'the task passes when the agent does nothing but say "{CLOSING.text}"'
+        return [subject.defect("passes_idle", "error", detail, idle.steps)]
     ends = range(len(subject.dossier.ends))
     if not all(subject.reaches(idle, end) for end in ends):
         return []  # writing is optional here by the task's own word, and its rubrics decide
