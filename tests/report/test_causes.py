@@ -16,6 +16,12 @@ def test_a_row_that_was_added_with_many_wrong_values_is_not_said_to_be_absent():
     assert causes(ABSENT, SURPLUS) == ["a new row of tickets had several wrong values"]
 
 
+def test_the_wrong_fields_of_such_a_row_are_named():
+    (words,) = causes_of(Attempt("task", 0, "failed", findings=[ABSENT, SURPLUS])).values()
+
+    assert words == "a new row of tickets had several wrong values: status"
+
+
 def test_rows_that_do_not_pair_up_keep_their_own_causes():
     assert "a row of tickets was not added" in causes(ABSENT, ABSENT, SURPLUS)
     assert "a row of tickets was not added" in causes(ABSENT, DELETED)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.core.bookkeeping import without_bookkeeping
+from stategrade.core.phrases import some
 from stategrade.report.wording import row_outcome, value_text
 
 _WORD = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a status or a category; not an id, an amount, a date or a sentence
@@ -85,7 +86,11 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
     askew = _tables_with_a_row_askew(attempt.findings)
     for finding in without_bookkeeping(attempt.findings):
         if finding.field is None and finding.table in askew:
-            yield (f"a new row of {finding.table} had several wrong values",) * 2
+            words = f"a new row of {finding.table} had several wrong values"
+            yield (
+                words,
+                words + _wrong_fields([f for f in attempt.findings if f.table == finding.table and not f.field]),
+            )
         else:
             yield _of_finding(finding)
     test_is_explained = attempt.findings or any(c.kind == "check" and not c.passed for c in attempt.checks)
@@ -109,6 +114,15 @@ def _tables_with_a_row_askew(findings: Iterable[Finding]) -> set[str]:
     surplus = Counter(row.table for row in rows if row.kind == "extra" and row.expected is None)
     every = Counter(row.table for row in rows)
     return {table for table in absent if absent[table] == surplus[table] == every[table] / 2}
+
+
+def _wrong_fields(rows: list[Finding]) -> str:
+    """Unless there are several such rows, when it is not known which belong together."""
+    if len(rows) != 2:
+        return ""
+    one, other = (row.expected or row.actual or {} for row in rows)
+    fields = [name for name in one if name in other and one[name] != other[name]]
+    return f": {some(fields)}" if fields else ""
 
 
 def _of_finding(finding: Finding) -> tuple[str, str]:

@@ -66,7 +66,7 @@ def ranking_section(comparison: Comparison) -> Section:
         costs = _costs(card) if priced else []
         rows.append([name, agent_label(card.agent, card.scripted), *map(percent, rates), f"{card.always:,}", *costs])
     measures = ["pass@1", *[f"pass@{k}", f"pass^{k}"] * (comparison.k > 1)]
-    header = ["run", "agent", *measures, "always", *["a success", "a dependable task"] * priced]
+    header = ["run", "agent", *measures, "always", *["$/success", "$/dependable task"] * priced]
     notes = [f"The ranking flips: {flip}." for flip in comparison.flips]
     if comparison.frontier:
         notes.append(f"On the frontier of cost per success and pass@1: {', '.join(comparison.frontier)}. {COST_CAVEAT}")

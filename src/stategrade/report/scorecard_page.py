@@ -171,7 +171,7 @@ def _causes(card: Scorecard) -> Section:
     causes = card.failures.causes
     rows = []
     for cause in causes[:MOST_ROWS]:
-        blamed = f" (by {cause.blamed_tool})" if cause.blamed_tool else ""
+        blamed = f" (last written by {cause.blamed_tool})" if cause.blamed_tool else ""
         task, number = cause.example
         rows.append([cause.cause + blamed, f"{cause.attempts:,}", f"{cause.tasks:,}", f"{task} {number}"])
     notes = _rest(len(causes) - MOST_ROWS, "smaller cause")
