@@ -13,7 +13,7 @@ Next:
   stategrade run {suite} --agent sloppy:0.3      # shows what failures look like
   stategrade play {suite} cancel-in-time         # be the agent yourself
   stategrade run {suite} --agent PROVIDER/MODEL  # or your own, as python:MODULE:FUNCTION or command:COMMAND
-Then put in your own tables, tools, policy and tasks."""
+Then put in your own tables, tools, policy and tasks, and check them with `stategrade audit {suite}`."""
 _FOR_DRAFT = """\
 It runs as it is:
   stategrade run {suite} --agent reference -k 1
