@@ -19,7 +19,7 @@ _ADVICE: dict[Kind, str] = {
     "redundant_step": "Require what the step writes, or take it out of the solution.",
     "reads_clock": "Take the time from `db.now`. If only a column changes, `ignore` can list it instead.",
     "not_repeatable": "Take the chance out of the tool. If only a column changes, `generated` or `ignore` can list it.",
-    "graded_free_text": "List the field under `ignore`, or offer the tool's caller a fixed set of choices.",
+    "graded_free_text": "Move the field from `expect` to `ignore`, or offer the tool's caller a fixed set of choices.",
     "unreachable_value": "Put the value in the user's facts or the policy, or add the lookup to the solution.",
     "never_passed": "Read the attempts with `stategrade show`: the task may be hard, or unfair.",
 }

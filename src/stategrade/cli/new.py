@@ -22,7 +22,8 @@ Next:
   2. Name your MCP server or your Python tools there, unless your agent brings its own.
   3. Put the agent's rules in policy.md.
   4. Add tasks. With a server or tools, you can record one:
-     stategrade play {suite} first --request 'What the user asks' --record {task}"""
+     stategrade play {suite} first --request 'What the user asks' --record {task}
+  5. Check that they measure something: stategrade audit {suite}"""
 
 
 def new(

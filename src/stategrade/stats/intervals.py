@@ -29,9 +29,10 @@ def rates(values: Values) -> list[Estimate]:
     [perfect], [none] = (_means(np.full((len(values), 1), value), 0.0) for value in (1.0, 0.0))
     if perfect.interval is None or none.interval is None:
         return _means(values, 0.0)
-    low, high = perfect.interval[0], none.interval[1]
+    low, high, extremes = perfect.interval[0], none.interval[1], {1.0: perfect, 0.0: none}
     return [
-        replace(found, interval=found.interval and (min(found.interval[0], low), max(found.interval[1], high)))
+        extremes.get(found.value)
+        or replace(found, interval=found.interval and (min(found.interval[0], low), max(found.interval[1], high)))
         for found in _means(values, 0.0)
     ]
 
