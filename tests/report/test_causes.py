@@ -1,7 +1,7 @@
 import pytest
 
 from stategrade.core.attempt import Attempt, Finding
-from stategrade.report.causes import causes_of
+from stategrade.report.causes import CauseCounts, causes_of
 
 ABSENT = Finding("missing", "tickets", None, {"status": "solved"}, None, {})
 SURPLUS = Finding("extra", "tickets", None, None, {"status": "open"}, {"id": 6})
@@ -51,3 +51,22 @@ def test_bookkeeping_is_no_cause_beside_another_finding_in_its_row(stamp, kind):
 )
 def test_it_stays_one_where_nothing_explains_it_and_other_fields_always_do(findings):
     assert len(causes(*findings)) == 2
+
+
+def test_the_example_is_one_of_the_tool_that_is_named():
+    wrong = [Finding("wrong", "tickets", "status", "solved", "open", {"id": 1})]
+    tools = ["create", "update", "update"]
+    failures = [Attempt("task", n, "failed", findings=wrong, blamed_tool=tool) for n, tool in enumerate(tools)]
+
+    (cause,) = CauseCounts(failures).largest_first().values()
+
+    assert (cause.blamed_tool, cause.example) == ("update", ("task", 1))
+
+
+def test_long_values_that_begin_alike_are_shown_where_they_differ():
+    history = ["2025-09-28: the room was changed from a standard to a suite"]
+    finding = Finding("missing", "bookings", "history", [*history, "cancelled"], history, {"id": 1})
+
+    (words,) = causes_of(Attempt("task", 0, "failed", findings=[finding])).values()
+
+    assert words == 'bookings.history stayed ...o a suite"], and had to become ...o a suite", "cancelled"]'

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from typing import Any, Self
 
 from stategrade.core.attempt import Attempt, Finding
@@ -12,7 +13,7 @@ from stategrade.core.phrases import some
 from stategrade.report.wording import row_outcome, value_text
 
 _WORD = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a status or a category; not an id, an amount, a date or a sentence
-_LONGEST_VALUE = 40
+_LONGEST_VALUE, _CONTEXT = 40, 10
 _LONGEST_DETAIL = 120
 _CRASH = "the agent crashed or hung"  # among equals it comes first, because it explains the changes that are missing
 
@@ -34,6 +35,12 @@ class _Group:
     tools: Counter[str]
     example: tuple[str, int]
     causes_of_example: int
+    example_by_tool: dict[str, tuple[str, int]]
+
+    def as_cause(self) -> Cause:
+        tool = max(self.tools, key=self.tools.__getitem__, default=None)
+        example = self.example_by_tool[tool] if tool else self.example
+        return Cause(self.words, self.attempts, len(self.tasks), tool, example)
 
 
 def causes_of(attempt: Attempt) -> dict[str, str]:
@@ -51,19 +58,15 @@ class CauseCounts:
             blamed = [attempt.blamed_tool] if len(own) == 1 and attempt.blamed_tool else []
             for name, exact in own.items():
                 example = (attempt.task, attempt.number)
-                self._add(name, _Group(exact, 1, {attempt.task}, Counter(blamed), example, len(own)))
+                by_tool = dict.fromkeys(blamed, example)
+                self._add(name, _Group(exact, 1, {attempt.task}, Counter(blamed), example, len(own), by_tool))
 
     def update(self, other: Self) -> None:
         for name, group in other._groups.items():
             self._add(name, group)
 
     def largest_first(self) -> dict[str, Cause]:
-        causes = {
-            name: Cause(
-                g.words, g.attempts, len(g.tasks), max(g.tools, key=g.tools.__getitem__, default=None), g.example
-            )
-            for name, g in self._groups.items()
-        }
+        causes = {name: group.as_cause() for name, group in self._groups.items()}
         order = sorted(causes, key=lambda name: (-causes[name].attempts, -causes[name].tasks, name != _CRASH, name))
         return {name: causes[name] for name in order}
 
@@ -75,6 +78,7 @@ class CauseCounts:
         group.attempts += more.attempts
         group.tasks |= more.tasks
         group.tools.update(more.tools)
+        group.example_by_tool = more.example_by_tool | group.example_by_tool
         if more.causes_of_example < group.causes_of_example:
             group.example, group.causes_of_example = more.example, more.causes_of_example
 
@@ -129,7 +133,7 @@ def _of_finding(finding: Finding) -> tuple[str, str]:
     if finding.field is None:
         words = f"{'an extra' if finding.kind == 'extra' and finding.actual else 'a'} row of {finding.table}"
         return (f"{words} {row_outcome(finding)}",) * 2
-    subject, actual, expected = f"{finding.table}.{finding.field}", _short(finding.actual), _short(finding.expected)
+    subject, (actual, expected) = f"{finding.table}.{finding.field}", _short(finding.actual, finding.expected)
     general, exact = {
         "wrong": ("had a wrong value", f"was {actual}, not {expected}"),
         "missing": ("was not changed", f"stayed {actual}, and had to become {expected}"),
@@ -143,7 +147,15 @@ def _is_category(value: Any) -> bool:
     return value is None or isinstance(value, bool) or (isinstance(value, str) and bool(_WORD.fullmatch(value)))
 
 
-def _short(value: Any) -> str:
+def _short(*values: Any) -> list[str]:
+    """Long ones that begin alike are shown from near the place where they differ."""
+    texts = [_text(value) for value in values]
+    alike = len(commonprefix(texts))  # noqa: RUF071 (these are no paths)
+    if alike >= _LONGEST_VALUE - _CONTEXT and max(map(len, texts)) > _LONGEST_VALUE:
+        texts = [f"...{text[alike - _CONTEXT :]}" for text in texts]
+    return [text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..." for text in texts]
+
+
+def _text(value: Any) -> str:
     is_bare = isinstance(value, str) and _is_category(value) and value not in ("null", "true", "false")
-    text = value if is_bare else value_text(value)
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+    return str(value) if is_bare else value_text(value)

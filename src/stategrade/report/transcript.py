@@ -66,7 +66,7 @@ def _conversation(attempt: Attempt, full: bool) -> Iterator[tuple[Text, Renderab
         elif isinstance(event, Call):
             call = plain(f"{event.tool}({row_text(event.arguments)})")
             if number == attempt.blame:
-                call.append("  <- to blame", "bold red")
+                call.append("  <- to blame: what it wrote is wrong at the end", "bold red")
             result = plain(f"{'error: ' * event.error}{clipped(event.result)}", "yellow" if event.error else "dim")
             changes = (plain(change_text(change), "magenta") for change in event.changes or ())
             yield Text("user's " * event.by_user + f"call {number}", "blue"), Group(call, result, *changes)

@@ -55,8 +55,8 @@ function callView(step, counterpart) {
     position > 0 && ", ",
     element(others && others.get(name) !== value ? "mark" : "span", "", `${name}=${value}`),
   ]);
-  const blame = step.blamed && badge("failed", "to blame");
-  return element("p", "call", element("strong", "", step.tool), "(", given, ")", blame);
+  const blame = step.blamed ? [badge("failed", "to blame"), element("span", "aside", " what it wrote is wrong at the end")] : [];
+  return element("p", "call", element("strong", "", step.tool), "(", given, ")", ...blame);
 }
 
 function changeView(text) {
