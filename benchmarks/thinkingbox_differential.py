@@ -210,10 +210,9 @@ def read_by_their_tools(options, group, folder):
     """Each must take our files, and `run-test` must come to our verdicts."""
     ours, theirs = folder / "ours.jsonl", folder / "theirs.jsonl"
     results = lines_of(ours)
-    totals = [call(options.tb, "agg", file).splitlines() for file in (theirs, ours)]
-    print(
-        f"tb agg: {sum(a == b for a, b in zip(*totals, strict=True))} of {len(totals[0])} lines as for its own results"
-    )
+    print(f"tb agg: {len(call(options.tb, 'agg', ours).splitlines())} lines")  # each task's row holds its time
+    same = call(options.tb, "agg", "--concise", ours) == call(options.tb, "agg", "--concise", theirs)
+    print(f"tb agg --concise: {'the same as' if same else 'NOT the same as'} for its own results")
     print(f"tb pp: {len(call(options.tb, 'pp', '--line', 1, ours).splitlines())} lines")
     print(f"tb sbs: {len(call(options.tb, 'sbs', '-b', theirs, '-c', ours).splitlines())} lines")
     chosen = {("rubrics" in result["uid"], result["test_result"]["result"]): result for result in results}.values()
