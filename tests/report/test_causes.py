@@ -63,10 +63,18 @@ def test_the_example_is_one_of_the_tool_that_is_named():
     assert (cause.blamed_tool, cause.example) == ("update", ("task", 1))
 
 
-def test_long_values_that_begin_alike_are_shown_where_they_differ():
-    history = ["2025-09-28: the room was changed from a standard to a suite"]
-    finding = Finding("missing", "bookings", "history", [*history, "cancelled"], history, {"id": 1})
+LONG = "2025-09-28: the room was changed from a standard to a "
 
-    (words,) = causes_of(Attempt("task", 0, "failed", findings=[finding])).values()
 
-    assert words == 'bookings.history stayed ...o a suite"], and had to become ...o a suite", "cancelled"]'
+@pytest.mark.parametrize(
+    ("expected", "actual", "words"),
+    [
+        (LONG + "suite", LONG + "single", 'was ...ard to a single", not ...ard to a suite"'),
+        ([LONG, "cancelled"], [LONG], "lacked cancelled"),
+        ([LONG], [LONG, "cancelled"], "also held cancelled"),
+    ],
+)
+def test_long_values_are_shown_where_they_differ(expected, actual, words):
+    finding = Finding("wrong", "bookings", "history", expected, actual, {"id": 1})
+
+    assert [*causes_of(Attempt("task", 0, "failed", findings=[finding])).values()] == [f"bookings.history {words}"]

@@ -29,3 +29,10 @@ def test_the_caveat_names_the_measure_that_it_is_about():
     out = cli("compare", write_run("a.run", first), write_run("b.run", [".FFF"] * 12)).out
 
     assert "For pass^4 the interval leaves out zero" in out
+
+
+def test_a_comparison_for_the_web_names_the_agents_and_its_verdict_is_printed():
+    runs = write_run("a.run", ["...."] * 12, agent="openai/big"), write_run("b.run", ["FFFF"] * 12)
+
+    assert "Against a.run, b.run is worse" in cli("compare", *runs, "--html", "page.html").out
+    assert "a.run is openai/big; b.run is openai/model." in Path("page.html").read_text()

@@ -156,3 +156,17 @@ def test_an_experiment_and_the_faults_in_its_runs(opened):
     expect(page.locator("#interventions")).to_contain_text("recovery rate")
     page.locator("#grid .cell.failed").first.click()
     expect(page.locator("#viewer .step.fault").first).to_contain_text("transient")
+
+
+def test_unfolding_the_causes_shows_more_of_them(opened):
+    def with_own_cause(attempt):
+        return replace(attempt, findings=[Finding("wrong", "long_name_" * 9, f"field_{attempt.number}", 1, 2, {})])
+
+    page = opened("report", write_run("a.run", ["F" * 12], adjust=with_own_cause))
+    is_whole = "list => list.scrollHeight <= list.clientHeight"
+    assert page.locator("#causes ol").evaluate(is_whole)
+
+    page.locator("#causes summary").click()
+
+    expect(page.locator("#causes li:visible")).to_have_count(12)
+    assert page.locator("#causes ol").evaluate(is_whole)

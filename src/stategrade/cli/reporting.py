@@ -75,7 +75,7 @@ def compare(
     from stategrade.cli.output import showing_warnings, tell
     from stategrade.report.comparison import compare as comparison_of
     from stategrade.report.comparison import named_runs
-    from stategrade.report.comparison_page import comparison_page
+    from stategrade.report.comparison_page import comparison_page, differences_section
 
     if len(runs) < 2:
         raise BadInput("compare takes two run files or more")
@@ -88,4 +88,5 @@ def compare(
         from stategrade.report.html import comparison_html
 
         write_file(html, comparison_html(comparison))
-    outputs.show(comparison_page(comparison), comparison.as_json, warned=True)
+    verdict = differences_section(comparison.pairs[0]) if html and len(runs) == 2 else None
+    outputs.show(comparison_page(comparison), comparison.as_json, briefly=verdict, warned=True)

@@ -139,8 +139,18 @@ def _of_finding(finding: Finding) -> tuple[str, str]:
         "missing": ("was not changed", f"stayed {actual}, and had to become {expected}"),
         "extra": ("was changed, and had to stay", f"became {actual}, and had to stay {expected}"),
     }[finding.kind]
+    if isinstance(finding.actual, list) and isinstance(finding.expected, list):
+        exact = _of_entries(finding.actual, finding.expected) or exact
     is_category = _is_category(finding.actual) and _is_category(finding.expected)
     return f"{subject} {exact if is_category else general}", f"{subject} {exact}"
+
+
+def _of_entries(actual: list[Any], expected: list[Any]) -> str | None:
+    """Unless each list has entries that the other has not."""
+    lacking, surplus = [e for e in expected if e not in actual], [e for e in actual if e not in expected]
+    if bool(lacking) == bool(surplus):
+        return None
+    return f"{'lacked' if lacking else 'also held'} {some([_short(entry)[0] for entry in lacking or surplus])}"
 
 
 def _is_category(value: Any) -> bool:
@@ -150,7 +160,7 @@ def _is_category(value: Any) -> bool:
 def _short(*values: Any) -> list[str]:
     """Long ones that begin alike are shown from near the place where they differ."""
     texts = [_text(value) for value in values]
-    alike = len(commonprefix(texts))  # noqa: RUF071 (these are no paths)
+    alike = len(commonprefix(texts)) if len(texts) > 1 else 0  # noqa: RUF071 (these are no paths)
     if alike >= _LONGEST_VALUE - _CONTEXT and max(map(len, texts)) > _LONGEST_VALUE:
         texts = [f"...{text[alike - _CONTEXT :]}" for text in texts]
     return [text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..." for text in texts]
