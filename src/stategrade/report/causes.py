@@ -87,14 +87,11 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
     if attempt.only_generated_ids:
         yield ("only generated ids differ",) * 2
         return
-    askew = _tables_with_a_row_askew(attempt.findings)
+    askew = {table: _wrong_fields(table, attempt.findings) for table in _tables_with_a_row_askew(attempt.findings)}
     for finding in without_bookkeeping(attempt.findings):
         if finding.field is None and finding.table in askew:
             words = f"a new row of {finding.table} had several wrong values"
-            yield (
-                words,
-                words + _wrong_fields([f for f in attempt.findings if f.table == finding.table and not f.field]),
-            )
+            yield words, words + askew[finding.table]
         else:
             yield _of_finding(finding)
     test_is_explained = attempt.findings or any(c.kind == "check" and not c.passed for c in attempt.checks)
@@ -120,8 +117,9 @@ def _tables_with_a_row_askew(findings: Iterable[Finding]) -> set[str]:
     return {table for table in absent if absent[table] == surplus[table] == every[table] / 2}
 
 
-def _wrong_fields(rows: list[Finding]) -> str:
+def _wrong_fields(table: str, findings: Iterable[Finding]) -> str:
     """Unless there are several such rows, when it is not known which belong together."""
+    rows = [finding for finding in findings if finding.table == table and not finding.field]
     if len(rows) != 2:
         return ""
     one, other = (row.expected or row.actual or {} for row in rows)
