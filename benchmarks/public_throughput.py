@@ -328,7 +328,7 @@ def main():
     parser.add_argument("--tb-tasks", type=int, default=20, help="of those, for each round of tb (default: 20)")
     parser.add_argument("-k", type=int, default=20, help="our attempts at each task (default: 20)")
     parser.add_argument("--jobs", type=int, default=8, help="attempts at once, on both sides (default: 8)")
-    parser.add_argument("--fresh-effects", action="store_true", help="as if no two attempts ended in the same state")
+    parser.add_argument("--fresh-effects", action="store_true", help="ask the server for every attempt's effects")
     parser.add_argument("--only", choices=["speed", "memory"], help="leave out the other measurement")
     options = parser.parse_args()
     ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
