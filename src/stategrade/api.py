@@ -133,6 +133,7 @@ async def run_async(
     *,
     k: int = DEFAULT_K,
     tasks: str | Sequence[str] = (),
+    sample: int | None = None,
     user: str | None = None,
     persona: str | None = None,
     judge: str | None = None,
@@ -155,6 +156,7 @@ async def run_async(
     options = RunOptions(
         k=k,
         tasks=[tasks] if isinstance(tasks, str) else tasks,
+        sample=sample,
         user=user,
         persona=persona,
         judge=judge,

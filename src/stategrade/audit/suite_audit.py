@@ -19,7 +19,6 @@ from stategrade.audit.witnesses import Witness, choose_probes, probe_witness
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.protocols import Backend, Suite
 from stategrade.core.task import Task
-from stategrade.runner.plan import select_tasks
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +41,11 @@ class Audit:
         return {"tasks": self.tasks, "without_solution": self.unsolved, "findings": findings}
 
 
-async def audit_suite(suite: Suite, globs: Sequence[str], runs: Sequence[Path], jobs: int, watch: Watch) -> Audit:
+async def audit_suite(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path], jobs: int, watch: Watch) -> Audit:
     """Raises `BadInput`."""
     if jobs < 1:
         raise BadInput(f"-j must be 1 or more, not {jobs}")
-    tasks, stages, lessons = select_tasks(suite, globs), _Stages(jobs, watch), Lessons()
+    stages, lessons = _Stages(jobs, watch), Lessons()
     defects = never_passed(suite, tasks, runs)
     async with suite.backend.audited(tasks) as backend:
 

@@ -14,6 +14,7 @@ def audit(
     suite: options.SuiteName,
     as_json: options.Json = False,
     task: options.TaskGlobs = None,
+    sample: options.Sample = None,
     runs: Annotated[
         list[Path] | None,
         Option("--run", metavar="RUN", help="Also list the tasks that no attempt in it passed. May be repeated."),
@@ -38,15 +39,17 @@ def audit(
     from stategrade.cli.output import print_result, running_suite_code, tell
     from stategrade.cli.progress import progress_bar
     from stategrade.report.terminal import page_view
+    from stategrade.runner.choice import select_tasks
     from stategrade.suites.tasks import unknown_tools_left_for_later
 
     refuse_shared_places(as_json, replays)
     with running_suite_code():
         with unknown_tools_left_for_later():
             loaded = loading.load(suite)
+        chosen = select_tasks(loaded, task or (), sample)
         try:
             with progress_bar(loaded.name) as watch:
-                found = asyncio.run(audit_suite(loaded, task or (), runs or (), jobs, watch))
+                found = asyncio.run(audit_suite(loaded, chosen, runs or (), jobs, watch))
         except KeyboardInterrupt:
             tell("Stopped.")
             raise typer.Exit(options.INTERRUPTED) from None

@@ -41,6 +41,7 @@ class RunFlags:
     agent: Annotated[str, Option("--agent", metavar="AGENT", help=_AGENTS)]
     k: Annotated[int, Option("-k", metavar="N", help="Attempts at each task.")] = DEFAULT_K
     task: options.TaskGlobs = None
+    sample: options.Sample = None
     user: Annotated[str | None, Option("--user", metavar="USER", help=_USERS)] = None
     persona: options.Persona = None
     judge: options.Judge = None
@@ -60,6 +61,7 @@ class RunFlags:
         return RunOptions(
             k=self.k,
             tasks=self.task or (),
+            sample=self.sample,
             user=self.user,
             persona=self.persona,
             judge=self.judge,

@@ -11,6 +11,7 @@ from stategrade.cli import options
 def tasks(
     suite: options.SuiteName,
     task: options.TaskGlobs = None,
+    sample: options.Sample = None,
     listed: options.SelectedTasks = None,
     verl: Annotated[
         Literal["train", "validation"] | None, Option(help="Print them as the dataset that verl reads, in JSON Lines.")
@@ -26,16 +27,15 @@ def tasks(
     from stategrade.cli.output import running_suite_code
     from stategrade.cli.streams import write_lines
     from stategrade.report.wording import printable
-    from stategrade.runner.plan import select_tasks
+    from stategrade.runner.choice import select_tasks
     from stategrade.training.leaks import load_for_training, refuse_evaluation_only
     from stategrade.training.selection_list import listed_tasks
     from stategrade.training.verl.rows import rows_of
 
     with running_suite_code():
         loaded = load_for_training(suite) if verl == "train" else api.load(suite)
-        found = select_tasks(
-            replace(loaded, tasks=tuple(listed_tasks(listed, loaded))) if listed else loaded, task or ()
-        )
+        offered = replace(loaded, tasks=tuple(listed_tasks(listed, loaded))) if listed else loaded
+        found = select_tasks(offered, task or (), sample)
         if verl == "train":
             refuse_evaluation_only(loaded, found)
     if verl:

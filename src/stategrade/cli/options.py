@@ -16,6 +16,9 @@ RunPath = Annotated[Path, Argument(metavar="RUN", help="A run file.")]
 TaskGlobs = Annotated[
     list[str] | None, Option("--task", metavar="GLOB", help="Only the tasks whose ids match. May be repeated.")
 ]
+Sample = Annotated[
+    int | None, Option(metavar="N", help="Only N tasks, spread over the domains. They are the same in every run.")
+]
 SelectedTasks = Annotated[
     Path | None, Option("--tasks", metavar="FILE", help="Only the tasks that this list from `select` keeps.")
 ]

@@ -22,6 +22,7 @@ OF_SAFEGUARDS = "safeguard."  # how the settings of a model that a safeguard ask
 class RunOptions:
     k: int = DEFAULT_K
     tasks: Sequence[str] = ()  # globs
+    sample: int | None = None
     user: str | None = None
     judge: str | None = None
     jobs: int | None = None

@@ -5,17 +5,17 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from importlib.metadata import version
 
 from stategrade.core.attempt import Role
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.models.spec import ModelSpec
 from stategrade.runner.cast import Cast
+from stategrade.runner.choice import select_tasks
 from stategrade.runner.options import RunOptions
 from stategrade.store.records import RunInfo, TaskInfo
 from stategrade.store.writer import RunWriter
@@ -25,20 +25,8 @@ logger = logging.getLogger(__name__)
 _DIGEST = re.compile(r'"?[0-9a-f]{16}"?')
 
 
-def select_tasks(suite: Suite, globs: Sequence[str]) -> list[Task]:
-    chosen: set[str] = set()
-    for glob in globs or ["*"]:
-        matching = {task.id for task in suite.tasks if task.id == glob or fnmatchcase(task.id, glob)}
-        if not matching and any(task.id.startswith(f"{glob}-") for task in suite.tasks):
-            raise BadInput(f"{suite.name}: unknown task {glob!r}; did you mean {glob + '-*'!r}?")
-        if not matching:
-            raise BadInput(f"{suite.name}: {unknown('task', glob, (task.id for task in suite.tasks))}")
-        chosen |= matching
-    return [task for task in suite.tasks if task.id in chosen]
-
-
 def plan_attempts(suite: Suite, cast: Cast, options: RunOptions) -> dict[str, int]:
-    tasks = select_tasks(suite, options.tasks)
+    tasks = select_tasks(suite, options.tasks, options.sample)
     plan = cast.player.plan(tasks, options.k)
     if not any(plan.values()):
         cause = "none of them has a solution" if plan else "its file names none of them"
