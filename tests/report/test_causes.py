@@ -1,7 +1,15 @@
+import json
+import zlib
+from dataclasses import replace
+
 import pytest
 
+from stategrade import open_run
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.report.causes import CauseCounts, causes_of
+from stategrade.report.html.packs import pack_of
+from support.command import cli
+from support.runs import write_run
 
 ABSENT = Finding("missing", "tickets", None, {"status": "solved"}, None, {})
 SURPLUS = Finding("extra", "tickets", None, None, {"status": "open"}, {"id": 6})
@@ -78,3 +86,19 @@ def test_long_values_are_shown_where_they_differ(expected, actual, words):
     finding = Finding("wrong", "bookings", "history", expected, actual, {"id": 1})
 
     assert [*causes_of(Attempt("task", 0, "failed", findings=[finding])).values()] == [f"bookings.history {words}"]
+
+
+def test_an_attempt_shows_where_its_missing_and_its_extra_row_differ():
+    absent = replace(ABSENT, expected={"owner": 7, "status": "solved"})
+    surplus = replace(SURPLUS, actual={"owner": 7, "status": "open", "id": 6})
+    write_run("a.run", ["F"], adjust=lambda attempt: replace(attempt, findings=[absent, surplus]))
+    (view,) = json.loads(zlib.decompress(pack_of(list(open_run("a.run").attempts())).data))["attempts"].values()
+
+    assert 'the new row of tickets has status="open"; expected status="solved"' in cli("show", "a.run", "t0", "0").out
+    assert view["findings"][-1][1:] == ["the new row of tickets differs in", 'status="solved"', 'status="open"']
+
+
+def test_imported_rows_that_are_no_objects_still_have_a_cause():
+    assert causes(replace(ABSENT, expected=7), replace(SURPLUS, actual="x")) == [
+        "a new row of tickets had several wrong values"
+    ]

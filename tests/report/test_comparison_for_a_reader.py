@@ -1,7 +1,9 @@
 """A comparison has to make sense to someone who did not make the runs."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from stategrade.core.attempt import Tokens, Usage
 from support.command import cli
 from support.runs import write_run
 
@@ -36,3 +38,43 @@ def test_a_comparison_for_the_web_names_the_agents_and_its_verdict_is_printed():
 
     assert "Against a.run, b.run is worse" in cli("compare", *runs, "--html", "page.html").out
     assert "a.run is openai/big; b.run is openai/model." in Path("page.html").read_text()
+
+
+def test_each_domain_has_every_run_and_only_the_tasks_in_common():
+    first = write_run("a.run", {"bank/1": "..", "bank/2": "FF", "shop/1": "FF"})
+    second = write_run("b.run", {"bank/1": ".F", "shop/1": ".."})
+    lines = [line.split() for line in cli("compare", first, second).out.partition("By domain")[2].splitlines()]
+    cli("compare", first, second, "--html", "page.html")
+
+    assert [line for line in lines if "a.run" in line or "b.run" in line] == [
+        ["bank", "1", "a.run", "100.0%", "100.0%", "100.0%", "1"],
+        ["b.run", "50.0%", "100.0%", "0.0%", "0"],
+        ["shop", "1", "a.run", "0.0%", "0.0%", "0.0%", "0"],
+        ["b.run", "100.0%", "100.0%", "100.0%", "1"],
+    ]
+    assert '<section id="domains">' in Path("page.html").read_text()
+
+
+def test_one_domain_gets_no_table_of_its_own():
+    assert "By domain" not in cli("compare", write_run("a.run", [".."]), write_run("b.run", [".F"])).out
+
+
+def test_every_format_says_how_the_scores_came_about():
+    runs = [write_run(name, [".F"], state_only=True, conditions={"search": "embedded"}) for name in ("a.run", "b.run")]
+    cli("compare", *runs, "--html", "page.html", "--markdown", "page.md")
+    at_terminal = " ".join(cli("compare", *runs).out.split())
+
+    for text in (at_terminal, Path("page.html").read_text(), Path("page.md").read_text()):
+        assert "a.run, b.run: Graded with --state-only" in text
+        assert "published ones, not identical" in text
+    assert "published" not in cli("report", write_run("own.run", [".F"])).out
+
+
+def test_runs_with_tokens_and_no_price_are_told_how_to_get_a_cost():
+    def with_tokens(attempt):
+        return replace(attempt, usage=[Usage("agent", Tokens(input=5, output=1), None)])
+
+    runs = [write_run(name, [".F"], adjust=with_tokens) for name in ("a.run", "b.run")]
+
+    assert "--prices FILE" in cli("compare", *runs).out
+    assert "--prices" not in cli("compare", write_run("c.run", [".F"]), write_run("d.run", [".F"])).out

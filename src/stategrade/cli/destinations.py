@@ -45,19 +45,17 @@ class Outputs:
         refuse_shared_places(as_json, summary, *others)
         self._as_json, self._summary, self._files = as_json, summary, (summary, *others)
 
-    def show(
-        self, page: Page, data: Callable[[], object], *, briefly: Section | None = None, warned: bool = False
-    ) -> None:
+    def show(self, page: Page, data: Callable[[], object], *, briefly: Section | None = None, warned: int = 0) -> None:
         """The page where no other format was asked for. Else what must not go unseen, out of that format's way.
 
-        Where standard error was `warned` of the page's notices, the terminal does not repeat them.
+        The terminal does not repeat the page's first notices, of which standard error was `warned`.
         """
         if self._summary:
             write_file(self._summary, markdown(page))
         if self._as_json:
             print(json.dumps(data(), indent=2))
         if not (self._as_json or any(self._files)):
-            print_result(page_view(replace(page, notices=[]) if warned else page))
+            print_result(page_view(replace(page, notices=page.notices[warned:])))
         elif briefly is not None:
             is_taken = self._as_json or STANDARD_OUTPUT in self._files
             print_result(section_view(briefly), stream=sys.stderr if is_taken else sys.stdout)

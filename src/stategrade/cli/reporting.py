@@ -82,11 +82,12 @@ def compare(
     outputs = Outputs(as_json, markdown, html)
     with showing_warnings():
         comparison = comparison_of(named_runs(runs, price_table(prices)))
-    for warning in dict.fromkeys(warning for pair in comparison.pairs for warning in pair.warnings):
+    warnings = dict.fromkeys(warning for pair in comparison.pairs for warning in pair.warnings)
+    for warning in warnings:
         tell(f"warning: {warning}")
     if html:
         from stategrade.report.html import comparison_html
 
         write_file(html, comparison_html(comparison))
     verdict = differences_section(comparison.pairs[0]) if html and len(runs) == 2 else None
-    outputs.show(comparison_page(comparison), comparison.as_json, briefly=verdict, warned=True)
+    outputs.show(comparison_page(comparison), comparison.as_json, briefly=verdict, warned=len(warnings))

@@ -10,6 +10,7 @@ from typing import Any, Self
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.core.bookkeeping import without_bookkeeping
 from stategrade.core.phrases import some
+from stategrade.report.askew_rows import askew_rows
 from stategrade.report.wording import row_outcome, value_text
 
 _WORD = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a status or a category; not an id, an amount, a date or a sentence
@@ -87,11 +88,12 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
     if attempt.only_generated_ids:
         yield ("only generated ids differ",) * 2
         return
-    askew = {table: _wrong_fields(table, attempt.findings) for table in _tables_with_a_row_askew(attempt.findings)}
+    askew = askew_rows(attempt.findings)
     for finding in without_bookkeeping(attempt.findings):
         if finding.field is None and finding.table in askew:
             words = f"a new row of {finding.table} had several wrong values"
-            yield words, words + askew[finding.table]
+            fields = some(list(askew[finding.table].expected))
+            yield words, f"{words}: {fields}" if fields else words
         else:
             yield _of_finding(finding)
     test_is_explained = attempt.findings or any(c.kind == "check" and not c.passed for c in attempt.checks)
@@ -106,25 +108,6 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
             "test": "the task's own test failed",
         }[check.kind]
         yield words, f"{words}: {first_line}" if first_line and check.kind != "rubric" else words
-
-
-def _tables_with_a_row_askew(findings: Iterable[Finding]) -> set[str]:
-    """A new row with many wrong fields is found as a missing and an extra one, but it is one mistake."""
-    rows = [finding for finding in findings if finding.field is None]
-    absent = Counter(row.table for row in rows if row.kind == "missing" and row.actual is None)
-    surplus = Counter(row.table for row in rows if row.kind == "extra" and row.expected is None)
-    every = Counter(row.table for row in rows)
-    return {table for table in absent if absent[table] == surplus[table] == every[table] / 2}
-
-
-def _wrong_fields(table: str, findings: Iterable[Finding]) -> str:
-    """Unless there are several such rows, when it is not known which belong together."""
-    rows = [finding for finding in findings if finding.table == table and not finding.field]
-    if len(rows) != 2:
-        return ""
-    one, other = (row.expected or row.actual or {} for row in rows)
-    fields = [name for name in one if name in other and one[name] != other[name]]
-    return f": {some(fields)}" if fields else ""
 
 
 def _of_finding(finding: Finding) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.prices import PriceTable
 from stategrade.report.mismatches import mismatches
 from stategrade.report.results import Results, TaskResults, read_results
-from stategrade.report.scorecard import Scorecard, scorecard_of
+from stategrade.report.scorecard import Scorecard, scorecard
 from stategrade.stats import paired
 from stategrade.stats.intervals import differences
 from stategrade.stats.reliability import Tally, pass_all_curve, pass_at_curve
@@ -83,7 +83,7 @@ def named_runs(paths: Sequence[Path], prices: PriceTable) -> dict[str, Results]:
 
 def compare(runs: Mapping[str, Results]) -> Comparison:
     shared = shared_tasks(runs)
-    cards = {name: scorecard_of(runs[name].info, tasks) for name, tasks in shared.items()}
+    cards = {name: scorecard(Results(runs[name].info, tasks)) for name, tasks in shared.items()}
     k = min(card.k for card in cards.values())
     figures = {name: _headline_figures(card, k) for name, card in cards.items()}
     measures = [m for m in next(iter(figures.values())) if all(m in known for known in figures.values())]

@@ -2,7 +2,7 @@
 
 from stategrade.core.phrases import counted
 from stategrade.report.comparison import Comparison, Difference, Pairing
-from stategrade.report.notices import COST_CAVEAT, tasks_among
+from stategrade.report.notices import COST_CAVEAT, runs_by_notice, tasks_among
 from stategrade.report.page import Page, Section
 from stategrade.report.scorecard import Scorecard
 from stategrade.report.wording import agent_label, dollars, percent, points, tally_text
@@ -16,10 +16,13 @@ def comparison_page(comparison: Comparison) -> Page:
         sections += (
             [differences_section(pair), _tasks(pair)] if pair.better or pair.worse else [differences_section(pair)]
         )
+    if (domains := domains_section(comparison)).rows:
+        sections.append(domains)
     warnings = dict.fromkeys(f"Warning: {warning}." for pair in comparison.pairs for warning in pair.warnings)
     in_suite = max(card.suite_tasks or 0 for card in comparison.runs.values())
     subtitle = f"{tasks_among(comparison.tasks, in_suite)} in common, k = {comparison.k}"
-    return Page(f"{len(comparison.runs)} runs compared", subtitle, list(warnings), sections)
+    of_runs = [f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice(comparison.runs).items()]
+    return Page(f"{len(comparison.runs)} runs compared", subtitle, [*warnings, *of_runs], sections)
 
 
 def _verdict_text(pair: Pairing) -> str:
@@ -73,7 +76,23 @@ def ranking_section(comparison: Comparison) -> Section:
     unpriced = [name for name, card in comparison.runs.items() if card.cost_usd.per_attempt is None]
     if priced and unpriced:
         notes.append(f"Off the frontier, since its cost is unknown: {', '.join(unpriced)}. Try --prices FILE.")
+    elif any(comparison.runs[name].usage["agent"].tokens for name in unpriced):
+        notes.append("No cost is known. State the models' prices with --prices FILE.")
     return Section("", header, rows, notes, (0, 1))
+
+
+def domains_section(comparison: Comparison) -> Section:
+    """It has no rows unless every run sorts the tasks into the same domains, which an imported one may not."""
+    first, *others = ({name: set(d.per_task) for name, d in card.domains.items()} for card in comparison.runs.values())
+    k, rows = str(comparison.k), []
+    for domain, tasks in first.items() if len(first) > 1 and all(other == first for other in others) else ():
+        for position, (run, card) in enumerate(comparison.runs.items()):
+            part = card.domains[domain]
+            rates = [part.pass_at["1"], *[part.pass_at[k], part.pass_all[k]] * (comparison.k > 1)]
+            heading = ["", ""] if position else [domain, f"{len(tasks):,}"]
+            rows.append([*heading, run, *map(percent, rates), f"{part.always:,}"])
+    header = ["domain", "tasks", "run", "pass@1", *[f"pass@{k}", f"pass^{k}"] * (comparison.k > 1), "always"]
+    return Section("By domain", header, rows, ["These differences are not tested against chance."], (0, 2))
 
 
 def _costs(card: Scorecard) -> list[str]:

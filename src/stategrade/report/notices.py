@@ -45,6 +45,11 @@ def notices(card: Scorecard) -> list[str]:
         )
     if card.state_only:
         found.append("Graded with --state-only: the records alone count, and rubrics were left out.")
+    if "search" in card.conditions and not card.scripted:  # which only a ThinkingBox dataset has
+        found.append(
+            "These scores are close in method to ThinkingBox's published ones, not identical: the prompts of the user "
+            "and the judge differ, and so may the search and the clock."
+        )
     if card.stop_at_first_failure:
         found.append(
             "Each task stopped at its first failure. pass@1, cost per success and times come from first attempts "

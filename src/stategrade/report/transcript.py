@@ -11,6 +11,7 @@ from rich.text import Text
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.events import Call, Message, calls_in
+from stategrade.report.askew_rows import askew_rows
 from stategrade.report.columns import Columns, WholeWords
 from stategrade.report.parting import Parting
 from stategrade.report.wording import (
@@ -111,6 +112,10 @@ def verdict_view(attempt: Attempt) -> RenderableType:
     if attempt.error:
         rows.append((Text("error", "yellow"), plain(f"{attempt.error.party}: {attempt.error.message}")))
     rows += [(Text(finding.kind, "bold red"), plain(finding_text(finding))) for finding in attempt.findings]
+    for table, row in askew_rows(attempt.findings).items():
+        if row.expected:
+            text = f"the new row of {table} has {row_text(row.actual)}; expected {row_text(row.expected)}"
+            rows.append((Text("that is", "bold"), plain(text)))
     for check in attempt.checks:
         rows.append((Text("held", "green") if check.passed else Text("not met", "bold red"), plain(check_text(check))))
     if attempt.reward is not None:

@@ -6,21 +6,21 @@ from stategrade.report import comparison_page
 from stategrade.report.comparison import Comparison
 from stategrade.report.html import charts
 from stategrade.report.html.document import document
-from stategrade.report.notices import COST_CAVEAT, runs_by_notice
+from stategrade.report.notices import COST_CAVEAT
 
 
 def comparison_html(comparison: Comparison, notes: Sequence[str] = ()) -> str:
     page = comparison_page.comparison_page(comparison)
-    of_runs = [f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice(comparison.runs).items()]
     return document(
         "comparison.html",
         ["comparison.css"],
         [],
         title=page.title,
         subtitle="; ".join([page.subtitle, *_shared_setting(comparison)]),
-        notices=[*page.notices, *notes, *of_runs],
+        notices=[*page.notices, *notes],
         comparison=comparison,
         ranking=comparison_page.ranking_section(comparison),
+        domains=comparison_page.domains_section(comparison),
         pairs=[
             (pair, comparison_page.differences_section(pair), charts.differences_chart(pair.measures))
             for pair in comparison.pairs

@@ -3,13 +3,14 @@
 import json
 import zlib
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.core.events import Call, Event, Message, calls_in
 from stategrade.report import wording
+from stategrade.report.askew_rows import askew_rows
 from stategrade.report.parting import Passes
 from stategrade.report.wording import printable, row_text, value_text
 
@@ -69,11 +70,18 @@ def _verdict(attempt: Attempt) -> View:
     return {
         "status": attempt.status,
         "error": attempt.error and printable(f"{attempt.error.party}: {attempt.error.message}"),
-        "findings": [list(map(printable, _finding(finding))) for finding in attempt.findings],
+        "findings": [list(map(printable, line)) for line in _findings(attempt.findings)],
         "checks": [[check.passed, printable(wording.check_text(check))] for check in attempt.checks],
         "facts": {name: text for name, text in facts.items() if text},
         "blame": attempt.blame,
     }
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[list[str]]:
+    yield from map(_finding, findings)
+    for table, row in askew_rows(findings).items():
+        if row.expected:
+            yield ["that is,", f"the new row of {table} differs in", row_text(row.expected), row_text(row.actual)]
 
 
 def _finding(finding: Finding) -> list[str]:
