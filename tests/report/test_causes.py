@@ -95,7 +95,7 @@ def test_an_attempt_shows_where_its_missing_and_its_extra_row_differ():
     (view,) = json.loads(zlib.decompress(pack_of(list(open_run("a.run").attempts())).data))["attempts"].values()
 
     assert 'the new row of tickets has status="open"; expected status="solved"' in cli("show", "a.run", "t0", "0").out
-    assert view["findings"][-1][1:] == ["the new row of tickets differs in", 'status="solved"', 'status="open"']
+    assert view["findings"][0][1:] == ["the new row of tickets differs in", 'status="solved"', 'status="open"']
 
 
 def test_imported_rows_that_are_no_objects_still_have_a_cause():

@@ -38,6 +38,8 @@ class Columns:
         widths = self._widths(options.max_width)
         apart = [column for column in range(len(self.header)) if column not in widths]
         indent = _GAP if 0 in apart else ""
+        if 0 in apart and self.header[0].plain:
+            yield WholeWords(self.header[0])
         if any(self.header[column].plain for column in widths):
             yield from self._side_by_side(console, self.header, widths, indent, at_the_foot=True)
         for row in self.rows:

@@ -76,9 +76,15 @@ def ranking_section(comparison: Comparison) -> Section:
     unpriced = [name for name, card in comparison.runs.items() if card.cost_usd.per_attempt is None]
     if priced and unpriced:
         notes.append(f"Off the frontier, since its cost is unknown: {', '.join(unpriced)}. Try --prices FILE.")
-    elif any(comparison.runs[name].usage["agent"].tokens for name in unpriced):
-        notes.append("No cost is known. State the models' prices with --prices FILE.")
+    elif hint := price_hint(comparison):
+        notes.append(f"No cost is known. {hint}")
     return Section("", header, rows, notes, (0, 1))
+
+
+def price_hint(comparison: Comparison) -> str:
+    """A price is of use only where tokens were counted."""
+    unpriced = (card for card in comparison.runs.values() if card.cost_usd.per_attempt is None)
+    return "State the models' prices with --prices FILE." * any(card.usage["agent"].tokens for card in unpriced)
 
 
 def domains_section(comparison: Comparison) -> Section:

@@ -115,7 +115,7 @@ def verdict_view(attempt: Attempt) -> RenderableType:
     for table, row in askew_rows(attempt.findings).items():
         if row.expected:
             text = f"the new row of {table} has {row_text(row.actual)}; expected {row_text(row.expected)}"
-            rows.append((Text("that is", "bold"), plain(text)))
+            rows.append((Text("in short", "bold"), plain(text)))
     for check in attempt.checks:
         rows.append((Text("held", "green") if check.passed else Text("not met", "bold red"), plain(check_text(check))))
     if attempt.reward is not None:

@@ -28,6 +28,7 @@ def comparison_html(comparison: Comparison, notes: Sequence[str] = ()) -> str:
         curves={curve: charts.compared_curves(comparison.runs, curve, comparison.k) for curve in charts.CURVES},
         cost_chart=charts.cost_chart(comparison.runs, comparison.frontier),
         cost_caveat=COST_CAVEAT,
+        price_hint=comparison_page.price_hint(comparison),
     )
 
 

@@ -78,10 +78,10 @@ def _verdict(attempt: Attempt) -> View:
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[list[str]]:
-    yield from map(_finding, findings)
     for table, row in askew_rows(findings).items():
         if row.expected:
-            yield ["that is,", f"the new row of {table} differs in", row_text(row.expected), row_text(row.actual)]
+            yield ["in short", f"the new row of {table} differs in", row_text(row.expected), row_text(row.actual)]
+    yield from map(_finding, findings)
 
 
 def _finding(finding: Finding) -> list[str]:
