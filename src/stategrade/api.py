@@ -12,11 +12,10 @@ from typing import Any, Literal
 from stategrade.core.attempt import Attempt
 from stategrade.core.blocking import blocking
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.prices import PriceTable
 from stategrade.core.protocols import Suite
 from stategrade.core.recipe import Recipe
 from stategrade.episode.episode import Agent
-from stategrade.price_file import read_prices
+from stategrade.price_file import price_table
 from stategrade.report.scorecard import read_scorecard
 from stategrade.runner.campaign import run_campaign
 from stategrade.runner.options import DEFAULT_K, RunOptions
@@ -193,10 +192,6 @@ def fresh_run_path(suite: Suite, agent: str) -> Path:
     stem = re.sub(r"[^\w.]+", "-", "-".join(words))
     candidates = (Path("runs", f"{stem}{f'-{n}' if n else ''}.run") for n in range(10**6))
     return next(path for path in candidates if not os.path.exists(path))
-
-
-def price_table(path: str | os.PathLike[str] | None) -> PriceTable:
-    return {} if path is None else read_prices(Path(path))
 
 
 def parse_clock(now: str | datetime | None) -> Clock:

@@ -1,5 +1,6 @@
 """Reads the file that `--prices` names."""
 
+import os
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
@@ -15,6 +16,10 @@ class _Entry(BaseModel):
     output: NonNegativeFloat
     cached: NonNegativeFloat | None = None
     cache_write: NonNegativeFloat | None = None
+
+
+def price_table(path: str | os.PathLike[str] | None) -> PriceTable:
+    return {} if path is None else read_prices(Path(path))
 
 
 def read_prices(path: Path) -> PriceTable:

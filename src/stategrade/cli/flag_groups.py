@@ -56,7 +56,7 @@ class RunFlags:
     fault: options.Faults = None
 
     def run_options(self, safeguards: list[str] | None) -> RunOptions:
-        from stategrade.api import price_table
+        from stategrade.price_file import price_table
 
         return RunOptions(
             k=self.k,

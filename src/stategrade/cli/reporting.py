@@ -26,19 +26,24 @@ def report(
     """Print a run's scorecard, and hold it to requirements."""
     from pydantic_core import to_jsonable_python
 
-    from stategrade.api import price_table
     from stategrade.cli.destinations import Outputs, write_file
     from stategrade.cli.output import showing_warnings
+    from stategrade.price_file import price_table
     from stategrade.report import gate as gates
     from stategrade.report.junit import junit as junit_xml
     from stategrade.report.requirements import parse_requirement
     from stategrade.report.results import read_results
-    from stategrade.report.scorecard import scorecard
+    from stategrade.report.scorecard import read_scorecard, scorecard
     from stategrade.report.scorecard_page import gate_section, scorecard_page
     from stategrade.store.reader import reading
 
     outputs = Outputs(as_json, markdown, html, junit)
     requirements, table = [parse_requirement(text) for text in require or ()], price_table(prices)
+    if not (html or junit or requirements or baseline):  # only these need every attempt in memory at once
+        with showing_warnings():
+            card = read_scorecard(run, table)
+        outputs.show(scorecard_page(card), card.as_json)
+        return
     with showing_warnings(), reading(run) as opened:
         results, earlier, gate = read_results(opened, table), None, None
         card = scorecard(results)
@@ -70,9 +75,9 @@ def compare(
     prices: options.Prices = None,
 ) -> None:
     """Say whether runs differ by more than chance, task by task."""
-    from stategrade.api import price_table
     from stategrade.cli.destinations import Outputs, write_file
     from stategrade.cli.output import showing_warnings, tell
+    from stategrade.price_file import price_table
     from stategrade.report.comparison import compare as comparison_of
     from stategrade.report.comparison import named_runs
     from stategrade.report.comparison_page import comparison_page, differences_section
