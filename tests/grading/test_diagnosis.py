@@ -1,5 +1,9 @@
 import pytest
 
+from stategrade.core.attempt import Transcript
+from stategrade.core.events import Call, Note
+from stategrade.core.task import ToolStep
+from stategrade.grading.diagnosis import signature as signature_of
 from support.suites import LIBRARY, make_suite, replay, step
 
 SCHEMA = "create table t (id integer primary key, a text, b text); insert into t values (1, '0', '0');"
@@ -46,3 +50,49 @@ EMPTY = step("search_knowledge", query="zebra")
 def test_the_first_signature_that_matches_wins(steps, signature):
     (attempt,) = replay(LIBRARY, steps, task="already-returned")
     assert attempt.signature == signature
+
+
+LOOKUPS = """
+from stategrade import ToolError
+
+@tool
+def holds(db: Database, member: str, shelf: str | None = None) -> list:
+    "The member's holds."
+    return []
+
+@tool
+def refund(db: Database, member: str) -> str:
+    "Always refused."
+    raise ToolError("too late")
+"""
+SOLVED_BY = f"""
+solution:
+  - sql: {{statement: "{RIGHT}"}}
+  - sql: {{statement: "{INSERT}"}}
+  - holds: {{member: m1}}
+  - {{refund: {{member: m1}}, fails: true}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("last", "signature"),
+    [
+        (step("holds", member="m1"), "wrong_state_update"),
+        (step("holds", member="m1", shelf=None), "wrong_state_update"),
+        (step("refund", member="m1"), "wrong_state_update"),
+        (step("holds", member="m2"), "tool_usage"),
+        (step("refund", member="m2"), "tool_usage"),
+    ],
+)
+def test_an_empty_result_or_a_refusal_that_the_solution_meets_too_is_no_misuse(last, signature):
+    suite = make_suite(SCHEMA, TASK + SOLVED_BY, tools=LOOKUPS)
+    (attempt,) = replay(suite, ["update t set a = 'bad'", INSERT, last, {"say": "Done."}])
+    assert attempt.signature == signature
+
+
+def test_a_lookup_of_the_solution_counts_when_a_fault_has_emptied_it():
+    lookup = Call("holds", {"member": "m1"}, "[]")
+    solution, told = [ToolStep("holds", {"member": "m1"})], Note("fault", "empty: what holds found was withheld")
+
+    assert signature_of(Transcript([told, lookup], [], "agent_done"), [], solution) == "tool_usage"
+    assert signature_of(Transcript([lookup], [], "agent_done"), [], solution) == "incomplete_resolution"

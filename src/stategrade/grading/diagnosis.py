@@ -5,9 +5,10 @@ from typing import Any
 
 from stategrade.core.attempt import Appearance, Finding, Signature, Transcript
 from stategrade.core.changes import Change, Row
-from stategrade.core.events import CUT_SHORT, NO_SUCH_TOOL, Call, calls_in, last_reply
+from stategrade.core.events import CUT_SHORT, NO_SUCH_TOOL, Call, Note, calls_in, last_reply
 from stategrade.core.files import parse_json
 from stategrade.core.speech import requests_in
+from stategrade.core.task import Step, ToolStep
 
 
 def blame(calls: Sequence[Call], findings: Sequence[Finding]) -> int | None:
@@ -66,10 +67,13 @@ def _causes(change: Change, finding: Finding) -> bool:
     return finding.field is not None and change.before.get(finding.field) != row.get(finding.field)
 
 
-def signature(transcript: Transcript, findings: Sequence[Finding]) -> Signature:
+def signature(transcript: Transcript, findings: Sequence[Finding], solution: Sequence[Step] = ()) -> Signature:
     """The first rule that matches wins."""
     seen = appearance(transcript)
-    if _never_recovered([call for call in calls_in(transcript.events) if not call.by_user]):
+    # An injected fault can empty a lookup that finds something in the solution.
+    faulted = any(isinstance(event, Note) and event.kind == "fault" for event in transcript.events)
+    meant = [] if faulted else [step for step in solution if isinstance(step, ToolStep)]
+    if _never_recovered([call for call in calls_in(transcript.events) if not call.by_user], meant):
         return "tool_usage"
     if findings and not seen.wrote:
         return "no_state_change"
@@ -87,10 +91,12 @@ def appearance(transcript: Transcript) -> Appearance:
     )
 
 
-def _never_recovered(calls: Sequence[Call]) -> bool:
+def _never_recovered(calls: Sequence[Call], solution: Sequence[ToolStep]) -> bool:
     answered_later: set[str] = set()
     for call in reversed(calls):
-        if call.error and not call.result.startswith(NO_SUCH_TOOL):
+        if any(_is_step(call, step) for step in solution):
+            answered_later.add(call.tool)
+        elif call.error and not call.result.startswith(NO_SUCH_TOOL):
             if call.tool not in answered_later:
                 return True
         elif call.error or _found_nothing(call):
@@ -99,6 +105,15 @@ def _never_recovered(calls: Sequence[Call]) -> bool:
         else:
             answered_later.add(call.tool)
     return False
+
+
+def _is_step(call: Call, step: ToolStep) -> bool:
+    """A solution too may find nothing, or be refused."""
+    return (call.tool, call.error) == (step.tool, step.fails) and _given(call.arguments) == _given(step.arguments)
+
+
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _found_nothing(call: Call) -> bool:

@@ -55,7 +55,7 @@ async def make_attempt(
     made = Attempt(
         task.id, number, "error", answers=judge.answers if judge else [], usage=journal.usage, seconds=seconds
     )
-    return graded(replace(made, interventions=journal.interventions), transcript, verdict)
+    return graded(replace(made, interventions=journal.interventions), task, transcript, verdict)
 
 
 def _rigged(
@@ -73,7 +73,7 @@ async def play_once(suite: Suite, task: Task, player: Player, options: RunOption
         return await make_attempt(suite.backend, cast, task, 0, options.seed)
 
 
-def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attempt:
+def graded(attempt: Attempt, task: Task, transcript: Transcript, verdict: Verdict) -> Attempt:
     crash = [Check("agent", "ends without crashing", False)] if transcript.ending == "agent_crash" else []
     passed, calls = verdict.passed and not crash, calls_in(transcript.events)
     blamed, seen = None if passed else blame(calls, verdict.findings), appearance(transcript)
@@ -87,7 +87,7 @@ def graded(attempt: Attempt, transcript: Transcript, verdict: Verdict) -> Attemp
         reward=verdict.reward if passed else None,
         blame=blamed,
         blamed_tool=None if blamed is None else calls[blamed].tool,
-        signature=None if passed else signature(transcript, verdict.findings),
+        signature=None if passed else signature(transcript, verdict.findings, task.solution or ()),
         appearance=seen if verdict.has_records else replace(seen, wrote=None),
         ending=transcript.ending,
         events=transcript.events,

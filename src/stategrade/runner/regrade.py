@@ -78,7 +78,8 @@ async def _again(
         verdict = await backend.grade(task, sandbox, transcript, None if options.state_only else judge)
     if verdict.has_records and not verdict.passed:
         transcript = replace(transcript, events=await with_changes(backend, task, attempt.events, attempt.changes))
-    return graded(replace(attempt, answers=judge.answers, usage=attempt.usage + journal.usage), transcript, verdict)
+    judged = replace(attempt, answers=judge.answers, usage=attempt.usage + journal.usage)
+    return graded(judged, task, transcript, verdict)
 
 
 def _require_same_request(attempt: Attempt, task: Task) -> None:
