@@ -3,7 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from stategrade.core.attempt import Tokens, Usage
+from stategrade.report.comparison import Difference
+from stategrade.report.comparison_page import difference_cells
 from support.command import cli
 from support.runs import write_run
 
@@ -78,3 +82,33 @@ def test_runs_with_tokens_and_no_price_are_told_how_to_get_a_cost():
 
     assert "--prices FILE" in cli("compare", *runs).out
     assert "--prices" not in cli("compare", write_run("c.run", [".F"]), write_run("d.run", [".F"])).out
+
+
+def test_a_page_says_how_each_run_was_made_and_names_no_address():
+    own = {"agent": {"temperature": 0.2, "extra": {"tag": "<b>"}, "base_url": "http://gateway.internal/v1"}}
+    write_run("a.run", [".F"], seed=41, settings=own, started="2026-03-02T09:00:00+00:00")
+    write_run("b.run", [".."], seed=42, identity={"suite's policy": "0123456789abcdef"})
+    cli("compare", "a.run", "b.run", "--html", "both.html")
+    cli("report", "a.run", "--html", "one.html")
+    both, one = (Path(name).read_text(encoding="utf-8") for name in ("both.html", "one.html"))
+
+    for page in (both, one):
+        table = page.partition('<section id="set-up">')[2]
+        assert all(fact in table for fact in ("temperature = 0.2", "&lt;b&gt;", ">41<", "2026-03-02T09:00"))
+        assert "gateway.internal" not in page
+    assert ">42<" in both
+    assert ">0123456789ab<" in both
+
+
+def test_a_comparison_for_the_web_has_the_causes_of_the_runs_that_failed():
+    cli("compare", write_run("a.run", [".."]), write_run("b.run", ["FF", ".F"]), "--html", "page.html")
+    causes = Path("page.html").read_text().partition('<section id="causes">')[2].partition("</section>")[0]
+
+    assert "b.run" in causes
+    assert ">2 of 2<" in causes
+    assert "a.run" not in causes
+
+
+@pytest.mark.parametrize(("p_value", "shown"), [(0.00025, "<0.001"), (0.05, "0.050"), (0.05025, "0.051"), (1, "1.000")])
+def test_a_p_value_is_shown_on_its_own_side_of_the_level(p_value, shown):
+    assert difference_cells(Difference(0.1, None, p_value, "better"))[2] == shown

@@ -86,13 +86,14 @@ def compare(
         raise BadInput("compare takes two run files or more")
     outputs = Outputs(as_json, markdown, html)
     with showing_warnings():
-        comparison = comparison_of(named_runs(runs, price_table(prices)))
+        named = named_runs(runs, price_table(prices))
+        comparison = comparison_of(named)
     warnings = dict.fromkeys(warning for pair in comparison.pairs for warning in pair.warnings)
     for warning in warnings:
         tell(f"warning: {warning}")
     if html:
         from stategrade.report.html import comparison_html
 
-        write_file(html, comparison_html(comparison))
+        write_file(html, comparison_html(comparison, named))
     verdict = differences_section(comparison.pairs[0]) if html and len(runs) == 2 else None
     outputs.show(comparison_page(comparison), comparison.as_json, briefly=verdict, warned=len(warnings))

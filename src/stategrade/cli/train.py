@@ -86,7 +86,7 @@ def train(
     comparison, notes = compare(runs), sets.overlap.sentences() + Curve(out).sentences()
     page = comparison_page(comparison)
     print_result(page_view(replace(page, notices=page.notices + notes)))
-    write_file(folder.report, comparison_html(comparison, notes))
+    write_file(folder.report, comparison_html(comparison, runs, notes))
     tell(f"\nThe tuned model is in {folder.model}. Run it with: --agent hf:{folder.model}")
     if any(card.errors for card in comparison.runs.values()):
         tell("Some attempts ended in a system error. To make them again, run the same command again.")

@@ -1,5 +1,7 @@
 """A comparison for people."""
 
+from math import ceil
+
 from stategrade.core.phrases import counted
 from stategrade.report.comparison import Comparison, Difference, Pairing
 from stategrade.report.notices import COST_CAVEAT, runs_by_notice, tasks_among
@@ -8,6 +10,7 @@ from stategrade.report.scorecard import Scorecard
 from stategrade.report.wording import agent_label, dollars, percent, points, tally_text
 
 MOST_TASKS = 10  # listed in each direction; the JSON and the HTML have them all
+MOST_CAUSES = 3  # of each run
 
 
 def comparison_page(comparison: Comparison) -> Page:
@@ -101,6 +104,16 @@ def domains_section(comparison: Comparison) -> Section:
     return Section("By domain", header, rows, ["These differences are not tested against chance."], (0, 2))
 
 
+def causes_section(comparison: Comparison) -> Section:
+    rows = [
+        ["" if place else run, cause.cause, f"{cause.attempts:,} of {card.failures.count:,}", f"{cause.tasks:,}"]
+        for run, card in comparison.runs.items()
+        for place, cause in enumerate(card.failures.causes[:MOST_CAUSES])
+    ]
+    notes = ["A failure can have several causes. A run's own report has them all, with the conversations."]
+    return Section("What went wrong most often", ["run", "cause", "failures", "tasks"], rows, notes, (0, 1))
+
+
 def _costs(card: Scorecard) -> list[str]:
     """Where there is no success or no dependable task, there is no cost to know."""
     cost = card.cost_usd
@@ -117,7 +130,12 @@ def differences_section(pair: Pairing) -> Section:
 
 def difference_cells(measure: Difference) -> list[str]:
     interval = " to ".join(f"{end * 100:+.1f}" for end in measure.interval or ())
-    return [points(measure.difference), interval, f"{measure.p_value:.4f}", verdict_word(measure)]
+    return [points(measure.difference), interval, _p_text(measure.p_value), verdict_word(measure)]
+
+
+def _p_text(p_value: float) -> str:
+    """Rounded up, so that one above the level is never shown as the level."""
+    return "<0.001" if p_value < 0.001 else f"{ceil(round(p_value * 1000, 6)) / 1000:.3f}"
 
 
 def verdict_word(measure: Difference) -> str:

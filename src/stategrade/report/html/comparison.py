@@ -1,15 +1,17 @@
 """The page of several runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from stategrade.report import comparison_page
 from stategrade.report.comparison import Comparison
 from stategrade.report.html import charts
 from stategrade.report.html.document import document
 from stategrade.report.notices import COST_CAVEAT
+from stategrade.report.results import Results
+from stategrade.report.set_up import set_up_section
 
 
-def comparison_html(comparison: Comparison, notes: Sequence[str] = ()) -> str:
+def comparison_html(comparison: Comparison, runs: Mapping[str, Results], notes: Sequence[str] = ()) -> str:
     page = comparison_page.comparison_page(comparison)
     return document(
         "comparison.html",
@@ -21,6 +23,8 @@ def comparison_html(comparison: Comparison, notes: Sequence[str] = ()) -> str:
         comparison=comparison,
         ranking=comparison_page.ranking_section(comparison),
         domains=comparison_page.domains_section(comparison),
+        causes=comparison_page.causes_section(comparison),
+        set_up=set_up_section({name: run.info for name, run in runs.items()}),
         pairs=[
             (pair, comparison_page.differences_section(pair), charts.differences_chart(pair.measures))
             for pair in comparison.pairs

@@ -13,6 +13,7 @@ from stategrade.report.html.grid import grid_of
 from stategrade.report.html.packs import Pack, pack_of
 from stategrade.report.results import Results, TaskResults
 from stategrade.report.scorecard import Scorecard
+from stategrade.report.set_up import set_up_section
 from stategrade.store.reader import RunReader
 
 LARGEST_FILE = 24_500_000  # bytes; mail servers commonly refuse more than 25 MB
@@ -34,6 +35,7 @@ def report_html(opened: RunReader, results: Results, card: Scorecard, gate: Gate
         grid=grid_of(results, card),
         first_errors=_first_errors(results),
         gate=gate,
+        set_up=set_up_section({"": results.info}),
         cost_caveat=notices.COST_CAVEAT,
         weak_graders=scorecard_page.WEAK_GRADERS,
         curves_chart=charts.run_curves(card),
