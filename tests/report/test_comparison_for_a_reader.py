@@ -86,17 +86,20 @@ def test_runs_with_tokens_and_no_price_are_told_how_to_get_a_cost():
 
 def test_a_page_says_how_each_run_was_made_and_names_no_address():
     own = {"agent": {"temperature": 0.2, "extra": {"tag": "<b>"}, "base_url": "http://gateway.internal/v1"}}
+    identity = {"suite's policy": "0123456789abcdef", "agent.top_p": "0.9"}
     write_run("a.run", [".F"], seed=41, settings=own, started="2026-03-02T09:00:00+00:00")
-    write_run("b.run", [".."], seed=42, identity={"suite's policy": "0123456789abcdef"})
+    write_run("b.run", [".."], agent="idle", scripted=True, seed=42, identity=identity)
     cli("compare", "a.run", "b.run", "--html", "both.html")
     cli("report", "a.run", "--html", "one.html")
     both, one = (Path(name).read_text(encoding="utf-8") for name in ("both.html", "one.html"))
 
     for page in (both, one):
         table = page.partition('<section id="set-up">')[2]
-        assert all(fact in table for fact in ("temperature = 0.2", "&lt;b&gt;", ">41<", "2026-03-02T09:00"))
+        assert all(fact in table for fact in ("temperature = 0.2", "&lt;b&gt;", ">41<", "2026-03-02 09:00"))
         assert "gateway.internal" not in page
     assert ">42<" in both
+    assert "top_p = 0.9" in both
+    assert "idle (scripted)" in both.partition('<section id="set-up">')[2]
     assert ">0123456789ab<" in both
 
 
