@@ -108,6 +108,18 @@ def test_history_and_direct_responses_are_sent_in_a_form_that_each_api_takes(che
     assert all(words in provider.seen("agent")[-1].text for words in ("past_1", "scarf is safe", "It is on hook 2."))
 
 
+def test_a_user_who_hangs_up_is_told_that_the_agent_ends_the_conversation(checkout, provider):
+    provider.script("agent", calls("hang_up", item="coat"), "Good night.", "Good night. <DONE>")
+    provider.script("user", "<END>", "Thank you.")
+    provider.script("judge", "Yes")
+    (attempt,) = run(checkout, provider, "second_coat").values()
+    first, again = provider.seen("user")
+
+    assert "<END>" not in first.text
+    assert "only the agent may end" in again.text
+    assert attempt["ending"] == "agent_done"
+
+
 def test_an_own_agent_is_told_the_history_and_what_the_user_was_shown(checkout):
     seen = []
 

@@ -41,7 +41,7 @@ class ModelUser:
         self._earlier: list[Event] = [*spoken_in(task.history)]
 
     async def answer(self, journal: Journal) -> UserTurn:
-        may_hang_up = self._may_leave and not requests_in(last_reply(journal.events))
+        was_asked = bool(requests_in(last_reply(journal.events)))
         problem, turn_began = "", len(journal.events)
         for tries_left in reversed(range(TRIES)):
             specs = self._tools.specs if self._tools else ()
@@ -64,7 +64,9 @@ class ModelUser:
                 problem = ungrounded
             elif not text and not marks:
                 problem = "was empty"
-            elif not text and (has_acted or not may_hang_up) and tries_left:
+            elif not text and not self._may_leave and tries_left:
+                problem = "tried to end a conversation that, in this task, only the agent may end"
+            elif not text and (has_acted or was_asked) and tries_left:
                 problem = "left without answering the agent"
             else:
                 return UserTurn(text, bool(marks) and self._may_leave)
