@@ -269,3 +269,5 @@ def test_a_server_that_cuts_the_prompt_short_is_noticed(provider, tmp_path, word
 
     assert ("too few prompt tokens" in result.err) == warned
     assert ("too few prompt tokens" in cli("export", "a.run").out) == warned
+    for command in (["report", "a.run"], ["compare", "a.run", "a.run"]):
+        assert ("In 1 of 1 graded attempt: The server counts too few" in cli(*command).out) == warned

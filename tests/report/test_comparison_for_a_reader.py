@@ -41,6 +41,7 @@ def test_a_comparison_for_the_web_names_the_agents_and_its_verdict_is_printed():
     runs = write_run("a.run", ["...."] * 12, agent="openai/big"), write_run("b.run", ["FFFF"] * 12)
 
     assert "Against a.run, b.run is worse" in cli("compare", *runs, "--html", "page.html").out
+    assert "<h1>openai/big and openai/model compared</h1>" in Path("page.html").read_text()
     assert "a.run is openai/big; b.run is openai/model." in Path("page.html").read_text()
 
 

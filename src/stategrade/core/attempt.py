@@ -132,6 +132,7 @@ class Attempt:
     seconds: float | None = None
     interventions: Interventions | None = None  # None in a run with no fault and no safeguard
     reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
+    warnings: list[str] = field(default_factory=list)  # how its warning notes begin, for reports that read no events
 
     @property
     def cost_usd(self) -> float | None:

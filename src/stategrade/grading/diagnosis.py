@@ -7,8 +7,10 @@ from stategrade.core.attempt import Appearance, Finding, Signature, Transcript
 from stategrade.core.changes import Change, Row
 from stategrade.core.events import CUT_SHORT, NO_SUCH_TOOL, Call, Note, calls_in, last_reply
 from stategrade.core.files import parse_json
-from stategrade.core.speech import requests_in
+from stategrade.core.speech import requests_in, sentences_in
 from stategrade.core.task import Step, ToolStep
+
+_LONGEST_WARNING = 160
 
 
 def blame(calls: Sequence[Call], findings: Sequence[Finding]) -> int | None:
@@ -89,6 +91,12 @@ def appearance(transcript: Transcript) -> Appearance:
         wrote=bool(transcript.changes) or any(call.changes for call in calls),
         last_call_succeeded=not (calls and calls[-1].error),
     )
+
+
+def warnings_in(transcript: Transcript) -> list[str]:
+    """The first sentence of each, which is the same wherever the cause is."""
+    notes = (event.text for event in transcript.events if isinstance(event, Note) and event.kind == "warning")
+    return list(dict.fromkeys(first[:_LONGEST_WARNING] for text in notes for first in sentences_in(text)[:1]))
 
 
 def _never_recovered(calls: Sequence[Call], solution: Sequence[ToolStep]) -> bool:

@@ -11,6 +11,7 @@ from stategrade.report.wording import agent_label, dollars, percent, points, tal
 
 MOST_TASKS = 10  # listed in each direction; the JSON and the HTML have them all
 MOST_CAUSES = 3  # of each run
+_LONGEST_IN_TITLE = 50  # an agent may be a whole command
 
 
 def comparison_page(comparison: Comparison) -> Page:
@@ -25,7 +26,13 @@ def comparison_page(comparison: Comparison) -> Page:
     in_suite = max(card.suite_tasks or 0 for card in comparison.runs.values())
     subtitle = f"{tasks_among(comparison.tasks, in_suite)} in common, k = {comparison.k}"
     of_runs = [f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice(comparison.runs).items()]
-    return Page(f"{len(comparison.runs)} runs compared", subtitle, [*warnings, *of_runs], sections)
+    return Page(_title(comparison), subtitle, [*warnings, *of_runs], sections)
+
+
+def _title(comparison: Comparison) -> str:
+    agents = [agent_label(card.agent, card.scripted) for card in comparison.runs.values()]
+    tell_apart = len(agents) == len(set(agents)) == 2 and all(len(agent) <= _LONGEST_IN_TITLE for agent in agents)
+    return f"{' and '.join(agents)} compared" if tell_apart else f"{len(agents)} runs compared"
 
 
 def _verdict_text(pair: Pairing) -> str:

@@ -1,6 +1,7 @@
 """What a reader must know before trusting a scorecard's figures, in plain words."""
 
 from collections.abc import Mapping
+from itertools import islice
 
 from stategrade.core.phrases import counted, some
 from stategrade.report.scorecard import Scorecard
@@ -8,6 +9,7 @@ from stategrade.report.wording import agent_label, percent
 from stategrade.stats.reliability import lowest_plausible_rate
 
 COST_CAVEAT = "Costs are estimates, from token counts and list prices or your own table."
+MOST_WARNINGS = 3  # the JSON has them all
 
 
 def title(card: Scorecard) -> str:
@@ -43,6 +45,8 @@ def notices(card: Scorecard) -> list[str]:
             f"System errors ({parties}) are neither passes nor failures. pass@1 is {percent(graded)} over the graded "
             f"attempts, and {percent(strict)} with the errors counted as failures."
         )
+    for warning, attempts in islice(card.warnings.items(), MOST_WARNINGS):
+        found.append(f"In {attempts:,} of {counted(card.attempts, 'graded attempt')}: {warning}")
     if card.state_only:
         found.append("Graded with --state-only: the records alone count, and rubrics were left out.")
     if "search" in card.conditions and not card.scripted:  # which only a ThinkingBox dataset has

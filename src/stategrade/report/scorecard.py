@@ -60,6 +60,7 @@ class Scorecard:
     attempts: int  # graded
     errors: int
     errors_by_party: dict[str, int]
+    warnings: dict[str, int]  # the graded attempts that have each, commonest first
 
     k: int
     pass_at: dict[str, float | None]
@@ -120,6 +121,9 @@ def _totalled(info: RunInfo, chosen: Sequence[TaskTotals]) -> Scorecard:
     tasks = [task for task in chosen if task.info.planned or task.statuses]
     played, spent = [task for task in tasks if task.tally.n], [task.spent for task in tasks]
     errors = sum((task.errors_by_party for task in tasks), Counter[str]())
+    warnings = Counter[str]()
+    for task in tasks:
+        warnings.update(task.warnings)
     estimates = _estimates(tasks)
     values = _each(estimates, lambda estimate: estimate.value)
     strict = _each(_estimates(map(_errors_as_failures, tasks)), lambda estimate: estimate.value) if errors else values
@@ -143,6 +147,7 @@ def _totalled(info: RunInfo, chosen: Sequence[TaskTotals]) -> Scorecard:
         attempts=sum(task.tally.n for task in played),
         errors=errors.total(),
         errors_by_party=dict(errors.most_common()),
+        warnings=dict(warnings.most_common()),
         k=len(values.pass_all),
         pass_at=values.pass_at,
         pass_all=values.pass_all,

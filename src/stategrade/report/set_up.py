@@ -21,7 +21,7 @@ def set_up_section(runs: Mapping[str, RunInfo]) -> Section:
 
 
 def _facts(info: RunInfo) -> dict[str, str]:
-    started, regraded = (time and time.replace("T", " ") for time in (info.started, info.regraded))
+    started, regraded = (_time_text(time or "") for time in (info.started, info.regraded))
     facts = {"started": started, "graded again": regraded, "stategrade": info.version, "seed": info.seed}
     for role, model in (info.models | {"agent": agent_label(info.agent, info.scripted)}).items():
         settings = _settings(info, role)
@@ -32,6 +32,10 @@ def _facts(info: RunInfo) -> dict[str, str]:
         if part.startswith("suite's "):
             facts[f"digest of the {part}"] = digest[:_DIGITS]
     return {name: "" if fact is None else str(fact) for name, fact in facts.items()}
+
+
+def _time_text(time: str) -> str:
+    return time.replace("T", " ").replace("+00:00", " UTC")
 
 
 def _settings(info: RunInfo, role: str) -> dict[str, str]:

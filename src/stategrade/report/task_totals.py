@@ -13,6 +13,7 @@ from stategrade.report.spending import Spent
 @dataclass(frozen=True)
 class TaskTotals(Outcomes):
     errors_by_party: Counter[str]
+    warnings: Counter[str]
     spent: Spent
     failures: FailureCounts
     interventions: InterventionCounts
@@ -20,5 +21,6 @@ class TaskTotals(Outcomes):
     @classmethod
     def of(cls, task: TaskResults) -> Self:
         errors = Counter[str](a.error.party if a.error else "unknown" for a in task.attempts if a.status == "error")
+        warnings = Counter(warning for attempt in task.graded for warning in attempt.warnings)
         counts = FailureCounts(task.failures), InterventionCounts(task.sample)
-        return cls(task.info, task.statuses, task.stopped_early, errors, Spent(task), *counts)
+        return cls(task.info, task.statuses, task.stopped_early, errors, warnings, Spent(task), *counts)

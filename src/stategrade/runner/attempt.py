@@ -15,7 +15,7 @@ from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import with_changes
 from stategrade.episode.user_tools import UserTools
-from stategrade.grading.diagnosis import appearance, blame, signature
+from stategrade.grading.diagnosis import appearance, blame, signature, warnings_in
 from stategrade.runner.answers import RememberingJudge
 from stategrade.runner.cast import Cast, casting
 from stategrade.runner.options import RunOptions
@@ -89,6 +89,7 @@ def graded(attempt: Attempt, task: Task, transcript: Transcript, verdict: Verdic
         blamed_tool=None if blamed is None else calls[blamed].tool,
         signature=None if passed else signature(transcript, verdict.findings, task.solution or ()),
         appearance=seen if verdict.has_records else replace(seen, wrote=None),
+        warnings=warnings_in(transcript),
         ending=transcript.ending,
         events=transcript.events,
         changes=transcript.changes,
