@@ -30,6 +30,14 @@ def test_the_wrong_fields_of_such_a_row_are_named():
     assert words == "a new row of tickets had several wrong values: status"
 
 
+def test_the_time_of_its_update_is_not_named_beside_them():
+    absent = Finding("missing", "tickets", None, {"updated_at": 1, "status": "open"}, None, {})
+    surplus = Finding("extra", "tickets", None, None, {"updated_at": 2, "status": "new"}, {})
+    (words,) = causes_of(Attempt("task", 0, "failed", findings=[absent, surplus])).values()
+
+    assert words == "a new row of tickets had several wrong values: status"
+
+
 def test_rows_that_do_not_pair_up_keep_their_own_causes():
     assert "a row of tickets was not added" in causes(ABSENT, ABSENT, SURPLUS)
     assert "a row of tickets was not added" in causes(ABSENT, DELETED)

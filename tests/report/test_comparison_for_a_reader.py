@@ -116,3 +116,19 @@ def test_a_comparison_for_the_web_has_the_causes_of_the_runs_that_failed():
 @pytest.mark.parametrize(("p_value", "shown"), [(0.00025, "<0.001"), (0.05, "0.050"), (0.05025, "0.051"), (1, "1.000")])
 def test_a_p_value_is_shown_on_its_own_side_of_the_level(p_value, shown):
     assert difference_cells(Difference(0.1, None, p_value, "better"))[2] == shown
+
+
+def test_a_page_names_the_prices_that_were_stated_for_it():
+    Path("prices.yaml").write_text("openai/model: {input: 2.5, output: 10}")
+    cli("report", write_run("a.run", [".F"]), "--prices", "prices.yaml", "--html", "stated.html")
+    cli("report", "a.run", "--html", "plain.html")
+
+    assert "$2.5 in, $2.5 cached, $10 out" in Path("stated.html").read_text()
+    assert "from --prices" not in Path("plain.html").read_text()
+
+
+def test_a_gap_within_chance_is_not_passed_off_as_equality():
+    first, second = write_run("a.run", ["..", ".."]), write_run("b.run", [".F", ".."])
+
+    assert "does not make them equal" in cli("compare", first, second).out
+    assert "does not make them equal" not in cli("compare", first, first).out

@@ -19,8 +19,17 @@ def without_bookkeeping(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if not (_is_bookkeeping(finding) and _row_of(finding) in substantive)]
 
 
+def telling_fields(wrong: Sequence[str]) -> list[str]:
+    """The same, for the wrong fields of one row."""
+    return [field for field in wrong if not _has_such_a_name(field)] or list(wrong)
+
+
 def _is_bookkeeping(finding: Finding) -> bool:
-    return finding.field is not None and _NAME.fullmatch(re.sub(r"[\W_]", "", finding.field).lower()) is not None
+    return finding.field is not None and _has_such_a_name(finding.field)
+
+
+def _has_such_a_name(field: str) -> bool:
+    return _NAME.fullmatch(re.sub(r"[\W_]", "", field).lower()) is not None
 
 
 def _row_of(finding: Finding) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from os.path import commonprefix
 from typing import Any, Self
 
 from stategrade.core.attempt import Attempt, Finding
-from stategrade.core.bookkeeping import without_bookkeeping
+from stategrade.core.bookkeeping import telling_fields, without_bookkeeping
 from stategrade.core.phrases import some
 from stategrade.report.askew_rows import askew_rows
 from stategrade.report.wording import row_outcome, value_text
@@ -92,7 +92,7 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
     for finding in without_bookkeeping(attempt.findings):
         if finding.field is None and finding.table in askew:
             words = f"a new row of {finding.table} had several wrong values"
-            fields = some(list(askew[finding.table].expected))
+            fields = some(telling_fields(list(askew[finding.table].expected)))
             yield words, f"{words}: {fields}" if fields else words
         else:
             yield _of_finding(finding)

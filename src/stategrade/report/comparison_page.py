@@ -48,6 +48,8 @@ def _verdict_text(pair: Pairing) -> str:
 
 def _caveats(pair: Pairing) -> list[str]:
     notes = []
+    if pair.verdict == "not distinguishable" and any(measure.difference for measure in pair.measures.values()):
+        notes.append("That does not make them equal: chance could explain this gap, and a larger run might settle it.")
     if not pair.generalises:
         notes.append(
             f"The verdict is about these {pair.tasks} tasks alone, which are too few to speak for others like them."

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-from stategrade.core.attempt import Attempt, Status
-from stategrade.core.prices import PriceTable, prices_by_role, repriced
+from stategrade.core.attempt import Attempt, Role, Status
+from stategrade.core.prices import Price, PriceTable, prices_by_role, repriced
 from stategrade.stats.reliability import Tally, clean_start_curve, pass_all_curve, pass_at_curve
 from stategrade.store.reader import RunReader
 from stategrade.store.records import RunInfo, TaskInfo
@@ -76,10 +76,12 @@ class TaskResults(Outcomes):
 class Results:
     info: RunInfo
     tasks: list[TaskResults]  # a task that the agent skipped has none planned
+    restated: dict[Role, Price] = field(default_factory=dict)  # the prices that replace those of the run's own time
 
 
 def read_results(run: RunReader, prices: PriceTable | None = None) -> Results:
-    return Results(run.info(), list(each_task(run, prices)))
+    info = run.info()
+    return Results(info, list(each_task(run, prices)), prices_by_role(prices or {}, info.models))
 
 
 def each_task(run: RunReader, prices: PriceTable | None = None) -> Iterator[TaskResults]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
+from stategrade.core.prices import Price
 from stategrade.report.page import Section
+from stategrade.report.results import Results
 from stategrade.report.wording import agent_label, value_text
 from stategrade.store.records import RunInfo
 
@@ -10,9 +12,9 @@ _DIGITS = 12  # of a digest
 _UNTOLD = ("base_url", "prompt")  # a private address, and a digest that is shown in short
 
 
-def set_up_section(runs: Mapping[str, RunInfo]) -> Section:
+def set_up_section(runs: Mapping[str, Results]) -> Section:
     """A column for each run. An imported one may say next to nothing."""
-    facts = [_facts(info) for info in runs.values()]
+    facts = [_facts(run) for run in runs.values()]
     names = dict.fromkeys(name for known in facts for name in known)
     rows = [[name, *(known.get(name, "") for known in facts)] for name in names if any(k.get(name) for k in facts)]
     notes = ["Settings that were left at their defaults are not listed."]
@@ -20,7 +22,8 @@ def set_up_section(runs: Mapping[str, RunInfo]) -> Section:
     return Section(title, ["", *runs], rows, notes, tuple(range(len(runs) + 1)))
 
 
-def _facts(info: RunInfo) -> dict[str, str]:
+def _facts(run: Results) -> dict[str, str]:
+    info = run.info
     started, regraded = (_time_text(time or "") for time in (info.started, info.regraded))
     facts = {"started": started, "graded again": regraded, "stategrade": info.version, "seed": info.seed}
     for role, model in (info.models | {"agent": agent_label(info.agent, info.scripted)}).items():
@@ -28,10 +31,15 @@ def _facts(info: RunInfo) -> dict[str, str]:
         told = [f"{key} = {value}" for key, value in settings.items() if key not in _UNTOLD]
         facts[role] = "\n".join(filter(None, [model, *told]))
         facts[f"digest of the {role}'s prompt"] = settings.get("prompt", "")[:_DIGITS]
+        facts[f"{role}'s price, from --prices"] = _price_text(run.restated[role]) if role in run.restated else ""
     for part, digest in info.identity.items():
         if part.startswith("suite's "):
             facts[f"digest of the {part}"] = digest[:_DIGITS]
     return {name: "" if fact is None else str(fact) for name, fact in facts.items()}
+
+
+def _price_text(price: Price) -> str:
+    return f"${price.input:g} in, ${price.cached:g} cached, ${price.output:g} out, for a million tokens"
 
 
 def _time_text(time: str) -> str:

@@ -24,7 +24,7 @@ def comparison_html(comparison: Comparison, runs: Mapping[str, Results], notes: 
         ranking=comparison_page.ranking_section(comparison),
         domains=comparison_page.domains_section(comparison),
         causes=comparison_page.causes_section(comparison),
-        set_up=set_up_section({name: run.info for name, run in runs.items()}),
+        set_up=set_up_section(runs),
         pairs=[
             (pair, comparison_page.differences_section(pair), charts.differences_chart(pair.measures))
             for pair in comparison.pairs

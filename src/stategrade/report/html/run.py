@@ -35,7 +35,7 @@ def report_html(opened: RunReader, results: Results, card: Scorecard, gate: Gate
         grid=grid_of(results, card),
         first_errors=_first_errors(results),
         gate=gate,
-        set_up=set_up_section({"": results.info}),
+        set_up=set_up_section({"": results}),
         cost_caveat=notices.COST_CAVEAT,
         weak_graders=scorecard_page.WEAK_GRADERS,
         curves_chart=charts.run_curves(card),
