@@ -1,5 +1,6 @@
 """A comparison has to make sense to someone who did not make the runs."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,3 +133,14 @@ def test_a_gap_within_chance_is_not_passed_off_as_equality():
 
     assert "does not make them equal" in cli("compare", first, second).out
     assert "does not make them equal" not in cli("compare", first, first).out
+
+
+def test_half_a_character_in_a_warning_or_a_tool_reaches_the_json_whole():
+    line = {"task": "a", "status": "failed", "warnings": ["cut \ud83d"], "blamed_tool": "pay\ud83d"}
+    Path("lines.jsonl").write_text(json.dumps(line))
+    cli("import", "lines.jsonl", "--out", "a.run")
+    alone = json.loads(cli("report", "a.run", "--json").out)
+    compared = json.loads(cli("compare", "a.run", "a.run", "--json").out)["runs"]["a.run"]
+
+    for card in (alone, compared):
+        assert (card["warnings"], card["failures"]["blamed_tools"]) == ({"cut \ud83d": 1}, {"pay\ud83d": 1})

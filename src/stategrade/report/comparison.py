@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic_core import to_jsonable_python
 
 from stategrade.core.errors import BadInput
 from stategrade.core.prices import PriceTable
 from stategrade.report.mismatches import mismatches
+from stategrade.report.plain import as_plain
 from stategrade.report.results import Results, TaskResults, read_results
 from stategrade.report.scorecard import Scorecard, scorecard
 from stategrade.stats import paired
@@ -65,8 +65,7 @@ class Comparison:
     frontier: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = to_jsonable_python(self)
-        return data
+        return as_plain(self)
 
 
 def named_runs(paths: Sequence[Path], prices: PriceTable) -> dict[str, Results]:

@@ -6,11 +6,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from stategrade.core.attempt import Attempt, total_cost, total_tokens
 from stategrade.core.prices import PriceTable
 from stategrade.report.comparison import Difference, common_depth, equally_deep, pairing, shared_tasks
+from stategrade.report.plain import as_plain
 from stategrade.report.results import Results, read_results
 from stategrade.report.scorecard import Scorecard, scorecard, scorecard_of
 from stategrade.store.reader import reading
@@ -47,8 +46,7 @@ class Experiment:
     warnings: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = to_jsonable_python(self)
-        return data
+        return as_plain(self)
 
 
 def read_experiment(files: Mapping[str, Path], prices: PriceTable | None = None) -> Experiment:

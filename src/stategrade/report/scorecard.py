@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Role
 from stategrade.core.prices import PriceTable
 from stategrade.report.failures import Failures, failures_of
 from stategrade.report.interventions import InterventionTotals, intervention_totals
+from stategrade.report.plain import as_plain
 from stategrade.report.results import Outcomes, Results, TaskResults, each_task
 from stategrade.report.spending import Cost, Latency, RoleUsage, agent_cost, latency, usage_by_role
 from stategrade.report.task_totals import TaskTotals
@@ -83,8 +83,7 @@ class Scorecard:
     tags: dict[str, "Scorecard"]
 
     def as_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = to_jsonable_python(self)
-        return data
+        return as_plain(self)
 
 
 def read_scorecard(path: Path, prices: PriceTable | None = None) -> Scorecard:
