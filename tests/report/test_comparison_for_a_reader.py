@@ -144,3 +144,12 @@ def test_half_a_character_in_a_warning_or_a_tool_reaches_the_json_whole():
 
     for card in (alone, compared):
         assert (card["warnings"], card["failures"]["blamed_tools"]) == ({"cut \ud83d": 1}, {"pay\ud83d": 1})
+
+
+def test_a_page_withholds_a_setting_that_is_named_like_a_secret():
+    extra = {"api_key": "first-secret", "routes": [{"password": "second-secret"}], "budget_tokens": 900}
+    cli("report", write_run("a.run", [".F"], settings={"agent": {"extra": extra}}), "--html", "page.html")
+    page = Path("page.html").read_text(encoding="utf-8")
+
+    assert "-secret" not in page
+    assert "budget_tokens&#34;: 900" in page

@@ -1,11 +1,13 @@
 """How runs were made, for a reader who has a page and not its run files."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from stategrade.core.prices import Price
 from stategrade.report.page import Section
 from stategrade.report.results import Results
 from stategrade.report.wording import agent_label, value_text
+from stategrade.sandbox.processes import SECRET_NAME
 from stategrade.store.records import RunInfo
 
 _DIGITS = 12  # of a digest
@@ -49,7 +51,15 @@ def _time_text(time: str) -> str:
 def _settings(info: RunInfo, role: str) -> dict[str, str]:
     """Those of an agent that is no provider's model are only in what a resumed run has to match."""
     if role in info.settings:
-        return {
-            key: value if isinstance(value, str) else value_text(value) for key, value in info.settings[role].items()
-        }
+        settings = _without_secrets(info.settings[role])
+        return {key: value if isinstance(value, str) else value_text(value) for key, value in settings.items()}
     return {key.partition(".")[2]: value for key, value in info.identity.items() if key.startswith(f"{role}.")}
+
+
+def _without_secrets(value: Any, name: str = "") -> Any:
+    """`extra` can hold anything, and a page travels further than its run file."""
+    if SECRET_NAME.search(name) and isinstance(value, str | list | dict):
+        return "withheld"
+    if isinstance(value, dict):
+        return {key: _without_secrets(inner, key) for key, inner in value.items()}
+    return [_without_secrets(inner) for inner in value] if isinstance(value, list) else value
