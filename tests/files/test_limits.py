@@ -129,6 +129,9 @@ def test_yaml_at_its_limits_is_read(typed, monkeypatch):
     assert read("[&a [x, y], *a, *a]") == [["x", "y"]] * 3
     with pytest.raises(BadInput, match="more than the limit of 10 values"):
         read("[&a [x, y], *a, *a, z]")
+    assert read("- [x]\n\n\n" * 4 + "- x\n") == [*[["x"]] * 4, "x"]  # so many lines that it is counted first
+    with pytest.raises(BadInput, match=r"a.yaml:13: the file has more than the limit of 10 values"):
+        read("- [x]\n\n\n" * 5)
 
 
 def test_the_manual_states_every_limit():

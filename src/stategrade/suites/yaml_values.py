@@ -23,6 +23,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _STANDARD = "tag:yaml.org,2002:"
 _TYPES = frozenset(_STANDARD + name for name in ("null", "bool", "int", "float", "binary", "timestamp"))
 _RESOLVER, _CONSTRUCTOR = Resolver(), SafeConstructor()
+_STARTS, _ENDS = (yaml.SequenceStartEvent, yaml.MappingStartEvent), (yaml.SequenceEndEvent, yaml.MappingEndEvent)
 
 
 class Plain(str):
@@ -52,6 +53,7 @@ def read_yaml(text: str, *, typed: bool) -> tuple[Any, Lines]:
     """With `typed`, values are as PyYAML's `safe_load` gives them. Raises `YamlProblem`."""
     try:
         try:
+            _refuse_too_many_values(text)
             return _Builder(text, typed, FAST_LOADER).document()
         except yaml.MarkedYAMLError as error:
             # JSON writes an emoji as two escapes, which only the slow parser takes.
@@ -63,6 +65,28 @@ def read_yaml(text: str, *, typed: bool) -> tuple[Any, Lines]:
         raise YamlProblem(*explained(error, text)) from None
     except UnicodeError:
         raise YamlProblem(0, "this is not valid YAML: it holds half of a character") from None
+
+
+def _refuse_too_many_values(text: str) -> None:
+    """Only a short cut, since counting is several times as quick as building. A file of usual size skips it."""
+    if sum(map(text.count, "\n,:")) <= MOST_VALUES:
+        return
+    values = depth = 0
+    events: Iterator[Any] = yaml.parse(text, FAST_LOADER)
+    for event in events:
+        kind = type(event)
+        if kind is yaml.ScalarEvent or kind in _STARTS:
+            values, depth = values + 1, depth + (kind in _STARTS)
+            if values > MOST_VALUES:
+                raise YamlProblem(event.start_mark.line, _too_many_values())
+            if depth > DEEPEST:
+                return
+        elif kind in _ENDS:
+            depth -= 1
+
+
+def _too_many_values() -> str:
+    return f"the file has more than the limit of {MOST_VALUES:,} values"
 
 
 def line_at(lines: Lines, where: Sequence[str | int]) -> int:
@@ -111,7 +135,7 @@ class _Builder:
     def _written(self, event: Any) -> tuple[Any, Lines]:
         self._values += 1
         if self._values > MOST_VALUES:
-            raise self._problem(event, f"the file has more than the limit of {MOST_VALUES:,} values", whole=True)
+            raise self._problem(event, _too_many_values(), whole=True)
         if event.tag is not None:
             self._check_tag(event)
         line: int = event.start_mark.line
