@@ -88,12 +88,11 @@ def compare(
     with showing_warnings():
         named = named_runs(runs, price_table(prices))
         comparison = comparison_of(named)
-    warnings = dict.fromkeys(warning for pair in comparison.pairs for warning in pair.warnings)
-    for warning in warnings:
+    for warning in comparison.warnings:
         tell(f"warning: {warning}")
     if html:
         from stategrade.report.html import comparison_html
 
         write_file(html, comparison_html(comparison, named))
     verdict = differences_section(comparison.pairs[0]) if html and len(runs) == 2 else None
-    outputs.show(comparison_page(comparison), comparison.as_json, briefly=verdict, warned=len(warnings))
+    outputs.show(comparison_page(comparison), comparison.as_json, briefly=verdict, warned=len(comparison.warnings))

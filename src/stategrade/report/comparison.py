@@ -64,6 +64,11 @@ class Comparison:
     flips: list[str]
     frontier: list[str]
 
+    @property
+    def warnings(self) -> list[str]:
+        """Those of all pairs, each once."""
+        return list(dict.fromkeys(warning for pair in self.pairs for warning in pair.warnings))
+
     def as_json(self) -> dict[str, Any]:
         return as_plain(self)
 

@@ -22,7 +22,7 @@ def comparison_page(comparison: Comparison) -> Page:
         )
     if (domains := domains_section(comparison)).rows:
         sections.append(domains)
-    warnings = dict.fromkeys(f"Warning: {warning}." for pair in comparison.pairs for warning in pair.warnings)
+    warnings = [f"Warning: {warning}." for warning in comparison.warnings]
     in_suite = max(card.suite_tasks or 0 for card in comparison.runs.values())
     subtitle = f"{tasks_among(comparison.tasks, in_suite)} in common, k = {comparison.k}"
     of_runs = [f"{', '.join(names)}: {notice}" for notice, names in runs_by_notice(comparison.runs).items()]
@@ -74,14 +74,12 @@ def _caveats(pair: Pairing) -> list[str]:
 
 
 def ranking_section(comparison: Comparison) -> Section:
-    k, rows = str(comparison.k), []
+    rows = []
     priced = any(card.cost_usd.per_attempt is not None for card in comparison.runs.values())
     for name, card in comparison.runs.items():
-        rates = [card.pass_at["1"], *[card.pass_at[k], card.pass_all[k]] * (comparison.k > 1)]
         costs = _costs(card) if priced else []
-        rows.append([name, agent_label(card.agent, card.scripted), *map(percent, rates), f"{card.always:,}", *costs])
-    measures = ["pass@1", *[f"pass@{k}", f"pass^{k}"] * (comparison.k > 1)]
-    header = ["run", "agent", *measures, "always", *["$/success", "$/dependable task"] * priced]
+        rows.append([name, agent_label(card.agent, card.scripted), *_scores(card, comparison.k), *costs])
+    header = ["run", "agent", *_score_names(comparison.k), *["$/success", "$/dependable task"] * priced]
     notes = [f"The ranking flips: {flip}." for flip in comparison.flips]
     if comparison.frontier:
         notes.append(f"On the frontier of cost per success and pass@1: {', '.join(comparison.frontier)}. {COST_CAVEAT}")
@@ -102,14 +100,13 @@ def price_hint(comparison: Comparison) -> str:
 def domains_section(comparison: Comparison) -> Section:
     """It has no rows unless every run sorts the tasks into the same domains, which an imported one may not."""
     first, *others = ({name: set(d.per_task) for name, d in card.domains.items()} for card in comparison.runs.values())
-    k, rows = str(comparison.k), []
-    for domain, tasks in first.items() if len(first) > 1 and all(other == first for other in others) else ():
+    domains = first if len(first) > 1 and all(other == first for other in others) else {}
+    rows = []
+    for domain, tasks in domains.items():
         for position, (run, card) in enumerate(comparison.runs.items()):
-            part = card.domains[domain]
-            rates = [part.pass_at["1"], *[part.pass_at[k], part.pass_all[k]] * (comparison.k > 1)]
             heading = ["", ""] if position else [domain, f"{len(tasks):,}"]
-            rows.append([*heading, run, *map(percent, rates), f"{part.always:,}"])
-    header = ["domain", "tasks", "run", "pass@1", *[f"pass@{k}", f"pass^{k}"] * (comparison.k > 1), "always"]
+            rows.append([*heading, run, *_scores(card.domains[domain], comparison.k)])
+    header = ["domain", "tasks", "run", *_score_names(comparison.k)]
     return Section("By domain", header, rows, ["These differences are not tested against chance."], (0, 2))
 
 
@@ -121,6 +118,15 @@ def causes_section(comparison: Comparison) -> Section:
     ]
     notes = ["A failure can have several causes. A run's own report has them all, with the conversations."]
     return Section("What went wrong most often", ["run", "cause", "failures", "tasks"], rows, notes, (0, 1))
+
+
+def _score_names(k: int) -> list[str]:
+    return ["pass@1", *[f"pass@{k}", f"pass^{k}"] * (k > 1), "always"]
+
+
+def _scores(card: Scorecard, k: int) -> list[str]:
+    rates = [card.pass_at["1"], *[card.pass_at[str(k)], card.pass_all[str(k)]] * (k > 1)]
+    return [*map(percent, rates), f"{card.always:,}"]
 
 
 def _costs(card: Scorecard) -> list[str]:
