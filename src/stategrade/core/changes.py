@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Row = dict[str, Any]
-ColumnType = Literal["text", "integer", "number", "boolean", "instant", "date", "json", "unordered", "bytes", "any"]
+ColumnType = Literal[
+    "text", "integer", "number", "float32", "boolean", "instant", "date", "json", "unordered", "bytes", "any"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +15,7 @@ class ForeignKey:
     columns: tuple[str, ...]
     table: str
     targets: tuple[str, ...]
+    when: tuple[str, Any] | None = None  # a type column and its value, in the rows that a polymorphic link holds for
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,11 @@ class Table:
     foreign_keys: tuple[ForeignKey, ...] = ()
     ignored: frozenset[str] = frozenset()
     graded: bool = True
+    assignable: frozenset[str] = frozenset()  # generated only where the database fills them; a writer may choose one
+    coded: frozenset[str] = frozenset()  # text that an enum, a check or a unique index keeps from being free
+    free_text: frozenset[str] = frozenset()
+    append_only: bool = False  # its new rows are not graded
+    heirs: tuple[str, ...] = ()  # the tables that inherit from it
 
     def key_of(self, row: Row) -> Row:
         return {column: row[column] for column in self.key if column in row}

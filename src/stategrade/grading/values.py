@@ -19,7 +19,7 @@ def canonical(value: Any, column_type: ColumnType) -> Hashable:
         return _structure(value, ordered=column_type != "unordered")
     try:
         match column_type:
-            case "integer" | "number" if Decimal(value).is_finite():
+            case "integer" | "number" | "float32" if Decimal(value).is_finite():
                 return Decimal(value)
             case "boolean" if value.lower() in ("true", "false"):
                 return Decimal(value.lower() == "true")

@@ -51,7 +51,8 @@ def infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
             unique = (c for c in ("key", *_KEYS) if c in names and len({repr(r.get(c)) for r in rows}) == len(rows))
             key = tuple(unique)[:1]
         columns = {column: _column_type(row.get(column) for row in rows) for column in names}
-        tables[name] = with_foreign_keys(Table(name, columns, key), ())
+        counter = frozenset(key if len(key) == 1 and columns[key[0]] in ("integer", "any") else ())
+        tables[name] = with_foreign_keys(Table(name, columns, key, counter), ())
     return tables
 
 

@@ -19,7 +19,7 @@ from stategrade.grading.values import canonical
 from stategrade.sandbox.database import Database, SqlDatabase, SqliteDatabase, quote
 from stategrade.sandbox.snapshot_tables import Snapshot, as_rows, infer_tables
 from stategrade.sandbox.sqlite_template import connect
-from stategrade.sandbox.stores import Copy, StartRows, UnfitRows
+from stategrade.sandbox.stores import SAMPLE_SIZE, Copy, DeclaredTable, StartRows, UnfitRows
 from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counts_of, shape_difference
 
 
@@ -38,9 +38,14 @@ class SnapshotStore:
         self.digest = source_digest
         try:
             self._reset({})
-            self.tables = infer_tables(self.snapshot(), getattr(module, "TABLES", {}))
+            self._first = self.snapshot()
+            self.tables = infer_tables(self._first, getattr(module, "TABLES", {}))
         except (Fault, ValueError) as error:
             raise BadInput(f"{path}: {error}") from None
+        self.declared = {name: DeclaredTable(table, {}, {}) for name, table in self.tables.items()}
+
+    def sample(self, table: str, column: str) -> list[Any]:
+        return [row[column] for row in self._first.get(table, ()) if row.get(column) is not None][:SAMPLE_SIZE]
 
     def running(self) -> AbstractContextManager[Mapping[str, str]]:
         return nullcontext({})
@@ -127,8 +132,19 @@ class SnapshotCopy:
         rows = map(json.loads, self._counts[table].elements())
         return [r for r in rows if all(canonical(r[c], types[c]) == canonical(v, types[c]) for c, v in wanted.items())]
 
-    def highest(self, table: str, column: str) -> int:
-        return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0)
+    def next_key(self, table: str, column: str) -> int:
+        return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0) + 1
+
+    def watch_keys(self) -> None:
+        """A snapshot does not show who chose a key."""
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        return None
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        if all(row[column] is not None for row in self.rows(table, {})):
+            raise UnfitRows("the backend declares none")
+        return [None]
 
     def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
         return self._store.plain(table, values)

@@ -1,15 +1,17 @@
 """What every copy of a SQLite database does."""
 
+import re
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from decimal import Decimal
+from typing import Any
 
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import ToolError
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database, SqliteDatabase, quote
-from stategrade.sandbox.sqlite_template import Template
+from stategrade.sandbox.sqlite_template import Template, connect
 from stategrade.sandbox.sqlite_tracking import as_json, from_json
 from stategrade.sandbox.stores import StartRows, UnfitRows
 
@@ -83,10 +85,30 @@ class SqliteCopy:
             found = db.all(f"select {columns} from {quote(table)} where {tests}", **parameters)
         return [as_json(row.items()) for row in found]
 
-    def highest(self, table: str, column: str) -> int:
+    def next_key(self, table: str, column: str) -> int:
         query = f"select max({quote(column)}) from {quote(table)} where typeof({quote(column)}) = 'integer'"
         with self._connected() as connection:
-            return int(connection.execute(query).fetchone()[0] or 0)
+            used = connection.execute(query).fetchall()
+            if connection.execute("select 1 from sqlite_schema where name = 'sqlite_sequence'").fetchall():
+                used += connection.execute("select seq from sqlite_sequence where name = ?", [table])
+        return max(int(highest or 0) for (highest,) in used) + 1
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        query = "select coalesce(dflt_value, 'null'), type from pragma_table_info(?) where name = ?"
+        with self._connected() as connection:
+            default, declared = connection.execute(query, [table, column]).fetchone()
+        values = []
+        # Another process reads the real clock. A table of one column applies the type's affinity.
+        for scratch in (connect(self._template.now), *([sqlite3.connect(":memory:")] if self.address else [])):
+            with closing(scratch):
+                try:
+                    is_word = re.fullmatch(r'\w+|"[^"]*"', default)  # which is text only outside brackets
+                    scratch.execute(f"create table t (v {declared} default {default if is_word else f'({default})'})")
+                    scratch.execute("insert into t default values")
+                except sqlite3.Error as error:
+                    raise UnfitRows(str(error)) from None
+                values.append(as_json(scratch.execute("select 'v', v from t"))["v"])
+        return values
 
     def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
         row = {name: float(value) if isinstance(value, Decimal) else value for name, value in values.items()}

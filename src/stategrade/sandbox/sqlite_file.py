@@ -1,6 +1,6 @@
 """A SQLite file for each attempt, for a server or an agent that writes from another process.
 
-Nothing is added to the file. Its changes are found by comparing it with the template, so no way of writing hides them.
+Nothing is added to an agent's file. It is compared with the template, so no way of writing hides a change.
 """
 
 import shutil
@@ -8,9 +8,10 @@ import sqlite3
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput, Fault
@@ -25,6 +26,7 @@ from stategrade.sandbox.sqlite_tracking import as_json
 from stategrade.sandbox.stores import Copy, StartRows
 from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counts_of, difference, shape_difference
 
+_KEY_LOG = "stategrade_keys"
 _LOCK_WAIT = 0.5  # seconds
 _CLOCK_GRAIN = 50_000_000  # nanoseconds within which two writes may leave a file with one time
 
@@ -82,6 +84,32 @@ class FileCopy(SqliteCopy):
     def mark_start(self) -> None:
         self._compare()
         self._tally.mark_start()
+
+    def watch_keys(self) -> None:
+        """Add triggers that log each insert. Before one, a key that SQLite is about to choose reads as -1."""
+        with suppress(sqlite3.OperationalError), self._connected() as connection:  # a server may keep it locked
+            connection.execute("begin")
+            connection.execute(f"create table {_KEY_LOG} (name, moment, key)")
+            for number, (name, stored) in enumerate(self._template.tables.items()):
+                for moment in ("before", "after") if stored.key_is_rowid else ():
+                    connection.execute(
+                        f"create trigger {_KEY_LOG}_{moment}_{number} {moment} insert on {quote(name)} begin"
+                        f" insert into {_KEY_LOG} values ({number}, '{moment}', new.{quote(stored.address[0])}); end"
+                    )
+            connection.commit()
+        self.mark_start()
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        if not self._template.tables[table].key_is_rowid:
+            return None
+        query = f"select moment, key from {_KEY_LOG} where name = ? order by rowid"
+        try:
+            with self._connected() as connection:
+                log = connection.execute(query, [list(self._template.tables).index(table)]).fetchall()
+        except sqlite3.Error:  # the writer has replaced the file, or keeps it locked
+            return None
+        chosen = {key for moment, key in log if moment == "before"}
+        return {key for moment, key in log if moment == "after" and key not in chosen}.intersection(values)
 
     def collect(self) -> list[Change]:
         if self._file_state() != self._compared_at:

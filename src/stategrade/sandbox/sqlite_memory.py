@@ -3,19 +3,19 @@
 import re
 import sqlite3
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
 from stategrade.core.changes import Change, Row
 from stategrade.core.files import digest
-from stategrade.sandbox.database import Database, SqliteDatabase
+from stategrade.sandbox.database import Database, SqliteDatabase, quote
 from stategrade.sandbox.sqlite import SqliteCopy
 from stategrade.sandbox.sqlite_reuse import Reusable
-from stategrade.sandbox.sqlite_schema import virtual_tables
+from stategrade.sandbox.sqlite_schema import declared_table, virtual_tables
 from stategrade.sandbox.sqlite_template import Template
-from stategrade.sandbox.stores import Copy, StartKeys, StartRows, UnfitRows
+from stategrade.sandbox.stores import SAMPLE_SIZE, Copy, StartKeys, StartRows, UnfitRows
 
 _ABOUT_ROWS = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/)*+(select|insert|update|delete|replace|with)\b", re.I | re.S)
 
@@ -84,6 +84,14 @@ class MemoryCopy(SqliteCopy):
         if self.held.tracker.mark_start():
             self.held.start = None
 
+    def watch_keys(self) -> None:
+        """The tracker always does."""
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        if not self._template.tables[table].key_is_rowid:
+            return None
+        return [value for value in values if self.held.tracker.was_assigned(table, value)]
+
     def collect(self) -> list[Change]:
         return self.held.tracker.collect()
 
@@ -99,11 +107,16 @@ class SqliteStore:
     def __init__(self, template: Template) -> None:
         self._template = template
         self.tables = {name: stored.table for name, stored in template.tables.items()}
+        self.declared = {name: declared_table(template.connection, table) for name, table in self.tables.items()}
         self._start_keys = StartKeys(self.tables)
         self._spares: deque[Reusable] = deque()
         self.untracked = virtual_tables(template.connection)
         # The header holds SQLite's own version. A database with no table has no pages to serialize.
         self.digest = digest(template.connection.serialize()[100:] if template.tables else b"")
+
+    def sample(self, table: str, column: str) -> list[Any]:
+        query = f"select {quote(column)} from {quote(table)} where {quote(column)} is not null limit {SAMPLE_SIZE}"
+        return [value for (value,) in self._template.connection.execute(query)]
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:

@@ -1,13 +1,16 @@
 """Reads tables, keys and column types from a SQLite database."""
 
+import re
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 from stategrade.core.changes import ColumnType, ForeignKey, Table
-from stategrade.sandbox.stores import DeclaredTable, with_foreign_keys
+from stategrade.sandbox.stores import IS_RANDOM, DeclaredTable, inserts_into, with_foreign_keys
 
 _KEEPS_TEXT = ("CHAR", "CLOB", "TEXT")
+_LISTS_VALUES = re.compile(r"""(\w+)["`\]]?\s+in\s*\(\s*'""", re.IGNORECASE)
 # The first word found in a declared type decides, as in SQLite's own rules of affinity.
 _TYPES: tuple[tuple[ColumnType, tuple[str, ...]], ...] = (
     ("boolean", ("BOOL",)),
@@ -46,9 +49,19 @@ def virtual_tables(connection: sqlite3.Connection) -> list[str]:
 
 
 def declared_table(connection: sqlite3.Connection, table: Table) -> DeclaredTable:
-    described = connection.execute("select name, type, dflt_value from pragma_table_info(?)", [table.name]).fetchall()
-    defaults = {column: default for column, _, default in described if default is not None}
-    return DeclaredTable(table, {column: declared for column, declared, _ in described}, defaults)
+    described = connection.execute(
+        'select name, type, dflt_value, "notnull" or pk from pragma_table_info(?)', [table.name]
+    ).fetchall()
+    triggers = connection.execute(
+        "select sql from sqlite_schema where type = 'trigger' and tbl_name != ?", [table.name]
+    )
+    return DeclaredTable(
+        table,
+        {column: declared for column, declared, _, _ in described},
+        {column: default for column, _, default, _ in described if default is not None},
+        frozenset(column for column, _, _, required in described if required),
+        any(inserts_into(code, table.name) for (code,) in triggers),
+    )
 
 
 def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) -> StoredTable:
@@ -61,8 +74,10 @@ def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) 
     rowid = next(alias for alias in ("_rowid_", "rowid", "oid") if alias not in map(str.lower, columns))
     key_is_rowid = len(key) == 1 and "pk" not in indexes
     (definition,) = connection.execute("select sql from sqlite_schema where type = 'table' and name = ?", [name])
+    defaults = dict(connection.execute("select name, coalesce(dflt_value, '') from pragma_table_info(?)", [name]))
+    generated = frozenset(column for column in key if key_is_rowid or IS_RANDOM.search(defaults[column]))
     return StoredTable(
-        Table(name, columns, key),
+        Table(name, columns, key, generated, coded=_coded_columns(connection, name, definition[0], columns)),
         address=key if without_rowid else (rowid,),
         key_is_rowid=key_is_rowid,
         has_unique_index=bool(indexes),
@@ -73,6 +88,18 @@ def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) 
             if columns[column] == "text" and not any(word in declared for word in _KEEPS_TEXT)
         ),
     )
+
+
+def _coded_columns(
+    connection: sqlite3.Connection, table: str, definition: str, columns: Iterable[str]
+) -> frozenset[str]:
+    unique = connection.execute(
+        'select min(c.name) from pragma_index_list(?) i, pragma_index_info(i.name) c where i."unique"'
+        " group by i.name having count(*) = 1",
+        [table],
+    )
+    listed = {name.lower() for name in _LISTS_VALUES.findall(definition)}
+    return frozenset([*(name for (name,) in unique if name), *(c for c in columns if c.lower() in listed)])
 
 
 def _column_type(declared: str) -> ColumnType:

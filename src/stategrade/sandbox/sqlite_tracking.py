@@ -99,6 +99,10 @@ class Tracker:
             changes += _net(self._tables[name], pairs, self._assigned)
         return changes
 
+    def was_assigned(self, table: str, rowid: Any) -> bool:
+        """Return whether SQLite chose this key since the last mark."""
+        return (table, (rowid,)) in self._assigned
+
     def _touch(self, table: str, *address: Any) -> None:
         self._touched[table][address] = None
 

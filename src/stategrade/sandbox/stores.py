@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 from stategrade.core.changes import Change, ForeignKey, Row, Table
 from stategrade.core.files import digest
@@ -12,6 +12,13 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database
 
 StartRows = Mapping[str, Sequence[Row]]
+SAMPLE_SIZE = 50
+# What a column's default does, in either dialect.
+READS_CLOCK = re.compile(
+    r"\b(now\(|\w+_timestamp\(|current_(date|time)|localtime|(date|time|datetime|julianday|unixepoch)\(\s*\))|'now'",
+    re.IGNORECASE,
+)
+IS_RANDOM = re.compile(r"\b(random|randomblob|gen_random_\w+|uuid_generate_v[147]\w*|uuidv[47]|nanoid|\w*ulid)\(", re.I)
 # PostgreSQL's words, whoever passes them on.
 OUT_OF_CONNECTIONS = re.compile(
     r"too many clients already|too many connections for (role|database)|remaining connection slots are reserved"
@@ -47,13 +54,20 @@ class DeclaredTable:
     table: Table
     types: Mapping[str, str]
     defaults: Mapping[str, str]
+    required: frozenset[str] = frozenset()  # not null
+    filled_by_trigger: bool = False  # a trigger on another table inserts into it
 
 
 def with_foreign_keys(table: Table, keys: Sequence[ForeignKey]) -> Table:
-    """An integer primary key counts as generated. A column that refers to another row never does."""
-    counter = table.key if len(table.key) == 1 and table.columns[table.key[0]] == "integer" else ()
-    generated = table.generated.union(counter).difference(*(key.columns for key in keys))
-    return replace(table, foreign_keys=tuple(keys), generated=generated)
+    """Add the table's links. A column that refers to another row is never generated."""
+    generated = table.generated.difference(*(key.columns for key in keys))
+    return replace(table, foreign_keys=tuple(keys), generated=generated, assignable=generated)
+
+
+def inserts_into(code: str, table: str) -> bool:
+    """Return whether a trigger's code inserts into the table."""
+    name = re.escape(table.rpartition(".")[2])
+    return bool(re.search(rf"""\binto\s+(\S+\.)?["`\[]?{name}\b""", code, re.IGNORECASE))
 
 
 class Copy(Protocol):
@@ -82,7 +96,17 @@ class Copy(Protocol):
     def rows(self, table: str, where: Row) -> list[Row]:
         """The rows that have a task file's values, in the form that changes have."""
 
-    def highest(self, table: str, column: str) -> int: ...
+    def next_key(self, table: str, column: str) -> int:
+        """Return the number that the database would give the next new row."""
+
+    def watch_keys(self) -> None:
+        """Start noting which keys the database assigns. For a solution only: it may show in the database."""
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        """Return those of the values that the database assigned since `watch_keys`, or None if it cannot tell."""
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        """Evaluate the column's default, once for each clock that a writer may read. Raises `UnfitRows`."""
 
     def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
         """A task file's values in the form that changes have. A column in `labels` may hold any name for a new row."""
@@ -94,6 +118,9 @@ class Copy(Protocol):
 class Store(Protocol):
     @property
     def tables(self) -> Mapping[str, Table]: ...
+
+    @property
+    def declared(self) -> Mapping[str, DeclaredTable]: ...
 
     @property
     def untracked(self) -> Collection[str]:
@@ -116,6 +143,9 @@ class Store(Protocol):
     @property
     def repeatable(self) -> bool:
         """Whether only this process writes to its copies, under the suite's clock."""
+
+    def sample(self, table: str, column: str) -> list[Any]:
+        """Return up to `SAMPLE_SIZE` values of the source's column that are not null."""
 
     def running(self) -> AbstractContextManager[Mapping[str, str]]:
         """Prepare what copies are made from. Yields the conditions to record."""

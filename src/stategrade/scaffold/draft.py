@@ -40,7 +40,8 @@ solution:
 
 def draft_files(database: str, folder: Path) -> dict[str, str]:
     """`database` is as the command line gives it, and `folder` is where the suite will be."""
-    tables, untracked = read_database(database)
+    store = read_database(database)
+    tables, untracked = list(store.declared.values()), store.untracked
     if not tables:
         raise BadInput(f"{without_password(database)}: there is no table to grade")
     location = locate(database, Path(), Variables())

@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import re
-from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from stategrade.core.errors import BadInput
 from stategrade.core.redaction import without_password
 from stategrade.sandbox.sqlite_file import SqliteFileStore
 from stategrade.sandbox.sqlite_memory import SqliteStore
-from stategrade.sandbox.sqlite_schema import declared_table, virtual_tables
 from stategrade.sandbox.sqlite_template import load_template
-from stategrade.sandbox.stores import DeclaredTable, Store
+from stategrade.sandbox.stores import Store
 from stategrade.suites.folders import as_on_disk
 from stategrade.suites.modules import SuiteModules
 from stategrade.suites.variables import Variables
@@ -40,7 +38,9 @@ def locate(database: str, folder: Path, variables: Variables) -> Path | str:
     return path
 
 
-def open_store(location: Path | str, now: datetime, modules: SuiteModules, *, shared: bool) -> Store:
+def open_store(
+    location: Path | str, now: datetime, modules: SuiteModules, *, shared: bool, foreign_keys: bool | None = None
+) -> Store:
     """`shared` says that something other than a Python tool writes to the copies."""
     if isinstance(location, str):
         from stategrade.sandbox.postgres.store import PostgresStore
@@ -53,21 +53,10 @@ def open_store(location: Path | str, now: datetime, modules: SuiteModules, *, sh
     return (SqliteFileStore if shared else SqliteStore)(load_template(location, now))
 
 
-def read_database(database: str, folder: Path = Path()) -> tuple[list[DeclaredTable], Collection[str]]:
-    """The tables of whatever `database:` takes, and the names of those that cannot be graded. Raises `BadInput`."""
+def read_database(database: str, folder: Path = Path()) -> Store:
+    """Open whatever `database:` takes, outside any suite. Raises `BadInput`."""
     try:
         location = locate(database, folder, Variables())
     except ValueError as error:
         raise BadInput(str(error)) from None
-    now = datetime.now(UTC)
-    if isinstance(location, str):
-        from stategrade.sandbox.postgres.store import PostgresStore
-
-        postgres = PostgresStore(location, now, shared=False)
-        return postgres.declared_tables(), postgres.untracked
-    if location.suffix == ".py":
-        store = open_store(location, now, SuiteModules(folder), shared=False)
-        return [DeclaredTable(table, {}, {}) for table in store.tables.values()], ()
-    template = load_template(location, now)
-    tables = [declared_table(template.connection, stored.table) for stored in template.tables.values()]
-    return tables, virtual_tables(template.connection)
+    return open_store(location, datetime.now(UTC), SuiteModules(folder), shared=False)

@@ -85,7 +85,7 @@ def _number_rows(table: Table, rows: list[Row], copy: Copy) -> None:
     if len(table.key) != 1 or (key := table.key[0]) not in table.generated or table.columns[key] != "integer":
         return
     named = {row.get(key) for row in rows}
-    unused = (number for number in count(copy.highest(table.name, key) + 1) if number not in named)
+    unused = (number for number in count(copy.next_key(table.name, key)) if number not in named)
     for row in rows:
         if row.get(key) is None:
             row[key] = next(unused)

@@ -114,6 +114,10 @@ class SuiteFormat(_Format):
     types: dict[str, ColumnType] = _key("How a table.column compares, if not as its declared type does.", {})
     references: dict[str, str] = _key("Foreign keys that the database does not declare, as table.column: table.id.", {})
     tool_timeout: float = Field(60, gt=0, allow_inf_nan=False, description="Seconds that a Python tool may take.")
+    settle_time: float = _key(
+        "The seconds after the last reply in which another process's writes are still graded.", 3, ge=0, le=3600
+    )
+    foreign_keys: bool | None = _key("Whether SQLite enforces foreign keys for Python tools and rows under `start`.")
     error_key: Text | None = _key("A result that is a JSON object with a value under this key is an error.", "error")
     limits: LimitsFormat = _key("When an attempt is cut short.", LimitsFormat())
 

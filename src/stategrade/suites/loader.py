@@ -47,13 +47,14 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     policy = read_text(path_of("policy")).strip() if suite.policy else ""
     if suite.policy and not policy:
         logger.warning("%s: this file is empty, so the agent is given no policy", path_of("policy"))
+    stated_now = now or (suite.now if "now" in suite.model_fields_set else None)
     modules, variables, now = SuiteModules(file.parent), Variables(), now or suite.now
     try:
         database = locate(suite.database, file.parent, variables)
     except ValueError as error:
         raise document.problem(("database",), str(error)) from None
-    servers = read_servers(document, database, variables)
-    store = open_store(database, now, modules, shared=bool(servers) or not suite.tools)
+    servers = read_servers(document, database, variables, stated_now)
+    store = open_store(database, now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
     for name in sorted(set(store.untracked) - set(suite.ignore)):
         kind = "foreign" if isinstance(database, str) else "virtual"
         logger.warning("%s: the %s table %s is not graded; list it under `ignore` to accept that", file, kind, name)

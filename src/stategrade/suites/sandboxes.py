@@ -19,6 +19,7 @@ from stategrade.sandbox.lane import Lane
 from stategrade.sandbox.server_config import ServerConfig
 from stategrade.sandbox.stores import Copy, StartRows, Store, UnfitRows
 from stategrade.sandbox.tools import Tool
+from stategrade.suites.clocks import clock_conditions
 from stategrade.suites.tasks import TaskRules
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Sandboxes:
         async with Lane(self.store.blocks).holding(self.store.running()) as of_store:
             if self.store.one_at_a_time:
                 self._turn = asyncio.Lock()
-            conditions = {"clock": self._now.isoformat(), **of_store}
+            conditions = clock_conditions(self._now, self.store, self.servers, self._hands_database) | dict(of_store)
             if self.servers:
                 await self._list_served_tools()
                 conditions["servers' tools"] = digest([list(map(asdict, tools)) for tools in self._served])

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,9 @@ _LOCAL_URL = re.compile(r"http://(127\.0\.0\.1|localhost|\[::1\]):\{port\}(/.*)?
 _MISSPELT_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGNORECASE)
 
 
-def read_servers(document: Document, database: Path | str, variables: Variables) -> list[ServerConfig]:
+def read_servers(
+    document: Document, database: Path | str, variables: Variables, stated_now: datetime | None
+) -> list[ServerConfig]:
     """`variables` has so far expanded only `database`."""
     naming_it = {name for name, value in os.environ.items() if _names(value, database)}
     withheld, redirected = (

@@ -26,7 +26,7 @@ def column_value(value: Any, column_type: ColumnType) -> Any:
             raise ValueError(f"expected true or false, not {str(value)!r}")
         case "boolean":
             return int(_BOOLEANS[value.lower()])
-        case "integer" | "number":
+        case "integer" | "number" | "float32":
             return int(value.lower() == "true") if value.lower() in ("true", "false") else _number(value)
         case "bytes":
             return bytes.fromhex(value[2:]) if value.startswith("\\x") else value.encode()

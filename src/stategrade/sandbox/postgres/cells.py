@@ -7,6 +7,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from stategrade.core.changes import Row
+from stategrade.grading.numbers import without_noise
 from stategrade.sandbox.database import quote
 from stategrade.sandbox.postgres.schema import Column, Relation
 from stategrade.sandbox.postgres.source import Connection
@@ -51,7 +52,7 @@ def decoded(columns: Iterable[Column], cells: Sequence[str | None]) -> Row:
 
 def _value(column: Column, text: str) -> Any:
     match column.kind:
-        case "integer" | "number":
+        case "integer" | "number" | "float32":
             return _number(text, exact=not column.base.startswith("float"))
         case "boolean":
             return text == "true"
@@ -70,7 +71,7 @@ def _number(text: str, exact: bool) -> int | float | str:
         return text
     if number == int(number):
         return int(number)
-    if not exact or Decimal(f"{round(float(number), 9):.15g}") == number:
+    if not exact or Decimal(f"{round(float(number), 9):.15g}") == number == without_noise(float(number)):
         return float(number)
     return text.rstrip("0")
 

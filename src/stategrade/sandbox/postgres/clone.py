@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
 import psycopg
 
@@ -39,6 +40,7 @@ class Clone:
         self._name, self._source, self._connections = name, source, connections
         self._relations, self._tracker, self._now = relations, tracker, now
         self.address = DatabaseAddress(source.url_of(name))
+        self._watched_from: dict[tuple[str, str], int] = {}
 
     def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
         with self._refusing() as connection:
@@ -88,10 +90,42 @@ class Clone:
         except UnfitRows:
             return []  # no row has a value that its column cannot hold
 
-    def highest(self, table: str, column: str) -> int:
+    def next_key(self, table: str, column: str) -> int:
+        relation = self._relations[table]
         with self._connected() as connection:
-            ((highest,),) = connection.execute(f"select max({quote(column)}) from {self._relations[table].own_rows}")
-        return int(highest or 0)
+            if sequence := relation.sequence_of(column):
+                ((name, step),) = connection.execute(
+                    f"select seqrelid::regclass::text, seqincrement from pg_sequence where seqrelid = {sequence}"
+                )
+                ((last, is_called),) = connection.execute(f"select last_value, is_called from {name}")
+                return int(last + step * is_called)
+            ((highest,),) = connection.execute(f"select max({quote(column)}) from {relation.own_rows}")
+        return int(highest or 0) + 1
+
+    def watch_keys(self) -> None:
+        """Note where each sequence stands, since it hands out the numbers from there on."""
+        self._watched_from = {
+            (name, column): self.next_key(name, column)
+            for name, relation in self._relations.items()
+            for column in relation.table.generated
+            if relation.columns[column].kind != "text" and relation.sequence_of(column)
+        }
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        if (first := self._watched_from.get((table, column))) is None:
+            return None
+        following = self.next_key(table, column)
+        return [value for value in values if first <= value < following or following < value <= first]
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        described = self._relations[table].columns[column]
+        value = f"({described.default or 'null'})::{described.declared}"
+        with self._connected() as connection, connection.transaction(force_rollback=True):
+            try:
+                ((text,),) = connection.execute(f"select {as_text(described, value)}")
+            except psycopg.Error as error:
+                raise UnfitRows(_with_detail(error)) from None
+        return [decoded([described], [text])[column]]
 
     def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
         row = dict(values)

@@ -8,7 +8,7 @@ from datetime import datetime
 import psycopg
 
 from stategrade.core.changes import Row
-from stategrade.sandbox.postgres.cells import decoded, insertion, literal, select_list, text_literal
+from stategrade.sandbox.postgres.cells import decoded, insertion, literal, select_list
 from stategrade.sandbox.postgres.schema import MAKES_UUID, Relation
 from stategrade.sandbox.postgres.source import Connection
 from stategrade.sandbox.stores import StartRows
@@ -74,14 +74,10 @@ def _held(default: str, seed: str, now: datetime) -> str:
 
 def _move_sequences_past(connection: Connection, relation: Relation, rows: Sequence[Row]) -> None:
     """Else the agent's first insert could be given the key of a row that the task starts with."""
-    for name, column in relation.columns.items():
+    for name in relation.table.generated:
         given = [row[name] for row in rows if isinstance(row.get(name), int)]
-        if not given or name not in relation.table.generated or column.default is None:
+        if not given or (sequence := relation.sequence_of(name)) is None:
             continue
-        if column.default.startswith("nextval("):
-            sequence = column.default.removeprefix("nextval")
-        else:
-            sequence = f"pg_get_serial_sequence({text_literal(relation.sql_name)}, {text_literal(name)})::regclass"
         connection.execute(
             f"select setval(seqrelid, greatest(nextval(seqrelid), {max(given) + 1}), false) from pg_sequence"
             f" where seqrelid = {sequence} and seqincrement > 0 and seqmax > {max(given)}"

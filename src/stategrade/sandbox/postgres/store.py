@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from typing import Any
 
 import psycopg
 
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.files import digest
-from stategrade.sandbox.postgres.cells import fixed_spelling
+from stategrade.sandbox.database import quote
+from stategrade.sandbox.postgres.cells import decoded, fixed_spelling, select_list
 from stategrade.sandbox.postgres.clone import Clone
 from stategrade.sandbox.postgres.clones import Clones, require_rights
 from stategrade.sandbox.postgres.schema import read_relations
 from stategrade.sandbox.postgres.source import Connection, Connections, Source
 from stategrade.sandbox.postgres.tracking import Tracker, Tracking, install
-from stategrade.sandbox.stores import Copy, DeclaredTable, StartKeys, StartRows
+from stategrade.sandbox.stores import SAMPLE_SIZE, Copy, StartKeys, StartRows
 
 _CONNECTIONS_BESIDE_SERVERS = 8
 _CONNECTIONS_FOR_TOOLS = 64  # a Python tool holds one for as long as it runs
@@ -34,10 +36,15 @@ class PostgresStore:
         self.tables = {name: relation.table for name, relation in self._relations.items()}
         self._start_keys = StartKeys(self.tables)
         self.secrets = self._source.secrets
-        self.digest = digest([[d.table.name, d.table.key, d.types, d.defaults] for d in self.declared_tables()])
+        self.declared = {name: relation.declared for name, relation in self._relations.items()}
+        self.digest = digest([[d.table.name, d.table.key, d.types, d.defaults] for d in self.declared.values()])
 
-    def declared_tables(self) -> list[DeclaredTable]:
-        return [relation.declared for relation in self._relations.values()]
+    def sample(self, table: str, column: str) -> list[Any]:
+        relation = self._relations[table]
+        columns = [relation.columns[column]]
+        query = f"select {select_list(columns, 'r')} from {relation.own_rows} r where r.{quote(column)} is not null"
+        with self._source.reading() as connection:
+            return [decoded(columns, cells)[column] for cells in connection.execute(f"{query} limit {SAMPLE_SIZE}")]
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:
