@@ -1,5 +1,6 @@
 """One attempt's sandbox: a copy of the store, and the tools that work on it."""
 
+import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -9,6 +10,7 @@ from stategrade.core.errors import Fault, ToolError, describe_crash
 from stategrade.core.keys import without_keys
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.redaction import Secrets
+from stategrade.core.settling import settle
 from stategrade.sandbox.database import Database
 from stategrade.sandbox.lane import Lane
 from stategrade.sandbox.stores import Copy
@@ -37,12 +39,16 @@ class AttemptSandbox:
     tool_timeout: float = 60
     restored_changes: list[Change] | None = None
     user_tools: Sequence[ToolSpec] = ()
+    checks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # they see the state of this one's tools
+    settle_time: float = 0  # none where nothing else can write
+    _last_call: float | None = None
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         if name in self.servers:
             result = await self.servers[name].call(name, arguments, self.error_key)
         else:
             result = await self.lane.run(lambda: self._run_function(name, arguments))
+        self._last_call = time.monotonic()
         # What an agent writes through its own connection is not this call's doing.
         changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
         return ToolResult(without_keys(self.secrets.hide_in_result(result.text)), result.error, changes)
@@ -53,6 +59,15 @@ class AttemptSandbox:
         for server in set(self.servers.values()):
             server.require_alive()
         return await self.lane.call(self.copy.net_changes)
+
+    async def settled_changes(self) -> list[Change]:
+        """Wait out the settle time since the last call, and return the net changes. With no call, nothing is awaited.
+
+        A sandbox from `Sandboxes.open_for_solution` gives up its turn meanwhile, so the waits of many plays overlap.
+        """
+        if self._last_call is not None:
+            await settle(self._last_call + self.settle_time - time.monotonic())
+        return await self.changes()
 
     async def read(self, work: Callable[[Database], Coroutine[Any, Any, T]]) -> T:
         async def reading() -> T:

@@ -105,6 +105,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         secrets=Secrets([*store.secrets, *variables.secrets]),
         now=now,
         user_tools=user_tools,
+        checks=checks,
+        settle_time=suite.settle_time if servers or not suite.tools or store.one_at_a_time else 0,
     )
     backend = SuiteBackend(sandboxes, schema, rules, checks)
     provisions = Provisions(

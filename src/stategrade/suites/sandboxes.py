@@ -13,17 +13,21 @@ from stategrade.core.errors import BadInput, Fault, unknown
 from stategrade.core.files import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.redaction import Secrets
+from stategrade.core.settling import Turns
 from stategrade.sandbox.attempt import AttemptSandbox, RunningServer
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.lane import Lane
 from stategrade.sandbox.server_config import ServerConfig
 from stategrade.sandbox.stores import Copy, StartRows, Store, UnfitRows
 from stategrade.sandbox.tools import Tool
+from stategrade.suites.checks import CheckFunction
 from stategrade.suites.clocks import clock_conditions
 from stategrade.suites.tasks import TaskRules
 
 if TYPE_CHECKING:
     from stategrade.sandbox.mcp_server import ServerProcess
+
+_SOLUTIONS_AT_ONCE = 8
 
 
 class Sandboxes:
@@ -39,7 +43,11 @@ class Sandboxes:
         secrets: Secrets,
         now: datetime,
         user_tools: Mapping[str, str],
+        checks: Mapping[str, CheckFunction],
+        settle_time: float,
     ) -> None:
+        self._checks, self._settle_time = checks, settle_time
+        self._solutions = Turns(_SOLUTIONS_AT_ONCE)
         self.store, self.servers, self._functions = store, servers, functions
         self._hands_database, self._error_key, self._secrets, self._now = hands_database, error_key, secrets, now
         self._tool_timeout = tool_timeout
@@ -56,6 +64,7 @@ class Sandboxes:
             yield self._conditions
             return
         async with Lane(self.store.blocks).holding(self.store.running()) as of_store:
+            self._solutions = Turns(_SOLUTIONS_AT_ONCE)  # anew, since each run may have an event loop of its own
             if self.store.one_at_a_time:
                 self._turn = asyncio.Lock()
             conditions = clock_conditions(self._now, self.store, self.servers, self._hands_database) | dict(of_store)
@@ -76,7 +85,7 @@ class Sandboxes:
             except UnfitRows as error:
                 raise BadInput(f"{rules.start_place}: these rows do not fit the database: {error}") from None
             if not with_tools:
-                yield AttemptSandbox(copy, lane)
+                yield AttemptSandbox(copy, lane, checks=self._checks)
                 return
             servers: dict[str, RunningServer] = {}
             for config, tools in zip(self.servers, self._served, strict=True):
@@ -94,7 +103,15 @@ class Sandboxes:
                 self._secrets,
                 self._tool_timeout,
                 user_tools=self._users_tools,
+                checks=self._checks,
+                settle_time=self._settle_time,
             )
+
+    @asynccontextmanager
+    async def open_for_solution(self, rules: TaskRules) -> AsyncIterator[AttemptSandbox]:
+        """Open a sandbox when its turn comes. Any number may ask at once, but none from inside another."""
+        async with self._solutions.taking(), self.open(rules) as sandbox:
+            yield sandbox
 
     async def shared_rows(self, most: int) -> dict[str, list[Row]]:
         """The first rows of each table, as every task finds them."""
