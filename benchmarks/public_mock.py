@@ -2,11 +2,13 @@
 
 python benchmarks/public_mock.py TASKS.json
 
-TASKS.json lists each task's `request`, `background` and `calls`. The port is printed. `GET /hold` keeps back every
-attempt's last reply until `GET /release`, and `GET /status` says how many are held and when the first request came.
+TASKS.json lists each task's `request`, `background` and `calls`. As with a real model, no two replies word a ticket
+alike. The port is printed. `GET /hold` keeps back every attempt's last reply until `GET /release`, and `GET /status`
+says how many are held and when the first request came.
 """
 
 import asyncio
+import itertools
 import json
 import re
 import sys
@@ -16,6 +18,7 @@ from pathlib import Path
 
 LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 UNCOUNTED = b"999999"
+UNNUMBERED = b"#NNNNNNN"  # as long as what replaces it, so a prepared reply keeps its length
 CALL_ID = b'"step_'
 QUESTION, ANSWERS = "Which of your bookings is it?", [f"The {word} one." for word in ("first", "second", "third")]
 
@@ -35,13 +38,22 @@ def completion(content, **more):
 DONE = completion("That is all taken care of. <DONE>")
 
 
+def with_free_text(tool, arguments):
+    """Mark a ticket's description, which the servers do not grade, to be numbered in each reply."""
+    if tool not in ("zendesk_create_item", "zendesk_update_item") or arguments.get("table") != "tickets":
+        return arguments
+    description = f"{arguments['item'].get('description') or 'See the conversation.'} Note {UNNUMBERED.decode()}."
+    return arguments | {"item": arguments["item"] | {"description": description}}
+
+
 class Solutions:
     def __init__(self, tasks):
         self.by_request, self.after = defaultdict(list), {}
         for number, task in enumerate(tasks):
             reply = DONE
             for step, (tool, arguments) in reversed(list(enumerate(task["calls"]))):
-                call_id, function = f"step_{number}_{step}", {"name": tool, "arguments": json.dumps(arguments)}
+                call_id = f"step_{number}_{step}"
+                function = {"name": tool, "arguments": json.dumps(with_free_text(tool, arguments))}
                 self.after[call_id.encode()] = reply
                 reply = completion(None, tool_calls=[{"id": call_id, "type": "function", "function": function}])
             self.by_request[task["request"].strip()].append((task["background"].strip(), reply))
@@ -66,6 +78,7 @@ class Solutions:
 
 class Connection(asyncio.Protocol):
     solutions, held, first_request = None, None, None
+    numbers = itertools.count()
 
     def connection_made(self, transport):
         self.transport, self.received = transport, b""
@@ -83,6 +96,7 @@ class Connection(asyncio.Protocol):
             reply = self.solutions.reply(self.received[end + 4 :])
         is_held = reply is DONE and self.held is not None
         reply, self.received = reply.replace(b": %s," % UNCOUNTED, b": %6d," % (len(self.received) // 4)), b""
+        reply = reply.replace(UNNUMBERED, b"#%07d" % next(self.numbers))
         if is_held:
             self.held.append((self.transport, reply))
         else:

@@ -139,8 +139,7 @@ class Ours:
         command = [sys.executable, "-m", "stategrade", "run", self.options.checkout, "--out", self.out, "-k", k]
         command += ["--server-python", self.options.python, "--typesense", "embedded", "--state-only", "-j", jobs]
         command += ["--agent", "openai/gpt-5.4", "--base-url", f"http://127.0.0.1:{self.port}/v1"]
-        variables = {"STATEGRADE_FRESH_EFFECTS": "1"} if self.options.fresh_effects else {}
-        return running(command + [f"--task={glob.escape(task.id)}" for task in tasks], **variables)
+        return running(command + [f"--task={glob.escape(task.id)}" for task in tasks])
 
     def measure(self, tasks, interlude=None):
         """`interlude` is called now and then, while all attempts wait for the model. It does not count."""
@@ -158,7 +157,11 @@ class Ours:
                     run.wait(timeout=5)  # reading the memory is not cheap
         wall, cpu = time.monotonic() - began, cpu_of_ended() - cpu
         mock_cpu = get(self.port, "/status")["cpu"] - mock_cpu
-        passes = [attempt.status == "passed" for attempt in stategrade.open_run(self.out).attempts()]
+        passes, ends = [], set()
+        for attempt in stategrade.open_run(self.out).attempts():
+            passes.append(attempt.status == "passed")
+            ends.add(hash((attempt.task, repr(attempt.changes))))
+        print(f"Our {len(passes):,} attempts left {len(ends):,} different sets of records.\n", flush=True)
         require_passes("stategrade", passes, len(tasks) * self.options.k)
         return Measured(len(passes), wall, cpu, start_wall, start_cpu, mock_cpu, self.out.stat().st_size, peak)
 
@@ -328,7 +331,6 @@ def main():
     parser.add_argument("--tb-tasks", type=int, default=20, help="of those, for each round of tb (default: 20)")
     parser.add_argument("-k", type=int, default=20, help="our attempts at each task (default: 20)")
     parser.add_argument("--jobs", type=int, default=8, help="attempts at once, on both sides (default: 8)")
-    parser.add_argument("--fresh-effects", action="store_true", help="ask the server for every attempt's effects")
     parser.add_argument("--only", choices=["speed", "memory"], help="leave out the other measurement")
     options = parser.parse_args()
     ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)

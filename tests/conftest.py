@@ -31,6 +31,7 @@ def _stay_on_the_machine(monkeypatch, tmp_path):
     for name in os.environ:
         if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "OPENROUTER_", "OLLAMA_")):
             monkeypatch.delenv(name)
+    monkeypatch.delenv("THINKINGBOX_DATA", raising=False)
     monkeypatch.setenv("STATEGRADE_TYPESENSE", "embedded")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.chdir(tmp_path)

@@ -6,6 +6,7 @@ import logging
 import threading
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -202,3 +203,10 @@ def test_a_stored_attempt_is_restored_and_graded_alike(played, checkout):
                 await regrade(replace(played["right"], events=played["dropped"].events))
 
     asyncio.run(check())
+
+
+def test_the_named_datasets_servers_run_whatever_thinkingbox_data_names(replay, checkout, monkeypatch):
+    (checkout / "servers" / "on_mcp.py").write_text("raise SystemExit('the server of another dataset')")
+    monkeypatch.setenv("THINKINGBOX_DATA", str(checkout))
+    (call,) = calls_in(replay({"probe": ("two_bikes", [("surroundings", {})])})["probe"].events)
+    assert json.loads(call.result)["THINKINGBOX_DATA"] == str(Path(__file__).parent / "checkout")

@@ -128,45 +128,10 @@ def test_a_list_that_is_altered_in_place_is_a_change_of_that_call(shop):
     assert looked.changes == []
 
 
-def noted_hire(rider, remark):
-    return "hire", {"bike": "B-1", "rider": rider, "remark": remark}
-
-
-def test_effects_are_asked_for_once_for_each_graded_state_and_are_those_the_server_gives(shop, tmp_path, monkeypatch):
-    right = [(step.tool, step.arguments) for step in shop.task.solution]
-    plays = [[noted_hire(rider, remark)] for rider in ("Ana", "Bo") for remark in ("", 'é "result_db_state": ')]
-    plays += [right, [*right, LOOK], [*right, hire("Cy")], []]
-
-    def all_at_once(log):
-        task = shop.repeated_task(log, effects_log=str(tmp_path / log))
-
-        async def play():
-            return await asyncio.gather(*(shop.effects(task, *calls) for calls in plays))
-
-        return shop.run(play()), len((tmp_path / log).read_text().split())
-
-    reused, asked = all_at_once("reused")
-    monkeypatch.setenv("STATEGRADE_FRESH_EFFECTS", "1")
-    assert all_at_once("fresh") == (reused, 8)
-    assert asked == 5
-    assert [own["result_db_hash"] == own["golden_db_hash"] for own in reused] == [n in (4, 5) for n in range(8)]
-
-
-@pytest.mark.parametrize("key", ["emails_sent", "result_db_hash", "result_db_state"])
-def test_effects_that_hold_more_than_the_records_explain_are_asked_for_each_time(shop, key):
+@pytest.mark.parametrize("key", ["diff", "golden_db_hash", "emails_sent"])
+def test_attempts_with_the_same_records_each_get_their_own_effects(shop, key):
     task = shop.repeated_task(f"own {key}", pid_in=key)
     assert len({shop.run(shop.effects(task, hire("Ana")))[key] for _ in range(3)}) == 3
-
-
-def test_attempts_that_wait_for_a_failing_report_of_effects_ask_for_their_own(shop, tmp_path):
-    task = shop.repeated_task("unlogged", effects_log=str(tmp_path / "absent" / "log"))
-
-    async def play():
-        return await asyncio.gather(*(shop.effects(task) for _ in range(3)), return_exceptions=True)
-
-    assert [problem.party for problem in shop.run(play())] == ["sandbox"] * 3
-    (tmp_path / "absent").mkdir()
-    assert shop.run(shop.effects(task))["result_db_state"]["hires"] == []
 
 
 def test_an_old_tasks_parent_is_ended_and_its_collection_removed(shop):

@@ -56,7 +56,9 @@ class DatasetBackend:
                 raise BadInput(f"{case.function.place}: this case has no test_code, so nothing could grade it")
             self._fixtures[case.task.id] = fixtures_of(case.written, self.root)
         beside = yaml_file(self.root / "servers", "servers")
-        listed = ServerList(self.options.servers_file or (beside if beside.is_file() else None), self.root)
+        file = self.options.servers_file or (beside if beside.is_file() else None)
+        is_own = file is not None and file.absolute().parent.resolve().is_relative_to(self.root.resolve())
+        listed = ServerList(file, self.root, is_datasets_own=is_own)
         with ExitStack() as stack:
             search = stack.enter_context(search_service(self.options.typesense))
             stack.callback(self._servers.clear)

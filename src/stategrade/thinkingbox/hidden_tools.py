@@ -5,14 +5,12 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import ToolSpec
-from stategrade.thinkingbox.known_effects import KnownEffects
 from stategrade.thinkingbox.parents import Process
 from stategrade.thinkingbox.servers import Server
 
@@ -29,7 +27,6 @@ class Started:
     process: Process
     init_result: dict[str, Any]
     is_watched: bool  # the launcher can see its records
-    known_effects: KnownEffects | None = None  # of the other forks of its parent
 
 
 def wants_session(server: Server) -> bool:
@@ -62,8 +59,8 @@ async def tear_down(server: Server, process: Process, session_id: str = "") -> N
 
 
 async def report_effects(server: Server, started: Started, session_id: str) -> str:
-    ask = partial(call_hidden, server, started.process, EFFECTS, {}, session_id)
-    return await (started.known_effects.of(started.process, ask) if started.known_effects else ask())
+    """Ask the attempt's own process. Equal records do not mean equal effects, which may depend on any state in it."""
+    return await call_hidden(server, started.process, EFFECTS, {}, session_id)
 
 
 async def call_hidden(

@@ -11,7 +11,7 @@ from typing import Any
 
 from stategrade.sandbox.mcp_client import Handshake, McpConnection
 from stategrade.thinkingbox.launcher.forking import END, ORDER, START, START_HEIR
-from stategrade.thinkingbox.launcher.watch import ASK_FOR_CHANGES, ASK_FOR_END_STATE, BECOME_PARENT
+from stategrade.thinkingbox.launcher.watch import ASK_FOR_CHANGES, BECOME_PARENT
 
 
 class Line:
@@ -84,11 +84,6 @@ class Process:
         """
         tables: list[Any] | None = await self._line.ask(ASK_FOR_CHANGES)
         return tables
-
-    async def end_state(self) -> list[str] | None:
-        """The server's own hash of its records, and their JSON. None for a server of another make."""
-        state: list[str] | None = await self._line.ask(ASK_FOR_END_STATE)
-        return state
 
     async def into_parent(self) -> Parent | list[str] | None:
         """A parent, which the caller closes; or what its copies would share; or None if it has ended."""

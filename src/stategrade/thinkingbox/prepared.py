@@ -1,7 +1,6 @@
 """Attempts at one task that come close together are forks of one process that has been initialised for it."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -9,12 +8,10 @@ from typing import Any, Self
 
 from stategrade.core.errors import Fault
 from stategrade.thinkingbox.hidden_tools import Started, initialise, initialised, tear_down
-from stategrade.thinkingbox.known_effects import KnownEffects
 from stategrade.thinkingbox.launcher.search_client import WROTE_TO_SHARED_SEARCH
 from stategrade.thinkingbox.parents import Parent
 from stategrade.thinkingbox.servers import Server
 
-FRESH_EFFECTS_VARIABLE = "STATEGRADE_FRESH_EFFECTS"
 REMEMBERED = 4  # of the latest tasks, beside those in use
 
 
@@ -101,9 +98,7 @@ class PreparedTasks:
                     await tear_down(server, process)
         if isinstance(made, list):
             self._unfit.add(server)
-        if not isinstance(made, Parent):
-            return None
-        return made, replace(started, known_effects=None if os.environ.get(FRESH_EFFECTS_VARIABLE) else KnownEffects())
+        return (made, started) if isinstance(made, Parent) else None
 
     async def _forget_old_tasks(self) -> None:
         while len(idle := [key for key, prepared in self._tasks.items() if not prepared.users]) > REMEMBERED:

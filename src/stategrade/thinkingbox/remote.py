@@ -24,8 +24,8 @@ from stategrade.thinkingbox.servers import Server, ServerConfig
 
 
 class RemoteServer(Server):
-    def __init__(self, name: str, entry: RemoteEntry, place: str, root: Path) -> None:
-        super().__init__(ServerConfig(name, [entry.type], {}, None), "", None, ("", 0), root)
+    def __init__(self, name: str, entry: RemoteEntry, place: str, data: Path) -> None:
+        super().__init__(ServerConfig(name, [entry.type], {}, None), "", None, ("", 0), data)
         self._entry, self._place = entry, place
 
     async def start(self) -> None:

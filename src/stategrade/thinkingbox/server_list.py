@@ -10,14 +10,18 @@ from pathlib import Path
 from stategrade.core.errors import BadInput, unknown
 from stategrade.suites.document import Document
 from stategrade.thinkingbox.formats import RemoteEntry, ServerEntry, ServersFile
-from stategrade.thinkingbox.servers import PYTHON, Server, ServerConfig
+from stategrade.thinkingbox.servers import DATA_VARIABLE, PYTHON, Server, ServerConfig
 
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 
 
 class ServerList:
-    def __init__(self, path: Path | None, root: Path) -> None:
-        """`root` is the checkout, which a command may name as THINKINGBOX_DATA."""
+    def __init__(self, path: Path | None, root: Path, *, is_datasets_own: bool = False) -> None:
+        """Read the list. Its servers see the checkout `root` as THINKINGBOX_DATA.
+
+        ThinkingBox's users keep that variable set, so it counts only for a list that the named dataset does not hold.
+        """
+        self._data = root if is_datasets_own else Path(os.environ.get(DATA_VARIABLE) or root)
         self._document = Document(path, typed=True) if path else Document(root, text="{}")
         self._file = self._document.validated(ServersFile, self._document.data)
         self._place, self._root = path or f"{root} has no servers/servers.yaml", root
@@ -29,20 +33,20 @@ class ServerList:
     def server(self, name: str, python: str, now: datetime | None, search: tuple[str, int]) -> Server:
         """Not yet started."""
         if name not in self._file.servers:
-            return Server(self._internal(name, python), python, now, search, self._root)
+            return Server(self._internal(name, python), python, now, search, self._data)
         written, where = self._file.servers[name], ("servers", name)
         place = self._document.place(where)
         if isinstance(written, dict) and written.get("type", "mcp-remote" * ("endpoint" in written)) == "mcp-remote":
             from stategrade.thinkingbox.remote import RemoteServer  # its HTTP client is slow to import
 
-            return RemoteServer(name, self._document.validated(RemoteEntry, written, where), place, self._root)
+            return RemoteServer(name, self._document.validated(RemoteEntry, written, where), place, self._data)
         entry = self._document.validated(ServerEntry, written, where)
         command = [self._filled(part, place) for part in entry.command]
-        return Server(ServerConfig(name, command, entry.env, entry.cwd), python, now, search, self._root)
+        return Server(ServerConfig(name, command, entry.env, entry.cwd), python, now, search, self._data)
 
     def _filled(self, part: str, place: str) -> str:
         try:
-            return part.format(python=PYTHON, env={"THINKINGBOX_DATA": str(self._root), **os.environ})
+            return part.format(python=PYTHON, env={**os.environ, DATA_VARIABLE: str(self._data)})
         except KeyError as missing:
             if f"env[{missing.args[0]}]" in part:
                 raise BadInput(f"{place}: its command needs the variable {missing}") from None

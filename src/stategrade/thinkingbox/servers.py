@@ -27,6 +27,7 @@ from stategrade.thinkingbox.parents import Line, Parent, Process
 logger = logging.getLogger(__name__)
 
 PYTHON = "{python}"
+DATA_VARIABLE = "THINKINGBOX_DATA"
 COLD_START_VARIABLE = "STATEGRADE_COLD_START"
 TIMEOUT = 120.0  # seconds for a start or a call, as in ThinkingBox
 _PROBE_SECONDS = 20
@@ -43,10 +44,10 @@ class ServerConfig:
 class Server:
     """One of a dataset's servers, with its clock held at one time."""
 
-    def __init__(self, config: ServerConfig, python: str, now: datetime | None, search: tuple[str, int], root: Path):
+    def __init__(self, config: ServerConfig, python: str, now: datetime | None, search: tuple[str, int], data: Path):
         self._config, self._python = config, python
         self._options = {"now": now and now.timestamp(), "search": search}
-        self._environment = _environment(root) | dict(config.env)
+        self._environment = _environment(data) | dict(config.env)
         self._imported: Parent | None = None  # stopped where it would begin to serve
         self._serving: Parent | None = None  # a copy of that, stopped after the handshake and the list of tools
         self._restarting = asyncio.Lock()
@@ -202,10 +203,11 @@ def _dismiss(line: Line, parent: subprocess.Popen[bytes]) -> None:
         parent.wait(timeout=5)
 
 
-def _environment(root: Path) -> dict[str, str]:
+def _environment(data: Path) -> dict[str, str]:
     """Ours without its keys. The version check is off."""
-    defaults = {"FASTMCP_LOG_LEVEL": "WARNING", "PYTHONHASHSEED": "0", "THINKINGBOX_DATA": str(root)}
-    return defaults | environment_without_secrets() | {"TZ": "UTC", "FASTMCP_CHECK_FOR_UPDATES": "off"}
+    defaults = {"FASTMCP_LOG_LEVEL": "WARNING", "PYTHONHASHSEED": "0"}
+    fixed = {"TZ": "UTC", "FASTMCP_CHECK_FOR_UPDATES": "off", DATA_VARIABLE: str(data)}
+    return defaults | environment_without_secrets() | fixed
 
 
 def _tail(errors: IO[bytes]) -> str:

@@ -15,7 +15,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any, NamedTuple
 
-ASK_FOR_CHANGES, ASK_FOR_END_STATE, BECOME_PARENT = b"?", b"E", b"P"
+ASK_FOR_CHANGES, BECOME_PARENT = b"?", b"P"
 _UNCHANGING = (str, type(None), int, float, date, Enum, Decimal)
 
 
@@ -47,12 +47,6 @@ def ungraded_fields() -> dict[str, list[str]]:
     return ungraded
 
 
-def end_state() -> list[str]:
-    """The hash of the records, and their JSON, both by the functions that the server's `geteffects` uses."""
-    database = find_database()
-    return [sys.modules["__main__"].calculate_database_hash(database), json.dumps(database.to_state_dict())]
-
-
 class Watch:
     """Answers the run, which asks only between calls. When the run closes the channel, the server is ended."""
 
@@ -70,7 +64,7 @@ class Watch:
                 if question == BECOME_PARENT:
                     return self._become_parent(channel)
                 try:
-                    answer = json.dumps(end_state() if question == ASK_FOR_END_STATE else self._since_last_asked())
+                    answer = json.dumps(self._since_last_asked())
                 except Exception:
                     answer = "null"  # a server of another make
                 channel.sendall(answer.encode() + b"\n")

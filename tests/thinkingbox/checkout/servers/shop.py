@@ -116,17 +116,14 @@ class Shop:
         for side, db in (("result", self.db), ("golden", golden.db)):
             effects[f"{side}_db_state"] = db.to_state_dict()
             effects[f"{side}_db_hash"] = calculate_database_hash(db)
-        if "effects_log" in self.config:
-            with Path(self.config["effects_log"]).open("a") as log:
-                print(os.getpid(), file=log)
-        if "pid_in" in self.config:
+        if "pid_in" in self.config:  # stands for any state that is not in the records
             effects[self.config["pid_in"]] = os.getpid()
         return json.dumps(effects)
 
 
 def surroundings() -> str:
     clocks = [datetime.now(UTC), datetime.now(), datetime.fromtimestamp(time.time(), UTC), date.today()]  # noqa: DTZ005, DTZ011
-    variables = {name: os.environ.get(name) for name in ("SHOP_SIGN", "OPENAI_API_KEY")}
+    variables = {name: os.environ.get(name) for name in ("SHOP_SIGN", "OPENAI_API_KEY", "THINKINGBOX_DATA")}
     processes = {"pid": os.getpid(), "parent": os.getppid(), **FOREBEARS}
     return json.dumps({"clocks": [c.isoformat() for c in clocks], "dice": random.random(), **variables, **processes})
 
