@@ -14,7 +14,7 @@ from support.suites import write
 @pytest.fixture
 def shop():
     files = {
-        "suite.yaml": "database: schema.sql\n",
+        "suite.yaml": "database: schema.sql\nsettle_time: 0\n",
         "schema.sql": "create table orders (id integer primary key, n integer); insert into orders values (1, 0);",
         "tasks/t.yaml": "request: Add one.\nexpect:\n  - {update: orders, where: {id: 1}, values: {n: 1}}\n",
     }

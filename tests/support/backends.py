@@ -29,7 +29,9 @@ def server(*arguments, database="{database_path}", **keys):
 
 
 def suite_with(settings, task="expect: []", *, schema="", files=None):
-    lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in ({"database": "schema.sql"} | settings).items())
+    """Make a suite that waits for no late writes, unless `settings` has a `settle_time`. None leaves a key out."""
+    settings = {"database": "schema.sql"} | settings | {"settle_time": settings.get("settle_time", 0)}
+    lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items() if value is not None)
     return make_suite(textwrap.dedent(schema), task, files={"suite.yaml": lines, "tools.py": TOOLS, **(files or {})})
 
 

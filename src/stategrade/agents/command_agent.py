@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from stategrade.agents.own import OwnPlayer, OwnSettings
@@ -28,6 +29,8 @@ _INTERPRETER = re.compile(r"(python|node|tsx|bun|(ba|z|da)?sh|ruby|php|perl)[\d.
 
 
 class CommandAgent(OwnPlayer):
+    starts_processes = True
+
     def __init__(self, command: str, settings: OwnSettings) -> None:
         super().__init__(settings)
         self.name, self.secrets = f"command:{public_name(command)}", list(labelled_secrets(command))
@@ -40,15 +43,16 @@ class CommandAgent(OwnPlayer):
 
     async def converse(self, supervisor: Supervisor) -> None:
         environment, errors = self._environment(supervisor), Tail()
-        with tempfile.TemporaryDirectory(prefix="stategrade-agent-", ignore_cleanup_errors=True) as folder:
+        async with AsyncExitStack() as stack:
+            scratch = tempfile.TemporaryDirectory(prefix="stategrade-agent-", ignore_cleanup_errors=True)
+            folder = stack.enter_context(scratch)
             policy = Path(folder, "policy.md")
             policy.write_text(supervisor.episode.policy, encoding="utf-8", errors="replace")
             environment["STATEGRADE_POLICY"] = str(policy)
-            try:
-                async with started(self._command, environment, folder, errors) as process:
-                    status = await self._talk(process, supervisor)
-            finally:
-                supervisor.keep_output(errors.text)
+            stack.callback(lambda: supervisor.keep_output(errors.text))
+            process = await stack.enter_async_context(started(self._command, environment, folder, errors))
+            if not (status := await self._talk(process, supervisor)):
+                supervisor.journal.agent_processes.push_async_exit(stack.pop_all())
         last_words = quoted(_last_words(errors.data), supervisor)
         if status in _CANNOT_RUN and not (self._has_started or supervisor.steps_taken):
             raise BadInput(f"{self.name} cannot be started: {last_words}{self._bare_script_hint()}")

@@ -13,6 +13,7 @@ class Player(ABC):
     name: str
     scripted = False
     may_be_copied = True  # into workers, without being asked
+    starts_processes = False
     jobs: int | None = None  # the attempts at once that suit it, unless -j says otherwise
 
     @property

@@ -1,6 +1,7 @@
 """A shell command under a warden, with its three pipes."""
 
 import asyncio
+import os
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from stategrade.core.errors import Fault
 from stategrade.core.limits import LONGEST_REPLY
 
 _WARDEN = Path(__file__).with_name("warden.py")
+_LARGEST_PIPE = 2**20  # bytes
 _TAIL = 2**17  # bytes; far more than is kept, so that a secret is never cut in two before it is hidden
 
 
@@ -33,12 +35,30 @@ class Tail(asyncio.Protocol):
         return self.data.decode(errors="replace")
 
 
+class _Report(Tail):
+    """The command's exit status. Its output ends with it, although a child that lives on may hold the pipe."""
+
+    def __init__(self, pipe: asyncio.ReadTransport, stdout: asyncio.StreamReader) -> None:
+        super().__init__()
+        self._pipe, self._stdout = pipe, stdout
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if not self._pipe.is_closing():
+            with suppress(BlockingIOError):
+                self._stdout.feed_data(os.read(self._pipe.get_extra_info("pipe").fileno(), _LARGEST_PIPE))
+            self._stdout.feed_eof()
+            self._pipe.set_protocol(asyncio.Protocol())  # a child that prints must neither block nor die of it
+            self._pipe.resume_reading()
+        self.closed.set()
+
+
 class Process:
     def __init__(self, stdin: asyncio.WriteTransport, stdout: asyncio.StreamReader, report: Tail) -> None:
         self.stdin, self.stdout, self._report = stdin, stdout, report
 
     async def wait(self) -> int:
-        """The exit status, once nothing is left of the command. Negative for a signal."""
+        """Return the exit status, which is negative for a signal. The command's children may still be running."""
         await self._report.closed.wait()
         if not self._report.data:
             raise Fault("sandbox", "the process that watches over the agent was killed")
@@ -47,7 +67,7 @@ class Process:
 
 @asynccontextmanager
 async def started(command: str, environment: Mapping[str, str], folder: str, errors: Tail) -> AsyncIterator[Process]:
-    """`folder` is removed when the command ends, even if this process is killed first."""
+    """Start the command. Its processes and `folder` go when the block ends, or when this process is killed."""
     loop, stdout = asyncio.get_running_loop(), asyncio.StreamReader(LONGEST_REPLY)
     with ExitStack() as stack:
         try:
@@ -68,10 +88,10 @@ async def started(command: str, environment: Mapping[str, str], folder: str, err
         try:
             stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, warden.stdin)
             stack.callback(lambda: stdin.abort() if stdin.get_write_buffer_size() else stdin.close())
-            for protocol, pipe in ((asyncio.StreamReaderProtocol(stdout), warden.stdout), (errors, warden.stderr)):
-                transport, _ = await loop.connect_read_pipe(lambda: protocol, pipe)  # noqa: B023
-                stack.callback(transport.close)
-            connection, report = await loop.create_connection(Tail, sock=lifeline.dup())
+            output, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stdout), warden.stdout)
+            stack.callback(output.close)
+            stack.callback((await loop.connect_read_pipe(lambda: errors, warden.stderr))[0].close)
+            connection, report = await loop.create_connection(lambda: _Report(output, stdout), sock=lifeline.dup())
             stack.callback(connection.close)
             yield Process(stdin, stdout, report)
         finally:

@@ -8,7 +8,7 @@ from typing import Any
 from stategrade.agents.scripted import Reference, solution_of
 from stategrade.core.errors import Fault
 from stategrade.core.events import calls_in
-from stategrade.core.protocols import Backend, ToolSpec
+from stategrade.core.protocols import Backend, ToolSpec, settle
 from stategrade.core.task import Step, Task, ToolStep
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
@@ -50,6 +50,7 @@ class Sloppy(Reference):
             rehearsal = Episode(task, 0, 0, sandbox, ScriptedUser(task, 0), journal)
             try:
                 await play_steps(rehearsal, slip.applied_to(steps))
+                await settle(sandbox)
                 verdict = await self._backend.grade(task, sandbox, await rehearsal.finish(), None)
             except Fault:
                 return False

@@ -1,9 +1,10 @@
-"""Runs a command, and ends every process under it when the command exits or the run lets go.
+"""Runs a command, and ends every process under it when the run lets go.
 
     python warden.py LIFELINE FOLDER COMMAND
 
 A process of its own, because it has to outlive a run that is killed. LIFELINE is a socket to the run: it is sent the
-command's exit status once all is cleared away, and its closing is the order to stop. FOLDER is removed at the end.
+command's exit status, and its closing is the order to stop. Until then the command's children live on, since they may
+still write. FOLDER is removed at the end.
 It starts once for each attempt, so it imports little, and nothing of the package.
 """
 
@@ -31,10 +32,16 @@ def main(lifeline: int, folder: str, command: str) -> None:
     os.close(1)
 
     statuses: dict[int, int] = {}
-    while leader not in statuses and lifeline not in select.select([lifeline, woken], [], [])[0]:
+    while lifeline not in select.select([lifeline, woken], [], [])[0]:
         if set(os.read(woken, 4096)) != {signal.SIGCHLD}:
             break
-        _reap(statuses)
+        had_exited = leader in statuses
+        is_any_left = _reap(statuses)
+        if leader in statuses and not had_exited:
+            _report(lifeline, statuses[leader])
+        if not is_any_left and not _send(-leader, 0):
+            break  # the group's number is free now, and may go to another
+    is_reported = leader in statuses
     _end_all(leader, woken, statuses)
     try:
         for name in os.listdir(folder):
@@ -42,8 +49,13 @@ def main(lifeline: int, folder: str, command: str) -> None:
         os.rmdir(folder)
     except OSError:
         pass
+    if not is_reported:
+        _report(lifeline, statuses.get(leader, -signal.SIGKILL))
+
+
+def _report(lifeline: int, status: int) -> None:
     try:  # noqa: SIM105
-        os.write(lifeline, str(statuses.get(leader, -signal.SIGKILL)).encode())
+        os.write(lifeline, str(status).encode())
     except OSError:
         pass  # the run is gone
 

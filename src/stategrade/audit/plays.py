@@ -1,6 +1,5 @@
 """One play of some steps against a task, and the task that is under audit."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,12 +9,13 @@ from typing import Any
 
 from stategrade.agents.scripted import solution_of
 from stategrade.audit.defects import Defect, Kind, Severity
+from stategrade.audit.sandboxes import AuditSandboxes
 from stategrade.audit.states import States
 from stategrade.core.attempt import Verdict
 from stategrade.core.changes import Change
 from stategrade.core.errors import Fault
 from stategrade.core.events import Call, calls_in
-from stategrade.core.protocols import Backend, Dossier, Sandbox, ToolResult, ToolSpec
+from stategrade.core.protocols import Backend, Dossier, Sandbox, ToolResult, ToolSpec, settle
 from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
@@ -94,6 +94,7 @@ class Subject:
     backend: Backend
     dossier: Dossier
     lessons: Lessons
+    sandboxes: AuditSandboxes
 
     @cached_property
     def states(self) -> States:
@@ -135,21 +136,26 @@ class Subject:
         until: Callable[[Call], bool] | None = None,
     ) -> Play:
         """A fault ends the play, and is kept in it."""
-        await asyncio.sleep(0)  # in-process tools never wait, and Ctrl-C needs a turn of the loop
         play, journal = Play(list(steps)), Journal()
+
+        async def work(sandbox: Sandbox) -> list[Change]:
+            episode = Episode(self.task, 0, 0, _Watched(sandbox, play), ScriptedUser(self.task, 0), journal)
+            for position, step in enumerate(steps):
+                if adapt is not None and isinstance(step, ToolStep):
+                    step = play.steps[position] = await adapt(step, _by_position(steps, calls_in(journal.events)))
+                await play_steps(episode, [step])
+                if until is not None and isinstance(last := journal.events[-1], Call) and until(last):
+                    break
+            if self.sandboxes.waits:
+                await settle(sandbox)
+            transcript = await episode.finish()
+            play.changes, play.finished = transcript.changes, True
+            if graded and self.dossier.refusal is None:
+                play.verdict = await self.backend.grade(self.task, sandbox, transcript, None)
+            return play.changes
+
         try:
-            async with self.backend.sandbox(self.task) as sandbox:
-                episode = Episode(self.task, 0, 0, _Watched(sandbox, play), ScriptedUser(self.task, 0), journal)
-                for position, step in enumerate(steps):
-                    if adapt is not None and isinstance(step, ToolStep):
-                        step = play.steps[position] = await adapt(step, _by_position(steps, calls_in(journal.events)))
-                    await play_steps(episode, [step])
-                    if until is not None and isinstance(last := journal.events[-1], Call) and until(last):
-                        break
-                transcript = await episode.finish()
-                play.changes, play.finished = transcript.changes, True
-                if graded and self.dossier.refusal is None:
-                    play.verdict = await self.backend.grade(self.task, sandbox, transcript, None)
+            await self.sandboxes.use(self.backend, self.task, work)
             journal.events = await with_changes(self.backend, self.task, journal.events, play.changes)
         except Fault as fault:
             play.fault = fault

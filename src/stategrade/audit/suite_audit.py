@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from stategrade.audit.defects import SEVERITIES, Defect, Kind, distinct
-from stategrade.audit.examination import examine
+from stategrade.audit.examination import Examination, examine
 from stategrade.audit.history import never_passed
 from stategrade.audit.plays import Lessons, Subject
+from stategrade.audit.sandboxes import AuditSandboxes, LateWriteMissed
 from stategrade.audit.wall_clock import wall_clock_at
 from stategrade.audit.witnesses import Witness, choose_probes, probe_witness
 from stategrade.core.errors import BadInput, Fault
@@ -45,19 +46,21 @@ async def audit_suite(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path],
     """Raises `BadInput`."""
     if jobs < 1:
         raise BadInput(f"-j must be 1 or more, not {jobs}")
-    stages, lessons = _Stages(jobs, watch), Lessons()
+    stages, overlapping = _Stages(jobs, watch), _Stages(jobs + suite.provisions.most_settling, watch)
     defects = never_passed(suite, tasks, runs)
     async with suite.backend.audited(tasks) as backend:
+        dossiers = await overlapping.each("reading tasks", tasks, backend.dossier)
 
-        async def subject_of(task: Task) -> Subject:
-            return Subject(task, backend, await backend.dossier(task), lessons)
+        async def play_all(stages: _Stages, *, waits: bool) -> tuple[list[Examination], list[Witness]]:
+            lessons, sandboxes = Lessons(), AuditSandboxes(suite.provisions, jobs, waits=waits)
+            subjects = [Subject(t, backend, d, lessons, sandboxes) for t, d in zip(tasks, dossiers, strict=True)]
+            async with sandboxes.watching():
+                return await _play_all(suite.backend, subjects, stages)
 
-        subjects = await stages.each("reading tasks", tasks, subject_of)
-        examinations = await stages.each("playing tasks", subjects, examine)
-        witnesses = [seen for found in examinations for seen in found.witnesses]
-        probes = [(subject, steps) for subject in subjects if (steps := choose_probes(subject))]
-        witnesses += filter(None, await stages.each("trying other tools", probes, lambda p: probe_witness(*p)))
-        await _play_at_other_times(suite.backend, witnesses, stages)
+        try:
+            examinations, witnesses = await play_all(stages, waits=False)
+        except LateWriteMissed:
+            examinations, witnesses = await play_all(overlapping, waits=True)
     defects += [defect for found in examinations for defect in found.defects] + _of_clock_and_chance(witnesses)
     place = {task.id: number for number, task in enumerate(tasks)}
     defects.sort(key=lambda d: (SEVERITIES.index(d.severity), get_args(Kind).index(d.kind), place[d.task]))
@@ -85,6 +88,17 @@ class _Stages:
                 running.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
         return [results[number] for number in range(len(items))]
+
+
+async def _play_all(
+    backend: Backend, subjects: Sequence[Subject], stages: _Stages
+) -> tuple[list[Examination], list[Witness]]:
+    examinations = await stages.each("playing tasks", subjects, examine)
+    witnesses = [seen for found in examinations for seen in found.witnesses]
+    probes = [(subject, steps) for subject in subjects if (steps := choose_probes(subject))]
+    witnesses += filter(None, await stages.each("trying other tools", probes, lambda p: probe_witness(*p)))
+    await _play_at_other_times(backend, witnesses, stages)
+    return examinations, witnesses
 
 
 async def _play_at_other_times(backend: Backend, witnesses: Sequence[Witness], stages: _Stages) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
@@ -86,6 +86,26 @@ class Sandbox(Protocol):
         """The net changes since the start."""
 
 
+@runtime_checkable
+class SharedSandbox(Protocol):
+    """A sandbox that another process may write to, also after it has answered."""
+
+    may_change: bool  # something may still write, and has not been waited for
+
+    @property
+    def writes_late(self) -> bool:
+        """Whether a solution of the suite was seen to write after its last answer."""
+
+    async def settle(self, *, keep_turn: bool = False) -> None:
+        """Wait for the settle time if something may still write. The caller's turn goes to other work meanwhile."""
+
+
+async def settle(sandbox: Sandbox) -> None:
+    """Wait for late writes, in a sandbox that can have any."""
+    if isinstance(sandbox, SharedSandbox):
+        await sandbox.settle()
+
+
 class Judge(Protocol):
     async def holds(self, question: str, text: str) -> bool:
         """The yes or no of `question`, asked about `text`."""
@@ -155,6 +175,7 @@ class Provisions:
     hands_database: bool = False
     one_sandbox_at_a_time: bool = False
     is_in_memory: bool = False
+    most_settling: int = 0  # the sandboxes that may wait for late writes at once, beside those that work
 
 
 @dataclass(frozen=True)

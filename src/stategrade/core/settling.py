@@ -1,53 +1,61 @@
-"""Waiting for another process's late writes, without keeping other work from its turn."""
+"""Lets work that only waits for another process's late writes give its turn to other work."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
-# Each keeps its copy of the database, its processes and their connections.
-MOST_SETTLING = 64
+# The sandboxes that may wait at once. Each keeps its copy of the database, and any processes that work on it.
+MOST_SETTLING, MOST_SETTLING_WITH_PROCESSES = 256, 64
 
-_step_aside: ContextVar[Callable[[], None]] = ContextVar("step_aside", default=lambda: None)
+_give_up: ContextVar[Callable[[], None]] = ContextVar("give_up", default=lambda: None)
 
 
-async def settle(seconds: float) -> None:
-    """Wait, and give up the turn that the caller has, if any."""
-    if seconds > 0:
-        _step_aside.get()()
-        await asyncio.sleep(seconds)
+def give_up_turn() -> None:
+    """Let other work start in the caller's place, if the caller has a turn."""
+    _give_up.get()()
 
 
 @contextmanager
-def when_settling(step_aside: Callable[[], None]) -> Iterator[None]:
-    """Call `step_aside` whenever the work in this block starts to settle."""
-    token = _step_aside.set(step_aside)
+def when_turn_is_given_up(callback: Callable[[], None]) -> Iterator[None]:
+    """Call `callback` each time that the work in this block gives up its turn."""
+    token = _give_up.set(callback)
     try:
         yield
     finally:
-        _step_aside.reset(token)
+        _give_up.reset(token)
+
+
+@contextmanager
+def holding_turn(release: Callable[[], None]) -> Iterator[None]:
+    """Call `release` once: when the work in this block gives up its turn, or else when it ends."""
+    is_held = True
+
+    def give_up() -> None:
+        nonlocal is_held
+        if is_held:
+            is_held = False
+            release()
+
+    try:
+        with when_turn_is_given_up(give_up):
+            yield
+    finally:
+        give_up()
 
 
 class Turns:
     """Lets `working` jobs work at once, in the order in which they ask, while up to `settling` more only wait."""
 
-    def __init__(self, working: int, settling: int = MOST_SETTLING) -> None:
+    def __init__(self, working: int, settling: int) -> None:
         self._working, self._open = asyncio.Semaphore(working), asyncio.Semaphore(working + settling)
 
     @asynccontextmanager
-    async def taking(self) -> AsyncIterator[None]:
-        is_working = True
-
-        def step_aside() -> None:
-            nonlocal is_working
-            if is_working:
-                is_working = False
-                self._working.release()
-
+    async def taking(self) -> AsyncIterator[ExitStack]:
+        """Wait for a turn. What the job enters on the stack is left when it gives the turn up."""
         async with self._open:
             await self._working.acquire()
-            try:
-                with when_settling(step_aside):
-                    yield
-            finally:
-                step_aside()
+            turn = ExitStack()
+            turn.callback(self._working.release)
+            with holding_turn(turn.close):
+                yield turn

@@ -213,6 +213,13 @@ class Episode:
             raise
 
 
+async def final_transcript(episode: Episode) -> Transcript:
+    """Finish the episode. If its agent did that already, add what has been written since."""
+    if (early := episode._transcript) is None:
+        return await episode.finish()
+    return replace(early, changes=await episode._sandbox.changes())
+
+
 async def play_users_step(episode: Episode, step: ToolStep) -> None:
     """For a script. It is no method, because an agent has no way to the user's tools."""
     async with episode._one_at_a_time:

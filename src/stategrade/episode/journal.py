@@ -1,5 +1,6 @@
 """What an attempt has recorded so far. It outlives a fault, so that an error keeps its transcript."""
 
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ class Journal:
     extra_turns: int = 0  # of a difficult user; no limit counts them
     corrected: dict[str, str] = field(default_factory=dict)  # what a difficult user got wrong, and the truth
     interventions: Interventions | None = None
+    agent_processes: AsyncExitStack = field(default_factory=AsyncExitStack)  # ended once late writes have landed
 
     def end(self, ending: Ending) -> None:
         """The first reason stands."""

@@ -9,9 +9,9 @@ from stategrade.core.attempt import Attempt, Check, SystemFailure, Transcript, V
 from stategrade.core.errors import Fault
 from stategrade.core.events import calls_in
 from stategrade.core.files import digest
-from stategrade.core.protocols import Backend, Sandbox, Suite
+from stategrade.core.protocols import Backend, Sandbox, Suite, settle
 from stategrade.core.task import Task
-from stategrade.episode.episode import Episode
+from stategrade.episode.episode import Episode, final_transcript
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import with_changes
 from stategrade.episode.user_tools import UserTools
@@ -39,9 +39,13 @@ async def make_attempt(
             _rigged(cast, sandbox, task := task.met_in(sandbox), seed, journal) as met,
         ):
             episode = Episode(task, number, seed, met, cast.user(task, seed, UserTools(met, journal)), journal)
-            await cast.player.play(task, episode, journal)
-            transcript = await episode.finish()
-            seconds = round(time.monotonic() - started, 3)
+            async with journal.agent_processes:
+                await cast.player.play(task, episode, journal)
+                played = time.monotonic()
+                await settle(sandbox)
+                waited = time.monotonic() - played
+            transcript = await final_transcript(episode)
+            seconds = round(time.monotonic() - started - waited, 3)
             verdict = await backend.grade(task, sandbox, transcript, judge)
     except Fault as fault:
         error, changes = SystemFailure(fault.party, str(fault)), transcript.changes if transcript else []

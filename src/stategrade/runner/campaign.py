@@ -5,12 +5,14 @@ import logging
 from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.prices import prices_by_role, repriced
 from stategrade.core.protocols import Suite
+from stategrade.core.settling import MOST_SETTLING_WITH_PROCESSES, holding_turn
 from stategrade.episode.episode import Agent
 from stategrade.models.early_check import checking_meanwhile
 from stategrade.runner.budget import Budget
@@ -79,7 +81,11 @@ class Campaign:
         station: Station | None = None,
     ) -> None:
         self._writer, self._queue, self._watch = writer, queue, watch
-        self._jobs, self._in_flight = options.jobs, 0
+        self._jobs = 1 if suite.provisions.one_sandbox_at_a_time else options.jobs
+        self._in_flight = self._working = 0  # an attempt that waits for late writes is in flight, and not working
+        self._most_settling = suite.provisions.most_settling
+        if cast.player.starts_processes:
+            self._most_settling = min(self._most_settling, MOST_SETTLING_WITH_PROCESSES)
         self._default_jobs = cast.player.jobs or (JOBS_WITH_A_PROVIDER if cast.agent_is_hosted else DEFAULT_JOBS)
         self._changed = asyncio.Event()
         self._lost_once: set[tuple[str, int]] = set()
@@ -103,6 +109,7 @@ class Campaign:
                 while self._in_flight or self._may_start():
                     while self._has_room() and self._may_start():
                         self._in_flight += 1
+                        self._working += 1
                         station = self._crew.take()
                         group.create_task(self._make(station, *self._queue.take(station)))
                     await self._changed.wait()
@@ -120,7 +127,8 @@ class Campaign:
 
     async def _make(self, station: Station, task: str, number: int) -> None:
         try:
-            finished = await station.make(task, number)
+            with holding_turn(partial(self._free_slot, station)):
+                finished = await station.make(task, number)
         except StationLost:
             self._crew.drop(station)
             self._lose(task, number)
@@ -129,8 +137,12 @@ class Campaign:
                 return  # its agent swallowed the order to stop, and is not to be graded on half its work
             self._save(finished)
         self._in_flight -= 1
-        self._crew.release(station)
         self._report()
+        self._changed.set()
+
+    def _free_slot(self, station: Station) -> None:
+        self._working -= 1
+        self._crew.release(station)
         self._changed.set()
 
     def _lose(self, task: str, number: int) -> None:
@@ -154,7 +166,7 @@ class Campaign:
 
     def _has_room(self) -> bool:
         jobs = self._jobs or max(self._default_jobs, JOBS_FOR_EACH_WORKER * self._crew.size)
-        return self._crew.size > 0 and self._in_flight < jobs
+        return self._crew.size > 0 and self._working < jobs and self._in_flight < jobs + self._most_settling
 
     def _may_start(self) -> bool:
         return self._queue.has_ready and not self._ledger.stopped and self._budget.admits(self._in_flight)

@@ -166,6 +166,8 @@ def _scripted_player(agent: str, suite: Suite) -> Player | None:
     if form == "replay" and argument:
         return Replay(Path(os.path.expanduser(argument)), {task.id for task in suite.tasks})
     if form == "sloppy":
+        if suite.provisions.one_sandbox_at_a_time:
+            raise BadInput(f"{agent} tries each slip on a second copy, and this suite's backend has none")
         return Sloppy(_share(argument), suite.backend)
     if "/" not in form:
         raise BadInput(unknown("agent", agent, _AGENT_FORMS))

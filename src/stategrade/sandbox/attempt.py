@@ -1,6 +1,6 @@
 """One attempt's sandbox: a copy of the store, and the tools that work on it."""
 
-import time
+import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -10,9 +10,10 @@ from stategrade.core.errors import Fault, ToolError, describe_crash
 from stategrade.core.keys import without_keys
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.redaction import Secrets
-from stategrade.core.settling import settle
+from stategrade.core.settling import give_up_turn
 from stategrade.sandbox.database import Database
 from stategrade.sandbox.lane import Lane
+from stategrade.sandbox.late_writes import LateWrites, has_spare_connections
 from stategrade.sandbox.stores import Copy
 from stategrade.sandbox.time_limit import OutOfTime, within
 from stategrade.sandbox.tools import Tool, reports_error, result_text
@@ -40,15 +41,19 @@ class AttemptSandbox:
     restored_changes: list[Change] | None = None
     user_tools: Sequence[ToolSpec] = ()
     checks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # they see the state of this one's tools
-    settle_time: float = 0  # none where nothing else can write
-    _last_call: float | None = None
+    late: LateWrites = field(default_factory=LateWrites)
+    may_change: bool = False
+
+    @property
+    def writes_late(self) -> bool:
+        return self.late.seen_in_a_solution
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        self.may_change = self.late.settle_time > 0
         if name in self.servers:
             result = await self.servers[name].call(name, arguments, self.error_key)
         else:
             result = await self.lane.run(lambda: self._run_function(name, arguments))
-        self._last_call = time.monotonic()
         # What an agent writes through its own connection is not this call's doing.
         changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
         return ToolResult(without_keys(self.secrets.hide_in_result(result.text)), result.error, changes)
@@ -60,13 +65,24 @@ class AttemptSandbox:
             server.require_alive()
         return await self.lane.call(self.copy.net_changes)
 
+    async def settle(self, *, keep_turn: bool = False) -> None:
+        if not self.may_change:
+            return
+        if not keep_turn and (not self.late.on_postgres or await self.read(has_spare_connections)):
+            give_up_turn()
+        await asyncio.sleep(self.late.settle_time)
+        self.may_change = False
+
     async def settled_changes(self) -> list[Change]:
-        """Wait out the settle time since the last call, and return the net changes. With no call, nothing is awaited.
+        """Wait out the settle time after a solution's last call, and return the net changes.
 
         A sandbox from `Sandboxes.open_for_solution` gives up its turn meanwhile, so the waits of many plays overlap.
         """
-        if self._last_call is not None:
-            await settle(self._last_call + self.settle_time - time.monotonic())
+        if not self.may_change:
+            return await self.changes()
+        await self.settle()
+        if await self.lane.call(self.copy.collect):
+            self.late.seen_in_a_solution = True
         return await self.changes()
 
     async def read(self, work: Callable[[Database], Coroutine[Any, Any, T]]) -> T:

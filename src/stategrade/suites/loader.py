@@ -12,6 +12,7 @@ from stategrade.core.files import composed, digest, read_text
 from stategrade.core.protocols import Provisions, Suite
 from stategrade.core.redaction import Secrets, without_password
 from stategrade.sandbox.knowledge import knowledge_tool
+from stategrade.sandbox.late_writes import LateWrites
 from stategrade.sandbox.tools import Tool
 from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.checks import CheckFunction
@@ -95,6 +96,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     }
     parts = pinned_parts(digests, database, server_files(servers)) if suite.pinned is not None else {}
     tasks, rules = load_tasks(document, reader, modules, wanted, parts)
+    others_write = bool(servers) or not suite.tools or store.one_at_a_time
     sandboxes = Sandboxes(
         store,
         tools,
@@ -106,7 +108,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         now=now,
         user_tools=user_tools,
         checks=checks,
-        settle_time=suite.settle_time if servers or not suite.tools or store.one_at_a_time else 0,
+        late=LateWrites(suite.settle_time if others_write else 0, on_postgres=isinstance(database, str)),
     )
     backend = SuiteBackend(sandboxes, schema, rules, checks)
     provisions = Provisions(
@@ -116,6 +118,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         hands_database=not suite.tools and not servers,
         one_sandbox_at_a_time=store.one_at_a_time,
         is_in_memory=not store.blocks,
+        most_settling=sandboxes.most_settling,
     )
     name = str(suite.name or composed(file.resolve().parent.name))
     return Suite(name, tuple(tasks), backend, source, digests, provisions=provisions)

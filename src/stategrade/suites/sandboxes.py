@@ -1,6 +1,7 @@
 """Makes a suite's sandboxes out of its store, its Python tools and its servers."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import asdict, replace
@@ -13,10 +14,11 @@ from stategrade.core.errors import BadInput, Fault, unknown
 from stategrade.core.files import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.redaction import Secrets
-from stategrade.core.settling import Turns
+from stategrade.core.settling import MOST_SETTLING, MOST_SETTLING_WITH_PROCESSES, Turns
 from stategrade.sandbox.attempt import AttemptSandbox, RunningServer
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.lane import Lane
+from stategrade.sandbox.late_writes import LateWrites
 from stategrade.sandbox.server_config import ServerConfig
 from stategrade.sandbox.stores import Copy, StartRows, Store, UnfitRows
 from stategrade.sandbox.tools import Tool
@@ -44,10 +46,14 @@ class Sandboxes:
         now: datetime,
         user_tools: Mapping[str, str],
         checks: Mapping[str, CheckFunction],
-        settle_time: float,
+        late: LateWrites,
     ) -> None:
-        self._checks, self._settle_time = checks, settle_time
-        self._solutions = Turns(_SOLUTIONS_AT_ONCE)
+        self._checks, self._late = checks, late
+        self.most_settling = MOST_SETTLING_WITH_PROCESSES if servers else MOST_SETTLING
+        if store.one_at_a_time or not late.settle_time:
+            self.most_settling = 0
+        self._solutions = Turns(_SOLUTIONS_AT_ONCE, self.most_settling)
+        self._quiet_at = 0.0  # when the one backend can no longer be written to for the sandbox before
         self.store, self.servers, self._functions = store, servers, functions
         self._hands_database, self._error_key, self._secrets, self._now = hands_database, error_key, secrets, now
         self._tool_timeout = tool_timeout
@@ -64,7 +70,7 @@ class Sandboxes:
             yield self._conditions
             return
         async with Lane(self.store.blocks).holding(self.store.running()) as of_store:
-            self._solutions = Turns(_SOLUTIONS_AT_ONCE)  # anew, since each run may have an event loop of its own
+            self._solutions = Turns(_SOLUTIONS_AT_ONCE, self.most_settling)  # each run may have another event loop
             if self.store.one_at_a_time:
                 self._turn = asyncio.Lock()
             conditions = clock_conditions(self._now, self.store, self.servers, self._hands_database) | dict(of_store)
@@ -92,7 +98,7 @@ class Sandboxes:
                 servers |= dict.fromkeys((tool.name for tool in tools), await self._start(config, copy, stack))
             await lane.call(copy.mark_start)  # only now, so that what a server writes as it starts does not count
             handed = copy.address if self._hands_database else None
-            yield AttemptSandbox(
+            sandbox = AttemptSandbox(
                 copy,
                 lane,
                 self._agents_tools,
@@ -104,13 +110,20 @@ class Sandboxes:
                 self._tool_timeout,
                 user_tools=self._users_tools,
                 checks=self._checks,
-                settle_time=self._settle_time,
+                late=self._late,
+                may_change=self._hands_database and self._late.settle_time > 0,
             )
+            try:
+                yield sandbox
+            finally:
+                if sandbox.may_change and self.store.one_at_a_time:
+                    self._quiet_at = time.monotonic() + self._late.settle_time
 
     @asynccontextmanager
     async def open_for_solution(self, rules: TaskRules) -> AsyncIterator[AttemptSandbox]:
         """Open a sandbox when its turn comes. Any number may ask at once, but none from inside another."""
         async with self._solutions.taking(), self.open(rules) as sandbox:
+            sandbox.may_change = False  # no agent is handed its database
             yield sandbox
 
     async def shared_rows(self, most: int) -> dict[str, list[Row]]:
@@ -126,6 +139,8 @@ class Sandboxes:
 
     async def _copy(self, start: StartRows, stack: AsyncExitStack) -> tuple[Copy, Lane]:
         await stack.enter_async_context(self._turn)
+        if (seconds := self._quiet_at - time.monotonic()) > 0:  # else a late write would land in this one
+            await asyncio.sleep(seconds)
         lane = Lane(self.store.blocks)
         return await stack.enter_async_context(lane.holding(self.store.copy(start))), lane
 

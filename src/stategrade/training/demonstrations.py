@@ -1,5 +1,6 @@
 """What a warm start imitates: the tasks' solutions, or a run's passing attempts."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +12,10 @@ from stategrade.agents.scripted import Reference
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import Call, Event, Message
 from stategrade.core.protocols import Suite, ToolSpec
+from stategrade.core.settling import Turns
 from stategrade.core.task import Task
 from stategrade.runner.attempt import make_attempt
-from stategrade.runner.cast import casting
+from stategrade.runner.cast import Cast, casting
 from stategrade.runner.options import RunOptions
 from stategrade.store.reader import reading
 
@@ -46,13 +48,9 @@ async def demonstrations(source: str, suite: Suite, tasks: Sequence[Task]) -> li
     stored = None if source == SOLUTIONS else _passing(Path(source).expanduser(), tasks)
     found = []
     async with casting(suite, Reference(), RunOptions()) as cast, suite.backend.running(tasks):
+        passing = await _solved(suite, cast, tasks) if stored is None else stored
         for task in tasks:
-            if stored is not None:
-                conversations = stored[task.id]
-            else:
-                played = [] if task.solution is None else [await make_attempt(suite.backend, cast, task, 0, 0)]
-                conversations = [attempt.events for attempt in played if attempt.status == "passed"]
-            if not conversations:
+            if not (conversations := passing[task.id]):
                 continue
             try:
                 async with suite.backend.sandbox(task) as sandbox:
@@ -64,6 +62,25 @@ async def demonstrations(source: str, suite: Suite, tasks: Sequence[Task]) -> li
         lacking = "a solution that passes" if stored is None else f"a passing attempt in {source}"
         raise BadInput(f"--warm-start: none of the training tasks has {lacking}")
     return found
+
+
+async def _solved(suite: Suite, cast: Cast, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:
+    """Play each task's solution, one at a time but for the waits for late writes."""
+    turns = Turns(1, suite.provisions.most_settling)
+
+    async def play(task: Task) -> list[list[Event]]:
+        if task.solution is None:
+            return []
+        async with turns.taking():
+            attempt = await make_attempt(suite.backend, cast, task, 0, 0)
+        return [attempt.events] if attempt.status == "passed" else []
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            plays = {task.id: group.create_task(play(task)) for task in tasks}
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return {task: played.result() for task, played in plays.items()}
 
 
 def _passing(run: Path, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:

@@ -19,6 +19,7 @@ from stategrade.agents.local.token_loop import LocalSettings, Trajectory
 from stategrade.agents.local.weights import LocalModel, has_bfloat16, load_model, reporting_memory, save_model
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import Suite
+from stategrade.core.settling import Turns
 from stategrade.core.task import Task
 from stategrade.runner.attempt import attempt_seed
 from stategrade.runner.options import RunOptions
@@ -172,12 +173,12 @@ class EpisodeTrainer(GRPOTrainer):
         }
 
     async def _roll_out(self, tasks: Sequence[Task]) -> list[Rollout]:
-        sampler, room = Sampler(self._local, self.temperature), asyncio.Semaphore(self._jobs)
+        sampler, turns = Sampler(self._local, self.temperature), Turns(self._jobs, self._rollouts.most_settling)
 
         async def one(number: int, task: Task) -> Rollout:
-            async with room:
-                with sampler.stream(attempt_seed(self._recipe.seed, task.id, number)) as generate:
-                    return await self._rollouts.roll_out(task, number, generate)
+            async with turns.taking() as turn:
+                generate = turn.enter_context(sampler.stream(attempt_seed(self._recipe.seed, task.id, number)))
+                return await self._rollouts.roll_out(task, number, generate)
 
         first = self.state.global_step * len(tasks)
         async with self._rollouts.running(list({task.id: task for task in tasks}.values())):

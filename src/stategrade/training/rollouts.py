@@ -45,6 +45,7 @@ class Rollouts:
         settings, others = LocalSettings.split(options.settings)
         self._suite, self._options, self._reward = suite, replace(options, settings=others), reward
         self._loop = TokenLoop(chat, settings, context)
+        self.most_settling = suite.provisions.most_settling
         self._cast: Cast | None = None
         self._idle: dict[str, Attempt] = {}
         self._asking_idle: dict[str, asyncio.Lock] = {}

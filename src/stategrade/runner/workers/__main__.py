@@ -8,9 +8,10 @@ import sys
 from dataclasses import replace
 
 from stategrade.core.errors import BadInput
+from stategrade.core.settling import when_turn_is_given_up
 from stategrade.runner.station import Station
 from stategrade.runner.workers.orders import Orders
-from stategrade.runner.workers.wire import Wire, wire_over
+from stategrade.runner.workers.wire import SETTLING, Wire, wire_over
 
 
 class _Warnings(logging.Handler):
@@ -29,7 +30,8 @@ class _Warnings(logging.Handler):
 async def _serve(wire: Wire, station: Station, warnings: _Warnings) -> None:
     async def make(task: str, number: int) -> None:
         try:
-            finished = await station.make(task, number)
+            with when_turn_is_given_up(lambda: wire.send((task, number, SETTLING))):
+                finished = await station.make(task, number)
             wire.send((task, number, replace(finished, warnings=warnings.taken())))
         except BadInput as problem:
             wire.send((task, number, problem))

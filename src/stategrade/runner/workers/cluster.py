@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from stategrade.core.errors import BadInput
+from stategrade.core.settling import give_up_turn, holding_turn
 from stategrade.runner.station import Finished, StationLost
 from stategrade.runner.workers.orders import Orders
 from stategrade.runner.workers.parcel import Parcel, packed
@@ -26,6 +27,7 @@ class _Actor:
 
     async def start(self, parcel: Parcel) -> Exception | None:
         self._stack = AsyncExitStack()
+        self._settling: dict[tuple[str, int], asyncio.Task[Finished | Exception]] = {}
         try:
             orders = parcel.unpacked(self._stack.enter_context(scratch_folder()))
             self._worker = await self._stack.enter_async_context(worker_process(orders))
@@ -35,9 +37,23 @@ class _Actor:
             return BadInput(f"the suite cannot be unpacked there: {error.strerror}")
         return None
 
-    async def make(self, task: str, number: int) -> Finished | Exception:
+    async def make(self, task: str, number: int) -> Finished | Exception | None:
+        """Return None as soon as the attempt gives up its turn. `outcome` then returns the rest."""
+        is_free = asyncio.Event()
+        making = asyncio.create_task(self._make(task, number, is_free))
+        await is_free.wait()
+        if making.done():
+            return making.result()
+        self._settling[task, number] = making
+        return None
+
+    async def outcome(self, task: str, number: int) -> Finished | Exception:
+        return await self._settling.pop((task, number))
+
+    async def _make(self, task: str, number: int, is_free: asyncio.Event) -> Finished | Exception:
         try:
-            return await self._worker.make(task, number)
+            with holding_turn(is_free.set):
+                return await self._worker.make(task, number)
         except (BadInput, StationLost) as problem:
             return problem
 
@@ -63,6 +79,9 @@ class _RemoteWorker:
 
     async def make(self, task: str, number: int) -> Finished:
         finished: Finished = await self.ask("make", task, number)
+        if not finished:
+            give_up_turn()
+            finished = await self.ask("outcome", task, number)
         return finished
 
     async def lost(self) -> None:

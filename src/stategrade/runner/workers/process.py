@@ -9,9 +9,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol
 
 from stategrade.core.errors import BadInput
+from stategrade.core.settling import give_up_turn
 from stategrade.runner.station import Finished, Station, StationLost
 from stategrade.runner.workers.orders import Orders
-from stategrade.runner.workers.wire import Wire, wire_over
+from stategrade.runner.workers.wire import SETTLING, Wire, wire_over
 from stategrade.sandbox.processes import has_ended, supervised
 
 _SECONDS_TO_TIDY_UP = 10
@@ -26,17 +27,22 @@ class Worker(Station, Protocol):
 class _WorkerProcess:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
-        self._awaited: dict[tuple[str, int], asyncio.Future[Finished | BadInput | None]] = {}
+        self._awaited: dict[tuple[str, int], asyncio.Queue[Finished | BadInput | str | None]] = {}
         self.listening = asyncio.create_task(self._listen())
 
     async def make(self, task: str, number: int) -> Finished:
         if self.listening.done():
             raise StationLost
-        self._awaited[task, number] = answer = asyncio.get_running_loop().create_future()
+        answers = self._awaited[task, number] = asyncio.Queue[Finished | BadInput | str | None]()
         self._wire.send((task, number))
-        if isinstance(outcome := await answer, Finished):
+        try:
+            while (outcome := await answers.get()) == SETTLING:
+                give_up_turn()
+        finally:
+            del self._awaited[task, number]
+        if isinstance(outcome, Finished):
             return outcome
-        raise outcome or StationLost
+        raise outcome if isinstance(outcome, BadInput) else StationLost
 
     async def lost(self) -> None:
         await asyncio.wait([self.listening])
@@ -44,12 +50,11 @@ class _WorkerProcess:
     async def _listen(self) -> None:
         try:
             while isinstance(message := await self._wire.receive(), tuple):
-                if not (answer := self._awaited.pop(message[:2])).done():
-                    answer.set_result(message[2])
+                if answers := self._awaited.get(message[:2]):
+                    answers.put_nowait(message[2])
         finally:
-            for answer in self._awaited.values():
-                if not answer.done():
-                    answer.set_result(None)
+            for answers in self._awaited.values():
+                answers.put_nowait(None)
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from typing import Any
 
+SETTLING = "settling"  # said of an attempt that has given up its turn
 _LENGTH = 8  # bytes
 
 
