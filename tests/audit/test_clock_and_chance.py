@@ -89,7 +89,9 @@ def served(*steps, command=None):
 
 
 def test_a_server_that_writes_a_clock_which_cannot_be_moved(audit):
-    (finding,) = audit(served("""sql: {statement: "insert into marks (value) values (date('now'))"}"""))
+    out_of_reach = ["sh", "-c", 'exec "$@"', "sh", *server()["command"]]
+    step = """sql: {statement: "insert into marks (value) values (date('now'))"}"""
+    (finding,) = audit(served(step, command=out_of_reach))
     assert (finding["kind"], finding["severity"]) == ("reads_clock", "error")
 
 

@@ -210,3 +210,9 @@ def test_the_named_datasets_servers_run_whatever_thinkingbox_data_names(replay, 
     monkeypatch.setenv("THINKINGBOX_DATA", str(checkout))
     (call,) = calls_in(replay({"probe": ("two_bikes", [("surroundings", {})])})["probe"].events)
     assert json.loads(call.result)["THINKINGBOX_DATA"] == str(Path(__file__).parent / "checkout")
+
+
+def test_a_server_that_the_launcher_cannot_start_is_recorded_with_the_real_clock(checkout, edit):
+    edit("servers.yaml", '"{python}", ', '"{python}", "-u", ')
+    run = stategrade.run(checkout, "idle", k=1, tasks=["*two_bikes"], state_only=True)
+    assert run.report()["conditions"]["clock"] == "real"

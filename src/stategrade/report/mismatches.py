@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from stategrade.core.phrases import counted, some
+from stategrade.report.conditions import shown_conditions
 from stategrade.report.results import Results
 from stategrade.store.records import RunInfo
 
@@ -41,7 +42,9 @@ def mismatches(two: Mapping[str, Results], varied: str | None = None) -> list[st
 
 def _circumstances(info: RunInfo) -> dict[str, str]:
     """An imported run names only what its file said. Its suite may be no more than that file's name."""
-    stated = {"user": info.user, "judge": info.judge, **info.conditions}
+    stated = {"user": info.user, "judge": info.judge, **shown_conditions(info)}
+    if (now := info.conditions.get("clock")) and now not in (stated["clock"] or ""):
+        stated["suite's time"] = now
     if info.imported_from:
         return {what: value for what, value in stated.items() if value is not None}
     grading = "the records alone" if info.state_only else "records and rubrics"

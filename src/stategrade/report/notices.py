@@ -1,5 +1,6 @@
 """What a reader must know before trusting a scorecard's figures, in plain words."""
 
+import re
 from collections.abc import Mapping
 from itertools import islice
 
@@ -10,6 +11,7 @@ from stategrade.stats.reliability import lowest_plausible_rate
 
 COST_CAVEAT = "Costs are estimates, from token counts and list prices or your own table."
 MOST_WARNINGS = 3  # the JSON has them all
+_REAL_CLOCK = re.compile(r"\breal( in .*)?$")
 
 
 def title(card: Scorecard) -> str:
@@ -54,6 +56,8 @@ def notices(card: Scorecard) -> list[str]:
             "These scores are close in method to ThinkingBox's published ones, not identical: the prompts of the user "
             "and the judge differ, and so may the search and the clock."
         )
+    if real := _REAL_CLOCK.search(card.conditions.get("clock", "")):
+        found.append(f"The clock was {real[0]}, so whatever goes by it may end otherwise on another day.")
     if card.stop_at_first_failure:
         found.append(
             "Each task stopped at its first failure. pass@1, cost per success and times come from first attempts "

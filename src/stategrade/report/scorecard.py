@@ -10,6 +10,7 @@ import numpy as np
 
 from stategrade.core.attempt import Role
 from stategrade.core.prices import PriceTable
+from stategrade.report.conditions import shown_conditions
 from stategrade.report.failures import Failures, failures_of
 from stategrade.report.interventions import InterventionTotals, intervention_totals
 from stategrade.report.plain import as_plain
@@ -137,7 +138,7 @@ def _totalled(info: RunInfo, chosen: Sequence[TaskTotals]) -> Scorecard:
         state_only=info.state_only,
         stop_at_first_failure=info.stop_at_first_failure,
         imported_from=info.imported_from,
-        conditions=info.conditions,
+        conditions=shown_conditions(info),
         complete=bool(tasks) and all(task.complete for task in tasks),
         tasks=len(tasks),
         ungraded_tasks=len(tasks) - len(played),

@@ -1,6 +1,7 @@
 """A process of a user's MCP server for one attempt, on stdio or on an HTTP port."""
 
 import asyncio
+import logging
 import os
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
@@ -17,12 +19,18 @@ from stategrade.core.errors import Fault
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.redaction import Secrets
 from stategrade.sandbox.mcp_client import McpConnection, connect
-from stategrade.sandbox.processes import has_ended, last_output, supervised
+from stategrade.sandbox.processes import has_ended, last_output, scratch_folder, supervised
 from stategrade.sandbox.server_config import ServerConfig
 from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
+logger = logging.getLogger(__name__)
+
 START_TIMEOUT = 60.0  # seconds, unless the server's own `timeout` is longer
 _PORT_TRIES = 3
+_CLOCK_NOT_SET = (
+    "reads the real clock and not the suite's `now`, which can be set only in Python and Node. If its tools go by the "
+    "date, pass {now} in its `command` or `env`, and have it take the time from there"
+)
 _ports_in_use: set[int] = set()
 _starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
@@ -62,18 +70,25 @@ async def started(
     async with AsyncExitStack() as stack:
         with _hiding(secrets):
             try:
+                asks_for_receipts = config.starts_at_now and not config.clock_reach.is_known
+                receipts = stack.enter_context(scratch_folder()) if asks_for_receipts else None
+                start = _on_http if config.url else _on_stdio
                 async with turn:
-                    connection, process = await (_on_http if config.url else _on_stdio)(config, address, stack)
+                    connection, process = await start(config, address, receipts, stack)
             except (OSError, ValueError) as error:
                 raise Fault("sandbox", f"the server {config.name} could not be started: {error}") from None
+        if receipts:
+            await config.clock_reach.learn(process.pid, receipts, has_sqlite_file=bool(address and address.path))
+            if not (config.clock_reach.is_set or config.mentions("{now}")):
+                logger.warning("%s: the server %s %s", config.place, config.name, _CLOCK_NOT_SET)
         connection.timeout = config.timeout
         yield ServerProcess(config.name, connection, process, secrets)
 
 
 async def _on_stdio(
-    config: ServerConfig, address: DatabaseAddress | None, stack: AsyncExitStack
+    config: ServerConfig, address: DatabaseAddress | None, receipts: Path | None, stack: AsyncExitStack
 ) -> tuple[McpConnection, subprocess.Popen[bytes]]:
-    command, env, _ = config.filled(address, None)
+    command, env, _ = config.filled(address, None, receipts)
     output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     # Two sockets, because a runtime that makes its output blocking would do that to its input too.
     requests, stdin, replies, stdout = map(stack.enter_context, (*socket.socketpair(), *socket.socketpair()))
@@ -87,13 +102,13 @@ async def _on_stdio(
 
 
 async def _on_http(
-    config: ServerConfig, address: DatabaseAddress | None, stack: AsyncExitStack
+    config: ServerConfig, address: DatabaseAddress | None, receipts: Path | None, stack: AsyncExitStack
 ) -> tuple[McpConnection, subprocess.Popen[bytes]]:
     from stategrade.sandbox.mcp_http import connect_http
 
     timeout = max(config.timeout, START_TIMEOUT)
     for _ in range(_PORT_TRIES):
-        command, env, url = config.filled(address, stack.enter_context(_free_port()))
+        command, env, url = config.filled(address, stack.enter_context(_free_port()), receipts)
         assert url is not None
         output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         # Its input stays open and empty: some servers end when it closes.

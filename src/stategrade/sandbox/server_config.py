@@ -4,13 +4,16 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.clock_receipts import ClockReach
 from stategrade.sandbox.processes import environment_without_secrets
+from stategrade.sandbox.server_clock import clock_for, zone_variable
 
-PLACEHOLDERS = ("database_url", "database_path", "port", "python")
+PLACEHOLDERS = ("database_url", "database_path", "port", "python", "now")
 _PLACEHOLDER = re.compile(rf"\{{({'|'.join(PLACEHOLDERS)})\}}")
 _PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "OPENROUTER_")
 
@@ -24,16 +27,26 @@ class ServerConfig:
     env: Mapping[str, str] = field(repr=False)
     url: str | None  # None for a server on stdio
     timeout: float  # seconds for a call
+    now: datetime  # the suite's
+    starts_at_now: bool  # because the suite states it
+    clock_reach: ClockReach = field(default_factory=ClockReach, compare=False)
     withheld: frozenset[str] = frozenset()  # variables of ours that lead to the source database
     redirected: frozenset[str] = frozenset()  # those that hold its URL, and are given the attempt's
 
-    def filled(self, address: DatabaseAddress | None, port: int | None) -> tuple[list[str], dict[str, str], str | None]:
-        """The command, the environment and the URL."""
+    def mentions(self, text: str) -> bool:
+        return any(text in part for part in (*self.command, *self.env.values()))
+
+    def filled(
+        self, address: DatabaseAddress | None, port: int | None, receipts: Path | None
+    ) -> tuple[list[str], dict[str, str], str | None]:
+        """Return the command, the environment and the URL. Each process whose clock is set confirms in `receipts`."""
+        clock = clock_for(self.now if self.starts_at_now else None)
         values = {
             "database_url": address.url if address else "",
             "database_path": (address and address.path) or "",
             "port": str(port),
             "python": sys.executable,
+            "now": (clock.start if clock else self.now).isoformat(),
         }
 
         def fill(text: str) -> str:
@@ -43,8 +56,13 @@ class ServerConfig:
         env = {k: v for k, v in inherited.items() if not k.startswith(_PROVIDERS) and k not in self.withheld}
         if address:
             env |= dict.fromkeys(self.redirected, address.url) | usual_variables(address.url)
+        if self.starts_at_now:
+            env["TZ"] = zone_variable(self.now)  # or its date would depend on where the suite is run
         env |= {name: fill(value) for name, value in self.env.items()}
-        return [fill(part) for part in self.command], env, self.url and fill(self.url)
+        command = [fill(part) for part in self.command]
+        if clock:
+            command, env = clock.applied(command, env, self.folder, receipts)
+        return command, env, self.url and fill(self.url)
 
 
 def usual_variables(url: str) -> dict[str, str]:

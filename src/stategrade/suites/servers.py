@@ -14,7 +14,7 @@ from stategrade.core.errors import unknown
 from stategrade.core.files import digest, read_bytes
 from stategrade.sandbox.server_config import PLACEHOLDERS, ServerConfig
 from stategrade.suites.document import Document, Where
-from stategrade.suites.formats import ServerFormat
+from stategrade.suites.formats import ServerFormat, SuiteFormat
 from stategrade.suites.variables import Variables
 
 logger = logging.getLogger(__name__)
@@ -32,12 +32,10 @@ def read_servers(
         frozenset(variables.used | naming_it),
         frozenset(n for n in naming_it if "://" in os.environ[n]),
     )
-    servers = [
-        replace(_server(document, where, name, given, database, variables), withheld=withheld, redirected=redirected)
-        for where, name, given in _entries(document)
-    ]
+    read = (_server(document, *entry, database, variables, stated_now) for entry in _entries(document))
+    servers = [replace(server, withheld=withheld, redirected=redirected) for server in read]
     is_sql = isinstance(database, str) or database.suffix != ".py"
-    if servers and is_sql and not any("{database_" in text for server in servers for text in _texts(server)):
+    if servers and is_sql and not any(server.mentions("{database_") for server in servers):
         logger.warning(
             "%s: neither {database_url} nor {database_path} is in a `command` or `env`, so a server finds the "
             "attempt's database only if it reads DATABASE_URL",
@@ -73,6 +71,7 @@ def _server(
     data: Any,
     database: Path | str,
     variables: Variables,
+    stated_now: datetime | None,
 ) -> ServerConfig:
     given = document.validated(ServerFormat, data, where)
 
@@ -99,11 +98,8 @@ def _server(
     url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
     label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
     folder = document.path.resolve().parent
-    return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout)
-
-
-def _texts(server: ServerConfig) -> list[str]:
-    return [*server.command, *server.env.values()]
+    now = stated_now or SuiteFormat.model_fields["now"].default
+    return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout, now, bool(stated_now))
 
 
 def _names(value: str, database: Path | str) -> bool:

@@ -74,9 +74,8 @@ class DatasetBackend:
                 if (setting := (agent.digest, case.scenario.digest, *case.world)) not in shared:
                     shared[setting] = toolbox_for(agent, case.scenario, self._servers_of(case), place)
                 self._toolboxes[case.task.id] = shared[setting]
-            times = {now.isoformat() if (now := self._now(case)) else "real" for case in self.cases.values()}
             async with PreparedTasks() as self._prepared:
-                yield {"clock": ", ".join(sorted(times)), "search": search.name}
+                yield {"clock": self._clock_text(listed), "search": search.name}
 
     @asynccontextmanager
     async def sandbox(self, task: Task) -> AsyncIterator[Sandbox]:
@@ -182,6 +181,12 @@ class DatasetBackend:
 
     def _now(self, case: Case) -> datetime | None:
         return None if isinstance(self.options.clock, str) else self.options.clock or case.stated_time
+
+    def _clock_text(self, listed: ServerList) -> str:
+        """Describe the whole dataset's clocks, so that a run of some tasks can be resumed with others."""
+        used = {(name, self._now(case)) for case in self.cases.values() for name in case.world or [""]}
+        times = {now.isoformat() if now and listed.can_hold_clock(name) else "real" for name, now in used}
+        return ", ".join(sorted(times))
 
     def _servers_of(self, case: Case) -> dict[str, Server]:
         return {name: self._servers[name, self._now(case)] for name in case.world}

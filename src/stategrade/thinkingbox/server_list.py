@@ -10,7 +10,7 @@ from pathlib import Path
 from stategrade.core.errors import BadInput, unknown
 from stategrade.suites.document import Document
 from stategrade.thinkingbox.formats import RemoteEntry, ServerEntry, ServersFile
-from stategrade.thinkingbox.servers import DATA_VARIABLE, PYTHON, Server, ServerConfig
+from stategrade.thinkingbox.servers import DATA_VARIABLE, PYTHON, Server, ServerConfig, is_launchable
 
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 
@@ -29,6 +29,12 @@ class ServerList:
     @property
     def names(self) -> Iterable[str]:
         return self._file.servers
+
+    def can_hold_clock(self, name: str) -> bool:
+        written = self._file.servers.get(name)
+        if not isinstance(written, dict):  # then it is one of ThinkingBox's own, which are Python modules
+            return True
+        return isinstance(command := written.get("command"), list) and is_launchable(list(map(str, command)))
 
     def server(self, name: str, python: str, now: datetime | None, search: tuple[str, int]) -> Server:
         """Not yet started."""

@@ -62,7 +62,7 @@ class Server:
 
     @property
     def holds_clock(self) -> bool:
-        return self._options["now"] is not None
+        return self._options["now"] is not None and self._is_launchable
 
     async def start(self) -> None:
         """Raises `BadInput` if the server cannot run at all."""
@@ -129,8 +129,7 @@ class Server:
 
     @property
     def _is_launchable(self) -> bool:
-        first, *rest = self._config.command
-        return first == PYTHON and bool(rest) and (rest[0] == "-m" or not rest[0].startswith("-"))
+        return is_launchable(self._config.command)
 
     def _command(self, **options: int) -> list[str]:
         command = [part.replace(PYTHON, self._python) for part in self._config.command]
@@ -187,6 +186,11 @@ class Server:
                 if process.returncode is None:  # once it has been waited for, its id may be another's
                     with suppress(OSError):
                         os.killpg(process.pid, signal.SIGKILL)
+
+
+def is_launchable(command: Sequence[str]) -> bool:
+    """Tell whether the launcher can start it, and so hold its clock."""
+    return len(command) > 1 and command[0] == PYTHON and (command[1] == "-m" or not command[1].startswith("-"))
 
 
 def interpreter(given: str | None) -> str:

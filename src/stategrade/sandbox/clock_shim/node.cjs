@@ -1,0 +1,49 @@
+// Runs as a server's Node starts: sets its clock as the environment asks, and confirms that it did.
+"use strict";
+const fs = require("fs");
+const path = require("path");
+const Module = require("module");
+
+function setClock(read) {
+  Date.now = read;
+  globalThis.Date = Date.prototype.constructor = new Proxy(Date, {
+    construct: (real, given, target) => Reflect.construct(real, given.length ? given : [read()], target),
+    apply: (real) => new real(read()).toString(),
+  });
+  if (!globalThis.Intl) return;
+  const formats = Intl.DateTimeFormat.prototype;
+  const [format, formatToParts] = [Object.getOwnPropertyDescriptor(formats, "format").get, formats.formatToParts];
+  formats.formatToParts = function (date = read()) {
+    return formatToParts.call(this, date);
+  };
+  Object.defineProperty(formats, "format", {
+    get() {
+      return (date = read()) => format.call(this)(date);
+    },
+  });
+}
+
+function confirm(folder) {
+  const write = (name, text) => {
+    try {
+      fs.writeFileSync(path.join(folder, name), text);
+    } catch {} // the run has read the receipts, and removed their folder
+  };
+  write(`${process.pid}`, fs.existsSync("/proc/self/exe") ? fs.readlinkSync("/proc/self/exe") : "");
+  // SQLite is compiled code here, which asks the system for the time. An import of Node's own one cannot be seen.
+  if (process.versions.sqlite) write(`${process.pid}.sqlite`, "");
+  const load = Module._load;
+  Module._load = function (request) {
+    if (/sqlite|libsql|prisma/i.test(request)) write(`${process.pid}.sqlite`, "");
+    return load.apply(this, arguments);
+  };
+}
+
+const settings = process.env._STATEGRADE_CLOCK;
+// With libfaketime the user has moved this clock already, and it would be moved twice.
+if (settings && !`${process.env.LD_PRELOAD}${process.env.DYLD_INSERT_LIBRARIES}`.includes("faketime")) {
+  const [moment, origin, rate, ...receipts] = settings.split(" ");
+  const real = Date.now;
+  setClock(() => Math.ceil(moment * 1000 + rate * (real() - origin * 1000)));
+  if (receipts[0]) confirm(receipts.join(" "));
+}
