@@ -69,7 +69,6 @@ def test_a_mistake_rolls_the_call_back_and_goes_to_the_agent(call, message):
         ("crash", "KeyError: 'missing' (tools.py:"),
         ("select nonsense", "no such column"),
         ("/* sly */ COMMIT", "one transaction"),
-        ("create table other (a)", "changed the schema"),
     ],
 )
 def test_a_bug_in_a_tool_is_an_error_of_the_sandbox(then, message):

@@ -37,7 +37,7 @@ def handed(task, script, **settings):
 @pytest.mark.parametrize(
     ("script", "findings"),
     [
-        ("vacuum; analyze; create index i on t (v)", []),
+        ("vacuum; analyze", []),
         ("begin; update t set v = 'uncommitted' where id = 1", []),
         ("update t set v = 'A' where id = 1", [("extra", "t", "v")]),
         ("pragma journal_mode = wal; update t set v = 'c' where id = 1", [("extra", "t", "v")]),

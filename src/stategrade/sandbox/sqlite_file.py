@@ -8,7 +8,7 @@ import sqlite3
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,16 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import quote
 from stategrade.sandbox.processes import scratch_folder
 from stategrade.sandbox.sqlite import SqliteCopy
+from stategrade.sandbox.sqlite_collations import StandIns
+from stategrade.sandbox.sqlite_definitions import KEY_LOG, Layout, read_layout
 from stategrade.sandbox.sqlite_memory import SqliteStore
 from stategrade.sandbox.sqlite_schema import StoredTable
 from stategrade.sandbox.sqlite_template import Template, connect
 from stategrade.sandbox.sqlite_tracking import as_json
+from stategrade.sandbox.sqlite_virtual_changes import VirtualChanges
 from stategrade.sandbox.stores import Copy, StartRows
-from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counts_of, difference, shape_difference
+from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counts_of, difference
 
-_KEY_LOG = "stategrade_keys"
 _LOCK_WAIT = 0.5  # seconds
 _CLOCK_GRAIN = 50_000_000  # nanoseconds within which two writes may leave a file with one time
 
@@ -66,46 +68,49 @@ class SqliteFileStore(SqliteStore):
 
 class FileCopy(SqliteCopy):
     def __init__(self, template: Template, original: Path, path: Path) -> None:
-        super().__init__(template)
+        super().__init__(template, StandIns(template.collations, shares_order=True))
         self._original, self._path = original, path
         self.address = DatabaseAddress(f"sqlite:///{path}", str(path))
-        self._reusing_keys = [name for name, stored in template.tables.items() if stored.reuses_keys]
         self._tally = Tally({name: stored.table for name, stored in template.tables.items()}, self._reusing_keys)
         self._compared_at: list[tuple[int, int, int]] | None = None
+        self._virtual = VirtualChanges(template.virtual, self._tally)
+
+    @property
+    def _reusing_keys(self) -> Collection[str]:
+        return [name for name, stored in self.template.tables.items() if stored.reuses_keys]
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
         """Never kept open: it would stand in a writer's way, and miss a file that was replaced."""
-        with closing(connect(self._template.now, self._path)) as connection:
+        with closing(connect(self.template.now, self._path)) as connection:
             connection.text_factory = _any_text
-            connection.execute("pragma foreign_keys = on")
+            self._stand_ins.register(connection)
             yield connection
 
     def mark_start(self) -> None:
         self._compare()
+        self._virtual.mark_start()
         self._tally.mark_start()
 
     def watch_keys(self) -> None:
         """Add triggers that log each insert. Before one, a key that SQLite is about to choose reads as -1."""
         with suppress(sqlite3.OperationalError), self._connected() as connection:  # a server may keep it locked
             connection.execute("begin")
-            connection.execute(f"create table {_KEY_LOG} (name, moment, key)")
-            for number, (name, stored) in enumerate(self._template.tables.items()):
+            connection.execute(f"create table {KEY_LOG} (name, moment, key)")
+            for number, (name, stored) in enumerate(self.template.tables.items()):
                 for moment in ("before", "after") if stored.key_is_rowid else ():
                     connection.execute(
-                        f"create trigger {_KEY_LOG}_{moment}_{number} {moment} insert on {quote(name)} begin"
-                        f" insert into {_KEY_LOG} values ({number}, '{moment}', new.{quote(stored.address[0])}); end"
+                        f"create trigger {KEY_LOG}_{moment}_{number} {moment} insert on {quote(name)} begin"
+                        f" insert into {KEY_LOG} values ({number}, '{moment}', new.{quote(stored.address[0])}); end"
                     )
             connection.commit()
         self.mark_start()
 
-    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
-        if not self._template.tables[table].key_is_rowid:
-            return None
-        query = f"select moment, key from {_KEY_LOG} where name = ? order by rowid"
+    def _assigned_rowids(self, table: str, values: Collection[Any]) -> Collection[Any] | None:
+        query = f"select moment, key from {KEY_LOG} where name = ? order by rowid"
         try:
             with self._connected() as connection:
-                log = connection.execute(query, [list(self._template.tables).index(table)]).fetchall()
+                log = connection.execute(query, [list(self.template.tables).index(table)]).fetchall()
         except sqlite3.Error:  # the writer has replaced the file, or keeps it locked
             return None
         chosen = {key for moment, key in log if moment == "before"}
@@ -119,29 +124,6 @@ class FileCopy(SqliteCopy):
     def net_changes(self) -> list[Change]:
         self._compare()
         return self._tally.net_changes()
-
-    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
-        """SQLite gives a new row the key of a deleted last row, and that leaves the same file as an update."""
-        read_again: list[Change] = []
-        last_kept = {name: self._last_kept(name, changes) for name in self._reusing_keys}
-        for change in changes:
-            kept = last_kept.get(change.table)
-            if kept is not None and change.before and change.after and next(iter(change.key.values())) > kept:
-                read_again.append(Change(change.table, change.key, change.before, None))
-                change = Change(change.table, change.key, None, change.after)
-            read_again.append(change)
-        return read_again if len(read_again) > len(changes) else None
-
-    def _last_kept(self, table: str, changes: Sequence[Change]) -> int | None:
-        """The highest key of a row that is as it was at the start."""
-        (key,) = self._template.tables[table].table.key
-        changed = {change.key[key] for change in changes if change.table == table}
-        if not changed or not all(isinstance(value, int) for value in changed):
-            return None
-        with suppress(sqlite3.Error), self._connected() as connection:
-            keys = connection.execute(f"select {quote(key)} from {quote(table)} order by 1 desc")
-            return next((int(value) for (value,) in keys if value not in changed), 0)
-        return None
 
     def _file_state(self) -> list[tuple[int, int, int]]:
         states = []
@@ -173,38 +155,42 @@ class FileCopy(SqliteCopy):
     def _compare_file(self, path: Path) -> None:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", _LOCK_WAIT, uri=True)) as connection:
             connection.text_factory = _any_text
+            self._stand_ins.register(connection)
             connection.execute("attach ? as original", [f"{self._original.as_uri()}?immutable=1"])
             connection.execute("begin")
-            now, then = _definitions(connection, "main"), _definitions(connection, "original")
-            shape_now, shape_then = (
-                {name: _columns(connection, schema, name) for name in own if now.get(name) != then.get(name)}
-                for schema, own in (("main", now), ("original", then))
-            )
-            self._tally.set(SCHEMA_TABLE.name, shape_difference(shape_now, shape_then))
-            for name, stored in self._template.tables.items():
-                if name in shape_then:
-                    rows = _all_rows(connection, "main", stored, shape_now.get(name))
-                    self._tally.set(name, difference(rows, _all_rows(connection, "original", stored, shape_then[name])))
-                else:
-                    came, went = (
-                        _only_in(connection, stored, *s) for s in (("main", "original"), ("original", "main"))
-                    )
-                    self._tally.set(name, difference(came, went))
+            then = self.template.layout
+            now = read_layout(connection, then, self.template.virtual.storage)
+            self._tally.set(SCHEMA_TABLE.name, now.difference(then))
+            changed = {name: self._changed_rows(connection, name, now) for name in self.template.ordinary}
+            for name, counts in changed.items():
+                self._tally.set(name, counts)
+
+            def was_written(name: str) -> bool:
+                if name in self.template.virtual.storage:
+                    return _differs(connection, name)
+                return bool(changed.get(name)) or not now.is_as_in(then, name)
+
+            self._virtual.catch_up(connection, was_written)
+
+    def _changed_rows(self, connection: sqlite3.Connection, name: str, now: Layout) -> Counts:
+        stored, then = self.template.tables[name], self.template.layout
+        # A key in the application's own order cannot be looked up.
+        if now.is_as_in(then, name) and not (stored.address == stored.table.key and self.template.collations):
+            return difference(*(_only_in(connection, stored, *s) for s in (("main", "original"), ("original", "main"))))
+        rows = _all_rows(connection, "main", stored, now.shape.get(name))
+        return difference(rows, _all_rows(connection, "original", stored, then.shape[name]))
 
 
 def _any_text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-def _definitions(connection: sqlite3.Connection, schema: str) -> dict[str, str]:
-    query = (
-        f"select name, sql from {schema}.sqlite_schema where type = 'table' and rootpage and name not glob 'sqlite_*'"
-    )
-    return dict(connection.execute(query))
-
-
-def _columns(connection: sqlite3.Connection, schema: str, table: str) -> list[str]:
-    return [name for (name,) in connection.execute("select name from pragma_table_info(?, ?)", [table, schema])]
+def _differs(connection: sqlite3.Connection, table: str) -> bool:
+    a, b = (f"select * from {schema}.{quote(table)}" for schema in ("main", "original"))
+    try:
+        return bool(connection.execute(f"select exists ({a} except {b}) or exists ({b} except {a})").fetchall()[0][0])
+    except sqlite3.OperationalError:  # it is gone
+        return True
 
 
 def _only_in(connection: sqlite3.Connection, stored: StoredTable, schema: str, other: str) -> Counts:
@@ -216,9 +202,11 @@ def _only_in(connection: sqlite3.Connection, stored: StoredTable, schema: str, o
     return counts_of(as_json(zip(columns, row, strict=True)) for row in found)
 
 
-def _all_rows(connection: sqlite3.Connection, schema: str, stored: StoredTable, present: list[str] | None) -> Counts:
+def _all_rows(
+    connection: sqlite3.Connection, schema: str, stored: StoredTable, present: Collection[str] | None
+) -> Counts:
     """Of a table that was altered or dropped. A column that is gone reads as null."""
-    if present is None:
+    if not present:
         return Counter()
     columns = stored.table.columns
     listed = ", ".join(quote(column) if column in present else "null" for column in columns)

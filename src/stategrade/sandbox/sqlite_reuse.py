@@ -7,7 +7,8 @@ from typing import Any
 from uuid import uuid4
 
 from stategrade.sandbox.database import quote
-from stategrade.sandbox.sqlite_schema import StoredTable, virtual_tables
+from stategrade.sandbox.sqlite_collations import StandIns
+from stategrade.sandbox.sqlite_schema import StoredTable
 from stategrade.sandbox.sqlite_template import Template, connect
 from stategrade.sandbox.sqlite_tracking import Images, Tracker, at_address, from_json
 from stategrade.sandbox.stores import StartRows
@@ -23,13 +24,14 @@ class Reusable:
     def __init__(self, template: Template) -> None:
         source = template.connection
         (size,) = source.execute("select page_count * page_size from pragma_page_count, pragma_page_size").fetchone()
-        self._is_shared = size < _LARGEST_SHARED and not virtual_tables(source)
+        self._is_shared = size < _LARGEST_SHARED and not template.virtual.tables and not template.unreadable
         self._name = f"file:/stategrade-{uuid4().hex}?vfs=memdb" if self._is_shared else ":memory:"
         self._connections: list[sqlite3.Connection] = []
+        self.stand_ins = StandIns(template.collations, shares_order=False)
         self.template, self.connection = template, self._connect(template)
         _copy(template, self.connection)
-        self.connection.execute("pragma foreign_keys = on")
-        self.tracker = Tracker(self.connection, source, template.tables)
+        self.connection.execute(f"pragma foreign_keys = {template.foreign_keys}")
+        self.tracker = Tracker(self.connection, source, template.ordinary)
         self.start: StartRows | None = None  # the task's rows that it holds
         self.is_spoilt = False  # by something that putting rows back would not undo
         self._triggers = source.execute("select name, sql from sqlite_schema where type = 'trigger'").fetchall()
@@ -78,6 +80,7 @@ class Reusable:
 
     def _connect(self, template: Template) -> sqlite3.Connection:
         self._connections.append(connection := connect(template.now, self._name, timeout=0))
+        self.stand_ins.register(connection)
         connection.set_progress_handler(lambda: None, _STEPS_BETWEEN_BREATHS)  # lets Ctrl-C and time limits in
         return connection
 

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -34,18 +34,20 @@ class StoredTable:
     numeric_text: frozenset[str]  # text columns, such as a STRING, in which SQLite stores '30' as the number
 
 
-def read_tables(connection: sqlite3.Connection) -> dict[str, StoredTable]:
-    listed = connection.execute(
-        "select name, wr from pragma_table_list where schema = 'main' and type = 'table'"
+def read_tables(connection: sqlite3.Connection, storage: Collection[str]) -> dict[str, StoredTable]:
+    """Read the ordinary tables, less the `storage` of the virtual tables whose own rows are graded."""
+    found = connection.execute(
+        "select name, wr from pragma_table_list where schema = 'main' and type in ('table', 'shadow')"
         " and substr(name, 1, 7) != 'sqlite_' order by name"
-    ).fetchall()
+    )
+    listed = [(name, without_rowid) for name, without_rowid in found if name not in storage]
     stored = {name: _read_table(connection, name, bool(without_rowid)) for name, without_rowid in listed}
     tables = {name.lower(): entry.table for name, entry in stored.items()}
     return {name: replace(entry, table=_with_keys(connection, entry.table, tables)) for name, entry in stored.items()}
 
 
-def virtual_tables(connection: sqlite3.Connection) -> list[str]:
-    return [name for (name,) in connection.execute("select name from pragma_table_list where type = 'virtual'")]
+def as_stored_table(virtual: Table) -> StoredTable:
+    return StoredTable(virtual, virtual.key, False, False, True, frozenset())
 
 
 def declared_table(connection: sqlite3.Connection, table: Table) -> DeclaredTable:
@@ -57,7 +59,7 @@ def declared_table(connection: sqlite3.Connection, table: Table) -> DeclaredTabl
     )
     return DeclaredTable(
         table,
-        {column: declared for column, declared, _, _ in described},
+        dict.fromkeys(table.columns, "") | {column: declared for column, declared, _, _ in described},
         {column: default for column, _, default, _ in described if default is not None},
         frozenset(column for column, _, _, required in described if required),
         any(inserts_into(code, table.name) for (code,) in triggers),

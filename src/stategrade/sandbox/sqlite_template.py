@@ -2,31 +2,32 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import SQLITE_HEADER, read_text
 from stategrade.core.limits import LARGEST_DATA
+from stategrade.sandbox.database import quote
 from stategrade.sandbox.sqlite_clock import hold_clock
-from stategrade.sandbox.sqlite_schema import StoredTable, read_tables
+from stategrade.sandbox.sqlite_collations import Order, StandIns, fitting_orders, usual_orders
+from stategrade.sandbox.sqlite_definitions import Layout, read_layout
+from stategrade.sandbox.sqlite_foreign_keys import DANGLING, runs_without_foreign_keys
+from stategrade.sandbox.sqlite_schema import StoredTable, as_stored_table, read_tables
+from stategrade.sandbox.sqlite_tokens import COMMENT
+from stategrade.sandbox.sqlite_virtual import read_virtual_tables
+from stategrade.sandbox.sqlite_virtual_changes import VirtualTables
 
 _OLDEST_SQLITE = (3, 37)
 _WAL_VERSIONS = b"\2\2"  # at byte 18 of the header
-_COMMENT = r"--[^\n]*+|/\*.*?(?:\*/|\Z)"
-_COMMENTS = re.compile(rf"(?:\s++|{_COMMENT})*+", re.DOTALL)
+_COMMENTS = re.compile(rf"(?:\s++|{COMMENT})*+", re.DOTALL)
 _QUOTED = r"""'[^']*+'?|"[^"]*+"?|`[^`]*+`?|\[[^\]]*+\]?"""
-_UP_TO_A_SEMICOLON = re.compile(rf"""(?:[^;'"`\[/-]++|{_QUOTED}|{_COMMENT}|[/-])*+;?""", re.DOTALL)
-_NO_BREAK_SPACE = re.compile(rf"{_QUOTED}|{_COMMENT}|(\xa0)", re.DOTALL)
-_DANGLING = """
-    select child.sql, link."table", link."to" from sqlite_schema child, pragma_foreign_key_list(child.name) link
-    where child.type = 'table' and not exists (
-        select 1 from pragma_table_xinfo(link."table") where link."to" is null or name = link."to" collate nocase
-    )
-"""
+_UP_TO_A_SEMICOLON = re.compile(rf"""(?:[^;'"`\[/-]++|{_QUOTED}|{COMMENT}|[/-])*+;?""", re.DOTALL)
+_NO_BREAK_SPACE = re.compile(rf"{_QUOTED}|{COMMENT}|(\xa0)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,24 @@ class Template:
     """The database that every attempt starts from. It is only ever read."""
 
     connection: sqlite3.Connection
-    tables: Mapping[str, StoredTable]
+    ordinary: Mapping[str, StoredTable]
+    virtual: VirtualTables
+    unreadable: Sequence[str]  # virtual tables that need the application's own code
+    layout: Layout
+    collations: Mapping[str, Sequence[Order]]  # the application's own, and what each may be
+    foreign_keys: bool
+    tools_choose_foreign_keys: bool
     now: datetime
-    file_name: str = "database.db"
-    uses_wal: bool = False
+    file_name: str
+    uses_wal: bool
+
+    @cached_property
+    def tables(self) -> Mapping[str, StoredTable]:
+        return {**self.ordinary, **{name: as_stored_table(v.table) for name, v in self.virtual.tables.items()}}
+
+    def has_own_collation(self, table: str) -> bool:
+        """Return whether the table's definition names one of the application's collations."""
+        return bool(self.collations and usual_orders(self.layout.definitions[table, "table"]))
 
 
 def connect(now: datetime, path: Path | str = ":memory:", timeout: float = 5) -> sqlite3.Connection:
@@ -48,31 +63,85 @@ def connect(now: datetime, path: Path | str = ":memory:", timeout: float = 5) ->
     return connection
 
 
-def load_template(path: Path, now: datetime) -> Template:
+def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_keys: bool | None = None) -> Template:
+    """Read a file or a script. `shared` says that the application itself opens the copies."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise BadInput(f"this Python has SQLite {sqlite3.sqlite_version}, and stategrade needs 3.37 or later")
-    connection, real = connect(now), path.resolve()
+    connection = connect(now)
     try:
         with path.open("rb") as file:
             header = file.read(20)
-        if not header.startswith(SQLITE_HEADER):
-            _run_script(connection, path)
-            return Template(connection, read_tables(connection), now, f"{path.stem}.db")
-        uses_wal = header.endswith(_WAL_VERSIONS)
-        # Even a reader leaves two files beside a WAL database. Where they are absent, nothing has it open.
-        mode = "immutable=1" if uses_wal and not Path(f"{real}-wal").exists() else "mode=ro"
-        with closing(sqlite3.connect(f"{real.as_uri()}?{mode}", uri=True)) as source:
-            source.execute("select count(*) from sqlite_schema").fetchall()  # a backup would wait for a lock for ever
-            source.backup(connection)
-        return Template(connection, read_tables(connection), now, path.name, uses_wal)
+        is_script = not header.startswith(SQLITE_HEADER)
+        uses_wal = not is_script and header.endswith(_WAL_VERSIONS)
+        if is_script:
+            script = read_text(path, LARGEST_DATA)
+            _run_script(connection, script, path, shared)
+            if foreign_keys is not False:
+                _refuse_dangling_references(connection, script, path)
+        else:
+            _copy_file(connection, path.resolve(), uses_wal)
+        collations = _collations(connection, shared)
+        if not shared:
+            _drop_unusable_indexes(connection)
+        readable, unreadable = read_virtual_tables(connection)
+        ordinary = read_tables(connection, {name for table in readable.values() for name in table.storage})
+        virtual = VirtualTables(connection, readable, ordinary)
+        return Template(
+            connection,
+            ordinary,
+            virtual,
+            unreadable,
+            read_layout(connection, storage=virtual.storage),
+            collations,
+            foreign_keys=not runs_without_foreign_keys(connection) if foreign_keys is None else foreign_keys,
+            tools_choose_foreign_keys=not foreign_keys,
+            now=now,
+            file_name=f"{path.stem}.db" if is_script else path.name,
+            uses_wal=uses_wal,
+        )
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
     except sqlite3.Error as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def _run_script(connection: sqlite3.Connection, path: Path) -> None:
-    script = read_text(path, LARGEST_DATA)
+def _copy_file(connection: sqlite3.Connection, path: Path, uses_wal: bool) -> None:
+    # Even a reader leaves two files beside a WAL database. Where they are absent, nothing has it open.
+    mode = "immutable=1" if uses_wal and not Path(f"{path}-wal").exists() else "mode=ro"
+    with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as source:
+        source.execute("select count(*) from sqlite_schema").fetchall()  # a backup would wait for a lock for ever
+        source.backup(connection)
+
+
+def _collations(connection: sqlite3.Connection, shared: bool) -> Mapping[str, Sequence[Order]]:
+    orders = fitting_orders(connection)
+    StandIns(orders, shares_order=shared).register(connection)
+    # Where only we read the indexes, those in an order that we do not know can be sorted again.
+    for name in [name for name, fitting in orders.items() if not fitting and not shared]:
+        (usual,) = usual_orders(f"collate {quote(name)}").values()
+        for count in range(len(usual), 0, -1):
+            orders[name] = usual[:count]
+            with suppress(sqlite3.IntegrityError):  # it takes two of the keys for one
+                connection.execute(f"reindex {quote(name)}")
+                break
+    return orders
+
+
+def _drop_unusable_indexes(connection: sqlite3.Connection) -> None:
+    """Drop those that only speed up queries and call the application's own functions: they would stop each write."""
+    on_expressions = connection.execute(
+        "select distinct i.name from sqlite_schema t, pragma_index_list(t.name) i, pragma_index_info(i.name) c"
+        """ where t.type = 'table' and t.rootpage and not i."unique" and (i.partial or c.name is null)"""
+    )
+    for (index,) in on_expressions.fetchall():
+        try:
+            connection.execute(f"explain reindex main.{quote(index)}").fetchall()
+        except sqlite3.OperationalError:
+            connection.execute(f"drop index {quote(index)}")
+
+
+def _run_script(connection: sqlite3.Connection, script: str, path: Path, shared: bool) -> None:
+    stand_ins = StandIns(usual_orders(script), shares_order=shared).register(connection)
     for line, statement in _statements(script):
         if "\xa0" in statement:
             _refuse_no_break_space(statement, path, line)
@@ -80,13 +149,15 @@ def _run_script(connection: sqlite3.Connection, path: Path) -> None:
             connection.execute(statement).fetchall()
         except sqlite3.Error as error:
             raise BadInput(f"{path}:{line}: {error}") from None
+        if stand_ins.doubt:
+            raise BadInput(f"{path}:{line}: {stand_ins.doubt}; name a database file that the application has made")
     connection.commit()
-    _refuse_dangling_references(connection, script, path)
+    connection.execute("pragma writable_schema = reset")  # a dump writes its virtual tables straight into the schema
 
 
 def _refuse_dangling_references(connection: sqlite3.Connection, script: str, path: Path) -> None:
     """SQLite notices one only when a row is written, and grading would not link the rows."""
-    if not (dangling := connection.execute(_DANGLING).fetchone()):
+    if not (dangling := connection.execute(DANGLING).fetchone()):
         return
     definition, table, column = dangling
     named = [name for (name,) in connection.execute("select name from pragma_table_info(?)", [table])]

@@ -7,12 +7,13 @@ rolled back, or undone by another, leaves no trace.
 import math
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
 from stategrade.core.changes import Change, Row
 from stategrade.sandbox.database import quote
+from stategrade.sandbox.sqlite_definitions import columns_of
 from stategrade.sandbox.sqlite_schema import StoredTable
 from stategrade.sandbox.tally import pair_rows
 
@@ -37,6 +38,8 @@ class Tracker:
         self._key_requested: set[str] = set()
         self._assigned_in_call: set[tuple[str, Address]] = set()
         self._assigned: set[tuple[str, Address]] = set()
+        self._scanned: dict[str, dict[Address, Row]] = {}  # the original's rows, of the tables that are read in full
+        self._unwatched: set[str] = set()
         connection.create_function("stategrade_touch", -1, self._touch)
         connection.create_function("stategrade_inserting", 2, self._inserting)
         connection.create_function("stategrade_inserted", -1, self._inserted)
@@ -76,13 +79,24 @@ class Tracker:
         self._assigned.clear()
         return images
 
+    def distrust(self, tables: Collection[str]) -> None:
+        """Read these tables in full from now on, and any whose triggers have gone."""
+        listed = "select tbl_name, count(*) from temp.sqlite_schema where name glob 'stategrade *' group by 1"
+        watching = dict(self._connection.execute(listed))
+        self._unwatched.update(tables)
+        self._unwatched.update(n for n, stored in self._tables.items() if watching.get(n) != 3 + stored.key_is_rowid)
+
     def collect(self) -> list[Change]:
         """What changed since the last time."""
         changes: list[Change] = []
-        for name, addresses in self._touched.items():
+        for name in [*(name for name in self._touched if name not in self._unwatched), *sorted(self._unwatched)]:
             stored = self._tables[name]
-            pairs = {a: (self._last_image(stored, a), _read(self._connection, stored, a)) for a in addresses}
-            pairs |= self._silently_replaced(stored, pairs)
+            if name in self._unwatched:
+                pairs = self._scan(stored)
+            else:
+                addresses = self._touched[name]
+                pairs = {a: (self._last_image(stored, a), _read(self._connection, stored, a)) for a in addresses}
+                pairs |= self._silently_replaced(stored, pairs)
             self._growth[name] += _grown(pairs.values())
             for address, (before, after) in pairs.items():
                 self._start[name].setdefault(address, before)
@@ -119,6 +133,13 @@ class Tracker:
         latest = self._latest[stored.table.name]
         return latest[address] if address in latest else _read(self._original, stored, address)
 
+    def _scan(self, stored: StoredTable) -> dict[Address, tuple[Row | None, Row | None]]:
+        name = stored.table.name
+        if name not in self._scanned:
+            self._scanned[name] = _read_all(self._original, stored)
+        before, after = {**self._scanned[name], **self._latest[name]}, _read_all(self._connection, stored)
+        return {a: (before.get(a), after.get(a)) for a in before | after if before.get(a) != after.get(a)}
+
     def _silently_replaced(
         self, stored: StoredTable, pairs: Mapping[Address, tuple[Row | None, Row | None]]
     ) -> dict[Address, tuple[Row | None, Row | None]]:
@@ -126,13 +147,13 @@ class Tracker:
         name = stored.table.name
         if not (stored.has_unique_index and (self.may_have_replaced or self._schema_replaces)):
             return {}
-        count_rows = f"select count(*) from {quote(name)}"
+        count_rows = f"select count(*) from main.{quote(name)}"
         if name not in self._counts:
             self._counts[name] = self._original.execute(count_rows).fetchone()[0]
         expected = self._counts[name] + self._growth[name] + _grown(pairs.values())
         if self._connection.execute(count_rows).fetchone()[0] == expected:
             return {}
-        list_rows = f"select {', '.join(map(quote, stored.address))} from {quote(name)}"
+        list_rows = f"select {', '.join(map(quote, stored.address))} from main.{quote(name)}"
         present = set(self._connection.execute(list_rows))
         once_there = [*self._original.execute(list_rows), *self._latest[name]]
         return {a: (self._last_image(stored, a), None) for a in once_there if a not in present and a not in pairs}
@@ -165,13 +186,31 @@ def at_address(columns: tuple[str, ...]) -> str:
 
 @cache
 def _row_query(table: str, columns: tuple[str, ...], address: tuple[str, ...]) -> str:
-    return f"select {', '.join(map(quote, columns))} from {quote(table)} where {at_address(address)}"
+    return f"select {', '.join(map(quote, columns))} from main.{quote(table)} where {at_address(address)}"
 
 
 def _read(connection: sqlite3.Connection, stored: StoredTable, address: Address) -> Row | None:
     columns = tuple(stored.table.columns)
     found = connection.execute(_row_query(stored.table.name, columns, stored.address), address).fetchall()
     return as_json(zip(columns, found[0], strict=True)) if found else None
+
+
+def _read_all(connection: sqlite3.Connection, stored: StoredTable) -> dict[Address, Row]:
+    """Read a table that may have been altered or dropped. A column that is gone reads as null."""
+    name, columns = quote(stored.table.name), stored.table.columns
+    if not (present := columns_of(connection, stored.table.name)):
+        return {}
+    listed = ", ".join(quote(column) if column in present else "null" for column in columns)
+    address, width = ", ".join(f"t.{quote(column)}" for column in stored.address), len(stored.address)
+    try:
+        found = connection.execute(f"select {address}, {listed} from main.{name} t").fetchall()
+    except sqlite3.OperationalError:  # it has another kind of key now
+        found = [(None,) * width + row for row in connection.execute(f"select {listed} from main.{name}")]
+    rows: dict[Address, Row] = {}
+    for number, row in enumerate(found):
+        at = row[:width] if row[:width] not in rows else (*row[:width], number)
+        rows[at] = as_json(zip(columns, row[width:], strict=True))
+    return rows
 
 
 def as_json(cells: Iterable[tuple[str, Any]]) -> Row:

@@ -8,9 +8,13 @@ from stategrade.core.changes import Change, Row, Table
 
 Counts = Counter[str]  # of rows by their JSON text; a row that went counts below zero
 Shape = Mapping[str, Sequence[str]]  # each table's columns
+Definitions = Mapping[tuple[str, str], str]  # by table, or "" for none, and by object, such as "trigger guard"
 
-# Tables and columns that come or go are changes too. As rows of this table they are graded and stored like any other.
-SCHEMA_TABLE = Table("(schema)", {"table": "text", "columns": "text"}, key=("table",))
+# Definitions that come, go or change are changes too. As rows of this table they are graded and stored like any other.
+# A table's row has `columns`, and any other object's has `object` and `definition`.
+SCHEMA_TABLE = Table(
+    "(schema)", dict.fromkeys(("table", "columns", "object", "definition"), "text"), key=("table", "object")
+)
 
 
 def counts_of(rows: Iterable[Row]) -> Counts:
@@ -28,6 +32,27 @@ def shape_difference(after: Shape, before: Shape) -> Counts:
         return counts_of({"table": name, "columns": ", ".join(sorted(columns))} for name, columns in shape.items())
 
     return Counter() if after == before else difference(rows(after), rows(before))
+
+
+def schema_difference(shape: Shape, definitions: Definitions, shape_before: Shape, before: Definitions) -> Counts:
+    counts = shape_difference(shape, shape_before)
+    for sign, own, other in ((1, definitions, before), (-1, before, definitions)):
+        for (table, name), text in own.items():
+            if other.get((table, name)) != text:
+                counts[json.dumps({"table": table, "object": name, "definition": text})] = sign
+    return counts
+
+
+def _without_implied(changes: list[Change]) -> list[Change]:
+    """Leave out the definitions that come or go with a table or a column, which has a change of its own."""
+    of_tables = {change.key["table"]: change for change in changes if "object" not in change.key}
+
+    def is_implied(change: Change) -> bool:
+        if "object" not in change.key or (whole := of_tables.get(change.key["table"])) is None:
+            return False
+        return not (whole.before and whole.after) or change.key["object"].split()[0] in ("table", "column")
+
+    return [change for change in changes if not is_implied(change)]
 
 
 def pair_rows(table: Table, went: Iterable[Row], came: Iterable[tuple[Row, bool]]) -> list[Change]:
@@ -86,5 +111,6 @@ class Tally:
             if counts is not earlier.get(name):
                 table, signed = self._tables[name], difference(counts, earlier.get(name, Counter()))
                 came = ((row, is_new(table, row)) for row in map(json.loads, signed.elements()))
-                changes += pair_rows(table, map(json.loads, (-signed).elements()), came)
+                paired = pair_rows(table, map(json.loads, (-signed).elements()), came)
+                changes += _without_implied(paired) if table is SCHEMA_TABLE else paired
         return changes

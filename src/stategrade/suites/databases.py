@@ -12,6 +12,7 @@ from stategrade.sandbox.sqlite_file import SqliteFileStore
 from stategrade.sandbox.sqlite_memory import SqliteStore
 from stategrade.sandbox.sqlite_template import load_template
 from stategrade.sandbox.stores import Store
+from stategrade.suites.dumps import dump_advice
 from stategrade.suites.folders import as_on_disk
 from stategrade.suites.modules import SuiteModules
 from stategrade.suites.variables import Variables
@@ -33,6 +34,8 @@ def locate(database: str, folder: Path, variables: Variables) -> Path | str:
             "for any other backend, name a .py file with a reset and a snapshot function"
         )
     path = as_on_disk(folder, os.path.expanduser(named))
+    if os.path.isdir(path) and (advice := dump_advice(path)):
+        raise ValueError(advice)
     if not os.path.isfile(path):
         raise ValueError(f"{path} {'is not a file' if os.path.exists(path) else 'does not exist'}")
     return path
@@ -50,7 +53,13 @@ def open_store(
         from stategrade.sandbox.snapshots import SnapshotStore
 
         return SnapshotStore(location, *modules.load(location), now)
-    return (SqliteFileStore if shared else SqliteStore)(load_template(location, now))
+    try:
+        template = load_template(location, now, shared=shared, foreign_keys=foreign_keys)
+    except BadInput as error:
+        raise BadInput(dump_advice(location) or str(error)) from None
+    if not template.tables and (advice := dump_advice(location)):  # SQLite reads much of MySQL's as comments
+        raise BadInput(advice)
+    return (SqliteFileStore if shared else SqliteStore)(template)
 
 
 def read_database(database: str, folder: Path = Path()) -> Store:
