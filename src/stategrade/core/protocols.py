@@ -175,6 +175,7 @@ class Provisions:
     hands_database: bool = False
     one_sandbox_at_a_time: bool = False
     is_in_memory: bool = False
+    checks_see_tools: bool = False  # they may read state that the tools keep in a module
     most_settling: int = 0  # the sandboxes that may wait for late writes at once, beside those that work
 
 

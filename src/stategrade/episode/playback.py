@@ -50,9 +50,13 @@ async def replayed(backend: Backend, task: Task, transcript: Transcript) -> Asyn
             for sent in call.as_run:
                 if sent.tool in runnable and not (call.error and call.changes == []):
                     await sandbox.call(sent.tool, sent.arguments)
-        if _by_row(await sandbox.changes()) != _by_row(transcript.changes):
+        if not are_same(await sandbox.changes(), transcript.changes):
             raise Fault("task", "its calls no longer lead to the changes that were stored")
         yield sandbox
+
+
+def are_same(first: list[Change], second: list[Change]) -> bool:
+    return _by_row(first) == _by_row(second)
 
 
 def _by_row(changes: list[Change]) -> dict[Hashable, Change]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from stategrade.core.attempt import Attempt, Status, Transcript
+from stategrade.core.attempt import Attempt, Status, Transcript, Verdict
 from stategrade.core.errors import BadInput, Fault
-from stategrade.core.events import messages_in
+from stategrade.core.events import calls_in, messages_in
 from stategrade.core.phrases import some
-from stategrade.core.protocols import Backend, Suite
+from stategrade.core.protocols import Backend, Judge, Suite, settle
 from stategrade.core.task import Task
 from stategrade.episode.journal import Journal
-from stategrade.episode.playback import with_changes
+from stategrade.episode.playback import are_same, with_changes
 from stategrade.runner.answers import RememberingJudge
 from stategrade.runner.attempt import attempt_seed, graded
 from stategrade.runner.cast import Cast, casting
@@ -48,7 +48,7 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> Regraded:
                     if attempt.status == "error":
                         continue
                     try:
-                        again = await _again(attempt, today[attempt.task], suite.backend, cast, info, options)
+                        again = await _again(attempt, today[attempt.task], suite, cast, info, options)
                     except Fault as fault:
                         place = f"{path}: {attempt.task}, attempt {attempt.number}"
                         raise BadInput(f"{place} cannot be regraded, so nothing was changed: {fault}") from None
@@ -64,22 +64,42 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> Regraded:
     return outcome
 
 
-async def _again(
-    attempt: Attempt, task: Task, backend: Backend, cast: Cast, info: RunInfo, options: RunOptions
-) -> Attempt:
+async def _again(attempt: Attempt, task: Task, suite: Suite, cast: Cast, info: RunInfo, options: RunOptions) -> Attempt:
+    backend = suite.backend
     if task.fill is None:
         _require_same_request(attempt, task)
     journal, transcript = Journal(), Transcript(attempt.events, attempt.changes, attempt.ending or "agent_done")
     model_judge = cast.judge(journal, attempt_seed(info.seed or 0, task.id, attempt.number))
     same_judge = model_judge is None or cast.name_of("judge") == info.judge
     judge = RememberingJudge(model_judge, attempt.answers if same_judge else ())
-    async with backend.restored(task, transcript) as sandbox:
-        _require_same_request(attempt, task := task.met_in(sandbox))
-        verdict = await backend.grade(task, sandbox, transcript, None if options.state_only else judge)
+    asked = None if options.state_only else judge
+    if suite.provisions.checks_see_tools:
+        verdict = await _grade_with_tool_state(backend, task, transcript, asked)
+    else:
+        async with backend.restored(task, transcript) as sandbox:
+            _require_same_request(attempt, task := task.met_in(sandbox))
+            verdict = await backend.grade(task, sandbox, transcript, asked)
     if verdict.has_records and not verdict.passed:
         transcript = replace(transcript, events=await with_changes(backend, task, attempt.events, attempt.changes))
     judged = replace(attempt, answers=judge.answers, usage=attempt.usage + journal.usage)
     return graded(judged, task, transcript, verdict)
+
+
+async def _grade_with_tool_state(backend: Backend, task: Task, transcript: Transcript, judge: Judge | None) -> Verdict:
+    """Make the calls again, because a run file does not hold what the tools kept in memory."""
+    async with backend.sandbox(task) as sandbox:
+        known = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools)}
+        for sent in (sent for call in calls_in(transcript.events) for sent in call.as_run if sent.tool in known):
+            await sandbox.call(sent.tool, sent.arguments)
+        await settle(sandbox)
+        if are_same(await sandbox.changes(), transcript.changes):
+            return await backend.grade(task, sandbox, transcript, judge)
+        replayed = await backend.grade(task, sandbox, transcript, None)
+    # One sandbox has the tools' state and the other has the records. A verdict that both give depends on neither.
+    async with backend.restored(task, transcript) as sandbox:
+        if (await backend.grade(task, sandbox, transcript, None)).passed != replayed.passed:
+            raise Fault("task", "its checks may read the tools' state, and its calls now lead to other records")
+        return await backend.grade(task, sandbox, transcript, judge)
 
 
 def _require_same_request(attempt: Attempt, task: Task) -> None:

@@ -44,6 +44,10 @@ class SnapshotStore:
             raise BadInput(f"{path}: {error}") from None
         self.declared = {name: DeclaredTable(table, {}, {}) for name, table in self.tables.items()}
 
+    def use(self, module: ModuleType) -> None:
+        """Reset and read the backend through another import of its file: the one that the next tools will see."""
+        self._module = module
+
     def sample(self, table: str, column: str) -> list[Any]:
         return [row[column] for row in self._first.get(table, ()) if row.get(column) is not None][:SAMPLE_SIZE]
 

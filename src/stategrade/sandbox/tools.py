@@ -17,6 +17,8 @@ from stategrade.sandbox.database import Database
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_PLAIN_TYPES = (type(None), bool, int, float, str)
+
 
 class _WithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
@@ -29,6 +31,17 @@ class Tool(Generic[P, R]):
     def __init__(self, function: Callable[P, R], irreversible: bool, user: bool = False) -> None:
         update_wrapper(self, function)
         self._function, self._irreversible, self._user = function, irreversible, user
+        self._first: Tool[..., Any] | None = None
+
+    @property
+    def name(self) -> str:
+        return self._function.__name__
+
+    def like(self, first: "Tool[..., Any]") -> "Tool[P, R]":
+        """Reuse the validator of the same tool from an earlier import, if it fits. Building one takes a millisecond."""
+        if first is not self:
+            self._first = first
+        return self
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -38,7 +51,7 @@ class Tool(Generic[P, R]):
         parameters = self._signature[1].model_json_schema(schema_generator=_WithoutTitles)
         del parameters["title"]
         description = inspect.getdoc(self._function) or ""
-        return ToolSpec(self._function.__name__, description, parameters, self._irreversible, user=self._user)
+        return ToolSpec(self.name, description, parameters, self._irreversible, user=self._user)
 
     async def run(self, db: Database, arguments: dict[str, Any]) -> Any:
         database_parameters, model = self._signature
@@ -53,11 +66,29 @@ class Tool(Generic[P, R]):
         return await result if inspect.isawaitable(result) else result
 
     @cached_property
-    def _signature(self) -> tuple[list[str], type[BaseModel]]:
+    def _declared(self) -> tuple[dict[str, Any], list[inspect.Parameter]]:
         hints = get_type_hints(self._function, include_extras=True)
+        hints.pop("return", None)
+        return hints, list(inspect.signature(self._function).parameters.values())
+
+    def _is_declared_as(self, other: "Tool[..., Any]") -> bool:
+        """A class of the suite's is another class in each import, and any object may hold state."""
+        (hints, parameters), (others_hints, others) = self._declared, other._declared
+        return (
+            hints == others_hints
+            and all(p.default is p.empty or type(p.default) in _PLAIN_TYPES for p in parameters)
+            and [(p.name, p.default) for p in parameters] == [(p.name, p.default) for p in others]
+        )
+
+    @cached_property
+    def _signature(self) -> tuple[list[str], type[BaseModel]]:
+        if self._first is not None and self._is_declared_as(self._first):
+            return self._first._signature
+        hints, parameters = self._declared
         database_parameters: list[str] = []
         fields: dict[str, Any] = {}
-        for position, (name, parameter) in enumerate(inspect.signature(self._function).parameters.items()):
+        for position, parameter in enumerate(parameters):
+            name = parameter.name
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"the parameter {name} cannot be passed by name")
             if hints.get(name) is Database or (name == "db" and name not in hints):
@@ -67,7 +98,7 @@ class Tool(Generic[P, R]):
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"argument_{position}"] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
-        return database_parameters, create_model(self._function.__name__, __config__=config, **fields)
+        return database_parameters, create_model(self.name, __config__=config, **fields)
 
 
 @overload

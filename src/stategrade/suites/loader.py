@@ -14,6 +14,7 @@ from stategrade.core.redaction import Secrets, without_password
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.late_writes import LateWrites
 from stategrade.sandbox.tools import Tool
+from stategrade.suites.attempt_code import SuiteCode, checks_in
 from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.checks import CheckFunction
 from stategrade.suites.databases import locate, open_store
@@ -56,6 +57,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         raise document.problem(("database",), str(error)) from None
     servers = read_servers(document, database, variables, stated_now)
     store = open_store(database, now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
+    backends_files = set(modules.first.modules)
     for name in sorted(set(store.untracked) - set(suite.ignore)):
         kind = "foreign" if isinstance(database, str) else "virtual"
         logger.warning("%s: the %s table %s is not graded; list it under `ignore` to accept that", file, kind, name)
@@ -72,6 +74,15 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     for position, name in enumerate(suite.invariants):
         if name not in checks:
             raise document.problem(("invariants", position), unknown("check", name, checks))
+
+    code = SuiteCode(
+        modules,
+        tools,
+        backend_file=database if isinstance(database, Path) and store.one_at_a_time else None,
+        tools_file=path_of("tools") if suite.tools else None,
+        checks_file=path_of("checks") if suite.checks else None,
+        backends_files=backends_files,
+    )
 
     specs = None if servers else {name: tool.spec for name, tool in tools.items()}
     for key, names in suite.toolsets.items():
@@ -96,10 +107,10 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     }
     parts = pinned_parts(digests, database, server_files(servers)) if suite.pinned is not None else {}
     tasks, rules = load_tasks(document, reader, modules, wanted, parts)
-    others_write = bool(servers) or not suite.tools or store.one_at_a_time
+    others_write = bool(servers) or not suite.tools or (store.one_at_a_time and not code.is_self_contained)
     sandboxes = Sandboxes(
         store,
-        tools,
+        code,
         servers,
         hands_database=not suite.tools and not servers,
         error_key=suite.error_key,
@@ -107,18 +118,18 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         secrets=Secrets([*store.secrets, *variables.secrets]),
         now=now,
         user_tools=user_tools,
-        checks=checks,
         late=LateWrites(suite.settle_time if others_write else 0, on_postgres=isinstance(database, str)),
     )
     backend = SuiteBackend(sandboxes, schema, rules, checks)
     provisions = Provisions(
         toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
-        invariants=SuiteInvariants({name: checks[name] for name in suite.invariants}) if suite.invariants else None,
+        invariants=SuiteInvariants(list(suite.invariants)) if suite.invariants else None,
         ungraded_tables=frozenset(name for name, table in schema.items() if not table.graded),
         hands_database=not suite.tools and not servers,
         one_sandbox_at_a_time=store.one_at_a_time,
         is_in_memory=not store.blocks,
         most_settling=sandboxes.most_settling,
+        checks_see_tools=code.checks_see_tools,
     )
     name = str(suite.name or composed(file.resolve().parent.name))
     return Suite(name, tuple(tasks), backend, source, digests, provisions=provisions)
@@ -148,5 +159,4 @@ def _load_articles(path: Path) -> dict[str, str]:
 
 def _load_checks(path: Path, modules: SuiteModules) -> tuple[dict[str, CheckFunction], str]:
     module, source_digest = modules.load(path)
-    functions = {name: value for name, value in vars(module).items() if hasattr(value, "__code__")}
-    return {name: function for name, function in functions.items() if not name.startswith("_")}, source_digest
+    return checks_in(module), source_digest

@@ -1,76 +1,44 @@
 """Imports a suite's Python files without leaving anything in its folder or among the importable modules."""
 
-import sys
-from itertools import count
+from collections.abc import Iterable
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.files import digest, read_text
-
-_PACKAGE_NUMBERS = count()
+from stategrade.suites.importer import Importer
+from stategrade.suites.local_files import LocalFiles
 
 
 class SuiteModules:
-    """One suite's files. Each is run once, so those that import each other share their state."""
+    """One suite's files as it is loaded. Each is run once, so those that import each other share their state."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
-        self._packages: dict[Path, str] = {}
-        self._own: dict[str, ModuleType] = {}
-        self._by_path: dict[Path, ModuleType] = {}
+        self._files = LocalFiles(folder)
+        self._shared: dict[Path, ModuleType] = {}
+        self.first = Importer(self._files, self._shared, is_first=True)
         self._neighbours: list[Path] = []
 
     def load(self, path: Path) -> tuple[ModuleType, str]:
-        """The module, and a digest of it and of the files beside it that the suite has imported."""
-        source, real = read_text(path), path.resolve()
-        if real not in self._by_path:
-            self._by_path[real] = self._run(path, source)
-            self._own.setdefault(real.stem, self._by_path[real])
-        return self._by_path[real], digest([source, *map(read_text, self._neighbours)])
-
-    def _run(self, path: Path, source: str) -> ModuleType:
-        folder = path.resolve().parent
-        module = ModuleType(self._name_of(path.resolve()))
-        module.__file__, module.__package__ = str(path), module.__name__.rpartition(".")[0]
-        sys.modules[module.__name__] = module  # dataclasses and pydantic look a class's module up by name
-        lent = {name: own for name, own in self._own.items() if name not in sys.modules}
-        sys.modules.update(lent)
-        before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
-        sys.path.insert(0, str(folder))
-        sys.dont_write_bytecode = True
+        """Return the module, and a digest of it and of the files beside it that the suite has imported."""
+        source, real, known = read_text(path), path.resolve(), len(self.first.imported)
+        self._files.search_first(real.parent)
         try:
-            # optimize=0 keeps the asserts of checks under `python -O`.
-            exec(compile(source, path, "exec", dont_inherit=True, optimize=0), vars(module))
+            self._files.compile(real, source, shown_as=path)
+            module = self.first.load(real)
         except SyntaxError as error:
             raise BadInput(f"{error.filename}:{error.lineno}: {error.msg}") from None
         except (Exception, SystemExit) as error:
             raise BadInput(f"{path}: cannot be imported: {describe_crash(error)}") from None
-        finally:
-            sys.path.remove(str(folder))
-            sys.dont_write_bytecode = wrote_bytecode
-            self._take_neighbours(folder, set(sys.modules) - before)
-            for name in lent:
-                sys.modules.pop(name, None)
-        return module
+        for name, file in sorted(self.first.imported[known:]):
+            top = name.partition(".")[0]
+            if top not in self._files.top_level or self._files.is_beside(top):
+                self._neighbours.append(file)
+        return module, digest([source, *map(read_text, self._neighbours)])
 
-    def _name_of(self, file: Path) -> str:
-        """The suite's folder is a package that no other suite shares, so that `from .tools import x` works."""
-        root = self._folder if file.is_relative_to(self._folder) else file.parent
-        if root not in self._packages:
-            package = ModuleType(f"stategrade_suite_{next(_PACKAGE_NUMBERS)}")
-            package.__path__ = [str(root)]
-            sys.modules[package.__name__], self._packages[root] = package, package.__name__
-        parts = file.relative_to(root).with_suffix("").parts
-        return ".".join([self._packages[root], *(part.replace(".", "_") for part in parts)])
+    def fresh(self) -> Importer:
+        """Return an importer that runs the files again, all but the shared ones."""
+        return Importer(self._files, self._shared)
 
-    def _take_neighbours(self, folder: Path, names: set[str]) -> None:
-        """Out of the importable modules, because another suite may have files of the same names."""
-        for name in sorted(names):
-            file, top = getattr(sys.modules[name], "__file__", None) or "", folder / name.partition(".")[0]
-            if file.endswith(".py") and top.name in self._packages.values():
-                self._by_path[Path(file)] = sys.modules[name]
-                self._neighbours.append(Path(file))
-            elif file.endswith(".py") and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top)):
-                self._own[name] = self._by_path[Path(file)] = sys.modules.pop(name)
-                self._neighbours.append(Path(file))
+    def code_of(self, files: Iterable[Path]) -> list[CodeType]:
+        return [self._files.code(file) for file in files]

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from datetime import datetime
 from itertools import chain
@@ -20,9 +20,9 @@ from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.lane import Lane
 from stategrade.sandbox.late_writes import LateWrites
 from stategrade.sandbox.server_config import ServerConfig
+from stategrade.sandbox.snapshots import SnapshotStore
 from stategrade.sandbox.stores import Copy, StartRows, Store, UnfitRows
-from stategrade.sandbox.tools import Tool
-from stategrade.suites.checks import CheckFunction
+from stategrade.suites.attempt_code import AttemptCode, SuiteCode
 from stategrade.suites.clocks import clock_conditions
 from stategrade.suites.tasks import TaskRules
 
@@ -36,7 +36,7 @@ class Sandboxes:
     def __init__(
         self,
         store: Store,
-        functions: Mapping[str, Tool[..., Any]],
+        code: SuiteCode,
         servers: Sequence[ServerConfig],
         *,
         hands_database: bool,
@@ -45,20 +45,19 @@ class Sandboxes:
         secrets: Secrets,
         now: datetime,
         user_tools: Mapping[str, str],
-        checks: Mapping[str, CheckFunction],
         late: LateWrites,
     ) -> None:
-        self._checks, self._late = checks, late
+        self._code, self._late = code, late
         self.most_settling = MOST_SETTLING_WITH_PROCESSES if servers else MOST_SETTLING
         if store.one_at_a_time or not late.settle_time:
             self.most_settling = 0
         self._solutions = Turns(_SOLUTIONS_AT_ONCE, self.most_settling)
         self._quiet_at = 0.0  # when the one backend can no longer be written to for the sandbox before
-        self.store, self.servers, self._functions = store, servers, functions
+        self.store, self.servers, self._functions = store, servers, code.tools
         self._hands_database, self._error_key, self._secrets, self._now = hands_database, error_key, secrets, now
         self._tool_timeout = tool_timeout
         self._named_as_users = user_tools  # with the place in suite.yaml of each
-        self._set_tools([tool.spec for tool in functions.values()])
+        self._set_tools([tool.spec for tool in self._functions.values()])
         self._served: list[list[ToolSpec]] = []  # for each server
         self._turn: AbstractAsyncContextManager[Any] = nullcontext()
         self._conditions: Mapping[str, str] | None = None
@@ -87,11 +86,11 @@ class Sandboxes:
     async def open(self, rules: TaskRules, *, with_tools: bool = True) -> AsyncIterator[AttemptSandbox]:
         async with AsyncExitStack() as stack:
             try:
-                copy, lane = await self._copy(rules.start, stack)
+                copy, lane, code = await self._copy(rules.start, stack)
             except UnfitRows as error:
                 raise BadInput(f"{rules.start_place}: these rows do not fit the database: {error}") from None
             if not with_tools:
-                yield AttemptSandbox(copy, lane, checks=self._checks)
+                yield AttemptSandbox(copy, lane, checks=code.checks)
                 return
             servers: dict[str, RunningServer] = {}
             for config, tools in zip(self.servers, self._served, strict=True):
@@ -102,14 +101,14 @@ class Sandboxes:
                 copy,
                 lane,
                 self._agents_tools,
-                self._functions,
+                code.tools,
                 servers,
                 handed,
                 self._error_key,
                 self._secrets,
                 self._tool_timeout,
                 user_tools=self._users_tools,
-                checks=self._checks,
+                checks=code.checks,
                 late=self._late,
                 may_change=self._hands_database and self._late.settle_time > 0,
             )
@@ -129,7 +128,7 @@ class Sandboxes:
     async def shared_rows(self, most: int) -> dict[str, list[Row]]:
         """The first rows of each table, as every task finds them."""
         async with AsyncExitStack() as stack:
-            copy, lane = await self._copy({}, stack)
+            copy, lane, _ = await self._copy({}, stack)
             return {table: (await lane.call(copy.rows, table, {}))[:most] for table in self.store.tables}
 
     def knowledge_about(self, words: str) -> str:
@@ -137,12 +136,22 @@ class Sandboxes:
         searches = (tool for tool in self._functions.values() if tool.__module__ == knowledge_tool.__module__)
         return "\n".join(passage["text"] for search in searches for passage in search(words))
 
-    async def _copy(self, start: StartRows, stack: AsyncExitStack) -> tuple[Copy, Lane]:
+    async def _copy(self, start: StartRows, stack: AsyncExitStack) -> tuple[Copy, Lane, AttemptCode]:
         await stack.enter_async_context(self._turn)
         if (seconds := self._quiet_at - time.monotonic()) > 0:  # else a late write would land in this one
             await asyncio.sleep(seconds)
         lane = Lane(self.store.blocks)
-        return await stack.enter_async_context(lane.holding(self.store.copy(start))), lane
+        copy, code = await stack.enter_async_context(lane.holding(self._fresh(start)))
+        return copy, lane, code
+
+    @contextmanager
+    def _fresh(self, start: StartRows) -> Iterator[tuple[Copy, AttemptCode]]:
+        """Import the code in the lane, so that a connection which it opens belongs to the thread of its tools."""
+        with self._code.fresh() as code:
+            if isinstance(self.store, SnapshotStore) and code.backend is not None:
+                self.store.use(code.backend)
+            with self.store.copy(start) as copy:
+                yield copy, code
 
     async def _start(self, config: ServerConfig, copy: Copy, stack: AsyncExitStack) -> "ServerProcess":
         from stategrade.sandbox.mcp_server import started  # the MCP client takes a second to import
@@ -153,7 +162,7 @@ class Sandboxes:
         owners, self._served = dict.fromkeys(self._functions, "the suite"), []
         async with AsyncExitStack() as stack:
             try:
-                copy, _ = await self._copy({}, stack)
+                copy, _, _ = await self._copy({}, stack)
             except (Fault, UnfitRows) as error:
                 raise BadInput(str(error)) from None
             for config in self.servers:

@@ -18,6 +18,7 @@ from stategrade.runner.workers.crew import Crew
 from stategrade.runner.workers.orders import Orders
 from stategrade.runner.workers.process import worker_process
 from stategrade.store.records import RunInfo
+from stategrade.suites.local_files import added_to_path
 
 SECONDS_BETWEEN_LOOKS = 0.4
 BUSY = 0.7  # the share of one core at which this process is what holds the run back
@@ -59,7 +60,8 @@ class Staffing:
             return cls(None)
         chosen = set(tasks)
         digests = {task.id: task.digest for task in suite.tasks if task.id in chosen}
-        return cls(Orders(suite.recipe, agent, options, info, digests, sys.path))
+        import_path = [entry for entry in sys.path if entry not in added_to_path]  # the worker's suite adds its own
+        return cls(Orders(suite.recipe, agent, options, info, digests, import_path))
 
     async def keep(self, crew: Crew, waiting: Callable[[], int]) -> None:
         if (orders := self.orders) is None:

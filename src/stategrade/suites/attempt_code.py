@@ -1,0 +1,97 @@
+"""Gives each sandbox its own tools and checks, so that no state of theirs passes from one attempt to another."""
+
+import asyncio
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from stategrade.core.errors import Fault, describe_crash
+from stategrade.sandbox.tools import Tool
+from stategrade.suites.checks import CheckFunction
+from stategrade.suites.footprint import imports_lazily, is_self_contained
+from stategrade.suites.importer import SHARED_MARK, Importer
+from stategrade.suites.modules import SuiteModules
+
+_SANDBOXES_BETWEEN_COLLECTIONS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptCode:
+    tools: Mapping[str, Tool[..., Any]]
+    checks: Mapping[str, CheckFunction]
+    backend: ModuleType | None  # with `reset` and `snapshot`
+
+
+class SuiteCode:
+    """Made once the backend, the tools and the checks are loaded, and before any other file is."""
+
+    def __init__(
+        self,
+        modules: SuiteModules,
+        tools: Mapping[str, Tool[..., Any]],
+        *,
+        backend_file: Path | None,
+        tools_file: Path | None,
+        checks_file: Path | None,
+        backends_files: set[Path],
+    ) -> None:
+        self._modules, self.tools = modules, tools
+        files = (backend_file, tools_file, checks_file)
+        self._backend, self._tools, self._checks = (path and path.resolve() for path in files)
+        self._closed = count(1)
+        first = modules.first
+        self.is_self_contained = is_self_contained(modules.code_of(first.modules), first.libraries)
+        # A backend that reaches outside keeps its clients and servers, and `reset` answers for its state.
+        if self._tools is None or not (self.is_self_contained or self._tools in first.with_packages(backends_files)):
+            first.share(backends_files)
+        self.checks_see_tools = False
+        if self._tools and self._checks:
+            of_checks, of_tools = first.used_by(self._checks), first.used_by(self._tools)
+            self.checks_see_tools = (
+                not of_checks.isdisjoint(of_tools)
+                or imports_lazily(modules.code_of(of_checks))
+                or (len(of_checks) > 1 and imports_lazily(modules.code_of(of_tools)))
+            )
+
+    @contextmanager
+    def fresh(self) -> Iterator[AttemptCode]:
+        """Run the suite's files again. Raises `Fault`."""
+        with closing(self._modules.fresh()) as importer:
+            backend, tools, checks = (_load(importer, file) for file in (self._backend, self._tools, self._checks))
+            own = {tool.name: tool for tool in vars(tools).values() if isinstance(tool, Tool)} if tools else {}
+            try:
+                yield AttemptCode(
+                    {name: own[name].like(first) if name in own else first for name, first in self.tools.items()},
+                    checks_in(checks) if checks else {},
+                    backend,
+                )
+            finally:
+                # A module is part of a cycle, so only a full collection closes the connections that it opened.
+                if not self.is_self_contained and next(self._closed) % _SANDBOXES_BETWEEN_COLLECTIONS == 0:
+                    gc.collect()
+
+
+def checks_in(module: ModuleType) -> dict[str, CheckFunction]:
+    return {name: value for name, value in vars(module).items() if name[:1] != "_" and hasattr(value, "__code__")}
+
+
+def _load(importer: Importer, file: Path | None) -> ModuleType | None:
+    if file is None:
+        return None
+    loop = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)  # as when the suite was loaded, so that the file may call `asyncio.run`
+    try:
+        return importer.load(file)
+    except (Exception, SystemExit) as error:
+        raise Fault(
+            "sandbox",
+            f"{file.name} is imported afresh for each attempt, and that failed: {describe_crash(error)}. Move what "
+            f"can be done only once into a module of its own, with the line `{SHARED_MARK} = True`",
+        ) from error
+    finally:
+        asyncio._set_running_loop(loop)
