@@ -15,7 +15,7 @@ import stategrade
 
 SETTLE_TIME, DELAY = 3, 2  # seconds
 SCHEMA = "create table orders (id integer primary key, status text); insert into orders values (1, 'paid');"
-TASK = "request: Cancel order 1.\nexpect: [{update: orders, where: {id: 1}, set: {status: cancelled}}]\n"
+TASK = "request: Cancel order 1.\nexpect: [{update: orders, where: {id: 1}, values: {status: cancelled}}]\n"
 
 
 def cancel(path: str) -> None:

@@ -61,7 +61,7 @@ def test_a_solution_that_the_clock_has_already_broken_says_so(shop, audit):
 
 
 def test_a_check_that_reads_the_clock(shop, only):
-    files = {"checks.py": "import time\nSTART = time.time()\ndef soon(x):\n    return time.time() < START + 86400"}
+    files = {"checks.py": f"import time\ndef soon(x):\n    return time.time() < {time.time() + 86400}"}
     suite = shop(f"solution: [{HOLD}]\nchecks: [soon]", settings="checks: checks.py", files=files)
     assert "another verdict" in only(suite, "reads_clock")["detail"]
 

@@ -143,6 +143,7 @@ create table refunds (order_id text not null references orders, cents integer);
 REFUNDING = '''
 import itertools
 calls = itertools.count()
+__shared__ = True  # so that the copy counts on from the backend
 
 @tool
 def order(db: Database, name: str) -> dict:

@@ -126,7 +126,8 @@ def mark(db: Database, box: Box) -> dict:
 def checked_suite(checks, value="bump()"):
     tools = "import random\n" + STATES["global"] + MARK.replace("n=bump()", f"n={value}")
     settings, task = "checks: checks.py\nignore: [marks]", "expect: []\nchecks: [twice]"
-    return make_suite(SCHEMA, task, settings=settings, tools=tools, files={"checks.py": checks})
+    schema = SCHEMA + "create table orders (id);"
+    return make_suite(schema, task, settings=settings, tools=tools, files={"checks.py": checks})
 
 
 @pytest.mark.parametrize(
