@@ -23,8 +23,8 @@ def cancel(path: str) -> None:
         db.execute("update orders set status = 'cancelled'")
 
 
-def cancels_at_once(episode) -> None:
-    cancel(episode.database_path)
+def does_nothing(episode) -> None:
+    """Take no more of a slot than `cancels_later` does."""
 
 
 def cancels_later(episode) -> None:
@@ -41,7 +41,7 @@ def seconds_of_run(agent, settle_time: float, k: int, jobs: int) -> float:
         start = time.perf_counter()
         run = stategrade.run(folder, agent, k=k, jobs=jobs, out=folder / "late.run")
         seconds = time.perf_counter() - start
-        assert [attempt.status for attempt in run.attempts()] == ["passed"] * k
+        assert [attempt.status for attempt in run.attempts()] == ["passed" if agent is cancels_later else "failed"] * k
         return seconds
 
 
@@ -50,8 +50,8 @@ def main() -> None:
     parser.add_argument("-k", type=int, default=40)
     parser.add_argument("-j", type=int, default=2)
     given = parser.parse_args()
-    seconds_of_run(cancels_at_once, 0, 1, 1)  # so that neither run pays for imports
-    without = seconds_of_run(cancels_at_once, 0, given.k, given.j)
+    seconds_of_run(does_nothing, 0, 1, 1)  # so that neither run pays for imports
+    without = seconds_of_run(does_nothing, 0, given.k, given.j)
     waiting = seconds_of_run(cancels_later, SETTLE_TIME, given.k, given.j)
     print(f"{given.k} attempts at -j {given.j}: {without:.1f} s with no wait, {waiting:.1f} s with {SETTLE_TIME} s")
     paid, in_slots = (waiting - without) / SETTLE_TIME, given.k / given.j
