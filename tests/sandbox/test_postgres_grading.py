@@ -192,7 +192,8 @@ def test_grading_reads_only_what_changed():
     with postgres_database(schema) as url:
         settings = {"database": url, "tools": "tools.py", "checks": "checks.py", "invariants": "few"}
         suite = suite_with(settings, task, files={"checks.py": checks})
-        assert verdicts(suite, [edit], [edit, "select count(v) from t"]) == ["passed", "failed"]
+        scan = "select count(v) from t;; select pg_stat_force_next_flush()"  # a check has another connection
+        assert verdicts(suite, [edit], [edit, scan]) == ["passed", "failed"]
 
 
 def test_no_way_of_writing_hides_a_change(shop):

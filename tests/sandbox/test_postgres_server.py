@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import secrets
 import signal
 import sqlite3
 import sys
 import zlib
 from contextlib import closing, contextmanager
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -18,6 +17,7 @@ import stategrade
 from stategrade import BadInput
 from support.backends import postgres_database, postgres_url, query, server, suite_with
 from support.command import cli, start, wait_until
+from support.roles import role
 from support.suites import replay, replay_file, step, verdicts
 
 pytestmark = pytest.mark.service
@@ -52,22 +52,6 @@ def source():
 
 def with_tools(url, task=ADDED):
     return suite_with({"database": url, "tools": "tools.py"}, task)
-
-
-@contextmanager
-def role(options, password):
-    """Yields its name, and a function that gives a URL with its credentials."""
-    name = f"role_{secrets.token_hex(4)}"
-
-    def logged_in(url):
-        parts = urlsplit(url)
-        return parts._replace(netloc=f"{name}:{quote(password, safe='')}@{parts.hostname}:{parts.port}").geturl()
-
-    query(postgres_url(), f"create role {name} login {options} password '{password}'")
-    try:
-        yield name, logged_in
-    finally:
-        query(postgres_url(), f"drop role {name}")
 
 
 @pytest.mark.parametrize("tools", [{"tools": "tools.py"}, {"server": SERVER}], ids=["python tools", "servers"])

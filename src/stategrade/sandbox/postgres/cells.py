@@ -23,9 +23,9 @@ SPELLING = {
 
 
 @contextmanager
-def fixed_spelling(connection: Connection) -> Iterator[Connection]:
+def fixed_spelling(connection: Connection, **further: str) -> Iterator[Connection]:
     """A transaction that sees one moment."""
-    settings = "".join(f"set local {name} = {value};" for name, value in SPELLING.items())
+    settings = "".join(f"set local {name} = {value};" for name, value in (SPELLING | further).items())
     with connection.transaction():
         connection.execute(f"set transaction isolation level repeatable read; {settings}")
         yield connection

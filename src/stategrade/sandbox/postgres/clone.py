@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +14,8 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database, quote
 from stategrade.sandbox.postgres.cells import as_text, decoded, fixed_spelling, insertion, literal, select_list
 from stategrade.sandbox.postgres.database import PostgresDatabase
+from stategrade.sandbox.postgres.rights import lent
+from stategrade.sandbox.postgres.row_security import unforced
 from stategrade.sandbox.postgres.schema import Column, Relation
 from stategrade.sandbox.postgres.source import Connection, Connections, Source
 from stategrade.sandbox.postgres.start import add_rows
@@ -27,23 +30,28 @@ _REFUSALS = (
 _INDEXABLE = ("int2", "int4", "int8", "text", "varchar", "bpchar", "uuid", "bytea")
 
 
+@dataclass(frozen=True)
+class Access:
+    """How the clones of one run are reached."""
+
+    source: Source
+    settings: Mapping[str, str]  # the source's, that each connection has to bring
+    for_tools: Connections
+    for_grading: Connections
+    withheld: list[str]  # rights that the owner has revoked from itself, and that setting rows up needs
+
+
 class Clone:
     def __init__(
-        self,
-        name: str,
-        source: Source,
-        connections: Connections,
-        relations: Mapping[str, Relation],
-        tracker: Tracker,
-        now: datetime,
+        self, name: str, access: Access, relations: Mapping[str, Relation], tracker: Tracker, now: datetime
     ) -> None:
-        self._name, self._source, self._connections = name, source, connections
+        self._name, self._source, self._access = name, access.source, access
         self._relations, self._tracker, self._now = relations, tracker, now
-        self.address = DatabaseAddress(source.url_of(name))
+        self.address = DatabaseAddress(access.source.url_of(name, access.settings))
         self._watched_from: dict[tuple[str, str], int] = {}
 
     def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
-        with self._refusing() as connection:
+        with self._refusing() as connection, lent(connection, self._access.withheld):
             return add_rows(connection, self._relations, start, self._now)
 
     def mark_start(self) -> None:
@@ -52,12 +60,12 @@ class Clone:
 
     @contextmanager
     def transaction(self) -> Iterator[Database]:
-        with self._connected() as connection:
+        with self._connected(self._access.for_tools) as connection:
             try:
                 with connection.transaction():
                     yield PostgresDatabase(connection, self._relations, self._now)
             except psycopg.Error as error:
-                if _is_refusal(error):
+                if _is_refusal(error) or isinstance(error, psycopg.errors.InsufficientPrivilege):
                     raise ToolError(f"The database refused the change: {_with_detail(error)}") from None
                 if connection.closed:
                     raise
@@ -65,7 +73,11 @@ class Clone:
 
     @contextmanager
     def reading(self) -> Iterator[Database]:
-        with self._connected() as connection, connection.transaction(force_rollback=True):
+        with (
+            self._connected() as connection,
+            connection.transaction(force_rollback=True),
+            unforced(connection, self._tracker.closed_tables),
+        ):
             connection.execute("set transaction read only")
             yield PostgresDatabase(connection, self._relations, self._now)
 
@@ -142,7 +154,7 @@ class Clone:
         return row
 
     def put_back(self, removed: StartRows, added: StartRows) -> None:
-        with self._refusing() as connection:
+        with self._refusing() as connection, lent(connection, self._access.withheld):
             _stop_triggers_and_cascades(connection)
             for table, row in ((table, row) for table, rows in removed.items() for row in rows):
                 relation = self._relations[table]
@@ -167,9 +179,9 @@ class Clone:
             self._tracker.catch_up(connection)
 
     @contextmanager
-    def _connected(self) -> Iterator[Connection]:
+    def _connected(self, connections: Connections | None = None) -> Iterator[Connection]:
         try:
-            with self._connections.to(self._name) as connection:
+            with (connections or self._access.for_grading).to(self._name) as connection:
                 yield connection
         except psycopg.Error as error:
             raise Fault("sandbox", f"the attempt's database failed: {self._source.described(error)}") from None

@@ -17,6 +17,8 @@ from stategrade.core.errors import BadInput
 from stategrade.sandbox.database import quote
 from stategrade.sandbox.postgres.cells import text_literal
 from stategrade.sandbox.postgres.dump import copy_by_dump
+from stategrade.sandbox.postgres.rights import Rights
+from stategrade.sandbox.postgres.settings import DatabaseSettings
 from stategrade.sandbox.postgres.source import APPLICATION, Connection, Source
 
 logger = logging.getLogger(__name__)
@@ -25,7 +27,6 @@ READY_AHEAD = 2
 _WORKERS = 3
 _LARGE = 64 * 2**20  # bytes, from which copying files beats logging every page
 _OURS = re.compile(r"(stategrade_([0-9a-f]{15})_[0-9a-f]{8})_(template|\d+)")
-_LIST_SETTINGS = ("search_path", "temp_tablespaces", "session_preload_libraries", "local_preload_libraries")
 
 
 def _prefix(run: str) -> str:
@@ -35,6 +36,7 @@ def _prefix(run: str) -> str:
 
 class Clones:
     _keeper: Connection
+    settings: DatabaseSettings
 
     def __init__(self, source: Source) -> None:
         self._source, self._run = source, secrets.token_hex(8)[:15]
@@ -44,8 +46,7 @@ class Clones:
         self._workers = ThreadPoolExecutor(_WORKERS, "stategrade-clones")
         self._of_thread, self._lock = threading.local(), threading.Lock()
         self._connections: list[Connection] = []
-        self._settings: list[str] = []
-        self._strategy, self._is_private = "", False
+        self._strategy = ""
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
@@ -65,18 +66,21 @@ class Clones:
                 except psycopg.Error as error:
                     logger.warning("the next run will drop this one's databases: %s", self._source.described(error))
 
-    def copy_source(self, *, by_dump: bool = False) -> None:
-        ((oid, size, is_public, described),) = self._keeper.execute(
-            "select oid, pg_database_size(oid), has_database_privilege('public', oid, 'connect'), to_jsonb(d)"
-            " from pg_database d where datname = %s",
-            [self._source.name],
+    def copy_source(self, *, by_dump: bool = False) -> Rights | None:
+        """Make the template. Return the source's rights, if some of its objects may have become ours."""
+        ((size, described),) = self._keeper.execute(
+            "select pg_database_size(oid), to_jsonb(d) from pg_database d where datname = %s", [self._source.name]
         )
-        self._settings, self._is_private = _settings_of(self._keeper, oid), not is_public
+        self.settings = DatabaseSettings.read(self._source, self._keeper)
         self._strategy = " strategy file_copy" * (self._source.version >= 150000 and size > _LARGE)
         self._drop(self.template, self._keeper)
-        if by_dump or not self._copy_directly():
-            self._create(self.template, f"template0 {_locale_of(described)}", self._keeper)
-            copy_by_dump(self._source, self.template)
+        if not by_dump and self._copy_directly():
+            return None
+        self._create(self.template, f"template0 {_locale_of(described)}", self._keeper)
+        return copy_by_dump(self._source, self.template)
+
+    def configure_template(self) -> None:
+        self.settings.apply(self.template, self._keeper)
 
     def seal_template(self) -> None:
         """No database can be cloned while something is connected to it."""
@@ -109,21 +113,19 @@ class Clones:
         return False
 
     def _create(self, name: str, template: str, admin: Connection) -> None:
-        admin.execute(f"create database {name} template {template}")
-        if self._is_private:  # else roles that are kept out of the source could read its rows here
+        admin.execute(f"create database {name} template {template} owner {self.settings.owner or 'default'}")
+        if self.settings.is_private:  # else roles that are kept out of the source could read its rows here
             admin.execute(f"revoke connect on database {name} from public")
 
     def _make(self) -> str:
         name, admin = f"{_prefix(self._run)}_{next(self._numbers)}", self._own_connection()
         self._create(name, self.template + self._strategy, admin)
-        for setting in self._settings:  # such as the search path, which a clone does not inherit
-            with suppress(psycopg.errors.InsufficientPrivilege):
-                admin.execute(f"alter database {name} set {setting}")
+        self.settings.apply(name, admin)
         return name
 
     def _drop_abandoned(self, admin: Connection, finished: str | None = None) -> None:
         # Databases first: a run takes its lock before it makes any.
-        names = admin.execute("select datname from pg_database where pg_get_userbyid(datdba) = current_user").fetchall()
+        names = admin.execute("select datname from pg_database where pg_has_role(datdba, 'usage')").fetchall()
         locks = admin.execute("select classid::bigint, objid::bigint from pg_locks where locktype = 'advisory'")
         alive = {high << 32 | low for high, low in locks}
         for (name,) in names:
@@ -153,7 +155,6 @@ class Clones:
             connection = self._source.connect("postgres")
         except psycopg.OperationalError:
             connection = self._source.connect(self._source.name)
-        connection.execute("set statement_timeout = 0; set default_transaction_read_only = off")
         if self._source.version >= 140000:
             connection.execute("set idle_session_timeout = 0")
         return connection
@@ -167,20 +168,6 @@ def require_rights(source: Source, connection: Connection) -> None:
         raise BadInput(
             f"{source.shown}: each attempt needs a database of its own; run: alter role {quote(role)} createdb"
         )
-
-
-def _settings_of(admin: Connection, database: int) -> list[str]:
-    found = admin.execute(
-        "select unnest(setconfig) from pg_db_role_setting where setdatabase = %s"
-        " and setrole in (0, (select oid from pg_roles where rolname = current_user)) order by setrole",
-        [database],
-    )
-    pairs = (setting.split("=", 1) for (setting,) in found)
-    return [
-        f"{name} = {value if name in _LIST_SETTINGS and value != chr(34) * 2 else text_literal(value)}"
-        for name, value in pairs
-        if name != "default_transaction_read_only"  # that guards the source, and attempts have to write
-    ]
 
 
 def _locale_of(database: dict[str, str]) -> str:

@@ -4,34 +4,114 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.sandbox.postgres.source import Source
+from stategrade.sandbox.postgres.extensions import beyond_our_rights
+from stategrade.sandbox.postgres.rights import Rights
+from stategrade.sandbox.postgres.row_security import past_policies
+from stategrade.sandbox.postgres.source import Connection, Source
 from stategrade.sandbox.processes import scratch_folder
 
+_HIDDEN = """
+    select oid::regclass::text, (
+        select string_agg(quote_ident(attname), ', ') from pg_attribute
+        where attrelid = c.oid and attnum > 0 and not attisdropped and attgenerated = ''
+    ) from pg_class c where relkind = 'r' and relpersistence <> 't' and relrowsecurity and row_security_active(oid)
+"""
+_ENTRY = re.compile(r"^\d+; (\d+) (\d+) (ACL |DEFAULT ACL |COMMENT |SECURITY LABEL |ROW SECURITY |)\S.*", re.MULTILINE)
+_CHUNK = 2**20  # bytes
 
-def copy_by_dump(source: Source, target: str) -> None:
+
+def copy_by_dump(source: Source, target: str) -> Rights | None:
+    """Copy the source into an empty database. Return its rights, if some objects may have become ours."""
     programs = _programs(source)
-    # A subscription would pull rows into every clone. Only a superuser can give objects to their owners.
-    options = ["--no-password", "--no-subscriptions", "--no-publications"]
-    options += [] if source.is_superuser else ["--no-owner", "--no-privileges", "--no-comments"]
     with scratch_folder() as folder:
-        origin, destination = (f"--dbname={source.url_of(name, for_clients=False)}" for name in (source.name, target))
-        _run(source, programs / "pg_dump", *options, "--format=custom", "--compress=0", f"--file={folder}/dump", origin)
-        _run(source, programs / "pg_restore", *options, destination, f"{folder}/dump")
+        archive = _Archive(source, programs, folder, target)
+        if source.is_superuser:
+            archive.dump()
+            archive.restore()
+            return None
+        with source.connect(source.name) as original, source.connect(target) as copy:
+            original.execute("set search_path = ''; set idle_in_transaction_session_timeout = 0")
+            return _copy_in_steps(source, archive, original, copy)
 
 
-def _run(source: Source, program: Path, *arguments: str) -> None:
+def _copy_in_steps(source: Source, archive: "_Archive", original: Connection, copy: Connection) -> Rights:
+    """Do without a superuser what pg_dump and pg_restore need one for."""
+    left_out, rights = beyond_our_rights(source, original, copy), Rights.read(original)
+    hidden = original.execute(_HIDDEN).fetchall()
+    with original.transaction(force_rollback=True):
+        original.execute("set transaction isolation level repeatable read")
+        ((snapshot,),) = original.execute("select pg_export_snapshot()")
+        archive.dump(f"--snapshot={snapshot}", *(f"--exclude-table-data={table}" for table, _ in hidden))
+        for number, (table, columns) in enumerate(hidden):
+            with (
+                past_policies(source, original, table),
+                original.cursor().copy(f"copy {table} ({columns}) to stdout") as rows,
+                (archive.folder / str(number)).open("wb") as file,
+            ):
+                file.writelines(rows)
+
+    def first(entry: re.Match[str]) -> bool:
+        return not entry[3] and (int(entry[1]), int(entry[2])) not in left_out
+
+    archive.restore("--no-owner", "--section=pre-data", "--section=data", only=first)
+    for number, (table, columns) in enumerate(hidden):
+        with (
+            copy.cursor().copy(f"copy {table} ({columns}) from stdin") as rows,
+            (archive.folder / str(number)).open("rb") as saved,
+        ):
+            while chunk := saved.read(_CHUNK):
+                rows.write(chunk)
+    archive.restore("--no-owner", "--section=post-data", only=first)
+    # Only now, so that foreign keys were checked and materialized views filled from every row.
+    archive.restore("--no-owner", only=lambda entry: entry[3] == "ROW SECURITY ")
+    rights.restore_owners(copy)
+    # Some are on what was left out, or on PostgreSQL's own objects, and those cannot be given.
+    archive.restore("--no-owner", only=lambda entry: entry[3] not in ("", "ROW SECURITY "), may_fail=True)
+    return rights
+
+
+class _Archive:
+    def __init__(self, source: Source, programs: Path, folder: Path, target: str) -> None:
+        self._source, self._programs, self.folder, self._target = source, programs, folder, target
+        self._file = str(folder / "dump")
+
+    def dump(self, *options: str) -> None:
+        options += ("--format=custom", "--compress=0", f"--file={self._file}", *self._options(self._source.name))
+        _run(self._source, self._programs / "pg_dump", *options)
+
+    def restore(
+        self, *options: str, only: Callable[[re.Match[str]], bool] | None = None, may_fail: bool = False
+    ) -> None:
+        program = self._programs / "pg_restore"
+        if only:
+            entries = filter(only, _ENTRY.finditer(_run(self._source, program, "--list", self._file)))
+            if not (listed := "".join(f"{entry[0]}\n" for entry in entries)):
+                return
+            (self.folder / "list").write_text(listed, encoding="utf-8")
+            options += (f"--use-list={self.folder / 'list'}",)
+        _run(self._source, program, *options, *self._options(self._target), self._file, may_fail=may_fail)
+
+    def _options(self, database: str) -> list[str]:
+        # A subscription would pull rows into every clone.
+        options = ["--no-password", "--no-subscriptions", "--no-publications", f"--role={self._source.role}"]
+        return [*options, f"--dbname={self._source.url_of(database, for_clients=False)}"]
+
+
+def _run(source: Source, program: Path, *arguments: str, may_fail: bool = False) -> str:
     env = os.environ | ({"PGPASSWORD": source.password} if source.password else {})  # arguments are public
     env |= {"LC_ALL": "C"}  # its messages are read below
     done = subprocess.run([program, *arguments], env=env, capture_output=True, text=True, errors="replace")
     errors = re.findall(r"^pg_\w+: error: (.*)", done.stderr, re.MULTILINE)
     # A newer pg_restore sets this, an older server does not know it, and nothing depends on it.
-    serious = [error for error in errors if '"transaction_timeout"' not in error]
+    serious = [error for error in errors if '"transaction_timeout"' not in error and not may_fail]
     if done.returncode and (serious or not errors or "errors ignored on restore" not in done.stderr):
         cause = serious[0] if serious else done.stderr[-2000:]
         raise BadInput(f"{source.shown}: cannot be copied: {source.described(RuntimeError(cause))}")
+    return done.stdout
 
 
 def _programs(source: Source) -> Path:

@@ -13,6 +13,7 @@ from stategrade.sandbox.postgres.source import Connection
 from stategrade.sandbox.stores import IS_RANDOM, DeclaredTable, inserts_into, with_foreign_keys
 
 OWN_SCHEMA = "_stategrade"
+OWN_PREFIX = "stategrade_"  # of the triggers, policies and functions that a template is given
 
 # The user's tables: `c` is each one's entry, and `name` what a suite calls it. A partition belongs to its parent.
 RELATIONS = f"""

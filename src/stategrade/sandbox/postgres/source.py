@@ -1,10 +1,11 @@
 """The user's PostgreSQL database, and the way to any other database of its server."""
 
+import os
 import re
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
@@ -20,11 +21,29 @@ from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 APPLICATION = "stategrade"
+GRADING_SETTING = "stategrade.grading"  # on in the connections that grading has to a clone
 _WAIT_FOR_SLOT = 60.0  # seconds
 _KEPT_IDLE = 6
 _RANGES = [f"{of}{kind}" for of in ("int4", "int8", "num", "date", "ts", "tstz") for kind in ("range", "multirange")]
 # Prisma's, which libpq refuses. A server still finds them in its URL.
 _FOR_CLIENTS = re.compile(r"(schema|connection_limit|pool_timeout|socket_timeout|statement_cache_size|pgbouncer)=.*")
+# The zone and the wait yield to what the database, the role or the URL sets, but not to the server's own files.
+_SESSION = """
+    set synchronous_commit = off; set jit = off;
+    select set_config(name, case name when 'TimeZone' then 'UTC' else '20s' end, false) from pg_settings
+    where name in ('TimeZone', 'lock_timeout') and source not in ('database', 'user', 'database user', 'client')
+"""
+# The URL or a setting may start each session in another role. Ours is the one that logged in, unless that has less.
+_OWN_ROLE = """
+    select rolname, rolsuper from (
+        select login.rolname, login.rolsuper, 0 from pg_roles login, pg_roles taken
+        where login.rolname = session_user and taken.rolname = current_user and (
+            login.rolsuper or pg_has_role(login.oid, taken.oid, 'usage') and not taken.rolsuper
+            and login.rolcreatedb >= taken.rolcreatedb and login.rolbypassrls >= taken.rolbypassrls
+        )
+        union all select rolname, rolsuper, 1 from pg_roles where rolname = current_user order by 3 limit 1
+    ) roles
+"""
 
 
 class Source:
@@ -32,17 +51,27 @@ class Source:
         self.shown = without_password(url)
         self._parameters, self._for_clients = _parsed(url)
         self.secrets = [self._parameters.get("password", "")]
-        with self.explaining("cannot connect"), self.connect(self._parameters.get("dbname")) as connection:
+        with self.explaining("cannot connect"), self.log_in(self._parameters.get("dbname")) as connection:
             # What libpq took from the environment or ~/.pgpass, a server that is handed a URL could not find.
             info = connection.info
             self.name, self.version = info.dbname, info.server_version
             self._parameters |= {"host": info.host, "port": str(info.port), "user": info.user}
             self._parameters |= {"password": info.password} if info.password else {}
             self.secrets.append(info.password)
-            self.is_superuser = info.parameter_status("is_superuser") == "on"
+            ((self.role, self.is_superuser),) = connection.execute(_OWN_ROLE)
 
-    def connect(self, database: str | None) -> Connection:
-        given: dict[str, Any] = {"connect_timeout": 20, **self._parameters, "dbname": database}
+    def connect(self, database: str, settings: Mapping[str, str] = {}) -> Connection:
+        """Connect for our own work, which the role and the limits that sessions start with do not hinder."""
+        connection = self.log_in(database, settings)
+        connection.execute(
+            "set role %s; set statement_timeout = 0; set default_transaction_read_only = off; set row_security = on",
+            [self.role],
+        )
+        return connection
+
+    def log_in(self, database: str | None, settings: Mapping[str, str] = {}) -> Connection:
+        """Connect as the application would."""
+        given: dict[str, Any] = {"connect_timeout": 20, **self._with(settings), "dbname": database}
         given |= {"application_name": APPLICATION, "client_encoding": "utf8"}
         deadline = time.monotonic() + _WAIT_FOR_SLOT
         while True:
@@ -54,15 +83,23 @@ class Source:
                     raise
                 time.sleep(0.1)
 
+    def _with(self, settings: Mapping[str, str]) -> dict[str, str]:
+        """Return the connection's parameters with further settings, which yield to the URL's own."""
+        if not settings:
+            return self._parameters
+        options = [re.sub(r"([\s\\])", r"\\\1", f"-c{name}={value}") for name, value in settings.items()]
+        own = self._parameters.get("options", os.environ.get("PGOPTIONS", ""))
+        return self._parameters | {"options": " ".join([*options, own]).strip()}
+
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         with self.explaining("cannot be read"), self.connect(self.name) as connection:
             connection.execute("set default_transaction_read_only = on")
             yield connection
 
-    def url_of(self, database: str, *, for_clients: bool = True) -> str:
+    def url_of(self, database: str, settings: Mapping[str, str] = {}, *, for_clients: bool = True) -> str:
         """In the plain form that every driver reads. Else it is for PostgreSQL's own programs, and has no password."""
-        rest = {name: value for name, value in self._parameters.items() if name != "dbname"}
+        rest = {name: value for name, value in self._with(settings).items() if name != "dbname"}
         rest |= self._for_clients if for_clients else {}
         user, password, host, port = (rest.pop(name, "") for name in ("user", "password", "host", "port"))
         if host.startswith(("/", "@")):  # a socket
@@ -107,10 +144,14 @@ def _parsed(url: str) -> tuple[dict[str, str], dict[str, str]]:
 
 
 class Connections:
-    """Ours to the clones. There are few, because every attempt's server needs its own share of max_connections."""
+    """Ours to the clones. There are few, because every attempt's server needs its own share of max_connections.
 
-    def __init__(self, source: Source, most_in_use: int) -> None:
+    Tools and grading never share one, so that no role, setting or temporary table of a tool's reaches grading.
+    """
+
+    def __init__(self, source: Source, most_in_use: int, settings: Mapping[str, str], *, for_grading: bool) -> None:
         self._source, self._turn = source, threading.Semaphore(most_in_use)
+        self._settings, self._for_grading = settings, for_grading
         self._idle: OrderedDict[str, Connection] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -131,10 +172,8 @@ class Connections:
                 connection.close()
 
     def _open(self, database: str) -> Connection:
-        connection = self._source.connect(database)
-        connection.execute(
-            "set lock_timeout = '20s'; set synchronous_commit = off; set jit = off; set timezone = 'UTC'"
-        )
+        connection = (self._source.connect if self._for_grading else self._source.log_in)(database, self._settings)
+        connection.execute(_SESSION + f"; set {GRADING_SETTING} = on" * self._for_grading)
         for name in _RANGES:  # a tool could not return psycopg's own class for them
             connection.adapters.register_loader(name, TextLoader)
         return connection

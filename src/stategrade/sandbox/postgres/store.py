@@ -11,14 +11,16 @@ from stategrade.core.errors import BadInput, Fault
 from stategrade.core.files import digest
 from stategrade.sandbox.database import quote
 from stategrade.sandbox.postgres.cells import decoded, fixed_spelling, select_list
-from stategrade.sandbox.postgres.clone import Clone
+from stategrade.sandbox.postgres.clone import Access, Clone
 from stategrade.sandbox.postgres.clones import Clones, require_rights
-from stategrade.sandbox.postgres.schema import read_relations
-from stategrade.sandbox.postgres.source import Connection, Connections, Source
+from stategrade.sandbox.postgres.rights import withheld_rights
+from stategrade.sandbox.postgres.row_security import closed_tables, past_policies
+from stategrade.sandbox.postgres.schema import Relation, read_relations
+from stategrade.sandbox.postgres.source import GRADING_SETTING, Connection, Connections, Source
 from stategrade.sandbox.postgres.tracking import Tracker, Tracking, install
 from stategrade.sandbox.stores import SAMPLE_SIZE, Copy, StartKeys, StartRows
 
-_CONNECTIONS_BESIDE_SERVERS = 8
+_CONNECTIONS_BESIDE_SERVERS = _CONNECTIONS_FOR_GRADING = 8
 _CONNECTIONS_FOR_TOOLS = 64  # a Python tool holds one for as long as it runs
 
 
@@ -27,12 +29,16 @@ class PostgresStore:
     one_at_a_time = repeatable = False
     _clones: Clones
     _tracking: Tracking
+    _access: Access
 
     def __init__(self, url: str, now: datetime, *, shared: bool) -> None:
         self._source, self._now = Source(url), now
-        self._connections = Connections(self._source, _CONNECTIONS_BESIDE_SERVERS if shared else _CONNECTIONS_FOR_TOOLS)
+        self._most_for_tools = _CONNECTIONS_BESIDE_SERVERS if shared else _CONNECTIONS_FOR_TOOLS
+        self._hidden_samples: dict[str, dict[str, list[Any]]] = {}
         with self._source.reading() as connection:
             self._relations, self.untracked = read_relations(connection)
+            connection.execute("set search_path = ''; set quote_all_identifiers = on")
+            self._hidden = closed_tables(connection)
         self.tables = {name: relation.table for name, relation in self._relations.items()}
         self._start_keys = StartKeys(self.tables)
         self.secrets = self._source.secrets
@@ -41,10 +47,17 @@ class PostgresStore:
 
     def sample(self, table: str, column: str) -> list[Any]:
         relation = self._relations[table]
-        columns = [relation.columns[column]]
-        query = f"select {select_list(columns, 'r')} from {relation.own_rows} r where r.{quote(column)} is not null"
-        with self._source.reading() as connection:
-            return [decoded(columns, cells)[column] for cells in connection.execute(f"{query} limit {SAMPLE_SIZE}")]
+        if relation.sql_name not in self._hidden:
+            with self._source.reading() as connection:
+                return _sample(connection, relation, column)
+        if table not in self._hidden_samples:  # all at once, since it takes a lock
+            with (
+                self._source.explaining("cannot be read"),
+                self._source.connect(self._source.name) as connection,
+                past_policies(self._source, connection, relation.sql_name),
+            ):
+                self._hidden_samples[table] = {name: _sample(connection, relation, name) for name in relation.columns}
+        return self._hidden_samples[table][column]
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:
@@ -65,19 +78,27 @@ class PostgresStore:
     def copy(self, start: StartRows) -> Iterator[Copy]:
         with self._taken() as name:
             tracker = Tracker(self._tracking, self._relations, self._untouched)
-            clone = Clone(name, self._source, self._connections, self._relations, tracker, self._now)
+            clone = Clone(name, self._access, self._relations, tracker, self._now)
             if start:
                 self._start_keys.require_same(start, clone.start_with(start))
             yield clone
 
     def _prepare_template(self, *, by_dump: bool) -> str:
         """Returns a digest of its rows, so that a run is not resumed on other data."""
-        self._clones.copy_source(by_dump=by_dump)
+        rights = self._clones.copy_source(by_dump=by_dump)
         with self._source.connect(self._clones.template) as template:
-            template.execute("set statement_timeout = 0; set default_transaction_read_only = off")
+            template.execute(f"set {GRADING_SETTING} = on")
             if {name: relation.table for name, relation in read_relations(template)[0].items()} != self.tables:
                 raise BadInput(f"{self._source.shown}: its tables have changed since the suite was loaded")
-            self._tracking = install(template, self._source.is_superuser)
+            self._tracking = install(template, self._source.is_superuser, rights, self._clones.configure_template)
+            settings = self._clones.settings.for_sessions
+            self._access = Access(
+                self._source,
+                settings,
+                Connections(self._source, self._most_for_tools, settings, for_grading=False),
+                Connections(self._source, _CONNECTIONS_FOR_GRADING, settings, for_grading=True),
+                withheld_rights(template),
+            )
             with fixed_spelling(template):
                 query = "select sum(hashtextextended((r.*)::text, 0)) from {} r"
                 return digest([template.execute(query.format(r.own_rows)).fetchone() for r in self._relations.values()])
@@ -89,10 +110,17 @@ class PostgresStore:
                 name = stack.enter_context(self._clones.taken())
             except psycopg.Error as error:
                 raise Fault("sandbox", f"the database could not be cloned: {self._source.described(error)}") from None
-            stack.callback(self._connections.forget, name)
+            stack.callback(self._access.for_tools.forget, name)
+            stack.callback(self._access.for_grading.forget, name)
             yield name
 
     @contextmanager
     def _untouched(self) -> Iterator[Connection]:
-        with self._taken() as name, self._source.connect(name) as connection:
+        with self._taken() as name, self._source.connect(name, {GRADING_SETTING: "on"}) as connection:
             yield connection
+
+
+def _sample(connection: Connection, relation: Relation, column: str) -> list[Any]:
+    columns = [relation.columns[column]]
+    query = f"select {select_list(columns, 'r')} from {relation.own_rows} r where r.{quote(column)} is not null"
+    return [decoded(columns, cells)[column] for cells in connection.execute(f"{query} limit {SAMPLE_SIZE}")]

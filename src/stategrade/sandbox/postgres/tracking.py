@@ -11,11 +11,23 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from stategrade.sandbox.postgres.cells import SPELLING, decoded, fixed_spelling, select_list
-from stategrade.sandbox.postgres.schema import OWN_SCHEMA, RELATIONS, Relation
+from stategrade.sandbox.postgres.definitions import fingerprint, read_definitions
+from stategrade.sandbox.postgres.rights import Rights
+from stategrade.sandbox.postgres.row_security import closed_tables, open_to_grading, unforced
+from stategrade.sandbox.postgres.schema import OWN_PREFIX, OWN_SCHEMA, RELATIONS, Relation
 from stategrade.sandbox.postgres.source import Connection
-from stategrade.sandbox.tally import SCHEMA_TABLE, Counts, Tally, counts_of, difference, shape_difference
+from stategrade.sandbox.tally import (
+    SCHEMA_TABLE,
+    Counts,
+    Definitions,
+    Shape,
+    Tally,
+    counts_of,
+    difference,
+    schema_difference,
+)
 
-_TRIGGER = "stategrade_note"
+_TRIGGER = f"{OWN_PREFIX}note"
 _LEAVES = """
     select c.oid where c.relkind = 'r'
     union all select relid from pg_catalog.pg_partition_tree(c.oid) where c.relkind = 'p' and isleaf
@@ -37,15 +49,39 @@ States = Mapping[str, tuple[list[str], str]]
 
 
 @dataclass(frozen=True)
+class Catalogue:
+    """What a database defines at one moment."""
+
+    states: States
+    definitions: Definitions
+    closed: list[str]  # tables whose policies do not give way to grading
+    has_log: bool
+
+    @classmethod
+    def read(cls, connection: Connection, log: str) -> "Catalogue":
+        states = {name: (columns, state) for name, columns, state in connection.execute(_STATES)}
+        ((has_log,),) = connection.execute("select to_regclass(%s) is not null", [log])
+        return cls(states, read_definitions(connection), closed_tables(connection), has_log)
+
+    @property
+    def shape(self) -> Shape:
+        return {name: list(filter(None, columns)) for name, (columns, _) in self.states.items()}
+
+
+@dataclass(frozen=True)
 class Tracking:
     """What was added to the template, and so is in every clone."""
 
     log: str
     leaves: Mapping[int, tuple[str, str]]  # what holds rows, by its oid: its name in SQL, and its table
-    states: States
+    catalogue: Catalogue
+    fingerprint: object
 
 
-def install(connection: Connection, is_superuser: bool) -> Tracking:
+def install(
+    connection: Connection, is_superuser: bool, rights: Rights | None, configure: Callable[[], None]
+) -> Tracking:
+    """Prepare the template. `configure` gives it what every clone is given, once our own objects are in."""
     # Whatever lists tables leaves information_schema out, but only a superuser can put something there.
     home = "information_schema" if is_superuser else OWN_SCHEMA
     log, settings = f"{home}.stategrade_log", " ".join(f"set {name} = {value}" for name, value in SPELLING.items())
@@ -65,6 +101,10 @@ def install(connection: Connection, is_superuser: bool) -> Tracking:
                 return null;
             end $$
         """)
+        if not is_superuser:
+            open_to_grading(connection, home)
+        if rights:
+            rights.forbid_writes(connection, home)
         found = connection.execute(f"""
             select l.oid, l.oid::regclass::text, name from {RELATIONS} cross join lateral ({_LEAVES}) leaves (oid)
             join pg_class l on l.oid = leaves.oid and l.relkind = 'r'
@@ -78,7 +118,13 @@ def install(connection: Connection, is_superuser: bool) -> Tracking:
             """)
         if is_superuser:  # like those of foreign keys, they are then in no list of triggers
             connection.execute(f"update pg_trigger set tgisinternal = true where tgname = '{_TRIGGER}'")
-    return Tracking(log, leaves, _states(connection))
+    configure()
+    with _reading(connection):
+        return Tracking(log, leaves, Catalogue.read(connection, log), fingerprint(connection))
+
+
+def _reading(connection: Connection) -> AbstractContextManager[Connection]:
+    return fixed_spelling(connection, search_path="''")  # so that definitions name everything in full
 
 
 class Tracker:
@@ -92,24 +138,34 @@ class Tracker:
         self._tracking, self._relations, self._untouched = tracking, relations, untouched
         self.tally = Tally({name: relation.table for name, relation in relations.items()})
         self._template_rows: dict[str, Counts] = {}  # of the tables that are compared in full
+        self._catalogue, self._fingerprint = tracking.catalogue, tracking.fingerprint
 
     def catch_up(self, connection: Connection) -> None:
-        with fixed_spelling(connection):
-            now, then = _states(connection), self._tracking.states
-            has_log = connection.execute(f"select to_regclass('{self._tracking.log}')").fetchall()[0][0]
-            altered = {name for name in self._relations if not has_log or now.get(name) != then[name]}
+        with _reading(connection):
+            if (latest := fingerprint(connection)) != self._fingerprint:
+                self._catalogue, self._fingerprint = Catalogue.read(connection, self._tracking.log), latest
+            now, then = self._catalogue, self._tracking.catalogue
+            altered = {name for name in self._relations if not now.has_log or now.states.get(name) != then.states[name]}
             altered |= self._template_rows.keys()
-            logged = self._drain(connection, altered) if has_log else {}
-            scanned = {name: self._all_rows(connection, name, now[name][0]) for name in altered if name in now}
+            logged = self._drain(connection, altered) if now.has_log else {}
+            with unforced(connection, now.closed if altered else []):
+                scanned = {n: self._all_rows(connection, n, now.states[n][0]) for n in altered if n in now.states}
         for name, counts in logged.items():
             self.tally.add(name, counts)
         if unread := altered - self._template_rows.keys():
-            with self._untouched() as template, fixed_spelling(template):
+            with self._untouched() as template, _reading(template):
                 self._template_rows |= {name: self._all_rows(template, name, None) for name in unread}
         for name in sorted(altered):
             self.tally.set(name, difference(scanned.get(name, Counter()), self._template_rows[name]))
-        shapes = ({name: list(filter(None, state[0])) for name, state in states.items()} for states in (now, then))
-        self.tally.set(SCHEMA_TABLE.name, shape_difference(*shapes))
+        if now is not then:
+            self.tally.set(
+                SCHEMA_TABLE.name, schema_difference(now.shape, now.definitions, then.shape, then.definitions)
+            )
+
+    @property
+    def closed_tables(self) -> list[str]:
+        """Return the tables that were given policies of the attempt's own, which do not give way to grading."""
+        return self._catalogue.closed
 
     def _drain(self, connection: Connection, altered: Collection[str]) -> dict[str, Counts]:
         log = self._tracking.log
@@ -131,10 +187,5 @@ class Tracker:
     def _all_rows(self, connection: Connection, name: str, present: Collection[str] | None) -> Counts:
         relation = self._relations[name]
         columns = relation.columns.values()
-        connection.execute("set local row_security = off")  # an error, where a policy would hide rows from us
         found = connection.execute(f"select {select_list(columns, 'r', present)} from {relation.own_rows} r")
         return counts_of(decoded(columns, cells) for cells in found)
-
-
-def _states(connection: Connection) -> States:
-    return {name: (columns, state) for name, columns, state in connection.execute(_STATES)}
