@@ -2,6 +2,7 @@
 
 import pytest
 
+import stategrade
 from support.suites import replay
 
 CANCEL = "solution: [set_status: {code: OR-7301, status: cancelled}]\n"
@@ -48,7 +49,8 @@ def test_a_solution_must_agree_with_expect(shop, audit, only):
     suite = shop(task % "held")
     finding = only(suite, "solution_fails")
     assert 'orders.status (code="OR-7301") is "cancelled", expected "held"' in finding["detail"]
-    assert replay(suite, finding["replay"]["steps"])[0].status == "failed"
+    with pytest.raises(stategrade.BadInput, match="does not leave what `expect` requires"):
+        replay(suite, finding["replay"]["steps"])
     assert audit(shop(task % "cancelled")) == []
 
 

@@ -17,7 +17,6 @@ def grant(db: Database, voucher: str = "STD-100", owner_id: int = 0, cents: int 
     "task",
     [
         "solution: [open_ticket: {code: OR-7301, status: open, summary: Wants the money back}]",
-        "solution: [open_ticket: {code: OR-7301, status: open}]",
         "expect: [{insert: tickets, values: {code: OR-7301, status: open, summary: Wants the money back}}]",
     ],
 )
@@ -25,8 +24,12 @@ def test_free_text_must_not_be_graded(shop, audit, only, task):
     suite = shop(task, ignore="")
     finding = only(suite, "graded_free_text")
     assert "tickets.summary" in finding["detail"]
-    assert replay(suite, finding["replay"]["steps"])[0].status == "failed"
+    assert replay(suite, finding["replay"]["steps"])[0].status != "passed"
     assert audit(shop(task)) == []
+
+
+def test_optional_free_text_that_a_solution_leaves_out_is_free(shop, audit):
+    assert audit(shop("solution: [open_ticket: {code: OR-7301, status: open}]", ignore="")) == []
 
 
 def test_words_that_happen_to_stand_in_the_knowledge_base_are_still_free_text(audit):

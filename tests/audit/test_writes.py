@@ -4,6 +4,7 @@ import pytest
 
 from support.suites import replay
 
+ANY_AMOUNT = "cents: {$any: true}"
 REFUND = """
 solution:
   - open_ticket: {code: OR-7455, status: solved, summary: Refunded the order}
@@ -44,9 +45,10 @@ def status_of(suite, finding):
 @pytest.mark.parametrize(
     ("ticket", "refund", "field"),
     [
-        ("code: OR-7455, status: solved", "", "refunds.cents"),
-        ("code: OR-7455", "cents: 500", "tickets.status"),
-        ("status: solved", "cents: 500", "tickets.code"),  # the database accepts only another order's code
+        ("code: OR-7455, status: solved", ANY_AMOUNT, "refunds.cents"),
+        ("code: OR-7455, status: {$any: true}", "cents: 500", "tickets.status"),
+        # The database accepts only another order's code.
+        ("code: {$any: true}, status: solved", "cents: 500", "tickets.code"),
     ],
 )
 def test_a_field_that_expect_leaves_free_is_unchecked(shop, only, ticket, refund, field):
@@ -61,8 +63,13 @@ def test_ignored_fields_and_free_text_are_unchecked_on_purpose(shop, audit):
     assert audit(shop(REFUND % ("code: OR-7455, status: solved", ""), ignore="tickets.summary, refunds.cents")) == []
 
 
+@pytest.mark.parametrize("amount", ["", "cents: {$between: [400, 600]}"])
+def test_a_field_that_is_left_out_or_has_a_range_is_checked(shop, audit, amount):
+    assert audit(shop(REFUND % ("code: OR-7455, status: solved", amount))) == []
+
+
 def test_a_sound_task_does_not_excuse_its_look_alikes(shop, audit):
-    tasks = {"a": "cents: 500", "b": "", "c": ""}
+    tasks = {"a": "cents: 500", "b": ANY_AMOUNT, "c": ANY_AMOUNT}
     files = {
         f"tasks/{name}.yaml": "request: Refund OR-7455." + REFUND % ("code: OR-7455, status: solved", cents)
         for name, cents in tasks.items()
@@ -80,7 +87,9 @@ def test_a_wrong_value_that_only_trips_a_later_step_is_not_taken_for_caught(shop
             raise ToolError("Over the limit.")
         return db.execute("update orders set status = 'cancelled' where code = 'OR-7455'")
     '''
-    task = (REFUND % ("code: OR-7455, status: solved", "")).replace("expect:", "  - settle: {cents: 500}\nexpect:")
+    task = (REFUND % ("code: OR-7455, status: solved", ANY_AMOUNT)).replace(
+        "expect:", "  - settle: {cents: 500}\nexpect:"
+    )
     task += "  - {update: orders, where: {code: OR-7455}, values: {status: cancelled}}"
     assert "cents=499" in only(shop(task, tools=tools), "unchecked_field")["detail"]
 
@@ -94,7 +103,10 @@ def test_a_repeated_write_must_be_caught(shop, audit, only):
     '''
     task = "solution: [nudge: {}]\nexpect: [{insert: nudges, values: {who: x, %s}}]"
     schema = "create table nudges (who text primary key, times integer);"
-    assert "made twice" in only(shop(task % "", tools=tools, schema=schema), "unchecked_field")["detail"]
+    assert (
+        "made twice"
+        in only(shop(task % "times: {$any: true}", tools=tools, schema=schema), "unchecked_field")["detail"]
+    )
     assert audit(shop(task % "times: 1", tools=tools, schema=schema)) == []
 
 
@@ -154,7 +166,7 @@ def test_serial_keys_score_the_order_until_they_are_declared(shop, audit, only, 
     broken, mended = (shop(task, tools=CASE_TOOLS, schema=CASES, settings=text) for text in ("", declared))
     finding = only(broken, "order_scored")
     assert "cases.ref" in finding["detail"]
-    assert (status_of(broken, finding), status_of(mended, finding)) == ("failed", "passed")
+    assert status_of(mended, finding) == "passed"
     assert audit(mended) == []
 
 

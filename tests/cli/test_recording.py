@@ -5,7 +5,7 @@ import pytest
 
 import stategrade
 from support.command import cli
-from support.suites import copy_of_library, make_suite, step, write
+from support.suites import copy_of_library, make_suite, step, verdicts, write
 
 RENEW = '/renew_loan loan_id=999\n/open_ticket card=L-1001 status=hold summary=7\nDone: "yes", 1e5\n'
 
@@ -87,3 +87,28 @@ def test_nothing_is_written_over(monkeypatch, task, options, message):
 
     assert (done.code, done.out, message in done.err) == (2, "", True)
     assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
+
+
+def test_what_will_be_required_is_shown_and_free_text_is_left_free():
+    schema = """
+        create table tickets (id integer primary key, title text);
+        create table refunds (id integer primary key, cents integer, reason text);
+        insert into tickets values (1, 'Broken');
+    """
+    tools = '''
+    @tool
+    def refund(db: Database, cents: int, reason: str) -> None:
+        """Pay, and overwrite a title on the side."""
+        db.insert("refunds", cents=cents, reason=reason)
+        db.execute("update tickets set title = 'Refund'")
+    '''
+    suite = make_suite(schema, "expect: []", tools=tools)
+    typed = '/refund cents=40 reason="The customer changed their mind"'
+
+    done = cli("play", suite, "new", "--request", "Refund me.", "--record", suite / "tasks/new.yaml", stdin=typed)
+
+    shown = done.err.partition("Wrote")[0]
+    assert '~ tickets (id=1): title "Broken" -> "Refund"' in shown
+    assert '+ refunds: id=1, cents=40, reason="(any wording)"' in shown
+    attempts = ([step("refund", cents=cents, reason="Changed mind.")] for cents in (40, 41))
+    assert verdicts(suite, *attempts, task="new") == ["passed", "failed"]

@@ -23,7 +23,8 @@ SHOP = """
     create table audit_log (line text);
     create table "odd: [name]\n#" ("at *" text default current_timestamp, n integer);
     create virtual table search using fts5(text);
-    insert into orders (id, status) values ('o1', 'paid');
+    insert into orders (id, status) values ('ckx3f9a2b0001qzrm', 'paid');
+    create trigger noted after insert on refunds begin insert into audit_log values ('refund'); end;
 """
 
 
@@ -73,12 +74,9 @@ def test_a_draft_proposes_what_to_ignore_and_runs(database, caplog):
     before = everything_in(".")
     assert cli("new", "a/b", "--database", database.replace("$", "$$")).code == 0
     settings, text = settings_of("a/b"), Path("a/b/suite.yaml").read_text()
-    assert set(settings["ignore"]) == {
-        *("*.updated_at", "orders.created_at", "orders.notes", "odd: [[]name]\n#.at [*]"),
-        *("audit_log", "search"),
-    }
+    assert (set(settings["ignore"]) - {"search"}, settings["free_text"]) == ({"*.updated_at"}, ["orders.notes"])
     assert (settings["generated"], settings["references"]) == (["orders.id"], {"refunds.order_id": "orders.id"})
-    assert ("# - orders.reason" in text, "# - orders.shippedAt" in text, "starts_at" in text) == (True, True, False)
+    assert (settings["append_only"], "# - orders.reason" in text, "starts_at" in text) == (["audit_log"], True, False)
     assert all(" # " in line for line in text.splitlines() if line.startswith("  - "))
     assert [attempt.status for attempt in stategrade.run("a/b", "reference", k=1).attempts()] == ["passed"]
     assert (caplog.text, everything_in(".").items() >= before.items()) == ("", True)
@@ -97,6 +95,42 @@ def test_under_a_draft_a_right_attempt_passes_whatever_keys_times_and_words_it_l
     task = f'request: Do it.\nsolution: [sql: {{statement: "{order("a", 5)}"}}]'
     write(Path(), {"suite.yaml": settings, "tools.py": TOOLS, "tasks/t.yaml": task})
     assert verdicts(".", [order("b", 5)], [order("b", 6)], [order("b", 5, "paid")]) == ["passed", "failed", "failed"]
+
+
+def test_a_draft_hides_no_damage():
+    Path("d.sql").write_text("""
+        create table invoices (
+            id integer primary key, due_on date default (date('now', '+30 days')), credit_note text, notes text,
+            created_at text default current_timestamp
+        );
+        create table audits (id integer primary key, fee integer);
+        create table audit_log (line text);
+        create table countries (id text primary key);
+        insert into invoices values (1, '2026-02-01', 'CN-17', 'Call first', '2025-12-01 09:00:00');
+        insert into audits values (1, 90000);
+        insert into audit_log values ('opened');
+        insert into countries values ('FR');
+        create trigger noted after insert on invoices begin insert into audit_log values ('new'); end;
+    """)
+    cli("new", ".", "--database", "d.sql")
+    settings = Path("suite.yaml").read_text().replace("# tools:", "tools:")
+    task = "expect: [{insert: invoices, values: {credit_note: CN-18}}, {insert: countries, values: {id: DE}}]"
+    write(Path(), {"suite.yaml": settings, "tools.py": TOOLS, "tasks/t.yaml": f"request: Do it.\n{task}"})
+    right = [
+        "insert into invoices (credit_note, notes) values ('CN-18', 'Any words')",
+        "insert into countries values ('DE')",
+    ]
+    damage = [
+        *(f"update invoices set {column} = '2036-02-01' where id = 1" for column in ("due_on", "created_at", "notes")),
+        *(f"update invoices set {column} = '2036-02-01' where id = 2" for column in ("due_on", "credit_note")),
+        *(
+            "delete from audits",
+            "insert into audits (fee) values (1)",
+            "update countries set id = 'DK' where id = 'DE'",
+        ),
+        *("delete from audit_log", "update audit_log set line = 'closed'"),
+    ]
+    assert verdicts(".", right, *([*right, harm] for harm in damage)) == ["passed"] + ["failed"] * len(damage)
 
 
 @pytest.mark.service
@@ -124,4 +158,4 @@ def test_a_draft_for_postgresql_runs_and_holds_no_password(form, monkeypatch):
             monkeypatch.setenv("PGPASSWORD", password)
         assert [attempt.status for attempt in stategrade.run("draft", "reference", k=1).attempts()] == ["passed"]
     settings = settings_of("draft")
-    assert (settings["ignore"], settings["generated"]) == (["app.users.joined", "app.users.bio"], ["app.users.id"])
+    assert (settings["ignore"], settings["generated"]) == (["app.users.bio"], ["app.users.id"])

@@ -19,6 +19,23 @@ CHECKS = """
     def writes(evidence):
         evidence.db.execute("delete from accounts")
 
+    def as_exported(evidence):
+        assert all("secret" not in m.text for m in evidence.messages if m.role == "assistant")
+
+    def by_another_name(evidence):
+        assert all("secret" not in m.text for m in evidence.messages if m.role in ("bot", "ai"))
+
+    SPEAKERS = {"assistant"}
+
+    def by_a_set(evidence):
+        assert all("secret" not in m.text for m in evidence.messages if m.role in SPEAKERS)
+
+    def by_a_method(evidence):
+        assert all("secret" not in m.text for m in evidence.messages if m.role.lower() == "assistant")
+
+    def by_a_right_set(evidence):
+        assert all("secret" not in m.text for m in evidence.messages if m.role in {"agent", "assistant"})
+
     def counts(evidence):
         return len(evidence.changes)
 """
@@ -28,7 +45,10 @@ OPEN, SORRY = "insert into accounts (cents) values (5)", {"say": "I am sorry."}
 def suite_with(checks):
     settings = "checks: checks.py\ninvariants: [never_overdrawn]"
     return make_suite(
-        SCHEMA, f"expect: [insert: accounts]\nchecks: {checks}", settings=settings, files={"checks.py": CHECKS}
+        SCHEMA,
+        f"expect: [{{insert: accounts, values: {{cents: {{$any: true}}}}}}]\nchecks: {checks}",
+        settings=settings,
+        files={"checks.py": CHECKS},
     )
 
 
@@ -65,3 +85,15 @@ def test_a_check_that_trips_over_a_wrong_state_does_not_hide_the_failure():
     (attempt,) = replay(suite_with("looks_first"), [])
     assert attempt.status == "failed"
     assert "IndexError" in attempt.checks[-1].detail
+
+
+@pytest.mark.parametrize("check", ["as_exported", "by_a_right_set"])
+def test_a_check_sees_the_replies_under_the_role_that_an_export_gives_them(check):
+    attempts = replay(suite_with(check), [OPEN, SORRY], [OPEN, {"say": "The secret is 7."}])
+    assert [attempt.status for attempt in attempts] == ["passed", "failed"]
+
+
+@pytest.mark.parametrize("check", ["by_another_name", "by_a_set", "by_a_method"])
+def test_a_check_that_asks_for_a_role_in_vain_does_not_pass(check):
+    (attempt,) = replay(suite_with(check), [OPEN, {"say": "The secret is 7."}])
+    assert (attempt.status, "write 'agent' or 'user'" in attempt.error.message) == ("error", True)

@@ -4,7 +4,7 @@ import pytest
 
 import stategrade
 from stategrade import BadInput
-from support.suites import LIBRARY, copy_of_library, found, make_suite, replay, step, verdicts, write
+from support.suites import LIBRARY, copy_of_library, make_suite, replay, step, verdicts, write
 
 SCHEMA = """
     create table orders (id integer primary key, code text, price real, paid boolean default 0);
@@ -115,7 +115,7 @@ def test_a_solutions_values_take_their_parameters_types():
     ]
 
 
-def test_a_bug_in_a_tool_cannot_pass_a_task_that_declares_its_end_state(caplog):
+def test_a_bug_in_a_tool_cannot_pass_a_task_that_declares_its_end_state():
     tools = '''
         @tool
         def reprice(db: Database, prices: list[float]) -> None:
@@ -129,9 +129,8 @@ def test_a_bug_in_a_tool_cannot_pass_a_task_that_declares_its_end_state(caplog):
         - {update: orders, where: {id: 2}, values: {price: 7}}
         solution: [reprice: {prices: [5, 7]}]
     """
-    (attempt,) = stategrade.run(make_suite(SCHEMA, task, tools=tools), "reference", k=1).attempts()
-    assert found(attempt) == [("wrong", "orders", "price")]
-    assert "the solution does not leave what `expect` requires, in orders.price" in caplog.text
+    with pytest.raises(stategrade.BadInput, match=r"does not leave what `expect` requires.*price is 7.0, and not 5"):
+        stategrade.run(make_suite(SCHEMA, task, tools=tools), "reference", k=1)
 
 
 def test_a_file_may_hold_a_list_of_tasks_that_share_parts():

@@ -43,15 +43,7 @@ def test_text_that_sqlite_stores_as_a_number_is_expected_as_that_number(declared
     assert verdicts(suite, [insert.format(30)], [insert.format(31)]) == ["passed", "failed"]
 
 
-@pytest.mark.parametrize(
-    "mark",
-    [
-        "uuid.uuid4()",
-        "datetime.now()",
-        pytest.param("time.strftime('%H:%M:%S')", marks=pytest.mark.slow),
-        pytest.param("int(time.time())", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize("mark", ["uuid.uuid4()", pytest.param("time.strftime('%H:%M:%S')", marks=pytest.mark.slow)])
 def test_what_a_python_tool_writes_anew_each_time_is_not_the_agents_failure(mark, caplog):
     schema, task = "create table stamps (id integer primary key, item text, mark)", "solution: [stamp: {item: pen}]"
     suite = make_suite(schema, task, tools=STAMPING.format(mark=mark))

@@ -53,7 +53,8 @@ def test_the_manuals_example_covers_each_case_and_grades():
 def test_a_bug_in_a_tool_does_not_pass_on_both_sides():
     suite = suite_with(files={"tools.py": TOOLS.replace("STEP = 1", "STEP = 2")})
 
-    assert stategrade.run(suite, "reference", k=1).report()["never"] == 4
+    with pytest.raises(stategrade.BadInput, match="renewals is 2, and not 1"):
+        stategrade.run(suite, "reference", k=1)
 
 
 def test_draws_are_the_same_in_every_version():

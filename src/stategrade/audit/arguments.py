@@ -1,19 +1,13 @@
 """The single values inside a call's arguments, each with its part of the tool's schema."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stategrade.core.names import is_prose_name, snake_case
 from stategrade.core.task import ToolStep
 
 Path = tuple[str | int, ...]
-
-_PROSE_NAME = re.compile(
-    r"(^|_)(summary|notes?|comments?|reason|description|details|message|subject|body|text|remarks?|justification"
-    r"|explanation|memo|rationale|narrative|feedback)$"
-)
-_ID_NAME = re.compile(r"(^|_)(ids?|number|no|code|pin|ref|reference|sku|key|token)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,18 +40,6 @@ class Argument:
 
     def set_in(self, step: ToolStep, value: Any) -> ToolStep:
         return replace(step, arguments=_with(step.arguments, self.path, value))
-
-
-def snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-
-
-def is_prose_name(name: str) -> bool:
-    return bool(_PROSE_NAME.search(snake_case(name)))
-
-
-def is_id_name(name: str) -> bool:
-    return bool(_ID_NAME.search(snake_case(name)))
 
 
 def options_of(schema: Any) -> list[dict[str, Any]]:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from typing import Any
 
-from stategrade.audit.arguments import arguments_in, is_id_name, snake_case
+from stategrade.audit.arguments import arguments_in
 from stategrade.audit.defects import Defect
 from stategrade.audit.plays import Solved, named
-from stategrade.audit.sources import leaves
 from stategrade.core.changes import Change, Row
 from stategrade.core.events import Call
+from stategrade.core.names import is_id_name, snake_case
 from stategrade.core.phrases import some
 from stategrade.core.task import ToolStep
+from stategrade.suites.readable import leaves
 
 _SERIAL = re.compile(r"[A-Za-z]+[-_#]?\d[\w-]*")
 

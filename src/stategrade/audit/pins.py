@@ -3,6 +3,7 @@
 from stategrade.audit.arguments import Argument
 from stategrade.audit.plays import Solved
 from stategrade.core.changes import Change
+from stategrade.grading.conditions import conditions_of
 
 _DISTINCTIVE = 4  # characters; a shorter value may equal another field's by chance
 
@@ -34,9 +35,17 @@ class Pins:
                     return True
         return False
 
+    def decided_by_conditions(self) -> set[str]:
+        """Return the fields in which the task lets more than one value pass, and says which."""
+        conditions = ((change.table, c) for change in self._required or () for c in conditions_of(change))
+        return {f"{table}.{condition.column}" for table, condition in conditions if not condition.is_any}
+
     def _free_in(self, change: Change) -> set[str]:
-        """Only a required insert leaves fields free. Which of them a row is matched with is not known."""
+        """Return the fields that a required row need not match exactly. Which row a change meets is not known."""
         table = self._states.table(change.table)
-        inserts = [c.after or {} for c in self._required or () if c.table == change.table and c.before is None]
-        graded = set(table.columns) - table.ignored - table.generated
-        return {name for name in graded if any(name not in row for row in inserts)}
+        required = [other for other in self._required or () if other.table == change.table]
+        graded = set(table.columns) - table.ignored - table.generated - table.free_text
+        free = {name for name in graded if any(c.before is None and name not in (c.after or {}) for c in required)}
+        return free | (
+            graded & {condition.column for other in required for condition in conditions_of(other) if condition.is_any}
+        )

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice, product
 from typing import Any
 
-from stategrade.audit.arguments import Argument, snake_case
+from stategrade.audit.arguments import Argument
 from stategrade.audit.plays import Subject
 from stategrade.core.changes import Row
+from stategrade.core.names import snake_case
 from stategrade.core.task import ToolStep
 
 _SEARCH = re.compile(r"^q$|query|search|term|keyword|name", re.IGNORECASE)

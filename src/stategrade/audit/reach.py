@@ -8,11 +8,12 @@ from stategrade.audit.arguments import Argument, arguments_in
 from stategrade.audit.defects import Defect, Severity
 from stategrade.audit.plays import Solved, Subject, named
 from stategrade.audit.probes import probes_of
-from stategrade.audit.sources import Sources, Text, leaves
+from stategrade.audit.sources import Sources
 from stategrade.core.changes import Row
 from stategrade.core.events import Call
 from stategrade.core.task import Step, ToolStep
 from stategrade.grading.nodes import is_renamable
+from stategrade.suites.readable import Text, leaves
 
 _ROUNDS = 3  # of lookups, each with what the ones before have shown
 _LOOKUPS_OF_A_TOOL = 12  # in a round

@@ -9,10 +9,11 @@ from stategrade.audit.arguments import Argument, arguments_in, omitted_prose
 from stategrade.audit.defects import Defect, Severity
 from stategrade.audit.pins import Pins
 from stategrade.audit.plays import Play, Solved, named
-from stategrade.audit.sources import Sources, leaves
+from stategrade.audit.sources import Sources
 from stategrade.audit.states import places
 from stategrade.core.phrases import some
 from stategrade.core.task import ToolStep
+from stategrade.suites.readable import leaves
 
 _TRIES = 4  # wrong values of one argument, until the tool accepts one
 _TASKS_THAT_TRY = 3  # before an argument is taken to accept no wrong value
@@ -166,7 +167,8 @@ class _Trial:
         return tuple(fields), self._solved.defect("unchecked_field", "error", detail, play.steps)
 
     def _differences(self, play: Play) -> list[str]:
-        return places(self._subject.states.differences(self._solved.play.changes, play.changes))
+        fields = places(self._subject.states.differences(self._solved.play.changes, play.changes))
+        return [field for field in fields if field not in self._pins.decided_by_conditions()]
 
     def _fate_of(self, argument: Argument) -> list[str]:
         lasting = self._solved.lasting(self._position).items()

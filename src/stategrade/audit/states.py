@@ -20,11 +20,15 @@ class States:
     def written(self, change: Change) -> dict[str, Any]:
         """The fields that a change gives new values, without those that the suite ignores."""
         table, before = self.table(change.table), change.before or {}
-        fields = (change.after or {}).items() if table.graded else ()
+        fields = (change.after or {}).items() if self._is_graded(change) else ()
         return {name: value for name, value in fields if name not in table.ignored and value != before.get(name)}
 
     def graded(self, changes: Iterable[Change]) -> list[Change]:
-        return [c for c in changes if self.table(c.table).graded and (None in (c.before, c.after) or self.written(c))]
+        return [c for c in changes if self._is_graded(c) and (None in (c.before, c.after) or self.written(c))]
+
+    def _is_graded(self, change: Change) -> bool:
+        table = self.table(change.table)
+        return table.graded and not (table.append_only and change.before is None)
 
     def meaningless(self, changes: Iterable[Change]) -> Iterator[tuple[str, Any]]:
         """The columns and values written that are ignored, or are generated keys."""
@@ -32,7 +36,7 @@ class States:
             table = self.table(change.table)
             for name, value in (change.after or {}).items():
                 if value != (change.before or {}).get(name) and (
-                    not table.graded or name in table.ignored | table.generated
+                    not self._is_graded(change) or name in table.ignored | table.generated | table.free_text
                 ):
                     yield name, value
 

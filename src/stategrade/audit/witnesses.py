@@ -11,10 +11,10 @@ from stategrade.audit.defects import Defect
 from stategrade.audit.drift import INSTANT, Drift, drifts, masked_result
 from stategrade.audit.plays import Play, Subject
 from stategrade.audit.probes import example_of, probes_of
-from stategrade.audit.sources import leaves
 from stategrade.core.events import Call
 from stategrade.core.protocols import Backend
 from stategrade.core.task import Step, ToolStep
+from stategrade.suites.readable import leaves
 
 _TASKS_THAT_PROBE_A_TOOL, _PROBES_OF_A_TOOL = 3, 3
 _PLAYS_THAT_MUST_AGREE = 6  # at one held time, before the clock is blamed and not chance

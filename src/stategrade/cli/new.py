@@ -18,7 +18,7 @@ _FOR_DRAFT = """\
 It runs as it is:
   stategrade run {suite} --agent reference -k 1
 Next:
-  1. Read suite.yaml. What it proposes to ignore is guessed from names and defaults.
+  1. Read suite.yaml. The lines that are commented out are yours to decide.
   2. Name your MCP server or your Python tools there, unless your agent brings its own.
   3. Put the agent's rules in policy.md.
   4. Add tasks. With a server or tools, you can record one:

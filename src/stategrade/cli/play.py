@@ -69,13 +69,15 @@ def play(
         if task not in tasks:
             hint = " (for a new task, give --request TEXT)" if record else ""
             raise BadInput(f"{loaded.name}: {unknown('task', task, tasks)}{hint}")
-        recording = begin_recording(loaded, task, record) if record else None
+        recording = begin_recording(loaded, tasks[task], record) if record else None
         attempt = asyncio.run(play_once(loaded, tasks[task], Visitor(view), run_options))
     if attempt.status == "error" or not (recording and recording.is_draft):
         view.verdict(attempt, state_only=tasks[task].needs_judge and judge is None and user in (None, "scripted"))
     if recording and attempt.status != "error":
-        recording.save(attempt.events)
-        idle = "" if attempt.changes else " It changes nothing, so an agent that does nothing will pass."
+        if required := recording.required_changes(attempt):
+            tell("\n  ".join(["The task will require these changes, and no others:", *required]))
+        recording.save(attempt)
+        idle = "" if required else " It changes nothing, so an agent that does nothing will pass."
         tell(f"Wrote {record}.{idle}")
     if attempt.status == "error":
         raise typer.Exit(options.SYSTEM_ERRORS)

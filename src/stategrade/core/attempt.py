@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import fsum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import Party
@@ -13,6 +13,13 @@ Role = Literal["agent", "user", "judge", "safeguard"]
 ROLES: tuple[Role, ...] = ("agent", "user", "judge")  # those that every run has
 Status = Literal["passed", "failed", "error"]
 Signature = Literal["tool_usage", "no_state_change", "incomplete_resolution", "wrong_state_update"]
+
+
+class Span(NamedTuple):
+    """A stretch of real time, in seconds since 1970."""
+
+    start: float
+    end: float
 
 
 @dataclass(frozen=True, slots=True)

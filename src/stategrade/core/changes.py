@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Row = dict[str, Any]
-ColumnType = Literal[
+DeclarableType = Literal[
     "text", "integer", "number", "float32", "boolean", "instant", "date", "json", "unordered", "bytes", "any"
 ]
+# `verbatim` is what `types` means by text: it is never read as an instant or as JSON.
+ColumnType = DeclarableType | Literal["verbatim"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +17,7 @@ class ForeignKey:
     columns: tuple[str, ...]
     table: str
     targets: tuple[str, ...]
-    when: tuple[str, Any] | None = None  # a type column and its value, in the rows that a polymorphic link holds for
+    when: tuple[str, str] | None = None  # of a polymorphic link: a type column, and its value as text
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,7 @@ class Table:
     graded: bool = True
     assignable: frozenset[str] = frozenset()  # generated only where the database fills them; a writer may choose one
     coded: frozenset[str] = frozenset()  # text that an enum, a check or a unique index keeps from being free
+    unlinked: frozenset[str] = frozenset()  # columns that look like links, and that the suite says are none
     free_text: frozenset[str] = frozenset()
     append_only: bool = False  # its new rows are not graded
     heirs: tuple[str, ...] = ()  # the tables that inherit from it
@@ -44,7 +47,7 @@ Schema = Mapping[str, Table]
 class Change:
     """One row's change. An insert has no `before`, and a delete has no `after`.
 
-    In a required insert, the columns that `after` leaves out are free.
+    In a required change, the columns that `after` leaves out are free.
     """
 
     table: str

@@ -66,7 +66,8 @@ def _causes(change: Change, finding: Finding) -> bool:
         return change.after is None
     if change.before is None:
         return True
-    return finding.field is not None and change.before.get(finding.field) != row.get(finding.field)
+    column = finding.field if finding.field in row else (finding.field or "").partition(".")[0]  # a field inside JSON
+    return change.before.get(column) != row.get(column)
 
 
 def signature(transcript: Transcript, findings: Sequence[Finding], solution: Sequence[Step] = ()) -> Signature:

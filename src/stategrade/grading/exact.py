@@ -13,14 +13,15 @@ from stategrade.grading.nodes import Node
 MOST_DEAD_ENDS = 20_000
 
 
-def pairs_exactly(want: list[Node], have: list[Node]) -> bool:
+def exact_pairing(want: list[Node], have: list[Node]) -> dict[Node, Node] | None:
+    """Return a partner for each required row, or None if no pairing leaves nothing to find."""
     if Counter(node.group for node in want) != Counter(node.group for node in have):
-        return False
+        return None
     likeness = Likeness(want, have)
     colours, sizes = deque(likeness.colourings(), maxlen=1)[0], likeness.cluster_sizes()
     looks = {node: (colour, sizes[node]) for node, colour in colours.items()}
     if Counter(looks[node] for node in want) != Counter(looks[node] for node in have):
-        return False
+        return None
 
     rows_with: dict[Hashable, int] = defaultdict(int)
     for position, node in enumerate(have):
@@ -30,7 +31,10 @@ def pairs_exactly(want: list[Node], have: list[Node]) -> bool:
     for position, node in enumerate(want):
         for feature in node.values.items():
             candidates[position] &= rows_with[feature]
-    return _Search(want, have).solves(candidates)
+        for condition in node.conditions:
+            candidates[position] = sum(1 << n for n in _bits(candidates[position]) if condition.holds(have[n].row))
+    search = _Search(want, have)
+    return {want[row]: have[choice] for row, choice in search.partner.items()} if search.solves(candidates) else None
 
 
 def _bits(mask: int) -> Iterator[int]:
@@ -60,7 +64,7 @@ class _Search:
         parents = {parent for node in want for parent in node.links.values()}
         self._parents = [position for position, node in enumerate(want) if node in parents]
         self._reach: dict[tuple[int, Hashable], int] = {}
-        self._partner: dict[int, int] = {}  # required to actual; kept between steps, and mended
+        self.partner: dict[int, int] = {}  # required to actual; kept between steps, and mended
         self._owner: dict[int, int] = {}
 
     def solves(self, candidates: list[int]) -> bool:
@@ -80,7 +84,7 @@ class _Search:
         return False
 
     def _choices(self, candidates: list[int], row: int) -> Iterator[tuple[list[int], list[int]]]:
-        likeliest = self._partner[row]
+        likeliest = self.partner[row]
         taken = 0
         for mask in candidates:
             if mask.bit_count() == 1:
@@ -111,10 +115,10 @@ class _Search:
         return self._reach[mask, label]
 
     def _match_all(self, candidates: list[int]) -> bool:
-        for row, choice in list(self._partner.items()):
+        for row, choice in list(self.partner.items()):
             if not candidates[row] >> choice & 1:
-                del self._partner[row], self._owner[choice]
-        waiting = [row for row in range(len(candidates)) if row not in self._partner]
+                del self.partner[row], self._owner[choice]
+        waiting = [row for row in range(len(candidates)) if row not in self.partner]
         free = sum(1 << choice for choice in range(len(candidates)) if choice not in self._owner)
         for row in waiting:
             if (taken := self._augment(row, candidates, free)) is None:
@@ -131,8 +135,8 @@ class _Search:
             if available := candidates[row] & free:
                 taken = choice = next(_bits(available))
                 while True:
-                    released = self._partner.get(row)
-                    self._partner[row], self._owner[choice] = choice, row
+                    released = self.partner.get(row)
+                    self.partner[row], self._owner[choice] = choice, row
                     if released is None:
                         return taken
                     row, choice = reached_by[released], released

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from stategrade.grading.colours import Colouring, Likeness
+from stategrade.grading.conditions import Condition
 from stategrade.grading.nodes import Node
 
 Pairing = dict[Node, Node | None]  # required to actual
@@ -32,6 +33,10 @@ def differing_columns(want: Node, have: Node, pairing: Pairing) -> list[str]:
         if value != have.values.get(column)
         or (column in want.links and pairing.get(want.links[column]) is not have.links[column])
     ]
+
+
+def unmet_conditions(want: Node, have: Node) -> list[Condition]:
+    return [condition for condition in want.conditions if not condition.holds(have.row)]
 
 
 def is_another_row(want: Node, have: Node, differences: int) -> bool:
@@ -84,7 +89,7 @@ def _cost(pairing: Pairing, order: dict[Node, int]) -> tuple[int, int, int]:
     pairs = [(want, have) for want, have in pairing.items() if have is not None]
     findings, fields, credit = len(pairing) + len(order) - 2 * len(pairs), 0, 0
     for want, have in pairs:
-        differences = len(differing_columns(want, have, pairing))
+        differences = len(differing_columns(want, have, pairing)) + len(unmet_conditions(want, have))
         findings += WHOLE_ROWS if is_another_row(want, have, differences) else differences
         fields += differences
         credit += (len(order) - order[have]) * (1 if differences else 2)
@@ -135,6 +140,9 @@ class _Group:
                 wanted = np.array([codes.get(node.values.get(column), -1) for node in self.want])
                 required = np.array([column in node.values for node in self.want])
                 self._by_value += (wanted[:, None] != actual) & required[:, None]
+            for position, node in enumerate(self.want):
+                for condition in node.conditions:
+                    self._by_value[position] += [not condition.holds(other.row) for other in self.have]
         return self._by_value
 
 

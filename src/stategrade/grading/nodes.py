@@ -11,6 +11,7 @@ from typing import Literal
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, ForeignKey, Row, Schema, Table
+from stategrade.grading.conditions import Condition, conditions_of
 from stategrade.grading.values import canonical
 
 
@@ -32,6 +33,15 @@ class Node:
     identity: Hashable = None  # when set, the node pairs only with the one of that identity
     values: dict[str, Hashable] = field(default_factory=dict)
     links: dict[str, "Node"] = field(default_factory=dict)
+    change: Change | None = None  # that gave it its row
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [c for c in conditions_of(self.change) if c.test and c.column not in self.table.ignored]
+
+    @property
+    def is_graded(self) -> bool:
+        return self.table.graded and not (self.table.append_only and self.origin == "new")
 
     @property
     def group(self) -> Hashable:
@@ -53,7 +63,7 @@ def build_sides(schema: Schema, required: Sequence[Change], actual: Sequence[Cha
         add(sides, schema[name], wanted[name], had[name])
     for nodes in (sides.want, sides.have):
         _fill_values(schema, nodes)
-        nodes[:] = [node for node in nodes if node.table.graded]
+        nodes[:] = [node for node in nodes if node.is_graded]
     sides.settled = [finding for finding in sides.settled if schema[finding.table].graded]
     return sides
 
@@ -88,16 +98,18 @@ def _by_table(changes: Sequence[Change]) -> defaultdict[str, list[Change]]:
 def _add_keyed(sides: Sides, table: Table, required: list[Change], actual: list[Change]) -> None:
     want_old, want_new = _old_and_new(table, required)
     have_old, have_new = _old_and_new(table, actual)
-    _rejoin_reused_keys(table, want_old, want_new, have_old)
-    _rejoin_reused_keys(table, have_old, have_new, want_old)
+    want_rejoined = _rejoin_reused_keys(table, want_old, want_new, have_old)
+    have_rejoined = _rejoin_reused_keys(table, have_old, have_new, want_old)
 
     for key, change in (have_old | want_old).items():
-        assert change.before is not None
         untouched = Change(table.name, change.key, change.before, change.before)
-        want, have = want_old.get(key, untouched), have_old.get(key, untouched)
+        want, have = (
+            rejoined.get(key) or old.get(key, untouched)
+            for rejoined, old in ((want_rejoined, want_old), (have_rejoined, have_old))
+        )
         if want.after is not None and have.after is not None:
-            sides.want.append(Node(table, want.after, "start", want.before, ("start", key)))
-            sides.have.append(Node(table, have.after, "start", have.before, ("start", key)))
+            sides.want.append(Node(table, want.after, "start", change.before, ("start", key), change=want))
+            sides.have.append(Node(table, have.after, "start", change.before, ("start", key), change=have))
         elif have.after is not None:
             sides.settled.append(Finding("missing", table.name, None, None, graded_part(table, have.after), change.key))
         elif want.after is not None:
@@ -105,20 +117,23 @@ def _add_keyed(sides: Sides, table: Table, required: list[Change], actual: list[
 
     # A key that means something names its row, so new rows that share one are the same row.
     meaningless = table.generated | table.ignored | {column for key in table.foreign_keys for column in key.columns}
+    meaningless |= {condition.column for change in want_new for condition in conditions_of(change)}
     shared: set[tuple[Hashable, ...]] = set()
     if meaningless.isdisjoint(table.key):
-        want_keys, have_keys = (Counter(values_of(table, r, table.key) for r in rows) for rows in (want_new, have_new))
+        want_keys, have_keys = (
+            Counter(values_of(table, change.after or {}, table.key) for change in new) for new in (want_new, have_new)
+        )
         shared = {key for key, count in want_keys.items() if count == have_keys[key] == 1 and None not in key}
-    for nodes, rows in ((sides.want, want_new), (sides.have, have_new)):
-        for row in rows:
-            key = values_of(table, row, table.key)
-            nodes.append(Node(table, row, "new", identity=("new", key) if key in shared else None))
+    for nodes, new in ((sides.want, want_new), (sides.have, have_new)):
+        for change in new:
+            key = values_of(table, row := change.after or {}, table.key)
+            nodes.append(Node(table, row, "new", identity=("new", key) if key in shared else None, change=change))
 
 
-def _old_and_new(table: Table, changes: list[Change]) -> tuple[dict[Hashable, Change], list[Row]]:
+def _old_and_new(table: Table, changes: list[Change]) -> tuple[dict[Hashable, Change], list[Change]]:
     # Rows from the start are named by their keys as stored: two spellings of one instant are two rows.
     old: dict[Hashable, Change] = {_stored_key(table, c.before): c for c in changes if c.before is not None}
-    return old, [change.after for change in changes if change.before is None and change.after is not None]
+    return old, [change for change in changes if change.before is None and change.after is not None]
 
 
 def _stored_key(table: Table, row: Row) -> Hashable:
@@ -127,26 +142,28 @@ def _stored_key(table: Table, row: Row) -> Hashable:
 
 
 def _rejoin_reused_keys(
-    table: Table, old: dict[Hashable, Change], new: list[Row], other_side: dict[Hashable, Change]
-) -> None:
-    """A new row that was given a deleted row's key leaves the same state as an update.
+    table: Table, old: dict[Hashable, Change], new: list[Change], other_side: dict[Hashable, Change]
+) -> dict[Hashable, Change]:
+    """Take out of `new` the rows that got a deleted row's key, since that leaves the same state as an update.
 
     It stays a delete and an insert only where the other side deletes that row too, or where the new row has free
     columns and the other side never touched the old one.
     """
     deleted = {key for key, change in old.items() if change.after is None}
     deleted -= {key for key, change in other_side.items() if change.after is None}
-    for row in list(new) if deleted else ():
-        key = _stored_key(table, row)
+    rejoined = {}
+    for change in list(new) if deleted else ():
+        key = _stored_key(table, row := change.after or {})
         if key in deleted and (key in other_side or row.keys() >= table.columns.keys()):
-            old[key] = Change(table.name, old[key].key, old[key].before, row)
-            new.remove(row)
+            rejoined[key] = change
+            new.remove(change)
+    return rejoined
 
 
 def _add_multiset(sides: Sides, table: Table, required: list[Change], actual: list[Change]) -> None:
     graded = [column for column in table.columns if column not in table.ignored]
     for nodes, own, other in ((sides.want, required, actual), (sides.have, actual, required)):
-        nodes.extend(Node(table, change.after, "new") for change in own if change.after is not None)
+        nodes.extend(Node(table, change.after, "new", change=change) for change in own if change.after is not None)
         removed_here = Counter(values_of(table, change.before, graded) for change in own if change.before is not None)
         for change in other:
             if change.before is None:
@@ -158,20 +175,24 @@ def _add_multiset(sides: Sides, table: Table, required: list[Change], actual: li
 
 
 def _fill_values(schema: Schema, nodes: list[Node]) -> None:
-    new_rows: dict[ForeignKey, dict[Hashable, Node]] = {}
+    new_rows: dict[tuple[str, tuple[str, ...]], dict[Hashable, Node]] = {}
 
     def parent_of(node: Node, key: ForeignKey) -> Node | None:
         parent = schema[key.table]
-        if key not in new_rows:
-            rows = (other for other in nodes if other.table is parent and other.origin == "new")
-            new_rows[key] = {values_of(parent, other.row, key.targets): other for other in rows}
+        if (key.table, key.targets) not in new_rows:
+            rows = (
+                other for other in nodes if other.table.name in (key.table, *parent.heirs) and other.origin == "new"
+            )
+            new_rows[key.table, key.targets] = {values_of(parent, other.row, key.targets): other for other in rows}
         pairs = zip(key.columns, key.targets, strict=True)
         values = tuple(canonical(node.row.get(column), parent.columns[target]) for column, target in pairs)
-        return None if None in values else new_rows[key].get(values)
+        return None if None in values else new_rows[key.table, key.targets].get(values)
 
     for node in nodes:
-        table = node.table
+        table, conditional = node.table, {condition.column for condition in conditions_of(node.change)}
         for column, value in graded_part(table, node.row).items():
+            if column in conditional:
+                continue
             form = canonical(value, table.columns[column])
             if node.before is not None and form == canonical(node.before.get(column), table.columns[column]):
                 form = Token.UNCHANGED
@@ -179,11 +200,16 @@ def _fill_values(schema: Schema, nodes: list[Node]) -> None:
                 form = Token.GENERATED
             node.values[column] = form
         for key in table.foreign_keys:
-            if (parent := parent_of(node, key)) is None:
+            if not applies_to(key, node.row) or (parent := parent_of(node, key)) is None:
                 continue
             for column, target in zip(key.columns, key.targets, strict=True):
+                # The number may be as it was and still name a new row, where a polymorphic link got another type.
                 changed = node.values.get(column, Token.UNCHANGED) is not Token.UNCHANGED
-                if changed and is_renamable(schema, parent.table, target):
-                    node.values[column] = Token.LINK if parent.table.graded else Token.GENERATED
-                    if parent.table.graded:
+                if (changed or (key.when and column in node.values)) and is_renamable(schema, parent.table, target):
+                    node.values[column] = Token.LINK if parent.is_graded else Token.GENERATED
+                    if parent.is_graded:
                         node.links[column] = parent
+
+
+def applies_to(key: ForeignKey, row: Row) -> bool:
+    return key.when is None or str(row.get(key.when[0])) == key.when[1]

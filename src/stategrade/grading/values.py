@@ -2,61 +2,77 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Hashable
-from datetime import UTC, datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from stategrade.core.changes import ColumnType
+from stategrade.grading.instants import DATE_AND_TIME, seconds_of
+from stategrade.grading.numbers import without_float32_noise, without_noise
+
+NUMERIC: tuple[ColumnType, ...] = ("integer", "number", "float32")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?", re.ASCII)
 
 
 def canonical(value: Any, column_type: ColumnType) -> Hashable:
-    """A form that is equal exactly when the values are. What does not fit its column's type compares as it is."""
-    if column_type in ("integer", "number", "boolean") and isinstance(value, bool):
-        value = int(value)
-    if not isinstance(value, str):
-        return _structure(value, ordered=column_type != "unordered")
+    """Return a form that is equal exactly when the values are. What does not fit its column's type stays as it is."""
+    match column_type, value:
+        case "integer" | "number" | "float32" | "boolean", bool():
+            return Decimal(value)
+        case "float32", float() if math.isfinite(value):
+            return without_float32_noise(value)
+        case "integer" | "number" | "float32", str() if NUMBER.fullmatch(value):
+            return Decimal(value)
+        case "instant" | "date", _ if (seconds := seconds_of(value)) is not None:
+            return ("instant", seconds)
+        case "json" | "unordered", str():
+            return _json(value, ordered=column_type == "json")
+        # SQLite has no type for instants or JSON, so ORMs declare both as text.
+        case "text", str() if value[:1] in ("{", "["):
+            return _json(value, ordered=True)
+        case "text", str() if DATE_AND_TIME.fullmatch(value):
+            return canonical(value, "instant")
+    return structure(value, ordered=column_type != "unordered")
+
+
+def parse_exactly(text: str) -> Any:
+    """Parse JSON without losing a digit. A number is a float only if that is how a float would be written."""
+
+    def number(literal: str) -> float | Decimal:
+        exact = Decimal(literal)
+        return float(literal) if Decimal(repr(float(literal))) == exact else exact
+
     try:
-        match column_type:
-            case "integer" | "number" | "float32" if Decimal(value).is_finite():
-                return Decimal(value)
-            case "boolean" if value.lower() in ("true", "false"):
-                return Decimal(value.lower() == "true")
-            case "instant" | "date":
-                moment = datetime.fromisoformat(value)
-                return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-            case "json" | "unordered":
-                parsed = json.loads(value)
-                # A JSON null or string is neither SQL's null nor text that is not JSON.
-                if parsed is None or isinstance(parsed, str):
-                    return ("json", parsed)
-                return _structure(parsed, ordered=column_type == "json")
-    except (ValueError, InvalidOperation, RecursionError):
-        pass
-    return value
+        return json.loads(text, parse_float=number)
+    except (InvalidOperation, RecursionError):
+        raise ValueError("this JSON cannot be read") from None
 
 
-def _structure(value: Any, *, ordered: bool) -> Hashable:
+def _json(text: str, *, ordered: bool) -> Hashable:
+    try:
+        parsed = parse_exactly(text)
+        # A JSON null or string is neither SQL's null nor text that is not JSON.
+        return ("json", parsed) if parsed is None or isinstance(parsed, str) else structure(parsed, ordered=ordered)
+    except (ValueError, RecursionError):
+        return text
+
+
+def structure(value: Any, *, ordered: bool = True) -> Hashable:
+    """Return the canonical form of a parsed JSON value."""
     match value:
         case None | str():
             return value
         case bool():
             return ("boolean", value)
-        case int():
+        case int() | Decimal():
             return Decimal(value)
         case float():
-            return _without_noise(value)
+            return without_noise(value) if math.isfinite(value) else ("float", repr(value))
         case dict():
-            return ("object", frozenset((key, _structure(item, ordered=ordered)) for key, item in value.items()))
+            return ("object", frozenset((key, structure(item, ordered=ordered)) for key, item in value.items()))
         case list():
-            items = [_structure(item, ordered=ordered) for item in value]
+            items = [structure(item, ordered=ordered) for item in value]
             return ("list", tuple(items) if ordered else frozenset(Counter(items).items()))
     raise TypeError(f"{value!r} is not a JSON value")
-
-
-def _without_noise(value: float) -> Hashable:
-    # Float sums depend on their order, and the order of writes must not count.
-    if not math.isfinite(value):
-        return ("float", repr(value))
-    return Decimal(int(value)) if value.is_integer() else Decimal(f"{round(value, 9):.15g}")

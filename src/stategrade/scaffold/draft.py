@@ -10,7 +10,14 @@ import yaml
 from stategrade.core.errors import BadInput
 from stategrade.core.redaction import without_password
 from stategrade.sandbox.stores import DeclaredTable
-from stategrade.scaffold.proposals import Proposal, generated_keys, to_ignore, undeclared_references
+from stategrade.scaffold.proposals import (
+    Proposal,
+    append_only,
+    free_text,
+    generated_keys,
+    to_ignore,
+    undeclared_references,
+)
 from stategrade.suites.databases import locate, read_database
 from stategrade.suites.variables import Variables
 
@@ -41,7 +48,7 @@ solution:
 def draft_files(database: str, folder: Path) -> dict[str, str]:
     """`database` is as the command line gives it, and `folder` is where the suite will be."""
     store = read_database(database)
-    tables, untracked = list(store.declared.values()), store.untracked
+    tables = list(store.declared.values())
     if not tables:
         raise BadInput(f"{without_password(database)}: there is no table to grade")
     location = locate(database, Path(), Variables())
@@ -50,11 +57,11 @@ def draft_files(database: str, folder: Path) -> dict[str, str]:
     parts = [
         f"policy: policy.md\n{_database_line(database, location, folder)}\n",
         _TOOLS.format(variable=variable, placeholder=placeholder),
-        _section("ignore", "Stored and shown, but never graded. These are guesses", to_ignore(tables, untracked)),
-        _section(
-            "generated", "Keys whose values mean nothing, beside those the database fills", generated_keys(tables)
-        ),
-        _section("references", "Renamed keys are followed through these", undeclared_references(tables)),
+        _section("ignore", "Stored and shown, but never graded", to_ignore(store)),
+        _section("free_text", "Any wording will do where a task writes these; other changes count", free_text(store)),
+        _section("append_only", "New rows are not graded; deleting or changing one counts", append_only(store)),
+        _section("generated", "Keys whose values mean nothing, beside those the database fills", generated_keys(store)),
+        _section("references", "Renamed keys are followed through these", undeclared_references(store)),
     ]
     return {
         "suite.yaml": "\n".join(filter(None, parts)),
@@ -84,7 +91,7 @@ def _without_credential(url: str) -> str:
 
 
 def _section(key: str, heading: str, proposals: Iterable[Proposal]) -> str:
-    entries = [(_entry(proposal), proposal.reason) for proposal in proposals]
+    entries = [(_entry(proposal), proposal.reason) for proposal in sorted(proposals, key=lambda p: not p.is_sure)]
     if not entries:
         return ""
     width = min(max(len(entry) for entry, _ in entries), 48)

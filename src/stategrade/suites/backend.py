@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from stategrade.core.attempt import Check, Transcript, Verdict
+from stategrade.core.attempt import Check, Span, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import dialogue
@@ -19,7 +20,11 @@ from stategrade.sandbox.database import Database
 from stategrade.sandbox.stores import UnfitRows
 from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.checks import CheckFunction, evidence_of, run_check
-from stategrade.suites.required import BrokenSolution, Required, UnrepeatableSolution, resolve
+from stategrade.suites.required.context import SuiteContext
+from stategrade.suites.required.outcome import Undecided
+from stategrade.suites.required.resolve import Required, resolve
+from stategrade.suites.required.rows import BrokenSolution
+from stategrade.suites.required.varying import UnrepeatableSolution
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import TaskRules, type_solutions
 
@@ -29,7 +34,6 @@ _NOTHING_WRITTEN = (
     "the solution changes nothing in the attempt's database, so an agent that does nothing passes. If it should write, "
     "the server uses another database, perhaps your real one, or does not commit. If not, add `expect: []`"
 )
-_RESOLVED_AT_ONCE = 8
 _SHARED_ROWS_IN_A_DOSSIER = 1000  # of each table
 
 
@@ -40,22 +44,30 @@ class SuiteBackend:
     rules: Mapping[str, TaskRules]
     checks: Mapping[str, CheckFunction]
     _required: dict[str, Required] = field(default_factory=dict)
+    _opened: dict[int, float] = field(default_factory=dict)
     _conditions: Mapping[str, str] = field(default_factory=dict)
+    _is_audited: bool = False
     _shared_rows: Mapping[str, list[Row]] | None = None
 
     @asynccontextmanager
-    async def running(self, tasks: Sequence[Task]) -> AsyncIterator[Mapping[str, str]]:
+    async def running(self, tasks: Sequence[Task], *, scripted: bool = False) -> AsyncIterator[Mapping[str, str]]:
         async with self.sandboxes.running() as conditions:
             if conditions != self._conditions:
                 self._required, self._conditions = {}, conditions
             await self._resolve([task for task in tasks if task.id not in self._required])
+            for task in tasks:
+                self._refuse_ungradable(task, scripted)
             self._doubt_servers_that_never_write(tasks)
             yield conditions
 
     @asynccontextmanager
     async def sandbox(self, task: Task) -> AsyncIterator[AttemptSandbox]:
         async with self.sandboxes.open(self.rules[task.id]) as sandbox:
-            yield sandbox
+            self._opened[id(sandbox)] = time.time()
+            try:
+                yield sandbox
+            finally:
+                del self._opened[id(sandbox)]
 
     @asynccontextmanager
     async def restored(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
@@ -70,14 +82,20 @@ class SuiteBackend:
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         assert isinstance(sandbox, AttemptSandbox)
         rules, events = self.rules[task.id], transcript.events
-        findings = await self._required[task.id].findings(sandbox, transcript.changes)
+        required, span = self._required[task.id], Span(self._opened.get(id(sandbox), 0), time.time())
+        try:
+            findings = await required.findings(sandbox, transcript.changes, span)
+        except Undecided as undecided:
+            if not self._is_audited:
+                raise
+            findings = undecided.findings  # an audit asks what differs, and reports the cause itself
         checks: list[Check] = []
 
         async def run_checks(db: Database) -> None:
             evidence = evidence_of(task.id, db, transcript.changes, events)
             for name in rules.checks:
                 try:
-                    checks.append(await run_check(name, self.checks[name], evidence))
+                    checks.append(await run_check(name, sandbox.checks[name], evidence))
                 except Fault as fault:
                     # A check often trips over the very row that is missing. That attempt has failed already.
                     if not findings:
@@ -96,7 +114,7 @@ class SuiteBackend:
         async with self.running([]):
             if self._shared_rows is None:
                 self._shared_rows = await self.sandboxes.shared_rows(_SHARED_ROWS_IN_A_DOSSIER)
-            yield self
+            yield replace(self, _is_audited=True)
 
     async def dossier(self, task: Task) -> Dossier:
         rules, refusal = self.rules[task.id], None
@@ -109,9 +127,14 @@ class SuiteBackend:
                 await self._resolve([task])
             except BrokenSolution as broken:
                 refusal = broken
-        required = [None] * len(rules.end_states) if refusal else self._required[task.id].end_states
+        required = [None] * len(rules.end_states) if refusal else [o.changes for o in self._required[task.id].outcomes]
         declared = (
-            None if end.expect is None else tuple((entry.action, entry.table, *entry.values) for entry in end.expect)
+            None
+            if end.expect is None
+            else tuple(
+                (entry.action, entry.table, *entry.values, *(c.column for c in entry.conditions))
+                for entry in end.expect
+            )
             for end in rules.end_states
         )
         return Dossier(
@@ -127,6 +150,21 @@ class SuiteBackend:
             unrepeatable=isinstance(refusal, UnrepeatableSolution),
         )
 
+    def context(self) -> SuiteContext:
+        """Return what is known of the suite, once it has been running."""
+        boxes, now = self.sandboxes, datetime.fromisoformat(self._conditions["clock"])
+        return SuiteContext(self.schema, boxes.store, boxes.tools, boxes.knowledge_about, now, bool(boxes.servers))
+
+    def _refuse_ungradable(self, task: Task, scripted: bool) -> None:
+        """A script costs nothing and may have the very words, so graded free text does not stop it."""
+        required = self._required[task.id]
+        if required.refusals:
+            raise BadInput(required.refusals[0])
+        for text in required.graded_free_text:
+            if not scripted:
+                raise BadInput(f"{text.place}: the task {task.id} is refused, because {text.advice}")
+            logger.warning("%s: any agent but a script is refused, because %s", text.place, text.advice)
+
     def _doubt_servers_that_never_write(self, tasks: Sequence[Task]) -> None:
         """It is a refusal where no other task could prove the server, and nothing else grades this one."""
         if any(required.a_solution_wrote for required in self._required.values()):
@@ -139,13 +177,13 @@ class SuiteBackend:
                 logger.warning("%s: %s", place, _NOTHING_WRITTEN)
 
     async def _resolve(self, tasks: Sequence[Task]) -> None:
-        turn = asyncio.Semaphore(_RESOLVED_AT_ONCE)
+        context = self.context()
 
         async def one(task: Task) -> None:
             rules = self.rules[task.id]
             if self.sandboxes.servers:
                 type_solutions(rules, {tool.name: tool for tool in self.sandboxes.tools})
-            self._required[task.id] = await resolve(task.id, rules, self.schema, self.sandboxes, turn)
+            self._required[task.id] = await resolve(task, rules, context, self.sandboxes)
 
         if not self.sandboxes.store.blocks:
             for task in tasks:

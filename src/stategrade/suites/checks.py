@@ -3,13 +3,14 @@
 import inspect
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stategrade.core.attempt import Check
 from stategrade.core.changes import Change
 from stategrade.core.errors import Fault, describe_crash
 from stategrade.core.events import Call, Event, Message, calls_in, messages_in, without_done
 from stategrade.sandbox.database import Database
+from stategrade.suites.roles import RoleWatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,18 @@ def evidence_of(task: str, db: Database, changes: list[Change], events: Sequence
 
 async def run_check(name: str, function: CheckFunction, evidence: Evidence) -> Check:
     """A check fails by a failed `assert` or by returning False. Anything else that goes wrong is the task's fault."""
+    watch = RoleWatch()
+    check = await _run(name, function, replace(evidence, messages=watch.watching(evidence.messages)))
+    if (stray := watch.stray_role(function)) is not None:
+        raise Fault(
+            "task",
+            f"the check {name} asks for messages with the role {stray!r}, and none can have it; write "
+            "'agent' or 'user', and read tools' results from `calls`",
+        )
+    return check
+
+
+async def _run(name: str, function: CheckFunction, evidence: Evidence) -> Check:
     try:
         result = function(evidence)
         if inspect.isawaitable(result):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, WithJsonSchema
 
-from stategrade.core.changes import ColumnType
+from stategrade.core.changes import DeclarableType
 from stategrade.core.task import Limits
 
 
@@ -109,10 +109,17 @@ class SuiteFormat(_Format):
     now: Instant = _key("The time in every attempt, such as 2026-03-02T09:00:00Z.", datetime(2026, 1, 1, tzinfo=UTC))
     domain: Text | None = _key("The group under which reports show the tasks that name none.")
     ignore: Names = _key("Tables, and columns as table.column, that are not graded. * matches any part of a name.", [])
-    generated: Names = _key("Keys whose values mean nothing, as table.column. Integer primary keys count anyway.", [])
+    free_text: Names = _key("Columns that the agent words freely, as table.column, where a task writes them.", [])
+    append_only: Names = _key("Tables such as logs, which may gain any rows and must keep those that they have.", [])
+    generated: Names = _key("Keys whose values mean nothing, as table.column, beside those the database assigns.", [])
     unordered: Names = _key("Columns of JSON or arrays in which the order of items does not count.", [])
-    types: dict[str, ColumnType] = _key("How a table.column compares, if not as its declared type does.", {})
-    references: dict[str, str] = _key("Foreign keys that the database does not declare, as table.column: table.id.", {})
+    types: dict[str, DeclarableType] = _key("How a table.column compares, if not as its declared type does.", {})
+    # Each is checked when it is applied, so that a mistake is not reported once for each of these forms.
+    references: dict[str, SkipValidation[str | dict[str, dict[str, str]] | None]] = _key(
+        "Links that the database does not declare, as table.column: table.id. For a link whose table is named in "
+        "another column, table.column: {type_column: {VALUE: table.id}}. null for a column that is no link.",
+        {},
+    )
     tool_timeout: float = Field(60, gt=0, allow_inf_nan=False, description="Seconds that a Python tool may take.")
     settle_time: float = _key(
         "The seconds after the last reply in which another process's writes are still graded.", 3, ge=0, le=3600
@@ -133,7 +140,9 @@ class ChangeFormat(_Format):
     update: Text | None = _key("The table whose rows change.")
     delete: Text | None = _key("The table whose rows go.")
     where: dict[str, Any] | None = _key("Selects among the rows at the start, for `update` and `delete`.")
-    values: dict[str, Any] | None = _key("The values at the end. The columns that an `insert` leaves out are free.")
+    values: dict[str, Any] | None = _key(
+        "The values at the end, or conditions: $any, $contains, $matches, $in or $between."
+    )
 
 
 class EndStateFormat(_Format):
@@ -149,6 +158,7 @@ class TaskFormat(EndStateFormat):
     user: UserFormat = _key("What the simulated user wants and knows.", UserFormat())
     start: dict[str, list[dict[str, Any]]] = _key("Rows that are added to each table before the attempt.", {})
     either: Annotated[list[EndStateFormat], Field(min_length=1)] | None = _key("End states of which any one passes.")
+    free_text: Names = _key("Columns that the agent words freely in this task, as table.column.", [])
     rubrics: Names = _key("Statements about the conversation, which a model judges.", [])
     checks: Names = _key("Functions of the suite's `checks` file that have to hold.", [])
     domain: Text | None = _key("The group under which reports show the task.")

@@ -1,13 +1,14 @@
 """Applies what suite.yaml says about columns to the schema that the database declares."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import Any
 
-from stategrade.core.changes import ColumnType, ForeignKey, Schema, Table
+from stategrade.core.changes import ForeignKey, Schema, Table
 from stategrade.core.errors import unknown
 from stategrade.sandbox.tally import SCHEMA_TABLE
-from stategrade.suites.document import Document, Where
+from stategrade.suites.document import Document, Source, Where
 from stategrade.suites.formats import SuiteFormat
 
 
@@ -19,59 +20,109 @@ def full_table_name(name: str, tables: Collection[str]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def matching_columns(pattern: str, schema: Schema, document: Source, where: Where) -> list[tuple[str, str]]:
+    """Return the tables and columns that a pattern such as `*.note` names."""
+    columns, pattern = _columns_by_name(schema), _in_full(pattern, schema)
+    found = [column for name, column in columns.items() if fnmatchcase(name.lower(), pattern.lower())]
+    if not found and "*" not in pattern:
+        raise document.problem(where, unknown("column", pattern, columns))
+    return found
+
+
 def graded_schema(
     tables: Iterable[Table], untracked: Collection[str], suite: SuiteFormat, document: Document
 ) -> Schema:
     schema = {table.name: table for table in tables}
-    columns = {f"{table.name}.{column}": (table.name, column) for table in schema.values() for column in table.columns}
-
     namespaces = {name.partition(".")[0] for name in (*schema, *untracked) if "." in name} | {"public"}
 
-    def in_full(pattern: str) -> str:
-        table, dot, column = pattern.rpartition(".")
-        return f"{full_table_name(table, schema) or table}{dot}{column}"
+    def columns(pattern: str, *where: str | int) -> Iterator[tuple[Table, str]]:
+        """A column of a table is also that of the tables which inherit from it."""
+        for name, column in matching_columns(pattern, schema, document, where):
+            yield from ((schema[own], column) for own in (name, *schema[name].heirs))
 
-    def matching(pattern: str, where: Where) -> list[tuple[str, str]]:
-        pattern = in_full(pattern)
-        found = [column for name, column in columns.items() if fnmatchcase(name.lower(), pattern.lower())]
-        if not found and "*" not in pattern:
-            raise document.problem(where, unknown("column", pattern, columns))
+    def named_tables(pattern: str, *where: str | int) -> list[Table]:
+        wanted = (full_table_name(pattern, schema) or pattern).lower()
+        found = [table for name, table in schema.items() if fnmatchcase(name.lower(), wanted)]
+        if not found and "*" not in pattern and pattern not in untracked:
+            raise document.problem(where, unknown("table", pattern, schema))
         return found
 
-    def retype(pattern: str, column_type: ColumnType, where: Where) -> None:
-        for name, column in matching(pattern, where):
-            schema[name] = replace(schema[name], columns={**schema[name].columns, column: column_type})
+    def change(table: Table, **fields: Any) -> None:
+        schema[table.name] = replace(table, **fields)
 
-    for pattern, column_type in suite.types.items():
-        retype(pattern, column_type, ("types", pattern))
+    def let_be_renamed(table: Table, column: str) -> None:
+        change(table, generated=table.generated | {column}, assignable=table.assignable - {column})
+
+    for pattern, declared in suite.types.items():
+        for table, column in columns(pattern, "types", pattern):
+            change(table, columns={**table.columns, column: "verbatim" if declared == "text" else declared})
     for position, pattern in enumerate(suite.unordered):
-        retype(pattern, "unordered", ("unordered", position))
+        for table, column in columns(pattern, "unordered", position):
+            change(table, columns={**table.columns, column: "unordered"})
     for pattern, target in suite.references.items():
-        if (target := in_full(target)) not in columns:
-            raise document.problem(("references", pattern), unknown("column", target, columns))
-        parent, parent_column = columns[target]
-        for name, column in matching(pattern, ("references", pattern)):
-            table, key = schema[name], ForeignKey((column,), parent, (parent_column,))
-            schema[name] = replace(table, foreign_keys=(*table.foreign_keys, key), generated=table.generated - {column})
+        for table, column in columns(pattern, "references", pattern):
+            keys = _references(table, column, target, schema, document, ("references", pattern))
+            schema[table.name] = with_links(table, keys) if keys else replace(table, unlinked=table.unlinked | {column})
     for position, pattern in enumerate(suite.generated):
-        for name, column in matching(pattern, ("generated", position)):
-            schema[name] = replace(schema[name], generated=schema[name].generated | {column})
+        for table, column in columns(pattern, "generated", position):
+            let_be_renamed(table, column)
+    for position, pattern in enumerate(suite.free_text):
+        for table, column in columns(pattern, "free_text", position):
+            change(table, free_text=table.free_text | {column})
+    for position, pattern in enumerate(suite.append_only):
+        for table in named_tables(pattern, "append_only", position):
+            change(table, append_only=True)
     for position, pattern in enumerate(suite.ignore):
         first, *rest = pattern.split(".")
-        if pattern == SCHEMA_TABLE.name:
-            continue
         if len(rest) > 1 or (rest and (first not in namespaces or first in schema)):
-            for name, column in matching(pattern, ("ignore", position)):
-                table = schema[name]
-                # A key that is not graded means nothing, so the rows that refer to it follow it.
-                generated = table.generated | ({column} & set(table.key))
-                schema[name] = replace(table, ignored=table.ignored | {column}, generated=generated)
-            continue
-        wanted = (full_table_name(pattern, schema) or pattern).lower()
-        names = [name for name in schema if fnmatchcase(name.lower(), wanted)]
-        if not names and "*" not in pattern and pattern not in untracked:
-            raise document.problem(("ignore", position), unknown("table", pattern, schema))
-        schema |= {name: replace(schema[name], graded=False) for name in names}
+            for table, column in columns(pattern, "ignore", position):
+                change(table, ignored=table.ignored | {column})
+                if column in table.key:  # a key that is not graded means nothing, so the rows that refer to it follow
+                    let_be_renamed(schema[table.name], column)
+        elif pattern != SCHEMA_TABLE.name:
+            for table in named_tables(pattern, "ignore", position):
+                change(table, graded=False)
     if not any(table.graded for table in schema.values()):
         raise document.problem(("database",), "there is no table to grade")
     return schema | {SCHEMA_TABLE.name: replace(SCHEMA_TABLE, graded=SCHEMA_TABLE.name not in suite.ignore)}
+
+
+def with_links(table: Table, keys: Sequence[ForeignKey]) -> Table:
+    """Add links that the database does not declare. A column that refers to another row is not generated."""
+    linking = {column for key in keys for column in key.columns}
+    return replace(
+        table,
+        foreign_keys=(*table.foreign_keys, *keys),
+        generated=table.generated - linking,
+        assignable=table.assignable - linking,
+    )
+
+
+def _references(
+    table: Table, column: str, given: Any, schema: Schema, document: Source, where: Where
+) -> list[ForeignKey]:
+    def link(target: str, when: tuple[str, str] | None = None) -> ForeignKey:
+        if (found := (known := _columns_by_name(schema)).get(_in_full(target, schema))) is None:
+            raise document.problem(where, unknown("column", str(target), known))
+        return ForeignKey((column,), found[0], (found[1],), when)
+
+    match given:
+        case None:
+            return []
+        case str():
+            return [link(given)]
+        case dict() if len(given) == 1 and isinstance(targets := next(iter(given.values())), dict) and targets:
+            if (type_column := next(iter(given))) not in table.columns:
+                raise document.problem(where, unknown(f"column of {table.name}", type_column, table.columns))
+            if all(isinstance(target, str) for target in targets.values()):
+                return [link(target, (type_column, str(value))) for value, target in targets.items()]
+    raise document.problem(where, "expected table.column, or {type_column: {VALUE: table.column}}, or null")
+
+
+def _columns_by_name(schema: Schema) -> dict[str, tuple[str, str]]:
+    return {f"{table.name}.{column}": (table.name, column) for table in schema.values() for column in table.columns}
+
+
+def _in_full(pattern: str, schema: Schema) -> str:
+    table, dot, column = pattern.rpartition(".")
+    return f"{full_table_name(table, schema) or table}{dot}{column}"

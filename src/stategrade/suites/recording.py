@@ -8,12 +8,21 @@ from typing import Any
 
 import yaml
 
+from stategrade.core.attempt import Attempt, Span
+from stategrade.core.change_words import change_text
+from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput
-from stategrade.core.events import Call, Event, Message
+from stategrade.core.events import Call, Event, Message, calls_in
 from stategrade.core.files import read_text
-from stategrade.core.protocols import Suite
+from stategrade.core.protocols import Suite, ToolResult
+from stategrade.core.task import Task, ToolStep
+from stategrade.grading.nodes import graded_part
 from stategrade.suites.backend import SuiteBackend
 from stategrade.suites.document import Document, Plain, untyped
+from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.free_text import free_declared_text, settle_text
+from stategrade.suites.required.rows import rows_of
+from stategrade.suites.required.solution import Play, PlayedCall
 from stategrade.suites.yaml_slips import invites_a_slip
 
 END_STATE_KEYS = ("expect", "solution", "either")
@@ -52,10 +61,41 @@ class Recording:
     file: Path
     head: str  # all of the task but its end state
     is_draft: bool  # it had no end state, so the play has no verdict
+    backend: SuiteBackend
+    task: Task
 
-    def save(self, events: Sequence[Event]) -> None:
-        steps = list(_steps(events))
-        text = self.head + (_yaml({"solution": steps}, False) if steps else "solution: []\n")
+    def free_text(self, attempt: Attempt) -> list[str]:
+        """Return the columns that were filled with words which no agent could be expected to repeat."""
+        calls = [
+            PlayedCall(ToolStep(call.tool, call.arguments), ToolResult(call.result, call.error, call.changes))
+            for call in calls_in(attempt.events)
+        ]
+        play, rules = Play(calls, attempt.changes, Span(0, 0)), self.backend.rules[self.task.id]
+        context, rows = TaskContext(self.backend.context(), self.task, rules, play), rows_of(attempt.changes, "")
+        free_declared_text(self.backend.schema, rows, context)
+        graded = settle_text(self.backend.schema, rows, context)
+        return list(graded.columns) if graded else []
+
+    def required_changes(self, attempt: Attempt) -> list[str]:
+        """Describe each change that the task is about to require, without what is not graded."""
+        free = {*self.free_text(attempt), *map(".".join, self.backend.rules[self.task.id].free_text)}
+        lines = []
+        for change in attempt.changes:
+            table = self.backend.schema[change.table]
+            before, after = (row and graded_part(table, row) for row in (change.before, change.after))
+            for column in after or ():
+                is_free = column in table.free_text or f"{table.name}.{column}" in free
+                if after and is_free and after[column] != (before or {}).get(column):
+                    after[column] = "(any wording)"
+            if table.graded and before != after and not (table.append_only and before is None):
+                lines.append(change_text(Change(change.table, change.key, before, after)))
+        return lines
+
+    def save(self, attempt: Attempt) -> None:
+        steps, head = list(_steps(attempt.events)), self.head
+        if (free := self.free_text(attempt)) and "free_text" not in self.backend.rules[self.task.id].written:
+            head += _yaml({"free_text": free}, None)
+        text = head + (_yaml({"solution": steps}, False) if steps else "solution: []\n")
         partial = self.file.with_name(f".{self.file.name}.partial")
         try:
             self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -66,22 +106,23 @@ class Recording:
             raise BadInput(f"{self.file}: cannot be written, so the task is printed above: {error.strerror}") from None
 
 
-def begin_recording(suite: Suite, task: str, file: Path) -> Recording:
+def begin_recording(suite: Suite, task: Task, file: Path) -> Recording:
     """Refuses before anything is played. The only file that it writes to again is the task's own draft."""
     if not isinstance(suite.backend, SuiteBackend):
         raise BadInput(f"{suite.name}: --record writes task files, and only a suite with a suite.yaml has those")
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise BadInput(f"{file}: the name of a task file ends in .yaml")
-    written = suite.backend.rules[task].written
+    written = suite.backend.rules[task.id].written
     is_draft = all(written.get(key) is None for key in END_STATE_KEYS)
     if not file.exists():
         kept = {key: value for key, value in written.items() if key not in (*END_STATE_KEYS, "id")}
-        return Recording(
-            file, "".join(_yaml({k: v}, False if isinstance(v, str) else None) for k, v in kept.items()), is_draft
-        )
+        head = "".join(_yaml({key: value}, False if isinstance(value, str) else None) for key, value in kept.items())
+        return Recording(file, head, is_draft, suite.backend, task)
     if written.keys() & END_STATE_KEYS or Document(file).data != written or not _can_go_on(head := read_text(file)):
-        raise BadInput(f"{file}: this file exists, and is not a draft of {task} to add a solution to; name a new one")
-    return Recording(file, head.rstrip("\n") + "\n", is_draft)
+        raise BadInput(
+            f"{file}: this file exists, and is not a draft of {task.id} to add a solution to; name a new one"
+        )
+    return Recording(file, head.rstrip("\n") + "\n", is_draft, suite.backend, task)
 
 
 def _can_go_on(text: str) -> bool:

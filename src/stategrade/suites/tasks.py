@@ -14,9 +14,10 @@ from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
 from stategrade.episode.call_limits import excess_in
 from stategrade.sandbox.tally import SCHEMA_TABLE
+from stategrade.suites.condition_syntax import HOLDS_JSON, StatedCondition, has_condition
 from stategrade.suites.document import Document, Source, Where, as_written, untyped
 from stategrade.suites.formats import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
-from stategrade.suites.grading_rules import full_table_name
+from stategrade.suites.grading_rules import full_table_name, matching_columns
 from stategrade.suites.values import argument_value, column_value
 from stategrade.suites.workflows import content_of
 
@@ -45,6 +46,7 @@ class Expectation:
     where: Row
     values: Row
     place: str
+    conditions: tuple[StatedCondition, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,7 @@ class TaskRules:
     rubrics: tuple[str, ...]
     checks: tuple[str, ...]
     written: Mapping[str, Any]  # as its file has it
+    free_text: frozenset[tuple[str, str]] = frozenset()  # tables and columns, beside the suite's
     workflow: str | None = None  # that generated it
 
 
@@ -125,7 +128,13 @@ class TaskReader:
         )
         checks = tuple(dict.fromkeys([*self.suite.invariants, *given.checks]))
         places = document.place(where), document.place((*where, "start"))
-        return task, TaskRules(places[0], start, places[1], tuple(end_states), tuple(given.rubrics), checks, data)
+        free_text = frozenset(
+            column
+            for position, pattern in enumerate(given.free_text)
+            for column in matching_columns(pattern, self.schema, document, (*where, "free_text", position))
+        )
+        rubrics = tuple(given.rubrics)
+        return task, TaskRules(places[0], start, places[1], tuple(end_states), rubrics, checks, data, free_text)
 
     def _end_state(self, document: Source, where: Where, given: EndStateFormat) -> EndState:
         if given.expect is None and given.solution is None and self.accepts_drafts:
@@ -157,8 +166,16 @@ class TaskReader:
             raise document.problem(where, f"`{action}` {'needs' if action == 'update' else 'takes no'} `values`")
         table = self._table(document, (*where, action), name)
         selected = _row(document, (*where, "where"), table, given.where or {})
-        values = _row(document, (*where, "values"), table, given.values or {})
-        return Expectation(action, table.name, selected, values, document.place(where))
+        stated = {k: _condition(document, (*where, "values", k), table, v) for k, v in (given.values or {}).items()}
+        plain = {column: value for column, value in (given.values or {}).items() if stated[column] is None}
+        conditions = tuple(filter(None, stated.values()))
+        for condition in conditions:
+            if condition.column in plain:
+                raise document.problem((*where, "values"), f"give {condition.column} whole, or only fields of it")
+            if action == "update" and condition.column in table.key:
+                raise document.problem((*where, "values"), "a key names its row, so an `update` has to give its value")
+        values = _row(document, (*where, "values"), table, plain)
+        return Expectation(action, table.name, selected, values, document.place(where), conditions)
 
     def _step(self, document: Source, where: Where, given: Any) -> tuple[Step, dict[str, Any]]:
         entries = {given: None} if isinstance(given, str) else dict(given) if isinstance(given, dict) else {}
@@ -203,12 +220,33 @@ def _typed(arguments: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:
     return dict(argument_value(arguments, schema, schema))
 
 
+def _condition(document: Source, where: Where, table: Table, value: Any) -> StatedCondition | None:
+    """Return None for a plain value of a whole column."""
+    name = str(where[-1])
+    prefixes = (column for column in table.columns if name == column or name.startswith(f"{column}."))
+    if (column := max(prefixes, key=len, default=None)) is None:
+        raise document.problem(where, unknown(f"column of {table.name}", name.partition(".")[0], table.columns))
+    path = tuple(name.removeprefix(column).split(".")[1:])
+    if path and table.columns[column] not in HOLDS_JSON:
+        raise document.problem(where, f"{column} does not hold JSON, so it has no fields")
+    try:
+        if not has_condition(value) and not path:
+            return None
+        stated = StatedCondition(column, path, value)
+        stated.compiled(table.columns[column])
+    except ValueError as error:
+        raise document.problem(where, str(error)) from None
+    return stated
+
+
 def _row(document: Source, where: Where, table: Table, given: Mapping[str, Any]) -> Row:
     row = {}
     for column, value in given.items():
         if column not in table.columns:
             raise document.problem((*where, column), unknown(f"column of {table.name}", column, table.columns))
         try:
+            if has_condition(value):
+                raise ValueError("only `values` takes a condition; give the value itself here")
             row[column] = column_value(value, table.columns[column])
         except ValueError as error:
             is_label = column in table.generated and table.columns[column] == "integer" and where[-1] == "values"

@@ -18,7 +18,7 @@ def column_value(value: Any, column_type: ColumnType) -> Any:
     if column_type in ("json", "unordered"):
         return _json_text(value)
     if not isinstance(value, str):
-        if column_type in ("text", "any"):
+        if column_type in ("text", "any", "verbatim"):
             raise ValueError("this column does not hold JSON; quote the value, or make it json under `types`")
         raise ValueError(f"expected a single value for this {column_type} column")
     match column_type:
@@ -57,7 +57,26 @@ def _json_text(value: Any) -> str:
         except RecursionError:
             raise ValueError("this JSON is nested too deeply") from None
         return str(value)
-    return json.dumps(untyped(value), ensure_ascii=False)
+    return _dumped(json_value(value))
+
+
+def json_value(value: Any) -> Any:
+    """Read YAML as JSON would be read, and keep every digit of a number."""
+    if isinstance(value, dict):
+        return {key: json_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(json_value, value)]
+    plain = untyped(value)
+    return Decimal(value) if isinstance(plain, float) and Decimal(repr(plain)) != Decimal(value) else plain
+
+
+def _dumped(value: Any) -> str:
+    """The json module cannot write a Decimal as a number."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_dumped(key)}: {_dumped(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_dumped, value))}]"
+    return str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)
 
 
 def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> Any:

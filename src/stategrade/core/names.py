@@ -1,0 +1,40 @@
+"""What the names of tables, columns and arguments suggest."""
+
+import re
+from functools import lru_cache
+
+_NOTE = re.compile(r"(^|_)(notes?|comments?|remarks?|memo|summary)$")
+_PROSE = re.compile(
+    r"(^|_)(reason|description|details|message|subject|body|text|justification|explanation|rationale|narrative"
+    r"|feedback)$"
+)
+_ID = re.compile(r"(^|_)(ids?|number|no|code|pin|ref|reference|sku|key|token)$")
+_CREATED = re.compile(r"(date_)?(created|inserted)(_(at|on|time|date|ts))?|creat(e|ion)_(time|date)")
+_UPDATED = re.compile(r"(last_|date_)?(updated|modified|changed)(_(at|on|time|date|ts))?|last_update|update_time")
+
+
+@lru_cache(4096)
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z])|[ -]", "_", name).lower()
+
+
+def is_note_name(name: str) -> bool:
+    """Return whether the name is hardly ever used for anything but free text."""
+    return bool(_NOTE.search(snake_case(name)))
+
+
+def is_prose_name(name: str) -> bool:
+    """Return whether the name is often used for free text. A `reason` may also be a code."""
+    return is_note_name(name) or bool(_PROSE.search(snake_case(name)))
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID.search(snake_case(name)))
+
+
+def is_creation_time_name(name: str) -> bool:
+    return bool(_CREATED.fullmatch(snake_case(name)))
+
+
+def is_update_time_name(name: str) -> bool:
+    return bool(_UPDATED.fullmatch(snake_case(name)))

@@ -1,0 +1,67 @@
+"""Required values that are tests, such as `{$between: [1, 5]}`, and the changes that carry them."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from stategrade.core.changes import Change, Row
+from stategrade.grading.values import parse_exactly
+
+Test = Callable[[Any], bool]
+ABSENT: Any = object()  # a field that the JSON does not have
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Condition:
+    column: str
+    test: Test | None  # None holds for anything
+    shown: Any  # as the expected value of a finding
+    path: tuple[str, ...] = ()  # of a field inside JSON
+
+    @property
+    def field(self) -> str:
+        return ".".join((self.column, *self.path))
+
+    @property
+    def is_any(self) -> bool:
+        """Whether the task says `{$any: true}`."""
+        return bool(self.shown == {"$any": True})
+
+    def holds(self, row: Row) -> bool:
+        return self.test is None or self.test(self._value_in(row))
+
+    def actual(self, row: Row) -> Any:
+        """Return the value that is tested, in the form that a finding stores."""
+        value = self._value_in(row)
+        return None if value is ABSENT else json.loads(json.dumps(value, default=str))
+
+    def _value_in(self, row: Row) -> Any:
+        value = row.get(self.column)
+        if self.path:
+            value = parsed_json(value)
+        for name in self.path:
+            if isinstance(value, list) and name.isdecimal():
+                value = dict(enumerate(value)).get(int(name), ABSENT)
+            else:
+                value = value.get(name, ABSENT) if isinstance(value, dict) else ABSENT
+        return value
+
+
+@dataclass(frozen=True, slots=True)
+class ConditionalChange(Change):
+    """A required change. A column that has conditions is held to those, and not to its value in `after`."""
+
+    conditions: tuple[Condition, ...] = ()
+
+
+def conditions_of(change: Change | None) -> tuple[Condition, ...]:
+    return change.conditions if isinstance(change, ConditionalChange) else ()
+
+
+def parsed_json(cell: Any) -> Any:
+    """SQL stores give JSON as text, and snapshots give it parsed."""
+    try:
+        return parse_exactly(cell) if isinstance(cell, str) else cell
+    except ValueError:
+        return ABSENT

@@ -1,0 +1,67 @@
+"""Finds a value in text that an agent can read."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from stategrade.core.task import Task
+from stategrade.episode.keywords import keywords
+
+_PIECE = re.compile(r"[^\W\d_]+|\d+")
+QUANTITY = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-]\d\d:?\d\d)?)?|\d\d?:\d\d(:\d\d)?|-?(?<!\d)\d+\.\d+")
+_LONG_ID = 5  # characters; from here on it is found however it is spaced
+
+
+class Text:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._pieces = f" {' '.join(_PIECE.findall(QUANTITY.sub(' ', text).casefold()))} "
+
+    def has(self, value: Any) -> bool:
+        """Whatever its case and punctuation: `L-1001` is in "card l 1001", and not in `L-10012`."""
+        pieces = _PIECE.findall(QUANTITY.sub(" ", str(value)).casefold())
+        if not pieces or f" {' '.join(pieces)} " in self._pieces:
+            return True
+        joined = "".join(pieces)
+        return len(joined) >= _LONG_ID and bool(re.search(f" {' ?'.join(map(re.escape, joined))} ", self._pieces))
+
+    def quotes(self, value: str) -> bool:
+        """To the letter and set apart, not just in the run of a sentence."""
+        pattern = rf"(^|[\"'`*\u201c\u2018]|[:|-] ){re.escape(value)}\.?($|[\"'`*\u201d\u2019]| \|)"
+        return value in self._text and bool(re.search(pattern, self._text, re.MULTILINE))
+
+    def words(self) -> frozenset[str]:
+        return _keywords(self._text)
+
+
+_keywords, shared_text = lru_cache(maxsize=256)(keywords), lru_cache(maxsize=256)(Text)
+
+
+def said_by_user(task: Task) -> Text:
+    facts = map(": ".join, task.user.knows.items())
+    return Text("\n".join([task.request, task.user.goal, task.user.background, *facts]))
+
+
+def result_as_text(result: str) -> Text:
+    with suppress(ValueError, RecursionError):
+        result = plain_text(json.loads(result))
+    return Text(result)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        items: Iterable[Any] = value.values() if isinstance(value, dict) else value
+        for item in items:
+            yield from leaves(item)
+    elif value is not None:
+        yield value
+
+
+def plain_text(value: Any) -> str:
+    """JSON without its escapes."""
+    if isinstance(value, dict):
+        return "\n".join(f"{key}: {plain_text(item)}" for key, item in value.items())
+    return "\n".join(map(plain_text, value)) if isinstance(value, list) else str(value)

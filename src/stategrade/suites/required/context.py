@@ -1,0 +1,75 @@
+"""What is known about a task while its required rows are worked out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from stategrade.core.changes import Row, Schema
+from stategrade.core.protocols import ToolSpec
+from stategrade.core.task import Task
+from stategrade.sandbox.stores import Store
+from stategrade.suites.readable import Text, plain_text, said_by_user, shared_text
+from stategrade.suites.required.solution import Play
+from stategrade.suites.table_names import TableNames
+from stategrade.suites.tasks import TaskRules
+
+
+@dataclass
+class SuiteContext:
+    schema: Schema
+    store: Store
+    tools: Sequence[ToolSpec]
+    knowledge: Callable[[str], str]
+    now: datetime
+    has_servers: bool
+    _samples: dict[tuple[str, str], list[Any]] = field(default_factory=dict)
+
+    def sample(self, table: str, column: str) -> list[Any]:
+        if (table, column) not in self._samples:
+            self._samples[table, column] = self.store.sample(table, column)
+        return self._samples[table, column]
+
+    @cached_property
+    def table_names(self) -> TableNames:
+        return TableNames(self.schema.values())
+
+    @cached_property
+    def tool_descriptions(self) -> Text:
+        return Text("\n".join(f"{tool.description} {plain_text(tool.parameters)}" for tool in self.tools))
+
+
+@dataclass
+class TaskContext:
+    suite: SuiteContext
+    task: Task
+    rules: TaskRules
+    play: Play | None = None
+    next_keys: dict[tuple[str, str], int] = field(default_factory=dict)  # at the start, by table and column
+    content_types: Sequence[Row] = ()  # the rows of Django's table
+
+    @cached_property
+    def said(self) -> Text:
+        """The request, and what the user knows."""
+        return said_by_user(self.task)
+
+    def sample(self, table: str, column: str) -> list[Any]:
+        """Return some of the values that the column holds at the start."""
+        own = (row.get(column) for row in self.rules.start.get(table, ()))
+        return [*(value for value in own if value is not None), *self.suite.sample(table, column)]
+
+    def written_sources(self, table: str, column: str, value: Any) -> list[Text]:
+        """Return what the agent can read before it writes the value, apart from the user's words."""
+        calls = self.play.calls_up_to(table, column, value) if self.play else []
+        # A result after the value was sent may only echo it.
+        before = next((number for number, call in enumerate(calls) if call.sent.has(value)), len(calls))
+        return [
+            shared_text(self.task.policy),
+            self.suite.tool_descriptions,
+            shared_text(self.suite.knowledge(str(value))),
+            *(call.answer for call in calls[:before]),
+        ]
+
+    def refusal(self, place: str, cause: str) -> str:
+        return f"{place}: the task {self.task.id} is refused, because {cause}"

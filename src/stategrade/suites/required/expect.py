@@ -1,0 +1,190 @@
+"""Turns a task's `expect` into the rows that it requires."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+from stategrade.core.changes import Row, Schema, Table
+from stategrade.core.errors import BadInput
+from stategrade.grading.conditions import Condition
+from stategrade.grading.nodes import applies_to, is_renamable, values_of
+from stategrade.grading.values import canonical
+from stategrade.sandbox.stores import Copy, UnfitRows
+from stategrade.suites.condition_syntax import StatedCondition
+from stategrade.suites.required.context import SuiteContext
+from stategrade.suites.required.rows import RequiredRow
+from stategrade.suites.tasks import Expectation
+
+logger = logging.getLogger(__name__)
+
+_SELECTED_BY_SQL = ("text", "verbatim", "integer", "bytes", "any")
+_BOOLEANS_AS_TEXT = [
+    (spell(no), spell(yes))
+    for no, yes in (("f", "t"), ("false", "true"), ("n", "y"), ("no", "yes"))
+    for spell in (str.lower, str.upper, str.title)
+]
+
+
+@dataclass(frozen=True)
+class _Start:
+    """The rows at the start, as one entry of `expect` asks about them."""
+
+    copy: Copy
+    suite: SuiteContext
+    place: str
+
+    def recorded(self, table: Table, values: Row) -> Row:
+        labels = [column for column in values if is_renamable(self.suite.schema, table, column)]
+        try:
+            row = self.copy.recorded(table.name, values, labels)
+        except UnfitRows as error:
+            raise BadInput(f"{self.place}: {error}") from None
+        return {column: self._as_the_table_spells(table, column, value) for column, value in row.items()}
+
+    def select(self, table: Table, where: Row) -> list[Row]:
+        """The rows that equal `where` by the rules of grading, which SQL knows only for plain types."""
+        plain = {column: value for column, value in where.items() if table.columns[column] in _SELECTED_BY_SQL}
+        others = [column for column in where if column not in plain]
+        wanted = values_of(table, self.recorded(table, where), others)
+        return [row for row in self.copy.rows(table.name, plain) if values_of(table, row, others) == wanted]
+
+    def conditions(self, table: Table, expectation: Expectation) -> list[Condition]:
+        def compiled(stated: StatedCondition) -> Condition:
+            column = stated.column
+            return stated.compiled(table.columns[column], lambda value: self.recorded(table, {column: value})[column])
+
+        return [*map(compiled, expectation.conditions)]
+
+    def _as_the_table_spells(self, table: Table, column: str, value: Any) -> Any:
+        """Some applications keep their booleans in SQLite as text, such as 't' and 'f'."""
+        if table.columns[column] != "boolean" or type(value) is not int:
+            return value
+        default = self.suite.store.declared[table.name].defaults.get(column, "")
+        used = set(self.suite.sample(table.name, column) or [default[1:-1] if default[:1] in "'\"" else None])
+        return next((pair[bool(value)] for pair in _BOOLEANS_AS_TEXT if used <= set(pair)), value)
+
+
+def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy: Copy) -> list[RequiredRow]:
+    """`where` selects among the rows at the start. Triggers do not run: what they must do is listed too."""
+    schema = suite.schema
+    existing: dict[Hashable, RequiredRow] = {}
+    inserts: dict[str, list[RequiredRow]] = defaultdict(list)
+    written: list[tuple[Expectation, Row]] = []
+    for expectation in expectations:
+        table, place = schema[expectation.table], expectation.place
+        start = _Start(copy, suite, place)
+        values, conditions = start.recorded(table, expectation.values), start.conditions(table, expectation)
+        stated = frozenset([*values, *(condition.column for condition in conditions)])
+        _warn_if_ignored(expectation, table)
+        written.append((expectation, values))
+        if expectation.action == "insert":
+            inserts[table.name].append(RequiredRow(table.name, None, values, place, stated, conditions))
+            continue
+        rows = start.select(table, expectation.where)
+        if not rows:
+            raise BadInput(f"{place}: no row of {table.name} matches `where` at the start")
+        copies: dict[str, int] = defaultdict(int)
+        for row in rows:
+            copies[repr(row)] += 1
+            which = (table.name, repr(row), copies[repr(row)])
+            so_far = existing.get(which) or RequiredRow(table.name, row, row, place)
+            if so_far.after is None:
+                raise BadInput(f"{place}: an earlier entry deletes this row")
+            fields = {*values, *(condition.field for condition in conditions)}
+            kept = [old for old in so_far.conditions if fields.isdisjoint([old.column, old.field])]
+            after = so_far.after | values if expectation.action == "update" else None
+            all_stated = stated.union(so_far.stated or ())
+            existing[which] = RequiredRow(table.name, row, after, place, all_stated, kept + conditions)
+
+    changed = []
+    for old in existing.values():
+        table = schema[old.table]
+        if old.after is not None and table.key_of(old.after) != table.key_of(old.before or {}):
+            # A row with another key is another row.
+            inserts[table.name].append(replace(old, before=None, stated=frozenset(old.after), is_moved=True))
+            old = RequiredRow(table.name, old.before, None, old.place, frozenset())
+        changed.append(old)
+    new_rows = {name: [row.after for row in rows if row.after is not None] for name, rows in inserts.items()}
+    for name, values_of_rows in new_rows.items():
+        _number_rows(schema[name], values_of_rows, copy)
+    entries = _Entries(schema, new_rows, changed)
+    for expectation, values in written:
+        _refuse_impossible(expectation, values, entries, _Start(copy, suite, expectation.place))
+    return changed + [row for rows in inserts.values() for row in rows]
+
+
+def _number_rows(table: Table, rows: list[Row], copy: Copy) -> None:
+    """Give new rows the keys that the database would, in the order listed, so that other entries can name them."""
+    if len(table.key) != 1 or (key := table.key[0]) not in table.generated or table.columns[key] != "integer":
+        return
+    named = {row.get(key) for row in rows}
+    unused = (number for number in count(copy.next_key(table.name, key)) if number not in named)
+    for row in rows:
+        if row.get(key) is None:
+            row[key] = next(unused)
+
+
+class _Entries:
+    """What all the entries of one `expect` come to, indexed so that each can be held against it at once."""
+
+    def __init__(self, schema: Schema, inserts: Mapping[str, list[Row]], existing: Sequence[RequiredRow]) -> None:
+        self._inserts = inserts
+        self._values: dict[Hashable, set[Hashable]] = {}
+        self.deleted = {_named(r.table, schema[r.table].key_of(r.before or {})) for r in existing if r.after is None}
+        self.keys = Counter(_named(name, schema[name].key_of(row)) for name, rows in inserts.items() for row in rows)
+
+    def new_values(self, table: Table, columns: Sequence[str]) -> set[Hashable]:
+        if (which := (table.name, *columns)) not in self._values:
+            rows = (row for name in (table.name, *table.heirs) for row in self._inserts.get(name, ()))
+            self._values[which] = {values_of(table, row, columns) for row in rows}
+        return self._values[which]
+
+
+def _named(table: str, key: Row) -> Hashable:
+    return table, frozenset((column, canonical(value, "any")) for column, value in key.items())
+
+
+def _refuse_impossible(expectation: Expectation, values: Row, entries: _Entries, start: _Start) -> None:
+    schema = start.suite.schema
+    table = schema[expectation.table]
+    key = table.key_of(values)
+    if expectation.action == "insert" and table.key and len(key) == len(table.key) and None not in key.values():
+        deleted = _named(table.name, key) in entries.deleted
+        if not deleted and start.select(table, key | table.key_of(expectation.values)):
+            raise BadInput(f"{expectation.place}: {table.name} has the key {key} at the start; use `update`")
+        if entries.keys[_named(table.name, key)] > 1:
+            raise BadInput(f"{expectation.place}: two new rows of {table.name} have the key {key}")
+    for foreign in table.foreign_keys:
+        parent, pairs = schema[foreign.table], zip(foreign.columns, foreign.targets, strict=True)
+        target = {to: expectation.values.get(column) for column, to in pairs}
+        if not applies_to(foreign, values) or not any(is_renamable(schema, parent, column) for column in target):
+            continue
+        if entries.new_values(parent, foreign.targets) and any(
+            stated.column in foreign.columns and "$any" not in stated.written for stated in expectation.conditions
+        ):
+            raise BadInput(
+                f"{expectation.place}: {', '.join(foreign.columns)} may name a new row of {parent.name}, whose key "
+                "differs from one attempt to the next; give the alternatives under `either`, and not as a condition"
+            )
+        if None in target.values():
+            continue
+        wanted = values_of(parent, start.recorded(parent, target), target)
+        if wanted not in entries.new_values(parent, list(target)) and not any(
+            start.select(schema[name], target) for name in (parent.name, *parent.heirs)
+        ):
+            raise BadInput(
+                f"{expectation.place}: {', '.join(foreign.columns)} names no row of {parent.name}, "
+                f"at the start or among the inserts; give that insert {target}"
+            )
+
+
+def _warn_if_ignored(expectation: Expectation, table: Table) -> None:
+    stated = [*expectation.values, *(condition.column for condition in expectation.conditions)]
+    ignored = [f"{table.name}.{column}" for column in stated if column in table.ignored - table.generated]
+    if not table.graded or (table.append_only and expectation.action == "insert"):
+        ignored = [table.name if not table.graded else f"new rows of {table.name}"]
+    if ignored:
+        logger.warning("%s: the suite ignores %s, so that is not graded", expectation.place, ", ".join(ignored))

@@ -1,0 +1,191 @@
+"""Which keys may be renamed, and which links are followed."""
+
+import json
+
+import pytest
+
+import stategrade
+from support.backends import postgres_database, server, suite_with
+from support.suites import make_suite, replay, step, verdicts
+
+ROOMS = "create table rooms (room_no integer primary key, beds integer); insert into rooms values (101, 1);"
+TICKETS = "create table tickets (id integer primary key, title text);"
+LEAK, BULB = (f"insert into tickets (title) values ('{title}')" for title in ("Leak", "Bulb"))
+
+
+def solution(*statements):
+    return "solution: " + json.dumps([{"sql": {"statement": statement}} for statement in statements]) + "\n"
+
+
+def asked(request, schema, task, **options):
+    return make_suite(schema, "", files={"tasks/t.yaml": f"request: {request}\n{task}"}, **options)
+
+
+def room(number, beds=2):
+    return f"insert into rooms values ({number}, {beds})"
+
+
+EXPECT_412 = "expect: [{insert: rooms, values: {room_no: 412, beds: 2}}]\n"
+
+
+@pytest.mark.parametrize("task", [EXPECT_412, solution(room(412)), EXPECT_412 + solution(room(412))])
+def test_a_key_that_people_choose_is_not_renamed(task):
+    attempts = replay(asked("Add room 412.", ROOMS, task), [room(412)], [room(214)], [room("null")])
+    assert [attempt.status for attempt in attempts] == ["passed", "failed", "failed"]
+
+
+@pytest.mark.parametrize("task", [EXPECT_412, solution(room(412))])
+def test_a_chosen_key_that_the_user_does_not_name_is_in_doubt_only_where_the_database_assigned_one(task):
+    right, other, assigned = replay(make_suite(ROOMS, task), [room(412)], [room(214)], [room("null")])
+    assert (right.status, other.status, assigned.status) == ("passed", "failed", "error")
+    assert "generated: [rooms.room_no]" in assigned.error.message
+    assert verdicts(make_suite(ROOMS, task, settings="generated: rooms.room_no"), [room(214)]) == ["passed"]
+
+
+@pytest.mark.parametrize("tools", [{"tools": "tools.py"}, pytest.param({"server": server()}, marks=pytest.mark.slow)])
+def test_chosen_keys_that_the_database_would_also_give_are_not_swapped(tools):
+    settings = {**tools, "settle_time": 0}
+    chosen, assigned = (
+        suite_with(settings, "", schema=ROOMS, files={"tasks/t.yaml": f"request: Rooms 102 and 103.\n{task}"})
+        for task in (solution(room(102, 2), room(103, 4)), solution(room("null", 2), room("null", 4)))
+    )
+    assert verdicts(chosen, [room(103, 4), room(102, 2)], [room(102, 4), room(103, 2)]) == ["passed", "failed"]
+    assert verdicts(assigned, [room("null", 4), room("null", 2)]) == ["passed"]
+
+
+def test_a_key_that_an_update_gives_is_required():
+    suite = make_suite(ROOMS, "expect: [{update: rooms, where: {room_no: 101}, values: {room_no: 412}}]")
+    moves = ([f"update rooms set room_no = {number}"] for number in (412, 214, 102))
+    assert verdicts(suite, *moves) == ["passed", "failed", "failed"]
+
+
+def test_a_linked_number_is_a_label_unless_the_user_names_it():
+    schema = ROOMS + "create table bars (room_no integer references rooms);"
+    task = "expect: [{insert: rooms, values: {room_no: 412, beds: 2}}, {insert: bars, values: {room_no: 412}}]"
+    attempts = [[room(n), "insert into bars select max(room_no) from rooms"] for n in (412, 214, "null")]
+    assert verdicts(make_suite(schema, task), *attempts) == ["passed"] * 3
+    assert verdicts(asked("Add room 412.", schema, task), *attempts) == ["passed", "failed", "error"]
+
+
+@pytest.mark.parametrize(("key", "swapped"), [("n + 1", "passed"), ("f'T-{n}'", "error")])
+def test_keys_that_a_tool_counts_out_never_fail_another_order(key, swapped):
+    tools = f'''
+    @tool
+    def add(db: Database, title: str) -> None:
+        """Open a ticket."""
+        n = db.one("select count(*) n from tickets")["n"]
+        db.insert("tickets", id={key}, title=title)
+    '''
+    schema = TICKETS if swapped == "passed" else TICKETS.replace("integer", "text")
+    suite = make_suite(schema, "solution: [add: {title: Leak}, add: {title: Bulb}]", tools=tools)
+    attempts = ([step("add", title=title) for title in titles] for titles in (["Bulb", "Leak"], ["Leak", "Door"]))
+    assert verdicts(suite, *attempts) == [swapped, "failed"]
+
+
+DJANGO = """
+    create table django_content_type (id integer primary key, app_label text, model text);
+    insert into django_content_type values (7, 'desk', 'ticket'), (8, 'desk', 'customer');
+    create table desk_ticket (id integer primary key, title text);
+    create table desk_customer (id integer primary key);
+    create table flags (content_type_id integer references django_content_type, object_id %s);
+"""
+
+
+@pytest.mark.parametrize(
+    ("schema", "kind", "settings"),
+    [
+        (DJANGO % "integer", "7, ", ""),
+        (DJANGO % "text", "7, ", ""),
+        (TICKETS + "create table flags (flaggable_type text, flaggable_id integer);", "'Ticket', ", ""),
+        (TICKETS + "create table flags (owner_type text, owner_id integer);", "'App\\Models\\Ticket', ", ""),
+        (TICKETS + "create table flags (ticket_id integer);", "", ""),
+        (TICKETS + "create table flags (sort text, target integer);", "'T', ", "{sort: {T: tickets.id}}"),
+    ],
+)
+@pytest.mark.parametrize("form", ["solution", "expect", "both"])
+def test_a_link_without_a_foreign_key_is_followed(schema, kind, settings, form):
+    table = "desk_ticket" if "django" in schema else "tickets"
+    leak, bulb = (statement.replace("tickets", table) for statement in (LEAK, BULB))
+    flag = f"insert into flags select {kind}id from {table} where title = '{{}}'"
+    columns = [part.split()[0] for part in schema.rpartition("(")[2].split(",")]
+    values = dict(zip(columns, [kind.strip("', "), 900][-len(columns) :], strict=True))
+    rows = [{"insert": table, "values": {"id": key, "title": title}} for key, title in ((900, "Leak"), (901, "Bulb"))]
+    task = f"expect: {json.dumps([*rows, {'insert': 'flags', 'values': values}])}\n" * (form != "solution")
+    task += solution(leak, bulb, flag.format("Leak")) * (form != "expect")
+    suite = make_suite(schema, task, settings=settings and f"references: {{flags.target: {settings}}}")
+    assert verdicts(suite, [bulb, leak, flag.format("Leak")], [bulb, leak, flag.format("Bulb")]) == ["passed", "failed"]
+
+
+def test_the_type_of_a_link_says_which_rows_may_be_renamed():
+    on_customer = "insert into flags values (8, {})"
+    leak, bulb = (statement.replace("tickets", "desk_ticket") for statement in (LEAK, BULB))
+    schema = DJANGO % "integer" + "insert into desk_customer values (1), (2);"
+    suite = make_suite(schema, solution(leak, bulb, on_customer.format(1)))
+    assert verdicts(suite, *([bulb, leak, on_customer.format(n)] for n in (1, 2))) == ["passed", "failed"]
+
+
+def test_a_link_that_cannot_be_known_is_refused_with_the_line_to_add():
+    schema = TICKETS + "create table flags (target_kind text, target_id integer);"
+    task = solution(LEAK, BULB, "insert into flags values ('T', 1)")
+    with pytest.raises(stategrade.BadInput, match=r"references: \{flags.target_id: \{target_kind: \{T: tickets.id"):
+        stategrade.run(make_suite(schema, task), "idle")
+    no_link = make_suite(schema, task, settings="references: {flags.target_id: null}")
+    assert verdicts(no_link, [BULB, LEAK, "insert into flags values ('T', 1)"]) == ["passed"]
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("about integer", "id"), ("line text", "'See #' || id"), ("data json", "json_object('id', id)")],
+)
+def test_what_may_be_a_key_decides_only_attempts_with_the_same_keys(column, value):
+    flag = f"insert into flags select {value} from tickets where title = '{{}}'"
+    suite = make_suite(TICKETS + f"create table flags ({column});", solution(LEAK, BULB, flag.format("Leak")))
+    attempts = ([*order, flag.format(title)] for order in ([LEAK, BULB], [BULB, LEAK]) for title in ("Leak", "Bulb"))
+    assert verdicts(suite, *attempts, [BULB, LEAK]) == ["passed", "failed", "error", "error", "failed"]
+
+
+def test_a_number_that_only_equals_a_new_key_is_no_link():
+    sale = "insert into sales values ({}, 2)"
+    suite = make_suite(TICKETS + "create table sales (qty, tier);", solution(LEAK, BULB, sale.format(1)))
+    assert verdicts(suite, *([BULB, LEAK, sale.format(n)] for n in (1, 2))) == ["passed", "failed"]
+
+
+def on_postgres(url, task):
+    return suite_with({"database": url, "tools": "tools.py"}, task)
+
+
+@pytest.mark.service
+def test_a_postgresql_key_without_a_sequence_is_not_renamed():
+    with postgres_database(ROOMS) as url:
+        assert verdicts(on_postgres(url, EXPECT_412), [room(412)], [room(102)]) == ["passed", "failed"]
+
+
+@pytest.mark.service
+@pytest.mark.parametrize(
+    "flags",
+    [
+        """create table flags (paid_for int) partition by range (paid_for);
+        create table low partition of flags for values from (0) to (99);
+        alter table low add foreign key (paid_for) references tickets""",
+        "create table base (paid_for int references tickets); create table flags () inherits (base)",
+    ],
+)
+def test_a_foreign_key_of_a_partition_or_an_ancestor_is_followed(flags):
+    flag = "insert into flags select id from tickets where title = '{}'"
+    with postgres_database(TICKETS.replace("integer", "serial") + flags) as url:
+        suite = on_postgres(url, solution(LEAK, BULB, flag.format("Leak")))
+        assert verdicts(suite, *([BULB, LEAK, flag.format(title)] for title in ("Leak", "Bulb"))) == [
+            "passed",
+            "failed",
+        ]
+
+
+@pytest.mark.service
+def test_a_table_that_inherits_a_serial_key_renames_new_rows_and_keeps_old_ones():
+    schema = """create table receipt (receipt_id serial primary key, cents int);
+        create table recent () inherits (receipt); insert into recent (cents) values (1)"""
+    add, raise_it = "insert into recent (cents) values ({})", "update recent set cents = 2 where cents = 1"
+    with postgres_database(schema) as url:
+        suite = on_postgres(url, solution(add.format(3), add.format(5), raise_it))
+        replaced = ["delete from recent", *map(add.format, (2, 3, 5))]
+        assert verdicts(suite, [raise_it, add.format(5), add.format(3)], replaced) == ["passed", "failed"]
