@@ -51,7 +51,7 @@ def test_a_pages_commands_run(page, desk):
 
 
 def test_the_task_tool_and_check_of_the_suites_page_work_together():
-    (task, _), (tool, check) = blocks("suites", "yaml"), blocks("suites", "python")
+    (task, *_), (tool, check) = blocks("suites", "yaml"), blocks("suites", "python")
     cli("new", "gym")
     Path("gym/tasks/thursday.yaml").write_text(f"{task}checks: [names_the_amount]\n")
     Path("gym/checks.py").write_text(check)

@@ -80,7 +80,11 @@ def test_what_reset_returns_is_the_servers_database_url():
         ("expect: []", BACKEND + "TABLES = {}", "refunds has no row to learn its columns from"),
         ("expect: []", BACKEND + "TABLES = ['refunds']", "TABLES must look like"),
         ("expect: []\nstart: {refunds: [{id: 1}]}", BACKEND + "def reset(): ...", "has no parameter to take them"),
-        ("solution: [python: {code: \"refunds.append({'id': 1, 'why': 'x'})\"}]", BACKEND, "adds or removes tables"),
+        (
+            "solution: [python: {code: \"refunds.append({'id': 1, 'why': 'x'})\"}]",
+            BACKEND,
+            "changes the database's definitions",
+        ),
     ],
     ids=lambda value: value[-25:],
 )
