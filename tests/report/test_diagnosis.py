@@ -94,7 +94,10 @@ def test_a_dropped_update_of_a_new_row_parts_at_the_update_and_not_at_the_insert
 
 
 def counter(tools):
-    files = {"suite.yaml": "database: schema.sql\n" + "tools: tools.py\n" * bool(tools), "tools.py": tools}
+    files = {
+        "suite.yaml": "database: schema.sql\nsettle_time: 0\n" + "tools: tools.py\n" * bool(tools),
+        "tools.py": tools,
+    }
     return make_suite("create table t (n integer);", "expect: [{insert: t, values: {n: 0}}]", files=files)
 
 
@@ -108,6 +111,7 @@ def test_a_lookup_that_was_answered_differently_is_marked():
 from itertools import count
 from stategrade import Database, tool
 numbers = count()
+__shared__ = True
 
 @tool
 def look() -> int:

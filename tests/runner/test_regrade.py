@@ -1,9 +1,12 @@
+import time
+
 import pytest
+import time_machine
 
 import stategrade
 from support.command import cli
 from support.runs import write_run
-from support.suites import make_suite, replay_file, step
+from support.suites import make_suite, replay_file, step, verdicts
 
 SCHEMA = "create table tickets (id integer primary key, status text, note text);"
 TASK = "expect: [{insert: tickets, values: {status: hold, note: exact}}]\n"
@@ -107,3 +110,36 @@ def test_attempts_at_another_task_are_not_regraded(task, words):
 
 def test_imported_results_have_nothing_to_regrade():
     assert "imported" in cli("regrade", write_run("a.run", ["."], imported_from="csv")).err
+
+
+def test_an_attempt_that_was_in_doubt_gets_its_verdict_once_the_suite_says():
+    schema, task = "create table rooms (no integer primary key);", "expect: [{insert: rooms, values: {no: 412}}]"
+    suite = make_suite(schema, task)
+    assert verdicts(suite, ["insert into rooms values (null)"], out="a.run") == ["error"]
+    assert (cli("regrade", "a.run").code, statuses_in("a.run")) == (0, ["error"])
+
+    with (suite / "suite.yaml").open("a") as file:
+        file.write("generated: rooms.no")
+
+    assert (cli("regrade", "a.run").code, statuses_in("a.run")) == (0, ["passed"])
+
+
+@pytest.mark.slow
+def test_a_time_that_followed_the_clock_is_held_against_the_day_of_its_attempt():
+    tools = '''
+    from datetime import UTC, datetime, timedelta
+
+    @tool
+    def lend(db: Database, days: int) -> None:
+        """Lend, by the real clock."""
+        db.insert("loans", due=datetime.now(UTC) + timedelta(days=days))
+    '''
+    suite = make_suite("create table loans (due datetime);", "solution: [lend: {days: 30}]", tools=tools)
+    verdicts(suite, [step("lend", days=30)], [step("lend", days=31)], out="a.run")
+
+    with time_machine.travel(time.time() + 5 * 86400):
+        assert (cli("regrade", "a.run").code, statuses_in("a.run")) == (0, ["passed", "failed"])
+
+
+def statuses_in(path):
+    return [attempt.status for attempt in stategrade.open_run(path).attempts()]

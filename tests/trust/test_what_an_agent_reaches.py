@@ -129,7 +129,9 @@ def test_openenv_clients_see_only_their_own_rows(suite):
 
 def test_a_handed_database_and_its_folder_hold_nothing_of_the_solution_or_another_attempt():
     task = "expect: [{insert: t, values: {word: hidden-state}}]"
-    suite = make_suite("create table t (word text);", task, files={"suite.yaml": "database: schema.sql"})
+    suite = make_suite(
+        "create table t (word text);", task, files={"suite.yaml": "database: schema.sql\nsettle_time: 0"}
+    )
     both_wrote, seen = threading.Barrier(2, timeout=30), {}
 
     def agent(episode):

@@ -48,6 +48,9 @@ async def examine(subject: Subject) -> Examination:
     if dossier.refusal is not None and not explained:
         kind: Kind = "not_repeatable" if dossier.unrepeatable else "solution_fails"
         found.defects.append(subject.defect(kind, "error", dossier.refusal, found.witnesses[0].play.steps))
+    elif dossier.objections and not any(defect.severity == "error" for defect in found.defects):
+        steps = found.witnesses[0].play.steps if found.witnesses else idle.steps
+        found.defects += [subject.defect(kind, "error", detail, steps) for kind, detail in dossier.objections]
     return found
 
 

@@ -52,6 +52,7 @@ class Verdict:
     only_generated_ids: bool = False  # a dataset's own test failed it, and renaming ids would remove every finding
     reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
     has_records: bool = True  # False for a dataset's servers that report no tables, so that no change can be seen
+    span: Span | None = None  # when the attempt was made, where a required time follows the clock
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,7 @@ class Transcript:
     events: list[Event]
     changes: list[Change]  # net, from the start to the end
     ending: Ending
+    span: Span | None = None  # when a stored attempt was made
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,6 +142,7 @@ class Attempt:
     interventions: Interventions | None = None  # None in a run with no fault and no safeguard
     reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
     warnings: list[str] = field(default_factory=list)  # how its warning notes begin, for reports that read no events
+    span: Span | None = field(default=None, compare=False)  # when it was made, where grading it again may need that
 
     @property
     def cost_usd(self) -> float | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
@@ -136,14 +136,21 @@ class Dossier:
     holds_wall_clock: bool = False  # at `now`
     other_processes: bool = False  # a server or a database, with a clock that may be out of reach
     refusal: str | None = None  # why a run would not grade this task
+    # Further reasons for a run to refuse the task, which do not keep an audit from grading it.
+    objections: Sequence[tuple[Literal["solution_fails", "graded_free_text"], str]] = ()
     unrepeatable: bool = False  # the refusal is that its solution ends differently each time
 
 
 class Backend(Protocol):
     """How a suite's tasks are set up and graded."""
 
-    def running(self, tasks: Sequence[Task]) -> AbstractAsyncContextManager[Mapping[str, str]]:
-        """Start what `tasks` share, and refuse any that cannot be graded. Yields the conditions to record."""
+    def running(
+        self, tasks: Sequence[Task], *, scripted: bool = False
+    ) -> AbstractAsyncContextManager[Mapping[str, str]]:
+        """Start what `tasks` share, and refuse any that cannot be graded. Yields the conditions to record.
+
+        A `scripted` agent costs nothing, so it may also play the tasks that only its very words would pass.
+        """
 
     def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]: ...
 

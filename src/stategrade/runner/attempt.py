@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 
 from stategrade.agents.player import Player
-from stategrade.core.attempt import Attempt, Check, SystemFailure, Transcript, Verdict
+from stategrade.core.attempt import Attempt, Check, Span, SystemFailure, Transcript, Verdict
 from stategrade.core.errors import Fault
 from stategrade.core.events import calls_in
 from stategrade.core.files import digest
@@ -32,6 +32,7 @@ async def make_attempt(
     """To `explain` a failure, its calls may be made again in another sandbox."""
     journal, seed, started = Journal(), attempt_seed(run_seed, task.id, number), time.monotonic()
     transcript: Transcript | None = None
+    began = time.time()
     judge = RememberingJudge(model_judge) if (model_judge := cast.judge(journal, seed)) else None
     try:
         async with (
@@ -50,6 +51,8 @@ async def make_attempt(
     except Fault as fault:
         error, changes = SystemFailure(fault.party, str(fault)), transcript.changes if transcript else []
         broken = Attempt(task.id, number, "error", error=error, events=journal.events, changes=changes)
+        if transcript is not None and fault.party == "task":  # a mended suite can still grade it
+            broken = replace(broken, ending=transcript.ending, span=Span(began, time.time()))
         return replace(broken, usage=journal.usage, interventions=journal.interventions)
     if explain and verdict.has_records and not verdict.passed:
         with suppress(Fault):  # the verdict stands without its explanation
@@ -73,7 +76,7 @@ def _rigged(
 
 async def play_once(suite: Suite, task: Task, player: Player, options: RunOptions) -> Attempt:
     """An attempt outside any run."""
-    async with casting(suite, player, options) as cast, suite.backend.running([task]):
+    async with casting(suite, player, options) as cast, suite.backend.running([task], scripted=True):
         return await make_attempt(suite.backend, cast, task, 0, options.seed)
 
 
@@ -97,4 +100,5 @@ def graded(attempt: Attempt, task: Task, transcript: Transcript, verdict: Verdic
         ending=transcript.ending,
         events=transcript.events,
         changes=transcript.changes,
+        span=verdict.span or attempt.span,
     )

@@ -47,7 +47,8 @@ async def run_campaign(
                 tasks = [task for task in suite.tasks if plan.get(task.id)]
                 # A cluster may have other keys and another network than this machine.
                 async with checking_meanwhile({} if options.ray else models_in_use(writer, tasks, cast, plan)):
-                    conditions = await stack.enter_async_context(suite.backend.running(tasks))
+                    running = suite.backend.running(tasks, scripted=cast.player.scripted)
+                    conditions = await stack.enter_async_context(running)
                 info = describe_run(suite, cast, options, conditions)
                 waiting = begin(writer, info, suite, cast, plan)
                 staffing = Staffing.of(suite, agent, cast, options, info, [task for task, due in waiting if due])

@@ -1,13 +1,14 @@
 """Today's checks on stored attempts. No agent and no user is called, and the judge only for a new question."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from stategrade.core.attempt import Attempt, Status, Transcript, Verdict
+from stategrade.core.attempt import Attempt, Span, Status, Transcript, Verdict
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import calls_in, messages_in
 from stategrade.core.phrases import some
@@ -42,14 +43,17 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> Regraded:
         if gone := [task.id for task in stored if task.id not in today]:
             raise BadInput(f"{path} cannot be regraded, because {suite.name} no longer has {some(gone)}")
         outcome = Regraded()
-        async with casting(suite, "idle", options) as cast, suite.backend.running([today[t.id] for t in stored]):
+        running = suite.backend.running([today[task.id] for task in stored], scripted=True)
+        async with casting(suite, "idle", options) as cast, running:
             with writer.transaction():
                 for attempt in writer.attempts():
-                    if attempt.status == "error":
-                        continue
+                    if attempt.status == "error" and attempt.span is None:
+                        continue  # it broke before its end
                     try:
                         again = await _again(attempt, today[attempt.task], suite, cast, info, options)
                     except Fault as fault:
+                        if attempt.status == "error":
+                            continue
                         place = f"{path}: {attempt.task}, attempt {attempt.number}"
                         raise BadInput(f"{place} cannot be regraded, so nothing was changed: {fault}") from None
                     writer.save(again)
@@ -68,7 +72,8 @@ async def _again(attempt: Attempt, task: Task, suite: Suite, cast: Cast, info: R
     backend = suite.backend
     if task.fill is None:
         _require_same_request(attempt, task)
-    journal, transcript = Journal(), Transcript(attempt.events, attempt.changes, attempt.ending or "agent_done")
+    span = attempt.span or Span(datetime.fromisoformat(info.started).timestamp() if info.started else 0, time.time())
+    journal, transcript = Journal(), Transcript(attempt.events, attempt.changes, attempt.ending or "agent_done", span)
     model_judge = cast.judge(journal, attempt_seed(info.seed or 0, task.id, attempt.number))
     same_judge = model_judge is None or cast.name_of("judge") == info.judge
     judge = RememberingJudge(model_judge, attempt.answers if same_judge else ())

@@ -1,6 +1,7 @@
 """One attempt's sandbox: a copy of the store, and the tools that work on it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -43,6 +44,7 @@ class AttemptSandbox:
     checks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # they see the state of this one's tools
     late: LateWrites = field(default_factory=LateWrites)
     may_change: bool = False
+    opened: float = field(default_factory=lambda: time.time())  # an audit may have moved the clock
 
     @property
     def writes_late(self) -> bool:

@@ -19,7 +19,7 @@ from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.database import Database
 from stategrade.sandbox.stores import UnfitRows
 from stategrade.sandbox.tally import SCHEMA_TABLE
-from stategrade.suites.checks import CheckFunction, evidence_of, run_check
+from stategrade.suites.checks import evidence_of, run_check
 from stategrade.suites.required.context import SuiteContext
 from stategrade.suites.required.outcome import Undecided
 from stategrade.suites.required.resolve import Required, resolve
@@ -42,9 +42,7 @@ class SuiteBackend:
     sandboxes: Sandboxes
     schema: Schema
     rules: Mapping[str, TaskRules]
-    checks: Mapping[str, CheckFunction]
     _required: dict[str, Required] = field(default_factory=dict)
-    _opened: dict[int, float] = field(default_factory=dict)
     _conditions: Mapping[str, str] = field(default_factory=dict)
     _is_audited: bool = False
     _shared_rows: Mapping[str, list[Row]] | None = None
@@ -63,11 +61,7 @@ class SuiteBackend:
     @asynccontextmanager
     async def sandbox(self, task: Task) -> AsyncIterator[AttemptSandbox]:
         async with self.sandboxes.open(self.rules[task.id]) as sandbox:
-            self._opened[id(sandbox)] = time.time()
-            try:
-                yield sandbox
-            finally:
-                del self._opened[id(sandbox)]
+            yield sandbox
 
     @asynccontextmanager
     async def restored(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
@@ -82,7 +76,7 @@ class SuiteBackend:
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         assert isinstance(sandbox, AttemptSandbox)
         rules, events = self.rules[task.id], transcript.events
-        required, span = self._required[task.id], Span(self._opened.get(id(sandbox), 0), time.time())
+        required, span = self._required[task.id], transcript.span or Span(sandbox.opened, time.time())
         try:
             findings = await required.findings(sandbox, transcript.changes, span)
         except Undecided as undecided:
@@ -107,7 +101,8 @@ class SuiteBackend:
         # No answer of the judge could save a wrong state, so it is not paid for one.
         if judge is not None and not findings and all(check.passed for check in checks):
             checks += [Check("rubric", rubric, await judge.holds(rubric, dialogue(events))) for rubric in rules.rubrics]
-        return Verdict(not findings and all(check.passed for check in checks), findings, checks)
+        passed = not findings and all(check.passed for check in checks)
+        return Verdict(passed, findings, checks, span=span if required.follows_a_clock else None)
 
     @asynccontextmanager
     async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["SuiteBackend"]:
@@ -127,7 +122,8 @@ class SuiteBackend:
                 await self._resolve([task])
             except BrokenSolution as broken:
                 refusal = broken
-        required = [None] * len(rules.end_states) if refusal else [o.changes for o in self._required[task.id].outcomes]
+        known = Required() if refusal else self._required[task.id]
+        required = [outcome.changes for outcome in known.outcomes] or [None] * len(rules.end_states)
         declared = (
             None
             if end.expect is None
@@ -147,6 +143,10 @@ class SuiteBackend:
             now=datetime.fromisoformat(self._conditions["clock"]),
             other_processes=not self.sandboxes.store.repeatable,
             refusal=None if refusal is None else str(refusal),
+            objections=[
+                *(("solution_fails", text) for text in known.refusals),
+                *(("graded_free_text", text.advice) for text in known.graded_free_text),
+            ],
             unrepeatable=isinstance(refusal, UnrepeatableSolution),
         )
 
@@ -156,7 +156,6 @@ class SuiteBackend:
         return SuiteContext(self.schema, boxes.store, boxes.tools, boxes.knowledge_about, now, bool(boxes.servers))
 
     def _refuse_ungradable(self, task: Task, scripted: bool) -> None:
-        """A script costs nothing and may have the very words, so graded free text does not stop it."""
         required = self._required[task.id]
         if required.refusals:
             raise BadInput(required.refusals[0])

@@ -120,7 +120,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         user_tools=user_tools,
         late=LateWrites(suite.settle_time if others_write else 0, on_postgres=isinstance(database, str)),
     )
-    backend = SuiteBackend(sandboxes, schema, rules, checks)
+    backend = SuiteBackend(sandboxes, schema, rules)
     provisions = Provisions(
         toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
         invariants=SuiteInvariants(list(suite.invariants)) if suite.invariants else None,

@@ -49,7 +49,7 @@ class DatasetBackend:
     _sandboxes: dict[str, ServersSandbox] = field(default_factory=dict)  # the open ones, by session
 
     @asynccontextmanager
-    async def running(self, tasks: Sequence[Task]) -> AsyncIterator[Mapping[str, str]]:
+    async def running(self, tasks: Sequence[Task], *, scripted: bool = False) -> AsyncIterator[Mapping[str, str]]:
         cases = [self.cases[task.id] for task in tasks]
         for case in cases:
             if case.function.test is None and self.options.needs_verdicts:

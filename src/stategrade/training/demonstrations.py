@@ -47,7 +47,7 @@ async def demonstrations(source: str, suite: Suite, tasks: Sequence[Task]) -> li
     """Only of `tasks`, so that no evaluation task comes in through a run file."""
     stored = None if source == SOLUTIONS else _passing(Path(source).expanduser(), tasks)
     found = []
-    async with casting(suite, Reference(), RunOptions()) as cast, suite.backend.running(tasks):
+    async with casting(suite, Reference(), RunOptions()) as cast, suite.backend.running(tasks, scripted=True):
         passing = await _solved(suite, cast, tasks) if stored is None else stored
         for task in tasks:
             if not (conversations := passing[task.id]):

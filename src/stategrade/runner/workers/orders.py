@@ -32,7 +32,10 @@ class Orders:
         """Raises `BadInput`."""
         suite = self.recipe.follow(self.folder)
         tasks = [task for task in suite.tasks if self.tasks.get(task.id) == task.digest]
-        async with casting(suite, self.agent, self.options) as cast, suite.backend.running(tasks) as conditions:
+        async with (
+            casting(suite, self.agent, self.options) as cast,
+            suite.backend.running(tasks, scripted=cast.player.scripted) as conditions,
+        ):
             info = describe_run(suite, cast, self.options, conditions)
             ours, theirs = ({**run.identity, "stategrade's version": run.version} for run in (info, self.info))
             differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]

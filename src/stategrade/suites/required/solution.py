@@ -78,7 +78,7 @@ async def play_solution(
     after_calls: Callable[[list[PlayedCall]], None] = lambda calls: None,
 ) -> Play:
     """Raises `BrokenSolution`. `after_calls` runs before the wait for late writes."""
-    copy, lane, calls, opened = sandbox.copy, sandbox.lane, [], time.time()
+    copy, lane, calls = sandbox.copy, sandbox.lane, []
     await lane.call(copy.watch_keys)
     for step, place in zip(end.solution or (), end.step_places, strict=True):
         if isinstance(step, ToolStep) and (
@@ -94,7 +94,7 @@ async def play_solution(
             f"({', '.join(altered)}), and only those that are there at the start can be graded. Declare them in the "
             f"suite's database, or put {SCHEMA_TABLE.name} under `ignore`."
         )
-    play = Play(calls, changes, Span(opened, time.time()), await lane.call(copy.other_reading, changes))
+    play = Play(calls, changes, Span(sandbox.opened, time.time()), await lane.call(copy.other_reading, changes))
     keys = defaultdict(list)
     for table, column, value in written_cells([*changes, *(play.other_reading or ())]):
         if column in schema[table].assignable and value is not None:
