@@ -50,6 +50,19 @@ def test_a_server_of_a_suite_with_no_now_reads_the_real_clock():
     assert shown_conditions(silent)["clock"] == "real in the server"
 
 
+@pytest.mark.slow
+def test_a_server_that_confirms_its_clock():
+    assert clock_in_reports({"server": server(), "now": NOW}) == f"{STATED} in the server"
+
+
+@pytest.mark.service
+def test_only_the_server_that_confirms_is_given_the_suites_time():
+    require("perl")
+    servers = {"shop": server(), "mail": {"command": ["perl", "server.pl"]}}
+    clock = clock_in_reports({"server": servers, "now": NOW}, {"server.pl": PERL_SERVER})
+    assert clock == f"{STATED} in the server shop, but real in the server mail"
+
+
 @pytest.mark.service
 @pytest.mark.parametrize(("env", "more"), [({}, ""), ({"TODAY": "{now}"}, " (except where {now} is used)")])
 def test_a_server_whose_clock_cannot_be_set(env, more, caplog):

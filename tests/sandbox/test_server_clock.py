@@ -180,3 +180,9 @@ def test_a_helper_in_another_language_is_named():
     start = f"import subprocess; helper = subprocess.Popen([{shutil.which('cat')!r}], stdin=subprocess.PIPE)"
     _, reach = answers(server(env={"AT_START": start}))
     assert (reach.is_set, reach.real_in) == (True, ("cat",))
+
+
+def test_a_time_of_day_that_a_solution_writes_is_seen_to_differ(caplog):
+    task = """solution: [sql: {statement: "insert into marks (day) values (strftime('%H:%M'))"}]"""
+    stategrade.run(suite_with({"server": server(), "now": NOW}, task, schema=SCHEMA), "idle", k=1)
+    assert "`ignore: [marks.day]`" in caplog.text

@@ -123,7 +123,7 @@ class SuiteBackend:
             except BrokenSolution as broken:
                 refusal = broken
         known = Required() if refusal else self._required[task.id]
-        required = [outcome.changes for outcome in known.outcomes] or [None] * len(rules.end_states)
+        required = [None] * len(rules.end_states) if refusal else [outcome.changes for outcome in known.outcomes]
         declared = (
             None
             if end.expect is None

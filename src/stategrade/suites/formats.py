@@ -74,7 +74,8 @@ class LimitsFormat(_Format):
 
 class ServerFormat(_Format):
     command: Annotated[Words, BeforeValidator(_words, json_schema_input_type=Words | Text)] = _key(
-        "Starts the server in the suite's folder. {database_url}, {database_path}, {port} and {python} are filled in.",
+        "Starts the server in the suite's folder. "
+        "{database_url}, {database_path}, {port}, {python} and {now} are filled in.",
         ...,
     )
     env: dict[str, Argument] = _key("Further variables, with the same placeholders, and ${NAME} for one of yours.", {})

@@ -72,10 +72,12 @@ class Sandboxes:
             self._solutions = Turns(_SOLUTIONS_AT_ONCE, self.most_settling)  # each run may have another event loop
             if self.store.one_at_a_time:
                 self._turn = asyncio.Lock()
-            conditions = clock_conditions(self._now, self.store, self.servers, self._hands_database) | dict(of_store)
+            conditions = dict(of_store)
             if self.servers:
                 await self._list_served_tools()
                 conditions["servers' tools"] = digest([list(map(asdict, tools)) for tools in self._served])
+            # Only now, since a server's first start shows whether its clock can be set.
+            conditions = clock_conditions(self._now, self.store, self.servers, self._hands_database) | conditions
             self._conditions = conditions
             try:
                 yield conditions

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 from stategrade.core.attempt import Finding, Span
 from stategrade.core.change_words import row_text, value_text
@@ -12,6 +13,7 @@ from stategrade.core.errors import BadInput, Fault
 from stategrade.core.task import Task, ToolStep
 from stategrade.grading.findings import findings_for, paired_rows
 from stategrade.sandbox.attempt import AttemptSandbox
+from stategrade.sandbox.server_clock import servers_later_by
 from stategrade.sandbox.stores import Copy
 from stategrade.suites.required.context import SuiteContext, TaskContext
 from stategrade.suites.required.defaults import require_defaults
@@ -23,6 +25,7 @@ from stategrade.suites.required.outcome import Outcome
 from stategrade.suites.required.rows import RequiredRow, is_graded, rows_of
 from stategrade.suites.required.solution import Play, PlayedCall, play_solution, written_cells
 from stategrade.suites.required.varying import (
+    SERVERS_LATER,
     doubt_numbering,
     may_follow_a_clock,
     places,
@@ -207,11 +210,10 @@ class _EndState:
             self._second_play = asyncio.create_task(self._second(_CLOCK_TICK * waits))
 
     async def _second(self, pause: float) -> Play:
-        has_servers = self._context.suite.has_servers  # whose clocks may start anew with each sandbox
-        await asyncio.sleep(0 if has_servers else pause)
-        async with self._opened() as sandbox:
-            await asyncio.sleep(pause if has_servers else 0)
-            return await play_solution(self._context.task.id, self._end, self._schema, sandbox)
+        await asyncio.sleep(pause)
+        with servers_later_by(timedelta(seconds=SERVERS_LATER)):
+            async with self._opened() as sandbox:
+                return await play_solution(self._context.task.id, self._end, self._schema, sandbox)
 
     def _opened(self) -> AbstractAsyncContextManager[AttemptSandbox]:
         return self._sandboxes.open_for_solution(self._context.rules)

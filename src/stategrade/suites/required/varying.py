@@ -37,6 +37,7 @@ _TIME_OF_DAY = re.compile(r"\d\d:(\d\d):(\d\d)")
 _DECADE = 10 * 365 * 86400
 _JUST_NOW = 5
 _BETWEEN_ZONES = 900
+SERVERS_LATER = 90  # in a second play, or clocks that start at the suite's time would give the same times again
 
 
 class UnrepeatableSolution(BrokenSolution):
@@ -149,7 +150,7 @@ def _moved_with_the_clock(column: Column, first: Play, second: Play) -> bool:
         return False
     elapsed = max(first.span.end, second.span.end) - first.span.start
     pairs = zip(*(sorted(filter(None, times)) for times in (earlier, later)), strict=False)
-    return all(one > _DECADE and abs(other - one) <= elapsed + _JUST_NOW for one, other in pairs)
+    return all(one > _DECADE and abs(other - one) <= elapsed + SERVERS_LATER + LEEWAY for one, other in pairs)
 
 
 def _is_the_time_of_its_write(table: str, column: str, value: Any, context: TaskContext) -> bool:
