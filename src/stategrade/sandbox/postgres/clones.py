@@ -7,7 +7,7 @@ import re
 import secrets
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -37,6 +37,7 @@ def _prefix(run: str) -> str:
 class Clones:
     _keeper: Connection
     settings: DatabaseSettings
+    _prepare: Callable[[str], None]
 
     def __init__(self, source: Source) -> None:
         self._source, self._run = source, secrets.token_hex(8)[:15]
@@ -82,8 +83,9 @@ class Clones:
     def configure_template(self) -> None:
         self.settings.apply(self.template, self._keeper)
 
-    def seal_template(self) -> None:
-        """No database can be cloned while something is connected to it."""
+    def seal_template(self, prepare: Callable[[str], None]) -> None:
+        """Start making clones, and `prepare` each. No database can be cloned while something is connected to it."""
+        self._prepare = prepare
         self._keeper.execute(f"alter database {self.template} allow_connections false")
         self._ready.extend(self._workers.submit(self._make) for _ in range(READY_AHEAD))
 
@@ -121,6 +123,7 @@ class Clones:
         name, admin = f"{_prefix(self._run)}_{next(self._numbers)}", self._own_connection()
         self._create(name, self.template + self._strategy, admin)
         self.settings.apply(name, admin)
+        self._prepare(name)
         return name
 
     def _drop_abandoned(self, admin: Connection, finished: str | None = None) -> None:

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
@@ -170,6 +170,20 @@ class Connections:
         with self._lock:
             if connection := self._idle.pop(database, None):
                 connection.close()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.popitem()[1].close()
+
+    def open_ahead(self, database: str, warm_up: Callable[[Connection], object]) -> None:
+        """Have a connection waiting, unless that would push out one that an attempt is using."""
+        if len(self._idle) < _KEPT_IDLE - 1:
+            connection = self._open(database)
+            try:
+                warm_up(connection)
+            finally:
+                self._keep(database, connection)
 
     def _open(self, database: str) -> Connection:
         connection = (self._source.connect if self._for_grading else self._source.log_in)(database, self._settings)

@@ -13,6 +13,7 @@ from stategrade.sandbox.database import quote
 from stategrade.sandbox.postgres.cells import decoded, fixed_spelling, select_list
 from stategrade.sandbox.postgres.clone import Access, Clone
 from stategrade.sandbox.postgres.clones import Clones, require_rights
+from stategrade.sandbox.postgres.definitions import fingerprint
 from stategrade.sandbox.postgres.rights import withheld_rights
 from stategrade.sandbox.postgres.row_security import closed_tables, past_policies
 from stategrade.sandbox.postgres.schema import Relation, read_relations
@@ -33,7 +34,7 @@ class PostgresStore:
 
     def __init__(self, url: str, now: datetime, *, shared: bool) -> None:
         self._source, self._now = Source(url), now
-        self._most_for_tools = _CONNECTIONS_BESIDE_SERVERS if shared else _CONNECTIONS_FOR_TOOLS
+        self._is_shared, self._is_running = shared, False
         self._hidden_samples: dict[str, dict[str, list[Any]]] = {}
         with self._source.reading() as connection:
             self._relations, self.untracked = read_relations(connection)
@@ -50,14 +51,20 @@ class PostgresStore:
         if relation.sql_name not in self._hidden:
             with self._source.reading() as connection:
                 return _sample(connection, relation, column)
-        if table not in self._hidden_samples:  # all at once, since it takes a lock
-            with (
-                self._source.explaining("cannot be read"),
-                self._source.connect(self._source.name) as connection,
-                past_policies(self._source, connection, relation.sql_name),
-            ):
+        if table not in self._hidden_samples:  # all at once, since it takes a clone or a lock
+            with self._source.explaining("cannot be read"), self._unhidden(relation) as connection:
                 self._hidden_samples[table] = {name: _sample(connection, relation, name) for name in relation.columns}
         return self._hidden_samples[table][column]
+
+    @contextmanager
+    def _unhidden(self, relation: Relation) -> Iterator[Connection]:
+        if self._is_running:
+            with self._untouched() as connection:
+                yield connection
+        else:
+            source = self._source
+            with source.connect(source.name) as connection, past_policies(source, connection, relation.sql_name):
+                yield connection
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:
@@ -66,13 +73,25 @@ class PostgresStore:
         self._clones = Clones(self._source)
         with ExitStack() as stack:
             with self._source.explaining("cannot be copied"):
+                connections = stack.enter_context(ExitStack())  # closed last, once no clone is being made
                 stack.enter_context(self._clones.reserved())
                 try:
                     rows = self._prepare_template(by_dump=False)
                 except psycopg.errors.InsufficientPrivilege:  # another role's tables are ours once restored
                     rows = self._prepare_template(by_dump=True)
-                self._clones.seal_template()
-            yield {"database's content": rows}
+                connections.callback(self._access.for_tools.close)
+                connections.callback(self._access.for_grading.close)
+                self._clones.seal_template(self._connect_ahead)
+            self._is_running = True
+            try:
+                yield {"database's content": rows}
+            finally:
+                self._is_running = False
+
+    def _connect_ahead(self, clone: str) -> None:
+        self._access.for_grading.open_ahead(clone, fingerprint)
+        if not self._is_shared:
+            self._access.for_tools.open_ahead(clone, lambda connection: None)
 
     @contextmanager
     def copy(self, start: StartRows) -> Iterator[Copy]:
@@ -92,10 +111,11 @@ class PostgresStore:
                 raise BadInput(f"{self._source.shown}: its tables have changed since the suite was loaded")
             self._tracking = install(template, self._source.is_superuser, rights, self._clones.configure_template)
             settings = self._clones.settings.for_sessions
+            most_for_tools = _CONNECTIONS_BESIDE_SERVERS if self._is_shared else _CONNECTIONS_FOR_TOOLS
             self._access = Access(
                 self._source,
                 settings,
-                Connections(self._source, self._most_for_tools, settings, for_grading=False),
+                Connections(self._source, most_for_tools, settings, for_grading=False),
                 Connections(self._source, _CONNECTIONS_FOR_GRADING, settings, for_grading=True),
                 withheld_rights(template),
             )
