@@ -160,6 +160,16 @@ def test_grading_sees_every_row_and_tools_meet_the_policies(application, tools):
     assert (closed, "violates row-level security" in refused, counted) == ("[[1]]", True, "[[2]]")
 
 
+def test_a_check_sees_every_row_through_a_view_whatever_role_sessions_start_in(application):
+    schema = TENANTS + "create view every_order as select * from orders;"
+    checks = "def sees(e): assert len(e.db.all('select * from every_order')) == 2"
+    with owned(schema, as_superuser="alter database {database} set role = {role}") as (_, url, name), application(url):
+        settings = {"database": url, "checks": "checks.py", "invariants": "sees"} | TOOLS
+        look = TENANT + "select current_user, count(*) from every_order"
+        (attempt,) = replay(suite_with(settings, files={"checks.py": checks}), [look])
+    assert (attempt.status, results(attempt)) == ("passed", [[[name, 1]]])
+
+
 def test_a_run_is_not_resumed_on_other_rows_behind_a_policy():
     with owned(TENANTS) as (url, as_superuser, _):
         suite = suite_with({"database": url} | TOOLS)

@@ -225,6 +225,14 @@ def test_a_virtual_table_of_an_unknown_module_is_graded_through_its_storage(suit
     assert verdicts(suite(schema, solution(add)), *attempts) == ["passed", "failed"]
 
 
+def test_a_full_text_table_with_an_unknown_tokenizer_is_graded_through_its_storage(suite):
+    schema = """
+        create table t (v); create virtual table notes using fts5(body, tokenize = ascii); insert into notes values ('a');
+        pragma writable_schema = on; update sqlite_schema set sql = replace(sql, 'ascii', 'mine') where name = 'notes';
+    """
+    assert verdicts(suite(schema), [], ["delete from notes_content"]) == ["passed", "failed"]
+
+
 def test_a_dump_with_a_full_text_table_is_graded(suite):
     with closing(sqlite3.connect(":memory:")) as source:
         source.executescript("create virtual table notes using fts4(body); insert into notes values ('a')")

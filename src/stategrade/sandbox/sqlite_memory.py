@@ -73,6 +73,7 @@ class _Untriggered:
         """Note each table that a statement may write, itself or through triggers, as SQLite compiles it."""
         if action in _WRITES:
             self._written.add(first or "")
+            self.may_be_redefined |= first == "sqlite_master"
         elif action == sqlite3.SQLITE_ALTER_TABLE:
             self._altered.add(second or "")
         return sqlite3.SQLITE_OK

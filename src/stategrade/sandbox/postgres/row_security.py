@@ -22,6 +22,16 @@ _RESTRICTIONS = """
 _LOCK_WAIT = "2s"
 
 
+def acts_as_another_role(connection: Connection) -> bool:
+    """Return whether a view or a function would put even a superuser's query under a policy."""
+    found = connection.execute(f"""
+        select from pg_roles where not rolsuper and not rolbypassrls and exists ({_SECURED}) and oid in (
+            select relowner from pg_class where relkind = 'v' union all select proowner from pg_proc where prosecdef
+        )
+    """)
+    return bool(found.fetchall())
+
+
 def open_to_grading(connection: Connection, home: str) -> None:
     """Add the function that tells grading's connections from others, and have every policy give way to it."""
     sees_all = f"{home}.{SEES_ALL}()"

@@ -30,8 +30,10 @@ _FOR_CLIENTS = re.compile(r"(schema|connection_limit|pool_timeout|socket_timeout
 # The zone and the wait yield to what the database, the role or the URL sets, but not to the server's own files.
 _SESSION = """
     set synchronous_commit = off; set jit = off;
-    select set_config(name, case name when 'TimeZone' then 'UTC' else '20s' end, false) from pg_settings
-    where name in ('TimeZone', 'lock_timeout') and source not in ('database', 'user', 'database user', 'client')
+    select set_config(name, value, false) from pg_settings
+    join (values ('TimeZone', 'UTC'), ('lock_timeout', '20s'), ('idle_session_timeout', '0')) ours (name, value)
+        using (name)
+    where source not in ('database', 'user', 'database user', 'client') or name = 'idle_session_timeout'
 """
 # The URL or a setting may start each session in another role. Ours is the one that logged in, unless that has less.
 _OWN_ROLE = """

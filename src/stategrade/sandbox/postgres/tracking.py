@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from stategrade.sandbox.postgres.cells import SPELLING, decoded, fixed_spelling, select_list
 from stategrade.sandbox.postgres.definitions import fingerprint, read_definitions
 from stategrade.sandbox.postgres.rights import Rights
-from stategrade.sandbox.postgres.row_security import closed_tables, open_to_grading, unforced
+from stategrade.sandbox.postgres.row_security import acts_as_another_role, closed_tables, open_to_grading, unforced
 from stategrade.sandbox.postgres.schema import OWN_PREFIX, OWN_SCHEMA, RELATIONS, Relation
 from stategrade.sandbox.postgres.source import Connection
 from stategrade.sandbox.tally import (
@@ -101,7 +101,7 @@ def install(
                 return null;
             end $$
         """)
-        if not is_superuser:
+        if not is_superuser or acts_as_another_role(connection):
             open_to_grading(connection, home)
         if rights:
             rights.forbid_writes(connection, home)
