@@ -227,7 +227,8 @@ def test_a_virtual_table_of_an_unknown_module_is_graded_through_its_storage(suit
 
 def test_a_full_text_table_with_an_unknown_tokenizer_is_graded_through_its_storage(suite):
     schema = """
-        create table t (v); create virtual table notes using fts5(body, tokenize = ascii); insert into notes values ('a');
+        create table t (v); create virtual table notes using fts5(body, tokenize = ascii);
+        insert into notes values ('a');
         pragma writable_schema = on; update sqlite_schema set sql = replace(sql, 'ascii', 'mine') where name = 'notes';
     """
     assert verdicts(suite(schema), [], ["delete from notes_content"]) == ["passed", "failed"]

@@ -21,21 +21,30 @@ _HIDDEN = """
     ) from pg_class c where relkind = 'r' and relpersistence <> 't' and relrowsecurity and row_security_active(oid)
 """
 _ENTRY = re.compile(r"^\d+; (\d+) (\d+) (ACL |DEFAULT ACL |COMMENT |SECURITY LABEL |ROW SECURITY |)\S.*", re.MULTILINE)
+_ROW_SECURITY = "ROW SECURITY "
 _CHUNK = 2**20  # bytes
 
 
 def copy_by_dump(source: Source, target: str) -> Rights | None:
     """Copy the source into an empty database. Return its rights, if some objects may have become ours."""
     programs = _programs(source)
-    with scratch_folder() as folder:
+    with scratch_folder() as folder, source.connect(source.name) as original, source.connect(target) as copy:
+        original.execute("set search_path = ''; set idle_in_transaction_session_timeout = 0")
         archive = _Archive(source, programs, folder, target)
-        if source.is_superuser:
-            archive.dump()
-            archive.restore()
-            return None
-        with source.connect(source.name) as original, source.connect(target) as copy:
-            original.execute("set search_path = ''; set idle_in_transaction_session_timeout = 0")
+        if not source.is_superuser:
             return _copy_in_steps(source, archive, original, copy)
+        archive.dump()
+        archive.restore(only=lambda entry: entry[3] != _ROW_SECURITY)
+        copy.execute("set session_replication_role = replica")  # the user's event triggers are not to hear of it
+        _enable_row_security(original, copy)
+        return None
+
+
+def _enable_row_security(original: Connection, copy: Connection) -> None:
+    """Come last, so that foreign keys are checked and materialized views filled from every row."""
+    secured = "select oid::regclass::text from pg_class where relrowsecurity and relpersistence <> 't'"
+    for (table,) in original.execute(secured):
+        copy.execute(f"alter table {table} enable row level security")
 
 
 def _copy_in_steps(source: Source, archive: "_Archive", original: Connection, copy: Connection) -> Rights:
@@ -66,11 +75,10 @@ def _copy_in_steps(source: Source, archive: "_Archive", original: Connection, co
             while chunk := saved.read(_CHUNK):
                 rows.write(chunk)
     archive.restore("--no-owner", "--section=post-data", only=first)
-    # Only now, so that foreign keys were checked and materialized views filled from every row.
-    archive.restore("--no-owner", only=lambda entry: entry[3] == "ROW SECURITY ")
+    _enable_row_security(original, copy)
     rights.restore_owners(copy)
     # Some are on what was left out, or on PostgreSQL's own objects, and those cannot be given.
-    archive.restore("--no-owner", only=lambda entry: entry[3] not in ("", "ROW SECURITY "), may_fail=True)
+    archive.restore("--no-owner", only=lambda entry: entry[3] not in ("", _ROW_SECURITY), may_fail=True)
     return rights
 
 
@@ -83,16 +91,13 @@ class _Archive:
         options += ("--format=custom", "--compress=0", f"--file={self._file}", *self._options(self._source.name))
         _run(self._source, self._programs / "pg_dump", *options)
 
-    def restore(
-        self, *options: str, only: Callable[[re.Match[str]], bool] | None = None, may_fail: bool = False
-    ) -> None:
+    def restore(self, *options: str, only: Callable[[re.Match[str]], bool], may_fail: bool = False) -> None:
         program = self._programs / "pg_restore"
-        if only:
-            entries = filter(only, _ENTRY.finditer(_run(self._source, program, "--list", self._file)))
-            if not (listed := "".join(f"{entry[0]}\n" for entry in entries)):
-                return
-            (self.folder / "list").write_text(listed, encoding="utf-8")
-            options += (f"--use-list={self.folder / 'list'}",)
+        entries = filter(only, _ENTRY.finditer(_run(self._source, program, "--list", self._file)))
+        if not (listed := "".join(f"{entry[0]}\n" for entry in entries)):
+            return
+        (self.folder / "list").write_text(listed, encoding="utf-8")
+        options += (f"--use-list={self.folder / 'list'}",)
         _run(self._source, program, *options, *self._options(self._target), self._file, may_fail=may_fail)
 
     def _options(self, database: str) -> list[str]:
