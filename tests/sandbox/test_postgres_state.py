@@ -276,3 +276,29 @@ def test_a_table_that_needs_a_superusers_extension_is_refused_only_where_it_has_
         assert verdicts(suite, []) == ["passed"]
         with psycopg.connect(url), pytest.raises(BadInput, match=r"trigger stamped .* needs the extension moddatetime"):
             replay(suite, [])
+
+
+def test_a_source_in_use_whose_objects_belong_to_a_group_keeps_their_owner_and_hidden_rows():
+    schema = """
+        create schema "My App"; create type "My App".pair as (a int, b int); create domain cents as int;
+        create table "My App"."Events" (
+            id int generated always as identity, tenant int, twice int generated always as (tenant * 2) stored
+        ) partition by list (tenant);
+        create table "My App"."Of 1" partition of "My App"."Events" default;
+        insert into "My App"."Events" (tenant) values (1), (2);
+        alter table "My App"."Of 1" enable row level security, force row level security;
+        create procedure nothing() language sql as 'select'; create aggregate total(int) (sfunc = int4pl, stype = int);
+    """
+    owners = """
+        select count(*) from (select relowner from pg_class union all select proowner from pg_proc
+        union all select typowner from pg_type union all select nspowner from pg_namespace where nspname <> 'public') o
+        where relowner = '{}'::regrole
+    """
+    task = "expect: [{delete: Events, where: {tenant: 2}}]"
+    with role("") as (group, _):
+        further = f"grant {group} to {{role}}; reassign owned by {{role}} to {group}"
+        with owned(schema, as_superuser=further) as (url, _, _), psycopg.connect(url, autocommit=True):
+            steps = [owners.format(group), 'delete from "My App"."Events" where twice = 4 returning id']
+            (attempt,) = replay(suite_with({"database": url} | TOOLS, task), steps)
+            ((on_the_source,),) = query(url, steps[0])
+    assert (attempt.status, results(attempt)) == ("passed", [[[on_the_source]], [[2]]])
