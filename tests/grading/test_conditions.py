@@ -1,5 +1,7 @@
 """Conditions in `expect`, and the columns that an insert leaves out."""
 
+import json
+
 import pytest
 
 import stategrade
@@ -197,7 +199,7 @@ def test_postgresqls_defaults_that_vary_are_still_required():
     insert = "insert into loans (title{}) values ('Tide'{})"
     given = [
         ("", ""),
-        (", rate", ", 0.1::real * 7::real"),
+        (", rate", ", 25.7::real - 25::real"),
         (", due", ", now()"),
         (", day", ", '2020-01-01'"),
         (", token", ", null"),
@@ -217,3 +219,62 @@ def test_numbers_in_postgresqls_json_and_arrays_are_exact(column):
             [f"insert into t values ({value.format(n)})"] for n in ("1.00000000040", "1", "1.0000000004000000001")
         )
         assert verdicts(suite, *attempts) == ["passed", "failed", "failed"]
+
+
+def writes(column, request, solved, tried, *, expect=True, settings=""):
+    """The verdicts on new rows with other texts than the solution's."""
+    insert = "insert into t (n, " + column + ") values (1, {})"
+    task = {"request": request, "solution": [{"sql": {"statement": insert.format(solved)}}]}
+    task |= {"expect": [{"insert": "t", "values": {"n": 1}}]} if expect else {}
+    schema = f"create table t (n integer, {column} text);"
+    suite = make_suite(schema, "", settings=settings, files={"tasks/t.yaml": json.dumps(task)})
+    return verdicts(suite, *([insert.format(text)] for text in tried))
+
+
+@pytest.mark.parametrize("options", [{}, {"expect": False, "settings": "free_text: t.comment"}])
+@pytest.mark.parametrize("solved", ["'thanks, all sorted'", "'Thanks, all sorted.'", "'Thanks, all sorted (Ann)'"])
+def test_what_the_user_quotes_has_to_be_in_free_text(solved, options):
+    tried = ["'Thanks, all sorted'", "'Go away'", "null"]
+    assert writes("comment", "Say 'thanks, all sorted'.", solved, tried, **options) == ["passed", "failed", "failed"]
+
+
+def test_free_text_may_be_left_out_unless_the_user_asks_for_it():
+    tried = ["'On its way'", "''", "null"]
+    assert writes("comment", "Order it.", "'It is ordered'", tried) == ["passed"] * 3
+    assert writes("comment", "Comment on it.", "'It is ordered'", tried) == ["passed", "failed", "failed"]
+
+
+def test_an_address_that_the_solution_tidies_up_is_not_free():
+    tried = ["'12 North Main Street'", "'99 Elm Road'", "'21 North Main Street'", "'12 north main st'"]
+    verdicts_on = writes("address", "I live at 12 north main st.", "'12 North Main Street'", tried)
+    assert verdicts_on == ["passed", "failed", "failed", "error"]
+
+
+@pytest.mark.parametrize("solved", ["null", "replace(notes, ' She sings.', '')"])
+def test_free_text_that_the_solution_clears_or_edits_is_required(solved):
+    schema = "create table t (id integer primary key, notes text); insert into t values (1, 'Ann has a BA in law. She sings.')"
+    edit = "update t set notes = {}"
+    suite = make_suite(schema, f'solution: [sql: {{statement: "{edit.format(solved)}"}}]\nfree_text: t.notes')
+    attempts = ([edit.format(text)] for text in (solved, "'x'", "notes || ' (removed)'"))
+    assert verdicts(suite, *attempts) == ["passed", "failed", "failed"]
+
+
+@pytest.mark.parametrize(("column", "word"), [("datetime", "now"), ("date", "today")])
+def test_now_in_expect_is_the_time_of_the_attempt(column, word):
+    schema = f"create table t (id integer primary key, at {column}); insert into t values (1, null)"
+    suite = make_suite(schema, f"expect: [{{update: t, where: {{id: 1}}, values: {{at: {word}}}}}]")
+    attempts = ([f"update t set at = {value}"] for value in (f"{column}('now')", f"{column}('now', '-1 day')", "'now'"))
+    assert verdicts(suite, *attempts, []) == ["passed", "failed", "failed", "failed"]
+
+
+def test_a_value_that_is_new_each_time_still_has_to_be_written_under_generated(caplog):
+    schema = "create table users (id integer primary key, hash text); insert into users values (1, 'a'), (2, 'b')"
+    reset = "update users set hash = hex(randomblob(8)) where id = {}"
+    task, attempts = f"solution: [sql: {{statement: {reset.format(1)}}}]", [[reset.format(1)], [reset.format(2)], []]
+    assert verdicts(make_suite(schema, task), *attempts) == ["error", "failed", "failed"]
+    assert ("generated: [users.hash]" in caplog.text, "ignore" in caplog.text) == (True, False)
+    assert verdicts(make_suite(schema, task, settings="generated: users.hash"), *attempts) == [
+        "passed",
+        "failed",
+        "failed",
+    ]

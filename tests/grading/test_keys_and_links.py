@@ -189,3 +189,37 @@ def test_a_table_that_inherits_a_serial_key_renames_new_rows_and_keeps_old_ones(
         suite = on_postgres(url, solution(add.format(3), add.format(5), raise_it))
         replaced = ["delete from recent", *map(add.format, (2, 3, 5))]
         assert verdicts(suite, [raise_it, add.format(5), add.format(3)], replaced) == ["passed", "failed"]
+
+
+@pytest.mark.parametrize("spelling", ["'INV-' || id", "printf('INV-%05d', id)", "id || ' ' || title"])
+def test_a_text_that_a_tool_makes_from_the_key_follows_the_key(spelling):
+    schema = f"""create table tickets (id integer primary key, title text, label text);
+        create trigger numbered after insert on tickets begin update tickets set label = {spelling} where id = new.id; end"""
+    suite = asked("Open 2 tickets.", schema, solution(LEAK, BULB))
+    stale = "update tickets set label = (select label from tickets where id = 1) where id = 2"
+    assert verdicts(suite, [BULB, LEAK], [BULB, LEAK, stale]) == ["passed", "failed"]
+
+
+def test_the_id_of_a_row_that_only_joins_two_others_does_not_count():
+    schema = """create table people (id integer primary key); insert into people values (1), (2), (3);
+        create table pairs (id integer primary key autoincrement, a references people, b references people);
+        insert into pairs (a, b) values (1, 1), (1, 2)"""
+    add = "insert into pairs (a, b) values (1, {})"
+    suite = make_suite(schema, solution("delete from pairs where b = 2", add.format(3)))
+    anew, moved = ["delete from pairs", add.format(3), add.format(1)], ["update pairs set b = 3 where b = 2"]
+    assert verdicts(suite, anew, moved, anew[:2], [add.format(3)]) == ["passed", "passed", "failed", "failed"]
+
+
+def test_a_key_that_the_user_names_is_not_any_key():
+    device = "3f2b8c1e-9d4a-4e6b-8a7c-1b2c3d4e5f60"
+    schema, task = (
+        "create table devices (id uuid primary key);",
+        f"expect: [{{insert: devices, values: {{id: {device}}}}}]",
+    )
+    listed = asked(f"Register {device}.", schema, task, settings="generated: devices.id")
+    assert verdicts(listed, *([f"insert into devices values ('{key}')"] for key in (device, "x"))) == [
+        "passed",
+        "failed",
+    ]
+    assigned = asked("Add room 102.", ROOMS, solution(room("null")))
+    assert verdicts(assigned, [room(102)], [room(201)]) == ["passed", "failed"]

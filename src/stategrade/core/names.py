@@ -6,7 +6,7 @@ from functools import lru_cache
 _NOTE = re.compile(r"(^|_)(notes?|comments?|remarks?|memo|summary)$")
 _PROSE = re.compile(
     r"(^|_)(reason|description|details|message|subject|body|text|justification|explanation|rationale|narrative"
-    r"|feedback)$"
+    r"|feedback|resolution|why|instructions)$"
 )
 _ID = re.compile(r"(^|_)(ids?|number|no|code|pin|ref|reference|sku|key|token)$")
 _CREATED = re.compile(r"(date_)?(created|inserted)(_(at|on|time|date|ts))?|creat(e|ion)_(time|date)")

@@ -18,6 +18,7 @@ class Condition:
     test: Test | None  # None holds for anything
     shown: Any  # as the expected value of a finding
     path: tuple[str, ...] = ()  # of a field inside JSON
+    beside: str | None = None  # another column; the test is then given both values, as a pair
 
     @property
     def field(self) -> str:
@@ -29,7 +30,10 @@ class Condition:
         return bool(self.shown == {"$any": True})
 
     def holds(self, row: Row) -> bool:
-        return self.test is None or self.test(self._value_in(row))
+        if self.test is None:
+            return True
+        value = self._value_in(row)
+        return self.test(value if self.beside is None else (value, row.get(self.beside)))
 
     def actual(self, row: Row) -> Any:
         """Return the value that is tested, in the form that a finding stores."""

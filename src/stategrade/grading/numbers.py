@@ -6,6 +6,7 @@ from decimal import Decimal
 _FEWEST_DECIMALS = 4  # a cent is never noise, however large the amount
 _LAST_PLACES = 8  # units in the last place that a few operations can lose
 _LEFT_BY_SUBTRACTION = 1e-9  # amounts in the millions leave less than this
+_LEFT_BY_FLOAT32_SUBTRACTION = 2e-4  # and amounts in the thousands, in 32 bits
 
 
 def without_noise(value: float) -> Decimal:
@@ -35,4 +36,8 @@ def without_float32_noise(value: float) -> Decimal:
     exact, short = without_noise(value), Decimal(f"{value:.6g}")
     _, digits, exponent = exact.as_tuple()
     is_long = len(digits) >= 7 and int(exponent) <= -_FEWEST_DECIMALS
-    return short if is_long and abs(float(short) - value) <= 2 * 2**29 * math.ulp(value) else exact
+    if not is_long:
+        return exact
+    if abs(round(value, 2) - value) <= min(_LEFT_BY_FLOAT32_SUBTRACTION, abs(value) * 1e-3):
+        return Decimal(repr(round(value, 2)))
+    return short if abs(float(short) - value) <= 2 * 2**29 * math.ulp(value) else exact

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from stategrade.core.changes import Table
 from stategrade.core.names import is_note_name, is_prose_name, is_update_time_name, snake_case
 from stategrade.sandbox.stores import Store
-from stategrade.suites.required.free_text import holds_codes, is_prose, may_hold_prose
 from stategrade.suites.required.rows import linking_columns
+from stategrade.suites.required.wording import holds_codes, is_prose, may_hold_prose
 from stategrade.suites.table_names import TableNames, type_column_of
 
 _TEXT_TYPE = re.compile(r"|text|clob|string|n?varchar\b.*|character varying.*|\w+ sub_type text", re.IGNORECASE)

@@ -10,6 +10,7 @@ from stategrade.core.errors import unknown
 from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.document import Document, Source, Where
 from stategrade.suites.formats import SuiteFormat
+from stategrade.suites.table_names import type_column_of
 
 
 def full_table_name(name: str, tables: Collection[str]) -> str | None:
@@ -82,9 +83,21 @@ def graded_schema(
         elif pattern != SCHEMA_TABLE.name:
             for table in named_tables(pattern, "ignore", position):
                 change(table, graded=False)
+    linked_to = {key.table for table in schema.values() for key in table.foreign_keys}
+    for table in [table for table in schema.values() if table.name not in linked_to and _only_joins(table)]:
+        change(table, key=(), ignored=table.ignored | table.assignable, assignable=frozenset())
     if not any(table.graded for table in schema.values()):
         raise document.problem(("database",), "there is no table to grade")
     return schema | {SCHEMA_TABLE.name: replace(SCHEMA_TABLE, graded=SCHEMA_TABLE.name not in suite.ignore)}
+
+
+def _only_joins(table: Table) -> bool:
+    """Return whether its rows are nothing but pairs of links, so that the id which an ORM adds names nothing."""
+    links = {column for key in table.foreign_keys for column in key.columns}
+    typed = ((column, type_column_of(table, column)) for column in table.columns)
+    links |= {name for pair in typed if pair[1] for name in pair if name}
+    rest = table.columns.keys() - links - table.ignored
+    return len(links) > 1 and bool(table.key) and rest == set(table.key) == table.assignable
 
 
 def with_links(table: Table, keys: Sequence[ForeignKey]) -> Table:

@@ -12,6 +12,10 @@ from stategrade.episode.keywords import keywords
 
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
 QUANTITY = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-]\d\d:?\d\d)?)?|\d\d?:\d\d(:\d\d)?|-?(?<!\d)\d+\.\d+")
+_QUOTED = re.compile(
+    r"""(?<!\w)(?:"([^"]{1,2000})"|\u201c([^\u201d]{1,2000})\u201d|`([^`]{1,2000})`"""
+    r"|['\u2018]((?:[^'\u2019\n]|(?<=\w)['\u2019](?=\w)){1,2000})['\u2019])(?!\w)"
+)
 _LONG_ID = 5  # characters; from here on it is found however it is spaced
 
 
@@ -38,6 +42,11 @@ class Text:
 
 
 _keywords, shared_text = lru_cache(maxsize=256)(keywords), lru_cache(maxsize=256)(Text)
+
+
+def quoted_in(text: str) -> list[str]:
+    """Return the passages in quotation marks. An apostrophe or an inch mark opens none."""
+    return [next(filter(None, groups)) for groups in _QUOTED.findall(text) if re.search(r"\w", "".join(groups))]
 
 
 def said_by_user(task: Task) -> Text:

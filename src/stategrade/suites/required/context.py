@@ -10,7 +10,7 @@ from stategrade.core.changes import Row, Schema
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task
 from stategrade.sandbox.stores import Store
-from stategrade.suites.readable import Text, plain_text, said_by_user, shared_text
+from stategrade.suites.readable import Text, plain_text, quoted_in, said_by_user, shared_text
 from stategrade.suites.required.solution import Play
 from stategrade.suites.table_names import TableNames
 from stategrade.suites.tasks import TaskRules
@@ -53,6 +53,11 @@ class TaskContext:
     def said(self) -> Text:
         """The request, and what the user knows."""
         return said_by_user(self.task)
+
+    @cached_property
+    def quotes(self) -> list[str]:
+        """What the user's words have in quotation marks."""
+        return quoted_in("\n".join([self.task.request, self.task.user.goal, *self.task.user.knows.values()]))
 
     def sample(self, table: str, column: str) -> list[Any]:
         """Return some of the values that the column holds at the start."""

@@ -10,15 +10,8 @@ from stategrade.core.names import is_creation_time_name, is_update_time_name
 from stategrade.grading.instants import DAY
 from stategrade.sandbox.stores import IS_RANDOM, READS_CLOCK, Copy, UnfitRows
 from stategrade.suites.required.context import TaskContext
-from stategrade.suites.required.free_text import (
-    any_wording,
-    is_declared_free,
-    is_free_by_name,
-    is_prose,
-    may_hold_prose,
-    undeclared_advice,
-)
-from stategrade.suites.required.rows import Doubt, RequiredRow, is_graded, is_set
+from stategrade.suites.required.free_text import doubt_other_prose, free_without_solution
+from stategrade.suites.required.rows import RequiredRow, is_graded, is_set
 from stategrade.suites.required.times import ClockTime, is_date, time_in
 
 _WIDEST_ZONE = 14 * 3600  # seconds
@@ -40,8 +33,7 @@ def _require_default(table: Table, row: RequiredRow, column: str, context: TaskC
     """Return False if there is none."""
     declared = context.suite.store.declared[table.name]
     expression = declared.defaults.get(column, "")
-    if is_declared_free(table, column, context) or is_free_by_name(table, column, context):
-        row.conditions.append(any_wording(column))
+    if free_without_solution(table, row, column, context):
         return True
     if column in table.generated or IS_RANDOM.search(expression):
         row.conditions.append(is_set(column))
@@ -68,8 +60,7 @@ def _require_default(table: Table, row: RequiredRow, column: str, context: TaskC
     else:
         assert row.after is not None
         row.after[column] = values[0]
-        if may_hold_prose(table, column):
-            row.doubts[column] = Doubt(undeclared_advice(table, column), is_prose)
+        doubt_other_prose(table, row, column)
     return True
 
 

@@ -16,11 +16,13 @@ from stategrade.sandbox.stores import Copy, UnfitRows
 from stategrade.suites.condition_syntax import StatedCondition
 from stategrade.suites.required.context import SuiteContext
 from stategrade.suites.required.rows import RequiredRow
+from stategrade.suites.required.times import ClockTime, time_of_writing
 from stategrade.suites.tasks import Expectation
 
 logger = logging.getLogger(__name__)
 
 _SELECTED_BY_SQL = ("text", "verbatim", "integer", "bytes", "any")
+_TODAY = ("today", "current_date")
 _BOOLEANS_AS_TEXT = [
     (spell(no), spell(yes))
     for no, yes in (("f", "t"), ("false", "true"), ("n", "y"), ("no", "yes"))
@@ -76,12 +78,16 @@ def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy
     for expectation in expectations:
         table, place = schema[expectation.table], expectation.place
         start = _Start(copy, suite, place)
-        values, conditions = start.recorded(table, expectation.values), start.conditions(table, expectation)
-        stated = frozenset([*values, *(condition.column for condition in conditions)])
+        times = _times_of_writing(table, expectation, suite)
+        values = start.recorded(table, {c: value for c, value in expectation.values.items() if c not in times})
+        conditions = start.conditions(table, expectation)
+        stated = frozenset([*values, *times, *(condition.column for condition in conditions)])
         _warn_if_ignored(expectation, table)
         written.append((expectation, values))
         if expectation.action == "insert":
-            inserts[table.name].append(RequiredRow(table.name, None, values, place, stated, conditions))
+            inserts[table.name].append(
+                RequiredRow(table.name, None, values, place, stated, conditions, times=dict(times))
+            )
             continue
         rows = start.select(table, expectation.where)
         if not rows:
@@ -97,7 +103,9 @@ def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy
             kept = [old for old in so_far.conditions if fields.isdisjoint([old.column, old.field])]
             after = so_far.after | values if expectation.action == "update" else None
             all_stated = stated.union(so_far.stated or ())
-            existing[which] = RequiredRow(table.name, row, after, place, all_stated, kept + conditions)
+            existing[which] = RequiredRow(
+                table.name, row, after, place, all_stated, kept + conditions, times=so_far.times | times
+            )
 
     changed = []
     for old in existing.values():
@@ -114,6 +122,18 @@ def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy
     for expectation, values in written:
         _refuse_impossible(expectation, values, entries, _Start(copy, suite, expectation.place))
     return changed + [row for rows in inserts.values() for row in rows]
+
+
+def _times_of_writing(table: Table, expectation: Expectation, suite: SuiteContext) -> dict[str, ClockTime]:
+    """Read `now` and `today`, which a database would freeze at this moment or keep as text."""
+    times = {}
+    for column, value in expectation.values.items():
+        word = str(value).lower().removesuffix("()")
+        if table.columns[column] in ("instant", "date") and word in ("tomorrow", "yesterday"):
+            raise BadInput(f"{expectation.place}: {word} depends on the day of the run; state `now`, and give the date")
+        if table.columns[column] in ("instant", "date") and word in ("now", "current_timestamp", *_TODAY):
+            times[column] = time_of_writing(suite.now, is_date=word in _TODAY or table.columns[column] == "date")
+    return times
 
 
 def _number_rows(table: Table, rows: list[Row], copy: Copy) -> None:

@@ -15,12 +15,17 @@ from stategrade.suites.required.rows import Doubt, RequiredRow, equal_to, linkin
 from stategrade.suites.required.solution import Play, written_cells
 
 _SKIPPED_NUMBERS = 20  # that inserts which were rolled back or deleted may have used up
+_NO_COINCIDENCE = 16  # characters, as in a UUID
 _DISTINCTIVE = 3  # characters; a shorter key may equal an argument by chance
 
 
 def settle_keys(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> Schema:
     """Add conditions and doubts to the keys that are not free. Returns the schema under which they are graded."""
     tables = dict(schema)
+    for table, row, column, value in list(open_cells(schema, rows)):
+        is_listed = column in table.generated - table.assignable
+        if is_listed and len(str(value)) >= _NO_COINCIDENCE and context.said.has(value) and column in table.key:
+            row.conditions.append(equal_to(table, column, value))  # no user can name a key that means nothing
     for keys in _key_columns(schema, rows, context):
         keys.settle()
         table, column = tables[keys.table.name], keys.column
@@ -76,6 +81,9 @@ class _Keys:
             return
         assigned = play.assigned.get((self.table.name, self.column), ())
         rows = [row for row in self.rows if row.value(self.column) not in (assigned or ()) and not self._is_label(row)]
+        for row in self.rows:
+            if row.value(self.column) in (assigned or ()) and self._is_mentioned(row):
+                self._keep_near(row, min(assigned or ()))
         are_chosen = all(self._is_chosen(row, play) for row in rows)
         for row in rows:
             if are_chosen or row.is_moved:
@@ -161,6 +169,11 @@ class _Keys:
     def _allow_next(self, row: RequiredRow, doubt: Doubt) -> None:
         row.conditions.append(Condition(self.column, self._next(0), row.value(self.column)))
         row.doubts[self.column] = doubt
+
+    def _keep_near(self, row: RequiredRow, first: int) -> None:
+        """The user may name the very number that the database gives, so a key that it would not give is wrong."""
+        given = range(first, first + self._new_rows + _SKIPPED_NUMBERS)
+        row.conditions.append(Condition(self.column, lambda value: value in given, row.value(self.column)))
 
     def _advice(self, cause: str) -> str:
         return f"{cause}. If the key means nothing, add `generated: [{self._name}]` to suite.yaml"

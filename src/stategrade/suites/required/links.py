@@ -7,9 +7,10 @@ from typing import Any
 
 from stategrade.core.changes import ForeignKey, Schema, Table
 from stategrade.core.names import snake_case
-from stategrade.grading.conditions import ABSENT, parsed_json
+from stategrade.grading.conditions import ABSENT, Condition, Test, parsed_json
 from stategrade.grading.nodes import applies_to, is_renamable
 from stategrade.suites.grading_rules import with_links
+from stategrade.suites.readable import QUANTITY
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow, open_cells
 from stategrade.suites.required.solution import named_values
@@ -22,7 +23,10 @@ _MEASURES = re.compile(
     r"|^(is|has|num|n)_|(?<!ss)s$"
 )
 _READS_A_KEY = re.compile(r"\bselect\b[^;]*?id\b|last_insert_rowid|currval|lastval", re.IGNORECASE)
-_WORD = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?<![\d.:-])\d+(?![.:-]?\d)|\w{8,}")
+_WORD = re.compile(
+    rf"(?P<word>[0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}|\b\w{{16,}}|(?!{QUANTITY.pattern})\d+)|{QUANTITY.pattern}",
+    re.IGNORECASE,
+)
 _DISTINCTIVE = 3  # characters; a shorter key equals many a number by chance
 
 NewKeys = dict[str, list[RequiredRow]]  # by the key's text
@@ -44,6 +48,7 @@ def follow_links(schema: Schema, rows: Sequence[RequiredRow], context: TaskConte
 
 def doubt_unknown_links(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> list[str]:
     """Mark the values that may be keys of new rows. Returns a refusal for each that the order of work would decide."""
+    _follow_key_in_text(schema, rows, context)
     new_keys, refusals = _new_keys(schema, rows), []
     new_rows = Counter(row.table for row in rows if row.before is None)
     for table, row, column, value in _undeclared_cells(schema, rows) if new_keys else ():
@@ -145,21 +150,64 @@ def _may_be_its_key(
     )
 
 
+def _follow_key_in_text(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> None:
+    """Let a text that a tool makes from its row's key or link, such as INV-00413, follow that key."""
+    play, found, seen = context.play, defaultdict(list), Counter[tuple[str, str]]()
+    new_keys = _new_keys(schema, rows)
+    for table, row, column, value in _undeclared_cells(schema, rows) if play and new_keys else ():
+        if play is None or not isinstance(value, str) or table.columns[column] not in ("text", "any"):
+            continue
+        seen[table.name, column] += 1
+        numbers = {} if play.supplies(table.name, column, value) else _numbers_in(value)
+        for source, key in (row.after or {}).items():
+            if (
+                type(key) is int
+                and str(key) in numbers
+                and str(key) in new_keys
+                and is_renamable(schema, table, source)
+            ):
+                found[table.name, column, source].append((row, numbers[str(key)]))
+    for (name, column, source), matches in found.items():
+        keys = {row.value(source) for row, _ in matches}
+        is_distinctive = all(len(match[0]) >= _DISTINCTIVE for _, match in matches)
+        if len(matches) == seen[name, column] and (len(keys) > 1 or is_distinctive):
+            for row, match in matches:
+                if not row.is_settled(column):
+                    row.conditions.append(Condition(column, _filled_with_key(match), match.string, beside=source))
+
+
+def _filled_with_key(match: re.Match[str]) -> Test:
+    head, tail = match.string[: match.start()], match.string[match.end() :]
+    width = len(match[0]) if match[0].startswith("0") else 0
+    return lambda pair: pair[0] == f"{head}{str(pair[1]).zfill(width)}{tail}"
+
+
+def _numbers_in(text: str) -> dict[str, re.Match[str]]:
+    """Return the whole numbers and long ids outside dates and amounts, by their text as a key has it."""
+    return {
+        match[0].lstrip("0") if match[0].isdecimal() else match[0]: match
+        for match in _WORD.finditer(text)
+        if match["word"]
+    }
+
+
 def _doubt_contents(table: Table, row: RequiredRow, column: str, new_keys: NewKeys, context: TaskContext) -> None:
-    """A key inside text or JSON cannot be followed, so it decides only an attempt that got the same key."""
+    """Any other key inside text or JSON cannot be followed, so it decides only an attempt that got the same key."""
     value = row.value(column)
     parsed = parsed_json(value) if str(value)[:1] in "{[" else ABSENT
     for name, leaf in named_values(column, value if parsed is ABSENT else parsed):
         is_named = bool(_NAMES_A_ROW.search(snake_case(name))) and parsed is not ABSENT
-        for word in _WORD.findall(str(leaf)) if isinstance(leaf, str) or is_named else ():
-            is_likely = is_named or len(word) >= _DISTINCTIVE or f"#{word}" in str(leaf)
+        for word in _numbers_in(str(leaf)).keys() & new_keys if isinstance(leaf, str) or is_named else ():
+            is_likely = (is_named or len(word) >= _DISTINCTIVE or f"#{word}" in str(leaf)) and not context.said.has(
+                word
+            )
             was_typed = context.play is None or context.play.supplies(table.name, column, value)
-            if word in new_keys and not context.said.has(word) and (is_likely or not was_typed):
+            if is_likely or not was_typed:
                 parent = new_keys[word][0]
                 advice = (
                     f"{table.name}.{column} seems to hold the key of a new row of {parent.table}, and this attempt's "
                     "rows got other keys than the task's. In `expect`, give that column a condition that leaves the "
-                    "key out, such as `{$any: true}`, and test the link in a check"
+                    "key out, such as `{$matches: REGEX}`, and test the link in a check"
                 )
                 row.doubts[column] = Doubt(advice, parent=parent, is_likely=is_likely)
                 return

@@ -77,7 +77,7 @@ class Outcome:
         changes: list[Change] = []
         for row in self.rows:
             table = self.schema[row.table]
-            conditions = [*row.conditions, *(time.condition(column, span) for column, time in row.times.items())]
+            conditions = row.conditions_during(span)
             for column, doubt in row.doubts.items():
                 if excused and excused(doubt):
                     strict = next((c for c in conditions if c.column == column), None)

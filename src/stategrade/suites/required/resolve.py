@@ -149,7 +149,7 @@ class _EndState:
         context = self._context
         schema = follow_links(follow_links(self._schema, rows, context), rows_of(play.changes, ""), context)
         stated_keys_to_meet(schema, rows, context)
-        changes = [row.as_change(schema[row.table]) for row in rows]
+        changes = [row.as_change(schema[row.table], row.conditions_during(play.span)) for row in rows]
         readings = filter(None, [play.other_reading])
         for reading in (play.changes, *readings):
             if (pairing := paired_rows(schema, changes, reading)) is None:

@@ -1,9 +1,10 @@
 """The required rows of one end state, while they are being worked out."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from stategrade.core.attempt import Span
 from stategrade.core.changes import Change, Row, Schema, Table
 from stategrade.core.errors import BadInput
 from stategrade.grading.conditions import Condition, ConditionalChange, Test
@@ -50,6 +51,9 @@ class RequiredRow:
     def value(self, column: str) -> Any:
         return (self.after or {}).get(column)
 
+    def conditions_during(self, span: Span) -> list[Condition]:
+        return [*self.conditions, *(time.condition(column, span) for column, time in self.times.items())]
+
     def as_change(self, table: Table, conditions: Iterable[Condition] | None = None) -> ConditionalChange:
         key = table.key_of(self.before or self.after or {})
         tests = tuple(self.conditions if conditions is None else conditions)
@@ -87,7 +91,3 @@ def equal_to(table: Table, column: str, value: Any) -> Condition:
 
 def is_set(column: str) -> Condition:
     return Condition(column, lambda value: value is not None, "any value but null")
-
-
-def suite_lines(lists: Mapping[str, Iterable[str]]) -> str:
-    return " and ".join(f"`{key}: [{', '.join(names)}]`" for key, names in lists.items())

@@ -47,6 +47,14 @@ class ClockTime:
         ]
 
 
+def time_of_writing(stated: datetime, *, is_date: bool) -> ClockTime:
+    """Return the moment of a write, by the suite's clock or the real one, and with its zone or without."""
+    real = datetime.now().astimezone()
+    seen = [moment.timestamp() for clock in (real, stated) for moment in (clock, clock.replace(tzinfo=UTC))]
+    days = [seconds // DAY * DAY for seconds in seen]
+    return ClockTime(tuple(dict.fromkeys(days if is_date else seen)), Span(seen[0], seen[0]), is_date)
+
+
 def time_in(value: Any) -> float | None:
     """Return the seconds since 1970 that a cell may stand for, whatever its column's type."""
     if isinstance(value, str) and NUMBER.fullmatch(value):

@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -23,7 +23,6 @@ from stategrade.suites.required.rows import (
     is_set,
     linking_columns,
     open_cells,
-    suite_lines,
 )
 from stategrade.suites.required.solution import Play, written_cells
 from stategrade.suites.required.times import LEEWAY, ClockTime, is_date, time_in
@@ -179,14 +178,17 @@ def _ignoring(schema: Schema, columns: Iterable[Column]) -> Schema:
     return tables
 
 
-def _advice(schema: Schema, columns: Iterable[Column]) -> str:
-    lists: dict[str, list[str]] = {}
-    for table, column in sorted(columns):
-        lists.setdefault("generated" if column in schema[table].key else "ignore", []).append(f"{table}.{column}")
-    return (
-        f"the solution writes other values each time, so no attempt can match it; add {suite_lines(lists)} to "
-        "suite.yaml, or give them `{$any: true}` in `expect`"
-    )
+def _advice(schema: Schema, columns: Mapping[Column, Sequence[RequiredRow]]) -> str:
+    """Advise `generated` first, which still asks that they are written. Under `ignore`, an update need not happen."""
+    names = {f"{table}.{column}": (table, column) for table, column in sorted(columns)}
+    optional = [
+        name
+        for name, (table, column) in names.items()
+        if column not in schema[table].key and all(row.before is None for row in columns[table, column])
+    ]
+    remedy = f"add `generated: [{', '.join(names)}]` to suite.yaml"
+    remedy += f", or `ignore: [{', '.join(optional)}]` if they do not matter at all" * bool(optional)
+    return f"the solution writes other values each time, so no attempt can match it; {remedy}"
 
 
 def places(findings: Sequence[Finding]) -> str:
