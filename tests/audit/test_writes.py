@@ -34,7 +34,7 @@ def book(db: Database, cents: int, running: bool = False) -> dict:
     """Book an amount."""
     rows = db.all("select * from ledger")
     balance = sum(row["cents"] for row in rows) + cents if running else None
-    return db.insert("ledger", number=f"INV-{len(rows) + 1}", cents=cents, balance=balance)
+    return db.insert("ledger", number=f"INV-{len(rows) + 71}", cents=cents, balance=balance)
 '''
 
 

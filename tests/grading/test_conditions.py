@@ -252,7 +252,8 @@ def test_an_address_that_the_solution_tidies_up_is_not_free():
 
 @pytest.mark.parametrize("solved", ["null", "replace(notes, ' She sings.', '')"])
 def test_free_text_that_the_solution_clears_or_edits_is_required(solved):
-    schema = "create table t (id integer primary key, notes text); insert into t values (1, 'Ann has a BA in law. She sings.')"
+    schema = """create table t (id integer primary key, notes text);
+        insert into t values (1, 'Ann has a BA in law. She sings.')"""
     edit = "update t set notes = {}"
     suite = make_suite(schema, f'solution: [sql: {{statement: "{edit.format(solved)}"}}]\nfree_text: t.notes')
     attempts = ([edit.format(text)] for text in (solved, "'x'", "notes || ' (removed)'"))

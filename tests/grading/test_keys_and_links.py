@@ -194,7 +194,8 @@ def test_a_table_that_inherits_a_serial_key_renames_new_rows_and_keeps_old_ones(
 @pytest.mark.parametrize("spelling", ["'INV-' || id", "printf('INV-%05d', id)", "id || ' ' || title"])
 def test_a_text_that_a_tool_makes_from_the_key_follows_the_key(spelling):
     schema = f"""create table tickets (id integer primary key, title text, label text);
-        create trigger numbered after insert on tickets begin update tickets set label = {spelling} where id = new.id; end"""
+        create trigger numbered after insert on tickets
+        begin update tickets set label = {spelling} where id = new.id; end"""
     suite = asked("Open 2 tickets.", schema, solution(LEAK, BULB))
     stale = "update tickets set label = (select label from tickets where id = 1) where id = 2"
     assert verdicts(suite, [BULB, LEAK], [BULB, LEAK, stale]) == ["passed", "failed"]
@@ -223,3 +224,18 @@ def test_a_key_that_the_user_names_is_not_any_key():
     ]
     assigned = asked("Add room 102.", ROOMS, solution(room("null")))
     assert verdicts(assigned, [room(102)], [room(201)]) == ["passed", "failed"]
+
+
+@pytest.mark.service
+def test_rows_that_a_rule_routes_to_an_inheriting_table_are_those_of_its_parent():
+    schema = """create table pay (id serial primary key, cents int); create table small () inherits (pay);
+        create rule route as on insert to pay where new.cents < 10
+        do instead insert into small values (default, new.cents)"""
+    task = """
+        start: {pay: [{cents: 1}]}
+        expect: [{insert: pay, values: {cents: 5}}, {update: pay, where: {cents: 1}, values: {cents: 2}}]
+    """
+    add, change = "insert into pay (cents) values ({})", "update pay set cents = 2 where cents = 1"
+    with postgres_database(schema) as url:
+        attempts = [add.format(5), change], [add.format(6), change], [add.format(5)]
+        assert verdicts(on_postgres(url, task), *attempts) == ["passed", "failed", "failed"]

@@ -221,8 +221,8 @@ def test_a_virtual_table_of_an_unknown_module_is_graded_through_its_storage(suit
         insert into sqlite_schema values ('table', 'vectors', 'vectors', 0, 'CREATE VIRTUAL TABLE vectors USING v0(a)');
     """
     add = "insert into t values (1)"
-    attempts = [add], [add, "delete from vectors_chunks"]
-    assert verdicts(suite(schema, solution(add)), *attempts) == ["passed", "failed"]
+    attempts = [add], [add, "delete from vectors_chunks"], [add, "insert into vectors_chunks values (2)"]
+    assert verdicts(suite(schema, solution(add)), *attempts) == ["passed", "failed", "error"]
 
 
 def test_a_full_text_table_with_an_unknown_tokenizer_is_graded_through_its_storage(suite):

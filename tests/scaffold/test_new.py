@@ -74,7 +74,7 @@ def test_a_draft_proposes_what_to_ignore_and_runs(database, caplog):
     before = everything_in(".")
     assert cli("new", "a/b", "--database", database.replace("$", "$$")).code == 0
     settings, text = settings_of("a/b"), Path("a/b/suite.yaml").read_text()
-    assert (set(settings["ignore"]) - {"search"}, settings["free_text"]) == ({"*.updated_at"}, ["orders.notes"])
+    assert (set(settings["ignore"]), settings["free_text"]) == ({"*.updated_at"}, ["orders.notes"])
     assert (settings["generated"], settings["references"]) == (["orders.id"], {"refunds.order_id": "orders.id"})
     assert (settings["append_only"], "# - orders.reason" in text, "starts_at" in text) == (["audit_log"], True, False)
     assert all(" # " in line for line in text.splitlines() if line.startswith("  - "))

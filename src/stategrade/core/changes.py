@@ -35,6 +35,7 @@ class Table:
     free_text: frozenset[str] = frozenset()
     append_only: bool = False  # its new rows are not graded
     heirs: tuple[str, ...] = ()  # the tables that inherit from it
+    routes_inserts: bool = False  # a rule or a trigger may put a new row into one of those
 
     def key_of(self, row: Row) -> Row:
         return {column: row[column] for column in self.key if column in row}

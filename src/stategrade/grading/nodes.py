@@ -58,6 +58,8 @@ class Sides:
 def build_sides(schema: Schema, required: Sequence[Change], actual: Sequence[Change]) -> Sides:
     sides = Sides()
     wanted, had = _by_table(required), _by_table(actual)
+    for table in [schema[name] for name in wanted if schema[name].routes_inserts]:
+        _take_back_routed_rows(schema, table, wanted, had)
     for name in dict.fromkeys([*wanted, *had]):
         add = _add_keyed if schema[name].key else _add_multiset
         add(sides, schema[name], wanted[name], had[name])
@@ -93,6 +95,18 @@ def _by_table(changes: Sequence[Change]) -> defaultdict[str, list[Change]]:
     for change in changes:
         tables[change.table].append(change)
     return tables
+
+
+def _take_back_routed_rows(
+    schema: Schema, table: Table, wanted: dict[str, list[Change]], had: dict[str, list[Change]]
+) -> None:
+    """A row that is required of a table may have been put into one that inherits from it, as into a partition."""
+    if any(change.before is None for change in wanted[table.name]):
+        for heir in had.keys() & set(table.heirs):
+            is_named = any(change.before is None for change in wanted.get(heir, ()))
+            if not is_named and schema[heir].columns == table.columns:
+                had[table.name] += (change for change in had[heir] if change.before is None)
+                had[heir] = [change for change in had[heir] if change.before is not None]
 
 
 def _add_keyed(sides: Sides, table: Table, required: list[Change], actual: list[Change]) -> None:

@@ -38,7 +38,11 @@ class Proposal:
 def to_ignore(store: Store) -> list[Proposal]:
     """Propose the columns that every write of a row changes, and that say nothing about the business."""
     columns = [proposal for table, column in _own_columns(store) for proposal in _as_bookkeeping(store, table, column)]
-    unseen = [Proposal(name, None, "its changes cannot be seen") for name in store.untracked]
+    unseen = [
+        Proposal(name, None, "its changes cannot be seen")
+        for name in store.untracked
+        if not any(table.startswith(f"{name}_") for table in store.tables)  # else its storage is graded
+    ]
     return [*_merged(columns, list(store.tables.values())), *unseen]
 
 

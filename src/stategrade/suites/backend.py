@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from stategrade.core.attempt import Check, Span, Transcript, Verdict
+from stategrade.core.attempt import Check, Finding, Span, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import dialogue
@@ -83,6 +83,8 @@ class SuiteBackend:
             if not self._is_audited:
                 raise
             findings = undecided.findings  # an audit asks what differs, and reports the cause itself
+        if any(outcome.rows for outcome in required.outcomes):
+            self._refuse_unreadable(findings)
         checks: list[Check] = []
 
         async def run_checks(db: Database) -> None:
@@ -154,6 +156,17 @@ class SuiteBackend:
         """Return what is known of the suite, once it has been running."""
         boxes, now = self.sandboxes, datetime.fromisoformat(self._conditions["clock"])
         return SuiteContext(self.schema, boxes.store, boxes.tools, boxes.knowledge_about, now, bool(boxes.servers))
+
+    def _refuse_unreadable(self, findings: Sequence[Finding]) -> None:
+        """Right work may write to a virtual table that only its application can read, and so may wrong work."""
+        is_written = any(finding.actual is not None for finding in findings)  # and not only emptied
+        for name in self.sandboxes.store.untracked:
+            if is_written and all(finding.table.startswith(f"{name}_") for finding in findings):
+                raise Fault(
+                    "task",
+                    f"all that differs is the data of the table {name}, which cannot be read without its "
+                    f'application; to grade the rest, add `ignore: ["{name}_*"]` to suite.yaml',
+                )
 
     def _refuse_ungradable(self, task: Task, scripted: bool) -> None:
         required = self._required[task.id]

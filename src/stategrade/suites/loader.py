@@ -58,9 +58,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     servers = read_servers(document, database, variables, stated_now)
     store = open_store(database, now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
     backends_files = set(modules.first.modules)
-    for name in sorted(set(store.untracked) - set(suite.ignore)):
-        kind = "foreign" if isinstance(database, str) else "virtual"
-        logger.warning("%s: the %s table %s is not graded; list it under `ignore` to accept that", file, kind, name)
+    for name in sorted(set(store.untracked) - set(suite.ignore)) if isinstance(database, str) else ():
+        logger.warning("%s: the foreign table %s is not graded; list it under `ignore` to accept that", file, name)
     schema = graded_schema(store.tables.values(), store.untracked, suite, document)
 
     tools, tools_digest = _load_tools(path_of("tools"), modules) if suite.tools else ({}, "")

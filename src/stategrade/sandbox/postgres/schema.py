@@ -67,6 +67,11 @@ _ANCESTORS = """
     )
     select heir, ancestor from line order by 1, 2
 """
+_ROUTING = """
+    select ev_class from pg_rewrite where ev_type = '3' and is_instead
+    union select tgrelid from pg_trigger where not tgisinternal and tgtype & 7 = 7 -- for each row, before an insert
+    and tgfoid in (select oid from pg_proc where prosrc ~* 'insert\\s+into')
+"""
 _TRIGGER_CODE = "select tgrelid, prosrc from pg_trigger join pg_proc p on p.oid = tgfoid where not tgisinternal"
 _TYPES: Mapping[str, ColumnType] = {
     **dict.fromkeys(("int2", "int4", "int8"), "integer"),
@@ -136,6 +141,7 @@ def read_relations(connection: Connection) -> tuple[dict[str, Relation], list[st
         listed = connection.execute(f"select c.oid, name, nspname, relname, relkind from {RELATIONS} order by name")
         described, constraints = connection.execute(_COLUMNS).fetchall(), connection.execute(_KEYS).fetchall()
         lineage, triggers = connection.execute(_ANCESTORS).fetchall(), connection.execute(_TRIGGER_CODE).fetchall()
+        routing = {oid for (oid,) in connection.execute(_ROUTING)}
     columns: dict[int, dict[str, Column]] = defaultdict(dict)
     for oid, name, declared, base, category, *rest in described:
         kind = "json" if category in "AC" else _TYPES.get(base, "text")  # arrays and composite types
@@ -159,6 +165,9 @@ def read_relations(connection: Connection) -> tuple[dict[str, Relation], list[st
         if heir in tables and ancestor in tables:
             keys[heir] += keys[ancestor]
             tables[ancestor] = replace(tables[ancestor], heirs=(*tables[ancestor].heirs, tables[heir].name))
+            if ancestor in routing:
+                tables[ancestor] = replace(tables[ancestor], routes_inserts=True)
+                keys[ancestor] += (key for key in keys[heir] if columns[ancestor].keys() >= set(key.columns))
             if not tables[heir].key and tables[heir].generated >= set(tables[ancestor].key):
                 tables[heir] = replace(tables[heir], key=tables[ancestor].key)
     linked = (replace(r, table=with_foreign_keys(tables[o], [*dict.fromkeys(keys[o])])) for o, r in relations.items())

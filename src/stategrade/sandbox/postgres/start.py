@@ -41,6 +41,9 @@ def add_rows(
             columns = relation.columns.values()
             try:
                 with connection.transaction():
+                    if relation.table.routes_inserts:  # such an insert returns no row
+                        connection.execute(insertion(relation, cells))
+                        continue
                     added = connection.execute(f"{insertion(relation, cells)} returning {select_list(columns, 'r')}")
                 stored += ((relation.table.name, decoded(columns, row)) for row in added)
             except psycopg.errors.ForeignKeyViolation:

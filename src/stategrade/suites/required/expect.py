@@ -89,14 +89,17 @@ def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy
                 RequiredRow(table.name, None, values, place, stated, conditions, times=dict(times))
             )
             continue
-        rows = start.select(table, expectation.where)
+        # As in SQL, `where` also finds the rows of the tables that inherit from this one.
+        rows = [
+            (name, row) for name in (table.name, *table.heirs) for row in start.select(schema[name], expectation.where)
+        ]
         if not rows:
             raise BadInput(f"{place}: no row of {table.name} matches `where` at the start")
         copies: dict[str, int] = defaultdict(int)
-        for row in rows:
+        for name, row in rows:
             copies[repr(row)] += 1
-            which = (table.name, repr(row), copies[repr(row)])
-            so_far = existing.get(which) or RequiredRow(table.name, row, row, place)
+            which = (name, repr(row), copies[repr(row)])
+            so_far = existing.get(which) or RequiredRow(name, row, row, place)
             if so_far.after is None:
                 raise BadInput(f"{place}: an earlier entry deletes this row")
             fields = {*values, *(condition.field for condition in conditions)}
@@ -104,7 +107,7 @@ def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy
             after = so_far.after | values if expectation.action == "update" else None
             all_stated = stated.union(so_far.stated or ())
             existing[which] = RequiredRow(
-                table.name, row, after, place, all_stated, kept + conditions, times=so_far.times | times
+                name, row, after, place, all_stated, kept + conditions, times=so_far.times | times
             )
 
     changed = []

@@ -13,6 +13,7 @@ from stategrade.core.errors import Fault
 from stategrade.core.protocols import ToolResult
 from stategrade.core.task import ToolStep
 from stategrade.sandbox.attempt import AttemptSandbox
+from stategrade.sandbox.sqlite_foreign_keys import foreign_key_advice
 from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.readable import Text, plain_text, result_as_text
 from stategrade.suites.required.rows import BrokenSolution
@@ -87,7 +88,7 @@ async def play_solution(
             calls.append(PlayedCall(step, result))
     after_calls(calls)
     changes = await sandbox.settled_changes()
-    altered = [change.key["table"] for change in changes if change.table == SCHEMA_TABLE.name]
+    altered = [c.key.get("object") or c.key["table"] for c in changes if c.table == SCHEMA_TABLE.name]
     if altered and schema[SCHEMA_TABLE.name].graded:
         raise BrokenSolution(
             f"{end.place}: the task {task} is refused, because its solution changes the database's definitions "
@@ -112,7 +113,9 @@ async def _call(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> ToolRe
     except Fault as fault:
         raise BrokenSolution(f"{refusal}, because {fault}") from None
     if result.error and not step.fails:
-        raise BrokenSolution(f"{refusal}, because {step.tool} fails: {result.text} (if it should, add `fails: true`)")
+        advice = "" if step.tool in sandbox.servers else foreign_key_advice(result.text)
+        cause = f"{step.tool} fails: {result.text} (if it should, add `fails: true`)"
+        raise BrokenSolution(f"{refusal}, because {cause}{advice}")
     if step.fails and not result.error:
         raise BrokenSolution(f"{refusal}, because {step.tool} is declared to fail and does not")
     return result
