@@ -127,21 +127,21 @@ def test_a_node_server_that_decides_by_its_clock(audit):
         "solution: [is_late]",
     )
     suite = suite_with(settings, task, schema=MARKS, files={"server.js": NODE_SERVER})
-    assert [f["kind"] for f in audit(suite)] == ["passes_idle", "reads_clock"]
+    assert [(f["kind"], f["severity"]) for f in audit(suite)] == [("passes_idle", "error"), ("reads_clock", "note")]
 
 
 @pytest.mark.service
 @pytest.mark.parametrize(
     ("statement", "severities"),
     [
-        ("insert into marks (at) values (now() + interval '3 days')", ["error"]),
-        ("insert into marks default values", ["error"]),
+        ("insert into marks (due) values (now() + interval '3 days')", ["error"]),
+        ("insert into marks default values", []),
         ("insert into marks (at) values (null);; select current_date > '2030-01-01'", ["warning"]),
         ("insert into marks (at) values (null);; select 'now()'", []),
     ],
 )
 def test_postgresqls_clock(audit, statement, severities):
-    with postgres_database("create table marks (id serial primary key, at timestamptz default now())") as url:
+    with postgres_database("create table marks (id serial primary key, at timestamptz default now(), due date)") as url:
         found = audit(
             suite_with({"database": url, "tools": "tools.py"}, f'solution: [sql: {{statement: "{statement}"}}]')
         )

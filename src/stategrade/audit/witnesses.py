@@ -102,6 +102,8 @@ class Witness:
             wrote = [steps[at] for at, call in self.play.calls.items() if at < drift.position and call.changes]
             steps, severity = [*wrote, steps[drift.position]], "warning"
             detail = f"{tool}, which an agent may call, {drift.what} {when}"
+        if tool in self.subject.dossier.tools_on_its_clock:
+            severity, detail = "note", f"{detail.strip()}; a run starts that server's clock at `now`"
         self.by_clock.setdefault(tool, self.subject.defect("reads_clock", severity, detail.strip(), steps, self.end))
 
     def _tool(self, drift: Drift) -> str | None:

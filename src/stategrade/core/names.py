@@ -32,8 +32,9 @@ def is_id_name(name: str) -> bool:
     return bool(_ID.search(snake_case(name)))
 
 
-def is_creation_time_name(name: str) -> bool:
-    return bool(_CREATED.fullmatch(snake_case(name)))
+def is_write_time_name(name: str) -> bool:
+    """Return whether the name is that of the time when a row was made or last changed."""
+    return bool(_CREATED.fullmatch(snake_case(name))) or is_update_time_name(name)
 
 
 def is_update_time_name(name: str) -> bool:

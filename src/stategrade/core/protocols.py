@@ -1,7 +1,7 @@
 """The seams between an episode and the things that it drives."""
 
 import json
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -134,6 +134,7 @@ class Dossier:
     grading: Hashable  # equal for tasks that grade the same fields in the same way
     now: datetime | None = None  # the suite's own time
     holds_wall_clock: bool = False  # at `now`
+    tools_on_its_clock: Collection[str] = ()  # those of servers whose clocks a run starts at `now`
     other_processes: bool = False  # a server or a database, with a clock that may be out of reach
     refusal: str | None = None  # why a run would not grade this task
     # Further reasons for a run to refuse the task, which do not keep an audit from grading it.

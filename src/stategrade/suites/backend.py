@@ -13,13 +13,15 @@ from stategrade.core.attempt import Check, Finding, Span, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import dialogue
+from stategrade.core.names import is_write_time_name
 from stategrade.core.protocols import Dossier, Judge, RightEnd, Sandbox
 from stategrade.core.task import Task
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.database import Database
-from stategrade.sandbox.stores import UnfitRows
+from stategrade.sandbox.stores import READS_CLOCK, UnfitRows
 from stategrade.sandbox.tally import SCHEMA_TABLE
 from stategrade.suites.checks import evidence_of, run_check
+from stategrade.suites.grading_rules import with_links
 from stategrade.suites.required.context import SuiteContext
 from stategrade.suites.required.outcome import Undecided
 from stategrade.suites.required.resolve import Required, resolve
@@ -138,11 +140,12 @@ class SuiteBackend:
         return Dossier(
             [RightEnd(end.solution, changes) for end, changes in zip(rules.end_states, required, strict=True)],
             self.sandboxes.tools,
-            self.schema,
+            self._schema_for_audit(known),
             {table: [*rules.start.get(table, ()), *rows] for table, rows in (self._shared_rows or {}).items()},
             self.sandboxes.knowledge_about,
             grading=(*declared, rules.checks),
             now=datetime.fromisoformat(self._conditions["clock"]),
+            tools_on_its_clock=self.sandboxes.tools_on_a_set_clock(),
             other_processes=not self.sandboxes.store.repeatable,
             refusal=None if refusal is None else str(refusal),
             objections=[
@@ -156,6 +159,22 @@ class SuiteBackend:
         """Return what is known of the suite, once it has been running."""
         boxes, now = self.sandboxes, datetime.fromisoformat(self._conditions["clock"])
         return SuiteContext(self.schema, boxes.store, boxes.tools, boxes.knowledge_about, now, bool(boxes.servers))
+
+    def _schema_for_audit(self, required: Required) -> Schema:
+        """Add the links that the task follows. Leave out the times that a run grades and no tool can help writing."""
+        tables, declared = dict(self.schema), self.sandboxes.store.declared
+        for outcome in required.outcomes:
+            for row in outcome.rows:
+                table = tables[row.table]
+                times = {
+                    column
+                    for column in row.times
+                    if is_write_time_name(column) or READS_CLOCK.search(declared[row.table].defaults.get(column, ""))
+                }
+                links = [key for key in outcome.schema[row.table].foreign_keys if key not in table.foreign_keys]
+                if times or links:
+                    tables[row.table] = replace(with_links(table, links), ignored=table.ignored | times)
+        return tables
 
     def _refuse_unreadable(self, findings: Sequence[Finding]) -> None:
         """Right work may write to a virtual table that only its application can read, and so may wrong work."""

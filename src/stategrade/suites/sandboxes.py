@@ -133,6 +133,10 @@ class Sandboxes:
             copy, lane, _ = await self._copy({}, stack)
             return {table: (await lane.call(copy.rows, table, {}))[:most] for table in self.store.tables}
 
+    def tools_on_a_set_clock(self) -> list[str]:
+        served = zip(self.servers, self._served, strict=True)
+        return [tool.name for server, tools in served if server.clock_reach.is_set for tool in tools]
+
     def knowledge_about(self, words: str) -> str:
         """What the built-in search finds, where the suite has a knowledge base."""
         searches = (tool for tool in self._functions.values() if tool.__module__ == knowledge_tool.__module__)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from stategrade.core.attempt import Span
 from stategrade.core.changes import Schema, Table
 from stategrade.core.errors import BadInput
-from stategrade.core.names import is_creation_time_name, is_update_time_name
+from stategrade.core.names import is_write_time_name
 from stategrade.grading.instants import DAY
 from stategrade.sandbox.stores import IS_RANDOM, READS_CLOCK, Copy, UnfitRows
 from stategrade.suites.required.context import TaskContext
@@ -43,8 +43,7 @@ def _require_default(table: Table, row: RequiredRow, column: str, context: TaskC
     except UnfitRows:
         values = []
     now, real = context.suite.now.timestamp(), time.time()
-    is_write_time = is_creation_time_name(column) or is_update_time_name(column)
-    if is_write_time and table.columns[column] != "boolean" and not any(values):
+    if is_write_time_name(column) and table.columns[column] != "boolean" and not any(values):
         # The application may fill it, by either clock and in any zone.
         row.times[column] = ClockTime((real, now), Span(real, real), slack=_WIDEST_ZONE * 2, may_be_null=bool(values))
     elif not values:
