@@ -1,9 +1,12 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import stategrade
+from stategrade.suites.recording import begin_recording
+from support.backends import postgres_database
 from support.command import cli
 from support.suites import copy_of_library, make_suite, step, verdicts, write
 
@@ -112,3 +115,49 @@ def test_what_will_be_required_is_shown_and_free_text_is_left_free():
     assert '+ refunds: id=1, cents=40, reason="(any wording)"' in shown
     attempts = ([step("refund", cents=cents, reason="Changed mind.")] for cents in (40, 41))
     assert verdicts(suite, *attempts, task="new") == ["passed", "failed"]
+
+
+CARTS = '''
+@tool
+def open_cart(db: Database, owner: str | None, as_text: bool = False) -> dict | str:
+    """Open a cart."""
+    cart = db.insert("carts", owner=owner)
+    return f"Opened {cart['id']}." if as_text else cart
+
+@tool
+def add_item(db: Database, cart: str | int) -> None:
+    """Add a pen."""
+    db.insert("items", cart=cart)
+'''
+
+
+def recorded_and_played(suite, *, as_text=False):
+    """Record two carts and an item, after a slip. Returns the verdicts on the right cart and the wrong one."""
+
+    def agent(episode, owner, slips=()):
+        carts = {who: episode.call("open_cart", {"owner": who, "as_text": as_text}) for who in (*slips, "ann", "bob")}
+        episode.call("add_item", {"cart": carts[owner].text[7:-1] if as_text else carts[owner].json()["id"]})
+
+    loaded = stategrade.load(suite)
+    (attempt,) = stategrade.run(loaded, lambda episode: agent(episode, "ann", [None]), k=1).attempts()
+    begin_recording(loaded, loaded.tasks[0], suite / "tasks/new.yaml").save(attempt)
+    assert score(suite, "reference", "new") == 1
+    runs = (stategrade.run(suite, partial(agent, owner=owner), k=1, tasks="new") for owner in ("ann", "bob"))
+    return [attempt.status for run in runs for attempt in run.attempts()]
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_random_key_that_was_passed_on_is_followed(as_text):
+    schema = """create table carts (id text primary key default ('1' || hex(randomblob(16))), owner text not null);
+        create table items (cart references carts)"""
+    suite = make_suite(schema, "expect: []", tools=CARTS)
+    assert recorded_and_played(suite, as_text=as_text) == ["passed", "failed"]
+
+
+@pytest.mark.service
+def test_a_slip_that_used_up_a_key_does_not_shift_the_links():
+    schema = """create table carts (id serial primary key, owner text not null);
+        create table items (cart int references carts)"""
+    with postgres_database(schema) as url:
+        suite = make_suite("", "expect: []", tools=CARTS, files={"suite.yaml": f"database: {url}\ntools: tools.py"})
+        assert recorded_and_played(suite) == ["passed", "failed"]

@@ -1,6 +1,7 @@
 """Conditions in `expect`, and the columns that an insert leaves out."""
 
 import json
+import time
 
 import pytest
 
@@ -279,3 +280,66 @@ def test_a_value_that_is_new_each_time_still_has_to_be_written_under_generated(c
         "failed",
         "failed",
     ]
+
+
+@pytest.mark.parametrize(
+    ("request_", "solved", "right", "wrong"),
+    [
+        ('It says "delivered", but it is lost.', "'Marked delivered, but lost'", ["'Never came'"], []),
+        ('Use the memo "Paid".', "'Paid'", ["'paid'"], ["'Unpaid'"]),
+        ("Pay with the memo INV-204.", "'INV-204'", ["'For INV-204'"], ["'INV-2041'", "'INV-240'"]),
+        ("""Write "Don't cash it".""", "'Don''t cash it'", ["'Don\u2019t cash it'"], ["'Cash it'"]),
+    ],
+)
+def test_only_dictated_words_are_required_and_as_whole_words(request_, solved, right, wrong):
+    found = writes("memo", request_, solved, right + wrong, expect=False, settings="free_text: t.memo")
+    assert found == ["passed"] * len(right) + ["failed"] * len(wrong)
+
+
+STAMPS = '''
+import json, random, time, uuid
+from datetime import datetime
+
+@tool
+def stamp(db: Database, word: str) -> None:
+    """Write a word, with something that varies."""
+    db.insert("t", word=%s)
+'''
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("value", "right"),
+    [
+        ("int(time.time()) + len(word) * 86400", "passed"),
+        ("word + datetime.now().strftime('-%Y%m%d%H%M%S')", "passed"),
+        ("json.dumps({'word': word, 'at': int(time.time()) + 600})", "passed"),
+        ("json.dumps({'word': word, 'id': str(uuid.uuid4())})", "error"),
+    ],
+)
+def test_what_varies_inside_a_value_excuses_nothing_else(value, right):
+    suite = make_suite("create table t (word);", "solution: [stamp: {word: de}]", tools=STAMPS % value)
+
+    def agent(episode):
+        time.sleep(1)  # for the clock to move on
+        episode.call("stamp", {"word": ["de", "fra"][episode.number]})
+
+    assert [attempt.status for attempt in stategrade.run(suite, agent, k=2).attempts()] == [right, "failed"]
+
+
+def test_a_tool_that_tosses_a_coin_fails_no_attempt():
+    suite = make_suite("create table t (word);", "solution: [stamp: {word: a}]", tools=STAMPS % "random.choice('ab')")
+    assert all("failed" not in verdicts(suite, *[[step("stamp", word="a")]] * 4) for _ in range(4))
+
+
+def test_today_is_any_time_of_the_day():
+    suite = make_suite("create table t (at datetime)", "expect: [{insert: t, values: {at: today}}]")
+    attempts = ([f"insert into t values (datetime('now', '{shift}'))"] for shift in ("+1 hour", "+1 day"))
+    assert verdicts(suite, *attempts) == ["passed", "failed"]
+
+
+def test_a_solution_that_only_adds_to_a_log_is_refused():
+    task = "solution: [sql: {statement: insert into log values (1)}]"
+    suite = make_suite("create table log (n);", task, settings="append_only: log")
+    with pytest.raises(stategrade.BadInput, match="off `append_only`"):
+        stategrade.run(suite, "idle")

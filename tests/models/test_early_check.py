@@ -31,7 +31,7 @@ def slow(monkeypatch, provider):
         state.checked = True
 
     @asynccontextmanager
-    async def slowly(self, tasks):
+    async def slowly(self, tasks, **options):
         async with asyncio.timeout(30):
             while not state.checked:
                 await asyncio.sleep(0.01)

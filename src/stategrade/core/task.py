@@ -11,6 +11,7 @@ class ToolStep:
     arguments: dict[str, Any]
     fails: bool = False  # in a solution: the tool is meant to refuse
     by_user: bool = False  # the user calls one of their own tools
+    returns: Any = field(default=None, repr=False)  # in a solution: labels for parts of the result
 
 
 @dataclass(frozen=True, slots=True)

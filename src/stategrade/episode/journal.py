@@ -7,6 +7,7 @@ from typing import Any
 from stategrade.core.attempt import Interventions, Usage
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import Ending, Event
+from stategrade.core.labels import Labels
 from stategrade.episode.last_look import LastLook
 
 
@@ -20,6 +21,7 @@ class Journal:
     last_look: LastLook | None = None  # where a safeguard reviews the attempt before it ends
     extra_turns: int = 0  # of a difficult user; no limit counts them
     corrected: dict[str, str] = field(default_factory=dict)  # what a difficult user got wrong, and the truth
+    labels: Labels = field(default_factory=Labels)  # of a script's steps
     interventions: Interventions | None = None
     agent_processes: AsyncExitStack = field(default_factory=AsyncExitStack)  # ended once late writes have landed
 

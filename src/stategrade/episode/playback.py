@@ -21,7 +21,8 @@ async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
         elif step.by_user:
             await play_users_step(episode, step)
         else:
-            await episode.call(step.tool, step.arguments)
+            labels = episode._journal.labels
+            labels.learn(step.returns, (await episode.call(step.tool, labels.filled(step.arguments))).text)
 
 
 async def with_changes(backend: Backend, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:

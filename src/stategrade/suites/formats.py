@@ -52,9 +52,10 @@ _STEP = {
     "properties": {
         "say": {"description": "A message to the user."},
         "fails": {"description": "True for a call that has to end in an error."},
+        "returns": {"description": "Labels for random keys in the result, as in {id: cart}, for later steps to use."},
     },
     "additionalProperties": {"type": ["object", "null"]},
-    "anyOf": [{"maxProperties": 1}, {"maxProperties": 2, "required": ["fails"]}],
+    "anyOf": [{"maxProperties": 1}, *({"maxProperties": 2, "required": [key]} for key in ("fails", "returns"))],
 }
 
 

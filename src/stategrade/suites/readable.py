@@ -16,6 +16,11 @@ _QUOTED = re.compile(
     r"""(?<!\w)(?:"([^"]{1,2000})"|\u201c([^\u201d]{1,2000})\u201d|`([^`]{1,2000})`"""
     r"|['\u2018]((?:[^'\u2019\n]|(?<=\w)['\u2019](?=\w)){1,2000})['\u2019])(?!\w)"
 )
+_DICTATES = re.compile(
+    r"\b(say|saying|write|writing|reads?|reading|words|note|comment|remark|memo|summary|reason|description|message"
+    r"|subject|text|reply|append|instructions?)\b(\s+(to|as|is|of|be|should|on \w+ ?\d*|that says|with))*[\s:,]*$",
+    re.IGNORECASE,
+)
 _LONG_ID = 5  # characters; from here on it is found however it is spaced
 
 
@@ -44,9 +49,10 @@ class Text:
 _keywords, shared_text = lru_cache(maxsize=256)(keywords), lru_cache(maxsize=256)(Text)
 
 
-def quoted_in(text: str) -> list[str]:
-    """Return the passages in quotation marks. An apostrophe or an inch mark opens none."""
-    return [next(filter(None, groups)) for groups in _QUOTED.findall(text) if re.search(r"\w", "".join(groups))]
+def dictated_in(text: str) -> list[str]:
+    """Return the quotations that are to be written down, and not those that only name or cite something."""
+    quotes = ((found, next(filter(None, found.groups()))) for found in _QUOTED.finditer(text))
+    return [quote for found, quote in quotes if _DICTATES.search(text[max(found.start() - 80, 0) : found.start()])]
 
 
 def said_by_user(task: Task) -> Text:

@@ -1,7 +1,8 @@
 """Writes what was played as a task file."""
 
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ import yaml
 
 from stategrade.core.attempt import Attempt, Span
 from stategrade.core.change_words import change_text
-from stategrade.core.changes import Change
+from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import BadInput
-from stategrade.core.events import Call, Event, Message, calls_in
+from stategrade.core.events import Call, Message, calls_in
 from stategrade.core.files import read_text
+from stategrade.core.labels import LONG_ID, part_with
 from stategrade.core.protocols import Suite, ToolResult
 from stategrade.core.task import Task, ToolStep
 from stategrade.grading.nodes import graded_part
@@ -92,7 +94,7 @@ class Recording:
         return lines
 
     def save(self, attempt: Attempt) -> None:
-        steps, head = list(_steps(attempt.events)), self.head
+        steps, head = list(_steps(attempt, self.backend.schema, self.backend.sandboxes.store.repeatable)), self.head
         if (free := self.free_text(attempt)) and "free_text" not in self.backend.rules[self.task.id].written:
             head += _yaml({"free_text": free}, None)
         text = head + (_yaml({"solution": steps}, False) if steps else "solution: []\n")
@@ -132,12 +134,26 @@ def _can_go_on(text: str) -> bool:
         return False
 
 
-def _steps(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
-    """A call that failed and changed nothing was a slip, and is left out."""
-    for event in events:
+def _steps(attempt: Attempt, schema: Schema, gives_keys_back: bool) -> Iterator[dict[str, Any]]:
+    """A call that failed and changed nothing was a slip. It is left out, unless it may have used up a key."""
+    new_keys = {
+        str(change.after[column])
+        for change in attempt.changes
+        for column in schema[change.table].generated.union(schema[change.table].key)
+        if change.after is not None and change.before is None
+    }
+    calls = calls_in(attempt.events)
+    sent = [set(re.findall(r"[\w-]+", str(call.arguments))) & new_keys for call in calls]
+    unlabelled = {key for key in new_keys if LONG_ID.fullmatch(key)}
+    for event in attempt.events:
         if isinstance(event, Message) and event.role == "agent":
             yield {"say": event.text}
-        elif isinstance(event, Call) and not event.error:
-            yield {event.tool: event.arguments}
-        elif isinstance(event, Call) and event.changes:
-            yield {event.tool: event.arguments, "fails": True}
+        elif isinstance(event, Call):
+            unlabelled -= sent.pop(0)
+            used_later = set[str]().union(*sent)
+            labels = {key for key in unlabelled & used_later if key in event.result}
+            unlabelled -= labels
+            if not event.error:
+                yield {event.tool: event.arguments, **({"returns": part_with(labels, event.result)} if labels else {})}
+            elif event.changes or (not gives_keys_back and any(map(str.isdecimal, used_later))):
+                yield {event.tool: event.arguments, "fails": True}

@@ -179,10 +179,11 @@ class TaskReader:
 
     def _step(self, document: Source, where: Where, given: Any) -> tuple[Step, dict[str, Any]]:
         entries = {given: None} if isinstance(given, str) else dict(given) if isinstance(given, dict) else {}
+        returns = untyped(entries.pop("returns")) if len(entries) > 1 and "returns" in entries else None
         fails = untyped(entries.pop("fails")) if len(entries) == 2 and "fails" in entries else False
         if len(entries) != 1 or not isinstance(fails, bool):
             raise document.problem(
-                where, "a step is `tool: {arguments}` with an optional `fails: true`, or `say: text`"
+                where, "a step is `tool: {arguments}` with an optional `fails: true` or `returns`, or `say: text`"
             )
         ((name, arguments),) = entries.items()
         if name == "say" and isinstance(arguments, str):
@@ -196,7 +197,7 @@ class TaskReader:
         typed = _typed(arguments or {}, (self.tools or {}).get(name))
         if excess := excess_in(typed):
             raise document.problem(where, f"the arguments of {name} are {excess}, so no agent could make this call")
-        return ToolStep(str(name), typed, fails, by_user=name in self.user_tools), arguments or {}
+        return ToolStep(str(name), typed, fails, name in self.user_tools, returns), arguments or {}
 
     def _table(self, document: Source, where: Where, name: str) -> Table:
         tables = [table for table in self.schema if table != SCHEMA_TABLE.name]

@@ -10,7 +10,7 @@ from stategrade.core.changes import Row, Schema
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task
 from stategrade.sandbox.stores import Store
-from stategrade.suites.readable import Text, plain_text, quoted_in, said_by_user, shared_text
+from stategrade.suites.readable import Text, dictated_in, plain_text, said_by_user, shared_text
 from stategrade.suites.required.solution import Play
 from stategrade.suites.table_names import TableNames
 from stategrade.suites.tasks import TaskRules
@@ -56,8 +56,9 @@ class TaskContext:
 
     @cached_property
     def quotes(self) -> list[str]:
-        """What the user's words have in quotation marks."""
-        return quoted_in("\n".join([self.task.request, self.task.user.goal, *self.task.user.knows.values()]))
+        """What the user puts in quotation marks after a word such as "write" or "note"."""
+        facts = map(": ".join, self.task.user.knows.items())
+        return dictated_in("\n".join([self.task.request, self.task.user.goal, *facts]))
 
     def sample(self, table: str, column: str) -> list[Any]:
         """Return some of the values that the column holds at the start."""

@@ -12,7 +12,7 @@ from stategrade.episode.keywords import keywords
 from stategrade.grading.conditions import Condition
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow, equal_to, open_cells
-from stategrade.suites.required.wording import Wording, folded, is_free_by_name, is_prose, may_hold_prose
+from stategrade.suites.required.wording import Wording, folded, has_words, is_free_by_name, is_prose, may_hold_prose
 
 _LONG_ENOUGH_TO_EDIT = 6  # words
 _MOSTLY_THE_SAME = 0.6
@@ -31,11 +31,13 @@ def free_declared_text(schema: Schema, rows: Sequence[RequiredRow], context: Tas
     """Free the wording of the columns that the suite or the task lists, unless `expect` states it."""
     for table, row, column, value in list(open_cells(schema, rows)):
         if _is_declared_free(table, column, context) and not row.is_stated(column):
-            quotes = Wording(table, column, value, context).quotes if isinstance(value, str) else []
-            if row.before is None:
-                _free_in_new_row(table, row, column, quotes, context)
+            text = Wording(table, column, value if isinstance(value, str) else None, context)
+            if text.is_a_copy:
+                row.conditions.append(equal_to(table, column, value))
+            elif row.before is None:
+                _free_in_new_row(table, row, column, text.quotes, context)
             else:
-                _free_in_old_row(table, row, column, quotes)
+                _free_in_old_row(table, row, column, text.quotes)
 
 
 def settle_text(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> GradedFreeText | None:
@@ -71,7 +73,9 @@ def free_without_solution(table: Table, row: RequiredRow, column: str, context: 
         _free_in_new_row(table, row, column, [], context)
         return True
     # Nothing shows whether the user's quote belongs in this column.
-    row.conditions.append(Condition(column, lambda value: any(_has(value, quote) for quote in quotes), _shown(quotes)))
+    row.conditions.append(
+        Condition(column, lambda value: any(has_words(value, quote) for quote in quotes), _shown(quotes))
+    )
     advice = (
         f"the user quotes {quotes[0]!r}, and {table.name}.{column} does not hold that. In `expect`, give it "
         "`{$contains: WORDS}` if it has to, and `{$any: true}` if not"
@@ -93,7 +97,7 @@ def _is_declared_free(table: Table, column: str, context: TaskContext) -> bool:
 def _free_in_new_row(table: Table, row: RequiredRow, column: str, quotes: list[str], context: TaskContext) -> None:
     is_written = bool(row.value(column)) or context.play is None
     if quotes:
-        row.conditions.append(Condition(column, lambda value: all(_has(value, q) for q in quotes), _shown(quotes)))
+        row.conditions.append(Condition(column, lambda value: all(has_words(value, q) for q in quotes), _shown(quotes)))
     elif is_written and _is_asked_for(table, column, context):
         row.conditions.append(Condition(column, lambda value: bool(str(value or "").strip()), "some text"))
     else:
@@ -122,7 +126,7 @@ def _free_in_old_row(table: Table, row: RequiredRow, column: str, quotes: list[s
     kept = [*[str(old)] * bool(old and str(old) in str(new)), *quotes]
 
     def is_rewritten(value: Any) -> bool:
-        return bool(value) and value != old and all(_has(value, part) for part in kept)
+        return folded(value or "") not in ("", folded(old or "")) and all(has_words(value, part) for part in kept)
 
     row.conditions.append(Condition(column, is_rewritten, "other text" + f", which has {kept}" * bool(kept)))
     graded = ((name, value) for name, value in (row.before or {}).items() if name not in {column, *table.ignored})
@@ -138,10 +142,6 @@ def _is_an_edit(old: str, new: str) -> bool:
     before, after = old.split(), new.split()
     is_long = len(before) >= _LONG_ENOUGH_TO_EDIT
     return new in old or (is_long and SequenceMatcher(None, before, after).quick_ratio() >= _MOSTLY_THE_SAME)
-
-
-def _has(value: Any, part: str) -> bool:
-    return value is not None and folded(part) in folded(value)
 
 
 def _shown(quotes: Sequence[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Works out a task's right end states, and refuses a task that cannot be graded."""
 
 import asyncio
+import random
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
@@ -35,6 +36,7 @@ from stategrade.suites.required.varying import (
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import EndState, TaskRules
 
+_FURTHER_TOSSES = 20
 _CLOCK_TICK = 1.1  # seconds
 
 
@@ -105,7 +107,7 @@ class _EndState:
         return Outcome(schema, rows)
 
     async def _add_played(self, required: Required) -> None:
-        end, context = self._end, self._context
+        end, context, chance = self._end, self._context, random.getstate()
         async with self._opened() as sandbox:
             expected = await sandbox.lane.call(self._expected, sandbox.copy)
             context.play = play = await play_solution(
@@ -118,6 +120,10 @@ class _EndState:
         if self._second_play is None and self._takes_values_from(play.changes, expected):
             self._second_play = asyncio.create_task(self._second(0))
         again = await self._second_play if self._second_play else None
+        # Two plays of a tool that tosses a coin often agree.
+        for _ in range(_FURTHER_TOSSES if again and random.getstate() != chance else 0):
+            if again and again.changes == play.changes:
+                again = await self._second(0)
         required.a_solution_wrote |= bool(play.changes)
         if end.expect is not None:
             rows = self._filled_in(expected, play)
@@ -126,6 +132,14 @@ class _EndState:
         required.outcomes.append(self._settled(rows_of(play.changes, end.place), again))
         if play.other_reading is not None:
             required.other_readings.append(self._settled(rows_of(play.other_reading, end.place), again))
+        logs = {change.table for change in play.changes if self._schema[change.table].append_only}
+        is_only_logged = logs and not any(is_graded(self._schema[row.table], row) for row in required.outcomes[-1].rows)
+        if is_only_logged and not (context.rules.checks or context.rules.rubrics):
+            cause = (
+                f"its solution only adds to {min(logs)}, whose new rows are not graded, so an agent that does nothing "
+                "passes. Take that table off `append_only`, or add `expect: []` if nothing is required"
+            )
+            self._refusals.append(context.refusal(end.place, cause))
         if is_served and not play.changes:
             required.idle_solutions.append(end.place)
 

@@ -9,6 +9,7 @@ from stategrade.core.changes import Change, Row, Schema, Table
 from stategrade.core.errors import BadInput
 from stategrade.grading.conditions import Condition, ConditionalChange, Test
 from stategrade.grading.values import canonical
+from stategrade.suites.required.patterns import TimesInside
 from stategrade.suites.required.times import ClockTime
 
 
@@ -35,7 +36,7 @@ class RequiredRow:
     stated: frozenset[str] | None = None  # the columns that `expect` gives; None where only a solution wrote the row
     conditions: list[Condition] = field(default_factory=list)
     doubts: dict[str, Doubt] = field(default_factory=dict)  # by column
-    times: dict[str, ClockTime] = field(default_factory=dict)
+    times: dict[str, ClockTime | TimesInside] = field(default_factory=dict)
     is_moved: bool = False  # by an `update` of its key
 
     def is_left_out(self, column: str) -> bool:

@@ -3,13 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from stategrade.core.attempt import Span
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import Fault
+from stategrade.core.labels import LONG_ID, Labels
 from stategrade.core.protocols import ToolResult
 from stategrade.core.task import ToolStep
 from stategrade.sandbox.attempt import AttemptSandbox
@@ -81,11 +82,13 @@ async def play_solution(
     """Raises `BrokenSolution`. `after_calls` runs before the wait for late writes."""
     copy, lane, calls = sandbox.copy, sandbox.lane, []
     await lane.call(copy.watch_keys)
+    labels = Labels()
     for step, place in zip(end.solution or (), end.step_places, strict=True):
-        if isinstance(step, ToolStep) and (
-            result := await _call(sandbox, step, f"{place}: the task {task} is refused")
-        ):
-            calls.append(PlayedCall(step, result))
+        if isinstance(step, ToolStep):
+            sent = replace(step, arguments=labels.filled(step.arguments))
+            if result := await _call(sandbox, sent, f"{place}: the task {task} is refused"):
+                labels.learn(step.returns, result.text)
+                calls.append(PlayedCall(sent, result))
     after_calls(calls)
     changes = await sandbox.settled_changes()
     altered = [c.key.get("object") or c.key["table"] for c in changes if c.table == SCHEMA_TABLE.name]
@@ -114,6 +117,8 @@ async def _call(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> ToolRe
         raise BrokenSolution(f"{refusal}, because {fault}") from None
     if result.error and not step.fails:
         advice = "" if step.tool in sandbox.servers else foreign_key_advice(result.text)
+        if LONG_ID.search(str(step.arguments)):
+            advice += ". For a random key from an earlier step, give that step `returns`"
         cause = f"{step.tool} fails: {result.text} (if it should, add `fails: true`)"
         raise BrokenSolution(f"{refusal}, because {cause}{advice}")
     if step.fails and not result.error:

@@ -39,7 +39,7 @@ class ClockTime:
         learnt = self.learnt
         if self.is_date:
             days = [_day(moment, zone) - _day(learnt.start, zone) for moment in attempt for zone in (UTC, None)]
-            return [(DAY * min(days), DAY * max(days)), (0, 0)]
+            return [(0, DAY - 1), (DAY * min(days), DAY * (max(days) + 1) - 1)]  # at any time of that day
         slack = self.slack + LEEWAY
         return [
             (attempt.start - learnt.end - slack, attempt.end - learnt.start + slack),
@@ -48,11 +48,11 @@ class ClockTime:
 
 
 def time_of_writing(stated: datetime, *, is_date: bool) -> ClockTime:
-    """Return the moment of a write, by the suite's clock or the real one, and with its zone or without."""
+    """Return the moment or the day of a write, by the suite's clock or the real one, and with its zone or without."""
     real = datetime.now().astimezone()
-    seen = [moment.timestamp() for clock in (real, stated) for moment in (clock, clock.replace(tzinfo=UTC))]
+    seen = [moment.timestamp() for clock in (stated, real) for moment in (clock, clock.replace(tzinfo=UTC))]
     days = [seconds // DAY * DAY for seconds in seen]
-    return ClockTime(tuple(dict.fromkeys(days if is_date else seen)), Span(seen[0], seen[0]), is_date)
+    return ClockTime(tuple(dict.fromkeys(days if is_date else seen)), Span(seen[2], seen[2]), is_date)
 
 
 def time_in(value: Any) -> float | None:

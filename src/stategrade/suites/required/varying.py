@@ -4,17 +4,18 @@ import logging
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from stategrade.core.attempt import Finding
-from stategrade.core.changes import Change, Schema
+from stategrade.core.changes import Change, Schema, Table
 from stategrade.grading.conditions import Test
 from stategrade.grading.findings import findings_for
 from stategrade.sandbox.stores import IS_RANDOM
 from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.patterns import Pattern, TimesInside, is_json
 from stategrade.suites.required.rows import (
     BrokenSolution,
     Doubt,
@@ -31,7 +32,9 @@ logger = logging.getLogger(__name__)
 
 Column = tuple[str, str]
 
-_TIME_OF_DAY = re.compile(r"\d\d:(\d\d):(\d\d)")
+_TIME = re.compile(
+    r"(?:\d\d:|(?<!\d)\d{8}[-_T]?\d\d)(?P<minutes>\d\d):?(?P<seconds>\d\d)(?!\d)|(?<!\d)(?P<count>\d{10})(?:000)?(?!\d)"
+)
 # In seconds.
 _DECADE = 10 * 365 * 86400
 _JUST_NOW = 5
@@ -50,17 +53,24 @@ def may_follow_a_clock(schema: Schema, changes: Sequence[Change], *, only_ours: 
 
 
 def _may_be_a_clock(value: object) -> bool:
-    if isinstance(value, int | float):
-        return abs(value - time.time()) < _DECADE
-    return bool(_TIME_OF_DAY.search(str(value)))
+    return any(True for _ in _seconds_in(str(value)))
 
 
 def _is_our_clock(value: object) -> bool:
     """Stricter, because Python tools write the suite's own time everywhere, and their solutions are played in turn."""
-    if isinstance(value, int | float):
-        return abs(time.time() - value) < _JUST_NOW
-    found = _TIME_OF_DAY.search(str(value))
-    return found is not None and (time.time() - 60 * int(found[1]) - int(found[2])) % _BETWEEN_ZONES < _JUST_NOW
+    now = time.time()
+    return any(
+        (now - seconds) % (60 if seconds % 60 else _BETWEEN_ZONES) < _JUST_NOW for seconds in _seconds_in(str(value))
+    )
+
+
+def _seconds_in(text: str) -> Iterator[int]:
+    """Yield the seconds past the hour of each time in the text."""
+    for found in _TIME.finditer(text):
+        if found["count"] is None:
+            yield 60 * int(found["minutes"]) + int(found["seconds"])
+        elif abs(int(found["count"]) - time.time()) < _DECADE:
+            yield int(found["count"]) % 3600
 
 
 def varying_columns(schema: Schema, first: list[Change], second: list[Change], refusal: str) -> set[Column]:
@@ -86,32 +96,37 @@ def settle_varying(
     """Let times follow the clock. What else varies is a doubt. Returns the schema under which it is graded."""
     play = context.play
     assert play is not None
-    repeated = {(t, c, repr(v)) for t, c, v in written_cells(again.changes if again else ())}
-    by_clock = {column for column in varying if again and _moved_with_the_clock(column, play, again)}
-    by_chance: dict[Column, list[RequiredRow]] = defaultdict(list)
+    second: dict[Column, list[Any]] = defaultdict(list)
+    for name, column, value in written_cells(again.changes if again else ()):
+        second[name, column].append(value)
+    elapsed = max(play.span.end, again.span.end if again else 0) - play.span.start + SERVERS_LATER + LEEWAY
+    by_chance: dict[Column, list[tuple[RequiredRow, Pattern | None]]] = defaultdict(list)
     for table, row, column, value in list(open_cells(schema, rows)):
-        varies = (table.name, column) in varying and (table.name, column, repr(value)) not in repeated
+        others = second[table.name, column]
+        varies = (table.name, column) in varying and value not in others
         if value is None or column in table.generated or (row.is_stated(column) and not varies):
             continue
-        if (varies and (table.name, column) in by_clock) or _is_the_time_of_its_write(
-            table.name, column, value, context
-        ):
+        has_moved = varies and any(_are_near(time_in(value), time_in(other), elapsed) for other in others)
+        if has_moved or _is_the_time_of_its_write(value, context):
             row.times[column] = ClockTime((time_in(value) or 0,), play.span, is_date(value))
         elif varies and IS_RANDOM.search(context.suite.store.declared[table.name].defaults.get(column, "")):
             row.conditions.append(is_set(column))
         elif varies:
-            by_chance[table.name, column].append(row)
-    if not by_chance:
-        return schema
-    advice, tables = _advice(schema, by_chance), dict(schema)
-    logger.warning("%s: %s", context.rules.place, advice)
-    for (name, column), its_rows in by_chance.items():
+            pattern = Pattern.of(value, others)
+            if pattern and column not in table.key and all(_are_near(*pair, elapsed) for pair in pattern.times):
+                row.times[column] = TimesInside(pattern, play.span)
+            else:
+                by_chance[table.name, column].append((row, pattern if is_json(value) else None))
+    tables = dict(schema)
+    for (name, column), cells in by_chance.items():
+        advice = _advice(schema[name], column, [row for row, _ in cells])
+        logger.warning("%s: %s", context.rules.place, advice)
         targets = (key.targets for table in schema.values() for key in table.foreign_keys if key.table == name)
         if any(column in columns for columns in (tables[name].key, *targets)):
             tables[name] = replace(tables[name], generated=tables[name].generated | {column})
-        for row in its_rows:
+        for row, pattern in cells:
             row.conditions.append(equal_to(tables[name], column, row.value(column)))
-            row.doubts[column] = Doubt(advice, _is_written_in(row, column))
+            row.doubts[column] = Doubt(advice, _is_written_in(row, column, pattern))
     return tables
 
 
@@ -136,23 +151,17 @@ def _is_numbered_like(pattern: str) -> Test:
     return lambda value: value is not None and re.sub(r"\d+", "", str(value)) == pattern
 
 
-def _is_written_in(row: RequiredRow, column: str) -> Test:
+def _is_written_in(row: RequiredRow, column: str, pattern: Pattern | None) -> Test:
+    if pattern is not None:
+        return lambda value: pattern.varying_parts(value) is not None
     return lambda value: value is not None and value != (row.before or {}).get(column)
 
 
-def _moved_with_the_clock(column: Column, first: Play, second: Play) -> bool:
-    earlier, later = (
-        [time_in(value) for table, name, value in written_cells(play.changes) if (table, name) == column]
-        for play in (first, second)
-    )
-    if None in earlier + later or len(earlier) != len(later):
-        return False
-    elapsed = max(first.span.end, second.span.end) - first.span.start
-    pairs = zip(*(sorted(filter(None, times)) for times in (earlier, later)), strict=False)
-    return all(one > _DECADE and abs(other - one) <= elapsed + SERVERS_LATER + LEEWAY for one, other in pairs)
+def _are_near(one: float | None, other: float | None, seconds: float) -> bool:
+    return one is not None and other is not None and one > _DECADE and abs(other - one) <= seconds
 
 
-def _is_the_time_of_its_write(table: str, column: str, value: Any, context: TaskContext) -> bool:
+def _is_the_time_of_its_write(value: Any, context: TaskContext) -> bool:
     """Two plays may read a clock within one second, or on one day."""
     play = context.play
     assert play is not None
@@ -178,17 +187,15 @@ def _ignoring(schema: Schema, columns: Iterable[Column]) -> Schema:
     return tables
 
 
-def _advice(schema: Schema, columns: Mapping[Column, Sequence[RequiredRow]]) -> str:
-    """Advise `generated` first, which still asks that they are written. Under `ignore`, an update need not happen."""
-    names = {f"{table}.{column}": (table, column) for table, column in sorted(columns)}
-    optional = [
-        name
-        for name, (table, column) in names.items()
-        if column not in schema[table].key and all(row.before is None for row in columns[table, column])
-    ]
-    remedy = f"add `generated: [{', '.join(names)}]` to suite.yaml"
-    remedy += f", or `ignore: [{', '.join(optional)}]` if they do not matter at all" * bool(optional)
-    return f"the solution writes other values each time, so no attempt can match it; {remedy}"
+def _advice(table: Table, column: str, rows: Sequence[RequiredRow]) -> str:
+    """Advise `generated` first, which still asks that it is written. Under `ignore`, an update need not happen."""
+    name = f"{table.name}.{column}"
+    remedy = f"add `generated: [{name}]` to suite.yaml"
+    if any(is_json(row.value(column)) for row in rows):
+        remedy = f"in `expect`, give the fields that count, as in `{column}.status: open`"
+    elif column not in table.key and all(row.before is None for row in rows):
+        remedy += f", or `ignore: [{name}]` if it does not matter at all"
+    return f"the solution writes other values to {name} each time, so no attempt can match it; {remedy}"
 
 
 def places(findings: Sequence[Finding]) -> str:

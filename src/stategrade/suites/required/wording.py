@@ -14,6 +14,7 @@ from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import linking_columns
 
 _SENTENCE = 3  # words
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _CODE = re.compile(r"\S*[\d_]\S*")
 _NAMES_A_FACT = re.compile(r"(^|_)(\w*name|address|addr|street|line|city|town|region|state|country|company)_?\d?$")
 
@@ -46,8 +47,12 @@ def is_prose(value: Any, words: int = _SENTENCE) -> bool:
 
 
 def folded(text: Any) -> str:
-    """Return the text without what a faithful copy may change: case, spacing and a full stop."""
-    return " ".join(str(text).casefold().split()).strip(" .!")
+    """Return the text without what a faithful copy may change: case, spacing, curly quotes and a full stop."""
+    return " ".join(str(text).casefold().translate(_STRAIGHT_QUOTES).split()).strip(" .!")
+
+
+def has_words(text: Any, part: str) -> bool:
+    return text is not None and bool(re.search(rf"(?<!\w){re.escape(folded(part))}(?!\w)", folded(text)))
 
 
 def shares_most_words(text: str, other: Any) -> bool:
@@ -64,10 +69,17 @@ class Wording:
 
     @cached_property
     def quotes(self) -> list[str]:
-        """The parts of it that the user gives in quotes."""
-        value = f" {folded(self._value)} "
-        inside = (quote for quote in self._context.quotes if re.search(rf"\W{re.escape(folded(quote))}\W", value))
-        return [*inside] or [self._value] * bool(self._value and self._context.said.quotes(self._value))
+        """The parts of it that the user dictates: all of it, if it is a quotation or a code of theirs."""
+        said, value = self._context.said, self._value
+        is_quoted = f'"{folded(value)}"' in folded(self._context.task.request).replace('."', '"')
+        if value and (is_quoted or said.quotes(value) or (_CODE.fullmatch(value) and said.has(value))):
+            return [value]
+        return [quote for quote in self._context.quotes if has_words(value, quote)]
+
+    @property
+    def is_a_copy(self) -> bool:
+        """Whether the solution's tool or statement took it from a record."""
+        return bool(self._value) and self._typed is None and self._is_recorded(self._value)
 
     @property
     def is_free(self) -> bool:
@@ -119,7 +131,7 @@ class Wording:
             return None
         if self.quotes:
             is_copy = self._context.said.quotes(self._value)
-            return None if is_copy else lambda other: all(folded(quote) in folded(other) for quote in self.quotes)
+            return None if is_copy else lambda other: all(has_words(other, quote) for quote in self.quotes)
         if self._is_given(typed):
             return None
         if self.is_named:
