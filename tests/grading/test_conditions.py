@@ -51,6 +51,7 @@ def lend(db: Database, days: int) -> None:
         ("json", "v.a.n: 5", ["""'{"a": {"n": 5.0}, "b": 1}'"""], ["""'{"a": {"n": "5"}}'""", "'{}'", "'x'", "null"]),
         ("text", "v.0: {$between: [1, 2]}, v.1: x", ["""'[2, "x", 3]'"""], ["""'[3, "x"]'""", """'[2, "y"]'"""]),
         ("json", "v: {a: {$in: [1, 2]}, b: x}", ["""'{"b": "x", "a": 2}'"""], ["""'{"a": 2, "b": "x", "c": 1}'"""]),
+        ("json", "v.a: null", ["'{}'", """'{"a": null}'"""], ["""'{"a": 0}'"""]),
         ("json", "v: {$ref: x}", ["""'{"$ref": "x"}'"""], ["""'{"$ref": "y"}'"""]),
     ],
 )
@@ -262,10 +263,14 @@ def test_free_text_that_the_solution_clears_or_edits_is_required(solved):
 
 
 @pytest.mark.parametrize(("column", "word"), [("datetime", "now"), ("date", "today")])
-def test_now_in_expect_is_the_time_of_the_attempt(column, word):
-    schema = f"create table t (id integer primary key, at {column}); insert into t values (1, null)"
-    suite = make_suite(schema, f"expect: [{{update: t, where: {{id: 1}}, values: {{at: {word}}}}}]")
-    attempts = ([f"update t set at = {value}"] for value in (f"{column}('now')", f"{column}('now', '-1 day')", "'now'"))
+@pytest.mark.parametrize("is_text", [False, True])
+def test_now_in_expect_is_the_time_of_the_attempt(column, word, is_text):
+    schema = f"create table t (id integer primary key, done_at {'text' if is_text else column})"
+    schema += "; insert into t values (1, null)"
+    suite = make_suite(schema, f"expect: [{{update: t, where: {{id: 1}}, values: {{done_at: {word}}}}}]")
+    attempts = (
+        [f"update t set done_at = {value}"] for value in (f"{column}('now')", f"{column}('now', '-1 day')", "'now'")
+    )
     assert verdicts(suite, *attempts, []) == ["passed", "failed", "failed", "failed"]
 
 
@@ -287,6 +292,11 @@ def test_a_value_that_is_new_each_time_still_has_to_be_written_under_generated(c
     [
         ('It says "delivered", but it is lost.', "'Marked delivered, but lost'", ["'Never came'"], []),
         ('Use the memo "Paid".', "'Paid'", ["'paid'"], ["'Unpaid'"]),
+        ('Put "Ring twice," there.', "'Ring twice'", ["'Please ring twice'"], ["'Knock'", "'Do not ring twice'"]),
+        ("Set the memo to Large green pot", "'Large green pot'", ["'large green pot.'"], ["'Small cup'"]),
+        ("Add a memo about INV-2041.", "'See INV-2041 for more'", ["'INV-2041'"], ["'See INV-2042'", "'See it'"]),
+        ("Parcel ZX991 is lost.", "'Lost ZX991'", ["'It is lost'", "null"], ["'Lost ZX919'"]),
+        ("Write down that he hates nuts.", "'Has an allergy'", ["'No nuts'"], ["null"]),
         ("Pay with the memo INV-204.", "'INV-204'", ["'For INV-204'"], ["'INV-2041'", "'INV-240'"]),
         ("""Write "Don't cash it".""", "'Don''t cash it'", ["'Don\u2019t cash it'"], ["'Cash it'"]),
     ],
@@ -343,3 +353,22 @@ def test_a_solution_that_only_adds_to_a_log_is_refused():
     suite = make_suite("create table log (n);", task, settings="append_only: log")
     with pytest.raises(stategrade.BadInput, match="off `append_only`"):
         stategrade.run(suite, "idle")
+
+
+def test_now_inside_a_condition_is_refused():
+    suite = make_suite("create table t (due date)", "expect: [{insert: t, values: {due: {$in: [today, null]}}}]")
+    with pytest.raises(stategrade.BadInput, match="today can only be the value of a whole column"):
+        stategrade.run(suite, "idle")
+
+
+def test_an_edit_of_free_text_may_be_worded_freely_and_has_to_keep_the_users_numbers():
+    schema = """create table t (id integer primary key, notes text);
+        insert into t values (1, 'A blue mug that holds 300 ml.')"""
+    edit = "update t set notes = '{}'"
+    task = {
+        "request": "It holds 350.",
+        "solution": [{"sql": {"statement": edit.format("A blue mug that holds 350 ml.")}}],
+    }
+    suite = make_suite(schema, "", settings="free_text: t.notes", files={"tasks/t.yaml": json.dumps(task)})
+    texts = ["A blue mug which holds 350 ml.", "A blue mug that holds 530 ml.", "350"]
+    assert verdicts(suite, *([edit.format(text)] for text in texts)) == ["passed", "failed", "error"]

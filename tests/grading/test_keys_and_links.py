@@ -46,8 +46,11 @@ def test_a_chosen_key_that_the_user_does_not_name_is_in_doubt_only_where_the_dat
 def test_chosen_keys_that_the_database_would_also_give_are_not_swapped(tools):
     settings = {**tools, "settle_time": 0}
     chosen, assigned = (
-        suite_with(settings, "", schema=ROOMS, files={"tasks/t.yaml": f"request: Rooms 102 and 103.\n{task}"})
-        for task in (solution(room(102, 2), room(103, 4)), solution(room("null", 2), room("null", 4)))
+        suite_with(settings, "", schema=ROOMS, files={"tasks/t.yaml": f"request: {request}\n{task}"})
+        for request, task in (
+            ("Rooms 102 and 103.", solution(room(102, 2), room(103, 4))),
+            ("Two rooms.", solution(room("null", 2), room("null", 4))),
+        )
     )
     assert verdicts(chosen, [room(103, 4), room(102, 2)], [room(102, 4), room(103, 2)]) == ["passed", "failed"]
     assert verdicts(assigned, [room("null", 4), room("null", 2)]) == ["passed"]
@@ -64,7 +67,8 @@ def test_a_linked_number_is_a_label_unless_the_user_names_it():
     task = "expect: [{insert: rooms, values: {room_no: 412, beds: 2}}, {insert: bars, values: {room_no: 412}}]"
     attempts = [[room(n), "insert into bars select max(room_no) from rooms"] for n in (412, 214, "null")]
     assert verdicts(make_suite(schema, task), *attempts) == ["passed"] * 3
-    assert verdicts(asked("Add room 412.", schema, task), *attempts) == ["passed", "failed", "error"]
+    assert verdicts(asked("Add room 412.", schema, task), *attempts) == ["passed", "failed", "failed"]
+    assert verdicts(asked("I paid 412.", schema, task), *attempts) == ["passed", "failed", "error"]
 
 
 @pytest.mark.parametrize(("key", "swapped"), [("n + 1", "passed"), ("f'T-{n}'", "error")])
@@ -239,3 +243,19 @@ def test_rows_that_a_rule_routes_to_an_inheriting_table_are_those_of_its_parent(
     with postgres_database(schema) as url:
         attempts = [add.format(5), change], [add.format(6), change], [add.format(5)]
         assert verdicts(on_postgres(url, task), *attempts) == ["passed", "failed", "failed"]
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("task", ["expect: [insert: bills]", solution("insert into bills default values")])
+def test_a_serial_number_beside_the_key_has_to_be_a_new_one(task):
+    with postgres_database(
+        "create table bills (id serial primary key, n serial); insert into bills default values"
+    ) as url:
+        attempts = ([f"insert into bills (n) values ({number})"] for number in ("default", 1))
+        assert verdicts(on_postgres(url, task), *attempts) == ["passed", "failed"]
+
+
+def test_a_label_in_a_field_of_json_is_refused():
+    task = "expect: [{insert: tickets, values: {id: 900}}, {insert: events, values: {body.ticket_id: 900}}]"
+    with pytest.raises(stategrade.BadInput, match="a link inside JSON cannot be followed"):
+        stategrade.run(make_suite(TICKETS + "create table events (body json)", task), "idle")

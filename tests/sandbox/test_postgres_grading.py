@@ -88,13 +88,14 @@ def set_values(spelling, **others):
     return f"update orders set {', '.join(f'{column} = {value}' for column, value in cells.items())}"
 
 
+AUDITED = "{insert: audit, values: {what: UPDATE, state: {$any: true}}}"
 WRITTEN = ", ".join(f"{column}: {values[3] or values[0]}" for column, values in VALUES.items())
 
 
 @pytest.mark.parametrize(
     "task",
     [
-        f"expect: [{{update: orders, where: {{id: 1}}, values: {{{WRITTEN}}}}}, {{insert: audit}}]",
+        f"expect: [{{update: orders, where: {{id: 1}}, values: {{{WRITTEN}}}}}, {AUDITED}]",
         solution(set_values(0)),
     ],
     ids=["expect", "solution"],
@@ -265,8 +266,6 @@ def test_a_value_that_the_database_refuses_is_named(shop, task, message):
         stategrade.run(shop(task), "idle", k=1)
 
 
-def test_a_column_that_the_servers_clock_fills_is_named_and_never_fails_a_right_attempt(shop):
-    add = "insert into customers (name) values ('Bo')"
-    (attempt,) = replay(shop(solution(add)), [add])
-    assert (attempt.status, attempt.error.party) == ("error", "task")
-    assert "`ignore: [customers.since]`" in attempt.error.message
+def test_a_column_that_the_servers_clock_fills_has_to_hold_the_time_of_the_attempt(shop):
+    add, backdated = "insert into customers (name) values ('Bo')", "update customers set since = since - interval '1 h'"
+    assert verdicts(shop(solution(add)), [add], [add, f"{backdated} where name = 'Bo'"]) == ["passed", "failed"]

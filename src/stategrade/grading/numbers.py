@@ -28,7 +28,8 @@ def without_noise(value: float) -> Decimal:
         cancelled = min(_LEFT_BY_SUBTRACTION, abs(value) * 1e-7) if places <= 6 else 0
         if abs((short := round(value, places)) - value) <= max(_LAST_PLACES * math.ulp(value), cancelled):
             return Decimal(repr(short))
-    return exact
+    is_endless = len(digits) >= 16 and int(exponent) < -9  # as a third is, whose last digits depend on the path
+    return Decimal(f"{value:.14g}") if is_endless else exact
 
 
 def without_float32_noise(value: float) -> Decimal:

@@ -28,7 +28,9 @@ class StatedCondition:
 
     def compiled(self, column_type: ColumnType, recorded: Callable[[Any], Any] = lambda value: value) -> Condition:
         """Raises ValueError. `recorded` spells a value of the column as its database does."""
-        if self.path:
+        if self.path and self.written is None:
+            test: Test | None = lambda value: value is None or value is ABSENT  # noqa: E731
+        elif self.path:
             test = _json_test(self.written, ordered=column_type != "unordered")
         elif _operator(self.written):
             test = _test(self.written, column_type, lambda value: recorded(column_value(value, column_type)))

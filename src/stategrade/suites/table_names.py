@@ -48,7 +48,7 @@ class TableNames:
     @staticmethod
     def hints_at(column: str, table: str) -> bool:
         """Return whether a column is named after the table, as `for_ticket` is."""
-        return _ID_ENDING.sub("", column).rpartition("_")[2] in _spellings(_bare(table).rpartition("_")[2])
+        return _ID_ENDING.sub("", column).rpartition("_")[2] in singulars(table)
 
     def _one(self, name: str, near: str = "") -> Table | None:
         squeezed = name.replace("_", "").lower()
@@ -68,6 +68,11 @@ def type_column_of(table: Table, column: str) -> str | None:
     if stem in ("record", "row", "entity", "res") and stem != snake_case(column):
         wanted += ["table_name", "table"]
     return next((names[name] for name in wanted if name in names), None)
+
+
+def singulars(table: str) -> set[str]:
+    """Return what one row of the table may be called."""
+    return _spellings(_bare(table).rpartition("_")[2])
 
 
 def _bare(table: str) -> str:

@@ -7,6 +7,7 @@ from stategrade.core.attempt import Span
 from stategrade.core.changes import Schema, Table
 from stategrade.core.errors import BadInput
 from stategrade.core.names import is_write_time_name
+from stategrade.grading.conditions import Condition
 from stategrade.grading.instants import DAY
 from stategrade.sandbox.stores import IS_RANDOM, READS_CLOCK, Copy, UnfitRows
 from stategrade.suites.required.context import TaskContext
@@ -34,6 +35,9 @@ def _require_default(table: Table, row: RequiredRow, column: str, context: TaskC
     declared = context.suite.store.declared[table.name]
     expression = declared.defaults.get(column, "")
     if free_without_solution(table, row, column, context):
+        return True
+    if (first := context.next_keys.get((table.name, column))) is not None:
+        row.conditions.append(Condition(column, lambda value: isinstance(value, int) and value >= first, first))
         return True
     if column in table.generated or IS_RANDOM.search(expression):
         row.conditions.append(is_set(column))

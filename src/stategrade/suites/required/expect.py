@@ -9,20 +9,26 @@ from typing import Any
 
 from stategrade.core.changes import Row, Schema, Table
 from stategrade.core.errors import BadInput
+from stategrade.core.names import is_id_name, is_time_name, snake_case
 from stategrade.grading.conditions import Condition
 from stategrade.grading.nodes import applies_to, is_renamable, values_of
 from stategrade.grading.values import canonical
 from stategrade.sandbox.stores import Copy, UnfitRows
 from stategrade.suites.condition_syntax import StatedCondition
+from stategrade.suites.readable import leaves
 from stategrade.suites.required.context import SuiteContext
 from stategrade.suites.required.rows import RequiredRow
+from stategrade.suites.required.solution import named_values
 from stategrade.suites.required.times import ClockTime, time_of_writing
+from stategrade.suites.table_names import TableNames
 from stategrade.suites.tasks import Expectation
 
 logger = logging.getLogger(__name__)
 
 _SELECTED_BY_SQL = ("text", "verbatim", "integer", "bytes", "any")
 _TODAY = ("today", "current_date")
+_TIME_OF_WRITING = ("now", "current_timestamp", *_TODAY)
+_RELATIVE = (*_TIME_OF_WRITING, "tomorrow", "yesterday")
 _BOOLEANS_AS_TEXT = [
     (spell(no), spell(yes))
     for no, yes in (("f", "t"), ("false", "true"), ("n", "y"), ("no", "yes"))
@@ -72,6 +78,7 @@ class _Start:
 def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy: Copy) -> list[RequiredRow]:
     """`where` selects among the rows at the start. Triggers do not run: what they must do is listed too."""
     schema = suite.schema
+    _refuse_labels_in_json(expectations, schema)
     existing: dict[Hashable, RequiredRow] = {}
     inserts: dict[str, list[RequiredRow]] = defaultdict(list)
     written: list[tuple[Expectation, Row]] = []
@@ -132,11 +139,39 @@ def _times_of_writing(table: Table, expectation: Expectation, suite: SuiteContex
     times = {}
     for column, value in expectation.values.items():
         word = str(value).lower().removesuffix("()")
-        if table.columns[column] in ("instant", "date") and word in ("tomorrow", "yesterday"):
-            raise BadInput(f"{expectation.place}: {word} depends on the day of the run; state `now`, and give the date")
-        if table.columns[column] in ("instant", "date") and word in ("now", "current_timestamp", *_TODAY):
+        if word in _RELATIVE and _holds_times(table, column):
+            if word not in _TIME_OF_WRITING:
+                raise BadInput(
+                    f"{expectation.place}: {word} depends on the day of the run; state `now`, and give a date"
+                )
             times[column] = time_of_writing(suite.now, is_date=word in _TODAY or table.columns[column] == "date")
+    for stated in expectation.conditions:
+        words = {str(leaf).lower() for leaf in leaves(stated.written)} & set(_RELATIVE)
+        if words and (is_time_name(stated.path[-1]) if stated.path else _holds_times(table, stated.column)):
+            raise BadInput(
+                f"{expectation.place}: {min(words)} can only be the value of a whole column; state `now` in "
+                "suite.yaml, and give a date or `{$between: [FROM, TO]}` here"
+            )
     return times
+
+
+def _holds_times(table: Table, column: str) -> bool:
+    return table.columns[column] in ("instant", "date") or is_time_name(column)
+
+
+def _refuse_labels_in_json(expectations: Sequence[Expectation], schema: Schema) -> None:
+    """A field's value is taken to the letter, and a label never is the key that its row gets."""
+    inserts = (entry for entry in expectations if entry.action == "insert")
+    labels = {str(e.values[c]): e.table for e in inserts for c in schema[e.table].generated if c in e.values}
+    for expectation in expectations if labels else ():
+        for stated in expectation.conditions:
+            for name, value in named_values((stated.column, *stated.path)[-1], stated.written):
+                table = labels.get(str(value))
+                if table and is_id_name(name) and (len(str(value)) > 2 or TableNames.hints_at(snake_case(name), table)):
+                    raise BadInput(
+                        f"{expectation.place}: {value} is the label of a new row of {table}, and a link inside JSON "
+                        "cannot be followed; give that field `{$any: true}`, and test the link in a check"
+                    )
 
 
 def _number_rows(table: Table, rows: list[Row], copy: Copy) -> None:

@@ -14,6 +14,9 @@ from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow, equal_to, open_cells
 from stategrade.suites.required.wording import Wording, folded, has_words, is_free_by_name, is_prose, may_hold_prose
 
+_ASKS = re.compile(r"\b(write|jot|mention|describe|explain|remember|record (that|why)|say (that|why))\b", re.IGNORECASE)
+_CODE_IN_TEXT = re.compile(r"(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
+_SHORTEST_CODE = 4  # characters
 _LONG_ENOUGH_TO_EDIT = 6  # words
 _MOSTLY_THE_SAME = 0.6
 
@@ -37,7 +40,7 @@ def free_declared_text(schema: Schema, rows: Sequence[RequiredRow], context: Tas
             elif row.before is None:
                 _free_in_new_row(table, row, column, text.quotes, context)
             else:
-                _free_in_old_row(table, row, column, text.quotes)
+                _free_in_old_row(table, row, column, text.quotes, context)
 
 
 def settle_text(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> GradedFreeText | None:
@@ -95,13 +98,39 @@ def _is_declared_free(table: Table, column: str, context: TaskContext) -> bool:
 
 
 def _free_in_new_row(table: Table, row: RequiredRow, column: str, quotes: list[str], context: TaskContext) -> None:
-    is_written = bool(row.value(column)) or context.play is None
-    if quotes:
-        row.conditions.append(Condition(column, lambda value: all(has_words(value, q) for q in quotes), _shown(quotes)))
-    elif is_written and _is_asked_for(table, column, context):
-        row.conditions.append(Condition(column, lambda value: bool(str(value or "").strip()), "some text"))
-    else:
-        row.conditions.append(Condition(column, None, "any wording"))
+    is_asked = (bool(row.value(column)) or context.play is None) and _is_asked_for(table, column, context)
+    codes = _users_codes(row, column, context)
+    required = [*quotes, *(codes if is_asked else ())]
+
+    def test(value: Any) -> bool:
+        is_there = bool(str(value or "").strip()) or not is_asked
+        return is_there and _has_all(value, required) and not any(_miscopies(value, code) for code in codes)
+
+    shown = _shown(required or codes) if required or codes else "some text" if is_asked else "any wording"
+    row.conditions.append(Condition(column, test if quotes or codes or is_asked else None, shown))
+
+
+def _users_codes(row: RequiredRow, column: str, context: TaskContext) -> list[str]:
+    """Return the codes and long numbers that the user gives, and that the row holds only in this text."""
+    elsewhere = " ".join(str(value) for name, value in (row.after or {}).items() if name != column)
+    old = (row.before or {}).get(column)
+    shortest = _SHORTEST_CODE if old is None else 2  # in an edit, a number is likely to be the point
+    codes = (code for code in _CODE_IN_TEXT.findall(str(row.value(column) or "")) if len(code) >= shortest)
+    return [code for code in codes if context.said.has(code) and not has_words(f"{elsewhere} {old}", code)]
+
+
+def _miscopies(value: Any, code: str) -> bool:
+    """Return whether the text lacks the code, and has another of the same form."""
+    forms = {re.sub(r"\d", "0", other.casefold()) for other in _CODE_IN_TEXT.findall(str(value or ""))}
+    return not has_words(value, code) and re.sub(r"\d", "0", code.casefold()) in forms
+
+
+def _has_all(value: Any, parts: Sequence[str]) -> bool:
+    """A part that is only there after a "not" says the opposite."""
+    return all(
+        has_words(value, part) and not any(has_words(value, f"{word} {part}") for word in ("not", "no", "never"))
+        for part in parts
+    )
 
 
 def _is_asked_for(table: Table, column: str, context: TaskContext) -> bool:
@@ -109,33 +138,41 @@ def _is_asked_for(table: Table, column: str, context: TaskContext) -> bool:
     own, of_table = (snake_case(name).rpartition("_")[2] for name in (column, table.name.rpartition(".")[2]))
     is_only_text = sum(may_hold_prose(table, other) and is_prose_name(other) for other in table.columns) == 1
     is_a_table_of_texts = is_only_text and is_prose_name(re.sub("s$", "", of_table))
-    return is_a_table_of_texts or bool(keywords(own) & keywords(context.task.request))
+    request = context.task.request
+    return is_a_table_of_texts or bool(keywords(own) & keywords(request) or (is_only_text and _ASKS.search(request)))
 
 
-def _free_in_old_row(table: Table, row: RequiredRow, column: str, quotes: list[str]) -> None:
-    old, new = (row.before or {}).get(column), row.value(column)
+def _free_in_old_row(table: Table, row: RequiredRow, column: str, quotes: list[str], context: TaskContext) -> None:
+    old, new = str((row.before or {}).get(column) or ""), str(row.value(column) or "")
+    edits = f"the solution edits {table.name}.{column}, and this attempt edits it in another way; give it a condition"
     if not new:
-        row.conditions.append(Condition(column, lambda value: not value and value != old, new))
+        row.conditions.append(Condition(column, lambda value: not value and bool(old), row.value(column)))
         return
-    if old and str(old) not in str(new) and _is_an_edit(str(old), str(new)):
-        advice = f"the solution edits {table.name}.{column}, and this attempt edits it otherwise; give it a condition"
+    if old and set(re.findall(r"\w+", folded(new))) <= set(re.findall(r"\w+", folded(old))):  # it only cuts
+        gone = keywords(old) - keywords(new)
         row.conditions.append(equal_to(table, column, new))
-        gone = keywords(str(old)) - keywords(str(new))
-        row.doubts[column] = Doubt(advice, lambda v: _is_an_edit(str(new), str(v)) and not gone <= keywords(str(v)))
+        row.doubts[column] = Doubt(edits, lambda v: _is_an_edit(new, str(v)) and not gone <= keywords(str(v)))
         return
-    kept = [*[str(old)] * bool(old and str(old) in str(new)), *quotes]
+    parts = [*[old] * bool(old and old in new), *quotes, *_users_codes(row, column, context)]
 
     def is_rewritten(value: Any) -> bool:
-        return folded(value or "") not in ("", folded(old or "")) and all(has_words(value, part) for part in kept)
+        return folded(value or "") not in ("", folded(old)) and _has_all(value, parts)
 
-    row.conditions.append(Condition(column, is_rewritten, "other text" + f", which has {kept}" * bool(kept)))
+    shown = "other text" + f", which has {parts}" * bool(parts)
+    if old and old not in new and _is_an_edit(old, new):
+        row.conditions.append(
+            Condition(column, lambda value: is_rewritten(value) and _is_an_edit(old, str(value)), shown)
+        )
+        row.doubts[column] = Doubt(edits, is_rewritten)
+        return
+    row.conditions.append(Condition(column, is_rewritten, shown))
     graded = ((name, value) for name, value in (row.before or {}).items() if name not in {column, *table.ignored})
     if not quotes and any(value != row.value(name) for name, value in graded):
         advice = (
             f"the solution also writes {table.name}.{column}, and this attempt left it as it was. In `expect`, give it "
             "`{$any: true}` if that is fine, and a condition such as `$matches` if it is not"
         )
-        row.doubts[column] = Doubt(advice, lambda value: value == old)
+        row.doubts[column] = Doubt(advice, lambda value: (value or "") == old)
 
 
 def _is_an_edit(old: str, new: str) -> bool:

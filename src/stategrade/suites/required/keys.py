@@ -1,5 +1,6 @@
 """Decides which keys of new rows may be renamed: those that the database assigns, and those that are only labels."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from stategrade.grading.nodes import applies_to
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow, equal_to, linking_columns, open_cells
 from stategrade.suites.required.solution import Play, written_cells
+from stategrade.suites.table_names import singulars
 
 _SKIPPED_NUMBERS = 20  # that inserts which were rolled back or deleted may have used up
 _NO_COINCIDENCE = 16  # characters, as in a UUID
@@ -82,7 +84,11 @@ class _Keys:
         assigned = play.assigned.get((self.table.name, self.column), ())
         rows = [row for row in self.rows if row.value(self.column) not in (assigned or ()) and not self._is_label(row)]
         for row in self.rows:
-            if row.value(self.column) in (assigned or ()) and self._is_mentioned(row):
+            if row.value(self.column) not in (assigned or ()):
+                continue
+            if self._is_named(row):
+                self._require(row)
+            elif self._is_mentioned(row) or self.column not in self.table.key:
                 self._keep_near(row, min(assigned or ()))
         are_chosen = all(self._is_chosen(row, play) for row in rows)
         for row in rows:
@@ -144,7 +150,7 @@ class _Keys:
         cause = f"`expect` gives {self._name} as {row.value(self.column)!r}, and this attempt's row has another key"
         advice = f"{self._advice(cause)}; if it has to be that one, give a `solution` that chooses it"
         assigned_later = Doubt(advice, self._next(_SKIPPED_NUMBERS))
-        if row.before is not None or row.is_moved:
+        if row.before is not None or row.is_moved or self._is_named(row):
             self._require(row)
         elif self.column not in self.table.assignable:
             self._require(row, Doubt(advice) if is_linked and not is_mentioned else None)
@@ -171,7 +177,7 @@ class _Keys:
         row.doubts[self.column] = doubt
 
     def _keep_near(self, row: RequiredRow, first: int) -> None:
-        """The user may name the very number that the database gives, so a key that it would not give is wrong."""
+        """Where the number is seen by people, one that the database would not give is wrong."""
         given = range(first, first + self._new_rows + _SKIPPED_NUMBERS)
         row.conditions.append(Condition(self.column, lambda value: value in given, row.value(self.column)))
 
@@ -204,6 +210,16 @@ class _Keys:
 
     def _leads_here(self, table: str) -> bool:
         return self.table.name in (table, *self._schema[table].heirs)
+
+    def _is_named(self, row: RequiredRow) -> bool:
+        """Return whether the user says that the number is this key, as in "room 412" or "with id 900"."""
+        own = ["with id", "with the id", *[snake_case(self.column).replace("_", " ")] * (self.column.lower() != "id")]
+        names = "|".join(map(re.escape, singulars(self.table.name)))
+        value = str(row.value(self.column))
+        may_be_a_count = len(value) < _DISTINCTIVE  # as in "order 2 pens"
+        before = rf"({names}) (number |no\.? |id |#)" if may_be_a_count else rf"({names})( number| no\.?| id)? #?"
+        named = rf"\b({before}|({'|'.join(map(re.escape, own))}) ){re.escape(value)}\b(?![.,]\d)"
+        return self._is_mentioned(row) and bool(re.search(named, self._context.task.request, re.IGNORECASE))
 
     def _is_mentioned(self, row: RequiredRow) -> bool:
         """Return whether the user names the key, and not just another value that happens to equal it."""

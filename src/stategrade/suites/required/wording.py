@@ -48,7 +48,7 @@ def is_prose(value: Any, words: int = _SENTENCE) -> bool:
 
 def folded(text: Any) -> str:
     """Return the text without what a faithful copy may change: case, spacing, curly quotes and a full stop."""
-    return " ".join(str(text).casefold().translate(_STRAIGHT_QUOTES).split()).strip(" .!")
+    return " ".join(str(text).casefold().translate(_STRAIGHT_QUOTES).split()).strip(" .,;!")
 
 
 def has_words(text: Any, part: str) -> bool:
@@ -69,9 +69,12 @@ class Wording:
 
     @cached_property
     def quotes(self) -> list[str]:
-        """The parts of it that the user dictates: all of it, if it is a quotation or a code of theirs."""
+        """The parts of it that the user dictates: all of it, if they spell it out or it is a code of theirs."""
         said, value = self._context.said, self._value
-        is_quoted = f'"{folded(value)}"' in folded(self._context.task.request).replace('."', '"')
+        request, words = folded(self._context.task.request), re.escape(folded(value))
+        is_quoted = re.search(rf"""(?<!\w)["']{words}[.,;!]?["'](?!\w)""", request) or (
+            keywords(self._column) & keywords(request) and re.search(rf"( to| as|:| saying) {words}([.!?]|$)", request)
+        )
         if value and (is_quoted or said.quotes(value) or (_CODE.fullmatch(value) and said.has(value))):
             return [value]
         return [quote for quote in self._context.quotes if has_words(value, quote)]
