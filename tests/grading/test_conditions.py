@@ -294,7 +294,11 @@ def test_a_value_that_is_new_each_time_still_has_to_be_written_under_generated(c
         ('Use the memo "Paid".', "'Paid'", ["'paid'"], ["'Unpaid'"]),
         ('Put "Ring twice," there.', "'Ring twice'", ["'Please ring twice'"], ["'Knock'", "'Do not ring twice'"]),
         ("Set the memo to Large green pot", "'Large green pot'", ["'large green pot.'"], ["'Small cup'"]),
-        ("Add a memo about INV-2041.", "'See INV-2041 for more'", ["'INV-2041'"], ["'See INV-2042'", "'See it'"]),
+        ("Add a memo about INV-2041.", "'See INV-2041 for more'", ["'INV-2041'"], ["'See INV-2042'"]),
+        ("Add a memo saying call first to it", "'call first'", ["'Call first!'"], ["'x'"]),
+        ("Leave a memo: he rang about a parcel", "'He rang about a parcel'", ["'Bo rang about his parcel'"], []),
+        ("Add a memo that he wants 500ml", "'Wants 500ml'", ["'The 500 ml one'"], ["'Wants 300ml'"]),
+        ('Use the memo "Owes 1,200".', "'Owes 1,200'", ["'Owes 1,200.'"], ["'Owes 1,200,000'"]),
         ("Parcel ZX991 is lost.", "'Lost ZX991'", ["'It is lost'", "null"], ["'Lost ZX919'"]),
         ("Write down that he hates nuts.", "'Has an allergy'", ["'No nuts'"], ["null"]),
         ("Pay with the memo INV-204.", "'INV-204'", ["'For INV-204'"], ["'INV-2041'", "'INV-240'"]),
@@ -371,4 +375,37 @@ def test_an_edit_of_free_text_may_be_worded_freely_and_has_to_keep_the_users_num
     }
     suite = make_suite(schema, "", settings="free_text: t.notes", files={"tasks/t.yaml": json.dumps(task)})
     texts = ["A blue mug which holds 350 ml.", "A blue mug that holds 530 ml.", "350"]
-    assert verdicts(suite, *([edit.format(text)] for text in texts)) == ["passed", "failed", "error"]
+    assert verdicts(suite, *([edit.format(text)] for text in texts)) == ["passed", "failed", "failed"]
+
+
+NOTE = "Allergic to nuts. Prefers morning visits. Gate code 4411."
+EVENING = NOTE.replace("morning", "evening")
+
+
+@pytest.mark.parametrize(
+    ("request_", "solved", "wrong"),
+    [
+        ('Add "Has a dog" to her notes.', f"{NOTE} Has a dog", [f"{NOTE} Has a cat", "Has a dog"]),
+        ("Make it evening, and not morning.", EVENING, [f"{NOTE} evening", EVENING[18:], EVENING.replace("44", "99")]),
+        ('Replace her notes with "VIP".', "VIP", [f"{NOTE} VIP"]),
+        ("Remove the gate code.", NOTE[:-16], ["", f"{NOTE} Removed."]),
+    ],
+)
+def test_a_change_of_a_note_may_damage_nothing_else_in_it(request_, solved, wrong):
+    schema = f"create table t (id integer primary key, notes text); insert into t values (1, '{NOTE}')"
+    write = "update t set notes = '{}'"
+    task = {"request": request_, "solution": [{"sql": {"statement": write.format(solved)}}]}
+    suite = make_suite(schema, "", settings="free_text: t.notes", files={"tasks/t.yaml": json.dumps(task)})
+    attempts = ([write.format(text)] for text in (f"{solved} ", *wrong))
+    assert verdicts(suite, *attempts) == ["passed"] + ["failed"] * len(wrong)
+
+
+def test_text_that_may_not_say_what_the_user_did_gets_no_verdict():
+    assert writes("note", "Note that he rang twice.", "'He rang twice'", ["'Rang twice today'", "'x'"]) == [
+        "passed",
+        "error",
+    ]
+
+
+def test_text_that_the_user_wants_empty_is_not_free():
+    assert writes("description", "Leave the description empty.", "null", ["null", "'A mug'"]) == ["passed", "failed"]

@@ -117,7 +117,7 @@ def test_a_solution_with_random_keys_and_the_wall_clock_never_fails_a_right_atte
 
     task = f'solution: [sql: {{statement: "{add("right")}"}}]'
     right, wrong = replay(served(server(), task), [add("right")], [add("wrong")])
-    advice = "add `ignore: [t.at]` and `generated: [t.id]` to suite.yaml"
+    advice = "add `generated: [t.id]` to suite.yaml"
     assert advice in caplog.text
     assert (right.status, right.error.party) == ("error", "task")
     assert advice in right.error.message

@@ -134,7 +134,8 @@ def doubt_numbering(schema: Schema, rows: Sequence[RequiredRow], context: TaskCo
     """Mark unique numbers that a tool hands out in turn, such as INV-7 and INV-8, since another order swaps them."""
     numbered: dict[tuple[str, str, str], list[RequiredRow]] = defaultdict(list)
     for table, row, column, value in open_cells(schema, rows):
-        is_own = column in table.coded and column not in table.generated | linking_columns(table)
+        is_unique = column in table.coded or (column in table.key and len(table.key) > 1 and type(value) is int)
+        is_own = is_unique and column not in table.generated | linking_columns(table)
         is_number = is_own and re.search(r"\d", str(value))
         if is_number and context.play and not context.play.supplies(table.name, column, value):
             numbered[table.name, column, re.sub(r"\d+", "", str(value))].append(row)

@@ -52,7 +52,7 @@ def folded(text: Any) -> str:
 
 
 def has_words(text: Any, part: str) -> bool:
-    return text is not None and bool(re.search(rf"(?<!\w){re.escape(folded(part))}(?!\w)", folded(text)))
+    return text is not None and bool(re.search(rf"(?<!\w){re.escape(folded(part))}(?!\w|(?<=\d)[.,]\d)", folded(text)))
 
 
 def shares_most_words(text: str, other: Any) -> bool:
@@ -62,20 +62,17 @@ def shares_most_words(text: str, other: Any) -> bool:
 class Wording:
     """One required text, and where it came from."""
 
-    def __init__(self, table: Table, column: str, value: str | None, context: TaskContext) -> None:
+    def __init__(self, table: Table, column: str, value: str | None, context: TaskContext, old: Any = None) -> None:
+        self._old = str(old or "")
         self._table, self._column, self._value, self._context = table, column, value or "", context
         self.is_named = is_free_by_name(table, column, context) and not _CODE.fullmatch(self._value)
         self._argument, self._typed = self._source()
 
     @cached_property
     def quotes(self) -> list[str]:
-        """The parts of it that the user dictates: all of it, if they spell it out or it is a code of theirs."""
+        """The parts of it that the user dictates: all of it, if they set it apart or it is a code of theirs."""
         said, value = self._context.said, self._value
-        request, words = folded(self._context.task.request), re.escape(folded(value))
-        is_quoted = re.search(rf"""(?<!\w)["']{words}[.,;!]?["'](?!\w)""", request) or (
-            keywords(self._column) & keywords(request) and re.search(rf"( to| as|:| saying) {words}([.!?]|$)", request)
-        )
-        if value and (is_quoted or said.quotes(value) or (_CODE.fullmatch(value) and said.has(value))):
+        if value and (said.quotes(value) or (_CODE.fullmatch(value) and said.has(value))):
             return [value]
         return [quote for quote in self._context.quotes if has_words(value, quote)]
 
@@ -88,7 +85,7 @@ class Wording:
     def is_free(self) -> bool:
         """Whether it is free where an insert leaves it out."""
         if self._typed is None:
-            return self.is_named and not self._value
+            return self.is_named and not self._value and not self._is_to_stay_empty
         if self._is_given(self._typed):
             return False
         if self.is_named:
@@ -98,7 +95,8 @@ class Wording:
     @property
     def is_optional(self) -> bool:
         """Whether the solution leaves empty a text that its tools let an agent give."""
-        calls = self._context.play.calls if self._context.play and self.is_named and not self._value else ()
+        is_open = self.is_named and not self._value and not self._is_to_stay_empty
+        calls = self._context.play.calls if self._context.play and is_open else ()
         tools = {tool.name: tool for tool in self._context.suite.tools} if calls else {}
         return any(
             is_prose_name(name) and not call.step.arguments.get(name)
@@ -113,6 +111,8 @@ class Wording:
         typed = self._typed
         if typed is None or QUANTITY.fullmatch(typed) or self._is_a_fact or self._can_be_copied(typed):
             return False
+        if self._old and keywords(typed) - keywords(self._old) <= self._context.said.words():
+            return False  # an edit that the user spells out
         if self.is_named or is_prose_name(self._argument):
             return is_prose(typed, 2) or (is_note_name(self._argument) and not _CODE.fullmatch(typed))
         known = self._context.said.words().union(*(source.words() for source in self._sources))
@@ -129,7 +129,7 @@ class Wording:
         """Return a test of the other texts that might do as well, if any might."""
         typed = self._typed
         if not self._value:
-            return (lambda other: is_prose(other, 2)) if self.is_named else None
+            return (lambda other: is_prose(other, 2)) if self.is_named and not self._is_to_stay_empty else None
         if typed is None or not (self.is_named or is_prose(typed, 2)):
             return None
         if self.quotes:
@@ -146,6 +146,12 @@ class Wording:
             numbers = re.findall(r"\d+", typed)
             return lambda other: shares_most_words(typed, other) and re.findall(r"\d+", str(other)) == numbers
         return lambda other: is_prose(other, 2)
+
+    @property
+    def _is_to_stay_empty(self) -> bool:
+        name = re.escape(snake_case(self._column).rpartition("_")[2].removesuffix("s"))
+        asked = rf"\b{name}s? (\w+ )?(empty|blank)\b|\b(no|without( an?y?)?) {name}"
+        return bool(re.search(asked, self._context.task.request, re.IGNORECASE))
 
     @property
     def _is_a_fact(self) -> bool:

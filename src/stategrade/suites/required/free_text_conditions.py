@@ -1,0 +1,164 @@
+"""What is still required of a text whose wording is free: what the user gives, and what the solution keeps."""
+
+import re
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+from stategrade.core.changes import Table
+from stategrade.core.names import is_prose_name, snake_case
+from stategrade.episode.keywords import keywords
+from stategrade.grading.conditions import Condition, Test
+from stategrade.suites.readable import QUANTITY
+from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.rows import Doubt, RequiredRow
+from stategrade.suites.required.solution import written_cells
+from stategrade.suites.required.wording import folded, has_words, is_prose, may_hold_prose, shares_most_words
+
+_ASKS = re.compile(r"\b(write|jot|mention|describe|explain|remember|record (that|why)|say (that|why))\b", re.IGNORECASE)
+_REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\bsaying $")
+_CODE = re.compile(r"(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
+_SHORTEST_CODE = 4  # characters
+_LONG_ENOUGH_TO_EDIT = 6  # words
+_MOSTLY_THE_SAME = 0.6
+
+
+class FreeText:
+    """One cell. Each rule adds a test that an attempt must pass, or one that it is in doubt for missing."""
+
+    def __init__(self, table: Table, row: RequiredRow, column: str, context: TaskContext) -> None:
+        self._table, self._row, self._column, self._context = table, row, column, context
+        self._old, self._new = str((row.before or {}).get(column) or ""), str(row.value(column) or "")
+        self._added = self._new.replace(self._old, "", 1) if self._old in self._new else self._new
+        self._request = folded(context.task.request)
+        self._musts: list[Test] = []
+        self._shoulds: list[Test] = []
+        self._shown: list[str] = []
+
+    def require(self, quotes: Sequence[str]) -> None:
+        """Add the cell's condition to its row. `quotes` are words that the user is known to dictate."""
+        if self._row.before is None:
+            self._in_a_new_row(quotes)
+        elif not self._new:
+            self._must(lambda value: not value, "no text")
+        elif self._old and _words(self._new) <= _words(self._old):
+            self._cut()
+        else:
+            self._in_an_old_row(quotes)
+        musts, every = self._musts, [*self._musts, *self._shoulds]
+        test = (lambda value: all(test(value) for test in every)) if every else None
+        self._row.conditions.append(Condition(self._column, test, ", ".join(self._shown) or "any wording"))
+        if self._shoulds:
+            advice = (
+                f"{self._table.name}.{self._column} is free text, and this attempt's may not say what the solution's "
+                "does. In `expect`, give it a condition such as `{$contains: WORDS}`, or `{$any: true}`"
+            )
+            self._row.doubts[self._column] = Doubt(advice, lambda value: all(test(value) for test in musts))
+
+    def _in_a_new_row(self, quotes: Sequence[str]) -> None:
+        is_asked = (bool(self._new) or self._context.play is None) and self._is_asked_for()
+        if is_asked:
+            self._must(lambda value: bool(folded(value or "")), "some text")
+        self._keep_the_users_words(quotes, is_asked)
+
+    def _in_an_old_row(self, quotes: Sequence[str]) -> None:
+        old, table, row = self._old, self._table, self._row
+        others = (name for name in row.before or () if name not in {self._column, *table.ignored})
+        is_on_the_side = (
+            any((row.before or {})[name] != row.value(name) for name in others) and not self._is_asked_for()
+        )
+        self._shown.append("other text")
+        (self._shoulds if is_on_the_side else self._musts).append(lambda v: folded(v or "") not in ("", folded(old)))
+        dictated = self._keep_the_users_words(quotes, not is_on_the_side)
+        if old and old in self._new:
+            self._must(lambda value: has_words(value, old), "which keeps the old")
+        elif old and _is_an_edit(old, self._new):
+            self._edit()
+        elif old and folded(self._new) in map(folded, dictated):
+            self._must(lambda value: not has_words(value, old), "in place of the old")
+
+    def _cut(self) -> None:
+        new, gone = self._new, keywords(self._old) - keywords(self._new)
+        self._must(lambda v: keywords(new) <= keywords(str(v or "")) and not gone <= keywords(str(v)), repr(new))
+        self._shoulds.append(lambda value: _words(value) == _words(new))
+
+    def _edit(self) -> None:
+        """Where the user says what has to change, nothing else may. Otherwise a whole new text may be right too."""
+        old, new, said = keywords(self._old), keywords(self._new), self._context.said.words()
+        kept, added, gone = old & new, (new - old) & said, old - new
+        if not added:
+            self._shoulds.append(lambda value: _is_an_edit(self._old, str(value or "")))
+            return
+        numbers = {word for word in kept | added if word.isdecimal()}
+
+        def makes_the_edit(value: Any) -> bool:
+            has = keywords(str(value or ""))
+            return numbers <= has and len(kept - has) <= 1 and bool(added & has) and not (gone & said & has)
+
+        self._must(makes_the_edit, f"like {self._new!r}")
+        self._shoulds.append(lambda value: added <= (has := keywords(str(value))) and not (gone and gone <= has))
+
+    def _keep_the_users_words(self, quotes: Sequence[str], is_asked: bool) -> list[str]:
+        """Returns what the user dictates."""
+        added, request = folded(self._added), self._request
+        found = re.search(rf"(?<!\w){re.escape(added)}(?!\w)", request) if added else None
+        before = request[: found.start()] if found else ""
+        is_dictated = found and (before[-1:] in ('"', "'") or (is_asked and _REPLACES.search(before)))
+        dictated = [*dict.fromkeys([*quotes, *[self._added.strip()] * bool(is_dictated and not quotes)])]
+        for words in dictated:
+            self._must(_says(words), f"which has {words!r}")
+        if found and is_asked and is_prose(added, 2):
+            self._shoulds.append(lambda value: shares_most_words(added, value))
+        for code in self._users_codes():
+            self._must(_does_not_miscopy(code), f"with {code}")
+            self._shoulds += [_has_the_digits_of(code)] * is_asked
+        return dictated
+
+    def _users_codes(self) -> list[str]:
+        """Return the codes and long numbers that the user gives, and that the solution writes nowhere else."""
+        codes = [c for c in _CODE.findall(self._added) if len(c) >= _SHORTEST_CODE and not QUANTITY.fullmatch(c)]
+        if not (codes := [code for code in codes if self._context.said.has(code)]):
+            return []
+        cells = written_cells(self._context.play.changes if self._context.play else ())
+        others = [value for table, column, value in cells if (table, column) != (self._table.name, self._column)]
+        elsewhere = f"{others} {self._row.before}"
+        return [code for code in codes if not has_words(elsewhere, code)]
+
+    def _is_asked_for(self) -> bool:
+        """Return whether the text is the point of its row, and not a remark on the side that may be left out."""
+        table = self._table
+        own, of_table = (snake_case(name).rpartition("_")[2] for name in (self._column, table.name.rpartition(".")[2]))
+        is_only_text = sum(may_hold_prose(table, other) and is_prose_name(other) for other in table.columns) == 1
+        is_a_table_of_texts = is_prose_name(re.sub("s$", "", of_table))
+        is_named = bool(keywords(own) & keywords(self._request))
+        return is_named or (is_only_text and (is_a_table_of_texts or bool(_ASKS.search(self._request))))
+
+    def _must(self, test: Test, shown: str) -> None:
+        self._musts.append(test)
+        self._shown.append(shown)
+
+
+def _says(words: str) -> Test:
+    """Words that follow a "not" say the opposite."""
+    return lambda v: has_words(v, words) and not any(has_words(v, f"{no} {words}") for no in ("not", "no", "never"))
+
+
+def _does_not_miscopy(code: str) -> Test:
+    def form(text: str) -> str:
+        return re.sub(r"\d", "0", text.casefold())
+
+    return lambda value: has_words(value, code) or form(code) not in map(form, _CODE.findall(str(value or "")))
+
+
+def _has_the_digits_of(code: str) -> Test:
+    return lambda value: set(re.findall(r"\d+", code)) <= set(re.findall(r"\d+", str(value)))
+
+
+def _words(text: Any) -> set[str]:
+    return set(re.findall(r"\w+", folded(text or "")))
+
+
+def _is_an_edit(old: str, new: str) -> bool:
+    before, after = old.split(), new.split()
+    is_long = len(before) >= _LONG_ENOUGH_TO_EDIT
+    return is_long and SequenceMatcher(None, before, after).quick_ratio() >= _MOSTLY_THE_SAME
