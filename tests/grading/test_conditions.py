@@ -292,13 +292,14 @@ def test_a_value_that_is_new_each_time_still_has_to_be_written_under_generated(c
     [
         ('It says "delivered", but it is lost.', "'Marked delivered, but lost'", ["'Never came'"], []),
         ('Use the memo "Paid".', "'Paid'", ["'paid'"], ["'Unpaid'"]),
-        ('Put "Ring twice," there.', "'Ring twice'", ["'Please ring twice'"], ["'Knock'", "'Do not ring twice'"]),
+        ('Put "Ring twice," in the memo.', "'Ring twice'", ["'Please ring twice'"], ["'Knock'", "'Do not ring twice'"]),
         ("Set the memo to Large green pot", "'Large green pot'", ["'large green pot.'"], ["'Small cup'"]),
         ("Add a memo about INV-2041.", "'See INV-2041 for more'", ["'INV-2041'"], ["'See INV-2042'"]),
         ("Add a memo saying call first to it", "'call first'", ["'Call first!'"], ["'x'"]),
         ("Leave a memo: he rang about a parcel", "'He rang about a parcel'", ["'Bo rang about his parcel'"], []),
         ("Add a memo that he wants 500ml", "'Wants 500ml'", ["'The 500 ml one'"], ["'Wants 300ml'"]),
         ('Use the memo "Owes 1,200".', "'Owes 1,200'", ["'Owes 1,200.'"], ["'Owes 1,200,000'"]),
+        ("Put bo@home.org in the memo.", "'Also bo@home.org'", ["'bo@home.org too'"], ["'Also rob@work.org'"]),
         ("Parcel ZX991 is lost.", "'Lost ZX991'", ["'It is lost'", "null"], ["'Lost ZX919'"]),
         ("Write down that he hates nuts.", "'Has an allergy'", ["'No nuts'"], ["null"]),
         ("Pay with the memo INV-204.", "'INV-204'", ["'For INV-204'"], ["'INV-2041'", "'INV-240'"]),
@@ -388,6 +389,8 @@ EVENING = NOTE.replace("morning", "evening")
         ('Add "Has a dog" to her notes.', f"{NOTE} Has a dog", [f"{NOTE} Has a cat", "Has a dog"]),
         ("Make it evening, and not morning.", EVENING, [f"{NOTE} evening", EVENING[18:], EVENING.replace("44", "99")]),
         ('Replace her notes with "VIP".', "VIP", [f"{NOTE} VIP"]),
+        ("Mask the gate code.", NOTE.replace("4411", "XXXX"), [f"{NOTE} XXXX"]),
+        ("Also to fish.", NOTE.replace("nuts", "nuts and fish"), [NOTE.replace("Allergic to nuts", "Fish")]),
         ("Remove the gate code.", NOTE[:-16], ["", f"{NOTE} Removed."]),
     ],
 )
@@ -400,6 +403,14 @@ def test_a_change_of_a_note_may_damage_nothing_else_in_it(request_, solved, wron
     assert verdicts(suite, *attempts) == ["passed"] + ["failed"] * len(wrong)
 
 
+def test_a_note_that_loses_a_word_where_the_solution_only_adds_gets_no_verdict():
+    schema = f"create table t (id integer primary key, notes text); insert into t values (1, '{NOTE}')"
+    write = "update t set notes = replace(notes, 'nuts', '{}')"
+    task = {"request": "Also to fish.", "solution": [{"sql": {"statement": write.format("nuts and fish")}}]}
+    suite = make_suite(schema, "", settings="free_text: t.notes", files={"tasks/t.yaml": json.dumps(task)})
+    assert verdicts(suite, [write.format("fish and nuts")], [write.format("fish")]) == ["passed", "error"]
+
+
 def test_text_that_may_not_say_what_the_user_did_gets_no_verdict():
     assert writes("note", "Note that he rang twice.", "'He rang twice'", ["'Rang twice today'", "'x'"]) == [
         "passed",
@@ -409,3 +420,19 @@ def test_text_that_may_not_say_what_the_user_did_gets_no_verdict():
 
 def test_text_that_the_user_wants_empty_is_not_free():
     assert writes("description", "Leave the description empty.", "null", ["null", "'A mug'"]) == ["passed", "failed"]
+
+
+def test_a_mail_needs_a_body():
+    schema = "create table emails (recipient text, subject text, body text);"
+    suite = make_suite(schema, "expect: [{insert: emails, values: {recipient: bo}}]")
+    attempts = ([f"insert into emails values ('bo', 'Hi', {body})"] for body in ("'It has shipped'", "''"))
+    assert verdicts(suite, *attempts) == ["passed", "failed"]
+
+
+def test_a_time_of_creation_that_the_solution_leaves_null_may_be_now():
+    insert = "insert into t values ({})"
+    suite = make_suite(
+        "create table t (created_at datetime);", f"solution: [sql: {{statement: {insert.format('null')}}}]"
+    )
+    attempts = ([insert.format(value)] for value in ("null", "datetime('now')", "'2020-01-01'"))
+    assert verdicts(suite, *attempts) == ["passed", "passed", "failed"]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 Row = dict[str, Any]
 DeclarableType = Literal[
-    "text", "integer", "number", "float32", "boolean", "instant", "date", "json", "unordered", "bytes", "any"
+    "text", "integer", "number", "float32", "boolean", "instant", "date", "time", "json", "unordered", "bytes", "any"
 ]
 # `verbatim` is what `types` means by text: it is never read as an instant or as JSON.
 ColumnType = DeclarableType | Literal["verbatim"]

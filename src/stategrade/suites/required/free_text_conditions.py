@@ -15,9 +15,11 @@ from stategrade.suites.required.rows import Doubt, RequiredRow
 from stategrade.suites.required.solution import written_cells
 from stategrade.suites.required.wording import folded, has_words, is_prose, may_hold_prose, shares_most_words
 
-_ASKS = re.compile(r"\b(write|jot|mention|describe|explain|remember|record (that|why)|say (that|why))\b", re.IGNORECASE)
-_REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\bsaying $")
-_CODE = re.compile(r"(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
+_ASKS = re.compile(r"\b(write|jot|mention|describe|explain|remember|justif\w+|(record|say|document|log) (that|why))\b")
+_REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\b(saying|reads?|should say) $")
+_NAMES_A_MESSAGE = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
+_NEGATION = re.compile(r"\b(not|no|never)\b|n't\b")
+_CODE = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+|(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
 _SHORTEST_CODE = 4  # characters
 _LONG_ENOUGH_TO_EDIT = 6  # words
 _MOSTLY_THE_SAME = 0.6
@@ -74,6 +76,10 @@ class FreeText:
             self._must(lambda value: has_words(value, old), "which keeps the old")
         elif old and _is_an_edit(old, self._new):
             self._edit()
+        elif old and keywords(old) <= keywords(self._new):
+            self._must(lambda value: keywords(old) <= keywords(str(value or "")), "which keeps the old words")
+        elif old and shares_most_words(old, self._new):
+            self._shoulds.append(lambda value: shares_most_words(old, value))
         elif old and folded(self._new) in map(folded, dictated):
             self._must(lambda value: not has_words(value, old), "in place of the old")
 
@@ -86,17 +92,25 @@ class FreeText:
         """Where the user says what has to change, nothing else may. Otherwise a whole new text may be right too."""
         old, new, said = keywords(self._old), keywords(self._new), self._context.said.words()
         kept, added, gone = old & new, (new - old) & said, old - new
+        cut_numbers = {word for word in gone if word.isdecimal()}  # as when one is masked or corrected
         if not added:
+            self._must(lambda value: cut_numbers.isdisjoint(keywords(str(value))), f"like {self._new!r}")
             self._shoulds.append(lambda value: _is_an_edit(self._old, str(value or "")))
             return
         numbers = {word for word in kept | added if word.isdecimal()}
 
         def makes_the_edit(value: Any) -> bool:
             has = keywords(str(value or ""))
-            return numbers <= has and len(kept - has) <= 1 and bool(added & has) and not (gone & said & has)
+            is_made = bool(added & has or cut_numbers) and has.isdisjoint(cut_numbers or gone & said)
+            return is_made and numbers <= has and len(kept - said - has) <= 1
+
+        def says_the_same(value: Any) -> bool:
+            has, negations = keywords(str(value)), (len(_NEGATION.findall(folded(t))) for t in (value, self._new))
+            cuts_as_much = not gone <= has if gone else kept <= has
+            return (added <= has or bool(cut_numbers)) and cuts_as_much and len(set(negations)) == 1
 
         self._must(makes_the_edit, f"like {self._new!r}")
-        self._shoulds.append(lambda value: added <= (has := keywords(str(value))) and not (gone and gone <= has))
+        self._shoulds.append(says_the_same)
 
     def _keep_the_users_words(self, quotes: Sequence[str], is_asked: bool) -> list[str]:
         """Returns what the user dictates."""
@@ -106,7 +120,14 @@ class FreeText:
         is_dictated = found and (before[-1:] in ('"', "'") or (is_asked and _REPLACES.search(before)))
         dictated = [*dict.fromkeys([*quotes, *[self._added.strip()] * bool(is_dictated and not quotes)])]
         for words in dictated:
-            self._must(_says(words), f"which has {words!r}")
+            if is_asked or words in self._context.quotes or _CODE.fullmatch(words):
+                self._must(_says(words), f"which has {words!r}")
+            else:  # the user may only cite it
+                self._shoulds.append(_says(words))
+        if self._context.play and not self._context.play.supplies(self._table.name, self._column, self._new):
+            records = (str(text) for text in self._context.sample(self._table.name, self._column) if text != self._old)
+            for copied in (text for text in records if is_prose(text) and text in self._added):
+                self._must(_says(copied), f"which has {copied!r}")
         if found and is_asked and is_prose(added, 2):
             self._shoulds.append(lambda value: shares_most_words(added, value))
         for code in self._users_codes():
@@ -129,9 +150,11 @@ class FreeText:
         table = self._table
         own, of_table = (snake_case(name).rpartition("_")[2] for name in (self._column, table.name.rpartition(".")[2]))
         is_only_text = sum(may_hold_prose(table, other) and is_prose_name(other) for other in table.columns) == 1
-        is_a_table_of_texts = is_prose_name(re.sub("s$", "", of_table))
-        is_named = bool(keywords(own) & keywords(self._request))
-        return is_named or (is_only_text and (is_a_table_of_texts or bool(_ASKS.search(self._request))))
+        one_row = re.sub("s$", "", of_table)
+        is_a_table_of_texts = is_prose_name(one_row) or bool(_NAMES_A_MESSAGE.fullmatch(one_row))
+        if keywords(own) & keywords(self._request) or (is_a_table_of_texts and _NAMES_A_MESSAGE.fullmatch(own)):
+            return True
+        return is_only_text and (is_a_table_of_texts or bool(_ASKS.search(self._request)))
 
     def _must(self, test: Test, shown: str) -> None:
         self._musts.append(test)
@@ -145,12 +168,14 @@ def _says(words: str) -> Test:
 
 def _does_not_miscopy(code: str) -> Test:
     def form(text: str) -> str:
-        return re.sub(r"\d", "0", text.casefold())
+        return "@" if "@" in text else re.sub(r"\d", "0", text.casefold())
 
     return lambda value: has_words(value, code) or form(code) not in map(form, _CODE.findall(str(value or "")))
 
 
 def _has_the_digits_of(code: str) -> Test:
+    if "@" in code:
+        return lambda value: has_words(value, code)
     return lambda value: set(re.findall(r"\d+", code)) <= set(re.findall(r"\d+", str(value)))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Schema, Table
+from stategrade.core.names import is_write_time_name
 from stategrade.grading.conditions import Test
 from stategrade.grading.findings import findings_for
 from stategrade.sandbox.stores import IS_RANDOM
@@ -26,7 +27,7 @@ from stategrade.suites.required.rows import (
     open_cells,
 )
 from stategrade.suites.required.solution import Play, written_cells
-from stategrade.suites.required.times import LEEWAY, ClockTime, is_date, time_in
+from stategrade.suites.required.times import LEEWAY, ClockTime, is_date, time_in, time_of_writing
 
 logger = logging.getLogger(__name__)
 
@@ -104,6 +105,8 @@ def settle_varying(
     for table, row, column, value in list(open_cells(schema, rows)):
         others = second[table.name, column]
         varies = (table.name, column) in varying and value not in others
+        if value is None and row.before is None and is_write_time_name(column) and not row.is_stated(column):
+            row.times[column] = replace(time_of_writing(context.suite.now, is_date=False), may_be_null=True)
         if value is None or column in table.generated or (row.is_stated(column) and not varies):
             continue
         has_moved = varies and any(_are_near(time_in(value), time_in(other), elapsed) for other in others)

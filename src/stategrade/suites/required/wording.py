@@ -130,7 +130,8 @@ class Wording:
         typed = self._typed
         if not self._value:
             return (lambda other: is_prose(other, 2)) if self.is_named and not self._is_to_stay_empty else None
-        if typed is None or not (self.is_named or is_prose(typed, 2)):
+        is_title = snake_case(self._column).endswith("title")
+        if typed is None or not (self.is_named or is_title or is_prose(typed, 2)):
             return None
         if self.quotes:
             is_copy = self._context.said.quotes(self._value)
@@ -140,8 +141,7 @@ class Wording:
         if self.is_named:
             return lambda other: is_prose(other, min(2, len(typed.split()))) or folded(other) == folded(typed)
         if self._can_be_copied(typed):  # such as a name, which another must not replace
-            is_title = snake_case(self._column).endswith("title")
-            return (lambda other: keywords(typed) <= keywords(str(other))) if is_title else None
+            return (lambda other: keywords(typed) < keywords(str(other))) if is_title else None
         if self._is_a_fact:  # such as an address that was tidied up
             numbers = re.findall(r"\d+", typed)
             return lambda other: shares_most_words(typed, other) and re.findall(r"\d+", str(other)) == numbers
