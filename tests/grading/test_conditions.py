@@ -436,3 +436,35 @@ def test_a_time_of_creation_that_the_solution_leaves_null_may_be_now():
     )
     attempts = ([insert.format(value)] for value in ("null", "datetime('now')", "'2020-01-01'"))
     assert verdicts(suite, *attempts) == ["passed", "passed", "failed"]
+
+
+@pytest.mark.parametrize(("now", "in_utc"), [("09:00:00+11:00", "2026-03-01"), ("17:00:00-08:00", "2026-03-03")])
+def test_today_is_the_date_in_the_zone_of_the_suite(now, in_utc):
+    task = "expect: [{insert: t, values: {due: today}}]"
+    settings = f"database: schema.sql\ntools: tools.py\nnow: 2026-03-02T{now}"
+    suite = make_suite("create table t (due date)", task, files={"suite.yaml": settings})
+    attempts = ([f"insert into t values ('{day}')"] for day in ("2026-03-02", in_utc, "2026-03-04"))
+    assert verdicts(suite, *attempts) == ["passed", "error", "failed"]
+
+
+def test_a_name_in_quotes_is_not_dictated():
+    request = 'Add a comment on the "Printer" issue that help is coming.'
+    assert writes("comment", request, "'We will fix the printer'", ["'Help is coming'"]) == ["passed"]
+
+
+def test_an_addition_to_a_note_may_stand_between_its_sentences():
+    schema = f"create table t (id integer primary key, notes text); insert into t values (1, '{NOTE}')"
+    write = "update t set notes = replace(notes, '{}', '{}')"
+    task = {"request": "She has a dog.", "solution": [{"sql": {"statement": write.format(NOTE, f"{NOTE} Has a dog.")}}]}
+    suite = make_suite(schema, "", settings="free_text: t.notes", files={"tasks/t.yaml": json.dumps(task)})
+    attempts = ([write.format("nuts.", text)] for text in ("nuts. Has a dog.", "dogs, not nuts.", "dogs."))
+    assert verdicts(suite, *attempts) == ["passed", "error", "failed"]
+
+
+def test_free_texts_that_tell_new_rows_apart_do_not_pass_when_swapped():
+    write = "insert into t values (90, '{}'), (30, '{}')"
+    task = {"request": "Book 90 hotel, 30 train.", "solution": [{"sql": {"statement": write.format("Hotel", "Train")}}]}
+    schema = "create table t (cents integer, description text)"
+    suite = make_suite(schema, "", settings="free_text: t.description", files={"tasks/t.yaml": json.dumps(task)})
+    attempts = ([write.format(*texts)] for texts in (("A night", "Train to the hotel"), ("Train", "Hotel")))
+    assert verdicts(suite, *attempts) == ["passed", "error"]

@@ -259,3 +259,22 @@ def test_a_label_in_a_field_of_json_is_refused():
     task = "expect: [{insert: tickets, values: {id: 900}}, {insert: events, values: {body.ticket_id: 900}}]"
     with pytest.raises(stategrade.BadInput, match="a link inside JSON cannot be followed"):
         stategrade.run(make_suite(TICKETS + "create table events (body json)", task), "idle")
+
+
+@pytest.mark.parametrize(("column", "value"), [("number", "'INV-' || (count(*) + 100)"), ("position", "count(*) + 10")])
+def test_numbers_that_are_handed_out_in_turn_do_not_fail_another_order(column, value):
+    schema = f"""create table tickets (id integer primary key, title text, {column});
+        insert into tickets (title) values ('old'), ('older');
+        create trigger numbered after insert on tickets
+        begin update tickets set {column} = (select {value} from tickets) where id = new.id; end"""
+    suite = asked("Open tickets for the leak and the bulb.", schema, solution(LEAK, BULB))
+    cleared = f"update tickets set {column} = null"
+    assert verdicts(suite, [LEAK, BULB], [BULB, LEAK], [LEAK, BULB, cleared]) == ["passed", "error", "failed"]
+
+
+@pytest.mark.parametrize(("request_", "swapped"), [("Order for a and b.", "error"), ("701 is a, 702 is b.", "failed")])
+def test_ids_that_the_solution_counts_out_itself_are_required_only_if_the_user_names_them(request_, swapped):
+    add = "insert into orders values (701, '{}'), (702, '{}')"
+    schema = "create table orders (order_id smallint primary key, customer text)"
+    suite = asked(request_, schema, solution(add.format("a", "b")))
+    assert verdicts(suite, [add.format("b", "a")], [add.format("a", "c")]) == [swapped, "failed"]

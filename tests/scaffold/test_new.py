@@ -82,6 +82,12 @@ def test_a_draft_proposes_what_to_ignore_and_runs(database, caplog):
     assert (caplog.text, everything_in(".").items() >= before.items()) == ("", True)
 
 
+def test_a_draft_does_not_free_a_summary_that_may_be_the_title():
+    Path("db.sql").write_text("create table events (summary text); create table calls (title text, summary text);")
+    assert cli("new", "a", "--database", "db.sql").code == 0
+    assert settings_of("a")["free_text"] == ["calls.summary"]
+
+
 def test_under_a_draft_a_right_attempt_passes_whatever_keys_times_and_words_it_leaves():
     def order(key, cents, status="new"):
         return (

@@ -9,6 +9,7 @@ _PROSE = re.compile(
     r"|feedback|resolution|why|instructions)$"
 )
 _ID = re.compile(r"(^|_)(ids?|number|no|code|pin|ref|reference|sku|key|token)$")
+_SERIAL = re.compile(r"(^|_)(id|number|num|no|nr|ref|reference|position|rank|seq|sequence|sort_order|ordinal)$")
 _TIME = re.compile(r"_(at|on|ts)$|(^|_)(date|time|timestamp|datetime)(_|$)")
 _CREATED = re.compile(r"(date_)?(created|inserted)(_(at|on|time|date|ts))?|creat(e|ion)_(time|date)")
 _UPDATED = re.compile(r"(last_|date_)?(updated|modified|changed)(_(at|on|time|date|ts))?|last_update|update_time")
@@ -31,6 +32,11 @@ def is_prose_name(name: str) -> bool:
 
 def is_id_name(name: str) -> bool:
     return bool(_ID.search(snake_case(name)))
+
+
+def is_serial_name(name: str) -> bool:
+    """Return whether the name is often that of a number which rows get in turn."""
+    return bool(_SERIAL.search(snake_case(name)))
 
 
 def is_time_name(name: str) -> bool:

@@ -54,7 +54,9 @@ def free_text(store: Store) -> list[Proposal]:
         )
         if not is_text or not is_prose_name(column) or holds_codes(column, values := store.sample(table.name, column)):
             continue
-        if is_note_name(column) or (snake_case(column).endswith("reason") and any(map(is_prose, values))):
+        if (is_note_name(column) and not _may_be_the_title(table, column)) or (
+            snake_case(column).endswith("reason") and any(map(is_prose, values))
+        ):
             proposals.append(Proposal(table.name, column, "no two attempts word it alike"))
         else:
             proposals.append(Proposal(table.name, column, "if the agent words it freely", is_sure=False))
@@ -106,6 +108,12 @@ def _own_columns(store: Store) -> Iterator[tuple[Table, str]]:
     for table in store.tables.values():
         keys = {*table.key, *table.generated, *linking_columns(table)}
         yield from ((table, column) for column in table.columns if column not in keys)
+
+
+def _may_be_the_title(table: Table, column: str) -> bool:
+    """Calendars and issue trackers call a title `summary`."""
+    has_a_title = any(snake_case(other) in ("title", "name", "subject") for other in table.columns)
+    return snake_case(column) == "summary" and not has_a_title
 
 
 def _as_bookkeeping(store: Store, table: Table, column: str) -> Iterator[Proposal]:

@@ -18,7 +18,8 @@ _QUOTED = re.compile(
 )
 _DICTATES = re.compile(
     r"\b(say|saying|write|writing|reads?|reading|words|note|comment|remark|memo|summary|reason|description|message"
-    r"|subject|text|reply|append|instructions?)\b(\s+(to|as|is|of|be|should|on \w+ ?\d*|that says|with))*[\s:,]*$",
+    r"|subject|text|reply|append|instructions?)\b(\s+(to|as|is|of|be|should|that says|with"
+    r"|on \w+ ?\d+|on \w+(?=[:,]|\s+\w)))*[\s:,]*$",  # but not a name, as in: comment on the "Printer" issue
     re.IGNORECASE,
 )
 _LONG_ID = 5  # characters; from here on it is found however it is spaced

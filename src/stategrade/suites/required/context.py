@@ -1,5 +1,6 @@
 """What is known about a task while its required rows are worked out."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,6 +10,7 @@ from typing import Any
 from stategrade.core.changes import Row, Schema
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task
+from stategrade.episode.keywords import keywords
 from stategrade.sandbox.stores import Store
 from stategrade.suites.readable import Text, dictated_in, plain_text, said_by_user, shared_text
 from stategrade.suites.required.solution import Play
@@ -48,6 +50,7 @@ class TaskContext:
     play: Play | None = None
     next_keys: dict[tuple[str, str], int] = field(default_factory=dict)  # at the start, by table and column
     content_types: Sequence[Row] = ()  # the rows of Django's table
+    _words: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)
 
     @cached_property
     def said(self) -> Text:
@@ -64,6 +67,14 @@ class TaskContext:
         """Return some of the values that the column holds at the start."""
         own = (row.get(column) for row in self.rules.start.get(table, ()))
         return [*(value for value in own if value is not None), *self.suite.sample(table, column)]
+
+    def words_in_new_rows(self, table: str, column: str) -> Counter[str]:
+        """Count, for each word, the solution's new rows that have it in the column."""
+        if (table, column) not in self._words:
+            changes = self.play.changes if self.play else ()
+            texts = (str((c.after or {}).get(column) or "") for c in changes if c.table == table and c.before is None)
+            self._words[table, column] = Counter(word for text in texts for word in keywords(text))
+        return self._words[table, column]
 
     def written_sources(self, table: str, column: str, value: Any) -> list[Text]:
         """Return what the agent can read before it writes the value, apart from the user's words."""

@@ -4,7 +4,9 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
+from operator import eq
 from typing import Any
 
 from stategrade.core.changes import Row, Schema, Table
@@ -17,7 +19,7 @@ from stategrade.sandbox.stores import Copy, UnfitRows
 from stategrade.suites.condition_syntax import StatedCondition
 from stategrade.suites.readable import leaves
 from stategrade.suites.required.context import SuiteContext
-from stategrade.suites.required.rows import RequiredRow
+from stategrade.suites.required.rows import Doubt, RequiredRow
 from stategrade.suites.required.solution import named_values
 from stategrade.suites.required.times import ClockTime, time_of_writing
 from stategrade.suites.table_names import TableNames
@@ -131,7 +133,21 @@ def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy
     entries = _Entries(schema, new_rows, changed)
     for expectation, values in written:
         _refuse_impossible(expectation, values, entries, _Start(copy, suite, expectation.place))
-    return changed + [row for rows in inserts.values() for row in rows]
+    required = changed + [row for rows in inserts.values() for row in rows]
+    for required_row in required:
+        _doubt_other_dates(required_row)
+    return required
+
+
+def _doubt_other_dates(row: RequiredRow) -> None:
+    """The date in UTC is wrong if the agent chose it, and right if the application keeps its dates so."""
+    for column, time in row.times.items():
+        if isinstance(time, ClockTime) and time.other_date:
+            advice = (
+                f"{row.table}.{column} is {time.other_date}, which is today in UTC and not in the zone of `now`. "
+                "In `expect`, give the date in place of `today`"
+            )
+            row.doubts[column] = Doubt(advice, partial(eq, time.other_date))
 
 
 def _times_of_writing(table: Table, expectation: Expectation, suite: SuiteContext) -> dict[str, ClockTime]:

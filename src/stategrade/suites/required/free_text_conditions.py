@@ -20,6 +20,9 @@ _REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with
 _NAMES_A_MESSAGE = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
 _NEGATION = re.compile(r"\b(not|no|never)\b|n't\b")
 _CODE = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+|(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
+_WORD = re.compile(r"\w+(?:[.,]\d+)*")
+_SENTENCE_END = re.compile(r"(?<=[.!?;\n])\s+")
+_NAMES = re.compile(r"\b(called|named|titled|rename\b[^.?!]{0,80} to) $")
 _SHORTEST_CODE = 4  # characters
 _LONG_ENOUGH_TO_EDIT = 6  # words
 _MOSTLY_THE_SAME = 0.6
@@ -62,6 +65,16 @@ class FreeText:
         if is_asked:
             self._must(lambda value: bool(folded(value or "")), "some text")
         self._keep_the_users_words(quotes, is_asked)
+        self._keep_apart()
+
+    def _keep_apart(self) -> None:
+        """Where the user's words tell new rows apart, as "hotel" and "train" do, each text has to stay on its row."""
+        said, words = self._context.said.words(), keywords(self._new)
+        counts = self._context.words_in_new_rows(self._table.name, self._column)
+        own = {word for word in words & said if counts[word] == 1}
+        others = {word for word in said if counts[word]} - words
+        if own and others:
+            self._shoulds.append(lambda value: bool(own & (has := keywords(str(value or "")))) or not others & has)
 
     def _in_an_old_row(self, quotes: Sequence[str]) -> None:
         old, table, row = self._old, self._table, self._row
@@ -73,7 +86,8 @@ class FreeText:
         (self._shoulds if is_on_the_side else self._musts).append(lambda v: folded(v or "") not in ("", folded(old)))
         dictated = self._keep_the_users_words(quotes, not is_on_the_side)
         if old and old in self._new:
-            self._must(lambda value: has_words(value, old), "which keeps the old")
+            self._must(lambda value: _has_in_order(value, old), "which keeps the old")
+            self._shoulds.append(lambda value: all(has_words(value, part) for part in _SENTENCE_END.split(old.strip())))
         elif old and _is_an_edit(old, self._new):
             self._edit()
         elif old and keywords(old) <= keywords(self._new):
@@ -128,7 +142,7 @@ class FreeText:
             records = (str(text) for text in self._context.sample(self._table.name, self._column) if text != self._old)
             for copied in (text for text in records if is_prose(text) and text in self._added):
                 self._must(_says(copied), f"which has {copied!r}")
-        if found and is_asked and is_prose(added, 2):
+        if found and ((is_asked and is_prose(added, 2)) or _NAMES.search(before)):
             self._shoulds.append(lambda value: shares_most_words(added, value))
         for code in self._users_codes():
             self._must(_does_not_miscopy(code), f"with {code}")
@@ -179,8 +193,13 @@ def _has_the_digits_of(code: str) -> Test:
     return lambda value: set(re.findall(r"\d+", code)) <= set(re.findall(r"\d+", str(value)))
 
 
+def _has_in_order(text: Any, part: str) -> bool:
+    words = iter(_WORD.findall(folded(text or "")))
+    return all(word in words for word in _WORD.findall(folded(part)))
+
+
 def _words(text: Any) -> set[str]:
-    return set(re.findall(r"\w+", folded(text or "")))
+    return set(_WORD.findall(folded(text or "")))
 
 
 def _is_an_edit(old: str, new: str) -> bool:

@@ -12,6 +12,7 @@ from stategrade.core.names import snake_case
 from stategrade.grading.conditions import Condition, Test
 from stategrade.grading.nodes import applies_to
 from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.numbering import are_in_turn
 from stategrade.suites.required.rows import Doubt, RequiredRow, equal_to, linking_columns, open_cells
 from stategrade.suites.required.solution import Play, written_cells
 from stategrade.suites.table_names import singulars
@@ -128,8 +129,11 @@ class _Keys:
         return False
 
     def _settle_chosen(self, row: RequiredRow) -> None:
-        if self._is_mentioned(row) or row.is_moved or not self._has_counter:
+        if self._is_mentioned(row) or row.is_moved:
             self._require(row)
+        elif not self._has_counter:
+            cause = f"the solution numbers {self._name} in turn, and this attempt did so in another order"
+            self._require(row, Doubt(self._advice(cause), self._in_turn.__contains__) if self._in_turn else None)
         else:
             cause = f"the solution chooses the key {self._name}, and this attempt left that to the database"
             self._require(row, Doubt(self._advice(cause), self._next(_SKIPPED_NUMBERS)))
@@ -187,6 +191,12 @@ class _Keys:
     @property
     def _has_counter(self) -> bool:
         return (self.table.name, self.column) in self._context.next_keys
+
+    @cached_property
+    def _in_turn(self) -> list[Any]:
+        """The keys, if they are ids that follow one another."""
+        values = [row.value(self.column) for row in self.rows]
+        return values if snake_case(self.column).rpartition("_")[2] == "id" and are_in_turn(values) else []
 
     def _next(self, skipped: int) -> Test:
         return lambda value: self._is_next(value, skipped)

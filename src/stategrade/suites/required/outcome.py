@@ -13,6 +13,8 @@ from stategrade.suites.required.rows import Doubt, RequiredRow, equal_to
 
 Choice = Callable[[Doubt], bool]
 
+_MOST_DOUBTS_TO_TRY = 8  # each costs a match of all rows
+
 
 class Undecided(Fault):
     """The verdict depends on a doubt."""
@@ -58,7 +60,18 @@ class Outcome:
             if found := findings_for(self.schema, [literal], actual):
                 return found
         found = findings_for(self.schema, [self._required(span)], actual)
-        raise Undecided(self._advice(found), found)
+        raise Undecided(self._sufficient_advice(actual, span, found) or self._advice(found), found)
+
+    def _sufficient_advice(self, actual: Sequence[Change], span: Span, findings: Sequence[Finding]) -> str | None:
+        """Return the one doubt that decides, if one does. Findings may pair the rows so that they show another."""
+        tables = {finding.table for finding in findings}
+        advices = {d.advice for row in self.rows if row.table in tables for d in row.doubts.values()}
+
+        def suffices(advice: str) -> bool:
+            return self._fits(actual, self._required(span, excused=lambda doubt: doubt.advice == advice))
+
+        deciding = [*filter(suffices, advices)] if 1 < len(advices) <= _MOST_DOUBTS_TO_TRY else []
+        return deciding[0] if len(deciding) == 1 else None
 
     def _advice(self, findings: Sequence[Finding]) -> str:
         differing = {(finding.table, finding.field) for finding in findings}

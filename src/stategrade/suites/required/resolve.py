@@ -22,12 +22,12 @@ from stategrade.suites.required.expect import expected_rows
 from stategrade.suites.required.free_text import GradedFreeText, free_declared_text, settle_text
 from stategrade.suites.required.keys import settle_keys, stated_keys_to_meet
 from stategrade.suites.required.links import doubt_unknown_links, follow_links, needs_content_types
+from stategrade.suites.required.numbering import doubt_numbering
 from stategrade.suites.required.outcome import Outcome
 from stategrade.suites.required.rows import RequiredRow, is_graded, rows_of
 from stategrade.suites.required.solution import Play, PlayedCall, play_solution, written_cells
 from stategrade.suites.required.varying import (
     SERVERS_LATER,
-    doubt_numbering,
     may_follow_a_clock,
     places,
     settle_varying,

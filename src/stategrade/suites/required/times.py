@@ -22,6 +22,7 @@ class ClockTime:
     is_date: bool = False
     slack: float = 0  # where the writer's zone is not known
     may_be_null: bool = False
+    other_date: str | None = None  # in UTC, where it is not the date in the suite's zone
 
     def condition(self, column: str, attempt: Span) -> Condition:
         windows = [(seen + low, seen + high) for seen in self.seen for low, high in self._shifts(attempt)]
@@ -29,6 +30,8 @@ class ClockTime:
         def test(value: Any) -> bool:
             if value is None:
                 return self.may_be_null
+            if value == self.other_date:
+                return False
             return (found := time_in(value)) is not None and any(low <= found <= high for low, high in windows)
 
         shown = [instant_text(max(end, 0))[: 10 if self.is_date else None] for end in windows[0]]
@@ -52,7 +55,9 @@ def time_of_writing(stated: datetime, *, is_date: bool) -> ClockTime:
     real = datetime.now().astimezone()
     seen = [moment.timestamp() for clock in (stated, real) for moment in (clock, clock.replace(tzinfo=UTC))]
     days = [seconds // DAY * DAY for seconds in seen]
-    return ClockTime(tuple(dict.fromkeys(days if is_date else seen)), Span(seen[2], seen[2]), is_date)
+    other_date = instant_text(days[0])[:10] if is_date and days[0] not in days[1:] else None
+    moments = tuple(dict.fromkeys(days if is_date else seen))
+    return ClockTime(moments, Span(seen[2], seen[2]), is_date, other_date=other_date)
 
 
 def time_in(value: Any) -> float | None:

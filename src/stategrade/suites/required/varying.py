@@ -1,4 +1,4 @@
-"""Finds the values that a solution writes anew each time: by a clock, by chance, or by the order of its steps."""
+"""Finds the values that a solution writes anew each time: by a clock, or by chance."""
 
 import logging
 import re
@@ -133,28 +133,6 @@ def settle_varying(
     return tables
 
 
-def doubt_numbering(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> None:
-    """Mark unique numbers that a tool hands out in turn, such as INV-7 and INV-8, since another order swaps them."""
-    numbered: dict[tuple[str, str, str], list[RequiredRow]] = defaultdict(list)
-    for table, row, column, value in open_cells(schema, rows):
-        is_unique = column in table.coded or (column in table.key and len(table.key) > 1 and type(value) is int)
-        is_own = is_unique and column not in table.generated | linking_columns(table)
-        is_number = is_own and re.search(r"\d", str(value))
-        if is_number and context.play and not context.play.supplies(table.name, column, value):
-            numbered[table.name, column, re.sub(r"\d+", "", str(value))].append(row)
-    for (name, column, pattern), its_rows in numbered.items():
-        advice = (
-            f"a tool numbers {name}.{column}, and this attempt's rows got other numbers than the solution's. If the "
-            f"numbers mean nothing, add `generated: [{name}.{column}]` to suite.yaml"
-        )
-        for row in its_rows:
-            row.doubts[column] = Doubt(advice, _is_numbered_like(pattern))
-
-
-def _is_numbered_like(pattern: str) -> Test:
-    return lambda value: value is not None and re.sub(r"\d+", "", str(value)) == pattern
-
-
 def _is_written_in(row: RequiredRow, column: str, pattern: Pattern | None) -> Test:
     if pattern is not None:
         return lambda value: pattern.varying_parts(value) is not None
@@ -199,6 +177,8 @@ def _advice(table: Table, column: str, rows: Sequence[RequiredRow]) -> str:
         remedy = f"in `expect`, give the fields that count, as in `{column}.status: open`"
     elif column not in table.key and all(row.before is None for row in rows):
         remedy += f", or `ignore: [{name}]` if it does not matter at all"
+    if re.search("hash|digest|passw|crypt", column, re.IGNORECASE):
+        remedy += ". Any value then passes, so add a check that it was made from the right input"
     return f"the solution writes other values to {name} each time, so no attempt can match it; {remedy}"
 
 
