@@ -468,3 +468,51 @@ def test_free_texts_that_tell_new_rows_apart_do_not_pass_when_swapped():
     suite = make_suite(schema, "", settings="free_text: t.description", files={"tasks/t.yaml": json.dumps(task)})
     attempts = ([write.format(*texts)] for texts in (("A night", "Train to the hotel"), ("Train", "Hotel")))
     assert verdicts(suite, *attempts) == ["passed", "error"]
+
+
+def test_an_instant_inside_json_is_equal_in_any_spelling():
+    insert = """insert into t values ('{{"at": "2026-03-01T{}"}}')"""
+    attempts = [[insert.format(at)] for at in ("10:00:00.000Z", "11:00:00+01:00", "11:00:00Z")]
+    for values in ("data.at: 2026-03-01T10:00:00Z", "data: {at: 2026-03-01T10:00:00Z}"):
+        suite = make_suite("create table t (data json)", f"expect: [{{insert: t, values: {{{values}}}}}]")
+        assert verdicts(suite, *attempts) == ["passed", "passed", "failed"]
+
+
+@pytest.mark.parametrize("quoted", ["\u201eNicht klingeln\u201c", "\u00ab Nicht klingeln \u00bb"])
+def test_dictation_is_seen_in_the_quotation_marks_of_other_languages(quoted):
+    tried = ["'Bitte nicht klingeln'", "'Bitte klingeln'"]
+    assert writes("note", f"Add the note {quoted}.", "'Nicht klingeln'", tried) == ["passed", "failed"]
+
+
+def test_the_title_that_a_comment_goes_to_is_not_dictated():
+    request = 'Add a comment to "Login broken" to say that we are on it.'
+    assert writes("comment", request, "'We are looking into Login broken'", ["'We are on it'"]) == ["passed"]
+
+
+def test_a_note_with_another_amount_than_the_users_does_not_pass():
+    tried = ["'Get 45.00 in cash'", "'Get 54.00 in cash'"]
+    assert writes("note", "Note that he owes 45.00.", "'Collect 45.00'", tried) == ["passed", "error"]
+
+
+@pytest.mark.parametrize("old", ["Fragile. Leave at back door.", "Fragile. Do leave the parcel at the back door."])
+def test_an_edit_that_loses_a_word_does_not_pass(old):
+    schema = f"create table t (id integer primary key, note text); insert into t values (1, '{old}')"
+    right = "update t set note = replace(note, 'back', 'front')"
+    task = {"request": "It is the front door now; fix the note.", "solution": [{"sql": {"statement": right}}]}
+    suite = make_suite(schema, "", settings="free_text: t.note", files={"tasks/t.yaml": json.dumps(task)})
+    assert verdicts(suite, [right], [right, "update t set note = substr(note, 10)"]) == ["passed", "error"]
+
+
+def test_a_timer_that_has_run_on_by_the_real_clock_does_not_fail():
+    schema = f"""create table t (id integer primary key, started integer, minutes integer);
+        insert into t values (1, {int(time.time()) - 6000}, null)"""
+    tools = '''
+        import time
+
+        @tool
+        def stop(db: Database) -> None:
+            """Stop the timer."""
+            db.execute("update t set minutes = (:now - started) / 60", now=int(time.time()))
+    '''
+    suite = make_suite(schema, "solution: [stop: {}]", tools=tools)
+    assert verdicts(suite, ["update t set minutes = 105"], ["update t set minutes = 5"]) == ["error", "failed"]

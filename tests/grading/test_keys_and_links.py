@@ -278,3 +278,15 @@ def test_ids_that_the_solution_counts_out_itself_are_required_only_if_the_user_n
     schema = "create table orders (order_id smallint primary key, customer text)"
     suite = asked(request_, schema, solution(add.format("a", "b")))
     assert verdicts(suite, [add.format("b", "a")], [add.format("a", "c")]) == [swapped, "failed"]
+
+
+@pytest.mark.parametrize(
+    ("column", "link"),
+    [("duplicate_of", "{}"), ("data", "'/tickets/{}'"), ("data", "json_object('linked', json_array({}))")],
+)
+def test_a_small_key_in_an_undeclared_link_decides_only_with_the_same_keys(column, link):
+    schema = f"create table tickets (id integer primary key, title, {column}); insert into tickets (id) values (1)"
+    to_second, to_third = (f"update tickets set {column} = {link.format(key)} where id = 1" for key in (2, 3))
+    suite = make_suite(schema, solution(LEAK, BULB, to_second))
+    attempts = ([*rows, last] for rows in ([LEAK, BULB], [BULB, LEAK]) for last in (to_second, to_third))
+    assert verdicts(suite, *attempts) == ["passed", "failed", "error", "error"]

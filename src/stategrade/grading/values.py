@@ -73,8 +73,15 @@ def structure(value: Any, *, ordered: bool = True) -> Hashable:
         case float():
             return without_noise(value) if math.isfinite(value) else ("float", repr(value))
         case dict():
-            return ("object", frozenset((key, structure(item, ordered=ordered)) for key, item in value.items()))
+            return ("object", frozenset((key, member(item, ordered=ordered)) for key, item in value.items()))
         case list():
-            items = [structure(item, ordered=ordered) for item in value]
+            items = [member(item, ordered=ordered) for item in value]
             return ("list", tuple(items) if ordered else frozenset(Counter(items).items()))
     raise TypeError(f"{value!r} is not a JSON value")
+
+
+def member(value: Any, *, ordered: bool = True) -> Hashable:
+    """Return the canonical form of a value inside JSON, which has no type for instants."""
+    if isinstance(value, str) and DATE_AND_TIME.fullmatch(value):
+        return canonical(value, "instant")
+    return structure(value, ordered=ordered)

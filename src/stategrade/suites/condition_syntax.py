@@ -10,7 +10,7 @@ from stategrade.core.changes import ColumnType
 from stategrade.core.errors import misspelling, unknown
 from stategrade.grading.conditions import ABSENT, Condition, Test, parsed_json
 from stategrade.grading.instants import seconds_of
-from stategrade.grading.values import NUMBER, NUMERIC, canonical, structure
+from stategrade.grading.values import NUMBER, NUMERIC, canonical, member
 from stategrade.suites.document import Plain, untyped
 from stategrade.suites.values import column_value, json_value
 
@@ -114,8 +114,8 @@ def _json_test(written: Any, *, ordered: bool) -> Test | None:
     if _operator(written):
         return _test(written, None, json_value)
     if not has_condition(written):
-        wanted = structure(json_value(written), ordered=ordered)
-        return lambda value: value is not ABSENT and structure(value, ordered=ordered) == wanted
+        wanted = member(json_value(written), ordered=ordered)
+        return lambda value: value is not ABSENT and member(value, ordered=ordered) == wanted
     if isinstance(written, list) and not ordered:
         raise ValueError("a condition has no place of its own in a list that is `unordered`")
     tests = {key: _json_test(item, ordered=ordered) for key, item in _items(written).items()}
@@ -133,4 +133,4 @@ def _items(container: dict[str, Any] | list[Any]) -> dict[Any, Any]:
 
 
 def _json_form(value: Any) -> Any:
-    return value if value is ABSENT else structure(value)
+    return value if value is ABSENT else member(value)

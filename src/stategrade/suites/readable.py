@@ -14,6 +14,7 @@ _PIECE = re.compile(r"[^\W\d_]+|\d+")
 QUANTITY = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-]\d\d:?\d\d)?)?|\d\d?:\d\d(:\d\d)?|-?(?<!\d)\d+\.\d+")
 _QUOTED = re.compile(
     r"""(?<!\w)(?:"([^"]{1,2000})"|\u201c([^\u201d]{1,2000})\u201d|`([^`]{1,2000})`"""
+    r"|\u201e([^\u201c\u201d]{1,2000})[\u201c\u201d]|[\u00ab\u00bb]\s?([^\u00ab\u00bb]{1,2000}?)\s?[\u00ab\u00bb]"
     r"|['\u2018]((?:[^'\u2019\n]|(?<=\w)['\u2019](?=\w)){1,2000})['\u2019])(?!\w)"
 )
 _DICTATES = re.compile(
@@ -22,6 +23,7 @@ _DICTATES = re.compile(
     r"|on \w+ ?\d+|on \w+(?=[:,]|\s+\w)))*[\s:,]*$",  # but not a name, as in: comment on the "Printer" issue
     re.IGNORECASE,
 )
+_ADDRESSES = re.compile(r"\b((add|post|leave|send|attach|write)( \w+){1,3}|(?<!the )reply) to\s*$", re.IGNORECASE)
 _LONG_ID = 5  # characters; from here on it is found however it is spaced
 
 
@@ -52,8 +54,9 @@ _keywords, shared_text = lru_cache(maxsize=256)(keywords), lru_cache(maxsize=256
 
 def dictated_in(text: str) -> list[str]:
     """Return the quotations that are to be written down, and not those that only name or cite something."""
-    quotes = ((found, next(filter(None, found.groups()))) for found in _QUOTED.finditer(text))
-    return [quote for found, quote in quotes if _DICTATES.search(text[max(found.start() - 80, 0) : found.start()])]
+    leads = ((text[max(found.start() - 80, 0) : found.start()], found) for found in _QUOTED.finditer(text))
+    dictated = (found for lead, found in leads if _DICTATES.search(lead) and not _ADDRESSES.search(lead))
+    return [next(filter(None, found.groups())) for found in dictated]
 
 
 def said_by_user(task: Task) -> Text:

@@ -20,6 +20,7 @@ _REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with
 _NAMES_A_MESSAGE = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
 _NEGATION = re.compile(r"\b(not|no|never)\b|n't\b")
 _CODE = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+|(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
+_AMOUNT = re.compile(r"(?<![\d.])\d+\.\d\d(?!\.?\d)")
 _WORD = re.compile(r"\w+(?:[.,]\d+)*")
 _SENTENCE_END = re.compile(r"(?<=[.!?;\n])\s+")
 _NAMES = re.compile(r"\b(called|named|titled|rename\b[^.?!]{0,80} to) $")
@@ -93,7 +94,7 @@ class FreeText:
         elif old and keywords(old) <= keywords(self._new):
             self._must(lambda value: keywords(old) <= keywords(str(value or "")), "which keeps the old words")
         elif old and shares_most_words(old, self._new):
-            self._shoulds.append(lambda value: shares_most_words(old, value))
+            self._shoulds.append(lambda value: keywords(old) & keywords(self._new) <= keywords(str(value or "")))
         elif old and folded(self._new) in map(folded, dictated):
             self._must(lambda value: not has_words(value, old), "in place of the old")
 
@@ -120,7 +121,7 @@ class FreeText:
 
         def says_the_same(value: Any) -> bool:
             has, negations = keywords(str(value)), (len(_NEGATION.findall(folded(t))) for t in (value, self._new))
-            cuts_as_much = not gone <= has if gone else kept <= has
+            cuts_as_much = kept <= has and not (gone and gone <= has)
             return (added <= has or bool(cut_numbers)) and cuts_as_much and len(set(negations)) == 1
 
         self._must(makes_the_edit, f"like {self._new!r}")
@@ -144,6 +145,8 @@ class FreeText:
                 self._must(_says(copied), f"which has {copied!r}")
         if found and ((is_asked and is_prose(added, 2)) or _NAMES.search(before)):
             self._shoulds.append(lambda value: shares_most_words(added, value))
+        if amounts := _amounts(added) & _amounts(request):
+            self._shoulds.append(lambda value: amounts <= _amounts(value) or _amounts(value) <= amounts)
         for code in self._users_codes():
             self._must(_does_not_miscopy(code), f"with {code}")
             self._shoulds += [_has_the_digits_of(code)] * is_asked
@@ -185,6 +188,10 @@ def _does_not_miscopy(code: str) -> Test:
         return "@" if "@" in text else re.sub(r"\d", "0", text.casefold())
 
     return lambda value: has_words(value, code) or form(code) not in map(form, _CODE.findall(str(value or "")))
+
+
+def _amounts(text: Any) -> set[float]:
+    return set(map(float, _AMOUNT.findall(str(text or ""))))
 
 
 def _has_the_digits_of(code: str) -> Test:

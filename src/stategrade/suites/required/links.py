@@ -14,9 +14,12 @@ from stategrade.suites.readable import QUANTITY
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow, open_cells
 from stategrade.suites.required.solution import named_values
-from stategrade.suites.table_names import CONTENT_TYPES, TableNames, type_column_of
+from stategrade.suites.table_names import CONTENT_TYPES, TableNames, singulars, type_column_of
 
 _NAMES_A_ROW = re.compile(r"(^|_)(ids?|pk|fk|ref|uuid|guid|parent|target)$")
+_RELATES = re.compile(
+    r"_(of|into|by|to|from|for|with)$|(^|_)(related|linked|links?|original|replaces|blocks|previous|next)$"
+)
 _MEASURES = re.compile(
     r"(^|_)(qty|quantity|count|amount|cents|price|cost|total|sum|balance|fee|size|days|hours|minutes|nights|version"
     r"|priority|position|rank|level|order|seq|sequence|line|status|state|rating|score|year|month|day|age|lft|rght)$"
@@ -100,7 +103,7 @@ def _doubt_cell(
 ) -> bool:
     """Return whether the cell has become a doubt, and its very name says that it is a link."""
     value, name = row.value(column), snake_case(column)
-    if table.columns[column] not in ("integer", "text", "any") or context.said.has(value):
+    if table.columns[column] not in ("integer", "text", "any") or (context.said.has(value) and not _relates(column)):
         return False
     type_column = type_column_of(table, column)
     for parent in new_keys[str(value)]:
@@ -123,9 +126,11 @@ def _may_be_its_key(
     schema: Schema, row: RequiredRow, column: str, parent: RequiredRow, is_named: bool, context: TaskContext
 ) -> bool:
     table, value, play = schema[row.table], row.value(column), context.play
+    is_named = is_named or _relates(column)
     if any(key.table == parent.table and key.when is None for key in table.foreign_keys) and not is_named:
         return False
-    if not is_named and (_MEASURES.search(snake_case(column)) or (parent.table == row.table and len(str(value)) < 3)):
+    may_be_a_position = parent.table == row.table and row.before is None and len(str(value)) < _DISTINCTIVE
+    if not is_named and (_MEASURES.search(snake_case(column)) or may_be_a_position):
         return False
     if not type_column_of(table, column) and value in context.sample(row.table, column):
         return False  # it stood there before the new row did
@@ -140,6 +145,10 @@ def _may_be_its_key(
         return True
     if str(value) == context.suite.store.declared[row.table].defaults.get(column):
         return False
+    offered = context.written_sources(row.table, column, value)[:3]
+    is_typed = any(str(given) == str(value) for call in calls[-1:] for _, given in call.arguments)
+    if is_typed and type(value) is int and not any(text.has(value) for text in offered):
+        return True  # the solution has it from nowhere but a result
     return any(
         not call.sent.has(value)
         or any(
@@ -148,6 +157,11 @@ def _may_be_its_key(
         )
         for call in calls[-1:]
     )
+
+
+def _relates(name: str) -> bool:
+    """Return whether the name hints at a link, as `duplicate_of` does. That is too little to refuse a task for."""
+    return bool(_RELATES.search(snake_case(name)))
 
 
 def _follow_key_in_text(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> None:
@@ -196,11 +210,14 @@ def _doubt_contents(table: Table, row: RequiredRow, column: str, new_keys: NewKe
     value = row.value(column)
     parsed = parsed_json(value) if str(value)[:1] in "{[" else ABSENT
     for name, leaf in named_values(column, value if parsed is ABSENT else parsed):
-        is_named = bool(_NAMES_A_ROW.search(snake_case(name))) and parsed is not ABSENT
-        for word in _numbers_in(str(leaf)).keys() & new_keys if isinstance(leaf, str) or is_named else ():
-            is_likely = (is_named or len(word) >= _DISTINCTIVE or f"#{word}" in str(leaf)) and not context.said.has(
-                word
+        is_named = bool(_NAMES_A_ROW.search(snake_case(name)) or _relates(name)) and parsed is not ABSENT
+        is_long = len(str(leaf)) >= _DISTINCTIVE and parsed is not ABSENT and not _MEASURES.search(snake_case(name))
+        for word in _numbers_in(str(leaf)).keys() & new_keys if isinstance(leaf, str) or is_named or is_long else ():
+            names = "|".join(map(re.escape, singulars(new_keys[word][0].table)))
+            is_cited = bool(
+                re.search(rf"(#|\b({names})\w{{0,2}}[ /:=-])0*{re.escape(word)}\b", str(leaf), re.IGNORECASE)
             )
+            is_likely = (is_named or is_cited or len(word) >= _DISTINCTIVE) and not context.said.has(word)
             was_typed = context.play is None or context.play.supplies(table.name, column, value)
             if is_likely or not was_typed:
                 parent = new_keys[word][0]

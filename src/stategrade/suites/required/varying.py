@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 from typing import Any
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Schema, Table
-from stategrade.core.names import is_write_time_name
+from stategrade.core.names import is_write_time_name, snake_case
 from stategrade.grading.conditions import Test
 from stategrade.grading.findings import findings_for
 from stategrade.sandbox.stores import IS_RANDOM
@@ -36,9 +37,11 @@ Column = tuple[str, str]
 _TIME = re.compile(
     r"(?:\d\d:|(?<!\d)\d{8}[-_T]?\d\d)(?P<minutes>\d\d):?(?P<seconds>\d\d)(?!\d)|(?<!\d)(?P<count>\d{10})(?:000)?(?!\d)"
 )
+_NAMES_A_DURATION = re.compile(r"(^|_)(duration|elapsed|seconds|secs?|minutes|mins?|hours|time|spent|age|wait\w*)(_|$)")
 # In seconds.
 _DECADE = 10 * 365 * 86400
 _JUST_NOW = 5
+_UNITS = (1, 60, 3600)
 _BETWEEN_ZONES = 900
 SERVERS_LATER = 90  # in a second play, or clocks that start at the suite's time would give the same times again
 
@@ -112,6 +115,8 @@ def settle_varying(
         has_moved = varies and any(_are_near(time_in(value), time_in(other), elapsed) for other in others)
         if has_moved or _is_the_time_of_its_write(value, context):
             row.times[column] = ClockTime((time_in(value) or 0,), play.span, is_date(value))
+        elif not varies and (doubt := _doubt_time_elapsed(row, column, play)):
+            row.doubts[column] = doubt
         elif varies and IS_RANDOM.search(context.suite.store.declared[table.name].defaults.get(column, "")):
             row.conditions.append(is_set(column))
         elif varies:
@@ -131,6 +136,24 @@ def settle_varying(
             row.conditions.append(equal_to(tables[name], column, row.value(column)))
             row.doubts[column] = Doubt(advice, _is_written_in(row, column, pattern))
     return tables
+
+
+def _doubt_time_elapsed(row: RequiredRow, column: str, play: Play) -> Doubt | None:
+    """A timer that stops by the real clock shows the same in two plays, and more in a later attempt."""
+    value = row.value(column)
+    if type(value) not in (int, float) or not _NAMES_A_DURATION.search(snake_case(column)):
+        return None
+    starts = (start for start in map(time_in, (row.before or {}).values()) if start and start > _DECADE)
+    if play.supplies(row.table, column, value):
+        return None
+    for start, unit in product(starts, _UNITS):
+        if play.span.start - unit <= start + value * unit <= play.span.end + unit:
+            advice = (
+                f"{row.table}.{column} seems to be the time that has passed by the real clock, so it grows from one "
+                "attempt to the next. Let the tool read `db.now`, or give it `{$between: [LOW, HIGH]}` in `expect`"
+            )
+            return Doubt(advice, lambda other: type(other) in (int, float) and other > value)
+    return None
 
 
 def _is_written_in(row: RequiredRow, column: str, pattern: Pattern | None) -> Test:

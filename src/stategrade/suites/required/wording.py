@@ -14,7 +14,7 @@ from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import linking_columns
 
 _SENTENCE = 3  # words
-_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb", "''" + '"' * 5)
 _CODE = re.compile(r"\S*[\d_]\S*")
 _NAMES_A_FACT = re.compile(r"(^|_)(\w*name|address|addr|street|line|city|town|region|state|country|company)_?\d?$")
 
