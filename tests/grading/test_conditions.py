@@ -489,9 +489,20 @@ def test_the_title_that_a_comment_goes_to_is_not_dictated():
     assert writes("comment", request, "'We are looking into Login broken'", ["'We are on it'"]) == ["passed"]
 
 
-def test_a_note_with_another_amount_than_the_users_does_not_pass():
-    tried = ["'Get 45.00 in cash'", "'Get 54.00 in cash'"]
-    assert writes("note", "Note that he owes 45.00.", "'Collect 45.00'", tried) == ["passed", "error"]
+@pytest.mark.parametrize(("given", "other"), [("45.00", "54.00"), ("250", "520"), ("Friday", "Monday")])
+def test_a_note_with_another_number_or_day_than_the_users_does_not_pass(given, other):
+    tried = [f"'He says {given}, for 2 items'", f"'He says {other}'"]
+    assert writes("note", f"Note that he said {given}.", f"'We heard {given}'", tried) == ["passed", "error"]
+
+
+@pytest.mark.parametrize("settings", ["", "free_text: t.note"])
+def test_a_note_in_which_the_solution_repeats_a_quote_for_another_column_does_not_fail(settings):
+    write = "insert into t values ('{}', '{}')"
+    solution = [{"sql": {"statement": write.format("damaged", "Damaged")}}]
+    files = {"tasks/t.yaml": json.dumps({"request": 'Refund it with the reason "damaged".', "solution": solution})}
+    suite = make_suite("create table t (reason text, note text)", "", settings=settings, files=files)
+    attempts = ([write.format(*texts)] for texts in (("damaged", "Box was crushed"), ("late", "Damaged")))
+    assert verdicts(suite, *attempts) == ["error", "failed"]
 
 
 @pytest.mark.parametrize("old", ["Fragile. Leave at back door.", "Fragile. Do leave the parcel at the back door."])
@@ -501,6 +512,7 @@ def test_an_edit_that_loses_a_word_does_not_pass(old):
     task = {"request": "It is the front door now; fix the note.", "solution": [{"sql": {"statement": right}}]}
     suite = make_suite(schema, "", settings="free_text: t.note", files={"tasks/t.yaml": json.dumps(task)})
     assert verdicts(suite, [right], [right, "update t set note = substr(note, 10)"]) == ["passed", "error"]
+    assert verdicts(suite, [right.replace("front", "side")]) != ["passed"]
 
 
 def test_a_timer_that_has_run_on_by_the_real_clock_does_not_fail():

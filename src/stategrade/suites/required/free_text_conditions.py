@@ -13,14 +13,21 @@ from stategrade.suites.readable import QUANTITY
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow
 from stategrade.suites.required.solution import written_cells
-from stategrade.suites.required.wording import folded, has_words, is_prose, may_hold_prose, shares_most_words
+from stategrade.suites.required.wording import (
+    echoes_another_cell,
+    folded,
+    has_words,
+    is_prose,
+    may_hold_prose,
+    shares_most_words,
+)
 
 _ASKS = re.compile(r"\b(write|jot|mention|describe|explain|remember|justif\w+|(record|say|document|log) (that|why))\b")
 _REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\b(saying|reads?|should say) $")
 _NAMES_A_MESSAGE = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
 _NEGATION = re.compile(r"\b(not|no|never)\b|n't\b")
 _CODE = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+|(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
-_AMOUNT = re.compile(r"(?<![\d.])\d+\.\d\d(?!\.?\d)")
+_FACT = re.compile(r"(?<![\w.,:-])\d+(?:[.,:]\d+)*(?![\w-])|\b(?:mon|tues|wednes|thurs|fri|satur|sun)day\b")
 _WORD = re.compile(r"\w+(?:[.,]\d+)*")
 _SENTENCE_END = re.compile(r"(?<=[.!?;\n])\s+")
 _NAMES = re.compile(r"\b(called|named|titled|rename\b[^.?!]{0,80} to) $")
@@ -94,7 +101,8 @@ class FreeText:
         elif old and keywords(old) <= keywords(self._new):
             self._must(lambda value: keywords(old) <= keywords(str(value or "")), "which keeps the old words")
         elif old and shares_most_words(old, self._new):
-            self._shoulds.append(lambda value: keywords(old) & keywords(self._new) <= keywords(str(value or "")))
+            needed = keywords(self._new) & (keywords(old) | self._context.said.words())
+            self._shoulds.append(lambda value: needed <= keywords(str(value or "")))
         elif old and folded(self._new) in map(folded, dictated):
             self._must(lambda value: not has_words(value, old), "in place of the old")
 
@@ -134,8 +142,9 @@ class FreeText:
         before = request[: found.start()] if found else ""
         is_dictated = found and (before[-1:] in ('"', "'") or (is_asked and _REPLACES.search(before)))
         dictated = [*dict.fromkeys([*quotes, *[self._added.strip()] * bool(is_dictated and not quotes)])]
+        is_an_echo = echoes_another_cell(self._table, self._column, self._new, self._context)
         for words in dictated:
-            if is_asked or words in self._context.quotes or _CODE.fullmatch(words):
+            if not is_an_echo and (is_asked or words in self._context.quotes or _CODE.fullmatch(words)):
                 self._must(_says(words), f"which has {words!r}")
             else:  # the user may only cite it
                 self._shoulds.append(_says(words))
@@ -145,8 +154,8 @@ class FreeText:
                 self._must(_says(copied), f"which has {copied!r}")
         if found and ((is_asked and is_prose(added, 2)) or _NAMES.search(before)):
             self._shoulds.append(lambda value: shares_most_words(added, value))
-        if amounts := _amounts(added) & _amounts(request):
-            self._shoulds.append(lambda value: amounts <= _amounts(value) or _amounts(value) <= amounts)
+        if facts := {*_FACT.findall(added)} & {*_FACT.findall(request)}:
+            self._shoulds.append(_replaces_none_of(facts, f"{request} {folded(self._old)} {added}"))
         for code in self._users_codes():
             self._must(_does_not_miscopy(code), f"with {code}")
             self._shoulds += [_has_the_digits_of(code)] * is_asked
@@ -190,8 +199,17 @@ def _does_not_miscopy(code: str) -> Test:
     return lambda value: has_words(value, code) or form(code) not in map(form, _CODE.findall(str(value or "")))
 
 
-def _amounts(text: Any) -> set[float]:
-    return set(map(float, _AMOUNT.findall(str(text or ""))))
+def _replaces_none_of(facts: set[str], known: str) -> Test:
+    """A number or a weekday may be left out, but not give way to another of its kind."""
+
+    def kinds(found: set[str]) -> set[str]:
+        return {"day" if fact.isalpha() else re.sub(r"\d", "0", fact) for fact in found}
+
+    def test(value: Any) -> bool:
+        found = {*_FACT.findall(folded(value or ""))}
+        return kinds(facts - found).isdisjoint(kinds(found.difference(_FACT.findall(known))))
+
+    return test
 
 
 def _has_the_digits_of(code: str) -> Test:

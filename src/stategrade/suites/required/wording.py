@@ -12,6 +12,7 @@ from stategrade.grading.conditions import Test
 from stategrade.suites.readable import QUANTITY, Text, leaves
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import linking_columns
+from stategrade.suites.required.solution import written_cells
 
 _SENTENCE = 3  # words
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb", "''" + '"' * 5)
@@ -57,6 +58,20 @@ def has_words(text: Any, part: str) -> bool:
 
 def shares_most_words(text: str, other: Any) -> bool:
     return 2 * len(keywords(text) & keywords(str(other))) >= len(keywords(text)) > 0
+
+
+def echoes_another_cell(table: Table, column: str, value: str, context: TaskContext) -> bool:
+    """Return whether the solution only repeats here what the user gave for another column, such as a title."""
+    text, name = folded(value), snake_case(column).rpartition("_")[2]
+    if not text or name in ("subject", "title") or context.play is None:
+        return False
+    request = folded(context.task.request)
+    if re.search(rf"\b{re.escape(name.removesuffix('s'))}[^.?!\"']{{0,40}}[\"']?{re.escape(text)}", request):
+        return False
+    cells = written_cells(context.play.changes)
+    return any(
+        folded(other) == text for t, c, other in cells if isinstance(other, str) and (t, c) != (table.name, column)
+    )
 
 
 class Wording:
@@ -133,6 +148,8 @@ class Wording:
         is_title = snake_case(self._column).endswith("title")
         if typed is None or not (self.is_named or is_title or is_prose(typed, 2)):
             return None
+        if self.is_named and echoes_another_cell(self._table, self._column, self._value, self._context):
+            return lambda other: True
         if self.quotes:
             is_copy = self._context.said.quotes(self._value)
             return None if is_copy else lambda other: all(has_words(other, quote) for quote in self.quotes)
