@@ -489,7 +489,18 @@ def test_the_title_that_a_comment_goes_to_is_not_dictated():
     assert writes("comment", request, "'We are looking into Login broken'", ["'We are on it'"]) == ["passed"]
 
 
-@pytest.mark.parametrize(("given", "other"), [("45.00", "54.00"), ("250", "520"), ("Friday", "Monday")])
+@pytest.mark.parametrize(
+    ("given", "other"),
+    [
+        ("45.00", "54.00"),
+        ("250", "520"),
+        ("Friday", "Monday"),
+        ("2026-03-15", "2026-03-25"),
+        ("9:30", "10:30"),
+        ("$1,500", "$500"),
+        ("March 15", "April 15"),
+    ],
+)
 def test_a_note_with_another_number_or_day_than_the_users_does_not_pass(given, other):
     tried = [f"'He says {given}, for 2 items'", f"'He says {other}'"]
     assert writes("note", f"Note that he said {given}.", f"'We heard {given}'", tried) == ["passed", "error"]
@@ -528,3 +539,23 @@ def test_a_timer_that_has_run_on_by_the_real_clock_does_not_fail():
     '''
     suite = make_suite(schema, "solution: [stop: {}]", tools=tools)
     assert verdicts(suite, ["update t set minutes = 105"], ["update t set minutes = 5"]) == ["error", "failed"]
+
+
+def test_a_dictated_dash_may_be_a_hyphen():
+    request = 'Add the note "On leave \u2013 back soon".'
+    assert writes("note", request, "'On leave \u2013 back soon'", ["'On leave - back soon'"]) == ["passed"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "solved", "tried"),
+    [
+        ("She has a dog.", f"{NOTE} Has a dog.", f"{NOTE} Has a dog. Has a dog."),
+        ("Shorten her notes.", "Allergic to nuts.", "Nut allergy, mornings."),
+    ],
+)
+def test_a_note_that_says_a_sentence_twice_or_is_shortened_in_other_words_gets_no_verdict(request_, solved, tried):
+    schema = f"create table t (id integer primary key, notes text); insert into t values (1, '{NOTE}')"
+    write = "update t set notes = '{}'"
+    task = {"request": request_, "solution": [{"sql": {"statement": write.format(solved)}}]}
+    suite = make_suite(schema, "", settings="free_text: t.notes", files={"tasks/t.yaml": json.dumps(task)})
+    assert verdicts(suite, [write.format(solved)], [write.format(tried)]) == ["passed", "error"]

@@ -1,6 +1,7 @@
 """What is still required of a text whose wording is free: what the user gives, and what the solution keeps."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import Any
@@ -11,6 +12,7 @@ from stategrade.episode.keywords import keywords
 from stategrade.grading.conditions import Condition, Test
 from stategrade.suites.readable import QUANTITY
 from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.facts import facts_in, replaces_none_of
 from stategrade.suites.required.rows import Doubt, RequiredRow
 from stategrade.suites.required.solution import written_cells
 from stategrade.suites.required.wording import (
@@ -24,10 +26,10 @@ from stategrade.suites.required.wording import (
 
 _ASKS = re.compile(r"\b(write|jot|mention|describe|explain|remember|justif\w+|(record|say|document|log) (that|why))\b")
 _REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\b(saying|reads?|should say) $")
+_REWRITES = re.compile(r"\b(shorten|summari[sz]e|condense|reword|rephrase)\b")
 _NAMES_A_MESSAGE = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
 _NEGATION = re.compile(r"\b(not|no|never)\b|n't\b")
 _CODE = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+|(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
-_FACT = re.compile(r"(?<![\w.,:-])\d+(?:[.,:]\d+)*(?![\w-])|\b(?:mon|tues|wednes|thurs|fri|satur|sun)day\b")
 _WORD = re.compile(r"\w+(?:[.,]\d+)*")
 _SENTENCE_END = re.compile(r"(?<=[.!?;\n])\s+")
 _NAMES = re.compile(r"\b(called|named|titled|rename\b[^.?!]{0,80} to) $")
@@ -54,7 +56,7 @@ class FreeText:
             self._in_a_new_row(quotes)
         elif not self._new:
             self._must(lambda value: not value, "no text")
-        elif self._old and _words(self._new) <= _words(self._old):
+        elif self._old and _words(self._new) <= _words(self._old) and not _REWRITES.search(self._request):
             self._cut()
         else:
             self._in_an_old_row(quotes)
@@ -93,9 +95,12 @@ class FreeText:
         self._shown.append("other text")
         (self._shoulds if is_on_the_side else self._musts).append(lambda v: folded(v or "") not in ("", folded(old)))
         dictated = self._keep_the_users_words(quotes, not is_on_the_side)
+        self._shoulds.append(lambda value: _repeats(value) <= _repeats(self._new))  # as after appending twice
         if old and old in self._new:
             self._must(lambda value: _has_in_order(value, old), "which keeps the old")
             self._shoulds.append(lambda value: all(has_words(value, part) for part in _SENTENCE_END.split(old.strip())))
+        elif old and _words(self._new) <= _words(old):  # one of many ways to shorten it
+            self._shoulds.append(lambda value: _words(value) == _words(self._new))
         elif old and _is_an_edit(old, self._new):
             self._edit()
         elif old and keywords(old) <= keywords(self._new):
@@ -154,8 +159,8 @@ class FreeText:
                 self._must(_says(copied), f"which has {copied!r}")
         if found and ((is_asked and is_prose(added, 2)) or _NAMES.search(before)):
             self._shoulds.append(lambda value: shares_most_words(added, value))
-        if facts := {*_FACT.findall(added)} & {*_FACT.findall(request)}:
-            self._shoulds.append(_replaces_none_of(facts, f"{request} {folded(self._old)} {added}"))
+        if facts := facts_in(added) & facts_in(request):
+            self._shoulds.append(replaces_none_of(facts, f"{request} {folded(self._old)} {added}"))
         for code in self._users_codes():
             self._must(_does_not_miscopy(code), f"with {code}")
             self._shoulds += [_has_the_digits_of(code)] * is_asked
@@ -199,23 +204,16 @@ def _does_not_miscopy(code: str) -> Test:
     return lambda value: has_words(value, code) or form(code) not in map(form, _CODE.findall(str(value or "")))
 
 
-def _replaces_none_of(facts: set[str], known: str) -> Test:
-    """A number or a weekday may be left out, but not give way to another of its kind."""
-
-    def kinds(found: set[str]) -> set[str]:
-        return {"day" if fact.isalpha() else re.sub(r"\d", "0", fact) for fact in found}
-
-    def test(value: Any) -> bool:
-        found = {*_FACT.findall(folded(value or ""))}
-        return kinds(facts - found).isdisjoint(kinds(found.difference(_FACT.findall(known))))
-
-    return test
-
-
 def _has_the_digits_of(code: str) -> Test:
     if "@" in code:
         return lambda value: has_words(value, code)
     return lambda value: set(re.findall(r"\d+", code)) <= set(re.findall(r"\d+", str(value)))
+
+
+def _repeats(text: Any) -> int:
+    """Return how often the text says its most repeated sentence again."""
+    sentences = Counter(filter(None, map(folded, _SENTENCE_END.split(str(text or "")))))
+    return max(sentences.values(), default=1) - 1
 
 
 def _has_in_order(text: Any, part: str) -> bool:

@@ -15,7 +15,7 @@ from stategrade.suites.required.rows import linking_columns
 from stategrade.suites.required.solution import written_cells
 
 _SENTENCE = 3  # words
-_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb", "''" + '"' * 5)
+_PLAIN_MARKS = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u2013\u2014", "''" + '"' * 5 + "--")
 _CODE = re.compile(r"\S*[\d_]\S*")
 _NAMES_A_FACT = re.compile(r"(^|_)(\w*name|address|addr|street|line|city|town|region|state|country|company)_?\d?$")
 
@@ -49,7 +49,7 @@ def is_prose(value: Any, words: int = _SENTENCE) -> bool:
 
 def folded(text: Any) -> str:
     """Return the text without what a faithful copy may change: case, spacing, curly quotes and a full stop."""
-    return " ".join(str(text).casefold().translate(_STRAIGHT_QUOTES).split()).strip(" .,;!")
+    return " ".join(str(text).casefold().translate(_PLAIN_MARKS).split()).strip(" .,;!")
 
 
 def has_words(text: Any, part: str) -> bool:
