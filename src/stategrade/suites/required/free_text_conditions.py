@@ -95,7 +95,8 @@ class FreeText:
         self._shown.append("other text")
         (self._shoulds if is_on_the_side else self._musts).append(lambda v: folded(v or "") not in ("", folded(old)))
         dictated = self._keep_the_users_words(quotes, not is_on_the_side)
-        self._shoulds.append(lambda value: _repeats(value) <= _repeats(self._new))  # as after appending twice
+        repeats = _repeats(self._new)
+        self._shoulds.append(lambda value: _repeats(value) <= repeats)  # as after appending twice
         if old and old in self._new:
             self._must(lambda value: _has_in_order(value, old), "which keeps the old")
             self._shoulds.append(lambda value: all(has_words(value, part) for part in _SENTENCE_END.split(old.strip())))
@@ -147,7 +148,7 @@ class FreeText:
         before = request[: found.start()] if found else ""
         is_dictated = found and (before[-1:] in ('"', "'") or (is_asked and _REPLACES.search(before)))
         dictated = [*dict.fromkeys([*quotes, *[self._added.strip()] * bool(is_dictated and not quotes)])]
-        is_an_echo = echoes_another_cell(self._table, self._column, self._new, self._context)
+        is_an_echo = bool(dictated) and echoes_another_cell(self._table, self._column, self._new, self._context)
         for words in dictated:
             if not is_an_echo and (is_asked or words in self._context.quotes or _CODE.fullmatch(words)):
                 self._must(_says(words), f"which has {words!r}")
