@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TextIO
 
 from stategrade.agents.process import Tail
+from stategrade.core.context_variables import setting
 
 # Threads and tasks inherit it from the attempt that starts them.
 attempts_errors = ContextVar[Tail | None]("attempts_errors", default=None)
@@ -44,10 +45,5 @@ def watching_standard_error() -> Iterator[None]:
             sys.stderr = original
 
 
-@contextmanager
-def noting_errors(tail: Tail) -> Iterator[None]:
-    token = attempts_errors.set(tail)
-    try:
-        yield
-    finally:
-        attempts_errors.reset(token)
+def noting_errors(tail: Tail) -> AbstractContextManager[None]:
+    return setting(attempts_errors, tail)

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
+
+from stategrade.core.context_variables import setting
 
 # The sandboxes that may wait at once. Each keeps its copy of the database, and any processes that work on it.
 MOST_SETTLING, MOST_SETTLING_WITH_PROCESSES = 256, 64
@@ -16,14 +18,9 @@ def give_up_turn() -> None:
     _give_up.get()()
 
 
-@contextmanager
-def when_turn_is_given_up(callback: Callable[[], None]) -> Iterator[None]:
+def when_turn_is_given_up(callback: Callable[[], None]) -> AbstractContextManager[None]:
     """Call `callback` each time that the work in this block gives up its turn."""
-    token = _give_up.set(callback)
-    try:
-        yield
-    finally:
-        _give_up.reset(token)
+    return setting(_give_up, callback)
 
 
 @contextmanager

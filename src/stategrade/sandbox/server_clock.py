@@ -5,12 +5,14 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
+
+from stategrade.core.context_variables import setting
 
 SHIM = Path(__file__).resolve().with_name("clock_shim")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -49,24 +51,14 @@ def clock_for(stated_now: datetime | None) -> ServerClock | None:
     return None if stated_now is None else ServerClock(stated_now, ticks=True, elapsed=_delay.get())
 
 
-@contextmanager
-def servers_held_at(moment: datetime) -> Iterator[None]:
+def servers_held_at(moment: datetime) -> AbstractContextManager[None]:
     """Stop the clocks of the servers that this block starts at `moment`, whatever the suite states."""
-    token = _held_at.set(moment)
-    try:
-        yield
-    finally:
-        _held_at.reset(token)
+    return setting(_held_at, moment)
 
 
-@contextmanager
-def servers_later_by(delay: timedelta) -> Iterator[None]:
+def servers_later_by(delay: timedelta) -> AbstractContextManager[None]:
     """Start this block's servers after the suite's `now`, which is when a slow agent's calls reach them."""
-    token = _delay.set(delay)
-    try:
-        yield
-    finally:
-        _delay.reset(token)
+    return setting(_delay, delay)
 
 
 def zone_variable(now: datetime) -> str:

@@ -1,13 +1,14 @@
 """Reads task files, checking every name in them against the suite's tables, tools and checks."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from stategrade.core.changes import Row, Schema, Table
+from stategrade.core.context_variables import setting
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import composed, digest
 from stategrade.core.protocols import ToolSpec
@@ -29,14 +30,9 @@ _WITHOUT_TOOLS = (
 _unknown_tools_wait = ContextVar("unknown_tools_wait", default=False)
 
 
-@contextmanager
-def unknown_tools_left_for_later() -> Iterator[None]:
+def unknown_tools_left_for_later() -> AbstractContextManager[None]:
     """For an audit, to which a step that names no tool is one task's defect. See `type_solutions`."""
-    token = _unknown_tools_wait.set(True)
-    try:
-        yield
-    finally:
-        _unknown_tools_wait.reset(token)
+    return setting(_unknown_tools_wait, True)
 
 
 @dataclass(frozen=True, slots=True)
