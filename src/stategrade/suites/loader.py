@@ -58,8 +58,12 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     servers = read_servers(document, database, variables, stated_now)
     store = open_store(database, now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
     backends_files = set(modules.first.modules)
-    for name in sorted(set(store.untracked) - set(suite.ignore)) if isinstance(database, str) else ():
-        logger.warning("%s: the foreign table %s is not graded; list it under `ignore` to accept that", file, name)
+    if isinstance(database, str) and (foreign := set(store.untracked) - set(suite.ignore)):
+        raise document.problem(
+            ("database",),
+            f"a write to the foreign table {min(foreign)} would reach its real server, and not be graded. Use a source "
+            f"without it, or accept that with `ignore: [{', '.join(sorted(foreign))}]`",
+        )
     schema = graded_schema(store.tables.values(), store.untracked, suite, document)
 
     tools, tools_digest = _load_tools(path_of("tools"), modules) if suite.tools else ({}, "")
