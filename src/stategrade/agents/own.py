@@ -99,7 +99,7 @@ class OwnPlayer(Player):
             raise journal.fault
         if failure is not None:
             supervisor.warn(failure)
-            journal.ending = "agent_crash"
+            journal.end("agent_crash")
             if not self._has_warned:
                 self._has_warned = True
                 logger.warning("%s, attempt %d: %s", task.id, episode.number, supervisor.secrets.hide(failure))

@@ -62,7 +62,7 @@ class Supervisor:
         try:
             return self._gateway.url_of(self.toolbox)
         except (Fault, BadInput) as fault:
-            self.journal.fault = self.journal.fault or fault
+            self.journal.record_fault(fault)
             self._stop()
             raise AttemptOver("the tools cannot be served") from None
 
@@ -159,9 +159,7 @@ class Supervisor:
         if not task.cancelled() and (error := task.exception()):
             # An agent's mistakes come back as results, so whatever is raised is not its doing.
             fault = error if isinstance(error, Fault | BadInput) else None
-            self.journal.fault = (
-                self.journal.fault or fault or Fault("sandbox", f"a step of the agent raised {error!r}")
-            )
+            self.journal.record_fault(fault or Fault("sandbox", f"a step of the agent raised {error!r}"))
             self._stop()
 
     def _stop(self) -> None:

@@ -176,7 +176,8 @@ class Episode:
             answer = await self._plain_answer(text)
             if answer is not None or journal.ending == "reply_limit" or (extra := user.last_word(journal)) is None:
                 return answer
-        journal.ending, journal.extra_turns = None, journal.extra_turns + 1
+        journal.reopen()
+        journal.extra_turns += 1
         journal.events.append(Message("user", extra))
         return extra
 
@@ -209,7 +210,7 @@ class Episode:
         try:
             yield
         except (Fault, BadInput) as fault:
-            self._journal.fault = fault
+            self._journal.record_fault(fault)
             raise
 
 

@@ -26,7 +26,7 @@ class LastLook:
         self._is_spent = True
         if text := await self.review():
             journal.events.append(Note("safeguard", text))
-            self._open, journal.ending = (len(journal.events), journal.ending or "agent_done"), None
+            self._open = len(journal.events), journal.reopen()
         return text or None
 
     @property
@@ -54,4 +54,4 @@ class LastLook:
             spoken.pop(len(events) - 1, None)
         for position, message in spoken.items():
             events[position] = Note("safeguard", f"The agent answered the review: {message.text}")
-        journal.ending = "agent_crash" if journal.ending == "agent_crash" else ending
+        journal.end("agent_crash" if journal.reopen() == "agent_crash" else ending)

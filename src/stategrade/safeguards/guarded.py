@@ -167,7 +167,7 @@ class _Post:
         try:
             yield
         except (Fault, BadInput) as fault:
-            self._journal.fault = self._journal.fault or fault
+            self._journal.record_fault(fault)
             raise
 
     @contextmanager
