@@ -16,10 +16,10 @@ def change(path, statement):
 
 
 def test_the_file_has_a_version_and_a_later_one_is_refused():
-    assert change(write_run("a.run", ["."]), "pragma user_version") == [(1,)]
-    change("a.run", "pragma user_version = 2")
+    assert change(write_run("a.run", ["."]), "pragma user_version") == [(2,)]
+    change("a.run", "pragma user_version = 3")
 
-    with pytest.raises(stategrade.BadInput, match="format 2"):
+    with pytest.raises(stategrade.BadInput, match="format 3"):
         stategrade.open_run("a.run")
 
 

@@ -18,9 +18,8 @@ from stategrade.store.records import RunInfo, TaskInfo
 T = TypeVar("T")
 
 APPLICATION_ID = 0x53744772  # "StGr"
-VERSION = 1
-CREATE = f"""
-begin;
+VERSION = 2
+_FORMAT_1 = f"""
 create table run (info text not null);
 create table tasks (id text primary key, info text not null);
 create table prompts (digest text primary key, text text not null);
@@ -33,8 +32,18 @@ create table attempts (
     unique (task, number)
 );
 pragma application_id = {APPLICATION_ID};
-pragma user_version = {VERSION};
-commit;
+pragma user_version = 1;
+"""
+_FORMAT_2 = """
+create table replaced (
+    task text not null references tasks,
+    number integer not null,
+    status text not null,
+    summary text not null,
+    transcript blob,
+    replaced_at text not null
+);
+pragma user_version = 2;
 """
 
 RUN, TASK, ATTEMPT = TypeAdapter(RunInfo), TypeAdapter(TaskInfo), TypeAdapter(Attempt)
@@ -56,6 +65,17 @@ def is_blank(connection: sqlite3.Connection, path: Path) -> bool:
     if marks[1] > VERSION:
         raise BadInput(f"{path}: this run file has format {marks[1]}, and this release reads up to {VERSION}; upgrade")
     return False
+
+
+def version_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("pragma user_version").fetchone()[0])
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Bring a blank file, or one of an earlier format, to the current format, inside the caller's transaction."""
+    for script in (_FORMAT_1, _FORMAT_2)[version_of(connection) :]:
+        for statement in script.split(";"):  # executescript would commit
+            connection.execute(statement)
 
 
 # The standard library's JSON escapes the half characters that models sometimes write; pydantic's refuses them.

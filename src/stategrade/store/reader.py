@@ -43,11 +43,21 @@ class RunReader:
         )
         for task_id in [info.id for info in self.tasks()] if task is None else [task]:
             for summary, transcript in self._connection.execute(query, [task_id]).fetchall():
-                try:
-                    attempt = layout.decode_attempt(summary, transcript)
-                except (ValueError, zlib.error):
-                    raise BadInput(f"{self.path}: an attempt at {task_id} is damaged") from None
-                yield attempt
+                yield self._decode(task_id, summary, transcript)
+
+    def replaced(self, *, transcripts: bool = False) -> Iterator[Attempt]:
+        """Yield the errors that a resume made again and the verdicts that a regrade replaced, oldest first."""
+        if layout.version_of(self._connection) < 2:
+            return
+        query = f"select task, summary, {'transcript' if transcripts else 'null'} from replaced order by rowid"
+        for row in self._connection.execute(query):
+            yield self._decode(*row)
+
+    def _decode(self, task: str, summary: str, transcript: bytes | None) -> Attempt:
+        try:
+            return layout.decode_attempt(summary, transcript)
+        except (ValueError, zlib.error):
+            raise BadInput(f"{self.path}: an attempt at {task} is damaged") from None
 
 
 @contextmanager

@@ -14,6 +14,13 @@ from stategrade.store import layout
 from stategrade.store.reader import RunReader
 from stategrade.store.records import RunInfo, TaskInfo
 
+# Only an error is made again. Any other attempt is regraded, and so still has its transcript.
+_KEEP_REPLACED = """
+insert into replaced
+select task, number, status, summary, iif(status = 'error', transcript, null), strftime('%Y-%m-%dT%H:%M:%S+00:00')
+from attempts where task = ? and number = ? and (status = 'error' or summary != ?)
+"""
+
 
 class RunWriter(RunReader):
     def describe(self, info: RunInfo, tasks: Iterable[TaskInfo], prompts: Mapping[str, str]) -> None:
@@ -27,9 +34,11 @@ class RunWriter(RunReader):
             self._connection.executemany("insert or ignore into prompts values (?, ?)", prompts.items())
 
     def save(self, attempt: Attempt, encoded: tuple[str, bytes] | None = None) -> None:
-        """Takes the place of an earlier attempt with the same task and number."""
-        values = (attempt.task, attempt.number, attempt.status, *(encoded or layout.encode_attempt(attempt)))
+        """Save an attempt. An earlier, different one with the same task and number moves to `replaced`."""
+        summary, transcript = encoded or layout.encode_attempt(attempt)
+        values = (attempt.task, attempt.number, attempt.status, summary, transcript)
         with self.transaction():
+            self._connection.execute(_KEEP_REPLACED, (attempt.task, attempt.number, summary))
             self._connection.execute("insert or replace into attempts values (?, ?, ?, ?, ?)", values)
 
     @contextmanager
@@ -41,6 +50,7 @@ class RunWriter(RunReader):
         try:
             self._connection.execute("begin immediate")
             with self._connection:
+                layout.migrate(self._connection)  # not before, so that a refused command leaves the file as it was
                 yield
         except sqlite3.OperationalError as error:
             raise BadInput(f"{self.path}: cannot be written: {error}. What was saved before is safe.") from None
@@ -59,7 +69,9 @@ def writing(path: Path) -> Iterator[RunWriter]:
             stack.callback(lock.unlink, missing_ok=True)
             connection = stack.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
             if layout.is_blank(connection, path):
-                connection.executescript(layout.CREATE)
+                with connection:
+                    connection.execute("begin")
+                    layout.migrate(connection)
             connection.execute("pragma journal_mode = wal")  # so that readers and the writer never wait for each other
             connection.execute("pragma synchronous = normal")
         except Timeout:
