@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from stategrade.api import Run, load, open_run, run, run_async
     from stategrade.core.attempt import Attempt, Finding
     from stategrade.core.changes import Change
-    from stategrade.core.errors import BadInput, ToolError
+    from stategrade.core.errors import BadInput, ProviderUnavailable, ToolError
     from stategrade.core.protocols import Suite, ToolResult, ToolSpec
     from stategrade.core.task import Task
     from stategrade.episode.episode import Episode
@@ -30,6 +30,7 @@ __all__ = [
     "Evidence",
     "Finding",
     "Preview",
+    "ProviderUnavailable",
     "Run",
     "Safeguard",
     "Suite",
@@ -50,7 +51,7 @@ _MODULES = {
     "api": ("Run", "load", "open_run", "run", "run_async"),
     "core.attempt": ("Attempt", "Finding"),
     "core.changes": ("Change",),
-    "core.errors": ("BadInput", "ToolError"),
+    "core.errors": ("BadInput", "ProviderUnavailable", "ToolError"),
     "core.protocols": ("Suite", "ToolResult", "ToolSpec"),
     "core.task": ("Task",),
     "episode.episode": ("Episode",),

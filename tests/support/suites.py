@@ -58,8 +58,10 @@ def replay_file(lines):
 
 
 def replay(suite, *attempts, task="t", **options):
-    """An attempt for each list of steps. A step that is text is a statement."""
+    """An attempt for each list of steps. A step that is text is a statement. One that says nothing gets a reply."""
     lines = [(task, [step("sql", statement=s) if isinstance(s, str) else s for s in steps]) for steps in attempts]
+    for _, steps in lines:
+        steps += [] if any("say" in each for each in steps) else [{"say": "That is all."}]
     return list(stategrade.run(suite, f"replay:{replay_file(lines)}", **options).attempts())
 
 

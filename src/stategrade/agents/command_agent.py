@@ -10,6 +10,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from stategrade.agents.outages import TEMPORARY_FAILURE, declared_outage, outage_in_output
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.process import Process, Tail, started
 from stategrade.agents.redaction import labelled_secrets, public_name, without_labelled_secrets
@@ -57,6 +58,10 @@ class CommandAgent(OwnPlayer):
         if status in _CANNOT_RUN and not (self._has_started or supervisor.steps_taken):
             raise BadInput(f"{self.name} cannot be started: {last_words}{self._bare_script_hint()}")
         self._has_started = True
+        if status == TEMPORARY_FAILURE:
+            raise declared_outage(last_words)
+        if status > 0 and (outage := outage_in_output(errors.text)):
+            raise outage
         if status:
             raise AgentFailure(f"crashed: {_exit_text(status)}" + (f": {last_words}" if last_words else "."))
 

@@ -12,11 +12,12 @@ from typing import Any
 
 import httpx2
 
+from stategrade.agents.outages import UNAVAILABLE_STATUSES, declared_outage, outage_in_output
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.redaction import labelled_secrets, public_name, without_labelled_secrets
 from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Supervisor
-from stategrade.core.errors import BadInput
+from stategrade.core.errors import BadInput, Fault
 from stategrade.core.files import digest
 from stategrade.core.keys import read_key
 from stategrade.core.limits import LONGEST_REPLY, in_mib
@@ -95,6 +96,8 @@ class HttpAgent(OwnPlayer):
             cause = supervisor.secrets.hide(f"{type(error).__name__}: {error}")
             if not self._has_answered and (isinstance(error, httpx2.ProxyError) or "[SSL" in cause):
                 raise BadInput(f"{self.name} cannot be reached: {cause}") from None
+            if isinstance(error, httpx2.ConnectError) and not supervisor.steps_taken:
+                raise Fault("provider", f"the agent's service was down before the attempt began: {cause}") from None
             raise AgentFailure(f"did not answer: {cause}") from None
         return self._read(sent.status_code, bytes(data), supervisor)
 
@@ -110,5 +113,9 @@ class HttpAgent(OwnPlayer):
                 raise ValueError("it has no `content`")
             except ValueError as error:
                 problem = f'sent something other than {{"content": "...", "done": false}} ({error})'
-        supervisor.keep_output(data.decode(errors="replace"))
+        supervisor.keep_output(text := data.decode(errors="replace"))
+        if status in UNAVAILABLE_STATUSES:
+            raise declared_outage(f"the agent {problem}: {quoted(data, supervisor)}")
+        if status >= 400 and (outage := outage_in_output(text)):
+            raise outage
         raise AgentFailure(f"{problem}: {quoted(data, supervisor)}")

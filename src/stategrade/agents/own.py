@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from stategrade.agents.player import Player
 from stategrade.agents.redaction import environment_secrets
 from stategrade.agents.supervisor import AgentFailure, AttemptOver, Supervisor
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, Fault, unknown
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
@@ -47,6 +47,7 @@ class OwnSettings(BaseModel):
 class OwnPlayer(Player):
     fingerprint = ""  # a digest of what tells two agents of one name apart
     secrets: Sequence[str] = ()
+    open_files = 10  # pipes or an event loop, both ends of its MCP connections, and its own clients
 
     def __init__(self, settings: OwnSettings) -> None:
         self._settings = settings
@@ -71,7 +72,7 @@ class OwnPlayer(Player):
 
     @abstractmethod
     async def converse(self, supervisor: Supervisor) -> None:
-        """Raises `AgentFailure` for a crash, a hang or stray output."""
+        """Raises `AgentFailure` for a crash, a hang or stray output, and `Fault` for an outage."""
 
     async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
         supervisor = Supervisor(
@@ -90,6 +91,8 @@ class OwnPlayer(Player):
             pass
         except AgentFailure as caught:
             failure = f"The agent {caught}"
+        except Fault as outage:
+            journal.record_fault(Fault(outage.party, supervisor.secrets.hide(str(outage))))
         except asyncio.CancelledError:
             interrupted = True
             raise

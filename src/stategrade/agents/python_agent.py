@@ -11,6 +11,7 @@ from typing import Any
 
 from stategrade.agents.handed import BlockingEpisode, HandedEpisode
 from stategrade.agents.importing import source_of
+from stategrade.agents.outages import outage_behind
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.printed import note_error, noting_errors, watching_standard_error
 from stategrade.agents.process import Tail
@@ -119,6 +120,8 @@ def _result(outcome: tuple[object, BaseException | None], supervisor: Supervisor
     report = traceback.TracebackException.from_exception(error)
     report.stack = _agents_part(report.stack)
     note_error("".join(report.format()))
+    if outage := outage_behind(error):
+        raise outage
     while isinstance(error, BaseExceptionGroup):  # MCP clients wrap what is raised inside them
         error = error.exceptions[0]
     raise AgentFailure(f"crashed: {supervisor.secrets.hide(describe_crash(error))[:2000]}")

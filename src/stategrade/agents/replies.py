@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from stategrade.agents.outages import declared_outage
 from stategrade.agents.supervisor import Supervisor
 from stategrade.core.files import parse_json
 
@@ -16,7 +17,10 @@ class Reply:
 
 
 def read_reply(data: bytes, supervisor: Supervisor) -> Reply | None:
-    """Records the usage that comes with it. None if there is nothing else. Raises ValueError if it is no reply."""
+    """Read a reply and record its usage. Return None if it has nothing else.
+
+    Raises ValueError if it is no reply, and `Fault` if it reports an outage.
+    """
     fields = parse_json(data.decode("utf-8-sig"))
     if not isinstance(fields, dict):
         raise ValueError("it is not an object")
@@ -25,6 +29,8 @@ def read_reply(data: bytes, supervisor: Supervisor) -> Reply | None:
     if has_usage:
         usage, model, cost = map(fields.get, _OF_USAGE)
         supervisor.episode.report_usage(usage, model=model, cost_usd=cost)
+    if reason := fields.get("unavailable"):
+        raise declared_outage(reason if isinstance(reason, str) else "")
     if not isinstance(content, str | None) or done not in (True, False, None):
         raise ValueError("`content` must be text, and `done` true or false")
     if "content" in fields or done:

@@ -11,6 +11,7 @@ from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import Note
 from stategrade.core.protocols import ToolResult
 from stategrade.core.redaction import HIDDEN, Secrets, url_passwords
+from stategrade.core.shortages import watch_for_shortage
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
 from stategrade.gateway.gateway import Gateway, Toolbox
@@ -108,6 +109,7 @@ class Supervisor:
                     raise AttemptOver
                 if job.done():
                     return job.result()
+                watch_for_shortage()
                 if not self._under_way and not excused():
                     self._silent_for += tick
             raise Silence(f"hung: it made no reply and no tool call for {limit:g} s, which is agent.timeout.")

@@ -7,6 +7,7 @@ import gc
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -30,9 +31,10 @@ from stategrade.cli import (
     train,
 )
 from stategrade.cli.flag_groups import with_groups_spread
-from stategrade.cli.options import BAD_INPUT
+from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR
 from stategrade.cli.streams import prepare_streams
-from stategrade.core.errors import BadInput
+from stategrade.core.errors import BadInput, Fault
+from stategrade.core.shortages import shortage_named_in
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Test an agent": [demo.demo, running.run, experiment.experiment],
@@ -44,8 +46,8 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 _EPILOG = """\
 Start with `stategrade demo`. `stategrade COMMAND --help` lists a command's flags.
 
-Exit codes: 0 done, however the agent scored; 1 a requirement not met, or an audit with findings; 2 bad input;
-3 some attempts ended in a system error."""
+Exit codes: 0 done, however the agent scored; 1 a requirement not met, or an audit with findings; 2 bad input, or the
+machine ran out of something; 3 some attempts ended in a system error; 70 a bug in stategrade."""
 
 
 class _ByPurpose(TyperGroup):
@@ -96,8 +98,9 @@ def main() -> None:
             app(prog_name="stategrade")
         finally:
             sys.stdout.flush()  # here, where a full disk still gets a message
-    except BadInput as problem:
+    except Exception as error:  # Python's own exit code for it is that of a failed gate
         from stategrade.cli.output import tell
 
-        tell(f"error: {problem}")
-        sys.exit(BAD_INPUT)
+        cause = str(error) if isinstance(error, BadInput | Fault) else shortage_named_in(str(error))
+        tell(f"error: {cause}" if cause else traceback.format_exc().rstrip())
+        sys.exit(BAD_INPUT if cause else INTERNAL_ERROR)

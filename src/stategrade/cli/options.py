@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from stategrade.core.errors import BadInput
 
-NOT_MET, BAD_INPUT, SYSTEM_ERRORS, INTERRUPTED = 1, 2, 3, 130
+NOT_MET, BAD_INPUT, SYSTEM_ERRORS, INTERNAL_ERROR, INTERRUPTED = 1, 2, 3, 70, 130
 
 SuiteName = Annotated[
     str, Argument(metavar="SUITE", help="A bundled world, a folder with a suite.yaml, or a ThinkingBox dataset.")

@@ -36,9 +36,9 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """The result of a rubric, a Python check or a dataset's test function; or the crash of an agent."""
+    """The result of a rubric, a Python check or a dataset's test function; or a rule on how an agent calls and ends."""
 
-    kind: Literal["rubric", "check", "test", "agent"]
+    kind: Literal["rubric", "check", "test", "agent", "call"]
     name: str
     passed: bool
     detail: str = ""
@@ -53,6 +53,9 @@ class Verdict:
     reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
     has_records: bool = True  # False for a dataset's servers that report no tables, so that no change can be seen
     span: Span | None = None  # when the attempt was made, where a required time follows the clock
+    blame: int | None = None  # the call that failed it, where no finding shows that
+    requires_no_change: bool = False
+    only_lacks: bool = False  # it did nothing wrong, and left something undone; known only where its user was unsure
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,10 @@ class ToolError(Exception):
     """Raised by a tool to refuse a call. The call is rolled back, and the agent is given the message."""
 
 
+class ProviderUnavailable(Exception):
+    """Raised by your own agent when its model's provider is down. The attempt is then an error, and not a failure."""
+
+
 class Fault(Exception):
     """Something other than the agent broke, so the attempt is neither a pass nor a failure."""
 

@@ -18,9 +18,10 @@ Ending = Literal[
     "context_overflow",
     "empty_reply",
     "agent_crash",
+    "system_error",
 ]
 CUT_SHORT: frozenset[Ending] = frozenset(
-    {"reply_limit", "turn_limit", "context_overflow", "empty_reply", "agent_crash"}
+    {"reply_limit", "turn_limit", "context_overflow", "empty_reply", "agent_crash", "system_error"}
 )
 
 
@@ -62,7 +63,18 @@ class Call:
 class Note:
     """Kept for whoever reads the transcript. Neither the user nor the judge sees it."""
 
-    kind: Literal["reasoning", "repair", "warning", "user_retry", "stderr", "fault", "safeguard", "persona", "history"]
+    kind: Literal[
+        "reasoning",
+        "repair",
+        "warning",
+        "user_retry",
+        "user_doubt",
+        "stderr",
+        "fault",
+        "safeguard",
+        "persona",
+        "history",
+    ]
     text: str
     type: Literal["note"] = "note"
 
@@ -76,6 +88,10 @@ def calls_in(events: Iterable[Event]) -> list[Call]:
 
 def messages_in(events: Iterable[Event]) -> list[Message]:
     return [event for event in events if isinstance(event, Message)]
+
+
+def user_doubts_in(events: Iterable[Event]) -> list[str]:
+    return [event.text for event in events if isinstance(event, Note) and event.kind == "user_doubt"]
 
 
 def last_reply(events: Iterable[Event]) -> str:

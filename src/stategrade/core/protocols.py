@@ -161,6 +161,9 @@ class Backend(Protocol):
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         """The verdict on what is in `sandbox`. With no judge, rubrics are left out."""
 
+    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+        """Return a failed verdict if an unfinished attempt has done wrong that nothing could have mended."""
+
     def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AbstractAsyncContextManager["Backend"]:
         """As `running`, but it refuses no task. If it holds its tools' wall clock, it holds it at `clock`."""
 
@@ -185,6 +188,8 @@ class Provisions:
     is_in_memory: bool = False
     checks_see_tools: bool = False  # they may read state that the tools keep in a module
     most_settling: int = 0  # the sandboxes that may wait for late writes at once, beside those that work
+    open_files: int = 0  # that one sandbox holds
+    most_sandboxes: Callable[[], int | None] = lambda: None  # that a database server has room for now
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,22 @@ def _by_row(changes: list[Change]) -> dict[Hashable, Change]:
     return rows
 
 
+def net_changes(calls: Iterable[Call]) -> list[Change]:
+    """Add up what the calls changed."""
+    net: list[Change | None] = []
+    places: dict[Hashable, list[int]] = {}  # in `net`, by the row as it is now
+    for change in (change for call in calls for change in call.changes or ()):
+        before = change.before
+        if earlier := places.get((change.table, repr(change.key or before))):
+            place = earlier.pop()
+            first, net[place] = net[place], None
+            before = first.before if first else before
+        if before != change.after:
+            places.setdefault((change.table, repr(change.key or change.after)), []).append(len(net))
+            net.append(replace(change, before=before))
+    return [change for change in net if change]
+
+
 def changes_between(earlier: list[Change], later: list[Change]) -> list[Change]:
     """What happened between two sets of net changes from the same start."""
     first, second = _by_row(earlier), _by_row(later)

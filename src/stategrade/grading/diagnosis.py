@@ -1,6 +1,6 @@
 """Why an attempt failed: the call to blame, and the failure's signature. docs/grading.md defines both."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from stategrade.core.attempt import Appearance, Finding, Signature, Transcript
@@ -15,16 +15,18 @@ _LONGEST_WARNING = 160
 
 def blame(calls: Sequence[Call], findings: Sequence[Finding]) -> int | None:
     """The number of the call that brought in the first lasting wrong or extra change."""
-    authors: list[int] = []
+    return min((author for author in blame_each(calls, findings) if author is not None), default=None)
+
+
+def blame_each(calls: Sequence[Call], findings: Sequence[Finding]) -> Iterator[int | None]:
+    """Yield the number of the call behind each finding, or None for one that no call is behind."""
     repeats: dict[str, int] = {}
     history = _History(calls)
     for finding in findings:
-        if finding.kind != "missing":
-            writes = history.writes_behind(finding)
-            # Equal rows of a table with no key give equal findings, each with a write of its own.
-            earlier = repeats[repr(finding)] = repeats.get(repr(finding), 0) + 1
-            authors += [writes[-min(earlier, len(writes))]] if writes else []
-    return min(authors, default=None)
+        writes = [] if finding.kind == "missing" else history.writes_behind(finding)
+        # Equal rows of a table with no key give equal findings, each with a write of its own.
+        earlier = repeats[repr(finding)] = repeats.get(repr(finding), 0) + 1
+        yield writes[-min(earlier, len(writes))] if writes else None
 
 
 class _History:

@@ -16,6 +16,7 @@ from stategrade.report.wording import row_outcome, value_text
 _WORD = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a status or a category; not an id, an amount, a date or a sentence
 _LONGEST_VALUE, _CONTEXT = 40, 10
 _LONGEST_DETAIL = 120
+_UNFINISHED = "the agent did not see the conversation through"
 _CRASH = "the agent crashed or hung"  # among equals it comes first, because it explains the changes that are missing
 
 
@@ -104,10 +105,11 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
         words = {
             "rubric": f"the judge said no: {check.name}",
             "check": f"the check {check.name} failed",
-            "agent": _CRASH,
+            "agent": _UNFINISHED if check.detail else _CRASH,
+            "call": f"a needless call of {check.name}, which is irreversible",
             "test": "the task's own test failed",
         }[check.kind]
-        yield words, f"{words}: {first_line}" if first_line and check.kind != "rubric" else words
+        yield words, f"{words}: {first_line}" if first_line and check.kind not in ("rubric", "call") else words
 
 
 def _of_finding(finding: Finding) -> tuple[str, str]:

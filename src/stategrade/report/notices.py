@@ -47,6 +47,9 @@ def notices(card: Scorecard) -> list[str]:
             f"System errors ({parties}) are neither passes nor failures. pass@1 is {percent(graded)} over the graded "
             f"attempts, and {percent(strict)} with the errors counted as failures."
         )
+    if replaced := sum(card.replaced_errors.values()):
+        parties = ", ".join(f"{party} {count:,}" for party, count in card.replaced_errors.items())
+        found.append(f"The rates leave out {counted(replaced, 'earlier system error')} ({parties}), since replaced.")
     for warning, attempts in islice(card.warnings.items(), MOST_WARNINGS):
         found.append(f"In {attempts:,} of {counted(card.attempts, 'graded attempt')}: {warning}")
     if card.state_only:

@@ -1,6 +1,7 @@
 """A run's attempts by task, without their transcripts. Every figure is computed from this."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -53,10 +54,11 @@ class Outcomes:
 @dataclass(frozen=True)
 class TaskResults(Outcomes):
     attempts: list[Attempt]
+    replaced_errors: Sequence[str] = ()  # the party of each error that was made again
 
     @classmethod
-    def of(cls, info: TaskInfo, attempts: list[Attempt], stopped_early: bool) -> Self:
-        return cls(info, [attempt.status for attempt in attempts], stopped_early, attempts)
+    def of(cls, info: TaskInfo, attempts: list[Attempt], stopped_early: bool, replaced: Sequence[str] = ()) -> Self:
+        return cls(info, [attempt.status for attempt in attempts], stopped_early, attempts, replaced)
 
     @cached_property
     def graded(self) -> list[Attempt]:
@@ -89,6 +91,9 @@ def each_task(run: RunReader, prices: PriceTable | None = None) -> Iterator[Task
     stated = prices_by_role(prices or {}, info.models)
     if prices and not stated:
         logger.warning("%s: the price table names none of its models, such as %s", run.path, info.agent)
+    replaced = defaultdict[str, list[str]](list)
+    for attempt in run.replaced():
+        replaced[attempt.task] += [attempt.error.party] if attempt.error else []
     for task in run.tasks():
         attempts = [repriced(attempt, stated) for attempt in run.attempts(task.id, transcripts=False)]
-        yield TaskResults.of(task, attempts, info.stop_at_first_failure)
+        yield TaskResults.of(task, attempts, info.stop_at_first_failure, replaced[task.id])

@@ -61,6 +61,7 @@ class Scorecard:
     attempts: int  # graded
     errors: int
     errors_by_party: dict[str, int]
+    replaced_errors: dict[str, int]  # by party; they were made again, and no rate counts them
     warnings: dict[str, int]  # the graded attempts that have each, commonest first
 
     k: int
@@ -147,6 +148,7 @@ def _totalled(info: RunInfo, chosen: Sequence[TaskTotals]) -> Scorecard:
         attempts=sum(task.tally.n for task in played),
         errors=errors.total(),
         errors_by_party=dict(errors.most_common()),
+        replaced_errors=dict(sum((task.replaced_errors for task in tasks), Counter[str]()).most_common()),
         warnings=dict(warnings.most_common()),
         k=len(values.pass_all),
         pass_at=values.pass_at,

@@ -13,6 +13,7 @@ from stategrade.report.spending import Spent
 @dataclass(frozen=True)
 class TaskTotals(Outcomes):
     errors_by_party: Counter[str]
+    replaced_errors: Counter[str]
     warnings: Counter[str]
     spent: Spent
     failures: FailureCounts
@@ -23,4 +24,5 @@ class TaskTotals(Outcomes):
         errors = Counter[str](a.error.party if a.error else "unknown" for a in task.attempts if a.status == "error")
         warnings = Counter(warning for attempt in task.graded for warning in attempt.warnings)
         counts = FailureCounts(task.failures), InterventionCounts(task.sample)
-        return cls(task.info, task.statuses, task.stopped_early, errors, warnings, Spent(task), *counts)
+        replaced = Counter(task.replaced_errors)
+        return cls(task.info, task.statuses, task.stopped_early, errors, replaced, warnings, Spent(task), *counts)

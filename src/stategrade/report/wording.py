@@ -23,6 +23,7 @@ ENDINGS: dict[Ending, str] = {
     "context_overflow": "the conversation outgrew the model's context",
     "empty_reply": "the model kept sending empty replies",
     "agent_crash": "the agent crashed",
+    "system_error": "a system error ended the attempt",
 }
 
 

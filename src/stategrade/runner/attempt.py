@@ -1,24 +1,26 @@
 """One attempt, from a fresh sandbox to its verdict."""
 
 import time
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from stategrade.agents.player import Player
-from stategrade.core.attempt import Attempt, Check, Span, SystemFailure, Transcript, Verdict
+from stategrade.core.attempt import Attempt, Span, Transcript, Verdict
 from stategrade.core.errors import Fault
-from stategrade.core.events import calls_in
+from stategrade.core.events import CUT_SHORT, Note, calls_in
 from stategrade.core.files import digest
 from stategrade.core.protocols import Backend, Sandbox, Suite, settle
+from stategrade.core.shortages import require_no_shortage_since, shortage_named_in
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode, final_transcript
 from stategrade.episode.journal import Journal
-from stategrade.episode.playback import with_changes
+from stategrade.episode.playback import net_changes, with_changes
 from stategrade.episode.user_tools import UserTools
-from stategrade.grading.diagnosis import appearance, blame, signature, warnings_in
 from stategrade.runner.answers import RememberingJudge
 from stategrade.runner.cast import Cast, casting
 from stategrade.runner.options import RunOptions
+from stategrade.runner.outcome import graded, interrupted
 
 
 def attempt_seed(run_seed: int, task: str, number: int) -> int:
@@ -30,39 +32,84 @@ async def make_attempt(
     backend: Backend, cast: Cast, task: Task, number: int, run_seed: int, *, explain: bool = True
 ) -> Attempt:
     """To `explain` a failure, its calls may be made again in another sandbox."""
-    journal, seed, started = Journal(), attempt_seed(run_seed, task.id, number), time.monotonic()
-    transcript: Transcript | None = None
-    began = time.time()
+    journal, seed = Journal(), attempt_seed(run_seed, task.id, number)
     judge = RememberingJudge(model_judge) if (model_judge := cast.judge(journal, seed)) else None
+    started, began = time.monotonic(), time.time()
+    transcript: Transcript | None = None
+    verdict: Verdict | None = None
+    fault: Fault | None = None
+    seconds = None
     try:
-        async with (
-            backend.sandbox(task) as sandbox,
-            _rigged(cast, sandbox, task := task.met_in(sandbox), seed, journal) as met,
-        ):
-            episode = Episode(task, number, seed, met, cast.user(task, seed, UserTools(met, journal)), journal)
-            async with journal.agent_processes:
-                await cast.player.play(task, episode, journal)
-                played = time.monotonic()
-                await settle(sandbox)
-                waited = time.monotonic() - played
-            transcript = await final_transcript(episode)
-            seconds = round(time.monotonic() - started - waited, 3)
-            verdict = await backend.grade(task, sandbox, transcript, judge)
-    except Fault as fault:
-        error, changes = SystemFailure(fault.party, str(fault)), transcript.changes if transcript else []
-        broken = Attempt(task.id, number, "error", error=error, events=journal.events, changes=changes)
-        if transcript is not None and fault.party == "task":  # a mended suite can still grade it
-            broken = replace(broken, ending=transcript.ending, span=Span(began, time.time()))
-        return replace(broken, usage=journal.usage, interventions=journal.interventions)
+        with _charging_shortages(started):
+            async with backend.sandbox(task) as sandbox:
+                task = task.met_in(sandbox)
+                try:
+                    with _charging_shortages(started):
+                        transcript, waited = await _play(cast, sandbox, task, number, seed, journal)
+                        seconds = round(time.monotonic() - started - waited, 3)
+                        whole = await backend.grade(task, sandbox, transcript, judge)
+                        if not whole.passed or transcript.ending in CUT_SHORT:
+                            require_no_shortage_since(started)
+                        verdict = whole
+                except Fault as caught:
+                    fault, transcript = caught, transcript or await _so_far(sandbox, journal)
+                    if fault.party != "judge":  # which is asked only about right records
+                        verdict = await backend.harm(task, sandbox, transcript)
+    except Fault as caught:  # a verdict that was given before the sandbox closed stands
+        fault = fault or (None if verdict else caught)
+
+    transcript = replace(transcript or Transcript(journal.events, [], "system_error"), span=Span(began, time.time()))
+    made = Attempt(task.id, number, "error", answers=judge.answers if judge else [], usage=journal.usage)
+    made = replace(made, interventions=journal.interventions, seconds=None if fault else seconds)
+    if fault is not None:
+        return interrupted(made, task, transcript, fault, verdict)
+    assert verdict is not None
     if explain and verdict.has_records and not verdict.passed:
-        with suppress(Fault):  # the verdict stands without its explanation
-            transcript = replace(
-                transcript, events=await with_changes(backend, task, transcript.events, transcript.changes)
-            )
-    made = Attempt(
-        task.id, number, "error", answers=judge.answers if judge else [], usage=journal.usage, seconds=seconds
-    )
-    return graded(replace(made, interventions=journal.interventions), task, transcript, verdict)
+        with suppress(Fault), _charging_shortages(started):  # the verdict stands without its explanation
+            events = await with_changes(backend, task, transcript.events, transcript.changes)
+            transcript = replace(transcript, events=events)
+    return graded(made, task, transcript, verdict)
+
+
+async def _play(
+    cast: Cast, sandbox: Sandbox, task: Task, number: int, seed: int, journal: Journal
+) -> tuple[Transcript, float]:
+    """Return what the agent did, and the seconds that were spent on waiting for late writes."""
+    async with _rigged(cast, sandbox, task, seed, journal) as met:
+        episode = Episode(task, number, seed, met, cast.user(task, seed, UserTools(met, journal)), journal)
+        async with journal.agent_processes:
+            await cast.player.play(task, episode, journal)
+            played = time.monotonic()
+            await settle(sandbox)
+            waited = time.monotonic() - played
+        transcript = await final_transcript(episode)
+    # A script reads no answer, so no answer can mislead it.
+    doubts = [] if cast.player.scripted else [Note("user_doubt", doubt) for doubt in journal.user_doubts]
+    return replace(transcript, events=[*transcript.events, *doubts]), waited
+
+
+async def _so_far(sandbox: Sandbox, journal: Journal) -> Transcript:
+    """Return what an interrupted attempt did. If its database is gone, the calls still say what they changed."""
+    try:
+        await settle(sandbox)
+        changes = await sandbox.changes()
+    except Fault:
+        changes = net_changes(calls_in(journal.events))
+    return Transcript(journal.events, changes, "system_error")
+
+
+@contextmanager
+def _charging_shortages(started: float) -> Iterator[None]:
+    """Turn whatever a full disk or a lack of descriptors raises, in any library, into a fault of the sandbox."""
+    try:
+        yield
+    except Fault:
+        raise
+    except Exception as error:
+        if shortage := shortage_named_in(str(error)):
+            raise Fault("sandbox", shortage) from error
+        require_no_shortage_since(started)
+        raise
 
 
 def _rigged(
@@ -78,27 +125,3 @@ async def play_once(suite: Suite, task: Task, player: Player, options: RunOption
     """An attempt outside any run."""
     async with casting(suite, player, options) as cast, suite.backend.running([task], scripted=True):
         return await make_attempt(suite.backend, cast, task, 0, options.seed)
-
-
-def graded(attempt: Attempt, task: Task, transcript: Transcript, verdict: Verdict) -> Attempt:
-    crash = [Check("agent", "ends without crashing", False)] if transcript.ending == "agent_crash" else []
-    passed, calls = verdict.passed and not crash, calls_in(transcript.events)
-    blamed, seen = None if passed else blame(calls, verdict.findings), appearance(transcript)
-    return replace(
-        attempt,
-        status="passed" if passed else "failed",
-        error=None,
-        findings=verdict.findings,
-        checks=verdict.checks + crash,
-        only_generated_ids=verdict.only_generated_ids,
-        reward=verdict.reward if passed else None,
-        blame=blamed,
-        blamed_tool=None if blamed is None else calls[blamed].tool,
-        signature=None if passed else signature(transcript, verdict.findings, task.solution or ()),
-        appearance=seen if verdict.has_records else replace(seen, wrote=None),
-        warnings=warnings_in(transcript),
-        ending=transcript.ending,
-        events=transcript.events,
-        changes=transcript.changes,
-        span=verdict.span or attempt.span,
-    )

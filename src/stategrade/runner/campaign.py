@@ -16,6 +16,7 @@ from stategrade.core.settling import MOST_SETTLING_WITH_PROCESSES, holding_turn
 from stategrade.episode.episode import Agent
 from stategrade.models.early_check import checking_meanwhile
 from stategrade.runner.budget import Budget
+from stategrade.runner.capacity import measure_capacity
 from stategrade.runner.cast import Cast, casting
 from stategrade.runner.options import DEFAULT_JOBS, JOBS_FOR_EACH_WORKER, JOBS_WITH_A_PROVIDER, RunOptions
 from stategrade.runner.plan import begin, describe_run, lift_early_stop, models_in_use, plan_attempts
@@ -88,6 +89,7 @@ class Campaign:
         if cast.player.starts_processes:
             self._most_settling = min(self._most_settling, MOST_SETTLING_WITH_PROCESSES)
         self._default_jobs = cast.player.jobs or (JOBS_WITH_A_PROVIDER if cast.agent_is_hosted else DEFAULT_JOBS)
+        self._capacity = measure_capacity(suite, cast)
         self._changed = asyncio.Event()
         self._lost_once: set[tuple[str, int]] = set()
         self._warned: set[str] = set()
@@ -158,16 +160,25 @@ class Campaign:
     def _save(self, finished: Finished) -> None:
         self._writer.save(finished.attempt, finished.encoded)
         for warning in finished.warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                logger.warning("%s", warning)
+            self._warn_once(warning)
         self._queue.finish(finished.attempt)
         self._budget.add(finished.attempt)
         self._ledger.add(finished.attempt)
 
+    def _warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            logger.warning("%s", warning)
+
     def _has_room(self) -> bool:
         jobs = self._jobs or max(self._default_jobs, JOBS_FOR_EACH_WORKER * self._crew.size)
-        return self._crew.size > 0 and self._working < jobs and self._in_flight < jobs + self._most_settling
+        most_in_flight = jobs + self._most_settling
+        if self._crew.size > 0 and (capacity := self._capacity.attempts(self._crew.size)):
+            most, limit = capacity
+            if self._working >= most and self._working < (self._jobs or 0) and self._may_start():
+                self._warn_once(f"-j {jobs} is lowered to {most}, which is what {limit} allows")
+            most_in_flight = min(most_in_flight, most)
+        return self._crew.size > 0 and self._working < jobs and self._in_flight < most_in_flight
 
     def _may_start(self) -> bool:
         return self._queue.has_ready and not self._ledger.stopped and self._budget.admits(self._in_flight)

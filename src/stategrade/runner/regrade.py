@@ -17,9 +17,10 @@ from stategrade.core.task import Task
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import are_same, with_changes
 from stategrade.runner.answers import RememberingJudge
-from stategrade.runner.attempt import attempt_seed, graded
+from stategrade.runner.attempt import attempt_seed
 from stategrade.runner.cast import Cast, casting
 from stategrade.runner.options import RunOptions
+from stategrade.runner.outcome import graded
 from stategrade.store.records import RunInfo
 from stategrade.store.writer import writing
 

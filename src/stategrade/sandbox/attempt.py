@@ -12,6 +12,7 @@ from stategrade.core.keys import without_keys
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.redaction import Secrets
 from stategrade.core.settling import give_up_turn
+from stategrade.core.shortages import require_no_shortage_since, shortage_named_in
 from stategrade.sandbox.database import Database
 from stategrade.sandbox.lane import Lane
 from stategrade.sandbox.late_writes import LateWrites, has_spare_connections
@@ -51,11 +52,15 @@ class AttemptSandbox:
         return self.late.seen_in_a_solution
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        self.may_change = self.late.settle_time > 0
+        self.may_change, began = self.late.settle_time > 0, time.monotonic()
         if name in self.servers:
             result = await self.servers[name].call(name, arguments, self.error_key)
         else:
             result = await self.lane.run(lambda: self._run_function(name, arguments))
+        if result.error and name in self.servers:
+            if shortage := shortage_named_in(result.text):
+                raise Fault("sandbox", shortage)
+            require_no_shortage_since(began)  # a server may say no more than that its tool failed
         # What an agent writes through its own connection is not this call's doing.
         changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
         return ToolResult(without_keys(self.secrets.hide_in_result(result.text)), result.error, changes)

@@ -2,28 +2,24 @@
 
 import asyncio
 import logging
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from stategrade.core.attempt import Check, Finding, Span, Transcript, Verdict
+from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.errors import BadInput, Fault
-from stategrade.core.events import dialogue
 from stategrade.core.names import is_write_time_name
 from stategrade.core.protocols import Dossier, Judge, RightEnd, Sandbox
 from stategrade.core.task import Task
 from stategrade.sandbox.attempt import AttemptSandbox
-from stategrade.sandbox.database import Database
 from stategrade.sandbox.stores import READS_CLOCK, UnfitRows
 from stategrade.sandbox.tally import SCHEMA_TABLE
-from stategrade.suites.checks import evidence_of, run_check
+from stategrade.suites.grader import AttemptGrader
 from stategrade.suites.grading_rules import with_links
 from stategrade.suites.required.context import SuiteContext
-from stategrade.suites.required.outcome import Undecided
 from stategrade.suites.required.resolve import Required, resolve
 from stategrade.suites.required.rows import BrokenSolution
 from stategrade.suites.required.varying import UnrepeatableSolution
@@ -44,6 +40,7 @@ class SuiteBackend:
     sandboxes: Sandboxes
     schema: Schema
     rules: Mapping[str, TaskRules]
+    checks_see_tools: bool = False
     _required: dict[str, Required] = field(default_factory=dict)
     _conditions: Mapping[str, str] = field(default_factory=dict)
     _is_audited: bool = False
@@ -76,37 +73,24 @@ class SuiteBackend:
             yield sandbox
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
+        return await self._grader(task, sandbox, transcript).verdict(judge)
+
+    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+        return self._grader(task, sandbox, transcript).harm()
+
+    def _grader(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> AttemptGrader:
         assert isinstance(sandbox, AttemptSandbox)
-        rules, events = self.rules[task.id], transcript.events
-        required, span = self._required[task.id], transcript.span or Span(sandbox.opened, time.time())
-        try:
-            findings = await required.findings(sandbox, transcript.changes, span)
-        except Undecided as undecided:
-            if not self._is_audited:
-                raise
-            findings = undecided.findings  # an audit asks what differs, and reports the cause itself
-        if any(outcome.rows for outcome in required.outcomes):
-            self._refuse_unreadable(findings)
-        checks: list[Check] = []
-
-        async def run_checks(db: Database) -> None:
-            evidence = evidence_of(task.id, db, transcript.changes, events)
-            for name in rules.checks:
-                try:
-                    checks.append(await run_check(name, sandbox.checks[name], evidence))
-                except Fault as fault:
-                    # A check often trips over the very row that is missing. That attempt has failed already.
-                    if not findings:
-                        raise
-                    checks.append(Check("check", name, False, str(fault)))
-
-        if rules.checks:
-            await sandbox.read(run_checks)
-        # No answer of the judge could save a wrong state, so it is not paid for one.
-        if judge is not None and not findings and all(check.passed for check in checks):
-            checks += [Check("rubric", rubric, await judge.holds(rubric, dialogue(events))) for rubric in rules.rubrics]
-        passed = not findings and all(check.passed for check in checks)
-        return Verdict(passed, findings, checks, span=span if required.follows_a_clock else None)
+        return AttemptGrader(
+            task.id,
+            self.rules[task.id],
+            self._required[task.id],
+            self.schema,
+            self.sandboxes,
+            sandbox,
+            transcript,
+            is_audited=self._is_audited,
+            checks_see_tools=self.checks_see_tools,
+        )
 
     @asynccontextmanager
     async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["SuiteBackend"]:
@@ -175,17 +159,6 @@ class SuiteBackend:
                 if times or links:
                     tables[row.table] = replace(with_links(table, links), ignored=table.ignored | times)
         return tables
-
-    def _refuse_unreadable(self, findings: Sequence[Finding]) -> None:
-        """Right work may write to a virtual table that only its application can read, and so may wrong work."""
-        is_written = any(finding.actual is not None for finding in findings)  # and not only emptied
-        for name in self.sandboxes.store.untracked:
-            if is_written and all(finding.table.startswith(f"{name}_") for finding in findings):
-                raise Fault(
-                    "task",
-                    f"all that differs is the data of the table {name}, which cannot be read without its "
-                    f'application; to grade the rest, add `ignore: ["{name}_*"]` to suite.yaml',
-                )
 
     def _refuse_ungradable(self, task: Task, scripted: bool) -> None:
         required = self._required[task.id]

@@ -99,6 +99,9 @@ class SuiteFormat(_Format):
         "An MCP server that is started for each attempt; or several, as a list or by name."
     )
     user_tools: Names = _key("The tools that belong to the user. The agent can neither see nor call them.", [])
+    irreversible: Names | None = _key(
+        "The servers' tools whose effects cannot be taken back. It replaces their `destructiveHint`."
+    )
     tasks: Text = _key("A task file, or a folder of them.", "tasks")
     workflows: Text | None = _key("A Python file, or a folder of them, with functions that generate tasks.")
     pinned: Text | None = _key("A digest of the suite. Loading fails if the suite changes.")

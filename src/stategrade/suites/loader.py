@@ -36,6 +36,8 @@ logger = logging.getLogger(__name__)
 SUITE_FILES = ("suite.yaml", "suite.yml")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 
+_FILES_OF_A_COPY, _FILES_OF_A_SERVER = 6, 6
+
 
 def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) -> Suite:
     if all((file.parent / name).is_file() for name in SUITE_FILES):
@@ -94,7 +96,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
                 raise document.problem(("toolsets", key, position), unknown("tool", name, specs))
     settings = {key: value for key, value in document.data.items() if key != "toolsets"}  # only `narrow` reads them
     user_tools = {str(name): document.place(("user_tools", n)) for n, name in enumerate(suite.user_tools)}
-    for name, place in user_tools.items():
+    irreversible = {str(name): document.place(("irreversible", n)) for n, name in enumerate(suite.irreversible or ())}
+    for name, place in (user_tools | irreversible).items():
         if specs is not None and name not in specs:
             raise BadInput(f"{place}: {unknown('tool', name, specs)}")
     users_own = {*user_tools, *(name for name, tool in tools.items() if tool.spec.user)}
@@ -121,9 +124,10 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         secrets=Secrets([*store.secrets, *variables.secrets]),
         now=now,
         user_tools=user_tools,
+        irreversible=None if suite.irreversible is None else irreversible,
         late=LateWrites(suite.settle_time if others_write else 0, on_postgres=isinstance(database, str)),
     )
-    backend = SuiteBackend(sandboxes, schema, rules)
+    backend = SuiteBackend(sandboxes, schema, rules, code.checks_see_tools)
     provisions = Provisions(
         toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
         invariants=SuiteInvariants(list(suite.invariants)) if suite.invariants else None,
@@ -133,6 +137,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         is_in_memory=not store.blocks,
         most_settling=sandboxes.most_settling,
         checks_see_tools=code.checks_see_tools,
+        open_files=_FILES_OF_A_COPY * store.blocks + _FILES_OF_A_SERVER * len(servers),
+        most_sandboxes=getattr(store, "most_copies", lambda: None),
     )
     name = str(suite.name or composed(file.resolve().parent.name))
     return Suite(name, tuple(tasks), backend, source, digests, provisions=provisions)

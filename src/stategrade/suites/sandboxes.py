@@ -45,6 +45,7 @@ class Sandboxes:
         secrets: Secrets,
         now: datetime,
         user_tools: Mapping[str, str],
+        irreversible: Mapping[str, str] | None,
         late: LateWrites,
     ) -> None:
         self._code, self._late = code, late
@@ -57,6 +58,7 @@ class Sandboxes:
         self._hands_database, self._error_key, self._secrets, self._now = hands_database, error_key, secrets, now
         self._tool_timeout = tool_timeout
         self._named_as_users = user_tools  # with the place in suite.yaml of each
+        self._named_as_irreversible = irreversible
         self._set_tools([tool.spec for tool in self._functions.values()])
         self._served: list[list[ToolSpec]] = []  # for each server
         self._turn: AbstractAsyncContextManager[Any] = nullcontext()
@@ -183,12 +185,17 @@ class Sandboxes:
                         raise BadInput(f"{config.place}: {owners[tool.name]} has a tool named {tool.name} too")
                     owners[tool.name] = f"the server {config.name}"
                 self._served.append(tools)
-        for name, place in self._named_as_users.items():
+        for name, place in {**self._named_as_users, **(self._named_as_irreversible or {})}.items():
             if name not in owners:
                 raise BadInput(f"{place}: {unknown('tool', name, owners)}")
         self._set_tools([*chain(*self._served), *(function.spec for function in self._functions.values())])
 
     def _set_tools(self, tools: Sequence[ToolSpec]) -> None:
+        listed = self._named_as_irreversible
+        # A server's `destructiveHint` may only mean that a tool overwrites rows.
+        self.irreversible = {*(listed or ()), *(name for name, f in self._functions.items() if f.spec.irreversible)}
+        if listed is not None:
+            tools = [replace(tool, irreversible=tool.name in self.irreversible) for tool in tools]
         self.tools = [replace(tool, user=True) if tool.name in self._named_as_users else tool for tool in tools]
         self._agents_tools = [tool for tool in self.tools if not tool.user]
         self._users_tools = [tool for tool in self.tools if tool.user]

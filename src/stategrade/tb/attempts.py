@@ -75,6 +75,9 @@ class _Watched:
             raise Fault("task", f"the test crashed: {result.tb.strip().rpartition(chr(10))[2]}")
         return Verdict(result.result)
 
+    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+        return await self._backend.harm(task, sandbox, transcript)
+
 
 class ResultStation:
     """Each result waits in `made` until the campaign saves its attempt."""

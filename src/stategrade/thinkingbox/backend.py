@@ -113,6 +113,10 @@ class DatasetBackend:
         findings, only_generated_ids = ([], False) if check.passed else await sandbox.findings()
         return Verdict(check.passed, findings, [check], only_generated_ids, outcome.reward, has_records)
 
+    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+        """Leave every verdict to the dataset's own test."""
+        return None
+
     async def context(self, task: Task, sandbox: Sandbox, transcript: Transcript | None) -> TestContext:
         """What the test is given. With no transcript, no agent has played."""
         assert isinstance(sandbox, ServersSandbox)

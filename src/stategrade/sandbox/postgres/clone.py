@@ -1,5 +1,6 @@
 """One attempt's clone."""
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database, quote
 from stategrade.sandbox.postgres.cells import as_text, decoded, fixed_spelling, insertion, literal, select_list
 from stategrade.sandbox.postgres.database import PostgresDatabase
+from stategrade.sandbox.postgres.health import require_no_restart_within
 from stategrade.sandbox.postgres.rights import lent
 from stategrade.sandbox.postgres.row_security import unforced
 from stategrade.sandbox.postgres.schema import Column, Relation
@@ -48,6 +50,7 @@ class Clone:
         self._name, self._source, self._access = name, access.source, access
         self._relations, self._tracker, self._now = relations, tracker, now
         self.address = DatabaseAddress(access.source.url_of(name, access.settings))
+        self._opened = time.monotonic()
         self._watched_from: dict[tuple[str, str], int] = {}
 
     def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
@@ -176,6 +179,7 @@ class Clone:
 
     def _catch_up(self) -> None:
         with self._connected() as connection:
+            require_no_restart_within(connection, time.monotonic() - self._opened)
             self._tracker.catch_up(connection)
 
     @contextmanager

@@ -14,6 +14,7 @@ from stategrade.sandbox.postgres.cells import decoded, fixed_spelling, select_li
 from stategrade.sandbox.postgres.clone import Access, Clone
 from stategrade.sandbox.postgres.clones import Clones, require_rights
 from stategrade.sandbox.postgres.definitions import fingerprint
+from stategrade.sandbox.postgres.health import free_connections
 from stategrade.sandbox.postgres.rights import withheld_rights
 from stategrade.sandbox.postgres.row_security import closed_tables, past_policies
 from stategrade.sandbox.postgres.schema import Relation, read_relations
@@ -87,6 +88,14 @@ class PostgresStore:
                 yield {"database's content": rows}
             finally:
                 self._is_running = False
+
+    def most_copies(self) -> int | None:
+        """Leave room for our own connections, and one for each attempt's server or agent."""
+        if not self._is_shared:
+            return None
+        with self._source.reading() as connection:
+            free = free_connections(connection)
+        return max(1, free - min(free // 2, _CONNECTIONS_BESIDE_SERVERS + 2 * _CONNECTIONS_FOR_GRADING))
 
     def _connect_ahead(self, clone: str) -> None:
         self._access.for_grading.open_ahead(clone, fingerprint)

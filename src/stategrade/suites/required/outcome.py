@@ -9,7 +9,7 @@ from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import Fault
 from stategrade.grading.conditions import Condition
 from stategrade.grading.findings import findings_for, paired_rows
-from stategrade.suites.required.rows import Doubt, RequiredRow, equal_to
+from stategrade.suites.required.rows import Doubt, RequiredRow, equal_to, is_graded
 
 Choice = Callable[[Doubt], bool]
 
@@ -47,10 +47,17 @@ class Outcome:
         """Return whether the attempt is right however the doubts are decided."""
         return self._fits(actual, self._required(span, pinned=lambda doubt: doubt.is_likely))
 
+    @cached_property
+    def requires_no_change(self) -> bool:
+        return not any(is_graded(self.schema[row.table], row) for row in self.rows)
+
+    def sure_findings(self, actual: Sequence[Change], span: Span) -> list[Finding]:
+        """Return the differences that are there however the doubts are decided."""
+        return findings_for(self.schema, [self._required(span, excused=lambda doubt: True)], actual)
+
     def findings(self, actual: Sequence[Change], span: Span) -> list[Finding]:
         """Explain an attempt that is not accepted. Raises `Undecided` if a doubt is all that stands in its way."""
-        lenient = self._required(span, excused=lambda doubt: True)
-        if found := findings_for(self.schema, [lenient], actual):
+        if found := self.sure_findings(actual, span):
             return found
         # With the solution's own keys, a value is right or wrong whether it is a link or not.
         if any(doubt.parent for doubt in self.doubts) and self._fits(

@@ -20,6 +20,7 @@ from stategrade.suites.required.context import SuiteContext, TaskContext
 from stategrade.suites.required.defaults import require_defaults
 from stategrade.suites.required.expect import expected_rows
 from stategrade.suites.required.free_text import GradedFreeText, free_declared_text, settle_text
+from stategrade.suites.required.irreversible import NeededCall, needed_calls
 from stategrade.suites.required.keys import settle_keys, stated_keys_to_meet
 from stategrade.suites.required.links import doubt_unknown_links, follow_links, needs_content_types
 from stategrade.suites.required.numbering import doubt_numbering
@@ -43,6 +44,7 @@ _CLOCK_TICK = 1.1  # seconds
 @dataclass
 class Required:
     outcomes: list[Outcome] = field(default_factory=list)  # one for each end state
+    needed_calls: list[list[NeededCall] | None] = field(default_factory=list)  # of each one's solution, if any
     other_readings: list[Outcome] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)  # a run stops at these, and an audit goes on
     graded_free_text: list[GradedFreeText] = field(default_factory=list)
@@ -90,6 +92,8 @@ class _EndState:
                     required.outcomes.append(await sandbox.lane.call(self._from_expect, sandbox.copy))
             else:
                 await self._add_played(required)
+            play, tools = self._context.play, self._sandboxes.tools
+            required.needed_calls.append(needed_calls(play, self._context.task, tools, self._schema) if play else None)
         finally:
             if self._second_play is not None:
                 self._second_play.cancel()

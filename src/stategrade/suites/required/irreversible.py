@@ -1,0 +1,194 @@
+"""Grades the calls of irreversible tools, whose effects the end state may not show. See docs/whose-fault.md."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from stategrade.core.attempt import Finding
+from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.events import Call, Sent
+from stategrade.core.names import is_id_name, is_prose_name, snake_case
+from stategrade.core.protocols import ToolSpec
+from stategrade.core.task import Task
+from stategrade.grading.diagnosis import blame_each
+from stategrade.suites.required.solution import Play, named_values
+
+Trace = Literal["kept", "undone", "none"]
+
+_RUNS_ANYTHING = {"sql", "query", "statement", "command", "code", "script"}
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """A call that took effect, and what the graded rows show of it in the end."""
+
+    position: int  # among the attempt's calls
+    sent: Sent
+    trace: Trace
+
+
+@dataclass(frozen=True, slots=True)
+class NeededCall:
+    """A call of a solution's, with the arguments that say whom and what it concerns."""
+
+    tool: str
+    trace: Trace
+    deciding: Sequence[tuple[str, Any]]
+
+    def is_met_by(self, sent: Sent) -> bool:
+        given = list(named_values("", sent.arguments))
+        names = {name for name, _ in given}
+        return sent.tool == self.tool and all(
+            name not in names or any(name == other and _is_same(value, actual) for other, actual in given)
+            for name, value in self.deciding
+        )
+
+
+def runs_anything(tool: ToolSpec) -> bool:
+    """Return whether it is a tool such as `execute_sql`, which is marked destructive and may also just read."""
+    return not _RUNS_ANYTHING.isdisjoint(tool.parameters.get("properties", ()))
+
+
+def effects_of(calls: Sequence[Call], tools: Collection[str], schema: Schema) -> list[Effect]:
+    """Return the agent's calls of `tools` that took effect. A repeat with the same idempotency key has none."""
+    effects: list[Effect] = []
+    last_rows: dict[tuple[str, str], list[Row | None]] = {}  # the states of each row after the call at hand
+    for position, call in reversed(list(enumerate(calls))):
+        graded = [change for change in call.changes or () if _is_graded(change, schema)]
+        if not call.by_user and (call.changes or not call.error):
+            for sent in [sent for sent in call.as_run if sent.tool in tools][-1:]:
+                effects.append(Effect(position, sent, _trace(sent, graded, last_rows, schema)))
+        for change in graded:
+            last_rows.setdefault(_row_name(change), []).append(change.after)
+    keys = [_idempotency_key(effect.sent) for effect in effects]
+    firsts = dict(zip(keys, effects, strict=True))
+    return [e for key, e in zip(keys, effects, strict=True) if not key or e.trace != "none" or firsts[key] is e][::-1]
+
+
+def needed_calls(play: Play, task: Task, tools: Sequence[ToolSpec], schema: Schema) -> list[NeededCall]:
+    """Return the calls of a solution that write, or are of an irreversible tool."""
+    calls = [Call(c.step.tool, c.step.arguments, c.result.text, c.result.error, c.result.changes) for c in play.calls]
+    marked = {tool.name for tool in tools if tool.irreversible}
+    effects = [
+        effect
+        for effect in effects_of(calls, {call.tool for call in calls}, schema)
+        if effect.sent.tool in marked or calls[effect.position].changes
+    ]
+    if not effects:
+        return []
+    # What a later result holds may have been made up in this play.
+    facts = [task.request, task.policy, task.user.goal, *task.user.knows.values()]
+    known = "\n".join([*facts, *(call.result for call in calls[: effects[0].position])]).casefold()
+    new_keys = {str(key) for c in play.changes if c.before is None for key in c.key.values()}
+
+    def decides(name: str, value: Any) -> bool:
+        if isinstance(value, str):
+            return len(value.split()) == 1 and not is_prose_name(name) and value.casefold() in known
+        return value is not None and (not is_id_name(name) or (str(value) in known and str(value) not in new_keys))
+
+    return [
+        NeededCall(e.sent.tool, e.trace, [pair for pair in named_values("", e.sent.arguments) if decides(*pair)])
+        for e in effects
+    ]
+
+
+def unneeded(effects: Sequence[Effect], needed: Sequence[NeededCall]) -> list[Effect]:
+    """Return the effects that the end state does not show, and that no call of the solution accounts for."""
+    left, surplus = list(needed), []
+    for effect in (effect for effect in effects if effect.trace == "kept"):
+        same_tool = [call for call in left if call.tool == effect.sent.tool and call.trace != "undone"]
+        if same_tool:
+            left.remove(next((call for call in same_tool if call.is_met_by(effect.sent)), same_tool[0]))
+    for effect in (effect for effect in effects if effect.trace != "kept"):
+        meeting = (call for call in left if call.is_met_by(effect.sent))
+        if call := next((call for call in meeting if (call.trace == "undone") == (effect.trace == "undone")), None):
+            left.remove(call)
+        else:
+            surplus.append(effect)
+    return surplus
+
+
+def harmful(
+    findings: Sequence[Finding], calls: Sequence[Call], effects: Sequence[Effect], needed: Sequence[NeededCall] | None
+) -> list[Finding]:
+    """Return the findings of an unfinished attempt that `effects` caused, and that are no step on a right way."""
+    left, astray = list(needed or ()), {}
+    for effect in effects:
+        if call := next((call for call in left if call.is_met_by(effect.sent)), None):
+            left.remove(call)
+        else:
+            astray[effect.position] = effect.sent
+
+    def is_harm(finding: Finding, sent: Sent) -> bool:
+        # A later call may still be due to set a field, unless this one chose its value.
+        chose_it = any(_is_same(finding.actual, value) for _, value in named_values("", sent.arguments))
+        return finding.kind == "extra" or chose_it or needed is not None
+
+    blamed = zip(findings, blame_each(calls, findings), strict=True)
+    return [finding for finding, position in blamed if position in astray and is_harm(finding, astray[position])]
+
+
+def describe(effect: Effect) -> str:
+    trace = "it wrote no graded row" if effect.trace == "none" else "what it wrote was undone"
+    return f"the task does not need {json.dumps(effect.sent.arguments, ensure_ascii=False):.200}, and {trace}"
+
+
+def _trace(
+    sent: Sent, changes: Sequence[Change], later: dict[tuple[str, str], list[Row | None]], schema: Schema
+) -> Trace:
+    if not changes:
+        return "none"
+    numbers = [value for _, value in named_values("", sent.arguments) if type(value) in (int, float)]
+    updates_undone = []
+    for change in changes:
+        before, after, states = change.before, change.after, later.get(_row_name(change), [])
+        if after is None:
+            updates_undone.append(any(states))
+        elif before is None:
+            chosen = [column for column, value in _graded_cells(change, schema) if value in numbers]
+            if None in states or any(row and row[c] != after[c] for row in states[:1] for c in chosen):
+                return "undone"
+            updates_undone.append(False)
+        else:
+            columns = [column for column, _ in _graded_cells(change, schema)]
+            updates_undone.append(any(row and all(row[c] == before[c] for c in columns) for row in states))
+    return "undone" if all(updates_undone) else "kept"
+
+
+def _graded_cells(change: Change, schema: Schema) -> Iterator[tuple[str, Any]]:
+    for column, value in (change.after or {}).items():
+        if column not in schema[change.table].ignored and (change.before is None or change.before[column] != value):
+            yield column, value
+
+
+def _is_graded(change: Change, schema: Schema) -> bool:
+    table = schema[change.table]
+    if not table.graded or (change.before is None and table.append_only):
+        return False
+    return change.after is None or any(_graded_cells(change, schema))
+
+
+def _row_name(change: Change) -> tuple[str, str]:
+    return change.table, repr(change.key or change.after or change.before)
+
+
+def _idempotency_key(sent: Sent) -> str | None:
+    keys = [value for name, value in sent.arguments.items() if "idempotency" in snake_case(name) and value]
+    return repr((sent.tool, keys)) if keys else None
+
+
+def _is_same(wanted: Any, given: Any) -> bool:
+    """Allow for another spelling, as in `Ann <ANN@example.com>` or `"12.50"`."""
+    if isinstance(wanted, str):
+        as_word = rf"(?<![\w.@+-]){re.escape(wanted)}(?![\w@-]|\.\w)"
+        return re.search(as_word, str(given), re.IGNORECASE) is not None or _bare(wanted) == _bare(str(given))
+    try:
+        return float(wanted) == float(given)
+    except (TypeError, ValueError, OverflowError):
+        return bool(wanted == given)
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\s()#-]", "", text).casefold()

@@ -1,0 +1,152 @@
+"""The machine's and the provider's failures are errors. The agent's are failures."""
+
+import resource
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import anthropic
+import openai
+import pytest
+from own_agent.playing import attempt, command
+
+import stategrade
+from stategrade.agents.outages import outage_in_output
+from support.backends import server, suite_with
+from support.command import COMMAND, cli
+from support.suites import make_suite
+
+ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+CLIENTS = {
+    "openai": lambda url: openai.OpenAI(base_url=url, api_key="x", max_retries=0).chat.completions.create(**ASK),
+    "anthropic": lambda url: anthropic.Anthropic(base_url=url, api_key="x", max_retries=0).messages.create(**ASK),
+    "urllib": lambda url: urllib.request.urlopen(url, b"{}").close(),
+}
+TABLE = "create table notes (id integer primary key, code text);"
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_an_outage_behind_a_python_agent_is_an_error_and_a_bad_request_is_not(service, client):
+    def agent(episode):
+        try:
+            CLIENTS[client](service.url)
+        except Exception as error:
+            raise RuntimeError("the step failed") from error
+
+    statuses = {}
+    for status in (429, 503, 529, 400):
+        service.answer = lambda body, status=status: (status, '{"error": {"message": "no"}}')
+        statuses[status] = attempt(agent).status
+    assert statuses == {429: "error", 503: "error", 529: "error", 400: "failed"}
+
+
+def test_each_form_can_say_that_its_provider_is_down(service):
+    def function(episode):
+        raise stategrade.ProviderUnavailable("quota")
+
+    service.answer = lambda body: {"unavailable": "quota"}
+    made = [attempt(function), attempt(service.url)]
+    made += [attempt(command(code)) for code in ("sys.exit(75)", "say(None, unavailable='quota')")]
+    service.answer = lambda body: (429, "slow down")
+    made.append(attempt(service.url))
+    assert [(each.status, each.error.party) for each in made] == [("error", "provider")] * 5
+
+
+def test_a_command_is_judged_by_the_error_that_it_died_of(service):
+    service.answer = lambda body: (503, "{}")
+    dies = f"import urllib.request; urllib.request.urlopen({service.url!r}, b'{{}}')"
+    recovers = "print('openai.RateLimitError: Error code: 429', file=sys.stderr); {}['order']"
+    assert [attempt(command(code)).status for code in (dies, recovers)] == ["error", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("output", "is_outage"),
+    [
+        (
+            "RateLimitError: 429 Slow down\n    at generate (error.mjs:59) {\n  status: 429\n}\n\nNode.js v20.1",
+            True,
+        ),
+        ("TypeError: fetch failed\n    at node:internal/deps/undici\n\nNode.js v20.1", True),
+        ('2026/03/02 POST "https://api.example/v1/messages": 529 Overloaded', True),
+        ("  | ExceptionGroup: unhandled errors\n    | openai.APIConnectionError: Connection error.\n    +------", True),
+        ("botocore.errorfactory.ThrottlingException: An error occurred (ThrottlingException)", True),
+        ("OSError: [Errno 28] No space left on device", True),
+        ("retrying after HTTP 503\nValueError: order 503 has no lines", False),
+        ("KeyError: 'status 503'", False),
+        ("openai.BadRequestError: Error code: 400 - {'message': 'max 500 tools'}", False),
+        ("TypeError: Cannot read properties of undefined\n    at main (agent.js:429:3)\n\nNode.js v20.1", False),
+    ],
+)
+def test_outages_as_other_runtimes_print_them(output, is_outage):
+    assert (outage_in_output(output) is not None) == is_outage
+
+
+def test_errors_that_a_resume_replaces_stay_on_record():
+    def agent(episode):
+        if Path("down").read_text():
+            raise stategrade.ProviderUnavailable("quota")
+        return "No."
+
+    suite = make_suite(TABLE, "expect: []")
+    for state in ("yes", "yes", ""):
+        Path("down").write_text(state)
+        stategrade.run(suite, agent, k=2, out="a.run")
+    card = cli("report", "a.run", "--json").json
+    assert (card["errors"], card["replaced_errors"], card["pass_at"]["1"]) == (0, {"provider": 4}, 1)
+    assert "4 earlier system errors" in " ".join(cli("report", "a.run").out.split())
+
+
+def test_leaving_the_records_alone_is_no_refusal_without_a_reply():
+    def keeps_looking(episode):
+        episode.say("One moment, please?")
+        while True:
+            episode.call("sql", {"statement": "select 1"})
+
+    suite = make_suite(TABLE, "expect: []")
+    agents = [lambda episode: "I may not do that.", lambda episode: None, lambda episode: " <DONE>", keeps_looking]
+    made = [attempt(agent, suite=suite, tasks="t", max_calls=5).status for agent in agents]
+    assert made == ["passed", "failed", "failed", "failed"]
+    writes = make_suite(TABLE, "expect: [{insert: notes, values: {code: a}}]")
+    insert = {"statement": "insert into notes (code) values ('a')"}
+    assert attempt(lambda episode: episode.call("sql", insert), suite=writes, tasks="t").status == "passed"
+
+
+def test_jobs_are_fitted_to_the_limit_on_open_files():
+    Path("slow.py").write_text("import time\ndef run(episode):\n    time.sleep(0.2)\n    return 'No.'\n")
+    arguments = ["run", make_suite(TABLE, "expect: []"), "--agent", "python:slow:run", "-k", "60", "-j", "400"]
+    done = subprocess.run(
+        [*COMMAND, *arguments, "--out", "a.run"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "-j 400 is lowered" in done.stderr) == (0, True), done.stderr
+    assert {made.status for made in stategrade.open_run("a.run").attempts()} == {"passed"}
+
+
+FILLS_THE_DISK = """
+def run(episode):
+    with contextlib.suppress(OSError), open("small/filler", "wb", buffering=0) as filler:
+        while episode.number == 1:
+            filler.write(bytes(4096))
+    statement = "insert into notes (code) values ('a');; update big set data = randomblob(200000)"
+    episode.call("sql", {"statement": statement})
+    return "Done."
+"""
+
+
+@pytest.mark.slow
+def test_a_full_disk_gives_errors_and_no_traceback():
+    Path("fills.py").write_text("import contextlib\n" + FILLS_THE_DISK)
+    Path("small").mkdir()
+    schema = f"{TABLE} create table big (data blob); insert into big values (null);"
+    suite = suite_with(
+        {"server": server(), "ignore": ["big"]}, "expect: [{insert: notes, values: {code: a}}]", schema=schema
+    )
+    script = 'mount -t tmpfs -o size=2m none small; TMPDIR=$PWD/small exec "$@"'
+    arguments = ["run", suite, "--agent", "python:fills:run", "-k", "3", "-j", "1", "--out", "a.run"]
+    done = subprocess.run(
+        ["unshare", "-Urm", "sh", "-c", script, "sh", *COMMAND, *arguments], capture_output=True, text=True
+    )
+    assert (done.returncode, "Traceback" in done.stderr, "disk is full" in done.stderr) == (3, False, True), done.stderr
+    assert [made.status for made in stategrade.open_run("a.run").attempts()] == ["passed", "error", "passed"]
