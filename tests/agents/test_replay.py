@@ -61,7 +61,7 @@ def test_files_as_other_programs_write_them(text, encoding):
 def test_a_task_whose_id_is_a_number():
     suite = make_suite("create table t (id integer primary key);", "id: '7'\nexpect: []")
 
-    assert run(line(task=7), suite=suite).code == 0
+    assert run(line(task=7).replace("[]", '[{"say": "No."}]'), suite=suite).code == 0
     assert outcomes() == [("7", 0, "passed")]
 
 

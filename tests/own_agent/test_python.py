@@ -232,7 +232,8 @@ def test_time_in_a_tool_is_not_the_agents():
         return "done"
     '''
     suite = make_suite("create table t (a);", "expect: []", tools=tools)
-    assert attempt(lambda episode: episode.call("slow"), suite=suite, tasks="t", timeout=0.8).status == "passed"
+    made = attempt(lambda episode: episode.call("slow").text, suite=suite, tasks="t", timeout=0.8)
+    assert made.status == "passed"
 
 
 @pytest.mark.parametrize("is_async", [True, False])
