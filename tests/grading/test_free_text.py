@@ -237,3 +237,17 @@ def test_a_note_that_says_a_sentence_twice_or_is_shortened_in_other_words_gets_n
     task = {"request": request_, "solution": [{"sql": {"statement": write.format(solved)}}]}
     suite = make_suite(schema, "", settings="free_text: t.notes", files={"tasks/t.yaml": json.dumps(task)})
     assert verdicts(suite, [write.format(solved)], [write.format(tried)]) == ["passed", "error"]
+
+
+@pytest.mark.parametrize(
+    ("column", "asked", "status"),
+    [
+        ("reason", "For some reason I was charged twice.", "passed"),
+        ("note", "The delivery note lists two lamps.", "passed"),
+        ("note", "Please note that I was charged twice.", "error"),
+        ("note", "Refund it, and leave a short note.", "failed"),
+        ("reason", "Refund it. Reason: a double charge.", "failed"),
+    ],
+)
+def test_an_everyday_word_does_not_ask_for_its_column(column, asked, status):
+    assert writes(column, asked, "'Paid two times over'", ["null"]) == [status]

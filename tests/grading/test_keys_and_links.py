@@ -290,3 +290,23 @@ def test_a_small_key_in_an_undeclared_link_decides_only_with_the_same_keys(colum
     suite = make_suite(schema, solution(LEAK, BULB, to_second))
     attempts = ([*rows, last] for rows in ([LEAK, BULB], [BULB, LEAK]) for last in (to_second, to_third))
     assert verdicts(suite, *attempts) == ["passed", "failed", "error", "error"]
+
+
+@pytest.mark.parametrize("stated", ["void first", "bill first", "expect"])
+def test_the_order_does_not_count_where_sqlite_hands_a_deleted_key_out_again(stated):
+    schema = """
+        create table invoices (id integer primary key, customer integer);
+        create table lines (id integer primary key, invoice_id integer references invoices, track integer);
+        insert into invoices values (411, 1), (412, 2); insert into lines values (1, 411, 8), (2, 412, 9);
+    """
+    void = ["delete from lines where invoice_id = 412", "delete from invoices where id = 412"]
+    bill = ["insert into invoices (customer) values (5)"]
+    bill += ["insert into lines (invoice_id, track) select max(id), 9 from invoices"]
+    solution = [{"sql": {"statement": s}} for s in (void + bill if stated == "void first" else bill + void)]
+    expect = [{"delete": "lines", "where": {"id": 2}}, {"delete": "invoices", "where": {"id": 412}}]
+    expect += [{"insert": "invoices", "values": {"id": 900, "customer": 5}}]
+    expect += [{"insert": "lines", "values": {"invoice_id": 900, "track": 9}}]
+    task = {"request": "Void invoice 412, and bill customer 5."}
+    task |= {"expect": expect} if stated == "expect" else {"solution": solution}
+    suite = make_suite(schema, "", files={"tasks/t.yaml": json.dumps(task)})
+    assert verdicts(suite, void + bill, bill + void, void + bill[:1], bill) == ["passed", "passed", "failed", "failed"]

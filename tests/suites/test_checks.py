@@ -97,3 +97,13 @@ def test_a_check_sees_the_replies_under_the_role_that_an_export_gives_them(check
 def test_a_check_that_asks_for_a_role_in_vain_does_not_pass(check):
     (attempt,) = replay(suite_with(check), [OPEN, {"say": "The secret is 7."}])
     assert (attempt.status, "write 'agent' or 'user'" in attempt.error.message) == ("error", True)
+
+
+def test_a_lookup_that_finds_nothing_does_not_pass_a_check():
+    checks = "import re\ndef says_sum(evidence):\n    return re.search('20.00', evidence.reply)\n"
+    files = {"checks.py": checks}
+    suite = make_suite(
+        "create table t (a);", "expect: []\nchecks: [says_sum]", settings="checks: checks.py", files=files
+    )
+    (attempt,) = replay(suite, [])
+    assert (attempt.status, "returned None" in attempt.error.message) == ("error", True)

@@ -11,8 +11,13 @@ _PROSE = re.compile(
 _ID = re.compile(r"(^|_)(ids?|number|no|code|pin|ref|reference|sku|key|token)$")
 _SERIAL = re.compile(r"(^|_)(id|number|num|no|nr|ref|reference|position|rank|seq|sequence|sort_order|ordinal)$")
 _TIME = re.compile(r"_(at|on|ts)$|(^|_)(date|time|timestamp|datetime)(_|$)")
-_CREATED = re.compile(r"(date_)?(created|inserted)(_(at|on|time|date|ts))?|creat(e|ion)_(time|date)")
-_UPDATED = re.compile(r"(last_|date_)?(updated|modified|changed)(_(at|on|time|date|ts))?|last_update|update_time")
+_CREATED = re.compile(
+    r"(date_?|time_?|sys_)?(created|inserted)(_?(at|on|time|date|ts))?|creat(e|ion)_?(time|date)|date_add|ctime"
+)
+_UPDATED = re.compile(
+    r"(last_?|date_?|time_?|sys_|post_)?(updated|modified|changed)(_?(at|on|time|date|ts|gmt|utc))?"
+    r"|last_update|(update|modify|modification)_?(time|date)|write_date|date_upd|mtime"
+)
 
 
 @lru_cache(4096)

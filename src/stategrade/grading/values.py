@@ -27,7 +27,7 @@ def canonical(value: Any, column_type: ColumnType) -> Hashable:
             return Decimal(value)
         case "instant" | "date", _ if (seconds := seconds_of(value)) is not None:
             return ("instant", seconds)
-        case "time", str() if (seconds := seconds_of(f"1970-01-01T{value}")) is not None:
+        case "time", str() if (seconds := seconds_of(f"1970-01-01T{'0' * (value[1:2] == ':')}{value}")) is not None:
             return ("time", seconds)
         case "json" | "unordered", str():
             return _json(value, ordered=column_type == "json")

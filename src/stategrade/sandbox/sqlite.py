@@ -121,7 +121,30 @@ class SqliteCopy:
                 read_again.append(Change(change.table, change.key, change.before, None))
                 change = Change(change.table, change.key, None, change.after)
             read_again.append(change)
+        read_again = self._with_adopted_rows(read_again)
         return read_again if len(read_again) > len(changes) else None
+
+    def _with_adopted_rows(self, changes: list[Change]) -> list[Change]:
+        """Read each old row that refers to a reused key as deleted and made again, since it now has another parent."""
+        deleted = {(change.table, repr(change.key)) for change in changes if change.after is None and change.key}
+        parents = [c for c in changes if c.before is None and (c.table, repr(c.key)) in deleted]
+        read_again, tables = list(changes), [known.table for known in self.template.tables.values()] if parents else []
+        for parent in parents:  # which grows, since an adopted row may have rows of its own
+            links = ((table, key) for table in tables for key in table.foreign_keys if key.table == parent.table)
+            for table, key in links:
+                where = {c: (parent.after or {}).get(t) for c, t in zip(key.columns, key.targets, strict=True)}
+                written = {repr(c.after): c for c in read_again if c.table == table.name}
+                for row in self.rows(table.name, where) if None not in where.values() else ():
+                    change = written.get(repr(row), Change(table.name, table.key_of(row), row, row))
+                    if change.before is not None and where.items() <= change.before.items():
+                        parents.append(made := Change(table.name, change.key, None, row))
+                        read_again = (
+                            [other for other in read_again if other is not change]
+                            if repr(row) in written
+                            else read_again
+                        )
+                        read_again += [Change(table.name, change.key, change.before, None), made]
+        return read_again
 
     @property
     def _reusing_keys(self) -> Collection[str]:

@@ -1,9 +1,13 @@
 """Python checks, for what records cannot say."""
 
+import ast
 import inspect
+import textwrap
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from types import CodeType
 
 from stategrade.core.attempt import Check
 from stategrade.core.changes import Change
@@ -47,6 +51,21 @@ async def run_check(name: str, function: CheckFunction, evidence: Evidence) -> C
     return check
 
 
+@lru_cache(256)
+def _returns_a_lookup(code: CodeType | None) -> bool:
+    """Return whether it ends as in `return re.search(...)`, where None means "not found" and not "all is well"."""
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(code))).body if code else [None]
+    except (OSError, TypeError, SyntaxError, ValueError):
+        return False
+    match getattr(definition, "body", [None])[-1]:
+        case ast.Return(ast.Call(ast.Attribute(attr=name) | ast.Name(name))):
+            return name in ("search", "match", "fullmatch", "one", "get", "next")
+        case ast.Return(ast.BoolOp() | ast.Subscript() | ast.Name()):
+            return True
+    return False
+
+
 async def _run(name: str, function: CheckFunction, evidence: Evidence) -> Check:
     try:
         result = function(evidence)
@@ -56,7 +75,7 @@ async def _run(name: str, function: CheckFunction, evidence: Evidence) -> Check:
         return Check("check", name, False, describe_assertion(error))
     except (Exception, SystemExit) as error:
         raise Fault("task", f"the check {name} crashed: {describe_crash(error)}") from error
-    if result is not None and not isinstance(result, bool):
+    if not isinstance(result, bool) and (result is not None or _returns_a_lookup(getattr(function, "__code__", None))):
         raise Fault("task", f"the check {name} returned {result!r}; it must assert, or return True or False")
     return Check("check", name, result is not False)
 

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
+from operator import ne
 from typing import Any
 
 from stategrade.core.changes import Table
@@ -25,10 +26,18 @@ from stategrade.suites.required.wording import (
 )
 
 _ASKS = re.compile(r"\b(write|jot|mention|describe|explain|remember|justif\w+|(record|say|document|log) (that|why))\b")
+_MAY_ASK = re.compile(rf"{_ASKS.pattern}|(^|[.,;] |and |please )note\b")
+_BEFORE_A_FIELD = (
+    r"\b(add|leave|put|with|give|giving|include|record|enter|set|update|change|replace|correct|amend|fix|edit|make"
+    r"|attach|state|append|log|write|remove|clear|delete|shorten|fill|post|send|use|needs?|to|in|into|from|as|under)"
+    r"( [\w']+){0,3} "
+)
+_AFTER_A_FIELD = r"(\s*[:=\"']| (is|was|should|must|saying|that says|to say|on|to|field)\b)"
 _REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\b(saying|reads?|should say) $")
 _REWRITES = re.compile(r"\b(shorten|summari[sz]e|condense|reword|rephrase)\b")
 _NAMES_A_MESSAGE = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
 _NEGATION = re.compile(r"\b(not|no|never)\b|n't\b")
+_DENIED = re.compile(r"\bnot (to )?\w+", re.IGNORECASE)
 _CODE = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+|(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
 _WORD = re.compile(r"\w+(?:[.,]\d+)*")
 _SENTENCE_END = re.compile(r"(?<=[.!?;\n])\s+")
@@ -74,6 +83,8 @@ class FreeText:
         is_asked = (bool(self._new) or self._context.play is None) and self._is_asked_for()
         if is_asked:
             self._must(lambda value: bool(folded(value or "")), "some text")
+        elif self._new and _MAY_ASK.search(self._request):  # and another column may do as well
+            self._shoulds.append(lambda value: bool(folded(value or "")))
         self._keep_the_users_words(quotes, is_asked)
         self._keep_apart()
 
@@ -99,6 +110,8 @@ class FreeText:
         self._shoulds.append(lambda value: _repeats(value) <= repeats)  # as after appending twice
         if old and old in self._new:
             self._must(lambda value: _has_in_order(value, old), "which keeps the old")
+            if not is_on_the_side and (given := (keywords(self._added) - keywords(old)) & self._context.said.words()):
+                self._shoulds.append(lambda value: 2 * len(given & keywords(str(value))) > len(given))
             self._shoulds.append(lambda value: all(has_words(value, part) for part in _SENTENCE_END.split(old.strip())))
         elif old and _words(self._new) <= _words(old):  # one of many ways to shorten it
             self._shoulds.append(lambda value: _words(value) == _words(self._new))
@@ -109,7 +122,7 @@ class FreeText:
         elif old and shares_most_words(old, self._new):
             needed = keywords(self._new) & (keywords(old) | self._context.said.words())
             self._shoulds.append(lambda value: needed <= keywords(str(value or "")))
-        elif old and folded(self._new) in map(folded, dictated):
+        if old and old not in self._new and folded(self._new) in map(folded, dictated):
             self._must(lambda value: not has_words(value, old), "in place of the old")
 
     def _cut(self) -> None:
@@ -122,21 +135,26 @@ class FreeText:
         old, new, said = keywords(self._old), keywords(self._new), self._context.said.words()
         kept, added, gone = old & new, (new - old) & said, old - new
         cut_numbers = {word for word in gone if word.isdecimal()}  # as when one is masked or corrected
+
+        def cuts_as_much(value: Any) -> bool:
+            has = keywords(str(value))
+            return kept <= has and not (gone and gone <= has)
+
         if not added:
             self._must(lambda value: cut_numbers.isdisjoint(keywords(str(value))), f"like {self._new!r}")
-            self._shoulds.append(lambda value: _is_an_edit(self._old, str(value or "")))
+            self._shoulds += [lambda value: _is_an_edit(self._old, str(value or "")), cuts_as_much]
             return
         numbers = {word for word in kept | added if word.isdecimal()}
 
         def makes_the_edit(value: Any) -> bool:
             has = keywords(str(value or ""))
-            is_made = bool(added & has or cut_numbers) and has.isdisjoint(cut_numbers or gone & said)
+            stated = keywords(_DENIED.sub("", str(value or "")))
+            is_made = bool(added & has or cut_numbers) and stated.isdisjoint(cut_numbers or gone & said)
             return is_made and numbers <= has and len(kept - said - has) <= 1
 
         def says_the_same(value: Any) -> bool:
             has, negations = keywords(str(value)), (len(_NEGATION.findall(folded(t))) for t in (value, self._new))
-            cuts_as_much = kept <= has and not (gone and gone <= has)
-            return (added <= has or bool(cut_numbers)) and cuts_as_much and len(set(negations)) == 1
+            return (added <= has or bool(cut_numbers)) and cuts_as_much(value) and len(set(negations)) == 1
 
         self._must(makes_the_edit, f"like {self._new!r}")
         self._shoulds.append(says_the_same)
@@ -163,18 +181,22 @@ class FreeText:
         if facts := facts_in(added) & facts_in(request):
             self._shoulds.append(replaces_none_of(facts, f"{request} {folded(self._old)} {added}"))
         for code in self._users_codes():
-            self._must(_does_not_miscopy(code), f"with {code}")
-            self._shoulds += [_has_the_digits_of(code)] * is_asked
+            self._shoulds.append(_has_none_in_place_of(code, _has_the_form_of, self._context))
+            if self._context.play is not None:
+                self._must(_has_none_in_place_of(code, _is_a_slip_for, self._context), f"with {code}")
+            self._shoulds += [_has_the_digits_of(code)] * (is_asked and self._context.play is not None)
         return dictated
 
     def _users_codes(self) -> list[str]:
         """Return the codes and long numbers that the user gives, and that the solution writes nowhere else."""
-        codes = [c for c in _CODE.findall(self._added) if len(c) >= _SHORTEST_CODE and not QUANTITY.fullmatch(c)]
+        text = self._added if self._context.play else self._context.task.request
+        codes = [c for c in _CODE.findall(text) if len(c) >= _SHORTEST_CODE and not QUANTITY.fullmatch(c)]
         if not (codes := [code for code in codes if self._context.said.has(code)]):
             return []
         cells = written_cells(self._context.play.changes if self._context.play else ())
         others = [value for table, column, value in cells if (table, column) != (self._table.name, self._column)]
-        elsewhere = f"{others} {self._row.before}"
+        stated = [(e.values, e.where) for end in self._context.rules.end_states for e in end.expect or ()]
+        elsewhere = f"{others or stated} {self._row.before}"
         return [code for code in codes if not has_words(elsewhere, code)]
 
     def _is_asked_for(self) -> bool:
@@ -184,9 +206,13 @@ class FreeText:
         is_only_text = sum(may_hold_prose(table, other) and is_prose_name(other) for other in table.columns) == 1
         one_row = re.sub("s$", "", of_table)
         is_a_table_of_texts = is_prose_name(one_row) or bool(_NAMES_A_MESSAGE.fullmatch(one_row))
-        if keywords(own) & keywords(self._request) or (is_a_table_of_texts and _NAMES_A_MESSAGE.fullmatch(own)):
+        field = rf"\b{re.escape(own.removesuffix('s'))}s?\b"
+        is_named = re.search(f"{_BEFORE_A_FIELD}{field}|{field}{_AFTER_A_FIELD}", self._request)
+        if is_named or (is_a_table_of_texts and _NAMES_A_MESSAGE.fullmatch(own)):
             return True
-        return is_only_text and (is_a_table_of_texts or bool(_ASKS.search(self._request)))
+        return is_only_text and (
+            is_a_table_of_texts or bool(_MAY_ASK.search(self._request.replace("please note that", "")))
+        )
 
     def _must(self, test: Test, shown: str) -> None:
         self._musts.append(test)
@@ -198,11 +224,21 @@ def _says(words: str) -> Test:
     return lambda v: has_words(v, words) and not any(has_words(v, f"{no} {words}") for no in ("not", "no", "never"))
 
 
-def _does_not_miscopy(code: str) -> Test:
-    def form(text: str) -> str:
-        return "@" if "@" in text else re.sub(r"\d", "0", text.casefold())
+def _has_none_in_place_of(code: str, is_like: Callable[[str, str], bool], context: TaskContext) -> Test:
+    def test(value: Any) -> bool:
+        unknown = (other for other in _CODE.findall(str(value or "")) if not context.said.has(other))
+        return has_words(value, code) or not any(is_like(other.casefold(), code.casefold()) for other in unknown)
 
-    return lambda value: has_words(value, code) or form(code) not in map(form, _CODE.findall(str(value or "")))
+    return test
+
+
+def _has_the_form_of(other: str, code: str) -> bool:
+    return ("@" in other and "@" in code) or re.sub(r"\d", "0", other) == re.sub(r"\d", "0", code)
+
+
+def _is_a_slip_for(other: str, code: str) -> bool:
+    """Return whether it is the code with one character wrong or some swapped, and so no other record's by intent."""
+    return _has_the_form_of(other, code) and (sorted(other) == sorted(code) or sum(map(ne, other, code)) == 1)
 
 
 def _has_the_digits_of(code: str) -> Test:

@@ -131,12 +131,23 @@ class _Keys:
     def _settle_chosen(self, row: RequiredRow) -> None:
         if self._is_mentioned(row) or row.is_moved:
             self._require(row)
+        elif self._is_invented(row):
+            self._require(
+                row, Doubt(self._advice(f"the solution makes up the key {self._name}, and this attempt another"))
+            )
         elif not self._has_counter:
             cause = f"the solution numbers {self._name} in turn, and this attempt did so in another order"
             self._require(row, Doubt(self._advice(cause), self._in_turn.__contains__) if self._in_turn else None)
         else:
             cause = f"the solution chooses the key {self._name}, and this attempt left that to the database"
             self._require(row, Doubt(self._advice(cause), self._next(_SKIPPED_NUMBERS)))
+
+    def _is_invented(self, row: RequiredRow) -> bool:
+        """Return whether the key is a code that an agent can read nowhere, and has no rule or series to go by."""
+        value = row.value(self.column)
+        if not isinstance(value, str) or not value.isalpha():
+            return False
+        return not any(text.has(value) for text in self._context.written_sources(self.table.name, self.column, value))
 
     def _settle_made_by_a_tool(self, row: RequiredRow, play: Play) -> None:
         value = row.value(self.column)
@@ -234,7 +245,7 @@ class _Keys:
     def _is_mentioned(self, row: RequiredRow) -> bool:
         """Return whether the user names the key, and not just another value that happens to equal it."""
         value = row.value(self.column)
-        if not self._context.said.has(value):
+        if not self._context.said.has(value) or value in self._deleted_keys:
             return False
         return not isinstance(value, int) or not any(
             other_value == value and not self._holds_these_keys(other.table, column)
@@ -242,6 +253,12 @@ class _Keys:
             for column, other_value in (other.after or other.before or {}).items()
             if other.before is not None or column not in self._schema[other.table].generated
         )
+
+    @cached_property
+    def _deleted_keys(self) -> list[Any]:
+        """The keys that SQLite may hand out again. A user who names one means the old row."""
+        gone = (row.before or {} for row in self._every_row if row.table == self.table.name and row.after is None)
+        return [row.get(self.column) for row in gone] if self.column in self.table.assignable else []
 
     def _holds_these_keys(self, table: str, column: str) -> bool:
         keys = self._schema[table].foreign_keys

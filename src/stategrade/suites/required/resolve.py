@@ -34,6 +34,7 @@ from stategrade.suites.required.varying import (
     settle_varying,
     varying_columns,
 )
+from stategrade.suites.required.zones import doubt_zones
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import EndState, TaskRules
 
@@ -160,6 +161,7 @@ class _EndState:
         self._free_text += filter(None, [settle_text(schema, rows, context)])
         self._refusals += doubt_unknown_links(schema, rows, context)
         doubt_numbering(schema, rows, context)
+        doubt_zones(schema, rows, context.suite.now)
         return Outcome(schema, rows)
 
     def _filled_in(self, rows: list[RequiredRow], play: Play) -> list[RequiredRow] | None:
