@@ -183,7 +183,8 @@ class FreeText:
         for code in self._users_codes():
             self._shoulds.append(_has_none_in_place_of(code, _has_the_form_of, self._context))
             if self._context.play is not None:
-                self._must(_has_none_in_place_of(code, _is_a_slip_for, self._context), f"with {code}")
+                is_wrong = _has_the_form_of if is_asked else _is_a_slip_for
+                self._must(_has_none_in_place_of(code, is_wrong, self._context), f"with {code}")
             self._shoulds += [_has_the_digits_of(code)] * (is_asked and self._context.play is not None)
         return dictated
 
