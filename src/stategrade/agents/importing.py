@@ -37,6 +37,17 @@ def imported(target: str) -> Iterator[tuple[ModuleType, object]]:
                 del sys.modules[added]
 
 
+def loaded_module(target: str) -> ModuleType | None:
+    """Return the module of `MODULE:FUNCTION` if it is among the loaded ones."""
+    if not (place := target.rpartition(":")[0]):
+        return None
+    folder, name = _locate(place)
+    file = folder / f"{name.removesuffix('.py')}.py"
+    if file.is_file() and _is_taken(file.stem, file):
+        return sys.modules.get(_other_name(file))
+    return sys.modules.get(name.removesuffix(".py"))
+
+
 def _locate(place: str) -> tuple[Path, str]:
     """The folder to import from, and the module's name there."""
     if not (place.endswith(".py") or "/" in place or "\\" in place):
@@ -74,8 +85,12 @@ def _is_taken(name: str, file: Path) -> bool:
     return name in sys.builtin_module_names or spec is None or spec.origin != str(file)
 
 
+def _other_name(file: Path) -> str:
+    return f"stategrade_agent_{digest(str(file))}"
+
+
 def _import_under_another_name(file: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"stategrade_agent_{digest(str(file))}", file)
+    spec = importlib.util.spec_from_file_location(_other_name(file), file)
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

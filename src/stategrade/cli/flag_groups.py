@@ -21,6 +21,7 @@ _AGENTS = (
 )
 _USERS = "A model, or `scripted`. Default: the agent's model, else scripted."
 _JOBS = f"The most attempts at once. Default: {DEFAULT_JOBS} a process, and {JOBS_WITH_A_PROVIDER} for a hosted model."
+_RESUME = "Add to --out although stategrade cannot tell that the agent is unchanged, as with a web service."
 _WORKERS = "Processes that make attempts. Default: one, or every core if that helps."
 
 
@@ -54,6 +55,7 @@ class RunFlags:
     max_cost: Annotated[float | None, Option(metavar="USD", help="Stop a run before all its roles cost more.")] = None
     prices: options.Prices = None
     fault: options.Faults = None
+    resume: Annotated[bool, Option("--resume", help=_RESUME)] = False
 
     def run_options(self, safeguards: list[str] | None) -> RunOptions:
         from stategrade.price_file import price_table
@@ -74,6 +76,7 @@ class RunFlags:
             max_cost=self.max_cost,
             prices=price_table(self.prices),
             faults=self.fault or (),
+            resume=self.resume,
             safeguards=safeguards or (),
         )
 

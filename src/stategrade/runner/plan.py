@@ -1,7 +1,7 @@
-"""Which attempts a run is to make, and whether it may add them to an existing file."""
+"""Works out which attempts a run is to make, and records that in its file."""
 
 import logging
-import re
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,12 +17,11 @@ from stategrade.models.spec import ModelSpec
 from stategrade.runner.cast import Cast
 from stategrade.runner.choice import select_tasks
 from stategrade.runner.options import RunOptions
+from stategrade.runner.start import start_of
 from stategrade.store.records import RunInfo, TaskInfo
 from stategrade.store.writer import RunWriter
 
 logger = logging.getLogger(__name__)
-
-_DIGEST = re.compile(r'"?[0-9a-f]{16}"?')
 
 
 def plan_attempts(suite: Suite, cast: Cast, options: RunOptions) -> dict[str, int]:
@@ -78,6 +77,7 @@ def describe_run(suite: Suite, cast: Cast, options: RunOptions, conditions: Mapp
         identity=identity,
         stop_at_first_failure=options.stop_at_first_failure,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
+        utc_offset=time.localtime().tm_gmtoff,
         version=version("stategrade"),
         safeguard_model=cast.rigging.model if cast.rigging else None,
     )
@@ -91,12 +91,14 @@ def begin(
     tasks = {task.id: task for task in suite.tasks}
     recorded = info
     if earlier is not None:
-        attempted = {task for task, _ in statuses}
-        _refuse_differences(writer, earlier, info, [task for task in writer.tasks() if task.id in attempted], tasks)
         # The rule stands for as long as the gaps that it left do.
         stopped_early = info.stop_at_first_failure or earlier.stop_at_first_failure
         recorded = replace(
-            info, started=earlier.started, regraded=earlier.regraded, stop_at_first_failure=stopped_early
+            info,
+            started=earlier.started,
+            utc_offset=earlier.utc_offset,
+            regraded=earlier.regraded,
+            stop_at_first_failure=stopped_early,
         )
 
     planned = dict(plan)
@@ -108,9 +110,8 @@ def begin(
     for task in (tasks[task_id] for task_id in planned):
         system = {digest(text): text for text in cast.player.system_messages(task) if text}
         prompts |= system
-        described.append(
-            TaskInfo(task.id, planned[task.id], task.domain, task.tags, task.needs_judge, task.digest, tuple(system))
-        )
+        stored = TaskInfo(task.id, planned[task.id], task.domain, task.tags, task.needs_judge, task.digest)
+        described.append(replace(stored, system=tuple(system), start=start_of(task)))
     writer.describe(recorded, described, prompts)
     settled = {task for (task, _), status in statuses.items() if status == "failed" and info.stop_at_first_failure}
     due = {task_id: ("error",) if task_id in settled else ("error", None) for task_id in planned}
@@ -125,33 +126,3 @@ def lift_early_stop(writer: RunWriter) -> None:
     info = writer.info()
     if info.stop_at_first_failure and len(writer.statuses()) == sum(task.planned for task in writer.tasks()):
         writer.describe(replace(info, stop_at_first_failure=False), [], {})
-
-
-def _refuse_differences(
-    writer: RunWriter, earlier: RunInfo, now: RunInfo, attempted: Sequence[TaskInfo], tasks: Mapping[str, Task]
-) -> None:
-    if earlier.imported_from:
-        raise BadInput(f"{writer.path} holds imported results, which cannot be resumed; choose another --out")
-    differences = []
-    if earlier.suite != now.suite and any(
-        earlier.identity.get(k) != v for k, v in now.identity.items() if "suite" in k
-    ):
-        differences.append(f"the suite was {earlier.suite}, and is now {now.suite}")
-    for name in earlier.identity | now.identity:
-        was, current = earlier.identity.get(name, "not set"), now.identity.get(name, "not set")
-        if was != current:
-            subject = name if "." in name or name.startswith("-") else f"the {name}"
-            opaque = _DIGEST.fullmatch(was) or _DIGEST.fullmatch(current)
-            differences.append(f"{subject} changed" if opaque else f"{subject} was {was}, and is now {current}")
-    if gone := [task.id for task in attempted if task.id not in tasks]:
-        differences.append(f"the suite no longer has {some(gone)}")
-    if changed := [task.id for task in attempted if task.id in tasks and tasks[task.id].digest != task.digest]:
-        differences.append(f"the suite's task changed: {some(changed)}")
-    if differences:
-        listed = "".join(f"\n  - {difference}" for difference in differences)
-        raise BadInput(f"{writer.path} holds another run, so it cannot be resumed; choose another --out.{listed}")
-    for role, settings in now.settings.items():
-        if (url := earlier.settings.get(role, {}).get("base_url")) != settings.get("base_url"):
-            logger.warning(
-                "the %s was served at %s before; it is taken to be the same model", role, url or "its provider"
-            )

@@ -1,0 +1,91 @@
+"""Reads a command line for the files that it names, and sets the hooks in the Python and Node that it starts."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from stategrade.agents.inputs.digests import CODE
+from stategrade.agents.inputs.hooks.python_hook import LOG_VARIABLE
+
+_HOOKS = Path(__file__).resolve().with_name("hooks")
+_STARTUP = str(_HOOKS / "startup")
+_HOOKED = re.compile(r"(python|pypy)[\d.]*t?|node(js)?|tsx|ts-node")
+_LAUNCHERS = {"uv", "uvx", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "micromamba", "npx"}
+_PREFIX = re.compile(r"\w+=.*|env|-i|exec|nice|nohup|timeout|[\d.]+[smh]?", re.DOTALL)
+_ISOLATING = re.compile(r"-[a-zA-Z]*[IES][a-zA-Z]*")
+# These load no file that could be a part of an agent. Libraries start some to learn about the machine.
+_HARMLESS = {"cd", "export", "true", "echo", "sleep", "tee", "date", "uname", "file", "ldconfig", "lsb_release"}
+_HARMLESS |= {"getconf", "sysctl", "sw_vers", "ldd", "git", "esbuild", "ver"}
+
+
+def hook_variables(log: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    preload = json.dumps(str(_HOOKS / "node_hook.cjs"), ensure_ascii=False)
+    return {
+        LOG_VARIABLE: str(log),
+        "PYTHONPATH": os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")])),
+        "NODE_OPTIONS": f"--require {preload} {environment.get('NODE_OPTIONS', '')}".strip(),
+    }
+
+
+def keeping_hooks(command: str) -> str:
+    """Return the command so that a `PYTHONPATH=` at its start does not displace the hook."""
+    return re.sub(
+        r"^((?:cd \S+ && )?(?:env )?(?:\w+=\S* )*?PYTHONPATH=)", lambda m: f"{m[1]}{shlex.quote(_STARTUP)}:", command
+    )
+
+
+def uses_in(command: str, has_hooks: bool = True) -> Iterator[tuple[str, str]]:
+    """Yield what a shell command shows of its files, as a hook would log it, and each program without a hook."""
+    lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        tokens = [*lexer, ";"]
+    except ValueError:  # the shell reads more than shlex does
+        tokens = [*command.split(), ";"]
+    if "$(" in command or "`" in command:
+        yield "unhooked", "a command substitution"
+    folder, words = "", list[str]()
+    for before, token in zip(["", *tokens], tokens, strict=False):
+        if token.strip("&|;()"):
+            words += [token] * (">" not in before and not set(token) <= set("<>&"))
+            continue
+        if words[:1] == ["cd"]:
+            folder = os.path.join(folder, os.path.expanduser(os.path.expandvars(words[-1])))
+        yield from uses_of_program([os.path.expandvars(word) for word in words], has_hooks, folder)
+        words = []
+
+
+def uses_of_program(words: Sequence[str], has_hooks: bool, folder: str = "") -> Iterator[tuple[str, str]]:
+    start = next((n for n, word in enumerate(words) if not _PREFIX.fullmatch(word)), None)
+    if start is None or (name := os.path.basename(words[start])) in _HARMLESS:
+        return
+    has_hooks = has_hooks and "-i" not in words[:start]
+    if name in ("sh", "bash") and list(words[start + 1 : start + 2]) == ["-c"] and len(words) > start + 2:
+        yield from uses_in(words[start + 2], has_hooks)
+        return
+    first = os.path.expanduser(words[start])
+    program = shutil.which(os.path.join(folder, first) if os.sep in first else first)
+    if program is not None:
+        yield "program", program
+    if not (has_hooks and _takes_hooks(name, program, words[start:])):
+        yield "unhooked", name
+    if program is not None and os.sep in first and not _HOOKED.fullmatch(name):
+        yield "code", program
+    for word in words[start + 1 :]:
+        if os.path.isfile(file := os.path.join(folder, os.path.expanduser(word.rpartition("=")[2]))):
+            yield "code" if CODE.fullmatch(file) else "database", file
+
+
+def _takes_hooks(name: str, program: str | None, words: Sequence[str]) -> bool:
+    line = list(words)
+    if program is not None and not _HOOKED.fullmatch(name):
+        with suppress(OSError), open(program, "rb") as file:
+            if (first := file.readline(1000)).startswith(b"#!"):
+                line = first[2:].decode(errors="replace").split()
+                name = next((word for word in map(os.path.basename, line) if not _PREFIX.fullmatch(word)), name)
+    return bool(_HOOKED.fullmatch(name) or name in _LAUNCHERS) and not any(map(_ISOLATING.fullmatch, line[:3]))

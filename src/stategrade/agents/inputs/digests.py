@@ -1,0 +1,134 @@
+"""Takes digests of the files, packages, folders and variables that an agent depends on."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from stategrade.core.files import digest
+from stategrade.sandbox.processes import SECRET_NAME
+
+MISSING = "missing"
+VAGUE = "~"  # before the digest of a value that may differ although the agent is the same
+LARGEST_HASHED = 2**26  # bytes; a larger file is sampled
+LARGEST_HASHED_PACKAGE = 2**23  # bytes; of a larger one, only the names and sizes of its files count
+_SAMPLES, _SAMPLE_SIZE = 256, 4096
+_LARGEST_SEARCHED = 2**20  # bytes
+
+CODE = re.compile(r".*\.(py|[cm]?[jt]sx?|sh|bash|rb|php|pl|pm|lua|go|jar|so|pyd|node)")
+_TEXT = re.compile(r".*\.(md|txt|prompt|json|ya?ml|toml|ini|cfg|jinja2?|j2)")
+_DOTENV = re.compile(r"\.env(\..*)?|.*\.env")
+_SETTINGS = re.compile(r".*\.(json|ya?ml|toml|ini|cfg)")
+_ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?["']?([\w.-]+)["']?\s*[=:]\s*(\S*)\s*""")
+_READ_BY_NAME = re.compile(r"""(?:\b(?:environ(?:\.\w+)?|getenv|env|ENV)\s*[(\[{]\s*["']?|\benv\.|\$\{)(\w+)""")
+_CHOOSES_AN_AGENT = re.compile(
+    r"(\w+_)?(MODEL|LLM|TEMPERATURE|DEPLOYMENT|SYSTEM_PROMPT|BASE_URL|API_BASE)(_NAME|_ID)?"
+    r"|AZURE_OPENAI_ENDPOINT|OLLAMA_HOST|PYTHONPATH|NODE_PATH|NODE_OPTIONS"
+)
+_OF_THE_SESSION = re.compile(
+    r"_|(OLD)?PWD|SHLVL|SHELL|HOME|USER|LOGNAME|HOSTNAME|PATH|LANG|TERM|TZ|TMPDIR|TE?MP|COLUMNS|LINES|DISPLAY|MAIL"
+    r"|(_?STATEGRADE|PYTEST|SSH|XDG|TERM|LC|GITHUB|RUNNER)_\w+"
+    r"|DATABASE_URL|PG[A-Z]+"  # an attempt gets its own
+)
+_ADDRESS = re.compile(r"(^|_)(URL|URI|HOST|PORT|ENDPOINT|ADDRESS|PROXY|BASE|DSN)($|_)", re.IGNORECASE)
+
+
+def is_secret_name(name: str) -> bool:
+    """Return whether a name marks a secret, which may change between sittings. `MAX_TOKENS` marks none."""
+    return bool(SECRET_NAME.search(re.sub("tokens|tokeniz|keyword", "", name, flags=re.IGNORECASE)))
+
+
+def may_choose_an_agent(variable: str) -> bool:
+    return not (_OF_THE_SESSION.fullmatch(variable) or is_secret_name(variable))
+
+
+def file_digest(path: str) -> str:
+    """Digest a file's content, without the keys in a file of settings."""
+    try:
+        if not os.path.isfile(path):
+            return MISSING
+        with open(path, "rb") as file:
+            size, name = os.fstat(file.fileno()).st_size, os.path.basename(path)
+            if size <= _LARGEST_SEARCHED and (_DOTENV.fullmatch(name) or _SETTINGS.fullmatch(name)):
+                return digest([line for line in file.read().decode(errors="replace").splitlines() if not _is_key(line)])
+            if size <= LARGEST_HASHED:
+                return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+            samples = [b"%d" % size]
+            for number in range(_SAMPLES):
+                file.seek((size - _SAMPLE_SIZE) * number // (_SAMPLES - 1))
+                samples.append(file.read(_SAMPLE_SIZE))
+            return digest(b"".join(samples))
+    except OSError:
+        return MISSING
+
+
+def _is_key(line: str) -> bool:
+    """Return whether a line of settings gives only a secret. A plain `key: value` may be anything."""
+    found = _ASSIGNMENT.fullmatch(line)
+    return bool(found and found[1].lower() != "key" and is_secret_name(found[1]) and not set("{[") & set(found[2]))
+
+
+def package_digest(path: str) -> str:
+    if not os.path.isdir(path):
+        return file_digest(path)
+    sizes: dict[str, int] = {}
+    for folder, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if name != "__pycache__" and not name.startswith(".")]
+        files = (os.path.join(folder, name) for name in _code_and_text(names))
+        sizes |= {file: os.path.getsize(file) for file in files if os.path.isfile(file)}
+    is_small = sum(sizes.values()) <= LARGEST_HASHED_PACKAGE
+    return digest({file[len(path) :]: digest(_head(file, size)) if is_small else size for file, size in sizes.items()})
+
+
+def folder_digest(path: str) -> str:
+    return digest(_code_and_text(_names_in(path)))
+
+
+def site_digest(path: str) -> str:
+    """Digest the files that say where editable installs are."""
+    names = (name for name in _names_in(path) if name.endswith(".pth") or name.startswith("__editable__"))
+    return digest([file_digest(os.path.join(path, name)) for name in sorted(names)])
+
+
+def variable_digests(files: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """Digest the variables that these files read by name (`variable`), or that they or an SDK may (`setting`)."""
+    read: set[str] = set()
+    words: set[str] = set()
+    for file in files:
+        text = _head(file, _LARGEST_SEARCHED).decode(errors="replace")
+        read.update(_READ_BY_NAME.findall(text))
+        words.update(re.findall(r"[A-Z\d]+", text.upper()))
+    digests = {}
+    for name, value in environment.items():
+        if not may_choose_an_agent(name):
+            continue
+        if name in read and not _ADDRESS.search(name) and "://" not in value:
+            digests[f"variable {name}"] = digest(value)
+        # A library such as pydantic-settings puts a name together from a prefix and a field.
+        elif name in read or _CHOOSES_AN_AGENT.fullmatch(name) or (name.isupper() and words >= set(name.split("_"))):
+            digests[f"setting {name}"] = digest(re.sub(r"(?<=://)[^/@]*@", "", value))
+    return digests
+
+
+def may_name_variables(path: str) -> bool:
+    return bool(CODE.fullmatch(path) or _SETTINGS.fullmatch(path))
+
+
+def _code_and_text(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if CODE.fullmatch(name) or _TEXT.fullmatch(name))
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _head(file: str, size: int) -> bytes:
+    try:
+        with Path(file).open("rb") as opened:
+            return opened.read(size)
+    except OSError:
+        return b""

@@ -1,0 +1,199 @@
+"""Logs the files that Python code uses, as lines of `[action, path, stamp]`. `node_hook.cjs` writes the same.
+
+A command's own interpreter loads this file, so it suits Python 3.8 and imports nothing of the package.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from _thread import get_ident
+
+TYPE_CHECKING = False  # `typing` would slow down the start of every attempt
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+    Listener = Callable[[str, str], None]
+
+LOG_VARIABLE = "_STATEGRADE_FILE_LOG"
+LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INTERPRETER = tuple(os.path.join(sys.base_prefix, folder, "") for folder in ("bin", "lib", "share"))
+_WRITING = os.O_WRONLY | os.O_RDWR
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
+
+_listeners: list[Listener] = []
+_busy: set[int] = set()  # the threads that are inside a listener
+_is_installed = False
+
+
+def append(log: str, action: str, path: str) -> None:
+    line = f'["{action}","{path.translate(_ESCAPES)}","{stamp(path) if action in ("read", "database") else ""}"]\n'
+    try:
+        file = os.open(log, os.O_WRONLY | os.O_APPEND)
+        try:
+            is_whole = os.write(file, data := os.fsencode(line)) == len(data)
+        finally:
+            os.close(file)
+    except OSError:
+        is_whole = False
+    if not is_whole:  # Removing the log works on a full disk too, and tells its reader that lines are missing.
+        try:  # noqa: SIM105
+            os.unlink(log)
+        except OSError:
+            pass
+
+
+def stamp(path: str) -> str:
+    """Return what tells one version of a file from the next, or nothing if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_mtime_ns}:{status.st_size}"
+
+
+def classified(action: str, path: str) -> tuple[str, str] | None:
+    """Return what to log for a use of a path. An installed package counts as one thing."""
+    if action in ("started", "set"):
+        return action, path
+    path = os.path.abspath(path)
+    if path.startswith(_PACKAGE):
+        return None
+    parts = path.split(os.sep)
+    for depth, part in enumerate(parts[:-1]):
+        if part in LIBRARY_FOLDERS:
+            is_code = action == "read" and path.endswith((".py", ".pyc", ".so", ".pyd"))
+            return ("package", _source_of(os.sep.join(parts[: depth + 2]), path)) if is_code else None
+    if path.startswith(_STANDARD_LIBRARY) or (action != "read" and "__pycache__" in parts):
+        return None
+    return None if action == "missing" and path.startswith(_INTERPRETER) else (action, _source_of(path, path))
+
+
+def _source_of(top: str, path: str) -> str:
+    """Return `top`, or the source file if `top` leads to a compiled module."""
+    if "__pycache__" not in top.split(os.sep)[-2:]:
+        return top
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.dirname(folder), name.partition(".")[0] + ".py")
+
+
+def listen(listener: Listener) -> None:
+    """Tell `listener` of each use of a file. An audit hook cannot be removed, so the hooks stay, idle, afterwards."""
+    global _is_installed
+    _listeners.append(listener)
+    if _is_installed:
+        return
+    _is_installed = True
+    import pathlib
+
+    # Looking in vain for a file or a module raises no audit event.
+    for owner, name in ((os.path, "exists"), (os.path, "isfile"), (pathlib.Path, "exists"), (pathlib.Path, "is_file")):
+        setattr(owner, name, _noting_misses(getattr(owner, name)))
+    sys.meta_path.append(_MissingModules)
+    sys.addaudithook(_audit)
+
+
+def stop_listening(listener: Listener) -> None:
+    _listeners.remove(listener)
+
+
+def _noting_misses(original: Any) -> Any:
+    def look(path: Any, *arguments: Any, **options: Any) -> Any:
+        if not (found := original(path, *arguments, **options)) and _listeners and isinstance(path, (str, os.PathLike)):
+            _tell("missing", os.fsdecode(path))
+        return found
+
+    look.__module__, look.__name__, look.__qualname__ = "os.path", original.__name__, original.__name__  # for pickle
+    return look
+
+
+class _MissingModules:
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+        for folder in path or sys.path[:1]:
+            _tell("missing", os.path.join(folder, name.rpartition(".")[2] + ".py"))
+
+
+def watch_this_process() -> None:
+    log, told = os.environ[LOG_VARIABLE], set()
+
+    def listener(action: str, path: str) -> None:
+        if action == "started" and path.startswith("fork\0"):
+            return  # the child keeps this hook
+        use = classified(action, path)
+        if use and action != "set" and (version := (*use, stamp(use[1]) if use[0] == "read" else "")) not in told:
+            told.add(version)
+            append(log, *use)
+
+    append(log, "watching", "")
+    for folder in library_folders():
+        append(log, "site", folder)
+    listen(listener)
+
+
+def library_folders() -> list[str]:
+    return [folder for folder in sys.path if os.path.basename(folder) in LIBRARY_FOLDERS]
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if _listeners and event in _EVENTS:
+        for action, path in _uses(event, arguments):
+            if isinstance(path, (str, bytes, os.PathLike)):
+                _tell(action, os.fsdecode(path))
+
+
+def _tell(action: str, path: str) -> None:
+    if (thread := get_ident()) not in _busy:
+        _busy.add(thread)
+        try:
+            for listener in tuple(_listeners):
+                listener(action, path)
+        except (OSError, ValueError):  # a path that cannot be one, or a working folder that is gone
+            pass
+        finally:
+            _busy.discard(thread)
+
+
+_STARTS = {"subprocess.Popen": 1, "os.exec": 1, "os.posix_spawn": 1, "os.spawn": 2, "os.system": 0}
+_EVENTS = {
+    "open",
+    "import",
+    "os.rename",
+    "os.listdir",
+    "os.scandir",
+    "sqlite3.connect",
+    "os.putenv",
+    "os.fork",
+    *_STARTS,
+}
+
+
+def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    caller = sys._getframe(1).f_back
+    module = caller.f_globals.get("__name__", "") if caller else ""
+    if event == "open":
+        if module != "tokenize":  # which reads source lines for a traceback
+            yield "wrote" if arguments[2] & _WRITING else "read", arguments[0]
+    elif event == "import":
+        yield "read", arguments[1]  # only an extension module has a file here
+    elif event == "os.rename":
+        yield "wrote", arguments[1]
+    elif event in ("os.listdir", "os.scandir"):
+        if "importlib" not in module:
+            yield "listed", arguments[0] or "."
+    elif event == "sqlite3.connect":
+        yield "database", str(arguments[0]).partition("?")[0].replace("file:", "", 1)
+    elif event == "os.putenv":
+        yield "set", b"=".join(map(os.fsencode, arguments))
+    elif event == "os.fork":
+        yield "started", "fork\0"
+    else:
+        words = arguments[_STARTS[event]]
+        words = words if isinstance(words, (list, tuple)) else [words]
+        environment = arguments[-1] if event != "os.system" else None
+        if environment is not None and "startup" not in str(environment.get("PYTHONPATH")):
+            words = ["env", "-i", *words]  # which is to say, without the hooks
+        yield "started", "\0".join(os.fsdecode(word) for word in words if isinstance(word, (str, bytes, os.PathLike)))
