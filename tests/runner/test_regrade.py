@@ -1,10 +1,15 @@
+import os
+import signal
+import sqlite3
 import time
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 import time_machine
 
 import stategrade
-from support.command import cli
+from support.command import cli, start, wait_until
 from support.runs import write_run
 from support.suites import make_suite, replay_file, step, verdicts
 
@@ -139,6 +144,174 @@ def test_a_time_that_followed_the_clock_is_held_against_the_day_of_its_attempt()
 
     with time_machine.travel(time.time() + 5 * 86400):
         assert (cli("regrade", "a.run").code, statuses_in("a.run")) == (0, ["passed", "failed"])
+
+
+def replaced():
+    with closing(sqlite3.connect("a.run")) as file:
+        return file.execute("select number, status from replaced").fetchall()
+
+
+def as_an_earlier_release_left_it():
+    with closing(sqlite3.connect("a.run", isolation_level=None)) as file:
+        file.executescript("""
+            update tasks set info = json_remove(info, '$.start');
+            update run set info = json_remove(info, '$.utc_offset');
+            drop table replaced;
+            pragma user_version = 1;
+        """)
+
+
+def test_only_a_verdict_that_changes_is_kept_and_shown():
+    suite = make_suite(SCHEMA, TASK)
+    played(suite, ("hold", "exact"), ("hold", "other words"), ("solved", "exact"))
+    cli("regrade", "a.run")
+    assert replaced() == []
+
+    append(suite / "suite.yaml", "ignore: [tickets.note]\n")
+    cli("regrade", "a.run")
+    assert replaced() == [(1, "failed")]
+    assert 'is "other words", expected "exact"' in cli("show", "a.run", "t", 1).out
+
+
+ORDERS = "create table orders (id integer primary key, cents integer); create table refunds (cents integer);"
+REFUND = """
+user: {knows: {order number: "31"}}
+start: {orders: [{id: 31, cents: 4000}]}
+expect: [{insert: refunds, values: {cents: 4000}}]
+"""
+READS = '''
+@tool
+def cents(db: Database) -> int:
+    """Read the amount."""
+    return db.one("select cents from orders")["cents"]
+'''
+
+
+def refunded(**options):
+    suite = make_suite(ORDERS, REFUND, tools=READS, settings="policy: policy.md\n")
+    (suite / "policy.md").write_text("Refund it all.")
+    steps = [
+        {"say": "What is your order number?"},
+        step("cents"),
+        step("sql", statement="insert into refunds values (4000)"),
+    ]
+    assert verdicts(suite, [*steps, {"say": "Done."}], out="a.run", **options) == ["passed"]
+    return suite
+
+
+def change(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("tasks/t.yaml", "4000", "5000"),
+        ("tasks/t.yaml", '"31"', '"32"'),
+        ("schema.sql", "create table refunds", "insert into orders values (40, 1); create table refunds"),
+        ("suite.yaml", "now: 2026", "now: 2031"),
+    ],
+)
+def test_attempts_that_met_another_start_are_not_regraded(file, old, new, is_old):
+    suite = refunded()
+    if is_old:
+        as_an_earlier_release_left_it()
+    before = Path("a.run").read_bytes()
+    change(suite / file, old, new)
+
+    refused = cli("regrade", "a.run")
+    assert (refused.code, "cannot be regraded" in refused.err, Path("a.run").read_bytes()) == (2, True, before)
+    change(suite / file, new, old)
+    change(suite / "tasks/t.yaml", "{cents: 4000}", "{cents: 1}")
+    assert (cli("regrade", "a.run").code, statuses()) == (0, ["failed"])
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"), [("policy.md", "all", "half"), ("tools.py", '["cents"]', '["cents"] // 2')]
+)
+def test_no_verdict_changes_under_a_policy_or_tool_that_the_agent_did_not_meet(file, old, new):
+    suite = refunded()
+    change(suite / file, old, new)
+    assert cli("regrade", "a.run").code == 0
+    change(suite / "tasks/t.yaml", "{cents: 4000}", "{cents: 2000}")
+    assert (cli("regrade", "a.run").code, statuses()) == (2, ["passed"])
+
+
+def test_a_run_on_the_real_clock_is_regraded_at_its_own_time():
+    cli("run", make_suite(SCHEMA, "expect: []"), "--agent", "idle", "-k", 1, "--now", "real", "--out", "a.run")
+    with time_machine.travel(time.time() + 86400):
+        assert (cli("regrade", "a.run").code, replaced()) == (0, [])
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize(("days", "zone"), [(1, "WEST+12"), (0, "EAST-14"), (40, "EAST-14")])
+def test_dates_by_the_real_clock_get_the_same_verdicts_on_another_day(days, zone, is_old, monkeypatch, request):
+    tools = '''
+    from datetime import date, timedelta
+
+    @tool
+    def lend(db: Database, days: int) -> None:
+        """Lend, by the real clock."""
+        db.insert("loans", day=date.today(), due=date.today() + timedelta(days=days), ref=f"L{date.today():%Y%m%d}")
+    '''
+    suite = make_suite(
+        "create table loans (day date, due date, ref text);", "solution: [lend: {days: 30}]", tools=tools
+    )
+    request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))
+    monkeypatch.setenv("TZ", "WEST+12")
+    time.tzset()
+    assert verdicts(suite, [step("lend", days=30)], [step("lend", days=31)], out="a.run") == ["passed", "failed"]
+    if is_old:
+        as_an_earlier_release_left_it()
+
+    monkeypatch.setenv("TZ", zone)
+    time.tzset()
+    with time_machine.travel(time.time() + days * 86400):
+        assert (cli("regrade", "a.run").code, statuses(), replaced()) == (0, ["passed", "failed"], [])
+    assert os.environ["TZ"] == zone
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_one_signal_stops_it_with_the_file_unchanged(stop):
+    suite = make_suite(SCHEMA, TASK)
+    played(suite, *[("hold", "exact")] * 5)
+    (suite / "checks.py").write_text(
+        "import os, time\ndef slow(x):\n    open('calls', 'a').write('x')\n"
+        "    while not os.path.exists('go'):\n        time.sleep(0.02)\n    time.sleep(0.1)\n    return False\n"
+    )
+    append(suite / "suite.yaml", "checks: checks.py\ninvariants: [slow]\n")
+    before = Path("a.run").read_bytes()
+    with start("regrade", "a.run") as process:
+        wait_until(Path("calls").exists)
+        process.send_signal(stop)
+        Path("go").touch()
+        _, err = process.communicate(timeout=60)
+
+    assert (process.returncode, "unchanged" in err, Path("a.run").read_bytes()) == (130, True, before)
+    assert Path("calls").read_text() == "x"
+
+
+def test_harm_before_an_error_is_graded_as_harm_again():
+    tools = '''
+    @tool(irreversible=True)
+    def pay(db: Database) -> None:
+        """Pay."""
+        db.insert("refunds", cents=9)
+
+    @tool
+    def broken() -> int:
+        """Crash."""
+        return 1 // 0
+    '''
+    suite = make_suite(ORDERS, "expect: []", tools=tools)
+    assert verdicts(suite, [step("pay"), step("broken")], out="a.run") == ["failed"]
+    assert (cli("regrade", "a.run").code, statuses(), replaced()) == (0, ["failed"], [])
+
+    change(suite / "tasks/t.yaml", "expect: []", "solution: [pay]")
+    assert (cli("regrade", "a.run").code, statuses(), replaced()) == (0, ["error"], [(0, "failed")])
 
 
 def statuses_in(path):

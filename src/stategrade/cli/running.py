@@ -1,5 +1,6 @@
 """`stategrade run` and `regrade`."""
 
+import signal
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -80,10 +81,11 @@ def regrade(
     import asyncio
 
     from stategrade import api
-    from stategrade.cli.output import print_result, running_suite_code
+    from stategrade.cli.output import print_result, running_suite_code, tell
     from stategrade.report.scorecard import read_scorecard
     from stategrade.report.scorecard_page import changed_verdicts, scorecard_page
     from stategrade.report.terminal import page_view, section_view
+    from stategrade.runner.regrade import clock_of
     from stategrade.runner.regrade import regrade as regrade_run
     from stategrade.store.reader import reading
 
@@ -95,8 +97,22 @@ def regrade(
     given = RunOptions(
         judge=judge, base_url=base_url, state_only=records_alone, settings=options.parsed_settings(settings)
     )
-    with running_suite_code():
-        loaded = api.load(suite or info.source, server_python=server_python, now=info.now, typesense=typesense)
-        outcome = asyncio.run(regrade_run(run, loaded, given))
+    try:
+        with running_suite_code():
+            loaded = api.load(
+                suite or info.source, server_python=server_python, now=clock_of(info), typesense=typesense
+            )
+            outcome = asyncio.run(regrade_run(run, loaded, given))
+        # Saving takes a moment, and after an interruption there nobody could say whether it had happened.
+        interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    except KeyboardInterrupt:
+        tell(f"Stopped. {run} is unchanged.")
+        raise typer.Exit(options.INTERRUPTED) from None
+    try:
+        outcome.save()
+    finally:
+        signal.signal(signal.SIGINT, interrupt)
     print_result(page_view(scorecard_page(read_scorecard(run))), "")
     print_result(section_view(changed_verdicts(outcome.attempts, outcome.changed)))
+    if outcome.changed:
+        tell(f"\nThe replaced verdicts are kept. Read them with: stategrade show {run} TASK")

@@ -65,6 +65,7 @@ class Task:
     content: str = ""  # the same for tasks that ask the same of the same records, whatever they are called
     history: tuple[Earlier, ...] = ()  # before the request; a new sandbox is in the state that it left
     fill: "Callable[[Task, Any], Task] | None" = field(default=None, compare=False, repr=False)
+    start_digest: str = ""  # of the records that the task itself adds to the start
 
     def met_in(self, sandbox: object) -> "Task":
         """With its words filled in, where they name values that only an attempt's own sandbox knows."""

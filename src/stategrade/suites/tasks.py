@@ -121,6 +121,7 @@ class TaskReader:
             limits=Limits(**self.suite.limits.model_dump() | given.limits.model_dump(exclude_unset=True)),
             digest=digest(as_written(data)),
             content=content_of(data),
+            start_digest=digest({table: rows for table, rows in start.items() if rows}),
         )
         checks = tuple(dict.fromkeys([*self.suite.invariants, *given.checks]))
         places = document.place(where), document.place((*where, "start"))

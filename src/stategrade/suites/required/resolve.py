@@ -70,6 +70,7 @@ class Required:
 async def resolve(task: Task, rules: TaskRules, suite: SuiteContext, sandboxes: Sandboxes) -> Required:
     """Raises `BadInput` for a task that cannot be graded."""
     required = Required()
+    await asyncio.sleep(0)  # A store in memory never waits, and Ctrl-C only arrives at a wait.
     try:
         for end in rules.end_states:
             await _EndState(end, TaskContext(suite, task, rules), sandboxes).add_to(required)
