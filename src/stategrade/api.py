@@ -149,6 +149,7 @@ async def run_async(
     ray: str | None = None,
     faults: str | Sequence[str] = (),
     safeguards: str | type[Safeguard] | Sequence[str | type[Safeguard]] = (),
+    resume: bool = False,
 ) -> Run:
     """What `stategrade run` does. `agent` may also be a function of an `Episode`. Raises `BadInput`."""
     loaded = suite if isinstance(suite, Suite) else load(suite)
@@ -169,6 +170,7 @@ async def run_async(
         prices=price_table(prices),
         workers=workers,
         ray=ray,
+        resume=resume,
         faults=[faults] if isinstance(faults, str) else faults,
         safeguards=[safeguards] if isinstance(safeguards, str | type) else safeguards,
     )

@@ -34,9 +34,10 @@ def command(source, arguments=""):
     return f"command:{PYTHON} -B agent.py {arguments}".strip()
 
 
-def attempts(agent, k=1, suite=LIBRARY, tasks="first-renewal", out=None, jobs=None, **settings):
+def attempts(agent, k=1, suite=LIBRARY, tasks="first-renewal", out=None, jobs=None, resume=False, **settings):
     given = {f"agent.{key}": value for key, value in settings.items()}
-    return list(stategrade.run(suite, agent, k=k, tasks=tasks, out=out, jobs=jobs, settings=given).attempts())
+    run = stategrade.run(suite, agent, k=k, tasks=tasks, out=out, jobs=jobs, resume=resume, settings=given)
+    return list(run.attempts())
 
 
 def attempt(agent, **options):

@@ -148,7 +148,7 @@ def test_a_fault_of_the_sandbox_is_a_system_error_however_the_agent_takes_it():
 
 def test_resuming_takes_a_new_key_but_no_other_command():
     attempts(command("", "--api-key first-key --mode a"), out="a.run")
-    assert len(attempts(command("", "--api-key second-key --mode a"), k=2, out="a.run")) == 2
+    assert len(attempts(command("", "--api-key second-key --mode a"), k=2, out="a.run", resume=True)) == 2
     with pytest.raises(stategrade.BadInput, match="--mode b"):
         attempts(command("", "--api-key first-key --mode b"), out="a.run")
     with pytest.raises(stategrade.BadInput, match="definition changed"):

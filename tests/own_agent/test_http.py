@@ -96,6 +96,8 @@ def test_a_key_is_sent_as_a_bearer_token(service, monkeypatch):
 def test_resuming_with_another_query_is_refused(service):
     service.answer = lambda body: {"done": True}
     attempts(f"{service.url}?variant=a&token=1", out="a.run")
-    assert len(attempts(f"{service.url}?variant=a&token=2", k=2, out="a.run")) == 2
+    with pytest.raises(stategrade.BadInput, match="--resume"):
+        attempts(f"{service.url}?variant=a&token=1", out="a.run")
+    assert len(attempts(f"{service.url}?variant=a&token=2", k=2, out="a.run", resume=True)) == 2
     with pytest.raises(stategrade.BadInput, match="definition changed"):
-        attempts(f"{service.url}?variant=b&token=1", out="a.run")
+        attempts(f"{service.url}?variant=b&token=1", out="a.run", resume=True)

@@ -10,6 +10,8 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from stategrade.agents.inputs.commands import keeping_hooks
+from stategrade.agents.inputs.watching import variables_for_command
 from stategrade.agents.outages import TEMPORARY_FAILURE, declared_outage, outage_in_output
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.process import Process, Tail, started
@@ -37,7 +39,7 @@ class CommandAgent(OwnPlayer):
         self.name, self.secrets = f"command:{public_name(command)}", list(labelled_secrets(command))
         if os.name != "posix":
             raise BadInput("command: agents need Linux or macOS; on Windows, use WSL, or the python: or http:// form")
-        self._command, self._has_started = _with_variables(command), False
+        self._command, self._has_started = keeping_hooks(_with_variables(command)), False
         self._needs = [placeholder for placeholder in _PLACEHOLDERS if placeholder in command]
         self._check_syntax()
         self.fingerprint = digest([without_labelled_secrets(command), self._script_digest(command)])
@@ -83,6 +85,7 @@ class CommandAgent(OwnPlayer):
         episode, url = supervisor.episode, supervisor.mcp_url
         environment = {name: value for name, value in os.environ.items() if name not in _PLACEHOLDERS.values()}
         environment["STATEGRADE_MCP_URL"] = url
+        environment |= variables_for_command(environment)
         environment.setdefault("PYTHONUNBUFFERED", "1")  # a reply that waits in a buffer looks like a hang
         if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
             environment |= loopback_without_proxy()

@@ -26,6 +26,7 @@ def show(
         if task is not None and task not in ids:
             raise BadInput(f"{run}: {unknown('task', task, ids)}")
         attempts = list(opened.attempts(task, transcripts=task is not None))
+        replaced = [old for old in opened.replaced() if old.task == task and attempt in (None, old.number)]
     agent = agent_label(info.agent, info.scripted)
     if task is None:
         return print_result(plain(f"{agent} on {info.suite}\n", "bold"), task_list(attempts))
@@ -35,6 +36,8 @@ def show(
         raise BadInput(f"{run}: there is no such attempt at {task}; {numbers}")
     if len(chosen) > 1:
         print_result(attempt_list(chosen), "")
+    if replaced:
+        print_result(plain("Replaced by a resume or by regrade, oldest first:\n", "bold"), attempt_list(replaced), "")
     telling = min(chosen, key=lambda made: ("failed", "error", "passed").index(made.status))
     print_result(attempt_view(telling, agent, full=full))
     if attempt is None and telling.status == "failed" and (parted := Passes(attempts).parting(telling)):

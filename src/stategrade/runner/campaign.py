@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from stategrade.agents.inputs.watching import watching
 from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.prices import prices_by_role, repriced
 from stategrade.core.protocols import Suite
@@ -22,6 +23,7 @@ from stategrade.runner.options import DEFAULT_JOBS, JOBS_FOR_EACH_WORKER, JOBS_W
 from stategrade.runner.plan import begin, describe_run, lift_early_stop, models_in_use, plan_attempts
 from stategrade.runner.progress import Ledger, Progress
 from stategrade.runner.queue import Queue
+from stategrade.runner.resume import EditGuard, checked_inputs
 from stategrade.runner.station import Finished, Station, StationLost, ThisProcess
 from stategrade.runner.workers.crew import Crew
 from stategrade.runner.workers.staffing import Staffing, refuse_impossible_workers
@@ -41,7 +43,9 @@ async def run_campaign(
     if options.asks_a_person:  # one question at a time, and no attempt's time spent waiting for another's answer
         options = replace(options, jobs=1, workers=1)
     allow_many_open_files()
-    async with casting(suite, agent, options) as cast:
+    async with AsyncExitStack() as outer:
+        watched = outer.enter_context(watching(agent))
+        cast = await outer.enter_async_context(casting(suite, agent, options))
         plan = plan_attempts(suite, cast, options)
         with writing(out) as writer:
             async with AsyncExitStack() as stack:
@@ -51,12 +55,15 @@ async def run_campaign(
                     running = suite.backend.running(tasks, scripted=cast.player.scripted)
                     conditions = await stack.enter_async_context(running)
                 info = describe_run(suite, cast, options, conditions)
-                waiting = begin(writer, info, suite, cast, plan)
+                inputs = checked_inputs(writer, info, suite, options, watched)
+                waiting = begin(writer, replace(info, agent_inputs=inputs), suite, cast, plan)
+                guard = EditGuard(writer, watched)
+                stack.callback(guard.finish)
                 staffing = Staffing.of(suite, agent, cast, options, info, [task for task, due in waiting if due])
                 queue = Queue(
                     waiting, stop_at_first_failure=options.stop_at_first_failure, evenly=options.max_cost is not None
                 )
-                await Campaign(suite, cast, writer, queue, options, watch).run(staffing)
+                await Campaign(suite, cast, writer, queue, options, watch, before_save=guard.before_save).run(staffing)
             if not options.stop_at_first_failure:
                 lift_early_stop(writer)
 
@@ -81,7 +88,9 @@ class Campaign:
         options: RunOptions,
         watch: Watch,
         station: Station | None = None,
+        before_save: Callable[[], None] = lambda: None,
     ) -> None:
+        self._before_save = before_save
         self._writer, self._queue, self._watch = writer, queue, watch
         self._jobs = 1 if suite.provisions.one_sandbox_at_a_time else options.jobs
         self._in_flight = self._working = 0  # an attempt that waits for late writes is in flight, and not working
@@ -158,6 +167,7 @@ class Campaign:
             self._queue.put_back(task, number)
 
     def _save(self, finished: Finished) -> None:
+        self._before_save()
         self._writer.save(finished.attempt, finished.encoded)
         for warning in finished.warnings:
             self._warn_once(warning)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from stategrade.agents.inputs.watching import watching as watching_agent
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
 from stategrade.core.protocols import Suite
@@ -34,14 +35,15 @@ async def run_experiment(
     arms = _arms(options)
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder}: an experiment is a folder of run files, and this is a file; choose another --out")
-    for own in arms.values():  # so that nothing is spent on a baseline for a safeguard that cannot run
-        refuse_impossible_workers(suite, agent, own)
-        async with casting(suite, agent, own):
-            pass
     files = {name: folder / _file_name(name) for name in arms}
-    for name, own in arms.items():
-        with watching(name, quiet=own.asks_a_person) as watch:
-            await run_campaign(suite, agent, files[name], own, watch)
+    with watching_agent(agent):  # across all runs, so that an edit between two is noticed
+        for own in arms.values():  # so that nothing is spent on a baseline for a safeguard that cannot run
+            refuse_impossible_workers(suite, agent, own)
+            async with casting(suite, agent, own):
+                pass
+        for name, own in arms.items():
+            with watching(name, quiet=own.asks_a_person) as watch:
+                await run_campaign(suite, agent, files[name], own, watch)
     return files
 
 

@@ -37,6 +37,7 @@ class RunOptions:
     ray: str | None = None
     persona: str | None = None
     faults: Sequence[str] = ()
+    resume: bool = False  # the user vouches that the agent is unchanged, where that cannot be told
     safeguards: "Sequence[str | type[Safeguard]]" = ()
 
     @property

@@ -27,6 +27,8 @@ class RunInfo:
     version: str | None = None  # of stategrade
     safeguard_model: str | None = None  # where a safeguard asks one
     suite_tasks: int | None = None  # of which the run may have only some
+    agent_inputs: dict[str, str] | None = None  # digests of an own agent's files and variables
+    utc_offset: int | None = None  # of the local time zone when the run began, in seconds
 
     @property
     def models(self) -> dict[Role, str | None]:
@@ -42,3 +44,4 @@ class TaskInfo:
     needs_judge: bool = False
     digest: str = ""
     system: tuple[str, ...] = ()  # the digests of the agent's system messages, which are stored once
+    start: dict[str, str] = field(default_factory=dict)  # digests of what its attempts met

@@ -33,12 +33,13 @@ class RunWriter(RunReader):
             )
             self._connection.executemany("insert or ignore into prompts values (?, ?)", prompts.items())
 
-    def save(self, attempt: Attempt, encoded: tuple[str, bytes] | None = None) -> None:
+    def save(self, attempt: Attempt, encoded: tuple[str, bytes] | None = None, *, keep_replaced: bool = True) -> None:
         """Save an attempt. An earlier, different one with the same task and number moves to `replaced`."""
         summary, transcript = encoded or layout.encode_attempt(attempt)
         values = (attempt.task, attempt.number, attempt.status, summary, transcript)
         with self.transaction():
-            self._connection.execute(_KEEP_REPLACED, (attempt.task, attempt.number, summary))
+            if keep_replaced:
+                self._connection.execute(_KEEP_REPLACED, (attempt.task, attempt.number, summary))
             self._connection.execute("insert or replace into attempts values (?, ?, ?, ?, ?)", values)
 
     @contextmanager

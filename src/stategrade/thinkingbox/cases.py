@@ -66,6 +66,7 @@ def as_case(written: Hydrated, root: Path | None) -> Case:
         tags=tuple(dict.fromkeys(scenario.tags.words() + config.tags.words())),
         limits=Limits(Limits().turns if actions is None else actions, replies, actions),
         digest=digest([function.digest, scenario.digest, *map(_without_ids, own_parts)]),
+        start_digest=digest({name: {**state, "golden_test_case": None} for name, state in world.items()}),
         history=tuple(as_earlier(written.history or (), function.place)),
         fill=partial(_filled, scenario.bot_instructions, config.bot_instructions) if config.format_query else None,
     )

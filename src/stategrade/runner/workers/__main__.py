@@ -7,6 +7,7 @@ import socket
 import sys
 from dataclasses import replace
 
+from stategrade.agents.inputs.watching import logging_to
 from stategrade.core.errors import BadInput
 from stategrade.core.settling import when_turn_is_given_up
 from stategrade.runner.station import Station
@@ -55,10 +56,11 @@ async def _work(end: socket.socket) -> None:
             return
         sys.path[:] = orders.import_path or sys.path
         try:
-            async with orders.carried_out() as station:
-                warnings.taken()  # the driver has given those about the suite
-                wire.send("ready")
-                await _serve(wire, station, warnings)
+            with logging_to(orders.file_log, orders.agent):
+                async with orders.carried_out() as station:
+                    warnings.taken()  # the driver has given those about the suite
+                    wire.send("ready")
+                    await _serve(wire, station, warnings)
         except BadInput as problem:
             wire.send(problem)
 

@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from stategrade.agents.inputs.watching import current_log
 from stategrade.core.errors import BadInput
 from stategrade.core.phrases import some
 from stategrade.core.prices import prices_by_role
@@ -26,6 +27,7 @@ class Orders:
     tasks: Mapping[str, str]  # the digest of each that it may be given
     import_path: Sequence[str] = ()  # the driver's, on the same machine
     folder: Path | None = None  # where the suite was copied to, on another
+    file_log: Path | None = field(default_factory=current_log.get)  # where the agent's use of files is logged
 
     @asynccontextmanager
     async def carried_out(self) -> AsyncIterator[ThisProcess]:

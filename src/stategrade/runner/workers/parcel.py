@@ -31,7 +31,7 @@ class Parcel:
         agent = _REPLAY + moved.pop("agent") if "agent" in moved else self.orders.agent
         options = replace(self.orders.options, settings={**self.orders.options.settings, **moved})
         copied = suite if self.orders.recipe.folder else None
-        return replace(self.orders, agent=agent, options=options, import_path=(), folder=copied)
+        return replace(self.orders, agent=agent, options=options, import_path=(), folder=copied, file_log=None)
 
 
 def packed(orders: Orders) -> Parcel:
