@@ -1,8 +1,12 @@
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+import stategrade
+from stategrade.core.attempt import SystemFailure
+from stategrade.report.task_verdict import shortfall
 from support.command import cli
 from support.runs import marks, write_run
 
@@ -104,11 +108,11 @@ def test_a_baseline_catches_a_broad_or_a_deep_regression_and_not_noise(now, code
 
 @pytest.mark.parametrize(
     ("rule", "code"),
-    [("pass@1>=baseline", 1), ("pass@1>=baseline-10%", 0), ("total<=baseline*2", 0), ("each:pass@1>=baseline-0.1", 1)],
+    [("pass@1>=baseline", 1), ("pass@1>=baseline-5%", 0), ("total<=baseline*2", 0), ("each:pass@1>=baseline-0.05", 1)],
 )
 def test_a_bound_taken_from_the_baseline_is_over_shared_tasks(rule, code):
-    baseline = write_run("old.run", {"a": marks(20), "b": marks(20), "gone": marks(0)}, cost=1)
-    run = write_run("new.run", {"a": marks(20), "b": marks(16), "new": marks(0)}, cost=2)
+    baseline = write_run("old.run", {"a": marks(20), "b": marks(20)}, cost=1)
+    run = write_run("new.run", {"a": marks(20), "b": marks(18), "new": marks(0)}, cost=2)
 
     assert required(run, rule, more=["--baseline", baseline]).code == code
 
@@ -141,6 +145,79 @@ def test_junit_follows_a_bar_for_each_task():
     outcomes = junit_cases(write_run("a.run", TASKS), "each:pass@1>=0.9")
 
     assert [name for name, tags in outcomes.items() if tags] == ["shop/c", "each:pass@1>=0.9"]
+
+
+def test_junit_takes_no_rule_on_cost_for_a_bar_on_passes():
+    run = write_run("a.run", {"broken": "FF", "right": ".."}, cost=0.1)
+
+    assert junit_cases(run, "each:per_attempt<=1")["broken"] == ["failure"]
+
+
+@pytest.mark.parametrize("rule", ["pass@1>=0.9", "each:pass@1>=0.9"])
+def test_first_attempts_hide_no_failure_of_a_run_that_stopped_early(rule):
+    early = {"planned": 20, "stop_at_first_failure": True}
+
+    assert required(write_run("a.run", [".F"] * 3, **early), rule).code == 1
+    assert required(write_run("b.run", [marks(19), marks(20)], **early), rule).code == 0
+
+
+def test_a_gate_over_a_part_of_a_suite_says_so():
+    result = required(write_run("a.run", [".."], suite_tasks=12), "pass@1=1", more=["--json"])
+    first = result.json["gate"]["outcomes"][0]
+
+    assert (result.code, "the run is complete" in first["requirement"]) == (0, False)
+    assert "1 of the suite's 12 tasks" in first["detail"]
+
+
+@pytest.mark.parametrize(("party", "code"), [("provider", 0), ("sandbox", 0), ("judge", 0), ("task", 1), ("user", 1)])
+def test_an_error_that_the_agent_may_have_caused_is_not_cleared_by_resuming(party, code):
+    write_run(
+        "a.run", [".E"], user="scripted", adjust=lambda a: replace(a, error=a.error and SystemFailure(party, "x"))
+    )
+    write_run("a.run", [".."], user="scripted")
+
+    assert required("a.run", "pass@1=1").code == code
+    assert required("a.run", "pass@1>=0.5").code == 0
+
+
+def test_a_call_that_crashed_a_tool_is_not_cleared_by_resuming():
+    Path("s/tasks").mkdir(parents=True)
+    Path("s/suite.yaml").write_text("database: d.sql\ntools: tools.py\n")
+    Path("s/d.sql").write_text("create table shares (id integer primary key, cents integer);")
+    Path("s/tasks/t.yaml").write_text("request: Split it.\nexpect: [{insert: shares, values: {cents: 50}}]")
+    Path("s/tools.py").write_text(
+        "from stategrade import Database, tool\n@tool\ndef split(db: Database, ways: int) -> dict:\n"
+        "    'Split the bill.'\n    return db.insert('shares', cents=100 // ways)\n"
+    )
+    ways = iter([0, 2])
+
+    def agent(episode):
+        episode.call("split", {"ways": next(ways)})
+        return "Done."
+
+    first = stategrade.run("s", agent, k=1, out="a.run").report()
+    run = stategrade.run("s", agent, k=1, out="a.run")
+
+    assert (first["errors"], run.report()["pass_at"]["1"]) == (1, 1)
+    with pytest.raises(AssertionError, match="made again"):
+        run.require("pass@1=1")
+
+
+def test_the_python_api_has_the_same_gate():
+    good, broken = (stategrade.open_run(write_run(name, [made] * 3)) for name, made in [("a", "..."), ("b", "FFF")])
+    good.require("pass^3=1", baseline=broken)
+
+    with pytest.raises(AssertionError, match="NOT MET: no worse"):
+        broken.require(baseline="a")
+    with pytest.raises(AssertionError, match="NOT MET: the run is complete"):
+        stategrade.open_run(write_run("c", [".EE"])).require("pass@1=1")
+    with pytest.raises(stategrade.BadInput, match="needs a rule"):
+        good.require()
+
+
+def test_a_bar_under_pytest_is_a_share_of_a_longer_replay():
+    assert "needs 38" in shortfall(Path(write_run("a.run", [marks(20, 40)])), 19, 20)
+    assert shortfall(Path(write_run("b.run", [marks(38, 40)])), 19, 20) is None
 
 
 def test_markdown_keeps_users_text_as_text():

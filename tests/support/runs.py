@@ -14,13 +14,14 @@ def marks(passes, attempts=20):
     return "." * passes + "F" * (attempts - passes)
 
 
-def write_run(name, tasks, *, cost=None, planned=None, adjust=lambda attempt: attempt, **info):
+def write_run(name, tasks, *, cost=None, planned=None, task_info=None, adjust=lambda attempt: attempt, **info):
     """`tasks` maps an id to a mark for each attempt: `.` passed, `F` failed, `E` error. An id `a/b` is in domain a."""
     tasks = tasks if isinstance(tasks, dict) else {f"t{number}": made for number, made in enumerate(tasks)}
     described = [
         TaskInfo(task, planned or len(made), task.rpartition("/")[0] or None, ("even",) * (position % 2 == 0))
         for position, (task, made) in enumerate(tasks.items())
     ]
+    described = [replace(task, **task_info or {}) for task in described]
     with writing(Path(name)) as writer, writer.transaction():
         writer.describe(RunInfo(**{"suite": "shop", "agent": "openai/model"} | info), described, {})
         for task, made in tasks.items():

@@ -20,7 +20,10 @@ def report(
         list[str] | None,
         Option(metavar="RULE", help="Exit 1 unless it holds: 'pass^20>=0.9', 'each:pass@1>=80%'. May be repeated."),
     ] = None,
-    baseline: Annotated[Path | None, Option(metavar="RUN", help="Exit 1 if worse than this run beyond chance.")] = None,
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="RUN", help="Exit 1 if worse than this run beyond chance, or if a task of it is missing."),
+    ] = None,
     prices: options.Prices = None,
 ) -> None:
     """Print a run's scorecard, and hold it to requirements."""
@@ -45,13 +48,9 @@ def report(
         outputs.show(scorecard_page(card), card.as_json)
         return
     with showing_warnings(), reading(run) as opened:
-        results, earlier, gate = read_results(opened, table), None, None
+        results = read_results(opened, table)
         card = scorecard(results)
-        if baseline is not None:
-            with reading(baseline) as opened_baseline:
-                earlier = read_results(opened_baseline, table)
-        if requirements or earlier:
-            gate = gates.gate(results, card, requirements, earlier)
+        gate = gates.gate(opened, results, requirements, baseline, table) if requirements or baseline else None
         if html:
             from stategrade.report.html import report_html
 

@@ -10,23 +10,24 @@ import numpy as np
 
 from stategrade.core.errors import BadInput
 from stategrade.core.prices import PriceTable
-from stategrade.report.mismatches import mismatches
+from stategrade.report.mismatches import Mismatch, mismatches
 from stategrade.report.plain import as_plain
 from stategrade.report.results import Results, TaskResults, read_results
 from stategrade.report.scorecard import Scorecard, scorecard
+from stategrade.report.selection_bias import selection_bias
 from stategrade.stats import paired
 from stategrade.stats.intervals import differences
 from stategrade.stats.reliability import Tally, pass_all_curve, pass_at_curve
 from stategrade.store.reader import reading
 
-Verdict = Literal["better", "worse", "not distinguishable"]
+Verdict = Literal["better", "worse", "not distinguishable", "no verdict"]
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
     difference: float
     interval: tuple[float, float] | None
-    p_value: float  # with allowance for the other measures
+    p_value: float | None  # with allowance for the other measures; None with no verdict
     verdict: Verdict
 
 
@@ -52,6 +53,8 @@ class Pairing:
     better: list[TaskChange]
     worse: list[TaskChange]
     warnings: list[str]
+    obstacles: list[str]  # the warnings that rule out a verdict
+    remedies: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +63,7 @@ class Comparison:
     k: int
     runs: dict[str, Scorecard]
     pairs: list[Pairing]  # the first run is the baseline of the first ones
-    rankings: dict[str, list[str]]  # by measure, best first
+    rankings: dict[str, list[str]]  # by measure, best first; empty like the next two unless every pair has a verdict
     flips: list[str]
     frontier: list[str]
 
@@ -68,6 +71,10 @@ class Comparison:
     def warnings(self) -> list[str]:
         """Those of all pairs, each once."""
         return list(dict.fromkeys(warning for pair in self.pairs for warning in pair.warnings))
+
+    @property
+    def is_ranked(self) -> bool:
+        return not any(pair.obstacles for pair in self.pairs)
 
     def as_json(self) -> dict[str, Any]:
         return as_plain(self)
@@ -91,7 +98,7 @@ def compare(runs: Mapping[str, Results]) -> Comparison:
     k = min(card.k for card in cards.values())
     figures = {name: _headline_figures(card, k) for name, card in cards.items()}
     measures = [m for m in next(iter(figures.values())) if all(m in known for known in figures.values())]
-    return Comparison(
+    comparison = Comparison(
         tasks=len(next(iter(shared.values()))),
         k=k,
         runs=cards,
@@ -100,6 +107,9 @@ def compare(runs: Mapping[str, Results]) -> Comparison:
         flips=_flips({name: {m: known[m] for m in measures} for name, known in figures.items()}),
         frontier=_frontier(cards),
     )
+    if comparison.is_ranked:
+        return comparison
+    return replace(comparison, rankings={measure: [] for measure in measures}, flips=[], frontier=[])
 
 
 def shared_tasks(runs: Mapping[str, Results]) -> dict[str, list[TaskResults]]:
@@ -147,12 +157,16 @@ def pairing(two: Mapping[str, Results], *, k: int | None = None, varied: str | N
         if generalises
         else paired.within_tasks(tallies, lambda tally: measured(pass_at_curve(tally, k), pass_all_curve(tally, k)))
     )
+    unfair = [*mismatches(two, varied), *_unequal_attempts({baseline: before, run: after}), *selection_bias(two)]
+    obstacles = [mismatch for mismatch in unfair if mismatch.prevents == "verdicts"]
     measures = {
-        name: Difference(estimate.value, estimate.interval, p_value, _verdict(estimate.value, p_value))
+        name: Difference(estimate.value, None, None, "no verdict")
+        if obstacles
+        else Difference(estimate.value, estimate.interval, p_value, _verdict(estimate.value, p_value))
         for name, estimate, p_value in zip(names, differences(new - old), p_values, strict=True)
     }
     # Counts that stop at the first failure fit no such test. There, a task has changed if it lost or won "always".
-    certain = [False] * len(tallies) if stopped_early else paired.changed_beyond_chance(tallies)
+    certain = [False] * len(tallies) if stopped_early or obstacles else paired.changed_beyond_chance(tallies)
     gaps = (new - old)[:, -1 if stopped_early else 0]
     changes = [
         (gap, TaskChange(t.info.id, *pair, sure))
@@ -170,16 +184,19 @@ def pairing(two: Mapping[str, Results], *, k: int | None = None, varied: str | N
         measures=measures,
         better=[change for gap, change in changes if gap > 0],
         worse=[change for gap, change in changes if gap < 0],
-        warnings=mismatches(two, varied) + _unequal_attempts({baseline: before, run: after}),
+        warnings=[mismatch.text for mismatch in unfair],
+        obstacles=[mismatch.text for mismatch in obstacles],
+        remedies=list(dict.fromkeys(mismatch.remedy for mismatch in obstacles)),
     )
 
 
-def _unequal_attempts(shared: Mapping[str, Sequence[TaskResults]]) -> list[str]:
+def _unequal_attempts(shared: Mapping[str, Sequence[TaskResults]]) -> list[Mismatch]:
     planned = {name: sum(task.info.planned for task in tasks) for name, tasks in shared.items()}
     if len(set(planned.values())) == 1:
         return []
     counts = ", ".join(f"{count:,} in {name}" for name, count in planned.items())
-    return [f"the numbers of attempts differ: {counts}, so `always` and the cost of a dependable task do not compare"]
+    text = f"the numbers of attempts differ: {counts}, so `always` and the cost of a dependable task do not compare"
+    return [Mismatch(text)]
 
 
 def _verdict(difference: float, p_value: float) -> Verdict:

@@ -36,6 +36,8 @@ def _title(comparison: Comparison) -> str:
 
 
 def _verdict_text(pair: Pairing) -> str:
+    if pair.obstacles:
+        return f"No verdict on {pair.run} against {pair.baseline}"
     if pair.verdict == "not distinguishable":
         return f"{pair.run} is not distinguishable from {pair.baseline}"
     parts = [
@@ -83,10 +85,12 @@ def ranking_section(comparison: Comparison) -> Section:
     notes = [f"The ranking flips: {flip}." for flip in comparison.flips]
     if comparison.frontier:
         notes.append(f"On the frontier of cost per success and pass@1: {', '.join(comparison.frontier)}. {COST_CAVEAT}")
+    elif priced:
+        notes.append(COST_CAVEAT)
     unpriced = [name for name, card in comparison.runs.items() if card.cost_usd.per_attempt is None]
-    if priced and unpriced:
+    if priced and unpriced and comparison.is_ranked:
         notes.append(f"Off the frontier, since its cost is unknown: {', '.join(unpriced)}. Try --prices FILE.")
-    elif hint := price_hint(comparison):
+    elif not priced and (hint := price_hint(comparison)):
         notes.append(f"No cost is known. {hint}")
     return Section("", header, rows, notes, (0, 1))
 
@@ -139,6 +143,10 @@ def _costs(card: Scorecard) -> list[str]:
 
 
 def differences_section(pair: Pairing) -> Section:
+    if pair.obstacles:
+        rows = [[name, points(measure.difference)] for name, measure in pair.measures.items()]
+        cause = f"The difference need not be the agents': {'; '.join(pair.obstacles)}."
+        return Section(_verdict_text(pair), ["", "difference"], rows, [cause, *pair.remedies])
     rows = [[name, *difference_cells(measure)] for name, measure in pair.measures.items()]
     return Section(_verdict_text(pair), ["", "difference", "95% interval", "p", ""], rows, _caveats(pair), (0, 4))
 
@@ -148,8 +156,10 @@ def difference_cells(measure: Difference) -> list[str]:
     return [points(measure.difference), interval, _p_text(measure.p_value), verdict_word(measure)]
 
 
-def _p_text(p_value: float) -> str:
+def _p_text(p_value: float | None) -> str:
     """Rounded up, so that one above the level is never shown as the level."""
+    if p_value is None:
+        return ""
     return "<0.001" if p_value < 0.001 else f"{ceil(round(p_value * 1000, 6)) / 1000:.3f}"
 
 
@@ -157,12 +167,19 @@ def verdict_word(measure: Difference) -> str:
     return "within chance" if measure.verdict == "not distinguishable" else measure.verdict
 
 
+def directions(pair: Pairing) -> tuple[str, str]:
+    """Return the words for a task that fell and one that rose. They pass no judgement where there is no verdict."""
+    return ("lower", "higher") if pair.obstacles else ("worse", "better")
+
+
 def _tasks(pair: Pairing) -> Section:
+    down, up = directions(pair)
     rows = [
         [direction, c.task, tally_text(c.baseline), tally_text(c.run), "beyond chance" * c.beyond_chance]
-        for direction, changes in (("worse", pair.worse), ("better", pair.better))
+        for direction, changes in ((down, pair.worse), (up, pair.better))
         for c in changes[:MOST_TASKS]
     ]
     rest = "; --json and --html list them all" * (max(len(pair.worse), len(pair.better)) > MOST_TASKS)
-    note = f"{counted(len(pair.worse), 'task')} got worse, and {len(pair.better):,} better{rest}."
+    verb = "scored" if pair.obstacles else "got"
+    note = f"{counted(len(pair.worse), 'task')} {verb} {down}, and {len(pair.better):,} {up}{rest}."
     return Section("", ["", "task", pair.baseline, pair.run, ""], rows, [note], (0, 1, 4))

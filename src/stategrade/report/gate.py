@@ -3,18 +3,24 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
+from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.phrases import some
-from stategrade.report.comparison import equally_deep, pairing, shared_tasks
+from stategrade.core.phrases import counted, some
+from stategrade.core.prices import PriceTable
+from stategrade.report.baseline import against_baseline
+from stategrade.report.comparison import equally_deep, shared_tasks
 from stategrade.report.mismatches import mismatches
-from stategrade.report.notices import progress_text
-from stategrade.report.requirements import Requirement
-from stategrade.report.results import Results, TaskResults
+from stategrade.report.notices import progress_text, tasks_among
+from stategrade.report.requirements import Requirement, parse_requirement
+from stategrade.report.results import Results, TaskResults, read_results
 from stategrade.report.scorecard import Scorecard, domain_of, scorecard_of
-from stategrade.report.wording import points, tally_text
+from stategrade.report.second_chances import as_failures, second_chances
+from stategrade.report.wording import printable, tally_text
+from stategrade.store.reader import RunReader, reading
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +32,9 @@ class Outcome:
     requirement: str
     met: bool
     detail: str
-    tasks: dict[str, str | None]  # for a requirement on each task: why that task does not meet it, or None
+    # For a requirement on each task: why that task does not meet it, or None.
+    tasks: dict[str, str | None] = field(default_factory=dict)
+    limits_failures: bool = False  # false for a rule on cost or time, which a task that always fails can meet
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,28 +43,128 @@ class Gate:
     outcomes: list[Outcome]
 
 
-def gate(results: Results, card: Scorecard, requirements: Sequence[Requirement], baseline: Results | None) -> Gate:
-    outcomes = [Outcome("the run is complete", card.complete, progress_text(card), {})]
-    outcomes += [_outcome(requirement, results, baseline) for requirement in requirements]
-    if baseline is not None:
-        for warning in mismatches({BASELINE: baseline, RUN: results}):
-            logger.warning("%s", warning)
-        if all(requirement.baseline_factor is None for requirement in requirements):
-            outcomes.append(_no_worse(results, baseline))
+def gate(
+    run: RunReader,
+    results: Results,
+    requirements: Sequence[Requirement],
+    baseline_path: Path | None,
+    prices: PriceTable | None = None,
+) -> Gate:
+    """Check every requirement. Raise `BadInput` if nothing fails but the baseline cannot decide."""
+    baseline = None if baseline_path is None else _read_baseline(baseline_path, run.path, results, prices)
+    repeated = second_chances(run, results)
+    planned = _planned(results)
+    lost = [task for task in _planned(baseline) if task not in planned] if baseline else []
+    outcomes = [_completeness(results, lost, repeated)]
+    results = as_failures(results, repeated)
+    if baseline is None:
+        return _gate_of([*outcomes, *(_outcome(requirement, results, None) for requirement in requirements)])
+
+    before, after = _graded(baseline), _graded(results)
+    pairs = [(before[task], after[task]) for task in before if task in after]
+    outcomes += [_outcome(rule, results, baseline) for rule in requirements if pairs or rule.baseline_factor is None]
+    if problems := _baseline_problems(results, baseline):
+        outcomes.append(Outcome("the baseline is comparable", False, "\n".join(problems)))
+    elif pairs and not lost and not any(requirement.replaces_baseline_test for requirement in requirements):
+        test = against_baseline(pairs)
+        if test.result == "unknown" and all(outcome.met for outcome in outcomes):
+            raise BadInput(f"--baseline {baseline_path} cannot decide: {test.detail}")
+        new = [f"{name} ({tally_text(task.tally)})" for name, task in after.items() if name not in before]
+        detail = test.detail + f"\nnew, and so not compared: {some(new)}" * bool(new)
+        outcomes.append(Outcome("no worse than the baseline, beyond chance", test.result == "no worse", detail))
+    return _gate_of(outcomes)
+
+
+def assert_gate(path: Path, rules: Sequence[str], baseline_path: Path | None, prices: PriceTable) -> None:
+    """Raise `AssertionError` with what is not met, unless the gate passes."""
+    if not rules and baseline_path is None:
+        raise BadInput("a gate needs a rule, such as 'pass^20>=0.9', or a baseline")
+    with reading(path) as run:
+        result = gate(run, read_results(run, prices), list(map(parse_requirement, rules)), baseline_path, prices)
+    if not result.passed:
+        lines = [f"{'met' if o.met else 'NOT MET'}: {o.requirement}: {o.detail}" for o in result.outcomes]
+        raise AssertionError(printable("\n".join([f"{path} fails the gate", *lines])))
+
+
+def _gate_of(outcomes: list[Outcome]) -> Gate:
     return Gate(all(outcome.met for outcome in outcomes), outcomes)
 
 
-def _no_worse(results: Results, baseline: Results) -> Outcome:
-    pair = pairing({BASELINE: baseline, RUN: results})
-    worse = [f"{name} {points(m.difference)}" for name, m in pair.measures.items() if m.verdict == "worse"]
-    worse += [
-        f"{c.task} went from {tally_text(c.baseline)} to {tally_text(c.run)}" for c in pair.worse if c.beyond_chance
-    ]
-    return Outcome("no worse than the baseline, beyond chance", not worse, "; ".join(worse) or pair.verdict, {})
+def _graded(results: Results) -> dict[str, TaskResults]:
+    return {task.info.id: task for task in results.tasks if task.graded}
+
+
+def _planned(results: Results) -> dict[str, TaskResults]:
+    return {task.info.id: task for task in results.tasks if task.info.planned or task.attempts}
+
+
+def _read_baseline(path: Path, run_path: Path, results: Results, prices: PriceTable | None) -> Results:
+    with reading(path) as opened:
+        baseline = read_results(opened, prices)
+        if path.samefile(run_path) or _is_copy(results, baseline):
+            raise BadInput(
+                f"--baseline {path} holds the same attempts as {run_path}, so it could never fail the gate; "
+                "name a run of the earlier agent, and give each run an --out of its own"
+            )
+        return as_failures(baseline, second_chances(opened, baseline))
+
+
+def _is_copy(first: Results, second: Results) -> bool:
+    """Recognise one run in two files, also after one of them was resumed or regraded."""
+    ours, theirs = (
+        {(a.task, a.number): a.seconds for task in run.tasks for a in task.graded} for run in (first, second)
+    )
+    shared = ours.keys() & theirs.keys()
+    same_start = (first.info.started, first.info.agent) == (second.info.started, second.info.agent)
+    return same_start and bool(shared) and all(ours[slot] and ours[slot] == theirs[slot] for slot in shared)
+
+
+def _completeness(results: Results, lost: Sequence[str], repeated: Sequence[Attempt]) -> Outcome:
+    """Require every planned attempt and every task of the baseline, and say what else limits the gate's meaning."""
+    card = scorecard_of(results.info, results.tasks)
+    lines, is_partial = [progress_text(card)], card.tasks < (card.suite_tasks or 0)
+    if lost:
+        lines.append(
+            f"the baseline has {counted(len(lost), 'task')} that this run lacks: {some(lost)}. "
+            "Run every task that it has, or make a new baseline"
+        )
+    elif is_partial:
+        lines.append(f"the gate covers only {tasks_among(card.tasks, card.suite_tasks)}")
+    if card.scripted:
+        lines.append("the agent is scripted")
+    if card.state_only and any(task.info.needs_judge for task in results.tasks):
+        lines.append("rubrics were left out by --state-only")
+    if repeated:
+        causes = some(list(dict.fromkeys(attempt.error.party for attempt in repeated if attempt.error)))
+        lines.append(
+            f"counted as failed below: {counted(len(repeated), 'attempt')} that passed only when made again, after an "
+            f"error ({causes}) that the agent may have caused. Mend the cause, and run with a new --out"
+        )
+    name = "the chosen tasks are complete" if is_partial and not lost else "the run is complete"
+    return Outcome(name, card.complete and not lost, "\n".join(lines))
+
+
+def _baseline_problems(results: Results, baseline: Results) -> list[str]:
+    """List what would let a broken agent pass against this baseline. Other differences are logged as warnings."""
+    by_remedy = defaultdict(list)
+    for mismatch in mismatches({BASELINE: baseline, RUN: results}):
+        if mismatch.prevents == "nothing":
+            logger.warning("%s", mismatch.text)
+        else:
+            by_remedy[mismatch.remedy].append(mismatch.text)
+    if results.info.scripted and not baseline.info.scripted:
+        by_remedy["Run the agent itself."].append(f"{results.info.agent} is scripted, and the baseline's agent is not")
+    planned, graded = _planned(baseline), _graded(baseline)
+    if ungraded := [task for task in planned if task not in graded]:
+        by_remedy["Resume the baseline."].append(f"it has no graded attempt at {some(ungraded)}")
+    unchosen = [task for task in _planned(results) if task not in planned]
+    if unchosen and len(baseline.tasks) < (baseline.info.suite_tasks or 0):
+        by_remedy["Give both runs the same tasks."].append(f"it covers a part of its suite, without {some(unchosen)}")
+    return [f"{'; '.join(texts)}. {remedy}" for remedy, texts in by_remedy.items()]
 
 
 def _outcome(requirement: Requirement, results: Results, baseline: Results | None) -> Outcome:
-    tasks = [task for task in results.tasks if task.info.planned or task.attempts]
+    tasks = list(_planned(results).values())
     earlier: dict[str, TaskResults] = {}
     if requirement.baseline_factor is not None:
         if baseline is None:
@@ -72,11 +180,12 @@ def _outcome(requirement: Requirement, results: Results, baseline: Results | Non
         old = scorecard_of(baseline.info, [earlier[task.info.id] for task in group]) if baseline and earlier else None
         verdicts[name] = _verdict(requirement, card, old)
     if requirement.scope is None:
-        return Outcome(requirement.text, *verdicts[""], {})
+        return Outcome(requirement.text, *verdicts[""], limits_failures=requirement.limits_failures)
     kind = requirement.scope[0]
     short = [f"{name}: {detail}" for name, (met, detail) in verdicts.items() if not met]
     per_task = {name: None if met else detail for name, (met, detail) in verdicts.items()} if kind == "task" else {}
-    return Outcome(requirement.text, not short, "\n".join(short) or f"holds for {some(list(verdicts))}", per_task)
+    detail = "\n".join(short) or f"holds for {some(list(verdicts))}"
+    return Outcome(requirement.text, not short, detail, per_task, requirement.limits_failures)
 
 
 def _verdict(requirement: Requirement, card: Scorecard, old: Scorecard | None) -> tuple[bool, str]:

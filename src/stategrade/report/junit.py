@@ -38,13 +38,14 @@ def junit(results: Results, card: Scorecard, gate: Gate | None) -> str:
 
 
 def _describe(case: Element, task: TaskResults, gate: Gate | None) -> None:
-    """A task has to pass every time, unless a requirement on each task sets another bar."""
-    bars = [outcome.tasks[task.info.id] for outcome in gate.outcomes if task.info.id in outcome.tasks] if gate else []
+    """Fail a task that did not pass every time, unless a requirement on its passes sets another bar."""
+    rules = [outcome for outcome in gate.outcomes if task.info.id in outcome.tasks] if gate else []
+    bars = [rule.tasks[task.info.id] for rule in rules]
     score = f"{tally_text(task.tally)} passed"
     problems = "\n".join(shared_problems(task.attempts))
     if not task.info.planned and not task.attempts:
         _add(case, "skipped", message="the agent skipped it")
-    elif task.failures and (not bars or any(bars)):
+    elif task.failures and (any(bars) or not any(rule.limits_failures for rule in rules)):
         _add(case, "failure", problems, message="; ".join(filter(None, [score, *bars])))
     elif not task.complete:
         _add(case, "error", problems, message=f"{len(task.graded)} of {task.info.planned} attempts were graded")

@@ -16,6 +16,7 @@ _FORM = re.compile(
 )
 _CURVE = re.compile(r"pass(?P<curve>[@^])(?P<k>k|[1-9]\d{0,8})")
 _CURVES = {"@": "pass_at", "^": "pass_all"}
+_PASS_AT_1 = (["pass_at", "1"], ["pass_all", "1"])
 _END_OF_INTERVAL = re.compile(r"(?P<figure>pass[@^]\w+|retention)\.(?P<end>low|high)")
 _OPERATORS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -37,6 +38,17 @@ class Requirement:
     operator: str
     offset: float
     baseline_factor: float | None  # the bound is the baseline's figure times this, plus the offset
+
+    @property
+    def limits_failures(self) -> bool:
+        """Return whether the rule is about passing, as opposed to cost, time or the like."""
+        return self.figure.startswith(("pass", "always", "never"))
+
+    @property
+    def replaces_baseline_test(self) -> bool:
+        """Return whether the rule sets its own tolerance for a drop in passes, over all of the tasks."""
+        covers_all = self.scope in (None, ("task", "*"), ("domain", "*"))
+        return self.baseline_factor is not None and self.limits_failures and covers_all
 
     def bound(self, baseline: float | None) -> float | None:
         if self.baseline_factor is None:
@@ -62,6 +74,9 @@ class Requirement:
         if isinstance(value, dict | list | str):
             inside = f"; choose from {', '.join(f'{self.figure}.{key}' for key in value)}"
             raise BadInput(f"--require {self.text}: {self.figure} is not a number{inside * isinstance(value, dict)}")
+        if value is not None and card.stop_at_first_failure and path in _PASS_AT_1:
+            # The scorecard's figure comes from first attempts alone, and would hide every later failure.
+            return min(float(value), sum(task.passes for task in card.per_task.values()) / card.attempts)
         return None if value is None else float(value)
 
     def _path(self, k: int) -> list[Any]:

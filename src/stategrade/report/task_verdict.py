@@ -1,6 +1,7 @@
 """Why a run of one task misses a bar of so many passes, for a test runner to print."""
 
 import shlex
+from math import ceil
 from pathlib import Path
 
 from stategrade.core.phrases import counted
@@ -9,10 +10,12 @@ from stategrade.report.wording import agent_label, printable, shared_problems
 from stategrade.store.reader import reading
 
 
-def shortfall(path: Path, needed: int) -> str | None:
+def shortfall(path: Path, needed: int, out_of: int) -> str | None:
+    """Explain why the task misses the bar, or return None if it meets it."""
     with reading(path) as run:
         results = read_results(run)
     (task,) = results.tasks
+    needed = max(needed, ceil(needed * task.info.planned / out_of))  # a replay makes as many attempts as its file has
     if task.complete and task.tally.passes >= needed:
         return None
     agent = agent_label(results.info.agent, results.info.scripted)

@@ -31,6 +31,7 @@ def comparison_html(comparison: Comparison, runs: Mapping[str, Results], notes: 
         ],
         curves={curve: charts.compared_curves(comparison.runs, curve, comparison.k) for curve in charts.CURVES},
         cost_chart=charts.cost_chart(comparison.runs, comparison.frontier),
+        directions=comparison_page.directions,
         cost_caveat=COST_CAVEAT,
         price_hint=comparison_page.price_hint(comparison),
     )

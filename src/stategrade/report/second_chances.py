@@ -1,0 +1,46 @@
+"""Finds attempts that passed only after a resume replaced an error that the agent may have caused.
+
+An outage strikes good and bad attempts alike, so making those again is fair. But a bad call can crash a tool, a wrong
+record can crash a check, and a scripted user's doubt matters only if changes are missing. Repeating those until they
+pass would hide the agent's failures.
+"""
+
+import re
+from dataclasses import replace
+
+from stategrade.core.attempt import Attempt
+from stategrade.report.results import Results, TaskResults
+from stategrade.store.reader import RunReader
+from stategrade.store.records import RunInfo
+
+_TOOL_BROKE = re.compile(r"the tool \S+ (crashed|returned more)")
+
+
+def second_chances(run: RunReader, results: Results) -> list[Attempt]:
+    """Return the replaced errors that the agent may have caused, one for each attempt that now counts as passed."""
+    passed = {(a.task, a.number): a for task in results.tasks for a in task.attempts if a.status == "passed"}
+    errors = {}
+    for old in run.replaced():
+        if (new := passed.get((old.task, old.number))) and _may_be_the_agents(old, results.info):
+            was_regraded = results.info.regraded and old.span and old.seconds == new.seconds
+            if not was_regraded:
+                errors[old.task, old.number] = old
+    return list(errors.values())
+
+
+def as_failures(results: Results, errors: list[Attempt]) -> Results:
+    """Return the results with the attempts that replaced these errors counted as failed."""
+    slots = {(error.task, error.number) for error in errors}
+
+    def strict(task: TaskResults) -> TaskResults:
+        attempts = [replace(a, status="failed") if (a.task, a.number) in slots else a for a in task.attempts]
+        return TaskResults.of(task.info, attempts, task.stopped_early)
+
+    return replace(results, tasks=list(map(strict, results.tasks)))
+
+
+def _may_be_the_agents(attempt: Attempt, info: RunInfo) -> bool:
+    if attempt.error is None:
+        return False
+    party, message = attempt.error.party, attempt.error.message
+    return party == "task" or (party == "user" and info.user == "scripted") or bool(_TOOL_BROKE.match(message))
