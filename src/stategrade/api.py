@@ -48,6 +48,18 @@ class Run:
         """What `stategrade report --json` prints."""
         return read_scorecard(self.path, price_table(prices)).as_json()
 
+    def require(
+        self,
+        *rules: str,
+        baseline: "Run | str | os.PathLike[str] | None" = None,
+        prices: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Raise `AssertionError` unless the run passes the gate of `stategrade report --require … --baseline …`."""
+        from stategrade.report.gate import assert_gate
+
+        earlier = baseline.path if isinstance(baseline, Run) else None if baseline is None else Path(baseline)
+        assert_gate(self.path, rules, earlier, price_table(prices))
+
     def attempts(self, task: str | None = None) -> Iterator[Attempt]:
         """Raises `BadInput` for a task that the run does not have, so that a misspelt one is not an empty pass."""
         with reading(self.path) as run:

@@ -71,7 +71,7 @@ class TaskTest(pytest.Item):
             run = self._attempts()
         except stategrade.BadInput as problem:
             raise pytest.fail.Exception(str(problem), pytrace=False) from None
-        if words := shortfall(run.path, needed=self.config.stash[_BAR][0]):
+        if words := shortfall(run.path, *self.config.stash[_BAR]):
             pytest.fail(words, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, None, str]:
