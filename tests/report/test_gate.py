@@ -180,7 +180,8 @@ def test_an_error_that_the_agent_may_have_caused_is_not_cleared_by_resuming(part
     assert required("a.run", "pass@1>=0.5").code == 0
 
 
-def test_a_call_that_crashed_a_tool_is_not_cleared_by_resuming():
+@pytest.fixture
+def splitting():
     Path("s/tasks").mkdir(parents=True)
     Path("s/suite.yaml").write_text("database: d.sql\ntools: tools.py\n")
     Path("s/d.sql").write_text("create table shares (id integer primary key, cents integer);")
@@ -189,12 +190,31 @@ def test_a_call_that_crashed_a_tool_is_not_cleared_by_resuming():
         "from stategrade import Database, tool\n@tool\ndef split(db: Database, ways: int) -> dict:\n"
         "    'Split the bill.'\n    return db.insert('shares', cents=100 // ways)\n"
     )
-    ways = iter([0, 2])
 
-    def agent(episode):
-        episode.call("split", {"ways": next(ways)})
-        return "Done."
+    def agent_for(*choices):
+        ways = iter(choices)
 
+        def agent(episode):
+            episode.call("split", {"ways": next(ways)})
+            return "Done."
+
+        return agent
+
+    return agent_for
+
+
+def test_an_error_that_a_regrade_settled_counts_as_graded(splitting):
+    Path("s/suite.yaml").write_text("database: d.sql\ntools: tools.py\nchecks: checks.py\ninvariants: [sane]")
+    Path("s/checks.py").write_text("def sane(evidence):\n    return 1 / 0\n")
+    assert stategrade.run("s", splitting(2), k=1, out="a.run").report()["errors"] == 1
+    Path("s/checks.py").write_text("def sane(evidence):\n    return True\n")
+    cli("regrade", "a.run")
+
+    assert required("a.run", "pass@1=1").code == 0
+
+
+def test_a_call_that_crashed_a_tool_is_not_cleared_by_resuming(splitting):
+    agent = splitting(0, 2)
     first = stategrade.run("s", agent, k=1, out="a.run").report()
     run = stategrade.run("s", agent, k=1, out="a.run")
 

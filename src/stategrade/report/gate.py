@@ -11,7 +11,6 @@ from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.phrases import counted, some
 from stategrade.core.prices import PriceTable
-from stategrade.report.baseline import against_baseline
 from stategrade.report.comparison import equally_deep, shared_tasks
 from stategrade.report.mismatches import mismatches
 from stategrade.report.notices import progress_text, tasks_among
@@ -66,6 +65,8 @@ def gate(
     if problems := _baseline_problems(results, baseline):
         outcomes.append(Outcome("the baseline is comparable", False, "\n".join(problems)))
     elif pairs and not lost and not any(requirement.replaces_baseline_test for requirement in requirements):
+        from stategrade.report.baseline import against_baseline  # imports scipy, which a plain report can do without
+
         test = against_baseline(pairs)
         if test.result == "unknown" and all(outcome.met for outcome in outcomes):
             raise BadInput(f"--baseline {baseline_path} cannot decide: {test.detail}")
@@ -116,7 +117,7 @@ def _is_copy(first: Results, second: Results) -> bool:
     )
     shared = ours.keys() & theirs.keys()
     same_start = (first.info.started, first.info.agent) == (second.info.started, second.info.agent)
-    return same_start and bool(shared) and all(ours[slot] and ours[slot] == theirs[slot] for slot in shared)
+    return same_start and any(ours[slot] for slot in shared) and all(ours[slot] == theirs[slot] for slot in shared)
 
 
 def _completeness(results: Results, lost: Sequence[str], repeated: Sequence[Attempt]) -> Outcome:
@@ -134,6 +135,8 @@ def _completeness(results: Results, lost: Sequence[str], repeated: Sequence[Atte
         lines.append("the agent is scripted")
     if card.state_only and any(task.info.needs_judge for task in results.tasks):
         lines.append("rubrics were left out by --state-only")
+    if replaced := sum(card.replaced_errors.values()):
+        lines.append(f"{counted(replaced, 'earlier error')} since replaced")
     if repeated:
         causes = some(list(dict.fromkeys(attempt.error.party for attempt in repeated if attempt.error)))
         lines.append(

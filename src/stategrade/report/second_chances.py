@@ -34,7 +34,7 @@ def as_failures(results: Results, errors: list[Attempt]) -> Results:
 
     def strict(task: TaskResults) -> TaskResults:
         attempts = [replace(a, status="failed") if (a.task, a.number) in slots else a for a in task.attempts]
-        return TaskResults.of(task.info, attempts, task.stopped_early)
+        return TaskResults.of(task.info, attempts, task.stopped_early, task.replaced_errors)
 
     return replace(results, tasks=list(map(strict, results.tasks)))
 
