@@ -105,7 +105,7 @@ def _different_settings(role: str, first: RunInfo, second: RunInfo) -> list[str]
 
 def _changed_parts(two: Mapping[str, Results]) -> Iterator[Mismatch]:
     (name, first), (_, second) = two.items()
-    for part, digest in first.info.identity.items() if first.info.suite == second.info.suite else ():
+    for part, digest in first.info.identity.items():
         if part.startswith("suite's ") and second.info.identity.get(part, digest) != digest:
             text = f"the {part} changed"
             yield Mismatch(text, "gates", _regrade_remedy(name)) if part == "suite's checks" else Mismatch(text)
