@@ -1,0 +1,93 @@
+"""Masks the secrets in what a suite's code, an agent or a logger prints in this process."""
+
+import logging
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TextIO
+
+from stategrade.core.secrets import mask, mask_log
+
+_LONGEST_HELD = 2**16  # characters
+
+
+class MaskedStream:
+    """Holds a line back until it ends or is flushed, since a secret may be written in pieces."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.unmasked, self._held, self._size = stream, list[str](), 0
+        self._lock = threading.RLock()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unmasked, name)
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            lines, newline, rest = text.rpartition("\n")
+            if newline:
+                self._release(lines + newline)
+            self._held.append(rest)
+            self._size += len(rest)
+            if self._size > _LONGEST_HELD:
+                self._release()
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def flush(self) -> None:
+        with self._lock:
+            self._release()
+        self.unmasked.flush()
+
+    def _release(self, end: str = "") -> None:
+        text, self._held, self._size = "".join(self._held) + end, [], 0
+        if text:
+            self.unmasked.write(mask_log(text))
+
+
+def unmasked(stream: TextIO) -> TextIO:
+    """Return the stream behind a masked one, for text that is masked already."""
+    return stream.unmasked if isinstance(stream, MaskedStream) else stream
+
+
+@contextmanager
+def masking_standard_error() -> Iterator[None]:
+    """Mask `sys.stderr`, and the log handlers that were given it earlier."""
+    original = sys.stderr
+    if original is None or isinstance(original, MaskedStream):
+        yield
+        return
+    sys.stderr = stream = MaskedStream(original)
+    _move_handlers(original, stream)
+    try:
+        yield
+    finally:
+        stream.flush()
+        _move_handlers(stream, original)
+        if sys.stderr is stream:
+            sys.stderr = original
+
+
+def _move_handlers(old: Any, new: Any) -> None:
+    for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+        for handler in getattr(logger, "handlers", ()):
+            if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is old:
+                handler.setStream(new)
+
+
+@cache
+def mask_own_log_records() -> None:
+    """Mask stategrade's log records, whichever handlers the program has. A filter would miss the child loggers."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_masked(*arguments: Any, **named: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **named)
+        if (record.name or "").partition(".")[0] == "stategrade":
+            record.msg, record.args = mask(record.getMessage()), ()
+        return record
+
+    logging.setLogRecordFactory(make_masked)

@@ -1,0 +1,101 @@
+import base64
+import json
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stategrade.core.masking import masked
+from stategrade.core.secrets import is_secret_variable, mask, mask_log, remember
+
+RANDOM = "MadeUp7x" * 4
+UUID, COMMIT = "3f2b8c1e-9d4a-4e6b-8a7c-1b2c3d4e5f60", "9fceb02d0ae598e95dc970b74767f19372d61af8"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(prefix + RANDOM for prefix in ("sk-proj-", "sk_live_", "ghp_", "xoxb-", "AIza", "$2b$12$", "Bearer ")),
+        f"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.{RANDOM}",
+        f"-----BEGIN RSA {'PRIVATE'} KEY-----\n{RANDOM}\n{RANDOM}\n-----END RSA PRIVATE KEY-----",
+        "redis://:MadeUp@cache:6379/0",
+        f"https://pay.invalid/void?key={RANDOM}&id=7",
+        "{'X-Api-Key': 'MadeUp'}",
+        "update users set password = 'MadeUp' where id = 1",
+        "Your new password is **MadeUp7**.",
+        "host=db password=MadeUp user=me",
+    ],
+)
+def test_a_secret_is_known_by_its_shape(text):
+    assert "MadeUp" not in mask(f"before {text} after")
+    assert mask(f"before {text} after").endswith(" after")
+
+
+@pytest.mark.parametrize("name", ["DB_PW", "API_KEY_2", "PGPASSWORD", "stripeSecretKey", "GITHUB_TOKEN", "SMTP_PASS"])
+def test_a_variable_is_masked_in_its_usual_encodings(monkeypatch, name):
+    monkeypatch.setenv(name, value := 'p@ss/w"rd é9')
+    basic = base64.b64encode(f"me:{value}".encode()).decode()
+    for spelt in (value, quote(value, ""), json.dumps(value)[1:-1], base64.b64encode(value.encode()).decode()):
+        assert mask(f"got {spelt}").rstrip("=") == "got ***"
+    assert mask(f"Basic {basic}") == "Basic ***"
+    assert is_secret_variable(name, value)
+
+
+def test_ordinary_values_stay(monkeypatch):
+    variables = {"MAX_TOKENS": "4096", "SORT_KEY": "created_at", "KEYBOARD": "dvorak-2", "PWD": "/home/ann/shop1"}
+    paths = {"API_KEY_FILE": "/run/keys/api1", "GOOGLE_APPLICATION_CREDENTIALS": "/etc/gcp1.json", "USE_AUTH": "true"}
+    for name, value in (variables | paths).items():
+        monkeypatch.setenv(name, value)
+    record = {
+        "id": UUID,
+        "order": "ORD-2026-000123",
+        "charge": "ch_3MmlLrLkdIwHu7ix0snN0B15",
+        "commit": COMMIT,
+        "idempotency_key": UUID,
+        "sort_key": "a1b2c3d4e5f6g7",
+        "key": "PROJ-1234567890",
+        "next_page_token": RANDOM,
+        "input_tokens": 4096,
+        "token_count": 812,
+        "token": "USDC",
+        "password_changed_at": "2026-03-02T09:00:00Z",
+        "has_password": 1,
+        "api_key_id": UUID,
+        "boarding_pass": "BP-12345",
+        "sku": "sk-1234",
+        "password": None,
+        "schema": {"password": {"type": "string", "description": "The new one."}},
+        "text": "Your password is incorrect. Password: must be long. A bearer instrument, Basic economy, **** 4242.",
+        "log": " ".join(f"{name}={value}" for name, value in (variables | paths).items()),
+    }
+    assert masked(record) == record
+    assert mask_log(json.dumps(record)) == json.dumps(record)
+    assert not [name for name, value in variables.items() if is_secret_variable(name, value)]
+
+
+def test_fields_are_masked_at_any_depth_and_json_keeps_its_layout():
+    cell = '{"n": 1.10,  "db": {"password": "a\\"b", "pin": 4821}, "s": {"name": "pw", "value": "t0"}}'
+    assert masked({"said": "It is 4821-x or hunter2!", "config": cell, "new_password": "hunter2"}) == {
+        "said": "It is 4821-x or ***[4]!",
+        "config": '{"n": 1.10,  "db": {"password": "***", "pin": "***[2]"}, "s": {"name": "pw", "value": "***[3]"}}',
+        "new_password": "***[4]",
+    }
+
+
+def test_each_of_many_values_is_found():
+    remember(values := [f"made_up_{n:05}" for n in range(500)])
+    assert mask(",".join(values)) == ",".join(["***"] * 500)
+
+
+PIECES = st.lists(st.sampled_from([*'"\\\n*:, é', "password=", "Bearer ", RANDOM, "12345678", "://a:b@"])).map("".join)
+NAMES = st.sampled_from(["password", "token", "note"])
+
+
+@given(
+    st.recursive(
+        PIECES | st.just(12345678), lambda inner: st.lists(inner) | st.dictionaries(NAMES, inner), max_leaves=8
+    )
+)
+def test_masked_json_is_json(value):
+    assert len(json.loads(masked(json.dumps([value, {"password": "12345678"}])))) == 2
