@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from stategrade.core.secrets import Secrets
 from support.provider import Provider
 
 pytest_plugins = ["pytester"]
@@ -35,6 +36,12 @@ def _stay_on_the_machine(monkeypatch, tmp_path):
     monkeypatch.setenv("STATEGRADE_TYPESENSE", "embedded")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _forget_secrets(monkeypatch):
+    """A process remembers secrets for good, and one test's password may be another's data."""
+    monkeypatch.setattr("stategrade.core.secrets._remembered", Secrets())
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from stategrade.core.attempt import Attempt
 from stategrade.core.blocking import blocking
 from stategrade.core.errors import BadInput, unknown
+from stategrade.core.masked_output import mask_own_log_records
 from stategrade.core.protocols import Suite
 from stategrade.core.recipe import Recipe
 from stategrade.episode.episode import Agent
@@ -25,6 +26,8 @@ from stategrade.suites.formats import parse_instant
 from stategrade.suites.loader import SUITE_FILES, load_suite
 from stategrade.suites.task_sets import Wanted
 from stategrade.thinkingbox.dataset import Dataset, find_dataset
+
+mask_own_log_records()
 
 WORLDS = Path(__file__).parent / "worlds"
 PRACTICE_WORLD = "kiosk"  # small enough to train on with a CPU

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,16 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.name in ("suite.yaml", "suite.yml") and _option(parent.config, "agent"):
         return SuiteFile.from_parent(parent, path=file_path)
     return None
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    """Mask what pytest captured of an agent's output and logs."""
+    report = (yield).get_result()
+    if isinstance(item, TaskTest):
+        from stategrade.core.secrets import mask_log
+
+        report.sections = [(title, mask_log(text)) for title, text in report.sections]
 
 
 class SuiteFile(pytest.File):

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from own_agent.playing import attempt, command
 
-from stategrade.agents.redaction import public_name
-from stategrade.core.redaction import Secrets, url_passwords
+from stategrade.core.secrets import Secrets, public_name, url_passwords
 from support.command import cli
 from support.suites import LIBRARY
 
@@ -66,5 +65,5 @@ def test_a_name_keeps_all_but_its_secrets(line, name):
 
 def test_a_password_that_is_a_word_leaves_what_the_agent_says_alone():
     secrets = Secrets(url_passwords("postgresql://me:shop@db/x"))
-    assert secrets.hide_in_speech("The shop is at me:shop@db") == "The shop is at me:***@db"
+    assert secrets.withhold("The shop is at me:shop@db") == "The shop is at me:***@db"
     assert secrets.hide("password shop refused in workshop.py") == "password *** refused in workshop.py"

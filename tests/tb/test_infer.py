@@ -198,6 +198,20 @@ def test_dumped_tests_run_without_their_dataset_and_without_an_agent(provider):
 
 
 @pytest.mark.slow
+def test_a_result_holds_no_secret_and_its_masks_decide_no_verdict(provider, monkeypatch):
+    monkeypatch.setenv("DB_PW", "s3cret-of-the-shop")
+    write_config(provider)
+    provider.script("agent", REPAIR, "Sorry, s3cret-of-the-shop. <DONE>")
+    provider.script("judge", "Yes", "No")
+    done = cli(*command(CHAIN, out="one.yaml"), "--dump", "testcontext,raw", "-v")
+    assert "Sorry, ***." in done.out
+    assert "s3cret" not in done.out + done.err + Path("one.yaml").read_text()
+
+    again = cli("tb", "run-test", "-c", "config.yaml", "-d", CHECKOUT / "dataset", "-r", "one.yaml", "--update")
+    assert (again.code, "masked" in again.err) == (2, True)
+
+
+@pytest.mark.slow
 def test_run_test_grades_a_stored_result_by_the_test_as_it_is_now(provider):
     dataset = shutil.copytree(CHECKOUT, Path("checkout").resolve()) / "dataset"
     write_config(provider)

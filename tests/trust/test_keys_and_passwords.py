@@ -9,7 +9,7 @@ from own_agent.test_secrets import stored
 from serving.test_connection import CHECKOUT
 
 import stategrade
-from stategrade.core.keys import without_keys
+from stategrade.core.secrets import mask
 from stategrade.sandbox.processes import environment_without_secrets
 from support.backends import server, suite_with
 from support.command import cli, start
@@ -113,7 +113,7 @@ def test_a_key_that_a_suites_code_lets_slip_reaches_no_agent_file_or_report(secr
     shown = [cli(*arguments) for arguments in READERS]
 
     assert heard == ["key: ***"] * 2
-    assert (first.findings[0].actual, "refused ***" in second.error.message) == ({"word": "***"}, True)
+    assert (first.findings[0].actual, "refused ***" in repr(second)) == ({"word": "***[1]"}, True)
     assert {result.code for result in shown} == {0}
     texts = [stored("a.run"), *(Path(f"a.{end}").read_text() for end in ("html", "xml", "md"))]
     assert "s3cret" not in "".join([*texts, *(result.out + result.err for result in shown)])
@@ -133,4 +133,4 @@ def test_a_stand_in_for_a_key_leaves_the_data_alone(monkeypatch, stand_in):
 
     (made,) = replay(make_suite("create table t (word text);", task), [insert])
 
-    assert (made.status, made.changes[0].after, without_keys(stand_in)) == ("passed", {"word": stand_in}, stand_in)
+    assert (made.status, made.changes[0].after, mask(stand_in)) == ("passed", {"word": stand_in}, stand_in)

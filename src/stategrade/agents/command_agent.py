@@ -15,12 +15,12 @@ from stategrade.agents.inputs.watching import variables_for_command
 from stategrade.agents.outages import TEMPORARY_FAILURE, declared_outage, outage_in_output
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.process import Process, Tail, started
-from stategrade.agents.redaction import labelled_secrets, public_name, without_labelled_secrets
 from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Silence, Supervisor
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest, read_bytes
 from stategrade.core.limits import LONGEST_REPLY, in_mib
+from stategrade.core.secrets import public_name, remember_command, remember_env_files, without_labelled_secrets
 from stategrade.sandbox.processes import loopback_without_proxy
 from stategrade.sandbox.server_config import usual_variables
 
@@ -36,7 +36,9 @@ class CommandAgent(OwnPlayer):
 
     def __init__(self, command: str, settings: OwnSettings) -> None:
         super().__init__(settings)
-        self.name, self.secrets = f"command:{public_name(command)}", list(labelled_secrets(command))
+        self.name = f"command:{public_name(command)}"
+        remember_command(command)
+        remember_env_files(*(folder for word in _words(command) for folder in (Path(word), Path(word).parent)))
         if os.name != "posix":
             raise BadInput("command: agents need Linux or macOS; on Windows, use WSL, or the python: or http:// form")
         self._command, self._has_started = keeping_hooks(_with_variables(command)), False
@@ -114,10 +116,7 @@ class CommandAgent(OwnPlayer):
 
     def _script_digest(self, command: str) -> str | None:
         """Of the first script that the command names, so that a run is not resumed with an agent that was edited."""
-        try:
-            words = shlex.split(command)
-        except ValueError:  # the shell reads more than shlex does
-            return None
+        words = _words(command)
         script = next((word for word in words if _SCRIPT.fullmatch(word)), None)
         if script is not None and os.path.isfile(script):
             return digest(read_bytes(Path(script)))
@@ -175,6 +174,13 @@ def _with_variables(command: str) -> str:
         return token
 
     return re.sub(r"""\\[\\'"]|['"]|\{database_(?:url|path)\}""", rewrite, command)
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:  # the shell reads more than shlex does
+        return []
 
 
 def _last_words(errors: bytearray) -> bytes:

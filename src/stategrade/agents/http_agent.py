@@ -14,14 +14,12 @@ import httpx2
 
 from stategrade.agents.outages import UNAVAILABLE_STATUSES, declared_outage, outage_in_output
 from stategrade.agents.own import OwnPlayer, OwnSettings
-from stategrade.agents.redaction import labelled_secrets, public_name, without_labelled_secrets
 from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Supervisor
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.files import digest
-from stategrade.core.keys import read_key
 from stategrade.core.limits import LONGEST_REPLY, in_mib
-from stategrade.core.redaction import HIDDEN
+from stategrade.core.secrets import MASK, labelled_secrets, public_name, read_key, remember, without_labelled_secrets
 from stategrade.models.spec import without_credentials
 
 _SECONDS_TO_CONNECT = 10
@@ -41,14 +39,14 @@ class HttpAgent(OwnPlayer):
             raise BadInput(f"{self.name}: the agent's address needs a host, and a port from 1 to 65535")
         query = self._url.query.decode()
         self.fingerprint = digest([without_credentials(url), without_labelled_secrets(query)])
-        self.name += f"?{HIDDEN}" * bool(query)
-        self.secrets = [*labelled_secrets(url), *(pair for pair in query.split("&") if len(pair) >= _SHORTEST_SECRET)]
+        self.name += f"?{MASK}" * bool(query)
+        remember([*labelled_secrets(url), *(pair for pair in query.split("&") if len(pair) >= _SHORTEST_SECRET)])
         self._headers = {"Content-Type": "application/json"}
         if settings.api_key_env:
             if not re.fullmatch(r"[!-~]+", key := read_key(settings.api_key_env)):
                 raise BadInput(f"{self.name} needs a key, and the variable that `api_key_env` names holds none")
             self._headers["Authorization"] = f"Bearer {key}"
-            self.secrets.append(key)
+            remember([key])
         self._has_answered = False
 
     @asynccontextmanager

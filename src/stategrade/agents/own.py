@@ -3,13 +3,12 @@
 import asyncio
 import logging
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stategrade.agents.player import Player
-from stategrade.agents.redaction import environment_secrets
 from stategrade.agents.supervisor import AgentFailure, AttemptOver, Supervisor
 from stategrade.core.errors import BadInput, Fault, unknown
 from stategrade.core.task import Task
@@ -46,14 +45,12 @@ class OwnSettings(BaseModel):
 
 class OwnPlayer(Player):
     fingerprint = ""  # a digest of what tells two agents of one name apart
-    secrets: Sequence[str] = ()
     open_files = 10  # pipes or an event loop, both ends of its MCP connections, and its own clients
 
     def __init__(self, settings: OwnSettings) -> None:
         self._settings = settings
         self.may_be_copied = settings.listen is None
         self._gateway = Gateway(Address() if settings.listen is None else Address.parse(settings.listen))
-        self._known_secrets = list(environment_secrets())
         self._has_warned = False
 
     @property
@@ -81,7 +78,6 @@ class OwnPlayer(Player):
             self._gateway,
             timeout=self._settings.timeout,
             max_calls=self._settings.max_calls or CALLS_PER_TURN * task.limits.turns,
-            secrets=[*self._known_secrets, *self.secrets],
         )
         failure, interrupted = None, False
         try:

@@ -1,4 +1,4 @@
-"""Notes what each attempt of a Python agent writes to `sys.stderr`, which they all share. It is still shown."""
+"""Notes what each attempt of a Python agent writes to `sys.stderr`, which they all share. It is shown, masked."""
 
 import sys
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from stategrade.agents.process import Tail
 from stategrade.core.context_variables import setting
+from stategrade.core.masked_output import masking_standard_error
 
 # Threads and tasks inherit it from the attempt that starts them.
 attempts_errors = ContextVar[Tail | None]("attempts_errors", default=None)
@@ -33,16 +34,17 @@ def note_error(text: str) -> None:
 
 @contextmanager
 def watching_standard_error() -> Iterator[None]:
-    original = sys.stderr
-    if original is None or isinstance(original, _Tee):  # there is none, or another run is watching it
+    if sys.stderr is None or isinstance(sys.stderr, _Tee):  # there is none, or another run is watching it
         yield
         return
-    sys.stderr = tee = _Tee(original)
-    try:
-        yield
-    finally:
-        if sys.stderr is tee:
-            sys.stderr = original
+    with masking_standard_error():
+        shown = sys.stderr
+        sys.stderr = tee = _Tee(shown)
+        try:
+            yield
+        finally:
+            if sys.stderr is tee:
+                sys.stderr = shown
 
 
 def noting_errors(tail: Tail) -> AbstractContextManager[None]:

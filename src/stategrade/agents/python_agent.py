@@ -19,6 +19,7 @@ from stategrade.agents.supervisor import AgentFailure, Silence, Supervisor
 from stategrade.agents.threads import AgentLoop, Job, interrupt, stack_of, start_thread
 from stategrade.core.errors import BadInput, Fault, describe_crash
 from stategrade.core.files import digest
+from stategrade.core.secrets import remember_env_files
 
 _OURS = str(Path(__file__).parent)
 
@@ -34,6 +35,8 @@ class PythonAgent(OwnPlayer):
         self.name = name or f"python:{written.__module__}:{written.__qualname__}"
         _check(function, self.name)
         self.fingerprint = digest(source_of(module or written))
+        if file := getattr(inspect.getmodule(module or written), "__file__", None):
+            remember_env_files(*Path(file).parents[:2])
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self._shared: AgentLoop | None = None

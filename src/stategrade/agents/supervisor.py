@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from stategrade.agents.reported_usage import UNKNOWN, read_usage
@@ -10,7 +10,7 @@ from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import Note
 from stategrade.core.protocols import ToolResult
-from stategrade.core.redaction import HIDDEN, Secrets, url_passwords
+from stategrade.core.secrets import MASK, Secrets, url_passwords
 from stategrade.core.shortages import watch_for_shortage
 from stategrade.episode.episode import Episode
 from stategrade.episode.journal import Journal
@@ -43,11 +43,10 @@ class Supervisor:
         *,
         timeout: float,
         max_calls: int,
-        secrets: Iterable[str],
     ) -> None:
         self.episode, self.journal, self._gateway = episode, journal, gateway
         self.toolbox = Toolbox(episode.tools, self._call_for_gateway)
-        self.secrets = Secrets([*secrets, self.toolbox.secret, *url_passwords(episode.database_url or "")])
+        self.secrets = Secrets([self.toolbox.secret, *url_passwords(episode.database_url or "")])
         self.steps_taken = 0
         self._timeout, self._max_calls = timeout, max_calls
         self._under_way: set[asyncio.Task[Any]] = set()
@@ -72,13 +71,13 @@ class Supervisor:
             if self.journal.ending == "end_turn_tool":
                 return ToolResult("The conversation is over, so the tool did not run.", error=True)
             return await self.episode.call(
-                str(name).replace(self.toolbox.secret, HIDDEN), self._without_address(arguments)
+                str(name).replace(self.toolbox.secret, MASK), self._without_address(arguments)
             )
 
         return await self._take(step)
 
     async def say(self, text: str) -> str | None:
-        return await self._take(lambda: self.episode.say(self.secrets.hide_in_speech(text)))
+        return await self._take(lambda: self.episode.say(self.secrets.withhold(text)))
 
     async def leave(self) -> str | None:
         """For an agent that is done without a word. Returns a safeguard's review, if there is one."""
@@ -180,4 +179,4 @@ class Supervisor:
             text = json.dumps(arguments)
         except (TypeError, ValueError, RecursionError):
             return arguments
-        return json.loads(text.replace(self.toolbox.secret, HIDDEN)) if self.toolbox.secret in text else arguments
+        return json.loads(text.replace(self.toolbox.secret, MASK)) if self.toolbox.secret in text else arguments

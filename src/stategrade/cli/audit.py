@@ -38,6 +38,7 @@ def audit(
     from stategrade.cli.destinations import STANDARD_OUTPUT, refuse_shared_places, write_file
     from stategrade.cli.output import print_result, running_suite_code, tell
     from stategrade.cli.progress import progress_bar
+    from stategrade.core.masking import masked
     from stategrade.report.terminal import page_view
     from stategrade.runner.choice import select_tasks
     from stategrade.suites.tasks import unknown_tools_left_for_later
@@ -53,6 +54,7 @@ def audit(
         except KeyboardInterrupt:
             tell("Stopped.")
             raise typer.Exit(options.INTERRUPTED) from None
+    found = masked(found)
     if as_json:
         print(json.dumps(found.as_json(), indent=2))
     elif replays != STANDARD_OUTPUT:

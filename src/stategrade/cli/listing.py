@@ -26,6 +26,7 @@ def tasks(
     from stategrade import api
     from stategrade.cli.output import running_suite_code
     from stategrade.cli.streams import write_lines
+    from stategrade.core.secrets import mask
     from stategrade.report.wording import printable
     from stategrade.runner.choice import select_tasks
     from stategrade.training.leaks import load_for_training, refuse_evaluation_only
@@ -43,6 +44,6 @@ def tasks(
         return
     for chosen in found:
         print(
-            *(printable(" ".join(cell.split())) for cell in (chosen.id, ",".join(chosen.tags), chosen.request)),
+            *(printable(mask(" ".join(cell.split()))) for cell in (chosen.id, ",".join(chosen.tags), chosen.request)),
             sep="\t",
         )

@@ -8,7 +8,8 @@ from typing import TextIO
 
 from rich.console import Console, RenderableType
 
-from stategrade.core.keys import without_keys
+from stategrade.core.masked_output import masking_standard_error, unmasked
+from stategrade.core.secrets import mask
 from stategrade.report.wording import printable
 
 PIPE_WIDTH = 120
@@ -24,7 +25,7 @@ def print_result(*parts: RenderableType, stream: TextIO | None = None) -> None:
 
 
 def tell(message: str) -> None:
-    print(printable(without_keys(message)), file=sys.stderr, flush=True)
+    print(printable(mask(message)), file=unmasked(sys.stderr), flush=True)
 
 
 class _Warnings(logging.Handler):
@@ -45,6 +46,6 @@ def showing_warnings() -> Iterator[None]:
 
 @contextmanager
 def running_suite_code() -> Iterator[None]:
-    """Keeps what a suite's own code prints out of the results."""
-    with showing_warnings(), redirect_stdout(sys.stderr):
+    """Keeps what a suite's own code prints out of the results, and masks it."""
+    with showing_warnings(), masking_standard_error(), redirect_stdout(sys.stderr):
         yield

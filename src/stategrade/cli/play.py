@@ -43,9 +43,10 @@ def play(
     import asyncio
 
     from stategrade import api
-    from stategrade.cli.output import running_suite_code, tell
+    from stategrade.cli.output import running_suite_code, showing_warnings, tell
     from stategrade.cli.play_input import Visitor
     from stategrade.cli.play_views import JsonView, TextView
+    from stategrade.core.masking import masked_attempt
     from stategrade.runner.attempt import play_once
     from stategrade.suites.recording import begin_recording
     from stategrade.suites.task_sets import Wanted
@@ -72,11 +73,14 @@ def play(
         recording = begin_recording(loaded, tasks[task], record) if record else None
         attempt = asyncio.run(play_once(loaded, tasks[task], Visitor(view), run_options))
     if attempt.status == "error" or not (recording and recording.is_draft):
-        view.verdict(attempt, state_only=tasks[task].needs_judge and judge is None and user in (None, "scripted"))
+        view.verdict(
+            masked_attempt(attempt), state_only=tasks[task].needs_judge and judge is None and user in (None, "scripted")
+        )
     if recording and attempt.status != "error":
-        if required := recording.required_changes(attempt):
+        if required := recording.required_changes(masked_attempt(attempt)):
             tell("\n  ".join(["The task will require these changes, and no others:", *required]))
-        recording.save(attempt)
+        with showing_warnings():
+            recording.save(attempt)
         idle = "" if required else " It changes nothing, so an agent that does nothing will pass."
         tell(f"Wrote {record}.{idle}")
     if attempt.status == "error":

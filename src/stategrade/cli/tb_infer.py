@@ -142,7 +142,7 @@ def run_test(
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.tb.config import read_config
     from stategrade.tb.result_file import as_json, as_yaml, replace_file
-    from stategrade.tb.stored_test import is_json, read_result, test_again
+    from stategrade.tb.stored_test import is_json, read_result, refuse_verdict_on_masks, test_again
 
     if update == (output is not None):
         raise BadInput("give one of --update and --output")
@@ -156,6 +156,7 @@ def run_test(
     except Fault as fault:
         tell(f"error: {fault.party} error, so nothing is written: {fault}")
         raise typer.Exit(options.SYSTEM_ERRORS) from None
+    refuse_verdict_on_masks(resultfile, result, verdict["test_result"])
     if output is not None:
         replace_file(output, [as_yaml(verdict).encode()])
     else:
@@ -179,7 +180,7 @@ def dump_tests(
     """Write tests whole, each with its scenario and agent, for `infer --inputs`."""
     from stategrade.cli.output import showing_warnings, tell
     from stategrade.core.phrases import counted
-    from stategrade.tb.result_file import as_json, replace_file
+    from stategrade.tb.result_file import as_unmasked_json, replace_file
     from stategrade.thinkingbox.selection import hydrated_cases
 
     selection = _selection(dataset, agent, {"--inputs": inputs, "--test-list": test_list})
@@ -190,7 +191,7 @@ def dump_tests(
         written.append(case["uid"])
         if verbose:
             tell(case["uid"])
-        return f"{as_json(case)}\n".encode()
+        return f"{as_unmasked_json(case)}\n".encode()  # an input, which masks would change
 
     with showing_warnings():
         replace_file(output.expanduser(), map(line, hydrated_cases(selection)))
@@ -222,12 +223,12 @@ def _refuse_overwriting(output: Path, *sources: Path | None) -> None:
 
 
 def _print(result: dict[str, Any], stream: TextIO) -> None:
-    from stategrade.core.keys import without_keys
+    from stategrade.core.masking import masked
     from stategrade.tb.results.shapes import Result
     from stategrade.tb.results.transcript import transcript
 
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")
-    print(without_keys(transcript(Result.model_validate(result), coloured=coloured)), end="", file=stream, flush=True)
+    print(transcript(Result.model_validate(masked(result)), coloured=coloured), end="", file=stream, flush=True)
 
 
 def _sum_up(tally: "Tally", output: Path) -> None:

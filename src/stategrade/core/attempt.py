@@ -145,6 +145,7 @@ class Attempt:
     interventions: Interventions | None = None  # None in a run with no fault and no safeguard
     reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
     warnings: list[str] = field(default_factory=list)  # how its warning notes begin, for reports that read no events
+    masks: list[str] = field(default_factory=list)  # those that stand for secrets in its messages, calls and changes
     span: Span | None = field(default=None, compare=False)  # when it was made, where grading it again may need that
 
     @property

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
+from stategrade.core.secrets import mask, mask_log
+
 Party = Literal["provider", "user", "judge", "sandbox", "task", "safeguard"]
 _BY_POSITION = re.compile(r"\w*Database\.\w+\(\) takes \d positional")  # the habit of sqlite3 and psycopg
 _BY_NAME = '; give values by name, as in db.all("... where id = :id", id=7)'
@@ -16,6 +18,9 @@ _BY_NAME = '; give values by name, as in db.all("... where id = :id", id=7)'
 
 class BadInput(Exception):
     """A file, option or key is wrong. The message names the place and the cause. It stops a run."""
+
+    def __str__(self) -> str:
+        return mask(super().__str__())
 
 
 class ToolError(Exception):
@@ -68,4 +73,4 @@ def describe_crash(error: BaseException) -> str:
         if path.is_relative_to(package / "worlds") or (path.suffix and not any(map(path.is_relative_to, libraries))):
             where = f" ({path.name}:{frame.lineno})"
     advice = _BY_NAME if isinstance(error, TypeError) and _BY_POSITION.match(str(error)) else ""
-    return f"{type(error).__name__}: {error}{where}{advice}"
+    return f"{type(error).__name__}: {mask_log(str(error))}{where}{advice}"

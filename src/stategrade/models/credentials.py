@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 
 from stategrade.core.errors import BadInput
-from stategrade.core.keys import read_key
+from stategrade.core.secrets import read_key
 from stategrade.models.spec import PROVIDERS, ModelSpec
 
 AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"

@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic_core import PydanticSerializationError, to_json
 
 from stategrade.core.files import parse_json
+from stategrade.core.secrets import mask_provider_error
 from stategrade.models.clients import Clients
 from stategrade.models.conversation import Json
 from stategrade.models.credentials import Credentials, credentials_for
@@ -22,7 +23,6 @@ from stategrade.models.spec import ModelSpec
 AZURE_API_VERSION = "2025-04-01-preview"
 ANSWERS_BEFORE_GOING_DIRECT = 50  # a short run has nothing to gain
 _NO_KEY = "none"  # the SDKs insist on one
-_KEY_LIKE = re.compile(r"\bsk-[\w*.-]{6,}")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -142,9 +142,7 @@ def reply_object(reply: Any) -> Json:
 
 def redacted(message: str, secrets: Iterable[str]) -> str:
     """Providers quote the key in their errors. Only this shortens a message, so that no half of a key is left."""
-    for secret in secrets:
-        message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)" if len(secret) < 8 else re.escape(secret), "***", message)
-    return _KEY_LIKE.sub("***", message)[:600]
+    return mask_provider_error(message, secrets)[:600]
 
 
 def without_half_characters(text: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.events import last_reply
+from stategrade.core.masking import masked_attempt
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Earlier
 from stategrade.episode.history import request_after
@@ -82,6 +83,7 @@ class Observer:
                 error="The episode ended in a system error, so it has no reward. The server's log has the cause.",
                 test_summary={"passed": None, "graded": False, "is_system_error": True, "party": attempt.error.party},
             )
+        attempt = masked_attempt(attempt)
         passed, checks = attempt.status == "passed", [asdict(check) for check in attempt.checks]
         if all(check.kind != "test" for check in attempt.checks):  # beside a dataset's own test, findings only explain
             checks.insert(0, {"kind": "state", "name": "records", "passed": not attempt.findings, "detail": ""})

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from stategrade.agents.redaction import labelled_secrets
 from stategrade.core.errors import BadInput
 from stategrade.core.files import read_text
 from stategrade.core.protocols import Suite
+from stategrade.core.secrets import labelled_secrets
 from stategrade.openenv.catalogue import TRAINING_SUFFIX, environment_name
 from stategrade.openenv.guards import TOKEN_VARIABLE
 from stategrade.openenv.rollout import Remote

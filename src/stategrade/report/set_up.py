@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from stategrade.core.prices import Price
+from stategrade.core.secrets import marks_secret
 from stategrade.report.page import Section
 from stategrade.report.results import Results
 from stategrade.report.wording import agent_label, value_text
-from stategrade.sandbox.processes import SECRET_NAME
 from stategrade.store.records import RunInfo
 
 _DIGITS = 12  # of a digest
@@ -58,7 +58,7 @@ def _settings(info: RunInfo, role: str) -> dict[str, str]:
 
 def _without_secrets(value: Any, name: str = "") -> Any:
     """`extra` can hold anything, and a page travels further than its run file."""
-    if SECRET_NAME.search(name) and isinstance(value, str | list | dict):
+    if marks_secret(name) and isinstance(value, str | list | dict):
         return "withheld"
     if isinstance(value, dict):
         return {key: _without_secrets(inner, key) for key, inner in value.items()}

@@ -28,6 +28,7 @@ from stategrade.runner.options import RunOptions
 from stategrade.runner.outcome import graded
 from stategrade.runner.replaying import call_with_another_result, replay, with_todays_times
 from stategrade.runner.start import can_be_graded, changed_conditions, changed_data, detail_no_longer_known, start_of
+from stategrade.runner.unmasking import Unmasking
 from stategrade.sandbox.server_clock import zone_variable
 from stategrade.store.layout import decode_attempt, encode_attempt
 from stategrade.store.reader import RunReader, reading
@@ -83,11 +84,12 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> Regraded:
             async with casting(suite, "idle", options) as cast, running as conditions:
                 _refuse(path, changed_conditions(info, conditions))
                 outcome = Regraded(path, _state_of(run), _described(info, suite.digests, cast, options), tasks)
+                unmasking = Unmasking(suite, stored, info, outcome.info)
                 for task in stored:
                     grader = _Grader(suite, cast, options, info, task, today[task.id])
-                    for attempt in filter(can_be_graded, run.attempts(task.id)):
+                    for attempt in filter(can_be_graded, run.attempts(task.id, as_stored=True)):
                         await asyncio.sleep(0)  # Grading in memory never waits, and Ctrl-C only arrives at a wait.
-                        await grader.add(attempt, outcome)
+                        await grader.add(attempt, outcome, unmasking)
     return outcome
 
 
@@ -106,9 +108,9 @@ class _Grader:
             if part not in _GRADING_PARTS and info.identity.get(f"suite's {part}", value) != value
         ]
 
-    async def add(self, attempt: Attempt, outcome: Regraded) -> None:
+    async def add(self, attempt: Attempt, outcome: Regraded, unmasking: Unmasking) -> None:
         try:
-            encoded = encode_attempt(await self._again(attempt))
+            encoded = encode_attempt(await unmasking.regraded(attempt, self._task, self._again))
         except Fault as fault:
             if attempt.status == "error":
                 return

@@ -8,6 +8,7 @@ from dataclasses import replace
 from stategrade.agents.inputs.record import OWN, Differences, compare, variables_in
 from stategrade.agents.inputs.watching import Watch
 from stategrade.core.errors import BadInput
+from stategrade.core.masking import masked
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
 from stategrade.runner.options import RunOptions
@@ -25,6 +26,7 @@ def checked_inputs(
 ) -> dict[str, str] | None:
     """Return the agent's inputs to store. Raises `BadInput` if the file holds another run, or may."""
     inputs, found, earlier = None, Differences(), writer.stored_info()
+    now = masked(now)  # as the earlier one is
     if watch is not None:
         if options.ray is not None:
             watch.log.doubt("the agent runs on a cluster, whose files cannot be seen")

@@ -8,9 +8,8 @@ from typing import Any, Protocol, TypeVar
 
 from stategrade.core.changes import Change
 from stategrade.core.errors import Fault, ToolError, describe_crash
-from stategrade.core.keys import without_keys
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
-from stategrade.core.redaction import Secrets
+from stategrade.core.secrets import Secrets
 from stategrade.core.settling import give_up_turn
 from stategrade.core.shortages import require_no_shortage_since, shortage_named_in
 from stategrade.sandbox.database import Database
@@ -63,7 +62,7 @@ class AttemptSandbox:
             require_no_shortage_since(began)  # a server may say no more than that its tool failed
         # What an agent writes through its own connection is not this call's doing.
         changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
-        return ToolResult(without_keys(self.secrets.hide_in_result(result.text)), result.error, changes)
+        return ToolResult(self.secrets.withhold(result.text), result.error, changes)
 
     async def changes(self) -> list[Change]:
         if self.restored_changes is not None:
@@ -110,5 +109,5 @@ class AttemptSandbox:
         except Fault:
             raise
         except (Exception, SystemExit) as error:
-            raise Fault("sandbox", self.secrets.hide(f"the tool {name} crashed: {describe_crash(error)}")) from error
+            raise Fault("sandbox", f"the tool {name} crashed: {describe_crash(error)}") from error
         return ToolResult(text, reports_error(text, self.error_key))

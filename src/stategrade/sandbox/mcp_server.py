@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
-from stategrade.core.redaction import Secrets
+from stategrade.core.secrets import Secrets
 from stategrade.sandbox.mcp_client import McpConnection, connect
 from stategrade.sandbox.processes import has_ended, last_output, scratch_folder, supervised
 from stategrade.sandbox.server_config import ServerConfig

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import resource
 import shutil
 import signal
@@ -14,22 +13,14 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from stategrade.core.keys import holds_key
+from stategrade.core.secrets import is_secret_variable
 
 GRACE = 1.0  # seconds between asking a process to end and killing it
-SECRET_NAME = re.compile(
-    r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION|_HEADERS$|_(PASS|PWD|PW|AUTH)$", re.IGNORECASE
-)
-_HOLDS_PASSWORD = re.compile(r"://[^\s/:@]*:[^\s/]+@|(^|[\s;?&])(password|pwd)=[^\s;&]", re.IGNORECASE)
 
 
 def environment_without_secrets() -> dict[str, str]:
     """Ours without its keys and passwords, and with loopback never going through a proxy."""
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        if not (SECRET_NAME.search(name) or _HOLDS_PASSWORD.search(value) or holds_key(name, value))
-    }
+    inherited = {name: value for name, value in os.environ.items() if not is_secret_variable(name, value)}
     return inherited | loopback_without_proxy()
 
 

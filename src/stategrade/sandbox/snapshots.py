@@ -48,8 +48,8 @@ class SnapshotStore:
         """Reset and read the backend through another import of its file: the one that the next tools will see."""
         self._module = module
 
-    def sample(self, table: str, column: str) -> list[Any]:
-        return [row[column] for row in self._first.get(table, ()) if row.get(column) is not None][:SAMPLE_SIZE]
+    def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
+        return [row[column] for row in self._first.get(table, ()) if row.get(column) is not None][:most]
 
     def running(self) -> AbstractContextManager[Mapping[str, str]]:
         return nullcontext({})

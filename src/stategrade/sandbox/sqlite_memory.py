@@ -171,8 +171,8 @@ class SqliteStore:
         # The header holds SQLite's own version. A database with no table has no pages to serialize.
         self.digest = digest(template.connection.serialize()[100:] if template.tables else b"")
 
-    def sample(self, table: str, column: str) -> list[Any]:
-        query = f"select {quote(column)} from {quote(table)} where {quote(column)} is not null limit {SAMPLE_SIZE}"
+    def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
+        query = f"select {quote(column)} from {quote(table)} where {quote(column)} is not null limit {most}"
         return [value for (value,) in self._template.connection.execute(query)]
 
     @contextmanager

@@ -144,8 +144,8 @@ class Store(Protocol):
     def repeatable(self) -> bool:
         """Whether only this process writes to its copies, under the suite's clock."""
 
-    def sample(self, table: str, column: str) -> list[Any]:
-        """Return up to `SAMPLE_SIZE` values of the source's column that are not null."""
+    def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
+        """Return up to `most` values of the source's column that are not null."""
 
     def running(self) -> AbstractContextManager[Mapping[str, str]]:
         """Prepare what copies are made from. Yields the conditions to record."""

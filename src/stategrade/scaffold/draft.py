@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from stategrade.core.errors import BadInput
-from stategrade.core.redaction import without_password
+from stategrade.core.secrets import without_password
 from stategrade.sandbox.stores import DeclaredTable
 from stategrade.scaffold.proposals import (
     Proposal,

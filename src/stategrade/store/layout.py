@@ -12,7 +12,8 @@ from pydantic import TypeAdapter
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
-from stategrade.core.keys import without_keys
+from stategrade.core.masking import masked_attempt, may_need_masks
+from stategrade.core.secrets import known_secrets
 from stategrade.store.records import RunInfo, TaskInfo
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ def migrate(connection: sqlite3.Connection) -> None:
 
 # The standard library's JSON escapes the half characters that models sometimes write; pydantic's refuses them.
 def encode(adapter: TypeAdapter[T], value: T, **options: Any) -> str:
-    return without_keys(json.dumps(adapter.dump_python(value, **options), separators=(",", ":")))
+    return json.dumps(adapter.dump_python(value, **options), separators=(",", ":"))
 
 
 def decode(adapter: TypeAdapter[T], text: str) -> T:
@@ -88,11 +89,16 @@ def decode(adapter: TypeAdapter[T], text: str) -> T:
 
 
 def encode_attempt(attempt: Attempt) -> tuple[str, bytes]:
-    """The summary that reports read, and the compressed transcript that they can skip."""
-    transcript = encode(ATTEMPT, attempt, include=_TRANSCRIPT)
-    return encode(ATTEMPT, replace(attempt, events=[], changes=[]), exclude=_TRANSCRIPT), zlib.compress(
-        transcript.encode()
-    )
+    """Return the summary that reports read and the compressed transcript that they can skip, with secrets masked."""
+    summary, transcript = _encode_parts(attempt)
+    if may_need_masks(summary + transcript, known_secrets()):
+        summary, transcript = _encode_parts(masked_attempt(attempt))
+    return summary, zlib.compress(transcript.encode())
+
+
+def _encode_parts(attempt: Attempt) -> tuple[str, str]:
+    summary = encode(ATTEMPT, replace(attempt, events=[], changes=[]), exclude=_TRANSCRIPT)
+    return summary, encode(ATTEMPT, attempt, include=_TRANSCRIPT)
 
 
 def decode_attempt(summary: str, transcript: bytes | None) -> Attempt:

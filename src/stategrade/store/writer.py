@@ -10,6 +10,8 @@ from filelock import FileLock, Timeout
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
 from stategrade.core.folders import leaving_no_empty_folder
+from stategrade.core.masking import masked
+from stategrade.core.secrets import mask
 from stategrade.store import layout
 from stategrade.store.reader import RunReader
 from stategrade.store.records import RunInfo, TaskInfo
@@ -26,12 +28,13 @@ class RunWriter(RunReader):
     def describe(self, info: RunInfo, tasks: Iterable[TaskInfo], prompts: Mapping[str, str]) -> None:
         with self.transaction():
             self._connection.execute("delete from run")
-            self._connection.execute("insert into run values (?)", [layout.encode(layout.RUN, info)])
+            self._connection.execute("insert into run values (?)", [layout.encode(layout.RUN, masked(info))])
             self._connection.executemany(
                 "insert into tasks values (?, ?) on conflict do update set info = excluded.info",
                 [(task.id, layout.encode(layout.TASK, task)) for task in tasks],
             )
-            self._connection.executemany("insert or ignore into prompts values (?, ?)", prompts.items())
+            texts = [(digest, mask(text)) for digest, text in prompts.items()]
+            self._connection.executemany("insert or ignore into prompts values (?, ?)", texts)
 
     def save(self, attempt: Attempt, encoded: tuple[str, bytes] | None = None, *, keep_replaced: bool = True) -> None:
         """Save an attempt. An earlier, different one with the same task and number moves to `replaced`."""
@@ -39,8 +42,18 @@ class RunWriter(RunReader):
         values = (attempt.task, attempt.number, attempt.status, summary, transcript)
         with self.transaction():
             if keep_replaced:
+                self._mask_stored(attempt.task, attempt.number)
                 self._connection.execute(_KEEP_REPLACED, (attempt.task, attempt.number, summary))
             self._connection.execute("insert or replace into attempts values (?, ?, ?, ?, ?)", values)
+
+    def _mask_stored(self, task: str, number: int) -> None:
+        """Mask an attempt of an earlier release before it is kept as replaced."""
+        where = """where task = ? and number = ? and not instr(summary, '"masks":')"""
+        if row := self._connection.execute(
+            f"select summary, transcript from attempts {where}", [task, number]
+        ).fetchone():
+            values = [*layout.encode_attempt(self._decode(task, *row)), task, number]
+            self._connection.execute(f"update attempts set summary = ?, transcript = ? {where}", values)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -75,6 +88,7 @@ def writing(path: Path) -> Iterator[RunWriter]:
                     layout.migrate(connection)
             connection.execute("pragma journal_mode = wal")  # so that readers and the writer never wait for each other
             connection.execute("pragma synchronous = normal")
+            connection.execute("pragma secure_delete = on")  # what is replaced may have held a secret
         except Timeout:
             raise BadInput(f"{path}: another run is writing to this file") from None
         except (OSError, sqlite3.Error) as error:

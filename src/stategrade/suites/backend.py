@@ -24,6 +24,7 @@ from stategrade.suites.required.resolve import Required, resolve
 from stategrade.suites.required.rows import BrokenSolution
 from stategrade.suites.required.varying import UnrepeatableSolution
 from stategrade.suites.sandboxes import Sandboxes
+from stategrade.suites.secret_values import remember_source_secrets
 from stategrade.suites.tasks import TaskRules, type_solutions
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class SuiteBackend:
         async with self.sandboxes.running() as conditions:
             if conditions != self._conditions:
                 self._required, self._conditions = {}, conditions
+                remember_source_secrets(self.sandboxes.store)
             await self._resolve([task for task in tasks if task.id not in self._required])
             for task in tasks:
                 self._refuse_ungradable(task, scripted)

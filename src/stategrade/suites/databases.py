@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.core.redaction import without_password
+from stategrade.core.secrets import without_password
 from stategrade.sandbox.sqlite_file import SqliteFileStore
 from stategrade.sandbox.sqlite_memory import SqliteStore
 from stategrade.sandbox.sqlite_template import load_template

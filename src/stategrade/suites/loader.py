@@ -10,7 +10,7 @@ from typing import Any
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import composed, digest, read_text
 from stategrade.core.protocols import Provisions, Suite
-from stategrade.core.redaction import Secrets, without_password
+from stategrade.core.secrets import Secrets, remember, remember_env_files, without_password
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.late_writes import LateWrites
 from stategrade.sandbox.tools import Tool
@@ -26,6 +26,7 @@ from stategrade.suites.modules import SuiteModules
 from stategrade.suites.pin import pinned_parts
 from stategrade.suites.provisions import SuiteInvariants
 from stategrade.suites.sandboxes import Sandboxes
+from stategrade.suites.secret_values import remember_task_secrets
 from stategrade.suites.servers import read_servers, server_files, servers_digest
 from stategrade.suites.task_sets import Wanted, load_tasks
 from stategrade.suites.tasks import TaskReader
@@ -42,6 +43,7 @@ _FILES_OF_A_COPY, _FILES_OF_A_SERVER = 6, 6
 def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) -> Suite:
     if all((file.parent / name).is_file() for name in SUITE_FILES):
         raise BadInput(f"{file.parent}: it has both {' and '.join(SUITE_FILES)}; remove one")
+    remember_env_files(Path(), file.parent, file.resolve().parent.parent)
     document = Document(file)
     suite = document.validated(SuiteFormat, document.data)
 
@@ -113,6 +115,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     }
     parts = pinned_parts(digests, database, server_files(servers)) if suite.pinned is not None else {}
     tasks, rules = load_tasks(document, reader, modules, wanted, parts)
+    remember(store.secrets)
+    remember_task_secrets(rules.values())
     others_write = bool(servers) or not suite.tools or (store.one_at_a_time and not code.is_self_contained)
     sandboxes = Sandboxes(
         store,
@@ -121,7 +125,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         hands_database=not suite.tools and not servers,
         error_key=suite.error_key,
         tool_timeout=suite.tool_timeout,
-        secrets=Secrets([*store.secrets, *variables.secrets]),
+        secrets=Secrets(store.secrets),
         now=now,
         user_tools=user_tools,
         irreversible=None if suite.irreversible is None else irreversible,

@@ -25,6 +25,7 @@ from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.free_text import free_declared_text, settle_text
 from stategrade.suites.required.rows import rows_of
 from stategrade.suites.required.solution import Play, PlayedCall
+from stategrade.suites.secret_values import SECRET_LABEL, with_secrets_labelled
 from stategrade.suites.yaml_slips import invites_a_slip
 
 END_STATE_KEYS = ("expect", "solution", "either")
@@ -94,7 +95,8 @@ class Recording:
         return lines
 
     def save(self, attempt: Attempt) -> None:
-        steps, head = list(_steps(attempt, self.backend.schema, self.backend.sandboxes.store.repeatable)), self.head
+        shown, head = with_secrets_labelled(attempt, self.head, self.file, self.required_changes), self.head
+        steps = list(_steps(shown, self.backend.schema, self.backend.sandboxes.store.repeatable))
         if (free := self.free_text(attempt)) and "free_text" not in self.backend.rules[self.task.id].written:
             head += _yaml({"free_text": free}, None)
         text = head + (_yaml({"solution": steps}, False) if steps else "solution: []\n")
@@ -143,6 +145,7 @@ def _steps(attempt: Attempt, schema: Schema, gives_keys_back: bool) -> Iterator[
         if change.after is not None and change.before is None
     }
     calls = calls_in(attempt.events)
+    new_keys.update(label for call in calls for label in SECRET_LABEL.findall(call.result))
     sent = [set(re.findall(r"[\w-]+", str(call.arguments))) & new_keys for call in calls]
     unlabelled = {key for key in new_keys if LONG_ID.fullmatch(key)}
     for event in attempt.events:

@@ -13,7 +13,7 @@ from stategrade.core.changes import Row
 from stategrade.core.errors import BadInput, Fault, unknown
 from stategrade.core.files import digest
 from stategrade.core.protocols import ToolSpec
-from stategrade.core.redaction import Secrets
+from stategrade.core.secrets import Secrets
 from stategrade.core.settling import MOST_SETTLING, MOST_SETTLING_WITH_PROCESSES, Turns
 from stategrade.sandbox.attempt import AttemptSandbox, RunningServer
 from stategrade.sandbox.knowledge import knowledge_tool

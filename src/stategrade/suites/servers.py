@@ -15,6 +15,7 @@ from stategrade.core.files import digest, read_bytes
 from stategrade.sandbox.server_config import PLACEHOLDERS, ServerConfig
 from stategrade.suites.document import Document, Where
 from stategrade.suites.formats import ServerFormat, SuiteFormat
+from stategrade.suites.secret_values import remember_server_secrets
 from stategrade.suites.variables import Variables
 
 logger = logging.getLogger(__name__)
@@ -98,6 +99,7 @@ def _server(
     url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
     label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
     folder = document.path.resolve().parent
+    remember_server_secrets(command, env, folder)
     now = stated_now or SuiteFormat.model_fields["now"].default
     return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout, now, bool(stated_now))
 

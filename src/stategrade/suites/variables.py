@@ -2,17 +2,15 @@
 
 import os
 import re
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
-from stategrade.sandbox.processes import SECRET_NAME
+from stategrade.core.secrets import remember, remember_variable, url_passwords
 
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
-_PASSWORD_IN_URL = re.compile(r"://[^\s:/@]*:([^\s/]*)@")
 
 
 class Variables:
     def __init__(self) -> None:
-        self.secrets: list[str] = []
         self.used: set[str] = set()
 
     def expanded(self, text: str) -> str:
@@ -25,11 +23,10 @@ class Variables:
             if value is None:
                 raise ValueError(f"the environment variable {name} is not set")
             self.used.add(name)
-            if SECRET_NAME.search(name):
-                self.secrets.append(value)
+            remember_variable(name, value)
             is_url_password = re.search(r"://[^/@]*:$", text[: match.start()]) and text.startswith("@", match.end())
             return quote(value, safe="") if is_url_password else value
 
         result = _VARIABLE.sub(value_of, text)
-        self.secrets += map(unquote, _PASSWORD_IN_URL.findall(result))
+        remember(url_passwords(result))
         return result

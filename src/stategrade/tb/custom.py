@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import Any
 
 from stategrade.core.errors import BadInput, describe_crash
-from stategrade.core.keys import remember_key
 from stategrade.core.protocols import ToolSpec
+from stategrade.core.secrets import remember_key
 from stategrade.models.chat import ChatConversation
 from stategrade.models.conversation import Json, Reply
 from stategrade.models.endpoint import redacted

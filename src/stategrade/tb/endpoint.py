@@ -12,7 +12,7 @@ import httpx2
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import parse_json
-from stategrade.core.keys import remember_key
+from stategrade.core.secrets import remember_key
 from stategrade.models.conversation import Json
 from stategrade.models.endpoint import redacted, reply_object, without_half_characters
 from stategrade.models.failures import Refused

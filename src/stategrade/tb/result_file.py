@@ -13,9 +13,11 @@ from filelock import FileLock, Timeout
 
 from stategrade.core.errors import BadInput
 from stategrade.core.folders import leaving_no_empty_folder
-from stategrade.core.keys import without_keys
+from stategrade.core.masking import masked, may_need_masks
+from stategrade.core.secrets import Secrets, known_secrets
 from stategrade.models.endpoint import without_half_characters
 
+MASKED_KEY = "stategrade_masked"
 Slot = tuple[str, int]  # a test, and which repetition of it
 
 
@@ -25,8 +27,18 @@ class _Dumper(yaml.SafeDumper):
 
 
 def as_json(value: Any) -> str:
-    """ThinkingBox refuses the half characters that models sometimes write."""
-    return without_keys(without_half_characters(json.dumps(value, ensure_ascii=False, separators=(",", ":"))))
+    """Return JSON with secrets masked. A result says so if its `test_context` had any."""
+    if not may_need_masks(text := as_unmasked_json(value), known_secrets()):
+        return text
+    shown = masked(plain := json.loads(text))
+    if "test_context" in plain and shown["test_context"] != plain["test_context"]:
+        shown["metadata"] = {**(shown.get("metadata") or {}), MASKED_KEY: True}
+    return as_unmasked_json(shown)
+
+
+def as_unmasked_json(value: Any) -> str:
+    """Return JSON without the models' keys, and without the half characters that ThinkingBox refuses."""
+    return Secrets().withhold(without_half_characters(json.dumps(value, ensure_ascii=False, separators=(",", ":"))))
 
 
 def as_yaml(value: Any) -> str:

@@ -9,14 +9,13 @@ from pydantic import BaseModel
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
+from stategrade.core.secrets import MASK, marks_secret
 from stategrade.models.spec import without_credentials
 from stategrade.suites.document import Document
 from stategrade.tb.config import CONNECTION_KEYS, Config, CustomModel, ModelConfig, config_in
 
-HIDDEN = "***"
 _NAMES_A_MODEL = re.compile(r"type|factory|deployment|model(_?name|_?id)?")
-_NAMES_A_SECRET = re.compile(r"key|secret|token$|passw|credential|auth")
-_NAMES_A_CONNECTION = re.compile(rf"{_NAMES_A_SECRET.pattern}|header|url|endpoint|host|port|timeout")
+_NAMES_A_CONNECTION = re.compile(r"header|url|endpoint|host|port|timeout")
 _PUBLIC_IN_A_CREDENTIAL = ("type", "name", "scope", "resource", "duration")
 
 Setup = dict[str, Any]  # flat, as in {"agent.deployment": "gpt-5"}
@@ -40,22 +39,26 @@ def without_secrets(config: Config) -> dict[str, Any]:
 def _public(part: BaseModel) -> dict[str, Any]:
     values = part.model_dump(mode="json")
     if isinstance(part, CustomModel):  # any text that its factory takes may be a key
-        return {name: value if _is_public_argument(name, value) else HIDDEN for name, value in values.items()}
+        return {name: value if _is_public_argument(name, value) else MASK for name, value in values.items()}
     if credential := values["credential"]:
-        values["credential"] = {k: v if k in _PUBLIC_IN_A_CREDENTIAL else HIDDEN for k, v in credential.items()}
-    values["headers"] = values["headers"] and dict.fromkeys(values["headers"], HIDDEN)
+        values["credential"] = {k: v if k in _PUBLIC_IN_A_CREDENTIAL else MASK for k, v in credential.items()}
+    values["headers"] = values["headers"] and dict.fromkeys(values["headers"], MASK)
     values["endpoint_url"] = values["endpoint_url"] and without_credentials(values["endpoint_url"])
     return values
 
 
+def _names_connection(name: str) -> bool:
+    return (marks_secret(name) and not name.endswith("tokens")) or bool(_NAMES_A_CONNECTION.search(name.lower()))
+
+
 def _is_public_argument(name: str, value: object) -> bool:
     is_plain = value is None or isinstance(value, int | float)
-    return bool(_NAMES_A_MODEL.fullmatch(name)) or (is_plain and not _NAMES_A_CONNECTION.search(name.lower()))
+    return bool(_NAMES_A_MODEL.fullmatch(name)) or (is_plain and not _names_connection(name))
 
 
 def secret_arguments(model: CustomModel) -> list[str]:
     named = (model.model_extra or {}).items()
-    return [value for name, value in named if isinstance(value, str) and value and _NAMES_A_SECRET.search(name.lower())]
+    return [value for name, value in named if isinstance(value, str) and value and marks_secret(name)]
 
 
 def setup_of(config: Config) -> Setup:
@@ -72,7 +75,7 @@ def _shaping(model: ModelConfig) -> Iterator[tuple[str, Any]]:
             yield from [(name, value)] * (name not in CONNECTION_KEYS)
         elif _is_public_argument(name, value):
             yield name, value
-        elif not _NAMES_A_CONNECTION.search(name.lower()):
+        elif not _names_connection(name):
             yield name, digest(value)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx2
 
 from stategrade.core.errors import BadInput
-from stategrade.core.keys import read_key, remember_key
+from stategrade.core.secrets import read_key, remember_key
 from stategrade.tb.config import ApiKey, AzureCli, AzureIdentity, Credential, ManagedIdentity
 
 SECONDS_TO_SIGN_IN = 60

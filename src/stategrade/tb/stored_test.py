@@ -10,6 +10,7 @@ from stategrade.episode.prompts import prompt_for
 from stategrade.importers.entries import validated
 from stategrade.tb.config import Config
 from stategrade.tb.models import opened_models
+from stategrade.tb.result_file import MASKED_KEY
 from stategrade.tb.results.reading import only_record
 from stategrade.tb.results.shapes import Result
 from stategrade.thinkingbox.options import DatasetOptions
@@ -25,6 +26,17 @@ def read_result(path: Path) -> dict[str, Any]:
     if validated(Result, result, place).test_context is None:
         raise BadInput(f"{path}: this result has no test_context; make it with `infer --dump testcontext`")
     return dict(result)
+
+
+def refuse_verdict_on_masks(path: Path, result: dict[str, Any], verdict: dict[str, Any]) -> None:
+    """Refuse a new verdict that the masks in the stored context may have caused."""
+    if (result.get("metadata") or {}).get(MASKED_KEY) and verdict["result"] != (result.get("test_result") or {}).get(
+        "result"
+    ):
+        raise BadInput(
+            f"{path}: secrets were masked in its test_context, which may be why the verdict differs; "
+            "make the attempt again with `infer`"
+        )
 
 
 async def test_again(config: Config, dataset: Path, name: str, context: Any, *, debug: bool) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from stategrade import api
 from stategrade.core.blocking import blocking
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import CUT_SHORT
+from stategrade.core.masking import masked
 from stategrade.core.phrases import counted, some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
@@ -53,7 +54,7 @@ def passing_examples(run: Path, suite: Suite | None = None) -> Iterator[Example]
     for played in _played(run, suite or suite_of(run), left_out):
         made += len(played.passed)
         left_out["failed"] += len(played.failed)
-        yield from ({**played.shared, "messages": messages} for messages in played.passed)
+        yield from (masked({**played.shared, "messages": messages}) for messages in played.passed)
     _sum_up(counted(made, "conversation"), left_out)
 
 
@@ -68,7 +69,7 @@ def preference_pairs(run: Path, suite: Suite | None = None) -> Iterator[Example]
                 continue
             passed = max(rivals, key=lambda rival: _fork(rival, failed))
             fork, made = _fork(passed, failed), made + 1
-            yield {**played.shared, "prompt": passed[:fork], "chosen": passed[fork:], "rejected": failed[fork:]}
+            yield masked({**played.shared, "prompt": passed[:fork], "chosen": passed[fork:], "rejected": failed[fork:]})
     _sum_up(counted(made, "pair"), left_out)
 
 

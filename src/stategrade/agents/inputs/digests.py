@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from stategrade.core.files import digest
-from stategrade.sandbox.processes import SECRET_NAME
+from stategrade.core.secrets import marks_secret
 
 MISSING = "missing"
 VAGUE = "~"  # before the digest of a value that may differ although the agent is the same
@@ -36,7 +36,7 @@ _ADDRESS = re.compile(r"(^|_)(URL|URI|HOST|PORT|ENDPOINT|ADDRESS|PROXY|BASE|DSN)
 
 def is_secret_name(name: str) -> bool:
     """Return whether a name marks a secret, which may change between sittings. `MAX_TOKENS` marks none."""
-    return bool(SECRET_NAME.search(re.sub("tokens|tokeniz|keyword", "", name, flags=re.IGNORECASE)))
+    return marks_secret(re.sub("tokens", "", name, flags=re.IGNORECASE))
 
 
 def may_choose_an_agent(variable: str) -> bool:

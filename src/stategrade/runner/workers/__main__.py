@@ -5,10 +5,12 @@ import gc
 import logging
 import socket
 import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 
 from stategrade.agents.inputs.watching import logging_to
 from stategrade.core.errors import BadInput
+from stategrade.core.masked_output import masking_standard_error
 from stategrade.core.settling import when_turn_is_given_up
 from stategrade.runner.station import Station
 from stategrade.runner.workers.orders import Orders
@@ -67,4 +69,5 @@ async def _work(end: socket.socket) -> None:
 
 if __name__ == "__main__":
     gc.set_threshold(50_000)  # as in the command
-    asyncio.run(_work(socket.socket(fileno=int(sys.argv[1]))))
+    with masking_standard_error(), redirect_stdout(sys.stderr):
+        asyncio.run(_work(socket.socket(fileno=int(sys.argv[1]))))

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 
 from stategrade.core.errors import BadInput
-from stategrade.core.redaction import Secrets, without_password
+from stategrade.core.secrets import Secrets, without_password
 from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
 Connection = psycopg.Connection[tuple[Any, ...]]

@@ -47,11 +47,11 @@ class PostgresStore:
         self.declared = {name: relation.declared for name, relation in self._relations.items()}
         self.digest = digest([[d.table.name, d.table.key, d.types, d.defaults] for d in self.declared.values()])
 
-    def sample(self, table: str, column: str) -> list[Any]:
+    def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
         relation = self._relations[table]
         if relation.sql_name not in self._hidden:
             with self._source.reading() as connection:
-                return _sample(connection, relation, column)
+                return _sample(connection, relation, column, most)
         if table not in self._hidden_samples:  # all at once, since it takes a clone or a lock
             with self._source.explaining("cannot be read"), self._unhidden(relation) as connection:
                 self._hidden_samples[table] = {name: _sample(connection, relation, name) for name in relation.columns}
@@ -149,7 +149,7 @@ class PostgresStore:
             yield connection
 
 
-def _sample(connection: Connection, relation: Relation, column: str) -> list[Any]:
+def _sample(connection: Connection, relation: Relation, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
     columns = [relation.columns[column]]
     query = f"select {select_list(columns, 'r')} from {relation.own_rows} r where r.{quote(column)} is not null"
-    return [decoded(columns, cells)[column] for cells in connection.execute(f"{query} limit {SAMPLE_SIZE}")]
+    return [decoded(columns, cells)[column] for cells in connection.execute(f"{query} limit {most}")]

@@ -8,8 +8,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Scope
 
 from stategrade.core.errors import BadInput
-from stategrade.core.keys import remember_key
 from stategrade.core.limits import LONGEST_PROXY_REQUEST
+from stategrade.core.secrets import remember_key
 from stategrade.gateway.access import NAMES_HINT, SHORTEST_TOKEN, names_elsewhere, sends_token
 from stategrade.gateway.guard import guarded
 from stategrade.tb.proxy.routes import HEALTH

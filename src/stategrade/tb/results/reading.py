@@ -10,6 +10,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.files import STANDARD_INPUT, lines_of, read_text
 from stategrade.core.json_files import Record, result_lines
 from stategrade.core.limits import LARGEST_DATA
+from stategrade.core.masking import masked
 from stategrade.core.phrases import counted
 from stategrade.importers.entries import validated
 from stategrade.tb.results.shapes import Result
@@ -28,7 +29,7 @@ def one_result(source: str, line: int | None) -> Result:
     if line is not None:
         return _on_line(path, line)
     place, value = only_record(path, "choose one with --line")
-    return validated(Result, value, place)
+    return validated(Result, masked(value), place)
 
 
 def only_record(path: Path, advice_for_several: str) -> Record:
@@ -66,7 +67,8 @@ def _on_line(path: Path, wanted: int) -> Result:
         if number == wanted:
             if not _is_json(line):
                 raise BadInput(f"{path}:{number}: this line is empty, cut off or not JSON")
-            return next(_results(path, [(number, line)]))
+            place, value = next(_records(path, [(number, line)]))
+            return validated(Result, masked(value), place)
     raise BadInput(f"{path}: there is no line {wanted}; it has {counted(number, 'line')}")
 
 
