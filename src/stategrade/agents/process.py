@@ -1,20 +1,19 @@
-"""A shell command under a warden, with its three pipes."""
+"""An agent's shell command, with its three pipes."""
 
 import asyncio
 import os
-import socket
 import subprocess
-import sys
 from collections.abc import AsyncIterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from stategrade.core.errors import Fault
 from stategrade.core.limits import LONGEST_REPLY
+from stategrade.core.processes import supervisor
 
-_WARDEN = Path(__file__).with_name("warden.py")
 _LARGEST_PIPE = 2**20  # bytes
 _TAIL = 2**17  # bytes; far more than is kept, so that a secret is never cut in two before it is hidden
+_PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
 
 class Tail(asyncio.Protocol):
@@ -35,68 +34,56 @@ class Tail(asyncio.Protocol):
         return self.data.decode(errors="replace")
 
 
-class _Report(Tail):
-    """The command's exit status. Its output ends with it, although a child that lives on may hold the pipe."""
-
-    def __init__(self, pipe: asyncio.ReadTransport, stdout: asyncio.StreamReader) -> None:
-        super().__init__()
-        self._pipe, self._stdout = pipe, stdout
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if not self._pipe.is_closing():
-            with suppress(BlockingIOError):
-                self._stdout.feed_data(os.read(self._pipe.get_extra_info("pipe").fileno(), _LARGEST_PIPE))
-            self._stdout.feed_eof()
-            self._pipe.set_protocol(asyncio.Protocol())  # a child that prints must neither block nor die of it
-            self._pipe.resume_reading()
-        self.closed.set()
-
-
 class Process:
-    def __init__(self, stdin: asyncio.WriteTransport, stdout: asyncio.StreamReader, report: Tail) -> None:
-        self.stdin, self.stdout, self._report = stdin, stdout, report
+    def __init__(
+        self, stdin: asyncio.WriteTransport, stdout: asyncio.StreamReader, status: asyncio.Future[int | None]
+    ) -> None:
+        self.stdin, self.stdout, self._status = stdin, stdout, status
 
     async def wait(self) -> int:
         """Return the exit status, which is negative for a signal. The command's children may still be running."""
-        await self._report.closed.wait()
-        if not self._report.data:
+        if (status := await asyncio.shield(self._status)) is None:
             raise Fault("sandbox", "the process that watches over the agent was killed")
-        return int(self._report.data)
+        return status
 
 
 @asynccontextmanager
-async def started(command: str, environment: Mapping[str, str], folder: str, errors: Tail) -> AsyncIterator[Process]:
+async def started(command: str, environment: Mapping[str, str], folder: Path, errors: Tail) -> AsyncIterator[Process]:
     """Start the command. Its processes and `folder` go when the block ends, or when this process is killed."""
     loop, stdout = asyncio.get_running_loop(), asyncio.StreamReader(LONGEST_REPLY)
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         try:
-            lifeline, far_end = socket.socketpair()
-            stack.enter_context(lifeline)
-            with far_end:
-                warden = subprocess.Popen(
-                    [sys.executable, "-I", "-S", _WARDEN, str(far_end.fileno()), folder, command],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    env=environment,
-                    pass_fds=[far_end.fileno()],
-                    start_new_session=True,  # what kills the run's group leaves the warden to clear up
-                )
+            shell = ["/bin/sh", "-c", command]
+            process = await stack.enter_async_context(
+                supervisor.supervised(shell, env=environment, folder=folder, **_PIPES)
+            )
         except OSError as error:
             raise Fault("sandbox", f"no process can be started for the agent: {error}") from None
+        stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        stack.callback(lambda: stdin.abort() if stdin.get_write_buffer_size() else stdin.close())
+        output, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stdout), process.stdout)
+        stack.callback(output.close)
+        stack.callback((await loop.connect_read_pipe(lambda: errors, process.stderr))[0].close)
+        status = asyncio.create_task(_exit_status(process, output, stdout))
         try:
-            stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, warden.stdin)
-            stack.callback(lambda: stdin.abort() if stdin.get_write_buffer_size() else stdin.close())
-            output, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stdout), warden.stdout)
-            stack.callback(output.close)
-            stack.callback((await loop.connect_read_pipe(lambda: errors, warden.stderr))[0].close)
-            connection, report = await loop.create_connection(lambda: _Report(output, stdout), sock=lifeline.dup())
-            stack.callback(connection.close)
-            yield Process(stdin, stdout, report)
+            yield Process(stdin, stdout, status)
         finally:
-            with suppress(OSError):
-                lifeline.shutdown(socket.SHUT_WR)
-            await asyncio.to_thread(warden.wait)
-            with suppress(TimeoutError):  # where there is no Linux, a process that got away may hold the pipe
+            status.cancel()
+            await asyncio.wait([status])
+            await process.stop()  # while the pipes are open, so that its last words are kept
+            with suppress(TimeoutError):  # a process that could not be ended may hold the pipe
                 await asyncio.wait_for(errors.closed.wait(), 1)
+
+
+async def _exit_status(
+    process: supervisor.Process, pipe: asyncio.ReadTransport, stdout: asyncio.StreamReader
+) -> int | None:
+    """Wait for the command to exit, and end its output then, although a child that lives on may hold the pipe."""
+    status = await process.wait()
+    if not pipe.is_closing():
+        with suppress(BlockingIOError):
+            stdout.feed_data(os.read(pipe.get_extra_info("pipe").fileno(), _LARGEST_PIPE))
+        stdout.feed_eof()
+        pipe.set_protocol(asyncio.Protocol())  # a child that prints must neither block nor die of it
+        pipe.resume_reading()
+    return status

@@ -33,8 +33,9 @@ def select(
     The list has every task, with the reason why it is kept or dropped.
     """
     from stategrade import api
-    from stategrade.cli.destinations import STANDARD_OUTPUT, write_file
+    from stategrade.cli.destinations import STANDARD_OUTPUT, check_files, write_file
     from stategrade.cli.output import running_suite_code, tell
+    from stategrade.cli.output_kinds import TASK_LIST
     from stategrade.report.wording import agent_label
     from stategrade.store.reader import reading
     from stategrade.training import selection
@@ -43,12 +44,13 @@ def select(
     for name in band or ():
         if name not in selection.BANDS:
             raise BadInput(f"--band: {unknown('band', name, selection.BANDS)}")
+    check_files((out, TASK_LIST))
     rule = selection.Rule(band or selection.Rule().bands, min_attempts)
     with running_suite_code(), reading(run) as probe, reading(solved_by) if solved_by else nullcontext() as stronger:
         info = probe.info()
         suite = api.load(info.source, now=info.now) if info.source and suite_is_at_hand(info) else None
         chosen = selection.select(probe, evaluation_only_in(probe, suite), rule, stronger)
-    write_file(out or STANDARD_OUTPUT, chosen.text())
+    write_file(out or STANDARD_OUTPUT, TASK_LIST, chosen.text())
 
     if suite is None:
         tell("warning: the run's suite is not at hand, so only its record was checked for evaluation tasks")

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from stategrade.core.attempt import Status
 from stategrade.core.errors import BadInput
+from stategrade.core.outputs import draft_beside, put_in_new_place, reporting_failure
+from stategrade.core.temporary import clear_leftovers
 from stategrade.importers.formats import entries_in
 from stategrade.importers.ledger import Ledger
 from stategrade.store.records import RunInfo
@@ -26,6 +27,7 @@ class Imported:
 
 
 def import_results(source: Path, out: Path, agent: str | None = None) -> Imported:
+    clear_leftovers(out.parent)
     _refuse_existing(out)
     entries = entries_in(source)
     if (first := next(entries, None)) is None:
@@ -59,16 +61,8 @@ def _refuse_existing(out: Path) -> None:
 
 @contextmanager
 def _appearing_whole(out: Path) -> Iterator[Path]:
-    """A place to write, on the same disk. What is there gets the name `out` only if all went well."""
-    try:
-        nearest = next(folder for folder in out.absolute().parents if folder.exists())
-        with TemporaryDirectory(prefix=".importing-", dir=nearest) as folder:
-            yield (draft := Path(folder, out.name))
-            out.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                os.link(draft, out)  # unlike a rename, this fails if the name was taken meanwhile
-            except OSError:
-                _refuse_existing(out)
-                draft.rename(out)  # some file systems have no links
-    except OSError as error:
-        raise BadInput(f"{out}: cannot be written: {error.strerror}") from None
+    """Yield a place to write. What is there gets the name `out` only if all went well."""
+    with reporting_failure(out), draft_beside(out) as draft:
+        yield draft
+        _refuse_existing(out)
+        put_in_new_place(draft, out)

@@ -16,10 +16,11 @@ from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from stategrade.core.errors import Fault
+from stategrade.core.processes.supervisor import Process, scratch_folder, supervised
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.mcp_client import McpConnection, connect
-from stategrade.sandbox.processes import has_ended, last_output, scratch_folder, supervised
+from stategrade.sandbox.processes import last_output
 from stategrade.sandbox.server_config import ServerConfig
 from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
@@ -36,9 +37,7 @@ _starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = Wea
 
 
 class ServerProcess:
-    def __init__(
-        self, name: str, connection: McpConnection, process: subprocess.Popen[bytes], secrets: Secrets
-    ) -> None:
+    def __init__(self, name: str, connection: McpConnection, process: Process, secrets: Secrets) -> None:
         self._name, self._connection, self._process, self._secrets = name, connection, process, secrets
 
     async def list_tools(self) -> list[ToolSpec]:
@@ -87,7 +86,7 @@ async def started(
 
 async def _on_stdio(
     config: ServerConfig, address: DatabaseAddress | None, receipts: Path | None, stack: AsyncExitStack
-) -> tuple[McpConnection, subprocess.Popen[bytes]]:
+) -> tuple[McpConnection, Process]:
     command, env, _ = config.filled(address, None, receipts)
     output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     # Two sockets, because a runtime that makes its output blocking would do that to its input too.
@@ -103,7 +102,7 @@ async def _on_stdio(
 
 async def _on_http(
     config: ServerConfig, address: DatabaseAddress | None, receipts: Path | None, stack: AsyncExitStack
-) -> tuple[McpConnection, subprocess.Popen[bytes]]:
+) -> tuple[McpConnection, Process]:
     from stategrade.sandbox.mcp_http import connect_http
 
     timeout = max(config.timeout, START_TIMEOUT)
@@ -121,14 +120,14 @@ async def _on_http(
         printed = last_output(output)
         if "eaddrinuse" not in printed.lower() and "address already in use" not in printed.lower():
             break  # else another program took the port between our choosing it and the server's start
-    ended = process.returncode is not None
-    problem = f"ended with the exit code {process.returncode}" if ended else f"did not listen within {timeout:g} s"
+    code = process.poll()
+    problem = f"did not listen within {timeout:g} s" if code is None else f"ended with the exit code {code}"
     raise Fault("sandbox", f"the server {config.name} {problem}" + f". It printed:\n{printed}" * bool(printed))
 
 
-async def _listens(process: subprocess.Popen[bytes], url: str, timeout: float) -> bool:
+async def _listens(process: Process, url: str, timeout: float) -> bool:
     where, deadline = urlsplit(url), time.monotonic() + timeout
-    while not await has_ended(process, within=0.02) and time.monotonic() < deadline:
+    while not await process.has_ended(within=0.02) and time.monotonic() < deadline:
         try:
             _, writer = await asyncio.open_connection(where.hostname, where.port)
         except OSError:

@@ -5,19 +5,19 @@ import json
 import logging
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
 from stategrade.core.errors import BadInput, Fault
+from stategrade.core.processes import supervisor
 from stategrade.core.protocols import ToolSpec
 from stategrade.sandbox.mcp_client import connect
 from stategrade.sandbox.processes import environment_without_secrets
@@ -112,7 +112,7 @@ class Server:
                 else:
                     streams = {"stdin": theirs, "stdout": theirs, "stderr": errors}
                     passed = [watched.fileno()] if self._is_launchable else []
-                    life.enter_context(self._spawn(self._command(watch=watched.fileno()), pass_fds=passed, **streams))
+                    await self._spawn(life, self._command(watch=watched.fileno()), pass_fds=passed, **streams)
                 line = life.enter_context(closing(Line(socket.socket(fileno=watcher.detach()), TIMEOUT)))
                 theirs.close()
                 watched.close()
@@ -156,12 +156,11 @@ class Server:
         # Its standard input is a pipe, so that Python does not take a copy's socket for a file that can seek.
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with theirs, suppress(OSError):
-            spawning = self._spawn(self._command(control=theirs.fileno()), pass_fds=[theirs.fileno()], **streams)
-            process = self._cleanup.enter_context(spawning)
+            command = self._command(control=theirs.fileno())
+            process = await self._spawn(self._cleanup, command, pass_fds=[theirs.fileno()], **streams)
         if process is None or process.stdin is None:
             return
         process.stdin.close()  # a server that never reaches the fork finds no input, and exits
-        self._cleanup.callback(_dismiss, line, process)
         if (description := await line.ask(b"")) is None:
             return
         self.ungraded = description["ungraded"]
@@ -174,18 +173,12 @@ class Server:
         logger.warning("the server %s is started cold for each attempt, because %s", self.name, reason)
         self._imported = None
 
-    @contextmanager
-    def _spawn(self, command: list[str], **streams: Any) -> Iterator[subprocess.Popen[bytes]]:
-        # In a session of its own, Ctrl-C does not reach it and turn an attempt into an error.
-        with subprocess.Popen(
-            command, env=self._environment, cwd=self._config.cwd, start_new_session=True, **streams
-        ) as process:
-            try:
-                yield process
-            finally:
-                if process.returncode is None:  # once it has been waited for, its id may be another's
-                    with suppress(OSError):
-                        os.killpg(process.pid, signal.SIGKILL)
+    async def _spawn(self, life: ExitStack, command: list[str], **streams: Any) -> supervisor.Process:
+        """Start a process that is killed, with all that it started, when `life` closes. Raises OSError."""
+        process = supervisor.Process(command, env=self._environment, cwd=self._config.cwd, grace=0, **streams)
+        life.callback(process.close)
+        await process.started()
+        return process
 
 
 def is_launchable(command: Sequence[str]) -> bool:
@@ -199,12 +192,6 @@ def interpreter(given: str | None) -> str:
         hint = f"; did you mean {inside}?" if shutil.which(os.path.expanduser(inside)) else ""
         raise BadInput(f"--server-python: {given} is not a program that can be run{hint}")
     return os.path.abspath(python)  # links are not followed: a virtual environment's interpreter is one
-
-
-def _dismiss(line: Line, parent: subprocess.Popen[bytes]) -> None:
-    line.close()  # at which it ends its copies
-    with suppress(subprocess.TimeoutExpired):
-        parent.wait(timeout=5)
 
 
 def _environment(data: Path) -> dict[str, str]:

@@ -6,6 +6,7 @@ import logging
 import re
 import secrets
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,9 +14,10 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 
-from stategrade.core.errors import BadInput
+from stategrade.core.errors import BadInput, Fault
 from stategrade.sandbox.database import quote
 from stategrade.sandbox.postgres.cells import text_literal
+from stategrade.sandbox.postgres.claims import Claim, abandoned
 from stategrade.sandbox.postgres.dump import copy_by_dump
 from stategrade.sandbox.postgres.rights import Rights
 from stategrade.sandbox.postgres.settings import DatabaseSettings
@@ -24,8 +26,13 @@ from stategrade.sandbox.postgres.source import APPLICATION, Connection, Source
 logger = logging.getLogger(__name__)
 
 READY_AHEAD = 2
+SECONDS_TO_COME_BACK = 60.0  # that a server which is restarting is waited for
 _WORKERS = 3
+_CRASHED_AT = "select pg_stat_get_bgwriter_stat_reset_time()"  # recovery from a crash resets the statistics
 _LARGE = 64 * 2**20  # bytes, from which copying files beats logging every page
+_UNLOGGED = """
+    select oid::regclass::text from pg_class where relpersistence = 'u' and relkind = 'r' and pg_relation_size(oid) > 0
+"""
 _OURS = re.compile(r"(stategrade_([0-9a-f]{15})_[0-9a-f]{8})_(template|\d+)")
 
 
@@ -35,7 +42,6 @@ def _prefix(run: str) -> str:
 
 
 class Clones:
-    _keeper: Connection
     settings: DatabaseSettings
     _prepare: Callable[[str], None]
 
@@ -43,19 +49,27 @@ class Clones:
         self._source, self._run = source, secrets.token_hex(8)[:15]
         self.template = f"{_prefix(self._run)}_template"
         self._numbers = itertools.count(1)
-        self._ready: deque[Future[str]] = deque()
+        self._ready: deque[tuple[int, Future[str]]] = deque()  # each with the claim's count of reconnections
         self._workers = ThreadPoolExecutor(_WORKERS, "stategrade-clones")
         self._of_thread, self._lock = threading.local(), threading.Lock()
         self._connections: list[Connection] = []
         self._strategy = ""
+        self._claim = Claim(self._run, self.template, self._connect)
+        self._reconnections = 0
+        self._down_since: float | None = None
+        self._unlogged: list[str] = []
+        self._crashed_at: object = None
+
+    @property
+    def _admin(self) -> Connection:
+        return self._claim.connection
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
-        """The lock tells other runs that this one is alive. The server releases it however we end."""
-        with self._connect() as self._keeper:
-            self._keeper.execute("select pg_advisory_lock(%s)", [int(self._run, 16)])
+        """Claim this run's databases, and drop them at the end. Also drop those of runs that were killed."""
+        with self._claim.held():
             try:
-                self._drop_abandoned(self._keeper)
+                self._drop_abandoned(self._admin)
                 yield
             finally:
                 self._workers.shutdown(cancel_futures=True)
@@ -69,48 +83,89 @@ class Clones:
 
     def copy_source(self, *, by_dump: bool = False) -> Rights | None:
         """Make the template. Return the source's rights, if some of its objects may have become ours."""
-        ((size, described),) = self._keeper.execute(
+        ((size, described),) = self._admin.execute(
             "select pg_database_size(oid), to_jsonb(d) from pg_database d where datname = %s", [self._source.name]
         )
-        self.settings = DatabaseSettings.read(self._source, self._keeper)
+        self.settings = DatabaseSettings.read(self._source, self._admin)
         self._strategy = " strategy file_copy" * (self._source.version >= 150000 and size > _LARGE)
-        self._drop(self.template, self._keeper)
-        if not by_dump and self._copy_directly():
-            return None
-        self._create(self.template, f"template0 {_locale_of(described)}", self._keeper)
-        return copy_by_dump(self._source, self.template)
+        self._drop(self.template, self._admin)
+        if is_restored := by_dump or not self._copy_directly():
+            self._create(self.template, f"template0 {_locale_of(described)}", self._admin)
+        self._claim.sign_template()
+        return copy_by_dump(self._source, self.template) if is_restored else None
 
     def configure_template(self) -> None:
-        self.settings.apply(self.template, self._keeper)
+        self.settings.apply(self.template, self._admin)
 
     def seal_template(self, prepare: Callable[[str], None]) -> None:
         """Start making clones, and `prepare` each. No database can be cloned while something is connected to it."""
         self._prepare = prepare
-        self._keeper.execute(f"alter database {self.template} allow_connections false")
-        self._ready.extend(self._workers.submit(self._make) for _ in range(READY_AHEAD))
+        with self._source.connect(self.template) as template:
+            self._unlogged = [name for (name,) in template.execute(_UNLOGGED)]
+            self._crashed_at = template.execute(_CRASHED_AT).fetchone()
+        self._admin.execute(f"alter database {self.template} allow_connections false")
+        self._ready.extend((self._claim.renew(), self._workers.submit(self._make)) for _ in range(READY_AHEAD))
 
     @contextmanager
     def taken(self) -> Iterator[str]:
-        with self._lock:
-            self._ready.append(self._workers.submit(self._make))
-            oldest = self._ready.popleft()
-        name = oldest.result()
+        """Hold a fresh clone. Raises `Fault`, after waiting for a server that is restarting."""
+        name = self._await_clone()
         try:
             yield name
         finally:
-            with suppress(RuntimeError):  # the run is over, and all that it made is being dropped
-                self._workers.submit(lambda: self._drop(name, self._own_connection()))
+            self._drop_later(name)
+
+    def _await_clone(self) -> str:
+        while True:
+            try:
+                if name := self._next_clone():
+                    self._down_since = None
+                    return name
+            except psycopg.Error as error:
+                problem = f"the database could not be cloned: {self._source.described(error)}"
+                if not _is_outage(error) or self._claim.released.is_set():
+                    raise Fault("sandbox", problem) from None
+                # One wait for each outage, so that a server which stays away does not cost every attempt a minute.
+                down_since = self._down_since = self._down_since or time.monotonic()
+                if time.monotonic() - down_since > SECONDS_TO_COME_BACK:
+                    raise Fault(
+                        "sandbox", f"{problem} (after waiting {SECONDS_TO_COME_BACK:g} s for the server)"
+                    ) from None
+                time.sleep(0.2)
+
+    def _next_clone(self) -> str | None:
+        """Return the oldest clone, or None if it was ordered before a restart, which broke its connections."""
+        reconnections = self._claim.renew()
+        with self._lock:
+            if reconnections > self._reconnections:
+                self._reconnections, self._down_since = reconnections, None
+            self._ready.append((reconnections, self._workers.submit(self._make)))
+            ordered_at, oldest = self._ready.popleft()
+        error = oldest.exception()
+        if ordered_at != self._claim.renew():
+            if error is None:
+                self._drop_later(oldest.result())
+            return None
+        if reconnections and self._unlogged and self._admin.execute(_CRASHED_AT).fetchone() != self._crashed_at:
+            tables = ", ".join(self._unlogged)
+            raise Fault("sandbox", f"PostgreSQL crashed, which empties unlogged tables such as {tables}; run again")
+        return oldest.result()
+
+    def _drop_later(self, name: str) -> None:
+        """Drop a clone in the background. If the server is away, it goes at the end of the run."""
+        with suppress(RuntimeError):  # the run is over, and all that it made is being dropped
+            self._workers.submit(lambda: self._drop(name, self._own_connection()))
 
     def _copy_directly(self) -> bool:
         # Trying while the application is connected would keep its new connections out for five seconds.
-        ((in_use,),) = self._keeper.execute(
+        ((in_use,),) = self._admin.execute(
             "select count(*) from pg_stat_activity where datname = %s and usename is not null"
             " and application_name <> %s",
             [self._source.name, APPLICATION],
         )
         if not in_use:
             with suppress(psycopg.errors.ObjectInUse, psycopg.errors.InsufficientPrivilege):
-                self._create(self.template, quote(self._source.name) + self._strategy, self._keeper)
+                self._create(self.template, quote(self._source.name) + self._strategy, self._admin)
                 return True
         return False
 
@@ -128,18 +183,21 @@ class Clones:
 
     def _drop_abandoned(self, admin: Connection, finished: str | None = None) -> None:
         # Databases first: a run takes its lock before it makes any.
-        names = admin.execute("select datname from pg_database where pg_has_role(datdba, 'usage')").fetchall()
-        locks = admin.execute("select classid::bigint, objid::bigint from pg_locks where locktype = 'advisory'")
-        alive = {high << 32 | low for high, low in locks}
-        for (name,) in names:
-            match = _OURS.fullmatch(name)
-            if not match or match[1] != _prefix(match[2]) or name == self._source.name:
-                continue
-            if match[2] == finished or int(match[2], 16) not in alive:
-                try:
-                    self._drop(name, admin)
-                except psycopg.Error as error:
-                    logger.warning("the database %s could not be dropped: %s", name, self._source.described(error))
+        listed = admin.execute(
+            "select datname, shobj_description(oid, 'pg_database') from pg_database"
+            " where pg_has_role(datdba, 'usage') order by datname"  # a template last, since it has its run's claim
+        )
+        runs: dict[str, str] = {}
+        comments: dict[str, str | None] = {}
+        for name, comment in listed.fetchall():
+            if (match := _OURS.fullmatch(name)) and match[1] == _prefix(match[2]) and name != self._source.name:
+                runs[name], comments[match[2]] = match[2], comment
+        dead = {finished} | abandoned(admin, comments)
+        for name in (name for name, run in runs.items() if run in dead):
+            try:
+                self._drop(name, admin)
+            except psycopg.Error as error:
+                logger.warning("the database %s could not be dropped: %s", name, self._source.described(error))
 
     @staticmethod
     def _drop(name: str, admin: Connection) -> None:
@@ -147,6 +205,9 @@ class Clones:
 
     def _own_connection(self) -> Connection:
         connection: Connection | None = getattr(self._of_thread, "connection", None)
+        if connection is not None:
+            with suppress(psycopg.OperationalError):  # which marks it as closed
+                connection.execute("")
         if connection is None or connection.closed:
             connection = self._of_thread.connection = self._connect()
             self._connections.append(connection)
@@ -171,6 +232,11 @@ def require_rights(source: Source, connection: Connection) -> None:
         raise BadInput(
             f"{source.shown}: each attempt needs a database of its own; run: alter role {quote(role)} createdb"
         )
+
+
+def _is_outage(error: psycopg.Error) -> bool:
+    """Tell whether the server is away, starting or shutting down."""
+    return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(("08", "57P"))
 
 
 def _locale_of(database: dict[str, str]) -> str:

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from stategrade.core.processes.reaper import adopt_orphans, kill_descendants
+
 # An order's kind, and the number of a copy. One that starts a copy comes with three descriptors.
 ORDER = struct.Struct("!cQ")
 START, END = b"S", b"K"
@@ -41,6 +43,7 @@ class Forker:
         There the descriptors `channel` and `errors` lead to the copy's own. When the run's end of `control` closes, for
         whatever reason, all copies are ended.
         """
+        adopt_orphans(False)  # a parent waits only for its copies
         gc.freeze()  # so that a copy's collector does not touch, and thereby copy, every page
         sys.stdout.flush()
         sys.stderr.flush()
@@ -65,6 +68,7 @@ class Forker:
             for descriptor in descriptors:
                 os.close(descriptor)
         os.setpgid(0, 0)
+        adopt_orphans()  # so that a helper which detaches itself is still found below this copy
         control.close()
         for source, targets in zip(descriptors, (channel, errors), strict=False):
             for target in targets:
@@ -80,6 +84,8 @@ def _end(copies: Sequence[int]) -> None:
     """A copy that leads no group is a parent, or has only just started. Either ends when its own socket closes."""
     for pid in copies:
         with suppress(OSError):
+            if os.getpgid(pid) == pid:
+                kill_descendants(pid)
             os.killpg(pid, signal.SIGKILL)
     for pid in copies:
         with suppress(ChildProcessError):

@@ -18,6 +18,7 @@ def main() -> None:
     spec = importlib.util.spec_from_file_location(PACKAGE, os.path.join(folder, "__init__.py"))
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    _load_reaper(os.path.dirname(os.path.dirname(folder)))
     importlib.import_module(f"{PACKAGE}.stages").arrange(options)
     if command[0] == "-m":
         sys.argv = command[1:]
@@ -25,6 +26,16 @@ def main() -> None:
     else:
         sys.argv = command
         runpy.run_path(command[0], run_name="__main__")
+
+
+def _load_reaper(package: str) -> None:
+    """Make that one module importable by its usual name. The server's interpreter need not have stategrade."""
+    name = "stategrade.core.processes.reaper"
+    spec = importlib.util.spec_from_file_location(name, os.path.join(package, "core", "processes", "reaper.py"))
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
 
 
 if __name__ == "__main__":

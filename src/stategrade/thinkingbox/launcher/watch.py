@@ -15,6 +15,8 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any, NamedTuple
 
+from stategrade.core.processes.reaper import kill_descendants
+
 ASK_FOR_CHANGES, BECOME_PARENT = b"?", b"P"
 _UNCHANGING = (str, type(None), int, float, date, Enum, Decimal)
 
@@ -68,6 +70,7 @@ class Watch:
                 except Exception:
                     answer = "null"  # a server of another make
                 channel.sendall(answer.encode() + b"\n")
+        kill_descendants(os.getpid())
         return os.killpg(0, signal.SIGKILL)
 
     def _since_last_asked(self) -> list[Any]:

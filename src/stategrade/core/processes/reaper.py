@@ -1,0 +1,194 @@
+"""The reaper: a process that ends other processes and removes a folder when the run lets go, or is killed.
+
+    python reaper.py LIFELINE
+
+LIFELINE is a socket to the run, which sends one order (see `supervisor.Order`) and closes its end to have everything
+stopped. For a command, the reaper answers with a line that has its process id, or minus the errno if it cannot start,
+and later with a line that has its exit status. The command's children live until the stop, since they may still write.
+
+A reaper starts for each attempt, and ThinkingBox's launcher loads this file into other interpreters, so it imports
+little, and nothing of the package.
+"""
+
+import marshal
+import os
+import resource
+import select
+import signal
+import sys
+import time
+
+# Linux can hand orphans to us and list our children, so no descendant escapes. Elsewhere they are found by a mark.
+TRACKS_DESCENDANTS = os.path.exists("/proc/thread-self/children")
+# Linux has not enforced this limit since 2.4. Its value is a mark that survives fork, exec, setsid and `env -i`.
+RLIMIT_LOCKS = 10
+MARK_PREFIX = "STARTED_BY_STATEGRADE_"
+_PR_SET_CHILD_SUBREAPER = 36
+_SECONDS_TO_DIE = 5.0
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def mark_variable(mark: int) -> str:
+    """Return the name of the environment variable that carries a mark. Each has its own, so that marks nest."""
+    return f"{MARK_PREFIX}{mark}"
+
+
+def adopt_orphans(adopt: bool = True) -> None:
+    """Become the parent of every descendant whose own parent ends, as after a double fork."""
+    if TRACKS_DESCENDANTS:
+        import ctypes
+
+        ctypes.pythonapi.prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
+
+
+def descendants(pid: int) -> list[int]:
+    """List a process's descendants on Linux. Unlike psutil, this does not read every process of the machine."""
+    found = [pid]
+    for parent in found:
+        try:
+            threads = os.listdir(f"/proc/{parent}/task")
+        except OSError:
+            continue
+        for thread in threads:
+            try:
+                with open(f"/proc/{parent}/task/{thread}/children", "rb", buffering=0) as children:
+                    found += map(int, children.read().split())
+            except OSError:
+                continue
+    return found[1:]
+
+
+def kill_descendants(pid: int) -> None:
+    """Kill a process's descendants, including those that they start meanwhile."""
+    killed: set[int] = set()
+    while left := set(descendants(pid)) - killed:
+        for target in left:
+            _send(target, signal.SIGKILL)
+        killed |= left
+
+
+def _send(pid: int, number: int) -> None:
+    try:  # noqa: SIM105
+        os.kill(pid, number)
+    except OSError:
+        pass
+
+
+class _Reaper:
+    def __init__(self, lifeline: int, run: int, mark: int | None, import_path: list[str]) -> None:
+        self._lifeline, self._run, self._mark = lifeline, run, mark
+        self._command: int | None = None
+        sys.path += import_path
+        self._woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+    def start(self, command: list[str], environment: dict[str, str], descriptors: list[int]) -> None:
+        adopt_orphans()
+        os.environ["PATH"] = environment.get("PATH", os.defpath)
+        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+        try:
+            self._command = os.posix_spawnp(command[0], command, environment, setpgroup=0, setsigdef=ignored_by_python)
+            self._report(self._command)
+        except OSError as error:
+            self._report(-(error.errno or 1))
+        for descriptor in {0, 1, 2, *descriptors}:  # so that their other ends see the command close them
+            os.close(descriptor)
+
+    def wait_for_stop(self) -> None:
+        # A fork of the run holds the lifeline too, so a new parent also shows that the run has died.
+        while os.getppid() == self._run:
+            ready = select.select([self._lifeline, self._woken], [], [], _SECONDS_BETWEEN_LOOKS)[0]
+            if self._lifeline in ready or (ready and set(os.read(self._woken, 4096)) != {signal.SIGCHLD}):
+                return
+            self._reap()
+
+    def end_processes(self, grace: float) -> None:
+        for number, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _SECONDS_TO_DIE)):
+            deadline, signalled = time.monotonic() + seconds, set[int]()
+            while time.monotonic() < deadline:
+                has_children = self._reap()
+                left = set(descendants(os.getpid()) if self._mark is None else self._marked(self._mark))
+                if not (left or has_children):
+                    return
+                for pid in sorted(left - signalled):
+                    _send(pid, number)
+                signalled |= left
+                if select.select([self._woken], [], [], 0.02)[0]:
+                    os.read(self._woken, 4096)
+
+    def _marked(self, mark: int) -> list[int]:
+        """List the live processes that carry the mark or are in our session, and their descendants."""
+        import psutil
+
+        found, children = [], dict[int, list[int]]()
+        for process in psutil.process_iter():
+            try:
+                if process.pid in (os.getpid(), self._run) or process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                children.setdefault(process.ppid(), []).append(process.pid)
+                has_mark = (
+                    os.getsid(process.pid) == os.getpid()
+                    or (sys.platform == "linux" and process.rlimit(RLIMIT_LOCKS)[0] == mark)
+                    or mark_variable(mark) in process.environ()
+                )
+                # Python's tracker of shared memory ends by itself, once it has cleared up after the others.
+                if has_mark and "multiprocessing.resource_tracker" not in " ".join(process.cmdline()):
+                    found.append(process.pid)
+            except (psutil.Error, OSError):
+                continue
+        for pid in found:
+            found += children.pop(pid, [])
+        return found
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended. Return whether any is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._command:
+                    self._report(os.waitstatus_to_exitcode(ended[1]))
+        except ChildProcessError:
+            return False
+        return True
+
+    def _report(self, number: int) -> None:
+        try:  # noqa: SIM105
+            os.write(self._lifeline, b"%d\n" % number)
+        except OSError:
+            pass  # the run is gone
+
+
+def _remove(folder: str) -> None:
+    """Remove a folder. Processes that another reaper is still ending may be writing to it."""
+    deadline = time.monotonic() + _SECONDS_TO_DIE
+    while os.path.lexists(folder) and time.monotonic() < deadline:
+        try:
+            for parent, folders, files in os.walk(folder, topdown=False):  # importing shutil would take longer
+                for path in (os.path.join(parent, name) for name in (*files, *folders)):
+                    (os.rmdir if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
+            os.rmdir(folder)
+        except OSError:
+            time.sleep(0.05)
+
+
+def main(inherited: int) -> None:
+    lifeline = os.dup(inherited)  # a low number, which `select` needs, and one that the command does not inherit
+    os.close(inherited)
+    with open(lifeline, "rb", closefd=False) as stream:
+        order = marshal.load(stream)
+    reaper = _Reaper(lifeline, order["run"], order["mark"], order["import_path"])
+    if order["command"]:
+        reaper.start(order["command"], order["environment"], order["descriptors"])
+    if sys.platform == "linux":  # drop the run's mark, or its reaper would cut our work short
+        resource.setrlimit(RLIMIT_LOCKS, (resource.getrlimit(RLIMIT_LOCKS)[1],) * 2)
+    reaper.wait_for_stop()
+    reaper.end_processes(order["grace"])
+    if order["folder"]:
+        _remove(order["folder"])
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,195 @@
+"""Starts servers, agents and workers under a reaper, so that they and their helpers never outlive this process."""
+
+import asyncio
+import marshal
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stategrade.core.processes import reaper
+from stategrade.core.temporary import temporary_folder
+
+GRACE = 1.0  # seconds between SIGTERM and SIGKILL
+_NO_STREAMS = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+
+
+def new_mark() -> int:
+    """Return a number by which a reaper can tell its processes from all others."""
+    return 2**61 + secrets.randbits(61)
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a reaper is to start, and to clear up."""
+
+    command: list[str] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    descriptors: list[int] = field(default_factory=list)  # passed on to the command
+    mark: int | None = None  # it ends the processes that carry this; with none, its descendants
+    folder: str = ""
+    grace: float = GRACE
+
+
+class _ReaperPopen(subprocess.Popen[bytes]):
+    __init__ = subprocess.Popen.__init__  # the original, which `children` later wraps to mark users' processes
+
+
+class Reaper:
+    """The run's end of a reaper. Its streams are those of the command."""
+
+    def __init__(self, order: Order, **options: Any) -> None:
+        """Start the reaper. Raises OSError."""
+        self._lifeline, far_end = socket.socketpair()
+        self._reports, self._is_gone = b"", False
+        try:
+            with far_end:
+                self._process = _ReaperPopen(
+                    [
+                        sys.executable,
+                        "-I",
+                        "-S",
+                        "-X",
+                        f"utf8={sys.flags.utf8_mode}",
+                        reaper.__file__,
+                        str(far_end.fileno()),
+                    ],
+                    env={name: value for name, value in os.environ.items() if not name.startswith(reaper.MARK_PREFIX)},
+                    pass_fds=[far_end.fileno(), *order.descriptors],
+                    start_new_session=True,  # neither Ctrl-C nor a signal to the run's group reaches it
+                    **options,
+                )
+            import_path = [os.path.abspath(entry) for entry in sys.path if entry]
+            self._lifeline.sendall(marshal.dumps(vars(order) | {"run": os.getpid(), "import_path": import_path}))
+        except BaseException:
+            self._lifeline.close()
+            raise
+        self._lifeline.setblocking(False)
+        self.stdin, self.stdout, self.stderr = self._process.stdin, self._process.stdout, self._process.stderr
+
+    async def stop(self) -> None:
+        """Have everything ended, and wait for that without blocking the event loop."""
+        self._let_go()
+        await self._await_reports(sys.maxsize)
+
+    def close(self) -> None:
+        """Have everything ended, and wait for that."""
+        self._let_go()
+        with self._lifeline, self._process:
+            self._process.wait()
+            self._read_reports()
+
+    def _let_go(self) -> None:
+        with suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
+    def _read_reports(self) -> list[int]:
+        while not self._is_gone:
+            try:
+                received = self._lifeline.recv(256)
+            except BlockingIOError:
+                break
+            except OSError:
+                received = b""
+            self._reports, self._is_gone = self._reports + received, not received
+        return [int(line) for line in self._reports.split(b"\n")[:-1]]
+
+    async def _await_reports(self, count: int) -> list[int]:
+        """Wait until there are that many reports, or the reaper is gone. Only one caller may wait at a time."""
+        loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
+        while len(reports := self._read_reports()) < count and not self._is_gone:
+            is_readable.clear()
+            loop.add_reader(self._lifeline.fileno(), is_readable.set)
+            try:
+                await is_readable.wait()
+            finally:
+                loop.remove_reader(self._lifeline.fileno())
+        return reports
+
+
+class Process(Reaper):
+    """A command under a reaper."""
+
+    pid: int
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        pass_fds: Sequence[int] = (),
+        folder: Path | None = None,
+        grace: float = GRACE,
+        **options: Any,
+    ) -> None:
+        """Start the reaper. `folder` is removed at the end; `options` are Popen's streams and `cwd`."""
+        environment, self._program = dict(os.environ if env is None else env), command[0]
+        if any("\0" in text for text in (*command, *environment, *environment.values())):
+            raise ValueError("embedded null byte")
+        if mark := None if reaper.TRACKS_DESCENDANTS else new_mark():
+            environment[reaper.mark_variable(mark)] = "1"
+        order = Order(list(map(str, command)), environment, list(pass_fds), mark, str(folder or ""), grace)
+        super().__init__(order, **options)
+
+    async def started(self) -> None:
+        """Wait until the command runs. Raises OSError if it cannot."""
+        if not (reports := await self._await_reports(1)):
+            raise OSError("its supervising process ended")
+        if reports[0] < 0:
+            raise OSError(-reports[0], os.strerror(-reports[0]), self._program)
+        self.pid = reports[0]
+
+    async def wait(self) -> int | None:
+        """Return the exit status, which is negative for a signal, or None if the reaper was killed first."""
+        reports = await self._await_reports(2)
+        return reports[1] if len(reports) > 1 else None
+
+    def poll(self) -> int | None:
+        """Return the exit status, or None while the command runs. If its reaper was killed, return the reaper's."""
+        reports = self._read_reports()
+        return reports[1] if len(reports) > 1 else self._process.wait() if self._is_gone else None
+
+    async def has_ended(self, within: float) -> bool:
+        deadline = time.monotonic() + within
+        while self.poll() is None and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+        return self.poll() is not None
+
+
+@asynccontextmanager
+async def supervised(command: Sequence[str], **options: Any) -> AsyncIterator[Process]:
+    """Run a command. It ends with the block, and so does all that it started. Raises OSError if it cannot start."""
+    process = Process(command, **options)
+    try:
+        try:
+            await process.started()
+            yield process
+        finally:
+            await process.stop()
+    finally:
+        process.close()
+
+
+def start_watching(order: Order) -> Reaper:
+    """Start a reaper that runs no command."""
+    return Reaper(order, cwd="/", **_NO_STREAMS)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Make a temporary folder that goes with the block, and at once if this process is killed."""
+    watcher = None
+    try:
+        with temporary_folder() as folder:
+            watcher = start_watching(Order(folder=str(folder)))
+            yield folder
+    finally:
+        if watcher:
+            watcher.close()
