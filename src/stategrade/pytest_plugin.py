@@ -12,6 +12,7 @@ import stategrade
 
 if TYPE_CHECKING:
     from stategrade import Suite
+    from stategrade.core.processes.children import Children
 
 _OPTIONS = {
     "agent": "the agent, as for `stategrade run`; naming one makes each task of a suite.yaml a test",
@@ -22,6 +23,7 @@ _OPTIONS = {
     "jobs": "attempts at once",
     "set": "settings, as ROLE.KEY=VALUE with spaces between them",
 }
+_CHILDREN = pytest.StashKey["Children"]()
 _BAR = pytest.StashKey[tuple[int, int]]()
 
 
@@ -78,7 +80,8 @@ class TaskTest(pytest.Item):
         from stategrade.report.task_verdict import shortfall
 
         try:
-            run = self._attempts()
+            with self._children().marking():
+                run = self._attempts()
         except stategrade.BadInput as problem:
             raise pytest.fail.Exception(str(problem), pytrace=False) from None
         if words := shortfall(run.path, *self.config.stash[_BAR]):
@@ -86,6 +89,15 @@ class TaskTest(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return self.path, None, self.name
+
+    def _children(self) -> "Children":
+        """Return the processes that the agent has started. They last for the session, as its module does."""
+        from stategrade.core.processes.children import Children
+
+        if _CHILDREN not in self.config.stash:
+            self.config.stash[_CHILDREN] = Children()
+            self.config.add_cleanup(self.config.stash[_CHILDREN].close)
+        return self.config.stash[_CHILDREN]
 
     def _attempts(self) -> "stategrade.Run":
         from stategrade.cli.options import parsed_settings
@@ -108,12 +120,15 @@ class TaskTest(pytest.Item):
     def _fresh_run_file(self) -> Path:
         """Never resumed: the agent's code may have changed since the last time."""
         from stategrade.core.files import digest
+        from stategrade.core.outputs import check_output
+        from stategrade.store.writer import RUN_FILE
 
         cache = getattr(self.config, "cache", None)
         folder = cache.mkdir("stategrade") if cache else self.config.rootpath / "runs"
         path: Path = folder / f"{re.sub(r'[^A-Za-z0-9]+', '-', self.name)[:80]}-{digest(self.nodeid)[:6]}.run"
-        for stale in folder.glob(f"{path.name}*"):
-            stale.unlink()
+        check_output(path, RUN_FILE)
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
         return path
 
 

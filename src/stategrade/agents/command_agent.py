@@ -6,7 +6,6 @@ import re
 import shlex
 import signal
 import subprocess
-import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.files import digest, read_bytes
 from stategrade.core.limits import LONGEST_REPLY, in_mib
 from stategrade.core.secrets import public_name, remember_command, remember_env_files, without_labelled_secrets
+from stategrade.core.temporary import temporary_folder
 from stategrade.sandbox.processes import loopback_without_proxy
 from stategrade.sandbox.server_config import usual_variables
 
@@ -49,9 +49,8 @@ class CommandAgent(OwnPlayer):
     async def converse(self, supervisor: Supervisor) -> None:
         environment, errors = self._environment(supervisor), Tail()
         async with AsyncExitStack() as stack:
-            scratch = tempfile.TemporaryDirectory(prefix="stategrade-agent-", ignore_cleanup_errors=True)
-            folder = stack.enter_context(scratch)
-            policy = Path(folder, "policy.md")
+            folder = stack.enter_context(temporary_folder())
+            policy = folder / "policy.md"
             policy.write_text(supervisor.episode.policy, encoding="utf-8", errors="replace")
             environment["STATEGRADE_POLICY"] = str(policy)
             stack.callback(lambda: supervisor.keep_output(errors.text))

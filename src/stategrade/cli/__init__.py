@@ -34,7 +34,9 @@ from stategrade.cli.flag_groups import with_groups_spread
 from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR
 from stategrade.cli.streams import prepare_streams
 from stategrade.core.errors import BadInput, Fault
+from stategrade.core.processes.children import owning_process
 from stategrade.core.shortages import shortage_named_in
+from stategrade.core.temporary import clear_leftovers
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Test an agent": [demo.demo, running.run, experiment.experiment],
@@ -93,9 +95,11 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
     prepare_streams()
+    clear_leftovers()
     try:
         try:
-            app(prog_name="stategrade")
+            with owning_process():
+                app(prog_name="stategrade")
         finally:
             sys.stdout.flush()  # here, where a full disk still gets a message
     except Exception as error:  # Python's own exit code for it is that of a failed gate

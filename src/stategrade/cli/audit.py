@@ -35,15 +35,16 @@ def audit(
 
     from stategrade.audit.page import audit_page
     from stategrade.audit.suite_audit import audit_suite
-    from stategrade.cli.destinations import STANDARD_OUTPUT, refuse_shared_places, write_file
+    from stategrade.cli.destinations import check_files, is_standard_output, write_file
     from stategrade.cli.output import print_result, running_suite_code, tell
+    from stategrade.cli.output_kinds import AUDIT_REPLAYS
     from stategrade.cli.progress import progress_bar
     from stategrade.core.masking import masked
     from stategrade.report.terminal import page_view
     from stategrade.runner.choice import select_tasks
     from stategrade.suites.tasks import unknown_tools_left_for_later
 
-    refuse_shared_places(as_json, replays)
+    check_files((replays, AUDIT_REPLAYS), as_json=as_json)
     with running_suite_code():
         with unknown_tools_left_for_later():
             loaded = loading.load(suite)
@@ -57,9 +58,10 @@ def audit(
     found = masked(found)
     if as_json:
         print(json.dumps(found.as_json(), indent=2))
-    elif replays != STANDARD_OUTPUT:
+    elif not is_standard_output(replays):
         print_result(page_view(audit_page(found)))
     if replays is not None:
-        write_file(replays, "".join(f"{json.dumps(defect.as_replay_line())}\n" for defect in found.defects))
+        lines = (f"{json.dumps(defect.as_replay_line())}\n" for defect in found.defects)
+        write_file(replays, AUDIT_REPLAYS, "".join(lines))
     if found.defects:
         raise typer.Exit(options.NOT_MET)

@@ -1,12 +1,14 @@
 """`stategrade demo`."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from stategrade.core.errors import BadInput
+from stategrade.core.outputs import OutputKind, check_output, drafting, head_of, write_output
 from stategrade.runner.options import DEFAULT_K, RunOptions
 
 if TYPE_CHECKING:
@@ -14,6 +16,21 @@ if TYPE_CHECKING:
 
 FEATURED_WORLD, FEATURED_AGENT, FEATURED_TASK = "retail", "sloppy:0.1", "stuck-appliance"
 AGENTS = ("reference", "idle", FEATURED_AGENT)
+_REPLAY_FILE = "solved-too-early.jsonl"
+
+
+def _is_scripted_run(file: Path) -> bool:
+    from stategrade.store.reader import reading
+
+    with suppress(BadInput), reading(file) as run:
+        return run.info().scripted
+    return False
+
+
+_DEMO_RUN = OutputKind("a run of a scripted agent", _is_scripted_run)
+_DEMO_REPLAY = OutputKind(
+    "the demo's replay", lambda file: head_of(file).startswith(f'{{"task": "{FEATURED_TASK}", "steps"'.encode())
+)
 
 
 def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.")] = Path("stategrade-demo")) -> None:
@@ -23,6 +40,7 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.
     """
     from stategrade import api
     from stategrade.cli.output import print_result
+    from stategrade.cli.output_kinds import HTML
     from stategrade.cli.reporting import report
     from stategrade.report.page import Section
     from stategrade.report.scorecard import read_scorecard
@@ -34,6 +52,10 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.
     featured = api.load(FEATURED_WORLD)
     plan = [(featured, agent, DEFAULT_K) for agent in AGENTS]
     plan += [(api.load(name), FEATURED_AGENT, 2) for name in api.world_names() if name != FEATURED_WORLD]
+    for suite, agent, _ in [*plan, (featured, "replay", 1)]:
+        check_output(_run_path(suite, agent, out), _DEMO_RUN)
+    check_output(out / _REPLAY_FILE, _DEMO_REPLAY)
+    check_output(out / "report.html", HTML)
     runs = {(suite.name, agent): _run(suite, agent, k, out) for suite, agent, k in plan}
     cards = {played: read_scorecard(path) for played, path in runs.items()}
     rows = [
@@ -56,16 +78,16 @@ def _run(suite: "Suite", agent: str, k: int, out: Path) -> Path:
     from stategrade.cli.progress import progress_display
     from stategrade.runner.campaign import run_campaign
 
-    form = agent.partition(":")[0]
-    path = out / f"{suite.name}-{form}.run"
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-    except OSError as error:
-        raise BadInput(f"{error.filename}: cannot be written: {error.strerror}") from None
-    with running_suite_code(), progress_display(f"{form} (scripted) on {suite.name}") as watch:
-        asyncio.run(run_campaign(suite, agent, path, RunOptions(k=k, state_only=True), watch))
+    path, label = _run_path(suite, agent, out), f"{agent.partition(':')[0]} (scripted) on {suite.name}"
+    with drafting(path, _DEMO_RUN) as draft, running_suite_code(), progress_display(label) as watch:
+        asyncio.run(run_campaign(suite, agent, draft, RunOptions(k=k, state_only=True), watch))
+        for log in ("-wal", "-shm"):  # SQLite would play a killed run's log into the new file
+            Path(f"{path.resolve()}{log}").unlink(missing_ok=True)
     return path
+
+
+def _run_path(suite: "Suite", agent: str, out: Path) -> Path:
+    return out / f"{suite.name}-{agent.partition(':')[0]}.run"
 
 
 def _solved_too_early(suite: "Suite", out: Path) -> Path:
@@ -79,6 +101,6 @@ def _solved_too_early(suite: "Suite", out: Path) -> Path:
         else {"say": step.text}
         for step in solution
     ]
-    file = out / "solved-too-early.jsonl"
-    file.write_text(json.dumps({"task": FEATURED_TASK, "steps": steps}) + "\n", encoding="utf-8")
+    file = out / _REPLAY_FILE
+    write_output(file, _DEMO_REPLAY, json.dumps({"task": FEATURED_TASK, "steps": steps}) + "\n")
     return file

@@ -32,6 +32,7 @@ def experiment(
     from stategrade import api
     from stategrade.cli.destinations import Outputs, write_file
     from stategrade.cli.output import running_suite_code, tell
+    from stategrade.cli.output_kinds import HTML
     from stategrade.cli.progress import progress_display
     from stategrade.core.blocking import blocking
     from stategrade.report.experiment import read_experiment
@@ -42,6 +43,7 @@ def experiment(
     with running_suite_code():
         loaded = loading.load(suite)
         folder = out or api.fresh_run_path(loaded, flags.agent).with_suffix("")
+        outputs.refuse_folder(folder)
         try:
             files = blocking(run_experiment, "experiment")(loaded, flags.agent, folder, run_options, progress_display)
         except KeyboardInterrupt:
@@ -52,7 +54,7 @@ def experiment(
     if html:
         from stategrade.report.html import experiment_html
 
-        write_file(html, experiment_html(measured))
+        write_file(html, HTML, experiment_html(measured))
     outputs.show(experiment_page(measured), measured.as_json)
     tell(f"\nSaved in {folder}. Read the attempts with: stategrade show {next(reversed(files.values()))}")
     if any(arm.report.errors for arm in (measured.baseline, *measured.safeguards.values())):

@@ -9,6 +9,7 @@ from typing import TextIO
 from rich.console import Console, RenderableType
 
 from stategrade.core.masked_output import masking_standard_error, unmasked
+from stategrade.core.processes.children import ending_children
 from stategrade.core.secrets import mask
 from stategrade.report.wording import printable
 
@@ -47,5 +48,5 @@ def showing_warnings() -> Iterator[None]:
 @contextmanager
 def running_suite_code() -> Iterator[None]:
     """Keeps what a suite's own code prints out of the results, and masks it."""
-    with showing_warnings(), masking_standard_error(), redirect_stdout(sys.stderr):
+    with showing_warnings(), masking_standard_error(), redirect_stdout(sys.stderr), ending_children():
         yield

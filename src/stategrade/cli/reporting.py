@@ -31,6 +31,7 @@ def report(
 
     from stategrade.cli.destinations import Outputs, write_file
     from stategrade.cli.output import showing_warnings
+    from stategrade.cli.output_kinds import HTML, JUNIT
     from stategrade.price_file import price_table
     from stategrade.report import gate as gates
     from stategrade.report.junit import junit as junit_xml
@@ -54,9 +55,9 @@ def report(
         if html:
             from stategrade.report.html import report_html
 
-            write_file(html, report_html(opened, results, card, gate))
+            write_file(html, HTML, report_html(opened, results, card, gate))
     if junit:
-        write_file(junit, junit_xml(results, card, gate))
+        write_file(junit, JUNIT, junit_xml(results, card, gate))
     outputs.show(
         scorecard_page(card, gate),
         lambda: card.as_json() | ({"gate": to_jsonable_python(gate)} if gate else {}),
@@ -76,6 +77,7 @@ def compare(
     """Say whether runs differ by more than chance, task by task."""
     from stategrade.cli.destinations import Outputs, write_file
     from stategrade.cli.output import showing_warnings, tell
+    from stategrade.cli.output_kinds import HTML
     from stategrade.price_file import price_table
     from stategrade.report.comparison import compare as comparison_of
     from stategrade.report.comparison import named_runs
@@ -92,6 +94,6 @@ def compare(
     if html:
         from stategrade.report.html import comparison_html
 
-        write_file(html, comparison_html(comparison, named))
+        write_file(html, HTML, comparison_html(comparison, named))
     verdict = differences_section(comparison.pairs[0]) if html and len(runs) == 2 else None
     outputs.show(comparison_page(comparison), comparison.as_json, briefly=verdict, warned=len(comparison.warnings))

@@ -140,8 +140,10 @@ def run_test(
     import asyncio
 
     from stategrade.cli.output import running_suite_code, tell
+    from stategrade.core.outputs import check_output, write_output
     from stategrade.tb.config import read_config
-    from stategrade.tb.result_file import as_json, as_yaml, replace_file
+    from stategrade.tb.output_kinds import RESULTS, VERDICT
+    from stategrade.tb.result_file import as_json, as_yaml
     from stategrade.tb.stored_test import is_json, read_result, refuse_verdict_on_masks, test_again
 
     if update == (output is not None):
@@ -149,6 +151,7 @@ def run_test(
     if output is not None:
         _refuse_overwriting(output, config, resultfile)
     settings, result = read_config(config), read_result(resultfile)
+    check_output(output or resultfile, VERDICT if output else RESULTS)
     try:
         with running_suite_code():
             again = test_again(settings, dataset, name or result["uid"], result["test_context"], debug=debug_test)
@@ -158,10 +161,10 @@ def run_test(
         raise typer.Exit(options.SYSTEM_ERRORS) from None
     refuse_verdict_on_masks(resultfile, result, verdict["test_result"])
     if output is not None:
-        replace_file(output, [as_yaml(verdict).encode()])
+        write_output(output, VERDICT, as_yaml(verdict))
     else:
         text = as_json(result | verdict) + "\n" if is_json(resultfile) else as_yaml(result | verdict)
-        replace_file(resultfile, [text.encode()])
+        write_output(resultfile, RESULTS, text)
     if verbose:
         _print({"uid": name or result["uid"], "messages": [], **verdict}, sys.stdout)
     if verdict["test_result"]["is_system_error"]:
@@ -179,8 +182,10 @@ def dump_tests(
 ) -> None:
     """Write tests whole, each with its scenario and agent, for `infer --inputs`."""
     from stategrade.cli.output import showing_warnings, tell
+    from stategrade.core.outputs import write_output
     from stategrade.core.phrases import counted
-    from stategrade.tb.result_file import as_unmasked_json, replace_file
+    from stategrade.tb.output_kinds import TESTS
+    from stategrade.tb.result_file import as_unmasked_json
     from stategrade.thinkingbox.selection import hydrated_cases
 
     selection = _selection(dataset, agent, {"--inputs": inputs, "--test-list": test_list})
@@ -194,7 +199,7 @@ def dump_tests(
         return f"{as_unmasked_json(case)}\n".encode()  # an input, which masks would change
 
     with showing_warnings():
-        replace_file(output.expanduser(), map(line, hydrated_cases(selection)))
+        write_output(output.expanduser(), TESTS, map(line, hydrated_cases(selection)))
     tell(f"Wrote {counted(len(written), 'test')} to {output}.")
 
 

@@ -48,8 +48,9 @@ def train(
     from functools import partial
 
     from stategrade import api
-    from stategrade.cli.destinations import write_file
+    from stategrade.cli.destinations import check_files, write_file
     from stategrade.cli.output import print_result, running_suite_code, tell
+    from stategrade.cli.output_kinds import HTML
     from stategrade.cli.progress import progress_display
     from stategrade.core.errors import Fault
     from stategrade.report.comparison import compare, named_runs
@@ -69,6 +70,7 @@ def train(
         k=k, user=user, judge=judge, jobs=jobs, seed=seed, base_url=base_url, state_only=state_only, settings=others
     )
     folder = Folder(out)
+    check_files((folder.report, HTML))
     with running_suite_code():
         loaded = load_for_training(suite, server_python=server_python, typesense=typesense)
         sets = split(loaded, tasks, evaluation, partial(api.load, server_python=server_python, typesense=typesense))
@@ -86,7 +88,7 @@ def train(
     comparison, notes = compare(runs), sets.overlap.sentences() + Curve(out).sentences()
     page = comparison_page(comparison)
     print_result(page_view(replace(page, notices=page.notices + notes)))
-    write_file(folder.report, comparison_html(comparison, runs, notes))
+    write_file(folder.report, HTML, comparison_html(comparison, runs, notes))
     tell(f"\nThe tuned model is in {folder.model}. Run it with: --agent hf:{folder.model}")
     if any(card.errors for card in comparison.runs.values()):
         tell("Some attempts ended in a system error. To make them again, run the same command again.")

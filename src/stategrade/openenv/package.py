@@ -16,6 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import read_text
+from stategrade.core.outputs import draft_beside, put_in_new_place
 from stategrade.core.protocols import Suite
 from stategrade.core.secrets import labelled_secrets
 from stategrade.openenv.catalogue import TRAINING_SUFFIX, environment_name
@@ -45,12 +46,10 @@ def write_package(offer: Offer, folder: Path) -> None:
         raise BadInput(f"{folder} is inside the suite, which is copied into it; choose a place outside")
     _refuse_secrets(offer, source)
     try:
-        folder.mkdir(parents=True)
-        try:
-            _fill(folder, suite, offer, source, name)
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
+        with draft_beside(folder) as draft:
+            draft.mkdir()
+            _fill(draft, suite, offer, source, name)
+            put_in_new_place(draft, folder)
     except OSError as error:
         raise BadInput(f"{error.filename or folder}: {error.strerror}") from None
     _lock(folder)

@@ -12,8 +12,10 @@ from typing import Protocol
 from stategrade.agents.inputs.watching import watching
 from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.prices import prices_by_role, repriced
+from stategrade.core.processes.children import ending_children
 from stategrade.core.protocols import Suite
 from stategrade.core.settling import MOST_SETTLING_WITH_PROCESSES, holding_turn
+from stategrade.core.temporary import clear_leftovers
 from stategrade.episode.episode import Agent
 from stategrade.models.early_check import checking_meanwhile
 from stategrade.runner.budget import Budget
@@ -43,12 +45,14 @@ async def run_campaign(
     if options.asks_a_person:  # one question at a time, and no attempt's time spent waiting for another's answer
         options = replace(options, jobs=1, workers=1)
     allow_many_open_files()
+    clear_leftovers()
     async with AsyncExitStack() as outer:
         watched = outer.enter_context(watching(agent))
         cast = await outer.enter_async_context(casting(suite, agent, options))
         plan = plan_attempts(suite, cast, options)
         with writing(out) as writer:
             async with AsyncExitStack() as stack:
+                stack.enter_context(ending_children())
                 tasks = [task for task in suite.tasks if plan.get(task.id)]
                 # A cluster may have other keys and another network than this machine.
                 async with checking_meanwhile({} if options.ray else models_in_use(writer, tasks, cast, plan)):

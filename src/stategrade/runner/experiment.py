@@ -9,12 +9,14 @@ from typing import Protocol
 from stategrade.agents.inputs.watching import watching as watching_agent
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
+from stategrade.core.outputs import check_output
 from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
 from stategrade.runner.campaign import Watch, run_campaign
 from stategrade.runner.cast import casting
 from stategrade.runner.options import OF_SAFEGUARDS, PERSON, RunOptions
 from stategrade.runner.workers.staffing import refuse_impossible_workers
+from stategrade.store.writer import RUN_FILE
 
 BASELINE = "baseline"
 BUILT_IN = ("verify", "retry", "narrow", "approve")
@@ -36,6 +38,8 @@ async def run_experiment(
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder}: an experiment is a folder of run files, and this is a file; choose another --out")
     files = {name: folder / _file_name(name) for name in arms}
+    for file in files.values():
+        check_output(file, RUN_FILE)
     with watching_agent(agent):  # across all runs, so that an edit between two is noticed
         for own in arms.values():  # so that nothing is spent on a baseline for a safeguard that cannot run
             refuse_impossible_workers(suite, agent, own)

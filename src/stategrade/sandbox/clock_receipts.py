@@ -61,10 +61,10 @@ def _link(process: _Process, name: str) -> str:
 
 
 def _server_processes(pid: int) -> list[_Process]:
-    """Return the server's process, the rest of its group but for our own watcher, and their descendants."""
+    """Return the server's process, the rest of its group, and their descendants."""
     running = list(_from_proc() if (_PROC / "self" / "stat").exists() else _from_ps())
     groups = {process.group for process in running if process.pid == pid}
-    found = [p for p in running if p.pid == pid or (p.group in groups and p.pid not in groups)]
+    found = [p for p in running if p.group in groups]
     for process in found:
         found += [child for child in running if child.parent == process.pid and child not in found]
     return found

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from typing import Any, TypeVar
 
+from stategrade.core.processes.children import thread_initializer
+
 T = TypeVar("T")
 
 
@@ -13,7 +15,7 @@ class Lane:
     """A thread of its own, so that it never waits for a shared pool; or no thread, for work that is quick."""
 
     def __init__(self, threaded: bool) -> None:
-        self._thread = ThreadPoolExecutor(1, "stategrade") if threaded else None
+        self._thread = ThreadPoolExecutor(1, "stategrade", thread_initializer()) if threaded else None
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         if self._thread is None:

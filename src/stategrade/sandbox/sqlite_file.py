@@ -15,9 +15,9 @@ from typing import Any
 
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput, Fault
+from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import quote
-from stategrade.sandbox.processes import scratch_folder
 from stategrade.sandbox.sqlite import SqliteCopy
 from stategrade.sandbox.sqlite_collations import StandIns
 from stategrade.sandbox.sqlite_definitions import KEY_LOG, Layout, read_layout

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
+from stategrade.core.folders import leaving_no_empty_folder
+from stategrade.core.outputs import draft_beside, put_in_new_place
 from stategrade.scaffold.editor_schemas import editor_schemas
 from stategrade.suites.loader import SUITE_FILES
 
@@ -25,22 +27,32 @@ def write_suite(folder: Path, files: Mapping[str, str]) -> None:
     for name in (*SUITE_FILES, *texts):
         if os.path.lexists(folder / name):
             raise BadInput(f"{folder / name} exists, and `new` overwrites nothing; name another folder")
-    made: list[Path] = []
     try:
-        for name, text in texts.items():
-            for parent in reversed((folder / name).parents):
-                if not parent.is_dir():
-                    parent.mkdir()
-                    made.append(parent)
-            with (folder / name).open("x", encoding="utf-8") as file:
-                made.append(folder / name)
-                file.write(text)
+        _write_files(folder, texts)
     except OSError as error:
-        for path in reversed(made):
-            with suppress(OSError):
-                path.rmdir() if path.is_dir() else path.unlink()
-        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-        raise BadInput(f"{error.filename or folder}: the suite cannot be written there: {cause}") from None
+        is_in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
+        cause = "it is not a folder" if is_in_the_way else error.strerror
+        raise BadInput(
+            f"{error.filename if is_in_the_way else folder}: the suite cannot be written there: {cause}"
+        ) from None
+
+
+def _write_files(folder: Path, texts: Mapping[str, str]) -> None:
+    """Write a draft, and move it into place: in one step if the folder is new, else file by file."""
+    is_new = not folder.exists()
+    with draft_beside(folder if is_new else folder / "suite") as draft, ExitStack() as undo:
+        for name, text in texts.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_text(text, encoding="utf-8")
+        if is_new:
+            put_in_new_place(draft, folder)
+            return
+        for name in texts:
+            undo.enter_context(leaving_no_empty_folder(folder / name))
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            put_in_new_place(draft / name, folder / name)
+            undo.callback((folder / name).unlink)
+        undo.pop_all()
 
 
 def _schema_line(name: str) -> str:

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
 from stategrade.core.folders import leaving_no_empty_folder
 from stategrade.core.masking import masked
+from stategrade.core.outputs import OutputKind, head_of
 from stategrade.core.secrets import mask
+from stategrade.core.temporary import only_writer
 from stategrade.store import layout
 from stategrade.store.reader import RunReader
 from stategrade.store.records import RunInfo, TaskInfo
 
+# SQLite's header has the application's id at this offset.
+RUN_FILE = OutputKind("a run file", lambda file: head_of(file)[68:72] == layout.APPLICATION_ID.to_bytes(4))
 # Only an error is made again. Any other attempt is regraded, and so still has its transcript.
 _KEEP_REPLACED = """
 insert into replaced
@@ -78,9 +80,7 @@ def writing(path: Path) -> Iterator[RunWriter]:
         stack.enter_context(leaving_no_empty_folder(path))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            lock = Path(f"{path.resolve()}.lock")
-            stack.enter_context(FileLock(lock, timeout=0))
-            stack.callback(lock.unlink, missing_ok=True)
+            stack.enter_context(only_writer(path))
             connection = stack.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
             if layout.is_blank(connection, path):
                 with connection:
@@ -89,7 +89,7 @@ def writing(path: Path) -> Iterator[RunWriter]:
             connection.execute("pragma journal_mode = wal")  # so that readers and the writer never wait for each other
             connection.execute("pragma synchronous = normal")
             connection.execute("pragma secure_delete = on")  # what is replaced may have held a secret
-        except Timeout:
+        except BlockingIOError:
             raise BadInput(f"{path}: another run is writing to this file") from None
         except (OSError, sqlite3.Error) as error:
             raise BadInput(f"{path}: cannot be written: {getattr(error, 'strerror', error)}") from None

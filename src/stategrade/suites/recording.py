@@ -16,6 +16,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.events import Call, Message, calls_in
 from stategrade.core.files import read_text
 from stategrade.core.labels import LONG_ID, part_with
+from stategrade.core.outputs import OutputKind, check_output, write_output
 from stategrade.core.protocols import Suite, ToolResult
 from stategrade.core.task import Task, ToolStep
 from stategrade.grading.nodes import graded_part
@@ -100,14 +101,16 @@ class Recording:
         if (free := self.free_text(attempt)) and "free_text" not in self.backend.rules[self.task.id].written:
             head += _yaml({"free_text": free}, None)
         text = head + (_yaml({"solution": steps}, False) if steps else "solution: []\n")
-        partial = self.file.with_name(f".{self.file.name}.partial")
         try:
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_text(text, encoding="utf-8")
-            partial.replace(self.file)
-        except OSError as error:
+            write_output(self.file, _draft_kind(self.head), text)
+        except BadInput as problem:
             print(text, file=sys.stderr)
-            raise BadInput(f"{self.file}: cannot be written, so the task is printed above: {error.strerror}") from None
+            raise BadInput(f"{problem}. The task is printed above") from None
+
+
+def _draft_kind(head: str) -> OutputKind:
+    """Describe the one file that a recording may replace: the draft as it was read, with no edit made meanwhile."""
+    return OutputKind("the draft that was played", lambda file: read_text(file).rstrip("\n") == head.rstrip("\n"))
 
 
 def begin_recording(suite: Suite, task: Task, file: Path) -> Recording:
@@ -118,14 +121,16 @@ def begin_recording(suite: Suite, task: Task, file: Path) -> Recording:
         raise BadInput(f"{file}: the name of a task file ends in .yaml")
     written = suite.backend.rules[task.id].written
     is_draft = all(written.get(key) is None for key in END_STATE_KEYS)
-    if not file.exists():
+    if not file.exists() or not file.stat().st_size:
         kept = {key: value for key, value in written.items() if key not in (*END_STATE_KEYS, "id")}
         head = "".join(_yaml({key: value}, False if isinstance(value, str) else None) for key, value in kept.items())
+        check_output(file, _draft_kind(head))
         return Recording(file, head, is_draft, suite.backend, task)
     if written.keys() & END_STATE_KEYS or Document(file).data != written or not _can_go_on(head := read_text(file)):
         raise BadInput(
             f"{file}: this file exists, and is not a draft of {task.id} to add a solution to; name a new one"
         )
+    check_output(file, _draft_kind(head))
     return Recording(file, head.rstrip("\n") + "\n", is_draft, suite.backend, task)
 
 

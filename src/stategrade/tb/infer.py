@@ -12,6 +12,7 @@ from typing import Any
 from stategrade.agents.model_loop import ModelPlayer
 from stategrade.core.attempt import Attempt, Role, Status
 from stategrade.core.errors import BadInput
+from stategrade.core.outputs import check_output, write_output
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.runner.campaign import Campaign, Watch
@@ -25,8 +26,9 @@ from stategrade.store.records import RunInfo
 from stategrade.tb.attempts import Manner, NoAgent, ResultStation
 from stategrade.tb.config import Config
 from stategrade.tb.models import opened_models
+from stategrade.tb.output_kinds import RUN_METADATA
 from stategrade.tb.previous import SETUP_KEY, kept_results
-from stategrade.tb.result_file import ResultFile, as_yaml, is_yaml, replace_file, result_file
+from stategrade.tb.result_file import ResultFile, as_yaml, is_yaml, result_file
 from stategrade.tb.setup import Setup, beside, setup_of, without_secrets
 
 
@@ -66,6 +68,7 @@ async def infer(suite: Suite, asked: Inference, tally: Tally, watch: Watch, show
     async with opened_models(config, _needed_roles(suite, manner)) as models:
         cast = Cast(NoAgent() if manner.skip_agent else ModelPlayer(models["agent"]), models)
         with result_file(asked.output, order) as results:
+            check_output(beside(asked.output), RUN_METADATA)
             keeper = _Keeper(suite, cast, asked, results, tally, show)
             if (previous := asked.previous) is not None:
                 in_place = previous.resolve() == asked.output.resolve()
@@ -151,4 +154,4 @@ class _Keeper:
             "run_duration (sec)": time.monotonic() - self._began,
             "stategrade": {"version": version("stategrade"), **self.conditions},
         }
-        replace_file(beside(self._asked.output), [as_yaml(record).encode()])
+        write_output(beside(self._asked.output), RUN_METADATA, as_yaml(record))

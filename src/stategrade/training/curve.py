@@ -11,11 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from stategrade.core.errors import BadInput
 from stategrade.core.files import numbered_lines
+from stategrade.core.outputs import OutputKind, head_of, write_output
 from stategrade.core.phrases import counted
 from stategrade.training.rewards import is_uniform
 from stategrade.training.rollouts import Rollout
 
 _STEPS_TO_A_STALL = 3
+_TABLE = OutputKind("a table of training steps", lambda file: head_of(file).startswith(b"step,reward,"))
+_PICTURE = OutputKind("a reward curve", lambda file: b"share of groups that are uniform" in head_of(file))
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,13 +96,11 @@ class Curve:
 
         self.steps = [*(earlier for earlier in self.steps if earlier.step < step.step), step]
         rows = [[field.name for field in fields(Step)], *map(astuple, self.steps)]
-        unfinished = self._table.with_suffix(".unfinished")
-        unfinished.write_text("".join(",".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
-        unfinished.replace(self._table)
+        write_output(self._table, _TABLE, "".join(",".join(map(str, row)) + "\n" for row in rows))
 
         chart = pygal.XY(js=[], range=(0, 1), height=360, x_title="step", legend_at_bottom=True, dots_size=1.5)
         chart.add("mean reward", [(one.step, one.reward) for one in self.steps])
         chart.add(
             "share of groups that are uniform", [(one.step, one.uniform_groups / one.groups) for one in self.steps]
         )
-        self.picture.write_bytes(chart.render())
+        write_output(self.picture, _PICTURE, [chart.render()])

@@ -1,16 +1,18 @@
 """The folder of one training, and whether a command may go on with it."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from stategrade.core.errors import BadInput
 from stategrade.core.files import parse_json, read_text
+from stategrade.core.outputs import OutputKind, head_of, write_output
+from stategrade.core.temporary import is_ours, only_writer
 
-_PLAN, _LOCK = "training.json", ".lock"
+_PLAN = "training.json"
+_PLAN_KIND = OutputKind("the plan of a training", lambda file: head_of(file).startswith(b'{\n  "identity": {'))
 
 
 class Folder:
@@ -27,15 +29,16 @@ class Folder:
         with ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                if (names := {entry.name for entry in self.path.iterdir()} - {_LOCK}) and _PLAN not in names:
+                names = {name for name in os.listdir(self.path) if not is_ours(name)}
+                if names and _PLAN not in names:
                     raise BadInput(f"{self.path} holds other files; --out takes a new folder, or one to resume")
-                stack.enter_context(FileLock(self.path / _LOCK, timeout=0))
+                stack.enter_context(only_writer(self.path / _PLAN))
                 if self.model.exists() or self.warm_start.exists() or any(self.checkpoints.glob("checkpoint-*")):
                     self._refuse_differences(identity)
                 plan = json.dumps({"identity": identity, **record}, indent=2)
                 if _PLAN not in names or read_text(self.path / _PLAN) != plan:
-                    (self.path / _PLAN).write_text(plan, encoding="utf-8")
-            except Timeout:
+                    write_output(self.path / _PLAN, _PLAN_KIND, plan)
+            except BlockingIOError:
                 raise BadInput(f"{self.path}: another training is using it") from None
             except OSError as error:
                 raise BadInput(f"{self.path}: cannot be written: {error.strerror}") from None

@@ -20,7 +20,7 @@ from stategrade.agents.inputs.hooks import python_hook
 from stategrade.agents.inputs.log import InputLog
 from stategrade.core.context_variables import setting
 from stategrade.core.errors import BadInput
-from stategrade.sandbox.processes import scratch_folder
+from stategrade.core.processes.supervisor import scratch_folder
 
 _AGENTS = Path(stategrade.agents.__file__).parent
 _PACKAGE = f"{_AGENTS.parent}{os.sep}"

@@ -1,6 +1,5 @@
 """Loading and saving a Hugging Face model."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from trl.chat_template_utils import add_response_schema
 from stategrade.agents.local.chat import ChatFormat
 from stategrade.agents.local.tree import can_share
 from stategrade.core.errors import BadInput
+from stategrade.core.outputs import draft_beside, reporting_failure
 
 _UNSTATED_CONTEXT = 32_768
 
@@ -56,13 +56,12 @@ def load_model(name: str, *, for_full_tuning: bool = False) -> LocalModel:
 
 def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
     """With any adapter merged in. The folder appears whole or not at all."""
-    unfinished = folder.with_name(f"{folder.name}.unfinished")
-    shutil.rmtree(unfinished, ignore_errors=True)
     whole = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
     whole.config.use_cache = True  # a trainer turns it off
-    whole.save_pretrained(unfinished)
-    tokenizer.save_pretrained(unfinished)
-    unfinished.rename(folder)
+    with reporting_failure(folder), draft_beside(folder) as draft:
+        whole.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+        draft.rename(folder)
 
 
 @contextmanager

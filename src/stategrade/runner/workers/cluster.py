@@ -11,12 +11,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from stategrade.core.errors import BadInput
+from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.core.settling import give_up_turn, holding_turn
 from stategrade.runner.station import Finished, StationLost
 from stategrade.runner.workers.orders import Orders
 from stategrade.runner.workers.parcel import Parcel, packed
 from stategrade.runner.workers.process import Worker, worker_process
-from stategrade.sandbox.processes import scratch_folder
 
 _SECONDS_TO_ANSWER = 15
 _CALLS_AT_ONCE = 100_000  # -j is the limit

@@ -9,11 +9,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol
 
 from stategrade.core.errors import BadInput
+from stategrade.core.processes.supervisor import supervised
 from stategrade.core.settling import give_up_turn
 from stategrade.runner.station import Finished, Station, StationLost
 from stategrade.runner.workers.orders import Orders
 from stategrade.runner.workers.wire import SETTLING, Wire, wire_over
-from stategrade.sandbox.processes import has_ended, supervised
 
 _SECONDS_TO_TIDY_UP = 10
 _STANDARD_ERROR = 2  # where a suite's own prints go
@@ -69,13 +69,13 @@ async def worker_process(orders: Orders) -> AsyncIterator[Worker]:
             with theirs:
                 process = await stack.enter_async_context(supervised(command, cwd=orders.folder, **streams))
         except OSError as error:
-            raise BadInput(f"its process cannot be started: {error.strerror}") from None
+            raise BadInput(f"its process cannot be started: {error.strerror or error}") from None
         tidying = await stack.enter_async_context(AsyncExitStack())
         wire = await stack.enter_async_context(wire_over(ours))
         wire.send(orders)
         if (answer := await wire.receive()) != "ready":
             raise answer or StationLost
-        tidying.push_async_callback(has_ended, process, _SECONDS_TO_TIDY_UP)
+        tidying.push_async_callback(process.has_ended, _SECONDS_TO_TIDY_UP)
         worker = _WorkerProcess(wire)
         stack.callback(worker.listening.cancel)
         yield worker

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
+from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.sandbox.postgres.extensions import beyond_our_rights
 from stategrade.sandbox.postgres.rights import Rights
 from stategrade.sandbox.postgres.row_security import past_policies
 from stategrade.sandbox.postgres.source import Connection, Source
-from stategrade.sandbox.processes import scratch_folder
 
 _HIDDEN = """
     select oid::regclass::text, (

@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 
-from stategrade.core.errors import BadInput, Fault
+from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
 from stategrade.sandbox.database import quote
 from stategrade.sandbox.postgres.cells import decoded, fixed_spelling, select_list
@@ -134,11 +134,7 @@ class PostgresStore:
 
     @contextmanager
     def _taken(self) -> Iterator[str]:
-        with ExitStack() as stack:
-            try:
-                name = stack.enter_context(self._clones.taken())
-            except psycopg.Error as error:
-                raise Fault("sandbox", f"the database could not be cloned: {self._source.described(error)}") from None
+        with self._clones.taken() as name, ExitStack() as stack:
             stack.callback(self._access.for_tools.forget, name)
             stack.callback(self._access.for_grading.forget, name)
             yield name
