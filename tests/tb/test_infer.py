@@ -128,11 +128,11 @@ def test_a_killed_run_keeps_what_ended_behind_a_slow_attempt(provider):
 @pytest.mark.slow
 def test_a_wrong_key_leaves_the_earlier_output_and_a_stall_is_an_error(provider):
     write_config(provider)
-    Path("out.jsonl").write_text("earlier")
+    Path("out.jsonl").write_text(earlier := '{"uid": "earlier", "messages": []}')
     provider.script("agent", error(401, "wrong key"))
     refused = cli(*command(RULES))
     assert (refused.code, "check orchestrator.agent_model" in refused.err) == (2, True)
-    assert Path("out.jsonl").read_text() == "earlier"
+    assert Path("out.jsonl").read_text() == earlier
     release = threading.Event()
     provider.script("agent", lambda request: release.wait(60) and "Late.")
     assert cli(*command(RULES), "--timeout", 0.5).code == 3

@@ -64,7 +64,7 @@ class Shop:
 def shop(tmp_path_factory):
     checkout = shutil.copytree(Path(__file__).parent / "checkout", tmp_path_factory.mktemp("shop") / "checkout")
     scenario = checkout / "dataset" / "scenario" / "bike_hire.yaml"
-    more = "".join(f"  - name: {name}\n" for name in ("hang", "add_rule", "add_extra"))
+    more = "".join(f"  - name: {name}\n" for name in ("hang", "detach", "add_rule", "add_extra"))
     scenario.write_text(scenario.read_text().replace("tools:\n", f"tools:\n{more}"))
     with search.StandIn() as typesense, asyncio.Runner() as runner:
         threading.Thread(target=typesense.serve_forever, args=(0.01,), daemon=True).start()
@@ -167,6 +167,20 @@ def test_a_killed_server_is_the_sandboxs_fault_and_the_next_attempt_is_whole(sho
         shop.forked(task, hire("Ana"), kill("pid"), LOOK)
     assert raised.value.party == "sandbox"
     assert shop.forked(task, LOOK)[-1].json() == []
+
+
+def test_a_detached_helper_ends_with_its_own_attempt(shop, tmp_path):
+    task, (first, second) = shop.repeated_task("detaching"), (tmp_path / "first", tmp_path / "second")
+
+    async def overlap():
+        async with shop.backend.sandbox(task) as sandbox:
+            await sandbox.call("detach", {"mark": str(first)})
+            await shop.play(task, ("detach", {"mark": str(second)}))
+            wait_until(lambda: has_ended(int(second.read_text())), 10)
+            assert not has_ended(int(first.read_text()))
+
+    shop.run(overlap())
+    wait_until(lambda: has_ended(int(first.read_text())), 10)
 
 
 def test_a_tool_that_never_returns_times_out_and_is_ended_even_without_its_parent(shop, tmp_path):

@@ -133,8 +133,7 @@ def _replaceable(path: Path, kind: OutputKind) -> Path:
     except FileNotFoundError:
         return target
     if not stat.S_ISREG(found.st_mode):
-        what = "a folder; name a file" if stat.S_ISDIR(found.st_mode) else "not an ordinary file"
-        raise BadInput(f"{path}: cannot be written: it is {what}")
+        raise BadInput(f"{path}: cannot be written: it is not an ordinary file")
     if found.st_size and not kind.recognises(target):
         raise BadInput(
             f"{path}: this file is not {kind.name}, so it is not written over; name another file, or delete it first"

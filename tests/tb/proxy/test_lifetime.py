@@ -40,7 +40,7 @@ def test_no_process_or_file_is_left(start_proxy, tmp_path, stop, code):
         proxy.process.send_signal(stop)
 
         assert proxy.process.wait(60) == code
-    assert len(servers) == 4  # two parents, and a fork for each session
+    assert len(servers) == 5  # a reaper, two parents, and a fork for each session
     wait_until(lambda: not any(map(is_alive, servers)), 10)
     assert list(temporary.iterdir()) == []
     assert (tmp_path / "farewell").exists() is (code == 0)

@@ -7,7 +7,6 @@ import secrets
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from stategrade.core.processes import reaper
 from stategrade.core.temporary import temporary_folder
 
 GRACE = 1.0  # seconds between SIGTERM and SIGKILL
+_SECONDS_TO_REPORT = 5.0
 _NO_STREAMS = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
 
 
@@ -153,14 +153,27 @@ class Process(Reaper):
 
     def poll(self) -> int | None:
         """Return the exit status, or None while the command runs. If its reaper was killed, return the reaper's."""
-        reports = self._read_reports()
+        if len(reports := self._read_reports()) < 2 and not self._is_gone and not _is_running(self.pid):
+            with suppress(OSError):  # the report is on its way
+                self._lifeline.settimeout(_SECONDS_TO_REPORT)
+                self._lifeline.recv(1, socket.MSG_PEEK)
+            self._lifeline.setblocking(False)
+            reports = self._read_reports()
         return reports[1] if len(reports) > 1 else self._process.wait() if self._is_gone else None
 
     async def has_ended(self, within: float) -> bool:
-        deadline = time.monotonic() + within
-        while self.poll() is None and time.monotonic() < deadline:
-            await asyncio.sleep(0.005)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.wait(), within)
         return self.poll() is not None
+
+
+def _is_running(pid: int) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return not isinstance(error, psutil.NoSuchProcess)
 
 
 @asynccontextmanager

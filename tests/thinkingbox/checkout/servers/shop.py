@@ -138,6 +138,10 @@ def hang(mark: str) -> str:
         time.sleep(1)
 
 
+def detach(mark: str) -> str:
+    return str(os.system(f"env -i setsid sleep 600 > /dev/null 2>&1 & echo $! > '{mark}'"))
+
+
 def close_counter() -> str:
     raise AssertionError("an end-turn tool is never run")
 
@@ -164,6 +168,6 @@ def serve(server, shop, library):
         server.tool(name=f"__reserved__{name}")(hidden)
     for tool in (shop.look_up, shop.hire, shop.charge, shop.set_status, library.search_rules):
         server.tool()(tool)
-    for tool in (surroundings, crash, hang, close_counter, empty_the_till, shop.add_extra, library.add_rule):
+    for tool in (surroundings, crash, hang, detach, close_counter, empty_the_till, shop.add_extra, library.add_rule):
         server.tool()(tool)
     server.run()
