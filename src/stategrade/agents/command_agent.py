@@ -50,7 +50,8 @@ class CommandAgent(OwnPlayer):
         environment, errors = self._environment(supervisor), Tail()
         async with AsyncExitStack() as stack:
             folder = stack.enter_context(temporary_folder())
-            policy = folder / "policy.md"
+            policy = folder / "agent" / "policy.md"
+            policy.parent.mkdir()
             policy.write_text(supervisor.episode.policy, encoding="utf-8", errors="replace")
             environment["STATEGRADE_POLICY"] = str(policy)
             stack.callback(lambda: supervisor.keep_output(errors.text))
