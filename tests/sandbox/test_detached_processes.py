@@ -38,11 +38,11 @@ def wait_for_go():
 
 
 def helpers():
-    return list(map(int, Path("helpers").read_text().split()))
+    return list(map(int, Path("helpers.log").read_text().split()))
 
 
 def starting_helpers(tmp_path):
-    setup = f"exec({DETACH!r}); detach({str(tmp_path / 'helpers')!r})"
+    setup = f"exec({DETACH!r}); detach({str(tmp_path / 'helpers.log')!r})"
     return suite_with({"server": server(env={"AT_START": setup})}, schema=SCHEMA)
 
 
@@ -73,10 +73,10 @@ def test_what_a_server_and_a_python_agent_start_ends_with_the_command(ending, tm
 import multiprocessing, os
 def run(episode):
     episode.call("sql", {"statement": "select 1"})
-    detach("helpers")
-    os.system("env -i setsid sleep 600 > /dev/null 2>&1 & echo $! >> helpers")
+    detach("helpers.log")
+    os.system("env -i setsid sleep 600 > /dev/null 2>&1 & echo $! >> helpers.log")
     (fork := multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])).start()
-    print(fork.pid, file=open("helpers", "a"), flush=True)
+    print(fork.pid, file=open("helpers.log", "a"), flush=True)
     wait_for_go()
 """
     Path("mine.py").write_text(DETACH + WAITING + agent)
@@ -94,7 +94,7 @@ def run(episode):
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_the_library_ends_the_agents_helpers_and_not_what_its_caller_starts_meanwhile(kind, bystander):
-    Path("mine.py").write_text(f"{DETACH}{WAITING}\n{kind} run(episode):\n    detach('helpers')\n    wait_for_go()")
+    Path("mine.py").write_text(f"{DETACH}{WAITING}\n{kind} run(episode):\n    detach('helpers.log')\n    wait_for_go()")
     theirs = []
 
     def meanwhile():
@@ -112,7 +112,7 @@ def test_the_library_ends_the_agents_helpers_and_not_what_its_caller_starts_mean
 
 
 def test_a_python_tools_helpers_end_with_the_run():
-    tool = '@tool\ndef notify() -> None:\n    """Notify."""\n    detach("helpers")'
+    tool = '@tool\ndef notify() -> None:\n    """Notify."""\n    detach("helpers.log")'
     replay(make_suite(SCHEMA, "expect: []", tools=DETACH + tool), [step("notify")])
     assert helpers()
     assert not any(map(is_running, helpers()))
@@ -120,7 +120,7 @@ def test_a_python_tools_helpers_end_with_the_run():
 
 def test_where_descendants_cannot_be_listed_helpers_are_found_by_their_mark(monkeypatch, bystander):
     monkeypatch.setattr(reaper, "TRACKS_DESCENDANTS", False)
-    script = "(setsid sleep 600 & echo $! >> helpers); (env -i sleep 600 & echo $! >> helpers)"
+    script = "(setsid sleep 600 & echo $! >> helpers.log); (env -i sleep 600 & echo $! >> helpers.log)"
 
     async def supervise():
         async with supervised(["sh", "-c", script]) as process:
