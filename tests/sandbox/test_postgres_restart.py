@@ -7,11 +7,12 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psycopg
 import pytest
 
 import stategrade
 from stategrade.core.errors import Fault
-from support.backends import postgres_url, query, suite_with
+from support.backends import postgres_url, query, server, suite_with
 from support.command import start, wait_until
 from support.suites import ROOT, verdicts
 
@@ -144,3 +145,34 @@ def test_a_crash_that_empties_unlogged_tables_is_a_fault(own_server):
                 stack.enter_context(clones.taken())
     finally:
         query(own_server.source, "drop table cache")
+
+
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+@pytest.mark.parametrize("has_server", [True, False])
+def test_an_attempt_that_meets_a_restart_is_an_error_whatever_the_agent_makes_of_it(own_server, mode, has_server):
+    def agent(episode):
+        if episode.number == 0:
+            own_server.control("restart", mode)
+        elif has_server:
+            episode.call("sql", {"statement": ADD})
+        else:
+            query(episode.database_url, ADD)
+        return "Done."
+
+    settings = {"database": own_server.source, "server": server(database="{database_url}") if has_server else None}
+    suite = suite_with(settings, "expect: [{insert: t, values: {v: mine}}]")
+    assert [made.status for made in stategrade.run(suite, agent, k=2, jobs=1).attempts()] == ["error", "passed"]
+
+
+def test_jobs_are_fitted_to_the_free_connections(own_server, caplog):
+    def agent(episode):
+        with psycopg.connect(episode.database_url) as connection:
+            connection.execute(f"select pg_sleep(0.5); {ADD}")
+
+    suite = suite_with({"database": own_server.source}, "expect: [{insert: t, values: {v: mine}}]")
+    with ExitStack() as others:
+        for _ in range(70):
+            others.enter_context(psycopg.connect(own_server.url))
+        made = stategrade.run(suite, agent, k=40, jobs=40).attempts()
+        assert {attempt.status for attempt in made} == {"passed"}
+    assert "-j 40 is lowered" in caplog.text
