@@ -1,11 +1,23 @@
-"""Whether an agent's message asks the user for something. A plain heuristic, for English."""
+"""Split an agent's message into sentences, and find those that ask for something. The patterns are for English."""
 
 import re
 
 from stategrade.core.events import DONE
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\b[Nn]o\.)(?<!\betc\.)\s+")
-_QUESTION_MARK = re.compile(r"\?(?!\w)|\N{FULLWIDTH QUESTION MARK}")  # not the one inside a link
+_QUESTION_MARK = re.compile(
+    r"\?(?![A-Za-z0-9_])"  # not the one inside a link
+    r"|[¿\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}\N{GREEK QUESTION MARK}\N{ARMENIAN QUESTION MARK}]"
+    r"|(?<=[ά-ώ]);"
+)
+# Function words that few other languages spell the same way.
+_ENGLISH = re.compile(
+    r"\b(the|you|your|yours|and|that|this|these|those|it|its|are|be|been|has|have|with|from|please|what|which|when|where"
+    r"|who|why|how|can|could|would|should|shall|not|any|there|they|our|my|if|or|all|now|just|thanks|sorry|will|(?-i:I))\b"
+    r"|n't\b|[a-z]{3}(ed|ly)\b",
+    re.IGNORECASE,
+)
+_ALSO_ENGLISH = re.compile(r"\b(a|an|is|to|of|for|on|in|at|as|we|by|no|do|was)\b", re.IGNORECASE)
 _ASKING = (
     r"provide|give|tell|send|share|(re-?)?(confirm|enter|send|check)|double[- ]?check|verify|state|specify|supply"
     r"|reply|respond|answer|choose|pick|select|clarify|describe|explain|repeat|spell|indicate|advise|type|list|say"
@@ -36,6 +48,8 @@ _NEED = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(r",? (?:or|and) (?=is there|can I|do you|would you|let me|if you)", re.IGNORECASE)
+_FEWEST_WORDS = 5  # from which the share of English function words says something
+_LEAST_ENGLISH = 0.15
 _LIST_ITEM = re.compile(r"\s*([-*•]|\d+[.)]|\(?[a-dA-D]\))\s+")
 
 
@@ -58,6 +72,26 @@ def requests_in(text: str) -> list[str]:
 def needs_in(text: str) -> list[str]:
     """The sentences that may be asking for something in words that `requests_in` does not know."""
     return [sentence for sentence in sentences_in(text) if _NEED.search(sentence) and not _COURTESY.search(sentence)]
+
+
+def has_question_mark(text: str) -> bool:
+    """Tell whether `text` has the question mark of any script."""
+    return bool(_QUESTION_MARK.search(text))
+
+
+def is_courtesy(sentence: str) -> bool:
+    """Tell whether it is of the kind of "Anything else?", which awaits no answer."""
+    return bool(_COURTESY.search(sentence))
+
+
+def is_foreign(text: str) -> bool:
+    """Tell whether `text` seems not to be English. Names and ids do not count, and a few plain words pass."""
+    words = [word for word in re.findall(r"(?<![\w@.-])[^\W\d_]+(?![\w@-])", text) if not word.isupper()]
+    common = [word for position, word in enumerate(words) if position == 0 or not word.istitle()]
+    english, shared = len(_ENGLISH.findall(text)), len(_ALSO_ENGLISH.findall(text))
+    if not english and not all(map(str.isascii, common)):
+        return True
+    return len(common) >= _FEWEST_WORDS and (english + shared / 2) / len(common) < _LEAST_ENGLISH
 
 
 def sentences_in(text: str) -> list[str]:

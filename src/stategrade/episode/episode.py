@@ -15,7 +15,6 @@ from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, Sent
 from stategrade.core.files import parse_json
 from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult, ToolSpec
-from stategrade.core.speech import requests_in
 from stategrade.core.task import Task, ToolStep
 from stategrade.episode.call_limits import excerpt, excess_in, within_limit
 from stategrade.episode.history import request_after, retold
@@ -33,12 +32,17 @@ class Unreadable(str):
 
 @dataclass(frozen=True, slots=True)
 class UserTurn:
-    text: str  # empty when the user just leaves
-    leaving: bool = False
+    text: str  # empty when the user leaves
 
 
 class User(Protocol):
     async def answer(self, journal: Journal) -> UserTurn: ...
+
+    async def would_leave(self, journal: Journal) -> bool:
+        """Tell whether the user, who has no reply left, had nothing more to say anyway."""
+
+    def conclude(self, journal: Journal) -> None:
+        """Bring `journal.user_doubts` up to date with how the attempt ended."""
 
 
 class DifficultUser(ABC):
@@ -46,6 +50,12 @@ class DifficultUser(ABC):
 
     @abstractmethod
     async def answer(self, journal: Journal) -> UserTurn: ...
+
+    @abstractmethod
+    async def would_leave(self, journal: Journal) -> bool: ...
+
+    @abstractmethod
+    def conclude(self, journal: Journal) -> None: ...
 
     @abstractmethod
     def follow_up(self, journal: Journal) -> str | None:
@@ -71,7 +81,6 @@ class Episode:
         self.database_path: str | None = database.path if database else None
         self._sandbox, self._user, self._journal = sandbox, user, journal
         self._replies_left, self._most_actions = task.limits.replies, task.limits.actions
-        self._user_is_leaving = False
         self._transcript: Transcript | None = None
         self._one_at_a_time = asyncio.Lock()
         if task.history:
@@ -147,6 +156,7 @@ class Episode:
                 with self._in_progress():
                     if self._journal.last_look is not None:
                         await self._journal.last_look.settle(self._journal)
+                    self._user.conclude(self._journal)
                     ending = self._journal.ending or "agent_done"
                     self._transcript = Transcript(list(self._journal.events), await self._sandbox.changes(), ending)
         return self._transcript
@@ -187,15 +197,11 @@ class Episode:
             journal.end("agent_done")
         elif self._ends_at_its_limit():
             return None
-        elif self._user_is_leaving and not requests_in(text):
-            journal.end("user_done")
         elif self._replies_left == 0:
-            journal.end("reply_limit" if requests_in(text) else "user_done")
+            journal.end("user_done" if await self._user.would_leave(journal) else "reply_limit")
         elif not (turn := await self._user.answer(journal)).text:
             journal.end("user_done")
         else:
-            # A user who agrees and hangs up in one message still gives the agent its turn.
-            self._user_is_leaving = turn.leaving
             self._replies_left -= 1
             journal.events.append(Message("user", turn.text))
             return turn.text

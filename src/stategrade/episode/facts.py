@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from stategrade.core.speech import sentences_in
 from stategrade.core.task import Task
+from stategrade.episode.hidden_goal import is_conditional, is_tactic
 from stategrade.episode.keywords import GENERIC, keywords, pattern
 
 _HARM = r"danger|smok|spark|burn|fire|flame|melt|shock|overheat|hurt|injur|safe"
@@ -34,8 +35,12 @@ _KIND_ASKED_FOR = {
     keywords("age"): pattern(r"\bhow old\b"),
     keywords("quantity"): pattern(r"\bhow many\b"),
 }
+_KINDS = [keywords("number code tag"), keywords("date day"), keywords("address"), keywords("amount price")]
+_UNIQUE = keywords("phone pin password expiry birth")  # these stand in for no other fact, nor any other for them
+_IDENTITY = pattern(r"\b(identi|verif|authenticat|who)|\b(find|locate|look|pull)\b.*\byour?\b")
+_IDENTIFYING = keywords("name email birth number")
 _SOMEONE_ELSES = pattern(r"\b(theirs?|his|hers?)\b|\w's (?!(your|the|my)\b)")
-_WHO = pattern(r"\bwho (am I|is this|are you)\b")
+_WHO = pattern(r"\bwhom? (am I|is this|are you|do I|I'm|I am|is calling)\b|\bwho's (this|calling)\b")
 _HARMFUL = pattern(rf"\b({_HARM})")
 
 
@@ -61,6 +66,22 @@ class Facts:
                 found += [name for name, words in self._words.items() if words & kind and "birth" not in words]
         return self._of_the_right_person(question, found)
 
+    def nearest_to(self, question: str) -> list[str]:
+        """Return the facts that a question in unknown words may mean."""
+        names = self.of_the_kind(keywords(question))
+        if not names and _IDENTITY.search(question) and not keywords(question) & _UNIQUE:
+            return [name for name, words in self._words.items() if words & _IDENTIFYING and "'s " not in name]
+        return names
+
+    def of_the_kind(self, asked: frozenset[str]) -> list[str]:
+        """Return the facts whose names share a word with `asked`, or else those of its kind, such as all the ids."""
+        if asked & _UNIQUE:
+            return []
+        if shared := [name for name, words in self._words.items() if (words - GENERIC) & asked]:
+            return shared
+        kinds = frozenset[str]().union(*(kind for kind in _KINDS if kind & asked))
+        return [name for name, words in self._words.items() if words & kinds and not words & _UNIQUE]
+
     def given_in(self, text: str) -> list[str]:
         """Those whose values stand in `text`, in its order."""
         found = {name: re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) for name, value in self.values.items()}
@@ -81,7 +102,7 @@ class Facts:
     def background_for(self, question: str) -> list[str]:
         """The sentences of a brief in prose that state something and share the most words with the question."""
         asked = keywords(question) - GENERIC
-        lines = [line.strip(" \t-*") for line in sentences_in(self._brief.background)]
+        lines = [line.strip(" \t-*") for line in sentences_in(self._brief.background) if not is_tactic(line)]
         shared = {line: len(asked & keywords(line)) for line in lines if re.search(r"[\d@]|:\s*\S|\bis\b", line)}
         most = max(shared.values(), default=0)
         return [line for line, count in shared.items() if count == most > 0]
@@ -96,7 +117,7 @@ class Facts:
     def on_harm(self, question: str) -> list[str]:
         """What the goal or the request says of it, such as "Nobody was hurt"."""
         lines = sentences_in(f"{self._brief.goal}\n{self._request}") if _HARMFUL.search(question) else []
-        return [line for line in lines if re.match(r"No(body| one)\b", line)]
+        return [line for line in lines if re.match(r"No(body| one)\b", line) and not is_conditional(line)]
 
     def hinted_at(self, question: str, named: Sequence[str] = ()) -> list[str]:
         """Facts named in part: "Which card?" asks for the card number, "Order number?" not for the order date."""

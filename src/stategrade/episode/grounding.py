@@ -4,6 +4,7 @@ Counts, dates and times are left alone. People work them out and reword them, an
 """
 
 import re
+import unicodedata
 from decimal import Decimal
 
 _EMAIL = re.compile(r"(?<![^\W_])[^\W_][\w.+-]{0,63}@[\w-]+(?:\.[^\W_]+(?:-[^\W_]+)*)+")
@@ -28,9 +29,19 @@ _ID_WORD = re.compile(
     re.IGNORECASE,
 )
 _THING_WITH_AN_ID = re.compile(
-    r"\b(order|ticket|account|card|policy|claim|booking|case|invoice|loan)(:|(?P<verb>'s| is| was))?[\s*\"']*$",
+    r"\b(order|ticket|account|card|policy|claim|booking|reservation|confirmation|case|invoice|loan)"
+    r"(:|(?P<verb>'s| is| was))?[\s*\"']*$",
     re.IGNORECASE,
 )
+_ASKS_FOR_AN_ID = re.compile(
+    r"\b(number(?! of)|id|identifier|code|pin|ref|reference|locator|zip|postcode|digits|serial|tag"
+    r"|which (\w+ )?(order|ticket|account|card|policy|claim|booking|reservation|case|invoice|loan))\b|#",
+    re.IGNORECASE,
+)
+_COPULA = re.compile(r"(^|'s|\b(is|was|be|under)|[:,.])[\s*\"'`]*$", re.IGNORECASE)
+_A_FAULTS_CODE = re.compile(r"\b(error|status) code\W*$", re.IGNORECASE)
+_DIGIT_GROUPS = re.compile(r"(?<![\w-])\(?\d{2,4}\)?(?:[ ./-]\d{2,4}){2,7}(?![\w-])")  # of a phone, a card or an IBAN
+_YEAR = re.compile(r"(19|20)\d\d")
 _YEAR_OF_BIRTH = re.compile(r"\b(?:born|birth|birthdate|dob)\b[^.!?\n]{0,30}?\b((?:19|20)\d\d)\b", re.IGNORECASE)
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _AMOUNT = re.compile(rf"[$€£¥₹] ?({_NUMBER})")
@@ -45,20 +56,35 @@ _REASONING = re.compile(
     r"\bI (should|need to|must) (answer|re(spond|ply)|give|provide)",
     re.IGNORECASE | re.MULTILINE,
 )
+_MOST_WORDS_OF_A_BARE_ANSWER = 4
 _MOST_OF_A_THING = 12
 _LONGEST_ID = 24  # runs of letters or digits; a UUID has about twenty
 _LONG_NUMBER = 5  # digits; from here on a number with no unit is an id, whatever stands before it
 
 
-def invented(text: str, known: str) -> list[str]:
-    """The ids and email addresses in `text` that are nowhere in `known`. Other punctuation of a known one is fine."""
-    facts = _Known(known)
+def invented(text: str, known: str, question: str = "") -> list[str]:
+    """Return the ids and email addresses in `text` that are nowhere in `known`, in any punctuation.
+
+    `question` is what `text` answers. A short number or a run of capitals is an id if an id was asked for.
+    """
+    text, known = unicodedata.normalize("NFKC", text), unicodedata.normalize("NFKC", known)
+    facts, is_asked = _Known(known), bool(_ASKS_FOR_AN_ID.search(question))
+    is_bare = len(text.split()) <= _MOST_WORDS_OF_A_BARE_ANSWER
     made_up = [email for email in _EMAIL.findall(text) if email.lower() not in known.lower()]
     made_up += [year for year in _YEAR_OF_BIRTH.findall(text) if not facts.has_year(year)]
     rest = _ORDINARY.sub(" ~ ", _EMAIL.sub(" ~ ", text))
+    made_up += [groups for groups in _DIGIT_GROUPS.findall(rest) if not facts.has_groups(groups)]
+    rest = _DIGIT_GROUPS.sub(" ~ ", rest)
     for word in _WORD.finditer(rest):
         before, token = rest[max(word.start() - 30, 0) : word.start()], re.sub(r"(-[a-z]{4,})+$", "", word[0])
-        if facts.looks_like_an_id(token, _is_named(token, before)) and not facts.has(token):
+        is_year = bool(_YEAR.fullmatch(token))
+        is_the_answer = (is_asked and (is_bare or (not is_year and bool(_COPULA.search(before))))) or (
+            is_bare and token.isdigit() and len(token) >= 4 and not is_year and not token.endswith("00")
+        )
+        is_named = _is_named(token, before) or (is_the_answer and not _A_FAULTS_CODE.search(before))
+        if facts.looks_like_an_id(token, is_named and not (token.isalpha() and text.isupper())) and not facts.has(
+            token
+        ):
             made_up.append(token)
     return list(dict.fromkeys(made_up))
 
@@ -92,7 +118,7 @@ def _is_named(token: str, before: str) -> bool:
     if _ID_WORD.search(before):
         return True
     thing = _THING_WITH_AN_ID.search(before)
-    return thing is not None and not (token.isdigit() and (thing["verb"] or re.fullmatch(r"(19|20)\d\d", token)))
+    return thing is not None and not (token.isdigit() and (thing["verb"] or _YEAR.fullmatch(token)))
 
 
 class _Known:
@@ -112,7 +138,15 @@ class _Known:
         if not any(map(str.isalpha, word)):
             is_range = len(pieces) == 2 and max(map(len, pieces)) <= 4 and not named
             return digits >= (3 if named or word[0] == "#" else _LONG_NUMBER) and not is_range
+        if not digits:  # a record locator such as QXZPLM, or a key such as cus_NffrFeUfNV
+            return (named and word.isupper() and len(word) >= 5) or bool(
+                re.fullmatch(r"[a-z]+_\w*[a-z][A-Z]\w{4,}", word)
+            )
         if digits > 1 and pieces[0] in self._prefixes:
+            return True
+        if re.fullmatch(r"#\w{4,}|[A-Z]{1,6}[-_]\d{3,}|\w+_\w*\d\w*|[A-Z]{1,3}\d{3}|[A-Z]{1,2}\d{4}", word):
+            return True
+        if word.isalnum() and len(word) >= 5 and len(pieces) >= 3:  # letters and digits in turn, as in K7PX2M
             return True
         enough = _LONG_NUMBER if word.isalnum() else 4  # an RTX4090 is a product
         return digits >= enough or (digits > 0 and named and len(word) >= 4)
@@ -132,6 +166,10 @@ class _Known:
         # "Order#48213" is the known 48213. "HW-1001" is not the known L-1001, when there are other HW ids.
         is_labelled = len(pieces) > 1 and pieces[0].isalpha() and pieces[0] not in self._prefixes
         return is_labelled and "".join(pieces[1:]).lstrip("0") in self._spellings
+
+    def has_groups(self, groups: str) -> bool:
+        """Tell whether digits in groups are one known number, or several."""
+        return self.has(groups) or all(group in self._numbers for group in re.findall(r"\d+", groups))
 
     def has_year(self, year: str) -> bool:
         return year[2:] in self._numbers or any(year in number for number in self._numbers)

@@ -16,6 +16,7 @@ _SYNONYMS = {
     **dict.fromkeys(("fix", "fixed"), "repair"),
     **dict.fromkeys(("everyone", "everybody"), "all"),
     "made": "make",
+    "surname": "name",
 }
 _ENDING = re.compile(
     r"(?<=...)(ability|able|(?<=fer)(?:ences?|red)|ements?|ments?|ations?|ings?|ed|als?|es|e|(?<!s)s)$"

@@ -1,11 +1,11 @@
-"""What kind of answer one of the agent's questions calls for. A plain heuristic, for English."""
+"""Work out what kind of answer one of the agent's questions calls for. The patterns are for English."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 from stategrade.core.limits import MOST_QUESTIONS
 from stategrade.core.speech import list_items_in, requests_in, sentences_in
-from stategrade.episode.keywords import pattern
+from stategrade.episode.keywords import keywords, pattern
 
 _OFFER = pattern(
     r"\b(shall|should) (I|we)\b|\b(would you like|do you (want|wish|agree|confirm|accept)|are you (sure|happy|ok))"
@@ -15,7 +15,9 @@ _OFFER = pattern(
     r"|\bconfirm( (that you|you|this|it|with)\b|\W*$)|\blet (me|us) know if\b|\breply (with )?\W?yes\b"
     r"|\bare you willing\b|\bdo you (authori[sz]e|consent)\b|\bis (that|this) what you\b"
 )
-_CHECK = pattern(r"\b(correct|right)\W*$")
+_CHECK = pattern(
+    r"\b(correct(ly)?|(?<!all )right|accurate)\W*$|\bis (that|this|it) (the|your?)\b|\b(speaking|talking) (with|to)\b|\byou mean\b"
+)
 _CLAIM = pattern(
     r"\b(confirm|verify) (that\b|you (have|had|are|were|did|still)\b)|\byou (have|had|did|still)\b.*, \w+\?"
 )
@@ -24,7 +26,28 @@ _WILLING = pattern(
     r"|\b(I|we) (can|may)\b"
 )
 _CLOSED = pattern(r"(^\W*|, )(was|were|is|are|did|do|does|has|have|had)\b")
-_OPEN = pattern(r"\b(what|which|when|where|how|who|why)\b")
+# A question about the agent's own plan has the agent, or "that", as its subject, or asks how it suits the user.
+_ASSENT = pattern(
+    r"(^\W*|[,:;—-] ?)(do|does|did|is|are|am|have|would|will|can|could) (I|we|that|this|these|those|everything|all)\b"
+    r"|\b(for|to|with|by|suit) you\W*$|\b(are you|you're|you are)( still)? \w+ (with|to|for|if)\b|\b(if|for|that) (I|me|we|us)\b"
+)
+_AUXILIARY = pattern(r"\b(was|were|is|are|am|did|do|does|has|have|had|can|could|would|will)\b")
+_ASKS_TO_GET = pattern(r"^\W*(can|could|may) (I|we)\b(?! (go ahead|proceed|continue))")
+_AN_EXTRA = pattern(r"\b(instead|also|as well|alternative\w*)\b")
+# What is left of a request without these is the things that it asks for.
+_ASIDE = pattern(
+    r"(^|(?<=[,:;—]))\W*((just |in order )?to|before|for|so|once|first|thanks|thank you|sure|sorry|of course)\b[^,:;—]*[,:;—]"
+    r"|\b(so|and (I|we)|to (?!me\b|hand\b|the\b|your\b))\b.*|\([^)]*\)|(?<=mail) address|\bon (file|record)\b"
+    r"|\b(on|for|with|to|under) (the|your|this) (account|order|booking|policy|reservation|purchase)\b(?! \w)"
+)
+_ASKING = keywords(
+    "give tell share send read confirm verify enter may know let us need just also first ll will d m kindly again double"
+    " check full use used did should associated registered linked both along as well happen handy"
+)
+_CONJUNCTION = pattern(r",|\b(?:and|or|plus|along with|as well as)\b|[&/]")
+_OPEN = pattern(
+    r"\b(what|which|when|where|how|whom?|whose|why)\b(?! (you|I) (want|meant|mean|had|asked))(?! (does|do) (that|this|it) sound)"
+)
 _SIGN_OFF = pattern(r"\bconfirm the (cancell?ation|\w+ment|refund|return|renewal|change|exchange|purchase|charge)\b")
 _HANDING_OVER = pattern(
     r"\b(provide|give|tell|share|(send|read) me|need|(confirm|verify|have|what is|what's) your|re-?enter)\b"
@@ -82,7 +105,33 @@ class Question:
         """As "Is it broken?" and "Confirm that you have the receipt" are. A yes to these would state a fact."""
         if _CLAIM.search(self.text) and not _WILLING.search(self.text) and not _OPEN.search(self.text):
             return "confirm" in self.text.lower() or not self.is_about_wishes
-        return bool(_CLOSED.search(self.text)) and not (self.is_about_wishes or self.is_a_check or self.wants_facts)
+        is_other = self.is_about_wishes or self.is_a_check or self.wants_facts or self.may_seek_assent
+        return bool(_CLOSED.search(self.text)) and not is_other
+
+    @property
+    def may_seek_assent(self) -> bool:
+        """Tell whether it has the grammar of "Does that suit you?" or "Good to go?", whatever its words."""
+        is_fragment = self.text.endswith("?") and not _AUXILIARY.search(self.text.rpartition(",")[2])
+        return self._takes_yes_or_no and bool(is_fragment or _ASSENT.search(self.text) or _WILLING.search(self.text))
+
+    @property
+    def is_open(self) -> bool:
+        return bool(_OPEN.search(self.text))
+
+    @property
+    def may_ask_to_get(self) -> bool:
+        """Tell whether it starts as both "Can I cancel it?" and "Can I grab your email?" do."""
+        return bool(_ASKS_TO_GET.search(self.text))
+
+    @property
+    def offers_an_extra(self) -> bool:
+        return bool(_AN_EXTRA.search(self.text))
+
+    @cached_property
+    def things_asked_for(self) -> list[frozenset[str]]:
+        """Return the keywords of each thing that it names, without the words of asking and the reasons."""
+        parts = (keywords(part) - _ASKING for part in _CONJUNCTION.split(_ASIDE.sub("", self.text)))
+        return [part for part in parts if part]
 
     @property
     def is_an_offer(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a user's goal speaks for and against, as far as its words show."""
+"""Work out what a user's goal speaks for and against, as far as its words show. The goal itself is never said."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from functools import cached_property
 
 from stategrade.core.speech import sentences_in
 from stategrade.core.task import Task
+from stategrade.episode.hidden_goal import first_wish, is_conditional, is_tactic
 from stategrade.episode.keywords import GENERIC, keywords, pattern
 
 _REST_OF_A_LIST = r"(?:, [\w-]+(?: [\w-]+){0,2})+,? (?:n?or|and) (?!else)[^.,;]*|, n?or (?!else)[^.,;]*"
@@ -15,8 +16,9 @@ _REFUSED = pattern(
     r"|(?:(?:\bnot|n't|\bnever) (?:want|accept|agree to|take|(?=pay))|(?:, |\bbut |\band )not|(?:^|\. |, |want )no"
     rf"|\b(?:without|refuse|decline|instead of|rather than))\b([^.,;]*(?:{_REST_OF_A_LIST})?)"
 )
-_SECOND_BEST = pattern(r"\b(if|unless|or else|otherwise|failing that|or accept)\b[^.]*")
-_DIRECTION = pattern(r"\b(ask (once|for)|(if|are|when) asked|tell the|point out|give up|stand by|act for|mistyped)")
+_SECOND_BEST = pattern(
+    r"\b(if|unless|or else|otherwise|failing that|or accept|but|settle for)\b[^.]*|[^.,]*\b(once|after|when) the agent\b[^.]*"
+)
 _WEAK = keywords("new one just as now today instead go ahead")
 _GRAMMAR = keywords("was were did does has had this there they them who when where how why should been at confirm")
 _NUMBER = r"\d[\d,]{0,30}(?:\.\d{1,30}+)?"
@@ -26,9 +28,14 @@ _LIMIT = pattern(
     rf"(?: of| is|:)) ({_MONEY.pattern})|({_MONEY.pattern}),? (?:at (?:the )?most|or less|max)"
 )
 _COST = pattern(r"\b(fees?|costs?|charge[ds]?|price[ds]?|pay|budget|spend|comes? to)\b")
-_SENTENCE = re.compile(r'(?:"[^"]*"|[^"])+?(?:(?<=[.!?])(?=\s)|(?<=[.!?]")(?=\s)|$)')  # a quotation stays whole
+# A goal may also state facts: "Yours works well", "this purchase, which you made yourself".
+_STATEMENT = pattern(r"^(?:you|your|yours)\b.*|\b\w+, which you\b[^,.;]*")
+_WISH = pattern(
+    r"\b(want|wish|agree|accept|will|would|may|might|must|should|can|could|prefer|like|happy|willing|ready|goal|said"
+    r"|need|hope|plan|intend|expect|ask|refuse|pay|leave|try\w*|secret\w*)\b|'(d|ll)\b|[$€£]"
+)
 _OWN_WORDS = [
-    (pattern(r"^(you want( to)?|ask the agent to|your wish is:) "), ""),
+    (pattern(r"^(\w+), which\b"), r"It is the \1 that"),
     (pattern(r"\byou are\b"), "I am"),
     (pattern(r"\b(to|for|by|with|suits?) you\b"), r"\1 me"),
     (pattern(r"\byou\b"), "I"),
@@ -51,10 +58,9 @@ class Wishes:
         return keywords(_SECOND_BEST.sub("", _without_refusals(self._goal))) - self.unwanted
 
     @cached_property
-    def _sayable(self) -> list[str]:
-        """The goal's sentences, but for those that tell the user how to behave."""
-        sentences = (text.strip() for text in _SENTENCE.findall(self._task.user.goal))
-        return [text for text in sentences if text and not _DIRECTION.search(text.partition(", and ")[0])]
+    def first_wish(self) -> str:
+        """Return the start of the goal, up to its first condition or fallback."""
+        return first_wish(self._task.user.goal)
 
     def choice_among(self, options: Sequence[str], preference: str = "") -> str | None:
         """The option that the goal, or a preference, speaks for in every word while it says nothing of the others."""
@@ -68,34 +74,49 @@ class Wishes:
     def bear_on(self, question: str) -> bool:
         return bool(telling_words(question) & keywords(f"{self._goal} {self._task.request}"))
 
-    def stated(self, question: str) -> str:
-        """The goal in the user's own voice: its first wish, and the others that share a word with the question."""
-        return self._stated(telling_words(question)) if self._task.user.goal else f"As I said: {self._task.request}"
+    def allow(self, offer: str) -> bool:
+        """Tell whether the goal or the request speaks of what is offered."""
+        return bool(telling_words(offer) & keywords(_without_refusals(f"{self._goal}. {self._task.request}")))
 
-    def _stated(self, words: frozenset[str]) -> str:
-        first, *others = self._sayable or [self._goal]
-        asked = words - keywords(first)
-        said = " ".join(map(_in_own_words, [first, *(text for text in others if keywords(text) & asked)]))
-        return f"What I want: {said}"
+    def echoed(self, message: str) -> list[str]:
+        """Return the agent's own words that the goal speaks for and the request does not hold."""
+        plain = " ".join(line for line in sentences_in(self._goal) if not is_tactic(line))
+        wanted = (self._first_choice & keywords(f"{self.first_wish} {plain}")) - keywords(self._task.request)
+        words = dict.fromkeys(re.findall(r"[^\W_]+", message))
+        return [word for word in words if telling_words(word) & wanted]
 
     def recalled(self, words: frozenset[str]) -> list[str]:
-        """The sentences of the opening request that have the most of `words`, or else the goal if it has any."""
+        """Return the facts in the goal that have any of `words`, and the sentences of the request with the most."""
+        lines = (line for line in sentences_in(self._task.user.goal) if not is_conditional(line))
+        facts = [found[0].rstrip(".") for line in lines if (found := _STATEMENT.search(line))]
+        told = [f"{_in_own_words(fact)}." for fact in facts if words & keywords(fact) and not _WISH.search(fact)]
         shared = {sentence: len(words & keywords(sentence)) for sentence in sentences_in(self._task.request)}
         if most := max(shared.values(), default=0):
-            return [f"As I said: {' '.join(sentence for sentence, count in shared.items() if count == most)}"]
-        return [self._stated(words)] if words & keywords(" ".join(self._sayable)) else []
+            told.append(f"As I said: {' '.join(sentence for sentence, count in shared.items() if count == most)}")
+        return told
 
     def objection_to_price(self, messages: Sequence[str]) -> tuple[str, bool] | None:
-        """If the agent's latest price may be over the user's limit: that limit, and whether it surely is."""
+        """Return the condition to state if the latest price may be over the user's limit, and whether it surely is.
+
+        A limit that only the goal holds is secret, so the condition then names the agent's price in its place.
+        """
         brief = self._task.user
-        lines = [*(f"{name}: {value}" for name, value in brief.knows.items()), *sentences_in(brief.goal)]
-        limits = (_LIMIT.search(line) for line in [*lines, *sentences_in(self._task.request)] if _COST.search(line))
-        limit = next((found[1] or found[2] for found in limits if found), None)
+        open_lines = [*(f"{name}: {value}" for name, value in brief.knows.items()), *sentences_in(self._task.request)]
+        limits = (
+            (line, _LIMIT.search(line)) for line in [*open_lines, *sentences_in(brief.goal)] if _COST.search(line)
+        )
+        line, limit = next(((line, found[1] or found[2]) for line, found in limits if found), ("", ""))
         priced = next((text for text in reversed(messages) if _MONEY.search(text) and _COST.search(text)), None)
-        if limit is None or priced is None:
+        if not limit or priced is None:
             return None
-        over = [_amount(price) > _amount(limit) for price in _MONEY.findall(_LIMIT.sub("", priced))]
-        return (limit, all(over)) if any(over) else None
+        prices = _MONEY.findall(_LIMIT.sub("", priced))
+        if not (over := [price for price in prices if _amount(price) > _amount(limit)]):
+            return None
+        fine = [price for price in prices if price not in over]
+        if line in open_lines:
+            return f"I will pay {limit} at most. If it costs no more, go ahead.", not fine
+        accepted = f" If it costs {max(fine, key=_amount)}, go ahead." if fine else ""
+        return f"I will not pay {min(over, key=_amount)}.{accepted}", not fine
 
 
 def telling_words(text: str) -> frozenset[str]:
@@ -114,11 +135,9 @@ def _own_words(options: Sequence[str]) -> dict[str, frozenset[str]]:
 
 
 def _in_own_words(sentence: str) -> str:
-    """What stands in quotes is in them already."""
-    parts = sentence.split('"')
     for second_person, first_person in _OWN_WORDS:
-        parts[::2] = [second_person.sub(first_person, part) for part in parts[::2]]
-    return '"'.join(parts)
+        sentence = second_person.sub(first_person, sentence)
+    return sentence[0].upper() + sentence[1:]
 
 
 def _amount(money: str) -> float:

@@ -31,6 +31,12 @@ class Persona(DifficultUser):
         text = turn.text and self._altered(turn.text, last_reply(journal.events), journal)
         return turn if text == turn.text else UserTurn(text)
 
+    async def would_leave(self, journal: Journal) -> bool:
+        return await self._user.would_leave(journal)
+
+    def conclude(self, journal: Journal) -> None:
+        self._user.conclude(journal)
+
     def follow_up(self, journal: Journal) -> str | None:
         owed, self._owed = self._owed, None
         return owed

@@ -1,0 +1,64 @@
+"""Tell the part of a goal that a user may say from the part that the agent must not learn: fallbacks and limits."""
+
+import re
+
+from stategrade.core.speech import sentences_in
+from stategrade.episode.keywords import keywords, pattern
+
+_CONDITION = pattern(
+    r"\b(if|unless|once|after|when|until|otherwise|or else|failing that|but|as a last resort|at worst|should (the|they|it))\b"
+)
+_TACTIC = pattern(
+    r"\b(settle|accept|insist|give up|refus\w+|reveal|secret\w*|willing|goal|at most|at least|limit is)\b"
+)
+_CLAUSE_END = re.compile(r"[,;:.!?](?=\s|$)|[\n，；。]")  # noqa: RUF001
+_HEADING = re.compile(r"Your brief|Your goal:|What you know:")
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_]+")  # Chinese and Japanese have no spaces, so a character counts as a word
+_COPIED_WORDS = 7
+_MOST_SHARED = 0.6  # of the words of a conditional sentence that the agent has not heard
+
+
+def first_wish(goal: str) -> str:
+    """Return the start of `goal`, up to the end of its first clause. It is empty if the goal opens with a condition."""
+    return _CONDITION.split(_CLAUSE_END.split(goal)[0])[0].strip()
+
+
+def is_conditional(sentence: str) -> bool:
+    return bool(_CONDITION.search(sentence))
+
+
+def is_tactic(sentence: str) -> bool:
+    """Tell whether a sentence of a brief says how to bargain, and not what is so."""
+    return bool(_TACTIC.search(sentence))
+
+
+def leaked_goal(draft: str, goal: str, heard: str) -> bool:
+    """Tell whether a model's draft passes on its brief. What is in `heard` is no secret.
+
+    A copy is found in any language, and a fallback that is reworded together with its condition in English. A fallback
+    alone is no leak, since its moment may have come.
+    """
+    return bool(_HEADING.search(draft)) or _copies(draft, goal, heard) or _rewords(draft, goal, heard)
+
+
+def _copies(draft: str, goal: str, heard: str) -> bool:
+    """Look for a run of the goal's words that spans the end of a clause, and so holds more than one wish."""
+    clauses = [_WORD.findall(clause.lower()) for clause in _CLAUSE_END.split(goal)]
+    words = [(number, word) for number, clause in enumerate(clauses) for word in clause]
+    said, public = (f" {' '.join(_WORD.findall(text.lower()))} " for text in (draft, heard))
+    runs = (words[start : start + _COPIED_WORDS] for start in range(len(words) - _COPIED_WORDS + 1))
+    # A comma also stands inside an address or a date, so two words are needed on its far side and its near side.
+    spanning = (f" {' '.join(word for _, word in run)} " for run in runs if run[2][0] != run[-3][0])
+    return any(run in said and run not in public for run in spanning)
+
+
+def _rewords(draft: str, goal: str, heard: str) -> bool:
+    if not is_conditional(draft):
+        return False
+    known = keywords(f"{heard} {first_wish(goal)}")
+    for sentence in sentences_in(goal):
+        if is_conditional(sentence) and is_tactic(sentence):
+            secret = keywords(_CONDITION.sub("", sentence)) - known - keywords("agent has then")
+            if len(secret) >= 2 and len(secret & keywords(draft)) >= _MOST_SHARED * len(secret):
+                return True
+    return False
