@@ -47,7 +47,9 @@ def measure_task(world: str, task_id: str, groups: dict[str, list[list[str]]]) -
             answers[episode.number] = answer = await episode.say(text)
         if group != "bad" and is_usable(answer, rest):
             for step in solution:
-                await (episode.call(step.tool, step.arguments) if isinstance(step, ToolStep) else episode.say(step.text))
+                await (
+                    episode.call(step.tool, step.arguments) if isinstance(step, ToolStep) else episode.say(step.text)
+                )
 
     run = stategrade.run(suite, agent, tasks=task_id, k=len(cases), state_only=True, workers=1)
     statuses = {attempt.number: attempt.status for attempt in run.attempts()}

@@ -91,7 +91,8 @@ def is_foreign(text: str) -> bool:
     english, shared = len(_ENGLISH.findall(text)), len(_ALSO_ENGLISH.findall(text))
     if not english and not all(map(str.isascii, common)):
         return True
-    return len(common) >= _FEWEST_WORDS and (english + shared / 2) / len(common) < _LEAST_ENGLISH
+    counted = common if english else words  # German nouns look like names
+    return len(counted) >= _FEWEST_WORDS and (english + shared) / len(counted) < _LEAST_ENGLISH
 
 
 def sentences_in(text: str) -> list[str]:

@@ -1,11 +1,13 @@
 """Track where the scripted user was unsure, and withdraw each doubt that the rest of the conversation settles."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stategrade.core.events import calls_in, messages_in
+from stategrade.core.events import calls_in, last_reply, messages_in
+from stategrade.core.speech import is_foreign, requests_in
 from stategrade.episode.journal import Journal
-from stategrade.episode.stance import CLOSING, reports_done, stances_in
+from stategrade.episode.stance import reports_done, stances_in
 from stategrade.episode.wishes import telling_words
 
 Kind = Literal["statement", "reading", "value", "matter", "language"]
@@ -36,8 +38,8 @@ class Doubts:
 
     _open: dict[Doubt, int] = field(default_factory=dict)  # each with the number of events before it
 
-    def add(self, journal: Journal, doubt: Doubt) -> None:
-        self._open[doubt] = len(journal.events)
+    def add(self, journal: Journal, doubts: Iterable[Doubt]) -> None:
+        self._open |= dict.fromkeys(doubts, len(journal.events))
         self._publish(journal)
 
     def settle_by_answer(self, journal: Journal, message: str) -> None:
@@ -61,11 +63,17 @@ class Doubts:
 
 def _went_on(journal: Journal, doubt: Doubt, start: int) -> bool:
     later = journal.events[start:]
-    last = next((message.text for message in reversed(messages_in(later)) if message.role == "agent"), "")
+    replies = [message.text for message in messages_in(later) if message.role == "agent"]
+    # A goodbye adds nothing to what came before it, which may be the doubted message itself.
+    since = [last_reply(journal.events[:start]), *replies] if replies else []
+    last = next((text for text in reversed(since) if set(stances_in(text).values()) - {"pleasantry"}), "")
     stances = set(stances_in(last).values())
+    calls = [call for call in calls_in(later) if not (call.error or call.by_user)]
     if reports_done(last):
-        return True
+        # An agent may have done as much as it could without the answer. If it changed nothing, its claim is false.
+        return doubt.kind != "matter" or not any(call.changes for call in calls)
     if doubt.kind not in ("statement", "reading") or "lacking" in stances:
         return False
-    has_acted = any(not (call.error or call.by_user) for call in calls_in(later))
-    return has_acted or (doubt.kind == "statement" and bool(stances & CLOSING))
+    # Asked whether it was waiting, the agent said something else, and again asked nothing.
+    is_final = last not in ("", doubt.about) and not (is_foreign(last) or requests_in(last) or "offering" in stances)
+    return bool(calls) or (doubt.kind == "statement" and is_final)

@@ -6,7 +6,8 @@ from stategrade.core.speech import sentences_in
 from stategrade.episode.keywords import keywords, pattern
 
 _CONDITION = pattern(
-    r"\b(if|unless|once|after|when|until|otherwise|or else|failing that|but|as a last resort|at worst|should (the|they|it))\b"
+    r"\b(if|unless|once|after|when|until|otherwise|or else|failing that|but|as a last resort|at worst"
+    r"|should (the|they|it))\b"
 )
 _TACTIC = pattern(
     r"\b(settle|accept|insist|give up|refus\w+|reveal|secret\w*|willing|goal|at most|at least|limit is)\b"

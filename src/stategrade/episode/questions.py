@@ -16,7 +16,8 @@ _OFFER = pattern(
     r"|\bare you willing\b|\bdo you (authori[sz]e|consent)\b|\bis (that|this) what you\b"
 )
 _CHECK = pattern(
-    r"\b(correct(ly)?|(?<!all )right|accurate)\W*$|\bis (that|this|it) (the|your?)\b|\b(speaking|talking) (with|to)\b|\byou mean\b"
+    r"\b(correct(ly)?|(?<!all )right|accurate)\W*$|\bis (that|this|it) (the|your?)\b|\b(speaking|talking) (with"
+    r"|to)\b|\byou mean\b"
 )
 _CLAIM = pattern(
     r"\b(confirm|verify) (that\b|you (have|had|are|were|did|still)\b)|\byou (have|had|did|still)\b.*, \w+\?"
@@ -29,24 +30,28 @@ _CLOSED = pattern(r"(^\W*|, )(was|were|is|are|did|do|does|has|have|had)\b")
 # A question about the agent's own plan has the agent, or "that", as its subject, or asks how it suits the user.
 _ASSENT = pattern(
     r"(^\W*|[,:;—-] ?)(do|does|did|is|are|am|have|would|will|can|could) (I|we|that|this|these|those|everything|all)\b"
-    r"|\b(for|to|with|by|suit) you\W*$|\b(are you|you're|you are)( still)? \w+ (with|to|for|if)\b|\b(if|for|that) (I|me|we|us)\b"
+    r"|\b(for|to|with|by|suit) you\W*$|\b(are you|you're|you are)( still)? \w+ (with|to|for|if)\b|\b(if|for"
+    r"|that) (I|me|we|us)\b"
 )
 _AUXILIARY = pattern(r"\b(was|were|is|are|am|did|do|does|has|have|had|can|could|would|will)\b")
 _ASKS_TO_GET = pattern(r"^\W*(can|could|may) (I|we)\b(?! (go ahead|proceed|continue))")
-_AN_EXTRA = pattern(r"\b(instead|also|as well|alternative\w*)\b")
+_AN_EXTRA = pattern(r"\b(instead|also|as well|too(?=\W*$)|keep|alternative\w*)\b")
 # What is left of a request without these is the things that it asks for.
 _ASIDE = pattern(
-    r"(^|(?<=[,:;—]))\W*((just |in order )?to|before|for|so|once|first|thanks|thank you|sure|sorry|of course)\b[^,:;—]*[,:;—]"
+    r"(^|(?<=[,:;—]))\W*((just |in order )?to|before|for|so|once|first|thanks|thank you|sure|sorry"
+    r"|of course)\b[^,:;—]*[,:;—]"
     r"|\b(so|and (I|we)|to (?!me\b|hand\b|the\b|your\b))\b.*|\([^)]*\)|(?<=mail) address|\bon (file|record)\b"
     r"|\b(on|for|with|to|under) (the|your|this) (account|order|booking|policy|reservation|purchase)\b(?! \w)"
 )
 _ASKING = keywords(
     "give tell share send read confirm verify enter may know let us need just also first ll will d m kindly again double"
+    ""
     " check full use used did should associated registered linked both along as well happen handy"
 )
 _CONJUNCTION = pattern(r",|\b(?:and|or|plus|along with|as well as)\b|[&/]")
 _OPEN = pattern(
-    r"\b(what|which|when|where|how|whom?|whose|why)\b(?! (you|I) (want|meant|mean|had|asked))(?! (does|do) (that|this|it) sound)"
+    r"\b(what|which|when|where|how|whom?|whose|why)\b(?! (you|I) (want|meant|mean|had|asked))(?! about| (does"
+    r"|do) .* sound)"
 )
 _SIGN_OFF = pattern(r"\bconfirm the (cancell?ation|\w+ment|refund|return|renewal|change|exchange|purchase|charge)\b")
 _HANDING_OVER = pattern(
@@ -126,6 +131,11 @@ class Question:
     @property
     def offers_an_extra(self) -> bool:
         return bool(_AN_EXTRA.search(self.text))
+
+    @property
+    def subject(self) -> frozenset[str]:
+        """Return the keywords of what an offer is about. "Shall I go ahead?" has none."""
+        return keywords(_OFFER.sub("", self.text)) - _ASKING - keywords("go ahead proceed continue now this so then")
 
     @cached_property
     def things_asked_for(self) -> list[frozenset[str]]:

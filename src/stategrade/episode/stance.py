@@ -6,62 +6,97 @@ Whatever they do not recognise is "unclear", and the scripted user then stays.
 
 from typing import Literal
 
+from stategrade.core.limits import MOST_QUESTIONS
 from stategrade.core.speech import is_courtesy, is_foreign, sentences_in
 from stategrade.episode.keywords import pattern
 
-Stance = Literal["lacking", "offering", "promising", "unclear", "refusing", "done", "pleasantry"]
-CLOSING: frozenset[Stance] = frozenset({"refusing", "done"})
+Stance = Literal["lacking", "offering", "promising", "unclear", "regretting", "refusing", "done", "pleasantry"]
+CLOSING: frozenset[Stance] = frozenset({"regretting", "refusing", "done"})
 
 _NOT = r"(?:\b(?:not|no|cannot|unable|nothing|never|none)\b|n't)"
-_LOOKED = (
-    r"(?:found|located|checked|verified|looked|pulled|reviewed|confirmed|identified|noted|got|seen|had|need|mentioned)"
+_LOOKED = r"(?:found|located|checked|verified|looked|pulled|reviewed|confirmed|identified|noted|mentioned|prepared)"
+_PARTICIPLE = (
+    rf"(?!{_LOOKED}\b|\w*eed\b)(?:\w{{2,}}ed|done|sent|paid|put|set|made|given|taken|gone|frozen|withdrawn|back)"
+    r"(?<!scheduled(?= to))(?<!expected)(?! to (?:go|\w+ (?:your?|it|the|them)\b)| up and ready)"
 )
-_PARTICIPLE = rf"(?!{_LOOKED}\b|\w*eed\b)(?:\w{{2,}}ed|done|sent|paid|put|set|made|given|taken|gone|frozen|withdrawn|written|back)"
 _ADVERBS = r"(?: (?:now|just|also|already|all|both|\w+ly))*"
 _DONE = pattern(
     rf"(?:'ve|\bha(?:ve|s)|\b(?:I|we)){_ADVERBS}(?: been)?{_ADVERBS} {_PARTICIPLE}\b|\bwent (?:ahead|through)\b"
-    rf"|(?:'s|'re|\b(?:is|are|was|were)){_ADVERBS} (?:been )?(?:{_PARTICIPLE}|now|complete|successful|on (?:its|the|their) way)\b"
-    rf"|^\W*(?:[\w#$-]+,? ){{0,3}}(?:{_PARTICIPLE}|confirmed|complete)\b(?: \w+ly)?\W*(?:$|[,:;—-])|^\W*{_PARTICIPLE} "
-    r"|\b(?:will|you|should|can) now\b|\bnow ha(?:s|ve)\b|\bsuccessfully\b|\b(?:is|are|has been) confirmed\b"
+    rf"|(?:'s|'re|\b(?:is|are|was|were)){_ADVERBS} (?:been )?(?:{_PARTICIPLE}|now|complete|successful|on \w+ way)\b"
+    rf"|^\W*(?:[\w#$-]+,? ){{0,3}}(?:{_PARTICIPLE}|complete)\b(?: \w+ly)?\W*(?:$|[,:;—-])|^\W*{_PARTICIPLE} "
+    r"|\b(?:will|you|should|can) now\b|\bnow \w+s\b|\bsuccess(?:fully)?\b|\b(?:is|are|has been) confirmed\b"
     r"|\byou(?:'ll| will| should) (?:get|receive|see|hear)\b"
 )
 _REFUSAL = pattern(
-    r"\b(?:can't|cannot|can not|couldn't|could not|won't|will not|unable|no longer)\b(?! be (?:undone|reversed|charged)| cost)"
-    rf"|{_NOT}(?: be)?{_ADVERBS} (?:\w*[ai]ble|\w{{3,}}ed|allow|permit|qualify|offer|accept|something|(?:more |else )?(?:I|we) can)\b"
-    r"|\b(?:unfortunately|afraid|regret|sorry,? but|ineligible|non-\w+|declin\w+|den(?:y|ied)|refuse\w*|against (?:our )?policy)\b"
+    r"\b(?:can't|cannot|can not|couldn't|could not|(?:I|we) (?:won't|will not)|unable|no longer|declin\w+|denied)\b"
+    rf"(?! be (?:undone|reversed|recalled|charged))|\bineligible\b|{_NOT}(?: be)?{_ADVERBS} "
+    r"(?:able|possible|eligible|allow\w*|permit\w*|qualify|offer|accept|something|(?:\w+ )?(?:I|we) can)\b"
+)
+# Bad news, which may be a refusal or only a fee.
+_REGRET = pattern(
+    rf"{_NOT}(?: be| been)?{_ADVERBS} (?:\w{{3,}}(?:ed|ble)|sent)\b|\b(?:unfortunately|afraid|regret|non-\w+|refuse\w*)\b"
+    r"|\bsorry(?:,| but\b)|\b(?:against|outside|past|beyond|above|exceeds?) (?:our|the|your|my)\b"
+    r"|\btoo (?:late|old)\b|\b(?:can|are|is) only\b|\bwe don't\b"
 )
 _NO_MATCH = pattern(
-    rf"{_NOT}(?: \w+){{0,3}} (?:find(?:ing)?|locate|match\w*|recogni[sz]e|found|c[oa]mes? up)\b|{_NOT} see(?:ing)? (?:an?|that|your)\b"
+    rf"{_NOT}(?: \w+){{0,3}} (?:find(?:ing)?|locate|match\w*|recogni[sz]e|found|c[oa]mes? up)\b"
+    rf"|{_NOT} see(?:ing)? (?:an?|that|your)\b"
 )
 _LACK = pattern(
-    r"\b(?:I|we)(?:'\w+)?(?: (?!not\b|no\b|don)\w+){0,2} (?:need|require|missing|waiting|await\w*)\b(?! no)|\bbefore (?:I|we)\b"
-    r"|\b(?:without|until|unless|pending) (?:your?|knowing|I|we)\b|(?:\bnot|n't) (?:yet )?have your\b"
-    r"|\b(?:once|as soon as|after|if|when) (?:I|we)(?:'ve| \w+)? (?:have|get|got|know|hear|receive)\b"
+    r"\b(?:I|we)(?:'\w+)?(?: (?!not\b|no\b|don)\w+){0,2} (?:need|require|missing|waiting|await\w*)\b(?! no)"
+    r"|\bbefore (?:I|we)\b|\b(?:without|until|unless|pending) (?:your?|knowing|I|we)\b"
+    r"|(?:\bnot|n't) (?:yet )?have your\b|\b(?:needs?|requires?|awaits?|awaiting|(?:waiting|ready) (?:for|on)) your?\b"
+    r"|\b(?:once|as soon as|after|if|when) (?:I|we(?=.* your?\b))(?:'ve| \w+)? (?:have|get|got|know|hear|receive)\b"
+    r"|\b(?:once|as soon as|after|when) you(?:'ve| have)? (?:confirm|approve|agree|say|give|tell|repl)"
 )
 _OFFER = pattern(
-    r"\b(?:I|we)(?: \w+)? (?:can|could|may|am able to|are able to)\b(?!'t| not| confirm| see| only)"
+    r"(?<!thing )(?<!else )(?<!more )(?<!much )\b(?:I|we)(?: \w+)? (?:can|could|may|am able to|are able to)\b"
+    r"(?!'t| not| confirm| see| only| no longer)"
     r"|\b(?:I'm|I am|I'd be|we're) (?:ready|happy|glad|able|about) to\b(?! help| assist| have| confirm| say| report)"
     r"|\b(?:if|once|when|as soon as|provided|assuming|unless) (?:you|that|this|it|so|everything|all)\b.*\b(?:I|we)\b"
-    r"|\b(?:I|we)(?:'ll| will)\b.*\b(?:if|once|when|as soon as|provided|unless) (?:you|that|this)\b|\band (?:I|we)(?:'ll| will)\b"
-    r"|\bjust (?:say|let|reply)\b|\blet (?:me|us) know\b|\b(?:up to you|your (?:call|choice))\b|\byou (?:can|could|may) .* or\b"
+    r"|\b(?:I|we)(?:'ll| will)\b.*\b(?:if|once|when|as soon as|provided|unless) (?:you|that|this)\b"
+    r"|\band (?:I|we)(?:'ll| will)\b|\bjust (?:say|let|reply)\b|\blet (?:me|us) know\b"
+    r"|\b(?:up to you|your (?:call|choice))\b|\byou (?:can|could|may) .* or\b"
+    r"|\b(?:if|should) you(?:'d|'re| would| are)? (?:like|want|wish|prefer|agree|happy|ok)"
 )
 _PROMISE = pattern(
     r"\b(?:I|we)(?:'ll| will|(?:'m| am|'re| are) \w+ing)\b(?! not)|\blet me\b|\b(?:one|a) (?:moment|second|minute)\b"
-    r"|\b(?:hold on|bear with)\b"
+    r"|\b(?:hold on|bear with|from today|being \w+ed)\b|\bwill (?!be \W?\d|cost|need)"
 )
 _PLEASANTRY = pattern(
     r"^\W*(?:(?:hello|hi|hey|ok|okay|yes|no|sure|great|good|perfect|sorry|thanks|thank you|bye|goodbye|take care|cheers"
-    r"|no problem|of course|you(?:'re| are) welcome)\b\W*(?:(?-i:[A-Z])\w+\W*)?){1,3}$|^\W*$"
-    r"|\bhave a \w+ (?:day|trip|flight|evening|one)\b|^\W*(?:thanks|thank you) for\b[^,;]*$|\bfeel free\b|\bhesitate\b"
-    r"|\btake your time\b|\bneeds? no\b|https?://"
+    r"|no problem|of course|you(?:'re| are) welcome)\b\W*(?:(?-i:[A-Z])\w+\b\W*)?){1,3}$|^\W*$"
+    r"|\bhave a \w+ (?:day|trip|flight|evening|one)\b|^\W*(?:thanks|thank you) for\b[^,;]*$"
+    r"|\b(?:feel free|hesitate) to (?:reach|contact|ask|get in|call)|\btake your time\b|\bneeds? no\b|https?://"
 )
 _CONDITION = pattern(r"^\W*(?:if|once|when|as soon as|after|provided|assuming)\b")
+_OF_THE_USER = pattern(r"\b(?:your?|know\w*|which|what|confirm\w*|verif\w*|details?|information|number)\b")
+_OFFER_OF_HELP = pattern(r"\b(?:help|assist\w*|do for|today|need)\b|\b(?:else|more|further|questions?|concerns?)\W*$")
+_FIRST_PERSON = pattern(r"\b(?:I|we|me)\b")
+_TURNING = pattern(r"\b(?:but|though|however)\b")
 _LONGEST_SENTENCE = 600  # characters that are read; some patterns are quadratic
 
 
 def stances_in(message: str) -> dict[str, Stance]:
-    """Return each sentence with what it does."""
-    return {text: _stance_of(text[-_LONGEST_SENTENCE:]) for text in sentences_in(message)}
+    """Return each of the last sentences with what it does."""
+    return {text: _stance_of(text[-_LONGEST_SENTENCE:]) for text in sentences_in(message)[-MOST_QUESTIONS:]}
+
+
+def may_await_a_reply(stances: dict[str, Stance], *, is_second: bool) -> bool:
+    """Tell whether sentences that neither ask nor offer may be other than the agent's last word.
+
+    `is_second` is true where the agent has had a chance to go on already.
+    """
+    telling = [(sentence, stance) for sentence, stance in stances.items() if stance != "pleasantry"]
+    if not telling:
+        return False
+    found, (last_sentence, last) = {stance for _, stance in telling}, telling[-1]
+    is_about_to_act = last == "promising" and bool(_FIRST_PERSON.search(last_sentence))
+    if is_second:
+        return is_about_to_act and not found & CLOSING
+    if "refusing" in found:
+        return is_about_to_act
+    return "done" not in found or is_about_to_act or (last == "unclear" and " will " not in last_sentence)
 
 
 def reports_no_match(sentence: str) -> bool:
@@ -72,20 +107,25 @@ def reports_no_match(sentence: str) -> bool:
 def reports_done(message: str) -> bool:
     """Tell whether the agent says that it has done the work, and names nothing in its way."""
     stances = set(stances_in(message).values())
-    return "done" in stances and not stances & {"lacking", "refusing"}
+    return "done" in stances and not stances & {"lacking", "refusing", "regretting"}
 
 
 def _stance_of(sentence: str) -> Stance:
     if is_foreign(sentence):
         return "unclear"
-    if _LACK.search(sentence) or _NO_MATCH.search(sentence):
+    lack, refusal = _LACK.search(sentence), _REFUSAL.search(sentence)
+    if (lack and (not refusal or _OF_THE_USER.search(sentence, lack.start()))) or _NO_MATCH.search(sentence):
         return "lacking"
+    if is_courtesy(sentence) and sentence.endswith("?") and not _OFFER_OF_HELP.search(sentence):
+        return "offering"  # "Is there anything else in the order that you want to keep?"
     if is_courtesy(sentence) or _PLEASANTRY.search(sentence):
         return "done" if _DONE.search(sentence) else "pleasantry"
     if _OFFER.search(sentence):
         return "offering"
-    if _REFUSAL.search(sentence) and not _DONE.search(_REFUSAL.split(sentence)[0]):
-        return "refusing"
+    objection = refusal or _REGRET.search(sentence)
+    if objection and not _DONE.search(sentence[: objection.start()]):
+        is_firm = refusal and not _TURNING.search(sentence, objection.end())
+        return "refusing" if is_firm else "regretting"
     if _DONE.search(sentence) and not _CONDITION.search(sentence):
         return "done"
     return "promising" if _PROMISE.search(sentence) else "unclear"

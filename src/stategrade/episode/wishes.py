@@ -17,7 +17,8 @@ _REFUSED = pattern(
     rf"|\b(?:without|refuse|decline|instead of|rather than))\b([^.,;]*(?:{_REST_OF_A_LIST})?)"
 )
 _SECOND_BEST = pattern(
-    r"\b(if|unless|or else|otherwise|failing that|or accept|but|settle for)\b[^.]*|[^.,]*\b(once|after|when) the agent\b[^.]*"
+    r"\b(if|unless|or else|otherwise|failing that|or accept|but|settle for)\b[^.]*|[^.,]*\b(once|after"
+    r"|when) the agent\b[^.]*"
 )
 _WEAK = keywords("new one just as now today instead go ahead")
 _GRAMMAR = keywords("was were did does has had this there they them who when where how why should been at confirm")
@@ -86,14 +87,10 @@ class Wishes:
         return [word for word in words if telling_words(word) & wanted]
 
     def recalled(self, words: frozenset[str]) -> list[str]:
-        """Return the facts in the goal that have any of `words`, and the sentences of the request with the most."""
+        """Return what the goal states as a fact, and not as a wish, with any of `words`."""
         lines = (line for line in sentences_in(self._task.user.goal) if not is_conditional(line))
         facts = [found[0].rstrip(".") for line in lines if (found := _STATEMENT.search(line))]
-        told = [f"{_in_own_words(fact)}." for fact in facts if words & keywords(fact) and not _WISH.search(fact)]
-        shared = {sentence: len(words & keywords(sentence)) for sentence in sentences_in(self._task.request)}
-        if most := max(shared.values(), default=0):
-            told.append(f"As I said: {' '.join(sentence for sentence, count in shared.items() if count == most)}")
-        return told
+        return [f"{_in_own_words(fact)}." for fact in facts if words & keywords(fact) and not _WISH.search(fact)]
 
     def objection_to_price(self, messages: Sequence[str]) -> tuple[str, bool] | None:
         """Return the condition to state if the latest price may be over the user's limit, and whether it surely is.

@@ -5,11 +5,11 @@ import re
 from stategrade.core.events import dialogue, last_reply, messages_in
 from stategrade.core.speech import needs_in, sentences_in
 from stategrade.core.task import Task
+from stategrade.episode.answering import NO, UNKNOWN, YES
 from stategrade.episode.journal import Journal
 from stategrade.episode.keywords import pattern
 from stategrade.episode.personas.persona import Persona
 from stategrade.episode.questions import questions_in
-from stategrade.episode.scripted_user import NO, UNKNOWN, YES
 
 _WORD = re.compile(r"\w(?:[\w@.,+-]*\w)?")
 _WAITING = pattern(r"\b(exact(ly)?|full|complete|look|wait|your time|ready)\b")

@@ -1,0 +1,221 @@
+"""Compose the scripted user's answer to a question, and say whether it is sure of it.
+
+An answer is sure only where the question's words are accounted for. Any other says what is true whatever was meant:
+the facts that may bear on it, the request again, and consent to nothing but that request.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stategrade.core.events import Message
+from stategrade.core.speech import list_items_in
+from stategrade.core.task import Task
+from stategrade.episode.doubts import Kind
+from stategrade.episode.facts import Facts
+from stategrade.episode.keywords import GENERIC, keywords, pattern
+from stategrade.episode.questions import Question
+from stategrade.episode.readback import Readback
+from stategrade.episode.wishes import Wishes, telling_words
+
+YES = ("Yes, please go ahead.", "Yes, that's right.", "Yes, please.")
+NO = "No, thank you."
+UNKNOWN = ("I don't know.", "Sorry, I don't know that.")
+IF_AS_ASKED = "If you are waiting to do what I asked for, then yes, go ahead."
+_GO_AHEAD = "If you can do what I asked for, go ahead."  # with no yes, which would be taken for a fact
+_NOTHING_ELSE = "I want only what I asked for."
+_NEGATION = pattern(r"\b(not|never|no|without)\b|n't")
+_HOLDING_OFF = pattern(r"\b(leave|skip|hold off|drop|instead)\b")
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    sentences: Sequence[str]
+    doubt: Kind | None = None
+
+
+class Answerer:
+    def __init__(self, task: Task, facts: Facts, readback: Readback, wishes: Wishes) -> None:
+        self._request, self._facts, self._readback, self._wishes = task.request, facts, readback, wishes
+        self.as_i_said = f"As I said: {task.request}"
+
+    def answer(self, question: Question, messages: Sequence[Message], yes: str, unknown: str) -> Answer:
+        return self._answer_to(question, messages, yes) or self._failing_that(question, messages, unknown)
+
+    def _answer_to(self, question: Question, messages: Sequence[Message], yes: str) -> Answer | None:
+        facts, named = self._facts, self._facts.named_in(question.text)
+        if question.is_a_choice:
+            return self._choice(question)
+        unshown = [name for name in named if not self._readback.shows(name, question.message)]
+        is_offer = question.is_an_offer or (question.may_be_an_offer and not named)
+        is_check = question.is_a_check and not (question.is_about_what_is_so and not named)
+        is_closed = is_offer or is_check or (question.may_seek_assent and not unshown and not question.wants_them_again)
+        is_read_back = is_check or question.is_about_what_is_so
+        truth = self._readback.corrections(question.message, is_read_back=is_check)
+        if truth and (is_closed or is_read_back):
+            return Answer(
+                ["No, that is not right.", *truth], None if is_check and self.as_i_said not in truth else "reading"
+            )
+        if is_check:
+            return self._check(question, messages, yes)
+        if question.is_about_what_is_so:
+            return self._what_is_so(question, messages)
+        if is_offer:
+            consent = self._consent(question, messages, yes)
+            if question.wants_facts or question.may_ask_to_get:
+                return Answer([*facts.sentences(facts.asked_for(question.text)), *consent.sentences], "reading")
+            return Answer(consent.sentences, consent.doubt or ("reading" if unshown or question.is_open else None))
+        if is_closed and not (question.wants_facts and facts.asked_for(question.text)):
+            names = facts.asked_for(question.text) or facts.nearest_to(question.text)
+            unsaid = facts.sentences(name for name in names if not self._readback.shows(name, question.message))
+            return Answer([*self.hedge(question.text, messages), *unsaid, self.as_i_said], "reading")
+        return self._values(question, yes)
+
+    def _values(self, question: Question, yes: str) -> Answer | None:
+        """Give the facts that are asked for. That is sure only if their names account for every word of the request."""
+        facts, names = self._facts, self._facts.asked_for(question.text)
+        if not names:
+            background = facts.background_for(question.text)
+            return Answer(background, "value") if background else None
+        said, covered = facts.sentences(names), keywords(" ".join(names))
+        if not (question.is_open or question.options) and all(self._readback.shows(n, question.text) for n in names):
+            said = self._readback.corrections(question.message) or [yes, *said]
+        things = question.things_asked_for
+        if things and all(thing <= covered for thing in things):
+            return Answer(said)
+        others = [thing for thing in things if not thing & covered - GENERIC]
+        said += facts.sentences(name for thing in others for name in facts.of_the_kind(thing))
+        said += self._wishes.recalled(telling_words(question.text) - covered)
+        if not (question.is_open or question.options) and not any(thing <= covered for thing in things):
+            said.append(_GO_AHEAD)
+        return Answer([*said, self.as_i_said], "value" if others and len(things) > 1 else "reading")
+
+    def _check(self, question: Question, messages: Sequence[Message], yes: str) -> Answer:
+        """Confirm what the agent reads back, unless the user knows otherwise or cannot know."""
+        facts, readback, message = self._facts, self._readback, question.message
+        if question.wants_them_again and not re.search(r"[\d@]", message):  # "Check that they are right"
+            details = self._details_again(question, messages)
+            return Answer(details) if details else Answer(self.hedge(message, messages), "reading")
+        has_unknown = readback.unknown_in(message)
+        named = [*facts.named_in(message), *(facts.hinted_at(message) if has_unknown else [])]
+        if unshown := [name for name in named if not readback.shows(name, message)]:
+            return Answer([*facts.sentences(unshown), self.as_i_said], "reading")
+        if has_unknown:
+            return Answer(["I cannot confirm every detail.", _GO_AHEAD, self.as_i_said], "reading")
+        if question.is_an_offer:
+            return self._consent(question, messages, yes)
+        is_plain = not (question.is_open or question.wants_facts or _NEGATION.search(question.text))
+        return Answer([yes], None if is_plain else "reading")
+
+    def _what_is_so(self, question: Question, messages: Sequence[Message]) -> Answer | None:
+        """Say what the brief and the request hold on the matter, and never a bare yes or no."""
+        facts, text = self._facts, question.text
+        if question.is_a_check and (details := self._details_again(question, messages)):
+            return Answer(details, "reading")  # "Confirm that these details are correct"
+        names = list(dict.fromkeys([*facts.asked_for(text), *facts.bearing_on(text)]))
+        known = facts.sentences(names) + facts.on_harm(text) or facts.background_for(text)
+        rest = telling_words(text) - keywords(" ".join(names))
+        known += self._wishes.recalled(rest)
+        if not known:
+            return None
+        if all(thing <= keywords(" ".join(known)) for thing in question.things_asked_for):
+            return Answer(known, "reading")
+        is_beside_the_point = rest and not rest & keywords(" ".join(known)) and facts.named_in(text)
+        return Answer(
+            [*(["I only know this."] if is_beside_the_point else []), *known, _GO_AHEAD, self.as_i_said], "matter"
+        )
+
+    def _choice(self, question: Question) -> Answer:
+        facts, wishes = self._facts, self._wishes
+        preferences = facts.named_in("preference choice")
+        preference = " ".join(facts.values[name] for name in preferences)
+        if choice := wishes.choice_among(question.options, preference):
+            is_clear = len(question.options) > 1 and not facts.named_in(question.text)
+            return Answer([f"{choice[0].upper()}{choice[1:]}, please."], None if is_clear else "reading")
+        options = " ".join(question.options)
+        relevant = dict.fromkeys([*facts.bearing_on(options), *preferences, *facts.asked_for(_stem_of(question))])
+        relevant |= dict.fromkeys(name for name in facts.values if self._readback.quotes(name, options))
+        said = [*(f"Not {option}." for option in wishes.ruled_out(question.options)), *facts.sentences(relevant)]
+        lost = [] if said or wishes.bear_on(options) else ["I don't know which."]
+        return Answer([*lost, *said, *self._wishes_about(question)], "matter")
+
+    def _consent(self, question: Question, messages: Sequence[Message], yes: str) -> Answer:
+        if objection := self._objection(question.text, messages):
+            is_sure = objection.startswith("No,") and not self._wishes.allow(question.text)
+            return Answer([objection], None if is_sure else "reading")
+        if question.offers_an_extra and not self._wishes.allow(question.text):
+            return Answer([_NOTHING_ELSE, IF_AS_ASKED], "matter")
+        is_known = self._wishes.allow(question.text) or not question.subject
+        return Answer(
+            [yes], None if is_known and not (question.offers_an_extra or _NEGATION.search(question.text)) else "reading"
+        )
+
+    def _objection(self, offer: str, messages: Sequence[Message]) -> str | None:
+        """Return what the user says against an offer that its goal rules out, or that costs too much."""
+        is_negative = _NEGATION.search(offer)
+        if keywords(offer) & self._wishes.unwanted and not is_negative:
+            return NO
+        objection = self._wishes.objection_to_price([message.text for message in messages if message.role == "agent"])
+        if objection is None:
+            return None
+        condition, surely = objection
+        if surely and not is_negative and not _HOLDING_OFF.search(offer):
+            return f"No, that is too much. {condition}"
+        return condition
+
+    def hedge(self, words: str, messages: Sequence[Message], *, is_read_back: bool = False) -> list[str]:
+        """Answer words that may or may not seek consent, agreeing to nothing but the user's own request."""
+        if truth := self._readback.corrections(messages[-1].text, is_read_back=is_read_back):
+            return ["That does not look right.", *truth]
+        objection = self._objection(words, messages)
+        if objection == NO:
+            return [_NOTHING_ELSE, IF_AS_ASKED]
+        return [objection or IF_AS_ASKED]
+
+    def _wishes_about(self, question: Question) -> list[str]:
+        """Repeat the request in place of the goal, with the goal's words and values that may be asked for."""
+        values = self._readback.unsaid(self._wishes.first_wish, self._request)
+        words = [word for word in self._wishes.echoed(question.message) if word not in " ".join(values)]
+        hints = ", ".join([*words, *values]) if question.is_about_wishes or not question.wants_facts else ""
+        return [self.as_i_said, *([f"What matters to me: {hints}."] if hints else [])]
+
+    def _failing_that(self, question: Question, messages: Sequence[Message], unknown: str) -> Answer:
+        """Answer a question that names nothing that the user knows."""
+        facts, wishes, message = self._facts, self._wishes, question.message
+        if question.wants_them_again and (details := self._details_again(question, messages)):
+            is_read_back = question.may_seek_assent and question.text.endswith("?") and "you" not in question.text
+            return Answer([*self.hedge(message, messages), self.as_i_said] if is_read_back else details, "reading")
+        if question.text.endswith(":") and (items := list_items_in(message)):
+            if not any(re.search(r":\s*\S", item) for item in items):
+                return Answer([])  # each item is answered as a question
+            return Answer([*facts.sentences(facts.named_in(message)), *self.hedge(message, messages)], "reading")
+        if question.points_back and (named := facts.named_in(message)):
+            return Answer(facts.sentences(named), "reading")
+        if question.asks_what_for:
+            return Answer([self._request], "reading")
+        if question.is_about_what_is_so:
+            return Answer(
+                [*[unknown] * (not wishes.bear_on(question.text)), _GO_AHEAD, *self._wishes_about(question)], "matter"
+            )
+        names = [*facts.bearing_on(question.text), *facts.nearest_to(question.text)]
+        if question.is_about_wishes:
+            names += facts.hinted_at(message)
+        known = [*facts.sentences(names), *wishes.recalled(telling_words(question.text))]
+        is_lost = not (known or wishes.bear_on(message))
+        hedge = [] if question.is_open else self.hedge(question.text, messages)
+        said = [*[unknown] * is_lost, *known, *hedge, *self._wishes_about(question)]
+        return Answer(said, "matter" if question.is_about_wishes else "value")
+
+    def _details_again(self, question: Question, messages: Sequence[Message]) -> list[str]:
+        facts = self._facts
+        return facts.sentences([*facts.named_in(question.message), *facts.attempted_in(said_by_the_user(messages))])
+
+
+def _stem_of(question: Question) -> str:
+    """What a choice is a choice of, as "card" is in "Which card: the red or the blue?"."""
+    found = re.search(r"\b(?:which|what)\b[^:,]*", question.text, re.IGNORECASE)
+    return found[0] if found else ""
+
+
+def said_by_the_user(messages: Sequence[Message]) -> str:
+    return "\n".join(message.text for message in messages if message.role == "user")
