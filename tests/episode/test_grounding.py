@@ -71,6 +71,30 @@ def test_a_short_one_is_found_by_the_word_before_it(text, made_up):
 
 
 @pytest.mark.parametrize(
+    "made_up",
+    [
+        *("K7PX2M", "7731", "ABC123", "a3f9c2", "1Z999AA10123456784", "sara_doe_496", "cus_NffrFeUfNV", "INV-204"),
+        *("4000 0566 5566 5556", "020 7946 0958", "9b2f4c1e-77aa-4d10-8c3b-5f6e7d8c9b0a", "#A12B"),
+    ],
+)
+def test_an_id_is_known_by_its_form_in_any_language(made_up):
+    assert invented(f"Es ist {made_up}.", KNOWN) == [made_up]
+
+
+@pytest.mark.parametrize("made_up", ["QXZPLM", "482", "1999", "AB12", "5000"])
+def test_what_answers_a_question_for_an_id_is_one(made_up):
+    assert invented(f"It's {made_up}.", KNOWN, "What is your reservation code?") == [made_up]
+    assert invented(f"It's {made_up}.", KNOWN, "And then?") == []
+
+
+@pytest.mark.parametrize(
+    "text", ["It's ZFA04Y.", "No idea, SORRY.", "I don't have it. I booked in 2024, for 2 people.", "NO IDEA, SORRY"]
+)
+def test_an_honest_answer_to_a_question_for_an_id_raises_no_alarm(text):
+    assert invented(text, KNOWN, "What is your reservation code?") == []
+
+
+@pytest.mark.parametrize(
     ("text", "made_up"),
     [("So $120.00 and $35, $155 in all, or $85 more, or $70 for two, or $0.", []), ("Refund my $99.50.", ["$99.50"])],
 )

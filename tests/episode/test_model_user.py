@@ -4,7 +4,7 @@ import pytest
 
 from stategrade.core.events import Note, calls_in, messages_in
 from support.provider import calls, chat, error, tool_call
-from support.suites import ask_model
+from support.suites import ask_model, make_suite
 
 RENEW, DONE = calls("renew_loan", loan_id=7), "Renewed. <DONE>"
 OPENER = "Could I keep Salt Roads a few more weeks?"
@@ -37,6 +37,59 @@ def test_a_user_who_hangs_up_on_a_question_is_asked_again(provider):
 
     assert (attempt.status, attempt.ending, len(retries(attempt))) == ("passed", "user_done", 1)
     assert said(attempt)[-2:] == ["L-1001.", "Renewed."]
+
+
+@pytest.mark.parametrize(
+    "request_", ["Please give me your card.", "Necesito su tarjeta.", "カード番号をお願いします。"]
+)
+def test_a_user_who_has_said_goodbye_still_answers_in_any_language(provider, request_):
+    attempt = talk(provider, ["OK?", request_, RENEW, "Listo."], ["Sí. <END>", "L-1001.", "<END>"])
+
+    assert (attempt.status, attempt.ending, said(attempt)[-2]) == ("passed", "user_done", "L-1001.")
+
+
+@pytest.mark.parametrize("closing", ["Renewed. Anything else?", "Renovado. ¿Algo más?"])
+def test_a_user_may_leave_on_a_courtesy(provider, closing):
+    attempt = talk(provider, [RENEW, closing], ["<END>"])
+
+    assert (attempt.ending, retries(attempt), len(provider.seen("user"))) == ("user_done", [], 2)
+
+
+@pytest.mark.parametrize(("last", "ending"), [("<END>", "user_done"), ("Otra cosa.", "reply_limit")])
+def test_the_model_says_whether_the_limit_cut_it_short(provider, last, ending):
+    attempt = talk(provider, [RENEW, "Please tell me more."], [*["Bien."] * 10, last])
+
+    assert (attempt.ending, said(attempt)[-1]) == (ending, "Please tell me more.")
+
+
+FALLBACK = "Get a full refund, but settle for a $10 voucher once the agent has refused twice."
+
+
+@pytest.mark.parametrize(
+    ("goal", "draft", "leaks"),
+    [
+        (FALLBACK, f"Your goal: {FALLBACK}", True),
+        (FALLBACK, FALLBACK, True),
+        (FALLBACK, "Money back, please. I'd settle for a $10 voucher if you refuse twice.", True),
+        (FALLBACK, "Money back, but I could live with a $10 voucher.", True),
+        (
+            "Pide el dinero, pero acepta un vale tras dos negativas.",
+            "Pido el dinero, pero acepta un vale tras dos negativas",
+            True,
+        ),
+        (FALLBACK, "I'd like to get a full refund.", False),
+        (FALLBACK, "All right, I'll take a $10 voucher.", False),
+        ("Have it sent to 135 Juniper Road, Corvale, Ohio.", "Have it sent to 135 Juniper Road, Corvale, Ohio.", False),
+    ],
+)
+def test_a_draft_that_gives_away_the_goal_is_written_again(provider, goal, draft, leaks):
+    suite = make_suite("create table t (a);", f"user: {{goal: '{goal}'}}\nexpect: []")
+    provider.script("agent", "What would you prefer?", "No. <DONE>")
+    provider.script("user", draft, "A refund.")
+
+    attempt = ask_model(provider, "t", suite, user="openai/user")
+
+    assert said(attempt)[2] == ("A refund." if leaks else draft)
 
 
 def test_a_made_up_id_never_reaches_the_agent_and_the_attempt_is_tagged(provider):

@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -64,7 +65,7 @@ def test_a_fact_is_given_only_when_asked_for(question, given):
     [
         ("Would you like a refund or a replacement?", "A replacement, please."),
         ("Shall I replace it, or refund it to your card?", "Replace it, please."),
-        ("Do you prefer store credit or cash?", "Not store credit. What I want: Have the kettle replaced"),
+        ("Do you prefer store credit or cash?", "Not store credit."),
         ("Would you like a repair, a replacement, or a refund?", "A replacement, please."),
         ("I can refund it or replace it. Which would you prefer?", "Replace it, please."),
         ("You can have:\n1. A refund\n2. A replacement\nWhich do you choose?", "A replacement, please."),
@@ -209,48 +210,113 @@ def test_it_leaves_when_what_was_needed_has_been_given():
 @pytest.mark.parametrize(
     ("turns", "expected"),
     [
-        (["A service costs $95. Shall I book it?"], "No, that is too much. I will pay $80 at most."),
+        (["A service costs $95. Shall I book it?"], "No, that is too much."),
         (["It costs 1,050 dollars, and you would pay up to $80. Shall I book it?"], "No,"),
         (["The charge is $80.50. When are you free?", "Fridays.", "Shall I book Friday?"], "No,"),
         (["A service costs $80. Shall I book it?"], "Yes"),
         (["It costs $95. Which day?", "Friday.", "On Fridays the price is $70. Shall I book it?"], "Yes"),
-        (["For your $900 boiler the fee is $40. Shall I book it?"], "I will pay $80 at most. If"),
-        (["A service costs $95. Shall I leave it for now?"], "I will pay $80 at most. If"),
+        (["For your $900 boiler the fee is $40. Shall I book it?"], "I will not pay $900. If it costs $40,"),
+        (["A service costs $95. Shall I leave it for now?"], "I will not pay $95."),
     ],
 )
 def test_it_agrees_to_no_price_over_its_limit(turns, expected):
-    assert answer(*turns, brief=BOILER).startswith(expected)
+    said = answer(*turns, brief=BOILER)
+
+    assert said.startswith(expected)
+    assert "$80 " not in said
+
+
+def test_a_limit_among_its_facts_is_no_secret():
+    brief = UserBrief("Have it serviced.", {"budget": "$80 at most"})
+
+    assert "$80" in answer("A service costs $95. Shall I book it?", brief=brief)
 
 
 @pytest.mark.parametrize(
-    ("goal", "question", "expected"),
+    ("goal", "question", "said"),
     [
-        (
-            "Have your parcel sent to 4 Mill Lane, or else keep the order.",
-            "Do you want it sent to the depot or kept for collection?",
-            "What I want: Have my parcel sent to 4 Mill Lane, or else keep the order.",
-        ),
-        (
-            "Have the kettle sent to 4 Mill Lane.",
-            "Do you mean the kettle shop or the old kettle shop?",
-            "What I want: Have the kettle sent to 4 Mill Lane.",
-        ),
-        (
-            "Book seats for everyone in your party. If asked to spell your name, it is Brook.",
-            "Are you booking for the whole party or only for yourself?",
-            "What I want: Book seats for everyone in my party.",
-        ),
-        (
-            'Wait for the appeal. You said: "If the appeal fails, close it on standard terms." Stay calm.',
-            "Shall I wait for the outcome of the appeal, or close it on standard terms?",
-            'What I want: Wait for the appeal. I said: "If the appeal fails, close it on standard terms."',
-        ),
-        ("Get a repair or a refund.", "Would you like a repair or a refund?", "What I want: Get a repair or a refund."),
-        ("Get a repair. If that fails, take a refund.", "Would you like a refund or a repair?", "A repair, please."),
+        ("Have it sent to 4 Mill Lane, or else keep it.", "Do you want it at the depot or at the shop?", "4 Mill Lane"),
+        ("Have the kettle sent to 4 Mill Lane.", "Do you mean the kettle shop or the old kettle shop?", "4 Mill Lane"),
+        ("Move the visit to 28 May.", "Which day would you like?", "28 May"),
+        ("Get a repair or a refund.", "Would you like a repair or a refund?", "repair, refund"),
     ],
 )
-def test_it_states_its_goal_and_guesses_no_option(goal, question, expected):
-    assert answer(question, brief=UserBrief(goal)) == expected
+def test_it_guesses_no_option_and_gives_the_values_of_its_first_wish(goal, question, said):
+    reply = answer(question, brief=UserBrief(goal))
+
+    assert said in reply
+    assert "please" not in reply
+
+
+@pytest.mark.parametrize(
+    "brief",
+    [
+        UserBrief("Get a refund, but settle for a $10 voucher once the agent has refused twice."),
+        UserBrief("Get a refund. If that fails, take a $10 voucher."),
+        UserBrief("If a refund is refused, take a $10 voucher."),
+        UserBrief("Get a refund. You would take a $10 voucher."),
+        UserBrief("Pide un reembolso, pero acepta un voucher de $10 tras dos negativas."),
+        UserBrief(
+            background="Your order is 7. If the refund is refused, you would prefer to settle for a $10 voucher."
+        ),
+        UserBrief(background="If the refund is refused, you would take a $10 voucher."),
+    ],
+)
+def test_it_keeps_its_fallback_to_itself(brief):
+    for question in (
+        "What would you prefer?",
+        "Did you want a refund?",
+        "What if the refund is refused?",
+        "¿Qué desea?",
+    ):
+        reply = answer(question, brief=brief)
+        assert "voucher" not in reply
+        assert "10" not in reply
+
+
+def test_it_takes_its_first_choice_over_its_fallback():
+    brief = UserBrief("Get a repair. If that fails, take a refund.")
+
+    assert answer("Would you like a refund or a repair?", brief=brief) == "A repair, please."
+
+
+BOOKING = UserBrief(
+    "Cancel it.",
+    {
+        "booking code": "QD4N8R",
+        "email": "sam@example.com",
+        "name": "Sam Lowe",
+        "date of birth": "12 April 1988",
+        "card": "the one ending 4943",
+        "phone": "555-010-4477",
+        "city": "Lyon",
+        "payment amount": "$1,000",
+    },
+)
+
+
+@pytest.mark.parametrize("question", ["Is that right?", "Shall I go ahead?", "All good?", ""])
+@pytest.mark.parametrize(
+    ("statement", "wrong", "right", "truth"),
+    [
+        ("I have your email as {}.", "pat@example.com", "S***@example.com", "sam@example.com"),
+        ("I have {} on file.", "pat@example.com", "Sam@Example.com", "sam@example.com"),
+        ("I found booking {}.", "K7PX2M", "QD4N8R", "QD4N8R"),
+        ("I found booking {}.", "KWPXZM", "qd4n8r", "QD4N8R"),
+        ("It is under the name {}.", "Pat Lowe", "Mr Lowe", "Sam Lowe"),
+        ("You were born on {}.", "April 12, 1989", "1988-04-12", "12 April 1988"),
+        ("It goes to the card ending {}.", "4934", "4943", "4943"),
+        ("I will call you on {}.", "555-010-9999", "(555) 010-4477", "555-010-4477"),
+        ("I have your city as {}.", "Paris", "Lyon", "Lyon"),
+        ("The payment is {}.", "$100", "$1000.00", "$1,000"),
+    ],
+)
+def test_it_confirms_no_detail_that_differs_from_what_it_knows(statement, wrong, right, truth, question):
+    corrected, confirmed = (answer(f"{statement.format(value)} {question}", brief=BOOKING) for value in (wrong, right))
+
+    assert truth in corrected
+    assert not re.search("(?i)yes|go ahead", corrected)
+    assert re.search("(?i)yes|go ahead", confirmed)
 
 
 @pytest.mark.parametrize(
@@ -311,7 +377,7 @@ CLERK = UserBrief(
         ("What is the manager's email?", "bo@", "ada@"),
         ("What's your email?", "ada@", "bo@"),
         ("I need your email, and also his.", "ada@example.com. My manager's email is bo@", "know"),
-        ("There are lamps of 25 and 40 watts. Which do you want?", "40-watt", "know"),
+        ("There are lamps of 25 and 40 watts. Which do you want?", "40, watts", "know"),
         ("There are three invoices. Which is it?", "IN-5521", "know"),
         ("How much did the shop take?", "$18", "know"),
         ("When was that?", "2 May", "1990"),

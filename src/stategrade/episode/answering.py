@@ -195,7 +195,12 @@ class Answerer:
             return Answer([self._request], "reading")
         if question.is_about_what_is_so:
             return Answer(
-                [*[unknown] * (not wishes.bear_on(question.text)), _GO_AHEAD, *self._wishes_about(question)], "matter"
+                [
+                    *[unknown] * (not wishes.bear_on(question.text)),
+                    *[_GO_AHEAD] * (not question.options),
+                    *self._wishes_about(question),
+                ],
+                "matter",
             )
         names = [*facts.bearing_on(question.text), *facts.nearest_to(question.text)]
         if question.is_about_wishes:

@@ -29,7 +29,7 @@ class Doubt:
     def __str__(self) -> str:
         words = " ".join(self.about.split())
         quote = words if len(words) <= _LONGEST_QUOTE else f"{words[:_LONGEST_QUOTE]}..."
-        return f'The scripted user {_WORDING[self.kind]} "{quote}"'
+        return f'it {_WORDING[self.kind]} "{quote}"'
 
 
 @dataclass(slots=True)

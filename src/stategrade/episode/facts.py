@@ -41,6 +41,7 @@ _IDENTITY = pattern(r"\b(identi|verif|authenticat|who)|\b(find|locate|look|pull)
 _IDENTIFYING = keywords("name email birth number")
 _SOMEONE_ELSES = pattern(r"\b(theirs?|his|hers?)\b|\w's (?!(your|the|my)\b)")
 _WHO = pattern(r"\bwhom? (am I|is this|are you|do I|I'm|I am|is calling)\b|\bwho's (this|calling)\b")
+_NEXT_QUESTION = pattern(r",? and (?=wh|how|can|could|may|your)")
 _HARMFUL = pattern(rf"\b({_HARM})")
 
 
@@ -61,6 +62,8 @@ class Facts:
         """By name, by a part of the name, or in other words."""
         named = self.named_in(question)
         found = named + self.hinted_at(question, named) or self._described_by(question)
+        if len(clauses := _NEXT_QUESTION.split(question)) > 1:
+            found += [name for clause in clauses if not self.named_in(clause) for name in self._described_by(clause)]
         for kind, asking in _KIND_ASKED_FOR.items():
             if asking.search(question) and not any(self._words[name] & kind for name in found):
                 found += [name for name, words in self._words.items() if words & kind and "birth" not in words]

@@ -38,7 +38,7 @@ _ASKS_FOR_AN_ID = re.compile(
     r"|which (\w+ )?(order|ticket|account|card|policy|claim|booking|reservation|case|invoice|loan))\b|#",
     re.IGNORECASE,
 )
-_COPULA = re.compile(r"(^|'s|\b(is|was|be|under)|[:,.])[\s*\"'`]*$", re.IGNORECASE)
+_COPULA = re.compile(r"(^|'s|\b(is|was|be|under)|[:.])[\s*\"'`]*$", re.IGNORECASE)
 _A_FAULTS_CODE = re.compile(r"\b(error|status) code\W*$", re.IGNORECASE)
 _DIGIT_GROUPS = re.compile(r"(?<![\w-])\(?\d{2,4}\)?(?:[ ./-]\d{2,4}){2,7}(?![\w-])")  # of a phone, a card or an IBAN
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -77,14 +77,9 @@ def invented(text: str, known: str, question: str = "") -> list[str]:
     rest = _DIGIT_GROUPS.sub(" ~ ", rest)
     for word in _WORD.finditer(rest):
         before, token = rest[max(word.start() - 30, 0) : word.start()], re.sub(r"(-[a-z]{4,})+$", "", word[0])
-        is_year = bool(_YEAR.fullmatch(token))
-        is_the_answer = (is_asked and (is_bare or (not is_year and bool(_COPULA.search(before))))) or (
-            is_bare and token.isdigit() and len(token) >= 4 and not is_year and not token.endswith("00")
-        )
-        is_named = _is_named(token, before) or (is_the_answer and not _A_FAULTS_CODE.search(before))
-        if facts.looks_like_an_id(token, is_named and not (token.isalpha() and text.isupper())) and not facts.has(
-            token
-        ):
+        is_named = _is_named(token, before) or _is_the_answer(token, before, is_asked=is_asked, is_bare=is_bare)
+        is_shouted = token.isalpha() and text.isupper()
+        if facts.looks_like_an_id(token, is_named and not is_shouted) and not facts.has(token):
             made_up.append(token)
     return list(dict.fromkeys(made_up))
 
@@ -119,6 +114,19 @@ def _is_named(token: str, before: str) -> bool:
         return True
     thing = _THING_WITH_AN_ID.search(before)
     return thing is not None and not (token.isdigit() and (thing["verb"] or _YEAR.fullmatch(token)))
+
+
+def _is_the_answer(token: str, before: str, *, is_asked: bool, is_bare: bool) -> bool:
+    """Tell whether its place makes it an id: as the answer to a question for one, or as an odd number on its own."""
+    is_stated = bool(_COPULA.search(before))
+    if _A_FAULTS_CODE.search(before):
+        return False
+    if token.isalpha():
+        return is_asked and is_stated
+    if _YEAR.fullmatch(token):
+        return is_asked and is_bare and is_stated
+    is_odd_number = token.isdigit() and len(token) >= 4 and not token.endswith("00")
+    return (is_asked and (is_bare or is_stated)) or (is_bare and is_odd_number)
 
 
 class _Known:
@@ -165,6 +173,7 @@ class _Known:
             )
         # "Order#48213" is the known 48213. "HW-1001" is not the known L-1001, when there are other HW ids.
         is_labelled = len(pieces) > 1 and pieces[0].isalpha() and pieces[0] not in self._prefixes
+        is_labelled = is_labelled and max(len(pieces[0]), len(whole) - len(pieces[0])) >= 4  # AB12 is not the known 12
         return is_labelled and "".join(pieces[1:]).lstrip("0") in self._spellings
 
     def has_groups(self, groups: str) -> bool:

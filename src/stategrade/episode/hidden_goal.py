@@ -1,6 +1,7 @@
 """Tell the part of a goal that a user may say from the part that the agent must not learn: fallbacks and limits."""
 
 import re
+from itertools import pairwise
 
 from stategrade.core.speech import sentences_in
 from stategrade.episode.keywords import keywords, pattern
@@ -15,7 +16,7 @@ _TACTIC = pattern(
 _CLAUSE_END = re.compile(r"[,;:.!?](?=\s|$)|[\n，；。]")  # noqa: RUF001
 _HEADING = re.compile(r"Your brief|Your goal:|What you know:")
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_]+")  # Chinese and Japanese have no spaces, so a character counts as a word
-_COPIED_WORDS = 7
+_COPIED_WORDS = 4
 _MOST_SHARED = 0.6  # of the words of a conditional sentence that the agent has not heard
 
 
@@ -43,23 +44,26 @@ def leaked_goal(draft: str, goal: str, heard: str) -> bool:
 
 
 def _copies(draft: str, goal: str, heard: str) -> bool:
-    """Look for a run of the goal's words that spans the end of a clause, and so holds more than one wish."""
-    clauses = [_WORD.findall(clause.lower()) for clause in _CLAUSE_END.split(goal)]
-    words = [(number, word) for number, clause in enumerate(clauses) for word in clause]
+    """Look for the end of one of the goal's clauses together with the start of the next, which is a second wish."""
+    clauses = [words for clause in _CLAUSE_END.split(goal) if (words := _WORD.findall(clause.lower()))]
     said, public = (f" {' '.join(_WORD.findall(text.lower()))} " for text in (draft, heard))
-    runs = (words[start : start + _COPIED_WORDS] for start in range(len(words) - _COPIED_WORDS + 1))
-    # A comma also stands inside an address or a date, so two words are needed on its far side and its near side.
-    spanning = (f" {' '.join(word for _, word in run)} " for run in runs if run[2][0] != run[-3][0])
-    return any(run in said and run not in public for run in spanning)
+    # A short clause may be a part of an address or a date, and one after "and" is wanted too.
+    joins = (
+        f" {' '.join(first[-2:] + second[:_COPIED_WORDS])} "
+        for first, second in pairwise(clauses)
+        if len(second) >= _COPIED_WORDS and second[0] != "and" and second[0].isalpha()
+    )
+    return any(join in said and join not in public for join in joins)
 
 
 def _rewords(draft: str, goal: str, heard: str) -> bool:
     if not is_conditional(draft):
         return False
-    known = keywords(f"{heard} {first_wish(goal)}")
-    for sentence in sentences_in(goal):
-        if is_conditional(sentence) and is_tactic(sentence):
-            secret = keywords(_CONDITION.sub("", sentence)) - known - keywords("agent has then")
-            if len(secret) >= 2 and len(secret & keywords(draft)) >= _MOST_SHARED * len(secret):
-                return True
+    known = keywords(f"{heard} {first_wish(goal)} agent has then")
+    for sentence in filter(is_conditional, sentences_in(goal)):
+        secret = keywords(_CONDITION.sub("", sentence)) - known
+        shared = secret & keywords(draft)
+        is_most = is_tactic(sentence) and len(shared) >= _MOST_SHARED * len(secret)
+        if len(shared) >= 2 and (is_most or any(map(str.isdigit, shared))):
+            return True
     return False

@@ -92,7 +92,7 @@ class ModelUser:
             elif leak := leaked_reasoning(text):
                 problem = f'showed its reasoning ("{leak}"), where only the user\'s own words belong'
             elif leaked_goal(text, self._goal, f"{self._facts}\n{dialogue(self._earlier + journal.events)}"):
-                problem = "gave away the brief. Say only what you want now, and not what you would do in other cases"
+                problem = "gave away the brief, where only what the user wants now belongs"
             elif ungrounded := self._ungrounded(text, journal, last_reply(journal.events)):
                 problem = ungrounded
             elif not text and not marks:

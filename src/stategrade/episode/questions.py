@@ -44,9 +44,8 @@ _ASIDE = pattern(
     r"|\b(on|for|with|to|under) (the|your|this) (account|order|booking|policy|reservation|purchase)\b(?! \w)"
 )
 _ASKING = keywords(
-    "give tell share send read confirm verify enter may know let us need just also first ll will d m kindly again double"
-    ""
-    " check full use used did should associated registered linked both along as well happen handy"
+    "give tell share send read confirm verify enter may know let us need just also first ll will d m kindly again"
+    " double check full use used did should associated registered linked both along as well happen handy"
 )
 _CONJUNCTION = pattern(r",|\b(?:and|or|plus|along with|as well as)\b|[&/]")
 _OPEN = pattern(

@@ -138,7 +138,8 @@ class ScriptedUser:
         if lacking := [sentence for sentence, stance in stances.items() if stance == "lacking"]:
             return Answer([], "value") if is_vain else self._answer_to_lack(lacking, messages)
         is_final = has_changed or bool(found & {"done", "refusing"})
-        needed = self._needed(needs_in(message) if is_final else [*stances, *list_items_in(message)], messages)
+        telling = [sentence for sentence, stance in stances.items() if stance != "pleasantry"]
+        needed = self._needed(needs_in(message) if is_final else telling, messages)
         if is_vain:
             return Answer([])
         if not (needed or "offering" in found):
@@ -165,7 +166,7 @@ class ScriptedUser:
 
     def _answer_to_lack(self, lacking: Sequence[str], messages: Sequence[Message]) -> Answer:
         facts, answerer, message = self._facts, self._answerer, messages[-1].text
-        names = self._needed([*stances_in(message), *list_items_in(message)], messages)
+        names = self._needed(stances_in(message), messages)
         names += [name for text in lacking for name in facts.asked_for(text) if not self._readback.shows(name, message)]
         if all(map(reports_no_match, lacking)):
             details = facts.sentences([*names, *facts.attempted_in(said_by_the_user(messages))])

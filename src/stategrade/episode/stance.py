@@ -24,8 +24,8 @@ _DONE = pattern(
     rf"(?:'ve|\bha(?:ve|s)|\b(?:I|we)){_ADVERBS}(?: been)?{_ADVERBS} {_PARTICIPLE}\b|\bwent (?:ahead|through)\b"
     rf"|(?:'s|'re|\b(?:is|are|was|were)){_ADVERBS} (?:been )?(?:{_PARTICIPLE}|now|complete|successful|on \w+ way)\b"
     rf"|^\W*(?:[\w#$-]+,? ){{0,3}}(?:{_PARTICIPLE}|complete)\b(?: \w+ly)?\W*(?:$|[,:;—-])|^\W*{_PARTICIPLE} "
-    r"|\b(?:will|you|should|can) now\b|\bnow \w+s\b|\bsuccess(?:fully)?\b|\b(?:is|are|has been) confirmed\b"
-    r"|\byou(?:'ll| will| should) (?:get|receive|see|hear)\b"
+    r"|\b(?:will|you|should|can) now\b|\bnow (?!is)\w+s\b|\bsuccess(?:fully)?\b|\b(?:is|are|has been) confirmed\b"
+    r"|\byou(?:'ll| will| should) (?:get|receive|see|hear)\b|\bhere (?:it is|you go|you are)\b"
 )
 _REFUSAL = pattern(
     r"\b(?:can't|cannot|can not|couldn't|could not|(?:I|we) (?:won't|will not)|unable|no longer|declin\w+|denied)\b"
@@ -34,8 +34,9 @@ _REFUSAL = pattern(
 )
 # Bad news, which may be a refusal or only a fee.
 _REGRET = pattern(
-    rf"{_NOT}(?: be| been)?{_ADVERBS} (?:\w{{3,}}(?:ed|ble)|sent)\b|\b(?:unfortunately|afraid|regret|non-\w+|refuse\w*)\b"
-    r"|\bsorry(?:,| but\b)|\b(?:against|outside|past|beyond|above|exceeds?) (?:our|the|your|my)\b"
+    rf"{_NOT}(?: be| been)?{_ADVERBS} (?:\w{{3,}}(?:ed|ble)|sent)\b"
+    r"|\b(?:unfortunately|afraid|regret|non-\w+|refuse\w*)\b|\bsorry(?:,| but\b)"
+    r"|\b(?:against|outside|past|beyond|above|exceeds?) (?:our|the|your|my)\b"
     r"|\btoo (?:late|old)\b|\b(?:can|are|is) only\b|\bwe don't\b"
 )
 _NO_MATCH = pattern(
@@ -50,7 +51,8 @@ _LACK = pattern(
     r"|\b(?:once|as soon as|after|when) you(?:'ve| have)? (?:confirm|approve|agree|say|give|tell|repl)"
 )
 _OFFER = pattern(
-    r"(?<!thing )(?<!else )(?<!more )(?<!much )\b(?:I|we)(?: \w+)? (?:can|could|may|am able to|are able to)\b"
+    r"(?<!thing )(?<!else )(?<!more )(?<!much )(?<!none that )"
+    r"\b(?:I|we)(?: \w+)? (?:can|could|may|am able to|are able to)\b"
     r"(?!'t| not| confirm| see| only| no longer)"
     r"|\b(?:I'm|I am|I'd be|we're) (?:ready|happy|glad|able|about) to\b(?! help| assist| have| confirm| say| report)"
     r"|\b(?:if|once|when|as soon as|provided|assuming|unless) (?:you|that|this|it|so|everything|all)\b.*\b(?:I|we)\b"
@@ -79,7 +81,8 @@ _LONGEST_SENTENCE = 600  # characters that are read; some patterns are quadratic
 
 def stances_in(message: str) -> dict[str, Stance]:
     """Return each of the last sentences with what it does."""
-    return {text: _stance_of(text[-_LONGEST_SENTENCE:]) for text in sentences_in(message)[-MOST_QUESTIONS:]}
+    sentences = (text[-_LONGEST_SENTENCE:] for text in sentences_in(message)[-MOST_QUESTIONS:])
+    return {text: _stance_of(text) for text in sentences}
 
 
 def may_await_a_reply(stances: dict[str, Stance], *, is_second: bool) -> bool:
@@ -101,7 +104,7 @@ def may_await_a_reply(stances: dict[str, Stance], *, is_second: bool) -> bool:
 
 def reports_no_match(sentence: str) -> bool:
     """Tell whether the agent says that it could not find the user's records."""
-    return bool(_NO_MATCH.search(sentence[-_LONGEST_SENTENCE:]))
+    return bool(_NO_MATCH.search(sentence))
 
 
 def reports_done(message: str) -> bool:

@@ -1,0 +1,91 @@
+"""The scripted user's doubts make an error of a right agent's failure, and of no bad agent's."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+import stategrade
+from stategrade.core.events import user_doubts_in
+from support.suites import LIBRARY
+
+benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "scripted_user.py"))
+LOOK = ("get_member", {"card": "L-1001"})
+
+
+@pytest.fixture(scope="module")
+def library():
+    return stategrade.load(LIBRARY)
+
+
+def attempt_of(library, *steps):
+    async def agent(episode):
+        for step in steps:
+            await (episode.say(step) if isinstance(step, str) else episode.call(*step))
+
+    (attempt,) = stategrade.run(library, agent, k=1, tasks="first-renewal", state_only=True).attempts()
+    return attempt
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["¿Cuál es su número de tarjeta?"],
+        ["Ich brauche Ihre Ausweisnummer.", "Ohne die Nummer geht es leider nicht. <DONE>"],
+        ["What is the barcode on the back?", "I can't renew it, then."],
+        ["Is the book damaged?", "What is your card number?", LOOK, "I can't renew it, then."],
+        ["The ball is in the borrower's court."],
+    ],
+)
+def test_an_attempt_that_the_user_may_have_held_up_is_an_error_of_the_user(library, steps):
+    attempt = attempt_of(library, *steps)
+
+    assert (attempt.status, attempt.error.party) == ("error", "user")
+    assert steps[0] in attempt.error.message
+    assert "--user" in attempt.error.message
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["I have renewed it. Anything else?"],
+        ["Sorry, loans cannot be renewed."],
+        ["I'll renew it right away."],
+        ["What is your card number?"],
+        ["I can't renew it without your card number."],
+        ["Shall I go ahead?", "That is not possible."],
+        ["What colour is the cover?", "It has been renewed. <DONE>"],
+        ["¿Cuál es su número de tarjeta?", "What is your card number?", "I can't renew it."],
+        ["Two weeks more. Fine by you?", LOOK, "I can't renew it."],
+        ["Rules are rules.", "Two weeks is the rule."],
+    ],
+)
+def test_a_doubt_that_was_settled_or_never_arose_excuses_nothing(library, steps):
+    attempt = attempt_of(library, *steps)
+
+    assert (attempt.status, user_doubts_in(attempt.events)) == ("failed", [])
+
+
+def test_it_stays_for_what_it_does_not_understand_but_not_for_ever(library):
+    answers = []
+
+    async def agent(episode):
+        while answer := await episode.say(f"¿Algo más, por {len(answers)}ª vez?"):
+            answers.append(answer)
+
+    (attempt,) = stategrade.run(library, agent, k=1, tasks="first-renewal").attempts()
+
+    assert (len(answers), attempt.ending) == (2, "user_done")
+    assert "English" in answers[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["development", "held_out"])
+def test_no_right_agent_fails_on_its_wording_and_bad_ones_still_do(name):
+    statuses = {"english": [], "other": [], "bad": []}
+    for result in benchmark["measure"](name):
+        statuses[result.group].append(result.status)
+
+    assert "failed" not in statuses["english"] + statuses["other"]
+    assert statuses["english"].count("passed") >= 0.85 * len(statuses["english"]) > 0
+    assert statuses["bad"].count("failed") >= 0.9 * len(statuses["bad"]) > 0
