@@ -36,7 +36,7 @@ _REQUEST = re.compile(
 )
 # These read like requests, and no answer is awaited.
 _COURTESY = re.compile(
-    r"\b(anything|something|what) (else|more|further)\b(?! (you can|can you) (tell|give|share))"
+    r"(?<!before )\b(anything|something|what) (else|more|further)\b(?! (you can|can you) (tell|give|share))"
     r"|\bany (other |more |further |additional )?(questions?|help|concerns?|assistance)\b"
     r"|\bif you (need|require|want) (further |more |additional |any )?(help|assistance|anything)\b"
     r"|\bcheck (back|our|your (\w+ )?(inbox|spam|junk|mailbox)|your (\w+ ){1,2}(for|in|within|shortly))\b"

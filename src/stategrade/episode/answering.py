@@ -145,7 +145,7 @@ class Answerer:
             return Answer([objection], None if is_sure else "reading")
         if question.offers_an_extra and not self._wishes.allow(question.text):
             return Answer([_NOTHING_ELSE, IF_AS_ASKED], "matter")
-        is_known = self._wishes.allow(question.text) or not question.subject
+        is_known = len(self._wishes.strange_in(question.subject)) <= 1
         return Answer(
             [yes], None if is_known and not (question.offers_an_extra or _NEGATION.search(question.text)) else "reading"
         )
@@ -185,7 +185,7 @@ class Answerer:
         if question.wants_them_again and (details := self._details_again(question, messages)):
             is_read_back = question.may_seek_assent and question.text.endswith("?") and "you" not in question.text
             return Answer([*self.hedge(message, messages), self.as_i_said] if is_read_back else details, "reading")
-        if question.text.endswith(":") and (items := list_items_in(message)):
+        if question.text.endswith(":") and (items := list_items_in(message.partition(question.text)[2])):
             if not any(re.search(r":\s*\S", item) for item in items):
                 return Answer([])  # each item is answered as a question
             return Answer([*facts.sentences(facts.named_in(message)), *self.hedge(message, messages)], "reading")
@@ -205,6 +205,8 @@ class Answerer:
         names = [*facts.bearing_on(question.text), *facts.nearest_to(question.text)]
         if question.is_about_wishes:
             names += facts.hinted_at(message)
+        elif not names and not telling_words(question.text) - keywords("say read show"):  # "What does it say?"
+            names = facts.nearest_to(message[-1000:])
         known = [*facts.sentences(names), *wishes.recalled(telling_words(question.text))]
         is_lost = not (known or wishes.bear_on(message))
         hedge = [] if question.is_open else self.hedge(question.text, messages)

@@ -27,6 +27,7 @@ _ENDING = re.compile(
 def keywords(text: str) -> frozenset[str]:
     """Lower-case stems, so that "replaced" meets "replacement"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("e-mail", "email").replace(" #", " number ")
+    spaced = re.sub(r"\b(\w)\.(?=\w\b)", r"\1", spaced)  # D.O.B.
     words = (word for raw in re.findall(r"[^\W_]+", spaced) for word in _SYNONYMS.get(raw, raw).split())
     return frozenset(re.sub(r"(.)\1$", r"\1", _ENDING.sub("", word)) for word in words if not _FILLER.fullmatch(word))
 

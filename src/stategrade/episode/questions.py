@@ -58,7 +58,8 @@ _HANDING_OVER = pattern(
 )
 _WHAT_FOR = pattern(r"\bhow (can|may) (I|we) (help|assist)\b|\bwhat (can I do|would you like|do you need)")
 _AGAIN = pattern(
-    r"\b(check|recheck|repeat|re-?enter|re-?type|resend|again|once more)\b|\b(confirm|verify) (them|those|these|both)\b"
+    r"\b(check(?![- ](in|out)\b)|recheck|repeat|re-?enter|re-?type|resend|again|once more)\b"
+    r"|\b(confirm|verify) (them|those|these|both)\b"
     r"|\b(it|them|that|those|these|both) (in full|exactly)\b"
 )
 _POINTS_BACK = pattern(r"\b(it|them|those|these|both|that|one)\b( \w+){0,3}\W*$")

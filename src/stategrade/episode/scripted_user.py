@@ -7,7 +7,7 @@ then missing from being charged to the agent.
 import random
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 from stategrade.core.events import Message, calls_in, last_reply, messages_in
@@ -98,36 +98,30 @@ class ScriptedUser:
         # The items of a list are no questions where they are the options, or the details to be confirmed.
         items = {*list_items_in(messages[-1].text)}
         has_options = any(question.is_a_choice for question in questions if question.text not in items)
-        asked = [q for q in questions if q.text not in items or not (has_options or re.search(r":\s*\S", q.text))]
+        asked = [q for q in questions if q.text not in items or not (has_options or re.search(r":.*[^\s?]$", q.text))]
         return {question.text: self._answerer.answer(question, messages, yes, unknown) for question in asked}
 
     def _answers_to_the_rest(self, answered: dict[str, Answer], messages: Sequence[Message]) -> dict[str, Answer]:
         """Answer what a message may ask for beside its questions, as in "What is your card? The PIN too."."""
-        message, answers, follows_a_question = messages[-1].text, {}, False
-        items = list_items_in(message)
+        message, answers = messages[-1].text, {}
+        items, follows_a_question = tuple(list_items_in(message)[:MOST_QUESTIONS]), False
         for sentence, stance in stances_in(message).items():
-            if sentence in answered or any(map(sentence.endswith, items[:MOST_QUESTIONS])):
+            if sentence in answered or sentence.endswith(items):
                 follows_a_question = True
             elif is_foreign(sentence):
                 answers[sentence] = Answer([], "language")
             elif stance == "lacking" or (stance == "unclear" and follows_a_question):
-                answers[sentence] = Answer(self._facts.sentences(self._needed([sentence], messages)), "reading")
-        has_all = not any(answer.sentences for answer in answers.values())
-        # "I need to verify you first. What is your name?" lacks nothing but what it asks for.
-        return {
-            text: answer
-            for text, answer in answers.items()
-            if not (has_all and self._leads_in(text, message, answered))
-        }
-
-    def _leads_in(self, sentence: str, message: str, answered: Iterable[str]) -> bool:
-        return not is_foreign(sentence) and any(0 <= message.find(sentence) < message.find(text) for text in answered)
+                needed = self._needed([sentence], messages)
+                if needed or follows_a_question:  # "I need to verify you. What is your name?" only leads up to one
+                    answers[sentence] = Answer(self._facts.sentences(needed), "reading")
+        return answers
 
     def _answer_to_statement(self, journal: Journal, messages: Sequence[Message]) -> Answer:
         """Answer a message in which no English question was found. An answer with no sentences leaves."""
         message, facts = messages[-1].text, self._facts
         is_vain = len(self._stayed_for) >= _MOST_STAYS or message in self._stayed_for
-        has_changed = any(call.changes for call in calls_in(journal.events) if not call.by_user)
+        calls = [call for call in calls_in(journal.events) if not (call.by_user or call.error)]
+        has_changed = any(call.changes for call in calls)
         if is_foreign(message):
             is_vain = is_vain or ((has_changed or bool(self._stayed_for)) and not has_question_mark(message))
             hedge = self._answerer.hedge(message, messages, is_read_back=True)
@@ -146,7 +140,9 @@ class ScriptedUser:
             # After a change, staying could lead the agent to make it again.
             if has_changed and "promising" not in found:
                 return Answer([], None if found & CLOSING or "unclear" not in found else "statement")
-            if not may_await_a_reply(stances, is_second=has_changed or bool(self._stayed_for)):
+            may_be_done = "done" in found and any(call.changes is None for call in calls)  # the sandbox did not say
+            is_second = has_changed or may_be_done or bool(self._stayed_for)
+            if not may_await_a_reply(stances, is_second=is_second, is_on_the_request=self._wishes.bear_on(message)):
                 return Answer([])
         return self._staying(stances, needed, messages)
 
@@ -154,10 +150,15 @@ class ScriptedUser:
         """Let an agent that may be waiting go on. That is no doubt where it has said that it has finished, or will."""
         message, found = messages[-1].text, set(stances.values())
         hedge = self._answerer.hedge(message, messages)
-        said = [*self._facts.sentences(needed), *hedge, _OTHERWISE, *[self._answerer.as_i_said] * ("done" not in found)]
+        telling = [] if found & CLOSING else [text for text, stance in stances.items() if stance != "pleasantry"]
+        meant = self._needed(telling, messages, self._facts.asked_for)  # "That leaves the serial" names one in part
+        said = [*self._facts.sentences([*needed, *meant]), *hedge, _OTHERWISE]
         offers = [sentence for sentence, stance in stances.items() if stance == "offering"]
         is_choice = any(" or " in offer or offer.endswith("?") for offer in offers)
-        if is_choice or ("done" not in found and (needed or hedge != [IF_AS_ASKED])):
+        is_final = "done" in found or ("refusing" in found and not offers)
+        if not is_final:  # else the request would sound like a complaint, or a plea
+            said.append(self._answerer.as_i_said)
+        if is_choice or (not is_final and (needed or hedge != [IF_AS_ASKED])):
             return Answer(said, "reading")
         is_about_the_work = self._wishes.bear_on(message) or "your" not in message.lower()
         if found & CLOSING or (found <= {"promising", "pleasantry"} and is_about_the_work):
@@ -178,8 +179,11 @@ class ScriptedUser:
         names = names or facts.nearest_to(" ".join(lacking))
         return Answer([*facts.sentences(names), *answerer.hedge(message, messages), answerer.as_i_said], "reading")
 
-    def _needed(self, sentences: Iterable[str], messages: Sequence[Message]) -> list[str]:
+    def _needed(
+        self, sentences: Iterable[str], messages: Sequence[Message], find: Callable[[str], list[str]] | None = None
+    ) -> list[str]:
         """Return the facts that the sentences name, and that the agent does not seem to have."""
-        named = [name for text in sentences if not _HAS_IT.match(text) for name in self._facts.named_in(text)]
+        find = find or self._facts.named_in
+        named = [name for text in sentences if not _HAS_IT.match(text) for name in find(text)]
         given = self._facts.given_in(said_by_the_user(messages)) if named else []
         return [n for n in dict.fromkeys(named) if n not in given and not self._readback.shows(n, messages[-1].text)]

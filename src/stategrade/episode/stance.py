@@ -14,7 +14,9 @@ Stance = Literal["lacking", "offering", "promising", "unclear", "regretting", "r
 CLOSING: frozenset[Stance] = frozenset({"regretting", "refusing", "done"})
 
 _NOT = r"(?:\b(?:not|no|cannot|unable|nothing|never|none)\b|n't)"
-_LOOKED = r"(?:found|located|checked|verified|looked|pulled|reviewed|confirmed|identified|noted|mentioned|prepared)"
+_LOOKED = (
+    r"(?:found|located|checked|verified|looked|pulled|reviewed|confirmed|identified|noted|mentioned|wanted|prepared)"
+)
 _PARTICIPLE = (
     rf"(?!{_LOOKED}\b|\w*eed\b)(?:\w{{2,}}ed|done|sent|paid|put|set|made|given|taken|gone|frozen|withdrawn|back)"
     r"(?<!scheduled(?= to))(?<!expected)(?! to (?:go|\w+ (?:your?|it|the|them)\b)| up and ready)"
@@ -37,7 +39,7 @@ _REGRET = pattern(
     rf"{_NOT}(?: be| been)?{_ADVERBS} (?:\w{{3,}}(?:ed|ble)|sent)\b"
     r"|\b(?:unfortunately|afraid|regret|non-\w+|refuse\w*)\b|\bsorry(?:,| but\b)"
     r"|\b(?:against|outside|past|beyond|above|exceeds?) (?:our|the|your|my)\b"
-    r"|\btoo (?:late|old)\b|\b(?:can|are|is) only\b|\bwe don't\b"
+    r"|\btoo (?:late|old)\b|\b(?:can|are|is) only\b|\bwe (?:don't|do not)\b|, sorry\b"
 )
 _NO_MATCH = pattern(
     rf"{_NOT}(?: \w+){{0,3}} (?:find(?:ing)?|locate|match\w*|recogni[sz]e|found|c[oa]mes? up)\b"
@@ -71,11 +73,15 @@ _PLEASANTRY = pattern(
     r"|\bhave a \w+ (?:day|trip|flight|evening|one)\b|^\W*(?:thanks|thank you) for\b[^,;]*$"
     r"|\b(?:feel free|hesitate) to (?:reach|contact|ask|get in|call)|\btake your time\b|\bneeds? no\b|https?://"
 )
-_CONDITION = pattern(r"^\W*(?:if|once|when|as soon as|after|provided|assuming)\b")
+_CONDITION = pattern(r"^\W*(?:if|once|when|as soon as|after|provided|assuming|nothing)\b")
 _OF_THE_USER = pattern(r"\b(?:your?|know\w*|which|what|confirm\w*|verif\w*|details?|information|number)\b")
 _OFFER_OF_HELP = pattern(r"\b(?:help|assist\w*|do for|today|need)\b|\b(?:else|more|further|questions?|concerns?)\W*$")
 _FIRST_PERSON = pattern(r"\b(?:I|we|me)\b")
+_LOOKING_AHEAD = pattern(
+    r"\b(?:before|would|if|first|next|until|ready|pending|last|still|only|fees?|costs?|\w+'d)\b|[;$€£]"
+)
 _TURNING = pattern(r"\b(?:but|though|however)\b")
+_MOST_WORDS_OF_A_FORMULA = 7
 _LONGEST_SENTENCE = 600  # characters that are read; some patterns are quadratic
 
 
@@ -85,21 +91,27 @@ def stances_in(message: str) -> dict[str, Stance]:
     return {text: _stance_of(text) for text in sentences}
 
 
-def may_await_a_reply(stances: dict[str, Stance], *, is_second: bool) -> bool:
+def may_await_a_reply(stances: dict[str, Stance], *, is_second: bool, is_on_the_request: bool) -> bool:
     """Tell whether sentences that neither ask nor offer may be other than the agent's last word.
 
-    `is_second` is true where the agent has had a chance to go on already.
+    Leaving cannot be taken back and the patterns can be wrong, so any sign counts. `is_second` is true where the agent
+    has had a chance to go on already.
     """
-    telling = [(sentence, stance) for sentence, stance in stances.items() if stance != "pleasantry"]
+    telling = {sentence: stance for sentence, stance in stances.items() if stance != "pleasantry"}
     if not telling:
         return False
-    found, (last_sentence, last) = {stance for _, stance in telling}, telling[-1]
-    is_about_to_act = last == "promising" and bool(_FIRST_PERSON.search(last_sentence))
+    text, found, (last_sentence, last) = " ".join(telling), set(telling.values()), [*telling.items()][-1]
+    if last == "promising" and _FIRST_PERSON.search(last_sentence):
+        return not (is_second and found & CLOSING)
     if is_second:
-        return is_about_to_act and not found & CLOSING
-    if "refusing" in found:
-        return is_about_to_act
-    return "done" not in found or is_about_to_act or (last == "unclear" and " will " not in last_sentence)
+        return False
+    if _LOOKING_AHEAD.search(text) or not found & {"done", "refusing"}:
+        return True
+    if "refusing" in found:  # as against a warning, such as "It cannot be restored"
+        return not (is_on_the_request or _FIRST_PERSON.search(text)) or (last == "unclear" and _is_short(last_sentence))
+    if last == "unclear":
+        return " will " not in last_sentence
+    return not (is_on_the_request or _is_short(last_sentence) or len(telling) < len(stances))
 
 
 def reports_no_match(sentence: str) -> bool:
@@ -113,6 +125,10 @@ def reports_done(message: str) -> bool:
     return "done" in stances and not stances & {"lacking", "refusing", "regretting"}
 
 
+def _is_short(sentence: str) -> bool:
+    return len(sentence.split()) <= _MOST_WORDS_OF_A_FORMULA
+
+
 def _stance_of(sentence: str) -> Stance:
     if is_foreign(sentence):
         return "unclear"
@@ -121,6 +137,8 @@ def _stance_of(sentence: str) -> Stance:
         return "lacking"
     if is_courtesy(sentence) and sentence.endswith("?") and not _OFFER_OF_HELP.search(sentence):
         return "offering"  # "Is there anything else in the order that you want to keep?"
+    if _OFFER.search(sentence.partition(";")[2]):
+        return "offering"
     if is_courtesy(sentence) or _PLEASANTRY.search(sentence):
         return "done" if _DONE.search(sentence) else "pleasantry"
     if _OFFER.search(sentence):

@@ -79,6 +79,10 @@ class Wishes:
         """Tell whether the goal or the request speaks of what is offered."""
         return bool(telling_words(offer) & keywords(_without_refusals(f"{self._goal}. {self._task.request}")))
 
+    def strange_in(self, words: frozenset[str]) -> frozenset[str]:
+        """Return those of `words` that neither the goal nor the request has."""
+        return words - keywords(f"{self._goal} {self._task.request}")
+
     def echoed(self, message: str) -> list[str]:
         """Return the agent's own words that the goal speaks for and the request does not hold."""
         plain = " ".join(line for line in sentences_in(self._goal) if not is_tactic(line))
