@@ -79,7 +79,7 @@ class Answerer:
             return Answer(background, "value") if background else None
         said, covered = facts.sentences(names), keywords(" ".join(names))
         if not (question.is_open or question.options) and all(self._readback.shows(n, question.text) for n in names):
-            said = self._readback.corrections(question.message) or [yes, *said]
+            said = [*(self._readback.corrections(question.message) or [yes, *said])]
         things = question.things_asked_for
         if things and all(thing <= covered for thing in things):
             return Answer(said)

@@ -85,6 +85,7 @@ class _Detail:
 class Readback:
     def __init__(self, task: Task, facts: Facts) -> None:
         self._facts = facts
+        self._corrections: dict[tuple[str, bool], list[str]] = {}  # each question of a message asks for the same
         self._of_facts = [(name, detail) for name, value in facts.values.items() for detail in _details_in(value)]
         # Each known detail has the name of its fact, if any, and the sentence in which the user states it.
         self._known = {detail: (name, facts.sentences([name])[0]) for name, detail in self._of_facts}
@@ -103,6 +104,11 @@ class Readback:
 
     def corrections(self, message: str, *, is_read_back: bool = False) -> list[str]:
         """Return the truth for each detail that `message` seems to have in place of a known one."""
+        if (key := (message, is_read_back)) not in self._corrections:
+            self._corrections[key] = self._find_corrections(message, is_read_back=is_read_back)
+        return self._corrections[key]
+
+    def _find_corrections(self, message: str, *, is_read_back: bool) -> list[str]:
         stated = _details_in(message[-_LONGEST_MESSAGE:])
         unknown = [new for new in stated if not any(map(new.agrees_with, self._known))]
         truths = [

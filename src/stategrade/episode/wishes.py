@@ -20,6 +20,7 @@ _SECOND_BEST = pattern(
     r"\b(if|unless|or else|otherwise|failing that|or accept|but|settle for)\b[^.]*|[^.,]*\b(once|after"
     r"|when) the agent\b[^.]*"
 )
+_LONGEST_ECHO = 1500  # characters at the end of a message
 _WEAK = keywords("new one just as now today instead go ahead")
 _GRAMMAR = keywords("was were did does has had this there they them who when where how why should been at confirm")
 _NUMBER = r"\d[\d,]{0,30}(?:\.\d{1,30}+)?"
@@ -87,7 +88,7 @@ class Wishes:
         """Return the agent's own words that the goal speaks for and the request does not hold."""
         plain = " ".join(line for line in sentences_in(self._goal) if not is_tactic(line))
         wanted = (self._first_choice & keywords(f"{self.first_wish} {plain}")) - keywords(self._task.request)
-        words = dict.fromkeys(re.findall(r"[^\W_]+", message))
+        words = dict.fromkeys(re.findall(r"[^\W_]+", message[-_LONGEST_ECHO:]))
         return [word for word in words if telling_words(word) & wanted]
 
     def recalled(self, words: frozenset[str]) -> list[str]:
