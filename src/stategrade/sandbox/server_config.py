@@ -1,5 +1,6 @@
 """What suite.yaml says about an MCP server, and the command and environment that one attempt makes of it."""
 
+import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,11 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.core.protocols import DatabaseAddress
+from stategrade.core.secrets import url_passwords
 from stategrade.sandbox.clock_receipts import ClockReach
 from stategrade.sandbox.processes import environment_without_secrets
 from stategrade.sandbox.server_clock import clock_for, zone_variable
+from stategrade.sandbox.source.environment import guarding_variables, variables_naming_a_source, with_attempts_copy
 
 PLACEHOLDERS = ("database_url", "database_path", "port", "python", "now")
 _PLACEHOLDER = re.compile(rf"\{{({'|'.join(PLACEHOLDERS)})\}}")
@@ -30,8 +33,7 @@ class ServerConfig:
     now: datetime  # the suite's
     starts_at_now: bool  # because the suite states it
     clock_reach: ClockReach = field(default_factory=ClockReach, compare=False)
-    withheld: frozenset[str] = frozenset()  # variables of ours that lead to the source database
-    redirected: frozenset[str] = frozenset()  # those that hold its URL, and are given the attempt's
+    withheld: frozenset[str] = frozenset()  # the variables that `database:` is made of
 
     def mentions(self, text: str) -> bool:
         return any(text in part for part in (*self.command, *self.env.values()))
@@ -55,11 +57,19 @@ class ServerConfig:
         inherited = environment_without_secrets()
         env = {k: v for k, v in inherited.items() if not k.startswith(_PROVIDERS) and k not in self.withheld}
         if address:
-            env |= dict.fromkeys(self.redirected, address.url) | usual_variables(address.url)
+            # A URL with the password of another role stays a secret.
+            own = set(url_passwords(address.url))
+            copies = {name: os.environ[name] for name in variables_naming_a_source() if name in os.environ}
+            env |= {name: value for name, value in copies.items() if own.issuperset(url_passwords(value))}
+            env |= usual_variables(address.url)
         if self.starts_at_now:
             env["TZ"] = zone_variable(self.now)  # or its date would depend on where the suite is run
-        env |= {name: fill(value) for name, value in self.env.items()}
-        command = [fill(part) for part in self.command]
+        env |= with_attempts_copy({name: fill(value) for name, value in self.env.items()})
+        env |= guarding_variables(env)
+        flags = (part.lstrip("-") for part in ("", *self.command))  # as in `--dbname shop`
+        command = [
+            with_attempts_copy({flag: fill(part)})[flag] for flag, part in zip(flags, self.command, strict=False)
+        ]
         if clock:
             command, env = clock.applied(command, env, self.folder, receipts)
         return command, env, self.url and fill(self.url)

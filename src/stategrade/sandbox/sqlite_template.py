@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -103,6 +104,30 @@ def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_ke
         raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
     except sqlite3.Error as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def list_changed_tables(template: Template, path: Path) -> list[str]:
+    """Say how each table of the file differs from the template that was read from it."""
+
+    def rows(connection: sqlite3.Connection, table: str) -> Counter[int]:
+        try:
+            return Counter(map(hash, connection.execute(f"select * from {quote(table)}")))
+        except sqlite3.Error:
+            return Counter()
+
+    with closing(connect(template.now)) as current:
+        try:
+            _copy_file(current, path, template.uses_wal)
+        except sqlite3.Error:  # it is locked, or gone
+            return []
+        changes = []
+        for name in template.ordinary:
+            old, new = rows(template.connection, name), rows(current, name)
+            went, came = (old - new).total(), (new - old).total()
+            counts = {"added": came - went, "changed": min(went, came), "deleted": went - came}
+            if words := [f"{count:,} {verb}" for verb, count in counts.items() if count > 0]:
+                changes.append(f"{name} ({', '.join(words)})")
+        return changes
 
 
 def _copy_file(connection: sqlite3.Connection, path: Path, uses_wal: bool) -> None:

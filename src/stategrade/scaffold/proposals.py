@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from stategrade.core.changes import Table
 from stategrade.core.names import is_note_name, is_prose_name, is_update_time_name, snake_case
+from stategrade.sandbox.sqlite_memory import SqliteStore
 from stategrade.sandbox.stores import Store
 from stategrade.suites.required.rows import linking_columns
 from stategrade.suites.required.wording import holds_codes, is_prose, may_hold_prose
@@ -40,7 +41,7 @@ def to_ignore(store: Store) -> list[Proposal]:
     columns = [proposal for table, column in _own_columns(store) for proposal in _as_bookkeeping(store, table, column)]
     unseen = [
         Proposal(name, None, "its changes cannot be seen")
-        for name in store.untracked
+        for name in (store.untracked if isinstance(store, SqliteStore) else ())  # a foreign table takes no writes
         if not any(table.startswith(f"{name}_") for table in store.tables)  # else its storage is graded
     ]
     return [*_merged(columns, list(store.tables.values())), *unseen]

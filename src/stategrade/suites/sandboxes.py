@@ -21,9 +21,11 @@ from stategrade.sandbox.lane import Lane
 from stategrade.sandbox.late_writes import LateWrites
 from stategrade.sandbox.server_config import ServerConfig
 from stategrade.sandbox.snapshots import SnapshotStore
+from stategrade.sandbox.source.guard import NoGuard, SourceGuard
 from stategrade.sandbox.stores import Copy, StartRows, Store, UnfitRows
 from stategrade.suites.attempt_code import AttemptCode, SuiteCode
 from stategrade.suites.clocks import clock_conditions
+from stategrade.suites.source import code_folders
 from stategrade.suites.tasks import TaskRules
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class Sandboxes:
         store: Store,
         code: SuiteCode,
         servers: Sequence[ServerConfig],
+        guard: SourceGuard | NoGuard,
         *,
         hands_database: bool,
         error_key: str | None,
@@ -48,7 +51,7 @@ class Sandboxes:
         irreversible: Mapping[str, str] | None,
         late: LateWrites,
     ) -> None:
-        self._code, self._late = code, late
+        self._code, self._late, self._guard = code, late, guard
         self.most_settling = MOST_SETTLING_WITH_PROCESSES if servers else MOST_SETTLING
         if store.one_at_a_time or not late.settle_time:
             self.most_settling = 0
@@ -70,7 +73,10 @@ class Sandboxes:
         if self._conditions is not None:
             yield self._conditions
             return
-        async with Lane(self.store.blocks).holding(self.store.running()) as of_store:
+        async with AsyncExitStack() as stack:
+            of_store = await stack.enter_async_context(Lane(self.store.blocks).holding(self.store.running()))
+            stack.enter_context(self._guard.around_suite(code_folders(self.servers, self._code)))
+            await stack.enter_async_context(self._guard.stopping())
             self._solutions = Turns(_SOLUTIONS_AT_ONCE, self.most_settling)  # each run may have another event loop
             if self.store.one_at_a_time:
                 self._turn = asyncio.Lock()
@@ -145,18 +151,24 @@ class Sandboxes:
         return "\n".join(passage["text"] for search in searches for passage in search(words))
 
     async def _copy(self, start: StartRows, stack: AsyncExitStack) -> tuple[Copy, Lane, AttemptCode]:
+        await stack.enter_async_context(self._guard.stopping())
         await stack.enter_async_context(self._turn)
         if (seconds := self._quiet_at - time.monotonic()) > 0:  # else a late write would land in this one
             await asyncio.sleep(seconds)
         lane = Lane(self.store.blocks)
         copy, code = await stack.enter_async_context(lane.holding(self._fresh(start)))
+        stack.enter_context(self._guard.standing_in(copy.address))
         return copy, lane, code
 
     @contextmanager
     def _fresh(self, start: StartRows) -> Iterator[tuple[Copy, AttemptCode]]:
         """Import the code in the lane, so that a connection which it opens belongs to the thread of its tools."""
+        if not isinstance(self.store, SnapshotStore):
+            with self.store.copy(start) as copy, self._guard.standing_in(copy.address), self._code.fresh() as code:
+                yield copy, code
+            return
         with self._code.fresh() as code:
-            if isinstance(self.store, SnapshotStore) and code.backend is not None:
+            if code.backend is not None:
                 self.store.use(code.backend)
             with self.store.copy(start) as copy:
                 yield copy, code

@@ -28,13 +28,9 @@ def read_servers(
     document: Document, database: Path | str, variables: Variables, stated_now: datetime | None
 ) -> list[ServerConfig]:
     """`variables` has so far expanded only `database`."""
-    naming_it = {name for name, value in os.environ.items() if _names(value, database)}
-    withheld, redirected = (
-        frozenset(variables.used | naming_it),
-        frozenset(n for n in naming_it if "://" in os.environ[n]),
-    )
+    withheld = frozenset(variables.used)
     read = (_server(document, *entry, database, variables, stated_now) for entry in _entries(document))
-    servers = [replace(server, withheld=withheld, redirected=redirected) for server in read]
+    servers = [replace(server, withheld=withheld) for server in read]
     is_sql = isinstance(database, str) or database.suffix != ".py"
     if servers and is_sql and not any(server.mentions("{database_") for server in servers):
         logger.warning(
@@ -102,9 +98,3 @@ def _server(
     remember_server_secrets(command, env, folder)
     now = stated_now or SuiteFormat.model_fields["now"].default
     return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout, now, bool(stated_now))
-
-
-def _names(value: str, database: Path | str) -> bool:
-    if isinstance(database, str):
-        return value.partition("://")[2] == database.partition("://")[2]
-    return value.endswith(str(database.resolve()))

@@ -1,10 +1,10 @@
 """`${NAME}` in suite.yaml, so that no password has to be written down."""
 
-import os
 import re
 from urllib.parse import quote
 
 from stategrade.core.secrets import remember, remember_variable, url_passwords
+from stategrade.sandbox.source.environment import callers_environment
 
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 
@@ -19,7 +19,8 @@ class Variables:
         def value_of(match: re.Match[str]) -> str:
             if (name := match[1]) is None:
                 return "$"
-            value = os.environ.get(name) if match[2] is None else os.environ.get(name) or match[2]
+            given = callers_environment().get(name)  # a suite may be loaded while a run hides its source
+            value = given if match[2] is None else given or match[2]
             if value is None:
                 raise ValueError(f"the environment variable {name} is not set")
             self.used.add(name)

@@ -108,7 +108,7 @@ class _Archive:
 
 def _run(source: Source, program: Path, *arguments: str, may_fail: bool = False) -> str:
     env = os.environ | ({"PGPASSWORD": source.password} if source.password else {})  # arguments are public
-    env |= {"LC_ALL": "C"}  # its messages are read below
+    env |= {"LC_ALL": "C", "PGAPPNAME": program.name}  # its messages are read below, and the watch goes by its name
     done = subprocess.run([program, *arguments], env=env, capture_output=True, text=True, errors="replace")
     errors = re.findall(r"^pg_\w+: error: (.*)", done.stderr, re.MULTILINE)
     # A newer pg_restore sets this, an older server does not know it, and nothing depends on it.

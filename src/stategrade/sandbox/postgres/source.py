@@ -16,6 +16,7 @@ from psycopg.types.string import TextLoader
 
 from stategrade.core.errors import BadInput
 from stategrade.core.secrets import Secrets, without_password
+from stategrade.sandbox.source.environment import callers_environment
 from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -53,10 +54,14 @@ class Source:
         self.shown = without_password(url)
         self._parameters, self._for_clients = _parsed(url)
         self.secrets = [self._parameters.get("password", "")]
-        with self.explaining("cannot connect"), self.log_in(self._parameters.get("dbname")) as connection:
+        database = self._parameters.get("dbname") or callers_environment().get("PGDATABASE")
+        with self.explaining("cannot connect"), self.log_in(database) as connection:
             # What libpq took from the environment or ~/.pgpass, a server that is handed a URL could not find.
             info = connection.info
             self.name, self.version = info.dbname, info.server_version
+            if "PGSERVICE" in os.environ:  # which a run unsets
+                self._parameters |= {k: v for k, v in info.get_parameters().items() if k.startswith(("ssl", "options"))}
+            self.host, self.port = info.host, str(info.port)
             self._parameters |= {"host": info.host, "port": str(info.port), "user": info.user}
             self._parameters |= {"password": info.password} if info.password else {}
             self.secrets.append(info.password)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -14,12 +15,16 @@ from stategrade.sandbox.postgres.cells import decoded, fixed_spelling, select_li
 from stategrade.sandbox.postgres.clone import Access, Clone
 from stategrade.sandbox.postgres.clones import Clones, require_rights
 from stategrade.sandbox.postgres.definitions import fingerprint
+from stategrade.sandbox.postgres.foreign import close_remote_writes
 from stategrade.sandbox.postgres.health import free_connections
 from stategrade.sandbox.postgres.rights import withheld_rights
 from stategrade.sandbox.postgres.row_security import closed_tables, past_policies
 from stategrade.sandbox.postgres.schema import Relation, read_relations
 from stategrade.sandbox.postgres.source import GRADING_SETTING, Connection, Connections, Source
 from stategrade.sandbox.postgres.tracking import Tracker, Tracking, install
+from stategrade.sandbox.postgres.watch import count_writes, identify, list_changed_tables, watching_database
+from stategrade.sandbox.source.guard import GuardedSource
+from stategrade.sandbox.source.names import PostgresNames
 from stategrade.sandbox.stores import SAMPLE_SIZE, Copy, StartKeys, StartRows
 
 _CONNECTIONS_BESIDE_SERVERS = _CONNECTIONS_FOR_GRADING = 8
@@ -41,11 +46,18 @@ class PostgresStore:
             self._relations, self.untracked = read_relations(connection)
             connection.execute("set search_path = ''; set quote_all_identifiers = on")
             self._hidden = closed_tables(connection)
+            self._written_before = count_writes(connection)
         self.tables = {name: relation.table for name, relation in self._relations.items()}
         self._start_keys = StartKeys(self.tables)
         self.secrets = self._source.secrets
         self.declared = {name: relation.declared for name, relation in self._relations.items()}
         self.digest = digest([[d.table.name, d.table.key, d.types, d.defaults] for d in self.declared.values()])
+
+    def guarded_source(self, url: str) -> GuardedSource:
+        source = self._source
+        names = PostgresNames(source.shown, url, source.host, source.port, source.name)
+        changes = partial(list_changed_tables, source, self._written_before)
+        return GuardedSource(names, partial(identify, source), partial(watching_database, source), changes)
 
     def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
         relation = self._relations[table]
@@ -118,6 +130,7 @@ class PostgresStore:
             template.execute(f"set {GRADING_SETTING} = on")
             if {name: relation.table for name, relation in read_relations(template)[0].items()} != self.tables:
                 raise BadInput(f"{self._source.shown}: its tables have changed since the suite was loaded")
+            remote_writes = close_remote_writes(template, self._source.is_superuser)
             self._tracking = install(template, self._source.is_superuser, rights, self._clones.configure_template)
             settings = self._clones.settings.for_sessions
             most_for_tools = _CONNECTIONS_BESIDE_SERVERS if self._is_shared else _CONNECTIONS_FOR_TOOLS
@@ -127,6 +140,7 @@ class PostgresStore:
                 Connections(self._source, most_for_tools, settings, for_grading=False),
                 Connections(self._source, _CONNECTIONS_FOR_GRADING, settings, for_grading=True),
                 withheld_rights(template),
+                remote_writes,
             )
             with fixed_spelling(template):
                 query = "select sum(hashtextextended((r.*)::text, 0)) from {} r"

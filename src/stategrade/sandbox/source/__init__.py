@@ -1,0 +1,1 @@
+"""Keeps everything that a run starts from writing to the database that the suite names."""

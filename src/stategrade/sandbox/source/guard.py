@@ -1,0 +1,220 @@
+"""Guards a suite's source while users' code runs, and stops the run at the first write to it."""
+
+import asyncio
+import gc
+import os
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from stategrade.core.errors import BadInput, SourceWritten
+from stategrade.core.processes.supervisor import scratch_folder
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.core.secrets import without_password
+from stategrade.sandbox.source import environment
+from stategrade.sandbox.source.authorship import RunProcesses, as_runs_code, is_runs_code
+from stategrade.sandbox.source.config_files import Mention, find_mentions, folders_of
+from stategrade.sandbox.source.names import SourceNames
+from stategrade.sandbox.source.shim import hooks
+
+_BETWEEN_CHECKS = 0.05  # seconds
+
+
+@dataclass(frozen=True)
+class GuardedSource:
+    """Describes a source that an application may also use: a SQLite file or a PostgreSQL database."""
+
+    names: SourceNames
+    identify: Callable[[], str]  # returns what `hooks.Target` reads
+    watching: Callable[[hooks.Target, RunProcesses], AbstractContextManager[None]]
+    list_changes: Callable[[], list[str]]  # since the suite was loaded, by table
+
+
+class NoGuard:
+    """Stands in for the guard where no application can write to the source, as with a SQL script."""
+
+    def loading(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def around_agent(self, words: Sequence[str] | None) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def around_suite(self, folders: Sequence[Path]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def standing_in(self, copy: DatabaseAddress | None) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def stopping(self) -> "nullcontext[None]":
+        return nullcontext()
+
+
+@dataclass
+class SourceGuard:
+    source: GuardedSource
+    suite_folder: Path
+    allowed: Collection[Path]  # the files that may name the source
+    _users: int = 0
+    _own_agents: int = 0
+    _is_watching: bool = False
+    _lock: threading.RLock = field(default_factory=threading.RLock)
+    _stack: ExitStack = field(default_factory=ExitStack)
+    _target: hooks.Target = field(init=False)
+    _processes: RunProcesses = field(init=False)
+    _problem: BadInput | None = None
+
+    def loading(self) -> AbstractContextManager[None]:
+        """Guard the source while the suite's own files are imported."""
+        return self._active([])
+
+    @contextmanager
+    def around_agent(self, words: Sequence[str] | None) -> Iterator[None]:
+        """Guard the source from before the agent's import. `words` are an own agent's command or file."""
+        if words and any(self.source.names.replace(word, None) != word for word in words):
+            raise BadInput(
+                f"the agent's command names the source database, {self.source.names.shown}; write {{database_url}} or "
+                "{database_path} in its place, for the attempt's copy"
+            )
+        with self._active([] if words is None else [self.suite_folder, *folders_of(words, Path.cwd())]):
+            self._own_agents += words is not None
+            try:
+                yield
+            finally:
+                self._own_agents -= words is not None
+
+    @contextmanager
+    def around_suite(self, folders: Sequence[Path]) -> Iterator[None]:
+        """Guard and watch the source. `folders` hold the suite's code, if that can reach a database by itself."""
+        with self._active(folders), ExitStack() as stack:
+            if (folders or self._own_agents) and not self._is_watching:
+                try:
+                    stack.enter_context(self.source.watching(self._target, self._processes))
+                except OSError as error:
+                    raise BadInput(f"{self.source.names.shown}: cannot be watched: {error}") from None
+                self._is_watching = True
+                stack.callback(setattr, self, "_is_watching", False)
+            yield
+
+    @contextmanager
+    def standing_in(self, copy: DatabaseAddress | None) -> Iterator[None]:
+        """Lead the variables that named the source to an attempt's copy, in this context."""
+        with as_runs_code(), environment.standing_in(self.source.names, copy):
+            yield
+
+    @asynccontextmanager
+    async def stopping(self) -> AsyncIterator[None]:
+        """Cancel the block once the source has been written to. Raises `SourceWritten` in place of any result."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def check() -> None:
+            nonlocal timer
+            if self._find_problem():
+                limit.reschedule(0)
+            else:
+                timer = loop.call_later(_BETWEEN_CHECKS, check)
+
+        with self._raising_problem():
+            async with asyncio.timeout(None) as limit:
+                timer = loop.call_later(_BETWEEN_CHECKS, check)
+                try:
+                    yield
+                finally:
+                    timer.cancel()
+
+    @contextmanager
+    def _active(self, folders: Sequence[Path]) -> Iterator[None]:
+        mentions = self._check_files(folders)
+        with ExitStack() as stack:
+            with self._lock:
+                self._users += 1
+                stack.callback(self._leave)
+                if self._users == 1:
+                    self._start()
+            for mention in mentions:
+                environment.override(mention.variables)
+            with as_runs_code(), self._raising_problem():
+                try:
+                    yield
+                finally:
+                    self._problem = None  # describe it afresh, since PostgreSQL counts a session's writes as it ends
+
+    def _start(self) -> None:
+        try:
+            folder = self._stack.enter_context(scratch_folder())
+            (folder / hooks.TARGET).write_text(self.source.identify(), encoding="utf-8", errors="surrogateescape")
+        except OSError as error:
+            raise BadInput(f"{self.source.names.shown}: cannot be guarded: {error}") from None
+        self._target, self._problem = hooks.Target(str(folder)), None
+        self._processes = RunProcesses.from_now(str(folder))
+        client = "sqlite3" if self._target.is_file else "psql"
+        self._stack.enter_context(environment.hiding(self.source.names, folder, client))
+        hooks.is_runs_code = is_runs_code
+        hooks.guard(self._target)
+        self._stack.callback(hooks.release, self._target)
+        if self._target.is_file and any(self._target.is_at(file.path) for file in psutil.Process().open_files()):
+            for opened in gc.get_objects():  # the caller's connections, which a function of theirs may use
+                if issubclass(type(opened), sqlite3.Connection):
+                    hooks.guard_sqlite(opened)
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._stack.close()
+
+    def _check_files(self, folders: Iterable[Path]) -> list[Mention]:
+        mentions = list(find_mentions(self.source.names, folders))
+        if refused := [mention for mention in mentions if mention.file.resolve() not in self.allowed]:
+            places = ", ".join(f"{mention.file}:{mention.line}" for mention in refused)
+            files = [*self.allowed, *(mention.file for mention in refused)]
+            listed = ", ".join(os.path.relpath(file, self.suite_folder) for file in files)
+            raise BadInput(
+                f"{places}: this names the source database, so a server, a tool or an agent that reads it would write "
+                "to your real records. Move the line out of the file, and export the variable instead. Or, if your "
+                "code never reads the file, or lets the environment override it as dotenv libraries do by default, "
+                f"add this to suite.yaml: `source_named_in: [{listed}]`"
+            )
+        return mentions
+
+    @contextmanager
+    def _raising_problem(self) -> Iterator[None]:
+        """Raise before and after the block, and in place of the errors that a refused write leads to."""
+        if problem := self._find_problem():
+            raise problem
+        try:
+            yield
+        except Exception:
+            if not self._find_problem():
+                raise
+        if problem := self._find_problem():
+            raise problem
+
+    def _find_problem(self) -> BadInput | None:
+        if self._problem is None and (write := self._first_note(hooks.WRITES)):
+            changes = [] if "which was refused" in write else self.source.list_changes()
+            self._problem = SourceWritten(
+                f"the run was stopped and gives no verdicts, because it used the source database "
+                f"{self.source.names.shown} in place of an attempt's copy. {without_password(write).rstrip('.;')}. "
+                + f"Changed since the suite was loaded, by anyone: {', '.join(changes)}. " * bool(changes)
+                + "Have that code take its address from {database_url}, DATABASE_URL or episode.database_url"
+            )
+        if self._problem is None and (place := self._first_note(hooks.STRAYS)):
+            variables = " or ".join(sorted(environment.variables_naming_a_source())) or "a variable"
+            self._problem = SourceWritten(
+                f"the run was stopped and gives no verdicts, because {place} connected to the database in {variables}. "
+                "That named the source, and no attempt's copy could stand in for it. Use episode.database_url in an "
+                "agent, and the `Database` argument in a Python tool. The variable leads to the copy only when it is "
+                "read during the attempt, and not for a SQLite suite with Python tools alone"
+            )
+        return self._problem
+
+    def _first_note(self, name: str) -> str | None:
+        with suppress(OSError), open(os.path.join(self._target.folder, name), encoding="utf-8") as notes:
+            return notes.readline().strip()
+        return None

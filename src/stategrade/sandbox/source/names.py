@@ -1,0 +1,202 @@
+"""Recognizes the source in a variable or a configuration file, in any usual spelling, and puts a copy in its place."""
+
+import configparser
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote, unquote, urlsplit
+
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.source.shim.hooks import NO_COPY
+
+_WORD = re.compile(r"""(?:file:[^\s"'?]*\?[\w=&]*)|[^\s"'`=,;<>()\[\]{}]+""")
+_FILE_URL = re.compile(r"((?:jdbc:)?(?:(?:sqlite3?|libsql)(?:\+\w+)?:(?://)?)?(?:/?file:(?://)?)?)([^?]*)(.*)", re.S)
+_QUOTED_OR_ASSIGNED = re.compile(r""""([^"]*)"|'([^']*)'|[=:]\s*([^=]*?)\s*$""")
+_URL = re.compile(
+    r"""(?<![\w+:])(?P<scheme>[\w+:]+)://(?:[^\s/"]*@)?(?P<hosts>[^\s/?"'@]*)"""
+    r"""(?:/(?P<name>[^\s/?#"'<;,]*))?(?P<query>\?[^\s"'<]*)?"""
+)
+_POSTGRES_SCHEME = re.compile(r"postg|pg|psql|ecto", re.IGNORECASE)
+_HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:]*):?(.*)")
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*["']?([^\s"'=;,&}]+)(?![^\s"';,&}])""")
+_NAME_KEY = re.compile(r"(.*?)(?:(?:db|database)(?:[_.-]?name)?|(?<=pg_)name|(?<=postgres_)name)$", re.IGNORECASE)
+_OTHER_SYSTEM = re.compile(r"mysql|maria|mongo|redis|mssql|clickhouse|influx|neo4j|snowflake", re.IGNORECASE)
+_DATABASE_HEADING = re.compile(r"\b(db|databases?|postgres(ql)?)\b", re.IGNORECASE)
+_HEADING_REACH = 8  # lines
+
+
+class SourceNames(Protocol):
+    @property
+    def shown(self) -> str: ...
+
+    def replace(self, text: str, copy: DatabaseAddress | None) -> str:
+        """Return the text with the copy in the source's place. Without a copy, it then names nothing that exists."""
+
+    def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
+        """Return a variable's value as `replace` does, or "" to unset it. Other variables may name the server."""
+
+    def find_lines(self, lines: Sequence[str], folder: Path) -> list[int]:
+        """Return the indexes of the lines that name the source, in a file in `folder`."""
+
+
+@dataclass(frozen=True)
+class FileNames:
+    path: Path
+    folders: Sequence[Path]  # that a relative path may start from
+
+    @property
+    def shown(self) -> str:
+        return str(self.path)
+
+    def replace(self, text: str, copy: DatabaseAddress | None) -> str:
+        path = (copy and copy.path) or f"{os.devnull}/{NO_COPY}/{self.path.name}"
+
+        def replaced(word: str) -> str:
+            if (found := self._match(word, self.folders)) is None:
+                return word
+            prefix = re.sub(r"^(sqlite[\w+]*://)$", r"\1/", found[1])
+            return prefix + (quote(path) if "file:" in prefix else path) + found[3]
+
+        whole = replaced(text)  # it may have spaces
+        return whole if whole != text else _WORD.sub(lambda word: replaced(word[0]), text)
+
+    def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
+        return self.replace(variables[name], copy)
+
+    def find_lines(self, lines: Sequence[str], folder: Path) -> list[int]:
+        folders = list(dict.fromkeys([folder, *self.folders]))
+        is_source = cache(lambda word: bool(self._match(re.sub(r"^\$\{?\w+\}?/", "", word), folders)))
+
+        def words(line: str) -> list[str]:
+            with_spaces = ("".join(groups) for groups in _QUOTED_OR_ASSIGNED.findall(line[:1000]))
+            return [*_WORD.findall(re.sub(r"\$\{\w+\}/|%\(\w+\)s/", "", line)), *with_spaces]
+
+        return [number for number, line in enumerate(lines) if any(map(is_source, words(line)))]
+
+    def _match(self, word: str, folders: Sequence[Path]) -> re.Match[str] | None:
+        if not (found := _FILE_URL.fullmatch(word)) or not found[2]:
+            return None
+        spellings = {found[2]}
+        if found[1]:  # in sqlite:///shop.db, the third slash is not part of the path
+            spellings |= {unquote(found[2]), found[2].removeprefix("/"), unquote(found[2]).removeprefix("/")}
+        for spelling in spellings:
+            for folder in folders:
+                with suppress(OSError, ValueError):
+                    if os.path.samefile(os.path.join(folder, os.path.expanduser(spelling)), self.path):
+                        return found
+        return None
+
+
+@dataclass(frozen=True)
+class PostgresNames:
+    shown: str
+    url: str  # as the suite gives it
+    host: str
+    port: str
+    name: str
+
+    def replace(self, text: str, copy: DatabaseAddress | None) -> str:
+        scheme, _, rest = text.partition("://")
+        if copy and rest == self.url.partition("://")[2] and re.fullmatch(r"[\w+]+", scheme):
+            return f"{scheme}://{copy.url.partition('://')[2]}"  # with all that a clone's sessions need
+        return self._replace(text, _name_of(copy), _SETTING.findall(text))
+
+    def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
+        value = variables[name]
+        if name == "PGSERVICE":
+            return "" if self._is_service(value, variables) else value
+        if value != self.name or not (key := _NAME_KEY.match(name)) or _OTHER_SYSTEM.search(name):
+            return self.replace(value, copy)
+        siblings = re.compile(rf"{re.escape(key[1])}(DB|DATABASE)?_*(HOST(NAME)?|PORT)", re.IGNORECASE)
+        settings = [(other, variables[other]) for other in variables if siblings.fullmatch(other)]
+        return _name_of(copy) if self._is_server(settings) else value
+
+    def find_lines(self, lines: Sequence[str], folder: Path) -> list[int]:
+        def has_nested_name(number: int) -> bool:
+            is_named = any(
+                (key.lower(), value) == ("name", self.name) for key, value in _SETTING.findall(lines[number])
+            )
+            return is_named and any(map(_DATABASE_HEADING.search, lines[max(number - _HEADING_REACH, 0) : number + 1]))
+
+        settings = _SETTING.findall("\n".join(lines))
+        of_database = [(key, value) for key, value in settings if re.search(r"db|database|pg|postgres", key, re.I)]
+        # A bare `port` may be the application's own, so it counts only in a file that has no other.
+        is_server = self._is_server(of_database) and (
+            any(key.lower().endswith("port") for key, _ in of_database)
+            or self._is_server([(key, value) for key, value in settings if key in ("host", "port")])
+        )
+        return [
+            number
+            for number, line in enumerate(lines)
+            if self.name in unquote(line)
+            and (
+                self._replace(line, NO_COPY, [] if is_server else None) != line
+                or (is_server and has_nested_name(number))
+            )
+        ]
+
+    def _replace(self, text: str, name: str, settings: Collection[tuple[str, str]] | None) -> str:
+        """Replace the name in URLs, and in settings such as `dbname=shop` if `settings` lead to the source's server."""
+
+        def in_url(url: re.Match[str]) -> str:
+            query = [(key, unquote(value)) for key, value in re.findall(r"[?&](\w+)=([^&]*)", url["query"] or "")]
+            places = [_HOST_AND_PORT.findall(place)[0] for place in unquote(url["hosts"]).split(",")]
+            given = [*(pair for host, port in places for pair in (("host", host), ("port", port))), *query]
+            is_postgres = _POSTGRES_SCHEME.search(url["scheme"]) or ("port", self.port) in given
+            database = dict(query).get("dbname") or unquote(url["name"] or "")
+            if not (is_postgres and database == self.name and self._is_server(given)):
+                return url[0]
+            rest = re.sub(r"(?<=[?&]dbname=)[^&]*", name, url["query"] or "")
+            return f"{text[url.start() : url.end('hosts')]}/{name}{rest}"
+
+        def in_setting(setting: re.Match[str]) -> str:
+            is_name = setting[2] == self.name and _NAME_KEY.match(setting[1]) and not _OTHER_SYSTEM.search(setting[1])
+            if is_name and settings is not None and self._is_server(settings):
+                return setting[0].removesuffix(setting[2]) + name
+            return setting[0]
+
+        return _URL.sub(in_url, text) if "://" in text else _SETTING.sub(in_setting, text)
+
+    def _is_service(self, service: str, variables: Mapping[str, str]) -> bool:
+        services = configparser.ConfigParser(interpolation=None, strict=False)
+        with suppress(configparser.Error, UnicodeError):
+            services.read(variables.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf"))
+        is_named = services.get(service, "dbname", fallback=None) == self.name
+        return is_named and self._is_server(services.items(service))
+
+    def _is_server(self, settings: Collection[tuple[str, str]]) -> bool:
+        """Return whether the hosts and ports may be the source's. What is left out, or is a variable, may be."""
+
+        def given(*endings: str) -> list[str]:
+            return [value for key, value in settings if key.lower().endswith(endings) and value and "$" not in value]
+
+        hosts, ports, own = given("host", "hostname", "hostaddr", "server"), given("port"), _addresses(self.host)
+        if hosts and not any(host == self.host or own & _addresses(host) for host in hosts):
+            return False
+        # Another port is another server on this machine, and usually a pooler on any other.
+        return not ports or self.port in ports or (bool(hosts) and "local" not in own)
+
+
+def _name_of(copy: DatabaseAddress | None) -> str:
+    return urlsplit(copy.url).path[1:] if copy else NO_COPY
+
+
+@cache
+def _addresses(host: str) -> frozenset[str]:
+    """Return a host's addresses, with "local" for any that leads to this machine."""
+    host = host.strip("[]").lower()
+    if host.startswith(("/", "@")) or host in ("localhost", "host.docker.internal", socket.gethostname().lower()):
+        return frozenset(["local"])
+    try:
+        found = {str(entry[4][0]) for entry in socket.getaddrinfo(host, None)}
+    except (OSError, ValueError):
+        return frozenset([host])
+    addresses = map(ipaddress.ip_address, found)
+    return frozenset("local" if ip.is_loopback or ip.is_unspecified else str(ip) for ip in addresses)

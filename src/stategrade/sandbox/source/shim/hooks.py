@@ -1,0 +1,348 @@
+"""Makes this interpreter's connections to a source read-only, and reports each write that they refuse.
+
+Every Python process of a run loads this file as it starts, so it imports almost nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+SOURCES_VARIABLE = "_STATEGRADE_SOURCES"  # the report folder of each guarded source
+NO_COPY = "stategrade_no_copy_here"  # stands for the source where no attempt's copy can
+# The files in a report folder.
+TARGET = "target"  # describes the source
+WRITES = "writes"  # to the source, refused or not
+STRAYS = "strays"  # the places that connected to NO_COPY
+GUARDED = "guarded"  # the processes, or PostgreSQL's sessions, that were made read-only
+OTHERS = "others"  # the sessions of the caller's own threads, which inherit the run's application name
+
+_HAS_HANDLE_EVENT = sys.version_info >= (3, 10)
+_SQLITE_DENY, _SQLITE_IGNORE, _SQLITE_PRAGMA, _SQLITE_ALTER = 1, 2, 19, 26
+_SQLITE_ROWS = {18: "insert into", 23: "update", 9: "delete from"}
+_SQLITE_DEFINITIONS = {
+    1: "create index",
+    2: "create table",
+    7: "create trigger",
+    8: "create view",
+    29: "create virtual table",
+    10: "drop index",
+    11: "drop table",
+    16: "drop trigger",
+    17: "drop view",
+    30: "drop table",
+}
+_FILE_EVENTS = {"open": "overwrite", "os.remove": "remove", "os.rename": "rename", "os.truncate": "truncate"}
+# A pooler gives out a process id of its own. Its sessions are also other people's, so they are left as they are.
+_READ_ONLY = """
+    select set_config('default_transaction_read_only', 'on', false), set_config('transaction_read_only', 'on', true)
+    where extract(epoch from pg_postmaster_start_time())::bigint = {started} and pg_backend_pid() = {pid}
+"""
+
+
+class Target:
+    """Describes a source: a SQLite file by its path, or a database by its name and its server's start time."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        with open(os.path.join(folder, TARGET), encoding="utf-8", errors="surrogateescape") as file:
+            self.started, _, self.name = file.read().partition(" ")
+        self.is_file = not self.started
+        self.has_read_only_sessions = False
+        self.connections: list[Any] = []  # weak references to those that were made read-only
+
+    def is_at(self, path: Any) -> bool:
+        try:
+            return self.is_file and not isinstance(path, int) and os.path.samefile(path, self.name)
+        except (OSError, TypeError, ValueError):
+            return False
+
+    def note(self, file: str, text: object) -> None:
+        try:
+            with open(os.path.join(self.folder, file), "a", encoding="utf-8", errors="replace") as notes:
+                notes.write(" ".join(str(text).split()) + "\n")
+        except OSError:  # the run is over
+            pass
+
+    def lists(self, file: str, pid: int) -> bool:
+        try:
+            with open(os.path.join(self.folder, file), encoding="utf-8") as notes:
+                return str(pid) in notes.read().split()
+        except FileNotFoundError:
+            return False
+
+    def refused(self, write: str) -> None:
+        self.note(WRITES, f"{_caller()} tried this, which was refused: {write[:500]}")
+
+
+targets: list[Target] = []
+is_runs_code: Callable[[], bool] = lambda: True  # noqa: E731 (stategrade's own process has other threads too)
+_installed: set[str] = set()
+
+
+def guard_this_process() -> None:
+    for folder in filter(os.path.isdir, os.environ.get(SOURCES_VARIABLE, "").split(os.pathsep)):
+        guard(Target(folder))
+
+
+def guard(target: Target) -> None:
+    targets.append(target)
+    if target.is_file and _is_first("audit"):
+        sys.addaudithook(_audit)
+    elif not target.is_file and _is_first("drivers"):
+        sys.meta_path.insert(0, _DriverFinder())
+        for name in _DRIVERS.keys() & sys.modules.keys():
+            _DRIVERS[name](sys.modules[name])
+
+
+def release(target: Target) -> None:
+    """Stop guarding, and let the connections that the caller keeps write again."""
+    targets.remove(target)
+    for connection in filter(None, (reference() for reference in target.connections)):
+        try:  # noqa: SIM105
+            _run_blocking(connection, "reset default_transaction_read_only")
+        except Exception:  # it is closed
+            pass
+
+
+def _is_first(name: str) -> bool:
+    is_new = name not in _installed
+    _installed.add(name)
+    return is_new
+
+
+def _frames() -> list[FrameType]:
+    frames = [sys._getframe()]
+    while (outer := frames[-1].f_back) is not None:
+        frames.append(outer)
+    return [frame for frame in frames if frame.f_code.co_filename != __file__]
+
+
+def _caller() -> str:
+    """Return the innermost place that is not in a library."""
+    standard = os.path.dirname(os.__file__)
+    for frame in _frames():
+        file = frame.f_code.co_filename
+        if os.path.isfile(file) and not file.startswith(standard) and "-packages" not in file:
+            return f"{file}:{frame.f_lineno}"
+    return os.path.basename(sys.argv[0]) if sys.argv[0] not in ("", "-c") else "a Python process"
+
+
+def _note_stray() -> None:
+    for target in targets:
+        target.note(STRAYS, _caller())
+
+
+# SQLite
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if not targets:
+        return
+    if event == "sqlite3.connect":
+        if NO_COPY in str(arguments[0]):
+            _note_stray()
+        for target in targets:  # before the watch can see the file open
+            if _HAS_HANDLE_EVENT and (target.is_at(arguments[0]) or target.name in str(arguments[0])):
+                target.note(GUARDED, os.getpid())
+    elif event == "sqlite3.connect/handle":
+        if is_runs_code():
+            _once_initialized(arguments[0])
+    elif event in _FILE_EVENTS and (event != "open" or arguments[2] & (os.O_WRONLY | os.O_TRUNC)):
+        count = 2 if event == "os.rename" else 1
+        if event in ("os.remove", "os.rename") and max(arguments[count:]) >= 0:  # the paths start from other folders
+            return
+        for target in targets:
+            if any(map(target.is_at, arguments[:count])) and is_runs_code():
+                target.refused(f"{_FILE_EVENTS[event]} the file")
+                raise PermissionError(f"stategrade keeps a run from writing to its source, {target.name}")
+
+
+def _once_initialized(connection: Any) -> None:
+    """Guard the connection at the next call or return, since it cannot be used while its audit event runs."""
+    previous = sys.getprofile()
+
+    def profile(frame: FrameType, event: str, argument: object) -> None:
+        if frame.f_code.co_filename != __file__:
+            sys.setprofile(previous if callable(previous) else None)
+            guard_sqlite(connection)
+
+    sys.setprofile(profile)
+
+
+def guard_sqlite(connection: Any) -> None:
+    """Refuse the run's writes through a connection, if it is to a source."""
+    sqlite3 = sys.modules["_sqlite3"]
+    try:
+        cursor = sqlite3.Cursor(connection)  # without the connection's row factory
+        path = cursor.execute("pragma database_list").fetchall()[0][2]
+    except sqlite3.Error:  # it is closed, or belongs to another thread
+        return
+    if (target := next((target for target in targets if target.is_at(path)), None)) is None:
+        return
+
+    def authorize(action: int, first: str, second: str | None, schema: str | None, trigger: str | None) -> int:
+        if target not in targets or not is_runs_code():
+            return 0
+        if action == _SQLITE_PRAGMA and second and first.lower() == "journal_mode":
+            return _SQLITE_IGNORE  # readers set it too
+        if action == _SQLITE_PRAGMA and second and first.lower() in ("user_version", "application_id"):
+            target.refused(f"pragma {first} = {second}")
+        elif action == _SQLITE_ALTER and first == "main":
+            target.refused(f"alter table {second}")
+        elif action in _SQLITE_ROWS and schema == "main" and not first.startswith("sqlite_"):
+            target.refused(f"{_SQLITE_ROWS[action]} {first}" + (f" set {second}" if second else ""))
+        elif action in _SQLITE_DEFINITIONS and schema == "main":
+            target.refused(f"{_SQLITE_DEFINITIONS[action]} {first}")
+        else:
+            return 0
+        return _SQLITE_DENY
+
+    target.note(GUARDED, os.getpid())
+    connection.set_authorizer(authorize)
+
+
+# PostgreSQL
+
+
+def _targets_named(database: str | None) -> list[Target]:
+    return [target for target in targets if not target.is_file and target.name == database]
+
+
+def _make_read_only(connection: Any, database: str) -> None:
+    import weakref
+
+    for target in _targets_named(database):
+        pid = connection.info.backend_pid
+        if not is_runs_code():
+            target.note(OTHERS, pid)
+            continue
+        is_ours = connection.info.parameter_status("application_name") == "stategrade"
+        if is_ours or not _run_blocking(connection, _READ_ONLY.format(started=target.started, pid=pid)):
+            continue
+        target.has_read_only_sessions = True
+        if (reference := weakref.ref(connection)) not in target.connections:
+            target.connections = [*(kept for kept in target.connections if kept()), reference]
+            target.note(GUARDED, pid)
+
+
+def _run_blocking(connection: Any, statement: str) -> bool:
+    """Run a statement without starting a transaction. Return whether it gave a row."""
+    if connection.info.transaction_status not in (0, 2):  # neither idle nor in a sound transaction
+        return False
+    if hasattr(connection, "pgconn"):
+        return not connection.pgconn.pipeline_status and bool(connection.pgconn.exec_(statement.encode()).ntuples)
+    autocommit, connection.autocommit = connection.autocommit, True
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute(statement)
+            return bool(cursor.rowcount > 0)
+    finally:
+        connection.autocommit = autocommit
+
+
+def _statement() -> str | None:
+    """Return the statement that a driver is running, or else the line of code that gave it."""
+    import linecache
+
+    frames = _frames()
+    for frame in frames[:12]:
+        for name in ("query", "sql", "statement"):
+            if isinstance(text := frame.f_locals.get(name), (str, bytes)):
+                return text if isinstance(text, str) else text.decode(errors="replace")
+    return linecache.getline(frames[0].f_code.co_filename, frames[0].f_lineno) if frames else None
+
+
+def _hear_errors(refusal: Any, no_database: Any) -> None:
+    """Report these errors as they are made, since the application may catch them."""
+
+    def on_refusal(message: str) -> None:
+        for target in targets:
+            if target.has_read_only_sessions and is_runs_code():
+                target.refused(_statement() or message)
+
+    def on_no_database(message: str) -> None:
+        if NO_COPY in message:
+            _note_stray()
+
+    for kind, hear in ((refusal, on_refusal), (no_database, on_no_database)):
+
+        def init(error: Any, *args: Any, _init: Any = kind.__init__, _hear: Any = hear, **options: Any) -> None:
+            _init(error, *args, **options)
+            _hear(str(args[0]) if args else "")
+
+        kind.__init__ = init
+
+
+def _guard_psycopg(psycopg: Any) -> None:
+    # At each use and not on connecting, so that a pool from before the run is covered.
+    for kind in (psycopg.Connection, psycopg.AsyncConnection):
+
+        def cursor(connection: Any, *args: Any, _cursor: Any = kind.cursor, **options: Any) -> Any:
+            if targets and not connection.closed:
+                _make_read_only(connection, connection.pgconn.db.decode(errors="replace"))
+            return _cursor(connection, *args, **options)
+
+        kind.cursor = cursor
+    _hear_errors(psycopg.errors.ReadOnlySqlTransaction, psycopg.OperationalError)
+
+
+def _guard_psycopg2(psycopg2: Any) -> None:
+    original = psycopg2._connect
+
+    def connect(*args: Any, **options: Any) -> Any:
+        connection = original(*args, **options)
+        if not connection.async_:
+            _make_read_only(connection, connection.info.dbname)
+        return connection
+
+    psycopg2._connect = connect
+    _hear_errors(__import__("psycopg2.errors").errors.ReadOnlySqlTransaction, psycopg2.OperationalError)
+
+
+def _guard_asyncpg(asyncpg: Any) -> None:
+    original = asyncpg.connect_utils._connect
+
+    async def connect(**options: Any) -> Any:
+        connection = await original(**options)
+        for target in _targets_named(connection._params.database) if is_runs_code() else ():
+            pid = connection.get_server_pid()
+            if await connection.fetch(_READ_ONLY.format(started=target.started, pid=pid)):
+                target.note(GUARDED, pid)
+                target.has_read_only_sessions = True
+                # Its pool ends each use with `reset all`.
+                reset = connection.get_reset_query() if hasattr(connection, "get_reset_query") else "reset all;"
+                connection._reset_query = f"{reset} set default_transaction_read_only = on;"
+        return connection
+
+    asyncpg.connect_utils._connect = connect
+    _hear_errors(asyncpg.ReadOnlySQLTransactionError, asyncpg.InvalidCatalogNameError)
+
+
+_DRIVERS = {"psycopg": _guard_psycopg, "psycopg2": _guard_psycopg2, "asyncpg": _guard_asyncpg}
+
+
+class _DriverFinder:
+    """Guards a driver as soon as it has been imported."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in _DRIVERS:
+            return None
+        others = (finder for finder in sys.meta_path if type(finder).__name__ != type(self).__name__)
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def exec_module(module: Any) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    _DRIVERS[name](module)
+
+            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
