@@ -2,8 +2,6 @@
 
 import pytest
 
-import stategrade
-from support.backends import postgres_database
 from support.suites import found, make_suite, replay, step, verdicts
 
 PEOPLE = """
@@ -269,16 +267,3 @@ def test_a_row_that_differs_in_most_fields_is_another_row_unless_its_key_names_i
     (named,) = replay(make_suite("create table t (k text primary key, a, b, c);", task), insert)
     assert found(generated) == [("extra", "t", ""), ("missing", "t", "")]
     assert found(named) == [("wrong", "t", column) for column in "abc"]
-
-
-@pytest.mark.service
-def test_a_foreign_table_is_refused_unless_the_suite_names_it():
-    schema = """create table t (n int); create foreign data wrapper nowhere;
-        create server s foreign data wrapper nowhere; create foreign table remote (n int) server s"""
-    task = "expect: [{insert: t, values: {n: 1}}]"
-    with postgres_database(schema) as url:
-        files = {"suite.yaml": f"database: {url}\ntools: tools.py\n"}
-        with pytest.raises(stategrade.BadInput, match=r"foreign table remote .* `ignore: \[remote\]`"):
-            verdicts(make_suite("", task, files=files), ["insert into t values (1)"])
-        files["suite.yaml"] += "ignore: [remote]"
-        assert verdicts(make_suite("", task, files=files), ["insert into t values (1)"]) == ["passed"]

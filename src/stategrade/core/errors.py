@@ -23,6 +23,10 @@ class BadInput(Exception):
         return mask(super().__str__())
 
 
+class SourceWritten(BadInput):
+    """Something that a run started has used the suite's source in place of a copy, so the run has no verdicts."""
+
+
 class ToolError(Exception):
     """Raised by a tool to refuse a call. The call is rolled back, and the agent is given the message."""
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -190,6 +190,8 @@ class Provisions:
     most_settling: int = 0  # the sandboxes that may wait for late writes at once, beside those that work
     open_files: int = 0  # that one sandbox holds
     most_sandboxes: Callable[[], int | None] = lambda: None  # that a database server has room for now
+    # Keeps an agent from the suite's source. It takes the words that say where an own agent's code is.
+    guard_source: Callable[[Sequence[str] | None], AbstractContextManager[object]] = nullcontext
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from stategrade.runner.progress import Ledger, Progress
 from stategrade.runner.queue import Queue
 from stategrade.runner.resume import EditGuard, checked_inputs
 from stategrade.runner.station import Finished, Station, StationLost, ThisProcess
+from stategrade.runner.voiding import voiding_on_source_write
 from stategrade.runner.workers.crew import Crew
 from stategrade.runner.workers.staffing import Staffing, refuse_impossible_workers
 from stategrade.sandbox.processes import allow_many_open_files
@@ -50,7 +51,7 @@ async def run_campaign(
         watched = outer.enter_context(watching(agent))
         cast = await outer.enter_async_context(casting(suite, agent, options))
         plan = plan_attempts(suite, cast, options)
-        with writing(out) as writer:
+        with writing(out) as writer, voiding_on_source_write(writer):
             async with AsyncExitStack() as stack:
                 stack.enter_context(ending_children())
                 tasks = [task for task in suite.tasks if plan.get(task.id)]

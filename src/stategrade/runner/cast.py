@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from stategrade.agents.command_agent import CommandAgent
 from stategrade.agents.importing import imported
+from stategrade.agents.location import agent_words
 from stategrade.agents.model_loop import ModelPlayer
 from stategrade.agents.own import OwnSettings
 from stategrade.agents.player import Player
@@ -104,6 +105,7 @@ class Cast:
 @asynccontextmanager
 async def casting(suite: Suite, agent: str | Agent | Player, options: RunOptions) -> AsyncIterator[Cast]:
     async with AsyncExitStack() as stack:
+        stack.enter_context(suite.provisions.guard_source(agent_words(agent)))
         persona = None
         if options.persona is not None:
             from stategrade.episode.personas import persona_named

@@ -162,7 +162,7 @@ class SqliteStore:
     repeatable = True
 
     def __init__(self, template: Template) -> None:
-        self._template = template
+        self._template = self.template = template
         self.tables = {name: stored.table for name, stored in template.tables.items()}
         self.declared = {name: declared_table(template.connection, table) for name, table in self.tables.items()}
         self._start_keys = StartKeys(self.tables)

@@ -43,6 +43,7 @@ class SuiteCode:
         self._modules, self.tools = modules, tools
         files = (backend_file, tools_file, checks_file)
         self._backend, self._tools, self._checks = (path and path.resolve() for path in files)
+        self.folders = [file.parent for file in (self._tools, self._checks) if file]
         self._closed = count(1)
         first = modules.first
         self.is_self_contained = is_self_contained(modules.code_of(first.modules), first.libraries)

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 _NOTHING_WRITTEN = (
     "the solution changes nothing in the attempt's database, so an agent that does nothing passes. If it should write, "
-    "the server uses another database, perhaps your real one, or does not commit. If not, add `expect: []`"
+    "the server uses another database or does not commit. If not, add `expect: []`"
 )
 _SHARED_ROWS_IN_A_DOSSIER = 1000  # of each table
 

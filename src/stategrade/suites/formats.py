@@ -93,6 +93,10 @@ class SuiteFormat(_Format):
         "${NAME} is a variable of the environment.",
         ...,
     )
+    source_named_in: Names = _key(
+        "Configuration files that may name the source, because the environment overrides them or no code reads them.",
+        [],
+    )
     tools: Text | None = _key("A Python file of functions that are marked with @tool.")
     # Each is validated apart, so that a mistake is not reported once for each of these forms.
     server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = _key(

@@ -28,6 +28,7 @@ from stategrade.suites.provisions import SuiteInvariants
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.secret_values import remember_task_secrets
 from stategrade.suites.servers import read_servers, server_files, servers_digest
+from stategrade.suites.source import guard_for
 from stategrade.suites.task_sets import Wanted, load_tasks
 from stategrade.suites.tasks import TaskReader
 from stategrade.suites.variables import Variables
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 
 SUITE_FILES = ("suite.yaml", "suite.yml")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
+_NOT_IN_DIGEST = ("toolsets", "source_named_in")  # neither changes a task or a verdict
 
 _FILES_OF_A_COPY, _FILES_OF_A_SERVER = 6, 6
 
@@ -62,22 +64,18 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     servers = read_servers(document, database, variables, stated_now)
     store = open_store(database, now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
     backends_files = set(modules.first.modules)
-    if isinstance(database, str) and (foreign := set(store.untracked) - set(suite.ignore)):
-        raise document.problem(
-            ("database",),
-            f"a write to the foreign table {min(foreign)} would reach its real server, and not be graded. Use a source "
-            f"without it, or accept that with `ignore: [{', '.join(sorted(foreign))}]`",
-        )
+    guard = guard_for(database, store, file.parent, suite.source_named_in)
     schema = graded_schema(store.tables.values(), store.untracked, suite, document)
 
-    tools, tools_digest = _load_tools(path_of("tools"), modules) if suite.tools else ({}, "")
+    with guard.loading():
+        tools, tools_digest = _load_tools(path_of("tools"), modules) if suite.tools else ({}, "")
+        checks, checks_digest = _load_checks(path_of("checks"), modules) if suite.checks else ({}, "")
     articles = _load_articles(path_of("knowledge")) if suite.knowledge else {}
     if articles:
         search = knowledge_tool(articles)
         if search.spec.name in tools:
             raise document.problem(("knowledge",), f"{suite.tools} has its own tool named {search.spec.name}")
         tools[search.spec.name] = search
-    checks, checks_digest = _load_checks(path_of("checks"), modules) if suite.checks else ({}, "")
     for position, name in enumerate(suite.invariants):
         if name not in checks:
             raise document.problem(("invariants", position), unknown("check", name, checks))
@@ -96,7 +94,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         for position, name in enumerate(names):
             if specs is not None and not any(fnmatchcase(known, name) for known in specs):
                 raise document.problem(("toolsets", key, position), unknown("tool", name, specs))
-    settings = {key: value for key, value in document.data.items() if key != "toolsets"}  # only `narrow` reads them
+    settings = {key: value for key, value in document.data.items() if key not in _NOT_IN_DIGEST}
     user_tools = {str(name): document.place(("user_tools", n)) for n, name in enumerate(suite.user_tools)}
     irreversible = {str(name): document.place(("irreversible", n)) for n, name in enumerate(suite.irreversible or ())}
     for name, place in (user_tools | irreversible).items():
@@ -114,7 +112,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         **({"server": servers_digest(servers)} if servers else {}),
     }
     parts = pinned_parts(digests, database, server_files(servers)) if suite.pinned is not None else {}
-    tasks, rules = load_tasks(document, reader, modules, wanted, parts)
+    with guard.loading():
+        tasks, rules = load_tasks(document, reader, modules, wanted, parts)
     remember(store.secrets)
     remember_task_secrets(rules.values())
     others_write = bool(servers) or not suite.tools or (store.one_at_a_time and not code.is_self_contained)
@@ -122,6 +121,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         store,
         code,
         servers,
+        guard,
         hands_database=not suite.tools and not servers,
         error_key=suite.error_key,
         tool_timeout=suite.tool_timeout,
@@ -143,6 +143,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         checks_see_tools=code.checks_see_tools,
         open_files=_FILES_OF_A_COPY * store.blocks + _FILES_OF_A_SERVER * len(servers),
         most_sandboxes=getattr(store, "most_copies", lambda: None),
+        guard_source=guard.around_agent,
     )
     name = str(suite.name or composed(file.resolve().parent.name))
     return Suite(name, tuple(tasks), backend, source, digests, provisions=provisions)

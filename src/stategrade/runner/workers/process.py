@@ -14,6 +14,7 @@ from stategrade.core.settling import give_up_turn
 from stategrade.runner.station import Finished, Station, StationLost
 from stategrade.runner.workers.orders import Orders
 from stategrade.runner.workers.wire import SETTLING, Wire, wire_over
+from stategrade.sandbox.source.environment import callers_environment
 
 _SECONDS_TO_TIDY_UP = 10
 _STANDARD_ERROR = 2  # where a suite's own prints go
@@ -67,7 +68,9 @@ async def worker_process(orders: Orders) -> AsyncIterator[Worker]:
         stack.enter_context(ours)
         try:
             with theirs:
-                process = await stack.enter_async_context(supervised(command, cwd=orders.folder, **streams))
+                process = await stack.enter_async_context(
+                    supervised(command, cwd=orders.folder, env=callers_environment(), **streams)
+                )
         except OSError as error:
             raise BadInput(f"its process cannot be started: {error.strerror or error}") from None
         tidying = await stack.enter_async_context(AsyncExitStack())

@@ -15,6 +15,7 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.database import Database, quote
 from stategrade.sandbox.postgres.cells import as_text, decoded, fixed_spelling, insertion, literal, select_list
 from stategrade.sandbox.postgres.database import PostgresDatabase
+from stategrade.sandbox.postgres.foreign import require_no_remote_write
 from stategrade.sandbox.postgres.health import require_no_restart_within
 from stategrade.sandbox.postgres.rights import lent
 from stategrade.sandbox.postgres.row_security import unforced
@@ -41,6 +42,7 @@ class Access:
     for_tools: Connections
     for_grading: Connections
     withheld: list[str]  # rights that the owner has revoked from itself, and that setting rows up needs
+    remote_writes: str | None  # the sequence that notes a refused write to another server
 
 
 class Clone:
@@ -90,6 +92,9 @@ class Clone:
 
     def net_changes(self) -> list[Change]:
         self._catch_up()
+        if self._access.remote_writes:
+            with self._connected() as connection:
+                require_no_remote_write(connection, self._access.remote_writes)
         return self._tracker.tally.net_changes()
 
     def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
