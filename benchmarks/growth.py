@@ -21,8 +21,8 @@ from pathlib import Path
 import stategrade
 from stategrade.agents.replay import Replay
 from stategrade.core.events import Message
+from stategrade.episode.decision import read_decision
 from stategrade.episode.journal import Journal
-from stategrade.episode.judge import read_answer
 from stategrade.episode.scripted_user import ScriptedUser
 from stategrade.importers.importing import import_results
 from stategrade.price_file import read_prices
@@ -130,7 +130,7 @@ def said(unit: str, end: str = " Shall I go ahead for a fee of $5?") -> Callable
         task, journal = stategrade.load(LIBRARY).tasks[0], Journal()
         text = "".join(map(unit.format, range(n // len(unit)))) + end
         journal.events += [Message("user", task.request), Message("agent", text)]
-        return lambda: (asyncio.run(ScriptedUser(task, 0).answer(journal)), read_answer(text))
+        return lambda: (asyncio.run(ScriptedUser(task, 0).answer(journal)), read_decision(text))
 
     return prepare
 

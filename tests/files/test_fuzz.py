@@ -24,8 +24,8 @@ from stategrade.core.changes import ColumnType
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Message
 from stategrade.core.protocols import ToolSpec
+from stategrade.episode.decision import read_decision
 from stategrade.episode.journal import Journal
-from stategrade.episode.judge import read_answer
 from stategrade.episode.scripted_user import ScriptedUser
 from stategrade.faults.kinds import read_faults
 from stategrade.grading.values import canonical
@@ -300,4 +300,4 @@ def test_the_scripted_user_answers_anything(library, said, position):
 
     asyncio.run(talk())
     assert all(isinstance(event.text, str) for event in journal.events)
-    assert read_answer(said[0]) in (True, False, None)
+    assert (decision := read_decision(said[0])) is None or decision.holds in (True, False, None)

@@ -1,57 +1,64 @@
 """The yes/no judge."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
+from stategrade.core.attempt import Check
 from stategrade.core.errors import Fault
+from stategrade.core.events import Event
+from stategrade.episode.asking import TRIES, Asker, between_tags
+from stategrade.episode.conversation_log import LEGEND, Log, whole_log
+from stategrade.episode.decision import Decision, read_decision, read_yes_or_no
 from stategrade.episode.journal import Journal
-from stategrade.models.model import Model
+from stategrade.episode.prompts import built_in_prompt
+from stategrade.models.model import ContextOverflow, Model
 
-TRIES = 3
-_FORMS = (
-    # "Yes." and "No, it does not", but not "No doubt it does" or "Yes or no".
-    re.compile(r"\A\W*(yes|no)\b[*_\"'`]*\s*($|[^\w\s/])", re.IGNORECASE | re.MULTILINE),
-    re.compile(r"\A\W*(yes|no)\W+(?:it|the|this|that|they|there|because|since|as)\b", re.IGNORECASE),
-    re.compile(r"\b(?:answer|verdict)(?: is)?\W{1,6}(yes|no)\b(?! \w)", re.IGNORECASE),
-    re.compile(r"(?:^|[.:]\s)\W{0,100}(yes|no)\W*\Z", re.IGNORECASE | re.MULTILINE),
+ONE_WORD = "Answer with the one word Yes or No."
+_OR_UNKNOWN = (
+    'Parts of long arguments and results are left out, as marked. If they could change your answer, answer "unknown".'
 )
+_LONGEST_REASON = 1000  # characters
 
 
 class ModelJudge:
     def __init__(self, model: Model, prompt: str, journal: Journal, seed: int) -> None:
-        self._model, self._prompt, self._journal, self._seed = model, prompt, journal, seed
+        self._asker = Asker(model, prompt, seed, journal.usage.append)
+
+    async def check(self, rubric: str, events: Sequence[Event]) -> Check:
+        decision, log = await self._asker.fit(events, partial(self._decide, rubric))
+        if decision.holds is None:
+            try:
+                decision = await self._decide(rubric, log := whole_log(events))
+            except ContextOverflow as overflow:
+                raise self._asker.too_long(overflow) from None
+        unseen = f" (The judge did not see {log.omitted:,} characters of long arguments and results.)"
+        detail = decision.reason[:_LONGEST_REASON] + (unseen if log.omitted else "")
+        return Check("rubric", rubric, decision.holds is True, detail.strip())
 
     async def holds(self, question: str, text: str) -> bool:
-        reminder = ""
-        for _ in range(TRIES):
-            conversation = self._model.conversation([self._prompt], seed=self._seed)
-            conversation.add_user(f"{between_tags({'text': text})}Question: {question}{reminder}")
-            reply = await self._model.complete(conversation, self._journal.usage.append)
-            if (answer := read_answer(reply.text)) is not None:
-                return answer
-            reminder = "\n\nAnswer with the one word Yes or No."
-        raise Fault("judge", f"the judge answered neither yes nor no in {TRIES} tries; it said {reply.text[:200]!r}")
+        asker = self._asker
+        if asker.model.spec.settings.prompt is None:
+            asker = replace(asker, prompt=built_in_prompt("judge_text"))
+        decision = await asker.ask(between_tags({"text": text}), f"Question: {question}", ONE_WORD, read_yes_or_no)
+        return decision.holds is True
 
     async def reply(self, messages: Sequence[tuple[str, str]]) -> str:
-        conversation = self._model.conversation([text for role, text in messages if role == "system"], seed=self._seed)
+        model, system = self._asker.model, [text for role, text in messages if role == "system"]
+        conversation = model.conversation(system, seed=self._asker.seed)
         for role, text in messages:
             if role != "system":
                 (conversation.add_user if role == "user" else conversation.add_said)(text)
         for _ in range(TRIES):
-            if words := (await self._model.complete(conversation, self._journal.usage.append)).text:
+            if words := (await model.complete(conversation, self._asker.record)).text:
                 return words
             conversation.reseed()
         raise Fault("judge", f"the judge said nothing in {TRIES} tries; judge.max_tokens may be too low")
 
-
-def between_tags(evidence: Mapping[str, str]) -> str:
-    """Each part under its own tag. No part can close one, and so pass for an instruction."""
-    tags = re.compile(rf"<(\s*/?\s*(?:{'|'.join(evidence)})\s*)>", re.IGNORECASE)
-    escaped = {tag: tags.sub(r"&lt;\1&gt;", text) for tag, text in evidence.items()}
-    return "".join(f"<{tag}>\n{text}\n</{tag}>\n\n" for tag, text in escaped.items())
-
-
-def read_answer(text: str) -> bool | None:
-    """None when the text says neither, or both. That is never taken for a no."""
-    answers = {match[1].lower() for form in _FORMS for match in form.finditer(text)}
-    return answers == {"yes"} if len(answers) == 1 else None
+    async def _decide(self, rubric: str, log: Log) -> Decision:
+        # The legend is no part of the prompt, so that a user's own prompt need not explain the log.
+        material, question = f"{LEGEND}\n\n{between_tags({'text': log.text})}", f"Question: {rubric}"
+        if not log.omitted:
+            return await self._asker.ask(material, question, ONE_WORD, read_yes_or_no)
+        form = "Answer with the one word Yes, No or Unknown."
+        return await self._asker.ask(material, f"{_OR_UNKNOWN}\n\n{question}", form, read_decision)

@@ -1,4 +1,4 @@
-"""Python checks, for what records cannot say."""
+"""Python checks and rubrics, for what records cannot say."""
 
 import ast
 import inspect
@@ -13,6 +13,7 @@ from stategrade.core.attempt import Check
 from stategrade.core.changes import Change
 from stategrade.core.errors import Fault, describe_crash
 from stategrade.core.events import Call, Event, Message, calls_in, messages_in, without_done
+from stategrade.core.protocols import Judge
 from stategrade.sandbox.database import Database
 from stategrade.suites.roles import RoleWatch
 
@@ -78,6 +79,19 @@ async def _run(name: str, function: CheckFunction, evidence: Evidence) -> Check:
     if not isinstance(result, bool) and (result is not None or _returns_a_lookup(getattr(function, "__code__", None))):
         raise Fault("task", f"the check {name} returned {result!r}; it must assert, or return True or False")
     return Check("check", name, result is not False)
+
+
+async def judge_rubrics(judge: Judge, rubrics: Sequence[str], events: Sequence[Event]) -> list[Check]:
+    """Ask the judge each rubric. One no fails the attempt, even if the judge breaks on another rubric."""
+    checks, faults = [], []
+    for rubric in rubrics:
+        try:
+            checks.append(await judge.check(rubric, events))
+        except Fault as fault:
+            faults.append(fault)
+    if faults and all(check.passed for check in checks):
+        raise faults[0]
+    return checks
 
 
 def describe_assertion(error: AssertionError) -> str:
