@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from stategrade.core.attempt import Transcript, Verdict
+from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.events import Event, Sent
 from stategrade.core.recipe import Recipe
@@ -107,6 +107,9 @@ async def settle(sandbox: Sandbox) -> None:
 
 
 class Judge(Protocol):
+    async def check(self, rubric: str, events: Sequence[Event]) -> Check:
+        """Decide a rubric on the messages and calls of one attempt."""
+
     async def holds(self, question: str, text: str) -> bool:
         """The yes or no of `question`, asked about `text`."""
 

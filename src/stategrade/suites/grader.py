@@ -8,11 +8,11 @@ from functools import cached_property
 from stategrade.core.attempt import Check, Finding, Span, Transcript, Verdict
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import Fault
-from stategrade.core.events import Call, Event, calls_in, dialogue, user_doubts_in
+from stategrade.core.events import Call, Event, calls_in, user_doubts_in
 from stategrade.core.protocols import Judge
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.database import Database
-from stategrade.suites.checks import evidence_of, run_check
+from stategrade.suites.checks import evidence_of, judge_rubrics, run_check
 from stategrade.suites.required.irreversible import Effect, describe, effects_of, harmful, runs_anything, unneeded
 from stategrade.suites.required.outcome import Undecided
 from stategrade.suites.required.resolve import Required
@@ -42,9 +42,7 @@ class AttemptGrader:
         checks += _as_checks(needless)
         # No answer of the judge could save a wrong state, so it is not paid for one.
         if judge is not None and is_right and not needless:
-            checks += [
-                Check("rubric", rubric, await judge.holds(rubric, dialogue(events))) for rubric in self.rules.rubrics
-            ]
+            checks += await judge_rubrics(judge, self.rules.rubrics, events)
         passed = not findings and all(check.passed for check in checks)
         return Verdict(
             passed,

@@ -1,7 +1,6 @@
 """Where a test gets its answers. A test is synchronous, and the judge and the servers are not."""
 
 import asyncio
-import json
 import threading
 from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
@@ -10,7 +9,9 @@ from typing import Any, TypeVar
 
 from stategrade.core.errors import Fault
 from stategrade.core.protocols import Judge
-from stategrade.episode.judge import TRIES, read_answer
+from stategrade.episode.asking import TRIES
+from stategrade.episode.decision import read_yes_or_no
+from stategrade.episode.judge import ONE_WORD
 from stategrade.thinkingbox.provided.judge import safe_tag_encode
 
 T = TypeVar("T")
@@ -96,10 +97,9 @@ class ModelAnswers:
         messages = [("system", system), ("user", user)]
         for _ in range(TRIES):
             said = await self._judge.reply(messages)
-            answer, motivation = _answer_and_motivation(said)
-            if (holds := read_answer(answer)) is not None:
-                return holds, motivation
-            messages = [*messages, ("assistant", said or "?"), ("user", "Answer with the one word Yes or No.")]
+            if (decision := read_yes_or_no(said)) is not None:
+                return decision.holds is True, decision.reason
+            messages = [*messages, ("assistant", said or "?"), ("user", ONE_WORD)]
         raise Fault("judge", f"the judge answered neither yes nor no in {TRIES} tries; it said {said[:200]!r}")
 
 
@@ -124,13 +124,3 @@ class Guesses:
     def reply(self, messages: Sequence[tuple[str, str]]) -> str:
         self.wanted_words = True
         raise Stopped
-
-
-def _answer_and_motivation(said: str) -> tuple[str, str]:
-    with suppress(ValueError, LookupError, TypeError):
-        decision = json.loads(said[said.index("{") : said.rindex("}") + 1])
-        answer = decision["answer"]
-        return str("Yes" if answer is True else "No" if answer is False else answer), str(
-            decision.get("motivation", "")
-        )
-    return said, said
