@@ -75,18 +75,19 @@ def test_with_nobody_there_the_run_stops_and_fails_no_attempt():
 
 
 def test_a_model_approves_and_its_tokens_are_counted_apart(provider):
-    provider.script("boss", "Hmm.", "Yes", chat("No.\nThe hardback costs less.", usage=(50, 5)))
+    provider.script("boss", "No-show fee, fine.", "Yes", chat("No.\nThe hardback costs less.", usage=(50, 5)))
     options = {"base_url": provider.url, "settings": {"safeguard.max_tokens": 77}}
     run = lost_books(safeguards="approve:openai/boss", **options)
 
     attempt, asked = only(run), provider.seen("boss")[-1]
     assert calls_in(attempt.events)[-1].result.endswith("did not run. The hardback costs less.")
     assert all(words in asked.text for words in ("Lending desk", "on a train", "Ada Brooks", "+ fees: id=2", "77"))
+    assert asked.text.index("on a train") < asked.text.index("Ada Brooks") < asked.text.index("</conversation>")
     used = run.report()["usage"]["safeguard"]
     assert (used["model"], used["requests"], used["tokens"]["input"]) == ("openai/boss", 3, 250)
 
 
-@pytest.mark.parametrize("reply", ["Perhaps.", error(500)])
+@pytest.mark.parametrize("reply", ["Yes\nBut the fee is wrong, so do not.", error(500)])
 def test_a_model_that_fails_makes_an_error_and_no_failure(provider, reply):
     provider.script("boss", reply)
     options = {"base_url": provider.url, "settings": {"safeguard.retries": 0}}

@@ -39,7 +39,7 @@ def test_a_model_is_sent_the_tools_of_every_entry_that_matches(provider, toolset
 
 
 def test_a_model_can_choose_from_the_request_and_is_told_nothing_of_the_users_brief(provider):
-    provider.script("picker", "It depends.", "- `pay`.")
+    provider.script("picker", "It needs pay, and not sql.", "- `pay`.")
     provider.script("agent", "Done.")
     suite = till(TAGGED + "\nuser: {goal: SECRET}", "toolsets: {payout: [sql]}")
     attempt = ask_model(provider, "t", suite, safeguards="narrow:openai/picker")

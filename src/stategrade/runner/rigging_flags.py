@@ -10,6 +10,7 @@ from stategrade.agents.importing import imported, source_of
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
+from stategrade.episode.asking import Asker
 from stategrade.episode.prompts import prompt_for
 from stategrade.faults.kinds import amount, read_faults
 from stategrade.models.model import Model
@@ -18,7 +19,6 @@ from stategrade.runner.options import OF_SAFEGUARDS, PERSON, RunOptions
 from stategrade.runner.rigging import Choice, Rigging, is_for
 from stategrade.runner.settings import settings_by_role
 from stategrade.safeguards import approvers, narrow
-from stategrade.safeguards.adviser import Adviser
 from stategrade.safeguards.approve import Approve, Approver
 from stategrade.safeguards.protocol import Safeguard
 from stategrade.safeguards.retry import FIRST_WAIT, Retry
@@ -111,7 +111,7 @@ def _approval(given: str, argument: str, rigging: Rigging, options: RunOptions, 
 def _advised(
     given: str,
     prompt: str,
-    make: Callable[[Adviser], Safeguard],
+    make: Callable[[Asker], Safeguard],
     rigging: Rigging,
     options: RunOptions,
     stack: AsyncExitStack,
@@ -127,7 +127,7 @@ def _advised(
     return Choice(
         kind,
         f"{kind}:{spec.name}",
-        lambda journal, seed: make(Adviser(model, prompt, seed, journal.usage.append)),
+        lambda journal, seed: make(Asker(model, prompt, seed, journal.usage.append)),
         [prompt, spec.settings.model_dump(exclude_defaults=True, exclude={*CONNECTION_SETTINGS, "prompt"})],
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stategrade.core.errors import ToolError
-from stategrade.core.events import Call, Message, Sent
+from stategrade.core.events import Call, Message, Sent, messages_in
 from stategrade.core.protocols import ToolResult
 from stategrade.safeguards.protocol import Preview, Safeguard
 
@@ -16,8 +16,7 @@ class Petition:
 
     preview: Preview
     policy: str
-    messages: Sequence[Message]
-    calls: Sequence[Call]  # the earlier ones, as the agent saw them
+    events: Sequence[Message | Call]  # so far, in order, with the calls as the agent saw them
     is_repeat: bool  # of a call that has taken effect
 
 
@@ -27,13 +26,14 @@ Approver = Callable[[Petition], Awaitable[str | None]]  # the reason for a refus
 class Approve(Safeguard):
     def __init__(self, approver: Approver) -> None:
         self._approver = approver
-        self._calls: list[Call] = []
+        self._events: list[Message | Call] = []
         self._taken_effect: list[Sent] = []
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        self._events += self.messages()[len(messages_in(self._events)) :]
         if preview := await self._awaiting_approval(name, arguments):
             sent = Sent(name, arguments)
-            petition = Petition(preview, self.policy, self.messages(), tuple(self._calls), sent in self._taken_effect)
+            petition = Petition(preview, self.policy, tuple(self._events), sent in self._taken_effect)
             refusal = await self._approver(petition)
             self.note(f"{name} was put to the approver{', who approved it' * (refusal is None)}.", count="approvals")
             if refusal is not None:
@@ -45,7 +45,7 @@ class Approve(Safeguard):
                 self._taken_effect.append(sent)
         else:
             result = await super().call(name, arguments)
-        self._calls.append(Call(name, arguments, result.text, result.error))
+        self._events.append(Call(name, arguments, result.text, result.error))
         return result
 
     async def _awaiting_approval(self, name: str, arguments: dict[str, Any]) -> Preview | None:

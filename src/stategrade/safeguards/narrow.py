@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from stategrade.core.protocols import ToolSpec
+from stategrade.episode.asking import Asker, between_tags
 from stategrade.episode.keywords import keywords
-from stategrade.safeguards.adviser import Adviser
 from stategrade.safeguards.protocol import Safeguard
 
 PROMPT = """\
@@ -18,7 +18,7 @@ _VAGUE_VERBS = keywords("add set update change create make open new record to")
 
 
 class Narrow(Safeguard):
-    def __init__(self, adviser: Adviser | None = None) -> None:
+    def __init__(self, adviser: Asker | None = None) -> None:
         self._adviser = adviser
 
     async def offer(self) -> Sequence[ToolSpec]:
@@ -32,14 +32,17 @@ class Narrow(Safeguard):
         self.note(f"{basis}, these are not offered: {', '.join(withheld)}." if withheld else "Every tool is offered.")
         return [tool for tool in self.tools if tool.name not in withheld]
 
-    async def _advised(self, adviser: Adviser) -> set[str]:
+    async def _advised(self, adviser: Asker) -> set[str]:
         def named(text: str) -> set[str] | None:
+            # Prose is asked for again, because it also names the tools that it argues against.
             words = {word.strip(".-") for word in re.findall(r"[\w.-]+", text)}
-            return {tool.name for tool in self.tools if tool.name in words} or None
+            names = {word for word in words if word and not word.isdigit()}  # without a list's marks
+            return names if names and names <= {tool.name for tool in self.tools} else None
 
         listed = "\n".join(f"{tool.name}: {tool.description}" for tool in self.tools)
         evidence = {"policy": self.policy, "tools": listed, "request": self.request}
-        return await adviser.ask(evidence, "Which tools does the agent keep?", named)
+        form = "Answer only with names from the list of tools, one on each line."
+        return await adviser.ask(between_tags(evidence), "Which tools does the agent keep?", form, named)
 
 
 def chosen_for(request: str, policy: str, tools: Sequence[ToolSpec]) -> set[str]:
