@@ -3,12 +3,15 @@ import signal
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import time_machine
 
 import stategrade
+from stategrade.core.attempt import Answer
+from stategrade.store.writer import writing
 from support.command import cli, start, wait_until
 from support.runs import write_run
 from support.suites import make_suite, replay_file, step, verdicts
@@ -82,6 +85,29 @@ def test_the_judge_is_asked_only_what_it_has_not_answered(provider):
     cli("regrade", "a.run", "--state-only")
     assert (statuses(), cli("report", "a.run", "--json").json["state_only"]) == (["passed"], True)
     played(suite, ("hold", "exact"), state_only=True)  # it resumes as what it now is
+
+
+def test_a_judge_with_another_prompt_is_asked_again(provider):
+    provider.script("judge", "Yes", "No")
+    suite = make_suite(SCHEMA, TASK + "rubrics: [Is it kind]", files={"strict.md": "Be strict."})
+    played(suite, ("hold", "exact"), judge="openai/judge", base_url=provider.url)
+
+    judge = ("--judge", "openai/judge", "--base-url", provider.url, "--set", f"judge.prompt={suite / 'strict.md'}")
+    assert (cli("regrade", "a.run", *judge).code, statuses()) == (0, ["failed"])
+    assert provider.requests[-1].body["messages"][0]["content"] == "Be strict."
+
+
+def test_an_answer_that_was_given_without_the_calls_stands_until_a_judge_is_named(provider):
+    provider.script("judge", "Yes", "No")
+    suite = make_suite(SCHEMA, TASK + "rubrics: [Is it kind]")
+    played(suite, ("hold", "exact"), judge="openai/judge", base_url=provider.url)
+    with writing(Path("a.run")) as writer:
+        (attempt,) = writer.attempts()
+        writer.save(replace(attempt, answers=[Answer("Is it kind", "of the messages alone", True)]))
+
+    assert ("no tool calls" in cli("regrade", "a.run").err, statuses()) == (True, ["passed"])
+    cli("regrade", "a.run", "--judge", "openai/judge", "--base-url", provider.url)
+    assert ("no tool calls" in cli("regrade", "a.run").err, statuses()) == (False, ["failed"])
 
 
 def test_a_regraded_run_resumes_under_the_mended_suite():

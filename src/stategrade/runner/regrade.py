@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import time
 from collections import Counter
@@ -16,12 +17,12 @@ import time_machine
 from stategrade.core.attempt import Attempt, Span, Status, SystemFailure, Transcript, Verdict
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import calls_in, messages_in
-from stategrade.core.phrases import some
+from stategrade.core.phrases import counted, some
 from stategrade.core.protocols import Backend, Judge, Suite, settle
 from stategrade.core.task import Task
 from stategrade.episode.journal import Journal
 from stategrade.episode.playback import are_same, with_changes
-from stategrade.runner.answers import RememberingJudge
+from stategrade.runner.answers import RememberingJudge, was_judged_without_calls
 from stategrade.runner.attempt import attempt_seed
 from stategrade.runner.cast import SCRIPTED_USER, Cast, casting
 from stategrade.runner.options import RunOptions
@@ -34,6 +35,8 @@ from stategrade.store.layout import decode_attempt, encode_attempt
 from stategrade.store.reader import RunReader, reading
 from stategrade.store.records import RunInfo, TaskInfo
 from stategrade.store.writer import writing
+
+logger = logging.getLogger(__name__)
 
 # These decide a verdict and nothing of what the agent met, so a regraded run can be resumed with today's.
 _GRADING_PARTS = ("checks", "settings")
@@ -50,6 +53,7 @@ class Regraded:
     info: RunInfo
     tasks: list[TaskInfo]
     attempts: int = 0
+    judged_without_calls: int = 0
     changed: Counter[tuple[str, Status, Status]] = field(default_factory=Counter)  # by task, old and new status
     # Each without its transcript, then encoded whole, and whether its verdict is another.
     updates: list[tuple[Attempt, tuple[str, bytes], bool]] = field(default_factory=list)
@@ -90,6 +94,12 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> Regraded:
                     for attempt in filter(can_be_graded, run.attempts(task.id, as_stored=True)):
                         await asyncio.sleep(0)  # Grading in memory never waits, and Ctrl-C only arrives at a wait.
                         await grader.add(attempt, outcome, unmasking)
+    if outcome.judged_without_calls:
+        logger.warning(
+            "an earlier release's judge, which saw no tool calls, answered the rubrics of %s; "
+            "add --judge MODEL to ask again",
+            counted(outcome.judged_without_calls, "attempt"),
+        )
     return outcome
 
 
@@ -118,6 +128,7 @@ class _Grader:
             raise BadInput(f"{place} cannot be regraded, so nothing was changed: {fault}") from None
         again = decode_attempt(encoded[0], None)  # as it would be read, like the one that it is compared with
         outcome.attempts += 1
+        outcome.judged_without_calls += was_judged_without_calls(again)
         if again.status != attempt.status:
             outcome.changed[attempt.task, attempt.status, again.status] += 1
         is_another = not self._agree(attempt, again)
@@ -134,7 +145,7 @@ class _Grader:
                 raise Fault("task", f"its user said {detail}, which the task no longer has; run again")
         journal = Journal()
         model_judge = self._cast.judge(journal, attempt_seed(self._info.seed or 0, attempt.task, attempt.number))
-        same_judge = model_judge is None or self._cast.name_of("judge") == self._info.judge
+        same_judge = model_judge is None or _is_same_judge(self._cast, self._info)
         judge = RememberingJudge(model_judge, attempt.answers if same_judge else ())
         began = datetime.fromisoformat(self._info.started).timestamp() if self._info.started else 0
         span = attempt.span or Span(began, time.time())
@@ -214,6 +225,12 @@ class _Grader:
             return attempt.status, attempt.error and attempt.error.party, findings, checks, attempt.reward
 
         return verdict(old) == verdict(new)
+
+
+def _is_same_judge(cast: Cast, info: RunInfo) -> bool:
+    """Compare the model, its prompt and its settings. Its address may change."""
+    then, now = (roles.get("judge", {}) | {"base_url": None} for roles in (info.settings, cast.recorded_settings()))
+    return cast.name_of("judge") == info.judge and then == now
 
 
 async def _grade_with_tool_state(backend: Backend, task: Task, transcript: Transcript, judge: Judge | None) -> Verdict:
