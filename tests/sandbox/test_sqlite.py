@@ -131,7 +131,7 @@ def test_the_knowledge_base_ranks_passages_and_takes_any_query():
     suite = make_suite(SCHEMA, "expect: []", settings="knowledge: kb", files=files)
     queries = ["cost of losing books", "dog", 'NOT "unbalanced AND (*', ""]
     (attempt,) = replay(suite, [step("search_knowledge", query=query) for query in queries])
-    fees, dogs, *odd = attempt.events[1:]
+    fees, dogs, *odd = attempt.events[1:5]
     assert fees.result.startswith('[{"source": "fees.md"')
     assert dogs.result == '[{"source": "long.md", "text": "## Pets\\n\\nNo dogs."}]'
     assert [(call.result, call.error) for call in odd] == [("[]", False)] * 2
