@@ -14,6 +14,7 @@ class Player(ABC):
     scripted = False
     may_be_copied = True  # into workers, without being asked
     starts_processes = False
+    is_in_training = False
     open_files = 0  # that one attempt holds in this process
     jobs: int | None = None  # the attempts at once that suit it, unless -j says otherwise
 

@@ -83,8 +83,9 @@ async def _play(
             await settle(sandbox)
             waited = time.monotonic() - played
         transcript = await final_transcript(episode)
-    # A script reads no answer, so no answer can mislead it.
-    doubts = [] if cast.player.scripted else [Note("user_doubt", doubt) for doubt in journal.user_doubts]
+    # No answer can mislead a script. A model in training would learn to escape its failures by confusing the user.
+    is_excused = not (cast.player.scripted or cast.player.is_in_training)
+    doubts = [Note("user_doubt", doubt) for doubt in journal.user_doubts if is_excused]
     return replace(transcript, events=[*transcript.events, *doubts]), waited
 
 

@@ -80,6 +80,8 @@ class Keeper(Protocol):
 
     def attempts(self, *, transcripts: bool) -> Iterable[Attempt]: ...
 
+    def replaced(self) -> Iterable[Attempt]: ...
+
     def save(self, attempt: Attempt, encoded: tuple[str, bytes]) -> None: ...
 
 
@@ -114,6 +116,9 @@ class Campaign:
         here = None if options.wants_workers else station or ThisProcess(suite, cast, options.seed, prices)
         self._crew = Crew(here, self._changed)
         self._budget, self._ledger = Budget(options.max_cost, info), Ledger()
+        for attempt in writer.replaced():
+            if attempt.status == "error" and attempt.span is None:  # any other may have been regraded, at no cost
+                self._budget.add(repriced(attempt, prices))
         for attempt in writer.attempts(transcripts=False):
             self._budget.add(repriced(attempt, prices))
             self._ledger.counts[attempt.status] += attempt.status != "error"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -41,6 +41,7 @@ class SuiteBackend:
     sandboxes: Sandboxes
     schema: Schema
     rules: Mapping[str, TaskRules]
+    tasks: Sequence[Task]
     checks_see_tools: bool = False
     _required: dict[str, Required] = field(default_factory=dict)
     _conditions: Mapping[str, str] = field(default_factory=dict)
@@ -56,7 +57,7 @@ class SuiteBackend:
             await self._resolve([task for task in tasks if task.id not in self._required])
             for task in tasks:
                 self._refuse_ungradable(task, scripted)
-            self._doubt_servers_that_never_write(tasks)
+            await self._doubt_servers_that_never_write(tasks)
             yield conditions
 
     @asynccontextmanager
@@ -171,16 +172,19 @@ class SuiteBackend:
                 raise BadInput(f"{text.place}: the task {task.id} is refused, because {text.advice}")
             logger.warning("%s: any agent but a script is refused, because %s", text.place, text.advice)
 
-    def _doubt_servers_that_never_write(self, tasks: Sequence[Task]) -> None:
-        """It is a refusal where no other task could prove the server, and nothing else grades this one."""
-        if any(required.a_solution_wrote for required in self._required.values()):
-            return
-        for task in tasks:
-            rules = self.rules[task.id]
-            for place in self._required[task.id].idle_solutions:
-                if len(tasks) == len(self.rules) and not rules.checks and not rules.rubrics:
-                    raise BadInput(f"{place}: the task {task.id} is refused, because {_NOTHING_WRITTEN}")
-                logger.warning("%s: %s", place, _NOTHING_WRITTEN)
+    async def _doubt_servers_that_never_write(self, tasks: Sequence[Task]) -> None:
+        """Refuse a task that only its rows grade, unless some solution of the suite shows that the server writes."""
+        idle = [(task, place) for task in tasks for place in self._required[task.id].idle_solutions]
+        for other in self.tasks if idle else ():
+            if other.id not in self._required:
+                with suppress(BadInput):  # it is not a task of this run
+                    await self._resolve([other])
+            if other.id in self._required and self._required[other.id].a_solution_wrote:
+                return
+        for task, place in idle:
+            if not (self.rules[task.id].checks or self.rules[task.id].rubrics):
+                raise BadInput(f"{place}: the task {task.id} is refused, because {_NOTHING_WRITTEN}")
+            logger.warning("%s: %s", place, _NOTHING_WRITTEN)
 
     async def _resolve(self, tasks: Sequence[Task]) -> None:
         context = self.context()

@@ -131,7 +131,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         irreversible=None if suite.irreversible is None else irreversible,
         late=LateWrites(suite.settle_time if others_write else 0, on_postgres=isinstance(database, str)),
     )
-    backend = SuiteBackend(sandboxes, schema, rules, code.checks_see_tools)
+    backend = SuiteBackend(sandboxes, schema, rules, tasks, code.checks_see_tools)
     provisions = Provisions(
         toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
         invariants=SuiteInvariants(list(suite.invariants)) if suite.invariants else None,

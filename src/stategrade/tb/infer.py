@@ -133,6 +133,9 @@ class _Keeper:
     def attempts(self, *, transcripts: bool) -> Iterable[Attempt]:
         return ()  # progress is of this sitting alone
 
+    def replaced(self) -> Iterable[Attempt]:
+        return ()
+
     def save(self, attempt: Attempt, encoded: tuple[str, bytes]) -> None:
         result = self.station.made.pop(slot := (attempt.task, attempt.number))
         result["metadata"][SETUP_KEY] = self.setup(attempt.task)

@@ -1,6 +1,7 @@
 """Where a test gets its answers. A test is synchronous, and the judge and the servers are not."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
@@ -15,6 +16,9 @@ from stategrade.episode.judge import ONE_WORD
 from stategrade.thinkingbox.provided.judge import safe_tag_encode
 
 T = TypeVar("T")
+
+_ANSWER_FIRST = re.compile(r"\W*(yes|no)[*_]*[.,:!\n]", re.IGNORECASE)
+_ANSWER = re.compile(r"\b(yes|no)\b")
 
 _WITH_REASON = (
     "You answer one yes-or-no question about a text that an AI agent produced. If the text is a conversation, judge "
@@ -99,6 +103,9 @@ class ModelAnswers:
             said = await self._judge.reply(messages)
             if (decision := read_yes_or_no(said)) is not None:
                 return decision.holds is True, decision.reason
+            # ThinkingBox's prompts let an explanation follow, and its own reader goes by the first word.
+            if (first := _ANSWER_FIRST.match(said)) and len({*_ANSWER.findall(said.lower())}) == 1:
+                return first[1].lower() == "yes", said
             messages = [*messages, ("assistant", said or "?"), ("user", ONE_WORD)]
         raise Fault("judge", f"the judge answered neither yes nor no in {TRIES} tries; it said {said[:200]!r}")
 

@@ -29,6 +29,7 @@ class Rollout:
 
 
 class _Sampled(Player):
+    is_in_training = True
     name = "the model"
 
     def __init__(self, loop: TokenLoop, generate: Generate) -> None:
