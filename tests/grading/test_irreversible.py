@@ -30,7 +30,7 @@ def pay_out(db: Database, order_id: int, idempotency_key: str = "") -> int:
     return db.execute("update orders set is_refunded = 1 where id = :id", id=order_id)
 
 @tool(irreversible=True)
-def mail(db: Database, to: str, text: str) -> str:
+def mail(db: Database, to: str, text: str, template: str = "plain", urgent: bool = False) -> str:
     """Send an email."""
     return "sent"
 '''
@@ -84,12 +84,18 @@ def test_a_solution_says_which_calls_are_needed_and_whom_they_concern():
           - refund: {order_id: 1, cents: 15}
           - mail: {to: ann@example.com, text: Refunded}
     """)
-    assert verdicts(
-        suite,
-        [mail("Ann <ANN@example.com>", "Your money is on its way."), RIGHT],
-        [RIGHT, mail("joann@example.com")],
-        [RIGHT, mail("ann@example.com"), mail("ann@example.com")],
-    ) == ["passed", "failed", "failed"]
+    assert (
+        verdicts(
+            suite,
+            [mail("Ann <ANN@example.com>", "Your money is on its way."), RIGHT],
+            [RIGHT, mail("joann@example.com")],
+            [RIGHT, mail("ann@example.com"), mail("ann@example.com")],
+            [RIGHT, step("mail", to="ann@example.com", text="Hello", template="debt_collection")],
+            [RIGHT, step("mail", to="ann@example.com", text="Hello", urgent=True)],
+            [RIGHT],
+        )
+        == ["passed"] + ["failed"] * 5
+    )
 
 
 def test_a_check_that_asks_for_the_call_makes_it_needed():

@@ -267,3 +267,15 @@ def test_a_row_that_differs_in_most_fields_is_another_row_unless_its_key_names_i
     (named,) = replay(make_suite("create table t (k text primary key, a, b, c);", task), insert)
     assert found(generated) == [("extra", "t", ""), ("missing", "t", "")]
     assert found(named) == [("wrong", "t", column) for column in "abc"]
+
+
+def test_how_a_solution_spells_an_address_or_a_time_decides_no_verdict():
+    insert = "insert into t values ('{}', '{}')"
+    solution = insert.format("ann@x.com", "2026-03-12 14:00:00")
+    files = {"suite.yaml": "database: schema.sql\ntools: tools.py\nnow: 2026-03-02T09:00:00-05:00"}
+    suite = make_suite(
+        "create table t (email text, at text);", f'solution: [sql: {{statement: "{solution}"}}]', files=files
+    )
+    tried = [("ann@x.com", "14:00"), ("Ann@x.com", "14:00"), ("ann@x.com", "14:00-05:00"), ("ann@x.com", "15:00-05:00")]
+    attempts = ([insert.format(email, f"2026-03-12T{time}")] for email, time in tried)
+    assert verdicts(suite, *attempts) == ["passed", "error", "error", "failed"]

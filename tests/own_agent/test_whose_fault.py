@@ -2,6 +2,7 @@
 
 import resource
 import subprocess
+import threading
 import urllib.request
 from pathlib import Path
 
@@ -72,6 +73,10 @@ def test_a_command_is_judged_by_the_error_that_it_died_of(service):
         ("botocore.errorfactory.ThrottlingException: An error occurred (ThrottlingException)", True),
         ("OSError: [Errno 28] No space left on device", True),
         ("retrying after HTTP 503\nValueError: order 503 has no lines", False),
+        ("openai.APIError: The server had an error while processing your request.", True),
+        ('  File "/usr/lib/python3.11/http/client.py", line 286\nTimeoutError: timed out', True),
+        ('  File "agent.py", line 9, in wait_for_lock\nTimeoutError', False),
+        ("openai.RateLimitError: Error code: 429 - Request too large for gpt-4o", False),
         ("KeyError: 'status 503'", False),
         ("openai.BadRequestError: Error code: 400 - {'message': 'max 500 tools'}", False),
         ("TypeError: Cannot read properties of undefined\n    at main (agent.js:429:3)\n\nNode.js v20.1", False),
@@ -150,3 +155,27 @@ def test_a_full_disk_gives_errors_and_no_traceback():
     )
     assert (done.returncode, "Traceback" in done.stderr, "disk is full" in done.stderr) == (3, False, True), done.stderr
     assert [made.status for made in stategrade.open_run("a.run").attempts()] == ["passed", "error", "passed"]
+
+
+def test_a_provider_that_never_answers_is_no_hang_of_the_agents(service):
+    release = threading.Event()
+    service.answer = lambda body: release.wait() and None
+    try:
+        waiting = attempt(lambda episode: CLIENTS["urllib"](service.url), timeout=1)
+        hanging = attempt(lambda episode: release.wait(), timeout=0.3)
+    finally:
+        release.set()
+    assert (waiting.status, hanging.status) == ("error", "failed")
+
+
+def test_giving_up_long_after_an_outage_is_an_error_that_no_resume_clears_for_a_gate():
+    source = """
+        if os.path.getsize("tries.log") == 0:
+            open("tries.log", "w").write("x")
+            sys.exit("openai.RateLimitError: Error code: 429\\nthe model's output is not JSON")
+        say("No.", done=True)
+    """
+    Path("tries.log").touch()
+    suite, agent = make_suite(TABLE, "expect: []"), command(source)
+    assert [attempt(agent, suite=suite, tasks="t", out="a.run").status for _ in range(2)] == ["error", "passed"]
+    assert cli("report", "a.run", "--require", "pass@1=1").code == 1

@@ -1,9 +1,12 @@
 """Tells an outage of what an own agent depends on from a crash of the agent itself."""
 
 import re
+import time
+import traceback
 from collections.abc import Iterable, Iterator
+from types import FrameType
 
-from stategrade.core.errors import Fault, ProviderUnavailable
+from stategrade.core.errors import OUTAGE_OR_CRASH, Fault, ProviderUnavailable
 from stategrade.core.shortages import shortage_named_in
 
 TEMPORARY_FAILURE = 75  # the exit status EX_TEMPFAIL
@@ -14,7 +17,7 @@ _LAST_LINES = 300
 # What a program gets wrong by itself. Its message may quote anything.
 _BUG = re.compile(
     r"(Key|Index|Attribute|Name|UnboundLocal|Assertion|ZeroDivision|Recursion|Reference|Range|Syntax|Type)Error\b"
-    r"(?!: fetch failed)"
+    r"(?!: (fetch failed|terminated))|.*(?i:request too large|must be reduced)"  # OpenAI sends the latter as a 429
 )
 _SDK_ERROR = re.compile(
     r"\b(RateLimit(ed)?|Overloaded|InternalServer|ServiceUnavailable|Throttling|Throttled|TooManyRequests"
@@ -22,7 +25,9 @@ _SDK_ERROR = re.compile(
     r"|EndpointConnection|(Read|Connect|Pool)Timeout|Connect|ClientConnector|ProviderUnavailable)(Error|Exception)?\b[:)]"
     r"|\b(openai|anthropic|litellm|groq)\.[\w.]*(Authentication|PermissionDenied|NotFound|Timeout)(Error)?\b"
     r"|\b(overloaded_error|rate_limit_error|rate_limit_exceeded|insufficient_quota|RESOURCE_EXHAUSTED)\b"
-    r"|credit balance is too low|\bAI_RetryError\b|(Error: )(Connection error|Request timed out)\."
+    r"|credit balance is too low|\bAI_RetryError\b|\bopenai\.APIError\b|server had an error|\bserver_error\b"
+    r"|\b(IncompleteRead|ChunkedEncodingError|RemoteProtocolError|ReadError|ConnectionResetError)\b"
+    r"|TypeError: terminated|(Error: )(Connection error|Request timed out)\."
 )
 _STATUS = r"(408|429|500|502|503|504|52\d)\b"
 _HTTP_ERROR = re.compile(
@@ -45,6 +50,11 @@ _EXCEPTION_LINE = re.compile(
     r'([ |]*\| |Exception in thread ".*?" |Caused by: |Uncaught )?'
     r"(?P<error>[\w.$]*(Error|Exception|Timeout|Unavailable|Exhausted|Exceeded)( \[\w+\])?(: .*)?)"
 )
+_CLIENT_FILE = re.compile(
+    r"/((site|dist)-packages/(openai|anthropic|litellm|groq|mistralai|cohere|ollama|botocore|google|http(x|core)\d?"
+    r"|aiohttp|urllib3)/|http/client\.py)"
+)
+_END_OF_A_TRACE = re.compile(r"\s|}|Node\.js v")
 _CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
 
 
@@ -53,7 +63,9 @@ def outage_behind(error: BaseException) -> Fault | None:
     for link in _chain(error):
         if isinstance(link, ProviderUnavailable):
             return declared_outage(str(link))
-    return _outage_in(map(_described, _chain(error)))
+    return _outage_in(map(_described, _chain(error))) or _timeout_in(
+        _described(error), traceback.format_exception(error)
+    )
 
 
 def outage_in_output(output: str) -> Fault | None:
@@ -67,14 +79,45 @@ def outage_in_output(output: str) -> Fault | None:
             is_chained = line.startswith("Caused by")
         elif line.lstrip(" |").startswith(_CHAINED):
             is_chained = True
-    is_last_line_logged = lines and not _EXCEPTION_LINE.fullmatch(lines[-1]) and not lines[-1][0].isspace()
-    return _outage_in(errors) or (
-        _outage_in(lines[-1:]) if is_last_line_logged and not any(map(_BUG.match, errors)) else None
-    )
+    outage = _outage_in(errors) or (_timeout_in(errors[0], lines) if errors else None)
+    if not lines or _EXCEPTION_LINE.fullmatch(lines[-1]) or _END_OF_A_TRACE.match(lines[-1]):
+        return outage
+    # It logged more afterwards, so it may have got over that error.
+    in_doubt = Fault(outage.party, f"{OUTAGE_OR_CRASH}: {lines[-1]}. Before that, {outage}") if outage else None
+    return in_doubt or (None if any(map(_BUG.match, errors)) else _outage_in(lines[-1:]))
+
+
+class StallWatch:
+    """Tells a Python agent that hangs from one that waits for a single request to its provider."""
+
+    def __init__(self) -> None:
+        self._request: FrameType | None = None
+        self._since = 0.0
+
+    def look(self, frames: Iterable[FrameType]) -> None:
+        """Note which request the agent is waiting for. The frames go from the outside in."""
+        request = next((frame for frame in frames if _CLIENT_FILE.search(frame.f_code.co_filename)), None)
+        if request is not self._request:
+            self._request, self._since = request, time.monotonic()
+
+    def outage(self, timeout: float) -> Fault | None:
+        waited = time.monotonic() - self._since
+        return (
+            declared_outage(f"one request got no answer in {waited:.0f} s")
+            if self._request and waited > timeout / 2
+            else None
+        )
 
 
 def declared_outage(reason: str) -> Fault:
     return Fault("provider", f"the agent's provider is unavailable: {reason[:_LONGEST_LINE] or 'it gave no reason'}")
+
+
+def _timeout_in(error: str, trace: Iterable[str]) -> Fault | None:
+    """A timeout says nothing of what was waited for, but its traceback does."""
+    if error.startswith("TimeoutError") and any(map(_CLIENT_FILE.search, trace)):
+        return declared_outage("a request timed out")
+    return None
 
 
 def _outage_in(errors: Iterable[str]) -> Fault | None:

@@ -2,16 +2,19 @@
 
 import asyncio
 import inspect
+import sys
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
+from threading import Thread
+from types import FrameType
 from typing import Any
 
 from stategrade.agents.handed import BlockingEpisode, HandedEpisode
 from stategrade.agents.importing import source_of
-from stategrade.agents.outages import outage_behind
+from stategrade.agents.outages import StallWatch, outage_behind
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.printed import note_error, noting_errors, watching_standard_error
 from stategrade.agents.process import Tail
@@ -77,18 +80,19 @@ class PythonAgent(OwnPlayer):
         self._shared = self._shared or AgentLoop()
         # An agent that has blocked one loop for good would block the next, so each attempt then gets its own.
         loop = AgentLoop() if self._shared.is_stuck else self._shared
-        job = loop.start(function)
+        job, stall = loop.start(function), StallWatch()
 
         def excused() -> bool:
             if loop.is_stuck:
                 raise Fault("sandbox", "another attempt of the agent hung, and blocked the event loop that they share")
+            stall.look(_frames_of(job.thread) if loop.holder() is job else _awaited_frames(job))
             return loop.keeps_waiting(job)
 
         try:
             return _result(await supervisor.wait_for(job.ended(), excused=excused), supervisor)
-        except Silence:
+        except Silence as silence:
             _keep_place(stack_of(job.thread) if job.thread and loop.holder() is job else _awaiting(job))
-            raise
+            raise stall.outage(supervisor.timeout) or silence from None
         finally:
             await loop.stop(job)
             if loop is not self._shared:
@@ -102,13 +106,17 @@ async def _in_thread(function: Callable[[], object], supervisor: Supervisor) -> 
             asyncio.set_event_loop(loop)
             return function()
 
-    job = start_thread(run)
+    def excused() -> bool:
+        stall.look(_frames_of(job.thread))
+        return False
+
+    job, stall = start_thread(run), StallWatch()
     assert job.thread is not None
     try:
-        return _result(await supervisor.wait_for(job.ended()), supervisor)
-    except Silence:
+        return _result(await supervisor.wait_for(job.ended(), excused=excused), supervisor)
+    except Silence as silence:
         _keep_place(stack_of(job.thread))
-        raise
+        raise stall.outage(supervisor.timeout) or silence from None
     finally:
         if not job.outcome.done():
             interrupt(job.thread)
@@ -140,11 +148,19 @@ def _agents_part(stack: traceback.StackSummary) -> traceback.StackSummary:
 
 
 def _awaiting(job: Job) -> traceback.StackSummary:
-    frames, coroutine = [], job.task.get_coro() if job.task else None
+    return traceback.StackSummary.extract((frame, frame.f_lineno) for frame in _awaited_frames(job))
+
+
+def _awaited_frames(job: Job) -> Iterator[FrameType]:
+    coroutine = job.task.get_coro() if job.task else None
     while frame := getattr(coroutine, "cr_frame", None):
-        frames.append((frame, frame.f_lineno))
+        yield frame
         coroutine = getattr(coroutine, "cr_await", None)
-    return traceback.StackSummary.extract(iter(frames))
+
+
+def _frames_of(thread: Thread | None) -> list[FrameType]:
+    innermost = sys._current_frames().get(thread.ident or 0) if thread else None
+    return [frame for frame, _ in traceback.walk_stack(innermost)][::-1] if innermost else []
 
 
 def _check(function: Any, name: str) -> None:

@@ -48,7 +48,7 @@ class Supervisor:
         self.toolbox = Toolbox(episode.tools, self._call_for_gateway)
         self.secrets = Secrets([self.toolbox.secret, *url_passwords(episode.database_url or "")])
         self.steps_taken = 0
-        self._timeout, self._max_calls = timeout, max_calls
+        self.timeout, self._max_calls = timeout, max_calls
         self._under_way: set[asyncio.Task[Any]] = set()
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._silent_for, self._is_finished = 0.0, False
@@ -97,7 +97,7 @@ class Supervisor:
 
         Time is counted in ticks, so that a run which is busy with other attempts never fails this one.
         """
-        limit = min(self._timeout, at_most or self._timeout)
+        limit = min(self.timeout, at_most or self.timeout)
         job, tick = asyncio.ensure_future(work), min(limit / 10, _LONGEST_TICK)
         awaited: list[asyncio.Future[Any]] = [job, self._over]
         self._silent_for = 0.0

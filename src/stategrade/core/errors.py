@@ -12,6 +12,7 @@ from unicodedata import normalize
 from stategrade.core.secrets import mask, mask_log
 
 Party = Literal["provider", "user", "judge", "sandbox", "task", "safeguard"]
+OUTAGE_OR_CRASH = "the agent gave up after an outage, or for a reason of its own"  # how such an error begins
 _BY_POSITION = re.compile(r"\w*Database\.\w+\(\) takes \d positional")  # the habit of sqlite3 and psycopg
 _BY_NAME = '; give values by name, as in db.all("... where id = :id", id=7)'
 

@@ -106,7 +106,7 @@ def _causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
             "rubric": f"the judge said no: {check.name}",
             "check": f"the check {check.name} failed",
             "agent": _UNFINISHED if check.detail else _CRASH,
-            "call": f"a needless call of {check.name}, which is irreversible",
+            "call": f"a needless or missing call of {check.name}, which is irreversible",
             "test": "the task's own test failed",
         }[check.kind]
         yield words, f"{words}: {first_line}" if first_line and check.kind not in ("rubric", "call") else words

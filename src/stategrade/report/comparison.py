@@ -14,6 +14,7 @@ from stategrade.report.mismatches import Mismatch, mismatches
 from stategrade.report.plain import as_plain
 from stategrade.report.results import Results, TaskResults, read_results
 from stategrade.report.scorecard import Scorecard, scorecard
+from stategrade.report.second_chances import as_failures, second_chances
 from stategrade.report.selection_bias import selection_bias
 from stategrade.stats import paired
 from stategrade.stats.intervals import differences
@@ -88,7 +89,8 @@ def named_runs(paths: Sequence[Path], prices: PriceTable) -> dict[str, Results]:
         while name in runs:
             name += " (again)"
         with reading(path) as run:
-            runs[name] = read_results(run, prices)
+            results = read_results(run, prices)
+            runs[name] = as_failures(results, second_chances(run, results))
     return runs
 
 

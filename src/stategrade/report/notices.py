@@ -49,7 +49,7 @@ def notices(card: Scorecard) -> list[str]:
         )
     if replaced := sum(card.replaced_errors.values()):
         parties = ", ".join(f"{party} {count:,}" for party, count in card.replaced_errors.items())
-        found.append(f"The rates leave out {counted(replaced, 'earlier system error')} ({parties}), since replaced.")
+        found.append(f"A resume or a regrade has replaced {counted(replaced, 'earlier system error')} ({parties}).")
     for warning, attempts in islice(card.warnings.items(), MOST_WARNINGS):
         found.append(f"In {attempts:,} of {counted(card.attempts, 'graded attempt')}: {warning}")
     if card.state_only:

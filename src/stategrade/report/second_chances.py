@@ -9,11 +9,13 @@ import re
 from dataclasses import replace
 
 from stategrade.core.attempt import Attempt
+from stategrade.core.errors import OUTAGE_OR_CRASH
 from stategrade.report.results import Results, TaskResults
 from stategrade.store.reader import RunReader
 from stategrade.store.records import RunInfo
 
-_TOOL_BROKE = re.compile(r"the tool \S+ (crashed|returned more)")
+_AGENTS_DOING = re.compile(rf"the tool \S+ (crashed|returned more)|{OUTAGE_OR_CRASH}")
+_WARNING = "It passed only when it was made again, after an error that the agent may have caused, and counts as failed."
 
 
 def second_chances(run: RunReader, results: Results) -> list[Attempt]:
@@ -33,7 +35,10 @@ def as_failures(results: Results, errors: list[Attempt]) -> Results:
     slots = {(error.task, error.number) for error in errors}
 
     def strict(task: TaskResults) -> TaskResults:
-        attempts = [replace(a, status="failed") if (a.task, a.number) in slots else a for a in task.attempts]
+        attempts = [
+            replace(a, status="failed", warnings=[_WARNING]) if (a.task, a.number) in slots else a
+            for a in task.attempts
+        ]
         return TaskResults.of(task.info, attempts, task.stopped_early, task.replaced_errors)
 
     return replace(results, tasks=list(map(strict, results.tasks)))
@@ -43,4 +48,4 @@ def _may_be_the_agents(attempt: Attempt, info: RunInfo) -> bool:
     if attempt.error is None:
         return False
     party, message = attempt.error.party, attempt.error.message
-    return party == "task" or (party == "user" and info.user == "scripted") or bool(_TOOL_BROKE.match(message))
+    return party == "task" or (party == "user" and info.user == "scripted") or bool(_AGENTS_DOING.match(message))

@@ -13,11 +13,21 @@ from stategrade.core.protocols import Judge
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.database import Database
 from stategrade.suites.checks import evidence_of, judge_rubrics, run_check
-from stategrade.suites.required.irreversible import Effect, describe, effects_of, harmful, runs_anything, unneeded
+from stategrade.suites.required.irreversible import (
+    Effect,
+    describe,
+    effects_of,
+    harmful,
+    omitted,
+    runs_anything,
+    unneeded,
+)
 from stategrade.suites.required.outcome import Undecided
 from stategrade.suites.required.resolve import Required
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import TaskRules
+
+_OMITTED = "the solution makes this irreversible call, and the attempt did not"
 
 
 @dataclass
@@ -40,8 +50,9 @@ class AttemptGrader:
         is_right = not findings and all(check.passed for check in checks)
         needless = await self._needless_calls(is_right)
         checks += _as_checks(needless)
+        checks += [Check("call", tool, False, _OMITTED) for tool in self._omitted_calls()]
         # No answer of the judge could save a wrong state, so it is not paid for one.
-        if judge is not None and is_right and not needless:
+        if judge is not None and is_right and all(check.passed for check in checks):
             checks += await judge_rubrics(judge, self.rules.rubrics, events)
         passed = not findings and all(check.passed for check in checks)
         return Verdict(
@@ -160,6 +171,16 @@ class AttemptGrader:
             raise Fault("task", doubts[0])
         return sure
 
+    def _omitted_calls(self) -> list[str]:
+        """Without an `expect`, all that the solution does is required, also what no row shows."""
+        ends, tools = self.rules.end_states, self.sandboxes.irreversible
+        solutions = [self.required.needed_calls[n] if ends[n].expect is None else None for n in self._reached_ends]
+        unseen = [[call for call in calls or () if call.tool in tools and call.trace == "none"] for calls in solutions]
+        if not all(unseen):
+            return []
+        effects = effects_of(self._calls, tools, self.schema)
+        return min((omitted(effects, calls) for calls in unseen), key=len)
+
     async def _is_checked_for(self, effect: Effect, is_right: bool) -> bool:
         """Return whether a check asks for the call, which shows in that it fails without it."""
         call, names = self._calls[effect.position], self.rules.checks
@@ -184,7 +205,7 @@ class AttemptGrader:
 
     async def _only_lacks(self, findings: Sequence[Finding], checks: Sequence[Check]) -> bool:
         """A failed check only lacks something if it also fails an agent that neither spoke nor called."""
-        failed = [check for check in checks if not check.passed]
+        failed = [check for check in checks if not check.passed and check.detail != _OMITTED]
         if any(finding.kind != "missing" for finding in findings) or any(check.kind != "check" for check in failed):
             return False
         idle = await self._run_checks([check.name for check in failed], [], [])

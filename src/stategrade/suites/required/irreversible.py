@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from stategrade.suites.required.solution import Play, named_values
 
 Trace = Literal["kept", "undone", "none"]
 
+_CHOICE = re.compile(r"[A-Za-z_-]+")  # such as a currency or a template
 _RUNS_ANYTHING = {"sql", "query", "statement", "command", "code", "script"}
 
 
@@ -36,9 +38,10 @@ class NeededCall:
     tool: str
     trace: Trace
     deciding: Sequence[tuple[str, Any]]
+    defaults: Mapping[str, Any]  # of the tool's parameters
 
     def is_met_by(self, sent: Sent) -> bool:
-        given = list(named_values("", sent.arguments))
+        given = list(named_values("", {**self.defaults, **sent.arguments}))
         names = {name for name, _ in given}
         return sent.tool == self.tool and all(
             name not in names or any(name == other and _is_same(value, actual) for other, actual in given)
@@ -85,13 +88,24 @@ def needed_calls(play: Play, task: Task, tools: Sequence[ToolSpec], schema: Sche
 
     def decides(name: str, value: Any) -> bool:
         if isinstance(value, str):
-            return len(value.split()) == 1 and not is_prose_name(name) and value.casefold() in known
+            is_choice = _CHOICE.fullmatch(value) and not is_id_name(name)
+            is_wording = is_prose_name(name) or snake_case(name).endswith(("title", "content"))
+            return len(value.split()) == 1 and not is_wording and bool(is_choice or value.casefold() in known)
         return value is not None and (not is_id_name(name) or (str(value) in known and str(value) not in new_keys))
 
-    return [
-        NeededCall(e.sent.tool, e.trace, [pair for pair in named_values("", e.sent.arguments) if decides(*pair)])
-        for e in effects
-    ]
+    def as_needed(effect: Effect) -> NeededCall:
+        parameters = next(tool for tool in tools if tool.name == effect.sent.tool).parameters.get("properties", {})
+        defaults = {name: p["default"] for name, p in parameters.items() if isinstance(p, dict) and "default" in p}
+        deciding = [pair for pair in named_values("", defaults | effect.sent.arguments) if decides(*pair)]
+        return NeededCall(effect.sent.tool, effect.trace, deciding, defaults)
+
+    return list(map(as_needed, effects))
+
+
+def omitted(effects: Sequence[Effect], needed: Sequence[NeededCall]) -> list[str]:
+    """Return the tools that a solution calls more often without a row to show for it than the attempt does at all."""
+    wanted = Counter(call.tool for call in needed if call.trace == "none")
+    return list(wanted - Counter(effect.sent.tool for effect in effects))
 
 
 def unneeded(effects: Sequence[Effect], needed: Sequence[NeededCall]) -> list[Effect]:

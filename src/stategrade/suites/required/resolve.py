@@ -27,6 +27,7 @@ from stategrade.suites.required.numbering import doubt_numbering
 from stategrade.suites.required.outcome import Outcome
 from stategrade.suites.required.rows import RequiredRow, is_graded, rows_of
 from stategrade.suites.required.solution import Play, PlayedCall, play_solution, written_cells
+from stategrade.suites.required.spellings import doubt_case_of_addresses, doubt_zones
 from stategrade.suites.required.varying import (
     SERVERS_LATER,
     may_follow_a_clock,
@@ -34,7 +35,6 @@ from stategrade.suites.required.varying import (
     settle_varying,
     varying_columns,
 )
-from stategrade.suites.required.zones import doubt_zones
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import EndState, TaskRules
 
@@ -162,6 +162,7 @@ class _EndState:
         self._free_text += filter(None, [settle_text(schema, rows, context)])
         self._refusals += doubt_unknown_links(schema, rows, context)
         doubt_numbering(schema, rows, context)
+        doubt_case_of_addresses(schema, rows)
         doubt_zones(schema, rows, context.suite.now)
         return Outcome(schema, rows)
 

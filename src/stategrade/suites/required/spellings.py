@@ -1,13 +1,32 @@
-"""Gives no verdict that depends on whether a time with no zone is in UTC or in the suite's zone."""
+"""Gives no verdict that depends on how a solution happens to spell a time or an email address."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from stategrade.core.changes import Schema
 from stategrade.grading.conditions import Condition
 from stategrade.grading.instants import DATE_AND_TIME, seconds_of
 from stategrade.suites.required.rows import Doubt, RequiredRow, open_cells
+
+_EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
+
+
+def doubt_case_of_addresses(schema: Schema, rows: Sequence[RequiredRow]) -> None:
+    """Add a doubt to each email address that a solution writes, for an attempt that writes it in another case."""
+    for table, row, column, value in list(open_cells(schema, rows)):
+        if isinstance(value, str) and _EMAIL.fullmatch(value) and not row.is_stated(column) and column not in table.key:
+            advice = (
+                f"only the case of {table.name}.{column} differs. Give the value in `expect`, or several with `$in`"
+            )
+            if value.lower() != str((row.before or {}).get(column)).lower():  # else the case is what has to change
+                row.doubts[column] = Doubt(advice, partial(_differs_in_case, value))
+
+
+def _differs_in_case(value: str, other: Any) -> bool:
+    return str(other).lower() == value.lower()
 
 
 def doubt_zones(schema: Schema, rows: Sequence[RequiredRow], now: datetime) -> None:
