@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.suites import make_suite, verdicts
+from support.suites import make_suite, step, verdicts
 
 
 def test_free_text_in_an_old_row_has_to_be_written_and_to_keep_what_the_solution_keeps():
@@ -251,3 +251,27 @@ def test_a_note_that_says_a_sentence_twice_or_is_shortened_in_other_words_gets_n
 )
 def test_an_everyday_word_does_not_ask_for_its_column(column, asked, status):
     assert writes(column, asked, "'Paid two times over'", ["null"]) == [status]
+
+
+def test_text_that_passes_the_users_words_on_is_neither_dictated_nor_optional():
+    tried = ["'Customer will pay on Friday.'", "null"]
+    assert writes("notes", "Add a comment saying she will pay on Friday", "'She will pay on Friday'", tried) == [
+        "passed",
+        "failed",
+    ]
+    assert writes("notes", "Book it, and warn them of his nut allergy.", "'Has a nut allergy'", ["null"]) == ["error"]
+
+
+def test_an_optional_reason_may_fill_an_empty_column_and_replace_no_text():
+    tools = '''
+    @tool
+    def cancel(db: Database, id: int, reason: str | None = None) -> int:
+        """Cancel an order."""
+        change = "update t set status = 'cancelled', cancel_reason = coalesce(:reason, cancel_reason) where id = :id"
+        return db.execute(change, id=id, reason=reason)
+    '''
+    schema = """create table t (id integer primary key, status text, cancel_reason text);
+        insert into t values (1, 'open', null), (2, 'open', 'Asked to wait a week')"""
+    for id_, status in ((1, "passed"), (2, "failed")):
+        suite = make_suite(schema, f"solution: [cancel: {{id: {id_}}}]", tools=tools)
+        assert verdicts(suite, [step("cancel", id=id_, reason="Ordered by mistake")]) == [status]

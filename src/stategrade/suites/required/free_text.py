@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stategrade.core.changes import Schema, Table
+from stategrade.core.names import is_prose_name, snake_case
 from stategrade.grading.conditions import Condition
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.free_text_conditions import FreeText
@@ -47,6 +48,9 @@ def settle_text(schema: Schema, rows: Sequence[RequiredRow], context: TaskContex
             graded.setdefault(f"{table.name}.{column}", (row, column))
         elif not row.is_stated(column) and (test := text.other_wordings()):
             row.doubts[column] = Doubt(_undeclared_advice(table, column), test)
+    for row in rows:
+        if row.before and row.after and row.stated is None:
+            _free_optional_text(schema[row.table], row, context)
     if not graded:
         return None
     advice = ". Also, ".join(row.doubts[column].advice for row, column in graded.values())
@@ -78,6 +82,25 @@ def doubt_other_prose(table: Table, row: RequiredRow, column: str) -> None:
     """A column that has to keep its default may be free text under a name that does not show it."""
     if may_hold_prose(table, column):
         row.doubts[column] = Doubt(_undeclared_advice(table, column), is_prose)
+
+
+def _free_optional_text(table: Table, row: RequiredRow, context: TaskContext) -> None:
+    """Let an attempt fill an empty text through an argument that the solution's update leaves out, as a reason."""
+    empty = [c for c in table.columns if not (row.value(c) or (row.before or {}).get(c) or row.is_settled(c))]
+    if not (context.play and (empty := [c for c in empty if is_prose_name(c) or _is_declared_free(table, c, context)])):
+        return
+    parameters = {tool.name: tool.parameters.get("properties", {}) for tool in context.suite.tools}
+    offered = {
+        snake_case(name).rpartition("_")[2]
+        for call in context.play.calls
+        if any(change.table == table.name for change in call.result.changes or ())
+        for name in parameters[call.step.tool]
+        if not call.step.arguments.get(name)
+    }
+    for column in empty:
+        is_free = _is_declared_free(table, column, context) or is_free_by_name(table, column, context)
+        if is_free and snake_case(column).rpartition("_")[2] in offered:
+            row.conditions.append(Condition(column, None, "any wording"))
 
 
 def _is_declared_free(table: Table, column: str, context: TaskContext) -> bool:

@@ -8,7 +8,7 @@ from operator import ne
 from typing import Any
 
 from stategrade.core.changes import Table
-from stategrade.core.names import is_prose_name, snake_case
+from stategrade.core.names import is_note_name, is_prose_name, snake_case
 from stategrade.episode.keywords import keywords
 from stategrade.grading.conditions import Condition, Test
 from stategrade.suites.readable import QUANTITY
@@ -33,7 +33,9 @@ _BEFORE_A_FIELD = (
     r"( [\w']+){0,3} "
 )
 _AFTER_A_FIELD = r"(\s*[:=\"']| (is|was|should|must|saying|that says|to say|on|to|field)\b)"
-_REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\b(saying|reads?|should say) $")
+_PASSES_ON = re.compile(r"\b((put|take|mark) down|record|warn|tell|remind|inform|ask(ing)?|let (\w+ ){1,2}know)\b")
+_REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\b(reads?|should say) $")
+_IS_THE_CONTENT = re.compile(r"subject|title|body|message|text|content|instructions?")
 _REWRITES = re.compile(r"\b(shorten|summari[sz]e|condense|reword|rephrase)\b")
 _NAMES_A_MESSAGE = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
 _NEGATION = re.compile(r"\b(not|no|never)\b|n't\b")
@@ -83,7 +85,7 @@ class FreeText:
         is_asked = (bool(self._new) or self._context.play is None) and self._is_asked_for()
         if is_asked:
             self._must(lambda value: bool(folded(value or "")), "some text")
-        elif self._new and _MAY_ASK.search(self._request):  # and another column may do as well
+        elif self._new and self._may_be_asked_for():
             self._shoulds.append(lambda value: bool(folded(value or "")))
         self._keep_the_users_words(quotes, is_asked)
         self._keep_apart()
@@ -176,6 +178,8 @@ class FreeText:
             records = (str(text) for text in self._context.sample(self._table.name, self._column) if text != self._old)
             for copied in (text for text in records if is_prose(text) and text in self._added):
                 self._must(_says(copied), f"which has {copied!r}")
+        if found and is_asked and before.endswith("saying ") and keywords(added):  # reported, and not dictated
+            self._must(lambda value: bool(keywords(added) & keywords(str(value))), f"like {self._added.strip()!r}")
         if found and ((is_asked and is_prose(added, 2)) or _NAMES.search(before)):
             self._shoulds.append(lambda value: shares_most_words(added, value))
         if facts := facts_in(added) & facts_in(request):
@@ -207,13 +211,21 @@ class FreeText:
         is_only_text = sum(may_hold_prose(table, other) and is_prose_name(other) for other in table.columns) == 1
         one_row = re.sub("s$", "", of_table)
         is_a_table_of_texts = is_prose_name(one_row) or bool(_NAMES_A_MESSAGE.fullmatch(one_row))
-        field = rf"\b{re.escape(own.removesuffix('s'))}s?\b"
+        synonyms = "|note|comment|remark" * (is_only_text and is_note_name(self._column))
+        field = rf"\b({re.escape(own.removesuffix('s'))}{synonyms})s?\b"
         is_named = re.search(f"{_BEFORE_A_FIELD}{field}|{field}{_AFTER_A_FIELD}", self._request)
         if is_named or (is_a_table_of_texts and _NAMES_A_MESSAGE.fullmatch(own)):
             return True
         return is_only_text and (
             is_a_table_of_texts or bool(_MAY_ASK.search(self._request.replace("please note that", "")))
         )
+
+    def _may_be_asked_for(self) -> bool:
+        """Return whether leaving the text out may lose something, although another column or row might do as well."""
+        if _MAY_ASK.search(self._request) or _IS_THE_CONTENT.fullmatch(snake_case(self._column).rpartition("_")[2]):
+            return True
+        passed_on = _PASSES_ON.search(self._request)
+        return bool(passed_on and keywords(self._new) & keywords(self._request[passed_on.end() :]))
 
     def _must(self, test: Test, shown: str) -> None:
         self._musts.append(test)

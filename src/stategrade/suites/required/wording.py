@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from stategrade.core.changes import Table
@@ -72,6 +72,11 @@ def echoes_another_cell(table: Table, column: str, value: str, context: TaskCont
     return any(
         folded(other) == text for t, c, other in cells if isinstance(other, str) and (t, c) != (table.name, column)
     )
+
+
+def _is_a_like_title(title: str, other: Any) -> bool:
+    ours, theirs = keywords(title), keywords(str(other or ""))
+    return bool(theirs) and (ours <= theirs or (theirs < ours and not re.search(r"\d", title)))
 
 
 class Wording:
@@ -158,7 +163,7 @@ class Wording:
         if self.is_named:
             return lambda other: is_prose(other, min(2, len(typed.split()))) or folded(other) == folded(typed)
         if self._can_be_copied(typed):  # such as a name, which another must not replace
-            return (lambda other: keywords(typed) < keywords(str(other))) if is_title else None
+            return partial(_is_a_like_title, typed) if is_title else None
         if self._is_a_fact:  # such as an address that was tidied up
             numbers = re.findall(r"\d+", typed)
             return lambda other: shares_most_words(typed, other) and re.findall(r"\d+", str(other)) == numbers
