@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stategrade.core.masking import masked
-from stategrade.core.secrets import is_secret_variable, mask, mask_log, remember
+from stategrade.core.secrets import is_secret_variable, mask, mask_log, remember, url_passwords
 
 RANDOM = "MadeUp7x" * 4
 UUID, COMMIT = "3f2b8c1e-9d4a-4e6b-8a7c-1b2c3d4e5f60", "9fceb02d0ae598e95dc970b74767f19372d61af8"
@@ -25,6 +25,17 @@ UUID, COMMIT = "3f2b8c1e-9d4a-4e6b-8a7c-1b2c3d4e5f60", "9fceb02d0ae598e95dc970b7
         "update users set password = 'MadeUp' where id = 1",
         "Your new password is **MadeUp7**.",
         "host=db password=MadeUp user=me",
+        f"AccountName=x;AccountKey={RANDOM}==;EndpointSuffix=core",
+        f"https://hooks.slack.com/services/T01/B02/{RANDOM}",
+        f"https://discord.com/api/webhooks/1234/{RANDOM}",
+        f"https://{RANDOM}@o1.sentry.invalid/12",
+        "postgresql://app:ab/MadeUp#9?x@db/x",
+        "postgresql://app:12/a@MadeUp@db/x",
+        "https://app:/MadeUp@db",
+        "[(b'host', b'x'), (b'x-api-key', b'MadeUp')]",
+        "[('Ocp-Apim-Subscription-Key', 'MadeUp7xMadeUp7x')]",
+        "{b'x-api-key': b'MadeUp'}",
+        "sk-MadeUp7xMadeUp7x-blue-2024",
     ],
 )
 def test_a_secret_is_known_by_its_shape(text):
@@ -45,6 +56,7 @@ def test_a_variable_is_masked_in_its_usual_encodings(monkeypatch, name):
 def test_ordinary_values_stay(monkeypatch):
     variables = {"MAX_TOKENS": "4096", "SORT_KEY": "created_at", "KEYBOARD": "dvorak-2", "PWD": "/home/ann/shop1"}
     paths = {"API_KEY_FILE": "/run/keys/api1", "GOOGLE_APPLICATION_CREDENTIALS": "/etc/gcp1.json", "USE_AUTH": "true"}
+    variables |= {"S3_KEY": "invoices/2024/a1.pdf", "UPLOAD_KEY": f"in/{UUID}.csv", "REDIS_KEY": "orders:2024"}
     for name, value in (variables | paths).items():
         monkeypatch.setenv(name, value)
     record = {
@@ -63,7 +75,10 @@ def test_ordinary_values_stay(monkeypatch):
         "has_password": 1,
         "api_key_id": UUID,
         "boarding_pass": "BP-12345",
-        "sku": "sk-1234",
+        "skus": ["sk-1234", "sk-1042-blue-large-2024", "sk-Phone-128GB-Black-v2"],
+        "links": ["http://shop:8080/users/ann@example.com/x", "http://[::1]:80/@ann", "https://ann@example.com/1"],
+        "database": "postgresql://db:5432/shop?user=ann@server",
+        "columns": ["password", "address1"],
         "password": None,
         "schema": {"password": {"type": "string", "description": "The new one."}},
         "text": "Your password is incorrect. Password: must be long. A bearer instrument, Basic economy, **** 4242.",
@@ -81,6 +96,21 @@ def test_fields_are_masked_at_any_depth_and_json_keeps_its_layout():
         "config": '{"n": 1.10,  "db": {"password": "***", "pin": "***[2]"}, "s": {"name": "pw", "value": "***[3]"}}',
         "new_password": "***[4]",
     }
+
+
+def test_a_header_as_a_pair_is_masked():
+    assert masked({"headers": [["x-api-key", "MadeUp7x"]]}) == {"headers": [["x-api-key", "***"]]}
+
+
+@pytest.mark.parametrize("value", ["wJalrXUtnFEMI/K7MDENG/bPxRfiCY", "my-secret-2024"])
+def test_a_key_is_masked_where_an_object_might_be_named(monkeypatch, value):
+    monkeypatch.setenv("S3_KEY", value)
+    assert mask(value) == "***"
+
+
+def test_a_variable_is_no_literal_password():
+    assert not any(url_passwords("a: 'pg://me:${PW}@db/x?password=${PW}'\nb: [PGPASSWORD=$PW]"))
+    assert list(url_passwords("pg://me:a/b#c@${HOST}/x?sslpassword=${A}d")) == ["a/b#c", "${A}d"]
 
 
 def test_each_of_many_values_is_found():

@@ -16,10 +16,12 @@ from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.process import Process, Tail, started
 from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Silence, Supervisor
+from stategrade.core.config_files import folders_of
+from stategrade.core.config_secrets import remember_config_secrets
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest, read_bytes
 from stategrade.core.limits import LONGEST_REPLY, in_mib
-from stategrade.core.secrets import public_name, remember_command, remember_env_files, without_labelled_secrets
+from stategrade.core.secrets import public_name, remember_command, without_labelled_secrets
 from stategrade.core.temporary import temporary_folder
 from stategrade.sandbox.processes import loopback_without_proxy
 from stategrade.sandbox.server_config import usual_variables
@@ -38,7 +40,7 @@ class CommandAgent(OwnPlayer):
         super().__init__(settings)
         self.name = f"command:{public_name(command)}"
         remember_command(command)
-        remember_env_files(*(folder for word in _words(command) for folder in (Path(word), Path(word).parent)))
+        remember_config_secrets(*folders_of(_words(command), Path()))
         if os.name != "posix":
             raise BadInput("command: agents need Linux or macOS; on Windows, use WSL, or the python: or http:// form")
         self._command, self._has_started = keeping_hooks(_with_variables(command)), False

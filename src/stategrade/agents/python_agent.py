@@ -20,9 +20,9 @@ from stategrade.agents.printed import note_error, noting_errors, watching_standa
 from stategrade.agents.process import Tail
 from stategrade.agents.supervisor import AgentFailure, Silence, Supervisor
 from stategrade.agents.threads import AgentLoop, Job, interrupt, stack_of, start_thread
+from stategrade.core.config_secrets import remember_config_secrets
 from stategrade.core.errors import BadInput, Fault, describe_crash
 from stategrade.core.files import digest
-from stategrade.core.secrets import remember_env_files
 
 _OURS = str(Path(__file__).parent)
 
@@ -39,7 +39,7 @@ class PythonAgent(OwnPlayer):
         _check(function, self.name)
         self.fingerprint = digest(source_of(module or written))
         if file := getattr(inspect.getmodule(module or written), "__file__", None):
-            remember_env_files(*Path(file).parents[:2])
+            remember_config_secrets(*Path(file).parents[:2])
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self._shared: AgentLoop | None = None

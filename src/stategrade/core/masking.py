@@ -15,6 +15,7 @@ from stategrade.core.secrets import (
     Secrets,
     field_certainty,
     is_secret_field,
+    is_secret_header,
     known_secrets,
     may_hold_secret,
     replaced,
@@ -59,6 +60,8 @@ class Masker:
         if isinstance(value, dict):
             return {self._value(key): item for key, item in self._fields(value, name).items()}
         if type(value) in (list, tuple):
+            if len(value) == 2 and all(isinstance(item, str) for item in value) and is_secret_header(*value):
+                return type(value)((value[0], self._learn(value[1])))
             return type(value)(self._value(item, name, is_prose) for item in value)
         return self._record(value) if is_dataclass(value) else value
 

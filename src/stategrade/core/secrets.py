@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import IntEnum
 from functools import lru_cache
-from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, quote_plus, unquote
 
@@ -40,6 +39,8 @@ _IDENTIFIES = _set(
     "idempotency sort partition primary foreign cache public publishable page next prev previous continuation "
     "pagination cursor sync stop eos bos pad lookup routing object dedup project"
 )
+# As in S3_KEY, which is an object's name unless its value looks random.
+_HAS_NAMED_ITEMS = _set("s3 gcs blob bucket file redis row item record issue ticket jira product sku config")
 # As in password_hash and API_KEY_PROD, which are still the secret.
 _FORMS = _set("hash hashed digest salt enc encrypted plain plaintext raw value b64 base64 hex pem confirm confirmation")
 _STAGES = _set("old new prod production live test dev staging")
@@ -52,6 +53,9 @@ _DESCRIBES = _set(
 _NO_VALUE = _set("true false yes no on off none null nil undefined unset n/a 0 1 redacted required")
 _STAND_INS = _set("password postgres postgresql changeme not-needed not_needed placeholder anonymous lm-studio")
 _PATH = re.compile(r"(~|\.\.?|/[\w.@-]++)(/[\w.@ -]++)++/?")
+_FILE_NAME = re.compile(r"[\w.@=-]++(/[\w.@= -]++)++")
+_EXTENSION = re.compile(r"\.[a-z][a-z\d]{1,6}$")
+_READABLE = re.compile(r"[A-Z]?[a-z]{1,14}|[A-Z]{1,10}|\d{1,8}|[A-Za-z]{1,2}\d{1,4}|\d{1,4}[A-Za-z]{1,3}")
 
 Certainty = Literal["sure", "if random"]
 
@@ -105,6 +109,43 @@ def is_secret_field(name: str, value: str | int) -> bool:
     return not _is_path(value) and (certainty == "sure" or (len(value) >= 12 and " " not in value and _is_mixed(value)))
 
 
+def _is_secret_setting(name: str, value: str) -> bool:
+    """Apply the rule for fields, and let a name such as `stripe_key` count too if its value looks random."""
+    if _REFERENCE.fullmatch(value) or _is_variable(value):
+        return False
+    return is_secret_field(name, value) or (_is_random(value) and " " not in value and _names_secret(name, value))
+
+
+def is_secret_header(name: str, value: str) -> bool:
+    """Return whether a pair is a header with a secret. Two columns' names, as in `("password", "email")`, are not."""
+    is_header = "-" in name or name.lower() in ("authorization", "cookie", "apikey")
+    return is_header and len(name) <= 100 and _is_mixed(value) and _is_secret_setting(name, value)
+
+
+def _names_secret(name: str, value: str) -> bool:
+    return marks_secret(name) and _words(name)[-1] not in _DESCRIBES and not _names_item(name, value)
+
+
+def _names_item(name: str, value: str) -> bool:
+    """Return whether a `key` is what something is stored under, as in `S3_KEY=invoices/a1.pdf`."""
+    *others, last = ["", *_words(name)]
+    if last not in ("key", "keys") or field_certainty(name) or marks_secret(" ".join(others)):
+        return False
+    if _FILE_NAME.fullmatch(value) and _EXTENSION.search(value):
+        return True
+    return _is_readable(value) and (others[-1] in _HAS_NAMED_ITEMS or "/" in value)
+
+
+def _is_readable(value: str) -> bool:
+    """Return whether a value is made of words and short numbers, as a SKU is, and none says that it is a key."""
+    parts = re.findall(r"[^\W_]+", value)
+    return all(map(_READABLE.fullmatch, parts)) and not marks_secret(value)
+
+
+def _is_random(value: str) -> bool:
+    return any(map(_is_mixed, re.findall(r"[A-Za-z\d]{12,}", value)))
+
+
 def _is_path(value: str) -> bool:
     """Tell a path from a key in base64, which may start with a slash too."""
     return bool(_PATH.fullmatch(value)) and ("." in value or len(re.findall("[A-Z]", value)) < len(value) / 6)
@@ -122,7 +163,7 @@ _HINTS = {
     start: re.compile(re.escape(start) + rest)
     for start, rest in {
         **dict.fromkeys(_set("pw secret credential bearer jwt cookie otp :// eyj whsec_ glpat- xox akia aiza"), ""),
-        **dict.fromkeys(_set("ya29 hf_ xai- npm_ sg. github_pat_ pbkdf2"), ""),
+        **dict.fromkeys(_set("ya29 hf_ xai- npm_ sg. github_pat_ pbkdf2 hooks webhook telegram"), ""),
         "pass": "(?!ed|eng|es|port)",
         "token": r'(?!s"?: ?[{\dn])',
         "key": r'(?:(?<!"key)|\\*": ?\\*")',
@@ -148,11 +189,31 @@ _KEY = re.compile(
     re.ASCII,
 )
 _SCHEME = re.compile(r"\b(?:[Bb]earer|BEARER|(?P<basic>Basic)|Token)(?: +|%20)(?P<value>[\w.~+/-]{7,}[\w~+/=-]=*)")
-_URL_PASSWORD = re.compile(r"://[^\s/:@\"']*+:([^\s/\"]+)@")
-_IN_A_QUERY = re.compile(r"[?&](?:key|sig|signature|X-Amz-Signature)=([\w%.~+/=-]{16,})")
+_KINDS_OF_KEY = _set("proj ant or svcacct admin live test")  # as in sk-proj-…
+_USER = r"""://[^\s/:@"'\[]*+:"""
+_URL_PASSWORDS = (
+    re.compile(rf'{_USER}([^\s/"]+)@'),
+    # People leave a slash unquoted. In a web address, host:8080/ann@example.com is a port and a path.
+    re.compile(rf"""{_USER}(?<!://\w:)(?!\d+[/?#,]|\$?\{{|\$[A-Z_]+/)((?:(?!://)[^\s"@]){{1,256}}+)@"""),
+    re.compile(rf"""(?<!http)(?<!https)(?<!ws)(?<!wss){_USER}((?:(?!://)[^\s"'?,;|]){{1,256}})@(?=[\w.-]+[:/])"""),
+)
+_PASSWORD_SETTING = re.compile(r"""(?i)(?:password|(?<![^\s;?&])pwd)=(?:'([^'\n]+)'|"([^"\n]+)"|([^\s;&"]+))""")
+_ONLY_VARIABLES = re.compile(r"(\$\{\w+(:?-)?\}|\$[A-Z_]+)+\W*")
+_IN_AN_ADDRESS = (
+    re.compile(r"[?&](?:key|sig|signature|X-Amz-Signature)=([\w%.~+/=-]{16,})"),
+    re.compile(r"\b(?:Account|Instrumentation)Key=([\w+/-]{20,}=*)"),
+    re.compile(r"https?://(?=[a-z_-]{0,40}[A-Z\d])([\w-]{20,}+)(?::[\w-]*+)?@"),  # a key as the user, as in a DSN
+    re.compile(
+        r"(?:hooks\.(?:slack|zapier)\.com/[a-z]+|discord(?:app)?\.com/api(?:/v\d+)?/webhooks"
+        r"|\.office\.com/webhook\w{0,2})/([\w@/-]{16,})"
+    ),
+    re.compile(r"api\.telegram\.org/bot(\d+:[\w-]{20,})"),
+)
+_PAIR = re.compile(r"""[(\[](b?)\\?["']([\w-]++)\\?["'], ?b?\\?["']([^"'\\\n]{1,4096}+)\\?["'][)\]]""")
 _LABEL = re.compile(r"(?<![\w-])([\w-]++)\\?[\"']?(=(?!=)|\** ?[:=]\** *| (?:is|to):? )")
 _LABELLED_VALUE = re.compile(
-    r"""\\?"([^"\\\n]{1,500})\\?"|'([^'\n]{1,500})'|`([^`\n]{1,500})`|\**+([^\s"'`&;,<>\\()\[\]{}*]++)(?![(\[])"""
+    r"""b?\\?"([^"\\\n]{1,500})\\?"|b?'([^'\n]{1,500})'|`([^`\n]{1,500})`|"""
+    r"""\**+([^\s"'`&;,<>\\()\[\]{}*]++)(?![(\[])"""
 )
 _REFERENCE = re.compile(
     r"\$\{?[A-Za-z_]\w*\}?|[{<].*[>}]|%s|[?$]|:\w+|[a-z_]+(\.[A-Za-z_]+)+|\*\*\*.*|Bearer|Basic|Token"
@@ -169,15 +230,26 @@ def shaped_spans(text: str) -> Iterator[Span]:
     """Yield the place of each key, token, private key, password hash, URL password and labelled secret."""
     if len(text) < 6 or not may_hold_secret(text):
         return
-    yield from (key.span() for key in _KEY.finditer(text) if not key["vendor"] or _is_mixed(key[0]))
+    yield from (key.span() for key in _KEY.finditer(text) if _is_key(key))
     for match in _SCHEME.finditer(text):
         is_header = "authorization" in text[max(match.start() - 20, 0) : match.start()].lower()
         is_random = len(match["value"]) >= 12 and _is_mixed(match["value"]) and not match[0].startswith("Token")
         if is_header or (_is_basic(match["value"]) if match["basic"] else is_random):
             yield match.span("value")
-    for pattern in (_URL_PASSWORD, _IN_A_QUERY):
+    for pattern in (*_URL_PASSWORDS, *_IN_AN_ADDRESS):
         yield from (match.span(1) for match in pattern.finditer(text) if not _is_variable(match[1]))
+    for pair in _PAIR.finditer(text):
+        if (_is_secret_setting if pair[1] else is_secret_header)(pair[2], pair[3]):
+            yield pair.span(3)
     yield from _labelled_spans(text)
+
+
+def _is_key(match: re.Match[str] | None) -> bool:
+    """Tell a key from an id that starts like one, such as `sk-1042-blue-large-2024`."""
+    if match is None or not match["vendor"]:
+        return match is not None
+    parts = match[0].split("-")
+    return _is_mixed(match[0]) and (len(parts) < 3 or parts[1] in _KINDS_OF_KEY or not _is_readable(match[0]))
 
 
 def _is_variable(value: str) -> bool:
@@ -210,9 +282,10 @@ def _labelled_spans(text: str) -> Iterator[Span]:
 
 
 def url_passwords(text: str) -> Iterator[str]:
-    """Yield the passwords of URLs and connection strings."""
-    yield from (match[1] for match in _URL_PASSWORD.finditer(text))
-    yield from re.findall(r"(?i)(?<![^\s;?&])(?:password|pwd)=([^\s;&]+)", text)
+    """Yield the passwords that URLs and connection strings state. `${VARIABLE}` is none."""
+    matches = (match for pattern in (*_URL_PASSWORDS, _PASSWORD_SETTING) for match in pattern.finditer(text))
+    passwords = dict.fromkeys(match[match.lastindex or 0] for match in matches)
+    yield from (password for password in passwords if not _ONLY_VARIABLES.fullmatch(password))
 
 
 def without_password(url: str) -> str:
@@ -345,11 +418,6 @@ class Secrets:
 
 # What this process knows
 
-_LARGEST_ENV_FILE = 2**20  # bytes
-_ENV_FILE = re.compile(r"(\.env(rc|\..+)?|.+\.env)(?<!example)(?<!sample)(?<!template)(?<!\.dist)")
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export +)?([\w.-]+)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|(.*))""", re.MULTILINE
-)
 _MODEL_KEY = re.compile(r"(?=.*[A-Za-z])[!#-\[\]-~]{16,}")  # anything else is a stand-in, such as `EMPTY`
 
 _remembered = Secrets()
@@ -368,23 +436,19 @@ def remember(values: Iterable[str]) -> None:
 
 def remember_data(values: Iterable[str]) -> None:
     """Remember the values of secret fields, except those that are ordinary words or that their shape gives away."""
-    remember(v for v in values if _reach_of(v) and (" " not in v or _is_mixed(v)) and not _KEY.fullmatch(v))
+    remember(v for v in values if _reach_of(v) and (" " not in v or _is_mixed(v)) and not _is_key(_KEY.fullmatch(v)))
 
 
 def remember_variable(name: str, value: str) -> None:
     _add_variable(_remembered, name, value)
 
 
-def remember_env_files(*folders: Path) -> None:
-    """Remember the secrets of the folders' `.env` files, which a tool or an agent may load for itself."""
-    for folder in folders:
-        with suppress(OSError, ValueError):
-            for file in (folder / name for name in os.listdir(folder) if _ENV_FILE.fullmatch(name)):
-                with suppress(OSError):
-                    if file.is_file() and file.stat().st_size <= _LARGEST_ENV_FILE:
-                        for name, double, single, bare in _ASSIGNMENT.findall(file.read_text("utf-8-sig", "replace")):
-                            escaped = double.replace("\\n", "\n").replace('\\"', '"')
-                            remember_variable(name, escaped or single or bare.partition(" #")[0])
+def remember_setting(name: str, value: str) -> None:
+    """Remember the secret in a setting. Its file may hold data, so the rule is stricter than for a variable."""
+    remember_data(_secrets_inside(name, value))
+    is_id = not field_certainty(name) and re.fullmatch(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{40}", value)
+    if _is_secret_setting(name, value) and not is_id:
+        remember_data([value])
 
 
 def read_key(variable: str) -> str:
@@ -408,8 +472,20 @@ def _model_keys() -> list[str]:
 
 def is_secret_variable(name: str, value: str) -> bool:
     """Return whether a variable holds a secret or leads to one, so that a tool server must not inherit it."""
-    is_named = name in _key_variables or (marks_secret(name) and not _is_count(name, value))
-    return is_named or any(url_passwords(value)) or any(shaped_spans(value)) or any(k in value for k in _model_keys())
+    is_named = marks_secret(name) and not _is_count(name, value) and not _names_item(name, value)
+    holds_one = any(_secrets_inside(name, value)) or any(key in value for key in _model_keys())
+    return name in _key_variables or is_named or holds_one
+
+
+def _secrets_inside(name: str, value: str) -> Iterator[str]:
+    """Yield the secret parts of a value, such as an address or a connection string."""
+    yield from url_passwords(value)
+    yield from (value[start:end] for start, end in shaped_spans(value))
+    if ";" in value:
+        parts = (part.strip().partition("=") for part in value.split(";"))
+        yield from (text for label, _, text in parts if label.isalpha() and _is_secret_setting(label, text))
+    if value.startswith("http") and {"hook", "webhook"} & set(_words(name)):  # whoever has its path can post to it
+        yield from filter(_is_random, re.split("[/?&=]", value)[3:])
 
 
 def _is_password_name(name: str) -> bool:
@@ -422,11 +498,9 @@ def _is_count(name: str, value: str) -> bool:
 
 def _add_variable(secrets: Secrets, name: str, value: str) -> None:
     value = value.strip()
-    for password in url_passwords(value):
-        secrets.add(password)
-    for start, end in shaped_spans(value):
-        secrets.add(value[start:end])
-    if not marks_secret(name) or _words(name)[-1] in _DESCRIBES or value.lower() in _NO_VALUE:
+    for part in _secrets_inside(name, value):
+        secrets.add(part)
+    if not _names_secret(name, value) or value.lower() in _NO_VALUE or _ONLY_VARIABLES.fullmatch(value):
         return
     if _is_path(value) or _is_count(name, value) or value.startswith(("${", "{database_", "{port")):
         return
@@ -487,7 +561,8 @@ def _option_spans(text: str) -> Iterator[Span]:
         is_named = (marks_secret(name) and _words(name)[-1] not in _DESCRIBES) or name.endswith(("sig", "signature"))
         if is_named and (match := _OPTION_VALUE.match(text, option.end())):
             start, end = match.span(match.lastindex or 0)
-            if not ("tokens" in name.lower() and text[start:end].isdigit()):
+            value = text[start:end]
+            if not ("tokens" in name.lower() and value.isdigit()) and not _names_item(name, value):
                 yield start, end
 
 

@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.files import read_text
 from stategrade.core.outputs import draft_beside, put_in_new_place
 from stategrade.core.protocols import Suite
-from stategrade.core.secrets import labelled_secrets
+from stategrade.core.secrets import labelled_secrets, url_passwords
 from stategrade.openenv.catalogue import TRAINING_SUFFIX, environment_name
 from stategrade.openenv.guards import TOKEN_VARIABLE
 from stategrade.openenv.rollout import Remote
@@ -32,7 +31,6 @@ from stategrade.thinkingbox.dataset import find_dataset
 logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parent.parent
-_PASSWORD = re.compile(r"://[^\s:/@]*:(?!\$\{)[^\s@/]+@|password=(?!\$\{)[^\s&]")
 _SECONDS_TO_LOCK = 600
 
 
@@ -74,7 +72,7 @@ def _refuse_secrets(offer: Offer, source: Path | None) -> None:
         if any(labelled_secrets(text)):
             raise BadInput(f"{option} holds a key or a password, which would be stored in the folder")
     for file in (source / name for name in SUITE_FILES) if source else ():
-        if file.is_file() and _PASSWORD.search(read_text(file)):
+        if file.is_file() and any(url_passwords(read_text(file))):
             raise BadInput(f"{file} holds a password, which would be copied; write ${{VARIABLE}} in its place")
 
 

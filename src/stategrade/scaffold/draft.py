@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from stategrade.core.errors import BadInput
-from stategrade.core.secrets import without_password
+from stategrade.core.secrets import url_passwords, without_password
 from stategrade.sandbox.stores import DeclaredTable
 from stategrade.scaffold.proposals import (
     Proposal,
@@ -21,7 +21,6 @@ from stategrade.scaffold.proposals import (
 from stategrade.suites.databases import locate, read_database
 from stategrade.suites.variables import Variables
 
-_LITERAL_PASSWORD = re.compile(r"://[^:/@]*:(?!\$\{\w+\}@)[^/]*@|password=(?!\$\{\w+\}(&|$))")
 _POLICY = """\
 You are the service desk's agent. Help the user with your tools, and change only what their request needs.
 """
@@ -75,7 +74,7 @@ def _database_line(given: str, location: Path | str, folder: Path) -> str:
     holding = [name for name, value in os.environ.items() if value == given and re.fullmatch(r"[A-Z]\w*", name)]
     if isinstance(location, Path):
         named = re.sub(r"^(?=~)", "./", os.path.relpath(location.resolve(), folder.resolve())).replace("${", "$${")
-    elif "${" in given and not _LITERAL_PASSWORD.search(given):
+    elif "${" in given and not any(url_passwords(given)):
         named = given
     elif holding:
         named = f"${{{min(holding, key=lambda name: (name != 'DATABASE_URL', name))}}}"
@@ -85,7 +84,9 @@ def _database_line(given: str, location: Path | str, folder: Path) -> str:
 
 
 def _without_credential(url: str) -> str:
-    place, _, query = re.sub(r"(?<=://)([^:/@]*):[^/@]*@", r"\1@", url, count=1).partition("?")
+    for password in sorted(url_passwords(url), key=len, reverse=True):
+        url = url.replace(f":{password}@", "@", 1)
+    place, _, query = url.partition("?")
     kept = "&".join(pair for pair in query.split("&") if not pair.partition("=")[0].endswith("password"))
     return f"{place}?{kept}" if kept else place
 

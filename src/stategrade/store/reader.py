@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from stategrade.core.attempt import Attempt, Status
+from stategrade.core.config_secrets import remember_config_secrets
 from stategrade.core.errors import BadInput
 from stategrade.core.masking import masked, masked_attempt, may_need_masks
-from stategrade.core.secrets import known_secrets, mask, remember_env_files
+from stategrade.core.secrets import known_secrets, mask
 from stategrade.store import layout
 from stategrade.store.records import RunInfo, TaskInfo
 
@@ -93,7 +94,7 @@ def reading(path: Path) -> Iterator[RunReader]:
                 raise BadInput(f"{path}: this run file is empty")
             reader = RunReader(connection, path)
             source = info.source if (info := reader.stored_info()) else None
-            remember_env_files(Path(), Path(source or ""))
+            remember_config_secrets(Path(), Path(source or ""))
             yield reader
     except sqlite3.DatabaseError as error:
         raise BadInput(f"{path}: this run file cannot be read: {error}") from None

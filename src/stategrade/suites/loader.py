@@ -7,10 +7,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from stategrade.core.config_secrets import remember_config_secrets
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.files import composed, digest, read_text
 from stategrade.core.protocols import Provisions, Suite
-from stategrade.core.secrets import Secrets, remember, remember_env_files, without_password
+from stategrade.core.secrets import Secrets, remember, without_password
 from stategrade.sandbox.knowledge import knowledge_tool
 from stategrade.sandbox.late_writes import LateWrites
 from stategrade.sandbox.tools import Tool
@@ -45,7 +46,7 @@ _FILES_OF_A_COPY, _FILES_OF_A_SERVER = 6, 6
 def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) -> Suite:
     if all((file.parent / name).is_file() for name in SUITE_FILES):
         raise BadInput(f"{file.parent}: it has both {' and '.join(SUITE_FILES)}; remove one")
-    remember_env_files(Path(), file.parent, file.resolve().parent.parent)
+    remember_config_secrets(Path(), file.parent, file.resolve().parent.parent)
     document = Document(file)
     suite = document.validated(SuiteFormat, document.data)
 

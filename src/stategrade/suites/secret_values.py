@@ -9,6 +9,8 @@ from pathlib import Path
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.changes import Change
+from stategrade.core.config_files import folders_of
+from stategrade.core.config_secrets import remember_config_secrets
 from stategrade.core.errors import BadInput
 from stategrade.core.events import calls_in
 from stategrade.core.masking import Masker, secrets_in
@@ -17,7 +19,6 @@ from stategrade.core.secrets import (
     may_hold_secret,
     remember_command,
     remember_data,
-    remember_env_files,
     remember_variable,
 )
 from stategrade.sandbox.stores import Store
@@ -31,7 +32,7 @@ MOST_VALUES = 10_000  # of each column
 
 def remember_server_secrets(command: Sequence[str], env: Mapping[str, str], folder: Path) -> None:
     remember_command(shlex.join(command))
-    remember_env_files(folder, *((folder / word).parent for word in command[1:]))
+    remember_config_secrets(*folders_of([*command, *env.values()], folder))
     for name, value in env.items():
         remember_variable(name, value)
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from stategrade.core.config_files import folders_of
 from stategrade.core.files import SQLITE_HEADER
 from stategrade.sandbox.server_config import ServerConfig
-from stategrade.sandbox.source.config_files import folders_of
 from stategrade.sandbox.source.file_watch import watching_file
 from stategrade.sandbox.source.guard import GuardedSource, NoGuard, SourceGuard
 from stategrade.sandbox.source.names import FileNames

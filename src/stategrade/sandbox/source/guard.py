@@ -12,13 +12,14 @@ from pathlib import Path
 
 import psutil
 
+from stategrade.core.config_files import folders_of
 from stategrade.core.errors import BadInput, SourceWritten
 from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.core.secrets import without_password
 from stategrade.sandbox.source import environment
 from stategrade.sandbox.source.authorship import RunProcesses, as_runs_code, is_runs_code
-from stategrade.sandbox.source.config_files import Mention, find_mentions, folders_of
+from stategrade.sandbox.source.mentions import Mention, find_mentions
 from stategrade.sandbox.source.names import SourceNames
 from stategrade.sandbox.source.shim import hooks
 

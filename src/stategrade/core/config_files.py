@@ -1,13 +1,10 @@
-"""Finds the configuration files that name the source, where the run's code may read them."""
+"""Finds and reads the configuration files that the run's code may read."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-
-from stategrade.sandbox.source.names import SourceNames
 
 LARGEST_CONFIG = 2**20  # bytes; a larger file holds data
 _SEARCHED_UPWARDS = re.compile(r"\.env([._-].*|rc)?|.*\.env|\.flaskenv|\.dev\.vars|settings\.ini")
@@ -19,15 +16,6 @@ _NOT_READ = re.compile(
     re.IGNORECASE,
 )
 _SUBFOLDERS = ("config", "conf", "instance", "prisma", ".streamlit")
-_COMMENT = re.compile(r"\s*(#|;|//)")
-_ASSIGNMENT = re.compile(r"""\s*(?:export\s+)?(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S*))""")
-
-
-@dataclass(frozen=True)
-class Mention:
-    file: Path
-    line: int
-    variables: dict[str, str]  # all that the file sets, if it is a dotenv file
 
 
 def folders_of(words: Iterable[str], start: Path) -> list[Path]:
@@ -41,16 +29,16 @@ def folders_of(words: Iterable[str], start: Path) -> list[Path]:
     return folders
 
 
-def find_mentions(names: SourceNames, folders: Iterable[Path]) -> Iterator[Mention]:
-    """Yield the first line of each file that names the source."""
-    for file in _files(list(dict.fromkeys(folder.resolve() for folder in folders))):
-        lines = ["" if _COMMENT.match(line) else line for line in _read(file).split("\n")]
-        if found := names.find_lines(lines, file.parent):
-            assignments = filter(None, map(_ASSIGNMENT.match, lines if _SEARCHED_UPWARDS.fullmatch(file.name) else ()))
-            yield Mention(file, found[0] + 1, {pair[1]: pair[2] or pair[3] or pair[4] or "" for pair in assignments})
+def is_dotenv(file: Path) -> bool:
+    return bool(_SEARCHED_UPWARDS.fullmatch(file.name))
 
 
-def _files(folders: Sequence[Path]) -> list[Path]:
+def find_config_files(starts: Iterable[Path]) -> list[Path]:
+    """Return the configuration files in these folders, and the dotenv files above them."""
+    folders: list[Path] = []
+    for start in dict.fromkeys(starts):
+        with suppress(OSError, ValueError):  # a run file may name any folder
+            folders.append(Path(os.path.realpath(start)))
     near = [place for folder in folders for place in (folder, *(folder / name for name in _SUBFOLDERS))]
     files: list[Path] = []
     for folder in dict.fromkeys([*near, *(parent for start in folders for parent in start.parents)]):
@@ -64,9 +52,10 @@ def _files(folders: Sequence[Path]) -> list[Path]:
     return files
 
 
-def _read(file: Path) -> str:
+def read_config(file: Path) -> str:
     with suppress(OSError):  # the run's code cannot read it either
         if file.is_file() and file.stat().st_size <= LARGEST_CONFIG:
             data = file.read_bytes()
-            return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+            return re.sub(r"\r\n?", "\n", text)
     return ""
