@@ -74,6 +74,7 @@ def assert_needs_the_flag(agent, cause, *more):
     [
         ("import logic", "", "logic.py"),
         ("", "import parts.late", "parts/late.py"),
+        ("", "Path('.cache/style.txt').read_text()", ".cache/style.txt"),
         ("PROMPT = Path('prompt.md').read_text()", "", "prompt.md"),
         (
             "from concurrent.futures import ThreadPoolExecutor as P",
@@ -114,13 +115,67 @@ def test_logs_caches_and_keys_are_no_edit(agent, monkeypatch):
         ".executescript('create table if not exists m (a); insert into m values (1)')",
     )
     assert run(agent, 2, "-j", 1).code == 0
-    write({"memory.json": "7", ".env": "MODE=a\nMY_API_KEY=second-made-up-key\n"})
-    Path("m.db").unlink()
+    write({".env": "MODE=a\nMY_API_KEY=second-made-up-key\n"})
     monkeypatch.setenv("MY_TOKEN", "two")
     assert run(agent, 3).code == 0
     assert b"made-up" not in Path("a.run").read_bytes()
     write({".env": "MODE=b\n"})
     assert_refused(agent, ".env")
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "saving",
+    [
+        "text = Path('c.json').read_text(); Path('c.json').write_text(text + ' ')",
+        "with open('c.json', 'r+') as file: file.write(file.read())",
+        "import sqlite3; kept = sqlite3.connect('c.json', isolation_level=None)",
+    ],
+    ids=["saved again", "updated", "database"],
+)
+def test_a_file_that_the_agent_rewrites_needs_the_flag_once_another_has_changed_it(agent, saving):
+    write({"c.json": ""})
+    script = "pragma journal_mode=wal; create table if not exists m (a); insert into m values (1)"
+    is_database = "sqlite3" in saving
+    during = f"__import__('sqlite3').connect('c.json').executescript({script!r})"
+    write_agent(saving, during * is_database)
+    assert [run(agent, k, "-j", 1).code for k in (1, 2, 2)] == [0, 0, 0]
+    if is_database:
+        with closing(sqlite3.connect("c.json")) as database:
+            database.executescript(script)
+    else:
+        write({"c.json": "2"})
+    assert_needs_the_flag(agent, "c.json")
+    assert run(agent, saved()).code == 0
+
+
+def test_an_experiment_resumes_with_an_agent_that_keeps_a_memory():
+    write({"memory.txt": ""})
+    write_agent("", "Path('memory.txt').write_text(Path('memory.txt').read_text() + '1')")
+    command = ("experiment", SUITE, "--agent", PYTHON, "--safeguard", "narrow", "--out", "arms", "-j", 1, "-k")
+    assert [cli(*command, k).code for k in (1, 2, 3)] == [0, 0, 0]
+
+
+def test_a_cache_that_the_agent_fills_may_be_cleared():
+    write({"cache/a": "1"})
+    write_agent("", "Path('cache/a').write_text('2'), Path('cache/a').read_text(), os.path.exists('cache/b')")
+    assert run(PYTHON).code == 0
+    Path("cache/a").rename("cache/b")
+    assert run(PYTHON, 2).code == 0
+
+
+@pytest.mark.parametrize("name", ["PROMPT_KEY", "AUTH_MODE", "TOKEN_BUDGET"])
+def test_a_name_like_a_secrets_counts_unless_its_value_is_like_one_too(name, monkeypatch):
+    write({".env": f"{name}=support_prompt_v1"})
+    write_agent("", f"os.environ[{name!r}], os.environ['SEARCH_KEY'], Path('.env').read_text()")
+    monkeypatch.setenv(name, "support_prompt_v1")
+    for k in (1, 2):
+        monkeypatch.setenv("SEARCH_KEY", f"{k}f8a" * 8)
+        assert run(PYTHON, k).code == 0
+    write({".env": f"{name}=support_prompt_v2"})
+    assert_refused(PYTHON, ".env")
+    monkeypatch.setenv(name, "support_prompt_v2")
+    assert_refused(PYTHON, name)
 
 
 def test_a_variable_that_the_agent_reads_counts(monkeypatch):

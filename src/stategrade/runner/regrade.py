@@ -14,6 +14,7 @@ from pathlib import Path
 
 import time_machine
 
+from stategrade.agents.inputs.suite_watch import watching_suite
 from stategrade.core.attempt import Attempt, Span, Status, SystemFailure, Transcript, Verdict
 from stategrade.core.errors import BadInput, Fault
 from stategrade.core.events import calls_in, messages_in
@@ -84,16 +85,22 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> Regraded:
         _refuse(path, changed_data(info, suite.digests, [task for task in stored if task.id in attempted], today))
         tasks = [_described_task(task, today[task.id]) for task in stored]
         running = suite.backend.running([today[task.id] for task in stored], scripted=True)
-        with _in_zone(info.utc_offset):
+        with _in_zone(info.utc_offset), watching_suite(suite.provisions.files) as watch:
             async with casting(suite, "idle", options) as cast, running as conditions:
                 _refuse(path, changed_conditions(info, conditions))
                 outcome = Regraded(path, _state_of(run), _described(info, suite.digests, cast, options), tasks)
                 unmasking = Unmasking(suite, stored, info, outcome.info)
+                met = {part: inputs for part, inputs in (info.suite_inputs or {}).items() if part != "checks"}
+                edited = [part for part, found in watch.differences(met).items() if found.changes] if watch else []
                 for task in stored:
-                    grader = _Grader(suite, cast, options, info, task, today[task.id])
+                    grader = _Grader(suite, cast, options, info, task, today[task.id], edited)
                     for attempt in filter(can_be_graded, run.attempts(task.id, as_stored=True)):
                         await asyncio.sleep(0)  # Grading in memory never waits, and Ctrl-C only arrives at a wait.
                         await grader.add(attempt, outcome, unmasking)
+                if watch is not None:
+                    watch.note_end()
+                    of_checks = {part: inputs for part, inputs in watch.inputs.items() if part == "checks"}
+                    outcome.info = replace(outcome.info, suite_inputs=met | of_checks)
     if outcome.judged_without_calls:
         logger.warning(
             "an earlier release's judge, which saw no tool calls, answered the rubrics of %s; "
@@ -107,7 +114,14 @@ class _Grader:
     """Grades the attempts at one task."""
 
     def __init__(
-        self, suite: Suite, cast: Cast, options: RunOptions, info: RunInfo, stored: TaskInfo, task: Task
+        self,
+        suite: Suite,
+        cast: Cast,
+        options: RunOptions,
+        info: RunInfo,
+        stored: TaskInfo,
+        task: Task,
+        edited: list[str],
     ) -> None:
         self._suite, self._backend, self._cast, self._info, self._task = suite, suite.backend, cast, info, task
         self._state_only, self._is_edited = options.state_only, stored.digest != task.digest
@@ -116,7 +130,7 @@ class _Grader:
             part
             for part, value in suite.digests.items()
             if part not in _GRADING_PARTS and info.identity.get(f"suite's {part}", value) != value
-        ]
+        ] + edited
 
     async def add(self, attempt: Attempt, outcome: Regraded, unmasking: Unmasking) -> None:
         try:

@@ -72,6 +72,8 @@ class SuiteCode:
                     backend,
                 )
             finally:
+                for part, file in (("tools", self._backend), ("tools", self._tools), ("checks", self._checks)):
+                    self._modules.used.note_imports(part, importer.used_by(file) if file else ())
                 # A module is part of a cycle, so only a full collection closes the connections that it opened.
                 if not self.is_self_contained and next(self._closed) % _SANDBOXES_BETWEEN_COLLECTIONS == 0:
                     gc.collect()

@@ -5,6 +5,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from stategrade.core.errors import BadInput, describe_crash
+from stategrade.core.file_hooks.suite_files import SuiteFiles
 from stategrade.core.files import digest, read_text
 from stategrade.suites.importer import Importer
 from stategrade.suites.local_files import LocalFiles
@@ -15,6 +16,7 @@ class SuiteModules:
 
     def __init__(self, folder: Path) -> None:
         self._files = LocalFiles(folder)
+        self.used = SuiteFiles(folder)
         self._shared: dict[Path, ModuleType] = {}
         self.first = Importer(self._files, self._shared, is_first=True)
         self._neighbours: list[Path] = []
@@ -25,11 +27,14 @@ class SuiteModules:
         self._files.search_first(real.parent)
         try:
             self._files.compile(real, source, shown_as=path)
-            module = self.first.load(real)
+            with self.used.loading("tools") as part:
+                module = self.first.load(real)
         except SyntaxError as error:
             raise BadInput(f"{error.filename}:{error.lineno}: {error.msg}") from None
         except (Exception, SystemExit) as error:
             raise BadInput(f"{path}: cannot be imported: {describe_crash(error)}") from None
+        own = self.first.modules
+        self.used.note_loaded(part, real, [own[file] for file in self.first.used_by(real) if file in own])
         for name, file in sorted(self.first.imported[known:]):
             top = name.partition(".")[0]
             if top not in self._files.top_level or self._files.is_beside(top):

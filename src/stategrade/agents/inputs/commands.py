@@ -1,19 +1,15 @@
-"""Reads a command line for the files that it names, and sets the hooks in the Python and Node that it starts."""
+"""Reads a command line for the files that it names, and for the programs that take no hook."""
 
-import json
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from stategrade.agents.inputs.digests import CODE
-from stategrade.agents.inputs.hooks.python_hook import LOG_VARIABLE
+from stategrade.core.file_hooks.variables import STARTUP
 
-_HOOKS = Path(__file__).resolve().with_name("hooks")
-_STARTUP = str(_HOOKS / "startup")
 _HOOKED = re.compile(r"(python|pypy)[\d.]*t?|node(js)?|tsx|ts-node")
 _LAUNCHERS = {"uv", "uvx", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "micromamba", "npx"}
 _PREFIX = re.compile(r"\w+=.*|env|-i|exec|nice|nohup|timeout|[\d.]+[smh]?", re.DOTALL)
@@ -23,19 +19,10 @@ _HARMLESS = {"cd", "export", "true", "echo", "sleep", "tee", "date", "uname", "f
 _HARMLESS |= {"getconf", "sysctl", "sw_vers", "ldd", "git", "esbuild", "ver"}
 
 
-def hook_variables(log: Path, environment: Mapping[str, str]) -> dict[str, str]:
-    preload = json.dumps(str(_HOOKS / "node_hook.cjs"), ensure_ascii=False)
-    return {
-        LOG_VARIABLE: str(log),
-        "PYTHONPATH": os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")])),
-        "NODE_OPTIONS": f"--require {preload} {environment.get('NODE_OPTIONS', '')}".strip(),
-    }
-
-
 def keeping_hooks(command: str) -> str:
     """Return the command so that a `PYTHONPATH=` at its start does not displace the hook."""
     return re.sub(
-        r"^((?:cd \S+ && )?(?:env )?(?:\w+=\S* )*?PYTHONPATH=)", lambda m: f"{m[1]}{shlex.quote(_STARTUP)}:", command
+        r"^((?:cd \S+ && )?(?:env )?(?:\w+=\S* )*?PYTHONPATH=)", lambda m: f"{m[1]}{shlex.quote(STARTUP)}:", command
     )
 
 

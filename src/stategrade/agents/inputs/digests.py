@@ -3,11 +3,13 @@
 import hashlib
 import os
 import re
+import sqlite3
 from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 
-from stategrade.core.files import digest
-from stategrade.core.secrets import marks_secret
+from stategrade.core.files import SQLITE_HEADER, digest
+from stategrade.core.secrets import field_certainty, marks_secret, shaped_spans
 
 MISSING = "missing"
 VAGUE = "~"  # before the digest of a value that may differ although the agent is the same
@@ -31,16 +33,26 @@ _OF_THE_SESSION = re.compile(
     r"|(_?STATEGRADE|PYTEST|SSH|XDG|TERM|LC|GITHUB|RUNNER)_\w+"
     r"|DATABASE_URL|PG[A-Z]+"  # an attempt gets its own
 )
+_LIKE_A_KEY = re.compile(
+    r"\b([sprk]k[-_]|(key|secret|token)\b)|(?=[A-Za-z]{0,15}\d)[A-Za-z\d]{16}|[A-Za-z\d]{28}|[\da-f]{4}-[\da-f]{12}"
+)
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/@]*@")
 _ADDRESS = re.compile(r"(^|_)(URL|URI|HOST|PORT|ENDPOINT|ADDRESS|PROXY|BASE|DSN)($|_)", re.IGNORECASE)
 
 
-def is_secret_name(name: str) -> bool:
-    """Return whether a name marks a secret, which may change between sittings. `MAX_TOKENS` marks none."""
-    return marks_secret(re.sub("tokens", "", name, flags=re.IGNORECASE))
+def is_secret(name: str, value: object) -> bool:
+    """Return whether a value is a secret, which may change between sittings.
+
+    `API_KEY` always names one, and `MAX_TOKENS` never. Under `PROMPT_KEY` or `AUTH_MODE`, it has to look like one.
+    """
+    if not marks_secret(name := re.sub("tokens", "", name, flags=re.IGNORECASE)):
+        return False
+    is_like_a_key = isinstance(value, str) and (_LIKE_A_KEY.search(value) or any(shaped_spans(value)))
+    return bool(field_certainty(name) or is_like_a_key)
 
 
-def may_choose_an_agent(variable: str) -> bool:
-    return not (_OF_THE_SESSION.fullmatch(variable) or is_secret_name(variable))
+def may_choose_an_agent(variable: str, value: str | None) -> bool:
+    return not (_OF_THE_SESSION.fullmatch(variable) or is_secret(variable, value))
 
 
 def file_digest(path: str) -> str:
@@ -51,7 +63,8 @@ def file_digest(path: str) -> str:
         with open(path, "rb") as file:
             size, name = os.fstat(file.fileno()).st_size, os.path.basename(path)
             if size <= _LARGEST_SEARCHED and (_DOTENV.fullmatch(name) or _SETTINGS.fullmatch(name)):
-                return digest([line for line in file.read().decode(errors="replace").splitlines() if not _is_key(line)])
+                lines = file.read().decode(errors="replace").splitlines()
+                return digest([_URL_CREDENTIALS.sub("", line) for line in lines if not _is_key(line)])
             if size <= LARGEST_HASHED:
                 return hashlib.file_digest(file, "sha256").hexdigest()[:16]
             samples = [b"%d" % size]
@@ -63,10 +76,19 @@ def file_digest(path: str) -> str:
         return MISSING
 
 
+def state_digest(path: str) -> str:
+    """Digest a file that an agent writes. SQLite may keep a part of a database in a second file until it is closed."""
+    with suppress(OSError, sqlite3.Error):
+        if os.path.isfile(path) and os.path.getsize(path) <= LARGEST_HASHED and _head(path, 16) == SQLITE_HEADER:
+            with closing(sqlite3.connect(f"{Path(path).absolute().as_uri()}?mode=ro", uri=True, timeout=1)) as database:
+                return digest(database.serialize()[100:])  # past the header's counters
+    return file_digest(path)
+
+
 def _is_key(line: str) -> bool:
-    """Return whether a line of settings gives only a secret. A plain `key: value` may be anything."""
+    """Return whether a line of settings gives only a secret."""
     found = _ASSIGNMENT.fullmatch(line)
-    return bool(found and found[1].lower() != "key" and is_secret_name(found[1]) and not set("{[") & set(found[2]))
+    return bool(found and is_secret(found[1], found[2]) and not set("{[") & set(found[2]))
 
 
 def package_digest(path: str) -> str:
@@ -101,13 +123,13 @@ def variable_digests(files: Iterable[str], environment: Mapping[str, str]) -> di
         words.update(re.findall(r"[A-Z\d]+", text.upper()))
     digests = {}
     for name, value in environment.items():
-        if not may_choose_an_agent(name):
+        if not may_choose_an_agent(name, value):
             continue
         if name in read and not _ADDRESS.search(name) and "://" not in value:
             digests[f"variable {name}"] = digest(value)
         # A library such as pydantic-settings puts a name together from a prefix and a field.
         elif name in read or _CHOOSES_AN_AGENT.fullmatch(name) or (name.isupper() and words >= set(name.split("_"))):
-            digests[f"setting {name}"] = digest(re.sub(r"(?<=://)[^/@]*@", "", value))
+            digests[f"setting {name}"] = digest(_URL_CREDENTIALS.sub("", value))
     return digests
 
 

@@ -11,13 +11,12 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from importlib.machinery import SourceFileLoader
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from stategrade.agents.inputs.digests import VAGUE, is_secret_name, may_choose_an_agent
-from stategrade.agents.inputs.hooks.python_hook import classified
+from stategrade.agents.inputs.digests import VAGUE, is_secret, may_choose_an_agent
+from stategrade.core.file_hooks.python_hook import classified
 from stategrade.core.files import digest
 
 MOST_VALUES = 100_000
@@ -58,7 +57,7 @@ class Dependencies:
             return repr(value)
         inner = partial(self._describe, name=name, depth=depth + 1, in_library=in_library)
         if issubclass(kind, dict):
-            return [[inner(key), inner(item)] for key, item in list(value.items()) if not _names_a_secret(key)]
+            return [[inner(key), inner(item)] for key, item in list(value.items()) if not _is_secret(key, item)]
         if issubclass(kind, list | tuple | deque):
             return [inner(item) for item in list(value)]
         if issubclass(kind, set | frozenset):
@@ -104,8 +103,8 @@ class Dependencies:
                 named |= {f"{key}.{used}": vars(module)[used] for used in sorted(names & vars(module).keys())}
         if names & {"environ", "getenv"}:
             texts = {text for inner in _nested(code) for text in inner.co_consts if isinstance(text, str)}
-            variables = (text for text in sorted(texts) if text.isidentifier() and may_choose_an_agent(text))
-            named |= {f"${variable}": os.environ.get(variable) for variable in variables}
+            variables = {text: os.environ.get(text) for text in sorted(texts) if text.isidentifier()}
+            named |= {f"${key}": value for key, value in variables.items() if may_choose_an_agent(key, value)}
         defaults = zip(
             reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False
         )
@@ -124,7 +123,7 @@ class Dependencies:
         if id(owner) not in self._followed:
             self._followed.add(id(owner))
             prefix = name.rpartition(".")[2]
-            self._waiting.extend((f"{prefix}.{k}", value) for k, value in members.items() if not _names_a_secret(k))
+            self._waiting.extend((f"{prefix}.{k}", value) for k, value in members.items() if not _is_secret(k, value))
 
     def _is_own(self, module_name: str | None) -> bool:
         """Return whether a module is the user's, and note it."""
@@ -152,10 +151,10 @@ def files_of(modules: Iterable[ModuleType]) -> Iterator[str]:
         yield file
         if _is_local(module) and file.endswith(".py"):
             try:
-                code = SourceFileLoader(module.__name__, file).get_code(module.__name__)
+                code = compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
             except (OSError, SyntaxError, ValueError):  # it has been edited since
                 continue
-            waiting += _imported_by(code, module.__package__).values() if code else ()
+            waiting += _imported_by(code, module.__package__).values()
 
 
 def _is_local(module: ModuleType) -> bool:
@@ -220,5 +219,5 @@ def _is_set(cell: Any) -> bool:
     return True
 
 
-def _names_a_secret(key: object) -> bool:
-    return isinstance(key, str) and key.lower() not in ("key", "keys") and is_secret_name(key)
+def _is_secret(key: object, value: object) -> bool:
+    return isinstance(key, str) and is_secret(key, value)

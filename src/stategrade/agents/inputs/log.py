@@ -1,40 +1,64 @@
-"""Reads the log that an agent's processes write, and keeps a digest of each input as it was first used."""
+"""Reads the log that an agent's or a suite's processes write, and keeps a digest of each input as it was first used."""
 
 import json
+import logging
 import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from stategrade.agents.inputs.commands import uses_in, uses_of_program
-from stategrade.agents.inputs.digests import CODE, MISSING
-from stategrade.agents.inputs.hooks.python_hook import classified, stamp
-from stategrade.agents.inputs.record import ON_DISK, OWN
+from stategrade.agents.inputs.digests import CODE, MISSING, state_digest
+from stategrade.agents.inputs.record import AGENT, LOG_OR_CACHE, ON_DISK, OWN
+from stategrade.core.errors import BadInput
+from stategrade.core.file_hooks.python_hook import classified, stamp
 from stategrade.core.files import digest
+from stategrade.core.processes.supervisor import scratch_folder
+
+logger = logging.getLogger(__name__)
 
 MOST_INPUTS = 10_000
 _KINDS = {"read": "file", "missing": "absent", "listed": "folder"}  # by action, where the two differ
 _OF_THE_MACHINE = re.compile(
     r"/(dev|proc|sys|run|var/run|usr/share|etc/(ssl|pki))/|/etc/[\w-]+[-_](release|version)$|.*/stategrade-(agent-)?\w{8}(/|$)"
 )
-_LOG_CACHE_OR_KEY = re.compile(
-    r"(.*/)?(\.?(\w+[-_])?caches?|logs?|\.git|\.aws|\.azure|\.ssh|gcloud|secrets?|tsx-\d+)/.*"
-    r"|.*\.(log|lock|pid|pem|key|crt|run(-wal|-shm)?)"
+_KEY_OR_BOOKKEEPING = re.compile(
+    r"(.*/)?(\.git|\.npm|\.aws|\.azure|\.ssh|gcloud|secrets?|tsx-\d+|node-compile-cache)/.*"
+    r"|.*\.(lock|pid|pem|key|crt|run(-wal|-shm)?)"
     r"|(.*/)?\.?(netrc|pgpass|credentials(\.json)?|([\w-]+[-_])?(token|api[-_]?key)(\.txt|\.json)?)"
 )
+_PROMPT = re.compile(r".*(prompt|instruction)[^/]*|.*\.(md|j2|jinja2?)", re.IGNORECASE)
+
+
+def new_logs(stack: ExitStack, *names: str) -> Path:
+    """Make a temporary folder with an empty log of each name."""
+    try:
+        folder = stack.enter_context(scratch_folder())
+        for name in names:
+            (folder / name).touch()
+    except OSError as error:
+        raise BadInput(f"no temporary file can be made: {error.strerror}; free some space, or set TMPDIR") from None
+    return folder
 
 
 class InputLog:
-    def __init__(self, path: Path, *, has_hooks: bool) -> None:
+    """An agent's inputs, or with `suite` those of a part of the suite in that folder, whose data is no input."""
+
+    def __init__(self, path: Path, *, has_hooks: bool, suite: str | None = None) -> None:
         self.path, self.inputs = path, dict[str, str]()
+        self.owner, self._is_agents = "the suite" if suite else AGENT, suite is None
         self.edited: list[str] = []  # the files that changed after their first use
-        self.has_seen_a_hook = False
-        self._has_hooks = has_hooks  # in the programs that the agent starts
-        self._has_unseen_writers = False
-        self.folder, self._position = os.getcwd(), 0
+        self.peers: list[InputLog] = []  # the run's other logs; what they write is no edit
+        self.has_seen_a_hook = self.has_unseen_writers = False
+        self._has_hooks = has_hooks  # in the programs that its owner starts
+        self.folder, self._position = suite or os.getcwd(), 0
+        self._began = path.stat().st_mtime_ns
         self._handled: set[tuple[str, ...]] = set()
         self._written: set[str] = set()
+        self._written_by_others: set[str] = set()
+        self._suspects: list[str] = []
         self._stamps: dict[str, str] = {}  # of files that no hook watches
 
     def doubt(self, cause: str) -> None:
@@ -42,51 +66,79 @@ class InputLog:
 
     def expect(self, stored: Mapping[str, str]) -> None:
         """Hold the files that an earlier sitting used to what they were then."""
-        self.inputs |= {key: value for key, value in stored.items() if value == OWN or key.startswith("file ")}
+        held = ("file ", "rewritten ")
+        self.inputs |= {key: value for key, value in stored.items() if value == OWN or key.startswith(held)}
+
+    def is_new(self, path: str) -> bool:
+        """Return whether a file has been written since this log was begun."""
+        return int(stamp(path).partition(":")[0] or 0) > self._began
 
     def catch_up(self) -> None:
         """Take in the lines that have been logged since the last call."""
-        suspects: list[str] = []
         # A write is logged before it is made, so the lines that come in meanwhile may explain a change.
-        for _ in range(2):
-            for action, path, version in self._new_lines():
-                suspects += self._take(action, path, version)
+        if self._take_new_lines():
+            self._take_new_lines()
         for key, version in self._stamps.items():
             if self.inputs[key] == OWN:
                 continue
-            path = self._path_of(key)
+            path = self.path_of(key)
             if key.startswith("database "):
                 # SQLite may keep its writes in a second file until the agent's process ends.
                 if stamp(path) != version or (
                     not stamp(f"{path}-wal").endswith(":0") and os.path.exists(f"{path}-wal")
                 ):
-                    self.inputs[key] = OWN
+                    self._note_rewritten(key)
             elif stamp(path) != version and ON_DISK["file"](path) != self.inputs[key]:
-                suspects.append(key)
-        for key in suspects:
-            if self._has_unseen_writers and not CODE.fullmatch(key):
-                self.inputs[key] = OWN
-            elif self.inputs.get(key) != OWN:
-                self.edited.append(key.partition(" ")[2])
+                self._suspects.append(key)
+        if self._suspects:
+            suspects, self._suspects = self._suspects, []
+            for peer in self.peers:
+                peer._take_new_lines()
+            for key in suspects:
+                self._note_change(key)
+
+    def note_end(self) -> None:
+        """Record the files that the agent reads and writes as the run leaves them."""
+        self.inputs |= {key: state_digest(self.path_of(key)) for key in self.inputs if key.startswith("rewritten ")}
+
+    def _note_change(self, key: str) -> None:
+        """Decide whether a file that changed during the run was edited, or is another program's data."""
+        if self.inputs.get(key) == OWN:
+            return
+        name = key.partition(" ")[2]
+        may_be_data = LOG_OR_CACHE.fullmatch(name) or any(peer.has_unseen_writers for peer in self.peers)
+        if CODE.fullmatch(name) or not (self.has_unseen_writers or (may_be_data and not _PROMPT.fullmatch(name))):
+            self.edited.append(name)
+            return
+        self._note_rewritten(key)
+        if not self.has_unseen_writers:
+            logger.warning("%s reads %s, which changed during the run and is taken for data", self.owner, name)
 
     def add(self, uses: Iterable[tuple[str, str]]) -> None:
         """Take in what a command line shows."""
         for action, path in uses:
             if action == "unhooked":
-                self._has_unseen_writers = True
-                self.doubt(f"the agent runs {path}, whose files cannot be seen")
+                self.has_unseen_writers = True
+                if self._is_agents:
+                    self.doubt(f"the agent runs {path}, whose files cannot be seen")
             elif action == "program":
-                self.add_program(path)
+                if self._is_agents:
+                    self.add_program(path)
             elif use := classified("read", path):
                 is_code = use[0] == "read" and action == "code"
                 self._take("read" if is_code else use[0].replace("read", action), use[1], stamp(use[1]))
-                if is_code and (key := f"file {self._name_of(use[1])}") in self.inputs:
+                if is_code and (key := f"file {self.name_of(use[1])}") in self.inputs:
                     self._stamps.setdefault(key, stamp(use[1]))
 
     def add_program(self, program: str) -> None:
         """Note where a program is, since the same name may lead to another environment next time."""
         if found := shutil.which(program):
-            self.inputs.setdefault(f"program {os.path.basename(found)}", digest(self._name_of(found, inside=True)))
+            self.inputs.setdefault(f"program {os.path.basename(found)}", digest(self.name_of(found, inside=True)))
+
+    def _take_new_lines(self) -> bool:
+        for line in (lines := self._new_lines()):
+            self._suspects += self._take(*line)
+        return bool(lines)
 
     def _new_lines(self) -> list[tuple[str, ...]]:
         try:
@@ -98,7 +150,7 @@ class InputLog:
             self._position += len(data) + bool(data)
             lines = dict.fromkeys(tuple(json.loads(os.fsdecode(line))) for line in dict.fromkeys(data.splitlines()))
         except (OSError, ValueError):
-            self.doubt("the log of the files that the agent used could not be kept")
+            self.doubt(f"the log of the files that {self.owner} used could not be kept")
             return []
         fresh = [line for line in lines if line not in self._handled]
         self._handled.update(fresh)
@@ -114,62 +166,83 @@ class InputLog:
             is_a_line = len(words) == 1 and " " in path
             self.add(uses_in(path, self._has_hooks) if is_a_line else uses_of_program(words, self._has_hooks))
             return []
-        name = self._name_of(path, inside=action in ("package", "site"))
+        name = self.name_of(path, inside=self._is_agents and action in ("package", "site"))
         is_code = bool(CODE.fullmatch(name))
         if _OF_THE_MACHINE.match(path) and not path.startswith(self.folder + os.sep):
             return []
-        if action == "wrote":
-            self._note_write(name, is_code)
+        if action in ("wrote", "output"):  # the second is what stategrade and its suite write
+            self._note_write(name, is_own=action == "wrote")
+            for peer in self.peers:
+                peer._note_write(peer.name_of(path), is_own=False)
             return []
+        if action == "read" and classified(action, path) is None:
+            return []  # such as our own files for Node
         kind = _KINDS.get(action, action)
         if kind == "file" and not version:
             kind = "absent"
-        if (
-            kind not in ("package", "site")
-            and not is_code
-            and _LOG_CACHE_OR_KEY.fullmatch(name + "/" * (kind == "folder"))
-        ):
+        if not self._is_input(kind, name):
             return []
         key = f"{kind} {name}"
         if self.inputs.get(key) == OWN or (key in self.inputs and kind != "file"):
             return []
         if name in self._written:
             if os.path.exists(path):  # and so may be there for the next sitting
-                self._set(key, OWN)
+                self._note_rewritten(key)
             return []
         now = MISSING if kind == "absent" else ON_DISK[kind](path)
         if kind == "file" and now == MISSING and os.path.isfile(path) and os.access(path, os.R_OK):
-            self.doubt(f"the agent's file {name} could not be read")  # for lack of descriptors, say
+            self.doubt(f"{self.owner}'s file {name} could not be read")  # for lack of descriptors, say
             return []
         if kind in ("file", "database") and now == MISSING and not (key in self.inputs or is_code):
             return []  # a folder, a pipe, or a temporary file that has gone
-        if self._set(key, self.inputs.get(key, now)) and kind == "database":
+        if self.record(key, self.inputs.get(key, now)) and kind == "database":
             self._stamps[key] = version
         is_another = self.inputs.get(key, now) != now or self.inputs.get(f"absent {name}") == MISSING
         return [key] if kind == "file" and (is_another or stamp(path) != version) else []
 
-    def _note_write(self, name: str, is_code: bool) -> None:
-        if is_code and self.inputs.get(f"file {name}", OWN) != OWN:
+    def _is_input(self, kind: str, name: str) -> bool:
+        if kind in ("site", "database") and not self._is_agents:
+            return False
+        if kind in ("package", "site") or CODE.fullmatch(name):
+            return True
+        if LOG_OR_CACHE.fullmatch(name := name + "/" * (kind == "folder")):
+            # A cache misses many times, and an agent's input is what it finds there.
+            is_found = kind in ("file", "database") or bool(_PROMPT.fullmatch(name))
+            return self._is_agents and is_found and not _KEY_OR_BOOKKEEPING.fullmatch(name)
+        return not _KEY_OR_BOOKKEEPING.fullmatch(name)
+
+    def _note_write(self, name: str, *, is_own: bool) -> None:
+        if CODE.fullmatch(name) and self.inputs.get(f"file {name}", OWN) != OWN:
             return  # rewriting code that has been loaded is an edit, whoever makes it
         folder = os.path.dirname(name) or "."
         self._written.update([name, folder])
+        if not is_own:
+            self._written_by_others.add(name)
         for key in (f"file {name}", f"database {name}", f"absent {name}", f"folder {folder}", f"absent {folder}"):
-            if key in self.inputs:
-                self.inputs[key] = OWN
+            if self.inputs.get(key, OWN) != OWN:
+                self._note_rewritten(key)
 
-    def _set(self, key: str, value: str) -> bool:
+    def _note_rewritten(self, key: str) -> None:
+        """Stop holding a file to its first content. If the agent reads what it writes there, keep a digest of that."""
+        kind, _, name = key.partition(" ")
+        is_state = self._is_agents and kind in ("file", "database") and name not in self._written_by_others
+        if self.record(key, OWN) and is_state:
+            self.record(f"rewritten {name}", state_digest(self.path_of(key)))
+
+    def record(self, key: str, value: str) -> bool:
+        """Keep a digest, and return whether there was room for it."""
         if key not in self.inputs and len(self.inputs) >= MOST_INPUTS:
-            self.doubt(f"the agent uses more than {MOST_INPUTS:,} files")
+            self.doubt(f"{self.owner} uses more than {MOST_INPUTS:,} files")
             return False
         self.inputs[key] = value
         return True
 
-    def _name_of(self, path: str, *, inside: bool = False) -> str:
+    def name_of(self, path: str, *, inside: bool = False) -> str:
         """Name a path from the working folder, so that a project may move. With `inside`, only one that is in it."""
         path = os.path.abspath(path)
         stays = inside and not path.startswith(self.folder + os.sep)
         is_on_another_drive = os.path.splitdrive(path)[0] != os.path.splitdrive(self.folder)[0]
         return path if stays or is_on_another_drive else os.path.relpath(path, self.folder).replace(os.sep, "/")
 
-    def _path_of(self, key: str) -> str:
+    def path_of(self, key: str) -> str:
         return os.path.join(self.folder, key.partition(" ")[2])

@@ -1,6 +1,7 @@
-"""The digests of an agent's inputs, by `KIND NAME`, and how those of a stored run differ from today's."""
+"""The digests of an agent's or a suite's inputs, by `KIND NAME`, and how those of a stored run differ from today's."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -12,10 +13,13 @@ from stategrade.agents.inputs.digests import (
     may_name_variables,
     package_digest,
     site_digest,
+    state_digest,
     variable_digests,
 )
 
-OWN = "own"  # in place of a digest: the agent changes it itself
+AGENT = "the agent"
+OWN = "own"  # in place of a digest: the run changes it itself
+LOG_OR_CACHE = re.compile(r"(.*/)?(\.?(\w+[-_])?caches?|logs?)/.*|.*\.log")
 
 # Those that can be looked at again without the agent.
 ON_DISK: dict[str, Callable[[str], str]] = {
@@ -23,21 +27,27 @@ ON_DISK: dict[str, Callable[[str], str]] = {
     "database": file_digest,  # or any file that may be written past the hooks
     "absent": file_digest,
     "script": file_digest,
+    "source": file_digest,  # beside a program that does not report its files
+    "rewritten": state_digest,  # the agent reads and writes it; as the run left it
     "package": package_digest,
     "folder": folder_digest,
     "site": site_digest,
 }
 _CHANGES = {
-    "file": "the agent's file {} changed",
-    "database": "the agent's file {} changed",
+    "file": "{owner}'s file {} changed",
+    "database": "{owner}'s file {} changed",
     "package": "the installed package {} changed",
     "variable": "the variable {}, which the agent reads, changed",
     "value": "the agent's definition changed, in {}",
 }
 _DOUBTS = {
-    "absent": "the agent looked for {}, which is there now",
+    "absent": "{owner} looked for {}, which is there now",
+    "file": "{owner}'s file {} is no longer there",
+    "database": "{owner}'s file {} is no longer there",
+    "source": "{} changed, and may be a part of a program that {owner} runs",
+    "rewritten": "{}, which the agent reads and writes, changed after the run's last record of it",
     "package": "the installed package {} is no longer there",
-    "folder": "the folder {}, which the agent lists, has other files",
+    "folder": "the folder {}, which {owner} lists, has other files",
     "site": "the editable installs in {} changed",
     "setting": "the variable {} changed",
     "value": "the agent's value {} differs",
@@ -59,7 +69,11 @@ def variables_in(inputs: Mapping[str, str], folder: str, environment: Mapping[st
 
 
 def compare(
-    stored: Mapping[str, str], loaded: Mapping[str, str], folder: str, environment: Mapping[str, str]
+    stored: Mapping[str, str],
+    loaded: Mapping[str, str],
+    folder: str,
+    environment: Mapping[str, str],
+    owner: str = AGENT,
 ) -> tuple[Differences, dict[str, str]]:
     """Compare a run's inputs with the disk and with what has been `loaded` so far. Also returns today's digests."""
     found, today = Differences(), variables_in(stored, folder, environment)
@@ -80,13 +94,19 @@ def compare(
         if kind != "unknown" and not set(now.split()).isdisjoint(was.split()):
             today[key] = was
             continue
-        is_vague = VAGUE in was + now or " " in was or (kind, now) == ("package", MISSING)
+        is_cleared = now == MISSING and bool(LOG_OR_CACHE.fullmatch(name))
+        if is_cleared and kind == "rewritten":
+            continue
+        is_vague = VAGUE in was + now or " " in was or (kind, now) == ("package", MISSING) or is_cleared
         if kind in _CHANGES and not is_vague:
-            found.changes.append(_CHANGES[kind].format(os.path.basename(name) if kind == "package" else name))
+            found.changes.append(
+                _CHANGES[kind].format(os.path.basename(name) if kind == "package" else name, owner=owner)
+            )
         else:
-            found.doubts.append(_DOUBTS.get(kind, "{}").format(name))
+            found.doubts.append(_DOUBTS.get(kind, "{}").format(name, owner=owner))
     for key in loaded.keys() - stored.keys():
         kind, _, name = key.partition(" ")
-        if kind == "unknown" or (kind == "file" and name.endswith(".py") and loaded[key] not in (OWN, MISSING)):
+        is_module = kind == "file" and name.endswith(".py")
+        if kind == "unknown" or (owner == AGENT and is_module and loaded[key] not in (OWN, MISSING)):
             found.doubts.append(name if kind == "unknown" else f"the agent now loads {name}")
     return found, today

@@ -13,14 +13,13 @@ from types import FrameType, ModuleType
 
 import stategrade.agents
 from stategrade.agents.importing import loaded_module
-from stategrade.agents.inputs.commands import hook_variables, uses_in
-from stategrade.agents.inputs.digests import VAGUE
+from stategrade.agents.inputs.commands import uses_in
+from stategrade.agents.inputs.digests import VAGUE, state_digest
 from stategrade.agents.inputs.functions import Dependencies, files_of, home_of
-from stategrade.agents.inputs.hooks import python_hook
-from stategrade.agents.inputs.log import InputLog
+from stategrade.agents.inputs.log import InputLog, new_logs
 from stategrade.core.context_variables import setting
-from stategrade.core.errors import BadInput
-from stategrade.core.processes.supervisor import scratch_folder
+from stategrade.core.file_hooks import python_hook
+from stategrade.core.file_hooks.variables import hook_variables
 
 _AGENTS = Path(stategrade.agents.__file__).parent
 _PACKAGE = f"{_AGENTS.parent}{os.sep}"
@@ -43,13 +42,33 @@ class Watch:
             with suppress(AttributeError):  # the import says what is wrong
                 self._function = attrgetter(agent.rpartition(":")[2])(module)
         self._values: Mapping[str, str] = {}
+        self.until_start = ExitStack()
+        self.runs: list[Path] = []  # the files that it has filled so far
+        self._before_start: dict[str, str] = {}  # digests of the files that the agent's import may write, by path
         if self._is_command:
             log.add(uses_in(_target(agent)))
         elif _form(agent) != "python":
+            log.has_unseen_writers = True
             log.doubt("the agent is a web service, whose files cannot be seen")
+
+    def note_write(self, action: str, path: str) -> None:
+        """Digest a file that the agent is about to write as it is imported, before any run has been compared."""
+        if action in ("wrote", "database") and _callers(sys._getframe(1))[0]:
+            path = os.path.abspath(path)
+            self._before_start[path] = self._before_start.get(path) or state_digest(path)
+
+    def loaded(self, stored: Mapping[str, str]) -> dict[str, str]:
+        """Return today's inputs, with the files that the agent rewrites as they were before this sitting."""
+        loaded = {key: value for key, value in self.log.inputs.items() if not key.startswith("rewritten ")}
+        for key in (key for key in stored if key.startswith("rewritten ")):
+            path = os.path.abspath(self.log.path_of(key))
+            before = self._before_start.get(path)
+            loaded[key] = before or (stored[key] if self.log.is_new(path) else state_digest(path))
+        return loaded
 
     def note_start(self) -> None:
         """Take in what the agent has loaded before its first attempt."""
+        self.until_start.close()
         if _form(self.agent) == "python":
             self.log.add_program(os.path.join(os.path.dirname(sys.executable), "python"))
             for use in (*self._loaded_files(), *(("site", folder) for folder in python_hook.library_folders())):
@@ -64,6 +83,7 @@ class Watch:
     def note_end(self) -> None:
         """Note what the attempts have made of the function's values, which the next run in this process starts from."""
         self.log.catch_up()
+        self.log.note_end()
         now = Dependencies(self._function).digests if self._values else {}
         self.log.inputs |= {key: f"{was} {now[key]}" for key, was in self._values.items() if now.get(key, was) != was}
 
@@ -99,11 +119,9 @@ def watching(agent: object) -> Iterator[Watch | None]:
         yield outer if is_own else None
         return
     with ExitStack() as stack:
-        try:
-            (path := stack.enter_context(scratch_folder()) / "files").touch()
-        except OSError as error:
-            raise BadInput(f"no temporary file can be made: {error.strerror}; free some space, or set TMPDIR") from None
+        path = new_logs(stack, "files") / "files"
         watch = Watch(agent, InputLog(path, has_hooks=_form(agent) == "command"))
+        stack.enter_context(watch.until_start).enter_context(python_hook.listening(watch.note_write))
         with setting(_current_watch, watch), logging_to(path, agent):
             yield watch
 
@@ -131,18 +149,14 @@ def logging_to(log: Path | None, agent: object) -> Iterator[None]:
             _set_by_agents[name] = (_users_environment().get(name), value)
             return
         told.add(version)
-        python_hook.append(str(log), *use)
+        python_hook.append(str(log), use[0] if is_agents else "output", use[1])
         if action == "wrote":
             remembered.discard(("read", use[1]))
         elif action == "read" and ("wrote", use[1], "") not in told:
             remembered.add(use)
 
-    python_hook.listen(listener)
-    try:
-        with setting(current_log, log):
-            yield
-    finally:
-        python_hook.stop_listening(listener)
+    with python_hook.listening(listener), setting(current_log, log):
+        yield
 
 
 def variables_for_command(environment: Mapping[str, str]) -> dict[str, str]:

@@ -58,7 +58,7 @@ const writes = (flags) =>
 const exists = fs.existsSync;
 const probe = (file) => exists(file) || tell("missing", file);
 const NOTES = {
-  open: (file, flags) => tell(writes(flags) ? "wrote" : "read", file),
+  open: (file, flags) => (writes(flags) && tell("wrote", file), (!writes(flags) || /^[ra]s?\+/.test(flags)) && tell("read", file)),
   readFile: (file) => tell("read", file),
   writeFile: (file) => tell("wrote", file),
   appendFile: (file) => tell("wrote", file),

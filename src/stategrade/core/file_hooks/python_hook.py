@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 LOG_VARIABLE = "_STATEGRADE_FILE_LOG"
 LIBRARY_FOLDERS = ("site-packages", "dist-packages")
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INTERPRETER = tuple(os.path.join(sys.base_prefix, folder, "") for folder in ("bin", "lib", "share"))
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -96,8 +96,17 @@ def listen(listener: Listener) -> None:
     sys.addaudithook(_audit)
 
 
-def stop_listening(listener: Listener) -> None:
-    _listeners.remove(listener)
+class listening:
+    """Tells a listener of each use of a file for as long as a `with` block lasts."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def __enter__(self) -> None:
+        listen(self._listener)
+
+    def __exit__(self, *_: object) -> None:
+        _listeners.remove(self._listener)
 
 
 def _noting_misses(original: Any) -> Any:
@@ -177,6 +186,8 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
     if event == "open":
         if module != "tokenize":  # which reads source lines for a traceback
             yield "wrote" if arguments[2] & _WRITING else "read", arguments[0]
+            if arguments[2] & os.O_RDWR and not arguments[2] & (os.O_TRUNC | os.O_EXCL):
+                yield "read", arguments[0]
     elif event == "import":
         yield "read", arguments[1]  # only an extension module has a file here
     elif event == "os.rename":
