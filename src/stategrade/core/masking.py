@@ -29,7 +29,7 @@ _JSON_LEAF = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}"]+')
 # The fields of records that name things, or that have a fixed set of values.
 _STRUCTURE = frozenset(
     {"task", "status", "type", "kind", "role", "party", "signature", "ending", "table", "field", "text_digest", "masks"}
-    | {"suite", "source", "started", "regraded", "version", "agent_inputs"}
+    | {"suite", "source", "started", "regraded", "version", "agent_inputs", "suite_inputs"}
 )
 _PROSE = frozenset({"text", "result", "detail", "message", "words", "warnings"})
 _PARTS_OF_A_SECRET = ("value", "key", "hash", "digest", "key_hash", "hashed_key", "hex")  # bytes are {"hex": …}

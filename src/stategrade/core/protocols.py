@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.events import Event, Sent
+from stategrade.core.file_hooks.suite_files import SuiteFiles
 from stategrade.core.recipe import Recipe
 from stategrade.core.task import Step, Task
 
@@ -189,6 +190,7 @@ class Provisions:
     hands_database: bool = False
     one_sandbox_at_a_time: bool = False
     is_in_memory: bool = False
+    files: SuiteFiles | None = None  # that its code uses
     checks_see_tools: bool = False  # they may read state that the tools keep in a module
     most_settling: int = 0  # the sandboxes that may wait for late writes at once, beside those that work
     open_files: int = 0  # that one sandbox holds

@@ -12,7 +12,7 @@ from stategrade.store.records import RunInfo, TaskInfo
 
 OWN_FORMAT = "stategrade"
 # The suite's place and what a resume compares mean nothing away from the run file.
-_NOT_EXPORTED = ("source", "identity", "agent_inputs", "utc_offset")
+_NOT_EXPORTED = ("source", "identity", "agent_inputs", "suite_inputs", "utc_offset")
 RUN_KEYS = tuple(field.name for field in fields(RunInfo) if field.name not in _NOT_EXPORTED)
 TASK_KEYS = tuple(field.name for field in fields(TaskInfo) if field.name not in ("id", "system", "start"))
 ATTEMPT_KEYS = tuple(field.name for field in fields(Attempt) if field.name not in ("task", "number", "events"))

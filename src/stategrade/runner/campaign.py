@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from stategrade.agents.inputs.suite_watch import watching_suite
 from stategrade.agents.inputs.watching import watching
 from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.prices import prices_by_role, repriced
@@ -25,7 +26,7 @@ from stategrade.runner.options import DEFAULT_JOBS, JOBS_FOR_EACH_WORKER, JOBS_W
 from stategrade.runner.plan import begin, describe_run, lift_early_stop, models_in_use, plan_attempts
 from stategrade.runner.progress import Ledger, Progress
 from stategrade.runner.queue import Queue
-from stategrade.runner.resume import EditGuard, checked_inputs
+from stategrade.runner.resume import EditGuard, checked_run
 from stategrade.runner.station import Finished, Station, StationLost, ThisProcess
 from stategrade.runner.voiding import voiding_on_source_write
 from stategrade.runner.workers.crew import Crew
@@ -49,6 +50,7 @@ async def run_campaign(
     clear_leftovers()
     async with AsyncExitStack() as outer:
         watched = outer.enter_context(watching(agent))
+        suite_watch = outer.enter_context(watching_suite(suite.provisions.files))
         cast = await outer.enter_async_context(casting(suite, agent, options))
         plan = plan_attempts(suite, cast, options)
         with writing(out) as writer, voiding_on_source_write(writer):
@@ -60,9 +62,9 @@ async def run_campaign(
                     running = suite.backend.running(tasks, scripted=cast.player.scripted)
                     conditions = await stack.enter_async_context(running)
                 info = describe_run(suite, cast, options, conditions)
-                inputs = checked_inputs(writer, info, suite, options, watched)
-                waiting = begin(writer, replace(info, agent_inputs=inputs), suite, cast, plan)
-                guard = EditGuard(writer, watched)
+                checked = checked_run(writer, info, suite, options, watched, suite_watch)
+                waiting = begin(writer, checked, suite, cast, plan)
+                guard = EditGuard(writer, watched, suite_watch)
                 stack.callback(guard.finish)
                 staffing = Staffing.of(suite, agent, cast, options, info, [task for task, due in waiting if due])
                 queue = Queue(

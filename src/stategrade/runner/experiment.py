@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from stategrade.agents.inputs.suite_watch import watching_suite
 from stategrade.agents.inputs.watching import watching as watching_agent
 from stategrade.core.errors import BadInput
 from stategrade.core.files import digest
@@ -40,7 +41,8 @@ async def run_experiment(
     files = {name: folder / _file_name(name) for name in arms}
     for file in files.values():
         check_output(file, RUN_FILE)
-    with watching_agent(agent):  # across all runs, so that an edit between two is noticed
+    # Both watch all the runs, so that an edit between two is noticed.
+    with watching_agent(agent), watching_suite(suite.provisions.files):
         for own in arms.values():  # so that nothing is spent on a baseline for a safeguard that cannot run
             refuse_impossible_workers(suite, agent, own)
             async with casting(suite, agent, own):

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from stategrade.core.file_hooks.variables import variables_for_server
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.core.secrets import url_passwords
 from stategrade.sandbox.clock_receipts import ClockReach
@@ -66,6 +67,7 @@ class ServerConfig:
             env["TZ"] = zone_variable(self.now)  # or its date would depend on where the suite is run
         env |= with_attempts_copy({name: fill(value) for name, value in self.env.items()})
         env |= guarding_variables(env)
+        env |= variables_for_server(env)
         flags = (part.lstrip("-") for part in ("", *self.command))  # as in `--dbname shop`
         command = [
             with_attempts_copy({flag: fill(part)})[flag] for flag, part in zip(flags, self.command, strict=False)

@@ -28,6 +28,7 @@ class RunInfo:
     safeguard_model: str | None = None  # where a safeguard asks one
     suite_tasks: int | None = None  # of which the run may have only some
     agent_inputs: dict[str, str] | None = None  # digests of an own agent's files and variables
+    suite_inputs: dict[str, dict[str, str]] | None = None  # of the files that its tools, servers and checks load
     utc_offset: int | None = None  # of the local time zone when the run began, in seconds
 
     @property

@@ -63,6 +63,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     except ValueError as error:
         raise document.problem(("database",), str(error)) from None
     servers = read_servers(document, database, variables, stated_now)
+    modules.used.commands = [server.command for server in servers]
     store = open_store(database, now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
     backends_files = set(modules.first.modules)
     guard = guard_for(database, store, file.parent, suite.source_named_in)
@@ -70,7 +71,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
 
     with guard.loading():
         tools, tools_digest = _load_tools(path_of("tools"), modules) if suite.tools else ({}, "")
-        checks, checks_digest = _load_checks(path_of("checks"), modules) if suite.checks else ({}, "")
+        with modules.used.loading("checks"):
+            checks, checks_digest = _load_checks(path_of("checks"), modules) if suite.checks else ({}, "")
     articles = _load_articles(path_of("knowledge")) if suite.knowledge else {}
     if articles:
         search = knowledge_tool(articles)
@@ -113,7 +115,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         **({"server": servers_digest(servers)} if servers else {}),
     }
     parts = pinned_parts(digests, database, server_files(servers)) if suite.pinned is not None else {}
-    with guard.loading():
+    with guard.loading(), modules.used.loading("tasks"):
         tasks, rules = load_tasks(document, reader, modules, wanted, parts)
     remember(store.secrets)
     remember_task_secrets(rules.values())
@@ -139,6 +141,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         ungraded_tables=frozenset(name for name, table in schema.items() if not table.graded),
         hands_database=not suite.tools and not servers,
         one_sandbox_at_a_time=store.one_at_a_time,
+        files=modules.used,
         is_in_memory=not store.blocks,
         most_settling=sandboxes.most_settling,
         checks_see_tools=code.checks_see_tools,
