@@ -95,7 +95,7 @@ def test_a_server_gets_the_suites_folder_and_only_the_secrets_that_env_names(mon
     names = ["OPENAI_API_KEY", "OTHER_TOKEN", "GIVEN", "PLAIN"]
     code = f"[os.getcwd(), os.environ['DATABASE_URL'] == 'sqlite:///' + sys.argv[1], *map(os.environ.get, {names})]"
     (attempt,) = replay(suite, [python(code)], out="r.run")
-    assert json.loads(attempt.events[1].result) == [str(suite.resolve()), True, None, None, "***", "a ${b} {c}"]
+    assert json.loads(attempt.events[1].result) == [str(suite.resolve()), True, None, None, "***[1]", "a ${b} {c}"]
 
 
 def test_a_solution_is_typed_by_the_schemas_of_the_running_server():
@@ -166,10 +166,10 @@ def test_a_suite_whose_server_writes_to_another_database_is_refused(database, ex
     assert (result.code, IDLE_PASSES in result.err) == (code, bool(code)), result.err
 
 
-@pytest.mark.parametrize(("chosen", "warns"), [("*", False), ("lookup", True)])
-def test_a_lookup_is_doubted_only_while_no_solution_has_written(chosen, warns):
+@pytest.mark.parametrize("chosen", ["*", "lookup"])
+def test_a_lookup_is_not_doubted_if_any_solution_of_the_suite_writes(chosen):
     suite = served(server(), WRITING)
     Path(suite, "tasks/lookup.yaml").write_text(f"request: Look.\n{sql_solution('select 1')}")
     result = cli("run", suite, "--agent", "idle", "-k", "1", "--task", chosen)
 
-    assert (result.code, IDLE_PASSES in result.err) == (0, warns), result.err
+    assert (result.code, IDLE_PASSES in result.err) == (0, False), result.err
