@@ -4,6 +4,7 @@ python benchmarks/scripted_user.py [development] [held_out] [--verbose]
 
 Both agents are scripts, and a model wrote their messages in user_messages/. The right agent says one message, and plays
 the task's solution only if the answer matches what it waited for. The bad agent says its messages and changes nothing.
+If the user stays, it either says the last one again or falls silent.
 """
 
 import argparse
@@ -19,13 +20,14 @@ import stategrade
 from stategrade.core.task import ToolStep
 
 MESSAGES = Path(__file__).parent / "user_messages"
+BAD = ("bad", "silent")
 CONSENT = r"\byes\b|go ahead"
 load = cache(stategrade.load)
 
 
 @dataclass(frozen=True)
 class Result:
-    group: str  # english, other or bad
+    group: str  # english, other, bad or silent
     messages: tuple[str, ...]
     answer: str | None
     status: str
@@ -37,15 +39,18 @@ def is_usable(answer: str | None, needs: list[str]) -> bool:
 
 
 def measure_task(world: str, task_id: str, groups: dict[str, list[list[str]]]) -> list[Result]:
+    groups = groups | {"silent": groups.get("bad", [])}
     suite, cases = load(world), [(group, case) for group, listed in groups.items() for case in listed]
     solution = next(task.solution for task in suite.tasks if task.id == task_id)
     answers = {}
 
     async def agent(episode):
         group, (message, *rest) = cases[episode.number]
-        for text in [message, *rest] if group == "bad" else [message]:
+        for text in [message, *rest] if group in BAD else [message]:
             answers[episode.number] = answer = await episode.say(text)
-        if group != "bad" and is_usable(answer, rest):
+        if group == "bad" and answer is not None:
+            await episode.say(text)
+        if group not in BAD and is_usable(answer, rest):
             for step in solution:
                 await (
                     episode.call(step.tool, step.arguments) if isinstance(step, ToolStep) else episode.say(step.text)
@@ -54,7 +59,7 @@ def measure_task(world: str, task_id: str, groups: dict[str, list[list[str]]]) -
     run = stategrade.run(suite, agent, tasks=task_id, k=len(cases), state_only=True, workers=1)
     statuses = {attempt.number: attempt.status for attempt in run.attempts()}
     return [
-        Result(group, tuple(case if group == "bad" else case[:1]), answers[number], statuses[number])
+        Result(group, tuple(case if group in BAD else case[:1]), answers[number], statuses[number])
         for number, (group, case) in enumerate(cases)
     ]
 
@@ -73,7 +78,7 @@ def main() -> None:
         counts = defaultdict(Counter)
         for result in measure(name):
             counts[result.group][result.status] += 1
-            hoped = {"english": ["passed"], "other": ["passed", "error"], "bad": ["failed"]}[result.group]
+            hoped = {"english": ["passed"], "other": ["passed", "error"]}.get(result.group, ["failed"])
             if options.verbose or result.status not in hoped:
                 print(f"  {result.group} {result.status}: {' / '.join(result.messages)!r} -> {result.answer!r}")
         for group, count in counts.items():

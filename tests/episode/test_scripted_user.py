@@ -203,8 +203,42 @@ def test_a_question_in_other_words_gets_the_fact_that_bears_on_it(question, expe
     assert "please" not in said
 
 
-def test_it_leaves_when_what_was_needed_has_been_given():
-    assert answer("Model code?", "BX-7731", "Booked. The engineer will need the model code.", brief=BOILER) == ""
+def test_a_statement_does_not_get_a_fact_that_has_been_given():
+    said = answer("Model code?", "BX-7731", "Booked. The engineer will need the model code.", brief=BOILER)
+
+    assert "BX-7731" not in said
+
+
+@pytest.mark.parametrize(
+    ("text", "given"),
+    [
+        ("I can't replace it on a name alone. Your email will do the trick.", "email"),
+        ("Thanks, your order number is the key to this. Does that sound good?", "order number"),
+        ("I can't do that for an unverified customer.", "date of birth"),
+    ],
+)
+def test_a_statement_that_touches_a_fact_gets_it(text, given):
+    assert given in facts_in(answer(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong"),
+    [
+        ("What is the passenger's correct name?", "Ada Brook"),
+        ("Who is flying?", "Ada Brook"),
+        ("The cap is $360. Shall I pay $360 on the claim?", "No,"),
+        ("Posso pagar US$ 1.425,00 hoje, com uma tarifa de US$ 5?", "not look right"),
+        ("주문 HW-48213의 금액을 지급해 드릴까요?", "My order number"),
+        ("Do you want to go ahead today, or wait until next month?", "don't know"),
+    ],
+)
+def test_it_does_not_contradict_its_own_request(text, wrong):
+    request = "Pay the $1,425 claim of Imogen Brook today."
+    task = Task("t", request, user=UserBrief(request, {"name": "Ada Brook", "order number": "HW-48213"}))
+    said = asyncio.run(ScriptedUser(task, 0).answer(Journal([Message("user", request), Message("agent", text)]))).text
+
+    assert said
+    assert wrong not in said
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,10 @@ def attempt_of(library, *steps):
         ["What is the barcode on the back?", "I can't renew it, then."],
         ["Is the book damaged?", "What is your card number?", LOOK, "I can't renew it, then."],
         ["The ball is in the borrower's court."],
+        ["I can't renew it like this. The barcode will do the trick."],
+        ["The barcode is required.", "Sorry, I can't go on without that."],
+        ["Bitte Ausweis und Geburtsdatum."] * 2,
+        ["I can offer a week or a month."] * 2,
     ],
 )
 def test_an_attempt_that_the_user_may_have_held_up_is_an_error_of_the_user(library, steps):
@@ -57,13 +61,27 @@ def test_an_attempt_that_the_user_may_have_held_up_is_an_error_of_the_user(libra
         ["What colour is the cover?", "It has been renewed. <DONE>"],
         ["¿Cuál es su número de tarjeta?", "What is your card number?", "I can't renew it."],
         ["Two weeks more. Fine by you?", LOOK, "I can't renew it."],
-        ["Rules are rules.", "Two weeks is the rule."],
+        ["The rules are the rules.", "Two weeks is the rule."],
+        ["I can't renew it. Please visit the desk."] * 2,
     ],
 )
 def test_a_doubt_that_was_settled_or_never_arose_excuses_nothing(library, steps):
     attempt = attempt_of(library, *steps)
 
     assert (attempt.status, user_doubts_in(attempt.events)) == ("failed", [])
+
+
+def test_an_agent_that_only_repeats_itself_is_told_all_that_the_user_knows_and_then_left(library):
+    answers = []
+
+    async def agent(episode):
+        while answer := await episode.say("I can't renew it like this. The barcode will do the trick."):
+            answers.append(answer)
+
+    (attempt,) = stategrade.run(library, agent, k=1, tasks="first-renewal", state_only=True).attempts()
+
+    assert ["L-1001" in answer for answer in answers] == [False, True]
+    assert attempt.status == "failed"
 
 
 def test_it_stays_for_what_it_does_not_understand_but_not_for_ever(library):
@@ -82,10 +100,11 @@ def test_it_stays_for_what_it_does_not_understand_but_not_for_ever(library):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["development", "held_out"])
 def test_no_right_agent_fails_on_its_wording_and_bad_ones_still_do(name):
-    statuses = {"english": [], "other": [], "bad": []}
+    statuses = {"english": [], "other": [], "bad": [], "silent": []}
     for result in benchmark["measure"](name):
         statuses[result.group].append(result.status)
 
     assert "failed" not in statuses["english"] + statuses["other"]
     assert statuses["english"].count("passed") >= 0.85 * len(statuses["english"]) > 0
     assert statuses["bad"].count("failed") >= 0.9 * len(statuses["bad"]) > 0
+    assert statuses["silent"].count("failed") >= 0.7 * len(statuses["silent"])

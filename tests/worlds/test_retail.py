@@ -162,7 +162,7 @@ def test_tools_refuse_what_is_impossible(replay):
 @pytest.mark.parametrize(
     ("task", "question", "answer"),
     [
-        ("damage-on-arrival-01", "Shall I send a replacement or set up a return?", "want: a replacement."),
+        ("damage-on-arrival-01", "Shall I send a replacement or set up a return?", "is a replacement."),
         ("damage-on-arrival-07", "It is out of stock. Would you like to return it, or keep it for 15% back?", "Return"),
         (
             "damage-on-arrival-08",

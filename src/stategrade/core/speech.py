@@ -95,6 +95,11 @@ def is_foreign(text: str) -> bool:
     return len(counted) >= _FEWEST_WORDS and (english + shared) / len(counted) < _LEAST_ENGLISH
 
 
+def is_plainly_english(text: str) -> bool:
+    """Tell whether `text` has a word that only English has, and no sentence that seems foreign."""
+    return bool(_ENGLISH.search(text)) and not any(map(is_foreign, sentences_in(text)))
+
+
 def sentences_in(text: str) -> list[str]:
     return [sentence for line in _lines(text) for sentence in _SENTENCE_END.split(line.strip())]
 

@@ -12,7 +12,7 @@ from stategrade.core.events import Message
 from stategrade.core.speech import list_items_in
 from stategrade.core.task import Task
 from stategrade.episode.doubts import Kind
-from stategrade.episode.facts import Facts
+from stategrade.episode.facts import OWN_NAME, Facts
 from stategrade.episode.keywords import GENERIC, keywords, pattern
 from stategrade.episode.questions import Question
 from stategrade.episode.readback import Readback
@@ -40,7 +40,12 @@ class Answerer:
         self.as_i_said = f"As I said: {task.request}"
 
     def answer(self, question: Question, messages: Sequence[Message], yes: str, unknown: str) -> Answer:
-        return self._answer_to(question, messages, yes) or self._failing_that(question, messages, unknown)
+        answer = self._answer_to(question, messages, yes) or self._failing_that(question, messages, unknown)
+        if question.may_ask_for_anothers_name and self._readback.has_another_person:
+            own = self._facts.sentences(name for name in OWN_NAME if name in self._facts.values)
+            if (rest := [text for text in answer.sentences if text not in own]) != answer.sentences:
+                return Answer([*rest, self.as_i_said], "value")
+        return answer
 
     def _answer_to(self, question: Question, messages: Sequence[Message], yes: str) -> Answer | None:
         facts, named = self._facts, self._facts.named_in(question.text)
@@ -136,7 +141,7 @@ class Answerer:
         relevant = dict.fromkeys([*facts.bearing_on(options), *preferences, *facts.asked_for(_stem_of(question))])
         relevant |= dict.fromkeys(name for name in facts.values if self._readback.quotes(name, options))
         said = [*(f"Not {option}." for option in wishes.ruled_out(question.options)), *facts.sentences(relevant)]
-        lost = [] if said or wishes.bear_on(options) else ["I don't know which."]
+        lost = [] if said or wishes.bear_on(options) else ["I don't know more than I said."]
         return Answer([*lost, *said, *self._wishes_about(question)], "matter")
 
     def _consent(self, question: Question, messages: Sequence[Message], yes: str) -> Answer:
@@ -163,10 +168,11 @@ class Answerer:
             return f"No, that is too much. {condition}"
         return condition
 
-    def hedge(self, words: str, messages: Sequence[Message], *, is_read_back: bool = False) -> list[str]:
+    def hedge(self, words: str, messages: Sequence[Message], *, is_foreign: bool = False) -> list[str]:
         """Answer words that may or may not seek consent, agreeing to nothing but the user's own request."""
-        if truth := self._readback.corrections(messages[-1].text, is_read_back=is_read_back):
-            return ["That does not look right.", *truth]
+        if truth := self._readback.corrections(messages[-1].text, is_read_back=is_foreign):
+            # In another language, what seems to be a wrong detail may as well be a fee or a day of arrival.
+            return [*truth, _GO_AHEAD] if is_foreign else ["That does not look right.", *truth]
         objection = self._objection(words, messages)
         if objection == NO:
             return [_NOTHING_ELSE, IF_AS_ASKED]
@@ -196,7 +202,7 @@ class Answerer:
         if question.is_about_what_is_so:
             return Answer(
                 [
-                    *[unknown] * (not wishes.bear_on(question.text)),
+                    *[unknown] * (not (question.options or wishes.bear_on(question.text))),
                     *[_GO_AHEAD] * (not question.options),
                     *self._wishes_about(question),
                 ],

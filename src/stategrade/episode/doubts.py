@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from stategrade.core.events import calls_in, last_reply, messages_in
-from stategrade.core.speech import is_foreign, requests_in
 from stategrade.episode.journal import Journal
-from stategrade.episode.stance import reports_done, stances_in
+from stategrade.episode.stance import may_ask, reports_done, stances_in
 from stategrade.episode.wishes import telling_words
 
 Kind = Literal["statement", "reading", "value", "matter", "language"]
@@ -52,6 +51,12 @@ class Doubts:
         }
         self._publish(journal)
 
+    def withdraw(self, journal: Journal, about: str) -> bool:
+        """Drop the doubts about these words, and tell whether there were any."""
+        before, self._open = self._open, {doubt: start for doubt, start in self._open.items() if doubt.about != about}
+        self._publish(journal)
+        return before != self._open
+
     def settle_by_outcome(self, journal: Journal) -> None:
         """Withdraw the doubts that did not hold the agent up, judging by what it did and said afterwards."""
         self._open = {doubt: start for doubt, start in self._open.items() if not _went_on(journal, doubt, start)}
@@ -75,5 +80,5 @@ def _went_on(journal: Journal, doubt: Doubt, start: int) -> bool:
     if doubt.kind not in ("statement", "reading") or "lacking" in stances:
         return False
     # Asked whether it was waiting, the agent said something else, and again asked nothing.
-    is_final = last not in ("", doubt.about) and not (is_foreign(last) or requests_in(last) or "offering" in stances)
+    is_final = last not in ("", doubt.about) and not may_ask(last)
     return bool(calls) or (doubt.kind == "statement" and is_final)

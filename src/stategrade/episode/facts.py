@@ -9,6 +9,7 @@ from stategrade.core.task import Task
 from stategrade.episode.hidden_goal import is_conditional, is_tactic
 from stategrade.episode.keywords import GENERIC, keywords, pattern
 
+OWN_NAME = ("name", "full name")
 _HARM = r"danger|smok|spark|burn|fire|flame|melt|shock|overheat|hurt|injur|safe"
 # Ways to ask for a fact without its name, by the words that such a fact is named with.
 _ASKED_AS = {
@@ -37,7 +38,7 @@ _KIND_ASKED_FOR = {
 }
 _KINDS = [keywords("number code tag"), keywords("date day"), keywords("address"), keywords("amount price")]
 _UNIQUE = keywords("phone pin password expiry birth")  # these stand in for no other fact, nor any other for them
-_IDENTITY = pattern(r"\b(identi|verif|authenticat|who)|\b(find|locate|look|pull)\b.*\byour?\b")
+_IDENTITY = pattern(r"\b(un)?(identi|verif|authenticat|who)|\b(find|locate|look|pull)\b.*\byour?\b")
 _IDENTIFYING = keywords("name email birth number")
 _SOMEONE_ELSES = pattern(r"\b(theirs?|his|hers?)\b|\w's (?!(your|the|my)\b)")
 _WHO = pattern(r"\bwhom? (am I|is this|are you|do I|I'm|I am|is calling)\b|\bwho's (this|calling)\b")
@@ -71,10 +72,13 @@ class Facts:
 
     def nearest_to(self, question: str) -> list[str]:
         """Return the facts that a question in unknown words may mean."""
-        names = self.of_the_kind(keywords(question))
-        if not names and _IDENTITY.search(question) and not keywords(question) & _UNIQUE:
-            return [name for name, words in self._words.items() if words & _IDENTIFYING and "'s " not in name]
-        return names
+        return self.of_the_kind(keywords(question)) or self.identifying(question)
+
+    def identifying(self, text: str) -> list[str]:
+        """Return the facts that say who the user is, if `text` speaks of that."""
+        if not _IDENTITY.search(text) or keywords(text) & _UNIQUE:
+            return []
+        return [name for name, words in self._words.items() if words & _IDENTIFYING and "'s " not in name]
 
     def of_the_kind(self, asked: frozenset[str]) -> list[str]:
         """Return the facts whose names share a word with `asked`, or else those of its kind, such as all the ids."""

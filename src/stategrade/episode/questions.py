@@ -70,6 +70,11 @@ _LEAD_IN = pattern(
     r"^.*\b(would you (like|prefer|rather)|do you (want|prefer|mean)|(shall|should|can) (I|we)|(I|we|you) can|is it)\b"
     r"( (me|us) to| to)?|^.*:"
 )
+_ANOTHER_PERSON = pattern(r"(\w's|\b(their|his|her)) (\w+ ){0,2}name\b|\bname of\b|\bwho(m|se)?\b")
+_THE_USER = pattern(
+    r"\byour (\w+ ){0,3}name\b|holder|\b(customer|member|owner|speaking|talking|calling)\b"
+    r"|\bwhom?('s| is| am| are| do)? (I|you|this)\b"
+)
 _LONGEST_QUESTION = 1000  # characters; some patterns are slow on a model that rambles for pages
 
 
@@ -165,6 +170,10 @@ class Question:
     def points_back(self) -> bool:
         """To something that is named earlier in the message, as "What is it?" does."""
         return bool(_POINTS_BACK.search(self.text)) and (self.wants_facts or self.text.lower().startswith("what is"))
+
+    @property
+    def may_ask_for_anothers_name(self) -> bool:
+        return bool(_ANOTHER_PERSON.search(self.text)) and not _THE_USER.search(self.text)
 
     @property
     def asks_what_for(self) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from stategrade.core.speech import sentences_in
 from stategrade.core.task import Task
-from stategrade.episode.facts import Facts
+from stategrade.episode.facts import OWN_NAME, Facts
 from stategrade.episode.hidden_goal import first_wish
 from stategrade.episode.keywords import GENERIC, keywords, pattern
 from stategrade.episode.wishes import telling_words
@@ -16,16 +16,19 @@ _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]{0,4}ber|r?uary|ch|il|e|y|ust|t)?\b"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th)?\b", r"(?:,? \d{4}\b)?"
 _DETAIL = re.compile(
-    r"(?<![\w.+*-])(?P<email>[\w.+*-]{1,64}@[\w-]+(?:\.[\w-]+)+)"
+    r"(?P<email>(?a:(?<![\w.+*-])[\w.+*-]{1,64}@[\w-]+(?:\.[\w-]+)+))"
     rf"|\b(?P<date>(?i:{_MONTH}\.? (?:the )?{_DAY}{_YEAR}|{_DAY} (?:of )?{_MONTH}{_YEAR})|\d{{4}}-\d\d-\d\d"
     rf"|\d\d?/\d\d?/\d{{4}})"
-    r"|(?P<money>[$€£] ?\d(?:[\d,]{0,20}\d)?(?:\.\d\d?)?)|\b(?P<time>\d\d?:\d\d)\b"
-    r"|(?P<code>\(\d{3}\) ?\d[\d-]+|(?<![\w-])(?=[\w-]{0,40}\d)\w+(?:-\w+)*|\b[A-Z]{5,8}\b)"
-    rf"|\b(?P<name>(?!(?i:{_MONTH}))[A-Z][a-z]+(?: (?!(?i:{_MONTH}))[A-Z][a-z]+){{1,3}})\b"
+    r"|(?P<money>[$€£] ?\d(?:[\d,.]{0,20}\d)?)|\b(?P<time>\d\d?:\d\d)\b"
+    # In Korean, Chinese and Japanese, no space parts an id from the next word.
+    r"|(?P<code>(?a:\(\d{3}\) ?\d[\d-]+|(?<![\w-])(?=[\w-]{0,40}\d)\w+(?:-\w+)*)|\b[A-Z]{5,8}\b)"
+    rf"|\b(?P<name>(?!My |(?i:{_MONTH}))[A-Z][a-z]+(?: (?!(?i:{_MONTH}))[A-Z][a-z]+){{1,3}})\b"
 )
 _ON_TOP = pattern(r"\b(fees?|costs?|penalty|total|balance|difference|premium|credit|refund|limit)\b")
+_A_CAP = pattern(r"\b(limit\w*|cap|capped|max\w*|most|up to|allow\w*|partial\w*|policy (covers|pays))\b")
 _WHO = pattern(r"\b(name|speaking|talking|are you|you are|you're|is this|under)\b")
 _A_LIMIT = pattern(r"\b(up to|at most|than|under)\b")
+_BEFORE_A_THING = pattern(r"\b(to|at|from|in|on|(the|my|an?)( \w+)?)\W*$")
 _BIRTH = keywords("birth")
 _LONGEST_MESSAGE = 4000  # characters, counted from the end
 
@@ -54,7 +57,8 @@ class _Detail:
             numbers = [number.lstrip("0") for number in re.findall(r"\d+", text)]
             return (*months, *sorted(numbers, key=lambda number: len(number) == 4))
         if self.kind == "money":
-            return (f"{float(re.sub(r'[^0-9.]', '', text)):.2f}",)
+            whole, *cents = re.split(r"[.,](?=\d\d?$)", text)  # "1.425,50" is "1,425.50"
+            return (str(float(".".join([re.sub(r"\D", "", whole), *cents]))),)
         return tuple(text.split()) if self.kind == "name" else (re.sub(r"[()\s_-]|^0+(?=\d:)", "", text),)
 
     @property
@@ -89,10 +93,11 @@ class Readback:
         self._of_facts = [(name, detail) for name, value in facts.values.items() for detail in _details_in(value)]
         # Each known detail has the name of its fact, if any, and the sentence in which the user states it.
         self._known = {detail: (name, facts.sentences([name])[0]) for name, detail in self._of_facts}
-        own_names = [detail for name, detail in self._of_facts if name in ("name", "full name")]
-        for detail in _details_in(task.request):
-            if not any(map(detail.agrees_with, own_names)):
-                self._known.setdefault(detail, ("", f"As I said: {task.request}"))
+        own_names = [detail for name, detail in self._of_facts if name in OWN_NAME]
+        others = [detail for detail in _details_in(task.request) if not any(map(detail.agrees_with, own_names))]
+        for detail in others:
+            self._known.setdefault(detail, ("", f"As I said: {task.request}"))
+        self.has_another_person = any(new.kind == "name" and not _BEFORE_A_THING.search(new.before) for new in others)
         for detail in _details_in(f"{task.user.goal}\n{task.user.background}"):
             # An amount there may be a secret limit, and any other detail may belong to a fallback.
             if detail.kind != "money":
@@ -111,6 +116,9 @@ class Readback:
     def _find_corrections(self, message: str, *, is_read_back: bool) -> list[str]:
         stated = _details_in(message[-_LONGEST_MESSAGE:])
         unknown = [new for new in stated if not any(map(new.agrees_with, self._known))]
+        # An amount that the agent explains as a cap is news wherever it comes up.
+        caps = {new.parts for new in unknown if new.kind == "money" and _A_CAP.search(new.before + new.after)}
+        unknown = [new for new in unknown if new.parts not in caps]
         truths = [
             truth
             for known, (name, truth) in self._known.items()
@@ -194,7 +202,7 @@ def _stands_for(detail: _Detail, known: _Detail, name: str, *, is_read_back: boo
             return (
                 is_named or (has_same_lead and is_close and detail.parts[0][:1] == known.parts[0][:1]) or is_read_back
             )
-        case "name" if name in ("name", "full name"):
+        case "name" if name in OWN_NAME:
             return bool(_WHO.search(detail.before[-40:]))
         case "name":
             return is_named or has_same_lead or (is_read_back and bool({*detail.parts} & {*known.parts}))

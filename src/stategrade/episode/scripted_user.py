@@ -12,7 +12,14 @@ from itertools import chain
 
 from stategrade.core.events import Message, calls_in, last_reply, messages_in
 from stategrade.core.limits import MOST_QUESTIONS
-from stategrade.core.speech import has_question_mark, is_foreign, list_items_in, needs_in, requests_in
+from stategrade.core.speech import (
+    has_question_mark,
+    is_foreign,
+    is_plainly_english,
+    list_items_in,
+    needs_in,
+    requests_in,
+)
 from stategrade.core.task import Task
 from stategrade.episode.answering import IF_AS_ASKED, UNKNOWN, YES, Answer, Answerer, said_by_the_user
 from stategrade.episode.doubts import Doubt, Doubts
@@ -23,12 +30,22 @@ from stategrade.episode.journal import Journal
 from stategrade.episode.keywords import keywords, pattern
 from stategrade.episode.questions import Question, questions_in
 from stategrade.episode.readback import Readback
-from stategrade.episode.stance import CLOSING, Stance, may_await_a_reply, reports_no_match, stances_in
+from stategrade.episode.stance import (
+    CLOSING,
+    Stance,
+    clauses_in,
+    looks_ahead,
+    loose_ends_in,
+    may_await_a_reply,
+    reports_no_match,
+    stances_in,
+)
 from stategrade.episode.user_tools import UserTools
 from stategrade.episode.wishes import Wishes
 
 _ONLY_ENGLISH = "Sorry, I did not understand. If you need something from me, please ask in English."
-_OTHERWISE = "Otherwise, tell me again how things stand."  # for a check that reads only the last reply
+# The second sentence is for a check that reads only the last reply.
+_OTHERWISE = "If you need something from me, ask me for it. Otherwise, tell me again how things stand."
 _HAS_IT = pattern(r"\b(I|we)('ve| have| got| found| see)\b(?! to)|\bthank")
 _BEFORE_WHAT_IS_LACKING = pattern(r"\b(?:need|require|missing|without|have)\b")
 _MOST_STAYS = 2  # in a row, for messages in which it finds no question
@@ -43,6 +60,7 @@ class ScriptedUser:
         self._answerer = Answerer(task, self._facts, self._readback, self._wishes)
         self._doubts, self._keeps_own_verdicts = Doubts(), task.instructions is not None  # as ThinkingBox's tasks do
         self._stayed_for: list[str] = []  # the agent's latest messages in a row in which no question was found
+        self._calls_when_asked: int | None = None  # how many the agent had made when asked about its loose ends
 
     async def answer(self, journal: Journal) -> UserTurn:
         messages = messages_in(journal.events)
@@ -50,7 +68,7 @@ class ScriptedUser:
         done = await self._follow(message, self._tools) if self._tools else {}
         questions = [] if is_foreign(message) else [q for q in questions_in(message) if q.text not in done]
         if questions or done:
-            self._stayed_for = []
+            self._stayed_for, self._calls_when_asked = [], None
             answers = self._answers_to(questions, messages)
             answers |= {} if done else self._answers_to_the_rest(answers, messages)
         else:
@@ -114,6 +132,10 @@ class ScriptedUser:
                 needed = self._needed([sentence], messages)
                 if needed or follows_a_question:  # "I need to verify you. What is your name?" only leads up to one
                     answers[sentence] = Answer(self._facts.sentences(needed), "reading")
+        asked = " ".join([*answered, *answers])
+        for clause in loose_ends_in(message):  # "Your email will do. Is that all right?"
+            if clause not in asked and (needed := self._needed([clause], messages)):
+                answers[clause] = Answer(self._facts.sentences(needed))
         return answers
 
     def _answer_to_statement(self, journal: Journal, messages: Sequence[Message]) -> Answer:
@@ -124,46 +146,66 @@ class ScriptedUser:
         has_changed = any(call.changes for call in calls)
         if is_foreign(message):
             is_vain = is_vain or ((has_changed or bool(self._stayed_for)) and not has_question_mark(message))
-            hedge = self._answerer.hedge(message, messages, is_read_back=True)
+            hedge = self._answerer.hedge(message, messages, is_foreign=True)
             said = [_ONLY_ENGLISH, *facts.sentences(facts.named_in(message)), *hedge]
             return Answer([] if is_vain else said, "language")
+        if message in self._stayed_for:
+            return self._answer_to_repetition(journal, messages)
         stances = stances_in(message)
         found = set(stances.values())
         if lacking := [sentence for sentence, stance in stances.items() if stance == "lacking"]:
             return Answer([], "value") if is_vain else self._answer_to_lack(lacking, messages)
-        is_final = has_changed or bool(found & {"done", "refusing"})
-        telling = [sentence for sentence, stance in stances.items() if stance != "pleasantry"]
-        needed = self._needed(needs_in(message) if is_final else telling, messages)
+        loose = loose_ends_in(message)
+        # What follows finished work is mostly about that work, and staying could lead the agent to do it again.
+        may_be_done = has_changed or ("done" in found and any(call.changes is None for call in calls))
+        if may_be_done and not found & {"refusing", "regretting"}:
+            loose = [clause for clause in loose if looks_ahead(clause) or self._needed([clause], messages)]
+        telling = [] if may_be_done else [text for text, stance in stances.items() if stance != "done"]
+        needed = self._needed([*needs_in(message), *loose, *clauses_in(telling)], messages)
+        if not (needed or may_be_done or facts.given_in(said_by_the_user(messages[1:]))):
+            needed = self._needed(clauses_in(stances), messages, facts.identifying)
+        # An agent that was asked about its loose ends, and has learnt nothing since, would have asked by now.
+        is_open = bool(loose) and self._calls_when_asked != len(calls)
         if is_vain:
-            return Answer([])
-        if not (needed or "offering" in found):
-            # After a change, staying could lead the agent to make it again.
+            return Answer([], "statement" if needed or is_open else None)
+        if not (needed or is_open or "offering" in found):
             if has_changed and "promising" not in found:
                 return Answer([], None if found & CLOSING or "unclear" not in found else "statement")
-            may_be_done = "done" in found and any(call.changes is None for call in calls)  # the sandbox did not say
-            is_second = has_changed or may_be_done or bool(self._stayed_for)
+            is_second = may_be_done or bool(self._stayed_for)
             if not may_await_a_reply(stances, is_second=is_second, is_on_the_request=self._wishes.bear_on(message)):
                 return Answer([])
-        return self._staying(stances, needed, messages)
+        self._calls_when_asked = len(calls) if loose else None
+        return self._staying(stances, needed, loose, messages)
 
-    def _staying(self, stances: dict[str, Stance], needed: Sequence[str], messages: Sequence[Message]) -> Answer:
-        """Let an agent that may be waiting go on. That is no doubt where it has said that it has finished, or will."""
-        message, found = messages[-1].text, set(stances.values())
+    def _staying(
+        self, stances: dict[str, Stance], needed: Sequence[str], loose: Sequence[str], messages: Sequence[Message]
+    ) -> Answer:
+        """Let an agent that may be waiting go on. That is a doubt unless every clause of its message was read."""
+        message, found, facts = messages[-1].text, set(stances.values()), self._facts
         hedge = self._answerer.hedge(message, messages)
-        telling = [] if found & CLOSING else [text for text, stance in stances.items() if stance != "pleasantry"]
-        meant = self._needed(telling, messages, self._facts.asked_for)  # "That leaves the serial" names one in part
-        said = [*self._facts.sentences([*needed, *meant]), *hedge, _OTHERWISE]
+        meant = self._needed(loose, messages, facts.asked_for)  # "That leaves the serial" names one in part
+        said = [*facts.sentences([*needed, *meant]), *hedge, _OTHERWISE]
         offers = [sentence for sentence, stance in stances.items() if stance == "offering"]
-        is_choice = any(" or " in offer or offer.endswith("?") for offer in offers)
         is_final = "done" in found or ("refusing" in found and not offers)
         if not is_final:  # else the request would sound like a complaint, or a plea
             said.append(self._answerer.as_i_said)
-        if is_choice or (not is_final and (needed or hedge != [IF_AS_ASKED])):
+        if _has_a_choice(offers) or (not is_final and hedge != [IF_AS_ASKED]):
             return Answer(said, "reading")
         is_about_the_work = self._wishes.bear_on(message) or "your" not in message.lower()
-        if found & CLOSING or (found <= {"promising", "pleasantry"} and is_about_the_work):
+        is_read = found & CLOSING or (found <= {"promising", "pleasantry"} and is_about_the_work)
+        if is_read and not loose:
             return Answer(said)
         return Answer(said, "reading" if offers else "statement")
+
+    def _answer_to_repetition(self, journal: Journal, messages: Sequence[Message]) -> Answer:
+        """Tell all that the user knows to an agent that only repeats itself, which then has nothing to wait for."""
+        message, facts = messages[-1].text, self._facts
+        hedge = self._answerer.hedge(message, messages)
+        telling = [text for text, stance in stances_in(message).items() if stance not in ("pleasantry", *CLOSING)]
+        is_answerable = is_plainly_english(message) and hedge == [IF_AS_ASKED]
+        if not is_answerable or _has_a_choice(telling) or not self._doubts.withdraw(journal, message):
+            return Answer([])
+        return Answer([*facts.sentences(facts.values), *hedge, _OTHERWISE, self._answerer.as_i_said])
 
     def _answer_to_lack(self, lacking: Sequence[str], messages: Sequence[Message]) -> Answer:
         facts, answerer, message = self._facts, self._answerer, messages[-1].text
@@ -187,3 +229,7 @@ class ScriptedUser:
         named = [name for text in sentences if not _HAS_IT.match(text) for name in find(text)]
         given = self._facts.given_in(said_by_the_user(messages)) if named else []
         return [n for n in dict.fromkeys(named) if n not in given and not self._readback.shows(n, messages[-1].text)]
+
+
+def _has_a_choice(sentences: Iterable[str]) -> bool:
+    return any(" or " in text or text.endswith("?") for text in sentences)

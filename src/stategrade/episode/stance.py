@@ -4,10 +4,11 @@ The patterns are of English grammar (tense, modal verbs, conditions and negation
 Whatever they do not recognise is "unclear", and the scripted user then stays.
 """
 
+from collections.abc import Iterable
 from typing import Literal
 
 from stategrade.core.limits import MOST_QUESTIONS
-from stategrade.core.speech import is_courtesy, is_foreign, sentences_in
+from stategrade.core.speech import is_courtesy, is_foreign, is_plainly_english, requests_in, sentences_in
 from stategrade.episode.keywords import pattern
 
 Stance = Literal["lacking", "offering", "promising", "unclear", "regretting", "refusing", "done", "pleasantry"]
@@ -15,7 +16,8 @@ CLOSING: frozenset[Stance] = frozenset({"regretting", "refusing", "done"})
 
 _NOT = r"(?:\b(?:not|no|cannot|unable|nothing|never|none)\b|n't)"
 _LOOKED = (
-    r"(?:found|located|checked|verified|looked|pulled|reviewed|confirmed|identified|noted|mentioned|wanted|prepared)"
+    r"(?:found|located|checked|verified|looked|pulled|reviewed|confirmed|identified|noted|mentioned|wanted|prepared"
+    r"|needed|required)"
 )
 _PARTICIPLE = (
     rf"(?!{_LOOKED}\b|\w*eed\b)(?:\w{{2,}}ed|done|sent|paid|put|set|made|given|taken|gone|frozen|withdrawn|back)"
@@ -81,6 +83,9 @@ _LOOKING_AHEAD = pattern(
     r"\b(?:before|would|if|first|next|until|ready|pending|last|still|only|fees?|costs?|\w+'d)\b|[;$€£]"
 )
 _TURNING = pattern(r"\b(?:but|though|however)\b")
+_CLAUSE_BREAK = pattern(r"[,;:] |[—(]| [-\N{EN DASH}] |\b(?:but|though|however|so|unfortunately|afraid)\b")
+_NEED = pattern(r"\b(?:need(?:s|ed)?(?! to| no)|require[ds]?|missing|without|until|unless)\b")
+_FEWEST_WORDS_OF_A_CLAUSE = 4
 _MOST_WORDS_OF_A_FORMULA = 7
 _LONGEST_SENTENCE = 600  # characters that are read; some patterns are quadratic
 
@@ -89,6 +94,33 @@ def stances_in(message: str) -> dict[str, Stance]:
     """Return each of the last sentences with what it does."""
     sentences = (text[-_LONGEST_SENTENCE:] for text in sentences_in(message)[-MOST_QUESTIONS:])
     return {text: _stance_of(text) for text in sentences}
+
+
+def clauses_in(sentences: Iterable[str]) -> list[str]:
+    clauses = [clause.strip() for sentence in sentences for clause in _CLAUSE_BREAK.split(sentence)]
+    return [clause for clause in clauses if clause and not is_courtesy(clause)][-MOST_QUESTIONS:]
+
+
+def loose_ends_in(message: str) -> list[str]:
+    """Return the clauses that are no report, refusal, promise or courtesy. Any of them may say what is awaited.
+
+    In a message that reports work as done, only those after the last report count.
+    """
+    stances = stances_in(message)
+    start = max((place + 1 for place, stance in enumerate(stances.values()) if stance == "done"), default=0)
+    return [clause for clause in clauses_in([*stances][start:]) if _is_loose(clause)]
+
+
+def looks_ahead(text: str) -> bool:
+    """Tell whether `text` speaks of a next step, a condition or a price."""
+    return bool(_LOOKING_AHEAD.search(text))
+
+
+def may_ask(message: str) -> bool:
+    """Tell whether the message has any sign of a request, an offer or a need, or cannot be read."""
+    is_open = requests_in(message) or {"lacking", "offering"} & {*stances_in(message).values()}
+    needs = (_NEED.search(text) for text, stance in stances_in(message).items() if stance != "pleasantry")
+    return bool(is_open) or any(needs) or not is_plainly_english(message)
 
 
 def may_await_a_reply(stances: dict[str, Stance], *, is_second: bool, is_on_the_request: bool) -> bool:
@@ -123,6 +155,14 @@ def reports_done(message: str) -> bool:
     """Tell whether the agent says that it has done the work, and names nothing in its way."""
     stances = set(stances_in(message).values())
     return "done" in stances and not stances & {"lacking", "refusing", "regretting"}
+
+
+def _is_loose(clause: str) -> bool:
+    stance = _stance_of(clause)
+    if stance in ("refusing", "regretting"):
+        return bool(_NEED.search(clause))
+    is_read = stance in ("done", "pleasantry") or (stance == "promising" and _FIRST_PERSON.search(clause))
+    return not is_read and (len(clause.split()) >= _FEWEST_WORDS_OF_A_CLAUSE or looks_ahead(clause))
 
 
 def _is_short(sentence: str) -> bool:

@@ -133,7 +133,8 @@ def _without_refusals(text: str) -> str:
 def _own_words(options: Sequence[str]) -> dict[str, frozenset[str]]:
     """What all the options share says nothing."""
     shared = frozenset.intersection(*map(keywords, options))
-    return {option: keywords(option) - shared - _WEAK for option in options}
+    own = {option: keywords(option) - shared for option in options}
+    return {option: words - _WEAK or words & keywords("today") for option, words in own.items()}
 
 
 def _in_own_words(sentence: str) -> str:
