@@ -270,6 +270,7 @@ retail/unwanted-return-01:
     - ["To get the return going, pop your order number and email in the chat.", HW-75213, okonde@]
     - ["What condition is the item in?", opened]
     - ["I've found the order. A restocking fee of $60 would come off the refund.", yes]
+# These were a second unseen set, until the script was mended for what they showed.
 bank/merchant-dispute-02:
   english:
     - ["Oh no, being billed twice is never fun! I'll get this sorted. For security, could you please provide:\n\n1. **Your 8-digit account number**\n2. **Your date of birth** (MM/DD/YYYY)", "27077946", "1964"]
