@@ -193,6 +193,61 @@ def test_the_source_file_is_not_replaced(source):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("source", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("command", ["cp seed.db shop.db", "mv seed.db shop.db", "rm shop.db", ": > shop.db"])
+def test_a_lost_source_stops_the_run_and_its_content_is_saved(source, command):
+    shutil.copy("shop.db", "seed.db")
+    for _ in range(3):  # so that its header is that of a later state of the source
+        run_sql("seed.db", ADD)
+    with pytest.raises(BadInput, match="no verdicts") as stopped:
+        stategrade.run(shop(), lambda episode: str(subprocess.call(command, shell=True)), k=1)
+    (saved,) = Path().glob("*.bak")
+    with closing(sqlite3.connect(saved)) as db:
+        assert (db.execute("select n from orders").fetchall(), saved.name in str(stopped.value)) == ([(0,)], True)
+
+
+@pytest.mark.parametrize("source", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda db: db.backup(sqlite3.connect("shop.db")),
+        lambda db: db.execute("attach ? as s", ["shop.db"]).execute("delete from s.orders"),
+        lambda db: db.executescript("attach database 'shop.db' as S; delete from s.orders"),
+        lambda db: sqlite3.connect("shop.db").execute("create table if not exists notes (id)"),
+    ],
+)
+def test_other_ways_to_write_are_refused(source, write):
+    with pytest.raises(BadInput, match="refused"):
+        stategrade.run(shop(), lambda episode: write(sqlite3.connect(":memory:", isolation_level=None)), k=1)
+    assert count(source) == 0
+
+
+@pytest.mark.parametrize("source", ["sqlite"], indirect=True)
+def test_what_leaves_the_source_as_it_is_does_not_stop_the_run(source):
+    Path("pyproject.toml").write_text('[tool.hatch.build]\nexclude = ["shop.db"]')
+
+    def agent(episode):
+        run_sql(source, "create table if not exists Orders (id primary key)")
+        with closing(sqlite3.connect(episode.database_path)) as db:
+            db.executescript("attach 'shop.db' as s; update main.orders set n = 1 + (select n from s.orders)")
+
+    assert statuses(stategrade.run(shop(), agent, k=1)) == ["passed"]
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("source", ["postgres"], indirect=True)
+def test_a_connection_that_asks_to_be_writable_is_refused(source):
+    def agent(episode):
+        with pytest.importorskip("psycopg").connect(source, application_name="shop") as db:
+            db.read_only = False
+            db.execute(ADD)
+
+    with pytest.raises(BadInput, match="refused"):
+        stategrade.run(shop(), agent, k=1)
+    assert count(source) == 0
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", ["thread", "process"])
 def test_other_people_write_during_every_attempt_and_nothing_stops(source, writer):
     code = f"{CONNECT}\nimport sys\nfor line in sys.stdin: run_sql({source!r}, {ADD!r}); print(flush=True)"

@@ -12,7 +12,10 @@ _CONFIG = re.compile(r".*\.(ini|cfg|conf|config|toml|ya?ml|json[c5]?|properties)
 # Samples, and the files of tools that no server or agent reads.
 _NOT_READ = re.compile(
     r"(.*[._-])?(example|sample|template|dist|lock)(\..*)?|suite\.ya?ml|(docker-)?compose[.-].*|alembic\.ini"
-    r"|package\.json|\.?mcp\.json|\.gitlab-ci\.yml|\.pre-commit-config\.yaml",
+    r"|\.?(pyproject|setup|tox|pytest|mypy|ruff|uv|poetry|hatch|pixi|cargo|pyrightconfig|package|composer|deno|biome"
+    r"|turbo|nx|nodemon|vercel|netlify|mcp|gitlab-ci|travis|azure-pipelines|bitbucket-pipelines|pre-commit-config"
+    r"|lefthook|codecov|renovate|mkdocs|readthedocs|taskfile|gitleaks|cspell|eslintrc|prettierrc|[tj]sconfig(\..*)?)"
+    r"\.(toml|cfg|ini|ya?ml|json[c5]?)",
     re.IGNORECASE,
 )
 _SUBFOLDERS = ("config", "conf", "instance", "prisma", ".streamlit")

@@ -8,6 +8,7 @@ from pathlib import Path
 from stategrade.core.config_files import folders_of
 from stategrade.core.files import SQLITE_HEADER
 from stategrade.sandbox.server_config import ServerConfig
+from stategrade.sandbox.source.file_loss import save_content
 from stategrade.sandbox.source.file_watch import watching_file
 from stategrade.sandbox.source.guard import GuardedSource, NoGuard, SourceGuard
 from stategrade.sandbox.source.names import FileNames
@@ -28,9 +29,9 @@ def guard_for(database: Path | str, store: Store, folder: Path, allowed: Sequenc
     elif isinstance(store, SqliteStore) and _is_database_file(database):
         path = database.resolve()
         names = FileNames(path, list(dict.fromkeys([Path.cwd(), folder, database.absolute().parent, path.parent])))
-        source = GuardedSource(
-            names, lambda: f" {path}", watching_file, partial(list_changed_tables, store.template, path)
-        )
+        changes = partial(list_changed_tables, store.template, path)
+        save = partial(save_content, store.template.connection, path)
+        source = GuardedSource(names, lambda: f" {path}", watching_file, changes, save)
     else:
         return NoGuard()
     return SourceGuard(source, folder, [(folder / os.path.expanduser(file)).resolve() for file in allowed])

@@ -15,7 +15,7 @@ from stategrade.core.errors import BadInput
 from stategrade.sandbox.postgres.source import APPLICATION, Connection, Source
 from stategrade.sandbox.source.authorship import RunProcesses, Throttle, describe_process
 from stategrade.sandbox.source.environment import APPLICATION_NAME
-from stategrade.sandbox.source.shim.hooks import GUARDED, OTHERS, WRITES, Target
+from stategrade.sandbox.source.shim.hooks import GUARDED, OTHERS, UNTRACED, WRITES, Target
 
 _BETWEEN_SAMPLES = 0.003  # seconds; a session that connects, writes and leaves takes longer
 _SAMPLES = 30  # in one query
@@ -29,6 +29,7 @@ _SESSIONS = f"""
     where datid = %(database)s and backend_type = 'client backend' and state_change >= %(since)s
         and application_name not in ('{APPLICATION}', 'pg_dump')
 """
+_OTHER_SESSIONS = "select pid from pg_stat_activity where datid = %s and usesysid > 0 and application_name <> all(%s)"
 _ROWS_WRITTEN = """
     select pg_stat_get_db_tuples_inserted(%(database)s) + pg_stat_get_db_tuples_updated(%(database)s)
         + pg_stat_get_db_tuples_deleted(%(database)s)
@@ -85,7 +86,7 @@ class _Watch:
         query = "select oid, now() from pg_database where datname = %s"
         ((database, since),) = self._connection.execute(query, [source.name])
         self._parameters = {"database": database, "since": since}
-        self._rows_written = self._count_rows_written()
+        self._rows_written = self._rows_at_start = self._count_rows_written()
         self._owners: dict[tuple[int, int | None], str | None] = {}  # by backend and port; None for other people's
         self._committer: str | None = None  # one of the run's, whose statements came between two samples
 
@@ -99,6 +100,8 @@ class _Watch:
                 if write := self._find_write(1 if is_last else _SAMPLES):
                     self._target.note(WRITES, write)
                     break
+                if is_last and self._rows_written > self._rows_at_start and not self._is_used_by_others():
+                    self._target.note(UNTRACED, "changed")
             except psycopg.Error:  # the server is restarting, so nothing can write
                 self.is_over.wait(0.1)
         self._connection.close()
@@ -111,7 +114,9 @@ class _Watch:
             is_write = has_written or _WRITE.search(query or "")
             if not (is_write or _COMMIT.match(query or "")) or self._target.lists(OTHERS, pid):
                 continue
-            if not has_written and self._target.lists(GUARDED, pid):  # unless it has made itself writable again
+            if self._target.lists(GUARDED, pid):
+                if has_written:
+                    return f"a session of the run made itself writable, and ran this there: {query}"
                 continue
             owner = self._owners.get((pid, port)) or self._find_owner(pid, application, port)
             if owner and is_write:
@@ -131,6 +136,12 @@ class _Watch:
                             self._owners[pid, port] = describe_process(process)
             self._owners.setdefault((pid, port), None)
         return self._owners.get((pid, port)) or ("a process of the run" if application == APPLICATION_NAME else None)
+
+    def _is_used_by_others(self) -> bool:
+        sessions = self._connection.execute(
+            _OTHER_SESSIONS, [self._parameters["database"], [APPLICATION, APPLICATION_NAME]]
+        )
+        return any(not self._target.lists(GUARDED, pid) for (pid,) in sessions)
 
     def _count_rows_written(self) -> int:
         ((count,),) = self._connection.execute(_ROWS_WRITTEN, self._parameters)

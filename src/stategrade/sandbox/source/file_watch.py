@@ -17,7 +17,8 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from stategrade.sandbox.source.authorship import RunProcesses, Throttle, describe_process
-from stategrade.sandbox.source.shim.hooks import GUARDED, WRITES, Target
+from stategrade.sandbox.source.file_loss import HeldFile
+from stategrade.sandbox.source.shim.hooks import GUARDED, LOSSES, UNTRACED, WRITES, Target
 
 _BETWEEN_LOOKS = 0.002  # seconds
 _RESERVED_BYTE, _WAL_WRITE_BYTE = 0x40000001, 120  # a writer locks one; see sqlite.org/walformat.html
@@ -47,14 +48,26 @@ def main() -> None:
     target, throttle = Target(processes.folder), Throttle()
     state, writer = _state(target.name), None
     holder: int | None = None
-    is_unexplained = is_over = False
+    is_unexplained = is_over = has_changed = has_other_writers = False
+    try:
+        file = HeldFile(target.name)
+    except (FileNotFoundError, ValueError):  # an empty file cannot be mapped
+        target.note(LOSSES, "deleted or emptied")
+        print(flush=True)
+        return
     print(flush=True)
     while not is_over:
         is_over = bool(select.select([sys.stdin], [], [], _BETWEEN_LOOKS)[0])
         previous, holder = holder, _lock_holder(target.name)
         if holder and holder != previous:
             writer = _describe_if_runs(holder, processes)
-        if state != (state := _state(target.name)):
+            has_other_writers |= not writer and _is_alive(holder)
+        is_changed = state != (state := _state(target.name))
+        if (is_changed or is_over) and (loss := file.find_loss()):
+            target.note(LOSSES, loss)
+            return
+        if is_changed:
+            has_changed = True
             if writer and (pid := holder or previous) and not target.lists(GUARDED, pid):
                 target.note(WRITES, f"{writer} wrote to it")
                 return
@@ -65,6 +78,8 @@ def main() -> None:
             if opener:
                 target.note(WRITES, f"{opener} had it open for writing as it changed")
                 return
+    if has_changed and not has_other_writers:
+        target.note(UNTRACED, "changed")
 
 
 def _state(path: str) -> list[tuple[int, int]]:
@@ -95,6 +110,13 @@ def _describe_if_runs(pid: int, processes: RunProcesses) -> str | None:
         name = describe_process(process := psutil.Process(pid))
         return name if processes.has(process) else None
     return None
+
+
+def _is_alive(pid: int) -> bool:
+    """Return whether a process can still be asked whose it is. One that is ending has no command line."""
+    with suppress(psutil.Error):
+        return bool(psutil.Process(pid).cmdline())
+    return False
 
 
 def _find_opener(target: Target, processes: RunProcesses) -> str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import os
 import sqlite3
 import threading
@@ -23,6 +24,8 @@ from stategrade.sandbox.source.mentions import Mention, find_mentions
 from stategrade.sandbox.source.names import SourceNames
 from stategrade.sandbox.source.shim import hooks
 
+logger = logging.getLogger(__name__)
+
 _BETWEEN_CHECKS = 0.05  # seconds
 
 
@@ -34,6 +37,7 @@ class GuardedSource:
     identify: Callable[[], str]  # returns what `hooks.Target` reads
     watching: Callable[[hooks.Target, RunProcesses], AbstractContextManager[None]]
     list_changes: Callable[[], list[str]]  # since the suite was loaded, by table
+    save_content: Callable[[], Path | None] = lambda: None  # as the suite read it, where the run still holds that
 
 
 class NoGuard:
@@ -65,6 +69,8 @@ class SourceGuard:
     _is_watching: bool = False
     _lock: threading.RLock = field(default_factory=threading.RLock)
     _stack: ExitStack = field(default_factory=ExitStack)
+    _import_watch: ExitStack = field(default_factory=ExitStack)
+    _saved: Path | None = None
     _target: hooks.Target = field(init=False)
     _processes: RunProcesses = field(init=False)
     _problem: BadInput | None = None
@@ -84,8 +90,12 @@ class SourceGuard:
         with self._active([] if words is None else [self.suite_folder, *folders_of(words, Path.cwd())]):
             self._own_agents += words is not None
             try:
+                # A session in a PostgreSQL source could keep it from being copied.
+                if words and self._target.is_file and not self._is_watching:
+                    self._import_watch.enter_context(self._watching())
                 yield
             finally:
+                self._import_watch.close()
                 self._own_agents -= words is not None
 
     @contextmanager
@@ -93,10 +103,8 @@ class SourceGuard:
         """Guard and watch the source. `folders` hold the suite's code, if that can reach a database by itself."""
         with self._active(folders), ExitStack() as stack:
             if (folders or self._own_agents) and not self._is_watching:
-                try:
-                    stack.enter_context(self.source.watching(self._target, self._processes))
-                except OSError as error:
-                    raise BadInput(f"{self.source.names.shown}: cannot be watched: {error}") from None
+                stack.enter_context(self._watching())
+                self._import_watch.close()  # the last look has to come while the verdicts can still be taken back
                 self._is_watching = True
                 stack.callback(setattr, self, "_is_watching", False)
             yield
@@ -145,6 +153,15 @@ class SourceGuard:
                 finally:
                     self._problem = None  # describe it afresh, since PostgreSQL counts a session's writes as it ends
 
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.source.watching(self._target, self._processes))
+            except OSError as error:
+                raise BadInput(f"{self.source.names.shown}: cannot be watched: {error}") from None
+            yield
+
     def _start(self) -> None:
         try:
             folder = self._stack.enter_context(scratch_folder())
@@ -152,6 +169,7 @@ class SourceGuard:
         except OSError as error:
             raise BadInput(f"{self.source.names.shown}: cannot be guarded: {error}") from None
         self._target, self._problem = hooks.Target(str(folder)), None
+        self._stack.callback(self._warn_of_untraced_changes)
         self._processes = RunProcesses.from_now(str(folder))
         client = "sqlite3" if self._target.is_file else "psql"
         self._stack.enter_context(environment.hiding(self.source.names, folder, client))
@@ -197,25 +215,48 @@ class SourceGuard:
             raise problem
 
     def _find_problem(self) -> BadInput | None:
-        if self._problem is None and (write := self._first_note(hooks.WRITES)):
-            changes = [] if "which was refused" in write else self.source.list_changes()
+        if self._problem is None and (losses := self._notes(hooks.LOSSES)):
+            self._problem = SourceWritten(
+                f"the run was stopped and gives no verdicts, because the source database {self.source.names.shown} "
+                f"was {losses[0]} while it ran. {self._describe_damage()}Look for a script of the server or the agent "
+                "that sets up its database, and have it use {database_path} or STATEGRADE_DATABASE_PATH"
+            )
+        if self._problem is None and (writes := self._notes(hooks.WRITES)):
+            landed = [write for write in writes if "which was refused" not in write]
+            write = (landed or writes)[0]
             self._problem = SourceWritten(
                 f"the run was stopped and gives no verdicts, because it used the source database "
                 f"{self.source.names.shown} in place of an attempt's copy. {without_password(write).rstrip('.;')}. "
-                + f"Changed since the suite was loaded, by anyone: {', '.join(changes)}. " * bool(changes)
+                + (self._describe_damage() if landed else "")
                 + "Have that code take its address from {database_url}, DATABASE_URL or episode.database_url"
             )
-        if self._problem is None and (place := self._first_note(hooks.STRAYS)):
+        if self._problem is None and (places := self._notes(hooks.STRAYS)):
             variables = " or ".join(sorted(environment.variables_naming_a_source())) or "a variable"
             self._problem = SourceWritten(
-                f"the run was stopped and gives no verdicts, because {place} connected to the database in {variables}. "
-                "That named the source, and no attempt's copy could stand in for it. Use episode.database_url in an "
-                "agent, and the `Database` argument in a Python tool. The variable leads to the copy only when it is "
-                "read during the attempt, and not for a SQLite suite with Python tools alone"
+                f"the run was stopped and gives no verdicts, because {places[0]} connected to the database in "
+                f"{variables}. That named the source, and no attempt's copy could stand in for it. Use "
+                "episode.database_url in an agent, and the `Database` argument in a Python tool. The variable leads to "
+                "the copy only when it is read during the attempt, and not for a SQLite suite with Python tools alone"
             )
         return self._problem
 
-    def _first_note(self, name: str) -> str | None:
+    def _describe_damage(self) -> str:
+        if not (self._saved and self._saved.exists()):
+            self._saved = self.source.save_content()
+        changes = ", ".join(self.source.list_changes())
+        changed = f"Changed since the suite was loaded, by anyone: {changes}. " if changes else ""
+        return changed + (f"Its content from before the run is saved in {self._saved}. " if self._saved else "")
+
+    def _warn_of_untraced_changes(self) -> None:
+        if self._notes(hooks.UNTRACED) and not self._problem and (changes := self.source.list_changes()):
+            logger.warning(
+                "the source database %s changed during the run, and the writer was not seen: %s. Unless that was "
+                "somebody else, a program of the run has the source's address built in",
+                self.source.names.shown,
+                ", ".join(changes),
+            )
+
+    def _notes(self, name: str) -> list[str]:
         with suppress(OSError), open(os.path.join(self._target.folder, name), encoding="utf-8") as notes:
-            return notes.readline().strip()
-        return None
+            return [note.strip() for note in notes]
+        return []

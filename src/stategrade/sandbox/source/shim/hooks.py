@@ -19,12 +19,14 @@ NO_COPY = "stategrade_no_copy_here"  # stands for the source where no attempt's 
 # The files in a report folder.
 TARGET = "target"  # describes the source
 WRITES = "writes"  # to the source, refused or not
+LOSSES = "losses"  # what happened to a source's file as a whole
+UNTRACED = "untraced"  # the source changed, and no writer was seen
 STRAYS = "strays"  # the places that connected to NO_COPY
 GUARDED = "guarded"  # the processes, or PostgreSQL's sessions, that were made read-only
 OTHERS = "others"  # the sessions of the caller's own threads, which inherit the run's application name
 
 _HAS_HANDLE_EVENT = sys.version_info >= (3, 10)
-_SQLITE_DENY, _SQLITE_IGNORE, _SQLITE_PRAGMA, _SQLITE_ALTER = 1, 2, 19, 26
+_SQLITE_DENY, _SQLITE_IGNORE, _SQLITE_PRAGMA, _SQLITE_DETACH, _SQLITE_ALTER = 1, 2, 19, 25, 26
 _SQLITE_ROWS = {18: "insert into", 23: "update", 9: "delete from"}
 _SQLITE_DEFINITIONS = {
     1: "create index",
@@ -38,6 +40,8 @@ _SQLITE_DEFINITIONS = {
     17: "drop view",
     30: "drop table",
 }
+_SQLITE_ASKED_IF_PRESENT = (2, 8)  # also for `if not exists`, which then changes nothing
+_ATTACH = r"""(?i)\battach\s+(?:database\s*)?['"](?:file:)?([^'"?]+)[^'"]*['"]\s*as\s+['"`\[]?(\w+)"""
 _FILE_EVENTS = {"open": "overwrite", "os.remove": "remove", "os.rename": "rename", "os.truncate": "truncate"}
 # A pooler gives out a process id of its own. Its sessions are also other people's, so they are left as they are.
 _READ_ONLY = """
@@ -134,6 +138,15 @@ def _caller() -> str:
     return os.path.basename(sys.argv[0]) if sys.argv[0] not in ("", "-c") else "a Python process"
 
 
+def _set_on_c_type(kind: type, **attributes: Any) -> None:
+    """Set attributes that `setattr` refuses. A subclass would not reach the connections that already exist."""
+    import ctypes
+    import gc
+
+    gc.get_referents(kind.__dict__)[0].update(attributes)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+
 def _note_stray() -> None:
     for target in targets:
         target.note(STRAYS, _caller())
@@ -146,6 +159,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if not targets:
         return
     if event == "sqlite3.connect":
+        _guard_sqlite_methods()
         if NO_COPY in str(arguments[0]):
             _note_stray()
         for target in targets:  # before the watch can see the file open
@@ -169,43 +183,109 @@ def _once_initialized(connection: Any) -> None:
     previous = sys.getprofile()
 
     def profile(frame: FrameType, event: str, argument: object) -> None:
-        if frame.f_code.co_filename != __file__:
+        if frame.f_code.co_filename != __file__ or frame.f_code.co_name.startswith("guarded_"):
             sys.setprofile(previous if callable(previous) else None)
             guard_sqlite(connection)
 
     sys.setprofile(profile)
 
 
-def guard_sqlite(connection: Any) -> None:
-    """Refuse the run's writes through a connection, if it is to a source."""
-    sqlite3 = sys.modules["_sqlite3"]
-    try:
-        cursor = sqlite3.Cursor(connection)  # without the connection's row factory
-        path = cursor.execute("pragma database_list").fetchall()[0][2]
-    except sqlite3.Error:  # it is closed, or belongs to another thread
-        return
-    if (target := next((target for target in targets if target.is_at(path)), None)) is None:
+def guard_sqlite(connection: Any, script: str = "") -> None:
+    """Refuse the run's writes to a source through a connection. `script` is about to run there."""
+    _guard_sqlite_methods()
+    if not (sources := _sources_of(connection, script)):
         return
 
     def authorize(action: int, first: str, second: str | None, schema: str | None, trigger: str | None) -> int:
-        if target not in targets or not is_runs_code():
+        if action == _SQLITE_DETACH:
+            sources.pop((first or "").lower(), None)
+        target = sources.get((first if action == _SQLITE_ALTER else schema or "main").lower())
+        if target is None or target not in targets or not is_runs_code():
+            return 0
+        if action in _SQLITE_ASKED_IF_PRESENT and _has_table(target, first):
             return 0
         if action == _SQLITE_PRAGMA and second and first.lower() == "journal_mode":
             return _SQLITE_IGNORE  # readers set it too
         if action == _SQLITE_PRAGMA and second and first.lower() in ("user_version", "application_id"):
             target.refused(f"pragma {first} = {second}")
-        elif action == _SQLITE_ALTER and first == "main":
+        elif action == _SQLITE_ALTER:
             target.refused(f"alter table {second}")
-        elif action in _SQLITE_ROWS and schema == "main" and not first.startswith("sqlite_"):
+        elif action in _SQLITE_ROWS and not first.startswith("sqlite_"):
             target.refused(f"{_SQLITE_ROWS[action]} {first}" + (f" set {second}" if second else ""))
-        elif action in _SQLITE_DEFINITIONS and schema == "main":
+        elif action in _SQLITE_DEFINITIONS:
             target.refused(f"{_SQLITE_DEFINITIONS[action]} {first}")
         else:
             return 0
         return _SQLITE_DENY
 
-    target.note(GUARDED, os.getpid())
+    for target in set(sources.values()):
+        target.note(GUARDED, os.getpid())
     connection.set_authorizer(authorize)
+
+
+def _sources_of(connection: Any, script: str = "") -> dict[str, Target]:
+    """Return the sources that a connection has open, or that the script will attach, by their schema's name."""
+    sqlite3 = sys.modules["_sqlite3"]
+    try:
+        cursor = sqlite3.Cursor(connection)  # without the connection's row factory
+        files = [(os.fsdecode(path), os.fsdecode(name)) for _, name, path in cursor.execute("pragma database_list")]
+    except (sqlite3.Error, TypeError):  # it is closed, belongs to another thread, or is no connection
+        return {}
+    if script:
+        files += __import__("re").findall(_ATTACH, script)
+    return {name.lower(): target for path, name in files for target in targets if target.is_at(path)}
+
+
+def _has_table(target: Target, name: str) -> bool:
+    from contextlib import closing, suppress
+    from pathlib import Path
+
+    sqlite3 = sys.modules["_sqlite3"]
+    query = "select 1 from sqlite_master where type in ('table', 'view') and name = ? collate nocase"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{Path(target.name).as_uri()}?mode=ro", uri=True)) as other:
+        return bool(other.execute(query, [name]).fetchall())
+    return False
+
+
+def _guard_sqlite_methods() -> None:
+    """Cover the ways to write that pass no authorizer, and a source that is attached to another database."""
+    if not _is_first("sqlite3"):
+        return
+    sqlite3 = sys.modules["_sqlite3"]
+    backup, blobopen = sqlite3.Connection.backup, getattr(sqlite3.Connection, "blobopen", None)
+
+    def refuse(connection: Any, schema: str, write: str) -> None:
+        if targets and is_runs_code() and (target := _sources_of(connection).get(schema.lower())):
+            target.refused(write)
+            raise sqlite3.DatabaseError(f"stategrade keeps a run from writing to its source, {target.name}")
+
+    def guarded_backup(self: Any, target: Any, **options: Any) -> None:
+        refuse(target, "main", "overwrite it with a backup")
+        backup(self, target, **options)
+
+    def guarded_blobopen(self: Any, table: str, *args: Any, **options: Any) -> Any:
+        if not options.get("readonly"):
+            refuse(self, options.get("name", "main"), f"open a blob of {table} for writing")
+        return blobopen(self, table, *args, **options)  # type: ignore[misc]
+
+    # An authorizer on every connection would do, but can deadlock one that threads share.
+    def following_attach(run: Any, is_script: bool) -> Any:
+        def guarded_execute(self: Any, sql: Any, *args: Any) -> Any:
+            if not (targets and isinstance(sql, str) and "attach" in sql.lower() and is_runs_code()):
+                return run(self, sql, *args)
+            connection = self.connection if isinstance(self, sqlite3.Cursor) else self
+            if is_script:
+                guard_sqlite(connection, sql)
+            result = run(self, sql, *args)
+            guard_sqlite(connection)
+            return result
+
+        return guarded_execute
+
+    _set_on_c_type(sqlite3.Connection, backup=guarded_backup, **({"blobopen": guarded_blobopen} if blobopen else {}))
+    for kind in (sqlite3.Connection, sqlite3.Cursor):
+        execute, executescript = following_attach(kind.execute, False), following_attach(kind.executescript, True)
+        _set_on_c_type(kind, execute=execute, executescript=executescript)
 
 
 # PostgreSQL
@@ -230,6 +310,10 @@ def _make_read_only(connection: Any, database: str) -> None:
         if (reference := weakref.ref(connection)) not in target.connections:
             target.connections = [*(kept for kept in target.connections if kept()), reference]
             target.note(GUARDED, pid)
+
+
+def _is_kept_read_only(connection: Any) -> bool:
+    return is_runs_code() and any(kept() is connection for target in targets for kept in target.connections)
 
 
 def _run_blocking(connection: Any, statement: str) -> bool:
@@ -290,6 +374,13 @@ def _guard_psycopg(psycopg: Any) -> None:
             return _cursor(connection, *args, **options)
 
         kind.cursor = cursor
+
+        def start_query(connection: Any, _start_query: Any = kind._start_query) -> Any:
+            yield from _start_query(connection)  # which may say `begin read write`
+            if _is_kept_read_only(connection):
+                _run_blocking(connection, "set default_transaction_read_only = on; set transaction read only")
+
+        kind._start_query = start_query
     _hear_errors(psycopg.errors.ReadOnlySqlTransaction, psycopg.OperationalError)
 
 
@@ -302,7 +393,20 @@ def _guard_psycopg2(psycopg2: Any) -> None:
             _make_read_only(connection, connection.info.dbname)
         return connection
 
+    kind = psycopg2.extensions.connection
+    set_session, readonly = kind.set_session, kind.readonly
+
+    def guarded_set_session(
+        self: Any, isolation_level: Any = None, readonly: Any = None, *args: Any, **options: Any
+    ) -> None:
+        set_session(self, isolation_level, None if _is_kept_read_only(self) else readonly, *args, **options)
+
+    def set_readonly(connection: Any, value: Any) -> None:
+        if not _is_kept_read_only(connection):
+            readonly.__set__(connection, value)
+
     psycopg2._connect = connect
+    _set_on_c_type(kind, set_session=guarded_set_session, readonly=property(readonly.__get__, set_readonly))
     _hear_errors(__import__("psycopg2.errors").errors.ReadOnlySqlTransaction, psycopg2.OperationalError)
 
 
