@@ -6,6 +6,7 @@ The library is imported inside the commands, so that `--help` answers at once.
 import gc
 import os
 import signal
+import stat
 import sys
 import traceback
 from collections.abc import Callable
@@ -89,11 +90,23 @@ def _stategrade(
     """Run an AI agent many times on a business workflow, and grade what it left in the database."""
 
 
+def _hang_up(*_: object) -> None:
+    """Stop as at one Ctrl-C. A closing terminal sends the signal twice, and can no longer be written to."""
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    with open(os.devnull, "wb") as nowhere:
+        for descriptor in (1, 2):
+            if stat.S_ISCHR(os.fstat(descriptor).st_mode):  # `isatty` is false once it has hung up
+                os.dup2(nowhere.fileno(), descriptor)
+    os.kill(os.getpid(), signal.SIGINT)
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # the default spends a third of a large report on looking for cycles among its records
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as in a script's background job, which `kill` must stop
         signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _hang_up)
     prepare_streams()
     clear_leftovers()
     try:
