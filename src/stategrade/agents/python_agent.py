@@ -5,7 +5,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 from threading import Thread
@@ -100,17 +100,19 @@ class PythonAgent(OwnPlayer):
 
 
 async def _in_thread(function: Callable[[], object], supervisor: Supervisor) -> object:
+    cleanup = ExitStack()
+
     def run() -> object:
         # Libraries with a blocking face ask for the thread's event loop, which only the main thread has by itself.
-        with closing(asyncio.new_event_loop()) as loop:
-            asyncio.set_event_loop(loop)
-            return function()
+        asyncio.set_event_loop(cleanup.enter_context(closing(asyncio.new_event_loop())))
+        return function()
 
     def excused() -> bool:
         stall.look(_frames_of(job.thread))
         return False
 
     job, stall = start_thread(run), StallWatch()
+    job.outcome.add_done_callback(lambda _: cleanup.close())  # an interrupt would leave the loop half closed
     assert job.thread is not None
     try:
         return _result(await supervisor.wait_for(job.ended(), excused=excused), supervisor)
