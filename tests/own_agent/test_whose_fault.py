@@ -77,6 +77,10 @@ def test_a_command_is_judged_by_the_error_that_it_died_of(service):
         ('  File "/usr/lib/python3.11/http/client.py", line 286\nTimeoutError: timed out', True),
         ('  File "agent.py", line 9, in wait_for_lock\nTimeoutError', False),
         ("openai.RateLimitError: Error code: 429 - Request too large for gpt-4o", False),
+        ("openai.APIStatusError: Error code: 402 - Insufficient credits", True),
+        ("anthropic.BadRequestError: Error code: 400 - You have reached your specified API usage limits.", True),
+        ("DOMException [TimeoutError]: The operation was aborted due to timeout\n    at Timeout._onTimeout", True),
+        ("ValueError: unknown ticket status: 500", False),
         ("KeyError: 'status 503'", False),
         ("openai.BadRequestError: Error code: 400 - {'message': 'max 500 tools'}", False),
         ("TypeError: Cannot read properties of undefined\n    at main (agent.js:429:3)\n\nNode.js v20.1", False),
@@ -179,3 +183,20 @@ def test_giving_up_long_after_an_outage_is_an_error_that_no_resume_clears_for_a_
     suite, agent = make_suite(TABLE, "expect: []"), command(source)
     assert [attempt(agent, suite=suite, tasks="t", out="a.run").status for _ in range(2)] == ["error", "passed"]
     assert cli("report", "a.run", "--require", "pass@1=1").code == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (
+            '{"statusCode":500,"error":"Internal Server Error","message":"Cannot read properties of undefined"}',
+            "failed",
+        ),
+        ("<!doctype html>\n<title>500 Internal Server Error</title>", "failed"),
+        ('{"detail":"Error code: 429 - Slow down"}', "error"),
+        ('{"detail":"Connection error."}', "error"),
+    ],
+)
+def test_a_services_500_is_its_own_crash_unless_it_relays_an_outage(service, body, status):
+    service.answer = lambda request: (500, body)
+    assert attempt(service.url).status == status

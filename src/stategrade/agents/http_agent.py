@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx2
 
-from stategrade.agents.outages import UNAVAILABLE_STATUSES, declared_outage, outage_in_output
+from stategrade.agents.outages import UNAVAILABLE_STATUSES, declared_outage, outage_in_answer
 from stategrade.agents.own import OwnPlayer, OwnSettings
 from stategrade.agents.replies import Reply, deliver, quoted, read_reply
 from stategrade.agents.supervisor import AgentFailure, Supervisor
@@ -114,6 +114,6 @@ class HttpAgent(OwnPlayer):
         supervisor.keep_output(text := data.decode(errors="replace"))
         if status in UNAVAILABLE_STATUSES:
             raise declared_outage(f"the agent {problem}: {quoted(data, supervisor)}")
-        if status >= 400 and (outage := outage_in_output(text)):
+        if status >= 400 and (outage := outage_in_answer(text)):
             raise outage
         raise AgentFailure(f"{problem}: {quoted(data, supervisor)}")

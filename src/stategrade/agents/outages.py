@@ -16,22 +16,30 @@ _LONGEST_LINE = 2000  # characters
 _LAST_LINES = 300
 # What a program gets wrong by itself. Its message may quote anything.
 _BUG = re.compile(
-    r"(Key|Index|Attribute|Name|UnboundLocal|Assertion|ZeroDivision|Recursion|Reference|Range|Syntax|Type)Error\b"
-    r"(?!: (fetch failed|terminated))|.*(?i:request too large|must be reduced)"  # OpenAI sends the latter as a 429
+    r"(Key|Index|Attribute|Name|UnboundLocal|Assertion|ZeroDivision|Recursion|Reference|Range|Syntax|Type"
+    r"|[\w.]*JSONDecode|[\w.]*Validation)Error\b(?!: (fetch failed|terminated|.?Could not resolve authentication))"
+    r"|ValueError: (?!.*(Exception|Error|HTTP))"
+    r"|.*(?i:request too large|must be reduced)"  # OpenAI sends this as a 429
+)
+# Whatever a provider's SDK raises, unless it is about the request that the agent made or the reply that it got.
+_FROM_AN_SDK = re.compile(
+    r"(openai|anthropic|litellm|groq)\.(?![\w.]*(BadRequest|Unprocessable|TooLarge|Context|Content|Length|Invalid))"
+    r"|.*(?i:credit balance is too low|insufficient credits|API usage limits|could not resolve authentication"
+    r"|_API_KEY environment variable)"
 )
 _SDK_ERROR = re.compile(
     r"\b(RateLimit(ed)?|Overloaded|InternalServer|ServiceUnavailable|Throttling|Throttled|TooManyRequests"
     r"|ResourceExhausted|DeadlineExceeded|BadGateway|Model(NotReady|Timeout)|API(Connection(Timeout)?|Timeout)"
     r"|EndpointConnection|(Read|Connect|Pool)Timeout|Connect|ClientConnector|ProviderUnavailable)(Error|Exception)?\b[:)]"
-    r"|\b(openai|anthropic|litellm|groq)\.[\w.]*(Authentication|PermissionDenied|NotFound|Timeout)(Error)?\b"
+    r"|\b(Authentication|PermissionDenied)Error: 40[13]|The operation was aborted due to timeout|Rate limit reached"
     r"|\b(overloaded_error|rate_limit_error|rate_limit_exceeded|insufficient_quota|RESOURCE_EXHAUSTED)\b"
-    r"|credit balance is too low|\bAI_RetryError\b|\bopenai\.APIError\b|server had an error|\bserver_error\b"
+    r"|\bAI_RetryError\b|server had an error|\b(server|api)_error\b"
     r"|\b(IncompleteRead|ChunkedEncodingError|RemoteProtocolError|ReadError|ConnectionResetError)\b"
-    r"|TypeError: terminated|(Error: )(Connection error|Request timed out)\."
+    r"|TypeError: terminated|\b(Connection error|Request timed out)\."
 )
 _STATUS = r"(408|429|500|502|503|504|52\d)\b"
 _HTTP_ERROR = re.compile(
-    rf"\b(error code|status([_ ]?code)?|HTTP([_ ]?Error|/[\d.]+)?|returned error|(API|Server|Client)Error)"
+    rf"\b(error code|status([_ ]?code)?|HTTP([_ ]?Error|/[\d.]+)?|returned error|(API|Server|Client) ?Error)"
     rf"['\"]?[:= ]+{_STATUS}"
     rf"|\b{_STATUS}\W{{1,3}}(too many requests|internal server error|bad gateway|service unavailable|gateway time-?out"
     r"|unavailable|overloaded|server error)"
@@ -53,6 +61,9 @@ _EXCEPTION_LINE = re.compile(
 _CLIENT_FILE = re.compile(
     r"/((site|dist)-packages/(openai|anthropic|litellm|groq|mistralai|cohere|ollama|botocore|google|http(x|core)\d?"
     r"|aiohttp|urllib3)/|http/client\.py)"
+)
+_OWN_STATUS = re.compile(
+    r'"(status(_?code)?|code)": ?"?500|(HTTP |status[ =])?(500\W{1,3})?internal server error', re.IGNORECASE
 )
 _END_OF_A_TRACE = re.compile(r"\s|}|Node\.js v")
 _CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
@@ -85,6 +96,11 @@ def outage_in_output(output: str) -> Fault | None:
     # It logged more afterwards, so it may have got over that error.
     in_doubt = Fault(outage.party, f"{OUTAGE_OR_CRASH}: {lines[-1]}. Before that, {outage}") if outage else None
     return in_doubt or (None if any(map(_BUG.match, errors)) else _outage_in(lines[-1:]))
+
+
+def outage_in_answer(body: str) -> Fault | None:
+    """Return the outage that a web service relays in an error's body. Its framework's own words for a 500 are none."""
+    return outage_in_output(_OWN_STATUS.sub("", body))
 
 
 class StallWatch:
@@ -129,7 +145,7 @@ def _outage_in(errors: Iterable[str]) -> Fault | None:
             return Fault("sandbox", f"{shortage}. The agent got: {error}")
         if _DATABASE_DOWN.search(error):
             return Fault("sandbox", f"the agent's database was unavailable: {error}")
-        if _SDK_ERROR.search(error) or _HTTP_ERROR.search(error):
+        if _FROM_AN_SDK.match(error) or _SDK_ERROR.search(error) or _HTTP_ERROR.search(error):
             return declared_outage(error)
     return None
 
