@@ -355,6 +355,78 @@ def test_a_setting_beside_a_counter_needs_the_flag():
         stategrade.run(SUITE, agent, k=3, out="a.run")
 
 
+@pytest.mark.parametrize("word", ['"$VARIANT"', "$VARIANT.txt", "${VARIANT:-v0}"])
+def test_a_variable_that_the_command_expands_counts_unless_it_is_a_key(word, monkeypatch):
+    write_agent()
+    agent = f'{COMMAND} {word} "$MY_API_KEY" "$STATEGRADE_MCP_URL?a" "$BRAIN_URL"'
+    for value in ("one", "two"):
+        monkeypatch.setenv("MY_API_KEY", f"made-up-key-{value}")
+        assert run(agent).code == 0
+    monkeypatch.setenv("BRAIN_URL", "http://127.0.0.1:1")
+    assert "--resume" in run(agent).err
+    monkeypatch.setenv("VARIANT", "v2")
+    assert_refused(agent, "VARIANT")
+
+
+@pytest.mark.parametrize(
+    ("word", "codes"),
+    [("skills/*.md", [0, 2]), ("'skills/*.md'", [0, 0]), ("${NO_DIR:-skills}/*.md", [2, 2]), ("$(echo a)", [2, 2])],
+)
+def test_a_wildcard_that_gains_a_file_needs_the_flag(word, codes):
+    write({"skills/a.md": ""})
+    write_agent()
+    assert [run(agent := f"{COMMAND} {word}").code, run(agent).code] == [0, codes[0]]
+    write({"skills/b.md": ""})
+    assert [run(agent).code, run(agent, 1, "--resume").code] == [codes[1], 0]
+
+
+LOADERS = {
+    "cache": "@functools.cache\ndef prompt(): return read()",
+    "bounded": "@functools.lru_cache(4)\ndef prompt(name='a'): return {name: read()}",
+    "class": "class P:\n    _text = None\ndef prompt():\n    P._text = P._text or read()",
+    "attribute": "def prompt():\n    prompt.text = getattr(prompt, 'text', None) or read()",
+}
+
+
+@pytest.fixture
+def after_an_earlier_test(monkeypatch):
+    """Run an agent as a new process would, in which another test has loaded the prompt."""
+    monkeypatch.syspath_prepend(Path.cwd())
+
+    def forget():
+        for name in ("agent", "loader"):
+            sys.modules.pop(name, None)
+
+    def sitting(loader, by_name=False, is_loaded=True, **options):
+        forget()
+        write({"loader.py": f"import functools, pathlib, re\nread = pathlib.Path('p.txt').read_text\n{loader}"})
+        write_agent("", "from loader import prompt\nprompt()")
+        if is_loaded:
+            __import__("loader").prompt()
+        stategrade.run(SUITE, PYTHON if by_name else __import__("agent").run, k=1, out="a.run", **options)
+
+    write({"p.txt": "1"})
+    yield sitting
+    forget()
+
+
+@pytest.mark.parametrize(("loader", "by_name"), [*((name, False) for name in LOADERS), ("cache", True)])
+def test_a_prompt_that_was_read_before_the_run_counts(after_an_earlier_test, loader, by_name):
+    for _ in range(2):
+        after_an_earlier_test(LOADERS[loader], by_name)
+    write({"p.txt": "2"})
+    for is_loaded in (True, False):
+        with pytest.raises(stategrade.BadInput, match=r"agent's (value|definition)"):
+            after_an_earlier_test(LOADERS[loader], by_name, is_loaded)
+
+
+def test_a_cache_that_cannot_be_read_needs_the_flag(after_an_earlier_test):
+    after_an_earlier_test(loader := "@functools.cache\ndef prompt(): return re.compile(read())")
+    with pytest.raises(stategrade.BadInput, match=r"(?s)--resume.*cache"):
+        after_an_earlier_test(loader)
+    after_an_earlier_test(loader, resume=True)
+
+
 def test_no_export_shows_the_agents_files():
     write({"logic.py": "1"})
     write_agent("import logic")

@@ -1,5 +1,6 @@
 """Reads a command line for the files that it names, and for the programs that take no hook."""
 
+import glob
 import os
 import re
 import shlex
@@ -17,6 +18,11 @@ _ISOLATING = re.compile(r"-[a-zA-Z]*[IES][a-zA-Z]*")
 # These load no file that could be a part of an agent. Libraries start some to learn about the machine.
 _HARMLESS = {"cd", "export", "true", "echo", "sleep", "tee", "date", "uname", "file", "ldconfig", "lsb_release"}
 _HARMLESS |= {"getconf", "sysctl", "sw_vers", "ldd", "git", "esbuild", "ver"}
+_QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\{[^{}]*\}""", re.DOTALL)
+_WILDCARDS, _STAND_INS = "*?[", "\ue000\ue001\ue002"  # shlex does not say which characters were quoted
+_HIDE, _RESTORE = str.maketrans(_WILDCARDS, _STAND_INS), str.maketrans(_STAND_INS, _WILDCARDS)
+_ESCAPE = str.maketrans(dict(zip(_STAND_INS, map(glob.escape, _WILDCARDS), strict=True)))
+_VARIABLE = re.compile(r"\$(?:\{[#!]?)?([A-Za-z_]\w*)|(?<![^\s=:])~(?=/)")
 
 
 def keeping_hooks(command: str) -> str:
@@ -26,9 +32,15 @@ def keeping_hooks(command: str) -> str:
     )
 
 
+def variables_expanded_by(command: str) -> set[str]:
+    """Return the variables in a command's text, also in single quotes, where an inner shell may expand them."""
+    return {name or "HOME" for name in _VARIABLE.findall(command)}
+
+
 def uses_in(command: str, has_hooks: bool = True) -> Iterator[tuple[str, str]]:
     """Yield what a shell command shows of its files, as a hook would log it, and each program without a hook."""
-    lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
+    line = _QUOTED.sub(lambda quoted: quoted[0].translate(_HIDE), command).replace("\n", " ; ")
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     try:
         tokens = [*lexer, ";"]
@@ -36,14 +48,24 @@ def uses_in(command: str, has_hooks: bool = True) -> Iterator[tuple[str, str]]:
         tokens = [*command.split(), ";"]
     if "$(" in command or "`" in command:
         yield "unhooked", "a command substitution"
+    assigned = set(re.findall(r"\b(\w+)=", command))
     folder, words = "", list[str]()
     for before, token in zip(["", *tokens], tokens, strict=False):
         if token.strip("&|;()"):
             words += [token] * (">" not in before and not set(token) <= set("<>&"))
             continue
-        if words[:1] == ["cd"]:
-            folder = os.path.join(folder, os.path.expanduser(os.path.expandvars(words[-1])))
-        yield from uses_of_program([os.path.expandvars(word) for word in words], has_hooks, folder)
+        expanded: list[str] = []
+        for word in words:
+            pattern, matches = os.path.expandvars(word), []
+            if set(pattern) & set(_WILDCARDS):
+                if "$" in folder + pattern or assigned & variables_expanded_by(word):
+                    yield "unhooked", "a wildcard in a path that the shell works out"
+                matches = sorted(glob.glob(os.path.expanduser(pattern).translate(_ESCAPE), root_dir=folder or None))
+                yield from (("matched", os.path.join(folder, match)) for match in matches)
+            expanded += matches or [pattern.translate(_RESTORE)]
+        if expanded[:1] == ["cd"]:
+            folder = os.path.join(folder, os.path.expanduser(expanded[-1]))
+        yield from uses_of_program(expanded, has_hooks, folder)
         words = []
 
 

@@ -33,6 +33,7 @@ _OF_THE_SESSION = re.compile(
     r"|(_?STATEGRADE|PYTEST|SSH|XDG|TERM|LC|GITHUB|RUNNER)_\w+"
     r"|DATABASE_URL|PG[A-Z]+"  # an attempt gets its own
 )
+_SET_FOR_A_COMMAND = re.compile(r"STATEGRADE_(MCP_URL|POLICY|DATABASE_(URL|PATH))")
 _LIKE_A_KEY = re.compile(
     r"\b([sprk]k[-_]|(key|secret|token)\b)|(?=[A-Za-z]{0,15}\d)[A-Za-z\d]{16}|[A-Za-z\d]{28}|[\da-f]{4}-[\da-f]{12}"
 )
@@ -130,6 +131,19 @@ def variable_digests(files: Iterable[str], environment: Mapping[str, str]) -> di
         # A library such as pydantic-settings puts a name together from a prefix and a field.
         elif name in read or _CHOOSES_AN_AGENT.fullmatch(name) or (name.isupper() and words >= set(name.split("_"))):
             digests[f"setting {name}"] = digest(_URL_CREDENTIALS.sub("", value))
+    return digests
+
+
+def expansion_digests(names: Iterable[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """Digest the variables that the shell puts into a command, set or not."""
+    digests = {}
+    for name in sorted(names):
+        value = environment.get(name)
+        if _SET_FOR_A_COMMAND.fullmatch(name) or is_secret(name, value):
+            digests[f"expanded {name}"] = VAGUE
+        else:
+            is_vague = bool(_OF_THE_SESSION.fullmatch(name) or _ADDRESS.search(name) or "://" in (value or ""))
+            digests[f"expanded {name}"] = VAGUE * is_vague + digest([value and _URL_CREDENTIALS.sub("", value)])
     return digests
 
 

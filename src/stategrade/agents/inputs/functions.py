@@ -1,16 +1,17 @@
 """Finds what a function that was loaded before the run depends on: its code, its values and its modules."""
 
 import dis
+import gc
 import inspect
 import os
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -23,6 +24,7 @@ MOST_VALUES = 100_000
 _DEEPEST = 30
 _DEEPEST_IN_A_LIBRARY = 3  # objects; further down are connections and caches
 _PLAIN = (str, bytes, int, float, complex, type(None), PurePath, Enum, Decimal, date, time, timedelta, range)
+_CACHED_FUNCTION: type = type(cache(len))
 
 
 class Dependencies:
@@ -31,13 +33,14 @@ class Dependencies:
     def __init__(self, function: object) -> None:
         self.digests: dict[str, str] = {}
         self.modules: dict[str, ModuleType] = {}
+        self.unreadable_caches: set[str] = set()  # by name; what is in them may come from a file that no hook saw
         self._home = home_of(function)
-        self._waiting = deque([("itself", function)])
+        self._waiting = deque([("itself", function, "")])
         self._followed: set[int] = set()
         self._left = MOST_VALUES
         while self._waiting:
-            name, value = self._waiting.popleft()
-            self._is_vague = False
+            name, value, self._cache = self._waiting.popleft()
+            self._is_vague = bool(self._cache)  # other tests may have filled it otherwise
             described = self._describe(value, name, 0, 0)
             earlier = self.digests.get(key := f"value {name}", "")  # two closures of one function have the same names
             self.digests[key] = VAGUE * (self._is_vague or VAGUE in earlier) + digest([earlier, described])
@@ -72,6 +75,8 @@ class Dependencies:
             return [inner(value.func), len(value.args), sorted(value.keywords)]
         if kind in (staticmethod, classmethod, property):
             return inner(value.fget if kind is property else value.__func__)
+        if kind is cached_property:
+            return inner(value.func)
         if kind is FunctionType:
             return self._function(value)
         if issubclass(kind, type):
@@ -81,6 +86,9 @@ class Dependencies:
             self._follow(value, name, attributes)
         else:
             self._is_vague = True
+            if self._cache and kind is not _CACHED_FUNCTION:
+                self.unreadable_caches.add(self._cache)
+            self._follow_cache(value, name, attributes)
             if in_library < _DEEPEST_IN_A_LIBRARY and id(value) not in self._followed:
                 self._followed.add(id(value))
                 public = {key: item for key, item in attributes.items() if key[0] != "_" or key == "__wrapped__"}
@@ -94,13 +102,13 @@ class Dependencies:
         }
         named = {free: cell.cell_contents for free, cell in cells.items()}
         if not self._is_own(function.__globals__.get("__name__")):
+            self._follow_cache(function, name, named | vars(function))
             self._follow(function, name, {key: value for key, value in named.items() if callable(value)})
             return function.__qualname__
         names = {name for inner in _nested(code) for name in inner.co_names}
         named |= {key: function.__globals__[key] for key in _global_names(code) if key in function.__globals__}
-        for key, module in list(named.items()):
-            if isinstance(module, ModuleType) and self._is_own(module.__name__):
-                named |= {f"{key}.{used}": vars(module)[used] for used in sorted(names & vars(module).keys())}
+        imported = _imported_by(code, function.__globals__.get("__package__"))
+        named |= self._members_used(named | dict(sorted(imported.items())), names) | vars(function)
         if names & {"environ", "getenv"}:
             texts = {text for inner in _nested(code) for text in inner.co_consts if isinstance(text, str)}
             variables = {text: os.environ.get(text) for text in sorted(texts) if text.isidentifier()}
@@ -109,13 +117,37 @@ class Dependencies:
             reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False
         )
         self._follow(function, name, {**named, **dict(defaults), **(function.__kwdefaults__ or {})})
-        self.modules |= _imported_by(code, function.__globals__.get("__package__"))
+        self.modules |= imported
         return [[inner.co_code.hex(), inner.co_names, list(map(_constant, inner.co_consts))] for inner in _nested(code)]
+
+    def _members_used(self, named: dict[str, Any], names: set[str]) -> dict[str, Any]:
+        """Return what code with these names may take from the user's modules, and from the modules in those."""
+        waiting, seen, found = deque(named.items()), set(), dict[str, Any]()
+        while waiting:
+            key, module = waiting.popleft()
+            if isinstance(module, ModuleType) and module not in seen:
+                seen.add(module)
+                if not vars(module).get("__file__", True) or self._is_own(module.__name__):  # or a bare folder
+                    members = {f"{key}.{used}": vars(module)[used] for used in sorted(names & vars(module).keys())}
+                    found |= members
+                    waiting += members.items()
+        return found
+
+    def _follow_cache(self, owner: object, name: str, attributes: dict[str, Any]) -> None:
+        """Take in what a library has cached, since the agent will not read those files again."""
+        if id(owner) in self._followed:
+            return
+        if type(owner) is _CACHED_FUNCTION:
+            if self._is_own(attributes.get("__module__")):
+                self._waiting.append((f"{name}.cache", _entries_of(owner), name))
+        else:
+            held = (item for key, item in attributes.items() if key.rpartition("__")[2] == "cache")
+            self._waiting += [(f"{name}.cache", item, name) for item in held if isinstance(item, Mapping) and item]
 
     def _class(self, kind: type) -> object:
         for base in kind.__mro__:
             if self._is_own(base.__module__):
-                members = {key: value for key, value in vars(base).items() if key[0] != "_" or inspect.isroutine(value)}
+                members = {key: value for key, value in vars(base).items() if not _is_pythons(key, value)}
                 self._follow(base, base.__name__, members)
         return kind.__qualname__
 
@@ -123,7 +155,7 @@ class Dependencies:
         if id(owner) not in self._followed:
             self._followed.add(id(owner))
             prefix = name.rpartition(".")[2]
-            self._waiting.extend((f"{prefix}.{k}", value) for k, value in members.items() if not _is_secret(k, value))
+            self._waiting += [(f"{prefix}.{k}", v, self._cache) for k, v in members.items() if not _is_secret(k, v)]
 
     def _is_own(self, module_name: str | None) -> bool:
         """Return whether a module is the user's, and note it."""
@@ -142,13 +174,26 @@ def home_of(function: object) -> str | None:
 
 def files_of(modules: Iterable[ModuleType]) -> Iterator[str]:
     """Yield the files of these modules and of the loaded ones that they import, which no hook sees loaded again."""
+    return (vars(module)["__file__"] for module in _with_imports(modules))
+
+
+def values_in(module: ModuleType, among: set[str]) -> dict[str, dict[str, object]]:
+    """Return the globals of those of the user's modules that a module imports and that are `among` these."""
+    return {
+        found.__name__: {key: value for key, value in vars(found).items() if not key.startswith("__")}
+        for found in sorted(_with_imports([module]), key=lambda found: found.__name__)
+        if found.__name__ in among and _is_local(found)
+    }
+
+
+def _with_imports(modules: Iterable[ModuleType]) -> Iterator[ModuleType]:
     waiting, seen = list(modules), set()
     while waiting:
         module = waiting.pop()
         if module.__name__ in seen or not (file := vars(module).get("__file__")):
             continue
         seen.add(module.__name__)
-        yield file
+        yield module
         if _is_local(module) and file.endswith(".py"):
             try:
                 code = compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
@@ -209,6 +254,23 @@ def _attributes(value: object) -> dict[str, Any]:
                     found[name] = slot.__get__(value)
     own = dict(found.pop("__dict__", {}))
     return found | {key: item for key, item in own.items() if isinstance(key, str) and key}
+
+
+def _entries_of(cached: object) -> list[object]:
+    """Return the arguments and results that `functools` has cached, which it shows only to the garbage collector."""
+    entries: list[object] = []
+    for held in gc.get_referents(cached):
+        is_a_part = held is vars(cached) or held is vars(cached).get("__wrapped__") or isinstance(held, type)
+        if not (is_a_part or type(held) is object):
+            # A bounded cache's dictionary holds links, whose arguments and results are listed beside it.
+            is_links = type(held) is dict and any(type(v).__name__ == "_lru_list_elem" for v in list(held.values()))
+            entries += [] if is_links else [held]
+    return entries
+
+
+def _is_pythons(name: str, member: object) -> bool:
+    """Return whether a member of a class is the interpreter's bookkeeping."""
+    return (name == "_abc_impl" or name[0] == name[-1] == "_") and not inspect.isroutine(member)
 
 
 def _is_set(cell: Any) -> bool:

@@ -124,7 +124,7 @@ class InputLog:
             elif action == "program":
                 if self._is_agents:
                     self.add_program(path)
-            elif use := classified("read", path):
+            elif action != "matched" and (use := classified("read", path)):
                 is_code = use[0] == "read" and action == "code"
                 self._take("read" if is_code else use[0].replace("read", action), use[1], stamp(use[1]))
                 if is_code and (key := f"file {self.name_of(use[1])}") in self.inputs:

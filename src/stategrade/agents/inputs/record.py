@@ -38,6 +38,7 @@ _CHANGES = {
     "database": "{owner}'s file {} changed",
     "package": "the installed package {} changed",
     "variable": "the variable {}, which the agent reads, changed",
+    "expanded": "the variable {}, which the agent's command expands, changed",
     "value": "the agent's definition changed, in {}",
 }
 _DOUBTS = {
@@ -50,6 +51,8 @@ _DOUBTS = {
     "folder": "the folder {}, which {owner} lists, has other files",
     "site": "the editable installs in {} changed",
     "setting": "the variable {} changed",
+    "expanded": "the variable {}, which the agent's command expands, changed",
+    "matches": "a wildcard in the agent's command matches other files",
     "value": "the agent's value {} differs",
     "script": "{}, which makes the agent, changed",
     "program": "{} is another program now",
@@ -84,6 +87,8 @@ def compare(
             continue
         if kind in ("variable", "setting"):
             now = today.get(key, MISSING)
+        elif kind == "value":  # one that was loaded before the earlier run may come from a file that no hook saw
+            now = today[key] = loaded.get(key, VAGUE + MISSING)
         else:
             now = today[key] = loaded.get(key) or (
                 ON_DISK[kind](os.path.join(folder, name)) if kind in ON_DISK else was

@@ -13,14 +13,16 @@ from types import FrameType, ModuleType
 
 import stategrade.agents
 from stategrade.agents.importing import loaded_module
-from stategrade.agents.inputs.commands import uses_in
-from stategrade.agents.inputs.digests import VAGUE, state_digest
-from stategrade.agents.inputs.functions import Dependencies, files_of, home_of
+from stategrade.agents.inputs.commands import uses_in, variables_expanded_by
+from stategrade.agents.inputs.digests import VAGUE, expansion_digests, state_digest
+from stategrade.agents.inputs.functions import Dependencies, files_of, home_of, values_in
 from stategrade.agents.inputs.log import InputLog, new_logs
 from stategrade.core.context_variables import setting
 from stategrade.core.file_hooks import python_hook
 from stategrade.core.file_hooks.variables import hook_variables
+from stategrade.core.files import digest
 
+_MATCHES = "matches of wildcards"
 _AGENTS = Path(stategrade.agents.__file__).parent
 _PACKAGE = f"{_AGENTS.parent}{os.sep}"
 _RUN_THE_AGENT = {str(_AGENTS / "threads.py"), str(_AGENTS / "importing.py")}
@@ -42,11 +44,14 @@ class Watch:
             with suppress(AttributeError):  # the import says what is wrong
                 self._function = attrgetter(agent.rpartition(":")[2])(module)
         self._values: Mapping[str, str] = {}
+        self._loaded_before = set(sys.modules)
         self.until_start = ExitStack()
         self.runs: list[Path] = []  # the files that it has filled so far
         self._before_start: dict[str, str] = {}  # digests of the files that the agent's import may write, by path
         if self._is_command:
             log.add(uses_in(_target(agent)))
+            log.inputs |= expansion_digests(variables_expanded_by(_target(agent)), self.environment)
+            log.inputs[_MATCHES] = self._matches()
         elif _form(agent) != "python":
             log.has_unseen_writers = True
             log.doubt("the agent is a web service, whose files cannot be seen")
@@ -79,6 +84,8 @@ class Watch:
         self.log.catch_up()
         if self._is_command and not self.log.has_seen_a_hook and not any(map(_is_doubt, self.log.inputs)):
             self.log.doubt("the command's interpreter did not report its files")
+        if self._is_command and self._matches() != self.log.inputs[_MATCHES]:
+            self.log.doubt("a wildcard in the agent's command came to match other files during the run")
 
     def note_end(self) -> None:
         """Note what the attempts have made of the function's values, which the next run in this process starts from."""
@@ -87,20 +94,32 @@ class Watch:
         now = Dependencies(self._function).digests if self._values else {}
         self.log.inputs |= {key: f"{was} {now[key]}" for key, was in self._values.items() if now.get(key, was) != was}
 
+    def _matches(self) -> str:
+        return digest([self.log.name_of(path) for action, path in uses_in(_target(self.agent)) if action == "matched"])
+
+    def _note_values(self, found: Dependencies, mark: str = "") -> None:
+        self.log.inputs |= {key: mark + value for key, value in found.digests.items()}
+        if not found.is_whole:
+            self.log.doubt("the agent's function holds too many values to compare")
+        for name in sorted(found.unreadable_caches):
+            self.log.doubt(f"the cache of {name} was filled before the run, from files that cannot be seen")
+
     def _loaded_files(self) -> Iterator[tuple[str, str]]:
         modules, script = [], None
         if self._function is not None and not self._values:
             found = Dependencies(self._function)
             self._values, modules = found.digests, list(found.modules.values())
-            self.log.inputs |= found.digests
-            if not found.is_whole:
-                self.log.doubt("the agent's function holds too many values to compare")
+            self._note_values(found)
         home = (
             loaded_module(_target(self.agent))
             if isinstance(self.agent, str)
             else sys.modules.get(home_of(self.agent) or "")
         )
         if home is not None:
+            # The run has imported the agent itself, but no hook saw what these modules read.
+            if self._function is None and (earlier := values_in(home, self._loaded_before)):
+                self._note_values(Dependencies(earlier), VAGUE)
+                self._loaded_before.clear()
             # The script that starts the run also holds its options, so only what the function reaches there counts.
             script = vars(home).get("__file__") if callable(self.agent) and _is_running(home) else None
             if script is None or any(VAGUE in value for value in self._values.values()):
