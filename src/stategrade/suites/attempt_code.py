@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import os
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -18,6 +20,7 @@ from stategrade.suites.importer import SHARED_MARK, Importer
 from stategrade.suites.modules import SuiteModules
 
 _SANDBOXES_BETWEEN_COLLECTIONS = 16
+_SHARE_FOR_COLLECTIONS = 0.1  # of a run's time
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +47,7 @@ class SuiteCode:
         files = (backend_file, tools_file, checks_file)
         self._backend, self._tools, self._checks = (path and path.resolve() for path in files)
         self.folders = [file.parent for file in (self._tools, self._checks) if file]
-        self._closed = count(1)
+        self._collector = _Collector()
         first = modules.first
         self.is_self_contained = is_self_contained(modules.code_of(first.modules), first.libraries)
         # A backend that reaches outside keeps its clients and servers, and `reset` answers for its state.
@@ -74,9 +77,29 @@ class SuiteCode:
             finally:
                 for part, file in (("tools", self._backend), ("tools", self._tools), ("checks", self._checks)):
                     self._modules.used.note_imports(part, importer.used_by(file) if file else ())
-                # A module is part of a cycle, so only a full collection closes the connections that it opened.
-                if not self.is_self_contained and next(self._closed) % _SANDBOXES_BETWEEN_COLLECTIONS == 0:
-                    gc.collect()
+                if not self.is_self_contained:
+                    self._collector.after_attempt()
+
+
+class _Collector:
+    """A module is part of a cycle, so only a full collection frees it and closes the connections that it opened."""
+
+    def __init__(self) -> None:
+        self._attempts = count(1)
+        self._open_files, self._due = 0, 0.0
+
+    def after_attempt(self) -> None:
+        """Collect if files are piling up, and otherwise only as often as the size of the heap allows."""
+        if next(self._attempts) % _SANDBOXES_BETWEEN_COLLECTIONS:
+            return
+        started = time.monotonic()
+        with suppress(OSError):  # for want of a descriptor
+            if started < self._due and len(os.listdir("/dev/fd")) <= self._open_files:
+                return
+        gc.collect()
+        self._due = started + (time.monotonic() - started) / _SHARE_FOR_COLLECTIONS
+        with suppress(OSError):
+            self._open_files = len(os.listdir("/dev/fd"))
 
 
 def checks_in(module: ModuleType) -> dict[str, CheckFunction]:
