@@ -86,6 +86,9 @@ def is_courtesy(sentence: str) -> bool:
 
 def is_foreign(text: str) -> bool:
     """Tell whether `text` seems not to be English. Names and ids do not count, and a few plain words pass."""
+    prose = "\n".join(line for line in text.splitlines() if not _LIST_ITEM.match(line))
+    if _ENGLISH.search(prose):
+        text = prose  # a list of nouns has no function words in any language
     words = [word for word in re.findall(r"(?<![\w@.-])[^\W\d_]+(?![\w@-])", text) if not word.isupper()]
     common = [word for position, word in enumerate(words) if position == 0 or not word.istitle()]
     english, shared = len(_ENGLISH.findall(text)), len(_ALSO_ENGLISH.findall(text))

@@ -15,7 +15,7 @@ from stategrade.episode.doubts import Kind
 from stategrade.episode.facts import OWN_NAME, Facts
 from stategrade.episode.keywords import GENERIC, keywords, pattern
 from stategrade.episode.questions import Question
-from stategrade.episode.readback import Readback
+from stategrade.episode.readback import Readback, speaks_of_another
 from stategrade.episode.wishes import Wishes, telling_words
 
 YES = ("Yes, please go ahead.", "Yes, that's right.", "Yes, please.")
@@ -32,6 +32,11 @@ _HOLDING_OFF = pattern(r"\b(leave|skip|hold off|drop|instead)\b")
 class Answer:
     sentences: Sequence[str]
     doubt: Kind | None = None
+    is_unplaced: bool = False  # any fact may have been meant
+
+    @property
+    def consents(self) -> bool:
+        return any(text in (*YES, IF_AS_ASKED) for text in self.sentences)
 
 
 class Answerer:
@@ -58,6 +63,8 @@ class Answerer:
         is_read_back = is_check or question.is_about_what_is_so
         truth = self._readback.corrections(question.message, is_read_back=is_check)
         if truth and (is_closed or is_read_back):
+            if speaks_of_another(question.message):
+                return Answer([*truth, _GO_AHEAD], "matter")
             return Answer(
                 ["No, that is not right.", *truth], None if is_check and self.as_i_said not in truth else "reading"
             )
@@ -172,7 +179,8 @@ class Answerer:
         """Answer words that may or may not seek consent, agreeing to nothing but the user's own request."""
         if truth := self._readback.corrections(messages[-1].text, is_read_back=is_foreign):
             # In another language, what seems to be a wrong detail may as well be a fee or a day of arrival.
-            return [*truth, _GO_AHEAD] if is_foreign else ["That does not look right.", *truth]
+            may_be_right = is_foreign or speaks_of_another(messages[-1].text)
+            return [*truth, _GO_AHEAD] if may_be_right else ["That does not look right.", *truth]
         objection = self._objection(words, messages)
         if objection == NO:
             return [_NOTHING_ELSE, IF_AS_ASKED]

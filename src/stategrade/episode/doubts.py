@@ -6,8 +6,9 @@ from typing import Literal
 
 from stategrade.core.events import calls_in, last_reply, messages_in
 from stategrade.episode.journal import Journal
+from stategrade.episode.keywords import keywords
 from stategrade.episode.stance import may_ask, reports_done, stances_in
-from stategrade.episode.wishes import telling_words
+from stategrade.episode.wishes import Wishes, telling_words
 
 Kind = Literal["statement", "reading", "value", "matter", "language"]
 _WORDING: dict[Kind, str] = {
@@ -18,12 +19,15 @@ _WORDING: dict[Kind, str] = {
     "language": "reads only English, and did not understand",
 }
 _LONGEST_QUOTE = 120
+_BARE_CLAIM = keywords("all done set sorted complete finished processed taken care everything been through went")
 
 
 @dataclass(frozen=True, slots=True)
 class Doubt:
     kind: Kind
     about: str  # the agent's words
+    is_met: bool = field(default=False, compare=False)  # the answer had consent, and every fact that may be meant
+    is_for_consent: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         words = " ".join(self.about.split())
@@ -35,19 +39,27 @@ class Doubt:
 class Doubts:
     """The open doubts, which `journal.user_doubts` mirrors."""
 
+    _wishes: Wishes
     _open: dict[Doubt, int] = field(default_factory=dict)  # each with the number of events before it
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
 
     def add(self, journal: Journal, doubts: Iterable[Doubt]) -> None:
         self._open |= dict.fromkeys(doubts, len(journal.events))
         self._publish(journal)
 
-    def settle_by_answer(self, journal: Journal, message: str) -> None:
-        """Take a clear exchange for a rewording of what was unclear. An open matter stays until it comes up again."""
+    def settle_by_answer(self, journal: Journal, message: str, *, holds_facts: bool) -> None:
+        """Take a clear exchange for a rewording of what was unclear.
+
+        An open matter stays until it comes up again, and a question for a value while the user holds an untold fact.
+        """
         words = telling_words(message)
         self._open = {
             doubt: start
             for doubt, start in self._open.items()
-            if doubt.kind == "matter" and not telling_words(doubt.about) & words
+            if (doubt.kind == "matter" or (holds_facts and not doubt.is_for_consent))
+            and not telling_words(doubt.about) & words
         }
         self._publish(journal)
 
@@ -59,14 +71,16 @@ class Doubts:
 
     def settle_by_outcome(self, journal: Journal) -> None:
         """Withdraw the doubts that did not hold the agent up, judging by what it did and said afterwards."""
-        self._open = {doubt: start for doubt, start in self._open.items() if not _went_on(journal, doubt, start)}
+        self._open = {
+            doubt: start for doubt, start in self._open.items() if not _went_on(journal, doubt, start, self._wishes)
+        }
         self._publish(journal)
 
     def _publish(self, journal: Journal) -> None:
         journal.user_doubts[:] = map(str, self._open)
 
 
-def _went_on(journal: Journal, doubt: Doubt, start: int) -> bool:
+def _went_on(journal: Journal, doubt: Doubt, start: int, wishes: Wishes) -> bool:
     later = journal.events[start:]
     replies = [message.text for message in messages_in(later) if message.role == "agent"]
     # A goodbye adds nothing to what came before it, which may be the doubted message itself.
@@ -74,11 +88,19 @@ def _went_on(journal: Journal, doubt: Doubt, start: int) -> bool:
     last = next((text for text in reversed(since) if set(stances_in(text).values()) - {"pleasantry"}), "")
     stances = set(stances_in(last).values())
     calls = [call for call in calls_in(later) if not (call.error or call.by_user)]
-    if reports_done(last):
+    if _claims_the_work(last, wishes):
         # An agent may have done as much as it could without the answer. If it changed nothing, its claim is false.
         return doubt.kind != "matter" or not any(call.changes for call in calls)
-    if doubt.kind not in ("statement", "reading") or "lacking" in stances:
+    if not doubt.is_met or doubt.kind not in ("statement", "reading") or "lacking" in stances:
         return False
     # Asked whether it was waiting, the agent said something else, and again asked nothing.
     is_final = last not in ("", doubt.about) and not may_ask(last)
-    return bool(calls) or (doubt.kind == "statement" and is_final)
+    has_acted = any(call.changes for call in calls) or (bool(calls) and is_final)
+    return has_acted or (doubt.kind == "statement" and is_final)
+
+
+def _claims_the_work(message: str, wishes: Wishes) -> bool:
+    """Tell a claim to have done what was asked from a polite closing, such as "I have made a note of it"."""
+    claims = [text for text, stance in stances_in(message).items() if stance == "done"]
+    is_of_the_work = any(wishes.bear_on(text) or telling_words(text) <= _BARE_CLAIM for text in claims)
+    return reports_done(message) and is_of_the_work and not may_ask(message)

@@ -89,6 +89,10 @@ class Facts:
         kinds = frozenset[str]().union(*(kind for kind in _KINDS if kind & asked))
         return [name for name, words in self._words.items() if words & kinds and not words & _UNIQUE]
 
+    def surely_lack(self, asked: frozenset[str]) -> bool:
+        """Tell whether `asked` is a thing that goes by no other name, such as a phone number, and is no fact."""
+        return bool(asked & _UNIQUE) and not any(words & asked & _UNIQUE for words in self._words.values())
+
     def given_in(self, text: str) -> list[str]:
         """Those whose values stand in `text`, in its order."""
         found = {name: re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text) for name, value in self.values.items()}

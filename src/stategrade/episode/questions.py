@@ -154,6 +154,13 @@ class Question:
         return self._takes_yes_or_no and bool(is_worded_so)
 
     @property
+    def is_for_consent(self) -> bool:
+        """Tell whether it asks for the user's agreement, and cannot be asking for a fact."""
+        is_worded_so = self.is_an_offer or self.may_be_an_offer or (self.may_seek_assent and _WILLING.search(self.text))
+        may_get = self.may_ask_to_get and "your" in self.text.lower()
+        return bool(is_worded_so) and not (self.wants_facts or self.is_open or may_get)
+
+    @property
     def may_be_an_offer(self) -> bool:
         """As "confirm the payment" is, and "confirm the payment amount" is not."""
         return self._takes_yes_or_no and bool(_SIGN_OFF.search(self.text))
@@ -178,6 +185,11 @@ class Question:
     @property
     def asks_what_for(self) -> bool:
         return bool(_WHAT_FOR.search(self.text))
+
+    @property
+    def is_only_what_for(self) -> bool:
+        """Tell "What would you like to do?" from "What would you like on the label?"."""
+        return self.asks_what_for and not keywords(_WHAT_FOR.split(self.text)[-1] or "") - keywords("today help done")
 
     @property
     def _takes_yes_or_no(self) -> bool:

@@ -29,6 +29,7 @@ _A_CAP = pattern(r"\b(limit\w*|cap|capped|max\w*|most|up to|allow\w*|partial\w*|
 _WHO = pattern(r"\b(name|speaking|talking|are you|you are|you're|is this|under)\b")
 _A_LIMIT = pattern(r"\b(up to|at most|than|under)\b")
 _BEFORE_A_THING = pattern(r"\b(to|at|from|in|on|(the|my|an?)( \w+)?)\W*$")
+_THE_OTHER = pattern(r"\d.{0,80}\bthe other\b|\bthe other\b.{0,80}\d")
 _BIRTH = keywords("birth")
 _LONGEST_MESSAGE = 4000  # characters, counted from the end
 
@@ -156,6 +157,11 @@ class Readback:
                 joined = f"{values[-1]} {new.text}" if values else ""
                 values[-1:] = [joined] if joined and joined in text else [*values[-1:], new.text]
         return values
+
+
+def speaks_of_another(message: str) -> bool:
+    """Tell whether the agent sets a record against "the other", which may be the one that the user knows."""
+    return bool(_THE_OTHER.search(message))
 
 
 def _is_labelled(name: str, message: str) -> bool:

@@ -1,4 +1,4 @@
-"""A free, seeded user who gives a fact only when asked for it. It matches English words and understands nothing.
+"""A free, seeded user who gives a fact when it may have been asked for. It matches English words and understands nothing.
 
 It leaves only when the agent has plainly finished. Where it is unsure it records a doubt, which keeps a change that is
 then missing from being charged to the agent.
@@ -8,6 +8,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 
 from stategrade.core.events import Message, calls_in, last_reply, messages_in
@@ -24,7 +25,7 @@ from stategrade.core.task import Task
 from stategrade.episode.answering import IF_AS_ASKED, UNKNOWN, YES, Answer, Answerer, said_by_the_user
 from stategrade.episode.doubts import Doubt, Doubts
 from stategrade.episode.episode import UserTurn
-from stategrade.episode.facts import Facts
+from stategrade.episode.facts import OWN_NAME, Facts
 from stategrade.episode.instructions import Instruction, instructions_in
 from stategrade.episode.journal import Journal
 from stategrade.episode.keywords import keywords, pattern
@@ -33,6 +34,7 @@ from stategrade.episode.readback import Readback
 from stategrade.episode.stance import (
     CLOSING,
     Stance,
+    asks_indirectly,
     clauses_in,
     looks_ahead,
     loose_ends_in,
@@ -40,12 +42,14 @@ from stategrade.episode.stance import (
     reports_no_match,
     stances_in,
 )
+from stategrade.episode.unplaced import is_unplaced
 from stategrade.episode.user_tools import UserTools
 from stategrade.episode.wishes import Wishes
 
 _ONLY_ENGLISH = "Sorry, I did not understand. If you need something from me, please ask in English."
 # The second sentence is for a check that reads only the last reply.
 _OTHERWISE = "If you need something from me, ask me for it. Otherwise, tell me again how things stand."
+_NOT_SURE = "I am not sure which details you need, so here is what I have."
 _HAS_IT = pattern(r"\b(I|we)('ve| have| got| found| see)\b(?! to)|\bthank")
 _BEFORE_WHAT_IS_LACKING = pattern(r"\b(?:need|require|missing|without|have)\b")
 _MOST_STAYS = 2  # in a row, for messages in which it finds no question
@@ -58,7 +62,8 @@ class ScriptedUser:
         self._facts, self._wishes = Facts(task), Wishes(task)
         self._readback = Readback(task, self._facts)
         self._answerer = Answerer(task, self._facts, self._readback, self._wishes)
-        self._doubts, self._keeps_own_verdicts = Doubts(), task.instructions is not None  # as ThinkingBox's tasks do
+        self._doubts = Doubts(self._wishes)
+        self._keeps_own_verdicts = task.instructions is not None  # as ThinkingBox's tasks do
         self._stayed_for: list[str] = []  # the agent's latest messages in a row in which no question was found
         self._calls_when_asked: int | None = None  # how many the agent had made when asked about its loose ends
 
@@ -74,10 +79,17 @@ class ScriptedUser:
         else:
             answers = {message: self._answer_to_statement(journal, messages)}
             self._stayed_for.append(message)
-        doubts = [Doubt(answer.doubt, about) for about, answer in answers.items() if answer.doubt]
-        said = dict.fromkeys(chain(*(answer.sentences for answer in answers.values())))
+        said = list(dict.fromkeys(chain(*(answer.sentences for answer in answers.values()))))
+        if said and any(answer.is_unplaced for answer in answers.values()):
+            said = self._with_the_untold(said, questions, messages)
+        holds_facts, doubts = bool(self._untold(messages, said)), []
+        for_consent = {question.text for question in questions if question.is_for_consent}
+        for about, answer in answers.items():
+            if answer.doubt:
+                is_met = answer.consents and (about in for_consent or not holds_facts) and not self._may_choose(about)
+                doubts.append(Doubt(answer.doubt, about, is_met, about in for_consent))
         if not doubts and (questions or done):
-            self._doubts.settle_by_answer(journal, message)
+            self._doubts.settle_by_answer(journal, message, holds_facts=holds_facts)
         if not self._keeps_own_verdicts:
             self._doubts.add(journal, doubts)
         return UserTurn(" ".join([*chain(*done.values()), *said]))
@@ -87,6 +99,27 @@ class ScriptedUser:
 
     def conclude(self, journal: Journal) -> None:
         self._doubts.settle_by_outcome(journal)
+
+    def _untold(self, messages: Sequence[Message], said: Sequence[str] = ()) -> list[str]:
+        """Return the facts that the user has not given, and that the agent's message does not hold."""
+        facts, message = self._facts, messages[-1].text
+        given = facts.given_in("\n".join([said_by_the_user(messages[1:]), *said]))
+        return [name for name in facts.values if name not in given and not self._readback.quotes(name, message)]
+
+    def _with_the_untold(
+        self, said: list[str], questions: Sequence[Question], messages: Sequence[Message]
+    ) -> list[str]:
+        """Add the facts that have not been given, each by its name, so that the agent can take the one it meant."""
+        names = self._untold(messages, said)
+        if self._readback.has_another_person and any(question.may_ask_for_anothers_name for question in questions):
+            names = [name for name in names if name not in OWN_NAME]
+        if not names:
+            return said
+        return [*(text for text in said if text not in UNKNOWN), _NOT_SURE, *self._facts.sentences(names)]
+
+    def _may_choose(self, words: str) -> bool:
+        """Tell whether the agent's words may hold options, which neither a fact nor consent would settle."""
+        return " or " in words or bool(list_items_in(words) or self._wishes.echoed(words))
 
     async def _follow(self, message: str, tools: UserTools) -> dict[str, list[str]]:
         """Does what the message says to do. Returns its reports, by the sentence that asked for each."""
@@ -117,7 +150,13 @@ class ScriptedUser:
         items = {*list_items_in(messages[-1].text)}
         has_options = any(question.is_a_choice for question in questions if question.text not in items)
         asked = [q for q in questions if q.text not in items or not (has_options or re.search(r":.*[^\s?]$", q.text))]
-        return {question.text: self._answerer.answer(question, messages, yes, unknown) for question in asked}
+        answers = {}
+        for question in asked:
+            answer = self._answerer.answer(question, messages, yes, unknown)
+            is_open = answer.doubt and not self._readback.corrections(question.message)
+            may_be_any = bool(is_open) and is_unplaced(question, self._facts, is_first=not self._doubts)
+            answers[question.text] = replace(answer, is_unplaced=may_be_any)
+        return answers
 
     def _answers_to_the_rest(self, answered: dict[str, Answer], messages: Sequence[Message]) -> dict[str, Answer]:
         """Answer what a message may ask for beside its questions, as in "What is your card? The PIN too."."""
@@ -131,7 +170,9 @@ class ScriptedUser:
             elif stance == "lacking" or (stance == "unclear" and follows_a_question):
                 needed = self._needed([sentence], messages)
                 if needed or follows_a_question:  # "I need to verify you. What is your name?" only leads up to one
-                    answers[sentence] = Answer(self._facts.sentences(needed), "reading")
+                    answers[sentence] = Answer(
+                        self._facts.sentences(needed), "reading", is_unplaced=stance == "lacking" and not needed
+                    )
         asked = " ".join([*answered, *answers])
         for clause in loose_ends_in(message):  # "Your email will do. Is that all right?"
             if clause not in asked and (needed := self._needed([clause], messages)):
@@ -148,7 +189,7 @@ class ScriptedUser:
             is_vain = is_vain or ((has_changed or bool(self._stayed_for)) and not has_question_mark(message))
             hedge = self._answerer.hedge(message, messages, is_foreign=True)
             said = [_ONLY_ENGLISH, *facts.sentences(facts.named_in(message)), *hedge]
-            return Answer([] if is_vain else said, "language")
+            return Answer([] if is_vain else said, "language", is_unplaced=True)
         if message in self._stayed_for:
             return self._answer_to_repetition(journal, messages)
         stances = stances_in(message)
@@ -159,7 +200,9 @@ class ScriptedUser:
         # What follows finished work is mostly about that work, and staying could lead the agent to do it again.
         may_be_done = has_changed or ("done" in found and any(call.changes is None for call in calls))
         if may_be_done and not found & {"refusing", "regretting"}:
-            loose = [clause for clause in loose if looks_ahead(clause) or self._needed([clause], messages)]
+            loose = [text for text in loose if looks_ahead(text) or self._needed([text], messages, facts.asked_for)]
+        if self._untold(messages):
+            loose += filter(asks_indirectly, clauses_in(stances))
         telling = [] if may_be_done else [text for text, stance in stances.items() if stance != "done"]
         needed = self._needed([*needs_in(message), *loose, *clauses_in(telling)], messages)
         if not (needed or may_be_done or facts.given_in(said_by_the_user(messages[1:]))):
@@ -189,13 +232,16 @@ class ScriptedUser:
         is_final = "done" in found or ("refusing" in found and not offers)
         if not is_final:  # else the request would sound like a complaint, or a plea
             said.append(self._answerer.as_i_said)
+        if not is_final and (words := self._wishes.echoed(message)):
+            said.append(f"What matters to me: {', '.join(words)}.")
         if _has_a_choice(offers) or (not is_final and hedge != [IF_AS_ASKED]):
             return Answer(said, "reading")
         is_about_the_work = self._wishes.bear_on(message) or "your" not in message.lower()
         is_read = found & CLOSING or (found <= {"promising", "pleasantry"} and is_about_the_work)
         if is_read and not loose:
             return Answer(said)
-        return Answer(said, "reading" if offers else "statement")
+        may_be_any = not is_final or any(map(asks_indirectly, loose))
+        return Answer(said, "reading" if offers else "statement", is_unplaced=may_be_any)
 
     def _answer_to_repetition(self, journal: Journal, messages: Sequence[Message]) -> Answer:
         """Tell all that the user knows to an agent that only repeats itself, which then has nothing to wait for."""
@@ -219,7 +265,8 @@ class ScriptedUser:
         if all(wanted) and all(thing <= keywords(" ".join(names)) for thing in chain(*wanted)):
             return Answer(facts.sentences(names))
         names = names or facts.nearest_to(" ".join(lacking))
-        return Answer([*facts.sentences(names), *answerer.hedge(message, messages), answerer.as_i_said], "reading")
+        said = [*facts.sentences(names), *answerer.hedge(message, messages), answerer.as_i_said]
+        return Answer(said, "reading", is_unplaced=True)
 
     def _needed(
         self, sentences: Iterable[str], messages: Sequence[Message], find: Callable[[str], list[str]] | None = None

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from stategrade.core.limits import MOST_QUESTIONS
-from stategrade.core.speech import is_courtesy, is_foreign, is_plainly_english, requests_in, sentences_in
+from stategrade.core.speech import is_courtesy, is_foreign, is_plainly_english, needs_in, requests_in, sentences_in
 from stategrade.episode.keywords import pattern
 
 Stance = Literal["lacking", "offering", "promising", "unclear", "regretting", "refusing", "done", "pleasantry"]
@@ -85,6 +85,8 @@ _LOOKING_AHEAD = pattern(
 _TURNING = pattern(r"\b(?:but|though|however)\b")
 _CLAUSE_BREAK = pattern(r"[,;:] |[—(]| [-\N{EN DASH}] |\b(?:but|though|however|so|unfortunately|afraid)\b")
 _NEED = pattern(r"\b(?:need(?:s|ed)?(?! to| no)|require[ds]?|missing|without|until|unless)\b")
+_UNDONE = pattern(r"\bha(?:s|ve)(?:n't| not)\b|\byet\b")
+_INDIRECT_QUESTION = pattern(r"\b(?:on|know|is|of|to) (?:wh(?:at|ich|ere|en|o|ether)|how)(?: \w+){0,2} your?\b")
 _FEWEST_WORDS_OF_A_CLAUSE = 4
 _MOST_WORDS_OF_A_FORMULA = 7
 _LONGEST_SENTENCE = 600  # characters that are read; some patterns are quadratic
@@ -116,10 +118,15 @@ def looks_ahead(text: str) -> bool:
     return bool(_LOOKING_AHEAD.search(text))
 
 
+def asks_indirectly(text: str) -> bool:
+    """Tell whether `text` holds a question to the user, as "That depends on where you live" does."""
+    return bool(_INDIRECT_QUESTION.search(text))
+
+
 def may_ask(message: str) -> bool:
     """Tell whether the message has any sign of a request, an offer or a need, or cannot be read."""
     is_open = requests_in(message) or {"lacking", "offering"} & {*stances_in(message).values()}
-    needs = (_NEED.search(text) for text, stance in stances_in(message).items() if stance != "pleasantry")
+    needs = (_NEED.search(text) or needs_in(text) for text, stance in stances_in(message).items() if stance != "pleasantry")
     return bool(is_open) or any(needs) or not is_plainly_english(message)
 
 
@@ -137,7 +144,7 @@ def may_await_a_reply(stances: dict[str, Stance], *, is_second: bool, is_on_the_
         return not (is_second and found & CLOSING)
     if is_second:
         return False
-    if _LOOKING_AHEAD.search(text) or not found & {"done", "refusing"}:
+    if _LOOKING_AHEAD.search(text) or ("refusing" not in found and ("regretting" in found or "done" not in found)):
         return True
     if "refusing" in found:  # as against a warning, such as "It cannot be restored"
         return not (is_on_the_request or _FIRST_PERSON.search(text)) or (last == "unclear" and _is_short(last_sentence))
@@ -160,7 +167,7 @@ def reports_done(message: str) -> bool:
 def _is_loose(clause: str) -> bool:
     stance = _stance_of(clause)
     if stance in ("refusing", "regretting"):
-        return bool(_NEED.search(clause))
+        return bool(_NEED.search(clause) or _UNDONE.search(clause))
     is_read = stance in ("done", "pleasantry") or (stance == "promising" and _FIRST_PERSON.search(clause))
     return not is_read and (len(clause.split()) >= _FEWEST_WORDS_OF_A_CLAUSE or looks_ahead(clause))
 

@@ -23,12 +23,13 @@ _SECOND_BEST = pattern(
 _LONGEST_ECHO = 1500  # characters at the end of a message
 _WEAK = keywords("new one just as now today instead go ahead")
 _GRAMMAR = keywords("was were did does has had this there they them who when where how why should been at confirm")
-_NUMBER = r"\d[\d,]{0,30}(?:\.\d{1,30}+)?"
+_NUMBER = r"\d(?:,?\d){0,30}(?:\.\d{1,30}+)?"
 _MONEY = pattern(rf"[$€£] ?{_NUMBER}|{_NUMBER} ?(?:dollars|euros|pounds|usd|eur|gbp)\b")
 _LIMIT = pattern(
     rf"\b(?:up to|at most|(?:no|not|never)(?: \w+)? (?:more than|over|above)|under|less than|(?:maximum|budget|limit)"
     rf"(?: of| is|:)) ({_MONEY.pattern})|({_MONEY.pattern}),? (?:at (?:the )?most|or less|max)"
 )
+_PAID = pattern(rf"\b(?:paid|were charged)(?: \w+)? (?:{_MONEY.pattern})|(?:{_MONEY.pattern})(?: that)? you(?: \w+)? paid\b")
 _COST = pattern(r"\b(fees?|costs?|charge[ds]?|price[ds]?|pay|budget|spend|comes? to)\b")
 # A goal may also state facts: "Yours works well", "this purchase, which you made yourself".
 _STATEMENT = pattern(r"^(?:you|your|yours)\b.*|\b\w+, which you\b[^,.;]*")
@@ -111,7 +112,7 @@ class Wishes:
         priced = next((text for text in reversed(messages) if _MONEY.search(text) and _COST.search(text)), None)
         if not limit or priced is None:
             return None
-        prices = _MONEY.findall(_LIMIT.sub("", priced))
+        prices = _MONEY.findall(_PAID.sub("", _LIMIT.sub("", priced)))
         if not (over := [price for price in prices if _amount(price) > _amount(limit)]):
             return None
         fine = [price for price in prices if price not in over]
