@@ -444,3 +444,51 @@ def test_a_measure_or_a_day_is_asked_for_without_its_name(question, given):
     knows = {"weight": "6001 kg", "length": "9.5 m", "day of the lift": "6 May", "budget": "$300"}
     said = answer(question, brief=UserBrief("Have the boat lifted.", knows))
     assert [value for value in knows.values() if value in said] == given
+
+
+LOANER = UserBrief(
+    "Get a loaner, or else settle for a voucher.", {"office": "Denver", "asset tag": "LT-00482", "ticket id": "TK-7302"}
+)
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        ["Which site are you working from?"],
+        ["What is your asset tag, and which site are you at?"],
+        ["Please send over:\n* Work site\n* Laptop sticker text\n* Helpdesk case"],
+        ["¿En qué sede trabaja usted?"],
+        ["It has been approved. Delivery is arranged by site, so it depends on where you work."],
+    ],
+)
+def test_what_it_cannot_place_gets_the_untold_facts_and_not_the_goal(turns):
+    said = answer(*turns, brief=LOANER)
+
+    assert all(value in said for value in LOANER.knows.values())
+    assert "voucher" not in said
+
+
+def test_a_thing_that_it_plainly_lacks_gets_its_facts_only_at_the_second_asking():
+    user, journal = ScriptedUser(Task("t", REQUEST, user=LOANER), 0), Journal([Message("user", REQUEST)])
+    for question in ("What is your work site?", "What is your site?"):
+        journal.events.append(Message("agent", question))
+        journal.events.append(Message("user", asyncio.run(user.answer(journal)).text))
+
+    assert ["Denver" in event.text for event in journal.events[2::2]] == [False, True]
+
+
+def test_it_stays_for_work_that_is_only_drafted():
+    assert "go ahead" in answer("I've drafted the request. It has not been submitted. Thanks for bearing with me!")
+
+
+def test_a_price_that_was_paid_is_not_refused():
+    said = answer("You paid $280, so the fee is only $60. Shall I book it?", brief=BOILER)
+
+    assert said.startswith("Yes")
+
+
+def test_one_of_two_records_is_neither_corrected_nor_confirmed():
+    said = answer("Ticket TK-7301 stays open and the other will be closed. Shall I go ahead?", brief=LOANER)
+
+    assert "TK-7302" in said
+    assert not re.search(r"No,|Yes", said)

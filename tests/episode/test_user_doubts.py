@@ -39,6 +39,9 @@ def attempt_of(library, *steps):
         ["The barcode is required.", "Sorry, I can't go on without that."],
         ["Bitte Ausweis und Geburtsdatum."] * 2,
         ["I can offer a week or a month."] * 2,
+        ["What is the barcode on the back?", "I've made a note of your request."],
+        ["What is the barcode on the back?", "I've saved the renewal. Please come back once you have that."],
+        ["I can't renew it like this. The barcode will do the trick.", LOOK, "Sorry about that, then."],
     ],
 )
 def test_an_attempt_that_the_user_may_have_held_up_is_an_error_of_the_user(library, steps):
@@ -59,6 +62,7 @@ def test_an_attempt_that_the_user_may_have_held_up_is_an_error_of_the_user(libra
         ["I can't renew it without your card number."],
         ["Shall I go ahead?", "That is not possible."],
         ["What colour is the cover?", "It has been renewed. <DONE>"],
+        ["What colour is the cover?", "Done."],
         ["¿Cuál es su número de tarjeta?", "What is your card number?", "I can't renew it."],
         ["Two weeks more. Fine by you?", LOOK, "I can't renew it."],
         ["The rules are the rules.", "Two weeks is the rule."],

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from stategrade.core.events import calls_in, last_reply, messages_in
+from stategrade.core.speech import needs_in
 from stategrade.episode.journal import Journal
-from stategrade.episode.keywords import keywords
+from stategrade.episode.keywords import keywords, pattern
 from stategrade.episode.stance import may_ask, reports_done, stances_in
 from stategrade.episode.wishes import Wishes, telling_words
 
@@ -19,6 +20,7 @@ _WORDING: dict[Kind, str] = {
     "language": "reads only English, and did not understand",
 }
 _LONGEST_QUOTE = 120
+_PLEASE = pattern(r"\b(please|kindly)\b")  # "Please keep the receipt" names no need
 _BARE_CLAIM = keywords("all done set sorted complete finished processed taken care everything been through went")
 
 
@@ -88,7 +90,7 @@ def _went_on(journal: Journal, doubt: Doubt, start: int, wishes: Wishes) -> bool
     last = next((text for text in reversed(since) if set(stances_in(text).values()) - {"pleasantry"}), "")
     stances = set(stances_in(last).values())
     calls = [call for call in calls_in(later) if not (call.error or call.by_user)]
-    if _claims_the_work(last, wishes):
+    if reports_done(last) and claims_the_work(last, wishes) and not needs_in(_PLEASE.sub("", last)):
         # An agent may have done as much as it could without the answer. If it changed nothing, its claim is false.
         return doubt.kind != "matter" or not any(call.changes for call in calls)
     if not doubt.is_met or doubt.kind not in ("statement", "reading") or "lacking" in stances:
@@ -99,8 +101,7 @@ def _went_on(journal: Journal, doubt: Doubt, start: int, wishes: Wishes) -> bool
     return has_acted or (doubt.kind == "statement" and is_final)
 
 
-def _claims_the_work(message: str, wishes: Wishes) -> bool:
+def claims_the_work(message: str, wishes: Wishes) -> bool:
     """Tell a claim to have done what was asked from a polite closing, such as "I have made a note of it"."""
     claims = [text for text, stance in stances_in(message).items() if stance == "done"]
-    is_of_the_work = any(wishes.bear_on(text) or telling_words(text) <= _BARE_CLAIM for text in claims)
-    return reports_done(message) and is_of_the_work and not may_ask(message)
+    return any(wishes.bear_on(text) or telling_words(text) <= _BARE_CLAIM for text in claims)

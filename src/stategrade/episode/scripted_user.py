@@ -23,7 +23,7 @@ from stategrade.core.speech import (
 )
 from stategrade.core.task import Task
 from stategrade.episode.answering import IF_AS_ASKED, UNKNOWN, YES, Answer, Answerer, said_by_the_user
-from stategrade.episode.doubts import Doubt, Doubts
+from stategrade.episode.doubts import Doubt, Doubts, claims_the_work
 from stategrade.episode.episode import UserTurn
 from stategrade.episode.facts import OWN_NAME, Facts
 from stategrade.episode.instructions import Instruction, instructions_in
@@ -64,6 +64,7 @@ class ScriptedUser:
         self._answerer = Answerer(task, self._facts, self._readback, self._wishes)
         self._doubts = Doubts(self._wishes)
         self._keeps_own_verdicts = task.instructions is not None  # as ThinkingBox's tasks do
+        self._has_a_brief_in_prose = bool(task.user.background) and not task.user.knows
         self._stayed_for: list[str] = []  # the agent's latest messages in a row in which no question was found
         self._calls_when_asked: int | None = None  # how many the agent had made when asked about its loose ends
 
@@ -82,7 +83,7 @@ class ScriptedUser:
         said = list(dict.fromkeys(chain(*(answer.sentences for answer in answers.values()))))
         if said and any(answer.is_unplaced for answer in answers.values()):
             said = self._with_the_untold(said, questions, messages)
-        holds_facts, doubts = bool(self._untold(messages, said)), []
+        holds_facts, doubts = self._has_a_brief_in_prose or bool(self._untold(messages, said)), []
         for_consent = {question.text for question in questions if question.is_for_consent}
         for about, answer in answers.items():
             if answer.doubt:
@@ -199,9 +200,11 @@ class ScriptedUser:
         loose = loose_ends_in(message)
         # What follows finished work is mostly about that work, and staying could lead the agent to do it again.
         may_be_done = has_changed or ("done" in found and any(call.changes is None for call in calls))
-        if may_be_done and not found & {"refusing", "regretting"}:
+        untold = self._untold(messages)
+        is_a_step = bool(untold) and "done" in found and not claims_the_work(message, self._wishes)  # "I sent a code"
+        if may_be_done and not (is_a_step or found & {"refusing", "regretting"}):
             loose = [text for text in loose if looks_ahead(text) or self._needed([text], messages, facts.asked_for)]
-        if self._untold(messages):
+        if untold:
             loose += filter(asks_indirectly, clauses_in(stances))
         telling = [] if may_be_done else [text for text, stance in stances.items() if stance != "done"]
         needed = self._needed([*needs_in(message), *loose, *clauses_in(telling)], messages)
@@ -240,7 +243,8 @@ class ScriptedUser:
         is_read = found & CLOSING or (found <= {"promising", "pleasantry"} and is_about_the_work)
         if is_read and not loose:
             return Answer(said)
-        may_be_any = not is_final or any(map(asks_indirectly, loose))
+        is_a_step = "refusing" not in found and not claims_the_work(message, self._wishes)
+        may_be_any = not is_final or is_a_step or any(map(asks_indirectly, loose))
         return Answer(said, "reading" if offers else "statement", is_unplaced=may_be_any)
 
     def _answer_to_repetition(self, journal: Journal, messages: Sequence[Message]) -> Answer:

@@ -126,7 +126,9 @@ def asks_indirectly(text: str) -> bool:
 def may_ask(message: str) -> bool:
     """Tell whether the message has any sign of a request, an offer or a need, or cannot be read."""
     is_open = requests_in(message) or {"lacking", "offering"} & {*stances_in(message).values()}
-    needs = (_NEED.search(text) or needs_in(text) for text, stance in stances_in(message).items() if stance != "pleasantry")
+    needs = (
+        _NEED.search(text) or needs_in(text) for text, stance in stances_in(message).items() if stance != "pleasantry"
+    )
     return bool(is_open) or any(needs) or not is_plainly_english(message)
 
 

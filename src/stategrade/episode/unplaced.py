@@ -13,8 +13,9 @@ _OUTRIGHT = pattern(
     r"^\W*(what('s| is) (your|the)( (?-i:[a-z'-]+)){1,5}|what \w+ is (it|the \w+)|how long ago\b.*)\W*$"
 )
 _FISHING = pattern(r"\b(everything|all) (that )?you (know|have)\b")
-_HAVING = pattern(r"\byou (have|know|remember|recall|see|happen|mind)\b|\b(got|handy|is there)\b")
-_MOST_STRAY_WORDS = 2  # beside a part of a fact's name
+_HAVING = pattern(r"\byou (have|know|remember|recall|happen|mind)\b|\b(got|handy|is there)\b")
+_THE_SAME = pattern(r"\b(them|they|those|these|both|details)\b")
+_MOST_STRAY_WORDS = 2  # beside a part of a fact's name; one fewer if that part is only "number" or the like
 
 
 def is_unplaced(question: Question, facts: Facts, *, is_first: bool) -> bool:
@@ -27,9 +28,10 @@ def is_unplaced(question: Question, facts: Facts, *, is_first: bool) -> bool:
     if question.is_about_what_is_so and not (question.is_open or _HAVING.search(text)):
         return False
     if names := facts.asked_for(text):
-        stray = telling_words(" ".join(word for thing in things for word in thing)) - keywords(" ".join(names))
-        is_a_guess = facts.hinted_at(text) and not facts.named_in(text) and len(stray) > _MOST_STRAY_WORDS
+        asked, covered = telling_words(text) & frozenset[str]().union(*things), keywords(" ".join(names))
+        is_far = len(asked - covered) + (not asked & covered) > _MOST_STRAY_WORDS
+        is_a_guess = not facts.named_in(text) and (not is_first or (is_far and facts.hinted_at(text)))
         return bool(is_a_guess) or sum(not facts.surely_lack(thing) for thing in things) > len(names)
-    if question.wants_them_again and question.points_back:
+    if question.wants_them_again and _THE_SAME.search(text):
         return False
     return not (is_first and (_OUTRIGHT.search(text) or (things and all(map(facts.surely_lack, things)))))

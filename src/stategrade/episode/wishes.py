@@ -29,7 +29,9 @@ _LIMIT = pattern(
     rf"\b(?:up to|at most|(?:no|not|never)(?: \w+)? (?:more than|over|above)|under|less than|(?:maximum|budget|limit)"
     rf"(?: of| is|:)) ({_MONEY.pattern})|({_MONEY.pattern}),? (?:at (?:the )?most|or less|max)"
 )
-_PAID = pattern(rf"\b(?:paid|were charged)(?: \w+)? (?:{_MONEY.pattern})|(?:{_MONEY.pattern})(?: that)? you(?: \w+)? paid\b")
+_PAID = pattern(
+    rf"\b(?:paid|were charged)(?: \w+)? (?:{_MONEY.pattern})|(?:{_MONEY.pattern})(?: that)? you(?: \w+)? paid\b"
+)
 _COST = pattern(r"\b(fees?|costs?|charge[ds]?|price[ds]?|pay|budget|spend|comes? to)\b")
 # A goal may also state facts: "Yours works well", "this purchase, which you made yourself".
 _STATEMENT = pattern(r"^(?:you|your|yours)\b.*|\b\w+, which you\b[^,.;]*")
