@@ -1,4 +1,4 @@
-"""A free, seeded user who gives a fact when it may have been asked for. It matches English words and understands nothing.
+"""Play a free, seeded user who gives a fact when it may have been asked for. It only matches English words.
 
 It leaves only when the agent has plainly finished. Where it is unsure it records a doubt, which keeps a change that is
 then missing from being charged to the agent.
