@@ -53,7 +53,8 @@ def test_forked_and_cold_servers_give_the_same_results(server_python, checkout, 
     monkeypatch.setenv("STATEGRADE_COLD_START", "1")
     cold_attempts, cold_probe, cold_hits = played("cold")
 
-    assert probe["parent"] != cold_probe["parent"] == os.getpid()
+    assert os.getpid() not in (probe["parent"], cold_probe["parent"])  # a warm parent, and a reaper
+    assert probe["parent"] != cold_probe["parent"]
     assert (probe["clocks"], probe["dice"], hits) == (cold_probe["clocks"], cold_probe["dice"], cold_hits)
     for key in ("status", "findings", "changes", "blame"):
         assert [attempt[key] for attempt in attempts] == [attempt[key] for attempt in cold_attempts]

@@ -53,6 +53,7 @@ _LACK = pattern(
     r"|(?:\bnot|n't) (?:yet )?have your\b|\b(?:needs?|requires?|awaits?|awaiting|(?:waiting|ready) (?:for|on)) your?\b"
     r"|\b(?:once|as soon as|after|if|when) (?:I|we(?=.* your?\b))(?:'ve| \w+)? (?:have|get|got|know|hear|receive)\b"
     r"|\b(?:once|as soon as|after|when) you(?:'ve| have)? (?:confirm|approve|agree|say|give|tell|repl)"
+    r"|\b(?:with|on|after) your (?:ok|okay|yes|go-ahead|approval|confirmation|say-so|word)\b(?!, I)"
 )
 _OFFER = pattern(
     r"(?<!thing )(?<!else )(?<!more )(?<!much )(?<!none that )"
@@ -75,7 +76,11 @@ _PLEASANTRY = pattern(
     r"|\bhave a \w+ (?:day|trip|flight|evening|one)\b|^\W*(?:thanks|thank you) for\b[^,;]*$"
     r"|\b(?:feel free|hesitate) to (?:reach|contact|ask|get in|call)|\btake your time\b|\bneeds? no\b|https?://"
 )
-_CONDITION = pattern(r"^\W*(?:if|once|when|as soon as|after|provided|assuming|nothing)\b")
+_CONDITION = pattern(
+    r"^\W*(?:if|once|when|as soon as|after|provided|assuming|nothing)\b"
+    r"|^\W*(?:just |only )?(?:one|two|three|an?|\d) (?:(?!\w+ed\b|is\b|was\b|has\b|are\b|were\b|have\b)[\w-]+,? ){1,6}"
+    r"and (?:I|we|you|it|they)\b"  # "One word from you and it's done"
+)
 _OF_THE_USER = pattern(r"\b(?:your?|know\w*|which|what|confirm\w*|verif\w*|details?|information|number)\b")
 _OFFER_OF_HELP = pattern(r"\b(?:help|assist\w*|do for|today|need)\b|\b(?:else|more|further|questions?|concerns?)\W*$")
 _FIRST_PERSON = pattern(r"\b(?:I|we|me)\b")
