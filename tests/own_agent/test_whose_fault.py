@@ -81,6 +81,7 @@ def test_a_command_is_judged_by_the_error_that_it_died_of(service):
         ("anthropic.BadRequestError: Error code: 400 - You have reached your specified API usage limits.", True),
         ("DOMException [TimeoutError]: The operation was aborted due to timeout\n    at Timeout._onTimeout", True),
         ("ValueError: unknown ticket status: 500", False),
+        ("    r.choices[0].message\n    ~~~~~~~~~^^^\nTypeError: 'NoneType' object is not subscriptable", True),
         ("KeyError: 'status 503'", False),
         ("openai.BadRequestError: Error code: 400 - {'message': 'max 500 tools'}", False),
         ("TypeError: Cannot read properties of undefined\n    at main (agent.js:429:3)\n\nNode.js v20.1", False),

@@ -380,6 +380,16 @@ def test_a_wildcard_that_gains_a_file_needs_the_flag(word, codes):
     assert [run(agent).code, run(agent, 1, "--resume").code] == [codes[1], 0]
 
 
+def test_a_link_in_the_command_that_leads_elsewhere_needs_the_flag():
+    write({"one/notes.md": "", "two/notes.md": ""})
+    write_agent()
+    Path("current").symlink_to("one")
+    assert [run(agent := f"{COMMAND} current/notes.md").code, run(agent).code] == [0, 0]
+    Path("current").unlink()
+    Path("current").symlink_to("two")
+    assert run(agent).code == 2
+
+
 LOADERS = {
     "cache": "@functools.cache\ndef prompt(): return read()",
     "bounded": "@functools.lru_cache(4)\ndef prompt(name='a'): return {name: read()}",

@@ -3,7 +3,7 @@
 import re
 import time
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 
 from stategrade.core.errors import OUTAGE_OR_CRASH, Fault, ProviderUnavailable
@@ -62,6 +62,7 @@ _CLIENT_FILE = re.compile(
     r"/((site|dist)-packages/(openai|anthropic|litellm|groq|mistralai|cohere|ollama|botocore|google|http(x|core)\d?"
     r"|aiohttp|urllib3)/|http/client\.py)"
 )
+_NO_COMPLETION = re.compile(r"KeyError: 'choices'|\.choices\[.*[\s~^]*TypeError: 'NoneType' object is not subscr")
 _OWN_STATUS = re.compile(
     r'"(status(_?code)?|code)": ?"?500|(HTTP |status[ =])?(500\W{1,3})?internal server error', re.IGNORECASE
 )
@@ -74,7 +75,7 @@ def outage_behind(error: BaseException) -> Fault | None:
     for link in _chain(error):
         if isinstance(link, ProviderUnavailable):
             return declared_outage(str(link))
-    return _outage_in(map(_described, _chain(error))) or _timeout_in(
+    return _outage_in(map(_described, _chain(error))) or _outage_in_trace(
         _described(error), traceback.format_exception(error)
     )
 
@@ -90,7 +91,7 @@ def outage_in_output(output: str) -> Fault | None:
             is_chained = line.startswith("Caused by")
         elif line.lstrip(" |").startswith(_CHAINED):
             is_chained = True
-    outage = _outage_in(errors) or (_timeout_in(errors[0], lines) if errors else None)
+    outage = _outage_in(errors) or (_outage_in_trace(errors[0], lines) if errors else None)
     if not lines or _EXCEPTION_LINE.fullmatch(lines[-1]) or _END_OF_A_TRACE.match(lines[-1]):
         return outage
     # It logged more afterwards, so it may have got over that error.
@@ -129,10 +130,12 @@ def declared_outage(reason: str) -> Fault:
     return Fault("provider", f"the agent's provider is unavailable: {reason[:_LONGEST_LINE] or 'it gave no reason'}")
 
 
-def _timeout_in(error: str, trace: Iterable[str]) -> Fault | None:
-    """A timeout says nothing of what was waited for, but its traceback does."""
+def _outage_in_trace(error: str, trace: Sequence[str]) -> Fault | None:
+    """Look at where the error arose, if its words say nothing of a provider."""
     if error.startswith("TimeoutError") and any(map(_CLIENT_FILE.search, trace)):
         return declared_outage("a request timed out")
+    if _NO_COMPLETION.search("\n".join(trace[-4:])):  # an error's body, read as if it were a completion
+        return Fault("provider", f"{OUTAGE_OR_CRASH}: its provider's answer had no `choices`")
     return None
 
 

@@ -34,7 +34,9 @@ _OVERFLOW = re.compile(
 _SHARED_CACHE_FULL = "Context size has been exceeded"
 # Groq, llama.cpp and Ollama answer with an error when their model writes a broken call.
 _UNREADABLE_CALL = re.compile(
-    r"tool_use_failed|(failed to parse|error parsing) tool call|failed to parse input at pos", re.IGNORECASE
+    r"tool_use_failed|(failed to parse|error parsing) tool call|failed to parse input at pos"
+    r"|could not finish the (message|tool call)",  # OpenAI, when the model runs out of tokens
+    re.IGNORECASE,
 )
 _NO_TOOLS = re.compile(r"does not support tools|tool.call.parser|--jinja", re.IGNORECASE)
 _ONE_SYSTEM_MESSAGE = re.compile(r"system message|roles must alternate", re.IGNORECASE)

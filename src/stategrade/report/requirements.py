@@ -48,7 +48,9 @@ class Requirement:
     def replaces_baseline_test(self) -> bool:
         """Return whether the rule sets its own tolerance for a drop in passes, over all of the tasks."""
         covers_all = self.scope in (None, ("task", "*"), ("domain", "*"))
-        return self.baseline_factor is not None and self.limits_failures and covers_all
+        # pass@5 and `never` do not see a task that has become flaky.
+        is_a_floor = self.figure.startswith(("pass^", "always")) or self.figure.partition(".")[0] == "pass@1"
+        return self.baseline_factor is not None and is_a_floor and "<" not in self.operator and covers_all
 
     def bound(self, baseline: float | None) -> float | None:
         if self.baseline_factor is None:

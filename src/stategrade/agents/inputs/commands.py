@@ -88,6 +88,8 @@ def uses_of_program(words: Sequence[str], has_hooks: bool, folder: str = "") -> 
     for word in words[start + 1 :]:
         if os.path.isfile(file := os.path.join(folder, os.path.expanduser(word.rpartition("=")[2]))):
             yield "code" if CODE.fullmatch(file) else "database", file
+            if os.path.realpath(file) != os.path.abspath(file):  # Python and Node import from where it leads
+                yield "link", file
 
 
 def _takes_hooks(name: str, program: str | None, words: Sequence[str]) -> bool:

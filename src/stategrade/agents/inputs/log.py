@@ -124,6 +124,10 @@ class InputLog:
             elif action == "program":
                 if self._is_agents:
                     self.add_program(path)
+            elif action == "link":
+                self.inputs.setdefault(
+                    f"link {self.name_of(os.path.abspath(path))}", digest(self.name_of(os.path.realpath(path)))
+                )
             elif action != "matched" and (use := classified("read", path)):
                 is_code = use[0] == "read" and action == "code"
                 self._take("read" if is_code else use[0].replace("read", action), use[1], stamp(use[1]))

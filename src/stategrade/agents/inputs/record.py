@@ -55,6 +55,7 @@ _DOUBTS = {
     "matches": "a wildcard in the agent's command matches other files",
     "value": "the agent's value {} differs",
     "script": "{}, which makes the agent, changed",
+    "link": "{} leads to another file now",
     "program": "{} is another program now",
     "unknown": "{}",
 }
