@@ -5,6 +5,7 @@ Whatever they do not recognise is "unclear", and the scripted user then stays.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 from stategrade.core.limits import MOST_QUESTIONS
@@ -183,6 +184,7 @@ def _is_short(sentence: str) -> bool:
     return len(sentence.split()) <= _MOST_WORDS_OF_A_FORMULA
 
 
+@lru_cache(256)  # one turn reads each sentence several times
 def _stance_of(sentence: str) -> Stance:
     if is_foreign(sentence):
         return "unclear"
