@@ -8,6 +8,7 @@ from types import FrameType
 
 from stategrade.core.errors import OUTAGE_OR_CRASH, Fault, ProviderUnavailable
 from stategrade.core.shortages import shortage_named_in
+from stategrade.sandbox.stores import OUT_OF_CONNECTIONS
 
 TEMPORARY_FAILURE = 75  # the exit status EX_TEMPFAIL
 UNAVAILABLE_STATUSES = (408, 429, 502, 503, 504, 529)  # a service's 500 may be its own crash
@@ -50,8 +51,7 @@ _HTTP_ERROR = re.compile(
 _DATABASE_DOWN = re.compile(
     r"terminating connection (due to administrator command|because of crash)"
     r"|the database system is (shutting|starting|in recovery)"
-    r"|server closed the connection unexpectedly|too many clients already|too many connections for (role|database)"
-    r"|remaining connection slots are reserved"
+    rf"|server closed the connection unexpectedly|{OUT_OF_CONNECTIONS.pattern}"
 )
 # How Python, Node, Java and Ruby print an exception that nothing caught.
 _EXCEPTION_LINE = re.compile(

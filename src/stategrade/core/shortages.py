@@ -1,5 +1,6 @@
 """Detects that the machine has run out of disk space, file descriptors or memory, which is no agent's failure."""
 
+import os
 import re
 import tempfile
 import time
@@ -29,6 +30,11 @@ _last_probe = 0.0
 def shortage_named_in(text: str) -> str | None:
     """Return the shortage that an error message tells of, with its remedy."""
     return next((shortage for pattern, shortage in _SHORTAGES.items() if pattern.search(text)), None)
+
+
+def count_open_files() -> int:
+    """Return how many descriptors this process holds. Raises OSError if none is left to count them with."""
+    return len(os.listdir("/dev/fd"))
 
 
 def watch_for_shortage() -> None:

@@ -1,10 +1,10 @@
 """Works out how many attempts can be in flight before the machine or the database runs out of something."""
 
-import os
 import resource
 from dataclasses import dataclass
 
 from stategrade.core.protocols import Suite
+from stategrade.core.shortages import count_open_files
 from stategrade.runner.cast import Cast
 
 _RESERVED_FILES = 48  # for the run file, imports, and copies that are made ahead
@@ -30,5 +30,5 @@ def measure_capacity(suite: Suite, cast: Cast) -> Capacity:
     files = provisions.open_files + cast.player.open_files + bool(cast.models)
     by_files = None
     if files and limit != resource.RLIM_INFINITY:
-        by_files = max(1, (limit - len(os.listdir("/dev/fd")) - _RESERVED_FILES) // files)
+        by_files = max(1, (limit - count_open_files() - _RESERVED_FILES) // files)
     return Capacity(by_files, provisions.most_sandboxes())

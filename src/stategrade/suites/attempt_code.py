@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -13,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from stategrade.core.errors import Fault, describe_crash
+from stategrade.core.shortages import count_open_files
 from stategrade.sandbox.tools import Tool
 from stategrade.suites.checks import CheckFunction
 from stategrade.suites.footprint import imports_lazily, is_self_contained
@@ -94,12 +94,12 @@ class _Collector:
             return
         started = time.monotonic()
         with suppress(OSError):  # for want of a descriptor
-            if started < self._due and len(os.listdir("/dev/fd")) <= self._open_files:
+            if started < self._due and count_open_files() <= self._open_files:
                 return
         gc.collect()
         self._due = started + (time.monotonic() - started) / _SHARE_FOR_COLLECTIONS
         with suppress(OSError):
-            self._open_files = len(os.listdir("/dev/fd"))
+            self._open_files = count_open_files()
 
 
 def checks_in(module: ModuleType) -> dict[str, CheckFunction]:
