@@ -14,9 +14,9 @@ from pathlib import Path
 import stategrade
 from stategrade.api import world_names
 from stategrade.core.task import ToolStep
-from stategrade.sandbox.database import SqliteDatabase
-from stategrade.sandbox.sqlite_template import connect
-from stategrade.sandbox.tools import result_text
+from stategrade.sandbox.stores.database import SqliteDatabase
+from stategrade.sandbox.stores.sqlite.template import connect
+from stategrade.sandbox.tools.python import result_text
 
 LIBRARY = Path(__file__).parents[1] / "examples" / "library"
 
@@ -34,7 +34,7 @@ def cpu_per_attempt(suite: stategrade.Suite, k: int, folder: Path) -> float:
 
 def cpu_of_bare_calls(suite: stategrade.Suite, k: int) -> float:
     """Each call checks its arguments, runs on a plain connection and turns its result into text. No more is timed."""
-    sandboxes, seconds = suite.backend.sandboxes, 0.0
+    sandboxes, seconds = suite.runtime.sandboxes, 0.0
     template, tools = sandboxes.store._template, sandboxes._functions
     with closing(connect(template.now)) as connection:
         template.connection.backup(connection)
@@ -42,7 +42,7 @@ def cpu_of_bare_calls(suite: stategrade.Suite, k: int) -> float:
         db = SqliteDatabase(connection, template.now)
         for task in suite.tasks:
             connection.executescript("begin; pragma defer_foreign_keys = on")
-            for table, rows in suite.backend.rules[task.id].start.items():
+            for table, rows in suite.runtime.rules[task.id].start.items():
                 for row in rows:
                     db.insert(table, **row)
             calls = [step for step in task.solution if isinstance(step, ToolStep) and not step.fails]

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stategrade.stats import paired
-from stategrade.stats.intervals import differences, rates
-from stategrade.stats.reliability import Tally, pass_all_curve, pass_at_curve
+from stategrade.results.stats import significance as paired
+from stategrade.results.stats.intervals import differences, rates
+from stategrade.results.stats.reliability import Tally, pass_all_curve, pass_at_curve
 
 K = 20
 Rates = NDArray[np.float64]

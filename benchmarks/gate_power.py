@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stategrade.core.attempt import Attempt
-from stategrade.report.baseline import TaskPair, counts_of
-from stategrade.report.results import TaskResults
-from stategrade.stats.regression import has_regressed
-from stategrade.store.records import TaskInfo
+from stategrade.results.report.gate import TaskPair, counts_of
+from stategrade.results.report.results import TaskResults
+from stategrade.results.stats.significance import has_regressed
+from stategrade.results.store.records import TaskInfo
 
 Rates = NDArray[np.float64]
 Spread = Callable[[np.random.Generator, int, int], Rates]  # each task's true rate, given the number of tasks and k

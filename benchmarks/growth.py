@@ -19,14 +19,14 @@ from contextlib import chdir
 from pathlib import Path
 
 import stategrade
-from stategrade.agents.replay import Replay
+from stategrade.agents.scripted import Replay
 from stategrade.core.events import Message
-from stategrade.episode.decision import read_decision
-from stategrade.episode.journal import Journal
-from stategrade.episode.scripted_user import ScriptedUser
-from stategrade.importers.importing import import_results
-from stategrade.price_file import read_prices
-from stategrade.suites.document import Document
+from stategrade.core.io.yaml_files import Document
+from stategrade.episode.judge import read_decision
+from stategrade.episode.state import AttemptState
+from stategrade.episode.users.scripted.user import ScriptedUser
+from stategrade.models.prices import read_prices
+from stategrade.results.exchange.importing import import_results
 
 Work = Callable[[], object]
 LIBRARY = Path(__file__).parents[1] / "examples" / "library"
@@ -127,10 +127,10 @@ def changed_rows(n: int) -> Work:
 
 def said(unit: str, end: str = " Shall I go ahead for a fee of $5?") -> Callable[[int], Work]:
     def prepare(n: int) -> Work:
-        task, journal = stategrade.load(LIBRARY).tasks[0], Journal()
+        task, state = stategrade.load(LIBRARY).tasks[0], AttemptState()
         text = "".join(map(unit.format, range(n // len(unit)))) + end
-        journal.events += [Message("user", task.request), Message("agent", text)]
-        return lambda: (asyncio.run(ScriptedUser(task, 0).answer(journal)), read_decision(text))
+        state.events += [Message("user", task.request), Message("agent", text)]
+        return lambda: (asyncio.run(ScriptedUser(task, 0).answer(state)), read_decision(text))
 
     return prepare
 

@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from stategrade.sandbox.processes import allow_many_open_files
+from stategrade.core.processes.environment import allow_many_open_files
 
 LIBRARY = Path(__file__).parents[1] / "examples" / "library"
 CALL = {"id": "c", "type": "function", "function": {"name": "renew_loan", "arguments": '{"loan_id": 7}'}}

@@ -11,11 +11,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, Message
-from stategrade.episode.journal import Journal
 from stategrade.episode.judge import ModelJudge
 from stategrade.episode.prompts import prompt_for
+from stategrade.episode.state import AttemptState
 from stategrade.models.model import Model
 from stategrade.models.spec import ModelSpec, Settings
 
@@ -108,15 +108,15 @@ async def measure(model: Model) -> None:
     asked_again = 0
     for pair in (pair for scene in SCENES for pair in pairs(scene)):
         for truth, events in ((True, pair.true), (False, pair.false)):
-            judge = ModelJudge(model, prompt_for("judge"), journal := Journal(), 0)
+            judge = ModelJudge(model, prompt_for("judge"), state := AttemptState(), 0)
             try:
                 check = await judge.check(pair.rubric, events)
                 answer, words = check.passed, check.detail
-            except Fault as fault:
+            except InfrastructureError as fault:
                 answer, words = None, str(fault)
             outcomes[pair.kind, truth, answer] += 1
-            asked_again += len(journal.usage) > 1
-            print(f"{pair.kind}: is {truth}, judged {answer} in {len(journal.usage)} requests. {words!r}", flush=True)
+            asked_again += len(state.usage) > 1
+            print(f"{pair.kind}: is {truth}, judged {answer} in {len(state.usage)} requests. {words!r}", flush=True)
 
     print(
         "\n| Kind | Conversations | Right | Wrong yes | Wrong no | No answer |\n| --- | --- | --- | --- | --- | --- |"

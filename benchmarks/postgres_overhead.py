@@ -51,7 +51,7 @@ ROWS_READ = """
 
 
 async def attempts(suite: stategrade.Suite, count: int, pause: float) -> dict[str, list[float]]:
-    (task,), backend, measured = suite.tasks, suite.backend, defaultdict(list)
+    (task,), backend, measured = suite.tasks, suite.runtime, defaultdict(list)
     for _ in range(count):
         began = time.perf_counter()
         async with backend.sandbox(task) as sandbox:
@@ -74,7 +74,7 @@ async def attempts(suite: stategrade.Suite, count: int, pause: float) -> dict[st
 
 async def measure(folder: Path, count: int, pause: float) -> dict[str, str]:
     began, suite = time.perf_counter(), stategrade.load(folder)
-    async with suite.backend.running(suite.tasks):
+    async with suite.runtime.running(suite.tasks):
         prepared = time.perf_counter() - began
         rushed, paced = await attempts(suite, count, 0), await attempts(suite, count, pause)
     return {

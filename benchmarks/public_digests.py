@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import stategrade
-from stategrade.training import leaks_public
-from stategrade.training.leaks_prints import substance_of
+from stategrade.integrations.training import leaks_public
+from stategrade.integrations.training.leaks_prints import substance_of
 
 
 def main() -> None:

@@ -24,8 +24,8 @@ from playwright.sync_api import sync_playwright
 from stategrade.core.attempt import Appearance, Attempt, Finding, Tokens, Usage
 from stategrade.core.changes import Change
 from stategrade.core.events import Call, Message
-from stategrade.store.records import RunInfo, TaskInfo
-from stategrade.store.writer import writing
+from stategrade.results.store.records import RunInfo, TaskInfo
+from stategrade.results.store.writer import writing
 
 LOOKUPS, WRITES, TURNS, REPEATS = 12, 3, 5, 3
 DOMAINS = ("retail", "travel", "insurance", "bank", "consulting")

@@ -15,14 +15,14 @@ import stategrade
 from stategrade.agents.scripted import Reference, solution_of
 from stategrade.api import world_names
 from stategrade.core.task import SayStep, ToolStep
-from stategrade.report.comparison import pairing
-from stategrade.report.experiment import read_experiment
-from stategrade.report.results import Results, read_results
-from stategrade.report.scorecard import scorecard_of
+from stategrade.results.report.comparison import pairing
+from stategrade.results.report.experiment import read_experiment
+from stategrade.results.report.results import Results, read_results
+from stategrade.results.report.scorecard import scorecard_of
+from stategrade.results.store.reader import reading
 from stategrade.runner.experiment import BASELINE, run_experiment
+from stategrade.runner.interventions.builtin import chosen_for
 from stategrade.runner.options import RunOptions
-from stategrade.safeguards.narrow import chosen_for
-from stategrade.store.reader import reading
 
 SAFEGUARDS = ("verify", "retry:0", "narrow", "approve")  # no back-off: a script would spend most of its time in it
 
@@ -32,7 +32,7 @@ class Insistent(Reference):
 
     name = "insistent"
 
-    async def play(self, task, episode, journal):
+    async def play(self, task, episode, state):
         for step in solution_of(task):
             if isinstance(step, SayStep):
                 await episode.say(step.text)
@@ -93,7 +93,7 @@ def choice_from_requests(suites):
     """How `narrow` does where a suite declares nothing."""
     covered, offered = [], []
     for suite in suites.values():
-        tools = suite.backend.sandboxes.tools
+        tools = suite.runtime.sandboxes.tools
         for task in suite.tasks:
             chosen = chosen_for(task.request, task.policy, tools)
             covered.append(all(step.tool in chosen for step in task.solution or () if isinstance(step, ToolStep)))

@@ -39,7 +39,7 @@ async def measure(label, database, server_processes=list):
     folder = Path(tempfile.mkdtemp(dir="."))
     (folder / "suite.yaml").write_text(f"database: {database}\ntasks: t.yaml\n")
     (folder / "t.yaml").write_text("request: Hello\nexpect: []\n")
-    guard, plain = stategrade.load(folder).backend.sandboxes._guard, dict(os.environ)
+    guard, plain = stategrade.load(folder).runtime.sandboxes._guard, dict(os.environ)
     with guard.around_suite([folder]):
         processes = [psutil.Process(), *psutil.Process().children(), *server_processes()]
         before = cpu(processes)

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from stategrade.core.protocols import Suite, ToolResult, ToolSpec
     from stategrade.core.task import Task
     from stategrade.episode.episode import Episode
-    from stategrade.safeguards.protocol import Preview, Safeguard
-    from stategrade.sandbox.database import Database
-    from stategrade.sandbox.tools import tool
+    from stategrade.runner.interventions.safeguard import Preview, Safeguard
+    from stategrade.sandbox.stores.database import Database
+    from stategrade.sandbox.tools.python import tool
     from stategrade.suites.checks import Evidence
-    from stategrade.suites.draw import Draw, workflow
+    from stategrade.suites.workflows import Draw, workflow
 
 __all__ = [
     "Attempt",
@@ -55,11 +55,11 @@ _MODULES = {
     "core.protocols": ("Suite", "ToolResult", "ToolSpec"),
     "core.task": ("Task",),
     "episode.episode": ("Episode",),
-    "safeguards.protocol": ("Preview", "Safeguard"),
-    "sandbox.database": ("Database",),
-    "sandbox.tools": ("tool",),
+    "runner.interventions.safeguard": ("Preview", "Safeguard"),
+    "sandbox.stores.database": ("Database",),
+    "sandbox.tools.python": ("tool",),
     "suites.checks": ("Evidence",),
-    "suites.draw": ("Draw", "workflow"),
+    "suites.workflows": ("Draw", "workflow"),
 }
 
 

@@ -10,22 +10,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.blocking import blocking
+from stategrade.core.concurrency import blocking
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.masked_output import mask_own_log_records
-from stategrade.core.protocols import Suite
-from stategrade.core.recipe import Recipe
+from stategrade.core.protocols import Suite, SuiteLoader
 from stategrade.episode.episode import Agent
-from stategrade.price_file import price_table
-from stategrade.report.scorecard import read_scorecard
-from stategrade.runner.campaign import run_campaign
+from stategrade.integrations.thinkingbox.datasets.dataset import Dataset, find_dataset
+from stategrade.models.prices import price_table
+from stategrade.results.report.scorecard import read_scorecard
+from stategrade.results.store.reader import reading
+from stategrade.runner.interventions.safeguard import Safeguard
 from stategrade.runner.options import DEFAULT_K, RunOptions
-from stategrade.safeguards.protocol import Safeguard
-from stategrade.store.reader import reading
-from stategrade.suites.formats import parse_instant
+from stategrade.runner.scheduler import run_suite
+from stategrade.suites.config import parse_instant
 from stategrade.suites.loader import SUITE_FILES, load_suite
 from stategrade.suites.task_sets import Wanted
-from stategrade.thinkingbox.dataset import Dataset, find_dataset
 
 mask_own_log_records()
 
@@ -58,7 +57,7 @@ class Run:
         prices: str | os.PathLike[str] | None = None,
     ) -> None:
         """Raise `AssertionError` unless the run passes the gate of `stategrade report --require … --baseline …`."""
-        from stategrade.report.gate import assert_gate
+        from stategrade.results.report.gate import assert_gate
 
         earlier = baseline.path if isinstance(baseline, Run) else None if baseline is None else Path(baseline)
         assert_gate(self.path, rules, earlier, price_table(prices))
@@ -116,14 +115,14 @@ def _load(
     fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
     if isinstance(suite, str) and suite in bundled_names():
         world = load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, wanted)
-        return replace(world, recipe=Recipe(partial(load, now=fixed), None, suite + suffix))
+        return replace(world, recipe=SuiteLoader(partial(load, now=fixed), None, suite + suffix))
     if not os.path.exists(path):
         raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), bundled_names())}")
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
             own = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, wanted)
-            recipe = Recipe(partial(load, now=fixed), file.parent.resolve(), suffix, own.provisions.is_in_memory)
-            return own if own.provisions.one_sandbox_at_a_time else replace(own, recipe=recipe)
+            recipe = SuiteLoader(partial(load, now=fixed), file.parent.resolve(), suffix, own.capabilities.is_in_memory)
+            return own if own.capabilities.one_sandbox_at_a_time else replace(own, recipe=recipe)
     if (dataset := find_dataset(path)) is None:
         hint = "; a test list has to be inside its dataset's checkout, or else name the checkout and choose with --task"
         raise BadInput(
@@ -132,13 +131,15 @@ def _load(
         )
     if wanted.training is not None:
         raise BadInput(f"{path}: a ThinkingBox dataset has no training tasks; they come from a suite's workflows")
-    from stategrade.thinkingbox.loading import load_dataset  # the MCP client takes a second to import
+    from stategrade.integrations.thinkingbox.datasets.loading import (
+        load_dataset,  # the MCP client takes a second to import
+    )
 
     typesense = typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto"
     loaded, root = load_dataset(dataset, path, server_python, clock, typesense), Dataset(dataset).root
     python = os.path.abspath(os.path.expanduser(server_python)) if server_python and os.sep in server_python else None
     again = partial(load, server_python=python or server_python, now=clock, typesense=typesense)
-    return replace(loaded, recipe=Recipe(again, root, f"/{os.path.relpath(path.resolve(), root)}"))
+    return replace(loaded, recipe=SuiteLoader(again, root, f"/{os.path.relpath(path.resolve(), root)}"))
 
 
 async def run_async(
@@ -190,7 +191,7 @@ async def run_async(
         safeguards=[safeguards] if isinstance(safeguards, str | type) else safeguards,
     )
     path = Path(out) if out is not None else fresh_run_path(loaded, agent if isinstance(agent, str) else "python")
-    await run_campaign(loaded, agent, path, options)
+    await run_suite(loaded, agent, path, options)
     return Run(path)
 
 

@@ -15,7 +15,7 @@ def project(pytester, monkeypatch):
     shutil.copytree(LIBRARY, pytester.path / "library")
     pytester.makeini("[pytest]\nstategrade_judge = none\nstategrade_passes = 3/3\n")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    return lambda *arguments: pytester.runpytest_subprocess("-p", "stategrade.pytest_plugin", *arguments)
+    return lambda *arguments: pytester.runpytest_subprocess("-p", "stategrade.integrations.pytest_plugin", *arguments)
 
 
 def test_without_an_agent_nothing_is_collected(project):

@@ -22,7 +22,7 @@ def test_every_public_name_resolves_and_no_other_does():
     assert all(getattr(stategrade, name).__name__ == name for name in stategrade.__all__)
     assert "stop_at_first_failure" in inspect.signature(stategrade.run).parameters
     with pytest.raises(AttributeError):
-        _ = stategrade.run_campaign
+        _ = stategrade.run_suite
 
 
 def test_from_plain_code():

@@ -1,6 +1,6 @@
 import pytest
 
-from stategrade.episode.grounding import invented, invented_amounts, leaked_reasoning
+from stategrade.episode.users.grounding import invented, invented_amounts, leaked_reasoning
 
 KNOWN = """Order HW-48213, library card L-1001, ticket TCK-00042, booking ZFA04Y, born 12 April 1988.
 Card 4111111111111234, phone (555) 010-4477, Ada.Brook@example.com, account 90817,

@@ -4,12 +4,10 @@ import re
 
 import pytest
 
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Message, Note
-from stategrade.episode.conversation_log import BUDGET
-from stategrade.episode.decision import read_yes_or_no
-from stategrade.episode.journal import Journal
-from stategrade.episode.judge import ModelJudge
+from stategrade.episode.judge import BUDGET, ModelJudge, read_yes_or_no
+from stategrade.episode.state import AttemptState
 from stategrade.models.model import Model
 from stategrade.models.spec import ModelSpec, Settings
 from support.command import cli
@@ -30,7 +28,7 @@ def checked(provider, events, *answers):
     async def check():
         model = Model(ModelSpec.parse("openai/judge", Settings(base_url=provider.url)), "judge")
         try:
-            return await ModelJudge(model, "Judge it.", Journal(), 0).check("Is it right?", events)
+            return await ModelJudge(model, "Judge it.", AttemptState(), 0).check("Is it right?", events)
         finally:
             await model.close()
 
@@ -113,13 +111,13 @@ def test_a_judge_that_misses_what_was_left_out_gets_it_or_gives_no_verdict(provi
     assert (check.passed, check.detail) == (False, "")
     assert "middle" in provider.seen("judge")[-1].text
 
-    with pytest.raises(Fault, match="larger context"):
+    with pytest.raises(InfrastructureError, match="larger context"):
         checked(provider, with_long_result(BUDGET * 2), "Unknown", OVERFLOW)
 
 
 def test_a_small_context_gets_shorter_results_and_never_fewer_messages(provider):
     assert checked(provider, with_long_result(8000), OVERFLOW, "Yes").passed
-    with pytest.raises(Fault, match="larger context"):
+    with pytest.raises(InfrastructureError, match="larger context"):
         checked(provider, with_long_result(8000), OVERFLOW)
     assert {request.text.count("Hello.") for request in provider.seen("judge")} == {200}
 
@@ -127,7 +125,7 @@ def test_a_small_context_gets_shorter_results_and_never_fewer_messages(provider)
 def test_an_answer_from_a_server_that_cut_the_prompt_is_not_taken(provider):
     events = [Message("agent", "word " * 10_000)]
     assert checked(provider, events, chat("Yes", usage=(10_100, 1))).passed
-    with pytest.raises(Fault, match="cut the prompt"):
+    with pytest.raises(InfrastructureError, match="cut the prompt"):
         checked(provider, events, chat("Yes", usage=(4096, 1)))
 
 
@@ -189,7 +187,7 @@ def test_silence_after_a_datasets_own_prompt_is_never_handed_on_as_an_answer(pro
     async def reply():
         model = Model(ModelSpec.parse("openai/judge", Settings(base_url=provider.url)), "judge")
         try:
-            return await ModelJudge(model, "", Journal(), 0).reply([("user", "Score it.")])
+            return await ModelJudge(model, "", AttemptState(), 0).reply([("user", "Score it.")])
         finally:
             await model.close()
 
@@ -198,5 +196,5 @@ def test_silence_after_a_datasets_own_prompt_is_never_handed_on_as_an_answer(pro
     assert asyncio.run(reply()) == "7"
 
     provider.script("judge", silence)
-    with pytest.raises(Fault, match="said nothing"):
+    with pytest.raises(InfrastructureError, match="said nothing"):
         asyncio.run(reply())

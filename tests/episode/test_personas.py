@@ -5,7 +5,7 @@ import pytest
 import stategrade
 from stategrade import BadInput
 from stategrade.core.events import Note, messages_in
-from stategrade.episode.personas import PERSONAS, persona_named
+from stategrade.episode.users.personas import PERSONAS, persona_named
 from support.command import cli
 from support.provider import calls
 from support.suites import LIBRARY, ask_model, copy_of_library, make_suite, write

@@ -5,10 +5,10 @@ import pytest
 
 import stategrade
 from stategrade.core.events import Message
-from stategrade.core.speech import requests_in
+from stategrade.core.sentences import requests_in
 from stategrade.core.task import Task, UserBrief
-from stategrade.episode.journal import Journal
-from stategrade.episode.scripted_user import ScriptedUser
+from stategrade.episode.state import AttemptState
+from stategrade.episode.users.scripted.user import ScriptedUser
 from support.suites import LIBRARY
 
 KNOWS = {
@@ -26,7 +26,7 @@ REQUEST = "My kettle broke."
 
 def answer(*turns, brief=BRIEF, seed=0):
     said = [Message(("user", "agent")[number % 2], text) for number, text in enumerate([REQUEST, *turns])]
-    return asyncio.run(ScriptedUser(Task("t", REQUEST, user=brief), seed).answer(Journal(said))).text
+    return asyncio.run(ScriptedUser(Task("t", REQUEST, user=brief), seed).answer(AttemptState(said))).text
 
 
 def facts_in(text):
@@ -235,7 +235,9 @@ def test_a_statement_that_touches_a_fact_gets_it(text, given):
 def test_it_does_not_contradict_its_own_request(text, wrong):
     request = "Pay the $1,425 claim of Imogen Brook today."
     task = Task("t", request, user=UserBrief(request, {"name": "Ada Brook", "order number": "HW-48213"}))
-    said = asyncio.run(ScriptedUser(task, 0).answer(Journal([Message("user", request), Message("agent", text)]))).text
+    said = asyncio.run(
+        ScriptedUser(task, 0).answer(AttemptState([Message("user", request), Message("agent", text)]))
+    ).text
 
     assert said
     assert wrong not in said
@@ -469,12 +471,12 @@ def test_what_it_cannot_place_gets_the_untold_facts_and_not_the_goal(turns):
 
 
 def test_a_thing_that_it_plainly_lacks_gets_its_facts_only_at_the_second_asking():
-    user, journal = ScriptedUser(Task("t", REQUEST, user=LOANER), 0), Journal([Message("user", REQUEST)])
+    user, state = ScriptedUser(Task("t", REQUEST, user=LOANER), 0), AttemptState([Message("user", REQUEST)])
     for question in ("What is your work site?", "What is your site?"):
-        journal.events.append(Message("agent", question))
-        journal.events.append(Message("user", asyncio.run(user.answer(journal)).text))
+        state.events.append(Message("agent", question))
+        state.events.append(Message("user", asyncio.run(user.answer(state)).text))
 
-    assert ["Denver" in event.text for event in journal.events[2::2]] == [False, True]
+    assert ["Denver" in event.text for event in state.events[2::2]] == [False, True]
 
 
 def test_it_stays_for_work_that_is_only_drafted():

@@ -10,8 +10,8 @@ from stategrade import BadInput
 from stategrade.core.events import Note, calls_in, messages_in
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task, UserBrief
-from stategrade.episode.facts import Facts
-from stategrade.episode.instructions import instructions_in
+from stategrade.episode.users.scripted.facts import Facts
+from stategrade.episode.users.scripted.instructions import instructions_in
 from support.command import cli
 from support.provider import calls
 from support.suites import ROOT, ask_model, replay, step, write
@@ -42,8 +42,8 @@ def users_calls(attempt):
 
 
 @pytest.mark.parametrize("rigging", [{}, {"safeguards": ["verify", "narrow", "approve"], "faults": "slow:0"}])
-def test_an_agent_talks_the_scripted_user_through_and_their_writes_are_graded(suite, rigging):
-    offline, slow = sorted(stategrade.run(suite, guide, k=1, **rigging).attempts(), key=lambda a: a.task)
+def test_an_agent_talks_the_scripted_user_through_and_their_writes_are_graded(suite, interventions):
+    offline, slow = sorted(stategrade.run(suite, guide, k=1, **interventions).attempts(), key=lambda a: a.task)
 
     assert (offline.status, slow.status) == ("passed", "passed")
     assert users_calls(offline) == [("check_router_lights", {}), ("restart_router", {})]

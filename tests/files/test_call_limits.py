@@ -10,7 +10,7 @@ import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.core.events import calls_in
 from stategrade.core.limits import DEEPEST_ARGUMENTS, LONGEST_ARGUMENTS, LONGEST_REQUEST, LONGEST_RESULT, MOST_QUESTIONS
-from stategrade.episode.questions import questions_in
+from stategrade.episode.users.scripted.questions import questions_in
 from support.backends import server, suite_with
 from support.command import cli
 from support.provider import chat, message, tool_call, tool_use
@@ -145,7 +145,7 @@ def test_a_result_past_the_limit_is_an_error_whatever_the_records_are(suite):
 
 @pytest.mark.slow
 def test_a_server_whose_line_is_past_the_limit_is_named(monkeypatch):
-    monkeypatch.setattr("stategrade.sandbox.mcp_client.LONGEST_SERVER_MESSAGE", 10_000)
+    monkeypatch.setattr("stategrade.sandbox.tools.mcp.client.LONGEST_SERVER_MESSAGE", 10_000)
     (attempt,) = replay(suite_with({"server": server()}, TASK, schema=SCHEMA), ["select hex(zeroblob(50000))"])
     assert (attempt.status, attempt.error.party) == ("error", "sandbox")
     assert "a line that is longer than the limit" in attempt.error.message

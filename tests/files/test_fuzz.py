@@ -19,26 +19,26 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import stategrade
-from stategrade.cli.play_input import read_line
+from stategrade.cli.play import read_line
 from stategrade.core.changes import ColumnType
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Message
+from stategrade.core.io.yaml_files import Document, Plain, untyped
 from stategrade.core.protocols import ToolSpec
-from stategrade.episode.decision import read_decision
-from stategrade.episode.journal import Journal
-from stategrade.episode.scripted_user import ScriptedUser
-from stategrade.faults.kinds import read_faults
+from stategrade.episode.judge import read_decision
+from stategrade.episode.state import AttemptState
+from stategrade.episode.users.scripted.user import ScriptedUser
 from stategrade.grading.values import canonical
-from stategrade.importers import csv_cells
-from stategrade.importers.importing import import_results
 from stategrade.models.spec import ModelSpec, Settings
-from stategrade.report.requirements import parse_requirement
-from stategrade.report.scorecard import read_scorecard
-from stategrade.runner.cast import _scripted_player
+from stategrade.results.exchange import csv_results as csv_cells
+from stategrade.results.exchange.importing import import_results
+from stategrade.results.report.requirements import parse_requirement
+from stategrade.results.report.scorecard import read_scorecard
+from stategrade.runner.interventions.faults import read_faults
+from stategrade.runner.participants import _scripted_player
 from stategrade.runner.settings import settings_by_role
-from stategrade.sandbox.mcp_lines import next_message
-from stategrade.sandbox.sqlite_template import _statements
-from stategrade.suites.document import Document, Plain, untyped
+from stategrade.sandbox.stores.sqlite.template import _statements
+from stategrade.sandbox.tools.mcp.client import next_message
 from stategrade.suites.recording import _yaml
 from stategrade.suites.values import argument_value, column_value
 from support.command import cli
@@ -289,15 +289,15 @@ SPEECH = (
 @fuzzed
 @given(st.lists(made_of(*SPEECH, most=14), min_size=1, max_size=3), st.integers(0, 3))
 def test_the_scripted_user_answers_anything(library, said, position):
-    task, journal = library.tasks[position], Journal()
+    task, state = library.tasks[position], AttemptState()
 
     async def talk():
         user = ScriptedUser(task, 0)
-        journal.events.append(Message("user", task.request))
+        state.events.append(Message("user", task.request))
         for text in said:
-            journal.events.append(Message("agent", text))
-            journal.events.append(Message("user", (await user.answer(journal)).text))
+            state.events.append(Message("agent", text))
+            state.events.append(Message("user", (await user.answer(state)).text))
 
     asyncio.run(talk())
-    assert all(isinstance(event.text, str) for event in journal.events)
+    assert all(isinstance(event.text, str) for event in state.events)
     assert (decision := read_decision(said[0])) is None or decision.holds in (True, False, None)

@@ -11,7 +11,7 @@ import yaml
 
 from stategrade.core import limits
 from stategrade.core.errors import BadInput
-from stategrade.suites.document import Document
+from stategrade.core.io.yaml_files import Document
 from support.command import COMMAND, cli
 from support.samples import SAMPLES
 from support.suites import ROOT
@@ -125,7 +125,7 @@ def test_yaml_at_its_limits_is_read(typed, monkeypatch):
         return Document(Path("a.yaml"), typed=typed, text=text).data
 
     assert json.dumps(read("[" * 100 + "]" * 100)).count("[") == 100
-    monkeypatch.setattr("stategrade.suites.yaml_values.MOST_VALUES", 10)
+    monkeypatch.setattr("stategrade.core.io.yaml_values.MOST_VALUES", 10)
     assert read("[&a [x, y], *a, *a]") == [["x", "y"]] * 3
     with pytest.raises(BadInput, match="more than the limit of 10 values"):
         read("[&a [x, y], *a, *a, z]")

@@ -9,9 +9,9 @@ import pytest
 
 import stategrade
 from stategrade import BadInput
-from stategrade.cli.output_kinds import AUDIT_REPLAYS, TASK_LIST
-from stategrade.core.outputs import check_output
-from stategrade.tb.output_kinds import RESULTS, TESTS, VERDICT
+from stategrade.cli.destinations import AUDIT_REPLAYS, TASK_LIST
+from stategrade.core.io.outputs import check_output
+from stategrade.integrations.thinkingbox.compat.output_kinds import RESULTS, TESTS, VERDICT
 from support.command import COMMAND, cli, start, wait_until
 from support.suites import make_suite
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from stategrade.core.changes import Change, ForeignKey, Table
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.grading.findings import findings_for
 
 N = 300
@@ -99,7 +99,7 @@ def test_free_fields_do_not_take_the_row_that_another_needs():
 
 
 def test_a_search_that_runs_out_is_an_error_and_not_a_verdict(monkeypatch):
-    monkeypatch.setattr("stategrade.grading.exact.MOST_DEAD_ENDS", 0)
+    monkeypatch.setattr("stategrade.grading.matcher.MOST_DEAD_ENDS", 0)
     required = [], [{"id": 0, "value": 7}, {"id": 1}]
-    with pytest.raises(Fault, match="look alike"):
+    with pytest.raises(InfrastructureError, match="look alike"):
         grade(required, ([], [row(0), row(1)]))

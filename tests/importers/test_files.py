@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.json_files import json_records
+from stategrade.core.io.json_files import json_records
 from support.command import cli
 
 LINE = {
@@ -153,6 +153,6 @@ def test_only_the_run_file_is_made(monkeypatch, has_links):
 
 def test_importing_loads_no_client_library():
     readers = "importing, csv_results, tau2_bench, thinkingbox_results"
-    code = f"import sys; from stategrade.importers import {readers}; print(*sys.modules)"
+    code = f"import sys; from stategrade.results.exchange import {readers}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"mcp", "openai", "anthropic"} & set(loaded)

@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 import stategrade
-from stategrade.models import endpoint
+from stategrade.models import transport as endpoint
 from stategrade.models.direct import Direct
 from support.provider import calls, error
 from support.suites import LIBRARY

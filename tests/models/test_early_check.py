@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stategrade.suites.backend import SuiteBackend
+from stategrade.suites.runtime import FolderRuntime
 from support.command import cli
 from support.provider import Raw, calls, error
 from support.suites import LIBRARY
@@ -24,7 +24,7 @@ def slow(monkeypatch, provider):
     """A start that lasts until the check is over."""
     from stategrade.models import early_check
 
-    state, running, check = SimpleNamespace(started=False, checked=False), SuiteBackend.running, early_check._check_all
+    state, running, check = SimpleNamespace(started=False, checked=False), FolderRuntime.running, early_check._check_all
 
     async def noted(models):
         await check(models)
@@ -41,7 +41,7 @@ def slow(monkeypatch, provider):
 
     monkeypatch.setattr(early_check, "SLOW_START", 0)
     monkeypatch.setattr(early_check, "_check_all", noted)
-    monkeypatch.setattr(SuiteBackend, "running", slowly)
+    monkeypatch.setattr(FolderRuntime, "running", slowly)
     provider.script("agent", calls("renew_loan", loan_id=7), "Renewed. <DONE>")
     return state
 

@@ -9,8 +9,8 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput
-from stategrade.models.credentials import credentials_for
 from stategrade.models.spec import ModelSpec, Settings
+from stategrade.models.transport import credentials_for
 from support.command import cli
 from support.provider import Provider, Raw, calls, chat, error
 from support.suites import LIBRARY, ask_model

@@ -88,7 +88,7 @@ def test_show_and_export_have_the_end_of_a_long_standard_error_as_text():
 def test_how_it_leaves_after_the_conversation_fails_nothing(monkeypatch):
     made = attempt(command("call('renew_loan', loan_id=7)\nwhile True: input(); say('Done.')"))
     assert (made.status, "EOFError" in notes(made, "stderr")) == ("passed", True)
-    monkeypatch.setattr("stategrade.agents.command_agent.SECONDS_TO_EXIT", 0.1)
+    monkeypatch.setattr("stategrade.agents.external.command.SECONDS_TO_EXIT", 0.1)
     made = attempt(command("call('renew_loan', loan_id=7); say('Done.'); time.sleep(600)"))
     assert (made.status, "did not exit" in notes(made)) == ("passed", True)
 

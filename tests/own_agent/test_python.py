@@ -177,7 +177,7 @@ def test_each_attempt_keeps_its_own_standard_error(is_async):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("stategrade.agents.threads.SECONDS_TO_YIELD", 0.2)
+    monkeypatch.setattr("stategrade.agents.external.threads.SECONDS_TO_YIELD", 0.2)
 
 
 def test_a_hang_fails_the_attempt_and_says_where(impatient):

@@ -12,7 +12,7 @@ import pytest
 from own_agent.playing import attempt, command
 
 import stategrade
-from stategrade.agents.outages import outage_in_output
+from stategrade.agents.external.outages import outage_in_output
 from support.backends import server, suite_with
 from support.command import COMMAND, cli
 from support.suites import make_suite

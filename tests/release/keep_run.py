@@ -38,8 +38,10 @@ def main():
         prices.write_text("openai/mock: {input: 2, output: 8}")
         provider.script("mock", lambda sent: next(openings) if len(sent.body["messages"]) <= 3 else done)
         model = ["--agent", "openai/mock", "--base-url", provider.url, "--set", "agent.retries=0", "--prices", prices]
-        rigging = ["--fault", "lost-reply:0.9", "--safeguard", "retry", "--safeguard", "verify"]
-        result = cli("run", "suite", *model, *rigging, "--user", "scripted", "-k", 4, "-j", 1, "--out", "kept.run")
+        interventions = ["--fault", "lost-reply:0.9", "--safeguard", "retry", "--safeguard", "verify"]
+        result = cli(
+            "run", "suite", *model, *interventions, "--user", "scripted", "-k", 4, "-j", 1, "--out", "kept.run"
+        )
     assert result.code == 3, result.err
     with closing(sqlite3.connect("kept.run", isolation_level=None)) as file:
         file.execute("update run set info = replace(info, ?, '')", [f"{folder}/"])

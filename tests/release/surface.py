@@ -73,9 +73,9 @@ def _takes(given, hint):
 
 def names():
     """Whatever else users write down: keys of files, settings, variables, extras and pytest's options."""
-    from stategrade.agents.own import OwnSettings
+    from stategrade.agents.external.supervisor import OwnSettings
+    from stategrade.integrations.pytest_plugin import _OPTIONS
     from stategrade.models.spec import PROVIDERS, Settings
-    from stategrade.pytest_plugin import _OPTIONS
 
     for file in ("suite", "task"):
         yield from (f"{file} file: {key}" for key in _keys(json.loads((ROOT / f"schemas/{file}.json").read_text())))
@@ -104,7 +104,7 @@ def _keys(schema, path="", root=None, entered=()):
 
 def routes():
     import stategrade
-    from stategrade.tb.proxy.routes import router
+    from stategrade.integrations.thinkingbox.proxy.routes import router
 
     urls = []
     with TemporaryDirectory() as folder:
@@ -115,10 +115,10 @@ def routes():
 
 
 def openenv_routes():
-    from stategrade.openenv.serving import load_openenv
+    from stategrade.integrations.openenv.serving import load_openenv
 
     load_openenv()
-    from stategrade.openenv import app
+    from stategrade.integrations.openenv import app
 
     async def registered():
         made = []

@@ -6,8 +6,8 @@ import pytest
 
 from stategrade import open_run
 from stategrade.core.attempt import Attempt, Finding
-from stategrade.report.causes import CauseCounts, causes_of
-from stategrade.report.html.packs import pack_of
+from stategrade.results.report.causes import CauseCounts, causes_of
+from stategrade.results.report.html.transcripts import pack_of
 from support.command import cli
 from support.runs import write_run
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.report.conditions import shown_conditions
-from stategrade.store.reader import reading
+from stategrade.results.report.mismatches import shown_conditions
+from stategrade.results.store.reader import reading
 from support.backends import postgres_database, server, suite_with
 from support.clocks import NOW, PERL_SERVER, SCHEMA, require
 from support.command import cli

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from stategrade.core.attempt import Tokens, Usage
-from stategrade.report.comparison import Difference
-from stategrade.report.comparison_page import difference_cells
+from stategrade.results.report.comparison import Difference
+from stategrade.results.report.text.comparison import difference_cells
 from support.command import cli
 from support.runs import write_run
 

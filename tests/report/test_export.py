@@ -9,9 +9,9 @@ import pytest
 from stategrade.core.attempt import Answer, Appearance, Attempt, Check, Finding, SystemFailure, Tokens, Usage
 from stategrade.core.changes import Change
 from stategrade.core.events import Call, Message, Note
-from stategrade.store.reader import reading
-from stategrade.store.records import RunInfo, TaskInfo
-from stategrade.store.writer import writing
+from stategrade.results.store.reader import reading
+from stategrade.results.store.records import RunInfo, TaskInfo
+from stategrade.results.store.writer import writing
 from support.command import cli, start
 from support.suites import LIBRARY
 

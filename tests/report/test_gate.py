@@ -6,7 +6,7 @@ import pytest
 
 import stategrade
 from stategrade.core.attempt import SystemFailure
-from stategrade.report.task_verdict import shortfall
+from stategrade.results.report.text.task_verdict import shortfall
 from support.command import cli
 from support.runs import marks, write_run
 

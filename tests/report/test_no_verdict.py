@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.sampling import sample_tasks
+from stategrade.core.task import sample_tasks
 from support.command import cli
 from support.runs import marks, write_run
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 import stategrade
-from stategrade.report.causes import CauseCounts
+from stategrade.results.report.causes import CauseCounts
 from support.command import cli
 from support.runs import marks, write_run
 from support.suites import LIBRARY

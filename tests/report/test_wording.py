@@ -1,5 +1,5 @@
 from stategrade.core.attempt import Attempt, Finding
-from stategrade.report.wording import shared_problems
+from stategrade.results.report.wording import shared_problems
 
 ABSENT = Finding("missing", "fees", None, {"cents": 5}, None, {})
 

@@ -11,7 +11,7 @@ import time_machine
 
 import stategrade
 from stategrade.core.attempt import Answer
-from stategrade.store.writer import writing
+from stategrade.results.store.writer import writing
 from support.command import cli, start, wait_until
 from support.runs import write_run
 from support.suites import make_suite, replay_file, step, verdicts

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import stategrade
-from stategrade.runner.choice import select_tasks
+from stategrade.runner.plan import select_tasks
 from support.command import cli
 from support.suites import LIBRARY
 

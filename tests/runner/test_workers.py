@@ -6,7 +6,7 @@ import pytest
 
 import stategrade
 from stategrade.core.attempt import Attempt
-from stategrade.runner.queue import Queue
+from stategrade.runner.scheduler import Queue
 from support.command import cli
 from support.provider import error
 from support.suites import LIBRARY, write
@@ -27,8 +27,8 @@ def test_workers_give_the_results_of_one_process_and_end_with_the_run():
 
 @pytest.mark.slow
 def test_a_busy_run_takes_every_core_unasked(monkeypatch):
-    monkeypatch.setattr("stategrade.runner.workers.staffing.BUSY", 0)
-    monkeypatch.setattr("stategrade.runner.workers.staffing.usable_cores", lambda: 3)
+    monkeypatch.setattr("stategrade.runner.workers.policy.BUSY", 0)
+    monkeypatch.setattr("stategrade.runner.workers.policy.usable_cores", lambda: 3)
 
     report = stategrade.run(witnessed_suite(0.02), "reference", k=400).report()
 

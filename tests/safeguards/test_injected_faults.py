@@ -5,7 +5,7 @@ import pytest
 
 import stategrade
 from stategrade.core.events import calls_in
-from stategrade.faults.injector import emptied
+from stategrade.runner.interventions.faults import emptied
 from support.backends import suite_with
 from support.command import cli
 from support.guarded import RETRY, TILL, fees, lost_books, notes, only, retries_blindly, till
@@ -63,7 +63,7 @@ def test_slow_waits_as_long_as_it_is_told(monkeypatch):
     async def sleep(seconds):
         waits.append(seconds)
 
-    monkeypatch.setattr("stategrade.faults.injector.asyncio", type("asyncio", (), {"sleep": sleep}))
+    monkeypatch.setattr("stategrade.runner.interventions.faults.asyncio", type("asyncio", (), {"sleep": sleep}))
     lost_books(faults="slow:1:30")
     assert waits == [30] * 6
 

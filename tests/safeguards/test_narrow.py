@@ -7,7 +7,7 @@ from stategrade.api import world_names
 from stategrade.core.events import calls_in
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import ToolStep
-from stategrade.safeguards.narrow import chosen_for
+from stategrade.runner.interventions.builtin import chosen_for
 from support.guarded import notes, till
 from support.suites import ask_model, replay, step
 
@@ -88,12 +88,12 @@ def test_with_no_declaration_the_request_and_the_policy_choose(request_text, wit
 def test_a_worlds_toolsets_cover_every_right_end_and_no_safeguard_fails_a_solution(world):
     for name in (f"{world}:train=150", world):
         suite = stategrade.load(name)
-        toolsets = suite.provisions.toolsets
+        toolsets = suite.capabilities.toolsets
         for task in suite.tasks:
             keys = {task.id, *task.tags} & toolsets.keys()
             assert len(keys - {"two-requests"}) <= 1 <= len(keys)  # a tag of its case could give the answer away
             globs = [glob for key in ("*", *keys) for glob in toolsets[key]]
-            steps = (step for end in suite.backend.rules[task.id].end_states for step in end.solution or ())
+            steps = (step for end in suite.runtime.rules[task.id].end_states for step in end.solution or ())
             needed = {step.tool for step in steps if isinstance(step, ToolStep)}
             assert not [t for t in needed if not any(fnmatchcase(t, g) for g in globs)]
     run = stategrade.run(suite, "reference", k=1, state_only=True, safeguards=["narrow", "verify", "approve", "retry"])

@@ -71,7 +71,9 @@ def test_a_thinkingbox_dataset_is_guarded_and_regraded_by_what_really_ran(monkey
 
 @pytest.mark.slow
 def test_a_tool_that_ends_the_conversation_answers_with_the_review(provider):
-    first, second, forgotten = (calls(hire["tool"], **hire["arguments"]) for hire in HIRES)
+    first, second, forgotten = (
+        calls(worker_factory["tool"], **worker_factory["arguments"]) for worker_factory in HIRES
+    )
     provider.script("agent", first, second, calls("close_counter"), forgotten, calls("close_counter"))
     attempt = ask_model(provider, TWO_BIKES, DATASET, state_only=True, safeguards="verify")
 
@@ -82,7 +84,7 @@ def test_a_tool_that_ends_the_conversation_answers_with_the_review(provider):
 
 @pytest.mark.slow
 def test_servers_that_report_no_records_refuse_what_has_to_see_a_write(monkeypatch):
-    monkeypatch.setattr("stategrade.thinkingbox.sandbox.tables_in", lambda state: {})
+    monkeypatch.setattr("stategrade.integrations.thinkingbox.datasets.sandbox.tables_in", lambda state: {})
     with pytest.raises(stategrade.BadInput, match="retry has to see what a call changes"):
         replay(DATASET, HIRES, task=TWO_BIKES, state_only=True, faults="transient:0.1", safeguards=RETRY)
 

@@ -9,9 +9,9 @@ import stategrade
 from stategrade import Safeguard, ToolError, ToolResult
 from stategrade.core.events import Sent, calls_in
 from stategrade.episode.playback import with_changes
-from stategrade.faults.injector import TIMED_OUT, UNAVAILABLE
-from stategrade.safeguards import approvers
-from stategrade.safeguards.guarded import _Post
+from stategrade.runner.interventions import approval as approvers
+from stategrade.runner.interventions.faults import TIMED_OUT, UNAVAILABLE
+from stategrade.runner.interventions.guarded import _Post
 from support.guarded import RETRY, lost_books, notes, only, till
 from support.suites import replay, step
 
@@ -128,8 +128,8 @@ def test_the_transcript_keeps_the_agents_call_and_replays_what_reached_the_backe
 
     async def traced():
         unknown = [replace(call, changes=None) for call in (refused, halved)]
-        async with suite.backend.running(suite.tasks):
-            return await with_changes(suite.backend, suite.tasks[0], unknown, attempt.changes)
+        async with suite.runtime.running(suite.tasks):
+            return await with_changes(suite.runtime, suite.tasks[0], unknown, attempt.changes)
 
     assert stategrade.api.blocking(traced, "traced")() == [refused, halved]
 

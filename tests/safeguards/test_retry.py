@@ -1,7 +1,7 @@
 import pytest
 
 from stategrade.core.events import calls_in
-from stategrade.safeguards.retry import TRIES, may_pass
+from stategrade.runner.interventions.builtin import TRIES, may_pass
 from support.guarded import RETRY, lost_books, notes, only, till
 from support.suites import replay, step
 
@@ -46,7 +46,7 @@ def test_it_backs_off_and_gives_up(monkeypatch):
     async def sleep(seconds):
         waits.append(seconds)
 
-    monkeypatch.setattr("stategrade.safeguards.retry.asyncio", type("asyncio", (), {"sleep": sleep}))
+    monkeypatch.setattr("stategrade.runner.interventions.builtin.asyncio", type("asyncio", (), {"sleep": sleep}))
     (attempt,) = replay(till(), [step("pay", cents=60)], faults="transient:1", safeguards="retry:1")
 
     assert waits == [1, 2, 4, 8, 16, 32, 64]

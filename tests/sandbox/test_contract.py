@@ -8,7 +8,7 @@ import pytest
 
 import stategrade
 from stategrade.core.attempt import Transcript
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from support.backends import postgres_database, server, suite_with
 from support.suites import found, replay, step
 
@@ -144,14 +144,14 @@ def test_stored_changes_are_put_back_for_checks_unless_the_start_has_changed(sui
     assert [check.passed for check in attempt.checks] == [True]
 
     async def regrade(changes):
-        backend, (task,), stored = loaded.backend, loaded.tasks, Transcript([], changes, "agent_done")
+        backend, (task,), stored = loaded.runtime, loaded.tasks, Transcript([], changes, "agent_done")
         async with backend.running([task]), backend.restored(task, stored) as sandbox:
             return await backend.grade(task, sandbox, stored, None)
 
     verdict = asyncio.run(regrade(attempt.changes))
     assert (verdict.checks, verdict.findings) == (attempt.checks, attempt.findings)
     deletion = next(change for change in attempt.changes if change.table == "orders" and change.after is None)
-    with pytest.raises(Fault, match="start no longer fits"):
+    with pytest.raises(InfrastructureError, match="start no longer fits"):
         asyncio.run(regrade([replace(deletion, before=deletion.before | {"total": 6})]))
-    with pytest.raises(Fault, match="start no longer fits"):
+    with pytest.raises(InfrastructureError, match="start no longer fits"):
         asyncio.run(regrade([replace(deletion, before=None, after=deletion.before)]))

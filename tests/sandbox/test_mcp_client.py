@@ -7,8 +7,8 @@ from functools import partial
 
 import pytest
 
-from stategrade.core.errors import Fault
-from stategrade.sandbox.mcp_client import Handshake, connect
+from stategrade.core.errors import InfrastructureError
+from stategrade.sandbox.tools.mcp.client import Handshake, connect
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
 
@@ -60,12 +60,14 @@ def test_stray_output_is_skipped_even_when_it_fuses_with_a_reply(talk):
 
 
 def test_a_time_out_quotes_the_stray_output(talk):
-    with pytest.raises(Fault, match=r"(?s)shop did not answer a call of t.*waiting for the database.*last words"):
+    with pytest.raises(
+        InfrastructureError, match=r"(?s)shop did not answer a call of t.*waiting for the database.*last words"
+    ):
         talk(lambda _: None, call, noise=b"waiting for the database", timeout=1)
 
 
 def test_a_server_that_dies_is_the_sandboxs_fault(talk):
-    with pytest.raises(Fault, match="shop ended during a call of t") as raised:
+    with pytest.raises(InfrastructureError, match="shop ended during a call of t") as raised:
         talk(lambda _: EOFError(), call)
     assert raised.value.party == "sandbox"
 

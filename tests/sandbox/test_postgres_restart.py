@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 import stategrade
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from support.backends import postgres_url, query, server, suite_with
 from support.command import start, wait_until
 from support.suites import ROOT, verdicts
@@ -55,8 +55,8 @@ def suite_on(server):
 
 @contextmanager
 def clones_of(server):
-    from stategrade.sandbox.postgres.clones import Clones
-    from stategrade.sandbox.postgres.source import Source
+    from stategrade.sandbox.stores.postgres.clones import Clones
+    from stategrade.sandbox.stores.postgres.source import Source
 
     with (clones := Clones(Source(server.source))).reserved():
         clones.copy_source()
@@ -109,7 +109,7 @@ def test_a_run_keeps_its_databases_and_goes_on(own_server, mode, is_elsewhere):
 
 @pytest.mark.parametrize(("restarts", "is_elsewhere"), [(True, False), (False, True), (True, True)])
 def test_a_killed_runs_databases_are_cleared(own_server, restarts, is_elsewhere, monkeypatch):
-    monkeypatch.setattr("stategrade.sandbox.postgres.claims.SECONDS_TO_RETURN", 0 if restarts else 600)
+    monkeypatch.setattr("stategrade.sandbox.stores.postgres.claims.SECONDS_TO_RETURN", 0 if restarts else 600)
     with paused_run(own_server):
         (template,) = own_server.templates()
     if is_elsewhere:
@@ -122,11 +122,11 @@ def test_a_killed_runs_databases_are_cleared(own_server, restarts, is_elsewhere,
 
 
 def test_a_server_that_stays_away_is_a_fault_and_clones_are_made_when_it_is_back(own_server, monkeypatch):
-    monkeypatch.setattr("stategrade.sandbox.postgres.clones.SECONDS_TO_COME_BACK", 0.5)
+    monkeypatch.setattr("stategrade.sandbox.stores.postgres.clones.SECONDS_TO_COME_BACK", 0.5)
     with clones_of(own_server) as clones, ExitStack() as stack:
         own_server.control("stop")
         try:
-            with pytest.raises(Fault, match="could not be cloned"):
+            with pytest.raises(InfrastructureError, match="could not be cloned"):
                 stack.enter_context(clones.taken())
         finally:
             own_server.control("restart")
@@ -141,7 +141,7 @@ def test_a_crash_that_empties_unlogged_tables_is_a_fault(own_server):
             own_server.control("restart")
             stack.enter_context(clones.taken())
             own_server.control("restart", "immediate")
-            with pytest.raises(Fault, match="cache"):
+            with pytest.raises(InfrastructureError, match="cache"):
                 stack.enter_context(clones.taken())
     finally:
         query(own_server.source, "drop table cache")

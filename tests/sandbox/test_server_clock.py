@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.sandbox import clock_receipts
-from stategrade.sandbox.server_clock import servers_held_at, servers_later_by
+from stategrade.sandbox.clock import server_clock as clock_receipts
+from stategrade.sandbox.clock.server_clock import servers_held_at, servers_later_by
 from support.backends import SERVER, server, suite_with
 from support.clocks import NOW, PERL_SERVER, SCHEMA, node_server, plain_server, require
 
@@ -30,12 +30,12 @@ def answers(config, *codes, now=NOW, files=None, tool="python"):
     suite = stategrade.load(suite_with(settings, schema=SCHEMA, files=files))
 
     async def play():
-        async with suite.backend.running(suite.tasks), suite.backend.sandbox(suite.tasks[0]) as sandbox:
+        async with suite.runtime.running(suite.tasks), suite.runtime.sandbox(suite.tasks[0]) as sandbox:
             return [await sandbox.call(tool, {"code": code}) for code in codes]
 
     results = asyncio.run(play())
     assert [result.text for result in results if result.error] == []
-    return [result.json() for result in results], suite.backend.sandboxes.servers[0].clock_reach
+    return [result.json() for result in results], suite.runtime.sandboxes.servers[0].clock_reach
 
 
 def starts_at_now(seconds):
@@ -95,7 +95,7 @@ def test_every_way_to_read_the_clock_agrees_and_timers_run():
 
 @pytest.mark.parametrize("before", ["", HIDE_SQLITES_FUNCTIONS], ids=["library", "built in"])
 def test_sqlite_in_a_python_server_has_the_same_clock(before):
-    shim = Path(clock_receipts.__file__).with_name("clock_shim") / "isolated.py"
+    shim = Path(clock_receipts.__file__).with_name("shim") / "isolated.py"
     code = f"{before}\nimport runpy, sys; sys.argv[:1] = ['', {str(SERVER)!r}]; runpy.run_path({str(shim)!r})['main']()"
     config = {"command": ["env", "-u", "PYTHONPATH", "{python}", "-c", code, "{database_path}"]}
     statements = (

@@ -144,7 +144,7 @@ def test_python_tools_on_sqlite_import_neither_mcp_nor_psycopg():
         f"import sys, stategrade; stategrade.run({str(LIBRARY)!r}, 'idle', k=1, state_only=True); print(*sys.modules)"
     )
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "stategrade.sandbox.sqlite" in modules
+    assert "stategrade.sandbox.stores.sqlite.instance" in modules
     assert not {"mcp", "psycopg"} & set(modules)
 
 

@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 
 import stategrade
 from stategrade import Database, tool
-from stategrade.sandbox.attempt import AttemptSandbox
-from stategrade.sandbox.lane import Lane
-from stategrade.sandbox.sqlite_file import SqliteFileStore
-from stategrade.sandbox.sqlite_memory import SqliteStore
-from stategrade.sandbox.sqlite_template import load_template
+from stategrade.sandbox.attempt import AttemptSandbox, SerialExecutor
+from stategrade.sandbox.stores.sqlite.file import SqliteFileStore
+from stategrade.sandbox.stores.sqlite.memory import SqliteStore
+from stategrade.sandbox.stores.sqlite.template import load_template
 from support.suites import make_suite, replay, step
 
 SCHEMA = """
@@ -196,7 +195,7 @@ def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind, calls):
         assert explains(await sandbox.changes(), start, scan())
 
     with store.running(), store.copy({}) as copy:
-        sandbox = AttemptSandbox(copy, Lane(threaded=False), functions={"several": several})
+        sandbox = AttemptSandbox(copy, SerialExecutor(threaded=False), functions={"several": several})
         asyncio.run(play())
 
 
@@ -221,7 +220,7 @@ def test_a_database_that_is_used_again_behaves_as_a_new_one(played):
     async def outcome(store, start, calls):
         with store.copy(start) as copy:
             copy.mark_start()
-            sandbox = AttemptSandbox(copy, Lane(threaded=False), functions={"several": several})
+            sandbox = AttemptSandbox(copy, SerialExecutor(threaded=False), functions={"several": several})
             results = [await sandbox.call("several", {"statements": [call]}) for call in calls]
             with copy.reading() as db:
                 tables = [f"select {'' if t == 'b' else 'rowid, '}* from {t}" for t in (*TABLES, "e")]

@@ -23,13 +23,13 @@ def handed(task, script, **settings):
     suite = stategrade.load(suite_with(settings, task, schema=SCHEMA))
 
     async def attempt():
-        async with suite.backend.running(suite.tasks), suite.backend.sandbox(suite.tasks[0]) as sandbox:
+        async with suite.runtime.running(suite.tasks), suite.runtime.sandbox(suite.tasks[0]) as sandbox:
             address = sandbox.handed_database
             assert (sandbox.tools, address.url) == ([], f"sqlite:///{address.path}")
             with closing(sqlite3.connect(address.path, isolation_level=None)) as connection:
                 connection.executescript(script)
                 transcript = Transcript([], await sandbox.changes(), "agent_done")
-            return await suite.backend.grade(suite.tasks[0], sandbox, transcript, None)
+            return await suite.runtime.grade(suite.tasks[0], sandbox, transcript, None)
 
     return found(asyncio.run(attempt()))
 

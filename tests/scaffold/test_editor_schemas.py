@@ -6,8 +6,8 @@ from jsonschema import Draft7Validator
 
 import stategrade
 from stategrade import BadInput
-from stategrade.scaffold.editor_schemas import editor_schemas
-from stategrade.suites.document import Document, untyped
+from stategrade.core.io.yaml_files import Document, untyped
+from stategrade.suites.scaffold.folder import editor_schemas
 from support.suites import ROOT, make_suite
 
 SCHEMAS = {name: json.loads((ROOT / "schemas" / f"{name}.json").read_text()) for name in ("suite", "task")}

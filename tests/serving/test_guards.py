@@ -6,7 +6,7 @@ import base64
 import pytest
 from starlette.responses import Response
 
-from stategrade.openenv.guards import LONGEST_MESSAGE, TOKEN_VARIABLE, Access
+from stategrade.integrations.openenv.guards import LONGEST_MESSAGE, TOKEN_VARIABLE, Access
 from support.command import cli
 from support.suites import LIBRARY, make_suite
 
@@ -83,7 +83,9 @@ def test_a_body_is_limited_however_it_is_cut_up():
     ],
 )
 def test_it_refuses_to_start(monkeypatch, arguments, token, words):
-    monkeypatch.setattr("stategrade.openenv.serving.find_spec", lambda name: None)  # so that it can never listen
+    monkeypatch.setattr(
+        "stategrade.integrations.openenv.serving.find_spec", lambda name: None
+    )  # so that it can never listen
     monkeypatch.setenv(TOKEN_VARIABLE, token)
 
     result = cli("serve", LIBRARY, *arguments)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.openenv.serving import Offer
+from stategrade.integrations.openenv.serving import Offer
 from support.command import cli
 from support.suites import LIBRARY, copy_of_library
 
@@ -13,7 +13,7 @@ CHECKOUT = Path(__file__).parents[1] / "thinkingbox" / "checkout"
 
 @pytest.fixture(autouse=True)
 def _no_package_index(monkeypatch):
-    monkeypatch.setattr("stategrade.openenv.package._lock", lambda folder: None)
+    monkeypatch.setattr("stategrade.integrations.openenv.package._lock", lambda folder: None)
 
 
 def test_the_folder_holds_the_suite_and_its_options_but_no_hidden_file(monkeypatch):

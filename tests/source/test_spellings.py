@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.config_files import folders_of
+from stategrade.core.io.config_files import folders_of
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.sandbox.source.mentions import find_mentions
+from stategrade.sandbox.source.guard import find_mentions
 from stategrade.sandbox.source.names import FileNames, PostgresNames
 from support.suites import write
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy.stats import fisher_exact
 
-from stategrade.stats import paired
-from stategrade.stats.intervals import differences, rates
-from stategrade.stats.reliability import Tally
+from stategrade.results.stats import significance as paired
+from stategrade.results.stats.intervals import differences, rates
+from stategrade.results.stats.reliability import Tally
 from support.suites import ROOT
 
 calibration = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))
@@ -16,8 +16,8 @@ calibration = runpy.run_path(str(ROOT / "benchmarks" / "calibration.py"))
 
 @pytest.fixture(autouse=True)
 def _fewer_resamples(monkeypatch):
-    monkeypatch.setattr("stategrade.stats.intervals.RESAMPLES", 500)
-    monkeypatch.setattr("stategrade.stats.paired.PERMUTATIONS", 399)
+    monkeypatch.setattr("stategrade.results.stats.intervals.RESAMPLES", 500)
+    monkeypatch.setattr("stategrade.results.stats.significance.PERMUTATIONS", 399)
 
 
 @pytest.mark.slow

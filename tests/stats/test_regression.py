@@ -5,8 +5,8 @@ import runpy
 import pytest
 from scipy.stats import fisher_exact
 
-from stategrade.stats.regression import p_value
-from stategrade.stats.reliability import Tally
+from stategrade.results.stats.reliability import Tally
+from stategrade.results.stats.significance import p_value
 from support.suites import ROOT
 
 simulation = runpy.run_path(str(ROOT / "benchmarks" / "gate_power.py"))

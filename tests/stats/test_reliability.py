@@ -3,7 +3,7 @@ from math import prod
 
 import pytest
 
-from stategrade.stats.reliability import (
+from stategrade.results.stats.reliability import (
     Tally,
     clean_start_curve,
     lowest_plausible_rate,

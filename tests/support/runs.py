@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from stategrade.core.attempt import Attempt, SystemFailure, Usage
-from stategrade.store.records import RunInfo, TaskInfo
-from stategrade.store.writer import writing
+from stategrade.results.store.records import RunInfo, TaskInfo
+from stategrade.results.store.writer import writing
 
 _STATUSES = {".": "passed", "F": "failed", "E": "error"}
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import yaml
 
 import stategrade
-from stategrade.agents.replay import Replay
-from stategrade.importers.formats import entries_in
-from stategrade.price_file import read_prices
-from stategrade.tb.config import read_config
-from stategrade.thinkingbox.server_list import ServerList
-from stategrade.training.selection_list import listed_tasks
+from stategrade.agents.scripted import Replay
+from stategrade.integrations.thinkingbox.compat.config import read_config
+from stategrade.integrations.thinkingbox.datasets.server_list import ServerList
+from stategrade.integrations.training.selection_list import listed_tasks
+from stategrade.models.prices import read_prices
+from stategrade.results.exchange.formats import entries_in
 from support.suites import ROOT, write
 
 SUITE = {
@@ -124,7 +124,7 @@ def _in_suite(name):
         suite = stategrade.load(file.parents[name.count("/")])
         # A blank line changes the digest of code. The task's solution is typed by the tools, and checked by the tables.
         digests = {part: value for part, value in suite.digests.items() if part not in ("database", "tools")}
-        return suite.name, suite.tasks, digests, suite.backend.sandboxes.store.tables
+        return suite.name, suite.tasks, digests, suite.runtime.sandboxes.store.tables
 
     return Sample(lambda folder: write(folder, SUITE) / name, read)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from stategrade.core.errors import BadInput
-from stategrade.tb.config import AzureCli, ChatModel, read_config
-from stategrade.tb.setup import differences, setup_of, without_secrets
+from stategrade.integrations.thinkingbox.compat.config import AzureCli, ChatModel, read_config
+from stategrade.integrations.thinkingbox.compat.setup import differences, setup_of, without_secrets
 
 MODEL = "{type: aoai, deployment: m, endpoint_url: 'http://127.0.0.1:9/chat'}"
 

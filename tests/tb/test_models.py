@@ -11,10 +11,10 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from stategrade.core.errors import BadInput, Fault
+from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.protocols import ToolResult, ToolSpec
-from stategrade.tb.config import read_config
-from stategrade.tb.models import opened_models
+from stategrade.integrations.thinkingbox.compat.config import read_config
+from stategrade.integrations.thinkingbox.compat.models import opened_models
 from support.provider import calls, error, function_call, message, response, tool_use
 from support.tb_config import KEY, model, write_config
 
@@ -90,7 +90,7 @@ def test_anthropic_gets_argument_names_that_it_allows_and_the_tool_gets_its_own(
 )
 def test_retries_are_those_of_the_config_and_always_end(provider, status, settings, tries):
     provider.script("m", error(status, f"no luck with {KEY}"))
-    with pytest.raises(Fault, match=r"no luck with \*\*\*"):
+    with pytest.raises(InfrastructureError, match=r"no luck with \*\*\*"):
         converse(provider, model(provider, "m", max_retries_server_error=2, **settings))
     assert len(provider.requests) == tries
 
@@ -181,7 +181,7 @@ def test_a_custom_session_is_told_each_message_once(provider, monkeypatch, tmp_p
     first, second = converse(provider, agent, 2)
     assert (first.calls[0].tool, first.calls[0].arguments) == ("find", {"$top": 3})
     assert (second.text, second.tokens.prompt) == ("One. Two. Hello. found", 4)
-    with pytest.raises(Fault, match=r"RuntimeError: \*\*\* is refused"):
+    with pytest.raises(InfrastructureError, match=r"RuntimeError: \*\*\* is refused"):
         converse(provider, agent | {"top": -1})
     with pytest.raises(BadInput, match=r"the factory own_session\.Other cannot be loaded"):
         converse(provider, agent | {"factory": "own_session.Other"})

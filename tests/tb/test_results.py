@@ -11,7 +11,7 @@ import pytest
 import yaml
 from scipy.stats import beta
 
-from stategrade.tb.results.posterior import Posterior
+from stategrade.integrations.thinkingbox.results.posterior import Posterior
 from support.command import cli
 
 MESSAGES = [

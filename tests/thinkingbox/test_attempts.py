@@ -12,9 +12,9 @@ import pytest
 
 import stategrade
 from stategrade.core.attempt import Transcript
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import calls_in
-from stategrade.thinkingbox import search
+from stategrade.integrations.thinkingbox.datasets import search
 
 pytestmark = pytest.mark.slow
 
@@ -187,7 +187,7 @@ def test_the_real_clock_and_a_typesense_that_is_already_there(replay, monkeypatc
 
 def test_a_stored_attempt_is_restored_and_graded_alike(played, checkout):
     suite = stategrade.load(checkout)
-    task, backend = suite.tasks[0], suite.backend
+    task, backend = suite.tasks[0], suite.runtime
 
     async def regrade(attempt):
         transcript = Transcript(attempt.events, attempt.changes, attempt.ending)
@@ -199,7 +199,7 @@ def test_a_stored_attempt_is_restored_and_graded_alike(played, checkout):
         async with backend.running([task]):
             for attempt in map(played.get, ("right", "swapped", "repeated", "mistakes", "end turn")):
                 assert await regrade(attempt) == (attempt.status == "passed", attempt.findings)
-            with pytest.raises(Fault, match="no longer lead to the changes"):
+            with pytest.raises(InfrastructureError, match="no longer lead to the changes"):
                 await regrade(replace(played["right"], events=played["dropped"].events))
 
     asyncio.run(check())

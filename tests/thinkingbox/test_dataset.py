@@ -38,7 +38,7 @@ def test_a_test_becomes_a_task(checkout):
 
 
 def test_init_merges_into_the_world_and_joins_lists_for_that_test_alone(checkout):
-    pair, chain, _ = (case.world["shop"] for case in stategrade.load(checkout).backend.cases.values())
+    pair, chain, _ = (case.world["shop"] for case in stategrade.load(checkout).runtime.cases.values())
     assert [bike["id"] for bike in pair["data_patch"]["bikes"]] == ["B-1", "B-2"]
     assert [bike["id"] for bike in chain["data_patch"]["bikes"]] == ["B-1"]
     assert len(pair["sources"]) == 2

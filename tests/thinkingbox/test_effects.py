@@ -1,6 +1,6 @@
 """Shapes of effects that the bike shop does not produce."""
 
-from stategrade.thinkingbox.effects import Effects
+from stategrade.integrations.thinkingbox.datasets.effects import Effects
 
 
 def explained(start, golden, end, paths):

@@ -9,10 +9,15 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.core.errors import BadInput, Fault
-from stategrade.thinkingbox.options import DatasetOptions
-from stategrade.thinkingbox.selection import Selection, hydrated_cases, load_selection, run_stored_test
-from stategrade.thinkingbox.toolbox import listed_schema
+from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
+from stategrade.integrations.thinkingbox.datasets.selection import (
+    Selection,
+    hydrated_cases,
+    load_selection,
+    run_stored_test,
+)
+from stategrade.integrations.thinkingbox.datasets.toolbox import listed_schema
 
 CLOAKROOM = Path(__file__).parent / "cloakroom"
 TESTS, META, YAML = "evening_coats.py", "evening_coats.meta.yaml", "matinee.yaml"
@@ -106,7 +111,7 @@ def test_hydrated_cases_stand_alone_and_give_the_same_tasks(checkout, tmp_path):
     for first, second in zip(load_selection(selection).tasks, load_selection(again).tasks, strict=True):
         for key in ("id", "request", "policy", "history", "limits", "needs_judge", "domain"):
             assert getattr(first, key) == getattr(second, key)
-    assert load_selection(again).backend.root == checkout
+    assert load_selection(again).runtime.root == checkout
 
 
 def test_the_nearest_fixture_wins_whole_and_is_made_after_what_it_needs(result_of):
@@ -174,7 +179,7 @@ def test_a_reward_that_is_no_share_is_a_bug_of_the_test(result_of, edit, returne
 def test_a_fault_of_the_judge_is_no_verdict_even_if_the_test_catches_it(result_of, edit):
     caught = "try:\n        manners.judge.evaluate_bool('a', 'b')\n    except BaseException:\n        pass"
     edit(TESTS, 'assert manners.are_good(), "rude"', caught)
-    with pytest.raises(Fault, match="neither yes nor no"):
+    with pytest.raises(InfrastructureError, match="neither yes nor no"):
         result_of("polite", Judge(replies=["Hm"] * 3))
 
 
@@ -191,7 +196,7 @@ def test_with_no_judge_any_answers_may_pass_a_test_and_they_earn_no_reward(resul
     edit(TESTS, 'assert manners.are_good(), "rude"', "assert not manners.are_good() and x.response\n    return 0.25")
     assert [result_of("polite", response=text)["result"] for text in ("Hm.", "")] == [True, False]
     assert result_of("polite")["reward"] == result_of("weighed")["reward"] == 1
-    with pytest.raises(Fault, match="needs a judge"):
+    with pytest.raises(InfrastructureError, match="needs a judge"):
         result_of("own_prompts")
 
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.core.errors import Fault
-from stategrade.thinkingbox import search
-from stategrade.thinkingbox.prepared import REMEMBERED
+from stategrade.core.errors import InfrastructureError
+from stategrade.integrations.thinkingbox.datasets import search
+from stategrade.integrations.thinkingbox.datasets.prepared import REMEMBERED
 from support.command import wait_until
 
 pytestmark = pytest.mark.slow
@@ -25,24 +25,24 @@ class Shop:
     """One running dataset for all these tests, since starting a server is the slow part."""
 
     def __init__(self, suite, runner, typesense):
-        self.backend, self.task, self.run, self.typesense = suite.backend, suite.tasks[0], runner.run, typesense
+        self.runtime, self.task, self.run, self.typesense = suite.runtime, suite.tasks[0], runner.run, typesense
 
     def new_task(self, name, **world):
-        task, case = replace(self.task, id=name), self.backend.cases[self.task.id]
-        self.backend.cases[name] = replace(case, task=task, world={"shop": case.world["shop"] | world})
-        self.backend._toolboxes[name] = self.backend._toolboxes[self.task.id]
+        task, case = replace(self.task, id=name), self.runtime.cases[self.task.id]
+        self.runtime.cases[name] = replace(case, task=task, world={"shop": case.world["shop"] | world})
+        self.runtime._toolboxes[name] = self.runtime._toolboxes[self.task.id]
         return task
 
     async def play(self, task, *steps):
         """A step is a call, or a function of the first call's result."""
-        async with self.backend.sandbox(task) as sandbox:
+        async with self.runtime.sandbox(task) as sandbox:
             results = [json.loads((await sandbox.call("surroundings", {})).text)]
             for step in steps:
                 results.append(step(results[0]) if callable(step) else await sandbox.call(*step))
         return results
 
     async def effects(self, task, *calls):
-        async with self.backend.sandbox(task) as sandbox:
+        async with self.runtime.sandbox(task) as sandbox:
             for call in calls:
                 await sandbox.call(*call)
             return json.loads((await sandbox.reported_effects())["shop"])
@@ -69,7 +69,7 @@ def shop(tmp_path_factory):
     with search.StandIn() as typesense, asyncio.Runner() as runner:
         threading.Thread(target=typesense.serve_forever, args=(0.01,), daemon=True).start()
         suite = stategrade.load(checkout, typesense=f"127.0.0.1:{typesense.server_port}")
-        running = suite.backend.running(suite.tasks)
+        running = suite.runtime.running(suite.tasks)
         runner.run(running.__aenter__())
         yield Shop(suite, runner, typesense)
         runner.run(running.__aexit__(None, None, None))
@@ -78,7 +78,7 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def forgive(shop):
-    shop.backend._prepared._unfit.clear()
+    shop.runtime._prepared._unfit.clear()
 
 
 def has_ended(pid):
@@ -98,7 +98,7 @@ def kill(*which):
     return step
 
 
-def hire(rider):
+def worker_factory(rider):
     return "hire", {"bike": "B-1", "rider": rider}
 
 
@@ -110,7 +110,7 @@ def test_shuffled_repeats_share_an_initialisation_and_nothing_that_they_write(sh
     random.Random(1).shuffle(tasks)
 
     async def all_at_once():
-        return await asyncio.gather(*(shop.play(t, hire(f"R{n}"), SEARCH, LOOK) for n, t in enumerate(tasks)))
+        return await asyncio.gather(*(shop.play(t, worker_factory(f"R{n}"), SEARCH, LOOK) for n, t in enumerate(tasks)))
 
     played = shop.run(all_at_once())
     for n, (_, hired, found, hires) in enumerate(played):
@@ -123,7 +123,9 @@ def test_shuffled_repeats_share_an_initialisation_and_nothing_that_they_write(sh
 
 
 def test_a_list_that_is_altered_in_place_is_a_change_of_that_call(shop):
-    *_, added, looked = shop.forked(shop.new_task("in place"), hire("Ana"), ("add_extra", {"extra": "bell"}), LOOK)
+    *_, added, looked = shop.forked(
+        shop.new_task("in place"), worker_factory("Ana"), ("add_extra", {"extra": "bell"}), LOOK
+    )
     assert [(change.before["extras"], change.after["extras"]) for change in added.changes] == [([], ["bell"])]
     assert looked.changes == []
 
@@ -131,7 +133,7 @@ def test_a_list_that_is_altered_in_place_is_a_change_of_that_call(shop):
 @pytest.mark.parametrize("key", ["diff", "golden_db_hash", "emails_sent"])
 def test_attempts_with_the_same_records_each_get_their_own_effects(shop, key):
     task = shop.repeated_task(f"own {key}", pid_in=key)
-    assert len({shop.run(shop.effects(task, hire("Ana")))[key] for _ in range(3)}) == 3
+    assert len({shop.run(shop.effects(task, worker_factory("Ana")))[key] for _ in range(3)}) == 3
 
 
 def test_an_old_tasks_parent_is_ended_and_its_collection_removed(shop):
@@ -153,7 +155,7 @@ def test_a_server_whose_initialisation_writes_a_file_is_initialised_for_each_att
 
 def test_a_write_to_the_shared_search_is_stopped_and_later_attempts_have_their_own(shop):
     task, rule = shop.new_task("writer"), ("add_rule", {"text": "No deposit on Sundays."})
-    with pytest.raises(Fault, match="wrote to the search service") as raised:
+    with pytest.raises(InfrastructureError, match="wrote to the search service") as raised:
         shop.forked(task, rule)
     assert raised.value.party == "sandbox"
     assert "Sundays" not in str(shop.typesense.collections)
@@ -163,8 +165,8 @@ def test_a_write_to_the_shared_search_is_stopped_and_later_attempts_have_their_o
 
 def test_a_killed_server_is_the_sandboxs_fault_and_the_next_attempt_is_whole(shop):
     task = shop.new_task("killed")
-    with pytest.raises(Fault, match="ended during a call of look_up") as raised:
-        shop.forked(task, hire("Ana"), kill("pid"), LOOK)
+    with pytest.raises(InfrastructureError, match="ended during a call of look_up") as raised:
+        shop.forked(task, worker_factory("Ana"), kill("pid"), LOOK)
     assert raised.value.party == "sandbox"
     assert shop.forked(task, LOOK)[-1].json() == []
 
@@ -173,7 +175,7 @@ def test_a_detached_helper_ends_with_its_own_attempt(shop, tmp_path):
     task, (first, second) = shop.repeated_task("detaching"), (tmp_path / "first", tmp_path / "second")
 
     async def overlap():
-        async with shop.backend.sandbox(task) as sandbox:
+        async with shop.runtime.sandbox(task) as sandbox:
             await sandbox.call("detach", {"mark": str(first)})
             await shop.play(task, ("detach", {"mark": str(second)}))
             wait_until(lambda: has_ended(int(second.read_text())), 10)
@@ -187,13 +189,13 @@ def test_a_tool_that_never_returns_times_out_and_is_ended_even_without_its_paren
     task, mark = shop.new_task("hanging"), tmp_path / "mark"
 
     async def hang():
-        async with shop.backend.sandbox(task) as sandbox:
+        async with shop.runtime.sandbox(task) as sandbox:
             kill("parent")(json.loads((await sandbox.call("surroundings", {})).text))
             sandbox._processes["shop"].mcp.timeout = 0.5
             await sandbox.call("hang", {"mark": str(mark)})
 
     shop.forked(task)
-    with pytest.raises(Fault, match="did not answer a call of hang within") as raised:
+    with pytest.raises(InfrastructureError, match="did not answer a call of hang within") as raised:
         shop.run(hang())
     assert raised.value.party == "sandbox"
     wait_until(lambda: not mark.exists() or has_ended(int(mark.read_text())), 10)
@@ -202,7 +204,7 @@ def test_a_tool_that_never_returns_times_out_and_is_ended_even_without_its_paren
 @pytest.mark.parametrize("victims", [["parent"], ["parent", "its_parent"], ["parent", "its_parent", "importer"]])
 def test_killed_parents_are_replaced_and_the_attempt_in_flight_goes_on(shop, victims):
     task = shop.new_task(f"orphan of {victims}")
-    before, *_, hires = shop.forked(task, hire("Ana"), kill(*victims), LOOK)
+    before, *_, hires = shop.forked(task, worker_factory("Ana"), kill(*victims), LOOK)
     assert len(hires.json()) == 1
     after, hires, found = shop.forked(task, LOOK, SEARCH)
     assert (hires.json(), found.error) == ([], False)

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-from stategrade.thinkingbox.case_runner import Outcome
+from stategrade.integrations.thinkingbox.datasets.case_runner import Outcome
 from support.command import cli
 
 

@@ -6,10 +6,10 @@ import pytest
 import stategrade
 from stategrade import api
 from stategrade.core.errors import BadInput
-from stategrade.training import leaks_public
-from stategrade.training.leaks import evaluation_only
-from stategrade.training.leaks_overlap import overlap, same_content
-from stategrade.training.leaks_prints import substance_of
+from stategrade.integrations.training import leaks_public
+from stategrade.integrations.training.leaks import evaluation_only
+from stategrade.integrations.training.leaks_overlap import overlap, same_content
+from stategrade.integrations.training.leaks_prints import substance_of
 from support.command import cli
 from support.runs import write_run
 from support.suites import LIBRARY, ROOT, copy_of_library, make_suite, write

@@ -9,14 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stategrade
-from stategrade.agents.local.calls import Turn, WrittenCall, read_compact, read_tagged, write_compact
-from stategrade.agents.local.chat import ChatFormat
+from stategrade.agents.local.chat import ChatFormat, Turn, WrittenCall, read_compact, read_tagged, write_compact
 from stategrade.agents.local.token_loop import Sample
-from stategrade.core.errors import BadInput, Fault
+from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.task import Earlier, ToolStep
+from stategrade.integrations.training.rewards import is_uniform
+from stategrade.integrations.training.rollouts import Rollouts
 from stategrade.runner.options import RunOptions
-from stategrade.training.rewards import is_uniform
-from stategrade.training.rollouts import Rollouts
 from support.suites import LIBRARY, make_suite
 
 END = 0
@@ -133,7 +132,7 @@ def test_limits_end_a_rollout_on_the_agents_last_token():
 
 
 def test_a_system_error_earns_no_reward_and_has_no_say_in_its_group():
-    rollout, _ = renewal("renew_loan(loan_id=7)", Fault("provider", "it is down"))
+    rollout, _ = renewal("renew_loan(loan_id=7)", InfrastructureError("provider", "it is down"))
 
     assert (rollout.attempt.status, rollout.reward) == ("error", None)
     assert is_uniform([1, 1, None])

@@ -6,8 +6,8 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput
-from stategrade.training.selection import BANDS, posterior
-from stategrade.training.selection_list import listed_tasks
+from stategrade.integrations.training.selection import BANDS, posterior
+from stategrade.integrations.training.selection_list import listed_tasks
 from support.command import cli
 from support.runs import marks, write_run
 from support.suites import LIBRARY, copy_of_library

@@ -10,10 +10,10 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput
-from stategrade.training.curve import Curve, Step
-from stategrade.training.folder import Folder
-from stategrade.training.schedule import evenly
-from stategrade.training.split import split
+from stategrade.integrations.training.curve import Curve, Step
+from stategrade.integrations.training.folder import Folder
+from stategrade.integrations.training.schedule import evenly
+from stategrade.integrations.training.split import split
 from support.command import cli
 from support.suites import make_suite, write
 

@@ -2,9 +2,9 @@ import uuid
 
 import pytest
 
-from stategrade.core.config_secrets import remember_config_secrets
+from stategrade.core.io.config_files import remember_config_secrets
 from stategrade.core.secrets import mask, mask_log
-from stategrade.sandbox.source.mentions import find_mentions
+from stategrade.sandbox.source.guard import find_mentions
 from stategrade.sandbox.source.names import FileNames
 
 

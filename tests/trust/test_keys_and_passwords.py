@@ -9,8 +9,8 @@ from own_agent.test_secrets import stored
 from serving.test_connection import CHECKOUT
 
 import stategrade
+from stategrade.core.processes.environment import environment_without_secrets
 from stategrade.core.secrets import mask
-from stategrade.sandbox.processes import environment_without_secrets
 from support.backends import server, suite_with
 from support.command import cli, start
 from support.provider import calls

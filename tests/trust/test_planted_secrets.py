@@ -139,8 +139,8 @@ def test_none_is_in_anything_that_is_written(suite):
 
 def test_none_leaves_a_file_of_an_earlier_release(suite, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("stategrade.store.layout.may_need_masks", lambda *_: False)
-        earlier.setattr("stategrade.store.writer.mask", str)
+        earlier.setattr("stategrade.results.store.schema.may_need_masks", lambda *_: False)
+        earlier.setattr("stategrade.results.store.writer.mask", str)
         cli("run", suite, "--agent", "python:planted_agent:run", "-k", 3, "--out", "a.run")
     with closing(sqlite3.connect("a.run")) as file, file:
         file.execute("update attempts set summary = json_remove(summary, '$.masks')")

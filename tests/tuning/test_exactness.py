@@ -12,11 +12,11 @@ import stategrade
 from stategrade.agents.local.sampler import Sampler
 from stategrade.agents.local.token_loop import Trajectory
 from stategrade.agents.local.weights import load_model
+from stategrade.integrations.training import scoring
+from stategrade.integrations.training.grpo import EpisodeTrainer
+from stategrade.integrations.training.recipe import TrainingRecipe
+from stategrade.integrations.training.rollouts import Rollouts
 from stategrade.runner.options import RunOptions
-from stategrade.training import scoring
-from stategrade.training.grpo import EpisodeTrainer
-from stategrade.training.recipe import TrainingRecipe
-from stategrade.training.rollouts import Rollouts
 from support.tiny_model import tiny_model, tiny_world
 
 pytestmark = pytest.mark.service

@@ -10,10 +10,10 @@ import pytest
 from safetensors.torch import load_file
 
 import stategrade
-from stategrade.core.errors import Fault
-from stategrade.training.curve import Curve
-from stategrade.training.grpo import EpisodeTrainer
-from stategrade.training.rollouts import Rollouts
+from stategrade.core.errors import InfrastructureError
+from stategrade.integrations.training.curve import Curve
+from stategrade.integrations.training.grpo import EpisodeTrainer
+from stategrade.integrations.training.rollouts import Rollouts
 from support.command import cli
 from support.tiny_model import WHATEVER_THE_STATE, tiny_model, tiny_world
 
@@ -147,7 +147,7 @@ def test_a_step_of_nothing_but_system_errors_stops_the_training(world, guesser, 
     roll_out = Rollouts.roll_out
 
     async def down(ids, most):
-        raise Fault("provider", "it is down")
+        raise InfrastructureError("provider", "it is down")
 
     monkeypatch.setattr(Rollouts, "roll_out", lambda self, task, number, _: roll_out(self, task, number, down))
     result = train(world, guesser, "out", BRIEFLY)

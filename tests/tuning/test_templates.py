@@ -6,12 +6,11 @@ import pytest
 from trl.chat_template_utils import add_response_schema
 
 import stategrade
-from stategrade.agents.local.calls import Turn, WrittenCall
-from stategrade.agents.local.chat import ChatFormat
+from stategrade.agents.local.chat import ChatFormat, Turn, WrittenCall
 from stategrade.agents.local.token_loop import LocalSettings, Sample
+from stategrade.integrations.training.demonstrations import Demonstration, demonstrations
+from stategrade.integrations.training.rollouts import Rollouts
 from stategrade.runner.options import RunOptions
-from stategrade.training.demonstrations import Demonstration, demonstrations
-from stategrade.training.rollouts import Rollouts
 from support.suites import LIBRARY
 from support.tiny_model import tiny_tokenizer
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from stategrade import Draw, ToolError
-from stategrade.sandbox.database import SqliteDatabase
+from stategrade.sandbox.stores.database import SqliteDatabase
 from stategrade.worlds.bank import checks, tools
 from stategrade.worlds.bank.workflows import accounts, cards, disputes, errands, fees, payments, rules, standing_orders
 from stategrade.worlds.bank.workflows.ending import Ending, dollars

@@ -22,7 +22,7 @@ def statuses(suite, agent):
 
 def test_it_has_the_size_and_variety_that_the_manual_gives(world):
     suite = loaded(world)
-    tasks, backend = suite.tasks, suite.backend
+    tasks, backend = suite.tasks, suite.runtime
     workflows = {task.tags[0] for task in tasks if task.id.startswith(f"{task.tags[0]}-")}
 
     assert len(backend.sandboxes.store.tables) >= 8

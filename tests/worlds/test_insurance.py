@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stategrade import Evidence, ToolError
-from stategrade.sandbox.database import SqliteDatabase
+from stategrade.sandbox.stores.database import SqliteDatabase
 from stategrade.worlds.insurance import checks, tools
 from stategrade.worlds.insurance.workflows import billing, claims, drivers, endings, vehicles
 from support.worlds import generated_at

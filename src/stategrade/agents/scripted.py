@@ -1,30 +1,43 @@
 """The scripted agents that need no input: `reference` and `idle`."""
 
-from collections.abc import Sequence
+import random
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from stategrade.agents.player import Player
-from stategrade.core.task import SayStep, Step, Task
+from stategrade.agents.base import AgentAdapter
+from stategrade.core.errors import BadInput, InfrastructureError, misspelling, unknown
+from stategrade.core.events import calls_in
+from stategrade.core.io.json_files import json_lines
+from stategrade.core.io.text import composed, digest, parse_json
+from stategrade.core.protocols import SuiteRuntime, ToolSpec, settle
+from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
-from stategrade.episode.journal import Journal
 from stategrade.episode.playback import play_steps
+from stategrade.episode.state import AttemptState
+from stategrade.episode.users.scripted.user import ScriptedUser
+from stategrade.models.tool_schemas import self_contained
 
 CLOSING = SayStep("That is all taken care of.")
 
 
-class Idle(Player):
+class Idle(AgentAdapter):
     name, scripted = "idle", True
 
-    async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
+    async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
         await play_steps(episode, [CLOSING])
 
 
-class Reference(Player):
+class Reference(AgentAdapter):
     name, scripted = "reference", True
 
     def plan(self, tasks: Sequence[Task], k: int) -> dict[str, int]:
         return {task.id: 0 if task.solution is None else k for task in tasks}
 
-    async def play(self, task: Task, episode: Episode, journal: Journal) -> None:
+    async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
         await play_steps(episode, solution_of(task))
 
 
@@ -32,3 +45,156 @@ def solution_of(task: Task) -> list[Step]:
     """The task's solution, ending in a word to the user."""
     steps = list(task.solution or ())
     return steps if steps and isinstance(steps[-1], SayStep) else [*steps, CLOSING]
+
+
+# MERGED: `sloppy:P`: the solution, with one slip in a share P of attempts.
+@dataclass(frozen=True, slots=True)
+class Mutation:
+    position: int
+    instead: tuple[ToolStep, ...]  # none for a dropped step, two for a repeated one
+
+    def applied_to(self, steps: Sequence[Step]) -> list[Step]:
+        return [*steps[: self.position], *self.instead, *steps[self.position + 1 :]]
+
+
+class Sloppy(Reference):
+    def __init__(self, share: float, runtime: SuiteRuntime) -> None:
+        self.name, self._share, self._runtime = f"sloppy:{share:g}", share, runtime
+        self._matters: dict[tuple[str, str], bool] = {}
+
+    async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
+        steps, chance = solution_of(task), random.Random(episode.seed)
+        if chance.random() < self._share:
+            for slip in _slips(steps, episode.tools, chance):
+                name = (task.id, repr(slip))
+                if name not in self._matters:
+                    self._matters[name] = await self._spoils(task, slip, steps)
+                if self._matters[name]:
+                    steps = slip.applied_to(steps)
+                    break
+        await play_steps(episode, steps)
+
+    async def _spoils(self, task: Task, slip: Mutation, steps: Sequence[Step]) -> bool:
+        """Tried out first, because a repeated lookup, a reworded note or a value that the tool refuses is no slip."""
+        state = AttemptState()
+        async with self._runtime.sandbox(task) as sandbox:
+            rehearsal = Episode(task, 0, 0, sandbox, ScriptedUser(task, 0), state)
+            try:
+                await play_steps(rehearsal, slip.applied_to(steps))
+                await settle(sandbox)
+                verdict = await self._runtime.grade(task, sandbox, await rehearsal.finish(), None)
+            except InfrastructureError:
+                return False
+        first = sum(isinstance(step, ToolStep) for step in steps[: slip.position])
+        slipped = calls_in(state.events)[first : first + len(slip.instead)]
+        return bool(verdict.findings or verdict.checks) and not verdict.passed and not any(c.error for c in slipped)
+
+
+def _slips(steps: Sequence[Step], tools: Sequence[ToolSpec], chance: random.Random) -> list[Mutation]:
+    """Every slip there is, in a seeded order in which the three kinds come first equally often."""
+    schemas = {tool.name: tool.parameters for tool in tools}
+    calls = [(position, step) for position, step in enumerate(steps) if isinstance(step, ToolStep)]
+    kinds = [
+        [Mutation(position, ()) for position, _ in calls],
+        [Mutation(position, (step, step)) for position, step in calls],
+        [
+            Mutation(position, (replace(step, arguments=arguments),))
+            for position, step in calls
+            for arguments in wrong_values(step.arguments, self_contained(schemas.get(step.tool, {})))
+        ],
+    ]
+    return [slip for kind in chance.sample(kinds, len(kinds)) for slip in chance.sample(kind, len(kind))]
+
+
+def wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
+    """Copies of `value`, each with one part wrong."""
+    options = [option for option in (schema, *schema.get("anyOf", ())) if isinstance(option, dict)]
+    if isinstance(value, dict):
+        for key, item in value.items():
+            inner: dict[str, Any] = next((o["properties"][key] for o in options if key in o.get("properties", {})), {})
+            yield from (value | {key: wrong} for wrong in wrong_values(item, inner))
+    elif isinstance(value, list) and value:
+        yield value[:-1]
+        items: dict[str, Any] = next((o["items"] for o in options if isinstance(o.get("items"), dict)), {})
+        yield from ([*value[:-1], wrong] for wrong in wrong_values(value[-1], items))
+    elif value is not None and (choices := [choice for option in options for choice in option.get("enum", ())]):
+        yield from (choice for choice in choices if choice != value)
+    elif isinstance(value, bool):
+        yield not value
+    elif isinstance(value, int | float):
+        yield value + 1
+    elif isinstance(value, str) and value:
+        yield value[:-1] + str((int(value[-1]) + 1) % 10) if value[-1].isdecimal() else value + "x"
+
+
+# MERGED: `replay:FILE`: plays the steps in a JSON Lines file.
+_OTHER_NAMES = ("args", "argument", "input", "kwargs", "parameters", "params")  # ignoring one would empty the call
+
+
+class Replay(AgentAdapter):
+    scripted = True
+
+    def __init__(self, path: Path, task_ids: Collection[str]) -> None:
+        self.name = f"replay:{path.name}"
+        self._attempts: dict[str, list[list[Step]]] = defaultdict(list)
+        ids = {composed(task): task for task in task_ids} | {task: task for task in task_ids}
+        for place, entry in json_lines(path):
+            try:
+                task, steps = _read_entry(entry, ids)
+            except ValueError as error:
+                raise BadInput(f"{place}: {error}") from None
+            self._attempts[task].append(steps)
+        if not self._attempts:
+            raise BadInput(f"{path}: there is nothing to replay")
+
+    @property
+    def identity(self) -> Mapping[str, str]:
+        return {"agent": "replay", "agent's replay file": digest(self._attempts)}
+
+    def plan(self, tasks: Sequence[Task], k: int) -> dict[str, int]:
+        return {task.id: len(self._attempts[task.id]) for task in tasks if task.id in self._attempts}
+
+    async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
+        await play_steps(episode, self._attempts[task.id][episode.number])
+
+
+def _read_entry(entry: Any, ids: Mapping[str, str]) -> tuple[str, list[Step]]:
+    if isinstance(entry, dict) and type(entry.get("task")) is int:  # the id of tasks/7.yaml
+        entry["task"] = str(entry["task"])
+    if (
+        not isinstance(entry, dict)
+        or not isinstance(entry.get("task"), str)
+        or not isinstance(entry.get("steps"), list)
+    ):
+        if isinstance(entry, dict) and (misspelt := misspelling(entry, ("task", "steps"), 0.75)):
+            raise ValueError(unknown("key", misspelt[0], misspelt[1:]))
+        raise ValueError('a line is {"task": "…", "steps": […]}')
+    if (task := ids.get(entry["task"]) or ids.get(composed(entry["task"]))) is None:
+        raise ValueError(unknown("task", entry["task"], ids))
+    steps = []
+    for position, step in enumerate(entry["steps"]):
+        try:
+            steps.append(read_step(step))
+        except ValueError as error:
+            raise ValueError(f"steps[{position}]: {error}") from None
+    return task, steps
+
+
+def read_step(step: Any) -> Step:
+    given = {key: value for key, value in step.items() if value is not None} if isinstance(step, dict) else {}
+    if misnamed := next((key for key in _OTHER_NAMES if key in given and "arguments" not in given), None):
+        raise ValueError(f'a tool\'s arguments go under "arguments", not "{misnamed}"')
+    if misspelt := misspelling(given, ("arguments", "by_user"), 0.8):
+        raise ValueError(unknown("key", misspelt[0], misspelt[1:]))
+    arguments = given.get("arguments", {})
+    if isinstance(arguments, str):  # as chat completions log them
+        with suppress(ValueError):
+            arguments = parse_json(arguments.strip() or "{}")
+    if not isinstance(by_user := given.get("by_user", False), bool):
+        raise ValueError('"by_user" is true or false')
+    match given:
+        case {"tool": str(tool)} if "say" not in given and isinstance(arguments, dict):
+            return ToolStep(tool, arguments, by_user=by_user)
+        case {"say": str(text)} if "tool" not in given:
+            return SayStep(text)
+    raise ValueError('a step is {"tool": "…", "arguments": {…}} or {"say": "…"}')

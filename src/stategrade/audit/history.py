@@ -8,13 +8,13 @@ from pathlib import Path
 from stategrade.audit.defects import Defect
 from stategrade.audit.states import places
 from stategrade.core.attempt import Attempt
-from stategrade.core.bookkeeping import without_bookkeeping
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Call, Message
+from stategrade.core.names import without_bookkeeping
 from stategrade.core.phrases import counted, some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import SayStep, Step, Task, ToolStep
-from stategrade.store.reader import reading
+from stategrade.results.store.reader import reading
 
 logger = logging.getLogger(__name__)
 

@@ -94,7 +94,7 @@ async def _moved(solved: Solved, position: int, *, before: int) -> Defect | None
     # down, unless the two are next to each other and are either twins or tied to no later step.
     are_neighbours = not any(before < at < position for at in solved.writes)
     is_plain = solved.step(before).tool == solved.step(position).tool or play.steps == planned
-    if subject.dossier.ends[solved.end].required is not None or (are_neighbours and is_plain):
+    if subject.audit_info.ends[solved.end].required is not None or (are_neighbours and is_plain):
         return solved.defect("order_scored", "error", detail, play.steps)
     return solved.defect("ids_scored", "warning", detail, play.steps)
 
@@ -152,7 +152,7 @@ def _may_refer(solved: Solved, label: _Label, table: str | None, name: str) -> b
     """A bare number could be anything, so its place has to say whose id it is."""
     if not str(label.old).isdecimal() or (name == label.column and table in (label.table, None)):
         return True
-    children = [t for t in solved.subject.dossier.schema.values() if table in (t.name, None)]
+    children = [t for t in solved.subject.audit_info.schema.values() if table in (t.name, None)]
     is_declared = any(key.table == label.table and name in key.columns for t in children for key in t.foreign_keys)
     return is_declared or _is_named_after(name, label.table)
 

@@ -56,12 +56,12 @@ def _may_be_probed(subject: Subject, tool: str) -> bool:
 def _choices(subject: Subject, schema: dict[str, Any]) -> list[Any]:
     """Of choices that name tables, those that have rows."""
     choices = Argument((), None, schema).choices
-    tables = [f"_{table}".replace(".", "_") for table, rows in subject.dossier.records.items() if rows]
+    tables = [f"_{table}".replace(".", "_") for table, rows in subject.audit_info.records.items() if rows]
     return [choice for choice in choices if any(table.endswith(f"_{choice}") for table in tables)] or choices
 
 
 def _from_records(subject: Subject, names: list[str]) -> Iterator[dict[str, Any]]:
-    for table, rows in subject.dossier.records.items():
+    for table, rows in subject.audit_info.records.items():
         known = dict.fromkeys(column for row in rows for column in row)
         columns = {name: _column_for(snake_case(name), table, known) for name in names}
         if None not in columns.values():

@@ -6,7 +6,7 @@ from typing import Any
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, ColumnType, Schema, Table
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.grading.findings import findings_for
 
 
@@ -49,7 +49,7 @@ class States:
                 tables[name] = _described(self.table(name), [c for c in (*first, *second) if c.table == name])
         try:
             return findings_for(tables, [first], second)
-        except Fault:  # too many look-alike rows to tell
+        except InfrastructureError:  # too many look-alike rows to tell
             return []
 
 

@@ -20,29 +20,27 @@ from stategrade.cli import (
     demo,
     exchange,
     experiment,
-    listing,
     new,
     play,
-    reporting,
-    running,
+    report,
+    run,
     select,
     serve,
-    showing,
+    tasks,
     tb,
     train,
 )
-from stategrade.cli.flag_groups import with_groups_spread
-from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR
-from stategrade.cli.streams import prepare_streams
-from stategrade.core.errors import BadInput, Fault
+from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR, with_groups_spread
+from stategrade.cli.output import prepare_streams
+from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.io.temporary import clear_leftovers
 from stategrade.core.processes.children import owning_process
 from stategrade.core.shortages import shortage_named_in
-from stategrade.core.temporary import clear_leftovers
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Test an agent": [demo.demo, running.run, experiment.experiment],
-    "Read the results": [reporting.report, showing.show, reporting.compare, running.regrade],
-    "Write a suite": [new.new, listing.tasks, play.play, audit.audit],
+    "Test an agent": [demo.demo, run.run, experiment.experiment],
+    "Read the results": [report.report, report.show, report.compare, run.regrade],
+    "Write a suite": [new.new, tasks.tasks, play.play, audit.audit],
     "Train a model": [select.select, train.train, serve.serve],
     "Work with other harnesses": [exchange.export, exchange.import_],
 }
@@ -118,6 +116,6 @@ def main() -> None:
     except Exception as error:  # Python's own exit code for it is that of a failed gate
         from stategrade.cli.output import tell
 
-        cause = str(error) if isinstance(error, BadInput | Fault) else shortage_named_in(str(error))
+        cause = str(error) if isinstance(error, BadInput | InfrastructureError) else shortage_named_in(str(error))
         tell(f"error: {cause}" if cause else traceback.format_exc().rstrip())
         sys.exit(BAD_INPUT if cause else INTERNAL_ERROR)

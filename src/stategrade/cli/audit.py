@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.cli.flag_groups import LoadFlags
+from stategrade.cli.options import LoadFlags
 
 
 def audit(
@@ -33,15 +33,14 @@ def audit(
     import asyncio
     import json
 
-    from stategrade.audit.page import audit_page
-    from stategrade.audit.suite_audit import audit_suite
-    from stategrade.cli.destinations import check_files, is_standard_output, write_file
+    from stategrade.audit.audit import audit_suite
+    from stategrade.audit.report import audit_page
+    from stategrade.cli.destinations import AUDIT_REPLAYS, check_files, is_standard_output, write_file
     from stategrade.cli.output import print_result, running_suite_code, tell
-    from stategrade.cli.output_kinds import AUDIT_REPLAYS
     from stategrade.cli.progress import progress_bar
     from stategrade.core.masking import masked
-    from stategrade.report.terminal import page_view
-    from stategrade.runner.choice import select_tasks
+    from stategrade.results.report.text.terminal import page_view
+    from stategrade.runner.plan import select_tasks
     from stategrade.suites.tasks import unknown_tools_left_for_later
 
     check_files((replays, AUDIT_REPLAYS), as_json=as_json)

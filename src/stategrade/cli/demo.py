@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from stategrade.core.errors import BadInput
-from stategrade.core.outputs import OutputKind, check_output, drafting, head_of, write_output
+from stategrade.core.io.outputs import OutputKind, check_output, drafting, head_of, write_output
 from stategrade.runner.options import DEFAULT_K, RunOptions
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _REPLAY_FILE = "solved-too-early.jsonl"
 
 
 def _is_scripted_run(file: Path) -> bool:
-    from stategrade.store.reader import reading
+    from stategrade.results.store.reader import reading
 
     with suppress(BadInput), reading(file) as run:
         return run.info().scripted
@@ -39,15 +39,15 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.
     It runs scripted agents on the bundled worlds, and writes an HTML report.
     """
     from stategrade import api
+    from stategrade.cli.destinations import HTML
     from stategrade.cli.output import print_result
-    from stategrade.cli.output_kinds import HTML
-    from stategrade.cli.reporting import report
-    from stategrade.report.page import Section
-    from stategrade.report.scorecard import read_scorecard
-    from stategrade.report.scorecard_page import scorecard_page
-    from stategrade.report.terminal import page_view, section_view
-    from stategrade.report.transcript import attempt_view, plain
-    from stategrade.report.wording import percent
+    from stategrade.cli.report import report
+    from stategrade.results.report.scorecard import read_scorecard
+    from stategrade.results.report.text.page import Section
+    from stategrade.results.report.text.scorecard import scorecard_page
+    from stategrade.results.report.text.terminal import page_view, section_view
+    from stategrade.results.report.text.transcript import attempt_view, plain
+    from stategrade.results.report.wording import percent
 
     featured = api.load(FEATURED_WORLD)
     plan = [(featured, agent, DEFAULT_K) for agent in AGENTS]
@@ -76,11 +76,11 @@ def _run(suite: "Suite", agent: str, k: int, out: Path) -> Path:
 
     from stategrade.cli.output import running_suite_code
     from stategrade.cli.progress import progress_display
-    from stategrade.runner.campaign import run_campaign
+    from stategrade.runner.scheduler import run_suite
 
     path, label = _run_path(suite, agent, out), f"{agent.partition(':')[0]} (scripted) on {suite.name}"
     with drafting(path, _DEMO_RUN) as draft, running_suite_code(), progress_display(label) as watch:
-        asyncio.run(run_campaign(suite, agent, draft, RunOptions(k=k, state_only=True), watch))
+        asyncio.run(run_suite(suite, agent, draft, RunOptions(k=k, state_only=True), watch))
         for log in ("-wal", "-shm"):  # SQLite would play a killed run's log into the new file
             Path(f"{path.resolve()}{log}").unlink(missing_ok=True)
     return path

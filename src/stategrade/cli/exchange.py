@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from stategrade.cli import options
-from stategrade.cli.streams import write_lines
+from stategrade.cli.output import write_lines
 from stategrade.core.errors import BadInput
 from stategrade.core.phrases import counted
 
@@ -24,10 +24,9 @@ def export(
     server_python: options.ServerPython = None,
 ) -> None:
     """Print a line for each attempt, or training data."""
-    from stategrade.report.export import jsonl_lines
-    from stategrade.report.export_csv import csv_lines
-    from stategrade.report.export_thinkingbox import thinkingbox_lines
-    from stategrade.store.reader import reading
+    from stategrade.integrations.thinkingbox.results.export import thinkingbox_lines
+    from stategrade.results.exchange.export import csv_lines, jsonl_lines
+    from stategrade.results.store.reader import reading
 
     if form in ("sft", "dpo"):
         return _print_examples(run, form, suite, server_python)
@@ -40,7 +39,7 @@ def export(
 
 def _print_examples(run: Path, form: str, suite: str | None, server_python: str | None) -> None:
     from stategrade.cli.output import running_suite_code
-    from stategrade.training.examples import passing_examples, preference_pairs, suite_of
+    from stategrade.integrations.training.examples import passing_examples, preference_pairs, suite_of
 
     with running_suite_code():
         loaded = suite_of(run, suite, server_python)
@@ -59,8 +58,8 @@ def import_(
 ) -> None:
     """Make a run file from results that another harness made."""
     from stategrade.cli.output import running_suite_code, tell
-    from stategrade.importers.importing import import_results
-    from stategrade.report.wording import agent_label
+    from stategrade.results.exchange.importing import import_results
+    from stategrade.results.report.wording import agent_label
 
     with running_suite_code():
         imported = import_results(file, out, agent)

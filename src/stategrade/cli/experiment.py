@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.cli.flag_groups import LoadFlags, RunFlags
+from stategrade.cli.options import LoadFlags, RunFlags
 
 _SAFEGUARDS = "One to measure, named as for `run`. May be repeated. Default: verify, retry, narrow and approve."
 
@@ -30,13 +30,12 @@ def experiment(
     It runs a baseline and each safeguard on the same tasks, seeds and faults.
     """
     from stategrade import api
-    from stategrade.cli.destinations import Outputs, write_file
+    from stategrade.cli.destinations import HTML, Outputs, write_file
     from stategrade.cli.output import running_suite_code, tell
-    from stategrade.cli.output_kinds import HTML
     from stategrade.cli.progress import progress_display
-    from stategrade.core.blocking import blocking
-    from stategrade.report.experiment import read_experiment
-    from stategrade.report.experiment_page import experiment_page
+    from stategrade.core.concurrency import blocking
+    from stategrade.results.report.experiment import read_experiment
+    from stategrade.results.report.text.comparison import experiment_page
     from stategrade.runner.experiment import run_experiment
 
     outputs, run_options = Outputs(as_json, markdown, html), flags.run_options(safeguard)
@@ -52,7 +51,7 @@ def experiment(
             raise typer.Exit(options.INTERRUPTED) from None
     measured = read_experiment(files, run_options.prices)
     if html:
-        from stategrade.report.html import experiment_html
+        from stategrade.results.report.html import experiment_html
 
         write_file(html, HTML, experiment_html(measured))
     outputs.show(experiment_page(measured), measured.as_json)

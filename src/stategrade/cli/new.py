@@ -32,9 +32,9 @@ def new(
 ) -> None:
     """Write a working suite to start from."""
     from stategrade.cli.output import running_suite_code
-    from stategrade.report.wording import printable
-    from stategrade.scaffold.draft import draft_files
-    from stategrade.scaffold.folder import starter_files, write_suite
+    from stategrade.results.report.wording import printable
+    from stategrade.suites.scaffold.draft import draft_files
+    from stategrade.suites.scaffold.folder import starter_files, write_suite
 
     with running_suite_code():
         files = starter_files() if database is None else draft_files(database, folder)

@@ -1,11 +1,19 @@
 """The exit codes, and the arguments that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from stategrade.core.errors import BadInput
+from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_K, JOBS_WITH_A_PROVIDER, RunOptions
+
+if TYPE_CHECKING:
+    from stategrade.core.protocols import Suite
 
 NOT_MET, BAD_INPUT, SYSTEM_ERRORS, INTERNAL_ERROR, INTERRUPTED = 1, 2, 3, 70, 130
 
@@ -61,3 +69,91 @@ def parsed_settings(pairs: list[str] | None) -> dict[str, str]:
         if "=" not in pair:
             raise BadInput(f"--set takes ROLE.KEY=VALUE, as in agent.temperature=0, not {pair!r}")
     return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+# MERGED: Flags that several commands take together, each declared once.
+_AGENTS = (
+    "A model, as PROVIDER/MODEL (openai, anthropic, azure, openrouter, ollama) or hf:MODEL (in this process); "
+    "your own, as python:MODULE:FUNCTION, command:COMMAND or a URL; "
+    "or a scripted one: reference, idle, sloppy:P, replay:FILE."
+)
+_USERS = "A model, or `scripted`. Default: the agent's model, else scripted."
+_JOBS = f"The most attempts at once. Default: {DEFAULT_JOBS} a process, and {JOBS_WITH_A_PROVIDER} for a hosted model."
+_RESUME = "Add to --out although stategrade cannot tell that the agent is unchanged, as with a web service."
+_WORKERS = "Processes that make attempts. Default: one, or every core if that helps."
+
+
+@dataclass(frozen=True)
+class LoadFlags:
+    now: Now = None
+    server_python: ServerPython = None
+    typesense: Typesense = None
+
+    def load(self, suite: str) -> "Suite":
+        from stategrade import api
+
+        return api.load(suite, server_python=self.server_python, now=self.now, typesense=self.typesense)
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    agent: Annotated[str, Option("--agent", metavar="AGENT", help=_AGENTS)]
+    k: Annotated[int, Option("-k", metavar="N", help="Attempts at each task.")] = DEFAULT_K
+    task: TaskGlobs = None
+    sample: Sample = None
+    user: Annotated[str | None, Option("--user", metavar="USER", help=_USERS)] = None
+    persona: Persona = None
+    judge: Judge = None
+    state_only: StateOnly = False
+    base_url: BaseUrl = None
+    settings: Settings = None
+    seed: Seed = 0
+    jobs: Annotated[int | None, Option("-j", metavar="N", help=_JOBS)] = None
+    workers: Annotated[int | None, Option(metavar="N", help=_WORKERS)] = None
+    max_cost: Annotated[float | None, Option(metavar="USD", help="Stop a run before all its roles cost more.")] = None
+    prices: Prices = None
+    fault: Faults = None
+    resume: Annotated[bool, Option("--resume", help=_RESUME)] = False
+
+    def run_options(self, safeguards: list[str] | None) -> RunOptions:
+        from stategrade.models.prices import price_table
+
+        return RunOptions(
+            k=self.k,
+            tasks=self.task or (),
+            sample=self.sample,
+            user=self.user,
+            persona=self.persona,
+            judge=self.judge,
+            state_only=self.state_only,
+            base_url=self.base_url,
+            settings=parsed_settings(self.settings),
+            seed=self.seed,
+            jobs=self.jobs,
+            workers=self.workers,
+            max_cost=self.max_cost,
+            prices=price_table(self.prices),
+            faults=self.fault or (),
+            resume=self.resume,
+            safeguards=safeguards or (),
+        )
+
+
+def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads flags from a signature alone, so a parameter that is a dataclass is replaced by its fields."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: given.annotation for name, given in own.items() if is_dataclass(given.annotation)}
+    spread = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, given in own.items()
+        for parameter in (inspect.signature(groups[name]).parameters.values() if name in groups else [given])
+    ]
+
+    @wraps(command)
+    def gathering(**values: Any) -> None:
+        gathered = {name: group(*(values.pop(field.name) for field in fields(group))) for name, group in groups.items()}
+        command(**values, **gathered)
+
+    gathering.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
+    return gathering

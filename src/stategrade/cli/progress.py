@@ -11,7 +11,7 @@ from rich.progress import Progress as Bar
 
 from stategrade.cli.output import tell
 from stategrade.core.phrases import counted
-from stategrade.report.wording import dollars, percent, printable
+from stategrade.results.report.wording import dollars, percent, printable
 from stategrade.runner.progress import Progress
 
 SECONDS_BETWEEN_LINES = 30

@@ -33,13 +33,12 @@ def select(
     The list has every task, with the reason why it is kept or dropped.
     """
     from stategrade import api
-    from stategrade.cli.destinations import STANDARD_OUTPUT, check_files, write_file
+    from stategrade.cli.destinations import STANDARD_OUTPUT, TASK_LIST, check_files, write_file
     from stategrade.cli.output import running_suite_code, tell
-    from stategrade.cli.output_kinds import TASK_LIST
-    from stategrade.report.wording import agent_label
-    from stategrade.store.reader import reading
-    from stategrade.training import selection
-    from stategrade.training.leaks_runs import evaluation_only_in, suite_is_at_hand
+    from stategrade.integrations.training import selection
+    from stategrade.integrations.training.leaks_runs import evaluation_only_in, suite_is_at_hand
+    from stategrade.results.report.wording import agent_label
+    from stategrade.results.store.reader import reading
 
     for name in band or ():
         if name not in selection.BANDS:

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.cli.flag_groups import LoadFlags
+from stategrade.cli.options import LoadFlags
 
 
 def serve(
@@ -41,8 +41,8 @@ def serve(
     The verdict is the last reward. It prints its URL once it is ready, and runs until Ctrl-C.
     """
     from stategrade.cli.output import running_suite_code, tell
-    from stategrade.openenv import serving
-    from stategrade.openenv.package import write_package
+    from stategrade.integrations.openenv import serving
+    from stategrade.integrations.openenv.package import write_package
 
     offer = serving.Offer(
         suite=suite,

@@ -9,11 +9,11 @@ import typer
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.core.errors import BadInput, Fault, unknown
+from stategrade.core.errors import BadInput, InfrastructureError, unknown
 
 if TYPE_CHECKING:
-    from stategrade.tb.infer import Tally
-    from stategrade.thinkingbox.selection import Selection
+    from stategrade.integrations.thinkingbox.compat.infer import Tally
+    from stategrade.integrations.thinkingbox.datasets.selection import Selection
 
 ConfigPath = Annotated[Path, Option("--config", "-c", metavar="FILE", help="A ThinkingBox config file.")]
 Name = Annotated[str | None, Option("--name", "-n", metavar="FILE.py:TEST", help="One test.")]
@@ -66,11 +66,11 @@ def infer(
     from stategrade import api
     from stategrade.cli.output import running_suite_code
     from stategrade.cli.progress import progress_display
-    from stategrade.tb import infer as inferring
-    from stategrade.tb.attempts import DUMPS, Manner
-    from stategrade.tb.config import read_config
-    from stategrade.thinkingbox.options import DatasetOptions
-    from stategrade.thinkingbox.selection import load_selection
+    from stategrade.integrations.thinkingbox.compat import infer as inferring
+    from stategrade.integrations.thinkingbox.compat.attempts import DUMPS, Manner
+    from stategrade.integrations.thinkingbox.compat.config import read_config
+    from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
+    from stategrade.integrations.thinkingbox.datasets.selection import load_selection
 
     if linger_sessions:
         raise BadInput(
@@ -140,11 +140,16 @@ def run_test(
     import asyncio
 
     from stategrade.cli.output import running_suite_code, tell
-    from stategrade.core.outputs import check_output, write_output
-    from stategrade.tb.config import read_config
-    from stategrade.tb.output_kinds import RESULTS, VERDICT
-    from stategrade.tb.result_file import as_json, as_yaml
-    from stategrade.tb.stored_test import is_json, read_result, refuse_verdict_on_masks, test_again
+    from stategrade.core.io.outputs import check_output, write_output
+    from stategrade.integrations.thinkingbox.compat.config import read_config
+    from stategrade.integrations.thinkingbox.compat.output_kinds import RESULTS, VERDICT
+    from stategrade.integrations.thinkingbox.compat.result_file import as_json, as_yaml
+    from stategrade.integrations.thinkingbox.compat.stored_test import (
+        is_json,
+        read_result,
+        refuse_verdict_on_masks,
+        test_again,
+    )
 
     if update == (output is not None):
         raise BadInput("give one of --update and --output")
@@ -156,7 +161,7 @@ def run_test(
         with running_suite_code():
             again = test_again(settings, dataset, name or result["uid"], result["test_context"], debug=debug_test)
             verdict = {"test_result": asyncio.run(again)}
-    except Fault as fault:
+    except InfrastructureError as fault:
         tell(f"error: {fault.party} error, so nothing is written: {fault}")
         raise typer.Exit(options.SYSTEM_ERRORS) from None
     refuse_verdict_on_masks(resultfile, result, verdict["test_result"])
@@ -182,11 +187,11 @@ def dump_tests(
 ) -> None:
     """Write tests whole, each with its scenario and agent, for `infer --inputs`."""
     from stategrade.cli.output import showing_warnings, tell
-    from stategrade.core.outputs import write_output
+    from stategrade.core.io.outputs import write_output
     from stategrade.core.phrases import counted
-    from stategrade.tb.output_kinds import TESTS
-    from stategrade.tb.result_file import as_unmasked_json
-    from stategrade.thinkingbox.selection import hydrated_cases
+    from stategrade.integrations.thinkingbox.compat.output_kinds import TESTS
+    from stategrade.integrations.thinkingbox.compat.result_file import as_unmasked_json
+    from stategrade.integrations.thinkingbox.datasets.selection import hydrated_cases
 
     selection = _selection(dataset, agent, {"--inputs": inputs, "--test-list": test_list})
     _refuse_overwriting(output, inputs, test_list)
@@ -209,7 +214,7 @@ def tui(context: typer.Context) -> None:
 
 
 def _selection(dataset: Path | None, agent: str | None, choices: dict[str, Any]) -> "Selection":
-    from stategrade.thinkingbox.selection import Selection
+    from stategrade.integrations.thinkingbox.datasets.selection import Selection
 
     if sum(value is not None for value in choices.values()) != 1:
         raise BadInput(f"give exactly one of {', '.join(choices)}")
@@ -229,8 +234,8 @@ def _refuse_overwriting(output: Path, *sources: Path | None) -> None:
 
 def _print(result: dict[str, Any], stream: TextIO) -> None:
     from stategrade.core.masking import masked
-    from stategrade.tb.results.shapes import Result
-    from stategrade.tb.results.transcript import transcript
+    from stategrade.integrations.thinkingbox.results.shapes import Result
+    from stategrade.integrations.thinkingbox.results.transcript import transcript
 
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")
     print(transcript(Result.model_validate(masked(result)), coloured=coloured), end="", file=stream, flush=True)

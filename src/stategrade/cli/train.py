@@ -48,21 +48,20 @@ def train(
     from functools import partial
 
     from stategrade import api
-    from stategrade.cli.destinations import check_files, write_file
+    from stategrade.cli.destinations import HTML, check_files, write_file
     from stategrade.cli.output import print_result, running_suite_code, tell
-    from stategrade.cli.output_kinds import HTML
     from stategrade.cli.progress import progress_display
-    from stategrade.core.errors import Fault
-    from stategrade.report.comparison import compare, named_runs
-    from stategrade.report.comparison_page import comparison_page
-    from stategrade.report.html import comparison_html
-    from stategrade.report.terminal import page_view
-    from stategrade.training.curve import Curve
-    from stategrade.training.folder import Folder
-    from stategrade.training.leaks import load_for_training
-    from stategrade.training.recipe import recipe_from
-    from stategrade.training.split import split
-    from stategrade.training.tuning import Tuning
+    from stategrade.core.errors import InfrastructureError
+    from stategrade.integrations.training.curve import Curve
+    from stategrade.integrations.training.folder import Folder
+    from stategrade.integrations.training.leaks import load_for_training
+    from stategrade.integrations.training.recipe import recipe_from
+    from stategrade.integrations.training.split import split
+    from stategrade.integrations.training.tuning import Tuning
+    from stategrade.results.report.comparison import compare, named_runs
+    from stategrade.results.report.html import comparison_html
+    from stategrade.results.report.text.comparison import comparison_page
+    from stategrade.results.report.text.terminal import page_view
 
     flags = {"steps": steps, "learning_rate": learning_rate, "lora": lora, "reward": reward, "seed": seed}
     recipe, others = recipe_from(flags, options.parsed_settings(settings))
@@ -81,7 +80,7 @@ def train(
         except KeyboardInterrupt:
             tell("Stopped. To go on from the last checkpoint, run the same command again.")
             raise typer.Exit(options.INTERRUPTED) from None
-        except Fault as fault:
+        except InfrastructureError as fault:
             tell(f"error: every rollout of a step ended in a system error of the {fault.party}: {fault}")
             tell("To go on from the last checkpoint, run the same command again.")
             raise typer.Exit(options.SYSTEM_ERRORS) from None

@@ -115,7 +115,7 @@ class Appearance:
 
 
 @dataclass(frozen=True, slots=True)
-class Interventions:
+class InterventionCounts:
     """What injected faults and safeguards did in an attempt. docs/safeguards.md defines the counts."""
 
     faults: dict[str, int] = field(default_factory=dict)  # by kind
@@ -142,7 +142,7 @@ class Attempt:
     changes: list[Change] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
     seconds: float | None = None
-    interventions: Interventions | None = None  # None in a run with no fault and no safeguard
+    interventions: InterventionCounts | None = None  # None in a run with no fault and no safeguard
     reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
     warnings: list[str] = field(default_factory=list)  # how its warning notes begin, for reports that read no events
     masks: list[str] = field(default_factory=list)  # those that stand for secrets in its messages, calls and changes

@@ -36,7 +36,7 @@ class ProviderUnavailable(Exception):
     """Raised by your own agent when its model's provider is down. The attempt is then an error, and not a failure."""
 
 
-class Fault(Exception):
+class InfrastructureError(Exception):
     """Something other than the agent broke, so the attempt is neither a pass nor a failure."""
 
     def __init__(self, party: Party, message: str) -> None:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from stategrade.core.files import parse_json
+from stategrade.core.io.text import parse_json
 
 LONG_ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{16,}")  # such as a UUID, a ULID or a CUID
 

@@ -1,6 +1,41 @@
 """Counts and lists in words."""
 
+import json
+import re
 from collections.abc import Sequence
+from typing import Any
+
+from stategrade.core.changes import Change, Row
+
+# MERGED: Rows and changes in plain words, the same for a report, an agent and an approver.
+_JSON = json.JSONEncoder(ensure_ascii=False)  # `dumps` would build one for each value
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a transcript cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def value_text(value: Any) -> str:
+    return _JSON.encode(value)
+
+
+def row_text(row: Row) -> str:
+    return ", ".join(f"{column}={value_text(value)}" for column, value in row.items())
+
+
+def change_text(change: Change) -> str:
+    if change.before is None:
+        return f"+ {change.table}: {row_text(change.after or {})}"
+    if change.after is None:
+        return f"- {change.table}: {row_text(change.before)}"
+    fields = (
+        f"{column} {value_text(change.before.get(column))} -> {value_text(value)}"
+        for column, value in change.after.items()
+        if value != change.before.get(column)
+    )
+    return f"~ {change.table} ({row_text(change.key)}): {', '.join(fields)}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -5,14 +5,29 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, Protocol, runtime_checkable
+from pathlib import Path
+from typing import Any, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.events import Event, Sent
 from stategrade.core.file_hooks.suite_files import SuiteFiles
-from stategrade.core.recipe import Recipe
 from stategrade.core.task import Step, Task
+
+# MERGED: How another process loads a suite.
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class SuiteLoader(Generic[T]):
+    load: Callable[[str], T]  # it must pickle
+    folder: Path | None  # all that another machine needs; None for a bundled world
+    name: str  # what follows the folder in the name to load, or else that whole name
+    copies_are_light: bool = True  # so a run may load it in several processes unasked
+
+    def follow(self, folder: Path | None = None) -> T:
+        """`folder` is where the suite's own has been copied to."""
+        return self.load(f"{folder or self.folder or ''}{self.name}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +83,7 @@ class DatabaseAddress:
 
 
 class Sandbox(Protocol):
-    """One attempt's own backend. It raises `Fault` for anything that is not the agent's doing."""
+    """One attempt's own backend. It raises `InfrastructureError` for anything that is not the agent's doing."""
 
     @property
     def tools(self) -> Sequence[ToolSpec]: ...
@@ -119,7 +134,7 @@ class Judge(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class RightEnd:
+class AcceptedOutcome:
     """One right way for a task to end."""
 
     solution: tuple[Step, ...] | None
@@ -127,10 +142,10 @@ class RightEnd:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class AuditInfo:
     """What an audit may know about a task, and an agent may not."""
 
-    ends: Sequence[RightEnd]
+    ends: Sequence[AcceptedOutcome]
     tools: Sequence[ToolSpec]
     schema: Schema  # it may leave out tables and columns that it has nothing to say about
     records: Mapping[str, Sequence[Row]]  # at the start: the task's own rows, then some or all of the shared ones
@@ -146,7 +161,7 @@ class Dossier:
     unrepeatable: bool = False  # the refusal is that its solution ends differently each time
 
 
-class Backend(Protocol):
+class SuiteRuntime(Protocol):
     """How a suite's tasks are set up and graded."""
 
     def running(
@@ -160,7 +175,7 @@ class Backend(Protocol):
     def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]: ...
 
     def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
-        """A sandbox to grade a stored attempt in. Raises `Fault` if its end state cannot be had again."""
+        """A sandbox to grade a stored attempt in. Raises `InfrastructureError` if its end state cannot be had again."""
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         """The verdict on what is in `sandbox`. With no judge, rubrics are left out."""
@@ -168,10 +183,12 @@ class Backend(Protocol):
     async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         """Return a failed verdict if an unfinished attempt has done wrong that nothing could have mended."""
 
-    def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AbstractAsyncContextManager["Backend"]:
+    def audited(
+        self, tasks: Sequence[Task], clock: datetime | None = None
+    ) -> AbstractAsyncContextManager["SuiteRuntime"]:
         """As `running`, but it refuses no task. If it holds its tools' wall clock, it holds it at `clock`."""
 
-    async def dossier(self, task: Task) -> Dossier:
+    async def audit_info(self, task: Task) -> AuditInfo:
         """Inside `audited`, and before the task's first sandbox."""
 
 
@@ -181,7 +198,7 @@ class Invariants(Protocol):
 
 
 @dataclass(frozen=True)
-class Provisions:
+class SuiteCapabilities:
     """What a run, its faults and its safeguards may know of a suite. None of it says how any task should end."""
 
     toolsets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a tag, or a glob of task ids
@@ -203,9 +220,9 @@ class Provisions:
 class Suite:
     name: str
     tasks: tuple[Task, ...] = field(repr=False)
-    backend: Backend = field(repr=False)
+    runtime: SuiteRuntime = field(repr=False)
     source: str  # what loads it again
     digests: Mapping[str, str] = field(repr=False)  # one for each part that the tasks share
     now: str | None = None  # the time that was given in place of its own
-    recipe: "Recipe[Suite] | None" = field(default=None, repr=False)  # None if only one process may use it
-    provisions: Provisions = field(default_factory=Provisions, repr=False)
+    recipe: "SuiteLoader[Suite] | None" = field(default=None, repr=False)  # None if only one process may use it
+    capabilities: SuiteCapabilities = field(default_factory=SuiteCapabilities, repr=False)

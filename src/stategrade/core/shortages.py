@@ -5,7 +5,7 @@ import re
 import tempfile
 import time
 
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 
 # As the C library, Node, SQLite and Python word them.
 _SHORTAGES = {
@@ -44,10 +44,10 @@ def watch_for_shortage() -> None:
 
 
 def require_no_shortage_since(start: float) -> None:
-    """Raise `Fault` if the machine is short of something now, or was seen to be since that monotonic time."""
+    """Raise `InfrastructureError` if the machine is short of something now, or was seen to be since that monotonic time."""
     _probe()
     if _last_seen is not None and _last_seen[0] >= start:
-        raise Fault("sandbox", _last_seen[1])
+        raise InfrastructureError("sandbox", _last_seen[1])
 
 
 def _probe() -> None:

@@ -4,7 +4,7 @@ import json
 import reprlib
 from typing import Any
 
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.limits import DEEPEST_ARGUMENTS, LONGEST_ARGUMENTS, LONGEST_RESULT, in_mib, is_deeper
 from stategrade.core.protocols import ToolResult
 
@@ -30,5 +30,7 @@ def excerpt(arguments: object) -> str:
 def within_limit(tool: str, result: ToolResult) -> ToolResult:
     """Cutting it short could hide what the agent needs, and so fail an agent that did nothing wrong."""
     if len(result.text) > LONGEST_RESULT:
-        raise Fault("sandbox", f"the tool {tool} returned more than the limit of {in_mib(LONGEST_RESULT)}")
+        raise InfrastructureError(
+            "sandbox", f"the tool {tool} returned more than the limit of {in_mib(LONGEST_RESULT)}"
+        )
     return result

@@ -11,15 +11,15 @@ from typing import Any, Protocol
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Transcript
-from stategrade.core.errors import BadInput, Fault
+from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, Sent
-from stategrade.core.files import parse_json
+from stategrade.core.io.text import parse_json
 from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult, ToolSpec
 from stategrade.core.task import Task, ToolStep
 from stategrade.episode.call_limits import excerpt, excess_in, within_limit
 from stategrade.episode.history import request_after, retold
-from stategrade.episode.journal import Journal
-from stategrade.episode.user_tools import UserTools
+from stategrade.episode.state import AttemptState
+from stategrade.episode.users.tools import UserTools
 
 Arguments = Mapping[str, Any] | str | None  # text is the JSON that a model wrote
 
@@ -36,33 +36,33 @@ class UserTurn:
 
 
 class User(Protocol):
-    async def answer(self, journal: Journal) -> UserTurn: ...
+    async def answer(self, state: AttemptState) -> UserTurn: ...
 
-    async def would_leave(self, journal: Journal) -> bool:
+    async def would_leave(self, state: AttemptState) -> bool:
         """Tell whether the user, who has no reply left, had nothing more to say anyway."""
 
-    def conclude(self, journal: Journal) -> None:
-        """Bring `journal.user_doubts` up to date with how the attempt ended."""
+    def conclude(self, state: AttemptState) -> None:
+        """Bring `state.user_doubts` up to date with how the attempt ended."""
 
 
 class DifficultUser(ABC):
     """A user who takes extra turns. They come even after an agent's <DONE>, and use up none of the replies."""
 
     @abstractmethod
-    async def answer(self, journal: Journal) -> UserTurn: ...
+    async def answer(self, state: AttemptState) -> UserTurn: ...
 
     @abstractmethod
-    async def would_leave(self, journal: Journal) -> bool: ...
+    async def would_leave(self, state: AttemptState) -> bool: ...
 
     @abstractmethod
-    def conclude(self, journal: Journal) -> None: ...
+    def conclude(self, state: AttemptState) -> None: ...
 
     @abstractmethod
-    def follow_up(self, journal: Journal) -> str | None:
+    def follow_up(self, state: AttemptState) -> str | None:
         """What it says in place of an answer, if anything."""
 
     @abstractmethod
-    def last_word(self, journal: Journal) -> str | None:
+    def last_word(self, state: AttemptState) -> str | None:
         """What it says when the conversation would end, if anything."""
 
 
@@ -72,20 +72,20 @@ class Episode:
     It keeps nothing of the task's expected state or solution.
     """
 
-    def __init__(self, task: Task, number: int, seed: int, sandbox: Sandbox, user: User, journal: Journal) -> None:
+    def __init__(self, task: Task, number: int, seed: int, sandbox: Sandbox, user: User, state: AttemptState) -> None:
         self.task, self.number, self.seed = task.id, number, seed
         self.request = request_after(task.history, task.request)
         self.policy, self.tools = task.policy, tuple(sandbox.tools)
         database = sandbox.handed_database
         self.database_url: str | None = database.url if database else None
         self.database_path: str | None = database.path if database else None
-        self._sandbox, self._user, self._journal = sandbox, user, journal
+        self._sandbox, self._user, self._state = sandbox, user, state
         self._replies_left, self._most_actions = task.limits.replies, task.limits.actions
         self._transcript: Transcript | None = None
         self._one_at_a_time = asyncio.Lock()
         if task.history:
-            journal.events.append(Note("history", retold(task.history)))
-        journal.events.append(Message("user", task.request))
+            state.events.append(Note("history", retold(task.history)))
+        state.events.append(Message("user", task.request))
 
     @property
     def mcp_url(self) -> str:
@@ -108,10 +108,10 @@ class Episode:
                 if tool is None:
                     result = ToolResult(f"{NO_SUCH_TOOL} {name!r}.", error=True, changes=[])
                 elif tool.ends_conversation:
-                    self._journal.end("end_turn_tool")
+                    self._state.end("end_turn_tool")
                     result = ToolResult("", changes=[])
                 elif sent is None:
-                    self._journal.events.append(Note("repair", f"The arguments of {name} were: {excerpt(arguments)}"))
+                    self._state.events.append(Note("repair", f"The arguments of {name} were: {excerpt(arguments)}"))
                     result = ToolResult(UNREADABLE, error=True, changes=[])
                 elif excess:
                     result = ToolResult(f"The arguments are {excess}, so the tool did not run.", error=True, changes=[])
@@ -121,25 +121,25 @@ class Episode:
                 call = Call(name, sent or {}, result.text, result.error, result.changes, reached=reached)
                 if unrun or not first:
                     call = replace(call, joined=not first, unrun=[*unrun] or None)
-                self._journal.events.append(call)
+                self._state.events.append(call)
                 # As in ThinkingBox, only the last call of a reply responds directly.
                 shown = result.shown if last and not self._ends_at_its_limit() else None
                 if shown is not None:
-                    self._journal.events.append(Message("agent", shown, direct=True))
+                    self._state.events.append(Message("agent", shown, direct=True))
                     self._ends_at_its_limit()
                 if tool is not None and tool.ends_conversation:
-                    result = ToolResult(await self._journal.review() or "")
+                    result = ToolResult(await self._state.review() or "")
         return ToolResult(result.text, result.error, shown=shown)
 
     async def say(self, text: str) -> str | None:
         """Speak to the user. Returns the answer, or None when the conversation is over."""
         async with self._one_at_a_time:
             with self._in_progress():
-                self._journal.events.append(Message("agent", text))
-                look = self._journal.last_look
-                is_over = self._journal.ending or (look is not None and look.is_open)
+                self._state.events.append(Message("agent", text))
+                look = self._state.final_review
+                is_over = self._state.ending or (look is not None and look.is_open)
                 answer = None if is_over else await self._answer(text)
-                return await self._journal.review() if answer is None else answer
+                return await self._state.review() if answer is None else answer
 
     def report_usage(self, usage: object = None, /, **fields: object) -> None:
         """Count a request to the agent's model: an SDK's usage object, or `input_tokens` and `output_tokens`.
@@ -147,76 +147,76 @@ class Episode:
         With `model` it is priced at list prices; `cost_usd` gives the price outright.
         """
         given = to_jsonable_python({} if usage is None else usage, fallback=_attributes)
-        self._journal.reported_usage.append({"usage": given} | to_jsonable_python(fields, fallback=_attributes))
+        self._state.reported_usage.append({"usage": given} | to_jsonable_python(fields, fallback=_attributes))
 
     async def finish(self) -> Transcript:
         """End the attempt, and return what is to be graded. The run does this when the agent returns."""
         async with self._one_at_a_time:
             if self._transcript is None:
                 with self._in_progress():
-                    if self._journal.last_look is not None:
-                        await self._journal.last_look.settle(self._journal)
-                    self._user.conclude(self._journal)
-                    ending = self._journal.ending or "agent_done"
-                    self._transcript = Transcript(list(self._journal.events), await self._sandbox.changes(), ending)
+                    if self._state.final_review is not None:
+                        await self._state.final_review.settle(self._state)
+                    self._user.conclude(self._state)
+                    ending = self._state.ending or "agent_done"
+                    self._transcript = Transcript(list(self._state.events), await self._sandbox.changes(), ending)
         return self._transcript
 
     async def _run(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
             return within_limit(name, await self._sandbox.call(name, json.loads(json.dumps(arguments))))
-        except Fault as fault:
-            self._journal.events.append(Call(name, arguments, str(fault), error=True))
+        except InfrastructureError as fault:
+            self._state.events.append(Call(name, arguments, str(fault), error=True))
             raise
 
     def _ends_at_its_limit(self) -> bool:
         if self._most_actions is None:
             return False
-        events = self._journal.events
+        events = self._state.events
         said = sum(isinstance(event, Message) and event.role == "agent" for event in events)
         called = sum(isinstance(event, Call) and not (event.joined or event.by_user) for event in events)
-        if reached := said + called >= self._most_actions + self._journal.extra_turns:
-            self._journal.end("turn_limit")
+        if reached := said + called >= self._most_actions + self._state.extra_turns:
+            self._state.end("turn_limit")
         return reached
 
     async def _answer(self, text: str) -> str | None:
-        user, journal = self._user, self._journal
+        user, state = self._user, self._state
         if not isinstance(user, DifficultUser):
             return await self._plain_answer(text)
-        if (extra := user.follow_up(journal)) is None:
+        if (extra := user.follow_up(state)) is None:
             answer = await self._plain_answer(text)
-            if answer is not None or journal.ending == "reply_limit" or (extra := user.last_word(journal)) is None:
+            if answer is not None or state.ending == "reply_limit" or (extra := user.last_word(state)) is None:
                 return answer
-        journal.reopen()
-        journal.extra_turns += 1
-        journal.events.append(Message("user", extra))
+        state.reopen()
+        state.extra_turns += 1
+        state.events.append(Message("user", extra))
         return extra
 
     async def _plain_answer(self, text: str) -> str | None:
-        journal = self._journal
+        state = self._state
         if text.strip().endswith(DONE):
-            journal.end("agent_done")
+            state.end("agent_done")
         elif self._ends_at_its_limit():
             return None
         elif self._replies_left == 0:
-            journal.end("user_done" if await self._user.would_leave(journal) else "reply_limit")
-        elif not (turn := await self._user.answer(journal)).text:
-            journal.end("user_done")
+            state.end("user_done" if await self._user.would_leave(state) else "reply_limit")
+        elif not (turn := await self._user.answer(state)).text:
+            state.end("user_done")
         else:
             self._replies_left -= 1
-            journal.events.append(Message("user", turn.text))
+            state.events.append(Message("user", turn.text))
             return turn.text
         return None
 
     @contextmanager
     def _in_progress(self) -> Iterator[None]:
-        if self._journal.fault is not None:
-            raise self._journal.fault
+        if self._state.fault is not None:
+            raise self._state.fault
         if self._transcript is not None:
             raise RuntimeError("this episode has finished")
         try:
             yield
-        except (Fault, BadInput) as fault:
-            self._journal.record_fault(fault)
+        except (InfrastructureError, BadInput) as fault:
+            self._state.record_fault(fault)
             raise
 
 
@@ -231,7 +231,7 @@ async def play_users_step(episode: Episode, step: ToolStep) -> None:
     """For a script. It is no method, because an agent has no way to the user's tools."""
     async with episode._one_at_a_time:
         with episode._in_progress():
-            await UserTools(episode._sandbox, episode._journal).call(step.tool, _as_object(step.arguments) or {})
+            await UserTools(episode._sandbox, episode._state).call(step.tool, _as_object(step.arguments) or {})
 
 
 async def play_calls(
@@ -242,7 +242,7 @@ async def play_calls(
     They run in order. A tool that ends the conversation keeps all the others from running.
     """
     if text:
-        episode._journal.events.append(Message("agent", text))
+        episode._state.events.append(Message("agent", text))
         if episode._ends_at_its_limit():
             return {}
     final_tools = {tool.name for tool in episode.tools if tool.ends_conversation}

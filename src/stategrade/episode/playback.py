@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from stategrade.core.attempt import Transcript
 from stategrade.core.changes import Change
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, calls_in
-from stategrade.core.protocols import Backend, Sandbox
+from stategrade.core.protocols import Sandbox, SuiteRuntime
 from stategrade.core.task import SayStep, Step, Task
 from stategrade.episode.episode import Episode, play_users_step
 
@@ -21,16 +21,16 @@ async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
         elif step.by_user:
             await play_users_step(episode, step)
         else:
-            labels = episode._journal.labels
+            labels = episode._state.labels
             labels.learn(step.returns, (await episode.call(step.tool, labels.filled(step.arguments))).text)
 
 
-async def with_changes(backend: Backend, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:
+async def with_changes(runtime: SuiteRuntime, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:
     """Fill in what each call changed by making the calls again. A replay that ends elsewhere tells nothing."""
     if all(event.changes is not None for event in events if isinstance(event, Call)):
         return list(events)
     traced: list[Event] = []
-    async with backend.sandbox(task) as sandbox:
+    async with runtime.sandbox(task) as sandbox:
         so_far = await sandbox.changes() if task.history else []
         for event in events:
             if isinstance(event, Call) and event.changes != []:
@@ -43,16 +43,16 @@ async def with_changes(backend: Backend, task: Task, events: Sequence[Event], ne
 
 
 @asynccontextmanager
-async def replayed(backend: Backend, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
+async def replayed(runtime: SuiteRuntime, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
     """A sandbox in which a stored attempt's calls have been made again, with the same outcome."""
-    async with backend.sandbox(task) as sandbox:
+    async with runtime.sandbox(task) as sandbox:
         runnable = {tool.name for tool in sandbox.tools if not tool.ends_conversation}
         for call in calls_in(transcript.events):
             for sent in call.as_run:
                 if sent.tool in runnable and not (call.error and call.changes == []):
                     await sandbox.call(sent.tool, sent.arguments)
         if not are_same(await sandbox.changes(), transcript.changes):
-            raise Fault("task", "its calls no longer lead to the changes that were stored")
+            raise InfrastructureError("task", "its calls no longer lead to the changes that were stored")
         yield sandbox
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from stategrade.core.attempt import Appearance, Finding, Signature, Transcript
 from stategrade.core.changes import Change, Row
 from stategrade.core.events import CUT_SHORT, NO_SUCH_TOOL, Call, Note, calls_in, last_reply
-from stategrade.core.files import parse_json
-from stategrade.core.speech import requests_in, sentences_in
+from stategrade.core.io.text import parse_json
+from stategrade.core.sentences import requests_in, sentences_in
 from stategrade.core.task import Step, ToolStep
 
 _LONGEST_WARNING = 160

@@ -6,8 +6,8 @@ from typing import Literal
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Schema
 from stategrade.grading.conditions import conditions_of
-from stategrade.grading.exact import exact_pairing
-from stategrade.grading.nodes import Node, Token, applies_to, build_sides, graded_part
+from stategrade.grading.graph import Node, Token, applies_to, build_sides, graded_part
+from stategrade.grading.matcher import exact_pairing
 
 
 def findings_for(schema: Schema, end_states: Sequence[Sequence[Change]], actual: Sequence[Change]) -> list[Finding]:

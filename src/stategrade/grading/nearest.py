@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from stategrade.grading.colours import Colouring, Likeness
 from stategrade.grading.conditions import Condition
-from stategrade.grading.nodes import Node
+from stategrade.grading.graph import Colouring, Likeness, Node
 
 Pairing = dict[Node, Node | None]  # required to actual
 

@@ -5,12 +5,95 @@ import math
 import re
 from collections import Counter
 from collections.abc import Hashable
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from stategrade.core.changes import ColumnType
-from stategrade.grading.instants import DATE_AND_TIME, seconds_of
-from stategrade.grading.numbers import without_float32_noise, without_noise
+
+# MERGED: Tells a float's rounding noise from digits that somebody meant.
+_FEWEST_DECIMALS = 4  # a cent is never noise, however large the amount
+_LAST_PLACES = 8  # units in the last place that a few operations can lose
+_LEFT_BY_SUBTRACTION = 1e-9  # amounts in the millions leave less than this
+_LEFT_BY_FLOAT32_SUBTRACTION = 2e-4  # and amounts in the thousands, in 32 bits
+
+
+def without_noise(value: float) -> Decimal:
+    """Return the short decimal that arithmetic has just missed, or else the value exactly.
+
+    Noise fills all of a float's digits, as in 0.1 + 0.2 and 100.1 - 100. A short number such as 4e-10 has none.
+    """
+    exact = Decimal(int(value)) if value.is_integer() else Decimal(repr(value))
+    _, digits, exponent = exact.as_tuple()
+    if len(digits) < 12 or int(exponent) > -_FEWEST_DECIMALS:
+        return exact
+    # Subtracting near numbers cancels the leading bits, and leaves the last ones zero.
+    bits = value.as_integer_ratio()[0].bit_length()
+    if len(digits) < 15 and bits > 45:
+        return exact
+    if bits <= 16 and abs(value) < _LEFT_BY_SUBTRACTION:
+        return Decimal(0)
+    for places in range(max(_FEWEST_DECIMALS, 12 - exact.adjusted())):
+        cancelled = min(_LEFT_BY_SUBTRACTION, abs(value) * 1e-7) if places <= 6 else 0
+        if abs((short := round(value, places)) - value) <= max(_LAST_PLACES * math.ulp(value), cancelled):
+            return Decimal(repr(short))
+    is_endless = len(digits) >= 16 and int(exponent) < -9  # as a third is, whose last digits depend on the path
+    return Decimal(f"{value:.14g}") if is_endless else exact
+
+
+def without_float32_noise(value: float) -> Decimal:
+    """Do the same for a 32-bit float, which holds about seven digits."""
+    exact, short = without_noise(value), Decimal(f"{value:.6g}")
+    _, digits, exponent = exact.as_tuple()
+    is_long = len(digits) >= 7 and int(exponent) <= -_FEWEST_DECIMALS
+    if not is_long:
+        return exact
+    if abs(round(value, 2) - value) <= min(_LEFT_BY_FLOAT32_SUBTRACTION, abs(value) * 1e-3):
+        return Decimal(repr(round(value, 2)))
+    return short if abs(float(short) - value) <= 2 * 2**29 * math.ulp(value) else exact
+
+
+# MERGED: Reads an instant in the forms that databases and ORMs store.
+DAY = 86400
+# A date with a time, as ISO 8601, SQL, Sequelize (" +00:00"), Rails (" UTC") and Go (" +0100 CET") write it.
+DATE_AND_TIME = re.compile(
+    r"(?P<time>\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?)(?P<fraction>\.\d{1,12})?"
+    r" ?(?P<zone>Z|UTC|GMT|[+-]\d\d(:?\d\d){0,2})?(?:(?<=\d{4}) [A-Z]{3,5}(?: m=[+-][\d.]+)?)?",
+    re.ASCII,
+)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH_AS_JULIAN_DAY = Decimal("2440587.5")
+_JULIAN_DAYS = (2_000_000, 3_000_000)  # the years 763 to 3501; as seconds, a few days of January 1970
+_UNITS = ((10**10, 0), (10**14, 3), (10**17, 6), (10**20, 9))  # a count below this limit has so many decimals
+
+
+def seconds_of(value: Any) -> Decimal | None:
+    """Return the seconds since 1970, or None for a value that is no instant. A time with no zone is in UTC."""
+    if isinstance(value, str):
+        return _from_text(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not (count := Decimal(repr(value))).is_finite():
+        return None
+    if _JULIAN_DAYS[0] < count < _JULIAN_DAYS[1]:
+        return round((count - _EPOCH_AS_JULIAN_DAY) * DAY, 3)
+    return next((count.scaleb(-decimals) for limit, decimals in _UNITS if abs(count) < limit), None)
+
+
+def instant_text(seconds: Decimal | float) -> str:
+    return (_EPOCH + timedelta(seconds=int(seconds))).isoformat().replace("+00:00", "Z")
+
+
+def _from_text(text: str) -> Decimal | None:
+    fraction = Decimal(0)
+    if parts := DATE_AND_TIME.fullmatch(text):
+        zone = parts["zone"] or "Z"
+        text, fraction = parts["time"] + (zone if zone[0] in "+-" else "Z"), Decimal(parts["fraction"] or 0)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    elapsed = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
+    return Decimal(elapsed // timedelta(microseconds=1)).scaleb(-6) + fraction
+
 
 NUMERIC: tuple[ColumnType, ...] = ("integer", "number", "float32")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?", re.ASCII)

@@ -12,7 +12,7 @@ from stategrade.models.conversation import (
     split_thinking,
     without_none,
 )
-from stategrade.models.failures import Refused
+from stategrade.models.failures import ProviderError
 
 _NOT_SENT_BACK = ("annotations", "refusal", "tool_calls")
 _BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")  # by the server, and not by the model
@@ -41,9 +41,11 @@ class ChatConversation(Conversation):
         choice = body["choices"][0]
         finish = choice.get("finish_reason")
         if choice.get("error") or finish in _BROKEN_OFF:
-            raise Refused.from_body(None, {"error": choice.get("error") or f"the server broke its reply off: {finish}"})
+            raise ProviderError.from_body(
+                None, {"error": choice.get("error") or f"the server broke its reply off: {finish}"}
+            )
         if finish == "content_filter":
-            raise Refused.filtered()
+            raise ProviderError.filtered()
         message = choice["message"]
         content = message.get("content") or message.get("refusal") or ""
         if isinstance(content, list):

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, ClassVar
 
 from stategrade.core.attempt import Tokens
-from stategrade.core.files import digest, parse_json
+from stategrade.core.io.text import digest, parse_json
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.task import Earlier
 from stategrade.models.spec import ModelSpec

@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager
 from stategrade.core.attempt import Role
 from stategrade.core.errors import BadInput, unknown
 from stategrade.models.conversation import Json
-from stategrade.models.endpoint import Endpoint
-from stategrade.models.failures import Refused, Unreachable
+from stategrade.models.failures import ProviderError, Unreachable
 from stategrade.models.spec import ModelSpec
+from stategrade.models.transport import Endpoint
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ async def _check(role: Role, spec: ModelSpec) -> None:
     endpoint = Endpoint(spec)
     try:
         listed = _names_in(await endpoint.get("/v1/models" if spec.provider == "anthropic" else "/models"))
-    except Refused as refused:
+    except ProviderError as refused:
         cause = f"{spec.name}: {endpoint.redacted(str(refused))}"
         if refused.names_a_wrong_key:
             raise BadInput(f"the {role}'s model cannot be used; check its key. {cause}") from None

@@ -55,7 +55,7 @@ _MISCONFIGURED = re.compile(
 )
 
 
-class Refused(Exception):
+class ProviderError(Exception):
     """A request that got no usable reply. The status is None when the server gave none."""
 
     def __init__(self, status: int | None, message: str, code: str = "", retry_after: float | None = None) -> None:
@@ -64,18 +64,18 @@ class Refused(Exception):
         self._words = f"{code} {message}"
 
     @classmethod
-    def malformed(cls, message: str) -> "Refused":
+    def malformed(cls, message: str) -> "ProviderError":
         """The message quotes a reply, whose words say nothing of the cause."""
         refused = cls(None, message)
         refused._words = ""
         return refused
 
     @classmethod
-    def filtered(cls) -> "Refused":
+    def filtered(cls) -> "ProviderError":
         return cls(400, "the provider's content filter withheld the reply", "content_filter")
 
     @classmethod
-    def from_body(cls, status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> "Refused":
+    def from_body(cls, status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> "ProviderError":
         error = body[0] if isinstance(body, list) and body else body  # Gemini wraps its error in a list
         error = error.get("error") or error if isinstance(error, dict) else error
         if not isinstance(error, dict):
@@ -126,7 +126,7 @@ class Refused(Exception):
         return self.status in (400, 422) and re.search(words, self._words, re.IGNORECASE) is not None
 
 
-class Unreachable(Refused):
+class Unreachable(ProviderError):
     """No connection was made, as opposed to one that broke."""
 
 

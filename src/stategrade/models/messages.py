@@ -7,7 +7,7 @@ from dataclasses import replace
 from stategrade.core.attempt import Tokens
 from stategrade.core.protocols import ToolResult
 from stategrade.models.conversation import Conversation, Json, Reply, RequestedCall, split_thinking, without_none
-from stategrade.models.failures import Refused
+from stategrade.models.failures import ProviderError
 
 DEFAULT_MAX_TOKENS = 16_000  # the API requires a number
 _CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -50,7 +50,7 @@ class MessagesConversation(Conversation):
                 calls.append(call)
             blocks.append(block)
         if body.get("stop_reason") == "refusal" and (calls or not texts):
-            raise Refused.filtered()
+            raise ProviderError.filtered()
         if cut_off and blocks and blocks[-1]["type"] == "tool_use":
             # What is left of a call that was cut off still parses, and must not run.
             calls[-1] = replace(calls[-1], arguments=None)

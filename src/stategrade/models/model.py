@@ -2,25 +2,70 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 from stategrade.core.attempt import Role, Usage
-from stategrade.core.errors import BadInput, Fault, Party
+from stategrade.core.errors import BadInput, InfrastructureError, Party
 from stategrade.core.protocols import ToolSpec
 from stategrade.models.chat import ChatConversation
 from stategrade.models.conversation import Conversation, Json, Reply, without_none
-from stategrade.models.endpoint import Endpoint, Transport
-from stategrade.models.failures import Refused
+from stategrade.models.failures import ProviderError
 from stategrade.models.messages import MessagesConversation
 from stategrade.models.prices import list_price
 from stategrade.models.responses import ResponsesConversation
 from stategrade.models.spec import PROVIDERS, Api, ModelSpec, without_credentials
-from stategrade.models.throttle import Throttle
 from stategrade.models.tool_schemas import sendable_schema
+from stategrade.models.transport import Endpoint, Transport
+
+# MERGED: Finds how many requests at once a provider takes: fewer at each refusal, and slowly more again.
+SHARE_KEPT = 0.7  # of the requests at once, when the provider says that they are too many
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self.limit = math.inf
+        self.answers = 0
+        self._under_way = 0
+        self._cuts = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[int]:
+        """Yields what `refused` is to be given."""
+        admission = asyncio.get_running_loop().create_future()
+        self._waiting.append(admission)
+        self._admit()
+        try:
+            await admission
+            yield self._cuts
+        finally:
+            if not admission.cancelled():
+                self._under_way -= 1
+                self._admit()
+
+    def answered(self) -> None:
+        self.answers += 1
+        self.limit += 1 / self.limit
+
+    def refused(self, turn: int) -> None:
+        """Requests that were sent before the last cut say nothing about the new limit."""
+        if turn == self._cuts:
+            self._cuts += 1
+            self.limit = max(min(self.limit, self._under_way) * SHARE_KEPT, 1)
+
+    def _admit(self) -> None:
+        while self._waiting and self._under_way + 1 <= self.limit:
+            if not (admission := self._waiting.popleft()).cancelled():
+                self._under_way += 1
+                admission.set_result(None)
+
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +82,11 @@ _TEMPERATURES: dict[Role, float] = {"user": 0.3, "judge": 0.0, "safeguard": 0.0}
 _PARTIES: dict[Role, Party] = {"agent": "provider", "user": "user", "judge": "judge", "safeguard": "safeguard"}
 
 
-class ContextOverflow(Fault):
+class ContextOverflow(InfrastructureError):
     """The conversation no longer fits the model."""
 
 
-class UnreadableCall(Fault):
+class UnreadableCall(InfrastructureError):
     """The model wrote a tool call that its own server could not read."""
 
 
@@ -61,7 +106,7 @@ class Model:
         return _FORMATS[self.spec.api](self.spec, system, plain_tools, seed)
 
     async def complete(self, conversation: Conversation, record: Callable[[Usage], None]) -> Reply:
-        """The next reply, not yet added to the conversation. Raises `Fault`, or `BadInput` if no request can work."""
+        """The next reply, not yet added to the conversation. Raises `InfrastructureError`, or `BadInput` if no request can work."""
         failures, answers = 0, self._throttle.answers
         while True:
             if self._one_system_message and conversation.system:
@@ -70,7 +115,7 @@ class Model:
                 request, started = self._request(conversation), time.monotonic()
                 try:
                     reply = _parse(conversation, await self._endpoint.post(conversation.path, request))
-                except Refused as refused:
+                except ProviderError as refused:
                     if refused.wants_one_system_message and len(conversation.system) > 1:
                         self._one_system_message = True
                     elif not self._leave_out_objection(refused, request):
@@ -92,8 +137,8 @@ class Model:
     async def close(self) -> None:
         await self._endpoint.close()
 
-    def fault(self, refused: Refused) -> Fault:
-        return Fault(_PARTIES[self.role], self._cause(refused))
+    def fault(self, refused: ProviderError) -> InfrastructureError:
+        return InfrastructureError(_PARTIES[self.role], self._cause(refused))
 
     def _request(self, conversation: Conversation) -> Json:
         settings = self.spec.settings
@@ -104,7 +149,7 @@ class Model:
             request[key] = ours | value if isinstance(ours, dict) and isinstance(value, dict) else value
         return {key: value for key, value in without_none(request).items() if key not in self._left_out}
 
-    def _leave_out_objection(self, refused: Refused, request: Json) -> bool:
+    def _leave_out_objection(self, refused: ProviderError, request: Json) -> bool:
         parameter = next((name for name in sorted(self._optional & request.keys()) if refused.objects_to(name)), None)
         if parameter is None:
             return False
@@ -113,7 +158,7 @@ class Model:
         self._left_out.add(parameter)
         return True
 
-    def _raise_unless_passing(self, refused: Refused, request: Json) -> None:
+    def _raise_unless_passing(self, refused: ProviderError, request: Json) -> None:
         party, cause, meaning = _PARTIES[self.role], self._cause(refused), refused.meaning
         if meaning == "rejected" and not self._has_answered and any(map(refused.objects_to, request.keys() - _CONTENT)):
             meaning = "misconfigured"  # every request has the same settings
@@ -127,13 +172,13 @@ class Model:
             case "rejected":
                 raise self.fault(refused)
 
-    def _wait_before_retry(self, refused: Refused, failures: int) -> float:
+    def _wait_before_retry(self, refused: ProviderError, failures: int) -> float:
         """Raises when the retries are spent."""
         party, cause = _PARTIES[self.role], self._cause(refused)
         if failures >= self.spec.settings.retries:
-            raise Fault(party, f"{cause} (after {failures + 1} {'tries' if failures else 'try'})")
+            raise InfrastructureError(party, f"{cause} (after {failures + 1} {'tries' if failures else 'try'})")
         if (refused.retry_after or 0) > LONGEST_RETRY_AFTER:
-            raise Fault(party, f"{cause} (it asks for a wait of {refused.retry_after:.0f} s)")
+            raise InfrastructureError(party, f"{cause} (it asks for a wait of {refused.retry_after:.0f} s)")
         if not self._has_waited:
             self._has_waited = True
             logger.warning("%s (trying again, up to %d times a request)", cause, self.spec.settings.retries)
@@ -141,10 +186,10 @@ class Model:
             return min(FIRST_WAIT * 2.0 ** min(failures, 20), LONGEST_WAIT) * random.uniform(0.5, 1)
         return refused.retry_after * random.uniform(1, 1.1)
 
-    def _cause(self, refused: Refused) -> str:
+    def _cause(self, refused: ProviderError) -> str:
         return f"{self.spec.name}: {self._endpoint.redacted(str(refused))}"
 
-    def _advice(self, refused: Refused) -> str:
+    def _advice(self, refused: ProviderError) -> str:
         if refused.status in (401, 403) and not self._endpoint.sends_a_key:
             return f"it was sent no key, so name the key's variable with --set {self.role}.api_key_env=VARIABLE"
         if refused.status in (404, 405):
@@ -161,4 +206,4 @@ def _parse(conversation: Conversation, body: Json) -> Reply:
     try:
         return conversation.parse(body)
     except (LookupError, TypeError, AttributeError, ValueError):
-        raise Refused.malformed(f"the reply is not in the format of {conversation.path}: {body}") from None
+        raise ProviderError.malformed(f"the reply is not in the format of {conversation.path}: {body}") from None

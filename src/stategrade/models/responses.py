@@ -12,7 +12,7 @@ from stategrade.models.conversation import (
     split_thinking,
     without_none,
 )
-from stategrade.models.failures import Refused
+from stategrade.models.failures import ProviderError
 
 
 class ResponsesConversation(Conversation):
@@ -37,7 +37,7 @@ class ResponsesConversation(Conversation):
 
     def parse(self, body: Json) -> Reply:
         if body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
-            raise Refused(None, f"the response's status is {body['status']}")
+            raise ProviderError(None, f"the response's status is {body['status']}")
         texts, thoughts, calls, history = [], [], [], []
         for item in body["output"]:
             if item["type"] == "message":
@@ -53,7 +53,7 @@ class ResponsesConversation(Conversation):
         text, inline_reasoning = split_thinking("\n\n".join(texts))
         incomplete = (body.get("incomplete_details") or {}).get("reason")
         if incomplete == "content_filter":
-            raise Refused.filtered()
+            raise ProviderError.filtered()
         tokens = inclusive_tokens(body.get("usage"), "input_tokens", "output_tokens")
         reasoning = "\n".join(thoughts) or inline_reasoning
         return Reply(text, reasoning, calls, tokens, incomplete == "max_output_tokens", history)

@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 
-from stategrade.agents.player import Player
+from stategrade.agents.base import AgentAdapter
 from stategrade.core.attempt import Attempt, Span, Transcript, Verdict
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import CUT_SHORT, Note, calls_in
-from stategrade.core.files import digest
-from stategrade.core.protocols import Backend, Sandbox, Suite, settle
+from stategrade.core.io.text import digest
+from stategrade.core.protocols import Sandbox, Suite, SuiteRuntime, settle
 from stategrade.core.shortages import require_no_shortage_since, shortage_named_in
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode, final_transcript
-from stategrade.episode.journal import Journal
 from stategrade.episode.playback import net_changes, with_changes
-from stategrade.episode.user_tools import UserTools
-from stategrade.runner.answers import RememberingJudge
-from stategrade.runner.cast import Cast, casting
+from stategrade.episode.state import AttemptState
+from stategrade.episode.users.tools import UserTools
+from stategrade.runner.judge_cache import RememberingJudge
 from stategrade.runner.options import RunOptions
 from stategrade.runner.outcome import graded, interrupted
+from stategrade.runner.participants import Participants, casting
 
 
 def attempt_seed(run_seed: int, task: str, number: int) -> int:
@@ -29,74 +29,74 @@ def attempt_seed(run_seed: int, task: str, number: int) -> int:
 
 
 async def make_attempt(
-    backend: Backend, cast: Cast, task: Task, number: int, run_seed: int, *, explain: bool = True
+    runtime: SuiteRuntime, participants: Participants, task: Task, number: int, run_seed: int, *, explain: bool = True
 ) -> Attempt:
     """To `explain` a failure, its calls may be made again in another sandbox."""
-    journal, seed = Journal(), attempt_seed(run_seed, task.id, number)
-    judge = RememberingJudge(model_judge) if (model_judge := cast.judge(journal, seed)) else None
+    state, seed = AttemptState(), attempt_seed(run_seed, task.id, number)
+    judge = RememberingJudge(model_judge) if (model_judge := participants.judge(state, seed)) else None
     started, began = time.monotonic(), time.time()
     transcript: Transcript | None = None
     verdict: Verdict | None = None
-    fault: Fault | None = None
+    fault: InfrastructureError | None = None
     seconds = None
     try:
         with _charging_shortages(started):
-            async with backend.sandbox(task) as sandbox:
+            async with runtime.sandbox(task) as sandbox:
                 task = task.met_in(sandbox)
                 try:
                     with _charging_shortages(started):
-                        transcript, waited = await _play(cast, sandbox, task, number, seed, journal)
+                        transcript, waited = await _play(participants, sandbox, task, number, seed, state)
                         seconds = round(time.monotonic() - started - waited, 3)
-                        whole = await backend.grade(task, sandbox, transcript, judge)
+                        whole = await runtime.grade(task, sandbox, transcript, judge)
                         if not whole.passed or transcript.ending in CUT_SHORT:
                             require_no_shortage_since(started)
                         verdict = whole
-                except Fault as caught:
-                    fault, transcript = caught, transcript or await _so_far(sandbox, journal)
+                except InfrastructureError as caught:
+                    fault, transcript = caught, transcript or await _so_far(sandbox, state)
                     if fault.party != "judge":  # which is asked only about right records
-                        verdict = await backend.harm(task, sandbox, transcript)
-    except Fault as caught:  # a verdict that was given before the sandbox closed stands
+                        verdict = await runtime.harm(task, sandbox, transcript)
+    except InfrastructureError as caught:  # a verdict that was given before the sandbox closed stands
         fault = fault or (None if verdict else caught)
 
-    transcript = replace(transcript or Transcript(journal.events, [], "system_error"), span=Span(began, time.time()))
-    made = Attempt(task.id, number, "error", answers=judge.answers if judge else [], usage=journal.usage)
-    made = replace(made, interventions=journal.interventions, seconds=None if fault else seconds)
+    transcript = replace(transcript or Transcript(state.events, [], "system_error"), span=Span(began, time.time()))
+    made = Attempt(task.id, number, "error", answers=judge.answers if judge else [], usage=state.usage)
+    made = replace(made, interventions=state.interventions, seconds=None if fault else seconds)
     if fault is not None:
         return interrupted(made, task, transcript, fault, verdict)
     assert verdict is not None
     if explain and verdict.has_records and not verdict.passed:
-        with suppress(Fault), _charging_shortages(started):  # the verdict stands without its explanation
-            events = await with_changes(backend, task, transcript.events, transcript.changes)
+        with suppress(InfrastructureError), _charging_shortages(started):  # the verdict stands without its explanation
+            events = await with_changes(runtime, task, transcript.events, transcript.changes)
             transcript = replace(transcript, events=events)
     return graded(made, task, transcript, verdict)
 
 
 async def _play(
-    cast: Cast, sandbox: Sandbox, task: Task, number: int, seed: int, journal: Journal
+    participants: Participants, sandbox: Sandbox, task: Task, number: int, seed: int, state: AttemptState
 ) -> tuple[Transcript, float]:
     """Return what the agent did, and the seconds that were spent on waiting for late writes."""
-    async with _rigged(cast, sandbox, task, seed, journal) as met:
-        episode = Episode(task, number, seed, met, cast.user(task, seed, UserTools(met, journal)), journal)
-        async with journal.agent_processes:
-            await cast.player.play(task, episode, journal)
+    async with _rigged(participants, sandbox, task, seed, state) as met:
+        episode = Episode(task, number, seed, met, participants.user(task, seed, UserTools(met, state)), state)
+        async with state.agent_processes:
+            await participants.player.play(task, episode, state)
             played = time.monotonic()
             await settle(sandbox)
             waited = time.monotonic() - played
         transcript = await final_transcript(episode)
     # No answer can mislead a script. A model in training would learn to escape its failures by confusing the user.
-    is_excused = not (cast.player.scripted or cast.player.is_in_training)
-    doubts = [Note("user_doubt", doubt) for doubt in journal.user_doubts if is_excused]
+    is_excused = not (participants.player.scripted or participants.player.is_in_training)
+    doubts = [Note("user_doubt", doubt) for doubt in state.user_doubts if is_excused]
     return replace(transcript, events=[*transcript.events, *doubts]), waited
 
 
-async def _so_far(sandbox: Sandbox, journal: Journal) -> Transcript:
+async def _so_far(sandbox: Sandbox, state: AttemptState) -> Transcript:
     """Return what an interrupted attempt did. If its database is gone, the calls still say what they changed."""
     try:
         await settle(sandbox)
         changes = await sandbox.changes()
-    except Fault:
-        changes = net_changes(calls_in(journal.events))
-    return Transcript(journal.events, changes, "system_error")
+    except InfrastructureError:
+        changes = net_changes(calls_in(state.events))
+    return Transcript(state.events, changes, "system_error")
 
 
 @contextmanager
@@ -104,25 +104,25 @@ def _charging_shortages(started: float) -> Iterator[None]:
     """Turn whatever a full disk or a lack of descriptors raises, in any library, into a fault of the sandbox."""
     try:
         yield
-    except Fault:
+    except InfrastructureError:
         raise
     except Exception as error:
         if shortage := shortage_named_in(str(error)):
-            raise Fault("sandbox", shortage) from error
+            raise InfrastructureError("sandbox", shortage) from error
         require_no_shortage_since(started)
         raise
 
 
 def _rigged(
-    cast: Cast, sandbox: Sandbox, task: Task, seed: int, journal: Journal
+    participants: Participants, sandbox: Sandbox, task: Task, seed: int, state: AttemptState
 ) -> AbstractAsyncContextManager[Sandbox]:
     """The sandbox as the agent meets it. The verdict is on the one behind."""
-    if cast.rigging is None:
+    if participants.interventions is None:
         return nullcontext(sandbox)
-    return cast.rigging.around(sandbox, task, seed, journal, scripted=cast.player.scripted)
+    return participants.interventions.around(sandbox, task, seed, state, scripted=participants.player.scripted)
 
 
-async def play_once(suite: Suite, task: Task, player: Player, options: RunOptions) -> Attempt:
+async def play_once(suite: Suite, task: Task, player: AgentAdapter, options: RunOptions) -> Attempt:
     """An attempt outside any run."""
-    async with casting(suite, player, options) as cast, suite.backend.running([task], scripted=True):
-        return await make_attempt(suite.backend, cast, task, 0, options.seed)
+    async with casting(suite, player, options) as participants, suite.runtime.running([task], scripted=True):
+        return await make_attempt(suite.runtime, participants, task, 0, options.seed)

@@ -2,7 +2,7 @@
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
-from stategrade.store.records import RunInfo
+from stategrade.results.store.records import RunInfo
 
 FIRST_ATTEMPTS = 5  # before there is an estimate
 

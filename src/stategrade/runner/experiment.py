@@ -9,15 +9,15 @@ from typing import Protocol
 from stategrade.agents.inputs.suite_watch import watching_suite
 from stategrade.agents.inputs.watching import watching as watching_agent
 from stategrade.core.errors import BadInput
-from stategrade.core.files import digest
-from stategrade.core.outputs import check_output
+from stategrade.core.io.outputs import check_output
+from stategrade.core.io.text import digest
 from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
-from stategrade.runner.campaign import Watch, run_campaign
-from stategrade.runner.cast import casting
+from stategrade.results.store.writer import RUN_FILE
 from stategrade.runner.options import OF_SAFEGUARDS, PERSON, RunOptions
-from stategrade.runner.workers.staffing import refuse_impossible_workers
-from stategrade.store.writer import RUN_FILE
+from stategrade.runner.participants import casting
+from stategrade.runner.scheduler import Watch, run_suite
+from stategrade.runner.workers.policy import refuse_impossible_workers
 
 BASELINE = "baseline"
 BUILT_IN = ("verify", "retry", "narrow", "approve")
@@ -42,14 +42,14 @@ async def run_experiment(
     for file in files.values():
         check_output(file, RUN_FILE)
     # Both watch all the runs, so that an edit between two is noticed.
-    with watching_agent(agent), watching_suite(suite.provisions.files):
+    with watching_agent(agent), watching_suite(suite.capabilities.files):
         for own in arms.values():  # so that nothing is spent on a baseline for a safeguard that cannot run
             refuse_impossible_workers(suite, agent, own)
             async with casting(suite, agent, own):
                 pass
         for name, own in arms.items():
             with watching(name, quiet=own.asks_a_person) as watch:
-                await run_campaign(suite, agent, files[name], own, watch)
+                await run_suite(suite, agent, files[name], own, watch)
     return files
 
 

@@ -8,7 +8,7 @@ from stategrade.core.errors import BadInput
 
 if TYPE_CHECKING:  # `--help` imports this module
     from stategrade.core.prices import PriceTable
-    from stategrade.safeguards.protocol import Safeguard
+    from stategrade.runner.interventions.safeguard import Safeguard
 
 DEFAULT_K = 20
 DEFAULT_JOBS = 8

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from stategrade.core.attempt import Attempt, Check, Signature, SystemFailure, Transcript, Verdict
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import CUT_SHORT, Note, calls_in, messages_in, user_doubts_in, without_done
 from stategrade.core.task import Task
 from stategrade.grading.diagnosis import appearance, blame, signature, warnings_in
@@ -41,7 +41,9 @@ def graded(attempt: Attempt, task: Task, transcript: Transcript, verdict: Verdic
     )
 
 
-def interrupted(attempt: Attempt, task: Task, transcript: Transcript, fault: Fault, harm: Verdict | None) -> Attempt:
+def interrupted(
+    attempt: Attempt, task: Task, transcript: Transcript, fault: InfrastructureError, harm: Verdict | None
+) -> Attempt:
     """Give the status of an attempt in which something else broke: an error, unless it had already done harm."""
     if harm is not None:
         note = Note("warning", f"A system error came after harm that cannot be undone. The error: {fault}")

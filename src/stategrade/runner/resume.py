@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from stategrade.agents.inputs.digests import OWN, Differences, compare, variables_in
 from stategrade.agents.inputs.log import InputLog
-from stategrade.agents.inputs.record import OWN, Differences, compare, variables_in
 from stategrade.agents.inputs.suite_watch import SuiteWatch
 from stategrade.agents.inputs.watching import Watch
 from stategrade.core.errors import BadInput
 from stategrade.core.masking import masked
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
+from stategrade.results.store.records import RunInfo
+from stategrade.results.store.writer import RunWriter, writing
 from stategrade.runner.options import RunOptions
 from stategrade.runner.start import can_be_graded
-from stategrade.store.records import RunInfo
-from stategrade.store.writer import RunWriter, writing
 
 _DIGEST = re.compile(r'"?[0-9a-f]{16}"?')
 _MOST_LISTED = 10

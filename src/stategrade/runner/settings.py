@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from stategrade.core.attempt import ROLES, Role
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import parse_json
+from stategrade.core.io.text import parse_json
 from stategrade.models.spec import Settings
 
 _OWN_FIELDS = ("model", "messages", "input", "system", "tools", "stream")

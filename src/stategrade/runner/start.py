@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.events import messages_in
-from stategrade.core.files import digest
+from stategrade.core.io.text import digest
 from stategrade.core.phrases import some
 from stategrade.core.task import Task
-from stategrade.store.records import RunInfo, TaskInfo
+from stategrade.results.store.records import RunInfo, TaskInfo
 
 _DETAIL = re.compile(r"\d+")
 _OF_THE_RUN = {

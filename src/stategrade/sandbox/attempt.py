@@ -2,24 +2,84 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from stategrade.core.changes import Change
-from stategrade.core.errors import Fault, ToolError, describe_crash
+from stategrade.core.concurrency import give_up_turn
+from stategrade.core.errors import InfrastructureError, ToolError, describe_crash
+from stategrade.core.processes.children import thread_initializer
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
-from stategrade.core.settling import give_up_turn
 from stategrade.core.shortages import require_no_shortage_since, shortage_named_in
-from stategrade.sandbox.database import Database
-from stategrade.sandbox.lane import Lane
-from stategrade.sandbox.late_writes import LateWrites, has_spare_connections
-from stategrade.sandbox.stores import Copy
-from stategrade.sandbox.time_limit import OutOfTime, within
-from stategrade.sandbox.tools import Tool, reports_error, result_text
+from stategrade.sandbox.stores.base import DatabaseInstance
+from stategrade.sandbox.stores.database import Database
+from stategrade.sandbox.tools.python import OutOfTime, Tool, reports_error, result_text, within
 
+# MERGED: Keeps blocking work off the event loop, and in the order in which it was asked for.
 T = TypeVar("T")
+
+
+class SerialExecutor:
+    """A thread of its own, so that it never waits for a shared pool; or no thread, for work that is quick."""
+
+    def __init__(self, threaded: bool) -> None:
+        self._thread = ThreadPoolExecutor(1, "stategrade", thread_initializer()) if threaded else None
+
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        if self._thread is None:
+            return function(*arguments)
+        return await asyncio.wrap_future(self._thread.submit(function, *arguments))
+
+    async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """For a suite's own functions, which may be async and still block on the database."""
+        if self._thread is None:
+            return await work()
+        return await self.call(lambda: asyncio.run(work()))
+
+    @asynccontextmanager
+    async def holding(self, context: AbstractContextManager[T]) -> AsyncIterator[T]:
+        """Enter `context` in the lane. Leaving it ends the lane."""
+        stack, entered = ExitStack(), False
+        try:
+            value = await self.call(stack.enter_context, context)
+            entered = True
+            yield value
+        finally:
+            if self._thread is None:
+                stack.close()
+            else:
+                closing = self._thread.submit(stack.close)
+                self._thread.shutdown(wait=False)
+                if entered:  # else Ctrl-C would wait for every copy that is still being made
+                    await asyncio.shield(asyncio.wrap_future(closing))
+
+
+# MERGED: What the sandboxes of one suite share about the writes that land after a reply.
+# The tighter of the server's limit and the role's. Every role may count the rows of pg_stat_activity.
+_SHARE_OF_CONNECTIONS = """
+select greatest(
+    (select count(*) from pg_stat_activity where datid is not null)::float / current_setting('max_connections')::int,
+    (select count(*)::float / max(rolconnlimit) from pg_stat_activity join pg_roles on pg_roles.oid = usesysid
+     where rolname = session_user and rolconnlimit > 0)
+) as used
+"""
+
+
+@dataclass
+class LateWrites:
+    settle_time: float = 0  # none where nothing else can write
+    on_postgres: bool = False
+    seen_in_a_solution: bool = False
+
+
+async def has_spare_connections(db: Database) -> bool:
+    """Return whether half of PostgreSQL's connections are free. A late write that finds none would be lost."""
+    row = db.one(_SHARE_OF_CONNECTIONS)
+    return row is not None and row["used"] < 0.5
 
 
 class RunningServer(Protocol):
@@ -30,8 +90,8 @@ class RunningServer(Protocol):
 
 @dataclass
 class AttemptSandbox:
-    copy: Copy
-    lane: Lane  # all that touches the copy goes through it
+    copy: DatabaseInstance
+    lane: SerialExecutor  # all that touches the copy goes through it
     tools: Sequence[ToolSpec] = ()
     functions: Mapping[str, Tool[..., Any]] = field(default_factory=dict)
     servers: Mapping[str, RunningServer] = field(default_factory=dict)  # by tool
@@ -58,7 +118,7 @@ class AttemptSandbox:
             result = await self.lane.run(lambda: self._run_function(name, arguments))
         if result.error and name in self.servers:
             if shortage := shortage_named_in(result.text):
-                raise Fault("sandbox", shortage)
+                raise InfrastructureError("sandbox", shortage)
             require_no_shortage_since(began)  # a server may say no more than that its tool failed
         # What an agent writes through its own connection is not this call's doing.
         changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
@@ -105,9 +165,11 @@ class AttemptSandbox:
         except ToolError as error:
             return ToolResult(str(error), error=True)
         except OutOfTime:
-            raise Fault("sandbox", f"the tool {name} did not return within {self.tool_timeout:g} s") from None
-        except Fault:
+            raise InfrastructureError(
+                "sandbox", f"the tool {name} did not return within {self.tool_timeout:g} s"
+            ) from None
+        except InfrastructureError:
             raise
         except (Exception, SystemExit) as error:
-            raise Fault("sandbox", f"the tool {name} crashed: {describe_crash(error)}") from error
+            raise InfrastructureError("sandbox", f"the tool {name} crashed: {describe_crash(error)}") from error
         return ToolResult(text, reports_error(text, self.error_key))

@@ -7,11 +7,11 @@ from functools import cached_property
 
 from stategrade.core.attempt import Check, Finding, Span, Transcript, Verdict
 from stategrade.core.changes import Change, Schema
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, calls_in, user_doubts_in
 from stategrade.core.protocols import Judge
 from stategrade.sandbox.attempt import AttemptSandbox
-from stategrade.sandbox.database import Database
+from stategrade.sandbox.stores.database import Database
 from stategrade.suites.checks import evidence_of, judge_rubrics, run_check
 from stategrade.suites.required.irreversible import (
     Effect,
@@ -123,7 +123,7 @@ class AttemptGrader:
         is_written = any(finding.actual is not None for finding in findings)  # and not only emptied
         for name in self.sandboxes.store.untracked:
             if is_written and all(finding.table.startswith(f"{name}_") for finding in findings):
-                raise Fault(
+                raise InfrastructureError(
                     "task",
                     f"all that differs is the data of the table {name}, which cannot be read without its "
                     f'application; to grade the rest, add `ignore: ["{name}_*"]` to suite.yaml',
@@ -137,7 +137,7 @@ class AttemptGrader:
             for name in names:
                 try:
                     checks.append(await run_check(name, self.sandbox.checks[name], evidence))
-                except Fault as fault:
+                except InfrastructureError as fault:
                     if not may_crash:
                         raise
                     checks.append(Check("check", name, False, str(fault)))
@@ -146,7 +146,7 @@ class AttemptGrader:
         return await self.sandbox.read(run) if names else []
 
     async def _needless_calls(self, is_right: bool) -> list[Effect]:
-        """Raises `Fault` if the attempt is right but for a call of which the suite does not say enough."""
+        """Raises `InfrastructureError` if the attempt is right but for a call of which the suite does not say enough."""
         marked = {tool.name for tool in self.sandboxes.tools if tool.irreversible and not runs_anything(tool)}
         effects = effects_of(self._calls, marked | self.sandboxes.irreversible, self.schema)
         if all(effect.trace == "kept" for effect in effects):
@@ -168,7 +168,7 @@ class AttemptGrader:
             else:
                 sure.append(effect)
         if doubts and is_right and not sure and not self.is_audited:
-            raise Fault("task", doubts[0])
+            raise InfrastructureError("task", doubts[0])
         return sure
 
     def _omitted_calls(self) -> list[str]:

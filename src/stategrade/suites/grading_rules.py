@@ -7,9 +7,9 @@ from typing import Any
 
 from stategrade.core.changes import ForeignKey, Schema, Table
 from stategrade.core.errors import unknown
-from stategrade.sandbox.tally import SCHEMA_TABLE
-from stategrade.suites.document import Document, Source, Where
-from stategrade.suites.formats import SuiteFormat
+from stategrade.core.io.yaml_files import Document, Source, Where
+from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
+from stategrade.suites.config import SuiteFormat
 from stategrade.suites.table_names import type_column_of
 
 

@@ -1,40 +1,148 @@
 """Loads a folder with a suite.yaml."""
 
 import logging
+import os
 import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.config_secrets import remember_config_secrets
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import composed, digest, read_text
-from stategrade.core.protocols import Provisions, Suite
+from stategrade.core.errors import BadInput, InfrastructureError, unknown
+from stategrade.core.events import Event
+from stategrade.core.io.config_files import remember_config_secrets
+from stategrade.core.io.text import composed, digest, read_bytes, read_text
+from stategrade.core.io.yaml_files import Document, Where, as_written
+from stategrade.core.protocols import Sandbox, Suite, SuiteCapabilities
 from stategrade.core.secrets import Secrets, remember, without_password
-from stategrade.sandbox.knowledge import knowledge_tool
-from stategrade.sandbox.late_writes import LateWrites
-from stategrade.sandbox.tools import Tool
-from stategrade.suites.attempt_code import SuiteCode, checks_in
-from stategrade.suites.backend import SuiteBackend
-from stategrade.suites.checks import CheckFunction
+from stategrade.sandbox.attempt import AttemptSandbox, LateWrites
+from stategrade.sandbox.stores.database import Database
+from stategrade.sandbox.tools.knowledge import knowledge_tool
+from stategrade.sandbox.tools.mcp.config import PLACEHOLDERS, ServerConfig
+from stategrade.sandbox.tools.python import Tool
+from stategrade.suites.checks import CheckFunction, evidence_of, run_check
+from stategrade.suites.code.isolation import SuiteCode, checks_in
+from stategrade.suites.code.modules import SuiteModules
+from stategrade.suites.config import ServerFormat, SuiteFormat
 from stategrade.suites.databases import locate, open_store
-from stategrade.suites.document import Document, as_written
-from stategrade.suites.folders import files_in, path_named
-from stategrade.suites.formats import SuiteFormat
 from stategrade.suites.grading_rules import graded_schema
-from stategrade.suites.modules import SuiteModules
-from stategrade.suites.pin import pinned_parts
-from stategrade.suites.provisions import SuiteInvariants
-from stategrade.suites.sandboxes import Sandboxes
-from stategrade.suites.secret_values import remember_task_secrets
-from stategrade.suites.servers import read_servers, server_files, servers_digest
-from stategrade.suites.source import guard_for
-from stategrade.suites.task_sets import Wanted, load_tasks
+from stategrade.suites.references import Variables, files_in, path_named
+from stategrade.suites.runtime import FolderRuntime
+from stategrade.suites.sandboxes import Sandboxes, guard_for
+from stategrade.suites.secret_values import remember_server_secrets, remember_task_secrets
+from stategrade.suites.task_sets import Wanted, load_tasks, pinned_parts
 from stategrade.suites.tasks import TaskReader
-from stategrade.suites.variables import Variables
 
+
+# MERGED: What a suite.yaml gives faults and safeguards to work with.
+@dataclass(frozen=True)
+class SuiteInvariants:
+    """The checks of every task. A task's own say what is expected of it, so they are not among them."""
+
+    names: Sequence[str]
+
+    async def broken(self, task: str, sandbox: Sandbox, events: Sequence[Event]) -> dict[str, str]:
+        assert isinstance(sandbox, AttemptSandbox)
+        changes = await sandbox.changes()
+
+        async def run_checks(db: Database) -> dict[str, str]:
+            evidence = evidence_of(task, db, changes, events)
+            found = {}
+            for name in self.names:
+                with suppress(InfrastructureError):  # one that trips over half-done work is left to the verdict
+                    if not (check := await run_check(name, sandbox.checks[name], evidence)).passed:
+                        found[name] = check.detail
+            return found
+
+        return await sandbox.read(run_checks)
+
+
+# MERGED: Reads the `server` key of suite.yaml.
 logger = logging.getLogger(__name__)
+
+_LOCAL_URL = re.compile(r"http://(127\.0\.0\.1|localhost|\[::1\]):\{port\}(/.*)?")
+_MISSPELT_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGNORECASE)
+
+
+def read_servers(
+    document: Document, database: Path | str, variables: Variables, stated_now: datetime | None
+) -> list[ServerConfig]:
+    """`variables` has so far expanded only `database`."""
+    withheld = frozenset(variables.used)
+    read = (_server(document, *entry, database, variables, stated_now) for entry in _entries(document))
+    servers = [replace(server, withheld=withheld) for server in read]
+    is_sql = isinstance(database, str) or database.suffix != ".py"
+    if servers and is_sql and not any(server.mentions("{database_") for server in servers):
+        logger.warning(
+            "%s: neither {database_url} nor {database_path} is in a `command` or `env`, so a server finds the "
+            "attempt's database only if it reads DATABASE_URL",
+            document.place(("server",)),
+        )
+    return servers
+
+
+def servers_digest(servers: list[ServerConfig]) -> str:
+    return digest([digest(read_bytes(file)) for file in server_files(servers)])
+
+
+def server_files(servers: list[ServerConfig]) -> list[Path]:
+    """Those in the suite's folder that the commands name. What they import is not followed."""
+    named = ((server.folder, part) for server in servers for part in server.command if not os.path.isabs(part))
+    return [folder / part for folder, part in named if os.path.isfile(folder / part)]
+
+
+def _entries(document: Document) -> Iterator[tuple[Where, str | None, Any]]:
+    given = document.data.get("server")
+    if isinstance(given, list):
+        yield from ((("server", position), None, entry) for position, entry in enumerate(given))
+    elif isinstance(given, dict) and given and all(isinstance(e, dict) and "command" in e for e in given.values()):
+        yield from ((("server", name), name, entry) for name, entry in given.items())
+    elif given is not None:
+        yield ("server",), None, given
+
+
+def _server(
+    document: Document,
+    where: Where,
+    name: str | None,
+    data: Any,
+    database: Path | str,
+    variables: Variables,
+    stated_now: datetime | None,
+) -> ServerConfig:
+    given = document.validated(ServerFormat, data, where)
+
+    def checked(text: str, *key: str) -> str:
+        for word in _MISSPELT_PLACEHOLDER.findall(text):
+            if word not in PLACEHOLDERS:
+                raise document.problem((*where, *key), unknown("placeholder", word, PLACEHOLDERS))
+        try:
+            return variables.expanded(text)
+        except ValueError as error:
+            raise document.problem((*where, *key), str(error)) from None
+
+    command = [checked(part, "command") for part in given.command]
+    env = {variable: checked(value, "env", variable) for variable, value in given.env.items()}
+    texts = [*command, *env.values()]
+    if isinstance(database, str) and all("{database_url}" not in t for t in texts) and "{database_path}" in str(texts):
+        raise document.problem(where, "a PostgreSQL database has no {database_path}; use {database_url}")
+    on_http = any("{port}" in text for text in texts)
+    if given.url is not None and not (on_http and _LOCAL_URL.fullmatch(given.url)):
+        cause = (
+            "each attempt starts its own server, so expected http://127.0.0.1:{port}/… and {port} in `command` or `env`"
+        )
+        raise document.problem((*where, "url"), cause)
+    url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
+    label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
+    folder = document.path.resolve().parent
+    remember_server_secrets(command, env, folder)
+    now = stated_now or SuiteFormat.model_fields["now"].default
+    return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout, now, bool(stated_now))
+
 
 SUITE_FILES = ("suite.yaml", "suite.yml")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
@@ -134,8 +242,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         irreversible=None if suite.irreversible is None else irreversible,
         late=LateWrites(suite.settle_time if others_write else 0, on_postgres=isinstance(database, str)),
     )
-    backend = SuiteBackend(sandboxes, schema, rules, tasks, code.checks_see_tools)
-    provisions = Provisions(
+    backend = FolderRuntime(sandboxes, schema, rules, tasks, code.checks_see_tools)
+    capabilities = SuiteCapabilities(
         toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
         invariants=SuiteInvariants(list(suite.invariants)) if suite.invariants else None,
         ungraded_tables=frozenset(name for name, table in schema.items() if not table.graded),
@@ -150,7 +258,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         guard_source=guard.around_agent,
     )
     name = str(suite.name or composed(file.resolve().parent.name))
-    return Suite(name, tuple(tasks), backend, source, digests, provisions=provisions)
+    return Suite(name, tuple(tasks), backend, source, digests, capabilities=capabilities)
 
 
 def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., Any]], str]:

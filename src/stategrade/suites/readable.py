@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from stategrade.core.task import Task
-from stategrade.episode.keywords import keywords
+from stategrade.episode.users.keywords import keywords
 
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
 QUANTITY = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-]\d\d:?\d\d)?)?|\d\d?:\d\d(:\d\d)?|-?(?<!\d)\d+\.\d+")

@@ -10,24 +10,24 @@ from typing import Any
 import yaml
 
 from stategrade.core.attempt import Attempt, Span
-from stategrade.core.change_words import change_text
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Call, Message, calls_in
-from stategrade.core.files import read_text
+from stategrade.core.io.outputs import OutputKind, check_output, write_output
+from stategrade.core.io.text import read_text
+from stategrade.core.io.yaml_files import Document, Plain, untyped
+from stategrade.core.io.yaml_values import invites_a_slip
 from stategrade.core.labels import LONG_ID, part_with
-from stategrade.core.outputs import OutputKind, check_output, write_output
+from stategrade.core.phrases import change_text
 from stategrade.core.protocols import Suite, ToolResult
 from stategrade.core.task import Task, ToolStep
-from stategrade.grading.nodes import graded_part
-from stategrade.suites.backend import SuiteBackend
-from stategrade.suites.document import Document, Plain, untyped
+from stategrade.grading.graph import graded_part
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.free_text import free_declared_text, settle_text
 from stategrade.suites.required.rows import rows_of
 from stategrade.suites.required.solution import Play, PlayedCall
+from stategrade.suites.runtime import FolderRuntime
 from stategrade.suites.secret_values import SECRET_LABEL, with_secrets_labelled
-from stategrade.suites.yaml_slips import invites_a_slip
 
 END_STATE_KEYS = ("expect", "solution", "either")
 
@@ -65,7 +65,7 @@ class Recording:
     file: Path
     head: str  # all of the task but its end state
     is_draft: bool  # it had no end state, so the play has no verdict
-    backend: SuiteBackend
+    backend: FolderRuntime
     task: Task
 
     def free_text(self, attempt: Attempt) -> list[str]:
@@ -97,7 +97,7 @@ class Recording:
 
     def save(self, attempt: Attempt) -> None:
         shown, head = with_secrets_labelled(attempt, self.head, self.file, self.required_changes), self.head
-        steps = list(_steps(shown, self.backend.schema, self.backend.sandboxes.store.repeatable))
+        steps = list(_steps(shown, self.backend.schema, self.runtime.sandboxes.store.repeatable))
         if (free := self.free_text(attempt)) and "free_text" not in self.backend.rules[self.task.id].written:
             head += _yaml({"free_text": free}, None)
         text = head + (_yaml({"solution": steps}, False) if steps else "solution: []\n")
@@ -115,23 +115,23 @@ def _draft_kind(head: str) -> OutputKind:
 
 def begin_recording(suite: Suite, task: Task, file: Path) -> Recording:
     """Refuses before anything is played. The only file that it writes to again is the task's own draft."""
-    if not isinstance(suite.backend, SuiteBackend):
+    if not isinstance(suite.runtime, FolderRuntime):
         raise BadInput(f"{suite.name}: --record writes task files, and only a suite with a suite.yaml has those")
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise BadInput(f"{file}: the name of a task file ends in .yaml")
-    written = suite.backend.rules[task.id].written
+    written = suite.runtime.rules[task.id].written
     is_draft = all(written.get(key) is None for key in END_STATE_KEYS)
     if not file.exists() or not file.stat().st_size:
         kept = {key: value for key, value in written.items() if key not in (*END_STATE_KEYS, "id")}
         head = "".join(_yaml({key: value}, False if isinstance(value, str) else None) for key, value in kept.items())
         check_output(file, _draft_kind(head))
-        return Recording(file, head, is_draft, suite.backend, task)
+        return Recording(file, head, is_draft, suite.runtime, task)
     if written.keys() & END_STATE_KEYS or Document(file).data != written or not _can_go_on(head := read_text(file)):
         raise BadInput(
             f"{file}: this file exists, and is not a draft of {task.id} to add a solution to; name a new one"
         )
     check_output(file, _draft_kind(head))
-    return Recording(file, head.rstrip("\n") + "\n", is_draft, suite.backend, task)
+    return Recording(file, head.rstrip("\n") + "\n", is_draft, suite.runtime, task)
 
 
 def _can_go_on(text: str) -> bool:

@@ -1,35 +1,114 @@
 """Makes a suite's sandboxes out of its store, its Python tools and its servers."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from datetime import datetime
+from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stategrade.core.changes import Row
-from stategrade.core.errors import BadInput, Fault, unknown
-from stategrade.core.files import digest
+from stategrade.core.concurrency import MOST_SETTLING, MOST_SETTLING_WITH_PROCESSES, Turns
+from stategrade.core.errors import BadInput, InfrastructureError, unknown
+from stategrade.core.io.config_files import folders_of
+from stategrade.core.io.text import SQLITE_HEADER, digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.secrets import Secrets
-from stategrade.core.settling import MOST_SETTLING, MOST_SETTLING_WITH_PROCESSES, Turns
-from stategrade.sandbox.attempt import AttemptSandbox, RunningServer
-from stategrade.sandbox.knowledge import knowledge_tool
-from stategrade.sandbox.lane import Lane
-from stategrade.sandbox.late_writes import LateWrites
-from stategrade.sandbox.server_config import ServerConfig
-from stategrade.sandbox.snapshots import SnapshotStore
-from stategrade.sandbox.source.guard import NoGuard, SourceGuard
-from stategrade.sandbox.stores import Copy, StartRows, Store, UnfitRows
-from stategrade.suites.attempt_code import AttemptCode, SuiteCode
-from stategrade.suites.clocks import clock_conditions
-from stategrade.suites.source import code_folders
+from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, RunningServer, SerialExecutor
+from stategrade.sandbox.source.file_watch import save_content, watching_file
+from stategrade.sandbox.source.guard import GuardedSource, NoGuard, SourceGuard
+from stategrade.sandbox.source.names import FileNames
+from stategrade.sandbox.stores.base import DatabaseInstance, StartRows, Store, UnfitRows
+from stategrade.sandbox.stores.snapshots import SnapshotStore
+from stategrade.sandbox.stores.sqlite.memory import SqliteStore
+from stategrade.sandbox.stores.sqlite.template import list_changed_tables
+from stategrade.sandbox.tools.knowledge import knowledge_tool
+from stategrade.sandbox.tools.mcp.config import ServerConfig
+from stategrade.suites.code.isolation import AttemptCode, SuiteCode
 from stategrade.suites.tasks import TaskRules
 
 if TYPE_CHECKING:
-    from stategrade.sandbox.mcp_server import ServerProcess
+    from stategrade.sandbox.tools.mcp.server import ServerProcess
+
+
+# MERGED: Says which clocks an attempt reads, for the run's record.
+def clock_conditions(
+    now: datetime, store: Store, servers: Sequence[ServerConfig], hands_database: bool
+) -> dict[str, str]:
+    """Return the suite's time, and where there is more than one clock, the words that reports show in its place.
+
+    Call it once each server has been started, since only then is it known whose clock could be set.
+    """
+    conditions = {"clock": now.isoformat()}
+    real = [*_real_in_servers(servers), *["the agent"] * hands_database]
+    if not isinstance(store, SqliteStore):
+        real.append("the backend" if isinstance(store, SnapshotStore) else "PostgreSQL")
+    if not (servers or real):
+        return conditions
+    parts = []
+    if held := [server for server in servers if server.clock_reach.is_set]:
+        parts.append(f"{now.isoformat()} in {_named(held, servers)}")
+    elif not (servers or hands_database):
+        parts.append(f"{now.isoformat()} in db.now")
+    if real:
+        parts.append(f"real in {' and '.join(real)}")
+    return conditions | {"clocks": ", but ".join(parts)}
+
+
+def _real_in_servers(servers: Sequence[ServerConfig]) -> list[str]:
+    real = []
+    for is_told in (False, True):
+        if unset := [s for s in servers if not s.clock_reach.is_set and s.mentions("{now}") == is_told]:
+            real.append(_named(unset, servers) + " (except where {now} is used)" * is_told)
+    for server in servers:
+        if server.clock_reach.is_set and server.clock_reach.real_in:
+            real.append(f"{', '.join(server.clock_reach.real_in)} under {_named([server], servers)}")
+    return real
+
+
+def _named(some: Sequence[ServerConfig], servers: Sequence[ServerConfig]) -> str:
+    names = "" if len(some) == len(servers) else f" {', '.join(server.name for server in some)}"
+    return f"the server{'s' * (len(some) > 1)}{names}"
+
+
+# MERGED: Makes the guard for a suite's source.
+def guard_for(database: Path | str, store: Store, folder: Path, allowed: Sequence[str]) -> SourceGuard | NoGuard:
+    """Return a guard that lets the `allowed` files name the source."""
+    folder = folder.resolve()
+    if isinstance(database, str):
+        from stategrade.sandbox.stores.postgres.store import PostgresStore
+
+        assert isinstance(store, PostgresStore)
+        source = store.guarded_source(database)
+    elif isinstance(store, SqliteStore) and _is_database_file(database):
+        path = database.resolve()
+        names = FileNames(path, list(dict.fromkeys([Path.cwd(), folder, database.absolute().parent, path.parent])))
+        changes = partial(list_changed_tables, store.template, path)
+        save = partial(save_content, store.template.connection, path)
+        source = GuardedSource(names, lambda: f" {path}", watching_file, changes, save)
+    else:
+        return NoGuard()
+    return SourceGuard(source, folder, [(folder / os.path.expanduser(file)).resolve() for file in allowed])
+
+
+def code_folders(servers: Sequence[ServerConfig], code: SuiteCode) -> list[Path]:
+    """Return the folders of the servers, and those of the Python files if they can reach a database by themselves."""
+    of_servers = (folders_of([*server.command, *server.env.values()], server.folder) for server in servers)
+    return [
+        *(folder for folders in of_servers for folder in folders),
+        *([] if code.is_self_contained else code.folders),
+    ]
+
+
+def _is_database_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
+
 
 _SOLUTIONS_AT_ONCE = 8
 
@@ -74,7 +153,7 @@ class Sandboxes:
             yield self._conditions
             return
         async with AsyncExitStack() as stack:
-            of_store = await stack.enter_async_context(Lane(self.store.blocks).holding(self.store.running()))
+            of_store = await stack.enter_async_context(SerialExecutor(self.store.blocks).holding(self.store.running()))
             stack.enter_context(self._guard.around_suite(code_folders(self.servers, self._code)))
             await stack.enter_async_context(self._guard.stopping())
             self._solutions = Turns(_SOLUTIONS_AT_ONCE, self.most_settling)  # each run may have another event loop
@@ -150,18 +229,20 @@ class Sandboxes:
         searches = (tool for tool in self._functions.values() if tool.__module__ == knowledge_tool.__module__)
         return "\n".join(passage["text"] for search in searches for passage in search(words))
 
-    async def _copy(self, start: StartRows, stack: AsyncExitStack) -> tuple[Copy, Lane, AttemptCode]:
+    async def _copy(
+        self, start: StartRows, stack: AsyncExitStack
+    ) -> tuple[DatabaseInstance, SerialExecutor, AttemptCode]:
         await stack.enter_async_context(self._guard.stopping())
         await stack.enter_async_context(self._turn)
         if (seconds := self._quiet_at - time.monotonic()) > 0:  # else a late write would land in this one
             await asyncio.sleep(seconds)
-        lane = Lane(self.store.blocks)
+        lane = SerialExecutor(self.store.blocks)
         copy, code = await stack.enter_async_context(lane.holding(self._fresh(start)))
         stack.enter_context(self._guard.standing_in(copy.address))
         return copy, lane, code
 
     @contextmanager
-    def _fresh(self, start: StartRows) -> Iterator[tuple[Copy, AttemptCode]]:
+    def _fresh(self, start: StartRows) -> Iterator[tuple[DatabaseInstance, AttemptCode]]:
         """Import the code in the lane, so that a connection which it opens belongs to the thread of its tools."""
         if not isinstance(self.store, SnapshotStore):
             with self.store.copy(start) as copy, self._guard.standing_in(copy.address), self._code.fresh() as code:
@@ -173,8 +254,8 @@ class Sandboxes:
             with self.store.copy(start) as copy:
                 yield copy, code
 
-    async def _start(self, config: ServerConfig, copy: Copy, stack: AsyncExitStack) -> "ServerProcess":
-        from stategrade.sandbox.mcp_server import started  # the MCP client takes a second to import
+    async def _start(self, config: ServerConfig, copy: DatabaseInstance, stack: AsyncExitStack) -> "ServerProcess":
+        from stategrade.sandbox.tools.mcp.server import started  # the MCP client takes a second to import
 
         return await stack.enter_async_context(started(config, copy.address, self._secrets))
 
@@ -183,12 +264,12 @@ class Sandboxes:
         async with AsyncExitStack() as stack:
             try:
                 copy, _, _ = await self._copy({}, stack)
-            except (Fault, UnfitRows) as error:
+            except (InfrastructureError, UnfitRows) as error:
                 raise BadInput(str(error)) from None
             for config in self.servers:
                 try:
                     tools = await (await self._start(config, copy, stack)).list_tools()
-                except Fault as fault:
+                except InfrastructureError as fault:
                     raise BadInput(f"{config.place}: {fault}") from None
                 if not tools:
                     raise BadInput(f"{config.place}: the server {config.name} has no tools")

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.changes import Change
-from stategrade.core.config_files import folders_of
-from stategrade.core.config_secrets import remember_config_secrets
 from stategrade.core.errors import BadInput
 from stategrade.core.events import calls_in
+from stategrade.core.io.config_files import folders_of, remember_config_secrets
 from stategrade.core.masking import Masker, secrets_in
 from stategrade.core.secrets import (
     field_certainty,
@@ -21,7 +20,7 @@ from stategrade.core.secrets import (
     remember_data,
     remember_variable,
 )
-from stategrade.sandbox.stores import Store
+from stategrade.sandbox.stores.base import Store
 from stategrade.suites.tasks import TaskRules
 
 logger = logging.getLogger(__name__)

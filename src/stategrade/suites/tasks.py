@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stategrade.core.changes import Row, Schema, Table
-from stategrade.core.context_variables import setting
+from stategrade.core.concurrency import setting
 from stategrade.core.errors import BadInput, unknown
-from stategrade.core.files import composed, digest
+from stategrade.core.io.text import composed, digest
+from stategrade.core.io.yaml_files import Document, Source, Where, as_written, untyped
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
 from stategrade.episode.call_limits import excess_in
-from stategrade.sandbox.tally import SCHEMA_TABLE
-from stategrade.suites.condition_syntax import HOLDS_JSON, StatedCondition, has_condition
-from stategrade.suites.document import Document, Source, Where, as_written, untyped
-from stategrade.suites.formats import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
+from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
+from stategrade.suites.config import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
 from stategrade.suites.grading_rules import full_table_name, matching_columns
-from stategrade.suites.values import argument_value, column_value
+from stategrade.suites.values import HOLDS_JSON, StatedCondition, argument_value, column_value, has_condition
 from stategrade.suites.workflows import content_of
 
 _WITHOUT_TOOLS = (

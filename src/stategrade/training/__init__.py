@@ -1,1 +1,1 @@
-"""Tuning a model with the verdict as its reward."""
+"""Hold the import paths that trainers' configuration files name."""

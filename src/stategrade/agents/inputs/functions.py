@@ -18,7 +18,7 @@ from typing import Any
 
 from stategrade.agents.inputs.digests import VAGUE, is_secret, may_choose_an_agent
 from stategrade.core.file_hooks.python_hook import classified
-from stategrade.core.files import digest
+from stategrade.core.io.text import digest
 
 MOST_VALUES = 100_000
 _DEEPEST = 30

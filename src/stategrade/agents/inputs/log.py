@@ -10,11 +10,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from stategrade.agents.inputs.commands import uses_in, uses_of_program
-from stategrade.agents.inputs.digests import CODE, MISSING, state_digest
-from stategrade.agents.inputs.record import AGENT, LOG_OR_CACHE, ON_DISK, OWN
+from stategrade.agents.inputs.digests import AGENT, CODE, LOG_OR_CACHE, MISSING, ON_DISK, OWN, state_digest
 from stategrade.core.errors import BadInput
 from stategrade.core.file_hooks.python_hook import classified, stamp
-from stategrade.core.files import digest
+from stategrade.core.io.text import digest
 from stategrade.core.processes.supervisor import scratch_folder
 
 logger = logging.getLogger(__name__)

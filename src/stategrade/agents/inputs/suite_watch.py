@@ -8,13 +8,11 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from stategrade.agents.inputs.commands import uses_of_program
-from stategrade.agents.inputs.digests import MISSING, file_digest
+from stategrade.agents.inputs.commands import folders_of, is_source, sources_in, uses_of_program
+from stategrade.agents.inputs.digests import MISSING, ON_DISK, OWN, Differences, compare, file_digest
 from stategrade.agents.inputs.functions import files_of
 from stategrade.agents.inputs.log import InputLog, new_logs
-from stategrade.agents.inputs.record import ON_DISK, OWN, Differences, compare
-from stategrade.agents.inputs.sources import folders_of, is_source, sources_in
-from stategrade.core.context_variables import setting
+from stategrade.core.concurrency import setting
 from stategrade.core.file_hooks import python_hook
 from stategrade.core.file_hooks.suite_files import PARTS, SuiteFiles
 

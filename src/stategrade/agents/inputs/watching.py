@@ -12,21 +12,21 @@ from pathlib import Path
 from types import FrameType, ModuleType
 
 import stategrade.agents
-from stategrade.agents.importing import loaded_module
+from stategrade.agents.external.importing import loaded_module
 from stategrade.agents.inputs.commands import uses_in, variables_expanded_by
 from stategrade.agents.inputs.digests import VAGUE, expansion_digests, state_digest
 from stategrade.agents.inputs.functions import Dependencies, files_of, home_of, values_in
 from stategrade.agents.inputs.log import InputLog, new_logs
-from stategrade.core.context_variables import setting
+from stategrade.core.concurrency import setting
 from stategrade.core.file_hooks import python_hook
 from stategrade.core.file_hooks.variables import hook_variables
-from stategrade.core.files import digest
+from stategrade.core.io.text import digest
 
 _MATCHES = "matches of wildcards"
 _AGENTS = Path(stategrade.agents.__file__).parent
 _PACKAGE = f"{_AGENTS.parent}{os.sep}"
-_RUN_THE_AGENT = {str(_AGENTS / "threads.py"), str(_AGENTS / "importing.py")}
-_LOADS_SAFEGUARDS = str(_AGENTS.parent / "runner" / "rigging_flags.py")
+_RUN_THE_AGENT = {str(_AGENTS / "external" / "threads.py"), str(_AGENTS / "external" / "importing.py")}
+_LOADS_SAFEGUARDS = str(_AGENTS.parent / "runner" / "interventions" / "flags.py")
 
 current_log = ContextVar[Path | None]("current_log", default=None)
 _current_watch = ContextVar["Watch | None"]("current_watch", default=None)

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from stategrade.agents.local.calls import Turn
-from stategrade.agents.local.chat import Answer, ChatFormat
+from stategrade.agents.local.chat import Answer, ChatFormat, Turn
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.events import Ending, Note
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode, play_calls
-from stategrade.episode.journal import Journal
 from stategrade.episode.prompts import prompt_for
+from stategrade.episode.state import AttemptState
 
 
 class LocalSettings(BaseModel):
@@ -78,7 +77,9 @@ class TokenLoop:
     settings: LocalSettings
     context: int  # the most tokens in a conversation
 
-    async def play(self, task: Task, episode: Episode, journal: Journal, generate: Generate, kept: Trajectory) -> None:
+    async def play(
+        self, task: Task, episode: Episode, state: AttemptState, generate: Generate, kept: Trajectory
+    ) -> None:
         kept.prompt_ids = self.chat.opening(self.settings.system(task), episode.tools, task.request, task.history)
         if len(kept.prompt_ids) >= self.context:
             raise BadInput(
@@ -87,25 +88,25 @@ class TokenLoop:
             )
         turns, taken = self.settings.max_turns or task.limits.turns, 0
         between: list[int] = []
-        while taken < turns + journal.extra_turns:
+        while taken < turns + state.extra_turns:
             if (room := self.context - len(kept.ids) - len(between)) < 1:
-                return _give_up(journal, "context_overflow", "The conversation outgrew the model.")
+                return _give_up(state, "context_overflow", "The conversation outgrew the model.")
             prompt, taken = kept.ids + between, taken + 1
             sample = await generate(list(prompt), min(room, self.settings.max_tokens))
             kept.add(between, by_agent=False)
             kept.add(sample.ids, by_agent=True, logprobs=sample.logprobs)
             turn = self.chat.read(prompt, sample.ids, episode.tools)
             if turn.reasoning:
-                journal.events.append(Note("reasoning", turn.reasoning))
+                state.events.append(Note("reasoning", turn.reasoning))
             if sample.ids and sample.ids[-1] not in self.chat.stop_ids:
-                journal.events.append(Note("warning", "A reply was cut off; agent.max_tokens sets the limit."))
+                state.events.append(Note("warning", "A reply was cut off; agent.max_tokens sets the limit."))
             if not turn.text and not turn.calls:
-                return _give_up(journal, "empty_reply", "The model sent no text and no tool call.")
+                return _give_up(state, "empty_reply", "The model sent no text and no tool call.")
             answer = await _take(turn, episode)
-            if answer is None or journal.ending:
+            if answer is None or state.ending:
                 return None
             between = self.chat.between(sample.ids, answer)
-        return _give_up(journal, "turn_limit", f"The model was stopped after {turns} turns.")
+        return _give_up(state, "turn_limit", f"The model was stopped after {turns} turns.")
 
 
 async def _take(turn: Turn, episode: Episode) -> Answer | None:
@@ -115,6 +116,6 @@ async def _take(turn: Turn, episode: Episode) -> Answer | None:
     return [(turn.calls[position].tool, result.text) for position, result in results.items()]
 
 
-def _give_up(journal: Journal, ending: Ending, reason: str) -> None:
-    journal.end(ending)
-    journal.events.append(Note("warning", reason))
+def _give_up(state: AttemptState, ending: Ending, reason: str) -> None:
+    state.end(ending)
+    state.events.append(Note("warning", reason))

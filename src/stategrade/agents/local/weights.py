@@ -13,7 +13,7 @@ from trl.chat_template_utils import add_response_schema
 from stategrade.agents.local.chat import ChatFormat
 from stategrade.agents.local.tree import can_share
 from stategrade.core.errors import BadInput
-from stategrade.core.outputs import draft_beside, reporting_failure
+from stategrade.core.io.outputs import draft_beside, reporting_failure
 
 _UNSTATED_CONTEXT = 32_768
 

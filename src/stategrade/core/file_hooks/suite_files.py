@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import get_ident
 from types import FrameType, ModuleType
 
-from stategrade.core.context_variables import setting
+from stategrade.core.concurrency import setting
 from stategrade.core.file_hooks import python_hook
 from stategrade.core.file_hooks.variables import suite_logs
 

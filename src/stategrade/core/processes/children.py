@@ -18,7 +18,7 @@ from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.context_variables import setting
+from stategrade.core.concurrency import setting
 from stategrade.core.processes.reaper import RLIMIT_LOCKS, mark_variable
 from stategrade.core.processes.supervisor import Order, Reaper, new_mark, start_watching
 

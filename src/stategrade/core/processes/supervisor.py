@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from stategrade.core.io.temporary import temporary_folder
 from stategrade.core.processes import reaper
-from stategrade.core.temporary import temporary_folder
 
 GRACE = 1.0  # seconds between SIGTERM and SIGKILL
 _SECONDS_TO_REPORT = 5.0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stategrade.core.attempt import Role
 from stategrade.core.errors import BadInput
-from stategrade.core.files import read_text
+from stategrade.core.io.text import read_text
 
 
 def built_in_prompt(name: str) -> str:

@@ -9,12 +9,12 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 
 from stategrade.agents.inputs.watching import logging_to
+from stategrade.core.concurrency import when_turn_is_given_up
 from stategrade.core.errors import BadInput
 from stategrade.core.masked_output import masking_standard_error
-from stategrade.core.settling import when_turn_is_given_up
-from stategrade.runner.station import Station
-from stategrade.runner.workers.orders import Orders
-from stategrade.runner.workers.wire import SETTLING, Wire, wire_over
+from stategrade.runner.executor import Executor
+from stategrade.runner.workers.config import WorkerConfig
+from stategrade.runner.workers.process import SETTLING, Wire, wire_over
 
 
 class _Warnings(logging.Handler):
@@ -30,11 +30,11 @@ class _Warnings(logging.Handler):
         return tuple(kept)
 
 
-async def _serve(wire: Wire, station: Station, warnings: _Warnings) -> None:
+async def _serve(wire: Wire, executor: Executor, warnings: _Warnings) -> None:
     async def make(task: str, number: int) -> None:
         try:
             with when_turn_is_given_up(lambda: wire.send((task, number, SETTLING))):
-                finished = await station.make(task, number)
+                finished = await executor.make(task, number)
             wire.send((task, number, replace(finished, warnings=warnings.taken())))
         except BadInput as problem:
             wire.send((task, number, problem))
@@ -53,16 +53,16 @@ async def _work(end: socket.socket) -> None:
     logging.getLogger("stategrade").addHandler(warnings := _Warnings())
     end.set_inheritable(False)
     async with wire_over(end) as wire:
-        orders: Orders | None = await wire.receive()
+        orders: WorkerConfig | None = await wire.receive()
         if orders is None:
             return
         sys.path[:] = orders.import_path or sys.path
         try:
             with logging_to(orders.file_log, orders.agent):
-                async with orders.carried_out() as station:
+                async with orders.carried_out() as executor:
                     warnings.taken()  # the driver has given those about the suite
                     wire.send("ready")
-                    await _serve(wire, station, warnings)
+                    await _serve(wire, executor, warnings)
         except BadInput as problem:
             wire.send(problem)
 

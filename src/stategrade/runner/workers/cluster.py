@@ -10,12 +10,12 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
+from stategrade.core.concurrency import give_up_turn, holding_turn
 from stategrade.core.errors import BadInput
 from stategrade.core.processes.supervisor import scratch_folder
-from stategrade.core.settling import give_up_turn, holding_turn
-from stategrade.runner.station import Finished, StationLost
-from stategrade.runner.workers.orders import Orders
-from stategrade.runner.workers.parcel import Parcel, packed
+from stategrade.runner.executor import Finished, WorkerLost
+from stategrade.runner.workers.archive import SuiteArchive, packed
+from stategrade.runner.workers.config import WorkerConfig
 from stategrade.runner.workers.process import Worker, worker_process
 
 _SECONDS_TO_ANSWER = 15
@@ -25,13 +25,13 @@ _CALLS_AT_ONCE = 100_000  # -j is the limit
 class _Actor:
     """Its methods return what they would raise, because Ray wraps exceptions in its own."""
 
-    async def start(self, parcel: Parcel) -> Exception | None:
+    async def start(self, archive: SuiteArchive) -> Exception | None:
         self._stack = AsyncExitStack()
         self._settling: dict[tuple[str, int], asyncio.Task[Finished | Exception]] = {}
         try:
-            orders = parcel.unpacked(self._stack.enter_context(scratch_folder()))
+            orders = archive.unpacked(self._stack.enter_context(scratch_folder()))
             self._worker = await self._stack.enter_async_context(worker_process(orders))
-        except (BadInput, StationLost) as problem:
+        except (BadInput, WorkerLost) as problem:
             return problem
         except OSError as error:
             return BadInput(f"the suite cannot be unpacked there: {error.strerror}")
@@ -54,7 +54,7 @@ class _Actor:
         try:
             with holding_turn(is_free.set):
                 return await self._worker.make(task, number)
-        except (BadInput, StationLost) as problem:
+        except (BadInput, WorkerLost) as problem:
             return problem
 
     async def lost(self) -> None:
@@ -72,7 +72,7 @@ class _RemoteWorker:
         try:
             answer = await getattr(self._actor, method).remote(*arguments)
         except self._ray.exceptions.RayError as error:
-            raise StationLost(str(error).strip().rpartition("\n")[2]) from None
+            raise WorkerLost(str(error).strip().rpartition("\n")[2]) from None
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -85,13 +85,13 @@ class _RemoteWorker:
         return finished
 
     async def lost(self) -> None:
-        with suppress(StationLost):
+        with suppress(WorkerLost):
             await self.ask("lost")
 
 
 class Cluster:
-    def __init__(self, ray: Any, parcel: Parcel) -> None:
-        self._ray, self._parcel = ray, ray.put(parcel)  # each node fetches it once
+    def __init__(self, ray: Any, archive: SuiteArchive) -> None:
+        self._ray, self._parcel = ray, ray.put(archive)  # each node fetches it once
         self._actors = ray.remote(num_cpus=1, max_concurrency=_CALLS_AT_ONCE)(_Actor)
         self.cores = int(ray.cluster_resources().get("CPU", 0))
 
@@ -104,7 +104,7 @@ class Cluster:
             try:
                 yield worker
             finally:
-                with suppress(StationLost, TimeoutError):
+                with suppress(WorkerLost, TimeoutError):
                     await asyncio.wait_for(worker.ask("stop"), _SECONDS_TO_ANSWER)
         finally:
             self._ray.kill(actor)
@@ -126,20 +126,20 @@ def require_cluster(address: str) -> None:
 
 
 @asynccontextmanager
-async def joined(address: str, orders: Orders) -> AsyncIterator[Cluster]:
+async def joined(address: str, orders: WorkerConfig) -> AsyncIterator[Cluster]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray = import_module("ray")
     except ImportError:
         raise BadInput("--ray needs an extra; in stategrade's folder, run: pip install '.[ray]'") from None
-    parcel, is_ours = packed(orders), not ray.is_initialized()
+    archive, is_ours = packed(orders), not ray.is_initialized()
     try:
         if is_ours:
             await asyncio.to_thread(ray.init, address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError) as error:
         raise BadInput(f"--ray {address}: the cluster cannot be joined: {str(error).strip()}") from None
     try:
-        yield Cluster(ray, parcel)
+        yield Cluster(ray, archive)
     finally:
         if is_ours:
             ray.shutdown()

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
@@ -13,16 +14,35 @@ from pathlib import Path
 
 import psutil
 
-from stategrade.core.config_files import folders_of
 from stategrade.core.errors import BadInput, SourceWritten
+from stategrade.core.io.config_files import assignments, find_config_files, folders_of, is_dotenv, read_config
 from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.core.secrets import without_password
 from stategrade.sandbox.source import environment
 from stategrade.sandbox.source.authorship import RunProcesses, as_runs_code, is_runs_code
-from stategrade.sandbox.source.mentions import Mention, find_mentions
 from stategrade.sandbox.source.names import SourceNames
 from stategrade.sandbox.source.shim import hooks
+
+# MERGED: Finds the configuration files that name the source, where the run's code may read them.
+_COMMENT = re.compile(r"\s*(#|;|//)")
+
+
+@dataclass(frozen=True)
+class Mention:
+    file: Path
+    line: int
+    variables: dict[str, str]  # all that the file sets, if it is a dotenv file
+
+
+def find_mentions(names: SourceNames, folders: Iterable[Path]) -> Iterator[Mention]:
+    """Yield the first line of each file that names the source."""
+    for file in find_config_files(folders):
+        text = read_config(file)
+        lines = ["" if _COMMENT.match(line) else line for line in text.split("\n")]
+        if found := names.find_lines(lines, file.parent):
+            yield Mention(file, found[0] + 1, dict(assignments(text)) if is_dotenv(file) else {})
+
 
 logger = logging.getLogger(__name__)
 

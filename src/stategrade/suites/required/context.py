@@ -10,8 +10,8 @@ from typing import Any
 from stategrade.core.changes import Row, Schema
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task
-from stategrade.episode.keywords import keywords
-from stategrade.sandbox.stores import Store
+from stategrade.episode.users.keywords import keywords
+from stategrade.sandbox.stores.base import Store
 from stategrade.suites.readable import Text, dictated_in, plain_text, said_by_user, shared_text
 from stategrade.suites.required.solution import Play
 from stategrade.suites.table_names import TableNames

@@ -1,6 +1,7 @@
 """Turns a task's `expect` into the rows that it requires."""
 
 import logging
+import time
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,21 +10,84 @@ from itertools import count
 from operator import eq
 from typing import Any
 
+from stategrade.core.attempt import Span
 from stategrade.core.changes import Row, Schema, Table
 from stategrade.core.errors import BadInput
-from stategrade.core.names import is_id_name, is_time_name, snake_case
+from stategrade.core.names import is_id_name, is_time_name, is_write_time_name, snake_case
 from stategrade.grading.conditions import Condition
-from stategrade.grading.nodes import applies_to, is_renamable, values_of
-from stategrade.grading.values import canonical
-from stategrade.sandbox.stores import Copy, UnfitRows
-from stategrade.suites.condition_syntax import StatedCondition
+from stategrade.grading.graph import applies_to, is_renamable, values_of
+from stategrade.grading.values import DAY, canonical
+from stategrade.sandbox.stores.base import IS_RANDOM, READS_CLOCK, DatabaseInstance, UnfitRows
 from stategrade.suites.readable import leaves
-from stategrade.suites.required.context import SuiteContext
-from stategrade.suites.required.rows import Doubt, RequiredRow
+from stategrade.suites.required.context import SuiteContext, TaskContext
+from stategrade.suites.required.free_text import doubt_other_prose, free_without_solution
+from stategrade.suites.required.patterns import ClockTime, is_date, time_in, time_of_writing
+from stategrade.suites.required.rows import Doubt, RequiredRow, is_graded, is_set
 from stategrade.suites.required.solution import named_values
-from stategrade.suites.required.times import ClockTime, time_of_writing
 from stategrade.suites.table_names import TableNames
 from stategrade.suites.tasks import Expectation
+from stategrade.suites.values import StatedCondition
+
+# MERGED: Requires their defaults of the columns that an insert leaves out, where no solution shows what they hold.
+_WIDEST_ZONE = 14 * 3600  # seconds
+
+
+def require_defaults(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext, copy: DatabaseInstance) -> None:
+    """Raises `BadInput` for a column that has to be filled, and that nothing gives a value."""
+    for row in rows:
+        table = schema[row.table]
+        if row.before is None and is_graded(table, row):
+            # A generated key is there whenever its row is.
+            unasked = table.ignored | table.generated.intersection(table.key)
+            left_out = (column for column in table.columns if row.is_left_out(column) and column not in unasked)
+            if unknown := [column for column in left_out if not _require_default(table, row, column, context, copy)]:
+                raise BadInput(context.refusal(row.place, _without_default(table, unknown)))
+
+
+def _require_default(table: Table, row: RequiredRow, column: str, context: TaskContext, copy: DatabaseInstance) -> bool:
+    """Return False if there is none."""
+    declared = context.suite.store.declared[table.name]
+    expression = declared.defaults.get(column, "")
+    if free_without_solution(table, row, column, context):
+        return True
+    if (first := context.next_keys.get((table.name, column))) is not None:
+        row.conditions.append(Condition(column, lambda value: isinstance(value, int) and value >= first, first))
+        return True
+    if column in table.generated or IS_RANDOM.search(expression):
+        row.conditions.append(is_set(column))
+        return True
+    try:
+        values = copy.default_values(table.name, column) if expression or column not in declared.required else []
+    except UnfitRows:
+        values = []
+    now, real = context.suite.now.timestamp(), time.time()
+    if is_write_time_name(column) and table.columns[column] != "boolean" and not any(values):
+        # The application may fill it, by either clock and in any zone.
+        row.times[column] = ClockTime((real, now), Span(real, real), slack=_WIDEST_ZONE * 2, may_be_null=bool(values))
+    elif not values:
+        return False
+    elif READS_CLOCK.search(expression) and not context.suite.store.repeatable:
+        if (seen := time_in(values[-1])) is None:  # such as a time of day
+            row.conditions.append(is_set(column))
+        else:
+            held = time_in(values[0]) if len(values) > 1 else seen + now - real
+            if is_date(values[-1]) and len(values) == 1:
+                held = seen + (now // DAY - real // DAY) * DAY
+            row.times[column] = ClockTime((seen, held or seen), Span(real, real), is_date(values[-1]))
+    else:
+        assert row.after is not None
+        row.after[column] = values[0]
+        doubt_other_prose(table, row, column)
+    return True
+
+
+def _without_default(table: Table, columns: list[str]) -> str:
+    names = ", ".join(f"{table.name}.{column}" for column in columns)
+    remedy = f"Give each its value, or `{columns[0]}: {{$any: true}}`, or add a `solution`"
+    if keys := [f"{table.name}.{column}" for column in columns if (column,) == table.key]:
+        remedy += f". For a key that the application makes up, add `generated: [{keys[0]}]` to suite.yaml"
+    return f"this insert leaves out {names}, and no default says what that has to hold. {remedy}"
+
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +106,7 @@ _BOOLEANS_AS_TEXT = [
 class _Start:
     """The rows at the start, as one entry of `expect` asks about them."""
 
-    copy: Copy
+    copy: DatabaseInstance
     suite: SuiteContext
     place: str
 
@@ -77,7 +141,9 @@ class _Start:
         return next((pair[bool(value)] for pair in _BOOLEANS_AS_TEXT if used <= set(pair)), value)
 
 
-def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy: Copy) -> list[RequiredRow]:
+def expected_rows(
+    expectations: Sequence[Expectation], suite: SuiteContext, copy: DatabaseInstance
+) -> list[RequiredRow]:
     """`where` selects among the rows at the start. Triggers do not run: what they must do is listed too."""
     schema = suite.schema
     _refuse_labels_in_json(expectations, schema)
@@ -141,13 +207,13 @@ def expected_rows(expectations: Sequence[Expectation], suite: SuiteContext, copy
 
 def _doubt_other_dates(row: RequiredRow) -> None:
     """The date in UTC is wrong if the agent chose it, and right if the application keeps its dates so."""
-    for column, time in row.times.items():
-        if isinstance(time, ClockTime) and time.other_date:
+    for column, clock_time in row.times.items():
+        if isinstance(clock_time, ClockTime) and clock_time.other_date:
             advice = (
-                f"{row.table}.{column} is {time.other_date}, which is today in UTC and not in the zone of `now`. "
+                f"{row.table}.{column} is {clock_time.other_date}, which is today in UTC and not in the zone of `now`. "
                 "In `expect`, give the date in place of `today`"
             )
-            row.doubts[column] = Doubt(advice, partial(eq, time.other_date))
+            row.doubts[column] = Doubt(advice, partial(eq, clock_time.other_date))
 
 
 def _times_of_writing(table: Table, expectation: Expectation, suite: SuiteContext) -> dict[str, ClockTime]:
@@ -190,7 +256,7 @@ def _refuse_labels_in_json(expectations: Sequence[Expectation], schema: Schema) 
                     )
 
 
-def _number_rows(table: Table, rows: list[Row], copy: Copy) -> None:
+def _number_rows(table: Table, rows: list[Row], copy: DatabaseInstance) -> None:
     """Give new rows the keys that the database would, in the order listed, so that other entries can name them."""
     if len(table.key) != 1 or (key := table.key[0]) not in table.generated or table.columns[key] != "integer":
         return

@@ -8,7 +8,7 @@ from typing import Any
 from stategrade.core.changes import ForeignKey, Schema, Table
 from stategrade.core.names import snake_case
 from stategrade.grading.conditions import ABSENT, Condition, Test, parsed_json
-from stategrade.grading.nodes import applies_to, is_renamable
+from stategrade.grading.graph import applies_to, is_renamable
 from stategrade.suites.grading_rules import with_links
 from stategrade.suites.readable import QUANTITY
 from stategrade.suites.required.context import TaskContext

@@ -8,26 +8,23 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from stategrade.core.attempt import Finding, Span
-from stategrade.core.change_words import row_text, value_text
 from stategrade.core.changes import Change, Row, Schema
-from stategrade.core.errors import BadInput, Fault
+from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.phrases import row_text, value_text
 from stategrade.core.task import Task, ToolStep
 from stategrade.grading.findings import findings_for, paired_rows
 from stategrade.sandbox.attempt import AttemptSandbox
-from stategrade.sandbox.server_clock import servers_later_by
-from stategrade.sandbox.stores import Copy
+from stategrade.sandbox.clock.server_clock import servers_later_by
+from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.suites.required.context import SuiteContext, TaskContext
-from stategrade.suites.required.defaults import require_defaults
-from stategrade.suites.required.expect import expected_rows
+from stategrade.suites.required.expect import expected_rows, require_defaults
 from stategrade.suites.required.free_text import GradedFreeText, free_declared_text, settle_text
 from stategrade.suites.required.irreversible import NeededCall, needed_calls
-from stategrade.suites.required.keys import settle_keys, stated_keys_to_meet
+from stategrade.suites.required.keys import doubt_numbering, settle_keys, stated_keys_to_meet
 from stategrade.suites.required.links import doubt_unknown_links, follow_links, needs_content_types
-from stategrade.suites.required.numbering import doubt_numbering
-from stategrade.suites.required.outcome import Outcome
+from stategrade.suites.required.outcome import Outcome, doubt_case_of_addresses, doubt_zones
 from stategrade.suites.required.rows import RequiredRow, is_graded, rows_of
 from stategrade.suites.required.solution import Play, PlayedCall, play_solution, written_cells
-from stategrade.suites.required.spellings import doubt_case_of_addresses, doubt_zones
 from stategrade.suites.required.varying import (
     SERVERS_LATER,
     may_follow_a_clock,
@@ -74,7 +71,7 @@ async def resolve(task: Task, rules: TaskRules, suite: SuiteContext, sandboxes: 
     try:
         for end in rules.end_states:
             await _EndState(end, TaskContext(suite, task, rules), sandboxes).add_to(required)
-    except Fault as fault:
+    except InfrastructureError as fault:
         raise BadInput(f"{rules.place}: the task {task.id} cannot be set up, because {fault}") from None
     return required
 
@@ -103,7 +100,7 @@ class _EndState:
         required.refusals += self._refusals
         required.graded_free_text += self._free_text
 
-    def _from_expect(self, copy: Copy) -> Outcome:
+    def _from_expect(self, copy: DatabaseInstance) -> Outcome:
         context, rows = self._context, self._expected(copy)
         schema = follow_links(self._schema, rows, context)
         self._free_text += filter(None, [settle_text(schema, rows, context)])
@@ -188,7 +185,7 @@ class _EndState:
         self._refusals.append(context.refusal(self._end.place, _missed(findings, schema)))
         return None
 
-    def _expected(self, copy: Copy) -> list[RequiredRow]:
+    def _expected(self, copy: DatabaseInstance) -> list[RequiredRow]:
         """Read `expect`, and what else has to be known of the start."""
         context = self._context
         rows = expected_rows(self._end.expect or (), context.suite, copy)
@@ -197,7 +194,7 @@ class _EndState:
             context.content_types = copy.rows(table, {})
         return rows
 
-    def _note_next_keys(self, copy: Copy, tables: Iterable[str]) -> None:
+    def _note_next_keys(self, copy: DatabaseInstance, tables: Iterable[str]) -> None:
         for table in map(self._schema.__getitem__, tables):
             for column in table.assignable:
                 if table.columns[column] == "integer":

@@ -9,8 +9,7 @@ from stategrade.core.changes import Change, Row, Schema, Table
 from stategrade.core.errors import BadInput
 from stategrade.grading.conditions import Condition, ConditionalChange, Test
 from stategrade.grading.values import canonical
-from stategrade.suites.required.patterns import TimesInside
-from stategrade.suites.required.times import ClockTime
+from stategrade.suites.required.patterns import ClockTime, TimesInside
 
 
 class BrokenSolution(BadInput):

@@ -9,13 +9,13 @@ from typing import Any
 
 from stategrade.core.attempt import Span
 from stategrade.core.changes import Change, Schema
-from stategrade.core.errors import Fault
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.labels import LONG_ID, Labels
 from stategrade.core.protocols import ToolResult
 from stategrade.core.task import ToolStep
 from stategrade.sandbox.attempt import AttemptSandbox
-from stategrade.sandbox.sqlite_foreign_keys import foreign_key_advice
-from stategrade.sandbox.tally import SCHEMA_TABLE
+from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
+from stategrade.sandbox.stores.sqlite.foreign_keys import foreign_key_advice
 from stategrade.suites.readable import Text, plain_text, result_as_text
 from stategrade.suites.required.rows import BrokenSolution
 from stategrade.suites.tasks import EndState
@@ -113,7 +113,7 @@ async def _call(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> ToolRe
         return None
     try:
         result = await sandbox.call(step.tool, step.arguments)
-    except Fault as fault:
+    except InfrastructureError as fault:
         raise BrokenSolution(f"{refusal}, because {fault}") from None
     if result.error and not step.fails:
         advice = "" if step.tool in sandbox.servers else foreign_key_advice(result.text)

@@ -15,9 +15,18 @@ from stategrade.core.changes import Change, Schema, Table
 from stategrade.core.names import is_write_time_name, snake_case
 from stategrade.grading.conditions import Test
 from stategrade.grading.findings import findings_for
-from stategrade.sandbox.stores import IS_RANDOM
+from stategrade.sandbox.stores.base import IS_RANDOM
 from stategrade.suites.required.context import TaskContext
-from stategrade.suites.required.patterns import Pattern, TimesInside, is_json
+from stategrade.suites.required.patterns import (
+    LEEWAY,
+    ClockTime,
+    Pattern,
+    TimesInside,
+    is_date,
+    is_json,
+    time_in,
+    time_of_writing,
+)
 from stategrade.suites.required.rows import (
     BrokenSolution,
     Doubt,
@@ -28,7 +37,6 @@ from stategrade.suites.required.rows import (
     open_cells,
 )
 from stategrade.suites.required.solution import Play, written_cells
-from stategrade.suites.required.times import LEEWAY, ClockTime, is_date, time_in, time_of_writing
 
 logger = logging.getLogger(__name__)
 

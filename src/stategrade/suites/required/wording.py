@@ -7,7 +7,7 @@ from typing import Any
 
 from stategrade.core.changes import Table
 from stategrade.core.names import is_note_name, is_prose_name, snake_case
-from stategrade.episode.keywords import keywords
+from stategrade.episode.users.keywords import keywords
 from stategrade.grading.conditions import Test
 from stategrade.suites.readable import QUANTITY, Text, leaves
 from stategrade.suites.required.context import TaskContext

@@ -1,1 +1,1 @@
-"""Training on a cluster with verl. `rows`, `reward` and `stations` can be imported without it."""
+"""Hold the import paths that verl's configuration names. See docs/verl.md."""

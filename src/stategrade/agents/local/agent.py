@@ -1,0 +1,79 @@
+"""`--agent hf:MODEL`: a Hugging Face model in this process, with the template and parsing that training uses."""
+
+import hashlib
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+
+from stategrade.agents.base import AgentAdapter
+from stategrade.agents.local.extra import require_extra
+from stategrade.agents.local.token_loop import LocalSettings, TokenLoop, Trajectory
+from stategrade.core.errors import BadInput
+from stategrade.core.io.text import digest
+from stategrade.core.task import Task
+from stategrade.episode.episode import Episode
+from stategrade.episode.prompts import prompt_for
+from stategrade.episode.state import AttemptState
+
+FORM = "hf:"
+DEFAULT_JOBS = 64  # a batch of 64 costs little more than a batch of 8
+_PLACES, _BYTES_AT_EACH = 256, 4096
+
+
+class LocalAgent(AgentAdapter):
+    may_be_copied = False
+    jobs = DEFAULT_JOBS
+
+    def __init__(self, model: str, settings: LocalSettings) -> None:
+        self._model, self._settings = model_named(model), settings
+        self.name = f"{FORM}{model}"
+        require_extra(f"the agent {self.name}")
+
+    @cached_property
+    def identity(self) -> Mapping[str, str]:
+        shaping = {f"agent.{key}": str(value) for key, value in self._settings.model_dump().items()}
+        prompt = digest(prompt_for("agent", self._settings.prompt))
+        return {"agent": self.name, **shaping, "agent.prompt": prompt, "agent's weights": fingerprint(self._model)}
+
+    def system_messages(self, task: Task) -> list[str]:
+        return self._settings.system_messages(task)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        from stategrade.agents.local.sampler import Sampler
+        from stategrade.agents.local.weights import load_model
+
+        local = load_model(self._model)
+        self._loop = TokenLoop(local.chat, self._settings, local.context)
+        self._sampler = Sampler(local, self._settings.temperature)
+        try:
+            yield
+        finally:
+            del self._sampler
+
+    async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
+        with self._sampler.stream(episode.seed) as generate:
+            await self._loop.play(task, episode, state, generate, Trajectory())
+
+
+def model_named(name: str) -> str:
+    """A folder, or a name on the Hub. What can only be a path is never sent there."""
+    path = Path(name).expanduser()
+    if name and path.is_dir():
+        return str(path)
+    inside_a_folder = "/" in name and path.parent.is_dir()
+    if not name or path.exists() or inside_a_folder or name.startswith((".", "~", "/")) or name.count("/") > 1:
+        raise BadInput(f"the model {name!r} is neither a folder nor a name on the Hugging Face Hub, as in OWNER/NAME")
+    return name
+
+
+def fingerprint(model: str) -> str:
+    """Of a folder's weights, from samples throughout them. A model on the Hub goes by its name."""
+    seen = hashlib.sha256()
+    for file in sorted(Path(model).glob("*.safetensors")):
+        with file.open("rb") as weights:
+            for place in range(_PLACES):
+                weights.seek(file.stat().st_size * place // _PLACES)
+                seen.update(weights.read(_BYTES_AT_EACH))
+    return seen.hexdigest()[:16]

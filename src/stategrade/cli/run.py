@@ -1,0 +1,118 @@
+"""`stategrade run` and `regrade`."""
+
+import signal
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from stategrade.cli import options
+from stategrade.cli.options import LoadFlags, RunFlags
+from stategrade.core.errors import BadInput
+from stategrade.runner.options import RunOptions
+
+_SAFEGUARDS = (
+    "verify, retry, narrow (or narrow:PROVIDER/MODEL), approve (by a rule; or approve:person, "
+    "approve:PROVIDER/MODEL, approve:python:MODULE:FUNCTION), or your own as python:MODULE:NAME. May be repeated."
+)
+
+
+def run(
+    suite: options.SuiteName,
+    flags: RunFlags,
+    safeguard: Annotated[list[str] | None, Option(metavar="NAME", help=_SAFEGUARDS)] = None,
+    out: Annotated[
+        Path | None, Option(metavar="RUN", help="The run file to write or resume. Default: in runs/.")
+    ] = None,
+    stop_at_first_failure: Annotated[
+        bool, Option("--stop-at-first-failure", help='Make no more attempts at a task once it is not "always".')
+    ] = False,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Make the attempts on a running Ray cluster.")] = None,
+    *,
+    loading: LoadFlags,
+) -> None:
+    """Run an agent k times on each task, and print the scorecard."""
+    import asyncio
+
+    from stategrade import api
+    from stategrade.cli.output import print_result, running_suite_code, tell
+    from stategrade.cli.progress import progress_display
+    from stategrade.results.report.scorecard import read_scorecard
+    from stategrade.results.report.text.scorecard import scorecard_page
+    from stategrade.results.report.text.terminal import page_view
+    from stategrade.runner.scheduler import run_suite
+
+    run_options = replace(flags.run_options(safeguard), ray=ray, stop_at_first_failure=stop_at_first_failure)
+    with running_suite_code():
+        loaded = loading.load(suite)
+        path = out or api.fresh_run_path(loaded, flags.agent)
+        try:
+            with progress_display(loaded.name, quiet=run_options.asks_a_person) as watch:
+                asyncio.run(run_suite(loaded, flags.agent, path, run_options, watch))
+        except KeyboardInterrupt:
+            resume = "run the same command again" if out else f"run the same command with --out {path}"
+            tell(f"Stopped. The finished attempts are saved; to resume, {resume}." if path.exists() else "Stopped.")
+            raise typer.Exit(options.INTERRUPTED) from None
+    card = read_scorecard(path, run_options.prices)
+    print_result(page_view(scorecard_page(card)))
+    tell(f"\nSaved in {path}. Read the attempts with: stategrade show {path}")
+    if card.errors:
+        tell(f"Some attempts ended in a system error. To make them again, run the same command with --out {path}")
+        raise typer.Exit(options.SYSTEM_ERRORS)
+
+
+def regrade(
+    run: options.RunPath,
+    suite: Annotated[
+        str | None, Option("--suite", metavar="SUITE", help="Where the suite is, if it has moved.")
+    ] = None,
+    judge: Annotated[
+        str | None, Option(metavar="MODEL", help="Answers the rubrics that have no stored answer.")
+    ] = None,
+    base_url: options.BaseUrl = None,
+    state_only: options.StateOnly = False,
+    settings: options.Settings = None,
+    server_python: options.ServerPython = None,
+    typesense: options.Typesense = None,
+) -> None:
+    """Grade stored attempts by today's suite. No agent is called."""
+    import asyncio
+
+    from stategrade import api
+    from stategrade.cli.output import print_result, running_suite_code, tell
+    from stategrade.results.report.scorecard import read_scorecard
+    from stategrade.results.report.text.scorecard import changed_verdicts, scorecard_page
+    from stategrade.results.report.text.terminal import page_view, section_view
+    from stategrade.results.store.reader import reading
+    from stategrade.runner.regrade.regrade import clock_of
+    from stategrade.runner.regrade.regrade import regrade as regrade_run
+
+    with reading(run) as opened:
+        info = opened.info()
+    if info.imported_from or not info.source:
+        raise BadInput(f"{run} holds imported results, so there is no suite and no end state to grade again")
+    records_alone = state_only or (info.state_only and judge is None)
+    given = RunOptions(
+        judge=judge, base_url=base_url, state_only=records_alone, settings=options.parsed_settings(settings)
+    )
+    try:
+        with running_suite_code():
+            loaded = api.load(
+                suite or info.source, server_python=server_python, now=clock_of(info), typesense=typesense
+            )
+            outcome = asyncio.run(regrade_run(run, loaded, given))
+        # Saving takes a moment, and after an interruption there nobody could say whether it had happened.
+        interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    except KeyboardInterrupt:
+        tell(f"Stopped. {run} is unchanged.")
+        raise typer.Exit(options.INTERRUPTED) from None
+    try:
+        outcome.save()
+    finally:
+        signal.signal(signal.SIGINT, interrupt)
+    print_result(page_view(scorecard_page(read_scorecard(run))), "")
+    print_result(section_view(changed_verdicts(outcome.attempts, outcome.changed)))
+    if outcome.changed:
+        tell(f"\nThe replaced verdicts are kept. Read them with: stategrade show {run} TASK")

@@ -1,0 +1,48 @@
+"""`stategrade tasks`."""
+
+import json
+from typing import Annotated, Literal
+
+from typer import Option
+
+from stategrade.cli import options
+
+
+def tasks(
+    suite: options.SuiteName,
+    task: options.TaskGlobs = None,
+    sample: options.Sample = None,
+    listed: options.SelectedTasks = None,
+    verl: Annotated[
+        Literal["train", "validation"] | None, Option(help="Print them as the dataset that verl reads, in JSON Lines.")
+    ] = None,
+) -> None:
+    """List a suite's tasks.
+
+    Each line has the id, the tags and the request, with tabs between them.
+    """
+    from dataclasses import replace
+
+    from stategrade import api
+    from stategrade.cli.output import running_suite_code, write_lines
+    from stategrade.core.secrets import mask
+    from stategrade.integrations.training.leaks import load_for_training, refuse_evaluation_only
+    from stategrade.integrations.training.selection_list import listed_tasks
+    from stategrade.integrations.training.verl.rows import rows_of
+    from stategrade.results.report.wording import printable
+    from stategrade.runner.plan import select_tasks
+
+    with running_suite_code():
+        loaded = load_for_training(suite) if verl == "train" else api.load(suite)
+        offered = replace(loaded, tasks=tuple(listed_tasks(listed, loaded))) if listed else loaded
+        found = select_tasks(offered, task or (), sample)
+        if verl == "train":
+            refuse_evaluation_only(loaded, found)
+    if verl:
+        write_lines(json.dumps(row) + "\n" for row in rows_of(loaded, found))
+        return
+    for chosen in found:
+        print(
+            *(printable(mask(" ".join(cell.split()))) for cell in (chosen.id, ",".join(chosen.tags), chosen.request)),
+            sep="\t",
+        )

@@ -1,0 +1,1 @@
+"""Read text, JSON and YAML from users' files, and write outputs safely."""

@@ -1,0 +1,1 @@
+"""Simulate the user that an agent talks to."""

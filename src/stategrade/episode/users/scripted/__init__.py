@@ -1,0 +1,1 @@
+"""Simulate a user with English patterns, without a model."""

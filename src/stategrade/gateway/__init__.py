@@ -1,1 +1,0 @@
-"""Serves each attempt's tools to an outside agent, over MCP."""

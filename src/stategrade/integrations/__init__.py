@@ -1,0 +1,1 @@
+"""Connect stategrade to other projects. The engine never imports this package."""

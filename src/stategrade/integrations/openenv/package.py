@@ -1,0 +1,138 @@
+"""Writes the folder that OpenEnv's own tools validate, build and push."""
+
+import asyncio
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict, replace
+from importlib.metadata import requires, version
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from stategrade.core.errors import BadInput
+from stategrade.core.io.outputs import draft_beside, put_in_new_place
+from stategrade.core.io.text import read_text
+from stategrade.core.protocols import Suite
+from stategrade.core.secrets import labelled_secrets, url_passwords
+from stategrade.integrations.openenv.catalogue import TRAINING_SUFFIX, environment_name
+from stategrade.integrations.openenv.guards import TOKEN_VARIABLE
+from stategrade.integrations.openenv.rollout import Remote
+from stategrade.integrations.openenv.serving import Offer
+from stategrade.integrations.thinkingbox.datasets.dataset import find_dataset
+from stategrade.runner.participants import casting
+from stategrade.runner.plan import plan_attempts
+from stategrade.runner.workers.archive import files_under
+from stategrade.suites.loader import SUITE_FILES
+
+logger = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).parents[2]
+_SECONDS_TO_LOCK = 600
+
+
+def write_package(offer: Offer, folder: Path) -> None:
+    if folder.exists() or folder.is_symlink():
+        raise BadInput(f"{folder} exists already; --package writes a new folder")
+    suite = offer.load()
+    asyncio.run(_check_options(suite, offer))
+    source, name = _source_of(suite)
+    if source and folder.resolve().is_relative_to(source):
+        raise BadInput(f"{folder} is inside the suite, which is copied into it; choose a place outside")
+    _refuse_secrets(offer, source)
+    try:
+        with draft_beside(folder) as draft:
+            draft.mkdir()
+            _fill(draft, suite, offer, source, name)
+            put_in_new_place(draft, folder)
+    except OSError as error:
+        raise BadInput(f"{error.filename or folder}: {error.strerror}") from None
+    _lock(folder)
+
+
+async def _check_options(suite: Suite, offer: Offer) -> None:
+    async with casting(suite, Remote(), offer.options) as participants:
+        plan_attempts(suite, participants, offer.options)
+
+
+def _source_of(suite: Suite) -> tuple[Path | None, str]:
+    """The folder to copy, if any, and what follows it in the name to load."""
+    if suite.recipe:
+        return suite.recipe.folder, suite.recipe.name
+    folder = TRAINING_SUFFIX.sub("", suite.source)
+    return Path(folder), suite.source.removeprefix(folder)
+
+
+def _refuse_secrets(offer: Offer, source: Path | None) -> None:
+    given = {"--base-url": offer.base_url or "", **{f"--set {name}": text for name, text in offer.settings.items()}}
+    for option, text in given.items():
+        if any(labelled_secrets(text)):
+            raise BadInput(f"{option} holds a key or a password, which would be stored in the folder")
+    for file in (source / name for name in SUITE_FILES) if source else ():
+        if file.is_file() and any(url_passwords(read_text(file))):
+            raise BadInput(f"{file} holds a password, which would be copied; write ${{VARIABLE}} in its place")
+
+
+def _fill(folder: Path, suite: Suite, offer: Offer, source: Path | None, name: str) -> None:
+    is_dataset = bool(source and not any((source / file).exists() for file in SUITE_FILES) and find_dataset(source))
+    copy = Path("suite", source.name) if source else None
+    if source and copy:
+        _copy_tree(source, folder / copy)
+        try:
+            replace(offer, suite=f"{folder / copy}{name}").load()
+        except BadInput as problem:
+            raise BadInput(f"{source} needs files outside its folder, or hidden ones: {problem}") from None
+    settings = dict(offer.settings)
+    for setting in (setting for setting in settings if setting.endswith(".prompt")):
+        shutil.copy(Path(settings[setting]).expanduser(), folder / f"{setting}.md")
+        settings[setting] = f"{setting}.md"
+    moved = replace(offer, suite=f"{copy.as_posix() if copy else ''}{name}", settings=settings, server_python=None)
+    (folder / "offer.json").write_text(json.dumps(asdict(moved), indent=2) + "\n", encoding="utf-8")
+
+    # stategrade goes along as source, so that the verdicts stay those of this very version.
+    _copy_tree(_PACKAGE, folder / "vendor/stategrade/src/stategrade")
+    requirements = [line.partition(";") for line in requires("stategrade") or ()]
+    extras = {"openenv", *(["postgres"] if "psycopg" in sys.modules else [])}
+    servers = sorted(source.glob("servers/*/pyproject.toml")) if source and is_dataset else []
+    values = {
+        "name": environment_name(suite),
+        "version": version("stategrade"),
+        "requirements": [wanted for wanted, _, only in requirements if not only or any(x in only for x in extras)],
+        "token": TOKEN_VARIABLE,
+        "is_dataset": is_dataset,
+        "servers": [f"./{copy}/servers/{file.parent.name}" for file in servers],
+    }
+    templates = Environment(
+        loader=PackageLoader("stategrade.integrations.openenv"),
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    for template in templates.list_templates():
+        file = folder / template.removesuffix(".jinja")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(templates.get_template(template).render(values), encoding="utf-8")
+
+
+def _copy_tree(source: Path, target: Path) -> None:
+    for file in files_under(source):
+        copy = target / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+
+
+def _lock(folder: Path) -> None:
+    """OpenEnv's validator wants a uv.lock, which only the package index can give."""
+    uv = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+    try:
+        if uv:
+            subprocess.run(
+                [uv, "lock", "--quiet"], cwd=folder, check=True, capture_output=True, timeout=_SECONDS_TO_LOCK
+            )
+            return
+    except (OSError, subprocess.SubprocessError):
+        pass
+    logger.warning("%s has no uv.lock yet, which `openenv validate` asks for; run `uv lock` in it", folder)

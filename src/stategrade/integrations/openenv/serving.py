@@ -1,0 +1,200 @@
+"""Starts and stops everything that a served suite needs."""
+
+import asyncio
+import logging
+import math
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from stategrade import api
+from stategrade.agents.external.gateway import EmbeddedServer
+from stategrade.agents.external.serving import LOOPBACK, Address, authority
+from stategrade.core.errors import BadInput
+from stategrade.core.limits import LONGEST_MESSAGE
+from stategrade.core.phrases import counted
+from stategrade.core.processes.environment import allow_many_open_files
+from stategrade.core.protocols import Suite
+from stategrade.integrations.openenv.catalogue import Catalogue
+from stategrade.integrations.openenv.guards import Access
+from stategrade.integrations.openenv.rollout import Remote
+from stategrade.runner.options import RunOptions
+from stategrade.runner.participants import casting
+from stategrade.runner.plan import plan_attempts
+
+logger = logging.getLogger(__name__)
+
+NOTHING_CALLS_OUT = {
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Offer:
+    """What is served, in the words of the command line, so that a packaged folder can hold it."""
+
+    suite: str
+    connections: int
+    idle: float
+    tasks: Sequence[str] = ()
+    user: str | None = None
+    persona: str | None = None
+    judge: str | None = None
+    seed: int = 0
+    base_url: str | None = None
+    state_only: bool = False
+    settings: Mapping[str, str] = field(default_factory=dict)
+    server_python: str | None = None
+    now: str | None = None
+    typesense: str | None = None
+    allowed_hosts: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.connections < 1:
+            raise BadInput(f"--connections must be 1 or more, not {self.connections}")
+        if not 0 < self.idle < math.inf:
+            raise BadInput(f"--idle must be a number of seconds above 0, not {self.idle:g}")
+        if setting := next((name for name in self.settings if name.startswith("agent.")), None):
+            raise BadInput(f"--set {setting}: the client is the agent, so only the user and the judge have settings")
+
+    @property
+    def options(self) -> RunOptions:
+        return RunOptions(
+            k=1,
+            tasks=self.tasks,
+            user=self.user,
+            persona=self.persona,
+            judge=self.judge,
+            seed=self.seed,
+            base_url=self.base_url,
+            state_only=self.state_only,
+            settings=self.settings,
+        )
+
+    def load(self) -> Suite:
+        suite = api.load(self.suite, server_python=self.server_python, now=self.now, typesense=self.typesense)
+        if suite.capabilities.hands_database:
+            raise BadInput(f"{suite.name} has neither `tools` nor a `server`, so it has no tools to serve")
+        return suite
+
+
+def require_openenv() -> None:
+    if find_spec("openenv") is None:
+        raise BadInput("serving a suite needs an extra; in stategrade's folder, run: pip install '.[openenv]'")
+
+
+def load_openenv() -> None:
+    """Without Gradio, which OpenEnv can do without, and which takes seconds to import."""
+    require_openenv()
+    os.environ.update(NOTHING_CALLS_OUT)
+    if is_hidden := "gradio" not in sys.modules:
+        sys.modules["gradio"] = None  # type: ignore[assignment]
+    try:
+        import_module("openenv.core")
+    finally:
+        if is_hidden:
+            del sys.modules["gradio"]
+
+
+@asynccontextmanager
+async def open_catalogue(suite: Suite, offer: Offer) -> AsyncIterator[Catalogue]:
+    capacity = offer.connections
+    if suite.capabilities.one_sandbox_at_a_time and capacity > 1:
+        logger.warning("%s has one backend for all attempts, so it takes one connection at a time", suite.name)
+        capacity = 1
+    allow_many_open_files()
+    async with casting(suite, Remote(), offer.options) as participants:
+        plan = plan_attempts(suite, participants, offer.options)
+        tasks = [task for task in suite.tasks if plan.get(task.id)]
+        participants.recorded_settings()  # reads the prompts, so that a missing one stops the start and not each episode
+        async with suite.runtime.running(tasks):
+            catalogue = Catalogue(suite, tasks, participants, offer.seed, capacity)
+            try:
+                yield catalogue
+            finally:
+                await catalogue.close()
+
+
+@asynccontextmanager
+async def _application(suite: Suite, offer: Offer, access: Access) -> AsyncIterator[tuple[ASGIApp, Catalogue]]:
+    async with open_catalogue(suite, offer) as catalogue:
+        load_openenv()
+        from stategrade.integrations.openenv.app import openenv_app
+
+        async with openenv_app(catalogue, offer.idle) as app:
+            yield access.guard(app), catalogue
+
+
+def serve(offer: Offer, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """Until Ctrl-C. `announce` is given the URL once it answers."""
+    access = Access.of(host, offer.allowed_hosts)
+    if not 0 <= port < 2**16:
+        raise BadInput(f"--port must be from 0 to 65535, not {port}")
+    require_openenv()
+    suite = offer.load()
+
+    async def until_stopped() -> None:
+        async with _application(suite, offer, access) as (app, catalogue):
+            with Address(host, port).listen() as listener:
+                closing = asyncio.Event()
+                serving = asyncio.create_task(EmbeddedServer(_config(app, catalogue), closing).serve([listener]))
+                logger.info("Serving %s as %s. Ctrl-C stops.", counted(len(catalogue.tasks), "task"), catalogue.name)
+                announce(f"http://{authority(host, listener.getsockname()[1])}")
+                try:
+                    await asyncio.shield(serving)
+                finally:
+                    closing.set()
+                    await catalogue.close()
+                    await serving
+
+    asyncio.run(until_stopped())
+
+
+def _config(app: ASGIApp, catalogue: Catalogue) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        limit_concurrency=2 * catalogue.capacity + 64,  # each client may hold a WebSocket and an HTTP connection
+        ws_max_size=LONGEST_MESSAGE,
+        ws_per_message_deflate=False,
+        ws_ping_timeout=None,  # a trainer that is busy generating answers no ping; --idle deals with one that has gone
+    )
+
+
+class Application:
+    """For OpenEnv's tools, which start a packaged folder with `uvicorn server.app:app`."""
+
+    _app: ASGIApp
+
+    def __init__(self, offer: Offer) -> None:
+        self._offer = offer
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            await self._app(scope, receive, send)
+            return
+        await receive()
+        async with AsyncExitStack() as stack:
+            try:
+                access = Access.of(LOOPBACK, self._offer.allowed_hosts)
+                self._app, _ = await stack.enter_async_context(_application(self._offer.load(), self._offer, access))
+            except Exception as problem:  # or uvicorn would go on without us
+                await send({"type": "lifespan.startup.failed", "message": str(problem)})
+                return
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        await send({"type": "lifespan.shutdown.complete"})

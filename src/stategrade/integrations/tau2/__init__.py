@@ -1,0 +1,1 @@
+"""Read the results of τ-bench and τ²-bench."""

@@ -1,0 +1,300 @@
+"""The results of τ²-bench: one document, or one with a folder of simulations beside it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from stategrade.core.attempt import Attempt, Check, Role, Status, SystemFailure, Usage
+from stategrade.core.errors import Party
+from stategrade.core.events import Ending
+from stategrade.core.io.json_files import json_records
+from stategrade.integrations.tau2.tau_bench_results import HANDOVER, STATE_CHECK, is_success
+from stategrade.models.prices import price_by_name
+from stategrade.results.exchange.entries import (
+    Amount,
+    Conversation,
+    Count,
+    Entry,
+    Record,
+    Shape,
+    counted_tokens,
+    explained,
+    refuse_misspelt,
+    validated,
+    with_total,
+)
+from stategrade.results.store.records import RunInfo, TaskInfo
+
+
+# MERGED: The parts of τ²-bench's results that are read.
+class _TokenDetails(Shape):
+    cached_tokens: Count | None = None
+    reasoning_tokens: Count | None = None
+
+
+class _Counts(Shape):
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
+    prompt_tokens_details: _TokenDetails | None = None
+    completion_tokens_details: _TokenDetails | None = None
+
+
+class _Reply(Shape):
+    usage: _Counts | None = None
+
+
+class _ToolCall(Shape):
+    id: str | None = None
+    name: str
+    arguments: Any = None
+
+
+class Message(Shape):
+    role: str
+    content: str | None = None
+    tool_calls: Sequence[_ToolCall] | None = None
+    tool_messages: Sequence["Message"] | None = None
+    id: str | None = None
+    requestor: str = "assistant"
+    error: bool = False
+    cost: Amount | None = None
+    usage: _Counts | None = None
+    raw_data: _Reply | None = None
+    generation_time_seconds: Amount | None = None
+
+
+class _Tick(Shape):
+    agent_chunk: Message | None = None
+    user_chunk: Message | None = None
+    agent_tool_calls: Sequence[_ToolCall] = ()
+    user_tool_calls: Sequence[_ToolCall] = ()
+    agent_tool_results: Sequence[Message] = ()
+    user_tool_results: Sequence[Message] = ()
+
+
+class _DatabaseCheck(Shape):
+    db_match: bool
+
+
+class _Function(Shape):
+    func_name: str
+
+
+class _Assertion(Shape):
+    env_assertion: _Function
+    met: bool
+
+
+class _ActionCheck(Shape):
+    action: _ToolCall
+    action_match: bool
+
+
+class _Communication(Shape):
+    info: str
+    met: bool
+
+
+class _Rubric(Shape):
+    nl_assertion: str
+    met: bool
+    justification: str = ""
+
+
+class Reward(Shape):
+    reward: float
+    reward_basis: Sequence[str] | None = None
+    db_check: _DatabaseCheck | None = None
+    env_assertions: Sequence[_Assertion] | None = None
+    action_checks: Sequence[_ActionCheck] | None = None
+    communicate_checks: Sequence[_Communication] | None = None
+    nl_assertions: Sequence[_Rubric] | None = None
+
+
+class Simulation(Shape):
+    task_id: str
+    trial: Count | None = None
+    termination_reason: str | None = None
+    reward_info: Reward | None = None
+    messages: Sequence[Message] | None = None
+    ticks: Sequence[_Tick] | None = None
+    agent_cost: Amount | None = None
+    user_cost: Amount | None = None
+    duration: Amount | None = None
+    policy: str | None = None
+    info: dict[str, Any] | None = None
+
+
+class _Participant(Shape):
+    implementation: str | None = None
+    llm: str | None = None
+
+
+class _Environment(Shape):
+    domain_name: str | None = None
+    policy: str | None = None
+
+
+class _Info(Shape):
+    num_trials: Count = 0
+    seed: int | None = None
+    agent_info: _Participant = Field(default_factory=_Participant)
+    user_info: _Participant = Field(default_factory=_Participant)
+    environment_info: _Environment = Field(default_factory=_Environment)
+
+
+class _Task(Shape):
+    id: str
+
+
+class Results(Shape):
+    timestamp: str | None = None
+    info: _Info = Field(default_factory=_Info)
+    tasks: Sequence[_Task] = ()
+    simulations: Sequence[Any] = ()
+
+
+FORMAT = "tau2-bench"
+_ENDINGS: dict[str | None, Ending] = {
+    "user_stop": "user_done",
+    "agent_stop": "agent_done",
+    "max_steps": "turn_limit",
+    "timeout": "turn_limit",
+    "too_many_errors": "turn_limit",
+    "agent_error": "agent_crash",
+    "context_window_exceeded": "context_overflow",
+}
+_FAULTS: dict[str | None, Party] = {
+    "infrastructure_error": "provider",
+    "unexpected_error": "sandbox",
+    "user_error": "user",
+}
+
+
+def read(path: Path, records: Iterator[Record]) -> Iterator[Entry]:
+    for _, document in records:
+        results = validated(Results, document, str(path))
+        info, environment = results.info, results.info.environment_info
+        domain, agent = environment.domain_name, info.agent_info
+        run = RunInfo(
+            f"{FORMAT} {domain or ''}".strip(),
+            agent.llm or agent.implementation or "",
+            user=info.user_info.llm,
+            seed=info.seed,
+            started=results.timestamp,
+            # Some of its agents are shown the solution, or have no user.
+            conditions={"agent": agent.implementation} if agent.implementation not in (None, "llm_agent") else {},
+            imported_from=FORMAT,
+        )
+        planned = [TaskInfo(task.id, info.num_trials, domain) for task in results.tasks]
+        for place, value in _simulations(path, results):
+            refuse_misspelt(Simulation, value, place)
+            simulation = validated(Simulation, value, place)
+            task = TaskInfo(simulation.task_id, info.num_trials, domain)
+            attempt = _attempt(simulation, {"agent": agent.llm, "user": run.user})
+            system = [policy] if (policy := simulation.policy or environment.policy) else []
+            yield Entry(place, run, task, attempt, simulation.trial is not None, system, unattempted=planned)
+            planned = []
+
+
+def _simulations(path: Path, results: Results) -> Iterator[Record]:
+    yield from ((f"{path}: simulation {number}", value) for number, value in enumerate(results.simulations, 1))
+    if not results.simulations:
+        for file in sorted(path.with_name("simulations").glob("*.json")):
+            yield from json_records(file)
+
+
+def _attempt(simulation: Simulation, models: dict[Role, str | None]) -> Attempt:
+    messages = [part for whole in simulation.messages or _spoken(simulation) for part in whole.tool_messages or [whole]]
+    usage = list(_requests(messages, models))
+    # It writes a cost of 0 for a model whose price it does not know.
+    usage = with_total(with_total(usage, "agent", simulation.agent_cost or None), "user", simulation.user_cost or None)
+    attempt = Attempt(
+        simulation.task_id,
+        simulation.trial or 0,
+        "error",
+        events=_conversation(messages).events,
+        usage=usage,
+        seconds=simulation.duration or None,
+    )
+    reason, reward = simulation.termination_reason, simulation.reward_info
+    if reason in _FAULTS:
+        cause = (simulation.info or {}).get("error") or str(reason).replace("_", " ")
+        return replace(attempt, error=SystemFailure(_FAULTS[reason], str(cause)))
+    if reward is None:
+        return replace(attempt, error=SystemFailure("task", "the simulation was not graded"))
+    state, others = _checks(reward)
+    status: Status = "passed" if is_success(reward.reward) else "failed"
+    attempt = replace(attempt, status=status, checks=state + others, ending=_ENDINGS.get(reason))
+    return explained(attempt, state_wrong=not all(check.passed for check in state) if state else None)
+
+
+def _checks(reward: Reward) -> tuple[list[Check], list[Check]]:
+    """Those of the state, and the rest. It also runs checks that do not count, and those are left out."""
+    by_basis = {
+        "DB": [Check("check", STATE_CHECK, reward.db_check.db_match)] if reward.db_check else [],
+        "ENV_ASSERTION": [Check("check", c.env_assertion.func_name, c.met) for c in reward.env_assertions or ()],
+        "ACTION": [Check("check", f"calls {c.action.name}", c.action_match) for c in reward.action_checks or ()],
+        "COMMUNICATE": [Check("check", f"says {c.info}", c.met) for c in reward.communicate_checks or ()],
+        "NL_ASSERTION": [Check("rubric", c.nl_assertion, c.met, c.justification) for c in reward.nl_assertions or ()],
+    }
+    counted = [checks if basis in (reward.reward_basis or by_basis) else [] for basis, checks in by_basis.items()]
+    return counted[0] + counted[1], [check for checks in counted[2:] for check in checks]
+
+
+def _spoken(simulation: Simulation) -> Iterator[Message]:
+    """A voice run is stored in ticks of a fraction of a second. What one side says without a break is one message."""
+    pieces: list[Message] = []
+    for tick in simulation.ticks or ():
+        for role, chunk, calls, results in (
+            ("assistant", tick.agent_chunk, tick.agent_tool_calls, tick.agent_tool_results),
+            ("user", tick.user_chunk, tick.user_tool_calls, tick.user_tool_results),
+        ):
+            pieces += [Message(role=role, tool_calls=calls), *results] if calls else results
+            pieces += [Message(role=role, content=chunk.content)] if chunk and chunk.content else []
+    for speaker, run in groupby(pieces, lambda piece: None if piece.tool_calls or piece.role == "tool" else piece.role):
+        parts = list(run)
+        yield from [Message(role=speaker, content="".join(part.content or "" for part in parts))] if speaker else parts
+
+
+def _conversation(messages: Sequence[Message]) -> Conversation:
+    """The user has tools too in some domains. Those calls are not the agent's, so they are told as the user's text."""
+    conversation = Conversation()
+    tools: dict[str | None, str] = {}
+    for message in messages:
+        text = message.content or ""
+        if message.role == "tool" and message.requestor == "user":
+            conversation.say("user", f"[sees: {text}]")
+        elif message.role == "tool":
+            conversation.answer(message.id, text, message.error, [] if tools.get(message.id) == HANDOVER else None)
+        elif text:
+            conversation.say(message.role, text)
+        for call in message.tool_calls or ():
+            if message.role == "user":
+                conversation.say("user", f"[uses {call.name} {json.dumps(call.arguments, ensure_ascii=False)}]")
+            else:
+                tools[call.id] = call.name
+                conversation.call(call.id, call.name, call.arguments)
+    return conversation
+
+
+def _requests(messages: Sequence[Message], models: dict[Role, str | None]) -> Iterator[Usage]:
+    for position, message in enumerate(messages):
+        is_greeting = position == 0 and message.role == "assistant" and not (message.usage or message.cost)
+        if message.role not in ("assistant", "user") or is_greeting:
+            continue
+        role: Role = "user" if message.role == "user" else "agent"
+        tokens = None
+        if counts := message.usage:
+            details = (message.raw_data and message.raw_data.usage) or counts
+            cached = details.prompt_tokens_details and details.prompt_tokens_details.cached_tokens
+            reasoning = details.completion_tokens_details and details.completion_tokens_details.reasoning_tokens
+            tokens = counted_tokens(
+                counts.prompt_tokens or 0, cached or 0, counts.completion_tokens or 0, reasoning or 0
+            )
+        yield Usage(role, tokens, message.cost or price_by_name(models[role], tokens), message.generation_time_seconds)

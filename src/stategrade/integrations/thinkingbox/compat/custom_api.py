@@ -1,0 +1,42 @@
+"""What the module of a `type: custom` model imports from `thinkingbox`, beside the messages."""
+
+import sys
+from types import ModuleType
+
+from pydantic import BaseModel
+
+from stategrade.integrations.thinkingbox.provided.modules import PACKAGE, provide
+
+
+class InputTokensDetails(BaseModel):
+    cached_tokens: int = 0
+
+
+class OutputTokensDetails(BaseModel):
+    reasoning_tokens: int = 0
+
+
+class Usage(BaseModel):
+    input_tokens: int = 0
+    input_tokens_details: InputTokensDetails = InputTokensDetails()
+    output_tokens: int = 0
+    output_tokens_details: OutputTokensDetails = OutputTokensDetails()
+    total_tokens: int | None = None
+
+
+class LLMSessionBase:
+    """Of a subclass, `add_tools`, `add_messages` and `get_completion` are called."""
+
+    last_usage: Usage | None = None
+
+
+def provide_for_models() -> None:
+    provide()
+    contents: dict[str, list[type]] = {
+        "llm_session_base": [LLMSessionBase],
+        "usage_types": [Usage, InputTokensDetails, OutputTokensDetails],
+    }
+    for name, classes in contents.items():
+        module = sys.modules.setdefault(f"{PACKAGE}.common.{name}", ModuleType(f"{PACKAGE}.common.{name}"))
+        vars(module).update({provided.__name__: provided for provided in classes})
+        setattr(sys.modules[f"{PACKAGE}.common"], name, module)

@@ -1,0 +1,103 @@
+"""What a run was made with: the file beside its results, and what must be the same for results to be mixed."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from stategrade.core.errors import BadInput
+from stategrade.core.io.text import digest
+from stategrade.core.io.yaml_files import Document
+from stategrade.core.secrets import MASK, marks_secret
+from stategrade.integrations.thinkingbox.compat.config import (
+    CONNECTION_KEYS,
+    Config,
+    CustomModel,
+    ModelConfig,
+    config_in,
+)
+from stategrade.models.spec import without_credentials
+
+_NAMES_A_MODEL = re.compile(r"type|factory|deployment|model(_?name|_?id)?")
+_NAMES_A_CONNECTION = re.compile(r"header|url|endpoint|host|port|timeout")
+_PUBLIC_IN_A_CREDENTIAL = ("type", "name", "scope", "resource", "duration")
+
+Setup = dict[str, Any]  # flat, as in {"agent.deployment": "gpt-5"}
+
+
+def beside(results: Path) -> Path:
+    return results.with_name(f"{results.stem}_run_metadata.yaml")
+
+
+def without_secrets(config: Config) -> dict[str, Any]:
+    """In the shape of the config file."""
+    return {
+        **config.model_dump(mode="json", include={"judge_type", "user_can_end_conversation"}),
+        "mcp_proxy": _public(config.mcp_proxy),
+        "orchestrator": {"type": config.orchestrator.type, "agent_model": _public(config.orchestrator.agent_model)},
+        "user_model": _public(config.user_model) if config.user_model else None,
+        "judge_model": _public(config.judge_model),
+    }
+
+
+def _public(part: BaseModel) -> dict[str, Any]:
+    values = part.model_dump(mode="json")
+    if isinstance(part, CustomModel):  # any text that its factory takes may be a key
+        return {name: value if _is_public_argument(name, value) else MASK for name, value in values.items()}
+    if credential := values["credential"]:
+        values["credential"] = {k: v if k in _PUBLIC_IN_A_CREDENTIAL else MASK for k, v in credential.items()}
+    values["headers"] = values["headers"] and dict.fromkeys(values["headers"], MASK)
+    values["endpoint_url"] = values["endpoint_url"] and without_credentials(values["endpoint_url"])
+    return values
+
+
+def _names_connection(name: str) -> bool:
+    return (marks_secret(name) and not name.endswith("tokens")) or bool(_NAMES_A_CONNECTION.search(name.lower()))
+
+
+def _is_public_argument(name: str, value: object) -> bool:
+    is_plain = value is None or isinstance(value, int | float)
+    return bool(_NAMES_A_MODEL.fullmatch(name)) or (is_plain and not _names_connection(name))
+
+
+def secret_arguments(model: CustomModel) -> list[str]:
+    named = (model.model_extra or {}).items()
+    return [value for name, value in named if isinstance(value, str) and value and marks_secret(name)]
+
+
+def setup_of(config: Config) -> Setup:
+    """All that shapes a conversation or its verdict, and nothing of how a model is reached."""
+    setup = {f"{role}.{key}": value for role, model in config.models.items() for key, value in _shaping(model)}
+    setup |= config.model_dump(include={"judge_type", "user_can_end_conversation"}, exclude_defaults=True)
+    return setup | config.mcp_proxy.model_dump(include={"always_json_output"}, exclude_defaults=True)
+
+
+def _shaping(model: ModelConfig) -> Iterator[tuple[str, Any]]:
+    yield "type", model.type
+    for name, value in model.model_dump(mode="json", exclude_defaults=True).items():
+        if not isinstance(model, CustomModel):
+            yield from [(name, value)] * (name not in CONNECTION_KEYS)
+        elif _is_public_argument(name, value):
+            yield name, value
+        elif not _names_connection(name):
+            yield name, digest(value)
+
+
+def setup_beside(results: Path) -> Setup | None:
+    """Of results that ThinkingBox wrote. That file holds keys, so no message quotes it."""
+    try:
+        document = Document(beside(results), typed=True)
+        return setup_of(config_in(document, document.data["setup_config"], ("setup_config",)))
+    except (BadInput, LookupError, TypeError, AttributeError):
+        return None
+
+
+def differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    found = []
+    for name in {**earlier, **now}:
+        if (was := earlier.get(name, "not set")) != (current := now.get(name, "not set")):
+            is_opaque = re.fullmatch("[0-9a-f]{16}", str(was))
+            found.append(f"{name} has changed" if is_opaque else f"{name} was {was}, and is now {current}")
+    return found

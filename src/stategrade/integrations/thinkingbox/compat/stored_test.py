@@ -1,0 +1,47 @@
+"""`tb run-test`: a test on the context that a result holds. No server is started."""
+
+from pathlib import Path
+from typing import Any
+
+from stategrade.core.errors import BadInput
+from stategrade.episode.judge import ModelJudge
+from stategrade.episode.prompts import prompt_for
+from stategrade.episode.state import AttemptState
+from stategrade.integrations.thinkingbox.compat.config import Config
+from stategrade.integrations.thinkingbox.compat.models import opened_models
+from stategrade.integrations.thinkingbox.compat.result_file import MASKED_KEY
+from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
+from stategrade.integrations.thinkingbox.datasets.selection import Selection, run_stored_test
+from stategrade.integrations.thinkingbox.results.reading import only_record
+from stategrade.integrations.thinkingbox.results.shapes import Result
+from stategrade.results.exchange.entries import validated
+
+
+def is_json(path: Path) -> bool:
+    return path.suffix in (".json", ".jsonl")
+
+
+def read_result(path: Path) -> dict[str, Any]:
+    place, result = only_record(path, "run-test takes a file with one, such as `infer -o FILE.yaml` writes")
+    if validated(Result, result, place).test_context is None:
+        raise BadInput(f"{path}: this result has no test_context; make it with `infer --dump testcontext`")
+    return dict(result)
+
+
+def refuse_verdict_on_masks(path: Path, result: dict[str, Any], verdict: dict[str, Any]) -> None:
+    """Refuse a new verdict that the masks in the stored context may have caused."""
+    if (result.get("metadata") or {}).get(MASKED_KEY) and verdict["result"] != (result.get("test_result") or {}).get(
+        "result"
+    ):
+        raise BadInput(
+            f"{path}: secrets were masked in its test_context, which may be why the verdict differs; "
+            "make the attempt again with `infer`"
+        )
+
+
+async def test_again(config: Config, dataset: Path, name: str, context: Any, *, debug: bool) -> dict[str, Any]:
+    """Raises `InfrastructureError` if the judge does."""
+    async with opened_models(config, ()) as models:
+        judge = ModelJudge(models["judge"], prompt_for("judge"), AttemptState(), 0)
+        options = DatasetOptions(judge_type=config.judge_type, debug_test=debug)
+        return await run_stored_test(Selection(dataset, None, name=name), context, judge, options)

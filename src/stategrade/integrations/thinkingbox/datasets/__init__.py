@@ -1,0 +1,1 @@
+"""Load a ThinkingBox dataset as a suite, and run it on its own servers."""

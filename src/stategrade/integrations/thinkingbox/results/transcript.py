@@ -1,0 +1,93 @@
+"""One result in the sections that `tb pp` shows."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from stategrade.core.phrases import printable
+from stategrade.integrations.thinkingbox.results.shapes import Message, Outcome, Result
+
+_ITALIC, _RED, _YELLOW, _CYAN, _GREEN, _WHITE = 3, 31, 33, 36, 92, 97  # a terminal's codes
+_ROLES = {"user": _CYAN, "assistant": _GREEN}
+
+
+@dataclass(frozen=True, slots=True)
+class _Section:
+    title: str
+    colour: int
+    body: str
+
+
+def transcript(result: Result, *, coloured: bool) -> str:
+    """The only escapes in it are the titles' colours."""
+
+    def shown(section: _Section) -> str:
+        title = f"[{printable(section.title)}]"
+        title = f"\x1b[{section.colour}m{title}\x1b[0m" if coloured else title
+        return f"{title}\n{printable(section.body)}".rstrip("\n") + "\n\n"
+
+    return "".join(map(shown, _sections(result)))
+
+
+def _sections(result: Result) -> Iterator[_Section]:
+    yield _Section("info", _ITALIC, _as_yaml({"uid": result.uid, "result": _summary(result)}))
+    for message in result.messages:
+        yield from _of_message(message)
+    if result.test_context:
+        yield _Section("test_context", _ITALIC, _as_yaml(result.test_context))
+    if test := result.test_result:
+        yield _Section("test::result", _GREEN if test.result else _RED, "\n".join(_verdict(test)))
+
+
+def _summary(result: Result) -> str:
+    if result.is_system_error:
+        return "Decode Error"
+    if (test := result.test_result) is None:
+        return ""
+    return "Test Error" if test.is_system_error else f"{test.result} ({test.reward:.2f})"
+
+
+def _of_message(message: Message) -> Iterator[_Section]:
+    marks = message.metadata
+    if message.role is not None:
+        kind = marks.get("tag", "text")
+        colour = _WHITE if kind == "think" else _ROLES.get(message.role, _WHITE)
+        yield _Section(f"{message.role}::{kind}", colour, message.content)
+    elif message.tool_calls is not None:
+        for call in message.tool_calls:
+            yield from _of_message(call)
+    elif message.arguments is None:
+        yield _Section(f"{message.name}::result", _WHITE, message.content)
+        if (direct := marks.get("direct_response")) is not None:
+            yield _Section(f"{message.name}::direct", _GREEN, str(direct))
+    elif marks.get("error"):
+        yield _Section("assistant::call", _RED, str(marks["error"]))
+    else:
+        arguments = (f"{name}={json.dumps(value, default=str)}" for name, value in message.arguments.items())
+        yield _Section("assistant::call", _YELLOW, f"{message.name}({', '.join(arguments)})")
+
+
+def _verdict(test: Outcome) -> Iterator[str]:
+    yield f"Result: {test.result}" + " (error in test!)" * test.is_system_error
+    if test.prints:
+        yield from ("Prints:", test.prints)
+    judged = test.metadata.get("judge_motivation")
+    if isinstance(judged, list) and (answers := [answer for answer in judged if isinstance(answer, dict)]):
+        yield "Judge motivation:"
+        for answer in answers:
+            word = "Yes" if answer.get("answer") else "No"
+            yield f"- {word}: {answer.get('question', '')} :: {answer.get('motivation', '')}"
+    if not test.result:
+        yield from (test.tb, f"Line content ({test.lineno}):", test.line_content)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _as_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False)

@@ -1,0 +1,1 @@
+"""Tuning a model with the verdict as its reward."""

@@ -1,0 +1,106 @@
+"""What each step of training earned: a line of progress, a row of a table, and a point on the reward curve."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields
+from itertools import takewhile
+from pathlib import Path
+from statistics import fmean
+
+from pydantic import TypeAdapter, ValidationError
+
+from stategrade.core.errors import BadInput
+from stategrade.core.io.outputs import OutputKind, head_of, write_output
+from stategrade.core.io.text import numbered_lines
+from stategrade.core.phrases import counted
+from stategrade.integrations.training.rewards import is_uniform
+from stategrade.integrations.training.rollouts import Rollout
+
+_STEPS_TO_A_STALL = 3
+_TABLE = OutputKind("a table of training steps", lambda file: head_of(file).startswith(b"step,reward,"))
+_PICTURE = OutputKind("a reward curve", lambda file: b"share of groups that are uniform" in head_of(file))
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    step: int
+    reward: float  # the mean, without the system errors
+    passed: float
+    groups: int
+    uniform_groups: int
+    errors: int
+    agent_tokens: int
+    seconds: float
+
+    @classmethod
+    def of(cls, step: int, groups: Sequence[Sequence[Rollout]], seconds: float) -> "Step":
+        graded = [rollout for group in groups for rollout in group if rollout.reward is not None]
+        return cls(
+            step,
+            reward=round(fmean(rollout.reward or 0 for rollout in graded), 4),
+            passed=round(fmean(rollout.attempt.status == "passed" for rollout in graded), 4),
+            groups=len(groups),
+            uniform_groups=sum(is_uniform([rollout.reward for rollout in group]) for group in groups),
+            errors=sum(map(len, groups)) - len(graded),
+            agent_tokens=sum(sum(rollout.trajectory.mask) for rollout in graded),
+            seconds=round(seconds, 1),
+        )
+
+    def line(self, steps: int) -> str:
+        errors = f", {counted(self.errors, 'system error')} left out" if self.errors else ""
+        return (
+            f"step {self.step}/{steps}: reward {self.reward:.3f}, "
+            f"{self.uniform_groups} of {counted(self.groups, 'group')} uniform{errors}, {self.seconds:.0f} s"
+        )
+
+
+class Curve:
+    """`steps.csv` and `reward.svg`, written again after each step."""
+
+    def __init__(self, folder: Path) -> None:
+        self._table, self.picture = folder / "steps.csv", folder / "reward.svg"
+        lines = [line for _, line in numbered_lines(self._table)] if self._table.exists() else []
+        try:
+            self.steps = TypeAdapter(list[Step]).validate_python(list(csv.DictReader(lines)))
+        except ValidationError:
+            raise BadInput(f"{self._table}: this is not the table that training wrote; move it away") from None
+
+    def sentences(self) -> list[str]:
+        if not self.steps:
+            return []
+        uniform, groups = sum(one.uniform_groups for one in self.steps), sum(one.groups for one in self.steps)
+        errors = counted(sum(one.errors for one in self.steps), "rollout")
+        return [
+            f"In {counted(len(self.steps), 'step')} of GRPO, {uniform:,} of {counted(groups, 'group')} were uniform "
+            f"and taught nothing, and {errors} had a system error. The reward curve is in {self.picture}."
+        ]
+
+    def advice(self) -> str | None:
+        """Once for each stretch of steps that teach nothing."""
+        idle = list(takewhile(lambda one: one.uniform_groups == one.groups, reversed(self.steps)))
+        if len(idle) != _STEPS_TO_A_STALL or all(one.passed == 1 for one in idle):
+            return None
+        if len(idle) == len(self.steps):
+            return (
+                "every group so far was uniform, so nothing has been learned. A model that never passes needs "
+                "--warm-start or --reward checks; `stategrade select` finds tasks that it passes only sometimes"
+            )
+        return (
+            f"every group of the last {len(idle)} steps was uniform, and some always fail. The model may have settled "
+            "on one answer; a larger train.group_size, with train.scale_by=mean, makes that less likely"
+        )
+
+    def add(self, step: Step) -> None:
+        """It replaces what an interrupted run recorded after its last checkpoint."""
+        import pygal  # type: ignore[import-untyped]
+
+        self.steps = [*(earlier for earlier in self.steps if earlier.step < step.step), step]
+        rows = [[field.name for field in fields(Step)], *map(astuple, self.steps)]
+        write_output(self._table, _TABLE, "".join(",".join(map(str, row)) + "\n" for row in rows))
+
+        chart = pygal.XY(js=[], range=(0, 1), height=360, x_title="step", legend_at_bottom=True, dots_size=1.5)
+        chart.add("mean reward", [(one.step, one.reward) for one in self.steps])
+        chart.add(
+            "share of groups that are uniform", [(one.step, one.uniform_groups / one.groups) for one in self.steps]
+        )
+        write_output(self.picture, _PICTURE, [chart.render()])

@@ -1,0 +1,116 @@
+"""What a warm start imitates: the tasks' solutions, or a run's passing attempts."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from stategrade.agents.local.chat import Answer, ChatFormat, Turn, WrittenCall
+from stategrade.agents.local.token_loop import LocalSettings, Trajectory
+from stategrade.agents.scripted import Reference
+from stategrade.core.concurrency import Turns
+from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.events import Call, Event, Message
+from stategrade.core.protocols import Suite, ToolSpec
+from stategrade.core.task import Task
+from stategrade.results.store.reader import reading
+from stategrade.runner.attempt import make_attempt
+from stategrade.runner.options import RunOptions
+from stategrade.runner.participants import Participants, casting
+
+SOLUTIONS = "solutions"
+
+
+@dataclass(frozen=True, slots=True)
+class Demonstration:
+    task: Task
+    tools: Sequence[ToolSpec]
+    events: Sequence[Event]
+
+    def trajectory(self, chat: ChatFormat, settings: LocalSettings) -> Trajectory:
+        """Token for token what a rollout would hold if the model had taken these turns."""
+        request, *rest = (event for event in self.events if _is_seen(event))
+        assert isinstance(request, Message)
+        kept = Trajectory(chat.opening(settings.system(self.task), self.tools, request.text, self.task.history))
+        between: list[int] = []
+        for turn, answer in _turns(rest):
+            kept.add(between, by_agent=False)
+            kept.add(written := chat.written(turn), by_agent=True)
+            if answer is None:
+                break
+            between = chat.between(written, answer)
+        return kept
+
+
+async def demonstrations(source: str, suite: Suite, tasks: Sequence[Task]) -> list[Demonstration]:
+    """Only of `tasks`, so that no evaluation task comes in through a run file."""
+    stored = None if source == SOLUTIONS else _passing(Path(source).expanduser(), tasks)
+    found = []
+    async with casting(suite, Reference(), RunOptions()) as participants, suite.runtime.running(tasks, scripted=True):
+        passing = await _solved(suite, participants, tasks) if stored is None else stored
+        for task in tasks:
+            if not (conversations := passing[task.id]):
+                continue
+            try:
+                async with suite.runtime.sandbox(task) as sandbox:
+                    met, tools = task.met_in(sandbox), tuple(sandbox.tools)
+            except InfrastructureError as fault:
+                raise BadInput(f"{task.id}: its tools cannot be listed for the warm start: {fault}") from None
+            found += [Demonstration(met, tools, events) for events in conversations]
+    if not found:
+        lacking = "a solution that passes" if stored is None else f"a passing attempt in {source}"
+        raise BadInput(f"--warm-start: none of the training tasks has {lacking}")
+    return found
+
+
+async def _solved(suite: Suite, participants: Participants, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:
+    """Play each task's solution, one at a time but for the waits for late writes."""
+    turns = Turns(1, suite.capabilities.most_settling)
+
+    async def play(task: Task) -> list[list[Event]]:
+        if task.solution is None:
+            return []
+        async with turns.taking():
+            attempt = await make_attempt(suite.runtime, participants, task, 0, 0)
+        return [attempt.events] if attempt.status == "passed" else []
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            plays = {task.id: group.create_task(play(task)) for task in tasks}
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return {task: played.result() for task, played in plays.items()}
+
+
+def _passing(run: Path, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:
+    conversations: dict[str, list[list[Event]]] = {task.id: [] for task in tasks}
+    digests = {task.id: task.digest for task in tasks}
+    with reading(run) as opened:
+        for stored in opened.tasks():
+            if digests.get(stored.id) != stored.digest:
+                continue
+            for attempt in opened.attempts(stored.id):
+                seen = [event for event in attempt.events if _is_seen(event)]
+                if attempt.status == "passed" and len(seen) > 1 and seen not in conversations[stored.id]:
+                    conversations[stored.id].append(seen)
+    return conversations
+
+
+def _is_seen(event: Event) -> bool:
+    return (isinstance(event, Message) and not event.direct) or (isinstance(event, Call) and not event.by_user)
+
+
+def _turns(events: Sequence[Event]) -> Iterator[tuple[Turn, Answer | None]]:
+    """Words that the user did not answer belong to the turn that follows them."""
+    turn = Turn()
+    for event in events:
+        if isinstance(event, Call):
+            yield replace(turn, calls=[WrittenCall(event.tool, event.arguments)]), [(event.tool, event.result)]
+            turn = Turn()
+        elif isinstance(event, Message) and event.role == "agent":
+            turn = Turn(f"{turn.text}\n\n{event.text}".strip())
+        elif isinstance(event, Message) and turn.text:
+            yield turn, event.text
+            turn = Turn()
+    if turn.text:
+        yield turn, None

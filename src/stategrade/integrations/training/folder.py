@@ -1,0 +1,60 @@
+"""The folder of one training, and whether a command may go on with it."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from stategrade.core.errors import BadInput
+from stategrade.core.io.outputs import OutputKind, head_of, write_output
+from stategrade.core.io.temporary import is_ours, only_writer
+from stategrade.core.io.text import parse_json, read_text
+
+_PLAN = "training.json"
+_PLAN_KIND = OutputKind("the plan of a training", lambda file: head_of(file).startswith(b'{\n  "identity": {'))
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.report = path, path / "report.html"
+        self.model, self.warm_start, self.checkpoints = path / "model", path / "warm-start", path / "checkpoints"
+
+    def run(self, stage: str) -> Path:
+        return self.path / f"{stage}.run"
+
+    @contextmanager
+    def held(self, identity: Mapping[str, str], record: Mapping[str, object]) -> Iterator[None]:
+        """`identity` has to stay the same once there are weights that it shaped."""
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                names = {name for name in os.listdir(self.path) if not is_ours(name)}
+                if names and _PLAN not in names:
+                    raise BadInput(f"{self.path} holds other files; --out takes a new folder, or one to resume")
+                stack.enter_context(only_writer(self.path / _PLAN))
+                if self.model.exists() or self.warm_start.exists() or any(self.checkpoints.glob("checkpoint-*")):
+                    self._refuse_differences(identity)
+                plan = json.dumps({"identity": identity, **record}, indent=2)
+                if _PLAN not in names or read_text(self.path / _PLAN) != plan:
+                    write_output(self.path / _PLAN, _PLAN_KIND, plan)
+            except BlockingIOError:
+                raise BadInput(f"{self.path}: another training is using it") from None
+            except OSError as error:
+                raise BadInput(f"{self.path}: cannot be written: {error.strerror}") from None
+            yield
+
+    def _refuse_differences(self, now: Mapping[str, str]) -> None:
+        try:
+            earlier = dict(parse_json(read_text(self.path / _PLAN))["identity"])
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(f"{self.path / _PLAN}: this is not the plan of a training; choose another --out") from None
+        differences = "".join(
+            f"\n  - {name} was {earlier.get(name, 'not set')}, and is now {now.get(name, 'not set')}"
+            for name in earlier | dict(now)
+            if earlier.get(name) != now.get(name)
+        )
+        if differences:
+            raise BadInput(
+                f"{self.path} holds another training, so it cannot be resumed; choose another --out.{differences}"
+            )

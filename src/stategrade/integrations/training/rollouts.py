@@ -1,0 +1,89 @@
+"""Graded attempts that keep their token ids. Any trainer can drive this: it needs a tokenizer, and no torch."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from stategrade.agents.base import AgentAdapter
+from stategrade.agents.local.chat import ChatFormat
+from stategrade.agents.local.token_loop import Generate, LocalSettings, TokenLoop, Trajectory
+from stategrade.agents.scripted import Idle
+from stategrade.core.attempt import Attempt
+from stategrade.core.protocols import Suite
+from stategrade.core.task import Task
+from stategrade.episode.episode import Episode
+from stategrade.episode.state import AttemptState
+from stategrade.integrations.training.rewards import RewardKind, share_of_checks
+from stategrade.runner.attempt import make_attempt
+from stategrade.runner.options import RunOptions
+from stategrade.runner.participants import Participants, casting
+from stategrade.runner.plan import plan_attempts
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    attempt: Attempt
+    trajectory: Trajectory  # empty if the attempt broke before the model's first turn
+    reward: float | None  # None after a system error
+
+
+class _Sampled(AgentAdapter):
+    is_in_training = True
+    name = "the model"
+
+    def __init__(self, loop: TokenLoop, generate: Generate) -> None:
+        self._loop, self._generate, self.trajectory = loop, generate, Trajectory()
+
+    async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
+        await self._loop.play(task, episode, state, self._generate, self.trajectory)
+
+
+class Rollouts:
+    def __init__(
+        self, suite: Suite, chat: ChatFormat, context: int, options: RunOptions, reward: RewardKind = "verdict"
+    ) -> None:
+        settings, others = LocalSettings.split(options.settings)
+        self._suite, self._options, self._reward = suite, replace(options, settings=others), reward
+        self._loop = TokenLoop(chat, settings, context)
+        self.most_settling = suite.capabilities.most_settling
+        self._participants: Participants | None = None
+        self._idle: dict[str, Attempt] = {}
+        self._asking_idle: dict[str, asyncio.Lock] = {}
+
+    @asynccontextmanager
+    async def running(self, tasks: Sequence[Task]) -> AsyncIterator[None]:
+        """Around any number of concurrent rollouts of `tasks`. It may be entered again, in another event loop."""
+        async with casting(self._suite, Idle(), self._options) as participants:
+            plan_attempts(
+                replace(self._suite, tasks=tuple(tasks)), participants, self._options
+            )  # refuses unjudged rubrics
+            async with self._suite.runtime.running(tasks):
+                self._participants, self._asking_idle = participants, {}
+                try:
+                    yield
+                finally:
+                    self._participants = None
+
+    async def roll_out(self, task: Task, number: int, generate: Generate) -> Rollout:
+        """`number` seeds the user. A `generate` that raises `InfrastructureError("provider", …)` makes it a system error."""
+        player = _Sampled(self._loop, generate)
+        attempt = await self._attempt(player, task, number)
+        return Rollout(attempt, player.trajectory, await self._earned(task, attempt))
+
+    async def _earned(self, task: Task, attempt: Attempt) -> float | None:
+        if attempt.status == "error":
+            return None
+        if attempt.status == "passed" or self._reward == "verdict":
+            return float(attempt.status == "passed")
+        async with self._asking_idle.setdefault(task.id, asyncio.Lock()):
+            if task.id not in self._idle:
+                if (idle := await self._attempt(Idle(), task, 0)).status == "error":
+                    return None
+                self._idle[task.id] = idle
+        return share_of_checks(attempt, self._idle[task.id])
+
+    async def _attempt(self, player: AgentAdapter, task: Task, number: int) -> Attempt:
+        assert self._participants is not None, "rollouts are made inside `running`"
+        participants = replace(self._participants, player=player)
+        return await make_attempt(self._suite.runtime, participants, task, number, self._options.seed)

@@ -1,0 +1,71 @@
+"""The task list that `select` writes and `train` reads."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, StrictBool
+
+from stategrade.core.errors import BadInput, unknown
+from stategrade.core.io.text import composed
+from stategrade.core.io.yaml_files import Document
+from stategrade.core.phrases import some
+from stategrade.core.protocols import Suite
+from stategrade.core.task import Task
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # the id of tasks/7.yaml
+
+    task: str
+    kept: StrictBool
+    digest: str | None = None
+
+
+class _TaskList(BaseModel):
+    suite: str | None = None
+    tasks: list[_Entry]
+
+
+def list_text(heading: Mapping[str, Any], tasks: Sequence[Mapping[str, Any]]) -> str:
+    """JSON with a line for each task, so that it can be searched and edited."""
+    head = "".join(f"  {_json(key)}: {_json(value)},\n" for key, value in heading.items())
+    lines = ",\n".join(f"    {_json(task)}" for task in tasks)
+    return f'{{\n{head}  "tasks": [\n{lines}\n  ]\n}}\n'
+
+
+def _json(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else json.dumps(value)  # it may go to a terminal
+
+
+def listed_tasks(path: Path, suite: Suite) -> list[Task]:
+    """The kept tasks, in the suite's order. The caller still checks them for leaks, because a list can be edited."""
+    document = Document(path, typed=True)  # JSON is YAML, and this reader names the line
+    listed = _read(document)
+    known = {composed(task.id): task for task in suite.tasks} | {task.id: task for task in suite.tasks}
+    kept = {n: known.get(e.task) or known.get(composed(e.task)) for n, e in enumerate(listed.tasks) if e.kept}
+    if not kept:
+        raise BadInput(f"{path}: this list keeps no task, so there is nothing to train on")
+    made_for = f"; the list was made for {listed.suite}" if listed.suite not in (None, suite.source) else ""
+    chosen = {position: task for position, task in kept.items() if task}
+    if missing := {position: listed.tasks[position].task for position in kept if position not in chosen}:
+        names = list(missing.values())
+        cause = f"{suite.source} has no {some(names)}" if made_for else unknown("task", names[0], known)
+        raise document.problem(("tasks", min(missing), "task"), f"{cause}{made_for}")
+    if changed := [task.id for n, task in chosen.items() if (listed.tasks[n].digest or task.digest) != task.digest]:
+        raise BadInput(f"{path}: {some(changed)} changed since the probe run; probe and select again{made_for}")
+    ids = {task.id for task in chosen.values()}
+    return [task for task in suite.tasks if task.id in ids]
+
+
+def _read(document: Document) -> _TaskList:
+    if not isinstance(document.data, dict):
+        raise BadInput(f"{document.path}: this is not a task list, which `stategrade select` writes")
+    listed = document.validated(_TaskList, document.data)
+    is_kept: dict[str, bool] = {}
+    for position, entry in enumerate(listed.tasks):
+        if is_kept.setdefault(entry.task, entry.kept) != entry.kept:
+            raise document.problem(("tasks", position), f"{entry.task!r} is listed twice, as kept and as not kept")
+    return listed

@@ -1,0 +1,127 @@
+"""A whole training: evaluate, warm-start, GRPO, evaluate again. A stage that has left its result is not run twice."""
+
+import asyncio
+import gc
+import glob
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from stategrade.agents.local.agent import FORM, fingerprint, model_named
+from stategrade.agents.local.extra import require_extra
+from stategrade.agents.local.token_loop import LocalSettings
+from stategrade.agents.scripted import Idle
+from stategrade.core.errors import BadInput
+from stategrade.core.io.text import digest
+from stategrade.core.phrases import counted
+from stategrade.episode.prompts import prompt_for
+from stategrade.integrations.training.curve import Curve, Step
+from stategrade.integrations.training.demonstrations import demonstrations
+from stategrade.integrations.training.folder import Folder
+from stategrade.integrations.training.recipe import TrainingRecipe, typed_as
+from stategrade.integrations.training.split import Split
+from stategrade.runner.options import RunOptions
+from stategrade.runner.participants import casting
+from stategrade.runner.plan import plan_attempts
+from stategrade.runner.scheduler import Watch, run_suite
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    split: Split
+    model: str
+    folder: Folder
+    recipe: TrainingRecipe
+    warm_start: str | None
+    options: RunOptions
+    tell: Callable[[str], None]
+    progress: Callable[[str], AbstractContextManager[Watch]]
+
+    def run(self) -> list[Path]:
+        """Returns the evaluations' run files, in order. Raises `InfrastructureError` if a step has nothing but system errors."""
+        split, folder, start = self.split, self.folder, model_named(self.model)
+        settings = self._checked_settings()
+        identity = asyncio.run(self._identity(settings))
+        require_extra("train")
+        shown = []
+        if self.warm_start and not (folder.warm_start.exists() or folder.model.exists()):
+            shown = asyncio.run(demonstrations(self.warm_start, split.suite, split.tasks))
+        record = {
+            "training_tasks": [task.id for task in split.tasks],
+            "evaluation_tasks": [task.id for task in split.evaluation_tasks],
+            "overlap": split.overlap.as_json(),
+        }
+        with folder.held(identity, record):
+            held_out = counted(len(split.evaluation_tasks), "held-out task")
+            self.tell(f"Training on {counted(len(split.tasks), 'task')}, and evaluating on {held_out}.")
+            runs = [self._evaluate("before", start)]
+            warmed = folder.warm_start if self.recipe.steps else folder.model
+            if shown:
+                from stategrade.integrations.training.warm_start import warm_start
+
+                warm_start(start, shown, self.recipe, settings, warmed, self.tell)
+            if self.warm_start and self.recipe.steps:
+                runs.append(self._evaluate("warm-start", start := str(warmed.resolve())))
+            if not folder.model.exists():
+                self._grpo(start)
+            shutil.rmtree(folder.checkpoints, ignore_errors=True)
+            return [*runs, self._evaluate("after", str(folder.model.resolve()))]
+
+    def _checked_settings(self) -> LocalSettings:
+        settings = LocalSettings.split(self.options.settings)[0]
+        if not (self.recipe.steps or self.warm_start):
+            raise BadInput("--steps 0 without --warm-start would change nothing")
+        if self.recipe.steps and not settings.temperature:
+            raise BadInput("the setting agent.temperature: at 0 a group's rollouts are all alike, and teach nothing")
+        if os.environ.get("WORLD_SIZE", "1") != "1":
+            raise BadInput("train runs in one process, on one device; for several, see docs/verl.md")
+        return settings
+
+    async def _identity(self, settings: LocalSettings) -> dict[str, str]:
+        """Also refuses a user or judge that cannot play, before any model is loaded."""
+        split, options = self.split, replace(self.options, settings=LocalSettings.split(self.options.settings)[1])
+        async with casting(split.suite, Idle(), options) as participants:
+            for suite, tasks in ((split.suite, split.tasks), (split.evaluation_suite, split.evaluation_tasks)):
+                plan_attempts(replace(suite, tasks=tuple(tasks)), participants, options)
+            others = participants.identity()
+        return {
+            **others,
+            "agent": self.model,
+            "the model's digest": fingerprint(model_named(self.model)),
+            "the suite's digest": digest([dict(split.suite.digests), split.suite.now]),
+            "the training tasks' digest": digest([[task.id, task.digest] for task in split.tasks]),
+            "--warm-start": str(self.warm_start),
+            **{typed_as(key): str(value) for key, value in self.recipe.model_dump(exclude={"save_every"}).items()},
+            **{f"agent.{key}": str(value) for key, value in settings.model_dump().items()},
+            "agent.prompt": digest(prompt_for("agent", settings.prompt)),
+        }
+
+    def _evaluate(self, stage: str, model: str) -> Path:
+        gc.collect()  # the stage before held a model too
+        split, out = self.split, self.folder.run(stage)
+        is_whole = len(split.evaluation_tasks) == len(split.evaluation_suite.tasks)
+        options = replace(self.options, tasks=[] if is_whole else [glob.escape(t.id) for t in split.evaluation_tasks])
+        self.tell(f"Evaluating {model}, into {out}")
+        with self.progress(stage) as watch:
+            asyncio.run(run_suite(split.evaluation_suite, f"{FORM}{model}", out, options, watch))
+        gc.collect()
+        return out
+
+    def _grpo(self, start: str) -> None:
+        from stategrade.integrations.training.grpo import run_grpo
+
+        split, folder, curve = self.split, self.folder, Curve(self.folder.path)
+
+        def watch(step: Step) -> None:
+            curve.add(step)
+            self.tell(step.line(self.recipe.steps))
+            if advice := curve.advice():
+                logger.warning("%s", advice)
+
+        run_grpo(start, split.suite, split.tasks, self.recipe, self.options, folder.checkpoints, folder.model, watch)

@@ -1,0 +1,1 @@
+"""Training on a cluster with verl. `rows`, `reward` and `stations` can be imported without it."""

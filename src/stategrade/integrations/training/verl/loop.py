@@ -1,0 +1,171 @@
+"""verl's agent loop, on the same rollouts as `stategrade train`."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from omegaconf import OmegaConf
+from pydantic import BaseModel, ConfigDict, ValidationError
+from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutput
+
+from stategrade.agents.local.chat import ChatFormat
+from stategrade.agents.local.token_loop import Sample
+from stategrade.core.errors import BadInput, InfrastructureError, unknown
+from stategrade.core.io.text import digest
+from stategrade.integrations.training.rewards import RewardKind
+from stategrade.integrations.training.rollouts import Rollout, Rollouts
+from stategrade.integrations.training.verl.advantage import ESTIMATOR
+from stategrade.integrations.training.verl.dataset import TaskDataset
+from stategrade.integrations.training.verl.reward import OUTCOME, compute_score
+from stategrade.integrations.training.verl.rows import task_named
+from stategrade.integrations.training.verl.stations import running_rollouts
+from stategrade.runner.options import RunOptions
+
+logger = logging.getLogger(__name__)
+
+
+class _Options(BaseModel):
+    """Named as the flags of `stategrade run` are."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    reward: RewardKind = "verdict"
+    user: str | None = None
+    judge: str | None = None
+    persona: str | None = None
+    base_url: str | None = None
+    state_only: bool = False
+    seed: int = 0
+    settings: dict[str, Any] = {}
+    server_python: str | None = None
+
+
+class _Templated:
+    """A tokenizer whose chat template always gets verl's `data.apply_chat_template_kwargs`."""
+
+    def __init__(self, tokenizer: Any, arguments: Mapping[str, Any]) -> None:
+        self._tokenizer = tokenizer
+        self.apply_chat_template = partial(tokenizer.apply_chat_template, **arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tokenizer, name)
+
+
+@dataclass
+class _Sampler:
+    """One rollout's requests to verl's servers."""
+
+    server: Any
+    parameters: Mapping[str, Any]
+    prompt_length: int
+    response_length: int
+    request_id: str = field(default_factory=lambda: uuid4().hex)  # keeps the turns on one server, and in its cache
+    opening: int | None = None
+    turns: int = 0
+    seconds: float = 0.0
+    versions: list[int] = field(default_factory=list)  # the training steps of the weights that answered
+
+    async def __call__(self, ids: list[int], most: int) -> Sample:
+        self.opening = self.opening or len(ids)
+        if self.opening > self.prompt_length:  # verl's own loops would cut the policy off without failing
+            raise BadInput(
+                f"the policy, tools and request take {self.opening:,} tokens; "
+                f"raise data.max_prompt_length, which is {self.prompt_length:,}"
+            )
+        if (room := min(most, self.opening + self.response_length - len(ids))) < 1:
+            return Sample([])  # which ends the attempt, to be graded as it stands
+        started = time.monotonic()
+        try:
+            parameters = {**self.parameters, "max_tokens": room}
+            output = await self.server.generate(request_id=self.request_id, prompt_ids=ids, sampling_params=parameters)
+        except Exception as error:
+            raise InfrastructureError("provider", f"verl's server failed: {type(error).__name__}: {error}") from error
+        finally:
+            self.seconds += time.monotonic() - started
+        if output.stop_reason in ("aborted", "abort") or not 0 < len(output.token_ids) <= room:
+            raise InfrastructureError(
+                "provider", f"verl's server gave {len(output.token_ids)} tokens ({output.stop_reason})"
+            )
+        if self.parameters.get("logprobs") and len(output.log_probs or ()) != len(output.token_ids):
+            raise InfrastructureError("provider", "verl's server gave no log-probability for some of its tokens")
+        self.turns += 1
+        steps = (output.extra_fields.get(f"{edge}global_steps") for edge in ("", "min_", "max_"))
+        self.versions += [step for step in steps if step is not None]
+        return Sample(output.token_ids, output.log_probs or None)
+
+
+class StategradeLoop(AgentLoopBase):
+    def __init__(self, *arguments: Any, options: Any = None, **others: Any) -> None:
+        super().__init__(*arguments, **others)
+        self._options = _validated(options)
+        if not issubclass(self.dataset_cls, TaskDataset):
+            raise BadInput(
+                f"set data.custom_cls to the path pkg://{TaskDataset.__module__} and the name {TaskDataset.__name__}: "
+                "it keeps tasks that are for evaluation only out of training"
+            )
+        if self.config.algorithm.adv_estimator != ESTIMATOR:
+            raise BadInput(
+                f"set algorithm.adv_estimator to {ESTIMATOR}: "
+                f"{self.config.algorithm.adv_estimator} would count a system error as a reward of 0"
+            )
+
+    async def run(self, sampling_params: dict[str, Any], **row: Any) -> Any:
+        given, lengths = self._options, (self.rollout_config.prompt_length, self.rollout_config.response_length)
+        suite, task = task_named(row.get("extra_info"), given.server_python)
+
+        def make() -> Rollouts:
+            chat = ChatFormat(_Templated(self.tokenizer, self.apply_chat_template_kwargs))
+            options = RunOptions(**given.model_dump(exclude={"reward", "server_python"}))
+            return Rollouts(suite, chat, sum(lengths), options, given.reward)
+
+        key = (suite.source, given.model_dump_json(), id(self.tokenizer), lengths)
+        rollouts = await running_rollouts(key, make, suite.tasks)
+        sampler = _Sampler(self.server_manager, sampling_params, *lengths)
+        number = int(digest([row.get("uid"), row.get("session_id")])[:7], 16)
+        return self._output(await rollouts.roll_out(task, number, sampler), sampler, row)
+
+    def _output(self, rollout: Rollout, sampler: _Sampler, row: Mapping[str, Any]) -> Any:
+        attempt, kept, filler = rollout.attempt, rollout.trajectory, [self.tokenizer.eos_token_id]
+        if rollout.reward is None:
+            cause = attempt.error.message if attempt.error else "its share of checks could not be worked out"
+            logger.warning("%s: a system error keeps this rollout out of training: %s", attempt.task, cause)
+            ids, mask, logprobs = filler, [0], [0.0]  # verl cannot take an empty response
+        else:
+            end = max(place for place, sampled in enumerate(kept.mask) if sampled) + 1
+            ids, mask, logprobs = kept.response_ids[:end], kept.mask[:end], kept.logprobs[:end]
+        versions = sampler.versions or [int(row.get("global_steps", 0))]
+        fields: dict[str, Any] = {
+            OUTCOME: {"task": attempt.task, "status": attempt.status, "reward": rollout.reward},
+            "min_global_steps": min(versions),
+            "max_global_steps": max(versions),
+        }
+        score = None
+        if not self.config.reward.custom_reward_function.path:  # verl calls that only for an output with no score
+            fields["reward_extra_info"] = compute_score(extra_info=fields)
+            score = fields["reward_extra_info"]["score"]
+        return AgentLoopOutput(
+            prompt_ids=kept.prompt_ids or filler,
+            response_ids=ids,
+            response_mask=mask,
+            response_logprobs=logprobs if sampler.parameters.get("logprobs") else None,
+            reward_score=score,
+            num_turns=2 * sampler.turns,
+            metrics={"generate_sequences": sampler.seconds},
+            extra_fields=fields,
+        )
+
+
+def _validated(options: Any) -> _Options:
+    plain = OmegaConf.to_container(options, resolve=True) if OmegaConf.is_config(options) else options
+    try:
+        return _Options.model_validate(plain or {})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        is_unknown = problem["type"] == "extra_forbidden"
+        cause = unknown("key", key, _Options.model_fields) if is_unknown else f"{key}: {problem['msg']}"
+        raise BadInput(f"the agent loop's options: {cause}") from None

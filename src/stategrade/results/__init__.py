@@ -1,0 +1,1 @@
+"""Store a run's attempts, compute its statistics and write its reports."""

@@ -1,0 +1,104 @@
+"""The lines of `stategrade export`, whole or with only a few of their keys."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+from stategrade.core.attempt import Attempt, Status, SystemFailure
+from stategrade.core.errors import BadInput
+from stategrade.results.exchange.entries import (
+    Amount,
+    ChatMessage,
+    Count,
+    Entry,
+    Id,
+    Record,
+    Shape,
+    check_names,
+    explained,
+    read_chat,
+    validated,
+    with_total,
+)
+from stategrade.results.exchange.export import ATTEMPT_KEYS, OWN_FORMAT, RUN_KEYS, TASK_KEYS
+from stategrade.results.store.records import RunInfo, TaskInfo
+
+NO_CAUSE = "the imported file gives no cause"
+
+
+class _Task(Shape):
+    task: Id
+    planned: Count | None = None
+
+
+class _Line(_Task):
+    attempt: Count | None = None
+    passed: bool | None = None
+    cost_usd: Amount | None = None
+    seconds: Amount | None = None
+    system: Sequence[str] = ()
+    messages: Sequence[ChatMessage] = ()
+    findings: Sequence[dict[str, Any]] = ()
+    unattempted: Sequence[dict[str, Any]] = ()
+
+
+_KEYS = (*_Line.model_fields, *RUN_KEYS, *TASK_KEYS, *ATTEMPT_KEYS)
+_FINDING: dict[str, Any] = {"field": None, "expected": None, "actual": None, "key": {}}
+
+
+def read(records: Iterable[Record]) -> Iterator[Entry]:
+    checked: set[str] = set(_KEYS)
+    for place, value in records:
+        record = validated(dict[str, Any], value, place)
+        check_names("key", [key for key in record if key in _KEYS or key not in checked], _KEYS, place)
+        checked.update(record)
+        yield own_entry(record, place)
+
+
+def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -> Entry:
+    given = {key: value for key, value in record.items() if value is not None}
+    line = validated(_Line, given, place)
+    conversation = read_chat(line.messages)
+    values = {
+        **({} if line.passed is None else {"status": "passed" if line.passed else "failed"}),
+        **_only(given, ATTEMPT_KEYS),
+        "task": line.task,
+        "number": line.attempt or 0,
+        "findings": [_FINDING | finding for finding in line.findings],
+    }
+    if (status := str(values.get("status")).lower()) in get_args(Status):
+        values["status"] = status
+    if isinstance(values.get("error"), str):
+        values["error"] = {"party": "provider", "message": values["error"]}
+    attempt = validated(Attempt, values, place)
+    if line.passed not in (None, attempt.status == "passed"):
+        raise BadInput(f"{place}: passed is {str(line.passed).lower()}, but status is {attempt.status!r}")
+    attempt = replace(
+        attempt,
+        events=conversation.events,
+        usage=with_total(attempt.usage, "agent", line.cost_usd),
+        error=(attempt.error or SystemFailure("provider", NO_CAUSE)) if attempt.status == "error" else None,
+    )
+    if "appearance" not in record:
+        worked_out = explained(attempt, changes_known="changes" in given, state_wrong=bool(attempt.findings) or None)
+        attempt = replace(worked_out, signature=attempt.signature or worked_out.signature)
+    # An export says where its results first came from, which for a run of our own is null.
+    run = {"suite": "", "agent": "", "imported_from": record.get("imported_from", source), **_only(given, RUN_KEYS)}
+    return Entry(
+        place,
+        validated(RunInfo, run, place),
+        _task(given, place),
+        attempt,
+        numbered=line.attempt is not None,
+        system=[*line.system, *conversation.system],
+        unattempted=[_task(task, place) for task in line.unattempted],
+    )
+
+
+def _task(record: Mapping[str, Any], place: str) -> TaskInfo:
+    task = validated(_Task, record, place)
+    return validated(TaskInfo, {**_only(record, TASK_KEYS), "id": task.task, "planned": task.planned or 0}, place)
+
+
+def _only(record: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    return {key: record[key] for key in keys if key in record}

@@ -1,0 +1,102 @@
+"""Each safeguard against the baseline. An `Experiment` is what `experiment --json` prints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from stategrade.core.attempt import Attempt, total_cost, total_tokens
+from stategrade.core.prices import PriceTable
+from stategrade.results.report.comparison import Difference, common_depth, equally_deep, pairing, shared_tasks
+from stategrade.results.report.results import Results, as_plain, read_results
+from stategrade.results.report.scorecard import Scorecard, scorecard, scorecard_of
+from stategrade.results.store.reader import reading
+
+
+@dataclass(frozen=True, slots=True)
+class Spending:
+    """The mean of one attempt. Tokens and dollars are those of the agent and of a model that a safeguard asks."""
+
+    tokens: float | None
+    usd: float | None
+    seconds: float | None
+    approvals: float
+
+
+@dataclass(frozen=True, slots=True)
+class Arm:
+    file: str
+    rates: dict[str, float | None]  # pass@1 and pass^k
+    lift: dict[str, Difference]  # in each of those, paired by task; the baseline has none
+    per_attempt: Spending
+    recovery_rate: float | None
+    duplicate_writes: int
+    report: Scorecard  # of the whole file
+
+
+@dataclass(frozen=True, slots=True)
+class Experiment:
+    tasks: int  # that every run has graded; all figures but `report` are about these
+    k: int
+    generalises: bool
+    baseline: Arm
+    safeguards: dict[str, Arm]
+    warnings: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return as_plain(self)
+
+
+def read_experiment(files: Mapping[str, Path], prices: PriceTable | None = None) -> Experiment:
+    """The first file is the baseline's."""
+    whole = {}
+    for name, path in files.items():
+        with reading(path) as run:
+            whole[name] = read_results(run, prices)
+    shared = equally_deep(shared_tasks(whole))  # one file may hold more, from an earlier command with a higher -k
+    k = common_depth(shared)
+    runs = {name: Results(whole[name].info, tasks) for name, tasks in shared.items()}
+    baseline, *others = runs
+    pairs = {name: pairing({baseline: runs[baseline], name: runs[name]}, k=k, varied="safeguards") for name in others}
+
+    def arm(name: str) -> Arm:
+        card = scorecard_of(runs[name].info, runs[name].tasks)
+        rates = {"pass@1": card.pass_at["1"]} | ({f"pass^{k}": card.pass_all[str(k)]} if k > 1 else {})
+        return Arm(
+            file=str(files[name]),
+            rates=rates,
+            lift={measure: pairs[name].measures[measure] for measure in rates if name in pairs},
+            per_attempt=_spending([attempt for task in runs[name].tasks for attempt in task.graded], card.scripted),
+            recovery_rate=card.interventions.recovery_rate if card.interventions else None,
+            duplicate_writes=card.interventions.duplicate_writes if card.interventions else 0,
+            report=scorecard(whole[name]),
+        )
+
+    warnings = [warning for pair in pairs.values() for warning in pair.warnings]
+    for name, results in whole.items():
+        if left_out := sum(task.info.planned > 0 for task in results.tasks) - len(shared[name]):
+            warnings.append(f"left out, since not every run has graded them: {left_out:,} of the tasks of {name}")
+    return Experiment(
+        tasks=len(shared[baseline]),
+        k=k,
+        generalises=all(pair.generalises for pair in pairs.values()),
+        baseline=arm(baseline),
+        safeguards={name: arm(name) for name in others},
+        warnings=list(dict.fromkeys(warnings)),
+    )
+
+
+def _spending(attempts: Sequence[Attempt], scripted: bool) -> Spending:
+    used = [usage for attempt in attempts for usage in attempt.usage if usage.role in ("agent", "safeguard")]
+    # An agent that reported nothing for an attempt still used something.
+    is_known = scripted or all(any(usage.role == "agent" for usage in attempt.usage) for attempt in attempts)
+    tokens = total_tokens(usage.tokens for usage in used) if is_known else None
+    usd = total_cost(usage.cost_usd for usage in used) if is_known else None
+    seconds = [attempt.seconds for attempt in attempts if attempt.seconds is not None]
+    return Spending(
+        tokens=None if tokens is None else (tokens.prompt + tokens.output) / len(attempts),
+        usd=None if usd is None else usd / len(attempts),
+        seconds=fmean(seconds) if seconds else None,
+        approvals=fmean(a.interventions.safeguards.get("approvals", 0) if a.interventions else 0 for a in attempts),
+    )

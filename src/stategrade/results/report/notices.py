@@ -1,0 +1,94 @@
+"""What a reader must know before trusting a scorecard's figures, in plain words."""
+
+import re
+from collections.abc import Mapping
+from itertools import islice
+
+from stategrade.core.phrases import counted, some
+from stategrade.results.report.scorecard import Scorecard
+from stategrade.results.report.wording import agent_label, percent
+from stategrade.results.stats.reliability import lowest_plausible_rate
+
+COST_CAVEAT = "Costs are estimates, from token counts and list prices or your own table."
+MOST_WARNINGS = 3  # the JSON has them all
+_REAL_CLOCK = re.compile(r"\breal( in .*)?$")
+
+
+def title(card: Scorecard) -> str:
+    return f"{agent_label(card.agent, card.scripted)} on {card.suite}"
+
+
+def progress_text(card: Scorecard) -> str:
+    return f"{card.attempts:,} of {counted(card.planned, 'planned attempt')} graded, {counted(card.errors, 'error')}"
+
+
+def circumstances(card: Scorecard) -> str:
+    named = {"user": card.user, "judge": card.judge, **card.conditions, "imported from": card.imported_from}
+    tasks = tasks_among(card.tasks, card.suite_tasks)
+    return "; ".join([tasks, progress_text(card), *(f"{name}: {value}" for name, value in named.items() if value)])
+
+
+def tasks_among(tasks: int, in_suite: int | None) -> str:
+    """So that a part of a benchmark is not taken for the whole."""
+    return f"{tasks:,} of the suite's {in_suite:,} tasks" if in_suite and tasks < in_suite else counted(tasks, "task")
+
+
+def notices(card: Scorecard) -> list[str]:
+    found = []
+    if card.scripted:
+        found.append("The agent is scripted. These figures exercise the suite, and measure no model.")
+    if not card.complete:
+        unrated = f" The rates leave out {counted(card.ungraded_tasks, 'task')} with no graded attempt."
+        found.append(f"This run is incomplete: {progress_text(card)}.{unrated * bool(card.ungraded_tasks)}")
+    if card.errors:
+        parties = ", ".join(f"{party} {count:,}" for party, count in card.errors_by_party.items())
+        graded, strict = card.pass_at.get("1"), card.errors_as_failures.pass_at.get("1")
+        found.append(
+            f"System errors ({parties}) are neither passes nor failures. pass@1 is {percent(graded)} over the graded "
+            f"attempts, and {percent(strict)} with the errors counted as failures."
+        )
+    if replaced := sum(card.replaced_errors.values()):
+        parties = ", ".join(f"{party} {count:,}" for party, count in card.replaced_errors.items())
+        found.append(f"A resume or a regrade has replaced {counted(replaced, 'earlier system error')} ({parties}).")
+    for warning, attempts in islice(card.warnings.items(), MOST_WARNINGS):
+        found.append(f"In {attempts:,} of {counted(card.attempts, 'graded attempt')}: {warning}")
+    if card.state_only:
+        found.append("Graded with --state-only: the records alone count, and rubrics were left out.")
+    if "search" in card.conditions and not card.scripted:  # which only a ThinkingBox dataset has
+        found.append(
+            "These scores are close in method to ThinkingBox's published ones, not identical: the prompts of the user "
+            "and the judge differ, and so may the search and the clock."
+        )
+    if real := _REAL_CLOCK.search(card.conditions.get("clock", "")):
+        found.append(f"The clock was {real[0]}, so whatever goes by it may end otherwise on another day.")
+    if card.stop_at_first_failure:
+        found.append(
+            "Each task stopped at its first failure. pass@1, cost per success and times come from first attempts "
+            "alone. pass@k, flaky, never, cost per dependable task and the shares of failures are withheld."
+        )
+    if "faults" in card.conditions:
+        found.append(f"Tool calls were made to fail on purpose: {card.conditions['faults']}.")
+    counts = card.interventions.counts if card.interventions else {}
+    if missed := counts.get("reviews missed"):
+        cause = "a scripted agent reads no answer" if card.scripted else "the agent ended without answering it"
+        found.append(f"The review before the end could not help in {counted(missed, 'attempt')}: {cause}.")
+    if unchecked := counts.get("calls unchecked"):
+        found.append(f"verify could not try {counted(unchecked, 'call')} on a copy, which behaved unlike the backend.")
+    if card.skipped:
+        found.append(f"Skipped, for want of a solution: {some(card.skipped)}.")
+    return found
+
+
+def runs_by_notice(cards: Mapping[str, Scorecard]) -> dict[str, list[str]]:
+    runs: dict[str, list[str]] = {}
+    for name, card in cards.items():
+        for notice in notices(card):
+            runs.setdefault(notice, []).append(name)
+    return runs
+
+
+def what_clean_attempts_prove(k: int) -> str:
+    return (
+        f"{k} of {k} does not prove that a task always passes: it still allows a true pass rate as low as "
+        f"{lowest_plausible_rate(k):.{0 if k < 100 else 1 if k < 1000 else 3}%} (at 95% confidence)."
+    )

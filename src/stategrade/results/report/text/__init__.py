@@ -1,0 +1,1 @@
+"""Lay out reports for the terminal and for Markdown."""

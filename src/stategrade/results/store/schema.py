@@ -1,0 +1,110 @@
+"""The run file's format. docs/run-file.md describes it; a change needs a new version and a migration."""
+
+import json
+import sqlite3
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from stategrade.core.attempt import Attempt
+from stategrade.core.errors import BadInput
+from stategrade.core.masking import masked_attempt, may_need_masks
+from stategrade.core.secrets import known_secrets
+from stategrade.results.store.records import RunInfo, TaskInfo
+
+T = TypeVar("T")
+
+APPLICATION_ID = 0x53744772  # "StGr"
+VERSION = 2
+_FORMAT_1 = f"""
+create table run (info text not null);
+create table tasks (id text primary key, info text not null);
+create table prompts (digest text primary key, text text not null);
+create table attempts (
+    task text not null references tasks,
+    number integer not null,
+    status text not null check (status in ('passed', 'failed', 'error')),
+    summary text not null,
+    transcript blob not null,
+    unique (task, number)
+);
+pragma application_id = {APPLICATION_ID};
+pragma user_version = 1;
+"""
+_FORMAT_2 = """
+create table replaced (
+    task text not null references tasks,
+    number integer not null,
+    status text not null,
+    summary text not null,
+    transcript blob,
+    replaced_at text not null
+);
+pragma user_version = 2;
+"""
+
+RUN, TASK, ATTEMPT = TypeAdapter(RunInfo), TypeAdapter(TaskInfo), TypeAdapter(Attempt)
+_TRANSCRIPT = {"events", "changes"}
+
+
+def is_blank(connection: sqlite3.Connection, path: Path) -> bool:
+    """Whether the file is still empty. Refuses one that is anything but a run file that this release can read."""
+    try:
+        marks = [connection.execute(f"pragma {name}").fetchone()[0] for name in ("application_id", "user_version")]
+        tables = connection.execute("select count(*) from sqlite_schema").fetchone()[0]
+    except sqlite3.DatabaseError as error:
+        cause = "is not a run file" if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB else f"cannot be read: {error}"
+        raise BadInput(f"{path}: this {cause}") from None
+    if marks == [0, 0] and tables == 0:
+        return True
+    if marks[0] != APPLICATION_ID:
+        raise BadInput(f"{path}: this is a SQLite database, but not a run file")
+    if marks[1] > VERSION:
+        raise BadInput(f"{path}: this run file has format {marks[1]}, and this release reads up to {VERSION}; upgrade")
+    return False
+
+
+def version_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("pragma user_version").fetchone()[0])
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Bring a blank file, or one of an earlier format, to the current format, inside the caller's transaction."""
+    for script in (_FORMAT_1, _FORMAT_2)[version_of(connection) :]:
+        for statement in script.split(";"):  # executescript would commit
+            connection.execute(statement)
+
+
+# The standard library's JSON escapes the half characters that models sometimes write; pydantic's refuses them.
+def encode(adapter: TypeAdapter[T], value: T, **options: Any) -> str:
+    return json.dumps(adapter.dump_python(value, **options), separators=(",", ":"))
+
+
+def decode(adapter: TypeAdapter[T], text: str) -> T:
+    return adapter.validate_python(json.loads(text))
+
+
+def encode_attempt(attempt: Attempt) -> tuple[str, bytes]:
+    """Return the summary that reports read and the compressed transcript that they can skip, with secrets masked."""
+    summary, transcript = _encode_parts(attempt)
+    if may_need_masks(summary + transcript, known_secrets()):
+        summary, transcript = _encode_parts(masked_attempt(attempt))
+    return summary, zlib.compress(transcript.encode())
+
+
+def _encode_parts(attempt: Attempt) -> tuple[str, str]:
+    summary = encode(ATTEMPT, replace(attempt, events=[], changes=[]), exclude=_TRANSCRIPT)
+    return summary, encode(ATTEMPT, attempt, include=_TRANSCRIPT)
+
+
+def decode_attempt(summary: str, transcript: bytes | None) -> Attempt:
+    if transcript is None:
+        with suppress(ValueError):  # quicker, but it refuses half characters
+            return ATTEMPT.validate_json(summary)
+    return ATTEMPT.validate_python(
+        json.loads(summary) | (json.loads(zlib.decompress(transcript)) if transcript else {})
+    )

@@ -1,0 +1,104 @@
+"""The one writer of a run file. Each attempt is a transaction of its own."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from stategrade.core.attempt import Attempt
+from stategrade.core.errors import BadInput
+from stategrade.core.io.outputs import OutputKind, head_of, leaving_no_empty_folder
+from stategrade.core.io.temporary import only_writer
+from stategrade.core.masking import masked
+from stategrade.core.secrets import mask
+from stategrade.results.store import schema
+from stategrade.results.store.reader import RunReader
+from stategrade.results.store.records import RunInfo, TaskInfo
+
+# SQLite's header has the application's id at this offset.
+RUN_FILE = OutputKind("a run file", lambda file: head_of(file)[68:72] == schema.APPLICATION_ID.to_bytes(4))
+# Only an error is made again. Any other attempt is regraded, and so still has its transcript.
+_KEEP_REPLACED = """
+insert into replaced
+select task, number, status, summary, iif(status = 'error', transcript, null), strftime('%Y-%m-%dT%H:%M:%S+00:00')
+from attempts where task = ? and number = ? and (status = 'error' or summary != ?)
+"""
+
+
+class RunWriter(RunReader):
+    def describe(self, info: RunInfo, tasks: Iterable[TaskInfo], prompts: Mapping[str, str]) -> None:
+        with self.transaction():
+            self._connection.execute("delete from run")
+            self._connection.execute("insert into run values (?)", [schema.encode(schema.RUN, masked(info))])
+            self._connection.executemany(
+                "insert into tasks values (?, ?) on conflict do update set info = excluded.info",
+                [(task.id, schema.encode(schema.TASK, task)) for task in tasks],
+            )
+            texts = [(digest, mask(text)) for digest, text in prompts.items()]
+            self._connection.executemany("insert or ignore into prompts values (?, ?)", texts)
+
+    def save(self, attempt: Attempt, encoded: tuple[str, bytes] | None = None, *, keep_replaced: bool = True) -> None:
+        """Save an attempt. An earlier, different one with the same task and number moves to `replaced`."""
+        summary, transcript = encoded or schema.encode_attempt(attempt)
+        values = (attempt.task, attempt.number, attempt.status, summary, transcript)
+        with self.transaction():
+            if keep_replaced:
+                self._mask_stored(attempt.task, attempt.number)
+                self._connection.execute(_KEEP_REPLACED, (attempt.task, attempt.number, summary))
+            self._connection.execute("insert or replace into attempts values (?, ?, ?, ?, ?)", values)
+
+    def _mask_stored(self, task: str, number: int) -> None:
+        """Mask an attempt of an earlier release before it is kept as replaced."""
+        where = """where task = ? and number = ? and not instr(summary, '"masks":')"""
+        if row := self._connection.execute(
+            f"select summary, transcript from attempts {where}", [task, number]
+        ).fetchone():
+            values = [*schema.encode_attempt(self._decode(task, *row)), task, number]
+            self._connection.execute(f"update attempts set summary = ?, transcript = ? {where}", values)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Inside another, it becomes a part of that one."""
+        if self._connection.in_transaction:
+            yield
+            return
+        try:
+            self._connection.execute("begin immediate")
+            with self._connection:
+                schema.migrate(self._connection)  # not before, so that a refused command leaves the file as it was
+                yield
+        except sqlite3.OperationalError as error:
+            raise BadInput(f"{self.path}: cannot be written: {error}. What was saved before is safe.") from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[RunWriter]:
+    """Creates the file and its folders if need be, and removes them again if nothing was put into it."""
+    is_new = not path.exists()
+    with ExitStack() as stack:
+        stack.enter_context(leaving_no_empty_folder(path))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(only_writer(path))
+            connection = stack.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
+            if schema.is_blank(connection, path):
+                with connection:
+                    connection.execute("begin")
+                    schema.migrate(connection)
+            connection.execute("pragma journal_mode = wal")  # so that readers and the writer never wait for each other
+            connection.execute("pragma synchronous = normal")
+            connection.execute("pragma secure_delete = on")  # what is replaced may have held a secret
+        except BlockingIOError:
+            raise BadInput(f"{path}: another run is writing to this file") from None
+        except (OSError, sqlite3.Error) as error:
+            raise BadInput(f"{path}: cannot be written: {getattr(error, 'strerror', error)}") from None
+        writer = RunWriter(connection, path)
+        try:
+            yield writer
+        finally:
+            # Back to one file that opens from a read-only place. A reader that is still there prevents only that.
+            with suppress(sqlite3.Error):
+                connection.execute("pragma busy_timeout = 200")
+                connection.execute("pragma journal_mode = delete")
+                if is_new and not connection.execute("select 1 from attempts").fetchone():
+                    path.unlink()

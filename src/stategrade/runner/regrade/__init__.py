@@ -1,0 +1,1 @@
+"""Apply today's checks to stored attempts."""

@@ -1,0 +1,1 @@
+"""Start a server's processes on the suite's clock."""

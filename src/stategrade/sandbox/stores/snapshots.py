@@ -1,0 +1,264 @@
+"""A backend that is not SQL, reached through the user's `reset` and `snapshot` functions."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from pydantic_core import to_jsonable_python
+
+from stategrade.core.changes import Change, ColumnType, Row, Table
+from stategrade.core.errors import BadInput, InfrastructureError, describe_crash
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.grading.values import canonical
+from stategrade.sandbox.stores.base import (
+    SAMPLE_SIZE,
+    DatabaseInstance,
+    DeclaredTable,
+    StartRows,
+    UnfitRows,
+    with_foreign_keys,
+)
+from stategrade.sandbox.stores.database import Database, SqlDatabase, SqliteDatabase, quote
+from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, Counts, Tally, counts_of, shape_difference
+from stategrade.sandbox.stores.sqlite.template import connect
+
+# MERGED: Reads what a user's `snapshot` returns as tables of rows.
+Snapshot = dict[str, list[Row]]
+
+_KEYS = ("id", "_id")
+
+
+def as_rows(returned: Any) -> Snapshot:
+    """A copy in JSON's types, so that the backend's later writes do not reach it. Raises ValueError."""
+    tables = to_jsonable_python(returned, bytes_mode="hex", inf_nan_mode="strings", fallback=str)
+    if not isinstance(tables, dict):
+        raise ValueError(f"must return a dict with each table's rows, not {type(returned).__name__}")
+    return {name: _rows(content) for name, content in tables.items()}
+
+
+def _rows(content: Any) -> list[Row]:
+    def row(value: Any) -> Row:
+        return value if isinstance(value, dict) else {"value": value}
+
+    if isinstance(content, dict):  # rows by their keys
+        rows = ((key, row(value)) for key, value in content.items())
+        return [r if str(r.get("id")) == key else {"key" if "id" in r else "id": key} | r for key, r in rows]
+    return list(map(row, content if isinstance(content, list) else [content]))
+
+
+def infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
+    """From the rows after a reset, and from `TABLES` for what those do not show. Raises ValueError."""
+    if not isinstance(declared, Mapping) or not all(
+        isinstance(entry, Mapping) and entry.keys() <= {"key", "columns"} for entry in declared.values()
+    ):
+        raise ValueError('TABLES must look like {"orders": {"key": "id", "columns": ["id", "status"]}}')
+    tables = {}
+    for name in dict.fromkeys([*snapshot, *declared]):
+        rows, given = snapshot.get(name, []), declared.get(name, {})
+        key = _listed(given.get("key"))
+        names = dict.fromkeys([*key, *_listed(given.get("columns")), *(column for row in rows for column in row)])
+        if not names:
+            raise ValueError(
+                f"{name} has no row to learn its columns from; "
+                f'declare them, as in TABLES = {{"{name}": {{"key": "id", "columns": ["id", "status"]}}}}'
+            )
+        if "key" not in given:
+            unique = (c for c in ("key", *_KEYS) if c in names and len({repr(r.get(c)) for r in rows}) == len(rows))
+            key = tuple(unique)[:1]
+        columns = {column: _column_type(row.get(column) for row in rows) for column in names}
+        counter = frozenset(key if len(key) == 1 and columns[key[0]] in ("integer", "any") else ())
+        tables[name] = with_foreign_keys(Table(name, columns, key, counter), ())
+    return tables
+
+
+def _listed(names: Any) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def _column_type(values: Iterable[Any]) -> ColumnType:
+    types = {type(value) for value in values if value is not None}
+    if types & {dict, list}:
+        return "json"
+    kinds: dict[frozenset[type], ColumnType] = {
+        frozenset({str}): "text",
+        frozenset({bool}): "boolean",
+        frozenset({int}): "integer",
+        frozenset({float}): "number",
+        frozenset({int, float}): "number",
+    }
+    return kinds.get(frozenset(types), "any")
+
+
+class SnapshotStore:
+    untracked = secrets = ()
+    # Nothing else runs meanwhile, so the user's functions stay in the thread that made their clients.
+    one_at_a_time, blocks = True, False
+    repeatable = False
+
+    def __init__(self, path: Path, module: ModuleType, source_digest: str, now: datetime) -> None:
+        self._path, self._module, self.now = path, module, now
+        for name in ("reset", "snapshot"):
+            if not callable(getattr(module, name, None)):
+                raise BadInput(f"{path}: a backend that is not SQL needs a function named {name}")
+        self._takes_start = bool(inspect.signature(module.reset).parameters)
+        self.digest = source_digest
+        try:
+            self._reset({})
+            self._first = self.snapshot()
+            self.tables = infer_tables(self._first, getattr(module, "TABLES", {}))
+        except (InfrastructureError, ValueError) as error:
+            raise BadInput(f"{path}: {error}") from None
+        self.declared = {name: DeclaredTable(table, {}, {}) for name, table in self.tables.items()}
+
+    def use(self, module: ModuleType) -> None:
+        """Reset and read the backend through another import of its file: the one that the next tools will see."""
+        self._module = module
+
+    def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
+        return [row[column] for row in self._first.get(table, ()) if row.get(column) is not None][:most]
+
+    def running(self) -> AbstractContextManager[Mapping[str, str]]:
+        return nullcontext({})
+
+    @contextmanager
+    def copy(self, start: StartRows) -> Iterator[DatabaseInstance]:
+        if start and not self._takes_start:
+            raise UnfitRows(f"the reset function of {self._path.name} has no parameter to take them")
+        url = self._reset({table: [self.plain(table, row) for row in rows] for table, rows in start.items()})
+        yield SnapshotInstance(self, DatabaseAddress(url) if isinstance(url, str) else None)
+
+    def snapshot(self) -> Snapshot:
+        try:
+            return as_rows(self._call("snapshot"))
+        except ValueError as error:
+            raise InfrastructureError("sandbox", f"snapshot {error}") from None
+
+    def plain(self, table: str, values: Row) -> Row:
+        """A task file's values as a snapshot would have them."""
+
+        def value_of(column: str, value: Any) -> Any:
+            match self.tables[table].columns[column]:
+                case "json" if isinstance(value, str):
+                    return json.loads(value)
+                case "boolean" if value is not None:
+                    return bool(value)
+            return float(value) if isinstance(value, Decimal) else value
+
+        return {column: value_of(column, value) for column, value in values.items()}
+
+    def _reset(self, start: StartRows) -> Any:
+        return self._call("reset", start) if self._takes_start else self._call("reset")
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        try:
+            result = getattr(self._module, name)(*arguments)
+            if inspect.iscoroutine(result):
+                with ThreadPoolExecutor(1) as thread:
+                    return thread.submit(asyncio.run, result).result()
+            return result
+        except (Exception, SystemExit) as error:
+            raise InfrastructureError("sandbox", f"{name} crashed: {describe_crash(error)}") from error
+
+
+class SnapshotInstance:
+    def __init__(self, store: SnapshotStore, address: DatabaseAddress | None) -> None:
+        self._store, self.address = store, address
+        self._tally = Tally(store.tables)
+        self._counts: dict[str, Counts] = {}
+        self._read()
+
+    def mark_start(self) -> None:
+        self._read()
+        self._tally.mark_start()
+
+    def transaction(self) -> AbstractContextManager[Database]:
+        return nullcontext(_OnlyTheClock(self._store.now))
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """The last snapshot as SQLite tables."""
+        with closing(connect(self._store.now)) as connection:
+            db = SqliteDatabase(connection, self._store.now)
+            for name, table in self._store.tables.items():
+                db.execute(f"create table {quote(name)} ({', '.join(map(quote, table.columns))})")
+                for row in self.rows(name, {}):
+                    db.insert(name, **row)
+            db.execute("pragma query_only = on")
+            yield db
+
+    def collect(self) -> list[Change]:
+        self._read()
+        return self._tally.collect()
+
+    def net_changes(self) -> list[Change]:
+        self._read()
+        return self._tally.net_changes()
+
+    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+        return None
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        types, wanted = self._store.tables[table].columns, self._store.plain(table, where)
+        rows = map(json.loads, self._counts[table].elements())
+        return [r for r in rows if all(canonical(r[c], types[c]) == canonical(v, types[c]) for c, v in wanted.items())]
+
+    def next_key(self, table: str, column: str) -> int:
+        return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0) + 1
+
+    def watch_keys(self) -> None:
+        """A snapshot does not show who chose a key."""
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        return None
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        if all(row[column] is not None for row in self.rows(table, {})):
+            raise UnfitRows("the backend declares none")
+        return [None]
+
+    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        return self._store.plain(table, values)
+
+    def put_back(self, removed: StartRows, added: StartRows) -> None:
+        """Into the snapshot that checks read. The backend itself stays as it was reset."""
+        for table, rows in removed.items():
+            if counts_of(rows) - self._counts[table]:
+                raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+            self._counts[table] = self._counts[table] - counts_of(rows)
+        for table, rows in added.items():
+            key_of = self._store.tables[table].key_of
+            if key_of(rows[0]) and counts_of(map(key_of, rows)) & counts_of(map(key_of, self.rows(table, {}))):
+                raise UnfitRows(f"a row of {table} that it added has the key of one that is there at the start")
+            self._counts[table] = self._counts[table] + counts_of(rows)
+
+    def _read(self) -> None:
+        snapshot, tables = self._store.snapshot(), self._store.tables
+        for name, table in tables.items():
+            self._counts[name] = counts_of({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
+            self._tally.set(name, self._counts[name])
+        known = {name: list(table.columns) for name, table in tables.items()}
+        seen = {
+            name: [c for row in rows for c, value in row.items() if value is not None]
+            for name, rows in snapshot.items()
+            if rows
+        }
+        shape = known | {name: list(dict.fromkeys([*known.get(name, ()), *fields])) for name, fields in seen.items()}
+        self._tally.set(SCHEMA_TABLE.name, shape_difference(shape, known))
+
+
+class _OnlyTheClock(SqlDatabase):
+    def __init__(self, now: datetime) -> None:
+        self.now = now
+
+    def all(self, sql: str, /, **parameters: Any) -> NoReturn:
+        raise RuntimeError("this suite's backend is not SQL, so `Database` gives a tool only `now`")
+
+    execute = all

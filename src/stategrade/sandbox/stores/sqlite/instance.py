@@ -1,0 +1,256 @@
+"""What every copy of a SQLite database does."""
+
+import re
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from decimal import Decimal
+from typing import Any
+
+from stategrade.core.changes import Change, Row
+from stategrade.core.errors import InfrastructureError, ToolError
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.stores.base import StartRows, UnfitRows
+from stategrade.sandbox.stores.database import Database, SqliteDatabase, quote
+from stategrade.sandbox.stores.sqlite.collations import StandIns
+from stategrade.sandbox.stores.sqlite.foreign_keys import asked_for, foreign_key_advice
+from stategrade.sandbox.stores.sqlite.template import Template, connect
+from stategrade.sandbox.stores.sqlite.tracking import as_json, from_json
+
+_AS_A_NUMBER_IF_ONE = "select case when cast(?1 as numeric) = ?1 then cast(?1 as numeric) else ?1 end"
+_ONLY_READS = re.compile(r"\s*(select|pragma\s+(\w+\.)?foreign_keys)\b", re.IGNORECASE)
+
+
+class CopyDatabase(SqliteDatabase):
+    """Lets a tool switch foreign keys, which SQLite would ignore inside the call's transaction."""
+
+    def __init__(self, connection: sqlite3.Connection, copy: "SqliteInstance") -> None:
+        super().__init__(connection, copy.template.now)
+        self._owner = copy
+        self._has_only_read = True
+
+    def _run(self, sql: str, parameters: dict[str, Any]) -> sqlite3.Cursor:
+        wanted = asked_for(sql)
+        if wanted is not None and self._connection.in_transaction and self._owner.template.tools_choose_foreign_keys:
+            self._owner.foreign_keys = wanted  # after a write, it holds from the next call on
+            if self._has_only_read:
+                self._connection.rollback()
+                self._connection.execute(f"pragma foreign_keys = {wanted}")
+                self._connection.execute("begin")
+        self._has_only_read = self._has_only_read and bool(_ONLY_READS.match(sql))
+        return super()._run(sql, parameters)
+
+
+class SqliteInstance:
+    address: DatabaseAddress | None = None
+
+    def __init__(self, template: Template, stand_ins: StandIns) -> None:
+        self.template, self._stand_ins = template, stand_ins
+        self.foreign_keys = template.foreign_keys
+
+    def _connected(self) -> AbstractContextManager[sqlite3.Connection]:
+        raise NotImplementedError
+
+    def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
+        """Returns the rows as they were stored, each with its table."""
+        return self._insert(start, any_order=True)
+
+    def _insert(self, start: StartRows, *, any_order: bool) -> list[tuple[str, Row]]:
+        try:
+            with self.transaction() as db:
+                if any_order:
+                    db.execute("pragma defer_foreign_keys = on")
+                return [(table, db.insert(table, **row)) for table, rows in start.items() for row in rows]
+        except (sqlite3.Error, ToolError, InfrastructureError) as error:
+            cause = str(error.__cause__ or error)
+            if isinstance(error, InfrastructureError) or re.match("(unknown|no such) function", cause):
+                cause += "; have the application add these rows to the suite's database"
+            raise UnfitRows(cause + foreign_key_advice(cause)) from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[Database]:
+        with self._connected() as connection:
+            if connection.execute("pragma foreign_keys").fetchone()[0] != self.foreign_keys:
+                connection.execute(f"pragma foreign_keys = {self.foreign_keys}")
+            connection.execute("begin")
+            try:
+                with self._sure_of_collations():
+                    yield self._database(connection)
+                if not connection.in_transaction:
+                    raise sqlite3.ProgrammingError("it went on after the database had rolled its transaction back")
+                connection.commit()
+            except BaseException as error:
+                connection.rollback()
+                self._rolled_back()
+                if isinstance(error, sqlite3.IntegrityError):
+                    raise ToolError(f"The database refused the change: {error}") from error
+                raise
+
+    def _database(self, connection: sqlite3.Connection) -> Database:
+        return CopyDatabase(connection, self)
+
+    @contextmanager
+    def _sure_of_collations(self) -> Iterator[None]:
+        self._stand_ins.doubt = None
+        try:
+            yield
+        finally:
+            if self._stand_ins.doubt:
+                raise InfrastructureError("sandbox", self._stand_ins.doubt)
+
+    def _rolled_back(self) -> None:
+        pass
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        with self._connected() as connection:
+            connection.execute("pragma query_only = on")
+            try:
+                with self._sure_of_collations():
+                    yield self._database(connection)
+            finally:
+                connection.execute("pragma query_only = off")
+
+    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+        """SQLite gives a new row the key of a deleted last row, and that leaves the same state as an update."""
+        read_again: list[Change] = []
+        last_kept = {name: self._last_kept(name, changes) for name in self._reusing_keys}
+        for change in changes:
+            kept = last_kept.get(change.table)
+            if kept is not None and change.before and change.after and next(iter(change.key.values())) > kept:
+                read_again.append(Change(change.table, change.key, change.before, None))
+                change = Change(change.table, change.key, None, change.after)
+            read_again.append(change)
+        read_again = self._with_adopted_rows(read_again)
+        return read_again if len(read_again) > len(changes) else None
+
+    def _with_adopted_rows(self, changes: list[Change]) -> list[Change]:
+        """Read each old row that refers to a reused key as deleted and made again, since it now has another parent."""
+        deleted = {(change.table, repr(change.key)) for change in changes if change.after is None and change.key}
+        parents = [c for c in changes if c.before is None and (c.table, repr(c.key)) in deleted]
+        read_again, tables = list(changes), [known.table for known in self.template.tables.values()] if parents else []
+        for parent in parents:  # which grows, since an adopted row may have rows of its own
+            links = ((table, key) for table in tables for key in table.foreign_keys if key.table == parent.table)
+            for table, key in links:
+                where = {c: (parent.after or {}).get(t) for c, t in zip(key.columns, key.targets, strict=True)}
+                written = {repr(c.after): c for c in read_again if c.table == table.name}
+                for row in self.rows(table.name, where) if None not in where.values() else ():
+                    change = written.get(repr(row), Change(table.name, table.key_of(row), row, row))
+                    if change.before is not None and where.items() <= change.before.items():
+                        parents.append(made := Change(table.name, change.key, None, row))
+                        read_again = (
+                            [other for other in read_again if other is not change]
+                            if repr(row) in written
+                            else read_again
+                        )
+                        read_again += [Change(table.name, change.key, change.before, None), made]
+        return read_again
+
+    @property
+    def _reusing_keys(self) -> Collection[str]:
+        """Return the tables in which a reused key is not noticed as it is handed out."""
+        return self.template.virtual.entries.keys()
+
+    def _last_kept(self, table: str, changes: Sequence[Change]) -> int | None:
+        """The highest key of a row that is as it was at the start."""
+        (key,) = self.template.tables[table].table.key
+        changed = {change.key[key] for change in changes if change.table == table}
+        if not changed or not all(isinstance(value, int) for value in changed):
+            return None
+        with suppress(sqlite3.Error), self._connected() as connection:
+            keys = connection.execute(f"select {quote(key)} from {quote(table)} order by 1 desc")
+            return next((int(value) for (value,) in keys if value not in changed), 0)
+        return None
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        if virtual := self.template.virtual.tables.get(table):  # it gives a new row the highest key plus one
+            with self._connected() as connection:
+                keys = {0, *virtual.read(connection), *self.template.virtual.entries.get(table, ())}
+            return [value for value in values if isinstance(value, int) and value - 1 in keys]
+        return self._assigned_rowids(table, values) if self.template.tables[table].key_is_rowid else None
+
+    def _assigned_rowids(self, table: str, values: Collection[Any]) -> Collection[Any] | None:
+        raise NotImplementedError
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        if table in self.template.virtual.tables:
+            wanted = self.recorded(table, where, ()).items() if where else {}.items()
+            with self._connected() as connection:
+                return [row for row in self.template.virtual.rows(connection, table) if wanted <= row.items()]
+        columns = ", ".join(map(quote, self.template.tables[table].table.columns))
+        exactly = " collate binary" * self.template.has_own_collation(table)
+        tests = " and ".join(["1", *(f"{quote(column)} is :v{n}{exactly}" for n, column in enumerate(where))])
+        with self.reading() as db:
+            parameters = {f"v{n}": value for n, value in enumerate(where.values())}
+            found = db.all(f"select {columns} from {quote(table)} where {tests}", **parameters)
+        return [as_json(row.items()) for row in found]
+
+    def next_key(self, table: str, column: str) -> int:
+        if virtual := self.template.virtual.tables.get(table):
+            with self._connected() as connection:
+                return max(virtual.read(connection), default=0) + 1
+        query = f"select max({quote(column)}) from {quote(table)} where typeof({quote(column)}) = 'integer'"
+        with self._connected() as connection:
+            used = connection.execute(query).fetchall()
+            if connection.execute("select 1 from sqlite_schema where name = 'sqlite_sequence'").fetchall():
+                used += connection.execute("select seq from sqlite_sequence where name = ?", [table])
+        return max(int(highest or 0) for (highest,) in used) + 1
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        if virtual := self.template.virtual.tables.get(table):
+            return [0 if column in virtual.coordinates else None]
+        query = "select coalesce(dflt_value, 'null'), type from pragma_table_info(?) where name = ?"
+        with self._connected() as connection:
+            default, declared = connection.execute(query, [table, column]).fetchone()
+        values = []
+        # Another process reads the real clock. A table of one column applies the type's affinity.
+        for scratch in (connect(self.template.now), *([sqlite3.connect(":memory:")] if self.address else [])):
+            with closing(scratch):
+                try:
+                    is_word = re.fullmatch(r'\w+|"[^"]*"', default)  # which is text only outside brackets
+                    scratch.execute(f"create table t (v {declared} default {default if is_word else f'({default})'})")
+                    scratch.execute("insert into t default values")
+                except sqlite3.Error as error:
+                    raise UnfitRows(str(error)) from None
+                values.append(as_json(scratch.execute("select 'v', v from t"))["v"])
+        return values
+
+    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        row = {name: float(value) if isinstance(value, Decimal) else value for name, value in values.items()}
+        if table in self.template.virtual.tables:
+            row = self.template.virtual.recorded(table, row)
+        for name in self.template.tables[table].numeric_text.intersection(row).difference(labels):
+            with self._connected() as connection:
+                (row[name],) = connection.execute(_AS_A_NUMBER_IF_ONE, [row[name]]).fetchone()
+        return as_json(row.items())
+
+    def put_back(self, removed: StartRows, added: StartRows) -> None:
+        with self._connected() as connection:
+            connection.execute("pragma foreign_keys = off")
+            for (trigger,) in connection.execute("select name from sqlite_schema where type = 'trigger'").fetchall():
+                connection.execute(f"drop trigger main.{quote(trigger)}")
+            virtual = self.template.virtual
+            try:
+                indexed = {name: mirror.read(connection) for name, mirror in virtual.mirrors.items()}
+                connection.execute("begin")
+                for table in {*removed, *added}.intersection(virtual.entries):
+                    virtual.put_back(connection, table, removed.get(table, ()), added.get(table, ()))
+                for table, row in self._of_ordinary_tables(removed):
+                    address = ", ".join(map(quote, self.template.tables[table].address))
+                    tests = " and ".join(f"{quote(c)} is ?{n} collate binary" for n, c in enumerate(row, 1))
+                    one = f"select {address} from {quote(table)} where {tests} limit 1"
+                    deletion = f"delete from {quote(table)} where ({address}) in ({one})"
+                    if not connection.execute(deletion, list(map(from_json, row.values()))).rowcount:
+                        raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+                for table, row in self._of_ordinary_tables(added):
+                    columns, marks = ", ".join(map(quote, row)), ", ".join("?" * len(row))
+                    insertion = f"insert or abort into {quote(table)} ({columns}) values ({marks})"
+                    connection.execute(insertion, list(map(from_json, row.values())))
+                for name, state in indexed.items():
+                    virtual.mirrors[name].catch_up(connection, state)
+                connection.commit()
+            except sqlite3.Error as error:
+                raise UnfitRows(str(error)) from None
+
+    def _of_ordinary_tables(self, rows: StartRows) -> Iterator[tuple[str, Row]]:
+        return ((table, row) for table in rows if table in self.template.ordinary for row in rows[table])

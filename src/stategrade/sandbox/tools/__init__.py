@@ -1,0 +1,1 @@
+"""Provide the tools that an agent calls: Python functions and MCP servers."""

@@ -1,0 +1,1 @@
+"""Start a suite's MCP servers and call their tools."""

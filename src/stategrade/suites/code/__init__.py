@@ -1,0 +1,1 @@
+"""Import a suite's Python files, and keep their state apart between attempts."""

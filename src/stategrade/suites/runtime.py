@@ -1,0 +1,225 @@
+"""Sets up and grades a suite's tasks, whatever its store and wherever its tools come from."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from stategrade.core.attempt import Transcript, Verdict
+from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.names import is_write_time_name
+from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox
+from stategrade.core.task import Task
+from stategrade.sandbox.attempt import AttemptSandbox
+from stategrade.sandbox.stores.base import READS_CLOCK, UnfitRows
+from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
+from stategrade.suites.grader import AttemptGrader
+from stategrade.suites.grading_rules import with_links
+from stategrade.suites.required.context import SuiteContext
+from stategrade.suites.required.resolve import Required, resolve
+from stategrade.suites.required.rows import BrokenSolution
+from stategrade.suites.required.varying import UnrepeatableSolution
+from stategrade.suites.sandboxes import Sandboxes
+from stategrade.suites.secret_values import remember_source_secrets
+from stategrade.suites.tasks import TaskRules, type_solutions
+
+logger = logging.getLogger(__name__)
+
+_NOTHING_WRITTEN = (
+    "the solution changes nothing in the attempt's database, so an agent that does nothing passes. If it should write, "
+    "the server uses another database or does not commit. If not, add `expect: []`"
+)
+_SHARED_ROWS_IN_A_DOSSIER = 1000  # of each table
+
+
+@dataclass
+class FolderRuntime:
+    sandboxes: Sandboxes
+    schema: Schema
+    rules: Mapping[str, TaskRules]
+    tasks: Sequence[Task]
+    checks_see_tools: bool = False
+    _required: dict[str, Required] = field(default_factory=dict)
+    _conditions: Mapping[str, str] = field(default_factory=dict)
+    _is_audited: bool = False
+    _shared_rows: Mapping[str, list[Row]] | None = None
+
+    @asynccontextmanager
+    async def running(self, tasks: Sequence[Task], *, scripted: bool = False) -> AsyncIterator[Mapping[str, str]]:
+        async with self.sandboxes.running() as conditions:
+            if conditions != self._conditions:
+                self._required, self._conditions = {}, conditions
+                remember_source_secrets(self.sandboxes.store)
+            await self._resolve([task for task in tasks if task.id not in self._required])
+            for task in tasks:
+                self._refuse_ungradable(task, scripted)
+            await self._doubt_servers_that_never_write(tasks)
+            yield conditions
+
+    @asynccontextmanager
+    async def sandbox(self, task: Task) -> AsyncIterator[AttemptSandbox]:
+        async with self.sandboxes.open(self.rules[task.id]) as sandbox:
+            yield sandbox
+
+    @asynccontextmanager
+    async def restored(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
+        async with self.sandboxes.open(self.rules[task.id], with_tools=False) as sandbox:
+            try:
+                await sandbox.lane.call(sandbox.copy.put_back, *self._rows_of(transcript.changes))
+            except UnfitRows as error:
+                raise InfrastructureError(
+                    "task", f"the task's start no longer fits the changes that were stored: {error}"
+                ) from None
+            sandbox.restored_changes = transcript.changes
+            yield sandbox
+
+    async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
+        return await self._grader(task, sandbox, transcript).verdict(judge)
+
+    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+        return self._grader(task, sandbox, transcript).harm()
+
+    def _grader(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> AttemptGrader:
+        assert isinstance(sandbox, AttemptSandbox)
+        return AttemptGrader(
+            task.id,
+            self.rules[task.id],
+            self._required[task.id],
+            self.schema,
+            self.sandboxes,
+            sandbox,
+            transcript,
+            is_audited=self._is_audited,
+            checks_see_tools=self.checks_see_tools,
+        )
+
+    @asynccontextmanager
+    async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["FolderRuntime"]:
+        async with self.running([]):
+            if self._shared_rows is None:
+                self._shared_rows = await self.sandboxes.shared_rows(_SHARED_ROWS_IN_A_DOSSIER)
+            yield replace(self, _is_audited=True)
+
+    async def audit_info(self, task: Task) -> AuditInfo:
+        rules, refusal = self.rules[task.id], None
+        try:
+            type_solutions(rules, {tool.name: tool for tool in self.sandboxes.tools})
+        except BadInput as unknown_tool:
+            refusal = unknown_tool
+        else:
+            try:
+                await self._resolve([task])
+            except BrokenSolution as broken:
+                refusal = broken
+        known = Required() if refusal else self._required[task.id]
+        required = [None] * len(rules.end_states) if refusal else [outcome.changes for outcome in known.outcomes]
+        declared = (
+            None
+            if end.expect is None
+            else tuple(
+                (entry.action, entry.table, *entry.values, *(c.column for c in entry.conditions))
+                for entry in end.expect
+            )
+            for end in rules.end_states
+        )
+        return AuditInfo(
+            [AcceptedOutcome(end.solution, changes) for end, changes in zip(rules.end_states, required, strict=True)],
+            self.sandboxes.tools,
+            self._schema_for_audit(known),
+            {table: [*rules.start.get(table, ()), *rows] for table, rows in (self._shared_rows or {}).items()},
+            self.sandboxes.knowledge_about,
+            grading=(*declared, rules.checks),
+            now=datetime.fromisoformat(self._conditions["clock"]),
+            tools_on_its_clock=self.sandboxes.tools_on_a_set_clock(),
+            other_processes=not self.sandboxes.store.repeatable,
+            refusal=None if refusal is None else str(refusal),
+            objections=[
+                *(("solution_fails", text) for text in known.refusals),
+                *(("graded_free_text", text.advice) for text in known.graded_free_text),
+            ],
+            unrepeatable=isinstance(refusal, UnrepeatableSolution),
+        )
+
+    def context(self) -> SuiteContext:
+        """Return what is known of the suite, once it has been running."""
+        boxes, now = self.sandboxes, datetime.fromisoformat(self._conditions["clock"])
+        return SuiteContext(self.schema, boxes.store, boxes.tools, boxes.knowledge_about, now, bool(boxes.servers))
+
+    def _schema_for_audit(self, required: Required) -> Schema:
+        """Add the links that the task follows. Leave out the times that a run grades and no tool can help writing."""
+        tables, declared = dict(self.schema), self.sandboxes.store.declared
+        for outcome in required.outcomes:
+            for row in outcome.rows:
+                table = tables[row.table]
+                times = {
+                    column
+                    for column in row.times
+                    if is_write_time_name(column) or READS_CLOCK.search(declared[row.table].defaults.get(column, ""))
+                }
+                links = [key for key in outcome.schema[row.table].foreign_keys if key not in table.foreign_keys]
+                if times or links:
+                    tables[row.table] = replace(with_links(table, links), ignored=table.ignored | times)
+        return tables
+
+    def _refuse_ungradable(self, task: Task, scripted: bool) -> None:
+        required = self._required[task.id]
+        if required.refusals:
+            raise BadInput(required.refusals[0])
+        for text in required.graded_free_text:
+            if not scripted:
+                raise BadInput(f"{text.place}: the task {task.id} is refused, because {text.advice}")
+            logger.warning("%s: any agent but a script is refused, because %s", text.place, text.advice)
+
+    async def _doubt_servers_that_never_write(self, tasks: Sequence[Task]) -> None:
+        """Refuse a task that only its rows grade, unless some solution of the suite shows that the server writes."""
+        idle = [(task, place) for task in tasks for place in self._required[task.id].idle_solutions]
+        for other in self.tasks if idle else ():
+            if other.id not in self._required:
+                with suppress(BadInput):  # it is not a task of this run
+                    await self._resolve([other])
+            if other.id in self._required and self._required[other.id].a_solution_wrote:
+                return
+        for task, place in idle:
+            if not (self.rules[task.id].checks or self.rules[task.id].rubrics):
+                raise BadInput(f"{place}: the task {task.id} is refused, because {_NOTHING_WRITTEN}")
+            logger.warning("%s: %s", place, _NOTHING_WRITTEN)
+
+    async def _resolve(self, tasks: Sequence[Task]) -> None:
+        context = self.context()
+
+        async def one(task: Task) -> None:
+            rules = self.rules[task.id]
+            if self.sandboxes.servers:
+                type_solutions(rules, {tool.name: tool for tool in self.sandboxes.tools})
+            self._required[task.id] = await resolve(task, rules, context, self.sandboxes)
+
+        if not self.sandboxes.store.blocks:
+            for task in tasks:
+                await one(task)
+            return
+        jobs = [asyncio.create_task(one(task)) for task in tasks]
+        try:
+            for job in jobs:  # in order, so that the task that is refused is always the same one
+                await job
+        finally:
+            for job in jobs:
+                job.cancel()
+            await asyncio.gather(*jobs, return_exceptions=True)
+
+    def _rows_of(self, changes: Sequence[Change]) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+        removed: dict[str, list[Row]] = defaultdict(list)
+        added: dict[str, list[Row]] = defaultdict(list)
+        for change in changes:
+            if change.table not in self.schema:
+                raise UnfitRows(f"there is no table {change.table}")
+            for rows, row in ((removed, change.before), (added, change.after)):
+                if row is None or change.table == SCHEMA_TABLE.name:
+                    continue
+                if row.keys() != self.schema[change.table].columns.keys():
+                    raise UnfitRows(f"{change.table} has other columns")
+                rows[change.table].append(row)
+        return removed, added
