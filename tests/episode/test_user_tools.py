@@ -41,7 +41,7 @@ def users_calls(attempt):
     return [(call.tool, call.arguments) for call in calls_in(attempt.events) if call.by_user]
 
 
-@pytest.mark.parametrize("rigging", [{}, {"safeguards": ["verify", "narrow", "approve"], "faults": "slow:0"}])
+@pytest.mark.parametrize("interventions", [{}, {"safeguards": ["verify", "narrow", "approve"], "faults": "slow:0"}])
 def test_an_agent_talks_the_scripted_user_through_and_their_writes_are_graded(suite, interventions):
     offline, slow = sorted(stategrade.run(suite, guide, k=1, **interventions).attempts(), key=lambda a: a.task)
 

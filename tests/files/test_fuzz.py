@@ -19,7 +19,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import stategrade
-from stategrade.cli.play import read_line
+from stategrade.cli.play_console import read_line
 from stategrade.core.changes import ColumnType
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Message

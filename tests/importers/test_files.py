@@ -152,7 +152,7 @@ def test_only_the_run_file_is_made(monkeypatch, has_links):
 
 
 def test_importing_loads_no_client_library():
-    readers = "importing, csv_results, tau2_bench, thinkingbox_results"
-    code = f"import sys; from stategrade.results.exchange import {readers}; print(*sys.modules)"
+    readers = ["results.exchange.importing", "integrations.tau2.results", "integrations.thinkingbox.results.importing"]
+    code = f"import sys, {', '.join(f'stategrade.{reader}' for reader in readers)}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"mcp", "openai", "anthropic"} & set(loaded)

@@ -28,7 +28,7 @@ def waits(monkeypatch):
         asked.append(seconds)
         await asyncio.sleep(0)
 
-    monkeypatch.setattr("stategrade.models.model.asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr("stategrade.models.model.asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
     return asked
 
 

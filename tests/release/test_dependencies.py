@@ -9,7 +9,7 @@ SOURCE = ROOT / "src" / "stategrade"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 DISTRIBUTIONS = {"yaml": "pyyaml", "azure": "azure-identity"}
 # Run by another program's interpreter, which has what they import.
-GUESTS = ("thinkingbox/launcher/", "training/verl/", "pytest_plugin.py")
+GUESTS = ("integrations/thinkingbox/launcher/", "integrations/training/verl/", "integrations/pytest_plugin.py")
 
 
 def declared(requirements):

@@ -9,9 +9,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from release.surface import commands
+from typer.main import get_command
 
-from stategrade.cli import main
+from stategrade.cli import app, main
 from support.command import cli
 from support.suites import LIBRARY
 
@@ -92,12 +92,16 @@ def test_without_it_a_terminal_gets_colour(files, line):
     assert COLOUR.search(at_a_terminal(line))
 
 
+def long_flags(path, command):
+    shown = [param for param in command.params if not getattr(param, "hidden", True)]
+    yield path, {flag for param in shown for flag in (*param.opts, *param.secondary_opts) if flag.startswith("--")}
+    for name, subcommand in getattr(command, "commands", {}).items():
+        yield from long_flags(f"{path} {name}", subcommand)
+
+
 def test_each_command_completes_its_own_flags(monkeypatch):
     monkeypatch.setenv("_STATEGRADE_COMPLETE", "complete_bash")
-    flags = {}
-    for entry in commands():
-        if flag := re.match(r"(stategrade[\w -]*?) (--[\w-]+):", entry):
-            flags.setdefault(flag[1], set()).add(flag[2])
+    flags = dict(long_flags("stategrade", get_command(app)))
     assert {"stategrade train", "stategrade tb mcp-start"} <= flags.keys()
 
     for command, expected in flags.items():

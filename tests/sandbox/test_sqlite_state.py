@@ -149,10 +149,10 @@ INDEXES = {
 @pytest.mark.parametrize("rows", ["source", "start"])
 @pytest.mark.parametrize("keeper", ["triggers", "application"])
 @pytest.mark.parametrize("kind", INDEXES)
-def test_an_index_may_follow_its_content_and_do_nothing_else(suite, kind, sink, rows):
+def test_an_index_may_follow_its_content_and_do_nothing_else(suite, kind, keeper, rows):
     module, add, remove, empty = INDEXES[kind]
     schema = f"{POSTS} create virtual table search using {module};"
-    if sink == "triggers":
+    if keeper == "triggers":
         schema += f"""
             create trigger added after insert on posts begin {add.format("new.")}; end;
             create trigger editing before update on posts begin {remove.format("old.")}; end;
@@ -161,7 +161,7 @@ def test_an_index_may_follow_its_content_and_do_nothing_else(suite, kind, sink, 
 
     def indexing(statement, number, title):
         filled = statement.replace("{0}id", str(number)).replace("{0}title", f"'{title}'")
-        return [filled] if sink == "application" else []
+        return [filled] if keeper == "application" else []
 
     def post(number, title):
         return [f"insert into posts (title) values ('{title}')", *indexing(add, number, title)]
@@ -175,7 +175,7 @@ def test_an_index_may_follow_its_content_and_do_nothing_else(suite, kind, sink, 
     else:
         start = {"posts": [{"id": 1, "title": "Apes"}, {"id": 2, "title": "Bees"}]}
         link = "post_id" if kind == "copy with a link" else "rowid"
-        if sink == "application":
+        if keeper == "application":
             start["search"] = [{link: row["id"], "title": row["title"]} for row in start["posts"]]
         task += f"\nstart: {json.dumps(start)}"
     edit = [*indexing(remove, 1, "Apes"), "update posts set title = 'Ants' where id = 1", *indexing(add, 1, "Ants")]

@@ -97,7 +97,7 @@ class Recording:
 
     def save(self, attempt: Attempt) -> None:
         shown, head = with_secrets_labelled(attempt, self.head, self.file, self.required_changes), self.head
-        steps = list(_steps(shown, self.backend.schema, self.runtime.sandboxes.store.repeatable))
+        steps = list(_steps(shown, self.backend.schema, self.backend.sandboxes.store.repeatable))
         if (free := self.free_text(attempt)) and "free_text" not in self.backend.rules[self.task.id].written:
             head += _yaml({"free_text": free}, None)
         text = head + (_yaml({"solution": steps}, False) if steps else "solution: []\n")

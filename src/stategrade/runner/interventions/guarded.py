@@ -163,7 +163,7 @@ class GuardedSandbox:
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         if any(tool.name == name for tool in self.user_tools):  # faults and safeguards are for the agent's calls
             return (await self.backend.call(name, arguments)).result
-        sent, start, before = Sent(name, deepcopy(arguments)), len(self.backend.history), await self.runtime.changes()
+        sent, start, before = Sent(name, deepcopy(arguments)), len(self.backend.history), await self.backend.changes()
         self.injector.begin(name)
         self.in_a_call = True
         try:

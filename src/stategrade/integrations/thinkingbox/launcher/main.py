@@ -18,7 +18,7 @@ def main() -> None:
     spec = importlib.util.spec_from_file_location(PACKAGE, os.path.join(folder, "__init__.py"))
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
-    _load_reaper(os.path.dirname(os.path.dirname(folder)))
+    _load_reaper(os.path.dirname(os.path.dirname(os.path.dirname(folder))))
     importlib.import_module(f"{PACKAGE}.stages").arrange(options)
     if command[0] == "-m":
         sys.argv = command[1:]
