@@ -1,10 +1,10 @@
 """How much held-out pass@1 GRPO adds to SmolLM2-135M on the world `kiosk`, on one CPU core.
 
-    python benchmarks/train_kiosk.py FOLDER [--seeds 2 3 4]
+    python benchmarks/train_kiosk.py FOLDER [--seeds 5 6 7] [--scalings mean spread]
 
-Each seed is two `stategrade train` commands. The first teaches only the format: it imitates the solutions of a copy of
-the world in which each condition is refunded as often as it is rejected. The second is GRPO on the real world, so its
-"before" and "after" differ by GRPO alone. Running it again with the same folder resumes.
+Each seed starts with a warm start that teaches only the format: it imitates the solutions of a copy of the world in
+which each condition is refunded as often as it is rejected. From that model, GRPO runs on the real world once for each
+scaling, with the same budget. So "before" and "after" differ by GRPO alone. Running it again with the same folder resumes.
 """
 
 import argparse
@@ -24,9 +24,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WARM_TASKS, TRAINING_TASKS, K = 96, 240, 8
 SAMPLING = "--set agent.max_tokens=12 --set agent.max_turns=2"  # the lookup and the write; a goodbye is not graded
 WARM_START = "--steps 0 --warm-start solutions -k 1 --set train.warm_learning_rate=1e-4"
-# With smaller groups, or scaled by their spread, chance can walk the model into always giving one answer.
-GROUPS = "--set train.tasks_per_step=4 --set train.group_size=32 --set train.scale_by=mean -j 128"
-GRPO = f"--steps 75 --learning-rate 1e-5 -k {K} {GROUPS} --set train.save_every=25"
+GRPO = f"--learning-rate 1e-5 -k {K} -j 144"  # the default steps and groups
 
 # The conditions come round every four tasks, so in eight each meets both decisions.
 BY_TURNS = """
@@ -74,7 +72,7 @@ def cpu_minutes() -> float:
     return (usage.ru_utime + usage.ru_stime) / 60
 
 
-def row(seed: int, folder: Path, minutes: float) -> str:
+def row(seed: int, scaling: str, folder: Path, minutes: float) -> str:
     command = [sys.executable, "-m", "stategrade", "compare", folder / "before.run", folder / "after.run", "--json"]
     comparison = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     before, after = comparison["runs"].values()
@@ -82,23 +80,29 @@ def row(seed: int, folder: Path, minutes: float) -> str:
     low, high = (100 * end for end in gain["interval"])
     measures = (("pass_at", "1"), ("pass_at", str(K)), ("pass_all", str(K)))
     first, *others = (f"{before[curve][k]:.1%} to {after[curve][k]:.1%}" for curve, k in measures)
-    cells = [seed, first, f"{100 * gain['difference']:+.1f} ({low:+.1f} to {high:+.1f})", *others, f"{minutes:.0f}"]
+    gained = f"{100 * gain['difference']:+.1f} ({low:+.1f} to {high:+.1f})"
+    cells = [seed, scaling, first, gained, *others, f"{minutes:.0f}"]
     return f"| {' | '.join(map(str, cells))} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4], help="the recipe was chosen on 0 and 1")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[5, 6, 7])
+    parser.add_argument("--scalings", nargs="+", default=["mean", "spread"])
     arguments = parser.parse_args()
     format_only = format_only_suite(folder := arguments.folder.resolve())
-    print(f"| Seed | pass@1 | Points gained (95% interval) | pass@{K} | pass^{K} | CPU minutes |")
-    print("| --- " * 6 + "|", flush=True)
+    print(f"| Seed | Scaled by | pass@1 | Points gained (95% interval) | pass@{K} | pass^{K} | CPU minutes |")
+    print("| --- " * 7 + "|", flush=True)
     for seed in arguments.seeds:
-        started, warm, tuned = cpu_minutes(), folder / f"warm-{seed}", folder / f"grpo-{seed}"
+        warm = folder / f"warm-{seed}"
         train(format_only, MODEL, warm, seed, WARM_START)
-        train(f"kiosk:train={TRAINING_TASKS}", warm / "model", tuned, seed, GRPO)
-        print(row(seed, tuned, cpu_minutes() - started), flush=True)
+        for scaling in arguments.scalings:
+            started, tuned = cpu_minutes(), folder / f"{scaling}-{seed}"
+            train(
+                f"kiosk:train={TRAINING_TASKS}", warm / "model", tuned, seed, f"{GRPO} --set train.scale_by={scaling}"
+            )
+            print(row(seed, scaling, tuned, cpu_minutes() - started), flush=True)
 
 
 if __name__ == "__main__":
