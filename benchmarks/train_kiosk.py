@@ -4,7 +4,8 @@
 
 Each seed starts with a warm start that teaches only the format: it imitates the solutions of a copy of the world in
 which each condition is refunded as often as it is rejected. From that model, GRPO runs on the real world once for each
-scaling, with the same budget. So "before" and "after" differ by GRPO alone. Running it again with the same folder resumes.
+scaling, with the same budget. So "before" and "after" differ by GRPO alone.
+Running it again with the same folder resumes.
 """
 
 import argparse
