@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import stategrade
-from stategrade.integrations.training import leaks_public
-from stategrade.integrations.training.leaks_prints import substance_of
+from stategrade.integrations.training import fingerprints
+from stategrade.integrations.training.fingerprints import substance_of
 
 
 def main() -> None:
@@ -22,10 +22,10 @@ def main() -> None:
     if not tasks:
         sys.exit(f"{given.checkout} has no released test list")
     if given.write:
-        digests = sorted({digest for task in tasks for digest in leaks_public.digests_of(*task)})
+        digests = sorted({digest for task in tasks for digest in fingerprints.digests_of(*task)})
         lines = (" ".join(digests[first : first + 9]) + "\n" for first in range(0, len(digests), 9))
-        Path(leaks_public.__file__).with_name(leaks_public.DIGESTS_FILE).write_text("".join(lines), encoding="ascii")
-    known = sum(leaks_public.is_public(substance) for _, substance in tasks)
+        Path(fingerprints.__file__).with_name(fingerprints.DIGESTS_FILE).write_text("".join(lines), encoding="ascii")
+    known = sum(fingerprints.is_public(substance) for _, substance in tasks)
     print(f"{known} of {len(tasks)} released tasks are recognised by their content")
     sys.exit(known < len(tasks))
 

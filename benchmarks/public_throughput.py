@@ -26,7 +26,7 @@ from pathlib import Path
 import yaml
 
 import stategrade
-from stategrade.integrations.thinkingbox.datasets.search import USUAL_ADDRESS, StandIn
+from stategrade.integrations.thinkingbox.servers.search import USUAL_ADDRESS, StandIn
 
 MIB = 2**20
 SET_CHILD_SUBREAPER = 36

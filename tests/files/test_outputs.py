@@ -11,7 +11,7 @@ import stategrade
 from stategrade import BadInput
 from stategrade.cli.destinations import AUDIT_REPLAYS, TASK_LIST
 from stategrade.core.io.outputs import check_output
-from stategrade.integrations.thinkingbox.compat.output_kinds import RESULTS, TESTS, VERDICT
+from stategrade.integrations.thinkingbox.compat.result_file import RESULTS, TESTS, VERDICT
 from support.command import COMMAND, cli, start, wait_until
 from support.suites import make_suite
 

@@ -14,8 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.integrations.openenv.guards import LONGEST_MESSAGE, TOKEN_VARIABLE
-from stategrade.integrations.openenv.serving import load_openenv
+from stategrade.integrations.openenv.serving import LONGEST_MESSAGE, TOKEN_VARIABLE, load_openenv
 from support.command import cli, start, wait_until
 from support.suites import LIBRARY, copy_of_library, make_suite
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from stategrade.integrations.openenv.connection import Connection
+from stategrade.integrations.openenv.protocol import ACTIONS, RESETS, Refused, read
 from stategrade.integrations.openenv.serving import Offer, open_catalogue
-from stategrade.integrations.openenv.wire import ACTIONS, RESETS, Refused, read
 from support.command import cli
 from support.provider import error
 from support.suites import LIBRARY, make_suite

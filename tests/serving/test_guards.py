@@ -6,7 +6,7 @@ import base64
 import pytest
 from starlette.responses import Response
 
-from stategrade.integrations.openenv.guards import LONGEST_MESSAGE, TOKEN_VARIABLE, Access
+from stategrade.integrations.openenv.serving import LONGEST_MESSAGE, TOKEN_VARIABLE, Access
 from support.command import cli
 from support.suites import LIBRARY, make_suite
 

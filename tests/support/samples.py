@@ -11,7 +11,7 @@ import yaml
 import stategrade
 from stategrade.agents.scripted import Replay
 from stategrade.integrations.thinkingbox.compat.config import read_config
-from stategrade.integrations.thinkingbox.datasets.server_list import ServerList
+from stategrade.integrations.thinkingbox.servers.server_list import ServerList
 from stategrade.integrations.training.selection_list import listed_tasks
 from stategrade.models.prices import read_prices
 from stategrade.results.exchange.formats import entries_in

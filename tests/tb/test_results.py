@@ -11,7 +11,7 @@ import pytest
 import yaml
 from scipy.stats import beta
 
-from stategrade.integrations.thinkingbox.results.posterior import Posterior
+from stategrade.integrations.thinkingbox.results.aggregate import Posterior
 from support.command import cli
 
 MESSAGES = [

@@ -14,7 +14,7 @@ import stategrade
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import calls_in
-from stategrade.integrations.thinkingbox.datasets import search
+from stategrade.integrations.thinkingbox.servers import search
 
 pytestmark = pytest.mark.slow
 

@@ -17,8 +17,8 @@ import uvicorn
 import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.integrations.openenv.connection import Connection
+from stategrade.integrations.openenv.protocol import ACTIONS, RESETS, read
 from stategrade.integrations.openenv.serving import Offer, open_catalogue
-from stategrade.integrations.openenv.wire import ACTIONS, RESETS, read
 from support.command import cli, wait_until
 from support.provider import calls, chat, function_call, message, response, tool_call, tool_use
 

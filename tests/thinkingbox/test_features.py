@@ -10,13 +10,13 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
-from stategrade.integrations.thinkingbox.datasets.selection import (
+from stategrade.integrations.thinkingbox.datasets.loading import (
     Selection,
     hydrated_cases,
     load_selection,
     run_stored_test,
 )
+from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
 from stategrade.integrations.thinkingbox.datasets.toolbox import listed_schema
 
 CLOAKROOM = Path(__file__).parent / "cloakroom"

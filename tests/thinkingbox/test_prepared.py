@@ -14,8 +14,8 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import InfrastructureError
-from stategrade.integrations.thinkingbox.datasets import search
-from stategrade.integrations.thinkingbox.datasets.prepared import REMEMBERED
+from stategrade.integrations.thinkingbox.servers import search
+from stategrade.integrations.thinkingbox.servers.task_parents import REMEMBERED
 from support.command import wait_until
 
 pytestmark = pytest.mark.slow

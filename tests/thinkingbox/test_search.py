@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from stategrade.core.errors import BadInput
-from stategrade.integrations.thinkingbox.datasets import search
+from stategrade.integrations.thinkingbox.servers import search
 
 
 def ask(service, method, route, body=None):

@@ -8,7 +8,7 @@ import stategrade
 from stategrade.core.events import Call, Message, Note
 from stategrade.core.task import Earlier, ToolStep
 from stategrade.episode.prompts import prompt_for
-from stategrade.integrations.training.examples_messages import conversation
+from stategrade.integrations.training.examples import conversation
 from support.command import cli
 from support.provider import chat, tool_call
 from support.runs import write_run

@@ -6,10 +6,10 @@ import pytest
 import stategrade
 from stategrade import api
 from stategrade.core.errors import BadInput
-from stategrade.integrations.training import leaks_public
+from stategrade.integrations.training import fingerprints
+from stategrade.integrations.training.fingerprints import substance_of
 from stategrade.integrations.training.leaks import evaluation_only
-from stategrade.integrations.training.leaks_overlap import overlap, same_content
-from stategrade.integrations.training.leaks_prints import substance_of
+from stategrade.integrations.training.overlap import overlap, same_content
 from support.command import cli
 from support.runs import write_run
 from support.suites import LIBRARY, ROOT, copy_of_library, make_suite, write
@@ -85,8 +85,8 @@ def checkout(name="checkout"):
 def published(monkeypatch):
     """The test dataset stands in for the public benchmark, none of whose tasks may be kept here."""
     suite = stategrade.load(checkout("public"))
-    digests = {d for task in suite.tasks for d in leaks_public.digests_of(task.id, substance_of(suite, task))}
-    monkeypatch.setattr(leaks_public, "_known", lambda: digests)
+    digests = {d for task in suite.tasks for d in fingerprints.digests_of(task.id, substance_of(suite, task))}
+    monkeypatch.setattr(fingerprints, "_known", lambda: digests)
 
 
 def test_a_worlds_evaluation_tasks_are_refused_and_may_still_validate():

@@ -13,8 +13,7 @@ from stategrade.agents.local.chat import ChatFormat, Turn, WrittenCall, read_com
 from stategrade.agents.local.token_loop import Sample
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.task import Earlier, ToolStep
-from stategrade.integrations.training.rewards import is_uniform
-from stategrade.integrations.training.rollouts import Rollouts
+from stategrade.integrations.training.rollouts import Rollouts, is_uniform
 from stategrade.runner.options import RunOptions
 from support.suites import LIBRARY, make_suite
 

@@ -36,7 +36,7 @@ def select(
     from stategrade.cli.destinations import STANDARD_OUTPUT, TASK_LIST, check_files, write_file
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.integrations.training import selection
-    from stategrade.integrations.training.leaks_runs import evaluation_only_in, suite_is_at_hand
+    from stategrade.integrations.training.leaks import evaluation_only_in, suite_is_at_hand
     from stategrade.results.report.wording import agent_label
     from stategrade.results.store.reader import reading
 

@@ -55,9 +55,8 @@ def mcp_start(
     """
     from stategrade.agents.external.serving import Address
     from stategrade.cli.output import showing_warnings, tell
-    from stategrade.integrations.thinkingbox.proxy.access import Access
     from stategrade.integrations.thinkingbox.proxy.pool import PoolOptions
-    from stategrade.integrations.thinkingbox.proxy.serving import serve
+    from stategrade.integrations.thinkingbox.proxy.serving import Access, serve
 
     if not 0 < gc_minutes < math.inf:
         raise BadInput(f"--gc-minutes must be more than 0, not {gc_minutes:g}")
@@ -94,7 +93,8 @@ def agg(
     passed. `stategrade import` and `stategrade report` do neither.
     """
     from stategrade.cli.output import showing_warnings, tell
-    from stategrade.integrations.thinkingbox.results import tables, totals
+    from stategrade.integrations.thinkingbox.results import aggregate as tables
+    from stategrade.integrations.thinkingbox.results import aggregate as totals
     from stategrade.integrations.thinkingbox.results.reading import all_results
 
     with showing_warnings():
@@ -143,9 +143,8 @@ def sbs(
 ) -> None:
     """For each test in two JSON Lines files of results, the chance that the candidate passes it more often."""
     from stategrade.cli.output import showing_warnings
+    from stategrade.integrations.thinkingbox.results.aggregate import comparison_table, totals_of
     from stategrade.integrations.thinkingbox.results.reading import all_results
-    from stategrade.integrations.thinkingbox.results.tables import comparison_table
-    from stategrade.integrations.thinkingbox.results.totals import totals_of
 
     if math.isnan(pct_lift) or abs(pct_lift) > 1:
         raise BadInput(f"--pct-lift is a share, as in 0.03 for 3 points, not {pct_lift:g}")

@@ -13,7 +13,7 @@ from stategrade.core.errors import BadInput, InfrastructureError, unknown
 
 if TYPE_CHECKING:
     from stategrade.integrations.thinkingbox.compat.infer import Tally
-    from stategrade.integrations.thinkingbox.datasets.selection import Selection
+    from stategrade.integrations.thinkingbox.datasets.loading import Selection
 
 ConfigPath = Annotated[Path, Option("--config", "-c", metavar="FILE", help="A ThinkingBox config file.")]
 Name = Annotated[str | None, Option("--name", "-n", metavar="FILE.py:TEST", help="One test.")]
@@ -69,8 +69,8 @@ def infer(
     from stategrade.integrations.thinkingbox.compat import infer as inferring
     from stategrade.integrations.thinkingbox.compat.attempts import DUMPS, Manner
     from stategrade.integrations.thinkingbox.compat.config import read_config
+    from stategrade.integrations.thinkingbox.datasets.loading import load_selection
     from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
-    from stategrade.integrations.thinkingbox.datasets.selection import load_selection
 
     if linger_sessions:
         raise BadInput(
@@ -142,9 +142,8 @@ def run_test(
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.core.io.outputs import check_output, write_output
     from stategrade.integrations.thinkingbox.compat.config import read_config
-    from stategrade.integrations.thinkingbox.compat.output_kinds import RESULTS, VERDICT
-    from stategrade.integrations.thinkingbox.compat.result_file import as_json, as_yaml
-    from stategrade.integrations.thinkingbox.compat.stored_test import (
+    from stategrade.integrations.thinkingbox.compat.result_file import RESULTS, VERDICT, as_json, as_yaml
+    from stategrade.integrations.thinkingbox.compat.run_test import (
         is_json,
         read_result,
         refuse_verdict_on_masks,
@@ -189,9 +188,8 @@ def dump_tests(
     from stategrade.cli.output import showing_warnings, tell
     from stategrade.core.io.outputs import write_output
     from stategrade.core.phrases import counted
-    from stategrade.integrations.thinkingbox.compat.output_kinds import TESTS
-    from stategrade.integrations.thinkingbox.compat.result_file import as_unmasked_json
-    from stategrade.integrations.thinkingbox.datasets.selection import hydrated_cases
+    from stategrade.integrations.thinkingbox.compat.result_file import TESTS, as_unmasked_json
+    from stategrade.integrations.thinkingbox.datasets.loading import hydrated_cases
 
     selection = _selection(dataset, agent, {"--inputs": inputs, "--test-list": test_list})
     _refuse_overwriting(output, inputs, test_list)
@@ -214,7 +212,7 @@ def tui(context: typer.Context) -> None:
 
 
 def _selection(dataset: Path | None, agent: str | None, choices: dict[str, Any]) -> "Selection":
-    from stategrade.integrations.thinkingbox.datasets.selection import Selection
+    from stategrade.integrations.thinkingbox.datasets.loading import Selection
 
     if sum(value is not None for value in choices.values()) != 1:
         raise BadInput(f"give exactly one of {', '.join(choices)}")
@@ -234,7 +232,7 @@ def _refuse_overwriting(output: Path, *sources: Path | None) -> None:
 
 def _print(result: dict[str, Any], stream: TextIO) -> None:
     from stategrade.core.masking import masked
-    from stategrade.integrations.thinkingbox.results.shapes import Result
+    from stategrade.integrations.thinkingbox.results.result import Result
     from stategrade.integrations.thinkingbox.results.transcript import transcript
 
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")

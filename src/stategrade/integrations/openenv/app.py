@@ -20,7 +20,7 @@ from starlette.websockets import WebSocketDisconnect
 from stategrade.core.phrases import counted
 from stategrade.integrations.openenv.catalogue import Catalogue
 from stategrade.integrations.openenv.connection import Connection
-from stategrade.integrations.openenv.wire import (
+from stategrade.integrations.openenv.protocol import (
     ACTIONS,
     RESETS,
     Action,

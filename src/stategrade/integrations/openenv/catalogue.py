@@ -11,8 +11,8 @@ from stategrade.core.errors import unknown
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.episode.prompts import prompt_for
+from stategrade.integrations.openenv.protocol import Refused, Reset, sendable
 from stategrade.integrations.openenv.rollout import Rollout
-from stategrade.integrations.openenv.wire import Refused, Reset, sendable
 from stategrade.runner.participants import Participants
 
 TRAINING_SUFFIX = re.compile(r":train=\d+$")

@@ -10,8 +10,7 @@ from stategrade.core.attempt import Attempt
 from stategrade.core.task import Task
 from stategrade.integrations.openenv.catalogue import Catalogue
 from stategrade.integrations.openenv.observer import Observer
-from stategrade.integrations.openenv.rollout import Answer, Opening, Rollout, Turn
-from stategrade.integrations.openenv.wire import (
+from stategrade.integrations.openenv.protocol import (
     Action,
     CallTool,
     Finish,
@@ -21,6 +20,7 @@ from stategrade.integrations.openenv.wire import (
     Reset,
     SubmitMessage,
 )
+from stategrade.integrations.openenv.rollout import Answer, Opening, Rollout, Turn
 
 _NO_EPISODE = "there is no episode; send reset first, on the same WebSocket (/ws), since plain HTTP keeps no state"
 

@@ -10,8 +10,8 @@ from stategrade.core.masking import masked_attempt
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Earlier
 from stategrade.episode.history import request_after
+from stategrade.integrations.openenv.protocol import CallResult, Observation, RequestedCall
 from stategrade.integrations.openenv.rollout import Answer, Opening, Turn
-from stategrade.integrations.openenv.wire import CallResult, Observation, RequestedCall
 from stategrade.integrations.thinkingbox.results.export import FINISH_REASONS, text_message
 
 

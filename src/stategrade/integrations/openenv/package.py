@@ -19,9 +19,8 @@ from stategrade.core.io.text import read_text
 from stategrade.core.protocols import Suite
 from stategrade.core.secrets import labelled_secrets, url_passwords
 from stategrade.integrations.openenv.catalogue import TRAINING_SUFFIX, environment_name
-from stategrade.integrations.openenv.guards import TOKEN_VARIABLE
 from stategrade.integrations.openenv.rollout import Remote
-from stategrade.integrations.openenv.serving import Offer
+from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, Offer
 from stategrade.integrations.thinkingbox.datasets.dataset import find_dataset
 from stategrade.runner.participants import casting
 from stategrade.runner.plan import plan_attempts

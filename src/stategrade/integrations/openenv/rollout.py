@@ -13,7 +13,7 @@ from stategrade.core.protocols import SuiteRuntime, ToolSpec
 from stategrade.core.task import Earlier, Task
 from stategrade.episode.episode import Episode, Unreadable, play_calls
 from stategrade.episode.state import AttemptState
-from stategrade.integrations.openenv.wire import CallResult, RequestedCall, ToolMistake
+from stategrade.integrations.openenv.protocol import CallResult, RequestedCall, ToolMistake
 from stategrade.runner.attempt import make_attempt
 from stategrade.runner.participants import Participants
 

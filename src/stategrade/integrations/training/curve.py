@@ -13,8 +13,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.io.outputs import OutputKind, head_of, write_output
 from stategrade.core.io.text import numbered_lines
 from stategrade.core.phrases import counted
-from stategrade.integrations.training.rewards import is_uniform
-from stategrade.integrations.training.rollouts import Rollout
+from stategrade.integrations.training.rollouts import Rollout, is_uniform
 
 _STEPS_TO_A_STALL = 3
 _TABLE = OutputKind("a table of training steps", lambda file: head_of(file).startswith(b"step,reward,"))

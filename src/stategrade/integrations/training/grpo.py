@@ -23,8 +23,7 @@ from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.curve import Step
 from stategrade.integrations.training.recipe import TrainingRecipe
-from stategrade.integrations.training.rewards import is_uniform, over_their_mean
-from stategrade.integrations.training.rollouts import Rollout, Rollouts
+from stategrade.integrations.training.rollouts import Rollout, Rollouts, is_uniform, over_their_mean
 from stategrade.integrations.training.schedule import evenly, kind_of
 from stategrade.integrations.training.scoring import logprobs, portions, tunable
 from stategrade.runner.attempt import attempt_seed

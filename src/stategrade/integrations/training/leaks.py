@@ -8,12 +8,21 @@ from pathlib import Path
 
 from stategrade import api
 from stategrade.core.errors import BadInput
+from stategrade.core.events import messages_in
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
-from stategrade.integrations.thinkingbox.datasets.dataset import Dataset, find_dataset
-from stategrade.integrations.training.leaks_prints import is_generated_for_training, substance_of, workflow_of
-from stategrade.integrations.training.leaks_public import is_public
+from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK, Dataset, find_dataset
+from stategrade.integrations.training.fingerprints import (
+    is_generated_for_training,
+    is_public,
+    is_public_id,
+    is_public_request,
+    substance_of,
+    workflow_of,
+)
+from stategrade.results.store.reader import RunReader
+from stategrade.results.store.records import RunInfo
 from stategrade.suites.runtime import FolderRuntime
 from stategrade.suites.workflows import HELD_OUT_TAG
 
@@ -123,3 +132,46 @@ def _released(suite: Suite, tasks: Sequence[Task]) -> Iterator[tuple[str, Reserv
             release = api.load(test_list)
             contents = {substance_of(release, task).content for task in release.tasks}
             yield from ((task.id, why) for task in tasks if substance_of(suite, task).content in contents)
+
+
+# MERGED: Finds the evaluation tasks of a run, also one that was imported or whose suite is gone.
+_IDS_THAT_TELL = 3  # fewer may have a world's names by chance
+
+
+def suite_is_at_hand(info: RunInfo) -> bool:
+    if not info.source:
+        return False
+    folder = info.source.rpartition(":train=")[0] or info.source
+    return folder in api.bundled_names() or Path(folder).exists()
+
+
+def evaluation_only_in(run: RunReader, suite: Suite | None) -> dict[str, Reserved]:
+    """By what the run recorded, and by today's suite: either may have lost what gives a task away."""
+    ids = [task.id for task in run.tasks()]
+    today = {task.id: task for task in suite.tasks} if suite else {}
+    found = evaluation_only(suite, [today[task] for task in ids if task in today]) if suite else {}
+    if len(found) < len(ids):
+        found = dict(_by_the_record(run)) | found
+    return {task: found[task] for task in ids if task in found}
+
+
+def _by_the_record(run: RunReader) -> Iterator[tuple[str, Reserved]]:
+    """The surest signs come last."""
+    info, tasks, worlds = run.info(), run.tasks(), world_tasks()
+    yield from ((task.id, HELD_OUT) for task in tasks if HELD_OUT_TAG in task.tags)
+    for world, ids in worlds.ids.items():
+        nameless = [task.id for task in tasks if task.id in ids and not task.digest]
+        if info.suite == world or len(nameless) >= max(_IDS_THAT_TELL, len(tasks) / 2):
+            yield from ((task, of_world(world)) for task in nameless)
+    yield from ((task.id, of_world(worlds.digests[task.digest])) for task in tasks if task.digest in worlds.digests)
+
+    requests = {task.id: _request_of(run, task.id) for task in tasks}
+    public = {t for t, said in requests.items() if is_public_id(t) or is_public_request(said, distinctive=True)}
+    if public:  # in such company a short request is no coincidence
+        public |= {task for task, said in requests.items() if is_public_request(said, distinctive=False)}
+    yield from ((task.id, PUBLIC) for task in tasks if task.id in public or info.suite == BENCHMARK)
+
+
+def _request_of(run: RunReader, task: str) -> str:
+    said = (message for attempt in run.attempts(task) for message in messages_in(attempt.events))
+    return next((message.text for message in said if message.role == "user"), "")

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stategrade.core.errors import BadInput, unknown
-from stategrade.integrations.training.rewards import RewardKind
+from stategrade.integrations.training.rollouts import RewardKind
 
 OF_TRAINING = "train."  # how its settings begin
 _FLAGS = ("steps", "learning_rate", "lora", "reward", "seed")

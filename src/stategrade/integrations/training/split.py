@@ -10,7 +10,7 @@ from stategrade.core.io.text import digest
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.leaks import refuse_evaluation_only
-from stategrade.integrations.training.leaks_overlap import Overlap, overlap, same_content
+from stategrade.integrations.training.overlap import Overlap, overlap, same_content
 from stategrade.integrations.training.selection_list import listed_tasks
 from stategrade.suites.workflows import HELD_OUT_TAG
 

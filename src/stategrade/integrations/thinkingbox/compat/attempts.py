@@ -16,8 +16,8 @@ from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.state import AttemptState
 from stategrade.integrations.thinkingbox.compat.models import Exchange, exchanges
-from stategrade.integrations.thinkingbox.datasets.backend import DatasetRuntime
-from stategrade.integrations.thinkingbox.datasets.selection import result_head
+from stategrade.integrations.thinkingbox.datasets.loading import result_head
+from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
 from stategrade.integrations.thinkingbox.results.export import FINISH_REASONS, text_message, usage_record
 from stategrade.runner.attempt import make_attempt
 from stategrade.runner.executor import Finished

@@ -19,9 +19,14 @@ from stategrade.core.task import Task
 from stategrade.integrations.thinkingbox.compat.attempts import Manner, NoAgent, ResultExecutor
 from stategrade.integrations.thinkingbox.compat.config import Config
 from stategrade.integrations.thinkingbox.compat.models import opened_models
-from stategrade.integrations.thinkingbox.compat.output_kinds import RUN_METADATA
-from stategrade.integrations.thinkingbox.compat.previous import SETUP_KEY, kept_results
-from stategrade.integrations.thinkingbox.compat.result_file import ResultFile, as_yaml, is_yaml, result_file
+from stategrade.integrations.thinkingbox.compat.result_file import (
+    RUN_METADATA,
+    ResultFile,
+    as_yaml,
+    is_yaml,
+    result_file,
+)
+from stategrade.integrations.thinkingbox.compat.resume import SETUP_KEY, kept_results
 from stategrade.integrations.thinkingbox.compat.setup import Setup, beside, setup_of, without_secrets
 from stategrade.results.store.records import RunInfo
 from stategrade.runner.options import RunOptions

@@ -9,11 +9,10 @@ from pathlib import Path
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.io.text import read_text
 from stategrade.core.phrases import some
-from stategrade.integrations.thinkingbox.datasets.case_files import read_functions
+from stategrade.integrations.thinkingbox.datasets.case_files import Hydrated, read_functions
 from stategrade.integrations.thinkingbox.datasets.fixtures import conftest_fixtures
 from stategrade.integrations.thinkingbox.datasets.formats import AgentFile, CaseConfig, Scenario, parse_yaml, read_file
 from stategrade.integrations.thinkingbox.datasets.history import Histories
-from stategrade.integrations.thinkingbox.datasets.hydrated import Hydrated
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,11 @@ from stategrade.core.errors import InfrastructureError, unknown
 from stategrade.core.protocols import ToolResult
 from stategrade.integrations.thinkingbox.datasets.effects import Effects, tables_in
 from stategrade.integrations.thinkingbox.datasets.formats import AgentFile
-from stategrade.integrations.thinkingbox.datasets.hidden_tools import (
+from stategrade.integrations.thinkingbox.datasets.history import calls_of
+from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
+from stategrade.integrations.thinkingbox.datasets.toolbox import Toolbox
+from stategrade.integrations.thinkingbox.provided.messages import MessageT
+from stategrade.integrations.thinkingbox.servers.hidden_tools import (
     CALL_LOG,
     EFFECTS,
     Started,
@@ -24,11 +28,7 @@ from stategrade.integrations.thinkingbox.datasets.hidden_tools import (
     parsed,
     report_effects,
 )
-from stategrade.integrations.thinkingbox.datasets.history import calls_of
-from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
-from stategrade.integrations.thinkingbox.datasets.servers import Server
-from stategrade.integrations.thinkingbox.datasets.toolbox import Toolbox
-from stategrade.integrations.thinkingbox.provided.messages import MessageT
+from stategrade.integrations.thinkingbox.servers.server import Server
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.protocols import ToolSpec
 from stategrade.integrations.thinkingbox.datasets.formats import AgentFile, Scenario, ScenarioTool
-from stategrade.integrations.thinkingbox.datasets.hidden_tools import HIDDEN
-from stategrade.integrations.thinkingbox.datasets.servers import Server
+from stategrade.integrations.thinkingbox.servers.hidden_tools import HIDDEN
+from stategrade.integrations.thinkingbox.servers.server import Server
 
 logger = logging.getLogger(__name__)
 

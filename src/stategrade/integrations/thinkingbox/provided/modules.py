@@ -6,8 +6,10 @@ from types import ModuleType
 from typing import Any
 
 from stategrade.core.errors import BadInput
-from stategrade.integrations.thinkingbox.provided import graders, judge, messages, rubrics
-from stategrade.integrations.thinkingbox.provided.answer_evaluator import GeneratedAnswerEvaluator
+from stategrade.integrations.thinkingbox.provided import judge, messages
+from stategrade.integrations.thinkingbox.provided import rewards as graders
+from stategrade.integrations.thinkingbox.provided import rewards as rubrics
+from stategrade.integrations.thinkingbox.provided.rewards import GeneratedAnswerEvaluator
 from stategrade.integrations.thinkingbox.provided.session import SessionClientFixture
 
 PACKAGE = "thinkingbox"

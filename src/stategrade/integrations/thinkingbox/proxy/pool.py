@@ -11,11 +11,11 @@ from pathlib import Path
 from stategrade.api import TYPESENSE_VARIABLE
 from stategrade.core.errors import BadInput
 from stategrade.core.protocols import ToolSpec
-from stategrade.integrations.thinkingbox.datasets.search import search_service
-from stategrade.integrations.thinkingbox.datasets.server_list import ServerList
-from stategrade.integrations.thinkingbox.datasets.servers import Server, interpreter
 from stategrade.integrations.thinkingbox.datasets.toolbox import listed_schema
-from stategrade.integrations.thinkingbox.proxy.wire import Refused
+from stategrade.integrations.thinkingbox.proxy.protocol import Refused
+from stategrade.integrations.thinkingbox.servers.search import search_service
+from stategrade.integrations.thinkingbox.servers.server import Server, interpreter
+from stategrade.integrations.thinkingbox.servers.server_list import ServerList
 from stategrade.suites.config import parse_instant
 
 

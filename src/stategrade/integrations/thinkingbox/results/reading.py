@@ -13,7 +13,7 @@ from stategrade.core.limits import LARGEST_DATA
 from stategrade.core.masking import masked
 from stategrade.core.phrases import counted
 from stategrade.integrations.thinkingbox.datasets.formats import parse_yaml
-from stategrade.integrations.thinkingbox.results.shapes import Result
+from stategrade.integrations.thinkingbox.results.result import Result
 from stategrade.results.exchange.entries import validated
 
 

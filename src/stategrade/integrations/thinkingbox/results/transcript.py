@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from stategrade.core.phrases import printable
-from stategrade.integrations.thinkingbox.results.shapes import Message, Outcome, Result
+from stategrade.integrations.thinkingbox.results.result import Message, Outcome, Result
 
 _ITALIC, _RED, _YELLOW, _CYAN, _GREEN, _WHITE = 3, 31, 33, 36, 92, 97  # a terminal's codes
 _ROLES = {"user": _CYAN, "assistant": _GREEN}

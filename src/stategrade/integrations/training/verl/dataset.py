@@ -8,7 +8,7 @@ from verl.utils.dataset.rl_dataset import RLHFDataset
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.leaks import refuse_evaluation_only
-from stategrade.integrations.training.leaks_overlap import overlap
+from stategrade.integrations.training.overlap import overlap
 from stategrade.integrations.training.verl import advantage  # noqa: F401  # the trainer's process imports no other module of ours
 from stategrade.integrations.training.verl.rows import tasks_by_suite
 from stategrade.results.report.wording import printable

@@ -1,8 +1,9 @@
 """verl's agent loop, on the same rollouts as `stategrade train`."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,14 +17,42 @@ from stategrade.agents.local.chat import ChatFormat
 from stategrade.agents.local.token_loop import Sample
 from stategrade.core.errors import BadInput, InfrastructureError, unknown
 from stategrade.core.io.text import digest
-from stategrade.integrations.training.rewards import RewardKind
-from stategrade.integrations.training.rollouts import Rollout, Rollouts
+from stategrade.core.task import Task
+from stategrade.integrations.training.rollouts import RewardKind, Rollout, Rollouts
 from stategrade.integrations.training.verl.advantage import ESTIMATOR
 from stategrade.integrations.training.verl.dataset import TaskDataset
 from stategrade.integrations.training.verl.reward import OUTCOME, compute_score
 from stategrade.integrations.training.verl.rows import task_named
-from stategrade.integrations.training.verl.stations import running_rollouts
 from stategrade.runner.options import RunOptions
+
+# MERGED: verl makes an agent loop for each rollout and never closes it, so what rollouts share is kept for the process.
+_stations: dict[Hashable, tuple[asyncio.Future[Rollouts], asyncio.Task[None]]] = {}
+
+
+async def running_rollouts(key: Hashable, make: Callable[[], Rollouts], tasks: Sequence[Task]) -> Rollouts:
+    """Started at the first call with `key`. It stops with the event loop, and a start that failed is tried again."""
+    loop = asyncio.get_running_loop()
+
+    async def hold(ready: asyncio.Future[Rollouts]) -> None:
+        # In a task of its own, because a server's connection has to be closed by the task that opened it.
+        try:
+            rollouts = make()
+            async with rollouts.running(tasks):
+                ready.set_result(rollouts)
+                await asyncio.Event().wait()
+        except Exception as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+        finally:
+            ready.cancel()
+            del _stations[loop, key]
+
+    if (loop, key) not in _stations:
+        ready: asyncio.Future[Rollouts] = loop.create_future()
+        _stations[loop, key] = ready, loop.create_task(hold(ready))
+    return await asyncio.shield(_stations[loop, key][0])
+
 
 logger = logging.getLogger(__name__)
 

@@ -18,21 +18,21 @@ from stategrade.core.events import Event
 from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox
 from stategrade.core.task import Task
 from stategrade.episode.playback import replayed
+from stategrade.integrations.thinkingbox.conversation import context_of
 from stategrade.integrations.thinkingbox.datasets.case_runner import Outcome, Trial, fixtures_of
-from stategrade.integrations.thinkingbox.datasets.cases import Case
-from stategrade.integrations.thinkingbox.datasets.conversation import context_of
 from stategrade.integrations.thinkingbox.datasets.dataset import yaml_file
 from stategrade.integrations.thinkingbox.datasets.effects import tables_in
 from stategrade.integrations.thinkingbox.datasets.fixtures import Fixture
-from stategrade.integrations.thinkingbox.datasets.hidden_tools import Started, initialised, wants_session
 from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
-from stategrade.integrations.thinkingbox.datasets.prepared import PreparedTasks
 from stategrade.integrations.thinkingbox.datasets.sandbox import ServersSandbox, open_sandbox, table_label
-from stategrade.integrations.thinkingbox.datasets.search import search_service
-from stategrade.integrations.thinkingbox.datasets.server_list import ServerList
-from stategrade.integrations.thinkingbox.datasets.servers import Server
+from stategrade.integrations.thinkingbox.datasets.tasks import Case
 from stategrade.integrations.thinkingbox.datasets.toolbox import Toolbox, toolbox_for
 from stategrade.integrations.thinkingbox.provided.messages import TestContext, TestResult, ToolDef
+from stategrade.integrations.thinkingbox.servers.hidden_tools import Started, initialised, wants_session
+from stategrade.integrations.thinkingbox.servers.search import search_service
+from stategrade.integrations.thinkingbox.servers.server import Server
+from stategrade.integrations.thinkingbox.servers.server_list import ServerList
+from stategrade.integrations.thinkingbox.servers.task_parents import PreparedTasks
 
 
 @dataclass

@@ -11,7 +11,7 @@ from stategrade.core.io.text import lines_of
 from stategrade.core.phrases import counted
 from stategrade.integrations.thinkingbox.compat.result_file import Slot
 from stategrade.integrations.thinkingbox.compat.setup import Setup, beside, differences, setup_beside
-from stategrade.integrations.thinkingbox.results.shapes import Result
+from stategrade.integrations.thinkingbox.results.result import Result
 from stategrade.results.exchange.entries import validated
 
 logger = logging.getLogger(__name__)

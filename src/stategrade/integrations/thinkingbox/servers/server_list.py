@@ -10,7 +10,7 @@ from pathlib import Path
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.io.yaml_files import Document
 from stategrade.integrations.thinkingbox.datasets.formats import RemoteEntry, ServerEntry, ServersFile
-from stategrade.integrations.thinkingbox.datasets.servers import (
+from stategrade.integrations.thinkingbox.servers.server import (
     DATA_VARIABLE,
     PYTHON,
     Server,
@@ -49,7 +49,7 @@ class ServerList:
         written, where = self._file.servers[name], ("servers", name)
         place = self._document.place(where)
         if isinstance(written, dict) and written.get("type", "mcp-remote" * ("endpoint" in written)) == "mcp-remote":
-            from stategrade.integrations.thinkingbox.datasets.remote import (
+            from stategrade.integrations.thinkingbox.servers.remote import (
                 RemoteServer,  # its HTTP client is slow to import
             )
 

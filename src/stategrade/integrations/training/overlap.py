@@ -10,7 +10,7 @@ from stategrade.core.io.text import digest
 from stategrade.core.phrases import counted, some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
-from stategrade.integrations.training.leaks_prints import substance_of, words, workflow_of
+from stategrade.integrations.training.fingerprints import substance_of, words, workflow_of
 from stategrade.suites.runtime import FolderRuntime
 
 
@@ -124,7 +124,7 @@ def _tools(suite: Suite) -> list[str | None]:
 def _data(suite: Suite, tasks: Sequence[Task]) -> set[str]:
     if isinstance(suite.runtime, FolderRuntime):
         return {suite.digests["database"]}
-    from stategrade.integrations.thinkingbox.datasets.backend import (
+    from stategrade.integrations.thinkingbox.datasets.runtime import (
         DatasetRuntime,  # the MCP client takes a second to import
     )
 

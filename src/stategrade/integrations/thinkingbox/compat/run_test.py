@@ -10,10 +10,10 @@ from stategrade.episode.state import AttemptState
 from stategrade.integrations.thinkingbox.compat.config import Config
 from stategrade.integrations.thinkingbox.compat.models import opened_models
 from stategrade.integrations.thinkingbox.compat.result_file import MASKED_KEY
+from stategrade.integrations.thinkingbox.datasets.loading import Selection, run_stored_test
 from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
-from stategrade.integrations.thinkingbox.datasets.selection import Selection, run_stored_test
 from stategrade.integrations.thinkingbox.results.reading import only_record
-from stategrade.integrations.thinkingbox.results.shapes import Result
+from stategrade.integrations.thinkingbox.results.result import Result
 from stategrade.results.exchange.entries import validated
 
 

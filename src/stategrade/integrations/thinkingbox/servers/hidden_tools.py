@@ -11,8 +11,7 @@ from pydantic_core import from_json, to_jsonable_python
 
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.protocols import ToolSpec
-from stategrade.integrations.thinkingbox.datasets.parents import Process
-from stategrade.integrations.thinkingbox.datasets.servers import Server
+from stategrade.integrations.thinkingbox.servers.server import Process, Server
 
 HIDDEN = "__reserved__"
 INIT, EFFECTS, TEARDOWN = f"{HIDDEN}init", f"{HIDDEN}geteffects", f"{HIDDEN}teardown"

@@ -17,8 +17,7 @@ from stategrade.agents.external.serving import is_loopback
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.limits import LONGEST_SERVER_MESSAGE
 from stategrade.integrations.thinkingbox.datasets.formats import RemoteEntry
-from stategrade.integrations.thinkingbox.datasets.parents import Line, Parent, Process
-from stategrade.integrations.thinkingbox.datasets.servers import Server, ServerConfig
+from stategrade.integrations.thinkingbox.servers.server import Line, Parent, Process, Server, ServerConfig
 from stategrade.models.spec import without_credentials
 from stategrade.sandbox.tools.mcp.client import session_over
 

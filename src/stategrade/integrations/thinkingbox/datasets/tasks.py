@@ -14,12 +14,11 @@ from pydantic_core import to_jsonable_python
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.io.text import digest
 from stategrade.core.task import Limits, Step, Task, ToolStep, UserBrief
-from stategrade.integrations.thinkingbox.datasets.case_files import CaseFunction
+from stategrade.integrations.thinkingbox.datasets.case_files import CaseFunction, Hydrated
 from stategrade.integrations.thinkingbox.datasets.case_runner import fixtures_of
 from stategrade.integrations.thinkingbox.datasets.dataset import DOMAINS
 from stategrade.integrations.thinkingbox.datasets.formats import UNLIMITED, Scenario
 from stategrade.integrations.thinkingbox.datasets.history import as_earlier
-from stategrade.integrations.thinkingbox.datasets.hydrated import Hydrated
 from stategrade.suites.config import parse_instant
 
 _INSTANT = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:Z|[+-]\d\d:\d\d)?)"

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.integrations.thinkingbox.datasets.hidden_tools import Started, initialise, initialised, tear_down
-from stategrade.integrations.thinkingbox.datasets.parents import Parent
-from stategrade.integrations.thinkingbox.datasets.servers import Server
 from stategrade.integrations.thinkingbox.launcher.search_client import WROTE_TO_SHARED_SEARCH
+from stategrade.integrations.thinkingbox.servers.hidden_tools import Started, initialise, initialised, tear_down
+from stategrade.integrations.thinkingbox.servers.server import Parent, Server
 
 REMEMBERED = 4  # of the latest tasks, beside those in use
 

@@ -1,0 +1,258 @@
+"""What `tb agg` and `tb sbs` print. Scripts read it, so the columns and lines are in ThinkingBox's order and form."""
+
+import logging
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+from scipy.special import betainc, betaincinv, betaln
+
+from stategrade.core.attempt import Status
+from stategrade.core.phrases import counted, printable
+from stategrade.integrations.thinkingbox.results.result import Result
+from stategrade.results.stats.reliability import Tally, pass_all_curve
+
+# MERGED: What ThinkingBox infers about a pass rate: all of it from the beta posterior under Jeffreys' prior.
+Floats = NDArray[np.float64]
+
+_ZONE = (1 / 16, 15 / 16)  # neither hopeless nor trivial
+_NODES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Posterior:
+    passes: int
+    n: int
+
+    @property
+    def _shape(self) -> tuple[float, float]:
+        return self.passes + 0.5, self.n - self.passes + 0.5
+
+    def interval(self) -> tuple[float, float]:
+        tail = (1 - 0.95) / 2
+        return float(betaincinv(*self._shape, tail)), float(betaincinv(*self._shape, 1 - tail))
+
+    def chance_in_zone(self) -> float:
+        return float(betainc(*self._shape, _ZONE[1]) - betainc(*self._shape, _ZONE[0]))
+
+    def chance_above(self, other: "Posterior") -> float:
+        """Summed over rates, as ThinkingBox does. Where every attempt passed, that comes out a little low."""
+        (a, b), (rates, weights) = self._shape, _quadrature()
+        density = np.exp((a - 1) * np.log(rates) + (b - 1) * np.log1p(-rates) - betaln(a, b))
+        return float(weights @ (density * betainc(*other._shape, rates)))
+
+    def chance_ahead_by(self, other: "Posterior", lead: float) -> float:
+        """ThinkingBox draws unseeded samples for this. A sum over quantiles gives the same answer every time."""
+        quantiles, weights = _quadrature()
+        rates = betaincinv(*self._shape, quantiles)
+        return float(weights @ betainc(*other._shape, np.clip(rates - lead, 0, 1)))
+
+
+@cache
+def _quadrature() -> tuple[Floats, Floats]:
+    """Gauss and Legendre's, from 0 to 1."""
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    return (nodes + 1) / 2, weights / 2
+
+
+# MERGED: The figures of `tb agg`, under the keys of its JSON. There a system error is an attempt that did not pass.
+_KS = (1, 5, 10, 20, 50, 100)
+_SURE = 0.95
+_MEASURES: dict[str, Callable[[Result], float]] = {
+    "assistant_turns": lambda result: sum(message.role == "assistant" for message in result.messages),
+    "user_turns": lambda result: sum(message.role == "user" for message in result.messages),
+    "tool_turns": lambda result: sum(message.is_tool_answer for message in result.messages),
+    "output_tokens": lambda result: sum(usage.output_tokens for usage in result.usage or ()),
+    "reasoning_tokens": lambda result: sum(u.output_tokens_details.reasoning_tokens for u in result.usage or ()),
+    "char_lengths": lambda result: sum(len(message.content) for message in result.messages if message.role),
+    "exec_time": lambda result: result.metadata.execution_time or 0.0,
+}
+
+
+@dataclass
+class TaskTotals:
+    counts: Counter[Status] = field(default_factory=Counter)
+    measured: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in _MEASURES})
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(self.counts.total(), self.counts["passed"])
+
+
+Totals = Mapping[str, TaskTotals]
+
+
+def totals_of(results: Iterable[Result]) -> Totals:
+    totals: dict[str, TaskTotals] = defaultdict(TaskTotals)
+    for result in results:
+        task = totals[result.uid]
+        task.counts[result.status] += 1
+        for name, measure in _MEASURES.items():
+            task.measured[name].append(measure(result))
+    return dict(totals)
+
+
+def figures(totals: Totals) -> dict[str, Any]:
+    return {"per_test": [_row(uid, task) for uid, task in totals.items()], "metrics": _metrics(totals)}
+
+
+def unbiased_pass_all(totals: Totals) -> list[tuple[int, float]]:
+    """pass^k as the rest of stategrade means it. At k = 1 the two estimates are one."""
+    return _curve(totals, lambda tally, k: pass_all_curve(tally, k)[-1])[1:]
+
+
+def cautions(totals: Totals) -> Iterator[str]:
+    """What the figures do not say themselves."""
+    if errors := sum(task.counts["error"] for task in totals.values()):
+        yield f"the rates count {counted(errors, 'attempt')} with a system error or no test result as not passed"
+    if len(sizes := {task.tally.n for task in totals.values()}) > 1:
+        yield (
+            f"the tests have from {min(sizes)} to {max(sizes)} runs, so the runs per test are the first test's, "
+            "and pass@k and pass^k are left out"
+        )
+
+
+def _row(uid: str, task: TaskTotals) -> dict[str, Any]:
+    tally = task.tally
+    in_zone = Posterior(tally.passes, tally.n).chance_in_zone()
+    return {
+        "uid": uid,
+        "runs": tally.n,
+        "passed": tally.passes,
+        "failed": task.counts["failed"],
+        "error": task.counts["error"],
+        **{name: _spread(values) for name, values in task.measured.items()},
+        "success_pct": tally.passes / tally.n,
+        "in_goldilocks_zone": in_zone >= _SURE,
+        "likelihood_in_goldilocks_zone": in_zone,
+    }
+
+
+def _spread(values: Sequence[float]) -> dict[str, float]:
+    mean = sum(values) / len(values)
+    return {"avg_val": mean, "min_val": float(min(values)), "max_val": float(max(values)), "count": len(values)}
+
+
+def _metrics(totals: Totals) -> dict[str, Any]:
+    tallies = [task.tally for task in totals.values()]
+    runs, passes = sum(tally.n for tally in tallies), sum(tally.passes for tally in tallies)
+    low, high = Posterior(passes, runs).interval() if runs else (0.0, 0.0)
+    return {
+        "num_tests": len(tallies),
+        "runs_per_test": tallies[0].n if tallies else -1,
+        "total_runs": runs,
+        "mean_pass": passes / runs if runs else 0.0,
+        "mean_pass_ci_low": low,
+        "mean_pass_ci_high": high,
+        "unbiased_pass_at_k": _curve(totals, _pass_at),
+        "pass_power_k": _curve(totals, lambda tally, k: (tally.passes / tally.n) ** k),
+    }
+
+
+def _pass_at(tally: Tally, k: int) -> float:
+    """The value of `pass_at_curve`, as a product over the passes: its last bit decides how 0.125 is printed."""
+    failures = tally.n - tally.passes
+    return 1.0 if failures < k else 1.0 - math.prod(1 - k / left for left in range(failures + 1, tally.n + 1))
+
+
+def _curve(totals: Totals, estimate: Callable[[Tally, int], float]) -> list[tuple[int, float]]:
+    """Empty unless every task has as many attempts."""
+    tallies = [task.tally for task in totals.values()]
+    if len({tally.n for tally in tallies}) != 1:
+        return []
+    return [(k, sum(estimate(tally, k) for tally in tallies) / len(tallies)) for k in _KS if k <= tallies[0].n]
+
+
+logger = logging.getLogger(__name__)
+
+_COUNTS = {"runs": "Runs", "passed": "Pass", "failed": "Fail", "error": "Error"}
+_SPREADS = {
+    "assistant_turns": "Ast",
+    "user_turns": "Usr",
+    "tool_turns": "TC",
+    "output_tokens": "OutTkns",
+    "reasoning_tokens": "ReaTkns",
+    "char_lengths": "CharLength",
+    "exec_time": "ExecTime",
+}
+
+
+def task_table(rows: Sequence[Mapping[str, Any]], *, concise: bool) -> Table:
+    spreads = {} if concise else _SPREADS
+
+    def cells(row: Mapping[str, Any]) -> Iterator[str]:
+        yield row["uid"]
+        yield from (str(row[key]) for key in _COUNTS)
+        for key in spreads:
+            digits = 2 if key == "exec_time" else 0
+            mean, least, most = (f"{row[key][f'{part}_val']:.{digits}f}" for part in ("avg", "min", "max"))
+            yield f"{mean} ({least}-{most})"
+        yield f"{row['success_pct'] * 100:.2f}"
+        yield "YES" if row["in_goldilocks_zone"] else "NO"
+        yield f"{row['likelihood_in_goldilocks_zone']:.2f}"
+
+    averages = [f"Avg-{name}(min,max)" for name in spreads.values()]
+    return _table("Test Results", [*_COUNTS.values(), *averages, "Success%", "GZ@95%", "P(GZ|Data)"], map(cells, rows))
+
+
+def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
+    yield f"Number of tests: {metrics['num_tests']}"
+    yield f"Runs per test: {metrics['runs_per_test']}"
+    yield f"Total runs: {metrics['total_runs']}"
+    low, high = metrics["mean_pass_ci_low"], metrics["mean_pass_ci_high"]
+    yield f"Mean per-sample accuracy: {metrics['mean_pass']:.2f} (95% CI: {low:.2f}-{high:.2f})"
+    for heading, sign, key in (("Pass@k:", "@", "unbiased_pass_at_k"), ("Plug-in Pass^k:", "^", "pass_power_k")):
+        if metrics[key]:
+            yield heading
+            yield from (f"  pass{sign}{k}: {rate:.2f}" for k, rate in metrics[key])
+
+
+def unbiased_lines(curve: Sequence[tuple[int, float]], biased: str) -> Iterator[str]:
+    """No line of these matches a script's search for one of ThinkingBox's."""
+    if curve:
+        yield f"{biased} is (c/n)^k, which runs high. Unbiased, the chance that k attempts all pass is:"
+        yield from (f"  all {k}: {rate:.2f}" for k, rate in curve)
+
+
+def comparison_table(baseline: Totals, candidate: Totals, lead: float) -> Table:
+    shared = sorted(baseline.keys() & candidate.keys(), reverse=True)
+    graded_sides = {uid: sum(_posterior(side[uid]).n > 0 for side in (baseline, candidate)) for uid in shared}
+    if alone := len(baseline.keys() ^ candidate.keys()):
+        logger.warning("left out %s that only one of the files has", counted(alone, "test"))
+    if ungraded := list(graded_sides.values()).count(0):
+        logger.warning("left out %s with nothing but errors in both files", counted(ungraded, "test"))
+    if one_sided := list(graded_sides.values()).count(1):
+        logger.warning("for %s with nothing but errors in one file, 0.00%% means unknown", counted(one_sided, "test"))
+    headings = [f"{side}:\nRun\nSuccess\nFail\nError" for side in ("Baseline", "Candidate")]
+    headings += ["Baseline Success%", "Candidate Success%", "P(pCand > pBase)", f"P(pCand - pBase) > {lead * 100:g}%"]
+    rows = ([uid, *_compared(baseline[uid], candidate[uid], lead)] for uid in shared if graded_sides[uid])
+    return _table("Comparison between base and candidate", headings, rows)
+
+
+def _compared(baseline: TaskTotals, candidate: TaskTotals, lead: float) -> list[str]:
+    sides, before, after = (baseline, candidate), _posterior(baseline), _posterior(candidate)
+    counts = [f"{s.tally.n}/{s.counts['passed']}/{s.counts['failed']}/{s.counts['error']}" for s in sides]
+    rates = [side.tally.passes / side.tally.n for side in sides]
+    rates += [after.chance_above(before), after.chance_ahead_by(before, lead)] if before.n and after.n else [0, 0]
+    return [*counts, *(f"{rate:.2%}" for rate in rates)]
+
+
+def _posterior(task: TaskTotals) -> Posterior:
+    """Unlike the rates, this leaves errors out."""
+    return Posterior(task.counts["passed"], task.counts["passed"] + task.counts["failed"])
+
+
+def _table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]]) -> Table:
+    figures = (Column(heading, justify="right") for heading in headings)
+    table = Table(Column("Test Case ID", style="cyan"), *figures, title=title, box=box.DOUBLE)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table

@@ -1,0 +1,1 @@
+"""Start a dataset's MCP servers, and give each attempt its own process of each one."""
