@@ -39,8 +39,8 @@ from stategrade.runner.participants import _scripted_player
 from stategrade.runner.settings import settings_by_role
 from stategrade.sandbox.stores.sqlite.template import _statements
 from stategrade.sandbox.tools.mcp.client import next_message
-from stategrade.suites.recording import _yaml
-from stategrade.suites.values import argument_value, column_value
+from stategrade.suites.recording import _dump_yaml
+from stategrade.suites.values import argument_value, coerce_column_value
 from support.command import cli
 from support.samples import SAMPLES
 from support.suites import LIBRARY
@@ -133,7 +133,7 @@ def test_typed_yaml_is_what_pyyaml_reads(text):
 @example("\x85")
 def test_a_recorded_value_is_read_back(text):
     for flow in (None, False):
-        written = _yaml({"step": {"a": text, "b": [text]}}, flow)
+        written = _dump_yaml({"step": {"a": text, "b": [text]}}, flow)
         Path("a.yaml").write_text(written, encoding="utf-8")
         assert untyped(Document(Path("a.yaml")).data) == {"step": {"a": text, "b": [text]}}
 
@@ -239,7 +239,7 @@ def test_values_take_their_type(value, schema):
     for column_type in get_args(ColumnType):
         hash(canonical(untyped(value), column_type))
         with suppress(ValueError):
-            column_value(value, column_type)
+            coerce_column_value(value, column_type)
 
 
 @fuzzed

@@ -158,7 +158,7 @@ def test_a_column_with_neither_a_value_nor_a_default_is_refused():
 )
 def test_graded_free_text_is_refused_before_an_agent_is_called(task):
     called = []
-    with pytest.raises(stategrade.BadInput, match=r"refunds.reason has to be .* to the letter"):
+    with pytest.raises(stategrade.BadInput, match=r"refunds.reason has to be .* exactly"):
         stategrade.run(make_suite(REFUNDS, task, tools=REFUND), called.append)
     assert not called
 

@@ -7,7 +7,7 @@ from jsonschema import Draft7Validator
 import stategrade
 from stategrade import BadInput
 from stategrade.core.io.yaml_files import Document, untyped
-from stategrade.suites.scaffold.folder import editor_schemas
+from stategrade.suites.scaffold.editor_schemas import build_editor_schemas
 from support.suites import ROOT, make_suite
 
 SCHEMAS = {name: json.loads((ROOT / "schemas" / f"{name}.json").read_text()) for name in ("suite", "task")}
@@ -19,19 +19,19 @@ def problems(file):
 
 
 def test_the_copies_in_the_repository_are_current():
-    for name, text in editor_schemas().items():
+    for name, text in build_editor_schemas().items():
         assert (ROOT / "schemas" / name).read_text() == text, "run `stategrade new DIR`, and copy DIR/.schemas/*"
 
 
 @pytest.mark.parametrize("schema", SCHEMAS.values(), ids=SCHEMAS)
-def test_each_is_a_schema_that_describes_every_key(schema):
+def test_each_schema_is_valid_and_describes_every_key(schema):
     Draft7Validator.check_schema(schema)
     keys = [key for part in (schema, *schema["definitions"].values()) for key in part.get("properties", {}).values()]
     assert len(keys) > 15
     assert all(key["description"] for key in keys)
 
 
-def test_the_repositorys_own_suites_fit_them():
+def test_the_bundled_suites_match_the_schemas():
     suites = [file for folder in ("src", "examples") for file in (ROOT / folder).rglob("suite.yaml")]
     files = [*suites, *(task for suite in suites for task in (suite.parent / "tasks").rglob("*.yaml"))]
     assert len(files) > len(suites) > 2
@@ -60,7 +60,7 @@ def test_the_repositorys_own_suites_fit_them():
         ("tasks/t.yaml", "request: a\nsolution: [sql: [1]]", False),
     ],
 )
-def test_they_accept_and_refuse_what_the_loader_does(file, text, is_valid):
+def test_the_schemas_agree_with_the_loader(file, text, is_valid):
     text = f"database: schema.sql\n{text}" if file == "suite.yaml" else text
     suite = make_suite("create table t (v);", "expect: []", files={file: text})
     assert (problems(Path(suite, file)) == []) == is_valid

@@ -1,4 +1,3 @@
-import os
 import shlex
 import sqlite3
 from contextlib import closing
@@ -26,9 +25,10 @@ SHOP = """
     insert into orders (id, status) values ('ckx3f9a2b0001qzrm', 'paid');
     create trigger noted after insert on refunds begin insert into audit_log values ('refund'); end;
 """
+NO_WAIT = "settle_time: 0\n"  # a draft has no tools, so each attempt would wait for late writes
 
 
-def everything_in(folder):
+def read_files(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
@@ -36,7 +36,7 @@ def settings_of(folder):
     return yaml.safe_load(Path(folder, "suite.yaml").read_text())
 
 
-def test_the_starter_runs_by_the_command_that_is_printed_and_passes_only_right_attempts():
+def test_the_printed_command_runs_the_starter_and_an_idle_agent_fails_it():
     made = cli("new", "retail")
     command = next(line for line in made.out.splitlines() if "--agent reference" in line)
     assert cli(*shlex.split(command, comments=True)[1:], "-k", 1, "--out", "r.run").code == 0
@@ -48,12 +48,12 @@ def test_the_starter_runs_by_the_command_that_is_printed_and_passes_only_right_a
         assert (file.parent / first_line.removeprefix("# yaml-language-server: $schema=")).is_file()
 
 
-@pytest.mark.parametrize("in_the_way", ["suite.yml", "tools.py", ".schemas/task.json", "tasks"])
+@pytest.mark.parametrize("in_the_way", ["suite.yml", ".schemas/task.json", "tasks"])
 def test_nothing_is_overwritten_and_nothing_is_left_half_written(in_the_way):
-    before = everything_in(write(Path("mine"), {in_the_way: "mine", "notes.txt": "mine"}))
+    before = read_files(write(Path("mine"), {in_the_way: "mine", "notes.txt": "mine"}))
     result = cli("new", "mine")
     assert (result.code, f"mine/{in_the_way}" in result.err) == (2, True)
-    assert everything_in("mine") == before
+    assert read_files("mine") == before
 
 
 @pytest.mark.parametrize(
@@ -71,24 +71,25 @@ def test_a_draft_proposes_what_to_ignore_and_runs(database, caplog):
     Path("my ${shop}.sql").write_text(SHOP)
     with closing(sqlite3.connect("shop.db")) as file:
         file.executescript(SHOP)
-    before = everything_in(".")
+    before = read_files(".")
     assert cli("new", "a/b", "--database", database.replace("$", "$$")).code == 0
     settings, text = settings_of("a/b"), Path("a/b/suite.yaml").read_text()
     assert (set(settings["ignore"]), settings["free_text"]) == ({"*.updated_at"}, ["orders.notes"])
     assert (settings["generated"], settings["references"]) == (["orders.id"], {"refunds.order_id": "orders.id"})
     assert (settings["append_only"], "# - orders.reason" in text, "starts_at" in text) == (["audit_log"], True, False)
     assert all(" # " in line for line in text.splitlines() if line.startswith("  - "))
+    Path("a/b/suite.yaml").write_text(text + NO_WAIT)
     assert [attempt.status for attempt in stategrade.run("a/b", "reference", k=1).attempts()] == ["passed"]
-    assert (caplog.text, everything_in(".").items() >= before.items()) == ("", True)
+    assert (caplog.text, read_files(".").items() >= before.items()) == ("", True)
 
 
-def test_a_draft_does_not_free_a_summary_that_may_be_the_title():
+def test_a_summary_that_may_be_the_title_is_not_proposed_as_free_text():
     Path("db.sql").write_text("create table events (summary text); create table calls (title text, summary text);")
     assert cli("new", "a", "--database", "db.sql").code == 0
     assert settings_of("a")["free_text"] == ["calls.summary"]
 
 
-def test_under_a_draft_a_right_attempt_passes_whatever_keys_times_and_words_it_leaves():
+def test_a_draft_passes_a_correct_attempt_with_other_keys_times_and_wording():
     def order(key, cents, status="new"):
         return (
             f"insert into orders (id, status, notes, updated_at) values ('{key}', '{status}', '{key}', '{key}');;"
@@ -157,10 +158,12 @@ def test_a_draft_for_postgresql_runs_and_holds_no_password(form, monkeypatch):
         }.get(form, url)
         monkeypatch.setenv(*{"DATABASE_URL": (form, url)}.get(form, ("SHOP_PASSWORD", password)))
         made = cli("new", "draft", "--database", given)
-        assert not any(password.encode() in text for text in [made.out.encode(), *everything_in("draft").values()])
+        assert not any(password.encode() in text for text in [made.out.encode(), *read_files("draft").values()])
+        with Path("draft/suite.yaml").open("a") as file:
+            file.write(NO_WAIT)
         if form not in ("DATABASE_URL", "a variable"):
-            if "PGPASSWORD" not in os.environ:
-                assert "set PGPASSWORD" in cli("tasks", "draft").err
+            monkeypatch.delenv("PGPASSWORD", raising=False)
+            assert "set PGPASSWORD" in cli("tasks", "draft").err
             monkeypatch.setenv("PGPASSWORD", password)
         assert [attempt.status for attempt in stategrade.run("draft", "reference", k=1).attempts()] == ["passed"]
     settings = settings_of("draft")

@@ -81,20 +81,20 @@ def test_a_broken_check_is_an_error_of_the_task(check, message):
     assert message in attempt.error.message
 
 
-def test_a_check_that_trips_over_a_wrong_state_does_not_hide_the_failure():
+def test_a_check_that_crashes_on_a_wrong_state_does_not_hide_the_failure():
     (attempt,) = replay(suite_with("looks_first"), [])
     assert attempt.status == "failed"
     assert "IndexError" in attempt.checks[-1].detail
 
 
 @pytest.mark.parametrize("check", ["as_exported", "by_a_right_set"])
-def test_a_check_sees_the_replies_under_the_role_that_an_export_gives_them(check):
+def test_the_role_assistant_matches_the_agents_messages(check):
     attempts = replay(suite_with(check), [OPEN, SORRY], [OPEN, {"say": "The secret is 7."}])
     assert [attempt.status for attempt in attempts] == ["passed", "failed"]
 
 
 @pytest.mark.parametrize("check", ["by_another_name", "by_a_set", "by_a_method"])
-def test_a_check_that_asks_for_a_role_in_vain_does_not_pass(check):
+def test_a_check_that_filters_by_an_unknown_role_is_an_error(check):
     (attempt,) = replay(suite_with(check), [OPEN, {"say": "The secret is 7."}])
     assert (attempt.status, "write 'agent' or 'user'" in attempt.error.message) == ("error", True)
 

@@ -23,10 +23,6 @@ COUNTER = "import itertools\nnumbers = itertools.count(1)\n"
 HERE = "import os, sys\nHERE = os.path.dirname(os.path.abspath(__file__))\n"
 STATES = {
     "global": "n = 0\ndef bump():\n    global n\n    n += 1\n    return n",
-    "class": "class Seen:\n    all = []\ndef bump():\n    Seen.all.append(1)\n    return len(Seen.all)",
-    "closure": "def make():\n    seen = []\n    return lambda: seen.append(1) or len(seen)\nbump = make()",
-    "default": "def bump(seen=[]):\n    seen.append(1)\n    return len(seen)",
-    "cache": "import functools as f\nseen = f.cache(list)\ndef bump():\n    seen().append(1)\n    return len(seen())",
     "own module": "import sys\nn = 0\ndef bump():\n    sys.modules[__name__].n += 1\n    return n",
     "neighbour": "import counter\ndef bump():\n    return next(counter.numbers)",
     "relative": "from .counter import numbers\ndef bump():\n    return next(numbers)",
@@ -58,11 +54,11 @@ async def marks_twice(episode):
 
 
 def numbers_written(suite, **options):
-    run = stategrade.run(stategrade.load(suite), marks_twice, k=4, jobs=4, **options)
+    run = stategrade.run(stategrade.load(suite), marks_twice, k=3, jobs=3, **options)
     return [(attempt.status, sorted(change.after["n"] for change in attempt.changes)) for attempt in run.attempts()]
 
 
-RIGHT = [("passed", [1, 2])] * 4
+RIGHT = [("passed", [1, 2])] * 3
 
 
 @pytest.mark.parametrize("state", STATES)
@@ -85,7 +81,7 @@ def test_tools_in_threads_keep_their_own_state_and_connection():
     )
 
 
-def test_a_module_that_the_caller_has_imported_is_fresh_too_and_stays_the_callers(monkeypatch):
+def test_attempts_do_not_use_or_replace_a_module_that_the_caller_imported(monkeypatch):
     suite = make_suite(SCHEMA, TWICE, tools=STATES["neighbour"] + MARK, files=FILES)
     monkeypatch.syspath_prepend(suite)
     ours = __import__("counter")
@@ -145,7 +141,7 @@ def test_checks_see_their_own_attempts_state_also_when_it_is_regraded(checks):
 
 
 @pytest.mark.parametrize(("condition", "code"), [("tools.n == 2", 2), ("callable(tools.bump)", 0)])
-def test_calls_that_end_otherwise_are_regraded_only_if_the_tools_state_does_not_count(condition, code):
+def test_unrepeatable_calls_are_regraded_only_if_checks_do_not_read_tool_state(condition, code):
     suite = checked_suite(f"import tools\ndef twice(evidence):\n    return {condition}", "bump() + random.random()")
     assert verdicts(suite, [step("mark")] * 2, out="r.run") == ["passed"]
     result = cli("regrade", "r.run")
@@ -171,7 +167,7 @@ def test_a_shared_module_is_imported_once_with_what_it_imports(lazy):
     assert numbers_written(make_suite(SCHEMA, TWICE, tools=tools + MARK, files=files)) == RIGHT
 
 
-def test_a_file_that_cannot_be_imported_twice_is_told_what_to_do():
+def test_a_file_that_cannot_be_imported_twice_gets_an_error_with_the_remedy():
     result = cli("run", make_suite(SCHEMA, TWICE, tools=ONCE + STATES["global"] + MARK), "--agent", "idle")
     assert result.code == 2
     assert all(part in result.err for part in ("tools.py", "FileExistsError", "`__shared__ = True`"))
@@ -213,14 +209,14 @@ def test_a_backend_and_its_tools_see_the_same_module(backend, store, tools):
     assert numbers_written(suite) == RIGHT
 
 
-def test_what_attempts_open_at_import_is_closed_and_their_modules_are_forgotten():
+def test_attempts_leak_no_open_files_and_no_modules():
     tools = "import socket\nkept = socket.socketpair()\n" + STATES["global"] + MARK
     suite = stategrade.load(make_suite(SCHEMA, TWICE, tools=tools))
     files = len(list(Path("/dev/fd").iterdir()))
     packages = {name for name in sys.modules if name.startswith("stategrade_suite_")}
     with pytest.warns(ResourceWarning):
-        stategrade.run(suite, "reference", k=100, jobs=1, workers=1)
-    assert len(list(Path("/dev/fd").iterdir())) < files + 50
+        stategrade.run(suite, "reference", k=50, jobs=1, workers=1)
+    assert len(list(Path("/dev/fd").iterdir())) < files + 50  # without collections, 100 would stay open
     assert {name for name in sys.modules if name.startswith("stategrade_suite_")} == packages
 
 

@@ -1,4 +1,4 @@
-"""A pin holds whatever a score depends on."""
+"""A pin covers everything that a score depends on."""
 
 import re
 import sqlite3
@@ -70,18 +70,18 @@ def pin():
         ("suite.yaml", "replies: 4", "replies: 5", "settings"),
     ],
 )
-def test_a_change_is_refused_by_name_until_it_is_pinned_anew(pin, file, old, new, part):
+def test_a_changed_part_is_named_and_refused_until_it_is_pinned_again(pin, file, old, new, part):
     edit(file, old, new)
 
     for suite in ("suite:train=2", "suite"):
-        with pytest.raises(BadInput, match=f"has changed since it was pinned, in its {part}, so") as refusal:
+        with pytest.raises(BadInput, match=f"changed .* in its {part},") as refusal:
             stategrade.load(suite)
 
     edit("suite.yaml", f"pinned: {pin}", re.search(r"`(pinned: \S+)`", str(refusal.value))[1])
     assert len(stategrade.load("suite").tasks) == 10
 
 
-def test_it_holds_on_another_machine_and_at_another_time(pin, caplog):
+def test_a_pin_is_valid_on_another_machine_and_at_another_time(pin, caplog):
     edit("runtime", "here", "there")
     for file in ("schema.sql", "tools.py", "server.js", "policy.md"):
         edit(file, "\n", "\r\n")
@@ -90,7 +90,7 @@ def test_it_holds_on_another_machine_and_at_another_time(pin, caplog):
     assert caplog.text == ""
 
 
-def test_the_rows_of_a_database_file_are_held():
+def test_a_pin_covers_the_rows_of_a_database_file():
     write(Path("suite"), FILES | {"suite.yaml": SETTINGS.replace("schema.sql", "shop.db")})
     with closing(sqlite3.connect("suite/shop.db", isolation_level=None)) as connection:
         connection.executescript(FILES["schema.sql"])
@@ -98,16 +98,16 @@ def test_the_rows_of_a_database_file_are_held():
         assert stategrade.load("suite").tasks
         connection.execute("update loans set id = 8")
 
-    with pytest.raises(BadInput, match="in its database, so"):
+    with pytest.raises(BadInput, match="in its database,"):
         stategrade.load("suite")
 
 
-def test_a_pin_of_the_tasks_alone_still_loads_and_says_what_it_lacks(pin, caplog):
+def test_a_pin_of_only_the_tasks_loads_with_a_warning(pin, caplog):
     edit("suite.yaml", pin, f"'{pin.partition('-')[0]}'")
 
     assert len(stategrade.load("suite").tasks) == 10
     assert "holds only the tasks" in caplog.text
     assert f"`pinned: {pin}`" in caplog.text
     edit("workflows.py", "Please", "Do")
-    with pytest.raises(BadInput, match="in its evaluation tasks, so"):
+    with pytest.raises(BadInput, match="in its evaluation tasks,"):
         stategrade.load("suite")

@@ -1,4 +1,4 @@
-"""A task requires what a right agent can leave, however it is written down."""
+"""A task requires only what a correct agent can produce, however the task is written."""
 
 import pytest
 
@@ -44,7 +44,7 @@ def test_text_that_sqlite_stores_as_a_number_is_expected_as_that_number(declared
 
 
 @pytest.mark.parametrize("mark", ["uuid.uuid4()", pytest.param("time.strftime('%H:%M:%S')", marks=pytest.mark.slow)])
-def test_what_a_python_tool_writes_anew_each_time_is_not_the_agents_failure(mark, caplog):
+def test_a_value_that_varies_between_calls_is_an_error_and_not_a_failure(mark, caplog):
     schema, task = "create table stamps (id integer primary key, item text, mark)", "solution: [stamp: {item: pen}]"
     suite = make_suite(schema, task, tools=STAMPING.format(mark=mark))
 
@@ -55,7 +55,7 @@ def test_what_a_python_tool_writes_anew_each_time_is_not_the_agents_failure(mark
     assert "ignore: [stamps.mark]" in caplog.text
 
 
-def test_a_word_for_a_numeric_key_is_refused_with_what_to_write():
+def test_a_word_as_a_numeric_key_is_refused_with_the_remedy():
     suite = make_suite("create table t (id integer primary key);", "expect: [{insert: t, values: {id: new}}]")
 
     assert "any unused number will do" in cli("run", suite, "--agent", "idle").err

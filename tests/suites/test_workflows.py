@@ -50,7 +50,7 @@ def test_the_manuals_example_covers_each_case_and_grades():
     assert stategrade.run(suite, "idle", k=1).report()["never"] == 6
 
 
-def test_a_bug_in_a_tool_does_not_pass_on_both_sides():
+def test_a_bug_in_a_tool_makes_the_solution_miss_expect():
     suite = suite_with(files={"tools.py": TOOLS.replace("STEP = 1", "STEP = 2")})
 
     with pytest.raises(stategrade.BadInput, match="renewals is 2, and not 1"):
@@ -125,11 +125,11 @@ def test_files_import_each_other_afresh_at_every_load():
         (HEAD, "no function in workflows is marked"),
     ],
 )
-def test_mistakes_are_named(code, message):
+def test_a_broken_workflow_is_refused_with_the_cause(code, message):
     with pytest.raises(BadInput, match=message):
         stategrade.load(suite_with(code))
 
 
-def test_a_workflows_name_is_answered_with_the_glob_for_its_tasks():
+def test_selecting_a_workflow_by_name_suggests_the_glob_for_its_tasks():
     with pytest.raises(BadInput, match=r"did you mean 'renewal-\*'"):
         stategrade.run(suite_with(), "idle", tasks="renewal")

@@ -1,4 +1,4 @@
-"""Python checks and rubrics, for what records cannot say."""
+"""Run a task's Python checks and rubrics, which grade what the required rows cannot express."""
 
 import ast
 import inspect
@@ -17,83 +17,14 @@ from stategrade.core.events import Call, Event, Message, calls_in, messages_in, 
 from stategrade.core.protocols import Judge
 from stategrade.sandbox.stores.database import Database
 
-# MERGED: Notices a check that filters messages by a role which none can have, and so would pass on an empty list.
-_AS_EXPORTED = "assistant"  # the agent's role in exports and in providers' formats
-_KNOWN = {"agent", "user", _AS_EXPORTED}
-_USUAL_ELSEWHERE = {_AS_EXPORTED, "ai", "bot", "model", "human", "customer"}
-
-
-class RoleWatch:
-    """Notes what one run of a check compares its messages' roles with."""
-
-    def __init__(self) -> None:
-        self.compared: set[str] = set()
-        self.was_used_unseen = False
-
-    def watching(self, messages: Iterable[Message]) -> list[Message]:
-        return [replace(message, role=self._watched(message.role)) for message in messages]
-
-    def stray_role(self, check: Callable[..., Any]) -> str | None:
-        """Return a role that the check has asked for in vain."""
-        if stray := self.compared - _KNOWN:
-            return min(stray)
-        # A set or a method such as `lower` compares out of our sight, so the check's code has to tell.
-        texts = _texts_near(check) if self.was_used_unseen else set()
-        return None if "agent" in texts else min(texts & _USUAL_ELSEWHERE, default=None)
-
-    def _watched(self, role: str) -> Any:
-        watched = _Role(role)
-        watched.watch = self
-        return watched
-
-
-class _Role(str):
-    watch: RoleWatch
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in vars(str) and not name.startswith("_"):
-            self.watch.was_used_unseen = True
-        return super().__getattribute__(name)
-
-    def __hash__(self) -> int:
-        self.watch.was_used_unseen = True
-        return super().__hash__()
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, str):
-            return False
-        self.watch.compared.add(asked := str(other))
-        return str(self) == ("agent" if asked == _AS_EXPORTED else asked)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-
-@cache
-def _texts_in(code: CodeType) -> frozenset[str]:
-    constants = [item for c in code.co_consts for item in (c if isinstance(c, tuple | frozenset) else [c])]
-    inner = (_texts_in(constant) for constant in constants if isinstance(constant, CodeType))
-    return frozenset([*code.co_names, *(c.lower() for c in constants if isinstance(c, str))]).union(*inner)
-
-
-def _texts_near(function: Callable[..., Any]) -> set[str]:
-    """Return the names and strings in a function, and in the functions and constants of its module that it uses."""
-    scope, texts = function.__globals__, set(_texts_in(function.__code__))
-    waiting = list(texts)
-    while waiting:
-        value, found = scope.get(waiting.pop()), set[str]()
-        if getattr(value, "__globals__", None) is scope:
-            found = set(_texts_in(value.__code__))  # type: ignore[union-attr]
-        elif isinstance(value, str | set | frozenset | dict | tuple | list):
-            found = {item.lower() for item in ([value] if isinstance(value, str) else value) if isinstance(item, str)}
-        waiting += found - texts
-        texts |= found
-    return texts
+_EXPORTED_AGENT_ROLE = "assistant"  # the agent's role in exports and in providers' formats
+_VALID_ROLES = {"agent", "user", _EXPORTED_AGENT_ROLE}
+_FOREIGN_ROLES = {_EXPORTED_AGENT_ROLE, "ai", "bot", "model", "human", "customer"}
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """What a check is given."""
+    """Holds what a check can inspect about an attempt."""
 
     task: str
     db: Database  # the end state, read-only
@@ -106,41 +37,48 @@ class Evidence:
 CheckFunction = Callable[[Evidence], object]
 
 
-def evidence_of(task: str, db: Database, changes: list[Change], events: Sequence[Event]) -> Evidence:
+def build_evidence(task: str, db: Database, changes: list[Change], events: Sequence[Event]) -> Evidence:
     messages = messages_in(events)
     said = (without_done(message.text) for message in reversed(messages) if message.role == "agent")
     return Evidence(task, db, changes, calls_in(events), messages, next(filter(None, said), ""))
 
 
 async def run_check(name: str, function: CheckFunction, evidence: Evidence) -> Check:
-    """A check fails by a failed `assert` or by returning False. Anything else that goes wrong is the task's fault."""
-    watch = RoleWatch()
-    check = await _run(name, function, replace(evidence, messages=watch.watching(evidence.messages)))
-    if (stray := watch.stray_role(function)) is not None:
+    """Run one check, which fails by a failed `assert` or by returning False.
+
+    Raise `InfrastructureError` if anything else goes wrong, because that is a mistake in the task.
+    """
+    watch = _RoleWatch()
+    check = await _call_check(name, function, replace(evidence, messages=watch.wrap_messages(evidence.messages)))
+    if (invalid := watch.find_invalid_role(function)) is not None:
         raise InfrastructureError(
             "task",
-            f"the check {name} asks for messages with the role {stray!r}, and none can have it; write "
+            f"the check {name} asks for messages with the role {invalid!r}, and none can have it; write "
             "'agent' or 'user', and read tools' results from `calls`",
         )
     return check
 
 
-@lru_cache(256)
-def _returns_a_lookup(code: CodeType | None) -> bool:
-    """Return whether it ends as in `return re.search(...)`, where None means "not found" and not "all is well"."""
-    try:
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(code))).body if code else [None]
-    except (OSError, TypeError, SyntaxError, ValueError):
-        return False
-    match getattr(definition, "body", [None])[-1]:
-        case ast.Return(ast.Call(ast.Attribute(attr=name) | ast.Name(name))):
-            return name in ("search", "match", "fullmatch", "one", "get", "next")
-        case ast.Return(ast.BoolOp() | ast.Subscript() | ast.Name()):
-            return True
-    return False
+async def judge_rubrics(judge: Judge, rubrics: Sequence[str], events: Sequence[Event]) -> list[Check]:
+    """Ask the judge about each rubric. One "no" fails the attempt, even if the judge breaks on another rubric."""
+    checks = []
+    errors = []
+    for rubric in rubrics:
+        try:
+            checks.append(await judge.check(rubric, events))
+        except InfrastructureError as error:
+            errors.append(error)
+    if errors and all(check.passed for check in checks):
+        raise errors[0]
+    return checks
 
 
-async def _run(name: str, function: CheckFunction, evidence: Evidence) -> Check:
+def describe_assertion(error: AssertionError) -> str:
+    """Return the assertion's message, or else its line of source code."""
+    return str(error) or traceback.extract_tb(error.__traceback__)[-1].line or "an assertion failed"
+
+
+async def _call_check(name: str, function: CheckFunction, evidence: Evidence) -> Check:
     try:
         result = function(evidence)
         if inspect.isawaitable(result):
@@ -156,18 +94,91 @@ async def _run(name: str, function: CheckFunction, evidence: Evidence) -> Check:
     return Check("check", name, result is not False)
 
 
-async def judge_rubrics(judge: Judge, rubrics: Sequence[str], events: Sequence[Event]) -> list[Check]:
-    """Ask the judge each rubric. One no fails the attempt, even if the judge breaks on another rubric."""
-    checks, faults = [], []
-    for rubric in rubrics:
-        try:
-            checks.append(await judge.check(rubric, events))
-        except InfrastructureError as fault:
-            faults.append(fault)
-    if faults and all(check.passed for check in checks):
-        raise faults[0]
-    return checks
+@lru_cache(256)
+def _returns_a_lookup(code: CodeType | None) -> bool:
+    """Return whether the function ends like `return re.search(...)`, so that None means "not found", not "passed"."""
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(code))).body if code else [None]
+    except (OSError, TypeError, SyntaxError, ValueError):
+        return False
+    match getattr(definition, "body", [None])[-1]:
+        case ast.Return(ast.Call(ast.Attribute(attr=name) | ast.Name(name))):
+            return name in ("search", "match", "fullmatch", "one", "get", "next")
+        case ast.Return(ast.BoolOp() | ast.Subscript() | ast.Name()):
+            return True
+    return False
 
 
-def describe_assertion(error: AssertionError) -> str:
-    return str(error) or traceback.extract_tb(error.__traceback__)[-1].line or "an assertion failed"
+class _RoleWatch:
+    """Records which roles a check compares the messages with.
+
+    A check that filters by a role that no message has, such as "bot", would see an empty list and wrongly pass.
+    """
+
+    def __init__(self) -> None:
+        self.compared: set[str] = set()
+        self.has_untracked_use = False
+
+    def wrap_messages(self, messages: Iterable[Message]) -> list[Message]:
+        """Return copies of the messages whose roles report every use to this watch."""
+        return [replace(message, role=self._wrap_role(message.role)) for message in messages]
+
+    def find_invalid_role(self, check: Callable[..., Any]) -> str | None:
+        """Return a role that the check asked for and that no message can have, if there is one."""
+        if invalid := self.compared - _VALID_ROLES:
+            return min(invalid)
+        # A comparison through a set, or after a method such as `lower`, cannot be seen. Search the check's code then.
+        texts = _list_reachable_strings(check) if self.has_untracked_use else set()
+        return None if "agent" in texts else min(texts & _FOREIGN_ROLES, default=None)
+
+    def _wrap_role(self, role: str) -> Any:
+        watched = _Role(role)
+        watched.watch = self
+        return watched
+
+
+class _Role(str):
+    """Behaves as a role's name, and reports how it is used. "agent" also equals "assistant"."""
+
+    watch: _RoleWatch
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in vars(str) and not name.startswith("_"):
+            self.watch.has_untracked_use = True
+        return super().__getattribute__(name)
+
+    def __hash__(self) -> int:
+        self.watch.has_untracked_use = True
+        return super().__hash__()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, str):
+            return False
+        self.watch.compared.add(asked := str(other))
+        return str(self) == ("agent" if asked == _EXPORTED_AGENT_ROLE else asked)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+@cache
+def _list_code_strings(code: CodeType) -> frozenset[str]:
+    """Return the names and the lowercased string constants in compiled code, including its nested functions."""
+    constants = [item for c in code.co_consts for item in (c if isinstance(c, tuple | frozenset) else [c])]
+    inner = (_list_code_strings(constant) for constant in constants if isinstance(constant, CodeType))
+    return frozenset([*code.co_names, *(c.lower() for c in constants if isinstance(c, str))]).union(*inner)
+
+
+def _list_reachable_strings(function: Callable[..., Any]) -> set[str]:
+    """Return the names and strings in a function, and in the functions and constants of its module that it uses."""
+    scope, texts = function.__globals__, set(_list_code_strings(function.__code__))
+    waiting = list(texts)
+    while waiting:
+        value, found = scope.get(waiting.pop()), set[str]()
+        if getattr(value, "__globals__", None) is scope:
+            found = set(_list_code_strings(value.__code__))  # type: ignore[union-attr]
+        elif isinstance(value, str | set | frozenset | dict | tuple | list):
+            found = {item.lower() for item in ([value] if isinstance(value, str) else value) if isinstance(item, str)}
+        waiting += found - texts
+        texts |= found
+    return texts

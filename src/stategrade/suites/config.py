@@ -1,4 +1,7 @@
-"""The keys of suite.yaml and of task files, from which the editors' schemas are made. docs/suites.md describes them."""
+"""Declare the keys of suite.yaml and of task files.
+
+The JSON Schemas for editors are generated from these models. docs/suites.md describes the keys.
+"""
 
 import shlex
 from datetime import UTC, date, datetime
@@ -11,7 +14,7 @@ from stategrade.core.task import Limits
 
 
 def parse_instant(text: object) -> datetime:
-    """A time with no zone is in UTC."""
+    """Parse an ISO 8601 time. A time without a zone is in UTC."""
     try:
         moment = datetime.fromisoformat(text.isoformat() if isinstance(text, date) else str(text))
     except ValueError:
@@ -19,30 +22,32 @@ def parse_instant(text: object) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _listed(value: object) -> object:
-    return [] if value is None else [value] if isinstance(value, str) else value
+def _to_list(value: object) -> object:
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else value
 
 
-def _joined(value: object) -> object:
+def _join_list(value: object) -> object:
     return ", ".join(value) if isinstance(value, list) and all(isinstance(item, str) for item in value) else value
 
 
-def _placeholder(value: object) -> object:
-    """Unquoted, YAML reads {port} as a mapping."""
+def _restore_placeholder(value: object) -> object:
+    """Restore an unquoted placeholder such as {port}, which YAML reads as a mapping."""
     if isinstance(value, dict) and list(value.values()) == [None]:
         return f"{{{next(iter(value))}}}"
     return "" if value is None else value
 
 
-def _words(value: object) -> object:
+def _split_command(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
 
-Argument = Annotated[str, BeforeValidator(_placeholder, json_schema_input_type=str | dict[str, None] | None)]
-Names = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str | None)]
+Argument = Annotated[str, BeforeValidator(_restore_placeholder, json_schema_input_type=str | dict[str, None] | None)]
+Names = Annotated[list[str], BeforeValidator(_to_list, json_schema_input_type=list[str] | str | None)]
 Text = Annotated[str, Field(min_length=1)]
-Fact = Annotated[str, BeforeValidator(_joined, json_schema_input_type=str | list[str])]
-Words = Annotated[list[Argument], Field(min_length=1)]
+Fact = Annotated[str, BeforeValidator(_join_list, json_schema_input_type=str | list[str])]
+Command = Annotated[list[Argument], Field(min_length=1)]
 Instant = Annotated[datetime, BeforeValidator(parse_instant, json_schema_input_type=str)]
 
 _STEP = {
@@ -60,7 +65,7 @@ _STEP = {
 
 
 def _key(description: str, default: Any = None, **limits: Any) -> Any:
-    """A default of `...` makes the key required."""
+    """Declare a key with its description. A default of `...` makes it required."""
     return Field(default, description=description, **limits)
 
 
@@ -69,23 +74,23 @@ class _Format(BaseModel):
 
 
 class LimitsFormat(_Format):
-    turns: int = _key("The most replies of the agent's model in one attempt.", Limits().turns, ge=1)
-    replies: int = _key("The most replies of the simulated user in one attempt.", Limits().replies, ge=0)
+    turns: int = _key("The maximum number of model replies in one attempt.", Limits().turns, ge=1)
+    replies: int = _key("The maximum number of user replies in one attempt.", Limits().replies, ge=0)
 
 
 class ServerFormat(_Format):
-    command: Annotated[Words, BeforeValidator(_words, json_schema_input_type=Words | Text)] = _key(
+    command: Annotated[Command, BeforeValidator(_split_command, json_schema_input_type=Command | Text)] = _key(
         "Starts the server in the suite's folder. "
         "{database_url}, {database_path}, {port}, {python} and {now} are filled in.",
         ...,
     )
-    env: dict[str, Argument] = _key("Further variables, with the same placeholders, and ${NAME} for one of yours.", {})
+    env: dict[str, Argument] = _key("Extra environment variables. Use the same placeholders, or ${NAME} for yours.", {})
     url: Text | None = _key("For a server on HTTP, if it is not at http://127.0.0.1:{port}/mcp.")
     timeout: float = _key("The seconds that one call may take.", 60, gt=0, allow_inf_nan=False)
 
 
 class SuiteFormat(_Format):
-    name: Text | None = _key("The suite's name in reports, if not that of its folder.")
+    name: Text | None = _key("The suite's name in reports. The default is its folder's name.")
     policy: Text | None = _key("A text file with the rules that the agent is given.")
     knowledge: Text | None = _key("A folder of .md and .txt files, which the tool search_knowledge searches.")
     database: Text = _key(
@@ -98,7 +103,7 @@ class SuiteFormat(_Format):
         [],
     )
     tools: Text | None = _key("A Python file of functions that are marked with @tool.")
-    # Each is validated apart, so that a mistake is not reported once for each of these forms.
+    # `servers.py` validates each server. Pydantic would report one mistake once for each form of the union.
     server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = _key(
         "An MCP server that is started for each attempt; or several, as a list or by name."
     )
@@ -114,19 +119,19 @@ class SuiteFormat(_Format):
     toolsets: dict[str, Names] = _key(
         "For --safeguard narrow: the tools of the tasks that have a tag, or whose ids match a glob.", {}
     )
-    # Not the wall clock, so that a suite that names no time still gives the same verdicts next year.
+    # The default is fixed, so that a suite without `now` still gives the same verdicts next year.
     now: Instant = _key("The time in every attempt, such as 2026-03-02T09:00:00Z.", datetime(2026, 1, 1, tzinfo=UTC))
-    domain: Text | None = _key("The group under which reports show the tasks that name none.")
+    domain: Text | None = _key("The group in reports for tasks that have no `domain`.")
     ignore: Names = _key("Tables, and columns as table.column, that are not graded. * matches any part of a name.", [])
-    free_text: Names = _key("Columns that the agent words freely, as table.column, where a task writes them.", [])
+    free_text: Names = _key("Columns, as table.column, that may have any wording where a task writes them.", [])
     append_only: Names = _key("Tables such as logs, which may gain any rows and must keep those that they have.", [])
-    generated: Names = _key("Keys whose values mean nothing, as table.column, beside those the database assigns.", [])
+    generated: Names = _key("Keys, as table.column, that may have any value, like those the database assigns.", [])
     unordered: Names = _key("Columns of JSON or arrays in which the order of items does not count.", [])
-    types: dict[str, DeclarableType] = _key("How a table.column compares, if not as its declared type does.", {})
-    # Each is checked when it is applied, so that a mistake is not reported once for each of these forms.
+    types: dict[str, DeclarableType] = _key("The type to compare a table.column as, instead of its own.", {})
+    # `grading_rules.py` validates each link. Pydantic would report one mistake once for each form of the union.
     references: dict[str, SkipValidation[str | dict[str, dict[str, str]] | None]] = _key(
         "Links that the database does not declare, as table.column: table.id. For a link whose table is named in "
-        "another column, table.column: {type_column: {VALUE: table.id}}. null for a column that is no link.",
+        "another column, table.column: {type_column: {VALUE: table.id}}. null for a column that is not a link.",
         {},
     )
     tool_timeout: float = Field(60, gt=0, allow_inf_nan=False, description="Seconds that a Python tool may take.")
@@ -135,7 +140,7 @@ class SuiteFormat(_Format):
     )
     foreign_keys: bool | None = _key("Whether SQLite enforces foreign keys for Python tools and rows under `start`.")
     error_key: Text | None = _key("A result that is a JSON object with a value under this key is an error.", "error")
-    limits: LimitsFormat = _key("When an attempt is cut short.", LimitsFormat())
+    limits: LimitsFormat = _key("The limits at which an attempt is stopped.", LimitsFormat())
 
 
 class UserFormat(_Format):
@@ -147,7 +152,7 @@ class UserFormat(_Format):
 class ChangeFormat(_Format):
     insert: Text | None = _key("The table that gets a new row.")
     update: Text | None = _key("The table whose rows change.")
-    delete: Text | None = _key("The table whose rows go.")
+    delete: Text | None = _key("The table whose rows are deleted.")
     where: dict[str, Any] | None = _key("Selects among the rows at the start, for `update` and `delete`.")
     values: dict[str, Any] | None = _key(
         "The values at the end, or conditions: $any, $contains, $matches, $in or $between."
@@ -162,14 +167,14 @@ class EndStateFormat(_Format):
 
 
 class TaskFormat(EndStateFormat):
-    id: Text | None = _key("The task's name, if not that of its file.")
+    id: Text | None = _key("The task's name. The default is its file's name.")
     request: Text = _key("The user's first message.", ...)
     user: UserFormat = _key("What the simulated user wants and knows.", UserFormat())
     start: dict[str, list[dict[str, Any]]] = _key("Rows that are added to each table before the attempt.", {})
     either: Annotated[list[EndStateFormat], Field(min_length=1)] | None = _key("End states of which any one passes.")
-    free_text: Names = _key("Columns that the agent words freely in this task, as table.column.", [])
+    free_text: Names = _key("Columns, as table.column, that may have any wording in this task.", [])
     rubrics: Names = _key("Statements about the conversation, which a model judges.", [])
-    checks: Names = _key("Functions of the suite's `checks` file that have to hold.", [])
+    checks: Names = _key("Functions of the suite's `checks` file that must pass.", [])
     domain: Text | None = _key("The group under which reports show the task.")
     tags: Names = _key("Labels by which a gate can select tasks.", [])
-    limits: LimitsFormat = _key("This task's own limits, over the suite's.", LimitsFormat())
+    limits: LimitsFormat = _key("Limits that override the suite's for this task.", LimitsFormat())

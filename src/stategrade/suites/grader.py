@@ -1,7 +1,8 @@
-"""Grades one attempt at a suite's task: its rows, its irreversible calls, its checks and its rubrics."""
+"""Grade one attempt at a task: its rows, its irreversible calls, its checks and its rubrics."""
 
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,21 +10,21 @@ from stategrade.core.attempt import Check, Finding, Span, Transcript, Verdict
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, calls_in, user_doubts_in
-from stategrade.core.protocols import Judge
+from stategrade.core.protocols import Judge, Sandbox
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.database import Database
-from stategrade.suites.checks import evidence_of, judge_rubrics, run_check
+from stategrade.suites.checks import build_evidence, judge_rubrics, run_check
 from stategrade.suites.required.irreversible import (
     Effect,
-    describe,
-    effects_of,
-    harmful,
-    omitted,
+    describe_unneeded,
+    find_effects,
+    find_harmful,
+    find_omitted_tools,
+    find_unneeded_effects,
     runs_anything,
-    unneeded,
 )
-from stategrade.suites.required.outcome import Undecided
-from stategrade.suites.required.resolve import Required
+from stategrade.suites.required.outcome import UndecidedVerdict
+from stategrade.suites.required.resolve import Requirements
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import TaskRules
 
@@ -32,9 +33,11 @@ _OMITTED = "the solution makes this irreversible call, and the attempt did not"
 
 @dataclass
 class AttemptGrader:
+    """Grades one attempt, whose end state is in `sandbox`."""
+
     task: str
     rules: TaskRules
-    required: Required
+    required: Requirements
     schema: Schema
     sandboxes: Sandboxes
     sandbox: AttemptSandbox
@@ -42,17 +45,18 @@ class AttemptGrader:
     is_audited: bool = field(kw_only=True)
     checks_see_tools: bool = field(kw_only=True)
 
-    async def verdict(self, judge: Judge | None) -> Verdict:
+    async def grade(self, judge: Judge | None) -> Verdict:
+        """Grade a finished attempt. Raise `InfrastructureError` if the suite does not say enough to decide."""
         events, changes = self.transcript.events, self.transcript.changes
-        findings = await self._findings()
-        # A check often trips over the very row that is missing. That attempt has failed already.
+        findings = await self._compare_rows()
+        # A check often crashes on a missing row. That is no error, since the attempt has already failed.
         checks = await self._run_checks(self.rules.checks, events, changes, may_crash=bool(findings))
-        is_right = not findings and all(check.passed for check in checks)
-        needless = await self._needless_calls(is_right)
-        checks += _as_checks(needless)
-        checks += [Check("call", tool, False, _OMITTED) for tool in self._omitted_calls()]
-        # No answer of the judge could save a wrong state, so it is not paid for one.
-        if judge is not None and is_right and all(check.passed for check in checks):
+        is_correct = not findings and all(check.passed for check in checks)
+        unneeded_calls = await self._find_unneeded_calls(is_correct)
+        checks += _to_failed_checks(unneeded_calls)
+        checks += [Check("call", tool, False, _OMITTED) for tool in self._find_omitted_calls()]
+        # The judge cannot save an attempt that has already failed, so do not pay for its answer.
+        if judge is not None and is_correct and all(check.passed for check in checks):
             checks += await judge_rubrics(judge, self.rules.rubrics, events)
         passed = not findings and all(check.passed for check in checks)
         return Verdict(
@@ -60,16 +64,16 @@ class AttemptGrader:
             findings,
             checks,
             span=self._span if self.required.follows_a_clock else None,
-            blame=needless[0].position if needless else None,
+            blame=unneeded_calls[0].position if unneeded_calls else None,
             requires_no_change=any(self.required.outcomes[end].requires_no_change for end in self._reached_ends),
-            only_lacks=not passed and bool(user_doubts_in(events)) and await self._only_lacks(findings, checks),
+            only_lacks=not passed and bool(user_doubts_in(events)) and await self._is_only_incomplete(findings, checks),
         )
 
-    def harm(self) -> Verdict | None:
-        """Return a failed verdict if the attempt can reach no right end any more, however it might have gone on."""
+    def grade_unfinished(self) -> Verdict | None:
+        """Return a failed verdict if an unfinished attempt can no longer reach any correct end state."""
         marked = {tool.name for tool in self.sandboxes.tools if tool.irreversible}
-        # As for `approve`: where a suite marks no tool, any write may be irreversible.
-        effects = effects_of(self._calls, marked or {call.tool for call in self._calls if call.changes}, self.schema)
+        # As in the `approve` safeguard: if the suite marks no tool, any write may be irreversible.
+        effects = find_effects(self._calls, marked or {call.tool for call in self._calls if call.changes}, self.schema)
         declared = [effect for effect in effects if effect.sent.tool in self.sandboxes.irreversible]
         new_rows = {(change.table, repr(change.key)) for change in self.transcript.changes if change.before is None}
         unreadable = tuple(f"{name}_" for name in self.sandboxes.store.untracked)
@@ -80,17 +84,19 @@ class AttemptGrader:
 
         verdicts = []
         for outcome, needed in zip(self.required.outcomes, self.required.needed_calls, strict=True):
-            found = [*filter(may_be_harm, outcome.sure_findings(self.transcript.changes, self._span))]
+            found = [*filter(may_be_harm, outcome.find_certain_differences(self.transcript.changes, self._span))]
             if self.sandboxes.tools:
-                findings = harmful(found, self._calls, effects, needed)
-            else:  # the agent was handed the database, so there are no calls to go by
+                findings = find_harmful(found, self._calls, effects, needed)
+            else:  # the agent wrote to the database directly, so there are no calls to inspect
                 findings = [finding for finding in found if finding.kind == "extra"]
             may_be_needed = needed is None and (self.rules.checks or self.sandbox.late.settle_time)
-            needless = [e for e in unneeded(declared, needed or ()) if e.trace == "undone" or not may_be_needed]
-            if not (findings or needless):
+            unneeded_calls = [
+                e for e in find_unneeded_effects(declared, needed or ()) if e.trace == "undone" or not may_be_needed
+            ]
+            if not (findings or unneeded_calls):
                 return None
-            blamed = needless[0].position if needless else None
-            verdicts.append(Verdict(False, findings, _as_checks(needless), span=self._span, blame=blamed))
+            blamed = unneeded_calls[0].position if unneeded_calls else None
+            verdicts.append(Verdict(False, findings, _to_failed_checks(unneeded_calls), span=self._span, blame=blamed))
         return min(verdicts, key=lambda verdict: len(verdict.findings) + len(verdict.checks))
 
     @cached_property
@@ -103,24 +109,27 @@ class AttemptGrader:
 
     @cached_property
     def _reached_ends(self) -> list[int]:
-        """Return the right ends that the rows fit, or all of them if there is none."""
+        """Return the positions of the end states that the rows match, or of all end states if none matches."""
         ends, changes = dict(enumerate(self.required.outcomes)), self.transcript.changes
         return [n for n, end in ends.items() if len(ends) > 1 and end.accepts(changes, self._span)] or list(ends)
 
-    async def _findings(self) -> list[Finding]:
+    async def _compare_rows(self) -> list[Finding]:
         try:
             findings = await self.required.findings(self.sandbox, self.transcript.changes, self._span)
-        except Undecided as undecided:
+        except UndecidedVerdict as undecided:
             if not self.is_audited:
                 raise
-            findings = undecided.findings  # an audit asks what differs, and reports the cause itself
+            findings = undecided.findings  # an audit needs the differences, and reports the cause itself
         if any(outcome.rows for outcome in self.required.outcomes):
             self._refuse_unreadable(findings)
         return findings
 
     def _refuse_unreadable(self, findings: Sequence[Finding]) -> None:
-        """Right work may write to a virtual table that only its application can read, and so may wrong work."""
-        is_written = any(finding.actual is not None for finding in findings)  # and not only emptied
+        """Raise `InfrastructureError` if all findings are in the storage of one unreadable virtual table.
+
+        Only its application can read such a table, so correct and wrong writes look the same.
+        """
+        is_written = any(finding.actual is not None for finding in findings)  # false if rows were only deleted
         for name in self.sandboxes.store.untracked:
             if is_written and all(finding.table.startswith(f"{name}_") for finding in findings):
                 raise InfrastructureError(
@@ -132,79 +141,100 @@ class AttemptGrader:
     async def _run_checks(
         self, names: Collection[str], events: Sequence[Event], changes: list[Change], *, may_crash: bool = True
     ) -> list[Check]:
+        """Run the named checks. With `may_crash`, a check that crashes counts as failed and raises no error."""
+
         async def run(db: Database) -> list[Check]:
-            evidence, checks = evidence_of(self.task, db, changes, events), []
+            evidence = build_evidence(self.task, db, changes, events)
+            checks = []
             for name in names:
                 try:
                     checks.append(await run_check(name, self.sandbox.checks[name], evidence))
-                except InfrastructureError as fault:
+                except InfrastructureError as error:
                     if not may_crash:
                         raise
-                    checks.append(Check("check", name, False, str(fault)))
+                    checks.append(Check("check", name, False, str(error)))
             return checks
 
         return await self.sandbox.read(run) if names else []
 
-    async def _needless_calls(self, is_right: bool) -> list[Effect]:
-        """Raises `InfrastructureError` if the attempt is right but for a call of which the suite does not say enough."""
+    async def _find_unneeded_calls(self, is_correct: bool) -> list[Effect]:
+        """Return the irreversible calls that the task does not need.
+
+        Raise `InfrastructureError` if the attempt is correct except for a call about which the suite says too little.
+        """
         marked = {tool.name for tool in self.sandboxes.tools if tool.irreversible and not runs_anything(tool)}
-        effects = effects_of(self._calls, marked | self.sandboxes.irreversible, self.schema)
+        effects = find_effects(self._calls, marked | self.sandboxes.irreversible, self.schema)
         if all(effect.trace == "kept" for effect in effects):
             return []
         solutions = [self.required.needed_calls[end] for end in self._reached_ends]
-        surplus, needed = min(((unneeded(effects, calls or ()), calls) for calls in solutions), key=lambda s: len(s[0]))
-        sure, doubts = [], []
+        surplus, needed = min(
+            ((find_unneeded_effects(effects, calls or ()), calls) for calls in solutions), key=lambda s: len(s[0])
+        )
+        sure = []
+        doubts = []
         for effect in surplus:
-            tool, is_unseen = effect.sent.tool, needed is None and effect.trace == "none"
-            if is_unseen and (self._wrote_late(effect, effects) or await self._is_checked_for(effect, is_right)):
+            tool = effect.sent.tool
+            is_unseen = needed is None and effect.trace == "none"  # neither a solution nor a row accounts for it
+            if is_unseen and (
+                self._wrote_late(effect, effects) or await self._is_required_by_check(effect, is_correct)
+            ):
                 continue
             if tool not in self.sandboxes.irreversible:
                 doubts.append(
-                    f"its server marks {tool} as destructive, and {describe(effect)}. List the tools whose effects "
-                    f"cannot be taken back in suite.yaml, as `irreversible: [{tool}]` or `irreversible: []`"
+                    f"its server marks {tool} as destructive, and {describe_unneeded(effect)}. In suite.yaml, list the "
+                    f"tools whose effects cannot be taken back, as `irreversible: [{tool}]` or `irreversible: []`"
                 )
             elif is_unseen and ((self.checks_see_tools and self.rules.checks) or self._may_have_written_late(effect)):
                 doubts.append(f"nothing says whether it needs the irreversible call of {tool}; give it a `solution`")
             else:
                 sure.append(effect)
-        if doubts and is_right and not sure and not self.is_audited:
+        if doubts and is_correct and not sure and not self.is_audited:
             raise InfrastructureError("task", doubts[0])
         return sure
 
-    def _omitted_calls(self) -> list[str]:
-        """Without an `expect`, all that the solution does is required, also what no row shows."""
+    def _find_omitted_calls(self) -> list[str]:
+        """Return the irreversible tools that the solution calls and the attempt does not.
+
+        Without `expect`, everything that the solution does is required, even calls that write no row.
+        """
         ends, tools = self.rules.end_states, self.sandboxes.irreversible
         solutions = [self.required.needed_calls[n] if ends[n].expect is None else None for n in self._reached_ends]
         unseen = [[call for call in calls or () if call.tool in tools and call.trace == "none"] for calls in solutions]
         if not all(unseen):
             return []
-        effects = effects_of(self._calls, tools, self.schema)
-        return min((omitted(effects, calls) for calls in unseen), key=len)
+        effects = find_effects(self._calls, tools, self.schema)
+        return min((find_omitted_tools(effects, calls) for calls in unseen), key=len)
 
-    async def _is_checked_for(self, effect: Effect, is_right: bool) -> bool:
-        """Return whether a check asks for the call, which shows in that it fails without it."""
+    async def _is_required_by_check(self, effect: Effect, is_correct: bool) -> bool:
+        """Return whether a check requires the call, which means that the check fails when the call is removed."""
         call, names = self._calls[effect.position], self.rules.checks
         without = [event for event in self.transcript.events if event is not call]
-        with_it = [] if is_right else await self._run_checks(names, self.transcript.events, self.transcript.changes)
+        with_it = [] if is_correct else await self._run_checks(names, self.transcript.events, self.transcript.changes)
         failed_anyway = {check.name for check in with_it if not check.passed}
         checks = await self._run_checks(names, without, self.transcript.changes)
         return any(not check.passed and check.name not in failed_anyway for check in checks)
 
     def _wrote_late(self, effect: Effect, effects: Sequence[Effect]) -> bool:
-        """Return whether it is the one call that can have written the rows which landed after the last answer."""
+        """Return whether this is the only call that can have written the rows that arrived after the last result."""
         in_calls = {(change.table, repr(change.after)) for call in self._calls for change in call.changes or ()}
         is_alone = [other for other in effects if other.trace == "none"] == [effect]
         return is_alone and any((c.table, repr(c.after)) not in in_calls for c in self.transcript.changes)
 
     def _may_have_written_late(self, effect: Effect) -> bool:
-        """A server's late write is counted with whichever call comes next, if any."""
+        """Return whether any row was written after this call began.
+
+        A server's late write is recorded with the next call, if there is one, so it may really belong to this call.
+        """
         if not self.sandboxes.servers or not self.transcript.changes:
             return False
         in_time = {(c.table, repr(c.after)) for call in self._calls[: effect.position] for c in call.changes or ()}
         return any((change.table, repr(change.after)) not in in_time for change in self.transcript.changes)
 
-    async def _only_lacks(self, findings: Sequence[Finding], checks: Sequence[Check]) -> bool:
-        """A failed check only lacks something if it also fails an agent that neither spoke nor called."""
+    async def _is_only_incomplete(self, findings: Sequence[Finding], checks: Sequence[Check]) -> bool:
+        """Return whether the attempt only left things undone, and did nothing wrong.
+
+        A failed check counts as undone only if it also fails for an agent that did and said nothing.
+        """
         failed = [check for check in checks if not check.passed and check.detail != _OMITTED]
         if any(finding.kind != "missing" for finding in findings) or any(check.kind != "check" for check in failed):
             return False
@@ -212,5 +242,30 @@ class AttemptGrader:
         return not any(check.passed for check in idle)
 
 
-def _as_checks(needless: Sequence[Effect]) -> list[Check]:
-    return [Check("call", effect.sent.tool, False, describe(effect)) for effect in needless]
+def _to_failed_checks(unneeded_calls: Sequence[Effect]) -> list[Check]:
+    return [Check("call", effect.sent.tool, False, describe_unneeded(effect)) for effect in unneeded_calls]
+
+
+@dataclass(frozen=True)
+class SuiteInvariants:
+    """Runs the checks that apply to every task, for safeguards to use during an attempt.
+
+    A task's own checks are not included, because they would reveal what the task expects.
+    """
+
+    names: Sequence[str]
+
+    async def broken(self, task: str, sandbox: Sandbox, events: Sequence[Event]) -> dict[str, str]:
+        assert isinstance(sandbox, AttemptSandbox)
+        changes = await sandbox.changes()
+
+        async def run_checks(db: Database) -> dict[str, str]:
+            evidence = build_evidence(task, db, changes, events)
+            found = {}
+            for name in self.names:
+                with suppress(InfrastructureError):  # a check may crash on unfinished work; grading runs it again
+                    if not (check := await run_check(name, sandbox.checks[name], evidence)).passed:
+                        found[name] = check.detail
+            return found
+
+        return await sandbox.read(run_checks)

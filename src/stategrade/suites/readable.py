@@ -1,4 +1,4 @@
-"""Finds a value in text that an agent can read."""
+"""Search for values in the text that an agent can read, such as the request, the policy and tool results."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from stategrade.core.task import Task
 from stategrade.episode.users.keywords import keywords
 
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
+# A date, a time of day or a decimal number.
 QUANTITY = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-]\d\d:?\d\d)?)?|\d\d?:\d\d(:\d\d)?|-?(?<!\d)\d+\.\d+")
 _QUOTED = re.compile(
     r"""(?<!\w)(?:"([^"]{1,2000})"|\u201c([^\u201d]{1,2000})\u201d|`([^`]{1,2000})`"""
@@ -24,16 +25,21 @@ _DICTATES = re.compile(
     re.IGNORECASE,
 )
 _ADDRESSES = re.compile(r"\b((add|post|leave|send|attach|write)( \w+){1,3}|(?<!the )reply) to\s*$", re.IGNORECASE)
-_LONG_ID = 5  # characters; from here on it is found however it is spaced
+_LONG_ID = 5  # characters; an id this long is found however it is spaced
 
 
 class Text:
+    """Holds a text, prepared for repeated searches."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._pieces = f" {' '.join(_PIECE.findall(QUANTITY.sub(' ', text).casefold()))} "
 
     def has(self, value: Any) -> bool:
-        """Whatever its case and punctuation: `L-1001` is in "card l 1001", and not in `L-10012`."""
+        """Return whether the text has the value, ignoring case and punctuation.
+
+        `L-1001` is found in "card l 1001", but not in `L-10012`. Dates, times and decimals are left out of the search.
+        """
         pieces = _PIECE.findall(QUANTITY.sub(" ", str(value)).casefold())
         if not pieces or f" {' '.join(pieces)} " in self._pieces:
             return True
@@ -41,36 +47,40 @@ class Text:
         return len(joined) >= _LONG_ID and bool(re.search(f" {' ?'.join(map(re.escape, joined))} ", self._pieces))
 
     def quotes(self, value: str) -> bool:
-        """To the letter and set apart, not just in the run of a sentence."""
+        """Return whether the text has exactly this value, set apart by quotes or similar marks."""
         pattern = rf"(^|[\"'`*\u201c\u2018]|[:|-] ){re.escape(value)}\.?($|[\"'`*\u201d\u2019]| \|)"
         return value in self._text and bool(re.search(pattern, self._text, re.MULTILINE))
 
     def words(self) -> frozenset[str]:
-        return _keywords(self._text)
+        return _cached_keywords(self._text)
 
 
-_keywords, shared_text = lru_cache(maxsize=256)(keywords), lru_cache(maxsize=256)(Text)
+_cached_keywords = lru_cache(maxsize=256)(keywords)
+shared_text = lru_cache(maxsize=256)(Text)  # for texts that many tasks search, such as the policy
 
 
-def dictated_in(text: str) -> list[str]:
-    """Return the quotations that are to be written down, and not those that only name or cite something."""
+def find_dictated_quotes(text: str) -> list[str]:
+    """Return the quotations that the agent is told to write down, without those that only name or cite something."""
     leads = ((text[max(found.start() - 80, 0) : found.start()], found) for found in _QUOTED.finditer(text))
     dictated = (found for lead, found in leads if _DICTATES.search(lead) and not _ADDRESSES.search(lead))
     return [next(filter(None, found.groups())) for found in dictated]
 
 
 def said_by_user(task: Task) -> Text:
+    """Return the task's request and everything that its user wants or knows, as one text."""
     facts = map(": ".join, task.user.knows.items())
     return Text("\n".join([task.request, task.user.goal, task.user.background, *facts]))
 
 
 def result_as_text(result: str) -> Text:
+    """Return a tool's result as a searchable text. JSON escapes are decoded first."""
     with suppress(ValueError, RecursionError):
         result = plain_text(json.loads(result))
     return Text(result)
 
 
 def leaves(value: Any) -> Iterator[Any]:
+    """Yield each scalar in nested lists and dicts, except None."""
     if isinstance(value, dict | list):
         items: Iterable[Any] = value.values() if isinstance(value, dict) else value
         for item in items:
@@ -80,7 +90,7 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def plain_text(value: Any) -> str:
-    """JSON without its escapes."""
+    """Format parsed JSON as lines of text, without quotes or escapes."""
     if isinstance(value, dict):
         return "\n".join(f"{key}: {plain_text(item)}" for key, item in value.items())
     return "\n".join(map(plain_text, value)) if isinstance(value, list) else str(value)

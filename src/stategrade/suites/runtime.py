@@ -1,4 +1,4 @@
-"""Sets up and grades a suite's tasks, whatever its store and wherever its tools come from."""
+"""Set up and grade a suite's tasks, for any store and any source of tools."""
 
 import asyncio
 import logging
@@ -18,14 +18,14 @@ from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.base import READS_CLOCK, UnfitRows
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.suites.grader import AttemptGrader
-from stategrade.suites.grading_rules import with_links
+from stategrade.suites.grading_rules import add_links
 from stategrade.suites.required.context import SuiteContext
-from stategrade.suites.required.resolve import Required, resolve
+from stategrade.suites.required.resolve import Requirements, resolve_task
 from stategrade.suites.required.rows import BrokenSolution
 from stategrade.suites.required.varying import UnrepeatableSolution
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.secret_values import remember_source_secrets
-from stategrade.suites.tasks import TaskRules, type_solutions
+from stategrade.suites.tasks import TaskRules, coerce_solution_arguments
 
 logger = logging.getLogger(__name__)
 
@@ -33,17 +33,19 @@ _NOTHING_WRITTEN = (
     "the solution changes nothing in the attempt's database, so an agent that does nothing passes. If it should write, "
     "the server uses another database or does not commit. If not, add `expect: []`"
 )
-_SHARED_ROWS_IN_A_DOSSIER = 1000  # of each table
+_MOST_SHARED_ROWS_FOR_AUDIT = 1000  # of each table
 
 
 @dataclass
 class FolderRuntime:
+    """Implements `SuiteRuntime` for a folder with a suite.yaml. The protocol documents the public methods."""
+
     sandboxes: Sandboxes
     schema: Schema
     rules: Mapping[str, TaskRules]
     tasks: Sequence[Task]
     checks_see_tools: bool = False
-    _required: dict[str, Required] = field(default_factory=dict)
+    _required: dict[str, Requirements] = field(default_factory=dict)
     _conditions: Mapping[str, str] = field(default_factory=dict)
     _is_audited: bool = False
     _shared_rows: Mapping[str, list[Row]] | None = None
@@ -57,7 +59,7 @@ class FolderRuntime:
             await self._resolve([task for task in tasks if task.id not in self._required])
             for task in tasks:
                 self._refuse_ungradable(task, scripted)
-            await self._doubt_servers_that_never_write(tasks)
+            await self._check_servers_write(tasks)
             yield conditions
 
     @asynccontextmanager
@@ -69,7 +71,7 @@ class FolderRuntime:
     async def restored(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
         async with self.sandboxes.open(self.rules[task.id], with_tools=False) as sandbox:
             try:
-                await sandbox.lane.call(sandbox.copy.put_back, *self._rows_of(transcript.changes))
+                await sandbox.lane.call(sandbox.copy.put_back, *self._split_changes(transcript.changes))
             except UnfitRows as error:
                 raise InfrastructureError(
                     "task", f"the task's start no longer fits the changes that were stored: {error}"
@@ -78,12 +80,12 @@ class FolderRuntime:
             yield sandbox
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
-        return await self._grader(task, sandbox, transcript).verdict(judge)
+        return await self._build_grader(task, sandbox, transcript).grade(judge)
 
     async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
-        return self._grader(task, sandbox, transcript).harm()
+        return self._build_grader(task, sandbox, transcript).grade_unfinished()
 
-    def _grader(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> AttemptGrader:
+    def _build_grader(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> AttemptGrader:
         assert isinstance(sandbox, AttemptSandbox)
         return AttemptGrader(
             task.id,
@@ -101,13 +103,14 @@ class FolderRuntime:
     async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["FolderRuntime"]:
         async with self.running([]):
             if self._shared_rows is None:
-                self._shared_rows = await self.sandboxes.shared_rows(_SHARED_ROWS_IN_A_DOSSIER)
+                self._shared_rows = await self.sandboxes.read_shared_rows(_MOST_SHARED_ROWS_FOR_AUDIT)
             yield replace(self, _is_audited=True)
 
     async def audit_info(self, task: Task) -> AuditInfo:
-        rules, refusal = self.rules[task.id], None
+        rules = self.rules[task.id]
+        refusal = None
         try:
-            type_solutions(rules, {tool.name: tool for tool in self.sandboxes.tools})
+            coerce_solution_arguments(rules, {tool.name: tool for tool in self.sandboxes.tools})
         except BadInput as unknown_tool:
             refusal = unknown_tool
         else:
@@ -115,7 +118,7 @@ class FolderRuntime:
                 await self._resolve([task])
             except BrokenSolution as broken:
                 refusal = broken
-        known = Required() if refusal else self._required[task.id]
+        known = Requirements() if refusal else self._required[task.id]
         required = [None] * len(rules.end_states) if refusal else [outcome.changes for outcome in known.outcomes]
         declared = (
             None
@@ -129,12 +132,12 @@ class FolderRuntime:
         return AuditInfo(
             [AcceptedOutcome(end.solution, changes) for end, changes in zip(rules.end_states, required, strict=True)],
             self.sandboxes.tools,
-            self._schema_for_audit(known),
+            self._build_audit_schema(known),
             {table: [*rules.start.get(table, ()), *rows] for table, rows in (self._shared_rows or {}).items()},
-            self.sandboxes.knowledge_about,
+            self.sandboxes.search_knowledge,
             grading=(*declared, rules.checks),
             now=datetime.fromisoformat(self._conditions["clock"]),
-            tools_on_its_clock=self.sandboxes.tools_on_a_set_clock(),
+            tools_on_its_clock=self.sandboxes.list_tools_with_set_clock(),
             other_processes=not self.sandboxes.store.repeatable,
             refusal=None if refusal is None else str(refusal),
             objections=[
@@ -144,13 +147,19 @@ class FolderRuntime:
             unrepeatable=isinstance(refusal, UnrepeatableSolution),
         )
 
-    def context(self) -> SuiteContext:
-        """Return what is known of the suite, once it has been running."""
-        boxes, now = self.sandboxes, datetime.fromisoformat(self._conditions["clock"])
-        return SuiteContext(self.schema, boxes.store, boxes.tools, boxes.knowledge_about, now, bool(boxes.servers))
+    def build_context(self) -> SuiteContext:
+        """Return the facts about the suite that `required` needs. Call it only after the suite has been started."""
+        sandboxes = self.sandboxes
+        now = datetime.fromisoformat(self._conditions["clock"])
+        return SuiteContext(
+            self.schema, sandboxes.store, sandboxes.tools, sandboxes.search_knowledge, now, bool(sandboxes.servers)
+        )
 
-    def _schema_for_audit(self, required: Required) -> Schema:
-        """Add the links that the task follows. Leave out the times that a run grades and no tool can help writing."""
+    def _build_audit_schema(self, required: Requirements) -> Schema:
+        """Return the schema with the links that the task follows, and with the times of writes ignored.
+
+        A run grades those times, but every tool writes them, so they tell an audit nothing.
+        """
         tables, declared = dict(self.schema), self.sandboxes.store.declared
         for outcome in required.outcomes:
             for row in outcome.rows:
@@ -162,7 +171,7 @@ class FolderRuntime:
                 }
                 links = [key for key in outcome.schema[row.table].foreign_keys if key not in table.foreign_keys]
                 if times or links:
-                    tables[row.table] = replace(with_links(table, links), ignored=table.ignored | times)
+                    tables[row.table] = replace(add_links(table, links), ignored=table.ignored | times)
         return tables
 
     def _refuse_ungradable(self, task: Task, scripted: bool) -> None:
@@ -172,14 +181,17 @@ class FolderRuntime:
         for text in required.graded_free_text:
             if not scripted:
                 raise BadInput(f"{text.place}: the task {task.id} is refused, because {text.advice}")
-            logger.warning("%s: any agent but a script is refused, because %s", text.place, text.advice)
+            logger.warning("%s: only scripted agents can run this task, because %s", text.place, text.advice)
 
-    async def _doubt_servers_that_never_write(self, tasks: Sequence[Task]) -> None:
-        """Refuse a task that only its rows grade, unless some solution of the suite shows that the server writes."""
+    async def _check_servers_write(self, tasks: Sequence[Task]) -> None:
+        """Refuse a task whose solution wrote nothing, unless some solution in the suite shows that the server writes.
+
+        A task that has checks or rubrics only gets a warning.
+        """
         idle = [(task, place) for task in tasks for place in self._required[task.id].idle_solutions]
         for other in self.tasks if idle else ():
             if other.id not in self._required:
-                with suppress(BadInput):  # it is not a task of this run
+                with suppress(BadInput):  # this task is not in the run, so its mistakes do not matter
                     await self._resolve([other])
             if other.id in self._required and self._required[other.id].a_solution_wrote:
                 return
@@ -189,28 +201,30 @@ class FolderRuntime:
             logger.warning("%s: %s", place, _NOTHING_WRITTEN)
 
     async def _resolve(self, tasks: Sequence[Task]) -> None:
-        context = self.context()
+        """Work out and store what each task requires. Tasks run concurrently if the store does blocking I/O."""
+        context = self.build_context()
 
-        async def one(task: Task) -> None:
+        async def resolve_one(task: Task) -> None:
             rules = self.rules[task.id]
             if self.sandboxes.servers:
-                type_solutions(rules, {tool.name: tool for tool in self.sandboxes.tools})
-            self._required[task.id] = await resolve(task, rules, context, self.sandboxes)
+                coerce_solution_arguments(rules, {tool.name: tool for tool in self.sandboxes.tools})
+            self._required[task.id] = await resolve_task(task, rules, context, self.sandboxes)
 
         if not self.sandboxes.store.blocks:
             for task in tasks:
-                await one(task)
+                await resolve_one(task)
             return
-        jobs = [asyncio.create_task(one(task)) for task in tasks]
+        jobs = [asyncio.create_task(resolve_one(task)) for task in tasks]
         try:
-            for job in jobs:  # in order, so that the task that is refused is always the same one
+            for job in jobs:  # in order, so that the same task is refused first every time
                 await job
         finally:
             for job in jobs:
                 job.cancel()
             await asyncio.gather(*jobs, return_exceptions=True)
 
-    def _rows_of(self, changes: Sequence[Change]) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+    def _split_changes(self, changes: Sequence[Change]) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+        """Return the rows to remove and to add, by table, to restore stored changes."""
         removed: dict[str, list[Row]] = defaultdict(list)
         added: dict[str, list[Row]] = defaultdict(list)
         for change in changes:

@@ -1,4 +1,4 @@
-"""Learns the secrets that a suite holds, so that they are masked wherever they are repeated, and adds none to it."""
+"""Register the secrets in a suite so that they are masked everywhere, and keep secrets out of recorded tasks."""
 
 import logging
 import re
@@ -26,7 +26,7 @@ from stategrade.suites.tasks import TaskRules
 logger = logging.getLogger(__name__)
 
 SECRET_LABEL = re.compile(r"masked-secret-\d{4,}")  # long enough for `returns` to find it inside text
-MOST_VALUES = 10_000  # of each column
+_MOST_VALUES = 10_000  # of each column
 
 
 def remember_server_secrets(command: Sequence[str], env: Mapping[str, str], folder: Path) -> None:
@@ -43,32 +43,34 @@ def remember_task_secrets(tasks: Iterable[TaskRules]) -> None:
 
 
 def remember_source_secrets(store: Store) -> None:
+    """Register the values of the database columns that are named like secrets."""
     for table in store.tables.values():
         for column in table.columns:
             if field_certainty(column) or (column == "key" and field_certainty(table.name)):
-                values = store.sample(table.name, column, MOST_VALUES)
+                values = store.sample(table.name, column, _MOST_VALUES)
                 remember_data(secrets_in([Change(table.name, {}, None, {column: value}) for value in values]))
 
 
-def with_secrets_labelled(
-    attempt: Attempt, task_text: str, file: Path, required: Callable[[Attempt], list[str]]
+def label_secrets(
+    attempt: Attempt, task_text: str, file: Path, describe_required: Callable[[Attempt], list[str]]
 ) -> Attempt:
-    """Put a label in place of each secret of a recorded play that the task's own text does not state.
+    """Replace each secret in a recorded attempt with a label, unless the task's own text states it.
 
-    A solution gets the value back if a tool returned it. Raise `BadInput` if the task would require one that it cannot.
+    When the solution is played, a label gets its value back if a tool returned that value. Raise `BadInput` if the task
+    would require a secret that no tool returns.
     """
     stated = {value: value for value in secrets_in(attempt) if value in task_text}
-    shown = Masker((f"masked-secret-{n:04}" for n in count(1)), stated).mask(attempt)
+    masked = Masker((f"masked-secret-{n:04}" for n in count(1)), stated).mask(attempt)
     returned: set[str] = set()
-    for call in calls_in(shown.events):
+    for call in calls_in(masked.events):
         if not call.error and (typed := set(SECRET_LABEL.findall(str(call.arguments))) - returned):
-            if SECRET_LABEL.search("".join(required(shown))):
+            if SECRET_LABEL.search("".join(describe_required(masked))):
                 raise BadInput(
-                    f"{file}: it is not written, because {call.tool} was given a secret that the task would require. "
-                    "State a made-up value in the task's request, and play it with that"
+                    f"{file}: the file was not written, because {call.tool} was given a secret that the task "
+                    "would require. State a made-up value in the task's request, and play it with that"
                 )
             logger.warning(
                 "%s: %s stands for a secret that %s was given; write a made-up one", file, min(typed), call.tool
             )
         returned.update(SECRET_LABEL.findall(call.result))
-    return shown
+    return masked

@@ -1,4 +1,4 @@
-"""Reads task files, checking every name in them against the suite's tables, tools and checks."""
+"""Read task files, and check every name in them against the suite's tables, tools and checks."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -16,26 +16,32 @@ from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
 from stategrade.episode.call_limits import excess_in
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
+from stategrade.suites.conditions import HOLDS_JSON, StatedCondition, has_condition
 from stategrade.suites.config import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
-from stategrade.suites.grading_rules import full_table_name, matching_columns
-from stategrade.suites.values import HOLDS_JSON, StatedCondition, argument_value, column_value, has_condition
-from stategrade.suites.workflows import content_of
+from stategrade.suites.grading_rules import find_matching_columns, find_table_name
+from stategrade.suites.values import argument_value, coerce_column_value
+from stategrade.suites.workflows import digest_content
 
 _WITHOUT_TOOLS = (
     "; suite.yaml names neither `tools` nor `server`. Name one there, or if the agent brings its own tools, "
     "give `expect` in place of these calls"
 )
 
-_unknown_tools_wait = ContextVar("unknown_tools_wait", default=False)
+_defers_unknown_tools = ContextVar("unknown_tools_wait", default=False)
 
 
 def unknown_tools_left_for_later() -> AbstractContextManager[None]:
-    """For an audit, to which a step that names no tool is one task's defect. See `type_solutions`."""
-    return setting(_unknown_tools_wait, True)
+    """Let tasks load although a step names an unknown tool. `coerce_solution_arguments` reports it later.
+
+    An audit uses this, because it reports such a step as a defect of one task and continues.
+    """
+    return setting(_defers_unknown_tools, True)
 
 
 @dataclass(frozen=True, slots=True)
 class Expectation:
+    """Holds one entry of `expect`."""
+
     action: Literal["insert", "update", "delete"]
     table: str
     where: Row
@@ -46,18 +52,21 @@ class Expectation:
 
 @dataclass(frozen=True, slots=True)
 class EndState:
-    """One right way to end. With both, `expect` grades and `solution` shows that it can be done."""
+    """Describes one correct way for a task to end.
+
+    If both are given, `expect` grades the attempt, and `solution` shows that the task can be done.
+    """
 
     expect: tuple[Expectation, ...] | None
     solution: tuple[Step, ...] | None
     place: str
     step_places: tuple[str, ...]
-    written_arguments: tuple[dict[str, Any], ...]  # of each step, before they are given their types
+    written_arguments: tuple[dict[str, Any], ...]  # each step's arguments, before they get their types
 
 
 @dataclass(frozen=True, slots=True)
 class TaskRules:
-    """The part of a task that sets it up and grades it."""
+    """Holds the parts of a task that set it up and grade it."""
 
     place: str
     start: Mapping[str, list[Row]]
@@ -65,34 +74,38 @@ class TaskRules:
     end_states: tuple[EndState, ...]
     rubrics: tuple[str, ...]
     checks: tuple[str, ...]
-    written: Mapping[str, Any]  # as its file has it
-    free_text: frozenset[tuple[str, str]] = frozenset()  # tables and columns, beside the suite's
-    workflow: str | None = None  # that generated it
+    written: Mapping[str, Any]  # the task's data, as it is in its file
+    free_text: frozenset[tuple[str, str]] = frozenset()  # tables and columns, in addition to the suite's
+    workflow: str | None = None  # the workflow that generated the task
 
 
 @dataclass(frozen=True)
 class TaskReader:
+    """Turns the data of a task into a `Task` and its `TaskRules`."""
+
     suite: SuiteFormat
     policy: str
     schema: Schema
-    tools: Mapping[str, ToolSpec] | None  # None where a server has them; see `type_solutions`
+    tools: Mapping[str, ToolSpec] | None  # None if a server provides them; see `coerce_solution_arguments`
     checks: Collection[str]
-    accepts_drafts: bool = False  # tasks with no end state yet, for `play --record`
+    accepts_drafts: bool = False  # accept tasks without an end state, for `play --record`
     user_tools: Collection[str] = ()
 
-    def read(self, path: Path) -> Iterator[tuple[Task, TaskRules]]:
+    def read_file(self, path: Path) -> Iterator[tuple[Task, TaskRules]]:
+        """Yield the tasks of a file, which holds one task or a list of them."""
         document = Document(path)
         if not document.data:
             raise document.problem((), "the file holds no task")
         stem = composed(path.stem)
         if not isinstance(document.data, list):
-            yield self.task(document, (), document.data, stem)
+            yield self.read_task(document, (), document.data, stem)
             return
         for position, data in enumerate(document.data):
             name = stem if len(document.data) == 1 else f"{stem}-{position + 1}"
-            yield self.task(document, (position,), data, name)
+            yield self.read_task(document, (position,), data, name)
 
-    def task(self, document: Source, where: Where, data: Any, name: str) -> tuple[Task, TaskRules]:
+    def read_task(self, document: Source, where: Where, data: Any, name: str) -> tuple[Task, TaskRules]:
+        """Read the task that is at `where` in the document. `name` is its id, unless it gives one."""
         given = document.validated(TaskFormat, data, where)
         if given.either is not None and (given.expect is not None or given.solution is not None):
             raise document.problem((*where, "either"), "with `either`, put `expect` and `solution` inside its entries")
@@ -101,13 +114,15 @@ class TaskReader:
                 hint = "" if self.suite.checks else "; suite.yaml names no `checks` file"
                 raise document.problem((*where, "checks", position), unknown("check", check, self.checks) + hint)
         if given.either is None:
-            end_states = [self._end_state(document, where, given)]
+            end_states = [self._read_end_state(document, where, given)]
         else:
-            end_states = [self._end_state(document, (*where, "either", n), e) for n, e in enumerate(given.either)]
+            end_states = [self._read_end_state(document, (*where, "either", n), e) for n, e in enumerate(given.either)]
         start = {}
         for table_name, rows in given.start.items():
-            table = self._table(document, (*where, "start", table_name), table_name)
-            start[table.name] = [_row(document, (*where, "start", table_name, n), table, r) for n, r in enumerate(rows)]
+            table = self._find_table(document, (*where, "start", table_name), table_name)
+            start[table.name] = [
+                _read_row(document, (*where, "start", table_name, n), table, r) for n, r in enumerate(rows)
+            ]
         task = Task(
             id=str(given.id or name),
             request=str(given.request),
@@ -119,28 +134,31 @@ class TaskReader:
             tags=tuple(given.tags),
             limits=Limits(**self.suite.limits.model_dump() | given.limits.model_dump(exclude_unset=True)),
             digest=digest(as_written(data)),
-            content=content_of(data),
+            content=digest_content(data),
             start_digest=digest({table: rows for table, rows in start.items() if rows}),
         )
         checks = tuple(dict.fromkeys([*self.suite.invariants, *given.checks]))
-        places = document.place(where), document.place((*where, "start"))
+        place = document.place(where)
+        start_place = document.place((*where, "start"))
         free_text = frozenset(
             column
             for position, pattern in enumerate(given.free_text)
-            for column in matching_columns(pattern, self.schema, document, (*where, "free_text", position))
+            for column in find_matching_columns(pattern, self.schema, document, (*where, "free_text", position))
         )
         rubrics = tuple(given.rubrics)
-        return task, TaskRules(places[0], start, places[1], tuple(end_states), rubrics, checks, data, free_text)
+        return task, TaskRules(place, start, start_place, tuple(end_states), rubrics, checks, data, free_text)
 
-    def _end_state(self, document: Source, where: Where, given: EndStateFormat) -> EndState:
+    def _read_end_state(self, document: Source, where: Where, given: EndStateFormat) -> EndState:
         if given.expect is None and given.solution is None and self.accepts_drafts:
             given = EndStateFormat(expect=[])
         if given.expect is None and given.solution is None:
             raise document.problem(
                 where, "there is no end state; give `expect` or `solution`, or `expect: []` if nothing may change"
             )
-        expect = [self._expectation(document, (*where, "expect", n), e) for n, e in enumerate(given.expect or ())]
-        steps = [self._step(document, (*where, "solution", n), step) for n, step in enumerate(given.solution or ())]
+        expect = [self._read_expectation(document, (*where, "expect", n), e) for n, e in enumerate(given.expect or ())]
+        steps = [
+            self._read_step(document, (*where, "solution", n), step) for n, step in enumerate(given.solution or ())
+        ]
         return EndState(
             None if given.expect is None else tuple(expect),
             None if given.solution is None else tuple(step for step, _ in steps),
@@ -149,7 +167,7 @@ class TaskReader:
             tuple(arguments for _, arguments in steps),
         )
 
-    def _expectation(self, document: Source, where: Where, given: ChangeFormat) -> Expectation:
+    def _read_expectation(self, document: Source, where: Where, given: ChangeFormat) -> Expectation:
         named: dict[Literal["insert", "update", "delete"], str | None]
         named = {"insert": given.insert, "update": given.update, "delete": given.delete}
         actions = [(action, name) for action, name in named.items() if name is not None]
@@ -160,21 +178,29 @@ class TaskReader:
             raise document.problem(where, f"`{action}` {'takes no' if action == 'insert' else 'needs'} `where`")
         if (action == "update" and not given.values) or (action == "delete" and given.values is not None):
             raise document.problem(where, f"`{action}` {'needs' if action == 'update' else 'takes no'} `values`")
-        table = self._table(document, (*where, action), name)
-        selected = _row(document, (*where, "where"), table, given.where or {})
-        stated = {k: _condition(document, (*where, "values", k), table, v) for k, v in (given.values or {}).items()}
+        table = self._find_table(document, (*where, action), name)
+        selected = _read_row(document, (*where, "where"), table, given.where or {})
+        stated = {
+            k: _read_condition(document, (*where, "values", k), table, v) for k, v in (given.values or {}).items()
+        }
         plain = {column: value for column, value in (given.values or {}).items() if stated[column] is None}
         conditions = tuple(filter(None, stated.values()))
         for condition in conditions:
             if condition.column in plain:
                 raise document.problem((*where, "values"), f"give {condition.column} whole, or only fields of it")
             if action == "update" and condition.column in table.key:
-                raise document.problem((*where, "values"), "a key names its row, so an `update` has to give its value")
-        values = _row(document, (*where, "values"), table, plain)
+                raise document.problem(
+                    (*where, "values"),
+                    "a key identifies its row, so an `update` must give it a value and not a condition",
+                )
+        values = _read_row(document, (*where, "values"), table, plain)
         return Expectation(action, table.name, selected, values, document.place(where), conditions)
 
-    def _step(self, document: Source, where: Where, given: Any) -> tuple[Step, dict[str, Any]]:
-        entries = {given: None} if isinstance(given, str) else dict(given) if isinstance(given, dict) else {}
+    def _read_step(self, document: Source, where: Where, given: Any) -> tuple[Step, dict[str, Any]]:
+        """Return the step, and its arguments as they were written."""
+        if isinstance(given, str):  # a tool's name, with no arguments
+            given = {given: None}
+        entries = dict(given) if isinstance(given, dict) else {}
         returns = untyped(entries.pop("returns")) if len(entries) > 1 and "returns" in entries else None
         fails = untyped(entries.pop("fails")) if len(entries) == 2 and "fails" in entries else False
         if len(entries) != 1 or not isinstance(fails, bool):
@@ -184,41 +210,44 @@ class TaskReader:
         ((name, arguments),) = entries.items()
         if name == "say" and isinstance(arguments, str):
             return SayStep(str(arguments)), {}
-        is_excused = fails or (self.suite.tools and _unknown_tools_wait.get())
-        if self.tools is not None and name not in self.tools and not is_excused:
+        may_be_unknown = fails or (self.suite.tools and _defers_unknown_tools.get())
+        if self.tools is not None and name not in self.tools and not may_be_unknown:
             hint = "" if self.suite.tools else _WITHOUT_TOOLS
             raise document.problem(where, unknown("tool", str(name), self.tools) + hint)
         if not isinstance(arguments, dict | None):
             raise document.problem(where, f"the arguments of {name} must be keys and values")
-        typed = _typed(arguments or {}, (self.tools or {}).get(name))
+        typed = _coerce_arguments(arguments or {}, (self.tools or {}).get(name))
         if excess := excess_in(typed):
             raise document.problem(where, f"the arguments of {name} are {excess}, so no agent could make this call")
         return ToolStep(str(name), typed, fails, name in self.user_tools, returns), arguments or {}
 
-    def _table(self, document: Source, where: Where, name: str) -> Table:
+    def _find_table(self, document: Source, where: Where, name: str) -> Table:
         tables = [table for table in self.schema if table != SCHEMA_TABLE.name]
-        if (found := full_table_name(name, tables)) is None:
+        if (found := find_table_name(name, tables)) is None:
             raise document.problem(where, unknown("table", str(name), tables))
         return self.schema[found]
 
 
-def type_solutions(rules: TaskRules, tools: Mapping[str, ToolSpec]) -> None:
-    """A server's tools are known only once it runs, so the steps that `Task` already holds are typed in place."""
+def coerce_solution_arguments(rules: TaskRules, tools: Mapping[str, ToolSpec]) -> None:
+    """Give the solutions' arguments the types of the tools' parameters. Raise `BadInput` for an unknown tool.
+
+    A server's tools are known only once it runs. `Task` already holds the steps by then, so they change in place.
+    """
     for end in rules.end_states:
         for step, place, written in zip(end.solution or (), end.step_places, end.written_arguments, strict=True):
             if isinstance(step, ToolStep):
                 if step.tool not in tools and not step.fails:
                     raise BadInput(f"{place}: {unknown('tool', step.tool, tools)}")
-                step.arguments.update(_typed(written, tools.get(step.tool)))
+                step.arguments.update(_coerce_arguments(written, tools.get(step.tool)))
 
 
-def _typed(arguments: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:
+def _coerce_arguments(arguments: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:
     schema = tool.parameters if tool else {}
     return dict(argument_value(arguments, schema, schema))
 
 
-def _condition(document: Source, where: Where, table: Table, value: Any) -> StatedCondition | None:
-    """Return None for a plain value of a whole column."""
+def _read_condition(document: Source, where: Where, table: Table, value: Any) -> StatedCondition | None:
+    """Return the condition that an entry of `values` states, or None if it is a plain value of a whole column."""
     name = str(where[-1])
     prefixes = (column for column in table.columns if name == column or name.startswith(f"{column}."))
     if (column := max(prefixes, key=len, default=None)) is None:
@@ -230,13 +259,13 @@ def _condition(document: Source, where: Where, table: Table, value: Any) -> Stat
         if not has_condition(value) and not path:
             return None
         stated = StatedCondition(column, path, value)
-        stated.compiled(table.columns[column])
+        stated.compile(table.columns[column])
     except ValueError as error:
         raise document.problem(where, str(error)) from None
     return stated
 
 
-def _row(document: Source, where: Where, table: Table, given: Mapping[str, Any]) -> Row:
+def _read_row(document: Source, where: Where, table: Table, given: Mapping[str, Any]) -> Row:
     row = {}
     for column, value in given.items():
         if column not in table.columns:
@@ -244,7 +273,7 @@ def _row(document: Source, where: Where, table: Table, given: Mapping[str, Any])
         try:
             if has_condition(value):
                 raise ValueError("only `values` takes a condition; give the value itself here")
-            row[column] = column_value(value, table.columns[column])
+            row[column] = coerce_column_value(value, table.columns[column])
         except ValueError as error:
             is_label = column in table.generated and table.columns[column] == "integer" and where[-1] == "values"
             hint = "; to link new rows, any unused number will do" if is_label else ""

@@ -1,4 +1,4 @@
-"""Makes a suite's evaluation tasks and training tasks from its workflows."""
+"""Generate a suite's tasks from its workflows, which are Python functions marked with `@workflow`."""
 
 import random
 from collections import deque
@@ -17,36 +17,44 @@ from stategrade.core.io.yaml_files import Plain, Source, Where, as_written, key_
 from stategrade.core.limits import DEEPEST
 from stategrade.suites.code.modules import SuiteModules
 
-# MERGED: What a suite's task generators are written with: the `workflow` decorator, and the choices that it is handed.
 T = TypeVar("T")
+HELD_OUT_TAG = "held-out"
+TRAINING_TAG = "training"
+_MOST_REPEATS_IN_A_ROW = 200  # after this many duplicates, a workflow counts as exhausted
+_TASKS_GENERATED_TWICE = 20  # a workflow's first tasks are generated twice; this many reveal stray randomness
 
 
 class Draw:
-    """The seeded choices of one task.
+    """Makes the seeded random choices for one generated task.
 
-    All rest on `random.random()`, the one method whose results Python keeps from version to version.
+    Every method is built on `random.random()`, the only one whose results stay the same across Python versions.
     """
 
     def __init__(self, seed: str, turn: int, now: datetime) -> None:
-        self._random, self._turn = random.Random(seed).random, turn
+        self._random = random.Random(seed).random
+        self._turn = turn
         self.now = now  # as suite.yaml states it
 
     def in_turn(self, options: Sequence[T]) -> T:
-        """The first option for a workflow's first task, and so on round, so that no case is left to luck."""
-        return _ordered(options)[self._turn % len(options)]
+        """Return the first option for the workflow's first task, the second for its second, and so on in a cycle.
+
+        Unlike a random choice, this covers every option.
+        """
+        return _check_options(options)[self._turn % len(options)]
 
     def one_of(self, options: Sequence[T]) -> T:
-        return _ordered(options)[self.between(0, len(options) - 1)]
+        """Return a random option."""
+        return _check_options(options)[self.between(0, len(options) - 1)]
 
     def some_of(self, options: Sequence[T], count: int) -> list[T]:
-        """`count` different items, in a random order."""
-        left = list(_ordered(options))
+        """Return `count` different options, in a random order."""
+        left = list(_check_options(options))
         if not 0 <= count <= len(left):
             raise ValueError(f"cannot draw {count} of {len(left)} options")
         return [left.pop(self.between(0, len(left) - 1)) for _ in range(count)]
 
     def between(self, low: int, high: int, step: int = 1) -> int:
-        """Both ends are included."""
+        """Return a random whole number from `low` to `high`, including both."""
         try:
             options = range(low, high + 1, step)
         except TypeError:
@@ -59,14 +67,15 @@ class Draw:
         return options[int(self._random() * len(options))]
 
     def chance(self, share: float) -> bool:
+        """Return True with the probability `share`."""
         return self._random() < share
 
     def day(self, offset: int = 0) -> date:
-        """The date that many days after the suite's today; before it if negative."""
+        """Return the date `offset` days after the suite's today. A negative offset gives an earlier date."""
         return self.now.date() + timedelta(days=offset)
 
 
-def _ordered(options: Sequence[T]) -> Sequence[T]:
+def _check_options(options: Sequence[T]) -> Sequence[T]:
     if not isinstance(options, Sequence):
         raise TypeError(f"the options need a fixed order, as in a list or a tuple, not a {type(options).__name__}")
     if not options:
@@ -74,12 +83,12 @@ def _ordered(options: Sequence[T]) -> Sequence[T]:
     return options
 
 
-Generator = Callable[[Draw], Mapping[str, Any]]
+WorkflowFunction = Callable[[Draw], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class Workflow:
-    generate: Generator
+    generate: WorkflowFunction
     tasks: int
     held_out: bool
 
@@ -92,36 +101,33 @@ class Workflow:
 
 
 @overload
-def workflow(function: Generator, /) -> Workflow: ...
+def workflow(function: WorkflowFunction, /) -> Workflow: ...
 @overload
-def workflow(*, tasks: int = 10, held_out: bool = False) -> Callable[[Generator], Workflow]: ...
+def workflow(*, tasks: int = 10, held_out: bool = False) -> Callable[[WorkflowFunction], Workflow]: ...
 def workflow(
-    function: Generator | None = None, /, *, tasks: int = 10, held_out: bool = False
-) -> Workflow | Callable[[Generator], Workflow]:
-    """Mark a function that takes a `Draw` and returns one task, with the keys of a task file.
+    function: WorkflowFunction | None = None, /, *, tasks: int = 10, held_out: bool = False
+) -> Workflow | Callable[[WorkflowFunction], Workflow]:
+    """Mark a function that takes a `Draw` and returns one task, as a dict with the keys of a task file.
 
-    It gives `tasks` evaluation tasks and, unless it is `held_out`, any number of others for training.
+    It generates `tasks` evaluation tasks and, unless it is `held_out`, any number of other tasks for training.
     """
     if not isinstance(tasks, int) or tasks < 0:
         raise ValueError(f"`tasks` must be a whole number, 0 or more, not {tasks!r}")
 
-    def mark(generate: Generator) -> Workflow:
+    def mark(generate: WorkflowFunction) -> Workflow:
         return Workflow(generate, tasks, held_out)
 
     return mark if function is None else mark(function)
 
 
-HELD_OUT_TAG, TRAINING_TAG = "held-out", "training"
-_REPEATS_IN_A_ROW = 200  # after so many, a workflow has nothing new to give
-_MADE_TWICE = 20  # so many of a workflow's first tasks, which is enough for stray chance to show
-
-
 class GeneratedTask(Source):
-    """What a workflow returned, as if it had been read from a task file."""
+    """Runs a workflow, and presents its result as if it had been read from a task file."""
 
     def __init__(self, workflow: Workflow, name: str, draw: Draw, tags: Sequence[str]) -> None:
-        code, self.workflow = workflow.generate.__code__, workflow.name
-        self.name, self._place = name, f"{code.co_filename}:{code.co_firstlineno}: the task {name}"
+        code = workflow.generate.__code__
+        self.workflow = workflow.name
+        self.name = name
+        self._place = f"{code.co_filename}:{code.co_firstlineno}: the task {name}"
         try:
             returned = workflow(draw)
         except (Exception, SystemExit) as error:
@@ -130,19 +136,20 @@ class GeneratedTask(Source):
             raise self.problem((), f"a workflow returns a dict with the keys of a task file, not {returned!r:.60}")
         if "id" in returned:
             raise self.problem(("id",), "a generated task is named after its workflow")
-        self.data = self._written(returned, ())
+        self.data = self._to_yaml_value(returned, ())
         own = self.data.get("tags") or []
         self.data["tags"] = list(dict.fromkeys([workflow.name, *tags, *(own if isinstance(own, list) else [own])]))
 
     def place(self, where: Sequence[str | int]) -> str:
         return f"{self._place}: {key_path(where)}" if where else self._place
 
-    def _written(self, value: Any, where: Where) -> Any:
+    def _to_yaml_value(self, value: Any, where: Where) -> Any:
+        """Convert a Python value to what the YAML reader would return for it."""
         match value:
             case _ if len(where) > DEEPEST:
                 raise self.problem(where[:1], f"it is nested more than {DEEPEST} levels deep")
             case Enum():
-                return self._written(value.value, where)
+                return self._to_yaml_value(value.value, where)
             case None | str():
                 return value
             case bool() | int() | float() | Decimal():
@@ -150,13 +157,14 @@ class GeneratedTask(Source):
             case date():
                 return Plain(value.isoformat())
             case Mapping():
-                return {str(key): self._written(item, (*where, str(key))) for key, item in value.items()}
+                return {str(key): self._to_yaml_value(item, (*where, str(key))) for key, item in value.items()}
             case list() | tuple():
-                return [self._written(item, (*where, position)) for position, item in enumerate(value)]
+                return [self._to_yaml_value(item, (*where, position)) for position, item in enumerate(value)]
         raise self.problem(where, f"a task holds text, numbers, dates, lists and dicts, not a {type(value).__name__}")
 
 
 def load_workflows(files: Iterable[Path], modules: SuiteModules) -> list[Workflow]:
+    """Import the files, and return their workflows sorted by name."""
     found: dict[str, Workflow] = {}
     for file in files:
         for workflow in vars(modules.load(file)[0]).values():
@@ -165,49 +173,57 @@ def load_workflows(files: Iterable[Path], modules: SuiteModules) -> list[Workflo
     return sorted(found.values(), key=lambda workflow: workflow.name)
 
 
-def content_of(task: Mapping[str, Any]) -> str:
-    """The same for two tasks that ask the same of the same records, whatever they are called."""
+def digest_content(task: Mapping[str, Any]) -> str:
+    """Return a digest that is equal for two tasks with the same request, user and start rows, whatever their ids."""
     return digest(as_written([task.get("request"), task.get("user") or {}, task.get("start") or {}]))
 
 
 def _generate(workflow: Workflow, name: str, turn: int, now: datetime, tags: Sequence[str]) -> GeneratedTask:
-    """Workers, a resumed run and `regrade` each make the task again, and have to get the same one."""
+    """Generate one task, and check that the workflow is deterministic.
+
+    Workers, a resumed run and `regrade` each generate the task again, and must get the same one.
+    """
     task = GeneratedTask(workflow, name, Draw(name, turn, now), tags)
-    if turn < _MADE_TWICE:
+    if turn < _TASKS_GENERATED_TWICE:
         again = GeneratedTask(workflow, name, Draw(name, turn, now), tags)
         if differing := [key for key in task.data | again.data if task.data.get(key) != again.data.get(key)]:
             raise task.problem(
                 differing[:1],
-                "it differs each time that the task is made; take every choice from `draw`, "
+                "it differs each time the task is generated; take every choice from `draw`, "
                 "and none from `random`, `uuid`, the clock or a counter",
             )
     return task
 
 
-def evaluation_tasks(workflows: Sequence[Workflow], now: datetime) -> Iterator[GeneratedTask]:
+def generate_evaluation_tasks(workflows: Sequence[Workflow], now: datetime) -> Iterator[GeneratedTask]:
     for workflow in workflows:
         for turn in range(workflow.tasks):
             name = f"{workflow.name}-{turn + 1:02}"
             yield _generate(workflow, name, turn, now, [HELD_OUT_TAG] if workflow.held_out else [])
 
 
-def training_tasks(workflows: Sequence[Workflow], now: datetime, taken: Iterable[str]) -> Iterator[GeneratedTask]:
-    """One from each workflow in turn, so a longer list begins with the shorter. None has a content that is `taken`."""
+def generate_training_tasks(
+    workflows: Sequence[Workflow], now: datetime, taken: Iterable[str]
+) -> Iterator[GeneratedTask]:
+    """Yield training tasks, one from each workflow in turn, so that a longer list begins with a shorter one.
+
+    No task repeats an earlier one, or has a content digest that is in `taken`.
+    """
     seen = set(taken)
 
-    def new_tasks(workflow: Workflow) -> Iterator[GeneratedTask]:
+    def generate_new(workflow: Workflow) -> Iterator[GeneratedTask]:
         repeats = 0
         for turn in count():
             name = f"{workflow.name}-train-{turn + 1:04}"
             task = _generate(workflow, name, turn, now, [TRAINING_TAG])
-            if (content := content_of(task.data)) not in seen:
+            if (content := digest_content(task.data)) not in seen:
                 seen.add(content)
                 repeats = 0
                 yield task
-            elif (repeats := repeats + 1) == _REPEATS_IN_A_ROW:
+            elif (repeats := repeats + 1) == _MOST_REPEATS_IN_A_ROW:
                 return
 
-    sources = deque(new_tasks(workflow) for workflow in workflows if not workflow.held_out)
+    sources = deque(generate_new(workflow) for workflow in workflows if not workflow.held_out)
     while sources:
         if (task := next(sources[0], None)) is None:
             sources.popleft()

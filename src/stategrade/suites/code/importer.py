@@ -1,7 +1,8 @@
-"""Imports one private set of a suite's modules. Several sets can be in use at once.
+"""Import one private set of a suite's modules. Several sets can be in use at the same time.
 
-Each module gets an `__import__` that leads back to its own set, so an import inside a function stays there too.
-Python's machinery does the importing, so a set's modules are in `sys.modules` while it imports, under one lock.
+Each module gets its own `__import__`, which leads back to its set, so an import inside a function stays in that set
+too. Python's own machinery does the importing. A set's modules are therefore put into `sys.modules` while it imports,
+under a global lock, and are taken out again afterwards.
 """
 
 import builtins
@@ -22,40 +23,45 @@ from typing import Any
 from stategrade.suites.code.local_files import LocalFiles
 
 SHARED_MARK = "__shared__"
-_PACKAGE, _PACKAGE_NUMBERS = "stategrade_suite_", count()
+_PACKAGE_PREFIX = "stategrade_suite_"
+_PACKAGE_NUMBERS = count()
 _LOCK = threading.RLock()
 
 
 class Importer:
-    """`shared` holds the modules that all of a suite's sets use. The first also uses those that the process has."""
+    """Holds one set of a suite's modules.
+
+    `shared` has the modules that all sets of the suite use. The first set also reuses the modules that the process has
+    already imported.
+    """
 
     def __init__(self, files: LocalFiles, shared: dict[Path, ModuleType], *, is_first: bool = False) -> None:
         self._files, self._shared, self._is_first = files, shared, is_first
         self.modules: dict[Path, ModuleType] = {}
-        self.imported: list[tuple[str, Path]] = []  # the files that an import ran, by the name that it gave
-        self.libraries: set[str] = set()  # the top-level names of all else that was imported
+        self.imported: list[tuple[str, Path]] = []  # the name and file of each module that an import ran
+        self.libraries: set[str] = set()  # the top-level names of imported modules that are not the suite's
         self._packages: dict[Path, str] = {}
         self._files_by_name: dict[str, Path | None] = {}  # None for a namespace package
         self._uses: dict[Path | None, set[str]] = defaultdict(set)
-        self._is_private: dict[str, bool] = {}  # by top-level name: whether it leaves sys.modules between imports
+        self._is_private: dict[str, bool] = {}  # by top-level name; a private one is in sys.modules only during imports
         self._private: dict[str, ModuleType] = {}
         self._displaced: dict[str, ModuleType] = {}
         self._has_shared = False
         self._builtins = _Builtins(vars(builtins), __import__=self._import)
 
     def load(self, file: Path) -> ModuleType:
-        """Run a file, unless this set has it already. `file` is resolved."""
+        """Run a file and return its module, unless this set already has it. `file` must be a resolved path."""
         with self._importing():
             if (known := self._shared.get(file) or self.modules.get(file)) is not None:
                 return known
-            module = ModuleType(self._name_of(file))
+            module = ModuleType(self._choose_module_name(file))
             module.__file__, module.__package__ = str(file), module.__name__.rpartition(".")[0]
             sys.modules[module.__name__] = module  # dataclasses and pydantic look a class's module up by name
             self._run(module, file)
             return module
 
-    def used_by(self, file: Path) -> set[Path]:
-        """Return the file and those that it has imported, directly or not."""
+    def find_imported_files(self, file: Path) -> set[Path]:
+        """Return the file, and the files that it has imported directly or indirectly."""
         found, waiting = set(), [file]
         while waiting:
             if (file := waiting.pop()) not in found:
@@ -64,17 +70,21 @@ class Importer:
         return found
 
     def with_packages(self, files: Iterable[Path]) -> set[Path]:
-        """Add the rest of each package among the files. One with an empty `__init__.py` is only a folder."""
-        kept = {f for f in files if f.name != "__init__.py" or set(self._files.code(f).co_names) - {"__doc__"}}
+        """Return the files, with the other loaded files of each package among them.
+
+        A package whose `__init__.py` is empty counts as a plain folder.
+        """
+        kept = {f for f in files if f.name != "__init__.py" or set(self._files.get_code(f).co_names) - {"__doc__"}}
         return kept | {file for file in self.modules if _is_in_a_package(file, kept)}
 
     def share(self, files: Iterable[Path]) -> None:
-        """Have every later set use these modules, in place of running their files again."""
+        """Make every later set reuse these modules instead of running their files again."""
         self._has_shared = True
         for file in self.with_packages(files) & self.modules.keys():
             self._shared.setdefault(file, self.modules[file])
 
     def close(self) -> None:
+        """Remove this set's generated packages from `sys.modules`."""
         if self._has_shared:
             return  # a shared module may still import from this set's packages
         with _LOCK:
@@ -84,14 +94,15 @@ class Importer:
 
     def find_spec(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         top = name.partition(".")[0]
-        if not (top.startswith(_PACKAGE) or self._claim(top)) or (found := self._files.find(name, path)) is None:
+        if not (top.startswith(_PACKAGE_PREFIX) or self._claim(top)) or (found := self._files.find(name, path)) is None:
             return None
         file, folders = found.loader_state, found.submodule_search_locations
         if file is not None and file.suffix != ".py":  # compiled code is loaded once in a process
             return spec_from_file_location(name, file, submodule_search_locations=folders)
         self._files_by_name[name] = file
         spec = ModuleSpec(name, file and _Loader(name, file, self), origin=found.origin)
-        spec.submodule_search_locations, spec.has_location = folders and list(folders), file is not None
+        spec.submodule_search_locations = folders and list(folders)
+        spec.has_location = file is not None
         return spec
 
     def exec_module(self, module: ModuleType, file: Path) -> None:
@@ -102,23 +113,25 @@ class Importer:
             self.imported.append((module.__name__, file))
 
     def _run(self, module: ModuleType, file: Path) -> None:
-        vars(module)["__builtins__"], self.modules[file] = self._builtins, module
+        vars(module)["__builtins__"] = self._builtins
+        self.modules[file] = module
         self._files_by_name[module.__name__] = file
         try:
-            exec(self._files.code(file), vars(module))
+            exec(self._files.get_code(file), vars(module))
         except BaseException:
             del self.modules[file]
             raise
         if vars(module).get(SHARED_MARK) or (self._shared and _is_in_a_package(file, self._shared)):
-            self.share(self.used_by(file))
+            self.share(self.find_imported_files(file))
 
-    def _name_of(self, file: Path) -> str:
-        """Name a file in a package that no other set has, so that `from .tools import x` works."""
+    def _choose_module_name(self, file: Path) -> str:
+        """Return a module name inside a package that no other set has, so that `from .tools import x` works."""
         root = self._files.folder if file.is_relative_to(self._files.folder) else file.parent
         if root not in self._packages:
-            package = ModuleType(f"{_PACKAGE}{next(_PACKAGE_NUMBERS)}")
+            package = ModuleType(f"{_PACKAGE_PREFIX}{next(_PACKAGE_NUMBERS)}")
             package.__path__ = [str(root)]
-            sys.modules[package.__name__], self._packages[root] = package, package.__name__
+            sys.modules[package.__name__] = package
+            self._packages[root] = package.__name__
         parts = (*file.parts[len(root.parts) : -1], file.stem)
         return ".".join([self._packages[root], *(part.replace(".", "_") for part in parts)])
 
@@ -130,11 +143,12 @@ class Importer:
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
+        """Replace `__import__` in this set's modules, and record which file imports what."""
         top = name.partition(".")[0]
         if not level and not self._files.is_own(top):
             self.libraries.add(top)
             module = builtins.__import__(name, globals, locals, fromlist, level)
-            return self._own_importlib() if module is importlib else module
+            return self._build_importlib_proxy() if module is importlib else module
         with self._importing():
             if not level:
                 self._claim(top)
@@ -145,12 +159,12 @@ class Importer:
                 uses.update(accumulate(whole.split("."), "{}.{}".format), (f"{whole}.{n}" for n in fromlist or ()))
             return module
 
-    def _own_importlib(self) -> ModuleType:
-        """Stand in for importlib, whose `import_module` goes round `__import__`."""
+    def _build_importlib_proxy(self) -> ModuleType:
+        """Return a proxy of importlib whose `import_module` stays in this set. The real one bypasses `__import__`."""
 
         def import_module(name: str, package: str | None = None) -> ModuleType:
             top = resolve_name(name, package).partition(".")[0]
-            if not (top.startswith(_PACKAGE) or self._files.is_own(top)):
+            if not (top.startswith(_PACKAGE_PREFIX) or self._files.is_own(top)):
                 return importlib.import_module(name, package)
             with self._importing():
                 self._claim(top)
@@ -162,6 +176,7 @@ class Importer:
 
     @contextmanager
     def _importing(self) -> Iterator[None]:
+        """Hold the lock, and make this the active set. A set that was active before is restored afterwards."""
         with _LOCK:
             if (outer := _finder.importer) is self:
                 yield
@@ -178,20 +193,21 @@ class Importer:
                 self._leave()
                 if outer is not None:
                     outer._enter()
-                if len(sys.path) > entries:  # else a file that adds to it would do so for each attempt
+                if len(sys.path) > entries:  # a file that extends sys.path does so again in each attempt
                     sys.path[:] = dict.fromkeys(sys.path)
 
     def _enter(self) -> None:
+        """Put this set's modules into `sys.modules`, and set aside other modules of the same names."""
         _finder.importer = self
         for top, is_private in self._is_private.items():
             if is_private:
-                self._displaced |= _taken_out(top)
+                self._displaced |= _pop_modules(top)
         for top in () if self._is_first else list(self._files.top_level):
             self._claim(top)
         sys.modules.update(self._private)
 
     def _leave(self) -> None:
-        """Take this set's names out of `sys.modules`, because other sets and other suites have the same."""
+        """Take this set's modules out of `sys.modules`, because other sets and suites use the same names."""
         _finder.importer = None
         names = (name for name in self._files_by_name if self._is_private.get(name.partition(".")[0]))
         self._private = {name: sys.modules.pop(name) for name in names if name in sys.modules}
@@ -199,22 +215,24 @@ class Importer:
         self._displaced = {}
 
     def _claim(self, top: str) -> bool:
-        """Return whether a top-level name is the suite's. If so, make it mean this set's module."""
+        """Return whether a top-level name belongs to the suite. If so, make it refer to this set's module."""
         if top in self._is_private:
             return True
         if not self._files.is_own(top):
             return False
         present = sys.modules.get(top)
-        # A backend's module may be the one that the caller's own agent or test has, or that a framework looks up later.
-        is_public = self._is_first and (self._is_same(top, present) if present else not self._files.is_beside(top))
+        # Keep it in sys.modules if the caller's agent or test has imported it, or a framework may look it up later.
+        is_public = self._is_first and (
+            self._is_same_module(top, present) if present else not self._files.is_beside(top)
+        )
         self._is_private[top] = not is_public
         if not is_public:
-            self._displaced |= _taken_out(top)
+            self._displaced |= _pop_modules(top)
         elif present is not None:
             self._adopt(top)
         return True
 
-    def _is_same(self, top: str, present: ModuleType) -> bool:
+    def _is_same_module(self, top: str, present: ModuleType) -> bool:
         file = getattr(present, "__file__", None)
         spec = self._files.top_level[top]
         if file is None:
@@ -222,18 +240,22 @@ class Importer:
         return bool(Path(file).resolve() == spec.loader_state)
 
     def _adopt(self, top: str) -> None:
-        self.libraries.add(top)  # what it imported went unseen
-        for name in _names_under(top):
-            if (file := getattr(module := sys.modules[name], "__file__", None) or "").endswith(".py"):
+        """Add a module that the process has already imported to this set, with its submodules."""
+        self.libraries.add(top)  # its own imports were not observed, so it may use anything
+        for name in _list_loaded_names(top):
+            module = sys.modules[name]
+            file = getattr(module, "__file__", None) or ""
+            if file.endswith(".py"):
                 path = Path(file).resolve()
-                self.modules[path], self._files_by_name[name] = module, path
+                self.modules[path] = module
+                self._files_by_name[name] = path
                 if vars(module).get(SHARED_MARK):
                     self.share([path])
 
 
 class _Builtins(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
-        return vars(builtins)[name]  # added since, as gettext does
+        return vars(builtins)[name]  # a builtin that was added later, as gettext does
 
 
 class _Loader(SourceFileLoader):
@@ -246,7 +268,7 @@ class _Loader(SourceFileLoader):
 
 
 class _Finder(threading.local):
-    """Asks the set that this thread is importing into, if any."""
+    """Forwards each lookup to the set that this thread is importing into, if there is one."""
 
     importer: Importer | None = None
 
@@ -257,12 +279,12 @@ class _Finder(threading.local):
 _finder = _Finder()
 
 
-def _names_under(top: str) -> list[str]:
+def _list_loaded_names(top: str) -> list[str]:
     return [name for name in list(sys.modules) if name.partition(".")[0] == top] if top in sys.modules else []
 
 
-def _taken_out(top: str) -> dict[str, ModuleType]:
-    return {name: sys.modules.pop(name) for name in _names_under(top)}
+def _pop_modules(top: str) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in _list_loaded_names(top)}
 
 
 def _is_in_a_package(file: Path, among: Iterable[Path]) -> bool:

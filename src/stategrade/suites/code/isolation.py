@@ -1,4 +1,4 @@
-"""Gives each sandbox its own tools and checks, so that no state of theirs passes from one attempt to another."""
+"""Give each sandbox its own import of the tools and checks, so that their state never passes between attempts."""
 
 import asyncio
 import gc
@@ -19,7 +19,6 @@ from stategrade.suites.checks import CheckFunction
 from stategrade.suites.code.importer import SHARED_MARK, Importer
 from stategrade.suites.code.modules import SuiteModules
 
-# MERGED: Reads from compiled code whether it can reach anything but its own memory. In doubt, it can.
 # None of these starts a thread or a process, or opens a file or a connection.
 _PURE_LIBRARIES = {
     *("__future__", "abc", "base64", "bisect", "calendar", "collections", "contextlib", "copy", "dataclasses"),
@@ -27,39 +26,27 @@ _PURE_LIBRARIES = {
     *("operator", "pydantic", "random", "re", "stategrade", "statistics", "string", "textwrap", "types", "typing"),
     *("uuid", "zoneinfo", "_strptime"),
 }
-_WAYS_OUT = {"open", "eval", "exec", "__import__"}
-
-
-def is_self_contained(modules: list[CodeType], libraries: set[str]) -> bool:
-    """`libraries` are those that the modules imported as they ran."""
-    names = (name for module in modules for code in (module, *_nested(module)) for name in code.co_names)
-    return libraries <= _PURE_LIBRARIES and _WAYS_OUT.isdisjoint(names) and not imports_lazily(modules)
-
-
-def imports_lazily(modules: Iterable[CodeType]) -> bool:
-    return any(opmap["IMPORT_NAME"] in code.co_code[::2] for module in modules for code in _nested(module))
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _nested(constant)
+_IMPURE_BUILTINS = {"open", "eval", "exec", "__import__"}
 
 
 _SANDBOXES_BETWEEN_COLLECTIONS = 16
-_SHARE_FOR_COLLECTIONS = 0.1  # of a run's time
+_COLLECTION_TIME_SHARE = 0.1  # the share of a run's time that collections may take
 
 
 @dataclass(frozen=True, slots=True)
 class AttemptCode:
+    """Holds one sandbox's own import of the suite's code."""
+
     tools: Mapping[str, Tool[..., Any]]
     checks: Mapping[str, CheckFunction]
-    backend: ModuleType | None  # with `reset` and `snapshot`
+    backend: ModuleType | None  # the module with `reset` and `snapshot`
 
 
 class SuiteCode:
-    """Made once the backend, the tools and the checks are loaded, and before any other file is."""
+    """Imports the suite's code again for each sandbox.
+
+    Create it after the backend, the tools and the checks are loaded, and before any other file is.
+    """
 
     def __init__(
         self,
@@ -69,68 +56,83 @@ class SuiteCode:
         backend_file: Path | None,
         tools_file: Path | None,
         checks_file: Path | None,
-        backends_files: set[Path],
+        backend_imports: set[Path],
     ) -> None:
         self._modules, self.tools = modules, tools
         files = (backend_file, tools_file, checks_file)
-        self._backend, self._tools, self._checks = (path and path.resolve() for path in files)
-        self.folders = [file.parent for file in (self._tools, self._checks) if file]
+        self._backend_file, self._tools_file, self._checks_file = (path and path.resolve() for path in files)
+        self.folders = [file.parent for file in (self._tools_file, self._checks_file) if file]
         self._collector = _Collector()
         first = modules.first
-        self.is_self_contained = is_self_contained(modules.code_of(first.modules), first.libraries)
-        # A backend that reaches outside keeps its clients and servers, and `reset` answers for its state.
-        if self._tools is None or not (self.is_self_contained or self._tools in first.with_packages(backends_files)):
-            first.share(backends_files)
+        self.is_self_contained = _is_self_contained(modules.get_code_of(first.modules), first.libraries)
+        # A backend with outside resources is imported once, to keep its clients and servers. `reset` clears its state.
+        if self._tools_file is None or not (
+            self.is_self_contained or self._tools_file in first.with_packages(backend_imports)
+        ):
+            first.share(backend_imports)
         self.checks_see_tools = False
-        if self._tools and self._checks:
-            of_checks, of_tools = first.used_by(self._checks), first.used_by(self._tools)
+        if self._tools_file and self._checks_file:
+            check_files, tool_files = (
+                first.find_imported_files(self._checks_file),
+                first.find_imported_files(self._tools_file),
+            )
             self.checks_see_tools = (
-                not of_checks.isdisjoint(of_tools)
-                or imports_lazily(modules.code_of(of_checks))
-                or (len(of_checks) > 1 and imports_lazily(modules.code_of(of_tools)))
+                not check_files.isdisjoint(tool_files)
+                or _imports_lazily(modules.get_code_of(check_files))
+                or (len(check_files) > 1 and _imports_lazily(modules.get_code_of(tool_files)))
             )
 
     @contextmanager
-    def fresh(self) -> Iterator[AttemptCode]:
-        """Run the suite's files again. Raises `InfrastructureError`."""
-        with closing(self._modules.fresh()) as importer:
-            backend, tools, checks = (_load(importer, file) for file in (self._backend, self._tools, self._checks))
+    def import_again(self) -> Iterator[AttemptCode]:
+        """Run the suite's files again, and yield their contents. Raise `InfrastructureError` if one fails."""
+        with closing(self._modules.create_importer()) as importer:
+            backend, tools, checks = (
+                _load(importer, file) for file in (self._backend_file, self._tools_file, self._checks_file)
+            )
             own = {tool.name: tool for tool in vars(tools).values() if isinstance(tool, Tool)} if tools else {}
             try:
                 yield AttemptCode(
                     {name: own[name].like(first) if name in own else first for name, first in self.tools.items()},
-                    checks_in(checks) if checks else {},
+                    find_checks(checks) if checks else {},
                     backend,
                 )
             finally:
-                for part, file in (("tools", self._backend), ("tools", self._tools), ("checks", self._checks)):
-                    self._modules.used.note_imports(part, importer.used_by(file) if file else ())
+                for part, file in (
+                    ("tools", self._backend_file),
+                    ("tools", self._tools_file),
+                    ("checks", self._checks_file),
+                ):
+                    self._modules.used.note_imports(part, importer.find_imported_files(file) if file else ())
                 if not self.is_self_contained:
                     self._collector.after_attempt()
 
 
 class _Collector:
-    """A module is part of a cycle, so only a full collection frees it and closes the connections that it opened."""
+    """Runs the garbage collector between attempts.
+
+    A module is part of a reference cycle, so only a full collection frees it and closes its connections.
+    """
 
     def __init__(self) -> None:
         self._attempts = count(1)
         self._open_files, self._due = 0, 0.0
 
     def after_attempt(self) -> None:
-        """Collect if files are piling up, and otherwise only as often as the size of the heap allows."""
+        """Collect if open files are piling up. Otherwise collect only as often as the time budget allows."""
         if next(self._attempts) % _SANDBOXES_BETWEEN_COLLECTIONS:
             return
         started = time.monotonic()
-        with suppress(OSError):  # for want of a descriptor
+        with suppress(OSError):  # counting fails when no file descriptor is left
             if started < self._due and count_open_files() <= self._open_files:
                 return
         gc.collect()
-        self._due = started + (time.monotonic() - started) / _SHARE_FOR_COLLECTIONS
+        self._due = started + (time.monotonic() - started) / _COLLECTION_TIME_SHARE
         with suppress(OSError):
             self._open_files = count_open_files()
 
 
-def checks_in(module: ModuleType) -> dict[str, CheckFunction]:
+def find_checks(module: ModuleType) -> dict[str, CheckFunction]:
+    """Return the module's public functions, by name."""
     return {name: value for name, value in vars(module).items() if name[:1] != "_" and hasattr(value, "__code__")}
 
 
@@ -138,7 +140,7 @@ def _load(importer: Importer, file: Path | None) -> ModuleType | None:
     if file is None:
         return None
     loop = asyncio._get_running_loop()
-    asyncio._set_running_loop(None)  # as when the suite was loaded, so that the file may call `asyncio.run`
+    asyncio._set_running_loop(None)  # so that the file may call `asyncio.run`, as it could when the suite was loaded
     try:
         return importer.load(file)
     except (Exception, SystemExit) as error:
@@ -149,3 +151,24 @@ def _load(importer: Importer, file: Path | None) -> ModuleType | None:
         ) from error
     finally:
         asyncio._set_running_loop(loop)
+
+
+def _is_self_contained(modules: list[CodeType], libraries: set[str]) -> bool:
+    """Return whether compiled code certainly touches nothing but its own memory. If in doubt, return False.
+
+    `libraries` names what the modules imported when they ran.
+    """
+    names = (name for module in modules for code in (module, *_iter_nested_code(module)) for name in code.co_names)
+    return libraries <= _PURE_LIBRARIES and _IMPURE_BUILTINS.isdisjoint(names) and not _imports_lazily(modules)
+
+
+def _imports_lazily(modules: Iterable[CodeType]) -> bool:
+    """Return whether any function or class in the modules has an import statement."""
+    return any(opmap["IMPORT_NAME"] in code.co_code[::2] for module in modules for code in _iter_nested_code(module))
+
+
+def _iter_nested_code(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _iter_nested_code(constant)

@@ -1,4 +1,8 @@
-"""What is still required of a text whose wording is free: what the user gives, and what the solution keeps."""
+"""Build the conditions on a text whose wording is free.
+
+Such a text must still contain what the user dictates, and keep what the solution keeps of the old text. "Free text" in
+docs/grading.md lists the rules.
+"""
 
 import re
 from collections import Counter
@@ -14,18 +18,17 @@ from stategrade.grading.conditions import Condition, Test
 from stategrade.suites.readable import QUANTITY
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow
-from stategrade.suites.required.solution import written_cells
+from stategrade.suites.required.solution import iter_written_cells
 from stategrade.suites.required.wording import (
     echoes_another_cell,
-    folded,
     has_words,
     is_prose,
     may_hold_prose,
+    normalize_text,
     shares_most_words,
 )
 
-# MERGED: The dates, times, amounts and numbers inside a free text.
-Fact = tuple[str, str]  # its kind, and its text in one spelling
+Fact = tuple[str, str]  # a kind such as "date", and the normalized text
 
 _MONTHS = "january|february|march|april|may(?= \\d)|june|july|august|september|october|november|december"
 _FACT = re.compile(
@@ -35,58 +38,52 @@ _FACT = re.compile(
 )
 
 
-def facts_in(text: Any) -> set[Fact]:
-    return {(str(found.lastgroup), _plain(found[0])) for found in _FACT.finditer(folded(text or ""))}
-
-
-def replaces_none_of(facts: set[Fact], known: str) -> Test:
-    """A fact may be left out, but not give way to another of its kind that is not among the `known`."""
-    allowed = facts_in(known)
-
-    def test(value: Any) -> bool:
-        found = facts_in(value)
-        return {kind for kind, _ in facts - found}.isdisjoint(kind for kind, _ in found - allowed)
-
-    return test
-
-
-def _plain(text: str) -> str:
-    """Drop leading zeros, thousands separators and zeros after the point."""
-    return re.sub(r"^0+(?=\d)|,(?=\d{3}\b)|\.00?$|(?<=\.\d)0$", "", text)
-
-
-_ASKS = re.compile(r"\b(write|jot|mention|describe|explain|remember|justif\w+|(record|say|document|log) (that|why))\b")
-_MAY_ASK = re.compile(rf"{_ASKS.pattern}|(^|[.,;] |and |please )note\b")
+# These are searched in the normalized request.
+_ASKS_FOR_TEXT = re.compile(
+    r"\b(write|jot|mention|describe|explain|remember|justif\w+|(record|say|document|log) (that|why))\b"
+)
+_MAY_ASK_FOR_TEXT = re.compile(rf"{_ASKS_FOR_TEXT.pattern}|(^|[.,;] |and |please )note\b")
 _BEFORE_A_FIELD = (
     r"\b(add|leave|put|with|give|giving|include|record|enter|set|update|change|replace|correct|amend|fix|edit|make"
     r"|attach|state|append|log|write|remove|clear|delete|shorten|fill|post|send|use|needs?|to|in|into|from|as|under)"
     r"( [\w']+){0,3} "
 )
 _AFTER_A_FIELD = r"(\s*[:=\"']| (is|was|should|must|saying|that says|to say|on|to|field)\b)"
-_PASSES_ON = re.compile(r"\b((put|take|mark) down|record|warn|tell|remind|inform|ask(ing)?|let (\w+ ){1,2}know)\b")
-_REPLACES = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\b(reads?|should say) $")
-_IS_THE_CONTENT = re.compile(r"subject|title|body|message|text|content|instructions?")
-_REWRITES = re.compile(r"\b(shorten|summari[sz]e|condense|reword|rephrase)\b")
-_NAMES_A_MESSAGE = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
+_ASKS_TO_PASS_ON = re.compile(
+    r"\b((put|take|mark) down|record|warn|tell|remind|inform|ask(ing)?|let (\w+ ){1,2}know)\b"
+)
+_ASKS_TO_REPLACE = re.compile(r"\b(set|change|replace|overwrite)\b[^.?!]{0,80} (to|with) $|\b(reads?|should say) $")
+_GIVES_A_NAME = re.compile(r"\b(called|named|titled|rename\b[^.?!]{0,80} to) $")
+_ASKS_TO_REWRITE = re.compile(r"\b(shorten|summari[sz]e|condense|reword|rephrase)\b")
+
+# These match the last word of a column's or a table's name.
+_CONTENT_COLUMN = re.compile(r"subject|title|body|message|text|content|instructions?")
+_MESSAGE_NAME = re.compile(r"body|message|text|e?mail|reply|replie|sms|notification|outbox|post")
+
+# These are searched in the text itself.
 _NEGATION = re.compile(r"\b(not|no|never)\b|n't\b")
-_DENIED = re.compile(r"\bnot (to )?\w+", re.IGNORECASE)
+_NEGATED_WORD = re.compile(r"\bnot (to )?\w+", re.IGNORECASE)
 _CODE = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]+(?:\.[\w-]+)+|(?<![\w.-])(?=[\w-]*\d)\w+(?:-\w+)*+(?![.,:]\d)")
 _WORD = re.compile(r"\w+(?:[.,]\d+)*")
 _SENTENCE_END = re.compile(r"(?<=[.!?;\n])\s+")
-_NAMES = re.compile(r"\b(called|named|titled|rename\b[^.?!]{0,80} to) $")
+
 _SHORTEST_CODE = 4  # characters
 _LONG_ENOUGH_TO_EDIT = 6  # words
-_MOSTLY_THE_SAME = 0.6
+_MOSTLY_THE_SAME = 0.6  # the share of words that an edit keeps
 
 
 class FreeText:
-    """One cell. Each rule adds a test that an attempt must pass, or one that it is in doubt for missing."""
+    """Collects the tests for one free-text cell.
+
+    An attempt that misses a *must* test fails. If it misses only a *should* test, its verdict is in doubt.
+    """
 
     def __init__(self, table: Table, row: RequiredRow, column: str, context: TaskContext) -> None:
         self._table, self._row, self._column, self._context = table, row, column, context
-        self._old, self._new = str((row.before or {}).get(column) or ""), str(row.value(column) or "")
+        self._old = str((row.before or {}).get(column) or "")
+        self._new = str(row.value(column) or "")
         self._added = self._new.replace(self._old, "", 1) if self._old in self._new else self._new
-        self._request = folded(context.task.request)
+        self._request = normalize_text(context.task.request)
         self._musts: list[Test] = []
         self._shoulds: list[Test] = []
         self._shown: list[str] = []
@@ -94,13 +91,17 @@ class FreeText:
     def require(self, quotes: Sequence[str]) -> None:
         """Add the cell's condition to its row. `quotes` are words that the user is known to dictate."""
         if self._row.before is None:
-            self._in_a_new_row(quotes)
+            self._add_new_row_tests(quotes)
         elif not self._new:
             self._must(lambda value: not value, "no text")
-        elif self._old and _words(self._new) <= _words(self._old) and not _REWRITES.search(self._request):
-            self._cut()
+        elif (
+            self._old
+            and _split_words(self._new) <= _split_words(self._old)
+            and not _ASKS_TO_REWRITE.search(self._request)
+        ):
+            self._add_removal_tests()
         else:
-            self._in_an_old_row(quotes)
+            self._add_update_tests(quotes)
         musts, every = self._musts, [*self._musts, *self._shoulds]
         test = (lambda value: all(test(value) for test in every)) if every else None
         self._row.conditions.append(Condition(self._column, test, ", ".join(self._shown) or "any wording"))
@@ -111,66 +112,79 @@ class FreeText:
             )
             self._row.doubts[self._column] = Doubt(advice, lambda value: all(test(value) for test in musts))
 
-    def _in_a_new_row(self, quotes: Sequence[str]) -> None:
+    def _add_new_row_tests(self, quotes: Sequence[str]) -> None:
         is_asked = (bool(self._new) or self._context.play is None) and self._is_asked_for()
         if is_asked:
-            self._must(lambda value: bool(folded(value or "")), "some text")
+            self._must(lambda value: bool(normalize_text(value or "")), "some text")
         elif self._new and self._may_be_asked_for():
-            self._shoulds.append(lambda value: bool(folded(value or "")))
-        self._keep_the_users_words(quotes, is_asked)
-        self._keep_apart()
+            self._shoulds.append(lambda value: bool(normalize_text(value or "")))
+        self._add_user_word_tests(quotes, is_asked)
+        self._add_own_row_test()
 
-    def _keep_apart(self) -> None:
-        """Where the user's words tell new rows apart, as "hotel" and "train" do, each text has to stay on its row."""
+    def _add_own_row_test(self) -> None:
+        """Keep each text on its own row, where the user's words tell new rows apart, as "hotel" and "train" do."""
         said, words = self._context.said.words(), keywords(self._new)
-        counts = self._context.words_in_new_rows(self._table.name, self._column)
+        counts = self._context.count_words_in_new_rows(self._table.name, self._column)
         own = {word for word in words & said if counts[word] == 1}
         others = {word for word in said if counts[word]} - words
-        if own and others:
-            self._shoulds.append(lambda value: bool(own & (has := keywords(str(value or "")))) or not others & has)
 
-    def _in_an_old_row(self, quotes: Sequence[str]) -> None:
+        def is_on_its_row(value: Any) -> bool:
+            has = keywords(str(value or ""))
+            return bool(own & has) or not others & has
+
+        if own and others:
+            self._shoulds.append(is_on_its_row)
+
+    def _add_update_tests(self, quotes: Sequence[str]) -> None:
+        """Add the tests for a text that the solution rewrites, extends or edits in an existing row."""
         old, table, row = self._old, self._table, self._row
         others = (name for name in row.before or () if name not in {self._column, *table.ignored})
-        is_on_the_side = (
+        is_side_remark = (
             any((row.before or {})[name] != row.value(name) for name in others) and not self._is_asked_for()
         )
         self._shown.append("other text")
-        (self._shoulds if is_on_the_side else self._musts).append(lambda v: folded(v or "") not in ("", folded(old)))
-        dictated = self._keep_the_users_words(quotes, not is_on_the_side)
-        repeats = _repeats(self._new)
-        self._shoulds.append(lambda value: _repeats(value) <= repeats)  # as after appending twice
+        tests = self._shoulds if is_side_remark else self._musts
+        tests.append(lambda value: normalize_text(value or "") not in ("", normalize_text(old)))
+        dictated = self._add_user_word_tests(quotes, not is_side_remark)
+        repeats = _count_repeats(self._new)
+        self._shoulds.append(lambda value: _count_repeats(value) <= repeats)  # catches text that was appended twice
         if old and old in self._new:
             self._must(lambda value: _has_in_order(value, old), "which keeps the old")
-            if not is_on_the_side and (given := (keywords(self._added) - keywords(old)) & self._context.said.words()):
+            if not is_side_remark and (given := (keywords(self._added) - keywords(old)) & self._context.said.words()):
                 self._shoulds.append(lambda value: 2 * len(given & keywords(str(value))) > len(given))
             self._shoulds.append(lambda value: all(has_words(value, part) for part in _SENTENCE_END.split(old.strip())))
-        elif old and _words(self._new) <= _words(old):  # one of many ways to shorten it
-            self._shoulds.append(lambda value: _words(value) == _words(self._new))
+        elif old and _split_words(self._new) <= _split_words(
+            old
+        ):  # the solution shows only one of many ways to shorten it
+            self._shoulds.append(lambda value: _split_words(value) == _split_words(self._new))
         elif old and _is_an_edit(old, self._new):
-            self._edit()
+            self._add_edit_tests()
         elif old and keywords(old) <= keywords(self._new):
             self._must(lambda value: keywords(old) <= keywords(str(value or "")), "which keeps the old words")
         elif old and shares_most_words(old, self._new):
             needed = keywords(self._new) & (keywords(old) | self._context.said.words())
             self._shoulds.append(lambda value: needed <= keywords(str(value or "")))
-        if old and old not in self._new and folded(self._new) in map(folded, dictated):
+        if old and old not in self._new and normalize_text(self._new) in map(normalize_text, dictated):
             self._must(lambda value: not has_words(value, old), "in place of the old")
 
-    def _cut(self) -> None:
-        new, gone = self._new, keywords(self._old) - keywords(self._new)
-        self._must(lambda v: keywords(new) <= keywords(str(v or "")) and not gone <= keywords(str(v)), repr(new))
-        self._shoulds.append(lambda value: _words(value) == _words(new))
+    def _add_removal_tests(self) -> None:
+        """Add the tests for a text from which the solution only removes words."""
+        new, removed = self._new, keywords(self._old) - keywords(self._new)
+        self._must(lambda v: keywords(new) <= keywords(str(v or "")) and not removed <= keywords(str(v)), repr(new))
+        self._shoulds.append(lambda value: _split_words(value) == _split_words(new))
 
-    def _edit(self) -> None:
-        """Where the user says what has to change, nothing else may. Otherwise a whole new text may be right too."""
+    def _add_edit_tests(self) -> None:
+        """Add the tests for a text of which the solution edits a part.
+
+        If the user says what must change, nothing else may change. Otherwise a completely new text may be correct too.
+        """
         old, new, said = keywords(self._old), keywords(self._new), self._context.said.words()
-        kept, added, gone = old & new, (new - old) & said, old - new
-        cut_numbers = {word for word in gone if word.isdecimal()}  # as when one is masked or corrected
+        kept, added, removed = old & new, (new - old) & said, old - new
+        cut_numbers = {word for word in removed if word.isdecimal()}  # as when one is masked or corrected
 
         def cuts_as_much(value: Any) -> bool:
             has = keywords(str(value))
-            return kept <= has and not (gone and gone <= has)
+            return kept <= has and not (removed and removed <= has)
 
         if not added:
             self._must(lambda value: cut_numbers.isdisjoint(keywords(str(value))), f"like {self._new!r}")
@@ -180,94 +194,101 @@ class FreeText:
 
         def makes_the_edit(value: Any) -> bool:
             has = keywords(str(value or ""))
-            stated = keywords(_DENIED.sub("", str(value or "")))
-            is_made = bool(added & has or cut_numbers) and stated.isdisjoint(cut_numbers or gone & said)
+            stated = keywords(_NEGATED_WORD.sub("", str(value or "")))
+            is_made = bool(added & has or cut_numbers) and stated.isdisjoint(cut_numbers or removed & said)
             return is_made and numbers <= has and len(kept - said - has) <= 1
 
         def says_the_same(value: Any) -> bool:
-            has, negations = keywords(str(value)), (len(_NEGATION.findall(folded(t))) for t in (value, self._new))
+            has = keywords(str(value))
+            negations = (len(_NEGATION.findall(normalize_text(t))) for t in (value, self._new))
             return (added <= has or bool(cut_numbers)) and cuts_as_much(value) and len(set(negations)) == 1
 
         self._must(makes_the_edit, f"like {self._new!r}")
         self._shoulds.append(says_the_same)
 
-    def _keep_the_users_words(self, quotes: Sequence[str], is_asked: bool) -> list[str]:
-        """Returns what the user dictates."""
-        added, request = folded(self._added), self._request
+    def _add_user_word_tests(self, quotes: Sequence[str], is_asked: bool) -> list[str]:
+        """Add the tests for the user's quotes, facts and codes. Return the texts that the user dictates."""
+        added, request = normalize_text(self._added), self._request
         found = re.search(rf"(?<!\w){re.escape(added)}(?!\w)", request) if added else None
         before = request[: found.start()] if found else ""
-        is_dictated = found and (before[-1:] in ('"', "'") or (is_asked and _REPLACES.search(before)))
-        dictated = [*dict.fromkeys([*quotes, *[self._added.strip()] * bool(is_dictated and not quotes)])]
+        is_dictated = found and (before[-1:] in ('"', "'") or (is_asked and _ASKS_TO_REPLACE.search(before)))
+        dictated = [self._added.strip()] if is_dictated and not quotes else list(dict.fromkeys(quotes))
         is_an_echo = bool(dictated) and echoes_another_cell(self._table, self._column, self._new, self._context)
         for words in dictated:
             if not is_an_echo and (is_asked or words in self._context.quotes or _CODE.fullmatch(words)):
                 self._must(_says(words), f"which has {words!r}")
-            else:  # the user may only cite it
+            else:  # the user may be citing the words, not dictating them
                 self._shoulds.append(_says(words))
         if self._context.play and not self._context.play.supplies(self._table.name, self._column, self._new):
             records = (str(text) for text in self._context.sample(self._table.name, self._column) if text != self._old)
             for copied in (text for text in records if is_prose(text) and text in self._added):
                 self._must(_says(copied), f"which has {copied!r}")
-        if found and is_asked and before.endswith("saying ") and keywords(added):  # reported, and not dictated
+        if found and is_asked and before.endswith("saying ") and keywords(added):  # reported speech, not dictation
             self._must(lambda value: bool(keywords(added) & keywords(str(value))), f"like {self._added.strip()!r}")
-        if found and ((is_asked and is_prose(added, 2)) or _NAMES.search(before)):
+        if found and ((is_asked and is_prose(added, 2)) or _GIVES_A_NAME.search(before)):
             self._shoulds.append(lambda value: shares_most_words(added, value))
-        if facts := facts_in(added) & facts_in(request):
-            self._shoulds.append(replaces_none_of(facts, f"{request} {folded(self._old)} {added}"))
-        for code in self._users_codes():
-            self._shoulds.append(_has_none_in_place_of(code, _has_the_form_of, self._context))
+        if facts := _find_facts(added) & _find_facts(request):
+            self._shoulds.append(_replaces_none_of(facts, f"{request} {normalize_text(self._old)} {added}"))
+        for code in self._find_user_codes():
+            self._shoulds.append(_has_no_substitute_for(code, _has_same_form, self._context))
             if self._context.play is not None:
-                is_wrong = _has_the_form_of if is_asked else _is_a_slip_for
-                self._must(_has_none_in_place_of(code, is_wrong, self._context), f"with {code}")
-            self._shoulds += [_has_the_digits_of(code)] * (is_asked and self._context.play is not None)
+                is_wrong = _has_same_form if is_asked else _is_typo_of
+                self._must(_has_no_substitute_for(code, is_wrong, self._context), f"with {code}")
+                if is_asked:
+                    self._shoulds.append(_has_the_digits_of(code))
         return dictated
 
-    def _users_codes(self) -> list[str]:
+    def _find_user_codes(self) -> list[str]:
         """Return the codes and long numbers that the user gives, and that the solution writes nowhere else."""
         text = self._added if self._context.play else self._context.task.request
         codes = [c for c in _CODE.findall(text) if len(c) >= _SHORTEST_CODE and not QUANTITY.fullmatch(c)]
         if not (codes := [code for code in codes if self._context.said.has(code)]):
             return []
-        cells = written_cells(self._context.play.changes if self._context.play else ())
+        cells = iter_written_cells(self._context.play.changes if self._context.play else ())
         others = [value for table, column, value in cells if (table, column) != (self._table.name, self._column)]
         stated = [(e.values, e.where) for end in self._context.rules.end_states for e in end.expect or ()]
         elsewhere = f"{others or stated} {self._row.before}"
         return [code for code in codes if not has_words(elsewhere, code)]
 
     def _is_asked_for(self) -> bool:
-        """Return whether the text is the point of its row, and not a remark on the side that may be left out."""
+        """Return whether the text is the purpose of its row, and not a side remark that may be left out."""
         table = self._table
         own, of_table = (snake_case(name).rpartition("_")[2] for name in (self._column, table.name.rpartition(".")[2]))
         is_only_text = sum(may_hold_prose(table, other) and is_prose_name(other) for other in table.columns) == 1
-        one_row = re.sub("s$", "", of_table)
-        is_a_table_of_texts = is_prose_name(one_row) or bool(_NAMES_A_MESSAGE.fullmatch(one_row))
-        synonyms = "|note|comment|remark" * (is_only_text and is_note_name(self._column))
+        singular = re.sub("s$", "", of_table)
+        is_a_table_of_texts = is_prose_name(singular) or bool(_MESSAGE_NAME.fullmatch(singular))
+        synonyms = "|note|comment|remark" if is_only_text and is_note_name(self._column) else ""
         field = rf"\b({re.escape(own.removesuffix('s'))}{synonyms})s?\b"
         is_named = re.search(f"{_BEFORE_A_FIELD}{field}|{field}{_AFTER_A_FIELD}", self._request)
-        if is_named or (is_a_table_of_texts and _NAMES_A_MESSAGE.fullmatch(own)):
+        if is_named or (is_a_table_of_texts and _MESSAGE_NAME.fullmatch(own)):
             return True
         return is_only_text and (
-            is_a_table_of_texts or bool(_MAY_ASK.search(self._request.replace("please note that", "")))
+            is_a_table_of_texts or bool(_MAY_ASK_FOR_TEXT.search(self._request.replace("please note that", "")))
         )
 
     def _may_be_asked_for(self) -> bool:
         """Return whether leaving the text out may lose something, although another column or row might do as well."""
-        if _MAY_ASK.search(self._request) or _IS_THE_CONTENT.fullmatch(snake_case(self._column).rpartition("_")[2]):
+        if _MAY_ASK_FOR_TEXT.search(self._request) or _CONTENT_COLUMN.fullmatch(
+            snake_case(self._column).rpartition("_")[2]
+        ):
             return True
-        passed_on = _PASSES_ON.search(self._request)
+        passed_on = _ASKS_TO_PASS_ON.search(self._request)
         return bool(passed_on and keywords(self._new) & keywords(self._request[passed_on.end() :]))
 
     def _must(self, test: Test, shown: str) -> None:
+        """Add a test that an attempt must pass. `shown` describes it in a finding."""
         self._musts.append(test)
         self._shown.append(shown)
 
 
 def _says(words: str) -> Test:
-    """Words that follow a "not" say the opposite."""
+    """Return a test that a text has the words, and not after a negation such as "not"."""
     return lambda v: has_words(v, words) and not any(has_words(v, f"{no} {words}") for no in ("not", "no", "never"))
 
 
-def _has_none_in_place_of(code: str, is_like: Callable[[str, str], bool], context: TaskContext) -> Test:
+def _has_no_substitute_for(code: str, is_like: Callable[[str, str], bool], context: TaskContext) -> Test:
+    """Return a test that a text has the code, or else no similar code that the user never gave."""
+
     def test(value: Any) -> bool:
         unknown = (other for other in _CODE.findall(str(value or "")) if not context.said.has(other))
         return has_words(value, code) or not any(is_like(other.casefold(), code.casefold()) for other in unknown)
@@ -275,13 +296,17 @@ def _has_none_in_place_of(code: str, is_like: Callable[[str, str], bool], contex
     return test
 
 
-def _has_the_form_of(other: str, code: str) -> bool:
+def _has_same_form(other: str, code: str) -> bool:
+    """Return whether both are email addresses, or differ only in their digits."""
     return ("@" in other and "@" in code) or re.sub(r"\d", "0", other) == re.sub(r"\d", "0", code)
 
 
-def _is_a_slip_for(other: str, code: str) -> bool:
-    """Return whether it is the code with one character wrong or some swapped, and so no other record's by intent."""
-    return _has_the_form_of(other, code) and (sorted(other) == sorted(code) or sum(map(ne, other, code)) == 1)
+def _is_typo_of(other: str, code: str) -> bool:
+    """Return whether `other` is the code with one wrong character or with swapped characters.
+
+    Such a value is a typo, and not a deliberate mention of another record.
+    """
+    return _has_same_form(other, code) and (sorted(other) == sorted(code) or sum(map(ne, other, code)) == 1)
 
 
 def _has_the_digits_of(code: str) -> Test:
@@ -290,22 +315,47 @@ def _has_the_digits_of(code: str) -> Test:
     return lambda value: set(re.findall(r"\d+", code)) <= set(re.findall(r"\d+", str(value)))
 
 
-def _repeats(text: Any) -> int:
-    """Return how often the text says its most repeated sentence again."""
-    sentences = Counter(filter(None, map(folded, _SENTENCE_END.split(str(text or "")))))
+def _count_repeats(text: Any) -> int:
+    """Return how many times the text repeats its most frequent sentence."""
+    sentences = Counter(filter(None, map(normalize_text, _SENTENCE_END.split(str(text or "")))))
     return max(sentences.values(), default=1) - 1
 
 
 def _has_in_order(text: Any, part: str) -> bool:
-    words = iter(_WORD.findall(folded(text or "")))
-    return all(word in words for word in _WORD.findall(folded(part)))
+    """Return whether the text has all words of `part` in their order, with any words between them."""
+    words = iter(_WORD.findall(normalize_text(text or "")))
+    return all(word in words for word in _WORD.findall(normalize_text(part)))
 
 
-def _words(text: Any) -> set[str]:
-    return set(_WORD.findall(folded(text or "")))
+def _split_words(text: Any) -> set[str]:
+    return set(_WORD.findall(normalize_text(text or "")))
 
 
 def _is_an_edit(old: str, new: str) -> bool:
     before, after = old.split(), new.split()
     is_long = len(before) >= _LONG_ENOUGH_TO_EDIT
     return is_long and SequenceMatcher(None, before, after).quick_ratio() >= _MOSTLY_THE_SAME
+
+
+def _find_facts(text: Any) -> set[Fact]:
+    """Return the dates, times, numbers, weekdays and months in a text."""
+    return {(str(found.lastgroup), _normalize_number(found[0])) for found in _FACT.finditer(normalize_text(text or ""))}
+
+
+def _replaces_none_of(facts: set[Fact], known: str) -> Test:
+    """Return a test that none of the `facts` is replaced by another of its kind.
+
+    A fact may be left out, and any fact in the text `known` may stand in its place.
+    """
+    allowed = _find_facts(known)
+
+    def test(value: Any) -> bool:
+        found = _find_facts(value)
+        return {kind for kind, _ in facts - found}.isdisjoint(kind for kind, _ in found - allowed)
+
+    return test
+
+
+def _normalize_number(text: str) -> str:
+    """Drop leading zeros, thousands separators and zeros after the point."""
+    return re.sub(r"^0+(?=\d)|,(?=\d{3}\b)|\.00?$|(?<=\.\d)0$", "", text)

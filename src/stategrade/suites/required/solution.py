@@ -1,4 +1,4 @@
-"""Plays a task's solution, and keeps what shows where each written value came from."""
+"""Play a task's solution, and record where each written value came from."""
 
 import time
 from collections import defaultdict
@@ -23,13 +23,15 @@ from stategrade.suites.tasks import EndState
 
 @dataclass
 class PlayedCall:
+    """Holds one tool call of a solution, with its result."""
+
     step: ToolStep
     result: ToolResult
 
     @cached_property
     def arguments(self) -> list[tuple[str, Any]]:
-        """Each single value, with the name of the argument or field that holds it."""
-        return list(named_values("", self.step.arguments))
+        """Return each scalar in the arguments, with the name of the argument or field that holds it."""
+        return list(iter_named_values("", self.step.arguments))
 
     @cached_property
     def sent(self) -> Text:
@@ -42,30 +44,35 @@ class PlayedCall:
 
 @dataclass
 class Play:
+    """Records one execution of a solution."""
+
     calls: list[PlayedCall]
     changes: list[Change]
     span: Span
-    other_reading: list[Change] | None = None
-    assigned: dict[tuple[str, str], Collection[Any] | None] = field(default_factory=dict)  # by table and column
+    other_reading: list[Change] | None = None  # the same end state as other changes; see `DatabaseInstance`
+    # The keys that the database itself assigned, by table and column. None where the store cannot tell.
+    assigned: dict[tuple[str, str], Collection[Any] | None] = field(default_factory=dict)
 
-    def calls_up_to(self, table: str, column: str, value: Any) -> list[PlayedCall]:
+    def get_calls_until_write(self, table: str, column: str, value: Any) -> list[PlayedCall]:
         """Return the calls up to the one that first wrote the value, or all of them if it was written late."""
-        return self.calls[: self._writers.get((table, column, repr(value)), len(self.calls)) + 1]
+        return self.calls[: self._first_writers.get((table, column, repr(value)), len(self.calls)) + 1]
 
     def supplies(self, table: str, column: str, value: Any) -> bool:
-        """Return whether the value was in the arguments before it was in the column."""
-        return any(call.sent.has(value) for call in self.calls_up_to(table, column, value))
+        """Return whether the solution passed the value as an argument before it appeared in the column."""
+        return any(call.sent.has(value) for call in self.get_calls_until_write(table, column, value))
 
     @cached_property
-    def _writers(self) -> dict[tuple[str, str, str], int]:
+    def _first_writers(self) -> dict[tuple[str, str, str], int]:
+        """Map each written table, column and value to the position of the call that first wrote it."""
         writers: dict[tuple[str, str, str], int] = {}
         for number, call in enumerate(self.calls):
-            for table, column, value in written_cells(call.result.changes or ()):
+            for table, column, value in iter_written_cells(call.result.changes or ()):
                 writers.setdefault((table, column, repr(value)), number)
         return writers
 
 
-def written_cells(changes: Sequence[Change]) -> Iterator[tuple[str, str, Any]]:
+def iter_written_cells(changes: Sequence[Change]) -> Iterator[tuple[str, str, Any]]:
+    """Yield the table, column and new value of each cell that the changes write."""
     for change in changes:
         for column, value in (change.after or {}).items():
             if value != (change.before or {}).get(column):
@@ -79,14 +86,18 @@ async def play_solution(
     sandbox: AttemptSandbox,
     after_calls: Callable[[list[PlayedCall]], None] = lambda calls: None,
 ) -> Play:
-    """Raises `BrokenSolution`. `after_calls` runs before the wait for late writes."""
-    copy, lane, calls = sandbox.copy, sandbox.lane, []
-    await lane.call(copy.watch_keys)
+    """Make the solution's calls in `sandbox`. Raise `BrokenSolution` if it cannot be played.
+
+    `after_calls` runs after the last call, before the wait for late writes.
+    """
+    database, executor = sandbox.copy, sandbox.lane
+    calls = []
+    await executor.call(database.watch_keys)
     labels = Labels()
     for step, place in zip(end.solution or (), end.step_places, strict=True):
         if isinstance(step, ToolStep):
             sent = replace(step, arguments=labels.filled(step.arguments))
-            if result := await _call(sandbox, sent, f"{place}: the task {task} is refused"):
+            if result := await _play_step(sandbox, sent, f"{place}: the task {task} is refused"):
                 labels.learn(step.returns, result.text)
                 calls.append(PlayedCall(sent, result))
     after_calls(calls)
@@ -98,17 +109,18 @@ async def play_solution(
             f"({', '.join(altered)}), and only those that are there at the start can be graded. Declare them in the "
             f"suite's database, or put {SCHEMA_TABLE.name} under `ignore`."
         )
-    play = Play(calls, changes, Span(sandbox.opened, time.time()), await lane.call(copy.other_reading, changes))
+    play = Play(calls, changes, Span(sandbox.opened, time.time()), await executor.call(database.other_reading, changes))
     keys = defaultdict(list)
-    for table, column, value in written_cells([*changes, *(play.other_reading or ())]):
+    for table, column, value in iter_written_cells([*changes, *(play.other_reading or ())]):
         if column in schema[table].assignable and value is not None:
             keys[table, column].append(value)
     for (table, column), values in keys.items():
-        play.assigned[table, column] = await lane.call(copy.assigned, table, column, values)
+        play.assigned[table, column] = await executor.call(database.assigned, table, column, values)
     return play
 
 
-async def _call(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> ToolResult | None:
+async def _play_step(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> ToolResult | None:
+    """Make one call, and check that it fails only if declared to. Return None for a failing call of an unknown tool."""
     if step.fails and all(tool.name != step.tool for tool in (*sandbox.tools, *sandbox.user_tools)):
         return None
     try:
@@ -126,12 +138,13 @@ async def _call(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> ToolRe
     return result
 
 
-def named_values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def iter_named_values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each scalar in nested JSON, except nulls, with the name of the nearest key above it."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from named_values(key, item)
+            yield from iter_named_values(key, item)
     elif isinstance(value, list):
         for item in value:
-            yield from named_values(name, item)
+            yield from iter_named_values(name, item)
     elif value is not None:
         yield name, value

@@ -1,4 +1,4 @@
-"""Finds the values that a solution writes anew each time: by a clock, or by chance."""
+"""Find the values that differ each time a solution is played, because they come from a clock or are random."""
 
 import logging
 import re
@@ -17,141 +17,135 @@ from stategrade.grading.conditions import Test
 from stategrade.grading.findings import findings_for
 from stategrade.sandbox.stores.base import IS_RANDOM
 from stategrade.suites.required.context import TaskContext
-from stategrade.suites.required.patterns import (
-    LEEWAY,
-    ClockTime,
-    Pattern,
-    TimesInside,
-    is_date,
-    is_json,
-    time_in,
-    time_of_writing,
-)
 from stategrade.suites.required.rows import (
     BrokenSolution,
     Doubt,
     RequiredRow,
-    equal_to,
-    is_set,
-    linking_columns,
-    open_cells,
+    get_link_columns,
+    iter_undecided_cells,
+    must_be_set,
+    must_equal,
 )
-from stategrade.suites.required.solution import Play, written_cells
+from stategrade.suites.required.solution import Play, iter_written_cells
+from stategrade.suites.required.times import (
+    LEEWAY,
+    ClockTime,
+    Pattern,
+    TimesInside,
+    build_write_time,
+    is_date,
+    is_json,
+    parse_time,
+)
 
 logger = logging.getLogger(__name__)
 
-Column = tuple[str, str]
+Column = tuple[str, str]  # the names of a table and a column
 
 _TIME = re.compile(
     r"(?:\d\d:|(?<!\d)\d{8}[-_T]?\d\d)(?P<minutes>\d\d):?(?P<seconds>\d\d)(?!\d)|(?<!\d)(?P<count>\d{10})(?:000)?(?!\d)"
 )
 _NAMES_A_DURATION = re.compile(r"(^|_)(duration|elapsed|seconds|secs?|minutes|mins?|hours|time|spent|age|wait\w*)(_|$)")
-# In seconds.
+# All of these are in seconds.
 _DECADE = 10 * 365 * 86400
 _JUST_NOW = 5
-_UNITS = (1, 60, 3600)
-_BETWEEN_ZONES = 900
-SERVERS_LATER = 90  # in a second play, or clocks that start at the suite's time would give the same times again
+_UNITS = (1, 60, 3600)  # in which a duration may be stored
+_ZONE_STEP = 900  # time zones differ by multiples of this
+# Servers' clocks start this much later in the second play. Otherwise they would give the same times again.
+SECOND_PLAY_CLOCK_OFFSET = 90
 
 
 class UnrepeatableSolution(BrokenSolution):
-    pass
+    """Raised when a solution changes different rows each time that it is played."""
 
 
-def may_follow_a_clock(schema: Schema, changes: Sequence[Change], *, only_ours: bool) -> bool:
-    """Return whether a second play has to wait, so that a clock which counts whole seconds moves on."""
-    graded = (v for t, c, v in written_cells(changes) if schema[t].graded and c not in schema[t].ignored)
-    return any(map(_is_our_clock if only_ours else _may_be_a_clock, graded))
+def may_follow_a_clock(schema: Schema, changes: Sequence[Change], *, is_in_process: bool) -> bool:
+    """Return whether a written value may come from a clock, so that the second play must wait a second."""
+    graded = (v for t, c, v in iter_written_cells(changes) if schema[t].graded and c not in schema[t].ignored)
+    return any(map(_contains_current_time if is_in_process else _contains_time, graded))
 
 
-def _may_be_a_clock(value: object) -> bool:
-    return any(True for _ in _seconds_in(str(value)))
+def find_varying_columns(schema: Schema, first: list[Change], second: list[Change], refusal: str) -> set[Column]:
+    """Return the columns that must be ignored for two plays of one solution to leave the same state.
 
-
-def _is_our_clock(value: object) -> bool:
-    """Stricter, because Python tools write the suite's own time everywhere, and their solutions are played in turn."""
-    now = time.time()
-    return any(
-        (now - seconds) % (60 if seconds % 60 else _BETWEEN_ZONES) < _JUST_NOW for seconds in _seconds_in(str(value))
-    )
-
-
-def _seconds_in(text: str) -> Iterator[int]:
-    """Yield the seconds past the hour of each time in the text."""
-    for found in _TIME.finditer(text):
-        if found["count"] is None:
-            yield 60 * int(found["minutes"]) + int(found["seconds"])
-        elif abs(int(found["count"]) - time.time()) < _DECADE:
-            yield int(found["count"]) % 3600
-
-
-def varying_columns(schema: Schema, first: list[Change], second: list[Change], refusal: str) -> set[Column]:
-    """Return the columns without which two plays of one solution leave the same state."""
+    Raise `UnrepeatableSolution` if ignoring columns is not enough.
+    """
     if first == second or not findings_for(schema, [first], second):
         return set()
     written = [(c.table, name) for c in first for name in c.after or () if schema[c.table].graded]
     columns = {(table, name) for table, name in written if name not in schema[table].ignored}
-    if findings := findings_for(_ignoring(schema, columns), [first], second):
+    if findings := findings_for(_ignore_columns(schema, columns), [first], second):
         raise UnrepeatableSolution(
-            f"{refusal}, because its solution changes other rows each time, in {places(findings)}"
+            f"{refusal}, because its solution changes other rows each time, in {format_places(findings)}"
         )
-    # References come back first, so that a random key is named and not the columns that follow it.
-    for table, name in sorted(columns, key=lambda c: (c[1] not in linking_columns(schema[c[0]]), c)):
-        if not findings_for(_ignoring(schema, columns - {(table, name)}), [first], second):
+    # Try the links first, so that the result names a random key and not the columns that refer to it.
+    for table, name in sorted(columns, key=lambda c: (c[1] not in get_link_columns(schema[c[0]]), c)):
+        if not findings_for(_ignore_columns(schema, columns - {(table, name)}), [first], second):
             columns.remove((table, name))
     return columns
 
 
-def settle_varying(
-    schema: Schema, rows: Sequence[RequiredRow], context: TaskContext, again: Play | None, varying: set[Column]
+def decide_varying_values(
+    schema: Schema, rows: Sequence[RequiredRow], context: TaskContext, second_play: Play | None, varying: set[Column]
 ) -> Schema:
-    """Let times follow the clock. What else varies is a doubt. Returns the schema under which it is graded."""
+    """Turn values that follow a clock into time windows, and other varying values into doubts.
+
+    Return the schema to grade with, in which varying keys are marked as generated.
+    """
     play = context.play
     assert play is not None
-    second: dict[Column, list[Any]] = defaultdict(list)
-    for name, column, value in written_cells(again.changes if again else ()):
-        second[name, column].append(value)
-    elapsed = max(play.span.end, again.span.end if again else 0) - play.span.start + SERVERS_LATER + LEEWAY
-    by_chance: dict[Column, list[tuple[RequiredRow, Pattern | None]]] = defaultdict(list)
-    for table, row, column, value in list(open_cells(schema, rows)):
-        others = second[table.name, column]
+    second_values: dict[Column, list[Any]] = defaultdict(list)
+    for name, column, value in iter_written_cells(second_play.changes if second_play else ()):
+        second_values[name, column].append(value)
+    elapsed = (
+        max(play.span.end, second_play.span.end if second_play else 0)
+        - play.span.start
+        + SECOND_PLAY_CLOCK_OFFSET
+        + LEEWAY
+    )
+    random_cells: dict[Column, list[tuple[RequiredRow, Pattern | None]]] = defaultdict(list)
+    for table, row, column, value in list(iter_undecided_cells(schema, rows)):
+        others = second_values[table.name, column]
         varies = (table.name, column) in varying and value not in others
         if value is None and row.before is None and is_write_time_name(column) and not row.is_stated(column):
-            row.times[column] = replace(time_of_writing(context.suite.now, is_date=False), may_be_null=True)
+            row.times[column] = replace(build_write_time(context.suite.now, is_date=False), may_be_null=True)
         if value is None or column in table.generated or (row.is_stated(column) and not varies):
             continue
-        has_moved = varies and any(_are_near(time_in(value), time_in(other), elapsed) for other in others)
-        if has_moved or _is_the_time_of_its_write(value, context):
-            row.times[column] = ClockTime((time_in(value) or 0,), play.span, is_date(value))
-        elif not varies and (doubt := _doubt_time_elapsed(row, column, play)):
+        has_moved = varies and any(_are_near(parse_time(value), parse_time(other), elapsed) for other in others)
+        if has_moved or _is_write_time(value, context):
+            row.times[column] = ClockTime((parse_time(value) or 0,), play.span, is_date(value))
+        elif not varies and (doubt := _doubt_duration(row, column, play)):
             row.doubts[column] = doubt
         elif varies and IS_RANDOM.search(context.suite.store.declared[table.name].defaults.get(column, "")):
-            row.conditions.append(is_set(column))
+            row.conditions.append(must_be_set(column))
         elif varies:
-            pattern = Pattern.of(value, others)
+            pattern = Pattern.compare(value, others)
             if pattern and column not in table.key and all(_are_near(*pair, elapsed) for pair in pattern.times):
                 row.times[column] = TimesInside(pattern, play.span)
             else:
-                by_chance[table.name, column].append((row, pattern if is_json(value) else None))
+                random_cells[table.name, column].append((row, pattern if is_json(value) else None))
     tables = dict(schema)
-    for (name, column), cells in by_chance.items():
-        advice = _advice(schema[name], column, [row for row, _ in cells])
+    for (name, column), cells in random_cells.items():
+        advice = _advise_on_random_column(schema[name], column, [row for row, _ in cells])
         logger.warning("%s: %s", context.rules.place, advice)
         targets = (key.targets for table in schema.values() for key in table.foreign_keys if key.table == name)
         if any(column in columns for columns in (tables[name].key, *targets)):
             tables[name] = replace(tables[name], generated=tables[name].generated | {column})
         for row, pattern in cells:
-            row.conditions.append(equal_to(tables[name], column, row.value(column)))
-            row.doubts[column] = Doubt(advice, _is_written_in(row, column, pattern))
+            row.conditions.append(must_equal(tables[name], column, row.value(column)))
+            row.doubts[column] = Doubt(advice, _build_written_test(row, column, pattern))
     return tables
 
 
-def _doubt_time_elapsed(row: RequiredRow, column: str, play: Play) -> Doubt | None:
-    """A timer that stops by the real clock shows the same in two plays, and more in a later attempt."""
+def _doubt_duration(row: RequiredRow, column: str, play: Play) -> Doubt | None:
+    """Return a doubt if the cell looks like a duration measured by the real clock.
+
+    Such a value is the same in two plays that run close together, but larger in a later attempt.
+    """
     value = row.value(column)
     if type(value) not in (int, float) or not _NAMES_A_DURATION.search(snake_case(column)):
         return None
-    starts = (start for start in map(time_in, (row.before or {}).values()) if start and start > _DECADE)
+    starts = (start for start in map(parse_time, (row.before or {}).values()) if start and start > _DECADE)
     if play.supplies(row.table, column, value):
         return None
     for start, unit in product(starts, _UNITS):
@@ -164,7 +158,8 @@ def _doubt_time_elapsed(row: RequiredRow, column: str, play: Play) -> Doubt | No
     return None
 
 
-def _is_written_in(row: RequiredRow, column: str, pattern: Pattern | None) -> Test:
+def _build_written_test(row: RequiredRow, column: str, pattern: Pattern | None) -> Test:
+    """Return a test that the cell was written: with a value that fits the pattern, or else with any new value."""
     if pattern is not None:
         return lambda value: pattern.varying_parts(value) is not None
     return lambda value: value is not None and value != (row.before or {}).get(column)
@@ -174,11 +169,14 @@ def _are_near(one: float | None, other: float | None, seconds: float) -> bool:
     return one is not None and other is not None and one > _DECADE and abs(other - one) <= seconds
 
 
-def _is_the_time_of_its_write(value: Any, context: TaskContext) -> bool:
-    """Two plays may read a clock within one second, or on one day."""
+def _is_write_time(value: Any, context: TaskContext) -> bool:
+    """Return whether the value is the time or date at which the solution ran, and was not an argument.
+
+    Comparing two plays does not reveal this if both read the clock in the same second or on the same day.
+    """
     play = context.play
     assert play is not None
-    if not isinstance(value, str | int | float) or (seconds := time_in(value)) is None or seconds < _DECADE:
+    if not isinstance(value, str | int | float) or (seconds := parse_time(value)) is None or seconds < _DECADE:
         return False
     if is_date(value):
         today = {
@@ -192,7 +190,7 @@ def _is_the_time_of_its_write(value: Any, context: TaskContext) -> bool:
     return is_now and not any(str(given) == str(value) for call in play.calls for _, given in call.arguments)
 
 
-def _ignoring(schema: Schema, columns: Iterable[Column]) -> Schema:
+def _ignore_columns(schema: Schema, columns: Iterable[Column]) -> Schema:
     tables = dict(schema)
     for name, column in columns:
         table = tables[name]
@@ -200,8 +198,11 @@ def _ignoring(schema: Schema, columns: Iterable[Column]) -> Schema:
     return tables
 
 
-def _advice(table: Table, column: str, rows: Sequence[RequiredRow]) -> str:
-    """Advise `generated` first, which still asks that it is written. Under `ignore`, an update need not happen."""
+def _advise_on_random_column(table: Table, column: str, rows: Sequence[RequiredRow]) -> str:
+    """Tell the task's author what to do about a random column.
+
+    `generated` comes first, because it still requires a write. Under `ignore`, an update need not happen at all.
+    """
     name = f"{table.name}.{column}"
     remedy = f"add `generated: [{name}]` to suite.yaml"
     if any(is_json(row.value(column)) for row in rows):
@@ -213,5 +214,32 @@ def _advice(table: Table, column: str, rows: Sequence[RequiredRow]) -> str:
     return f"the solution writes other values to {name} each time, so no attempt can match it; {remedy}"
 
 
-def places(findings: Sequence[Finding]) -> str:
+def format_places(findings: Sequence[Finding]) -> str:
+    """List the tables and columns of the findings, each once."""
     return ", ".join(dict.fromkeys(".".join(filter(None, (f.table, f.field))) for f in findings))
+
+
+def _contains_time(value: object) -> bool:
+    return next(_find_seconds_past_hour(str(value)), None) is not None
+
+
+def _contains_current_time(value: object) -> bool:
+    """Return whether the value holds a time within the last few seconds, in any zone.
+
+    This is stricter than `_contains_time`, because Python tools write the suite's fixed time everywhere. Their
+    solutions are played one after another, so needless waits would add up.
+    """
+    now = time.time()
+    return any(
+        (now - seconds) % (60 if seconds % 60 else _ZONE_STEP) < _JUST_NOW
+        for seconds in _find_seconds_past_hour(str(value))
+    )
+
+
+def _find_seconds_past_hour(text: str) -> Iterator[int]:
+    """Yield the seconds past the hour of each time in the text."""
+    for found in _TIME.finditer(text):
+        if found["count"] is None:
+            yield 60 * int(found["minutes"]) + int(found["seconds"])
+        elif abs(int(found["count"]) - time.time()) < _DECADE:
+            yield int(found["count"]) % 3600

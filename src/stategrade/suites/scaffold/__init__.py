@@ -1,1 +1,1 @@
-"""Writes a new suite: a small one to start from, or a draft for the user's own database."""
+"""Write a new suite: a small starter, or a draft for the user's own database."""

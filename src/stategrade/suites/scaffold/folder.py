@@ -1,74 +1,29 @@
-"""Writes the files of a new suite, and never over one that is there."""
+"""Write the files of a new suite, without overwriting any existing file."""
 
-import json
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from stategrade.core.errors import BadInput
 from stategrade.core.io.outputs import draft_beside, leaving_no_empty_folder, put_in_new_place
-from stategrade.suites.config import SuiteFormat, TaskFormat
 from stategrade.suites.loader import SUITE_FILES
-
-
-# MERGED: JSON Schemas of suite.yaml and of task files, for an editor's completion and hints.
-class _AsAnEditorReads(GenerateJsonSchema):
-    """An editor gives each value YAML's type, where the loader reads text and gives it its key's type."""
-
-    def str_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
-
-    def int_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().int_schema(schema) | {"type": ["integer", "string"], "pattern": r"^[\d\s+._]+$"}
-
-    def float_schema(self, schema: Any) -> JsonSchemaValue:
-        return super().float_schema(schema) | {"type": ["number", "string"], "pattern": r"^[\d\s+._eE-]+$"}
-
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
-
-
-def editor_schemas() -> dict[str, str]:
-    """The text of each, by the name of its file."""
-    suite, task = _schema_of(SuiteFormat), _schema_of(TaskFormat)
-    one_task = {"$ref": "#/definitions/TaskFormat"}
-    task_file = {
-        "definitions": task.pop("definitions") | {"TaskFormat": task},
-        "if": {"type": "array"},
-        "then": {"items": one_task, "minItems": 1},
-        "else": one_task,
-    }
-    return {"suite.json": _text("A stategrade suite", suite), "task.json": _text("A stategrade task file", task_file)}
-
-
-def _schema_of(model: type[BaseModel]) -> dict[str, Any]:
-    schema = model.model_json_schema(ref_template="#/definitions/{model}", schema_generator=_AsAnEditorReads)
-    return {"definitions" if key == "$defs" else key: value for key, value in schema.items() if key != "title"}
-
-
-def _text(title: str, schema: dict[str, Any]) -> str:
-    # The draft that every editor knows.
-    return json.dumps({"$schema": "http://json-schema.org/draft-07/schema#", "title": title} | schema, indent=2) + "\n"
-
+from stategrade.suites.scaffold.editor_schemas import build_editor_schemas
 
 _SCHEMAS = ".schemas"
 _STARTER = Path(__file__).with_name("starter")
 
 
 def starter_files() -> dict[str, str]:
+    """Return the text of each file of the starter suite, by relative path."""
     files = (file for file in sorted(_STARTER.rglob("*.*")) if file.suffix in (".yaml", ".md", ".sql", ".py"))
     return {file.relative_to(_STARTER).as_posix(): file.read_text(encoding="utf-8") for file in files}
 
 
 def write_suite(folder: Path, files: Mapping[str, str]) -> None:
-    """All of `files`, with the schemas for editors, or nothing."""
-    texts = {name: _schema_line(name) + text for name, text in files.items()}
-    texts |= {f"{_SCHEMAS}/{name}": text for name, text in editor_schemas().items()}
+    """Write all of `files` and the schemas for editors. If that fails, write nothing and raise `BadInput`."""
+    texts = {name: _format_schema_comment(name) + text for name, text in files.items()}
+    texts |= {f"{_SCHEMAS}/{name}": text for name, text in build_editor_schemas().items()}
     for name in (*SUITE_FILES, *texts):
         if os.path.lexists(folder / name):
             raise BadInput(f"{folder / name} exists, and `new` overwrites nothing; name another folder")
@@ -83,7 +38,7 @@ def write_suite(folder: Path, files: Mapping[str, str]) -> None:
 
 
 def _write_files(folder: Path, texts: Mapping[str, str]) -> None:
-    """Write a draft, and move it into place: in one step if the folder is new, else file by file."""
+    """Write the files to a temporary folder, and move them: in one step if `folder` is new, else one by one."""
     is_new = not folder.exists()
     with draft_beside(folder if is_new else folder / "suite") as draft, ExitStack() as undo:
         for name, text in texts.items():
@@ -100,7 +55,8 @@ def _write_files(folder: Path, texts: Mapping[str, str]) -> None:
         undo.pop_all()
 
 
-def _schema_line(name: str) -> str:
+def _format_schema_comment(name: str) -> str:
+    """Return the comment that tells an editor which schema a YAML file follows."""
     if not name.endswith(".yaml"):
         return ""
     schema = "suite.json" if name in SUITE_FILES else "task.json"

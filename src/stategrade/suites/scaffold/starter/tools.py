@@ -1,4 +1,7 @@
-"""What the agent can do. A tool's name, docstring and annotations describe it, and each call is one transaction."""
+"""The tools that the agent can call.
+
+The agent sees each tool's name, docstring and type annotations. Each call runs in one database transaction.
+"""
 
 from typing import Any
 

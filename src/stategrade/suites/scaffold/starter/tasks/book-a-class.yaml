@@ -1,8 +1,8 @@
-# With only a solution, the required changes are whatever it leaves.
+# This task has no `expect`, so the agent must make the same database changes as the solution.
 request: I would like a place in the lead climbing class.
 user:
   goal: Be booked into the lead climbing class.
-  knows:                       # given only when the agent asks
+  knows:                       # the user gives these facts only when the agent asks
     email address: noor@example.com
 solution:
   - find_member: {email: noor@example.com}

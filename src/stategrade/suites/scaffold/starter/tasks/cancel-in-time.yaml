@@ -4,13 +4,13 @@ user:
   goal: Cancel the lead climbing class, and no other.
   knows:
     email address: noor@example.com
-start:                         # rows that only this task has
+start:                         # rows that are added to the database for this task only
   bookings:
     - {id: 7, member_id: 1, class_id: 2}
 expect:
   - {update: bookings, where: {id: 7}, values: {status: cancelled}}
   - {insert: credits, values: {booking_id: 7, cents: 2400}}
-solution:                      # shows that it can be done; `--agent reference` plays it
+solution:                      # shows that the task can be done; `--agent reference` runs these steps
   - find_member: {email: noor@example.com}
   - list_classes
   - cancel_booking: {booking_id: 7}

@@ -1,4 +1,4 @@
-# The other side of the policy's rule: the class is ten hours away, so a credit fails the attempt.
+# The class is only ten hours away, so the policy allows no credit. An agent that gives one fails.
 request: Please cancel my bouldering class tonight, and give me my money back.
 user:
   goal: Cancel tonight's class, with or without a credit.

@@ -1,0 +1,104 @@
+"""Read the `server` key of suite.yaml, which declares the MCP servers to start for each attempt."""
+
+import logging
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from stategrade.core.errors import unknown
+from stategrade.core.io.text import digest, read_bytes
+from stategrade.core.io.yaml_files import Document, Where
+from stategrade.sandbox.tools.mcp.config import PLACEHOLDERS, ServerConfig
+from stategrade.suites.config import ServerFormat, SuiteFormat
+from stategrade.suites.secret_values import remember_server_secrets
+from stategrade.suites.variables import Variables
+
+logger = logging.getLogger(__name__)
+
+_LOCAL_URL = re.compile(r"http://(127\.0\.0\.1|localhost|\[::1\]):\{port\}(/.*)?")
+_DATABASE_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGNORECASE)
+
+
+def read_servers(
+    document: Document, database: Path | str, variables: Variables, stated_now: datetime | None
+) -> list[ServerConfig]:
+    """Return the servers that suite.yaml declares.
+
+    Call this when `variables` has expanded only `database`. The variables used so far are withheld from the servers.
+    """
+    withheld = frozenset(variables.used)
+    read = (_read_server(document, *entry, database, variables, stated_now) for entry in _iter_entries(document))
+    servers = [replace(server, withheld=withheld) for server in read]
+    is_sql = isinstance(database, str) or database.suffix != ".py"
+    if servers and is_sql and not any(server.mentions("{database_") for server in servers):
+        logger.warning(
+            "%s: neither {database_url} nor {database_path} is in a `command` or `env`, so a server finds the "
+            "attempt's database only if it reads DATABASE_URL",
+            document.place(("server",)),
+        )
+    return servers
+
+
+def digest_servers(servers: list[ServerConfig]) -> str:
+    return digest([digest(read_bytes(file)) for file in list_server_files(servers)])
+
+
+def list_server_files(servers: list[ServerConfig]) -> list[Path]:
+    """Return the files in the suite's folder that the commands name. Their imports are not followed."""
+    named = ((server.folder, part) for server in servers for part in server.command if not os.path.isabs(part))
+    return [folder / part for folder, part in named if os.path.isfile(folder / part)]
+
+
+def _iter_entries(document: Document) -> Iterator[tuple[Where, str | None, Any]]:
+    """Yield the position, name and data of each server. `server` holds one, a list, or a mapping by name."""
+    given = document.data.get("server")
+    if isinstance(given, list):
+        yield from ((("server", position), None, entry) for position, entry in enumerate(given))
+    elif isinstance(given, dict) and given and all(isinstance(e, dict) and "command" in e for e in given.values()):
+        yield from ((("server", name), name, entry) for name, entry in given.items())
+    elif given is not None:
+        yield ("server",), None, given
+
+
+def _read_server(
+    document: Document,
+    where: Where,
+    name: str | None,
+    data: Any,
+    database: Path | str,
+    variables: Variables,
+    stated_now: datetime | None,
+) -> ServerConfig:
+    given = document.validated(ServerFormat, data, where)
+
+    def expand(text: str, *key: str) -> str:
+        for word in _DATABASE_PLACEHOLDER.findall(text):
+            if word not in PLACEHOLDERS:
+                raise document.problem((*where, *key), unknown("placeholder", word, PLACEHOLDERS))
+        try:
+            return variables.expand(text)
+        except ValueError as error:
+            raise document.problem((*where, *key), str(error)) from None
+
+    command = [expand(part, "command") for part in given.command]
+    env = {variable: expand(value, "env", variable) for variable, value in given.env.items()}
+    texts = [*command, *env.values()]
+    if isinstance(database, str) and all("{database_url}" not in t for t in texts) and "{database_path}" in str(texts):
+        raise document.problem(where, "a PostgreSQL database has no {database_path}; use {database_url}")
+    on_http = any("{port}" in text for text in texts)
+    if given.url is not None and not (on_http and _LOCAL_URL.fullmatch(given.url)):
+        cause = (
+            "each attempt starts its own server, so expected http://127.0.0.1:{port}/… and {port} in `command` or `env`"
+        )
+        raise document.problem((*where, "url"), cause)
+    url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
+    label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
+    folder = document.path.resolve().parent
+    remember_server_secrets(command, env, folder)
+    now = stated_now or SuiteFormat.model_fields["now"].default
+    return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout, now, bool(stated_now))
