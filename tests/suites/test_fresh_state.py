@@ -1,6 +1,7 @@
 """Each attempt, and each play of a solution, has its own import of the suite's tools."""
 
 import asyncio
+import gc
 import sys
 from pathlib import Path
 
@@ -209,7 +210,9 @@ def test_a_backend_and_its_tools_see_the_same_module(backend, store, tools):
     assert numbers_written(suite) == RIGHT
 
 
-def test_attempts_leak_no_open_files_and_no_modules():
+def test_attempts_leak_no_open_files_and_no_modules(request):
+    gc.disable()  # else Python's own collections would hide a leak
+    request.addfinalizer(gc.enable)
     tools = "import socket\nkept = socket.socketpair()\n" + STATES["global"] + MARK
     suite = stategrade.load(make_suite(SCHEMA, TWICE, tools=tools))
     files = len(list(Path("/dev/fd").iterdir()))
