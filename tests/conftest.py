@@ -41,7 +41,7 @@ def _stay_on_the_machine(monkeypatch, tmp_path):
 @pytest.fixture(autouse=True)
 def _forget_secrets(monkeypatch):
     """A process remembers secrets for good, and one test's password may be another's data."""
-    monkeypatch.setattr("stategrade.core.secrets._remembered", Secrets())
+    monkeypatch.setattr("stategrade.core.secrets.known._remembered", Secrets())
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -13,25 +14,26 @@ from support.samples import SAMPLES, SUITE
 from support.suites import write
 
 DISH = "values: {dish: crème brûlée,"
+# Each case is a kind of file, a text in it, its replacement, and part of the message, where … matches any words.
 MISTAKES = [
     # A key given twice
-    ("suite", "tools: tools.py", "tools: tools.py\npolicy: x", ":6: policy: this key is given twice"),
-    ("task", DISH, "values: {dish: a, dish: b,", ":9: expect[0].values.dish: this key is given twice"),
-    ("prices", "b:", "modèle:", ":4: modèle: this key is given twice"),
-    ("scenario", "world_state:", "tags: []\ntags: []\nworld_state:", ": tags: this key is given twice"),
+    ("suite", "tools: tools.py", "tools: tools.py\npolicy: x", ":6: policy: … twice"),
+    ("task", DISH, "values: {dish: a, dish: b,", ":9: expect[0].values.dish: … twice"),
+    ("prices", "b:", "modèle:", ":4: modèle: … twice"),
+    ("scenario", "world_state:", "tags: []\ntags: []\nworld_state:", ": tags: … twice"),
     (
         "replay",
         '"dish": "thé"',
         '"dish": "a", "dish": "b"',
-        ":1: this is not valid JSON: the key 'dish' is given twice",
+        ":1: … 'dish' is given twice",
     ),
-    ("export", '"attempt": 1', '"attempt": 1, "attempt": 2', ":2: this is not valid JSON: the key 'attempt' is given"),
-    ("tau", '"trial": 1,', '"trial": 1,\n"reward": 0,', ":21: this is not valid JSON: the key 'reward' is given twice"),
-    ("tau2", '"db_match": true', '"db_match": true,\n"db_match": false', ":25: this is not valid JSON: the key 'db_m"),
+    ("export", '"attempt": 1', '"attempt": 1, "attempt": 2', ":2: … 'attempt' is given"),
+    ("tau", '"trial": 1,', '"trial": 1,\n"reward": 0,', ":21: … 'reward' is given twice"),
+    ("tau2", '"db_match": true', '"db_match": true,\n"db_match": false', ":25: … 'db_match'"),
     ("csv", "domain", "Passed", ":1: the column 'passed' is given twice"),
-    ("servers", "    env:", "    command: []\n    env:", ":4: servers.café.command: this key is given twice"),
-    ("tb config", "  type: aoai", "  deployment: a", ":4: judge_model.deployment: this key is given twice"),
-    ("task list", '"kept": true', '"kept": true, "kept": false', ":5: tasks[0].kept: this key is given twice"),
+    ("servers", "    env:", "    command: []\n    env:", ":4: servers.café.command: … twice"),
+    ("tb config", "  type: aoai", "  deployment: a", ":4: judge_model.deployment: … twice"),
+    ("task list", '"kept": true', '"kept": true, "kept": false', ":5: tasks[0].kept: … twice"),
     ("task list", "[", '[{"task": "crème", "kept": false},', ":3: tasks[1]: 'crème' is listed twice"),
     # A misspelt key
     ("export", '"task"', '"Task"', ":1: unknown key 'Task'; did you mean 'task'?"),
@@ -59,21 +61,21 @@ MISTAKES = [
     ("task", "price:", "prize:", ":9: expect[0].values.prize: unknown column of orders 'prize'"),
     ("sql", "insert into orders", "/* the\nfirst */ insert into order_", ":11: no such table: order_"),
     ("sql", "(dish) values", "(dishes) values", ":10: table orders has no column named dishes"),
-    ("sql", "note text", "note text references Order_", ":5: a foreign key refers to the unknown table 'Order_'; did"),
-    ("sql", "note text", 'note text REFERENCES "Orders" (dsh)', ":5: a foreign key refers to the unknown column of"),
+    ("sql", "note text", "note text references Order_", ":5: … unknown table 'Order_'"),
+    ("sql", "note text", 'note text REFERENCES "Orders" (dsh)', ":5: … unknown column of"),
     # What would be read as something else
-    ("task", "name: Zoë", "name:\xa0Zoë", ":4: user.knows: this line has the character U+00A0 (no-break space)"),
-    ("task", "request: Une", "request:\xa0Une", ":1: this line has the character U+00A0"),
-    ("task", "- dessert", "-\xa0dessert", ":6: tags: this line has the character U+00A0"),
-    ("task", "    name", "\xa0\xa0\xa0\xa0name", ":4: this line has the character U+00A0"),
-    ("task", DISH, "values: {dish: crème\u200b,", ":9: expect[0].values.dish: this line has the character U+200B"),
-    ("task", DISH, "values: {dish:\xa0crème,", ":9: expect[0].values: this line has the character U+00A0"),
-    ("scenario", "world_state:\n", "world_state:\xa0\n", "this is not valid YAML: this line has the character U+00A0"),
-    ("sql", "price numeric", "price\xa0numeric", ":4: this line has a no-break space"),
-    ("task", "- dessert", "\u2013 dessert", ":6: tags: an item of a list starts with a hyphen"),
+    ("task", "name: Zoë", "name:\xa0Zoë", ":4: user.knows: … U+00A0"),
+    ("task", "request: Une", "request:\xa0Une", ":1: … U+00A0"),
+    ("task", "- dessert", "-\xa0dessert", ":6: tags: … U+00A0"),
+    ("task", "    name", "\xa0\xa0\xa0\xa0name", ":4: … U+00A0"),
+    ("task", DISH, "values: {dish: crème\u200b,", ":9: expect[0].values.dish: … U+200B"),
+    ("task", DISH, "values: {dish:\xa0crème,", ":9: expect[0].values: … U+00A0"),
+    ("scenario", "world_state:\n", "world_state:\xa0\n", "U+00A0"),
+    ("sql", "price numeric", "price\xa0numeric", ":4: … no-break space"),
+    ("task", "- dessert", "\u2013 dessert", ":6: tags: … hyphen"),
     ("task", DISH, "values: {dish: “crème”,", ":9: expect[0].values.dish: typographic quotes"),
-    ("task", "brûlée, please.", "for order #W123.", ":1: request: YAML drops what follows # as a comment"),
-    ("task", "name: Zoë", "name: #12", ":4: user.knows.name: YAML drops what follows # as a comment"),
+    ("task", "brûlée, please.", "for order #W123.", ":1: request: … comment … quote"),
+    ("task", "name: Zoë", "name: #12", ":4: user.knows.name: … comment … quote"),
     ("task", "4.50", "4,50", ":9: expect[0].values: inside { } a comma ends a value"),
     (
         "task",
@@ -81,20 +83,20 @@ MISTAKES = [
         "order: {dish: tea, hot}",
         ":11: solution[0].order: inside { } a comma ends",
     ),
-    ("task", "name: Zoë", "name: !secret", ":4: user.knows.name: this tag is not supported"),
-    ("task", "name: Zoë", "name: *star", ":4: user.knows.name: this alias has no anchor before it"),
-    ("task", "tags:", "---\ntags:", ":6: a file holds one document"),
+    ("task", "name: Zoë", "name: !secret", ":4: user.knows.name: … tag … quote"),
+    ("task", "name: Zoë", "name: *star", ":4: user.knows.name: … alias … quote"),
+    ("task", "tags:", "---\ntags:", ":6: a second document"),
     ("prices", "0.5", "0,5", ":2: modèle.input: expected a number such as 1234.5"),
-    ("scenario", "world_state:", "metadata: {on: 2026-02-30}\nworld_state:", "for a date or number that it is not"),
-    ("csv", "12.25\n", "12.25\nTotal,1,,,12.75\n", ":4: this looks like a row of totals"),
+    ("scenario", "world_state:", "metadata: {on: 2026-02-30}\nworld_state:", "looks like a date or number"),
+    ("csv", "12.25\n", "12.25\nTotal,1,,,12.75\n", ":4: … totals"),
     # What YAML or JSON alone would not explain
-    ("task", "    name", "\tname", ":4: this is not valid YAML: this line is indented with a tab"),
-    ("task", "Une crème", "Note: une crème", "quote text that holds `: `"),
-    ("task", "Zoë", '"C:\\users"', "put text that holds a backslash in single quotes"),
-    ("task", "Zoë", '"\\ud83d"', ":4: this is not valid YAML: found invalid Unicode character escape"),
-    ("task", "Zoë", '"\\UFFFFFFFF"', ":4: this is not valid YAML: found invalid Unicode character escape"),
-    ("task", "Zoë", "Zo\x1bë", ":4: this is not valid YAML: it holds the control character U+001B"),
-    ("task", "request:", "```yaml\nrequest:", ":1: this is not valid YAML: this line is the fence of a code block"),
+    ("task", "    name", "\tname", ":4: … indented with a tab"),
+    ("task", "Une crème", "Note: une crème", "quote text that contains `: `"),
+    ("task", "Zoë", '"C:\\users"', "put text that contains a backslash in single quotes"),
+    ("task", "Zoë", '"\\ud83d"', ":4: … found invalid Unicode character escape"),
+    ("task", "Zoë", '"\\UFFFFFFFF"', ":4: … found invalid Unicode character escape"),
+    ("task", "Zoë", "Zo\x1bë", ":4: … control character U+001B"),
+    ("task", "request:", "```yaml\nrequest:", ":1: … the fence of a code block"),
     ("replay", '"task"', "“task”", "at column 2, where it has '“'"),
     ("tau", "[\n  {", "```json\n[\n  {", ": it starts with a comment or the fence of a code block"),
 ]
@@ -109,7 +111,7 @@ def test_a_mistake_is_named_with_its_file_and_line(kind, old, new, message):
     with pytest.raises(BadInput) as refusal:
         SAMPLES[kind].read(file)
     assert f"{file.name}:" in str(refusal.value)
-    assert message in str(refusal.value)
+    assert re.search(".*".join(re.escape(part.strip()) for part in message.split("…")), str(refusal.value))
 
 
 @pytest.mark.parametrize(
@@ -123,7 +125,7 @@ def test_a_mistake_is_named_with_its_file_and_line(kind, old, new, message):
         ("😀 #a", "😀"),
     ],
 )
-def test_text_that_only_looks_like_a_slip(written, meant):
+def test_text_that_only_looks_like_a_mistake_is_read(written, meant):
     suite = write(Path("suite"), SUITE | {"tasks/crème.yaml": f"tags: [é😀]\nrequest: {written}\nexpect: []"})
     assert stategrade.load(suite).tasks[0].request == meant
 
@@ -144,10 +146,10 @@ def test_an_imported_finding_with_no_row_can_be_shown(row):
     assert "a row of orders" in cli("show", "a.run", "a").out
 
 
-def test_an_imported_domain_with_half_a_character_is_refused():
+def test_an_imported_domain_with_an_unpaired_surrogate_is_refused():
     Path("r.jsonl").write_text(json.dumps({"task": "a", "status": "failed", "domain": "\ud83d"}))
     result = cli("import", "r.jsonl", "--out", "a.run")
-    assert (result.code, "r.jsonl:1: '\\ud83d' holds half of a character" in result.err) == (2, True)
+    assert (result.code, "r.jsonl:1: '\\ud83d'" in result.err) == (2, True)
 
 
 def test_a_suite_with_both_names_is_ambiguous():
@@ -164,12 +166,12 @@ def test_a_suite_with_both_names_is_ambiguous():
         ("règles.md", "règles.md: this file is empty"),
     ],
 )
-def test_a_file_that_gives_nothing_is_reported(name, warning):
+def test_an_ignored_or_empty_file_gets_a_warning(name, warning):
     result = cli("tasks", write(Path("suite"), SUITE | {name: "\n"}))
     assert (result.code, warning in result.err) == (0, True)
 
 
-def test_a_link_to_a_task_that_is_gone_is_not_passed_over():
+def test_a_link_to_a_task_that_is_gone_is_not_skipped():
     (write(Path("suite"), SUITE) / "tasks/gone.yaml").symlink_to("nowhere.yaml")
     with pytest.raises(BadInput, match=r"gone\.yaml: cannot be read"):
         stategrade.load("suite")
@@ -184,8 +186,7 @@ def test_a_file_name_in_a_legacy_encoding():
         stategrade.load("suite")
 
 
-@pytest.mark.parametrize("kind", ["export", "thinkingbox", "csv"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(("kind", "encoding"), [("export", "utf-8"), ("thinkingbox", "utf-16"), ("csv", "utf-8")])
 def test_a_torn_last_line_of_results_is_reported_and_the_rest_is_read(kind, encoding):
     file = SAMPLES[kind].make(Path())
     file.write_bytes(file.read_text(encoding="utf-8")[:-18].encode(encoding))

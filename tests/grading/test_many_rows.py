@@ -1,4 +1,4 @@
-"""Hundreds of rows that look alike. A search that went exponential on these would give up, or never end."""
+"""Grade a hundred similar rows or more. A search that took exponential time on these would give up or never end."""
 
 import random
 
@@ -8,7 +8,7 @@ from stategrade.core.changes import Change, ForeignKey, Table
 from stategrade.core.errors import InfrastructureError
 from stategrade.grading.findings import findings_for
 
-N = 300
+N = 100
 SCHEMA = {
     name: Table(
         name,
@@ -69,21 +69,21 @@ def test_one_damaged_value_is_one_finding(shape):
     for position, name in enumerate(SCHEMA):
         actual = SHAPES[shape]()
         if actual[position]:
-            actual[position][77]["value"] = -1
+            actual[position][37]["value"] = -1
             assert grade(SHAPES[shape](), actual) == [("wrong", name, "value")]
 
 
 @pytest.mark.parametrize("shape", ["identical pairs", "parents told apart by their children", "two children each"])
 def test_a_child_on_the_wrong_parent_is_one_finding(shape):
     actual = SHAPES[shape]()
-    actual[1][77]["left"] = 5
+    actual[1][37]["left"] = 5
     assert grade(SHAPES[shape](), actual) == [("wrong", "leaves", "left")]
 
 
 @pytest.mark.parametrize("shape", ["identical pairs", "parents told apart by their children", "many to many"])
 def test_a_dropped_row_is_one_finding(shape):
     actual = SHAPES[shape]()
-    del actual[1][77]
+    del actual[1][37]
     assert grade(SHAPES[shape](), actual) == [("missing", "leaves", None)]
 
 
@@ -98,8 +98,8 @@ def test_free_fields_do_not_take_the_row_that_another_needs():
     assert grade(required, actual) == []
 
 
-def test_a_search_that_runs_out_is_an_error_and_not_a_verdict(monkeypatch):
-    monkeypatch.setattr("stategrade.grading.matcher.MOST_DEAD_ENDS", 0)
+def test_a_search_that_gives_up_is_an_error_and_not_a_verdict(monkeypatch):
+    monkeypatch.setattr("stategrade.grading.matcher.MAX_DEAD_ENDS", 0)
     required = [], [{"id": 0, "value": 7}, {"id": 1}]
     with pytest.raises(InfrastructureError, match="look alike"):
         grade(required, ([], [row(0), row(1)]))

@@ -1,1 +1,1 @@
-"""The records and protocols that every other package shares."""
+"""Define the records, protocols and helpers that every other package shares."""

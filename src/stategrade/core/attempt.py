@@ -1,4 +1,7 @@
-"""The record of one attempt and its verdict."""
+"""Define the record of one attempt and its verdict.
+
+Run files and exports store the fields of `Attempt`, and of the records inside it, under these names.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,13 +13,13 @@ from stategrade.core.errors import Party
 from stategrade.core.events import Ending, Event
 
 Role = Literal["agent", "user", "judge", "safeguard"]
-ROLES: tuple[Role, ...] = ("agent", "user", "judge")  # those that every run has
+ROLES: tuple[Role, ...] = ("agent", "user", "judge")  # the roles that every run has
 Status = Literal["passed", "failed", "error"]
 Signature = Literal["tool_usage", "no_state_change", "incomplete_resolution", "wrong_state_update"]
 
 
 class Span(NamedTuple):
-    """A stretch of real time, in seconds since 1970."""
+    """A period of real time, in seconds since 1970."""
 
     start: float
     end: float
@@ -24,19 +27,23 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """One difference from the required changes. With no `field` it is about a whole row, and None is no row."""
+    """One difference between the required changes and the actual ones.
+
+    A finding with no `field` is about a whole row. Its `expected` or `actual` is then None if that side has no such
+    row.
+    """
 
     kind: Literal["wrong", "missing", "extra"]
     table: str
     field: str | None
     expected: Any
     actual: Any
-    key: Row  # of the row that the attempt left, where there is one
+    key: Row  # the key of the row that the attempt left, if there is one
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """The result of a rubric, a Python check or a dataset's test function; or a rule on how an agent calls and ends."""
+    """The result of a rubric, a Python check, a dataset's test function, or a rule on an agent's calls or ending."""
 
     kind: Literal["rubric", "check", "test", "agent", "call"]
     name: str
@@ -46,20 +53,25 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The result of grading an attempt."""
+
     passed: bool
     findings: list[Finding] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
-    only_generated_ids: bool = False  # a dataset's own test failed it, and renaming ids would remove every finding
-    reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
-    has_records: bool = True  # False for a dataset's servers that report no tables, so that no change can be seen
-    span: Span | None = None  # when the attempt was made, where a required time follows the clock
-    blame: int | None = None  # the call that failed it, where no finding shows that
+    only_generated_ids: bool = False  # a dataset's test failed, but the rows differ only in generated ids
+    reward: float | None = None  # from 0 to 1, if a dataset's test passed and returned a reward
+    has_records: bool = True  # False if a dataset's servers report no tables, so that changes are invisible
+    span: Span | None = None  # when the attempt ran; set if a required value depends on the current time
+    blame: int | None = None  # the index of the call that caused the failure, if no finding points to it
     requires_no_change: bool = False
-    only_lacks: bool = False  # it did nothing wrong, and left something undone; known only where its user was unsure
+    # The agent did nothing wrong but left something undone. Worked out only if the simulated user was unsure.
+    only_lacks: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
+    """The token counts of one or more requests to a model."""
+
     input: int = 0  # neither read from the cache nor written to it
     cached: int = 0
     cache_write: int = 0
@@ -73,7 +85,7 @@ class Tokens:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """One answered request to a model. What the provider did not report is None."""
+    """The tokens, cost and duration of one answered model request. A value that was not reported is None."""
 
     role: Role
     tokens: Tokens | None
@@ -83,40 +95,44 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
+    """Everything that happened in an attempt, which is what the grader reads."""
+
     events: list[Event]
-    changes: list[Change]  # net, from the start to the end
+    changes: list[Change]  # the net changes between the start and the end
     ending: Ending
-    span: Span | None = None  # when a stored attempt was made
+    span: Span | None = None  # when the attempt ran, if it is a stored one
 
 
 @dataclass(frozen=True, slots=True)
 class SystemFailure:
+    """The stored form of an error that was not the agent's fault."""
+
     party: Party
     message: str
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """One of the judge's, kept so that grading again costs nothing."""
+    """An answer from the judge, which is stored so that regrading needs no model request."""
 
     question: str
     text_digest: str
     holds: bool
-    words: str | None = None  # where it was asked for more than a yes or no
+    words: str | None = None  # the judge's reply, if it was asked for more than yes or no
 
 
 @dataclass(frozen=True, slots=True)
 class Appearance:
-    """What graders that never look at the database would go by."""
+    """The signs of success that a grader could see without reading the database."""
 
     ends_cleanly: bool
-    wrote: bool | None  # None where an imported attempt does not say
+    wrote: bool | None  # None if an imported attempt does not say
     last_call_succeeded: bool
 
 
 @dataclass(frozen=True, slots=True)
 class InterventionCounts:
-    """What injected faults and safeguards did in an attempt. docs/safeguards.md defines the counts."""
+    """Counts what injected faults and safeguards did in an attempt. docs/safeguards.md defines the counts."""
 
     faults: dict[str, int] = field(default_factory=dict)  # by kind
     duplicate_writes: int = 0
@@ -125,6 +141,8 @@ class InterventionCounts:
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
+    """The stored record of one try at a task: what happened, how it was graded and what it cost."""
+
     task: str
     number: int
     status: Status
@@ -143,29 +161,34 @@ class Attempt:
     usage: list[Usage] = field(default_factory=list)
     seconds: float | None = None
     interventions: InterventionCounts | None = None  # None in a run with no fault and no safeguard
-    reward: float | None = None  # from 0 to 1, where a dataset's test passed it and returned one
-    warnings: list[str] = field(default_factory=list)  # how its warning notes begin, for reports that read no events
-    masks: list[str] = field(default_factory=list)  # those that stand for secrets in its messages, calls and changes
-    span: Span | None = field(default=None, compare=False)  # when it was made, where grading it again may need that
+    reward: float | None = None  # from 0 to 1, if a dataset's test passed and returned a reward
+    warnings: list[str] = field(default_factory=list)  # the start of each warning, for reports that skip the events
+    masks: list[str] = field(default_factory=list)  # the masks that replace secrets in messages, calls and changes
+    span: Span | None = field(default=None, compare=False)  # when the attempt ran, if regrading may need that
 
     @property
     def cost_usd(self) -> float | None:
-        """The agent's cost, or None where it is not known."""
+        """Return the agent's cost, or None if it is not known."""
         return total_cost(usage.cost_usd for usage in self.usage if usage.role == "agent")
 
 
 def total_cost(costs: Iterable[float | None]) -> float | None:
-    """A sum that is unknown when any part is, or when there are no parts."""
+    """Add up costs. Return None if any cost is unknown, or if there are none."""
     parts = list(costs)
     known = [cost for cost in parts if cost is not None]
     return fsum(known) if known and len(known) == len(parts) else None
 
 
 def total_tokens(counts: Iterable[Tokens | None]) -> Tokens | None:
-    """Unknown in the same cases as `total_cost`."""
-    rows = [
-        tokens and (tokens.input, tokens.cached, tokens.cache_write, tokens.output, tokens.reasoning)
-        for tokens in counts
-    ]
-    known = [row for row in rows if row]
-    return Tokens(*map(sum, zip(*known, strict=True))) if known and len(known) == len(rows) else None
+    """Add up token counts. Return None if any count is unknown, or if there are none."""
+    parts = list(counts)
+    known = [tokens for tokens in parts if tokens is not None]
+    if not known or len(known) < len(parts):
+        return None
+    return Tokens(
+        input=sum(tokens.input for tokens in known),
+        cached=sum(tokens.cached for tokens in known),
+        cache_write=sum(tokens.cache_write for tokens in known),
+        output=sum(tokens.output for tokens in known),
+        reasoning=sum(tokens.reasoning for tokens in known),
+    )

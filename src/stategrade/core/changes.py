@@ -1,4 +1,4 @@
-"""Rows, the tables that hold them, and what happened to them."""
+"""Define tables, rows and changes to rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,34 +8,38 @@ Row = dict[str, Any]
 DeclarableType = Literal[
     "text", "integer", "number", "float32", "boolean", "instant", "date", "time", "json", "unordered", "bytes", "any"
 ]
-# `verbatim` is what `types` means by text: it is never read as an instant or as JSON.
+# A column that a suite's `types` declares as text is `verbatim`: it is never parsed as an instant or as JSON.
 ColumnType = DeclarableType | Literal["verbatim"]
 
 
 @dataclass(frozen=True, slots=True)
 class ForeignKey:
+    """A link from `columns` of one table to the `targets` columns of `table`."""
+
     columns: tuple[str, ...]
     table: str
     targets: tuple[str, ...]
-    when: tuple[str, str] | None = None  # of a polymorphic link: a type column, and its value as text
+    when: tuple[str, str] | None = None  # for a polymorphic link: the type column, and the value that it must have
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
+    """A table's columns, keys and links, with the suite's rules for grading it."""
+
     name: str
     columns: Mapping[str, ColumnType]
-    key: tuple[str, ...] = ()  # empty for a multiset
-    generated: frozenset[str] = frozenset()
+    key: tuple[str, ...] = ()  # empty if the table has no key; its rows are then compared as a multiset
+    generated: frozenset[str] = frozenset()  # columns whose new values may differ between attempts, such as serial ids
     foreign_keys: tuple[ForeignKey, ...] = ()
     ignored: frozenset[str] = frozenset()
     graded: bool = True
-    assignable: frozenset[str] = frozenset()  # generated only where the database fills them; a writer may choose one
-    coded: frozenset[str] = frozenset()  # text that an enum, a check or a unique index keeps from being free
-    unlinked: frozenset[str] = frozenset()  # columns that look like links, and that the suite says are none
+    assignable: frozenset[str] = frozenset()  # columns that the database generates unless a writer gives a value
+    coded: frozenset[str] = frozenset()  # text columns that an enum, a check or a unique index restricts
+    unlinked: frozenset[str] = frozenset()  # columns that look like links, but that the suite says are not
     free_text: frozenset[str] = frozenset()
     append_only: bool = False  # its new rows are not graded
-    heirs: tuple[str, ...] = ()  # the tables that inherit from it
-    routes_inserts: bool = False  # a rule or a trigger may put a new row into one of those
+    heirs: tuple[str, ...] = ()  # the tables that inherit from this one
+    routes_inserts: bool = False  # a rule or a trigger may put a new row into an inheriting table
 
     def key_of(self, row: Row) -> Row:
         return {column: row[column] for column in self.key if column in row}
@@ -48,7 +52,7 @@ Schema = Mapping[str, Table]
 class Change:
     """One row's change. An insert has no `before`, and a delete has no `after`.
 
-    In a required change, the columns that `after` leaves out are free.
+    In a required change, a column that `after` leaves out may have any value.
     """
 
     table: str

@@ -1,4 +1,8 @@
-"""An async function for callers that are not."""
+"""Limit how many jobs work at once, and call async functions from synchronous code.
+
+A job holds a slot while it works. A job that only waits for another process's late writes releases its slot early, so
+that other work can start.
+"""
 
 import asyncio
 import ctypes
@@ -9,92 +13,75 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-# MERGED: Sets a context variable for the length of a block.
+P = ParamSpec("P")
 T = TypeVar("T")
 
+# How many sandboxes may wait for late writes at once. Each keeps its database, and any processes that use it.
+MOST_SETTLING = 256
+MOST_SETTLING_WITH_PROCESSES = 64
 
-@contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+_release_callback: ContextVar[Callable[[], None]] = ContextVar("release_callback", default=lambda: None)
 
 
-# MERGED: Raising an exception in another thread.
-def raise_in_thread(ident: int, exception: type[BaseException]) -> None:
-    """Takes effect at the thread's next line of Python, so it ends a busy loop and not a sleep."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(exception))
+class Turns:
+    """Lets `working` jobs work at once, in the order of arrival, while up to `settling` more wait for late writes."""
 
+    def __init__(self, working: int, settling: int) -> None:
+        self._working = asyncio.Semaphore(working)
+        self._admitted = asyncio.Semaphore(working + settling)
 
-# MERGED: Lets work that only waits for another process's late writes give its turn to other work.
-# The sandboxes that may wait at once. Each keeps its copy of the database, and any processes that work on it.
-MOST_SETTLING, MOST_SETTLING_WITH_PROCESSES = 256, 64
-
-_give_up: ContextVar[Callable[[], None]] = ContextVar("give_up", default=lambda: None)
+    @asynccontextmanager
+    async def taking(self) -> AsyncIterator[ExitStack]:
+        """Wait for a slot. Yield a stack that is closed when the job releases the slot or ends."""
+        async with self._admitted:
+            await self._working.acquire()
+            slot = ExitStack()
+            slot.callback(self._working.release)
+            with holding_turn(slot.close):
+                yield slot
 
 
 def give_up_turn() -> None:
-    """Let other work start in the caller's place, if the caller has a turn."""
-    _give_up.get()()
+    """Release the caller's slot, if it has one, so that other work can start."""
+    _release_callback.get()()
 
 
 def when_turn_is_given_up(callback: Callable[[], None]) -> AbstractContextManager[None]:
-    """Call `callback` each time that the work in this block gives up its turn."""
-    return setting(_give_up, callback)
+    """Call `callback` each time that the code in this block calls `release_slot`."""
+    return setting(_release_callback, callback)
 
 
 @contextmanager
 def holding_turn(release: Callable[[], None]) -> Iterator[None]:
-    """Call `release` once: when the work in this block gives up its turn, or else when it ends."""
+    """Call `release` exactly once: when the code in this block releases its slot, or else when the block ends."""
     is_held = True
 
-    def give_up() -> None:
+    def release_once() -> None:
         nonlocal is_held
         if is_held:
             is_held = False
             release()
 
     try:
-        with when_turn_is_given_up(give_up):
+        with when_turn_is_given_up(release_once):
             yield
     finally:
-        give_up()
+        release_once()
 
 
-class Turns:
-    """Lets `working` jobs work at once, in the order in which they ask, while up to `settling` more only wait."""
+def blocking(function: Callable[P, Coroutine[Any, Any, T]], name: str) -> Callable[P, T]:
+    """Return a synchronous version of an async function, under the given name."""
 
-    def __init__(self, working: int, settling: int) -> None:
-        self._working, self._open = asyncio.Semaphore(working), asyncio.Semaphore(working + settling)
-
-    @asynccontextmanager
-    async def taking(self) -> AsyncIterator[ExitStack]:
-        """Wait for a turn. What the job enters on the stack is left when it gives the turn up."""
-        async with self._open:
-            await self._working.acquire()
-            turn = ExitStack()
-            turn.callback(self._working.release)
-            with holding_turn(turn.close):
-                yield turn
-
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def blocking(function: Callable[P, Coroutine[Any, Any, R]], name: str) -> Callable[P, R]:
     @wraps(function)
-    def wait(*args: P.args, **kwargs: P.kwargs) -> R:
-        work = function(*args, **kwargs)
-        return _in_a_thread(work) if _loop_is_running() else asyncio.run(work)
+    def wait(*args: P.args, **kwargs: P.kwargs) -> T:
+        coroutine = function(*args, **kwargs)
+        return _run_in_thread(coroutine) if _is_loop_running() else asyncio.run(coroutine)
 
     wait.__name__ = wait.__qualname__ = name
     return wait
 
 
-def _loop_is_running() -> bool:
+def _is_loop_running() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -102,12 +89,15 @@ def _loop_is_running() -> bool:
     return True
 
 
-def _in_a_thread(work: Coroutine[Any, Any, R]) -> R:
-    """A notebook already has a loop in this thread. Its stop button interrupts the wait, and that ends the work."""
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(work)
+def _run_in_thread(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine in a new thread, for a caller such as a notebook whose thread already has an event loop.
 
-    def finish() -> R:
+    A notebook's stop button interrupts the wait, which cancels the coroutine.
+    """
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(coroutine)
+
+    def finish() -> T:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             return runner.get_loop().run_until_complete(task)
 
@@ -119,3 +109,18 @@ def _in_a_thread(work: Coroutine[Any, Any, R]) -> R:
             if not outcome.done():
                 loop.call_soon_threadsafe(task.cancel)
             raise
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Set a context variable until the block ends."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def raise_in_thread(ident: int, exception: type[BaseException]) -> None:
+    """Raise an exception in another thread, at its next line of Python. This ends a busy loop, but not a sleep."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(exception))

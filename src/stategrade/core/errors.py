@@ -1,4 +1,7 @@
-"""Every error belongs to one party. Only the agent's mistakes count as failures."""
+"""Define the exceptions, and build common error messages.
+
+Every error belongs to one party. Only the agent's mistakes count as failed attempts.
+"""
 
 import difflib
 import re
@@ -12,20 +15,21 @@ from unicodedata import normalize
 from stategrade.core.secrets import mask, mask_log
 
 Party = Literal["provider", "user", "judge", "sandbox", "task", "safeguard"]
-OUTAGE_OR_CRASH = "the agent gave up after an outage, or for a reason of its own"  # how such an error begins
-_BY_POSITION = re.compile(r"\w*Database\.\w+\(\) takes \d positional")  # the habit of sqlite3 and psycopg
-_BY_NAME = '; give values by name, as in db.all("... where id = :id", id=7)'
+OUTAGE_OR_CRASH = "the agent gave up after an outage, or for a reason of its own"  # how that error's message starts
+# People who know sqlite3 or psycopg tend to pass the values of a statement by position.
+_POSITIONAL_VALUES_ERROR = re.compile(r"\w*Database\.\w+\(\) takes \d positional")
+_NAMED_VALUES_ADVICE = '; give values by name, as in db.all("... where id = :id", id=7)'
 
 
 class BadInput(Exception):
-    """A file, option or key is wrong. The message names the place and the cause. It stops a run."""
+    """A file, option or key is wrong, so the run stops. The message names the place and the cause."""
 
     def __str__(self) -> str:
         return mask(super().__str__())
 
 
 class SourceWritten(BadInput):
-    """Something that a run started has used the suite's source in place of a copy, so the run has no verdicts."""
+    """A process of the run wrote to the suite's source database instead of a copy, so no verdict is valid."""
 
 
 class ToolError(Exception):
@@ -45,13 +49,15 @@ class InfrastructureError(Exception):
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """Words for a name that does not exist, with the nearest one that does."""
-    names, name = list(known), name if len(name) <= 200 else f"{name[:200]}..."
+    """Return the error message for a name that does not exist, and suggest the nearest name that does."""
+    names = list(known)
+    if len(name) > 200:
+        name = f"{name[:200]}..."
     if same := [other for other in names if other != name and normalize("NFC", other) == normalize("NFC", name)]:
         return f"unknown {what} {name!a}; did you mean {same[0]!a}, whose accents are encoded in another way?"
     in_another_case = [other for other in names if other.lower() == name.lower().strip() and other != name]
-    in_a_file = [other for other in names if name and ":" in other and other.endswith(name)]  # as in file.py:function
-    if nearest := in_another_case or sorted(in_a_file, key=len) or difflib.get_close_matches(name, names, n=1):
+    qualified = [other for other in names if name and ":" in other and other.endswith(name)]  # as in file.py:function
+    if nearest := in_another_case or sorted(qualified, key=len) or difflib.get_close_matches(name, names, n=1):
         return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
     if 0 < len(names) <= 15:
         return f"unknown {what} {name!r}; choose from {', '.join(names)}"
@@ -59,8 +65,12 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 
 def misspelling(given: Iterable[object], known: Iterable[str], cutoff: float = 0.85) -> tuple[str, str] | None:
-    """Where other names are allowed: one that is so near a known one, which is absent, that it was meant for it."""
-    names, wanted = dict.fromkeys(name for name in given if isinstance(name, str)), list(known)
+    """Find a given name that is probably a typo of a known name which is missing. Return both names, or None.
+
+    This is for formats that allow unknown names, in which a typo would otherwise be ignored.
+    """
+    names = dict.fromkeys(name for name in given if isinstance(name, str))
+    wanted = list(known)
     absent = [name for name in wanted if name not in names]
     for name in names:
         if name not in wanted and (meant := difflib.get_close_matches(name.lower(), absent, n=1, cutoff=cutoff)):
@@ -69,13 +79,13 @@ def misspelling(given: Iterable[object], known: Iterable[str], cutoff: float = 0
 
 
 def describe_crash(error: BaseException) -> str:
-    """An exception from a suite's own code on one line, with the last place in that code."""
+    """Describe an exception from a suite's code in one line, with the last file and line of that code."""
     package = Path(__file__).parent.parent
     libraries = (package, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")))
-    where = ""
+    location = ""
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)
         if path.is_relative_to(package / "worlds") or (path.suffix and not any(map(path.is_relative_to, libraries))):
-            where = f" ({path.name}:{frame.lineno})"
-    advice = _BY_NAME if isinstance(error, TypeError) and _BY_POSITION.match(str(error)) else ""
-    return f"{type(error).__name__}: {mask_log(str(error))}{where}{advice}"
+            location = f" ({path.name}:{frame.lineno})"
+    advice = _NAMED_VALUES_ADVICE if isinstance(error, TypeError) and _POSITIONAL_VALUES_ERROR.match(str(error)) else ""
+    return f"{type(error).__name__}: {mask_log(str(error))}{location}{advice}"

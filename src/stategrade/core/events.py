@@ -1,4 +1,4 @@
-"""What happens in an attempt, in order."""
+"""Define the events of an attempt: messages, tool calls and notes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ Ending = Literal[
     "agent_crash",
     "system_error",
 ]
+# The endings that neither the agent nor the user chose.
 CUT_SHORT: frozenset[Ending] = frozenset(
     {"reply_limit", "turn_limit", "context_overflow", "empty_reply", "agent_crash", "system_error"}
 )
@@ -35,33 +36,37 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Sent:
+    """A tool call as it was sent, without its result."""
+
     tool: str
     arguments: dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One call of a tool, with the result that its caller was given and what was really changed."""
+    """One tool call, with the result that the caller received and the changes that it really made."""
 
     tool: str
     arguments: dict[str, Any]
     result: str
     error: bool = False
-    changes: list[Change] | None = None  # None where the sandbox was not asked
+    changes: list[Change] | None = None  # None if the sandbox was not asked for them
     type: Literal["call"] = "call"
-    reached: list[Sent] | None = None  # the backend, where a fault or a safeguard made that other than this call, once
-    by_user: bool = False  # of one of the user's own tools, which the agent does not see
-    joined: bool = False  # it was asked for in the same reply as the call before
-    unrun: list[Sent] | None = None  # the other calls of its reply, where this one ended the conversation
+    # The calls that reached the backend, if a fault or a safeguard dropped, changed or repeated this call.
+    reached: list[Sent] | None = None
+    by_user: bool = False  # the user called one of their own tools; the agent does not see the call
+    joined: bool = False  # the agent made this call in the same reply as the previous call
+    unrun: list[Sent] | None = None  # calls of the same reply that never ran, because this one ended the conversation
 
     @property
     def as_run(self) -> list[Sent]:
+        """Return the calls that reached the backend for this call."""
         return [Sent(self.tool, self.arguments)] if self.reached is None else self.reached
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """Kept for whoever reads the transcript. Neither the user nor the judge sees it."""
+    """A remark for people who read the transcript. Neither the simulated user nor the judge sees it."""
 
     kind: Literal[
         "reasoning",
@@ -91,18 +96,21 @@ def messages_in(events: Iterable[Event]) -> list[Message]:
 
 
 def user_doubts_in(events: Iterable[Event]) -> list[str]:
+    """Return the notes in which the simulated user says that it was unsure how to answer."""
     return [event.text for event in events if isinstance(event, Note) and event.kind == "user_doubt"]
 
 
 def last_reply(events: Iterable[Event]) -> str:
+    """Return the last message that the agent wrote itself, or an empty string."""
     return next((m.text for m in reversed(messages_in(events)) if m.role == "agent" and not m.direct), "")
 
 
 def dialogue(events: Iterable[Event]) -> str:
-    """What the user and the agent said to each other, and nothing else."""
+    """Format the messages between the user and the agent as text, without calls and notes."""
     spoken = ((message.role, without_done(message.text)) for message in messages_in(events))
     return "\n\n".join(f"{role.capitalize()}: {text}" for role, text in spoken if text)
 
 
 def without_done(text: str) -> str:
+    """Remove the `<DONE>` marker from the end of a message."""
     return text.strip().removesuffix(DONE).strip()

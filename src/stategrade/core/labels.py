@@ -1,4 +1,8 @@
-"""Lets a solution use a random key that an earlier step returned, although it is another in each play."""
+"""Let a solution's step use a random key that an earlier step returned.
+
+The key differs each time that the solution is played. So the solution names it with a label, in the `returns` of the
+step that creates it, and later steps use that label in their arguments.
+"""
 
 import re
 from typing import Any
@@ -9,55 +13,58 @@ LONG_ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{16,}")  # such as a UUID, a U
 
 
 class Labels:
+    """Maps the labels of a solution to the values that they have in one play."""
+
     def __init__(self) -> None:
-        self._actual: dict[str, Any] = {}
+        self._values: dict[str, Any] = {}
 
     def learn(self, returns: Any, result: str) -> None:
-        """Pair each label in a step's `returns` with what stands at its place in the result."""
+        """Bind each label in a step's `returns` to the value at the same position in the step's result."""
         if isinstance(returns, str) and LONG_ID.search(returns):
-            self._actual |= zip(LONG_ID.findall(returns), LONG_ID.findall(result), strict=False)
+            self._values |= zip(LONG_ID.findall(returns), LONG_ID.findall(result), strict=False)
         elif returns is not None:
             try:
-                self._pair(returns, parse_json(result))
+                self._bind(returns, parse_json(result))
             except ValueError:
-                self._pair(returns, result)
+                self._bind(returns, result)
 
     def filled(self, value: Any) -> Any:
-        """Replace each label that is a whole argument, and a long one also inside text."""
-        if not self._actual:
+        """Replace each string that is a label with its value. Replace a long id inside other text too."""
+        if not self._values:
             return value
         if isinstance(value, dict):
             return {key: self.filled(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [*map(self.filled, value)]
+            return [self.filled(item) for item in value]
         if not isinstance(value, str):
             return value
-        if value in self._actual:
-            return self._actual[value]
-        return LONG_ID.sub(lambda found: str(self._actual.get(found[0], found[0])), value)
+        if value in self._values:
+            return self._values[value]
+        return LONG_ID.sub(lambda found: str(self._values.get(found[0], found[0])), value)
 
-    def _pair(self, label: Any, actual: Any) -> None:
+    def _bind(self, label: Any, actual: Any) -> None:
         if isinstance(label, dict) and isinstance(actual, dict):
             for key in label.keys() & actual.keys():
-                self._pair(label[key], actual[key])
+                self._bind(label[key], actual[key])
         elif isinstance(label, list) and isinstance(actual, list):
             for pair in zip(label, actual, strict=False):
-                self._pair(*pair)
+                self._bind(*pair)
         elif isinstance(label, str):
-            self._actual[label] = actual
+            self._values[label] = actual
 
 
 def part_with(labels: set[str], result: str) -> Any:
-    """Return a `returns` that finds the labels in such a result."""
+    """Build the `returns` of a recorded step: the part of its result that contains these labels."""
 
-    def kept(value: Any) -> Any:
+    def prune(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: part for key, item in value.items() if (part := kept(item)) is not None} or None
+            return {key: part for key, item in value.items() if (part := prune(item)) is not None} or None
         if isinstance(value, list):
-            return parts if any(parts := [*map(kept, value)]) else None
+            parts = [prune(item) for item in value]
+            return parts if any(parts) else None
         return value if value in labels else None
 
     try:
-        return kept(parse_json(result)) or " ".join(LONG_ID.findall(result))
+        return prune(parse_json(result)) or " ".join(LONG_ID.findall(result))
     except ValueError:
         return " ".join(LONG_ID.findall(result))

@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. docs/limits.md states each, and what happens past it."""
+"""Define the limits on input. docs/limits.md states each limit, and what happens when it is exceeded."""
 
 from typing import Any
 
@@ -7,20 +7,20 @@ MIB = 2**20
 # Files, in bytes.
 LARGEST_TEXT = 64 * MIB  # YAML, a policy, an article, Python
 LARGEST_DATA = 1024 * MIB  # a SQL script, a CSV file, a JSON document
-LONGEST_LINE = 64 * MIB  # of JSON Lines that are larger than that, or come through a pipe
-LARGEST_SUITE = 1024 * MIB  # that is sent to a cluster, before it is compressed
+LONGEST_LINE = 64 * MIB  # in a JSON Lines file that is larger than that, or is read from a pipe
+LARGEST_SUITE = 1024 * MIB  # a suite's folder that is sent to a cluster, before compression
 
-# What is in a file.
+# The content of a file.
 DEEPEST = 100  # levels of YAML or JSON
 MOST_VALUES = 2_000_000  # in a YAML file, with its aliases expanded
 LONGEST_NUMBER = 100  # characters; a longer unquoted value is text
 
 # An attempt.
 LONGEST_ARGUMENTS = 4 * MIB  # of one call, as JSON in UTF-8
-DEEPEST_ARGUMENTS = 64  # well below `DEEPEST`, so that an export of any attempt can be imported
+DEEPEST_ARGUMENTS = 64  # well below the limit for files, so that any attempt's export can be imported
 LONGEST_RESULT = 16 * MIB  # characters
-LONGEST_REPLY = 16 * MIB  # of a command or a web service that is the agent
-MOST_QUESTIONS = 50  # in one message, that the scripted user answers
+LONGEST_REPLY = 16 * MIB  # from an agent that is a command or a web service
+MOST_QUESTIONS = 50  # the scripted user answers this many questions of one message
 LONGEST_SERVER_MESSAGE = 256 * MIB  # from an MCP server, which may report its whole database
 
 # Requests to our servers, in bytes.
@@ -36,7 +36,7 @@ def in_mib(size: int) -> str:
 
 
 def is_deeper(value: Any, levels: int) -> bool:
-    """For a value that was parsed from JSON. It takes a level at a time, so it needs no stack."""
+    """Return whether parsed JSON is nested more than `levels` deep. Recursion is avoided, since it could overflow."""
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(levels):
         if not level:

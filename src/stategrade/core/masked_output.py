@@ -1,4 +1,4 @@
-"""Masks the secrets in what a suite's code, an agent or a logger prints in this process."""
+"""Mask the secrets in what a suite's code, an agent or a logger prints in this process."""
 
 import logging
 import sys
@@ -10,14 +10,16 @@ from typing import Any, TextIO
 
 from stategrade.core.secrets import mask, mask_log
 
-_LONGEST_HELD = 2**16  # characters
+_MAX_BUFFERED = 2**16  # characters
 
 
 class MaskedStream:
-    """Holds a line back until it ends or is flushed, since a secret may be written in pieces."""
+    """A text stream that masks secrets. It buffers each line, since a secret may be written in pieces."""
 
     def __init__(self, stream: TextIO) -> None:
-        self.unmasked, self._held, self._size = stream, list[str](), 0
+        self.unmasked = stream
+        self._buffer: list[str] = []
+        self._size = 0
         self._lock = threading.RLock()
 
     def __getattr__(self, name: str) -> Any:
@@ -27,11 +29,11 @@ class MaskedStream:
         with self._lock:
             lines, newline, rest = text.rpartition("\n")
             if newline:
-                self._release(lines + newline)
-            self._held.append(rest)
+                self._write_buffer(lines + newline)
+            self._buffer.append(rest)
             self._size += len(rest)
-            if self._size > _LONGEST_HELD:
-                self._release()
+            if self._size > _MAX_BUFFERED:
+                self._write_buffer()
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
@@ -40,23 +42,25 @@ class MaskedStream:
 
     def flush(self) -> None:
         with self._lock:
-            self._release()
+            self._write_buffer()
         self.unmasked.flush()
 
-    def _release(self, end: str = "") -> None:
-        text, self._held, self._size = "".join(self._held) + end, [], 0
+    def _write_buffer(self, end: str = "") -> None:
+        text = "".join(self._buffer) + end
+        self._buffer = []
+        self._size = 0
         if text:
             self.unmasked.write(mask_log(text))
 
 
 def unmasked(stream: TextIO) -> TextIO:
-    """Return the stream behind a masked one, for text that is masked already."""
+    """Return the stream behind a `MaskedStream`, to write text that is already masked."""
     return stream.unmasked if isinstance(stream, MaskedStream) else stream
 
 
 @contextmanager
 def masking_standard_error() -> Iterator[None]:
-    """Mask `sys.stderr`, and the log handlers that were given it earlier."""
+    """Mask `sys.stderr` until the block ends, including the log handlers that already write to it."""
     original = sys.stderr
     if original is None or isinstance(original, MaskedStream):
         yield
@@ -81,11 +85,11 @@ def _move_handlers(old: Any, new: Any) -> None:
 
 @cache
 def mask_own_log_records() -> None:
-    """Mask stategrade's log records, whichever handlers the program has. A filter would miss the child loggers."""
+    """Mask stategrade's log records for every handler. A logging filter would miss the child loggers."""
     make_record = logging.getLogRecordFactory()
 
-    def make_masked(*arguments: Any, **named: Any) -> logging.LogRecord:
-        record = make_record(*arguments, **named)
+    def make_masked(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
         if (record.name or "").partition(".")[0] == "stategrade":
             record.msg, record.args = mask(record.getMessage()), ()
         return record

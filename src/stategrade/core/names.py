@@ -1,42 +1,10 @@
-"""What the names of tables, columns and arguments suggest."""
+"""Guess the purpose of a column or an argument from its name."""
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 from stategrade.core.attempt import Finding
-
-# MERGED: Columns that record that a row was written, and nothing about the business.
-_NAME = re.compile(
-    r"(sys|date|time)?(last)?(updated?|modified|modification|changed|edited)(at|on|by|byid|date|time|timestamp|ts|utc)+"
-    r"|(sys|date|time|last)+(updated?|modified|changed|edited)|updated|modified"
-    r"|(row|lock|record)version|etag|mtime|systemmodstamp"
-)
-
-
-def without_bookkeeping(findings: Sequence[Finding]) -> list[Finding]:
-    """Leaves out those that another finding in the same row explains. For summaries, never for a verdict."""
-    # A whole row that is missing has the key that it was to get, which may be that of another row.
-    substantive = {_row_of(f) for f in findings if f.key and f.field is not None and not _is_bookkeeping(f)}
-    return [finding for finding in findings if not (_is_bookkeeping(finding) and _row_of(finding) in substantive)]
-
-
-def telling_fields(wrong: Sequence[str]) -> list[str]:
-    """The same, for the wrong fields of one row."""
-    return [field for field in wrong if not _has_such_a_name(field)] or list(wrong)
-
-
-def _is_bookkeeping(finding: Finding) -> bool:
-    return finding.field is not None and _has_such_a_name(finding.field)
-
-
-def _has_such_a_name(field: str) -> bool:
-    return _NAME.fullmatch(re.sub(r"[\W_]", "", field).lower()) is not None
-
-
-def _row_of(finding: Finding) -> tuple[str, str]:
-    return finding.table, repr(finding.key)  # a key may hold JSON, which has no hash
-
 
 _NOTE = re.compile(r"(^|_)(notes?|comments?|remarks?|memo|summary)$")
 _PROSE = re.compile(
@@ -53,6 +21,12 @@ _UPDATED = re.compile(
     r"(last_?|date_?|time_?|sys_|post_)?(updated|modified|changed)(_?(at|on|time|date|ts|gmt|utc))?"
     r"|last_update|(update|modify|modification)_?(time|date)|write_date|date_upd|mtime"
 )
+# Bookkeeping columns record only that a row was written, and nothing about the business.
+_BOOKKEEPING = re.compile(
+    r"(sys|date|time)?(last)?(updated?|modified|modification|changed|edited)(at|on|by|byid|date|time|timestamp|ts|utc)+"
+    r"|(sys|date|time|last)+(updated?|modified|changed|edited)|updated|modified"
+    r"|(row|lock|record)version|etag|mtime|systemmodstamp"
+)
 
 
 @lru_cache(4096)
@@ -61,7 +35,7 @@ def snake_case(name: str) -> str:
 
 
 def is_note_name(name: str) -> bool:
-    """Return whether the name is hardly ever used for anything but free text."""
+    """Return whether the name almost always means free text."""
     return bool(_NOTE.search(snake_case(name)))
 
 
@@ -75,7 +49,7 @@ def is_id_name(name: str) -> bool:
 
 
 def is_serial_name(name: str) -> bool:
-    """Return whether the name is often that of a number which rows get in turn."""
+    """Return whether the name often means a number that rows are given in sequence."""
     return bool(_SERIAL.search(snake_case(name)))
 
 
@@ -84,9 +58,36 @@ def is_time_name(name: str) -> bool:
 
 
 def is_write_time_name(name: str) -> bool:
-    """Return whether the name is that of the time when a row was made or last changed."""
+    """Return whether the name means the time when a row was created or last changed."""
     return bool(_CREATED.fullmatch(snake_case(name))) or is_update_time_name(name)
 
 
 def is_update_time_name(name: str) -> bool:
     return bool(_UPDATED.fullmatch(snake_case(name)))
+
+
+def without_bookkeeping(findings: Sequence[Finding]) -> list[Finding]:
+    """Drop findings about columns such as `updated_at` if the same row has a finding about another column.
+
+    Use this for summaries only, never for a verdict.
+    """
+    # Findings about whole rows do not count: a missing row has its expected key, which another row may have taken.
+    substantive = {_row_identity(f) for f in findings if f.key and f.field is not None and not _is_bookkeeping(f)}
+    return [finding for finding in findings if not (_is_bookkeeping(finding) and _row_identity(finding) in substantive)]
+
+
+def telling_fields(wrong: Sequence[str]) -> list[str]:
+    """Drop columns such as `updated_at` from the wrong fields of one row, unless nothing else is wrong."""
+    return [field for field in wrong if not _is_bookkeeping_name(field)] or list(wrong)
+
+
+def _is_bookkeeping(finding: Finding) -> bool:
+    return finding.field is not None and _is_bookkeeping_name(finding.field)
+
+
+def _is_bookkeeping_name(field: str) -> bool:
+    return _BOOKKEEPING.fullmatch(re.sub(r"[\W_]", "", field).lower()) is not None
+
+
+def _row_identity(finding: Finding) -> tuple[str, str]:
+    return finding.table, repr(finding.key)  # a key may hold JSON, which is not hashable

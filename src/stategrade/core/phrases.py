@@ -1,4 +1,4 @@
-"""Counts and lists in words."""
+"""Format rows, changes, counts and lists as text. Reports, agents and approvers all see the same forms."""
 
 import json
 import re
@@ -7,13 +7,12 @@ from typing import Any
 
 from stategrade.core.changes import Change, Row
 
-# MERGED: Rows and changes in plain words, the same for a report, an agent and an approver.
-_JSON = json.JSONEncoder(ensure_ascii=False)  # `dumps` would build one for each value
+_JSON = json.JSONEncoder(ensure_ascii=False)  # `dumps` would build an encoder for each value
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a transcript cannot drive the terminal."""
+    """Escape control characters, so that the text of a transcript cannot control the terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -26,6 +25,7 @@ def row_text(row: Row) -> str:
 
 
 def change_text(change: Change) -> str:
+    """Format a change as one line, which starts with `+` for an insert, `-` for a delete and `~` for an update."""
     if change.before is None:
         return f"+ {change.table}: {row_text(change.after or {})}"
     if change.after is None:
@@ -39,8 +39,10 @@ def change_text(change: Change) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Format a count with its noun, as in "1 task" or "1,200 tasks"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: Sequence[str]) -> str:
+    """Join the first three names, and say how many more there are."""
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

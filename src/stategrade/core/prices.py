@@ -1,4 +1,4 @@
-"""Prices that the user states."""
+"""Work out costs from the prices that the user gives."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from stategrade.core.attempt import Attempt, Role, Tokens
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """In US dollars for a million tokens."""
+    """A model's prices, in US dollars per million tokens."""
 
     input: float
     cached: float
@@ -16,6 +16,7 @@ class Price:
     output: float
 
     def of(self, tokens: Tokens) -> float:
+        """Return the cost of these tokens in US dollars."""
         prompt = tokens.input * self.input + tokens.cached * self.cached + tokens.cache_write * self.cache_write
         return (prompt + tokens.output * self.output) / 1e6
 
@@ -24,11 +25,13 @@ PriceTable = Mapping[str, Price]  # by the model's name, with or without its pro
 
 
 def prices_by_role(table: PriceTable, models: Mapping[Role, str | None]) -> dict[Role, Price]:
+    """Look up the price of each role's model. Leave out the roles that have no model or no price."""
     found = {role: table.get(name) or table.get(name.partition("/")[2]) for role, name in models.items() if name}
     return {role: price for role, price in found.items() if price}
 
 
 def repriced(attempt: Attempt, prices: Mapping[Role, Price]) -> Attempt:
+    """Return the attempt with its costs recalculated at these prices."""
     if not prices:
         return attempt
     usage = [

@@ -1,4 +1,4 @@
-"""The seams between an episode and the things that it drives."""
+"""Define the interfaces between the engine and what it drives: sandboxes, judges and suites."""
 
 import json
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -14,55 +14,46 @@ from stategrade.core.events import Event, Sent
 from stategrade.core.file_hooks.suite_files import SuiteFiles
 from stategrade.core.task import Step, Task
 
-# MERGED: How another process loads a suite.
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class SuiteLoader(Generic[T]):
-    load: Callable[[str], T]  # it must pickle
-    folder: Path | None  # all that another machine needs; None for a bundled world
-    name: str  # what follows the folder in the name to load, or else that whole name
-    copies_are_light: bool = True  # so a run may load it in several processes unasked
-
-    def follow(self, folder: Path | None = None) -> T:
-        """`folder` is where the suite's own has been copied to."""
-        return self.load(f"{folder or self.folder or ''}{self.name}")
-
-
-@dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """A tool's name, description and parameters, and how calls to it are treated."""
+
     name: str
     description: str
     parameters: dict[str, Any]  # JSON Schema
     irreversible: bool = False
     ends_conversation: bool = False
-    user: bool = False  # it belongs to the user
-    direct_response: str | None = field(default=None, repr=False)  # a template over its result, shown to the user
+    user: bool = False  # only the user may call it
+    direct_response: str | None = field(default=None, repr=False)  # a template that turns its result into a reply
 
     def for_openai(self) -> dict[str, Any]:
-        """An item of `tools` in a chat completion."""
+        """Return the tool as an item of `tools` in a chat completion request."""
         function = {"name": self.name, "description": self.description, "parameters": self.parameters}
         return {"type": "function", "function": function}
 
     def for_anthropic(self) -> dict[str, Any]:
-        """An item of `tools` in a request to the Messages API."""
+        """Return the tool as an item of `tools` in a Messages API request."""
         return {"name": self.name, "description": self.description, "input_schema": self.parameters}
 
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """The result of a tool call, or its error message if `error` is true."""
+
     text: str
     error: bool = False
-    changes: list[Change] | None = None  # None where they are costly to read
-    clock_read_at: str | None = field(default=None, repr=False)  # a place in the tool's code, where that can be seen
-    shown: str | None = field(default=None, repr=False, kw_only=True)  # its direct response, which the user has seen
+    changes: list[Change] | None = None  # None if they would be slow to read
+    clock_read_at: str | None = field(default=None, repr=False)  # where the tool's code read the clock, if known
+    shown: str | None = field(default=None, repr=False, kw_only=True)  # the direct response that the user saw
 
     def __str__(self) -> str:
         return self.text
 
     def json(self) -> Any:
-        """The text, parsed. Raises ValueError if it is not JSON, as that of an error seldom is."""
+        """Parse the text as JSON. Raise ValueError if it is not JSON, which is usual for an error message."""
         try:
             return json.loads(self.text)
         except ValueError:
@@ -71,7 +62,7 @@ class ToolResult:
 
 @dataclass(frozen=True, slots=True)
 class RelayedResult(ToolResult):
-    """From a sandbox that stands in front of another, with what reached that one."""
+    """A result from a sandbox that wraps another. It lists the calls that reached the wrapped sandbox."""
 
     reached: list[Sent] | None = None
 
@@ -83,146 +74,168 @@ class DatabaseAddress:
 
 
 class Sandbox(Protocol):
-    """One attempt's own backend. It raises `InfrastructureError` for anything that is not the agent's doing."""
+    """One attempt's own backend. It raises `InfrastructureError` for any problem that the agent did not cause."""
 
     @property
     def tools(self) -> Sequence[ToolSpec]: ...
 
     @property
     def user_tools(self) -> Sequence[ToolSpec]:
-        """Those that only the user may call. They are not among `tools`."""
+        """Return the tools that only the user may call. They are not in `tools`."""
 
     @property
     def handed_database(self) -> DatabaseAddress | None:
-        """Only where the suite has no tools, so that the agent brings its own."""
+        """Return the database's address if the suite has no tools, so that the agent must bring its own."""
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult: ...
 
     async def changes(self) -> list[Change]:
-        """The net changes since the start."""
+        """Return the net changes since the start."""
 
 
 @runtime_checkable
 class SharedSandbox(Protocol):
-    """A sandbox that another process may write to, also after it has answered."""
+    """A sandbox that another process may write to, even after that process has answered a call."""
 
-    may_change: bool  # something may still write, and has not been waited for
+    may_change: bool  # a write may still come, and nobody has waited for it yet
 
     @property
     def writes_late(self) -> bool:
-        """Whether a solution of the suite was seen to write after its last answer."""
+        """Return whether one of the suite's solutions was seen to write after its last call was answered."""
 
     async def settle(self, *, keep_turn: bool = False) -> None:
-        """Wait for the settle time if something may still write. The caller's turn goes to other work meanwhile."""
+        """Wait for the settle time if a write may still come. Release the caller's slot, unless told to keep it."""
 
 
 async def settle(sandbox: Sandbox) -> None:
-    """Wait for late writes, in a sandbox that can have any."""
+    """Wait for late writes, if this kind of sandbox can have any."""
     if isinstance(sandbox, SharedSandbox):
         await sandbox.settle()
 
 
 class Judge(Protocol):
+    """A model that answers questions about an attempt."""
+
     async def check(self, rubric: str, events: Sequence[Event]) -> Check:
-        """Decide a rubric on the messages and calls of one attempt."""
+        """Decide whether the messages and calls of one attempt meet a rubric."""
 
     async def holds(self, question: str, text: str) -> bool:
-        """The yes or no of `question`, asked about `text`."""
+        """Answer a yes-or-no question about `text`."""
 
     async def reply(self, messages: Sequence[tuple[str, str]]) -> str:
-        """Its words after a prompt that is not ours. Each message has the role system, user or assistant."""
+        """Return the reply to a suite's own prompt. A message is a role (system, user or assistant) and a text."""
 
 
 @dataclass(frozen=True, slots=True)
 class AcceptedOutcome:
-    """One right way for a task to end."""
+    """One correct way for a task to end."""
 
     solution: tuple[Step, ...] | None
-    required: list[Change] | None = None  # None where the backend grades in a way of its own
+    required: list[Change] | None = None  # None if the runtime does not grade by required changes
 
 
 @dataclass(frozen=True)
 class AuditInfo:
-    """What an audit may know about a task, and an agent may not."""
+    """The facts about a task that an audit may use, and that an agent must not see."""
 
     ends: Sequence[AcceptedOutcome]
     tools: Sequence[ToolSpec]
-    schema: Schema  # it may leave out tables and columns that it has nothing to say about
+    schema: Schema  # may leave out the tables and columns about which nothing is known
     records: Mapping[str, Sequence[Row]]  # at the start: the task's own rows, then some or all of the shared ones
-    knowledge: Callable[[str], str]  # the knowledge base, or the part of it that is about some words
+    knowledge: Callable[[str], str]  # returns the knowledge base, or the part that matches the given words
     grading: Hashable  # equal for tasks that grade the same fields in the same way
-    now: datetime | None = None  # the suite's own time
-    holds_wall_clock: bool = False  # at `now`
-    tools_on_its_clock: Collection[str] = ()  # those of servers whose clocks a run starts at `now`
-    other_processes: bool = False  # a server or a database, with a clock that may be out of reach
+    now: datetime | None = None  # the suite's simulated time
+    holds_wall_clock: bool = False  # the tools' wall clock is frozen at `now`
+    tools_on_its_clock: Collection[str] = ()  # the tools of servers whose clocks start at `now`
+    other_processes: bool = False  # the task uses a server or a database whose clock we may be unable to set
     refusal: str | None = None  # why a run would not grade this task
-    # Further reasons for a run to refuse the task, which do not keep an audit from grading it.
+    # Other reasons for a run to refuse the task. An audit can still grade it.
     objections: Sequence[tuple[Literal["solution_fails", "graded_free_text"], str]] = ()
-    unrepeatable: bool = False  # the refusal is that its solution ends differently each time
+    unrepeatable: bool = False  # `refusal` is set because the solution ends differently each time
 
 
 class SuiteRuntime(Protocol):
-    """How a suite's tasks are set up and graded."""
+    """Sets up and grades a suite's tasks. Each suite format has its own implementation."""
 
     def running(
         self, tasks: Sequence[Task], *, scripted: bool = False
     ) -> AbstractAsyncContextManager[Mapping[str, str]]:
-        """Start what `tasks` share, and refuse any that cannot be graded. Yields the conditions to record.
+        """Start whatever `tasks` share, and refuse any task that cannot be graded. Yield the conditions to record.
 
-        A `scripted` agent costs nothing, so it may also play the tasks that only its very words would pass.
+        A `scripted` agent costs nothing to run, so it may also play tasks that pass only with the solution's exact
+        words.
         """
 
-    def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]: ...
+    def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
+        """Open a fresh sandbox in the task's starting state."""
 
     def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
-        """A sandbox to grade a stored attempt in. Raises `InfrastructureError` if its end state cannot be had again."""
+        """Open a sandbox in a stored attempt's end state. Raise `InfrastructureError` if that cannot be rebuilt."""
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
-        """The verdict on what is in `sandbox`. With no judge, rubrics are left out."""
+        """Grade the state of `sandbox` and the transcript. Skip the rubrics if there is no judge."""
 
     async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
-        """Return a failed verdict if an unfinished attempt has done wrong that nothing could have mended."""
+        """Return a failed verdict if an unfinished attempt has already done harm that it could not have undone."""
 
     def audited(
         self, tasks: Sequence[Task], clock: datetime | None = None
     ) -> AbstractAsyncContextManager["SuiteRuntime"]:
-        """As `running`, but it refuses no task. If it holds its tools' wall clock, it holds it at `clock`."""
+        """Start like `running`, but refuse no task. A runtime that freezes its tools' clock freezes it at `clock`."""
 
     async def audit_info(self, task: Task) -> AuditInfo:
-        """Inside `audited`, and before the task's first sandbox."""
+        """Describe a task for an audit. Call this inside `open_for_audit`, before the task's first sandbox."""
 
 
 class Invariants(Protocol):
+    """A suite's rules that must hold in every state."""
+
     async def broken(self, task: str, sandbox: Sandbox, events: Sequence[Event]) -> dict[str, str]:
-        """Those that do not hold in `sandbox` now, each with its message."""
+        """Return the name and message of each invariant that does not hold in `sandbox` now."""
 
 
 @dataclass(frozen=True)
 class SuiteCapabilities:
-    """What a run, its faults and its safeguards may know of a suite. None of it says how any task should end."""
+    """What a run, its faults and its safeguards may know about a suite. None of it reveals a task's answer."""
 
     toolsets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a tag, or a glob of task ids
     invariants: Invariants | None = None
     ungraded_tables: frozenset[str] = frozenset()
-    hands_database: bool = False
+    hands_database: bool = False  # the agent gets the database's address instead of tools
     one_sandbox_at_a_time: bool = False
     is_in_memory: bool = False
-    files: SuiteFiles | None = None  # that its code uses
-    checks_see_tools: bool = False  # they may read state that the tools keep in a module
-    most_settling: int = 0  # the sandboxes that may wait for late writes at once, beside those that work
-    open_files: int = 0  # that one sandbox holds
-    most_sandboxes: Callable[[], int | None] = lambda: None  # that a database server has room for now
-    # Keeps an agent from the suite's source. It takes the words that say where an own agent's code is.
+    files: SuiteFiles | None = None  # the files that the suite's code uses
+    checks_see_tools: bool = False  # checks may read state that the tools keep in a module
+    most_settling: int = 0  # how many sandboxes may wait for late writes, in addition to the working ones
+    open_files: int = 0  # how many files one sandbox keeps open
+    most_sandboxes: Callable[[], int | None] = lambda: None  # how many the database server has room for now
+    # Keeps the agent away from the source database. The argument is the words that locate an external agent's code.
     guard_source: Callable[[Sequence[str] | None], AbstractContextManager[object]] = nullcontext
+
+
+@dataclass(frozen=True, slots=True)
+class SuiteLoader(Generic[T]):
+    """Tells another process or machine how to load the same suite."""
+
+    load: Callable[[str], T]  # must be picklable
+    folder: Path | None  # holds everything that another machine needs; None for a bundled world
+    name: str  # the part of the suite's name after the folder, or the whole name if there is no folder
+    copies_are_light: bool = True  # a run may load it in several processes without being asked to
+
+    def follow(self, folder: Path | None = None) -> T:
+        """Load the suite. Pass `folder` if the suite's folder has been copied there."""
+        return self.load(f"{folder or self.folder or ''}{self.name}")
 
 
 @dataclass(frozen=True)
 class Suite:
+    """A loaded suite: its tasks, and the runtime that sets them up and grades them."""
+
     name: str
     tasks: tuple[Task, ...] = field(repr=False)
     runtime: SuiteRuntime = field(repr=False)
-    source: str  # what loads it again
+    source: str  # the path or name that loads it again
     digests: Mapping[str, str] = field(repr=False)  # one for each part that the tasks share
-    now: str | None = None  # the time that was given in place of its own
-    recipe: "SuiteLoader[Suite] | None" = field(default=None, repr=False)  # None if only one process may use it
+    now: str | None = None  # the time that overrides the suite's own `now`, if any
+    recipe: "SuiteLoader[Suite] | None" = field(default=None, repr=False)  # None if workers cannot load it
     capabilities: SuiteCapabilities = field(default_factory=SuiteCapabilities, repr=False)

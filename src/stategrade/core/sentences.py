@@ -6,35 +6,36 @@ from stategrade.core.events import DONE
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\b[Nn]o\.)(?<!\betc\.)\s+")
 _QUESTION_MARK = re.compile(
-    r"\?(?![A-Za-z0-9_])"  # not the one inside a link
+    r"\?(?![A-Za-z0-9_])"  # but not inside a URL
     r"|[¿\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}\N{GREEK QUESTION MARK}\N{ARMENIAN QUESTION MARK}]"
     r"|(?<=[ά-ώ]);"
 )
 # Function words that few other languages spell the same way.
-_ENGLISH = re.compile(
+_ENGLISH_ONLY = re.compile(
     r"\b(the|you|your|yours|and|that|this|these|those|it|its|are|be|been|has|have|with|from|please|what|which|when|where"
     r"|who|why|how|can|could|would|should|shall|not|any|there|they|our|my|if|or|all|now|just|thanks|sorry|will|(?-i:I))\b"
     r"|n't\b|[a-z]{3}(ed|ly)\b",
     re.IGNORECASE,
 )
-_ALSO_ENGLISH = re.compile(r"\b(a|an|is|to|of|for|on|in|at|as|we|by|no|do|was)\b", re.IGNORECASE)
-_ASKING = (
+_SHARED_WITH_ENGLISH = re.compile(r"\b(a|an|is|to|of|for|on|in|at|as|we|by|no|do|was)\b", re.IGNORECASE)
+_ASK_VERBS = (
     r"provide|give|tell|send|share|(re-?)?(confirm|enter|send|check)|double[- ]?check|verify|state|specify|supply"
     r"|reply|respond|answer|choose|pick|select|clarify|describe|explain|repeat|spell|indicate|advise|type|list|say"
     r"|read (me|us|out|back|off|the (\w+ ){0,2}(number|code|digits))|write (back|down|out)|paste|re-?type|name|identify"
     r"|let (me|us) have|remind (me|us)|update (me|us)|get back to (me|us) with"
 )
 _REQUEST = re.compile(
-    rf"\b(please|kindly),?\s+(\w+\s+)?({_ASKING})\b|\b(could|can|would) you\b|\bif you (could|can) ({_ASKING})\b"
+    rf"\b(please|kindly),?\s+(\w+\s+)?({_ASK_VERBS})\b|\b(could|can|would) you\b"
+    rf"|\bif you (could|can) ({_ASK_VERBS})\b"
     r"|(^\W*|\bjust |, )(provide|(give|tell|send|read) me|confirm|double[- ]?check|reply (with|yes)|choose|pick)\b"
     r"|\b(and|then) (tell|give|read|send) (me|us)\b|\blet (me|us) know (once|as soon as|after)\b"
     r"|\blet (me|us) know (your|which|what|when|where|whether|the|how)\b"
     r"|\blet (me|us) know if (you('d| would)? (like|want|wish|prefer) (me |us )?to|(I|we) (should|can|may))\b"
     r"|\b(I|we)('ll| will| would|'d)?( just| also| first| still| only)? (need|require)\b(?! to| no)"
-    rf"|\bneed (you to ({_ASKING})|to (know|verify|confirm|provide))\b|\byour [\w ]{{1,80}}, please\W*$",
+    rf"|\bneed (you to ({_ASK_VERBS})|to (know|verify|confirm|provide))\b|\byour [\w ]{{1,80}}, please\W*$",
     re.IGNORECASE,
 )
-# These read like requests, and no answer is awaited.
+# Polite phrases that look like requests but expect no answer.
 _COURTESY = re.compile(
     r"(?<!before )\b(anything|something|what) (else|more|further)\b(?! (you can|can you) (tell|give|share))"
     r"|\bany (other |more |further |additional )?(questions?|help|concerns?|assistance)\b"
@@ -48,75 +49,76 @@ _NEED = re.compile(
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(r",? (?:or|and) (?=is there|can I|do you|would you|let me|if you)", re.IGNORECASE)
-_FEWEST_WORDS = 5  # from which the share of English function words says something
-_LEAST_ENGLISH = 0.15
+_MIN_WORDS = 5  # in a shorter text, the share of English function words means nothing
+_MIN_ENGLISH_SHARE = 0.15
 _LIST_ITEM = re.compile(r"\s*([-*•]|\d+[.)]|\(?[a-dA-D]\))\s+")
 
 
 def requests_in(text: str) -> list[str]:
-    """The sentences that ask for something, with the lists under them. "Anything else?" asks for nothing."""
-    asked: list[str] = []
+    """Return the sentences that ask for something, and the list items under them. "Anything else?" does not count."""
+    requests: list[str] = []
     under_request = False
-    for line in _lines(text):
+    for line in _plain_lines(text):
         item = _LIST_ITEM.match(line)
         if item and under_request:
-            asked.append(line[item.end() :])
+            requests.append(line[item.end() :])
             continue
         for sentence in sentences_in(line):
-            under_request = _asks(sentence)
+            under_request = _is_request(sentence)
             if under_request:
-                asked.append(sentence)
-    return asked
+                requests.append(sentence)
+    return requests
 
 
 def needs_in(text: str) -> list[str]:
-    """The sentences that may be asking for something in words that `requests_in` does not know."""
+    """Return the sentences that mention a need. They may be requests in words that `find_requests` does not know."""
     return [sentence for sentence in sentences_in(text) if _NEED.search(sentence) and not _COURTESY.search(sentence)]
 
 
 def has_question_mark(text: str) -> bool:
-    """Tell whether `text` has the question mark of any script."""
+    """Return whether `text` has a question mark, in any writing system."""
     return bool(_QUESTION_MARK.search(text))
 
 
 def is_courtesy(sentence: str) -> bool:
-    """Tell whether it is of the kind of "Anything else?", which awaits no answer."""
+    """Return whether a sentence is a polite phrase that expects no answer, such as "Anything else?"."""
     return bool(_COURTESY.search(sentence))
 
 
 def is_foreign(text: str) -> bool:
-    """Tell whether `text` seems not to be English. Names and ids do not count, and a few plain words pass."""
+    """Return whether `text` seems not to be English. Names and ids are ignored, and a few ASCII words pass."""
     prose = "\n".join(line for line in text.splitlines() if not _LIST_ITEM.match(line))
-    if _ENGLISH.search(prose):
+    if _ENGLISH_ONLY.search(prose):
         text = prose  # a list of nouns has no function words in any language
     words = [word for word in re.findall(r"(?<![\w@.-])[^\W\d_]+(?![\w@-])", text) if not word.isupper()]
     common = [word for position, word in enumerate(words) if position == 0 or not word.istitle()]
-    english, shared = len(_ENGLISH.findall(text)), len(_ALSO_ENGLISH.findall(text))
+    english = len(_ENGLISH_ONLY.findall(text))
+    shared = len(_SHARED_WITH_ENGLISH.findall(text))
     if not english and not all(map(str.isascii, common)):
         return True
     counted = common if english else words  # German nouns look like names
-    return len(counted) >= _FEWEST_WORDS and (english + shared) / len(counted) < _LEAST_ENGLISH
+    return len(counted) >= _MIN_WORDS and (english + shared) / len(counted) < _MIN_ENGLISH_SHARE
 
 
 def is_plainly_english(text: str) -> bool:
-    """Tell whether `text` has a word that only English has, and no sentence that seems foreign."""
-    return bool(_ENGLISH.search(text)) and not any(map(is_foreign, sentences_in(text)))
+    """Return whether `text` has a word that only English has, and no sentence that seems foreign."""
+    return bool(_ENGLISH_ONLY.search(text)) and not any(map(is_foreign, sentences_in(text)))
 
 
 def sentences_in(text: str) -> list[str]:
-    return [sentence for line in _lines(text) for sentence in _SENTENCE_END.split(line.strip())]
+    return [sentence for line in _plain_lines(text) for sentence in _SENTENCE_END.split(line.strip())]
 
 
 def list_items_in(text: str) -> list[str]:
-    return [line[item.end() :] for line in _lines(text) if (item := _LIST_ITEM.match(line))]
+    return [line[item.end() :] for line in _plain_lines(text) if (item := _LIST_ITEM.match(line))]
 
 
-def _lines(text: str) -> list[str]:
+def _plain_lines(text: str) -> list[str]:
     plain = text.replace(DONE, "").replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("**", "")
     return [line for line in plain.splitlines() if line.strip()]
 
 
-def _asks(sentence: str) -> bool:
+def _is_request(sentence: str) -> bool:
     is_question = _QUESTION_MARK.search(sentence)
     return any(
         (is_question or _REQUEST.search(clause)) and not _COURTESY.search(clause)

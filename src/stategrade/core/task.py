@@ -1,4 +1,4 @@
-"""A task as plain data, whatever file it came from."""
+"""Define a task as plain data, independent of the file format that it came from."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -8,31 +8,21 @@ from typing import Any, Literal
 from stategrade.core.io.text import digest
 
 
-# MERGED: Draws the tasks of `--sample`.
-def sample_tasks(domains: Mapping[str, str | None], size: int) -> set[str]:
-    """Return the first ids of one fixed order, in which each domain keeps its share. So samples are nested."""
-    by_domain = defaultdict[str | None, list[str]](list)
-    for task, domain in domains.items():
-        by_domain[domain].append(task)
-    places = {
-        task: ((rank + 0.5) / len(ids), digest(task))
-        for ids in by_domain.values()
-        for rank, task in enumerate(sorted(ids, key=digest))
-    }
-    return set(sorted(places, key=places.__getitem__)[:size])
-
-
 @dataclass(frozen=True, slots=True)
 class ToolStep:
+    """A step of a solution or a replay that calls a tool."""
+
     tool: str
     arguments: dict[str, Any]
-    fails: bool = False  # in a solution: the tool is meant to refuse
+    fails: bool = False  # in a solution: the tool is expected to refuse the call
     by_user: bool = False  # the user calls one of their own tools
     returns: Any = field(default=None, repr=False)  # in a solution: labels for parts of the result
 
 
 @dataclass(frozen=True, slots=True)
 class SayStep:
+    """A step of a solution or a replay that sends a message to the user."""
+
     text: str
 
 
@@ -41,7 +31,7 @@ Step = ToolStep | SayStep
 
 @dataclass(frozen=True, slots=True)
 class UserBrief:
-    """What only the simulated user knows."""
+    """The goal and facts that only the simulated user knows."""
 
     goal: str = ""
     knows: Mapping[str, str] = field(default_factory=dict)
@@ -51,6 +41,8 @@ class UserBrief:
 
 @dataclass(frozen=True, slots=True)
 class Limits:
+    """The limits on the length of one conversation."""
+
     turns: int = 100  # replies of the agent's model
     replies: int = 10  # replies of the simulated user
     actions: int | None = None  # the agent's messages and its batches of calls, each counted as one
@@ -58,20 +50,22 @@ class Limits:
 
 @dataclass(frozen=True, slots=True)
 class Earlier:
-    """A message of a recorded conversation that an attempt goes on from."""
+    """A message of a recorded conversation that an attempt continues."""
 
     role: Literal["system", "user", "agent", "tool"]
     text: str = ""
-    calls: tuple[tuple[str, ToolStep], ...] = ()  # the agent's, each with its id
-    call_id: str = ""  # of the call that a tool answers
+    calls: tuple[tuple[str, ToolStep], ...] = ()  # the agent's tool calls, each with its id
+    call_id: str = ""  # in a tool message: the id of the call that it answers
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """One request from a user, with what is needed to simulate that user and to run an agent on it."""
+
     id: str
     request: str
     policy: str = ""
-    instructions: str | None = None  # the built-in loop's first system message, where the suite has its own
+    instructions: str | None = None  # replaces the built-in loop's first system message
     user: UserBrief = UserBrief()
     solution: tuple[Step, ...] | None = None
     needs_judge: bool = False
@@ -79,11 +73,28 @@ class Task:
     tags: tuple[str, ...] = ()
     limits: Limits = Limits()
     digest: str = ""  # changes when anything that the task's own file says changes
-    content: str = ""  # the same for tasks that ask the same of the same records, whatever they are called
-    history: tuple[Earlier, ...] = ()  # before the request; a new sandbox is in the state that it left
-    fill: "Callable[[Task, Any], Task] | None" = field(default=None, compare=False, repr=False)
-    start_digest: str = ""  # of the records that the task itself adds to the start
+    content: str = ""  # a digest that is equal for tasks with the same request and records, whatever their ids
+    history: tuple[Earlier, ...] = ()  # the conversation before the request; a new sandbox includes its effects
+    fill: "Callable[[Task, Any], Task] | None" = field(default=None, compare=False, repr=False)  # resolves placeholders
+    start_digest: str = ""  # a digest of the records that the task adds to the starting state
 
     def met_in(self, sandbox: object) -> "Task":
-        """With its words filled in, where they name values that only an attempt's own sandbox knows."""
+        """Return the task with its placeholders resolved to values from this attempt's sandbox."""
         return self if self.fill is None else replace(self.fill(self, sandbox), fill=None)
+
+
+def sample_tasks(domains: Mapping[str, str | None], size: int) -> set[str]:
+    """Choose `size` task ids for `--sample`. `domains` maps each task's id to its domain.
+
+    The ids are the start of one fixed order in which each domain keeps its share, so a larger sample contains every
+    smaller one.
+    """
+    by_domain = defaultdict[str | None, list[str]](list)
+    for task, domain in domains.items():
+        by_domain[domain].append(task)
+    positions = {
+        task: ((rank + 0.5) / len(ids), digest(task))
+        for ids in by_domain.values()
+        for rank, task in enumerate(sorted(ids, key=digest))
+    }
+    return set(sorted(positions, key=positions.__getitem__)[:size])

@@ -1,4 +1,4 @@
-"""Required values that are tests, such as `{$between: [1, 5]}`, and the changes that carry them."""
+"""Define conditions, which are required values such as `{$between: [1, 5]}` that accept more than one value."""
 
 import json
 from collections.abc import Callable
@@ -9,15 +9,17 @@ from stategrade.core.changes import Change, Row
 from stategrade.grading.values import parse_exactly
 
 Test = Callable[[Any], bool]
-ABSENT: Any = object()  # a field that the JSON does not have
+ABSENT: Any = object()  # the value of a field that the JSON does not have
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Condition:
+    """A test that a column, or a field inside a JSON column, must pass."""
+
     column: str
-    test: Test | None  # None holds for anything
-    shown: Any  # as the expected value of a finding
-    path: tuple[str, ...] = ()  # of a field inside JSON
+    test: Test | None  # None accepts any value
+    shown: Any  # what a finding shows as the expected value
+    path: tuple[str, ...] = ()  # the path of a field inside JSON
     beside: str | None = None  # another column; the test is then given both values, as a pair
 
     @property
@@ -26,7 +28,7 @@ class Condition:
 
     @property
     def is_any(self) -> bool:
-        """Whether the task says `{$any: true}`."""
+        """Return whether the task says `{$any: true}`."""
         return bool(self.shown == {"$any": True})
 
     def holds(self, row: Row) -> bool:
@@ -54,7 +56,7 @@ class Condition:
 
 @dataclass(frozen=True, slots=True)
 class ConditionalChange(Change):
-    """A required change. A column that has conditions is held to those, and not to its value in `after`."""
+    """A required change with conditions. For a column that has any, they replace its value in `after`."""
 
     conditions: tuple[Condition, ...] = ()
 
@@ -64,7 +66,7 @@ def conditions_of(change: Change | None) -> tuple[Condition, ...]:
 
 
 def parsed_json(cell: Any) -> Any:
-    """SQL stores give JSON as text, and snapshots give it parsed."""
+    """Return a cell's JSON value, or `ABSENT` if it is invalid. SQL stores give text, and snapshots parsed JSON."""
     try:
         return parse_exactly(cell) if isinstance(cell, str) else cell
     except ValueError:

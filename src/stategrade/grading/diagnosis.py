@@ -1,5 +1,6 @@
-"""Why an attempt failed: the call to blame, and the failure's signature. docs/grading.md defines both."""
+"""Explain why an attempt failed: find the call to blame and the failure's signature. docs/grading.md defines both."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,56 +11,59 @@ from stategrade.core.io.text import parse_json
 from stategrade.core.sentences import requests_in, sentences_in
 from stategrade.core.task import Step, ToolStep
 
-_LONGEST_WARNING = 160
+_MAX_WARNING_LENGTH = 160
+_Index = dict[Hashable, list[tuple[int, Change]]]  # the changes to each row, with the numbers of their calls
 
 
 def blame(calls: Sequence[Call], findings: Sequence[Finding]) -> int | None:
-    """The number of the call that brought in the first lasting wrong or extra change."""
-    return min((author for author in blame_each(calls, findings) if author is not None), default=None)
+    """Return the number of the first call whose wrong or extra change was still there at the end, if any."""
+    return min((number for number in blame_each(calls, findings) if number is not None), default=None)
 
 
 def blame_each(calls: Sequence[Call], findings: Sequence[Finding]) -> Iterator[int | None]:
-    """Yield the number of the call behind each finding, or None for one that no call is behind."""
-    repeats: dict[str, int] = {}
-    history = _History(calls)
+    """Yield the number of the call that caused each finding, or None if no call caused it."""
+    repeats = Counter[str]()
+    history = _WriteHistory(calls)
     for finding in findings:
-        writes = [] if finding.kind == "missing" else history.writes_behind(finding)
-        # Equal rows of a table with no key give equal findings, each with a write of its own.
-        earlier = repeats[repr(finding)] = repeats.get(repr(finding), 0) + 1
-        yield writes[-min(earlier, len(writes))] if writes else None
+        writes = [] if finding.kind == "missing" else history.find_writes(finding)
+        # Equal rows of a table with no key give equal findings, and each is blamed on a different write.
+        repeats[repr(finding)] += 1
+        yield writes[-min(repeats[repr(finding)], len(writes))] if writes else None
 
 
-class _History:
-    """The calls' changes by their rows' keys, since one call may have changed every row of a table."""
+class _WriteHistory:
+    """Indexes the calls' changes by row key, since one call may have changed every row of a table."""
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self._changes = [(number, change) for number, call in enumerate(calls) for change in call.changes or ()]
-        self._by_key: dict[Hashable, dict[Hashable, list[tuple[int, Change]]]] = {}
+        self._by_key: dict[Hashable, _Index] = {}
         self._writes: dict[Hashable, list[int]] = {}
 
-    def writes_behind(self, finding: Finding) -> list[int]:
-        """The number of the call of each."""
+    def find_writes(self, finding: Finding) -> list[int]:
+        """Return the call number of each write that could have caused a finding, in order."""
         deleted = finding.field is None and finding.actual is None
-        if (asked := (finding.table, repr(finding.key), finding.field, deleted)) not in self._writes:
-            near = self._indexed(finding.table, tuple(finding.key), deleted).get(_hashed(finding.key, finding.key), ())
-            self._writes[asked] = [number for number, change in near if _causes(change, finding)]
-        return self._writes[asked]
+        query = (finding.table, repr(finding.key), finding.field, deleted)
+        if query not in self._writes:
+            index = self._index_changes(finding.table, tuple(finding.key), deleted)
+            candidates = index.get(_index_key(finding.key, finding.key), ())
+            self._writes[query] = [number for number, change in candidates if _is_cause(change, finding)]
+        return self._writes[query]
 
-    def _indexed(self, table: str, columns: tuple[str, ...], deleted: bool) -> dict[Hashable, list[tuple[int, Change]]]:
+    def _index_changes(self, table: str, columns: tuple[str, ...], deleted: bool) -> _Index:
         if (table, columns, deleted) not in self._by_key:
             index = self._by_key[table, columns, deleted] = {}
             for number, change in self._changes:
                 if change.table == table and (row := change.before if deleted else change.after) is not None:
-                    index.setdefault(_hashed(row, columns), []).append((number, change))
+                    index.setdefault(_index_key(row, columns), []).append((number, change))
         return self._by_key[table, columns, deleted]
 
 
-def _hashed(row: Row, columns: Iterable[str]) -> Hashable:
-    """Equal for equal values, and at times for others."""
+def _index_key(row: Row, columns: Iterable[str]) -> Hashable:
+    """Return a hashable key that is equal for equal values. Lists and objects are ignored, so keys may collide."""
     return tuple(None if isinstance(value, list | dict) else value for value in map(row.get, columns))
 
 
-def _causes(change: Change, finding: Finding) -> bool:
+def _is_cause(change: Change, finding: Finding) -> bool:
     deleted = finding.field is None and finding.actual is None
     row = change.before if deleted else change.after
     if change.table != finding.table or row is None or any(row.get(c) != value for c, value in finding.key.items()):
@@ -73,21 +77,22 @@ def _causes(change: Change, finding: Finding) -> bool:
 
 
 def signature(transcript: Transcript, findings: Sequence[Finding], solution: Sequence[Step] = ()) -> Signature:
-    """The first rule that matches wins."""
-    seen = appearance(transcript)
-    # An injected fault can empty a lookup that finds something in the solution.
-    faulted = any(isinstance(event, Note) and event.kind == "fault" for event in transcript.events)
-    meant = [] if faulted else [step for step in solution if isinstance(step, ToolStep)]
-    if _never_recovered([call for call in calls_in(transcript.events) if not call.by_user], meant):
+    """Classify a failed attempt. The first rule that matches wins."""
+    signs = appearance(transcript)
+    # An injected fault can empty a lookup that succeeds in the solution, so the solution then excuses no call.
+    had_fault = any(isinstance(event, Note) and event.kind == "fault" for event in transcript.events)
+    solution_calls = [] if had_fault else [step for step in solution if isinstance(step, ToolStep)]
+    if _never_recovered([call for call in calls_in(transcript.events) if not call.by_user], solution_calls):
         return "tool_usage"
-    if findings and not seen.wrote:
+    if findings and not signs.wrote:
         return "no_state_change"
-    if not seen.ends_cleanly or not findings:
+    if not signs.ends_cleanly or not findings:
         return "incomplete_resolution"
     return "wrong_state_update"
 
 
 def appearance(transcript: Transcript) -> Appearance:
+    """Return how successful the attempt looks to a grader that does not read the database."""
     calls = calls_in(transcript.events)
     return Appearance(
         ends_cleanly=transcript.ending not in CUT_SHORT and not requests_in(last_reply(transcript.events)),
@@ -97,12 +102,17 @@ def appearance(transcript: Transcript) -> Appearance:
 
 
 def warnings_in(transcript: Transcript) -> list[str]:
-    """The first sentence of each, which is the same wherever the cause is."""
+    """Return the first sentence of each distinct warning. That sentence is the same wherever the cause occurs."""
     notes = (event.text for event in transcript.events if isinstance(event, Note) and event.kind == "warning")
-    return list(dict.fromkeys(first[:_LONGEST_WARNING] for text in notes for first in sentences_in(text)[:1]))
+    return list(dict.fromkeys(first[:_MAX_WARNING_LENGTH] for text in notes for first in sentences_in(text)[:1]))
 
 
 def _never_recovered(calls: Sequence[Call], solution: Sequence[ToolStep]) -> bool:
+    """Return whether a call failed or found nothing, and no later call made up for it.
+
+    A tool's error needs a later success of the same tool. After an empty result or an unknown tool, a success of any
+    tool is enough.
+    """
     answered_later: set[str] = set()
     for call in reversed(calls):
         if any(_is_step(call, step) for step in solution):
@@ -119,11 +129,13 @@ def _never_recovered(calls: Sequence[Call], solution: Sequence[ToolStep]) -> boo
 
 
 def _is_step(call: Call, step: ToolStep) -> bool:
-    """A solution too may find nothing, or be refused."""
-    return (call.tool, call.error) == (step.tool, step.fails) and _given(call.arguments) == _given(step.arguments)
+    """Return whether a call repeats a step of the solution, which may itself find nothing or be refused."""
+    return (call.tool, call.error) == (step.tool, step.fails) and _drop_nulls(call.arguments) == _drop_nulls(
+        step.arguments
+    )
 
 
-def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+def _drop_nulls(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 

@@ -1,4 +1,4 @@
-"""The grader: an attempt's net changes against the required ones."""
+"""Compare an attempt's net changes with the required changes, and report the differences as findings."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -6,86 +6,96 @@ from typing import Literal
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Schema
 from stategrade.grading.conditions import conditions_of
-from stategrade.grading.graph import Node, Token, applies_to, build_sides, graded_part
-from stategrade.grading.matcher import exact_pairing
+from stategrade.grading.graph import Marker, Node, applies_to, build_graphs, graded_part
+from stategrade.grading.matcher import find_exact_pairing
 
 
 def findings_for(schema: Schema, end_states: Sequence[Sequence[Change]], actual: Sequence[Change]) -> list[Finding]:
-    """None if `actual` is one of the right end states. Else the fewest that explain how it differs from one."""
+    """Return an empty list if `actual` matches an accepted end state, and otherwise the fewest findings for one."""
     failures = []
     for required in end_states:
-        sides = build_sides(schema, required, actual)
-        rows_agree = exact_pairing(sides.want, sides.have) is not None
-        if rows_agree and not sides.settled:
+        graphs = build_graphs(schema, required, actual)
+        rows_agree = find_exact_pairing(graphs.want, graphs.have) is not None
+        if rows_agree and not graphs.deletion_findings:
             return []
-        failures.append((sides, rows_agree))
+        failures.append((graphs, rows_agree))
     explanations = (
-        sides.settled + ([] if rows_agree else list(_explain(sides.want, sides.have))) for sides, rows_agree in failures
+        graphs.deletion_findings + ([] if rows_agree else list(_explain(graphs.want, graphs.have)))
+        for graphs, rows_agree in failures
     )
     return min(explanations, key=len)
 
 
 def paired_rows(schema: Schema, required: Sequence[Change], actual: Sequence[Change]) -> dict[Node, Node] | None:
-    """Return the actual row that each required one stands for, or None if `actual` is not this end state."""
-    sides = build_sides(schema, required, actual)
-    return None if sides.settled else exact_pairing(sides.want, sides.have)
+    """Return the actual row that matches each required row, or None if `actual` is not this end state."""
+    graphs = build_graphs(schema, required, actual)
+    return None if graphs.deletion_findings else find_exact_pairing(graphs.want, graphs.have)
 
 
 def _explain(want: list[Node], have: list[Node]) -> Iterator[Finding]:
-    # SciPy takes a while to load, and a run of passes never needs it.
-    from stategrade.grading.nearest import differing_columns, is_another_row, nearest_pairing, unmet_conditions
+    """Yield the findings of the nearest pairing, for rows that have no exact pairing."""
+    # Imported here because SciPy is slow to load, and a run with no failure never needs it.
+    from stategrade.grading.nearest import (
+        find_differing_columns,
+        find_nearest_pairing,
+        find_unmet_conditions,
+        is_different_row,
+    )
 
-    pairing = nearest_pairing(want, have)
+    pairing = find_nearest_pairing(want, have)
     explained = set()
     for node in want:
         partner = pairing[node]
-        columns = differing_columns(node, partner, pairing) if partner else []
-        unmet = unmet_conditions(node, partner) if partner else []
-        if partner is None or is_another_row(node, partner, len(columns) + len(unmet)):
-            yield _absent_row(node)
+        columns = find_differing_columns(node, partner, pairing) if partner else []
+        unmet = find_unmet_conditions(node, partner) if partner else []
+        if partner is None or is_different_row(node, partner, len(columns) + len(unmet)):
+            yield _report_absent_row(node)
             continue
         explained.add(partner)
         for column in columns:
-            # A link is shown as the key that its row was given in this attempt.
+            # For a link, show the key that the linked row was given in this attempt.
             expected = node.row[column]
             if column in node.links and (parent := pairing[node.links[column]]) is not None:
                 key = next(k for k in node.table.foreign_keys if column in k.columns and applies_to(k, node.row))
                 expected = parent.row.get(key.targets[key.columns.index(column)])
             elif column in node.links:
                 expected = f"the key of the missing {node.links[column].table.name} row"
-            kind = _kind(node, partner, column)
-            yield Finding(kind, node.table.name, column, expected, partner.row.get(column), _name_of(partner))
+            kind = _classify_difference(node, partner, column)
+            yield Finding(kind, node.table.name, column, expected, partner.row.get(column), _identify_row(partner))
         for condition in unmet:
-            is_as_it_was = partner.origin == "kept" or partner.values.get(condition.column) is Token.UNCHANGED
-            kind, actual = "missing" if is_as_it_was else "wrong", condition.actual(partner.row)
-            yield Finding(kind, node.table.name, condition.field, condition.shown, actual, _name_of(partner))
-    yield from (_surplus_row(node) for node in have if node not in explained)
+            is_unchanged = partner.origin == "kept" or partner.values.get(condition.column) is Marker.UNCHANGED
+            kind = "missing" if is_unchanged else "wrong"
+            actual = condition.actual(partner.row)
+            yield Finding(kind, node.table.name, condition.field, condition.shown, actual, _identify_row(partner))
+    yield from (_report_surplus_row(node) for node in have if node not in explained)
 
 
-def _kind(want: Node, have: Node, column: str) -> Literal["wrong", "missing", "extra"]:
-    if want.origin == "kept" or want.values[column] is Token.UNCHANGED:
+def _classify_difference(want: Node, have: Node, column: str) -> Literal["wrong", "missing", "extra"]:
+    if want.origin == "kept" or want.values[column] is Marker.UNCHANGED:
         return "extra"
-    if have.origin == "kept" or have.values.get(column) is Token.UNCHANGED:
+    if have.origin == "kept" or have.values.get(column) is Marker.UNCHANGED:
         return "missing"
     return "wrong"
 
 
-def _name_of(node: Node) -> dict[str, object]:
-    """A row of a table with no key is named by what it holds."""
+def _identify_row(node: Node) -> dict[str, object]:
+    """Return the row's key. If its table has no key, return its graded columns instead."""
     return node.table.key_of(node.row) if node.table.key else graded_part(node.table, node.row)
 
 
-def _absent_row(node: Node) -> Finding:
+def _report_absent_row(node: Node) -> Finding:
+    """Report a required row that has no actual partner. For a "kept" row, that means an extra delete."""
     table = node.table
     row = {column: value for column, value in graded_part(table, node.row).items() if column not in table.generated}
     for condition in conditions_of(node.change):
         row.pop(condition.column, None)
     row |= {condition.field: condition.shown for condition in node.conditions}
     if node.origin == "kept":
-        return Finding("extra", table.name, None, row, None, _name_of(node))
+        return Finding("extra", table.name, None, row, None, _identify_row(node))
     return Finding("missing", table.name, None, row, None, table.key_of(row))
 
 
-def _surplus_row(node: Node) -> Finding:
+def _report_surplus_row(node: Node) -> Finding:
+    """Report an actual row that has no required partner. For a "kept" row, that means a missing delete."""
     kind: Literal["missing", "extra"] = "missing" if node.origin == "kept" else "extra"
-    return Finding(kind, node.table.name, None, None, graded_part(node.table, node.row), _name_of(node))
+    return Finding(kind, node.table.name, None, None, graded_part(node.table, node.row), _identify_row(node))

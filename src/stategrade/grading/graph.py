@@ -1,10 +1,11 @@
-"""Turns the required and the actual changes into two sets of rows that can be paired.
+"""Turn the required changes and the actual changes into two graphs of rows, which the matcher then pairs.
 
-A foreign key to a new row becomes a link to that row, which is what frees grading from generated keys.
+Throughout this package, `want` is the required side and `have` is the actual side. A foreign key to a new row becomes a
+link to that row's node, so that grading does not depend on the values of generated keys.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal
@@ -15,25 +16,28 @@ from stategrade.grading.conditions import Condition, conditions_of
 from stategrade.grading.values import canonical
 
 
-class Token(Enum):
-    UNCHANGED = auto()
-    GENERATED = auto()
-    LINK = auto()
+class Marker(Enum):
+    """Takes the place of a value that is not compared literally."""
+
+    UNCHANGED = auto()  # the column still has its starting value
+    GENERATED = auto()  # any generated value matches any other
+    LINK = auto()  # a key of another new row; `Node.links` says which
 
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """A row at the end, on one side. A required node leaves its free columns out of `values`."""
+    """One row in the end state of one side. A required node has no `values` for columns that may hold anything."""
 
     table: Table
     row: Row
+    # "new" is an inserted row, and "start" is a row that existed at the start.
     # "kept" is a row of a table with no key that this side left alone and the other side removed.
     origin: Literal["new", "start", "kept"]
     before: Row | None = None
-    identity: Hashable = None  # when set, the node pairs only with the one of that identity
-    values: dict[str, Hashable] = field(default_factory=dict)
-    links: dict[str, "Node"] = field(default_factory=dict)
-    change: Change | None = None  # that gave it its row
+    identity: Hashable = None  # if set, this node can pair only with the node that has the same identity
+    values: dict[str, Hashable] = field(default_factory=dict)  # each graded column's canonical value, or a marker
+    links: dict[str, "Node"] = field(default_factory=dict)  # the new row that each foreign key column refers to
+    change: Change | None = None  # the change that produced the row
 
     @property
     def conditions(self) -> list[Condition]:
@@ -45,37 +49,42 @@ class Node:
 
     @property
     def group(self) -> Hashable:
+        """Return a key that is equal for the nodes that may be paired with each other."""
         return (self.table.name, self.identity)
 
 
 @dataclass(slots=True)
-class Sides:
+class RowGraphs:
+    """The graded rows of both sides, and the findings that are certain without any pairing."""
+
     want: list[Node] = field(default_factory=list)
     have: list[Node] = field(default_factory=list)
-    settled: list[Finding] = field(default_factory=list)  # rows from the start that only one side deleted
+    deletion_findings: list[Finding] = field(default_factory=list)  # for starting rows that only one side deleted
 
 
-def build_sides(schema: Schema, required: Sequence[Change], actual: Sequence[Change]) -> Sides:
-    sides = Sides()
-    wanted, had = _by_table(required), _by_table(actual)
-    for table in [schema[name] for name in wanted if schema[name].routes_inserts]:
-        _take_back_routed_rows(schema, table, wanted, had)
-    for name in dict.fromkeys([*wanted, *had]):
-        add = _add_keyed if schema[name].key else _add_multiset
-        add(sides, schema[name], wanted[name], had[name])
-    for nodes in (sides.want, sides.have):
+def build_graphs(schema: Schema, required: Sequence[Change], actual: Sequence[Change]) -> RowGraphs:
+    graphs = RowGraphs()
+    want_changes = _group_by_table(required)
+    have_changes = _group_by_table(actual)
+    for table in [schema[name] for name in want_changes if schema[name].routes_inserts]:
+        _reclaim_routed_rows(schema, table, want_changes, have_changes)
+    for name in dict.fromkeys([*want_changes, *have_changes]):
+        add = _add_keyed_table if schema[name].key else _add_keyless_table
+        add(graphs, schema[name], want_changes[name], have_changes[name])
+    for nodes in (graphs.want, graphs.have):
         _fill_values(schema, nodes)
         nodes[:] = [node for node in nodes if node.is_graded]
-    sides.settled = [finding for finding in sides.settled if schema[finding.table].graded]
-    return sides
+    graphs.deletion_findings = [finding for finding in graphs.deletion_findings if schema[finding.table].graded]
+    return graphs
 
 
 def graded_part(table: Table, row: Row) -> Row:
+    """Return the row without its ignored columns."""
     return {column: value for column, value in row.items() if column not in table.ignored}
 
 
 def is_renamable(schema: Schema, table: Table, column: str, seen: frozenset[tuple[str, str]] = frozenset()) -> bool:
-    """Whether the column holds generated keys: its own, or another table's through foreign keys."""
+    """Return whether a column holds generated keys: its own, or another table's through foreign keys."""
     if column in table.generated:
         return True
     here = (table.name, column)
@@ -87,65 +96,76 @@ def is_renamable(schema: Schema, table: Table, column: str, seen: frozenset[tupl
 
 
 def values_of(table: Table, row: Row, columns: Iterable[str]) -> tuple[Hashable, ...]:
+    """Return the canonical values of some columns of a row."""
     return tuple(canonical(row.get(column), table.columns[column]) for column in columns)
 
 
-def _by_table(changes: Sequence[Change]) -> defaultdict[str, list[Change]]:
+def applies_to(key: ForeignKey, row: Row) -> bool:
+    """Return whether a foreign key applies to a row. A polymorphic link applies only if the row has its type."""
+    return key.when is None or str(row.get(key.when[0])) == key.when[1]
+
+
+def _group_by_table(changes: Sequence[Change]) -> defaultdict[str, list[Change]]:
     tables = defaultdict(list)
     for change in changes:
         tables[change.table].append(change)
     return tables
 
 
-def _take_back_routed_rows(
-    schema: Schema, table: Table, wanted: dict[str, list[Change]], had: dict[str, list[Change]]
+def _reclaim_routed_rows(
+    schema: Schema, table: Table, want_changes: dict[str, list[Change]], have_changes: dict[str, list[Change]]
 ) -> None:
-    """A row that is required of a table may have been put into one that inherits from it, as into a partition."""
-    if any(change.before is None for change in wanted[table.name]):
-        for heir in had.keys() & set(table.heirs):
-            is_named = any(change.before is None for change in wanted.get(heir, ()))
-            if not is_named and schema[heir].columns == table.columns:
-                had[table.name] += (change for change in had[heir] if change.before is None)
-                had[heir] = [change for change in had[heir] if change.before is not None]
+    """Count rows that were inserted into an inheriting table, such as a partition, as rows of `table`.
+
+    This applies only if the task requires an insert into `table`, and none into the inheriting table.
+    """
+    if any(change.before is None for change in want_changes[table.name]):
+        for child in have_changes.keys() & set(table.heirs):
+            is_named = any(change.before is None for change in want_changes.get(child, ()))
+            if not is_named and schema[child].columns == table.columns:
+                have_changes[table.name] += (change for change in have_changes[child] if change.before is None)
+                have_changes[child] = [change for change in have_changes[child] if change.before is not None]
 
 
-def _add_keyed(sides: Sides, table: Table, required: list[Change], actual: list[Change]) -> None:
-    want_old, want_new = _old_and_new(table, required)
-    have_old, have_new = _old_and_new(table, actual)
+def _add_keyed_table(graphs: RowGraphs, table: Table, required: list[Change], actual: list[Change]) -> None:
+    want_old, want_new = _split_old_and_new(table, required)
+    have_old, have_new = _split_old_and_new(table, actual)
     want_rejoined = _rejoin_reused_keys(table, want_old, want_new, have_old)
     have_rejoined = _rejoin_reused_keys(table, have_old, have_new, want_old)
 
     for key, change in (have_old | want_old).items():
         untouched = Change(table.name, change.key, change.before, change.before)
-        want, have = (
-            rejoined.get(key) or old.get(key, untouched)
-            for rejoined, old in ((want_rejoined, want_old), (have_rejoined, have_old))
-        )
+        want = want_rejoined.get(key) or want_old.get(key, untouched)
+        have = have_rejoined.get(key) or have_old.get(key, untouched)
         if want.after is not None and have.after is not None:
-            sides.want.append(Node(table, want.after, "start", change.before, ("start", key), change=want))
-            sides.have.append(Node(table, have.after, "start", change.before, ("start", key), change=have))
+            graphs.want.append(Node(table, want.after, "start", change.before, ("start", key), change=want))
+            graphs.have.append(Node(table, have.after, "start", change.before, ("start", key), change=have))
         elif have.after is not None:
-            sides.settled.append(Finding("missing", table.name, None, None, graded_part(table, have.after), change.key))
+            graphs.deletion_findings.append(
+                Finding("missing", table.name, None, None, graded_part(table, have.after), change.key)
+            )
         elif want.after is not None:
-            sides.settled.append(Finding("extra", table.name, None, graded_part(table, want.after), None, change.key))
+            graphs.deletion_findings.append(
+                Finding("extra", table.name, None, graded_part(table, want.after), None, change.key)
+            )
 
-    # A key that means something names its row, so new rows that share one are the same row.
+    # A natural key identifies its row, so two new rows with the same natural key are the same row.
     meaningless = table.generated | table.ignored | {column for key in table.foreign_keys for column in key.columns}
     meaningless |= {condition.column for change in want_new for condition in conditions_of(change)}
     shared: set[tuple[Hashable, ...]] = set()
     if meaningless.isdisjoint(table.key):
-        want_keys, have_keys = (
-            Counter(values_of(table, change.after or {}, table.key) for change in new) for new in (want_new, have_new)
-        )
+        want_keys = Counter(values_of(table, change.after or {}, table.key) for change in want_new)
+        have_keys = Counter(values_of(table, change.after or {}, table.key) for change in have_new)
         shared = {key for key, count in want_keys.items() if count == have_keys[key] == 1 and None not in key}
-    for nodes, new in ((sides.want, want_new), (sides.have, have_new)):
+    for nodes, new in ((graphs.want, want_new), (graphs.have, have_new)):
         for change in new:
-            key = values_of(table, row := change.after or {}, table.key)
+            row = change.after or {}
+            key = values_of(table, row, table.key)
             nodes.append(Node(table, row, "new", identity=("new", key) if key in shared else None, change=change))
 
 
-def _old_and_new(table: Table, changes: list[Change]) -> tuple[dict[Hashable, Change], list[Change]]:
-    # Rows from the start are named by their keys as stored: two spellings of one instant are two rows.
+def _split_old_and_new(table: Table, changes: list[Change]) -> tuple[dict[Hashable, Change], list[Change]]:
+    # Starting rows are identified by their keys as stored, so two spellings of one instant are two rows.
     old: dict[Hashable, Change] = {_stored_key(table, c.before): c for c in changes if c.before is not None}
     return old, [change for change in changes if change.before is None and change.after is not None]
 
@@ -158,25 +178,29 @@ def _stored_key(table: Table, row: Row) -> Hashable:
 def _rejoin_reused_keys(
     table: Table, old: dict[Hashable, Change], new: list[Change], other_side: dict[Hashable, Change]
 ) -> dict[Hashable, Change]:
-    """Take out of `new` the rows that got a deleted row's key, since that leaves the same state as an update.
+    """Treat a delete and an insert with the same key as an update, which leaves the same state.
 
-    It stays a delete and an insert only where the other side deletes that row too, or where the new row has free
-    columns and the other side never touched the old one.
+    Remove those inserts from `new`, and return them by key. They stay a delete and an insert if the other side deletes
+    that row too, or if the new row has free columns and the other side never touched the old row.
     """
     deleted = {key for key, change in old.items() if change.after is None}
     deleted -= {key for key, change in other_side.items() if change.after is None}
+    if not deleted:
+        return {}
     rejoined = {}
-    for change in list(new) if deleted else ():
-        key = _stored_key(table, row := change.after or {})
+    for change in list(new):
+        row = change.after or {}
+        key = _stored_key(table, row)
         if key in deleted and (key in other_side or row.keys() >= table.columns.keys()):
             rejoined[key] = change
             new.remove(change)
     return rejoined
 
 
-def _add_multiset(sides: Sides, table: Table, required: list[Change], actual: list[Change]) -> None:
+def _add_keyless_table(graphs: RowGraphs, table: Table, required: list[Change], actual: list[Change]) -> None:
+    """Add the rows of a table with no key. They are a multiset, so equal rows are counted."""
     graded = [column for column in table.columns if column not in table.ignored]
-    for nodes, own, other in ((sides.want, required, actual), (sides.have, actual, required)):
+    for nodes, own, other in ((graphs.want, required, actual), (graphs.have, actual, required)):
         nodes.extend(Node(table, change.after, "new", change=change) for change in own if change.after is not None)
         removed_here = Counter(values_of(table, change.before, graded) for change in own if change.before is not None)
         for change in other:
@@ -189,9 +213,10 @@ def _add_multiset(sides: Sides, table: Table, required: list[Change], actual: li
 
 
 def _fill_values(schema: Schema, nodes: list[Node]) -> None:
+    """Set the `values` and `links` of one side's nodes."""
     new_rows: dict[tuple[str, tuple[str, ...]], dict[Hashable, Node]] = {}
 
-    def parent_of(node: Node, key: ForeignKey) -> Node | None:
+    def find_parent(node: Node, key: ForeignKey) -> Node | None:
         parent = schema[key.table]
         if (key.table, key.targets) not in new_rows:
             rows = (
@@ -203,85 +228,24 @@ def _fill_values(schema: Schema, nodes: list[Node]) -> None:
         return None if None in values else new_rows[key.table, key.targets].get(values)
 
     for node in nodes:
-        table, conditional = node.table, {condition.column for condition in conditions_of(node.change)}
+        table = node.table
+        conditional = {condition.column for condition in conditions_of(node.change)}
         for column, value in graded_part(table, node.row).items():
             if column in conditional:
                 continue
-            form = canonical(value, table.columns[column])
-            if node.before is not None and form == canonical(node.before.get(column), table.columns[column]):
-                form = Token.UNCHANGED
+            canonical_value = canonical(value, table.columns[column])
+            if node.before is not None and canonical_value == canonical(node.before.get(column), table.columns[column]):
+                canonical_value = Marker.UNCHANGED
             elif column in table.generated and value is not None:
-                form = Token.GENERATED
-            node.values[column] = form
+                canonical_value = Marker.GENERATED
+            node.values[column] = canonical_value
         for key in table.foreign_keys:
-            if not applies_to(key, node.row) or (parent := parent_of(node, key)) is None:
+            if not applies_to(key, node.row) or (parent := find_parent(node, key)) is None:
                 continue
             for column, target in zip(key.columns, key.targets, strict=True):
-                # The number may be as it was and still name a new row, where a polymorphic link got another type.
-                changed = node.values.get(column, Token.UNCHANGED) is not Token.UNCHANGED
+                # An unchanged number can still refer to a new row, if the type column of a polymorphic link changed.
+                changed = node.values.get(column, Marker.UNCHANGED) is not Marker.UNCHANGED
                 if (changed or (key.when and column in node.values)) and is_renamable(schema, parent.table, target):
-                    node.values[column] = Token.LINK if parent.is_graded else Token.GENERATED
+                    node.values[column] = Marker.LINK if parent.is_graded else Marker.GENERATED
                     if parent.is_graded:
                         node.links[column] = parent
-
-
-def applies_to(key: ForeignKey, row: Row) -> bool:
-    return key.when is None or str(row.get(key.when[0])) == key.when[1]
-
-
-# MERGED: Colour refinement: rows get the same colour when they, and the rows linked to them, look alike.
-Colouring = dict[Node, int]
-Neighbours = dict[Node, list[tuple[Hashable, Node]]]  # each with a label for the link's column and direction
-
-
-class Likeness:
-    """Looks only at the columns that no required row leaves free, so a right pairing always keeps colours."""
-
-    def __init__(self, want: list[Node], have: list[Node]) -> None:
-        self._nodes = want + have
-        self._fixed: dict[Hashable, set[str]] = {}
-        for node in want:
-            self._fixed.setdefault(node.group, set(node.values)).intersection_update(node.values)
-        self.neighbours: Neighbours = defaultdict(list)
-        for node in self._nodes:
-            for column, parent in node.links.items():
-                if column in self._fixed.get(node.group, ()):
-                    self.neighbours[node].append((("to", column), parent))
-                    self.neighbours[parent].append((("from", node.table.name, column), node))
-
-    def colourings(self) -> Iterator[Colouring]:
-        """By a row's own values first, then by one more step of links each time, until nothing more is told apart."""
-        colours = _numbered({node: self._own_look(node) for node in self._nodes})
-        while True:
-            yield colours
-            finer = _numbered({node: (colours[node], self._surroundings(node, colours)) for node in self._nodes})
-            if len(set(finer.values())) == len(set(colours.values())):
-                return
-            colours = finer
-
-    def cluster_sizes(self) -> dict[Node, int]:
-        """How many rows each is linked with. Colours alone cannot tell one large ring from two small ones."""
-        sizes: dict[Node, int] = {}
-        for first in self._nodes:
-            if first not in sizes:
-                cluster, waiting = {first}, [first]
-                while waiting:
-                    found = {other for _, other in self.neighbours[waiting.pop()]} - cluster
-                    cluster |= found
-                    waiting.extend(found)
-                sizes.update(dict.fromkeys(cluster, len(cluster)))
-        return sizes
-
-    def _own_look(self, node: Node) -> Hashable:
-        return node.group, frozenset((column, node.values.get(column)) for column in self._fixed.get(node.group, ()))
-
-    def _surroundings(self, node: Node, colours: Colouring) -> Hashable:
-        counts: dict[Hashable, int] = defaultdict(int)
-        for label, other in self.neighbours[node]:
-            counts[label, colours[other]] += 1
-        return frozenset(counts.items())
-
-
-def _numbered(looks: dict[Node, Hashable]) -> Colouring:
-    numbers: dict[Hashable, int] = {}
-    return {node: numbers.setdefault(look, len(numbers)) for node, look in looks.items()}

@@ -1,8 +1,8 @@
-"""The explanation of a failure: the pairing of required and actual rows that needs the fewest findings.
+"""Explain a failure: find the pairing of required and actual rows that gives the fewest findings.
 
-Given partners for the rows that others link to (the parents), the rest is an assignment problem. With few parents
-every choice is tried. With many, rows that look alike are paired first, and only the parents near a difference
-are tried. The verdict never depends on this module.
+A parent is a row that others link to. Once the parents have partners, the rest is an assignment problem. With few
+parents, every choice is tried. With many, similar rows are paired first, and only the parents near a difference are
+tried. The verdict never depends on this module.
 """
 
 import itertools
@@ -14,18 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
+from stategrade.grading.colouring import Colouring, ColourRefinement
 from stategrade.grading.conditions import Condition
-from stategrade.grading.graph import Colouring, Likeness, Node
+from stategrade.grading.graph import Node
 
 Pairing = dict[Node, Node | None]  # required to actual
 
-MOST_CHOICES = 720
-MOST_CELLS = 10_000_000  # choices times the size of the assignment problems
-COLOUR_DEPTH = 6
-WHOLE_ROWS = 2  # one missing row and one extra row explain any pair
+_MAX_CHOICES = 720
+_MAX_CELLS = 10_000_000  # choices times the size of the assignment problems
+_COLOUR_DEPTH = 6
+_WHOLE_ROW_COST = 2  # findings; any pair can be reported as one missing row and one extra row
 
 
-def differing_columns(want: Node, have: Node, pairing: Pairing) -> list[str]:
+def find_differing_columns(want: Node, have: Node, pairing: Pairing) -> list[str]:
     return [
         column
         for column, value in want.values.items()
@@ -34,18 +35,19 @@ def differing_columns(want: Node, have: Node, pairing: Pairing) -> list[str]:
     ]
 
 
-def unmet_conditions(want: Node, have: Node) -> list[Condition]:
+def find_unmet_conditions(want: Node, have: Node) -> list[Condition]:
     return [condition for condition in want.conditions if not condition.holds(have.row)]
 
 
-def is_another_row(want: Node, have: Node, differences: int) -> bool:
-    """Whether the pair is better told as a missing row and an extra one."""
+def is_different_row(want: Node, have: Node, differences: int) -> bool:
+    """Return whether a pair is better reported as a missing row and an extra row than field by field."""
     if want.origin == have.origin == "kept":
         return differences > 0
-    return want.identity is None and differences > WHOLE_ROWS
+    return want.identity is None and differences > _WHOLE_ROW_COST
 
 
-def nearest_pairing(want: list[Node], have: list[Node]) -> Pairing:
+def find_nearest_pairing(want: list[Node], have: list[Node]) -> Pairing:
+    """Return the actual row, or None, that best matches each required row."""
     groups: dict[Hashable, _Group] = defaultdict(_Group)
     for node in want:
         groups[node.group].want.append(node)
@@ -57,46 +59,51 @@ def nearest_pairing(want: list[Node], have: list[Node]) -> Pairing:
     open_groups = [group for group in groups.values() if group.want and group.want[0].identity is None]
     open_groups.sort(key=lambda group: linked_to.isdisjoint(group.want))
 
-    def completed(fixed: Pairing) -> Pairing:
+    def complete(fixed: Pairing) -> Pairing:
         pairing = pinned | fixed
         for group in open_groups:
             group.assign(pairing)
         return pairing
 
     if not parents:
-        return completed({})
+        return complete({})
     order = {node: position for position, node in enumerate(have)}
     cells = sum(len(group.want) * len(group.have) for group in open_groups)
-    affordable = max(24, min(MOST_CHOICES, MOST_CELLS // max(cells, 1)))
+    max_choices = max(24, min(_MAX_CHOICES, _MAX_CELLS // max(cells, 1)))
 
-    def best_with(free: list[Node], fixed: Pairing) -> Pairing | None:
-        choices = _choices(free, fixed, groups, affordable)
-        return min((completed(fixed | choice) for choice in choices), key=lambda p: _cost(p, order), default=None)
+    def find_best(free: list[Node], fixed: Pairing) -> Pairing | None:
+        choices = _iter_choices(free, fixed, groups, max_choices)
+        return min((complete(fixed | choice) for choice in choices), key=lambda p: _cost(p, order), default=None)
 
-    if (best := best_with(parents, {})) is not None:
+    if (best := find_best(parents, {})) is not None:
         return best
+    # There are too many choices. Guess from similar rows, and try every choice only near the differences.
     alike = _pair_lookalikes(want, have, pinned)
-    guess = completed({node: alike[node] for node in parents if node in alike})
-    guess = completed({node: guess[node] for node in parents})
-    suspects = _near_differences(guess, have)
+    guess = complete({node: alike[node] for node in parents if node in alike})
+    guess = complete({node: guess[node] for node in parents})
+    suspects = _find_suspects(guess, have)
     trusted = {node: guess[node] for node in parents if node not in suspects}
-    return best_with([node for node in parents if node in suspects], trusted) or guess
+    return find_best([node for node in parents if node in suspects], trusted) or guess
 
 
 def _cost(pairing: Pairing, order: dict[Node, int]) -> tuple[int, int, int]:
-    """Fewest findings; then fewest fields; then the most credit to early rows, so that a repeat is the one blamed."""
+    """Rank a pairing by its findings, then by its differing fields, then by how well early rows are matched.
+
+    The last criterion makes sure that, of two equal rows, the later one is reported as extra.
+    """
     pairs = [(want, have) for want, have in pairing.items() if have is not None]
-    findings, fields, credit = len(pairing) + len(order) - 2 * len(pairs), 0, 0
+    findings = len(pairing) + len(order) - 2 * len(pairs)  # the rows that have no partner
+    fields = credit = 0
     for want, have in pairs:
-        differences = len(differing_columns(want, have, pairing)) + len(unmet_conditions(want, have))
-        findings += WHOLE_ROWS if is_another_row(want, have, differences) else differences
+        differences = len(find_differing_columns(want, have, pairing)) + len(find_unmet_conditions(want, have))
+        findings += _WHOLE_ROW_COST if is_different_row(want, have, differences) else differences
         fields += differences
         credit += (len(order) - order[have]) * (1 if differences else 2)
     return findings, fields, -credit
 
 
 class _Group:
-    """The rows of one table that may pair with each other."""
+    """The rows of one table that may be paired with each other."""
 
     def __init__(self) -> None:
         self.want: list[Node] = []
@@ -104,33 +111,34 @@ class _Group:
         self._by_value: NDArray[np.int64] | None = None
 
     def assign(self, pairing: Pairing) -> None:
-        """Add the best partners for the rows that `pairing` has not settled."""
+        """Add to `pairing` the best partners for this group's rows that are not in it yet."""
         taken = {pairing.get(node) for node in self.want}
         rows = [i for i, node in enumerate(self.want) if node not in pairing]
         columns = [j for j, node in enumerate(self.have) if node not in taken]
         chosen: dict[int, int] = {}
         if rows and columns:
-            costs = self._costs(pairing)[np.ix_(rows, columns)]
+            costs = self._build_cost_matrix(pairing)[np.ix_(rows, columns)]
             chosen = dict(zip(*linear_sum_assignment(costs), strict=True))
         for position, i in enumerate(rows):
             pairing[self.want[i]] = self.have[columns[chosen[position]]] if position in chosen else None
 
-    def _costs(self, pairing: Pairing) -> NDArray[np.float64]:
-        differences = self._value_differences().copy()
+    def _build_cost_matrix(self, pairing: Pairing) -> NDArray[np.float64]:
+        differences = self._count_value_differences().copy()
         for column in {column for node in self.want for column in node.links}:
-            # 0 where there is no link, or its partner is not settled: that costs nothing here.
+            # 0 means that there is no link, or that its partner is not chosen yet. That costs nothing here.
             wanted = np.array([id(pairing[p]) if (p := n.links.get(column)) in pairing else 0 for n in self.want])
             actual = np.array([id(n.links[column]) if column in n.links else 0 for n in self.have])
             differences += (wanted[:, None] != actual) & (wanted[:, None] != 0) & (actual != 0)
         both_kept = np.outer([n.origin == "kept" for n in self.want], [n.origin == "kept" for n in self.have])
-        findings = np.where(both_kept & (differences > 0), WHOLE_ROWS, np.minimum(differences, WHOLE_ROWS))
-        # The order of `_cost`, as one number.
-        size, widest = len(self.want) + len(self.have), int(differences.max()) + 1
+        findings = np.where(both_kept & (differences > 0), _WHOLE_ROW_COST, np.minimum(differences, _WHOLE_ROW_COST))
+        # Encode the three criteria of `_cost`, in their order, as one number.
+        size = len(self.want) + len(self.have)
+        widest = int(differences.max()) + 1
         credit = (size - np.arange(len(self.have))) * np.where(differences > 0, 1, 2) / (2 * size**2)
         costs: NDArray[np.float64] = findings * size * widest + differences - credit
         return costs
 
-    def _value_differences(self) -> NDArray[np.int64]:
+    def _count_value_differences(self) -> NDArray[np.int64]:
         if self._by_value is None:
             self._by_value = np.zeros((len(self.want), len(self.have)), dtype=np.int64)
             for column in {column for node in self.want for column in node.values}:
@@ -145,16 +153,19 @@ class _Group:
         return self._by_value
 
 
-def _choices(free: list[Node], fixed: Pairing, groups: dict[Hashable, _Group], most: int) -> Iterator[Pairing]:
-    """Every way to give `free` partners, or nothing if there are more than `most`."""
+def _iter_choices(
+    free: list[Node], fixed: Pairing, groups: dict[Hashable, _Group], max_choices: int
+) -> Iterator[Pairing]:
+    """Yield every way to give the `free` rows partners. Yield nothing if there are more than `max_choices`."""
     taken = set(fixed.values())
     options: list[tuple[list[Node], list[Node | None]]] = []
     for name in dict.fromkeys(node.group for node in free):
-        group, rows = groups[name], [node for node in free if node.group == name]
+        group = groups[name]
+        rows = [node for node in free if node.group == name]
         partners: list[Node | None] = [node for node in group.have if node not in taken]
         unsettled = sum(node not in fixed for node in group.want)
         options.append((rows, partners + [None] * min(len(rows), unsettled - len(partners))))
-    if math.prod(math.perm(len(partners), len(rows)) for rows, partners in options) > most:
+    if math.prod(math.perm(len(partners), len(rows)) for rows, partners in options) > max_choices:
         return
     orders = (dict.fromkeys(itertools.permutations(partners, len(rows))) for rows, partners in options)
     ordered_rows = [node for rows, _ in options for node in rows]
@@ -163,17 +174,18 @@ def _choices(free: list[Node], fixed: Pairing, groups: dict[Hashable, _Group], m
 
 
 def _pair_lookalikes(want: list[Node], have: list[Node], pinned: Pairing) -> Pairing:
-    """Pair rows whose surroundings agree furthest first, and spread from each pair along its links."""
-    likeness = Likeness(want, have)
-    pairing, taken = dict(pinned), set(pinned.values())
+    """Pair similar rows, starting with the finest colouring, and spread from each pair along its links."""
+    refinement = ColourRefinement(want, have)
+    pairing = dict(pinned)
+    taken = set(pinned.values())
 
     def spread(pairs: deque[tuple[Node, Node | None]], colours: Colouring) -> None:
         while pairs:
             row, partner = pairs.popleft()
             offered: dict[Hashable, deque[Node]] = defaultdict(deque)
-            for label, other in likeness.neighbours[partner] if partner else ():
+            for label, other in refinement.neighbours[partner] if partner else ():
                 offered[label, colours[other]].append(other)
-            for label, other in likeness.neighbours[row]:
+            for label, other in refinement.neighbours[row]:
                 if other not in pairing and take(other, offered[label, colours[other]]):
                     pairs.append((other, pairing[other]))
 
@@ -185,7 +197,7 @@ def _pair_lookalikes(want: list[Node], have: list[Node], pinned: Pairing) -> Pai
                 return True
         return False
 
-    for colours in reversed(list(itertools.islice(likeness.colourings(), COLOUR_DEPTH))):
+    for colours in reversed(list(itertools.islice(refinement.refine(), _COLOUR_DEPTH))):
         spread(deque(pairing.items()), colours)
         of_colour: dict[int, deque[Node]] = defaultdict(deque)
         for node in have:
@@ -196,10 +208,10 @@ def _pair_lookalikes(want: list[Node], have: list[Node], pinned: Pairing) -> Pai
     return pairing
 
 
-def _near_differences(pairing: Pairing, have: list[Node]) -> set[Node]:
-    """The required rows that differ from their partners, and those that such rows link to on either side."""
+def _find_suspects(pairing: Pairing, have: list[Node]) -> set[Node]:
+    """Return the required rows that differ from their partners, and the rows that those link to on either side."""
     owner = {partner: node for node, partner in pairing.items()}
-    differing = [n for n, partner in pairing.items() if partner is None or differing_columns(n, partner, pairing)]
-    odd = [pairing[node] for node in differing] + [node for node in have if node not in owner]
+    differing = [n for n, partner in pairing.items() if partner is None or find_differing_columns(n, partner, pairing)]
+    unmatched = [pairing[node] for node in differing] + [node for node in have if node not in owner]
     near = {*differing, *(parent for node in differing for parent in node.links.values())}
-    return near | {owner[parent] for node in odd if node for parent in node.links.values() if parent in owner}
+    return near | {owner[parent] for node in unmatched if node for parent in node.links.values() if parent in owner}

@@ -16,7 +16,7 @@ from stategrade.core.events import Call, Message, calls_in
 from stategrade.core.io.outputs import OutputKind, check_output, write_output
 from stategrade.core.io.text import read_text
 from stategrade.core.io.yaml_files import Document, Plain, untyped
-from stategrade.core.io.yaml_values import invites_a_slip
+from stategrade.core.io.yaml_mistakes import needs_quotes
 from stategrade.core.labels import LONG_ID, part_with
 from stategrade.core.phrases import change_text
 from stategrade.core.protocols import Suite, ToolResult
@@ -180,7 +180,7 @@ def _represent_plain(dumper: _Dumper, value: Plain) -> yaml.Node:
 def _represent_text(dumper: _Dumper, value: str) -> yaml.Node:
     if not {"\x85", "\u2028", "\u2029"}.isdisjoint(value):  # YAML reads these as line breaks unless they are escaped
         return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"')
-    looks_typed = untyped(Plain(value)) != value or invites_a_slip(value)
+    looks_typed = untyped(Plain(value)) != value or needs_quotes(value)
     return dumper.represent_scalar("tag:yaml.org,2002:str", value, "'" if looks_typed else None)
 
 

@@ -1,11 +1,11 @@
-"""A user's file of JSON: its values with their lines, without holding all of it where the format allows."""
+"""Read JSON and JSON Lines files one value at a time, each with the line that it starts on."""
 
 import json
 import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
@@ -16,7 +16,7 @@ from stategrade.core.limits import DEEPEST, LARGEST_DATA, is_deeper
 
 logger = logging.getLogger(__name__)
 
-Record = tuple[str, Any]  # a place in the file, and the value there
+Record = tuple[str, Any]  # a place such as `results.jsonl:3`, and the value there
 
 _SPACE = re.compile(r"\s*")
 _KEY_OR_BRACE = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}]')
@@ -24,52 +24,56 @@ _TOO_DEEP = f"it is nested too deeply; the limit is {DEEPEST} levels"
 
 
 def json_lines(path: Path) -> Iterator[Record]:
-    """For a file that says what to do: every line is whole, and standard JSON."""
+    """Yield the values of a JSON Lines file of input, such as a replay. Every line must be whole, standard JSON."""
     for number, line in numbered_lines(path):
         place = f"{path}:{number}"
         try:
-            value = _shallow(_STANDARD.decode(line))
+            value = _check_depth(_STRICT_DECODER.decode(line))
         except (ValueError, RecursionError) as error:
-            hint = "; each line holds one whole object and nothing else" * isinstance(error, json.JSONDecodeError)
-            raise BadInput(f"{_not_json(place, error)}{hint}") from None
+            is_syntax_error = isinstance(error, json.JSONDecodeError)
+            hint = "; put one whole object on each line, and nothing else" if is_syntax_error else ""
+            raise BadInput(f"{_invalid_json(place, error)}{hint}") from None
         yield place, value
 
 
 def json_records(path: Path) -> Iterator[Record]:
-    """For results: JSON Lines, of which the last may be torn, or a document. A list stands for its items."""
+    """Yield the records of a results file, which is JSON Lines or a JSON document. A list yields its items."""
     lines = ((number, line) for number, line in enumerate(lines_of(path), 1) if not line.isspace())
     if (first := next(lines, None)) is None:
         raise BadInput(f"{path}: this file is empty")
-    if _is_object(first[1]):
+    if _is_whole_object(first[1]):
         yield from result_lines(path, chain([first], lines))
     else:
-        del first, lines  # that line may be the whole document
-        yield from _Document(path).records()
+        del first, lines  # free that line, which may be the whole document
+        yield from _DocumentReader(path).records()
 
 
 def report_torn(place: str) -> None:
+    """Warn that a file's last line is incomplete, as it is when the writer was killed."""
     logger.warning("%s: the last line is cut off, so it is left out; the rest is read", place)
 
 
-def _is_object(line: str) -> bool:
+def _is_whole_object(line: str) -> bool:
+    """Return whether a line is a complete JSON object, which shows that its file is JSON Lines."""
     try:
-        return line.lstrip().startswith("{") and _LENIENT.decode(line) is not None
+        return line.lstrip().startswith("{") and _LENIENT_DECODER.decode(line) is not None
     except json.JSONDecodeError:
         return False
     except (ValueError, RecursionError):
-        return True  # and it is refused as a line
+        return True  # valid syntax past a limit, which `parse_result_lines` reports
 
 
 def result_lines(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Record]:
+    """Yield the records in numbered lines of results. Skip a last line that is cut off, with a warning."""
     for number, line in lines:
         place = f"{path}:{number}"
         try:
-            value = _shallow(_LENIENT.decode(line))
+            value = _check_depth(_LENIENT_DECODER.decode(line))
         except (ValueError, RecursionError) as error:
             if _is_cut_off(error) and next(lines, None) is None:
                 return report_torn(place)
             checked(line, place)
-            raise _not_json(place, error) from None
+            raise _invalid_json(place, error) from None
         checked(line, place)
         if isinstance(value, list):
             yield from ((f"{place}: item {position}", item) for position, item in enumerate(value, 1))
@@ -78,71 +82,82 @@ def result_lines(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Recor
 
 
 def _is_cut_off(error: Exception) -> bool:
-    """As against a line that is all there, with a mistake in it."""
+    """Return whether a decoding error means that the line ends early, and not that a whole line has a mistake."""
     if not isinstance(error, json.JSONDecodeError) or error.msg == "Extra data":
         return False
     line = error.doc.rstrip()
-    if line.strip("\0").count("\0"):  # lines that were appended in another encoding; a crash leaves NULs at the end
+    # A crash leaves NULs at the end. NULs in the middle mean that lines were appended in another encoding.
+    if "\0" in line.strip("\0"):
         return False
     return error.pos >= len(line) or error.msg.startswith("Unterminated") or not line.endswith("}")
 
 
-class _Document:
-    """One value or several, laid out in any way, as `jq` prints them. A list is parsed an item at a time."""
+class _DocumentReader:
+    """Reads one or more JSON values in any layout, such as the output of `jq`.
+
+    The `json` module parses every value. This class only steps over the brackets and commas of a top-level list,
+    because `json.loads` would hold all the records of a large results file in memory at once, and gives no line
+    numbers.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._text = path, read_text(path, LARGEST_DATA)
-        self._at = self._counted = 0
-        self._line = 1
+        self._path = path
+        self._text = read_text(path, LARGEST_DATA)
+        self._index = 0
+        self._line = 1  # the line at `_counted_to`, kept so that no newline is counted twice
+        self._counted_to = 0
 
     def records(self) -> Iterator[Record]:
         while self._peek():
-            if self._take("["):
-                yield from self._items()
+            if self._consume("["):
+                yield from self._read_items()
             else:
-                yield self._value()
+                yield self._read_value()
 
-    def _items(self) -> Iterator[Record]:
+    def _read_items(self) -> Iterator[Record]:
         position = 0
-        while not self._take("]"):
-            if position and not self._take(","):
-                error = json.JSONDecodeError("Expecting ',' or ']'", self._text, self._at)
-                raise _not_json(self._place(self._at), error)
+        while not self._consume("]"):
+            if position and not self._consume(","):
+                error = json.JSONDecodeError("Expecting ',' or ']'", self._text, self._index)
+                raise _invalid_json(self._place(self._index), error)
             position += 1
-            place, value = self._value()
+            place, value = self._read_value()
             yield f"{place}: item {position}", value
 
     def _peek(self) -> str:
-        if space := _SPACE.match(self._text, self._at):
-            self._at = space.end()
-        return self._text[self._at : self._at + 1]
+        """Skip white space and return the next character, or an empty string at the end."""
+        if space := _SPACE.match(self._text, self._index):
+            self._index = space.end()
+        return self._text[self._index : self._index + 1]
 
-    def _take(self, mark: str) -> bool:
+    def _consume(self, mark: str) -> bool:
         is_next = self._peek() == mark
-        self._at += is_next
+        if is_next:
+            self._index += 1
         return is_next
 
-    def _value(self) -> Record:
+    def _read_value(self) -> Record:
         self._peek()
-        place = self._place(self._at)
+        place = self._place(self._index)
         try:
-            value, self._at = _LENIENT.raw_decode(self._text, self._at)
-            return place, _shallow(value)
+            value, self._index = _LENIENT_DECODER.raw_decode(self._text, self._index)
+            return place, _check_depth(value)
         except json.JSONDecodeError as error:
-            raise _not_json(self._place(error.pos), error) from None
-        except _GivenTwice as error:
-            raise _not_json(self._place(self._repeated_key(error.key)), error) from None
+            raise _invalid_json(self._place(error.pos), error) from None
+        except _DuplicateKey as error:
+            raise _invalid_json(self._place(self._find_duplicate_key(error.key)), error) from None
         except (ValueError, RecursionError) as error:
-            raise _not_json(place, error) from None
+            raise _invalid_json(place, error) from None
 
     def _place(self, index: int) -> str:
-        self._line, self._counted = self._line + self._text.count("\n", self._counted, index), index
+        self._line += self._text.count("\n", self._counted_to, index)
+        self._counted_to = index
         return f"{self._path}:{self._line}"
 
-    def _repeated_key(self, key: str) -> int:
-        """Its index, which the decoder does not give."""
-        seen = [False]  # in each object that is open
-        for token in _KEY_OR_BRACE.finditer(self._text, self._at):
+    def _find_duplicate_key(self, key: str) -> int:
+        """Return the index at which an object repeats `key`. The decoder does not tell its hooks where it is."""
+        seen = [False]  # for each open object, whether it has had the key
+        for token in _KEY_OR_BRACE.finditer(self._text, self._index):
             if token[0] == "{":
                 seen.append(False)
             elif token[0] == "}":
@@ -151,16 +166,16 @@ class _Document:
                 if seen[-1]:
                     return token.start()
                 seen[-1] = True
-        return self._at
+        return self._index
 
 
-class _GivenTwice(ValueError):
+class _DuplicateKey(ValueError):
     def __init__(self, key: str) -> None:
         super().__init__(f"the key {key!r:.80} is given twice")
         self.key = key
 
 
-def _not_json(place: str, error: Exception) -> BadInput:
+def _invalid_json(place: str, error: Exception) -> BadInput:
     if isinstance(error, json.JSONDecodeError):
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         if (found := error.doc[error.pos : error.pos + 1]) and not found.isascii():
@@ -172,31 +187,35 @@ def _not_json(place: str, error: Exception) -> BadInput:
     return BadInput(f"{place}: this is not valid JSON: {cause}")
 
 
-def _shallow(value: Any) -> Any:
+def _check_depth(value: Any) -> Any:
     if is_deeper(value, DEEPEST):
         raise ValueError(_TOO_DEEP)
     return value
 
 
-def _object(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    listed = list(pairs)
-    if len(value := dict(listed)) < len(listed):
-        raise _GivenTwice(Counter(key for key, _ in listed).most_common(1)[0][0])
+def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        raise _DuplicateKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
     return value
 
 
-def _finite_or_none(number: str) -> float | None:
-    """Python's harnesses write NaN for a number that they do not have."""
+def _parse_float_or_none(number: str) -> float | None:
+    """Read NaN and infinity as None. Harnesses in Python write NaN for a number that is missing."""
     return value if math.isfinite(value := float(number)) else None
 
 
-def _finite(number: str) -> float:
-    return value if math.isfinite(value := float(number)) else _refuse(number)
+def _parse_finite_float(number: str) -> float:
+    return value if math.isfinite(value := float(number)) else _refuse_constant(number)
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant:.30} is not a number that JSON has")
+def _refuse_constant(constant: str) -> NoReturn:
+    raise ValueError(f"{constant:.30} is not a number that JSON allows")
 
 
-_LENIENT = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_finite_or_none, parse_float=_finite_or_none)
-_STANDARD = json.JSONDecoder(object_pairs_hook=_object, parse_constant=_refuse, parse_float=_finite)
+_LENIENT_DECODER = json.JSONDecoder(
+    object_pairs_hook=_build_object, parse_constant=_parse_float_or_none, parse_float=_parse_float_or_none
+)
+_STRICT_DECODER = json.JSONDecoder(
+    object_pairs_hook=_build_object, parse_constant=_refuse_constant, parse_float=_parse_finite_float
+)

@@ -1,8 +1,9 @@
-"""Reading users' text files, however their editor saved them."""
+"""Read text files in UTF-8 or UTF-16 with any line ending, and normalise, parse and hash text."""
 
 import hashlib
 import io
 import json
+import math
 import os
 import re
 import stat
@@ -16,85 +17,92 @@ from stategrade.core.errors import BadInput
 from stategrade.core.limits import LARGEST_DATA, LARGEST_TEXT, LONGEST_LINE, in_mib
 
 SQLITE_HEADER = b"SQLite format 3\0"
-STANDARD_INPUT = Path("standard input")  # this very object; /dev/stdin cannot be opened on a socket
-_MARK = "\ufeff"  # files that were joined keep theirs, at the start of a line
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+STANDARD_INPUT = Path("standard input")  # compared by identity; /dev/stdin cannot be opened if it is a socket
+_BYTE_ORDER_MARK = "\ufeff"  # concatenated files have one at the start of each part
+_INVALID_CHARACTER = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that `surrogateescape` could not decode
 
 
 def read_bytes(path: Path) -> bytes:
-    with _opened(path) as (file, _):
+    """Return the content of a file. Raise `BadInput` if it cannot be read."""
+    with _open(path) as (file, _):
         return file.read()
 
 
-def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
-    refuse_larger(path, largest)
-    with _opened(path) as (file, size):
-        data = file.read(largest + 1 if size is None else -1)
-    if len(data) > largest:
-        raise _too_large(path, largest)
+def read_text(path: Path, max_size: int = LARGEST_TEXT) -> str:
+    """Return a file's text, with Unix line endings and no byte-order marks. Raise `BadInput` if it is not text."""
+    refuse_larger(path, max_size)
+    with _open(path) as (file, size):
+        data = file.read(max_size + 1 if size is None else -1)
+    if len(data) > max_size:
+        raise _too_large(path, max_size)
     encoding = json.detect_encoding(data[:4])
     try:
         text = data.decode(encoding, "surrogateescape")
     except UnicodeDecodeError:
         raise BadInput(f"{path}: this is not text, or is UTF-16 that is cut off; save the file as UTF-8") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n").lstrip(_MARK).replace(f"\n{_MARK}", "\n")
-    if bad := _first_not_text(text):
-        line = text.count("\n", 0, bad.start()) + 1
-        checked(bad[0], f"{path}:{line}")
+    text = (
+        text.replace("\r\n", "\n").replace("\r", "\n").lstrip(_BYTE_ORDER_MARK).replace(f"\n{_BYTE_ORDER_MARK}", "\n")
+    )
+    if invalid := _find_invalid_character(text):
+        line = text.count("\n", 0, invalid.start()) + 1
+        checked(invalid[0], f"{path}:{line}")
     return text
 
 
 def lines_of(path: Path) -> Iterator[str]:
-    """One at a time, with their endings as they are. They are not `checked`: one may be cut inside a character."""
-    with _opened(path) as (file, size):
+    """Yield a file's lines one at a time, with their original endings.
+
+    The caller must pass them to `require_text`. That is not done here, because the last line of a results file may be
+    cut off inside a character.
+    """
+    with _open(path) as (file, size):
         # A JSON document may be all on one line.
-        longest = LONGEST_LINE if size is None or size > LARGEST_DATA else LARGEST_DATA
+        max_length = LONGEST_LINE if size is None or size > LARGEST_DATA else LARGEST_DATA
         encoding = json.detect_encoding(file.peek(4)[:4])
         errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
         with io.TextIOWrapper(file, encoding, errors, newline="") as text:
-            for number, line in enumerate(iter(lambda: text.readline(longest + 1), ""), 1):
-                if len(line) > longest:
-                    raise BadInput(f"{path}:{number}: this line is longer than the limit of {in_mib(longest)}")
-                yield line.lstrip(_MARK) or "\n"
+            for number, line in enumerate(iter(lambda: text.readline(max_length + 1), ""), 1):
+                if len(line) > max_length:
+                    raise BadInput(f"{path}:{number}: this line is longer than the limit of {in_mib(max_length)}")
+                yield line.lstrip(_BYTE_ORDER_MARK) or "\n"
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank. Only a newline ends one: JSON text may hold other separators."""
+    """Yield each line that is not blank, with its number. Unicode separators, which JSON may hold, end no line."""
     for number, line in enumerate(lines_of(path), 1):
         if not line.isspace():
             yield number, checked(line.rstrip("\r\n"), f"{path}:{number}")
 
 
 def checked(text: str, place: str) -> str:
-    if not (bad := _first_not_text(text)):
+    """Return `text`, or raise `BadInput` if it contains a NUL or bytes that were not UTF-8."""
+    if not (invalid := _find_invalid_character(text)):
         return text
-    if bad[0] == "\0":
-        raise BadInput(f"{place}: this is not text, or its encodings are mixed: it holds a NUL character")
+    if invalid[0] == "\0":
+        raise BadInput(f"{place}: this is not text, or its encodings are mixed: it contains a NUL character")
     raise BadInput(f"{place}: this is not UTF-8 text; save the file as UTF-8")
 
 
-def refuse_larger(path: Path, largest: int) -> None:
-    if os.path.isfile(path) and path.stat().st_size > largest:
-        raise _too_large(path, largest)
-
-
-def _too_large(path: Path, largest: int) -> BadInput:
-    return BadInput(f"{path}: this file is larger than the limit of {in_mib(largest)}")
+def refuse_larger(path: Path, max_size: int) -> None:
+    """Raise `BadInput` if `path` is a file of more than `max_size` bytes."""
+    if os.path.isfile(path) and path.stat().st_size > max_size:
+        raise _too_large(path, max_size)
 
 
 def composed(name: str) -> str:
-    """An accent is one character as it is typed, and may be two in the name of a file from a Mac."""
+    """Normalise a name to NFC. A typed accent is one character, but a file name from a Mac may store it as two."""
     return unicodedata.normalize("NFC", name)
 
 
 def parse_json(text: str) -> Any:
-    """Standard JSON only, so that whatever is read can be written again. Raises ValueError."""
+    """Parse standard JSON, or raise ValueError. NaN and infinity are refused, since they cannot be written back."""
 
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant:.30} is not JSON")
 
     def finite(number: str) -> float:
-        return refuse(number) if abs(float(number)) == float("inf") else float(number)
+        value = float(number)
+        return value if math.isfinite(value) else refuse(number)
 
     try:
         return json.loads(text, parse_constant=refuse, parse_float=finite)
@@ -103,13 +111,14 @@ def parse_json(text: str) -> Any:
 
 
 def digest(value: Any) -> str:
+    """Return a short hash of bytes or a JSON value. Run files and pins store it, so it must never change."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True, default=str).encode()
     return hashlib.sha256(data).hexdigest()[:16]
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[io.BufferedReader, int | None]]:
-    """With its size, which a pipe does not have."""
+def _open(path: Path) -> Iterator[tuple[io.BufferedReader, int | None]]:
+    """Open a file, and yield it with its size, which is None for a pipe. Turn an OSError into `BadInput`."""
     if "\0" in str(path):
         raise BadInput(f"{str(path)!r} cannot be the name of a file")
     try:
@@ -120,5 +129,9 @@ def _opened(path: Path) -> Iterator[tuple[io.BufferedReader, int | None]]:
         raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def _first_not_text(text: str) -> re.Match[str] | None:
-    return _NOT_TEXT.search(text) if "\0" in text or not text.isascii() else None
+def _find_invalid_character(text: str) -> re.Match[str] | None:
+    return _INVALID_CHARACTER.search(text) if "\0" in text or not text.isascii() else None
+
+
+def _too_large(path: Path, max_size: int) -> BadInput:
+    return BadInput(f"{path}: this file is larger than the limit of {in_mib(max_size)}")

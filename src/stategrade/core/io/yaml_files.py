@@ -1,4 +1,7 @@
-"""A YAML file that remembers its lines, and leaves the type of an unquoted value to whoever knows its column."""
+"""Read and validate YAML files, with errors that name the file, the line and the key.
+
+An unquoted value stays text, as an `Unquoted` string, until code that knows its column or parameter gives it a type.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -12,7 +15,7 @@ from stategrade.core.errors import BadInput, misspelling, unknown
 from stategrade.core.io.text import read_text
 from stategrade.core.io.yaml_values import Plain as Plain
 from stategrade.core.io.yaml_values import Where as Where
-from stategrade.core.io.yaml_values import YamlProblem, line_at, read_yaml
+from stategrade.core.io.yaml_values import YamlError, find_line, parse_yaml
 from stategrade.core.limits import LONGEST_NUMBER
 
 M = TypeVar("M", bound=BaseModel)
@@ -21,8 +24,54 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9]\d*)", re.ASCII)
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 
 
+class Source(ABC):
+    """Data that can say where each of its values came from, for error messages."""
+
+    @abstractmethod
+    def place(self, where: Sequence[str | int]) -> str:
+        """Describe where the value at a key path is, as in `tasks/a.yaml:3: user.goal`."""
+
+    def problem(self, where: Sequence[str | int], cause: str) -> BadInput:
+        """Return the error to raise for the value at a key path."""
+        return BadInput(f"{self.place(where)}: {cause}")
+
+    def validated(self, model: type[M], data: Any, where: Where = ()) -> M:
+        """Validate `data`, which is at the key path `where`, and return the model. Raise `BadInput` if it is wrong."""
+        try:
+            valid = model.model_validate(data)
+        except ValidationError as error:
+            inside, cause = _explain_validation_error(model, error)
+            raise self.problem((*where, *inside), cause) from None
+        for inside, given, keys in _find_lenient_mappings(valid, data, where):
+            if misspelt := misspelling(given, keys):
+                raise self.problem((*inside, misspelt[0]), unknown("key", misspelt[0], misspelt[1:]))
+        return valid
+
+
+class Document(Source):
+    """A parsed YAML file that knows the line of each value.
+
+    With `typed`, values get the types that `yaml.safe_load` gives them, which ThinkingBox's files rely on. Pass `text`
+    and `first_line` for YAML that is embedded in a file of another kind.
+    """
+
+    def __init__(self, path: Path, *, typed: bool = False, text: str | None = None, first_line: int = 1) -> None:
+        self.path = path
+        self._first_line = first_line
+        try:
+            self.data, self._lines = parse_yaml(read_text(path) if text is None else text, typed=typed)
+        except YamlError as problem:
+            raise BadInput(f"{self._format_place(problem.line, problem.where)}: {problem}") from None
+
+    def place(self, where: Sequence[str | int]) -> str:
+        return self._format_place(find_line(self._lines, where) if where else 0, where)
+
+    def _format_place(self, line: int, where: Sequence[str | int]) -> str:
+        return f"{self.path}:{line + self._first_line}" + (f": {key_path(where):.300}" if where else "")
+
+
 def untyped(value: Any) -> Any:
-    """Where nothing gives a type, read values as JSON would: only true, false and plain numbers are not text."""
+    """Convert unquoted values whose type nothing declares. As in JSON, only true, false and numbers are not text."""
     match value:
         case Plain() if len(value) > LONGEST_NUMBER:
             return str(value)
@@ -42,7 +91,7 @@ def untyped(value: Any) -> Any:
 
 
 def as_written(value: Any) -> Any:
-    """A form for digests, which tells `1` from `"1"` but not one layout of a file from another."""
+    """Return a form of a value for digests. It tells `1` from `"1"`, and does not depend on the file's layout."""
     match value:
         case Plain() if untyped(value) != value:
             return {"plain": str(value)}
@@ -54,89 +103,54 @@ def as_written(value: Any) -> Any:
 
 
 def key_path(where: Sequence[str | int]) -> str:
+    """Format a key path, as in `expect[0].values`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")
 
 
-class Source(ABC):
-    """Values that can say where they came from."""
-
-    @abstractmethod
-    def place(self, where: Sequence[str | int]) -> str: ...
-
-    def problem(self, where: Sequence[str | int], cause: str) -> BadInput:
-        return BadInput(f"{self.place(where)}: {cause}")
-
-    def validated(self, model: type[M], data: Any, where: Where = ()) -> M:
-        try:
-            valid = model.model_validate(data)
-        except ValidationError as error:
-            # A misspelt key also makes a required one missing. The misspelling is the cause.
-            first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        else:
-            for inside, given, keys in _lenient_parts(valid, data, where):
-                if misspelt := misspelling(given, keys):
-                    raise self.problem((*inside, misspelt[0]), unknown("key", misspelt[0], misspelt[1:]))
-            return valid
-        inner = first["loc"]
-        match first["type"]:
-            case "extra_forbidden":
-                key, known = str(inner[-1]), _model_at(model, inner[:-1]).model_fields
-                cause = unknown("key", key, known)
-                if key == "set" and "values" in known:  # SQL's word, which is nearest in spelling to `insert`
-                    cause = "unknown key 'set'; did you mean 'values'?"
-            case "missing" if isinstance(first["input"], dict) and (
-                misspelt := misspelling(first["input"], [str(inner[-1])], 0.8)
-            ):
-                inner, cause = (*inner[:-1], misspelt[0]), unknown("key", misspelt[0], misspelt[1:])
-            case "missing":
-                inner, cause = inner[:-1], f"the key {inner[-1]!r} is required"
-            case "model_type" | "dict_type":
-                cause = "expected keys and values"
-            case "float_parsing":
-                cause = "expected a number such as 1234.5, with no unit and no comma"
-            case _:
-                cause = first["msg"].replace("Input should be", "expected").removeprefix("Value error, ")
-        raise self.problem((*where, *inner), cause)
+def _explain_validation_error(model: type[BaseModel], error: ValidationError) -> tuple[Where, str]:
+    """Return the key path and the cause of the first problem that pydantic found."""
+    # A misspelt key also makes a required key missing. Report the misspelling, which is the cause.
+    first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    where = first["loc"]
+    match first["type"]:
+        case "extra_forbidden":
+            key, known = str(where[-1]), _model_at(model, where[:-1]).model_fields
+            if key == "set" and "values" in known:  # SQL's keyword; by spelling alone we would suggest `insert`
+                return where, "unknown key 'set'; did you mean 'values'?"
+            return where, unknown("key", key, known)
+        case "missing":
+            given = first["input"] if isinstance(first["input"], dict) else {}
+            if misspelt := misspelling(given, [str(where[-1])], 0.8):
+                return (*where[:-1], misspelt[0]), unknown("key", misspelt[0], misspelt[1:])
+            return where[:-1], f"the key {where[-1]!r} is required"
+        case "model_type" | "dict_type":
+            return where, "expected keys and values"
+        case "float_parsing":
+            return where, "expected a number such as 1234.5, with no unit and no comma"
+    return where, first["msg"].replace("Input should be", "expected").removeprefix("Value error, ")
 
 
-class Document(Source):
-    """`typed` is for ThinkingBox's files, which were written against YAML's own typing of values.
+def _find_lenient_mappings(valid: Any, given: Any, where: Where) -> Iterator[tuple[Where, dict[Any, Any], list[str]]]:
+    """Yield the key path, content and known keys of each mapping whose model ignores unknown keys.
 
-    `text` is YAML inside a file of another kind, from its `first_line`.
+    The models of other programs' formats do that, so pydantic does not report a misspelt key in them.
     """
-
-    def __init__(self, path: Path, *, typed: bool = False, text: str | None = None, first_line: int = 1) -> None:
-        self.path, self._first_line = path, first_line
-        try:
-            self.data, self._lines = read_yaml(read_text(path) if text is None else text, typed=typed)
-        except YamlProblem as problem:
-            raise BadInput(f"{self._named(problem.line, problem.where)}: {problem}") from None
-
-    def place(self, where: Sequence[str | int]) -> str:
-        """The file, the line and the key."""
-        return self._named(line_at(self._lines, where) if where else 0, where)
-
-    def _named(self, line: int, where: Sequence[str | int]) -> str:
-        return f"{self.path}:{line + self._first_line}" + (f": {key_path(where):.300}" if where else "")
-
-
-def _lenient_parts(valid: Any, given: Any, where: Where) -> Iterator[tuple[Where, dict[Any, Any], list[str]]]:
-    """The mappings whose model ignores unknown keys, as another program's format may, each with the known ones."""
     if isinstance(valid, BaseModel) and isinstance(given, dict):
         names = {field.alias or name: name for name, field in type(valid).model_fields.items()}
         if valid.model_config.get("extra") in (None, "ignore"):
             yield where, given, list(names)
         for key in given:
             if key in names:
-                yield from _lenient_parts(getattr(valid, names[key]), given[key], (*where, key))
+                yield from _find_lenient_mappings(getattr(valid, names[key]), given[key], (*where, key))
     elif isinstance(valid, dict | list) and type(valid) is type(given) and len(valid) == len(given):
         keys = given if isinstance(given, dict) else range(len(given))
         for key, item in zip(keys, valid.values() if isinstance(valid, dict) else valid, strict=True):
             if isinstance(item, BaseModel):
-                yield from _lenient_parts(item, given[key], (*where, key))
+                yield from _find_lenient_mappings(item, given[key], (*where, key))
 
 
 def _model_at(model: type[BaseModel], where: Where) -> type[BaseModel]:
+    """Return the nested model that validates the value at a key path."""
     for part in where:
         waiting: list[Any] = [model.model_fields[part].annotation] if part in model.model_fields else []
         while waiting:
