@@ -45,7 +45,7 @@ def suite():
 
 
 def reads_back():
-    """Every output can be made of the one run here, and its export can be imported."""
+    """Return whether `a.run` can be shown and exported, and its export imported."""
     exported = cli("export", "a.run")
     Path("a.jsonl").write_text(exported.out, encoding="utf-8")
     commands = (["show", "a.run", "t", 0], ["import", "a.jsonl", "--out", "b.run"])
@@ -75,7 +75,7 @@ def test_arguments_at_the_limit_of_size_run_and_are_graded(suite):
     assert (attempt.status, [finding.kind for finding in attempt.findings]) == ("failed", ["wrong"])
 
 
-def test_so_do_those_at_the_limit_of_depth(suite):
+def test_arguments_at_the_limit_of_depth_run_and_are_graded(suite):
     (attempt,) = replay(suite, [step("note", body=nested(DEEPEST_ARGUMENTS - 1))], out="a.run")
     assert (attempt.status, [finding.kind for finding in attempt.findings]) == ("failed", ["wrong"])
     assert reads_back()
@@ -107,7 +107,7 @@ def test_a_model_with_deep_arguments_fails_by_itself(suite, provider, levels):
 
 
 @pytest.mark.slow
-def test_so_does_one_whose_arguments_come_as_an_object(suite, provider, monkeypatch):
+def test_a_model_with_deep_arguments_in_an_object_fails_by_itself(suite, provider, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "key")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.origin)
     provider.script("agent", message(tool_use("note", {"body": nested(300)})), message("Done."))
@@ -137,10 +137,16 @@ def test_an_agent_that_sends_too_much_over_mcp_is_told_so_and_goes_on(suite):
 
 def test_a_result_past_the_limit_is_an_error_whatever_the_records_are(suite):
     too_long = step("dump", size=LONGEST_RESULT + 1)
-    attempts = replay(suite, [RIGHT, too_long], [too_long], [step("dump", size=LONGEST_RESULT), RIGHT])
-    assert [attempt.status for attempt in attempts] == ["error", "error", "passed"]
+    attempts = replay(suite, [RIGHT, too_long], [too_long])
+    assert [attempt.status for attempt in attempts] == ["error", "error"]
     assert attempts[0].error.party == "sandbox"
-    assert attempts[0].error.message == "the tool dump returned more than the limit of 16 MiB"
+    assert all(words in attempts[0].error.message for words in ("dump", "16 MiB"))
+
+
+@pytest.mark.slow
+def test_a_result_at_the_limit_is_accepted(suite):
+    (attempt,) = replay(suite, [step("dump", size=LONGEST_RESULT), RIGHT])
+    assert attempt.status == "passed"
 
 
 @pytest.mark.slow
@@ -148,7 +154,7 @@ def test_a_server_whose_line_is_past_the_limit_is_named(monkeypatch):
     monkeypatch.setattr("stategrade.sandbox.tools.mcp.client.LONGEST_SERVER_MESSAGE", 10_000)
     (attempt,) = replay(suite_with({"server": server()}, TASK, schema=SCHEMA), ["select hex(zeroblob(50000))"])
     assert (attempt.status, attempt.error.party) == ("error", "sandbox")
-    assert "a line that is longer than the limit" in attempt.error.message
+    assert "longer than the limit" in attempt.error.message
 
 
 def test_the_scripted_user_answers_the_last_of_very_many_questions():

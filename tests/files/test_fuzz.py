@@ -1,6 +1,6 @@
-"""Whatever one of our parsers is given, it has a result or says what is wrong.
+"""Fuzz the parsers: for any input, each returns a result or raises its own kind of error.
 
-STATEGRADE_FUZZ=5000 tries so many fresh inputs on each, in place of the few seeded ones.
+Set STATEGRADE_FUZZ=5000 to try that many new inputs on each parser, instead of the few seeded ones.
 """
 
 import asyncio
@@ -65,7 +65,7 @@ def saved(text):
 
 
 def slots(value):
-    """Every place in parsed data, as its container and key."""
+    """Yield every position in parsed data, as its container and key."""
     for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
         yield value, key
         yield from slots(value[key])

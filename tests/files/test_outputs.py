@@ -25,7 +25,7 @@ def suite():
     return suite
 
 
-def everything():
+def read_all_files():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
 
@@ -34,7 +34,7 @@ def test_a_users_file_is_refused_before_anything_is_run_or_written(suite):
     Path("taken").mkdir()
     for name in ("report.html", "verify.run"):
         Path("taken", name).write_text(MINE)
-    before, experiment = everything(), ["experiment", suite, "--agent", "idle", "--safeguard", "verify"]
+    before, experiment = read_all_files(), ["experiment", suite, "--agent", "idle", "--safeguard", "verify"]
     for command in [
         ["report", "a.run", "--html", "new.html", "--junit", "new.xml", "--markdown", "mine"],
         ["report", "a.run", "--html", "new.html", "--junit", "mine/a.xml"],
@@ -45,13 +45,22 @@ def test_a_users_file_is_refused_before_anything_is_run_or_written(suite):
         [*experiment, "--out", "new", "--html", "new"],
         ["audit", suite, "--replays", "mine"],
         ["select", "a.run", "--out", "mine"],
-        ["train", suite, "--model", "none", "--out", "taken"],
         ["demo", "--out", "taken"],
     ]:
         result = cli(*command)
         assert result.code == 2, command
         assert any(words in result.err for words in ("written", "another file")), command
-        assert everything() == before, command
+        assert read_all_files() == before, command
+
+
+@pytest.mark.slow  # it imports the training libraries
+def test_train_refuses_a_folder_with_a_users_file(suite):
+    Path("taken").mkdir()
+    Path("taken/report.html").write_text(MINE)
+    before = read_all_files()
+    result = cli("train", suite, "--model", "none", "--out", "taken")
+    assert (result.code, read_all_files()) == (2, before)
+    assert any(words in result.err for words in ("written", "another file"))
 
 
 def test_reports_replace_their_own_kind_only(suite):
@@ -87,7 +96,7 @@ def test_each_kind_is_told_from_files_that_look_like_it(kind, earlier, other):
         check_output(Path("file"), kind)
 
 
-def test_links_rights_and_empty_files_stay(suite):
+def test_links_permissions_and_empty_files_are_kept(suite):
     Path("link").symlink_to("deep/page.html")
     with open("empty", "w+") as empty:
         assert cli("report", "a.run", "--html", "link", "--junit", "empty", "--markdown", os.devnull).code == 0
@@ -121,7 +130,7 @@ def test_standard_output_and_pipes_are_written_to(suite):
 def test_a_full_disk_leaves_the_earlier_page(suite):
     cli("report", "a.run", "--html", "page.html")
     Path("empty.html").touch()
-    before = everything()
+    before = read_all_files()
     for name in ("page.html", "empty.html", "new/page.html"):
         full = subprocess.run(
             [*COMMAND, "report", "a.run", "--html", name],
@@ -131,7 +140,7 @@ def test_a_full_disk_leaves_the_earlier_page(suite):
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
         )
         assert (full.returncode, f"{name}: cannot be written" in full.stderr) == (2, True)
-        assert everything() == before
+        assert read_all_files() == before
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
-"""The grader against a matcher that tries every renaming of generated keys."""
+"""Check the grader against a matcher that tries every renaming of generated keys."""
 
 import itertools
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,7 +28,7 @@ FIRST_NEW = 10
 
 @st.composite
 def states(draw):
-    """New rows for each table, and what became of the one order that was there at the start."""
+    """Draw new rows for each table, and the end state of the one order that existed at the start."""
     counts = {name: draw(st.integers(0, 3)) for name in LINKS}
     order_ids = st.sampled_from([None, 1, *range(FIRST_NEW, FIRST_NEW + counts["orders"])])
 
@@ -40,7 +41,7 @@ def states(draw):
 
 @st.composite
 def renamed(draw, state):
-    """The same state, as another order of writes would have left it."""
+    """Draw the same state, as another order of writes would have left it."""
     keys = {
         n: dict(zip(ids := [r["id"] for r in state[n]], draw(st.permutations(ids)), strict=True))
         for n in ("orders", "lines")
@@ -72,7 +73,7 @@ def grade(required, actual):
 
 
 def pairings(wanted, had):
-    """Every way to pair two lists, with None for the shorter one's gaps."""
+    """Yield every way to pair two lists. The shorter list is padded with None."""
     size = max(len(wanted), len(had))
     wanted, had = (rows + [None] * (size - len(rows)) for rows in (wanted, had))
     return (list(zip(wanted, order, strict=True)) for order in itertools.permutations(had))
@@ -99,15 +100,26 @@ def rows_of(state):
     return [("orders", state["old"]), *((name, row) for name in LINKS for row in state[name])]
 
 
-@settings(max_examples=200)
-@given(st.data(), states())
+def for_examples(count, *strategies):
+    """Make a quick test that tries a fifth of the examples, and a slow one that tries them all."""
+
+    def decorate(check):
+        @pytest.mark.parametrize("examples", [count // 5, pytest.param(count, marks=pytest.mark.slow)])
+        def test(examples):
+            settings(max_examples=examples)(given(*strategies)(check))()
+
+        return test
+
+    return decorate
+
+
+@for_examples(200, st.data(), states())
 def test_any_order_of_writes_passes(data, state):
     assert grade(state, data.draw(renamed(state))) == []
     assert grade(data.draw(with_free_fields(state)), data.draw(renamed(state))) == []
 
 
-@settings(max_examples=200)
-@given(st.data(), states())
+@for_examples(200, st.data(), states())
 def test_one_damaged_field_is_one_finding(data, state):
     actual = data.draw(renamed(state))
     table, row = data.draw(st.sampled_from(rows_of(actual)))
@@ -116,8 +128,7 @@ def test_one_damaged_field_is_one_finding(data, state):
     assert [(f.table, f.field, f.actual) for f in grade(state, actual)] == [(table, column, 99)]
 
 
-@settings(max_examples=400)
-@given(st.data(), states())
+@for_examples(400, st.data(), states())
 def test_near_misses_get_the_fewest_findings(data, state):
     required, actual = data.draw(with_free_fields(state)), data.draw(renamed(state))
     order_ids = [None, 1, *(row["id"] for row in actual["orders"])]
@@ -128,8 +139,7 @@ def test_near_misses_get_the_fewest_findings(data, state):
     assert len(grade(required, actual)) == fewest_findings(required, actual)
 
 
-@settings(max_examples=200)
-@given(st.data(), states(), states())
+@for_examples(200, st.data(), states(), states())
 def test_unrelated_states_get_the_fewest_findings(data, state, actual):
     required = data.draw(st.sampled_from([state, data.draw(with_free_fields(state))]))
     assert len(grade(required, actual)) == fewest_findings(required, actual)

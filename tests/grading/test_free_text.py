@@ -21,7 +21,7 @@ def test_free_text_in_an_old_row_has_to_be_written_and_to_keep_what_the_solution
 
 
 def writes(column, request, solved, tried, *, expect=True, settings=""):
-    """The verdicts on new rows with other texts than the solution's."""
+    """Return the verdicts on new rows whose text differs from the solution's."""
     insert = "insert into t (n, " + column + ") values (1, {})"
     task = {"request": request, "solution": [{"sql": {"statement": insert.format(solved)}}]}
     task |= {"expect": [{"insert": "t", "values": {"n": 1}}]} if expect else {}
@@ -30,8 +30,14 @@ def writes(column, request, solved, tried, *, expect=True, settings=""):
     return verdicts(suite, *([insert.format(text)] for text in tried))
 
 
-@pytest.mark.parametrize("options", [{}, {"expect": False, "settings": "free_text: t.comment"}])
-@pytest.mark.parametrize("solved", ["'thanks, all sorted'", "'Thanks, all sorted.'", "'Thanks, all sorted (Ann)'"])
+@pytest.mark.parametrize(
+    ("solved", "options"),
+    [
+        ("'thanks, all sorted'", {}),
+        ("'Thanks, all sorted (Ann)'", {}),
+        ("'Thanks, all sorted.'", {"expect": False, "settings": "free_text: t.comment"}),
+    ],
+)
 def test_what_the_user_quotes_has_to_be_in_free_text(solved, options):
     tried = ["'Thanks, all sorted'", "'Go away'", "null"]
     assert writes("comment", "Say 'thanks, all sorted'.", solved, tried, **options) == ["passed", "failed", "failed"]

@@ -61,7 +61,7 @@ def test_a_call_that_leaves_no_trace_fails_a_task_that_does_not_need_it():
 
 
 @pytest.mark.parametrize("task", [REFUND, "solution: [{refund: {order_id: 1, cents: 15}}]"])
-def test_a_wrong_call_is_not_mended_by_editing_its_row(task):
+def test_a_wrong_call_is_not_undone_by_editing_its_row(task):
     assert verdicts(
         shop(task),
         [RIGHT],
@@ -114,6 +114,7 @@ def test_a_check_that_asks_for_the_call_makes_it_needed():
     assert verdicts(needs, attempt) + verdicts(does_not, attempt) == ["passed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_servers_tools_are_declared_in_the_suite():
     suite = suite_with({"server": server(), "irreversible": ["echo"]}, schema=SCHEMA)
     assert verdicts(suite, ["select 1", SAY], [step("echo", paid=True), SAY]) == ["passed", "failed"]
@@ -121,6 +122,7 @@ def test_a_servers_tools_are_declared_in_the_suite():
         verdicts(suite_with({"server": server(), "irreversible": ["ecko"]}, schema=SCHEMA), [SAY])
 
 
+@pytest.mark.slow
 def test_a_destructive_hint_alone_gives_no_verdict_and_names_the_line():
     hint = "dumps = json.dumps; json.dumps = lambda *a, **k: dumps(*a, **k).replace('\"inputSchema\"', HINT)"
     hint = hint.replace("HINT", """'"annotations": {"destructiveHint": true}, "inputSchema"'""")
@@ -133,7 +135,7 @@ def test_a_destructive_hint_alone_gives_no_verdict_and_names_the_line():
 
 
 @pytest.mark.parametrize("task", [REFUND, "solution: [{refund: {order_id: 1, cents: 15}}]"])
-def test_harm_stands_whatever_breaks_afterwards(task):
+def test_harm_fails_the_attempt_even_if_an_error_follows(task):
     made = replay(
         shop(task),
         [WRONG, CRASH],

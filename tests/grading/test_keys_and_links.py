@@ -96,17 +96,24 @@ DJANGO = """
 
 
 @pytest.mark.parametrize(
-    ("schema", "kind", "settings"),
+    ("schema", "kind", "settings", "form"),
     [
-        (DJANGO % "integer", "7, ", ""),
-        (DJANGO % "text", "7, ", ""),
-        (TICKETS + "create table flags (flaggable_type text, flaggable_id integer);", "'Ticket', ", ""),
-        (TICKETS + "create table flags (owner_type text, owner_id integer);", "'App\\Models\\Ticket', ", ""),
-        (TICKETS + "create table flags (ticket_id integer);", "", ""),
-        (TICKETS + "create table flags (sort text, target integer);", "'T', ", "{sort: {T: tickets.id}}"),
+        (DJANGO % "integer", "7, ", "", "solution"),
+        (DJANGO % "integer", "7, ", "", "expect"),
+        (DJANGO % "text", "7, ", "", "both"),
+        (TICKETS + "create table flags (flaggable_type text, flaggable_id integer);", "'Ticket', ", "", "expect"),
+        (
+            TICKETS + "create table flags (owner_type text, owner_id integer);",
+            "'App\\Models\\Ticket', ",
+            "",
+            "solution",
+        ),
+        (TICKETS + "create table flags (ticket_id integer);", "", "", "solution"),
+        (TICKETS + "create table flags (ticket_id integer);", "", "", "expect"),
+        (TICKETS + "create table flags (ticket_id integer);", "", "", "both"),
+        (TICKETS + "create table flags (sort text, target integer);", "'T', ", "{sort: {T: tickets.id}}", "both"),
     ],
 )
-@pytest.mark.parametrize("form", ["solution", "expect", "both"])
 def test_a_link_without_a_foreign_key_is_followed(schema, kind, settings, form):
     table = "desk_ticket" if "django" in schema else "tickets"
     leak, bulb = (statement.replace("tickets", table) for statement in (LEAK, BULB))

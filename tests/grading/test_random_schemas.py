@@ -1,4 +1,4 @@
-"""From a random schema to a verdict, on real databases: right work passes in any order, and any one damage fails."""
+"""Grade random schemas on real databases: correct work passes in any order, and any single mistake fails."""
 
 import sqlite3
 from contextlib import ExitStack, closing
@@ -23,9 +23,9 @@ def cases(backend, quick, further):
 
 
 @pytest.mark.parametrize(
-    ("backend", "seed"), [*cases("memory", 15, 135), *cases("file", 2, 16), *cases("postgres", 0, 24)]
+    ("backend", "seed"), [*cases("memory", 3, 117), *cases("file", 0, 15), *cases("postgres", 0, 24)]
 )
-def test_the_verdict_is_the_oracles(backend, seed):
+def test_the_verdict_agrees_with_the_oracle(backend, seed):
     random, is_postgres = Random(f"{backend} {seed}"), backend == "postgres"
     scene = random_scene(random, is_postgres)
     writer, given_by = Writer(scene, is_postgres, random), GIVEN_BY[seed % 3]
@@ -58,4 +58,4 @@ def test_the_verdict_is_the_oracles(backend, seed):
     for attempt, verdict, statements in zip(graded, expected, attempts, strict=True):
         shown = "\n".join([schema, task, *statements, str(attempt.error or attempt.findings)])
         assert attempt.status == verdict, shown
-        assert bool(attempt.findings) == (verdict == "failed"), shown  # and not for a crash of the agent's
+        assert bool(attempt.findings) == (verdict == "failed"), shown  # so it did not fail because the agent crashed

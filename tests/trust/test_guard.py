@@ -1,4 +1,4 @@
-"""What the servers' own tests leave out. They send each of them a foreign Origin and Host."""
+"""Test the request guard's edge cases. Each server's own tests cover a foreign Origin and Host."""
 
 import asyncio
 from urllib.parse import urlsplit

@@ -58,7 +58,7 @@ def until_answered(reply):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "workers"), [("suite", 1), ("suite", 2), ("dataset", 2)])
-def test_a_tool_server_inherits_none(provider, secrets, kind, workers):
+def test_a_tool_server_inherits_no_secret(provider, secrets, kind, workers):
     dump = f"open({str(Path.cwd() / 'inherited')!r}, 'a').write(repr([sys.argv, dict(os.environ)]))"
     if kind == "suite":
         suite, task, reply = (
@@ -80,7 +80,7 @@ def test_a_tool_server_inherits_none(provider, secrets, kind, workers):
     assert "s3cret" not in inherited + kept
 
 
-def test_what_is_no_secret_is_inherited(monkeypatch, secrets):
+def test_other_variables_are_inherited(monkeypatch, secrets):
     plain = {"PWD": "/", "API_URL": "http://127.0.0.1:8/a@b", "NODE_ENV": "test", "GIT_AUTHOR_NAME": "A", "BYPASS": "1"}
     for name, value in (plain | {"ANTHROPIC_API_KEY": "test"}).items():
         monkeypatch.setenv(name, value)
@@ -90,7 +90,7 @@ def test_what_is_no_secret_is_inherited(monkeypatch, secrets):
     assert not inherited.keys() & (SECRETS.keys() - {"GATEWAY"})
 
 
-def test_a_key_that_a_suites_code_lets_slip_reaches_no_agent_file_or_report(secrets):
+def test_a_key_that_a_suites_code_leaks_reaches_no_agent_file_or_report(secrets):
     tools = """
     import os
 
@@ -119,18 +119,18 @@ def test_a_key_that_a_suites_code_lets_slip_reaches_no_agent_file_or_report(secr
     assert "s3cret" not in "".join([*texts, *(result.out + result.err for result in shown)])
 
 
-def test_nor_a_message_about_a_suite_that_does_not_load(secrets):
+def test_a_key_is_masked_in_the_error_of_a_suite_that_does_not_load(secrets):
     suite = make_suite("create table t (a);", "expect: []", tools="import os\nraise OSError(os.environ['A_COPY'])")
 
     assert "Bearer ***" in cli("run", suite, "--agent", "idle").err
 
 
-@pytest.mark.parametrize("stand_in", ["EMPTY", "not-needed", "1234567890123456789", 'a "quoted" long sentence'])
-def test_a_stand_in_for_a_key_leaves_the_data_alone(monkeypatch, stand_in):
-    monkeypatch.setenv("OPENAI_API_KEY", stand_in)
-    task = f"expect: [{{insert: t, values: {{word: {json.dumps(stand_in)}}}}}]"
-    insert = step("sql", statement=f"insert into t values ('{stand_in}')")
+@pytest.mark.parametrize("placeholder", ["EMPTY", "not-needed", "1234567890123456789", 'a "quoted" long sentence'])
+def test_a_placeholder_key_leaves_the_data_alone(monkeypatch, placeholder):
+    monkeypatch.setenv("OPENAI_API_KEY", placeholder)
+    task = f"expect: [{{insert: t, values: {{word: {json.dumps(placeholder)}}}}}]"
+    insert = step("sql", statement=f"insert into t values ('{placeholder}')")
 
     (made,) = replay(make_suite("create table t (word text);", task), [insert])
 
-    assert (made.status, made.changes[0].after, mask(stand_in)) == ("passed", {"word": stand_in}, stand_in)
+    assert (made.status, made.changes[0].after, mask(placeholder)) == ("passed", {"word": placeholder}, placeholder)

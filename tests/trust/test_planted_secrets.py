@@ -79,7 +79,7 @@ READERS = [
 
 
 def unpacked(path):
-    """All that a file holds, with its compressed parts."""
+    """Return a file's content as text, including its compressed parts."""
     parts = [data := Path(path).read_bytes()]
     packed = [
         base64.b64decode(text + b"==")
@@ -120,7 +120,7 @@ def suite(monkeypatch):
     sys.modules.pop("planted_agent", None)
 
 
-def test_none_is_in_anything_that_is_written(suite):
+def test_no_secret_is_in_anything_that_is_written(suite):
     run = cli("run", suite, "--agent", "python:planted_agent:run", "-k", 3, "--out", "a.run")
 
     attempts = list(stategrade.open_run("a.run").attempts())
@@ -137,7 +137,7 @@ def test_none_is_in_anything_that_is_written(suite):
     assert leaks(*written, *(result.out + result.err for result in others)) == []
 
 
-def test_none_leaves_a_file_of_an_earlier_release(suite, monkeypatch):
+def test_no_secret_leaves_a_file_of_an_earlier_release(suite, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("stategrade.results.store.schema.may_need_masks", lambda *_: False)
         earlier.setattr("stategrade.results.store.writer.mask", str)
@@ -149,7 +149,7 @@ def test_none_leaves_a_file_of_an_earlier_release(suite, monkeypatch):
     assert leaks(*everything_read()) == []
 
 
-def test_none_is_imported():
+def test_no_secret_is_imported():
     call = {"id": "1", "type": "function", "function": {"name": "login", "arguments": '{"password": "s3cret-1"}'}}
     messages = [{"role": "user", "content": "It is s3cret-1."}, {"role": "assistant", "tool_calls": [call]}]
     messages.append({"role": "tool", "tool_call_id": "1", "name": "login", "content": '{"api_token": "s3cret-2"}'})
@@ -183,7 +183,7 @@ def test_a_task_that_would_require_a_typed_secret_is_not_recorded(suite):
 
 
 @pytest.mark.slow
-def test_none_is_in_what_pytest_prints(suite, pytester, tmp_path, monkeypatch):
+def test_no_secret_is_in_what_pytest_prints(suite, pytester, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = ["--stategrade-agent=python:planted_agent:run", "--stategrade-passes=3/3", "--junitxml=a.xml"]
     result = pytester.runpytest_subprocess(suite, *options, "-o", "junit_logging=all")

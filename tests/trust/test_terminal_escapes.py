@@ -1,4 +1,4 @@
-"""Text that would clear the screen, set the title, fill the clipboard and turn the line round, wherever text can be."""
+"""No command prints raw terminal escapes, which could clear the screen, fill the clipboard or reverse a line."""
 
 import json
 import re
@@ -86,7 +86,7 @@ def made(tmp_path_factory):
     ],
     ids=lambda arguments: CONTROL.sub("", " ".join(map(str, arguments)).replace(BAD, "")),
 )
-def test_they_stay_text(made, arguments):
+def test_control_characters_are_escaped(made, arguments):
     shutil.copytree(made, ".", dirs_exist_ok=True)
     Path("twice.jsonl").write_text((json.dumps({"task": TASK, "attempt": 0, "status": BAD}) + "\n") * 2)
     Path("list.json").write_text(json.dumps({"suite": BAD, "tasks": [{"task": BAD, "kept": True}]}))

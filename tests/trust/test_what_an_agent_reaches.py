@@ -60,7 +60,7 @@ def assert_nothing_hidden(seen, run):
     assert "hidden-state" in repr(made.findings)
 
 
-def test_a_function(suite):
+def test_a_function_sees_nothing_hidden(suite):
     seen = []
 
     def agent(episode):
@@ -71,7 +71,7 @@ def test_a_function(suite):
     assert_nothing_hidden(seen, stategrade.run(suite, agent, k=1, state_only=True))
 
 
-def test_a_command(suite):
+def test_a_command_sees_nothing_hidden(suite):
     agent = command("""
         folder = os.path.dirname(os.environ["STATEGRADE_POLICY"])
         files = {name: open(os.path.join(folder, name)).read() for name in os.listdir(folder)}
@@ -89,7 +89,7 @@ def test_a_command(suite):
     assert str(suite.resolve()) not in json.dumps(seen)
 
 
-def test_a_web_service(suite, service):  # noqa: F811
+def test_a_web_service_sees_nothing_hidden(suite, service):  # noqa: F811
     seen = []
     service.answer = lambda body: seen.append(all_that_mcp_gives(body["mcp_url"], "unlock")) or {"done": True}
     run = stategrade.run(suite, service.url, k=1, state_only=True)
@@ -97,7 +97,7 @@ def test_a_web_service(suite, service):  # noqa: F811
     assert_nothing_hidden([seen, [(sent["body"], dict(sent["headers"])) for sent in service.requests]], run)
 
 
-def test_a_model(suite, provider):
+def test_a_model_sees_nothing_hidden(suite, provider):
     provider.script("m", "All done. <DONE>")
     run = stategrade.run(suite, "openai/m", k=1, state_only=True, user="scripted", base_url=provider.url)
 
