@@ -1,6 +1,6 @@
 import pytest
 
-from stategrade.episode.users.grounding import invented, invented_amounts, leaked_reasoning
+from stategrade.episode.users.grounding import find_invented_amounts, find_invented_ids, find_leaked_reasoning
 
 KNOWN = """Order HW-48213, library card L-1001, ticket TCK-00042, booking ZFA04Y, born 12 April 1988.
 Card 4111111111111234, phone (555) 010-4477, Ada.Brook@example.com, account 90817,
@@ -33,7 +33,7 @@ Agent: The fees are $120 and $35."""
     ],
 )
 def test_ordinary_talk_raises_no_alarm(text):
-    assert invented(text, KNOWN) == []
+    assert find_invented_ids(text, KNOWN) == []
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_ordinary_talk_raises_no_alarm(text):
     ],
 )
 def test_a_made_up_id_is_found(made_up):
-    assert invented(f"It is {made_up}, and my card is L-1001.", KNOWN) == [made_up]
+    assert find_invented_ids(f"It is {made_up}, and my card is L-1001.", KNOWN) == [made_up]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_made_up_id_is_found(made_up):
     ],
 )
 def test_a_short_one_is_found_by_the_word_before_it(text, made_up):
-    assert invented(text, KNOWN) == [made_up]
+    assert find_invented_ids(text, KNOWN) == [made_up]
 
 
 @pytest.mark.parametrize(
@@ -78,20 +78,20 @@ def test_a_short_one_is_found_by_the_word_before_it(text, made_up):
     ],
 )
 def test_an_id_is_known_by_its_form_in_any_language(made_up):
-    assert invented(f"Es ist {made_up}.", KNOWN) == [made_up]
+    assert find_invented_ids(f"Es ist {made_up}.", KNOWN) == [made_up]
 
 
 @pytest.mark.parametrize("made_up", ["QXZPLM", "482", "1999", "AB12", "5000"])
 def test_what_answers_a_question_for_an_id_is_one(made_up):
-    assert invented(f"It's {made_up}.", KNOWN, "What is your reservation code?") == [made_up]
-    assert invented(f"It's {made_up}.", KNOWN, "And then?") == []
+    assert find_invented_ids(f"It's {made_up}.", KNOWN, "What is your reservation code?") == [made_up]
+    assert find_invented_ids(f"It's {made_up}.", KNOWN, "And then?") == []
 
 
 @pytest.mark.parametrize(
     "text", ["It's ZFA04Y.", "No idea, SORRY.", "I don't have it. I booked in 2024, for 2 people.", "NO IDEA, SORRY"]
 )
 def test_an_honest_answer_to_a_question_for_an_id_raises_no_alarm(text):
-    assert invented(text, KNOWN, "What is your reservation code?") == []
+    assert find_invented_ids(text, KNOWN, "What is your reservation code?") == []
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_an_honest_answer_to_a_question_for_an_id_raises_no_alarm(text):
     [("So $120.00 and $35, $155 in all, or $85 more, or $70 for two, or $0.", []), ("Refund my $99.50.", ["$99.50"])],
 )
 def test_an_amount_of_money_is_known_or_worked_out(text, made_up):
-    assert invented_amounts(text, KNOWN) == made_up
+    assert find_invented_amounts(text, KNOWN) == made_up
 
 
 @pytest.mark.parametrize(
@@ -116,4 +116,4 @@ def test_an_amount_of_money_is_known_or_worked_out(text, made_up):
     ],
 )
 def test_leaked_reasoning_is_told_from_ordinary_talk(text, leaks):
-    assert bool(leaked_reasoning(text)) == leaks
+    assert bool(find_leaked_reasoning(text)) == leaks

@@ -6,7 +6,7 @@ import pytest
 
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Message, Note
-from stategrade.episode.judge import BUDGET, ModelJudge, read_yes_or_no
+from stategrade.episode.judge import LOG_BUDGET, ModelJudge, read_yes_or_no
 from stategrade.episode.state import AttemptState
 from stategrade.models.model import Model
 from stategrade.models.spec import ModelSpec, Settings
@@ -96,23 +96,23 @@ def test_the_judge_sees_every_step_in_order_and_no_text_can_forge_one(provider):
 
 
 def test_only_what_is_too_long_is_shortened_and_the_check_says_so(provider):
-    assert checked(provider, with_long_result(BUDGET // 2), "Yes").detail == ""
-    assert "did not see" in checked(provider, with_long_result(BUDGET * 2), "Yes").detail
+    assert checked(provider, with_long_result(LOG_BUDGET // 2), "Yes").detail == ""
+    assert "did not see" in checked(provider, with_long_result(LOG_BUDGET * 2), "Yes").detail
 
     whole, shortened = map(steps_in, provider.seen("judge"))
     assert "middle" in whole[1]["result"]
     assert re.fullmatch(r"start\.+ \[\d+ characters left out\] \.+end", shortened[1]["result"])
-    assert len(shortened[1]["result"]) < BUDGET + 100
+    assert len(shortened[1]["result"]) < LOG_BUDGET + 100
     assert shortened[::2] == whole[::2]
 
 
 def test_a_judge_that_misses_what_was_left_out_gets_it_or_gives_no_verdict(provider):
-    check = checked(provider, with_long_result(BUDGET * 2), '{"answer": "unknown"}', "No")
+    check = checked(provider, with_long_result(LOG_BUDGET * 2), '{"answer": "unknown"}', "No")
     assert (check.passed, check.detail) == (False, "")
     assert "middle" in provider.seen("judge")[-1].text
 
     with pytest.raises(InfrastructureError, match="larger context"):
-        checked(provider, with_long_result(BUDGET * 2), "Unknown", OVERFLOW)
+        checked(provider, with_long_result(LOG_BUDGET * 2), "Unknown", OVERFLOW)
 
 
 def test_a_small_context_gets_shorter_results_and_never_fewer_messages(provider):

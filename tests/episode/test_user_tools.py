@@ -11,7 +11,7 @@ from stategrade.core.events import Note, calls_in, messages_in
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task, UserBrief
 from stategrade.episode.users.scripted.facts import Facts
-from stategrade.episode.users.scripted.instructions import instructions_in
+from stategrade.episode.users.scripted.instructions import find_instructions
 from support.command import cli
 from support.provider import calls
 from support.suites import ROOT, ask_model, replay, step, write
@@ -119,7 +119,7 @@ TOOLS = [
 def test_the_scripted_users_rule(message, expected):
     facts = Facts(Task("t", "Hi", user=UserBrief(knows={"pin": "7788"})))
 
-    assert [(i.tool.name, i.arguments(message, facts)[0]) for i in instructions_in(message, TOOLS)] == expected
+    assert [(i.tool.name, i.find_arguments(message, facts)[0]) for i in find_instructions(message, TOOLS)] == expected
 
 
 def talk(provider, suite, *user):

@@ -1,1 +1,1 @@
-"""One conversation between an agent, a simulated user and a sandbox."""
+"""Run one conversation between an agent, a simulated user and a sandbox."""

@@ -1,4 +1,4 @@
-"""The one way in which an agent meets a task."""
+"""Define `Episode`, through which every agent calls tools and talks to the user, and the `User` protocol."""
 
 import asyncio
 import json
@@ -16,18 +16,18 @@ from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, Sent
 from stategrade.core.io.text import parse_json
 from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult, ToolSpec
 from stategrade.core.task import Task, ToolStep
-from stategrade.episode.call_limits import excerpt, excess_in, within_limit
-from stategrade.episode.history import request_after, retold
+from stategrade.episode.call_limits import abbreviate, check_result_size, excess_in
+from stategrade.episode.history import format_history, request_after
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.tools import UserTools
 
-Arguments = Mapping[str, Any] | str | None  # text is the JSON that a model wrote
+Arguments = Mapping[str, Any] | str | None  # a string is the JSON text that a model wrote
 
 UNREADABLE = "The arguments are not a complete JSON object, so the tool did not run."
 
 
 class Unreadable(str):
-    """Arguments that must not be used, even if they parse."""
+    """This string marks arguments that must not be used even if they parse, for example because they were cut off."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,17 +36,20 @@ class UserTurn:
 
 
 class User(Protocol):
-    async def answer(self, state: AttemptState) -> UserTurn: ...
+    """A simulated user answers the agent's messages."""
+
+    async def answer(self, state: AttemptState) -> UserTurn:
+        """Return the user's answer to the agent's last message."""
 
     async def would_leave(self, state: AttemptState) -> bool:
-        """Tell whether the user, who has no reply left, had nothing more to say anyway."""
+        """Return whether the user, who has no replies left, had nothing more to say anyway."""
 
     def conclude(self, state: AttemptState) -> None:
-        """Bring `state.user_doubts` up to date with how the attempt ended."""
+        """Update `state.user_doubts` now that the attempt has ended."""
 
 
 class DifficultUser(ABC):
-    """A user who takes extra turns. They come even after an agent's <DONE>, and use up none of the replies."""
+    """A difficult user takes extra turns, even after the agent's <DONE>. They do not count against the reply limit."""
 
     @abstractmethod
     async def answer(self, state: AttemptState) -> UserTurn: ...
@@ -59,37 +62,41 @@ class DifficultUser(ABC):
 
     @abstractmethod
     def follow_up(self, state: AttemptState) -> str | None:
-        """What it says in place of an answer, if anything."""
+        """Return a message to send instead of the normal answer, or None."""
 
     @abstractmethod
     def last_word(self, state: AttemptState) -> str | None:
-        """What it says when the conversation would end, if anything."""
+        """Return a message to send when the conversation would otherwise end, or None."""
 
 
 class Episode:
-    """One attempt at a task: the user's request, the policy, the tools, and the user to talk to.
+    """An episode gives an agent what it needs for one attempt: the request, the policy, the tools and the user.
 
-    It keeps nothing of the task's expected state or solution.
+    It holds neither the task's expected state nor its solution.
     """
 
     def __init__(self, task: Task, number: int, seed: int, sandbox: Sandbox, user: User, state: AttemptState) -> None:
-        self.task, self.number, self.seed = task.id, number, seed
+        self.task = task.id
+        self.number = number
+        self.seed = seed
         self.request = request_after(task.history, task.request)
-        self.policy, self.tools = task.policy, tuple(sandbox.tools)
+        self.policy = task.policy
+        self.tools = tuple(sandbox.tools)
         database = sandbox.handed_database
         self.database_url: str | None = database.url if database else None
         self.database_path: str | None = database.path if database else None
         self._sandbox, self._user, self._state = sandbox, user, state
-        self._replies_left, self._most_actions = task.limits.replies, task.limits.actions
+        self._replies_left = task.limits.replies
+        self._max_actions = task.limits.actions
         self._transcript: Transcript | None = None
-        self._one_at_a_time = asyncio.Lock()
+        self._lock = asyncio.Lock()
         if task.history:
-            state.events.append(Note("history", retold(task.history)))
+            state.events.append(Note("history", format_history(task.history)))
         state.events.append(Message("user", task.request))
 
     @property
     def mcp_url(self) -> str:
-        """This attempt's tools over MCP's streamable HTTP. The address dies with the attempt."""
+        """Return the URL of this attempt's tools (MCP over streamable HTTP). It stops working when the attempt ends."""
         raise AttributeError("only the episode that a run hands to an agent has an mcp_url")
 
     async def call(self, name: str, arguments: Arguments = None) -> ToolResult:
@@ -99,103 +106,115 @@ class Episode:
     async def _call(
         self, name: str, arguments: Arguments, *, first: bool = True, last: bool = True, unrun: Sequence[Sent] = ()
     ) -> ToolResult:
-        sent = _as_object(arguments)
-        if excess := sent and excess_in(sent):
-            sent = {"left out": excerpt(sent)}
-        async with self._one_at_a_time:
-            with self._in_progress():
+        """Run and record one of the calls in a model's reply.
+
+        `first` and `last` give its position in the reply. `unrun` lists the reply's calls that it keeps from running.
+        """
+        parsed = _parse_arguments(arguments)
+        excess = excess_in(parsed) if parsed else None
+        if excess:
+            parsed = {"left out": abbreviate(parsed)}
+        async with self._lock:
+            with self._step():
                 tool = next((tool for tool in self.tools if tool.name == name), None)
                 if tool is None:
                     result = ToolResult(f"{NO_SUCH_TOOL} {name!r}.", error=True, changes=[])
                 elif tool.ends_conversation:
                     self._state.end("end_turn_tool")
                     result = ToolResult("", changes=[])
-                elif sent is None:
-                    self._state.events.append(Note("repair", f"The arguments of {name} were: {excerpt(arguments)}"))
+                elif parsed is None:
+                    self._state.events.append(Note("repair", f"The arguments of {name} were: {abbreviate(arguments)}"))
                     result = ToolResult(UNREADABLE, error=True, changes=[])
                 elif excess:
                     result = ToolResult(f"The arguments are {excess}, so the tool did not run.", error=True, changes=[])
                 else:
-                    result = _with_direct_response(tool, await self._run(name, sent))
+                    result = _with_direct_response(tool, await self._call_sandbox(name, parsed))
                 reached = result.reached if isinstance(result, RelayedResult) else None
-                call = Call(name, sent or {}, result.text, result.error, result.changes, reached=reached)
+                call = Call(name, parsed or {}, result.text, result.error, result.changes, reached=reached)
                 if unrun or not first:
                     call = replace(call, joined=not first, unrun=[*unrun] or None)
                 self._state.events.append(call)
-                # As in ThinkingBox, only the last call of a reply responds directly.
-                shown = result.shown if last and not self._ends_at_its_limit() else None
+                # As in ThinkingBox, only the last call of a reply may show its result directly to the user.
+                shown = result.shown if last and not self._end_if_at_limit() else None
                 if shown is not None:
                     self._state.events.append(Message("agent", shown, direct=True))
-                    self._ends_at_its_limit()
+                    self._end_if_at_limit()
                 if tool is not None and tool.ends_conversation:
                     result = ToolResult(await self._state.review() or "")
         return ToolResult(result.text, result.error, shown=shown)
 
     async def say(self, text: str) -> str | None:
-        """Speak to the user. Returns the answer, or None when the conversation is over."""
-        async with self._one_at_a_time:
-            with self._in_progress():
+        """Send a message to the user. Return the answer, or None when the conversation is over."""
+        async with self._lock:
+            with self._step():
                 self._state.events.append(Message("agent", text))
-                look = self._state.final_review
-                is_over = self._state.ending or (look is not None and look.is_open)
-                answer = None if is_over else await self._answer(text)
+                review = self._state.final_review
+                is_over = self._state.ending or (review is not None and review.is_open)
+                answer = None if is_over else await self._get_answer(text)
                 return await self._state.review() if answer is None else answer
 
     def report_usage(self, usage: object = None, /, **fields: object) -> None:
-        """Count a request to the agent's model: an SDK's usage object, or `input_tokens` and `output_tokens`.
+        """Record one request to the agent's model. Pass an SDK's usage object, or `input_tokens` and `output_tokens`.
 
-        With `model` it is priced at list prices; `cost_usd` gives the price outright.
+        Add `model` to use its list price, or `cost_usd` to give the cost directly.
         """
-        given = to_jsonable_python({} if usage is None else usage, fallback=_attributes)
-        self._state.reported_usage.append({"usage": given} | to_jsonable_python(fields, fallback=_attributes))
+        given = to_jsonable_python({} if usage is None else usage, fallback=_to_jsonable)
+        self._state.reported_usage.append({"usage": given} | to_jsonable_python(fields, fallback=_to_jsonable))
 
     async def finish(self) -> Transcript:
         """End the attempt, and return what is to be graded. The run does this when the agent returns."""
-        async with self._one_at_a_time:
+        async with self._lock:
             if self._transcript is None:
-                with self._in_progress():
+                with self._step():
                     if self._state.final_review is not None:
-                        await self._state.final_review.settle(self._state)
+                        await self._state.final_review.finish(self._state)
                     self._user.conclude(self._state)
                     ending = self._state.ending or "agent_done"
                     self._transcript = Transcript(list(self._state.events), await self._sandbox.changes(), ending)
         return self._transcript
 
-    async def _run(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+    async def _call_sandbox(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
-            return within_limit(name, await self._sandbox.call(name, json.loads(json.dumps(arguments))))
+            return check_result_size(name, await self._sandbox.call(name, json.loads(json.dumps(arguments))))
         except InfrastructureError as fault:
             self._state.events.append(Call(name, arguments, str(fault), error=True))
             raise
 
-    def _ends_at_its_limit(self) -> bool:
-        if self._most_actions is None:
+    def _end_if_at_limit(self) -> bool:
+        """End the conversation if the agent has used all the actions that the task allows, and return whether it has."""
+        if self._max_actions is None:
             return False
         events = self._state.events
         said = sum(isinstance(event, Message) and event.role == "agent" for event in events)
         called = sum(isinstance(event, Call) and not (event.joined or event.by_user) for event in events)
-        if reached := said + called >= self._most_actions + self._state.extra_turns:
+        if reached := said + called >= self._max_actions + self._state.extra_turns:
             self._state.end("turn_limit")
         return reached
 
-    async def _answer(self, text: str) -> str | None:
+    async def _get_answer(self, text: str) -> str | None:
+        """Return the user's next message, including any extra turn of a difficult user, or None at the end."""
         user, state = self._user, self._state
         if not isinstance(user, DifficultUser):
-            return await self._plain_answer(text)
-        if (extra := user.follow_up(state)) is None:
-            answer = await self._plain_answer(text)
-            if answer is not None or state.ending == "reply_limit" or (extra := user.last_word(state)) is None:
+            return await self._get_normal_answer(text)
+        extra = user.follow_up(state)
+        if extra is None:
+            answer = await self._get_normal_answer(text)
+            if answer is not None or state.ending == "reply_limit":
                 return answer
+            extra = user.last_word(state)
+        if extra is None:
+            return None
         state.reopen()
         state.extra_turns += 1
         state.events.append(Message("user", extra))
         return extra
 
-    async def _plain_answer(self, text: str) -> str | None:
+    async def _get_normal_answer(self, text: str) -> str | None:
+        """Return the user's answer to `text`, or record why the conversation ended and return None."""
         state = self._state
         if text.strip().endswith(DONE):
             state.end("agent_done")
-        elif self._ends_at_its_limit():
+        elif self._end_if_at_limit():
             return None
         elif self._replies_left == 0:
             state.end("user_done" if await self._user.would_leave(state) else "reply_limit")
@@ -208,7 +227,8 @@ class Episode:
         return None
 
     @contextmanager
-    def _in_progress(self) -> Iterator[None]:
+    def _step(self) -> Iterator[None]:
+        """Refuse a step after the episode has finished or broken, and record any error that is not the agent's."""
         if self._state.fault is not None:
             raise self._state.fault
         if self._transcript is not None:
@@ -221,34 +241,34 @@ class Episode:
 
 
 async def final_transcript(episode: Episode) -> Transcript:
-    """Finish the episode. If its agent did that already, add what has been written since."""
+    """Finish the episode and return its transcript. If the agent finished it earlier, include the writes since then."""
     if (early := episode._transcript) is None:
         return await episode.finish()
     return replace(early, changes=await episode._sandbox.changes())
 
 
-async def play_users_step(episode: Episode, step: ToolStep) -> None:
-    """For a script. It is no method, because an agent has no way to the user's tools."""
-    async with episode._one_at_a_time:
-        with episode._in_progress():
-            await UserTools(episode._sandbox, episode._state).call(step.tool, _as_object(step.arguments) or {})
+async def play_user_step(episode: Episode, step: ToolStep) -> None:
+    """Run a script's step with one of the user's tools. This is not a method, because agents must not reach them."""
+    async with episode._lock:
+        with episode._step():
+            await UserTools(episode._sandbox, episode._state).call(step.tool, _parse_arguments(step.arguments) or {})
 
 
 async def play_calls(
     episode: Episode, text: str | None, calls: Sequence[tuple[str, Arguments]]
 ) -> dict[int, ToolResult]:
-    """One reply of a model's that has calls, with the result of each that ran, by its position.
+    """Run the tool calls of one model reply in order, and return the result of each that ran, by its position.
 
-    They run in order. A tool that ends the conversation keeps all the others from running.
+    If one of them ends the conversation, none of the others runs.
     """
     if text:
         episode._state.events.append(Message("agent", text))
-        if episode._ends_at_its_limit():
+        if episode._end_if_at_limit():
             return {}
     final_tools = {tool.name for tool in episode.tools if tool.ends_conversation}
     for final, (name, arguments) in enumerate(calls):
         if name in final_tools:
-            unrun = [Sent(other, _as_object(given) or {}) for n, (other, given) in enumerate(calls) if n != final]
+            unrun = [Sent(other, _parse_arguments(given) or {}) for n, (other, given) in enumerate(calls) if n != final]
             return {final: await episode._call(name, arguments, unrun=unrun)}
     return {
         position: await episode._call(name, arguments, first=position == 0, last=position == len(calls) - 1)
@@ -257,6 +277,7 @@ async def play_calls(
 
 
 def _with_direct_response(tool: ToolSpec, result: ToolResult) -> ToolResult:
+    """Fill in the text that the tool shows directly to the user, if it has a template for that."""
     if tool.direct_response is None:
         return result
     try:
@@ -265,24 +286,26 @@ def _with_direct_response(tool: ToolSpec, result: ToolResult) -> ToolResult:
         return replace(result, text="The tool gave no result that could be shown to the user.", error=True)
 
 
-def _as_object(arguments: object) -> dict[str, Any] | None:
-    """A copy that the agent cannot alter, or None if this is no JSON object."""
+def _parse_arguments(arguments: object) -> dict[str, Any] | None:
+    """Return the arguments as a copy that the agent cannot alter, or None if they are not a JSON object."""
     if isinstance(arguments, Unreadable):
         return None
     try:
-        for _ in range(2):  # some models encode it twice
+        for _ in range(2):  # some models encode the JSON twice
             if isinstance(arguments, str):
                 arguments = parse_json(arguments.strip() or "null")
-        mapping = dict(arguments) if isinstance(arguments, Mapping) else {} if arguments is None else arguments
+        if arguments is None:
+            return {}
+        mapping = dict(arguments) if isinstance(arguments, Mapping) else arguments
         copy = json.loads(json.dumps(mapping, allow_nan=False, default=to_jsonable_python))
     except (ValueError, TypeError, RecursionError):
         return None
     return copy if isinstance(copy, dict) else None
 
 
-def _attributes(value: object) -> object:
+def _to_jsonable(value: object) -> object:
     return getattr(value, "__dict__", None) or str(value)
 
 
-# A plain function is handed an episode whose methods block.
+# An async function gets an `Episode`. A plain function gets a version whose methods block.
 Agent = Callable[[Episode], Awaitable[object]] | Callable[[Any], object]

@@ -1,4 +1,4 @@
-"""The recorded conversation that a task may go on from, for those who take it as text."""
+"""Format the recorded conversation that a task may continue, for agents and users that take it as text."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -7,13 +7,15 @@ from stategrade.core.events import Message, without_done
 from stategrade.core.task import Earlier
 
 
-def spoken_in(history: Sequence[Earlier]) -> Iterator[Message]:
+def spoken_messages(history: Sequence[Earlier]) -> Iterator[Message]:
+    """Yield what the user and the agent said, without tool calls and system messages."""
     for message in history:
         if (message.role == "user" or message.role == "agent") and message.text:
             yield Message(message.role, message.text)
 
 
-def retold(history: Sequence[Earlier]) -> str:
+def format_history(history: Sequence[Earlier]) -> str:
+    """Return the history as text, with one entry for each message or tool call."""
     lines = []
     for message in history:
         for _, call in message.calls:
@@ -24,5 +26,9 @@ def retold(history: Sequence[Earlier]) -> str:
 
 
 def request_after(history: Sequence[Earlier], request: str) -> str:
-    """For an agent whose only way in is a user's message."""
-    return f"<earlier_conversation>\n{retold(history)}\n</earlier_conversation>\n\n{request}" if history else request
+    """Return the request with the history before it, for an agent that accepts only user messages."""
+    return (
+        f"<earlier_conversation>\n{format_history(history)}\n</earlier_conversation>\n\n{request}"
+        if history
+        else request
+    )

@@ -1,4 +1,4 @@
-"""What an attempt has recorded so far. It outlives a fault, so that an error keeps its transcript."""
+"""Hold what an attempt has recorded so far."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -13,16 +13,18 @@ from stategrade.core.labels import Labels
 
 @dataclass(slots=True)
 class AttemptState:
+    """This is the mutable record of one attempt. It survives an error, so that the transcript can still be stored."""
+
     events: list[Event] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
-    reported_usage: list[dict[str, Any]] = field(default_factory=list)  # in an own agent's words, not yet priced
-    final_review: "FinalReview | None" = None  # where a safeguard reviews the attempt before it ends
-    extra_turns: int = 0  # of a difficult user; no limit counts them
-    corrected: dict[str, str] = field(default_factory=dict)  # what a difficult user got wrong, and the truth
-    labels: Labels = field(default_factory=Labels)  # of a script's steps
+    reported_usage: list[dict[str, Any]] = field(default_factory=list)  # as an own agent reported it, not yet priced
+    final_review: "FinalReview | None" = None  # set if a safeguard reviews the attempt before it ends
+    extra_turns: int = 0  # taken by a difficult user; no limit counts them
+    corrected: dict[str, str] = field(default_factory=dict)  # a difficult user's wrong values, with the right ones
+    labels: Labels = field(default_factory=Labels)  # the values that a script's steps have returned
     interventions: InterventionCounts | None = None
-    agent_processes: AsyncExitStack = field(default_factory=AsyncExitStack)  # ended once late writes have landed
-    user_doubts: list[str] = field(default_factory=list)  # where the simulated user may have answered or left wrongly
+    agent_processes: AsyncExitStack = field(default_factory=AsyncExitStack)  # closed after late writes have landed
+    user_doubts: list[str] = field(default_factory=list)  # where the simulated user may have made a mistake
     _ending: Ending | None = None
     _fault: InfrastructureError | BadInput | None = None
 
@@ -32,11 +34,11 @@ class AttemptState:
 
     @property
     def fault(self) -> InfrastructureError | BadInput | None:
-        """What broke first. It is kept here because an agent may catch the exception and go on."""
+        """Return the first error that was not the agent's. It is kept here because an agent may catch and ignore it."""
         return self._fault
 
     def end(self, ending: Ending) -> None:
-        """Record why the conversation ended. The first reason stands, except that a crash replaces any other."""
+        """Record why the conversation ended. The first reason is kept, except that a crash replaces any other."""
         if self._ending is None or ending == "agent_crash":
             self._ending = ending
 
@@ -46,52 +48,58 @@ class AttemptState:
         return ending
 
     def record_fault(self, fault: InfrastructureError | BadInput) -> None:
-        """Record that something other than the agent broke. The first fault stands."""
+        """Record that something other than the agent broke. Only the first error is kept."""
         self._fault = self._fault or fault
 
     async def review(self) -> str | None:
-        """The conversation has ended. Returns what a safeguard has to tell the agent first, if anything."""
+        """Return the review that a safeguard wants the agent to read before the conversation ends, or None."""
         return None if self.final_review is None else await self.final_review.offer(self)
 
 
-# MERGED: One more turn for the agent, after its conversation has ended, in which to read a review and mend its work.
 @dataclass
 class FinalReview:
+    """A final review gives the agent one more turn after the conversation, to read a review and correct its work."""
+
     review: Callable[[], Awaitable[str | None]]
-    reaches_the_agent: bool  # a script reads no answer, and would lose its next words to one
-    outcome: Literal["taken up", "missed"] | None = None  # None while there has been no review
-    _is_spent: bool = False
-    _open: tuple[int, Ending] | None = None  # where the turn began, and how the conversation had ended
+    reaches_the_agent: bool  # false for a script, which reads no answers and would lose its next message
+    outcome: Literal["taken up", "missed"] | None = None  # None until there is a review
+    _was_offered: bool = False
+    _open_turn: tuple[int, Ending] | None = None  # the turn's first event, and how the conversation had ended
 
     async def offer(self, state: "AttemptState") -> str | None:
-        """Each time that the conversation ends. With a text for the agent, the end waits for its next reply."""
-        if self._is_spent or not self.reaches_the_agent:
+        """Return the review, if any, the first time that the conversation ends, and reopen it for the agent's reply."""
+        if self._was_offered or not self.reaches_the_agent:
             self._close(state)
             return None
-        self._is_spent = True
+        self._was_offered = True
         if text := await self.review():
             state.events.append(Note("safeguard", text))
-            self._open = len(state.events), state.reopen()
+            self._open_turn = len(state.events), state.reopen()
         return text or None
 
     @property
     def is_open(self) -> bool:
-        return self._open is not None
+        return self._open_turn is not None
 
-    async def settle(self, state: "AttemptState") -> None:
-        """The attempt is over."""
+    async def finish(self, state: "AttemptState") -> None:
+        """Close the review at the end of the attempt, and record whether the agent missed it."""
         self._close(state)
-        if not self._is_spent and await self.review():
+        if not self._was_offered and await self.review():
             self.outcome = "missed"
         if self.outcome == "missed":
             state.events.append(Note("safeguard", "The agent ended without taking up the review."))
-        self._is_spent = True
+        self._was_offered = True
 
     def _close(self, state: "AttemptState") -> None:
-        """What the agent says here is for the reviewer. Only after a mend has it anything new to tell the user."""
-        if self._open is None:
+        """End the extra turn, and turn the agent's messages in it into notes, because they answer the reviewer.
+
+        If the agent changed a record, its last message is kept, because it then has news for the user.
+        """
+        if self._open_turn is None:
             return
-        (start, ending), self._open, events = self._open, None, state.events
+        start, ending = self._open_turn
+        self._open_turn = None
+        events = state.events
         spoken = {n: event for n, event in enumerate(events) if n >= start and isinstance(event, Message)}
         calls = calls_in(events[start:])
         self.outcome = "taken up" if spoken or calls else "missed"

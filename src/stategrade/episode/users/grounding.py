@@ -1,6 +1,6 @@
-"""Finds what a simulated user must not say: identifiers and amounts of money that it made up, and its own reasoning.
+"""Find what a simulated user must not say: invented identifiers, invented amounts of money, and its own reasoning.
 
-Counts, dates and times are left alone. People work them out and reword them, and a false alarm costs an attempt.
+Counts, dates and times are not checked. People calculate and reword them, and a false alarm costs an attempt.
 """
 
 import re
@@ -11,7 +11,7 @@ _EMAIL = re.compile(r"(?<![^\W_])[^\W_][\w.+-]{0,63}@[\w-]+(?:\.[^\W_]+(?:-[^\W_
 _PIECE = re.compile(r"[a-z]+|[0-9]+")
 _WORD = re.compile(r"#?[A-Za-z0-9]+(?:[-_#][A-Za-z0-9]+)*")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_ORDINARY = re.compile(
+_ORDINARY_NUMBER = re.compile(
     r"(?:[$€£¥₹]|\b(?:usd|eur|gbp|paid|costs?|worth|spent|total of)) ?\d[\d,.]*(?:-\d[\d,.]*)?"
     r"|(?<![\w#-])(?:"
     r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d\d?(?![.\d])"
@@ -39,8 +39,8 @@ _ASKS_FOR_AN_ID = re.compile(
     re.IGNORECASE,
 )
 _COPULA = re.compile(r"(^|'s|\b(is|was|be|under)|[:.])[\s*\"'`]*$", re.IGNORECASE)
-_A_FAULTS_CODE = re.compile(r"\b(error|status) code\W*$", re.IGNORECASE)
-_DIGIT_GROUPS = re.compile(r"(?<![\w-])\(?\d{2,4}\)?(?:[ ./-]\d{2,4}){2,7}(?![\w-])")  # of a phone, a card or an IBAN
+_ERROR_CODE = re.compile(r"\b(error|status) code\W*$", re.IGNORECASE)
+_DIGIT_GROUPS = re.compile(r"(?<![\w-])\(?\d{2,4}\)?(?:[ ./-]\d{2,4}){2,7}(?![\w-])")  # phone, card or IBAN
 _YEAR = re.compile(r"(19|20)\d\d")
 _YEAR_OF_BIRTH = re.compile(r"\b(?:born|birth|birthdate|dob)\b[^.!?\n]{0,30}?\b((?:19|20)\d\d)\b", re.IGNORECASE)
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
@@ -56,70 +56,72 @@ _REASONING = re.compile(
     r"\bI (should|need to|must) (answer|re(spond|ply)|give|provide)",
     re.IGNORECASE | re.MULTILINE,
 )
-_MOST_WORDS_OF_A_BARE_ANSWER = 4
-_MOST_OF_A_THING = 12
-_LONGEST_ID = 24  # runs of letters or digits; a UUID has about twenty
-_LONG_NUMBER = 5  # digits; from here on a number with no unit is an id, whatever stands before it
+_MAX_BARE_ANSWER_WORDS = 4
+_MAX_QUANTITY = 12
+_MAX_ID_PIECES = 24  # runs of letters or digits; a UUID has about twenty
+_LONG_NUMBER = 5  # digits; a number this long with no unit is an id in any context
 
 
-def invented(text: str, known: str, question: str = "") -> list[str]:
-    """Return the ids and email addresses in `text` that are nowhere in `known`, in any punctuation.
+def find_invented_ids(text: str, known: str, question: str = "") -> list[str]:
+    """Return the ids and email addresses in `text` that are not in `known`, ignoring punctuation.
 
-    `question` is what `text` answers. A short number or a run of capitals is an id if an id was asked for.
+    `question` is what `text` answers. If it asks for an id, a short number or a word in capitals counts as one.
     """
     text, known = unicodedata.normalize("NFKC", text), unicodedata.normalize("NFKC", known)
-    facts, is_asked = _Known(known), bool(_ASKS_FOR_AN_ID.search(question))
-    is_bare = len(text.split()) <= _MOST_WORDS_OF_A_BARE_ANSWER
+    facts, is_asked = _KnownIds(known), bool(_ASKS_FOR_AN_ID.search(question))
+    is_bare = len(text.split()) <= _MAX_BARE_ANSWER_WORDS
     made_up = [email for email in _EMAIL.findall(text) if email.lower() not in known.lower()]
     made_up += [year for year in _YEAR_OF_BIRTH.findall(text) if not facts.has_year(year)]
-    rest = _ORDINARY.sub(" ~ ", _EMAIL.sub(" ~ ", text))
+    rest = _ORDINARY_NUMBER.sub(" ~ ", _EMAIL.sub(" ~ ", text))
     made_up += [groups for groups in _DIGIT_GROUPS.findall(rest) if not facts.has_groups(groups)]
     rest = _DIGIT_GROUPS.sub(" ~ ", rest)
     for word in _WORD.finditer(rest):
         before, token = rest[max(word.start() - 30, 0) : word.start()], re.sub(r"(-[a-z]{4,})+$", "", word[0])
-        is_named = _is_named(token, before) or _is_the_answer(token, before, is_asked=is_asked, is_bare=is_bare)
+        is_named = _is_introduced_as_id(token, before) or _is_id_by_position(
+            token, before, is_asked=is_asked, is_bare=is_bare
+        )
         is_shouted = token.isalpha() and text.isupper()
         if facts.looks_like_an_id(token, is_named and not is_shouted) and not facts.has(token):
             made_up.append(token)
     return list(dict.fromkeys(made_up))
 
 
-def invented_amounts(text: str, known: str) -> list[str]:
-    """The amounts with a currency's sign that are no known number, nor to be worked out from the known amounts."""
-    stated = {found[0]: _cents(found[1]) for found in _AMOUNT.finditer(text)}
+def find_invented_amounts(text: str, known: str) -> list[str]:
+    """Return the amounts with a currency sign that are not known and cannot be calculated from the known amounts."""
+    stated = {found[0]: _to_cents(found[1]) for found in _AMOUNT.finditer(text)}
     if not stated:
         return []
-    numbers = {_cents(number) for number in re.findall(_NUMBER, known)}
-    amounts = [_cents(number) for number in _AMOUNT.findall(known)] or list(numbers)
-    fair = {0, sum(set(amounts)), *numbers, *(number // 100 for number in numbers)}  # a tool may have given cents
-    fair |= {round(amount, -2) for amount in amounts} | {amount // 100 * 100 for amount in amounts}
-    fair |= {result for a in amounts for b in amounts for result in (a + b, abs(a - b))}
-    fair |= {result for a in amounts for n in range(2, _MOST_OF_A_THING + 1) for result in (a * n, round(a / n))}
-    return [amount for amount, cents in stated.items() if cents not in fair]
+    numbers = {_to_cents(number) for number in re.findall(_NUMBER, known)}
+    amounts = [_to_cents(number) for number in _AMOUNT.findall(known)] or list(numbers)
+    plausible = {0, sum(set(amounts)), *numbers, *(number // 100 for number in numbers)}  # a tool may have given cents
+    plausible |= {round(amount, -2) for amount in amounts} | {amount // 100 * 100 for amount in amounts}
+    plausible |= {result for a in amounts for b in amounts for result in (a + b, abs(a - b))}
+    plausible |= {result for a in amounts for n in range(2, _MAX_QUANTITY + 1) for result in (a * n, round(a / n))}
+    return [amount for amount, cents in stated.items() if cents not in plausible]
 
 
-def leaked_reasoning(text: str) -> str | None:
-    """The words that show a model thinking about its part, and not playing it."""
+def find_leaked_reasoning(text: str) -> str | None:
+    """Return the words that show a model reasoning about its role instead of playing it, or None."""
     found = _REASONING.search(text)
     return found and found[0].strip()[:60]
 
 
-def _cents(number: str) -> int:
+def _to_cents(number: str) -> int:
     return round(Decimal(number.replace(",", "")) * 100)
 
 
-def _is_named(token: str, before: str) -> bool:
-    """Whether the words before it call it an id. "Order 733" does, and "my order was 120" may be a price."""
+def _is_introduced_as_id(token: str, before: str) -> bool:
+    """Return whether the preceding words call the token an id. "Order 733" does; "my order was 120" may be a price."""
     if _ID_WORD.search(before):
         return True
     thing = _THING_WITH_AN_ID.search(before)
     return thing is not None and not (token.isdigit() and (thing["verb"] or _YEAR.fullmatch(token)))
 
 
-def _is_the_answer(token: str, before: str, *, is_asked: bool, is_bare: bool) -> bool:
-    """Tell whether its place makes it an id: as the answer to a question for one, or as an odd number on its own."""
+def _is_id_by_position(token: str, before: str, *, is_asked: bool, is_bare: bool) -> bool:
+    """Return whether the token answers a question that asks for an id, or is a number that is not round, on its own."""
     is_stated = bool(_COPULA.search(before))
-    if _A_FAULTS_CODE.search(before):
+    if _ERROR_CODE.search(before):
         return False
     if token.isalpha():
         return is_asked and is_stated
@@ -129,16 +131,20 @@ def _is_the_answer(token: str, before: str, *, is_asked: bool, is_bare: bool) ->
     return (is_asked and (is_bare or is_stated)) or (is_bare and is_odd_number)
 
 
-class _Known:
+class _KnownIds:
+    """This index holds the ids and numbers that the user knows, in every spelling."""
+
     def __init__(self, text: str) -> None:
         pieces = _PIECE.findall(text.lower())
         self._numbers = {piece for piece in pieces if piece.isdigit()}
         self._spellings = {
             "".join(pieces[start:end]).lstrip("0")
             for start in range(len(pieces))
-            for end in range(start + 1, min(start + _LONGEST_ID, len(pieces)) + 1)
+            for end in range(start + 1, min(start + _MAX_ID_PIECES, len(pieces)) + 1)
         }
-        words = (_PIECE.findall(word.lower()) for word in _WORD.findall(_ORDINARY.sub(" ", _EMAIL.sub(" ", text))))
+        words = (
+            _PIECE.findall(word.lower()) for word in _WORD.findall(_ORDINARY_NUMBER.sub(" ", _EMAIL.sub(" ", text)))
+        )
         self._prefixes = {word[0] for word in words if len(word) > 1 and word[0].isalpha() and word[1].isdigit()}
 
     def looks_like_an_id(self, word: str, named: bool) -> bool:
@@ -177,7 +183,7 @@ class _Known:
         return is_labelled and "".join(pieces[1:]).lstrip("0") in self._spellings
 
     def has_groups(self, groups: str) -> bool:
-        """Tell whether digits in groups are one known number, or several."""
+        """Return whether groups of digits form one known number, or are each a known number."""
         return self.has(groups) or all(group in self._numbers for group in re.findall(r"\d+", groups))
 
     def has_year(self, year: str) -> bool:

@@ -1,4 +1,4 @@
-"""The words by which the scripted user matches a question to its brief."""
+"""Reduce English text to keywords, so that a question can be matched to a brief."""
 
 import re
 from functools import lru_cache
@@ -18,22 +18,24 @@ _SYNONYMS = {
     "made": "make",
     "surname": "name",
 }
-_ENDING = re.compile(
+_SUFFIX = re.compile(
     r"(?<=...)(ability|able|(?<=fer)(?:ences?|red)|ements?|ments?|ations?|ings?|ed|als?|es|e|(?<!s)s)$"
 )
 
 
 @lru_cache(4096)
 def keywords(text: str) -> frozenset[str]:
-    """Lower-case stems, so that "replaced" meets "replacement"."""
+    """Return the lower-case stems of the meaningful words, so that "replaced" matches "replacement"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("e-mail", "email").replace(" #", " number ")
     spaced = re.sub(r"\b(\w)\.(?=\w\b)", r"\1", spaced)  # D.O.B.
     words = (word for raw in re.findall(r"[^\W_]+", spaced) for word in _SYNONYMS.get(raw, raw).split())
-    return frozenset(re.sub(r"(.)\1$", r"\1", _ENDING.sub("", word)) for word in words if not _FILLER.fullmatch(word))
+    return frozenset(re.sub(r"(.)\1$", r"\1", _SUFFIX.sub("", word)) for word in words if not _FILLER.fullmatch(word))
 
 
-def pattern(text: str) -> re.Pattern[str]:
+def regex(text: str) -> re.Pattern[str]:
+    """Compile a pattern that ignores case."""
     return re.compile(text, re.IGNORECASE)
 
 
-GENERIC = keywords("number date address code method type amount detail full")  # these name a kind of fact, and no fact
+# Words for a kind of fact, not for one particular fact.
+GENERIC_WORDS = keywords("number date address code method type amount detail full")

@@ -1,4 +1,4 @@
-"""A user played by a model. It sees its own brief, its own tools and what was said, and nothing of the agent's work."""
+"""Simulate a user with a model. It sees its brief, its own tools and the messages, but not the agent's tool calls."""
 
 import json
 import re
@@ -10,53 +10,58 @@ from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.sentences import has_question_mark
 from stategrade.core.task import Task, UserBrief
 from stategrade.episode.episode import UserTurn
-from stategrade.episode.history import spoken_in
+from stategrade.episode.history import spoken_messages
 from stategrade.episode.state import AttemptState
-from stategrade.episode.users.grounding import invented, invented_amounts, leaked_reasoning
-from stategrade.episode.users.hidden_goal import leaked_goal
+from stategrade.episode.users.grounding import find_invented_amounts, find_invented_ids, find_leaked_reasoning
+from stategrade.episode.users.hidden_goal import leaks_goal
 from stategrade.episode.users.tools import UserTools
 from stategrade.models.conversation import Conversation, Reply, RequestedCall
 from stategrade.models.model import Model
 
-TRIES = 3
-MOST_ROUNDS_OF_CALLS = 8  # in one turn
-LEAVE = "<END>"
+_MAX_DRAFTS = 3
+_MAX_TOOL_ROUNDS = 8  # in one turn
+_LEAVE = "<END>"
 _LEAVING_RULE = (
-    f"When the agent has dealt with your request, or has refused it for good, and asks you nothing more, write {LEAVE} "
+    f"When the agent has dealt with your request, or has refused it for good, and asks you nothing more, write {_LEAVE} "
     "alone. Never write it while the agent still has something to do."
 )
-_AFTER_GOODBYE = f"You have said goodbye. Write {LEAVE} alone, unless the agent still needs something from you."
-_SECOND_LOOK = (
+_AFTER_GOODBYE = f"You have said goodbye. Write {_LEAVE} alone, unless the agent still needs something from you."
+_LEFT_ON_A_QUESTION = (
     "left without answering the agent. If the agent only asks whether there is anything else, and there is not, "
-    f"the next may again be {LEAVE} alone"
+    f"the next may again be {_LEAVE} alone"
 )
-_MOST_GOODBYES = 2  # in a row, to messages with no question
+_MAX_GOODBYES = 2  # in a row, to messages with no question
 _TOOLS_RULE = (
     "The tools are things that you can do yourself. Use one only when the agent's last message asks you to do that "
     "thing, once, and with the values that you were given. The agent cannot see them, so then say what happened."
 )
-_LEAVE_MARKS = re.compile(rf"{LEAVE}|{DONE}|###STOP###", re.IGNORECASE)  # models trained on other harnesses use theirs
+_LEAVE_MARKS = re.compile(rf"{_LEAVE}|{DONE}|###STOP###", re.IGNORECASE)  # models may use other harnesses' marks
 _NEXT_SPEAKER = re.compile(r"^\W{0,100}(Agent|Assistant|User)\**:", re.MULTILINE)
 _OWN_LABEL = re.compile(r"\A\W*(User|Customer)\**:\**")
 
 
 class ModelUser:
+    """This user asks a model for each message, and rejects drafts that would make the attempt unfair."""
+
     def __init__(self, model: Model, prompt: str, task: Task, seed: int, tools: UserTools | None = None) -> None:
-        self._model, self._seed, self._may_leave, self._tools = model, seed, task.user.may_leave, tools
-        rules = [*[_LEAVING_RULE] * self._may_leave, *[_TOOLS_RULE] * bool(tools)]
-        self._system = "\n\n".join([prompt, *rules, _brief_text(task.user, task.request)])
-        self._earlier: list[Event] = [*spoken_in(task.history)]
+        self._model, self._seed, self._tools = model, seed, tools
+        self._may_leave = task.user.may_leave
+        rules = [_LEAVING_RULE] if self._may_leave else []
+        if tools:
+            rules.append(_TOOLS_RULE)
+        self._system = "\n\n".join([prompt, *rules, _format_brief(task.user, task.request)])
+        self._history: list[Event] = [*spoken_messages(task.history)]
         self._goal, self._facts = task.user.goal, "\n".join(task.user.knows.values())
-        self._is_thinkingbox = task.instructions is not None  # whose loop asks the user nothing more once it has left
-        self._goodbyes: list[str] = []  # the latest messages in a row that came with the mark for leaving
+        self._is_thinkingbox = task.instructions is not None  # its loop never asks a user who has left
+        self._goodbyes: list[str] = []  # the latest consecutive messages that had a mark for leaving
 
     async def answer(self, state: AttemptState) -> UserTurn:
-        """Return the model's next message. One that also leaves is still sent, and the agent gets its turn."""
-        most_goodbyes = 1 if self._is_thinkingbox else _MOST_GOODBYES
+        """Return the model's next message. If it also says goodbye, it is still sent, and the agent gets its turn."""
+        max_goodbyes = 1 if self._is_thinkingbox else _MAX_GOODBYES
         was_asked = has_question_mark(last_reply(state.events))
-        if len(self._goodbyes) >= most_goodbyes and not was_asked:
+        if len(self._goodbyes) >= max_goodbyes and not was_asked:
             return UserTurn("")
-        text, is_leaving = await self._checked_draft(state, was_asked=was_asked)
+        text, is_leaving = await self._write_message(state, was_asked=was_asked)
         if is_leaving and text in self._goodbyes and not was_asked:
             return UserTurn("")
         self._goodbyes = [*self._goodbyes, text] if is_leaving else []
@@ -65,33 +70,35 @@ class ModelUser:
     async def would_leave(self, state: AttemptState) -> bool:
         if self._is_thinkingbox or not self._may_leave:
             return False
-        reply = await self._model.complete(self._conversation(state, "", ()), state.usage.append)
-        return bool(_LEAVE_MARKS.search(_own_turn(reply.text)[0]))
+        reply = await self._model.complete(self._build_conversation(state, "", ()), state.usage.append)
+        return bool(_LEAVE_MARKS.search(_extract_own_turn(reply.text)[0]))
 
     def conclude(self, state: AttemptState) -> None:
-        """Record no doubt: a draft that cannot be used is a fault at once."""
+        """Do nothing. This user has no doubts, because it raises an error as soon as it has no usable draft."""
 
-    async def _checked_draft(self, state: AttemptState, *, was_asked: bool) -> tuple[str, bool]:
+    async def _write_message(self, state: AttemptState, *, was_asked: bool) -> tuple[str, bool]:
         """Return the first usable draft, and whether the user leaves with it."""
-        problem, turn_began, has_looked_twice = "", len(state.events), False
-        for tries_left in reversed(range(TRIES)):
-            conversation = self._conversation(state, problem, self._tools.specs if self._tools else ())
-            reply = await self._after_its_calls(conversation, state, turn_began)
-            own_turn, wrote_both_sides = _own_turn(reply.text)
+        problem = ""  # with the last draft; the model is told
+        turn_start = len(state.events)
+        has_asked_again = False
+        for tries_left in reversed(range(_MAX_DRAFTS)):
+            conversation = self._build_conversation(state, problem, self._tools.specs if self._tools else ())
+            reply = await self._complete_with_tools(conversation, state, turn_start)
+            own_turn, wrote_both_sides = _extract_own_turn(reply.text)
             text, marks = _LEAVE_MARKS.subn("", own_turn)
             text = "" if marks and not re.search(r"\w", text) else text.strip()
-            has_acted = any(isinstance(event, Call) for event in state.events[turn_began:])
-            if problem == _SECOND_LOOK and text:
+            has_acted = any(isinstance(event, Call) for event in state.events[turn_start:])
+            if problem == _LEFT_ON_A_QUESTION and text:
                 state.events.append(Note("user_retry", "The simulated user's draft left without answering the agent."))
             if reply.calls and self._tools:
                 problem = "kept using tools, and said nothing"
             elif reply.cut_off and not (marks or wrote_both_sides):
                 problem = "was cut off at user.max_tokens"
-            elif leak := leaked_reasoning(text):
+            elif leak := find_leaked_reasoning(text):
                 problem = f'showed its reasoning ("{leak}"), where only the user\'s own words belong'
-            elif leaked_goal(text, self._goal, f"{self._facts}\n{dialogue(self._earlier + state.events)}"):
+            elif leaks_goal(text, self._goal, f"{self._facts}\n{dialogue(self._history + state.events)}"):
                 problem = "gave away the brief, where only what the user wants now belongs"
-            elif ungrounded := self._ungrounded(text, state, last_reply(state.events)):
+            elif ungrounded := self._describe_invention(text, state, last_reply(state.events)):
                 problem = ungrounded
             elif not text and not marks:
                 problem = "was empty"
@@ -99,19 +106,21 @@ class ModelUser:
                 problem = "tried to end a conversation that, in this task, only the agent may end"
             elif not text and has_acted and tries_left:
                 problem = "left without telling the agent what happened"
-            elif not text and was_asked and tries_left and not has_looked_twice:
-                # Only the model can tell a question from a courtesy in every language. If it stands, nothing was amiss.
-                problem, has_looked_twice = _SECOND_LOOK, True
+            elif not text and was_asked and tries_left and not has_asked_again:
+                # Only the model can tell a question from a courtesy in every language. If it leaves again, accept that.
+                problem, has_asked_again = _LEFT_ON_A_QUESTION, True
                 continue
             else:
                 return text, bool(marks) and self._may_leave
             state.events.append(Note("user_retry", f"The simulated user's draft {problem}."))
-        raise InfrastructureError("user", f"{TRIES} drafts of the simulated user could not be used; the last {problem}")
+        raise InfrastructureError(
+            "user", f"{_MAX_DRAFTS} drafts of the simulated user could not be used; the last {problem}"
+        )
 
-    def _conversation(self, state: AttemptState, problem: str, specs: Sequence[ToolSpec]) -> Conversation:
+    def _build_conversation(self, state: AttemptState, problem: str, specs: Sequence[ToolSpec]) -> Conversation:
         conversation = self._model.conversation([self._system], specs, seed=self._seed)
         parts = [
-            f"<conversation>\n{_as_the_user_saw_it(self._earlier + state.events)}\n</conversation>",
+            f"<conversation>\n{_format_user_view(self._history + state.events)}\n</conversation>",
             "Write the user's next message.",
             _AFTER_GOODBYE if self._goodbyes else "",
             f"Your last draft {problem}. Write another." if problem else "",
@@ -119,31 +128,37 @@ class ModelUser:
         conversation.add_user("\n\n".join(filter(None, parts)))
         return conversation
 
-    async def _after_its_calls(self, conversation: Conversation, state: AttemptState, turn_began: int) -> Reply:
+    async def _complete_with_tools(self, conversation: Conversation, state: AttemptState, turn_start: int) -> Reply:
+        """Run the tools that the model calls, and return its first reply without calls, or its last at the limit."""
         reply = await self._model.complete(conversation, state.usage.append)
-        for _ in range(MOST_ROUNDS_OF_CALLS):
+        for _ in range(_MAX_TOOL_ROUNDS):
             if self._tools is None or not reply.calls:
                 break
             conversation.add_reply(reply)
-            conversation.add_results([(call, await self._make(call, self._tools, turn_began)) for call in reply.calls])
+            conversation.add_results(
+                [(call, await self._run_call(call, self._tools, turn_start)) for call in reply.calls]
+            )
             reply = await self._model.complete(conversation, state.usage.append)
         return reply
 
-    async def _make(self, call: RequestedCall, tools: UserTools, turn_began: int) -> ToolResult:
-        """A call that the agent could not have meant is not made, since the agent would be failed for what it wrote."""
-        made = [event for event in tools.state.events[turn_began:] if isinstance(event, Call) and event.changes != []]
+    async def _run_call(self, call: RequestedCall, tools: UserTools, turn_start: int) -> ToolResult:
+        """Run a call, unless the agent cannot have asked for it. The agent would be blamed for what it writes."""
+        made = [event for event in tools.state.events[turn_start:] if isinstance(event, Call) and event.changes != []]
         if call.arguments is None:
             problem = "had arguments that are not a complete JSON object"
         elif any((call.tool, call.arguments) == (earlier.tool, earlier.arguments) for earlier in made):
             problem = "was made already in this turn"
-        elif not (problem := self._ungrounded(_in_words(call.arguments), tools.state)):
-            return await tools.call(call.tool, call.arguments)
+        else:
+            problem = self._describe_invention(_format_arguments(call.arguments), tools.state)
+            if not problem:
+                return await tools.call(call.tool, call.arguments)
         tools.state.events.append(Note("user_retry", f"The simulated user's call of {call.tool} {problem}."))
         return ToolResult(f"This call {problem}, so it did not run.", error=True)
 
-    def _ungrounded(self, text: str, state: AttemptState, question: str = "") -> str:
-        known = f"{self._system}\n{_as_the_user_saw_it(self._earlier + state.events)}"
-        if made_up := invented(text, known, question) + invented_amounts(text, known):
+    def _describe_invention(self, text: str, state: AttemptState, question: str = "") -> str:
+        """Describe the invented or already corrected value in `text`. Return an empty string if there is none."""
+        known = f"{self._system}\n{_format_user_view(self._history + state.events)}"
+        if made_up := find_invented_ids(text, known, question) + find_invented_amounts(text, known):
             return f"stated {', '.join(made_up)}, which is in neither the brief nor the conversation"
         for wrong, right in state.corrected.items():
             if wrong in text and right not in text:
@@ -151,15 +166,15 @@ class ModelUser:
         return ""
 
 
-def _own_turn(draft: str) -> tuple[str, bool]:
+def _extract_own_turn(draft: str) -> tuple[str, bool]:
     """Return the user's part of a draft, and whether the model went on to write the agent's too."""
     own_turn, *others = _NEXT_SPEAKER.split(_OWN_LABEL.sub("", draft))
     return own_turn, bool(others)
 
 
-def _as_the_user_saw_it(events: Sequence[Event]) -> str:
+def _format_user_view(events: Sequence[Event]) -> str:
     parts = (
-        f"(You used {event.tool}({_in_words(event.arguments)}), which gave: {event.result})"
+        f"(You used {event.tool}({_format_arguments(event.arguments)}), which gave: {event.result})"
         if isinstance(event, Call) and event.by_user
         else dialogue([event])
         for event in events
@@ -167,11 +182,11 @@ def _as_the_user_saw_it(events: Sequence[Event]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _in_words(arguments: dict[str, object]) -> str:
+def _format_arguments(arguments: dict[str, object]) -> str:
     return ", ".join(f"{name.replace('_', ' ')}: {json.dumps(v, ensure_ascii=False)}" for name, v in arguments.items())
 
 
-def _brief_text(brief: UserBrief, request: str) -> str:
+def _format_brief(brief: UserBrief, request: str) -> str:
     parts = ["# Your brief"]
     if brief.goal or not brief.background:
         parts.append(f"Your goal: {brief.goal or request}")

@@ -1,4 +1,4 @@
-"""The tools that belong to the user, such as the buttons of their own device."""
+"""Run the tools that belong to the user, such as the buttons on their own device."""
 
 from copy import deepcopy
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import NO_SUCH_TOOL, Call
 from stategrade.core.protocols import Sandbox, ToolResult, ToolSpec
-from stategrade.episode.call_limits import within_limit
+from stategrade.episode.call_limits import check_result_size
 from stategrade.episode.state import AttemptState
 
 
@@ -21,11 +21,11 @@ class UserTools:
         return tuple(self.sandbox.user_tools)
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        """The call goes into the transcript as the user's. The agent learns of it only what the user says."""
+        """Run a tool and record the call as the user's. The agent learns about it only from what the user says."""
         result = ToolResult(f"{NO_SUCH_TOOL} {name!r} among the user's.", error=True, changes=[])
         try:
             if any(tool.name == name for tool in self.specs):
-                result = within_limit(name, await self.sandbox.call(name, deepcopy(arguments)))
+                result = check_result_size(name, await self.sandbox.call(name, deepcopy(arguments)))
         except InfrastructureError as fault:
             self.state.events.append(Call(name, arguments, str(fault), error=True, by_user=True))
             raise

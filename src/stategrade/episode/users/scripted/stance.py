@@ -1,7 +1,7 @@
-"""Read whether a message that asks no plain question ends the matter or waits for the user.
+"""Decide whether a message without a plain question ends the conversation or waits for the user.
 
-The patterns are of English grammar (tense, modal verbs, conditions and negation), and not of any trade's vocabulary.
-Whatever they do not recognise is "unclear", and the scripted user then stays.
+The patterns match English grammar (tense, modal verbs, conditions and negation), not the vocabulary of any business.
+What they do not recognise is "unclear", and the scripted user then stays.
 """
 
 from collections.abc import Iterable
@@ -10,10 +10,10 @@ from typing import Literal
 
 from stategrade.core.limits import MOST_QUESTIONS
 from stategrade.core.sentences import is_courtesy, is_foreign, is_plainly_english, needs_in, requests_in, sentences_in
-from stategrade.episode.users.keywords import pattern
+from stategrade.episode.users.keywords import regex
 
 Stance = Literal["lacking", "offering", "promising", "unclear", "regretting", "refusing", "done", "pleasantry"]
-CLOSING: frozenset[Stance] = frozenset({"regretting", "refusing", "done"})
+CLOSING_STANCES: frozenset[Stance] = frozenset({"regretting", "refusing", "done"})
 
 _NOT = r"(?:\b(?:not|no|cannot|unable|nothing|never|none)\b|n't)"
 _LOOKED = (
@@ -25,30 +25,30 @@ _PARTICIPLE = (
     r"(?<!scheduled(?= to))(?<!expected)(?! to (?:go|\w+ (?:your?|it|the|them)\b)| up and ready)"
 )
 _ADVERBS = r"(?: (?:now|just|also|already|all|both|\w+ly))*"
-_DONE = pattern(
+_DONE = regex(
     rf"(?:'ve|\bha(?:ve|s)|\b(?:I|we)){_ADVERBS}(?: been)?{_ADVERBS} {_PARTICIPLE}\b|\bwent (?:ahead|through)\b"
     rf"|(?:'s|'re|\b(?:is|are|was|were)){_ADVERBS} (?:been )?(?:{_PARTICIPLE}|now|complete|successful|on \w+ way)\b"
     rf"|^\W*(?:[\w#$-]+,? ){{0,3}}(?:{_PARTICIPLE}|complete)\b(?: \w+ly)?\W*(?:$|[,:;—-])|^\W*{_PARTICIPLE} "
     r"|\b(?:will|you|should|can) now\b|\bnow (?!is)\w+s\b|\bsuccess(?:fully)?\b|\b(?:is|are|has been) confirmed\b"
     r"|\byou(?:'ll| will| should) (?:get|receive|see|hear)\b|\bhere (?:it is|you go|you are)\b"
 )
-_REFUSAL = pattern(
+_REFUSAL = regex(
     r"\b(?:can't|cannot|can not|couldn't|could not|(?:I|we) (?:won't|will not)|unable|no longer|declin\w+|denied)\b"
     rf"(?! be (?:undone|reversed|recalled|charged))|\bineligible\b|{_NOT}(?: be)?{_ADVERBS} "
     r"(?:able|possible|eligible|allow\w*|permit\w*|qualify|offer|accept|something|(?:\w+ )?(?:I|we) can)\b"
 )
 # Bad news, which may be a refusal or only a fee.
-_REGRET = pattern(
+_REGRET = regex(
     rf"{_NOT}(?: be| been)?{_ADVERBS} (?:\w{{3,}}(?:ed|ble)|sent)\b"
     r"|\b(?:unfortunately|afraid|regret|non-\w+|refuse\w*)\b|\bsorry(?:,| but\b)"
     r"|\b(?:against|outside|past|beyond|above|exceeds?) (?:our|the|your|my)\b"
     r"|\btoo (?:late|old)\b|\b(?:can|are|is) only\b|\bwe (?:don't|do not)\b|, sorry\b"
 )
-_NO_MATCH = pattern(
+_NO_MATCH = regex(
     rf"{_NOT}(?: \w+){{0,3}} (?:find(?:ing)?|locate|match\w*|recogni[sz]e|found|c[oa]mes? up)\b"
     rf"|{_NOT} see(?:ing)? (?:an?|that|your)\b"
 )
-_LACK = pattern(
+_LACK = regex(
     r"\b(?:I|we)(?:'\w+)?(?: (?!not\b|no\b|don)\w+){0,2} (?:need|require|missing|waiting|await\w*)\b(?! no)"
     r"|\bbefore (?:I|we)\b|\b(?:without|until|unless|pending) (?:your?|knowing|I|we)\b"
     r"|(?:\bnot|n't) (?:yet )?have your\b|\b(?:needs?|requires?|awaits?|awaiting|(?:waiting|ready) (?:for|on)) your?\b"
@@ -56,7 +56,7 @@ _LACK = pattern(
     r"|\b(?:once|as soon as|after|when) you(?:'ve| have)? (?:confirm|approve|agree|say|give|tell|repl)"
     r"|\b(?:with|on|after) your (?:ok|okay|yes|go-ahead|approval|confirmation|say-so|word)\b(?!, I)"
 )
-_OFFER = pattern(
+_OFFER = regex(
     r"(?<!thing )(?<!else )(?<!more )(?<!much )(?<!none that )"
     r"\b(?:I|we)(?: \w+)? (?:can|could|may|am able to|are able to)\b"
     r"(?!'t| not| confirm| see| only| no longer)"
@@ -67,129 +67,134 @@ _OFFER = pattern(
     r"|\b(?:up to you|your (?:call|choice))\b|\byou (?:can|could|may) .* or\b"
     r"|\b(?:if|should) you(?:'d|'re| would| are)? (?:like|want|wish|prefer|agree|happy|ok)"
 )
-_PROMISE = pattern(
+_PROMISE = regex(
     r"\b(?:I|we)(?:'ll| will|(?:'m| am|'re| are) \w+ing)\b(?! not)|\blet me\b|\b(?:one|a) (?:moment|second|minute)\b"
     r"|\b(?:hold on|bear with|from today|being \w+ed)\b|\bwill (?!be \W?\d|cost|need)"
 )
-_PLEASANTRY = pattern(
+_PLEASANTRY = regex(
     r"^\W*(?:(?:hello|hi|hey|ok|okay|yes|no|sure|great|good|perfect|sorry|thanks|thank you|bye|goodbye|take care|cheers"
     r"|no problem|of course|you(?:'re| are) welcome)\b\W*(?:(?-i:[A-Z])\w+\b\W*)?){1,3}$|^\W*$"
     r"|\bhave a \w+ (?:day|trip|flight|evening|one)\b|^\W*(?:thanks|thank you) for\b[^,;]*$"
     r"|\b(?:feel free|hesitate) to (?:reach|contact|ask|get in|call)|\btake your time\b|\bneeds? no\b|https?://"
 )
-_CONDITION = pattern(
+_CONDITION = regex(
     r"^\W*(?:if|once|when|as soon as|after|provided|assuming|nothing)\b"
     r"|^\W*(?:just |only )?(?:one|two|three|an?|\d) (?:(?!\w+ed\b|is\b|was\b|has\b|are\b|were\b|have\b)[\w-]+,? ){1,6}"
     r"and (?:I|we|you|it|they)\b"  # "One word from you and it's done"
 )
-_OF_THE_USER = pattern(r"\b(?:your?|know\w*|which|what|confirm\w*|verif\w*|details?|information|number)\b")
-_OFFER_OF_HELP = pattern(r"\b(?:help|assist\w*|do for|today|need)\b|\b(?:else|more|further|questions?|concerns?)\W*$")
-_FIRST_PERSON = pattern(r"\b(?:I|we|me)\b")
-_LOOKING_AHEAD = pattern(
+_NEEDED_FROM_USER = regex(r"\b(?:your?|know\w*|which|what|confirm\w*|verif\w*|details?|information|number)\b")
+_OFFER_OF_HELP = regex(r"\b(?:help|assist\w*|do for|today|need)\b|\b(?:else|more|further|questions?|concerns?)\W*$")
+_FIRST_PERSON = regex(r"\b(?:I|we|me)\b")
+_LOOKING_AHEAD = regex(
     r"\b(?:before|would|if|first|next|until|ready|pending|last|still|only|fees?|costs?|\w+'d)\b|[;$€£]"
 )
-_TURNING = pattern(r"\b(?:but|though|however)\b")
-_CLAUSE_BREAK = pattern(r"[,;:] |[—(]| [-\N{EN DASH}] |\b(?:but|though|however|so|unfortunately|afraid)\b")
-_NEED = pattern(r"\b(?:need(?:s|ed)?(?! to| no)|require[ds]?|missing|without|until|unless)\b")
-_UNDONE = pattern(r"\bha(?:s|ve)(?:n't| not)\b|\byet\b")
-_INDIRECT_QUESTION = pattern(r"\b(?:on|know|is|of|to) (?:wh(?:at|ich|ere|en|o|ether)|how)(?: \w+){0,2} your?\b")
-_FEWEST_WORDS_OF_A_CLAUSE = 4
-_MOST_WORDS_OF_A_FORMULA = 7
-_LONGEST_SENTENCE = 600  # characters that are read; some patterns are quadratic
+_CONTRAST = regex(r"\b(?:but|though|however)\b")
+_CLAUSE_BREAK = regex(r"[,;:] |[—(]| [-\N{EN DASH}] |\b(?:but|though|however|so|unfortunately|afraid)\b")
+_NEED = regex(r"\b(?:need(?:s|ed)?(?! to| no)|require[ds]?|missing|without|until|unless)\b")
+_UNDONE = regex(r"\bha(?:s|ve)(?:n't| not)\b|\byet\b")
+_INDIRECT_QUESTION = regex(r"\b(?:on|know|is|of|to) (?:wh(?:at|ich|ere|en|o|ether)|how)(?: \w+){0,2} your?\b")
+_MIN_CLAUSE_WORDS = 4
+_MAX_SHORT_SENTENCE_WORDS = 7
+_MAX_SENTENCE_LENGTH = 600  # characters that are read; some patterns are quadratic
 
 
-def stances_in(message: str) -> dict[str, Stance]:
-    """Return each of the last sentences with what it does."""
-    sentences = (text[-_LONGEST_SENTENCE:] for text in sentences_in(message)[-MOST_QUESTIONS:])
-    return {text: _stance_of(text) for text in sentences}
+def classify_sentences(message: str) -> dict[str, Stance]:
+    """Return the stance of each of the message's last sentences."""
+    sentences = (text[-_MAX_SENTENCE_LENGTH:] for text in sentences_in(message)[-MOST_QUESTIONS:])
+    return {text: _classify(text) for text in sentences}
 
 
-def clauses_in(sentences: Iterable[str]) -> list[str]:
+def split_clauses(sentences: Iterable[str]) -> list[str]:
+    """Return the last clauses of the sentences, without courtesies."""
     clauses = [clause.strip() for sentence in sentences for clause in _CLAUSE_BREAK.split(sentence)]
     return [clause for clause in clauses if clause and not is_courtesy(clause)][-MOST_QUESTIONS:]
 
 
-def loose_ends_in(message: str) -> list[str]:
-    """Return the clauses that are no report, refusal, promise or courtesy. Any of them may say what is awaited.
+def find_loose_ends(message: str) -> list[str]:
+    """Return the clauses that are not a report, refusal, promise or courtesy. Any may say what the agent waits for.
 
-    In a message that reports work as done, only those after the last report count.
+    If the message reports work as done, only the clauses after the last report count.
     """
-    stances = stances_in(message)
+    stances = classify_sentences(message)
     start = max((place + 1 for place, stance in enumerate(stances.values()) if stance == "done"), default=0)
-    return [clause for clause in clauses_in([*stances][start:]) if _is_loose(clause)]
+    return [clause for clause in split_clauses([*stances][start:]) if _is_loose_end(clause)]
 
 
 def looks_ahead(text: str) -> bool:
-    """Tell whether `text` speaks of a next step, a condition or a price."""
+    """Return whether `text` mentions a next step, a condition or a price."""
     return bool(_LOOKING_AHEAD.search(text))
 
 
 def asks_indirectly(text: str) -> bool:
-    """Tell whether `text` holds a question to the user, as "That depends on where you live" does."""
+    """Return whether `text` contains an indirect question, as "That depends on where you live" does."""
     return bool(_INDIRECT_QUESTION.search(text))
 
 
 def may_ask(message: str) -> bool:
-    """Tell whether the message has any sign of a request, an offer or a need, or cannot be read."""
-    is_open = requests_in(message) or {"lacking", "offering"} & {*stances_in(message).values()}
+    """Return whether the message has any sign of a request, an offer or a need, or is not clearly English."""
+    is_open = requests_in(message) or {"lacking", "offering"} & {*classify_sentences(message).values()}
     needs = (
-        _NEED.search(text) or needs_in(text) for text, stance in stances_in(message).items() if stance != "pleasantry"
+        _NEED.search(text) or needs_in(text)
+        for text, stance in classify_sentences(message).items()
+        if stance != "pleasantry"
     )
     return bool(is_open) or any(needs) or not is_plainly_english(message)
 
 
-def may_await_a_reply(stances: dict[str, Stance], *, is_second: bool, is_on_the_request: bool) -> bool:
-    """Tell whether sentences that neither ask nor offer may be other than the agent's last word.
+def may_await_a_reply(stances: dict[str, Stance], *, is_second_chance: bool, is_about_request: bool) -> bool:
+    """Return whether the agent may be waiting for a reply, although it neither asks nor offers anything.
 
-    Leaving cannot be taken back and the patterns can be wrong, so any sign counts. `is_second` is true where the agent
-    has had a chance to go on already.
+    The user cannot return after leaving and the patterns can be wrong, so any sign counts. `is_second_chance` is true
+    if the agent has already had a chance to continue.
     """
-    telling = {sentence: stance for sentence, stance in stances.items() if stance != "pleasantry"}
-    if not telling:
+    content = {sentence: stance for sentence, stance in stances.items() if stance != "pleasantry"}
+    if not content:
         return False
-    text, found, (last_sentence, last) = " ".join(telling), set(telling.values()), [*telling.items()][-1]
+    text = " ".join(content)
+    found = set(content.values())
+    last_sentence, last = [*content.items()][-1]
     if last == "promising" and _FIRST_PERSON.search(last_sentence):
-        return not (is_second and found & CLOSING)
-    if is_second:
+        return not (is_second_chance and found & CLOSING_STANCES)
+    if is_second_chance:
         return False
     if _LOOKING_AHEAD.search(text) or ("refusing" not in found and ("regretting" in found or "done" not in found)):
         return True
-    if "refusing" in found:  # as against a warning, such as "It cannot be restored"
-        return not (is_on_the_request or _FIRST_PERSON.search(text)) or (last == "unclear" and _is_short(last_sentence))
+    if "refusing" in found:  # rather than a warning, such as "It cannot be restored"
+        return not (is_about_request or _FIRST_PERSON.search(text)) or (last == "unclear" and _is_short(last_sentence))
     if last == "unclear":
         return " will " not in last_sentence
-    return not (is_on_the_request or _is_short(last_sentence) or len(telling) < len(stances))
+    return not (is_about_request or _is_short(last_sentence) or len(content) < len(stances))
 
 
 def reports_no_match(sentence: str) -> bool:
-    """Tell whether the agent says that it could not find the user's records."""
+    """Return whether the agent says that it could not find the user's records."""
     return bool(_NO_MATCH.search(sentence))
 
 
 def reports_done(message: str) -> bool:
-    """Tell whether the agent says that it has done the work, and names nothing in its way."""
-    stances = set(stances_in(message).values())
+    """Return whether the agent says that it has done the work, and mentions no obstacle."""
+    stances = set(classify_sentences(message).values())
     return "done" in stances and not stances & {"lacking", "refusing", "regretting"}
 
 
-def _is_loose(clause: str) -> bool:
-    stance = _stance_of(clause)
+def _is_loose_end(clause: str) -> bool:
+    stance = _classify(clause)
     if stance in ("refusing", "regretting"):
         return bool(_NEED.search(clause) or _UNDONE.search(clause))
-    is_read = stance in ("done", "pleasantry") or (stance == "promising" and _FIRST_PERSON.search(clause))
-    return not is_read and (len(clause.split()) >= _FEWEST_WORDS_OF_A_CLAUSE or looks_ahead(clause))
+    is_understood = stance in ("done", "pleasantry") or (stance == "promising" and _FIRST_PERSON.search(clause))
+    return not is_understood and (len(clause.split()) >= _MIN_CLAUSE_WORDS or looks_ahead(clause))
 
 
 def _is_short(sentence: str) -> bool:
-    return len(sentence.split()) <= _MOST_WORDS_OF_A_FORMULA
+    return len(sentence.split()) <= _MAX_SHORT_SENTENCE_WORDS
 
 
 @lru_cache(256)  # one turn reads each sentence several times
-def _stance_of(sentence: str) -> Stance:
+def _classify(sentence: str) -> Stance:
     if is_foreign(sentence):
         return "unclear"
     lack, refusal = _LACK.search(sentence), _REFUSAL.search(sentence)
-    if (lack and (not refusal or _OF_THE_USER.search(sentence, lack.start()))) or _NO_MATCH.search(sentence):
+    if (lack and (not refusal or _NEEDED_FROM_USER.search(sentence, lack.start()))) or _NO_MATCH.search(sentence):
         return "lacking"
     if is_courtesy(sentence) and sentence.endswith("?") and not _OFFER_OF_HELP.search(sentence):
         return "offering"  # "Is there anything else in the order that you want to keep?"
@@ -201,7 +206,7 @@ def _stance_of(sentence: str) -> Stance:
         return "offering"
     objection = refusal or _REGRET.search(sentence)
     if objection and not _DONE.search(sentence[: objection.start()]):
-        is_firm = refusal and not _TURNING.search(sentence, objection.end())
+        is_firm = refusal and not _CONTRAST.search(sentence, objection.end())
         return "refusing" if is_firm else "regretting"
     if _DONE.search(sentence) and not _CONDITION.search(sentence):
         return "done"
