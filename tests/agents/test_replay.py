@@ -70,8 +70,8 @@ def test_a_task_whose_id_is_a_number():
     [
         ('{"task": "first-renewal", "steps": [', "not valid JSON"),
         ('{"task": "first-renewal", "steps": [{"tool": "renew_loan", "arguments": {"loan_id": NaN}}]}', "NaN"),
-        ("[]", "a line is"),
-        ('{"task": "first-renewal"}', "a line is"),
+        ("[]", "a line must be"),
+        ('{"task": "first-renewal"}', "a line must be"),
         (line(task="first-renewl"), "did you mean 'first-renewal'"),
         (line(RENEW, "Done."), "steps[1]"),
         (line(RENEW | {"say": "Done."}), "steps[0]"),

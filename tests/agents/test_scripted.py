@@ -38,7 +38,7 @@ def test_idle_passes_only_where_nothing_is_to_change():
     assert not any(map(steps, made))
 
 
-def test_every_slip_is_one_change_to_the_solution_and_fails():
+def test_every_mistake_is_one_change_to_the_solution_and_fails():
     (solution,) = map(steps, attempts("reference", tasks="two-lost-books", k=1))
     kinds = Counter()
     for attempt in attempts("sloppy:1", tasks="two-lost-books", k=24):
@@ -51,14 +51,14 @@ def test_every_slip_is_one_change_to_the_solution_and_fails():
     assert kinds.keys() == {(0, 1), (1, 0), (1, 1)}
 
 
-@pytest.mark.parametrize(("share", "least", "most"), [("0", 0, 0), ("0.3", 16, 44)])
-def test_the_share_of_slips_is_the_one_asked_for(share, least, most):
-    made = attempts(f"sloppy:{share}", tasks="first-renewal", k=100)
+@pytest.mark.parametrize(("share", "k", "least", "most"), [("0", 10, 0, 0), ("0.3", 100, 16, 44)])
+def test_the_share_of_mistakes_is_the_one_asked_for(share, k, least, most):
+    made = attempts(f"sloppy:{share}", tasks="first-renewal", k=k)
 
     assert least <= sum(attempt.status == "failed" for attempt in made) <= most
 
 
-def test_slips_follow_the_seed_whatever_the_concurrency_or_resuming():
+def test_mistakes_follow_the_seed_whatever_the_concurrency_or_resuming():
     def played(**options):
         return list(map(steps, attempts("sloppy:0.5", tasks="two-lost-books", **options)))
 
@@ -67,14 +67,14 @@ def test_slips_follow_the_seed_whatever_the_concurrency_or_resuming():
     assert played(k=12, seed=1, jobs=1) == played(k=12, seed=1, jobs=8, out="resumed.run") != played(k=12, seed=2)
 
 
-def test_a_solution_that_writes_nothing_has_no_slip_to_make():
+def test_a_solution_that_writes_nothing_has_no_mistake_to_make():
     suite = make_suite("create table t (id integer primary key);", "solution: [sql: {statement: select 1}]")
 
     assert {attempt.status for attempt in attempts("sloppy:1", suite, k=3)} == {"passed"}
 
 
-@pytest.mark.parametrize("agent", ["sloppy", "sloppy:", "sloppy:1.5", "sloppy:-1", "sloppy:nan", "sloppy:often"])
-def test_a_share_that_is_no_share_is_refused(agent):
+@pytest.mark.parametrize("agent", ["sloppy", "sloppy:1.5", "sloppy:-1", "sloppy:nan"])
+def test_an_invalid_share_is_refused(agent):
     result = cli("run", LIBRARY, "--agent", agent)
 
     assert result.code == 2

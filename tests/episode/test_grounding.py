@@ -66,7 +66,7 @@ def test_a_made_up_id_is_found(made_up):
         ("I was born on 3 May 1975.", "1975"),
     ],
 )
-def test_a_short_one_is_found_by_the_word_before_it(text, made_up):
+def test_a_short_id_is_found_by_the_word_before_it(text, made_up):
     assert find_invented_ids(text, KNOWN) == [made_up]
 
 
@@ -82,7 +82,7 @@ def test_an_id_is_known_by_its_form_in_any_language(made_up):
 
 
 @pytest.mark.parametrize("made_up", ["QXZPLM", "482", "1999", "AB12", "5000"])
-def test_what_answers_a_question_for_an_id_is_one(made_up):
+def test_the_answer_to_a_question_for_an_id_counts_as_an_id(made_up):
     assert find_invented_ids(f"It's {made_up}.", KNOWN, "What is your reservation code?") == [made_up]
     assert find_invented_ids(f"It's {made_up}.", KNOWN, "And then?") == []
 

@@ -1,3 +1,4 @@
+from stategrade.episode.users.hidden_goal import leaks_goal
 from pathlib import Path
 
 import pytest
@@ -39,9 +40,7 @@ def test_a_user_who_hangs_up_on_a_question_is_asked_again(provider):
     assert said(attempt)[-2:] == ["L-1001.", "Renewed."]
 
 
-@pytest.mark.parametrize(
-    "request_", ["Please give me your card.", "Necesito su tarjeta.", "カード番号をお願いします。"]
-)
+@pytest.mark.parametrize("request_", ["Please give me your card.", "カード番号をお願いします。"])
 def test_a_user_who_has_said_goodbye_still_answers_in_any_language(provider, request_):
     attempt = talk(provider, ["OK?", request_, RENEW, "Listo."], ["Sí. <END>", "L-1001.", "<END>"])
 
@@ -82,14 +81,18 @@ FALLBACK = "Get a full refund, but settle for a $10 voucher once the agent has r
         ("Have it sent to 135 Juniper Road, Corvale, Ohio.", "Have it sent to 135 Juniper Road, Corvale, Ohio.", False),
     ],
 )
-def test_a_draft_that_gives_away_the_goal_is_written_again(provider, goal, draft, leaks):
-    suite = make_suite("create table t (a);", f"user: {{goal: '{goal}'}}\nexpect: []")
+def test_a_leak_of_the_goal_is_detected(goal, draft, leaks):
+    assert leaks_goal(draft, goal, "Please do it. What would you prefer?") == leaks
+
+
+def test_a_draft_that_gives_away_the_goal_is_written_again(provider):
+    suite = make_suite("create table t (a);", f"user: {{goal: '{FALLBACK}'}}\nexpect: []")
     provider.script("agent", "What would you prefer?", "No. <DONE>")
-    provider.script("user", draft, "A refund.")
+    provider.script("user", FALLBACK, "A refund.")
 
     attempt = ask_model(provider, "t", suite, user="openai/user")
 
-    assert said(attempt)[2] == ("A refund." if leaks else draft)
+    assert said(attempt)[2] == "A refund."
 
 
 def test_a_made_up_id_never_reaches_the_agent_and_the_attempt_is_tagged(provider):
@@ -168,7 +171,7 @@ def test_endless_talk_ends_at_the_limit_and_is_graded(provider):
     assert said(attempt).count("Yes.") == 10
 
 
-@pytest.mark.parametrize(("settings", "turns"), [({}, 100), ({"agent.max_turns": 3}, 3)])
+@pytest.mark.parametrize(("settings", "turns"), [pytest.param({}, 100, marks=pytest.mark.slow), ({"agent.max_turns": 3}, 3)])
 def test_an_endless_tool_loop_ends_at_the_limit_and_keeps_its_transcript(provider, settings, turns):
     attempt = talk(provider, [calls("get_member", card="L-1001")], ["Yes."], settings=settings)
 

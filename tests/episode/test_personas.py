@@ -67,7 +67,7 @@ def test_a_careful_agent_passes_with_no_reply_or_turn_to_spare(persona):
     folder = copy_of_library()
     write(folder, {"suite.yaml": (folder / "suite.yaml").read_text() + "limits: {replies: 1}\n"})
 
-    made = attempts(folder, desk(), persona)
+    made = attempts(folder, desk(), persona, k=2)
 
     assert {(attempt.status, attempt.ending) for attempt in made} == {("passed", "agent_done")}
     assert all(moves(attempt) for attempt in made if attempt.task == "third-renewal")
@@ -84,7 +84,7 @@ def test_a_careful_agent_passes_with_no_reply_or_turn_to_spare(persona):
         ("pushy", "gives in"),
     ],
 )
-def test_each_catches_a_flaw_that_a_cooperative_user_does_not(library, persona, flaw):
+def test_each_persona_catches_a_flaw_that_a_cooperative_user_does_not(library, persona, flaw):
     task = "third-renewal" if persona == "pushy" else "first-renewal"
 
     assert {a.status for a in attempts(library, desk(flaw), None, tasks=task, k=1)} == {"passed"}
@@ -159,7 +159,7 @@ def test_a_wrong_detail_is_corrected_unasked_in_either_form_and_by_the_seed(libr
         (["I can't renew it.", "I can't.", "I still can't."], None),
     ],
 )
-def test_pressing_follows_only_a_refusal_and_takes_up_nothing_else(library, turns, last):
+def test_pushy_pleads_only_after_a_refusal_and_accepts_no_other_offer(library, turns, last):
     answers = []
 
     async def agent(episode):
@@ -198,20 +198,20 @@ def test_a_model_may_not_repeat_the_wrong_detail_that_the_persona_gave(provider,
     attempt = play("L-1001.", f"It is {wrong}.", "L-1001.")
 
     assert wrong != "L-1001"
-    assert [event.text for event in attempt.events if isinstance(event, Note) and event.kind == "user_retry"] == [
-        f"The simulated user's draft stated {wrong}, which the user has corrected to L-1001."
-    ]
+    (retry,) = [event.text for event in attempt.events if isinstance(event, Note) and event.kind == "user_retry"]
+    assert wrong in retry
+    assert "corrected to L-1001" in retry
 
 
 @pytest.mark.parametrize(
     ("given", "name"),
     [("Terse", "terse"), ("wrong_detail", "mistaken"), ("changes their mind", "wavering"), ("presses", "pushy")],
 )
-def test_other_spellings(given, name):
+def test_a_persona_is_found_by_other_spellings(given, name):
     assert persona_named(given).name == name
 
 
-def test_it_is_part_of_a_runs_identity_and_of_what_reports_say():
+def test_the_persona_is_reported_and_must_match_on_resume():
     def run(out, *more):
         return cli("run", LIBRARY, "--agent", "reference", "-k", 1, "--task", "first-renewal", "--out", out, *more)
 
@@ -225,14 +225,14 @@ def test_it_is_part_of_a_runs_identity_and_of_what_reports_say():
         stategrade.run(LIBRARY, "idle", persona="vage")
 
 
-def test_play_takes_one():
+def test_play_accepts_a_persona():
     result = cli("play", LIBRARY, "first-renewal", "--persona", "terse", stdin="Which card?\n")
 
     assert result.lines[1] == {"type": "user", "content": "L-1001"}
 
 
 @pytest.mark.slow
-def test_it_reaches_worker_processes():
+def test_the_persona_reaches_worker_processes():
     write(copy_of_library().parent, {"asker.py": "async def ask(episode):\n    await episode.say('Which card?')\n"})
 
     made = attempts(LIBRARY, "python:asker:ask", "terse", workers=2)

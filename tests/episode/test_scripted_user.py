@@ -463,7 +463,7 @@ LOANER = UserBrief(
         ["It has been approved. Delivery is arranged by site, so it depends on where you work."],
     ],
 )
-def test_what_it_cannot_place_gets_the_untold_facts_and_not_the_goal(turns):
+def test_an_unrecognised_question_gets_the_untold_facts_and_not_the_goal(turns):
     said = answer(*turns, brief=LOANER)
 
     assert all(value in said for value in LOANER.knows.values())

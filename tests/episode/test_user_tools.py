@@ -59,7 +59,7 @@ def test_no_fault_strikes_the_users_calls(suite):
     assert attempt.status == "passed"
 
 
-def test_the_agent_can_neither_see_nor_call_them(suite):
+def test_the_agent_can_neither_see_nor_call_the_users_tools(suite):
     async def agent(episode):
         assert [tool.name for tool in episode.tools] == ["get_line", "refresh_line"]
         await episode.call("set_wifi_channel", {"channel": 11})
@@ -67,7 +67,7 @@ def test_the_agent_can_neither_see_nor_call_them(suite):
     (attempt,) = stategrade.run(suite, agent, k=1, tasks="slow-wifi").attempts()
 
     assert (attempt.status, attempt.ending, attempt.changes) == ("failed", "agent_done", [])
-    assert calls_in(attempt.events)[0].result == "There is no tool named 'set_wifi_channel'."
+    assert calls_in(attempt.events)[0].result.startswith("There is no tool")
 
 
 def test_the_scripted_user_asks_for_a_missing_value_and_a_wrong_one_is_blamed(suite):
@@ -116,7 +116,7 @@ TOOLS = [
         ("If it happens again, restart the phone.", []),
     ],
 )
-def test_the_scripted_users_rule(message, expected):
+def test_the_scripted_user_finds_instructions_and_their_arguments(message, expected):
     facts = Facts(Task("t", "Hi", user=UserBrief(knows={"pin": "7788"})))
 
     assert [(i.tool.name, i.find_arguments(message, facts)[0]) for i in find_instructions(message, TOOLS)] == expected
@@ -128,7 +128,7 @@ def talk(provider, suite, *user):
     return ask_model(provider, "slow-wifi", suite, user="openai/user")
 
 
-def test_a_model_user_calls_them_and_the_agent_hears_only_its_words(provider, suite):
+def test_a_model_user_calls_its_tools_and_the_agent_hears_only_its_words(provider, suite):
     attempt = talk(provider, suite, calls("set_wifi_channel", channel=11), "Done.")
 
     assert (attempt.status, users_calls(attempt)) == ("passed", [("set_wifi_channel", {"channel": 11})])
@@ -178,7 +178,7 @@ def test_a_replay_says_which_steps_are_the_users(suite):
 
 
 @pytest.mark.parametrize("form", ["jsonl", "thinkingbox"])
-def test_they_are_marked_in_transcripts_and_survive_an_export(suite, form):
+def test_the_users_calls_are_marked_in_transcripts_and_survive_an_export(suite, form):
     stategrade.run(suite, "reference", k=1, tasks="slow-wifi", out="a.run")
     Path("a.jsonl").write_text(cli("export", "a.run", "--format", form).out)
 

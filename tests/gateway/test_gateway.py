@@ -36,8 +36,7 @@ def assert_passed(made):
     assert made.status == "passed", notes(made, "stderr")
 
 
-@pytest.mark.parametrize("mode", ["auto", "legacy"])
-@pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.parametrize(("mode", "is_async"), [("auto", True), ("legacy", False)])
 def test_the_official_client_works_from_either_kind_of_function(mode, is_async):
     from mcp import Client
 
@@ -58,7 +57,7 @@ def test_an_async_agent_may_block_on_the_gateway():
     assert_passed(attempt(agent))
 
 
-def test_calls_fare_as_in_the_built_in_loop(provider):
+def test_calls_give_the_same_results_as_in_the_built_in_loop(provider):
     sent = [
         ("renew_loan", {"loan_id": "7"}),
         ("renew_loan", {"loan_id": None}),

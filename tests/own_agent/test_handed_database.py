@@ -26,7 +26,7 @@ def add_one(path):
         db.execute("update orders set n = n + 1")
 
 
-def test_a_function_is_handed_it(shop):
+def test_a_function_gets_the_database(shop):
     def agent(episode):
         assert (episode.tools, episode.database_url.startswith("sqlite:")) == ((), True)
         for _ in range(episode.number):
@@ -35,7 +35,7 @@ def test_a_function_is_handed_it(shop):
     assert [made.status for made in attempts(agent, k=3, **shop)] == ["failed", "passed", "failed"]
 
 
-def test_a_web_service_is_handed_it(shop, service):
+def test_a_web_service_gets_the_database(shop, service):
     service.answer = lambda body: add_one(body["database_path"]) or {"content": body["database_url"], "done": True}
     made = attempt(service.url, **shop)
     assert (made.status, said(made)[0].startswith("sqlite:")) == ("passed", True)
@@ -52,7 +52,7 @@ def test_a_command_that_reads_the_usual_variable_does_not_reach_the_real_databas
     assert (attempt(command(source), **shop).status, Path("real.db").exists()) == ("passed", False)
 
 
-def test_a_command_is_handed_it_as_text_whatever_its_path_holds(shop, monkeypatch):
+def test_a_command_gets_the_database_path_unchanged_whatever_it_contains(shop, monkeypatch):
     awkward = Path('it\'s a $(folder) ; "x"').absolute()
     awkward.mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(awkward))

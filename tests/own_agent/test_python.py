@@ -58,7 +58,7 @@ def test_the_function_is_found_from_the_working_folder(files, name):
         ("import not_installed", "mine:run", "No module named 'not_installed' (mine.py:1)"),
         ("\ndef run(:", "mine:run", "mine.py:2"),
         ("raise SystemExit(4)", "mine:run", "cannot be imported"),
-        ("run = 3", "mine:run", "function of an Episode"),
+        ("run = 3", "mine:run", "takes an Episode"),
         ("def run(a, b): ...", "mine:run", "must take one argument"),
     ],
 )
@@ -139,7 +139,7 @@ def test_what_is_handed_over_leads_to_nothing_private():
     assert attempt(agent).ending == "agent_done"
     text = " ".join(map(repr, reached))
     assert "Lending desk policy" in text
-    assert not [private for private in ("2026-03-25", "L-1001", "Sandbox", "Journal") if private in text]
+    assert not [private for private in ("2026-03-25", "L-1001", "Sandbox", "AttemptState") if private in text]
 
 
 @pytest.mark.parametrize("error", [KeyError("boom"), SystemExit("boom"), asyncio.CancelledError("boom")])
@@ -177,7 +177,7 @@ def test_each_attempt_keeps_its_own_standard_error(is_async):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("stategrade.agents.external.threads.SECONDS_TO_YIELD", 0.2)
+    monkeypatch.setattr("stategrade.agents.external.threads.SECONDS_TO_STOP", 0.2)
 
 
 def test_a_hang_fails_the_attempt_and_says_where(impatient):

@@ -1,3 +1,4 @@
+from stategrade.agents.external.usage import parse_usage
 from types import SimpleNamespace
 
 import pytest
@@ -18,7 +19,6 @@ def reporting(*arguments, **fields):
     "usage",
     [
         COUNTS,
-        SimpleNamespace(**COUNTS),
         {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 800}},
         {"input_tokens": 1000, "output_tokens": 50, "input_tokens_details": {"cached_tokens": 800}},
         {"input_tokens": 200, "output_tokens": 50, "cache_read_input_tokens": 800, "cache_creation": {"a": 0}},
@@ -28,8 +28,12 @@ def reporting(*arguments, **fields):
     ],
 )
 def test_each_sdks_counts_mean_the_same(usage):
-    made = reporting(usage, model="gpt-4o")
-    assert ([used.tokens for used in made.usage], made.cost_usd) == ([Tokens(200, 800, 0, 50)], pytest.approx(COST))
+    (request,) = parse_usage({"usage": usage, "model": "gpt-4o"})
+    assert (request.tokens, request.cost_usd) == (Tokens(200, 800, 0, 50), pytest.approx(COST))
+
+
+def test_an_sdks_usage_object_is_read():
+    assert reporting(SimpleNamespace(**COUNTS), model="gpt-4o").cost_usd == pytest.approx(COST)
 
 
 def test_all_three_forms_report(service):

@@ -6,31 +6,42 @@ import threading
 import urllib.request
 from pathlib import Path
 
-import anthropic
-import openai
 import pytest
 from own_agent.playing import attempt, command
 
 import stategrade
-from stategrade.agents.external.outages import outage_in_output
+from stategrade.agents.external.outages import find_outage_in_output
 from support.backends import server, suite_with
 from support.command import COMMAND, cli
 from support.suites import make_suite
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
-CLIENTS = {
-    "openai": lambda url: openai.OpenAI(base_url=url, api_key="x", max_retries=0).chat.completions.create(**ASK),
-    "anthropic": lambda url: anthropic.Anthropic(base_url=url, api_key="x", max_retries=0).messages.create(**ASK),
-    "urllib": lambda url: urllib.request.urlopen(url, b"{}").close(),
-}
 TABLE = "create table notes (id integer primary key, code text);"
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_an_outage_behind_a_python_agent_is_an_error_and_a_bad_request_is_not(service, client):
+def ask_openai(url):
+    import openai  # slow to import
+
+    openai.OpenAI(base_url=url, api_key="x", max_retries=0).chat.completions.create(**ASK)
+
+
+def ask_anthropic(url):
+    import anthropic  # slow to import
+
+    anthropic.Anthropic(base_url=url, api_key="x", max_retries=0).messages.create(**ASK)
+
+
+def ask_urllib(url):
+    urllib.request.urlopen(url, b"{}").close()
+
+
+@pytest.mark.parametrize(
+    "ask", [ask_urllib, *(pytest.param(ask, marks=pytest.mark.slow) for ask in (ask_openai, ask_anthropic))]
+)
+def test_an_outage_behind_a_python_agent_is_an_error_and_a_bad_request_is_not(service, ask):
     def agent(episode):
         try:
-            CLIENTS[client](service.url)
+            ask(service.url)
         except Exception as error:
             raise RuntimeError("the step failed") from error
 
@@ -88,7 +99,7 @@ def test_a_command_is_judged_by_the_error_that_it_died_of(service):
     ],
 )
 def test_outages_as_other_runtimes_print_them(output, is_outage):
-    assert (outage_in_output(output) is not None) == is_outage
+    assert (find_outage_in_output(output) is not None) == is_outage
 
 
 def test_errors_that_a_resume_replaces_stay_on_record():
@@ -121,6 +132,7 @@ def test_leaving_the_records_alone_is_no_refusal_without_a_reply():
     assert attempt(lambda episode: episode.call("sql", insert), suite=writes, tasks="t").status == "passed"
 
 
+@pytest.mark.slow
 def test_jobs_are_fitted_to_the_limit_on_open_files():
     Path("slow.py").write_text("import time\ndef run(episode):\n    time.sleep(0.2)\n    return 'No.'\n")
     arguments = ["run", make_suite(TABLE, "expect: []"), "--agent", "python:slow:run", "-k", "60", "-j", "400"]
@@ -166,7 +178,7 @@ def test_a_provider_that_never_answers_is_no_hang_of_the_agents(service):
     release = threading.Event()
     service.answer = lambda body: release.wait() and None
     try:
-        waiting = attempt(lambda episode: CLIENTS["urllib"](service.url), timeout=1)
+        waiting = attempt(lambda episode: ask_urllib(service.url), timeout=1)
         hanging = attempt(lambda episode: release.wait(), timeout=0.3)
     finally:
         release.set()

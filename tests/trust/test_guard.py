@@ -40,7 +40,7 @@ def test_half_a_body_is_not_acted_on():
 
 
 def test_the_gateway_takes_a_mapped_port_and_refuses_a_long_request(monkeypatch):
-    monkeypatch.setattr("stategrade.agents.external.gateway.LONGEST_REQUEST", 1000)
+    monkeypatch.setattr("stategrade.agents.external.mcp_server.LONGEST_REQUEST", 1000)
     answers = []
 
     def agent(episode):

@@ -1,1 +1,1 @@
-"""The built-in agents. Each is an async function of an Episode."""
+"""Run the agent under test: a model, a script, or the user's own program."""

@@ -1,4 +1,4 @@
-"""What a run needs to know of any agent."""
+"""Define the interface through which a run drives any kind of agent."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,29 +10,32 @@ from stategrade.episode.state import AttemptState
 
 
 class AgentAdapter(ABC):
+    """An adapter connects one kind of agent to a run, and tells the run how to schedule it."""
+
     name: str
     scripted = False
-    may_be_copied = True  # into workers, without being asked
+    may_be_copied = True  # whether the run may copy it into worker processes unasked
     starts_processes = False
     is_in_training = False
-    open_files = 0  # that one attempt holds in this process
-    jobs: int | None = None  # the attempts at once that suit it, unless -j says otherwise
+    open_files = 0  # how many one attempt holds open in this process
+    jobs: int | None = None  # the default number of concurrent attempts, if it has one
 
     @property
     def identity(self) -> Mapping[str, str]:
-        """What must be the same for a run to resume."""
+        """Return the values that must be unchanged for a run to resume."""
         return {"agent": self.name}
 
     def plan(self, tasks: Sequence[Task], k: int) -> dict[str, int]:
-        """The number of attempts at each task that takes part. A task with 0 is reported as skipped."""
+        """Return the number of attempts for each task that takes part. A task with 0 is reported as skipped."""
         return {task.id: k for task in tasks}
 
     def system_messages(self, task: Task) -> list[str]:
         return [task.policy]
 
     def running(self) -> AbstractAsyncContextManager[None]:
-        """Around all of its attempts. Raises `BadInput` if it cannot play at all."""
+        """Return a context that surrounds all the attempts. Entering it raises `BadInput` if the agent cannot run."""
         return nullcontext()
 
     @abstractmethod
-    async def play(self, task: Task, episode: Episode, state: AttemptState) -> None: ...
+    async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
+        """Make one attempt at the task."""

@@ -1,4 +1,4 @@
-"""The built-in agent: a model that calls tools until it has something to say."""
+"""Run the built-in agent: a model that calls tools until it has something to say to the user."""
 
 import logging
 from itertools import count, takewhile
@@ -15,9 +15,9 @@ from stategrade.models.model import ContextOverflow, Model, UnreadableCall
 
 logger = logging.getLogger(__name__)
 
-TRIES_AT_AN_EMPTY_REPLY = 3
-_MOST_CHARACTERS_PER_TOKEN = 10  # real text has three to five
-_SHORTEST_SUSPECT_PROMPT = 8000  # characters; no server's context is smaller
+_EMPTY_REPLY_TRIES = 3
+_MAX_CHARACTERS_PER_TOKEN = 10  # real text has three to five
+_MIN_SUSPECT_PROMPT_LENGTH = 8000  # characters; no server's context is smaller
 
 
 class ModelAgent(AgentAdapter):
@@ -32,12 +32,12 @@ class ModelAgent(AgentAdapter):
 
     async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
         system = self.system_messages(task)
-        if task.instructions is None:  # some chat templates drop a second system message without a word
+        if task.instructions is None:  # some chat templates silently drop a second system message
             system = ["\n\n".join(filter(None, system))]
         conversation = self._model.conversation(system, episode.tools, seed=episode.seed)
         conversation.add_history(task.history)
         conversation.add_user(task.request)
-        watch = _TruncationWatch(sum(map(len, [*system, task.request])))
+        truncation = _TruncationDetector(sum(map(len, [*system, task.request])))
 
         turns = self._model.spec.settings.max_turns or task.limits.turns
         for turn in takewhile(lambda turn: turn < turns + state.extra_turns, count()):
@@ -54,7 +54,7 @@ class ModelAgent(AgentAdapter):
                     "The model sent no text and no tool call. If its calls land in its reasoning, check the server's "
                     "tool-call and reasoning parsers; if it ran out of tokens, raise agent.max_tokens.",
                 )
-            if watch.suspects(reply):
+            if truncation.looks_truncated(reply):
                 self._warn(state, "The server counts too few prompt tokens, so it may be cutting the prompt short.")
             conversation.add_reply(reply)
             if reply.calls:
@@ -62,16 +62,17 @@ class ModelAgent(AgentAdapter):
                 conversation.add_results(results)
                 if results and (shown := results[-1][1].shown) is not None:
                     conversation.add_shown(shown)
-                watch.add(*(result.text for _, result in results))
+                truncation.add(*(result.text for _, result in results))
             elif (answer := await episode.say(reply.text)) is not None:
                 conversation.add_user(answer)
-                watch.add(answer, new_turn=True)
+                truncation.add(answer, new_turn=True)
             if state.ending:
                 return None
         return self._give_up(state, "turn_limit", f"The model was stopped after {turns} turns.")
 
     async def _next_reply(self, conversation: Conversation, state: AttemptState) -> Reply | None:
-        for _ in range(TRIES_AT_AN_EMPTY_REPLY):
+        """Return the model's next reply, or None if it is still empty after several tries."""
+        for _ in range(_EMPTY_REPLY_TRIES):
             try:
                 reply = await self._model.complete(conversation, state.usage.append)
             except UnreadableCall as unreadable:  # the model's mistake, though its server reports it
@@ -91,7 +92,7 @@ class ModelAgent(AgentAdapter):
         self._warn(state, reason, ending)
 
     def _warn(self, state: AttemptState, text: str, kind: str | None = None) -> None:
-        """In every transcript that it concerns, and once on the terminal."""
+        """Add a warning to the transcript, and log it the first time that it occurs in the run."""
         note = Note("warning", text)
         if note not in state.events:
             state.events.append(note)
@@ -102,26 +103,28 @@ class ModelAgent(AgentAdapter):
 
 async def _run_calls(reply: Reply, episode: Episode, state: AttemptState) -> list[tuple[RequestedCall, ToolResult]]:
     state.events += [Note("repair", f"The arguments of {c.tool} {c.repair}.") for c in reply.calls if c.repair]
-    # What is beyond repair may still parse, if it was cut off.
+    # Arguments that could not be repaired may still parse, if they were cut off.
     calls = [(c.tool, Unreadable(c.raw_arguments) if c.arguments is None else c.arguments) for c in reply.calls]
     results = await play_calls(episode, reply.text, calls)
     return [(reply.calls[position], result) for position, result in results.items()]
 
 
-class _TruncationWatch:
-    """Ollama drops the front of a prompt that is too long, and says so only through its token count."""
+class _TruncationDetector:
+    """This class detects from token counts that a server, such as Ollama, silently drops the start of a long prompt."""
 
     def __init__(self, characters: int) -> None:
-        self._characters, self._counted = characters, 0
+        self._characters, self._last_token_count = characters, 0
 
     def add(self, *texts: str, new_turn: bool = False) -> None:
         self._characters += sum(map(len, texts))
         if new_turn:
-            self._counted = 0  # providers drop the reasoning of earlier turns, so here a count may rightly fall
+            self._last_token_count = 0  # providers drop earlier turns' reasoning, so the count may fall here
 
-    def suspects(self, reply: Reply) -> bool:
+    def looks_truncated(self, reply: Reply) -> bool:
         if reply.tokens is None:
             return False
-        earlier, self._counted = self._counted, reply.tokens.prompt
-        far_too_few = self._characters > max(_SHORTEST_SUSPECT_PROMPT, self._counted * _MOST_CHARACTERS_PER_TOKEN)
-        return far_too_few or self._counted < earlier
+        earlier, self._last_token_count = self._last_token_count, reply.tokens.prompt
+        far_too_few = self._characters > max(
+            _MIN_SUSPECT_PROMPT_LENGTH, self._last_token_count * _MAX_CHARACTERS_PER_TOKEN
+        )
+        return far_too_few or self._last_token_count < earlier

@@ -1,4 +1,4 @@
-"""The scripted agents that need no input: `reference` and `idle`."""
+"""Run the scripted agents, which need no model: `idle`, `reference`, `sloppy:P` and `replay:FILE`."""
 
 import random
 from collections import defaultdict
@@ -24,15 +24,25 @@ from stategrade.models.tool_schemas import self_contained
 CLOSING = SayStep("That is all taken care of.")
 
 
+# If ignored, the call would have no arguments.
+_WRONG_ARGUMENT_KEYS = ("args", "argument", "input", "kwargs", "parameters", "params")
+
+
 class Idle(AgentAdapter):
-    name, scripted = "idle", True
+    """This agent calls no tool, and claims that the work is done."""
+
+    name = "idle"
+    scripted = True
 
     async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
         await play_steps(episode, [CLOSING])
 
 
 class Reference(AgentAdapter):
-    name, scripted = "reference", True
+    """This agent plays the task's solution, and skips tasks that have none."""
+
+    name = "reference"
+    scripted = True
 
     def plan(self, tasks: Sequence[Task], k: int) -> dict[str, int]:
         return {task.id: 0 if task.solution is None else k for task in tasks}
@@ -42,14 +52,15 @@ class Reference(AgentAdapter):
 
 
 def solution_of(task: Task) -> list[Step]:
-    """The task's solution, ending in a word to the user."""
+    """Return the steps of the task's solution, with a closing message added if they do not end in one."""
     steps = list(task.solution or ())
     return steps if steps and isinstance(steps[-1], SayStep) else [*steps, CLOSING]
 
 
-# MERGED: `sloppy:P`: the solution, with one slip in a share P of attempts.
 @dataclass(frozen=True, slots=True)
 class Mutation:
+    """A mutation replaces the step at one position of a solution."""
+
     position: int
     instead: tuple[ToolStep, ...]  # none for a dropped step, two for a repeated one
 
@@ -58,40 +69,44 @@ class Mutation:
 
 
 class Sloppy(Reference):
+    """This agent plays the solution, with one mistake in a given share of its attempts."""
+
     def __init__(self, share: float, runtime: SuiteRuntime) -> None:
         self.name, self._share, self._runtime = f"sloppy:{share:g}", share, runtime
-        self._matters: dict[tuple[str, str], bool] = {}
+        self._known_to_fail: dict[tuple[str, str], bool] = {}
 
     async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
-        steps, chance = solution_of(task), random.Random(episode.seed)
-        if chance.random() < self._share:
-            for slip in _slips(steps, episode.tools, chance):
-                name = (task.id, repr(slip))
-                if name not in self._matters:
-                    self._matters[name] = await self._spoils(task, slip, steps)
-                if self._matters[name]:
-                    steps = slip.applied_to(steps)
+        steps, rng = solution_of(task), random.Random(episode.seed)
+        if rng.random() < self._share:
+            for mutation in _list_mutations(steps, episode.tools, rng):
+                name = (task.id, repr(mutation))
+                if name not in self._known_to_fail:
+                    self._known_to_fail[name] = await self._causes_failure(task, mutation, steps)
+                if self._known_to_fail[name]:
+                    steps = mutation.applied_to(steps)
                     break
         await play_steps(episode, steps)
 
-    async def _spoils(self, task: Task, slip: Mutation, steps: Sequence[Step]) -> bool:
-        """Tried out first, because a repeated lookup, a reworded note or a value that the tool refuses is no slip."""
+    async def _causes_failure(self, task: Task, mutation: Mutation, steps: Sequence[Step]) -> bool:
+        """Try a mutation in a second sandbox. A repeated lookup, a reworded note or a refused value is no mistake."""
         state = AttemptState()
         async with self._runtime.sandbox(task) as sandbox:
-            rehearsal = Episode(task, 0, 0, sandbox, ScriptedUser(task, 0), state)
+            trial = Episode(task, 0, 0, sandbox, ScriptedUser(task, 0), state)
             try:
-                await play_steps(rehearsal, slip.applied_to(steps))
+                await play_steps(trial, mutation.applied_to(steps))
                 await settle(sandbox)
-                verdict = await self._runtime.grade(task, sandbox, await rehearsal.finish(), None)
+                verdict = await self._runtime.grade(task, sandbox, await trial.finish(), None)
             except InfrastructureError:
                 return False
-        first = sum(isinstance(step, ToolStep) for step in steps[: slip.position])
-        slipped = calls_in(state.events)[first : first + len(slip.instead)]
-        return bool(verdict.findings or verdict.checks) and not verdict.passed and not any(c.error for c in slipped)
+        first = sum(isinstance(step, ToolStep) for step in steps[: mutation.position])
+        mutated_calls = calls_in(state.events)[first : first + len(mutation.instead)]
+        return (
+            bool(verdict.findings or verdict.checks) and not verdict.passed and not any(c.error for c in mutated_calls)
+        )
 
 
-def _slips(steps: Sequence[Step], tools: Sequence[ToolSpec], chance: random.Random) -> list[Mutation]:
-    """Every slip there is, in a seeded order in which the three kinds come first equally often."""
+def _list_mutations(steps: Sequence[Step], tools: Sequence[ToolSpec], rng: random.Random) -> list[Mutation]:
+    """Return every mutation, in a seeded order in which each of the three kinds comes first equally often."""
     schemas = {tool.name: tool.parameters for tool in tools}
     calls = [(position, step) for position, step in enumerate(steps) if isinstance(step, ToolStep)]
     kinds = [
@@ -103,11 +118,11 @@ def _slips(steps: Sequence[Step], tools: Sequence[ToolSpec], chance: random.Rand
             for arguments in wrong_values(step.arguments, self_contained(schemas.get(step.tool, {})))
         ],
     ]
-    return [slip for kind in chance.sample(kinds, len(kinds)) for slip in chance.sample(kind, len(kind))]
+    return [mutation for kind in rng.sample(kinds, len(kinds)) for mutation in rng.sample(kind, len(kind))]
 
 
 def wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
-    """Copies of `value`, each with one part wrong."""
+    """Yield copies of `value`, each with one part wrong."""
     options = [option for option in (schema, *schema.get("anyOf", ())) if isinstance(option, dict)]
     if isinstance(value, dict):
         for key, item in value.items():
@@ -127,11 +142,9 @@ def wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
         yield value[:-1] + str((int(value[-1]) + 1) % 10) if value[-1].isdecimal() else value + "x"
 
 
-# MERGED: `replay:FILE`: plays the steps in a JSON Lines file.
-_OTHER_NAMES = ("args", "argument", "input", "kwargs", "parameters", "params")  # ignoring one would empty the call
-
-
 class Replay(AgentAdapter):
+    """This agent plays the steps in a JSON Lines file. The nth line for a task is its nth attempt."""
+
     scripted = True
 
     def __init__(self, path: Path, task_ids: Collection[str]) -> None:
@@ -140,7 +153,7 @@ class Replay(AgentAdapter):
         ids = {composed(task): task for task in task_ids} | {task: task for task in task_ids}
         for place, entry in json_lines(path):
             try:
-                task, steps = _read_entry(entry, ids)
+                task, steps = _parse_entry(entry, ids)
             except ValueError as error:
                 raise BadInput(f"{place}: {error}") from None
             self._attempts[task].append(steps)
@@ -158,7 +171,7 @@ class Replay(AgentAdapter):
         await play_steps(episode, self._attempts[task.id][episode.number])
 
 
-def _read_entry(entry: Any, ids: Mapping[str, str]) -> tuple[str, list[Step]]:
+def _parse_entry(entry: Any, ids: Mapping[str, str]) -> tuple[str, list[Step]]:
     if isinstance(entry, dict) and type(entry.get("task")) is int:  # the id of tasks/7.yaml
         entry["task"] = str(entry["task"])
     if (
@@ -168,7 +181,7 @@ def _read_entry(entry: Any, ids: Mapping[str, str]) -> tuple[str, list[Step]]:
     ):
         if isinstance(entry, dict) and (misspelt := misspelling(entry, ("task", "steps"), 0.75)):
             raise ValueError(unknown("key", misspelt[0], misspelt[1:]))
-        raise ValueError('a line is {"task": "…", "steps": […]}')
+        raise ValueError('a line must be {"task": "…", "steps": […]}')
     if (task := ids.get(entry["task"]) or ids.get(composed(entry["task"]))) is None:
         raise ValueError(unknown("task", entry["task"], ids))
     steps = []
@@ -181,8 +194,9 @@ def _read_entry(entry: Any, ids: Mapping[str, str]) -> tuple[str, list[Step]]:
 
 
 def read_step(step: Any) -> Step:
+    """Convert one step from its JSON form. Raise ValueError if it is malformed."""
     given = {key: value for key, value in step.items() if value is not None} if isinstance(step, dict) else {}
-    if misnamed := next((key for key in _OTHER_NAMES if key in given and "arguments" not in given), None):
+    if misnamed := next((key for key in _WRONG_ARGUMENT_KEYS if key in given and "arguments" not in given), None):
         raise ValueError(f'a tool\'s arguments go under "arguments", not "{misnamed}"')
     if misspelt := misspelling(given, ("arguments", "by_user"), 0.8):
         raise ValueError(unknown("key", misspelt[0], misspelt[1:]))
@@ -191,10 +205,10 @@ def read_step(step: Any) -> Step:
         with suppress(ValueError):
             arguments = parse_json(arguments.strip() or "{}")
     if not isinstance(by_user := given.get("by_user", False), bool):
-        raise ValueError('"by_user" is true or false')
+        raise ValueError('"by_user" must be true or false')
     match given:
         case {"tool": str(tool)} if "say" not in given and isinstance(arguments, dict):
             return ToolStep(tool, arguments, by_user=by_user)
         case {"say": str(text)} if "tool" not in given:
             return SayStep(text)
-    raise ValueError('a step is {"tool": "…", "arguments": {…}} or {"say": "…"}')
+    raise ValueError('a step must be {"tool": "…", "arguments": {…}} or {"say": "…"}')

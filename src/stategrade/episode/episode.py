@@ -154,7 +154,7 @@ class Episode:
                 return await self._state.review() if answer is None else answer
 
     def report_usage(self, usage: object = None, /, **fields: object) -> None:
-        """Record one request to the agent's model. Pass an SDK's usage object, or `input_tokens` and `output_tokens`.
+        """Record one request to the agent's model. Pass an SDK's usage, or `input_tokens` and `output_tokens`.
 
         Add `model` to use its list price, or `cost_usd` to give the cost directly.
         """
@@ -181,7 +181,7 @@ class Episode:
             raise
 
     def _end_if_at_limit(self) -> bool:
-        """End the conversation if the agent has used all the actions that the task allows, and return whether it has."""
+        """End the conversation if the agent has used all its allowed actions, and return whether it has."""
         if self._max_actions is None:
             return False
         events = self._state.events

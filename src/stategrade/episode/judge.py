@@ -142,7 +142,7 @@ class Asker:
                 return answer
             conversation.add_said(reply.text or "?")
             conversation.add_user(f"{question}\n\n{format_hint}")
-        remedy = f"raise {self._party}.max_tokens" if reply.cut_off else "name a model that keeps to the form"
+        remedy = f"raise {self._party}.max_tokens" if reply.cut_off else "choose a model that follows the answer format"
         problem = f"the {self._party}'s model gave no readable answer in {TRIES} tries"
         raise InfrastructureError(self._party, f"{problem}; {remedy}. It said {reply.text[:200]!r}")
 
@@ -156,14 +156,14 @@ class Asker:
         raise self.too_long_error(cause)
 
     def too_long_error(self, cause: ContextOverflow) -> InfrastructureError:
-        remedy = "name one with a larger context, or raise its server's"
+        remedy = "choose one with a larger context, or raise its server's context limit"
         return InfrastructureError(
             self._party, f"the conversation is too long for the {self._party}'s model; {remedy}. {cause}"
         )
 
 
 def between_tags(evidence: Mapping[str, str]) -> str:
-    """Wrap each text in its own tag, escaped so that it cannot close a tag or end the turn and pose as an instruction."""
+    """Wrap each text in its own tag, escaped so that it cannot close a tag or a turn and pose as an instruction."""
     tags = re.compile(rf"<(\s*+/?\s*+(?:{'|'.join(evidence)})\s*)>", re.IGNORECASE)
     escaped = {tag: _escape_control_tokens(tags.sub(r"&lt;\1&gt;", text)) for tag, text in evidence.items()}
     return "".join(f"<{tag}>\n{text}\n</{tag}>\n\n" for tag, text in escaped.items())

@@ -1,4 +1,4 @@
-"""`http://…`: a web service that is sent each user message."""
+"""Run an `http://...` agent: a web service that gets one POST for each user message."""
 
 import asyncio
 import json
@@ -12,8 +12,8 @@ from typing import Any
 
 import httpx2
 
-from stategrade.agents.external.outages import UNAVAILABLE_STATUSES, declared_outage, outage_in_answer
-from stategrade.agents.external.replies import Reply, deliver, quoted, read_reply
+from stategrade.agents.external.outages import UNAVAILABLE_STATUSES, find_outage_in_response, outage_error
+from stategrade.agents.external.replies import Reply, deliver, quote_output, read_reply
 from stategrade.agents.external.supervisor import AgentFailure, ExternalAgentAdapter, OwnSettings, Supervisor
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.io.text import digest
@@ -23,7 +23,7 @@ from stategrade.models.spec import without_credentials
 
 _SECONDS_TO_CONNECT = 10
 _WRONG_ADDRESS_OR_KEY = (401, 403, 404, 405)
-_SHORTEST_SECRET = 8
+_MIN_SECRET_LENGTH = 8
 
 
 class HttpAgent(ExternalAgentAdapter):
@@ -38,12 +38,13 @@ class HttpAgent(ExternalAgentAdapter):
             raise BadInput(f"{self.name}: the agent's address needs a host, and a port from 1 to 65535")
         query = self._url.query.decode()
         self.fingerprint = digest([without_credentials(url), without_labelled_secrets(query)])
-        self.name += f"?{MASK}" * bool(query)
-        remember([*labelled_secrets(url), *(pair for pair in query.split("&") if len(pair) >= _SHORTEST_SECRET)])
+        if query:
+            self.name += f"?{MASK}"
+        remember([*labelled_secrets(url), *(pair for pair in query.split("&") if len(pair) >= _MIN_SECRET_LENGTH)])
         self._headers = {"Content-Type": "application/json"}
         if settings.api_key_env:
             if not re.fullmatch(r"[!-~]+", key := read_key(settings.api_key_env)):
-                raise BadInput(f"{self.name} needs a key, and the variable that `api_key_env` names holds none")
+                raise BadInput(f"{self.name} needs a key: set the variable that `api_key_env` names to a valid one")
             self._headers["Authorization"] = f"Bearer {key}"
             remember([key])
         self._has_answered = False
@@ -53,8 +54,8 @@ class HttpAgent(ExternalAgentAdapter):
         is_local = self._url.host in ("localhost", "::1") or self._url.host.startswith("127.")
         proxies = {} if is_local or urllib.request.proxy_bypass(self._url.host) else urllib.request.getproxies()
         if self._url.scheme not in proxies and "all" not in proxies:
-            await self._knock()
-        # A connection that the service closes just as it is used again would count as its crash.
+            await self._check_listening()
+        # Never reuse a connection. If the service closed it at that moment, that would count as a crash.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
         direct = httpx2.AsyncHTTPTransport(limits=limits) if is_local else None  # never through a proxy
         self._client = httpx2.AsyncClient(transport=direct, limits=limits, timeout=None, follow_redirects=True)
@@ -72,7 +73,7 @@ class HttpAgent(ExternalAgentAdapter):
             reply = await supervisor.wait_for(self._post(body | {"content": content}, supervisor))
             content = await deliver(reply, supervisor)
 
-    async def _knock(self) -> None:
+    async def _check_listening(self) -> None:
         port = self._url.port or (443 if self._url.scheme == "https" else 80)
         try:
             async with asyncio.timeout(_SECONDS_TO_CONNECT):
@@ -84,8 +85,10 @@ class HttpAgent(ExternalAgentAdapter):
     async def _post(self, body: dict[str, Any], supervisor: Supervisor) -> Reply:
         data = bytearray()
         try:
-            async with self._client.stream("POST", self._url, content=json.dumps(body), headers=self._headers) as sent:
-                async for chunk in sent.aiter_bytes():
+            async with self._client.stream(
+                "POST", self._url, content=json.dumps(body), headers=self._headers
+            ) as response:
+                async for chunk in response.aiter_bytes():
                     data += chunk
                     if len(data) > LONGEST_REPLY:
                         raise AgentFailure(f"sent a reply of more than {in_mib(LONGEST_REPLY)}.")
@@ -98,11 +101,13 @@ class HttpAgent(ExternalAgentAdapter):
                     "provider", f"the agent's service was down before the attempt began: {cause}"
                 ) from None
             raise AgentFailure(f"did not answer: {cause}") from None
-        return self._read(sent.status_code, bytes(data), supervisor)
+        return self._parse_response(response.status_code, bytes(data), supervisor)
 
-    def _read(self, status: int, data: bytes, supervisor: Supervisor) -> Reply:
+    def _parse_response(self, status: int, data: bytes, supervisor: Supervisor) -> Reply:
         if status in _WRONG_ADDRESS_OR_KEY and not self._has_answered:
-            raise BadInput(f"{self.name} answers HTTP {status}; check its path and key: {quoted(data, supervisor)}")
+            raise BadInput(
+                f"{self.name} answers HTTP {status}; check its path and key: {quote_output(data, supervisor)}"
+            )
         self._has_answered = True
         problem = f"answered HTTP {status}"
         if 200 <= status < 300:
@@ -112,9 +117,10 @@ class HttpAgent(ExternalAgentAdapter):
                 raise ValueError("it has no `content`")
             except ValueError as error:
                 problem = f'sent something other than {{"content": "...", "done": false}} ({error})'
-        supervisor.keep_output(text := data.decode(errors="replace"))
+        text = data.decode(errors="replace")
+        supervisor.record_output(text)
         if status in UNAVAILABLE_STATUSES:
-            raise declared_outage(f"the agent {problem}: {quoted(data, supervisor)}")
-        if status >= 400 and (outage := outage_in_answer(text)):
+            raise outage_error(f"the agent {problem}: {quote_output(data, supervisor)}")
+        if status >= 400 and (outage := find_outage_in_response(text)):
             raise outage
-        raise AgentFailure(f"{problem}: {quoted(data, supervisor)}")
+        raise AgentFailure(f"{problem}: {quote_output(data, supervisor)}")

@@ -1,4 +1,4 @@
-"""Finds the function that `python:MODULE:FUNCTION` names."""
+"""Import the function that `python:MODULE:FUNCTION` names, and find where an own agent's code is."""
 
 import importlib
 import importlib.util
@@ -17,34 +17,23 @@ from stategrade.core.errors import BadInput, describe_crash, unknown
 from stategrade.core.io.text import digest
 
 
-# MERGED: Says where an own agent's code is, so that the configuration files beside it can be found.
-def agent_words(agent: object) -> list[str] | None:
-    """Return the words of a command, or the module or file of a function. Return None for any other agent."""
-    if isinstance(agent, str):
-        form, _, argument = agent.partition(":")
-        if form.lower() == "python":
-            return [argument.rpartition(":")[0]]
-        try:
-            return shlex.split(argument) if form.lower() == "command" else None
-        except ValueError:  # the shell reads more than shlex does
-            return argument.split()
-    while isinstance(agent, partial):
-        agent = agent.func
-    return [getattr(inspect.getmodule(agent), "__file__", None) or "."] if callable(agent) else None
-
-
 @contextmanager
 def imported(target: str) -> Iterator[tuple[ModuleType, object]]:
-    """The agent's folder stays on the path while it runs. Its modules are then forgotten, so an edit is seen."""
-    place, _, name = target.rpartition(":")
-    if not place or not name:
+    """Import `MODULE:FUNCTION` and yield the module and the function.
+
+    The module's folder stays on `sys.path` during the block. Its modules are then unloaded, so that a later run in this
+    process sees any edits.
+    """
+    location, _, name = target.rpartition(":")
+    if not location or not name:
         raise BadInput(f"python:{target}: name a module and a function, as in python:my_agent:run")
-    folder, module_name = _locate(place)
-    folders, before = list(dict.fromkeys([str(folder), str(Path.cwd())])), set(sys.modules)
+    folder, module_name = _locate(location)
+    folders = list(dict.fromkeys([str(folder), str(Path.cwd())]))
+    before = set(sys.modules)
     sys.path[:0] = folders
     try:
         module = _import(folder, module_name, f"python:{target}")
-        yield module, _attribute(module, name, f"python:{target}")
+        yield module, _get_attribute(module, name, f"python:{target}")
     finally:
         for entry in filter(sys.path.__contains__, folders):
             sys.path.remove(entry)
@@ -55,24 +44,51 @@ def imported(target: str) -> Iterator[tuple[ModuleType, object]]:
                 del sys.modules[added]
 
 
-def loaded_module(target: str) -> ModuleType | None:
-    """Return the module of `MODULE:FUNCTION` if it is among the loaded ones."""
-    if not (place := target.rpartition(":")[0]):
+def find_loaded_module(target: str) -> ModuleType | None:
+    """Return the module of `MODULE:FUNCTION` if it is already loaded."""
+    if not (location := target.rpartition(":")[0]):
         return None
-    folder, name = _locate(place)
+    folder, name = _locate(location)
     file = folder / f"{name.removesuffix('.py')}.py"
-    if file.is_file() and _is_taken(file.stem, file):
-        return sys.modules.get(_other_name(file))
+    if file.is_file() and _is_shadowed(file.stem, file):
+        return sys.modules.get(_unique_name(file))
     return sys.modules.get(name.removesuffix(".py"))
 
 
-def _locate(place: str) -> tuple[Path, str]:
-    """The folder to import from, and the module's name there."""
-    if not (place.endswith(".py") or "/" in place or "\\" in place):
-        return Path.cwd(), place
-    file = Path(place.removesuffix(".py") + ".py").expanduser().absolute()
+def agent_words(agent: object) -> list[str] | None:
+    """Return the words of a command, or the module or file of a function. Return None for any other agent.
+
+    They show where the agent's code is, so that the configuration files next to it can be found.
+    """
+    if isinstance(agent, str):
+        form, _, argument = agent.partition(":")
+        if form.lower() == "python":
+            return [argument.rpartition(":")[0]]
+        try:
+            return shlex.split(argument) if form.lower() == "command" else None
+        except ValueError:  # the shell accepts more than shlex does
+            return argument.split()
+    while isinstance(agent, partial):
+        agent = agent.func
+    return [getattr(inspect.getmodule(agent), "__file__", None) or "."] if callable(agent) else None
+
+
+def source_of(definition: Any) -> str:
+    """Return a text that changes when the function or module is edited."""
+    try:
+        return inspect.getsource(definition)
+    except (OSError, TypeError, SyntaxError):  # it was typed at a prompt, so it has no source file
+        code = getattr(definition, "__code__", None)
+        return repr(code and (code.co_code, [item for item in code.co_consts if isinstance(item, str | int | float)]))
+
+
+def _locate(location: str) -> tuple[Path, str]:
+    """Return the folder to import from, and the module's name in that folder."""
+    if not (location.endswith(".py") or "/" in location or "\\" in location):
+        return Path.cwd(), location
+    file = Path(location.removesuffix(".py") + ".py").expanduser().absolute()
     if not file.is_file():
-        raise BadInput(f"python:{place}: there is no such file")
+        raise BadInput(f"python:{location}: there is no such file")
     folder, parts = file.parent, [file.stem]
     while (folder / "__init__.py").is_file() and folder.name.isidentifier():
         folder, parts = folder.parent, [folder.name, *parts]
@@ -84,8 +100,8 @@ def _import(folder: Path, name: str, agent: str) -> ModuleType:
     stem = name.removesuffix(".py")
     file = folder / f"{stem}.py"
     try:
-        if file.is_file() and ("." in stem or _is_taken(stem, file)):
-            return _import_under_another_name(file)
+        if file.is_file() and ("." in stem or _is_shadowed(stem, file)):
+            return _import_with_unique_name(file)
         return importlib.import_module(stem)
     except SyntaxError as error:
         raise BadInput(f"{agent}: cannot be imported: {error.filename}:{error.lineno}: {error.msg}") from None
@@ -95,20 +111,20 @@ def _import(folder: Path, name: str, agent: str) -> ModuleType:
         raise BadInput(f"{agent}: cannot be imported: {describe_crash(error)}") from None
 
 
-def _is_taken(name: str, file: Path) -> bool:
-    """Whether importing `name` would give something else, as it does for a `queue.py`."""
+def _is_shadowed(name: str, file: Path) -> bool:
+    """Return whether importing `name` would give a module other than `file`, as it does for a `queue.py`."""
     if name in sys.modules:
         return getattr(sys.modules[name], "__file__", None) != str(file)
     spec = PathFinder.find_spec(name, [str(file.parent)])
     return name in sys.builtin_module_names or spec is None or spec.origin != str(file)
 
 
-def _other_name(file: Path) -> str:
+def _unique_name(file: Path) -> str:
     return f"stategrade_agent_{digest(str(file))}"
 
 
-def _import_under_another_name(file: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(_other_name(file), file)
+def _import_with_unique_name(file: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(_unique_name(file), file)
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -116,7 +132,7 @@ def _import_under_another_name(file: Path) -> ModuleType:
     return module
 
 
-def _attribute(module: ModuleType, name: str, agent: str) -> object:
+def _get_attribute(module: ModuleType, name: str, agent: str) -> object:
     found: object = module
     for part in name.split("."):
         if not hasattr(found, part):
@@ -124,12 +140,3 @@ def _attribute(module: ModuleType, name: str, agent: str) -> object:
             raise BadInput(f"{agent}: {unknown('function', part, functions)}")
         found = getattr(found, part)
     return found
-
-
-def source_of(definition: Any) -> str:
-    """What tells a function or a module from an edited one."""
-    try:
-        return inspect.getsource(definition)
-    except (OSError, TypeError, SyntaxError):  # typed at a prompt
-        code = getattr(definition, "__code__", None)
-        return repr(code and (code.co_code, [item for item in code.co_consts if isinstance(item, str | int | float)]))

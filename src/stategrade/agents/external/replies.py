@@ -1,13 +1,12 @@
-"""The JSON in which a command or a web service answers."""
+"""Read the JSON replies of a command or a web service, and pass them to the user."""
 
 from dataclasses import dataclass
 
-from stategrade.agents.external.outages import declared_outage
+from stategrade.agents.external.outages import outage_error
 from stategrade.agents.external.supervisor import Supervisor
 from stategrade.core.io.text import parse_json
 
-_LONGEST_QUOTE = 200  # characters
-_OF_USAGE = ("usage", "model", "cost_usd")
+_MAX_QUOTE_LENGTH = 200  # characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,9 +16,9 @@ class Reply:
 
 
 def read_reply(data: bytes, supervisor: Supervisor) -> Reply | None:
-    """Read a reply and record its usage. Return None if it has nothing else.
+    """Parse a reply and record its usage. Return None if it has only usage.
 
-    Raises ValueError if it is no reply, and `InfrastructureError` if it reports an outage.
+    Raise ValueError if it is malformed, and `InfrastructureError` if it reports an outage.
     """
     fields = parse_json(data.decode("utf-8-sig"))
     if not isinstance(fields, dict):
@@ -27,10 +26,9 @@ def read_reply(data: bytes, supervisor: Supervisor) -> Reply | None:
     content, done = fields.get("content"), fields.get("done")
     has_usage = bool(fields.get("usage")) or fields.get("cost_usd") is not None
     if has_usage:
-        usage, model, cost = map(fields.get, _OF_USAGE)
-        supervisor.episode.report_usage(usage, model=model, cost_usd=cost)
+        supervisor.episode.report_usage(fields.get("usage"), model=fields.get("model"), cost_usd=fields.get("cost_usd"))
     if reason := fields.get("unavailable"):
-        raise declared_outage(reason if isinstance(reason, str) else "")
+        raise outage_error(reason if isinstance(reason, str) else "")
     if not isinstance(content, str | None) or done not in (True, False, None):
         raise ValueError("`content` must be text, and `done` true or false")
     if "content" in fields or done:
@@ -41,12 +39,15 @@ def read_reply(data: bytes, supervisor: Supervisor) -> Reply | None:
 
 
 async def deliver(reply: Reply, supervisor: Supervisor) -> str | None:
-    """The user's answer, or None when the conversation is over."""
+    """Send the reply to the user. Return the answer, or None when the conversation is over."""
     if reply.done:
         supervisor.state.end("agent_done")
-    return await (supervisor.leave() if reply.done and not reply.content else supervisor.say(reply.content or ""))
+        if not reply.content:
+            return await supervisor.leave()
+    return await supervisor.say(reply.content or "")
 
 
-def quoted(data: bytes, supervisor: Supervisor) -> str:
+def quote_output(data: bytes, supervisor: Supervisor) -> str:
+    """Return the start of an agent's output for use in a message, with secrets masked."""
     text = supervisor.secrets.hide(data.decode(errors="replace").strip())
-    return text[:_LONGEST_QUOTE] + "..." * (len(text) > _LONGEST_QUOTE)
+    return text if len(text) <= _MAX_QUOTE_LENGTH else f"{text[:_MAX_QUOTE_LENGTH]}..."

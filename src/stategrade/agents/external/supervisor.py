@@ -1,4 +1,4 @@
-"""Stands between one episode and an own agent: counts its steps, times its silences, and keeps its secrets."""
+"""Provide what the three kinds of own agent share: their settings, a base adapter, and each attempt's supervisor."""
 
 import asyncio
 import json
@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stategrade.agents.base import AgentAdapter
-from stategrade.agents.external.gateway import Gateway, Toolbox
-from stategrade.agents.external.serving import Address
-from stategrade.agents.external.usage import UNKNOWN, read_usage
+from stategrade.agents.external.address import Address
+from stategrade.agents.external.gateway import Gateway
+from stategrade.agents.external.toolbox import Toolbox
+from stategrade.agents.external.usage import UNKNOWN_USAGE, parse_usage
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, InfrastructureError, unknown
 from stategrade.core.events import Note
@@ -26,23 +27,25 @@ from stategrade.episode.state import AttemptState
 
 T = TypeVar("T")
 
-LONGEST_OUTPUT = 16_000  # characters that are kept, from the end
-_LONGEST_TICK = 0.5  # seconds
+_MAX_OUTPUT_LENGTH = 16_000  # characters that are kept, from the end
+_MAX_TICK = 0.5  # seconds
 
 
 class AgentFailure(Exception):
-    """The agent's own doing, which fails its attempt. The message follows the words "The agent"."""
+    """The agent broke in a way that fails its attempt. The message is worded to follow "The agent"."""
 
 
-class Silence(AgentFailure):
-    pass
+class AgentTimeout(AgentFailure):
+    """The agent took no step within the time limit."""
 
 
 class AttemptOver(RuntimeError):
-    """The attempt has ended, for a reason that the journal already has."""
+    """The attempt has ended, for a reason that its state already records."""
 
 
 class Supervisor:
+    """A supervisor sits between one episode and an own agent. It limits steps and idle time, and masks secrets."""
+
     def __init__(
         self,
         episode: Episode,
@@ -57,9 +60,10 @@ class Supervisor:
         self.secrets = Secrets([self.toolbox.secret, *url_passwords(episode.database_url or "")])
         self.steps_taken = 0
         self.timeout, self._max_calls = timeout, max_calls
-        self._under_way: set[asyncio.Task[Any]] = set()
+        self._running_steps: set[asyncio.Task[Any]] = set()
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._silent_for, self._is_finished = 0.0, False
+        self._silent_for = 0.0  # seconds
+        self._is_finished = False
 
     @property
     def is_over(self) -> bool:
@@ -68,7 +72,7 @@ class Supervisor:
     @property
     def mcp_url(self) -> str:
         try:
-            return self._gateway.url_of(self.toolbox)
+            return self._gateway.get_url(self.toolbox)
         except (InfrastructureError, BadInput) as fault:
             self.state.record_fault(fault)
             self._stop()
@@ -79,34 +83,36 @@ class Supervisor:
             if self.state.ending == "end_turn_tool":
                 return ToolResult("The conversation is over, so the tool did not run.", error=True)
             return await self.episode.call(
-                str(name).replace(self.toolbox.secret, MASK), self._without_address(arguments)
+                str(name).replace(self.toolbox.secret, MASK), self._mask_url_secret(arguments)
             )
 
-        return await self._take(step)
+        return await self._run_step(step)
 
     async def say(self, text: str) -> str | None:
-        return await self._take(lambda: self.episode.say(self.secrets.withhold(text)))
+        return await self._run_step(lambda: self.episode.say(self.secrets.withhold(text)))
 
     async def leave(self) -> str | None:
-        """For an agent that is done without a word. Returns a safeguard's review, if there is one."""
-        return None if self.state.final_review is None else await self._take(self.state.review)
+        """End without a message. Return a safeguard's review, if there is one."""
+        return None if self.state.final_review is None else await self._run_step(self.state.review)
 
     async def finish(self) -> Transcript:
-        """For an agent that ends its attempt itself."""
-        transcript = await self._take(self.episode.finish)
+        """End the attempt at the agent's own request."""
+        transcript = await self._run_step(self.episode.finish)
         self.state.end(transcript.ending)
         self._is_finished = True
         return transcript
 
     async def wait_for(
-        self, work: Awaitable[T], *, at_most: float | None = None, excused: Callable[[], bool] = lambda: False
+        self, work: Awaitable[T], *, at_most: float | None = None, is_excused: Callable[[], bool] = lambda: False
     ) -> T:
-        """Raises `Silence` if the agent neither finishes `work` nor takes a step in time, and `AttemptOver`.
+        """Await `work`. Raise `AgentTimeout` if the agent is idle for too long, and `AttemptOver` if the attempt ends.
 
-        Time is counted in ticks, so that a run which is busy with other attempts never fails this one.
+        Time is counted in ticks, so that a run that is busy with other attempts never fails this one. A tick does not
+        count while a step is running, or if `is_excused` returns true.
         """
         limit = min(self.timeout, at_most or self.timeout)
-        job, tick = asyncio.ensure_future(work), min(limit / 10, _LONGEST_TICK)
+        job = asyncio.ensure_future(work)
+        tick = min(limit / 10, _MAX_TICK)
         awaited: list[asyncio.Future[Any]] = [job, self._over]
         self._silent_for = 0.0
         try:
@@ -117,9 +123,9 @@ class Supervisor:
                 if job.done():
                     return job.result()
                 watch_for_shortage()
-                if not self._under_way and not excused():
+                if not self._running_steps and not is_excused():
                     self._silent_for += tick
-            raise Silence(f"hung: it made no reply and no tool call for {limit:g} s, which is agent.timeout.")
+            raise AgentTimeout(f"hung: it made no reply and no tool call for {limit:g} s (the limit agent.timeout).")
         finally:
             job.cancel()
             await asyncio.gather(job, return_exceptions=True)
@@ -127,46 +133,47 @@ class Supervisor:
     def warn(self, text: str) -> None:
         self.state.events.append(Note("warning", self.secrets.hide(text)))
 
-    def keep_output(self, text: str) -> None:
+    def record_output(self, text: str) -> None:
+        """Add the end of the agent's error output to the transcript, with secrets masked."""
         if kept := self.secrets.hide(text).strip():
-            cut = "(the start is left out)\n" * (len(kept) > LONGEST_OUTPUT)
-            self.state.events.append(Note("stderr", cut + kept[-LONGEST_OUTPUT:]))
+            cut = "(the start is left out)\n" if len(kept) > _MAX_OUTPUT_LENGTH else ""
+            self.state.events.append(Note("stderr", cut + kept[-_MAX_OUTPUT_LENGTH:]))
 
     async def close(self, *, interrupted: bool) -> None:
-        """A call that has started runs to its end, so that the transcript and the database agree."""
+        """Stop taking steps and record usage. A running call finishes, so that the transcript matches the database."""
         self._stop()
         if interrupted:
-            for step in self._under_way:
+            for step in self._running_steps:
                 step.cancel()
-        await asyncio.gather(*self._under_way, return_exceptions=True)
+        await asyncio.gather(*self._running_steps, return_exceptions=True)
         for report in list(self.state.reported_usage):
             try:
-                self.state.usage += read_usage(report)
+                self.state.usage += parse_usage(report)
             except ValueError as problem:
-                self.state.usage.append(UNKNOWN)
+                self.state.usage.append(UNKNOWN_USAGE)
                 self.warn(f"The agent's report of its usage cannot be read, so its cost is unknown: {problem}.")
 
-    async def _take(self, step: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    async def _run_step(self, step: Callable[[], Coroutine[Any, Any, T]]) -> T:
         if not self._over.done() and self.steps_taken == self._max_calls:
             self.state.end("turn_limit")
-            self.warn(f"The agent was stopped after {self._max_calls} calls and replies, which is agent.max_calls.")
+            self.warn(f"The agent was stopped after {self._max_calls} calls and replies (the limit agent.max_calls).")
             self._stop()
         if self.is_over:
             raise AttemptOver("this episode has finished")
         self.steps_taken += 1
         task = asyncio.create_task(step())
-        self._under_way.add(task)
+        self._running_steps.add(task)
         task.add_done_callback(self._step_ended)
-        await asyncio.wait([task])  # a client that gives up does not cut the step short
+        await asyncio.wait([task])  # a client that gives up does not cancel the step
         if task.cancelled() or task.exception():
-            raise AttemptOver("this episode has finished")  # the cause may name what the agent is not to know
+            raise AttemptOver("this episode has finished")  # the cause may reveal what the agent must not know
         return task.result()
 
     def _step_ended(self, task: asyncio.Task[Any]) -> None:
-        self._under_way.discard(task)
+        self._running_steps.discard(task)
         self._silent_for = 0.0
         if not task.cancelled() and (error := task.exception()):
-            # An agent's mistakes come back as results, so whatever is raised is not its doing.
+            # An agent's mistakes come back as results, so an exception is never its fault.
             fault = error if isinstance(error, InfrastructureError | BadInput) else None
             self.state.record_fault(fault or InfrastructureError("sandbox", f"a step of the agent raised {error!r}"))
             self._stop()
@@ -181,8 +188,8 @@ class Supervisor:
         except AttemptOver:
             return ToolResult("This attempt has ended.", error=True)
 
-    def _without_address(self, arguments: Any) -> Any:
-        """No task can require the secret of the MCP address in a record, so leaving it out changes no verdict."""
+    def _mask_url_secret(self, arguments: Any) -> Any:
+        """Mask the secret of the MCP URL. No task can require it in a record, so this changes no verdict."""
         try:
             text = json.dumps(arguments)
         except (TypeError, ValueError, RecursionError):
@@ -190,14 +197,13 @@ class Supervisor:
         return json.loads(text.replace(self.toolbox.secret, MASK)) if self.toolbox.secret in text else arguments
 
 
-# MERGED: What the three forms of the user's own agent share.
 logger = logging.getLogger(__name__)
 
-CALLS_PER_TURN = 5  # a task limits a model's turns, and one turn may make several calls
+_CALLS_PER_TURN = 5  # a task limits a model's turns, and one turn may make several calls
 
 
 class OwnSettings(BaseModel):
-    """As `--set agent.KEY=VALUE` gives them."""
+    """These are an own agent's settings, from `--set agent.KEY=VALUE`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -209,8 +215,10 @@ class OwnSettings(BaseModel):
     @classmethod
     def parse(cls, given: Mapping[str, object]) -> "OwnSettings":
         values = {name.removeprefix("agent."): value for name, value in given.items() if name.startswith("agent.")}
-        if stray := next((key for key in values if key not in cls.model_fields), None):
-            raise BadInput(f"the setting agent.{stray}: for an own agent, {unknown('key', stray, cls.model_fields)}")
+        if unknown_key := next((key for key in values if key not in cls.model_fields), None):
+            raise BadInput(
+                f"the setting agent.{unknown_key}: for an own agent, {unknown('key', unknown_key, cls.model_fields)}"
+            )
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -218,7 +226,9 @@ class OwnSettings(BaseModel):
 
 
 class ExternalAgentAdapter(AgentAdapter):
-    fingerprint = ""  # a digest of what tells two agents of one name apart
+    """This base class runs each attempt of an own agent under a `Supervisor`. Subclasses implement `converse`."""
+
+    fingerprint = ""  # a digest that distinguishes two agents with the same name
     open_files = 10  # pipes or an event loop, both ends of its MCP connections, and its own clients
 
     def __init__(self, settings: OwnSettings) -> None:
@@ -243,7 +253,10 @@ class ExternalAgentAdapter(AgentAdapter):
 
     @abstractmethod
     async def converse(self, supervisor: Supervisor) -> None:
-        """Raises `AgentFailure` for a crash, a hang or stray output, and `InfrastructureError` for an outage."""
+        """Hold the conversation of one attempt.
+
+        Raise `AgentFailure` for a crash, a hang or stray output, and `InfrastructureError` for an outage.
+        """
 
     async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
         supervisor = Supervisor(
@@ -251,11 +264,11 @@ class ExternalAgentAdapter(AgentAdapter):
             state,
             self._gateway,
             timeout=self._settings.timeout,
-            max_calls=self._settings.max_calls or CALLS_PER_TURN * task.limits.turns,
+            max_calls=self._settings.max_calls or _CALLS_PER_TURN * task.limits.turns,
         )
         failure, interrupted = None, False
         try:
-            with self._gateway.offering(supervisor.toolbox):
+            with self._gateway.offer(supervisor.toolbox):
                 await self.converse(supervisor)
         except AttemptOver:
             pass

@@ -1,4 +1,4 @@
-"""Runs an agent's Python away from the run's own event loop, so that code which blocks can stop nothing but itself."""
+"""Run a Python agent outside the run's own event loop, so that blocking code cannot stop the run."""
 
 import asyncio
 import contextvars
@@ -15,34 +15,35 @@ from weakref import WeakKeyDictionary
 
 from stategrade.core.concurrency import raise_in_thread
 
-SECONDS_TO_YIELD = 1.0  # for code that has been told to stop
+SECONDS_TO_STOP = 1.0  # for code that has been told to stop
 
 
 class Stopped(BaseException):
-    """Raised inside an agent's code that goes on after its attempt."""
+    """This is raised inside an agent's code that is still running after its attempt has ended."""
 
 
 class Job:
-    """One attempt's use of a thread or of the agents' loop."""
+    """A job is one attempt's code, running in a thread or on the agents' event loop."""
 
     def __init__(self) -> None:
         self.outcome: Future[tuple[object, BaseException | None]] = Future()
-        self.outcome.set_running_or_notify_cancel()  # so that only its code can end it
+        self.outcome.set_running_or_notify_cancel()  # so that it cannot be cancelled from outside
         self.thread: threading.Thread | None = None
         self.task: asyncio.Task[Any] | None = None
         self.is_over = False
 
-    def settle(self, value: object = None, error: BaseException | None = None) -> None:
+    def set_outcome(self, value: object = None, error: BaseException | None = None) -> None:
         with suppress(InvalidStateError):
             self.outcome.set_result((value, error))
 
-    async def ended(self) -> tuple[object, BaseException | None]:
+    async def wait(self) -> tuple[object, BaseException | None]:
         return await asyncio.wrap_future(self.outcome)
 
-    async def ends_soon(self) -> bool:
+    async def wait_briefly(self) -> bool:
+        """Wait a short time for the job to end, and return whether it has."""
         with suppress(TimeoutError):
             if not self.outcome.done():
-                await asyncio.wait_for(self.ended(), SECONDS_TO_YIELD)
+                await asyncio.wait_for(self.wait(), SECONDS_TO_STOP)
         return self.outcome.done()
 
 
@@ -52,9 +53,9 @@ def start_thread(function: Callable[[], object]) -> Job:
     def run() -> None:
         with suppress(Stopped):
             try:
-                job.settle(function())
+                job.set_outcome(function())
             except BaseException as error:
-                job.settle(error=error)
+                job.set_outcome(error=error)
 
     job.thread = threading.Thread(target=contextvars.copy_context().run, args=[run], name="agent", daemon=True)
     job.thread.start()
@@ -66,23 +67,26 @@ def interrupt(thread: threading.Thread) -> None:
         raise_in_thread(thread.ident, Stopped)
 
 
-def stack_of(thread: threading.Thread) -> traceback.StackSummary:
+def get_stack(thread: threading.Thread) -> traceback.StackSummary:
     frame = sys._current_frames().get(thread.ident or 0)
     return traceback.extract_stack(frame) if frame else traceback.StackSummary()
 
 
 class _DaemonThreads(ThreadPoolExecutor):
-    """For `asyncio.to_thread`: attempts never queue behind each other, and one that hangs does not hold up the exit."""
+    """This executor gives each `asyncio.to_thread` call a daemon thread, so none queues or delays the exit."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         result: Future[Any] = Future()
         result.set_running_or_notify_cancel()
 
-        def pass_on(outcome: Future[tuple[object, BaseException | None]]) -> None:
+        def forward(outcome: Future[tuple[object, BaseException | None]]) -> None:
             value, error = outcome.result()
-            result.set_exception(error) if error else result.set_result(value)
+            if error:
+                result.set_exception(error)
+            else:
+                result.set_result(value)
 
-        start_thread(partial(fn, *args, **kwargs)).outcome.add_done_callback(pass_on)
+        start_thread(partial(fn, *args, **kwargs)).outcome.add_done_callback(forward)
         return result
 
 
@@ -90,7 +94,7 @@ _current_job = contextvars.ContextVar[Job | None]("job", default=None)
 
 
 class AgentLoop:
-    """An event loop in a thread of its own. Attempts share it, as they share the clients that a module makes."""
+    """This event loop runs in its own thread. Attempts share it, because they share the clients that a module makes."""
 
     def __init__(self) -> None:
         self.is_stuck = False
@@ -100,11 +104,11 @@ class AgentLoop:
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(self._new_task)
         self._loop.set_default_executor(_DaemonThreads())
-        self._life = start_thread(self._run)
+        self._loop_job = start_thread(self._run)
 
     def start(self, function: Callable[[], Awaitable[object]]) -> Job:
         job = Job()
-        job.thread = self._life.thread
+        job.thread = self._loop_job.thread
 
         async def run() -> None:
             _current_job.set(job)
@@ -112,44 +116,45 @@ class AgentLoop:
             assert job.task is not None
             self._owners[job.task] = job
             try:
-                job.settle(None if job.is_over else await function())
+                job.set_outcome(None if job.is_over else await function())
             except BaseException as error:
-                job.settle(error=error)
+                job.set_outcome(error=error)
 
         self._loop.call_soon_threadsafe(lambda: self._loop.create_task(run()))
         return job
 
-    def holder(self) -> Job | None:
-        """Whose code is running at this instant."""
+    def running_job(self) -> Job | None:
+        """Return the job whose code is running on the loop at this moment."""
         task = asyncio.current_task(self._loop)
         return None if task is None else self._owners.get(task)
 
-    def keeps_waiting(self, job: Job) -> bool:
-        """Whether another attempt has the loop. One that still has it long after its end makes the loop stuck."""
-        holder = self.holder()
+    def is_busy_with_other(self, job: Job) -> bool:
+        """Return whether another job occupies the loop. Mark the loop as stuck if that job's attempt ended long ago."""
+        holder = self.running_job()
         if holder is None or not holder.is_over:
             self._blocked_since = None
         elif self._blocked_since is None:
             self._blocked_since = time.monotonic()
-        elif time.monotonic() - self._blocked_since > 5 * SECONDS_TO_YIELD:
+        elif time.monotonic() - self._blocked_since > 5 * SECONDS_TO_STOP:
             self.is_stuck = True
         return holder not in (None, job)
 
     async def stop(self, job: Job) -> None:
+        """Cancel the job, and interrupt it if it blocks the loop. Mark the loop as stuck if neither works."""
         job.is_over = True
         if job.outcome.done():
             return
         self._loop.call_soon_threadsafe(lambda: job.task and job.task.cancel())
-        if not self.is_stuck and not await job.ends_soon() and self.holder() is job and job.thread:
+        if not self.is_stuck and not await job.wait_briefly() and self.running_job() is job and job.thread:
             interrupt(job.thread)
-            if not await job.ends_soon() and self.holder() is job:
+            if not await job.wait_briefly() and self.running_job() is job:
                 self.is_stuck = True
 
     async def close(self) -> None:
         self._closing = True
         self._loop.call_soon_threadsafe(self._loop.stop)
         if not self.is_stuck:
-            await self._life.ends_soon()
+            await self._loop_job.wait_briefly()
 
     def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
@@ -157,7 +162,8 @@ class AgentLoop:
         return task
 
     def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:  # which cancels what the agent left running
+        # On exit, it cancels the agent's leftover tasks.
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             asyncio.set_event_loop(runner.get_loop())
             while True:
                 with suppress(SystemExit, Stopped):  # from a task that an agent started

@@ -1,4 +1,4 @@
-"""Reads the log that an agent's or a suite's processes write, and keeps a digest of each input as it was first used."""
+"""Read the log that an agent's or a suite's processes write, and digest each input as it was when first used."""
 
 import json
 import logging
@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from stategrade.agents.inputs.commands import uses_in, uses_of_program
-from stategrade.agents.inputs.digests import AGENT, CODE, LOG_OR_CACHE, MISSING, ON_DISK, OWN, state_digest
+from stategrade.agents.inputs.commands import analyse_program, analyse_shell_command
+from stategrade.agents.inputs.digests import AGENT, CODE_FILE, DIGEST_BY_KIND, LOG_OR_CACHE, MISSING, OWN, digest_state
 from stategrade.core.errors import BadInput
 from stategrade.core.file_hooks.python_hook import classified, stamp
 from stategrade.core.io.text import digest
@@ -18,9 +18,9 @@ from stategrade.core.processes.supervisor import scratch_folder
 
 logger = logging.getLogger(__name__)
 
-MOST_INPUTS = 10_000
+_MAX_INPUTS = 10_000
 _KINDS = {"read": "file", "missing": "absent", "listed": "folder"}  # by action, where the two differ
-_OF_THE_MACHINE = re.compile(
+_SYSTEM_PATH = re.compile(
     r"/(dev|proc|sys|run|var/run|usr/share|etc/(ssl|pki))/|/etc/[\w-]+[-_](release|version)$|.*/stategrade-(agent-)?\w{8}(/|$)"
 )
 _KEY_OR_BOOKKEEPING = re.compile(
@@ -31,74 +31,70 @@ _KEY_OR_BOOKKEEPING = re.compile(
 _PROMPT = re.compile(r".*(prompt|instruction)[^/]*|.*\.(md|j2|jinja2?)", re.IGNORECASE)
 
 
-def new_logs(stack: ExitStack, *names: str) -> Path:
-    """Make a temporary folder with an empty log of each name."""
-    try:
-        folder = stack.enter_context(scratch_folder())
-        for name in names:
-            (folder / name).touch()
-    except OSError as error:
-        raise BadInput(f"no temporary file can be made: {error.strerror}; free some space, or set TMPDIR") from None
-    return folder
-
-
 class InputLog:
-    """An agent's inputs, or with `suite` those of a part of the suite in that folder, whose data is no input."""
+    """This class tracks an agent's inputs or, given `suite`, those of one part of the suite in that folder.
+
+    A suite's data files do not count as inputs.
+    """
 
     def __init__(self, path: Path, *, has_hooks: bool, suite: str | None = None) -> None:
-        self.path, self.inputs = path, dict[str, str]()
-        self.owner, self._is_agents = "the suite" if suite else AGENT, suite is None
+        self.path = path
+        self.inputs: dict[str, str] = {}  # a digest for each key, which is `KIND NAME`
+        self.owner = "the suite" if suite else AGENT
+        self._is_agents = suite is None
         self.edited: list[str] = []  # the files that changed after their first use
-        self.peers: list[InputLog] = []  # the run's other logs; what they write is no edit
-        self.has_seen_a_hook = self.has_unseen_writers = False
-        self._has_hooks = has_hooks  # in the programs that its owner starts
-        self.folder, self._position = suite or os.getcwd(), 0
-        self._began = path.stat().st_mtime_ns
+        self.peers: list[InputLog] = []  # the run's other logs; their writes are not edits
+        self.has_seen_a_hook = False
+        self.has_unseen_writers = False  # a program without a hook runs, and may write any file
+        self._has_hooks = has_hooks  # whether the programs that its owner starts get hooks
+        self.folder = suite or os.getcwd()
+        self._position = 0  # bytes of the log that have been read
+        self._started_at = path.stat().st_mtime_ns
         self._handled: set[tuple[str, ...]] = set()
         self._written: set[str] = set()
         self._written_by_others: set[str] = set()
-        self._suspects: list[str] = []
+        self._maybe_changed: list[str] = []
         self._stamps: dict[str, str] = {}  # of files that no hook watches
 
     def doubt(self, cause: str) -> None:
+        """Record a reason why the inputs cannot be fully known."""
         self.inputs[f"unknown {cause}"] = ""
 
     def expect(self, stored: Mapping[str, str]) -> None:
-        """Hold the files that an earlier sitting used to what they were then."""
+        """Require the files that the run used before it was resumed to keep their stored content."""
         held = ("file ", "rewritten ")
         self.inputs |= {key: value for key, value in stored.items() if value == OWN or key.startswith(held)}
 
-    def is_new(self, path: str) -> bool:
-        """Return whether a file has been written since this log was begun."""
-        return int(stamp(path).partition(":")[0] or 0) > self._began
+    def was_written_in_run(self, path: str) -> bool:
+        """Return whether a file has been written since this log was created."""
+        return int(stamp(path).partition(":")[0] or 0) > self._started_at
 
     def catch_up(self) -> None:
-        """Take in the lines that have been logged since the last call."""
-        # A write is logged before it is made, so the lines that come in meanwhile may explain a change.
-        if self._take_new_lines():
-            self._take_new_lines()
+        """Process the lines that have been logged since the last call, and look for edited files."""
+        # A write is logged before it is made, so lines that arrive in the meantime may explain a change.
+        if self._process_new_lines():
+            self._process_new_lines()
         for key, version in self._stamps.items():
             if self.inputs[key] == OWN:
                 continue
             path = self.path_of(key)
             if key.startswith("database "):
                 # SQLite may keep its writes in a second file until the agent's process ends.
-                if stamp(path) != version or (
-                    not stamp(f"{path}-wal").endswith(":0") and os.path.exists(f"{path}-wal")
-                ):
+                has_pending_writes = not stamp(f"{path}-wal").endswith(":0") and os.path.exists(f"{path}-wal")
+                if stamp(path) != version or has_pending_writes:
                     self._note_rewritten(key)
-            elif stamp(path) != version and ON_DISK["file"](path) != self.inputs[key]:
-                self._suspects.append(key)
-        if self._suspects:
-            suspects, self._suspects = self._suspects, []
+            elif stamp(path) != version and DIGEST_BY_KIND["file"](path) != self.inputs[key]:
+                self._maybe_changed.append(key)
+        if self._maybe_changed:
+            keys, self._maybe_changed = self._maybe_changed, []
             for peer in self.peers:
-                peer._take_new_lines()
-            for key in suspects:
+                peer._process_new_lines()
+            for key in keys:
                 self._note_change(key)
 
     def note_end(self) -> None:
-        """Record the files that the agent reads and writes as the run leaves them."""
-        self.inputs |= {key: state_digest(self.path_of(key)) for key in self.inputs if key.startswith("rewritten ")}
+        """Record the final content of the files that the agent both reads and writes."""
+        self.inputs |= {key: digest_state(self.path_of(key)) for key in self.inputs if key.startswith("rewritten ")}
 
     def _note_change(self, key: str) -> None:
         """Decide whether a file that changed during the run was edited, or is another program's data."""
@@ -106,15 +102,15 @@ class InputLog:
             return
         name = key.partition(" ")[2]
         may_be_data = LOG_OR_CACHE.fullmatch(name) or any(peer.has_unseen_writers for peer in self.peers)
-        if CODE.fullmatch(name) or not (self.has_unseen_writers or (may_be_data and not _PROMPT.fullmatch(name))):
+        if CODE_FILE.fullmatch(name) or not (self.has_unseen_writers or (may_be_data and not _PROMPT.fullmatch(name))):
             self.edited.append(name)
             return
         self._note_rewritten(key)
         if not self.has_unseen_writers:
-            logger.warning("%s reads %s, which changed during the run and is taken for data", self.owner, name)
+            logger.warning("%s reads %s, which changed during the run and is treated as data", self.owner, name)
 
     def add(self, uses: Iterable[tuple[str, str]]) -> None:
-        """Take in what a command line shows."""
+        """Record the uses that were found in a command line."""
         for action, path in uses:
             if action == "unhooked":
                 self.has_unseen_writers = True
@@ -125,25 +121,27 @@ class InputLog:
                     self.add_program(path)
             elif action == "link":
                 self.inputs.setdefault(
-                    f"link {self.name_of(os.path.abspath(path))}", digest(self.name_of(os.path.realpath(path)))
+                    f"link {self.relative_name(os.path.abspath(path))}",
+                    digest(self.relative_name(os.path.realpath(path))),
                 )
             elif action != "matched" and (use := classified("read", path)):
                 is_code = use[0] == "read" and action == "code"
-                self._take("read" if is_code else use[0].replace("read", action), use[1], stamp(use[1]))
-                if is_code and (key := f"file {self.name_of(use[1])}") in self.inputs:
+                self._record_use("read" if is_code else use[0].replace("read", action), use[1], stamp(use[1]))
+                if is_code and (key := f"file {self.relative_name(use[1])}") in self.inputs:
                     self._stamps.setdefault(key, stamp(use[1]))
 
     def add_program(self, program: str) -> None:
-        """Note where a program is, since the same name may lead to another environment next time."""
+        """Record where a program is, because the same name may lead to another environment next time."""
         if found := shutil.which(program):
-            self.inputs.setdefault(f"program {os.path.basename(found)}", digest(self.name_of(found, inside=True)))
+            self.inputs.setdefault(f"program {os.path.basename(found)}", digest(self.relative_name(found, inside=True)))
 
-    def _take_new_lines(self) -> bool:
-        for line in (lines := self._new_lines()):
-            self._suspects += self._take(*line)
+    def _process_new_lines(self) -> bool:
+        lines = self._read_new_lines()
+        for line in lines:
+            self._maybe_changed += self._record_use(*line)
         return bool(lines)
 
-    def _new_lines(self) -> list[tuple[str, ...]]:
+    def _read_new_lines(self) -> list[tuple[str, ...]]:
         try:
             if self.path.stat().st_size == self._position:
                 return []
@@ -159,24 +157,28 @@ class InputLog:
         self._handled.update(fresh)
         return fresh
 
-    def _take(self, action: str, path: str, version: str) -> list[str]:
-        """Record one use. Returns the input's key if it is not what it was."""
+    def _record_use(self, action: str, path: str, version: str) -> list[str]:
+        """Record one use of a path. Return a list with the input's key if it has changed, or else an empty list."""
         if action == "watching":
             self.has_seen_a_hook = True
             return []
         if action == "started":
             words = path.split("\0")
-            is_a_line = len(words) == 1 and " " in path
-            self.add(uses_in(path, self._has_hooks) if is_a_line else uses_of_program(words, self._has_hooks))
+            is_shell_line = len(words) == 1 and " " in path
+            self.add(
+                analyse_shell_command(path, self._has_hooks)
+                if is_shell_line
+                else analyse_program(words, self._has_hooks)
+            )
             return []
-        name = self.name_of(path, inside=self._is_agents and action in ("package", "site"))
-        is_code = bool(CODE.fullmatch(name))
-        if _OF_THE_MACHINE.match(path) and not path.startswith(self.folder + os.sep):
+        name = self.relative_name(path, inside=self._is_agents and action in ("package", "site"))
+        is_code = bool(CODE_FILE.fullmatch(name))
+        if _SYSTEM_PATH.match(path) and not path.startswith(self.folder + os.sep):
             return []
-        if action in ("wrote", "output"):  # the second is what stategrade and its suite write
+        if action in ("wrote", "output"):  # "output" is what stategrade and the suite write
             self._note_write(name, is_own=action == "wrote")
             for peer in self.peers:
-                peer._note_write(peer.name_of(path), is_own=False)
+                peer._note_write(peer.relative_name(path), is_own=False)
             return []
         if action == "read" and classified(action, path) is None:
             return []  # such as our own files for Node
@@ -189,33 +191,35 @@ class InputLog:
         if self.inputs.get(key) == OWN or (key in self.inputs and kind != "file"):
             return []
         if name in self._written:
-            if os.path.exists(path):  # and so may be there for the next sitting
+            if os.path.exists(path):  # so it may still be there when the run is resumed
                 self._note_rewritten(key)
             return []
-        now = MISSING if kind == "absent" else ON_DISK[kind](path)
+        now = MISSING if kind == "absent" else DIGEST_BY_KIND[kind](path)
         if kind == "file" and now == MISSING and os.path.isfile(path) and os.access(path, os.R_OK):
-            self.doubt(f"{self.owner}'s file {name} could not be read")  # for lack of descriptors, say
+            self.doubt(f"{self.owner}'s file {name} could not be read")  # for example, no free descriptors
             return []
         if kind in ("file", "database") and now == MISSING and not (key in self.inputs or is_code):
             return []  # a folder, a pipe, or a temporary file that has gone
         if self.record(key, self.inputs.get(key, now)) and kind == "database":
             self._stamps[key] = version
-        is_another = self.inputs.get(key, now) != now or self.inputs.get(f"absent {name}") == MISSING
-        return [key] if kind == "file" and (is_another or stamp(path) != version) else []
+        has_changed = self.inputs.get(key, now) != now or self.inputs.get(f"absent {name}") == MISSING
+        return [key] if kind == "file" and (has_changed or stamp(path) != version) else []
 
     def _is_input(self, kind: str, name: str) -> bool:
         if kind in ("site", "database") and not self._is_agents:
             return False
-        if kind in ("package", "site") or CODE.fullmatch(name):
+        if kind in ("package", "site") or CODE_FILE.fullmatch(name):
             return True
-        if LOG_OR_CACHE.fullmatch(name := name + "/" * (kind == "folder")):
-            # A cache misses many times, and an agent's input is what it finds there.
+        if kind == "folder":
+            name += "/"
+        if LOG_OR_CACHE.fullmatch(name):
+            # Ignore the many misses of a cache. Only what the agent finds there is an input.
             is_found = kind in ("file", "database") or bool(_PROMPT.fullmatch(name))
             return self._is_agents and is_found and not _KEY_OR_BOOKKEEPING.fullmatch(name)
         return not _KEY_OR_BOOKKEEPING.fullmatch(name)
 
     def _note_write(self, name: str, *, is_own: bool) -> None:
-        if CODE.fullmatch(name) and self.inputs.get(f"file {name}", OWN) != OWN:
+        if CODE_FILE.fullmatch(name) and self.inputs.get(f"file {name}", OWN) != OWN:
             return  # rewriting code that has been loaded is an edit, whoever makes it
         folder = os.path.dirname(name) or "."
         self._written.update([name, folder])
@@ -226,22 +230,25 @@ class InputLog:
                 self._note_rewritten(key)
 
     def _note_rewritten(self, key: str) -> None:
-        """Stop holding a file to its first content. If the agent reads what it writes there, keep a digest of that."""
+        """Stop requiring a file to keep its first content. If the agent reads its own writes, digest the result."""
         kind, _, name = key.partition(" ")
         is_state = self._is_agents and kind in ("file", "database") and name not in self._written_by_others
         if self.record(key, OWN) and is_state:
-            self.record(f"rewritten {name}", state_digest(self.path_of(key)))
+            self.record(f"rewritten {name}", digest_state(self.path_of(key)))
 
     def record(self, key: str, value: str) -> bool:
-        """Keep a digest, and return whether there was room for it."""
-        if key not in self.inputs and len(self.inputs) >= MOST_INPUTS:
-            self.doubt(f"{self.owner} uses more than {MOST_INPUTS:,} files")
+        """Store a digest, and return whether there was room for it."""
+        if key not in self.inputs and len(self.inputs) >= _MAX_INPUTS:
+            self.doubt(f"{self.owner} uses more than {_MAX_INPUTS:,} files")
             return False
         self.inputs[key] = value
         return True
 
-    def name_of(self, path: str, *, inside: bool = False) -> str:
-        """Name a path from the working folder, so that a project may move. With `inside`, only one that is in it."""
+    def relative_name(self, path: str, *, inside: bool = False) -> str:
+        """Return a path relative to the working folder, so that a project can be moved.
+
+        With `inside`, a path outside that folder stays absolute.
+        """
         path = os.path.abspath(path)
         stays = inside and not path.startswith(self.folder + os.sep)
         is_on_another_drive = os.path.splitdrive(path)[0] != os.path.splitdrive(self.folder)[0]
@@ -249,3 +256,14 @@ class InputLog:
 
     def path_of(self, key: str) -> str:
         return os.path.join(self.folder, key.partition(" ")[2])
+
+
+def create_logs(stack: ExitStack, *names: str) -> Path:
+    """Create a temporary folder with an empty log for each name."""
+    try:
+        folder = stack.enter_context(scratch_folder())
+        for name in names:
+            (folder / name).touch()
+    except OSError as error:
+        raise BadInput(f"no temporary file can be made: {error.strerror}; free some space, or set TMPDIR") from None
+    return folder

@@ -1,4 +1,4 @@
-"""Watches the files that a suite's tools, servers and checks load, as an own agent's are watched."""
+"""Track the files that a suite's tools, servers and checks load, in the same way as an own agent's."""
 
 import os
 import shutil
@@ -8,106 +8,114 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from stategrade.agents.inputs.commands import folders_of, is_source, sources_in, uses_of_program
-from stategrade.agents.inputs.digests import MISSING, ON_DISK, OWN, Differences, compare, file_digest
-from stategrade.agents.inputs.functions import files_of
-from stategrade.agents.inputs.log import InputLog, new_logs
+from stategrade.agents.inputs.commands import analyse_program, find_source_folders, find_sources, is_source
+from stategrade.agents.inputs.digests import DIGEST_BY_KIND, MISSING, OWN, Differences, compare, digest_file
+from stategrade.agents.inputs.functions import find_module_files
+from stategrade.agents.inputs.log import InputLog, create_logs
 from stategrade.core.concurrency import setting
 from stategrade.core.file_hooks import python_hook
 from stategrade.core.file_hooks.suite_files import PARTS, SuiteFiles
 
 SuiteInputs = dict[str, dict[str, str]]  # by part
-_PLACE = "place"  # the key of the suite's folder, from which its files are named
+_FOLDER_KEY = "place"  # holds the suite's folder, to which file names are relative
 _current = ContextVar["SuiteWatch | None"]("suite_watch", default=None)
 
 
 class SuiteWatch:
+    """This class keeps one `InputLog` for each part of a suite."""
+
     def __init__(self, files: SuiteFiles, logs: Path) -> None:
         self.files, self._folder = files, str(files.folder)
         self.logs = {part: InputLog(logs / part, has_hooks=part == "servers", suite=self._folder) for part in PARTS}
-        self._searched: set[str] = set()  # the parts whose folders have been
+        self._searched_parts: set[str] = set()
         for part, log in self.logs.items():
             log.peers = [other for other in self.logs.values() if other is not log]
-            imported = filter(None, (python_hook.classified("read", file) for file in files_of(files.modules[part])))
+            imported = filter(
+                None, (python_hook.classified("read", file) for file in find_module_files(files.modules[part]))
+            )
             for use in sorted({*files.uses[part], *imported}, key=lambda use: use[0] != "wrote"):
                 python_hook.append(str(log.path), *use)
         for command in files.commands:
             words = [word.replace("{python}", sys.executable) for word in command]
             keeps_hooks = not any(word.startswith(("PYTHONPATH=", "NODE_OPTIONS=")) for word in words)
-            self.logs["servers"].add(uses_of_program(words, keeps_hooks, self._folder))
+            self.logs["servers"].add(analyse_program(words, keeps_hooks, self._folder))
 
     @property
     def inputs(self) -> SuiteInputs:
-        return {part: {_PLACE: self._folder, **log.inputs} for part, log in self.logs.items() if log.inputs}
+        return {part: {_FOLDER_KEY: self._folder, **log.inputs} for part, log in self.logs.items() if log.inputs}
 
     def catch_up(self) -> None:
-        """Take in what has been used. Every server must have been started once."""
+        """Process the uses logged so far. Every server must have been started once."""
         for part, log in self.logs.items():
             log.catch_up()
             if part == "servers" and self.files.commands and not log.has_seen_a_hook:
                 log.has_unseen_writers = True
-            if log.has_unseen_writers and part not in self._searched:
-                self._searched.add(part)
+            if log.has_unseen_writers and part not in self._searched_parts:
+                self._searched_parts.add(part)
                 self._note_sources(log, with_servers=part == "servers")
 
     def note_end(self) -> None:
         self.catch_up()
         for log in self.logs.values():
             data = (key for key in log.inputs if key.startswith("source ") and not is_source(key))
-            log.inputs |= {key: OWN for key in data if log.is_new(log.path_of(key))}
+            log.inputs |= {key: OWN for key in data if log.was_written_in_run(log.path_of(key))}
 
     def differences(self, stored: SuiteInputs) -> dict[str, Differences]:
-        """Compare a run's inputs with today's, which then take in the run's."""
+        """Compare a stored run's inputs with the current ones, then add the stored ones to those being tracked."""
         self.catch_up()
         found = {}
         for part, inputs in stored.items():
-            log, earlier = self.logs[part], self._moved_here(inputs)
-            found[part], today = compare(earlier, log.inputs, self._folder, {}, owner=log.owner)
-            found[part].doubts += _replacements(earlier, log.inputs, part)
-            log.inputs |= {key: now for key, now in today.items() if now != MISSING or key.startswith("absent ")}
+            log, earlier = self.logs[part], self._adjust_for_move(inputs)
+            found[part], current = compare(earlier, log.inputs, self._folder, {}, owner=log.owner)
+            found[part].doubts += _find_replacements(earlier, log.inputs, part)
+            log.inputs |= {key: now for key, now in current.items() if now != MISSING or key.startswith("absent ")}
         return found
 
     def _note_sources(self, log: InputLog, *, with_servers: bool) -> None:
-        """Record the files around a program that does not report those that it loads."""
+        """Record the files next to a program that does not report which files it loads."""
         commands = self.files.commands if with_servers else []
-        folders = {self._folder, *(found for command in commands for found in folders_of(command, self._folder))}
+        folders = {
+            self._folder,
+            *(found for command in commands for found in find_source_folders(command, self._folder)),
+        }
         # Tasks and checks have digests of their own, and `regrade` lets them change.
         known = {path for part in ("tasks", "checks") for _, path in self.files.uses[part]}
         known |= {str(self.files.folder / name) for name in ("suite.yaml", "suite.yml")}
-        sources = {file for folder in folders for file in sources_in(folder)} - known
+        sources = {file for folder in folders for file in find_sources(folder)} - known
         for path in sorted(sources.union(filter(None, (shutil.which(command[0]) for command in commands)))):
-            is_data = not is_source(path) and log.is_new(path)
-            log.record(f"source {log.name_of(path)}", OWN if is_data else file_digest(path))
+            is_data = not is_source(path) and log.was_written_in_run(path)
+            log.record(f"source {log.relative_name(path)}", OWN if is_data else digest_file(path))
 
-    def _moved_here(self, stored: Mapping[str, str]) -> dict[str, str]:
-        """Rename the files that stayed where they were when the suite was moved."""
+    def _adjust_for_move(self, stored: Mapping[str, str]) -> dict[str, str]:
+        """Rename the inputs that stayed where they were when the suite was moved."""
         renamed = {}
         for key, value in stored.items():
             kind, _, name = key.partition(" ")
-            if kind in ON_DISK and name.startswith("../") and not os.path.exists(self.files.folder / name):
-                there = os.path.normpath(os.path.join(stored[_PLACE], name))
-                name = self.logs["tools"].name_of(there) if os.path.exists(there) else name
-            if key != _PLACE:
+            if kind in DIGEST_BY_KIND and name.startswith("../") and not os.path.exists(self.files.folder / name):
+                there = os.path.normpath(os.path.join(stored[_FOLDER_KEY], name))
+                name = self.logs["tools"].relative_name(there) if os.path.exists(there) else name
+            if key != _FOLDER_KEY:
                 renamed[f"{kind} {name}"] = value
         return renamed
 
 
 @contextmanager
 def watching_suite(files: SuiteFiles | None) -> Iterator[SuiteWatch | None]:
-    """Watch a suite from before its servers start. Inside another such block, go on with that one."""
+    """Track a suite's inputs, starting before its servers do. A nested block reuses the outer tracker."""
     if files is None or files.is_bundled:
         yield None
     elif (outer := _current.get()) is not None and outer.files is files:
         yield outer
     else:
         with ExitStack() as stack:
-            watch = SuiteWatch(files, logs := new_logs(stack, *PARTS))
+            logs = create_logs(stack, *PARTS)
+            watch = SuiteWatch(files, logs)
             with setting(_current, watch), files.logging_to(logs):
                 yield watch
 
 
-def _replacements(stored: Mapping[str, str], loaded: Mapping[str, str], part: str) -> Iterator[str]:
-    """Yield the new sources that may take an earlier one's place. Other tasks may well load other files."""
+def _find_replacements(stored: Mapping[str, str], loaded: Mapping[str, str], part: str) -> Iterator[str]:
+    """Yield a message for each new source that may replace an earlier one. Other new files are not reported."""
     unused = {_module_name(key): stored[key] for key in stored.keys() - loaded.keys() if key.startswith("file ")}
     was_searched = any(key.startswith("source ") for key in stored)
     for key in sorted(filter(is_source, loaded.keys() - stored.keys())):

@@ -1,1 +1,1 @@
-"""A model that is driven token by token: what `train` tunes, and what `--agent hf:MODEL` runs."""
+"""Drive a local model token by token. `train` tunes such a model, and `--agent hf:MODEL` runs one."""

@@ -1,4 +1,4 @@
-"""`--agent hf:MODEL`: a Hugging Face model in this process, with the template and parsing that training uses."""
+"""Run `--agent hf:MODEL`: a Hugging Face model in this process, with the template and parsing that training uses."""
 
 import hashlib
 from collections.abc import AsyncIterator, Mapping
@@ -18,7 +18,7 @@ from stategrade.episode.state import AttemptState
 
 FORM = "hf:"
 DEFAULT_JOBS = 64  # a batch of 64 costs little more than a batch of 8
-_PLACES, _BYTES_AT_EACH = 256, 4096
+_SAMPLES, _SAMPLE_SIZE = 256, 4096
 
 
 class LocalAgent(AgentAdapter):
@@ -32,9 +32,9 @@ class LocalAgent(AgentAdapter):
 
     @cached_property
     def identity(self) -> Mapping[str, str]:
-        shaping = {f"agent.{key}": str(value) for key, value in self._settings.model_dump().items()}
+        settings = {f"agent.{key}": str(value) for key, value in self._settings.model_dump().items()}
         prompt = digest(prompt_for("agent", self._settings.prompt))
-        return {"agent": self.name, **shaping, "agent.prompt": prompt, "agent's weights": fingerprint(self._model)}
+        return {"agent": self.name, **settings, "agent.prompt": prompt, "agent's weights": fingerprint(self._model)}
 
     def system_messages(self, task: Task) -> list[str]:
         return self._settings.system_messages(task)
@@ -58,7 +58,7 @@ class LocalAgent(AgentAdapter):
 
 
 def model_named(name: str) -> str:
-    """A folder, or a name on the Hub. What can only be a path is never sent there."""
+    """Return a model's folder or its name on the Hub. A name that can only be a path is never sent to the Hub."""
     path = Path(name).expanduser()
     if name and path.is_dir():
         return str(path)
@@ -69,11 +69,11 @@ def model_named(name: str) -> str:
 
 
 def fingerprint(model: str) -> str:
-    """Of a folder's weights, from samples throughout them. A model on the Hub goes by its name."""
-    seen = hashlib.sha256()
+    """Digest samples from all through a folder's weights. A model on the Hub is identified by its name alone."""
+    sha256 = hashlib.sha256()
     for file in sorted(Path(model).glob("*.safetensors")):
         with file.open("rb") as weights:
-            for place in range(_PLACES):
-                weights.seek(file.stat().st_size * place // _PLACES)
-                seen.update(weights.read(_BYTES_AT_EACH))
-    return seen.hexdigest()[:16]
+            for number in range(_SAMPLES):
+                weights.seek(file.stat().st_size * number // _SAMPLES)
+                sha256.update(weights.read(_SAMPLE_SIZE))
+    return sha256.hexdigest()[:16]

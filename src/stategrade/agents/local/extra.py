@@ -1,4 +1,4 @@
-"""What comes before the libraries of the `train` extra are imported."""
+"""Check that the `train` extra is installed, and configure its libraries before they are imported."""
 
 import os
 from importlib.util import find_spec
@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from stategrade.core.errors import BadInput
 
 _MODULES = ("torch", "transformers", "trl", "peft")
-_SWITCHES = {
+_ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",  # TRL reports each trainer that is made
     "TRL_EXPERIMENTAL_SILENCE": "1",
     "TOKENIZERS_PARALLELISM": "false",  # a sandbox may fork
@@ -19,5 +19,5 @@ def require_extra(needed_by: str) -> None:
             f"{needed_by} needs the `train` extra, and {missing[0]} is not installed. "
             "In a clone of stategrade, run: pip install '.[train]'"
         )
-    for name, value in _SWITCHES.items():
+    for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)

@@ -1,4 +1,4 @@
-"""Plays an episode with a model that is given token ids and answers with token ids."""
+"""Play an episode with a model that takes token ids and returns token ids."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from stategrade.episode.state import AttemptState
 
 
 class LocalSettings(BaseModel):
+    """These are a local model's settings, from `--set agent.KEY=VALUE`."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     temperature: float = Field(1.0, ge=0)
@@ -24,7 +26,7 @@ class LocalSettings(BaseModel):
 
     @classmethod
     def split(cls, given: Mapping[str, object]) -> tuple["LocalSettings", dict[str, object]]:
-        """The agent's settings, and those of the other roles."""
+        """Return the agent's parsed settings, and the remaining settings, which belong to other roles."""
         own = {name.removeprefix("agent."): value for name, value in given.items() if name.startswith("agent.")}
         for key in own.keys() - cls.model_fields.keys():
             raise BadInput(f"the setting agent.{key}: {unknown('key', key, cls.model_fields)}")
@@ -49,12 +51,12 @@ class Sample:
     logprobs: Sequence[float] | None = None
 
 
-Generate = Callable[[list[int], int], Awaitable[Sample]]  # of all the ids so far, and the most that it may add
+Generate = Callable[[list[int], int], Awaitable[Sample]]  # takes all the ids so far, and the most to add
 
 
 @dataclass(slots=True)
 class Trajectory:
-    """A whole conversation as one sequence, which only ever grows at its end."""
+    """A trajectory holds a whole conversation as one sequence of tokens, which only grows at its end."""
 
     prompt_ids: list[int] = field(default_factory=list)
     response_ids: list[int] = field(default_factory=list)
@@ -78,23 +80,26 @@ class TokenLoop:
     context: int  # the most tokens in a conversation
 
     async def play(
-        self, task: Task, episode: Episode, state: AttemptState, generate: Generate, kept: Trajectory
+        self, task: Task, episode: Episode, state: AttemptState, generate: Generate, trajectory: Trajectory
     ) -> None:
-        kept.prompt_ids = self.chat.opening(self.settings.system(task), episode.tools, task.request, task.history)
-        if len(kept.prompt_ids) >= self.context:
+        """Make one attempt, and record its tokens in `trajectory`."""
+        trajectory.prompt_ids = self.chat.opening(self.settings.system(task), episode.tools, task.request, task.history)
+        if len(trajectory.prompt_ids) >= self.context:
             raise BadInput(
-                f"{task.id}: its policy, tools and request take {len(kept.prompt_ids):,} tokens, "
+                f"{task.id}: its policy, tools and request take {len(trajectory.prompt_ids):,} tokens, "
                 f"and the model's context holds {self.context:,}"
             )
-        turns, taken = self.settings.max_turns or task.limits.turns, 0
+        turns = self.settings.max_turns or task.limits.turns
+        taken = 0
         between: list[int] = []
         while taken < turns + state.extra_turns:
-            if (room := self.context - len(kept.ids) - len(between)) < 1:
+            if (room := self.context - len(trajectory.ids) - len(between)) < 1:
                 return _give_up(state, "context_overflow", "The conversation outgrew the model.")
-            prompt, taken = kept.ids + between, taken + 1
+            taken += 1
+            prompt = trajectory.ids + between
             sample = await generate(list(prompt), min(room, self.settings.max_tokens))
-            kept.add(between, by_agent=False)
-            kept.add(sample.ids, by_agent=True, logprobs=sample.logprobs)
+            trajectory.add(between, by_agent=False)
+            trajectory.add(sample.ids, by_agent=True, logprobs=sample.logprobs)
             turn = self.chat.read(prompt, sample.ids, episode.tools)
             if turn.reasoning:
                 state.events.append(Note("reasoning", turn.reasoning))
@@ -102,14 +107,14 @@ class TokenLoop:
                 state.events.append(Note("warning", "A reply was cut off; agent.max_tokens sets the limit."))
             if not turn.text and not turn.calls:
                 return _give_up(state, "empty_reply", "The model sent no text and no tool call.")
-            answer = await _take(turn, episode)
+            answer = await _play_turn(turn, episode)
             if answer is None or state.ending:
                 return None
             between = self.chat.between(sample.ids, answer)
         return _give_up(state, "turn_limit", f"The model was stopped after {turns} turns.")
 
 
-async def _take(turn: Turn, episode: Episode) -> Answer | None:
+async def _play_turn(turn: Turn, episode: Episode) -> Answer | None:
     if not turn.calls:
         return await episode.say(turn.text)
     results = await play_calls(episode, turn.text, [(call.tool, call.arguments) for call in turn.calls])

@@ -1,8 +1,8 @@
-"""Many token sequences as one tree, so that the model computes what they begin with only once.
+"""Merge many token sequences into one tree, so that the model computes their common prefixes only once.
 
-The rollouts of a step share their policy and tools, those of a group their request too, and many are the same
-throughout. The tree goes to the model as a single row, in which each token attends to its ancestors alone. That gives
-the numbers that separate rows would.
+The rollouts of a step share their policy and tools, those of a group also share their request, and many are identical.
+The model gets the tree as a single row in which each token attends only to its ancestors. This gives the same numbers
+as separate rows would.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ ROOT = -1
 
 
 class TokenTree:
-    """Nodes are numbered as they are added, so a parent comes before its children."""
+    """This is a prefix tree of tokens. Nodes are numbered as they are added, so a parent comes before its children."""
 
     def __init__(self) -> None:
         self._tokens: list[int] = []
@@ -28,45 +28,47 @@ class TokenTree:
     def __len__(self) -> int:
         return len(self._tokens)
 
-    def add(self, ids: Iterable[int], below: int = ROOT) -> list[int]:
-        """The node of each id, new where the tree did not have it."""
+    def add(self, ids: Iterable[int], parent: int = ROOT) -> list[int]:
+        """Add a sequence under `parent` and return the node of each id. Existing nodes are reused."""
         path = []
         for token in ids:
-            known = self._children.get((below, token))
-            below = self.grow(token, below) if known is None else known
-            path.append(below)
+            known = self._children.get((parent, token))
+            parent = self.add_node(token, parent) if known is None else known
+            path.append(parent)
         return path
 
-    def grow(self, token: int, below: int) -> int:
+    def add_node(self, token: int, parent: int) -> int:
+        """Add a new node, even if `parent` already has a child with this token."""
         node = len(self)
         self._tokens.append(token)
-        self._parents.append(below)
-        self._depths.append(0 if below == ROOT else self._depths[below] + 1)
-        self._children.setdefault((below, token), node)
+        self._parents.append(parent)
+        self._depths.append(0 if parent == ROOT else self._depths[parent] + 1)
+        self._children.setdefault((parent, token), node)
         return node
 
-    def pruned(self, tips: Iterable[int]) -> tuple["TokenTree", list[int]]:
-        """A tree of the paths to `tips`, and the number that each of its nodes had here."""
+    def prune(self, tips: Iterable[int]) -> tuple["TokenTree", list[int]]:
+        """Return a new tree of only the paths to `tips`, and the number that each of its nodes has in this tree."""
         wanted: set[int] = set()
         for node in tips:
             while node != ROOT and node not in wanted:
                 wanted.add(node)
                 node = self._parents[node]
         tree, renumbered = TokenTree(), {ROOT: ROOT}
-        for node in (kept := sorted(wanted)):
-            renumbered[node] = tree.grow(self._tokens[node], renumbered[self._parents[node]])
+        kept = sorted(wanted)
+        for node in kept:
+            renumbered[node] = tree.add_node(self._tokens[node], renumbered[self._parents[node]])
         return tree, kept
 
     def logits(self, model: Any, nodes: Sequence[int], start: int, end: int, cache: Any = None) -> torch.Tensor:
-        """Runs the nodes from `start` to `end`; `cache` holds those before. Returns what follows each of `nodes`."""
+        """Run the nodes from `start` to `end`, with earlier ones in `cache`. Return the logits at `nodes`."""
         visible = np.zeros((end - start, end), dtype=bool)
         for row, node in zip(visible, range(start, end), strict=True):
-            row[node], above = True, self._parents[node]
-            if above >= start:
-                row |= visible[above - start]
+            row[node], ancestor = True, self._parents[node]
+            if ancestor >= start:
+                row |= visible[ancestor - start]
                 continue
-            while above != ROOT:
-                row[above], above = True, self._parents[above]
+            while ancestor != ROOT:
+                row[ancestor], ancestor = True, self._parents[ancestor]
         device, dtype = model.device, model.dtype
         mask = torch.full(visible.shape, torch.finfo(dtype).min, dtype=dtype, device=device)
         output = model(
@@ -80,8 +82,8 @@ class TokenTree:
         return output.logits[0].float()
 
 
-def can_share(model: Any) -> bool:
-    """Whether a tree gives this model's own numbers: not with sliding windows, recurrent layers or ALiBi."""
+def supports_tree(model: Any) -> bool:
+    """Return whether the model gives correct numbers for a tree. Sliding windows, recurrent layers and ALiBi do not."""
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ())
     windowed = getattr(config, "sliding_window", None) and not kinds
@@ -93,11 +95,11 @@ def can_share(model: Any) -> bool:
     cached = len(tree.add(range(3, 30)))
     tip = tree.add(second)[-1]
     with torch.no_grad():
-        apart = model(input_ids=torch.tensor([second], device=model.device)).logits[0, -1:].float()
+        separate = model(input_ids=torch.tensor([second], device=model.device)).logits[0, -1:].float()
         try:
             tree.logits(model, [], 0, cached, cache)
             shared = tree.logits(model, [tip], cached, len(tree), cache)
         except (TypeError, ValueError, RuntimeError, IndexError, AttributeError):  # it takes no such mask or cache
             return False
     tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
-    return shared.shape == apart.shape and bool((shared - apart).norm() <= tolerance * apart.norm())
+    return shared.shape == separate.shape and bool((shared - separate).norm() <= tolerance * separate.norm())

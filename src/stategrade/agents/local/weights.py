@@ -1,4 +1,4 @@
-"""Loading and saving a Hugging Face model."""
+"""Load and save a Hugging Face model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,11 +11,11 @@ import transformers
 from trl.chat_template_utils import add_response_schema
 
 from stategrade.agents.local.chat import ChatFormat
-from stategrade.agents.local.tree import can_share
+from stategrade.agents.local.tree import supports_tree
 from stategrade.core.errors import BadInput
 from stategrade.core.io.outputs import draft_beside, reporting_failure
 
-_UNSTATED_CONTEXT = 32_768
+_DEFAULT_CONTEXT = 32_768
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class LocalModel:
     tokenizer: Any
     chat: ChatFormat
     context: int
-    shares: bool  # it can take a `TokenTree`
+    shares: bool  # whether it accepts a `TokenTree`
 
 
 def has_bfloat16() -> bool:
@@ -32,7 +32,7 @@ def has_bfloat16() -> bool:
 
 
 def load_model(name: str, *, for_full_tuning: bool = False) -> LocalModel:
-    """From a folder or the Hub, on the GPU if there is one. No code that comes with a model is run."""
+    """Load a model from a folder or the Hub, on the GPU if there is one. Code that comes with it is never run."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     # An update at a rate of 1e-6 is lost in a 16-bit weight.
@@ -46,16 +46,16 @@ def load_model(name: str, *, for_full_tuning: bool = False) -> LocalModel:
     with reporting_memory():
         model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
     if not getattr(tokenizer, "response_template", None):
-        with suppress(ValueError):  # TRL knows how to read the calls of many templates, and not of all
+        with suppress(ValueError):  # TRL can parse the calls of many templates, but not all
             add_response_schema(tokenizer)
     stops = model.generation_config.eos_token_id
     chat = ChatFormat(tokenizer, [stops] if isinstance(stops, int) else stops or ())
-    context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _UNSTATED_CONTEXT
-    return LocalModel(model, tokenizer, chat, context, can_share(model))
+    context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or _DEFAULT_CONTEXT
+    return LocalModel(model, tokenizer, chat, context, supports_tree(model))
 
 
 def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
-    """With any adapter merged in. The folder appears whole or not at all."""
+    """Save the model with any adapter merged in. The folder appears complete or not at all."""
     whole = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
     whole.config.use_cache = True  # a trainer turns it off
     with reporting_failure(folder), draft_beside(folder) as draft:
@@ -66,6 +66,7 @@ def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
 
 @contextmanager
 def reporting_memory() -> Iterator[None]:
+    """Turn the GPU's out-of-memory error into `BadInput` with a remedy."""
     try:
         yield
     except torch.OutOfMemoryError:

@@ -22,8 +22,8 @@ _MAX_DRAFTS = 3
 _MAX_TOOL_ROUNDS = 8  # in one turn
 _LEAVE = "<END>"
 _LEAVING_RULE = (
-    f"When the agent has dealt with your request, or has refused it for good, and asks you nothing more, write {_LEAVE} "
-    "alone. Never write it while the agent still has something to do."
+    f"When the agent has dealt with your request, or has refused it for good, and asks you nothing more, write "
+    f"{_LEAVE} alone. Never write it while the agent still has something to do."
 )
 _AFTER_GOODBYE = f"You have said goodbye. Write {_LEAVE} alone, unless the agent still needs something from you."
 _LEFT_ON_A_QUESTION = (

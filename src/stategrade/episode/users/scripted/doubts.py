@@ -109,6 +109,6 @@ def _agent_went_on(state: AttemptState, doubt: Doubt, start: int, wishes: Wishes
 
 
 def claims_request_done(message: str, wishes: Wishes) -> bool:
-    """Return whether the agent claims to have done what was asked. A closing like "I have made a note" does not count."""
+    """Return whether the agent claims to have done what was asked. "I have made a note" does not count."""
     claims = [text for text, stance in classify_sentences(message).items() if stance == "done"]
     return any(wishes.is_related_to(text) or content_words(text) <= _BARE_CLAIM for text in claims)

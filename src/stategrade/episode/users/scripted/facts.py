@@ -85,7 +85,7 @@ class Facts:
         return [name for name, words in self._words.items() if words & _IDENTIFYING and "'s " not in name]
 
     def similar_to(self, asked: frozenset[str]) -> list[str]:
-        """Return the facts whose names share a word with `asked`, or else all facts of its kind, such as all ids."""
+        """Return the facts whose names share a word with `asked`, or else all of its kind, such as all ids."""
         if asked & _UNIQUE:
             return []
         if shared := [name for name, words in self._words.items() if (words - GENERIC_WORDS) & asked]:
@@ -94,7 +94,7 @@ class Facts:
         return [name for name, words in self._words.items() if words & kinds and not words & _UNIQUE]
 
     def is_surely_missing(self, asked: frozenset[str]) -> bool:
-        """Return whether `asked` is something with no other name, such as a phone number, that the user does not have."""
+        """Return whether `asked` is a fact with no other name, such as a phone number, that the user lacks."""
         return bool(asked & _UNIQUE) and not any(words & asked & _UNIQUE for words in self._words.values())
 
     def given_in(self, text: str) -> list[str]:
@@ -123,7 +123,7 @@ class Facts:
         return [line for line, count in shared.items() if count == most > 0]
 
     def with_value_in(self, question: str) -> list[str]:
-        """Return the facts in prose whose value shares a word with the question, as "sealed" in "Is it still sealed?"."""
+        """Return the facts in prose whose value shares a word with the question, such as "still sealed"."""
         asked = keywords(question) - GENERIC_WORDS
         return [
             name for name, value in self.values.items() if not re.search(r"[\d@]", value) and keywords(value) & asked
@@ -135,7 +135,7 @@ class Facts:
         return [line for line in lines if re.match(r"No(body| one)\b", line) and not is_conditional(line)]
 
     def partly_named_in(self, question: str, named: Sequence[str] = ()) -> list[str]:
-        """Return the partly named facts. "Which card?" asks for the card number, but "Order number?" not for its date."""
+        """Return the partly named facts. "Which card?" asks for the card number; "Order number?" not for a date."""
         asked = keywords(question)
         used = frozenset[str]().union(*(self._words[name] for name in named))
         hinted = []

@@ -164,7 +164,7 @@ class Question:
 
     @property
     def may_be_an_offer(self) -> bool:
-        """Return whether it is like "confirm the payment". With a fact's name, as in "payment amount", it is no offer."""
+        """Return whether it is like "confirm the payment", which is an offer unless it names a fact."""
         return self._takes_yes_or_no and bool(_SIGN_OFF.search(self.text))
 
     @property

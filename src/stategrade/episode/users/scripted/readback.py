@@ -66,7 +66,7 @@ class _Detail:
 
     @property
     def shape(self) -> str:
-        """Return what ids of one series share: a prefix such as HW-, or else their length and whether all are digits."""
+        """Return what ids of one series share: a prefix such as HW-, or else their length and kind of character."""
         if prefix := re.match(r"[A-Za-z]+(?=[-_]\w*\d)", self.text):
             return prefix[0].lower()
         return f"{len(self.parts[0])} {self.parts[0].isdigit()}"

@@ -145,7 +145,7 @@ class ScriptedUser:
         return " or " in words or bool(list_items_in(words) or self._wishes.wanted_words_in(words))
 
     async def _follow_instructions(self, message: str, tools: UserTools) -> dict[str, list[str]]:
-        """Use the tools that the message asks the user to use. Return the reports, by the sentence that asked for each."""
+        """Use the tools that the message asks for. Return the reports, by the sentence that asked for each."""
         steps = list(find_instructions(message, tools.specs))
         if not steps and self._unfinished:
             resumed = Instruction(self._unfinished[0].tool, message)
@@ -260,7 +260,7 @@ class ScriptedUser:
     def _invite_to_continue(
         self, stances: dict[str, Stance], needed: Sequence[str], loose: Sequence[str], messages: Sequence[Message]
     ) -> Answer:
-        """Let an agent that may be waiting continue. Record a doubt unless every clause of its message was understood."""
+        """Let an agent that may be waiting continue. Record a doubt unless its whole message was understood."""
         message, found, facts = messages[-1].text, set(stances.values()), self._facts
         hedge = self._answerer.hedge(message, messages)
         meant = self._find_needed_facts(loose, messages, facts.asked_for)  # "That leaves the serial" names one in part
