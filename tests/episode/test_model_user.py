@@ -1,9 +1,9 @@
-from stategrade.episode.users.hidden_goal import leaks_goal
 from pathlib import Path
 
 import pytest
 
 from stategrade.core.events import Note, calls_in, messages_in
+from stategrade.episode.users.hidden_goal import leaks_goal
 from support.provider import calls, chat, error, tool_call
 from support.suites import ask_model, make_suite
 
@@ -171,7 +171,9 @@ def test_endless_talk_ends_at_the_limit_and_is_graded(provider):
     assert said(attempt).count("Yes.") == 10
 
 
-@pytest.mark.parametrize(("settings", "turns"), [pytest.param({}, 100, marks=pytest.mark.slow), ({"agent.max_turns": 3}, 3)])
+@pytest.mark.parametrize(
+    ("settings", "turns"), [pytest.param({}, 100, marks=pytest.mark.slow), ({"agent.max_turns": 3}, 3)]
+)
 def test_an_endless_tool_loop_ends_at_the_limit_and_keeps_its_transcript(provider, settings, turns):
     attempt = talk(provider, [calls("get_member", card="L-1001")], ["Yes."], settings=settings)
 

@@ -1,9 +1,9 @@
-from stategrade.agents.external.usage import parse_usage
 from types import SimpleNamespace
 
 import pytest
 from own_agent.playing import attempt, command, notes
 
+from stategrade.agents.external.usage import parse_usage
 from stategrade.core.attempt import Tokens
 
 # gpt-4o lists at $2.50, $1.25 cached and $10 for a million tokens.

@@ -23,7 +23,6 @@ from stategrade.models.tool_schemas import self_contained
 
 CLOSING = SayStep("That is all taken care of.")
 
-
 # If ignored, the call would have no arguments.
 _WRONG_ARGUMENT_KEYS = ("args", "argument", "input", "kwargs", "parameters", "params")
 

@@ -53,7 +53,7 @@ def mcp_start(
 
     It prints its URL once it is ready, and runs until Ctrl-C.
     """
-    from stategrade.agents.external.serving import Address
+    from stategrade.agents.external.address import Address
     from stategrade.cli.output import showing_warnings, tell
     from stategrade.integrations.thinkingbox.proxy.pool import PoolOptions
     from stategrade.integrations.thinkingbox.proxy.serving import Access, serve

@@ -184,7 +184,7 @@ def test_servers_get_the_held_clock_and_no_key(proxy):
 )
 def test_bad_flags_stop_it_before_it_listens(flags, message, monkeypatch):
     monkeypatch.delenv("THINKINGBOX_SESSION_PROXY_KEY", raising=False)
-    monkeypatch.setattr("stategrade.agents.external.serving.Address.listen", lambda address: pytest.fail("it listens"))
+    monkeypatch.setattr("stategrade.agents.external.address.Address.listen", lambda address: pytest.fail("it listens"))
     shown = cli("tb", "mcp-start", "--port", 0, *flags.split())
 
     assert (shown.code, message in shown.err) == (2, True)

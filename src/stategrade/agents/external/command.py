@@ -24,7 +24,7 @@ from stategrade.agents.external.supervisor import (
 from stategrade.agents.inputs.commands import preserve_hooks
 from stategrade.agents.inputs.watching import get_hook_variables
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.io.config_files import find_source_folders, remember_config_secrets
+from stategrade.core.io.config_files import folders_of, remember_config_secrets
 from stategrade.core.io.temporary import temporary_folder
 from stategrade.core.io.text import digest, read_bytes
 from stategrade.core.limits import LONGEST_REPLY, in_mib
@@ -35,7 +35,6 @@ from stategrade.sandbox.tools.mcp.config import usual_variables
 
 _MAX_PIPE_SIZE = 2**20  # bytes
 _PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-
 
 SECONDS_TO_EXIT = 5.0  # of silence, after the conversation is over
 _CANNOT_RUN = (126, 127)  # the shell's exit statuses
@@ -64,7 +63,7 @@ class CommandAgent(ExternalAgentAdapter):
         super().__init__(settings)
         self.name = f"command:{public_name(command)}"
         remember_command(command)
-        remember_config_secrets(*find_source_folders(_split_command(command), Path()))
+        remember_config_secrets(*folders_of(_split_command(command), Path()))
         if os.name != "posix":
             raise BadInput("command: agents need Linux or macOS; on Windows, use WSL, or the python: or http:// form")
         self._command = preserve_hooks(_replace_placeholders(command))

@@ -18,7 +18,6 @@ from stategrade.core.errors import BadInput
 
 _CLOSE_TOO_BIG = 1009  # a WebSocket close code
 
-
 SHORTEST_TOKEN = 16
 NAMES_HINT = "--allow-host adds one."
 

@@ -32,7 +32,7 @@ class OutputTail(asyncio.Protocol):
 
 
 # The current attempt's capture. Threads and tasks inherit it from the attempt that starts them.
-current_stderr = ContextVar[OutputTail | None]("attempts_errors", default=None)
+current_stderr = ContextVar[OutputTail | None]("current_stderr", default=None)
 
 
 class _Tee:

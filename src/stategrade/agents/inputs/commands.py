@@ -17,7 +17,6 @@ _SOURCE = re.compile(r".*\.(rs|java|kt|scala|groovy|clj|cs|fs|swift|dart|exs?|er
 _SETTINGS = re.compile(r".*\.(json|ya?ml|toml|ini|cfg|conf|properties|xml|sql|csv|env|mod)|Dockerfile")
 _NOT_SOURCES = re.compile(r"\..*|__pycache__|node_modules|venv|vendor|target|obj|(\w+[-_])?caches?|logs?|te?mp|runs")
 
-
 _HOOKED_PROGRAM = re.compile(r"(python|pypy)[\d.]*t?|node(js)?|tsx|ts-node")
 _LAUNCHERS = {"uv", "uvx", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "micromamba", "npx"}
 _COMMAND_PREFIX = re.compile(r"\w+=.*|env|-i|exec|nice|nohup|timeout|[\d.]+[smh]?", re.DOTALL)

@@ -44,7 +44,6 @@ _LIKE_A_KEY = re.compile(
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@]*@")
 _ADDRESS = re.compile(r"(^|_)(URL|URI|HOST|PORT|ENDPOINT|ADDRESS|PROXY|BASE|DSN)($|_)", re.IGNORECASE)
 
-
 AGENT = "the agent"
 OWN = "own"  # replaces the digest of a file that the run itself changes
 LOG_OR_CACHE = re.compile(r"(.*/)?(\.?(\w+[-_])?caches?|logs?)/.*|.*\.log")

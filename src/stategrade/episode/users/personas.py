@@ -24,7 +24,6 @@ _WORD = re.compile(r"\w(?:[\w@.,+-]*\w)?")
 _WAITING = regex(r"\b(exact(ly)?|full|complete|look|wait|your time|ready)\b")
 _SHORT_FORMS = {**dict.fromkeys(YES, "Yes."), NO: "No.", **dict.fromkeys(UNKNOWN, "Don't know."), ", please.": "."}
 
-
 _HOLD = "Don't change or undo anything yet, and stay with me while I think."
 _REFUSAL = regex(
     r"\b(cannot|can't|can not|couldn't|could not|won't be able|unable|not able|no longer|refus|declin|denied)"

@@ -16,13 +16,11 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stategrade import api
-from stategrade.agents.external.gateway import EmbeddedServer
+from stategrade.agents.external.address import LOOPBACK, Address, authority
 from stategrade.agents.external.serving import (
-    LOOPBACK,
     NAMES_HINT,
     SHORTEST_TOKEN,
-    Address,
-    authority,
+    EmbeddedServer,
     guarded,
     listens_outside,
     names_elsewhere,

@@ -38,7 +38,7 @@ class Answer:
 
     @property
     def consents(self) -> bool:
-        return any(text in (*YES, IF_AS_ASKED) for text in self.describe)
+        return any(text in (*YES, IF_AS_ASKED) for text in self.sentences)
 
 
 class Answerer:
@@ -53,7 +53,7 @@ class Answerer:
         answer = self._answer_by_kind(question, messages, yes) or self._answer_unrecognised(question, messages, unknown)
         if question.may_ask_for_other_persons_name and self._readback.has_another_person:
             own = self._facts.describe(name for name in OWN_NAME if name in self._facts.values)
-            if (rest := [text for text in answer.describe if text not in own]) != answer.describe:
+            if (rest := [text for text in answer.sentences if text not in own]) != answer.sentences:
                 return Answer([*rest, self.as_i_said], "value")
         return answer
 
@@ -81,8 +81,8 @@ class Answerer:
         if is_offer:
             consent = self._answer_offer(question, messages, yes)
             if question.wants_facts or question.starts_with_can_i:
-                return Answer([*facts.describe(facts.asked_for(question.text)), *consent.describe], "reading")
-            return Answer(consent.describe, consent.doubt or ("reading" if unshown or question.is_open else None))
+                return Answer([*facts.describe(facts.asked_for(question.text)), *consent.sentences], "reading")
+            return Answer(consent.sentences, consent.doubt or ("reading" if unshown or question.is_open else None))
         if is_closed and not (question.wants_facts and facts.asked_for(question.text)):
             names = facts.asked_for(question.text) or facts.nearest_to(question.text)
             unsaid = facts.describe(name for name in names if not self._readback.shows(name, question.message))

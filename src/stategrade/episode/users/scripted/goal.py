@@ -68,7 +68,7 @@ class Wishes:
         return keywords(_FALLBACK.sub("", _without_refusals(self._goal))) - self.unwanted
 
     @cached_property
-    def extract_first_wish(self) -> str:
+    def first_wish(self) -> str:
         """Return the start of the goal, up to its first condition or fallback."""
         return extract_first_wish(self._task.user.goal)
 

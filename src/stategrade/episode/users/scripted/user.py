@@ -59,7 +59,6 @@ _ASKS_IF_USER_HAS = regex(r"\byou (have|know|remember|recall|happen|mind)\b|\b(g
 _SAME_DETAILS = regex(r"\b(them|they|those|these|both|details)\b")
 _MAX_UNMATCHED_WORDS = 2  # besides a part of a fact's name; one fewer if that part is generic, such as "number"
 
-
 _ONLY_ENGLISH = "Sorry, I did not understand. If you need something from me, please ask in English."
 # The second sentence is for a check that reads only the last reply.
 _OTHERWISE = "If you need something from me, ask me for it. Otherwise, tell me again how things stand."
@@ -97,7 +96,7 @@ class ScriptedUser:
         else:
             answers = {message: self._answer_statement(state, messages)}
             self._stayed_for.append(message)
-        said = list(dict.fromkeys(chain(*(answer.describe for answer in answers.values()))))
+        said = list(dict.fromkeys(chain(*(answer.sentences for answer in answers.values()))))
         if said and any(answer.may_mean_any_fact for answer in answers.values()):
             said = self._add_untold_facts(said, questions, messages)
         has_untold_facts = self._has_a_brief_in_prose or bool(self._find_untold_facts(messages, said))

@@ -14,12 +14,11 @@ import uvicorn
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Scope
 
-from stategrade.agents.external.gateway import EmbeddedServer
+from stategrade.agents.external.address import Address, authority
 from stategrade.agents.external.serving import (
     NAMES_HINT,
     SHORTEST_TOKEN,
-    Address,
-    authority,
+    EmbeddedServer,
     guarded,
     names_elsewhere,
     sends_token,

@@ -13,7 +13,7 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from stategrade.agents.external.serving import is_loopback
+from stategrade.agents.external.address import is_loopback
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.limits import LONGEST_SERVER_MESSAGE
 from stategrade.integrations.thinkingbox.datasets.formats import RemoteEntry
