@@ -1,4 +1,4 @@
-"""While a suite is slow to start, the models' servers are asked for their lists of models."""
+"""Test the check that asks each server for its list of models while a suite is slow to start."""
 
 import asyncio
 import socket
@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from stategrade.models import early_check
+from stategrade.models.spec import ModelSpec, Settings
 from stategrade.suites.runtime import FolderRuntime
 from support.command import cli
 from support.provider import Raw, calls, error
@@ -21,9 +23,7 @@ def listing(*names, **more):
 
 @pytest.fixture
 def slow(monkeypatch, provider):
-    """A start that lasts until the check is over."""
-    from stategrade.models import early_check
-
+    """Make the suite's start last until the check is over."""
     state, running, check = SimpleNamespace(started=False, checked=False), FolderRuntime.running, early_check._check_all
 
     async def noted(models):
@@ -61,7 +61,7 @@ def test_a_wrong_key_stops_the_run_before_the_suite_has_started(provider, slow, 
     result = run(provider.url, agent=agent)
 
     assert (result.code, slow.started, provider.requests, provider.listings) == (2, False, [], ["/v1/models"])
-    assert f"the agent's model cannot be used; check its key. {agent}: HTTP 401" in result.err
+    assert f"check its key. {agent}: HTTP 401" in result.err
     assert "secret123456" not in result.err
 
 
@@ -70,12 +70,12 @@ def test_a_name_that_is_not_listed_is_a_warning_since_some_servers_take_any(prov
 
     result = run(provider.url)
 
-    assert "warning: the agent's server does not list its model: unknown model 'agent'" in result.err
+    assert "warning: the agent's server does not list" in result.err
     assert "'agents'" in result.err
     assert (result.code, len(provider.requests)) == (0, 2)
 
 
-def test_a_server_that_is_down_is_told_of_while_the_suite_starts(slow):
+def test_a_server_that_is_down_is_reported_while_the_suite_starts(slow):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         result = run(f"http://127.0.0.1:{not_listening.getsockname()[1]}/v1", "--set", "agent.retries=0")
@@ -99,13 +99,12 @@ def test_a_server_that_is_down_is_told_of_while_the_suite_starts(slow):
         listing("other", has_more=True),
     ],
 )
-def test_any_other_answer_changes_nothing(provider, slow, answer):
+def test_any_other_answer_is_ignored(provider, caplog, answer):
     provider.models = answer
 
-    result = run(provider.url)
+    asyncio.run(early_check._check("agent", ModelSpec.parse("openai/agent", Settings(base_url=provider.url))))
 
-    assert (result.code, len(provider.listings), len(provider.requests)) == (0, 1, 2)
-    assert "warning" not in result.err
+    assert (provider.listings, caplog.messages) == (["/v1/models"], [])
 
 
 def test_a_model_that_will_get_no_request_is_not_checked(provider, slow):

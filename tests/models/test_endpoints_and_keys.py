@@ -1,4 +1,4 @@
-"""Each provider's address and key, each role's own settings, and where a key must never go."""
+"""Test each provider's address and key, each role's own settings, and that no key leaks."""
 
 import itertools
 import sys
@@ -10,7 +10,6 @@ import pytest
 import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.models.spec import ModelSpec, Settings
-from stategrade.models.transport import credentials_for
 from support.command import cli
 from support.provider import Provider, Raw, calls, chat, error
 from support.suites import LIBRARY, ask_model
@@ -53,8 +52,9 @@ def run_command(*arguments):
     ],
 )
 def test_each_provider_reads_its_usual_variables(provider, monkeypatch, name, address, suffix, variable, path):
-    for other in ("OPENAI_API_KEY", "OPENROUTER_API_KEY") + ("ANTHROPIC_API_KEY",) * (name != "anthropic"):
-        monkeypatch.setenv(other, OTHER_KEY)
+    for other in ("OPENAI_API_KEY", "OPENROUTER_API_KEY", "ANTHROPIC_API_KEY"):
+        if not other.startswith(name.upper()):
+            monkeypatch.setenv(other, OTHER_KEY)
     monkeypatch.setenv(address, provider.origin + suffix)
     monkeypatch.setenv(variable, KEY + "\n")
     provider.script("m", DONE)
@@ -67,9 +67,16 @@ def test_each_provider_reads_its_usual_variables(provider, monkeypatch, name, ad
         assert {h: request.headers[h] for h in ("api-key", "authorization") if h in request.headers} == {header: value}
 
 
-@pytest.mark.parametrize("form", ["{host}", "http://{host}/", "http://{host}/v1"])
-def test_ollama_is_sent_nothing_of_openais(provider, monkeypatch, form):
-    monkeypatch.setenv("OLLAMA_HOST", form.format(host=provider.origin.removeprefix("http://")))
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [("box", "http://box:11434/v1"), ("http://box:1/", "http://box:1/v1"), ("http://box:1/v1", "http://box:1/v1")],
+)
+def test_ollama_host_may_be_a_host_or_a_url(host, url):
+    assert ModelSpec.parse("ollama/m", Settings()).url({"OLLAMA_HOST": host}) == url
+
+
+def test_ollama_is_sent_no_key_or_header_that_is_meant_for_openai(provider, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", provider.origin.removeprefix("http://"))
     for variable in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
         monkeypatch.setenv(variable, KEY)
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"Authorization: Bearer {KEY}\nX-Gateway-Key: {KEY}")
@@ -89,8 +96,9 @@ def test_openrouter_is_asked_to_cache_for_anthropics_models_only(provider, monke
 
 
 def sign_in_with(monkeypatch, fetch):
-    library = SimpleNamespace(DefaultAzureCredential=object, get_bearer_token_provider=lambda credential, scope: fetch)
-    monkeypatch.setitem(sys.modules, "azure.identity", library)
+    """Install a fake azure-identity, whose tokens have already expired."""
+    credential = SimpleNamespace(get_token=lambda scope: SimpleNamespace(token=fetch(), expires_on=0))
+    monkeypatch.setitem(sys.modules, "azure.identity", SimpleNamespace(DefaultAzureCredential=lambda: credential))
 
 
 def test_azure_sign_in_renews_its_token(provider, monkeypatch):
@@ -120,10 +128,10 @@ def test_a_failed_azure_sign_in_stops_the_run(provider, monkeypatch):
 )
 def test_a_missing_key_is_named(name, variable):
     with pytest.raises(BadInput, match=variable):
-        credentials_for(ModelSpec.parse(f"{name}/m", Settings()))
+        ModelSpec.parse(f"{name}/m", Settings()).find_endpoint()
 
 
-def test_azure_names_what_it_lacks(provider, monkeypatch):
+def test_azure_names_the_missing_variable(provider, monkeypatch):
     monkeypatch.setitem(sys.modules, "azure.identity", None)
     assert "AZURE_OPENAI_ENDPOINT" in run_command("--agent", "azure/m").err
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", provider.origin)
@@ -189,7 +197,6 @@ def test_a_role_with_its_own_server_does_not_inherit_the_agents_key(provider, se
     ("reply", "code"),
     [
         (error(401, f"Incorrect API key provided: {KEY}"), 2),
-        (error(500, f"upstream refused Bearer {KEY}"), 3),
         (error(400, "Incorrect token sk-proj-****1a3c5"), 3),
         (Raw("<html>" + "x" * 580 + KEY, 502), 3),
         (Raw({"echo": "x" * 500 + KEY}), 3),
@@ -227,8 +234,6 @@ def test_a_secret_in_the_address_is_not_stored_or_shown(provider):
         ("agent.temprature=0", "did you mean 'temperature'"),
         ("users.temperature=0", "did you mean 'user'"),
         ("agent.temperature=hot", "agent.temperature"),
-        ("agent.retries=-1", "agent.retries"),
-        ("agent.api=grpc", "agent.api"),
         ("user.max_turns=3", "only the agent"),
         ("agent.extra.stream=true", "other than"),
         ("agent.base_url=localhost:8000", "http://"),

@@ -1,6 +1,8 @@
-"""What is tried again, what ends one attempt, and what stops the run."""
+"""Test which errors are retried, which end one attempt, and which stop the run."""
 
 import asyncio
+import gzip
+import json
 import socket
 import threading
 import time
@@ -12,6 +14,8 @@ import pytest
 
 import stategrade
 from stategrade.core.events import calls_in
+from stategrade.models.model import Model
+from stategrade.models.spec import ModelSpec, Settings
 from support.command import cli
 from support.provider import Raw, calls, chat, error, response
 from support.suites import LIBRARY, ask_model
@@ -21,7 +25,7 @@ RENEW, DONE = calls("renew_loan", loan_id=7), "Renewed. <DONE>"
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The pauses that were asked for. None of them is made."""
+    """Record the delays before retries, and skip them."""
     asked = []
 
     async def sleep(seconds):
@@ -30,6 +34,21 @@ def waits(monkeypatch):
 
     monkeypatch.setattr("stategrade.models.model.asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep}))
     return asked
+
+
+def complete(provider, **settings):
+    """Ask the model for one reply, outside any run. Return the reply and the usage that was recorded."""
+
+    async def ask():
+        model = Model(ModelSpec.parse("openai/agent", Settings(base_url=provider.url, **settings)), "agent")
+        conversation, usage = model.conversation([], seed=0), []
+        conversation.add_user("Hello.")
+        try:
+            return await model.complete(conversation, usage.append), usage
+        finally:
+            await model.close()
+
+    return asyncio.run(ask())
 
 
 def run_command(provider, *arguments, agent="openai/agent"):
@@ -56,12 +75,19 @@ def run_command(provider, *arguments, agent="openai/agent"):
         Raw('{"choices": [{"mess'),
     ],
 )
-def test_passing_trouble_is_tried_again(provider, trouble):
-    provider.script("agent", trouble, RENEW, trouble, DONE)
+def test_a_transient_error_is_retried(provider, trouble):
+    provider.script("agent", trouble, "Hello there.")
 
-    attempt = ask_model(provider)
+    reply, usage = complete(provider)
 
-    assert (attempt.status, len(provider.requests), len(attempt.usage)) == ("passed", 4, 2)
+    assert (reply.text, len(provider.requests), len(usage)) == ("Hello there.", 2, 1)
+
+
+def test_a_compressed_reply_is_read(provider):
+    body = gzip.compress(json.dumps(chat("Hello there.").body).encode())
+    provider.script("agent", Raw(body, headers={"Content-Encoding": "gzip"}))
+
+    assert complete(provider)[0].text == "Hello there."
 
 
 def test_a_response_that_failed_without_a_reason_is_tried_again(provider):
@@ -98,9 +124,9 @@ def test_retries_are_bounded_and_the_attempt_is_made_again_on_resume(provider, w
     ],
 )
 def test_retry_after_is_honoured(provider, waits, headers, least, most):
-    provider.script("agent", error(429, headers=headers()), RENEW, DONE)
+    provider.script("agent", error(429, headers=headers()), DONE)
 
-    assert ask_model(provider).status == "passed"
+    assert complete(provider)[0].text == DONE
     (wait,) = waits
     assert least <= wait <= most
 
@@ -119,7 +145,8 @@ def test_a_server_that_never_answers_is_given_up_on(provider):
     attempt = ask_model(provider, settings={"agent.timeout": 0.05, "agent.retries": 1})
     released.set()
 
-    assert "no answer within 0.05 s (after 2 tries)" in attempt.error.message
+    assert "within 0.05 s" in attempt.error.message
+    assert "2 tries" in attempt.error.message
 
 
 def test_a_server_that_is_down_is_named(provider):
@@ -148,10 +175,18 @@ def test_a_server_that_is_down_is_named(provider):
         Raw({"object": "error", "code": 404, "message": "no such thing"}),
     ],
 )
-def test_a_wrong_key_name_or_setting_stops_the_run_at_once(provider, refusal):
+def test_a_wrong_key_name_or_setting_is_bad_input_and_is_not_retried(provider, refusal):
     provider.script("agent", refusal)
 
-    result = run_command(provider, "-k", "1000", "-j", "4", "--state-only", "--set", "agent.max_tokens=999999")
+    with pytest.raises(stategrade.BadInput, match="openai/agent"):
+        complete(provider, max_tokens=999_999)
+    assert len(provider.requests) == 1
+
+
+def test_a_wrong_key_stops_the_run_at_once(provider):
+    provider.script("agent", error(401, "Incorrect API key provided", code="invalid_api_key"))
+
+    result = run_command(provider, "-k", "1000", "-j", "4", "--state-only")
 
     assert result.code == 2
     assert "openai/agent" in result.err
@@ -159,7 +194,7 @@ def test_a_wrong_key_name_or_setting_stops_the_run_at_once(provider, refusal):
     assert cli("export", "a.run").out == ""
 
 
-def test_an_address_with_no_path_is_told_of_v1(provider):
+def test_a_404_suggests_v1_for_an_address_with_no_path(provider):
     provider.script("agent", *[error(404, "Not Found")] * 2)
     bare = f"agent.base_url={provider.url.removesuffix('/v1')}"
 
@@ -190,7 +225,7 @@ def test_the_run_goes_on_in_the_same_file_once_the_name_is_right(provider):
     assert run_command(provider, *arguments).code == 0
 
 
-def test_a_default_temperature_gives_way_and_a_chosen_one_does_not(provider):
+def test_a_refused_temperature_is_dropped_only_if_it_was_the_default(provider):
     refusal = error(400, "`temperature` is deprecated for this model.")
     provider.script("agent", DONE)
     provider.script("judge", lambda request: refusal if "temperature" in request.body else "Yes")
@@ -268,6 +303,5 @@ def test_a_server_that_cuts_the_prompt_short_is_noticed(provider, tmp_path, word
     result = run_command(provider, "--task", "first-renewal", "-k", "1", "--set", "agent.prompt=long.md")
 
     assert ("too few prompt tokens" in result.err) == warned
-    assert ("too few prompt tokens" in cli("export", "a.run").out) == warned
-    for command in (["report", "a.run"], ["compare", "a.run", "a.run"]):
-        assert ("In 1 of 1 graded attempt: The server counts too few" in cli(*command).out) == warned
+    for command in (["export", "a.run"], ["report", "a.run"], ["compare", "a.run", "a.run"]):
+        assert ("too few prompt tokens" in " ".join(cli(*command).out.split())) == warned

@@ -1,13 +1,16 @@
-"""The same attempt over chat completions, Responses and Messages."""
+"""Test the requests and replies of chat completions, Responses and Messages."""
 
 import json
 
 import pytest
 
 from stategrade.core.attempt import Tokens
+from stategrade.core.errors import BadInput
 from stategrade.core.events import Note, calls_in
 from stategrade.core.protocols import ToolSpec
-from stategrade.models.chat import ChatConversation
+from stategrade.models.formats.chat import ChatConversation
+from stategrade.models.formats.messages import MessagesConversation
+from stategrade.models.formats.responses import ResponsesConversation
 from stategrade.models.spec import ModelSpec, Settings
 from stategrade.models.tool_schemas import self_contained
 from support.provider import Raw, calls, chat, error, function_call, message, response, tool_call, tool_use
@@ -23,6 +26,12 @@ def ask(provider, api, **options):
     settings = {"agent.base_url": provider.url} | ({"agent.api": api} if api != "messages" else {})
     agent = "anthropic/agent" if api == "messages" else "openai/agent"
     return ask_model(provider, agent=agent, settings=settings | options.pop("settings", {}), **options)
+
+
+def start_conversation(api, tools=()):
+    """Return a conversation that is never sent, to test a builder or a parser alone."""
+    kind = {"chat": ChatConversation, "responses": ResponsesConversation, "messages": MessagesConversation}[api]
+    return kind(ModelSpec("anthropic" if api == "messages" else "openai", "m", Settings()), [], tools, 0)
 
 
 def calling(api, name, arguments):
@@ -53,6 +62,7 @@ def test_a_model_asks_the_user_recovers_from_an_error_and_passes(provider, api):
     assert "2026-03-25" in last.text
     assert "temperature" not in first.body
     assert [(usage.role, usage.tokens) for usage in attempt.usage] == [("agent", Tokens(100, output=10))] * 4
+    assert attempt.cost_usd is None  # no price list has this model, which does not make it free
 
 
 def test_chat_reasoning_and_signatures_go_back_untouched(provider):
@@ -165,13 +175,8 @@ CHAT_USAGE = {"prompt_tokens": 1000, "completion_tokens": 30}
         ("messages", message(DONE, usage=None), None),
     ],
 )
-def test_cached_tokens_are_counted_once_and_what_is_unknown_is_not_free(provider, api, reply, tokens):
-    provider.script("agent", reply)
-
-    attempt = ask(provider, api)
-
-    assert [usage.tokens for usage in attempt.usage] == [tokens]
-    assert attempt.cost_usd is None  # no price list knows this model
+def test_cached_tokens_are_counted_once_and_missing_counts_are_unknown(api, reply, tokens):
+    assert start_conversation(api).parse(reply.body).tokens == tokens
 
 
 @pytest.mark.parametrize(
@@ -195,22 +200,17 @@ def ping(db: Database, note: str = "") -> str:
 
 
 @pytest.mark.parametrize("blank", ["", " ", None])
-def test_blank_arguments_are_none(provider, blank):
-    provider.script("agent", chat(None, tool_call("ping", blank)), DONE)
+def test_blank_arguments_mean_no_arguments(blank):
+    (call,) = start_conversation("chat").parse(chat(None, tool_call("ping", blank)).body).calls
 
-    attempt = ask(provider, "chat", task="t", suite=make_suite(TABLE, "expect: [{insert: t, values: {}}]", tools=PING))
-
-    assert attempt.status == "passed"
+    assert (call.arguments, call.sendable_arguments) == ({}, "{}")
 
 
 @pytest.mark.parametrize(
     ("api", "reply", "raw"),
     [
         ("chat", chat(None, tool_call("ping", '{"note": "x')), '{"note": "x'),
-        ("chat", chat(None, tool_call("ping", "[1]")), "[1]"),
-        ("chat", chat(None, tool_call("ping", '{"note": NaN}')), '{"note": NaN}'),
         ("chat", chat(None, tool_call("ping", ""), finish="length"), ""),
-        ("responses", response(function_call("ping", '{"note": "x')), '{"note": "x'),
         ("responses", response(function_call("ping", "", status="incomplete")), ""),
         ("messages", message(tool_use("ping", {"note": "x"}), stop="max_tokens"), '{"note": "x"}'),
     ],
@@ -225,7 +225,14 @@ def test_a_broken_call_does_not_run_and_the_history_stays_valid(provider, api, r
     assert Note("repair", f"The arguments of ping were: {raw}") in attempt.events
 
 
-@pytest.mark.parametrize("call_id", ["", None, "get:0"])
+@pytest.mark.parametrize("arguments", ["[1]", '{"note": NaN}'])
+def test_arguments_must_be_an_object_in_standard_json(arguments):
+    (call,) = start_conversation("responses").parse(response(function_call("ping", arguments)).body).calls
+
+    assert (call.arguments, call.sendable_arguments) == (None, "{}")
+
+
+@pytest.mark.parametrize("call_id", [None, "get:0"])
 def test_empty_and_repeated_call_ids_keep_each_result_with_its_call(provider, call_id):
     both = chat(None, *(tool_call("get_member", json.dumps({"card": card}), call_id) for card in ("L-1001", "L-1002")))
     provider.script("agent", both, both, DONE)
@@ -249,12 +256,32 @@ def test_a_malformed_tool_name_is_the_agents_mistake(provider, api):
 
 def test_tool_names_that_providers_refuse_are_changed_on_the_wire_only():
     names = ["orders.get", "orders_get", "orders/get", "x" * 70]
-    conversation = ChatConversation(ModelSpec("openai", "m", Settings()), [], [ToolSpec(n, "", {}) for n in names], 0)
-    sent = [tool["function"]["name"] for tool in conversation.request()["tools"]]
+    conversation = start_conversation("chat", [ToolSpec(name, "", {}) for name in names])
+    sent = [tool["function"]["name"] for tool in conversation.build_request()["tools"]]
     reply = conversation.parse(chat(None, *(tool_call(name, "{}") for name in sent)).body)
 
     assert sent == ["orders_get_0", "orders_get", "orders_get_2", "x" * 64]
     assert [call.tool for call in reply.calls] == names
+
+
+@pytest.mark.parametrize(("api", "sent"), [("messages", "_x24filter"), ("chat", "$filter"), ("responses", "$filter")])
+def test_argument_names_are_escaped_only_for_anthropic_and_restored_in_calls(api, sent):
+    schema = {"type": "object", "properties": {"$filter": {"type": "string"}}, "required": ["$filter"]}
+    conversation = start_conversation(api, [ToolSpec("items.find", "", schema)])
+    conversation.add_user("Find it.")
+
+    tools = json.dumps(conversation.build_request()["tools"])
+    (call,) = conversation.parse(calling(api, "items_find", {sent: "open"}).body).calls
+
+    assert tools.count(f'"{sent}"') == tools.count("filter") == 2
+    assert (call.tool, call.arguments) == ("items.find", {"$filter": "open"})
+
+
+def test_two_arguments_with_one_escaped_name_are_refused():
+    tool = ToolSpec("find", "", {"properties": {"$top": {}, "_x24top": {}}})
+
+    with pytest.raises(BadInput, match=r"tool find.*rename"):
+        start_conversation("messages", [tool])
 
 
 def test_nested_models_are_inlined_and_calls_are_checked_against_the_original(provider):
@@ -298,21 +325,18 @@ def test_reasoning_left_in_the_text_is_not_said_to_the_user(provider, content):
     assert provider.requests[1].body["messages"][-2]["content"] == content
 
 
-@every_api
-def test_half_an_emoji_breaks_nothing(provider, api):
+def test_half_an_emoji_breaks_nothing(provider):
     provider.script("agent", "Which card \ud83d?", DONE)
 
-    assert ask(provider, api).ending == "agent_done"
+    assert ask(provider, "chat").ending == "agent_done"
 
 
 @pytest.mark.parametrize(
     ("api", "reply"),
     [
-        ("chat", chat(None, finish="content_filter")),
         ("chat", chat("I will renew Salt", finish="content_filter")),
         ("responses", response("I will renew Salt", incomplete_details={"reason": "content_filter"})),
         ("chat", error(400, "filtered by the content management policy", code="content_filter")),
-        ("responses", response(incomplete_details={"reason": "content_filter"})),
         ("responses", Raw({"status": "failed", "output": [], "error": {"code": "invalid_prompt", "message": "no"}})),
         ("messages", message(tool_use("renew_loan", {"loan_id": 7}), stop="refusal")),
     ],

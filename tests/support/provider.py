@@ -1,4 +1,4 @@
-"""A model provider on loopback. Each model name has a script, and requests are held to the real APIs' rules."""
+"""Mock a model provider on loopback. Each model has a script of replies, and requests must follow the APIs' rules."""
 
 import json
 import threading
@@ -10,7 +10,7 @@ from support.provider_rules import chat_problem, messages_problem, responses_pro
 
 @dataclass
 class Raw:
-    """A reply that is sent as it is."""
+    """This reply is sent as it is."""
 
     body: object
     status: int = 200
@@ -37,7 +37,7 @@ def tool_call(name, arguments, call_id="call_1", **fields):
 
 
 def chat(content=None, *calls, usage=(100, 10), finish=None, **fields):
-    """`usage` is the two counts, the provider's own object, or None."""
+    """Return a chat completion. `usage` is a pair of counts, the provider's own object, or None."""
     said = {"role": "assistant", "content": content, "tool_calls": list(calls) or None, **fields}
     body = {"choices": [{"index": 0, "message": said, "finish_reason": finish or ("tool_calls" if calls else "stop")}]}
     if isinstance(usage, tuple):
@@ -50,7 +50,7 @@ def calls(name, **arguments):
 
 
 def response(*output, usage=(100, 10), **fields):
-    """A reply of the Responses API. An item that is text becomes a message."""
+    """Return a reply of the Responses API. An item that is text becomes a message."""
     items = [
         {"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": item}]}
         if isinstance(item, str)
@@ -65,7 +65,7 @@ def function_call(name, arguments, call_id="call_1", **fields):
 
 
 def message(*content, usage=(100, 10), stop=None):
-    """A reply of the Messages API. A block that is text becomes a text block."""
+    """Return a reply of the Messages API. A block that is text becomes a text block."""
     blocks = [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
     stop = stop or ("tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn")
     return Raw({"type": "message", "role": "assistant", "content": blocks, "stop_reason": stop, "usage": _usage(usage)})
@@ -99,10 +99,10 @@ class Provider(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, request, client_address):
-        """A run that is stopped drops its connections."""
+        """Print nothing when a stopped run drops its connections."""
 
     def script(self, model, *replies):
-        """Replies in order, the last for ever. A reply is text, a `Raw`, or a function of the request."""
+        """Set a model's replies, of which the last repeats. A reply is text, a `Raw`, or a function of the request."""
         self.scripts[model] = list(replies)
 
     def seen(self, model):
@@ -116,11 +116,11 @@ class Provider(ThreadingHTTPServer):
                 return error(404, f"The model `{request.body['model']}` does not exist", code="model_not_found")
             reply = script.pop(0) if len(script) > 1 else script[0]
         route = request.path.partition("?")[0].rpartition("/")[2]
-        problem_with, saying = ROUTES[route]
-        if problem := problem_with(request.body, self.reasoning):
+        find_problem, make_reply = ROUTES[route]
+        if problem := find_problem(request.body, self.reasoning):
             return error(400, problem, type="invalid_request_error")
         reply = reply(request) if callable(reply) else reply
-        reply = saying(reply) if isinstance(reply, str) else reply
+        reply = make_reply(reply) if isinstance(reply, str) else reply
         if isinstance(reply.body, dict):
             self.reasoning += signed_reasoning(reply.body)
         return reply
@@ -146,7 +146,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send(self.server.models)
 
     def send(self, reply):
-        data = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
+        data = reply.body
+        if not isinstance(data, bytes):
+            data = (data if isinstance(data, str) else json.dumps(data)).encode()
         self.send_response(reply.status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **reply.headers}.items():
             self.send_header(name, str(value))

@@ -1,13 +1,14 @@
-"""What each API refuses with a 400. The parameters that exist are read from the providers' own SDKs."""
+"""Find what each API would refuse with a 400. The valid parameters are read from the providers' own SDKs."""
 
 import json
 import re
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+ANTHROPIC_ARGUMENT = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 def signed_reasoning(reply):
-    """The reasoning blocks of a reply, each with the id of a call that cannot come back without it."""
+    """Return a reply's reasoning blocks, each with the id of the call that must not be sent back without it."""
     blocks = reply.get("output") or reply.get("content")
     blocks = blocks if isinstance(blocks, list) else []
     call = next((b.get("call_id") or b.get("id") for b in blocks if b["type"] in ("function_call", "tool_use")), None)
@@ -92,6 +93,9 @@ def _tools_problem(tools, schema_key, calls):
         return "a name does not match the pattern '^[a-zA-Z0-9_-]+$'"
     if len({tool["name"] for tool in tools}) < len(tools):
         return "tool names must be unique"
+    arguments = [name for tool in tools for name in tool.get("input_schema", {}).get("properties", ())]
+    if not all(map(ANTHROPIC_ARGUMENT.fullmatch, arguments)):
+        return f"input_schema.properties: Property keys should match pattern '{ANTHROPIC_ARGUMENT.pattern}'"
     if any(tool[schema_key].get("type") != "object" for tool in tools):
         return "Invalid schema for function: it must be of type 'object'"
     return None

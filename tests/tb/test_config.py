@@ -1,4 +1,4 @@
-"""ThinkingBox's config files, in their present and older forms."""
+"""Test the reading of ThinkingBox's config files, in their present and older forms."""
 
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def test_older_forms_and_anchors_are_read():
         ("{deployment: m, account_name: a, disabled_params: [tools]}", "tools cannot be left out"),
         ("{deployment: m, account_name: a, credential: {type: api_key}}", "credential: unknown type 'api_key'"),
         ("{deployment: m, account_name: a, credential: hush}", "credential: expected a mapping"),
-        ('{deployment: m, account_name: a, credential: {api_key: "hush\\nhush"}}', "api_key: it holds characters"),
+        ('{deployment: m, account_name: a, credential: {api_key: "hush\\nhush"}}', "api_key: it contains characters"),
         ("{type: anthropic, deployment: m, endpoint_url: 'http://h', temperature: 1, top_p: 1}", "not both"),
     ],
 )

@@ -1,10 +1,11 @@
-"""Each model type and credential kind of a config, against a mock provider and made-up token providers."""
+"""Test each type of model and credential in a config, against a mock provider and fake sources of tokens."""
 
 import asyncio
 import json
 import os
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -22,7 +23,7 @@ SCHEMA = {"type": "object", "properties": {"$top": {"type": "integer"}}, "requir
 
 
 def converse(provider, agent, turns=1):
-    """The replies. Each call is answered with "found"."""
+    """Ask the agent's model `turns` times and return its replies. Each tool call gets the result "found"."""
 
     async def talk():
         async with opened_models(read_config(write_config(provider, agent)), ["agent"]) as models:
@@ -42,7 +43,7 @@ def bearers(provider):
     return [request.headers["authorization"].removeprefix("Bearer ") for request in provider.requests]
 
 
-def test_chat_goes_to_the_very_url_with_the_configs_settings(provider):
+def test_chat_goes_to_the_exact_url_with_the_configs_settings(provider):
     provider.script("m", calls("find"))
     url = f"{provider.origin}/odd/completions?api-version=1"
     settings = {"seed": 42, "is_reasoning": True, "reasoning_effort": "low", "disabled_params": ["temperature"]}
@@ -59,7 +60,6 @@ def test_chat_goes_to_the_very_url_with_the_configs_settings(provider):
     assert request.body == {"model": "m", **sent}
 
 
-@pytest.mark.slow
 def test_the_stateful_protocol_sends_only_what_is_new(provider, monkeypatch):
     monkeypatch.setattr("support.provider.ROUTES", {"responses": (lambda *_: None, response)})
     provider.script("m", response(function_call("find", "{}"), id="resp_1"), "Done.")
@@ -71,8 +71,7 @@ def test_the_stateful_protocol_sends_only_what_is_new(provider, monkeypatch):
     assert second["input"] == [{"type": "function_call_output", "call_id": "call_1", "output": "found"}]
 
 
-@pytest.mark.slow
-def test_anthropic_gets_argument_names_that_it_allows_and_the_tool_gets_its_own(provider):
+def test_anthropic_gets_argument_names_that_it_allows_and_the_tool_gets_the_originals(provider):
     provider.script("m", message(tool_use("find", {"_x24top": 3})), "Done.")
     replies = converse(provider, model(provider, "m", "anthropic", top_k=4, thinking={"type": "adaptive"}), 2)
     assert replies[0].calls[0].arguments == {"$top": 3}
@@ -81,6 +80,10 @@ def test_anthropic_gets_argument_names_that_it_allows_and_the_tool_gets_its_own(
     assert request.body["system"] == [{"type": "text", "text": "One.\nTwo."}]
     assert (request.body["top_k"], request.body["thinking"]) == (4, {"type": "adaptive"})
     assert request.body["tool_choice"]["disable_parallel_tool_use"]
+    assert request.body["cache_control"] == {"type": "ephemeral"}
+    assert request.body["messages"][-1]["content"] == [
+        {"type": "tool_result", "tool_use_id": "toolu_1", "content": [{"type": "text", "text": "found"}]}
+    ]
     assert "anthropic-version" in request.headers
 
 
@@ -88,7 +91,7 @@ def test_anthropic_gets_argument_names_that_it_allows_and_the_tool_gets_its_own(
     ("status", "settings", "tries"),
     [(503, {}, 3), (500, {}, 1), (500, {"retryable_server_errors": ["500"]}, 3), (429, {}, 3)],
 )
-def test_retries_are_those_of_the_config_and_always_end(provider, status, settings, tries):
+def test_retries_follow_the_config_and_are_bounded(provider, status, settings, tries):
     provider.script("m", error(status, f"no luck with {KEY}"))
     with pytest.raises(InfrastructureError, match=r"no luck with \*\*\*"):
         converse(provider, model(provider, "m", max_retries_server_error=2, **settings))
@@ -132,13 +135,19 @@ def test_a_managed_identity_asks_the_address_in_its_variables(provider, monkeypa
 
 
 def test_an_azure_identity_class_is_made_with_its_arguments(provider, monkeypatch):
+    issued = []
+
+    def issue(token):
+        issued.append(token)
+        return SimpleNamespace(token=token, expires_on=time.time() + 3600)
+
     library = ModuleType("azure.identity")
-    library.Made = lambda tenant: SimpleNamespace(get_token=lambda scope: SimpleNamespace(token=f"{tenant}-{scope}"))
+    library.Made = lambda tenant: SimpleNamespace(get_token=lambda scope: issue(f"{tenant}-{scope}"))
     monkeypatch.setitem(sys.modules, "azure.identity", library)
-    provider.script("m", "Done.")
+    provider.script("m", calls("find"), "Done.")
     credential = {"type": "azure-identity", "name": "Made", "scope": "all", "tenant": "acme"}
-    converse(provider, model(provider, "m", credential=credential))
-    assert bearers(provider) == ["acme-all"]
+    converse(provider, model(provider, "m", credential=credential), 2)
+    assert (bearers(provider), issued) == (["acme-all", "acme-all"], ["acme-all"])
     with pytest.raises(BadInput, match="the credential Other cannot be made"):
         converse(provider, model(provider, "m", credential=credential | {"name": "Other"}))
 
@@ -147,6 +156,16 @@ def test_an_azure_identity_class_is_made_with_its_arguments(provider, monkeypatc
 def test_a_missing_certificate_is_named(provider, key):
     with pytest.raises(BadInput, match=f"the agent's model: {key}: gone.pem cannot be used"):
         converse(provider, model(provider, "m", **{key: "gone.pem"}))
+
+
+def test_a_model_that_is_not_needed_may_be_a_placeholder(provider):
+    async def ask_judge():
+        config = write_config(provider, judge_model=model(provider, "judge", trust_ca_path="gone.pem"))
+        async with opened_models(read_config(config), ["agent"]) as models:
+            with pytest.raises(BadInput, match="trust_ca_path"):
+                await models["judge"].complete(models["judge"].conversation([], seed=0), lambda usage: None)
+
+    asyncio.run(ask_judge())
 
 
 SESSION = """
@@ -174,7 +193,7 @@ class Session(LLMSessionBase):
 """
 
 
-def test_a_custom_session_is_told_each_message_once(provider, monkeypatch, tmp_path):
+def test_a_custom_session_is_given_each_message_once(provider, monkeypatch, tmp_path):
     Path("own_session.py").write_text(SESSION)
     monkeypatch.syspath_prepend(tmp_path)
     agent = {"type": "custom", "factory": "own_session.Session", "top": 3, "api_key": "hush"}

@@ -1,1 +1,5 @@
-"""Model providers behind one conversation interface."""
+"""Talk to hosted and local models.
+
+`model.Model` is the entry point. It builds a request in one of the `formats`, sends it through the `transport`, and
+retries. `providers` declares how each provider is reached.
+"""

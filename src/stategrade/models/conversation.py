@@ -1,10 +1,10 @@
-"""What the three wire formats have in common."""
+"""Define a conversation with a model, and the parts of it that all wire formats share."""
 
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from stategrade.core.io.text import digest, parse_json
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.task import Earlier
 from stategrade.models.spec import ModelSpec
+from stategrade.models.tool_schemas import SendableTools, sanitize_tool_name
 
 Json = dict[str, Any]
 
@@ -21,18 +22,21 @@ _THINKING = re.compile(r"<(think|thinking|reasoning)>(.*?)(</\1>|\Z)", re.DOTALL
 
 @dataclass(frozen=True, slots=True)
 class RequestedCall:
+    """This is a tool call that a model asked for, under the suite's own names for the tool and its arguments."""
+
     id: str
     tool: str
-    arguments: Json | None  # None when they are beyond repair
+    arguments: Json | None  # None if they cannot be read, and then the call must not run
     raw_arguments: str
-    sendable_tool: str  # a provider refuses a history that holds a malformed name, even one that its own model wrote
-    repair: str | None = None
+    sendable_tool: str  # a provider refuses a history with a malformed name, even one that its own model wrote
+    repair: str | None = None  # what was wrong with the arguments, as in "were blank"
 
     @property
     def sendable_arguments(self) -> str:
-        return (
-            self.raw_arguments if self.arguments is not None and not self.repair else json.dumps(self.arguments or {})
-        )
+        """Return the arguments as JSON that a provider accepts in a history."""
+        if self.arguments is not None and not self.repair:
+            return self.raw_arguments
+        return json.dumps(self.arguments or {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +45,8 @@ class Reply:
     reasoning: str
     calls: list[RequestedCall]
     tokens: Tokens | None
-    cut_off: bool  # by the limit on output
-    history: list[Json] = field(repr=False)  # the reply as the provider wants it back
+    cut_off: bool  # by the limit on output tokens
+    history: list[Json] = field(repr=False)  # the reply in the form in which it goes back to the provider
 
     @property
     def is_empty(self) -> bool:
@@ -50,104 +54,109 @@ class Reply:
 
 
 class Conversation(ABC):
-    """A history in one provider's own format. Replies go back into it as they came."""
+    """A conversation keeps its history in one wire format, so that replies go back to the provider as they came."""
 
-    path: ClassVar[str]
+    path: ClassVar[str]  # of the API's route, after the base URL
 
     def __init__(self, spec: ModelSpec, system: Sequence[str], tools: Sequence[ToolSpec], seed: int) -> None:
-        self.spec, self.system = spec, [text for text in system if text.strip()]
-        self._real_names = _by_sendable_name([tool.name for tool in tools])
-        self.tools = [replace(tool, name=name) for tool, name in zip(tools, self._real_names, strict=True)]
+        self.spec = spec
+        self.dialect = spec.dialect
+        self.system = [text for text in system if text.strip()]
+        self._sendable = SendableTools(tools, self.dialect)
+        self.tools = self._sendable.tools
         self.history: list[Json] = []
-        # One seed for every attempt would make each a copy of the first.
-        self.seed = None if spec.settings.seed is None else (spec.settings.seed + seed) % 2**31
+        self.seed = spec.settings.seed
+        if self.seed is not None and self.dialect.vary_seed:
+            self.seed = (self.seed + seed) % 2**31
         self._call_ids: set[str] = set()
 
     @abstractmethod
-    def request(self) -> Json: ...
+    def messages(self) -> list[Json]:
+        """Return the whole conversation as the wire format lists it."""
+
+    @abstractmethod
+    def build_request(self) -> Json:
+        """Return the body of the next request. The model adds the sampling settings and `extra` to it."""
 
     @abstractmethod
     def parse(self, body: Json) -> Reply:
-        """Raises KeyError, IndexError, TypeError or AttributeError for a body of another shape."""
+        """Read a reply. A body of another shape raises KeyError, IndexError, TypeError or AttributeError."""
+
+    @abstractmethod
+    def add_calls(self, calls: Sequence[RequestedCall]) -> None:
+        """Add calls that the model did not make in this conversation, as if it had."""
 
     @abstractmethod
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None: ...
+
+    def add_reply(self, reply: Reply) -> None:
+        self.history.extend(reply.history)
 
     def add_user(self, text: str) -> None:
         self.history.append({"role": "user", "content": text})
 
     def add_said(self, text: str) -> None:
-        """The model's own words, from a record."""
+        """Add text as if the model had written it."""
         self.history.append({"role": "assistant", "content": text})
 
     def add_system(self, text: str) -> None:
         self.history.append({"role": "system", "content": text})
 
     def add_shown(self, text: str) -> None:
-        """After results: what the user was shown in the model's name."""
+        """Add text that a tool showed to the user in the model's name. Call this after `add_results`."""
         self.add_said(text)
 
-    @abstractmethod
-    def add_calls(self, calls: Sequence[RequestedCall]) -> None:
-        """The model's own calls, from a record."""
-
     def add_history(self, history: Sequence[Earlier]) -> None:
-        waiting: dict[str, RequestedCall] = {}
+        """Add the messages that a task says were exchanged before its request."""
+        calls: dict[str, RequestedCall] = {}
         for are_results, messages in groupby(history, lambda message: message.role == "tool"):
             if are_results:
-                self.add_results([(waiting[result.call_id], ToolResult(result.text)) for result in messages])
+                self.add_results([(calls[result.call_id], ToolResult(result.text)) for result in messages])
                 continue
             for message in messages:
                 for call_id, step in message.calls:
-                    arguments = json.dumps(step.arguments)
-                    waiting[call_id] = self.requested_call(call_id, step.tool, arguments, unfinished=False)
+                    calls[call_id] = self.read_call(call_id, step.tool, json.dumps(step.arguments), unfinished=False)
                 if message.calls:
-                    self.add_calls([waiting[call_id] for call_id, _ in message.calls])
+                    self.add_calls([calls[call_id] for call_id, _ in message.calls])
                 else:
                     adders = {"user": self.add_user, "agent": self.add_said, "system": self.add_system}
                     adders[message.role](message.text)
 
-    def add_reply(self, reply: Reply) -> None:
-        self.history.extend(reply.history)
-
     def reseed(self) -> None:
-        """Before asking again, so that a seeded server does not give the same reply."""
-        self.seed = None if self.seed is None else (self.seed + 1) % 2**31
+        """Change the seed before asking again, so that a seeded server does not repeat its reply."""
+        if self.seed is not None:
+            self.seed = (self.seed + 1) % 2**31
 
     @property
     def cache_key(self) -> str:
-        """Routes the requests that share a prefix to the same cache."""
+        """Return a key that routes all requests with the same prefix to the same cache."""
         return digest([self.system, [tool.name for tool in self.tools]])
 
-    def requested_call(self, call_id: object, tool: object, arguments: object, *, unfinished: bool) -> RequestedCall:
-        """Some servers send no ids, or the same ones again. Such a call gets an id of ours."""
-        unique, number = call_id if isinstance(call_id, str) else "", len(self._call_ids)
-        while not unique or unique in self._call_ids:
-            unique, number = f"sg{number:07d}", number + 1  # nine letters and digits, as Mistral demands
-        self._call_ids.add(unique)
-        raw = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        parsed, repair = _read_arguments(arguments)
-        if unfinished and (repair or not parsed):  # what a server made of a call that was cut off must not run
-            parsed, repair = None, None
+    def read_call(self, call_id: object, tool: object, arguments: object, *, unfinished: bool) -> RequestedCall:
+        """Read a tool call from the fields of a reply, and repair what can be repaired."""
         name = str(tool or "")
-        return RequestedCall(unique, self._real_names.get(name, name), parsed, raw, _sendable(name), repair)
+        raw = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        parsed, repair = _parse_arguments(arguments)
+        if unfinished and (repair or not parsed):  # a server's guess at a call that was cut off must not run
+            parsed, repair = None, None
+        if parsed is not None:
+            parsed = self._sendable.restore_arguments(name, parsed)
+        original_name = self._sendable.restore_name(name)
+        return RequestedCall(self._unique_id(call_id), original_name, parsed, raw, sanitize_tool_name(name), repair)
+
+    def _unique_id(self, given: object) -> str:
+        """Return the server's id for a call, or a new one if the server sent none or repeated one."""
+        call_id = given if isinstance(given, str) else ""
+        number = len(self._call_ids)
+        while not call_id or call_id in self._call_ids:
+            call_id = f"sg{number:07d}"  # Mistral demands nine letters and digits
+            number += 1
+        self._call_ids.add(call_id)
+        return call_id
 
 
-def _sendable(name: str) -> str:
-    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64] or "unnamed"
-
-
-def _by_sendable_name(names: Sequence[str]) -> dict[str, str]:
-    """MCP allows names, such as `orders.get`, that the providers refuse."""
-    real: dict[str, str] = {}
-    for number, name in enumerate(names):
-        sendable = _sendable(name)
-        taken = sendable in real or (sendable != name and sendable in names)
-        real[f"{sendable[:58]}_{number}" if taken else sendable] = name
-    return real
-
-
-def _read_arguments(arguments: object) -> tuple[Json | None, str | None]:
+def _parse_arguments(arguments: object) -> tuple[Json | None, str | None]:
+    """Return a call's arguments, or None if they cannot be read, and what had to be repaired."""
     if isinstance(arguments, dict):
         return arguments, "arrived as an object"
     if arguments is None or (isinstance(arguments, str) and arguments.strip() in ("", "null")):
@@ -163,7 +172,7 @@ def _read_arguments(arguments: object) -> tuple[Json | None, str | None]:
 
 
 def split_thinking(content: str) -> tuple[str, str]:
-    """The visible text, and the reasoning that a server with no parser for it left inside."""
+    """Split a reply into its visible text and the reasoning that the server left inside tags such as `<think>`."""
     head, closed, tail = content.partition("</think>")
     if closed and "<think>" not in head:  # the chat template opened the tag
         content = f"<think>{head}</think>{tail}"
@@ -175,8 +184,8 @@ def without_none(values: Json) -> Json:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def inclusive_tokens(usage: object, prompt_key: str, output_key: str) -> Tokens | None:
-    """OpenAI's counts, where the prompt's includes what was cached."""
+def read_openai_usage(usage: object, prompt_key: str, output_key: str) -> Tokens | None:
+    """Read OpenAI's token counts, in which the prompt includes the cached tokens."""
     if not isinstance(usage, dict) or not usage.get(prompt_key) or usage.get(output_key) is None:
         return None
     details = usage.get(f"{prompt_key}_details") or {}

@@ -1,4 +1,4 @@
-"""What a request costs at list prices. Unknown is None, never 0."""
+"""Price a request at list prices, and read a user's own price file. An unknown cost is None, never 0."""
 
 import os
 from functools import cache
@@ -10,38 +10,11 @@ from stategrade.core.attempt import Tokens
 from stategrade.core.io.yaml_files import Document
 from stategrade.core.prices import Price, PriceTable
 
-
-# MERGED: Reads the file that `--prices` names.
-class _Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    input: NonNegativeFloat
-    output: NonNegativeFloat
-    cached: NonNegativeFloat | None = None
-    cache_write: NonNegativeFloat | None = None
+_MODEL_MAKERS = ("openai", "anthropic", "google")  # an open model has no such price: it depends on who serves it
 
 
-def price_table(path: str | os.PathLike[str] | None) -> PriceTable:
-    return {} if path is None else read_prices(Path(path))
-
-
-def read_prices(path: Path) -> PriceTable:
-    document = Document(path)
-    if not isinstance(document.data, dict) or not document.data:
-        raise document.problem((), "expected a line for each model, as in `my-model: {input: 0.5, output: 1.5}`")
-    table = {}
-    for model, data in document.data.items():
-        entry = document.validated(_Entry, data, (model,))
-        cached, written = (entry.input if price is None else price for price in (entry.cached, entry.cache_write))
-        table[model] = Price(entry.input, cached, written, entry.output)
-    return table
-
-
-_MAKERS = ("openai", "anthropic", "google")  # an open model's price depends on who serves it
-
-
-def list_price(provider: str, model: str, tokens: Tokens) -> float | None:
-    """From the table that ships in genai-prices; nothing is downloaded."""
+def calculate_cost(provider: str, model: str, tokens: Tokens) -> float | None:
+    """Return the cost in dollars, from the table that ships in genai-prices. Nothing is downloaded."""
     from genai_prices import Usage, calc_price
 
     usage = Usage(
@@ -57,13 +30,41 @@ def list_price(provider: str, model: str, tokens: Tokens) -> float | None:
 
 
 def price_by_name(name: str | None, tokens: Tokens | None) -> float | None:
-    """For a name that another program reports: PROVIDER/MODEL, or the model alone."""
-    listed = _listed_as(name) if name and tokens else None
-    return list_price(*listed, tokens) if listed and tokens else None
+    """Return the cost for a model that another program names, as PROVIDER/MODEL or as MODEL alone."""
+    listed = _find_in_price_list(name) if name and tokens else None
+    return calculate_cost(*listed, tokens) if listed and tokens else None
 
 
 @cache
-def _listed_as(name: str) -> tuple[str, str] | None:
+def _find_in_price_list(name: str) -> tuple[str, str] | None:
+    """Return the provider and the model under which a name has a price."""
     provider, _, model = name.partition("/")
-    candidates = [(provider, model)] if model else [(maker, name) for maker in _MAKERS]
-    return next((pair for pair in candidates if list_price(*pair, Tokens(input=1000, output=1000))), None)
+    candidates = [(provider, model)] if model else [(maker, name) for maker in _MODEL_MAKERS]
+    return next((pair for pair in candidates if calculate_cost(*pair, Tokens(input=1000, output=1000))), None)
+
+
+class _PriceEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
+def price_table(path: str | os.PathLike[str] | None) -> PriceTable:
+    """Read the file that `--prices` names. Without a file, return an empty table."""
+    return {} if path is None else read_prices(Path(path))
+
+
+def read_prices(path: Path) -> PriceTable:
+    document = Document(path)
+    if not isinstance(document.data, dict) or not document.data:
+        raise document.problem((), "expected a line for each model, as in `my-model: {input: 0.5, output: 1.5}`")
+    table = {}
+    for model, data in document.data.items():
+        entry = document.validated(_PriceEntry, data, (model,))
+        cached = entry.input if entry.cached is None else entry.cached
+        cache_write = entry.input if entry.cache_write is None else entry.cache_write
+        table[model] = Price(entry.input, cached, cache_write, entry.output)
+    return table

@@ -1,8 +1,9 @@
-"""Which model plays a role, where it is served, and with what settings."""
+"""Describe which model plays a role, where it is served, and with what settings."""
 
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -10,46 +11,20 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field
 
 from stategrade.core.errors import BadInput, unknown
-
-Api = Literal["chat", "responses", "messages"]
-
-
-@dataclass(frozen=True, slots=True)
-class Provider:
-    api: Api
-    key_variable: str | None
-    url_variable: str
-    default_url: str | None = None
-    token_variable: str | None = None  # a bearer token, for when there is no key
-
-
-PROVIDERS = {
-    "openai": Provider("responses", "OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    "anthropic": Provider(
-        "messages", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", "ANTHROPIC_AUTH_TOKEN"
-    ),
-    "azure": Provider("chat", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", None, "AZURE_OPENAI_AD_TOKEN"),
-    "openrouter": Provider("chat", "OPENROUTER_API_KEY", "OPENROUTER_BASE_URL", "https://openrouter.ai/api/v1"),
-    "ollama": Provider("chat", None, "OLLAMA_HOST", "http://127.0.0.1:11434/v1"),
-}
-
-# People paste a request's whole URL.
-_ROUTE = r"/(chat/completions|responses)$"
-_ADDED_BY_THE_SDK = {
-    "anthropic": r"/v1(/messages)?$",
-    "azure": r"/openai(/(v1|deployments|responses)\b.*)?$",
-    "ollama": r"/v1(/chat/completions)?$",
-}
+from stategrade.core.secrets import read_key
+from stategrade.models.clients import Endpoint
+from stategrade.models.formats.dialect import Dialect
+from stategrade.models.providers import COMPATIBLE_DIALECT, PROVIDERS, Api
 
 
 class Settings(BaseModel):
-    """One role's settings, as `--set ROLE.KEY=VALUE` gives them."""
+    """These are one role's settings, as `--set ROLE.KEY=VALUE` gives them."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     base_url: str | None = None
     api: Literal["chat", "responses"] | None = None
-    api_key_env: str | None = None  # empty for a role with its own address and no key named for it
+    api_key_env: str | None = None  # empty if the role has its own `base_url` and names no key
     timeout: float = Field(default=600, gt=0)
     retries: int = Field(default=5, ge=0)
     prompt: str | None = None
@@ -59,28 +34,31 @@ class Settings(BaseModel):
     max_tokens: int | None = Field(default=None, gt=0)
     reasoning_effort: str | None = None
     seed: int | None = None
-    extra: dict[str, Any] = {}
+    extra: dict[str, Any] = {}  # further fields of the request; None removes a field
 
 
-# These change how a model is reached and not what it answers, so a run may resume with others.
+# These change how a model is reached and not what it answers, so a run may resume with other values.
 CONNECTION_SETTINGS = frozenset({"base_url", "api_key_env", "timeout", "retries"})
 
 
 @dataclass(frozen=True)
 class ModelSpec:
+    """This is a provider's model together with one role's settings."""
+
     provider: str
     model: str
     settings: Settings
 
     @classmethod
     def parse(cls, name: str, settings: Settings) -> "ModelSpec":
+        """Read a name of the form PROVIDER/MODEL, and refuse the settings that its API cannot take."""
         provider, _, model = name.partition("/")
         if not model:
             raise BadInput(f"{name!r} is not a model; name one as PROVIDER/MODEL, such as openai/{name}")
         if provider not in PROVIDERS:
             raise BadInput(f"{name}: {unknown('provider', provider, PROVIDERS)}")
-        if provider == "anthropic" and settings.api:
-            raise BadInput(f"{name}: `api` chooses between OpenAI's two interfaces, and Anthropic has neither")
+        if PROVIDERS[provider].api == "messages" and settings.api:
+            raise BadInput(f"{name}: `api` chooses between OpenAI's two APIs, and {provider} has neither; remove it")
         spec = cls(provider, model, settings)
         if settings.seed is not None and spec.api != "chat":
             raise BadInput(f"{name}: only chat completions take a `seed`, and this model is reached through {spec.api}")
@@ -91,31 +69,74 @@ class ModelSpec:
         return f"{self.provider}/{self.model}"
 
     @property
-    def is_compatible_server(self) -> bool:
-        """Whether this is somebody else's server that speaks OpenAI's protocol."""
-        return self.provider in ("openrouter", "ollama") or (self.provider == "openai" and bool(self.settings.base_url))
+    def api(self) -> Api:
+        return self.settings.api or ("chat" if self._is_on_other_server else PROVIDERS[self.provider].api)
 
     @property
-    def api(self) -> Api:
-        return self.settings.api or ("chat" if self.is_compatible_server else PROVIDERS[self.provider].api)
+    def dialect(self) -> Dialect:
+        return COMPATIBLE_DIALECT if self._is_on_other_server else PROVIDERS[self.provider].dialect(self.model)
+
+    @property
+    def _is_on_other_server(self) -> bool:
+        return PROVIDERS[self.provider].names_any_server and bool(self.settings.base_url)
 
     def url(self, environment: Mapping[str, str] = os.environ) -> str:
+        """Return the base URL: the role's own, else the one in the provider's variable, else the default."""
         provider = PROVIDERS[self.provider]
         url = (self.settings.base_url or environment.get(provider.url_variable, "")).strip() or provider.default_url
         if url is None:
             raise BadInput(f"{self.name} needs an endpoint; set {provider.url_variable}")
-        try:
-            if self.provider == "ollama":  # OLLAMA_HOST may be a bare host
-                url = url if "://" in url else f"http://{url}" + ("" if urlsplit(f"//{url}").port else ":11434")
-            parts = urlsplit(url)
-            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
-                path = re.sub(_ADDED_BY_THE_SDK.get(self.provider, _ROUTE), "", parts.path.rstrip("/"))
-                return parts._replace(path=path + "/v1" * (self.provider == "ollama")).geturl()
-        except ValueError:
-            pass
+        with suppress(ValueError):
+            if is_http_url(url := provider.complete_url(url)):
+                parts = urlsplit(url)
+                path = re.sub(provider.route_pattern, "", parts.path.rstrip("/"))
+                return parts._replace(path=path + provider.base_path).geturl()
         raise BadInput(f"{self.name}: its address must be a URL that starts with http:// or https://")
+
+    def find_endpoint(self) -> Endpoint:
+        """Read the address and the credentials from the settings and the environment. Nothing is sent."""
+        return Endpoint(
+            make_client=PROVIDERS[self.provider].make_client,
+            url=self.url(),
+            timeout=self.settings.timeout,
+            has_own_key=self.settings.api_key_env is not None,
+            **self._find_credentials(),
+        )
+
+    def _find_credentials(self) -> dict[str, Any]:
+        """Return the fields of the `Endpoint` that authenticate. A server of the user's own may need none."""
+        provider, own_variable = PROVIDERS[self.provider], self.settings.api_key_env
+        if own_variable == "" and provider.names_any_server:
+            return {}  # the provider's usual key may be meant for another role's server
+        usual_variables = [name for name in (provider.key_variable, provider.token_variable) if name]
+        for variable in [own_variable] if own_variable else usual_variables:
+            if secret := read_key(variable):
+                if not (secret.isascii() and secret.isprintable()):
+                    raise BadInput(f"{self.name}: its key contains characters that cannot be sent in a header")
+                return {"token" if variable == provider.token_variable else "key": secret}
+        if own_variable:
+            # The name is not quoted, because the user may have given the key itself.
+            raise BadInput(f"{self.name} needs a key, and the variable that `api_key_env` names is not set")
+        if provider.sign_in:
+            advice = f"set {' or '.join(usual_variables)}, or run `{provider.sign_in_command}`"
+            try:
+                return {"sign_in": provider.sign_in(), "sign_in_advice": advice}
+            except BadInput as problem:
+                raise BadInput(f"{self.name} needs a key; {advice} ({problem})") from None
+        if usual_variables and self.url() == provider.default_url:
+            raise BadInput(f"{self.name} needs a key; set {usual_variables[0]}")
+        return {}
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return False
 
 
 def without_credentials(url: str) -> str:
+    """Return a URL without its user, password and query, so that it can be shown and stored."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -1,63 +1,58 @@
-"""ThinkingBox's config file. A key that it does not define is refused, where ThinkingBox would drop it."""
+"""Read ThinkingBox's config file. An unknown key is refused, where ThinkingBox would ignore it."""
 
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from stategrade.core.attempt import Role
 from stategrade.core.errors import unknown
 from stategrade.core.io.yaml_files import Document, Source, Where
+from stategrade.models.spec import is_http_url
 
 COGNITIVE_SERVICES = "https://cognitiveservices.azure.com/"
 READ_ERROR = "read-error"
 
 
-class _Closed(BaseModel):
+class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-def _header_text(text: str) -> str:
+def _check_header_text(text: str) -> str:
     if not (text.isascii() and text.strip().isprintable()):
-        raise ValueError("it holds characters that cannot be sent in a header")
+        raise ValueError("it contains characters that cannot be sent in a header")
     return text.strip()
 
 
-def _web_address(url: str) -> str:
-    """Never quoted, since it may hold a key."""
-    try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
-            return url
-    except ValueError:
-        pass
-    raise ValueError("it must be a whole URL that starts with http:// or https://")
+def _check_url(url: str) -> str:
+    if not is_http_url(url):
+        raise ValueError("it must be a whole URL that starts with http:// or https://")  # the URL may contain a key
+    return url
 
 
-def _error_code(code: object) -> object:
+def _parse_error_code(code: object) -> object:
     if code != READ_ERROR and not str(code).isdecimal():
         raise ValueError(f"give an HTTP status or {READ_ERROR!r}")
     return code if code == READ_ERROR else int(str(code))
 
 
-HeaderText = Annotated[str, AfterValidator(_header_text)]
-WebAddress = Annotated[str, AfterValidator(_web_address)]
+HeaderText = Annotated[str, AfterValidator(_check_header_text)]
+HttpUrl = Annotated[str, AfterValidator(_check_url)]
 
 
-class ApiKey(_Closed):
+class ApiKey(_Strict):
     type: Literal["api-key"] = "api-key"
     api_key: HeaderText = Field(repr=False)
 
 
-class AzureCli(_Closed):
+class AzureCli(_Strict):
     type: Literal["az-cli"] = "az-cli"
     resource: str = COGNITIVE_SERVICES
     duration: float = 600.0
 
 
-class ManagedIdentity(_Closed):
+class ManagedIdentity(_Strict):
     type: Literal["managed-identity"] = "managed-identity"
     resource: str = COGNITIVE_SERVICES
     client_id: str | None = None
@@ -75,7 +70,7 @@ class AzureIdentity(BaseModel):
 Credential = ApiKey | AzureCli | ManagedIdentity | AzureIdentity
 
 
-class _Connection(_Closed):
+class _Connection(_Strict):
     credential: Credential | None = None
     client_certificate: str | None = None
     trust_ca_path: str | None = None
@@ -83,13 +78,13 @@ class _Connection(_Closed):
     timeout: float = Field(60.0, gt=0)
     use_dns_cache: bool = False
     max_retries_server_error: int = 5
-    retryable_server_errors: tuple[Annotated[int | str, BeforeValidator(_error_code)], ...] = (502, 503, 504)
+    retryable_server_errors: tuple[Annotated[int | str, BeforeValidator(_parse_error_code)], ...] = (502, 503, 504)
 
 
 class _OpenAiModel(_Connection):
     deployment: str = Field(min_length=1)
     account_name: str | None = None
-    endpoint_url: WebAddress | None = None
+    endpoint_url: HttpUrl | None = None
     api_version: str = "2024-10-21"
     seed: int | None = None
     temperature: float = 1.0
@@ -99,12 +94,12 @@ class _OpenAiModel(_Connection):
     parallel_tool_calls: bool = False
 
     @model_validator(mode="after")
-    def _has_an_address(self) -> Self:
+    def _check_address(self) -> Self:
         if self.endpoint_url is None and not self.account_name:
             raise ValueError("give endpoint_url, or the name of an Azure OpenAI resource as account_name")
         return self
 
-    def _at_azure(self, route: str) -> str:
+    def _azure_url(self, route: str) -> str:
         return f"https://{self.account_name}.openai.azure.com/openai/{route}?api-version={self.api_version}"
 
 
@@ -114,14 +109,14 @@ class ChatModel(_OpenAiModel):
 
     @field_validator("disabled_params")
     @classmethod
-    def _keeps_the_content(cls, names: list[str]) -> list[str]:
+    def _check_disabled_params(cls, names: list[str]) -> list[str]:
         if needed := {"messages", "tools"} & {*names}:
             raise ValueError(f"{min(needed)} cannot be left out of a request")
         return names
 
     @property
     def url(self) -> str:
-        return self.endpoint_url or self._at_azure(f"deployments/{self.deployment}/chat/completions")
+        return self.endpoint_url or self._azure_url(f"deployments/{self.deployment}/chat/completions")
 
 
 class ResponsesModel(_OpenAiModel):
@@ -131,13 +126,13 @@ class ResponsesModel(_OpenAiModel):
 
     @property
     def url(self) -> str:
-        return self.endpoint_url or self._at_azure("responses")
+        return self.endpoint_url or self._azure_url("responses")
 
 
 class AnthropicModel(_Connection):
     type: Literal["anthropic"] = "anthropic"
     deployment: str = Field(min_length=1)
-    endpoint_url: WebAddress
+    endpoint_url: HttpUrl
     max_completion_tokens: int = 4096
     temperature: float | None = None
     top_k: int | None = Field(None, ge=0)
@@ -148,7 +143,7 @@ class AnthropicModel(_Connection):
     parallel_tool_calls: bool = False
 
     @model_validator(mode="after")
-    def _samples_one_way(self) -> Self:
+    def _check_sampling(self) -> Self:
         if self.temperature is not None and self.top_p is not None:
             raise ValueError("give temperature or top_p, not both")
         return self
@@ -171,20 +166,20 @@ CONNECTION_KEYS = frozenset({*_Connection.model_fields, "endpoint_url", "account
 
 
 class Proxy(_Connection):
-    """No proxy is used, so its address and the keys for reaching it change nothing."""
+    """stategrade uses no proxy, so the proxy's address and credentials are accepted and ignored."""
 
     endpoint_url: str = ""
-    timeout: float = Field(default=120.0, gt=0)  # for a call of a tool
+    timeout: float = Field(default=120.0, gt=0)  # for one tool call
     always_json_output: bool = False
     geteffects_proxy_info: bool = False
 
 
-class Orchestrator(_Closed):
+class Orchestrator(_Strict):
     type: Literal["thinkingbox"] = "thinkingbox"
     agent_model: ModelConfig
 
 
-class Config(_Closed):
+class Config(_Strict):
     mcp_proxy: Proxy = Proxy()
     judge_model: ModelConfig
     judge_type: Literal["legacy", "motivation"] = "legacy"
@@ -198,7 +193,7 @@ class Config(_Closed):
         return {"agent": self.orchestrator.agent_model, **user, "judge": self.judge_model}
 
 
-# Without a `type`, the first kind whose required keys are there is meant.
+# If a mapping has no `type` and fits several of these equally well, the first is chosen.
 _MODELS: tuple[type[BaseModel], ...] = (ChatModel, ResponsesModel, AnthropicModel, CustomModel)
 _CREDENTIALS: tuple[type[BaseModel], ...] = (ApiKey, AzureIdentity, AzureCli, ManagedIdentity)
 
@@ -209,41 +204,47 @@ def read_config(path: Path) -> Config:
 
 
 def config_in(source: Source, given: Any, where: Where = ()) -> Config:
-    """The parts are read from the inside out, so that a message names the key and not every kind that it might be."""
+    """Validate a config that is already loaded.
+
+    The inner parts are validated first, so that an error names one key and not every type that the part might have.
+    """
     if not isinstance(given, dict):
         raise source.problem(where, "expected a ThinkingBox config, with orchestrator and judge_model")
-    data = _without_templates(given)
-    data["mcp_proxy"] = _signed(source, Proxy, _taken_proxy(data), (*where, "mcp_proxy"))
+    data = _drop_templates(given)
+    data["mcp_proxy"] = _parse_with_credential(source, Proxy, _pop_proxy(data), (*where, "mcp_proxy"))
     for key in ("judge_model", "user_model", "agent_model"):
         if data.get(key) is not None:
-            data[key] = _model(source, data[key], (*where, key))
-    orchestrator, inside = data.get("orchestrator"), (*where, "orchestrator")
+            data[key] = _parse_model(source, data[key], (*where, key))
+    orchestrator = data.get("orchestrator")
+    inside = (*where, "orchestrator")
     if (older := data.pop("agent_model", None)) is not None:
         if orchestrator is not None:
             raise source.problem(inside, "agent_model is the older form of orchestrator.agent_model; keep one of them")
         data["orchestrator"] = Orchestrator(agent_model=older)
     elif isinstance(orchestrator, dict) and "agent_model" in orchestrator:
-        agent = _model(source, orchestrator["agent_model"], (*inside, "agent_model"))
+        agent = _parse_model(source, orchestrator["agent_model"], (*inside, "agent_model"))
         data["orchestrator"] = orchestrator | {"agent_model": agent}
     return source.validated(Config, data, where)
 
 
-def _without_templates(given: dict[str, Any]) -> dict[str, Any]:
-    """A key that only holds a YAML anchor for the others is no mistake."""
-    parts = [*given.values(), *(v for part in given.values() if isinstance(part, dict) for v in part.values())]
+def _drop_templates(given: dict[str, Any]) -> dict[str, Any]:
+    """Drop the top-level keys that only hold a YAML anchor for other keys to use."""
+    nested = [value for part in given.values() if isinstance(part, dict) for value in part.values()]
+    mappings = [part for part in (*given.values(), *nested) if isinstance(part, dict)]
 
     def is_template(key: str, value: object) -> bool:
         if get_close_matches(key, [*Config.model_fields, "agent_model"], cutoff=0.8):
-            return False
-        keys = value.keys() if isinstance(value, dict) else None
-        is_repeated = keys and sum(isinstance(part, dict) and keys <= part.keys() for part in parts) > 1
-        return bool(is_repeated) or key.startswith(("x-", "_", "."))
+            return False  # a real key, or a misspelt one that must be reported
+        if key.startswith(("x-", "_", ".")):
+            return True
+        # A mapping that was merged into another leaves all its keys there.
+        return isinstance(value, dict) and bool(value) and sum(value.keys() <= other.keys() for other in mappings) > 1
 
     return {key: value for key, value in given.items() if not is_template(str(key), value)}
 
 
-def _taken_proxy(data: dict[str, Any]) -> Any:
-    """It was once a URL, with two keys beside it."""
+def _pop_proxy(data: dict[str, Any]) -> Any:
+    """Return `mcp_proxy` as a mapping. Its older form is a URL with two more top-level keys, which are removed."""
     proxy = data.get("mcp_proxy") or {}
     proxy = {"endpoint_url": proxy} if isinstance(proxy, str) else proxy
     for key in ("timeout", "use_dns_cache"):
@@ -252,20 +253,25 @@ def _taken_proxy(data: dict[str, Any]) -> Any:
     return proxy
 
 
-def _model(source: Source, data: Any, where: Where) -> BaseModel:
-    kind = _kind(source, _MODELS, data, where)
-    return source.validated(kind, data, where) if kind is CustomModel else _signed(source, kind, data, where)
+def _parse_model(source: Source, data: Any, where: Where) -> BaseModel:
+    kind = _choose_class(source, _MODELS, data, where)
+    if kind is CustomModel:
+        return source.validated(kind, data, where)
+    return _parse_with_credential(source, kind, data, where)
 
 
-def _signed(source: Source, kind: type[BaseModel], data: Any, where: Where) -> BaseModel:
+def _parse_with_credential(source: Source, kind: type[BaseModel], data: Any, where: Where) -> BaseModel:
     if isinstance(data, dict) and (credential := data.get("credential")) is not None:
-        credential, inside = {"type": credential} if credential == "az-cli" else credential, (*where, "credential")
-        credential_kind = _kind(source, _CREDENTIALS, credential, inside)
+        if credential == "az-cli":  # the older form
+            credential = {"type": credential}
+        inside = (*where, "credential")
+        credential_kind = _choose_class(source, _CREDENTIALS, credential, inside)
         data = data | {"credential": source.validated(credential_kind, credential, inside)}
     return source.validated(kind, data, where)
 
 
-def _kind(source: Source, kinds: tuple[type[BaseModel], ...], data: Any, where: Where) -> type[BaseModel]:
+def _choose_class(source: Source, kinds: tuple[type[BaseModel], ...], data: Any, where: Where) -> type[BaseModel]:
+    """Return the class that `type` names. Without a `type`, return the class whose keys fit the data best."""
     named = {kind.model_fields["type"].default: kind for kind in kinds}
     if not isinstance(data, dict):
         raise source.problem(where, f"expected a mapping whose `type` is one of {', '.join(named)}")

@@ -1,4 +1,4 @@
-"""A `type: custom` model: the user's own session class, seen as a server of chat completions."""
+"""Run a `type: custom` model, which is the user's own session class, as if it were a server of chat completions."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -8,10 +8,8 @@ from typing import Any
 
 from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.protocols import ToolSpec
-from stategrade.core.secrets import remember_key
 from stategrade.integrations.thinkingbox.compat.config import CustomModel
-from stategrade.integrations.thinkingbox.compat.custom_api import provide_for_models
-from stategrade.integrations.thinkingbox.compat.setup import secret_arguments
+from stategrade.integrations.thinkingbox.compat.custom_api import provide_session_modules
 from stategrade.integrations.thinkingbox.provided.messages import (
     MessageT,
     ParallelToolCall,
@@ -20,87 +18,88 @@ from stategrade.integrations.thinkingbox.provided.messages import (
     ToolDef,
     ToolResponse,
 )
-from stategrade.models.chat import ChatConversation
 from stategrade.models.conversation import Json, Reply
-from stategrade.models.failures import ProviderError
+from stategrade.models.errors import ProviderError
+from stategrade.models.formats.chat import ChatConversation
 from stategrade.models.spec import ModelSpec
-from stategrade.models.transport import redacted
+from stategrade.models.transport import redact
 
 
-class Custom(ChatConversation):
-    """The agent's session keeps its own history and is told only what is new. The others are given all each time."""
+class SessionConversation(ChatConversation):
+    """This conversation has an instance of the user's session class to itself.
 
-    def __init__(self, spec: ModelSpec, system: Sequence[str], tools: Sequence[ToolSpec], *, keeps_state: bool) -> None:
+    The agent's session keeps its own history, and is given only the new messages. The sessions of the other roles are
+    given the whole conversation each time.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, system: Sequence[str], tools: Sequence[ToolSpec], *, keeps_history: bool
+    ) -> None:
         super().__init__(spec, system, tools, 0)
-        self._keeps_state, self._offered = keeps_state, tools
+        self._keeps_history = keeps_history
+        self._original_tools = tools
         self._session: Any = None
-        self._told = 0
+        self._known_to_session = 0  # a number of messages
 
-    def messages(self) -> list[Json]:
-        return [{"role": "system", "content": text} for text in self.system] + self.history
-
-    def request(self) -> Json:
-        return {"messages": self}
+    def build_request(self) -> Json:
+        """Pass the conversation itself to `SessionTransport`, since nothing goes over a wire."""
+        return {"conversation": self}
 
     def add_reply(self, reply: Reply) -> None:
         super().add_reply(reply)
-        self._told += len(reply.history)
+        self._known_to_session += len(reply.history)
 
-    async def completion(self, new_session: Callable[[], Any]) -> Json:
+    async def ask_session(self, make_session: Callable[[], Any]) -> Json:
+        """Return the session's next reply as the body of a chat completion."""
         if self._session is None:
-            self._session = new_session()
-            if tools := self._offered:
-                self._session.add_tools(
-                    [ToolDef(name=t.name, description=t.description, input_schema=t.parameters) for t in tools]
-                )
-        messages = list(_as_theirs(self.messages()))
-        if self._keeps_state:
-            self._session.add_messages([message for position, message in messages if position >= self._told])
-            self._told = len(self.messages())
+            self._session = make_session()
+            definitions = [
+                ToolDef(name=tool.name, description=tool.description, input_schema=tool.parameters)
+                for tool in self._original_tools
+            ]
+            if definitions:
+                self._session.add_tools(definitions)
+        messages = list(_to_thinkingbox_messages(self.messages()))
+        if self._keeps_history:
+            new = [message for position, message in messages if position >= self._known_to_session]
+            self._session.add_messages(new)
+            self._known_to_session = len(self.messages())
             answer = await self._session.get_completion()
         else:
             whole = [message for _, message in messages]
             answer = await self._session.get_completion(conversation=whole, update_conversation=False)
-        return _as_completion(answer, getattr(self._session, "last_usage", None))
+        return _to_chat_completion(answer, getattr(self._session, "last_usage", None))
 
 
-class CustomEndpoint:
-    sends_a_key = True
+class SessionTransport:
+    """This transport imports the config's factory, and answers each request from a session that the factory makes."""
 
-    def __init__(self, config: CustomModel) -> None:
-        self._config, self._secrets = config, secret_arguments(config)
-        self._new_session: Callable[[], Any] | None = None
-        for secret in self._secrets:
-            remember_key(secret)
-
-    def prepare(self) -> Callable[[], Any]:
-        if self._new_session is None:
-            provide_for_models()
-            module, _, name = self._config.factory.rpartition(".")
-            try:
-                self._new_session = partial(getattr(import_module(module), name), **(self._config.model_extra or {}))
-            except Exception as error:
-                cause = self.redacted(describe_crash(error))
-                raise BadInput(f"the factory {self._config.factory} cannot be loaded: {cause}") from None
-        return self._new_session
+    def __init__(self, config: CustomModel, secrets: Sequence[str]) -> None:
+        self._secrets = secrets
+        provide_session_modules()
+        module, _, name = config.factory.rpartition(".")
+        try:
+            self._make_session = partial(getattr(import_module(module), name), **(config.model_extra or {}))
+        except Exception as error:
+            cause = self.redact(describe_crash(error))
+            raise BadInput(f"the factory {config.factory} cannot be loaded: {cause}") from None
 
     async def post(self, path: str, body: Json) -> Json:
-        conversation: Custom = body["messages"]
-        new_session = self.prepare()
+        conversation: SessionConversation = body["conversation"]
         try:
-            return await conversation.completion(new_session)
+            return await conversation.ask_session(self._make_session)
         except Exception as error:
             raise ProviderError(None, describe_crash(error)) from None
 
-    def redacted(self, message: str) -> str:
-        return redacted(message, self._secrets)
+    def redact(self, message: str) -> str:
+        return redact(message, self._secrets)
 
     async def close(self) -> None:
-        """A session has nothing to close."""
+        """Do nothing, because a session has nothing to close."""
 
 
-def _as_theirs(messages: Sequence[Json]) -> Iterator[tuple[int, MessageT]]:
-    """Each with the position of the message that it came from."""
+def _to_thinkingbox_messages(messages: Sequence[Json]) -> Iterator[tuple[int, MessageT]]:
+    """Convert chat messages. Yield each result with the position of the message that it came from."""
     names: dict[str, str] = {}
     for position, message in enumerate(messages):
         if message["role"] == "tool":
@@ -118,7 +117,7 @@ def _as_theirs(messages: Sequence[Json]) -> Iterator[tuple[int, MessageT]]:
             yield position, ParallelToolCall(tool_calls=calls)
 
 
-def _as_completion(answer: Sequence[MessageT], usage: Any) -> Json:
+def _to_chat_completion(answer: Sequence[MessageT], usage: Any) -> Json:
     texts = [message for message in answer if isinstance(message, Text)]
     calls = [call for message in answer if isinstance(message, ParallelToolCall) for call in message.tool_calls]
     calls += [message for message in answer if isinstance(message, ToolCall)]
@@ -126,7 +125,7 @@ def _as_completion(answer: Sequence[MessageT], usage: Any) -> Json:
         "content": "\n\n".join(text.content for text in texts if text.is_visible) or None,
         "reasoning_content": "\n".join(text.content for text in texts if not text.is_visible) or None,
         "tool_calls": [
-            # What the session could not read must not run.
+            # If the session could not read a call, its error replaces the arguments, so that the call does not run.
             {"id": c.id, "function": {"name": c.name, "arguments": c.metadata.get("error") or json.dumps(c.arguments)}}
             for c in calls
         ],

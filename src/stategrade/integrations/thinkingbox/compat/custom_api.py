@@ -1,4 +1,4 @@
-"""What the module of a `type: custom` model imports from `thinkingbox`, beside the messages."""
+"""Provide the classes, other than the messages, that a `type: custom` model imports from `thinkingbox`."""
 
 import sys
 from types import ModuleType
@@ -25,12 +25,13 @@ class Usage(BaseModel):
 
 
 class LLMSessionBase:
-    """Of a subclass, `add_tools`, `add_messages` and `get_completion` are called."""
+    """This is the base of a custom session. stategrade calls its `add_tools`, `add_messages` and `get_completion`."""
 
     last_usage: Usage | None = None
 
 
-def provide_for_models() -> None:
+def provide_session_modules() -> None:
+    """Make these classes importable under their names in ThinkingBox."""
     provide()
     contents: dict[str, list[type]] = {
         "llm_session_base": [LLMSessionBase],

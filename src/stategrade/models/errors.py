@@ -1,4 +1,4 @@
-"""What a provider's refusal means: try again, give up on the attempt, or stop the run."""
+"""Classify a provider's errors, to decide whether to retry, to give up on the attempt, or to stop the run."""
 
 import math
 import re
@@ -8,10 +8,16 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-Meaning = Literal["passing", "overflow", "unreadable_call", "misconfigured", "rejected"]
+ErrorKind = Literal[
+    "transient",  # the same request may work later
+    "overflow",  # the conversation is too long for the model
+    "unreadable_call",  # the server could not parse its own model's tool call
+    "misconfigured",  # no request can work
+    "rejected",  # this request cannot work, but others may
+]
 
-# For an error inside a 200, which has a name in place of a status.
-_STATUS_OF = {
+# An error inside a 200 response has a name instead of a status.
+_STATUS_BY_NAME = {
     "authentication_error": 401,
     "invalid_api_key": 401,
     "permission_error": 403,
@@ -30,7 +36,7 @@ _OVERFLOW = re.compile(
     r"|no user query found",  # Ollama, once it has dropped the front of a long prompt
     re.IGNORECASE,
 )
-# llama.cpp, when the requests under way have together filled the cache that they share. It ends them all.
+# llama.cpp fails all its concurrent requests with this when they have together filled the cache that they share.
 _SHARED_CACHE_FULL = "Context size has been exceeded"
 # Groq, llama.cpp and Ollama answer with an error when their model writes a broken call.
 _UNREADABLE_CALL = re.compile(
@@ -40,7 +46,7 @@ _UNREADABLE_CALL = re.compile(
 )
 _NO_TOOLS = re.compile(r"does not support tools|tool.call.parser|--jinja", re.IGNORECASE)
 _ONE_SYSTEM_MESSAGE = re.compile(r"system message|roles must alternate", re.IGNORECASE)
-_PARAMETER_WORDS = {
+_PARAMETER_PATTERNS = {
     "include": r"\binclude\b|encrypted content is not supported",
     "output_config": r"output_config|\beffort\b",
 }
@@ -56,19 +62,19 @@ _MISCONFIGURED = re.compile(
 
 
 class ProviderError(Exception):
-    """A request that got no usable reply. The status is None when the server gave none."""
+    """A request got no usable reply. The status is None if the server gave none."""
 
     def __init__(self, status: int | None, message: str, code: str = "", retry_after: float | None = None) -> None:
         super().__init__(message if status is None else f"HTTP {status}: {message}")
         self.status, self.retry_after = status, retry_after
-        self._words = f"{code} {message}"
+        self._text = f"{code} {message}"  # what the patterns search
 
     @classmethod
     def malformed(cls, message: str) -> "ProviderError":
-        """The message quotes a reply, whose words say nothing of the cause."""
-        refused = cls(None, message)
-        refused._words = ""
-        return refused
+        """Make an error whose message quotes a reply. The reply's words are not searched for a cause."""
+        error = cls(None, message)
+        error._text = ""
+        return error
 
     @classmethod
     def filtered(cls) -> "ProviderError":
@@ -76,61 +82,64 @@ class ProviderError(Exception):
 
     @classmethod
     def from_body(cls, status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> "ProviderError":
+        """Read an error from a response's body, in any provider's shape."""
         error = body[0] if isinstance(body, list) and body else body  # Gemini wraps its error in a list
-        error = error.get("error") or error if isinstance(error, dict) else error
+        if isinstance(error, dict):
+            error = error.get("error") or error
         if not isinstance(error, dict):
             error = {"message": error or "no explanation"}
         names = [str(error[key]) for key in ("code", "type", "param") if error.get(key)]
         if status is None:
-            inner = (int(name) if name.isdecimal() else _STATUS_OF.get(name) for name in names)
+            inner = (int(name) if name.isdecimal() else _STATUS_BY_NAME.get(name) for name in names)
             status = next((code for code in inner if code and 400 <= code < 600), None)
         message = str(error.get("message") or error.get("detail") or error)
         if isinstance(error.get("metadata"), dict) and error["metadata"].get("raw"):  # OpenRouter's upstream cause
             message += f" ({error['metadata']['raw']})"
-        return cls(status, message, " ".join(names), _retry_after(headers or {}))
+        return cls(status, message, " ".join(names), _read_retry_after(headers or {}))
 
     @property
-    def meaning(self) -> Meaning:
-        if _OUT_OF_CREDIT.search(self._words) and self.status in (400, 402, 403, 429):
+    def kind(self) -> ErrorKind:
+        if _OUT_OF_CREDIT.search(self._text) and self.status in (400, 402, 403, 429):
             return "misconfigured"
-        if _UNREADABLE_CALL.search(self._words):
+        if _UNREADABLE_CALL.search(self._text):
             return "unreadable_call"
-        if self.status == 401 or _NO_TOOLS.search(self._words):  # llama.cpp says the second with a 500
+        if self.status == 401 or _NO_TOOLS.search(self._text):  # llama.cpp reports missing tool support as a 500
             return "misconfigured"
-        if not self.is_too_many and _OVERFLOW.search(self._words):
+        if not self.is_overload and _OVERFLOW.search(self._text):
             return "overflow"
         if self.status is None or self.status in (408, 409, 425, 429) or self.status >= 500:
-            return "passing"
-        if _FILTERED.search(self._words):
+            return "transient"
+        if _FILTERED.search(self._text):
             return "rejected"
-        if self.status in (402, 403, 404, 405) or _MISCONFIGURED.search(self._words):
+        if self.status in (402, 403, 404, 405) or _MISCONFIGURED.search(self._text):
             return "misconfigured"
         return "rejected"
 
     @property
-    def is_too_many(self) -> bool:
-        """Whether fewer requests at once would help. 529 is Anthropic's "overloaded"."""
-        return self.status in (429, 529) or (self.status == 500 and _SHARED_CACHE_FULL in self._words)
+    def is_overload(self) -> bool:
+        """Return whether fewer concurrent requests would help. 529 is Anthropic's "overloaded"."""
+        return self.status in (429, 529) or (self.status == 500 and _SHARED_CACHE_FULL in self._text)
 
     @property
-    def names_a_wrong_key(self) -> bool:
-        """A bare 401 may be about one route alone."""
-        return self.status == 401 and _WRONG_KEY.search(self._words) is not None
+    def is_wrong_key(self) -> bool:
+        """Return whether the server says that the key is invalid. Any other 401 may concern only one route."""
+        return self.status == 401 and _WRONG_KEY.search(self._text) is not None
 
     @property
     def wants_one_system_message(self) -> bool:
-        return self.status in (400, 422, 500) and _ONE_SYSTEM_MESSAGE.search(self._words) is not None
+        return self.status in (400, 422, 500) and _ONE_SYSTEM_MESSAGE.search(self._text) is not None
 
-    def objects_to(self, parameter: str) -> bool:
-        words = _PARAMETER_WORDS.get(parameter, rf"\b{re.escape(parameter)}\b")
-        return self.status in (400, 422) and re.search(words, self._words, re.IGNORECASE) is not None
+    def is_about_parameter(self, parameter: str) -> bool:
+        pattern = _PARAMETER_PATTERNS.get(parameter, rf"\b{re.escape(parameter)}\b")
+        return self.status in (400, 422) and re.search(pattern, self._text, re.IGNORECASE) is not None
 
 
 class Unreachable(ProviderError):
-    """No connection was made, as opposed to one that broke."""
+    """No connection could be made. A connection that broke is a plain `ProviderError`."""
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _read_retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds to wait. The header may give a number or a date."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if math.isfinite(seconds := float(headers[name]) / per_second):

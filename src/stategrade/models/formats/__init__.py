@@ -1,0 +1,1 @@
+"""Build requests and parse replies. There is one module for each wire format."""

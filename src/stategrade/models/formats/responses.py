@@ -1,0 +1,104 @@
+"""Speak OpenAI's Responses API. By default the provider is told to store nothing."""
+
+from collections.abc import Sequence
+
+from stategrade.core.protocols import ToolResult
+from stategrade.models.conversation import (
+    Conversation,
+    Json,
+    Reply,
+    RequestedCall,
+    read_openai_usage,
+    split_thinking,
+    without_none,
+)
+from stategrade.models.errors import ProviderError
+
+_TOOL_FIELDS = {"strict": False}  # left to its default, `strict` would make every optional argument a required one
+
+
+class ResponsesConversation(Conversation):
+    path = "/responses"
+
+    # For `send_only_new_items`
+    _parsed_id: str | None = None  # the response that was parsed last, which may never join the history
+    _stored_id: str | None = None  # the last response in the history
+    _stored_items = 0  # how much of the history the server has stored with that response
+
+    def messages(self) -> list[Json]:
+        return [{"role": self.dialect.system_role, "content": text} for text in self.system] + self.history
+
+    def build_request(self) -> Json:
+        settings, dialect = self.spec.settings, self.dialect
+        tool_fields = _TOOL_FIELDS if dialect.tool_fields is None else dialect.tool_fields
+        tools = [{"type": "function", **tool.for_openai()["function"], **tool_fields} for tool in self.tools]
+        return without_none(
+            {
+                "model": self.spec.model,
+                "input": self.history[self._stored_items :] if self._stored_id else self.messages(),
+                "previous_response_id": self._stored_id,
+                "tools": tools or None,
+                "parallel_tool_calls": dialect.parallel_tool_calls if tools else None,
+                "store": False,
+                "include": ["reasoning.encrypted_content"],
+                "prompt_cache_key": self.cache_key,
+                "max_output_tokens": settings.max_tokens,
+                "reasoning": {"effort": settings.reasoning_effort} if settings.reasoning_effort else None,
+            }
+        )
+
+    def parse(self, body: Json) -> Reply:
+        if body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+            raise ProviderError(None, f"the response's status is {body['status']}")
+        texts, thoughts, calls, history = [], [], [], []
+        for item in body["output"]:
+            if item["type"] == "message":
+                texts.append("".join(part.get("text") or part.get("refusal") or "" for part in item["content"]))
+                item = item | {"content": [_without_null_logprobs(part) for part in item["content"]]}
+            elif item["type"] == "reasoning":
+                thoughts += [part["text"] for part in (*(item.get("summary") or ()), *(item.get("content") or ()))]
+            elif item["type"] == "function_call":
+                unfinished = item.get("status") == "incomplete"
+                call = self.read_call(
+                    item.get("call_id"), item.get("name"), item.get("arguments"), unfinished=unfinished
+                )
+                item = item | _format_call(call)
+                calls.append(call)
+            history.append(item)
+        text, inline_reasoning = split_thinking("\n\n".join(texts))
+        incomplete = (body.get("incomplete_details") or {}).get("reason")
+        if incomplete == "content_filter":
+            raise ProviderError.filtered()
+        tokens = read_openai_usage(body.get("usage"), "input_tokens", "output_tokens")
+        reasoning = ("\n".join(thoughts) or inline_reasoning) if self.dialect.keep_reasoning else ""
+        self._parsed_id = body.get("id")
+        return Reply(text, reasoning, calls, tokens, incomplete == "max_output_tokens", history)
+
+    def add_reply(self, reply: Reply) -> None:
+        super().add_reply(reply)
+        if self.dialect.send_only_new_items and self._parsed_id:
+            self._stored_id = self._parsed_id
+            self._stored_items = len(self.history)
+            self._parsed_id = None
+
+    def add_calls(self, calls: Sequence[RequestedCall]) -> None:
+        self.history += [_format_call(call) for call in calls]
+
+    def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
+        self.history += [
+            {"type": "function_call_output", "call_id": call.id, "output": result.text} for call, result in results
+        ]
+
+
+def _format_call(call: RequestedCall) -> Json:
+    return {
+        "type": "function_call",
+        "call_id": call.id,
+        "name": call.sendable_tool,
+        "arguments": call.sendable_arguments,
+    }
+
+
+def _without_null_logprobs(part: Json) -> Json:
+    """Drop `"logprobs": null`, which vLLM sends in a reply and then refuses in a request."""
+    return {key: value for key, value in part.items() if key != "logprobs" or value is not None}
