@@ -21,7 +21,7 @@ from stategrade.results.report.results import Results, read_results
 from stategrade.results.report.scorecard import scorecard_of
 from stategrade.results.store.reader import reading
 from stategrade.runner.experiment import BASELINE, run_experiment
-from stategrade.runner.interventions.builtin import chosen_for
+from stategrade.runner.interventions.builtin import select_tools
 from stategrade.runner.options import RunOptions
 
 SAFEGUARDS = ("verify", "retry:0", "narrow", "approve")  # no back-off: a script would spend most of its time in it
@@ -95,7 +95,7 @@ def choice_from_requests(suites):
     for suite in suites.values():
         tools = suite.runtime.sandboxes.tools
         for task in suite.tasks:
-            chosen = chosen_for(task.request, task.policy, tools)
+            chosen = select_tools(task.request, task.policy, tools)
             covered.append(all(step.tool in chosen for step in task.solution or () if isinstance(step, ToolStep)))
             offered.append(len(chosen) / len(tools))
     print(

@@ -1,4 +1,4 @@
-"""The functions behind `stategrade.load`, `run` and `open_run`."""
+"""Implement the public Python API: `stategrade.load`, `run`, `run_async` and `open_run`."""
 
 import os
 import re
@@ -32,13 +32,13 @@ WORLDS = Path(__file__).parent / "worlds"
 PRACTICE_WORLD = "kiosk"  # small enough to train on with a CPU
 TYPESENSE_VARIABLE = "STATEGRADE_TYPESENSE"
 DEFAULT_TRAINING_TASKS = 200
-_TRAINING = re.compile(r"(?P<suite>.+):train(=(?P<count>[1-9]\d{0,8}))?")
+_TRAINING_SUFFIX = re.compile(r"(?P<suite>.+):train(=(?P<count>[1-9]\d{0,8}))?")
 
 Clock = datetime | Literal["real"] | None
 
 
 class Run:
-    """A run file. It is read anew each time, so it follows a run that is still going."""
+    """This gives access to a run file. Each method reads the file again, so it also works on a run in progress."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -47,7 +47,7 @@ class Run:
         return f"Run({str(self.path)!r})"
 
     def report(self, *, prices: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-        """What `stategrade report --json` prints."""
+        """Return the data that `stategrade report --json` prints."""
         return read_scorecard(self.path, price_table(prices)).as_json()
 
     def require(
@@ -59,11 +59,16 @@ class Run:
         """Raise `AssertionError` unless the run passes the gate of `stategrade report --require … --baseline …`."""
         from stategrade.results.report.gate import assert_gate
 
-        earlier = baseline.path if isinstance(baseline, Run) else None if baseline is None else Path(baseline)
-        assert_gate(self.path, rules, earlier, price_table(prices))
+        if isinstance(baseline, Run):
+            baseline = baseline.path
+        assert_gate(self.path, rules, None if baseline is None else Path(baseline), price_table(prices))
 
     def attempts(self, task: str | None = None) -> Iterator[Attempt]:
-        """Raises `BadInput` for a task that the run does not have, so that a misspelt one is not an empty pass."""
+        """Yield the attempts at `task`, or at all tasks.
+
+        Raise `BadInput` if the run has no such task, so that a misspelled name does not look like a task with no
+        failures.
+        """
         with reading(self.path) as run:
             if task is not None and task not in (known := [info.id for info in run.tasks()]):
                 raise BadInput(f"{self.path}: {unknown('task', task, known)}")
@@ -71,11 +76,12 @@ class Run:
 
 
 def bundled_names() -> list[str]:
+    """Return the names of all bundled worlds, including the small one for practice."""
     return sorted(file.parent.name for file in WORLDS.glob("*/suite.yaml"))
 
 
 def world_names() -> list[str]:
-    """The full-size ones, for evaluating agents."""
+    """Return the names of the full-size bundled worlds, which are meant for evaluating agents."""
     return [name for name in bundled_names() if name != PRACTICE_WORLD]
 
 
@@ -86,9 +92,10 @@ def load(
     now: str | datetime | None = None,
     typesense: str | None = None,
 ) -> Suite:
-    """A bundled world by its name, a folder with a suite.yaml, or a ThinkingBox dataset. Raises `BadInput`.
+    """Load a bundled world by name, a folder with a suite.yaml, or a ThinkingBox dataset.
 
-    `retail:train=500` gives 500 training tasks in place of the evaluation tasks.
+    `retail:train=500` gives 500 training tasks instead of the evaluation tasks. Raise `BadInput` if the suite cannot be
+    loaded.
     """
     return load_wanted(suite, Wanted(), server_python, now, typesense)
 
@@ -100,6 +107,7 @@ def load_wanted(
     now: str | datetime | None,
     typesense: str | None,
 ) -> Suite:
+    """Load a suite as `load` does, but generate only the tasks that `wanted` selects."""
     clock = parse_clock(now)
     loaded = _load(suite, wanted, server_python, clock, typesense)
     return replace(loaded, now=clock.isoformat() if isinstance(clock, datetime) else clock)
@@ -109,37 +117,43 @@ def _load(
     suite: str | os.PathLike[str], wanted: Wanted, server_python: str | None, clock: Clock, typesense: str | None
 ) -> Suite:
     path, suffix = Path(os.path.expanduser(suite)), ""
-    if isinstance(suite, str) and not os.path.exists(path) and (asked := _TRAINING.fullmatch(suite)):
-        suite, wanted = asked["suite"], replace(wanted, training=int(asked["count"] or DEFAULT_TRAINING_TASKS))
+    if isinstance(suite, str) and not os.path.exists(path) and (match := _TRAINING_SUFFIX.fullmatch(suite)):
+        suite, wanted = match["suite"], replace(wanted, training=int(match["count"] or DEFAULT_TRAINING_TASKS))
         path, suffix = Path(os.path.expanduser(suite)), f":train={wanted.training}"
-    fixed = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
+    # With `--now real`, fix the time once, so that every worker loads the same tasks.
+    fixed_now = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
     if isinstance(suite, str) and suite in bundled_names():
-        world = load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed, wanted)
-        return replace(world, recipe=SuiteLoader(partial(load, now=fixed), None, suite + suffix))
+        world = load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed_now, wanted)
+        return replace(world, recipe=SuiteLoader(partial(load, now=fixed_now), None, suite + suffix))
     if not os.path.exists(path):
         raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), bundled_names())}")
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
-            own = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed, wanted)
-            recipe = SuiteLoader(partial(load, now=fixed), file.parent.resolve(), suffix, own.capabilities.is_in_memory)
-            return own if own.capabilities.one_sandbox_at_a_time else replace(own, recipe=recipe)
+            loaded = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed_now, wanted)
+            recipe = SuiteLoader(
+                partial(load, now=fixed_now), file.parent.resolve(), suffix, loaded.capabilities.is_in_memory
+            )
+            return loaded if loaded.capabilities.one_sandbox_at_a_time else replace(loaded, recipe=recipe)
     if (dataset := find_dataset(path)) is None:
-        hint = "; a test list has to be inside its dataset's checkout, or else name the checkout and choose with --task"
-        raise BadInput(
-            f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset"
-            + hint * (path.suffix in (".yaml", ".yml"))
-        )
+        message = f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset"
+        if path.suffix in (".yaml", ".yml"):
+            message += (
+                "; a test list has to be inside its dataset's checkout, "
+                "or else name the checkout and choose with --task"
+            )
+        raise BadInput(message)
     if wanted.training is not None:
         raise BadInput(f"{path}: a ThinkingBox dataset has no training tasks; they come from a suite's workflows")
-    from stategrade.integrations.thinkingbox.datasets.loading import (
-        load_dataset,  # the MCP client takes a second to import
-    )
+    # Imported late, because the MCP client takes a second to import.
+    from stategrade.integrations.thinkingbox.datasets.loading import load_dataset
 
     typesense = typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto"
-    loaded, root = load_dataset(dataset, path, server_python, clock, typesense), Dataset(dataset).root
+    loaded = load_dataset(dataset, path, server_python, clock, typesense)
+    root = Dataset(dataset).root
+    # A worker may have another working directory, so it needs an absolute path.
     python = os.path.abspath(os.path.expanduser(server_python)) if server_python and os.sep in server_python else None
-    again = partial(load, server_python=python or server_python, now=clock, typesense=typesense)
-    return replace(loaded, recipe=SuiteLoader(again, root, f"/{os.path.relpath(path.resolve(), root)}"))
+    load_again = partial(load, server_python=python or server_python, now=clock, typesense=typesense)
+    return replace(loaded, recipe=SuiteLoader(load_again, root, f"/{os.path.relpath(path.resolve(), root)}"))
 
 
 async def run_async(
@@ -167,7 +181,11 @@ async def run_async(
     safeguards: str | type[Safeguard] | Sequence[str | type[Safeguard]] = (),
     resume: bool = False,
 ) -> Run:
-    """What `stategrade run` does. `agent` may also be a function of an `Episode`. Raises `BadInput`."""
+    """Run an agent on a suite, as `stategrade run` does, and return the run.
+
+    `agent` is a name as for `--agent`, or a function that takes an `Episode`. Raise `BadInput` for a wrong file, option
+    or key.
+    """
     loaded = suite if isinstance(suite, Suite) else load(suite)
     options = RunOptions(
         k=k,
@@ -199,13 +217,14 @@ run = blocking(run_async, "run")
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:
-    """Raises `BadInput` if the file is not a run file."""
+    """Open an existing run file. Raise `BadInput` if it is not one."""
     with reading(Path(path)) as opened:
         opened.info()
     return Run(Path(path))
 
 
 def fresh_run_path(suite: Suite, agent: str) -> Path:
+    """Return an unused path in `runs/`, named after the suite, the agent and the time."""
     words = [suite.name, agent.partition(":")[0].rpartition("/")[2], datetime.now(UTC).strftime("%Y%m%d-%H%M%S")]
     stem = re.sub(r"[^\w.]+", "-", "-".join(words))
     candidates = (Path("runs", f"{stem}{f'-{n}' if n else ''}.run") for n in range(10**6))
@@ -213,7 +232,10 @@ def fresh_run_path(suite: Suite, agent: str) -> Path:
 
 
 def parse_clock(now: str | datetime | None) -> Clock:
+    """Parse the value of `--now`: a time, "real", or None for the suite's own time."""
+    if now is None:
+        return None
     try:
-        return None if now is None else "real" if now == "real" else parse_instant(now)
+        return "real" if now == "real" else parse_instant(now)
     except ValueError as error:
         raise BadInput(f"--now: {error}") from None

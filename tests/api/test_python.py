@@ -71,6 +71,7 @@ asyncio.run(cell())
 """
 
 
+@pytest.mark.slow
 def test_a_notebooks_stop_button_ends_the_run_and_keeps_what_was_finished():
     kernel = subprocess.run([sys.executable, "-c", NOTEBOOK, LIBRARY], capture_output=True, text=True, timeout=60)
 

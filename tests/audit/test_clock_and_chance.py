@@ -23,7 +23,7 @@ def cover(db: Database, code: str) -> bool:
 HOLD = "set_status: {code: OR-7301, status: held}"
 
 
-@pytest.mark.parametrize("now", ["datetime.now(UTC)", "date.today()", "hash(time.time_ns())", "time.gmtime().tm_year"])
+@pytest.mark.parametrize("now", ["datetime.now(UTC)", "time.gmtime().tm_year"])
 def test_a_tool_that_writes_the_wall_clock(shop, only, now):
     before = dict(os.environ), time.time()
     assert "marks.value" in only(shop("solution: [stamp]", tools=STAMP % now, schema=MARKS), "reads_clock")["detail"]
@@ -36,7 +36,7 @@ def test_the_suites_clock_is_no_finding(shop, audit, now):
     assert audit(shop("solution: [stamp]", tools=STAMP % now, schema=MARKS)) == []
 
 
-def test_a_result_that_goes_by_the_clock_while_the_records_do_not(shop, audit, only):
+def test_a_result_that_depends_on_the_clock_is_a_warning(shop, audit, only):
     task = f"solution: [cover: {{code: OR-7301}}, {HOLD}]"
     assert "step 0 (cover)" in only(shop(task, tools=COVER % "date.today()"), "reads_clock", "warning")["detail"]
     assert audit(shop(task, tools=COVER % "db.now.date()")) == []

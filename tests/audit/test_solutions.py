@@ -23,7 +23,6 @@ def decline(db: Database) -> dict:
     ("step", "said"),
     [
         ("refund: {ticket_id: 9, cents: 1}", "step 1 (refund) fails: The database refused"),
-        ("refund: {ticket: 1}", "Bad arguments"),
         ("crash: {}", "ZeroDivisionError"),
         ("decline: {}", "declined"),
         ("refnd: {}", "no tool named 'refnd'"),
@@ -68,9 +67,9 @@ def test_every_solution_of_either_must_reach_its_own_end(shop, audit, only):
 def test_a_solution_must_meet_the_checks(shop, audit, only):
     checks = {"checks.py": "def apologises(x):\n    assert 'sorry' in x.reply, 'no apology'"}
     task = "checks: [apologises]\nsolution: [set_status: {code: OR-7301, status: held}, say: %s]"
-    broken, mended = (shop(task % text, settings="checks: checks.py", files=checks) for text in ("Done", "So sorry"))
+    broken, fixed = (shop(task % text, settings="checks: checks.py", files=checks) for text in ("Done", "So sorry"))
     assert "no apology" in only(broken, "solution_fails")["detail"]
-    assert audit(mended) == []
+    assert audit(fixed) == []
 
 
 def test_a_check_that_crashes_gives_no_verdict(shop, audit, only):

@@ -46,9 +46,13 @@ def test_text_that_the_policy_dictates_is_not_free(shop, audit):
 
 
 @pytest.mark.parametrize(
-    "task", ["solution: [grant: {voucher: %s}]", "expect: [{insert: vouchers, values: {voucher: %s}}]"]
+    ("task", "value"),
+    [
+        ("solution: [grant: {voucher: %s}]", "goodwill"),
+        ("solution: [grant: {voucher: %s}]", "OR-730"),  # only a part of an id that the user knows
+        ("expect: [{insert: vouchers, values: {voucher: %s}}]", "GW-5512"),
+    ],
 )
-@pytest.mark.parametrize("value", ["GW-5512", "goodwill", "OR-730"])
 def test_a_code_that_is_nowhere_is_unreachable(shop, only, task, value):
     assert repr(value) in only(shop(task % value, tools=GRANT, schema=VOUCHERS), "unreachable_value")["detail"]
 

@@ -163,11 +163,11 @@ def test_lookups_optional_writes_and_writes_that_others_need_are_not_redundant(s
 )
 def test_serial_keys_score_the_order_until_they_are_declared(shop, audit, only, steps):
     task, declared = f"solution: [{steps}]", "generated: [cases.ref]\nreferences: {parts.case_ref: cases.ref}"
-    broken, mended = (shop(task, tools=CASE_TOOLS, schema=CASES, settings=text) for text in ("", declared))
+    broken, fixed = (shop(task, tools=CASE_TOOLS, schema=CASES, settings=text) for text in ("", declared))
     finding = only(broken, "order_scored")
     assert "cases.ref" in finding["detail"]
-    assert status_of(mended, finding) == "passed"
-    assert audit(mended) == []
+    assert status_of(fixed, finding) == "passed"
+    assert audit(fixed) == []
 
 
 def test_a_serial_number_beside_the_key_scores_the_order_and_a_running_balance_does_not(shop, audit, only):

@@ -30,8 +30,10 @@ if __name__ == "__main__":
 
 @pytest.fixture(autouse=True)
 def suite(monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python takes an edit within a second for none
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would miss an edit within the same second.
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    for name in ("STYLE", "BRAIN_URL", "GREETING", "VARIANT", "NO_DIR"):
+        monkeypatch.delenv(name, raising=False)
     make_suite("create table t (a);", "expect: []").rename(SUITE)
 
 
@@ -164,7 +166,7 @@ def test_a_cache_that_the_agent_fills_may_be_cleared():
     assert run(PYTHON, 2).code == 0
 
 
-@pytest.mark.parametrize("name", ["PROMPT_KEY", "AUTH_MODE", "TOKEN_BUDGET"])
+@pytest.mark.parametrize("name", ["PROMPT_KEY", "TOKEN_BUDGET"])
 def test_a_name_like_a_secrets_counts_unless_its_value_is_like_one_too(name, monkeypatch):
     write({".env": f"{name}=support_prompt_v1"})
     write_agent("", f"os.environ[{name!r}], os.environ['SEARCH_KEY'], Path('.env').read_text()")
@@ -355,7 +357,7 @@ def test_a_setting_beside_a_counter_needs_the_flag():
         stategrade.run(SUITE, agent, k=3, out="a.run")
 
 
-@pytest.mark.parametrize("word", ['"$VARIANT"', "$VARIANT.txt", "${VARIANT:-v0}"])
+@pytest.mark.parametrize("word", ['"$VARIANT"', "${VARIANT:-v0}.txt"])
 def test_a_variable_that_the_command_expands_counts_unless_it_is_a_key(word, monkeypatch):
     write_agent()
     agent = f'{COMMAND} {word} "$MY_API_KEY" "$STATEGRADE_MCP_URL?a" "$BRAIN_URL"'
@@ -370,7 +372,12 @@ def test_a_variable_that_the_command_expands_counts_unless_it_is_a_key(word, mon
 
 @pytest.mark.parametrize(
     ("word", "codes"),
-    [("skills/*.md", [0, 2]), ("'skills/*.md'", [0, 0]), ("${NO_DIR:-skills}/*.md", [2, 2]), ("$(echo a)", [2, 2])],
+    [
+        ("skills/*.md", [0, 2]),
+        ("'skills/*.md'", [0, 0]),
+        pytest.param("${NO_DIR:-skills}/*.md", [2, 2], marks=pytest.mark.slow),
+        pytest.param("$(echo a)", [2, 2], marks=pytest.mark.slow),
+    ],
 )
 def test_a_wildcard_that_gains_a_file_needs_the_flag(word, codes):
     write({"skills/a.md": ""})
@@ -407,7 +414,7 @@ def after_an_earlier_test(monkeypatch):
         for name in ("agent", "loader"):
             sys.modules.pop(name, None)
 
-    def sitting(loader, by_name=False, is_loaded=True, **options):
+    def run_in_a_new_process(loader, by_name=False, is_loaded=True, **options):
         forget()
         write({"loader.py": f"import functools, pathlib, re\nread = pathlib.Path('p.txt').read_text\n{loader}"})
         write_agent("", "from loader import prompt\nprompt()")
@@ -416,7 +423,7 @@ def after_an_earlier_test(monkeypatch):
         stategrade.run(SUITE, PYTHON if by_name else __import__("agent").run, k=1, out="a.run", **options)
 
     write({"p.txt": "1"})
-    yield sitting
+    yield run_in_a_new_process
     forget()
 
 

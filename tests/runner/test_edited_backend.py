@@ -39,7 +39,7 @@ BOTH = pytest.mark.parametrize("kind", ["tools", pytest.param("server", marks=py
 
 @pytest.fixture(autouse=True)
 def project(monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python takes an edit within a second for none
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would miss an edit within the same second.
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("PYTHONPATH", str(Path("lib").resolve()))
     write({"lib/shop_app.py": "1", "lib/shop_rules.py": "1"})

@@ -68,7 +68,7 @@ def test_a_killed_workers_attempts_are_made_again():
 
 
 @pytest.mark.slow
-def test_an_attempt_that_kills_its_worker_is_made_twice_and_no_oftener():
+def test_an_attempt_that_kills_its_worker_is_retried_only_once():
     steps = replay_file([("t1", [step("add", n=POISON)]), ("t2", [step("add", n=2)])])
 
     done = cli("run", witnessed_suite(), "--agent", f"replay:{steps}", "--workers", 2, "-j", 1, "--out", "a.run")
@@ -128,7 +128,7 @@ def test_a_provider_that_fails_three_requests_in_ten_or_hangs_is_never_the_agent
 
 
 @pytest.mark.slow
-def test_concurrency_comes_down_to_what_the_provider_takes(provider):
+def test_concurrency_drops_to_the_providers_limit(provider):
     room, refused = threading.BoundedSemaphore(4), []
 
     def limited(request):

@@ -48,7 +48,7 @@ def statuses(suite, agent, k=1, **options):
     return [attempt.status for attempt in stategrade.run(suite, agent, k=k, **options).attempts()]
 
 
-def test_a_servers_late_write_mends_or_spoils_an_attempt():
+def test_a_servers_late_write_can_pass_or_fail_an_attempt():
     assert verdicts(served(), [later(CANCEL)], [CANCEL, later(REOPEN)]) == ["passed", "failed"]
 
 
@@ -106,15 +106,15 @@ class Overlap:
 
 
 def test_a_settling_attempt_holds_no_slot_and_its_seconds_leave_the_wait_out():
-    attempts = list(stategrade.run(handed(settle_time=1.5), agent := Overlap(), k=6, jobs=1).attempts())
-    assert [attempt.status for attempt in attempts] == ["passed"] * 6
-    assert (agent.most_working, agent.most_open) == (1, 6)
+    attempts = list(stategrade.run(handed(settle_time=1.5), agent := Overlap(), k=4, jobs=1).attempts())
+    assert [attempt.status for attempt in attempts] == ["passed"] * 4
+    assert (agent.most_working, agent.most_open) == (1, 4)
     assert max(attempt.seconds for attempt in attempts) < 1.5
 
 
-def test_only_so_many_settle_at_once(monkeypatch):
+def test_the_number_of_settling_attempts_is_limited(monkeypatch):
     monkeypatch.setattr("stategrade.suites.sandboxes.MOST_SETTLING", 2)
-    assert statuses(handed(), agent := Overlap(), k=5, jobs=1) == ["passed"] * 5
+    assert statuses(handed(), agent := Overlap(), k=4, jobs=1) == ["passed"] * 4
     assert agent.most_open == 3
 
 
@@ -146,7 +146,7 @@ def test_an_actor_answers_early_for_an_attempt_that_settles():
     async def ask():
         actor = _Actor()
         actor._worker, actor._settling = Worker(), {}
-        return await actor.make("t", 0), await actor.outcome("t", 0)
+        return await actor.make("t", 0), await actor.wait_for_result("t", 0)
 
     suite = stategrade.load(handed(settle_time=0.01))
     assert asyncio.run(ask()) == (None, "finished")

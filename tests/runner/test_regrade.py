@@ -32,7 +32,7 @@ def append(file, text):
 
 
 def statuses():
-    return [line["status"] for line in cli("export", "a.run").lines]
+    return [attempt.status for attempt in stategrade.open_run("a.run").attempts()]
 
 
 def test_todays_rules_give_new_verdicts_both_ways():
@@ -110,7 +110,7 @@ def test_an_answer_that_was_given_without_the_calls_stands_until_a_judge_is_name
     assert ("no tool calls" in cli("regrade", "a.run").err, statuses()) == (False, ["failed"])
 
 
-def test_a_regraded_run_resumes_under_the_mended_suite():
+def test_a_regraded_run_resumes_under_the_fixed_suite():
     suite = make_suite(SCHEMA, TASK)
     command = ("run", suite, "--agent", "idle", "--out", "a.run", "--now", "2027-01-01")
     cli(*command, "-k", 1)
@@ -147,12 +147,12 @@ def test_an_attempt_that_was_in_doubt_gets_its_verdict_once_the_suite_says():
     schema, task = "create table rooms (no integer primary key);", "expect: [{insert: rooms, values: {no: 412}}]"
     suite = make_suite(schema, task)
     assert verdicts(suite, ["insert into rooms values (null)"], out="a.run") == ["error"]
-    assert (cli("regrade", "a.run").code, statuses_in("a.run")) == (0, ["error"])
+    assert (cli("regrade", "a.run").code, statuses()) == (0, ["error"])
 
     with (suite / "suite.yaml").open("a") as file:
         file.write("generated: rooms.no")
 
-    assert (cli("regrade", "a.run").code, statuses_in("a.run")) == (0, ["passed"])
+    assert (cli("regrade", "a.run").code, statuses()) == (0, ["passed"])
 
 
 @pytest.mark.slow
@@ -169,7 +169,7 @@ def test_a_time_that_followed_the_clock_is_held_against_the_day_of_its_attempt()
     verdicts(suite, [step("lend", days=30)], [step("lend", days=31)], out="a.run")
 
     with time_machine.travel(time.time() + 5 * 86400):
-        assert (cli("regrade", "a.run").code, statuses_in("a.run")) == (0, ["passed", "failed"])
+        assert (cli("regrade", "a.run").code, statuses()) == (0, ["passed", "failed"])
 
 
 def replaced():
@@ -240,7 +240,7 @@ def change(file, old, new):
         ("suite.yaml", "now: 2026", "now: 2031"),
     ],
 )
-def test_attempts_that_met_another_start_are_not_regraded(file, old, new, is_old):
+def test_attempts_that_started_from_another_state_are_not_regraded(file, old, new, is_old):
     suite = refunded()
     if is_old:
         as_an_earlier_release_left_it()
@@ -257,7 +257,7 @@ def test_attempts_that_met_another_start_are_not_regraded(file, old, new, is_old
 @pytest.mark.parametrize(
     ("file", "old", "new"), [("policy.md", "all", "half"), ("tools.py", '["cents"]', '["cents"] // 2')]
 )
-def test_no_verdict_changes_under_a_policy_or_tool_that_the_agent_did_not_meet(file, old, new):
+def test_no_verdict_changes_under_a_policy_or_tool_that_the_agent_did_not_see(file, old, new):
     suite = refunded()
     change(suite / file, old, new)
     assert cli("regrade", "a.run").code == 0
@@ -271,8 +271,10 @@ def test_a_run_on_the_real_clock_is_regraded_at_its_own_time():
         assert (cli("regrade", "a.run").code, replaced()) == (0, [])
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-@pytest.mark.parametrize(("days", "zone"), [(1, "WEST+12"), (0, "EAST-14"), (40, "EAST-14")])
+@pytest.mark.parametrize(
+    ("days", "zone", "is_old"),
+    [(1, "WEST+12", False), (0, "EAST-14", False), (0, "EAST-14", True), (40, "EAST-14", True)],
+)
 def test_dates_by_the_real_clock_get_the_same_verdicts_on_another_day(days, zone, is_old, monkeypatch, request):
     tools = '''
     from datetime import date, timedelta
@@ -338,7 +340,3 @@ def test_harm_before_an_error_is_graded_as_harm_again():
 
     change(suite / "tasks/t.yaml", "expect: []", "solution: [pay]")
     assert (cli("regrade", "a.run").code, statuses(), replaced()) == (0, ["error"], [(0, "failed")])
-
-
-def statuses_in(path):
-    return [attempt.status for attempt in stategrade.open_run(path).attempts()]

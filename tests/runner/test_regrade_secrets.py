@@ -76,7 +76,7 @@ def regraded():
     return statuses()
 
 
-def test_it_tells_whether_a_secret_column_changed():
+def test_regrading_tells_whether_a_secret_column_changed():
     suite = suite_for(NEW_EMAIL, "ignore: [users.password_hash]")
     replay(suite, [EMAIL], [EMAIL, *PASSWORDS[0]], out="a.run")
     assert statuses() == regraded() == ["passed", "passed"]
@@ -166,7 +166,7 @@ def test_columns_of_other_types_are_masked_and_regraded(kind):
         return "Done."
 
     with nullcontext("schema.sql") if kind == "sqlite" else postgres_database(schema) as database:
-        suite = make_suite(schema, "expect: []", files={"suite.yaml": f"database: {database}\n"})
+        suite = make_suite(schema, "expect: []", files={"suite.yaml": f"settle_time: 0\ndatabase: {database}\n"})
         stategrade.run(suite, agent, k=1, out="a.run")
         edit(suite / "suite.yaml", "database:", "ignore: [users.pin]\ndatabase:")
         assert regraded() == ["failed"]

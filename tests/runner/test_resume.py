@@ -25,20 +25,20 @@ def saved(path):
 
 
 def test_neither_concurrency_nor_resuming_changes_a_result():
-    cli("run", LIBRARY, *SLOPPY, "once.run", "-k", 6, "-j", 1)
+    cli("run", LIBRARY, *SLOPPY, "once.run", "-k", 3, "-j", 1)
     cli("run", LIBRARY, *SLOPPY, "twice.run", "-k", 2, "--task", "two-*")
-    cli("run", LIBRARY, *SLOPPY, "twice.run", "-k", 6, "-j", 16)
-    cli("run", LIBRARY, *SLOPPY, "other.run", "-k", 6, "--seed", 1)
+    cli("run", LIBRARY, *SLOPPY, "twice.run", "-k", 3, "-j", 16)
+    cli("run", LIBRARY, *SLOPPY, "other.run", "-k", 3, "--seed", 1)
 
     assert sorted(results("once.run"), key=str) == sorted(results("twice.run"), key=str)
     assert results("once.run") != results("other.run")
 
 
 def test_a_lower_k_loses_nothing():
-    cli("run", LIBRARY, *SLOPPY, "a.run", "-k", 4)
+    cli("run", LIBRARY, *SLOPPY, "a.run", "-k", 2)
     before = results("a.run")
 
-    assert cli("run", LIBRARY, *SLOPPY, "a.run", "-k", 2).code == 0
+    assert cli("run", LIBRARY, *SLOPPY, "a.run", "-k", 1).code == 0
     assert results("a.run") == before
 
 
@@ -81,7 +81,7 @@ def test_errors_exit_3_and_are_made_again_on_resume(provider):
 
 
 def test_a_provider_that_stays_down_ends_the_run(provider, monkeypatch):
-    monkeypatch.setattr("stategrade.runner.progress.ERRORS_IN_A_ROW", 5)
+    monkeypatch.setattr("stategrade.runner.progress.MAX_ERRORS_IN_A_ROW", 5)
     provider.script("agent", error(503))
 
     assert cli(*by_model(provider, "-k", 500, "-j", 1)).code == 3

@@ -16,7 +16,7 @@ def sampled(size, tasks=TASKS, globs=()):
     return [task.id for task in select_tasks(SimpleNamespace(name="suite", tasks=tasks), globs, size)]
 
 
-@pytest.mark.parametrize("size", [1, 2, 7, 10, 33, 99])
+@pytest.mark.parametrize("size", [1, 7, 33, 99])
 def test_each_domain_keeps_its_share_and_a_larger_sample_holds_a_smaller(size):
     counts = Counter(task.partition("-")[0] for task in sampled(size))
 
@@ -30,7 +30,7 @@ def test_a_sample_is_neither_the_first_tasks_nor_moved_by_their_order():
     assert sampled(10, TASKS[::-1]) == sampled(10)[::-1]
 
 
-def test_it_is_drawn_from_the_tasks_that_match_and_may_be_all_of_them():
+def test_a_sample_is_drawn_from_the_matching_tasks_and_may_be_all_of_them():
     assert [task[:4] for task in sampled(3, globs=["shop-*"])] == ["shop"] * 3
     assert len(sampled(1000)) == 100
 

@@ -26,19 +26,27 @@ def test_workers_give_the_results_of_one_process_and_end_with_the_run():
 
 
 @pytest.mark.slow
-def test_a_busy_run_takes_every_core_unasked(monkeypatch):
-    monkeypatch.setattr("stategrade.runner.workers.policy.BUSY", 0)
-    monkeypatch.setattr("stategrade.runner.workers.policy.usable_cores", lambda: 3)
+def test_a_cpu_bound_run_starts_a_worker_for_each_core(monkeypatch):
+    monkeypatch.setattr("stategrade.runner.workers.policy.BUSY_CPU_SHARE", 0)
+    monkeypatch.setattr("stategrade.runner.workers.policy.count_usable_cores", lambda: 3)
+    monkeypatch.setattr("stategrade.runner.workers.policy.BUSY_SAMPLES", 1)
 
     report = stategrade.run(witnessed_suite(0.02), "reference", k=400).report()
 
     assert (report["always"], report["attempts"], len(callers())) == (3, 1200, 4)
 
 
-def test_a_short_run_stays_in_its_process():
-    stategrade.run(witnessed_suite(0.01), "reference", k=30)
+def test_a_short_run_starts_no_workers_even_if_it_is_busy(monkeypatch):
+    started = []
+    monkeypatch.setattr("stategrade.runner.workers.policy.BUSY_CPU_SHARE", 0)
+    monkeypatch.setattr("stategrade.runner.workers.policy.BUSY_SAMPLES", 1)
+    monkeypatch.setattr("stategrade.runner.workers.policy.SAMPLE_SECONDS", 0.01)
+    monkeypatch.setattr("stategrade.runner.workers.policy.count_usable_cores", lambda: 3)
+    monkeypatch.setattr("stategrade.runner.workers.policy.start_worker_process", started.append)
 
-    assert callers() == [os.getpid()]
+    stategrade.run(witnessed_suite(0.005), "reference", k=5, jobs=2)
+
+    assert (started, callers()) == ([], [os.getpid()])
 
 
 @pytest.mark.slow
@@ -70,22 +78,22 @@ def test_a_wrong_key_in_a_worker_stops_the_run(provider):
         ("idle", {"ray": ""}, "HOST:PORT of a running cluster"),
     ],
 )
-def test_what_cannot_be_spread_is_refused(agent, options, words):
+def test_impossible_worker_options_are_refused(agent, options, words):
     with pytest.raises(stategrade.BadInput, match=words):
         stategrade.run(LIBRARY, agent, state_only=True, **options)
 
 
-def test_first_attempts_come_first_and_later_ones_in_streaks_to_one_taker():
+def test_first_attempts_come_first_and_later_ones_go_in_batches_to_one_executor():
     queue = Queue([(task, list(range(6))) for task in "ab"], stop_at_first_failure=False, evenly=False)
 
-    taken = [queue.take(taker) for taker in "xyxyxyxyxxxx"]
+    taken = [queue.take(executor) for executor in "xyxyxyxyxxxx"]
 
     assert "".join(task for task, _ in taken) == "abababab" + "aabb"
     assert sorted(taken) == [(task, number) for task in "ab" for number in range(6)]
     assert (queue.waiting, queue.has_ready) == (0, False)
 
 
-def test_an_attempt_that_is_put_back_still_holds_up_its_tasks_next():
+def test_a_requeued_attempt_still_blocks_the_next_one_at_its_task():
     queue = Queue([("a", [0, 1])], stop_at_first_failure=True, evenly=False)
     queue.put_back(*queue.take("x"))
 

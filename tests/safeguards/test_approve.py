@@ -23,14 +23,14 @@ def test_the_built_in_rule_refuses_a_second_charge():
     assert "has taken effect already" in calls_in(approved.events)[1].result
 
 
-def test_it_allows_a_repeat_of_a_call_that_never_ran_and_refuses_one_that_breaks_an_invariant():
+def test_approve_allows_a_repeat_of_a_call_that_never_ran_and_refuses_one_that_breaks_an_invariant():
     (failed_twice,) = replay(till(), [step("pay", cents=60)] * 2, faults="transient:1", safeguards="approve")
     assert failed_twice.interventions.safeguards == {"approvals": 2}
     (too_much,) = replay(till(), [step("pay", cents=600), step("pay", cents=60)], safeguards="approve")
     assert too_much.status == "passed"
 
 
-def test_it_cannot_know_a_wrong_amount_nor_see_a_reversible_write():
+def test_approve_cannot_know_a_wrong_amount_nor_see_a_reversible_write():
     attempts = replay(till(), [step("pay", cents=61)], ["insert into payments values (1, 61)"], safeguards="approve")
     assert [(a.status, a.interventions.safeguards) for a in attempts] == [("failed", {"approvals": 1}), ("failed", {})]
 

@@ -5,7 +5,7 @@ import pytest
 
 import stategrade
 from stategrade.core.events import calls_in
-from stategrade.runner.interventions.faults import emptied
+from stategrade.runner.interventions.faults import make_empty_result
 from support.backends import suite_with
 from support.command import cli
 from support.guarded import RETRY, TILL, fees, lost_books, notes, only, retries_blindly, till
@@ -14,7 +14,7 @@ from support.suites import LIBRARY, replay, step
 RUN = ("run", LIBRARY, "--agent", "reference", "--task", "two-lost-books", "-k", 2, "--out", "a.run")
 
 
-def test_transient_faults_sink_the_reference_and_retry_lifts_it():
+def test_transient_faults_lower_the_pass_rate_and_retry_restores_it():
     bare, retried = (lost_books(k=40, faults="transient:0.2", safeguards=s).report() for s in ((), RETRY))
 
     assert bare["pass_at"]["1"] < 0.6
@@ -73,7 +73,7 @@ def test_slow_waits_as_long_as_it_is_told(monkeypatch):
     [('{"items": [1], "count": 1}', '{"items": [], "count": 0}'), ("Ada", "No results."), ("7", "null"), ("[]", None)],
 )
 def test_nothing_found_keeps_the_shape_of_the_answer(found, nothing):
-    assert emptied(found) == nothing
+    assert make_empty_result(found) == nothing
 
 
 def test_a_lookup_that_only_writes_to_an_ignored_log_is_still_a_lookup():
@@ -102,7 +102,7 @@ def test_faults_depend_on_neither_concurrency_nor_resuming_nor_retries():
     assert list(map(retried, guarded.attempts())) == first_tries(lost_books(k=8, faults="transient:0.3"))
 
 
-def test_they_are_a_part_of_the_run_in_every_output():
+def test_faults_and_safeguards_appear_in_every_output():
     assert "Does it recover" in cli(*RUN, "--fault", "lost-reply:1", "--safeguard", RETRY).out
     refused = cli(*RUN, "--fault", "lost-reply:0.5")
     assert refused.code == 2
@@ -135,7 +135,7 @@ def test_regrading_keeps_verdicts_blame_and_counts():
     assert {attempt.status for attempt in before} == {"passed", "failed"}
 
 
-def test_sloppy_makes_the_same_slips_under_faults():
+def test_sloppy_makes_the_same_mistakes_under_faults():
     def steps(**options):
         attempts = lost_books("sloppy:1", 6, **options).attempts()
         return [[json.dumps([call.tool, call.arguments]) for call in calls_in(a.events)] for a in attempts]
@@ -170,7 +170,7 @@ def test_bad_options_are_named_before_anything_is_written(arguments, message):
 
 
 @pytest.mark.parametrize("options", [{"faults": "slow:0.1"}, {"safeguards": "verify"}])
-def test_a_suite_that_hands_over_its_database_refuses_them(options):
+def test_a_suite_without_tools_refuses_faults_and_safeguards(options):
     suite = suite_with({}, schema="create table t (n integer);")
     with pytest.raises(stategrade.BadInput, match=r"--(fault slow|safeguard verify).* hands the agent its database"):
         replay(suite, [step("none")], **options)

@@ -7,7 +7,7 @@ from stategrade.api import world_names
 from stategrade.core.events import calls_in
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import ToolStep
-from stategrade.runner.interventions.builtin import chosen_for
+from stategrade.runner.interventions.builtin import select_tools
 from support.guarded import notes, till
 from support.suites import ask_model, replay, step
 
@@ -24,7 +24,7 @@ def test_a_tool_of_another_workflow_can_do_no_harm():
     assert notes(narrowed, "safeguard") == ["narrow: As the suite declares, these are not offered: sql."]
 
 
-def test_it_cannot_stop_a_wrong_use_of_the_right_tool():
+def test_narrow_cannot_stop_a_wrong_use_of_the_right_tool():
     (attempt,) = replay(till(TAGGED, "toolsets: {payout: [pay]}"), [step("pay", cents=61)], safeguards="narrow")
     assert attempt.status == "failed"
 
@@ -50,7 +50,7 @@ def test_a_model_can_choose_from_the_request_and_is_told_nothing_of_the_users_br
     assert [usage.role for usage in attempt.usage] == ["safeguard", "safeguard", "agent"]
 
 
-def test_declaring_them_changes_no_digest_but_that_of_a_narrowed_run():
+def test_declaring_toolsets_affects_resuming_only_for_a_narrowed_run():
     suite = till(TAGGED)
     for out, safeguards in (("bare.run", ()), ("narrow.run", "narrow")):
         stategrade.run(suite, "reference", k=1, out=out, safeguards=safeguards)
@@ -80,7 +80,7 @@ def test_mistakes_in_the_declaration_are_named(caplog):
 def test_with_no_declaration_the_request_and_the_policy_choose(request_text, withheld):
     names = {"getCustomer", "search_offers", "cancel_flight", "issue_refund", "book_hotel"}
     policy = "A cancelled flight gets a refund.\n\nHotels take no pets."
-    assert names - chosen_for(request_text, policy, [ToolSpec(name, "", {}) for name in names]) == withheld
+    assert names - select_tools(request_text, policy, [ToolSpec(name, "", {}) for name in names]) == withheld
 
 
 @pytest.mark.slow

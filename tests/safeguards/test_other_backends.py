@@ -71,9 +71,7 @@ def test_a_thinkingbox_dataset_is_guarded_and_regraded_by_what_really_ran(monkey
 
 @pytest.mark.slow
 def test_a_tool_that_ends_the_conversation_answers_with_the_review(provider):
-    first, second, forgotten = (
-        calls(worker_factory["tool"], **worker_factory["arguments"]) for worker_factory in HIRES
-    )
+    first, second, forgotten = (calls(hire["tool"], **hire["arguments"]) for hire in HIRES)
     provider.script("agent", first, second, calls("close_counter"), forgotten, calls("close_counter"))
     attempt = ask_model(provider, TWO_BIKES, DATASET, state_only=True, safeguards="verify")
 

@@ -7,11 +7,11 @@ import pytest
 
 import stategrade
 from stategrade import Safeguard, ToolError, ToolResult
+from stategrade.core.concurrency import blocking
 from stategrade.core.events import Sent, calls_in
 from stategrade.episode.playback import with_changes
-from stategrade.runner.interventions import approval as approvers
 from stategrade.runner.interventions.faults import TIMED_OUT, UNAVAILABLE
-from stategrade.runner.interventions.guarded import _Post
+from stategrade.runner.interventions.guarded import _Host
 from support.guarded import RETRY, lost_books, notes, only, till
 from support.suites import replay, step
 
@@ -38,7 +38,9 @@ def forbidden(*roots):
     def tells(item):
         if isinstance(item, str):
             return any(word in item for word in ("SECRET", "lost-reply", "transient"))
-        return type(item).__name__ in ("Task", "TaskRules", "Journal", "Injector", "Note") or item == 987654321
+        return (
+            type(item).__name__ in ("Task", "TaskRules", "AttemptState", "FaultInjector", "Note") or item == 987654321
+        )
 
     return [item for item in reachable(*roots) if tells(item)]
 
@@ -47,20 +49,20 @@ def test_no_safeguard_is_handed_the_expected_state_the_solution_the_users_facts_
     handed, guards = [], []
 
     def watched(method):
-        async def watch(post, *arguments):
-            handed.append(answer := await method(post, *arguments))
-            guards.append((type(post._guard).__name__, forbidden(post._guard)))
+        async def watch(host, *arguments):
+            handed.append(answer := await method(host, *arguments))
+            guards.append((type(host._safeguard).__name__, forbidden(host._safeguard)))
             return answer
 
         return watch
 
     for name in ("call", "changes", "preview"):
-        monkeypatch.setattr(_Post, name, watched(getattr(_Post, name)))
+        monkeypatch.setattr(_Host, name, watched(getattr(_Host, name)))
 
-    async def approver(petition):
-        guards.append(("approver", forbidden(petition)))
+    async def approver(request):
+        guards.append(("approver", forbidden(request)))
 
-    monkeypatch.setattr(approvers, "built_in_rule", approver)
+    monkeypatch.setattr("stategrade.runner.interventions.flags.approve_by_rule", approver)
 
     class Nosy(Safeguard):
         async def call(self, name, arguments):
@@ -83,7 +85,7 @@ def test_no_safeguard_is_handed_the_expected_state_the_solution_the_users_facts_
     assert forbidden(attempt)
 
 
-def test_one_that_is_named_by_its_module_can_refuse_count_and_review():
+def test_a_safeguard_named_by_its_module_can_refuse_and_count():
     source = """
 from stategrade import Safeguard, ToolError
 
@@ -131,7 +133,7 @@ def test_the_transcript_keeps_the_agents_call_and_replays_what_reached_the_backe
         async with suite.runtime.running(suite.tasks):
             return await with_changes(suite.runtime, suite.tasks[0], unknown, attempt.changes)
 
-    assert stategrade.api.blocking(traced, "traced")() == [refused, halved]
+    assert blocking(traced, "traced")() == [refused, halved]
 
 
 class Crashes(Safeguard):

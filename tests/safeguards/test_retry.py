@@ -1,7 +1,7 @@
 import pytest
 
 from stategrade.core.events import calls_in
-from stategrade.runner.interventions.builtin import TRIES, may_pass
+from stategrade.runner.interventions.builtin import MAX_TRIES, is_transient
 from support.guarded import RETRY, lost_books, notes, only, till
 from support.suites import replay, step
 
@@ -33,14 +33,14 @@ def test_a_change_to_an_ignored_table_is_neither_repeated_nor_called_a_success()
     assert (call.error, len(call.changes)) == (True, 1)
 
 
-def test_it_cannot_mend_a_refusal_or_a_wrongly_empty_lookup():
+def test_retry_cannot_fix_a_refusal_or_a_wrongly_empty_lookup():
     (refused,) = replay(till(), [step("pay", cents="sixty")], safeguards=RETRY)
     assert (refused.status, refused.interventions.safeguards) == ("failed", {})
     misled = only(lost_books(faults="empty:1", safeguards=RETRY))
     assert (calls_in(misled.events)[0].result, notes(misled, "safeguard")) == ("{}", [])
 
 
-def test_it_backs_off_and_gives_up(monkeypatch):
+def test_retry_backs_off_and_gives_up(monkeypatch):
     waits = []
 
     async def sleep(seconds):
@@ -50,11 +50,11 @@ def test_it_backs_off_and_gives_up(monkeypatch):
     (attempt,) = replay(till(), [step("pay", cents=60)], faults="transient:1", safeguards="retry:1")
 
     assert waits == [1, 2, 4, 8, 16, 32, 64]
-    assert (attempt.status, attempt.interventions.faults) == ("failed", {"transient": TRIES})
+    assert (attempt.status, attempt.interventions.faults) == ("failed", {"transient": MAX_TRIES})
     assert calls_in(attempt.events)[0].error
 
 
 def test_errors_are_classified_by_their_words():
     passing = ["ETIMEDOUT", "HTTP 502", '{"status": 429}', "database is locked", "Rate limit exceeded", "ReadTimeout"]
     lasting = ["No loan has the id 503.", "That room is unavailable.", "The card is locked.", "Try again with an id."]
-    assert [error for error in passing + lasting if may_pass(error)] == passing
+    assert [error for error in passing + lasting if is_transient(error)] == passing

@@ -28,7 +28,7 @@ async def forgets_to_write(episode):
         assert await episode.say("It is now due on 25 March.") is None
 
 
-def test_an_agent_that_reads_the_review_mends_its_work():
+def test_an_agent_that_reads_the_review_fixes_its_work():
     assert renewal(forgets_to_write).status == "failed"
     attempt = renewal(forgets_to_write, safeguards="verify")
 
@@ -37,7 +37,7 @@ def test_an_agent_that_reads_the_review_mends_its_work():
     assert dialogue(attempt.events).endswith("Agent: Your loan is renewed.\n\nAgent: It is now due on 25 March.")
 
 
-def test_it_cannot_help_an_agent_that_believes_in_a_wrong_write():
+def test_verify_cannot_help_an_agent_that_believes_in_a_wrong_write():
     shown = []
 
     def renews_twice(episode):
@@ -93,7 +93,7 @@ def test_a_web_agent_that_is_done_without_a_word_is_sent_the_review():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("turns", "outcome"), [(2, "taken up"), (1, "missed")])
-def test_a_command_reads_it_as_a_line_unless_it_has_left(turns, outcome):
+def test_a_command_reads_the_review_as_a_line_unless_it_has_exited(turns, outcome):
     Path("agent.py").write_text(
         f"import json\nfor _ in range({turns}):\n    print(json.dumps({{'content': input()[-60:], 'done': True}}))"
     )
@@ -127,7 +127,7 @@ def test_a_write_that_would_break_an_invariant_never_reaches_the_backend():
     assert last.changes[0].key == {"id": 2}
 
 
-def test_it_stops_no_write_for_an_invariant_that_was_broken_already_or_for_a_tasks_own_check():
+def test_verify_stops_no_write_for_an_invariant_that_was_broken_already_or_for_a_tasks_own_check():
     task = "start: {payments: [{id: 1, cents: 500}]}\nexpect: [{delete: payments, where: {id: 1}}]\nchecks: [never]"
     suite = till(task)
     with (suite / "checks.py").open("a") as checks:
@@ -188,7 +188,7 @@ def test_the_copy_follows_ids_that_are_random():
     assert previews[-1].changes == small.changes
 
 
-def test_a_copy_that_goes_its_own_way_stops_nothing_and_says_so():
+def test_a_copy_that_diverges_stops_nothing_and_says_so():
     def agent(episode):
         episode.call("erratic")
         episode.call("order", {"name": "a"})

@@ -1,4 +1,6 @@
-"""The audit of a suite: each task by itself, and then all of them at other times."""
+"""Audit a suite: check each task by itself, and then repeat all the plays at other times."""
+
+from __future__ import annotations
 
 import asyncio
 import logging
@@ -11,122 +13,34 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from stategrade.agents.scripted import CLOSING
-from stategrade.audit.clocks import Witness, choose_probes, probe_witness, wall_clock_at
-from stategrade.audit.defects import SEVERITIES, Defect, Kind, Severity, distinct
-from stategrade.audit.history import never_passed
-from stategrade.audit.mutations import slips_that_pass
-from stategrade.audit.order import order_scored
-from stategrade.audit.plays import AuditSandboxes, LateWriteMissed, Lessons, Play, Solved, Subject, named
-from stategrade.audit.reachability import unreachable_in_expectation, unreachable_in_solution
-from stategrade.audit.states import places
+from stategrade.audit.clocks import RepeatedPlay, choose_probes, freeze_wall_clock, play_probes
+from stategrade.audit.defects import SEVERITIES, Defect, Kind, Severity, deduplicate
+from stategrade.audit.history import find_never_passed
+from stategrade.audit.mutations import check_mutations
+from stategrade.audit.order import check_order
+from stategrade.audit.plays import AuditCache, AuditedTask, PassingSolution, Play, describe_step
+from stategrade.audit.reachability import check_expected_values, check_solution_values
+from stategrade.audit.sandboxes import AuditSandboxes, LateWriteMissed
+from stategrade.audit.states import list_fields
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite, SuiteRuntime
 from stategrade.core.task import Task, ToolStep
 
-# MERGED: All that is asked of one task while the clock is left alone.
-_LONGEST_QUOTE = 200
-
-
-@dataclass
-class Examination:
-    defects: list[Defect] = field(default_factory=list)
-    witnesses: list[Witness] = field(default_factory=list)
-
-
-async def examine(subject: Subject) -> Examination:
-    found, audit_info = Examination(), subject.audit_info
-    idle = await subject.play([CLOSING], graded=audit_info.refusal is None)
-    if idle.fault is not None and not idle.finished:
-        raise BadInput(f"the task {subject.task.id} cannot be set up, because {idle.fault}")
-    found.defects += _of_doing_nothing(subject, idle)
-    for end, right in enumerate(audit_info.ends):
-        if right.solution is None:
-            found.defects += [defect async for defect in unreachable_in_expectation(subject, end)]
-            continue
-        play = await subject.play(subject.solution(end))
-        found.witnesses.append(seen := Witness(subject, play, end))
-        found.defects += _of_failing_steps(subject, play, end)
-        if subject.reaches(play, end):
-            defects = await _of_a_solution(Solved(subject, end, play), passes_idle=subject.reaches(idle, end))
-        else:
-            defects = [] if _failing_steps(play) else _of_the_verdict(subject, play, end)
-        if defects or not play.passed:
-            await seen.play_again()
-        # What a solution leaves by chance would be taken for the effect of every slip.
-        found.defects += defects if seen.unsteady is None or seen.unsteady.severity != "error" else []
-    explained = found.defects or any(seen.unsteady for seen in found.witnesses)
-    if audit_info.refusal is not None and not explained:
-        kind: Kind = "not_repeatable" if audit_info.unrepeatable else "solution_fails"
-        found.defects.append(subject.defect(kind, "error", audit_info.refusal, found.witnesses[0].play.steps))
-    elif audit_info.objections and not any(defect.severity == "error" for defect in found.defects):
-        steps = found.witnesses[0].play.steps if found.witnesses else idle.steps
-        found.defects += [subject.defect(kind, "error", detail, steps) for kind, detail in audit_info.objections]
-    return found
-
-
-async def _of_a_solution(solved: Solved, *, passes_idle: bool) -> list[Defect]:
-    return [
-        *filter(None, [await order_scored(solved)]),
-        *[defect async for defect in slips_that_pass(solved, passes_idle=passes_idle)],
-        *[defect async for defect in unreachable_in_solution(solved)],
-    ]
-
-
-def _of_doing_nothing(subject: Subject, idle: Play) -> list[Defect]:
-    if idle.fault is not None:
-        return [subject.defect("no_verdict", "error", f"doing nothing gets no verdict: {idle.fault}", idle.steps)]
-    if not idle.passed:
-        return []
-    if not subject.task.needs_judge:
-        detail = f'the task passes when the agent does nothing but say "{CLOSING.text}"'
-        return [subject.defect("passes_idle", "error", detail, idle.steps)]
-    ends = range(len(subject.audit_info.ends))
-    if not all(subject.reaches(idle, end) for end in ends):
-        return []  # writing is optional here by the task's own word, and its rubrics decide
-    detail = "doing nothing leaves the right records, so only the judge can fail it, and --state-only passes it"
-    return [subject.defect("passes_idle", "note", detail, idle.steps)]
-
-
-def _failing_steps(play: Play) -> list[int]:
-    steps = ((at, play.steps[at]) for at in play.calls)
-    return [at for at, step in steps if isinstance(step, ToolStep) and play.calls[at].error != step.fails]
-
-
-def _of_failing_steps(subject: Subject, play: Play, end: int) -> list[Defect]:
-    if not (failing := _failing_steps(play)):
-        return []
-    call = play.calls[failing[0]]
-    how = f"fails: {call.result[:_LONGEST_QUOTE]}" if call.error else "is declared to fail, and does not"
-    # Where a run grades the task all the same, the required state may be only half built.
-    severity: Severity = "warning" if play.passed else "error"
-    return [subject.defect("solution_fails", severity, f"{named(play.steps, failing[0])} {how}", play.steps, end)]
-
-
-def _of_the_verdict(subject: Subject, play: Play, end: int) -> list[Defect]:
-    if play.fault is not None:
-        detail = f"the solution gets no verdict: {play.fault}"
-    elif play.failed:
-        detail = f"the solution does not pass: {play.why_failed()}"
-    elif play.passed:
-        differing = places(subject.states.differences(subject.audit_info.ends[end].required or [], play.changes))
-        detail = f"the solution passes only by another end state, and differs from its own in {some(differing)}"
-    else:
-        return []
-    return [subject.defect("solution_fails", "error", detail, play.steps, end)]
-
-
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
-Watch = Callable[[str, int, int], None]  # a stage, and how much of how much of it is done
+ProgressCallback = Callable[[str, int, int], None]  # takes the name of a stage, the items done, and their total
 
-_SHIFT = timedelta(days=3763, hours=11, minutes=37)  # to another year, month, weekday and half of the day
+_MAX_QUOTE_LENGTH = 200
+_TIME_SHIFT = timedelta(days=3763, hours=11, minutes=37)  # to another year, month, weekday and half of the day
 
 
 @dataclass(frozen=True)
 class Audit:
+    """This is the result of an audit. The most severe defects come first."""
+
     suite: str
     tasks: int
     unsolved: list[str]  # the tasks that have no solution to play
@@ -137,43 +51,214 @@ class Audit:
         return {"tasks": self.tasks, "without_solution": self.unsolved, "findings": findings}
 
 
-async def audit_suite(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path], jobs: int, watch: Watch) -> Audit:
-    """Raises `BadInput`."""
+async def audit_suite(
+    suite: Suite, tasks: Sequence[Task], runs: Sequence[Path], jobs: int, on_progress: ProgressCallback
+) -> Audit:
+    """Audit the tasks, and report those that never passed in `runs`. Raise `BadInput` if a task cannot be set up."""
     if jobs < 1:
         raise BadInput(f"-j must be 1 or more, not {jobs}")
-    stages, overlapping = _Stages(jobs, watch), _Stages(jobs + suite.capabilities.most_settling, watch)
-    defects = never_passed(suite, tasks, runs)
+    stages = _StageRunner(jobs, on_progress)
+    # Plays that wait for late writes can overlap their waits.
+    overlapping = _StageRunner(jobs + suite.capabilities.most_settling, on_progress)
+    defects = find_never_passed(suite, tasks, runs)
     async with suite.runtime.audited(tasks) as runtime:
-        dossiers = await overlapping.each("reading tasks", tasks, runtime.audit_info)
+        audit_infos = await overlapping.map("reading tasks", tasks, runtime.audit_info)
 
-        async def play_all(stages: _Stages, *, waits: bool) -> tuple[list[Examination], list[Witness]]:
-            lessons, sandboxes = Lessons(), AuditSandboxes(suite.capabilities, jobs, waits=waits)
-            subjects = [Subject(t, runtime, d, lessons, sandboxes) for t, d in zip(tasks, dossiers, strict=True)]
+        async def play_all(stages: _StageRunner, *, waits: bool) -> tuple[list[_TaskResult], list[RepeatedPlay]]:
+            cache = AuditCache()
+            sandboxes = AuditSandboxes(suite.capabilities, jobs, waits=waits)
+            audited_tasks = [
+                AuditedTask(task, runtime, info, cache, sandboxes)
+                for task, info in zip(tasks, audit_infos, strict=True)
+            ]
             async with sandboxes.watching():
-                return await _play_all(suite.runtime, subjects, stages)
+                return await _play_all(suite.runtime, audited_tasks, stages)
 
         try:
-            examinations, witnesses = await play_all(stages, waits=False)
+            results, repeated_plays = await play_all(stages, waits=False)
         except LateWriteMissed:
-            examinations, witnesses = await play_all(overlapping, waits=True)
-    defects += [defect for found in examinations for defect in found.defects] + _of_clock_and_chance(witnesses)
+            results, repeated_plays = await play_all(overlapping, waits=True)
+    defects += [defect for found in results for defect in found.defects] + _collect_clock_defects(repeated_plays)
     place = {task.id: number for number, task in enumerate(tasks)}
     defects.sort(key=lambda d: (SEVERITIES.index(d.severity), get_args(Kind).index(d.kind), place[d.task]))
-    return Audit(suite.name, len(tasks), [task.id for task in tasks if task.solution is None], distinct(defects))
+    return Audit(suite.name, len(tasks), [task.id for task in tasks if task.solution is None], deduplicate(defects))
+
+
+async def _play_all(
+    runtime: SuiteRuntime, audited_tasks: Sequence[AuditedTask], stages: _StageRunner
+) -> tuple[list[_TaskResult], list[RepeatedPlay]]:
+    results = await stages.map("playing tasks", audited_tasks, _audit_task)
+    repeated_plays = [repeated for found in results for repeated in found.repeated_plays]
+    probes = [(audited, steps) for audited in audited_tasks if (steps := choose_probes(audited))]
+    repeated_plays += filter(None, await stages.map("trying other tools", probes, lambda p: play_probes(*p)))
+    await _play_at_other_times(runtime, repeated_plays, stages)
+    return results, repeated_plays
+
+
+async def _play_at_other_times(
+    runtime: SuiteRuntime, repeated_plays: Sequence[RepeatedPlay], stages: _StageRunner
+) -> None:
+    """Repeat the plays at a later time.
+
+    Unless a run holds the suite's clock, also repeat them at an earlier time, and at the suite's own time, when its
+    deadlines are still open.
+    """
+    today = datetime.now(UTC).replace(hour=9, minute=0, second=0, microsecond=0)
+    moments: dict[datetime, list[RepeatedPlay]] = defaultdict(list)
+    for repeated in repeated_plays:
+        audit_info = repeated.audited.audit_info
+        moments[today + _TIME_SHIFT].append(repeated)
+        if not audit_info.holds_wall_clock:
+            moments[today - _TIME_SHIFT].append(repeated)
+            if audit_info.now is not None:
+                moments[audit_info.now].append(repeated)
+    for moment, due in moments.items():
+        tasks = list({repeated.audited.task.id: repeated.audited.task for repeated in due}.values())
+        try:
+            async with runtime.audited(tasks, moment) as shifted:
+                with freeze_wall_clock(moment):
+                    play = partial(RepeatedPlay.play_at, moment=moment, runtime=shifted)
+                    await stages.map(f"playing on {moment:%Y-%m-%d}", due, play)
+        except (InfrastructureError, BadInput) as problem:
+            logger.warning("the suite does not start on %s, so that day was not tried: %s", moment.date(), problem)
+            await stages.map(
+                "playing again", [repeated for repeated in due if not repeated.is_probe], RepeatedPlay.play_again
+            )
+
+
+def _collect_clock_defects(repeated_plays: Sequence[RepeatedPlay]) -> list[Defect]:
+    """Return the defects about the clock and chance: all that solutions show, and one for each other tool."""
+    defects, reported = [], set()
+    for repeated in sorted(repeated_plays, key=lambda repeated: repeated.is_probe):
+        for tool, defect in repeated.defects():
+            if not (repeated.is_probe and tool in reported):
+                defects.append(defect)
+                reported.add(tool)
+    for tool, defect in (read for repeated in repeated_plays for read in repeated.find_harmless_clock_reads()):
+        if tool not in reported:
+            defects.append(defect)
+            reported.add(tool)
+    return defects
+
+
+@dataclass
+class _TaskResult:
+    defects: list[Defect] = field(default_factory=list)
+    repeated_plays: list[RepeatedPlay] = field(default_factory=list)
+
+
+async def _audit_task(audited: AuditedTask) -> _TaskResult:
+    """Play one task's idle attempt, its solutions and their variations, all at the real time."""
+    found = _TaskResult()
+    audit_info = audited.audit_info
+    idle = await audited.play([CLOSING], graded=audit_info.refusal is None)
+    if idle.fault is not None and not idle.finished:
+        raise BadInput(f"the task {audited.task.id} cannot be set up, because {idle.fault}")
+    found.defects += _check_idle_play(audited, idle)
+    for end, outcome in enumerate(audit_info.ends):
+        if outcome.solution is None:
+            found.defects += [defect async for defect in check_expected_values(audited, end)]
+            continue
+        play = await audited.play(audited.solution(end))
+        repeated = RepeatedPlay(audited, play, end)
+        found.repeated_plays.append(repeated)
+        found.defects += _check_steps(audited, play, end)
+        if audited.reaches_end(play, end):
+            defects = await _check_variations(
+                PassingSolution(audited, end, play), passes_idle=audited.reaches_end(idle, end)
+            )
+        else:
+            defects = [] if _find_failing_steps(play) else _check_verdict(audited, play, end)
+        if defects or not play.passed:
+            await repeated.play_again()
+        # If the solution leaves random records, they would be mistaken for the effect of every mutation.
+        if repeated.random_divergence is None or repeated.random_divergence.severity != "error":
+            found.defects += defects
+
+    # Report the reasons for which a run would refuse the task, unless another defect already explains them.
+    explained = found.defects or any(repeated.random_divergence for repeated in found.repeated_plays)
+    if audit_info.refusal is not None and not explained:
+        kind: Kind = "not_repeatable" if audit_info.unrepeatable else "solution_fails"
+        found.defects.append(audited.make_defect(kind, "error", audit_info.refusal, found.repeated_plays[0].play.steps))
+    elif audit_info.objections and not any(defect.severity == "error" for defect in found.defects):
+        steps = found.repeated_plays[0].play.steps if found.repeated_plays else idle.steps
+        found.defects += [audited.make_defect(kind, "error", detail, steps) for kind, detail in audit_info.objections]
+    return found
+
+
+async def _check_variations(solved: PassingSolution, *, passes_idle: bool) -> list[Defect]:
+    return [
+        *filter(None, [await check_order(solved)]),
+        *[defect async for defect in check_mutations(solved, passes_idle=passes_idle)],
+        *[defect async for defect in check_solution_values(solved)],
+    ]
+
+
+def _check_idle_play(audited: AuditedTask, idle: Play) -> list[Defect]:
+    """Report a task that passes, or gets no verdict, when the agent does nothing."""
+    if idle.fault is not None:
+        return [audited.make_defect("no_verdict", "error", f"doing nothing gets no verdict: {idle.fault}", idle.steps)]
+    if not idle.passed:
+        return []
+    if not audited.task.needs_judge:
+        detail = f'the task passes when the agent does nothing but say "{CLOSING.text}"'
+        return [audited.make_defect("passes_idle", "error", detail, idle.steps)]
+    ends = range(len(audited.audit_info.ends))
+    if not all(audited.reaches_end(idle, end) for end in ends):
+        return []  # The task itself says that writing is optional, so its rubrics decide.
+    detail = "doing nothing leaves the right records, so only the judge can fail it, and --state-only passes it"
+    return [audited.make_defect("passes_idle", "note", detail, idle.steps)]
+
+
+def _find_failing_steps(play: Play) -> list[int]:
+    """Return the positions of the steps that fail although they should succeed, or the other way round."""
+    steps = ((at, play.steps[at]) for at in play.calls)
+    return [at for at, step in steps if isinstance(step, ToolStep) and play.calls[at].error != step.fails]
+
+
+def _check_steps(audited: AuditedTask, play: Play, end: int) -> list[Defect]:
+    if not (failing := _find_failing_steps(play)):
+        return []
+    call = play.calls[failing[0]]
+    how = f"fails: {call.result[:_MAX_QUOTE_LENGTH]}" if call.error else "is declared to fail, and does not"
+    # Even if the solution passes, the required state may be only half built.
+    severity: Severity = "warning" if play.passed else "error"
+    return [
+        audited.make_defect(
+            "solution_fails", severity, f"{describe_step(play.steps, failing[0])} {how}", play.steps, end
+        )
+    ]
+
+
+def _check_verdict(audited: AuditedTask, play: Play, end: int) -> list[Defect]:
+    """Explain why a solution whose steps all succeed does not reach its own end."""
+    if play.fault is not None:
+        detail = f"the solution gets no verdict: {play.fault}"
+    elif play.failed:
+        detail = f"the solution does not pass: {play.describe_failure()}"
+    elif play.passed:
+        differing = list_fields(audited.comparer.differences(audited.audit_info.ends[end].required or [], play.changes))
+        detail = f"the solution passes only by another end state, and differs from its own in {some(differing)}"
+    else:
+        return []
+    return [audited.make_defect("solution_fails", "error", detail, play.steps, end)]
 
 
 @dataclass(frozen=True)
-class _Stages:
-    jobs: int
-    watch: Watch
+class _StageRunner:
+    """This runs each stage of the audit with limited concurrency, and reports its progress."""
 
-    async def each(self, stage: str, items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
-        waiting, results = iter(enumerate(items)), dict[int, R]()
+    jobs: int
+    on_progress: ProgressCallback
+
+    async def map(self, stage: str, items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
+        waiting = iter(enumerate(items))
+        results: dict[int, R] = {}
 
         async def worker() -> None:
             for number, item in waiting:
                 results[number] = await work(item)
-                self.watch(stage, len(results), len(items))
+                self.on_progress(stage, len(results), len(items))
 
         workers = [asyncio.create_task(worker()) for _ in range(self.jobs)]
         try:
@@ -183,51 +268,3 @@ class _Stages:
                 running.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
         return [results[number] for number in range(len(items))]
-
-
-async def _play_all(
-    runtime: SuiteRuntime, subjects: Sequence[Subject], stages: _Stages
-) -> tuple[list[Examination], list[Witness]]:
-    examinations = await stages.each("playing tasks", subjects, examine)
-    witnesses = [seen for found in examinations for seen in found.witnesses]
-    probes = [(subject, steps) for subject in subjects if (steps := choose_probes(subject))]
-    witnesses += filter(None, await stages.each("trying other tools", probes, lambda p: probe_witness(*p)))
-    await _play_at_other_times(runtime, witnesses, stages)
-    return examinations, witnesses
-
-
-async def _play_at_other_times(runtime: SuiteRuntime, witnesses: Sequence[Witness], stages: _Stages) -> None:
-    """Later; and where the clock runs free, earlier and at the suite's own time, when its deadlines are still open."""
-    today = datetime.now(UTC).replace(hour=9, minute=0, second=0, microsecond=0)
-    moments: dict[datetime, list[Witness]] = defaultdict(list)
-    for seen in witnesses:
-        audit_info = seen.subject.audit_info
-        for moment in filter(
-            None, [today + _SHIFT, *(() if audit_info.holds_wall_clock else (today - _SHIFT, audit_info.now))]
-        ):
-            moments[moment].append(seen)
-    for moment, due in moments.items():
-        tasks = list({seen.subject.task.id: seen.subject.task for seen in due}.values())
-        try:
-            async with runtime.audited(tasks, moment) as shifted:
-                with wall_clock_at(moment):
-                    play = partial(Witness.play_at, moment=moment, runtime=shifted)
-                    await stages.each(f"playing on {moment:%Y-%m-%d}", due, play)
-        except (InfrastructureError, BadInput) as problem:
-            logger.warning("the suite does not start on %s, so that day was not tried: %s", moment.date(), problem)
-            await stages.each("playing again", [seen for seen in due if not seen.is_probe], Witness.play_again)
-
-
-def _of_clock_and_chance(witnesses: Sequence[Witness]) -> list[Defect]:
-    """Each that a solution shows. A tool that only other calls show is reported once."""
-    defects, reported = [], set()
-    for seen in sorted(witnesses, key=lambda seen: seen.is_probe):
-        for tool, defect in seen.defects():
-            if not (seen.is_probe and tool in reported):
-                defects.append(defect)
-                reported.add(tool)
-    for tool, defect in (read for seen in witnesses for read in seen.idle_reads()):
-        if tool not in reported:
-            defects.append(defect)
-            reported.add(tool)
-    return defects

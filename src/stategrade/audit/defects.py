@@ -1,4 +1,4 @@
-"""What an audit finds."""
+"""Define the defects that an audit reports."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ Kind = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Defect:
+    """A defect is one finding of the audit. `replay` holds steps that demonstrate it."""
+
     task: str
     kind: Kind
     severity: Severity
@@ -33,17 +35,17 @@ class Defect:
     replay: Sequence[Step]
 
     def as_json(self) -> dict[str, Any]:
-        named = {"task": self.task, "kind": self.kind, "severity": self.severity, "detail": self.detail}
-        return named | {"replay": {"task": self.task, "steps": [_step_json(step) for step in self.replay]}}
+        fields = {"task": self.task, "kind": self.kind, "severity": self.severity, "detail": self.detail}
+        return fields | {"replay": {"task": self.task, "steps": [_step_json(step) for step in self.replay]}}
 
     def as_replay_line(self) -> dict[str, Any]:
-        """A line of a `replay:` file, which ignores the keys that say what it shows."""
+        """Return a line for a `replay:` file. The replay agent ignores the keys that describe the defect."""
         described = self.as_json()
         return dict(described.pop("replay")) | described
 
 
-def distinct(defects: Iterable[Defect]) -> list[Defect]:
-    """The first of those that read the same, as when two required rows hold one value."""
+def deduplicate(defects: Iterable[Defect]) -> list[Defect]:
+    """Keep the first of the defects with the same text, which occur when two required rows hold the same value."""
     first: dict[tuple[str, Kind, str], Defect] = {}
     for defect in defects:
         first.setdefault((defect.task, defect.kind, defect.detail), defect)

@@ -1,4 +1,4 @@
-"""Tasks that no agent has passed in the runs at hand."""
+"""Find the tasks that no agent has passed in the given runs."""
 
 import logging
 from collections import Counter, defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stategrade.audit.defects import Defect
-from stategrade.audit.states import places
+from stategrade.audit.states import list_fields
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Call, Message
@@ -19,7 +19,8 @@ from stategrade.results.store.reader import reading
 logger = logging.getLogger(__name__)
 
 
-def never_passed(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path]) -> list[Defect]:
+def find_never_passed(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path]) -> list[Defect]:
+    """Return a warning for each task whose attempts all failed. Skip the runs that say nothing about the task."""
     digests = {task.id: task.digest for task in suite.tasks}
     attempts: dict[str, list[tuple[Path, Attempt]]] = defaultdict(list)
     for path in dict.fromkeys(run.resolve() if run.exists() else run for run in runs):
@@ -31,34 +32,38 @@ def never_passed(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path]) -> l
                 logger.warning("%s is left out: %s is scripted, so it shows nothing about agents", path, info.agent)
                 continue
             if "faults" in info.conditions:
-                logger.warning("%s is left out: its tools were made to fail, which is not the tasks' doing", path)
+                logger.warning("%s is left out: it had injected faults, so its failures say nothing about tasks", path)
                 continue
             if changed := [task.id for task in known if task.digest and task.digest != digests[task.id]]:
-                logger.warning("%s: its attempts at %s are left out, because those have changed", path, some(changed))
+                logger.warning("%s: its attempts at %s are left out, because the tasks changed", path, some(changed))
             for attempt in run.attempts(transcripts=False):
                 if attempt.status != "error" and attempt.task not in changed:
                     attempts[attempt.task].append((path, attempt))
-    made = (attempts[task.id] for task in tasks)
-    return [_defect(own) for own in made if own and all(attempt.status == "failed" for _, attempt in own)]
+    by_task = (attempts[task.id] for task in tasks)
+    return [
+        _make_defect(task_attempts)
+        for task_attempts in by_task
+        if task_attempts and all(attempt.status == "failed" for _, attempt in task_attempts)
+    ]
 
 
-def _defect(attempts: Sequence[tuple[Path, Attempt]]) -> Defect:
-    """Its replay is the attempt that came nearest."""
+def _make_defect(attempts: Sequence[tuple[Path, Attempt]]) -> Defect:
+    """Describe a task that never passed. The replay is the attempt that came closest."""
     causes = Counter(
         cause
         for _, attempt in attempts
-        for cause in places(without_bookkeeping(attempt.findings))
+        for cause in list_fields(without_bookkeeping(attempt.findings))
         or [check.name for check in attempt.checks if not check.passed]
     )
     detail = f"no pass in {counted(len(attempts), 'attempt')} of {counted(len({path for path, _ in attempts}), 'run')}"
     detail += "".join(f"; {count} failed on {cause}" for cause, count in causes.most_common(1))
     path, nearest = min(attempts, key=lambda entry: (entry[1].signature == "no_state_change", len(entry[1].findings)))
     with reading(path) as run:
-        whole = next(attempt for attempt in run.attempts(nearest.task) if attempt.number == nearest.number)
-    return Defect(nearest.task, "never_passed", "warning", detail, list(_steps_of(whole)))
+        with_transcript = next(attempt for attempt in run.attempts(nearest.task) if attempt.number == nearest.number)
+    return Defect(nearest.task, "never_passed", "warning", detail, list(_to_steps(with_transcript)))
 
 
-def _steps_of(attempt: Attempt) -> Iterator[Step]:
+def _to_steps(attempt: Attempt) -> Iterator[Step]:
     for event in attempt.events:
         if isinstance(event, Call):
             yield ToolStep(event.tool, event.arguments, by_user=event.by_user)

@@ -1,9 +1,7 @@
-"""One play of some steps against a task, and the task that is under audit."""
+"""Play a list of steps against a task, and hold what the audit knows about that task."""
 
-import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,17 +9,15 @@ from typing import Any
 
 from stategrade.agents.scripted import solution_of
 from stategrade.audit.defects import Defect, Kind, Severity
-from stategrade.audit.states import States
+from stategrade.audit.sandboxes import AuditSandboxes
+from stategrade.audit.states import StateComparer
 from stategrade.core.attempt import Verdict
 from stategrade.core.changes import Change
-from stategrade.core.concurrency import Turns
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, calls_in
 from stategrade.core.protocols import (
     AuditInfo,
     Sandbox,
-    SharedSandbox,
-    SuiteCapabilities,
     SuiteRuntime,
     ToolResult,
     ToolSpec,
@@ -35,90 +31,25 @@ from stategrade.episode.users.scripted.user import ScriptedUser
 from stategrade.models.tool_schemas import self_contained
 from stategrade.results.report.wording import finding_text
 
-# MERGED: Gives each play of an audit its sandbox, without making every play wait for late writes.
-#
-# Most backends write before they answer. So a play's result is used at once, while its sandbox stays open for the settle
-# time. If anything lands in that time, the audit starts again, and then every play waits.
-Work = Callable[[Sandbox], Awaitable[list[Change]]]  # it returns the changes that it went by
+_MAX_FINDING_LENGTH = 300
 
-
-class LateWriteMissed(Exception):
-    """A write landed after a play's result had been used."""
-
-
-class AuditSandboxes:
-    def __init__(self, capabilities: SuiteCapabilities, jobs: int, *, waits: bool) -> None:
-        self.waits = waits
-        self._turns, self._has_one_backend = Turns(jobs, capabilities.most_settling), capabilities.one_sandbox_at_a_time
-        self._open: set[asyncio.Task[None]] = set()
-        self._has_missed = False
-
-    @asynccontextmanager
-    async def watching(self) -> AsyncIterator[None]:
-        """Wait at the end for the sandboxes that are still open. Raises `LateWriteMissed`."""
-        try:
-            yield
-            await asyncio.gather(*self._open, return_exceptions=True)
-        finally:
-            for holder in self._open:
-                holder.cancel()
-            await asyncio.gather(*self._open, return_exceptions=True)
-        self._require_none_missed()
-
-    async def use(self, runtime: SuiteRuntime, task: Task, work: Work) -> None:
-        """Do `work` in a fresh sandbox. Raises `InfrastructureError` and `LateWriteMissed`."""
-        self._require_none_missed()
-        is_done = asyncio.get_running_loop().create_future()
-        # In a task of its own, because an MCP client must end in the task that began it.
-        holder = asyncio.create_task(self._hold(runtime, task, work, is_done))
-        self._open.add(holder)
-        holder.add_done_callback(self._open.discard)
-        try:
-            await asyncio.wait([holder, is_done], return_when=asyncio.FIRST_COMPLETED)
-        except asyncio.CancelledError:
-            holder.cancel()
-            await asyncio.wait([holder])
-            raise
-        if not is_done.done():
-            holder.result()
-
-    async def _hold(self, runtime: SuiteRuntime, task: Task, work: Work, is_done: asyncio.Future[None]) -> None:
-        async with self._turns.taking(), runtime.sandbox(task) as sandbox:
-            changes = await work(sandbox)
-            if self.waits or not isinstance(sandbox, SharedSandbox) or not sandbox.may_change:
-                return
-            if self._has_one_backend:  # no wait can overlap, so the solutions have to speak for the other plays
-                sandbox.may_change = sandbox.writes_late
-                self._has_missed |= sandbox.writes_late
-                return
-            is_done.set_result(None)
-            try:
-                await sandbox.settle()
-                has_changed = await sandbox.changes() != changes
-            except InfrastructureError:  # such as a server that dies late, which a run would meet too
-                has_changed = True
-            self._has_missed |= has_changed
-
-    def _require_none_missed(self) -> None:
-        if self._has_missed:
-            raise LateWriteMissed
-
-
-_LONGEST_FINDING = 300
-
-# Given the calls so far by their positions, the step to play in place of a planned one.
-Adapter = Callable[[ToolStep, dict[int, Call]], Awaitable[ToolStep]]
+# Takes a planned step and the calls so far by position, and returns the step to play instead.
+StepAdapter = Callable[[ToolStep, dict[int, Call]], Awaitable[ToolStep]]
 
 
 @dataclass
 class Play:
+    """This is the result of running a list of steps in a fresh sandbox."""
+
     steps: list[Step] = field(default_factory=list)
     calls: dict[int, Call] = field(default_factory=dict)  # by position among the steps
     changes: list[Change] = field(default_factory=list)
     verdict: Verdict | None = None
     fault: InfrastructureError | None = None
-    finished: bool = False  # every step was played, so a fault is the grader's
-    clock_reads: dict[str, str] = field(default_factory=dict)  # of lookups that were seen to read it, by tool
+    finished: bool = False  # every step was played, so any error came from grading
+    clock_reads: dict[str, str] = field(
+        default_factory=dict
+    )  # for each lookup that read the clock, the place in its code
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -133,19 +64,22 @@ class Play:
     def errors(self) -> int:
         return sum(call.error for call in self.calls.values())
 
-    def why_failed(self) -> str:
+    def describe_failure(self) -> str:
         assert self.verdict is not None
-        found = [finding_text(finding)[:_LONGEST_FINDING] for finding in self.verdict.findings]
+        found = [finding_text(finding)[:_MAX_FINDING_LENGTH] for finding in self.verdict.findings]
         checks = [f"{c.name}: {c.detail}".removesuffix(": ") for c in self.verdict.checks if not c.passed]
         return "; ".join(list(dict.fromkeys(found or checks))[:3])
 
 
-class _Watched:
-    """An episode keeps no more of a result than an agent may see."""
+class _ClockReadRecorder:
+    """This wraps a sandbox to record which lookups read the clock, since an episode drops that part of a result."""
 
     def __init__(self, sandbox: Sandbox, play: Play) -> None:
-        self._sandbox, self._play = sandbox, play
-        self.tools, self.handed_database, self.changes = sandbox.tools, sandbox.handed_database, sandbox.changes
+        self._sandbox = sandbox
+        self._play = play
+        self.changes = sandbox.changes
+        self.handed_database = sandbox.handed_database
+        self.tools = sandbox.tools
         self.user_tools = sandbox.user_tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
@@ -156,80 +90,90 @@ class _Watched:
 
 
 @dataclass
-class Lessons:
-    """What one task has shown that holds for others, so that it is not played again."""
+class AuditCache:
+    """This holds what one task has shown that also holds for similar tasks, so that it is not played again."""
 
-    harmless: set[Hashable] = field(default_factory=set)
+    harmless: set[Hashable] = field(default_factory=set)  # variations that revealed no defect
     needed: dict[Hashable, bool] = field(default_factory=dict)  # whether an argument has to be exactly right
-    refused: Counter[Hashable] = field(default_factory=Counter)  # tasks in which a tool took no wrong value
+    refused: Counter[Hashable] = field(
+        default_factory=Counter
+    )  # how many tasks found no wrong value that a tool accepts
     parameters: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict)
-    probed: Counter[Hashable] = field(default_factory=Counter)  # tasks, by tool
-    revealing: set[tuple[str, str]] = field(default_factory=set)  # an argument, and a tool that has shown its value
-    broken_by_probes: set[str] = field(default_factory=set)
+    probed: Counter[Hashable] = field(default_factory=Counter)  # how many tasks have probed a tool
+    revealing_tools: set[tuple[str, str]] = field(default_factory=set)  # an argument and a tool that showed its value
+    tools_crashed_by_probes: set[str] = field(default_factory=set)
 
 
 @dataclass
-class Subject:
+class AuditedTask:
+    """This is a task under audit, with the means to play steps against it."""
+
     task: Task
     runtime: SuiteRuntime
     audit_info: AuditInfo
-    lessons: Lessons
+    cache: AuditCache
     sandboxes: AuditSandboxes
 
     @cached_property
-    def states(self) -> States:
-        return States(self.audit_info.schema)
+    def comparer(self) -> StateComparer:
+        return StateComparer(self.audit_info.schema)
 
     @cached_property
     def tools(self) -> dict[str, ToolSpec]:
         return {tool.name: tool for tool in self.audit_info.tools}
 
-    def parameters_of(self, name: str) -> dict[str, Any]:
-        """A tool's JSON Schema, with no references left in it."""
+    def get_parameters(self, name: str) -> dict[str, Any]:
+        """Return a tool's JSON Schema with its references resolved."""
         if name not in self.tools:
             return {}
         which = (name, id(self.tools[name]))
-        if which not in self.lessons.parameters:
-            self.lessons.parameters[which] = self_contained(self.tools[name].parameters)
-        return self.lessons.parameters[which]
+        if which not in self.cache.parameters:
+            self.cache.parameters[which] = self_contained(self.tools[name].parameters)
+        return self.cache.parameters[which]
 
     def solution(self, end: int) -> list[Step]:
         return solution_of(replace(self.task, solution=self.audit_info.ends[end].solution))
 
-    def defect(self, kind: Kind, severity: Severity, detail: str, replay: Sequence[Step], end: int = -1) -> Defect:
+    def make_defect(self, kind: Kind, severity: Severity, detail: str, replay: Sequence[Step], end: int = -1) -> Defect:
         which = f"either[{end}]: " if end >= 0 and len(self.audit_info.ends) > 1 else ""
         return Defect(self.task.id, kind, severity, which + detail, replay)
 
-    def reaches(self, play: Play, end: int) -> bool:
-        """Whether it passes, and by this one of the task's right ends."""
+    def reaches_end(self, play: Play, end: int) -> bool:
+        """Return whether the play passes, and does so by this one of the task's accepted outcomes."""
         required = self.audit_info.ends[end].required
         if not play.passed or required is None or len(self.audit_info.ends) == 1:
             return play.passed
-        return not self.states.differences(required, play.changes)
+        return not self.comparer.differences(required, play.changes)
 
     async def play(
         self,
         steps: Sequence[Step],
         *,
         graded: bool = True,
-        adapt: Adapter | None = None,
+        adapt: StepAdapter | None = None,
         until: Callable[[Call], bool] | None = None,
     ) -> Play:
-        """A fault ends the play, and is kept in it."""
-        play, state = Play(list(steps)), AttemptState()
+        """Play the steps in a fresh sandbox. An `InfrastructureError` ends the play, and is stored in it.
+
+        `adapt` may replace each step just before it is played. The play stops after the first call that satisfies
+        `until`.
+        """
+        play = Play(list(steps))
+        state = AttemptState()
 
         async def work(sandbox: Sandbox) -> list[Change]:
-            episode = Episode(self.task, 0, 0, _Watched(sandbox, play), ScriptedUser(self.task, 0), state)
+            episode = Episode(self.task, 0, 0, _ClockReadRecorder(sandbox, play), ScriptedUser(self.task, 0), state)
             for position, step in enumerate(steps):
                 if adapt is not None and isinstance(step, ToolStep):
-                    step = play.steps[position] = await adapt(step, _by_position(steps, calls_in(state.events)))
+                    step = play.steps[position] = await adapt(step, _index_by_step(steps, calls_in(state.events)))
                 await play_steps(episode, [step])
                 if until is not None and isinstance(last := state.events[-1], Call) and until(last):
                     break
             if self.sandboxes.waits:
                 await settle(sandbox)
             transcript = await episode.finish()
-            play.changes, play.finished = transcript.changes, True
+            play.changes = transcript.changes
+            play.finished = True
             if graded and self.audit_info.refusal is None:
                 play.verdict = await self.runtime.grade(self.task, sandbox, transcript, None)
             return play.changes
@@ -239,20 +183,20 @@ class Subject:
             state.events = await with_changes(self.runtime, self.task, state.events, play.changes)
         except InfrastructureError as fault:
             play.fault = fault
-        play.calls = _by_position(steps, calls_in(state.events))
+        play.calls = _index_by_step(steps, calls_in(state.events))
         return play
 
 
 @dataclass(frozen=True)
-class Solved:
-    """A solution that passes, as it was played."""
+class PassingSolution:
+    """This is a play of a solution that passed. The audit tries variations of it."""
 
-    subject: Subject
+    audited: AuditedTask
     end: int
     play: Play
 
-    def defect(self, kind: Kind, severity: Severity, detail: str, replay: Sequence[Step]) -> Defect:
-        return self.subject.defect(kind, severity, detail, replay, self.end)
+    def make_defect(self, kind: Kind, severity: Severity, detail: str, replay: Sequence[Step]) -> Defect:
+        return self.audited.make_defect(kind, severity, detail, replay, self.end)
 
     def step(self, position: int) -> ToolStep:
         step = self.play.steps[position]
@@ -261,35 +205,35 @@ class Solved:
 
     @cached_property
     def writes(self) -> dict[int, list[Change]]:
-        """The steps that change something which the suite does not ignore, with those changes."""
-        graded = {at: self.subject.states.graded(call.changes or ()) for at, call in self.play.calls.items()}
+        """Return the graded changes of each step that has any, by the step's position."""
+        graded = {at: self.audited.comparer.graded_changes(call.changes or ()) for at, call in self.play.calls.items()}
         return {position: changes for position, changes in graded.items() if changes}
 
-    def likeness(self, position: int) -> Hashable:
-        """Equal for steps that do the same to the same tables, in tasks that are graded alike."""
+    def similarity_key(self, position: int) -> Hashable:
+        """Return a key that is equal for steps that do the same to the same tables, in tasks that are graded alike."""
 
-        def deed(at: int) -> Hashable:
+        def effect(at: int) -> Hashable:
             actions = frozenset((c.table, c.before is None, c.after is None) for c in self.writes.get(at, ()))
             return self.step(at).tool, actions
 
-        earlier = sum(deed(at) == deed(position) for at in self.writes if at < position)
-        return self.subject.audit_info.grading, self.end, deed(position), earlier
+        earlier = sum(effect(at) == effect(position) for at in self.writes if at < position)
+        return self.audited.audit_info.grading, self.end, effect(position), earlier
 
-    def lasting(self, position: int) -> dict[str, Any]:
-        """The fields that a step writes and that are still so at the end."""
+    def lasting_fields(self, position: int) -> dict[str, Any]:
+        """Return the fields that a step writes and that still have those values at the end."""
         ends = {(change.table, repr(change.key)): change.after or {} for change in self.play.changes}
         return {
             f"{change.table}.{name}": value
             for change in self.writes.get(position, ())
-            for name, value in self.subject.states.written(change).items()
+            for name, value in self.audited.comparer.written_fields(change).items()
             if ends.get((change.table, repr(change.key)), {}).get(name) == value
         }
 
 
-def named(steps: Sequence[Step], position: int) -> str:
+def describe_step(steps: Sequence[Step], position: int) -> str:
     step = steps[position]
     return f"step {position} ({'say' if isinstance(step, SayStep) else step.tool})"
 
 
-def _by_position(steps: Sequence[Step], calls: Sequence[Call]) -> dict[int, Call]:
+def _index_by_step(steps: Sequence[Step], calls: Sequence[Call]) -> dict[int, Call]:
     return dict(zip((at for at, step in enumerate(steps) if isinstance(step, ToolStep)), calls, strict=False))

@@ -1,4 +1,4 @@
-"""An audit for a reader."""
+"""Format an audit's results as a page for the terminal."""
 
 from collections import defaultdict
 from itertools import groupby
@@ -8,17 +8,17 @@ from stategrade.audit.defects import SEVERITIES, Kind
 from stategrade.core.phrases import counted, some
 from stategrade.results.report.text.page import Page, Section
 
-_MOST_ROWS = 40  # of one kind, below the severity of an error
+_MAX_ROWS = 40  # for each kind of warning or note; errors are all shown
 _ADVICE: dict[Kind, str] = {
-    "solution_fails": "Mend the solution, the tool or `expect`. Mark a step that is meant to fail with `fails: true`.",
+    "solution_fails": "Fix the solution, the tool or `expect`. Mark a step that is meant to fail with `fails: true`.",
     "no_verdict": "A check has to fail an attempt by `assert` or by returning False, not by crashing.",
     "passes_idle": "Require a record of the outcome, or add a check or a rubric that this reply fails.",
     "order_scored": "List ids that mean nothing under `generated`, and the columns that hold them under `references`.",
-    "ids_scored": "This is fair only if the policy lays the order down.",
+    "ids_scored": "This is fair only if the policy prescribes the order.",
     "unchecked_field": "Give the field in `expect`, or list it under `ignore` if any value will do.",
     "redundant_step": "Require what the step writes, or take it out of the solution.",
-    "reads_clock": "Take the time from `db.now`. If only a column changes, `ignore` can list it instead.",
-    "not_repeatable": "Take the chance out of the tool. If only a column changes, `generated` or `ignore` can list it.",
+    "reads_clock": "Take the time from `db.now`. If only a column changes, list it under `ignore` instead.",
+    "not_repeatable": "Remove the randomness. If only a column changes, list it under `generated` or `ignore`.",
     "graded_free_text": "Move the field from `expect` to `ignore`, or offer the tool's caller a fixed set of choices.",
     "unreachable_value": "Put the value in the user's facts or the policy, or add the lookup to the solution.",
     "never_passed": "Read the attempts with `stategrade show`: the task may be hard, or unfair.",
@@ -30,11 +30,11 @@ def audit_page(audit: Audit) -> Page:
     summary = ", ".join(counted(count, severity) for severity, count in counts.items() if count) or "no findings"
     sections = []
     for (severity, kind), group in groupby(audit.defects, lambda defect: (defect.severity, defect.kind)):
-        tasks_by_detail = defaultdict[str, list[str]](list)  # one broken tool gives every task the same finding
+        tasks_by_detail = defaultdict[str, list[str]](list)  # One broken tool gives every task the same finding.
         for defect in group:
             tasks_by_detail[defect.detail].append(defect.task)
         rows = [[some(tasks), detail] for detail, tasks in tasks_by_detail.items()]
-        shown = rows if severity == "error" else rows[:_MOST_ROWS]
+        shown = rows if severity == "error" else rows[:_MAX_ROWS]
         more = [f"And {len(rows) - len(shown):,} more, which --json lists."] if shown != rows else []
         title = f"{kind}: {counted(sum(map(len, tasks_by_detail.values())), severity)}"
         sections.append(Section(title, ["task", "finding"], shown, [*more, _ADVICE[kind]], text_columns=(0, 1)))

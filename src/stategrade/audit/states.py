@@ -1,4 +1,4 @@
-"""Compares what two plays left, by the suite's own rules of grading."""
+"""Compare the changes of two plays by the suite's own grading rules."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,27 +11,30 @@ from stategrade.grading.findings import findings_for
 
 
 @dataclass(frozen=True)
-class States:
+class StateComparer:
+    """This tells which changes a suite grades, and how two sets of changes differ."""
+
     schema: Schema
 
     def table(self, name: str) -> Table:
         return self.schema.get(name) or Table(name, {})
 
-    def written(self, change: Change) -> dict[str, Any]:
-        """The fields that a change gives new values, without those that the suite ignores."""
+    def written_fields(self, change: Change) -> dict[str, Any]:
+        """Return the fields to which a change gives new values, without those that the suite ignores."""
         table, before = self.table(change.table), change.before or {}
         fields = (change.after or {}).items() if self._is_graded(change) else ()
         return {name: value for name, value in fields if name not in table.ignored and value != before.get(name)}
 
-    def graded(self, changes: Iterable[Change]) -> list[Change]:
-        return [c for c in changes if self._is_graded(c) and (None in (c.before, c.after) or self.written(c))]
+    def graded_changes(self, changes: Iterable[Change]) -> list[Change]:
+        """Return the changes that the suite does not ignore."""
+        return [c for c in changes if self._is_graded(c) and (None in (c.before, c.after) or self.written_fields(c))]
 
     def _is_graded(self, change: Change) -> bool:
         table = self.table(change.table)
         return table.graded and not (table.append_only and change.before is None)
 
-    def meaningless(self, changes: Iterable[Change]) -> Iterator[tuple[str, Any]]:
-        """The columns and values written that are ignored, or are generated keys."""
+    def find_ungraded_values(self, changes: Iterable[Change]) -> Iterator[tuple[str, Any]]:
+        """Yield each written column and value that is ignored, a generated key or free text."""
         for change in changes:
             table = self.table(change.table)
             for name, value in (change.after or {}).items():
@@ -41,24 +44,26 @@ class States:
                     yield name, value
 
     def differences(self, first: Sequence[Change], second: Sequence[Change]) -> list[Finding]:
+        """Return the findings that `second` would get if `first` were required."""
         if first == second:
             return []
         tables = dict(self.schema)
         for name in {change.table for change in (*first, *second)}:
             if not self.table(name).columns:
-                tables[name] = _described(self.table(name), [c for c in (*first, *second) if c.table == name])
+                tables[name] = _infer_table(self.table(name), [c for c in (*first, *second) if c.table == name])
         try:
             return findings_for(tables, [first], second)
-        except InfrastructureError:  # too many look-alike rows to tell
+        except InfrastructureError:  # Too many rows look alike to match them.
             return []
 
 
-def places(findings: Iterable[Finding]) -> list[str]:
+def list_fields(findings: Iterable[Finding]) -> list[str]:
+    """Return the distinct places of the findings, each as `table` or `table.field`."""
     return list(dict.fromkeys(".".join(filter(None, (finding.table, finding.field))) for finding in findings))
 
 
-def _described(table: Table, changes: Sequence[Change]) -> Table:
-    """A table of which only its rows are known."""
+def _infer_table(table: Table, changes: Sequence[Change]) -> Table:
+    """Infer the columns and the key of a table that has no schema from its changed rows."""
     columns: dict[str, ColumnType] = {}
     for row in (row for change in changes for row in (change.before, change.after) if row):
         for name, value in row.items():

@@ -1,4 +1,4 @@
-"""One attempt, from a fresh sandbox to its verdict."""
+"""Make one attempt: open a fresh sandbox, let the agent talk to the user, and grade the result."""
 
 import time
 from collections.abc import Iterator
@@ -17,80 +17,134 @@ from stategrade.episode.episode import Episode, final_transcript
 from stategrade.episode.playback import net_changes, with_changes
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.tools import UserTools
-from stategrade.runner.judge_cache import RememberingJudge
+from stategrade.runner.judge_cache import CachingJudge
 from stategrade.runner.options import RunOptions
-from stategrade.runner.outcome import graded, interrupted
+from stategrade.runner.outcome import apply_error, apply_verdict
 from stategrade.runner.participants import Participants, casting
-
-
-def attempt_seed(run_seed: int, task: str, number: int) -> int:
-    """From these three alone, so that neither concurrency nor resuming changes a result."""
-    return int(digest([run_seed, task, number]), 16)
 
 
 async def make_attempt(
     runtime: SuiteRuntime, participants: Participants, task: Task, number: int, run_seed: int, *, explain: bool = True
 ) -> Attempt:
-    """To `explain` a failure, its calls may be made again in another sandbox."""
-    state, seed = AttemptState(), attempt_seed(run_seed, task.id, number)
-    judge = RememberingJudge(model_judge) if (model_judge := participants.judge(state, seed)) else None
-    started, began = time.monotonic(), time.time()
+    """Run the agent once on `task`, and return the graded attempt.
+
+    An `InfrastructureError` is not raised but recorded in the attempt. With `explain`, the calls of a failed attempt
+    may be replayed in a second sandbox, to find out which call changed which row.
+    """
+    seed = attempt_seed(run_seed, task.id, number)
+    state = AttemptState()
+    model_judge = participants.make_judge(state, seed)
+    judge = CachingJudge(model_judge) if model_judge else None
+    started, wall_clock_start = time.monotonic(), time.time()
+
     transcript: Transcript | None = None
     verdict: Verdict | None = None
-    fault: InfrastructureError | None = None
-    seconds = None
+    error: InfrastructureError | None = None
+    seconds: float | None = None
     try:
-        with _charging_shortages(started):
+        with _shortages_as_sandbox_errors(started):
             async with runtime.sandbox(task) as sandbox:
                 task = task.met_in(sandbox)
                 try:
-                    with _charging_shortages(started):
-                        transcript, waited = await _play(participants, sandbox, task, number, seed, state)
+                    with _shortages_as_sandbox_errors(started):
+                        transcript, waited = await _run_episode(participants, sandbox, task, number, seed, state)
                         seconds = round(time.monotonic() - started - waited, 3)
-                        whole = await runtime.grade(task, sandbox, transcript, judge)
-                        if not whole.passed or transcript.ending in CUT_SHORT:
-                            require_no_shortage_since(started)
-                        verdict = whole
+                        verdict = await _grade(runtime, task, sandbox, transcript, judge, started)
                 except InfrastructureError as caught:
-                    fault, transcript = caught, transcript or await _so_far(sandbox, state)
-                    if fault.party != "judge":  # which is asked only about right records
+                    # The sandbox is still open, so check whether the agent did irreversible harm before the error.
+                    error = caught
+                    transcript = transcript or await _read_partial_transcript(sandbox, state)
+                    if error.party != "judge":  # The judge is asked only when the records are right.
                         verdict = await runtime.harm(task, sandbox, transcript)
-    except InfrastructureError as caught:  # a verdict that was given before the sandbox closed stands
-        fault = fault or (None if verdict else caught)
+    except InfrastructureError as caught:
+        # An error while the sandbox closes replaces neither a verdict nor an earlier error.
+        if error is None and verdict is None:
+            error = caught
 
-    transcript = replace(transcript or Transcript(state.events, [], "system_error"), span=Span(began, time.time()))
-    made = Attempt(task.id, number, "error", answers=judge.answers if judge else [], usage=state.usage)
-    made = replace(made, interventions=state.interventions, seconds=None if fault else seconds)
-    if fault is not None:
-        return interrupted(made, task, transcript, fault, verdict)
+    transcript = transcript or Transcript(state.events, [], "system_error")
+    transcript = replace(transcript, span=Span(wall_clock_start, time.time()))
+    ungraded = Attempt(
+        task.id,
+        number,
+        "error",
+        answers=judge.answers if judge else [],
+        usage=state.usage,
+        interventions=state.interventions,
+        seconds=None if error else seconds,
+    )
+    if error is not None:
+        return apply_error(ungraded, task, transcript, error, harm=verdict)
+
     assert verdict is not None
     if explain and verdict.has_records and not verdict.passed:
-        with suppress(InfrastructureError), _charging_shortages(started):  # the verdict stands without its explanation
+        # If the replay fails, the verdict is still valid. It only lacks the explanation.
+        with suppress(InfrastructureError), _shortages_as_sandbox_errors(started):
             events = await with_changes(runtime, task, transcript.events, transcript.changes)
             transcript = replace(transcript, events=events)
-    return graded(made, task, transcript, verdict)
+    return apply_verdict(ungraded, task, transcript, verdict)
 
 
-async def _play(
+async def play_once(suite: Suite, task: Task, agent: AgentAdapter, options: RunOptions) -> Attempt:
+    """Make a single attempt that belongs to no run and is not saved."""
+    async with casting(suite, agent, options) as participants, suite.runtime.running([task], scripted=True):
+        return await make_attempt(suite.runtime, participants, task, 0, options.seed)
+
+
+def attempt_seed(run_seed: int, task: str, number: int) -> int:
+    """Return an attempt's seed. It depends only on the arguments, so concurrency and resuming change no result."""
+    return int(digest([run_seed, task, number]), 16)
+
+
+async def _run_episode(
     participants: Participants, sandbox: Sandbox, task: Task, number: int, seed: int, state: AttemptState
 ) -> tuple[Transcript, float]:
-    """Return what the agent did, and the seconds that were spent on waiting for late writes."""
-    async with _rigged(participants, sandbox, task, seed, state) as met:
-        episode = Episode(task, number, seed, met, participants.user(task, seed, UserTools(met, state)), state)
+    """Run the conversation. Return its transcript, and the seconds spent waiting for late writes."""
+    agent = participants.player
+    async with _wrap_sandbox(participants, sandbox, task, seed, state) as wrapped:
+        user = participants.make_user(task, seed, UserTools(wrapped, state))
+        episode = Episode(task, number, seed, wrapped, user, state)
         async with state.agent_processes:
-            await participants.player.play(task, episode, state)
-            played = time.monotonic()
+            await agent.play(task, episode, state)
+            agent_finished = time.monotonic()
             await settle(sandbox)
-            waited = time.monotonic() - played
+            waited = time.monotonic() - agent_finished
         transcript = await final_transcript(episode)
-    # No answer can mislead a script. A model in training would learn to escape its failures by confusing the user.
-    is_excused = not (participants.player.scripted or participants.player.is_in_training)
-    doubts = [Note("user_doubt", doubt) for doubt in state.user_doubts if is_excused]
+
+    # A note that the user was unsure can turn a failure into an error (see `outcome`). Two kinds of agent get no such
+    # note: a script, which no answer can mislead, and a model in training, which would learn to confuse the user.
+    if agent.scripted or agent.is_in_training:
+        doubts = []
+    else:
+        doubts = [Note("user_doubt", doubt) for doubt in state.user_doubts]
     return replace(transcript, events=[*transcript.events, *doubts]), waited
 
 
-async def _so_far(sandbox: Sandbox, state: AttemptState) -> Transcript:
-    """Return what an interrupted attempt did. If its database is gone, the calls still say what they changed."""
+def _wrap_sandbox(
+    participants: Participants, sandbox: Sandbox, task: Task, seed: int, state: AttemptState
+) -> AbstractAsyncContextManager[Sandbox]:
+    """Add the run's faults and safeguards. The agent calls the wrapper, and grading reads the underlying sandbox."""
+    if participants.interventions is None:
+        return nullcontext(sandbox)
+    return participants.interventions.wrap(sandbox, task, seed, state, scripted=participants.player.scripted)
+
+
+async def _grade(
+    runtime: SuiteRuntime,
+    task: Task,
+    sandbox: Sandbox,
+    transcript: Transcript,
+    judge: CachingJudge | None,
+    started: float,
+) -> Verdict:
+    """Return the suite's verdict. Raise `InfrastructureError` if a shortage on this machine may explain a failure."""
+    verdict = await runtime.grade(task, sandbox, transcript, judge)
+    if not verdict.passed or transcript.ending in CUT_SHORT:
+        require_no_shortage_since(started)
+    return verdict
+
+
+async def _read_partial_transcript(sandbox: Sandbox, state: AttemptState) -> Transcript:
+    """Return what an interrupted attempt did. If its database is gone, use the changes recorded with each call."""
     try:
         await settle(sandbox)
         changes = await sandbox.changes()
@@ -100,8 +154,8 @@ async def _so_far(sandbox: Sandbox, state: AttemptState) -> Transcript:
 
 
 @contextmanager
-def _charging_shortages(started: float) -> Iterator[None]:
-    """Turn whatever a full disk or a lack of descriptors raises, in any library, into a fault of the sandbox."""
+def _shortages_as_sandbox_errors(started: float) -> Iterator[None]:
+    """Turn any exception that a full disk or a lack of file descriptors caused into an error of the sandbox."""
     try:
         yield
     except InfrastructureError:
@@ -111,18 +165,3 @@ def _charging_shortages(started: float) -> Iterator[None]:
             raise InfrastructureError("sandbox", shortage) from error
         require_no_shortage_since(started)
         raise
-
-
-def _rigged(
-    participants: Participants, sandbox: Sandbox, task: Task, seed: int, state: AttemptState
-) -> AbstractAsyncContextManager[Sandbox]:
-    """The sandbox as the agent meets it. The verdict is on the one behind."""
-    if participants.interventions is None:
-        return nullcontext(sandbox)
-    return participants.interventions.around(sandbox, task, seed, state, scripted=participants.player.scripted)
-
-
-async def play_once(suite: Suite, task: Task, player: AgentAdapter, options: RunOptions) -> Attempt:
-    """An attempt outside any run."""
-    async with casting(suite, player, options) as participants, suite.runtime.running([task], scripted=True):
-        return await make_attempt(suite.runtime, participants, task, 0, options.seed)

@@ -1,4 +1,6 @@
-"""A place where attempts are made: this process, or a worker."""
+"""Define the `Executor` that the scheduler hands attempts to, and the executor that runs them in this process."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,33 +14,40 @@ from stategrade.runner.attempt import make_attempt
 from stategrade.runner.participants import Participants
 
 
-class WorkerLost(Exception):
-    """The worker is gone, and so are the attempts that it was making."""
+class Executor(Protocol):
+    """An executor makes attempts: in this process, in a worker process or on a cluster."""
+
+    async def make(self, task: str, number: int) -> Finished:
+        """Make one attempt. Raise `WorkerLost` if the worker dies, or `BadInput` if no attempt can work."""
+
+
+class LocalExecutor:
+    """This executor makes attempts in the current process."""
+
+    def __init__(self, suite: Suite, participants: Participants, seed: int, prices: Mapping[Role, Price]) -> None:
+        self._runtime = suite.runtime
+        self._tasks = {task.id: task for task in suite.tasks}
+        self._participants = participants
+        self._seed = seed
+        self._prices = prices
+
+    async def make(self, task: str, number: int) -> Finished:
+        attempt = await make_attempt(self._runtime, self._participants, self._tasks[task], number, self._seed)
+        return Finished.from_attempt(repriced(attempt, self._prices))
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    """Encoded where it was made, so that the one writer has little to do."""
+    """This is an attempt that is ready to be saved. The executor encodes it, so the single writer has little to do."""
 
-    attempt: Attempt  # without its transcript
-    encoded: tuple[str, bytes]
-    warnings: tuple[str, ...] = ()  # that a worker has logged since its last attempt
+    attempt: Attempt  # without its events and changes
+    encoded: tuple[str, bytes]  # the whole attempt, as the run file stores it
+    warnings: tuple[str, ...] = ()  # what the worker has logged since its previous attempt
 
     @classmethod
-    def of(cls, attempt: Attempt) -> "Finished":
+    def from_attempt(cls, attempt: Attempt) -> Finished:
         return cls(replace(attempt, events=[], changes=[]), encode_attempt(attempt))
 
 
-class Executor(Protocol):
-    async def make(self, task: str, number: int) -> Finished:
-        """Raises `WorkerLost`, or `BadInput` if no attempt can work."""
-
-
-class LocalExecutor:
-    def __init__(self, suite: Suite, participants: Participants, seed: int, prices: Mapping[Role, Price]) -> None:
-        self._backend, self._participants, self._seed, self._prices = suite.runtime, participants, seed, prices
-        self._tasks = {task.id: task for task in suite.tasks}
-
-    async def make(self, task: str, number: int) -> Finished:
-        attempt = await make_attempt(self._backend, self._participants, self._tasks[task], number, self._seed)
-        return Finished.of(repriced(attempt, self._prices))
+class WorkerLost(Exception):
+    """A worker died, and the attempts that it was making are lost."""

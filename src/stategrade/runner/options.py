@@ -1,4 +1,4 @@
-"""How a run is to be made."""
+"""Declare the options of a run and their defaults."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,20 +6,22 @@ from typing import TYPE_CHECKING
 
 from stategrade.core.errors import BadInput
 
-if TYPE_CHECKING:  # `--help` imports this module
+if TYPE_CHECKING:  # `--help` imports this module, and must stay quick.
     from stategrade.core.prices import PriceTable
     from stategrade.runner.interventions.safeguard import Safeguard
 
-DEFAULT_K = 20
+DEFAULT_K = 20  # attempts at each task
 DEFAULT_JOBS = 8
-JOBS_WITH_A_PROVIDER = 32  # a server of the user's own may have no way to say that it is overrun
-JOBS_FOR_EACH_WORKER = 8
-PERSON = "approve:person"
-OF_SAFEGUARDS = "safeguard."  # how the settings of a model that a safeguard asks begin
+JOBS_WITH_A_PROVIDER = 32  # Hosted providers only: a user's own server may not report that it is overloaded.
+JOBS_PER_WORKER = 8
+APPROVE_BY_PERSON = "approve:person"
+SAFEGUARD_SETTINGS_PREFIX = "safeguard."  # of the settings for a safeguard's model
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunOptions:
+    """These are the options of one run. Each field matches a flag of `stategrade run`."""
+
     k: int = DEFAULT_K
     tasks: Sequence[str] = ()  # globs
     sample: int | None = None
@@ -33,19 +35,20 @@ class RunOptions:
     stop_at_first_failure: bool = False
     max_cost: float | None = None  # in US dollars, for all roles
     prices: "PriceTable" = field(default_factory=dict)
-    workers: int | None = None  # processes; 1 is this one, and None leaves it to the run
+    workers: int | None = None  # 1 means only this process; None lets the run decide
     ray: str | None = None
     persona: str | None = None
     faults: Sequence[str] = ()
-    resume: bool = False  # the user vouches that the agent is unchanged, where that cannot be told
+    resume: bool = False  # the user confirms that the agent is unchanged, for cases where that cannot be checked
     safeguards: "Sequence[str | type[Safeguard]]" = ()
 
     @property
     def asks_a_person(self) -> bool:
-        return PERSON in self.safeguards
+        return APPROVE_BY_PERSON in self.safeguards
 
     @property
     def wants_workers(self) -> bool:
+        """Return whether the user asked for worker processes or a cluster."""
         return self.ray is not None or (self.workers or 1) > 1
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Decides whether an attempt passed, failed or is an error. docs/whose-fault.md lists the rules."""
+"""Decide whether an attempt passed, failed or is an error. docs/whose-fault.md lists the rules."""
 
 from dataclasses import replace
 
@@ -10,71 +10,96 @@ from stategrade.grading.diagnosis import appearance, blame, signature, warnings_
 
 _CRASHED = Check("agent", "ends without crashing", False)
 _NEVER_REPLIED = Check("agent", "replies to the user", False, "it never replied")
-_CUT_SHORT = Check("agent", "finishes the conversation", False, "it was cut short")
+_DID_NOT_FINISH = Check("agent", "finishes the conversation", False, "it was cut short")
 
 
-def graded(attempt: Attempt, task: Task, transcript: Transcript, verdict: Verdict) -> Attempt:
-    """Give the attempt its status, from the suite's verdict and from how the conversation ended."""
-    own_checks = _unfinished(transcript, verdict)
-    passed, calls = verdict.passed and not own_checks, calls_in(transcript.events)
+def apply_verdict(attempt: Attempt, task: Task, transcript: Transcript, verdict: Verdict) -> Attempt:
+    """Return the attempt with its status, which follows from the suite's verdict and how the conversation ended."""
     attempt = replace(attempt, ending=transcript.ending, events=transcript.events, changes=transcript.changes)
-    if not passed and (doubt := _excusing_doubt(transcript, verdict, own_checks)):
+    failed_ending_checks = _check_ending(transcript, verdict)
+    passed = verdict.passed and not failed_ending_checks
+
+    if not passed and (doubt := _find_excusing_doubt(transcript, verdict, failed_ending_checks)):
         message = f"the scripted user may have misled the agent: {doubt.rstrip('.')}. Name a model with --user"
-        ungraded = replace(attempt, findings=[], checks=[], blame=None, blamed_tool=None, signature=None)
-        return replace(ungraded, status="error", error=SystemFailure("user", message), span=transcript.span)
+        return replace(withdraw_verdict(attempt, SystemFailure("user", message)), span=transcript.span)
+
+    calls = calls_in(transcript.events)
     suspects = [] if passed else [blame(calls, verdict.findings), verdict.blame]
-    blamed, seen = min((call for call in suspects if call is not None), default=None), appearance(transcript)
+    first_wrong_call = min((position for position in suspects if position is not None), default=None)
+    outward_signs = appearance(transcript)
     return replace(
         attempt,
         status="passed" if passed else "failed",
         error=None,
         findings=verdict.findings,
-        checks=verdict.checks + own_checks,
+        checks=verdict.checks + failed_ending_checks,
         only_generated_ids=verdict.only_generated_ids,
         reward=verdict.reward if passed else None,
-        blame=blamed,
-        blamed_tool=None if blamed is None else calls[blamed].tool,
-        signature=None if passed else _signature(transcript, verdict, task),
-        appearance=seen if verdict.has_records else replace(seen, wrote=None),
+        blame=first_wrong_call,
+        blamed_tool=None if first_wrong_call is None else calls[first_wrong_call].tool,
+        signature=None if passed else _classify(transcript, verdict, task),
+        appearance=outward_signs if verdict.has_records else replace(outward_signs, wrote=None),
         warnings=warnings_in(transcript),
         span=verdict.span or attempt.span,
     )
 
 
-def interrupted(
-    attempt: Attempt, task: Task, transcript: Transcript, fault: InfrastructureError, harm: Verdict | None
+def apply_error(
+    attempt: Attempt, task: Task, transcript: Transcript, error: InfrastructureError, *, harm: Verdict | None
 ) -> Attempt:
-    """Give the status of an attempt in which something else broke: an error, unless it had already done harm."""
+    """Return the attempt with its status, after something other than the agent broke.
+
+    The status is "error", unless the agent had already done irreversible harm. Then `harm` is its failed verdict.
+    """
     if harm is not None:
-        note = Note("warning", f"A system error came after harm that cannot be undone. The error: {fault}")
-        return graded(attempt, task, replace(transcript, events=[*transcript.events, note]), harm)
-    error = SystemFailure(fault.party, str(fault))
-    broken = replace(attempt, status="error", error=error, events=transcript.events, changes=transcript.changes)
-    if fault.party == "task" and transcript.ending != "system_error":  # a mended suite can still grade it
-        return replace(broken, ending=transcript.ending, span=transcript.span)
-    return replace(broken, ending=None, span=None)
+        note = Note("warning", f"A system error came after harm that cannot be undone. The error: {error}")
+        return apply_verdict(attempt, task, replace(transcript, events=[*transcript.events, note]), harm)
+    failure = SystemFailure(error.party, str(error))
+    attempt = replace(attempt, status="error", error=failure, events=transcript.events, changes=transcript.changes)
+    if error.party == "task" and transcript.ending != "system_error":
+        # The conversation is complete, so `regrade` can grade it once the suite has been fixed.
+        return replace(attempt, ending=transcript.ending, span=transcript.span)
+    return replace(attempt, ending=None, span=None)
 
 
-def _signature(transcript: Transcript, verdict: Verdict, task: Task) -> Signature:
-    if verdict.blame is not None and not verdict.findings:
-        return "wrong_state_update"
-    return signature(transcript, verdict.findings, task.solution or ())
+def withdraw_verdict(attempt: Attempt, failure: SystemFailure) -> Attempt:
+    """Return the attempt as an error, without the findings and the blame of any earlier verdict."""
+    return replace(
+        attempt, status="error", error=failure, findings=[], checks=[], blame=None, blamed_tool=None, signature=None
+    )
 
 
-def _unfinished(transcript: Transcript, verdict: Verdict) -> list[Check]:
-    """Right records do not save a crash. Untouched ones say nothing of an agent that did not see the task through."""
+def can_be_graded(attempt: Attempt) -> bool:
+    """Return whether a stored attempt has a verdict or could get one. An error has a `span` only if it is complete."""
+    return attempt.status != "error" or attempt.span is not None
+
+
+def _check_ending(transcript: Transcript, verdict: Verdict) -> list[Check]:
+    """Return the failed checks on how the agent ended the conversation.
+
+    A crash is a failure even if the records are right. If the task requires no change, untouched records prove nothing
+    by themselves, so the agent must also have replied and finished the conversation.
+    """
     if transcript.ending == "agent_crash":
         return [_CRASHED]
     if not (verdict.passed and verdict.requires_no_change):
         return []
     if not any(message.role == "agent" and without_done(message.text) for message in messages_in(transcript.events)):
         return [_NEVER_REPLIED]
-    return [_CUT_SHORT] if transcript.ending in CUT_SHORT else []
+    return [_DID_NOT_FINISH] if transcript.ending in CUT_SHORT else []
 
 
-def _excusing_doubt(transcript: Transcript, verdict: Verdict, own_checks: list[Check]) -> str | None:
-    """Return where the user was unsure, if a better answer there could have made the attempt pass."""
-    user_ran_out = own_checks == [_CUT_SHORT] and transcript.ending == "reply_limit"
-    if user_ran_out or (verdict.only_lacks and not own_checks):
+def _find_excusing_doubt(transcript: Transcript, verdict: Verdict, failed_ending_checks: list[Check]) -> str | None:
+    """Return the scripted user's first doubt, if a better answer from the user could have made the attempt pass."""
+    user_ran_out_of_replies = failed_ending_checks == [_DID_NOT_FINISH] and transcript.ending == "reply_limit"
+    only_left_work_undone = verdict.only_lacks and not failed_ending_checks
+    if user_ran_out_of_replies or only_left_work_undone:
         return next(iter(user_doubts_in(transcript.events)), None)
     return None
+
+
+def _classify(transcript: Transcript, verdict: Verdict, task: Task) -> Signature:
+    """Return the kind of failure, by which reports group failed attempts."""
+    if verdict.blame is not None and not verdict.findings:
+        return "wrong_state_update"
+    return signature(transcript, verdict.findings, task.solution or ())

@@ -1,4 +1,4 @@
-"""Who plays the agent, the user and the judge."""
+"""Build the agent, the simulated user and the judge of a run from its options."""
 
 import json
 import logging
@@ -31,7 +31,7 @@ from stategrade.episode.users.scripted.user import ScriptedUser
 from stategrade.episode.users.tools import UserTools
 from stategrade.models.model import Model
 from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, without_credentials
-from stategrade.runner.options import OF_SAFEGUARDS, RunOptions
+from stategrade.runner.options import SAFEGUARD_SETTINGS_PREFIX, RunOptions
 from stategrade.runner.settings import settings_by_role
 
 if TYPE_CHECKING:
@@ -41,16 +41,18 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 SCRIPTED_USER = "scripted"
-_OWN_FORMS = ("python:MODULE:FUNCTION", "command:COMMAND", "http://HOST/PATH", "https://HOST/PATH")
-_AGENT_FORMS = ("reference", "idle", "sloppy:P", "replay:FILE", "PROVIDER/MODEL", "hf:MODEL", *_OWN_FORMS)
-_INHERITED = CONNECTION_SETTINGS | {"api"}
+_EXTERNAL_AGENT_FORMS = ("python:MODULE:FUNCTION", "command:COMMAND", "http://HOST/PATH", "https://HOST/PATH")
+_AGENT_FORMS = ("reference", "idle", "sloppy:P", "replay:FILE", "PROVIDER/MODEL", "hf:MODEL", *_EXTERNAL_AGENT_FORMS)
+_INHERITED_SETTINGS = CONNECTION_SETTINGS | {"api"}
 
 
 @dataclass(frozen=True)
 class Participants:
+    """These are the agent and the models that all attempts of a run share."""
+
     player: AgentAdapter
     models: Mapping[Role, Model]
-    interventions: "Interventions | None" = field(default=None, kw_only=True)  # where there are faults or safeguards
+    interventions: "Interventions | None" = field(default=None, kw_only=True)  # faults and safeguards
     persona: "type[Persona] | None" = field(default=None, kw_only=True)
 
     @cached_property
@@ -59,12 +61,16 @@ class Participants:
 
     @property
     def agent_is_hosted(self) -> bool:
-        spec = self.models["agent"].spec if "agent" in self.models else None
-        return spec is not None and str(spec.url() or "https:").startswith("https:") and not spec.settings.base_url
+        """Return whether the agent is a model at a public provider, and not on the user's own server."""
+        if "agent" not in self.models:
+            return False
+        spec = self.models["agent"].spec
+        return str(spec.url() or "https:").startswith("https:") and not spec.settings.base_url
 
-    def user(self, task: Task, seed: int, tools: UserTools | None = None) -> User:
+    def make_user(self, task: Task, seed: int, tools: UserTools | None = None) -> User:
+        """Make the simulated user for one attempt."""
         if self.player.scripted or not (tools and tools.specs):
-            tools = None  # a script holds the user's steps too, which would be made twice
+            tools = None  # A script includes the user's calls, so they would be made twice.
         user: User
         if "user" in self.models:
             prompt = "\n\n".join(filter(None, [self.prompts["user"], self.persona.manner if self.persona else ""]))
@@ -73,13 +79,18 @@ class Participants:
             user = ScriptedUser(task, seed, tools)
         return user if self.persona is None else self.persona(user, task, seed)
 
-    def judge(self, state: AttemptState, seed: int) -> Judge | None:
+    def make_judge(self, state: AttemptState, seed: int) -> Judge | None:
+        """Make the judge for one attempt. Return None if the run has no judge."""
         return ModelJudge(self.models["judge"], self.prompts["judge"], state, seed) if "judge" in self.models else None
 
     def name_of(self, role: Role) -> str | None:
-        return self.models[role].spec.name if role in self.models else SCRIPTED_USER if role == "user" else None
+        """Return the name of the model in a role. Without a model, the user is "scripted" and other roles are None."""
+        if role in self.models:
+            return self.models[role].spec.name
+        return SCRIPTED_USER if role == "user" else None
 
     def recorded_settings(self) -> dict[str, dict[str, Any]]:
+        """Return each model's settings as the run file stores them, without credentials."""
         recorded: dict[str, dict[str, Any]] = {}
         for role, model in self.models.items():
             spec = model.spec
@@ -90,15 +101,17 @@ class Participants:
         return recorded
 
     def identity(self) -> dict[str, str]:
+        """Return the names and settings that must stay the same for a run to be resumed."""
         identity = {**self.player.identity, "user": str(self.name_of("user")), "judge": self.name_of("judge") or "none"}
         for role, settings in self.recorded_settings().items():
-            shaping = {key: value for key, value in settings.items() if key not in CONNECTION_SETTINGS}
-            identity |= {f"{role}.{key}": json.dumps(value, sort_keys=True) for key, value in shaping.items()}
+            behavior_settings = {key: value for key, value in settings.items() if key not in CONNECTION_SETTINGS}
+            identity |= {f"{role}.{key}": json.dumps(value, sort_keys=True) for key, value in behavior_settings.items()}
         return identity
 
 
 @asynccontextmanager
 async def casting(suite: Suite, agent: str | Agent | AgentAdapter, options: RunOptions) -> AsyncIterator[Participants]:
+    """Build a run's participants, and close their connections and processes on exit."""
     async with AsyncExitStack() as stack:
         stack.enter_context(suite.capabilities.guard_source(agent_words(agent)))
         persona = None
@@ -108,40 +121,49 @@ async def casting(suite: Suite, agent: str | Agent | AgentAdapter, options: RunO
             persona = persona_named(options.persona)
         interventions = None
         if options.faults or options.safeguards:
-            from stategrade.runner.interventions.flags import rigging_for
+            from stategrade.runner.interventions.flags import build_interventions
 
-            if (interventions := rigging_for(suite, options, stack)).model:
-                rest = {name: value for name, value in options.settings.items() if not name.startswith(OF_SAFEGUARDS)}
-                options = replace(options, settings=rest)
-        if isinstance(agent, AgentAdapter):
-            player: AgentAdapter | None = agent
-        elif isinstance(agent, str) and agent.startswith("hf:"):
-            from stategrade.agents.local.agent import LocalAgent
-            from stategrade.agents.local.token_loop import LocalSettings
-
-            local, of_others = LocalSettings.split(options.settings)
-            player, options = LocalAgent(agent.removeprefix("hf:"), local), replace(options, settings=of_others)
-        elif isinstance(agent, str) and not _is_own(agent):
-            player = _scripted_player(agent, suite)
-        else:
-            player = _own_player(agent, OwnSettings.parse(options.settings), stack)
-            others = {name: value for name, value in options.settings.items() if not name.startswith("agent.")}
-            options = replace(options, settings=others)
-        specs = _model_specs(str(agent) if player is None else None, options)
+            interventions = build_interventions(suite, options, stack)
+            if interventions.model:
+                options = _without_settings(options, SAFEGUARD_SETTINGS_PREFIX)
+        adapter, options = _make_agent(agent, suite, options, stack)
         models: dict[Role, Model] = {}
-        for role, spec in specs.items():
+        for role, spec in _resolve_models(str(agent) if adapter is None else None, options).items():
             models[role] = Model(spec, role)
             stack.push_async_callback(models[role].close)
-        participants = Participants(player or ModelAgent(models["agent"]), models)
-        await stack.enter_async_context(participants.player.running())
-        yield replace(participants, interventions=interventions, persona=persona)
+        adapter = adapter or ModelAgent(models["agent"])
+        await stack.enter_async_context(adapter.running())
+        yield Participants(adapter, models, interventions=interventions, persona=persona)
 
 
-def _is_own(agent: str) -> bool:
-    return agent.partition(":")[0].lower() in (form.partition(":")[0] for form in _OWN_FORMS)
+def _make_agent(
+    agent: str | Agent | AgentAdapter, suite: Suite, options: RunOptions, stack: AsyncExitStack
+) -> tuple[AgentAdapter | None, RunOptions]:
+    """Return the agent's adapter, or None for a provider's model, and the options without the settings that it used."""
+    if isinstance(agent, AgentAdapter):
+        return agent, options
+    if isinstance(agent, str) and agent.startswith("hf:"):
+        from stategrade.agents.local.agent import LocalAgent
+        from stategrade.agents.local.token_loop import LocalSettings
+
+        local_settings, other_settings = LocalSettings.split(options.settings)
+        return LocalAgent(agent.removeprefix("hf:"), local_settings), replace(options, settings=other_settings)
+    if isinstance(agent, str) and not _is_external(agent):
+        return _scripted_player(agent, suite), options
+    return _make_external_agent(agent, OwnSettings.parse(options.settings), stack), _without_settings(options, "agent.")
 
 
-def _own_player(agent: str | Agent, settings: OwnSettings, stack: AsyncExitStack) -> AgentAdapter:
+def _without_settings(options: RunOptions, prefix: str) -> RunOptions:
+    kept = {name: value for name, value in options.settings.items() if not name.startswith(prefix)}
+    return replace(options, settings=kept)
+
+
+def _is_external(agent: str) -> bool:
+    return agent.partition(":")[0].lower() in (form.partition(":")[0] for form in _EXTERNAL_AGENT_FORMS)
+
+
+def _make_external_agent(agent: str | Agent, settings: OwnSettings, stack: AsyncExitStack) -> AgentAdapter:
+    """Make the adapter for the user's own agent: a Python function, a command or a web service."""
     if not isinstance(agent, str):
         return PythonAgent(agent, settings)
     form, _, argument = agent.partition(":")
@@ -150,13 +172,13 @@ def _own_player(agent: str | Agent, settings: OwnSettings, stack: AsyncExitStack
         return PythonAgent(function, settings, agent, module)
     if form.lower() == "command":
         return CommandAgent(argument, settings)
-    from stategrade.agents.external.http import HttpAgent  # its client is slow to import
+    from stategrade.agents.external.http import HttpAgent  # Its HTTP client is slow to import.
 
     return HttpAgent(agent, settings)
 
 
 def _scripted_player(agent: str, suite: Suite) -> AgentAdapter | None:
-    """None for a model."""
+    """Make the scripted agent of this name. Return None if the name is that of a model."""
     form, _, argument = agent.partition(":")
     if agent in ("reference", "idle"):
         return Reference() if agent == "reference" else Idle()
@@ -164,32 +186,38 @@ def _scripted_player(agent: str, suite: Suite) -> AgentAdapter | None:
         return Replay(Path(os.path.expanduser(argument)), {task.id for task in suite.tasks})
     if form == "sloppy":
         if suite.capabilities.one_sandbox_at_a_time:
-            raise BadInput(f"{agent} tries each slip on a second copy, and this suite's backend has none")
-        return Sloppy(_share(argument), suite.runtime)
+            raise BadInput(f"{agent} tries each mistake on a second copy of the backend, and this suite has only one")
+        return Sloppy(_parse_share(argument), suite.runtime)
     if "/" not in form:
         raise BadInput(unknown("agent", agent, _AGENT_FORMS))
     return None
 
 
-def _share(text: str) -> float:
+def _parse_share(text: str) -> float:
     try:
         if 0 <= float(text) <= 1:
             return float(text)
     except ValueError:
         pass
-    raise BadInput(f"sloppy:{text}: give the share of attempts with a slip, from 0 to 1, as in sloppy:0.2")
+    raise BadInput(f"sloppy:{text}: give the share of attempts with a mistake, from 0 to 1, as in sloppy:0.2")
 
 
-def _model_specs(agent_model: str | None, options: RunOptions) -> dict[Role, ModelSpec]:
-    """A role that names no model takes the one before it, with its endpoint and none of its sampling."""
+def _resolve_models(agent_model: str | None, options: RunOptions) -> dict[Role, ModelSpec]:
+    """Decide which model plays each role.
+
+    A role that names no model uses the model of the role before it, in the order agent, user, judge. It inherits that
+    model's endpoint, but not its sampling settings.
+    """
     settings = settings_by_role(options.settings)
     named: dict[Role, str | None] = {"agent": agent_model, "user": options.user, "judge": options.judge}
     specs: dict[Role, ModelSpec] = {}
     previous: ModelSpec | None = None
     for role in ROLES:
-        name, inherited = named[role], {}
+        name = named[role]
+        inherited = {}
         if name is None and previous is not None:
-            name, inherited = previous.name, previous.settings.model_dump(include=set(_INHERITED), exclude_unset=True)
+            name = previous.name
+            inherited = previous.settings.model_dump(include=set(_INHERITED_SETTINGS), exclude_unset=True)
         if name is None or (role == "user" and name == SCRIPTED_USER) or (role == "judge" and options.state_only):
             previous = None
             if settings[role].model_fields_set:
@@ -197,9 +225,8 @@ def _model_specs(agent_model: str | None, options: RunOptions) -> dict[Role, Mod
             continue
         if options.base_url and name.startswith("openai/"):
             inherited = {"base_url": options.base_url} | inherited
-        specs[role] = previous = ModelSpec.parse(
-            name, Settings(**inherited | settings[role].model_dump(exclude_unset=True))
-        )
+        explicit = settings[role].model_dump(exclude_unset=True)
+        specs[role] = previous = ModelSpec.parse(name, Settings(**inherited | explicit))
     if options.base_url and specs and all(spec.provider != "openai" for spec in specs.values()):
         raise BadInput("--base-url is for openai/ models; for another provider use --set ROLE.base_url=URL")
     return specs

@@ -1,4 +1,4 @@
-"""Works out which attempts a run is to make, and records that in its file."""
+"""Work out which attempts a run must make, and record that plan in the run file."""
 
 import logging
 import time
@@ -19,12 +19,12 @@ from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.results.store.writer import RunWriter
 from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import Participants
-from stategrade.runner.start import start_of
+
+logger = logging.getLogger(__name__)
 
 
-# MERGED: Which of a suite's tasks `--task` and `--sample` choose.
 def select_tasks(suite: Suite, globs: Sequence[str], sample: int | None = None) -> list[Task]:
-    """In the suite's order."""
+    """Return the tasks that `--task` and `--sample` select, in the suite's order."""
     chosen: set[str] = set()
     for glob in globs or ["*"]:
         matching = {task.id for task in suite.tasks if task.id == glob or fnmatchcase(task.id, glob)}
@@ -40,10 +40,8 @@ def select_tasks(suite: Suite, globs: Sequence[str], sample: int | None = None) 
     return [task for task in suite.tasks if task.id in chosen]
 
 
-logger = logging.getLogger(__name__)
-
-
 def plan_attempts(suite: Suite, participants: Participants, options: RunOptions) -> dict[str, int]:
+    """Return the number of attempts at each selected task. Raise `BadInput` if they cannot be played or graded."""
     tasks = select_tasks(suite, options.tasks, options.sample)
     plan = participants.player.plan(tasks, options.k)
     if not any(plan.values()):
@@ -56,31 +54,34 @@ def plan_attempts(suite: Suite, participants: Participants, options: RunOptions)
             "Name one with --judge MODEL, or grade the records alone with --state-only."
         )
     if skipped := [task for task, attempts in plan.items() if not attempts]:
-        logger.warning("%s skips what has no solution: %s", participants.player.name, some(skipped))
+        logger.warning("%s skips the tasks that have no solution: %s", participants.player.name, some(skipped))
     return plan
 
 
-def models_in_use(
+def find_needed_models(
     writer: RunWriter, tasks: Sequence[Task], participants: Participants, plan: Mapping[str, int]
 ) -> dict[Role, ModelSpec]:
-    """Those that the attempts still to make may ask."""
+    """Return the models that the remaining attempts need."""
     graded = {slot for slot, status in writer.statuses().items() if status != "error"}
     due = [task for task in tasks if any((task.id, number) not in graded for number in range(plan[task.id]))]
-    is_judged = any(task.needs_judge for task in due)
-    return {role: model.spec for role, model in participants.models.items() if due and (role != "judge" or is_judged)}
+    needs_judge = any(task.needs_judge for task in due)
+    return {role: model.spec for role, model in participants.models.items() if due and (role != "judge" or needs_judge)}
 
 
 def describe_run(
     suite: Suite, participants: Participants, options: RunOptions, conditions: Mapping[str, str]
 ) -> RunInfo:
-    conditions = {**conditions, **({"persona": participants.persona.name} if participants.persona else {})}
+    """Return the description that the run file stores. Its `identity` must be the same for the run to be resumed."""
+    interventions = participants.interventions
+    if participants.persona:
+        conditions = {**conditions, "persona": participants.persona.name}
     identity = {
         **participants.identity(),
         "seed": str(options.seed),
         "--state-only": "on" if options.state_only else "off",
         **{f"suite's {part}": value for part, value in suite.digests.items()},
         **conditions,
-        **(participants.interventions.identity if participants.interventions else {}),
+        **(interventions.identity if interventions else {}),
     }
     return RunInfo(
         suite=suite.name,
@@ -94,25 +95,26 @@ def describe_run(
         state_only=options.state_only,
         seed=options.seed,
         settings=participants.recorded_settings(),
-        conditions={**conditions, **(participants.interventions.conditions if participants.interventions else {})},
+        conditions={**conditions, **(interventions.conditions if interventions else {})},
         identity=identity,
         stop_at_first_failure=options.stop_at_first_failure,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         utc_offset=time.localtime().tm_gmtoff,
         version=version("stategrade"),
-        safeguard_model=participants.interventions.model if participants.interventions else None,
+        safeguard_model=interventions.model if interventions else None,
     )
 
 
-def begin(
+def record_plan(
     writer: RunWriter, info: RunInfo, suite: Suite, participants: Participants, plan: Mapping[str, int]
 ) -> list[tuple[str, list[int]]]:
-    """Record the plan, and return the numbers of each task's attempts that are still to make."""
-    statuses, earlier = writer.statuses(), writer.stored_info()
+    """Store the run's description and its tasks. Return each task's id with the numbers of its remaining attempts."""
+    statuses = writer.statuses()
+    earlier = writer.stored_info()
     tasks = {task.id: task for task in suite.tasks}
     recorded = info
     if earlier is not None:
-        # The rule stands for as long as the gaps that it left do.
+        # The run stays marked as stopped early until `clear_early_stop` finds no attempt missing.
         stopped_early = info.stop_at_first_failure or earlier.stop_at_first_failure
         recorded = replace(
             info,
@@ -122,28 +124,39 @@ def begin(
             stop_at_first_failure=stopped_early,
         )
 
+    # Resuming with a lower -k keeps the attempts that are already saved.
     planned = dict(plan)
     for task_id, number in statuses:
         if task_id in planned:
             planned[task_id] = max(planned[task_id], number + 1)
     prompts: dict[str, str] = {}
-    described = []
+    task_infos = []
     for task in (tasks[task_id] for task_id in planned):
         system = {digest(text): text for text in participants.player.system_messages(task) if text}
         prompts |= system
         stored = TaskInfo(task.id, planned[task.id], task.domain, task.tags, task.needs_judge, task.digest)
-        described.append(replace(stored, system=tuple(system), start=start_of(task)))
-    writer.describe(recorded, described, prompts)
-    settled = {task for (task, _), status in statuses.items() if status == "failed" and info.stop_at_first_failure}
-    due = {task_id: ("error",) if task_id in settled else ("error", None) for task_id in planned}
-    return [
-        (task_id, [number for number in range(attempts) if statuses.get((task_id, number)) in due[task_id]])
-        for task_id, attempts in planned.items()
-    ]
+        task_infos.append(replace(stored, system=tuple(system), start=digest_start(task)))
+    writer.describe(recorded, task_infos, prompts)
+
+    stopped = {task for (task, _), status in statuses.items() if status == "failed" and info.stop_at_first_failure}
+
+    def is_remaining(task_id: str, number: int) -> bool:
+        status = statuses.get((task_id, number))
+        return status == "error" or (status is None and task_id not in stopped)
+
+    return [(task_id, [n for n in range(count) if is_remaining(task_id, n)]) for task_id, count in planned.items()]
 
 
-def lift_early_stop(writer: RunWriter) -> None:
-    """Once a run without the rule has filled every gap, no figure is biased."""
+def digest_start(task: Task) -> dict[str, str]:
+    """Return digests of what an attempt starts from. The keys are stored, and also appear in messages."""
+    return {
+        "the rows at the start": task.start_digest,
+        "what the user knows or wants": digest([task.user.goal, dict(task.user.knows), task.user.background]),
+    }
+
+
+def clear_early_stop(writer: RunWriter) -> None:
+    """Remove the `--stop-at-first-failure` mark once every skipped attempt is made, since no figure is biased then."""
     info = writer.info()
     if info.stop_at_first_failure and len(writer.statuses()) == sum(task.planned for task in writer.tasks()):
         writer.describe(replace(info, stop_at_first_failure=False), [], {})

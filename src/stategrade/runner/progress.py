@@ -1,4 +1,4 @@
-"""Counts a run's attempts as they end, and says when errors make it pointless to go on."""
+"""Count a run's attempts as they end, and stop a run that gets nothing but errors."""
 
 import logging
 from collections import Counter
@@ -8,12 +8,12 @@ from stategrade.core.attempt import Attempt, Status
 
 logger = logging.getLogger(__name__)
 
-ERRORS_IN_A_ROW = 100  # then whatever broke is not coming back
+MAX_ERRORS_IN_A_ROW = 100  # By then, whatever broke is unlikely to recover.
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """Of the whole file, with the attempts of earlier sittings."""
+    """This is a snapshot of a run's progress. It includes the attempts that were saved before the run was resumed."""
 
     counts: Counter[Status]
     to_make: int
@@ -29,23 +29,31 @@ class Progress:
         return self.done + self.to_make
 
 
-class Ledger:
+class StatusCounter:
+    """This counts attempts by status, logs the first error of each party, and notices too many errors in a row."""
+
     def __init__(self) -> None:
-        self.counts, self.stopped = Counter[Status](), False
+        self.counts = Counter[Status]()
+        self.too_many_errors = False
         self._errors_in_a_row = 0
-        self._parties_reported: set[str] = set()
+        self._reported_parties: set[str] = set()
+
+    def add_saved(self, attempt: Attempt) -> None:
+        """Count an attempt that was saved before the run was resumed. An error does not count: it is made again."""
+        if attempt.status != "error":
+            self.counts[attempt.status] += 1
 
     def add(self, attempt: Attempt) -> None:
         self.counts[attempt.status] += 1
         if attempt.error is None:
             self._errors_in_a_row = 0
             return
-        if attempt.error.party not in self._parties_reported:
-            self._parties_reported.add(attempt.error.party)
+        if attempt.error.party not in self._reported_parties:
+            self._reported_parties.add(attempt.error.party)
             logger.warning(
                 "%s, attempt %d: %s error: %s", attempt.task, attempt.number, attempt.error.party, attempt.error.message
             )
         self._errors_in_a_row += 1
-        if self._errors_in_a_row == ERRORS_IN_A_ROW:
-            self.stopped = True
-            logger.warning("stopping, because %d attempts in a row ended in a system error", ERRORS_IN_A_ROW)
+        if self._errors_in_a_row == MAX_ERRORS_IN_A_ROW:
+            self.too_many_errors = True
+            logger.warning("stopping, because %d attempts in a row ended in a system error", MAX_ERRORS_IN_A_ROW)

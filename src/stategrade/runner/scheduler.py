@@ -1,8 +1,7 @@
-"""A whole run: concurrent attempts, each saved as it ends."""
+"""Run a suite: make its attempts concurrently, and save each one as soon as it ends."""
 
 import asyncio
 import logging
-import resource
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
@@ -21,307 +20,326 @@ from stategrade.core.prices import prices_by_role, repriced
 from stategrade.core.processes.children import ending_children
 from stategrade.core.processes.environment import allow_many_open_files
 from stategrade.core.protocols import Suite
-from stategrade.core.shortages import count_open_files
 from stategrade.episode.episode import Agent
 from stategrade.models.early_check import checking_meanwhile
 from stategrade.results.store.records import RunInfo
 from stategrade.results.store.writer import RunWriter, writing
-from stategrade.runner.budget import Budget
 from stategrade.runner.executor import Executor, Finished, LocalExecutor, WorkerLost
-from stategrade.runner.options import DEFAULT_JOBS, JOBS_FOR_EACH_WORKER, JOBS_WITH_A_PROVIDER, RunOptions
+from stategrade.runner.limits import Budget, measure_capacity
+from stategrade.runner.options import DEFAULT_JOBS, JOBS_PER_WORKER, JOBS_WITH_A_PROVIDER, RunOptions
+from stategrade.runner.outcome import can_be_graded
 from stategrade.runner.participants import Participants, casting
-from stategrade.runner.plan import begin, describe_run, lift_early_stop, models_in_use, plan_attempts
-from stategrade.runner.progress import Ledger, Progress
-from stategrade.runner.resume import EditGuard, checked_run
-from stategrade.runner.workers.policy import WorkerPolicy, refuse_impossible_workers
+from stategrade.runner.plan import clear_early_stop, describe_run, find_needed_models, plan_attempts, record_plan
+from stategrade.runner.progress import Progress, StatusCounter
+from stategrade.runner.resume import EditGuard, check_resumable
+from stategrade.runner.workers.policy import WorkerPolicy, check_worker_options
 from stategrade.runner.workers.pool import WorkerPool
 
-# MERGED: The order of a run's attempts.
-_STREAKS = (1, 19)  # attempts at one task before the next has its turn; the last length goes on
+logger = logging.getLogger(__name__)
+
+Watch = Callable[[Progress], None]
+
+_BATCH_SIZES = (1, 19)  # attempts in a task's first batch, and in each later batch
 
 
-@dataclass(slots=True)
-class _Waiting:
-    task: str
-    numbers: deque[int]
-    turns: int = 0
+async def run_suite(
+    suite: Suite, agent: str | Agent, out: Path, options: RunOptions, on_progress: Watch = lambda progress: None
+) -> None:
+    """Run `agent` on the suite, and save the attempts in the run file `out`. If that file exists, resume its run."""
+    check_worker_options(suite, agent, options)
+    if options.asks_a_person:
+        # Ask one question at a time, so that no attempt's time is spent waiting for an answer to another attempt.
+        options = replace(options, jobs=1, workers=1)
+    allow_many_open_files()
+    clear_leftovers()
+
+    async with AsyncExitStack() as stack:
+        # Record the files that the agent and the suite use, so that one run never mixes two versions of them.
+        agent_watch = stack.enter_context(watching(agent))
+        suite_watch = stack.enter_context(watching_suite(suite.capabilities.files))
+        participants = await stack.enter_async_context(casting(suite, agent, options))
+        plan = plan_attempts(suite, participants, options)
+        writer = stack.enter_context(writing(out))
+        stack.enter_context(_void_verdicts_if_source_is_written(writer))
+
+        async with AsyncExitStack() as backend_stack:
+            # Start the suite's backend. Meanwhile check that the models answer, except for a cluster, which may have
+            # other keys and another network than this machine.
+            backend_stack.enter_context(ending_children())
+            tasks = [task for task in suite.tasks if plan.get(task.id)]
+            async with checking_meanwhile({} if options.ray else find_needed_models(writer, tasks, participants, plan)):
+                backend = suite.runtime.running(tasks, scripted=participants.player.scripted)
+                conditions = await backend_stack.enter_async_context(backend)
+
+            # Compare this run with what the file already holds, and find the attempts that are still missing.
+            info = describe_run(suite, participants, options, conditions)
+            info_with_inputs = check_resumable(writer, info, suite, options, agent_watch, suite_watch)
+            remaining = record_plan(writer, info_with_inputs, suite, participants, plan)
+            edit_guard = EditGuard(writer, agent_watch, suite_watch)
+            backend_stack.callback(edit_guard.finish)
+
+            # Make those attempts.
+            unfinished_tasks = [task for task, numbers in remaining if numbers]
+            worker_policy = WorkerPolicy.for_run(suite, agent, participants, options, info, unfinished_tasks)
+            has_cost_cap = options.max_cost is not None
+            queue = Queue(remaining, stop_at_first_failure=options.stop_at_first_failure, evenly=has_cost_cap)
+            scheduler = Scheduler(
+                suite, participants, writer, queue, options, on_progress, before_save=edit_guard.before_save
+            )
+            await scheduler.run(worker_policy)
+
+        if not options.stop_at_first_failure:
+            clear_early_stop(writer)
 
 
-class Queue:
-    """Every task's first attempt comes first, so that an early score is of the whole suite.
-
-    Later ones go in streaks to one taker, which can then reuse what it set up for the task. `evenly` gives that up, for
-    a run that may be cut short. Where tasks stop at their first failure, an attempt waits for the one before it.
-    """
-
-    def __init__(self, waiting: Iterable[tuple[str, list[int]]], *, stop_at_first_failure: bool, evenly: bool) -> None:
-        self._turns = deque(_Waiting(task, deque(numbers)) for task, numbers in waiting if numbers)
-        self._streaks: dict[object, _Waiting] = {}  # by taker
-        self._held: dict[str, _Waiting] = {}
-        self._again: deque[tuple[str, int]] = deque()
-        self._one_at_a_time = stop_at_first_failure
-        self._lengths = (1,) if evenly or stop_at_first_failure else _STREAKS
-        self.waiting = sum(len(entry.numbers) for entry in self._turns)
-
-    @property
-    def has_ready(self) -> bool:
-        return bool(self._again or self._turns or self._streaks)
-
-    def take(self, taker: object) -> tuple[str, int]:
-        self.waiting -= 1
-        if self._again:
-            return self._again.popleft()
-        if taker not in self._streaks and self._turns:
-            self._streaks[taker] = self._next_streak()
-        owner = taker if taker in self._streaks else next(iter(self._streaks))
-        streak = self._streaks[owner]
-        number = streak.numbers.popleft()
-        if not streak.numbers:
-            del self._streaks[owner]
-        return streak.task, number
-
-    def put_back(self, task: str, number: int) -> None:
-        self.waiting += 1
-        self._again.append((task, number))
-
-    def finish(self, attempt: Attempt) -> None:
-        if (held := self._held.pop(attempt.task, None)) is None:
-            return
-        if attempt.status == "failed":
-            self.waiting -= len(held.numbers)
-        else:
-            self._turns.append(held)
-
-    def _next_streak(self) -> _Waiting:
-        entry = self._turns.popleft()
-        length = min(self._lengths[min(entry.turns, len(self._lengths) - 1)], len(entry.numbers))
-        streak = _Waiting(entry.task, deque(entry.numbers.popleft() for _ in range(length)))
-        entry.turns += 1
-        if entry.numbers and self._one_at_a_time:
-            self._held[entry.task] = entry
-        elif entry.numbers:
-            self._turns.append(entry)
-        return streak
-
-
-# MERGED: Works out how many attempts can be in flight before the machine or the database runs out of something.
-_RESERVED_FILES = 48  # for the run file, imports, and copies that are made ahead
-
-
-@dataclass(frozen=True, slots=True)
-class Capacity:
-    by_files: int | None  # for each process of the run
-    by_database: int | None  # for all of them together
-
-    def attempts(self, processes: int) -> tuple[int, str] | None:
-        """Return the most attempts in flight and the limit that decides it, or None if there is none."""
-        limits = []
-        if self.by_files is not None:
-            limits.append((self.by_files * processes, "the limit on open files (`ulimit -n`)"))
-        if self.by_database is not None:
-            limits.append((self.by_database, "the database's limit on connections"))
-        return min(limits, default=None)
-
-
-def measure_capacity(suite: Suite, participants: Participants) -> Capacity:
-    capabilities, (limit, _) = suite.capabilities, resource.getrlimit(resource.RLIMIT_NOFILE)
-    files = capabilities.open_files + participants.player.open_files + bool(participants.models)
-    by_files = None
-    if files and limit != resource.RLIM_INFINITY:
-        by_files = max(1, (limit - count_open_files() - _RESERVED_FILES) // files)
-    return Capacity(by_files, capabilities.most_sandboxes())
-
-
-# MERGED: Takes back a run's verdicts when its code has used the source, since any of them may rest on the wrong database.
 @contextmanager
-def voiding_on_source_write(writer: RunWriter) -> Iterator[None]:
-    """Turn each saved attempt into an error, which no gate passes, no regrade revives and a resume makes again."""
+def _void_verdicts_if_source_is_written(writer: RunWriter) -> Iterator[None]:
+    """Turn every saved attempt into an error if the run's code has used the source database instead of a copy.
+
+    Any verdict may then be based on the wrong database. An error passes no gate and cannot be regraded, and resuming
+    the run makes the attempt again.
+    """
     try:
         yield
-    except SourceWritten as written:
-        failure = SystemFailure("sandbox", str(written))
+    except SourceWritten as error:
+        failure = SystemFailure("sandbox", str(error))
         with writer.transaction():
             for old in writer.attempts():
                 writer.save(Attempt(old.task, old.number, "error", error=failure, events=old.events, usage=old.usage))
         raise
 
 
-logger = logging.getLogger(__name__)
-
-Watch = Callable[[Progress], None]
-
-
-async def run_suite(
-    suite: Suite, agent: str | Agent, out: Path, options: RunOptions, watch: Watch = lambda progress: None
-) -> None:
-    refuse_impossible_workers(suite, agent, options)
-    if options.asks_a_person:  # one question at a time, and no attempt's time spent waiting for another's answer
-        options = replace(options, jobs=1, workers=1)
-    allow_many_open_files()
-    clear_leftovers()
-    async with AsyncExitStack() as outer:
-        watched = outer.enter_context(watching(agent))
-        suite_watch = outer.enter_context(watching_suite(suite.capabilities.files))
-        participants = await outer.enter_async_context(casting(suite, agent, options))
-        plan = plan_attempts(suite, participants, options)
-        with writing(out) as writer, voiding_on_source_write(writer):
-            async with AsyncExitStack() as stack:
-                stack.enter_context(ending_children())
-                tasks = [task for task in suite.tasks if plan.get(task.id)]
-                # A cluster may have other keys and another network than this machine.
-                async with checking_meanwhile({} if options.ray else models_in_use(writer, tasks, participants, plan)):
-                    running = suite.runtime.running(tasks, scripted=participants.player.scripted)
-                    conditions = await stack.enter_async_context(running)
-                info = describe_run(suite, participants, options, conditions)
-                checked = checked_run(writer, info, suite, options, watched, suite_watch)
-                waiting = begin(writer, checked, suite, participants, plan)
-                guard = EditGuard(writer, watched, suite_watch)
-                stack.callback(guard.finish)
-                worker_policy = WorkerPolicy.of(
-                    suite, agent, participants, options, info, [task for task, due in waiting if due]
-                )
-                queue = Queue(
-                    waiting, stop_at_first_failure=options.stop_at_first_failure, evenly=options.max_cost is not None
-                )
-                await Scheduler(suite, participants, writer, queue, options, watch, before_save=guard.before_save).run(
-                    worker_policy
-                )
-            if not options.stop_at_first_failure:
-                lift_early_stop(writer)
-
-
 class ResultSink(Protocol):
-    """Where a campaign's attempts go: a run file, or a file of another format."""
+    """A sink stores the scheduler's attempts. It is a run file, or a result file of another format."""
 
     def info(self) -> RunInfo: ...
 
-    def attempts(self, *, transcripts: bool) -> Iterable[Attempt]: ...
+    def attempts(self, *, transcripts: bool) -> Iterable[Attempt]:
+        """Return the attempts that were saved before."""
 
-    def replaced(self) -> Iterable[Attempt]: ...
+    def replaced(self) -> Iterable[Attempt]:
+        """Return the earlier versions of attempts that were made or graded again."""
 
     def save(self, attempt: Attempt, encoded: tuple[str, bytes]) -> None: ...
 
 
 class Scheduler:
+    """The scheduler starts queued attempts while the run's limits allow, and saves each result.
+
+    An attempt is *in flight* from its start until it is saved. It is *working*, and takes one of the `-j` slots, until
+    it only waits for late writes.
+    """
+
     def __init__(
         self,
         suite: Suite,
         participants: Participants,
-        writer: ResultSink,
-        queue: Queue,
+        sink: ResultSink,
+        queue: "Queue",
         options: RunOptions,
-        watch: Watch,
+        on_progress: Watch,
         executor: Executor | None = None,
         before_save: Callable[[], None] = lambda: None,
     ) -> None:
+        self._sink = sink
+        self._queue = queue
+        self._on_progress = on_progress
         self._before_save = before_save
-        self._writer, self._queue, self._watch = writer, queue, watch
-        self._jobs = 1 if suite.capabilities.one_sandbox_at_a_time else options.jobs
-        self._in_flight = self._working = 0  # an attempt that waits for late writes is in flight, and not working
-        self._most_settling = suite.capabilities.most_settling
-        if participants.player.starts_processes:
-            self._most_settling = min(self._most_settling, MOST_SETTLING_WITH_PROCESSES)
-        self._default_jobs = participants.player.jobs or (
-            JOBS_WITH_A_PROVIDER if participants.agent_is_hosted else DEFAULT_JOBS
-        )
+
+        self._in_flight = 0
+        self._working = 0
+        self._changed = asyncio.Event()  # set whenever another attempt may be able to start
+        self._requeued: set[tuple[str, int]] = set()
+        self._logged_warnings: set[str] = set()
+
+        agent = participants.player
+        self._fixed_jobs = 1 if suite.capabilities.one_sandbox_at_a_time else options.jobs
+        self._default_jobs = agent.jobs or (JOBS_WITH_A_PROVIDER if participants.agent_is_hosted else DEFAULT_JOBS)
+        self._max_settling = suite.capabilities.most_settling  # attempts that may wait for late writes at once
+        if agent.starts_processes:
+            self._max_settling = min(self._max_settling, MOST_SETTLING_WITH_PROCESSES)
         self._capacity = measure_capacity(suite, participants)
-        self._changed = asyncio.Event()
-        self._lost_once: set[tuple[str, int]] = set()
-        self._warned: set[str] = set()
-        info = writer.info()
+
+        info = sink.info()
         prices = prices_by_role(options.prices, info.models)
         if options.prices and not prices:
             logger.warning("the price table names none of this run's models, such as %s", info.agent)
-        here = None if options.wants_workers else executor or LocalExecutor(suite, participants, options.seed, prices)
-        self._pool = WorkerPool(here, self._changed)
-        self._budget, self._ledger = Budget(options.max_cost, info), Ledger()
-        for attempt in writer.replaced():
-            if attempt.status == "error" and attempt.span is None:  # any other may have been regraded, at no cost
+        local = None if options.wants_workers else executor or LocalExecutor(suite, participants, options.seed, prices)
+        self._pool = WorkerPool(local, self._changed)
+
+        # A resumed run starts from the cost and the counts of the saved attempts.
+        self._budget = Budget(options.max_cost, info)
+        self._counter = StatusCounter()
+        for attempt in sink.replaced():
+            # Only an interrupted attempt was surely made again. Any other may have been regraded, which is free.
+            if not can_be_graded(attempt):
                 self._budget.add(repriced(attempt, prices))
-        for attempt in writer.attempts(transcripts=False):
+        for attempt in sink.attempts(transcripts=False):
             self._budget.add(repriced(attempt, prices))
-            self._ledger.counts[attempt.status] += attempt.status != "error"
+            self._counter.add_saved(attempt)
 
     async def run(self, worker_policy: WorkerPolicy) -> None:
-        self._report()
+        """Make attempts until the queue is empty, the cost cap is reached, or too many errors occur in a row."""
+        self._report_progress()
         try:
             async with asyncio.TaskGroup() as group:
-                keeping = group.create_task(worker_policy.keep(self._pool, lambda: self._queue.waiting))
+                workers = group.create_task(worker_policy.run_workers(self._pool, lambda: self._queue.waiting))
                 while self._in_flight or self._may_start():
-                    while self._has_room() and self._may_start():
+                    while self._has_free_slot() and self._may_start():
                         self._in_flight += 1
                         self._working += 1
-                        executor = self._pool.take()
-                        group.create_task(self._make(executor, *self._queue.take(executor)))
+                        executor = self._pool.acquire()
+                        task, number = self._queue.take(executor)
+                        group.create_task(self._run_attempt(executor, task, number))
                     await self._changed.wait()
                     self._changed.clear()
-                keeping.cancel()
+                workers.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        if self._queue.waiting and not self._ledger.stopped:
-            self._budget.refuse_unknown()
+
+        if self._queue.waiting and not self._counter.too_many_errors:  # Only the budget can have stopped the run.
+            self._budget.require_known_cost()
             logger.warning(
-                "stopped at $%.4g, because another attempt could pass --max-cost $%g; %d are still to make, and a "
-                "higher cap with the same --out resumes",
-                *(self._budget.spent, self._budget.cap, self._queue.waiting),
+                "stopped at $%.4g, because another attempt could exceed --max-cost $%g. %d attempts remain; to resume, "
+                "use a higher cap with the same --out",
+                self._budget.spent,
+                self._budget.cap,
+                self._queue.waiting,
             )
 
-    async def _make(self, executor: Executor, task: str, number: int) -> None:
+    async def _run_attempt(self, executor: Executor, task: str, number: int) -> None:
         try:
+            # The slot is freed when the attempt starts to wait for late writes, or else when it ends.
             with holding_turn(partial(self._free_slot, executor)):
                 finished = await executor.make(task, number)
         except WorkerLost:
-            self._pool.drop(executor)
-            self._lose(task, number)
+            self._pool.remove(executor)
+            self._requeue(task, number)
         else:
-            if (current := asyncio.current_task()) and current.cancelling():
-                return  # its agent swallowed the order to stop, and is not to be graded on half its work
+            current = asyncio.current_task()
+            if current and current.cancelling():
+                return  # The agent swallowed the cancellation. It must not be graded on half of its work.
             self._save(finished)
         self._in_flight -= 1
-        self._report()
+        self._report_progress()
         self._changed.set()
+
+    def _save(self, finished: Finished) -> None:
+        self._before_save()
+        self._sink.save(finished.attempt, finished.encoded)
+        for warning in finished.warnings:
+            self._warn_once(warning)
+        self._queue.finish(finished.attempt)
+        self._budget.add(finished.attempt)
+        self._counter.add(finished.attempt)
+
+    def _requeue(self, task: str, number: int) -> None:
+        """Requeue an attempt whose worker died. Retry only once, in case the attempt caused the crash."""
+        if (task, number) in self._requeued:
+            failure = SystemFailure("sandbox", "a worker was lost while it made this attempt, and again on the retry")
+            self._save(Finished.from_attempt(Attempt(task, number, "error", error=failure)))
+        else:
+            self._requeued.add((task, number))
+            self._queue.put_back(task, number)
+
+    def _may_start(self) -> bool:
+        """Return whether an attempt is ready, and neither errors nor the budget forbid starting it."""
+        return self._queue.has_ready and not self._counter.too_many_errors and self._budget.allows(self._in_flight)
+
+    def _has_free_slot(self) -> bool:
+        """Return whether `-j`, the machine and the database have room for one more attempt."""
+        if self._pool.size == 0:
+            return False
+        jobs = self._fixed_jobs or max(self._default_jobs, JOBS_PER_WORKER * self._pool.size)
+        max_in_flight = jobs + self._max_settling
+        if tightest := self._capacity.find_tightest_limit(self._pool.size):
+            capacity, cause = tightest
+            if self._fixed_jobs and capacity <= self._working < self._fixed_jobs and self._may_start():
+                self._warn_once(f"-j {jobs} is lowered to {capacity}, which is what {cause} allows")
+            max_in_flight = min(max_in_flight, capacity)
+        return self._working < jobs and self._in_flight < max_in_flight
 
     def _free_slot(self, executor: Executor) -> None:
         self._working -= 1
         self._pool.release(executor)
         self._changed.set()
 
-    def _lose(self, task: str, number: int) -> None:
-        """Once more and no oftener, since it may be the attempt that kills its worker."""
-        if (task, number) in self._lost_once:
-            failure = SystemFailure("sandbox", "the worker that was making it was lost, twice")
-            self._save(Finished.of(Attempt(task, number, "error", error=failure)))
-        else:
-            self._lost_once.add((task, number))
-            self._queue.put_back(task, number)
-
-    def _save(self, finished: Finished) -> None:
-        self._before_save()
-        self._writer.save(finished.attempt, finished.encoded)
-        for warning in finished.warnings:
-            self._warn_once(warning)
-        self._queue.finish(finished.attempt)
-        self._budget.add(finished.attempt)
-        self._ledger.add(finished.attempt)
-
     def _warn_once(self, warning: str) -> None:
-        if warning not in self._warned:
-            self._warned.add(warning)
+        if warning not in self._logged_warnings:
+            self._logged_warnings.add(warning)
             logger.warning("%s", warning)
 
-    def _has_room(self) -> bool:
-        jobs = self._jobs or max(self._default_jobs, JOBS_FOR_EACH_WORKER * self._pool.size)
-        most_in_flight = jobs + self._most_settling
-        if self._pool.size > 0 and (capacity := self._capacity.attempts(self._pool.size)):
-            most, limit = capacity
-            if self._working >= most and self._working < (self._jobs or 0) and self._may_start():
-                self._warn_once(f"-j {jobs} is lowered to {most}, which is what {limit} allows")
-            most_in_flight = min(most_in_flight, most)
-        return self._pool.size > 0 and self._working < jobs and self._in_flight < most_in_flight
+    def _report_progress(self) -> None:
+        remaining = self._queue.waiting + self._in_flight
+        estimate = self._budget.estimate_total(remaining)
+        self._on_progress(Progress(self._counter.counts, remaining, self._budget.spent, estimate))
 
-    def _may_start(self) -> bool:
-        return self._queue.has_ready and not self._ledger.stopped and self._budget.admits(self._in_flight)
 
-    def _report(self) -> None:
-        to_make = self._queue.waiting + self._in_flight
-        self._watch(Progress(self._ledger.counts, to_make, self._budget.spent, self._budget.estimate(to_make)))
+@dataclass(slots=True)
+class _PendingAttempts:
+    task: str
+    numbers: deque[int]
+    batches_taken: int = 0
+
+
+class Queue:
+    """The queue decides the order of a run's attempts.
+
+    The first attempt at every task comes first, so that an early score covers the whole suite. Later attempts at a task
+    go in batches to one executor, which can then reuse what it set up for that task. `evenly` turns batches off, for a
+    run that may end early. With `stop_at_first_failure`, each attempt waits for the previous one at its task.
+    """
+
+    def __init__(self, waiting: Iterable[tuple[str, list[int]]], *, stop_at_first_failure: bool, evenly: bool) -> None:
+        self._rotation = deque(_PendingAttempts(task, deque(numbers)) for task, numbers in waiting if numbers)
+        self._batches: dict[object, _PendingAttempts] = {}  # by executor
+        self._blocked: dict[str, _PendingAttempts] = {}  # by task, until its current attempt has ended
+        self._retries: deque[tuple[str, int]] = deque()
+        self._stop_at_first_failure = stop_at_first_failure
+        self._first_batch_size, self._later_batch_size = (1, 1) if evenly or stop_at_first_failure else _BATCH_SIZES
+        self.waiting = sum(len(pending.numbers) for pending in self._rotation)
+
+    @property
+    def has_ready(self) -> bool:
+        return bool(self._retries or self._rotation or self._batches)
+
+    def take(self, executor: object) -> tuple[str, int]:
+        """Return the task and the number of the next attempt for `executor`."""
+        self.waiting -= 1
+        if self._retries:
+            return self._retries.popleft()
+        if executor not in self._batches and self._rotation:
+            self._batches[executor] = self._start_batch()
+        # When no new batch is left, help with the batch of another executor.
+        owner = executor if executor in self._batches else next(iter(self._batches))
+        batch = self._batches[owner]
+        number = batch.numbers.popleft()
+        if not batch.numbers:
+            del self._batches[owner]
+        return batch.task, number
+
+    def put_back(self, task: str, number: int) -> None:
+        """Return a lost attempt to the queue, ahead of those that have not started."""
+        self.waiting += 1
+        self._retries.append((task, number))
+
+    def finish(self, attempt: Attempt) -> None:
+        """Unblock the attempts that waited for this one, or drop them if it failed."""
+        blocked = self._blocked.pop(attempt.task, None)
+        if blocked is None:
+            return
+        if attempt.status == "failed":
+            self.waiting -= len(blocked.numbers)
+        else:
+            self._rotation.append(blocked)
+
+    def _start_batch(self) -> _PendingAttempts:
+        pending = self._rotation.popleft()
+        size = min(self._later_batch_size if pending.batches_taken else self._first_batch_size, len(pending.numbers))
+        batch = _PendingAttempts(pending.task, deque(pending.numbers.popleft() for _ in range(size)))
+        pending.batches_taken += 1
+        if pending.numbers and self._stop_at_first_failure:
+            self._blocked[pending.task] = pending
+        elif pending.numbers:
+            self._rotation.append(pending)
+        return batch

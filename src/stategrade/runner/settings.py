@@ -1,4 +1,4 @@
-"""Reads each role's settings."""
+"""Parse the `--set ROLE.KEY=VALUE` settings of the models."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,11 +11,18 @@ from stategrade.core.errors import BadInput, unknown
 from stategrade.core.io.text import parse_json
 from stategrade.models.spec import Settings
 
-_OWN_FIELDS = ("model", "messages", "input", "system", "tools", "stream")
+_RESERVED_FIELDS = (
+    "model",
+    "messages",
+    "input",
+    "system",
+    "tools",
+    "stream",
+)  # request fields that stategrade fills in
 
 
 def settings_by_role(given: Mapping[str, object], roles: Sequence[Role] = ROLES) -> dict[Role, Settings]:
-    """From names such as `agent.temperature` and `judge.extra.top_k`."""
+    """Validate settings such as `agent.temperature` and `judge.extra.top_k`, and group them by role."""
     values: dict[str, dict[str, Any]] = {role: {} for role in roles}
     for name, value in given.items():
         role, _, key = name.partition(".")
@@ -24,7 +31,7 @@ def settings_by_role(given: Mapping[str, object], roles: Sequence[Role] = ROLES)
         if key.startswith("extra."):
             with suppress(ValueError):
                 value = parse_json(value) if isinstance(value, str) else value
-            _add_extra(name, values[role].setdefault("extra", {}), key.split(".")[1:], value)
+            _set_extra_field(name, values[role].setdefault("extra", {}), key.split(".")[1:], value)
         elif key == "max_turns" and role != "agent":
             raise BadInput(f"the setting {name}: only the agent has turns; `limits` in the suite bounds the user")
         elif key in Settings.model_fields and key != "extra":
@@ -32,12 +39,13 @@ def settings_by_role(given: Mapping[str, object], roles: Sequence[Role] = ROLES)
         else:
             names = [*(known for known in Settings.model_fields if known != "extra"), "extra.NAME"]
             raise BadInput(f"the setting {name}: {unknown('key', key, names)}")
-    return {role: _validated(role, values[role]) for role in roles}
+    return {role: _validate(role, values[role]) for role in roles}
 
 
-def _add_extra(name: str, fields: dict[str, Any], path: list[str], value: object) -> None:
-    if not all(path) or path[0] in _OWN_FIELDS:
-        raise BadInput(f"the setting {name}: name a field of the request other than {', '.join(_OWN_FIELDS)}")
+def _set_extra_field(name: str, fields: dict[str, Any], path: list[str], value: object) -> None:
+    """Set the nested request field at `path`, for the setting called `name`."""
+    if not all(path) or path[0] in _RESERVED_FIELDS:
+        raise BadInput(f"the setting {name}: name a field of the request other than {', '.join(_RESERVED_FIELDS)}")
     for key in path[:-1]:
         inner = fields.get(key, {})
         if not isinstance(inner, dict):
@@ -47,9 +55,9 @@ def _add_extra(name: str, fields: dict[str, Any], path: list[str], value: object
     fields[path[-1]] = value
 
 
-def _validated(role: Role, values: dict[str, Any]) -> Settings:
+def _validate(role: Role, values: dict[str, Any]) -> Settings:
     if values.get("base_url"):
-        values = {"api_key_env": ""} | values  # a role with its own server inherits no other role's key
+        values = {"api_key_env": ""} | values  # A role with its own server must not inherit another role's key.
     try:
         return Settings(**values)
     except ValidationError as error:

@@ -1,1 +1,1 @@
-"""What stands between an agent and its tools."""
+"""Inject faults into an agent's tool calls, and put safeguards between the agent and its tools."""

@@ -1,4 +1,4 @@
-"""The class that every safeguard is made from, the built-in ones too."""
+"""Define `Safeguard`, the base class of the built-in safeguards and of a user's own."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,17 +11,17 @@ from stategrade.core.protocols import ToolResult, ToolSpec
 
 @dataclass(frozen=True, slots=True)
 class Preview:
-    """What a call would do, found by making it on a copy of the backend."""
+    """This is what a call would do. It is found by making the call on a copy of the backend."""
 
     tool: str
     arguments: dict[str, Any]
-    changes: list[Change] | None  # None where the copy did not behave as the backend had
-    error: str | None = None  # with which the tool would refuse
-    broken: dict[str, str] = field(default_factory=dict)  # the invariants that hold now and would not, with why
+    changes: list[Change] | None  # None if the copy did not behave like the real backend
+    error: str | None = None  # the message with which the tool would refuse the call
+    broken: dict[str, str] = field(default_factory=dict)  # the invariants that it would break, with their messages
 
 
-class Post(Protocol):
-    """A safeguard's place in an attempt."""
+class SafeguardHost(Protocol):
+    """The host connects a safeguard to its attempt."""
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult: ...
 
@@ -35,46 +35,47 @@ class Post(Protocol):
 
 
 class Safeguard:
-    """Subclass it, and override any of `offer`, `call` and `review`. One is made for each attempt, with no arguments.
+    """A safeguard stands between the agent and its tools. Subclass it, and override `offer`, `call` or `review`.
 
-    It is given nothing of the task's expected state, its solution, the user's private facts or the injected faults.
-    The attributes are set after `__init__`.
+    One instance is made for each attempt, with no arguments, and its attributes are set after `__init__`. It never sees
+    the task's expected state, its solution, the user's private facts or the injected faults.
     """
 
     request: str
     policy: str
-    tools: Sequence[ToolSpec]  # that it can call
+    tools: Sequence[ToolSpec]  # the tools that this safeguard can call
     toolset: Sequence[str] | None  # the names that the suite's `toolsets` give this task
-    _post: Callable[[], Post | None]  # a weak reference, as an agent's episode has
+    _host_ref: Callable[[], SafeguardHost | None]  # weak, so that the safeguard's data leads to nothing secret
 
     async def offer(self) -> Sequence[ToolSpec]:
-        """The tools that the agent gets. Asked once, at the start."""
+        """Return the tools that the agent gets. This is called once, at the start."""
         return self.tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        """Each call of the agent's. `super().call` passes one on, and raising `ToolError` refuses it."""
-        return await self._at_post().call(name, arguments)
+        """Handle a call by the agent. Use `super().call` to pass it on, or raise `ToolError` to refuse it."""
+        return await self._require_host().call(name, arguments)
 
     async def review(self) -> str | None:
-        """Once, when the conversation has ended. With a text, the agent gets one more turn to read it and act."""
+        """Review the attempt once the conversation has ended. Return a text to give the agent one more turn."""
         return None
 
     async def changes(self) -> list[Change]:
-        """The real net changes so far."""
-        return await self._at_post().changes()
+        """Return the real net changes so far."""
+        return await self._require_host().changes()
 
     async def preview(self, name: str, arguments: dict[str, Any]) -> Preview:
-        return await self._at_post().preview(name, arguments)
+        """Return what a call would do, without making it on the real backend."""
+        return await self._require_host().preview(name, arguments)
 
     def messages(self) -> list[Message]:
-        """What the user and the agent have said so far, each with its `role` and `text`."""
-        return self._at_post().messages()
+        """Return what the user and the agent have said so far. Each message has a `role` and a `text`."""
+        return self._require_host().messages()
 
     def note(self, text: str, *, count: str | None = None) -> None:
-        """For the transcript's reader. The report totals the notes under each `count`."""
-        self._at_post().note(text, count)
+        """Add a note to the transcript, which the agent does not see. The report totals the notes for each `count`."""
+        self._require_host().note(text, count)
 
-    def _at_post(self) -> Post:
-        if (post := self._post()) is None:
+    def _require_host(self) -> SafeguardHost:
+        if (host := self._host_ref()) is None:
             raise RuntimeError("this attempt has finished")
-        return post
+        return host

@@ -1,1 +1,1 @@
-"""Apply today's checks to stored attempts."""
+"""Grade stored attempts again with the current version of their suite."""

@@ -1,4 +1,7 @@
-"""Makes a stored attempt's calls again, to tell whether it met today's suite and what it would have written today."""
+"""Replay a stored attempt's calls on the current suite.
+
+This shows whether the tools still give the results that the agent saw, and which dates the calls would write today.
+"""
 
 import re
 import time
@@ -24,62 +27,70 @@ _TIME = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Replayed:
-    results: list[ToolResult | None]  # of each call; None where it did not reach the backend just once and as it was
+class Replay:
+    results: list[ToolResult | None]  # one per call; None unless it reached the backend exactly once and unaltered
     changes: list[Change]
     span: Span
 
 
-async def replay(runtime: SuiteRuntime, task: Task, attempt: Attempt) -> Replayed:
-    """Replay the calls up to the first that crashes its tool, which it may have done in the attempt too."""
-    started, results, changes = time.time(), list[ToolResult | None](), list[Change]()
+async def replay(runtime: SuiteRuntime, task: Task, attempt: Attempt) -> Replay:
+    """Replay the calls in a fresh sandbox. Stop at the first tool crash, which may have happened in the attempt too."""
+    started = time.time()
+    results: list[ToolResult | None] = []
+    changes: list[Change] = []
     async with runtime.sandbox(task) as sandbox:
         known = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools) if not tool.ends_conversation}
         with suppress(InfrastructureError):
             for call in calls_in(attempt.events):
-                made = [await sandbox.call(sent.tool, sent.arguments) for sent in call.as_run if sent.tool in known]
-                results.append(made[0] if made and call.reached is None else None)
+                outputs = [await sandbox.call(sent.tool, sent.arguments) for sent in call.as_run if sent.tool in known]
+                results.append(outputs[0] if outputs and call.reached is None else None)
             await settle(sandbox)
             changes = await sandbox.changes()
-    return Replayed(results, changes, Span(started, time.time()))
+    return Replay(results, changes, Span(started, time.time()))
 
 
-def call_with_another_result(attempt: Attempt, replays: Sequence[Replayed]) -> Call | None:
-    """Return the first call for which the replays agree on another result than the stored one."""
+def find_differing_call(attempt: Attempt, replays: Sequence[Replay]) -> Call | None:
+    """Return the first call for which all replays agree on a result that differs from the stored one."""
     has_written = False
-    for call, *results in zip(calls_in(attempt.events), *(made.results for made in replays), strict=False):
+    for call, *results in zip(calls_in(attempt.events), *(each.results for each in replays), strict=False):
         has_written |= call.changes != []
-        shown = _timeless if has_written else str  # until then, a date is one of the start's
-        answers = {None if result.error else shown(result.text) for result in results if result is not None}
-        if len(answers) == 1 and answers != {None if call.error else shown(call.result)}:
+        # Before the first write, any date comes from the starting rows, so it must match exactly.
+        normalize = _without_times if has_written else str
+        answers = {None if result.error else normalize(result.text) for result in results if result is not None}
+        if len(answers) == 1 and answers != {None if call.error else normalize(call.result)}:
             found: Call = call
             return found
     return None
 
 
-def with_todays_times(stored: Sequence[Change], today: Sequence[Change]) -> tuple[list[Change], set[tuple[str, str]]]:
-    """Give the stored rows the dates and times that the replay wrote. Also returns the columns in which they moved."""
-    moved, changes = set[tuple[str, str]](), []
-    for old, new in _paired(stored, today):
+def use_replayed_times(
+    stored: Sequence[Change], replayed: Sequence[Change]
+) -> tuple[list[Change], set[tuple[str, str]]]:
+    """Return the stored changes with the dates and times that the replay wrote, and the columns that this changed."""
+    moved: set[tuple[str, str]] = set()
+    changes = []
+    for old, new in _pair_changes(stored, replayed):
         times = {}
         if new is not None and old.after and new.after:
             differing = {column: value for column, value in new.after.items() if value != old.after.get(column)}
-            times = {c: value for c, value in differing.items() if _timeless(value) == _timeless(old.after.get(c))}
+            times = {
+                c: value for c, value in differing.items() if _without_times(value) == _without_times(old.after.get(c))
+            }
         moved |= {(old.table, column) for column in times}
         key = {column: times.get(column, value) for column, value in old.key.items()}
         changes.append(replace(old, key=key, after=old.after | times) if old.after and times else old)
     return changes, moved
 
 
-def _paired(stored: Sequence[Change], today: Sequence[Change]) -> Iterator[tuple[Change, Change | None]]:
-    """Pair rows by what they were before, and new rows by their order."""
+def _pair_changes(stored: Sequence[Change], replayed: Sequence[Change]) -> Iterator[tuple[Change, Change | None]]:
+    """Pair each stored change with a replayed one: existing rows by their old values, new rows by their order."""
     partners = defaultdict(list)
-    for change in reversed(today):
+    for change in reversed(replayed):
         partners[change.table, repr(change.before)].append(change)
     for change in stored:
         waiting = partners[change.table, repr(change.before)]
         yield change, waiting.pop() if waiting else None
 
 
-def _timeless(value: Any) -> str:
+def _without_times(value: Any) -> str:
     return _TIME.sub("<time>", str(value))

@@ -1,8 +1,10 @@
-"""Regrades an attempt whose secrets were masked when it was stored.
+"""Regrade an attempt whose secrets were masked when it was stored.
 
-A run file keeps no digest of a secret, so values are found again where they came from: the task's request, its
-starting rows, and the tools. A value that is not found keeps its mask, which is enough to tell whether it changed.
+A run file keeps no digest of a secret, so each value is recovered from where it came: the task's request, its starting
+rows, or the tools. A value that cannot be recovered keeps its mask, which is enough to tell whether it changed.
 """
+
+from __future__ import annotations
 
 import re
 from collections import defaultdict
@@ -24,23 +26,118 @@ from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.suites.runtime import FolderRuntime
 
-_ONLY_GRADING = {"checks", "settings", "judge", "policy"}
-_SMALLEST_INTEGER = -32768  # of a smallint; no PIN is negative
+_PARTS_NOT_AFFECTING_TOOLS = {"checks", "settings", "judge", "policy"}
+_SMALLEST_INTEGER = -32768  # fits a smallint, and cannot equal a real PIN
 
 
-class _Values:
-    """Holds the values that have been found for an attempt's masks."""
+class Unmasker:
+    """This regrades the attempts of one run. `before` and `after` describe the run before and after regrading."""
+
+    def __init__(self, suite: Suite, tasks: Iterable[TaskInfo], before: RunInfo, after: RunInfo) -> None:
+        self._runtime = suite.runtime
+        digests = {task.id: task.digest for task in suite.tasks}
+        self._changed_tasks = {task.id for task in tasks if task.digest != digests[task.id]}
+        self._changed_parts = {
+            part for part, now in suite.digests.items() if before.identity.get(f"suite's {part}") != now
+        }
+        same_judge = before.judge == after.judge and before.state_only == after.state_only
+        if not same_judge or before.settings != masked(after).settings:
+            self._changed_parts.add("judge")
+        self._audit_infos: dict[str, AuditInfo] = {}
+
+    async def regrade(self, attempt: Attempt, task: Task, grade: Callable[[Attempt], Awaitable[Attempt]]) -> Attempt:
+        """Unmask the attempt, pass it to `grade`, and mask the result again.
+
+        If the verdict may depend on a lost value, keep the old verdict when nothing has changed, and otherwise raise
+        `InfrastructureError`.
+        """
+        if not attempt.masks:
+            return await grade(attempt)
+        values = _SecretValues(attempt.masks)
+        try:
+            unmasked = await self._unmask(attempt, task, values)
+            regraded = await grade(replace(unmasked, changes=self._substitute_masks(unmasked.changes, values)))
+            await self._require_certain_verdict(
+                replace(regraded, events=unmasked.events, changes=unmasked.changes), task, values
+            )
+        except InfrastructureError:
+            if self._changed_parts or task.id in self._changed_tasks:
+                raise
+            return attempt
+        return masked_attempt(replace(regraded, events=attempt.events, changes=attempt.changes), values.by_value)
+
+    async def _unmask(self, attempt: Attempt, task: Task, values: _SecretValues) -> Attempt:
+        events, changes = list(attempt.events), attempt.changes
+        if (request := messages_in(events)[:1]) and values.has_masks(request) and task.fill is None:
+            if task.id in self._changed_tasks or not values.learn(request[0].text, task.request):
+                raise _lost_secret_error("its request, which may have changed since")
+            events[events.index(request[0])] = replace(request[0], text=task.request)
+        if any(values.has_masks(change.before) for change in changes):
+            async with self._runtime.sandbox(task) as sandbox:
+                if isinstance(sandbox, AttemptSandbox):
+                    changes = await _unmask_from_starting_rows(changes, sandbox, values)
+        events, changes = values.fill(events), values.fill(changes)
+        if (
+            values.has_masks([_events_for_grading(events), changes])
+            and self._changed_parts <= _PARTS_NOT_AFFECTING_TOOLS
+        ):
+            async with self._runtime.sandbox(task) as sandbox:
+                events, changes = await _unmask_by_replay(events, changes, sandbox, values)
+        if tables := sorted({change.table for change in changes if values.has_masks(change.before)}):
+            raise _lost_secret_error(f"a changed row of {some(tables)}, which cannot be found in the task's start")
+        return replace(attempt, events=events, changes=changes)
+
+    def _substitute_masks(self, changes: list[Change], values: _SecretValues) -> list[Change]:
+        """Replace each mask that does not fit its column's type with a made-up value that does."""
+        if not (isinstance(self._runtime, FolderRuntime) and values.has_masks(changes)):
+            return changes
+        declared = self._runtime.sandboxes.store.declared
+
+        def substitute_row(table: str, row: Row) -> Row:
+            types = declared[table].types if table in declared else {}
+            return {column: values.substitute(value, types.get(column, "").lower()) for column, value in row.items()}
+
+        return [
+            replace(c, key=substitute_row(c.table, c.key), after=c.after and substitute_row(c.table, c.after))
+            for c in changes
+        ]
+
+    async def _require_certain_verdict(self, attempt: Attempt, task: Task, values: _SecretValues) -> None:
+        """Raise `InfrastructureError` if grading may have read a value that is still masked."""
+        if not values.has_masks([_events_for_grading(attempt.events), attempt.changes]):
+            return
+        if not isinstance(self._runtime, FolderRuntime):
+            raise _lost_secret_error("what its test reads")
+        cells = {
+            (change.table, column)
+            for change in attempt.changes
+            for column, value in (change.after or {}).items()
+            if values.has_masks(value)
+        }
+        if cells and task.id not in self._audit_infos:
+            self._audit_infos[task.id] = await self._runtime.audit_info(task)
+        if required := sorted(".".join(cell) for cell in cells if _requires_value(self._audit_infos[task.id], *cell)):
+            raise _lost_secret_error(f"{some(required)}, whose value the task requires")
+        if not attempt.findings and (readers := [check.name for check in attempt.checks if check.kind != "agent"]):
+            raise _lost_secret_error(f"what {some(readers)} may read")
+
+
+class _SecretValues:
+    """This holds the values that have been recovered for an attempt's masks."""
 
     def __init__(self, masks: Iterable[str]) -> None:
         self._masks = set(masks)
         self.by_mask: dict[str, Any] = {}
         self.by_value: dict[str, str] = {}
 
-    def masks_in(self, value: Any) -> bool:
+    def has_masks(self, value: Any) -> bool:
         return not self._masks.isdisjoint(MASKS.findall(repr(value)))
 
     def learn(self, stored: Any, actual: Any) -> bool:
-        """Take the values from `actual`, if it is `stored` with a different value for each mask."""
+        """Record the values in `actual`, if it equals `stored` with a distinct value in place of each mask.
+
+        Return whether it does, and agrees with the values that are already known.
+        """
         pairs: list[tuple[str, Any]] = []
         if not self._match(stored, actual, pairs):
             return False
@@ -54,18 +151,22 @@ class _Values:
         self.by_value |= by_value
         return True
 
-    def filled(self, value: Any) -> Any:
+    def fill(self, value: Any) -> Any:
+        """Return `value` with each known mask replaced, at any depth."""
         if isinstance(value, str):
-            return self.by_mask[value] if value in self.by_mask else MASKS.sub(lambda m: self._inside(m[0]), value)
+            return (
+                self.by_mask[value] if value in self.by_mask else MASKS.sub(lambda m: self._fill_in_text(m[0]), value)
+            )
         if isinstance(value, dict):
-            return {self.filled(key): self.filled(item) for key, item in value.items()}
+            return {self.fill(key): self.fill(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.filled(item) for item in value]
+            return [self.fill(item) for item in value]
         if is_dataclass(value) and not isinstance(value, type | Note):
-            return replace(value, **{field.name: self.filled(getattr(value, field.name)) for field in fields(value)})
+            return replace(value, **{field.name: self.fill(getattr(value, field.name)) for field in fields(value)})
         return value
 
-    def stand_in(self, cell: Any, sql_type: str) -> Any:
+    def substitute(self, cell: Any, sql_type: str) -> Any:
+        """Replace a mask with a made-up value of the column's type. Different masks get different values."""
         mask = cell.get("hex") if isinstance(cell, dict) else cell
         if not isinstance(mask, str) or mask not in self._masks:
             return cell
@@ -81,13 +182,14 @@ class _Values:
         self.by_value[str(value)] = mask
         return {"hex": value} if isinstance(cell, dict) else value
 
-    def _inside(self, mask: str) -> str:
-        """Leave a value masked if the text around it may have spelt it with escapes."""
+    def _fill_in_text(self, mask: str) -> str:
+        """Return the value for a mask inside longer text. Keep the mask if the text may have escaped the value."""
         value = self.by_mask.get(mask)
         is_plain = isinstance(value, str) and value.isascii() and value.isprintable() and not {'"', "\\"} & set(value)
         return str(value) if is_plain else mask
 
     def _match(self, stored: Any, actual: Any, pairs: list[tuple[str, Any]]) -> bool:
+        """Return whether `actual` matches `stored`, and append each mask with its value to `pairs`."""
         if isinstance(stored, Change) and isinstance(actual, Change):
             stored, actual = ([c.table, c.key, c.before, c.after] for c in (stored, actual))
         if isinstance(stored, dict) and isinstance(actual, dict):
@@ -113,140 +215,68 @@ class _Values:
             end = actual.find(text, position + 1) if following else len(actual) - len(text)
             if end <= position or not actual.startswith(text, end):
                 return False
-            if "\\" not in (value := actual[position:end]):  # else this is only one spelling of it
+            if "\\" not in (value := actual[position:end]):  # With a backslash, it may be an escaped form.
                 pairs.append((mask[0], value))
             position = end + len(text)
         return True
 
 
-class Unmasking:
-    """Regrades the attempts of one run. `before` and `after` describe it as it was last graded, and as it will be."""
-
-    def __init__(self, suite: Suite, tasks: Iterable[TaskInfo], before: RunInfo, after: RunInfo) -> None:
-        self._backend, today = suite.runtime, {task.id: task.digest for task in suite.tasks}
-        self._changed_tasks = {task.id for task in tasks if task.digest != today[task.id]}
-        self._changed = {part for part, now in suite.digests.items() if before.identity.get(f"suite's {part}") != now}
-        if (before.judge, before.state_only, before.settings) != (
-            after.judge,
-            after.state_only,
-            masked(after).settings,
-        ):
-            self._changed.add("judge")
-        self._dossiers: dict[str, AuditInfo] = {}
-
-    async def regraded(self, attempt: Attempt, task: Task, grade: Callable[[Attempt], Awaitable[Attempt]]) -> Attempt:
-        """Raise `InfrastructureError` if the verdict may depend on a value that is gone, unless the old verdict still holds."""
-        if not attempt.masks:
-            return await grade(attempt)
-        values = _Values(attempt.masks)
-        try:
-            unmasked = await self._unmasked(attempt, task, values)
-            again = await grade(replace(unmasked, changes=self._with_stand_ins(unmasked.changes, values)))
-            await self._require_decided(replace(again, events=unmasked.events, changes=unmasked.changes), task, values)
-        except InfrastructureError:
-            if self._changed or task.id in self._changed_tasks:
-                raise
-            return attempt
-        return masked_attempt(replace(again, events=attempt.events, changes=attempt.changes), values.by_value)
-
-    async def _unmasked(self, attempt: Attempt, task: Task, values: _Values) -> Attempt:
-        events, changes = list(attempt.events), attempt.changes
-        if (request := messages_in(events)[:1]) and values.masks_in(request) and task.fill is None:
-            if task.id in self._changed_tasks or not values.learn(request[0].text, task.request):
-                raise _gone("its request, which may have changed since")
-            events[events.index(request[0])] = replace(request[0], text=task.request)
-        if any(values.masks_in(change.before) for change in changes):
-            async with self._backend.sandbox(task) as sandbox:
-                if isinstance(sandbox, AttemptSandbox):
-                    changes = await _with_starting_rows(changes, sandbox, values)
-        events, changes = values.filled(events), values.filled(changes)
-        if values.masks_in([_graded(events), changes]) and self._changed <= _ONLY_GRADING:
-            async with self._backend.sandbox(task) as sandbox:
-                events, changes = await _with_replayed_calls(events, changes, sandbox, values)
-        if tables := sorted({change.table for change in changes if values.masks_in(change.before)}):
-            raise _gone(f"a changed row of {some(tables)}, which cannot be found in the task's start")
-        return replace(attempt, events=events, changes=changes)
-
-    def _with_stand_ins(self, changes: list[Change], values: _Values) -> list[Change]:
-        """Replace each mask that does not fit its column's type with a value that does, and that is as distinct."""
-        if not (isinstance(self._backend, FolderRuntime) and values.masks_in(changes)):
-            return changes
-        declared = self._backend.sandboxes.store.declared
-
-        def fitted(table: str, row: Row) -> Row:
-            types = declared[table].types if table in declared else {}
-            return {column: values.stand_in(value, types.get(column, "").lower()) for column, value in row.items()}
-
-        return [replace(c, key=fitted(c.table, c.key), after=c.after and fitted(c.table, c.after)) for c in changes]
-
-    async def _require_decided(self, attempt: Attempt, task: Task, values: _Values) -> None:
-        if not values.masks_in([_graded(attempt.events), attempt.changes]):
-            return
-        if not isinstance(self._backend, FolderRuntime):
-            raise _gone("what its test reads")
-        cells = {
-            (change.table, column)
-            for change in attempt.changes
-            for column, value in (change.after or {}).items()
-            if values.masks_in(value)
-        }
-        if cells and task.id not in self._dossiers:
-            self._dossiers[task.id] = await self._backend.audit_info(task)
-        if required := sorted(".".join(cell) for cell in cells if _requires_value(self._dossiers[task.id], *cell)):
-            raise _gone(f"{some(required)}, whose value the task requires")
-        if not attempt.findings and (readers := [check.name for check in attempt.checks if check.kind != "agent"]):
-            raise _gone(f"what {some(readers)} may read")
-
-
-def _gone(place: str) -> InfrastructureError:
+def _lost_secret_error(place: str) -> InfrastructureError:
     return InfrastructureError("task", f"a run file keeps no secrets, and there was one in {place}; run it again")
 
 
-def _graded(events: Iterable[Event]) -> list[Event]:
-    """Leave out the notes, and the changes of single calls, which only explain a verdict."""
+def _events_for_grading(events: Iterable[Event]) -> list[Event]:
+    """Return the events without notes and without each call's changes, which only explain a verdict."""
     return [replace(e, changes=None) if isinstance(e, Call) else e for e in events if not isinstance(e, Note)]
 
 
-async def _with_starting_rows(changes: list[Change], sandbox: AttemptSandbox, values: _Values) -> list[Change]:
-    """Give each changed row the values that it had at the start, if only one row of the start fits."""
+async def _unmask_from_starting_rows(
+    changes: list[Change], sandbox: AttemptSandbox, values: _SecretValues
+) -> list[Change]:
+    """Restore the old values of each changed row from the task's starting rows, if only one row fits."""
     indexes: dict[str, dict[str, list[Row]]] = {}
     found = []
     for change in changes:
-        if (before := change.before) is not None and values.masks_in(before):
-            plain = [column for column, value in before.items() if not values.masks_in(value)]
+        if (before := change.before) is not None and values.has_masks(before):
+            plain = [column for column, value in before.items() if not values.has_masks(value)]
             where = {column: value for column, value in change.key.items() if column in plain}
             if (query := repr([change.table, where, plain])) not in indexes:
                 indexes[query] = defaultdict(list)
                 for row in await sandbox.lane.call(sandbox.copy.rows, change.table, where):
                     indexes[query][repr([*map(row.get, plain)])].append(row)
             rows = indexes[query][repr([before[column] for column in plain])]
-            if rows and all(row == rows[0] for row in rows) and values.learn(before, start := rows[0]):
+            if rows and all(row == rows[0] for row in rows) and values.learn(before, rows[0]):
+                start = rows[0]
                 after = change.after and {c: start[c] if v == before[c] else v for c, v in change.after.items()}
                 change = replace(change, before=start, after=after)
         found.append(change)
     return found
 
 
-async def _with_replayed_calls(
-    events: list[Event], changes: list[Change], sandbox: Sandbox, values: _Values
+async def _unmask_by_replay(
+    events: list[Event], changes: list[Change], sandbox: Sandbox, values: _SecretValues
 ) -> tuple[list[Event], list[Change]]:
-    """Make the calls again, for as long as their arguments are known, and take the secrets that the tools give."""
-    tools, events = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools)}, list(events)
+    """Replay the calls while their arguments are known, and recover the secrets that the tools return or write."""
+    tools = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools)}
+    events = list(events)
     for position, call in enumerate(events):
         for sent in call.as_run if isinstance(call, Call) else ():
-            if values.masks_in(arguments := values.filled(sent.arguments)):
-                return values.filled(events), values.filled(changes)
+            if values.has_masks(arguments := values.fill(sent.arguments)):
+                return values.fill(events), values.fill(changes)
             if isinstance(call, Call) and sent.tool in tools and not (call.error and call.changes == []):
                 result = await sandbox.call(sent.tool, arguments)
-                if values.masks_in(call.result) and values.learn(call.result, result.text):
+                if values.has_masks(call.result) and values.learn(call.result, result.text):
                     events[position] = replace(call, result=result.text)
     await settle(sandbox)
     replayed = await sandbox.changes()
-    return values.filled(events), replayed if values.learn(changes, replayed) else values.filled(changes)
+    return values.fill(events), replayed if values.learn(changes, replayed) else values.fill(changes)
 
 
 def _requires_value(audit_info: AuditInfo, table: str, column: str) -> bool:
-    """Return whether a right end state says more about the column than that it may change, or has to stay."""
+    """Return whether an accepted outcome requires a particular value in the column.
+
+    It does not if the column may hold any value, or only has to stay unchanged.
+    """
     schema = audit_info.schema[table]
     if not schema.graded or column in schema.ignored | schema.generated:
         return False

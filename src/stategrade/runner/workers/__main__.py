@@ -1,4 +1,4 @@
-"""A worker process. It makes the attempts that it is sent, and ends when its socket closes."""
+"""Run a worker process, which makes the attempts that it is sent and exits when its socket closes."""
 
 import asyncio
 import gc
@@ -14,60 +14,65 @@ from stategrade.core.errors import BadInput
 from stategrade.core.masked_output import masking_standard_error
 from stategrade.runner.executor import Executor
 from stategrade.runner.workers.config import WorkerConfig
-from stategrade.runner.workers.process import SETTLING, Wire, wire_over
+from stategrade.runner.workers.process import SETTLING, Channel, open_channel
 
 
-class _Warnings(logging.Handler):
+class _WarningCollector(logging.Handler):
+    """This keeps the worker's warnings until they are sent to the driver with the next attempt."""
+
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self._kept: list[str] = []
+        self._messages: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._kept.append(record.getMessage())
+        self._messages.append(record.getMessage())
 
-    def taken(self) -> tuple[str, ...]:
-        kept, self._kept = self._kept, []
-        return tuple(kept)
+    def drain(self) -> tuple[str, ...]:
+        messages, self._messages = self._messages, []
+        return tuple(messages)
 
 
-async def _serve(wire: Wire, executor: Executor, warnings: _Warnings) -> None:
+async def _serve(channel: Channel, executor: Executor, warnings: _WarningCollector) -> None:
+    """Start an attempt for each request. Cancel the unfinished ones when the driver disconnects."""
+
     async def make(task: str, number: int) -> None:
         try:
-            with when_turn_is_given_up(lambda: wire.send((task, number, SETTLING))):
+            with when_turn_is_given_up(lambda: channel.send((task, number, SETTLING))):
                 finished = await executor.make(task, number)
-            wire.send((task, number, replace(finished, warnings=warnings.taken())))
-        except BadInput as problem:
-            wire.send((task, number, problem))
+            channel.send((task, number, replace(finished, warnings=warnings.drain())))
+        except BadInput as error:
+            channel.send((task, number, error))
         finally:
-            under_way.pop((task, number))
+            running.pop((task, number))
 
-    under_way: dict[tuple[str, int], asyncio.Task[None]] = {}
+    running: dict[tuple[str, int], asyncio.Task[None]] = {}
     async with asyncio.TaskGroup() as group:
-        while order := await wire.receive():
-            under_way[order] = group.create_task(make(*order))
-        for job in under_way.values():
+        while request := await channel.receive():
+            running[request] = group.create_task(make(*request))
+        for job in running.values():
             job.cancel()
 
 
-async def _work(end: socket.socket) -> None:
-    logging.getLogger("stategrade").addHandler(warnings := _Warnings())
-    end.set_inheritable(False)
-    async with wire_over(end) as wire:
-        orders: WorkerConfig | None = await wire.receive()
-        if orders is None:
+async def _run_worker(connection: socket.socket) -> None:
+    warnings = _WarningCollector()
+    logging.getLogger("stategrade").addHandler(warnings)
+    connection.set_inheritable(False)
+    async with open_channel(connection) as channel:
+        config: WorkerConfig | None = await channel.receive()
+        if config is None:
             return
-        sys.path[:] = orders.import_path or sys.path
+        sys.path[:] = config.import_path or sys.path
         try:
-            with logging_to(orders.file_log, orders.agent):
-                async with orders.carried_out() as executor:
-                    warnings.taken()  # the driver has given those about the suite
-                    wire.send("ready")
-                    await _serve(wire, executor, warnings)
-        except BadInput as problem:
-            wire.send(problem)
+            with logging_to(config.file_log, config.agent):
+                async with config.open_executor() as executor:
+                    warnings.drain()  # The driver has already shown the warnings from loading the suite.
+                    channel.send("ready")
+                    await _serve(channel, executor, warnings)
+        except BadInput as error:
+            channel.send(error)
 
 
 if __name__ == "__main__":
-    gc.set_threshold(50_000)  # as in the command
+    gc.set_threshold(50_000)  # Collect garbage less often, as the `stategrade` command does.
     with masking_standard_error(), redirect_stdout(sys.stderr):
-        asyncio.run(_work(socket.socket(fileno=int(sys.argv[1]))))
+        asyncio.run(_run_worker(socket.socket(fileno=int(sys.argv[1]))))

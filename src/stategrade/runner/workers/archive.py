@@ -1,4 +1,4 @@
-"""A run's files, packed for a machine that does not have them."""
+"""Pack a run's files into a zip archive for a machine that does not have them."""
 
 import io
 import os
@@ -12,61 +12,65 @@ from stategrade.core.errors import BadInput
 from stategrade.core.limits import LARGEST_SUITE
 from stategrade.runner.workers.config import WorkerConfig
 
-_STAYS_HOME = re.compile(r"\..*|__pycache__|.*\.run(-wal|-shm|\.lock)?")  # hidden files are where keys are kept
-_REPLAY = "replay:"
+_NEVER_SENT = re.compile(r"\..*|__pycache__|.*\.run(-wal|-shm|\.lock)?")  # Hidden files often hold keys.
+_REPLAY_PREFIX = "replay:"
 
 
 @dataclass(frozen=True, slots=True)
 class SuiteArchive:
-    orders: WorkerConfig
+    """This holds a worker's configuration, with the suite's folder and the other files that the options name."""
+
+    config: WorkerConfig
     archive: bytes
 
-    def unpacked(self, folder: Path) -> WorkerConfig:
-        suite = folder / "suite" / (self.orders.recipe.folder or Path()).name
+    def unpack(self, folder: Path) -> WorkerConfig:
+        """Extract the files into `folder`, and return the configuration with its paths pointing there."""
+        suite = folder / "suite" / (self.config.recipe.folder or Path()).name
         suite.mkdir(parents=True)
         with zipfile.ZipFile(io.BytesIO(self.archive)) as archive:
             for entry in archive.infolist():
                 Path(archive.extract(entry, folder)).chmod(entry.external_attr >> 16 & 0o700)
-        moved = {role: str(folder / role / file.name) for role, file in _named_files(self.orders).items()}
-        agent = _REPLAY + moved.pop("agent") if "agent" in moved else self.orders.agent
-        options = replace(self.orders.options, settings={**self.orders.options.settings, **moved})
-        copied = suite if self.orders.recipe.folder else None
-        return replace(self.orders, agent=agent, options=options, import_path=(), folder=copied, file_log=None)
+        moved = {role: str(folder / role / file.name) for role, file in _find_option_files(self.config).items()}
+        agent = _REPLAY_PREFIX + moved.pop("agent") if "agent" in moved else self.config.agent
+        options = replace(self.config.options, settings={**self.config.options.settings, **moved})
+        copied = suite if self.config.recipe.folder else None
+        return replace(self.config, agent=agent, options=options, import_path=(), folder=copied, file_log=None)
 
 
-def packed(orders: WorkerConfig) -> SuiteArchive:
-    files = {f"{role}/{file.name}": file for role, file in _named_files(orders).items()}
-    packing = io.BytesIO()
+def pack_suite(config: WorkerConfig) -> SuiteArchive:
+    files = {f"{role}/{file.name}": file for role, file in _find_option_files(config).items()}
+    buffer = io.BytesIO()
     try:
-        if folder := orders.recipe.folder:
+        if folder := config.recipe.folder:
             files |= {f"suite/{folder.name}/{file.relative_to(folder)}": file for file in files_under(folder)}
         if sum(file.stat().st_size for file in files.values()) > LARGEST_SUITE:
             raise BadInput(f"{folder}: the suite's folder holds more than 1 GiB, which is too much to send to workers")
-        with zipfile.ZipFile(packing, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             for name, file in files.items():
                 archive.write(file, name)
     except OSError as error:
         raise BadInput(f"{error.filename}: cannot be sent to the workers: {error.strerror}") from None
-    return SuiteArchive(orders, packing.getvalue())
+    return SuiteArchive(config, buffer.getvalue())
 
 
-def _named_files(orders: WorkerConfig) -> dict[str, Path]:
-    """Those that options name, by the option."""
-    files = {name: str(value) for name, value in orders.options.settings.items() if name.endswith(".prompt")}
-    if orders.agent.startswith(_REPLAY):
-        files["agent"] = orders.agent.removeprefix(_REPLAY)
+def _find_option_files(config: WorkerConfig) -> dict[str, Path]:
+    """Return the prompt files and the replay file that the run's options name, by option."""
+    files = {name: str(value) for name, value in config.options.settings.items() if name.endswith(".prompt")}
+    if config.agent.startswith(_REPLAY_PREFIX):
+        files["agent"] = config.agent.removeprefix(_REPLAY_PREFIX)
     return {name: Path(file).expanduser() for name, file in files.items()}
 
 
 def files_under(folder: Path) -> Iterator[Path]:
+    """Yield the files in a suite's folder, except hidden files, caches, run files and virtual environments."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
-        is_environment, real = "pyvenv.cfg" in names, os.path.realpath(parent)
+        is_environment = "pyvenv.cfg" in names
+        real = os.path.realpath(parent)
         if is_environment or real in seen:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = [name for name in folders if not _STAYS_HOME.fullmatch(name)]
-        yield from (
-            file for name in names if not _STAYS_HOME.fullmatch(name) and (file := Path(parent, name)).is_file()
-        )
+        folders[:] = [name for name in folders if not _NEVER_SENT.fullmatch(name)]
+        files = (Path(parent, name) for name in names if not _NEVER_SENT.fullmatch(name))
+        yield from filter(Path.is_file, files)

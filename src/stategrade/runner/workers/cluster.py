@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster that is already running. Each is an actor that keeps one ordinary worker process."""
+"""Run workers on a Ray cluster that is already running. Each Ray actor manages one ordinary worker process."""
 
 import asyncio
 import logging
@@ -14,61 +14,63 @@ from stategrade.core.concurrency import give_up_turn, holding_turn
 from stategrade.core.errors import BadInput
 from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.runner.executor import Finished, WorkerLost
-from stategrade.runner.workers.archive import SuiteArchive, packed
+from stategrade.runner.workers.archive import SuiteArchive, pack_suite
 from stategrade.runner.workers.config import WorkerConfig
-from stategrade.runner.workers.process import Worker, worker_process
+from stategrade.runner.workers.process import Worker, start_worker_process
 
-_SECONDS_TO_ANSWER = 15
-_CALLS_AT_ONCE = 100_000  # -j is the limit
+_TIMEOUT_SECONDS = 15
+_MAX_CONCURRENT_CALLS = 100_000  # high enough that only -j limits the attempts
 
 
 class _Actor:
-    """Its methods return what they would raise, because Ray wraps exceptions in its own."""
+    """This runs on the cluster. Its methods return their exceptions, because Ray wraps raised ones in its own types."""
 
     async def start(self, archive: SuiteArchive) -> Exception | None:
         self._stack = AsyncExitStack()
         self._settling: dict[tuple[str, int], asyncio.Task[Finished | Exception]] = {}
         try:
-            orders = archive.unpacked(self._stack.enter_context(scratch_folder()))
-            self._worker = await self._stack.enter_async_context(worker_process(orders))
-        except (BadInput, WorkerLost) as problem:
-            return problem
+            config = archive.unpack(self._stack.enter_context(scratch_folder()))
+            self._worker = await self._stack.enter_async_context(start_worker_process(config))
+        except (BadInput, WorkerLost) as error:
+            return error
         except OSError as error:
             return BadInput(f"the suite cannot be unpacked there: {error.strerror}")
         return None
 
     async def make(self, task: str, number: int) -> Finished | Exception | None:
-        """Return None as soon as the attempt gives up its turn. `outcome` then returns the rest."""
-        is_free = asyncio.Event()
-        making = asyncio.create_task(self._make(task, number, is_free))
-        await is_free.wait()
+        """Make an attempt. Return None once it only waits for late writes; then call `wait_for_result`."""
+        slot_freed = asyncio.Event()
+        making = asyncio.create_task(self._make(task, number, slot_freed))
+        await slot_freed.wait()
         if making.done():
             return making.result()
         self._settling[task, number] = making
         return None
 
-    async def outcome(self, task: str, number: int) -> Finished | Exception:
+    async def wait_for_result(self, task: str, number: int) -> Finished | Exception:
         return await self._settling.pop((task, number))
 
-    async def _make(self, task: str, number: int, is_free: asyncio.Event) -> Finished | Exception:
+    async def _make(self, task: str, number: int, slot_freed: asyncio.Event) -> Finished | Exception:
         try:
-            with holding_turn(is_free.set):
+            with holding_turn(slot_freed.set):
                 return await self._worker.make(task, number)
-        except (BadInput, WorkerLost) as problem:
-            return problem
+        except (BadInput, WorkerLost) as error:
+            return error
 
-    async def lost(self) -> None:
-        await self._worker.lost()
+    async def wait_until_lost(self) -> None:
+        await self._worker.wait_until_lost()
 
     async def stop(self) -> None:
         await self._stack.aclose()
 
 
 class _RemoteWorker:
+    """This is the driver's proxy for an `_Actor`."""
+
     def __init__(self, ray: Any, actor: Any) -> None:
         self._ray, self._actor = ray, actor
 
-    async def ask(self, method: str, *arguments: object) -> Any:
+    async def call_actor(self, method: str, *arguments: object) -> Any:
         try:
             answer = await getattr(self._actor, method).remote(*arguments)
         except self._ray.exceptions.RayError as error:
@@ -78,47 +80,53 @@ class _RemoteWorker:
         return answer
 
     async def make(self, task: str, number: int) -> Finished:
-        finished: Finished = await self.ask("make", task, number)
+        finished: Finished = await self.call_actor("make", task, number)
         if not finished:
             give_up_turn()
-            finished = await self.ask("outcome", task, number)
+            finished = await self.call_actor("wait_for_result", task, number)
         return finished
 
-    async def lost(self) -> None:
+    async def wait_until_lost(self) -> None:
         with suppress(WorkerLost):
-            await self.ask("lost")
+            await self.call_actor("wait_until_lost")
 
 
 class Cluster:
+    """This starts workers on the connected Ray cluster."""
+
     def __init__(self, ray: Any, archive: SuiteArchive) -> None:
-        self._ray, self._parcel = ray, ray.put(archive)  # each node fetches it once
-        self._actors = ray.remote(num_cpus=1, max_concurrency=_CALLS_AT_ONCE)(_Actor)
+        self._ray = ray
+        self._archive_ref = ray.put(archive)  # Each node fetches it once.
+        self._actor_class = ray.remote(num_cpus=1, max_concurrency=_MAX_CONCURRENT_CALLS)(_Actor)
         self.cores = int(ray.cluster_resources().get("CPU", 0))
 
     @asynccontextmanager
-    async def worker(self) -> AsyncIterator[Worker]:
-        actor = self._actors.remote()
+    async def start_worker(self) -> AsyncIterator[Worker]:
+        actor = self._actor_class.remote()
         try:
             worker = _RemoteWorker(self._ray, actor)
-            await worker.ask("start", self._parcel)
+            await worker.call_actor("start", self._archive_ref)
             try:
                 yield worker
             finally:
                 with suppress(WorkerLost, TimeoutError):
-                    await asyncio.wait_for(worker.ask("stop"), _SECONDS_TO_ANSWER)
+                    await asyncio.wait_for(worker.call_actor("stop"), _TIMEOUT_SECONDS)
         finally:
             self._ray.kill(actor)
 
 
 def require_cluster(address: str) -> None:
-    """Ray would start a cluster for "local", and wait for minutes for one that is not there."""
+    """Raise `BadInput` unless a cluster answers at `address`.
+
+    Ray itself would start a new cluster for "local", and wait for minutes at an address where there is none.
+    """
     if address == "auto":
         return
     try:
-        where = urlsplit(address if "://" in address else f"//{address}")
-        if where.scheme or not where.hostname or not where.port:
+        url = urlsplit(address if "://" in address else f"//{address}")
+        if url.scheme or not url.hostname or not url.port:
             raise ValueError
-        socket.create_connection((where.hostname, where.port), _SECONDS_TO_ANSWER).close()
+        socket.create_connection((url.hostname, url.port), _TIMEOUT_SECONDS).close()
     except ValueError:
         raise BadInput(f"--ray takes the HOST:PORT of a running cluster's head, or auto, not {address!r}") from None
     except OSError as error:
@@ -126,20 +134,21 @@ def require_cluster(address: str) -> None:
 
 
 @asynccontextmanager
-async def joined(address: str, orders: WorkerConfig) -> AsyncIterator[Cluster]:
+async def connect_to_cluster(address: str, config: WorkerConfig) -> AsyncIterator[Cluster]:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray = import_module("ray")
     except ImportError:
         raise BadInput("--ray needs an extra; in stategrade's folder, run: pip install '.[ray]'") from None
-    archive, is_ours = packed(orders), not ray.is_initialized()
+    archive = pack_suite(config)
+    owns_connection = not ray.is_initialized()
     try:
-        if is_ours:
+        if owns_connection:
             await asyncio.to_thread(ray.init, address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError) as error:
         raise BadInput(f"--ray {address}: the cluster cannot be joined: {str(error).strip()}") from None
     try:
         yield Cluster(ray, archive)
     finally:
-        if is_ours:
+        if owns_connection:
             ray.shutdown()

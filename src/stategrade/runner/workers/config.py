@@ -1,4 +1,4 @@
-"""What a worker is told, and how it makes sure that it runs the very same thing as the driver."""
+"""Define what a worker is told, and check that it runs exactly the same suite, agent and models as the driver."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
@@ -20,22 +20,25 @@ from stategrade.runner.plan import describe_run
 
 @dataclass(frozen=True, slots=True)
 class WorkerConfig:
+    """This is all that a worker needs to set up the run for itself. It is pickled."""
+
     recipe: SuiteLoader[Suite]
     agent: str
     options: RunOptions
     info: RunInfo
-    tasks: Mapping[str, str]  # the digest of each that it may be given
-    import_path: Sequence[str] = ()  # the driver's, on the same machine
-    folder: Path | None = None  # where the suite was copied to, on another
+    tasks: Mapping[str, str]  # the digest of each task that the worker may be sent, by id
+    import_path: Sequence[str] = ()  # the driver's `sys.path`, for a worker on the same machine
+    folder: Path | None = None  # the suite's copy, for a worker on another machine
     file_log: Path | None = field(default_factory=current_log.get)  # where the agent's use of files is logged
-    suite_logs: Path | None = field(default_factory=suite_logs.get)  # and the suite's
+    suite_logs: Path | None = field(default_factory=suite_logs.get)  # where the suite's use of files is logged
 
     @asynccontextmanager
-    async def carried_out(self) -> AsyncIterator[LocalExecutor]:
-        """Raises `BadInput`."""
+    async def open_executor(self) -> AsyncIterator[LocalExecutor]:
+        """Load the suite and the participants in the worker. Raise `BadInput` if they differ from the driver's."""
         suite = self.recipe.follow(self.folder)
         tasks = [task for task in suite.tasks if self.tasks.get(task.id) == task.digest]
-        files = None if self.folder else suite.capabilities.files  # a copy's files are gone after the run
+        # A copy of the suite is deleted after the run, so its files are not recorded.
+        files = None if self.folder else suite.capabilities.files
         with files.logging_to(self.suite_logs) if files else nullcontext():
             async with (
                 casting(suite, self.agent, self.options) as participants,
@@ -44,7 +47,9 @@ class WorkerConfig:
                 info = describe_run(suite, participants, self.options, conditions)
                 ours, theirs = ({**run.identity, "stategrade's version": run.version} for run in (info, self.info))
                 differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
-                if differing := differing + ["the tasks"] * (len(tasks) != len(self.tasks)):
+                if len(tasks) != len(self.tasks):
+                    differing.append("the tasks")
+                if differing:
                     raise BadInput(f"it differs from the run in {some(differing)}")
                 yield LocalExecutor(
                     suite, participants, self.options.seed, prices_by_role(self.options.prices, info.models)

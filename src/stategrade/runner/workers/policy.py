@@ -1,4 +1,4 @@
-"""How many workers a run gets, where, and when."""
+"""Decide how many workers a run gets, where they run, and when they start."""
 
 import asyncio
 import os
@@ -12,32 +12,37 @@ from stategrade.core.errors import BadInput
 from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
 from stategrade.results.store.records import RunInfo
-from stategrade.runner.options import PERSON, RunOptions
+from stategrade.runner.options import APPROVE_BY_PERSON, RunOptions
 from stategrade.runner.participants import Participants
-from stategrade.runner.workers.cluster import joined, require_cluster
+from stategrade.runner.workers.cluster import connect_to_cluster, require_cluster
 from stategrade.runner.workers.config import WorkerConfig
 from stategrade.runner.workers.pool import WorkerPool
-from stategrade.runner.workers.process import worker_process
+from stategrade.runner.workers.process import start_worker_process
 from stategrade.suites.code.local_files import added_to_path
 
-SECONDS_BETWEEN_LOOKS = 0.4
-BUSY = 0.7  # the share of one core at which this process is what holds the run back
-BUSY_LOOKS = 4  # in a row, since a library's first use makes a burst of work in any run
-SECONDS_WORTH_WORKERS = 6  # of work left; starting them takes about two
+SAMPLE_SECONDS = 0.4
+BUSY_CPU_SHARE = 0.7  # Above this share of one core, this process is the bottleneck.
+BUSY_SAMPLES = 4  # in a row, because the first use of a library causes a burst of work in any run
+MIN_REMAINING_SECONDS = 6  # Starting the workers takes about two seconds.
 
 
-def usable_cores() -> int:
+def count_usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def refuse_impossible_workers(suite: Suite, agent: str | Agent, options: RunOptions) -> None:
-    if options.wants_workers and not isinstance(agent, str):
+def check_worker_options(suite: Suite, agent: str | Agent, options: RunOptions) -> None:
+    """Raise `BadInput` if the options ask for workers and the run cannot use them."""
+    if not options.wants_workers:
+        return
+    if not isinstance(agent, str):
         raise BadInput("a function cannot be sent to workers; name the agent as python:MODULE:FUNCTION")
-    if options.wants_workers and not all(isinstance(safeguard, str) for safeguard in options.safeguards):
+    if not all(isinstance(safeguard, str) for safeguard in options.safeguards):
         raise BadInput("a class cannot be sent to workers; name the safeguard as python:MODULE:NAME")
-    if options.wants_workers and options.asks_a_person:
-        raise BadInput(f"--safeguard {PERSON} asks at this terminal, so its attempts cannot be spread over workers")
-    if options.wants_workers and suite.recipe is None:
+    if options.asks_a_person:
+        raise BadInput(
+            f"--safeguard {APPROVE_BY_PERSON} asks at this terminal, so its attempts cannot be spread over workers"
+        )
+    if suite.recipe is None:
         raise BadInput(f"{suite.name} has one backend for all its attempts, so they cannot be spread over workers")
     if options.ray is not None:
         require_cluster(options.ray)
@@ -45,10 +50,12 @@ def refuse_impossible_workers(suite: Suite, agent: str | Agent, options: RunOpti
 
 @dataclass(frozen=True)
 class WorkerPolicy:
-    orders: WorkerConfig | None  # None keeps the run in this process
+    """This starts the workers that the user asked for, or adds some once the run turns out to be limited by its CPU."""
+
+    config: WorkerConfig | None  # None keeps the run in this process
 
     @classmethod
-    def of(
+    def for_run(
         cls,
         suite: Suite,
         agent: str | Agent,
@@ -59,38 +66,50 @@ class WorkerPolicy:
     ) -> "WorkerPolicy":
         if suite.recipe is None or not isinstance(agent, str):
             return cls(None)
-        may_choose = options.workers is None and participants.player.may_be_copied and suite.recipe.copies_are_light
-        # The module of an own safeguard or rule may count on being the only one.
-        may_choose = may_choose and all(isinstance(s, str) and "python:" not in s for s in options.safeguards)
-        if not (options.wants_workers or may_choose):
+        may_add_workers = (
+            options.workers is None and participants.player.may_be_copied and suite.recipe.copies_are_light
+        )
+        # A user's own safeguard or approval rule may rely on its module being loaded only once.
+        may_add_workers = may_add_workers and all(
+            isinstance(safeguard, str) and "python:" not in safeguard for safeguard in options.safeguards
+        )
+        if not (options.wants_workers or may_add_workers):
             return cls(None)
         chosen = set(tasks)
         digests = {task.id: task.digest for task in suite.tasks if task.id in chosen}
-        import_path = [entry for entry in sys.path if entry not in added_to_path]  # the worker's suite adds its own
+        import_path = [entry for entry in sys.path if entry not in added_to_path]  # The worker adds the suite's paths.
         return cls(WorkerConfig(suite.recipe, agent, options, info, digests, import_path))
 
-    async def keep(self, pool: WorkerPool, waiting: Callable[[], int]) -> None:
-        if (orders := self.orders) is None:
+    async def run_workers(self, pool: WorkerPool, count_waiting: Callable[[], int]) -> None:
+        """Keep the workers in `pool` running until this coroutine is cancelled."""
+        config = self.config
+        if config is None:
             return
-        options = orders.options
-        most = min(waiting(), options.jobs or sys.maxsize)
+        options = config.options
+        max_workers = min(count_waiting(), options.jobs or sys.maxsize)
         if options.ray is not None:
-            async with joined(options.ray, orders) as cluster:
-                await pool.keep(cluster.worker, min(options.workers or max(cluster.cores, 1), most))
+            async with connect_to_cluster(options.ray, config) as cluster:
+                await pool.maintain(cluster.start_worker, min(options.workers or max(cluster.cores, 1), max_workers))
         elif options.wants_workers:
-            await pool.keep(partial(worker_process, orders), min(options.workers or 1, most))
-        elif (workers := min(usable_cores(), most)) > 1:
-            await _until_worth_it(waiting)
-            await pool.keep(partial(worker_process, orders), workers)
+            await pool.maintain(partial(start_worker_process, config), min(options.workers or 1, max_workers))
+        elif (workers := min(count_usable_cores(), max_workers)) > 1:
+            await _wait_until_cpu_bound(count_waiting)
+            await pool.maintain(partial(start_worker_process, config), workers)
 
 
-async def _until_worth_it(waiting: Callable[[], int]) -> None:
-    """A short run, or one that waits for its model, is better off without the memory and the start-up of workers."""
-    busy_looks = 0
+async def _wait_until_cpu_bound(count_waiting: Callable[[], int]) -> None:
+    """Return once this process has been busy for a while and much work remains.
+
+    For a short run, or one that waits for its model, workers are not worth their memory and start-up time.
+    """
+    busy_samples = 0
     while True:
-        started, used, were_waiting = time.monotonic(), time.process_time(), waiting()
-        await asyncio.sleep(SECONDS_BETWEEN_LOOKS)
-        seconds, taken = time.monotonic() - started, were_waiting - waiting()
-        busy_looks = busy_looks + 1 if time.process_time() - used >= BUSY * seconds else 0
-        if busy_looks >= BUSY_LOOKS and taken > 1 and waiting() / taken * seconds >= SECONDS_WORTH_WORKERS:
+        started = time.monotonic()
+        cpu_before = time.process_time()
+        waiting_before = count_waiting()
+        await asyncio.sleep(SAMPLE_SECONDS)
+        seconds = time.monotonic() - started
+        taken = waiting_before - count_waiting()
+        busy_samples = busy_samples + 1 if time.process_time() - cpu_before >= BUSY_CPU_SHARE * seconds else 0
+        if busy_samples >= BUSY_SAMPLES and taken > 1 and count_waiting() / taken * seconds >= MIN_REMAINING_SECONDS:
             return

@@ -1,4 +1,9 @@
-"""A worker process, as its parent sees it."""
+"""Start a worker process and talk to it.
+
+Messages are pickles, sent over a socket pair that no other process has. The driver sends a `WorkerConfig`, and the
+worker answers "ready" or a `BadInput`. Then the driver sends `(task, number)` for each attempt, and the worker answers
+`(task, number, reply)`.
+"""
 
 import asyncio
 import pickle
@@ -16,99 +21,107 @@ from stategrade.runner.executor import Executor, Finished, WorkerLost
 from stategrade.runner.workers.config import WorkerConfig
 from stategrade.sandbox.source.environment import callers_environment
 
-# MERGED: Messages between a worker and the process that started it. They are pickles, on a socket pair that no other has.
-SETTLING = "settling"  # said of an attempt that has given up its turn
-_LENGTH = 8  # bytes
+SETTLING = "settling"  # an early reply: the attempt now only waits for late writes
+_HEADER_BYTES = 8
 
 
-class Wire:
+_SHUTDOWN_SECONDS = 10
+_STANDARD_ERROR = 2  # What a suite prints goes here.
+
+_Reply = Finished | BadInput | str | None  # The string is `SETTLING`. None means that the worker is lost.
+
+
+class Channel:
+    """A channel sends and receives pickled messages, each prefixed with its length."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 
     def send(self, message: object) -> None:
         if not self._writer.is_closing():
             data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-            self._writer.write(len(data).to_bytes(_LENGTH) + data)
+            self._writer.write(len(data).to_bytes(_HEADER_BYTES) + data)
 
     async def receive(self) -> Any:
-        """None when the other end has gone."""
+        """Return the next message, or None if the other end has closed."""
         try:
-            length = int.from_bytes(await self._reader.readexactly(_LENGTH))
+            length = int.from_bytes(await self._reader.readexactly(_HEADER_BYTES))
             return pickle.loads(await self._reader.readexactly(length))
         except (asyncio.IncompleteReadError, OSError):
             return None
 
 
 @asynccontextmanager
-async def wire_over(end: socket.socket) -> AsyncIterator[Wire]:
-    reader, writer = await asyncio.open_unix_connection(sock=end)
+async def open_channel(connection: socket.socket) -> AsyncIterator[Channel]:
+    reader, writer = await asyncio.open_unix_connection(sock=connection)
     with closing(writer):
-        yield Wire(reader, writer)
-
-
-_SECONDS_TO_TIDY_UP = 10
-_STANDARD_ERROR = 2  # where a suite's own prints go
+        yield Channel(reader, writer)
 
 
 class Worker(Executor, Protocol):
-    async def lost(self) -> None:
-        """Returns when the worker has gone."""
+    """A worker is an executor in another process, which may die at any time."""
+
+    async def wait_until_lost(self) -> None:
+        """Return when the worker has died or disconnected."""
 
 
 class _WorkerProcess:
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
-        self._awaited: dict[tuple[str, int], asyncio.Queue[Finished | BadInput | str | None]] = {}
-        self.listening = asyncio.create_task(self._listen())
+    """This is the driver's proxy for a worker process."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._replies: dict[tuple[str, int], asyncio.Queue[_Reply]] = {}
+        self.listener = asyncio.create_task(self._listen())
 
     async def make(self, task: str, number: int) -> Finished:
-        if self.listening.done():
+        if self.listener.done():
             raise WorkerLost
-        answers = self._awaited[task, number] = asyncio.Queue[Finished | BadInput | str | None]()
-        self._wire.send((task, number))
+        replies = self._replies[task, number] = asyncio.Queue[_Reply]()
+        self._channel.send((task, number))
         try:
-            while (outcome := await answers.get()) == SETTLING:
+            while (reply := await replies.get()) == SETTLING:
                 give_up_turn()
         finally:
-            del self._awaited[task, number]
-        if isinstance(outcome, Finished):
-            return outcome
-        raise outcome if isinstance(outcome, BadInput) else WorkerLost
+            del self._replies[task, number]
+        if isinstance(reply, Finished):
+            return reply
+        raise reply if isinstance(reply, BadInput) else WorkerLost
 
-    async def lost(self) -> None:
-        await asyncio.wait([self.listening])
+    async def wait_until_lost(self) -> None:
+        await asyncio.wait([self.listener])
 
     async def _listen(self) -> None:
         try:
-            while isinstance(message := await self._wire.receive(), tuple):
-                if answers := self._awaited.get(message[:2]):
-                    answers.put_nowait(message[2])
+            while isinstance(message := await self._channel.receive(), tuple):
+                if replies := self._replies.get(message[:2]):
+                    replies.put_nowait(message[2])
         finally:
-            for answers in self._awaited.values():
-                answers.put_nowait(None)
+            for replies in self._replies.values():
+                replies.put_nowait(None)
 
 
 @asynccontextmanager
-async def worker_process(orders: WorkerConfig) -> AsyncIterator[Worker]:
-    """Raises `BadInput` if it cannot carry the orders out, and `WorkerLost` if it dies as it starts."""
-    ours, theirs = socket.socketpair()
-    command = [sys.executable, "-P", "-m", "stategrade.runner.workers", str(theirs.fileno())]
-    streams = {"stdin": subprocess.DEVNULL, "stdout": _STANDARD_ERROR, "pass_fds": [theirs.fileno()]}
+async def start_worker_process(config: WorkerConfig) -> AsyncIterator[Worker]:
+    """Start a worker. Raise `BadInput` if it cannot set up the run, and `WorkerLost` if it dies while starting."""
+    driver_socket, worker_socket = socket.socketpair()
+    command = [sys.executable, "-P", "-m", "stategrade.runner.workers", str(worker_socket.fileno())]
+    streams = {"stdin": subprocess.DEVNULL, "stdout": _STANDARD_ERROR, "pass_fds": [worker_socket.fileno()]}
     async with AsyncExitStack() as stack:
-        stack.enter_context(ours)
+        stack.enter_context(driver_socket)
         try:
-            with theirs:
+            with worker_socket:
                 process = await stack.enter_async_context(
-                    supervised(command, cwd=orders.folder, env=callers_environment(), **streams)
+                    supervised(command, cwd=config.folder, env=callers_environment(), **streams)
                 )
         except OSError as error:
             raise BadInput(f"its process cannot be started: {error.strerror or error}") from None
-        tidying = await stack.enter_async_context(AsyncExitStack())
-        wire = await stack.enter_async_context(wire_over(ours))
-        wire.send(orders)
-        if (answer := await wire.receive()) != "ready":
-            raise answer or WorkerLost
-        tidying.push_async_callback(process.has_ended, _SECONDS_TO_TIDY_UP)
-        worker = _WorkerProcess(wire)
-        stack.callback(worker.listening.cancel)
+        # This stack unwinds after the channel has closed, which tells the worker to exit, and before it is killed.
+        after_disconnect = await stack.enter_async_context(AsyncExitStack())
+        channel = await stack.enter_async_context(open_channel(driver_socket))
+        channel.send(config)
+        if (reply := await channel.receive()) != "ready":
+            raise reply or WorkerLost
+        after_disconnect.push_async_callback(process.has_ended, _SHUTDOWN_SECONDS)
+        worker = _WorkerProcess(channel)
+        stack.callback(worker.listener.cancel)
         yield worker

@@ -21,6 +21,7 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.stores.base import StartRows, UnfitRows
 from stategrade.sandbox.stores.database import Database, SqlDatabase, quote, refuse_transaction_control, stored
 from stategrade.sandbox.stores.postgres.cells import as_text, decoded, fixed_spelling, insertion, literal, select_list
+from stategrade.sandbox.stores.postgres.clock import apply_held_clock
 from stategrade.sandbox.stores.postgres.foreign import require_no_remote_write
 from stategrade.sandbox.stores.postgres.rights import lent, unforced
 from stategrade.sandbox.stores.postgres.schema import Column, Relation
@@ -59,6 +60,7 @@ class PostgresDatabase(SqlDatabase):
         return known.sql_name if known else ".".join(map(quote, table.split(".", 1)))
 
     def _run(self, sql: str, parameters: dict[str, Any]) -> psycopg.Cursor[Row]:
+        sql = apply_held_clock(sql)
         refuse_transaction_control(sql)
         as_text = self._wanted_as_text(sql, parameters)
         try:
