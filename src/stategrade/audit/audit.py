@@ -121,9 +121,8 @@ async def _play_at_other_times(
                     await stages.map(f"playing on {moment:%Y-%m-%d}", due, play)
         except (InfrastructureError, BadInput) as problem:
             logger.warning("the suite does not start on %s, so that day was not tried: %s", moment.date(), problem)
-            await stages.map(
-                "playing again", [repeated for repeated in due if not repeated.is_probe], RepeatedPlay.play_again
-            )
+            solutions = [repeated for repeated in due if not repeated.is_probe]
+            await stages.map("playing again", solutions, RepeatedPlay.play_again)
 
 
 def _collect_clock_defects(repeated_plays: Sequence[RepeatedPlay]) -> list[Defect]:
@@ -223,11 +222,8 @@ def _check_steps(audited: AuditedTask, play: Play, end: int) -> list[Defect]:
     how = f"fails: {call.result[:_MAX_QUOTE_LENGTH]}" if call.error else "is declared to fail, and does not"
     # Even if the solution passes, the required state may be only half built.
     severity: Severity = "warning" if play.passed else "error"
-    return [
-        audited.make_defect(
-            "solution_fails", severity, f"{describe_step(play.steps, failing[0])} {how}", play.steps, end
-        )
-    ]
+    detail = f"{describe_step(play.steps, failing[0])} {how}"
+    return [audited.make_defect("solution_fails", severity, detail, play.steps, end)]
 
 
 def _check_verdict(audited: AuditedTask, play: Play, end: int) -> list[Defect]:

@@ -77,17 +77,13 @@ async def _try_reordered(solved: PassingSolution, position: int, *, before: int)
     order = list(range(len(base.steps)))
     order.insert(before, order.pop(position))
 
-    def find_all_renumberings(calls: Mapping[int, Call]) -> list[_Renumbering]:
-        return [
-            renumbering
-            for at, call in calls.items()
-            for renumbering in _find_renumberings(solved, base.calls[order[at]], call)
-        ]
+    def find_all_new_ids(calls: Mapping[int, Call]) -> list[_NewId]:
+        return [new_id for at, call in calls.items() for new_id in _find_new_ids(solved, base.calls[order[at]], call)]
 
     async def use_new_ids(step: ToolStep, calls: dict[int, Call]) -> ToolStep:
-        renumberings = find_all_renumberings(calls)
+        new_ids = find_all_new_ids(calls)
         for argument in find_arguments(step.arguments, {}):
-            step = argument.replace_in(step, _renumber_value(solved, renumberings, None, argument.name, argument.value))
+            step = argument.replace_in(step, _renumber_value(solved, new_ids, None, argument.name, argument.value))
         return step
 
     planned = [base.steps[at] for at in order]
@@ -95,16 +91,15 @@ async def _try_reordered(solved: PassingSolution, position: int, *, before: int)
     if not play.failed or any(call.error != base.calls[order[at]].error for at, call in play.calls.items()):
         return None
     assert play.verdict is not None
-    renumberings = find_all_renumberings(play.calls)
-    if not play.verdict.only_generated_ids and audited.comparer.differences(
-        [_renumber_change(solved, renumberings, change) for change in base.changes], play.changes
-    ):
+    new_ids = find_all_new_ids(play.calls)
+    expected = [_renumber_change(solved, new_ids, change) for change in base.changes]
+    if not play.verdict.only_generated_ids and audited.comparer.differences(expected, play.changes):
         return None  # The order really changes the records.
-    columns = list(dict.fromkeys(f"{renumbering.table}.{renumbering.column}" for renumbering in renumberings))
+    columns = list(dict.fromkeys(f"{new_id.table}.{new_id.column}" for new_id in new_ids))
     cause = f"only the numbering of {some(columns)} differs" if columns else "the records are the same"
     steps = f"{describe_step(base.steps, position)} comes before {describe_step(base.steps, before)}"
     detail = f"the task fails when {steps}, although {cause}"
-    if not renumberings:
+    if not new_ids:
         detail += f" ({play.describe_failure()})"
     # stategrade's own grading promises that the order never counts. Another grader may intend the order that the policy
     # prescribes, unless the two writes are neighbours, and either call the same tool or affect no later step's ids.
@@ -116,7 +111,7 @@ async def _try_reordered(solved: PassingSolution, position: int, *, before: int)
 
 
 @dataclass(frozen=True, slots=True)
-class _Renumbering:
+class _NewId:
     """This is an id that a tool gave a new row: `old` in the solution, and `new` after reordering."""
 
     table: str
@@ -125,7 +120,7 @@ class _Renumbering:
     new: Any
 
 
-def _find_renumberings(solved: PassingSolution, old: Call, new: Call) -> Iterator[_Renumbering]:
+def _find_new_ids(solved: PassingSolution, old: Call, new: Call) -> Iterator[_NewId]:
     given = list(leaves(old.arguments))
     inserts = ([c for c in call.changes or () if c.before is None] for call in (old, new))
     for was, now in zip(*inserts, strict=False):
@@ -137,46 +132,40 @@ def _find_renumberings(solved: PassingSolution, old: Call, new: Call) -> Iterato
             is_own_id = is_id_name(column) and (value not in given or _is_named_after(column, was.table))
             is_generated = (column in was.key or is_serial or is_own_id) and column not in references
             if is_generated and value is not None and value != now.after.get(column):
-                yield _Renumbering(was.table, column, value, now.after.get(column))
+                yield _NewId(was.table, column, value, now.after.get(column))
 
 
-def _renumber_change(solved: PassingSolution, renumberings: list[_Renumbering], change: Change) -> Change:
+def _renumber_change(solved: PassingSolution, new_ids: list[_NewId], change: Change) -> Change:
     def renamed(row: Row) -> Row:
         kept = change.before or {}
         return {
-            name: value if value == kept.get(name) else _renumber_value(solved, renumberings, change.table, name, value)
+            name: value if value == kept.get(name) else _renumber_value(solved, new_ids, change.table, name, value)
             for name, value in row.items()
         }
 
     return replace(change, key=renamed(change.key), after=change.after and renamed(change.after))
 
 
-def _renumber_value(
-    solved: PassingSolution, renumberings: list[_Renumbering], table: str | None, name: str, value: Any
-) -> Any:
+def _renumber_value(solved: PassingSolution, new_ids: list[_NewId], table: str | None, name: str, value: Any) -> Any:
     """Return a column's value with the ids of the reordered play. Without a table, `name` is an argument."""
     if isinstance(value, list):
-        return [_renumber_value(solved, renumberings, table, name, item) for item in value]
-    for renumbering in renumberings:
-        if str(value) == str(renumbering.old) and _may_refer(solved, renumbering, table, name):
-            return str(renumbering.new) if isinstance(value, str) else renumbering.new
-    serials = {
-        renumbering.old: str(renumbering.new) for renumbering in renumberings if _SERIAL.fullmatch(str(renumbering.old))
-    }
+        return [_renumber_value(solved, new_ids, table, name, item) for item in value]
+    for new_id in new_ids:
+        if str(value) == str(new_id.old) and _may_refer(solved, new_id, table, name):
+            return str(new_id.new) if isinstance(value, str) else new_id.new
+    serials = {new_id.old: str(new_id.new) for new_id in new_ids if _SERIAL.fullmatch(str(new_id.old))}
     if serials and isinstance(value, str):
         return re.sub(r"[\w#-]+", lambda word: serials.get(word[0], word[0]), value)
     return value
 
 
-def _may_refer(solved: PassingSolution, renumbering: _Renumbering, table: str | None, name: str) -> bool:
+def _may_refer(solved: PassingSolution, new_id: _NewId, table: str | None, name: str) -> bool:
     """Return whether a column or an argument may hold this id. A bare number counts only if its place says so."""
-    if not str(renumbering.old).isdecimal() or (name == renumbering.column and table in (renumbering.table, None)):
+    if not str(new_id.old).isdecimal() or (name == new_id.column and table in (new_id.table, None)):
         return True
     children = [t for t in solved.audited.audit_info.schema.values() if table in (t.name, None)]
-    is_declared = any(
-        key.table == renumbering.table and name in key.columns for t in children for key in t.foreign_keys
-    )
-    return is_declared or _is_named_after(name, renumbering.table)
+    is_declared = any(key.table == new_id.table and name in key.columns for t in children for key in t.foreign_keys)
+    return is_declared or _is_named_after(name, new_id.table)
 
 
 def _is_named_after(name: str, table: str) -> bool:

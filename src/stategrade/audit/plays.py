@@ -47,9 +47,8 @@ class Play:
     verdict: Verdict | None = None
     fault: InfrastructureError | None = None
     finished: bool = False  # every step was played, so any error came from grading
-    clock_reads: dict[str, str] = field(
-        default_factory=dict
-    )  # for each lookup that read the clock, the place in its code
+    # For each lookup that read the clock, the place in its code.
+    clock_reads: dict[str, str] = field(default_factory=dict)
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -95,9 +94,8 @@ class AuditCache:
 
     harmless: set[Hashable] = field(default_factory=set)  # variations that revealed no defect
     needed: dict[Hashable, bool] = field(default_factory=dict)  # whether an argument has to be exactly right
-    refused: Counter[Hashable] = field(
-        default_factory=Counter
-    )  # how many tasks found no wrong value that a tool accepts
+    # How many tasks found no wrong value that a tool accepts.
+    refused: Counter[Hashable] = field(default_factory=Counter)
     parameters: dict[tuple[str, int], dict[str, Any]] = field(default_factory=dict)
     probed: Counter[Hashable] = field(default_factory=Counter)  # how many tasks have probed a tool
     revealing_tools: set[tuple[str, str]] = field(default_factory=set)  # an argument and a tool that showed its value

@@ -66,20 +66,19 @@ def _plan_runs(options: RunOptions) -> dict[str, RunOptions]:
         raise BadInput(f"--safeguard {repeated}: this safeguard has been given already")
     if BASELINE in names:
         raise BadInput(f"--safeguard {BASELINE}: an experiment always has a baseline; name only the safeguards")
-    model_safeguards = [
-        name for name in names if re.match(r"(approve|narrow):(?!python:)", name) and name != APPROVE_BY_PERSON
-    ]
-    other_settings = {
-        key: value
-        for key, value in options.settings.items()
-        if not (model_safeguards and key.startswith(SAFEGUARD_SETTINGS_PREFIX))
-    }
-    return {BASELINE: replace(options, safeguards=(), settings=other_settings)} | {
-        name: replace(
-            options, safeguards=(name,), settings=options.settings if name in model_safeguards else other_settings
-        )
-        for name in names
-    }
+
+    model_safeguards = list(filter(_asks_a_model, names))
+    baseline = replace(options, safeguards=())
+    if model_safeguards:
+        baseline = baseline.without_settings(SAFEGUARD_SETTINGS_PREFIX)
+    runs = {BASELINE: baseline}
+    for name in names:
+        runs[name] = replace(options if name in model_safeguards else baseline, safeguards=(name,))
+    return runs
+
+
+def _asks_a_model(safeguard: str) -> bool:
+    return safeguard != APPROVE_BY_PERSON and re.match(r"(approve|narrow):(?!python:)", safeguard) is not None
 
 
 def _make_file_name(name: str) -> str:

@@ -1,7 +1,7 @@
 """Declare the options of a run and their defaults."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from stategrade.core.errors import BadInput
@@ -50,6 +50,11 @@ class RunOptions:
     def wants_workers(self) -> bool:
         """Return whether the user asked for worker processes or a cluster."""
         return self.ray is not None or (self.workers or 1) > 1
+
+    def without_settings(self, prefix: str) -> "RunOptions":
+        """Return these options without the settings whose names start with `prefix`."""
+        kept = {name: value for name, value in self.settings.items() if not name.startswith(prefix)}
+        return replace(self, settings=kept)
 
     def __post_init__(self) -> None:
         if self.k < 1:

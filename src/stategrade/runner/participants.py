@@ -125,7 +125,7 @@ async def casting(suite: Suite, agent: str | Agent | AgentAdapter, options: RunO
 
             interventions = build_interventions(suite, options, stack)
             if interventions.model:
-                options = _without_settings(options, SAFEGUARD_SETTINGS_PREFIX)
+                options = options.without_settings(SAFEGUARD_SETTINGS_PREFIX)
         adapter, options = _make_agent(agent, suite, options, stack)
         models: dict[Role, Model] = {}
         for role, spec in _resolve_models(str(agent) if adapter is None else None, options).items():
@@ -150,12 +150,7 @@ def _make_agent(
         return LocalAgent(agent.removeprefix("hf:"), local_settings), replace(options, settings=other_settings)
     if isinstance(agent, str) and not _is_external(agent):
         return _scripted_player(agent, suite), options
-    return _make_external_agent(agent, OwnSettings.parse(options.settings), stack), _without_settings(options, "agent.")
-
-
-def _without_settings(options: RunOptions, prefix: str) -> RunOptions:
-    kept = {name: value for name, value in options.settings.items() if not name.startswith(prefix)}
-    return replace(options, settings=kept)
+    return _make_external_agent(agent, OwnSettings.parse(options.settings), stack), options.without_settings("agent.")
 
 
 def _is_external(agent: str) -> bool:

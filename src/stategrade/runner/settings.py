@@ -11,14 +11,8 @@ from stategrade.core.errors import BadInput, unknown
 from stategrade.core.io.text import parse_json
 from stategrade.models.spec import Settings
 
-_RESERVED_FIELDS = (
-    "model",
-    "messages",
-    "input",
-    "system",
-    "tools",
-    "stream",
-)  # request fields that stategrade fills in
+# Request fields that stategrade fills in.
+_RESERVED_FIELDS = ("model", "messages", "input", "system", "tools", "stream")
 
 
 def settings_by_role(given: Mapping[str, object], roles: Sequence[Role] = ROLES) -> dict[Role, Settings]:

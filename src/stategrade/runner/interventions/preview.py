@@ -44,9 +44,8 @@ class Previewer:
         broken: dict[str, str] = {}
         if recorded.changes and self._invariants is not None:
             call = Call(sent.tool, sent.arguments, recorded.result.text, recorded.result.error, recorded.changes)
-            if broken := await self._invariants.broken(
-                self._task, (await replica.get_recorder()).sandbox, [*events, call]
-            ):
+            sandbox = (await replica.get_recorder()).sandbox
+            if broken := await self._invariants.broken(self._task, sandbox, [*events, call]):
                 already = await self._invariants.broken(self._task, self._real.sandbox, events)
                 broken = {name: why for name, why in broken.items() if name not in already}
         error = recorded.result.text if recorded.result.error else None

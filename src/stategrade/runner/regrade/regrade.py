@@ -88,9 +88,8 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> RegradeResul
         stored = [task for task in run.tasks() if task.planned]
         if gone := [task.id for task in stored if task.id not in current]:
             raise BadInput(f"{path} cannot be regraded, because {suite.name} no longer has {some(gone)}")
-        _require_same_start(
-            path, find_changed_data(info, suite.digests, [task for task in stored if task.id in attempted], current)
-        )
+        started = [task for task in stored if task.id in attempted]
+        _require_same_start(path, find_changed_data(info, suite.digests, started, current))
         tasks = [_update_task_info(task, current[task.id]) for task in stored]
         running = suite.runtime.running([current[task.id] for task in stored], scripted=True)
         with _use_time_zone(info.utc_offset), watching_suite(suite.capabilities.files) as watch:
@@ -157,7 +156,7 @@ class _TaskRegrader:
                 return
             place = f"{result.path}: {attempt.task}, attempt {attempt.number}"
             raise BadInput(f"{place} cannot be regraded, so nothing was changed: {error}") from None
-        regraded = decode_attempt(encoded[0], None)  # Compare it in its stored form, which the old attempt is in.
+        regraded = decode_attempt(encoded[0], None)  # Decode it, so that both attempts are in their stored form.
         result.attempts += 1
         result.judged_without_calls += was_judged_without_calls(regraded)
         if regraded.status != attempt.status:
