@@ -9,7 +9,7 @@ from pathlib import Path
 
 import stategrade
 from stategrade.integrations.training import fingerprints
-from stategrade.integrations.training.fingerprints import substance_of
+from stategrade.integrations.training.fingerprints import fingerprint_task
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="replace the file, in place of checking it")
     given = parser.parse_args()
     releases = [stategrade.load(file) for file in sorted(given.checkout.glob("releases/*/testlist*.yaml"))]
-    tasks = [(task.id, substance_of(release, task)) for release in releases for task in release.tasks]
+    tasks = [(task.id, fingerprint_task(release, task)) for release in releases for task in release.tasks]
     if not tasks:
         sys.exit(f"{given.checkout} has no released test list")
     if given.write:

@@ -26,7 +26,7 @@ from pathlib import Path
 import yaml
 
 import stategrade
-from stategrade.integrations.thinkingbox.servers.search import USUAL_ADDRESS, StandIn
+from stategrade.integrations.thinkingbox.servers.search import DEFAULT_ADDRESS, EmbeddedTypesense
 
 MIB = 2**20
 SET_CHILD_SUBREAPER = 36
@@ -265,9 +265,9 @@ def start_mock(tasks, folder, stack):
 def serve_search(stack):
     """For `tb`, from this process, so that its CPU does not count against it. Ours counts."""
     try:
-        search = stack.enter_context(StandIn(USUAL_ADDRESS[1]))
+        search = stack.enter_context(EmbeddedTypesense(DEFAULT_ADDRESS[1]))
     except OSError as error:
-        sys.exit(f"The search for tb cannot be served at 127.0.0.1:{USUAL_ADDRESS[1]}: {error.strerror}")
+        sys.exit(f"The search for tb cannot be served at 127.0.0.1:{DEFAULT_ADDRESS[1]}: {error.strerror}")
     threading.Thread(target=search.serve_forever, daemon=True).start()
     stack.callback(search.shutdown)
 

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.integrations.openenv.serving import LONGEST_MESSAGE, TOKEN_VARIABLE, load_openenv
+from stategrade.core.limits import LONGEST_MESSAGE
+from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, load_openenv
 from support.command import cli, start, wait_until
 from support.suites import LIBRARY, copy_of_library, make_suite
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from stategrade.integrations.openenv.connection import Connection
-from stategrade.integrations.openenv.protocol import ACTIONS, RESETS, Refused, read
+from stategrade.integrations.openenv.protocol import ACTIONS, RESETS, ClientError, parse_message
 from stategrade.integrations.openenv.serving import Offer, open_catalogue
 from support.command import cli
 from support.provider import error
@@ -27,10 +27,10 @@ def say(text):
 
 class Client(Connection):
     async def start(self, **wanted):
-        return (await self.reset(read("reset", RESETS, wanted))).model_dump()
+        return (await self.reset(parse_message("reset", RESETS, wanted))).model_dump()
 
     async def send(self, action):
-        return (await self.step(read("action", ACTIONS, action))).model_dump()
+        return (await self.step(parse_message("action", ACTIONS, action))).model_dump()
 
 
 @asynccontextmanager
@@ -175,15 +175,15 @@ def test_a_clients_mistake_is_named_and_costs_it_nothing():
         async with serving() as connect:
             client = connect()
             assert (await client.send({"type": "list_tools"}))["tools"]
-            with pytest.raises(Refused, match="send reset first"):
+            with pytest.raises(ClientError, match="send reset first"):
                 await client.send(FINISH)
             await client.start(task_id="first-renewal")
             await client.send(RENEW)
             for words, wanted in resets.items():
-                with pytest.raises(Refused, match=words):
+                with pytest.raises(ClientError, match=words):
                     await client.start(**wanted)
             for words, action in actions.items():
-                with pytest.raises(Refused, match=words):
+                with pytest.raises(ClientError, match=words):
                     await client.send(action)
             return await client.send(FINISH)
 
@@ -199,7 +199,7 @@ def test_episodes_are_limited_and_one_closed_in_mid_step_is_no_failure(provider)
         async with serving(connections=1, user="openai/user", base_url=provider.url) as connect:
             first, second = connect(), connect()
             await first.start()
-            with pytest.raises(Refused, match="limit of 1"):
+            with pytest.raises(ClientError, match="limit of 1"):
                 await second.start()
             step = asyncio.create_task(first.send(say("Your card?")))
             await asyncio.to_thread(asked.wait, 30)
@@ -211,7 +211,7 @@ def test_episodes_are_limited_and_one_closed_in_mid_step_is_no_failure(provider)
     assert (end["system_error"], "reward" in end, opening["kind"]) == (True, False, "reset")
 
 
-def test_a_seed_meets_the_user_of_that_attempt_in_a_run():
+def test_a_seed_gives_the_same_user_as_that_attempt_number_in_a_run():
     questions = ["What is your card number?", "And your date of birth?"]
     Path("asks.jsonl").write_text(
         (json.dumps({"task": "first-renewal", "steps": [{"say": q} for q in questions]}) + "\n") * 3

@@ -6,7 +6,8 @@ import base64
 import pytest
 from starlette.responses import Response
 
-from stategrade.integrations.openenv.serving import LONGEST_MESSAGE, TOKEN_VARIABLE, Access
+from stategrade.core.limits import LONGEST_MESSAGE
+from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, Access
 from support.command import cli
 from support.suites import LIBRARY, make_suite
 
@@ -46,7 +47,7 @@ def test_a_foreign_host_or_origin_is_refused(headers, expected):
 
 def test_off_loopback_everything_but_health_needs_the_token(monkeypatch):
     monkeypatch.setenv(TOKEN_VARIABLE, TOKEN)
-    access, bearer = Access.of("0.0.0.0", ["Envs.example.com"]), f"Bearer {TOKEN}"
+    access, bearer = Access.from_environment("0.0.0.0", ["Envs.example.com"]), f"Bearer {TOKEN}"
     basic = "Basic " + base64.b64encode(f"client:{TOKEN}".encode()).decode()
 
     assert [status(access, at=OUTSIDE, authorization=right) for right in (bearer, basic)] == [200, 200]

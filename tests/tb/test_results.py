@@ -11,6 +11,7 @@ import pytest
 import yaml
 from scipy.stats import beta
 
+import stategrade
 from stategrade.integrations.thinkingbox.results.aggregate import Posterior
 from support.command import cli
 
@@ -109,7 +110,7 @@ def test_unequal_runs_give_no_curves_and_say_why():
     assert rows(shown.out)[1][5:12] == [*["1 (1-1)"] * 3, *["0 (0-0)"] * 2, "21 (21-21)", "0.00 (0.00-0.00)"]
 
 
-def test_standard_input_may_be_empty_or_torn(feed):
+def test_standard_input_may_be_empty_or_truncated(feed):
     feed("")
     assert cli("tb", "agg").out == "No test results to display.\n"
 
@@ -136,6 +137,21 @@ def test_pp_shows_one_result_from_each_form(feed):
         "[assistant::call]\nnot JSON\n\n[test_context]\neffects:\n  shop:\n  - 1\n\n[test::result]\nResult: False\n"
         "Prints:\nseen\nJudge motivation:\n- No: Kind? :: Curt.\nTrace\nLine content (7):\nassert x\n\n"
     }
+
+
+def test_an_older_result_without_types_ids_or_a_reward_is_shown_and_imported_alike():
+    messages = [
+        {"role": "user", "content": "A bike."},
+        {"tool_calls": [{"name": "hire", "arguments": {}, "id": None}, {"name": "charge", "arguments": {}, "id": 7}]},
+        {"name": "charge", "content": "C-1", "id": 7},
+        {"name": "hire", "content": "H-1"},
+    ]
+    written("r.jsonl", {"uid": "a", "messages": messages, "test_result": {"result": True}})
+
+    assert "True (1.00)" in cli("tb", "pp", "r.jsonl").out
+    assert cli("import", "r.jsonl", "--out", "r.run").code == 0
+    (attempt,) = stategrade.open_run("r.run").attempts()
+    assert [(call.tool, call.result) for call in attempt.events[1:]] == [("hire", "H-1"), ("charge", "C-1")]
 
 
 def test_escapes_and_markup_stay_text(monkeypatch, tmp_path):

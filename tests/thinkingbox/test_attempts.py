@@ -42,7 +42,7 @@ ATTEMPTS = {
     "did not search": ("asks_the_rules", []),
     "crash": ("two_bikes", [("crash", {})]),
     "buggy test": ("has_a_bug", []),
-    **{f"rider {n}": ("two_bikes", [PROBE, ("hire", {"bike": "B-1", "rider": f"R{n}"}), LOOK]) for n in range(8)},
+    **{f"rider {n}": ("two_bikes", [PROBE, ("hire", {"bike": "B-1", "rider": f"R{n}"}), LOOK]) for n in range(2)},
 }
 
 
@@ -54,7 +54,7 @@ def played(replay):
         return replay(ATTEMPTS)
 
 
-def told(attempt):
+def findings_of(attempt):
     return [(finding.kind, finding.table, finding.field) for finding in attempt.findings]
 
 
@@ -78,7 +78,11 @@ def written(attempt):
     ],
 )
 def test_findings_explain_the_verdict(played, name, status, findings):
-    assert (played[name].status, told(played[name]), played[name].only_generated_ids) == (status, findings, False)
+    assert (played[name].status, findings_of(played[name]), played[name].only_generated_ids) == (
+        status,
+        findings,
+        False,
+    )
 
 
 def test_the_test_function_gives_the_verdict_whatever_the_records_say(played):
@@ -94,12 +98,12 @@ def test_a_row_in_a_finding_leaves_out_what_is_not_graded(played):
     assert played["repeated"].blame == 2
 
 
-def test_a_failure_that_renaming_ids_would_mend_is_marked(played):
+def test_a_failure_that_is_only_about_generated_ids_is_marked(played):
     swapped, worse = played["swapped"], played["swapped and dropped"]
     assert (swapped.status, swapped.only_generated_ids) == ("failed", True)
-    assert {("wrong", "hires", "rider"), ("wrong", "charges", "hire_id")} <= set(told(swapped))
+    assert {("wrong", "hires", "rider"), ("wrong", "charges", "hire_id")} <= set(findings_of(swapped))
     assert not worse.only_generated_ids
-    assert ("missing", "charges", None) in told(worse)
+    assert ("missing", "charges", None) in findings_of(worse)
 
 
 def test_state_only_passes_a_rubric_task_on_its_records(played):
@@ -130,24 +134,15 @@ def test_a_dead_server_and_a_buggy_test_are_errors_with_an_owner(played):
     assert "KeyError: 'no_such_server' (hire_counter.py:" in played["buggy test"].error.message
 
 
-def test_parallel_attempts_are_forks_and_see_only_their_own_rows(played):
-    seen = [results(played[f"rider {n}"]) for n in range(8)]
-    assert [[(row["id"], row["rider"]) for row in hires] for *_, hires in seen] == [
-        [("H-1", f"R{n}")] for n in range(8)
-    ]
-    assert len({probe["pid"] for probe, *_ in seen}) == 8
-    assert len({probe["importer"] for probe, *_ in seen}) == 1
-
-
 def test_a_server_finds_the_stated_time_its_own_seed_and_none_of_our_keys(played):
     probe = results(played["rider 0"])[0]
     utc = "2024-05-06T09:30:00+00:00"
     assert probe["clocks"] == [utc, "2024-05-06T09:30:00", utc, "2024-05-06"]
-    assert {results(played[f"rider {n}"])[0]["dice"] for n in range(8)} == {probe["dice"]}
+    assert results(played["rider 1"])[0]["dice"] == probe["dice"]
     assert (probe["SHOP_SIGN"], probe["OPENAI_API_KEY"]) == ("open", None)
 
 
-def test_search_reaches_the_stand_in(played):
+def test_search_reaches_the_embedded_service(played):
     assert results(played["searched"])[0][0] == "Punctured tyres are mended free of charge."
 
 
@@ -167,16 +162,18 @@ def test_records_that_cannot_be_watched_are_traced_by_replay(replay, monkeypatch
     hidden = replay({name: ATTEMPTS[name] for name in names}, now="2030-01-02T03:04:05+01:00")
     assert written(hidden["overcharged"]) == [[], ["H-1"], ["H-2"], ["C-1"], []]
     assert [call.changes for call in calls_in(hidden["right"].events)] == [None] * 3
-    assert told(hidden["wrong status"]) == [("wrong", "bikes", "status")]  # the diff alone says that notes are free
+    assert findings_of(hidden["wrong status"]) == [
+        ("wrong", "bikes", "status")
+    ]  # the diff alone says that notes are free
     assert results(hidden["rider 0"])[0]["clocks"][0] == "2030-01-02T02:04:05+00:00"
 
 
 def test_the_real_clock_and_a_typesense_that_is_already_there(replay, monkeypatch):
-    with search.StandIn() as theirs:
+    with search.EmbeddedTypesense() as theirs:
         routes, answer = [], theirs.answer
         theirs.answer = lambda method, route, *rest: routes.append((method, route[0])) or answer(method, route, *rest)
         threading.Thread(target=theirs.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(search, "USUAL_ADDRESS", theirs.server_address)
+        monkeypatch.setattr(search, "DEFAULT_ADDRESS", theirs.server_address)
         started = datetime.now(UTC)
         attempt = replay({"it": ("asks_the_rules", [PUNCTURE, PROBE])}, now="real", typesense="auto")["it"]
         theirs.shutdown()

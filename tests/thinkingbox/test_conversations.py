@@ -17,7 +17,7 @@ import uvicorn
 import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.integrations.openenv.connection import Connection
-from stategrade.integrations.openenv.protocol import ACTIONS, RESETS, read
+from stategrade.integrations.openenv.protocol import ACTIONS, RESETS, parse_message
 from stategrade.integrations.openenv.serving import Offer, open_catalogue
 from support.command import cli, wait_until
 from support.provider import calls, chat, function_call, message, response, tool_call, tool_use
@@ -139,10 +139,10 @@ def test_serving_gives_the_history_the_direct_response_and_the_graded_reward(che
         offer = Offer(suite=str(checkout), connections=2, idle=9, state_only=True)
         async with open_catalogue(offer.load(), offer) as catalogue:
             client = Connection(catalogue, asyncio.get_running_loop())
-            seen = [await client.reset(read("reset", RESETS, {"test_uid": "evening_coats.py:second_coat"}))]
+            seen = [await client.reset(parse_message("reset", RESETS, {"test_uid": "evening_coats.py:second_coat"}))]
             call = {"type": "call_tool", "tool_name": "hang_up", "arguments": {"item": "coat"}}
             for action in (call, {"type": "submit_message", "content": "There. <DONE>"}):
-                seen.append(await client.step(read("action", ACTIONS, action)))
+                seen.append(await client.step(parse_message("action", ACTIONS, action)))
             return seen
 
     opening, called, end = asyncio.run(episode())

@@ -9,7 +9,7 @@ def explained(start, golden, end, paths):
     return [(finding.kind, finding.field, finding.key) for finding in findings], only_ids
 
 
-def test_effects_without_states_have_nothing_to_tell():
+def test_effects_without_states_have_no_changes_or_findings():
     for reported in ({}, [], {"emails": ["sent"]}, {"result_db_state": "hidden"}):
         assert (Effects(reported, {}).changes(), Effects(reported, {}).findings()) == ([], ([], False))
 
@@ -25,7 +25,7 @@ def test_the_order_of_a_list_of_objects_is_graded_and_is_not_a_matter_of_ids():
     assert explained([], golden, end, ["t[0].legs[0].to"]) == ([("wrong", "legs", {"id": "1"})], False)
 
 
-def test_a_difference_that_only_their_hash_sees_is_still_found():
+def test_a_difference_that_only_the_servers_hash_sees_is_still_found():
     golden, end = [{"id": "1", "total": 0.3}], [{"id": "1", "total": 0.1 + 0.2}]
     assert explained([], golden, end, ["t[0].total"]) == ([("wrong", "total", {"id": "1"})], False)
 

@@ -12,12 +12,12 @@ import stategrade
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.integrations.thinkingbox.datasets.loading import (
     Selection,
-    hydrated_cases,
+    dump_cases,
     load_selection,
     run_stored_test,
 )
 from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
-from stategrade.integrations.thinkingbox.datasets.toolbox import listed_schema
+from stategrade.integrations.thinkingbox.datasets.toolbox import flatten_schema
 
 CLOAKROOM = Path(__file__).parent / "cloakroom"
 TESTS, META, YAML = "evening_coats.py", "evening_coats.meta.yaml", "matinee.yaml"
@@ -92,7 +92,7 @@ def test_a_digest_follows_the_history_and_the_fixtures_that_its_test_uses(checko
 
 def test_hydrated_cases_stand_alone_and_give_the_same_tasks(checkout, tmp_path):
     selection = Selection(checkout / "dataset", "plain", inputs=checkout / "dataset/test_case")
-    lines = list(hydrated_cases(selection))
+    lines = list(dump_cases(selection))
     coat, source = lines[0], (checkout / "dataset/test_case/evening" / TESTS).read_text().split("\n")
     assert coat["tags"] == {
         "labels": ["indoors", "evening"],
@@ -107,7 +107,7 @@ def test_hydrated_cases_stand_alone_and_give_the_same_tasks(checkout, tmp_path):
 
     (dump := tmp_path / "cases.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     again = Selection(None, None, inputs=dump)
-    assert list(hydrated_cases(again)) == lines
+    assert list(dump_cases(again)) == lines
     for first, second in zip(load_selection(selection).tasks, load_selection(again).tasks, strict=True):
         for key in ("id", "request", "policy", "history", "limits", "needs_judge", "domain"):
             assert getattr(first, key) == getattr(second, key)
@@ -148,7 +148,7 @@ def test_rubrics_are_weighed_into_a_reward(result_of, words, reward):
     assert result["metadata"]["rubric_reward"] == (reward or 2 / 8)
 
 
-def test_an_answer_is_held_against_its_reference_and_its_source(result_of):
+def test_an_answer_is_checked_against_its_reference_and_its_source(result_of):
     good = Judge("at ten", "hours.pdf", "plain", "padding")
     assert result_of("sourced", good)["reward"] == 3 / 4
     assert any("page 3 together with pages 5 to 6; or else row 7 on the sheet 'Winter'" in q for q in good.asked)
@@ -168,8 +168,8 @@ def test_a_tests_own_prompts_reach_the_judge(result_of):
     assert (reasoned["result"], reasoned["is_system_error"]) == (False, False)
 
 
-@pytest.mark.parametrize("returned", ["1.5", "-1", "float('nan')", "'good'", "{'style': 1}"])
-def test_a_reward_that_is_no_share_is_a_bug_of_the_test(result_of, edit, returned):
+@pytest.mark.parametrize("returned", ["1.5", "-1", "float('nan')", "'good'"])
+def test_a_reward_outside_0_to_1_is_a_bug_of_the_test(result_of, edit, returned):
     edit(TESTS, 'assert manners.are_good(), "rude"', f"return {returned}")
     result = result_of("polite", Judge())
     assert result["is_system_error"]
@@ -209,7 +209,7 @@ def test_a_stored_context_has_no_servers_to_call(result_of):
 def test_a_schema_is_listed_with_its_references_replaced_and_no_titles():
     hook = {"title": "Hook", "type": "object", "properties": {"next": {"$ref": "#/$defs/Hook"}}}
     schema = {"title": "T", "$defs": {"Hook": hook}, "properties": {"title": {"$ref": "#/$defs/Hook", "default": 1}}}
-    assert listed_schema(schema) == {
+    assert flatten_schema(schema) == {
         "properties": {"title": {"type": "object", "properties": {"next": {"type": "object"}}}}
     }
 

@@ -12,13 +12,13 @@ pytestmark = pytest.mark.slow
 
 def test_models_meet_the_dataset_as_they_would_in_thinkingbox(checkout, provider):
     repair = calls("set_status", bike="B-1", status="repair")
-    worker_factory = tool_call("hire", json.dumps({"bike": "B-1", "rider": "Ana"}))
+    hire = tool_call("hire", json.dumps({"bike": "B-1", "rider": "Ana"}))
     provider.script(
         "agent",
-        chat(None, worker_factory, tool_call("raise_alarm", "{}", "call_2")),  # two_bikes
+        chat(None, hire, tool_call("raise_alarm", "{}", "call_2")),  # two_bikes
         *["Where did it break?", repair, "Sorry about that. <DONE>"],  # broken_chain
         "Shall I look it up?",  # asks_the_rules, which has no user to answer
-        chat(None, worker_factory, tool_call("raise_alarm", "{}", "call_2")),
+        chat(None, hire, tool_call("raise_alarm", "{}", "call_2")),
         *[repair, "Where?", "When?", "How?"],
         "Shall I look it up?",
     )

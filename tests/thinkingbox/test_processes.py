@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from stategrade.core.events import calls_in
 from support.command import cli, start, wait_until
 from support.provider import calls
 
@@ -14,6 +15,23 @@ from support.provider import calls
 def is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return state[:1] not in ("", "Z")
+
+
+def test_attempts_are_forks_of_one_warm_parent_and_see_only_their_own_rows(replay, monkeypatch):
+    monkeypatch.delenv("STATEGRADE_COLD_START", raising=False)
+
+    def steps(rider):
+        return [("surroundings", {}), ("hire", {"bike": "B-1", "rider": rider}), ("look_up", {"table": "hires"})]
+
+    attempts = replay({rider: ("two_bikes", steps(rider)) for rider in ("Ana", "Bo", "Cy")})
+
+    probes = []
+    for rider, attempt in attempts.items():
+        probe, _, hires = (json.loads(call.result) for call in calls_in(attempt.events))
+        assert [row["rider"] for row in hires] == [rider]
+        probes.append(probe)
+    (importer,) = {probe["importer"] for probe in probes}
+    assert len({probe["pid"] for probe in probes} - {importer}) == 3
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ def ask(service, method, route, body=None):
 
 @pytest.fixture
 def service():
-    with search.search_service("embedded") as running:
+    with search.open_search_service("embedded") as running:
         assert ask(running, "POST", "/collections", {"name": "rules"})[0] == 201
         for source, text in [("deposits", "Pay first."), ("tyres", "Tyres are free."), ("tyres", "Punctured tyres.")]:
             ask(running, "POST", "/collections/rules/documents", {"source": source, "text": text})
@@ -55,33 +55,33 @@ def test_collections_answer_with_typesenses_statuses(service):
     assert ask(service, "GET", "/collections/rules")[0] == 404
 
 
-def test_each_run_has_a_stand_in_of_its_own(service):
-    with search.search_service("embedded") as other:
+def test_each_run_has_its_own_embedded_service(service):
+    with search.open_search_service("embedded") as other:
         assert ask(other, "GET", "/collections/rules")[0] == 404
 
 
 def test_a_typesense_that_answers_is_used_unless_embedded_is_asked_for(service, monkeypatch):
-    monkeypatch.setattr(search, "USUAL_ADDRESS", service.address)
+    monkeypatch.setattr(search, "DEFAULT_ADDRESS", service.address)
     for choice in ("auto", f"127.0.0.1:{service.address[1]}"):
-        with search.search_service(choice) as chosen:
-            assert chosen == search.Search(service.address, "Typesense")
-    with search.search_service("embedded") as chosen:
+        with search.open_search_service(choice) as chosen:
+            assert chosen == search.SearchService(service.address, "Typesense")
+    with search.open_search_service("embedded") as chosen:
         assert (chosen.name, chosen.address == service.address) == (search.EMBEDDED, False)
 
 
 def test_with_nothing_there_auto_embeds_and_a_named_address_is_refused(monkeypatch):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(search, "USUAL_ADDRESS", unanswered.getsockname())
-        with search.search_service("auto") as chosen:
+        monkeypatch.setattr(search, "DEFAULT_ADDRESS", unanswered.getsockname())
+        with search.open_search_service("auto") as chosen:
             assert chosen.name == search.EMBEDDED
         with pytest.raises(BadInput, match="no Typesense answers"):
-            search.search_service(f"127.0.0.1:{unanswered.getsockname()[1]}").__enter__()
+            search.open_search_service(f"127.0.0.1:{unanswered.getsockname()[1]}").__enter__()
 
 
 def test_another_program_on_the_port_is_not_taken_for_typesense(monkeypatch):
     with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as other:
         threading.Thread(target=other.handle_request, daemon=True).start()
-        monkeypatch.setattr(search, "USUAL_ADDRESS", other.server_address)
-        with search.search_service("auto") as chosen:
+        monkeypatch.setattr(search, "DEFAULT_ADDRESS", other.server_address)
+        with search.open_search_service("auto") as chosen:
             assert chosen.name == search.EMBEDDED

@@ -8,7 +8,7 @@ import stategrade
 from stategrade.core.events import Call, Message, Note
 from stategrade.core.task import Earlier, ToolStep
 from stategrade.episode.prompts import prompt_for
-from stategrade.integrations.training.examples import conversation
+from stategrade.integrations.training.examples import build_messages
 from support.command import cli
 from support.provider import chat, tool_call
 from support.runs import write_run
@@ -115,7 +115,7 @@ def test_a_conversation_holds_only_what_the_agent_saw_and_wrote():
         Call("restart", {}, "Restarted.", by_user=True),
         Message("user", "Thanks."),
     ]
-    messages = conversation(["Rules."], events, history)
+    messages = build_messages(["Rules."], events, history)
     assert [(message["role"], message["content"]) for message in messages] == [
         ("system", "Rules."),
         ("user", "Earlier."),
@@ -127,4 +127,4 @@ def test_a_conversation_holds_only_what_the_agent_saw_and_wrote():
         ("assistant", "Please restart it."),
     ]
     assert calls(messages) == [{}, {"cents": 5}]
-    assert conversation(["Rules."], events[:1], history) == []
+    assert build_messages(["Rules."], events[:1], history) == []

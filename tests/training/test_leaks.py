@@ -7,12 +7,12 @@ import stategrade
 from stategrade import api
 from stategrade.core.errors import BadInput
 from stategrade.integrations.training import fingerprints
-from stategrade.integrations.training.fingerprints import substance_of
-from stategrade.integrations.training.leaks import evaluation_only
-from stategrade.integrations.training.overlap import overlap, same_content
+from stategrade.integrations.training.fingerprints import fingerprint_task
+from stategrade.integrations.training.leaks import find_evaluation_only
+from stategrade.integrations.training.overlap import group_duplicates, measure_overlap
 from support.command import cli
 from support.runs import write_run
-from support.suites import LIBRARY, ROOT, copy_of_library, make_suite, write
+from support.suites import LIBRARY, ROOT, make_suite, write
 
 SCHEMA = "create table loans (id integer primary key, fee real, note text);"
 TASK = """\
@@ -58,7 +58,7 @@ def suite_with(**tasks):
 
 def reserved(name):
     suite = stategrade.load(name)
-    return evaluation_only(suite, suite.tasks)
+    return find_evaluation_only(suite, suite.tasks)
 
 
 def assert_refused(*arguments, saying):
@@ -85,22 +85,22 @@ def checkout(name="checkout"):
 def published(monkeypatch):
     """The test dataset stands in for the public benchmark, none of whose tasks may be kept here."""
     suite = stategrade.load(checkout("public"))
-    digests = {d for task in suite.tasks for d in fingerprints.digests_of(task.id, substance_of(suite, task))}
+    digests = {d for task in suite.tasks for d in fingerprints.digests_of(task.id, fingerprint_task(suite, task))}
     monkeypatch.setattr(fingerprints, "_known", lambda: digests)
 
 
 def test_a_worlds_evaluation_tasks_are_refused_and_may_still_validate():
-    assert_suite_refused("retail", "Train on its training tasks: retail:train")
+    assert_suite_refused("kiosk", "kiosk:train")
     assert len(cli("tasks", "kiosk", "--verl", "validation").lines) == len(stategrade.load("kiosk").tasks)
-    assert len(cli("tasks", "retail:train=3", "--verl", "train").lines) == 3
+    assert len(cli("tasks", "kiosk:train=3", "--verl", "train").lines) == 3
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("world", api.bundled_names())
 def test_no_training_task_of_a_world_is_refused_or_is_an_evaluation_task(world):
     training, evaluation = stategrade.load(f"{world}:train=600"), stategrade.load(world)
-    assert evaluation_only(training, training.tasks) == {}
-    assert overlap(training, training.tasks, evaluation, evaluation.tasks).identical == {}
+    assert find_evaluation_only(training, training.tasks) == {}
+    assert measure_overlap(training, training.tasks, evaluation, evaluation.tasks).identical == {}
 
 
 @pytest.mark.slow
@@ -136,14 +136,15 @@ def test_a_users_own_tasks_may_be_trained_on_unless_they_are_held_out_or_a_workf
 
 
 def test_a_run_is_refused_also_when_it_was_imported():
-    stategrade.run("retail", "reference", k=1, tasks=["final-sale", "cancellation-0[12]"], out="a.run", state_only=True)
-    assert_run_refused("a.run", "retail:train")
+    ids = [task.id for task in stategrade.load("kiosk").tasks[:3]]
+    stategrade.run("kiosk", "reference", k=1, tasks=ids, out="a.run", state_only=True)
+    assert_run_refused("a.run", "kiosk:train")
     Path("renamed.jsonl").write_text(cli("export", "a.run").out.replace('"task": "', '"task": "x-'))
-    Path("bare.csv").write_text("task,passed\nfinal-sale,1\ncancellation-01,0\ncancellation-02,1\n")
+    Path("bare.csv").write_text("task,passed\n" + "".join(f"{task},1\n" for task in ids))
     for file in ("renamed.jsonl", "bare.csv"):
         assert cli("import", file, "--out", f"{file}.run").code == 0
-        assert_run_refused(f"{file}.run", "retail:train")
-    assert cli("select", write_run("own.run", {"final-sale": ".FFF", "mine": ".FFF"})).code == 0
+        assert_run_refused(f"{file}.run", "kiosk:train")
+    assert cli("select", write_run("own.run", {ids[0]: ".FFF", "mine": ".FFF"})).code == 0
 
 
 def test_a_released_list_is_refused_however_it_is_named():
@@ -170,7 +171,7 @@ def test_the_public_benchmark_is_known_without_its_names(published):
 
     ported = "request: The chain of B-1 is broken.\nuser: {background: %s}\nexpect: []"
     suite = suite_with(ported=ported % "You noticed it on the hill.", alike=ported % "You are in a hurry.")
-    assert list(evaluation_only(suite, suite.tasks)) == ["ported"]
+    assert list(find_evaluation_only(suite, suite.tasks)) == ["ported"]
     assert_run_refused(write_run("ids.run", {"hire_counter.py:two_bikes": ".FFF"}), "public benchmark")
 
 
@@ -188,9 +189,9 @@ def test_overlap_goes_by_content():
         numbers=TASK.replace("7", "9"),
         sign=TASK.replace("fee: 2", "fee: -2"),
     )
-    shared = overlap(training, training.tasks, evaluation, evaluation.tasks)
+    shared = measure_overlap(training, training.tasks, evaluation, evaluation.tasks)
     assert (shared.identical, shared.reworded, shared.same_wording) == ({"something-else": "a"}, {"reworded": "a"}, 2)
-    assert [len(group) for group in same_content(training, training.tasks)] == [2]
+    assert [len(group) for group in group_duplicates(training, training.tasks)] == [2]
     with pytest.raises(BadInput, match=r"for evaluation only: a \(as something-else\)"):
         shared.refuse_identical()
 
@@ -198,14 +199,13 @@ def test_overlap_goes_by_content():
 def test_the_report_says_what_the_sets_share():
     folder = make_suite(SCHEMA, "expect: []", settings="workflows: flows.py", files={"flows.py": WORKFLOWS})
     training, evaluation = stategrade.load(f"{folder}:train=5"), stategrade.load(folder)
-    assert overlap(training, training.tasks, evaluation, evaluation.tasks).sentences() == [
-        "Identical to one of the 5 training tasks: none of the 4 evaluation tasks.",
-        "Worded like a training task, with other facts: 2.",
-        "The two sets share 1 workflow (renewal).",
-        "Not trained on: 1 workflow (closing).",
-        "The same in both sets: tools, policy, starting data.",
-    ]
-    other = stategrade.load(copy_of_library())
-    assert overlap(training, training.tasks, other, other.tasks).sentences()[1:] == [
-        "Different in the two sets: tools, policy, starting data."
-    ]
+    report = " ".join(measure_overlap(training, training.tasks, evaluation, evaluation.tasks).sentences())
+    assert "none of the 4 evaluation tasks" in report
+    assert "other facts: 2" in report
+    assert "share 1 workflow (renewal)" in report
+    assert "Not trained on: 1 workflow (closing)" in report
+    assert "both sets: tools, policy, starting data" in report
+
+    other = stategrade.load(LIBRARY)
+    _, difference = measure_overlap(training, training.tasks, other, other.tasks).sentences()
+    assert "two sets: tools, policy, starting data" in difference

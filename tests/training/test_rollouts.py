@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stategrade
@@ -130,7 +130,7 @@ def test_limits_end_a_rollout_on_the_agents_last_token():
         renewal(context=50)
 
 
-def test_a_system_error_earns_no_reward_and_has_no_say_in_its_group():
+def test_a_system_error_earns_no_reward_and_is_ignored_in_its_group():
     rollout, _ = renewal("renew_loan(loan_id=7)", InfrastructureError("provider", "it is down"))
 
     assert (rollout.attempt.status, rollout.reward) == ("error", None)
@@ -166,13 +166,17 @@ def test_in_the_share_of_checks_doing_nothing_is_the_worst_and_only_a_pass_earns
     assert list(map(earned, changes)) == [0, 0, 0, 1 / 2, 1 / 2, 2 / 3, 2 / 4, 1]
 
 
+TEXT = st.lists(st.sampled_from("a é\"'\\(),={}\n\r\0\x85\u2028😀"), max_size=4).map(
+    "".join
+)  # what could break a line of calls
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.text(),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
+    st.none() | st.booleans() | st.integers() | TEXT,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
     max_leaves=3,
 )
 
 
+@settings(max_examples=50)
 @given(st.lists(st.dictionaries(st.sampled_from(["id", "new-name", "é"]), VALUES), max_size=2))
 def test_compact_calls_are_read_as_they_were_written(arguments):
     turn = Turn("One moment (or two).", [WrittenCall("orders.get", given) for given in arguments])

@@ -6,7 +6,7 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput
-from stategrade.integrations.training.selection import BANDS, posterior
+from stategrade.integrations.training.selection import BANDS, estimate_band
 from stategrade.integrations.training.selection_list import listed_tasks
 from support.command import cli
 from support.runs import marks, write_run
@@ -30,7 +30,7 @@ def test_the_band_is_the_one_with_the_most_probability(attempts):
     for passes in range(attempts + 1):
         weights = rates**passes * (1 - rates) ** (attempts - passes)
         masses = {name: weights[(low < rates) & (rates <= high)].sum() for name, (low, high) in BANDS.items()}
-        found = posterior(passes, attempts)
+        found = estimate_band(passes, attempts)
         assert found.probability == pytest.approx(max(masses.values()) / weights.sum(), abs=1e-3)
         assert masses[found.band] == pytest.approx(max(masses.values()), rel=3e-3)
         ends = np.interp([0.025, 0.975], weights.cumsum() / weights.sum(), rates)

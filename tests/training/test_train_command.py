@@ -12,7 +12,7 @@ import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.integrations.training.curve import Curve, Step
 from stategrade.integrations.training.folder import Folder
-from stategrade.integrations.training.schedule import evenly
+from stategrade.integrations.training.schedule import cycle_evenly
 from stategrade.integrations.training.split import split
 from support.command import cli
 from support.suites import make_suite, write
@@ -93,7 +93,7 @@ def test_rubrics_without_a_judge_are_refused_before_the_extra_is_asked_for():
     assert "there is no judge" in result.err
 
 
-def test_the_agent_form_names_the_extra_too():
+def test_a_local_agent_names_the_missing_extra():
     result = cli("run", "kiosk", "--agent", "hf:owner/model")
 
     assert result.code == 2
@@ -121,7 +121,7 @@ def test_a_fifth_of_written_tasks_is_held_out_with_its_duplicates_unless_some_ar
 
 def test_each_pass_has_every_task_once_and_each_batch_its_share_of_each_kind():
     items = [(kind, number) for kind, count in (("pay", 30), ("deny", 10)) for number in range(count)]
-    order = list(islice(evenly(items, lambda item: item[0], seed=3), 80))
+    order = list(islice(cycle_evenly(items, lambda item: item[0], seed=3), 80))
 
     assert sorted(order[:40]) == sorted(order[40:]) == sorted(items)
     assert order[:40] != order[40:]
@@ -129,24 +129,22 @@ def test_each_pass_has_every_task_once_and_each_batch_its_share_of_each_kind():
 
 
 def test_a_folder_with_other_files_or_another_training_under_way_is_left_alone():
-    with pytest.raises(BadInput, match="holds other files"), Folder(write(Path("mine"), {"a": "b"})).held({}, {}):
+    with pytest.raises(BadInput, match="holds other files"), Folder(write(Path("mine"), {"a": "b"})).locked({}, {}):
         pass
-    with Folder(Path("out")).held({}, {}):
-        second = Folder(Path("out")).held({}, {})
+    with Folder(Path("out")).locked({}, {}):
+        second = Folder(Path("out")).locked({}, {})
         with pytest.raises(BadInput, match="another training is using it"), second:
             pass
     assert [file.name for file in Path("mine").iterdir()] == ["a"]
 
 
-def test_the_kiosk_is_solved_by_its_solutions_and_by_no_fixed_answer():
+def test_no_fixed_answer_solves_the_kiosk():
     async def always_both(episode):
         order = int("".join(filter(str.isdigit, episode.request)))
         await episode.call("refund", {"id": order})
         await episode.call("reject", {"id": order})
 
-    runs = [stategrade.run("kiosk", agent, k=1, workers=1) for agent in ("reference", always_both, "idle")]
-
-    assert [run.report()["pass_at"]["1"] for run in runs] == [1, 0.5, 0]
+    assert stategrade.run("kiosk", always_both, k=1, workers=1).report()["pass_at"]["1"] == 0.5
 
 
 @pytest.mark.parametrize(

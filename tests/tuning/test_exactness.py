@@ -68,7 +68,7 @@ def test_sampling_and_scoring_give_the_models_own_probabilities(tmp_path, monkey
     assert local.shares is shares
     assert [one.ids for one in conversations(local, [3, 10], 1, 0.7)] == [made[3].ids, made[10].ids]
     assert len({tuple(one.ids) for one in made}) == 12
-    portions = list(scoring.portions(made, shares))
+    portions = list(scoring.split_micro_batches(made, shares))
     assert sorted(row for portion in portions for row in portion) == list(range(12))
     assert (1 < len(portions) < 12) if shares else len(portions) == 12
     for portion in ([made[row] for row in rows] for rows in portions):

@@ -8,7 +8,7 @@ from trl.chat_template_utils import add_response_schema
 import stategrade
 from stategrade.agents.local.chat import ChatFormat, Turn, WrittenCall
 from stategrade.agents.local.token_loop import LocalSettings, Sample
-from stategrade.integrations.training.demonstrations import Demonstration, demonstrations
+from stategrade.integrations.training.demonstrations import Demonstration, collect_demonstrations
 from stategrade.integrations.training.rollouts import Rollouts
 from stategrade.runner.options import RunOptions
 from support.suites import LIBRARY
@@ -45,7 +45,7 @@ def roll_out(chat, samples):
 
     async def once():
         async with (rollouts := Rollouts(suite, chat, 100_000, RunOptions())).running([task]):
-            return await rollouts.roll_out(task, 0, generate), await demonstrations("solutions", suite, [task])
+            return await rollouts.roll_out(task, 0, generate), await collect_demonstrations("solutions", suite, [task])
 
     rollout, (shown,) = asyncio.run(once())
     return rollout, Demonstration(task, shown.tools, rollout.attempt.events)

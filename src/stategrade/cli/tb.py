@@ -1,4 +1,4 @@
-"""`stategrade tb`: ThinkingBox's commands, with its flags."""
+"""Define `stategrade tb`, which has ThinkingBox's commands and flags. `tb_infer` defines those that run tests."""
 
 import json
 import math
@@ -18,26 +18,30 @@ from stategrade.core.errors import BadInput
 if TYPE_CHECKING:
     from rich.table import Table
 
-# MERGED: `stategrade tb mcp-start`.
 _MINUTES_A_DAY = 24 * 60
+_UNLIMITED_WIDTH = 10_000
+Input = Annotated[str, Argument(metavar="[INPUT]", help="A file of results. Default: standard input, also named -.")]
+commands = typer.Typer(
+    name="tb", help="ThinkingBox's own commands and flags.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 def mcp_start(
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Where to listen. Off loopback, --require-auth is needed.")
     ] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 7111,
-    servers: Annotated[Path | None, Option(metavar="FILE", help="The servers file, as ThinkingBox's.")] = None,
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 chooses a free port.")] = 7111,
+    servers: Annotated[Path | None, Option(metavar="FILE", help="A servers.yaml in ThinkingBox's format.")] = None,
     gc_enable: Annotated[
-        bool, Option("--gc-enable", help="End a session that has been idle for --gc-minutes, and not for a day.")
+        bool, Option("--gc-enable", help="End idle sessions after --gc-minutes. Default: after a day.")
     ] = False,
-    gc_minutes: Annotated[float, Option(metavar="MINUTES", help="Counts only with --gc-enable.")] = 15.0,
+    gc_minutes: Annotated[float, Option(metavar="MINUTES", help="Used only with --gc-enable.")] = 15.0,
     require_auth: Annotated[
-        bool, Option("--require-auth", help="Ask for the key as a bearer token, everywhere but at /health.")
+        bool, Option("--require-auth", help="Require the key as a bearer token, except at /health.")
     ] = False,
     api_key: Annotated[
         str | None,
-        Option(metavar="KEY", help="Default: THINKINGBOX_SESSION_PROXY_KEY, which a list of processes does not show."),
+        Option(metavar="KEY", help="Default: THINKINGBOX_SESSION_PROXY_KEY, which unlike this flag is hidden from ps."),
     ] = None,
     ssl_pem: Annotated[
         Path | None, Option(metavar="FILE", help="Serve HTTPS, with the certificate and key in this file.")
@@ -49,7 +53,7 @@ def mcp_start(
     now: Annotated[str | None, Option(metavar="TIME", help="Hold the servers' clock at this time.")] = None,
     typesense: options.Typesense = None,
 ) -> None:
-    """Stand in for ThinkingBox's session proxy, with a fork of a warm server for each session.
+    """Replace ThinkingBox's session proxy. Each session gets a fork of a warm server.
 
     It prints its URL once it is ready, and runs until Ctrl-C.
     """
@@ -63,7 +67,7 @@ def mcp_start(
     with showing_warnings():
         serve(
             Address(host, port),
-            Access.of(host, allow_host or (), required=require_auth, key=api_key),
+            Access.from_flags(host, allow_host or (), required=require_auth, key=api_key),
             PoolOptions(servers, server_python, now, typesense),
             idle_seconds=60 * (gc_minutes if gc_enable else _MINUTES_A_DAY),
             certificate=ssl_pem,
@@ -72,12 +76,7 @@ def mcp_start(
     tell("Stopped.")
 
 
-# MERGED: `stategrade tb agg`, `pp` and `sbs`.
-_UNLIMITED_WIDTH = 10_000
-Input = Annotated[str, Argument(metavar="[INPUT]", help="A file of results. Default: standard input, also named -.")]
-
-
-class Form(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
 
@@ -85,7 +84,9 @@ class Form(StrEnum):
 def agg(
     source: Input = "-",
     concise: Annotated[bool, Option("--concise", help="Leave out turns, tokens, lengths and times.")] = False,
-    form: Annotated[Form, Option("--output-format", "-f", help="How to print the figures.")] = Form.TABLE,
+    output_format: Annotated[
+        OutputFormat, Option("--output-format", "-f", help="How to print the figures.")
+    ] = OutputFormat.TABLE,
 ) -> None:
     """Total a JSON Lines file of results, with ThinkingBox's arithmetic.
 
@@ -93,24 +94,23 @@ def agg(
     passed. `stategrade import` and `stategrade report` do neither.
     """
     from stategrade.cli.output import showing_warnings, tell
-    from stategrade.integrations.thinkingbox.results import aggregate as tables
-    from stategrade.integrations.thinkingbox.results import aggregate as totals
-    from stategrade.integrations.thinkingbox.results.reading import all_results
+    from stategrade.integrations.thinkingbox.results import aggregate
+    from stategrade.integrations.thinkingbox.results.reading import read_results
 
     with showing_warnings():
-        tasks = totals.totals_of(all_results(source))
-    figures, unbiased = totals.figures(tasks), totals.unbiased_pass_all(tasks)
-    if form is Form.JSON:
+        tasks = aggregate.total_by_test(read_results(source))
+    figures, unbiased = aggregate.compute_figures(tasks), aggregate.unbiased_pass_all(tasks)
+    if output_format is OutputFormat.JSON:
         print(json.dumps(figures, indent=2))
-        for line in tables.unbiased_lines(unbiased, "note: pass_power_k"):
+        for line in aggregate.unbiased_lines(unbiased, "note: pass_power_k"):
             tell(line)
     elif tasks:
-        _print_table(tables.task_table(figures["per_test"], concise=concise))
-        print(*tables.metric_lines(figures["metrics"]), *tables.unbiased_lines(unbiased, "Plug-in"), sep="\n")
+        _print_table(aggregate.task_table(figures["per_test"], concise=concise))
+        print(*aggregate.metric_lines(figures["metrics"]), *aggregate.unbiased_lines(unbiased, "Plug-in"), sep="\n")
     else:
         print("No test results to display.")
-    for caution in totals.cautions(tasks):
-        tell(f"warning: {caution}")
+    for warning in aggregate.list_warnings(tasks):
+        tell(f"warning: {warning}")
 
 
 def pp(
@@ -120,13 +120,13 @@ def pp(
 ) -> None:
     """Show one result, from YAML or JSON: its conversation and what its test said."""
     from stategrade.cli.output import showing_warnings
-    from stategrade.integrations.thinkingbox.results.reading import one_result
-    from stategrade.integrations.thinkingbox.results.transcript import transcript
+    from stategrade.integrations.thinkingbox.results.reading import read_one_result
+    from stategrade.integrations.thinkingbox.results.transcript import format_transcript
 
     with showing_warnings():
-        result = one_result(source, line)
+        result = read_one_result(source, line)
     wants_colour = less or sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR"))
-    text = transcript(result, coloured=wants_colour and not os.environ.get("NO_COLOR"))
+    text = format_transcript(result, coloured=wants_colour and not os.environ.get("NO_COLOR"))
     if not less:
         sys.stdout.write(text)
         return
@@ -141,35 +141,48 @@ def sbs(
     candidate: Annotated[str, Option("--candidate", "-c", metavar="FILE", help="The results that may be better.")],
     pct_lift: Annotated[float, Option(metavar="SHARE", help="The lead that matters: 0.03 is 3 points.")] = 0.03,
 ) -> None:
-    """For each test in two JSON Lines files of results, the chance that the candidate passes it more often."""
+    """Compare two JSON Lines files of results: how likely the candidate is to pass each test more often."""
     from stategrade.cli.output import showing_warnings
-    from stategrade.integrations.thinkingbox.results.aggregate import comparison_table, totals_of
-    from stategrade.integrations.thinkingbox.results.reading import all_results
+    from stategrade.integrations.thinkingbox.results.aggregate import comparison_table, total_by_test
+    from stategrade.integrations.thinkingbox.results.reading import read_results
 
     if math.isnan(pct_lift) or abs(pct_lift) > 1:
         raise BadInput(f"--pct-lift is a share, as in 0.03 for 3 points, not {pct_lift:g}")
     if baseline == candidate == "-":
         raise BadInput("only one of --baseline and --candidate can be standard input")
     with showing_warnings():
-        _print_table(comparison_table(totals_of(all_results(baseline)), totals_of(all_results(candidate)), pct_lift))
+        _print_table(
+            comparison_table(total_by_test(read_results(baseline)), total_by_test(read_results(candidate)), pct_lift)
+        )
 
 
 def _print_table(table: "Table") -> None:
-    """A pipe gets whole cells, unless COLUMNS says how wide it is."""
+    """Print a table. In a pipe, cells are not truncated unless COLUMNS is set."""
     from rich.console import Console
 
     has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
     Console(width=None if has_width else _UNLIMITED_WIDTH).print(table)
 
 
-commands = typer.Typer(
-    name="tb", help="ThinkingBox's own commands and flags.", no_args_is_help=True, rich_markup_mode=None
-)
 commands.command("infer")(tb_infer.infer)
+
+
 commands.command("run-test")(tb_infer.run_test)
+
+
 commands.command("dump-tests")(tb_infer.dump_tests)
+
+
 commands.command("tui", context_settings={"ignore_unknown_options": True, "allow_extra_args": True})(tb_infer.tui)
+
+
 commands.command("mcp-start")(mcp_start)
+
+
 commands.command("agg")(agg)
+
+
 commands.command("pp")(pp)
+
+
 commands.command("sbs")(sbs)

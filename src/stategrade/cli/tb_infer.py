@@ -1,4 +1,4 @@
-"""`stategrade tb infer`, `run-test` and `dump-tests`."""
+"""Define the `stategrade tb` commands that work on tests: `infer`, `run-test` and `dump-tests`."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from stategrade.cli import options
 from stategrade.core.errors import BadInput, InfrastructureError, unknown
 
 if TYPE_CHECKING:
-    from stategrade.integrations.thinkingbox.compat.infer import Tally
+    from stategrade.integrations.thinkingbox.compat.infer import ResultCounts
     from stategrade.integrations.thinkingbox.datasets.loading import Selection
 
 ConfigPath = Annotated[Path, Option("--config", "-c", metavar="FILE", help="A ThinkingBox config file.")]
@@ -42,19 +42,17 @@ def infer(
     dump: Annotated[str, Option(metavar="A,B", help="Also store any of: tools, testcontext, userllm, raw.")] = "",
     repeat: Annotated[int, Option("--repeat", "-r", metavar="N", min=1, help="Attempts at each test.")] = 1,
     batch_size: Annotated[int, Option("--batch-size", "-b", metavar="N", min=1, help="Attempts at once.")] = 5,
-    output_queue_size: Annotated[int, Option(metavar="N", help="Always met: no result waits in memory.")] = -1,
+    output_queue_size: Annotated[int, Option(metavar="N", help="Ignored: each result is written at once.")] = -1,
     verbose: Verbose = False,
     debug_test: DebugTest = False,
     linger_sessions: Annotated[bool, Option("--linger-sessions", help="Not supported.")] = False,
     timeout: Annotated[
-        float, Option(metavar="SECONDS", help="Stop the attempts under way if none ends for so long. 0 is never.")
+        float, Option(metavar="SECONDS", help="Stop the running attempts if none ends for this long. 0 means never.")
     ] = 900,
     previous_results_file: Annotated[
         Path | None, Option(metavar="FILE", help="Keep these results, and make only the missing ones and the errors.")
     ] = None,
-    servers: Annotated[
-        Path | None, Option(metavar="FILE", help="Default: servers/servers.yaml by the dataset.")
-    ] = None,
+    servers: Annotated[Path | None, Option(metavar="FILE", help="Default: the dataset's servers/servers.yaml.")] = None,
     server_python: options.ServerPython = None,
     now: options.Now = None,
     typesense: options.Typesense = None,
@@ -66,9 +64,14 @@ def infer(
     from stategrade import api
     from stategrade.cli.output import running_suite_code
     from stategrade.cli.progress import progress_display
-    from stategrade.integrations.thinkingbox.compat import infer as inferring
-    from stategrade.integrations.thinkingbox.compat.attempts import DUMPS, Manner
+    from stategrade.integrations.thinkingbox.compat.attempts import DUMPS, AttemptOptions
     from stategrade.integrations.thinkingbox.compat.config import read_config
+    from stategrade.integrations.thinkingbox.compat.infer import (
+        InferRequest,
+        ResultCounts,
+        adapt_progress,
+        run_inference,
+    )
     from stategrade.integrations.thinkingbox.datasets.loading import load_selection
     from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
 
@@ -82,10 +85,10 @@ def infer(
     dumped = frozenset(part.strip() for part in dump.split(",") if part.strip())
     if others := dumped - {*DUMPS}:
         raise BadInput(f"--dump: {unknown('part', min(others), DUMPS)}")
-    selection = _selection(dataset, agent, {"--name": name, "--inputs": inputs, "--test-list": test_list})
+    selection = _parse_selection(dataset, agent, {"--name": name, "--inputs": inputs, "--test-list": test_list})
     _refuse_overwriting(output, config, inputs, test_list, servers)
     settings, clock = read_config(config.expanduser()), api.parse_clock(now)
-    loading = DatasetOptions(
+    dataset_options = DatasetOptions(
         server_python=server_python,
         clock=clock,
         typesense=typesense or os.environ.get(api.TYPESENSE_VARIABLE) or "auto",
@@ -96,30 +99,31 @@ def infer(
         always_json_output=settings.mcp_proxy.always_json_output,
         geteffects_proxy_info=settings.mcp_proxy.geteffects_proxy_info,
     )
-    manner = Manner(not no_test, skip_agent, dumped, timeout if timeout > 0 and not debug_test else None)
-    previous, tally, stdout = (
-        previous_results_file and previous_results_file.expanduser(),
-        inferring.Tally(),
-        sys.stdout,
+    stall_seconds = timeout if timeout > 0 and not debug_test else None
+    attempt_options = AttemptOptions(
+        run_tests=not no_test, skip_agent=skip_agent, dump=dumped, stall_seconds=stall_seconds
     )
+    previous = previous_results_file.expanduser() if previous_results_file else None
+    tally = ResultCounts()
+    stdout = sys.stdout  # taken before `running_suite_code` redirects it
     with running_suite_code():
-        suite = replace(load_selection(selection, loading), now=now)
-        asked = inferring.Inference(settings, output.expanduser(), manner, repeat, batch_size, previous)
+        suite = replace(load_selection(selection, dataset_options), now=now)
+        request = InferRequest(settings, output.expanduser(), attempt_options, repeat, batch_size, previous)
         try:
             with progress_display(suite.name, quiet=verbose or debug_test) as draw:
                 asyncio.run(
-                    inferring.infer(
+                    run_inference(
                         suite,
-                        asked,
+                        request,
                         tally,
-                        lambda progress: draw(inferring.as_shown(progress, tally)),
-                        lambda result: _print(result, stdout) if verbose else None,
+                        lambda progress: draw(adapt_progress(progress, tally)),
+                        lambda result: _print_result(result, stdout) if verbose else None,
                     )
                 )
         except KeyboardInterrupt:
-            _sum_up(tally, output)
+            _print_summary(tally, output)
             raise typer.Exit(options.INTERRUPTED) from None
-    _sum_up(tally, output)
+    _print_summary(tally, output)
     if tally.made["error"] or tally.unmade:
         raise typer.Exit(options.SYSTEM_ERRORS)
 
@@ -132,7 +136,7 @@ def run_test(
     dataset: Annotated[Path, Option("--dataset", "-d", metavar="FOLDER", help=_DATASET)] = Path("dataset"),
     name: Annotated[str | None, Option("--name", "-n", metavar="FILE.py:TEST", help="Default: the result's.")] = None,
     update: Annotated[bool, Option("--update", help="Put the new verdict in the result's own file.")] = False,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write the verdict alone.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write only the verdict.")] = None,
     verbose: Verbose = False,
     debug_test: DebugTest = False,
 ) -> None:
@@ -147,7 +151,7 @@ def run_test(
         is_json,
         read_result,
         refuse_verdict_on_masks,
-        test_again,
+        rerun_test,
     )
 
     if update == (output is not None):
@@ -158,8 +162,8 @@ def run_test(
     check_output(output or resultfile, VERDICT if output else RESULTS)
     try:
         with running_suite_code():
-            again = test_again(settings, dataset, name or result["uid"], result["test_context"], debug=debug_test)
-            verdict = {"test_result": asyncio.run(again)}
+            rerun = rerun_test(settings, dataset, name or result["uid"], result["test_context"], debug=debug_test)
+            verdict = {"test_result": asyncio.run(rerun)}
     except InfrastructureError as fault:
         tell(f"error: {fault.party} error, so nothing is written: {fault}")
         raise typer.Exit(options.SYSTEM_ERRORS) from None
@@ -170,7 +174,7 @@ def run_test(
         text = as_json(result | verdict) + "\n" if is_json(resultfile) else as_yaml(result | verdict)
         write_output(resultfile, RESULTS, text)
     if verbose:
-        _print({"uid": name or result["uid"], "messages": [], **verdict}, sys.stdout)
+        _print_result({"uid": name or result["uid"], "messages": [], **verdict}, sys.stdout)
     if verdict["test_result"]["is_system_error"]:
         tell(f"error: the test crashed:\n{verdict['test_result']['tb']}")
         raise typer.Exit(options.SYSTEM_ERRORS)
@@ -184,14 +188,14 @@ def dump_tests(
     test_list: TestList = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Name each test.")] = False,
 ) -> None:
-    """Write tests whole, each with its scenario and agent, for `infer --inputs`."""
+    """Write self-contained tests, each with its scenario and agent, for `infer --inputs`."""
     from stategrade.cli.output import showing_warnings, tell
     from stategrade.core.io.outputs import write_output
     from stategrade.core.phrases import counted
     from stategrade.integrations.thinkingbox.compat.result_file import TESTS, as_unmasked_json
-    from stategrade.integrations.thinkingbox.datasets.loading import hydrated_cases
+    from stategrade.integrations.thinkingbox.datasets.loading import dump_cases
 
-    selection = _selection(dataset, agent, {"--inputs": inputs, "--test-list": test_list})
+    selection = _parse_selection(dataset, agent, {"--inputs": inputs, "--test-list": test_list})
     _refuse_overwriting(output, inputs, test_list)
     written: list[str] = []
 
@@ -199,10 +203,10 @@ def dump_tests(
         written.append(case["uid"])
         if verbose:
             tell(case["uid"])
-        return f"{as_unmasked_json(case)}\n".encode()  # an input, which masks would change
+        return f"{as_unmasked_json(case)}\n".encode()  # not masked: it is an input, and masks would change the tests
 
     with showing_warnings():
-        write_output(output.expanduser(), TESTS, map(line, hydrated_cases(selection)))
+        write_output(output.expanduser(), TESTS, map(line, dump_cases(selection)))
     tell(f"Wrote {counted(len(written), 'test')} to {output}.")
 
 
@@ -211,7 +215,8 @@ def tui(context: typer.Context) -> None:
     raise BadInput("stategrade does not support `tb tui`; to be the agent yourself, use `stategrade play`")
 
 
-def _selection(dataset: Path | None, agent: str | None, choices: dict[str, Any]) -> "Selection":
+def _parse_selection(dataset: Path | None, agent: str | None, choices: dict[str, Any]) -> "Selection":
+    """Check the flags that choose tests. `choices` maps each such flag to its value."""
     from stategrade.integrations.thinkingbox.datasets.loading import Selection
 
     if sum(value is not None for value in choices.values()) != 1:
@@ -230,16 +235,16 @@ def _refuse_overwriting(output: Path, *sources: Path | None) -> None:
         raise BadInput(f"--output {output} is also an input of this command, and would be overwritten")
 
 
-def _print(result: dict[str, Any], stream: TextIO) -> None:
+def _print_result(result: dict[str, Any], stream: TextIO) -> None:
     from stategrade.core.masking import masked
     from stategrade.integrations.thinkingbox.results.result import Result
-    from stategrade.integrations.thinkingbox.results.transcript import transcript
+    from stategrade.integrations.thinkingbox.results.transcript import format_transcript
 
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")
-    print(transcript(Result.model_validate(masked(result)), coloured=coloured), end="", file=stream, flush=True)
+    print(format_transcript(Result.model_validate(masked(result)), coloured=coloured), end="", file=stream, flush=True)
 
 
-def _sum_up(tally: "Tally", output: Path) -> None:
+def _print_summary(tally: "ResultCounts", output: Path) -> None:
     from stategrade.cli.output import tell
 
     if not tally.made.total() and tally.unmade:

@@ -1,4 +1,4 @@
-"""Collects each task of a suite.yaml as a test. Until an agent is named, it does nothing and imports nothing."""
+"""Collect each task of a suite.yaml as a pytest test. Until an agent is named, this does and imports nothing."""
 
 import glob
 import re
@@ -24,27 +24,28 @@ _OPTIONS = {
     "set": "settings, as ROLE.KEY=VALUE with spaces between them",
 }
 _CHILDREN = pytest.StashKey["Children"]()
-_BAR = pytest.StashKey[tuple[int, int]]()
+_THRESHOLD = pytest.StashKey[tuple[int, int]]()  # the passes needed, and the number of attempts
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("stategrade")
-    for name, words in _OPTIONS.items():
-        group.addoption(f"--stategrade-{name.replace('_', '-')}", metavar=name.upper(), help=words)
-        parser.addini(f"stategrade_{name}", words)
+    for name, text in _OPTIONS.items():
+        group.addoption(f"--stategrade-{name.replace('_', '-')}", metavar=name.upper(), help=text)
+        parser.addini(f"stategrade_{name}", text)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    bar = re.fullmatch(r"\s*(\d+)\s*(?:/|of)\s*(\d+)\s*", given := _option(config, "passes") or "20/20")
-    if not bar or not 0 < int(bar[1]) <= int(bar[2]):
+    given = _get_option(config, "passes") or "20/20"
+    threshold = re.fullmatch(r"\s*(\d+)\s*(?:/|of)\s*(\d+)\s*", given)
+    if not threshold or not 0 < int(threshold[1]) <= int(threshold[2]):
         raise pytest.UsageError(f"stategrade_passes is the passes needed out of the attempts, as in 19/20, not {given}")
-    if not (_option(config, "jobs") or "1").isdecimal():
+    if not (_get_option(config, "jobs") or "1").isdecimal():
         raise pytest.UsageError("stategrade_jobs is a whole number")
-    config.stash[_BAR] = int(bar[1]), int(bar[2])
+    config.stash[_THRESHOLD] = int(threshold[1]), int(threshold[2])
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.name in ("suite.yaml", "suite.yml") and _option(parent.config, "agent"):
+    if file_path.name in ("suite.yaml", "suite.yml") and _get_option(parent.config, "agent"):
         return SuiteFile.from_parent(parent, path=file_path)
     return None
 
@@ -60,6 +61,8 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
 
 
 class SuiteFile(pytest.File):
+    """Collects one test for each task of a suite."""
+
     def collect(self) -> Iterator[pytest.Item]:
         try:
             suite = stategrade.load(self.path)
@@ -72,6 +75,8 @@ class SuiteFile(pytest.File):
 
 
 class TaskTest(pytest.Item):
+    """Makes the attempts at one task, and fails if too few of them pass."""
+
     def __init__(self, *, suite: "Suite", **arguments: Any) -> None:
         super().__init__(**arguments)
         self._suite = suite
@@ -81,17 +86,17 @@ class TaskTest(pytest.Item):
 
         try:
             with self._children().marking():
-                run = self._attempts()
+                run = self._run_attempts()
         except stategrade.BadInput as problem:
             raise pytest.fail.Exception(str(problem), pytrace=False) from None
-        if words := shortfall(run.path, *self.config.stash[_BAR]):
-            pytest.fail(words, pytrace=False)
+        if text := shortfall(run.path, *self.config.stash[_THRESHOLD]):
+            pytest.fail(text, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return self.path, None, self.name
 
     def _children(self) -> "Children":
-        """Return the processes that the agent has started. They last for the session, as its module does."""
+        """Return the tracker of the agent's child processes. Like the agent's module, they last for the session."""
         from stategrade.core.processes.children import Children
 
         if _CHILDREN not in self.config.stash:
@@ -99,14 +104,14 @@ class TaskTest(pytest.Item):
             self.config.add_cleanup(self.config.stash[_CHILDREN].close)
         return self.config.stash[_CHILDREN]
 
-    def _attempts(self) -> "stategrade.Run":
+    def _run_attempts(self) -> "stategrade.Run":
         from stategrade.cli.options import parsed_settings
 
-        given = {name: _option(self.config, name) for name in _OPTIONS}
+        given = {name: _get_option(self.config, name) for name in _OPTIONS}
         return stategrade.run(
             self._suite,
             str(given["agent"]),
-            k=self.config.stash[_BAR][1],
+            k=self.config.stash[_THRESHOLD][1],
             tasks=glob.escape(self.name),
             user=given["user"],
             judge=None if given["judge"] == "none" else given["judge"],
@@ -118,7 +123,10 @@ class TaskTest(pytest.Item):
         )
 
     def _fresh_run_file(self) -> Path:
-        """Never resumed: the agent's code may have changed since the last time."""
+        """Return the path for this test's run, after deleting any earlier run there.
+
+        A run is never resumed, because the agent's code may have changed since the last time.
+        """
         from stategrade.core.io.outputs import check_output
         from stategrade.core.io.text import digest
         from stategrade.results.store.writer import RUN_FILE
@@ -132,5 +140,5 @@ class TaskTest(pytest.Item):
         return path
 
 
-def _option(config: pytest.Config, name: str) -> str | None:
+def _get_option(config: pytest.Config, name: str) -> str | None:
     return config.getoption(f"stategrade_{name}") or config.getini(f"stategrade_{name}") or None

@@ -136,7 +136,7 @@ def test_mcp_serves_the_session_that_a_header_names(proxy, path):
 
 
 @pytest.mark.parametrize("path", ["/session_destroy_all", "/mcp"])
-def test_strangers_are_refused(proxy, path):
+def test_a_wrong_key_host_or_origin_is_refused(proxy, path):
     def status(**headers):
         return proxy.client.post(path, json={}, headers=headers).status_code
 

@@ -1,1 +1,1 @@
-"""Any suite as an OpenEnv environment. Only `app` imports the `openenv` package."""
+"""Serve any suite as an OpenEnv environment. Only the `app` module imports the `openenv` package."""

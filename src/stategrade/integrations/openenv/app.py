@@ -1,4 +1,7 @@
-"""Our connections as OpenEnv's environments, behind its own server. `serving.load_openenv` comes first."""
+"""Adapt `Connection` to OpenEnv's environment class and HTTP server.
+
+Call `serving.load_openenv` before importing this.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -24,11 +27,11 @@ from stategrade.integrations.openenv.protocol import (
     ACTIONS,
     RESETS,
     Action,
+    ClientError,
     ListTools,
     Observation,
-    Refused,
-    read,
-    sendable,
+    make_sendable,
+    parse_message,
 )
 
 PROTOCOL_VERSION = "1.0.0"  # of OpenEnv's HTTP interface
@@ -36,11 +39,11 @@ _GOING_AWAY = 1001  # a WebSocket's closing code
 
 
 class _AnyAction:
-    """OpenEnv takes one class for all actions."""
+    """Parses any of our actions. OpenEnv accepts only one action class."""
 
     @staticmethod
     def model_validate(sent: object) -> Action:
-        return read("action", ACTIONS, sent)
+        return parse_message("action", ACTIONS, sent)
 
     @staticmethod
     def model_json_schema() -> dict[str, Any]:
@@ -59,18 +62,27 @@ class _McpTools:
     async def list_tools(self) -> list[dict[str, Any]]:
         listed = (await self._connection.step(ListTools(type="list_tools"))).model_dump()
         if listed["done"]:
-            raise Refused("the episode is over; send reset")
+            raise ClientError("the episode is over; send reset")
         return [{**tool, "inputSchema": tool["input_schema"]} for tool in listed["tools"]]
 
     async def call_tool(self, name: str, arguments: object) -> dict[str, Any]:
-        action = read("call", ACTIONS, {"type": "call_tool", "tool_name": name, "arguments": arguments})
-        seen = await self._connection.step(action, or_try=True)
-        text = sendable("The episode is over; `finish` returns its verdict." if seen.done else seen.tool_result)
-        is_error = seen.system_error or seen.tool_error is not None
-        return {"content": [{"type": "text", "text": text}], "isError": is_error, "data": text, "done": seen.done}
+        action = parse_message("call", ACTIONS, {"type": "call_tool", "tool_name": name, "arguments": arguments})
+        observation = await self._connection.step(action, allow_before_reset=True)
+        text = make_sendable(
+            "The episode is over; `finish` returns its verdict." if observation.done else observation.tool_result
+        )
+        is_error = observation.system_error or observation.tool_error is not None
+        return {
+            "content": [{"type": "text", "text": text}],
+            "isError": is_error,
+            "data": text,
+            "done": observation.done,
+        }
 
 
 class SuiteEnvironment(Environment):
+    """Presents one client's `Connection` as an OpenEnv environment."""
+
     SUPPORTS_CONCURRENT_SESSIONS = True
     mcp_session = nullcontext  # there is nothing to connect to
 
@@ -79,8 +91,8 @@ class SuiteEnvironment(Environment):
         self._catalogue, self.connection = catalogue, Connection(catalogue, loop)
         self.mcp_client = _McpTools(self.connection)
 
-    async def reset_async(self, **wanted: object) -> Observation:
-        return await self.connection.reset(read("reset", RESETS, wanted))
+    async def reset_async(self, **request: object) -> Observation:
+        return await self.connection.reset(parse_message("reset", RESETS, request))
 
     async def step_async(self, action: Action) -> Observation:
         return await self.connection.step(action)
@@ -92,7 +104,7 @@ class SuiteEnvironment(Environment):
 
     @property
     def state(self) -> State:
-        return State(**sendable(self.connection.state()))
+        return State(**make_sendable(self.connection.state()))
 
     def close(self) -> None:
         self.connection.close()
@@ -106,7 +118,7 @@ class SuiteEnvironment(Environment):
         return [self._catalogue.split]
 
     def list_tasks(self, split: str) -> list[dict[str, Any]]:
-        return self._catalogue.listing(split)
+        return self._catalogue.list_tasks(split)
 
     def num_tasks(self, split: str) -> int:
         return len(self.list_tasks(split))
@@ -123,14 +135,14 @@ class SuiteEnvironment(Environment):
 @dataclass(eq=False, slots=True)
 class _Socket:
     send: Send
-    session: str | None  # at first, the one that it asks to join
+    session: str | None  # the session that the client asked to join, if any
 
 
 _socket: ContextVar[_Socket | None] = ContextVar("socket", default=None)
 
 
 class _Server(HTTPEnvServer):
-    """It reaches into the base class, whose release is pinned, to tie each WebSocket to its session."""
+    """Ties each WebSocket to its session. It uses private members of its base class, whose release is pinned."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         environment = partial(SuiteEnvironment, catalogue, asyncio.get_running_loop())
@@ -138,42 +150,49 @@ class _Server(HTTPEnvServer):
         self.sockets: dict[_Socket, Connection] = {}
 
     async def _create_session(self) -> tuple[str, SuiteEnvironment]:
-        """Later MCP clients open a session over HTTP, reset it over a WebSocket, and call its tools over HTTP."""
+        """Create a session, or join the one that the WebSocket names.
+
+        Newer MCP clients open a session over HTTP, reset it over a WebSocket, and call its tools over HTTP.
+        """
         socket = _socket.get()
         if socket is None or socket.session is None:
             session, environment = await super()._create_session()
         else:
             session, environment = socket.session, self._sessions.get(socket.session)
             if environment is None or environment.connection in self.sockets.values():
-                raise Refused("there is no such session, or it has a WebSocket already")
+                raise ClientError("there is no such session, or it has a WebSocket already")
         if socket is not None:
             self.sockets[socket] = environment.connection
         return session, environment
 
     async def expire(self, idle: float) -> NoReturn:
-        """OpenEnv's own expiry ends a session in the middle of a slow step, and leaves its WebSocket open."""
+        """Close idle sessions and their WebSockets, until cancelled.
+
+        OpenEnv's own expiry would end a session in the middle of a slow step, and leave its WebSocket open.
+        """
         while True:
             await asyncio.sleep(min(idle / 4, 5))
             for session, environment in list(self._sessions.items()):
                 if environment is not None and environment.connection.idle_seconds > idle:
-                    environment.close()  # at once, so that no step slips in
+                    environment.close()  # first, so that no new step can start
                     await self._destroy_session(session)
             reason = f"the session was closed, or idle for {idle:g} s"
             for socket in [socket for socket, connection in self.sockets.items() if connection.is_closed]:
-                with suppress(RuntimeError, OSError):  # it has hung up already, or does not read
+                with suppress(RuntimeError, OSError):  # the client has disconnected, or is not reading
                     async with asyncio.timeout(1):
                         await socket.send({"type": "websocket.close", "code": _GOING_AWAY, "reason": reason})
 
 
 @asynccontextmanager
 async def openenv_app(catalogue: Catalogue, idle: float) -> AsyncIterator[ASGIApp]:
+    """Yield the ASGI application. A session expires after `idle` seconds without a request."""
     api = FastAPI(
         title=catalogue.name,
         version=PROTOCOL_VERSION,
         docs_url=None,  # these two pages load scripts from elsewhere
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers={Refused: lambda request, refused: JSONResponse({"detail": str(refused)}, 422)},
+        exception_handlers={ClientError: lambda request, refused: JSONResponse({"detail": str(refused)}, 422)},
     )
     server = _Server(catalogue)
     server.register_routes(api)
@@ -182,7 +201,8 @@ async def openenv_app(catalogue: Catalogue, idle: float) -> AsyncIterator[ASGIAp
         if scope["type"] != "websocket":
             await api(scope, receive, send)
             return
-        _socket.set(socket := _Socket(send, QueryParams(scope["query_string"]).get("session_id")))
+        socket = _Socket(send, QueryParams(scope["query_string"]).get("session_id"))
+        _socket.set(socket)
         try:
             with suppress(RuntimeError, WebSocketDisconnect):  # OpenEnv writes to a client that has gone
                 await api(scope, receive, send)

@@ -1,4 +1,4 @@
-"""Turns what happens in an episode into observations. Until the verdict it is given only what the agent may see."""
+"""Turn what happens in an episode into observations. Before the verdict, it receives only what the agent may see."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -12,24 +12,35 @@ from stategrade.core.task import Earlier
 from stategrade.episode.history import request_after
 from stategrade.integrations.openenv.protocol import CallResult, Observation, RequestedCall
 from stategrade.integrations.openenv.rollout import Answer, Opening, Turn
-from stategrade.integrations.thinkingbox.results.export import FINISH_REASONS, text_message
+from stategrade.integrations.thinkingbox.provided.messages import (
+    MessageT,
+    ParallelToolCall,
+    Text,
+    ToolCall,
+    ToolResponse,
+)
+from stategrade.integrations.thinkingbox.results.result import FINISH_REASONS
 
 
 class Observer:
-    """`thinkingbox_env`'s client refuses fields that it does not know, and OpenEnv's MCP client needs two such."""
+    """Builds the observations of one episode.
+
+    There are two kinds of client. The one in `thinkingbox_env` wants the messages so far, and refuses unknown fields.
+    OpenEnv's MCP client needs two of the fields that it refuses. `for_thinkingbox` chooses between them.
+    """
 
     def __init__(self, task: str, instructions: str, metadata: dict[str, Any], for_thinkingbox: bool) -> None:
         self.task, self.steps = task, 0
         self.tools: Sequence[ToolSpec] = ()
         self._instructions, self._metadata, self._for_thinkingbox = instructions, metadata, for_thinkingbox
-        self._messages: list[dict[str, Any]] = []
+        self._messages: list[MessageT] = []
 
-    def opening(self, opening: Opening) -> Observation:
+    def observe_opening(self, opening: Opening) -> Observation:
         self.tools = opening.tools
-        self._messages += [text_message("system", text) for text in (self._instructions, opening.policy) if text]
-        self._messages += [*_earlier(opening.history), text_message("user", opening.request)]
+        self._messages += [Text(role="system", content=text) for text in (self._instructions, opening.policy) if text]
+        self._messages += [*_history_messages(opening.history), Text(role="user", content=opening.request)]
         request = opening.request if self._for_thinkingbox else request_after(opening.history, opening.request)
-        # Of an observation that lists tools, OpenEnv's MCP client keeps nothing else but the metadata.
+        # When an observation lists tools, OpenEnv's MCP client keeps only those and the metadata.
         brief = {} if self._for_thinkingbox else {"request": request, "policy": opening.policy}
         return self._observation(
             kind="reset",
@@ -40,22 +51,22 @@ class Observer:
             metadata=self._metadata | brief,
         )
 
-    def tool_list(self) -> Observation:
+    def observe_tools(self) -> Observation:
         return self._observation(kind="tools", tools=self._listed_tools())
 
-    def note(self, turn: Turn) -> None:
+    def record_turn(self, turn: Turn) -> None:
         self.steps += 1
         if turn.text or not turn.calls:
-            self._messages.append(text_message("assistant", turn.text or ""))
+            self._messages.append(Text(role="assistant", content=turn.text or ""))
         if turn.calls:
-            self._messages.append(_calls(turn.calls))
+            self._messages.append(_call_message(turn.calls))
 
-    def answer(self, turn: Turn, answer: Answer, as_batch: bool) -> Observation:
-        self._messages += map(_response, answer.results)
+    def observe_answer(self, turn: Turn, answer: Answer, as_batch: bool) -> Observation:
+        self._messages += map(_response_message, answer.results)
         shown = (result.direct_response for result in answer.results if result.direct_response is not None)
-        self._messages += [text_message("assistant", text, tag="direct") for text in shown]
+        self._messages += [Text(role="assistant", content=text, metadata={"tag": "direct"}) for text in shown]
         if answer.user_message is not None:
-            self._messages.append(text_message("user", answer.user_message))
+            self._messages.append(Text(role="user", content=answer.user_message))
             return self._observation(kind="user", response=turn.text, user_message=answer.user_message)
         if as_batch:
             return self._observation(kind="tool_batch", tool_results=answer.results)
@@ -71,9 +82,9 @@ class Observer:
             **({} if self._for_thinkingbox else {"result": result.content, "error": error}),
         )
 
-    def verdict(self, attempt: Attempt, reason: str | None = None) -> Observation:
+    def observe_verdict(self, attempt: Attempt, reason: str | None = None) -> Observation:
         if attempt.error:
-            # A fault's own words may quote a rubric, the user's facts or an address, so they stay in the log.
+            # An error message may quote a rubric, the user's facts or an address, so it goes only to the log.
             return self._observation(
                 kind="terminal",
                 done=True,
@@ -85,7 +96,9 @@ class Observer:
             )
         attempt = masked_attempt(attempt)
         passed, checks = attempt.status == "passed", [asdict(check) for check in attempt.checks]
-        if all(check.kind != "test" for check in attempt.checks):  # beside a dataset's own test, findings only explain
+        if all(
+            check.kind != "test" for check in attempt.checks
+        ):  # where a dataset's test decides, findings only explain
             checks.insert(0, {"kind": "state", "name": "records", "passed": not attempt.findings, "detail": ""})
         return self._observation(
             kind="terminal",
@@ -109,31 +122,38 @@ class Observer:
         return [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in self.tools]
 
     def _observation(self, **fields: Any) -> Observation:
-        messages = list(self._messages) if self._for_thinkingbox else None
+        messages = [message.model_dump(warnings=False) for message in self._messages] if self._for_thinkingbox else None
         always = {"task_uid": self.task, "steps_taken": self.steps, "messages": messages, "metadata": self._metadata}
         return Observation.model_validate(always | fields)
 
 
-def _earlier(history: Sequence[Earlier]) -> Iterator[dict[str, Any]]:
+def _history_messages(history: Sequence[Earlier]) -> Iterator[MessageT]:
     tools = {call_id: step.tool for message in history for call_id, step in message.calls}
     for message in history:
         if message.calls:
-            calls = [{"name": s.tool, "call_id": call_id, "arguments": s.arguments} for call_id, s in message.calls]
-            yield _calls([RequestedCall.model_validate(call) for call in calls])
+            yield _call_message(
+                [
+                    RequestedCall(name=s.tool, call_id=id_, arguments=s.arguments, parse_error=None)
+                    for id_, s in message.calls
+                ]
+            )
         elif message.role == "tool":
-            yield _response(CallResult(name=tools[message.call_id], call_id=message.call_id, content=message.text))
+            yield ToolResponse(name=tools[message.call_id], id=message.call_id, content=message.text)
         else:
-            yield text_message("assistant" if message.role == "agent" else message.role, message.text)
+            yield Text(role="assistant" if message.role == "agent" else message.role, content=message.text)
 
 
-def _calls(calls: Sequence[RequestedCall]) -> dict[str, Any]:
-    listed = [
-        {"T": "ToolCall", "metadata": {"error": c.parse_error}, "name": c.name, "id": c.call_id}
-        | {"arguments": c.arguments or {}}
-        for c in calls
-    ]
-    return {"T": "ParallelToolCall", "metadata": {}, "tool_calls": listed}
+def _call_message(calls: Sequence[RequestedCall]) -> ParallelToolCall:
+    """Echo the client's calls. They are not validated, because a client may send arguments as raw text."""
+    return ParallelToolCall(
+        tool_calls=[
+            ToolCall(name=call.name, id=call.call_id or "", metadata={"error": call.parse_error}).model_copy(
+                update={"arguments": call.arguments or {}}
+            )
+            for call in calls
+        ]
+    )
 
 
-def _response(result: CallResult) -> dict[str, Any]:
-    return {"T": "ToolResponse", "metadata": {}, "name": result.name, "id": result.call_id, "content": result.content}
+def _response_message(result: CallResult) -> ToolResponse:
+    return ToolResponse(name=result.name, id=result.call_id, content=result.content)

@@ -1,4 +1,4 @@
-"""Writes the folder that OpenEnv's own tools validate, build and push."""
+"""Write a suite as a folder that OpenEnv's own tools can validate, build and push."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ from stategrade.core.io.text import read_text
 from stategrade.core.protocols import Suite
 from stategrade.core.secrets import labelled_secrets, url_passwords
 from stategrade.integrations.openenv.catalogue import TRAINING_SUFFIX, environment_name
-from stategrade.integrations.openenv.rollout import Remote
+from stategrade.integrations.openenv.rollout import RemoteAgent
 from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, Offer
 from stategrade.integrations.thinkingbox.datasets.dataset import find_dataset
 from stategrade.runner.participants import casting
@@ -38,14 +38,14 @@ def write_package(offer: Offer, folder: Path) -> None:
         raise BadInput(f"{folder} exists already; --package writes a new folder")
     suite = offer.load()
     asyncio.run(_check_options(suite, offer))
-    source, name = _source_of(suite)
+    source, name = _locate_source(suite)
     if source and folder.resolve().is_relative_to(source):
         raise BadInput(f"{folder} is inside the suite, which is copied into it; choose a place outside")
     _refuse_secrets(offer, source)
     try:
         with draft_beside(folder) as draft:
             draft.mkdir()
-            _fill(draft, suite, offer, source, name)
+            _write_contents(draft, suite, offer, source, name)
             put_in_new_place(draft, folder)
     except OSError as error:
         raise BadInput(f"{error.filename or folder}: {error.strerror}") from None
@@ -53,12 +53,12 @@ def write_package(offer: Offer, folder: Path) -> None:
 
 
 async def _check_options(suite: Suite, offer: Offer) -> None:
-    async with casting(suite, Remote(), offer.options) as participants:
+    async with casting(suite, RemoteAgent(), offer.options) as participants:
         plan_attempts(suite, participants, offer.options)
 
 
-def _source_of(suite: Suite) -> tuple[Path | None, str]:
-    """The folder to copy, if any, and what follows it in the name to load."""
+def _locate_source(suite: Suite) -> tuple[Path | None, str]:
+    """Return the folder to copy, if there is one, and the rest of the name that loads the suite."""
     if suite.recipe:
         return suite.recipe.folder, suite.recipe.name
     folder = TRAINING_SUFFIX.sub("", suite.source)
@@ -66,6 +66,7 @@ def _source_of(suite: Suite) -> tuple[Path | None, str]:
 
 
 def _refuse_secrets(offer: Offer, source: Path | None) -> None:
+    """Raise `BadInput` if an option or the suite's file holds a secret that would end up in the folder."""
     given = {"--base-url": offer.base_url or "", **{f"--set {name}": text for name, text in offer.settings.items()}}
     for option, text in given.items():
         if any(labelled_secrets(text)):
@@ -75,7 +76,8 @@ def _refuse_secrets(offer: Offer, source: Path | None) -> None:
             raise BadInput(f"{file} holds a password, which would be copied; write ${{VARIABLE}} in its place")
 
 
-def _fill(folder: Path, suite: Suite, offer: Offer, source: Path | None, name: str) -> None:
+def _write_contents(folder: Path, suite: Suite, offer: Offer, source: Path | None, name: str) -> None:
+    """Copy the suite, the options and stategrade's source into the folder, and render the templates."""
     is_dataset = bool(source and not any((source / file).exists() for file in SUITE_FILES) and find_dataset(source))
     copy = Path("suite", source.name) if source else None
     if source and copy:
@@ -91,7 +93,7 @@ def _fill(folder: Path, suite: Suite, offer: Offer, source: Path | None, name: s
     moved = replace(offer, suite=f"{copy.as_posix() if copy else ''}{name}", settings=settings, server_python=None)
     (folder / "offer.json").write_text(json.dumps(asdict(moved), indent=2) + "\n", encoding="utf-8")
 
-    # stategrade goes along as source, so that the verdicts stay those of this very version.
+    # Ship stategrade's source, so that exactly this version gives the verdicts.
     _copy_tree(_PACKAGE, folder / "vendor/stategrade/src/stategrade")
     requirements = [line.partition(";") for line in requires("stategrade") or ()]
     extras = {"openenv", *(["postgres"] if "psycopg" in sys.modules else [])}
@@ -124,7 +126,10 @@ def _copy_tree(source: Path, target: Path) -> None:
 
 
 def _lock(folder: Path) -> None:
-    """OpenEnv's validator wants a uv.lock, which only the package index can give."""
+    """Run `uv lock`, because OpenEnv's validator requires a uv.lock.
+
+    It needs a package index, so only warn on failure.
+    """
     uv = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
     try:
         if uv:

@@ -1,4 +1,4 @@
-"""What a client sends and is sent. The names are those of OpenEnv's `thinkingbox_env`, so that its client works."""
+"""Define what a client sends and receives. The names match OpenEnv's `thinkingbox_env`, so that its client works."""
 
 import json
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -9,11 +9,11 @@ from stategrade.core.limits import LARGEST_BATCH
 
 T = TypeVar("T")
 
-ToolMistake = Literal["tool_not_found", "invalid_args", "execution_error"]
+ToolErrorType = Literal["tool_not_found", "invalid_args", "execution_error"]
 
 
-class Refused(Exception):
-    """A mistake of the client's program. Nothing has happened, and the message is safe to send."""
+class ClientError(Exception):
+    """Reports a mistake in the client's request. Nothing has changed, and the message is safe to send."""
 
 
 class _Strict(BaseModel):
@@ -32,7 +32,7 @@ class Reset(_Strict):
     config: str | None = None
 
     @model_validator(mode="after")
-    def _chooses_no_more_than_a_task(self) -> Self:
+    def _check_choice(self) -> Self:
         if self.dataset is not None or self.config is not None:
             raise ValueError("`dataset` and `config` are not supported; `stategrade serve` fixes the suite and models")
         if sum(choice is not None for choice in (self.task_id, self.test_uid, self.index)) > 1:
@@ -68,7 +68,7 @@ class CallTool(_Action):
     content: str | None = Field(None, description="What the agent wrote beside its calls. The user does not answer.")
 
     @model_validator(mode="after")
-    def _is_one_call_or_a_batch(self) -> Self:
+    def _check_call_or_batch(self) -> Self:
         if (self.tool_name is None) != bool(self.parallel_tool_calls) or (self.parallel_tool_calls and self.arguments):
             raise ValueError("give either tool_name and arguments, or parallel_tool_calls")
         return self
@@ -88,7 +88,7 @@ class SubmitMessage(_Action):
     tool_calls_before_content: bool = False  # a run records a turn's text first, whatever the order was
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _check_content(self) -> Self:
         if self.content is None and not self.terminal_tool_calls:
             raise ValueError("give content")
         return self
@@ -106,20 +106,24 @@ ACTIONS: TypeAdapter[Action] = TypeAdapter(Annotated[Action, Field(discriminator
 RESETS = TypeAdapter(Reset)
 
 
-def read(what: str, form: TypeAdapter[T], sent: object) -> T:
+def parse_message(what: str, adapter: TypeAdapter[T], sent: object) -> T:
+    """Validate what a client sent.
+
+    Raise `ClientError` naming the first problem, with `what` as the start of its path.
+    """
     try:
-        return form.validate_python(sent)
+        return adapter.validate_python(sent)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join([what, *map(str, first["loc"])])
-        raise Refused(sendable(f"{place}: {first['msg'].removeprefix('Value error, ')}")) from None
+        raise ClientError(make_sendable(f"{place}: {first['msg'].removeprefix('Value error, ')}")) from None
 
 
 class CallResult(_Strict):
     name: str
     call_id: str
     content: str
-    tool_error: ToolMistake | None = None
+    tool_error: ToolErrorType | None = None
     direct_response: str | None = None
 
 
@@ -140,7 +144,7 @@ class Observation(_Strict):
     tool_name: str | None = None
     call_id: str | None = None
     tool_result: str | None = None
-    tool_error: ToolMistake | None = None
+    tool_error: ToolErrorType | None = None
     direct_response: str | None = Field(None, description="What the user was shown of the tool's result.")
     tool_results: list[CallResult] | None = None
     result: str | None = Field(None, description="tool_result again, where OpenEnv's MCP client reads it.")
@@ -154,10 +158,10 @@ class Observation(_Strict):
 
     def model_dump(self, **options: Any) -> dict[str, Any]:
         options["exclude_none"] = True
-        return sendable(super().model_dump(**options))
+        return make_sendable(super().model_dump(**options))
 
 
-def sendable(value: T) -> T:
-    """As JSON holds it, and without the half characters that models write, which a WebSocket cannot carry."""
+def make_sendable(value: T) -> T:
+    """Return a value as plain JSON data, without unpaired surrogates, which a WebSocket cannot carry."""
     plain: T = json.loads(json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace"))
     return plain

@@ -1,4 +1,4 @@
-"""One attempt, made just as a run makes it, whose agent is at the other end of a connection."""
+"""Make one attempt in the same way as a run does, with the agent at the other end of a connection."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from stategrade.core.protocols import SuiteRuntime, ToolSpec
 from stategrade.core.task import Earlier, Task
 from stategrade.episode.episode import Episode, Unreadable, play_calls
 from stategrade.episode.state import AttemptState
-from stategrade.integrations.openenv.protocol import CallResult, RequestedCall, ToolMistake
+from stategrade.integrations.openenv.protocol import CallResult, RequestedCall, ToolErrorType
 from stategrade.runner.attempt import make_attempt
 from stategrade.runner.participants import Participants
 
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """One reply of the agent's. Text with no calls is said to the user."""
+    """Holds one reply of the agent. Text without calls is said to the user."""
 
     text: str | None
     calls: Sequence[RequestedCall] = ()
@@ -30,6 +30,8 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Opening:
+    """Holds what the agent is told at the start."""
+
     request: str
     policy: str
     tools: Sequence[ToolSpec]
@@ -38,12 +40,14 @@ class Opening:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """Holds what a turn led to: tool results, or the user's reply."""
+
     results: list[CallResult] = field(default_factory=list)
     user_message: str | None = None
 
 
-class Remote(AgentAdapter):
-    """Plays the turns that it is sent. None ends the attempt."""
+class RemoteAgent(AgentAdapter):
+    """Plays the turns that arrive in its queue. None ends the attempt."""
 
     name = "remote"
 
@@ -57,13 +61,13 @@ class Remote(AgentAdapter):
             self.outcomes.put_nowait(outcome)
             if (turn := await self.turns.get()) is None:
                 return
-            outcome = await _played(turn, episode)
+            outcome = await _play_turn(turn, episode)
             if state.ending:
                 return
         state.end("turn_limit")
 
 
-async def _played(turn: Turn, episode: Episode) -> Answer:
+async def _play_turn(turn: Turn, episode: Episode) -> Answer:
     if not turn.calls:
         return Answer(user_message=await episode.say(turn.text or ""))
     calls = [
@@ -72,49 +76,53 @@ async def _played(turn: Turn, episode: Episode) -> Answer:
     results = []
     for position, result in (await play_calls(episode, turn.text, calls)).items():
         call = turn.calls[position]
-        mistake: ToolMistake | None = None
-        if result.error:
-            mistake = "invalid_args" if call.parse_error else "execution_error"
-            mistake = "tool_not_found" if result.text.startswith(NO_SUCH_TOOL) else mistake
+        error_type: ToolErrorType | None = None
+        if result.error and result.text.startswith(NO_SUCH_TOOL):
+            error_type = "tool_not_found"
+        elif result.error:
+            error_type = "invalid_args" if call.parse_error else "execution_error"
         named = {"name": call.name, "call_id": call.call_id or ""}
-        results.append(CallResult(**named, content=result.text, tool_error=mistake, direct_response=result.shown))
+        results.append(CallResult(**named, content=result.text, tool_error=error_type, direct_response=result.shown))
     return Answer(results)
 
 
 class Rollout:
-    """The attempt has a task of its own, so that its sandbox closes whatever becomes of the connection."""
+    """Runs an attempt in its own asyncio task, so that the sandbox closes whatever happens to the connection."""
 
     def __init__(self, runtime: SuiteRuntime, participants: Participants, task: Task, number: int, seed: int) -> None:
         self.task, self.number, self.is_abandoned = task, number, False
-        self._remote = Remote()
-        self.making = asyncio.create_task(
+        self._remote = RemoteAgent()
+        self.attempt_task = asyncio.create_task(
             make_attempt(runtime, replace(participants, player=self._remote), task, number, seed)
         )
-        self.making.add_done_callback(self._conclude)
+        self.attempt_task.add_done_callback(self._on_done)
 
     async def outcome(self) -> Opening | Answer | Attempt:
-        """First the opening, then one for each turn. An `Attempt` is the last, and may come at any point."""
+        """Wait for the next outcome: first the opening, and then one for each turn.
+
+        An `Attempt` is always the last outcome, and may come at any point.
+        """
         return await self._remote.outcomes.get()
 
     def send(self, turn: Turn | None) -> None:
         self._remote.turns.put_nowait(turn)
 
     def abandon(self) -> None:
-        """From any thread. It is not graded."""
-        if not self.is_abandoned and not self.making.done():
+        """Cancel the attempt without grading it. This may be called from any thread."""
+        if not self.is_abandoned and not self.attempt_task.done():
             self.is_abandoned = True  # a second cancellation would interrupt the closing of the sandbox
-            self.making.get_loop().call_soon_threadsafe(self.making.cancel)
+            self.attempt_task.get_loop().call_soon_threadsafe(self.attempt_task.cancel)
 
-    def _conclude(self, making: "asyncio.Task[Attempt]") -> None:
-        if making.cancelled():
-            attempt = self._failed("the episode was abandoned")
-        elif problem := making.exception():
-            attempt = self._failed(str(problem) if isinstance(problem, BadInput) else describe_crash(problem))
+    def _on_done(self, attempt_task: "asyncio.Task[Attempt]") -> None:
+        if attempt_task.cancelled():
+            attempt = self._error_attempt("the episode was abandoned")
+        elif problem := attempt_task.exception():
+            attempt = self._error_attempt(str(problem) if isinstance(problem, BadInput) else describe_crash(problem))
         else:
-            attempt = making.result()
+            attempt = attempt_task.result()
         if attempt.error and not self.is_abandoned:
             logger.warning("%s ended in a system error: %s", self.task.id, attempt.error.message)
         self._remote.outcomes.put_nowait(attempt)
 
-    def _failed(self, message: str) -> Attempt:
+    def _error_attempt(self, message: str) -> Attempt:
         return Attempt(self.task.id, self.number, "error", error=SystemFailure("sandbox", message))

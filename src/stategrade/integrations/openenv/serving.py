@@ -1,4 +1,4 @@
-"""Starts and stops everything that a served suite needs."""
+"""Serve a suite: check who may connect, start everything that the suite needs, and stop it again."""
 
 import asyncio
 import logging
@@ -32,50 +32,15 @@ from stategrade.core.phrases import counted
 from stategrade.core.processes.environment import allow_many_open_files
 from stategrade.core.protocols import Suite
 from stategrade.integrations.openenv.catalogue import Catalogue
-from stategrade.integrations.openenv.rollout import Remote
+from stategrade.integrations.openenv.rollout import RemoteAgent
 from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import casting
 from stategrade.runner.plan import plan_attempts
 
-# MERGED: Who may reach the server, and how much they may send.
-TOKEN_VARIABLE = "STATEGRADE_SERVE_TOKEN"
-
-
-@dataclass(frozen=True, slots=True)
-class Access:
-    token: str | None = field(default=None, repr=False)
-    names: frozenset[str] = frozenset()  # by which clients elsewhere know this machine
-
-    @classmethod
-    def of(cls, host: str, other_names: Sequence[str]) -> "Access":
-        """Raises `BadInput` if a server that others can reach would have no token."""
-        token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
-        names = names_elsewhere(host, other_names)
-        if names and token is None:
-            raise BadInput(
-                f"a server that other machines can reach needs a token: set {TOKEN_VARIABLE} to a secret of "
-                f"{SHORTEST_TOKEN} characters or more"
-            )
-        if token is not None and len(token) < SHORTEST_TOKEN:
-            raise BadInput(f"{TOKEN_VARIABLE} must have {SHORTEST_TOKEN} characters or more")
-        return cls(token, names)
-
-    def guard(self, app: ASGIApp) -> ASGIApp:
-        return guarded(app, longest=LONGEST_MESSAGE, names=self.names, hint=NAMES_HINT, refusal=self._without_token)
-
-    def _without_token(self, scope: Scope) -> PlainTextResponse | None:
-        if scope["path"] == "/health" or (self.token is None and not listens_outside(scope)):
-            return None
-        # OpenEnv's clients cannot set a header, but they send the password in their URL.
-        if self.token is not None and sends_token(scope, self.token, or_as_password=True):
-            return None
-        challenge = {"WWW-Authenticate": "Bearer"}
-        return PlainTextResponse(f"Send the server's {TOKEN_VARIABLE} as a bearer token or a password.", 401, challenge)
-
-
 logger = logging.getLogger(__name__)
 
-NOTHING_CALLS_OUT = {
+TOKEN_VARIABLE = "STATEGRADE_SERVE_TOKEN"
+_NO_TELEMETRY = {
     "GRADIO_ANALYTICS_ENABLED": "False",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",
@@ -85,7 +50,7 @@ NOTHING_CALLS_OUT = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Offer:
-    """What is served, in the words of the command line, so that a packaged folder can hold it."""
+    """Holds the options of `stategrade serve` as plain values, so that a packaged folder can store them."""
 
     suite: str
     connections: int
@@ -132,15 +97,51 @@ class Offer:
         return suite
 
 
+@dataclass(frozen=True, slots=True)
+class Access:
+    """Decides who may reach the server, and limits how much they may send."""
+
+    token: str | None = field(default=None, repr=False)
+    names: frozenset[str] = frozenset()  # the host names by which remote clients reach this machine
+
+    @classmethod
+    def from_environment(cls, host: str, other_names: Sequence[str]) -> "Access":
+        """Read the token from the environment. Raise `BadInput` if other machines could connect without one."""
+        token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+        names = names_elsewhere(host, other_names)
+        if names and token is None:
+            raise BadInput(
+                f"a server that other machines can reach needs a token: set {TOKEN_VARIABLE} to a secret of "
+                f"{SHORTEST_TOKEN} characters or more"
+            )
+        if token is not None and len(token) < SHORTEST_TOKEN:
+            raise BadInput(f"{TOKEN_VARIABLE} must have {SHORTEST_TOKEN} characters or more")
+        return cls(token, names)
+
+    def guard(self, app: ASGIApp) -> ASGIApp:
+        return guarded(
+            app, longest=LONGEST_MESSAGE, names=self.names, hint=NAMES_HINT, refusal=self._refuse_without_token
+        )
+
+    def _refuse_without_token(self, scope: Scope) -> PlainTextResponse | None:
+        if scope["path"] == "/health" or (self.token is None and not listens_outside(scope)):
+            return None
+        # OpenEnv's clients cannot set a header, but they send the password in their URL.
+        if self.token is not None and sends_token(scope, self.token, or_as_password=True):
+            return None
+        challenge = {"WWW-Authenticate": "Bearer"}
+        return PlainTextResponse(f"Send the server's {TOKEN_VARIABLE} as a bearer token or a password.", 401, challenge)
+
+
 def require_openenv() -> None:
     if find_spec("openenv") is None:
         raise BadInput("serving a suite needs an extra; in stategrade's folder, run: pip install '.[openenv]'")
 
 
 def load_openenv() -> None:
-    """Without Gradio, which OpenEnv can do without, and which takes seconds to import."""
+    """Import OpenEnv with its telemetry off, and without Gradio, which is optional and takes seconds to import."""
     require_openenv()
-    os.environ.update(NOTHING_CALLS_OUT)
+    os.environ.update(_NO_TELEMETRY)
     if is_hidden := "gradio" not in sys.modules:
         sys.modules["gradio"] = None  # type: ignore[assignment]
     try:
@@ -152,15 +153,16 @@ def load_openenv() -> None:
 
 @asynccontextmanager
 async def open_catalogue(suite: Suite, offer: Offer) -> AsyncIterator[Catalogue]:
+    """Start the suite's backend and the simulated user, and yield the tasks to serve."""
     capacity = offer.connections
     if suite.capabilities.one_sandbox_at_a_time and capacity > 1:
         logger.warning("%s has one backend for all attempts, so it takes one connection at a time", suite.name)
         capacity = 1
     allow_many_open_files()
-    async with casting(suite, Remote(), offer.options) as participants:
+    async with casting(suite, RemoteAgent(), offer.options) as participants:
         plan = plan_attempts(suite, participants, offer.options)
         tasks = [task for task in suite.tasks if plan.get(task.id)]
-        participants.recorded_settings()  # reads the prompts, so that a missing one stops the start and not each episode
+        participants.recorded_settings()  # reads the prompts, so that a missing one fails now, not in each episode
         async with suite.runtime.running(tasks):
             catalogue = Catalogue(suite, tasks, participants, offer.seed, capacity)
             try:
@@ -170,7 +172,7 @@ async def open_catalogue(suite: Suite, offer: Offer) -> AsyncIterator[Catalogue]
 
 
 @asynccontextmanager
-async def _application(suite: Suite, offer: Offer, access: Access) -> AsyncIterator[tuple[ASGIApp, Catalogue]]:
+async def _open_application(suite: Suite, offer: Offer, access: Access) -> AsyncIterator[tuple[ASGIApp, Catalogue]]:
     async with open_catalogue(suite, offer) as catalogue:
         load_openenv()
         from stategrade.integrations.openenv.app import openenv_app
@@ -180,18 +182,20 @@ async def _application(suite: Suite, offer: Offer, access: Access) -> AsyncItera
 
 
 def serve(offer: Offer, host: str, port: int, announce: Callable[[str], None]) -> None:
-    """Until Ctrl-C. `announce` is given the URL once it answers."""
-    access = Access.of(host, offer.allowed_hosts)
+    """Serve until Ctrl-C. `announce` receives the URL once the server answers."""
+    access = Access.from_environment(host, offer.allowed_hosts)
     if not 0 <= port < 2**16:
         raise BadInput(f"--port must be from 0 to 65535, not {port}")
     require_openenv()
     suite = offer.load()
 
     async def until_stopped() -> None:
-        async with _application(suite, offer, access) as (app, catalogue):
+        async with _open_application(suite, offer, access) as (app, catalogue):
             with Address(host, port).listen() as listener:
                 closing = asyncio.Event()
-                serving = asyncio.create_task(EmbeddedServer(_config(app, catalogue), closing).serve([listener]))
+                serving = asyncio.create_task(
+                    EmbeddedServer(_uvicorn_config(app, catalogue), closing).serve([listener])
+                )
                 logger.info("Serving %s as %s. Ctrl-C stops.", counted(len(catalogue.tasks), "task"), catalogue.name)
                 announce(f"http://{authority(host, listener.getsockname()[1])}")
                 try:
@@ -204,7 +208,7 @@ def serve(offer: Offer, host: str, port: int, announce: Callable[[str], None]) -
     asyncio.run(until_stopped())
 
 
-def _config(app: ASGIApp, catalogue: Catalogue) -> uvicorn.Config:
+def _uvicorn_config(app: ASGIApp, catalogue: Catalogue) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         interface="asgi3",
@@ -215,12 +219,12 @@ def _config(app: ASGIApp, catalogue: Catalogue) -> uvicorn.Config:
         limit_concurrency=2 * catalogue.capacity + 64,  # each client may hold a WebSocket and an HTTP connection
         ws_max_size=LONGEST_MESSAGE,
         ws_per_message_deflate=False,
-        ws_ping_timeout=None,  # a trainer that is busy generating answers no ping; --idle deals with one that has gone
+        ws_ping_timeout=None,  # a trainer that is busy generating answers no pings; --idle handles a lost one
     )
 
 
 class Application:
-    """For OpenEnv's tools, which start a packaged folder with `uvicorn server.app:app`."""
+    """Is the ASGI application of a packaged folder, which OpenEnv's tools start with `uvicorn server.app:app`."""
 
     _app: ASGIApp
 
@@ -234,9 +238,11 @@ class Application:
         await receive()
         async with AsyncExitStack() as stack:
             try:
-                access = Access.of(LOOPBACK, self._offer.allowed_hosts)
-                self._app, _ = await stack.enter_async_context(_application(self._offer.load(), self._offer, access))
-            except Exception as problem:  # or uvicorn would go on without us
+                access = Access.from_environment(LOOPBACK, self._offer.allowed_hosts)
+                self._app, _ = await stack.enter_async_context(
+                    _open_application(self._offer.load(), self._offer, access)
+                )
+            except Exception as problem:  # if it were raised, uvicorn would start serving anyway
                 await send({"type": "lifespan.startup.failed", "message": str(problem)})
                 return
             await send({"type": "lifespan.startup.complete"})

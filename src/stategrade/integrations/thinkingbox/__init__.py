@@ -1,1 +1,1 @@
-"""ThinkingBox datasets: their files, their servers and their test functions."""
+"""Run ThinkingBox's datasets, and provide its commands and file formats."""

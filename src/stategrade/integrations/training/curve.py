@@ -1,4 +1,4 @@
-"""What each step of training earned: a line of progress, a row of a table, and a point on the reward curve."""
+"""Record what each training step earned, as a progress line, a table row and a point on the reward curve."""
 
 import csv
 from collections.abc import Sequence
@@ -15,13 +15,15 @@ from stategrade.core.io.text import numbered_lines
 from stategrade.core.phrases import counted
 from stategrade.integrations.training.rollouts import Rollout, is_uniform
 
-_STEPS_TO_A_STALL = 3
+_STEPS_UNTIL_STALL = 3
 _TABLE = OutputKind("a table of training steps", lambda file: head_of(file).startswith(b"step,reward,"))
 _PICTURE = OutputKind("a reward curve", lambda file: b"share of groups that are uniform" in head_of(file))
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """Summarises one GRPO step. A group is "uniform" if all its rollouts got the same reward, so it teaches nothing."""
+
     step: int
     reward: float  # the mean, without the system errors
     passed: float
@@ -32,7 +34,7 @@ class Step:
     seconds: float
 
     @classmethod
-    def of(cls, step: int, groups: Sequence[Sequence[Rollout]], seconds: float) -> "Step":
+    def from_groups(cls, step: int, groups: Sequence[Sequence[Rollout]], seconds: float) -> "Step":
         graded = [rollout for group in groups for rollout in group if rollout.reward is not None]
         return cls(
             step,
@@ -45,7 +47,8 @@ class Step:
             seconds=round(seconds, 1),
         )
 
-    def line(self, steps: int) -> str:
+    def format_line(self, steps: int) -> str:
+        """Return the progress line. `steps` is the total number of steps."""
         errors = f", {counted(self.errors, 'system error')} left out" if self.errors else ""
         return (
             f"step {self.step}/{steps}: reward {self.reward:.3f}, "
@@ -54,7 +57,7 @@ class Step:
 
 
 class Curve:
-    """`steps.csv` and `reward.svg`, written again after each step."""
+    """Keeps `steps.csv` and `reward.svg` up to date."""
 
     def __init__(self, folder: Path) -> None:
         self._table, self.picture = folder / "steps.csv", folder / "reward.svg"
@@ -65,32 +68,33 @@ class Curve:
             raise BadInput(f"{self._table}: this is not the table that training wrote; move it away") from None
 
     def sentences(self) -> list[str]:
+        """Summarise the training for the report."""
         if not self.steps:
             return []
-        uniform, groups = sum(one.uniform_groups for one in self.steps), sum(one.groups for one in self.steps)
-        errors = counted(sum(one.errors for one in self.steps), "rollout")
+        uniform, groups = sum(each.uniform_groups for each in self.steps), sum(each.groups for each in self.steps)
+        errors = counted(sum(each.errors for each in self.steps), "rollout")
         return [
             f"In {counted(len(self.steps), 'step')} of GRPO, {uniform:,} of {counted(groups, 'group')} were uniform "
             f"and taught nothing, and {errors} had a system error. The reward curve is in {self.picture}."
         ]
 
     def advice(self) -> str | None:
-        """Once for each stretch of steps that teach nothing."""
-        idle = list(takewhile(lambda one: one.uniform_groups == one.groups, reversed(self.steps)))
-        if len(idle) != _STEPS_TO_A_STALL or all(one.passed == 1 for one in idle):
+        """Return advice if training has stalled, once for each series of steps with only uniform groups."""
+        stalled = list(takewhile(lambda each: each.uniform_groups == each.groups, reversed(self.steps)))
+        if len(stalled) != _STEPS_UNTIL_STALL or all(each.passed == 1 for each in stalled):
             return None
-        if len(idle) == len(self.steps):
+        if len(stalled) == len(self.steps):
             return (
                 "every group so far was uniform, so nothing has been learned. A model that never passes needs "
                 "--warm-start or --reward checks; `stategrade select` finds tasks that it passes only sometimes"
             )
         return (
-            f"every group of the last {len(idle)} steps was uniform, and some always fail. The model may have settled "
-            "on one answer; a larger train.group_size, with train.scale_by=mean, makes that less likely"
+            f"every group of the last {len(stalled)} steps was uniform, and some always fail. The model may have "
+            "settled on one answer; a larger train.group_size, with train.scale_by=mean, makes that less likely"
         )
 
     def add(self, step: Step) -> None:
-        """It replaces what an interrupted run recorded after its last checkpoint."""
+        """Record a step. This drops any steps that an interrupted run recorded after its last checkpoint."""
         import pygal  # type: ignore[import-untyped]
 
         self.steps = [*(earlier for earlier in self.steps if earlier.step < step.step), step]
@@ -98,8 +102,8 @@ class Curve:
         write_output(self._table, _TABLE, "".join(",".join(map(str, row)) + "\n" for row in rows))
 
         chart = pygal.XY(js=[], range=(0, 1), height=360, x_title="step", legend_at_bottom=True, dots_size=1.5)
-        chart.add("mean reward", [(one.step, one.reward) for one in self.steps])
+        chart.add("mean reward", [(each.step, each.reward) for each in self.steps])
         chart.add(
-            "share of groups that are uniform", [(one.step, one.uniform_groups / one.groups) for one in self.steps]
+            "share of groups that are uniform", [(each.step, each.uniform_groups / each.groups) for each in self.steps]
         )
         write_output(self.picture, _PICTURE, [chart.render()])

@@ -1,4 +1,4 @@
-"""What a warm start imitates: the tasks' solutions, or a run's passing attempts."""
+"""Collect the conversations that a warm start imitates: the tasks' solutions, or a run's passing attempts."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -23,48 +23,56 @@ SOLUTIONS = "solutions"
 
 @dataclass(frozen=True, slots=True)
 class Demonstration:
+    """Holds one passing conversation, with its task and tools."""
+
     task: Task
     tools: Sequence[ToolSpec]
     events: Sequence[Event]
 
     def trajectory(self, chat: ChatFormat, settings: LocalSettings) -> Trajectory:
-        """Token for token what a rollout would hold if the model had taken these turns."""
-        request, *rest = (event for event in self.events if _is_seen(event))
+        """Return exactly the tokens that a rollout would hold if the model had taken these turns."""
+        request, *rest = (event for event in self.events if _is_seen_by_agent(event))
         assert isinstance(request, Message)
         kept = Trajectory(chat.opening(settings.system(self.task), self.tools, request.text, self.task.history))
         between: list[int] = []
-        for turn, answer in _turns(rest):
+        for turn, answer in _split_turns(rest):
             kept.add(between, by_agent=False)
-            kept.add(written := chat.written(turn), by_agent=True)
+            written = chat.written(turn)
+            kept.add(written, by_agent=True)
             if answer is None:
                 break
             between = chat.between(written, answer)
         return kept
 
 
-async def demonstrations(source: str, suite: Suite, tasks: Sequence[Task]) -> list[Demonstration]:
-    """Only of `tasks`, so that no evaluation task comes in through a run file."""
-    stored = None if source == SOLUTIONS else _passing(Path(source).expanduser(), tasks)
+async def collect_demonstrations(source: str, suite: Suite, tasks: Sequence[Task]) -> list[Demonstration]:
+    """Return demonstrations from `source`, which is "solutions" or the path of a run file.
+
+    Only attempts at `tasks` are used, so that no evaluation task can enter through a run file.
+    """
+    stored = None if source == SOLUTIONS else _read_passing(Path(source).expanduser(), tasks)
     found = []
     async with casting(suite, Reference(), RunOptions()) as participants, suite.runtime.running(tasks, scripted=True):
-        passing = await _solved(suite, participants, tasks) if stored is None else stored
+        passing = await _play_solutions(suite, participants, tasks) if stored is None else stored
         for task in tasks:
             if not (conversations := passing[task.id]):
                 continue
             try:
                 async with suite.runtime.sandbox(task) as sandbox:
-                    met, tools = task.met_in(sandbox), tuple(sandbox.tools)
+                    resolved, tools = task.met_in(sandbox), tuple(sandbox.tools)
             except InfrastructureError as fault:
                 raise BadInput(f"{task.id}: its tools cannot be listed for the warm start: {fault}") from None
-            found += [Demonstration(met, tools, events) for events in conversations]
+            found += [Demonstration(resolved, tools, events) for events in conversations]
     if not found:
         lacking = "a solution that passes" if stored is None else f"a passing attempt in {source}"
         raise BadInput(f"--warm-start: none of the training tasks has {lacking}")
     return found
 
 
-async def _solved(suite: Suite, participants: Participants, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:
-    """Play each task's solution, one at a time but for the waits for late writes."""
+async def _play_solutions(
+    suite: Suite, participants: Participants, tasks: Sequence[Task]
+) -> dict[str, list[list[Event]]]:
+    """Play each task's solution, and return those that pass. They overlap only while waiting for late writes."""
     turns = Turns(1, suite.capabilities.most_settling)
 
     async def play(task: Task) -> list[list[Event]]:
@@ -82,7 +90,8 @@ async def _solved(suite: Suite, participants: Participants, tasks: Sequence[Task
     return {task: played.result() for task, played in plays.items()}
 
 
-def _passing(run: Path, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:
+def _read_passing(run: Path, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:
+    """Return the distinct passing conversations of a run, for the tasks that have not changed since."""
     conversations: dict[str, list[list[Event]]] = {task.id: [] for task in tasks}
     digests = {task.id: task.digest for task in tasks}
     with reading(run) as opened:
@@ -90,18 +99,22 @@ def _passing(run: Path, tasks: Sequence[Task]) -> dict[str, list[list[Event]]]:
             if digests.get(stored.id) != stored.digest:
                 continue
             for attempt in opened.attempts(stored.id):
-                seen = [event for event in attempt.events if _is_seen(event)]
+                seen = [event for event in attempt.events if _is_seen_by_agent(event)]
                 if attempt.status == "passed" and len(seen) > 1 and seen not in conversations[stored.id]:
                     conversations[stored.id].append(seen)
     return conversations
 
 
-def _is_seen(event: Event) -> bool:
+def _is_seen_by_agent(event: Event) -> bool:
+    """Tell whether an event is part of the agent's own conversation."""
     return (isinstance(event, Message) and not event.direct) or (isinstance(event, Call) and not event.by_user)
 
 
-def _turns(events: Sequence[Event]) -> Iterator[tuple[Turn, Answer | None]]:
-    """Words that the user did not answer belong to the turn that follows them."""
+def _split_turns(events: Sequence[Event]) -> Iterator[tuple[Turn, Answer | None]]:
+    """Group events into the agent's turns, each with its answer.
+
+    Text that the user did not answer joins the next turn.
+    """
     turn = Turn()
     for event in events:
         if isinstance(event, Call):

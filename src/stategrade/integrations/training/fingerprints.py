@@ -1,4 +1,8 @@
-"""Digests of what a task says, which no id, file name, layout, case or order of rows changes."""
+"""Fingerprint the content of a task, and recognise the tasks of ThinkingBox's public releases.
+
+A fingerprint does not depend on ids, file names, layout, letter case or the order of rows. The public tasks are known
+only by one-way digests, so that none of their text is kept here. benchmarks/public_digests.py writes them.
+"""
 
 import json
 import re
@@ -16,11 +20,15 @@ from stategrade.suites.runtime import FolderRuntime
 
 _TOKEN = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?|[^\W\d_]+")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+DIGESTS_FILE = "public_digests.txt"
+_DIGITS = 12
+# Short parts prove nothing: any task may start with "I need to cancel my booking", or need only one lookup.
+_DISTINCTIVE_REQUEST, _DISTINCTIVE_PART = 100, 150  # characters
 
 
 @dataclass(frozen=True, slots=True)
-class Substance:
-    """The parts of a task, each in a form that is the same however it was written."""
+class Fingerprint:
+    """Holds the parts of a task, each normalised so that the way it was written does not matter."""
 
     request: str
     user: Any
@@ -30,26 +38,31 @@ class Substance:
 
     @property
     def content(self) -> str:
-        """The same for tasks that ask the same of the same records."""
+        """Return a digest that is equal for tasks with the same request, user and starting rows."""
         return digest([self.request, self.user, self.start])
 
     @property
     def cases(self) -> set[str]:
-        """One is shared by tasks that start and end alike, in whatever words they ask."""
+        """Return digests of the start and the outcome. Tasks that differ only in wording share at least one."""
         return {digest([self.start, outcome]) for outcome in (self.calls, self.expected) if outcome}
 
     @property
     def wording(self) -> str:
+        """Return the request with its numbers blanked."""
         return _NUMBER.sub("0", self.request)
 
 
-def substance_of(suite: Suite, task: Task) -> Substance:
+def fingerprint_task(suite: Suite, task: Task) -> Fingerprint:
     steps = [step for step in task.solution or () if isinstance(step, ToolStep)]
-    user = [words(task.user.goal), words(task.user.background), _canonical(list(task.user.knows.values()))]
-    user += [words(earlier.text) for earlier in task.history]
+    user = [
+        normalise_text(task.user.goal),
+        normalise_text(task.user.background),
+        _normalise(list(task.user.knows.values())),
+    ]
+    user += [normalise_text(earlier.text) for earlier in task.history]
     start, expected = _start_and_expected(suite, task)
-    calls = _canonical([{step.tool: step.arguments or True} for step in steps])
-    return Substance(words(task.request), user, _canonical(start), calls, _canonical(expected))
+    calls = _normalise([{step.tool: step.arguments or True} for step in steps])
+    return Fingerprint(normalise_text(task.request), user, _normalise(start), calls, _normalise(expected))
 
 
 def workflow_of(suite: Suite, task: Task) -> str | None:
@@ -57,12 +70,13 @@ def workflow_of(suite: Suite, task: Task) -> str | None:
 
 
 def is_generated_for_training(suite: Suite, task: Task) -> bool:
-    """Not by its tag, which any task file can claim."""
+    """Tell whether a workflow generated the task for training. Tags are ignored: any file can claim one."""
     workflow = workflow_of(suite, task)
     return workflow is not None and task.id.startswith(f"{workflow}-train-")
 
 
-def words(text: str) -> str:
+def normalise_text(text: str) -> str:
+    """Normalise text to lower-case words and numbers, separated by single spaces."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return " ".join(_TOKEN.findall(folded)) or folded.strip()
 
@@ -72,9 +86,8 @@ def _start_and_expected(suite: Suite, task: Task) -> tuple[Any, list[Any]]:
         rules = suite.runtime.rules[task.id]
         changes = [change for end in rules.end_states for change in end.expect or ()]
         return rules.start, [{c.action: c.table, "where": c.where, "values": c.values} for c in changes]
-    from stategrade.integrations.thinkingbox.datasets.runtime import (
-        DatasetRuntime,  # the MCP client takes a second to import
-    )
+    # Imported here because the MCP client takes a second to import.
+    from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
 
     assert isinstance(suite.runtime, DatasetRuntime)
     by_server = suite.runtime.cases[task.id].function.config.init.values()
@@ -82,51 +95,46 @@ def _start_and_expected(suite: Suite, task: Task) -> tuple[Any, list[Any]]:
     return [{key: part for key, part in state.items() if key != "golden_test_case"} for state in states], []
 
 
-def _canonical(value: Any) -> Any:
+def _normalise(value: Any) -> Any:
+    """Normalise a value: drop empty parts, sort lists and normalise text."""
     if isinstance(value, Mapping):
-        items = ((str(key), _canonical(item)) for key, item in value.items())
+        items = ((str(key), _normalise(item)) for key, item in value.items())
         return {key: item for key, item in items if item}
     if isinstance(value, list | tuple):
-        return sorted(filter(None, map(_canonical, value)), key=lambda item: json.dumps(item, sort_keys=True))
-    return "" if value is None else words(str(value))
+        return sorted(filter(None, map(_normalise, value)), key=lambda item: json.dumps(item, sort_keys=True))
+    return "" if value is None else normalise_text(str(value))
 
 
-# MERGED: Knows the tasks of ThinkingBox's public releases by one-way digests, so that none of them is kept here.
-#
-# benchmarks/public_digests.py writes the file.
-DIGESTS_FILE = "public_digests.txt"
-_DIGITS = 12
-# Anybody's task may open with "I need to cancel my booking", or be solved by one lookup.
-_DISTINCTIVE_REQUEST, _DISTINCTIVE_PART = 100, 150  # characters
+def digests_of(task_id: str, task: Fingerprint) -> set[str]:
+    """Return the digests that are stored for one public task."""
+    return {_short_digest("id", task_id), _short_digest("request", task.request), *_distinctive_digests(task)}
 
 
-def digests_of(task_id: str, task: Substance) -> set[str]:
-    """All that is kept of one public task."""
-    return {_short("id", task_id), _short("request", task.request), *_telling_parts(task)}
-
-
-def is_public(task: Substance) -> bool:
-    """One part that is long enough gives a copy away, whatever was changed in the others."""
-    return is_public_request(task.request, distinctive=True) or not _known().isdisjoint(_telling_parts(task))
+def is_public(task: Fingerprint) -> bool:
+    """Tell whether a task is a copy of a public one. One long matching part is enough, even if the rest was changed."""
+    return is_public_request(task.request, distinctive=True) or not _known().isdisjoint(_distinctive_digests(task))
 
 
 def is_public_id(task_id: str) -> bool:
-    return _short("id", task_id) in _known()
+    return _short_digest("id", task_id) in _known()
 
 
 def is_public_request(request: str, *, distinctive: bool) -> bool:
-    said = words(request)
-    return (len(said) >= _DISTINCTIVE_REQUEST or not distinctive) and _short("request", said) in _known()
+    """Tell whether a request is a public task's. With `distinctive`, a short request never counts."""
+    normalised = normalise_text(request)
+    return (len(normalised) >= _DISTINCTIVE_REQUEST or not distinctive) and _short_digest(
+        "request", normalised
+    ) in _known()
 
 
-def _telling_parts(task: Substance) -> Iterable[str]:
-    yield _short("asked", [task.request, task.user])
+def _distinctive_digests(task: Fingerprint) -> Iterable[str]:
+    yield _short_digest("asked", [task.request, task.user])
     for name, part in (("start", task.start), ("calls", task.calls)):
         if len(json.dumps(part)) >= _DISTINCTIVE_PART:
-            yield _short(name, part)
+            yield _short_digest(name, part)
 
 
-def _short(name: str, part: object) -> str:
+def _short_digest(name: str, part: object) -> str:
     return digest([name, part])[:_DIGITS]
 
 

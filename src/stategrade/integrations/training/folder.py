@@ -1,4 +1,4 @@
-"""The folder of one training, and whether a command may go on with it."""
+"""Manage the output folder of a training, and decide whether a command may resume it."""
 
 import json
 import os
@@ -16,16 +16,22 @@ _PLAN_KIND = OutputKind("the plan of a training", lambda file: head_of(file).sta
 
 
 class Folder:
+    """Knows the paths inside the output folder."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.report = path, path / "report.html"
         self.model, self.warm_start, self.checkpoints = path / "model", path / "warm-start", path / "checkpoints"
 
-    def run(self, stage: str) -> Path:
+    def run_file(self, stage: str) -> Path:
+        """Return the path of a stage's evaluation run."""
         return self.path / f"{stage}.run"
 
     @contextmanager
-    def held(self, identity: Mapping[str, str], record: Mapping[str, object]) -> Iterator[None]:
-        """`identity` has to stay the same once there are weights that it shaped."""
+    def locked(self, identity: Mapping[str, str], record: Mapping[str, object]) -> Iterator[None]:
+        """Lock the folder, and write the plan of the training.
+
+        Once the folder holds weights, `identity` must equal the stored one. Otherwise raise `BadInput`.
+        """
         with ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)

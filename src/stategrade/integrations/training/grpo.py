@@ -1,4 +1,4 @@
-"""GRPO on TRL, which has the advantages, the loss, the optimizer and the checkpoints. The rollouts are ours."""
+"""Run GRPO. TRL provides the advantages, loss, optimizer and checkpoints, and stategrade provides the rollouts."""
 
 import asyncio
 import shutil
@@ -23,9 +23,9 @@ from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.curve import Step
 from stategrade.integrations.training.recipe import TrainingRecipe
-from stategrade.integrations.training.rollouts import Rollout, Rollouts, is_uniform, over_their_mean
-from stategrade.integrations.training.schedule import evenly, kind_of
-from stategrade.integrations.training.scoring import logprobs, portions, tunable
+from stategrade.integrations.training.rollouts import Rollout, Rollouts, divide_by_mean, is_uniform
+from stategrade.integrations.training.schedule import cycle_evenly, task_kind
+from stategrade.integrations.training.scoring import logprobs, make_tunable, split_micro_batches
 from stategrade.runner.attempt import attempt_seed
 from stategrade.runner.options import RunOptions
 
@@ -42,7 +42,10 @@ def run_grpo(
     out: Path,
     watch: Callable[[Step], None],
 ) -> None:
-    """Goes on from the last whole checkpoint. Raises `InfrastructureError` if every rollout of a step ends in a system error."""
+    """Train the model, resuming from the last complete checkpoint, and save it to `out`.
+
+    Raise `InfrastructureError` if every rollout of a step ends in a system error.
+    """
     local = load_model(name, for_full_tuning=recipe.lora is None)
     trainer = EpisodeTrainer(local, suite, tasks, recipe, options, checkpoints, watch)
     with reporting_memory():
@@ -51,6 +54,7 @@ def run_grpo(
 
 
 def _last_checkpoint(folder: Path) -> str | None:
+    """Return the last complete checkpoint, after deleting any incomplete ones that follow it."""
     found = sorted(folder.glob("checkpoint-*"), key=lambda path: int(path.name.rpartition("-")[2]))
     while found and not (found[-1] / "trainer_state.json").exists():  # it is written last
         shutil.rmtree(found.pop())
@@ -58,12 +62,12 @@ def _last_checkpoint(folder: Path) -> str | None:
 
 
 def reward(earned: list[float | None], **_: object) -> list[float | None]:
-    """TRL leaves a None out of its group's mean and spread, and gives it no advantage."""
+    """Return the precomputed rewards. TRL leaves a None out of its group's statistics, and gives it no advantage."""
     return earned
 
 
 class EpisodeTrainer(GRPOTrainer):
-    """One update for each batch of rollouts, so that every token is from the policy that it is used to change."""
+    """Makes one update for each batch of rollouts, so that training is strictly on-policy."""
 
     def __init__(
         self,
@@ -78,8 +82,8 @@ class EpisodeTrainer(GRPOTrainer):
         self._local, self._recipe, self._watch = local, recipe, watch
         self._tasks, self._jobs = {task.id: task for task in tasks}, options.jobs or DEFAULT_JOBS
         self._rollouts = Rollouts(suite, local.chat, local.context, options, recipe.reward)
-        self._made: list[Rollout] = []
-        self._portion: list[Trajectory] = []
+        self._batch_rollouts: list[Rollout] = []
+        self._micro_batch: list[Trajectory] = []
         config = GRPOConfig(
             str(checkpoints),
             max_steps=recipe.steps,
@@ -96,7 +100,7 @@ class EpisodeTrainer(GRPOTrainer):
             seed=recipe.seed,
             use_cpu=not torch.cuda.is_available(),
             bf16=has_bfloat16(),
-            activation_checkpointing=False,  # `tunable` decides
+            activation_checkpointing=False,  # `make_tunable` decides
             dataloader_pin_memory=False,
             save_steps=recipe.save_every,
             save_total_limit=1,
@@ -105,20 +109,23 @@ class EpisodeTrainer(GRPOTrainer):
             report_to="none",
         )
         config._n_gpu = min(config.n_gpu, 1)
-        order = islice(evenly(tasks, kind_of, recipe.seed), recipe.steps * recipe.tasks_per_step)
+        order = islice(cycle_evenly(tasks, task_kind, recipe.seed), recipe.steps * recipe.tasks_per_step)
         torch.manual_seed(recipe.seed)
         super().__init__(
-            tunable(local.model, recipe.lora),
+            make_tunable(local.model, recipe.lora),
             reward,
             config,
             train_dataset=Dataset.from_dict({"prompt": [task.id for task in order]}),
             processing_class=local.tokenizer,
-            rollout_func=lambda prompts, _: self._sampled(prompts),
+            rollout_func=lambda prompts, _: self._sample_batch(prompts),
         )
         self.remove_callback(PrinterCallback)
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
-        """In place of TRL's shuffled micro-batches, which would part the rollouts that share their tokens."""
+        """Accumulate the gradient of one batch.
+
+        This replaces TRL's shuffled micro-batches, which would separate rollouts that share a prefix.
+        """
         started = time.monotonic()
         model.train()
         batch = self._generate_and_score_completions(inputs)
@@ -126,59 +133,59 @@ class EpisodeTrainer(GRPOTrainer):
         rows = [row for row, advantage in enumerate(batch["advantages"].tolist()) if advantage]
         rows = [row for row in rows if batch["tool_mask"][row, 0]]
         total = torch.zeros((), device=self.accelerator.device)
-        for portion in portions([self._made[row].trajectory for row in rows], self._local.shares):
-            chosen = [rows[position] for position in portion]
-            self._portion = [self._made[row].trajectory for row in chosen]
+        for micro_batch in split_micro_batches(
+            [self._batch_rollouts[row].trajectory for row in rows], self._local.shares
+        ):
+            chosen = [rows[position] for position in micro_batch]
+            self._micro_batch = [self._batch_rollouts[row].trajectory for row in chosen]
             part = {key: batch[key][chosen] for key in _ROWS} | {"num_items_in_batch": batch["num_items_in_batch"]}
             loss = self._compute_loss(model, part)
             self.accelerator.backward(loss)
             total += loss.detach()
-        self._watch(Step.of(self.state.global_step + 1, self._groups(), time.monotonic() - started))
+        self._watch(Step.from_groups(self.state.global_step + 1, self._groups(), time.monotonic() - started))
         return total
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, **_: object
     ) -> tuple[torch.Tensor, torch.Tensor, None]:
-        masks = [trajectory.mask + [0] * (logits_to_keep - len(trajectory.mask)) for trajectory in self._portion]
+        masks = [trajectory.mask + [0] * (logits_to_keep - len(trajectory.mask)) for trajectory in self._micro_batch]
         by_agent = torch.tensor(masks, dtype=torch.bool, device=input_ids.device)
-        chosen, entropies = logprobs(model, self._portion, self._local.shares, self.temperature)
+        chosen, entropies = logprobs(model, self._micro_batch, self._local.shares, self.temperature)
         blank = chosen.new_zeros(by_agent.shape)
         return blank.masked_scatter(by_agent, chosen), blank.masked_scatter(by_agent, entropies), None
 
     def create_model_card(self, *_: object, **__: object) -> None:
-        """A checkpoint is not for publishing."""
+        """Write no model card, because a checkpoint is not meant for publishing."""
 
-    def _sampled(self, names: Sequence[str]) -> dict[str, Any]:
-        """TRL has already repeated each task for its group."""
+    def _sample_batch(self, names: Sequence[str]) -> dict[str, Any]:
+        """Make the rollouts for TRL. `names` already repeats each task once for each member of its group."""
         self.model.eval()
-        self._made = asyncio.run(self._roll_out([self._tasks[name] for name in names]))
+        self._batch_rollouts = asyncio.run(self._roll_out([self._tasks[name] for name in names]))
         self.model.train()
-        if all(rollout.reward is None for rollout in self._made):
-            error = next((rollout.attempt.error for rollout in self._made if rollout.attempt.error), None)
-            raise (
-                InfrastructureError(error.party, error.message)
-                if error
-                else InfrastructureError("task", "an idle attempt cannot be graded")
-            )
-        nothing = Trajectory([self._tokenizer.pad_token_id], [self._tokenizer.pad_token_id], [0])
+        if all(rollout.reward is None for rollout in self._batch_rollouts):
+            error = next((rollout.attempt.error for rollout in self._batch_rollouts if rollout.attempt.error), None)
+            if error:
+                raise InfrastructureError(error.party, error.message)
+            raise InfrastructureError("task", "an idle attempt cannot be graded")
+        masked_out = Trajectory([self._tokenizer.pad_token_id], [self._tokenizer.pad_token_id], [0])
         kept, earned = [], []
         for group in self._groups():
             rewards = [rollout.reward for rollout in group]
-            earned += over_their_mean(rewards) if self._recipe.scale_by == "mean" else rewards
+            earned += divide_by_mean(rewards) if self._recipe.scale_by == "mean" else rewards
             is_dropped = self._recipe.drop_uniform and is_uniform(rewards)
-            kept += [nothing if is_dropped or rollout.reward is None else rollout.trajectory for rollout in group]
+            kept += [masked_out if is_dropped or rollout.reward is None else rollout.trajectory for rollout in group]
         return {
             "prompt_ids": [trajectory.prompt_ids for trajectory in kept],
             "completion_ids": [trajectory.response_ids for trajectory in kept],
             "env_mask": [trajectory.mask for trajectory in kept],
-            "logprobs": None,  # for correcting a sampler that is not the model itself
+            "logprobs": None,  # only needed if the sampler differs from the model
             "earned": earned,
         }
 
     async def _roll_out(self, tasks: Sequence[Task]) -> list[Rollout]:
         sampler, turns = Sampler(self._local, self.temperature), Turns(self._jobs, self._rollouts.most_settling)
 
-        async def one(number: int, task: Task) -> Rollout:
+        async def roll_out_one(number: int, task: Task) -> Rollout:
             async with turns.taking() as turn:
                 generate = turn.enter_context(sampler.stream(attempt_seed(self._recipe.seed, task.id, number)))
                 return await self._rollouts.roll_out(task, number, generate)
@@ -187,11 +194,11 @@ class EpisodeTrainer(GRPOTrainer):
         async with self._rollouts.running(list({task.id: task for task in tasks}.values())):
             try:
                 async with asyncio.TaskGroup() as group:
-                    made = [group.create_task(one(number, task)) for number, task in enumerate(tasks, first)]
+                    made = [group.create_task(roll_out_one(number, task)) for number, task in enumerate(tasks, first)]
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
         return [rollout.result() for rollout in made]
 
     def _groups(self) -> list[list[Rollout]]:
         size = self._recipe.group_size
-        return [self._made[start : start + size] for start in range(0, len(self._made), size)]
+        return [self._batch_rollouts[start : start + size] for start in range(0, len(self._batch_rollouts), size)]

@@ -1,4 +1,4 @@
-"""What a set of training tasks shares with the tasks that will measure the training."""
+"""Measure what a set of training tasks shares with the tasks that will evaluate the training."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,24 +10,27 @@ from stategrade.core.io.text import digest
 from stategrade.core.phrases import counted, some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
-from stategrade.integrations.training.fingerprints import substance_of, words, workflow_of
+from stategrade.integrations.training.fingerprints import fingerprint_task, normalise_text, workflow_of
 from stategrade.suites.runtime import FolderRuntime
 
 
 @dataclass(frozen=True, slots=True)
 class Overlap:
+    """Describes what the two sets share. `training.json` stores it under these field names."""
+
     training_tasks: int
     evaluation_tasks: int
-    identical: dict[str, str]  # an evaluation task, and a training task with the same request, user and rows
-    reworded: dict[str, str]  # the same rows and the same outcome, in other words
-    same_wording: int  # other evaluation tasks whose request is a training task's, but for its numbers
-    workflows: list[str]  # that give tasks to both
-    unseen_workflows: list[str]  # that give evaluation tasks alone
+    identical: dict[str, str]  # maps an evaluation task to a training task with the same request, user and rows
+    reworded: dict[str, str]  # likewise, for the same rows and outcome in other words
+    same_wording: int  # how many others have a training task's request, apart from its numbers
+    workflows: list[str]  # the workflows that have tasks in both sets
+    unseen_workflows: list[str]  # the workflows that have only evaluation tasks
     tools: bool
     policy: bool
-    starting_data: bool  # the rows that every task starts with
+    starting_data: bool  # whether the rows that all tasks start with are the same
 
     def refuse_identical(self) -> None:
+        """Raise `BadInput` if a task is in both sets."""
         if self.identical:
             pairs = [f"{trained} (as {measured})" for measured, trained in self.identical.items()]
             raise BadInput(
@@ -36,57 +39,62 @@ class Overlap:
             )
 
     def sentences(self) -> list[str]:
+        """Describe the overlap for the report."""
         total = counted(self.evaluation_tasks, "evaluation task")
-        said = [
+        lines = [
             f"Identical to one of the {counted(self.training_tasks, 'training task')}: "
-            f"{len(self.identical) or 'none'} of the {total}{_named(self.identical)}."
+            f"{len(self.identical) or 'none'} of the {total}{_format_names(self.identical)}."
         ]
         if self.reworded:
-            said.append(
+            lines.append(
                 f"The same rows and outcome as a training task, in other words: {len(self.reworded):,}"
-                f"{_named(self.reworded)}. A gain on those may be recall."
+                f"{_format_names(self.reworded)}. A gain on those may be recall."
             )
         if self.same_wording:
-            said.append(f"Worded like a training task, with other facts: {self.same_wording:,}.")
+            lines.append(f"Worded like a training task, with other facts: {self.same_wording:,}.")
         if self.workflows:
-            said.append(f"The two sets share {counted(len(self.workflows), 'workflow')}{_named(self.workflows)}.")
+            lines.append(
+                f"The two sets share {counted(len(self.workflows), 'workflow')}{_format_names(self.workflows)}."
+            )
         if self.unseen_workflows:
             unseen = counted(len(self.unseen_workflows), "workflow")
-            said.append(f"Not trained on: {unseen}{_named(self.unseen_workflows)}.")
+            lines.append(f"Not trained on: {unseen}{_format_names(self.unseen_workflows)}.")
         parts = {"tools": self.tools, "policy": self.policy, "starting data": self.starting_data}
         if shared := [name for name, same in parts.items() if same]:
-            said.append(f"The same in both sets: {', '.join(shared)}.")
+            lines.append(f"The same in both sets: {', '.join(shared)}.")
         if different := [name for name, same in parts.items() if not same]:
-            said.append(f"Different in the two sets: {', '.join(different)}.")
-        return said
+            lines.append(f"Different in the two sets: {', '.join(different)}.")
+        return lines
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def overlap(
+def measure_overlap(
     training_suite: Suite, training: Sequence[Task], evaluation_suite: Suite, evaluation: Sequence[Task]
 ) -> Overlap:
-    trained = {task.id: substance_of(training_suite, task) for task in reversed(training)}
-    contents = {substance.content: task for task, substance in trained.items()}
-    cases = {case: task for task, substance in trained.items() for case in substance.cases}
-    wordings = {substance.wording for substance in trained.values()}
+    trained = {task.id: fingerprint_task(training_suite, task) for task in reversed(training)}
+    contents = {fingerprint.content: task for task, fingerprint in trained.items()}
+    cases = {case: task for task, fingerprint in trained.items() for case in fingerprint.cases}
+    wordings = {fingerprint.wording for fingerprint in trained.values()}
     identical, reworded, same_wording = {}, {}, 0
     for task in evaluation:
-        substance = substance_of(evaluation_suite, task)
-        if substance.content in contents:
-            identical[task.id] = contents[substance.content]
-        elif shared := sorted(substance.cases & cases.keys()):
+        fingerprint = fingerprint_task(evaluation_suite, task)
+        if fingerprint.content in contents:
+            identical[task.id] = contents[fingerprint.content]
+        elif shared := sorted(fingerprint.cases & cases.keys()):
             reworded[task.id] = cases[shared[0]]
         else:
-            same_wording += substance.wording in wordings
+            same_wording += fingerprint.wording in wordings
 
-    tools = _tools(training_suite) == _tools(evaluation_suite)
-    policy = not {words(task.policy) for task in training}.isdisjoint(words(task.policy) for task in evaluation)
-    data = not _data(training_suite, training).isdisjoint(_data(evaluation_suite, evaluation))
-    measured = _workflows(evaluation_suite, evaluation)
+    tools = _tool_digests(training_suite) == _tool_digests(evaluation_suite)
+    policy = not {normalise_text(task.policy) for task in training}.isdisjoint(
+        normalise_text(task.policy) for task in evaluation
+    )
+    data = not _data_digests(training_suite, training).isdisjoint(_data_digests(evaluation_suite, evaluation))
+    measured = _workflow_names(evaluation_suite, evaluation)
     # Two suites that have nothing else in common may each have a workflow named refund.
-    both = measured & _workflows(training_suite, training) if tools or policy or data else set()
+    both = measured & _workflow_names(training_suite, training) if tools or policy or data else set()
     return Overlap(
         len(training),
         len(evaluation),
@@ -101,32 +109,32 @@ def overlap(
     )
 
 
-def same_content(suite: Suite, tasks: Sequence[Task]) -> list[list[Task]]:
-    """Every task, in a group with its duplicates. A split into two sets has to keep each group on one side."""
+def group_duplicates(suite: Suite, tasks: Sequence[Task]) -> list[list[Task]]:
+    """Group tasks with their duplicates. A split must keep each group on one side."""
     groups = defaultdict(list)
     for task in tasks:
-        groups[substance_of(suite, task).content].append(task)
+        groups[fingerprint_task(suite, task).content].append(task)
     return list(groups.values())
 
 
-def _named(names: Iterable[str]) -> str:
+def _format_names(names: Iterable[str]) -> str:
     return f" ({some(listed)})" if (listed := list(names)) else ""
 
 
-def _workflows(suite: Suite, tasks: Sequence[Task]) -> set[str]:
+def _workflow_names(suite: Suite, tasks: Sequence[Task]) -> set[str]:
     return {workflow for task in tasks if (workflow := workflow_of(suite, task))}
 
 
-def _tools(suite: Suite) -> list[str | None]:
+def _tool_digests(suite: Suite) -> list[str | None]:
     return [suite.digests.get(part) for part in ("tools", "server", "servers")]
 
 
-def _data(suite: Suite, tasks: Sequence[Task]) -> set[str]:
+def _data_digests(suite: Suite, tasks: Sequence[Task]) -> set[str]:
+    """Return digests of the data that the tasks share."""
     if isinstance(suite.runtime, FolderRuntime):
         return {suite.digests["database"]}
-    from stategrade.integrations.thinkingbox.datasets.runtime import (
-        DatasetRuntime,  # the MCP client takes a second to import
-    )
+    # Imported here because the MCP client takes a second to import.
+    from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
 
     assert isinstance(suite.runtime, DatasetRuntime)
     cases = suite.runtime.cases

@@ -1,4 +1,7 @@
-"""Graded attempts that keep their token ids. Any trainer can drive this: it needs a tokenizer, and no torch."""
+"""Make graded attempts that keep their token ids, and compute their rewards.
+
+Any trainer can use this. It needs a tokenizer, but not torch.
+"""
 
 import asyncio
 from collections import Counter
@@ -22,47 +25,19 @@ from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import Participants, casting
 from stategrade.runner.plan import plan_attempts
 
-# MERGED: What a rollout earns, and which groups of rollouts can teach anything.
 RewardKind = Literal["verdict", "checks"]
-
-
-def share_of_checks(attempt: Attempt, idle: Attempt) -> float:
-    """The share of the task's work that was done, where the work is what `idle`, which did nothing, left undone.
-
-    What holds by doing nothing earns nothing, and counts only once it is broken. So no attempt earns less than an idle
-    failure, and only a pass earns 1.
-    """
-    if attempt.status == "passed":
-        return 1.0
-    owed = Counter(finding.table for finding in idle.findings)
-    unmet = Counter(finding.table for finding in attempt.findings if finding.kind != "extra")
-    owed_checks = {(check.kind, check.name) for check in idle.checks if not check.passed}
-    held = {(check.kind, check.name) for check in attempt.checks if check.passed}
-    failed = {(check.kind, check.name) for check in attempt.checks if not check.passed}
-    done = (owed - unmet).total() + len(owed_checks & held)
-    wrong = len(attempt.findings) + len(failed | (owed_checks - held))
-    return done / (done + max(wrong, 1))
-
-
-def over_their_mean(rewards: Sequence[float | None]) -> list[float | None]:
-    """A rare pass then counts for as much as a whole group of common ones, which pulls a one-sided model back."""
-    graded = [reward for reward in rewards if reward is not None]
-    return [reward and reward / fmean(graded) for reward in rewards]
-
-
-def is_uniform(rewards: Sequence[float | None]) -> bool:
-    """No rollout of the group did better than another. One with a system error has no reward, and no say."""
-    return len({reward for reward in rewards if reward is not None}) < 2
 
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
     attempt: Attempt
-    trajectory: Trajectory  # empty if the attempt broke before the model's first turn
+    trajectory: Trajectory  # empty if the attempt failed before the model's first turn
     reward: float | None  # None after a system error
 
 
-class _Sampled(AgentAdapter):
+class _SampledAgent(AgentAdapter):
+    """Plays an attempt with the model in training, and records its tokens."""
+
     is_in_training = True
     name = "the model"
 
@@ -74,6 +49,8 @@ class _Sampled(AgentAdapter):
 
 
 class Rollouts:
+    """Makes rollouts of a suite's tasks."""
+
     def __init__(
         self, suite: Suite, chat: ChatFormat, context: int, options: RunOptions, reward: RewardKind = "verdict"
     ) -> None:
@@ -83,41 +60,78 @@ class Rollouts:
         self.most_settling = suite.capabilities.most_settling
         self._participants: Participants | None = None
         self._idle: dict[str, Attempt] = {}
-        self._asking_idle: dict[str, asyncio.Lock] = {}
+        self._idle_locks: dict[str, asyncio.Lock] = {}
 
     @asynccontextmanager
     async def running(self, tasks: Sequence[Task]) -> AsyncIterator[None]:
-        """Around any number of concurrent rollouts of `tasks`. It may be entered again, in another event loop."""
+        """Start the suite for any number of concurrent rollouts of `tasks`.
+
+        This may be entered again later, in another event loop.
+        """
         async with casting(self._suite, Idle(), self._options) as participants:
-            plan_attempts(
-                replace(self._suite, tasks=tuple(tasks)), participants, self._options
-            )  # refuses unjudged rubrics
+            # This raises if a task has rubrics and there is no judge.
+            plan_attempts(replace(self._suite, tasks=tuple(tasks)), participants, self._options)
             async with self._suite.runtime.running(tasks):
-                self._participants, self._asking_idle = participants, {}
+                self._participants, self._idle_locks = participants, {}
                 try:
                     yield
                 finally:
                     self._participants = None
 
     async def roll_out(self, task: Task, number: int, generate: Generate) -> Rollout:
-        """`number` seeds the user. A `generate` that raises `InfrastructureError("provider", …)` makes it a system error."""
-        player = _Sampled(self._loop, generate)
-        attempt = await self._attempt(player, task, number)
-        return Rollout(attempt, player.trajectory, await self._earned(task, attempt))
+        """Make one rollout. `number` seeds the simulated user.
 
-    async def _earned(self, task: Task, attempt: Attempt) -> float | None:
+        If `generate` raises `InfrastructureError`, the rollout is a system error and has no reward.
+        """
+        player = _SampledAgent(self._loop, generate)
+        attempt = await self._make_attempt(player, task, number)
+        return Rollout(attempt, player.trajectory, await self._compute_reward(task, attempt))
+
+    async def _compute_reward(self, task: Task, attempt: Attempt) -> float | None:
         if attempt.status == "error":
             return None
         if attempt.status == "passed" or self._reward == "verdict":
             return float(attempt.status == "passed")
-        async with self._asking_idle.setdefault(task.id, asyncio.Lock()):
+        async with self._idle_locks.setdefault(task.id, asyncio.Lock()):
             if task.id not in self._idle:
-                if (idle := await self._attempt(Idle(), task, 0)).status == "error":
+                if (idle := await self._make_attempt(Idle(), task, 0)).status == "error":
                     return None
                 self._idle[task.id] = idle
         return share_of_checks(attempt, self._idle[task.id])
 
-    async def _attempt(self, player: AgentAdapter, task: Task, number: int) -> Attempt:
+    async def _make_attempt(self, player: AgentAdapter, task: Task, number: int) -> Attempt:
         assert self._participants is not None, "rollouts are made inside `running`"
         participants = replace(self._participants, player=player)
         return await make_attempt(self._suite.runtime, participants, task, number, self._options.seed)
+
+
+def share_of_checks(attempt: Attempt, idle: Attempt) -> float:
+    """Return the share of the task's work that an attempt did.
+
+    The work is whatever `idle`, an attempt that did nothing, left undone. A check that holds without any action earns
+    nothing, and counts only if it is broken. So no attempt earns less than an idle failure, and only a pass earns 1.
+    """
+    if attempt.status == "passed":
+        return 1.0
+    required = Counter(finding.table for finding in idle.findings)
+    unmet = Counter(finding.table for finding in attempt.findings if finding.kind != "extra")
+    required_checks = {(check.kind, check.name) for check in idle.checks if not check.passed}
+    passed = {(check.kind, check.name) for check in attempt.checks if check.passed}
+    failed = {(check.kind, check.name) for check in attempt.checks if not check.passed}
+    done = (required - unmet).total() + len(required_checks & passed)
+    wrong = len(attempt.findings) + len(failed | (required_checks - passed))
+    return done / (done + max(wrong, 1))
+
+
+def divide_by_mean(rewards: Sequence[float | None]) -> list[float | None]:
+    """Divide a group's rewards by their mean.
+
+    A rare pass then weighs as much as a whole group of common passes, which corrects a model that favours one answer.
+    """
+    graded = [reward for reward in rewards if reward is not None]
+    return [reward and reward / fmean(graded) for reward in rewards]
+
+
+def is_uniform(rewards: Sequence[float | None]) -> bool:
+    """Tell whether all rewards in a group are equal. A rollout with a system error has none, and is ignored."""
+    return len({reward for reward in rewards if reward is not None}) < 2

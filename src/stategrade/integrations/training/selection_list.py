@@ -1,4 +1,4 @@
-"""The task list that `select` writes and `train` reads."""
+"""Write and read the task list that passes from `select` to `train`."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -28,22 +28,25 @@ class _TaskList(BaseModel):
     tasks: list[_Entry]
 
 
-def list_text(heading: Mapping[str, Any], tasks: Sequence[Mapping[str, Any]]) -> str:
-    """JSON with a line for each task, so that it can be searched and edited."""
-    head = "".join(f"  {_json(key)}: {_json(value)},\n" for key, value in heading.items())
-    lines = ",\n".join(f"    {_json(task)}" for task in tasks)
+def format_task_list(heading: Mapping[str, Any], tasks: Sequence[Mapping[str, Any]]) -> str:
+    """Format the list as JSON with one line for each task, so that it is easy to search and edit."""
+    head = "".join(f"  {_dump_json(key)}: {_dump_json(value)},\n" for key, value in heading.items())
+    lines = ",\n".join(f"    {_dump_json(task)}" for task in tasks)
     return f'{{\n{head}  "tasks": [\n{lines}\n  ]\n}}\n'
 
 
-def _json(value: object) -> str:
+def _dump_json(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if text.isprintable() else json.dumps(value)  # it may go to a terminal
 
 
 def listed_tasks(path: Path, suite: Suite) -> list[Task]:
-    """The kept tasks, in the suite's order. The caller still checks them for leaks, because a list can be edited."""
+    """Return the tasks that a list keeps, in the suite's order.
+
+    The caller must still check them for leaks, because a list can be edited by hand.
+    """
     document = Document(path, typed=True)  # JSON is YAML, and this reader names the line
-    listed = _read(document)
+    listed = _validate_list(document)
     known = {composed(task.id): task for task in suite.tasks} | {task.id: task for task in suite.tasks}
     kept = {n: known.get(e.task) or known.get(composed(e.task)) for n, e in enumerate(listed.tasks) if e.kept}
     if not kept:
@@ -60,7 +63,7 @@ def listed_tasks(path: Path, suite: Suite) -> list[Task]:
     return [task for task in suite.tasks if task.id in ids]
 
 
-def _read(document: Document) -> _TaskList:
+def _validate_list(document: Document) -> _TaskList:
     if not isinstance(document.data, dict):
         raise BadInput(f"{document.path}: this is not a task list, which `stategrade select` writes")
     listed = document.validated(_TaskList, document.data)

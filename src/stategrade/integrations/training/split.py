@@ -1,4 +1,4 @@
-"""Which tasks a model is trained on, and which ones measure it."""
+"""Split tasks into a training set and an evaluation set."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ from stategrade.core.io.text import digest
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.leaks import refuse_evaluation_only
-from stategrade.integrations.training.overlap import Overlap, overlap, same_content
+from stategrade.integrations.training.overlap import Overlap, group_duplicates, measure_overlap
 from stategrade.integrations.training.selection_list import listed_tasks
 from stategrade.suites.workflows import HELD_OUT_TAG
 
-ONE_IN = 5  # of a suite's tasks is held out, where nothing says which
+_HOLD_OUT_ONE_IN = 5  # one task in this many is held out, if no tag or option chooses them
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,11 @@ class Split:
 
 
 def split(suite: Suite, task_list: Path | None, evaluation: str | None, load: Callable[[str], Suite]) -> Split:
-    """Raises `BadInput` if any task that would be trained on is for evaluation only."""
+    """Choose both sets. Raise `BadInput` if a task that would be trained on is for evaluation only.
+
+    The evaluation set is the first of these that exists: the suite named by `evaluation`, the suite that the training
+    tasks were generated from, the tasks tagged as held out, or a fifth of the tasks.
+    """
     tagged = [task for task in suite.tasks if HELD_OUT_TAG in task.tags]
     others = [task for task in suite.tasks if HELD_OUT_TAG not in task.tags]
     tasks = listed_tasks(task_list, suite) if task_list else others or tagged
@@ -35,19 +39,19 @@ def split(suite: Suite, task_list: Path | None, evaluation: str | None, load: Ca
 
     generated = re.fullmatch(r"(.+):train=\d+", suite.source)
     if name := evaluation or (generated and generated[1]):
-        measuring = load(name)
-        held_out = list(measuring.tasks)
+        evaluation_suite = load(name)
+        held_out = list(evaluation_suite.tasks)
     else:
-        measuring, held_out = suite, tagged or _set_aside(suite)
-        aside = {task.id for task in held_out}
-        if not (tasks := [task for task in tasks if task.id not in aside]):
+        evaluation_suite, held_out = suite, tagged or _choose_held_out(suite)
+        held_out_ids = {task.id for task in held_out}
+        if not (tasks := [task for task in tasks if task.id not in held_out_ids]):
             raise BadInput(f"{suite.source}: no task is left to train on once some are held out; add tasks or --eval")
-    shared = overlap(suite, tasks, measuring, held_out)
+    shared = measure_overlap(suite, tasks, evaluation_suite, held_out)
     shared.refuse_identical()
-    return Split(suite, tasks, measuring, held_out, shared)
+    return Split(suite, tasks, evaluation_suite, held_out, shared)
 
 
-def _set_aside(suite: Suite) -> list[Task]:
-    """The same ones for every seed and task list, each with its duplicates."""
-    groups = sorted(same_content(suite, suite.tasks), key=lambda group: digest(min(task.id for task in group)))
-    return [task for group in groups[: max(len(groups) // ONE_IN, 1)] for task in group]
+def _choose_held_out(suite: Suite) -> list[Task]:
+    """Choose the tasks to hold out, with their duplicates. The choice does not depend on the seed or the task list."""
+    groups = sorted(group_duplicates(suite, suite.tasks), key=lambda group: digest(min(task.id for task in group)))
+    return [task for group in groups[: max(len(groups) // _HOLD_OUT_ONE_IN, 1)] for task in group]

@@ -1,4 +1,4 @@
-"""A whole training: evaluate, warm-start, GRPO, evaluate again. A stage that has left its result is not run twice."""
+"""Run a whole training: evaluate, warm-start, GRPO, and evaluate again. A stage whose result exists is not repeated."""
 
 import asyncio
 import gc
@@ -20,9 +20,9 @@ from stategrade.core.io.text import digest
 from stategrade.core.phrases import counted
 from stategrade.episode.prompts import prompt_for
 from stategrade.integrations.training.curve import Curve, Step
-from stategrade.integrations.training.demonstrations import demonstrations
+from stategrade.integrations.training.demonstrations import collect_demonstrations
 from stategrade.integrations.training.folder import Folder
-from stategrade.integrations.training.recipe import TrainingRecipe, typed_as
+from stategrade.integrations.training.recipe import TrainingRecipe, option_name
 from stategrade.integrations.training.split import Split
 from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import casting
@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Tuning:
+    """Holds everything that one `stategrade train` command needs."""
+
     split: Split
     model: str
     folder: Folder
@@ -44,36 +46,40 @@ class Tuning:
     progress: Callable[[str], AbstractContextManager[Watch]]
 
     def run(self) -> list[Path]:
-        """Returns the evaluations' run files, in order. Raises `InfrastructureError` if a step has nothing but system errors."""
+        """Run the stages, and return the run files of the evaluations, in order.
+
+        Raise `InfrastructureError` if every rollout of a step ends in a system error.
+        """
         split, folder, start = self.split, self.folder, model_named(self.model)
-        settings = self._checked_settings()
+        settings = self._check_settings()
         identity = asyncio.run(self._identity(settings))
         require_extra("train")
-        shown = []
+        examples = []
         if self.warm_start and not (folder.warm_start.exists() or folder.model.exists()):
-            shown = asyncio.run(demonstrations(self.warm_start, split.suite, split.tasks))
+            examples = asyncio.run(collect_demonstrations(self.warm_start, split.suite, split.tasks))
         record = {
             "training_tasks": [task.id for task in split.tasks],
             "evaluation_tasks": [task.id for task in split.evaluation_tasks],
             "overlap": split.overlap.as_json(),
         }
-        with folder.held(identity, record):
+        with folder.locked(identity, record):
             held_out = counted(len(split.evaluation_tasks), "held-out task")
             self.tell(f"Training on {counted(len(split.tasks), 'task')}, and evaluating on {held_out}.")
             runs = [self._evaluate("before", start)]
             warmed = folder.warm_start if self.recipe.steps else folder.model
-            if shown:
+            if examples:
                 from stategrade.integrations.training.warm_start import warm_start
 
-                warm_start(start, shown, self.recipe, settings, warmed, self.tell)
+                warm_start(start, examples, self.recipe, settings, warmed, self.tell)
             if self.warm_start and self.recipe.steps:
-                runs.append(self._evaluate("warm-start", start := str(warmed.resolve())))
+                start = str(warmed.resolve())
+                runs.append(self._evaluate("warm-start", start))
             if not folder.model.exists():
-                self._grpo(start)
+                self._run_grpo(start)
             shutil.rmtree(folder.checkpoints, ignore_errors=True)
             return [*runs, self._evaluate("after", str(folder.model.resolve()))]
 
-    def _checked_settings(self) -> LocalSettings:
+    def _check_settings(self) -> LocalSettings:
         settings = LocalSettings.split(self.options.settings)[0]
         if not (self.recipe.steps or self.warm_start):
             raise BadInput("--steps 0 without --warm-start would change nothing")
@@ -84,7 +90,10 @@ class Tuning:
         return settings
 
     async def _identity(self, settings: LocalSettings) -> dict[str, str]:
-        """Also refuses a user or judge that cannot play, before any model is loaded."""
+        """Return what must stay the same to resume.
+
+        This also refuses an unusable user or judge before a model loads.
+        """
         split, options = self.split, replace(self.options, settings=LocalSettings.split(self.options.settings)[1])
         async with casting(split.suite, Idle(), options) as participants:
             for suite, tasks in ((split.suite, split.tasks), (split.evaluation_suite, split.evaluation_tasks)):
@@ -97,14 +106,14 @@ class Tuning:
             "the suite's digest": digest([dict(split.suite.digests), split.suite.now]),
             "the training tasks' digest": digest([[task.id, task.digest] for task in split.tasks]),
             "--warm-start": str(self.warm_start),
-            **{typed_as(key): str(value) for key, value in self.recipe.model_dump(exclude={"save_every"}).items()},
+            **{option_name(key): str(value) for key, value in self.recipe.model_dump(exclude={"save_every"}).items()},
             **{f"agent.{key}": str(value) for key, value in settings.model_dump().items()},
             "agent.prompt": digest(prompt_for("agent", settings.prompt)),
         }
 
     def _evaluate(self, stage: str, model: str) -> Path:
-        gc.collect()  # the stage before held a model too
-        split, out = self.split, self.folder.run(stage)
+        gc.collect()  # free the previous stage's model
+        split, out = self.split, self.folder.run_file(stage)
         is_whole = len(split.evaluation_tasks) == len(split.evaluation_suite.tasks)
         options = replace(self.options, tasks=[] if is_whole else [glob.escape(t.id) for t in split.evaluation_tasks])
         self.tell(f"Evaluating {model}, into {out}")
@@ -113,14 +122,14 @@ class Tuning:
         gc.collect()
         return out
 
-    def _grpo(self, start: str) -> None:
+    def _run_grpo(self, start: str) -> None:
         from stategrade.integrations.training.grpo import run_grpo
 
         split, folder, curve = self.split, self.folder, Curve(self.folder.path)
 
         def watch(step: Step) -> None:
             curve.add(step)
-            self.tell(step.line(self.recipe.steps))
+            self.tell(step.format_line(self.recipe.steps))
             if advice := curve.advice():
                 logger.warning("%s", advice)
 

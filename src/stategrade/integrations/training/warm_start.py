@@ -1,4 +1,4 @@
-"""Supervised steps before GRPO, which learns nothing from a model that never passes."""
+"""Run supervised steps before GRPO, which cannot teach a model that never passes."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -13,24 +13,25 @@ from stategrade.agents.local.weights import has_bfloat16, load_model, reporting_
 from stategrade.core.errors import BadInput
 from stategrade.integrations.training.demonstrations import Demonstration
 from stategrade.integrations.training.recipe import TrainingRecipe
-from stategrade.integrations.training.schedule import evenly, kind_of
-from stategrade.integrations.training.scoring import logprobs, portions, tunable
+from stategrade.integrations.training.schedule import cycle_evenly, task_kind
+from stategrade.integrations.training.scoring import logprobs, make_tunable, split_micro_batches
 
 logger = logging.getLogger(__name__)
 
-BATCH = 4  # conversations
+_BATCH_SIZE = 4  # conversations
 
 
 def warm_start(
     name: str,
-    shown: Sequence[Demonstration],
+    demonstrations: Sequence[Demonstration],
     recipe: TrainingRecipe,
     settings: LocalSettings,
     out: Path,
     tell: Callable[[str], None],
 ) -> None:
+    """Tune the named model to imitate the demonstrations, and save it to `out`. `tell` receives progress lines."""
     local = load_model(name, for_full_tuning=recipe.lora is None)
-    rendered = [(kind_of(one.task), one.trajectory(local.chat, settings)) for one in shown]
+    rendered = [(task_kind(demo.task), demo.trajectory(local.chat, settings)) for demo in demonstrations]
     examples = [(kind, trajectory) for kind, trajectory in rendered if len(trajectory.ids) <= local.context]
     if not examples:
         raise BadInput(f"--warm-start: no conversation fits the model's context of {local.context:,} tokens")
@@ -38,19 +39,19 @@ def warm_start(
         logger.warning("the warm start leaves out the conversations that outgrow the model's context: %d", too_long)
 
     torch.manual_seed(recipe.seed)
-    model = tunable(local.model, recipe.lora).train()
+    model = make_tunable(local.model, recipe.lora).train()
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, recipe.warm_learning_rate, weight_decay=0, fused=True)
-    steps = ceil(len(examples) * recipe.warm_epochs / BATCH)
+    steps = ceil(len(examples) * recipe.warm_epochs / _BATCH_SIZE)
     decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
-    order = evenly(examples, lambda example: example[0], recipe.seed)
+    order = cycle_evenly(examples, lambda example: example[0], recipe.seed)
     for step in range(1, steps + 1):
-        batch = [trajectory for _, trajectory in islice(order, BATCH)]
+        batch = [trajectory for _, trajectory in islice(order, _BATCH_SIZE)]
         tokens, total = sum(sum(trajectory.mask) for trajectory in batch), 0.0
         with reporting_memory():
-            for portion in portions(batch, local.shares):
+            for micro_batch in split_micro_batches(batch, local.shares):
                 with torch.autocast(model.device.type, torch.bfloat16, enabled=has_bfloat16()):
-                    loss = -logprobs(model, [batch[row] for row in portion], local.shares)[0].sum() / tokens
+                    loss = -logprobs(model, [batch[row] for row in micro_batch], local.shares)[0].sum() / tokens
                 loss.backward()
                 total += loss.item()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)

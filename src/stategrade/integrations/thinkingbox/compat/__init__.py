@@ -1,1 +1,1 @@
-"""ThinkingBox's own commands, config files and result files, over our runner."""
+"""Implement ThinkingBox's commands and config files on stategrade's runner."""

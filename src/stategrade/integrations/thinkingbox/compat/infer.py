@@ -1,4 +1,4 @@
-"""`tb infer`: a campaign whose attempts go to a file of ThinkingBox results."""
+"""Run `tb run_inference`: schedule the attempts, and write their results to a ThinkingBox result file."""
 
 import time
 from collections import Counter
@@ -16,7 +16,7 @@ from stategrade.core.io.outputs import check_output, write_output
 from stategrade.core.processes.environment import allow_many_open_files
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
-from stategrade.integrations.thinkingbox.compat.attempts import Manner, NoAgent, ResultExecutor
+from stategrade.integrations.thinkingbox.compat.attempts import AttemptOptions, NoAgent, ResultExecutor
 from stategrade.integrations.thinkingbox.compat.config import Config
 from stategrade.integrations.thinkingbox.compat.models import opened_models
 from stategrade.integrations.thinkingbox.compat.result_file import (
@@ -24,10 +24,10 @@ from stategrade.integrations.thinkingbox.compat.result_file import (
     ResultFile,
     as_yaml,
     is_yaml,
-    result_file,
+    open_result_file,
 )
-from stategrade.integrations.thinkingbox.compat.resume import SETUP_KEY, kept_results
-from stategrade.integrations.thinkingbox.compat.setup import Setup, beside, setup_of, without_secrets
+from stategrade.integrations.thinkingbox.compat.resume import SETUP_KEY, read_kept_results
+from stategrade.integrations.thinkingbox.compat.setup import Setup, metadata_path, setup_of, without_secrets
 from stategrade.results.store.records import RunInfo
 from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import Participants
@@ -37,105 +37,124 @@ from stategrade.runner.workers.policy import WorkerPolicy
 
 
 @dataclass(frozen=True, slots=True)
-class Inference:
+class InferRequest:
+    """Holds the arguments of `tb run_inference`."""
+
     config: Config
     output: Path
-    manner: Manner
+    attempt_options: AttemptOptions
     repeat: int = 1
     at_once: int = 5
     previous: Path | None = None
 
 
 @dataclass(slots=True)
-class Tally:
-    """Kept up to date, so that it also tells of a run that was stopped."""
+class ResultCounts:
+    """Counts results as they arrive, so that an interrupted run can be summarised too."""
 
     planned: int = 0
     kept: int = 0
-    made: Counter[Status | None] = field(default_factory=Counter)  # None where no test was run
+    made: Counter[Status | None] = field(default_factory=Counter)  # the key is None if no test was run
 
     @property
     def unmade(self) -> int:
         return self.planned - self.kept - self.made.total()
 
 
-async def infer(suite: Suite, asked: Inference, tally: Tally, watch: Watch, show: Callable[[Any], None]) -> None:
-    config, manner = asked.config, asked.manner
-    suite = replace(suite, tasks=tuple(_with_user_of(config, task) for task in suite.tasks))
-    order = [(task.id, number) for task in suite.tasks for number in range(asked.repeat)]
-    tally.planned = len(order)
-    if is_yaml(asked.output) and len(order) > 1:
+async def run_inference(
+    suite: Suite, request: InferRequest, counts: ResultCounts, watch: Watch, show: Callable[[Any], None]
+) -> None:
+    """Make the attempts that have no earlier result. `show` receives each new result."""
+    config, attempt_options = request.config, request.attempt_options
+    suite = replace(suite, tasks=tuple(_apply_user_settings(config, task) for task in suite.tasks))
+    order = [(task.id, number) for task in suite.tasks for number in range(request.repeat)]
+    counts.planned = len(order)
+    if is_yaml(request.output) and len(order) > 1:
         raise BadInput(
-            f"{asked.output}: a YAML file holds one result, and this run has {len(order)}; name a .jsonl file"
+            f"{request.output}: a YAML file holds one result, and this run has {len(order)}; name a .jsonl file"
         )
     allow_many_open_files()
-    async with opened_models(config, _needed_roles(suite, manner)) as models:
-        participants = Participants(NoAgent() if manner.skip_agent else ModelAgent(models["agent"]), models)
-        with result_file(asked.output, order) as results:
-            check_output(beside(asked.output), RUN_METADATA)
-            sink = _Keeper(suite, participants, asked, results, tally, show)
-            if (previous := asked.previous) is not None:
-                in_place = previous.resolve() == asked.output.resolve()
-                for slot, kept in kept_results(previous, {*order}, setup_of(config), sink.setup, in_place=in_place):
+    async with opened_models(config, _needed_roles(suite, attempt_options)) as models:
+        participants = Participants(NoAgent() if attempt_options.skip_agent else ModelAgent(models["agent"]), models)
+        with open_result_file(request.output, order) as results:
+            check_output(metadata_path(request.output), RUN_METADATA)
+            sink = _ResultWriter(suite, participants, request, results, counts, show)
+            if (previous := request.previous) is not None:
+                in_place = previous.resolve() == request.output.resolve()
+                for slot, kept in read_kept_results(
+                    previous, {*order}, setup_of(config), sink.setup, in_place=in_place
+                ):
                     results.add(slot, kept)
-                tally.kept = len(results)
-            due = {task.id: [n for n in range(asked.repeat) if (task.id, n) not in results] for task in suite.tasks}
+                counts.kept = len(results)
+            due = {task.id: [n for n in range(request.repeat) if (task.id, n) not in results] for task in suite.tasks}
             queue = Queue(due.items(), stop_at_first_failure=False, evenly=False)
             if tasks := [task for task in suite.tasks if due[task.id]]:
                 async with suite.runtime.running(tasks) as conditions:
                     sink.conditions = dict(conditions)
-                    options = RunOptions(jobs=asked.at_once)
-                    await Scheduler(suite, participants, sink, queue, options, watch, sink.executor).run(
-                        WorkerPolicy(None)
-                    )
+                    options = RunOptions(jobs=request.at_once)
+                    scheduler = Scheduler(suite, participants, sink, queue, options, watch, sink.executor)
+                    await scheduler.run(WorkerPolicy(None))
             sink.publish()
 
 
-def as_shown(progress: Progress, tally: Tally) -> Progress:
-    """With no pass rate where attempts have no test, and no estimate, which is of use only beside a cap on cost."""
-    counts: Counter[Any] = Counter({status or "untested": n for status, n in tally.made.items()})
-    return replace(progress, counts=counts, estimate_usd=None)
+def adapt_progress(progress: Progress, counts: ResultCounts) -> Progress:
+    """Adapt the progress for display.
+
+    Attempts without a test do not count as passed. The cost estimate is dropped, because `tb` has no cap on cost.
+    """
+    status_counts: Counter[Any] = Counter({status or "untested": n for status, n in counts.made.items()})
+    return replace(progress, counts=status_counts, estimate_usd=None)
 
 
-def _with_user_of(config: Config, task: Task) -> Task:
+def _apply_user_settings(config: Config, task: Task) -> Task:
+    """Apply the config's settings for the simulated user to a task."""
     if config.user_model is None or not task.user.background:
         return replace(task, limits=replace(task.limits, replies=0))
     if not config.user_can_end_conversation:
         return task
-    one_more = replace(task.limits, replies=task.limits.replies + 1)  # to take leave in
+    one_more = replace(
+        task.limits, replies=task.limits.replies + 1
+    )  # an extra reply, in which the user can say goodbye
     return replace(task, user=replace(task.user, may_leave=True), limits=one_more)
 
 
-def _needed_roles(suite: Suite, manner: Manner) -> list[Role]:
+def _needed_roles(suite: Suite, attempt_options: AttemptOptions) -> list[Role]:
     needs: dict[Role, bool] = {
-        "agent": not manner.skip_agent,
-        "user": not manner.skip_agent and any(task.limits.replies for task in suite.tasks),
-        "judge": manner.run_tests and any(task.needs_judge for task in suite.tasks),
+        "agent": not attempt_options.skip_agent,
+        "user": not attempt_options.skip_agent and any(task.limits.replies for task in suite.tasks),
+        "judge": attempt_options.run_tests and any(task.needs_judge for task in suite.tasks),
     }
     return [role for role, is_needed in needs.items() if is_needed]
 
 
-class _Keeper:
+class _ResultWriter:
+    """Receives finished attempts from the scheduler, and writes the results and the metadata file."""
+
     def __init__(
         self,
         suite: Suite,
         participants: Participants,
-        asked: Inference,
+        request: InferRequest,
         results: ResultFile,
-        tally: Tally,
+        counts: ResultCounts,
         show: Callable[[Any], None],
     ) -> None:
-        self._suite, self._participants, self._asked = suite, participants, asked
-        self._results, self._tally, self._show = results, tally, show
+        self._suite, self._participants, self._request = suite, participants, request
+        self._results, self._counts, self._show = results, counts, show
         self._started, self._began = datetime.now(UTC), time.monotonic()
         self._digests = {task.id: task.digest for task in suite.tasks}
-        flags = {"--no-test": not asked.manner.run_tests, "--skip-agent": asked.manner.skip_agent, "--now": suite.now}
-        self._setup = setup_of(asked.config) | {flag: value for flag, value in flags.items() if value}
+        flags = {
+            "--no-test": not request.attempt_options.run_tests,
+            "--skip-agent": request.attempt_options.skip_agent,
+            "--now": suite.now,
+        }
+        self._setup = setup_of(request.config) | {flag: value for flag, value in flags.items() if value}
         self._setup["the agent's prompt"] = suite.digests.get("agent prompt")
-        self.executor = ResultExecutor(suite, participants, asked.manner)
+        self.executor = ResultExecutor(suite, participants, request.attempt_options)
         self.conditions: dict[str, str] = {}
 
     def setup(self, task: str) -> Setup:
+        """Return what must be unchanged for a later run to keep this task's results."""
         return self._setup | {"the test": self._digests[task]}
 
     def info(self) -> RunInfo:
@@ -148,30 +167,34 @@ class _Keeper:
         )
 
     def attempts(self, *, transcripts: bool) -> Iterable[Attempt]:
-        return ()  # progress is of this sitting alone
+        return ()  # the progress display counts only the attempts of this command
 
     def replaced(self) -> Iterable[Attempt]:
         return ()
 
     def save(self, attempt: Attempt, encoded: tuple[str, bytes]) -> None:
-        result = self.executor.made.pop(slot := (attempt.task, attempt.number))
+        slot = (attempt.task, attempt.number)
+        result = self.executor.results.pop(slot)
         result["metadata"][SETUP_KEY] = self.setup(attempt.task)
         self._results.add(slot, result)
         if not self._results.is_published:
             self.publish()
-        self._tally.made[attempt.status if result["test_result"] or result["is_system_error"] else None] += 1
+        self._counts.made[attempt.status if result["test_result"] or result["is_system_error"] else None] += 1
         self._show(result)
 
     def publish(self) -> None:
-        """At the first result, and again at the end with the run's length."""
+        """Put the result file in place, and write the metadata file.
+
+        This is called at the first result, and again at the end to record the run's duration.
+        """
         if not self._results.is_published:
             self._results.publish()
         record = {
-            "setup_config": without_secrets(self._asked.config),
-            "agent_config": self.executor.runtime.cases[self._suite.tasks[0].id].written.agent.model_dump(mode="json"),
+            "setup_config": without_secrets(self._request.config),
+            "agent_config": self.executor.runtime.cases[self._suite.tasks[0].id].hydrated.agent.model_dump(mode="json"),
             "user_config": {"system_instructions": self._participants.prompts.get("user")},
             "run_start_dt": self._started.isoformat(),
             "run_duration (sec)": time.monotonic() - self._began,
             "stategrade": {"version": version("stategrade"), **self.conditions},
         }
-        write_output(beside(self._asked.output), RUN_METADATA, as_yaml(record))
+        write_output(metadata_path(self._request.output), RUN_METADATA, as_yaml(record))

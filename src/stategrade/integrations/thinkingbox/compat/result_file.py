@@ -1,4 +1,7 @@
-"""A file of results that survives its run: each is added as it ends, and all are put in order at the close."""
+"""Write the files of the `tb` commands, and recognise earlier ones so that they may be replaced.
+
+A file that ThinkingBox wrote counts as an earlier output too.
+"""
 
 import json
 import os
@@ -23,10 +26,13 @@ from stategrade.core.io.temporary import only_writer
 from stategrade.core.limits import LARGEST_DATA
 from stategrade.core.masking import masked, may_need_masks
 from stategrade.core.secrets import Secrets, known_secrets
+from stategrade.integrations.thinkingbox.results.transcript import dump_yaml
 from stategrade.models.transport import without_half_characters
 
+MASKED_KEY = "stategrade_masked"
+Slot = tuple[str, int]  # a test's id and a repetition number
 
-# MERGED: The kinds of file that `tb` writes. Those that ThinkingBox wrote count as earlier outputs too.
+
 def _first_keys(file: Path) -> Collection[str]:
     """Return the keys of a file's first record, in JSON Lines, JSON or YAML."""
     try:
@@ -59,46 +65,48 @@ def _holds_results(file: Path) -> bool:
 
 
 RESULTS = OutputKind("a file of ThinkingBox results", _holds_results)
+
+
 RUN_METADATA = OutputKind("the metadata of a `tb infer` run", lambda file: "run_start_dt" in _first_keys(file))
+
+
 TESTS = OutputKind("a file from `tb dump-tests`", lambda file: {"uid", "scenario", "test_code"} <= {*_first_keys(file)})
+
+
 VERDICT = OutputKind("a verdict from `tb run-test`", lambda file: [*_first_keys(file)] == ["test_result"])
 
 
-MASKED_KEY = "stategrade_masked"
-Slot = tuple[str, int]  # a test, and which repetition of it
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
 def as_json(value: Any) -> str:
-    """Return JSON with secrets masked. A result says so if its `test_context` had any."""
+    """Return JSON with secrets masked. If any were in a `test_context`, mark the result's metadata."""
     if not may_need_masks(text := as_unmasked_json(value), known_secrets()):
         return text
-    shown = masked(plain := json.loads(text))
+    plain = json.loads(text)
+    shown = masked(plain)
     if "test_context" in plain and shown["test_context"] != plain["test_context"]:
         shown["metadata"] = {**(shown.get("metadata") or {}), MASKED_KEY: True}
     return as_unmasked_json(shown)
 
 
 def as_unmasked_json(value: Any) -> str:
-    """Return JSON without the models' keys, and without the half characters that ThinkingBox refuses."""
+    """Return JSON without the models' API keys, and without unpaired surrogates, which ThinkingBox refuses."""
     return Secrets().withhold(without_half_characters(json.dumps(value, ensure_ascii=False, separators=(",", ":"))))
 
 
 def as_yaml(value: Any) -> str:
-    return yaml.dump(json.loads(as_json(value)), Dumper=_Dumper, sort_keys=False)
+    """Return YAML with secrets masked."""
+    return dump_yaml(json.loads(as_json(value)))
 
 
 class ResultFile:
-    """What was at `path` stays there until `publish`, so a run that cannot start destroys nothing."""
+    """Appends each result as soon as it exists, so that the results survive a killed run.
+
+    An earlier file at `path` stays until `publish`, so a run that cannot start destroys nothing.
+    """
 
     def __init__(self, path: Path, draft: IO[bytes], order: Sequence[Slot]) -> None:
         self.path, self.is_published = path, False
         self._file, self._order = draft, order
-        self._spans: dict[Slot, tuple[int, int]] = {}
+        self._spans: dict[Slot, tuple[int, int]] = {}  # the offset and length of each result
         self._size = 0
 
     def __contains__(self, slot: Slot) -> bool:
@@ -112,7 +120,8 @@ class ResultFile:
         with reporting_failure(self.path):
             self._file.write(data)
             self._file.flush()
-        self._spans[slot], self._size = (self._size, len(data)), self._size + len(data)
+        self._spans[slot] = (self._size, len(data))
+        self._size += len(data)
 
     def publish(self) -> None:
         with reporting_failure(self.path):
@@ -120,7 +129,7 @@ class ResultFile:
         self.is_published = True
 
     def put_in_order(self) -> None:
-        """ThinkingBox resumes only from results in the order of its tests."""
+        """Sort the results into the order of the tests, which ThinkingBox needs in order to resume from them."""
         spans = [self._spans[slot] for slot in self._order if slot in self._spans]
         if spans != sorted(spans):
             parts = (os.pread(self._file.fileno(), length, start) for start, length in spans)
@@ -132,7 +141,8 @@ def is_yaml(path: Path) -> bool:
 
 
 @contextmanager
-def result_file(path: Path, order: Sequence[Slot]) -> Iterator[ResultFile]:
+def open_result_file(path: Path, order: Sequence[Slot]) -> Iterator[ResultFile]:
+    """Open a result file for one writer, and sort it when the block ends."""
     check_output(path, RESULTS)
     if is_stream(path):
         raise BadInput(f"{path}: cannot be written: it is not an ordinary file")

@@ -1,4 +1,4 @@
-"""The results that `--previous-results-file` lets a run keep."""
+"""Decide which results of `--previous-results-file` a run can keep."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator
@@ -10,7 +10,7 @@ from stategrade.core.io.json_files import result_lines
 from stategrade.core.io.text import lines_of
 from stategrade.core.phrases import counted
 from stategrade.integrations.thinkingbox.compat.result_file import Slot
-from stategrade.integrations.thinkingbox.compat.setup import Setup, beside, differences, setup_beside
+from stategrade.integrations.thinkingbox.compat.setup import Setup, differences, metadata_path, read_setup
 from stategrade.integrations.thinkingbox.results.result import Result
 from stategrade.results.exchange.entries import validated
 
@@ -19,17 +19,22 @@ logger = logging.getLogger(__name__)
 SETUP_KEY = "stategrade_setup"  # in a result's metadata
 
 
-def kept_results(
+def read_kept_results(
     path: Path, planned: Collection[Slot], models: Setup, setup_for: Callable[[str], Setup], *, in_place: bool
 ) -> Iterator[tuple[Slot, Any]]:
-    """In any order. A result with a system error, its test's included, is left out, so that it is made again."""
+    """Yield the earlier results that fit this run. Raise `BadInput` if another setup produced them.
+
+    A result with a system error, in the attempt or in its test, is left out so that it is made again. `in_place` means
+    that the file is also the output, so a result that does not fit would be lost.
+    """
     seen: set[Slot] = set()
-    unplanned, theirs_are_checked = 0, False
+    unplanned, metadata_is_checked = 0, False
     lines = ((number, line) for number, line in enumerate(lines_of(path), 1) if line.strip())
     for place, value in result_lines(path, lines):
         result = validated(Result, value, place)
         metadata: dict[str, Any] = value.get("metadata") or {}
-        slot = result.uid, number if isinstance(number := metadata.get("repetition"), int) else -1
+        repetition = metadata.get("repetition")
+        slot = (result.uid, repetition if isinstance(repetition, int) else -1)
         if result.is_system_error or (result.test_result and result.test_result.is_system_error):
             continue
         if slot not in planned or slot in seen:
@@ -41,26 +46,28 @@ def kept_results(
             unplanned += 1
             continue
         if isinstance(recorded := metadata.get(SETUP_KEY), dict):
-            _refuse(place, differences(recorded, setup_for(result.uid)))
-        elif not theirs_are_checked:
-            theirs_are_checked = True
-            _check_theirs(path, models)
+            _refuse_differences(place, differences(recorded, setup_for(result.uid)))
+        elif not metadata_is_checked:
+            metadata_is_checked = True
+            _check_metadata_file(path, models)
         seen.add(slot)
         yield slot, value
     if unplanned:
         logger.warning("%s: left out %s that this run does not ask for", path, counted(unplanned, "result"))
 
 
-def _check_theirs(path: Path, models: Setup) -> None:
-    if (earlier := setup_beside(path)) is None:
+def _check_metadata_file(path: Path, models: Setup) -> None:
+    """Check results that ThinkingBox wrote, whose setup is only in the metadata file beside them."""
+    if (earlier := read_setup(path)) is None:
         logger.warning(
-            "%s is missing or unreadable, so the earlier results are taken to be these models'", beside(path)
+            "%s is missing or unreadable, so the earlier results are assumed to come from the same models",
+            metadata_path(path),
         )
     else:
-        _refuse(str(path), differences(earlier, models))
+        _refuse_differences(str(path), differences(earlier, models))
 
 
-def _refuse(place: str, found: list[str]) -> None:
+def _refuse_differences(place: str, found: list[str]) -> None:
     if found:
         listed = "".join(f"\n  - {difference}" for difference in found)
         raise BadInput(f"{place}: these results are of another run, so it cannot be resumed from them.{listed}")

@@ -1,4 +1,4 @@
-"""`tb run-test`: a test on the context that a result holds. No server is started."""
+"""Run `tb run-test`: grade the context that a stored result holds, without starting a server."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from stategrade.integrations.thinkingbox.compat.models import opened_models
 from stategrade.integrations.thinkingbox.compat.result_file import MASKED_KEY
 from stategrade.integrations.thinkingbox.datasets.loading import Selection, run_stored_test
 from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
-from stategrade.integrations.thinkingbox.results.reading import only_record
+from stategrade.integrations.thinkingbox.results.reading import read_only_record
 from stategrade.integrations.thinkingbox.results.result import Result
 from stategrade.results.exchange.entries import validated
 
@@ -22,25 +22,26 @@ def is_json(path: Path) -> bool:
 
 
 def read_result(path: Path) -> dict[str, Any]:
-    place, result = only_record(path, "run-test takes a file with one, such as `infer -o FILE.yaml` writes")
+    """Read the only result in a file. Raise `BadInput` if it has no `test_context`."""
+    place, result = read_only_record(path, "run-test takes a file with one, such as `infer -o FILE.yaml` writes")
     if validated(Result, result, place).test_context is None:
         raise BadInput(f"{path}: this result has no test_context; make it with `infer --dump testcontext`")
     return dict(result)
 
 
 def refuse_verdict_on_masks(path: Path, result: dict[str, Any], verdict: dict[str, Any]) -> None:
-    """Refuse a new verdict that the masks in the stored context may have caused."""
-    if (result.get("metadata") or {}).get(MASKED_KEY) and verdict["result"] != (result.get("test_result") or {}).get(
-        "result"
-    ):
+    """Raise `BadInput` if the verdict has changed and masked secrets in the stored context may be the cause."""
+    was_masked = (result.get("metadata") or {}).get(MASKED_KEY)
+    earlier_verdict = (result.get("test_result") or {}).get("result")
+    if was_masked and verdict["result"] != earlier_verdict:
         raise BadInput(
             f"{path}: secrets were masked in its test_context, which may be why the verdict differs; "
             "make the attempt again with `infer`"
         )
 
 
-async def test_again(config: Config, dataset: Path, name: str, context: Any, *, debug: bool) -> dict[str, Any]:
-    """Raises `InfrastructureError` if the judge does."""
+async def rerun_test(config: Config, dataset: Path, name: str, context: Any, *, debug: bool) -> dict[str, Any]:
+    """Run the named test on a stored context. Raise `InfrastructureError` if the judge fails."""
     async with opened_models(config, ()) as models:
         judge = ModelJudge(models["judge"], prompt_for("judge"), AttemptState(), 0)
         options = DatasetOptions(judge_type=config.judge_type, debug_test=debug)

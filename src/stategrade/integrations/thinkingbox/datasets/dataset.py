@@ -1,4 +1,4 @@
-"""Finds a ThinkingBox dataset's test cases, and what each of them refers to."""
+"""Find a ThinkingBox dataset, and read its test cases with everything that they refer to."""
 
 import logging
 from collections import defaultdict
@@ -9,9 +9,15 @@ from pathlib import Path
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.io.text import read_text
 from stategrade.core.phrases import some
-from stategrade.integrations.thinkingbox.datasets.case_files import Hydrated, read_functions
-from stategrade.integrations.thinkingbox.datasets.fixtures import conftest_fixtures
-from stategrade.integrations.thinkingbox.datasets.formats import AgentFile, CaseConfig, Scenario, parse_yaml, read_file
+from stategrade.integrations.thinkingbox.datasets.case_files import HydratedCase, read_case_functions
+from stategrade.integrations.thinkingbox.datasets.fixtures import read_conftest_fixtures
+from stategrade.integrations.thinkingbox.datasets.formats import (
+    AgentFile,
+    CaseConfig,
+    Scenario,
+    parse_yaml,
+    read_yaml_model,
+)
 from stategrade.integrations.thinkingbox.datasets.history import Histories
 
 logger = logging.getLogger(__name__)
@@ -28,19 +34,25 @@ _YAML = (".yaml", ".yml")
 
 
 def find_dataset(path: Path) -> Path | None:
-    """The folder with `scenario` and `test_case`, from a checkout's root, that folder, or tests or a list in them."""
+    """Return the folder that holds `scenario` and `test_case`, or None if there is none.
+
+    `path` may be that folder, the checkout's root, a file or folder of tests, or a test list.
+    """
     is_inside = path.is_file() or "test_case" in path.resolve().parts
     folders = [path, *(path.resolve().parents if is_inside else ())]
     candidates = (candidate for folder in folders for candidate in (folder / "dataset", folder))
     return next((c.resolve() for c in candidates if (c / "scenario").is_dir() and (c / "test_case").is_dir()), None)
 
 
-def yaml_file(folder: Path, stem: str) -> Path:
+def find_yaml_file(folder: Path, stem: str) -> Path:
+    """Return the path of STEM.yaml in a folder, or of STEM.yml if only that exists."""
     files = [folder / f"{stem}{suffix}" for suffix in _YAML]
     return next((file for file in files if file.is_file()), files[0])
 
 
 class Dataset:
+    """Reads test cases from a dataset's folder. `root` is the checkout, which holds the servers."""
+
     def __init__(self, folder: Path, agent: str | None = None) -> None:
         self.folder, self.tests = folder, folder / "test_case"
         self.root = folder if (folder / "servers").is_dir() else folder.parent
@@ -49,15 +61,15 @@ class Dataset:
 
     @cached_property
     def _agent(self) -> tuple[str, AgentFile]:
-        """The one that is named, or the only one, or else `think`."""
+        """Return the name and contents of the agent file: the requested one, the only one, or else `think`."""
         names = sorted(file.stem for file in (self.folder / "agent").glob("*") if file.suffix in _YAML)
         name = self._named_agent or (names[0] if len(names) == 1 else "think")
-        if names and not (file := yaml_file(self.folder / "agent", name)).is_file():
+        if names and not (file := find_yaml_file(self.folder / "agent", name)).is_file():
             raise BadInput(f"{file.parent}: {unknown('agent', name, names)}")
-        return name, read_file(AgentFile, yaml_file(self.folder / "agent", name))
+        return name, read_yaml_model(AgentFile, find_yaml_file(self.folder / "agent", name))
 
-    def selection(self, path: Path) -> Path:
-        """What `path` stands for. The root of a checkout means its released test list."""
+    def resolve_selection(self, path: Path) -> Path:
+        """Return the path to read tests from. The root of a checkout means its released test list."""
         if path.resolve() != self.root:
             return path
         released = sorted(file for file in (self.root / "releases").glob("*/testlist*") if file.suffix in _YAML)
@@ -66,78 +78,85 @@ class Dataset:
             raise BadInput(f"{path} has several released test lists; name one: {', '.join(map(str, released))}")
         return released[0] if released else self.folder
 
-    def cases(self, selection: Path) -> list[Hydrated]:
-        """Of a test list, a file of tests, a folder of them, or the whole dataset."""
+    def read_cases(self, selection: Path) -> list[HydratedCase]:
+        """Read the cases of a test list, a file of tests, a folder of tests or the whole dataset."""
         if selection.is_dir():
-            return self.found_in(selection if selection.resolve().is_relative_to(self.tests) else self.tests)
+            return self.read_path(selection if selection.resolve().is_relative_to(self.tests) else self.tests)
         if selection.suffix == ".py" or _has_test_cases(selection):
-            return self.found_in(selection)
-        return self.listed_in(selection)
+            return self.read_path(selection)
+        return self.read_test_list(selection)
 
-    def found_in(self, path: Path) -> list[Hydrated]:
-        """All that are not skipped."""
-        files = sorted(filter(_holds_tests, path.rglob("*"))) if path.is_dir() else [path]
+    def read_path(self, path: Path) -> list[HydratedCase]:
+        """Read the cases in a file or folder, except those tagged `skip`."""
+        files = sorted(filter(_is_test_file, path.rglob("*"))) if path.is_dir() else [path]
         return [case for file in files for case in self._read(file) if not case.tags.skip]
 
-    def listed_in(self, test_list: Path) -> list[Hydrated]:
+    def read_test_list(self, test_list: Path) -> list[HydratedCase]:
+        """Read the cases that a test list names. Leave out those tagged `skip`, with a warning."""
         ids = parse_yaml(read_text(test_list), test_list)
         if not isinstance(ids, list) or not all(isinstance(entry, str) and entry.count(":") == 1 for entry in ids):
             raise BadInput(f"{test_list}: expected a list of ids such as file.py:function")
-        cases = self.named(ids, str(test_list))
+        cases = self.read_by_id(ids, str(test_list))
         if skipped := [case.uid for case in cases if case.tags.skip]:
             logger.warning("%s: these are tagged skip, and are left out: %s", test_list, some(skipped))
         return [case for case in cases if not case.tags.skip]
 
-    def named(self, ids: Sequence[str], place: str) -> list[Hydrated]:
-        """In that order, skipped or not."""
+    def read_by_id(self, ids: Sequence[str], place: str) -> list[HydratedCase]:
+        """Read the cases with these ids, in this order, including those tagged `skip`."""
         listed = [entry.rpartition(":")[::2] for entry in dict.fromkeys(ids)]
         names = defaultdict(set)
         for file_name, name in listed:
             names[file_name].add(name)
-        files = {file_name: self._test_file(file_name, place) for file_name in names}
+        files = {file_name: self._find_test_file(file_name, place) for file_name in names}
         found = {(f, case.function.name): case for f, file in files.items() for case in self._read(file, names[f])}
         for file_name, name in listed:
             if (file_name, name) not in found:
                 raise BadInput(f"{place}: {files[file_name]} has no test named {name}")
         return [found[file_name, name] for file_name, name in listed]
 
-    def _test_file(self, name: str, place: str) -> Path:
-        """At the top, or else in the folder whose name is the longest start of the file's."""
+    def _find_test_file(self, name: str, place: str) -> Path:
+        """Find a test file by name.
+
+        Prefer the top folder, and then the folder whose name is the longest prefix of the file's name.
+        """
         top = self.tests
         found = [file for file in top.rglob("*") if name in (file.name, file.relative_to(top).as_posix())]
-        if not (found := list(filter(_holds_tests, found))):
+        found = [file for file in found if _is_test_file(file)]
+        if not found:
             raise BadInput(f"{place}: there is no {name} under {top}")
         return max(found, key=lambda f: (f.parent == top, name.startswith(f.parent.name), len(f.parent.name), f))
 
-    def _read(self, file: Path, names: Collection[str] | None = None) -> Iterator[Hydrated]:
-        if not (functions := read_functions(file, names)):
+    def _read(self, file: Path, names: Collection[str] | None = None) -> Iterator[HydratedCase]:
+        if not (functions := read_case_functions(file, names)):
             return
-        histories, fixtures, (agent_name, agent) = Histories(file), conftest_fixtures(file, self.tests), self._agent
+        histories = Histories(file)
+        fixtures = read_conftest_fixtures(file, self.tests)
+        agent_name, agent = self._agent
         for name, function in functions.items():
             config = function.config
             assert isinstance(config, CaseConfig)
             if config.scenario not in self._scenarios:
-                self._scenarios[config.scenario] = read_file(
-                    Scenario, yaml_file(self.folder / "scenario", config.scenario)
+                self._scenarios[config.scenario] = read_yaml_model(
+                    Scenario, find_yaml_file(self.folder / "scenario", config.scenario)
                 )
             scenario = self._scenarios[config.scenario]
             origin = {"agent": agent_name, "test_case_file": str(file.absolute()), "test_case_name": name}
-            yield Hydrated(
+            yield HydratedCase(
                 f"{file.name}:{name}",
                 function,
                 agent,
                 scenario,
                 histories.messages(config.history, function.place) if config.history else None,
                 fixtures | scenario.fixtures,
-                config.tags.within(scenario.tags),
+                config.tags.merge_with_scenario(scenario.tags),
                 {"scenario": config.scenario, **config.metadata, **origin},
             )
 
 
-def _holds_tests(file: Path) -> bool:
+def _is_test_file(file: Path) -> bool:
     is_yaml = file.suffix in _YAML and file.stem != "conftest" and not file.stem.endswith(".meta")
     return (is_yaml or file.suffix == ".py") and not file.name.startswith(".") and file.is_file()
 
 
 def _has_test_cases(file: Path) -> bool:
-    return isinstance(written := parse_yaml(read_text(file), file), dict) and "test_cases" in written
+    return isinstance(data := parse_yaml(read_text(file), file), dict) and "test_cases" in data

@@ -1,4 +1,8 @@
-"""Net changes and findings, read from the effects that the benchmark's servers report."""
+"""Derive changes and findings from the "effects" that the benchmark's servers report.
+
+A server's effects hold three states of its database (initial, result and golden, which is the expected one), and a diff
+between the last two.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -18,7 +22,10 @@ _PATH = re.compile(r"(?P<table>[^\[.]+)(?:\[(?P<row>\d+)\](?:\.(?P<field>[^\[.]+
 
 
 class Effects:
-    """One server's. A server that reports no states has no changes and no findings, only its test's verdict."""
+    """Interprets the effects of one server.
+
+    A server that reports no states has no changes and no findings. Only its test gives a verdict.
+    """
 
     def __init__(self, reported: Any, ungraded: Mapping[str, Collection[str]]) -> None:
         reported = reported if isinstance(reported, dict) else {}
@@ -26,7 +33,7 @@ class Effects:
         self._end = tables_in(reported.get("result_db_state"))
         self._golden = tables_in(reported["golden_db_state"]) if "golden_db_state" in reported else None
         self._ungraded = ungraded
-        # Their diff is by position, over rows sorted by id, and leaves out what is not graded.
+        # The server's diff gives positions in rows sorted by id, and leaves out ungraded fields.
         self._diff: dict[str, set[tuple[int, str]]] | None = None
         if isinstance(reported.get("diff"), list):
             self._diff = defaultdict(set)
@@ -35,72 +42,87 @@ class Effects:
                     self._diff[path["table"]] |= {(int(path["row"]), path["field"])} if path["field"] else set()
 
     def changes(self) -> list[Change]:
-        return [change for name in self._changed(self._end) for change in self._changes(self._keyed(name), self._end)]
+        return [
+            change
+            for name in self._changed_tables(self._end)
+            for change in self._diff_table(self._infer_key(name), self._end)
+        ]
 
     def findings(self) -> tuple[list[Finding], bool]:
-        """The findings, and whether generated ids are all that differs."""
+        """Return the findings, and whether only generated ids differ."""
         if self._golden is None or self._diff == {}:
             return [], False
-        tables = [self._table(name) for name in dict.fromkeys(self._changed(self._golden) + self._changed(self._end))]
-        required = [change for table in tables for change in self._changes(table, self._golden)]
-        actual = [change for table in tables for change in self._changes(table, self._end)]
-        schema = {table.name: replace(table, foreign_keys=_references(table, required + actual)) for table in tables}
-        renamed = findings_for(schema, [required], actual)
+        tables = [
+            self._infer_table(name)
+            for name in dict.fromkeys(self._changed_tables(self._golden) + self._changed_tables(self._end))
+        ]
+        required = [change for table in tables for change in self._diff_table(table, self._golden)]
+        actual = [change for table in tables for change in self._diff_table(table, self._end)]
+        schema = {
+            table.name: replace(table, foreign_keys=_guess_foreign_keys(table, required + actual)) for table in tables
+        }
+        after_renaming = findings_for(schema, [required], actual)
         if self._diff is None:
-            return renamed, False
-        # Ids are part of their hash. Where renaming them leaves nothing to report, the rows are shown id by id.
-        findings = [finding for finding in renamed if finding.table in self._diff]
+            return after_renaming, False
+        # The server's hash includes ids. If renaming ids explains a table's diff, report it row by row.
+        findings = [finding for finding in after_renaming if finding.table in self._diff]
         explained = {finding.table for finding in findings}
-        by_id = [finding for name in self._diff if name not in explained for finding in self._by_position(name)]
-        # Their hash also sees the last digits of a float, and the order of rows that have no id.
-        of_ids = ["id" in f.key for f in by_id if canonical(f.expected, "any") != canonical(f.actual, "any")]
-        return findings + by_id, not renamed and bool(of_ids) and all(of_ids)
+        by_id = [
+            finding for name in self._diff if name not in explained for finding in self._findings_by_position(name)
+        ]
+        # The hash also covers the last digits of a float, and the order of rows that have no id.
+        is_about_id = ["id" in f.key for f in by_id if canonical(f.expected, "any") != canonical(f.actual, "any")]
+        return findings + by_id, not after_renaming and bool(is_about_id) and all(is_about_id)
 
-    def _changed(self, state: State) -> list[str]:
+    def _changed_tables(self, state: State) -> list[str]:
+        """Return the names of the tables that differ between the initial state and `state`."""
         return [name for name in {**self._start, **state} if self._start.get(name, []) != state.get(name, [])]
 
     def _states(self, name: str) -> list[list[Row]]:
         return [state.get(name, []) for state in (self._start, self._end, self._golden or {})]
 
-    def _keyed(self, name: str) -> Table:
-        """Its columns and key, which is all that listing changes takes."""
+    def _infer_key(self, name: str) -> Table:
+        """Infer a table's columns and key, which is enough to list its changes."""
         states = self._states(name)
         columns: dict[str, ColumnType] = dict.fromkeys(chain.from_iterable(chain.from_iterable(states)), "any")
         guesses = [("id",)] if "id" in columns else [tuple(columns)[:1], tuple(columns)[:2]]
         key = next((guess for guess in guesses if all(_is_key(guess, rows) for rows in states)), ())
         return Table(name, columns, key, generated=frozenset({"id"} & {*key}))
 
-    def _table(self, name: str) -> Table:
-        """With the way that the server compares each column."""
-        table, nested = self._keyed(name), dict[str, ColumnType]()
+    def _infer_table(self, name: str) -> Table:
+        """Infer a table's columns and key, and also how the server compares each column."""
+        table, nested = self._infer_key(name), dict[str, ColumnType]()
         for row in chain.from_iterable(self._states(name)):
             for column, value in row.items():
                 if isinstance(value, list | dict) and nested.get(column) != "any":
-                    nested[column] = "unordered" if _is_sorted_by_them(value) else "any"
-        ignored = {*self._ungraded.get(name, ()), *self._differing_unlisted(name)}
+                    nested[column] = "unordered" if _is_sorted_by_server(value) else "any"
+        ignored = {*self._ungraded.get(name, ()), *self._find_ungraded_columns(name)}
         return replace(table, columns={**table.columns, **nested}, ignored=frozenset(ignored))
 
-    def _aligned(self, name: str) -> list[tuple[Row, Row]]:
+    def _align_rows(self, name: str) -> list[tuple[Row, Row]]:
+        """Pair the golden rows with the result rows by position, as the server's diff does."""
         golden, end = (
             sorted(s.get(name, []), key=lambda r: str(r.get("id", ""))) for s in (self._golden or {}, self._end)
         )
         return list(zip(golden, end, strict=False))
 
-    def _differing_unlisted(self, name: str) -> set[str]:
-        """A field that differs and is not in the diff is not graded."""
+    def _find_ungraded_columns(self, name: str) -> set[str]:
+        """Return the columns that differ but are not in the diff, which means that they are not graded."""
         if self._diff is None:
             return set()
         differing = {
             column
-            for golden, row in self._aligned(name)
+            for golden, row in self._align_rows(name)
             if golden != row
             for column in golden | row
-            if _loosely(golden.get(column)) != _loosely(row.get(column))
+            if _ignore_order(golden.get(column)) != _ignore_order(row.get(column))
         }
         return differing - {column for _, column in self._diff.get(name, ())}
 
-    def _changes(self, table: Table, state: State) -> Iterator[Change]:
-        def named(rows: list[Row]) -> dict[tuple[str, int], Row]:
+    def _diff_table(self, table: Table, state: State) -> Iterator[Change]:
+        """Yield the changes to a table from the initial state to `state`."""
+
+        def index_rows(rows: list[Row]) -> dict[tuple[str, int], Row]:
             copies: Counter[str] = Counter()
             by_name = {}
             for row in rows:
@@ -109,17 +131,18 @@ class Effects:
                 by_name[name, copies[name]] = row
             return by_name
 
-        def whole(row: Row | None) -> Row | None:
+        def with_all_columns(row: Row | None) -> Row | None:
             return None if row is None else {column: row.get(column) for column in table.columns}
 
-        before, after = named(self._start.get(table.name, [])), named(state.get(table.name, []))
+        before, after = index_rows(self._start.get(table.name, [])), index_rows(state.get(table.name, []))
         for name, row in (before | after).items():
             old, new = before.get(name), after.get(name)
-            if old != new and whole(old) != whole(new):
-                yield Change(table.name, table.key_of(row), whole(old), whole(new))
+            if old != new and with_all_columns(old) != with_all_columns(new):
+                yield Change(table.name, table.key_of(row), with_all_columns(old), with_all_columns(new))
 
-    def _by_position(self, name: str) -> Iterator[Finding]:
-        table, pairs = self._table(name), self._aligned(name)
+    def _findings_by_position(self, name: str) -> Iterator[Finding]:
+        """Yield a finding for each field in the server's diff of a table."""
+        table, pairs = self._infer_table(name), self._align_rows(name)
         for position, column in sorted((self._diff or {})[name]):
             if position < len(pairs):
                 golden, row = pairs[position]
@@ -127,18 +150,22 @@ class Effects:
 
 
 def tables_in(reported: Any) -> State:
+    """Return the entries of a reported state that are lists of rows."""
     tables = reported.items() if isinstance(reported, dict) else ()
     return {name: rows for name, rows in tables if isinstance(rows, list) and all(isinstance(r, dict) for r in rows)}
 
 
-def _is_sorted_by_them(value: Any) -> bool:
-    """The servers sort a list before they hash it, unless it holds objects, lists or nulls."""
+def _is_sorted_by_server(value: Any) -> bool:
+    """Tell whether the server sorts a value's lists before hashing it.
+
+    It sorts every list that holds no objects, lists or nulls.
+    """
     if isinstance(value, dict):
-        return all(map(_is_sorted_by_them, value.values()))
+        return all(map(_is_sorted_by_server, value.values()))
     return not isinstance(value, list) or all(isinstance(item, str | int | float) for item in value)
 
 
-def _loosely(value: Any) -> object:
+def _ignore_order(value: Any) -> object:
     return canonical(value, "unordered" if isinstance(value, list | dict) else "any")
 
 
@@ -147,8 +174,8 @@ def _is_key(columns: tuple[str, ...], rows: list[Row]) -> bool:
     return all(isinstance(part, str | int) for key in keys for part in key) and len(set(keys)) == len(keys)
 
 
-def _references(table: Table, changes: list[Change]) -> tuple[ForeignKey, ...]:
-    """No foreign keys are declared. A column that holds a new row's id is taken for one."""
+def _guess_foreign_keys(table: Table, changes: list[Change]) -> tuple[ForeignKey, ...]:
+    """Guess a table's foreign keys, since none are declared: they are the columns that hold a new row's id."""
     new_ids = {(change.table, change.key["id"]) for change in changes if change.before is None and "id" in change.key}
     keys = {
         ForeignKey((column,), parent, ("id",))
@@ -156,7 +183,7 @@ def _references(table: Table, changes: list[Change]) -> tuple[ForeignKey, ...]:
         if change.table == table.name
         for column, value in (change.after or {}).items()
         for parent, new_id in new_ids
-        # A bare number could be anybody's id, so there the column has to be named after the table.
+        # A plain number could be the id of any row, so the column must also be named after the table.
         if column != "id" and value == new_id and (not str(value).isdecimal() or column.removesuffix("_id") in parent)
     }
     return tuple(sorted(keys, key=repr))

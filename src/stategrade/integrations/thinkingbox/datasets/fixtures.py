@@ -1,4 +1,7 @@
-"""The objects that a test takes beside `x` and `judge`, made as conftest.yaml and its scenario describe."""
+"""Build the fixtures of a test: the objects that it takes in addition to `x` and `judge`.
+
+`conftest.yaml` files and the scenario describe them.
+"""
 
 import importlib
 import inspect
@@ -12,10 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.core.errors import BadInput, describe_crash, unknown
-from stategrade.integrations.thinkingbox.datasets.formats import Conftest, FixtureEntry, read_file
+from stategrade.integrations.thinkingbox.datasets.case_files import BUILT_IN_ARGUMENTS, HydratedCase
+from stategrade.integrations.thinkingbox.datasets.formats import Conftest, FixtureEntry, read_yaml_model
 from stategrade.integrations.thinkingbox.provided.modules import PACKAGE, is_provided, provide
-
-GIVEN = ("x", "judge")
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,52 @@ class Fixture:
     name: str
     factory: Callable[..., Any]
     settings: Mapping[str, Any]
-    needs: Sequence[str]  # other fixtures, `x` and `judge`
+    needs: Sequence[str]  # the names of other fixtures, or `x` or `judge`
 
 
-def conftest_fixtures(tests: Path, top: Path) -> dict[str, FixtureEntry]:
-    """From the top folder of tests down to this file's. A nearer entry replaces a farther one whole."""
+def read_conftest_fixtures(tests: Path, top: Path) -> dict[str, FixtureEntry]:
+    """Read the conftest.yaml files from the folder `top` down to the test file's folder.
+
+    An entry nearer to the test file replaces a farther one completely.
+    """
     folders = [folder for folder in reversed(tests.resolve().parents) if folder.is_relative_to(top.resolve())]
     files = (folder / name for folder in folders for name in ("conftest.yaml", "conftest.yml"))
-    return {name: entry for f in files if f.is_file() for name, entry in read_file(Conftest, f).fixtures.items()}
+    return {name: entry for f in files if f.is_file() for name, entry in read_yaml_model(Conftest, f).fixtures.items()}
 
 
-def make_importable(root: Path | None) -> None:
-    """A dataset's own modules, after everything that is installed. ThinkingBox finds the current folder's too."""
+def resolve_fixtures(case: HydratedCase, root: Path | None) -> list[Fixture]:
+    """Return the fixtures that a case's test needs, in the order to build them.
+
+    Raise `BadInput` if the test imports or takes something that stategrade cannot provide.
+    """
+    test, place = case.function.test, case.function.place
+    if test is None:
+        return []
+    third_party = {name for name in test.imports if name.partition(".")[0] not in sys.stdlib_module_names}
+    from_thinkingbox = {name for name in third_party if name.partition(".")[0] == PACKAGE}
+    if missing := sorted(name for name in from_thinkingbox if not is_provided(name)):
+        raise BadInput(f"{place}: stategrade does not provide {', '.join(missing)}")
+    wanted = [name for name, is_required in test.parameters.items() if is_required or name in case.fixtures]
+    if wanted or third_party - from_thinkingbox:
+        _extend_import_path(root)
+    return _sort_by_dependency(wanted, case.fixtures, place)
+
+
+def build_fixtures(fixtures: Sequence[Fixture], given: Mapping[str, Any], stack: ExitStack) -> dict[str, Any]:
+    """Build the fixtures, and return them by name together with `given`. Context managers are entered on `stack`."""
+    objects = dict(given)
+    for fixture in fixtures:
+        try:
+            instance = fixture.factory(**deepcopy(fixture.settings), **{need: objects[need] for need in fixture.needs})
+        except AssertionError as error:  # only an assertion in the test itself may fail the agent
+            raise RuntimeError(f"the fixture {fixture.name} could not be made: {describe_crash(error)}") from error
+        is_context = isinstance(instance, AbstractContextManager)
+        objects[fixture.name] = stack.enter_context(instance) if is_context else instance
+    return objects
+
+
+def _extend_import_path(root: Path | None) -> None:
+    """Add the dataset's folders to the end of `sys.path`. Like ThinkingBox, add the current folder too."""
     provide()
     folders = [Path.cwd()]
     if root is not None:
@@ -42,20 +78,22 @@ def make_importable(root: Path | None) -> None:
     sys.path += [name for name in dict.fromkeys(map(os.fspath, folders)) if name not in sys.path]
 
 
-def in_order(wanted: Iterable[str], entries: Mapping[str, FixtureEntry], place: str) -> list[Fixture]:
-    """Those wanted and all that they need, each after what it needs. This imports their modules."""
+def _sort_by_dependency(wanted: Iterable[str], entries: Mapping[str, FixtureEntry], place: str) -> list[Fixture]:
+    """Return the wanted fixtures and their dependencies, dependencies first. This imports their modules."""
     ordered: dict[str, Fixture] = {}
 
     def add(name: str, wanted_by: tuple[str, ...]) -> None:
-        if name in GIVEN or name in ordered:
+        if name in BUILT_IN_ARGUMENTS or name in ordered:
             return
         if name in wanted_by:
             raise BadInput(f"{place}: these fixtures need each other: {', '.join((*wanted_by, name))}")
         if name not in entries:
-            whose = f"the fixture {wanted_by[-1]} takes an " if wanted_by else ""
-            raise BadInput(f"{place}: {whose}{unknown('fixture', name, entries)}")
-        factory, settings = _imported(entries[name].type, f"{place}: the fixture {name}"), entries[name].settings
-        fixture = Fixture(name, factory, settings, [need for need in _required(factory) if need not in settings])
+            prefix = f"the fixture {wanted_by[-1]} takes an " if wanted_by else ""
+            raise BadInput(f"{place}: {prefix}{unknown('fixture', name, entries)}")
+        factory, settings = _import_factory(entries[name].type, f"{place}: the fixture {name}"), entries[name].settings
+        fixture = Fixture(
+            name, factory, settings, [need for need in _required_parameters(factory) if need not in settings]
+        )
         for need in fixture.needs:
             add(need, (*wanted_by, name))
         ordered[name] = fixture
@@ -65,19 +103,7 @@ def in_order(wanted: Iterable[str], entries: Mapping[str, FixtureEntry], place: 
     return list(ordered.values())
 
 
-def made(fixtures: Sequence[Fixture], given: Mapping[str, Any], stack: ExitStack) -> dict[str, Any]:
-    objects = dict(given)
-    for fixture in fixtures:
-        try:
-            instance = fixture.factory(**deepcopy(fixture.settings), **{need: objects[need] for need in fixture.needs})
-        except AssertionError as error:  # only the test's own assertions are about the agent
-            raise RuntimeError(f"the fixture {fixture.name} could not be made: {describe_crash(error)}") from error
-        is_context = isinstance(instance, AbstractContextManager)
-        objects[fixture.name] = stack.enter_context(instance) if is_context else instance
-    return objects
-
-
-def _imported(name: str, place: str) -> Callable[..., Any]:
+def _import_factory(name: str, place: str) -> Callable[..., Any]:
     module, _, attribute = name.rpartition(".")
     if name.partition(".")[0] == PACKAGE and not is_provided(name):
         raise BadInput(f"{place}: stategrade does not provide {name}")
@@ -91,7 +117,7 @@ def _imported(name: str, place: str) -> Callable[..., Any]:
     return factory
 
 
-def _required(factory: Callable[..., Any]) -> list[str]:
+def _required_parameters(factory: Callable[..., Any]) -> list[str]:
     try:
         parameters = inspect.signature(factory).parameters.values()
     except (TypeError, ValueError):  # some built-ins have no signature

@@ -1,4 +1,7 @@
-"""The YAML of a ThinkingBox dataset. What stategrade does not support is refused by name."""
+"""Define and read the YAML formats of a ThinkingBox dataset.
+
+A feature that stategrade does not support is an error that names the feature.
+"""
 
 import re
 import sys
@@ -6,17 +9,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from stategrade.core.io.text import digest
 from stategrade.core.io.yaml_files import Document, Source, key_path
+from stategrade.integrations.thinkingbox.provided.messages import ToolDef
+
+M = TypeVar("M", bound=BaseModel)
+UNLIMITED = sys.maxsize
+_TurnLimit = Annotated[int, BeforeValidator(lambda turns: UNLIMITED if turns is None else turns)]
 
 
-# MERGED: The tags of a scenario or a test: written as a list of words, and kept by kind.
 class Tags(BaseModel):
-    """ThinkingBox takes only the domains, categories and evals that its installation lists. Here any will do."""
+    """Holds the tags of a scenario or a test, grouped by kind. In YAML they are a flat list of words.
+
+    ThinkingBox accepts only the domains, categories and evals that its installation lists. Here any value is accepted.
+    """
 
     labels: list[str] = []
     category: list[str] = []
@@ -26,7 +36,7 @@ class Tags(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _by_kind(cls, words: Any) -> Any:
+    def _group_by_kind(cls, words: Any) -> Any:
         if not isinstance(words, list):
             return words
         kinds: dict[str, Any] = {"labels": [], "category": []}
@@ -45,11 +55,15 @@ class Tags(BaseModel):
         return kinds
 
     def words(self) -> list[str]:
+        """Return the tags as the flat list that a YAML file has."""
         kinds = [("domain", self.domain), ("eval", self.eval_type), *(("category", name) for name in self.category)]
         return [*(f"{kind}:{name}" for kind, name in kinds if name), *self.labels]
 
-    def within(self, scenario: "Tags") -> "Tags":
-        """A test's, as its results carry them. ThinkingBox drops `eval`, and a scenario's categories."""
+    def merge_with_scenario(self, scenario: "Tags") -> "Tags":
+        """Return a test's tags combined with its scenario's, as a result stores them.
+
+        Like ThinkingBox, this drops the `eval` tag and the scenario's categories.
+        """
         return Tags(
             labels=scenario.labels + self.labels,
             category=self.category,
@@ -58,27 +72,11 @@ class Tags(BaseModel):
         )
 
 
-M = TypeVar("M", bound=BaseModel)
-
-UNLIMITED = sys.maxsize
-
-
-def _refuse_credential(value: object) -> None:
-    if value:
-        raise ValueError("stategrade does not support signing in through a browser; give a token under headers")
-
-
-class BuiltinTool(BaseModel):
-    name: str
-    description: str
-    input_schema: dict[str, Any]
-    direct_response: str | None = None
-    is_end_turn: bool = False
-
-
 class AgentFile(BaseModel):
+    """Describes a file in the dataset's `agent` folder."""
+
     system_instructions: str
-    builtin_tools: list[BuiltinTool] = []
+    builtin_tools: list[ToolDef] = []
 
     @cached_property
     def digest(self) -> str:
@@ -86,6 +84,8 @@ class AgentFile(BaseModel):
 
 
 class ScenarioTool(BaseModel):
+    """Names a server's tool that a scenario offers, and changes how the agent sees it."""
+
     name: str
     override_description: str | None = None
     override_arg_description: dict[str, str] | None = None
@@ -94,6 +94,8 @@ class ScenarioTool(BaseModel):
 
 
 class FixtureEntry(BaseModel, extra="allow"):
+    """Names the factory of a fixture. All other keys are arguments for that factory."""
+
     type: str = Field(pattern=r"^\w+(\.\w+)+$")
 
     @property
@@ -106,11 +108,13 @@ class Conftest(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _may_be_empty(cls, written: Any) -> Any:
-        return {} if written is None else written
+    def _allow_empty(cls, raw: Any) -> Any:
+        return {} if raw is None else raw
 
 
 class Scenario(BaseModel):
+    """Describes a file in the `scenario` folder: the initial state and the tools that several tests share."""
+
     world_state: dict[str, dict[str, Any] | None]
     tools: list[ScenarioTool]
     bot_instructions: str | None = None
@@ -124,22 +128,24 @@ class Scenario(BaseModel):
 
 
 class HistoryRange(BaseModel):
+    """Selects part of a recorded conversation. In YAML it is written as `key:start:end`."""
+
     key: str
     start: int | str  # a position, or a message_id
     end: str = ""  # the message_id of the first message that is left out
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text(cls, written: Any) -> Any:
-        if not isinstance(written, str):
-            return written
-        if not (parts := re.fullmatch(r"(.+):(?:(-?\d+)|([^:]+)):([^:]*)", written)):
+    def _parse_text(cls, raw: Any) -> Any:
+        if not isinstance(raw, str):
+            return raw
+        if not (parts := re.fullmatch(r"(.+):(?:(-?\d+)|([^:]+)):([^:]*)", raw)):
             raise ValueError('expected key:start:end, as in "refund:0:" or "refund:t1:t3"')
         return {"key": parts[1], "start": parts[3] or int(parts[2]), "end": parts[4]}
 
 
 class CaseSettings(BaseModel):
-    """What every form of a test case has."""
+    """Holds the settings that a test case has in all of its forms: Python, YAML and hydrated."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -147,9 +153,7 @@ class CaseSettings(BaseModel):
     bot_instructions: str | None = None
     user_context: str | None = None
     max_user_sim_turns: int = Field(10, ge=0)
-    max_agent_sim_turns: Annotated[int, BeforeValidator(lambda n: UNLIMITED if n is None else n)] = Field(
-        UNLIMITED, ge=0
-    )
+    max_agent_sim_turns: _TurnLimit = Field(UNLIMITED, ge=0)
     init: dict[str, dict[str, Any]] = {}
     format_query: bool = False
     metadata: dict[str, Any] = {}
@@ -157,6 +161,8 @@ class CaseSettings(BaseModel):
 
 
 class CaseConfig(CaseSettings):
+    """Adds the references to other files, which a hydrated case does not need."""
+
     scenario: str
     history: HistoryRange | None = None
 
@@ -170,43 +176,19 @@ class YamlCases(BaseModel):
     test_cases: list[YamlCase]
 
 
-class ServerEntry(BaseModel):
-    type: Literal["mcp-process"] = "mcp-process"
-    command: list[str] = Field(min_length=1)
-    env: dict[str, str] = {}
-    cwd: str | None = None
-    transport: Literal["stdio"] = "stdio"
-
-
-class RemoteEntry(BaseModel):
-    type: Literal["mcp-remote"] = "mcp-remote"
-    endpoint: str = Field(pattern=r"^https?://[^\s/]+\S*$", repr=False)
-    headers: dict[Annotated[str, Field(pattern=r"^[!-9;-~]+$")], Annotated[str, Field(pattern=r"^[ -~]*$")]] = Field(
-        {}, repr=False
-    )
-    timeout: float = Field(60.0, gt=0)
-    transport: Literal["streamable-http", "sse"] = "streamable-http"
-    credential: Annotated[None, BeforeValidator(_refuse_credential)] = None
-
-
-class ServersFile(BaseModel):
-    use_internal_servers: bool = True
-    servers: dict[str, Any] = {}  # each is checked when a task needs it
-
-
 def parse_yaml(text: str, path: Path, first_line: int = 1) -> Any:
-    """With YAML's own typing of values, since that is what the dataset was written against."""
+    """Parse text with YAML's own rules for types, which are the rules that datasets are written for."""
     return Document(path, typed=True, text=text, first_line=first_line).data
 
 
-def read_file(model: type[M], path: Path) -> M:
+def read_yaml_model(model: type[M], path: Path) -> M:
     document = Document(path, typed=True)
     return document.validated(model, document.data)
 
 
 @dataclass(frozen=True)
-class _Part(Source):
-    """Values with no lines of their own, such as a docstring's merged with its file's."""
+class _SourceWithoutLines(Source):
+    """Locates errors in values that have no line numbers, such as a docstring's YAML merged with its file's."""
 
     origin: str
 
@@ -214,5 +196,6 @@ class _Part(Source):
         return f"{self.origin}: {key_path(where)}" if where else self.origin
 
 
-def validated(model: type[M], data: Any, place: str) -> M:
-    return _Part(place).validated(model, data)
+def validate_model(model: type[M], data: Any, place: str) -> M:
+    """Return `data` as a `model`. Raise `BadInput`, starting with `place`, if it does not fit."""
+    return _SourceWithoutLines(place).validated(model, data)

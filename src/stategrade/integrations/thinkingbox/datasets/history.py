@@ -1,4 +1,4 @@
-"""A test's `history`: a stretch of a conversation that is recorded in the .meta.yaml beside it."""
+"""Read a test's `history`: part of a conversation that is recorded in the .meta.yaml file beside the test."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,17 +9,15 @@ from pydantic import BaseModel, Field
 
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.task import Earlier, ToolStep
-from stategrade.integrations.thinkingbox.datasets.formats import HistoryRange, read_file, validated
+from stategrade.integrations.thinkingbox.datasets.formats import HistoryRange, read_yaml_model, validate_model
 from stategrade.integrations.thinkingbox.provided.messages import (
+    MESSAGE_TYPES,
     MessageT,
-    ParallelToolCall,
     Text,
-    ToolCall,
     ToolResponse,
+    infer_message_type,
+    list_calls,
 )
-
-_KINDS: dict[str, type[MessageT]] = {kind.__name__: kind for kind in (Text, ToolCall, ParallelToolCall, ToolResponse)}
-_TOLD_BY = {"role": "Text", "tool_calls": "ParallelToolCall", "arguments": "ToolCall"}
 
 
 class _MetaFile(BaseModel, extra="allow"):  # its other keys are notes
@@ -27,7 +25,7 @@ class _MetaFile(BaseModel, extra="allow"):  # its other keys are notes
 
 
 class Histories:
-    """Those of one file of tests. They are read when a test names one."""
+    """Holds the recorded conversations of one test file. It reads them when a test first names one."""
 
     def __init__(self, tests: Path) -> None:
         named = [tests.with_suffix(suffix) for suffix in (".meta.yaml", ".meta.yml")]
@@ -35,50 +33,52 @@ class Histories:
 
     @cached_property
     def _groups(self) -> dict[str, Any]:
-        return {str(key): group for key, group in (read_file(_MetaFile, self._path).groups or {}).items()}
+        return {str(key): group for key, group in (read_yaml_model(_MetaFile, self._path).groups or {}).items()}
 
-    def messages(self, wanted: HistoryRange, place: str) -> list[MessageT]:
+    def messages(self, selected: HistoryRange, place: str) -> list[MessageT]:
+        """Return the messages in the range. `place` locates the test, for errors."""
         if not self._path.is_file():
             raise BadInput(f"{place}: history: there is no {self._path}")
-        if wanted.key not in self._groups:
-            raise BadInput(f"{place}: history: in {self._path}, {unknown('history', wanted.key, self._groups)}")
-        group, where = self._groups[wanted.key], f"{self._path}: $history.{wanted.key}"
+        if selected.key not in self._groups:
+            raise BadInput(f"{place}: history: in {self._path}, {unknown('history', selected.key, self._groups)}")
+        group, where = self._groups[selected.key], f"{self._path}: $history.{selected.key}"
         if not isinstance(group, list) or not all(isinstance(message, dict) for message in group):
             raise BadInput(f"{where}: expected a list of messages")
-        marks = {str(m["message_id"]): n for n, m in reversed(list(enumerate(group))) if "message_id" in m}
-        for mark in (wanted.start, wanted.end or 0):
-            if isinstance(mark, str) and mark not in marks:
-                raise BadInput(f"{place}: history: {unknown('message_id', mark, marks)}")
-        start = wanted.start if isinstance(wanted.start, int) else marks[wanted.start]
-        end = marks[wanted.end] if wanted.end else len(group)
-        if not 0 <= start <= end - bool(wanted.end):
+        positions: dict[str, int] = {}
+        for position, message in enumerate(group):
+            if "message_id" in message:
+                positions.setdefault(str(message["message_id"]), position)
+        for message_id in (selected.start, selected.end or 0):
+            if isinstance(message_id, str) and message_id not in positions:
+                raise BadInput(f"{place}: history: {unknown('message_id', message_id, positions)}")
+        start = selected.start if isinstance(selected.start, int) else positions[selected.start]
+        end = positions[selected.end] if selected.end else len(group)
+        latest_start = end - 1 if selected.end else end
+        if not 0 <= start <= latest_start:
             raise BadInput(f"{place}: history: it cannot start at message {start} and end before message {end}")
-        return [_message(group[position], f"{where}.{position}") for position in range(start, end)]
+        return [_parse_message(group[position], f"{where}.{position}") for position in range(start, end)]
 
 
-def _message(written: dict[str, Any], place: str) -> MessageT:
-    kind = str(written.get("T") or next((kind for key, kind in _TOLD_BY.items() if key in written), "ToolResponse"))
-    if kind not in _KINDS:
-        raise BadInput(f"{place}: T: {unknown('type', kind, _KINDS)}")
-    return validated(_KINDS[kind], {key: value for key, value in written.items() if key != "message_id"}, place)
+def _parse_message(raw: dict[str, Any], place: str) -> MessageT:
+    kind = infer_message_type(raw)
+    if kind not in MESSAGE_TYPES:
+        raise BadInput(f"{place}: T: {unknown('type', kind, MESSAGE_TYPES)}")
+    return validate_model(MESSAGE_TYPES[kind], {key: value for key, value in raw.items() if key != "message_id"}, place)
 
 
-def calls_of(message: MessageT) -> list[ToolCall]:
-    if isinstance(message, ParallelToolCall):
-        return message.tool_calls
-    return [message] if isinstance(message, ToolCall) else []
+def convert_history(history: Sequence[MessageT], place: str) -> Iterator[Earlier]:
+    """Convert a history to the engine's form. Raise `BadInput` for a tool response that has no call.
 
-
-def as_earlier(history: Sequence[MessageT], place: str) -> Iterator[Earlier]:
-    """Without the agent's reasoning, which neither the user nor a provider takes back as text."""
-    asked: set[str] = set()
+    The agent's reasoning is left out, because neither the user nor a provider accepts it as text.
+    """
+    call_ids: set[str] = set()
     for message in history:
-        if calls := calls_of(message):
-            asked.update(call.id for call in calls)
+        if calls := list_calls(message):
+            call_ids.update(call.id for call in calls)
             plain = (call.model_dump(mode="json") for call in calls)
             yield Earlier("agent", calls=tuple((c["id"], ToolStep(c["name"], c["arguments"])) for c in plain))
         elif isinstance(message, ToolResponse):
-            if message.id not in asked:
+            if message.id not in call_ids:
                 raise BadInput(f"{place}: history: no call before the response of {message.name} has its id")
             yield Earlier("tool", message.content, call_id=message.id)
         elif isinstance(message, Text) and message.is_visible:

@@ -1,11 +1,11 @@
-"""How a dataset is run."""
+"""Define the options for running a dataset."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-Clock = datetime | Literal["real"] | None  # None is the time that each scenario states
+Clock = datetime | Literal["real"] | None  # None means the time that each scenario states
 
 
 @dataclass(frozen=True)
@@ -13,10 +13,10 @@ class DatasetOptions:
     server_python: str | None = None
     clock: Clock = None
     typesense: str = "embedded"
-    servers_file: Path | None = None  # in place of the one beside the dataset
+    servers_file: Path | None = None  # replaces the dataset's own servers/servers.yaml
     judge_type: Literal["legacy", "motivation"] = "legacy"
-    debug_test: bool = False  # what a test prints goes to standard output
-    always_json_output: bool = False  # a tool's result that is not JSON is wrapped in an object
-    geteffects_proxy_info: bool = False  # the effects also list every call
-    call_seconds: float | None = None  # the limit on a call, in place of its server's own
-    needs_verdicts: bool = False  # so a test case with no test is refused
+    debug_test: bool = False  # send what a test prints to standard output
+    always_json_output: bool = False  # wrap a tool result that is not JSON in an object
+    geteffects_proxy_info: bool = False  # add a list of all calls to the effects
+    call_seconds: float | None = None  # the timeout of a tool call; None keeps the server's own
+    needs_verdicts: bool = False  # refuse a test case that has no test function

@@ -1,4 +1,4 @@
-"""A test case as a task."""
+"""Convert a ThinkingBox test case to a `Task`."""
 
 import re
 from collections.abc import Sequence
@@ -14,11 +14,11 @@ from pydantic_core import to_jsonable_python
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.io.text import digest
 from stategrade.core.task import Limits, Step, Task, ToolStep, UserBrief
-from stategrade.integrations.thinkingbox.datasets.case_files import CaseFunction, Hydrated
-from stategrade.integrations.thinkingbox.datasets.case_runner import fixtures_of
+from stategrade.integrations.thinkingbox.datasets.case_files import CaseFunction, HydratedCase
 from stategrade.integrations.thinkingbox.datasets.dataset import DOMAINS
+from stategrade.integrations.thinkingbox.datasets.fixtures import Fixture, resolve_fixtures
 from stategrade.integrations.thinkingbox.datasets.formats import UNLIMITED, Scenario
-from stategrade.integrations.thinkingbox.datasets.history import as_earlier
+from stategrade.integrations.thinkingbox.datasets.history import convert_history
 from stategrade.suites.config import parse_instant
 
 _INSTANT = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?(?:Z|[+-]\d\d:\d\d)?)"
@@ -27,53 +27,59 @@ _STATED_TIME = re.compile(rf"\b(?:current (?:date|time)|today|now|it is)\b[^\n]{
 
 @dataclass(frozen=True)
 class Case:
+    """Pairs a task with the parts of its test case that only this integration needs."""
+
     task: Task
-    written: Hydrated
-    world: dict[str, dict[str, Any]]  # what each server is initialised with
-    stated_time: datetime | None
+    hydrated: HydratedCase
+    world: dict[str, dict[str, Any]]  # the initial state of each server
+    stated_time: datetime | None  # the current time, according to the agent's policy
 
     @property
     def function(self) -> CaseFunction:
-        return self.written.function
+        return self.hydrated.function
 
     @property
     def scenario(self) -> Scenario:
-        return self.written.scenario
+        return self.hydrated.scenario
 
 
-def as_case(written: Hydrated, root: Path | None) -> Case:
-    function, scenario, config = written.function, written.scenario, written.function.config
+def build_case(hydrated: HydratedCase, root: Path | None) -> Case:
+    """Build the task for a test case. `root` is the checkout, from which its fixtures are imported."""
+    function, scenario, config = hydrated.function, hydrated.scenario, hydrated.function.config
     base = {server: state or {} for server, state in scenario.world_state.items()}
-    world = _merged(base, to_jsonable_python(config.init))
-    policy = _policy(scenario.bot_instructions, config.bot_instructions)
+    world = _deep_merge(base, to_jsonable_python(config.init))
+    policy = _join_policy(scenario.bot_instructions, config.bot_instructions)
     replies = config.max_user_sim_turns if config.user_context else 0
     actions = None if config.max_agent_sim_turns == UNLIMITED else config.max_agent_sim_turns
-    fixtures: Sequence[Any] = ()
-    with suppress(BadInput):  # it is raised again if this task is run
-        fixtures = fixtures_of(written, root) if function.test and function.test.parameters else ()
-    used = {fixture.name: written.fixtures[fixture.name] for fixture in fixtures}
-    own_parts = [to_jsonable_python(part) for part in (written.history, used) if part]
+    fixtures: Sequence[Fixture] = ()
+    if function.test and function.test.parameters:
+        with suppress(BadInput):  # it is raised again if this task is run
+            fixtures = resolve_fixtures(hydrated, root)
+    used = {fixture.name: hydrated.fixtures[fixture.name] for fixture in fixtures}
+    extra_parts = [to_jsonable_python(part) for part in (hydrated.history, used) if part]
     task = Task(
-        id=written.uid,
+        id=hydrated.uid,
         request=config.query,
         policy=policy,
-        instructions=written.agent.system_instructions,
+        instructions=hydrated.agent.system_instructions,
         user=UserBrief(background=config.user_context or "", may_leave=False),
-        solution=_solution(world, function.place),
+        solution=_read_solution(world, function.place),
         needs_judge=bool(function.test and function.test.uses_judge) or any("judge" in f.needs for f in fixtures),
-        domain=written.tags.domain or DOMAINS.get(written.scenario_name, written.scenario_name) or None,
+        domain=hydrated.tags.domain or DOMAINS.get(hydrated.scenario_name, hydrated.scenario_name) or None,
         tags=tuple(dict.fromkeys(scenario.tags.words() + config.tags.words())),
         limits=Limits(Limits().turns if actions is None else actions, replies, actions),
-        digest=digest([function.digest, scenario.digest, *map(_without_ids, own_parts)]),
+        digest=digest([function.digest, scenario.digest, *map(_without_ids, extra_parts)]),
         start_digest=digest({name: {**state, "golden_test_case": None} for name, state in world.items()}),
-        history=tuple(as_earlier(written.history or (), function.place)),
-        fill=partial(_filled, scenario.bot_instructions, config.bot_instructions) if config.format_query else None,
+        history=tuple(convert_history(hydrated.history or (), function.place)),
+        fill=partial(_fill_placeholders, scenario.bot_instructions, config.bot_instructions)
+        if config.format_query
+        else None,
     )
-    return Case(task, written, world, _stated_time(policy))
+    return Case(task, hydrated, world, _find_stated_time(policy))
 
 
 def _without_ids(part: Any) -> Any:
-    """A call in a history that has no id is given a new one at each reading."""
+    """Blank the call ids in a history, for a digest. A call without an id gets a random one on each load."""
     if isinstance(part, list):
         return list(map(_without_ids, part))
     if isinstance(part, dict) and "T" in part:
@@ -81,12 +87,12 @@ def _without_ids(part: Any) -> Any:
     return part
 
 
-def _policy(*parts: str | None) -> str:
+def _join_policy(*parts: str | None) -> str:
     return "\n".join(part for part in parts if part is not None)
 
 
-def _filled(shared_policy: str | None, own_policy: str | None, task: Task, sandbox: Any) -> Task:
-    """`format_query`: a test's own words may name what its servers answered when they were initialised."""
+def _fill_placeholders(shared_policy: str | None, own_policy: str | None, task: Task, sandbox: Any) -> Task:
+    """Apply `format_query`: fill placeholders in the task's texts with what the servers' init returned."""
 
     def fill(text: str, key: str) -> str:
         try:
@@ -100,18 +106,20 @@ def _filled(shared_policy: str | None, own_policy: str | None, task: Task, sandb
     return replace(
         task,
         request=fill(task.request, "query"),
-        policy=_policy(shared_policy, own_policy and fill(own_policy, "bot_instructions")),
+        policy=_join_policy(shared_policy, own_policy and fill(own_policy, "bot_instructions")),
         user=replace(task.user, background=fill(task.user.background, "user_context")),
     )
 
 
-def _merged(base: Any, addition: Any) -> Any:
+def _deep_merge(base: Any, addition: Any) -> Any:
+    """Merge a test's `init` into its scenario's state. Dictionaries merge by key, and lists are concatenated."""
     if isinstance(base, dict) and isinstance(addition, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in addition.items()}
+        return base | {key: _deep_merge(base.get(key), value) for key, value in addition.items()}
     return base + addition if isinstance(base, list) and isinstance(addition, list) else addition
 
 
-def _solution(world: dict[str, dict[str, Any]], place: str) -> tuple[Step, ...] | None:
+def _read_solution(world: dict[str, dict[str, Any]], place: str) -> tuple[Step, ...] | None:
+    """Return the tool calls of the `golden_test_case`, or None if there is none."""
     golden = [state["golden_test_case"] for state in world.values() if state.get("golden_test_case")]
     try:
         steps = [step for case in golden for step in case.get("tool_interactions") or () if step.get("tool")]
@@ -121,8 +129,8 @@ def _solution(world: dict[str, dict[str, Any]], place: str) -> tuple[Step, ...] 
 
 
 @lru_cache(maxsize=32)
-def _stated_time(policy: str) -> datetime | None:
-    """The time that the agent is told it is: the one that is called current, or else the only one named."""
+def _find_stated_time(policy: str) -> datetime | None:
+    """Return the time that a policy calls the current time, or else the only time that it mentions."""
     stated = _STATED_TIME.findall(policy)[:1] or list(set(re.findall(_INSTANT, policy)))
     try:
         return parse_instant(stated[0]) if len(stated) == 1 else None

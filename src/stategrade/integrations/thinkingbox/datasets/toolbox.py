@@ -1,4 +1,4 @@
-"""The tools that an agent is offered, as its scenario and its agent file describe them."""
+"""Build the list of tools that an agent is offered, from its scenario and its agent file."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 from stategrade.core.errors import BadInput, unknown
 from stategrade.core.protocols import ToolSpec
 from stategrade.integrations.thinkingbox.datasets.formats import AgentFile, Scenario, ScenarioTool
-from stategrade.integrations.thinkingbox.servers.hidden_tools import HIDDEN
+from stategrade.integrations.thinkingbox.servers.hidden_tools import HIDDEN_PREFIX
 from stategrade.integrations.thinkingbox.servers.server import Server
 
 logger = logging.getLogger(__name__)
@@ -17,59 +17,66 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Toolbox:
-    """The tools that a scenario offers, and the server of each."""
+    """Holds the tools that a scenario offers. `owners` maps each tool's name to its server's name."""
 
     tools: Sequence[ToolSpec]
     owners: Mapping[str, str]
 
     @cached_property
     def final_tools(self) -> frozenset[str]:
+        """Return the names of the tools that end the conversation."""
         return frozenset(tool.name for tool in self.tools if tool.ends_conversation)
 
 
-def toolbox_for(agent: AgentFile, scenario: Scenario, servers: Mapping[str, Server], place: str) -> Toolbox:
-    """Built-in tools first, then the servers' in their own order. Of two with one name, the later server's."""
-    offered = {tool.name: tool for tool in scenario.tools if not tool.name.startswith(HIDDEN)}
+def build_toolbox(agent: AgentFile, scenario: Scenario, servers: Mapping[str, Server], place: str) -> Toolbox:
+    """List the agent's built-in tools first, and then the servers' tools in the servers' order.
+
+    If two servers have a tool of the same name, the later server wins.
+    """
+    offered = {tool.name: tool for tool in scenario.tools if not tool.name.startswith(HIDDEN_PREFIX)}
     served = {spec.name: (name, spec) for name, server in servers.items() for spec in server.tools}
     if missing := [name for name in offered if name not in served]:
         raise BadInput(f"{place}: {unknown('tool', missing[0], served)}")
-    if twice := [tool.name for tool in agent.builtin_tools if tool.name in offered]:
-        raise BadInput(f"{place}: the tool {twice[0]} is one of the agent's built-in tools too")
+    if duplicates := [tool.name for tool in agent.builtin_tools if tool.name in offered]:
+        raise BadInput(f"{place}: the tool {duplicates[0]} is one of the agent's built-in tools too")
     builtin = [
         ToolSpec(t.name, t.description, t.input_schema, False, t.is_end_turn, direct_response=t.direct_response)
         for t in agent.builtin_tools
     ]
-    tools = [_as_offered(spec, offered[name], place) for name, (_, spec) in served.items() if name in offered]
+    tools = [_apply_overrides(spec, offered[name], place) for name, (_, spec) in served.items() if name in offered]
     return Toolbox(builtin + tools, {name: served[name][0] for name in offered})
 
 
-def listed_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """As ThinkingBox lists it: each reference gives way to its target, and it and its arguments have no title.
+def flatten_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """Return a schema as ThinkingBox lists it: with references inlined, and without titles at the top level.
 
-    ThinkingBox refuses a schema that refers to itself. Here the inner one is a plain object.
+    ThinkingBox refuses a schema that refers to itself. Here the inner reference becomes a plain object.
     """
 
-    def inlined(node: Any, trail: tuple[str, ...]) -> Any:
+    def inline(node: Any, enclosing: tuple[str, ...]) -> Any:
         if isinstance(node, list):
-            return [inlined(item, trail) for item in node]
+            return [inline(item, enclosing) for item in node]
         if not isinstance(node, dict):
             return node
         if not isinstance(reference := node.get("$ref"), str):
-            return {key: inlined(value, trail) for key, value in node.items() if key != "$defs" or node is not schema}
-        target: Any = schema if reference.startswith("#/") and reference not in trail else None
+            return {
+                key: inline(value, enclosing) for key, value in node.items() if key != "$defs" or node is not schema
+            }
+        target: Any = schema if reference.startswith("#/") and reference not in enclosing else None
         for part in reference.split("/")[1:]:
             target = target.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-        return {"type": "object"} if target is None else inlined(target, (*trail, reference))
+        return {"type": "object"} if target is None else inline(target, (*enclosing, reference))
 
-    listed: dict[str, Any] = inlined(schema, ())
+    listed: dict[str, Any] = inline(schema, ())
     for part in (listed, *(listed.get("properties") or {}).values()):
         if isinstance(part, dict):
             part.pop("title", None)
     return listed
 
 
-def _as_offered(spec: ToolSpec, offer: ScenarioTool, place: str) -> ToolSpec:
-    parameters = listed_schema(spec.parameters)
+def _apply_overrides(spec: ToolSpec, offer: ScenarioTool, place: str) -> ToolSpec:
+    """Apply a scenario's overrides to a server's tool."""
+    parameters = flatten_schema(spec.parameters)
     arguments = parameters.get("properties") or {}
     for name, text in (offer.override_arg_description or {}).items():
         if isinstance(arguments.get(name), dict):

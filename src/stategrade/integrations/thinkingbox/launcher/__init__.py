@@ -1,4 +1,5 @@
-"""Runs under the servers' own interpreter, which may be Python 3.10 and has nothing of ours installed.
+"""Run inside a server's process, to freeze its clock, fork it and watch its records.
 
-So these files use the standard library alone, and import each other by relative names.
+The server's interpreter may be Python 3.10, and need not have stategrade. So these files use only the standard library,
+and import each other by relative names.
 """

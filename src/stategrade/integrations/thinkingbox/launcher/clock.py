@@ -1,4 +1,4 @@
-"""A clock that stands still."""
+"""Freeze the server's clock."""
 
 import os
 import runpy
@@ -12,7 +12,7 @@ _SHIM = str(Path(__file__).parents[3] / "sandbox" / "clock" / "shim" / "python_c
 
 
 def hold_clock(moment: float, reads: set[str]) -> None:
-    """Stop the clock at `moment`, and add to `reads` each place in the server's own code that asks for the time."""
+    """Freeze the clock at `moment`. Add to `reads` each place in the server's own code that reads the time."""
     libraries = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
     def read() -> float:
@@ -21,8 +21,8 @@ def hold_clock(moment: float, reads: set[str]) -> None:
             caller = caller.f_back
         if caller is not None:
             file, package = caller.f_code.co_filename, str(caller.f_globals.get("__package__")).partition(".")[0]
-            own = str(getattr(sys.modules["__main__"], "__package__", None) or ".").partition(".")[0]
-            if not file.startswith((*libraries, "<")) or (own and package == own):
+            main_package = str(getattr(sys.modules["__main__"], "__package__", None) or ".").partition(".")[0]
+            if not file.startswith((*libraries, "<")) or (main_package and package == main_package):
                 reads.add(f"{os.path.basename(file)}:{caller.f_lineno}")
         return moment
 

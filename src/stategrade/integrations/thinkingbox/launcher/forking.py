@@ -1,4 +1,4 @@
-"""A parent: a stopped server that forks a copy of itself for each order on a socket."""
+"""Fork a copy of a paused server for each order that arrives on a socket."""
 
 import gc
 import os
@@ -13,16 +13,18 @@ from typing import Any
 
 from stategrade.core.processes.reaper import adopt_orphans, kill_descendants
 
-# An order's kind, and the number of a copy. One that starts a copy comes with three descriptors.
+# An order is a kind and the number of a copy. An order to start a copy carries three descriptors.
 ORDER = struct.Struct("!cQ")
 START, END = b"S", b"K"
-START_HEIR = b"H"  # a copy that may remove what its parent made in the search service
+START_OWNER = b"H"  # start a copy that may modify its parent's search collection
 
 
 class Forker:
+    """Runs the loop of a parent process."""
+
     def __init__(self) -> None:
         self._is_seeded, self._parents_group = False, 0
-        seed = random.seed
+        seed = random.seed  # wrapped, to learn whether the server wants repeatable random numbers
 
         def note_seed(a: Any = None, version: int = 2) -> None:
             self._is_seeded = a is not None
@@ -30,24 +32,30 @@ class Forker:
 
         random.seed = note_seed
 
-    def join_own_parent(self) -> None:
-        """A copy is ended with its process group. One that has copies leaves that, so that it can end them first."""
+    def join_parents_group(self) -> None:
+        """Move this copy to its parent's process group, before it becomes a parent itself.
+
+        A copy is ended by killing its process group. A parent must survive that, so that it can end its own copies
+        first.
+        """
         with suppress(OSError):  # all of that group may have been killed
             os.setpgid(0, self._parents_group)
 
     def serve_orders(
         self, control: socket.socket, channel: Sequence[int], errors: Sequence[int]
     ) -> tuple[socket.socket, bool]:
-        """Returns only in a copy, with the socket on which it is watched, and whether it is an heir.
+        """Fork and end copies as ordered. This returns only in a copy.
 
-        There the descriptors `channel` and `errors` lead to the copy's own. When the run's end of `control` closes, for
-        whatever reason, all copies are ended.
+        It returns the copy's control socket, and whether the copy owns the search collection. In the copy, the
+        descriptors `channel` and `errors` lead to the copy's own streams. If the run closes `control` for any reason,
+        the parent ends all its copies and exits.
         """
         adopt_orphans(False)  # a parent waits only for its copies
-        gc.freeze()  # so that a copy's collector does not touch, and thereby copy, every page
+        gc.freeze()  # or garbage collection in a copy would touch, and so duplicate, every page
         sys.stdout.flush()
         sys.stderr.flush()
-        self._parents_group, chance = os.getpgrp(), random.getstate()
+        self._parents_group = os.getpgrp()
+        random_state = random.getstate()
         copies: dict[int, int] = {}
         while True:
             try:
@@ -55,13 +63,13 @@ class Forker:
             except OSError:
                 order = b""
             if len(order) < ORDER.size:
-                _end(list(copies.values()))
+                _kill_copies(list(copies.values()))
                 os._exit(0)
             kind, number = ORDER.unpack(order)
             if kind == END:
-                _end([copies.pop(number)] if number in copies else [])
+                _kill_copies([copies.pop(number)] if number in copies else [])
                 continue
-            with suppress(OSError):  # with no memory for a copy, its channel closes, and that fails its attempt alone
+            with suppress(OSError):  # if the fork fails, its channel closes, which fails only that attempt
                 copies[number] = os.fork()
             if copies.get(number) == 0:
                 break
@@ -75,13 +83,16 @@ class Forker:
                 os.dup2(source, target, os.get_inheritable(target))
             os.close(source)
         if self._is_seeded:
-            random.setstate(chance)  # a fork reseeds it, and a cold start would not
+            random.setstate(random_state)  # forking reseeds the generator, and a cold start would not
         os.set_inheritable(descriptors[2], False)
-        return socket.socket(fileno=descriptors[2]), kind == START_HEIR
+        return socket.socket(fileno=descriptors[2]), kind == START_OWNER
 
 
-def _end(copies: Sequence[int]) -> None:
-    """A copy that leads no group is a parent, or has only just started. Either ends when its own socket closes."""
+def _kill_copies(copies: Sequence[int]) -> None:
+    """Kill copies with their descendants, and wait for them.
+
+    A copy that leads no process group is a parent, or has only just started. It exits when its own socket closes.
+    """
     for pid in copies:
         with suppress(OSError):
             if os.getpgid(pid) == pid:
@@ -93,6 +104,7 @@ def _end(copies: Sequence[int]) -> None:
 
 
 def open_files() -> dict[int, os.stat_result]:
+    """Return the status of each open descriptor."""
     files = {}
     for name in os.listdir("/dev/fd"):
         with suppress(OSError):  # the listing's own descriptor
@@ -100,5 +112,6 @@ def open_files() -> dict[int, os.stat_result]:
     return files
 
 
-def same_files(file: os.stat_result) -> list[int]:
+def find_descriptors(file: os.stat_result) -> list[int]:
+    """Return the open descriptors that refer to this file."""
     return [descriptor for descriptor, other in open_files().items() if os.path.samestat(file, other)]

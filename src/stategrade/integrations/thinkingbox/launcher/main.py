@@ -1,4 +1,4 @@
-"""Starts an unmodified server: `main.py OPTIONS (-m MODULE | SCRIPT) ARGUMENTS...`."""
+"""Start an unmodified server under the launcher: `main.py OPTIONS (-m MODULE | SCRIPT) ARGUMENTS...`."""
 
 import importlib
 import importlib.util
@@ -19,7 +19,7 @@ def main() -> None:
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
     _load_reaper(os.path.dirname(os.path.dirname(os.path.dirname(folder))))
-    importlib.import_module(f"{PACKAGE}.stages").arrange(options)
+    importlib.import_module(f"{PACKAGE}.stages").install_hooks(options)
     if command[0] == "-m":
         sys.argv = command[1:]
         runpy.run_module(command[1], run_name="__main__", alter_sys=True)
@@ -29,7 +29,7 @@ def main() -> None:
 
 
 def _load_reaper(package: str) -> None:
-    """Make that one module importable by its usual name. The server's interpreter need not have stategrade."""
+    """Make the reaper module importable by its usual name, in an interpreter that may not have stategrade."""
     name = "stategrade.core.processes.reaper"
     spec = importlib.util.spec_from_file_location(name, os.path.join(package, "core", "processes", "reaper.py"))
     assert spec is not None

@@ -1,4 +1,7 @@
-"""A server's connections to Typesense. It has that address written in, and each run has a search service of its own."""
+"""Redirect a server's Typesense connections to the run's own search service.
+
+The servers have Typesense's default address hard-coded.
+"""
 
 import os
 import re
@@ -12,6 +15,8 @@ _WRITE = re.compile(rb"(POST|PUT|PATCH|DELETE) /(?!multi_search\b)")
 
 
 class _Connection(socket.socket):
+    """Is a socket to the search service that reconnects after a fork, and blocks writes to a shared collection."""
+
     __slots__ = ()
     all: ClassVar["weakref.WeakSet[socket.socket]"] = weakref.WeakSet()
     inherited: ClassVar["weakref.WeakSet[socket.socket]"] = weakref.WeakSet()
@@ -45,6 +50,7 @@ class _Connection(socket.socket):
 
 
 def redirect(host: str, port: int) -> None:
+    """Patch `socket.connect`, so that connections to the default Typesense address go to this one."""
     connect, _Connection.address = socket.socket.connect, (host, port)
 
     def redirected(self: socket.socket, address: Any) -> None:
@@ -59,10 +65,14 @@ def redirect(host: str, port: int) -> None:
 
 
 def descriptors() -> list[int]:
+    """Return the descriptors of the open connections to the search service."""
     return [connection.fileno() for connection in _Connection.all]
 
 
-def forked(*, may_write: bool) -> None:
-    """In a copy. It makes each connection anew at its first use, and only reads if its parent has been there."""
+def reset_after_fork(*, may_write: bool) -> None:
+    """Prepare a new copy, so that it opens each connection again on first use.
+
+    If its parent has used the search service, the copy may only read, unless `may_write` is set.
+    """
     _Connection.inherited.update(_Connection.all)
     _Connection.may_write = may_write or not _Connection.was_used

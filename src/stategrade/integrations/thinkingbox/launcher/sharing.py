@@ -1,4 +1,4 @@
-"""Notices what a server has, or has done, outside its own memory: its copies would share that."""
+"""Detect state that a server keeps outside its own memory, which its forks would share."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ _ALWAYS = {
     "tempfile.mkdtemp": "a temporary folder",
     "sqlite3.connect": "a SQLite database",
 }
-# Imports do these harmlessly. Once a server serves, they may be where it keeps an attempt's records.
+# These are harmless during imports. In a serving process they may hold an attempt's records.
 _WHILE_SERVING = {
     **dict.fromkeys(("open", "os.mkdir", "os.remove", "os.rename", "os.truncate"), "a file that it wrote"),
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn"), "the work of another program"),
@@ -22,7 +22,9 @@ _WHILE_SERVING = {
 }
 
 
-class Sharing:
+class SharedStateDetector:
+    """Watches audit events, threads and open descriptors for anything that forks would share."""
+
     def __init__(self, search: tuple[str, int]) -> None:
         self._descriptors, self._search = set(open_files()), search
         self._noticed: set[str] = set()
@@ -34,12 +36,13 @@ class Sharing:
 
         sys.addaudithook(notice)
 
-    def tighten(self) -> None:
+    def begin_serving(self) -> None:
+        """Start watching for the events that matter only once the server is serving."""
         self._events.update(_WHILE_SERVING)
         self._descriptors = set(open_files())
 
-    def found(self, renewed: Collection[int] = ()) -> list[str]:
-        """`renewed` are the descriptors that do not count."""
+    def find_shared(self, renewed: Collection[int] = ()) -> list[str]:
+        """Describe what forks would share. Ignore the descriptors in `renewed`, which each fork replaces."""
         shared = set(self._noticed)
         if threading.active_count() > 1:
             shared.add("a thread")

@@ -1,4 +1,4 @@
-"""Work that every copy of a server would do alike, done once in their parent."""
+"""Do once, in the parent, the work that every copy of a server would otherwise repeat."""
 
 import gc
 import importlib
@@ -33,7 +33,7 @@ def warm_up() -> None:
 
 
 def _build_validators() -> None:
-    """FastMCP makes a validator of a tool's arguments at its first call, and keeps it. No tool is run here."""
+    """Build the argument validators that FastMCP would build and cache at each tool's first call."""
     tools, injection = sys.modules["fastmcp.tools.function_tool"], sys.modules["fastmcp.server.dependencies"]
     for tool in [candidate for candidate in gc.get_objects() if type(candidate) is tools.FunctionTool]:
         bare = injection.without_injected_parameters(tool.fn, run_in_thread=tool.run_in_thread)
@@ -41,7 +41,7 @@ def _build_validators() -> None:
 
 
 def _load_certificates() -> None:
-    """The search client loads every root certificate, although it speaks plain HTTP. A copy finds that done."""
+    """Load the root certificates in advance. The search client loads them all, even for plain HTTP."""
     create = ssl.create_default_context
     usual = {"cafile": os.environ.get("SSL_CERT_FILE") or importlib.import_module("certifi").where()}
     unused = [create(cafile=usual["cafile"])]

@@ -1,4 +1,4 @@
-"""Reads the in-memory database that the benchmark's servers keep. It never writes to it."""
+"""Report changes to the in-memory database that the benchmark's servers keep. This never writes to it."""
 
 import json
 import operator
@@ -18,20 +18,22 @@ from typing import Any, NamedTuple
 from stategrade.core.processes.reaper import kill_descendants
 
 ASK_FOR_CHANGES, BECOME_PARENT = b"?", b"P"
-_UNCHANGING = (str, type(None), int, float, date, Enum, Decimal)
+_IMMUTABLE = (str, type(None), int, float, date, Enum, Decimal)
 
 
 class _Table(NamedTuple):
+    """Caches a table's JSON form, with what is needed to tell whether the table has changed."""
+
     rows: list[Any]
     values: list[dict[str, Any] | None]
     dumped: list[dict[str, Any]]
 
 
-clock_reads: set[str] = set()  # since the last answer
+clock_reads: set[str] = set()  # the places that have read the clock since the last answer
 
 
 def find_database() -> Any:
-    """The `db` of an object in the server's module, looked up each time because its init may replace it."""
+    """Return the `db` of an object in the server's module, or None. Init may replace it, so it is not cached."""
     for value in list(vars(sys.modules["__main__"]).values()):
         with suppress(Exception):
             if isinstance(value.db._model_cls_to_stem, dict):
@@ -39,8 +41,11 @@ def find_database() -> Any:
     return None
 
 
-def ungraded_fields() -> dict[str, list[str]]:
-    """The fields that the benchmark's models mark as left out of the hash. Its effects do not list them."""
+def find_ungraded_fields() -> dict[str, list[str]]:
+    """Return, by table, the fields that the benchmark's models exclude from the hash.
+
+    The server's effects do not list them.
+    """
     ungraded = {}
     with suppress(Exception):
         for model, table in find_database()._model_cls_to_stem.items():
@@ -50,7 +55,7 @@ def ungraded_fields() -> dict[str, list[str]]:
 
 
 class Watch:
-    """Answers the run, which asks only between calls. When the run closes the channel, the server is ended."""
+    """Answers the run's requests in a thread, between tool calls. It kills the server when the run disconnects."""
 
     def __init__(self, become_parent: Callable[[socket.socket], None]) -> None:
         self._become_parent = become_parent
@@ -58,38 +63,38 @@ class Watch:
         self._tables: dict[str, _Table] = {}
 
     def start(self, channel: socket.socket) -> None:
-        threading.Thread(target=self._answer, args=(channel,), daemon=True).start()
+        threading.Thread(target=self._serve, args=(channel,), daemon=True).start()
 
-    def _answer(self, channel: socket.socket) -> None:
+    def _serve(self, channel: socket.socket) -> None:
         with suppress(OSError):
-            while question := channel.recv(1):
-                if question == BECOME_PARENT:
+            while request := channel.recv(1):
+                if request == BECOME_PARENT:
                     return self._become_parent(channel)
                 try:
-                    answer = json.dumps(self._since_last_asked())
+                    answer = json.dumps(self._report_changes())
                 except Exception:
-                    answer = "null"  # a server of another make
+                    answer = "null"  # this server does not keep its records as the benchmark's do
                 channel.sendall(answer.encode() + b"\n")
         kill_descendants(os.getpid())
         return os.killpg(0, signal.SIGKILL)
 
-    def _since_last_asked(self) -> list[Any]:
+    def _report_changes(self) -> list[Any]:
         answer = [*self._changed_tables(), min(clock_reads, default=None)]
         clock_reads.clear()
         return answer
 
     def _changed_tables(self) -> list[dict[str, Any]]:
-        """As they were at the last asking, and as they are.
+        """Return the tables that changed since the last request: as they were then, and as they are now.
 
-        The server's own `geteffects` tells the same, but plays the whole solution again and hashes two states to do so.
+        The server's `geteffects` has the same information, but it replays the whole solution and hashes two states.
         """
-        after = self._state_of(find_database())
+        after = self._dump_state(find_database())
         before, self._before = after if self._before is None else self._before, after
         changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
         return [{name: state.get(name, []) for name in changed} for state in (before, after)]
 
-    def _state_of(self, database: Any) -> dict[str, Any]:
-        """As its `to_state_dict`, but a table is dumped again only if a row was added, removed, replaced or altered."""
+    def _dump_state(self, database: Any) -> dict[str, Any]:
+        """Return the same as `database.to_state_dict()`, but serialise only the tables that have changed."""
         if not hasattr(database, "get_all"):
             return dict(database.to_state_dict())
         for model, table in database._model_cls_to_stem.items():
@@ -97,12 +102,12 @@ class Watch:
             values = [row.__dict__ for row in rows] + [row.__pydantic_extra__ for row in rows]
             if seen is None or values != seen.values or not all(map(operator.is_, rows, seen.rows)):
                 dumped = [row.model_dump(mode="json") for row in rows]
-                self._tables[table] = _Table(list(rows), list(map(_copy_of, values)), dumped)
+                self._tables[table] = _Table(list(rows), list(map(_copy_fields, values)), dumped)
         return {table: seen.dumped for table, seen in self._tables.items()}
 
 
-def _copy_of(fields: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Tools alter rows in place, and the lists in them."""
+def _copy_fields(fields: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Copy a row's fields deeply, because tools modify rows and their lists in place."""
     if fields is None:
         return None
-    return {name: value if isinstance(value, _UNCHANGING) else deepcopy(value) for name, value in fields.items()}
+    return {name: value if isinstance(value, _IMMUTABLE) else deepcopy(value) for name, value in fields.items()}

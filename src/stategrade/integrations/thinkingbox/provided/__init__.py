@@ -1,1 +1,4 @@
-"""What a dataset's tests and fixtures import from `thinkingbox`, so that they run without that package."""
+"""Provide what a dataset's tests and fixtures import from `thinkingbox`, so that they run without that package.
+
+The public names and signatures here are ThinkingBox's.
+"""

@@ -1,4 +1,4 @@
-"""The judge that a test is given."""
+"""Provide the `judge` object that a test receives."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
@@ -10,11 +10,11 @@ _WITH_NO_TEXT = "Decide the question that follows. Reply with one word: Yes or N
 
 
 class JudgeException(Exception):
-    """Only a name to import. A fault of the judge is not a test's to catch."""
+    """Exists only so that tests can import it. It is never raised: a test must not catch a judge's failure."""
 
 
 class Answers(Protocol):
-    """Where the answers come from: a model, or in a run without one, a guess."""
+    """Answers a test's questions, by asking a model or, in a run without a judge, by guessing."""
 
     are_guesses: bool
 
@@ -28,6 +28,8 @@ class Answers(Protocol):
 
 
 class Judge:
+    """Implements ThinkingBox's judge interface, and records each question with its answer."""
+
     def __init__(self, answers: Answers, judge_type: JudgeType = "legacy") -> None:
         self.answers, self.judge_type = answers, judge_type
         self.asked: list[tuple[str, bool]] = []
@@ -39,11 +41,11 @@ class Judge:
         return bool(self.text_yesno_with_motivation(text, question)["answer"])
 
     def text_yesno_legacy(self, text: str, question: str) -> bool:
-        return self.noted(question, self.answers.holds(question, _as_text(text)))
+        return self.record_answer(question, self.answers.holds(question, _require_text(text)))
 
     def text_yesno_with_motivation(self, text: str, question: str) -> dict[str, Any]:
-        answer, motivation = self.answers.holds_because(question, _as_text(text))
-        decision = {"answer": self.noted(question, answer), "motivation": motivation}
+        answer, motivation = self.answers.holds_because(question, _require_text(text))
+        decision = {"answer": self.record_answer(question, answer), "motivation": motivation}
         self._decisions.append({"question": question, **decision})
         return decision
 
@@ -58,18 +60,19 @@ class Judge:
         return not any(self.compare_yesno(first, second, question) for second in second_list)
 
     def evaluate_bool(self, system: str, user: str) -> bool:
-        return self.noted(" ".join(user.split())[:200], self.answers.agrees(system, user))
+        return self.record_answer(" ".join(user.split())[:200], self.answers.agrees(system, user))
 
     def drain_decisions(self) -> list[dict[str, Any]]:
+        """Return the answers that came with a motivation, and forget them."""
         decisions, self._decisions = self._decisions, []
         return decisions
 
-    def noted(self, question: str, answer: bool) -> bool:
+    def record_answer(self, question: str, answer: bool) -> bool:
         self.asked.append((question, answer))
         return answer
 
     def _get_text_completion(self, messages: Sequence[Text]) -> Text:
-        """Private in ThinkingBox, though its own datasets call it."""
+        """Return the judge's free-text reply. It is private in ThinkingBox, but its datasets call it."""
         return Text(role="assistant", content=self.answers.reply([(m.role, m.content) for m in messages]))
 
 
@@ -77,7 +80,7 @@ def safe_tag_encode(text: str) -> str:
     return text.translate({ord("<"): "&lt;", ord(">"): "&gt;"})
 
 
-def _as_text(text: object) -> str:
+def _require_text(text: object) -> str:
     if not isinstance(text, str):
         raise TypeError(f"the judge reads text, and was given {type(text).__name__}")
     return text

@@ -1,8 +1,12 @@
-"""The messages of a conversation, what a test is given, and its result, in ThinkingBox's JSON."""
+"""Define ThinkingBox's messages, test context and test result.
+
+Everything in stategrade that reads or writes these uses this one model. A dataset's tests import the same classes, so
+the public names and fields are ThinkingBox's.
+"""
 
 import uuid
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, Field
 
@@ -12,6 +16,8 @@ def _new_id() -> str:
 
 
 class Message(BaseModel):
+    """Is the base of the four kinds of message. `T` names the kind in JSON."""
+
     T: str = "Message"
     metadata: dict[str, Any] = Field(default_factory=dict)
 
@@ -38,6 +44,8 @@ class ToolCall(Message):
 
 
 class ParallelToolCall(Message):
+    """Groups the tool calls of one reply."""
+
     T: Literal["ParallelToolCall"] = "ParallelToolCall"
     tool_calls: list[ToolCall]
 
@@ -50,6 +58,20 @@ class ToolResponse(Message):
 
 
 MessageT = Text | ToolCall | ParallelToolCall | ToolResponse
+MESSAGE_TYPES: dict[str, type[MessageT]] = {kind.__name__: kind for kind in get_args(MessageT)}
+_TYPE_BY_KEY = {"role": "Text", "tool_calls": "ParallelToolCall", "arguments": "ToolCall"}
+
+
+def infer_message_type(raw: Mapping[str, Any]) -> str:
+    """Return the name of a message's type. Histories and older results have no `T`, so then its keys decide."""
+    return str(raw.get("T") or next((kind for key, kind in _TYPE_BY_KEY.items() if key in raw), "ToolResponse"))
+
+
+def list_calls(message: MessageT) -> list[ToolCall]:
+    """Return the tool calls in a message of any kind."""
+    if isinstance(message, ParallelToolCall):
+        return message.tool_calls
+    return [message] if isinstance(message, ToolCall) else []
 
 
 class ToolCallResponse(BaseModel):
@@ -65,8 +87,8 @@ class ToolDef(BaseModel):
     is_end_turn: bool = False
 
 
-def spoken(messages: Sequence[Message]) -> list[Text]:
-    """What the user and the agent said to each other."""
+def spoken_texts(messages: Sequence[Message]) -> list[Text]:
+    """Return the texts that the user and the agent said to each other."""
     texts = (message for message in messages if isinstance(message, Text))
     return [text for text in texts if text.role != "system" and text.is_visible and not text.metadata.get("is_dummy")]
 
@@ -74,17 +96,19 @@ def spoken(messages: Sequence[Message]) -> list[Text]:
 def get_conversation_transcript(
     messages: Sequence[Message], limit: int = 0, content_transform_fn: Callable[[str], str] | None = None
 ) -> str:
-    """With a limit, from that many assistant messages before the end."""
+    """Format the conversation as text. With `limit`, start that many assistant messages from the end."""
     if limit < 0:
         raise ValueError("the limit of a transcript cannot be negative")
-    texts, written = spoken(messages), content_transform_fn or str
+    texts, transform = spoken_texts(messages), content_transform_fn or str
     replies = [position for position, text in enumerate(texts) if text.role == "assistant"]
     start = replies[-limit] if 0 < limit <= len(replies) else 0
-    return "\n\n".join(f"{text.role.capitalize()}: {written(text.content)}" for text in texts[start:])
+    return "\n\n".join(f"{text.role.capitalize()}: {transform(text.content)}" for text in texts[start:])
 
 
 class TestContext(BaseModel):
-    __test__: ClassVar[bool] = False  # to pytest
+    """Is the `x` that a test receives: the conversation, and the effects that the servers report."""
+
+    __test__: ClassVar[bool] = False  # so that pytest does not collect it
 
     response: str = ""
     tool_direct_responses: list[str] = Field(default_factory=list)
@@ -99,7 +123,7 @@ class TestContext(BaseModel):
         return get_conversation_transcript(self.messages, limit)
 
     def query(self) -> str:
-        for text in spoken(self.messages):
+        for text in spoken_texts(self.messages):
             if text.role == "user":
                 return text.content
         raise ValueError("this conversation has no message of the user's")

@@ -1,4 +1,4 @@
-"""Puts what is provided under ThinkingBox's module names."""
+"""Install the provided classes and functions under ThinkingBox's module names."""
 
 import sys
 from importlib.machinery import ModuleSpec
@@ -15,8 +15,8 @@ from stategrade.integrations.thinkingbox.provided.session import SessionClientFi
 PACKAGE = "thinkingbox"
 
 
-def _named(*things: Any) -> dict[str, Any]:
-    return {thing.__name__: thing for thing in things}
+def _by_name(*members: Any) -> dict[str, Any]:
+    return {member.__name__: member for member in members}
 
 
 _CHAT_TYPES = (
@@ -25,31 +25,37 @@ _CHAT_TYPES = (
 )
 _CONTENTS: dict[str, dict[str, Any]] = {  # a package comes before its modules
     "": {},
-    ".common": _named(messages.TestContext, judge.Judge, SessionClientFixture),
+    ".common": _by_name(messages.TestContext, judge.Judge, SessionClientFixture),
     ".common.chat_types": {name: getattr(messages, name) for name in _CHAT_TYPES},
-    ".common.config_types": _named(rubrics.RubricConfig),
-    ".common.graders": _named(graders.average_reward, graders.match_score),
-    ".common.judge": _named(judge.Judge, judge.JudgeException, judge.safe_tag_encode),
-    ".common.mcp_proxy_client": _named(SessionClientFixture),
-    ".common.rubrics_judge": _named(
+    ".common.config_types": _by_name(rubrics.RubricConfig),
+    ".common.graders": _by_name(graders.average_reward, graders.match_score),
+    ".common.judge": _by_name(judge.Judge, judge.JudgeException, judge.safe_tag_encode),
+    ".common.mcp_proxy_client": _by_name(SessionClientFixture),
+    ".common.rubrics_judge": _by_name(
         rubrics.RubricJudge, rubrics.RubricConfig, rubrics.RubricScore, rubrics.EvaluationResult
     ),
-    ".fixtures": _named(GeneratedAnswerEvaluator),
-    ".fixtures.answer_evaluator": _named(GeneratedAnswerEvaluator),
+    ".fixtures": _by_name(GeneratedAnswerEvaluator),
+    ".fixtures.answer_evaluator": _by_name(GeneratedAnswerEvaluator),
 }
 
 
 def is_provided(name: str) -> bool:
-    """A module or something in one, by its dotted name."""
-    module, _, thing = (inside := name.removeprefix(PACKAGE)).rpartition(".")
-    return inside in _CONTENTS or (module in _CONTENTS and thing in ("*", *_CONTENTS[module]))
+    """Tell whether a dotted name is a provided module, or something in one."""
+    inside = name.removeprefix(PACKAGE)
+    module, _, member = inside.rpartition(".")
+    return inside in _CONTENTS or (module in _CONTENTS and member in ("*", *_CONTENTS[module]))
 
 
 def provide() -> None:
-    """For the whole process, since a fixture's own module imports these too. They hide an installed ThinkingBox."""
+    """Add the modules to `sys.modules`, where they hide an installed ThinkingBox.
+
+    This applies to the whole process, because a fixture's own module imports them too.
+    """
     if PACKAGE in sys.modules:
         if getattr(sys.modules[PACKAGE].__spec__, "origin", None) != __name__:
-            raise BadInput(f"this process has imported {PACKAGE} itself, so a dataset's tests would meet two of it")
+            raise BadInput(
+                f"this process has imported the real {PACKAGE} package, so a dataset's tests cannot run in it"
+            )
         return
     for suffix, contents in _CONTENTS.items():
         module = sys.modules[PACKAGE + suffix] = ModuleType(PACKAGE + suffix)

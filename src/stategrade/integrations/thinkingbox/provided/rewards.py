@@ -1,4 +1,4 @@
-"""A reward from weighted criteria and penalties, each a question to the judge."""
+"""Provide ThinkingBox's helpers for tests that return a reward: arithmetic, rubrics and the answer evaluator."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,16 +11,18 @@ from pydantic import BaseModel, Field, model_validator
 from stategrade.integrations.thinkingbox.provided.judge import Judge
 from stategrade.integrations.thinkingbox.provided.messages import TestContext
 
+_PLACE = re.compile(r"(?:(?P<sheet>.+):(?=r))?(?P<unit>[pr])(?P<first>\d+)(?:-(?P<last>\d+))?", re.IGNORECASE)
+_STYLE = ("It is plain to read, and answers what was asked.", "It says all that is needed, with no padding.")
 
-# MERGED: Arithmetic for tests that return a reward.
+
 def average_reward(rewards: Mapping[str, float], weights: Mapping[str, float] | None = None) -> float:
-    """With weights, of the rewards that have one."""
+    """Return the mean of the rewards. With `weights`, rewards that have no weight are left out."""
     counted = {name: weights[name] if weights else 1 for name in rewards if not weights or name in weights}
     return sum(rewards[name] * weight for name, weight in counted.items()) / sum(counted.values()) if counted else 0.0
 
 
 def match_score(result: Any, expected: Any, partial: bool = False, is_critical: bool = False) -> float:
-    """1 or 0, or with `partial` the share of a dictionary's expected items that are there."""
+    """Return 1 for a match and 0 otherwise. With `partial`, return the share of expected items that match."""
     if type(result) is not type(expected):
         raise ValueError(f"a {type(result).__name__} cannot be matched with a {type(expected).__name__}")
     if partial and not isinstance(expected, dict):
@@ -39,7 +41,7 @@ class RubricConfig(BaseModel):
     penalty_type: Literal["deduction", "multiplicative"] = "deduction"
 
     @model_validator(mode="after")
-    def _is_a_share(self) -> Self:
+    def _check_multiplier(self) -> Self:
         if self.is_penalty and self.penalty_type == "multiplicative" and self.weight > 1:
             raise ValueError("the weight of a multiplicative penalty is a share, from 0 to 1")
         return self
@@ -59,11 +61,13 @@ class EvaluationResult(BaseModel):
 
     def assert_passed(self) -> float:
         if not self.passed:
-            raise _too_low(self.reward, self.global_threshold)
+            raise _threshold_error(self.reward, self.global_threshold)
         return self.reward
 
 
 class RubricJudge:
+    """Computes a reward from weighted criteria and penalties. Each is one question to the judge."""
+
     Config = RubricConfig
 
     def __init__(
@@ -91,12 +95,12 @@ class RubricJudge:
             raise ValueError("there is no response to evaluate")
         scores = [
             RubricScore(**dict(rubric), rating=1 if holds else 0, score=rubric.weight * holds)
-            for rubric, holds in zip(rubrics, self._ratings(response, rubrics), strict=True)
+            for rubric, holds in zip(rubrics, self._rate(response, rubrics), strict=True)
         ]
         reward = self.x.metadata["rubric_reward"] = self.compute_reward(scores)
         self.x.metadata["rubric_scores"] = [s.model_dump(include={"criterion", "rating", "score"}) for s in scores]
         passed = self.check_threshold(reward, global_threshold, throw_on_failure)
-        lines = [f"{'Yes' if s.rating else 'No'} ({_worth(s)}): {s.criterion}" for s in scores]
+        lines = [f"{'Yes' if s.rating else 'No'} ({_describe_weight(s)}): {s.criterion}" for s in scores]
         lines.append(f"The reward is {reward:.3f}, and {global_threshold:.3f} is needed.")
         return EvaluationResult(
             scores=scores, reward=reward, passed=passed, global_threshold=global_threshold, message="\n".join(lines)
@@ -104,50 +108,34 @@ class RubricJudge:
 
     def compute_reward(self, scores: list[RubricScore]) -> float:
         if self.reward_fn is not None:
-            return _share(float(self.reward_fn(scores)))
+            return _clamp(float(self.reward_fn(scores)))
         merits = [score for score in scores if not score.is_penalty]
         lost = sum(s.score for s in scores if s.is_penalty and s.penalty_type == "deduction")
         kept = prod(1 - s.score for s in scores if s.is_penalty and s.penalty_type == "multiplicative")
         possible = sum(merit.weight for merit in merits)
-        return _share((sum(merit.score for merit in merits) - lost) / possible) * kept if possible else 0.0
+        return _clamp((sum(merit.score for merit in merits) - lost) / possible) * kept if possible else 0.0
 
     def check_threshold(self, reward: float, threshold: float, throw_on_failure: bool = False) -> bool:
         if throw_on_failure and reward < threshold:
-            raise _too_low(reward, threshold)
+            raise _threshold_error(reward, threshold)
         return reward >= threshold
 
-    def _ratings(self, response: str, rubrics: Sequence[RubricConfig]) -> list[bool]:
+    def _rate(self, response: str, rubrics: Sequence[RubricConfig]) -> list[bool]:
+        """Return, for each rubric, whether the response meets it."""
         answers = self.judge.answers
-        if answers.are_guesses:  # the best case and the worst stand for all 2^n
+        if answers.are_guesses:  # try only the best and the worst case, not all 2^n combinations
             is_best = answers.holds(repr(rubrics), response)
             return [is_best != rubric.is_penalty for rubric in rubrics]
         with ThreadPoolExecutor(self.max_workers) as pool:
-            ratings = list(pool.map(lambda rubric: answers.holds(_question(rubric), response), rubrics))
-        return [self.judge.noted(rubric.criterion, holds) for rubric, holds in zip(rubrics, ratings, strict=True)]
-
-
-def _question(rubric: RubricConfig) -> str:
-    return f"Does the text {'show this fault' if rubric.is_penalty else 'meet this criterion'}? {rubric.criterion}"
-
-
-def _worth(score: RubricScore) -> str:
-    return f"{score.penalty_type} penalty of {score.weight:g}" if score.is_penalty else f"worth {score.weight:g}"
-
-
-def _share(value: float) -> float:
-    return max(0.0, min(1.0, value))
-
-
-def _too_low(reward: float, threshold: float) -> AssertionError:
-    return AssertionError(f"the rubrics give {reward:.3f}, and {threshold:.3f} is needed")
-
-
-# MERGED: The fixture that holds an answer against a reference, its source and two marks of good writing.
-_PLACE = re.compile(r"(?:(?P<sheet>.+):(?=r))?(?P<unit>[pr])(?P<first>\d+)(?:-(?P<last>\d+))?", re.IGNORECASE)
-_STYLE = ("It is plain to read, and answers what was asked.", "It says all that is needed, with no padding.")
+            ratings = list(pool.map(lambda rubric: answers.holds(_format_question(rubric), response), rubrics))
+        return [
+            self.judge.record_answer(rubric.criterion, holds) for rubric, holds in zip(rubrics, ratings, strict=True)
+        ]
 
 
 class GeneratedAnswerEvaluator:
+    """Checks an answer against a reference, against its source, and for two points of style."""
+
     def __init__(
         self,
         judge: Judge,
@@ -162,7 +150,9 @@ class GeneratedAnswerEvaluator:
     def candidate_answer_matches_reference(
         self, query: str, reference: str, candidate: str, fail_on_mismatch: bool = True
     ) -> bool:
-        matches = self._judge.text_yesno_legacy(candidate, f"Is this true of the text? {_says(query, reference)}")
+        matches = self._judge.text_yesno_legacy(
+            candidate, f"Is this true of the text? {_match_criterion(query, reference)}"
+        )
         if fail_on_mismatch and not matches:
             raise AssertionError(f"the answer {candidate[:200]!r} does not say {reference[:200]!r}")
         return matches
@@ -177,33 +167,55 @@ class GeneratedAnswerEvaluator:
         *,
         ref_pages: str | None = None,
     ) -> bool:
-        """Whether the answer matches. Where it need not, matching is half of the reward."""
+        """Grade the agent's last response, and return whether it matches the reference.
+
+        If a match is not required, it counts for half of the reward.
+        """
         query, response, location = self._x.query(), self._x.response, ref_pages if ref_loc is None else ref_loc
         criteria = [] if ref_doc is None else [f"It names the document {ref_doc!r} as a source."]
-        criteria += [] if location is None else [f"It gives this place in its source: {_in_words(location)}."]
+        criteria += [] if location is None else [f"It gives this place in its source: {_describe_location(location)}."]
         rubrics = [RubricConfig(criterion=criterion, weight=1) for criterion in (*criteria, *_STYLE)]
-        if must_match := self._must_match if fail_on_mismatch is None else fail_on_mismatch:
+        must_match = self._must_match if fail_on_mismatch is None else fail_on_mismatch
+        if must_match:
             self.candidate_answer_matches_reference(query, reference, response)
         else:
-            rubrics.insert(0, RubricConfig(criterion=_says(query, reference), weight=len(rubrics)))
+            rubrics.insert(0, RubricConfig(criterion=_match_criterion(query, reference), weight=len(rubrics)))
         threshold = self._threshold if rubrics_threshold is None else rubrics_threshold
         result = self._rubrics.evaluate(response, rubrics, global_threshold=threshold, throw_on_failure=True)
         return must_match or result.scores[0].rating == 1
 
 
-def _says(query: str, reference: str) -> str:
+def _format_question(rubric: RubricConfig) -> str:
+    return f"Does the text {'show this fault' if rubric.is_penalty else 'meet this criterion'}? {rubric.criterion}"
+
+
+def _describe_weight(score: RubricScore) -> str:
+    return f"{score.penalty_type} penalty of {score.weight:g}" if score.is_penalty else f"worth {score.weight:g}"
+
+
+def _clamp(value: float) -> float:
+    return max(0.0, min(1.0, value))
+
+
+def _threshold_error(reward: float, threshold: float) -> AssertionError:
+    return AssertionError(f"the rubrics give {reward:.3f}, and {threshold:.3f} is needed")
+
+
+def _match_criterion(query: str, reference: str) -> str:
     return (
         f"As an answer to {query.strip()!r}, it says everything that {reference!r} says. How a number is written does "
         "not matter. It may add a fitting currency, and may not drop one."
     )
 
 
-def _in_words(location: str) -> str:
-    """A comma is `or`, and a plus, which binds tighter, is `and`."""
-    return "; or else ".join(" together with ".join(map(_place, way.split("+"))) for way in location.split(","))
+def _describe_location(location: str) -> str:
+    """Describe a location such as `p3+p5-6,r7` in words. A comma means "or". A plus means "and", and binds tighter."""
+    return "; or else ".join(
+        " together with ".join(map(_describe_place, way.split("+"))) for way in location.split(",")
+    )
 
 
-def _place(written: str) -> str:
+def _describe_place(written: str) -> str:
     if not (place := _PLACE.fullmatch(written := written.strip())):
         return "several sheets" if written == "Multiple_Sheets" else written
     unit = "page" if place["unit"].lower() == "p" else "row"

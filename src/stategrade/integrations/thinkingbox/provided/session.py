@@ -1,16 +1,16 @@
-"""The fixture through which a test calls the servers of its own attempt."""
+"""Provide the fixture through which a test calls the servers of its own attempt."""
 
 import json
 from collections.abc import Callable
 from typing import Any
 
-# By session id, while its test runs. Each takes a server, a tool and the arguments.
+# The sessions whose test is running, by id. Each value takes a server, a tool and its arguments.
 OPEN_SESSIONS: dict[str, Callable[[str, str, dict[str, Any]], str]] = {}
 
 
 class SessionClientFixture:
     def __init__(self, endpoint: str = "", timeout: float = 120.0) -> None:
-        """No proxy stands between a test and its servers, so neither setting has a use."""
+        """Accept ThinkingBox's settings. They have no effect, because there is no proxy here."""
         self.endpoint = endpoint
         self.session_id: str | None = None
 

@@ -1,1 +1,1 @@
-"""`tb mcp-start`: the protocol of ThinkingBox's session proxy, served from forked servers."""
+"""Implement `tb mcp-start`, which speaks the protocol of ThinkingBox's session proxy and forks a server per session."""

@@ -1,4 +1,4 @@
-"""The requests of the session proxy's protocol, and how one is refused."""
+"""Define the requests of the session proxy's protocol."""
 
 from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
@@ -8,17 +8,19 @@ from pydantic import BaseModel, Field, ValidationError
 T = TypeVar("T", bound=BaseModel)
 
 
-class Refused(Exception):
+class ProxyError(Exception):
+    """Ends a request with an HTTP error status, and a message that is sent to the client."""
+
     def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
         super().__init__(message)
         self.status = status
 
 
-class OfSession(BaseModel):
+class SessionRequest(BaseModel):
     session_id: str
 
 
-class Creation(OfSession):
+class CreateRequest(SessionRequest):
     server_config: dict[str, dict[str, Any]]  # each server's initial state
     available_tools: list[str]
     timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 120.0  # seconds, for each call
@@ -26,30 +28,31 @@ class Creation(OfSession):
     geteffects_proxy_info: bool = False
 
 
-class Info(OfSession):
+class InfoRequest(SessionRequest):
     update: dict[str, Any] = {}
 
 
-class Call(OfSession):
+class CallRequest(SessionRequest):
     tool_name: str
     arguments: dict[str, Any]
 
 
 class ServerCall(BaseModel):
-    """The arguments with which a test's fixture reaches a tool that the agent is not offered."""
+    """Holds the arguments with which a fixture calls a tool that the agent is not offered."""
 
     server_name: str
     tool_name: str
     arguments: dict[str, Any]
 
 
-class Collection(BaseModel):
+class CollectRequest(BaseModel):
     inactivity_minutes: float
 
 
-def read(shape: type[T], value: Any) -> T:
+def parse_request(model: type[T], value: Any) -> T:
+    """Validate a request. Raise `ProxyError` naming the first problem."""
     try:
-        return shape.model_validate(value)
+        return model.model_validate(value)
     except ValidationError as error:
         problem = error.errors()[0]
-    raise Refused(f"Invalid input: {'.'.join(map(str, problem['loc'])) or 'the request'}: {problem['msg']}")
+    raise ProxyError(f"Invalid input: {'.'.join(map(str, problem['loc'])) or 'the request'}: {problem['msg']}")

@@ -1,4 +1,4 @@
-"""The proxy's life: from listening, to the end of every process that it started."""
+"""Run the proxy: check who may use it, listen, and end every process that it started."""
 
 import asyncio
 import logging
@@ -28,23 +28,31 @@ from stategrade.core.limits import LONGEST_PROXY_REQUEST
 from stategrade.core.processes.environment import allow_many_open_files
 from stategrade.core.secrets import remember_key
 from stategrade.integrations.thinkingbox.proxy.pool import Pool, PoolOptions, open_pool
-from stategrade.integrations.thinkingbox.proxy.routes import HEALTH, mcp_endpoint, router
+from stategrade.integrations.thinkingbox.proxy.routes import HEALTH, build_router, open_mcp_endpoint
 from stategrade.integrations.thinkingbox.proxy.sessions import Sessions
 
-# MERGED: Who may use the proxy.
+logger = logging.getLogger(__name__)
+
 KEY_VARIABLE = "THINKINGBOX_SESSION_PROXY_KEY"
+_SECONDS_TO_TEAR_DOWN = 3
+_KEEP_ALIVE_SECONDS = 600  # closing a connection just as a client uses it again would fail its attempt
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """Decides who may use the proxy."""
+
     key: str | None = field(repr=False)
-    names: frozenset[str]  # by which clients elsewhere know this machine
+    names: frozenset[str]  # the host names by which remote clients reach this machine
 
     @classmethod
-    def of(cls, host: str, other_names: Sequence[str], *, required: bool, key: str | None) -> "Access":
+    def from_flags(cls, host: str, other_names: Sequence[str], *, required: bool, key: str | None) -> "Access":
+        """Build the rules from the flags. Raise `BadInput` if other machines could connect without a strong key."""
         if key is not None and not required:
             raise BadInput("--api-key has no effect without --require-auth")
-        if required and not (key := os.environ.get(KEY_VARIABLE, "").strip() if key is None else key):
+        if required and key is None:
+            key = os.environ.get(KEY_VARIABLE, "").strip()
+        if required and not key:
             raise BadInput(f"--require-auth needs a key: set {KEY_VARIABLE}, or give --api-key")
         names = names_elsewhere(host, other_names)
         if names and len(key or "") < SHORTEST_TOKEN:
@@ -55,7 +63,7 @@ class Access:
         return cls(key, names)
 
     def hide_key_from_servers(self) -> None:
-        """They inherit the environment, where a script may keep the key under any name."""
+        """Remove every environment variable that holds the key, because the servers inherit the environment."""
         if self.key is not None:
             remember_key(self.key)
         for name, value in list(os.environ.items()):
@@ -71,12 +79,6 @@ class Access:
         return JSONResponse({"success": False, "error": "Unauthorized"}, 401, {"WWW-Authenticate": "Bearer"})
 
 
-logger = logging.getLogger(__name__)
-
-_SECONDS_TO_TEAR_DOWN = 3
-_KEEP_ALIVE_SECONDS = 600  # closing a connection just as a client uses it again would fail its attempt
-
-
 def serve(
     address: Address,
     access: Access,
@@ -86,7 +88,7 @@ def serve(
     certificate: Path | None,
     announce: Callable[[str], None],
 ) -> None:
-    """Until SIGINT or SIGTERM. `announce` is given the URL once it listens."""
+    """Serve until SIGINT or SIGTERM. `announce` receives the URL once the proxy listens."""
     if certificate is not None:
         _check_certificate(certificate)
     access.hide_key_from_servers()
@@ -97,9 +99,9 @@ def serve(
         for stop in (signal.SIGINT, signal.SIGTERM):  # also in a script's background job, which ignores SIGINT
             asyncio.get_running_loop().add_signal_handler(stop, closing.set)
         with address.listen() as listener:
-            async with mcp_endpoint(sessions) as mcp:
-                config = _config(access.guard(router(sessions, mcp)), certificate)
-                expiring = asyncio.create_task(sessions.keep_expiring(idle_seconds))
+            async with open_mcp_endpoint(sessions) as mcp:
+                config = _uvicorn_config(access.guard(build_router(sessions, mcp)), certificate)
+                expiring = asyncio.create_task(sessions.expire_forever(idle_seconds))
                 logger.info("Servers: %s.", ", ".join(pool.names) or "none listed")
                 logger.info("Each is imported once, so start again after editing one. Ctrl-C stops.")
                 announce(f"{'https' if certificate else 'http'}://{authority(address.host, listener.getsockname()[1])}")
@@ -113,7 +115,7 @@ def serve(
         asyncio.run(until_stopped(pool))
 
 
-def _config(app: ASGIApp, certificate: Path | None) -> uvicorn.Config:
+def _uvicorn_config(app: ASGIApp, certificate: Path | None) -> uvicorn.Config:
     return uvicorn.Config(
         app,
         interface="asgi3",
@@ -129,7 +131,9 @@ def _config(app: ASGIApp, certificate: Path | None) -> uvicorn.Config:
 
 def _check_certificate(path: Path) -> None:
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, password="")  # or it would ask for one
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+            path, password=""
+        )  # without a password, it would prompt for one
     except ssl.SSLError:
         raise BadInput(f"{path}: --ssl-pem takes one PEM file with a certificate and its unencrypted key") from None
     except OSError as error:

@@ -1,1 +1,1 @@
-"""`tb agg`, `tb pp` and `tb sbs`: views of a file of ThinkingBox's results."""
+"""Read, write, import, export and display ThinkingBox's result files."""

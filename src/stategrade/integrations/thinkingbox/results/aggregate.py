@@ -1,4 +1,8 @@
-"""What `tb agg` and `tb sbs` print. Scripts read it, so the columns and lines are in ThinkingBox's order and form."""
+"""Compute and format the statistics that `tb agg` and `tb sbs` print.
+
+Scripts read this output, so its keys, columns, lines and arithmetic are ThinkingBox's. In particular, `tb agg` counts a
+system error as an attempt that did not pass.
+"""
 
 import logging
 import math
@@ -17,18 +21,49 @@ from scipy.special import betainc, betaincinv, betaln
 
 from stategrade.core.attempt import Status
 from stategrade.core.phrases import counted, printable
+from stategrade.integrations.thinkingbox.provided.messages import Text as TextMessage
+from stategrade.integrations.thinkingbox.provided.messages import ToolResponse
 from stategrade.integrations.thinkingbox.results.result import Result
 from stategrade.results.stats.reliability import Tally, pass_all_curve
 
-# MERGED: What ThinkingBox infers about a pass rate: all of it from the beta posterior under Jeffreys' prior.
-Floats = NDArray[np.float64]
+logger = logging.getLogger(__name__)
 
-_ZONE = (1 / 16, 15 / 16)  # neither hopeless nor trivial
+Floats = NDArray[np.float64]
+_ZONE = (1 / 16, 15 / 16)  # the "Goldilocks zone" of pass rates: neither hopeless nor trivial
 _NODES = 200
+_KS = (1, 5, 10, 20, 50, 100)
+_ZONE_CONFIDENCE = 0.95
+
+
+def _texts(result: Result) -> list[TextMessage]:
+    return [message for message in result.messages if isinstance(message, TextMessage)]
+
+
+_MEASURES: dict[str, Callable[[Result], float]] = {
+    "assistant_turns": lambda result: sum(text.role == "assistant" for text in _texts(result)),
+    "user_turns": lambda result: sum(text.role == "user" for text in _texts(result)),
+    "tool_turns": lambda result: sum(isinstance(message, ToolResponse) for message in result.messages),
+    "output_tokens": lambda result: sum(usage.output_tokens for usage in result.usage or ()),
+    "reasoning_tokens": lambda result: sum(usage.reasoning_tokens for usage in result.usage or ()),
+    "char_lengths": lambda result: sum(len(text.content) for text in _texts(result)),
+    "exec_time": lambda result: result.metadata.execution_time or 0.0,
+}
+_COUNTS = {"runs": "Runs", "passed": "Pass", "failed": "Fail", "error": "Error"}
+_SPREADS = {
+    "assistant_turns": "Ast",
+    "user_turns": "Usr",
+    "tool_turns": "TC",
+    "output_tokens": "OutTkns",
+    "reasoning_tokens": "ReaTkns",
+    "char_lengths": "CharLength",
+    "exec_time": "ExecTime",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Posterior:
+    """Is the beta posterior of a pass rate under Jeffreys' prior, which ThinkingBox uses for all its inference."""
+
     passes: int
     n: int
 
@@ -37,6 +72,7 @@ class Posterior:
         return self.passes + 0.5, self.n - self.passes + 0.5
 
     def interval(self) -> tuple[float, float]:
+        """Return the central 95% credible interval."""
         tail = (1 - 0.95) / 2
         return float(betaincinv(*self._shape, tail)), float(betaincinv(*self._shape, 1 - tail))
 
@@ -44,13 +80,19 @@ class Posterior:
         return float(betainc(*self._shape, _ZONE[1]) - betainc(*self._shape, _ZONE[0]))
 
     def chance_above(self, other: "Posterior") -> float:
-        """Summed over rates, as ThinkingBox does. Where every attempt passed, that comes out a little low."""
+        """Return the probability that this rate exceeds the other.
+
+        Like ThinkingBox, this integrates over rates. The result is slightly low if every attempt passed.
+        """
         (a, b), (rates, weights) = self._shape, _quadrature()
         density = np.exp((a - 1) * np.log(rates) + (b - 1) * np.log1p(-rates) - betaln(a, b))
         return float(weights @ (density * betainc(*other._shape, rates)))
 
     def chance_ahead_by(self, other: "Posterior", lead: float) -> float:
-        """ThinkingBox draws unseeded samples for this. A sum over quantiles gives the same answer every time."""
+        """Return the probability that this rate exceeds the other by `lead`.
+
+        ThinkingBox estimates it from unseeded samples. Integrating over quantiles gives the same answer every time.
+        """
         quantiles, weights = _quadrature()
         rates = betaincinv(*self._shape, quantiles)
         return float(weights @ betainc(*other._shape, np.clip(rates - lead, 0, 1)))
@@ -58,27 +100,15 @@ class Posterior:
 
 @cache
 def _quadrature() -> tuple[Floats, Floats]:
-    """Gauss and Legendre's, from 0 to 1."""
+    """Return the nodes and weights of Gauss-Legendre quadrature on [0, 1]."""
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     return (nodes + 1) / 2, weights / 2
 
 
-# MERGED: The figures of `tb agg`, under the keys of its JSON. There a system error is an attempt that did not pass.
-_KS = (1, 5, 10, 20, 50, 100)
-_SURE = 0.95
-_MEASURES: dict[str, Callable[[Result], float]] = {
-    "assistant_turns": lambda result: sum(message.role == "assistant" for message in result.messages),
-    "user_turns": lambda result: sum(message.role == "user" for message in result.messages),
-    "tool_turns": lambda result: sum(message.is_tool_answer for message in result.messages),
-    "output_tokens": lambda result: sum(usage.output_tokens for usage in result.usage or ()),
-    "reasoning_tokens": lambda result: sum(u.output_tokens_details.reasoning_tokens for u in result.usage or ()),
-    "char_lengths": lambda result: sum(len(message.content) for message in result.messages if message.role),
-    "exec_time": lambda result: result.metadata.execution_time or 0.0,
-}
-
-
 @dataclass
 class TaskTotals:
+    """Counts one test's results by status, and lists each measure's value for each result."""
+
     counts: Counter[Status] = field(default_factory=Counter)
     measured: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in _MEASURES})
 
@@ -90,7 +120,7 @@ class TaskTotals:
 Totals = Mapping[str, TaskTotals]
 
 
-def totals_of(results: Iterable[Result]) -> Totals:
+def total_by_test(results: Iterable[Result]) -> Totals:
     totals: dict[str, TaskTotals] = defaultdict(TaskTotals)
     for result in results:
         task = totals[result.uid]
@@ -100,17 +130,18 @@ def totals_of(results: Iterable[Result]) -> Totals:
     return dict(totals)
 
 
-def figures(totals: Totals) -> dict[str, Any]:
-    return {"per_test": [_row(uid, task) for uid, task in totals.items()], "metrics": _metrics(totals)}
+def compute_figures(totals: Totals) -> dict[str, Any]:
+    """Return the statistics as `tb agg --output-format json` prints them."""
+    return {"per_test": [_task_row(uid, task) for uid, task in totals.items()], "metrics": _metrics(totals)}
 
 
 def unbiased_pass_all(totals: Totals) -> list[tuple[int, float]]:
-    """pass^k as the rest of stategrade means it. At k = 1 the two estimates are one."""
+    """Return the unbiased pass^k that the rest of stategrade reports. At k = 1 it equals the plug-in one."""
     return _curve(totals, lambda tally, k: pass_all_curve(tally, k)[-1])[1:]
 
 
-def cautions(totals: Totals) -> Iterator[str]:
-    """What the figures do not say themselves."""
+def list_warnings(totals: Totals) -> Iterator[str]:
+    """Yield warnings about what the figures hide."""
     if errors := sum(task.counts["error"] for task in totals.values()):
         yield f"the rates count {counted(errors, 'attempt')} with a system error or no test result as not passed"
     if len(sizes := {task.tally.n for task in totals.values()}) > 1:
@@ -120,7 +151,7 @@ def cautions(totals: Totals) -> Iterator[str]:
         )
 
 
-def _row(uid: str, task: TaskTotals) -> dict[str, Any]:
+def _task_row(uid: str, task: TaskTotals) -> dict[str, Any]:
     tally = task.tally
     in_zone = Posterior(tally.passes, tally.n).chance_in_zone()
     return {
@@ -131,7 +162,7 @@ def _row(uid: str, task: TaskTotals) -> dict[str, Any]:
         "error": task.counts["error"],
         **{name: _spread(values) for name, values in task.measured.items()},
         "success_pct": tally.passes / tally.n,
-        "in_goldilocks_zone": in_zone >= _SURE,
+        "in_goldilocks_zone": in_zone >= _ZONE_CONFIDENCE,
         "likelihood_in_goldilocks_zone": in_zone,
     }
 
@@ -158,34 +189,24 @@ def _metrics(totals: Totals) -> dict[str, Any]:
 
 
 def _pass_at(tally: Tally, k: int) -> float:
-    """The value of `pass_at_curve`, as a product over the passes: its last bit decides how 0.125 is printed."""
+    """Return the unbiased pass@k.
+
+    This equals `pass_at_curve`, but uses ThinkingBox's product, because the last bit decides how 0.125 is rounded.
+    """
     failures = tally.n - tally.passes
     return 1.0 if failures < k else 1.0 - math.prod(1 - k / left for left in range(failures + 1, tally.n + 1))
 
 
 def _curve(totals: Totals, estimate: Callable[[Tally, int], float]) -> list[tuple[int, float]]:
-    """Empty unless every task has as many attempts."""
+    """Return the mean estimate for each k, or nothing if the tests have different numbers of attempts."""
     tallies = [task.tally for task in totals.values()]
     if len({tally.n for tally in tallies}) != 1:
         return []
     return [(k, sum(estimate(tally, k) for tally in tallies) / len(tallies)) for k in _KS if k <= tallies[0].n]
 
 
-logger = logging.getLogger(__name__)
-
-_COUNTS = {"runs": "Runs", "passed": "Pass", "failed": "Fail", "error": "Error"}
-_SPREADS = {
-    "assistant_turns": "Ast",
-    "user_turns": "Usr",
-    "tool_turns": "TC",
-    "output_tokens": "OutTkns",
-    "reasoning_tokens": "ReaTkns",
-    "char_lengths": "CharLength",
-    "exec_time": "ExecTime",
-}
-
-
 def task_table(rows: Sequence[Mapping[str, Any]], *, concise: bool) -> Table:
+    """Return the table of `tb agg`, with a row for each test."""
     spreads = {} if concise else _SPREADS
 
     def cells(row: Mapping[str, Any]) -> Iterator[str]:
@@ -200,10 +221,13 @@ def task_table(rows: Sequence[Mapping[str, Any]], *, concise: bool) -> Table:
         yield f"{row['likelihood_in_goldilocks_zone']:.2f}"
 
     averages = [f"Avg-{name}(min,max)" for name in spreads.values()]
-    return _table("Test Results", [*_COUNTS.values(), *averages, "Success%", "GZ@95%", "P(GZ|Data)"], map(cells, rows))
+    return _build_table(
+        "Test Results", [*_COUNTS.values(), *averages, "Success%", "GZ@95%", "P(GZ|Data)"], map(cells, rows)
+    )
 
 
 def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the summary lines below that table."""
     yield f"Number of tests: {metrics['num_tests']}"
     yield f"Runs per test: {metrics['runs_per_test']}"
     yield f"Total runs: {metrics['total_runs']}"
@@ -216,13 +240,14 @@ def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
 
 
 def unbiased_lines(curve: Sequence[tuple[int, float]], biased: str) -> Iterator[str]:
-    """No line of these matches a script's search for one of ThinkingBox's."""
+    """Yield the unbiased pass^k, worded so that a script that searches for ThinkingBox's lines ignores it."""
     if curve:
         yield f"{biased} is (c/n)^k, which runs high. Unbiased, the chance that k attempts all pass is:"
         yield from (f"  all {k}: {rate:.2f}" for k, rate in curve)
 
 
 def comparison_table(baseline: Totals, candidate: Totals, lead: float) -> Table:
+    """Return the table of `tb sbs`. `lead` is the difference in pass rate that matters."""
     shared = sorted(baseline.keys() & candidate.keys(), reverse=True)
     graded_sides = {uid: sum(_posterior(side[uid]).n > 0 for side in (baseline, candidate)) for uid in shared}
     if alone := len(baseline.keys() ^ candidate.keys()):
@@ -233,11 +258,11 @@ def comparison_table(baseline: Totals, candidate: Totals, lead: float) -> Table:
         logger.warning("for %s with nothing but errors in one file, 0.00%% means unknown", counted(one_sided, "test"))
     headings = [f"{side}:\nRun\nSuccess\nFail\nError" for side in ("Baseline", "Candidate")]
     headings += ["Baseline Success%", "Candidate Success%", "P(pCand > pBase)", f"P(pCand - pBase) > {lead * 100:g}%"]
-    rows = ([uid, *_compared(baseline[uid], candidate[uid], lead)] for uid in shared if graded_sides[uid])
-    return _table("Comparison between base and candidate", headings, rows)
+    rows = ([uid, *_comparison_cells(baseline[uid], candidate[uid], lead)] for uid in shared if graded_sides[uid])
+    return _build_table("Comparison between base and candidate", headings, rows)
 
 
-def _compared(baseline: TaskTotals, candidate: TaskTotals, lead: float) -> list[str]:
+def _comparison_cells(baseline: TaskTotals, candidate: TaskTotals, lead: float) -> list[str]:
     sides, before, after = (baseline, candidate), _posterior(baseline), _posterior(candidate)
     counts = [f"{s.tally.n}/{s.counts['passed']}/{s.counts['failed']}/{s.counts['error']}" for s in sides]
     rates = [side.tally.passes / side.tally.n for side in sides]
@@ -246,13 +271,13 @@ def _compared(baseline: TaskTotals, candidate: TaskTotals, lead: float) -> list[
 
 
 def _posterior(task: TaskTotals) -> Posterior:
-    """Unlike the rates, this leaves errors out."""
+    """Return a test's posterior. Unlike the printed rates, it leaves errors out."""
     return Posterior(task.counts["passed"], task.counts["passed"] + task.counts["failed"])
 
 
-def _table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]]) -> Table:
-    figures = (Column(heading, justify="right") for heading in headings)
-    table = Table(Column("Test Case ID", style="cyan"), *figures, title=title, box=box.DOUBLE)
+def _build_table(title: str, headings: Sequence[str], rows: Iterable[Iterable[str]]) -> Table:
+    columns = (Column(heading, justify="right") for heading in headings)
+    table = Table(Column("Test Case ID", style="cyan"), *columns, title=title, box=box.DOUBLE)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     return table

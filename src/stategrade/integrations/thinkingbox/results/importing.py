@@ -1,4 +1,4 @@
-"""The results of ThinkingBox's `tb infer`."""
+"""Import the results of ThinkingBox's `tb infer` as attempts."""
 
 import logging
 import re
@@ -7,22 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
-from stategrade.core.attempt import Attempt, Check, Status, SystemFailure, Usage
+from stategrade.core.attempt import Attempt, Check, SystemFailure, Usage
 from stategrade.core.changes import Change
-from stategrade.core.errors import BadInput, Party
+from stategrade.core.errors import BadInput
 from stategrade.core.events import Ending, Note
 from stategrade.core.io.text import digest
 from stategrade.core.io.yaml_files import Document
 from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK, DOMAINS
 from stategrade.integrations.thinkingbox.datasets.effects import Effects
-from stategrade.integrations.thinkingbox.results.export import FINISH_REASONS
+from stategrade.integrations.thinkingbox.datasets.formats import Tags
+from stategrade.integrations.thinkingbox.provided.messages import MessageT, TestResult, Text, ToolResponse, list_calls
+from stategrade.integrations.thinkingbox.results.result import FINISH_REASONS, Result, TokenUsage
 from stategrade.models.prices import price_by_name
 from stategrade.results.exchange.entries import (
-    Amount,
     Conversation,
-    Count,
     Entry,
     Record,
     Shape,
@@ -31,176 +29,101 @@ from stategrade.results.exchange.entries import (
     refuse_misspelt,
     validated,
 )
+from stategrade.results.exchange.export import OWN_FORMAT
 from stategrade.results.exchange.json_lines import NO_CAUSE, own_entry
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.tools.python import reports_error
 
-# MERGED: The differences that the benchmark's tests list in their message, for results that hold no states.
-#
-# They become checks and not findings: without the starting state, a wrong value cannot be told from a missing change.
+logger = logging.getLogger(__name__)
+
 _DIFFERENCE = re.compile(
     r"^\d+\. Path: (?P<table>[^\[.\n]+)(\[\d+\])?(?P<field>\.[^\[.\n]+)?.*\n"
     r" +Type: (?P<type>.*)(\n +Result: +(?P<result>.*)\n +Golden: +(?P<golden>.*))?",
     re.MULTILINE,
 )
-
-
-def listed_differences(message: str) -> list[Check]:
-    """One for each column that differs. A table with too many or too few rows gets one, since its rows have shifted."""
-    differences = list(_DIFFERENCE.finditer(message))
-    resized = {found["table"] for found in differences if found["type"] == "length mismatch" and not found["field"]}
-    details: dict[str, str] = {}
-    for found in differences:
-        if found["table"] in resized and found["field"]:
-            continue
-        name = found["table"] + found["field"] if found["field"] else f"rows of {found['table']}"
-        # The other types give the name of a value's type in its place.
-        has_values = found["type"] in ("value mismatch", "length mismatch") and found["result"]
-        details.setdefault(name, f"{found['result']}, not {found['golden']}" if has_values else found["type"])
-    return [Check("check", name, False, detail) for name, detail in details.items()]
-
-
-# MERGED: The models of a ThinkingBox run, which only the metadata file beside its results names.
-logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Models:
-    agent: str | None = None
-    user: str | None = None
-    judge: str | None = None
-    anthropic: bool = False  # whether the agent's tokens are counted in Anthropic's way
-
-
-def models_beside(results: Path) -> Models:
-    """That file also holds API keys, so nothing but these names is taken from it, not even for a message."""
-    path = results.with_name(f"{results.stem}_run_metadata.yaml")
-    if not path.is_file():
-        return Models()
-    try:
-        setup = _at(Document(path).data, "setup_config")
-    except BadInput:
-        logger.warning("%s: cannot be read as YAML, so the models are unknown", path)
-        return Models()
-    agent = _at(setup, "orchestrator", "agent_model") or _at(setup, "agent_model")
-    names = (_at(model, "deployment") for model in (agent, _at(setup, "user_model"), _at(setup, "judge_model")))
-    agent_name, user, judge = (str(name) if isinstance(name, str) else None for name in names)
-    return Models(agent_name, user, judge, anthropic=_at(agent, "type") == "anthropic")
-
-
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 FORMAT = "thinkingbox"
 _ENDINGS: dict[str, Ending | None] = {reason: ending for ending, reason in reversed(FINISH_REASONS.items())}
 _ERROR = re.compile(r"Error\b")
 
 
-class _Outcome(Shape):
+@dataclass(frozen=True, slots=True)
+class _ModelNames:
+    """Names the models of a run. Only the metadata file beside the results has them."""
+
+    agent: str | None = None
+    user: str | None = None
+    judge: str | None = None
+    anthropic: bool = False  # whether the agent's input count excludes cached tokens, as Anthropic's does
+
+
+class _CallOutcome(Shape):
+    """Describes what `stategrade export` adds to the metadata of a tool response."""
+
     error: bool
     by_user: bool = False
     changes: list[Change] | None = None
 
 
-class _Marks(Shape):
-    tag: str | None = None
-    is_dummy: bool = False
-    error: Any = None
-    stategrade: _Outcome | None = None  # in our own export
-
-
-class _Message(Shape):
-    """Any of their four kinds, which older files tell apart only by their keys."""
-
-    role: str | None = None
-    content: str | None = None
-    id: str | None = None
-    name: str = ""
-    arguments: dict[str, Any] | None = None
-    tool_calls: list["_Message"] | None = None
-    metadata: _Marks = Field(default_factory=_Marks)
-
-
-class _TestResult(Shape):
-    result: bool
-    reward: float | None = Field(None, ge=0, le=1)
-    is_system_error: bool = False
-    tb: str = ""
-    line_content: str = ""
-    metadata: dict[str, Any] = Field(default_factory=dict)
-
-
-class _Tags(Shape):
-    labels: Sequence[str] = ()
-    category: Sequence[str] = ()
-    domain: str | None = None
-    eval_type: str | None = None
-
-
-class _Usage(Shape):
-    input_tokens: Count = 0
-    output_tokens: Count = 0
-    input_tokens_details: dict[str, Count | None] | None = None
-    output_tokens_details: dict[str, Count | None] | None = None
-
-
-class _Metadata(Shape):
-    scenario: str | None = None
-    repetition: Count | None = None
-    time_agent_user_loop: Amount | None = None
-    execution_time: Amount | None = None
-    error: Any = None
-    stategrade: dict[str, Any] | None = None  # in our own export
-
-
-class _Context(Shape):
-    effects: dict[str, Any] = Field(default_factory=dict)
-
-
-class _Result(Shape):
-    uid: str
-    messages: Sequence[_Message] = ()
-    test_result: _TestResult | None = None
-    test_context: _Context | None = None
-    test_tags: _Tags | None = None
-    usage: list[_Usage] | None = None
-    metadata: _Metadata = Field(default_factory=_Metadata)
-    is_system_error: bool = False
-    finish_reason: str = "done"
-
-
 def read(path: Path, records: Iterable[Record]) -> Iterator[Entry]:
-    models, run = models_beside(path), None
+    """Yield an entry for each result. Restore the original attempt where `stategrade export` wrote the result."""
+    models, run = _read_model_names(path), None
     for place, value in records:
-        refuse_misspelt(_Result, value, place)
-        result = validated(_Result, value, place)
-        conversation, metadata = _conversation(result.messages), result.metadata
-        attempt = _attempt(result, conversation, models)
+        refuse_misspelt(Result, value, place)
+        # ThinkingBox requires the messages, but a verdict can be imported without them.
+        result = validated(Result, {"messages": [], **value} if isinstance(value, dict) else value, place)
+        conversation, metadata = _build_conversation(result.messages, place), result.metadata
+        attempt = _build_attempt(result, conversation, models, place)
         if metadata.stategrade is not None:
             entry = own_entry(metadata.stategrade, place)
-            if entry.attempt.status == attempt.status:  # else ThinkingBox has graded it again since the export
+            if entry.attempt.status == attempt.status:  # otherwise ThinkingBox has graded it again since the export
                 attempt = replace(entry.attempt, task=attempt.task, number=attempt.number, events=attempt.events)
             entry = replace(entry, task=replace(entry.task, id=attempt.task), attempt=attempt)
         else:
-            run = run or _run(result, models)
-            entry = Entry(place, run, _task(result), attempt)
+            run = run or _build_run_info(result, models)
+            entry = Entry(place, run, _build_task_info(result), attempt)
         yield replace(
             entry, numbered=metadata.repetition is not None, system=conversation.system, fingerprint=digest(value)
         )
 
 
-def _run(first: _Result, models: Models) -> RunInfo:
-    suite = BENCHMARK if first.metadata.scenario in DOMAINS else "ThinkingBox"
+def _read_model_names(results: Path) -> _ModelNames:
+    """Read the model names from the metadata file beside the results.
+
+    That file also holds API keys, so nothing else is taken from it, not even for an error message.
+    """
+    path = results.with_name(f"{results.stem}_run_metadata.yaml")
+    if not path.is_file():
+        return _ModelNames()
+    try:
+        setup = _get_nested(Document(path).data, "setup_config")
+    except BadInput:
+        logger.warning("%s: cannot be read as YAML, so the models are unknown", path)
+        return _ModelNames()
+    agent = _get_nested(setup, "orchestrator", "agent_model") or _get_nested(setup, "agent_model")
+    names = (
+        _get_nested(model, "deployment")
+        for model in (agent, _get_nested(setup, "user_model"), _get_nested(setup, "judge_model"))
+    )
+    agent_name, user, judge = (str(name) if isinstance(name, str) else None for name in names)
+    return _ModelNames(agent_name, user, judge, anthropic=_get_nested(agent, "type") == "anthropic")
+
+
+def _get_nested(value: Any, *keys: str) -> Any:
+    """Return the value under nested keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _build_run_info(first: Result, models: _ModelNames) -> RunInfo:
+    suite = BENCHMARK if _scenario_name(first) in DOMAINS else "ThinkingBox"
     if first.finish_reason == "skipped":
         return RunInfo(suite, "no agent (--skip-agent)", scripted=True, imported_from=FORMAT)
     return RunInfo(suite, models.agent or "", user=models.user, judge=models.judge, imported_from=FORMAT)
 
 
-def _task(result: _Result) -> TaskInfo:
-    tags, scenario, repetition = result.test_tags or _Tags(), result.metadata.scenario, result.metadata.repetition
+def _build_task_info(result: Result) -> TaskInfo:
+    tags, scenario, repetition = result.test_tags or Tags(), _scenario_name(result), result.metadata.repetition
     kinds = [*(("category", name) for name in tags.category), ("domain", tags.domain), ("eval", tags.eval_type)]
     return TaskInfo(
         result.uid,
@@ -210,55 +133,63 @@ def _task(result: _Result) -> TaskInfo:
     )
 
 
-def _conversation(messages: Sequence[_Message]) -> Conversation:
+def _scenario_name(result: Result) -> str | None:
+    return None if result.metadata.scenario is None else str(result.metadata.scenario)
+
+
+def _build_conversation(messages: Sequence[MessageT], place: str) -> Conversation:
     conversation = Conversation()
-    for message in messages:
-        text, marks = message.content or "", message.metadata
-        if message.tool_calls is not None or message.arguments is not None:
-            for call in [message] if message.tool_calls is None else message.tool_calls:
-                conversation.call(call.id, call.name, call.arguments, refused=bool(call.metadata.error))
-        elif message.role is None and marks.stategrade:
-            own = marks.stategrade
-            conversation.answer(message.id, text, own.error, own.changes, own.by_user)
-        elif message.role is None:
-            conversation.answer(message.id, text, bool(_ERROR.match(text)) or reports_error(text, "error"))
-        elif marks.tag == "think":
-            conversation.events.append(Note("reasoning", text))
-        elif not marks.is_dummy:
-            conversation.say(message.role, text, direct=marks.tag == "direct")
+    for position, message in enumerate(messages):
+        if isinstance(message, Text):
+            if message.tag == "think":
+                conversation.events.append(Note("reasoning", message.content))
+            elif not message.metadata.get("is_dummy"):
+                conversation.say(message.role, message.content, direct=message.tag == "direct")
+        elif not isinstance(message, ToolResponse):
+            for call in list_calls(message):
+                conversation.call(call.id, call.name, call.arguments, refused=bool(call.metadata.get("error")))
+        elif (exported := message.metadata.get(OWN_FORMAT)) is not None:
+            outcome = validated(_CallOutcome, exported, f"{place}: messages.{position}.metadata.{OWN_FORMAT}")
+            conversation.answer(message.id, message.content, outcome.error, outcome.changes, outcome.by_user)
+        else:
+            is_error = bool(_ERROR.match(message.content)) or reports_error(message.content, "error")
+            conversation.answer(message.id, message.content, is_error)
     return conversation
 
 
-def _attempt(result: _Result, conversation: Conversation, models: Models) -> Attempt:
-    metadata, test, error = result.metadata, result.test_result, _failure(result)
-    status: Status = "error" if error or not test else "passed" if test.result else "failed"
+def _build_attempt(result: Result, conversation: Conversation, models: _ModelNames, place: str) -> Attempt:
+    metadata, test, error = result.metadata, result.test_result, _find_failure(result)
+
     attempt = Attempt(
         result.uid,
         metadata.repetition or 0,
-        status,
+        result.status,
         error=error,
         events=conversation.events,
-        usage=[_usage(usage, models) for usage in result.usage or ()],
+        usage=[_convert_usage(usage, models) for usage in result.usage or ()],
         seconds=metadata.time_agent_user_loop or metadata.execution_time,
     )
     if error or not test:
         return attempt
-    check = Check("test", result.uid.rpartition(":")[2], test.result, _detail(test))
+    check = Check("test", result.uid.rpartition(":")[2], test.result, _describe_test(test))
     partial_reward = test.reward if test.result and test.reward != 1 else None
     attempt = replace(attempt, checks=[check], ending=_ENDINGS.get(result.finish_reason), reward=partial_reward)
-    reported = result.test_context.effects if result.test_context else {}
+    reported = validated(
+        dict[str, Any], (result.test_context or {}).get("effects", {}), f"{place}: test_context.effects"
+    )
     states = [effects for effects in reported.values() if isinstance(effects, dict) and "result_db_state" in effects]
-    known = bool(states) and all("initial_db_state" in effects for effects in states)
-    if known:
-        attempt = _with_effects(attempt, reported)
+    changes_known = bool(states) and all("initial_db_state" in effects for effects in states)
+    if changes_known:
+        attempt = _add_effects(attempt, reported)
     if not attempt.findings:
-        attempt = replace(attempt, checks=[check, *listed_differences(check.detail)])
+        attempt = replace(attempt, checks=[check, *_parse_differences(check.detail)])
     state_matched = bool(states) and all(effects.get("diff") == [] for effects in states)
     state_wrong = False if state_matched or "judge." in test.line_content else None
-    return explained(attempt, changes_known=known, state_wrong=state_wrong)
+    return explained(attempt, changes_known=changes_known, state_wrong=state_wrong)
 
 
-def _with_effects(attempt: Attempt, reported: Mapping[str, Any]) -> Attempt:
+def _add_effects(attempt: Attempt, reported: Mapping[str, Any]) -> Attempt:
+    """Return the attempt with the changes and findings that the servers' effects show."""
     changes, findings, only_ids = [], [], []
     for server, state in reported.items():
         effects, prefix = Effects(state, {}), f"{server}." if len(reported) > 1 else ""
@@ -269,8 +200,8 @@ def _with_effects(attempt: Attempt, reported: Mapping[str, Any]) -> Attempt:
     return replace(attempt, changes=changes, findings=findings, only_generated_ids=bool(only_ids) and all(only_ids))
 
 
-def _detail(test: _TestResult) -> str:
-    """The assertion's message, which on the benchmark lists the differences, and what the judge answered."""
+def _describe_test(test: TestResult) -> str:
+    """Return the assertion's message, which on the benchmark lists the differences, and the judge's answers."""
     message = test.tb.partition("AssertionError")[2].removeprefix(":") if "AssertionError" in test.tb else test.tb
     judged = test.metadata.get("judge_motivation")
     answers = [item for item in judged if isinstance(item, dict)] if isinstance(judged, list) else []
@@ -278,15 +209,36 @@ def _detail(test: _TestResult) -> str:
     return "\n".join([message.strip() or test.line_content.strip(), *lines]).strip()
 
 
-def _failure(result: _Result) -> SystemFailure | None:
-    """ThinkingBox names no party, so it is read from where the error arose."""
+def _parse_differences(message: str) -> list[Check]:
+    """Parse the differences that a benchmark test lists in its message, for results that hold no states.
+
+    They become checks, not findings: without the initial state, a wrong value cannot be told from a missing change.
+    There is one check for each column that differs. A table with the wrong number of rows gets only one, because its
+    rows have shifted.
+    """
+    differences = list(_DIFFERENCE.finditer(message))
+    resized = {found["table"] for found in differences if found["type"] == "length mismatch" and not found["field"]}
+    details: dict[str, str] = {}
+    for found in differences:
+        if found["table"] in resized and found["field"]:
+            continue
+        name = found["table"] + found["field"] if found["field"] else f"rows of {found['table']}"
+        # For the other types of difference, the message shows type names and not values.
+        has_values = found["type"] in ("value mismatch", "length mismatch") and found["result"]
+        details.setdefault(name, f"{found['result']}, not {found['golden']}" if has_values else found["type"])
+    return [Check("check", name, False, detail) for name, detail in details.items()]
+
+
+def _find_failure(result: Result) -> SystemFailure | None:
+    """Return a result's system error, if any. ThinkingBox names no party, so infer it from where the error arose."""
     test, error = result.test_result, result.metadata.error
     if result.is_system_error:
         stated = error if isinstance(error, dict) else {"message": error}
         message = str(stated.get("message") or stated.get("type") or NO_CAUSE)
         in_servers = "mcp_proxy_client" in str(stated.get("tb"))
-        party: Party = "user" if "user LLM" in message else "sandbox" if in_servers else "provider"
-        return SystemFailure(party, message)
+        if "user LLM" in message:
+            return SystemFailure("user", message)
+        return SystemFailure("sandbox" if in_servers else "provider", message)
     if test is None:
         return SystemFailure("task", "the test was not run")
     if test.is_system_error:
@@ -295,8 +247,12 @@ def _failure(result: _Result) -> SystemFailure | None:
     return None
 
 
-def _usage(usage: _Usage, models: Models) -> Usage:
-    cached = (usage.input_tokens_details or {}).get("cached_tokens") or 0
-    reasoning = (usage.output_tokens_details or {}).get("reasoning_tokens") or 0
-    tokens = counted_tokens(usage.input_tokens, cached, usage.output_tokens, reasoning, cached_apart=models.anthropic)
+def _convert_usage(usage: TokenUsage, models: _ModelNames) -> Usage:
+    tokens = counted_tokens(
+        usage.input_tokens,
+        usage.cached_tokens,
+        usage.output_tokens,
+        usage.reasoning_tokens,
+        cached_apart=models.anthropic,
+    )
     return Usage("agent", tokens, price_by_name(models.agent, tokens))

@@ -1,4 +1,4 @@
-"""Results from a file, or from standard input, which is named `-`."""
+"""Read results from a file, or from standard input, which is named `-`."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -17,28 +17,31 @@ from stategrade.integrations.thinkingbox.results.result import Result
 from stategrade.results.exchange.entries import validated
 
 
-def all_results(source: str) -> Iterator[Result]:
-    """From JSON Lines. A torn last line is reported and left out."""
-    path = _path(source)
-    return _results(path, enumerate(lines_of(path), 1))
+def read_results(source: str) -> Iterator[Result]:
+    """Read JSON Lines. A truncated last line is skipped with a warning."""
+    path = _resolve_source(source)
+    return _parse_results(path, enumerate(lines_of(path), 1))
 
 
-def one_result(source: str, line: int | None) -> Result:
-    """That line of JSON Lines, or else the only result in a file of JSON or YAML."""
-    path = _path(source)
+def read_one_result(source: str, line: int | None) -> Result:
+    """Read the given line of a JSON Lines file, or else the only result in a JSON or YAML file."""
+    path = _resolve_source(source)
     if line is not None:
-        return _on_line(path, line)
-    place, value = only_record(path, "choose one with --line")
+        return _read_line(path, line)
+    place, value = read_only_record(path, "choose one with --line")
     return validated(Result, masked(value), place)
 
 
-def only_record(path: Path, advice_for_several: str) -> Record:
-    """As it was written, in JSON or YAML, with its place."""
+def read_only_record(path: Path, advice_for_several: str) -> Record:
+    """Return the location and the raw value of the only result in a JSON or YAML file.
+
+    `advice_for_several` ends the error message if the file holds more than one.
+    """
     text = read_text(path, LARGEST_DATA)
-    if _is_json(text):  # on one line or laid out
-        found = list(_records(path, [(1, text)]))
-    elif _is_json(text.lstrip().partition("\n")[0]):
-        found = list(islice(_records(path, enumerate(text.split("\n"), 1)), 2))
+    if _is_json_object(text):  # on one line, or indented over several
+        found = list(_parse_records(path, [(1, text)]))
+    elif _is_json_object(text.lstrip().partition("\n")[0]):
+        found = list(islice(_parse_records(path, enumerate(text.split("\n"), 1)), 2))
     else:
         value = parse_yaml(text, path) if text.strip() else []
         found = [(str(path), item) for item in (value if isinstance(value, list) and len(value) < 2 else [value])]
@@ -49,31 +52,31 @@ def only_record(path: Path, advice_for_several: str) -> Record:
     return found[0]
 
 
-def _path(source: str) -> Path:
+def _resolve_source(source: str) -> Path:
     return STANDARD_INPUT if source == "-" else Path(source)
 
 
-def _results(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Result]:
-    return (validated(Result, value, place) for place, value in _records(path, lines))
+def _parse_results(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Result]:
+    return (validated(Result, value, place) for place, value in _parse_records(path, lines))
 
 
-def _records(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
+def _parse_records(path: Path, lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
     return result_lines(path, ((number, line) for number, line in lines if line.strip()))
 
 
-def _on_line(path: Path, wanted: int) -> Result:
+def _read_line(path: Path, wanted: int) -> Result:
     number = 0
     for number, line in enumerate(lines_of(path), 1):
         if number == wanted:
-            if not _is_json(line):
+            if not _is_json_object(line):
                 raise BadInput(f"{path}:{number}: this line is empty, cut off or not JSON")
-            place, value = next(_records(path, [(number, line)]))
+            place, value = next(_parse_records(path, [(number, line)]))
             return validated(Result, masked(value), place)
     raise BadInput(f"{path}: there is no line {wanted}; it has {counted(number, 'line')}")
 
 
-def _is_json(text: str) -> bool:
-    """Whether it is one whole object."""
+def _is_json_object(text: str) -> bool:
+    """Tell whether the text is one complete JSON object."""
     with suppress(ValueError, RecursionError):
         return isinstance(json.loads(text), dict)
     return False

@@ -1,4 +1,4 @@
-"""One result in the sections that `tb pp` shows."""
+"""Format one result in the sections that `tb pp` shows."""
 
 import json
 from collections.abc import Iterator
@@ -8,9 +8,10 @@ from typing import Any
 import yaml
 
 from stategrade.core.phrases import printable
-from stategrade.integrations.thinkingbox.results.result import Message, Outcome, Result
+from stategrade.integrations.thinkingbox.provided.messages import MessageT, TestResult, Text, ToolResponse, list_calls
+from stategrade.integrations.thinkingbox.results.result import Result
 
-_ITALIC, _RED, _YELLOW, _CYAN, _GREEN, _WHITE = 3, 31, 33, 36, 92, 97  # a terminal's codes
+_ITALIC, _RED, _YELLOW, _CYAN, _GREEN, _WHITE = 3, 31, 33, 36, 92, 97  # ANSI codes
 _ROLES = {"user": _CYAN, "assistant": _GREEN}
 
 
@@ -21,25 +22,25 @@ class _Section:
     body: str
 
 
-def transcript(result: Result, *, coloured: bool) -> str:
-    """The only escapes in it are the titles' colours."""
+def format_transcript(result: Result, *, coloured: bool) -> str:
+    """Format a result as text. The only escape sequences in it are the colours of the titles."""
 
-    def shown(section: _Section) -> str:
+    def format_section(section: _Section) -> str:
         title = f"[{printable(section.title)}]"
         title = f"\x1b[{section.colour}m{title}\x1b[0m" if coloured else title
         return f"{title}\n{printable(section.body)}".rstrip("\n") + "\n\n"
 
-    return "".join(map(shown, _sections(result)))
+    return "".join(map(format_section, _sections(result)))
 
 
 def _sections(result: Result) -> Iterator[_Section]:
-    yield _Section("info", _ITALIC, _as_yaml({"uid": result.uid, "result": _summary(result)}))
+    yield _Section("info", _ITALIC, dump_yaml({"uid": result.uid, "result": _summary(result)}))
     for message in result.messages:
-        yield from _of_message(message)
+        yield from _message_sections(message)
     if result.test_context:
-        yield _Section("test_context", _ITALIC, _as_yaml(result.test_context))
+        yield _Section("test_context", _ITALIC, dump_yaml(result.test_context))
     if test := result.test_result:
-        yield _Section("test::result", _GREEN if test.result else _RED, "\n".join(_verdict(test)))
+        yield _Section("test::result", _GREEN if test.result else _RED, "\n".join(_verdict_lines(test)))
 
 
 def _summary(result: Result) -> str:
@@ -50,28 +51,24 @@ def _summary(result: Result) -> str:
     return "Test Error" if test.is_system_error else f"{test.result} ({test.reward:.2f})"
 
 
-def _of_message(message: Message) -> Iterator[_Section]:
-    marks = message.metadata
-    if message.role is not None:
-        kind = marks.get("tag", "text")
-        colour = _WHITE if kind == "think" else _ROLES.get(message.role, _WHITE)
-        yield _Section(f"{message.role}::{kind}", colour, message.content)
-    elif message.tool_calls is not None:
-        for call in message.tool_calls:
-            yield from _of_message(call)
-    elif message.arguments is None:
+def _message_sections(message: MessageT) -> Iterator[_Section]:
+    if isinstance(message, Text):
+        colour = _WHITE if message.tag == "think" else _ROLES.get(message.role, _WHITE)
+        yield _Section(f"{message.role}::{message.tag}", colour, message.content)
+    elif isinstance(message, ToolResponse):
         yield _Section(f"{message.name}::result", _WHITE, message.content)
-        if (direct := marks.get("direct_response")) is not None:
+        if (direct := message.metadata.get("direct_response")) is not None:
             yield _Section(f"{message.name}::direct", _GREEN, str(direct))
-    elif marks.get("error"):
-        yield _Section("assistant::call", _RED, str(marks["error"]))
-    else:
-        arguments = (f"{name}={json.dumps(value, default=str)}" for name, value in message.arguments.items())
-        yield _Section("assistant::call", _YELLOW, f"{message.name}({', '.join(arguments)})")
+    for call in list_calls(message):
+        if error := call.metadata.get("error"):
+            yield _Section("assistant::call", _RED, str(error))
+        else:
+            arguments = (f"{name}={json.dumps(value, default=str)}" for name, value in call.arguments.items())
+            yield _Section("assistant::call", _YELLOW, f"{call.name}({', '.join(arguments)})")
 
 
-def _verdict(test: Outcome) -> Iterator[str]:
-    yield f"Result: {test.result}" + " (error in test!)" * test.is_system_error
+def _verdict_lines(test: TestResult) -> Iterator[str]:
+    yield f"Result: {test.result} (error in test!)" if test.is_system_error else f"Result: {test.result}"
     if test.prints:
         yield from ("Prints:", test.prints)
     judged = test.metadata.get("judge_motivation")
@@ -89,5 +86,6 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def _as_yaml(value: Any) -> str:
+def dump_yaml(value: Any) -> str:
+    """Return YAML without anchors, and with the keys in their given order."""
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False)

@@ -1,4 +1,4 @@
-"""The three tools that a server has for the harness, and not for the agent."""
+"""Call the three tools that a server has for the harness and hides from the agent: init, geteffects and teardown."""
 
 import asyncio
 import json
@@ -11,30 +11,36 @@ from pydantic_core import from_json, to_jsonable_python
 
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.protocols import ToolSpec
-from stategrade.integrations.thinkingbox.servers.server import Process, Server
+from stategrade.integrations.thinkingbox.servers.server import Server, ServerProcess
 
-HIDDEN = "__reserved__"
-INIT, EFFECTS, TEARDOWN = f"{HIDDEN}init", f"{HIDDEN}geteffects", f"{HIDDEN}teardown"
-CALL_LOG = f"{HIDDEN}proxy_info"  # beside the servers' effects
+HIDDEN_PREFIX = "__reserved__"
+INIT, EFFECTS, TEARDOWN = f"{HIDDEN_PREFIX}init", f"{HIDDEN_PREFIX}geteffects", f"{HIDDEN_PREFIX}teardown"
+CALL_LOG = f"{HIDDEN_PREFIX}proxy_info"  # the key of the call log among the servers' effects
 _TEARDOWN_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Started:
-    """A process in a task's initial state."""
+class InitialisedProcess:
+    """Holds a process that has been initialised with a task's state."""
 
-    process: Process
+    process: ServerProcess
     init_result: dict[str, Any]
-    is_watched: bool  # the launcher can see its records
+    is_watched: bool  # whether the launcher can see its records
 
 
-def wants_session(server: Server) -> bool:
-    """Whether it is told each attempt's id, so that no two attempts can start from one initialised process."""
-    return any(spec.name.startswith(HIDDEN) and _takes_session(spec) for spec in server.tools)
+def needs_session_id(server: Server) -> bool:
+    """Tell whether the server's hidden tools take a session id.
+
+    If they do, two attempts cannot be forked from one initialised process.
+    """
+    return any(spec.name.startswith(HIDDEN_PREFIX) and _takes_session(spec) for spec in server.tools)
 
 
 @asynccontextmanager
-async def initialised(server: Server, config: dict[str, Any], session_id: str = "") -> AsyncIterator[Started]:
+async def open_initialised_process(
+    server: Server, config: dict[str, Any], session_id: str = ""
+) -> AsyncIterator[InitialisedProcess]:
+    """Yield a new process initialised with `config`, and tear it down afterwards."""
     async with server.process() as process:
         try:
             yield await initialise(server, process, config, session_id)
@@ -42,45 +48,52 @@ async def initialised(server: Server, config: dict[str, Any], session_id: str = 
             await tear_down(server, process, session_id)
 
 
-async def initialise(server: Server, process: Process, config: dict[str, Any], session_id: str = "") -> Started:
-    text = await call_hidden(server, process, INIT, {"config": to_jsonable_python(config)}, session_id)
-    result = checked(server.name, INIT, text)
-    if not is_accepted(result):
+async def initialise(
+    server: Server, process: ServerProcess, config: dict[str, Any], session_id: str = ""
+) -> InitialisedProcess:
+    text = await _call_hidden(server, process, INIT, {"config": to_jsonable_python(config)}, session_id)
+    result = parse_hidden_result(server.name, INIT, text)
+    if not pop_ok_status(result):
         raise InfrastructureError(
             "sandbox", f"the server {server.name} did not accept its initial state: {str(result)[:500]}"
         )
-    return Started(process, result, await process.changed_tables() is not None)
+    return InitialisedProcess(process, result, await process.changed_tables() is not None)
 
 
-async def tear_down(server: Server, process: Process, session_id: str = "") -> None:
-    """This is what removes a collection from the search service."""
+async def tear_down(server: Server, process: ServerProcess, session_id: str = "") -> None:
+    """Call the teardown tool, which removes the process's search collection. Failures are ignored."""
     with suppress(InfrastructureError, TimeoutError):
         async with asyncio.timeout(_TEARDOWN_SECONDS):
-            await call_hidden(server, process, TEARDOWN, {}, session_id)
+            await _call_hidden(server, process, TEARDOWN, {}, session_id)
 
 
-async def report_effects(server: Server, started: Started, session_id: str) -> str:
-    """Ask the attempt's own process. Equal records do not mean equal effects, which may depend on any state in it."""
-    return await call_hidden(server, started.process, EFFECTS, {}, session_id)
+async def report_effects(server: Server, started: InitialisedProcess, session_id: str) -> str:
+    """Return the effects of the attempt's own process, as JSON text.
+
+    They must not be shared between attempts with equal records, because they may depend on any state in the process.
+    """
+    return await _call_hidden(server, started.process, EFFECTS, {}, session_id)
 
 
-async def call_hidden(
-    server: Server, process: Process, tool: str, arguments: dict[str, Any], session_id: str = ""
+async def _call_hidden(
+    server: Server, process: ServerProcess, tool: str, arguments: dict[str, Any], session_id: str = ""
 ) -> str:
+    """Call a hidden tool. A server that lacks the tool is treated as if it answered `{}`."""
     if (spec := next((spec for spec in server.tools if spec.name == tool), None)) is None:
         return "{}"
-    result = await process.mcp.call(tool, with_session(spec, arguments, session_id))
+    result = await process.mcp.call(tool, add_session_id(spec, arguments, session_id))
     if result.error:
         raise InfrastructureError("sandbox", f"{tool} of the server {server.name} failed: {result.text[:500]}")
     return result.text
 
 
-def with_session(spec: ToolSpec, arguments: dict[str, Any], session_id: str) -> dict[str, Any]:
+def add_session_id(spec: ToolSpec, arguments: dict[str, Any], session_id: str) -> dict[str, Any]:
+    """Return the arguments, with the session id added if the tool takes one."""
     return arguments | ({"session_id": session_id} if _takes_session(spec) else {})
 
 
-def is_accepted(init_result: Any) -> bool:
-    """Takes the status out of it, since a test is given the rest."""
+def pop_ok_status(init_result: Any) -> bool:
+    """Tell whether an init result reports success. This removes its `status` key, which a test must not see."""
     return isinstance(init_result, dict) and (not init_result or init_result.pop("status", None) == "ok")
 
 
@@ -88,17 +101,21 @@ def _takes_session(spec: ToolSpec) -> bool:
     return "session_id" in (spec.parameters.get("properties") or ())
 
 
-def parsed(text: str) -> Any:
-    """Effects hold three whole states. The faster parser refuses some JSON, such as half a character."""
+def parse_json_fast(text: str) -> Any:
+    """Parse JSON with the fast parser, because effects hold three whole states.
+
+    Fall back to `json` for the text that the fast parser refuses, such as an unpaired Unicode surrogate.
+    """
     try:
         return from_json(text)
     except (ValueError, TypeError):
         return json.loads(text)
 
 
-def checked(server: str, tool: str, text: str) -> Any:
+def parse_hidden_result(server: str, tool: str, text: str) -> Any:
+    """Parse a hidden tool's answer. Raise `InfrastructureError` if it is not JSON, or reports an error."""
     try:
-        result = parsed(text)
+        result = parse_json_fast(text)
     except ValueError:
         raise InfrastructureError(
             "sandbox", f"{tool} of the server {server} did not answer in JSON: {text[:500]}"

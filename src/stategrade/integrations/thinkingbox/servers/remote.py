@@ -1,4 +1,4 @@
-"""An `mcp-remote` server. It runs already, and keeps one MCP session apart from another by itself."""
+"""Connect to an `mcp-remote` server, which is already running and keeps its MCP sessions apart by itself."""
 
 import socket
 import ssl
@@ -6,23 +6,50 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from pydantic import BaseModel, BeforeValidator, Field
 
 from stategrade.agents.external.address import is_loopback
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.limits import LONGEST_SERVER_MESSAGE
-from stategrade.integrations.thinkingbox.datasets.formats import RemoteEntry
-from stategrade.integrations.thinkingbox.servers.server import Line, Parent, Process, Server, ServerConfig
+from stategrade.integrations.thinkingbox.servers.server import (
+    ControlChannel,
+    Parent,
+    Server,
+    ServerConfig,
+    ServerProcess,
+)
 from stategrade.models.spec import without_credentials
 from stategrade.sandbox.tools.mcp.client import session_over
 
+_HeaderName = Annotated[str, Field(pattern=r"^[!-9;-~]+$")]
+_HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
+
+
+def _refuse_credential(value: object) -> None:
+    if value:
+        raise ValueError("stategrade does not support signing in through a browser; give a token under headers")
+
+
+class RemoteEntry(BaseModel):
+    """Describes a remote server in servers.yaml."""
+
+    type: Literal["mcp-remote"] = "mcp-remote"
+    endpoint: str = Field(pattern=r"^https?://[^\s/]+\S*$", repr=False)
+    headers: dict[_HeaderName, _HeaderValue] = Field({}, repr=False)
+    timeout: float = Field(60.0, gt=0)
+    transport: Literal["streamable-http", "sse"] = "streamable-http"
+    credential: Annotated[None, BeforeValidator(_refuse_credential)] = None
+
 
 class RemoteServer(Server):
+    """Gives each attempt its own MCP session in place of its own process."""
+
     def __init__(self, name: str, entry: RemoteEntry, place: str, data: Path) -> None:
         super().__init__(ServerConfig(name, [entry.type], {}, None), "", None, ("", 0), data)
         self._entry, self._place = entry, place
@@ -35,15 +62,17 @@ class RemoteServer(Server):
             raise BadInput(f"{self._place}: {fault}") from None
 
     @asynccontextmanager
-    async def process_of(self, parent: Parent | None, *, heir: bool = False) -> AsyncIterator[Process]:
-        """A new session. No launcher is at the other end of its line, which therefore never answers."""
+    async def open_process_from(
+        self, parent: Parent | None, *, owns_collection: bool = False
+    ) -> AsyncIterator[ServerProcess]:
+        """Open a new session. There is no launcher, so its control channel never answers."""
         problems: list[str] = []
-        with closing(Line(socket.socket(socket.AF_UNIX), 0)) as line:
+        with closing(ControlChannel(socket.socket(socket.AF_UNIX), 0)) as line:
             try:
                 transport = self._transport(problems)
                 async with session_over(self.name, transport, self._entry.timeout, str) as mcp:
-                    problems = []
-                    yield Process(mcp, line, ExitStack())
+                    problems = []  # the session is open, so later HTTP errors are not about connecting
+                    yield ServerProcess(mcp, line, ExitStack())
             except InfrastructureError:
                 if not problems:
                     raise
@@ -52,6 +81,8 @@ class RemoteServer(Server):
 
     @asynccontextmanager
     async def _transport(self, problems: list[str]) -> AsyncIterator[Any]:
+        """Open the MCP streams. Append a description of each HTTP failure to `problems`."""
+
         async def note_refusal(response: httpx2.Response) -> None:
             if response.status_code >= 400:
                 problems.append(
@@ -59,7 +90,7 @@ class RemoteServer(Server):
                 )
 
         def new_client(headers: Any = None, timeout: Any = None, auth: Any = None) -> httpx2.AsyncClient:
-            # The session has its own time limit. A kept connection could be closed just as a call is sent.
+            # The session has its own timeout. A kept-alive connection could close just as a call is sent.
             return httpx2.AsyncClient(
                 headers=self._entry.headers,
                 timeout=httpx2.Timeout(None, connect=self._entry.timeout),

@@ -1,4 +1,4 @@
-"""The search service of a run: a real Typesense, or a stand-in for the routes that the servers call."""
+"""Provide a run's search service: a real Typesense, or an embedded imitation of the routes that the servers call."""
 
 import http.client
 import json
@@ -19,19 +19,19 @@ from stategrade.sandbox.tools.knowledge import TextIndex
 
 Json = dict[str, Any]
 
-USUAL_ADDRESS = ("127.0.0.1", TYPESENSE_PORT)
+DEFAULT_ADDRESS = ("127.0.0.1", TYPESENSE_PORT)
 EMBEDDED = "embedded keyword search"
 
 
 @dataclass(frozen=True, slots=True)
-class Search:
+class SearchService:
     address: tuple[str, int]
     name: str
 
 
 @contextmanager
-def search_service(choice: str) -> Iterator[Search]:
-    """`choice` is `auto`, `embedded`, or the HOST:PORT of a Typesense."""
+def open_search_service(choice: str) -> Iterator[SearchService]:
+    """Find or start the search service. `choice` is `auto`, `embedded`, or the HOST:PORT of a Typesense."""
     if choice not in ("auto", "embedded"):
         host, _, port = choice.rpartition(":")
         if not host or not port.isdecimal() or int(port) > 65535:
@@ -39,28 +39,30 @@ def search_service(choice: str) -> Iterator[Search]:
         if (found := _find_typesense((host, int(port)))) is None:
             raise BadInput(f"no Typesense answers at {choice}")
         yield found
-    elif choice == "auto" and (found := _find_typesense(USUAL_ADDRESS)):
+    elif choice == "auto" and (found := _find_typesense(DEFAULT_ADDRESS)):
         yield found
     else:
-        with StandIn() as server:
+        with EmbeddedTypesense() as server:
             threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
             try:
-                yield Search(("127.0.0.1", server.server_port), EMBEDDED)
+                yield SearchService(("127.0.0.1", server.server_port), EMBEDDED)
             finally:
                 server.shutdown()
 
 
-def _find_typesense(address: tuple[str, int]) -> Search | None:
+def _find_typesense(address: tuple[str, int]) -> SearchService | None:
     try:
         with closing(http.client.HTTPConnection(*address, timeout=2)) as connection:
             connection.request("GET", "/health")
             healthy = json.loads(connection.getresponse().read(1000)) == {"ok": True}
-        return Search((socket.gethostbyname(address[0]), address[1]), "Typesense") if healthy else None
+        return SearchService((socket.gethostbyname(address[0]), address[1]), "Typesense") if healthy else None
     except (OSError, ValueError, http.client.HTTPException):
         return None
 
 
-class StandIn(ThreadingHTTPServer):
+class EmbeddedTypesense(ThreadingHTTPServer):
+    """Imitates Typesense on loopback, using keyword search."""
+
     request_queue_size = 1024
 
     def __init__(self, port: int = 0) -> None:
@@ -68,9 +70,10 @@ class StandIn(ThreadingHTTPServer):
         self.collections: dict[str, tuple[Json, list[Json]]] = {}
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A server that is ended drops its connection, which is nothing to print."""
+        """Print nothing. A server process drops its connection when it is ended, which is normal."""
 
     def answer(self, method: str, route: list[str], query: dict[str, str], body: Any) -> tuple[int, Json]:
+        """Return the HTTP status and the JSON reply for one request."""
         match method, route:
             case "GET", ["health"]:
                 return 200, {"ok": True}
@@ -100,9 +103,9 @@ class StandIn(ThreadingHTTPServer):
         documents = self.collections[search["collection"]][1]
         fields = [field.strip() for field in search.get("query_by", "text").split(",")]
         texts = tuple((str(d.get("source", "")), " ".join(str(d.get(f, "")) for f in fields)) for d in documents)
-        scores = _scores(texts, search.get("q", ""))
+        scores = _score_documents(texts, search.get("q", ""))
         if search.get("q") == "*" or ("embedding" in fields and search.get("q")):
-            # A search by meaning ranks every document, however far off it is.
+            # A semantic search ranks every document, however poor the match.
             scores |= {position: 0.0 for position in range(len(documents)) if position not in scores}
         sources = re.findall(r"source:=\s*(.+?)\s*(?:\|\||$)", search.get("filter_by", ""))
         hits: list[Json] = [
@@ -122,21 +125,24 @@ class StandIn(ThreadingHTTPServer):
         return {"found": len(groups), "out_of": len(documents), "page": 1, "grouped_hits": grouped[:page]}
 
 
-def _scores(texts: tuple[tuple[str, str], ...], query: str) -> dict[int, float]:
-    """Best first. A source's name is scored apart from its text, or a long chapter would drown it."""
+def _score_documents(texts: tuple[tuple[str, str], ...], query: str) -> dict[int, float]:
+    """Return the scores of the matching documents by position, best first.
+
+    A document's source name is scored separately from its text, or a long chapter would outweigh the name.
+    """
     scores: dict[int, float] = {}
     for field in zip(*texts, strict=True):
-        for position, score in _index_of(field).search(query):
+        for position, score in _build_index(field).search(query):
             scores[position] = scores.get(position, 0) + score
     return dict(sorted(scores.items(), key=lambda item: (-item[1], item[0])))
 
 
 @lru_cache(maxsize=64)
-def _index_of(texts: tuple[str, ...]) -> TextIndex:
-    """Every attempt at a scenario uploads the same documents.
+def _build_index(texts: tuple[str, ...]) -> TextIndex:
+    """Build a search index. It is cached, because every attempt at a scenario uploads the same documents.
 
-    SQLite gives no weight to a word that is in half of them, and in a few long chapters most words are.
-    As many empty documents again keep every word under that half.
+    SQLite gives no weight to a word that occurs in half of the documents, and with a few long chapters most words do.
+    Adding as many empty documents again keeps every word below that half.
     """
     return TextIndex([("", text) for text in (*texts, *[""] * (len(texts) + 1))])
 
@@ -145,7 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     wbufsize = -1  # one write for the head and the body
-    server: StandIn
+    server: EmbeddedTypesense
 
     def _answer(self) -> None:
         url = urlsplit(self.path)
@@ -166,4 +172,4 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = do_DELETE = _answer
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Silent."""
+        """Log nothing."""

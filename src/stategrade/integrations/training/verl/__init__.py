@@ -1,1 +1,1 @@
-"""Training on a cluster with verl. `rows`, `reward` and `stations` can be imported without it."""
+"""Train on a cluster with verl. `rows` and `reward` can be imported without verl."""

@@ -1,4 +1,4 @@
-"""GRPO's advantages over the rollouts that were graded. Importing this makes it known to verl."""
+"""Compute GRPO's advantages over the graded rollouts only. Importing this registers the estimator with verl."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ ESTIMATOR = "stategrade_grpo"
 def graded_advantages(
     token_level_rewards: Any, response_mask: Any, index: Any, config: Any = None, **others: object
 ) -> tuple[Any, Any]:
-    """verl's own `grpo` counts a masked rollout in its group's mean, and gives a lone one its reward as advantage."""
+    """Return GRPO advantages that ignore ungraded rollouts, and groups with only one graded rollout.
+
+    verl's own `grpo` counts a masked rollout in its group's mean, and uses a lone rollout's reward as its advantage.
+    """
     graded = response_mask.any(dim=-1).cpu().numpy()
     _, groups = np.unique(np.asarray(index, dtype=str), return_inverse=True)
     rows = np.flatnonzero(graded & (np.bincount(groups, weights=graded)[groups] > 1)).tolist()

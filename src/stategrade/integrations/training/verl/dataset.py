@@ -1,4 +1,4 @@
-"""verl's dataset, with the check for leaks. verl builds it before it loads a model or starts a worker."""
+"""Check verl's datasets for evaluation tasks. verl builds them before it loads a model or starts a worker."""
 
 import sys
 from typing import Any
@@ -8,32 +8,34 @@ from verl.utils.dataset.rl_dataset import RLHFDataset
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.leaks import refuse_evaluation_only
-from stategrade.integrations.training.overlap import overlap
-from stategrade.integrations.training.verl import advantage  # noqa: F401  # the trainer's process imports no other module of ours
+from stategrade.integrations.training.overlap import measure_overlap
+from stategrade.integrations.training.verl import advantage  # noqa: F401  # registers the estimator in the trainer's process
 from stategrade.integrations.training.verl.rows import tasks_by_suite
 from stategrade.results.report.wording import printable
 
-# By the files that they came from. verl builds the training set first, and hands the other nothing of it.
-_trained: dict[tuple[str, ...], list[tuple[Suite, list[Task]]]] = {}
+# The training tasks, by their files. verl builds that set first, and does not pass it to the validation set.
+_training_sets: dict[tuple[str, ...], list[tuple[Suite, list[Task]]]] = {}
 
 
 class TaskDataset(RLHFDataset):
+    """Refuses evaluation tasks in the training set, and reports what the validation set shares with it."""
+
     def __init__(self, data_files: Any, tokenizer: Any, config: Any, **others: Any) -> None:
         super().__init__(data_files, tokenizer, config, **others)
         sets = tasks_by_suite(self.dataframe["extra_info"] if "extra_info" in self.dataframe.column_names else ())
-        files, training_files = _listed(data_files), _listed(config.train_files)
+        files, training_files = _as_tuple(data_files), _as_tuple(config.train_files)
         if set(files) & set(training_files):
             for suite, tasks in sets:
                 refuse_evaluation_only(suite, tasks)
         if files == training_files:
-            _trained[files] = sets
+            _training_sets[files] = sets
             return
-        for trained in _trained.get(training_files, ()):
+        for trained in _training_sets.get(training_files, ()):
             for measured in sets:
-                shared = overlap(*trained, *measured)
+                shared = measure_overlap(*trained, *measured)
                 shared.refuse_identical()
                 print(*map(printable, shared.sentences()), sep="\n", file=sys.stderr)
 
 
-def _listed(files: Any) -> tuple[str, ...]:
+def _as_tuple(files: Any) -> tuple[str, ...]:
     return (files,) if isinstance(files, str) else tuple(map(str, files))

@@ -1,4 +1,4 @@
-"""verl's agent loop, on the same rollouts as `stategrade train`."""
+"""Implement verl's agent loop with the same rollouts that `stategrade train` uses."""
 
 import asyncio
 import logging
@@ -22,43 +22,16 @@ from stategrade.integrations.training.rollouts import RewardKind, Rollout, Rollo
 from stategrade.integrations.training.verl.advantage import ESTIMATOR
 from stategrade.integrations.training.verl.dataset import TaskDataset
 from stategrade.integrations.training.verl.reward import OUTCOME, compute_score
-from stategrade.integrations.training.verl.rows import task_named
+from stategrade.integrations.training.verl.rows import find_task
 from stategrade.runner.options import RunOptions
-
-# MERGED: verl makes an agent loop for each rollout and never closes it, so what rollouts share is kept for the process.
-_stations: dict[Hashable, tuple[asyncio.Future[Rollouts], asyncio.Task[None]]] = {}
-
-
-async def running_rollouts(key: Hashable, make: Callable[[], Rollouts], tasks: Sequence[Task]) -> Rollouts:
-    """Started at the first call with `key`. It stops with the event loop, and a start that failed is tried again."""
-    loop = asyncio.get_running_loop()
-
-    async def hold(ready: asyncio.Future[Rollouts]) -> None:
-        # In a task of its own, because a server's connection has to be closed by the task that opened it.
-        try:
-            rollouts = make()
-            async with rollouts.running(tasks):
-                ready.set_result(rollouts)
-                await asyncio.Event().wait()
-        except Exception as error:
-            if ready.done():
-                raise
-            ready.set_exception(error)
-        finally:
-            ready.cancel()
-            del _stations[loop, key]
-
-    if (loop, key) not in _stations:
-        ready: asyncio.Future[Rollouts] = loop.create_future()
-        _stations[loop, key] = ready, loop.create_task(hold(ready))
-    return await asyncio.shield(_stations[loop, key][0])
-
 
 logger = logging.getLogger(__name__)
 
+_running: dict[Hashable, tuple[asyncio.Future[Rollouts], asyncio.Task[None]]] = {}
+
 
 class _Options(BaseModel):
-    """Named as the flags of `stategrade run` are."""
+    """Holds the loop's options, which have the same names as the flags of `stategrade run`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -73,8 +46,8 @@ class _Options(BaseModel):
     server_python: str | None = None
 
 
-class _Templated:
-    """A tokenizer whose chat template always gets verl's `data.apply_chat_template_kwargs`."""
+class _TemplatedTokenizer:
+    """Wraps a tokenizer, so that its chat template always gets verl's `data.apply_chat_template_kwargs`."""
 
     def __init__(self, tokenizer: Any, arguments: Mapping[str, Any]) -> None:
         self._tokenizer = tokenizer
@@ -86,27 +59,27 @@ class _Templated:
 
 @dataclass
 class _Sampler:
-    """One rollout's requests to verl's servers."""
+    """Sends one rollout's requests to verl's inference servers."""
 
     server: Any
     parameters: Mapping[str, Any]
     prompt_length: int
     response_length: int
     request_id: str = field(default_factory=lambda: uuid4().hex)  # keeps the turns on one server, and in its cache
-    opening: int | None = None
+    opening: int | None = None  # the number of tokens in the first prompt
     turns: int = 0
     seconds: float = 0.0
     versions: list[int] = field(default_factory=list)  # the training steps of the weights that answered
 
-    async def __call__(self, ids: list[int], most: int) -> Sample:
+    async def __call__(self, ids: list[int], max_tokens: int) -> Sample:
         self.opening = self.opening or len(ids)
-        if self.opening > self.prompt_length:  # verl's own loops would cut the policy off without failing
+        if self.opening > self.prompt_length:  # verl's own loops would silently truncate the policy
             raise BadInput(
                 f"the policy, tools and request take {self.opening:,} tokens; "
                 f"raise data.max_prompt_length, which is {self.prompt_length:,}"
             )
-        if (room := min(most, self.opening + self.response_length - len(ids))) < 1:
-            return Sample([])  # which ends the attempt, to be graded as it stands
+        if (room := min(max_tokens, self.opening + self.response_length - len(ids))) < 1:
+            return Sample([])  # this ends the attempt, which is graded as it is
         started = time.monotonic()
         try:
             parameters = {**self.parameters, "max_tokens": room}
@@ -128,12 +101,14 @@ class _Sampler:
 
 
 class StategradeLoop(AgentLoopBase):
+    """Makes one graded attempt for a dataset row, and returns its tokens and reward to verl."""
+
     def __init__(self, *arguments: Any, options: Any = None, **others: Any) -> None:
         super().__init__(*arguments, **others)
-        self._options = _validated(options)
+        self._options = _parse_options(options)
         if not issubclass(self.dataset_cls, TaskDataset):
             raise BadInput(
-                f"set data.custom_cls to the path pkg://{TaskDataset.__module__} and the name {TaskDataset.__name__}: "
+                "set data.custom_cls to the path pkg://stategrade.training.verl.dataset and the name TaskDataset: "
                 "it keeps tasks that are for evaluation only out of training"
             )
         if self.config.algorithm.adv_estimator != ESTIMATOR:
@@ -144,28 +119,29 @@ class StategradeLoop(AgentLoopBase):
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> Any:
         given, lengths = self._options, (self.rollout_config.prompt_length, self.rollout_config.response_length)
-        suite, task = task_named(row.get("extra_info"), given.server_python)
+        suite, task = find_task(row.get("extra_info"), given.server_python)
 
         def make() -> Rollouts:
-            chat = ChatFormat(_Templated(self.tokenizer, self.apply_chat_template_kwargs))
+            chat = ChatFormat(_TemplatedTokenizer(self.tokenizer, self.apply_chat_template_kwargs))
             options = RunOptions(**given.model_dump(exclude={"reward", "server_python"}))
             return Rollouts(suite, chat, sum(lengths), options, given.reward)
 
         key = (suite.source, given.model_dump_json(), id(self.tokenizer), lengths)
-        rollouts = await running_rollouts(key, make, suite.tasks)
+        rollouts = await _get_running_rollouts(key, make, suite.tasks)
         sampler = _Sampler(self.server_manager, sampling_params, *lengths)
         number = int(digest([row.get("uid"), row.get("session_id")])[:7], 16)
-        return self._output(await rollouts.roll_out(task, number, sampler), sampler, row)
+        return self._build_output(await rollouts.roll_out(task, number, sampler), sampler, row)
 
-    def _output(self, rollout: Rollout, sampler: _Sampler, row: Mapping[str, Any]) -> Any:
-        attempt, kept, filler = rollout.attempt, rollout.trajectory, [self.tokenizer.eos_token_id]
+    def _build_output(self, rollout: Rollout, sampler: _Sampler, row: Mapping[str, Any]) -> Any:
+        attempt, trajectory = rollout.attempt, rollout.trajectory
+        filler = [self.tokenizer.eos_token_id]
         if rollout.reward is None:
             cause = attempt.error.message if attempt.error else "its share of checks could not be worked out"
             logger.warning("%s: a system error keeps this rollout out of training: %s", attempt.task, cause)
             ids, mask, logprobs = filler, [0], [0.0]  # verl cannot take an empty response
         else:
-            end = max(place for place, sampled in enumerate(kept.mask) if sampled) + 1
-            ids, mask, logprobs = kept.response_ids[:end], kept.mask[:end], kept.logprobs[:end]
+            end = max(place for place, sampled in enumerate(trajectory.mask) if sampled) + 1
+            ids, mask, logprobs = trajectory.response_ids[:end], trajectory.mask[:end], trajectory.logprobs[:end]
         versions = sampler.versions or [int(row.get("global_steps", 0))]
         fields: dict[str, Any] = {
             OUTCOME: {"task": attempt.task, "status": attempt.status, "reward": rollout.reward},
@@ -177,7 +153,7 @@ class StategradeLoop(AgentLoopBase):
             fields["reward_extra_info"] = compute_score(extra_info=fields)
             score = fields["reward_extra_info"]["score"]
         return AgentLoopOutput(
-            prompt_ids=kept.prompt_ids or filler,
+            prompt_ids=trajectory.prompt_ids or filler,
             response_ids=ids,
             response_mask=mask,
             response_logprobs=logprobs if sampler.parameters.get("logprobs") else None,
@@ -188,7 +164,36 @@ class StategradeLoop(AgentLoopBase):
         )
 
 
-def _validated(options: Any) -> _Options:
+async def _get_running_rollouts(key: Hashable, make: Callable[[], Rollouts], tasks: Sequence[Task]) -> Rollouts:
+    """Return the `Rollouts` for `key`, starting it on first use.
+
+    verl creates an agent loop for each rollout and never closes it, so shared state has to live as long as the event
+    loop. If starting fails, the next call tries again.
+    """
+    loop = asyncio.get_running_loop()
+
+    async def hold(ready: asyncio.Future[Rollouts]) -> None:
+        # This runs in its own task, because a server's connection must be closed by the task that opened it.
+        try:
+            rollouts = make()
+            async with rollouts.running(tasks):
+                ready.set_result(rollouts)
+                await asyncio.Event().wait()
+        except Exception as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+        finally:
+            ready.cancel()
+            del _running[loop, key]
+
+    if (loop, key) not in _running:
+        ready: asyncio.Future[Rollouts] = loop.create_future()
+        _running[loop, key] = ready, loop.create_task(hold(ready))
+    return await asyncio.shield(_running[loop, key][0])
+
+
+def _parse_options(options: Any) -> _Options:
     plain = OmegaConf.to_container(options, resolve=True) if OmegaConf.is_config(options) else options
     try:
         return _Options.model_validate(plain or {})

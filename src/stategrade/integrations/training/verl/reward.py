@@ -1,4 +1,4 @@
-"""The reward function. It reads the verdict that the agent loop reached while the database was still there."""
+"""Give verl the reward. The agent loop has already graded the attempt, while its database still existed."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,10 @@ def compute_score(
     extra_info: Mapping[str, Any] | None = None,
     **others: object,
 ) -> dict[str, float]:
-    """verl needs a number for a system error too. That 0 is never used: the rollout has no token with a loss."""
+    """Return the reward that the agent loop stored in `extra_info`.
+
+    verl needs a number for a system error too. That 0 has no effect, because all tokens of such a rollout are masked.
+    """
     if (outcome := (extra_info or {}).get(OUTCOME)) is None:
         raise BadInput(f"{data_source}: this rollout has no verdict, because the stategrade agent loop did not make it")
     return {

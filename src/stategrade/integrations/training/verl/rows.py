@@ -1,4 +1,4 @@
-"""The rows of the dataset that verl reads. A row names a task; the agent loop makes its prompt."""
+"""Write and read the rows of verl's dataset. A row only names a task, and the agent loop builds the prompt."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,24 +14,29 @@ AGENT_NAME = "stategrade"
 
 
 def rows_of(suite: Suite, tasks: Sequence[Task]) -> Iterator[dict[str, Any]]:
+    """Yield a dataset row for each task."""
     for index, task in enumerate(tasks):
         yield {
             "data_source": f"stategrade/{suite.name}",
             "agent_name": AGENT_NAME,
             "prompt": [{"role": "user", "content": task.request}],
-            "reward_model": {"style": "rule", "ground_truth": ""},  # verl wants the key; the end state is not shown
+            "reward_model": {
+                "style": "rule",
+                "ground_truth": "",
+            },  # verl requires the key; the expected state stays hidden
             "extra_info": {"index": index, "suite": suite.source, "task": task.id, "digest": task.digest},
         }
 
 
-def names_a_task(extra_info: object) -> bool:
+def _names_task(extra_info: object) -> bool:
     return isinstance(extra_info, Mapping) and all(isinstance(extra_info.get(key), str) for key in ("suite", "task"))
 
 
-def task_named(extra_info: Any, server_python: str | None = None) -> tuple[Suite, Task]:
-    if not names_a_task(extra_info):
+def find_task(extra_info: Any, server_python: str | None = None) -> tuple[Suite, Task]:
+    """Return the suite and task that a row names. Raise `BadInput` if the task is missing or has changed."""
+    if not _names_task(extra_info):
         raise BadInput("this row names no suite and task; write the dataset with `stategrade tasks SUITE --verl`")
-    suite, tasks = _loaded(extra_info["suite"], server_python)
+    suite, tasks = _load_cached(extra_info["suite"], server_python)
     if (task := tasks.get(extra_info["task"])) is None:
         raise BadInput(f"{suite.source}: {unknown('task', extra_info['task'], tasks)}")
     if extra_info.get("digest") not in (None, task.digest):
@@ -40,15 +45,15 @@ def task_named(extra_info: Any, server_python: str | None = None) -> tuple[Suite
 
 
 def tasks_by_suite(extra_infos: Iterable[object]) -> list[tuple[Suite, list[Task]]]:
-    """Rows for other agent loops are passed over."""
+    """Group the rows' tasks by suite. Rows for other agent loops are skipped."""
     suites, tasks = {}, defaultdict(list)
-    for suite, task in map(task_named, filter(names_a_task, extra_infos)):
+    for suite, task in map(find_task, filter(_names_task, extra_infos)):
         suites[suite.source] = suite
         tasks[suite.source].append(task)
     return [(suite, tasks[source]) for source, suite in suites.items()]
 
 
 @cache
-def _loaded(source: str, server_python: str | None) -> tuple[Suite, dict[str, Task]]:
+def _load_cached(source: str, server_python: str | None) -> tuple[Suite, dict[str, Task]]:
     suite = load_for_training(source, server_python=server_python)
     return suite, {task.id: task for task in suite.tasks}

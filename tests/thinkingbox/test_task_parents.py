@@ -1,4 +1,4 @@
-"""Attempts that are forks of a process which was initialised for their task, and what may befall those processes."""
+"""Attempts that are forked from a parent which was initialised for their task, and failures of those processes."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ import pytest
 import stategrade
 from stategrade.core.errors import InfrastructureError
 from stategrade.integrations.thinkingbox.servers import search
-from stategrade.integrations.thinkingbox.servers.task_parents import REMEMBERED
+from stategrade.integrations.thinkingbox.servers.task_parents import MAX_IDLE_PARENTS
 from support.command import wait_until
 
 pytestmark = pytest.mark.slow
@@ -66,7 +66,7 @@ def shop(tmp_path_factory):
     scenario = checkout / "dataset" / "scenario" / "bike_hire.yaml"
     more = "".join(f"  - name: {name}\n" for name in ("hang", "detach", "add_rule", "add_extra"))
     scenario.write_text(scenario.read_text().replace("tools:\n", f"tools:\n{more}"))
-    with search.StandIn() as typesense, asyncio.Runner() as runner:
+    with search.EmbeddedTypesense() as typesense, asyncio.Runner() as runner:
         threading.Thread(target=typesense.serve_forever, args=(0.01,), daemon=True).start()
         suite = stategrade.load(checkout, typesense=f"127.0.0.1:{typesense.server_port}")
         running = suite.runtime.running(suite.tasks)
@@ -77,8 +77,8 @@ def shop(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def forgive(shop):
-    shop.runtime._prepared._unfit.clear()
+def forget_unforkable_servers(shop):
+    shop.runtime._task_parents._unforkable.clear()
 
 
 def has_ended(pid):
@@ -98,7 +98,7 @@ def kill(*which):
     return step
 
 
-def worker_factory(rider):
+def hire(rider):
     return "hire", {"bike": "B-1", "rider": rider}
 
 
@@ -110,7 +110,7 @@ def test_shuffled_repeats_share_an_initialisation_and_nothing_that_they_write(sh
     random.Random(1).shuffle(tasks)
 
     async def all_at_once():
-        return await asyncio.gather(*(shop.play(t, worker_factory(f"R{n}"), SEARCH, LOOK) for n, t in enumerate(tasks)))
+        return await asyncio.gather(*(shop.play(t, hire(f"R{n}"), SEARCH, LOOK) for n, t in enumerate(tasks)))
 
     played = shop.run(all_at_once())
     for n, (_, hired, found, hires) in enumerate(played):
@@ -123,9 +123,7 @@ def test_shuffled_repeats_share_an_initialisation_and_nothing_that_they_write(sh
 
 
 def test_a_list_that_is_altered_in_place_is_a_change_of_that_call(shop):
-    *_, added, looked = shop.forked(
-        shop.new_task("in place"), worker_factory("Ana"), ("add_extra", {"extra": "bell"}), LOOK
-    )
+    *_, added, looked = shop.forked(shop.new_task("in place"), hire("Ana"), ("add_extra", {"extra": "bell"}), LOOK)
     assert [(change.before["extras"], change.after["extras"]) for change in added.changes] == [([], ["bell"])]
     assert looked.changes == []
 
@@ -133,14 +131,14 @@ def test_a_list_that_is_altered_in_place_is_a_change_of_that_call(shop):
 @pytest.mark.parametrize("key", ["diff", "golden_db_hash", "emails_sent"])
 def test_attempts_with_the_same_records_each_get_their_own_effects(shop, key):
     task = shop.repeated_task(f"own {key}", pid_in=key)
-    assert len({shop.run(shop.effects(task, worker_factory("Ana")))[key] for _ in range(3)}) == 3
+    assert len({shop.run(shop.effects(task, hire("Ana")))[key] for _ in range(3)}) == 3
 
 
 def test_an_old_tasks_parent_is_ended_and_its_collection_removed(shop):
     before = set(shop.typesense.collections)
     (probe,) = shop.forked(shop.new_task("old"))
     (own,) = set(shop.typesense.collections) - before
-    for n in range(REMEMBERED):
+    for n in range(MAX_IDLE_PARENTS):
         shop.run(shop.play(shop.new_task(f"newer {n}")))
     assert own not in shop.typesense.collections
     wait_until(lambda: has_ended(probe["parent"]), 10)
@@ -163,10 +161,10 @@ def test_a_write_to_the_shared_search_is_stopped_and_later_attempts_have_their_o
     assert "Sundays" not in shop.run(shop.play(task, SEARCH))[-1].text
 
 
-def test_a_killed_server_is_the_sandboxs_fault_and_the_next_attempt_is_whole(shop):
+def test_a_killed_server_is_the_sandboxs_fault_and_the_next_attempt_is_unaffected(shop):
     task = shop.new_task("killed")
     with pytest.raises(InfrastructureError, match="ended during a call of look_up") as raised:
-        shop.forked(task, worker_factory("Ana"), kill("pid"), LOOK)
+        shop.forked(task, hire("Ana"), kill("pid"), LOOK)
     assert raised.value.party == "sandbox"
     assert shop.forked(task, LOOK)[-1].json() == []
 
@@ -204,7 +202,7 @@ def test_a_tool_that_never_returns_times_out_and_is_ended_even_without_its_paren
 @pytest.mark.parametrize("victims", [["parent"], ["parent", "its_parent"], ["parent", "its_parent", "importer"]])
 def test_killed_parents_are_replaced_and_the_attempt_in_flight_goes_on(shop, victims):
     task = shop.new_task(f"orphan of {victims}")
-    before, *_, hires = shop.forked(task, worker_factory("Ana"), kill(*victims), LOOK)
+    before, *_, hires = shop.forked(task, hire("Ana"), kill(*victims), LOOK)
     assert len(hires.json()) == 1
     after, hires, found = shop.forked(task, LOOK, SEARCH)
     assert (hires.json(), found.error) == ([], False)
