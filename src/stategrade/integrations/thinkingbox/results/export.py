@@ -55,7 +55,8 @@ def _export_verdict(attempt: Attempt) -> TestResult:
     causes = [finding_text(finding) for finding in attempt.findings]
     causes += [f"{check.name}: {check.detail}".removesuffix(": ") for check in attempt.checks if not check.passed]
     reward = float(passed) if attempt.reward is None else attempt.reward
-    return TestResult(result=passed, reward=reward, tb="\n".join(causes))
+    # Not validated: an imported attempt may have any reward, and that must not stop the export.
+    return TestResult.model_construct(result=passed, reward=reward, tb="\n".join(causes))
 
 
 def _export_events(events: Sequence[Event]) -> list[MessageT]:
