@@ -37,8 +37,8 @@ from stategrade.results.report.scorecard import read_scorecard
 from stategrade.runner.interventions.faults import read_faults
 from stategrade.runner.participants import _scripted_player
 from stategrade.runner.settings import settings_by_role
-from stategrade.sandbox.stores.sqlite.template import _statements
-from stategrade.sandbox.tools.mcp.client import next_message
+from stategrade.sandbox.stores.sqlite.template import _split_statements
+from stategrade.sandbox.tools.mcp.client import read_message
 from stategrade.suites.recording import _dump_yaml
 from stategrade.suites.values import argument_value, coerce_column_value
 from support.command import cli
@@ -142,7 +142,7 @@ def test_a_recorded_value_is_read_back(text):
 @given(made_of("select 1", ";", "'", "--", "/*", "*/", "\n", "create trigger t begin ", " end", " end;", "`", most=14))
 def test_a_script_is_cut_where_sqlite_would_cut_it(script):
     script = saved(script).decode(errors="replace").replace("\0", "")
-    for _, statement in list(_statements(script))[:-2]:
+    for _, statement in list(_split_statements(script))[:-2]:
         ends = [end + 1 for end, mark in enumerate(statement) if mark == ";"]
         assert [end for end in ends if sqlite3.complete_statement(statement[:end])][:1] == [len(statement)]
 
@@ -260,7 +260,7 @@ def test_a_servers_reply_is_found_after_any_noise(noise):
         reader, found = asyncio.StreamReader(), []
         reader.feed_data(saved(f"{noise}{REPLY}\n"))
         reader.feed_eof()
-        while message := await next_message(reader, deque()):
+        while message := await read_message(reader, deque()):
             found.append(getattr(message, "id", None))
         return found
 

@@ -173,7 +173,7 @@ async def waits(db: Database, how: str) -> None:
     [("stuck", "sleep", False), ("stuck", "query", False), ("stuck", "loop", True), ("waits", "", False)],
 )
 def test_a_tool_that_never_returns_is_the_sandboxs_fault(monkeypatch, tool, how, in_thread):
-    monkeypatch.setattr("stategrade.sandbox.tools.python.SECONDS_BETWEEN_LOOKS", 0.05)
+    monkeypatch.setattr("stategrade.sandbox.tools.timeout.POLL_INTERVAL", 0.05)
     suite = make_suite("create table t (n integer);", "expect: []", tools=STUCK, settings="tool_timeout: 0.2")
     attempts = suite, [step(tool, how=how)], ["select 1"]
 

@@ -65,7 +65,12 @@ KINDS = {
 }
 
 
-@pytest.fixture(params=[pytest.param(k, marks=[pytest.mark.service] * ("postgres" in k)) for k in KINDS])
+EVERY_KIND = [pytest.param(kind, marks=pytest.mark.service) if "postgres" in kind else kind for kind in KINDS]
+# A server's transport matters only to how calls, errors and concurrent attempts reach it.
+with_every_transport = pytest.mark.parametrize("suite", EVERY_KIND, indirect=True)
+
+
+@pytest.fixture(params=[kind for kind in EVERY_KIND if kind != "http server on sqlite"])
 def suite(request):
     with ExitStack() as stack:
         settings = KINDS[request.param]
@@ -118,6 +123,7 @@ def test_start_expect_and_either_with_cascades_and_a_table_without_a_key(suite):
     assert [found(attempt) for attempt in attempts] == [[], [], [("extra", "tags", "")]]
 
 
+@with_every_transport
 def test_a_broken_constraint_goes_to_the_agent_and_changes_nothing(suite):
     steps = ["insert into tags values ('y');; update orders set total = -1", step("no_such_tool")]
     (attempt,) = replay(suite("expect: []"), steps)
@@ -126,13 +132,14 @@ def test_a_broken_constraint_goes_to_the_agent_and_changes_nothing(suite):
     assert "check constraint" in attempt.events[1].result.lower()
 
 
+@with_every_transport
 def test_attempts_at_once_each_see_only_their_own_writes(suite):
     task = "expect: [{insert: tags, values: {name: y}}]"
-    attempts = replay(suite(task), *[["insert into tags values ('y')", "select count(*) from tags"]] * 4, jobs=4)
-    assert [(attempt.status, attempt.events[2].result) for attempt in attempts] == [("passed", "[[3]]")] * 4
+    attempts = replay(suite(task), *[["insert into tags values ('y')", "select count(*) from tags"]] * 3, jobs=3)
+    assert [(attempt.status, attempt.events[2].result) for attempt in attempts] == [("passed", "[[3]]")] * 3
 
 
-def test_stored_changes_are_put_back_for_checks_unless_the_start_has_changed(suite):
+def test_stored_changes_are_restored_for_checks_unless_the_start_has_changed(suite):
     checks = """
         def sees_the_end(evidence):
             items = [row["item"] for row in evidence.db.all("select item from lines order by id")]

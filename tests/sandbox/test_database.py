@@ -44,7 +44,7 @@ def copy(request):
             yield copy_of(stack.enter_context(postgres_database(SCHEMA.format(counter="serial primary key"))), stack)
 
 
-def test_its_methods(copy):
+def test_one_all_execute_and_insert(copy):
     with copy.transaction() as db:
         assert db.now == NOW
         assert db.insert("t", **{"a b": "x"}) == {"id": 3, "v": None, "n": 3, "a b": "x"}

@@ -1,4 +1,4 @@
-"""Against servers that bend the protocol, written out line by line."""
+"""Test the MCP client against hand-written servers that bend the protocol."""
 
 import asyncio
 import json
@@ -18,7 +18,7 @@ def talk(request):
     return partial(talk_after, request.param)
 
 
-def talk_after(handshake, answer, use, *, noise=b"", timeout=20):
+def talk_after(handshake, answer, use, *, noise=b""):
     """`answer` gives the result for a request's params: None for silence, or an Exception to hang up."""
 
     async def serve(channel):
@@ -38,7 +38,7 @@ def talk_after(handshake, answer, use, *, noise=b"", timeout=20):
         server = asyncio.create_task(serve(theirs))
         try:
             async with connect(
-                "shop", ours, timeout=timeout, read_errors=lambda: "its last words", handshake=handshake
+                "shop", ours, timeout=20, read_errors=lambda: "its last words", handshake=handshake
             ) as connection:
                 return await use(connection)
         finally:
@@ -60,10 +60,15 @@ def test_stray_output_is_skipped_even_when_it_fuses_with_a_reply(talk):
 
 
 def test_a_time_out_quotes_the_stray_output(talk):
-    with pytest.raises(
-        InfrastructureError, match=r"(?s)shop did not answer a call of t.*waiting for the database.*last words"
-    ):
-        talk(lambda _: None, call, noise=b"waiting for the database", timeout=1)
+    answers = iter([text("fine"), None])
+
+    async def call_twice(connection):
+        await call(connection)
+        connection.timeout = 0.01
+        await call(connection)
+
+    with pytest.raises(InfrastructureError, match=r"(?s)shop did not answer.*waiting for the database.*last words"):
+        talk(lambda _: next(answers), call_twice, noise=b"waiting for the database")
 
 
 def test_a_server_that_dies_is_the_sandboxs_fault(talk):

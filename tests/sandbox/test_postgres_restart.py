@@ -58,7 +58,7 @@ def clones_of(server):
     from stategrade.sandbox.stores.postgres.clones import Clones
     from stategrade.sandbox.stores.postgres.source import Source
 
-    with (clones := Clones(Source(server.source))).reserved():
+    with (clones := Clones(Source(server.source))).reserve():
         clones.copy_source()
         clones.seal_template(lambda name: None)
         yield clones
@@ -121,28 +121,28 @@ def test_a_killed_runs_databases_are_cleared(own_server, restarts, is_elsewhere,
     assert not query(own_server.url, "select from pg_database where datname ~ '^stategrade'")
 
 
-def test_a_server_that_stays_away_is_a_fault_and_clones_are_made_when_it_is_back(own_server, monkeypatch):
+def test_a_server_that_stays_down_is_an_error_and_clones_are_made_when_it_is_back(own_server, monkeypatch):
     monkeypatch.setattr("stategrade.sandbox.stores.postgres.clones.SECONDS_TO_COME_BACK", 0.5)
     with clones_of(own_server) as clones, ExitStack() as stack:
         own_server.control("stop")
         try:
             with pytest.raises(InfrastructureError, match="could not be cloned"):
-                stack.enter_context(clones.taken())
+                stack.enter_context(clones.take())
         finally:
             own_server.control("restart")
-        name = stack.enter_context(clones.taken())
+        name = stack.enter_context(clones.take())
         assert query(own_server.source.replace("/shop", f"/{name}"), "select count(*) from t") == [(0,)]
 
 
-def test_a_crash_that_empties_unlogged_tables_is_a_fault(own_server):
+def test_a_crash_that_empties_unlogged_tables_is_an_error(own_server):
     query(own_server.source, "create unlogged table cache as select 1 as n")
     try:
         with clones_of(own_server) as clones, ExitStack() as stack:
             own_server.control("restart")
-            stack.enter_context(clones.taken())
+            stack.enter_context(clones.take())
             own_server.control("restart", "immediate")
             with pytest.raises(InfrastructureError, match="cache"):
-                stack.enter_context(clones.taken())
+                stack.enter_context(clones.take())
     finally:
         query(own_server.source, "drop table cache")
 

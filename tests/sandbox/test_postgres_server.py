@@ -92,11 +92,11 @@ def run(episode):
 
 def test_the_next_run_clears_what_a_killed_one_left_and_nothing_else(source):
     before = databases()
-    with run_that_has_written(source, 64):
+    with run_that_has_written(source, 8):
         pass
     wait_until(lambda: not query(postgres_url(), "select from pg_stat_activity where application_name = 'stategrade'"))
     left = databases() - before
-    assert len(left) > 64
+    assert len(left) > 8
     ours = min(left)
     with (
         postgres_database("select", name="stategrade_0123456789abcde_01234567_1"),

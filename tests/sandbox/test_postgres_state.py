@@ -179,7 +179,7 @@ def test_a_run_is_not_resumed_on_other_rows_behind_a_policy():
             stategrade.run(suite, "idle", k=2, out="r.run")
 
 
-def test_rows_that_cannot_be_had_are_refused_with_a_remedy_that_works():
+def test_rows_that_cannot_be_read_are_refused_with_a_remedy_that_works():
     with role("createdb") as (name, logged_in), owned(TENANTS) as (url, as_superuser, _):
         query(as_superuser, f"grant all on all tables in schema public to {name}")
         query(as_superuser, f"grant all on all sequences in schema public to {name}")

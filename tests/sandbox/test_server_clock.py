@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.sandbox.clock import server_clock as clock_receipts
+from stategrade.sandbox.clock import receipts, server_clock
 from stategrade.sandbox.clock.server_clock import servers_held_at, servers_later_by
 from support.backends import SERVER, server, suite_with
 from support.clocks import NOW, PERL_SERVER, SCHEMA, node_server, plain_server, require
@@ -48,18 +48,18 @@ RUN_SERVER = f"import runpy; runpy.run_path({str(SERVER)!r}, run_name='__main__'
 @pytest.mark.parametrize(
     "words",
     [
-        ["{python}", str(SERVER)],
-        ["{python}", "-I", str(SERVER)],
-        ["{python}", "-X", "utf8", "-Eum", "launch"],
-        ["{python}", "-S", "-c", RUN_SERVER],
-        ["env", "A=1", "{python}", "-E", "launch.py"],
-        ["sh", "-c", f'"$0" {SERVER} "$@"; true', "{python}"],
+        ["{python}", str(SERVER), "{database_path}"],
+        ["{python}", "-I", str(SERVER), "{database_path}"],
+        ["{python}", "-X", "utf8", "-Eum", "launch", "{database_path}"],
+        ["{python}", "-S", "-c", RUN_SERVER, "{database_path}"],
+        ["env", "A=1", "{python}", "-E", "launch.py", "{database_path}"],
+        ["sh", "-c", f'"$0" {SERVER} "$@"; true', "{python}", "{database_path}"],
+        ["sh", "-c", f'"$0" {SERVER} "$@"; true', "{python}", "{database_path}", "{port}"],
     ],
-    ids=["plain", "isolated", "module", "code", "env", "shell"],
+    ids=["plain", "isolated", "module", "code", "env", "shell", "shell on http"],
 )
-@pytest.mark.parametrize("port", [[], ["{port}"]], ids=["stdio", "http"])
-def test_a_python_server_starts_at_now_however_it_is_launched(words, port):
-    before, config = dict(os.environ), {"command": [*words, "{database_path}", *port]}
+def test_a_python_server_starts_at_now_however_it_is_launched(words):
+    before, config = dict(os.environ), {"command": words}
     (seconds,), reach = answers(config, TIME, files={"launch.py": RUN_SERVER})
     assert starts_at_now(seconds)
     assert (reach.is_set, reach.real_in) == (True, ())
@@ -95,7 +95,7 @@ def test_every_way_to_read_the_clock_agrees_and_timers_run():
 
 @pytest.mark.parametrize("before", ["", HIDE_SQLITES_FUNCTIONS], ids=["library", "built in"])
 def test_sqlite_in_a_python_server_has_the_same_clock(before):
-    shim = Path(clock_receipts.__file__).with_name("shim") / "isolated.py"
+    shim = Path(server_clock.__file__).with_name("shim") / "isolated.py"
     code = f"{before}\nimport runpy, sys; sys.argv[:1] = ['', {str(SERVER)!r}]; runpy.run_path({str(shim)!r})['main']()"
     config = {"command": ["env", "-u", "PYTHONPATH", "{python}", "-c", code, "{database_path}"]}
     statements = (
@@ -169,8 +169,7 @@ def test_sqlite_in_a_node_server_is_known_to_read_the_real_clock():
 def test_a_python_launcher_does_not_vouch_for_the_program_that_it_starts(launch, has_proc, monkeypatch, tmp_path):
     require("perl")
     if not has_proc:
-        require("ps")
-        monkeypatch.setattr(clock_receipts, "_PROC", tmp_path / "absent")
+        monkeypatch.setattr(receipts, "_PROC", tmp_path / "absent")
     command = ["{python}", "-c", f"import os; words = ['perl', 'server.pl']; {launch}", "{database_path}"]
     _, reach = answers({"command": command}, files={"server.pl": PERL_SERVER})
     assert (reach.is_set, reach.real_in) == (False, ("perl",))

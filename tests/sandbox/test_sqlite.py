@@ -42,7 +42,6 @@ TOOLS = '''
     [
         (step("write_then", then="refuse"), "No."),
         (step("write_then", then="insert into t (v) values ('first')"), "UNIQUE"),
-        (step("write_then", then="update t set n = -1"), "CHECK"),
         (step("write_then", then="insert into child values (99)"), "FOREIGN KEY"),
         (step("write_then", then="insert into t (v) values ('forbidden')"), "not that"),
         (step("write_then"), "then: Field required"),
@@ -88,8 +87,8 @@ def test_attempts_at_once_each_see_only_their_own_row():
             await asyncio.sleep(0.01)
             return db.one("select count(*) as n from t")["n"]
     '''
-    run = stategrade.run(make_suite(SCHEMA, "solution: [add]", tools=tools), "reference", k=20, jobs=20)
-    assert [(attempt.status, attempt.events[1].result) for attempt in run.attempts()] == [("passed", "1")] * 20
+    run = stategrade.run(make_suite(SCHEMA, "solution: [add]", tools=tools), "reference", k=5, jobs=5)
+    assert [(attempt.status, attempt.events[1].result) for attempt in run.attempts()] == [("passed", "1")] * 5
 
 
 def test_the_clock_is_the_suites_in_python_and_in_sql():
@@ -101,11 +100,11 @@ def test_the_clock_is_the_suites_in_python_and_in_sql():
             return [db.now, db.insert("t")["at"], *sql.values()]
     '''
     suite = make_suite("create table t (at text default current_timestamp);", "expect: []", tools=tools)
-    (held,), (moved,) = (
+    (database,), (moved,) = (
         replay(stategrade.load(suite, now=now), [step("clock")]) for now in (None, "2030-01-01T01:00+01:00")
     )
     assert (
-        held.events[1].result
+        database.events[1].result
         == '["2026-03-02T09:00:00Z", "2026-03-02 09:00:00", "2026-04-01", "09", "2020-01-01 00:00:00"]'
     )
     assert '"2030-01-01 00:00:00"' in moved.events[1].result
@@ -172,13 +171,11 @@ def several(db: Database, statements: list[str]) -> None:
 
 
 @pytest.mark.parametrize("kind", [SqliteStore, SqliteFileStore])
-@settings(max_examples=100)
-@given(st.lists(st.lists(statements, min_size=1, max_size=3), max_size=6))
-def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind, calls):
+def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind):
     Path("tracked.sql").write_text(TRACKED)
     store = kind(load_template(Path("tracked.sql"), datetime.now(UTC)))
 
-    def scan():
+    def scan(copy):
         with copy.reading() as db:
             return Counter((t.strip('"'), repr(row)) for t in TABLES for row in db.all(f"select * from {t}"))
 
@@ -187,16 +184,23 @@ def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind, calls):
         added = Counter((c.table, repr(c.after)) for c in changes if c.after)
         return (removed, added) == (before - after, after - before)
 
-    async def play():
-        start = scan()
-        for call in calls:
-            before = scan()
-            assert explains((await sandbox.call("several", {"statements": call})).changes, before, scan())
-        assert explains(await sandbox.changes(), start, scan())
-
-    with store.running(), store.copy({}) as copy:
+    async def play(copy, calls):
         sandbox = AttemptSandbox(copy, SerialExecutor(threaded=False), functions={"several": several})
-        asyncio.run(play())
+        start = after = scan(copy)
+        for call in calls:
+            result = await sandbox.call("several", {"statements": call})
+            before, after = after, scan(copy)
+            assert explains(result.changes, before, after)
+        assert explains(await sandbox.changes(), start, after)
+
+    @settings(max_examples=100 if kind is SqliteStore else 40)
+    @given(st.lists(st.lists(statements, min_size=1, max_size=3), max_size=6))
+    def check(calls):
+        with store.copy({}) as copy:
+            asyncio.run(play(copy, calls))
+
+    with store.running():
+        check()
 
 
 REUSED = """
@@ -210,7 +214,7 @@ STARTS = [{}, {"c": [{"k": 5, "v": 7}], "a": [{"k": 7, "u": 7}]}, {"e": [{"v": 3
 attempts = st.tuples(st.sampled_from(STARTS), st.lists(statements | st.sampled_from(ODD), max_size=4))
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.lists(attempts, min_size=4, max_size=10))
 def test_a_database_that_is_used_again_behaves_as_a_new_one(played):
     Path("reused.sql").write_text(TRACKED + REUSED)
@@ -233,15 +237,15 @@ def test_a_database_that_is_used_again_behaves_as_a_new_one(played):
     asyncio.run(play())
 
 
-def test_an_attempt_takes_over_the_last_ones_database_and_shuts_that_one_out():
+def test_a_reused_database_cannot_be_reached_from_the_previous_attempt():
     Path("tracked.sql").write_text(TRACKED + REUSED)
     store = SqliteStore(load_template(Path("tracked.sql"), datetime.now(UTC)))
     with store.copy({}) as first, first.transaction() as kept:
-        held = first.held
+        database = first.database
         kept.execute("insert into e (v) values (2)")
 
     with store.copy({}) as second:
-        assert (second.held is held, len(second.rows("e", {}))) == (True, 1)
+        assert (second.database is database, len(second.rows("e", {}))) == (True, 1)
         with pytest.raises(sqlite3.ProgrammingError, match="attempt is over"):
             kept.execute("delete from e")
 

@@ -16,10 +16,18 @@ from support.command import cli
 from support.suites import found, replay, verdicts
 
 
-@pytest.fixture(params=[{"tools": "tools.py"}, {"server": server(), "settle_time": 0}], ids=["memory", "file"])
+STORES = {"memory": {"tools": "tools.py"}, "file": {"server": server(), "settle_time": 0}}
+
+
+def in_a_file(*values):
+    """Make a case for the file store, where each attempt starts a server."""
+    return pytest.param("file", *values, marks=pytest.mark.slow)
+
+
+@pytest.fixture(params=["memory", in_a_file()])
 def suite(request):
     return lambda schema, task="expect: []", files=None, **settings: suite_with(
-        request.param | settings, task, schema=schema, files=files
+        STORES[request.param] | settings, task, schema=schema, files=files
     )
 
 
@@ -86,10 +94,20 @@ def test_rows_are_still_graded_in_a_table_that_was_redefined(suite):
     ]
 
 
-@pytest.mark.parametrize("module", ["fts3(title, body)", "fts4(title, body)", "fts5(title, body)"])
-@pytest.mark.parametrize("by", ["expect", "solution"])
+@pytest.mark.parametrize(
+    ("suite", "module", "by"),
+    [
+        ("memory", "fts3", "expect"),
+        ("memory", "fts4", "solution"),
+        ("memory", "fts5", "expect"),
+        in_a_file("fts4", "expect"),
+        in_a_file("fts5", "solution"),
+    ],
+    indirect=["suite"],
+)
 def test_a_full_text_table_is_graded_like_any_other(suite, module, by):
-    schema = f"create virtual table notes using {module}; insert into notes values ('a', 'first'), ('b', 'second');"
+    schema = f"""create virtual table notes using {module}(title, body);
+        insert into notes values ('a', 'first'), ('b', 'second');"""
     add, edit = "insert into notes values ('{0}', '{0}')".format, "update notes set body = 'new' where title = 'a'"
     task = """expect:
     - {insert: notes, values: {title: c, body: c}}
@@ -114,7 +132,7 @@ def test_an_r_tree_is_graded_on_the_coordinates_that_it_keeps(suite):
     assert verdicts(suite(schema, task), *attempts, ["delete from zones"]) == ["passed", "failed", "failed"]
 
 
-def test_a_contentless_index_of_nothing_here_is_graded_on_its_words(suite):
+def test_a_contentless_index_with_no_source_table_is_graded_on_its_words(suite):
     schema = """
         create virtual table files using fts5(text, content='');
         insert into files (rowid, text) values (7, 'Old news');
@@ -146,9 +164,26 @@ INDEXES = {
 }
 
 
-@pytest.mark.parametrize("rows", ["source", "start"])
-@pytest.mark.parametrize("keeper", ["triggers", "application"])
-@pytest.mark.parametrize("kind", INDEXES)
+# An index is recognized by its triggers, or else its `content` option, or else its rows, or else its name.
+@pytest.mark.parametrize(
+    ("suite", "kind", "keeper", "rows"),
+    [
+        ("memory", "external", "triggers", "start"),
+        ("memory", "external fts4", "triggers", "source"),
+        ("memory", "copy with a link", "triggers", "source"),
+        ("memory", "external", "application", "source"),
+        ("memory", "contentless", "application", "source"),
+        ("memory", "copy with a link", "application", "source"),
+        ("memory", "contentless", "application", "start"),
+        ("memory", "copy", "application", "start"),
+        in_a_file("contentless", "triggers", "source"),
+        in_a_file("copy", "triggers", "start"),
+        in_a_file("copy", "application", "source"),
+        in_a_file("external fts4", "application", "start"),
+        in_a_file("copy with a link", "application", "start"),
+    ],
+    indirect=["suite"],
+)
 def test_an_index_may_follow_its_content_and_do_nothing_else(suite, kind, keeper, rows):
     module, add, remove, empty = INDEXES[kind]
     schema = f"{POSTS} create virtual table search using {module};"

@@ -51,7 +51,7 @@ def test_reads_go_through_and_each_write_is_refused_and_is_an_error(databases):
     check(databases, ["select n from far", "update parts set n = n where n % 2 = 1"], writes, ["truncate parts"])
 
 
-def test_so_it_is_with_dblink(databases):
+def test_dblink_reads_and_each_of_its_writes_is_an_error(databases):
     query(databases[0], "create extension dblink")
     writes = [
         "select dblink_exec('other', 'delete from far')",
@@ -61,6 +61,6 @@ def test_so_it_is_with_dblink(databases):
     check(databases, ["select * from dblink('other', 'table far') t (n int)"], writes, [returning])
 
 
-def test_a_draft_does_not_ignore_one(databases):
+def test_a_drafted_suite_does_not_ignore_a_foreign_table(databases):
     assert cli("new", "drafted", "--database", databases[0]).code == 0
     assert "far" not in Path("drafted/suite.yaml").read_text()

@@ -84,7 +84,7 @@ def test_a_function_finds_its_own_copy_in_the_variable_and_the_caller_gets_the_s
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", ["command", "workers"])
-def test_so_do_other_processes(source, form):
+def test_other_processes_find_their_own_copy_in_the_variable(source, form):
     code = f"def run(episode=None): run_sql(os.environ['SHOP_URL'], {ADD!r})\nif __name__ == '__main__': run()"
     agent = agent_file(code)
     options = {"agent": agent, "workers": 2} if form == "workers" else {"agent": f"command:{sys.executable} agent.py"}
@@ -210,15 +210,17 @@ def test_a_lost_source_stops_the_run_and_its_content_is_saved(source, command):
 @pytest.mark.parametrize(
     "write",
     [
-        lambda db: db.backup(sqlite3.connect("shop.db")),
-        lambda db: db.execute("attach ? as s", ["shop.db"]).execute("delete from s.orders"),
-        lambda db: db.executescript("attach database 'shop.db' as S; delete from s.orders"),
-        lambda db: sqlite3.connect("shop.db").execute("create table if not exists notes (id)"),
+        "db.backup(sqlite3.connect('shop.db'))",
+        "db.execute('attach ? as s', ['shop.db']).execute('delete from s.orders')",
+        """db.executescript("attach database 'shop.db' as S; delete from s.orders")""",
+        "sqlite3.connect('shop.db').execute('create table if not exists notes (id)')",
     ],
 )
 def test_other_ways_to_write_are_refused(source, write):
-    with pytest.raises(BadInput, match="refused"):
-        stategrade.run(shop(), lambda episode: write(sqlite3.connect(":memory:", isolation_level=None)), k=1)
+    tools = f"{TOOLS}\nimport sqlite3\ndb = sqlite3.connect(':memory:', isolation_level=None)\n{write}"
+    suite = suite_with({"database": source, "tools": "tools.py"}, files={"tools.py": tools})
+    with pytest.raises(BadInput, match="which was refused"):
+        stategrade.load(suite)
     assert count(source) == 0
 
 

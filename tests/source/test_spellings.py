@@ -24,7 +24,7 @@ def shop_file():
     return FileNames(Path("data/my shop.db").resolve(), [Path.cwd()])
 
 
-def test_a_postgres_source_gives_way_to_the_clone_in_each_spelling():
+def test_a_postgres_source_is_replaced_with_the_clone_in_each_spelling():
     for spelling in (
         "postgres://ann:pw@127.0.0.1:5432/{}",
         "postgresql+asyncpg://shop:shop@localhost/{}?ssl=off",
@@ -51,7 +51,7 @@ def test_other_databases_and_other_words_stay():
         assert SHOP.replace(text, CLONE) == text
 
 
-def test_a_name_by_itself_counts_where_its_variable_and_its_server_say_so():
+def test_a_bare_name_is_replaced_only_in_a_database_variable_for_the_same_server():
     names = (
         "PGDATABASE",
         "DB_NAME",
@@ -66,7 +66,7 @@ def test_a_name_by_itself_counts_where_its_variable_and_its_server_say_so():
     assert [name for name in variables if SHOP.replace_variable(name, variables, CLONE) == "clone"] == [*names[:4]]
 
 
-def test_a_file_gives_way_to_the_copy_in_each_spelling(shop_file):
+def test_a_file_is_replaced_with_the_copy_in_each_spelling(shop_file):
     copy, here = DatabaseAddress("sqlite:////t/c.db", "/t/c.db"), os.getcwd()
     spellings = {
         "data/../data/my shop.db": "/t/c.db",

@@ -1,4 +1,6 @@
-"""One attempt's sandbox: a copy of the store, and the tools that work on it."""
+"""Run one attempt's tool calls against its own copy of the database, and report what they changed."""
+
+from __future__ import annotations
 
 import asyncio
 import time
@@ -11,55 +13,20 @@ from typing import Any, Protocol, TypeVar
 from stategrade.core.changes import Change
 from stategrade.core.concurrency import give_up_turn
 from stategrade.core.errors import InfrastructureError, ToolError, describe_crash
-from stategrade.core.processes.children import thread_initializer
+from stategrade.core.processes.children import make_thread_initializer
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.core.shortages import require_no_shortage_since, shortage_named_in
 from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.sandbox.stores.database import Database
-from stategrade.sandbox.tools.python import OutOfTime, Tool, reports_error, result_text, within
+from stategrade.sandbox.tools.python import Tool, reports_error, result_text
+from stategrade.sandbox.tools.timeout import ToolTimeout, run_with_timeout
 
-# MERGED: Keeps blocking work off the event loop, and in the order in which it was asked for.
 T = TypeVar("T")
 
 
-class SerialExecutor:
-    """A thread of its own, so that it never waits for a shared pool; or no thread, for work that is quick."""
-
-    def __init__(self, threaded: bool) -> None:
-        self._thread = ThreadPoolExecutor(1, "stategrade", thread_initializer()) if threaded else None
-
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        if self._thread is None:
-            return function(*arguments)
-        return await asyncio.wrap_future(self._thread.submit(function, *arguments))
-
-    async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """For a suite's own functions, which may be async and still block on the database."""
-        if self._thread is None:
-            return await work()
-        return await self.call(lambda: asyncio.run(work()))
-
-    @asynccontextmanager
-    async def holding(self, context: AbstractContextManager[T]) -> AsyncIterator[T]:
-        """Enter `context` in the lane. Leaving it ends the lane."""
-        stack, entered = ExitStack(), False
-        try:
-            value = await self.call(stack.enter_context, context)
-            entered = True
-            yield value
-        finally:
-            if self._thread is None:
-                stack.close()
-            else:
-                closing = self._thread.submit(stack.close)
-                self._thread.shutdown(wait=False)
-                if entered:  # else Ctrl-C would wait for every copy that is still being made
-                    await asyncio.shield(asyncio.wrap_future(closing))
-
-
-# MERGED: What the sandboxes of one suite share about the writes that land after a reply.
-# The tighter of the server's limit and the role's. Every role may count the rows of pg_stat_activity.
+# The share of connections in use, by the server's limit or the role's, whichever is tighter. Every role may count the
+# rows of pg_stat_activity.
 _SHARE_OF_CONNECTIONS = """
 select greatest(
     (select count(*) from pg_stat_activity where datid is not null)::float / current_setting('max_connections')::int,
@@ -71,39 +38,32 @@ select greatest(
 
 @dataclass
 class LateWrites:
-    settle_time: float = 0  # none where nothing else can write
+    """This holds what all sandboxes of a suite know about writes that arrive after a tool has replied."""
+
+    settle_time: float = 0  # seconds to wait; 0 if no other process can write
     on_postgres: bool = False
     seen_in_a_solution: bool = False
 
 
-async def has_spare_connections(db: Database) -> bool:
-    """Return whether half of PostgreSQL's connections are free. A late write that finds none would be lost."""
-    row = db.one(_SHARE_OF_CONNECTIONS)
-    return row is not None and row["used"] < 0.5
-
-
-class RunningServer(Protocol):
-    async def call(self, name: str, arguments: dict[str, Any], error_key: str | None) -> ToolResult: ...
-
-    def require_alive(self) -> None: ...
-
-
 @dataclass
 class AttemptSandbox:
+    """This is one attempt's database, with the Python tools and the servers that work on it."""
+
     copy: DatabaseInstance
-    lane: SerialExecutor  # all that touches the copy goes through it
+    lane: SerialExecutor  # every use of `copy` goes through this
     tools: Sequence[ToolSpec] = ()
     functions: Mapping[str, Tool[..., Any]] = field(default_factory=dict)
     servers: Mapping[str, RunningServer] = field(default_factory=dict)  # by tool
-    handed_database: DatabaseAddress | None = None
+    handed_database: DatabaseAddress | None = None  # set if the agent connects to the database itself
     error_key: str | None = None
     secrets: Secrets = field(default_factory=lambda: Secrets(()))
     tool_timeout: float = 60
-    restored_changes: list[Change] | None = None
+    restored_changes: list[Change] | None = None  # a stored attempt's, when it is regraded
     user_tools: Sequence[ToolSpec] = ()
-    checks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # they see the state of this one's tools
+    # They share module state with this attempt's tools.
+    checks: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     late: LateWrites = field(default_factory=LateWrites)
-    may_change: bool = False
+    may_change: bool = False  # a late write may still arrive
     opened: float = field(default_factory=lambda: time.time())  # an audit may have moved the clock
 
     @property
@@ -111,7 +71,9 @@ class AttemptSandbox:
         return self.late.seen_in_a_solution
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        self.may_change, began = self.late.settle_time > 0, time.monotonic()
+        """Call a tool, and return its result with the changes that it made."""
+        self.may_change = self.late.settle_time > 0
+        began = time.monotonic()
         if name in self.servers:
             result = await self.servers[name].call(name, arguments, self.error_key)
         else:
@@ -119,12 +81,13 @@ class AttemptSandbox:
         if result.error and name in self.servers:
             if shortage := shortage_named_in(result.text):
                 raise InfrastructureError("sandbox", shortage)
-            require_no_shortage_since(began)  # a server may say no more than that its tool failed
-        # What an agent writes through its own connection is not this call's doing.
+            require_no_shortage_since(began)  # the server may only say that its tool failed
+        # An agent with its own connection may write at any time, so no change is credited to this call.
         changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
         return ToolResult(self.secrets.withhold(result.text), result.error, changes)
 
     async def changes(self) -> list[Change]:
+        """Return the net changes since the start of the attempt."""
         if self.restored_changes is not None:
             return self.restored_changes
         for server in set(self.servers.values()):
@@ -132,17 +95,18 @@ class AttemptSandbox:
         return await self.lane.call(self.copy.net_changes)
 
     async def settle(self, *, keep_turn: bool = False) -> None:
+        """Wait for late writes, if any may arrive. Unless `keep_turn` is set, let another attempt run meanwhile."""
         if not self.may_change:
             return
-        if not keep_turn and (not self.late.on_postgres or await self.read(has_spare_connections)):
+        if not keep_turn and (not self.late.on_postgres or await self.read(_has_spare_connections)):
             give_up_turn()
         await asyncio.sleep(self.late.settle_time)
         self.may_change = False
 
     async def settled_changes(self) -> list[Change]:
-        """Wait out the settle time after a solution's last call, and return the net changes.
+        """Wait for late writes after a solution's last call, and return the net changes.
 
-        A sandbox from `Sandboxes.open_for_solution` gives up its turn meanwhile, so the waits of many plays overlap.
+        A sandbox from `Sandboxes.open_for_solution` gives up its turn meanwhile, so many solutions can wait at once.
         """
         if not self.may_change:
             return await self.changes()
@@ -152,6 +116,8 @@ class AttemptSandbox:
         return await self.changes()
 
     async def read(self, work: Callable[[Database], Coroutine[Any, Any, T]]) -> T:
+        """Run `work` with read-only access to the database."""
+
         async def reading() -> T:
             with self.copy.reading() as db:
                 return await work(db)
@@ -161,10 +127,10 @@ class AttemptSandbox:
     async def _run_function(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
             with self.copy.transaction() as db:
-                text = result_text(await within(self.tool_timeout, self.functions[name].run(db, arguments)))
+                text = result_text(await run_with_timeout(self.tool_timeout, self.functions[name].run(db, arguments)))
         except ToolError as error:
             return ToolResult(str(error), error=True)
-        except OutOfTime:
+        except ToolTimeout:
             raise InfrastructureError(
                 "sandbox", f"the tool {name} did not return within {self.tool_timeout:g} s"
             ) from None
@@ -173,3 +139,56 @@ class AttemptSandbox:
         except (Exception, SystemExit) as error:
             raise InfrastructureError("sandbox", f"the tool {name} crashed: {describe_crash(error)}") from error
         return ToolResult(text, reports_error(text, self.error_key))
+
+
+class RunningServer(Protocol):
+    """This is what a sandbox needs from an MCP server."""
+
+    async def call(self, name: str, arguments: dict[str, Any], error_key: str | None) -> ToolResult: ...
+
+    def require_alive(self) -> None: ...
+
+
+class SerialExecutor:
+    """This runs blocking work in order, off the event loop.
+
+    It has its own thread, so it never waits for a shared pool. With `threaded=False` it runs quick work directly.
+    """
+
+    def __init__(self, threaded: bool) -> None:
+        self._thread = ThreadPoolExecutor(1, "stategrade", make_thread_initializer()) if threaded else None
+
+    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        if self._thread is None:
+            return function(*arguments)
+        return await asyncio.wrap_future(self._thread.submit(function, *arguments))
+
+    async def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Run a coroutine function. A suite's own functions may be async and still block on the database."""
+        if self._thread is None:
+            return await work()
+        return await self.call(lambda: asyncio.run(work()))
+
+    @asynccontextmanager
+    async def holding(self, context: AbstractContextManager[T]) -> AsyncIterator[T]:
+        """Enter and leave `context` in the executor's thread. Leaving it shuts the executor down."""
+        stack = ExitStack()
+        entered = False
+        try:
+            value = await self.call(stack.enter_context, context)
+            entered = True
+            yield value
+        finally:
+            if self._thread is None:
+                stack.close()
+            else:
+                closing = self._thread.submit(stack.close)
+                self._thread.shutdown(wait=False)
+                if entered:  # otherwise Ctrl-C would wait for every copy that is still being made
+                    await asyncio.shield(asyncio.wrap_future(closing))
+
+
+async def _has_spare_connections(db: Database) -> bool:
+    """Return whether half of PostgreSQL's connections are free. A late write that finds none would be lost."""
+    row = db.one(_SHARE_OF_CONNECTIONS)
+    return row is not None and row["used"] < 0.5

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 
 from stategrade.agents.inputs.digests import CODE_FILE
-from stategrade.core.file_hooks.variables import STARTUP
+from stategrade.core.processes.startup_hooks import STARTUP_FOLDER
 
 _MAX_FOLDERS = 5_000
 _SOURCE = re.compile(r".*\.(rs|java|kt|scala|groovy|clj|cs|fs|swift|dart|exs?|erl|hs|zig|[ch](pp)?|cc|r|jl|dll|wasm)")
@@ -34,7 +34,9 @@ _VARIABLE = re.compile(r"\$(?:\{[#!]?)?([A-Za-z_]\w*)|(?<![^\s=:])~(?=/)")
 def preserve_hooks(command: str) -> str:
     """Rewrite the command so that a `PYTHONPATH=` at its start does not remove the hook."""
     return re.sub(
-        r"^((?:cd \S+ && )?(?:env )?(?:\w+=\S* )*?PYTHONPATH=)", lambda m: f"{m[1]}{shlex.quote(STARTUP)}:", command
+        r"^((?:cd \S+ && )?(?:env )?(?:\w+=\S* )*?PYTHONPATH=)",
+        lambda m: f"{m[1]}{shlex.quote(STARTUP_FOLDER)}:",
+        command,
     )
 
 

@@ -1,1 +1,1 @@
-"""Logs the files that an agent's or a suite's code uses, in this process and in those that it starts."""
+"""Log the files that an agent's or a suite's code uses, in this process and in its child processes."""

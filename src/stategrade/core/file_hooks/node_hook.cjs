@@ -1,4 +1,4 @@
-// Logs the files that a Node program uses, in the lines that python_hook.py writes.
+// Log the files that a Node program uses, in the same format as python_hook.py.
 "use strict";
 
 const childProcess = require("node:child_process");
@@ -10,12 +10,12 @@ const { fileURLToPath } = require("node:url");
 const log = process.env._STATEGRADE_FILE_LOG;
 const { openSync, writeSync, closeSync, statSync, unlinkSync, constants } = fs;
 const PACKAGE = /^.*?\/node_modules\/(?:\.pnpm\/)?(?:@[^/]+\/)?[^/]+/;
-const told = new Set();
+const logged = new Set();
 
 function append(action, name, stamp = "") {
   const line = JSON.stringify([action, name, stamp]) + "\n";
-  if (told.has(line)) return;
-  told.add(line);
+  if (logged.has(line)) return;
+  logged.add(line);
   try {
     const file = openSync(log, constants.O_WRONLY | constants.O_APPEND);
     try {
@@ -25,12 +25,12 @@ function append(action, name, stamp = "") {
     }
   } catch {
     try {
-      unlinkSync(log); // which tells its reader that lines are missing
+      unlinkSync(log); // a missing log tells the reader that lines are missing
     } catch {}
   }
 }
 
-function tell(action, given) {
+function logUse(action, given) {
   try {
     if (!(typeof given === "string" || given instanceof URL || Buffer.isBuffer(given))) return;
     const file = path.resolve(String(given).startsWith("file:") ? fileURLToPath(given) : String(given));
@@ -39,9 +39,9 @@ function tell(action, given) {
     if (action !== "read") return append(action, file);
     const status = statSync(file, { bigint: true, throwIfNoEntry: false });
     append(action, file, status ? `${status.mtimeNs}:${status.size}` : "");
-    // Some versions load modules past `fs`, so the hook counts as working only once it has seen one.
+    // Some versions of Node load modules without `fs`, so the hook counts as working only once it has seen one.
     if (/\.[cm]?[jt]sx?$/.test(file)) append("watching", "");
-  } catch {} // a path that cannot be one; the program gets its own error for it
+  } catch {} // an invalid path; the program gets its own error for it
 }
 
 function wrap(owner, name, note) {
@@ -56,15 +56,15 @@ function wrap(owner, name, note) {
 const writes = (flags) =>
   typeof flags === "number" ? flags & (constants.O_WRONLY | constants.O_RDWR) : typeof flags === "string" && /[wa+]/.test(flags);
 const exists = fs.existsSync;
-const probe = (file) => exists(file) || tell("missing", file);
+const probe = (file) => exists(file) || logUse("missing", file);
 const NOTES = {
-  open: (file, flags) => (writes(flags) && tell("wrote", file), (!writes(flags) || /^[ra]s?\+/.test(flags)) && tell("read", file)),
-  readFile: (file) => tell("read", file),
-  writeFile: (file) => tell("wrote", file),
-  appendFile: (file) => tell("wrote", file),
-  rename: (_, file) => tell("wrote", file),
-  copyFile: (source, file) => (tell("read", source), tell("wrote", file)),
-  readdir: (folder) => tell("listed", folder),
+  open: (file, flags) => (writes(flags) && logUse("wrote", file), (!writes(flags) || /^[ra]s?\+/.test(flags)) && logUse("read", file)),
+  readFile: (file) => logUse("read", file),
+  writeFile: (file) => logUse("wrote", file),
+  appendFile: (file) => logUse("wrote", file),
+  rename: (_, file) => logUse("wrote", file),
+  copyFile: (source, file) => (logUse("read", source), logUse("wrote", file)),
+  readdir: (folder) => logUse("listed", folder),
   exists: probe,
   access: probe,
 };
@@ -73,7 +73,7 @@ if (log) {
   for (const [name, note] of Object.entries(NOTES)) {
     for (const [owner, key] of [[fs, name], [fs, name + "Sync"], [fs.promises, name]]) wrap(owner, key, note);
   }
-  wrap(process, "loadEnvFile", (file = ".env") => tell("read", file));
+  wrap(process, "loadEnvFile", (file = ".env") => logUse("read", file));
   const started = (program, words) => append("started", [program, ...(Array.isArray(words) ? words : [])].join("\0"));
   for (const name of ["spawnSync", "execSync", "execFileSync"]) wrap(childProcess, name, started);
   wrap(childProcess.ChildProcess.prototype, "spawn", ({ file, args = [], envPairs = [] }) =>
@@ -82,7 +82,7 @@ if (log) {
   modules.syncBuiltinESMExports();
   modules.registerHooks?.({
     load(url, context, next) {
-      if (url.startsWith("file:")) tell("read", url);
+      if (url.startsWith("file:")) logUse("read", url);
       return next(url, context);
     },
   });

@@ -1,6 +1,6 @@
-"""Logs the files that Python code uses, as lines of `[action, path, stamp]`. `node_hook.cjs` writes the same.
+"""Log the files that Python code uses, as lines of `[action, path, stamp]`. `node_hook.cjs` writes the same format.
 
-A command's own interpreter loads this file, so it suits Python 3.8 and imports nothing of the package.
+This is also a start-up hook for users' interpreters, so it suits Python 3.8 and imports nothing of stategrade.
 """
 
 from __future__ import annotations
@@ -30,16 +30,18 @@ _is_installed = False
 
 
 def append(log: str, action: str, path: str) -> None:
+    """Append one use of a file to the log. If that fails, delete the log."""
     line = f'["{action}","{path.translate(_ESCAPES)}","{stamp(path) if action in ("read", "database") else ""}"]\n'
     try:
         file = os.open(log, os.O_WRONLY | os.O_APPEND)
         try:
-            is_whole = os.write(file, data := os.fsencode(line)) == len(data)
+            data = os.fsencode(line)
+            is_written = os.write(file, data) == len(data)
         finally:
             os.close(file)
     except OSError:
-        is_whole = False
-    if not is_whole:  # Removing the log works on a full disk too, and tells its reader that lines are missing.
+        is_written = False
+    if not is_written:  # deleting works even on a full disk, and tells the reader that lines are missing
         try:  # noqa: SIM105
             os.unlink(log)
         except OSError:
@@ -47,7 +49,7 @@ def append(log: str, action: str, path: str) -> None:
 
 
 def stamp(path: str) -> str:
-    """Return what tells one version of a file from the next, or nothing if there is no such file."""
+    """Return a file's modification time and size, which identify its version, or "" if it does not exist."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -56,7 +58,10 @@ def stamp(path: str) -> str:
 
 
 def classified(action: str, path: str) -> tuple[str, str] | None:
-    """Return what to log for a use of a path. An installed package counts as one thing."""
+    """Return the action and path to log for a use of a file, or None if the use does not matter.
+
+    An installed package counts as one item. The files of stategrade and of the standard library do not count.
+    """
     if action in ("started", "set"):
         return action, path
     path = os.path.abspath(path)
@@ -66,14 +71,14 @@ def classified(action: str, path: str) -> tuple[str, str] | None:
     for depth, part in enumerate(parts[:-1]):
         if part in LIBRARY_FOLDERS:
             is_code = action == "read" and path.endswith((".py", ".pyc", ".so", ".pyd"))
-            return ("package", _source_of(os.sep.join(parts[: depth + 2]), path)) if is_code else None
+            return ("package", _find_source(os.sep.join(parts[: depth + 2]), path)) if is_code else None
     if path.startswith(_STANDARD_LIBRARY) or (action != "read" and "__pycache__" in parts):
         return None
-    return None if action == "missing" and path.startswith(_INTERPRETER) else (action, _source_of(path, path))
+    return None if action == "missing" and path.startswith(_INTERPRETER) else (action, _find_source(path, path))
 
 
-def _source_of(top: str, path: str) -> str:
-    """Return `top`, or the source file if `top` leads to a compiled module."""
+def _find_source(top: str, path: str) -> str:
+    """Return `top`, or the module's source file if `top` is in `__pycache__`."""
     if "__pycache__" not in top.split(os.sep)[-2:]:
         return top
     folder, name = os.path.split(path)
@@ -81,7 +86,7 @@ def _source_of(top: str, path: str) -> str:
 
 
 def listen(listener: Listener) -> None:
-    """Tell `listener` of each use of a file. An audit hook cannot be removed, so the hooks stay, idle, afterwards."""
+    """Call `listener` for each use of a file. Audit hooks cannot be removed, so they stay installed for good."""
     global _is_installed
     _listeners.append(listener)
     if _is_installed:
@@ -89,15 +94,15 @@ def listen(listener: Listener) -> None:
     _is_installed = True
     import pathlib
 
-    # Looking in vain for a file or a module raises no audit event.
+    # Looking for a file or a module that does not exist raises no audit event.
     for owner, name in ((os.path, "exists"), (os.path, "isfile"), (pathlib.Path, "exists"), (pathlib.Path, "is_file")):
-        setattr(owner, name, _noting_misses(getattr(owner, name)))
+        setattr(owner, name, _wrap_to_report_missing(getattr(owner, name)))
     sys.meta_path.append(_MissingModules)
     sys.addaudithook(_audit)
 
 
 class listening:
-    """Tells a listener of each use of a file for as long as a `with` block lasts."""
+    """This context manager calls a listener for each use of a file during the `with` block."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
@@ -109,32 +114,44 @@ class listening:
         _listeners.remove(self._listener)
 
 
-def _noting_misses(original: Any) -> Any:
-    def look(path: Any, *arguments: Any, **options: Any) -> Any:
-        if not (found := original(path, *arguments, **options)) and _listeners and isinstance(path, (str, os.PathLike)):
-            _tell("missing", os.fsdecode(path))
+def _wrap_to_report_missing(original: Any) -> Any:
+    """Wrap a function such as `os.path.exists` so that it reports the paths that do not exist."""
+
+    def check(path: Any, *arguments: Any, **options: Any) -> Any:
+        found = original(path, *arguments, **options)
+        if not found and _listeners and isinstance(path, (str, os.PathLike)):
+            _notify_listeners("missing", os.fsdecode(path))
         return found
 
-    look.__module__, look.__name__, look.__qualname__ = "os.path", original.__name__, original.__name__  # for pickle
-    return look
+    check.__module__, check.__name__, check.__qualname__ = "os.path", original.__name__, original.__name__  # for pickle
+    return check
 
 
 class _MissingModules:
+    """This import finder comes last, and reports where a module that was not found could have been."""
+
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
         for folder in path or sys.path[:1]:
-            _tell("missing", os.path.join(folder, name.rpartition(".")[2] + ".py"))
+            _notify_listeners("missing", os.path.join(folder, name.rpartition(".")[2] + ".py"))
 
 
-def watch_this_process() -> None:
-    log, told = os.environ[LOG_VARIABLE], set()
+def start() -> None:
+    """Log this process's files to the log that the environment names. `sitecustomize` calls this."""
+    if LOG_VARIABLE not in os.environ:
+        return
+    log = os.environ[LOG_VARIABLE]
+    logged = set()
 
     def listener(action: str, path: str) -> None:
         if action == "started" and path.startswith("fork\0"):
             return  # the child keeps this hook
         use = classified(action, path)
-        if use and action != "set" and (version := (*use, stamp(use[1]) if use[0] == "read" else "")) not in told:
-            told.add(version)
+        if use is None or action == "set":
+            return
+        version = (*use, stamp(use[1]) if use[0] == "read" else "")
+        if version not in logged:
+            logged.add(version)
             append(log, *use)
 
     append(log, "watching", "")
@@ -149,24 +166,25 @@ def library_folders() -> list[str]:
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if _listeners and event in _EVENTS:
-        for action, path in _uses(event, arguments):
+        for action, path in _find_uses(event, arguments):
             if isinstance(path, (str, bytes, os.PathLike)):
-                _tell(action, os.fsdecode(path))
+                _notify_listeners(action, os.fsdecode(path))
 
 
-def _tell(action: str, path: str) -> None:
+def _notify_listeners(action: str, path: str) -> None:
     if (thread := get_ident()) not in _busy:
         _busy.add(thread)
         try:
             for listener in tuple(_listeners):
                 listener(action, path)
-        except (OSError, ValueError):  # a path that cannot be one, or a working folder that is gone
+        except (OSError, ValueError):  # an invalid path, or a deleted working directory
             pass
         finally:
             _busy.discard(thread)
 
 
-_STARTS = {"subprocess.Popen": 1, "os.exec": 1, "os.posix_spawn": 1, "os.spawn": 2, "os.system": 0}
+# The audit events that start a program, each with the position of the command among its arguments.
+_START_EVENTS = {"subprocess.Popen": 1, "os.exec": 1, "os.posix_spawn": 1, "os.spawn": 2, "os.system": 0}
 _EVENTS = {
     "open",
     "import",
@@ -176,11 +194,12 @@ _EVENTS = {
     "sqlite3.connect",
     "os.putenv",
     "os.fork",
-    *_STARTS,
+    *_START_EVENTS,
 }
 
 
-def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+def _find_uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
+    """Yield the action and the path of each use of a file that an audit event shows."""
     caller = sys._getframe(1).f_back
     module = caller.f_globals.get("__name__", "") if caller else ""
     if event == "open":
@@ -202,9 +221,9 @@ def _uses(event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, Any]]:
     elif event == "os.fork":
         yield "started", "fork\0"
     else:
-        words = arguments[_STARTS[event]]
+        words = arguments[_START_EVENTS[event]]
         words = words if isinstance(words, (list, tuple)) else [words]
         environment = arguments[-1] if event != "os.system" else None
         if environment is not None and "startup" not in str(environment.get("PYTHONPATH")):
-            words = ["env", "-i", *words]  # which is to say, without the hooks
+            words = ["env", "-i", *words]  # this tells the reader that the program runs without the hooks
         yield "started", "\0".join(os.fsdecode(word) for word in words if isinstance(word, (str, bytes, os.PathLike)))

@@ -1,4 +1,4 @@
-"""Notes the files that a suite's Python uses in this process, and whether its tools or its checks use them."""
+"""Record the files that a suite's Python code uses in this process, and which part of the suite uses each."""
 
 import sys
 from collections import defaultdict
@@ -14,31 +14,38 @@ from stategrade.core.file_hooks.variables import suite_logs
 
 PARTS = ("tools", "servers", "checks")  # A backend's `reset` and `snapshot` count as tools.
 _PACKAGE = Path(__file__).parents[2]
-_CALLERS = {str(_PACKAGE / "sandbox" / "tools.py"): "tools", str(_PACKAGE / "suites" / "checks.py"): "checks"}
+# Our own files that call a suite's code, each with the part that it calls.
+_CALLERS = {
+    str(_PACKAGE / "sandbox" / "tools" / "python.py"): "tools",
+    str(_PACKAGE / "suites" / "checks.py"): "checks",
+}
 
-# Modules and their caches outlast a suite, so one that is loaded again would not be seen to use their files.
+# This outlives a `SuiteFiles`: modules stay cached, so a suite that is loaded again does not read its files again.
 _uses_by_folder: dict[Path, dict[str, set[tuple[str, str]]]] = defaultdict(lambda: defaultdict(set))
 
 
 class SuiteFiles:
+    """This records the files that one suite's tools, servers and checks use."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.is_bundled = self.folder.is_relative_to(_PACKAGE.resolve())
         self.uses = _uses_by_folder[self.folder]  # actions and paths, by part
         self.modules: dict[str, list[ModuleType]] = defaultdict(list)  # the suite's own, by part
         self.commands: list[Sequence[str]] = []  # of its servers
-        self._parts = dict(_CALLERS)  # by the file of a frame
+        self._parts = dict(_CALLERS)  # maps a source file to the part that it belongs to
         self._loading: str | None = None
         self._logs: Path | None = None
-        self._told: set[tuple[str, ...]] = set()
+        self._logged: set[tuple[str, ...]] = set()
 
     @contextmanager
     def loading(self, part: str) -> Iterator[str]:
-        """Note what this thread uses as the part's. Inside another such block, go on with that one's part."""
+        """Record the files that this thread uses under `part`. A nested block keeps the outer block's part."""
         if self._loading or self.is_bundled:
             yield self._loading or part
             return
-        thread, self._loading = get_ident(), part
+        thread = get_ident()
+        self._loading = part
 
         def listener(action: str, path: str) -> None:
             if get_ident() == thread and action != "set" and (use := python_hook.classified(action, path)):
@@ -51,43 +58,49 @@ class SuiteFiles:
             self._loading = None
 
     def note_loaded(self, part: str, file: Path, modules: Iterable[ModuleType]) -> None:
-        """Note a file that the suite names, with the suite's own modules that it has imported."""
+        """Record a file that the suite names, and the suite's own modules that the file imported."""
         self._parts.setdefault(str(file), part)
         self.modules[part] += modules
 
     def note_imports(self, part: str, files: Iterable[Path]) -> None:
-        """Log an attempt's modules. Each is compiled only once, so no hook sees who else imports it."""
+        """Log the modules that an attempt imports.
+
+        Each module is compiled only once, so the hooks do not see later imports of it.
+        """
         for file in files:
-            if (part, str(file)) not in self._told:
-                self._told.add((part, str(file)))
+            if (part, str(file)) not in self._logged:
+                self._logged.add((part, str(file)))
                 self._log(part, "read", str(file))
 
     @contextmanager
     def logging_to(self, logs: Path | None) -> Iterator[None]:
-        """Append what each part uses, here and in servers, to the file of its name in `logs`."""
+        """Append the files that each part uses, here and in servers, to a log named after the part in `logs`."""
         if logs is None:
             yield
             return
-        self._logs, self._told = logs, set()
+        self._logs = logs
+        self._logged = set()
         try:
-            with python_hook.listening(self._listen), setting(suite_logs, logs):
+            with python_hook.listening(self._on_use), setting(suite_logs, logs):
                 yield
         finally:
             self._logs = None
 
-    def _listen(self, action: str, path: str) -> None:
-        if action not in ("set", "database") and (part := self._part_of(sys._getframe(1))) in PARTS:
+    def _on_use(self, action: str, path: str) -> None:
+        if action not in ("set", "database") and (part := self._find_part(sys._getframe(1))) in PARTS:
             self._log(part, action, path)
 
     def _log(self, part: str, action: str, path: str) -> None:
         if self._logs is None or (use := python_hook.classified(action, path)) is None:
             return
-        if (version := (part, *use, python_hook.stamp(use[1]) if use[0] == "read" else "")) not in self._told:
-            self._told.add(version)
+        version = (part, *use, python_hook.stamp(use[1]) if use[0] == "read" else "")
+        if version not in self._logged:
+            self._logged.add(version)
             self.uses[part].add(use)
             python_hook.append(str(self._logs / part), *use)
 
-    def _part_of(self, frame: FrameType | None) -> str:
+    def _find_part(self, frame: FrameType | None) -> str:
+        """Return the part of the suite that is running in this call stack, or "" if none is."""
         part = ""
         while frame is not None:
             if named := self._parts.get(frame.f_globals.get("__file__") or ""):

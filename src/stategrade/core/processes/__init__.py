@@ -1,1 +1,1 @@
-"""Supervision of the processes that a run starts."""
+"""Start and supervise the child processes of a run."""

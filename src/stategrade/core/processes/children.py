@@ -1,7 +1,8 @@
-"""Ends the processes that users' Python code, such as an agent or a tool, starts from inside this process.
+"""End the processes that users' Python code, such as an agent or a tool, starts from inside this process.
 
-They are not under a reaper, so they carry a mark that one looks for. The command line owns its process, and marks all
-that it starts. A library shares the process with its caller, so it marks what `subprocess` starts in a run's context.
+These processes are not children of a reaper, so they get a mark that a reaper can search for. The command line owns
+its process, so it marks every child. As a library, stategrade shares the process with its caller, so it marks only
+what `subprocess` starts in the context of a run.
 """
 
 import atexit
@@ -20,49 +21,52 @@ from typing import Any
 
 from stategrade.core.concurrency import setting
 from stategrade.core.processes.reaper import RLIMIT_LOCKS, mark_variable
-from stategrade.core.processes.supervisor import Order, Reaper, new_mark, start_watching
+from stategrade.core.processes.supervisor import Reaper, ReaperConfig, make_mark, start_reaper
 
 
 class Children:
-    """The processes that carry one mark. Their reaper starts only when it is needed."""
+    """This is the group of processes that carry one mark. Its reaper starts only when it is needed."""
 
     def __init__(self) -> None:
-        self.mark, self._lock = new_mark(), threading.Lock()
+        self.mark = make_mark()
+        self._lock = threading.Lock()
         self._reaper: Reaper | None = None
         self._owner = os.getpid()
 
     def watch(self) -> None:
+        """Start the reaper, unless it is already running."""
         with self._lock:
-            self._reaper = self._reaper or start_watching(Order(mark=self.mark))
+            self._reaper = self._reaper or start_reaper(ReaperConfig(mark=self.mark))
 
     @contextmanager
     def marking(self) -> Iterator[None]:
-        """Mark what `subprocess` starts in this context."""
+        """Mark the processes that `subprocess` starts in this context."""
         _wrap_popen()
         with setting(_current, self):
             yield
 
     def close(self) -> None:
-        """End the processes, and wait for that."""
+        """End the processes, and wait until they have ended."""
         if self._reaper and os.getpid() == self._owner:  # a fork inherits our exit handlers
             self._reaper.close()
             self._reaper = None
 
 
 _current: ContextVar[Children | None] = ContextVar("children", default=None)
-_of_process: Children | None = None
+_process_children: Children | None = None
 
 
 @contextmanager
 def owning_process() -> Iterator[None]:
-    """Have all that this process starts end when it exits, unless another program has called our command line."""
-    global _of_process
+    """End all child processes when this process exits, unless another program has called our command line."""
+    global _process_children
     program = Path(getattr(sys.modules["__main__"], "__file__", ""))
     if program.name != "stategrade" and program.parts[-2:] != ("stategrade", "__main__.py"):
         yield
         return
-    _of_process = Children()
-    atexit.register(_of_process.close)  # before users' handlers, so it runs after them: they may stop a helper in order
+    _process_children = Children()
+    # This runs after users' exit handlers, so they can stop their own helpers cleanly first.
+    atexit.register(_process_children.close)
     try:
         yield
     finally:
@@ -74,10 +78,13 @@ def owning_process() -> Iterator[None]:
 
 @contextmanager
 def ending_children() -> Iterator[None]:
-    """End the processes that users' code starts in the block: after the outermost such block, or with the command."""
-    if _of_process:
-        _mark_process(_of_process)
-    if outer := _current.get() or _of_process:
+    """End the processes that users' code starts in this block.
+
+    They end after the outermost such block or, on the command line, when the command exits.
+    """
+    if _process_children:
+        _mark_process(_process_children)
+    if outer := _current.get() or _process_children:
         with outer.marking():
             yield
     else:
@@ -85,13 +92,14 @@ def ending_children() -> Iterator[None]:
             yield
 
 
-def thread_initializer() -> Callable[[], object]:
-    """Return a function that makes a new thread mark its processes as this context does."""
+def make_thread_initializer() -> Callable[[], object]:
+    """Return a function that makes a new thread mark its processes as the current context does."""
     return partial(_current.set, _current.get())
 
 
 @cache
 def _mark_process(children: Children) -> None:
+    """Mark this whole process, so that every later child inherits the mark."""
     children.watch()
     if sys.platform == "linux" and resource.getrlimit(RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY:
         resource.setrlimit(RLIMIT_LOCKS, (children.mark, resource.RLIM_INFINITY))

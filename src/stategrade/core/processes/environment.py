@@ -1,4 +1,4 @@
-"""The environment, limits and output of the processes that a run starts."""
+"""Prepare the environment and limits of child processes, and read their output."""
 
 import os
 import resource
@@ -9,21 +9,22 @@ from stategrade.core.secrets import is_secret_variable
 
 
 def environment_without_secrets() -> dict[str, str]:
-    """Ours without its keys and passwords, and with loopback never going through a proxy."""
+    """Return this process's environment without keys and passwords, and with no proxy for loopback."""
     inherited = {name: value for name, value in os.environ.items() if not is_secret_variable(name, value)}
     return inherited | loopback_without_proxy()
 
 
 def loopback_without_proxy() -> dict[str, str]:
+    """Return `no_proxy` variables that add 127.0.0.1 to the user's own exceptions."""
     listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = "*" if listed == "*" else ",".join(filter(None, [listed, "127.0.0.1"]))  # in a list, * is only a name
     return {"no_proxy": exempt, "NO_PROXY": exempt}
 
 
 def allow_many_open_files() -> None:
-    """Each attempt in flight holds sockets, and the usual soft limit is 1,024 or less."""
+    """Raise the limit on open files. Each running attempt holds sockets, and the usual limit is 1,024 or less."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (65_536, 10_240):  # the second is macOS's most
+    for wanted in (65_536, 10_240):  # macOS allows at most 10,240
         with suppress(ValueError, OSError):
             allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
             if soft != resource.RLIM_INFINITY and soft < allowed:
@@ -31,8 +32,8 @@ def allow_many_open_files() -> None:
             return
 
 
-def last_output(file: IO[bytes], lines: int = 20) -> str:
-    """The end of what a process has written to `file`."""
+def read_last_output(file: IO[bytes], lines: int = 20) -> str:
+    """Return the last non-empty lines that a process has written to `file`."""
     size = os.fstat(file.fileno()).st_size
     text = os.pread(file.fileno(), 8000, max(size - 8000, 0)).decode(errors="replace")
     return "\n".join([line for line in text.splitlines() if line.strip()][-lines:])

@@ -1,13 +1,14 @@
-"""The reaper: a process that ends other processes and removes a folder when the run lets go, or is killed.
+"""Run the reaper: a process that ends other processes and removes a folder when the run says so, or is killed.
 
     python reaper.py LIFELINE
 
-LIFELINE is a socket to the run, which sends one order (see `supervisor.Order`) and closes its end to have everything
-stopped. For a command, the reaper answers with a line that has its process id, or minus the errno if it cannot start,
-and later with a line that has its exit status. The command's children live until the stop, since they may still write.
+LIFELINE is the file descriptor of a socket to the run. The run sends one `supervisor.ReaperConfig`, and later closes
+its end to stop everything. If the config has a command, the reaper answers with two lines: first the command's process
+id (or minus the errno, if it cannot start), and later its exit status. The command's children live until the stop,
+because they may still write to the database.
 
-A reaper starts for each attempt, and ThinkingBox's launcher loads this file into other interpreters, so it imports
-little, and nothing of the package.
+A reaper starts for each attempt, and ThinkingBox's launcher loads this file into other interpreters. So it imports
+little, and nothing of stategrade.
 """
 
 import marshal
@@ -25,11 +26,14 @@ RLIMIT_LOCKS = 10
 MARK_PREFIX = "STARTED_BY_STATEGRADE_"
 _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_TO_DIE = 5.0
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_INTERVAL = 0.5
 
 
 def mark_variable(mark: int) -> str:
-    """Return the name of the environment variable that carries a mark. Each has its own, so that marks nest."""
+    """Return the name of the environment variable that carries a mark.
+
+    Each mark has its own variable, so a process can carry several.
+    """
     return f"{MARK_PREFIX}{mark}"
 
 
@@ -41,8 +45,11 @@ def adopt_orphans(adopt: bool = True) -> None:
         ctypes.pythonapi.prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
-def descendants(pid: int) -> list[int]:
-    """List a process's descendants on Linux. Unlike psutil, this does not read every process of the machine."""
+def list_descendants(pid: int) -> list[int]:
+    """List a process's descendants on Linux.
+
+    This does not use psutil: a server's interpreter may lack it, and importing it takes longer than a reaper's start.
+    """
     found = [pid]
     for parent in found:
         try:
@@ -59,15 +66,15 @@ def descendants(pid: int) -> list[int]:
 
 
 def kill_descendants(pid: int) -> None:
-    """Kill a process's descendants, including those that they start meanwhile."""
+    """Kill a process's descendants, including any that start while this runs."""
     killed: set[int] = set()
-    while left := set(descendants(pid)) - killed:
+    while left := set(list_descendants(pid)) - killed:
         for target in left:
-            _send(target, signal.SIGKILL)
+            _send_signal(target, signal.SIGKILL)
         killed |= left
 
 
-def _send(pid: int, number: int) -> None:
+def _send_signal(pid: int, number: int) -> None:
     try:  # noqa: SIM105
         os.kill(pid, number)
     except OSError:
@@ -79,13 +86,14 @@ class _Reaper:
         self._lifeline, self._run, self._mark = lifeline, run, mark
         self._command: int | None = None
         sys.path += import_path
-        self._woken, wake = os.pipe()
+        self._wakeup_pipe, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
 
     def start(self, command: list[str], environment: dict[str, str], descriptors: list[int]) -> None:
+        """Start the command, and report its process id to the run."""
         adopt_orphans()
         os.environ["PATH"] = environment.get("PATH", os.defpath)
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -94,32 +102,34 @@ class _Reaper:
             self._report(self._command)
         except OSError as error:
             self._report(-(error.errno or 1))
-        for descriptor in {0, 1, 2, *descriptors}:  # so that their other ends see the command close them
+        for descriptor in {0, 1, 2, *descriptors}:  # or their other ends would not notice when the command closes them
             os.close(descriptor)
 
     def wait_for_stop(self) -> None:
+        """Wait until the run closes the lifeline or dies, or a signal tells the reaper to stop."""
         # A fork of the run holds the lifeline too, so a new parent also shows that the run has died.
         while os.getppid() == self._run:
-            ready = select.select([self._lifeline, self._woken], [], [], _SECONDS_BETWEEN_LOOKS)[0]
-            if self._lifeline in ready or (ready and set(os.read(self._woken, 4096)) != {signal.SIGCHLD}):
+            ready = select.select([self._lifeline, self._wakeup_pipe], [], [], _POLL_INTERVAL)[0]
+            if self._lifeline in ready or (ready and set(os.read(self._wakeup_pipe, 4096)) != {signal.SIGCHLD}):
                 return
             self._reap()
 
     def end_processes(self, grace: float) -> None:
+        """Send SIGTERM to the processes, and SIGKILL to any that are left after `grace` seconds."""
         for number, seconds in ((signal.SIGTERM, grace), (signal.SIGKILL, _SECONDS_TO_DIE)):
             deadline, signalled = time.monotonic() + seconds, set[int]()
             while time.monotonic() < deadline:
                 has_children = self._reap()
-                left = set(descendants(os.getpid()) if self._mark is None else self._marked(self._mark))
+                left = set(list_descendants(os.getpid()) if self._mark is None else self._list_marked(self._mark))
                 if not (left or has_children):
                     return
                 for pid in sorted(left - signalled):
-                    _send(pid, number)
+                    _send_signal(pid, number)
                 signalled |= left
-                if select.select([self._woken], [], [], 0.02)[0]:
-                    os.read(self._woken, 4096)
+                if select.select([self._wakeup_pipe], [], [], 0.02)[0]:
+                    os.read(self._wakeup_pipe, 4096)
 
-    def _marked(self, mark: int) -> list[int]:
+    def _list_marked(self, mark: int) -> list[int]:
         """List the live processes that carry the mark or are in our session, and their descendants."""
         import psutil
 
@@ -144,7 +154,7 @@ class _Reaper:
         return found
 
     def _reap(self) -> bool:
-        """Collect the children that have ended. Return whether any is left."""
+        """Collect the children that have ended. Return whether any child is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._command:
@@ -160,7 +170,7 @@ class _Reaper:
             pass  # the run is gone
 
 
-def _remove(folder: str) -> None:
+def _remove_folder(folder: str) -> None:
     """Remove a folder. Processes that another reaper is still ending may be writing to it."""
     deadline = time.monotonic() + _SECONDS_TO_DIE
     while os.path.lexists(folder) and time.monotonic() < deadline:
@@ -177,16 +187,16 @@ def main(inherited: int) -> None:
     lifeline = os.dup(inherited)  # a low number, which `select` needs, and one that the command does not inherit
     os.close(inherited)
     with open(lifeline, "rb", closefd=False) as stream:
-        order = marshal.load(stream)
-    reaper = _Reaper(lifeline, order["run"], order["mark"], order["import_path"])
-    if order["command"]:
-        reaper.start(order["command"], order["environment"], order["descriptors"])
-    if sys.platform == "linux":  # drop the run's mark, or its reaper would cut our work short
+        config = marshal.load(stream)
+    reaper = _Reaper(lifeline, config["run"], config["mark"], config["import_path"])
+    if config["command"]:
+        reaper.start(config["command"], config["environment"], config["descriptors"])
+    if sys.platform == "linux":  # drop the run's mark, or the reaper for that mark would kill this one too early
         resource.setrlimit(RLIMIT_LOCKS, (resource.getrlimit(RLIMIT_LOCKS)[1],) * 2)
     reaper.wait_for_stop()
-    reaper.end_processes(order["grace"])
-    if order["folder"]:
-        _remove(order["folder"])
+    reaper.end_processes(config["grace"])
+    if config["folder"]:
+        _remove_folder(config["folder"])
     os._exit(0)
 
 

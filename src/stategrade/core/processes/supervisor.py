@@ -1,4 +1,4 @@
-"""Starts servers, agents and workers under a reaper, so that they and their helpers never outlive this process."""
+"""Start servers, agents and workers under a reaper, so that they and their children never outlive this process."""
 
 import asyncio
 import marshal
@@ -21,19 +21,19 @@ _SECONDS_TO_REPORT = 5.0
 _NO_STREAMS = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
 
 
-def new_mark() -> int:
-    """Return a number by which a reaper can tell its processes from all others."""
+def make_mark() -> int:
+    """Return a random number that lets a reaper tell its processes from all others."""
     return 2**61 + secrets.randbits(61)
 
 
 @dataclass(frozen=True)
-class Order:
-    """What a reaper is to start, and to clear up."""
+class ReaperConfig:
+    """This tells a reaper what to start and what to clean up."""
 
     command: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     descriptors: list[int] = field(default_factory=list)  # passed on to the command
-    mark: int | None = None  # it ends the processes that carry this; with none, its descendants
+    mark: int | None = None  # end the processes that carry this mark; with None, end the reaper's descendants
     folder: str = ""
     grace: float = GRACE
 
@@ -43,31 +43,25 @@ class _ReaperPopen(subprocess.Popen[bytes]):
 
 
 class Reaper:
-    """The run's end of a reaper. Its streams are those of the command."""
+    """This is the run's handle on a reaper process. Its `stdin`, `stdout` and `stderr` are the command's."""
 
-    def __init__(self, order: Order, **options: Any) -> None:
+    def __init__(self, config: ReaperConfig, **options: Any) -> None:
         """Start the reaper. Raises OSError."""
         self._lifeline, far_end = socket.socketpair()
-        self._reports, self._is_gone = b"", False
+        self._reports = b""
+        self._is_gone = False
+        python = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]
         try:
             with far_end:
                 self._process = _ReaperPopen(
-                    [
-                        sys.executable,
-                        "-I",
-                        "-S",
-                        "-X",
-                        f"utf8={sys.flags.utf8_mode}",
-                        reaper.__file__,
-                        str(far_end.fileno()),
-                    ],
+                    [*python, reaper.__file__, str(far_end.fileno())],
                     env={name: value for name, value in os.environ.items() if not name.startswith(reaper.MARK_PREFIX)},
-                    pass_fds=[far_end.fileno(), *order.descriptors],
+                    pass_fds=[far_end.fileno(), *config.descriptors],
                     start_new_session=True,  # neither Ctrl-C nor a signal to the run's group reaches it
                     **options,
                 )
             import_path = [os.path.abspath(entry) for entry in sys.path if entry]
-            self._lifeline.sendall(marshal.dumps(vars(order) | {"run": os.getpid(), "import_path": import_path}))
+            self._lifeline.sendall(marshal.dumps(vars(config) | {"run": os.getpid(), "import_path": import_path}))
         except BaseException:
             self._lifeline.close()
             raise
@@ -75,18 +69,18 @@ class Reaper:
         self.stdin, self.stdout, self.stderr = self._process.stdin, self._process.stdout, self._process.stderr
 
     async def stop(self) -> None:
-        """Have everything ended, and wait for that without blocking the event loop."""
-        self._let_go()
+        """Tell the reaper to end its processes, and wait without blocking the event loop."""
+        self._close_lifeline()
         await self._await_reports(sys.maxsize)
 
     def close(self) -> None:
-        """Have everything ended, and wait for that."""
-        self._let_go()
+        """Tell the reaper to end its processes, and block until it has."""
+        self._close_lifeline()
         with self._lifeline, self._process:
             self._process.wait()
             self._read_reports()
 
-    def _let_go(self) -> None:
+    def _close_lifeline(self) -> None:
         with suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
@@ -98,11 +92,12 @@ class Reaper:
                 break
             except OSError:
                 received = b""
-            self._reports, self._is_gone = self._reports + received, not received
+            self._reports += received
+            self._is_gone = not received
         return [int(line) for line in self._reports.split(b"\n")[:-1]]
 
     async def _await_reports(self, count: int) -> list[int]:
-        """Wait until there are that many reports, or the reaper is gone. Only one caller may wait at a time."""
+        """Wait until there are `count` reports, or the reaper is gone. Only one caller may wait at a time."""
         loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
         while len(reports := self._read_reports()) < count and not self._is_gone:
             is_readable.clear()
@@ -115,7 +110,7 @@ class Reaper:
 
 
 class Process(Reaper):
-    """A command under a reaper."""
+    """This is a command that runs under a reaper."""
 
     pid: int
 
@@ -130,16 +125,18 @@ class Process(Reaper):
         **options: Any,
     ) -> None:
         """Start the reaper. `folder` is removed at the end; `options` are Popen's streams and `cwd`."""
-        environment, self._program = dict(os.environ if env is None else env), command[0]
+        self._program = command[0]
+        environment = dict(os.environ if env is None else env)
         if any("\0" in text for text in (*command, *environment, *environment.values())):
             raise ValueError("embedded null byte")
-        if mark := None if reaper.TRACKS_DESCENDANTS else new_mark():
+        mark = None if reaper.TRACKS_DESCENDANTS else make_mark()
+        if mark:
             environment[reaper.mark_variable(mark)] = "1"
-        order = Order(list(map(str, command)), environment, list(pass_fds), mark, str(folder or ""), grace)
-        super().__init__(order, **options)
+        config = ReaperConfig(list(map(str, command)), environment, list(pass_fds), mark, str(folder or ""), grace)
+        super().__init__(config, **options)
 
     async def started(self) -> None:
-        """Wait until the command runs. Raises OSError if it cannot."""
+        """Wait until the command is running. Raises OSError if it cannot start."""
         if not (reports := await self._await_reports(1)):
             raise OSError("its supervising process ended")
         if reports[0] < 0:
@@ -159,9 +156,12 @@ class Process(Reaper):
                 self._lifeline.recv(1, socket.MSG_PEEK)
             self._lifeline.setblocking(False)
             reports = self._read_reports()
-        return reports[1] if len(reports) > 1 else self._process.wait() if self._is_gone else None
+        if len(reports) > 1:
+            return reports[1]
+        return self._process.wait() if self._is_gone else None
 
     async def has_ended(self, within: float) -> bool:
+        """Wait up to `within` seconds for the command to end, and return whether it has."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self.wait(), within)
         return self.poll() is not None
@@ -178,7 +178,7 @@ def _is_running(pid: int) -> bool:
 
 @asynccontextmanager
 async def supervised(command: Sequence[str], **options: Any) -> AsyncIterator[Process]:
-    """Run a command. It ends with the block, and so does all that it started. Raises OSError if it cannot start."""
+    """Run a command, and end it and all its descendants after the block. Raises OSError if it cannot start."""
     process = Process(command, **options)
     try:
         try:
@@ -190,18 +190,18 @@ async def supervised(command: Sequence[str], **options: Any) -> AsyncIterator[Pr
         process.close()
 
 
-def start_watching(order: Order) -> Reaper:
+def start_reaper(config: ReaperConfig) -> Reaper:
     """Start a reaper that runs no command."""
-    return Reaper(order, cwd="/", **_NO_STREAMS)
+    return Reaper(config, cwd="/", **_NO_STREAMS)
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Make a temporary folder that goes with the block, and at once if this process is killed."""
+    """Make a temporary folder that is removed after the block, or at once if this process is killed."""
     watcher = None
     try:
         with temporary_folder() as folder:
-            watcher = start_watching(Order(folder=str(folder)))
+            watcher = start_reaper(ReaperConfig(folder=str(folder)))
             yield folder
     finally:
         if watcher:

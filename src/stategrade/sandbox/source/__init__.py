@@ -1,1 +1,1 @@
-"""Keeps everything that a run starts from writing to the database that the suite names."""
+"""Keep everything that a run starts from writing to the source: the real database that the suite names."""

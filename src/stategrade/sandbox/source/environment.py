@@ -1,10 +1,9 @@
-"""Takes the source out of this process's environment while a run lasts, and so out of all that it starts.
+"""Hide the source's address from this process's environment during a run, and so from its child processes.
 
-Attempts share one process, so `os.environ` answers each with its own copy. C libraries and other threads see a name
-that leads nowhere.
+Attempts share one process, so `os.environ` gives each attempt the address of its own copy. C libraries and other
+threads see an address at which there is no database.
 """
 
-import json
 import os
 import secrets
 import shutil
@@ -17,154 +16,162 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
+from stategrade.core.processes.startup_hooks import make_hook_variables
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.sandbox.source.authorship import is_runs_code
 from stategrade.sandbox.source.names import SourceNames
+from stategrade.sandbox.source.ownership import is_run_code
 from stategrade.sandbox.source.shim.hooks import SOURCES_VARIABLE
 
 _SHIM = Path(__file__).resolve().with_name("shim")
 APPLICATION_NAME = f"stategrade-run-{secrets.token_hex(6)}"  # tells the run's sessions from other people's
 _ARGUMENTS_BEFORE_ENV = 10  # of Popen
-_CLIENTS = "bin"  # in a report folder
-_PLAIN = type(os.environ)
+_CLIENTS = "bin"  # the subfolder of a report folder that holds the client's wrapper
+_PLAIN_ENVIRON = type(os.environ)
 
 _lock = threading.RLock()
 _sources: dict[Path, SourceNames] = {}  # by report folder
 _originals: dict[str, str | None] = {}  # the caller's values of the variables that are changed
-_naming: dict[str, str] = {}  # the values that name a source, also those that only a configuration file has
+_source_values: dict[str, str] = {}  # the original values that name a source, including those from configuration files
 _attempt = ContextVar[tuple[SourceNames, DatabaseAddress | None] | None]("attempt's copy", default=None)
 
 
 class _GuardedEnviron(os._Environ):  # type: ignore[type-arg]
+    """This is the class of `os.environ` during a run. It gives each attempt its copy in place of the source."""
+
     def __getitem__(self, name: str) -> str:
-        if name in _naming and (attempt := _attempt.get()):
+        if name in _source_values and (attempt := _attempt.get()):
             names, copy = attempt
-            if (value := names.replace_variable(name, _naming, copy)) != _naming[name]:
+            if (value := names.replace_variable(name, _source_values, copy)) != _source_values[name]:
                 return value
         return str(super().__getitem__(name))
 
     def __setitem__(self, name: str, value: str) -> None:
-        """Replace a value that names the source, such as one that `load_dotenv` sets."""
+        """Set a variable, and hide the value if it names the source, as one from `load_dotenv` may."""
         super().__setitem__(name, value)
         with _lock:
-            if _naming.pop(name, None) is not None:
+            if _source_values.pop(name, None) is not None:
                 _originals.pop(name, None)
-            _replace(name, {**callers_environment(), name: value})
+            _hide_variable(name, {**callers_environment(), name: value})
 
 
 def callers_environment() -> dict[str, str]:
     """Return the environment as it would be without any run."""
     with _lock:
-        current = {name: _PLAIN.__getitem__(os.environ, name) for name in os.environ}
+        current = {name: _PLAIN_ENVIRON.__getitem__(os.environ, name) for name in os.environ}
         return {name: value for name, value in (current | _originals).items() if value is not None}
 
 
-def variables_naming_a_source() -> dict[str, str]:
-    """Return those variables with their original values."""
-    return dict(_naming)
+def get_source_variables() -> dict[str, str]:
+    """Return the variables that name a source, with their original values."""
+    return dict(_source_values)
 
 
-def with_attempts_copy(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables with this context's copy wherever they name its source."""
+def replace_source_with_copy(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables with the current attempt's copy in place of the source."""
     if (attempt := _attempt.get()) is None:
         return dict(variables)
     names, copy = attempt
     return {name: names.replace_variable(name, variables, copy) for name in variables}
 
 
-def guarding_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return what to add to the variables so that a process guards the sources, and is known as the run's."""
+def make_guard_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that make a child process guard the sources, and identify it as part of the run."""
     if not _sources:
         return {}
     added = {SOURCES_VARIABLE: os.pathsep.join(map(str, _sources)), "PGAPPNAME": APPLICATION_NAME}
-    for name, separator, shim in (
-        ("PATH", os.pathsep, str(next(iter(_sources)) / _CLIENTS)),
-        ("PYTHONPATH", os.pathsep, str(_SHIM / "startup")),
-        ("NODE_OPTIONS", " ", f"--require {json.dumps(str(_SHIM / 'node.cjs'), ensure_ascii=False)}"),
-    ):
-        if shim not in (value := variables.get(name, os.defpath if name == "PATH" else "")):
-            added[name] = separator.join(filter(None, [shim, value]))
-    return added
+    clients = str(next(iter(_sources)) / _CLIENTS)
+    path = variables.get("PATH", os.defpath)
+    if clients not in path:
+        added["PATH"] = os.pathsep.join(filter(None, [clients, path]))
+    return added | make_hook_variables(_SHIM / "hooks.py", _SHIM / "node.cjs", variables)
 
 
 @contextmanager
-def hiding(names: SourceNames, folder: Path, client: str) -> Iterator[None]:
-    """Replace the variables that name the source, and add those that guard it in other processes and its `client`."""
+def hide_source(names: SourceNames, folder: Path, client: str) -> Iterator[None]:
+    """Hide the source in the environment, and add the variables that guard it in child processes.
+
+    `client` is the database's command-line client. A guarding wrapper for it comes first on PATH.
+    """
     if shutil.which(client):
         (folder / _CLIENTS).mkdir()
         shutil.copyfile(_SHIM / "client.sh", folder / _CLIENTS / client).chmod(0o700)
-    _follow_processes()
+    _patch_popen()
     with _lock:
         _sources[folder] = names
-        _apply()
+        _rebuild_environment()
     try:
         yield
     finally:
         with _lock:
             del _sources[folder]
-            _apply()
+            _rebuild_environment()
 
 
-def override(variables: Mapping[str, str]) -> None:
-    """Set a configuration file's variables that name a source, since dotenv libraries keep what is already set."""
+def preset_variables(variables: Mapping[str, str]) -> None:
+    """Set a configuration file's variables that name a source, to hidden values.
+
+    Dotenv libraries do not overwrite a variable that is already set, so they will not bring the source back.
+    """
     with _lock:
         for name in variables.keys() - os.environ.keys():
-            if _replace(name, variables):
+            if _hide_variable(name, variables):
                 _originals[name] = None
 
 
 @contextmanager
 def standing_in(names: SourceNames, copy: DatabaseAddress | None) -> Iterator[None]:
-    """Let the variables name an attempt's copy, for the code that runs in this context."""
+    """Make the variables that named the source name an attempt's copy, for code that runs in this context."""
     previous = _attempt.get()
     _attempt.set((names, copy))
     try:
         yield
     finally:
-        _attempt.set(previous)  # a token would not do, since a sandbox may be closed from another task
+        _attempt.set(previous)  # `reset` would fail here, because another task may close the sandbox
 
 
 @cache
-def _follow_processes() -> None:
-    """Give a process that inherits the environment what its starter sees: an attempt's copy, or no run at all."""
+def _patch_popen() -> None:
+    """Patch `Popen` so that a child inherits what its starter sees: an attempt's copy, or the caller's variables."""
     original = subprocess.Popen.__init__
 
     @wraps(original)
     def init(self: subprocess.Popen[Any], *arguments: Any, **options: Any) -> None:
         if _sources and options.get("env") is None and len(arguments) <= _ARGUMENTS_BEFORE_ENV:
-            options["env"] = dict(os.environ) if is_runs_code() else callers_environment()
+            options["env"] = dict(os.environ) if is_run_code() else callers_environment()
         original(self, *arguments, **options)
 
     subprocess.Popen.__init__ = init  # type: ignore[method-assign]
 
 
-def _apply() -> None:
-    os.environ.__class__ = _PLAIN
+def _rebuild_environment() -> None:
+    """Restore the caller's environment, and then hide the sources that are guarded now."""
+    os.environ.__class__ = _PLAIN_ENVIRON
     for name, value in _originals.items():
         if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
     _originals.clear()
-    _naming.clear()
+    _source_values.clear()
     if not _sources:
         return
     variables = dict(os.environ)
     for name in variables:
-        _replace(name, variables)
-    added = guarding_variables(variables)
+        _hide_variable(name, variables)
+    added = make_guard_variables(variables)
     _originals.update({name: variables.get(name) for name in added})
     os.environ.update(added)
     os.environ.__class__ = _GuardedEnviron
 
 
-def _replace(name: str, variables: Mapping[str, str]) -> bool:
+def _hide_variable(name: str, variables: Mapping[str, str]) -> bool:
+    """Hide one variable if it names a source. Return whether it does."""
     for names in _sources.values():
         if (replaced := names.replace_variable(name, variables, None)) != variables[name]:
             _originals[name] = variables[name]
             if replaced:
-                _naming[name] = variables[name]
-                _PLAIN.__setitem__(os.environ, name, replaced)
+                _source_values[name] = variables[name]
+                _PLAIN_ENVIRON.__setitem__(os.environ, name, replaced)
             else:
                 os.environ.pop(name, None)
             return True

@@ -1,4 +1,6 @@
-"""Guards a suite's source while users' code runs, and stops the run at the first write to it."""
+"""Guard a suite's source database while users' code runs, and stop the run at the first write to it."""
+
+from __future__ import annotations
 
 import asyncio
 import gc
@@ -20,71 +22,30 @@ from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.core.secrets import without_password
 from stategrade.sandbox.source import environment
-from stategrade.sandbox.source.authorship import RunProcesses, as_runs_code, is_runs_code
 from stategrade.sandbox.source.names import SourceNames
+from stategrade.sandbox.source.ownership import RunProcesses, as_run_code, is_run_code
 from stategrade.sandbox.source.shim import hooks
 
-# MERGED: Finds the configuration files that name the source, where the run's code may read them.
 _COMMENT = re.compile(r"\s*(#|;|//)")
-
-
-@dataclass(frozen=True)
-class Mention:
-    file: Path
-    line: int
-    variables: dict[str, str]  # all that the file sets, if it is a dotenv file
-
-
-def find_mentions(names: SourceNames, folders: Iterable[Path]) -> Iterator[Mention]:
-    """Yield the first line of each file that names the source."""
-    for file in find_config_files(folders):
-        text = read_config(file)
-        lines = ["" if _COMMENT.match(line) else line for line in text.split("\n")]
-        if found := names.find_lines(lines, file.parent):
-            yield Mention(file, found[0] + 1, dict(assignments(text)) if is_dotenv(file) else {})
 
 
 logger = logging.getLogger(__name__)
 
-_BETWEEN_CHECKS = 0.05  # seconds
-
-
-@dataclass(frozen=True)
-class GuardedSource:
-    """Describes a source that an application may also use: a SQLite file or a PostgreSQL database."""
-
-    names: SourceNames
-    identify: Callable[[], str]  # returns what `hooks.Target` reads
-    watching: Callable[[hooks.Target, RunProcesses], AbstractContextManager[None]]
-    list_changes: Callable[[], list[str]]  # since the suite was loaded, by table
-    save_content: Callable[[], Path | None] = lambda: None  # as the suite read it, where the run still holds that
-
-
-class NoGuard:
-    """Stands in for the guard where no application can write to the source, as with a SQL script."""
-
-    def loading(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def around_agent(self, words: Sequence[str] | None) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def around_suite(self, folders: Sequence[Path]) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def standing_in(self, copy: DatabaseAddress | None) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def stopping(self) -> "nullcontext[None]":
-        return nullcontext()
+_POLL_INTERVAL = 0.05  # seconds
 
 
 @dataclass
 class SourceGuard:
+    """This keeps a run from writing to the source, and raises `SourceWritten` if the run tries.
+
+    It hides the source's address in the environment, makes the usual drivers' connections read-only, and watches for
+    writes that get past both. Its blocks may nest, and the guard is active until the last one ends.
+    """
+
     source: GuardedSource
     suite_folder: Path
     allowed: Collection[Path]  # the files that may name the source
-    _users: int = 0
+    _open_blocks: int = 0
     _own_agents: int = 0
     _is_watching: bool = False
     _lock: threading.RLock = field(default_factory=threading.RLock)
@@ -97,17 +58,20 @@ class SourceGuard:
 
     def loading(self) -> AbstractContextManager[None]:
         """Guard the source while the suite's own files are imported."""
-        return self._active([])
+        return self._activate([])
 
     @contextmanager
     def around_agent(self, words: Sequence[str] | None) -> Iterator[None]:
-        """Guard the source from before the agent's import. `words` are an own agent's command or file."""
+        """Guard the source, starting before the agent is imported.
+
+        `words` are the command or the file of a user's own agent, or None for a built-in agent.
+        """
         if words and any(self.source.names.replace(word, None) != word for word in words):
             raise BadInput(
                 f"the agent's command names the source database, {self.source.names.shown}; write {{database_url}} or "
                 "{database_path} in its place, for the attempt's copy"
             )
-        with self._active([] if words is None else [self.suite_folder, *folders_of(words, Path.cwd())]):
+        with self._activate([] if words is None else [self.suite_folder, *folders_of(words, Path.cwd())]):
             self._own_agents += words is not None
             try:
                 # A session in a PostgreSQL source could keep it from being copied.
@@ -121,23 +85,23 @@ class SourceGuard:
     @contextmanager
     def around_suite(self, folders: Sequence[Path]) -> Iterator[None]:
         """Guard and watch the source. `folders` hold the suite's code, if that can reach a database by itself."""
-        with self._active(folders), ExitStack() as stack:
+        with self._activate(folders), ExitStack() as stack:
             if (folders or self._own_agents) and not self._is_watching:
                 stack.enter_context(self._watching())
-                self._import_watch.close()  # the last look has to come while the verdicts can still be taken back
+                self._import_watch.close()  # its last poll must come while the verdicts can still be withdrawn
                 self._is_watching = True
                 stack.callback(setattr, self, "_is_watching", False)
             yield
 
     @contextmanager
     def standing_in(self, copy: DatabaseAddress | None) -> Iterator[None]:
-        """Lead the variables that named the source to an attempt's copy, in this context."""
-        with as_runs_code(), environment.standing_in(self.source.names, copy):
+        """Make the variables that named the source name an attempt's copy, in this context."""
+        with as_run_code(), environment.standing_in(self.source.names, copy):
             yield
 
     @asynccontextmanager
     async def stopping(self) -> AsyncIterator[None]:
-        """Cancel the block once the source has been written to. Raises `SourceWritten` in place of any result."""
+        """Cancel the block as soon as the source is written to, and raise `SourceWritten` in place of any result."""
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
 
@@ -146,32 +110,33 @@ class SourceGuard:
             if self._find_problem():
                 limit.reschedule(0)
             else:
-                timer = loop.call_later(_BETWEEN_CHECKS, check)
+                timer = loop.call_later(_POLL_INTERVAL, check)
 
-        with self._raising_problem():
+        with self._raise_problems():
             async with asyncio.timeout(None) as limit:
-                timer = loop.call_later(_BETWEEN_CHECKS, check)
+                timer = loop.call_later(_POLL_INTERVAL, check)
                 try:
                     yield
                 finally:
                     timer.cancel()
 
     @contextmanager
-    def _active(self, folders: Sequence[Path]) -> Iterator[None]:
+    def _activate(self, folders: Sequence[Path]) -> Iterator[None]:
         mentions = self._check_files(folders)
         with ExitStack() as stack:
             with self._lock:
-                self._users += 1
+                self._open_blocks += 1
                 stack.callback(self._leave)
-                if self._users == 1:
+                if self._open_blocks == 1:
                     self._start()
             for mention in mentions:
-                environment.override(mention.variables)
-            with as_runs_code(), self._raising_problem():
+                environment.preset_variables(mention.variables)
+            with as_run_code(), self._raise_problems():
                 try:
                     yield
                 finally:
-                    self._problem = None  # describe it afresh, since PostgreSQL counts a session's writes as it ends
+                    # Describe it again, because PostgreSQL counts a session's writes only when it ends.
+                    self._problem = None
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
@@ -192,22 +157,23 @@ class SourceGuard:
         self._stack.callback(self._warn_of_untraced_changes)
         self._processes = RunProcesses.from_now(str(folder))
         client = "sqlite3" if self._target.is_file else "psql"
-        self._stack.enter_context(environment.hiding(self.source.names, folder, client))
-        hooks.is_runs_code = is_runs_code
+        self._stack.enter_context(environment.hide_source(self.source.names, folder, client))
+        hooks.is_run_code = is_run_code
         hooks.guard(self._target)
         self._stack.callback(hooks.release, self._target)
         if self._target.is_file and any(self._target.is_at(file.path) for file in psutil.Process().open_files()):
-            for opened in gc.get_objects():  # the caller's connections, which a function of theirs may use
+            for opened in gc.get_objects():  # the caller's open connections, which their agent function may use
                 if issubclass(type(opened), sqlite3.Connection):
                     hooks.guard_sqlite(opened)
 
     def _leave(self) -> None:
         with self._lock:
-            self._users -= 1
-            if not self._users:
+            self._open_blocks -= 1
+            if not self._open_blocks:
                 self._stack.close()
 
     def _check_files(self, folders: Iterable[Path]) -> list[Mention]:
+        """Return the configuration lines that name the source. Raise `BadInput` unless the suite allows their files."""
         mentions = list(find_mentions(self.source.names, folders))
         if refused := [mention for mention in mentions if mention.file.resolve() not in self.allowed]:
             places = ", ".join(f"{mention.file}:{mention.line}" for mention in refused)
@@ -222,8 +188,8 @@ class SourceGuard:
         return mentions
 
     @contextmanager
-    def _raising_problem(self) -> Iterator[None]:
-        """Raise before and after the block, and in place of the errors that a refused write leads to."""
+    def _raise_problems(self) -> Iterator[None]:
+        """Raise the guard's error before or after the block. It replaces any error that a refused write caused."""
         if problem := self._find_problem():
             raise problem
         try:
@@ -235,13 +201,14 @@ class SourceGuard:
             raise problem
 
     def _find_problem(self) -> BadInput | None:
-        if self._problem is None and (losses := self._notes(hooks.LOSSES)):
+        """Return the error for what the hooks and the watcher have reported, or None if all is well."""
+        if self._problem is None and (losses := self._read_reports(hooks.LOSSES)):
             self._problem = SourceWritten(
                 f"the run was stopped and gives no verdicts, because the source database {self.source.names.shown} "
                 f"was {losses[0]} while it ran. {self._describe_damage()}Look for a script of the server or the agent "
                 "that sets up its database, and have it use {database_path} or STATEGRADE_DATABASE_PATH"
             )
-        if self._problem is None and (writes := self._notes(hooks.WRITES)):
+        if self._problem is None and (writes := self._read_reports(hooks.WRITES)):
             landed = [write for write in writes if "which was refused" not in write]
             write = (landed or writes)[0]
             self._problem = SourceWritten(
@@ -250,11 +217,11 @@ class SourceGuard:
                 + (self._describe_damage() if landed else "")
                 + "Have that code take its address from {database_url}, DATABASE_URL or episode.database_url"
             )
-        if self._problem is None and (places := self._notes(hooks.STRAYS)):
-            variables = " or ".join(sorted(environment.variables_naming_a_source())) or "a variable"
+        if self._problem is None and (places := self._read_reports(hooks.MISSING_COPY)):
+            variables = " or ".join(sorted(environment.get_source_variables())) or "a variable"
             self._problem = SourceWritten(
                 f"the run was stopped and gives no verdicts, because {places[0]} connected to the database in "
-                f"{variables}. That named the source, and no attempt's copy could stand in for it. Use "
+                f"{variables}. That named the source, and could not be replaced with an attempt's copy. Use "
                 "episode.database_url in an agent, and the `Database` argument in a Python tool. The variable leads to "
                 "the copy only when it is read during the attempt, and not for a SQLite suite with Python tools alone"
             )
@@ -268,7 +235,7 @@ class SourceGuard:
         return changed + (f"Its content from before the run is saved in {self._saved}. " if self._saved else "")
 
     def _warn_of_untraced_changes(self) -> None:
-        if self._notes(hooks.UNTRACED) and not self._problem and (changes := self.source.list_changes()):
+        if self._read_reports(hooks.UNTRACED) and not self._problem and (changes := self.source.list_changes()):
             logger.warning(
                 "the source database %s changed during the run, and the writer was not seen: %s. Unless that was "
                 "somebody else, a program of the run has the source's address built in",
@@ -276,7 +243,56 @@ class SourceGuard:
                 ", ".join(changes),
             )
 
-    def _notes(self, name: str) -> list[str]:
+    def _read_reports(self, name: str) -> list[str]:
         with suppress(OSError), open(os.path.join(self._target.folder, name), encoding="utf-8") as notes:
-            return [note.strip() for note in notes]
+            return [append_report.strip() for append_report in notes]
         return []
+
+
+class NoGuard:
+    """This is a guard that does nothing, for a source that no application can write to, such as a SQL script."""
+
+    def loading(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def around_agent(self, words: Sequence[str] | None) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def around_suite(self, folders: Sequence[Path]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def standing_in(self, copy: DatabaseAddress | None) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def stopping(self) -> nullcontext[None]:
+        return nullcontext()
+
+
+@dataclass(frozen=True)
+class GuardedSource:
+    """This describes a source that an application may also use: a SQLite file or a PostgreSQL database."""
+
+    names: SourceNames
+    identify: Callable[[], str]  # returns what `hooks.Target` reads
+    watching: Callable[[hooks.Target, RunProcesses], AbstractContextManager[None]]
+    list_changes: Callable[[], list[str]]  # describes each table that changed since the suite was loaded
+    # Saves a backup of the content that the suite loaded, if the run still has it.
+    save_content: Callable[[], Path | None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Mention:
+    """This is a line of a configuration file that names the source."""
+
+    file: Path
+    line: int
+    variables: dict[str, str]  # all variables that the file sets, if it is a dotenv file
+
+
+def find_mentions(names: SourceNames, folders: Iterable[Path]) -> Iterator[Mention]:
+    """Search the folders' configuration files, and yield the first line of each that names the source."""
+    for file in find_config_files(folders):
+        text = read_config(file)
+        lines = ["" if _COMMENT.match(line) else line for line in text.split("\n")]
+        if found := names.find_lines(lines, file.parent):
+            yield Mention(file, found[0] + 1, dict(assignments(text)) if is_dotenv(file) else {})

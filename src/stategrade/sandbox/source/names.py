@@ -1,4 +1,4 @@
-"""Recognizes the source in a variable or a configuration file, in any usual spelling, and puts a copy in its place."""
+"""Recognize the source's address in variables and configuration files, and replace it with that of a copy."""
 
 import configparser
 import ipaddress
@@ -33,14 +33,17 @@ _HEADING_REACH = 8  # lines
 
 
 class SourceNames(Protocol):
+    """This knows the usual ways to write the address of one source."""
+
     @property
-    def shown(self) -> str: ...
+    def shown(self) -> str:
+        """Return the address for messages, without a password."""
 
     def replace(self, text: str, copy: DatabaseAddress | None) -> str:
-        """Return the text with the copy in the source's place. Without a copy, it then names nothing that exists."""
+        """Return the text with the copy in place of the source. With no copy, use an address that does not exist."""
 
     def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
-        """Return a variable's value as `replace` does, or "" to unset it. Other variables may name the server."""
+        """Return a variable's value as `replace` would, or "" to unset it. Other variables may name the server."""
 
     def find_lines(self, lines: Sequence[str], folder: Path) -> list[int]:
         """Return the indexes of the lines that name the source, in a file in `folder`."""
@@ -48,8 +51,10 @@ class SourceNames(Protocol):
 
 @dataclass(frozen=True)
 class FileNames:
+    """This recognizes the paths and URLs of a SQLite file."""
+
     path: Path
-    folders: Sequence[Path]  # that a relative path may start from
+    folders: Sequence[Path]  # the folders that a relative path may start from
 
     @property
     def shown(self) -> str:
@@ -58,14 +63,14 @@ class FileNames:
     def replace(self, text: str, copy: DatabaseAddress | None) -> str:
         path = (copy and copy.path) or f"{os.devnull}/{NO_COPY}/{self.path.name}"
 
-        def replaced(word: str) -> str:
+        def replace_word(word: str) -> str:
             if (found := self._match(word, self.folders)) is None:
                 return word
             prefix = re.sub(r"^(sqlite[\w+]*://)$", r"\1/", found[1])
             return prefix + (quote(path) if "file:" in prefix else path) + found[3]
 
-        whole = replaced(text)  # it may have spaces
-        return whole if whole != text else _WORD.sub(lambda word: replaced(word[0]), text)
+        whole = replace_word(text)  # try the whole text first, because a path may have spaces
+        return whole if whole != text else _WORD.sub(lambda word: replace_word(word[0]), text)
 
     def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
         return self.replace(variables[name], copy)
@@ -96,6 +101,8 @@ class FileNames:
 
 @dataclass(frozen=True)
 class PostgresNames:
+    """This recognizes the URLs and connection settings of a PostgreSQL database."""
+
     shown: str
     url: str  # as the suite gives it
     host: str
@@ -105,8 +112,9 @@ class PostgresNames:
     def replace(self, text: str, copy: DatabaseAddress | None) -> str:
         scheme, _, rest = text.partition("://")
         if copy and rest == self.url.partition("://")[2] and re.fullmatch(r"[\w+]+", scheme):
-            return f"{scheme}://{copy.url.partition('://')[2]}"  # with all that a clone's sessions need
-        return self._replace(text, _name_of(copy), _SETTING.findall(text))
+            # The copy's URL has the settings that its sessions need.
+            return f"{scheme}://{copy.url.partition('://')[2]}"
+        return self._replace(text, _get_database_name(copy), _SETTING.findall(text))
 
     def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
         value = variables[name]
@@ -116,7 +124,7 @@ class PostgresNames:
             return self.replace(value, copy)
         siblings = re.compile(rf"{re.escape(key[1])}(DB|DATABASE)?_*(HOST(NAME)?|PORT)", re.IGNORECASE)
         settings = [(other, variables[other]) for other in variables if siblings.fullmatch(other)]
-        return _name_of(copy) if self._is_server(settings) else value
+        return _get_database_name(copy) if self._is_server(settings) else value
 
     def find_lines(self, lines: Sequence[str], folder: Path) -> list[int]:
         def has_nested_name(number: int) -> bool:
@@ -126,10 +134,12 @@ class PostgresNames:
             return is_named and any(map(_DATABASE_HEADING.search, lines[max(number - _HEADING_REACH, 0) : number + 1]))
 
         settings = _SETTING.findall("\n".join(lines))
-        of_database = [(key, value) for key, value in settings if re.search(r"db|database|pg|postgres", key, re.I)]
+        database_settings = [
+            (key, value) for key, value in settings if re.search(r"db|database|pg|postgres", key, re.I)
+        ]
         # A bare `port` may be the application's own, so it counts only in a file that has no other.
-        is_server = self._is_server(of_database) and (
-            any(key.lower().endswith("port") for key, _ in of_database)
+        is_server = self._is_server(database_settings) and (
+            any(key.lower().endswith("port") for key, _ in database_settings)
             or self._is_server([(key, value) for key, value in settings if key in ("host", "port")])
         )
         return [
@@ -143,9 +153,9 @@ class PostgresNames:
         ]
 
     def _replace(self, text: str, name: str, settings: Collection[tuple[str, str]] | None) -> str:
-        """Replace the name in URLs, and in settings such as `dbname=shop` if `settings` lead to the source's server."""
+        """Replace the database's name in URLs. If `settings` point to the source's server, also in `dbname=shop`."""
 
-        def in_url(url: re.Match[str]) -> str:
+        def replace_in_url(url: re.Match[str]) -> str:
             query = [(key, unquote(value)) for key, value in re.findall(r"[?&](\w+)=([^&]*)", url["query"] or "")]
             places = [_HOST_AND_PORT.findall(place)[0] for place in unquote(url["hosts"]).split(",")]
             given = [*(pair for host, port in places for pair in (("host", host), ("port", port))), *query]
@@ -156,13 +166,13 @@ class PostgresNames:
             rest = re.sub(r"(?<=[?&]dbname=)[^&]*", name, url["query"] or "")
             return f"{text[url.start() : url.end('hosts')]}/{name}{rest}"
 
-        def in_setting(setting: re.Match[str]) -> str:
+        def replace_in_setting(setting: re.Match[str]) -> str:
             is_name = setting[2] == self.name and _NAME_KEY.match(setting[1]) and not _OTHER_SYSTEM.search(setting[1])
             if is_name and settings is not None and self._is_server(settings):
                 return setting[0].removesuffix(setting[2]) + name
             return setting[0]
 
-        return _URL.sub(in_url, text) if "://" in text else _SETTING.sub(in_setting, text)
+        return _URL.sub(replace_in_url, text) if "://" in text else _SETTING.sub(replace_in_setting, text)
 
     def _is_service(self, service: str, variables: Mapping[str, str]) -> bool:
         services = configparser.ConfigParser(interpolation=None, strict=False)
@@ -172,24 +182,24 @@ class PostgresNames:
         return is_named and self._is_server(services.items(service))
 
     def _is_server(self, settings: Collection[tuple[str, str]]) -> bool:
-        """Return whether the hosts and ports may be the source's. What is left out, or is a variable, may be."""
+        """Return whether the hosts and ports may be the source's. A missing value or a `$variable` may match."""
 
         def given(*endings: str) -> list[str]:
             return [value for key, value in settings if key.lower().endswith(endings) and value and "$" not in value]
 
-        hosts, ports, own = given("host", "hostname", "hostaddr", "server"), given("port"), _addresses(self.host)
-        if hosts and not any(host == self.host or own & _addresses(host) for host in hosts):
+        hosts, ports, own = given("host", "hostname", "hostaddr", "server"), given("port"), _resolve_host(self.host)
+        if hosts and not any(host == self.host or own & _resolve_host(host) for host in hosts):
             return False
-        # Another port is another server on this machine, and usually a pooler on any other.
+        # On this machine, another port means another server. On a remote host it is usually a connection pooler.
         return not ports or self.port in ports or (bool(hosts) and "local" not in own)
 
 
-def _name_of(copy: DatabaseAddress | None) -> str:
+def _get_database_name(copy: DatabaseAddress | None) -> str:
     return urlsplit(copy.url).path[1:] if copy else NO_COPY
 
 
 @cache
-def _addresses(host: str) -> frozenset[str]:
+def _resolve_host(host: str) -> frozenset[str]:
     """Return a host's addresses, with "local" for any that leads to this machine."""
     host = host.strip("[]").lower()
     if host.startswith(("/", "@")) or host in ("localhost", "host.docker.internal", socket.gethostname().lower()):

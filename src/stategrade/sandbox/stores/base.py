@@ -1,4 +1,6 @@
-"""Where a suite's rows are kept: a store is what every attempt starts from, and a copy is one attempt's own."""
+"""Define the interfaces of a store, which every attempt starts from, and of one attempt's copy of it."""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,31 +15,144 @@ from stategrade.sandbox.stores.database import Database
 
 StartRows = Mapping[str, Sequence[Row]]
 SAMPLE_SIZE = 50
-# What a column's default does, in either dialect.
+# These classify a column's default, in SQLite and in PostgreSQL.
 READS_CLOCK = re.compile(
     r"\b(now\(|\w+_timestamp\(|current_(date|time)|localtime|(date|time|datetime|julianday|unixepoch)\(\s*\))|'now'",
     re.IGNORECASE,
 )
 IS_RANDOM = re.compile(r"\b(random|randomblob|gen_random_\w+|uuid_generate_v[147]\w*|uuidv[47]|nanoid|\w*ulid)\(", re.I)
-# PostgreSQL's words, whoever passes them on.
+# PostgreSQL's own messages, which a server or an agent may pass on.
 OUT_OF_CONNECTIONS = re.compile(
     r"too many clients already|too many connections for (role|database)|remaining connection slots are reserved"
 )
 
 
+class Store(Protocol):
+    """This holds the data that every attempt starts from, and makes a copy of it for each attempt."""
+
+    @property
+    def tables(self) -> Mapping[str, Table]: ...
+
+    @property
+    def declared(self) -> Mapping[str, DeclaredTable]: ...
+
+    @property
+    def untracked(self) -> Collection[str]:
+        """Return the tables whose changes cannot be seen."""
+
+    @property
+    def digest(self) -> str:
+        """Return a digest that identifies the starting state."""
+
+    @property
+    def secrets(self) -> Iterable[str]:
+        """Return the passwords that must be masked in output."""
+
+    @property
+    def blocks(self) -> bool:
+        """Return whether a copy's methods must run off the event loop."""
+
+    @property
+    def one_at_a_time(self) -> bool:
+        """Return whether all copies share one backend, so that only one attempt can run at a time."""
+
+    @property
+    def repeatable(self) -> bool:
+        """Return whether only this process writes to the copies, using the suite's clock."""
+
+    def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
+        """Return up to `most` values of the source's column that are not null."""
+
+    def running(self) -> AbstractContextManager[Mapping[str, str]]:
+        """Prepare to make copies during the block. Yield the conditions that the run should record."""
+
+    def copy(self, start: StartRows) -> AbstractContextManager[DatabaseInstance]:
+        """Make a copy with a task's start rows added. Their tables may be in any order. Raises `RowsRejected`."""
+
+
+class DatabaseInstance(Protocol):
+    """This is one attempt's copy of the database.
+
+    Its methods may block. They raise `InfrastructureError` if the database itself fails.
+    """
+
+    @property
+    def address(self) -> DatabaseAddress | None:
+        """Return the address at which another process can connect, or None if there is none."""
+
+    def mark_start(self) -> None:
+        """Mark the start of the attempt. Earlier writes do not count as the agent's changes."""
+
+    def transaction(self) -> AbstractContextManager[Database]:
+        """Open the transaction for one call of a Python tool. A change that the database refuses raises `ToolError`."""
+
+    def reading(self) -> AbstractContextManager[Database]:
+        """Open the database read-only."""
+
+    def collect(self) -> list[Change]:
+        """Return the changes since the last call of this method."""
+
+    def net_changes(self) -> list[Change]:
+        """Return the net changes since `mark_start`."""
+
+    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+        """Return other changes that lead to the same state, if the copy cannot tell which happened.
+
+        Otherwise return None.
+        """
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        """Return the rows that match a task file's values, in the same format as the rows in changes."""
+
+    def next_key(self, table: str, column: str) -> int:
+        """Return the number that the database would give the next new row."""
+
+    def watch_keys(self) -> None:
+        """Start recording which keys the database assigns. Use this only for a solution: it may alter the database."""
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        """Return the values that the database itself assigned since `watch_keys`, or None if it cannot tell."""
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        """Evaluate the column's default, once for each clock that a writer may read. Raises `RowsRejected`."""
+
+    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        """Convert a task file's values to the format that changes use.
+
+        A column in `labels` may hold any label for a new row, even one that does not fit its type.
+        """
+
+    def put_back(self, removed: StartRows, added: StartRows) -> None:
+        """Apply a stored attempt's changes exactly, without triggers or cascades. Raises `RowsRejected`."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeclaredTable:
+    """This is a table with its column types and defaults, in the database's own SQL."""
+
+    table: Table
+    types: Mapping[str, str]
+    defaults: Mapping[str, str]
+    required: frozenset[str] = frozenset()  # not null
+    filled_by_trigger: bool = False  # a trigger on another table inserts into it
+
+
 class UnfitRows(Exception):
-    """The database refuses rows or values that a task file or a stored attempt gives."""
+    """The database rejects rows or values from a task file or a stored attempt."""
 
 
 class StartKeys:
-    """Required changes name the rows of one copy, so a task's own rows need the same keys in every other."""
+    """This checks that a task's start rows get the same keys in every copy.
+
+    The required changes are worked out in one copy and refer to rows by key, so the keys must not vary.
+    """
 
     def __init__(self, tables: Mapping[str, Table]) -> None:
         self._tables = tables
         self._first: dict[str, list[Row]] = {}
 
     def require_same(self, start: StartRows, stored: Sequence[tuple[str, Row]]) -> bool:
-        """False the first time, when there is nothing to compare with."""
+        """Raise `RowsRejected` if the keys differ from last time. Return False if this is the first time."""
         name = digest(start)
         is_known = name in self._first
         keys = [self._tables[table].key_of(row) or row for table, row in stored]
@@ -47,19 +162,8 @@ class StartKeys:
         return is_known
 
 
-@dataclass(frozen=True, slots=True)
-class DeclaredTable:
-    """A table with what its database says about the columns, in that database's own SQL."""
-
-    table: Table
-    types: Mapping[str, str]
-    defaults: Mapping[str, str]
-    required: frozenset[str] = frozenset()  # not null
-    filled_by_trigger: bool = False  # a trigger on another table inserts into it
-
-
 def with_foreign_keys(table: Table, keys: Sequence[ForeignKey]) -> Table:
-    """Add the table's links. A column that refers to another row is never generated."""
+    """Return the table with its foreign keys. A column that refers to another row never counts as generated."""
     generated = table.generated.difference(*(key.columns for key in keys))
     return replace(table, foreign_keys=tuple(keys), generated=generated, assignable=generated)
 
@@ -68,87 +172,3 @@ def inserts_into(code: str, table: str) -> bool:
     """Return whether a trigger's code inserts into the table."""
     name = re.escape(table.rpartition(".")[2])
     return bool(re.search(rf"""\binto\s+(\S+\.)?["`\[]?{name}\b""", code, re.IGNORECASE))
-
-
-class DatabaseInstance(Protocol):
-    """Its methods may block. They raise `InfrastructureError` where the database itself breaks."""
-
-    @property
-    def address(self) -> DatabaseAddress | None:
-        """How another process reaches it."""
-
-    def mark_start(self) -> None:
-        """What was written until now is not the agent's doing."""
-
-    def transaction(self) -> AbstractContextManager[Database]:
-        """For one call of a Python tool. What the database refuses is raised as `ToolError`."""
-
-    def reading(self) -> AbstractContextManager[Database]: ...
-
-    def collect(self) -> list[Change]:
-        """What changed since the last time."""
-
-    def net_changes(self) -> list[Change]: ...
-
-    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
-        """The same end state told another way, where the copy cannot know which of the two happened."""
-
-    def rows(self, table: str, where: Row) -> list[Row]:
-        """The rows that have a task file's values, in the form that changes have."""
-
-    def next_key(self, table: str, column: str) -> int:
-        """Return the number that the database would give the next new row."""
-
-    def watch_keys(self) -> None:
-        """Start noting which keys the database assigns. For a solution only: it may show in the database."""
-
-    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
-        """Return those of the values that the database assigned since `watch_keys`, or None if it cannot tell."""
-
-    def default_values(self, table: str, column: str) -> list[Any]:
-        """Evaluate the column's default, once for each clock that a writer may read. Raises `UnfitRows`."""
-
-    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
-        """A task file's values in the form that changes have. A column in `labels` may hold any name for a new row."""
-
-    def put_back(self, removed: StartRows, added: StartRows) -> None:
-        """Write rows of changes as they are, with no trigger or cascade. Raises `UnfitRows`."""
-
-
-class Store(Protocol):
-    @property
-    def tables(self) -> Mapping[str, Table]: ...
-
-    @property
-    def declared(self) -> Mapping[str, DeclaredTable]: ...
-
-    @property
-    def untracked(self) -> Collection[str]:
-        """The tables whose changes cannot be seen."""
-
-    @property
-    def digest(self) -> str: ...
-
-    @property
-    def secrets(self) -> Iterable[str]: ...
-
-    @property
-    def blocks(self) -> bool:
-        """Whether a copy's methods have to be kept off the event loop."""
-
-    @property
-    def one_at_a_time(self) -> bool:
-        """Whether all its copies are one and the same backend."""
-
-    @property
-    def repeatable(self) -> bool:
-        """Whether only this process writes to its copies, under the suite's clock."""
-
-    def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
-        """Return up to `most` values of the source's column that are not null."""
-
-    def running(self) -> AbstractContextManager[Mapping[str, str]]:
-        """Prepare what copies are made from. Yields the conditions to record."""
-
-    def copy(self, start: StartRows) -> AbstractContextManager[DatabaseInstance]:
-        """With a task's own rows added, in any order of tables. Raises `UnfitRows`."""

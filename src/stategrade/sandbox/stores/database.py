@@ -1,4 +1,4 @@
-"""The database as a tool or a check sees it."""
+"""Define the `Database` that tools and checks use, and implement it for SQLite."""
 
 import json
 import re
@@ -23,16 +23,17 @@ _ENDS_TRANSACTION = re.compile(
 
 
 class Database(Protocol):
-    """One attempt's database. SQL takes named `:parameters`, and rows are dicts."""
+    """This is one attempt's database. SQL takes named `:parameters`, and rows are dicts."""
 
     @property
     def now(self) -> datetime:
-        """The suite's fixed time, with its zone."""
+        """Return the suite's fixed time, with its time zone."""
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
-        """The first row, or None."""
+        """Run a query, and return its first row, or None."""
 
-    def all(self, sql: str, /, **parameters: Any) -> list[Row]: ...
+    def all(self, sql: str, /, **parameters: Any) -> list[Row]:
+        """Run a query, and return all its rows."""
 
     def execute(self, sql: str, /, **parameters: Any) -> int:
         """Run a statement, and return the number of rows that it changed."""
@@ -42,12 +43,13 @@ class Database(Protocol):
 
 
 def refuse_transaction_control(statement: str) -> None:
+    """Raise an error if the statement begins or ends a transaction."""
     if _ENDS_TRANSACTION.match(statement):
         raise RuntimeError("a call is one transaction, so a tool cannot begin or end one")
 
 
 class SqlDatabase:
-    """The part of `Database` that is the same in every dialect."""
+    """This implements the methods of `Database` that are the same in every dialect."""
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         return next(iter(self.all(sql, **parameters)), None)
@@ -86,19 +88,21 @@ class SqliteDatabase(SqlDatabase):
     def _run(self, sql: str, parameters: dict[str, Any]) -> sqlite3.Cursor:
         refuse_transaction_control(sql)
         try:
-            return self._connection.execute(sql, {name: stored(value) for name, value in parameters.items()})
+            return self._connection.execute(sql, {name: to_sql_value(value) for name, value in parameters.items()})
         except (OverflowError, UnicodeEncodeError) as error:
             raise ToolError(f"The database cannot hold one of the values: {error}") from None
 
 
 def quote(name: str) -> str:
+    """Quote a name for use in SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
-def stored(value: Any) -> Any:
+def to_sql_value(value: Any) -> Any:
+    """Convert a Python value to one that SQLite can store."""
     match value:
         case Enum():
-            return stored(value.value)
+            return to_sql_value(value.value)
         case date() | time():
             return value.isoformat()
         case Decimal() | UUID():

@@ -1,4 +1,4 @@
-"""A backend that is not SQL, reached through the user's `reset` and `snapshot` functions."""
+"""Support a backend that is not SQL, through the user's `reset` and `snapshot` functions."""
 
 import asyncio
 import inspect
@@ -27,80 +27,21 @@ from stategrade.sandbox.stores.base import (
     with_foreign_keys,
 )
 from stategrade.sandbox.stores.database import Database, SqlDatabase, SqliteDatabase, quote
-from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, Counts, Tally, counts_of, shape_difference
+from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger, Counts, count_rows, diff_shapes
 from stategrade.sandbox.stores.sqlite.template import connect
 
-# MERGED: Reads what a user's `snapshot` returns as tables of rows.
 Snapshot = dict[str, list[Row]]
 
 _KEYS = ("id", "_id")
 
 
-def as_rows(returned: Any) -> Snapshot:
-    """A copy in JSON's types, so that the backend's later writes do not reach it. Raises ValueError."""
-    tables = to_jsonable_python(returned, bytes_mode="hex", inf_nan_mode="strings", fallback=str)
-    if not isinstance(tables, dict):
-        raise ValueError(f"must return a dict with each table's rows, not {type(returned).__name__}")
-    return {name: _rows(content) for name, content in tables.items()}
-
-
-def _rows(content: Any) -> list[Row]:
-    def row(value: Any) -> Row:
-        return value if isinstance(value, dict) else {"value": value}
-
-    if isinstance(content, dict):  # rows by their keys
-        rows = ((key, row(value)) for key, value in content.items())
-        return [r if str(r.get("id")) == key else {"key" if "id" in r else "id": key} | r for key, r in rows]
-    return list(map(row, content if isinstance(content, list) else [content]))
-
-
-def infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
-    """From the rows after a reset, and from `TABLES` for what those do not show. Raises ValueError."""
-    if not isinstance(declared, Mapping) or not all(
-        isinstance(entry, Mapping) and entry.keys() <= {"key", "columns"} for entry in declared.values()
-    ):
-        raise ValueError('TABLES must look like {"orders": {"key": "id", "columns": ["id", "status"]}}')
-    tables = {}
-    for name in dict.fromkeys([*snapshot, *declared]):
-        rows, given = snapshot.get(name, []), declared.get(name, {})
-        key = _listed(given.get("key"))
-        names = dict.fromkeys([*key, *_listed(given.get("columns")), *(column for row in rows for column in row)])
-        if not names:
-            raise ValueError(
-                f"{name} has no row to learn its columns from; "
-                f'declare them, as in TABLES = {{"{name}": {{"key": "id", "columns": ["id", "status"]}}}}'
-            )
-        if "key" not in given:
-            unique = (c for c in ("key", *_KEYS) if c in names and len({repr(r.get(c)) for r in rows}) == len(rows))
-            key = tuple(unique)[:1]
-        columns = {column: _column_type(row.get(column) for row in rows) for column in names}
-        counter = frozenset(key if len(key) == 1 and columns[key[0]] in ("integer", "any") else ())
-        tables[name] = with_foreign_keys(Table(name, columns, key, counter), ())
-    return tables
-
-
-def _listed(names: Any) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())
-
-
-def _column_type(values: Iterable[Any]) -> ColumnType:
-    types = {type(value) for value in values if value is not None}
-    if types & {dict, list}:
-        return "json"
-    kinds: dict[frozenset[type], ColumnType] = {
-        frozenset({str}): "text",
-        frozenset({bool}): "boolean",
-        frozenset({int}): "integer",
-        frozenset({float}): "number",
-        frozenset({int, float}): "number",
-    }
-    return kinds.get(frozenset(types), "any")
-
-
 class SnapshotStore:
+    """This store resets the user's one backend for each attempt."""
+
     untracked = secrets = ()
-    # Nothing else runs meanwhile, so the user's functions stay in the thread that made their clients.
-    one_at_a_time, blocks = True, False
+    # Only one attempt runs at a time, so the user's functions can stay in the thread that created their clients.
+    one_at_a_time = True
+    blocks = False
     repeatable = False
 
     def __init__(self, path: Path, module: ModuleType, source_digest: str, now: datetime) -> None:
@@ -113,13 +54,13 @@ class SnapshotStore:
         try:
             self._reset({})
             self._first = self.snapshot()
-            self.tables = infer_tables(self._first, getattr(module, "TABLES", {}))
+            self.tables = _infer_tables(self._first, getattr(module, "TABLES", {}))
         except (InfrastructureError, ValueError) as error:
             raise BadInput(f"{path}: {error}") from None
         self.declared = {name: DeclaredTable(table, {}, {}) for name, table in self.tables.items()}
 
     def use(self, module: ModuleType) -> None:
-        """Reset and read the backend through another import of its file: the one that the next tools will see."""
+        """Switch to another import of the backend's file: the one that the next attempt's tools will see."""
         self._module = module
 
     def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
@@ -132,19 +73,19 @@ class SnapshotStore:
     def copy(self, start: StartRows) -> Iterator[DatabaseInstance]:
         if start and not self._takes_start:
             raise UnfitRows(f"the reset function of {self._path.name} has no parameter to take them")
-        url = self._reset({table: [self.plain(table, row) for row in rows] for table, rows in start.items()})
+        url = self._reset({table: [self.convert_values(table, row) for row in rows] for table, rows in start.items()})
         yield SnapshotInstance(self, DatabaseAddress(url) if isinstance(url, str) else None)
 
     def snapshot(self) -> Snapshot:
         try:
-            return as_rows(self._call("snapshot"))
+            return _convert_snapshot(self._call("snapshot"))
         except ValueError as error:
             raise InfrastructureError("sandbox", f"snapshot {error}") from None
 
-    def plain(self, table: str, values: Row) -> Row:
-        """A task file's values as a snapshot would have them."""
+    def convert_values(self, table: str, values: Row) -> Row:
+        """Convert a task file's values to the types that a snapshot has."""
 
-        def value_of(column: str, value: Any) -> Any:
+        def convert(column: str, value: Any) -> Any:
             match self.tables[table].columns[column]:
                 case "json" if isinstance(value, str):
                     return json.loads(value)
@@ -152,7 +93,7 @@ class SnapshotStore:
                     return bool(value)
             return float(value) if isinstance(value, Decimal) else value
 
-        return {column: value_of(column, value) for column, value in values.items()}
+        return {column: convert(column, value) for column, value in values.items()}
 
     def _reset(self, start: StartRows) -> Any:
         return self._call("reset", start) if self._takes_start else self._call("reset")
@@ -169,22 +110,24 @@ class SnapshotStore:
 
 
 class SnapshotInstance:
+    """This finds one attempt's changes by comparing snapshots."""
+
     def __init__(self, store: SnapshotStore, address: DatabaseAddress | None) -> None:
         self._store, self.address = store, address
-        self._tally = Tally(store.tables)
+        self._ledger = ChangeLedger(store.tables)
         self._counts: dict[str, Counts] = {}
-        self._read()
+        self._take_snapshot()
 
     def mark_start(self) -> None:
-        self._read()
-        self._tally.mark_start()
+        self._take_snapshot()
+        self._ledger.mark_start()
 
     def transaction(self) -> AbstractContextManager[Database]:
-        return nullcontext(_OnlyTheClock(self._store.now))
+        return nullcontext(_ClockOnlyDatabase(self._store.now))
 
     @contextmanager
     def reading(self) -> Iterator[Database]:
-        """The last snapshot as SQLite tables."""
+        """Load the last snapshot into a read-only SQLite database."""
         with closing(connect(self._store.now)) as connection:
             db = SqliteDatabase(connection, self._store.now)
             for name, table in self._store.tables.items():
@@ -195,18 +138,18 @@ class SnapshotInstance:
             yield db
 
     def collect(self) -> list[Change]:
-        self._read()
-        return self._tally.collect()
+        self._take_snapshot()
+        return self._ledger.collect()
 
     def net_changes(self) -> list[Change]:
-        self._read()
-        return self._tally.net_changes()
+        self._take_snapshot()
+        return self._ledger.net_changes()
 
     def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
         return None
 
     def rows(self, table: str, where: Row) -> list[Row]:
-        types, wanted = self._store.tables[table].columns, self._store.plain(table, where)
+        types, wanted = self._store.tables[table].columns, self._store.convert_values(table, where)
         rows = map(json.loads, self._counts[table].elements())
         return [r for r in rows if all(canonical(r[c], types[c]) == canonical(v, types[c]) for c, v in wanted.items())]
 
@@ -214,7 +157,7 @@ class SnapshotInstance:
         return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0) + 1
 
     def watch_keys(self) -> None:
-        """A snapshot does not show who chose a key."""
+        """Do nothing, because a snapshot does not show who chose a key."""
 
     def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
         return None
@@ -225,25 +168,25 @@ class SnapshotInstance:
         return [None]
 
     def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
-        return self._store.plain(table, values)
+        return self._store.convert_values(table, values)
 
     def put_back(self, removed: StartRows, added: StartRows) -> None:
-        """Into the snapshot that checks read. The backend itself stays as it was reset."""
+        """Apply the changes to the snapshot that checks read. The backend itself does not change."""
         for table, rows in removed.items():
-            if counts_of(rows) - self._counts[table]:
+            if count_rows(rows) - self._counts[table]:
                 raise UnfitRows(f"a row of {table} that it changed is not there at the start")
-            self._counts[table] = self._counts[table] - counts_of(rows)
+            self._counts[table] = self._counts[table] - count_rows(rows)
         for table, rows in added.items():
             key_of = self._store.tables[table].key_of
-            if key_of(rows[0]) and counts_of(map(key_of, rows)) & counts_of(map(key_of, self.rows(table, {}))):
+            if key_of(rows[0]) and count_rows(map(key_of, rows)) & count_rows(map(key_of, self.rows(table, {}))):
                 raise UnfitRows(f"a row of {table} that it added has the key of one that is there at the start")
-            self._counts[table] = self._counts[table] + counts_of(rows)
+            self._counts[table] = self._counts[table] + count_rows(rows)
 
-    def _read(self) -> None:
+    def _take_snapshot(self) -> None:
         snapshot, tables = self._store.snapshot(), self._store.tables
         for name, table in tables.items():
-            self._counts[name] = counts_of({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
-            self._tally.set(name, self._counts[name])
+            self._counts[name] = count_rows({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
+            self._ledger.set(name, self._counts[name])
         known = {name: list(table.columns) for name, table in tables.items()}
         seen = {
             name: [c for row in rows for c, value in row.items() if value is not None]
@@ -251,10 +194,12 @@ class SnapshotInstance:
             if rows
         }
         shape = known | {name: list(dict.fromkeys([*known.get(name, ()), *fields])) for name, fields in seen.items()}
-        self._tally.set(SCHEMA_TABLE.name, shape_difference(shape, known))
+        self._ledger.set(SCHEMA_TABLE.name, diff_shapes(shape, known))
 
 
-class _OnlyTheClock(SqlDatabase):
+class _ClockOnlyDatabase(SqlDatabase):
+    """This is the `Database` for tools on a backend that is not SQL. It offers only `now`."""
+
     def __init__(self, now: datetime) -> None:
         self.now = now
 
@@ -262,3 +207,67 @@ class _OnlyTheClock(SqlDatabase):
         raise RuntimeError("this suite's backend is not SQL, so `Database` gives a tool only `now`")
 
     execute = all
+
+
+def _convert_snapshot(returned: Any) -> Snapshot:
+    """Convert what `snapshot` returned to tables of JSON rows. Raises ValueError.
+
+    The result is a copy, so later writes to the backend do not change it.
+    """
+    tables = to_jsonable_python(returned, bytes_mode="hex", inf_nan_mode="strings", fallback=str)
+    if not isinstance(tables, dict):
+        raise ValueError(f"must return a dict with each table's rows, not {type(returned).__name__}")
+    return {name: _convert_rows(content) for name, content in tables.items()}
+
+
+def _convert_rows(content: Any) -> list[Row]:
+    def row(value: Any) -> Row:
+        return value if isinstance(value, dict) else {"value": value}
+
+    if isinstance(content, dict):  # rows by their keys
+        rows = ((key, row(value)) for key, value in content.items())
+        return [r if str(r.get("id")) == key else {"key" if "id" in r else "id": key} | r for key, r in rows]
+    return list(map(row, content if isinstance(content, list) else [content]))
+
+
+def _infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
+    """Infer the tables from the rows after a reset, and from the user's `TABLES`. Raises ValueError."""
+    if not isinstance(declared, Mapping) or not all(
+        isinstance(entry, Mapping) and entry.keys() <= {"key", "columns"} for entry in declared.values()
+    ):
+        raise ValueError('TABLES must look like {"orders": {"key": "id", "columns": ["id", "status"]}}')
+    tables = {}
+    for name in dict.fromkeys([*snapshot, *declared]):
+        rows, given = snapshot.get(name, []), declared.get(name, {})
+        key = _to_tuple(given.get("key"))
+        names = dict.fromkeys([*key, *_to_tuple(given.get("columns")), *(column for row in rows for column in row)])
+        if not names:
+            raise ValueError(
+                f"{name} has no row to learn its columns from; "
+                f'declare them, as in TABLES = {{"{name}": {{"key": "id", "columns": ["id", "status"]}}}}'
+            )
+        if "key" not in given:
+            unique = (c for c in ("key", *_KEYS) if c in names and len({repr(r.get(c)) for r in rows}) == len(rows))
+            key = tuple(unique)[:1]
+        columns = {column: _infer_column_type(row.get(column) for row in rows) for column in names}
+        counter = frozenset(key if len(key) == 1 and columns[key[0]] in ("integer", "any") else ())
+        tables[name] = with_foreign_keys(Table(name, columns, key, counter), ())
+    return tables
+
+
+def _to_tuple(names: Any) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def _infer_column_type(values: Iterable[Any]) -> ColumnType:
+    types = {type(value) for value in values if value is not None}
+    if types & {dict, list}:
+        return "json"
+    kinds: dict[frozenset[type], ColumnType] = {
+        frozenset({str}): "text",
+        frozenset({bool}): "boolean",
+        frozenset({int}): "integer",
+        frozenset({float}): "number",
+        frozenset({int, float}): "number",
+    }
+    return kinds.get(frozenset(types), "any")

@@ -1,95 +1,18 @@
-"""Python functions as tools."""
+"""Offer Python functions as tools: describe their parameters, validate arguments and format results."""
 
-import asyncio
 import inspect
 import json
-import signal
-import sys
-import threading
-import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import cache, cached_property, update_wrapper
-from types import FrameType
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from stategrade.core.concurrency import raise_in_thread
 from stategrade.core.errors import ToolError
 from stategrade.core.protocols import ToolSpec
 from stategrade.sandbox.stores.database import Database
-
-# MERGED: Ends a Python tool that does not return, whether it waits, loops or blocks.
-T = TypeVar("T")
-
-SECONDS_BETWEEN_LOOKS = 0.5
-
-
-class OutOfTime(BaseException):
-    """Not an Exception, so that the tool's own handlers let it through."""
-
-
-_deadlines: dict[FrameType, tuple[float, int]] = {}  # with the thread
-
-
-async def within(seconds: float, work: Awaitable[T]) -> T:
-    """Off the main thread, a call that blocks outside Python is ended only when it comes back."""
-    frame = inspect.currentframe()
-    assert frame is not None
-    _start_watching()
-    if threading.current_thread() is threading.main_thread():
-        _take_the_alarm()
-    deadline = time.monotonic() + seconds
-    _deadlines[frame] = deadline, threading.get_ident()
-    try:
-        async with asyncio.timeout(seconds):
-            return await work
-    except Exception:
-        if time.monotonic() >= deadline:  # SQLite, for one, puts an error of its own in place of ours
-            raise OutOfTime from None
-        raise
-    finally:
-        del _deadlines[frame], frame
-
-
-def _is_overdue(frame: FrameType | None) -> bool:
-    while frame is not None and frame not in _deadlines:
-        frame = frame.f_back
-    return frame is not None and _deadlines.get(frame, (float("inf"), 0))[0] < time.monotonic()
-
-
-def _on_alarm(_: int, frame: FrameType | None) -> None:
-    if _is_overdue(frame):
-        raise OutOfTime
-
-
-@cache
-def _take_the_alarm() -> None:
-    if signal.getsignal(signal.SIGALRM) == signal.SIG_DFL:
-        signal.signal(signal.SIGALRM, _on_alarm)
-
-
-@cache
-def _start_watching() -> None:
-    threading.Thread(target=_watch, name="stategrade time limits", daemon=True).start()
-
-
-def _watch() -> None:
-    while True:
-        time.sleep(SECONDS_BETWEEN_LOOKS)
-        late = {thread for deadline, thread in _deadlines.copy().values() if deadline < time.monotonic()}
-        for thread in late:
-            if not _is_overdue(sys._current_frames().get(thread)):
-                continue
-            if thread == threading.main_thread().ident and signal.getsignal(signal.SIGALRM) is _on_alarm:
-                with suppress(OSError):
-                    signal.pthread_kill(thread, signal.SIGALRM)  # only a signal interrupts a system call
-            else:
-                raise_in_thread(thread, OutOfTime)
-
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -97,13 +20,26 @@ R = TypeVar("R")
 _PLAIN_TYPES = (type(None), bool, int, float, str)
 
 
-class _WithoutTitles(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: object) -> bool:
-        return False
+@overload
+def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
+
+
+@overload
+def tool(*, irreversible: bool = False, user: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+
+
+def tool(function: Any = None, /, *, irreversible: bool = False, user: bool = False) -> Any:
+    """Offer a function to the agent. Its name, docstring and annotations describe it; a `Database` is passed in.
+
+    With `user=True` it belongs to the simulated user, and the agent can neither see nor call it.
+    """
+    if function is None:
+        return lambda function: Tool(function, irreversible, user)
+    return Tool(function, irreversible, user)
 
 
 class Tool(Generic[P, R]):
-    """A function that agents may call. Other tools can still call it directly."""
+    """This wraps a function that agents may call. Other tools can still call it directly."""
 
     def __init__(self, function: Callable[P, R], irreversible: bool, user: bool = False) -> None:
         update_wrapper(self, function)
@@ -115,7 +51,10 @@ class Tool(Generic[P, R]):
         return self._function.__name__
 
     def like(self, first: "Tool[..., Any]") -> "Tool[P, R]":
-        """Reuse the validator of the same tool from an earlier import, if it fits. Building one takes a millisecond."""
+        """Reuse the validator from an earlier import of the same tool, if possible.
+
+        Building one takes a millisecond.
+        """
         if first is not self:
             self._first = first
         return self
@@ -131,6 +70,7 @@ class Tool(Generic[P, R]):
         return ToolSpec(self.name, description, parameters, self._irreversible, user=self._user)
 
     async def run(self, db: Database, arguments: dict[str, Any]) -> Any:
+        """Validate the arguments and call the function. Raises `ToolError` for bad arguments."""
         database_parameters, model = self._signature
         try:
             checked = model.model_validate(arguments)
@@ -148,8 +88,12 @@ class Tool(Generic[P, R]):
         hints.pop("return", None)
         return hints, list(inspect.signature(self._function).parameters.values())
 
-    def _is_declared_as(self, other: "Tool[..., Any]") -> bool:
-        """A class of the suite's is another class in each import, and any object may hold state."""
+    def _has_same_signature(self, other: "Tool[..., Any]") -> bool:
+        """Return whether both tools have the same signature, so that they can share a validator.
+
+        A class that the suite defines is a different class in each import, and a default that is an object may hold
+        state.
+        """
         (hints, parameters), (others_hints, others) = self._declared, other._declared
         return (
             hints == others_hints
@@ -159,7 +103,8 @@ class Tool(Generic[P, R]):
 
     @cached_property
     def _signature(self) -> tuple[list[str], type[BaseModel]]:
-        if self._first is not None and self._is_declared_as(self._first):
+        """Return the names of the `Database` parameters, and a pydantic model of the other parameters."""
+        if self._first is not None and self._has_same_signature(self._first):
             return self._first._signature
         hints, parameters = self._declared
         database_parameters: list[str] = []
@@ -171,35 +116,22 @@ class Tool(Generic[P, R]):
             if hints.get(name) is Database or (name == "db" and name not in hints):
                 database_parameters.append(name)
             else:
-                # Under an alias, an argument may have any name, even one that pydantic keeps for itself.
+                # With an alias, an argument may have any name, even one that pydantic reserves.
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"argument_{position}"] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
         return database_parameters, create_model(self.name, __config__=config, **fields)
 
 
-@overload
-def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
-@overload
-def tool(*, irreversible: bool = False, user: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def tool(function: Any = None, /, *, irreversible: bool = False, user: bool = False) -> Any:
-    """Offer a function to the agent. Its name, docstring and annotations describe it; a `Database` is passed in.
-
-    With `user=True` it belongs to the simulated user, and the agent can neither see nor call it.
-    """
-    if function is None:
-        return lambda function: Tool(function, irreversible, user)
-    return Tool(function, irreversible, user)
-
-
 def result_text(result: Any) -> str:
+    """Format a tool's return value as the text that the agent sees."""
     if isinstance(result, str):
         return result
     return json.dumps(to_jsonable_python(result, bytes_mode="hex"), ensure_ascii=False)
 
 
 def reports_error(text: str, error_key: str | None) -> bool:
-    """Whether a result is an error object, which some tools return in place of raising."""
+    """Return whether a result is an error object, which some tools return instead of raising."""
     if error_key is None or json.dumps(error_key, ensure_ascii=False) not in text:
         return False
     try:
@@ -207,3 +139,8 @@ def reports_error(text: str, error_key: str | None) -> bool:
     except (ValueError, RecursionError):
         return False
     return isinstance(result, dict) and bool(result.get(error_key))
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False

@@ -1,4 +1,4 @@
-"""Code that runs inside a server's own interpreter, to set its clock.
+"""Set the clock from inside a server's own interpreter.
 
-It uses only the standard library of Python 3.8, and imports nothing else of stategrade.
+This code uses only the standard library of Python 3.8, and imports nothing of stategrade.
 """

@@ -1,4 +1,11 @@
-"""Starts a Python program whose options turn `sitecustomize` off: `isolated.py (SCRIPT | -m MODULE | -c CODE) ...`."""
+"""Set the clock and run a program, in a Python whose options turn `sitecustomize` off.
+
+Usage: `isolated.py (SCRIPT
+
+-m MODULE
+
+-c CODE) ARGUMENTS...`
+"""
 
 import os
 import runpy
@@ -7,15 +14,18 @@ import types
 
 
 def main() -> None:
-    folder, (first, *rest) = os.path.dirname(os.path.realpath(__file__)), sys.argv[1:]
+    folder = os.path.dirname(os.path.realpath(__file__))
+    first, *rest = sys.argv[1:]
     if sys.path[0] == folder:
         sys.path[0] = {"-m": os.getcwd(), "-c": ""}.get(first, os.path.dirname(os.path.realpath(first)))
-    runpy.run_path(os.path.join(folder, "startup", "sitecustomize.py"))
+    startup = os.path.normpath(os.path.join(folder, "../../../core/processes/startup/sitecustomize.py"))
+    runpy.run_path(startup, {"HOOKS": [os.path.join(folder, "python_clock.py")]})
     if first == "-m":
         sys.argv = rest
         runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
     elif first == "-c":
-        sys.argv, sys.modules["__main__"] = [first, *rest[1:]], types.ModuleType("__main__")
+        sys.argv = [first, *rest[1:]]
+        sys.modules["__main__"] = types.ModuleType("__main__")
         exec(rest[0], vars(sys.modules["__main__"]))
     else:
         sys.argv = [first, *rest]

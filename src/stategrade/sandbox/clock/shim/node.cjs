@@ -1,4 +1,4 @@
-// Runs as a server's Node starts: sets its clock as the environment asks, and confirms that it did.
+// Set the clock of a server's Node process as the environment asks, and write a receipt to confirm it.
 "use strict";
 const fs = require("fs");
 const path = require("path");

@@ -1,4 +1,4 @@
-"""Code that runs inside every Python and Node process of a run, to refuse writes to the source.
+"""Refuse writes to the source from inside every Python and Node process of a run.
 
-It uses only the standard library of Python 3.8, and imports nothing else of stategrade.
+This code uses only the standard library of Python 3.8, and imports nothing of stategrade.
 """

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Stands first on PATH as psql or sqlite3. It runs the real one, read-only on the source, and reports a refused write.
+# Wrap psql or sqlite3: run the real client, read-only on the source, and report a refused write.
+# A copy of this script, named after the client, comes first on PATH.
 bin=${0%/*} client=${0##*/}
 folder=${bin%/*}
 real=$(PATH=$(printf %s "$PATH" | tr : '\n' | grep -vxF "$bin" | tr '\n' :) && command -v "$client") || exit 127

@@ -1,6 +1,7 @@
-"""Makes this interpreter's connections to a source read-only, and reports each write that they refuse.
+"""Make this interpreter's connections to a source read-only, and report each write that they refuse.
 
-Every Python process of a run loads this file as it starts, so it imports almost nothing.
+Every Python process of a run loads this start-up hook, so it imports almost nothing. It reports to the run by
+appending lines to the files in a report folder.
 """
 
 from __future__ import annotations
@@ -15,13 +16,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 SOURCES_VARIABLE = "_STATEGRADE_SOURCES"  # the report folder of each guarded source
-NO_COPY = "stategrade_no_copy_here"  # stands for the source where no attempt's copy can
+NO_COPY = "stategrade_no_copy_here"  # replaces the source's name where there is no attempt's copy
 # The files in a report folder.
 TARGET = "target"  # describes the source
-WRITES = "writes"  # to the source, refused or not
-LOSSES = "losses"  # what happened to a source's file as a whole
+WRITES = "writes"  # writes to the source, refused or not
+LOSSES = "losses"  # the source's file was deleted, replaced or overwritten
 UNTRACED = "untraced"  # the source changed, and no writer was seen
-STRAYS = "strays"  # the places that connected to NO_COPY
+MISSING_COPY = "strays"  # the places that connected to NO_COPY
 GUARDED = "guarded"  # the processes, or PostgreSQL's sessions, that were made read-only
 OTHERS = "others"  # the sessions of the caller's own threads, which inherit the run's application name
 
@@ -40,10 +41,10 @@ _SQLITE_DEFINITIONS = {
     17: "drop view",
     30: "drop table",
 }
-_SQLITE_ASKED_IF_PRESENT = (2, 8)  # also for `if not exists`, which then changes nothing
+_SQLITE_ASKED_IF_PRESENT = (2, 8)  # SQLite also asks for `if not exists`, which may change nothing
 _ATTACH = r"""(?i)\battach\s+(?:database\s*)?['"](?:file:)?([^'"?]+)[^'"]*['"]\s*as\s+['"`\[]?(\w+)"""
 _FILE_EVENTS = {"open": "overwrite", "os.remove": "remove", "os.rename": "rename", "os.truncate": "truncate"}
-# A pooler gives out a process id of its own. Its sessions are also other people's, so they are left as they are.
+# A connection pooler reports a process id of its own. Other people share its sessions, so they are not changed.
 _READ_ONLY = """
     select set_config('default_transaction_read_only', 'on', false), set_config('transaction_read_only', 'on', true)
     where extract(epoch from pg_postmaster_start_time())::bigint = {started} and pg_backend_pid() = {pid}
@@ -51,7 +52,10 @@ _READ_ONLY = """
 
 
 class Target:
-    """Describes a source: a SQLite file by its path, or a database by its name and its server's start time."""
+    """This is a guarded source and its report folder.
+
+    A SQLite file is identified by its path, and a PostgreSQL database by its name and its server's start time.
+    """
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -59,43 +63,49 @@ class Target:
             self.started, _, self.name = file.read().partition(" ")
         self.is_file = not self.started
         self.has_read_only_sessions = False
-        self.connections: list[Any] = []  # weak references to those that were made read-only
+        self.connections: list[Any] = []  # weak references to the connections that were made read-only
 
     def is_at(self, path: Any) -> bool:
+        """Return whether the source is the file at `path`."""
         try:
             return self.is_file and not isinstance(path, int) and os.path.samefile(path, self.name)
         except (OSError, TypeError, ValueError):
             return False
 
-    def note(self, file: str, text: object) -> None:
+    def append_report(self, file: str, text: object) -> None:
+        """Append a line to a file in the report folder."""
         try:
             with open(os.path.join(self.folder, file), "a", encoding="utf-8", errors="replace") as notes:
                 notes.write(" ".join(str(text).split()) + "\n")
         except OSError:  # the run is over
             pass
 
-    def lists(self, file: str, pid: int) -> bool:
+    def has_pid(self, file: str, pid: int) -> bool:
+        """Return whether a file in the report folder contains the process id."""
         try:
             with open(os.path.join(self.folder, file), encoding="utf-8") as notes:
                 return str(pid) in notes.read().split()
         except FileNotFoundError:
             return False
 
-    def refused(self, write: str) -> None:
-        self.note(WRITES, f"{_caller()} tried this, which was refused: {write[:500]}")
+    def report_refusal(self, write: str) -> None:
+        """Report a refused write, with the place in the user's code that tried it."""
+        self.append_report(WRITES, f"{_describe_caller()} tried this, which was refused: {write[:500]}")
 
 
 targets: list[Target] = []
-is_runs_code: Callable[[], bool] = lambda: True  # noqa: E731 (stategrade's own process has other threads too)
+is_run_code: Callable[[], bool] = lambda: True  # noqa: E731 (stategrade's own process has other threads too)
 _installed: set[str] = set()
 
 
-def guard_this_process() -> None:
+def start() -> None:
+    """Guard each source that the environment names. `sitecustomize` calls this."""
     for folder in filter(os.path.isdir, os.environ.get(SOURCES_VARIABLE, "").split(os.pathsep)):
         guard(Target(folder))
 
 
 def guard(target: Target) -> None:
+    """Start guarding a source, and install the hooks for its kind of database."""
     targets.append(target)
     if target.is_file and _is_first("audit"):
         sys.addaudithook(_audit)
@@ -106,7 +116,7 @@ def guard(target: Target) -> None:
 
 
 def release(target: Target) -> None:
-    """Stop guarding, and let the connections that the caller keeps write again."""
+    """Stop guarding a source, and make the connections that the caller still has writable again."""
     targets.remove(target)
     for connection in filter(None, (reference() for reference in target.connections)):
         try:  # noqa: SIM105
@@ -116,22 +126,23 @@ def release(target: Target) -> None:
 
 
 def _is_first(name: str) -> bool:
+    """Return True only the first time that it is called with this name."""
     is_new = name not in _installed
     _installed.add(name)
     return is_new
 
 
-def _frames() -> list[FrameType]:
+def _list_frames() -> list[FrameType]:
     frames = [sys._getframe()]
     while (outer := frames[-1].f_back) is not None:
         frames.append(outer)
     return [frame for frame in frames if frame.f_code.co_filename != __file__]
 
 
-def _caller() -> str:
-    """Return the innermost place that is not in a library."""
+def _describe_caller() -> str:
+    """Return the file and line of the innermost caller that is not in a library."""
     standard = os.path.dirname(os.__file__)
-    for frame in _frames():
+    for frame in _list_frames():
         file = frame.f_code.co_filename
         if os.path.isfile(file) and not file.startswith(standard) and "-packages" not in file:
             return f"{file}:{frame.f_lineno}"
@@ -147,9 +158,9 @@ def _set_on_c_type(kind: type, **attributes: Any) -> None:
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
 
-def _note_stray() -> None:
+def _report_missing_copy() -> None:
     for target in targets:
-        target.note(STRAYS, _caller())
+        target.append_report(MISSING_COPY, _describe_caller())
 
 
 # SQLite
@@ -161,25 +172,25 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "sqlite3.connect":
         _guard_sqlite_methods()
         if NO_COPY in str(arguments[0]):
-            _note_stray()
-        for target in targets:  # before the watch can see the file open
+            _report_missing_copy()
+        for target in targets:  # do this before the watcher can see that the file is open
             if _HAS_HANDLE_EVENT and (target.is_at(arguments[0]) or target.name in str(arguments[0])):
-                target.note(GUARDED, os.getpid())
+                target.append_report(GUARDED, os.getpid())
     elif event == "sqlite3.connect/handle":
-        if is_runs_code():
-            _once_initialized(arguments[0])
+        if is_run_code():
+            _guard_when_ready(arguments[0])
     elif event in _FILE_EVENTS and (event != "open" or arguments[2] & (os.O_WRONLY | os.O_TRUNC)):
         count = 2 if event == "os.rename" else 1
         if event in ("os.remove", "os.rename") and max(arguments[count:]) >= 0:  # the paths start from other folders
             return
         for target in targets:
-            if any(map(target.is_at, arguments[:count])) and is_runs_code():
-                target.refused(f"{_FILE_EVENTS[event]} the file")
+            if any(map(target.is_at, arguments[:count])) and is_run_code():
+                target.report_refusal(f"{_FILE_EVENTS[event]} the file")
                 raise PermissionError(f"stategrade keeps a run from writing to its source, {target.name}")
 
 
-def _once_initialized(connection: Any) -> None:
-    """Guard the connection at the next call or return, since it cannot be used while its audit event runs."""
+def _guard_when_ready(connection: Any) -> None:
+    """Guard the connection at the next call or return, because it cannot be used during its audit event."""
     previous = sys.getprofile()
 
     def profile(frame: FrameType, event: str, argument: object) -> None:
@@ -191,40 +202,40 @@ def _once_initialized(connection: Any) -> None:
 
 
 def guard_sqlite(connection: Any, script: str = "") -> None:
-    """Refuse the run's writes to a source through a connection. `script` is about to run there."""
+    """Refuse the run's writes to a source through a connection. `script` is SQL that the connection will run next."""
     _guard_sqlite_methods()
-    if not (sources := _sources_of(connection, script)):
+    if not (sources := _find_sources(connection, script)):
         return
 
     def authorize(action: int, first: str, second: str | None, schema: str | None, trigger: str | None) -> int:
         if action == _SQLITE_DETACH:
             sources.pop((first or "").lower(), None)
         target = sources.get((first if action == _SQLITE_ALTER else schema or "main").lower())
-        if target is None or target not in targets or not is_runs_code():
+        if target is None or target not in targets or not is_run_code():
             return 0
         if action in _SQLITE_ASKED_IF_PRESENT and _has_table(target, first):
             return 0
         if action == _SQLITE_PRAGMA and second and first.lower() == "journal_mode":
             return _SQLITE_IGNORE  # readers set it too
         if action == _SQLITE_PRAGMA and second and first.lower() in ("user_version", "application_id"):
-            target.refused(f"pragma {first} = {second}")
+            target.report_refusal(f"pragma {first} = {second}")
         elif action == _SQLITE_ALTER:
-            target.refused(f"alter table {second}")
+            target.report_refusal(f"alter table {second}")
         elif action in _SQLITE_ROWS and not first.startswith("sqlite_"):
-            target.refused(f"{_SQLITE_ROWS[action]} {first}" + (f" set {second}" if second else ""))
+            target.report_refusal(f"{_SQLITE_ROWS[action]} {first}" + (f" set {second}" if second else ""))
         elif action in _SQLITE_DEFINITIONS:
-            target.refused(f"{_SQLITE_DEFINITIONS[action]} {first}")
+            target.report_refusal(f"{_SQLITE_DEFINITIONS[action]} {first}")
         else:
             return 0
         return _SQLITE_DENY
 
     for target in set(sources.values()):
-        target.note(GUARDED, os.getpid())
+        target.append_report(GUARDED, os.getpid())
     connection.set_authorizer(authorize)
 
 
-def _sources_of(connection: Any, script: str = "") -> dict[str, Target]:
-    """Return the sources that a connection has open, or that the script will attach, by their schema's name."""
+def _find_sources(connection: Any, script: str = "") -> dict[str, Target]:
+    """Return the sources that a connection has open, or that the script will attach, by schema name."""
     sqlite3 = sys.modules["_sqlite3"]
     try:
         cursor = sqlite3.Cursor(connection)  # without the connection's row factory
@@ -248,15 +259,15 @@ def _has_table(target: Target, name: str) -> bool:
 
 
 def _guard_sqlite_methods() -> None:
-    """Cover the ways to write that pass no authorizer, and a source that is attached to another database."""
+    """Guard the methods that write without asking the authorizer, and notice when a source is attached."""
     if not _is_first("sqlite3"):
         return
     sqlite3 = sys.modules["_sqlite3"]
     backup, blobopen = sqlite3.Connection.backup, getattr(sqlite3.Connection, "blobopen", None)
 
     def refuse(connection: Any, schema: str, write: str) -> None:
-        if targets and is_runs_code() and (target := _sources_of(connection).get(schema.lower())):
-            target.refused(write)
+        if targets and is_run_code() and (target := _find_sources(connection).get(schema.lower())):
+            target.report_refusal(write)
             raise sqlite3.DatabaseError(f"stategrade keeps a run from writing to its source, {target.name}")
 
     def guarded_backup(self: Any, target: Any, **options: Any) -> None:
@@ -268,10 +279,10 @@ def _guard_sqlite_methods() -> None:
             refuse(self, options.get("name", "main"), f"open a blob of {table} for writing")
         return blobopen(self, table, *args, **options)  # type: ignore[misc]
 
-    # An authorizer on every connection would do, but can deadlock one that threads share.
-    def following_attach(run: Any, is_script: bool) -> Any:
+    # An authorizer on every connection would also work, but it can deadlock a connection that threads share.
+    def wrap_execute(run: Any, is_script: bool) -> Any:
         def guarded_execute(self: Any, sql: Any, *args: Any) -> Any:
-            if not (targets and isinstance(sql, str) and "attach" in sql.lower() and is_runs_code()):
+            if not (targets and isinstance(sql, str) and "attach" in sql.lower() and is_run_code()):
                 return run(self, sql, *args)
             connection = self.connection if isinstance(self, sqlite3.Cursor) else self
             if is_script:
@@ -284,24 +295,24 @@ def _guard_sqlite_methods() -> None:
 
     _set_on_c_type(sqlite3.Connection, backup=guarded_backup, **({"blobopen": guarded_blobopen} if blobopen else {}))
     for kind in (sqlite3.Connection, sqlite3.Cursor):
-        execute, executescript = following_attach(kind.execute, False), following_attach(kind.executescript, True)
+        execute, executescript = wrap_execute(kind.execute, False), wrap_execute(kind.executescript, True)
         _set_on_c_type(kind, execute=execute, executescript=executescript)
 
 
 # PostgreSQL
 
 
-def _targets_named(database: str | None) -> list[Target]:
+def _find_targets(database: str | None) -> list[Target]:
     return [target for target in targets if not target.is_file and target.name == database]
 
 
 def _make_read_only(connection: Any, database: str) -> None:
     import weakref
 
-    for target in _targets_named(database):
+    for target in _find_targets(database):
         pid = connection.info.backend_pid
-        if not is_runs_code():
-            target.note(OTHERS, pid)
+        if not is_run_code():
+            target.append_report(OTHERS, pid)
             continue
         is_ours = connection.info.parameter_status("application_name") == "stategrade"
         if is_ours or not _run_blocking(connection, _READ_ONLY.format(started=target.started, pid=pid)):
@@ -309,16 +320,16 @@ def _make_read_only(connection: Any, database: str) -> None:
         target.has_read_only_sessions = True
         if (reference := weakref.ref(connection)) not in target.connections:
             target.connections = [*(kept for kept in target.connections if kept()), reference]
-            target.note(GUARDED, pid)
+            target.append_report(GUARDED, pid)
 
 
 def _is_kept_read_only(connection: Any) -> bool:
-    return is_runs_code() and any(kept() is connection for target in targets for kept in target.connections)
+    return is_run_code() and any(kept() is connection for target in targets for kept in target.connections)
 
 
 def _run_blocking(connection: Any, statement: str) -> bool:
-    """Run a statement without starting a transaction. Return whether it gave a row."""
-    if connection.info.transaction_status not in (0, 2):  # neither idle nor in a sound transaction
+    """Run a statement without starting a transaction. Return whether it returned a row."""
+    if connection.info.transaction_status not in (0, 2):  # neither idle nor in a transaction without errors
         return False
     if hasattr(connection, "pgconn"):
         return not connection.pgconn.pipeline_status and bool(connection.pgconn.exec_(statement.encode()).ntuples)
@@ -331,11 +342,11 @@ def _run_blocking(connection: Any, statement: str) -> bool:
         connection.autocommit = autocommit
 
 
-def _statement() -> str | None:
-    """Return the statement that a driver is running, or else the line of code that gave it."""
+def _find_statement() -> str | None:
+    """Return the statement that a driver is running, or else the line of code that called the driver."""
     import linecache
 
-    frames = _frames()
+    frames = _list_frames()
     for frame in frames[:12]:
         for name in ("query", "sql", "statement"):
             if isinstance(text := frame.f_locals.get(name), (str, bytes)):
@@ -343,29 +354,29 @@ def _statement() -> str | None:
     return linecache.getline(frames[0].f_code.co_filename, frames[0].f_lineno) if frames else None
 
 
-def _hear_errors(refusal: Any, no_database: Any) -> None:
-    """Report these errors as they are made, since the application may catch them."""
+def _report_errors(refusal: Any, no_database: Any) -> None:
+    """Report these two kinds of error when they are created, because the application may catch them."""
 
     def on_refusal(message: str) -> None:
         for target in targets:
-            if target.has_read_only_sessions and is_runs_code():
-                target.refused(_statement() or message)
+            if target.has_read_only_sessions and is_run_code():
+                target.report_refusal(_find_statement() or message)
 
     def on_no_database(message: str) -> None:
         if NO_COPY in message:
-            _note_stray()
+            _report_missing_copy()
 
-    for kind, hear in ((refusal, on_refusal), (no_database, on_no_database)):
+    for kind, report in ((refusal, on_refusal), (no_database, on_no_database)):
 
-        def init(error: Any, *args: Any, _init: Any = kind.__init__, _hear: Any = hear, **options: Any) -> None:
+        def init(error: Any, *args: Any, _init: Any = kind.__init__, _report: Any = report, **options: Any) -> None:
             _init(error, *args, **options)
-            _hear(str(args[0]) if args else "")
+            _report(str(args[0]) if args else "")
 
         kind.__init__ = init
 
 
 def _guard_psycopg(psycopg: Any) -> None:
-    # At each use and not on connecting, so that a pool from before the run is covered.
+    # Check at each use, not on connecting, to cover a pool that was opened before the run.
     for kind in (psycopg.Connection, psycopg.AsyncConnection):
 
         def cursor(connection: Any, *args: Any, _cursor: Any = kind.cursor, **options: Any) -> Any:
@@ -381,7 +392,7 @@ def _guard_psycopg(psycopg: Any) -> None:
                 _run_blocking(connection, "set default_transaction_read_only = on; set transaction read only")
 
         kind._start_query = start_query
-    _hear_errors(psycopg.errors.ReadOnlySqlTransaction, psycopg.OperationalError)
+    _report_errors(psycopg.errors.ReadOnlySqlTransaction, psycopg.OperationalError)
 
 
 def _guard_psycopg2(psycopg2: Any) -> None:
@@ -407,7 +418,7 @@ def _guard_psycopg2(psycopg2: Any) -> None:
 
     psycopg2._connect = connect
     _set_on_c_type(kind, set_session=guarded_set_session, readonly=property(readonly.__get__, set_readonly))
-    _hear_errors(__import__("psycopg2.errors").errors.ReadOnlySqlTransaction, psycopg2.OperationalError)
+    _report_errors(__import__("psycopg2.errors").errors.ReadOnlySqlTransaction, psycopg2.OperationalError)
 
 
 def _guard_asyncpg(asyncpg: Any) -> None:
@@ -415,10 +426,10 @@ def _guard_asyncpg(asyncpg: Any) -> None:
 
     async def connect(**options: Any) -> Any:
         connection = await original(**options)
-        for target in _targets_named(connection._params.database) if is_runs_code() else ():
+        for target in _find_targets(connection._params.database) if is_run_code() else ():
             pid = connection.get_server_pid()
             if await connection.fetch(_READ_ONLY.format(started=target.started, pid=pid)):
-                target.note(GUARDED, pid)
+                target.append_report(GUARDED, pid)
                 target.has_read_only_sessions = True
                 # Its pool ends each use with `reset all`.
                 reset = connection.get_reset_query() if hasattr(connection, "get_reset_query") else "reset all;"
@@ -426,14 +437,14 @@ def _guard_asyncpg(asyncpg: Any) -> None:
         return connection
 
     asyncpg.connect_utils._connect = connect
-    _hear_errors(asyncpg.ReadOnlySQLTransactionError, asyncpg.InvalidCatalogNameError)
+    _report_errors(asyncpg.ReadOnlySQLTransactionError, asyncpg.InvalidCatalogNameError)
 
 
 _DRIVERS = {"psycopg": _guard_psycopg, "psycopg2": _guard_psycopg2, "asyncpg": _guard_asyncpg}
 
 
 class _DriverFinder:
-    """Guards a driver as soon as it has been imported."""
+    """This import finder guards a PostgreSQL driver as soon as it is imported."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in _DRIVERS:

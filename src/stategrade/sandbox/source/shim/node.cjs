@@ -1,4 +1,4 @@
-// Makes this Node process's connections to a source read-only, and reports each write that they refuse.
+// Make this Node process's connections to a source read-only, and report each write that they refuse.
 // It reads and writes the same files as hooks.py.
 "use strict";
 const fs = require("fs");
@@ -24,7 +24,7 @@ const program = () => process.argv[1] || "a Node process";
 const refused = (target, sql) => note(target, "writes", `${program()} tried this, which was refused: ${sql.slice(0, 500)}`);
 const noteStray = () => targets.forEach((target) => note(target, "strays", program()));
 
-// Every client of `pg` has one, also inside a pool or an ORM.
+// Every connection of `pg` goes through a Client, including those of a pool or an ORM.
 function guardPg(Client) {
   const connect = Client.prototype._connect;
   Client.prototype._connect = function (callback) {

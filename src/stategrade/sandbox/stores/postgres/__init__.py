@@ -1,1 +1,1 @@
-"""A clone of a PostgreSQL database for each attempt. Importing any module of this package imports psycopg."""
+"""Clone a PostgreSQL database for each attempt. Importing any module of this package imports psycopg."""

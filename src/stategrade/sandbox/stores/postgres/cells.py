@@ -1,4 +1,4 @@
-"""Values on their way between PostgreSQL and the JSON that changes are made of."""
+"""Convert values between PostgreSQL and the JSON rows that changes contain."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -12,8 +12,8 @@ from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.postgres.schema import Column, Relation
 from stategrade.sandbox.stores.postgres.source import Connection
 
-# Under these a value has one spelling, which loses nothing, whatever the session that wrote it had set.
-SPELLING = {
+# With these settings a value has one lossless text form, whatever settings the session that wrote it had.
+FORMAT_SETTINGS = {
     "timezone": "'UTC'",
     "datestyle": "'ISO'",
     "intervalstyle": "'postgres'",
@@ -23,16 +23,16 @@ SPELLING = {
 
 
 @contextmanager
-def fixed_spelling(connection: Connection, **further: str) -> Iterator[Connection]:
-    """A transaction that sees one moment."""
-    settings = "".join(f"set local {name} = {value};" for name, value in (SPELLING | further).items())
+def open_snapshot(connection: Connection, **further: str) -> Iterator[Connection]:
+    """Open a transaction that sees one snapshot, and formats values in a fixed way."""
+    settings = "".join(f"set local {name} = {value};" for name, value in (FORMAT_SETTINGS | further).items())
     with connection.transaction():
         connection.execute(f"set transaction isolation level repeatable read; {settings}")
         yield connection
 
 
-def as_text(column: Column, value: str) -> str:
-    """SQL for what `decoded` reads."""
+def cast_to_text(column: Column, value: str) -> str:
+    """Return SQL that converts a value to the text that `decode_row` reads."""
     if column.kind == "instant":
         return f"to_jsonb({value}) #>> '{{}}'"
     if column.kind == "json":
@@ -40,20 +40,22 @@ def as_text(column: Column, value: str) -> str:
     return f"({value})::numeric::text" if column.base == "money" else f"({value})::text"
 
 
-def select_list(columns: Iterable[Column], row: str, present: Collection[str] | None = None) -> str:
-    """A column that is no longer `present` reads as null."""
-    cells = (as_text(c, f"{row}.{quote(c.name)}") if present is None or c.name in present else "null" for c in columns)
+def format_select_list(columns: Iterable[Column], row: str, present: Collection[str] | None = None) -> str:
+    """Return SQL that selects the columns as text. A column that is not in `present` reads as null."""
+    cells = (
+        cast_to_text(c, f"{row}.{quote(c.name)}") if present is None or c.name in present else "null" for c in columns
+    )
     return ", ".join(cells)
 
 
-def decoded(columns: Iterable[Column], cells: Sequence[str | None]) -> Row:
-    return {c.name: None if cell is None else _value(c, cell) for c, cell in zip(columns, cells, strict=True)}
+def decode_row(columns: Iterable[Column], cells: Sequence[str | None]) -> Row:
+    return {c.name: None if cell is None else _decode_value(c, cell) for c, cell in zip(columns, cells, strict=True)}
 
 
-def _value(column: Column, text: str) -> Any:
+def _decode_value(column: Column, text: str) -> Any:
     match column.kind:
         case "integer" | "number" | "float32":
-            return _number(text, exact=not column.base.startswith("float"))
+            return _decode_number(text, exact=not column.base.startswith("float"))
         case "boolean":
             return text == "true"
         case "bytes":
@@ -61,8 +63,8 @@ def _value(column: Column, text: str) -> Any:
     return text
 
 
-def _number(text: str, exact: bool) -> int | float | str:
-    """Text, where the grader's allowance for the noise of floats would hide a digit that counts."""
+def _decode_number(text: str, exact: bool) -> int | float | str:
+    """Parse a number. Keep it as text if the grader's tolerance for floats would hide a significant digit."""
     try:
         number = Decimal(text)
     except InvalidOperation:
@@ -76,28 +78,28 @@ def _number(text: str, exact: bool) -> int | float | str:
     return text.rstrip("0")
 
 
-def literal(column: Column, value: Any) -> str:
-    """SQL for a value of a task file or of a change, read as its column's type and never cut to fit."""
+def format_literal(column: Column, value: Any) -> str:
+    """Return SQL for a value from a task file or a change. It is read as its column's type, and never truncated."""
     if value is None:
         return f"null::{column.declared}"
     if isinstance(value, bytes | dict):
         value = "\\x" + (value.hex() if isinstance(value, bytes) else value["hex"])
     if column.is_json:
-        return f"{text_literal(str(value))}::{column.declared}"
+        return f"{quote_text(str(value))}::{column.declared}"
     member = str(value) if column.kind == "json" else json.dumps(str(value))
-    record = text_literal(f'{{"v": {member}}}')
+    record = quote_text(f'{{"v": {member}}}')
     cell, declared = "v", column.declared
-    if column.base == "timestamp":  # read as that, a time would lose its zone instead of being moved to UTC
+    if column.base == "timestamp":  # a plain cast would drop the time zone instead of converting to UTC
         cell, declared = f"(v at time zone 'UTC')::{declared}", "timestamptz"
     return f"(select {cell} from jsonb_to_record({record}) as r (v {declared}))"
 
 
-def insertion(relation: Relation, cells: Mapping[str, str]) -> str:
-    """SQL that adds a row, named `r`, given the SQL for each of its values."""
+def format_insert(relation: Relation, cells: Mapping[str, str]) -> str:
+    """Return SQL that inserts a row, given the SQL of each value. The table has the alias `r`."""
     names, values = ", ".join(map(quote, cells)), ", ".join(cells.values())
     content = f"({names}) overriding system value values ({values})" if cells else "default values"
     return f"insert into {relation.sql_name} as r {content}"
 
 
-def text_literal(text: str) -> str:
+def quote_text(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''").replace("\0", "\\000") + "'"

@@ -1,13 +1,13 @@
-"""Reads what a PostgreSQL database defines, as text that is the same for an object that was made again alike."""
+"""Read a PostgreSQL database's schema as text. An object that is dropped and recreated alike gives the same text."""
 
 from stategrade.sandbox.stores.net_changes import Definitions
 from stategrade.sandbox.stores.postgres.rights import SEES_ALL
 from stategrade.sandbox.stores.postgres.schema import OWN_PREFIX, OWN_SCHEMA
 from stategrade.sandbox.stores.postgres.source import Connection
 
-_FIRST_OID = 16384  # of what `initdb` did not make
+_FIRST_OID = 16384  # the first oid of objects that `initdb` did not create
 _THIS_DATABASE = "(select oid from pg_database where datname = current_database())"
-# Catalogues whose rows, less their oids, are definitions as they stand.
+# In these catalogues, a row without its oid can serve as the definition.
 _OTHERS = (
     *("pg_cast", "pg_collation", "pg_conversion", "pg_operator", "pg_opclass", "pg_ts_config", "pg_ts_dict"),
     *("pg_event_trigger", "pg_foreign_server", "pg_publication", "pg_publication_rel"),
@@ -35,12 +35,14 @@ _FINGERPRINT = "select count(*), sum(hashtext(version)) from ({}) versions (vers
 )
 
 
-def _rights(acl: str, kind: str, owner: str) -> str:
+def _describe_rights(acl: str, kind: str, owner: str) -> str:
+    """Return SQL that describes an object's owner and grants."""
     items = f'unnest(coalesce({acl}, acldefault(({kind})::"char", {owner})))::text'
     return f"'owner ' || {owner}::regrole || ', ' || array(select {items} order by 1)::text"
 
 
-def _is_users(catalogue: str, oid: str) -> str:
+def _is_user_object(catalogue: str, oid: str) -> str:
+    """Return a SQL condition that an object is the user's, and not part of an extension."""
     member = f"select from pg_depend where (classid, objid, deptype) = ('{catalogue}'::regclass, {oid}, 'e')"
     return f"not exists ({member})"
 
@@ -52,11 +54,11 @@ _DEFINITIONS = (
         where nspname !~ '^pg_' and nspname not in ('information_schema', '{OWN_SCHEMA}')
     ), relations as (
         select c.*, prefix || relname as name from pg_class c join spaces n on n.oid = relnamespace
-        where {_is_users("pg_class", "c.oid")}
+        where {_is_user_object("pg_class", "c.oid")}
     ), routines as (
         select p.*, 'function ' || prefix || proname || '(' || pg_get_function_identity_arguments(p.oid) || ')' as name
         from pg_proc p join spaces n on n.oid = pronamespace
-        where p.oid >= {_FIRST_OID} and {_is_users("pg_proc", "p.oid")}
+        where p.oid >= {_FIRST_OID} and {_is_user_object("pg_proc", "p.oid")}
     )
     select name,
         case relkind when 'v' then 'view' when 'm' then 'materialized view' when 'c' then 'type' else 'table' end,
@@ -75,7 +77,8 @@ _DEFINITIONS = (
                 join pg_foreign_server s on s.oid = ftserver where ftrelid = r.oid),
             'with ' || nullif(array(select unnest(reloptions) order by 1)::text, '{{}}'))
     from relations r where relkind in ('r', 'p', 'f', 'v', 'm', 'c')
-    union all select name, 'rights', {_rights("relacl", "case relkind when 'S' then 's' else 'r' end", "relowner")}
+    union all select name, 'rights',
+        {_describe_rights("relacl", "case relkind when 'S' then 's' else 'r' end", "relowner")}
     from relations where relkind in ('r', 'p', 'f', 'v', 'm', 'S')
     union all select name, 'column ' || attname, concat_ws(' ',
         format_type(atttypid, atttypmod),
@@ -117,17 +120,17 @@ _DEFINITIONS = (
     union all select '', name, case prokind when 'a' then (
         select concat_ws(' ', aggtransfn, aggfinalfn, agginitval) from pg_aggregate where aggfnoid = p.oid
     ) else pg_get_functiondef(p.oid) end from routines p
-    union all select '', 'rights of ' || name, {_rights("proacl", "'f'", "proowner")} from routines
+    union all select '', 'rights of ' || name, {_describe_rights("proacl", "'f'", "proowner")} from routines
     union all select '', 'type ' || prefix || typname, concat_ws(' ',
         format_type(nullif(typbasetype, 0), typtypmod), case when typnotnull then 'not null' end,
         'default ' || typdefault,
         (select array_agg(enumlabel order by enumsortorder) from pg_enum where enumtypid = t.oid),
         (select string_agg(pg_get_constraintdef(oid), ' ' order by conname) from pg_constraint where contypid = t.oid),
         (select 'range of ' || rngsubtype::regtype from pg_range where rngtypid = t.oid),
-        {_rights("typacl", "'T'", "typowner")})
+        {_describe_rights("typacl", "'T'", "typowner")})
     from pg_type t join spaces n on n.oid = typnamespace
-    where typtype in ('d', 'e', 'r') and {_is_users("pg_type", "t.oid")}
-    union all select '', 'schema ' || nspname, {_rights("nspacl", "'n'", "nspowner")} from spaces
+    where typtype in ('d', 'e', 'r') and {_is_user_object("pg_type", "t.oid")}
+    union all select '', 'schema ' || nspname, {_describe_rights("nspacl", "'n'", "nspowner")} from spaces
     union all select '', 'extension ' || extname, extversion || ' in ' || extnamespace::regnamespace from pg_extension
     union all select '', pg_describe_object(tableoid, oid, 0), array(select unnest(defaclacl)::text order by 1)::text
     from pg_default_acl
@@ -135,7 +138,7 @@ _DEFINITIONS = (
     from pg_description where objoid >= {_FIRST_OID} and classoid <> 'pg_extension'::regclass
         and (pg_identify_object(classoid, objoid, objsubid)).identity !~ '\\mpg_temp'
         and not exists (select from pg_depend where (classid, objid, deptype) = (classoid, objoid, 'e'))
-    union all select '', 'rights of the database', {_rights("datacl", "'d'", "datdba")}
+    union all select '', 'rights of the database', {_describe_rights("datacl", "'d'", "datdba")}
     from pg_database where datname = current_database()
     union all select '', concat_ws(' for ', 'setting ' || split_part(setting, '=', 1), nullif(setrole, 0)::regrole),
         setting
@@ -146,17 +149,17 @@ _DEFINITIONS = (
     ).replace("{widened}", rf"'^\(\w+\.{SEES_ALL}\(\) OR (.*)\)$'")
     + "".join(
         f" union all select '', pg_describe_object(tableoid, oid, 0), (to_jsonb(o) - 'oid')::text from {catalogue} o"
-        f" where oid >= {_FIRST_OID} and {_is_users(catalogue, 'o.oid')}"
+        f" where oid >= {_FIRST_OID} and {_is_user_object(catalogue, 'o.oid')}"
         for catalogue in _OTHERS
     )
 )
 
 
-def fingerprint(connection: Connection) -> object:
-    """Return a value that changes whenever a definition does, and is far cheaper to read than they are."""
+def read_fingerprint(connection: Connection) -> object:
+    """Return a value that changes whenever a definition changes, and is far cheaper to read than the definitions."""
     return connection.execute(_FINGERPRINT).fetchall()
 
 
 def read_definitions(connection: Connection) -> Definitions:
-    """Read them, less ours and the temporary ones. The search path has to be empty, so that names are in full."""
+    """Read the definitions, except ours and temporary ones. The search path must be empty, so names are qualified."""
     return {(table, name): text or "" for table, name, text in connection.execute(_DEFINITIONS)}

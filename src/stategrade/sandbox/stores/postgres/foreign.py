@@ -1,11 +1,11 @@
-"""Keeps a clone's writes from reaching other servers, through foreign tables or dblink. Reads still go through."""
+"""Stop a clone from writing to other servers through foreign tables or dblink. Reads still work."""
 
 from contextlib import suppress
 
 import psycopg
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.sandbox.stores.postgres.cells import text_literal
+from stategrade.sandbox.stores.postgres.cells import quote_text
 from stategrade.sandbox.stores.postgres.schema import OWN_PREFIX, OWN_SCHEMA
 from stategrade.sandbox.stores.postgres.source import Connection
 
@@ -34,29 +34,32 @@ _DBLINK_FUNCTIONS = """
 _WRITE = r"(^|[;()]|\*/)\s*(insert|update|delete|merge|truncate|create|alter|drop|call|do)\M"
 
 
-def close_remote_writes(template: Connection, is_superuser: bool) -> str | None:
-    """Make each such write fail. Return the sequence that notes the last one, since no rollback undoes a sequence."""
+def block_remote_writes(template: Connection, is_superuser: bool) -> str | None:
+    """Make every write to another server fail. Return None if the database cannot reach any.
+
+    Otherwise return the name of a sequence that records the last refused write. A rollback does not undo a sequence.
+    """
     with template.transaction():
         template.execute("set local search_path = pg_catalog")
-        if is_superuser:  # the user's event triggers are not to hear of this
+        if is_superuser:  # do not fire the user's event triggers
             template.execute("set local session_replication_role = replica")
         tables = [table for (table,) in template.execute(_TABLES)]
         has_dblink = bool(template.execute(_DBLINK_FUNCTIONS).fetchall())
         _make_servers_read_only(template, has_dblink)
         if not tables and not has_dblink:
             return None
-        # Whatever lists objects leaves information_schema out, but only a superuser can put something there.
+        # Tools that list objects skip information_schema, but only a superuser can create objects there.
         home = "information_schema" if is_superuser else f"{OWN_SCHEMA}_remote"
         sequence = f"{home}.{OWN_PREFIX}remote_write"
         template.execute(f"create schema if not exists {home}; create sequence {sequence}")
-        _close_tables(template, home, sequence, tables)
+        _block_table_writes(template, home, sequence, tables)
         if has_dblink:
-            _close_dblink(template, home, sequence)
+            _block_dblink_writes(template, home, sequence)
     return sequence
 
 
 def require_no_remote_write(connection: Connection, sequence: str) -> None:
-    """Raise `InfrastructureError` if a write was refused, since the attempt then did not end as it would have for real."""
+    """Raise `InfrastructureError` if a write was refused, because the attempt would really have ended differently."""
     for noted, table in connection.execute(f"""
         select last_value, (select oid::regclass::text from pg_class where oid::bigint = last_value)
         from {sequence} where is_called
@@ -69,17 +72,18 @@ def require_no_remote_write(connection: Connection, sequence: str) -> None:
 
 
 def _make_servers_read_only(template: Connection, has_dblink: bool) -> None:
-    """Cover the writes that no trigger sees, such as those of a remote function."""
+    """Make remote sessions read-only, to stop writes that no trigger sees, such as those of a remote function."""
     for server, options, has_partitions in template.execute(_SERVERS).fetchall():
         if has_partitions and not has_dblink:  # an update of a local partition also looks for rows to lock there
             continue
-        value = text_literal(f"{options or ''} -c default_transaction_read_only=on".strip())
-        # Without dblink, only its owner can reach a server by more than the tables, which get triggers.
-        with suppress(*[psycopg.errors.InsufficientPrivilege] * (not has_dblink)), template.transaction():
+        value = quote_text(f"{options or ''} -c default_transaction_read_only=on".strip())
+        # Without dblink, a role that does not own the server can reach it only through tables, which get triggers.
+        tolerated = () if has_dblink else (psycopg.errors.InsufficientPrivilege,)
+        with suppress(*tolerated), template.transaction():
             template.execute(f"alter server {server} options ({'add' if options is None else 'set'} options {value})")
 
 
-def _close_tables(template: Connection, home: str, sequence: str, tables: list[str]) -> None:
+def _block_table_writes(template: Connection, home: str, sequence: str, tables: list[str]) -> None:
     template.execute(f"""
         create function {home}.{_REFUSE}() returns trigger language plpgsql security definer as $$
         begin
@@ -87,12 +91,12 @@ def _close_tables(template: Connection, home: str, sequence: str, tables: list[s
             raise 'the foreign table % is read-only in a test', tg_table_name;
         end $$
     """)
-    truncate = " or truncate" * (template.info.server_version >= 160000)
-    if 140000 <= template.info.server_version < 160000:  # these can truncate one, and have no trigger for it
+    truncate = " or truncate" if template.info.server_version >= 160000 else ""
+    if 140000 <= template.info.server_version < 160000:  # these versions can truncate a foreign table, with no trigger
         for table, is_set in template.execute(_TRUNCATABLE).fetchall():
             template.execute(f"alter foreign table {table} options ({'set' if is_set else 'add'} truncatable 'false')")
     for table in tables:
-        # A partition hears only of rows. The other trigger comes before any row is locked on the real server.
+        # A partition fires only row triggers. The statement trigger fires before any row is locked on the real server.
         for level, more in (("row", ""), ("statement", truncate)):
             template.execute(f"""
                 create trigger {_REFUSE}_{level} before insert or update or delete{more} on {table}
@@ -101,15 +105,16 @@ def _close_tables(template: Connection, home: str, sequence: str, tables: list[s
             """)
 
 
-def _close_dblink(template: Connection, home: str, sequence: str) -> None:
-    """Check each statement on its way, also where the server is given as a connection string.
+def _block_dblink_writes(template: Connection, home: str, sequence: str) -> None:
+    """Check each statement that dblink sends, even if the server is given as a connection string.
 
-    `dblink` itself cannot be wrapped, since each caller declares its columns. The read-only servers hold it back.
+    The function `dblink` itself cannot be wrapped, because each caller declares its columns. The read-only servers
+    stop its writes.
     """
     template.execute(f"""
         create function {home}.{_REFUSE}_statement(statement text) returns text language plpgsql security definer as $$
         begin
-            if statement ~* {text_literal(_WRITE)} then
+            if statement ~* {quote_text(_WRITE)} then
                 perform pg_catalog.setval('{sequence}', {_DBLINK});
                 raise 'dblink is read-only in a test';
             end if;
@@ -123,6 +128,6 @@ def _close_dblink(template: Connection, home: str, sequence: str) -> None:
         )
         template.execute(f"""
             create function {original}({types}) returns {result} language c strict
-                as {text_literal(library)}, {text_literal(symbol)};
+                as {quote_text(library)}, {quote_text(symbol)};
             create or replace function {function} returns {result} language sql as $$ select {original}({arguments}) $$
         """)

@@ -1,4 +1,6 @@
-"""One attempt's clone."""
+"""Implement one attempt's PostgreSQL database, and the `Database` that its tools use."""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,18 +21,24 @@ from stategrade.core.changes import Change, Row
 from stategrade.core.errors import InfrastructureError, ToolError
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.stores.base import StartRows, UnfitRows
-from stategrade.sandbox.stores.database import Database, SqlDatabase, quote, refuse_transaction_control, stored
-from stategrade.sandbox.stores.postgres.cells import as_text, decoded, fixed_spelling, insertion, literal, select_list
+from stategrade.sandbox.stores.database import Database, SqlDatabase, quote, refuse_transaction_control, to_sql_value
+from stategrade.sandbox.stores.postgres.cells import (
+    cast_to_text,
+    decode_row,
+    format_insert,
+    format_literal,
+    format_select_list,
+    open_snapshot,
+)
 from stategrade.sandbox.stores.postgres.clock import apply_held_clock
 from stategrade.sandbox.stores.postgres.foreign import require_no_remote_write
-from stategrade.sandbox.stores.postgres.rights import lent, unforced
+from stategrade.sandbox.stores.postgres.rights import bypass_forced_policies, grant_temporarily
 from stategrade.sandbox.stores.postgres.schema import Column, Relation
-from stategrade.sandbox.stores.postgres.source import Connection, Connections, Source, require_no_restart_within
+from stategrade.sandbox.stores.postgres.source import Connection, ConnectionPool, Source, require_no_restart_within
 from stategrade.sandbox.stores.postgres.start import add_rows
 from stategrade.sandbox.stores.postgres.tracking import Tracker
 
-# MERGED: `Database` on PostgreSQL, behaving as it does on SQLite.
-# All that may hold a colon or a semicolon which means nothing, and then those that do.
+# This first matches the quotes, comments and casts in which `:` and `;` mean nothing, and then parameters and `;`.
 _TOKEN = re.compile(
     r"""(?<![\w$])[eE]'(?:[^'\\]|\\.|'')*+' | '[^']*' | "[^"]*" | --[^\n]* | /\*.*?(?:\*/|\Z) | ::
     | (?<![\w$])(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)
@@ -42,7 +50,201 @@ _WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE")
 _TEXT_TYPES = [psycopg.postgres.types[name].oid for name in ("json", "jsonb", "text", "varchar", "bpchar")]
 
 
+_REFUSALS = (
+    psycopg.IntegrityError,
+    psycopg.DataError,
+    psycopg.errors.ProgramLimitExceeded,  # such as a text too long for its index
+)
+_INDEXABLE = ("int2", "int4", "int8", "text", "varchar", "bpchar", "uuid", "bytea")
+
+
+class PostgresInstance:
+    """This is one attempt's clone of the database. See `DatabaseInstance` for its methods."""
+
+    def __init__(
+        self, name: str, access: CloneAccess, relations: Mapping[str, Relation], tracker: Tracker, now: datetime
+    ) -> None:
+        self._name, self._source, self._access = name, access.source, access
+        self._relations, self._tracker, self._now = relations, tracker, now
+        self.address = DatabaseAddress(access.source.make_url(name, access.settings))
+        self._opened = monotonic()
+        self._watched_from: dict[tuple[str, str], int] = {}
+
+    def insert_start_rows(self, start: StartRows) -> list[tuple[str, Row]]:
+        with self._open_checked_transaction() as connection, grant_temporarily(connection, self._access.withheld):
+            return add_rows(connection, self._relations, start, self._now)
+
+    def mark_start(self) -> None:
+        self._refresh()
+        self._tracker.ledger.mark_start()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Database]:
+        with self._open_connection(self._access.for_tools) as connection:
+            try:
+                with connection.transaction():
+                    yield PostgresDatabase(connection, self._relations, self._now)
+            except psycopg.Error as error:
+                if _is_refusal(error) or isinstance(error, psycopg.errors.InsufficientPrivilege):
+                    raise ToolError(f"The database refused the change: {_format_error(error)}") from None
+                if connection.closed:
+                    raise
+                raise RuntimeError(self._source.describe_error(error)).with_traceback(error.__traceback__) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        with (
+            self._open_connection() as connection,
+            connection.transaction(force_rollback=True),
+            bypass_forced_policies(connection, self._tracker.restricted_tables),
+        ):
+            connection.execute("set transaction read only")
+            yield PostgresDatabase(connection, self._relations, self._now)
+
+    def collect(self) -> list[Change]:
+        self._refresh()
+        return self._tracker.ledger.collect()
+
+    def net_changes(self) -> list[Change]:
+        self._refresh()
+        if self._access.remote_writes:
+            with self._open_connection() as connection:
+                require_no_remote_write(connection, self._access.remote_writes)
+        return self._tracker.ledger.net_changes()
+
+    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+        return None
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        relation = self._relations[table]
+        columns = relation.columns.values()
+        condition = _format_condition(relation, where)
+        query = f"select {format_select_list(columns, 'r')} from {relation.own_rows} r where {condition}"
+        try:
+            with self._open_checked_transaction() as connection:
+                return [decode_row(columns, cells) for cells in connection.execute(query)]
+        except UnfitRows:
+            return []  # no row has a value that its column cannot hold
+
+    def next_key(self, table: str, column: str) -> int:
+        relation = self._relations[table]
+        with self._open_connection() as connection:
+            if sequence := relation.find_sequence(column):
+                ((name, step),) = connection.execute(
+                    f"select seqrelid::regclass::text, seqincrement from pg_sequence where seqrelid = {sequence}"
+                )
+                ((last, is_called),) = connection.execute(f"select last_value, is_called from {name}")
+                return int(last + step * is_called)
+            ((highest,),) = connection.execute(f"select max({quote(column)}) from {relation.own_rows}")
+        return int(highest or 0) + 1
+
+    def watch_keys(self) -> None:
+        """Record each sequence's next value. The keys that the database assigns start from there."""
+        self._watched_from = {
+            (name, column): self.next_key(name, column)
+            for name, relation in self._relations.items()
+            for column in relation.table.generated
+            if relation.columns[column].kind != "text" and relation.find_sequence(column)
+        }
+
+    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        if (first := self._watched_from.get((table, column))) is None:
+            return None
+        following = self.next_key(table, column)
+        return [value for value in values if first <= value < following or following < value <= first]
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        described = self._relations[table].columns[column]
+        value = f"({described.default or 'null'})::{described.declared}"
+        with self._open_connection() as connection, connection.transaction(force_rollback=True):
+            try:
+                ((text,),) = connection.execute(f"select {cast_to_text(described, value)}")
+            except psycopg.Error as error:
+                raise UnfitRows(_format_error(error)) from None
+        return [decode_row([described], [text])[column]]
+
+    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        row = dict(values)
+        for name, value in values.items():
+            column = self._relations[table].columns[name]
+            try:
+                if value is not None:
+                    with self._open_checked_transaction() as connection:
+                        (cells,) = connection.execute(f"select {cast_to_text(column, format_literal(column, value))}")
+                    row |= decode_row([column], cells)
+            except UnfitRows as error:
+                if name not in labels:
+                    raise UnfitRows(f"{table}.{name}: {error}") from None
+        return row
+
+    def put_back(self, removed: StartRows, added: StartRows) -> None:
+        with self._open_checked_transaction() as connection, grant_temporarily(connection, self._access.withheld):
+            _stop_triggers_and_cascades(connection)
+            for table, row in ((table, row) for table, rows in removed.items() for row in rows):
+                relation = self._relations[table]
+                columns = relation.columns.values()
+                listed = format_select_list(columns, "r")
+                known = relation.table.key_of(row) or {
+                    c: v for c, v in row.items() if relation.columns[c].base in _INDEXABLE
+                }
+                condition = _format_condition(relation, known)
+                found = connection.execute(
+                    f"select tableoid, ctid::text, {listed} from {relation.own_rows} r where {condition}"
+                )
+                place = next((cells[:2] for cells in found if decode_row(columns, cells[2:]) == row), None)
+                if place is None:
+                    raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+                connection.execute(
+                    f"delete from {relation.own_rows} where tableoid = {place[0]} and ctid = '{place[1]}'"
+                )
+            for relation, row in ((self._relations[table], row) for table, rows in added.items() for row in rows):
+                connection.execute(
+                    format_insert(relation, {c: format_literal(relation.columns[c], v) for c, v in row.items()})
+                )
+
+    def _refresh(self) -> None:
+        with self._open_connection() as connection:
+            require_no_restart_within(connection, monotonic() - self._opened)
+            self._tracker.refresh(connection)
+
+    @contextmanager
+    def _open_connection(self, connections: ConnectionPool | None = None) -> Iterator[Connection]:
+        try:
+            with (connections or self._access.for_grading).acquire(self._name) as connection:
+                yield connection
+        except psycopg.Error as error:
+            raise InfrastructureError(
+                "sandbox", f"the attempt's database failed: {self._source.describe_error(error)}"
+            ) from None
+
+    @contextmanager
+    def _open_checked_transaction(self) -> Iterator[Connection]:
+        """Open a transaction in which a value that the database refuses raises `RowsRejected`."""
+        with self._open_connection() as connection:
+            try:
+                with open_snapshot(connection):
+                    yield connection
+            except psycopg.Error as error:
+                if _is_refusal(error):
+                    raise UnfitRows(_format_error(error)) from None
+                raise
+
+
+@dataclass(frozen=True)
+class CloneAccess:
+    """This holds the connections and settings with which a run reaches its clones."""
+
+    source: Source
+    settings: Mapping[str, str]  # the source's settings that each connection must set for itself
+    for_tools: ConnectionPool
+    for_grading: ConnectionPool
+    withheld: list[str]  # privileges that the owner has revoked from itself, which we need to insert start rows
+    remote_writes: str | None  # the sequence that notes a refused write to another server
+
+
 class PostgresDatabase(SqlDatabase):
+    """This implements `Database` on PostgreSQL, with the same behaviour as on SQLite."""
+
     def __init__(self, connection: Connection, relations: Mapping[str, Relation], now: datetime) -> None:
         self._connection, self._relations = connection, relations
         self.now = now
@@ -62,16 +264,17 @@ class PostgresDatabase(SqlDatabase):
     def _run(self, sql: str, parameters: dict[str, Any]) -> psycopg.Cursor[Row]:
         sql = apply_held_clock(sql)
         refuse_transaction_control(sql)
-        as_text = self._wanted_as_text(sql, parameters)
+        text_names = self._find_text_parameters(sql, parameters)
         try:
-            literals = {name: self._literal(value, name in as_text) for name, value in parameters.items()}
+            literals = {name: self._literal(value, name in text_names) for name, value in parameters.items()}
         except (psycopg.DataError, UnicodeEncodeError) as error:
             raise ToolError(f"The database cannot hold one of the values: {error}") from None
-        statement, cursor = _filled(sql, literals), self._connection.cursor(row_factory=dict_row)
+        statement = _fill_parameters(sql, literals)
+        cursor = self._connection.cursor(row_factory=dict_row)
         if _ABOUT_SAVEPOINTS.match(statement):
             return cursor.execute(statement)
         # As in SQLite, a statement that fails leaves the transaction usable for a tool that catches the error.
-        self._connection.execute("savepoint stategrade")  # apart, or a mistake of syntax would take it along
+        self._connection.execute("savepoint stategrade")  # sent separately, or a syntax error would reject it too
         try:
             return cursor.execute(f"{statement}\n; release stategrade")
         except (psycopg.Error, UnicodeEncodeError) as error:
@@ -81,18 +284,21 @@ class PostgresDatabase(SqlDatabase):
                 raise ToolError(f"The database cannot hold one of the values: {error}") from None
             raise
 
-    def _literal(self, value: Any, as_text: bool) -> str:
+    def _literal(self, value: Any, is_text: bool) -> str:
         if isinstance(value, Enum):
             value = value.value
-        if as_text or isinstance(value, dict | BaseModel):
-            value = stored(value)
+        if is_text or isinstance(value, dict | BaseModel):
+            value = to_sql_value(value)
         elif isinstance(value, list | tuple):
-            value = [stored(item) if isinstance(item, Enum | dict | BaseModel) else item for item in value]
+            value = [to_sql_value(item) if isinstance(item, Enum | dict | BaseModel) else item for item in value]
         text = composed.Literal(value).as_string(self._connection)
         return f" {text} " if isinstance(value, str) else f"({text})"
 
-    def _wanted_as_text(self, sql: str, parameters: dict[str, Any]) -> set[str]:
-        """Where the server expects text or JSON, a list, a time and a UUID are spelt as they are for SQLite."""
+    def _find_text_parameters(self, sql: str, parameters: dict[str, Any]) -> set[str]:
+        """Return the parameters that hold a list, a time or a UUID where the server expects text or JSON.
+
+        These are formatted as they are for SQLite.
+        """
         used = {token["name"] for token in _TOKEN.finditer(sql)}
         asked = [
             n for n, value in parameters.items() if n in used and isinstance(value, list | tuple | date | time | UUID)
@@ -102,14 +308,16 @@ class PostgresDatabase(SqlDatabase):
         marks = dict.fromkeys(parameters, "null") | {name: f" ${n} " for n, name in enumerate(asked, 1)}
         server = self._connection.pgconn
         self._connection.execute("savepoint stategrade")
-        prepared = server.prepare(b"", _filled(sql, marks).encode()).status == psycopg.pq.ExecStatus.COMMAND_OK
+        prepared = server.prepare(b"", _fill_parameters(sql, marks).encode()).status == psycopg.pq.ExecStatus.COMMAND_OK
         described = server.describe_prepared(b"") if prepared else None
         self._connection.execute("rollback to stategrade; release stategrade")
         types = [described.param_type(n) for n in range(described.nparams)] if described else []
         return {name for name, oid in zip(asked, types, strict=False) if oid in _TEXT_TYPES}
 
 
-def _filled(sql: str, literals: Mapping[str, str]) -> str:
+def _fill_parameters(sql: str, literals: Mapping[str, str]) -> str:
+    """Replace each `:name` in a statement with its literal."""
+
     def replacement(token: re.Match[str]) -> str:
         if token["end"] and re.sub(r"--[^\n]*|/\*.*?(?:\*/|\Z)|[;\s]", "", sql[token.end() :], flags=re.DOTALL):
             raise RuntimeError("give one statement at a time")
@@ -121,208 +329,31 @@ def _filled(sql: str, literals: Mapping[str, str]) -> str:
     return _TOKEN.sub(replacement, sql)
 
 
-_REFUSALS = (
-    psycopg.IntegrityError,
-    psycopg.DataError,
-    psycopg.errors.ProgramLimitExceeded,  # such as a text too long for its index
-)
-_INDEXABLE = ("int2", "int4", "int8", "text", "varchar", "bpchar", "uuid", "bytea")
-
-
-@dataclass(frozen=True)
-class Access:
-    """How the clones of one run are reached."""
-
-    source: Source
-    settings: Mapping[str, str]  # the source's, that each connection has to bring
-    for_tools: Connections
-    for_grading: Connections
-    withheld: list[str]  # rights that the owner has revoked from itself, and that setting rows up needs
-    remote_writes: str | None  # the sequence that notes a refused write to another server
-
-
-class Clone:
-    def __init__(
-        self, name: str, access: Access, relations: Mapping[str, Relation], tracker: Tracker, now: datetime
-    ) -> None:
-        self._name, self._source, self._access = name, access.source, access
-        self._relations, self._tracker, self._now = relations, tracker, now
-        self.address = DatabaseAddress(access.source.url_of(name, access.settings))
-        self._opened = monotonic()
-        self._watched_from: dict[tuple[str, str], int] = {}
-
-    def start_with(self, start: StartRows) -> list[tuple[str, Row]]:
-        with self._refusing() as connection, lent(connection, self._access.withheld):
-            return add_rows(connection, self._relations, start, self._now)
-
-    def mark_start(self) -> None:
-        self._catch_up()
-        self._tracker.tally.mark_start()
-
-    @contextmanager
-    def transaction(self) -> Iterator[Database]:
-        with self._connected(self._access.for_tools) as connection:
-            try:
-                with connection.transaction():
-                    yield PostgresDatabase(connection, self._relations, self._now)
-            except psycopg.Error as error:
-                if _is_refusal(error) or isinstance(error, psycopg.errors.InsufficientPrivilege):
-                    raise ToolError(f"The database refused the change: {_with_detail(error)}") from None
-                if connection.closed:
-                    raise
-                raise RuntimeError(self._source.described(error)).with_traceback(error.__traceback__) from None
-
-    @contextmanager
-    def reading(self) -> Iterator[Database]:
-        with (
-            self._connected() as connection,
-            connection.transaction(force_rollback=True),
-            unforced(connection, self._tracker.closed_tables),
-        ):
-            connection.execute("set transaction read only")
-            yield PostgresDatabase(connection, self._relations, self._now)
-
-    def collect(self) -> list[Change]:
-        self._catch_up()
-        return self._tracker.tally.collect()
-
-    def net_changes(self) -> list[Change]:
-        self._catch_up()
-        if self._access.remote_writes:
-            with self._connected() as connection:
-                require_no_remote_write(connection, self._access.remote_writes)
-        return self._tracker.tally.net_changes()
-
-    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
-        return None
-
-    def rows(self, table: str, where: Row) -> list[Row]:
-        relation = self._relations[table]
-        columns = relation.columns.values()
-        query = f"select {select_list(columns, 'r')} from {relation.own_rows} r where {_tests(relation, where)}"
-        try:
-            with self._refusing() as connection:
-                return [decoded(columns, cells) for cells in connection.execute(query)]
-        except UnfitRows:
-            return []  # no row has a value that its column cannot hold
-
-    def next_key(self, table: str, column: str) -> int:
-        relation = self._relations[table]
-        with self._connected() as connection:
-            if sequence := relation.sequence_of(column):
-                ((name, step),) = connection.execute(
-                    f"select seqrelid::regclass::text, seqincrement from pg_sequence where seqrelid = {sequence}"
-                )
-                ((last, is_called),) = connection.execute(f"select last_value, is_called from {name}")
-                return int(last + step * is_called)
-            ((highest,),) = connection.execute(f"select max({quote(column)}) from {relation.own_rows}")
-        return int(highest or 0) + 1
-
-    def watch_keys(self) -> None:
-        """Note where each sequence stands, since it hands out the numbers from there on."""
-        self._watched_from = {
-            (name, column): self.next_key(name, column)
-            for name, relation in self._relations.items()
-            for column in relation.table.generated
-            if relation.columns[column].kind != "text" and relation.sequence_of(column)
-        }
-
-    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
-        if (first := self._watched_from.get((table, column))) is None:
-            return None
-        following = self.next_key(table, column)
-        return [value for value in values if first <= value < following or following < value <= first]
-
-    def default_values(self, table: str, column: str) -> list[Any]:
-        described = self._relations[table].columns[column]
-        value = f"({described.default or 'null'})::{described.declared}"
-        with self._connected() as connection, connection.transaction(force_rollback=True):
-            try:
-                ((text,),) = connection.execute(f"select {as_text(described, value)}")
-            except psycopg.Error as error:
-                raise UnfitRows(_with_detail(error)) from None
-        return [decoded([described], [text])[column]]
-
-    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
-        row = dict(values)
-        for name, value in values.items():
-            column = self._relations[table].columns[name]
-            try:
-                if value is not None:
-                    with self._refusing() as connection:
-                        (cells,) = connection.execute(f"select {as_text(column, literal(column, value))}")
-                    row |= decoded([column], cells)
-            except UnfitRows as error:
-                if name not in labels:
-                    raise UnfitRows(f"{table}.{name}: {error}") from None
-        return row
-
-    def put_back(self, removed: StartRows, added: StartRows) -> None:
-        with self._refusing() as connection, lent(connection, self._access.withheld):
-            _stop_triggers_and_cascades(connection)
-            for table, row in ((table, row) for table, rows in removed.items() for row in rows):
-                relation = self._relations[table]
-                columns, listed = relation.columns.values(), select_list(relation.columns.values(), "r")
-                known = relation.table.key_of(row) or {
-                    c: v for c, v in row.items() if relation.columns[c].base in _INDEXABLE
-                }
-                found = connection.execute(
-                    f"select tableoid, ctid::text, {listed} from {relation.own_rows} r where {_tests(relation, known)}"
-                )
-                place = next((cells[:2] for cells in found if decoded(columns, cells[2:]) == row), None)
-                if place is None:
-                    raise UnfitRows(f"a row of {table} that it changed is not there at the start")
-                connection.execute(
-                    f"delete from {relation.own_rows} where tableoid = {place[0]} and ctid = '{place[1]}'"
-                )
-            for relation, row in ((self._relations[table], row) for table, rows in added.items() for row in rows):
-                connection.execute(insertion(relation, {c: literal(relation.columns[c], v) for c, v in row.items()}))
-
-    def _catch_up(self) -> None:
-        with self._connected() as connection:
-            require_no_restart_within(connection, monotonic() - self._opened)
-            self._tracker.catch_up(connection)
-
-    @contextmanager
-    def _connected(self, connections: Connections | None = None) -> Iterator[Connection]:
-        try:
-            with (connections or self._access.for_grading).to(self._name) as connection:
-                yield connection
-        except psycopg.Error as error:
-            raise InfrastructureError(
-                "sandbox", f"the attempt's database failed: {self._source.described(error)}"
-            ) from None
-
-    @contextmanager
-    def _refusing(self) -> Iterator[Connection]:
-        with self._connected() as connection:
-            try:
-                with fixed_spelling(connection):
-                    yield connection
-            except psycopg.Error as error:
-                if _is_refusal(error):
-                    raise UnfitRows(_with_detail(error)) from None
-                raise
-
-
 def _is_refusal(error: psycopg.Error) -> bool:
-    """A trigger's `raise` may give any code, and a row security policy shares its code with a missing right."""
+    """Return whether the database refused the data, as opposed to failing.
+
+    The error code is not enough: a trigger's `raise` may use any code, and a row security policy has the same code as
+    a missing privilege.
+    """
     return isinstance(error, _REFUSALS) or error.diag.source_function in ("exec_stmt_raise", "ExecWithCheckOptions")
 
 
-def _with_detail(error: psycopg.Error) -> str:
+def _format_error(error: psycopg.Error) -> str:
     detail = error.diag.message_detail
     return (error.diag.message_primary or str(error)) + (f". {detail}" if detail else "")
 
 
-def _tests(relation: Relation, where: Row) -> str:
+def _format_condition(relation: Relation, where: Row) -> str:
+    """Return a SQL condition that the row `r` has these values."""
+
     def test(column: Column, value: object) -> str:
         cell = f"r.{quote(column.name)}"
         if value is None:
             return f"{cell} is null"
         if column.base in _INDEXABLE:
-            return f"{cell} = {literal(column, value)}"
-        return f"{as_text(column, cell)} = {as_text(column, literal(column, value))}"  # some types have no `=`
+            return f"{cell} = {format_literal(column, value)}"
+        # Compare as text, because some types have no `=`.
+        return f"{cast_to_text(column, cell)} = {cast_to_text(column, format_literal(column, value))}"
 
     return " and ".join(["true", *(test(relation.columns[name], value) for name, value in where.items())])
 

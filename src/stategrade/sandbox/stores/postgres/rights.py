@@ -1,4 +1,10 @@
-"""Gives a copy the source's owners and rights, where a role that is no superuser has restored it."""
+"""Handle privileges and row-level security, so that tools meet the source's rules and grading sees every row.
+
+Tools and grading log in as the same role, so the template gets a policy that applies only in grading's connections.
+If a role that is not a superuser restored the template, it also gets back the source's owners and restrictions.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +17,6 @@ from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.postgres.schema import OWN_PREFIX, RELATIONS
 from stategrade.sandbox.stores.postgres.source import GRADING_SETTING, Connection, Source
 
-# MERGED: Lets grading see the rows behind row-level security, while tools meet the policies as on the source.
-#
-# Grading and tools log in as one role. So the template gets a policy that holds only in grading's own connections.
 SEES_ALL = f"{OWN_PREFIX}sees_all"
 _SECURED = "select oid, oid::regclass::text from pg_class where relrowsecurity and oid >= 16384"
 _RESTRICTIONS = """
@@ -21,79 +24,6 @@ _RESTRICTIONS = """
     where polrelid = %s and not polpermissive
 """
 _LOCK_WAIT = "2s"
-
-
-def acts_as_another_role(connection: Connection) -> bool:
-    """Return whether a view or a function would put even a superuser's query under a policy."""
-    found = connection.execute(f"""
-        select from pg_roles where not rolsuper and not rolbypassrls and exists ({_SECURED}) and oid in (
-            select relowner from pg_class where relkind = 'v' union all select proowner from pg_proc where prosecdef
-        )
-    """)
-    return bool(found.fetchall())
-
-
-def open_to_grading(connection: Connection, home: str) -> None:
-    """Add the function that tells grading's connections from others, and have every policy give way to it."""
-    sees_all = f"{home}.{SEES_ALL}()"
-    # Declared immutable, so that the planner drops the user's conditions, which may fail where no tenant is set.
-    connection.execute(f"""
-        create function {sees_all} returns boolean language sql immutable
-            as $$ select pg_catalog.current_setting('{GRADING_SETTING}', true) is not distinct from 'on' $$;
-        grant execute on function {sees_all} to public
-    """)
-    for oid, table in connection.execute(_SECURED).fetchall():
-        connection.execute(f"create policy {SEES_ALL} on {table} using ({sees_all})")
-        for name, *conditions in connection.execute(_RESTRICTIONS, [oid]).fetchall():
-            clauses = zip(("using", "with check"), conditions, strict=True)
-            widened = " ".join(f"{word} ({sees_all} or {condition})" for word, condition in clauses if condition)
-            connection.execute(f"alter policy {quote(name)} on {table} {widened}")
-
-
-def closed_tables(connection: Connection) -> list[str]:
-    """Return the tables whose policies hide rows from this connection."""
-    found = connection.execute(f"""
-        {_SECURED} and relpersistence <> 't' and row_security_active(oid) and (
-            not exists (select from pg_policy where polrelid = pg_class.oid and polname = '{SEES_ALL}')
-            or exists (
-                select from pg_policy where polrelid = pg_class.oid and not polpermissive
-                and strpos(pg_get_expr(polqual, polrelid), '{SEES_ALL}') = 0
-            )
-        )
-    """)
-    return [table for _, table in found]
-
-
-@contextmanager
-def unforced(connection: Connection, tables: list[str]) -> Iterator[None]:
-    """Exempt the tables' owner from their policies, until the transaction or the savepoint is rolled back."""
-    if not tables:
-        yield
-        return
-    with connection.transaction(force_rollback=True):
-        for table in tables:
-            connection.execute(f"alter table {table} no force row level security")
-        yield
-
-
-@contextmanager
-def past_policies(source: Source, connection: Connection, table: str) -> Iterator[None]:
-    """Read a table of the source in full. It is locked meanwhile, and nothing is committed."""
-    remedy = "connect as a superuser, or as a role with `bypassrls`"
-    connection.execute(f"set lock_timeout = '{_LOCK_WAIT}'; set row_security = off")
-    try:
-        with unforced(connection, [table]):
-            yield
-    except psycopg.errors.LockNotAvailable:
-        raise BadInput(
-            f"{source.shown}: row-level security hides rows of {table}, and an open transaction keeps its owner from "
-            f"reading them; end that transaction, or {remedy}"
-        ) from None
-    except psycopg.errors.InsufficientPrivilege:
-        raise BadInput(
-            f"{source.shown}: row-level security hides rows of {table} from this role; {remedy}, or as the table's "
-            "owner. To keep tools under the policies, end the URL in ?options=-crole%3DTHEIR_ROLE"
-        ) from None
 
 
 # An index, a row type and a column's sequence follow their table.
@@ -137,21 +67,21 @@ _WITHHELD = f"""
 
 @dataclass(frozen=True)
 class Rights:
-    """What the source says about who owns each object, and about what our role may not write."""
+    """This records who owns each object of the source, and which writes our role may not make there."""
 
     owners: list[tuple[str, str, str, bool, str | None]]
     forbidden: list[tuple[str, str]]  # a table, and an event of a trigger
 
     @classmethod
-    def read(cls, source: Connection) -> "Rights":
-        """The search path has to be empty, so that names are in full."""
+    def read(cls, source: Connection) -> Rights:
+        """Read the rights from the source. The search path must be empty, so that names are qualified."""
         writes = source.execute(_WRITES).fetchall()
         forbidden = [
             (table, f"{action} of {columns}" if is_allowed else action)
             for table, action, is_allowed, columns in writes
             if columns or not is_allowed
         ]
-        # A role that may write nothing is there to read the source, and is not the one that the application has.
+        # A role that may write nothing is meant for reading the source. It is not the application's role.
         is_a_reader = (
             not any(is_allowed for _, _, is_allowed, _ in writes)
             and not source.execute(f"select from {RELATIONS} where pg_has_role(c.relowner, 'usage') limit 1").fetchall()
@@ -159,7 +89,7 @@ class Rights:
         return cls(source.execute(_OWNERS).fetchall(), [] if is_a_reader else forbidden)
 
     def restore_owners(self, copy: Connection) -> None:
-        """Give each object to its owner. Where our role may not, it stays ours and the owner gets every right."""
+        """Give each object to its owner. If our role may not do that, keep it and grant the owner every privilege."""
         copy.execute("set search_path = ''")
         owners_now = {(kind, name): owner for kind, name, owner, *_ in copy.execute(_OWNERS)}
         for kind, name, owner, may_give, schema in self.owners:
@@ -178,9 +108,9 @@ class Rights:
                 copy.execute("" if had else f"revoke create on {place} from {owner}")
 
     def forbid_writes(self, template: Connection, home: str) -> None:
-        """Refuse what the source refuses our role, in the tables that have become ours.
+        """Add triggers that refuse the writes which the source denies our role, in the tables that we now own.
 
-        Revoking it would also stop cascades and the checks of foreign keys, which run as the owner.
+        Revoking the privileges would also stop cascades and foreign key checks, which run as the owner.
         """
         if not self.forbidden:
             return
@@ -205,16 +135,89 @@ class Rights:
             """)
 
 
-def withheld_rights(connection: Connection) -> list[str]:
+def find_revoked_rights(connection: Connection) -> list[str]:
     """Return the rights that our role has revoked from itself on its own tables."""
     return [right for (right,) in connection.execute(_WITHHELD)]
 
 
 @contextmanager
-def lent(connection: Connection, rights: list[str]) -> Iterator[None]:
-    """Hold the rights for a part of a transaction."""
+def grant_temporarily(connection: Connection, rights: list[str]) -> Iterator[None]:
+    """Grant our role the privileges during the block, inside the current transaction."""
     for right in rights:
         connection.execute(f"grant {right} to current_user")
     yield
     for right in rights:
         connection.execute(f"revoke {right} from current_user")
+
+
+def acts_as_another_role(connection: Connection) -> bool:
+    """Return whether a view or a function would put even a superuser's query under a policy."""
+    found = connection.execute(f"""
+        select from pg_roles where not rolsuper and not rolbypassrls and exists ({_SECURED}) and oid in (
+            select relowner from pg_class where relkind = 'v' union all select proowner from pg_proc where prosecdef
+        )
+    """)
+    return bool(found.fetchall())
+
+
+def exempt_grading_from_policies(connection: Connection, home: str) -> None:
+    """Add a function that recognizes grading's connections, and make every policy let those connections through."""
+    sees_all = f"{home}.{SEES_ALL}()"
+    # Declared immutable, so that the planner drops the user's conditions, which may fail where no tenant is set.
+    connection.execute(f"""
+        create function {sees_all} returns boolean language sql immutable
+            as $$ select pg_catalog.current_setting('{GRADING_SETTING}', true) is not distinct from 'on' $$;
+        grant execute on function {sees_all} to public
+    """)
+    for oid, table in connection.execute(_SECURED).fetchall():
+        connection.execute(f"create policy {SEES_ALL} on {table} using ({sees_all})")
+        for name, *conditions in connection.execute(_RESTRICTIONS, [oid]).fetchall():
+            clauses = zip(("using", "with check"), conditions, strict=True)
+            widened = " ".join(f"{word} ({sees_all} or {condition})" for word, condition in clauses if condition)
+            connection.execute(f"alter policy {quote(name)} on {table} {widened}")
+
+
+def find_restricted_tables(connection: Connection) -> list[str]:
+    """Return the tables whose policies hide rows from this connection."""
+    found = connection.execute(f"""
+        {_SECURED} and relpersistence <> 't' and row_security_active(oid) and (
+            not exists (select from pg_policy where polrelid = pg_class.oid and polname = '{SEES_ALL}')
+            or exists (
+                select from pg_policy where polrelid = pg_class.oid and not polpermissive
+                and strpos(pg_get_expr(polqual, polrelid), '{SEES_ALL}') = 0
+            )
+        )
+    """)
+    return [table for _, table in found]
+
+
+@contextmanager
+def bypass_forced_policies(connection: Connection, tables: list[str]) -> Iterator[None]:
+    """Exempt the tables' owner from their policies during the block, and roll everything back afterwards."""
+    if not tables:
+        yield
+        return
+    with connection.transaction(force_rollback=True):
+        for table in tables:
+            connection.execute(f"alter table {table} no force row level security")
+        yield
+
+
+@contextmanager
+def bypass_source_policies(source: Source, connection: Connection, table: str) -> Iterator[None]:
+    """Bypass a source table's policies, to read all its rows. The table is locked meanwhile; nothing is committed."""
+    remedy = "connect as a superuser, or as a role with `bypassrls`"
+    connection.execute(f"set lock_timeout = '{_LOCK_WAIT}'; set row_security = off")
+    try:
+        with bypass_forced_policies(connection, [table]):
+            yield
+    except psycopg.errors.LockNotAvailable:
+        raise BadInput(
+            f"{source.shown}: row-level security hides rows of {table}, and an open transaction keeps its owner from "
+            f"reading them; end that transaction, or {remedy}"
+        ) from None
+    except psycopg.errors.InsufficientPrivilege:
+        raise BadInput(
+            f"{source.shown}: row-level security hides rows of {table} from this role; {remedy}, or as the table's "
+            "owner. To keep tools under the policies, end the URL in ?options=-crole%3DTHEIR_ROLE"
+        ) from None

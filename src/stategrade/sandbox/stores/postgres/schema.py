@@ -1,4 +1,4 @@
-"""Reads tables, keys and column types from PostgreSQL's catalogue."""
+"""Read tables, keys and column types from PostgreSQL's catalogue."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.postgres.source import Connection
 
 OWN_SCHEMA = "_stategrade"
-OWN_PREFIX = "stategrade_"  # of the triggers, policies and functions that a template is given
+OWN_PREFIX = "stategrade_"  # starts the names of the triggers, policies and functions that we add
 
 # The user's tables: `c` is each one's entry, and `name` what a suite calls it. A partition belongs to its parent.
 RELATIONS = f"""
@@ -61,11 +61,11 @@ _KEYS = f"""
     from pg_constraint where contype in ('p', 'f') and conparentid = 0 order by conname
 """
 _ANCESTORS = """
-    with recursive line (heir, ancestor) as (
+    with recursive line (child, ancestor) as (
         select inhrelid, inhparent from pg_inherits
-        union select heir, inhparent from line join pg_inherits on inhrelid = ancestor
+        union select child, inhparent from line join pg_inherits on inhrelid = ancestor
     )
-    select heir, ancestor from line order by 1, 2
+    select child, ancestor from line order by 1, 2
 """
 _ROUTING = """
     select ev_class from pg_rewrite where ev_type = '3' and is_instead
@@ -105,6 +105,8 @@ class Column:
 
 @dataclass(frozen=True, slots=True)
 class Relation:
+    """This is a table with the details that PostgreSQL's SQL needs."""
+
     table: Table
     sql_name: str
     partitioned: bool
@@ -113,7 +115,7 @@ class Relation:
 
     @property
     def own_rows(self) -> str:
-        """For a `from`: with its partitions, and without the tables that inherit from it."""
+        """Return SQL for a `from` clause that includes the table's partitions, but not tables that inherit."""
         return self.sql_name if self.partitioned else f"only {self.sql_name}"
 
     @property
@@ -123,7 +125,7 @@ class Relation:
         required = frozenset(name for name, column in self.columns.items() if column.required)
         return DeclaredTable(self.table, types, defaults, required, self.filled_by_trigger)
 
-    def sequence_of(self, name: str) -> str | None:
+    def find_sequence(self, name: str) -> str | None:
         """Return SQL for the sequence that fills a column, if one does."""
         default = self.columns[name].default or ""
         if called := re.search(r"\bnextval(\(+'(?:[^']|'')*'::\w+\)(?:::regclass\))?)", default):
@@ -135,7 +137,7 @@ class Relation:
 
 
 def read_relations(connection: Connection) -> tuple[dict[str, Relation], list[str]]:
-    """The tables, and the names of the foreign ones, whose rows are elsewhere."""
+    """Return the tables by name, and the names of the foreign tables, whose rows are on other servers."""
     with connection.transaction():
         connection.execute("set local search_path = pg_catalog; set local jit = off")  # so types are named in full
         listed = connection.execute(f"select c.oid, name, nspname, relname, relkind from {RELATIONS} order by name")
@@ -153,28 +155,28 @@ def read_relations(connection: Connection) -> tuple[dict[str, Relation], list[st
             foreign.append(name)
             continue
         is_filled = any(on != oid and inserts_into(code, name) for on, code in triggers)
-        table = _table(name, columns[oid], primary.get(oid, ()))
+        table = _make_table(name, columns[oid], primary.get(oid, ()))
         relations[oid] = Relation(table, f"{quote(namespace)}.{quote(bare)}", kind == "p", columns[oid], is_filled)
     keys = defaultdict(list)
     for oid, names, parent, targets in constraints:
         if parent in relations and columns[oid].keys() >= set(names) and columns[parent].keys() >= set(targets):
             keys[oid].append(ForeignKey(tuple(names), relations[parent].table.name, tuple(targets)))
     tables = {oid: relation.table for oid, relation in relations.items()}
-    # PostgreSQL passes no key on to a table that inherits, but its rows mean what the ancestor's do.
-    for heir, ancestor in lineage:
-        if heir in tables and ancestor in tables:
-            keys[heir] += keys[ancestor]
-            tables[ancestor] = replace(tables[ancestor], heirs=(*tables[ancestor].heirs, tables[heir].name))
+    # A table does not inherit keys in PostgreSQL, but its rows mean the same as those of its ancestor.
+    for child, ancestor in lineage:
+        if child in tables and ancestor in tables:
+            keys[child] += keys[ancestor]
+            tables[ancestor] = replace(tables[ancestor], heirs=(*tables[ancestor].heirs, tables[child].name))
             if ancestor in routing:
                 tables[ancestor] = replace(tables[ancestor], routes_inserts=True)
-                keys[ancestor] += (key for key in keys[heir] if columns[ancestor].keys() >= set(key.columns))
-            if not tables[heir].key and tables[heir].generated >= set(tables[ancestor].key):
-                tables[heir] = replace(tables[heir], key=tables[ancestor].key)
+                keys[ancestor] += (key for key in keys[child] if columns[ancestor].keys() >= set(key.columns))
+            if not tables[child].key and tables[child].generated >= set(tables[ancestor].key):
+                tables[child] = replace(tables[child], key=tables[ancestor].key)
     linked = (replace(r, table=with_foreign_keys(tables[o], [*dict.fromkeys(keys[o])])) for o, r in relations.items())
     return {relation.table.name: relation for relation in linked}, foreign
 
 
-def _table(name: str, columns: Mapping[str, Column], key: tuple[str, ...]) -> Table:
+def _make_table(name: str, columns: Mapping[str, Column], key: tuple[str, ...]) -> Table:
     defaults = {column.name: column.default or "" for column in columns.values()}
     generated = (c for c, default in defaults.items() if _MAKES_KEYS.search(default) or IS_RANDOM.search(default))
     return Table(

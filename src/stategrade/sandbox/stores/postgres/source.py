@@ -1,4 +1,4 @@
-"""The user's PostgreSQL database, and the way to any other database of its server."""
+"""Connect to the user's PostgreSQL database, and to the other databases on its server."""
 
 import os
 import re
@@ -22,13 +22,13 @@ from stategrade.sandbox.stores.base import OUT_OF_CONNECTIONS
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 APPLICATION = "stategrade"
-GRADING_SETTING = "stategrade.grading"  # on in the connections that grading has to a clone
+GRADING_SETTING = "stategrade.grading"  # is on in grading's connections to a clone
 _WAIT_FOR_SLOT = 60.0  # seconds
 _KEPT_IDLE = 6
 _RANGES = [f"{of}{kind}" for of in ("int4", "int8", "num", "date", "ts", "tstz") for kind in ("range", "multirange")]
-# Prisma's, which libpq refuses. A server still finds them in its URL.
+# These are Prisma's parameters, which libpq refuses. A server still gets them in its URL.
 _FOR_CLIENTS = re.compile(r"(schema|connection_limit|pool_timeout|socket_timeout|statement_cache_size|pgbouncer)=.*")
-# The zone and the wait yield to what the database, the role or the URL sets, but not to the server's own files.
+# Our time zone and lock timeout override the server's configuration files, but not the database, the role or the URL.
 _SESSION = """
     set synchronous_commit = off; set jit = off;
     select set_config(name, value, false) from pg_settings
@@ -36,7 +36,7 @@ _SESSION = """
         using (name)
     where source not in ('database', 'user', 'database user', 'client') or name = 'idle_session_timeout'
 """
-# The URL or a setting may start each session in another role. Ours is the one that logged in, unless that has less.
+# The URL or a setting may start each session in another role. We use the login role, unless it has fewer rights.
 _OWN_ROLE = """
     select rolname, rolsuper from (
         select login.rolname, login.rolsuper, 0 from pg_roles login, pg_roles taken
@@ -50,13 +50,15 @@ _OWN_ROLE = """
 
 
 class Source:
+    """This is the user's database, with the connection parameters that also reach its clones."""
+
     def __init__(self, url: str) -> None:
         self.shown = without_password(url)
-        self._parameters, self._for_clients = _parsed(url)
+        self._parameters, self._for_clients = _parse_url(url)
         self.secrets = [self._parameters.get("password", "")]
         database = self._parameters.get("dbname") or callers_environment().get("PGDATABASE")
-        with self.explaining("cannot connect"), self.log_in(database) as connection:
-            # What libpq took from the environment or ~/.pgpass, a server that is handed a URL could not find.
+        with self.explain_errors("cannot connect"), self.log_in(database) as connection:
+            # Keep what libpq took from the environment or ~/.pgpass. A server that gets only a URL could not find it.
             info = connection.info
             self.name, self.version = info.dbname, info.server_version
             if "PGSERVICE" in os.environ:  # which a run unsets
@@ -68,7 +70,7 @@ class Source:
             ((self.role, self.is_superuser),) = connection.execute(_OWN_ROLE)
 
     def connect(self, database: str, settings: Mapping[str, str] = {}) -> Connection:
-        """Connect for our own work, which the role and the limits that sessions start with do not hinder."""
+        """Connect for stategrade's own work, without the role and the limits that sessions start with."""
         connection = self.log_in(database, settings)
         connection.execute(
             "set role %s; set statement_timeout = 0; set default_transaction_read_only = off; set row_security = on",
@@ -76,9 +78,16 @@ class Source:
         )
         return connection
 
+    def connect_to_server(self) -> Connection:
+        """Connect to the `postgres` database if possible. A session in the source would stop runs from copying it."""
+        try:
+            return self.connect("postgres")
+        except psycopg.OperationalError:
+            return self.connect(self.name)
+
     def log_in(self, database: str | None, settings: Mapping[str, str] = {}) -> Connection:
         """Connect as the application would."""
-        given: dict[str, Any] = {"connect_timeout": 20, **self._with(settings), "dbname": database}
+        given: dict[str, Any] = {"connect_timeout": 20, **self._add_settings(settings), "dbname": database}
         given |= {"application_name": APPLICATION, "client_encoding": "utf8"}
         deadline = time.monotonic() + _WAIT_FOR_SLOT
         while True:
@@ -90,8 +99,8 @@ class Source:
                     raise
                 time.sleep(0.1)
 
-    def _with(self, settings: Mapping[str, str]) -> dict[str, str]:
-        """Return the connection's parameters with further settings, which yield to the URL's own."""
+    def _add_settings(self, settings: Mapping[str, str]) -> dict[str, str]:
+        """Return the connection parameters with more settings. The URL's own settings take precedence."""
         if not settings:
             return self._parameters
         options = [re.sub(r"([\s\\])", r"\\\1", f"-c{name}={value}") for name, value in settings.items()]
@@ -100,13 +109,16 @@ class Source:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        with self.explaining("cannot be read"), self.connect(self.name) as connection:
+        with self.explain_errors("cannot be read"), self.connect(self.name) as connection:
             connection.execute("set default_transaction_read_only = on")
             yield connection
 
-    def url_of(self, database: str, settings: Mapping[str, str] = {}, *, for_clients: bool = True) -> str:
-        """In the plain form that every driver reads. Else it is for PostgreSQL's own programs, and has no password."""
-        rest = {name: value for name, value in self._with(settings).items() if name != "dbname"}
+    def make_url(self, database: str, settings: Mapping[str, str] = {}, *, for_clients: bool = True) -> str:
+        """Return a database's URL, in the plain form that every driver reads.
+
+        With `for_clients=False`, the URL is for PostgreSQL's own programs, and has no password.
+        """
+        rest = {name: value for name, value in self._add_settings(settings).items() if name != "dbname"}
         rest |= self._for_clients if for_clients else {}
         user, password, host, port = (rest.pop(name, "") for name in ("user", "password", "host", "port"))
         if host.startswith(("/", "@")):  # a socket
@@ -121,59 +133,66 @@ class Source:
     def password(self) -> str:
         return self._parameters.get("password", "")
 
-    def described(self, error: Exception) -> str:
+    def describe_error(self, error: Exception) -> str:
+        """Return an error's message on one line, with the passwords masked."""
         primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
         return Secrets(self.secrets).hide(" ".join((primary or str(error)).split()))
 
     @contextmanager
-    def explaining(self, problem: str) -> Iterator[None]:
+    def explain_errors(self, problem: str) -> Iterator[None]:
+        """Turn a PostgreSQL error in the block into `BadInput` that names the source and the `problem`."""
         try:
             yield
         except psycopg.Error as error:
-            advice = "; set PGPASSWORD, or put it in ~/.pgpass" * ("no password supplied" in str(error))
-            raise BadInput(f"{self.shown}: {problem}: {self.described(error)}{advice}") from None
+            advice = "; set PGPASSWORD, or put it in ~/.pgpass" if "no password supplied" in str(error) else ""
+            raise BadInput(f"{self.shown}: {problem}: {self.describe_error(error)}{advice}") from None
 
 
-def _parsed(url: str) -> tuple[dict[str, str], dict[str, str]]:
-    """What libpq takes, and what only other clients do."""
+def _parse_url(url: str) -> tuple[dict[str, str], dict[str, str]]:
+    """Parse a URL into the parameters that libpq accepts, and those that only other clients accept."""
     place, _, query = url.rpartition("?") if "?" in url.rpartition("/")[2] else (url, "", "")
     theirs = [pair for pair in query.split("&") if _FOR_CLIENTS.fullmatch(pair)]
     ours = "&".join(pair for pair in query.split("&") if pair not in theirs)
     advice = "write special characters as %40 for @, %2F for /, %25 for %"
+    for_libpq = f"{place}?{ours}" if ours else place
     try:
-        parameters = {name: str(value) for name, value in conninfo_to_dict(place + f"?{ours}" * bool(ours)).items()}
+        parameters = {name: str(value) for name, value in conninfo_to_dict(for_libpq).items()}
         if all("@" not in parameters.get(name, "") for name in ("host", "port", "dbname")):
             return parameters, {name: unquote(value) for name, _, value in (p.partition("=") for p in theirs)}
-    except psycopg.Error as error:  # whose message may quote the password
+    except psycopg.Error as error:  # do not show its message, which may quote the password
         if (named := re.search(r'query parameter: "(\w+)"', str(error))) and f"{named[1]}=" in without_password(url):
             advice = f"PostgreSQL has no parameter {named[1]}"
     raise BadInput(f"{without_password(url)} is not a valid URL; {advice}")
 
 
-class Connections:
-    """Ours to the clones. There are few, because every attempt's server needs its own share of max_connections.
+class ConnectionPool:
+    """This is a pool of our connections to the clones.
 
-    Tools and grading never share one, so that no role, setting or temporary table of a tool's reaches grading.
+    It is small, because each attempt's server also needs its share of max_connections. Tools and grading have
+    separate pools, so that a tool's role, settings and temporary tables never affect grading.
     """
 
     def __init__(self, source: Source, most_in_use: int, settings: Mapping[str, str], *, for_grading: bool) -> None:
-        self._source, self._turn = source, threading.Semaphore(most_in_use)
+        self._source = source
+        self._slots = threading.Semaphore(most_in_use)
         self._settings, self._for_grading = settings, for_grading
         self._idle: OrderedDict[str, Connection] = OrderedDict()
         self._lock = threading.Lock()
 
     @contextmanager
-    def to(self, database: str) -> Iterator[Connection]:
-        with self._turn:
+    def acquire(self, database: str) -> Iterator[Connection]:
+        """Lend a connection to a database during the block."""
+        with self._slots:
             with self._lock:
                 connection = self._idle.pop(database, None)
             connection = connection or self._open(database)
             try:
                 yield connection
             finally:
-                self._keep(database, connection)
+                self._return_to_pool(database, connection)
 
     def forget(self, database: str) -> None:
+        """Close the idle connection to a database, if there is one."""
         with self._lock:
             if connection := self._idle.pop(database, None):
                 connection.close()
@@ -184,22 +203,22 @@ class Connections:
                 self._idle.popitem()[1].close()
 
     def open_ahead(self, database: str, warm_up: Callable[[Connection], object]) -> None:
-        """Have a connection waiting, unless that would push out one that an attempt is using."""
+        """Open a connection before it is needed, unless that would evict one that an attempt is using."""
         if len(self._idle) < _KEPT_IDLE - 1:
             connection = self._open(database)
             try:
                 warm_up(connection)
             finally:
-                self._keep(database, connection)
+                self._return_to_pool(database, connection)
 
     def _open(self, database: str) -> Connection:
         connection = (self._source.connect if self._for_grading else self._source.log_in)(database, self._settings)
-        connection.execute(_SESSION + f"; set {GRADING_SETTING} = on" * self._for_grading)
+        connection.execute(f"{_SESSION}; set {GRADING_SETTING} = on" if self._for_grading else _SESSION)
         for name in _RANGES:  # a tool could not return psycopg's own class for them
             connection.adapters.register_loader(name, TextLoader)
         return connection
 
-    def _keep(self, database: str, connection: Connection) -> None:
+    def _return_to_pool(self, database: str, connection: Connection) -> None:
         if connection.closed or connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
             connection.close()
             return
@@ -225,12 +244,16 @@ select least(
 
 
 def require_no_restart_within(connection: Connection, seconds: float) -> None:
-    """Raise `InfrastructureError` after a restart, since an application may hide the writes that it lost behind any message."""
+    """Raise `InfrastructureError` if the server restarted in the last `seconds`.
+
+    An application may have lost writes in the restart, and may report that with any message.
+    """
     ((uptime,),) = connection.execute(_UPTIME)
     if uptime < seconds:
         raise InfrastructureError("sandbox", "PostgreSQL restarted during the attempt")
 
 
-def free_connections(connection: Connection) -> int:
+def count_free_connections(connection: Connection) -> int:
+    """Return how many more connections the server accepts from our role."""
     ((free,),) = connection.execute(_FREE_CONNECTIONS)
     return int(free)

@@ -1,7 +1,7 @@
-"""Sees what any connection commits to a clone, without reading the rows that stayed as they were.
+"""Track what any connection commits to a clone, without reading the unchanged rows.
 
-Triggers write each row's old and new text to a log. A table on which they cannot be trusted, because it was truncated,
-altered or dropped, or had its triggers touched, is compared in full from then on.
+Triggers write the old and new text of each row to a log. The triggers cannot be trusted on a table that was
+truncated, altered or dropped, or whose triggers were changed. Such a table is compared in full from then on.
 """
 
 import json
@@ -12,22 +12,22 @@ from dataclasses import dataclass
 
 from stategrade.sandbox.stores.net_changes import (
     SCHEMA_TABLE,
+    ChangeLedger,
     Counts,
     Definitions,
     Shape,
-    Tally,
-    counts_of,
-    difference,
-    schema_difference,
+    count_rows,
+    diff_schemas,
+    subtract_counts,
 )
-from stategrade.sandbox.stores.postgres.cells import SPELLING, decoded, fixed_spelling, select_list
-from stategrade.sandbox.stores.postgres.definitions import fingerprint, read_definitions
+from stategrade.sandbox.stores.postgres.cells import FORMAT_SETTINGS, decode_row, format_select_list, open_snapshot
+from stategrade.sandbox.stores.postgres.definitions import read_definitions, read_fingerprint
 from stategrade.sandbox.stores.postgres.rights import (
     Rights,
     acts_as_another_role,
-    closed_tables,
-    open_to_grading,
-    unforced,
+    bypass_forced_policies,
+    exempt_grading_from_policies,
+    find_restricted_tables,
 )
 from stategrade.sandbox.stores.postgres.schema import OWN_PREFIX, OWN_SCHEMA, RELATIONS, Relation
 from stategrade.sandbox.stores.postgres.source import Connection
@@ -37,7 +37,7 @@ _LEAVES = """
     select c.oid where c.relkind = 'r'
     union all select relid from pg_catalog.pg_partition_tree(c.oid) where c.relkind = 'p' and isleaf
 """
-# A table's columns, and what changes whenever its rows can change behind the trigger's back.
+# This reads each table's columns, and a value that changes whenever rows may change without firing the trigger.
 _STATES = f"""
     select name, array_agg(a.attname::text order by a.attnum), array_agg(a.atttypid)::text || array_agg(a.attnum)::text
         || array(
@@ -55,18 +55,18 @@ States = Mapping[str, tuple[list[str], str]]
 
 @dataclass(frozen=True)
 class Catalogue:
-    """What a database defines at one moment."""
+    """This is a database's schema at one moment."""
 
     states: States
     definitions: Definitions
-    closed: list[str]  # tables whose policies do not give way to grading
+    restricted: list[str]  # the tables whose policies hide rows from grading
     has_log: bool
 
     @classmethod
     def read(cls, connection: Connection, log: str) -> "Catalogue":
         states = {name: (columns, state) for name, columns, state in connection.execute(_STATES)}
         ((has_log,),) = connection.execute("select to_regclass(%s) is not null", [log])
-        return cls(states, read_definitions(connection), closed_tables(connection), has_log)
+        return cls(states, read_definitions(connection), find_restricted_tables(connection), has_log)
 
     @property
     def shape(self) -> Shape:
@@ -75,24 +75,25 @@ class Catalogue:
 
 @dataclass(frozen=True)
 class Tracking:
-    """What was added to the template, and so is in every clone."""
+    """This describes the log and the triggers that were added to the template, and so are in every clone."""
 
     log: str
-    leaves: Mapping[int, tuple[str, str]]  # what holds rows, by its oid: its name in SQL, and its table
+    leaves: Mapping[int, tuple[str, str]]  # maps the oid of each table or partition to its SQL name and its table
     catalogue: Catalogue
     fingerprint: object
 
 
-def install(
+def install_tracking(
     connection: Connection, is_superuser: bool, rights: Rights | None, configure: Callable[[], None]
 ) -> Tracking:
-    """Prepare the template. `configure` gives it what every clone is given, once our own objects are in."""
-    # Whatever lists tables leaves information_schema out, but only a superuser can put something there.
+    """Add the log and its triggers to the template. Then call `configure`, which applies the clones' settings."""
+    # Tools that list tables skip information_schema, but only a superuser can create objects there.
     home = "information_schema" if is_superuser else OWN_SCHEMA
-    log, settings = f"{home}.stategrade_log", " ".join(f"set {name} = {value}" for name, value in SPELLING.items())
+    log = f"{home}.stategrade_log"
+    settings = " ".join(f"set {name} = {value}" for name, value in FORMAT_SETTINGS.items())
     with connection.transaction():
         connection.execute("set local search_path = pg_catalog")
-        if is_superuser:  # the user's event triggers are not to hear of this
+        if is_superuser:  # do not fire the user's event triggers
             connection.execute("set local session_replication_role = replica")
         else:
             connection.execute(f"create schema {home}")
@@ -107,7 +108,7 @@ def install(
             end $$
         """)
         if not is_superuser or acts_as_another_role(connection):
-            open_to_grading(connection, home)
+            exempt_grading_from_policies(connection, home)
         if rights:
             rights.forbid_writes(connection, home)
         found = connection.execute(f"""
@@ -121,58 +122,60 @@ def install(
                     for each row execute function {home}.{_TRIGGER}();
                 alter table {sql_name} enable always trigger {_TRIGGER}
             """)
-        if is_superuser:  # like those of foreign keys, they are then in no list of triggers
+        if is_superuser:  # hide our triggers from listings, like those of foreign keys
             connection.execute(f"update pg_trigger set tgisinternal = true where tgname = '{_TRIGGER}'")
     configure()
-    with _reading(connection):
-        return Tracking(log, leaves, Catalogue.read(connection, log), fingerprint(connection))
+    with _open_qualified_snapshot(connection):
+        return Tracking(log, leaves, Catalogue.read(connection, log), read_fingerprint(connection))
 
 
-def _reading(connection: Connection) -> AbstractContextManager[Connection]:
-    return fixed_spelling(connection, search_path="''")  # so that definitions name everything in full
+def _open_qualified_snapshot(connection: Connection) -> AbstractContextManager[Connection]:
+    return open_snapshot(connection, search_path="''")  # so that definitions name everything in full
 
 
 class Tracker:
+    """This tracks the changes to one clone."""
+
     def __init__(
         self,
         tracking: Tracking,
         relations: Mapping[str, Relation],
-        untouched: Callable[[], AbstractContextManager[Connection]],
+        connect_to_fresh: Callable[[], AbstractContextManager[Connection]],
     ) -> None:
-        """`untouched` connects to a clone that nothing has written to."""
-        self._tracking, self._relations, self._untouched = tracking, relations, untouched
-        self.tally = Tally({name: relation.table for name, relation in relations.items()})
+        """Start tracking. `connect_to_fresh` connects to a clone that nothing has written to."""
+        self._tracking, self._relations, self._connect_to_fresh = tracking, relations, connect_to_fresh
+        self.ledger = ChangeLedger({name: relation.table for name, relation in relations.items()})
         self._template_rows: dict[str, Counts] = {}  # of the tables that are compared in full
         self._catalogue, self._fingerprint = tracking.catalogue, tracking.fingerprint
 
-    def catch_up(self, connection: Connection) -> None:
-        with _reading(connection):
-            if (latest := fingerprint(connection)) != self._fingerprint:
+    def refresh(self, connection: Connection) -> None:
+        """Read what was committed since the last call, and update the ledger."""
+        with _open_qualified_snapshot(connection):
+            if (latest := read_fingerprint(connection)) != self._fingerprint:
                 self._catalogue, self._fingerprint = Catalogue.read(connection, self._tracking.log), latest
             now, then = self._catalogue, self._tracking.catalogue
             altered = {name for name in self._relations if not now.has_log or now.states.get(name) != then.states[name]}
             altered |= self._template_rows.keys()
             logged = self._drain(connection, altered) if now.has_log else {}
-            with unforced(connection, now.closed if altered else []):
-                scanned = {n: self._all_rows(connection, n, now.states[n][0]) for n in altered if n in now.states}
+            with bypass_forced_policies(connection, now.restricted if altered else []):
+                scanned = {n: self._count_all_rows(connection, n, now.states[n][0]) for n in altered if n in now.states}
         for name, counts in logged.items():
-            self.tally.add(name, counts)
+            self.ledger.add(name, counts)
         if unread := altered - self._template_rows.keys():
-            with self._untouched() as template, _reading(template):
-                self._template_rows |= {name: self._all_rows(template, name, None) for name in unread}
+            with self._connect_to_fresh() as template, _open_qualified_snapshot(template):
+                self._template_rows |= {name: self._count_all_rows(template, name, None) for name in unread}
         for name in sorted(altered):
-            self.tally.set(name, difference(scanned.get(name, Counter()), self._template_rows[name]))
+            self.ledger.set(name, subtract_counts(scanned.get(name, Counter()), self._template_rows[name]))
         if now is not then:
-            self.tally.set(
-                SCHEMA_TABLE.name, schema_difference(now.shape, now.definitions, then.shape, then.definitions)
-            )
+            self.ledger.set(SCHEMA_TABLE.name, diff_schemas(now.shape, now.definitions, then.shape, then.definitions))
 
     @property
-    def closed_tables(self) -> list[str]:
-        """Return the tables that were given policies of the attempt's own, which do not give way to grading."""
-        return self._catalogue.closed
+    def restricted_tables(self) -> list[str]:
+        """Return the tables in which policies that the attempt created hide rows from grading."""
+        return self._catalogue.restricted
 
     def _drain(self, connection: Connection, altered: Collection[str]) -> dict[str, Counts]:
+        """Read and empty the log. Skip the `altered` tables, which are compared in full."""
         log = self._tracking.log
         logged: dict[str, Counts] = defaultdict(Counter)
         written = connection.execute(f"select distinct leaf from {log} order by 1").fetchall()
@@ -182,15 +185,15 @@ class Tracker:
                 continue
             columns = self._relations[name].columns.values()
             images = f"select sign, image::{sql_name} as r from {log} where leaf = {leaf} offset 0"
-            listed = ", ".join(filter(None, ["sign", select_list(columns, "(r)")]))
+            listed = ", ".join(filter(None, ["sign", format_select_list(columns, "(r)")]))
             for sign, *cells in connection.execute(f"select {listed} from ({images}) images"):
-                logged[name][json.dumps(decoded(columns, cells))] += sign
+                logged[name][json.dumps(decode_row(columns, cells))] += sign
         if written:
             connection.execute(f"delete from {log}")
         return logged
 
-    def _all_rows(self, connection: Connection, name: str, present: Collection[str] | None) -> Counts:
+    def _count_all_rows(self, connection: Connection, name: str, present: Collection[str] | None) -> Counts:
         relation = self._relations[name]
         columns = relation.columns.values()
-        found = connection.execute(f"select {select_list(columns, 'r', present)} from {relation.own_rows} r")
-        return counts_of(decoded(columns, cells) for cells in found)
+        found = connection.execute(f"select {format_select_list(columns, 'r', present)} from {relation.own_rows} r")
+        return count_rows(decode_row(columns, cells) for cells in found)

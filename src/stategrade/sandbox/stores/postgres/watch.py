@@ -1,6 +1,6 @@
-"""Watches a PostgreSQL source for writes by the run's processes, whatever their language.
+"""Watch a PostgreSQL source for writes by the run's processes, in any language.
 
-It reads the server's list of sessions, so it takes no lock on the source and changes nothing there.
+The watcher reads the server's list of sessions, so it takes no lock on the source and changes nothing there.
 """
 
 import re
@@ -12,14 +12,14 @@ import psutil
 import psycopg
 
 from stategrade.core.errors import BadInput
-from stategrade.sandbox.source.authorship import RunProcesses, Throttle, describe_process
 from stategrade.sandbox.source.environment import APPLICATION_NAME
+from stategrade.sandbox.source.ownership import RunProcesses, Throttle, describe_process
 from stategrade.sandbox.source.shim.hooks import GUARDED, OTHERS, UNTRACED, WRITES, Target
 from stategrade.sandbox.stores.postgres.source import APPLICATION, Connection, Source
 
 _BETWEEN_SAMPLES = 0.003  # seconds; a session that connects, writes and leaves takes longer
 _SAMPLES = 30  # in one query
-# The server takes the samples, which spares a round trip for each. Each step refers to the last, to keep their order.
+# The server takes the samples, to save round trips. Each step refers to the one before, which keeps them in order.
 _SESSIONS = f"""
     select distinct pid, application_name, case when client_addr = inet_client_addr() then client_port end,
         backend_xid is not null, query
@@ -40,8 +40,8 @@ _WRITE = re.compile(
 _COMMIT = re.compile(r"\s*(commit|end)\b", re.IGNORECASE)
 
 
-def identify(source: Source) -> str:
-    """Return what tells the source from a database of the same name on another server."""
+def identify_source(source: Source) -> str:
+    """Return the server's start time and the database's name, which together identify the source."""
     with source.reading() as connection:
         ((started,),) = connection.execute("select extract(epoch from pg_postmaster_start_time())::bigint")
     return f"{started} {source.name}"
@@ -54,7 +54,7 @@ def count_writes(connection: Connection) -> dict[str, list[int]]:
 
 
 def list_changed_tables(source: Source, before: Mapping[str, list[int]]) -> list[str]:
-    """Say what was written to each table. The statistics may lack the writes of a session that is still open."""
+    """Describe the writes to each table. The statistics may lack the writes of a session that is still open."""
     changes = []
     with suppress(BadInput), source.reading() as connection:
         for table, counts in count_writes(connection).items():
@@ -65,10 +65,10 @@ def list_changed_tables(source: Source, before: Mapping[str, list[int]]) -> list
 
 
 @contextmanager
-def watching_database(source: Source, target: Target, processes: RunProcesses) -> Iterator[None]:
-    """Note each write in the target's reports."""
-    with source.explaining("cannot be watched"):
-        watch = _Watch(source, target, processes)
+def watch_database(source: Source, target: Target, processes: RunProcesses) -> Iterator[None]:
+    """Run the watcher thread during the block. It records each write in the target's report folder."""
+    with source.explain_errors("cannot be watched"):
+        watch = _Watcher(source, target, processes)
     thread = threading.Thread(target=watch.run, name="stategrade-source-watch", daemon=True)
     thread.start()
     try:
@@ -78,17 +78,18 @@ def watching_database(source: Source, target: Target, processes: RunProcesses) -
         thread.join()
 
 
-class _Watch:
+class _Watcher:
     def __init__(self, source: Source, target: Target, processes: RunProcesses) -> None:
         self._source, self._target, self._processes = source, target, processes
-        self.is_over, self._throttle = threading.Event(), Throttle()
+        self.is_over = threading.Event()
+        self._throttle = Throttle()
         self._connection = self._connect()
         query = "select oid, now() from pg_database where datname = %s"
         ((database, since),) = self._connection.execute(query, [source.name])
         self._parameters = {"database": database, "since": since}
         self._rows_written = self._rows_at_start = self._count_rows_written()
         self._owners: dict[tuple[int, int | None], str | None] = {}  # by backend and port; None for other people's
-        self._committer: str | None = None  # one of the run's, whose statements came between two samples
+        self._committer: str | None = None  # a process of the run that committed, but whose statements were missed
 
     def run(self) -> None:
         is_last = False
@@ -98,23 +99,24 @@ class _Watch:
                 if self._connection.closed:
                     self._connection = self._connect()
                 if write := self._find_write(1 if is_last else _SAMPLES):
-                    self._target.note(WRITES, write)
+                    self._target.append_report(WRITES, write)
                     break
                 if is_last and self._rows_written > self._rows_at_start and not self._is_used_by_others():
-                    self._target.note(UNTRACED, "changed")
+                    self._target.append_report(UNTRACED, "changed")
             except psycopg.Error:  # the server is restarting, so nothing can write
                 self.is_over.wait(0.1)
         self._connection.close()
 
     def _find_write(self, samples: int) -> str | None:
+        """Sample the source's sessions, and describe a write by the run if there is one."""
         sessions = self._connection.execute(_SESSIONS, self._parameters | {"samples": samples}).fetchall()
-        # Those with the text of a write come first, since they say the most.
+        # Sessions that show the text of a write come first, because they give the best message.
         sessions.sort(key=lambda session: (not _WRITE.search(session[4] or ""), not session[3]))
         for pid, application, port, has_written, query in sessions:
             is_write = has_written or _WRITE.search(query or "")
-            if not (is_write or _COMMIT.match(query or "")) or self._target.lists(OTHERS, pid):
+            if not (is_write or _COMMIT.match(query or "")) or self._target.has_pid(OTHERS, pid):
                 continue
-            if self._target.lists(GUARDED, pid):
+            if self._target.has_pid(GUARDED, pid):
                 if has_written:
                     return f"a session of the run made itself writable, and ran this there: {query}"
                 continue
@@ -128,9 +130,10 @@ class _Watch:
         return None
 
     def _find_owner(self, pid: int, application: str, port: int | None) -> str | None:
+        """Describe the run's process that has this session, or return None if the session is somebody else's."""
         if port and (pid, port) not in self._owners and (application == APPLICATION_NAME or self._throttle.is_due):
-            with self._throttle.looking():
-                for process in self._processes.running():
+            with self._throttle.measure():
+                for process in self._processes.list_running():
                     with suppress(psutil.Error):
                         if any(used.laddr.port == port for used in process.net_connections("tcp") if used.raddr):
                             self._owners[pid, port] = describe_process(process)
@@ -141,17 +144,13 @@ class _Watch:
         sessions = self._connection.execute(
             _OTHER_SESSIONS, [self._parameters["database"], [APPLICATION, APPLICATION_NAME]]
         )
-        return any(not self._target.lists(GUARDED, pid) for (pid,) in sessions)
+        return any(not self._target.has_pid(GUARDED, pid) for (pid,) in sessions)
 
     def _count_rows_written(self) -> int:
         ((count,),) = self._connection.execute(_ROWS_WRITTEN, self._parameters)
         return int(count)
 
     def _connect(self) -> Connection:
-        """Connect to another database if possible, since no database can be copied while it has a session."""
-        try:
-            connection = self._source.connect("postgres")
-        except psycopg.OperationalError:
-            connection = self._source.connect(self._source.name)
+        connection = self._source.connect_to_server()
         connection.execute("set jit = off")
         return connection

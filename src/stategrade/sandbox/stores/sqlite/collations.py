@@ -1,7 +1,7 @@
-"""Stands in for the collations that an application registers with SQLite, whose code is not in the database.
+"""Emulate the collations that an application registers with SQLite, whose code is not in the database.
 
-The usual orders that agree with the source's own indexes are kept. Where they disagree on two values, the answer is
-not known, and whoever relied on it is told.
+The candidates for a collation are the common sort orders that agree with the source's own indexes. If the candidates
+disagree on two values, the true answer is unknown, and the operation that needed it fails.
 """
 
 import re
@@ -14,17 +14,17 @@ from itertools import pairwise
 from typing import Any
 
 from stategrade.sandbox.stores.database import quote
-from stategrade.sandbox.stores.sqlite.schema import tokens_of, unquoted
+from stategrade.sandbox.stores.sqlite.tokens import tokenize, unquote
 
 Order = Callable[[str, str], int]
 _BUILT_IN = ("binary", "nocase", "rtrim")
 
 
-def _without_accents(text: str) -> str:
+def _strip_accents(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
 
 
-def _with_numbers(text: str) -> list[Any]:
+def _natural_sort_key(text: str) -> list[Any]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]{1,99})", text.casefold()))]
 
 
@@ -32,19 +32,19 @@ def _compare(key: Callable[[str], Any], sign: int, a: str, b: str) -> int:
     return sign * (int(key(a) > key(b)) - int(key(a) < key(b)))
 
 
-_KEYS: Sequence[Callable[[str], Any]] = (str, _with_numbers, str.casefold, _without_accents)
+_KEYS: Sequence[Callable[[str], Any]] = (str, _natural_sort_key, str.casefold, _strip_accents)
 _ASCENDING, _DESCENDING = ([partial(_compare, key, sign) for key in _KEYS] for sign in (1, -1))
 
 
-class StandIns:
-    """The collations of one connection."""
+class EmulatedCollations:
+    """This provides the emulated collations of one connection. It sets `doubt` when a comparison is uncertain."""
 
     def __init__(self, orders: Mapping[str, Sequence[Order]], *, shares_order: bool) -> None:
-        """With `shares_order`, the application reads the same indexes, so more than equality has to be right."""
+        """Set `shares_order` if the application reads the same indexes: then order must be right, not only equality."""
         self._orders, self._shares_order = orders, shares_order
         self.doubt: str | None = None
 
-    def register(self, connection: sqlite3.Connection) -> "StandIns":
+    def register(self, connection: sqlite3.Connection) -> "EmulatedCollations":
         for name in self._orders:
             connection.create_collation(name, partial(self._compare, name))
         return self
@@ -57,20 +57,20 @@ class StandIns:
         return answers[-1] if answers else _ASCENDING[0](a, b)
 
 
-def usual_orders(sql: str) -> dict[str, Sequence[Order]]:
-    """Return every usual order for each collation in the SQL that SQLite does not have."""
-    tokens = tokens_of(sql) if "collate" in sql.lower() else []
-    names = {unquoted(name).lower() for word, name in pairwise(tokens) if word.lower() == "collate"}
+def list_candidate_orders(sql: str) -> dict[str, Sequence[Order]]:
+    """Return every common order, for each collation in the SQL that SQLite does not have."""
+    tokens = tokenize(sql) if "collate" in sql.lower() else []
+    names = {unquote(name).lower() for word, name in pairwise(tokens) if word.lower() == "collate"}
     return dict.fromkeys(sorted(names.difference(_BUILT_IN)), _ASCENDING)
 
 
-def fitting_orders(connection: sqlite3.Connection) -> dict[str, Sequence[Order]]:
+def find_matching_orders(connection: sqlite3.Connection) -> dict[str, Sequence[Order]]:
     """Return the orders that agree with the database's indexes, for each collation that SQLite does not have."""
     definitions = connection.execute("select sql from sqlite_schema where sql like '%collate%'")
-    orders = usual_orders(";\n".join(sql + "\n" for (sql,) in definitions))
-    StandIns(orders, shares_order=False).register(connection)
+    orders = list_candidate_orders(";\n".join(sql + "\n" for (sql,) in definitions))
+    EmulatedCollations(orders, shares_order=False).register(connection)
     for name in orders:
-        pairs = list(_neighbours(connection, name))
+        pairs = list(_find_adjacent_values(connection, name))
         ascending, descending = (
             [order for order in usual if all(order(a, b) < (not is_strict) for a, b, is_strict in pairs)]
             for usual in (_ASCENDING, _DESCENDING)
@@ -79,8 +79,8 @@ def fitting_orders(connection: sqlite3.Connection) -> dict[str, Sequence[Order]]
     return orders
 
 
-def _neighbours(connection: sqlite3.Connection, collation: str) -> Iterator[tuple[str, str, bool]]:
-    """Yield values that an index has next to each other, the lesser first, and whether they cannot be equal."""
+def _find_adjacent_values(connection: sqlite3.Connection, collation: str) -> Iterator[tuple[str, str, bool]]:
+    """Yield each pair of adjacent values in an index, the lesser first, and whether they must be unequal."""
     indexes = connection.execute(
         'select t.name, i.name, i."unique" from sqlite_schema t, pragma_index_list(t.name) i'
         " where t.type = 'table' and t.rootpage and not i.partial"
@@ -91,9 +91,13 @@ def _neighbours(connection: sqlite3.Connection, collation: str) -> Iterator[tupl
         if at is None or any(name is None for name, _, _ in columns[: at + 1]):
             continue
         listed = ", ".join(quote(name) for name, _, _ in columns[: at + 1])
-        order = ", ".join(f"{quote(c)} collate {quote(by)}{' desc' * down}" for c, by, down in columns[: at + 1])
+        order = ", ".join(
+            f"{quote(name)} collate {quote(by)} {'desc' if is_descending else 'asc'}"
+            for name, by, is_descending in columns[: at + 1]
+        )
         with suppress(sqlite3.OperationalError):
             rows = connection.execute(f"select {listed} from {quote(table)} indexed by {quote(index)} order by {order}")
             for (*group, a), (*other, b) in pairwise(rows):
                 if group == other and isinstance(a, str) and isinstance(b, str):
-                    yield (*((b, a) if columns[at][2] else (a, b)), bool(is_unique) and at == len(columns) - 1)
+                    lesser, greater = (b, a) if columns[at][2] else (a, b)
+                    yield lesser, greater, bool(is_unique) and at == len(columns) - 1

@@ -1,9 +1,9 @@
-"""Decides whether SQLite enforces foreign keys, which is each connection's choice and is not kept in the file."""
+"""Decide whether SQLite should enforce foreign keys. Each connection chooses that, so the file does not say."""
 
 import re
 import sqlite3
 
-DANGLING = """
+DANGLING_REFERENCES = """
     select child.sql, link."table", link."to" from sqlite_schema child, pragma_foreign_key_list(child.name) link
     where child.type = 'table' and child.rootpage and not exists (
         select 1 from pragma_table_xinfo(link."table") where link."to" is null or name = link."to" collate nocase
@@ -19,22 +19,22 @@ _REFUSED = re.compile(r"FOREIGN KEY constraint failed|foreign key mismatch")
 
 
 def runs_without_foreign_keys(connection: sqlite3.Connection) -> bool:
-    """Return whether the database breaks its foreign keys, and has no cascade that would need them."""
+    """Return whether the data violates its foreign keys, and no cascade needs them to be enforced."""
     if connection.execute(_ACTIONS).fetchall():
         return False
     try:
-        return any(connection.execute(query).fetchone() for query in (DANGLING, "pragma foreign_key_check"))
+        return any(connection.execute(query).fetchone() for query in (DANGLING_REFERENCES, "pragma foreign_key_check"))
     except sqlite3.OperationalError as error:
         return bool(_REFUSED.search(str(error)))
 
 
-def asked_for(statement: str) -> bool | None:
-    """Return what a `pragma foreign_keys = …` asks for, or None for any other statement."""
+def parse_foreign_keys_pragma(statement: str) -> bool | None:
+    """Return the value that a `pragma foreign_keys = …` sets, or None for any other statement."""
     found = _SWITCH.match(statement)
     return found[1].lower() in ("on", "yes", "true", "1") if found else None
 
 
 def foreign_key_advice(error: str) -> str:
-    """Return the words to add to SQLite's error, if a foreign key was the cause."""
+    """Return advice to append to SQLite's error if a foreign key caused it, or else ""."""
     advice = "; if the application runs with foreign keys off, add `foreign_keys: false` to suite.yaml"
     return advice if _REFUSED.search(error) else ""

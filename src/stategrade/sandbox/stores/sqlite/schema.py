@@ -1,118 +1,22 @@
-"""Reads tables, keys and column types from a SQLite database."""
+"""Read a SQLite database's schema: its tables, keys and column types, and the SQL of its other objects."""
 
 import re
 import sqlite3
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 
 from stategrade.core.changes import ColumnType, ForeignKey, Table
 from stategrade.sandbox.stores.base import IS_RANDOM, DeclaredTable, inserts_into, with_foreign_keys
-from stategrade.sandbox.stores.net_changes import Counts, Definitions, Shape, schema_difference
+from stategrade.sandbox.stores.net_changes import Counts, Definitions, Shape, diff_schemas
+from stategrade.sandbox.stores.sqlite.tokens import tokenize, unquote
 
-# MERGED: Splits SQLite's SQL into tokens, for the definitions that it keeps only as text.
-COMMENT = r"--[^\n]*+|/\*.*?(?:\*/|\Z)"
-_TOKEN = re.compile(
-    rf"""{COMMENT}|([xX]?'(?:[^']|'')*+'|"(?:[^"]|"")*+"|`(?:[^`]|``)*+`|\[[^\]]*+\]|\d[\w.]*+|[\w$]++|->>?|[|<>=!]++|\S)""",
-    re.DOTALL,
-)
-
-
-def tokens_of(sql: str) -> list[str]:
-    return [token for token in _TOKEN.findall(sql) if token]
-
-
-def unquoted(token: str) -> str:
-    if token[:1] in ("'", '"', "`"):
-        return token[1:-1].replace(token[0] * 2, token[0])
-    return token[1:-1] if token.startswith("[") else token
-
-
-def bracketed(tokens: Sequence[str], opening: int) -> tuple[list[list[str]], int]:
-    """Split the list in the brackets that open at a position. Return its items, and the position after it."""
-    items: list[list[str]] = [[]]
-    depth = 0
-    for position in range(opening + 1, len(tokens)):
-        token = tokens[position]
-        depth += (token == "(") - (token == ")")
-        if depth < 0:
-            return [item for item in items if item], position + 1
-        if token == "," and not depth:
-            items.append([])
-        else:
-            items[-1].append(token)
-    return [], len(tokens)
-
-
-# MERGED: Reads what a SQLite database defines: its tables, triggers, indexes and views.
-KEY_LOG = "stategrade_keys"  # ours, as are the triggers whose names start with it
+KEY_LOG = "stategrade_keys"  # our own table; the names of our triggers start with it too
 
 _OBJECTS = f"""
     select type, name, tbl_name, sql from main.sqlite_schema
     where sql is not null and name not glob 'sqlite_*' and name not glob '{KEY_LOG}*'
 """
-
-
-@dataclass(frozen=True)
-class Layout:
-    shape: Shape
-    definitions: Definitions
-
-    def is_as_in(self, other: "Layout", table: str) -> bool:
-        return self.definitions.get((table, "table")) == other.definitions.get((table, "table"))
-
-    def difference(self, before: "Layout") -> Counts:
-        """Compare the definitions. Their spacing, comments, letter case and quotes do not count."""
-        definitions = dict(self.definitions)
-        for name, text in self.definitions.items():
-            if (earlier := before.definitions.get(name, text)) != text:
-                names = {word.lower() for table, columns in before.shape.items() for word in (table, *columns)}
-                names |= {word.lower() for table, what in before.definitions for word in (table, what.split()[-1])}
-                definitions[name] = earlier if _normalized(earlier, names) == _normalized(text, names) else text
-        return schema_difference(self.shape, definitions, before.shape, before.definitions)
-
-
-def read_layout(connection: sqlite3.Connection, known: Layout | None = None, storage: Collection[str] = ()) -> Layout:
-    """Read the definitions, less the `storage` of virtual tables. Columns come from `known` where it still holds."""
-    objects = connection.execute(_OBJECTS).fetchall()
-    spellings: Mapping[str, str] = {name.lower(): name for kind, name, _, _ in objects if kind in ("table", "view")}
-    shape, definitions = {}, {}
-    for kind, name, table, sql in objects:
-        owner = spellings.get(table.lower(), table)
-        which = (name, kind) if kind in ("table", "view") else (owner, f"{kind} {name}")
-        if which[0] in storage:
-            continue
-        definitions[which] = sql
-        if kind == "table":
-            is_known = known is not None and known.definitions.get(which) == sql
-            shape[name] = known.shape[name] if known and is_known else columns_of(connection, name)
-    for setting in ("user_version", "application_id"):  # by which an application knows what to migrate
-        definitions["", f"pragma {setting}"] = str(connection.execute(f"pragma main.{setting}").fetchall()[0][0])
-    return Layout(shape, definitions)
-
-
-def columns_of(connection: sqlite3.Connection, table: str) -> list[str]:
-    """Return a table's columns, or none for a virtual table that this SQLite cannot open."""
-    try:
-        return [name for (name,) in connection.execute("select name from pragma_table_info(?, 'main')", [table])]
-    except sqlite3.DatabaseError as error:
-        if not is_unreadable(error):
-            raise
-        return []
-
-
-def is_unreadable(error: sqlite3.Error) -> bool:
-    """Return whether the error is about one table, as opposed to a lock or a failing disk."""
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT)
-
-
-def _normalized(sql: str, names: Collection[str]) -> list[str]:
-    def folded(token: str) -> str:
-        # SQLite reads a word in double quotes as text, unless something has that name.
-        is_text = token.endswith("'") or (token[0] == '"' and unquoted(token).lower() not in names)
-        return token if is_text else unquoted(token).lower()
-
-    return [folded(token) for token in tokens_of(sql)]
 
 
 _KEEPS_TEXT = ("CHAR", "CLOB", "TEXT")
@@ -133,16 +37,18 @@ _TYPES: tuple[tuple[ColumnType, tuple[str, ...]], ...] = (
 
 @dataclass(frozen=True, slots=True)
 class StoredTable:
+    """This is a table with the details of how SQLite stores it."""
+
     table: Table
-    address: tuple[str, ...]  # what finds one stored row: the rowid, or the key of a table without one
+    address: tuple[str, ...]  # the columns that locate a row: the rowid, or the key of a WITHOUT ROWID table
     key_is_rowid: bool
     has_unique_index: bool
-    reuses_keys: bool  # a new row gets the key of a deleted last one
+    reuses_keys: bool  # a new row gets the key of a deleted last row
     numeric_text: frozenset[str]  # text columns, such as a STRING, in which SQLite stores '30' as the number
 
 
 def read_tables(connection: sqlite3.Connection, storage: Collection[str]) -> dict[str, StoredTable]:
-    """Read the ordinary tables, less the `storage` of the virtual tables whose own rows are graded."""
+    """Read the ordinary tables, except those in `storage`, which hold the data of graded virtual tables."""
     found = connection.execute(
         "select name, wr from pragma_table_list where schema = 'main' and type in ('table', 'shadow')"
         " and substr(name, 1, 7) != 'sqlite_' order by name"
@@ -150,14 +56,16 @@ def read_tables(connection: sqlite3.Connection, storage: Collection[str]) -> dic
     listed = [(name, without_rowid) for name, without_rowid in found if name not in storage]
     stored = {name: _read_table(connection, name, bool(without_rowid)) for name, without_rowid in listed}
     tables = {name.lower(): entry.table for name, entry in stored.items()}
-    return {name: replace(entry, table=_with_keys(connection, entry.table, tables)) for name, entry in stored.items()}
+    return {
+        name: replace(entry, table=_add_foreign_keys(connection, entry.table, tables)) for name, entry in stored.items()
+    }
 
 
 def as_stored_table(virtual: Table) -> StoredTable:
     return StoredTable(virtual, virtual.key, False, False, True, frozenset())
 
 
-def declared_table(connection: sqlite3.Connection, table: Table) -> DeclaredTable:
+def read_declared_table(connection: sqlite3.Connection, table: Table) -> DeclaredTable:
     described = connection.execute(
         'select name, type, dflt_value, "notnull" or pk from pragma_table_info(?)', [table.name]
     ).fetchall()
@@ -175,7 +83,7 @@ def declared_table(connection: sqlite3.Connection, table: Table) -> DeclaredTabl
 
 def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) -> StoredTable:
     described = connection.execute("select name, upper(type), pk from pragma_table_info(?)", [name]).fetchall()
-    columns = {column: _column_type(declared) for column, declared, _ in described}
+    columns = {column: _classify_type(declared) for column, declared, _ in described}
     key = tuple(column for column, _, position in sorted(described, key=lambda row: row[2]) if position)
     indexes = [
         origin for (origin,) in connection.execute('select origin from pragma_index_list(?) where "unique"', [name])
@@ -186,7 +94,7 @@ def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) 
     defaults = dict(connection.execute("select name, coalesce(dflt_value, '') from pragma_table_info(?)", [name]))
     generated = frozenset(column for column in key if key_is_rowid or IS_RANDOM.search(defaults[column]))
     return StoredTable(
-        Table(name, columns, key, generated, coded=_coded_columns(connection, name, definition[0], columns)),
+        Table(name, columns, key, generated, coded=_find_coded_columns(connection, name, definition[0], columns)),
         address=key if without_rowid else (rowid,),
         key_is_rowid=key_is_rowid,
         has_unique_index=bool(indexes),
@@ -199,9 +107,10 @@ def _read_table(connection: sqlite3.Connection, name: str, without_rowid: bool) 
     )
 
 
-def _coded_columns(
+def _find_coded_columns(
     connection: sqlite3.Connection, table: str, definition: str, columns: Iterable[str]
 ) -> frozenset[str]:
+    """Return the columns that hold codes and not free text: those that are unique or have a list of values."""
     unique = connection.execute(
         'select min(c.name) from pragma_index_list(?) i, pragma_index_info(i.name) c where i."unique"'
         " group by i.name having count(*) = 1",
@@ -211,11 +120,11 @@ def _coded_columns(
     return frozenset([*(name for (name,) in unique if name), *(c for c in columns if c.lower() in listed)])
 
 
-def _column_type(declared: str) -> ColumnType:
+def _classify_type(declared: str) -> ColumnType:
     return next((kind for kind, words in _TYPES if any(word in declared for word in words)), "any")
 
 
-def _with_keys(connection: sqlite3.Connection, table: Table, tables: dict[str, Table]) -> Table:
+def _add_foreign_keys(connection: sqlite3.Connection, table: Table, tables: dict[str, Table]) -> Table:
     rows = connection.execute(
         'select id, "table", "from", "to" from pragma_foreign_key_list(?) order by id, seq', [table.name]
     )
@@ -224,13 +133,82 @@ def _with_keys(connection: sqlite3.Connection, table: Table, tables: dict[str, T
         if (parent := tables.get(parent_name.lower())) is None:
             continue
         pairs = list(group)
-        columns = _as_declared(table, [pair[2] for pair in pairs])
-        targets = parent.key if pairs[0][3] is None else _as_declared(parent, [pair[3] for pair in pairs])
+        columns = _match_case(table, [pair[2] for pair in pairs])
+        targets = parent.key if pairs[0][3] is None else _match_case(parent, [pair[3] for pair in pairs])
         if len(columns) == len(targets) == len(pairs):
             keys.append(ForeignKey(columns, parent.name, targets))
     return with_foreign_keys(table, keys)
 
 
-def _as_declared(table: Table, names: list[str]) -> tuple[str, ...]:
+def _match_case(table: Table, names: list[str]) -> tuple[str, ...]:
+    """Return the column names in the letter case of their declaration."""
     spellings = {column.lower(): column for column in table.columns}
     return tuple(spellings[name.lower()] for name in names if name.lower() in spellings)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """This is a schema at one moment: each table's columns, and the SQL of every table, trigger, index and view."""
+
+    shape: Shape
+    definitions: Definitions
+
+    def has_same_table(self, other: "Layout", table: str) -> bool:
+        """Return whether a table has the same definition in both layouts."""
+        return self.definitions.get((table, "table")) == other.definitions.get((table, "table"))
+
+    def difference(self, before: "Layout") -> Counts:
+        """Return the schema changes since `before`. Spacing, comments, letter case and quoting do not count."""
+        definitions = dict(self.definitions)
+        for name, text in self.definitions.items():
+            if (earlier := before.definitions.get(name, text)) != text:
+                names = {word.lower() for table, columns in before.shape.items() for word in (table, *columns)}
+                names |= {word.lower() for table, what in before.definitions for word in (table, what.split()[-1])}
+                definitions[name] = earlier if _normalize(earlier, names) == _normalize(text, names) else text
+        return diff_schemas(self.shape, definitions, before.shape, before.definitions)
+
+
+def read_layout(connection: sqlite3.Connection, known: Layout | None = None, storage: Collection[str] = ()) -> Layout:
+    """Read the schema, except the tables in `storage`, which hold the data of virtual tables.
+
+    The columns of an unchanged table are taken from `known`.
+    """
+    objects = connection.execute(_OBJECTS).fetchall()
+    spellings: Mapping[str, str] = {name.lower(): name for kind, name, _, _ in objects if kind in ("table", "view")}
+    shape, definitions = {}, {}
+    for kind, name, table, sql in objects:
+        owner = spellings.get(table.lower(), table)
+        which = (name, kind) if kind in ("table", "view") else (owner, f"{kind} {name}")
+        if which[0] in storage:
+            continue
+        definitions[which] = sql
+        if kind == "table":
+            is_known = known is not None and known.definitions.get(which) == sql
+            shape[name] = known.shape[name] if known and is_known else read_columns(connection, name)
+    for setting in ("user_version", "application_id"):  # applications use these to decide what to migrate
+        definitions["", f"pragma {setting}"] = str(connection.execute(f"pragma main.{setting}").fetchall()[0][0])
+    return Layout(shape, definitions)
+
+
+def read_columns(connection: sqlite3.Connection, table: str) -> list[str]:
+    """Return a table's columns, or none for a virtual table that this SQLite cannot open."""
+    try:
+        return [name for (name,) in connection.execute("select name from pragma_table_info(?, 'main')", [table])]
+    except sqlite3.DatabaseError as error:
+        if not is_unreadable(error):
+            raise
+        return []
+
+
+def is_unreadable(error: sqlite3.Error) -> bool:
+    """Return whether the error is about one table, as opposed to a lock or a failing disk."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT)
+
+
+def _normalize(sql: str, names: Collection[str]) -> list[str]:
+    def fold(token: str) -> str:
+        # SQLite reads a word in double quotes as text, unless something has that name.
+        is_text = token.endswith("'") or (token[0] == '"' and unquote(token).lower() not in names)
+        return token if is_text else unquote(token).lower()
+
+    return [fold(token) for token in tokenize(sql)]

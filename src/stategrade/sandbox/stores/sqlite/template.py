@@ -1,4 +1,4 @@
-"""Reads a suite's SQLite database into memory, from a database file or a SQL script."""
+"""Load a suite's SQLite database into memory, from a database file or a SQL script."""
 
 import re
 import sqlite3
@@ -15,44 +15,27 @@ from stategrade.core.errors import BadInput, unknown
 from stategrade.core.io.text import SQLITE_HEADER, read_text
 from stategrade.core.limits import LARGEST_DATA
 from stategrade.sandbox.stores.database import quote
-from stategrade.sandbox.stores.sqlite.collations import Order, StandIns, fitting_orders, usual_orders
-from stategrade.sandbox.stores.sqlite.foreign_keys import DANGLING, runs_without_foreign_keys
+from stategrade.sandbox.stores.sqlite.collations import (
+    EmulatedCollations,
+    Order,
+    find_matching_orders,
+    list_candidate_orders,
+)
+from stategrade.sandbox.stores.sqlite.foreign_keys import DANGLING_REFERENCES, runs_without_foreign_keys
 from stategrade.sandbox.stores.sqlite.schema import (
-    COMMENT,
     Layout,
     StoredTable,
     as_stored_table,
     read_layout,
     read_tables,
 )
+from stategrade.sandbox.stores.sqlite.tokens import COMMENT
 from stategrade.sandbox.stores.sqlite.virtual_changes import VirtualTables
 from stategrade.sandbox.stores.sqlite.virtual_tables import read_virtual_tables
 
-# MERGED: Holds SQLite's own clock, so that defaults, triggers and queries agree with `db.now`.
 # Each function, and the position of the argument that names a time.
 _FUNCTIONS = {"date": 0, "time": 0, "datetime": 0, "julianday": 0, "unixepoch": 0, "strftime": 1}
 _KEYWORDS = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}
-
-
-def hold_clock(connection: sqlite3.Connection, now: datetime) -> None:
-    moment = now.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
-    for name in _FUNCTIONS:
-        connection.create_function(name, -1, partial(_evaluate, name, moment), deterministic=True)
-    for keyword, name in _KEYWORDS.items():
-        connection.create_function(keyword, 0, partial(_evaluate, name, moment), deterministic=True)
-
-
-@cache
-def _unpatched() -> sqlite3.Connection:
-    return sqlite3.connect(":memory:", check_same_thread=False)
-
-
-def _evaluate(name: str, moment: str, *given: Any) -> Any:
-    arguments, position = list(given), _FUNCTIONS[name]
-    named = str(arguments[position]).lower() if len(arguments) > position else "now"
-    if named in ("now", "subsec", "subsecond"):
-        arguments[position : position + 1] = [moment] if named == "now" else [moment, named]
-    return _unpatched().execute(f"select {name}({', '.join('?' * len(arguments))})", arguments).fetchone()[0]
 
 
 _OLDEST_SQLITE = (3, 37)
@@ -65,14 +48,14 @@ _NO_BREAK_SPACE = re.compile(rf"{_QUOTED}|{COMMENT}|(\xa0)", re.DOTALL)
 
 @dataclass(frozen=True)
 class Template:
-    """The database that every attempt starts from. It is only ever read."""
+    """This is the database that every attempt starts from. Nothing writes to it."""
 
     connection: sqlite3.Connection
     ordinary: Mapping[str, StoredTable]
     virtual: VirtualTables
     unreadable: Sequence[str]  # virtual tables that need the application's own code
     layout: Layout
-    collations: Mapping[str, Sequence[Order]]  # the application's own, and what each may be
+    collations: Mapping[str, Sequence[Order]]  # the candidate orders for each of the application's collations
     foreign_keys: bool
     tools_choose_foreign_keys: bool
     now: datetime
@@ -85,19 +68,11 @@ class Template:
 
     def has_own_collation(self, table: str) -> bool:
         """Return whether the table's definition names one of the application's collations."""
-        return bool(self.collations and usual_orders(self.layout.definitions[table, "table"]))
-
-
-def connect(now: datetime, path: Path | str = ":memory:", timeout: float = 5) -> sqlite3.Connection:
-    connection = sqlite3.connect(
-        path, timeout, isolation_level=None, check_same_thread=False, uri=isinstance(path, str)
-    )
-    hold_clock(connection, now)
-    return connection
+        return bool(self.collations and list_candidate_orders(self.layout.definitions[table, "table"]))
 
 
 def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_keys: bool | None = None) -> Template:
-    """Read a file or a script. `shared` says that the application itself opens the copies."""
+    """Load a database file or a SQL script. Set `shared` if the application itself will open the copies."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise BadInput(f"this Python has SQLite {sqlite3.sqlite_version}, and stategrade needs 3.37 or later")
     connection = connect(now)
@@ -113,7 +88,7 @@ def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_ke
                 _refuse_dangling_references(connection, script, path)
         else:
             _copy_file(connection, path.resolve(), uses_wal)
-        collations = _collations(connection, shared)
+        collations = _set_up_collations(connection, shared)
         if not shared:
             _drop_unusable_indexes(connection)
         readable, unreadable = read_virtual_tables(connection)
@@ -139,7 +114,7 @@ def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_ke
 
 
 def list_changed_tables(template: Template, path: Path) -> list[str]:
-    """Say how each table of the file differs from the template that was read from it."""
+    """Describe how each table of the file differs from the template that was loaded from it."""
 
     def rows(connection: sqlite3.Connection, table: str) -> Counter[int]:
         try:
@@ -155,37 +130,69 @@ def list_changed_tables(template: Template, path: Path) -> list[str]:
         changes = []
         for name in template.ordinary:
             old, new = rows(template.connection, name), rows(current, name)
-            went, came = (old - new).total(), (new - old).total()
-            counts = {"added": came - went, "changed": min(went, came), "deleted": went - came}
+            removed, added = (old - new).total(), (new - old).total()
+            counts = {"added": added - removed, "changed": min(removed, added), "deleted": removed - added}
             if words := [f"{count:,} {verb}" for verb, count in counts.items() if count > 0]:
                 changes.append(f"{name} ({', '.join(words)})")
         return changes
 
 
+def connect(now: datetime, path: Path | str = ":memory:", timeout: float = 5) -> sqlite3.Connection:
+    """Open a connection whose clock is fixed at `now`."""
+    connection = sqlite3.connect(
+        path, timeout, isolation_level=None, check_same_thread=False, uri=isinstance(path, str)
+    )
+    _fix_clock(connection, now)
+    return connection
+
+
+def _fix_clock(connection: sqlite3.Connection, now: datetime) -> None:
+    """Replace SQLite's date functions, so that defaults, triggers and queries agree with `db.now`."""
+    moment = now.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
+    for name in _FUNCTIONS:
+        connection.create_function(name, -1, partial(_call_date_function, name, moment), deterministic=True)
+    for keyword, name in _KEYWORDS.items():
+        connection.create_function(keyword, 0, partial(_call_date_function, name, moment), deterministic=True)
+
+
+def _call_date_function(name: str, moment: str, *given: Any) -> Any:
+    arguments, position = list(given), _FUNCTIONS[name]
+    named = str(arguments[position]).lower() if len(arguments) > position else "now"
+    if named in ("now", "subsec", "subsecond"):
+        arguments[position : position + 1] = [moment] if named == "now" else [moment, named]
+    return _get_plain_connection().execute(f"select {name}({', '.join('?' * len(arguments))})", arguments).fetchone()[0]
+
+
+@cache
+def _get_plain_connection() -> sqlite3.Connection:
+    return sqlite3.connect(":memory:", check_same_thread=False)
+
+
 def _copy_file(connection: sqlite3.Connection, path: Path, uses_wal: bool) -> None:
-    # Even a reader leaves two files beside a WAL database. Where they are absent, nothing has it open.
+    # Even a reader creates two files beside a WAL database. If they are absent, nothing has it open.
     mode = "immutable=1" if uses_wal and not Path(f"{path}-wal").exists() else "mode=ro"
     with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as source:
         source.execute("select count(*) from sqlite_schema").fetchall()  # a backup would wait for a lock for ever
         source.backup(connection)
 
 
-def _collations(connection: sqlite3.Connection, shared: bool) -> Mapping[str, Sequence[Order]]:
-    orders = fitting_orders(connection)
-    StandIns(orders, shares_order=shared).register(connection)
-    # Where only we read the indexes, those in an order that we do not know can be sorted again.
-    for name in [name for name, fitting in orders.items() if not fitting and not shared]:
-        (usual,) = usual_orders(f"collate {quote(name)}").values()
+def _set_up_collations(connection: sqlite3.Connection, shared: bool) -> Mapping[str, Sequence[Order]]:
+    """Register emulations of the application's collations, and return the candidate orders of each."""
+    orders = find_matching_orders(connection)
+    EmulatedCollations(orders, shares_order=shared).register(connection)
+    # If only we read the indexes, an index in an unknown order can be rebuilt in an order that we know.
+    for name in [name for name, matching in orders.items() if not matching and not shared]:
+        (usual,) = list_candidate_orders(f"collate {quote(name)}").values()
         for count in range(len(usual), 0, -1):
             orders[name] = usual[:count]
-            with suppress(sqlite3.IntegrityError):  # it takes two of the keys for one
+            with suppress(sqlite3.IntegrityError):  # this order treats two different keys as equal
                 connection.execute(f"reindex {quote(name)}")
                 break
     return orders
 
 
 def _drop_unusable_indexes(connection: sqlite3.Connection) -> None:
-    """Drop those that only speed up queries and call the application's own functions: they would stop each write."""
+    """Drop the non-unique indexes that call the application's own functions. They would make every write fail."""
     on_expressions = connection.execute(
         "select distinct i.name from sqlite_schema t, pragma_index_list(t.name) i, pragma_index_info(i.name) c"
         """ where t.type = 'table' and t.rootpage and not i."unique" and (i.partial or c.name is null)"""
@@ -198,23 +205,26 @@ def _drop_unusable_indexes(connection: sqlite3.Connection) -> None:
 
 
 def _run_script(connection: sqlite3.Connection, script: str, path: Path, shared: bool) -> None:
-    stand_ins = StandIns(usual_orders(script), shares_order=shared).register(connection)
-    for line, statement in _statements(script):
+    emulated = EmulatedCollations(list_candidate_orders(script), shares_order=shared).register(connection)
+    for line, statement in _split_statements(script):
         if "\xa0" in statement:
             _refuse_no_break_space(statement, path, line)
         try:
             connection.execute(statement).fetchall()
         except sqlite3.Error as error:
             raise BadInput(f"{path}:{line}: {error}") from None
-        if stand_ins.doubt:
-            raise BadInput(f"{path}:{line}: {stand_ins.doubt}; name a database file that the application has made")
+        if emulated.doubt:
+            raise BadInput(f"{path}:{line}: {emulated.doubt}; name a database file that the application has made")
     connection.commit()
     connection.execute("pragma writable_schema = reset")  # a dump writes its virtual tables straight into the schema
 
 
 def _refuse_dangling_references(connection: sqlite3.Connection, script: str, path: Path) -> None:
-    """SQLite notices one only when a row is written, and grading would not link the rows."""
-    if not (dangling := connection.execute(DANGLING).fetchone()):
+    """Raise `BadInput` if a foreign key refers to a table or a column that does not exist.
+
+    SQLite would notice only when a row is written, and grading would not link the rows.
+    """
+    if not (dangling := connection.execute(DANGLING_REFERENCES).fetchone()):
         return
     definition, table, column = dangling
     named = [name for (name,) in connection.execute("select name from pragma_table_info(?)", [table])]
@@ -228,18 +238,21 @@ def _refuse_dangling_references(connection: sqlite3.Connection, script: str, pat
 
 
 def _refuse_no_break_space(statement: str, path: Path, line: int) -> None:
-    """SQLite takes one for a letter, so that a column's type and constraints would become part of its name."""
+    """Raise `BadInput` for a no-break space outside quotes and comments.
+
+    SQLite treats it as a letter, so a column's type and constraints would become part of its name.
+    """
     for token in _NO_BREAK_SPACE.finditer(statement):
         if token[1]:
             line += statement.count("\n", 0, token.start())
             raise BadInput(f"{path}:{line}: this line has a no-break space (U+00A0); type an ordinary one")
 
 
-def _statements(script: str) -> Iterator[tuple[int, str]]:
-    """Each statement with the line that it starts on. Each piece of the script is looked at once."""
+def _split_statements(script: str) -> Iterator[tuple[int, str]]:
+    """Yield each statement with the line that it starts on, in one pass over the script."""
     line, start, opening = 1, 0, ""
     for piece in _UP_TO_A_SEMICOLON.finditer(script):
-        # Only a trigger has several pieces, and whether it is over depends on the last alone.
+        # Only a trigger has several semicolons, and its last piece alone shows whether it is complete.
         if piece.end() < len(script) and not sqlite3.complete_statement(opening + piece[0]):
             opening = "create trigger t;"
             continue

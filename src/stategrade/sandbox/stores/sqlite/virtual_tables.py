@@ -1,4 +1,4 @@
-"""Reads and writes the rows of SQLite's own virtual tables: full-text indexes and R-trees."""
+"""Read and write the rows of SQLite's built-in virtual tables: full-text indexes and R-trees."""
 
 import re
 import sqlite3
@@ -11,7 +11,8 @@ from typing import Any
 
 from stategrade.core.changes import ColumnType, Table
 from stategrade.sandbox.stores.database import quote
-from stategrade.sandbox.stores.sqlite.schema import bracketed, columns_of, is_unreadable, tokens_of, unquoted
+from stategrade.sandbox.stores.sqlite.schema import is_unreadable, read_columns
+from stategrade.sandbox.stores.sqlite.tokens import split_list, tokenize, unquote
 
 Entries = dict[int, tuple[Any, ...]]  # each row's values, by its rowid
 
@@ -21,17 +22,20 @@ _KEEP_NO_ROWS = ("fts5vocab", "fts4aux", "fts3tokenize", "dbstat")
 
 @dataclass(frozen=True)
 class VirtualTable:
+    """This describes a full-text table or an R-tree, and reads and writes its rows."""
+
     name: str
     definition: str
     module: str
     arguments: Sequence[Sequence[str]]  # as tokens
     key: str
-    columns: tuple[str, ...]  # the others
+    columns: tuple[str, ...]  # without the key
     storage: frozenset[str]  # the shadow tables that SQLite keeps it in
 
     def option(self, name: str) -> str | None:
+        """Return the value of an option such as `content=posts`, or None."""
         given = (a for a in self.arguments if a[0].lower() == name and a[1:2] == ["="] and self.module != "fts3")
-        return next((unquoted("".join(argument[2:])) for argument in given), None)
+        return next((unquote("".join(argument[2:])) for argument in given), None)
 
     @property
     def is_text(self) -> bool:
@@ -39,7 +43,7 @@ class VirtualTable:
 
     @property
     def keeps_values(self) -> bool:
-        """Return False for an index that holds only the words of its rows, which are then what is read."""
+        """Return whether the table stores its values. If it does not, `read` returns the indexed words."""
         return self.option("content") is None
 
     @property
@@ -49,10 +53,10 @@ class VirtualTable:
 
     @cached_property
     def texts(self) -> frozenset[str]:
-        """Return the columns that are searched. Any other holds what it was given, such as another row's key."""
-        words = [[unquoted(token).lower() for token in argument] for argument in self.arguments]
-        apart = {w[0] for w in words if w[1:] == ["unindexed"]} | {w[-1] for w in words if w[0] == "notindexed"}
-        return frozenset(column for column in self.columns if self.is_text and column.lower() not in apart)
+        """Return the searchable columns. Any other column keeps its value as given, such as another row's key."""
+        words = [[unquote(token).lower() for token in argument] for argument in self.arguments]
+        unindexed = {w[0] for w in words if w[1:] == ["unindexed"]} | {w[-1] for w in words if w[0] == "notindexed"}
+        return frozenset(column for column in self.columns if self.is_text and column.lower() not in unindexed)
 
     @property
     def table(self) -> Table:
@@ -62,7 +66,7 @@ class VirtualTable:
         return Table(self.name, types, (self.key,), frozenset([self.key]), assignable=frozenset([self.key]))
 
     def read(self, connection: sqlite3.Connection) -> Entries:
-        """Return its rows. One that was dropped, redefined or corrupted has none."""
+        """Return the rows. A table that was dropped, redefined or corrupted has none."""
         try:
             return self._read(connection)
         except sqlite3.DatabaseError as error:
@@ -71,7 +75,7 @@ class VirtualTable:
             return {}
 
     def as_stored(self, rows: Iterable[Sequence[Any]]) -> list[tuple[Any, ...] | None]:
-        """Return what `read` would give for each of these values, or None where it would give no row."""
+        """Return what `read` would give for each row after inserting it, or None if it would give no row."""
         arguments = [" ".join(a) for a in self.arguments if not (a[0].lower().startswith("content") and "=" in a)]
         if all("=" in argument for argument in self.arguments):  # FTS4 takes the content table's columns
             arguments = [*map(quote, self.columns), *arguments]
@@ -87,7 +91,10 @@ class VirtualTable:
         return [entries.get(number) for number, _ in numbered]
 
     def refill(self, connection: sqlite3.Connection, rows: Iterable[Sequence[Any]]) -> None:
-        """Replace all its rows, each given with its rowid first. Not every kind can delete one."""
+        """Replace all rows by recreating the table, since not every module can delete.
+
+        Each row starts with its rowid.
+        """
         connection.execute(f"drop table main.{quote(self.name)}")
         connection.execute(self.definition)
         connection.executemany(self._insertion, rows)
@@ -100,7 +107,7 @@ class VirtualTable:
 
     def _read(self, connection: sqlite3.Connection) -> Entries:
         if not self.keeps_values:
-            return self._words(connection)
+            return self._read_words(connection)
         listed = ", ".join(f"t.{quote(column)}" for column in (self.key, *self.columns))
         rows = connection.execute(f"select {listed} from main.{quote(self.name)} t")
         is_text = [column in self.texts for column in self.columns]
@@ -109,7 +116,7 @@ class VirtualTable:
             for rowid, *cells in rows
         }
 
-    def _words(self, connection: sqlite3.Connection) -> Entries:
+    def _read_words(self, connection: sqlite3.Connection) -> Entries:
         name, found = quote(self.name), defaultdict[int, dict[str, str]](dict)
         vocabulary = f"fts5vocab(main, {name}, instance)" if self.module == "fts5" else f"fts4aux(main, {name})"
         connection.execute(f"create virtual table temp.stategrade_words using {vocabulary}")
@@ -120,7 +127,7 @@ class VirtualTable:
                     " (select * from stategrade_words order by doc, col, offset, term) group by doc, col"
                 ):
                     found[rowid][column or self.columns[0]] = words
-            else:  # FTS4 lists its words, and says where one is only when it is searched for
+            else:  # FTS4 lists its words, but only a search shows which rows have them
                 for term, at in connection.execute("select term, col from stategrade_words where col != '*'"):
                     column = self.columns[at]
                     search = f"select docid from main.{name} where {quote(column)} match ?"
@@ -132,25 +139,25 @@ class VirtualTable:
 
 
 def as_text(value: Any) -> Any:
-    """Spell a number as text, since a full-text table has no types."""
+    """Convert a number to text, because a full-text table has no types."""
     return str(value) if isinstance(value, int | float) else value
 
 
 def read_virtual_tables(connection: sqlite3.Connection) -> tuple[Mapping[str, VirtualTable], list[str]]:
-    """Return those whose rows can be read, and the names of those that need the application's own code."""
+    """Return the virtual tables that can be read, and the names of those that need the application's code."""
     listed = "select name, sql from sqlite_schema where type = 'table' and not rootpage order by name"
-    shadows = shadow_tables(connection)
+    shadows = _list_shadow_tables(connection)
     readable, unreadable = {}, []
     for name, definition in connection.execute(listed).fetchall():
-        tokens = tokens_of(definition)
+        tokens = tokenize(definition)
         at = [token.lower() for token in tokens].index("using") + 1
-        module, columns = unquoted(tokens[at]).lower(), tuple(columns_of(connection, name))
+        module, columns = unquote(tokens[at]).lower(), tuple(read_columns(connection, name))
         if module in _MODULES and columns:
             storage = frozenset(shadow for shadow in shadows if shadow.rpartition("_")[0] == name)
-            table = VirtualTable(name, definition, module, bracketed(tokens, at + 1)[0], "rowid", columns, storage)
+            table = VirtualTable(name, definition, module, split_list(tokens, at + 1)[0], "rowid", columns, storage)
             if module.startswith("rtree"):
                 table = replace(table, key=columns[0], columns=columns[1:])
-            with suppress(sqlite3.OperationalError):  # such as a function that compresses its text
+            with suppress(sqlite3.OperationalError):  # it needs the application's code, such as a compression function
                 if table.keeps_values:
                     connection.execute(f"select * from {quote(name)} limit 1").fetchall()
                 readable[name] = table
@@ -159,6 +166,6 @@ def read_virtual_tables(connection: sqlite3.Connection) -> tuple[Mapping[str, Vi
     return readable, unreadable
 
 
-def shadow_tables(connection: sqlite3.Connection) -> list[str]:
+def _list_shadow_tables(connection: sqlite3.Connection) -> list[str]:
     query = "select name from pragma_table_list where schema = 'main' and type = 'shadow'"
     return [name for (name,) in connection.execute(query)]

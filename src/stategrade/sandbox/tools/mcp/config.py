@@ -1,4 +1,4 @@
-"""What suite.yaml says about an MCP server, and the command and environment that one attempt makes of it."""
+"""Turn an MCP server's entry in suite.yaml into the command and the environment for one attempt."""
 
 import os
 import re
@@ -9,12 +9,13 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from stategrade.core.file_hooks.variables import variables_for_server
+from stategrade.core.file_hooks.variables import make_server_log_variables
 from stategrade.core.processes.environment import environment_without_secrets
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.core.secrets import url_passwords
-from stategrade.sandbox.clock.server_clock import ClockReach, clock_for, zone_variable
-from stategrade.sandbox.source.environment import guarding_variables, variables_naming_a_source, with_attempts_copy
+from stategrade.sandbox.clock.receipts import ClockStatus
+from stategrade.sandbox.clock.server_clock import choose_clock, zone_variable
+from stategrade.sandbox.source.environment import get_source_variables, make_guard_variables, replace_source_with_copy
 
 PLACEHOLDERS = ("database_url", "database_path", "port", "python", "now")
 _PLACEHOLDER = re.compile(rf"\{{({'|'.join(PLACEHOLDERS)})\}}")
@@ -23,26 +24,32 @@ _PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "OPENROUTER_")
 
 @dataclass(frozen=True)
 class ServerConfig:
+    """This is one server's entry in suite.yaml."""
+
     name: str
-    place: str
+    place: str  # in suite.yaml, for messages
     folder: Path
     command: Sequence[str] = field(repr=False)
     env: Mapping[str, str] = field(repr=False)
     url: str | None  # None for a server on stdio
     timeout: float  # seconds for a call
     now: datetime  # the suite's
-    starts_at_now: bool  # because the suite states it
-    clock_reach: ClockReach = field(default_factory=ClockReach, compare=False)
-    withheld: frozenset[str] = frozenset()  # the variables that `database:` is made of
+    starts_at_now: bool  # true if the suite sets `now`
+    clock_reach: ClockStatus = field(default_factory=ClockStatus, compare=False)
+    withheld: frozenset[str] = frozenset()  # the variables that `database:` uses, which the server does not inherit
 
     def mentions(self, text: str) -> bool:
+        """Return whether the command or the environment contains `text`."""
         return any(text in part for part in (*self.command, *self.env.values()))
 
-    def filled(
+    def build_launch(
         self, address: DatabaseAddress | None, port: int | None, receipts: Path | None
     ) -> tuple[list[str], dict[str, str], str | None]:
-        """Return the command, the environment and the URL. Each process whose clock is set confirms in `receipts`."""
-        clock = clock_for(self.now if self.starts_at_now else None)
+        """Return the command, the environment and the URL, with their placeholders filled in.
+
+        Each process whose clock is set writes a file to the folder `receipts`.
+        """
+        clock = choose_clock(self.now if self.starts_at_now else None)
         values = {
             "database_url": address.url if address else "",
             "database_path": (address and address.path) or "",
@@ -59,29 +66,32 @@ class ServerConfig:
         if address:
             # A URL with the password of another role stays a secret.
             own = set(url_passwords(address.url))
-            copies = {name: os.environ[name] for name in variables_naming_a_source() if name in os.environ}
+            copies = {name: os.environ[name] for name in get_source_variables() if name in os.environ}
             env |= {name: value for name, value in copies.items() if own.issuperset(url_passwords(value))}
             env |= usual_variables(address.url)
         if self.starts_at_now:
-            env["TZ"] = zone_variable(self.now)  # or its date would depend on where the suite is run
-        env |= with_attempts_copy({name: fill(value) for name, value in self.env.items()})
-        env |= guarding_variables(env)
-        env |= variables_for_server(env)
+            env["TZ"] = zone_variable(self.now)  # otherwise the server's date would depend on the machine's time zone
+        env |= replace_source_with_copy({name: fill(value) for name, value in self.env.items()})
+        env |= make_guard_variables(env)
+        env |= make_server_log_variables(env)
         flags = (part.lstrip("-") for part in ("", *self.command))  # as in `--dbname shop`
         command = [
-            with_attempts_copy({flag: fill(part)})[flag] for flag, part in zip(flags, self.command, strict=False)
+            replace_source_with_copy({flag: fill(part)})[flag] for flag, part in zip(flags, self.command, strict=False)
         ]
         if clock:
-            command, env = clock.applied(command, env, self.folder, receipts)
+            command, env = clock.apply_to(command, env, self.folder, receipts)
         return command, env, self.url and fill(self.url)
 
 
 def usual_variables(url: str) -> dict[str, str]:
-    """Without them, a program that prefers a usual name or reads a .env file would reach the user's real database."""
-    return {"DATABASE_URL": url} | _libpq_variables(url)
+    """Return DATABASE_URL and libpq's variables for a database.
+
+    Without them, a program that prefers these names or reads a .env file would reach the user's real database.
+    """
+    return {"DATABASE_URL": url} | _make_libpq_variables(url)
 
 
-def _libpq_variables(url: str) -> dict[str, str]:
+def _make_libpq_variables(url: str) -> dict[str, str]:
     if not url.startswith("postgresql://"):
         return {}
     parts = urlsplit(url)
