@@ -81,7 +81,7 @@ def test_arguments_at_the_limit_of_depth_run_and_are_graded(suite):
     assert reads_back()
 
 
-@pytest.mark.parametrize("levels", [150, 300, 450, 900, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("levels", [300, 900, *(pytest.param(n, marks=pytest.mark.slow) for n in (150, 450, 100_000))])
 def test_deep_json_that_an_agent_writes_as_text_is_its_failure(suite, levels):
     (attempt,) = replay(suite, [step("note", body="[" * levels + "]" * levels)], out="a.run")
     assert attempt.status == "failed"

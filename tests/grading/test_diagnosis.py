@@ -3,7 +3,7 @@ import pytest
 from stategrade.core.attempt import Transcript
 from stategrade.core.events import Call, Note
 from stategrade.core.task import ToolStep
-from stategrade.grading.diagnosis import signature as signature_of
+from stategrade.grading.diagnosis import signature
 from support.suites import LIBRARY, make_suite, replay, step
 
 SCHEMA = "create table t (id integer primary key, a text, b text); insert into t values (1, '0', '0');"
@@ -23,7 +23,7 @@ RIGHT, INSERT = "update t set a = 'right' where id = 1", "insert into t (a) valu
         ([INSERT, RIGHT, "delete from t where id = 1"], 2),
     ],
 )
-def test_blame_is_the_call_behind_the_first_lasting_change(steps, blame):
+def test_blame_is_the_call_that_made_the_first_lasting_change(steps, blame):
     (attempt,) = replay(make_suite(SCHEMA, TASK), steps)
     assert (attempt.status, attempt.blame) == ("failed", blame)
 
@@ -34,7 +34,7 @@ EMPTY = step("search_knowledge", query="zebra")
 
 
 @pytest.mark.parametrize(
-    ("steps", "signature"),
+    ("steps", "expected"),
     [
         ([BAD_LOOKUP, SOLVED], "tool_usage"),
         ([LOOKUP, EMPTY], "tool_usage"),
@@ -47,9 +47,9 @@ EMPTY = step("search_knowledge", query="zebra")
         ),
     ],
 )
-def test_the_first_signature_that_matches_wins(steps, signature):
+def test_the_first_signature_that_matches_wins(steps, expected):
     (attempt,) = replay(LIBRARY, steps, task="already-returned")
-    assert attempt.signature == signature
+    assert attempt.signature == expected
 
 
 LOOKUPS = """
@@ -75,7 +75,7 @@ solution:
 
 
 @pytest.mark.parametrize(
-    ("last", "signature"),
+    ("last", "expected"),
     [
         (step("holds", member="m1"), "wrong_state_update"),
         (step("holds", member="m1", shelf=None), "wrong_state_update"),
@@ -84,15 +84,15 @@ solution:
         (step("refund", member="m2"), "tool_usage"),
     ],
 )
-def test_an_empty_result_or_a_refusal_that_the_solution_meets_too_is_no_misuse(last, signature):
+def test_an_empty_result_or_a_refusal_that_the_solution_also_gets_is_not_tool_misuse(last, expected):
     suite = make_suite(SCHEMA, TASK + SOLVED_BY, tools=LOOKUPS)
     (attempt,) = replay(suite, ["update t set a = 'bad'", INSERT, last, {"say": "Done."}])
-    assert attempt.signature == signature
+    assert attempt.signature == expected
 
 
 def test_a_lookup_of_the_solution_counts_when_a_fault_has_emptied_it():
     lookup = Call("holds", {"member": "m1"}, "[]")
     solution, told = [ToolStep("holds", {"member": "m1"})], Note("fault", "empty: what holds found was withheld")
 
-    assert signature_of(Transcript([told, lookup], [], "agent_done"), [], solution) == "tool_usage"
-    assert signature_of(Transcript([lookup], [], "agent_done"), [], solution) == "incomplete_resolution"
+    assert signature(Transcript([told, lookup], [], "agent_done"), [], solution) == "tool_usage"
+    assert signature(Transcript([lookup], [], "agent_done"), [], solution) == "incomplete_resolution"
