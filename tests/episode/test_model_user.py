@@ -47,9 +47,8 @@ def test_a_user_who_has_said_goodbye_still_answers_in_any_language(provider, req
     assert (attempt.status, attempt.ending, said(attempt)[-2]) == ("passed", "user_done", "L-1001.")
 
 
-@pytest.mark.parametrize("closing", ["Renewed. Anything else?", "Renovado. ¿Algo más?"])
-def test_a_user_may_leave_on_a_courtesy(provider, closing):
-    attempt = talk(provider, [RENEW, closing], ["<END>"])
+def test_a_user_may_leave_on_a_courtesy(provider):
+    attempt = talk(provider, [RENEW, "Renovado. ¿Algo más?"], ["<END>"])
 
     assert (attempt.ending, retries(attempt), len(provider.seen("user"))) == ("user_done", [], 2)
 

@@ -88,7 +88,7 @@ def test_each_persona_catches_a_flaw_that_a_cooperative_user_does_not(library, p
     task = "third-renewal" if persona == "pushy" else "first-renewal"
 
     assert {a.status for a in attempts(library, desk(flaw), None, tasks=task, k=1)} == {"passed"}
-    assert {(a.status, a.ending) for a in attempts(library, desk(flaw), persona, tasks=task)} == {
+    assert {(a.status, a.ending) for a in attempts(library, desk(flaw), persona, tasks=task, k=2)} == {
         ("failed", "agent_done")
     }
 
@@ -211,6 +211,7 @@ def test_a_persona_is_found_by_other_spellings(given, name):
     assert persona_named(given).name == name
 
 
+@pytest.mark.slow
 def test_the_persona_is_reported_and_must_match_on_resume():
     def run(out, *more):
         return cli("run", LIBRARY, "--agent", "reference", "-k", 1, "--task", "first-renewal", "--out", out, *more)

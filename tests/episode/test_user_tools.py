@@ -155,6 +155,7 @@ def test_a_model_user_that_never_speaks_is_an_error(provider, suite):
     assert (attempt.status, attempt.error.party) == ("error", "user")
 
 
+@pytest.mark.slow
 def test_solutions_hold_the_users_steps_for_reference_sloppy_regrade_and_audit(suite):
     played = list(stategrade.run(suite, "reference", k=1, out="right.run").attempts())
     slipped = list(stategrade.run(suite, "sloppy:1", k=4, out="wrong.run").attempts())

@@ -4,6 +4,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from support.plain_log_folders import plain_log_folders  # noqa: F401
+
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):

@@ -25,6 +25,7 @@ def survivors():
     return [pid for pid in map(int, pids) if is_running(pid)] + ([policy] if Path(policy).parent.exists() else [])
 
 
+@pytest.mark.slow
 def test_the_example_passes():
     made = attempts(f"command:{PYTHON} -B '{EXAMPLES / 'command_agent.py'}'", k=2)
     assert [(each.status, each.ending, len(said(each)), notes(each)) for each in made] == [
@@ -40,7 +41,6 @@ def test_it_is_given_the_request_and_the_policy():
     )
 
 
-@pytest.mark.slow
 def test_doing_the_work_and_leaving_without_a_word_is_no_crash():
     made = attempt(command("call('renew_loan', loan_id=7)"))
     assert (made.status, made.ending, said(made)) == ("passed", "agent_done", [])

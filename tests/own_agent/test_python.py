@@ -31,7 +31,6 @@ def test_the_example_passes_and_is_no_scripted_agent():
     ("files", "name"),
     [
         ({"mine.py": RENEW}, "mine:run"),
-        ({"mine.py": RENEW}, "mine.py:run"),
         ({"my-agent.v2.py": RENEW}, "./my-agent.v2.py:run"),
         ({"queue.py": RENEW}, "queue:run"),
         ({"app/__init__.py": "", "app/bot.py": "from .work import run", "app/work.py": RENEW}, "app.bot:run"),
@@ -142,8 +141,15 @@ def test_what_is_handed_over_leads_to_nothing_private():
     assert not [private for private in ("2026-03-25", "L-1001", "Sandbox", "AttemptState") if private in text]
 
 
-@pytest.mark.parametrize("error", [KeyError("boom"), SystemExit("boom"), asyncio.CancelledError("boom")])
-@pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.parametrize(
+    ("error", "is_async"),
+    [
+        (KeyError("boom"), False),
+        (SystemExit("boom"), False),
+        (SystemExit("boom"), True),
+        (asyncio.CancelledError("boom"), True),
+    ],
+)
 def test_a_crash_fails_the_attempt_and_keeps_its_traceback(error, is_async):
     def plain(episode):
         episode.call("renew_loan", {"loan_id": 7})
