@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stategrade.results.stats import significance as paired
-from stategrade.results.stats.intervals import differences, rates
+from stategrade.results.stats.intervals import estimate_differences, estimate_rates
 from stategrade.results.stats.reliability import Tally, pass_all_curve, pass_at_curve
 
 K = 20
@@ -50,15 +50,17 @@ def simulate(population: Population, tasks: int, repeats: int, seed: int = 0) ->
     for _ in range(repeats):
         true_rates = population.draw(chance, tasks)
         first, equal, worse = (chance.binomial(K, p) for p in (true_rates, true_rates, true_rates**1.5))
-        covered += [e.interval[0] <= t <= e.interval[1] for e, t in zip(rates(BY_PASSES[first]), true, strict=True)]
-        gaps = differences(BY_PASSES[worse] - BY_PASSES[first])
+        covered += [
+            e.interval[0] <= t <= e.interval[1] for e, t in zip(estimate_rates(BY_PASSES[first]), true, strict=True)
+        ]
+        gaps = estimate_differences(BY_PASSES[worse] - BY_PASSES[first])
         gap_covered += [e.interval[0] <= t <= e.interval[1] for e, t in zip(gaps, true_gap, strict=True)]
-        if tasks >= paired.FEWEST_TO_GENERALISE:
-            p_values = paired.across_tasks(BY_PASSES[equal] - BY_PASSES[first])
+        if tasks >= paired.MIN_TASKS_TO_GENERALISE:
+            p_values = paired.compute_p_across_tasks(BY_PASSES[equal] - BY_PASSES[first])
         else:
             tallies = [(Tally(K, int(a)), Tally(K, int(b))) for a, b in zip(first, equal, strict=True)]
-            p_values = paired.within_tasks(tallies, measures)
-        alarms += min(p_values) <= paired.LEVEL
+            p_values = paired.compute_p_within_tasks(tallies, measures)
+        alarms += min(p_values) <= paired.SIGNIFICANCE_LEVEL
     names = ["pass@1", f"pass@{K}", f"pass^{K}"]
     return {
         **dict(zip(names, covered / repeats, strict=True)),

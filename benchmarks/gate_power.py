@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stategrade.core.attempt import Attempt
-from stategrade.results.report.gate import TaskPair, counts_of
+from stategrade.results.report.baseline import TaskPair, count_testable
 from stategrade.results.report.results import TaskResults
-from stategrade.results.stats.significance import has_regressed
+from stategrade.results.stats.regression import has_regressed
 from stategrade.results.store.records import TaskInfo
 
 Rates = NDArray[np.float64]
@@ -48,7 +48,7 @@ def play(chance: np.random.Generator, rates: Rates, k: int, stops_early: bool = 
 
 def fails(baseline: list[TaskResults], run: list[TaskResults]) -> bool:
     pairs: list[TaskPair] = list(zip(baseline, run, strict=True))
-    return has_regressed(counts_of(pairs))
+    return has_regressed(count_testable(pairs))
 
 
 def false_alarms(spread: str, tasks: int, k: int, repeats: int, design: str = "equal k") -> float:

@@ -15,10 +15,10 @@ import stategrade
 from stategrade.agents.scripted import Reference, solution_of
 from stategrade.api import world_names
 from stategrade.core.task import SayStep, ToolStep
-from stategrade.results.report.comparison import pairing
+from stategrade.results.report.comparison import compare_pair
 from stategrade.results.report.experiment import read_experiment
 from stategrade.results.report.results import Results, read_results
-from stategrade.results.report.scorecard import scorecard_of
+from stategrade.results.report.scorecard import build_subset_scorecard
 from stategrade.results.store.reader import reading
 from stategrade.runner.experiment import BASELINE, run_experiment
 from stategrade.runner.interventions.builtin import select_tools
@@ -72,11 +72,14 @@ def measure(label, suites, k, folder):
     print(f"| | pass@1 | lift | pass^{k} | lift | duplicate writes | approvals | time |\n|{' --- |' * 8}")
     first = None
     for arm, results in runs.items():
-        card, graded = scorecard_of(results.info, results.tasks), [a for task in results.tasks for a in task.graded]
+        card, graded = (
+            build_subset_scorecard(results.info, results.tasks),
+            [a for task in results.tasks for a in task.graded],
+        )
         assert card.complete, f"{label}, {arm}: {card.errors_by_party}"
         seconds = sum(attempt.seconds for attempt in graded)
         first = first or seconds
-        lifts = {} if arm == BASELINE else pairing({BASELINE: runs[BASELINE], arm: results}).measures
+        lifts = {} if arm == BASELINE else compare_pair({BASELINE: runs[BASELINE], arm: results}).measures
         cells = [arm]
         for name, rate in (("pass@1", card.pass_at["1"]), (f"pass^{k}", card.pass_all[str(k)])):
             cells += [f"{rate:.1%}", lift_text(lifts[name]) if lifts else ""]

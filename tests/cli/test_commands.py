@@ -58,11 +58,11 @@ def test_show_gives_what_each_call_changed_and_keeps_escapes_as_text():
     ("arguments", "words"),
     [
         (["retial", "--agent", "idle"], "did you mean 'retail'"),
-        (["retail", "--agent", "refrence"], "did you mean 'reference'"),
-        (["retail", "--agent", "idle", "--task", "stuck"], "unknown task 'stuck'"),
-        (["retail", "--agent", "idle", "-k", 0], "-k must be 1 or more"),
-        (["retail", "--agent", "idle", "--max-cost", "nan"], "--max-cost must be more than 0"),
-        (["retail", "--agent", "openai/gpt-5.4"], "set OPENAI_API_KEY"),
+        ([LIBRARY, "--state-only", "--agent", "refrence"], "did you mean 'reference'"),
+        ([LIBRARY, "--state-only", "--agent", "idle", "--task", "first"], "unknown task 'first'"),
+        ([LIBRARY, "--state-only", "--agent", "idle", "-k", 0], "-k must be 1 or more"),
+        ([LIBRARY, "--state-only", "--agent", "idle", "--max-cost", "nan"], "--max-cost must be more than 0"),
+        ([LIBRARY, "--state-only", "--agent", "openai/gpt-5.4"], "set OPENAI_API_KEY"),
         ([LIBRARY, "--agent", "reference"], "--state-only"),
     ],
 )
@@ -73,6 +73,7 @@ def test_bad_input_is_exit_2_with_its_cause(arguments, words):
     assert words in result.err
 
 
+@pytest.mark.slow
 def test_a_program_plays_a_task_line_by_line():
     with start("play", LIBRARY, "first-renewal") as process:
 
@@ -117,6 +118,7 @@ def test_help_lists_every_command_with_a_whole_sentence():
     assert [text for text in listed.values() if text.endswith("...") or not text.endswith(".")] == []
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_no_error():
     replay(LIBRARY, [], task="first-renewal", out="a.run")
     with start("report", Path("a.run"), "--json") as process:

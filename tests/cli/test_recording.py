@@ -17,7 +17,7 @@ def score(suite, agent, task):
     return stategrade.run(suite, agent, k=1, tasks=task, state_only=True).report()["pass_at"]["1"]
 
 
-def test_a_new_task_is_recorded_without_the_slips_and_grades():
+def test_a_new_task_is_recorded_without_its_failed_calls_and_grades():
     suite = copy_of_library()
     file = suite / "tasks" / "mine.yaml"
 
@@ -132,10 +132,13 @@ def add_item(db: Database, cart: str | int) -> None:
 
 
 def recorded_and_played(suite, *, as_text=False):
-    """Record two carts and an item, after a slip. Returns the verdicts on the right cart and the wrong one."""
+    """Record two carts and an item, after a failed call. Return the verdicts on the right cart and the wrong one."""
 
-    def agent(episode, owner, slips=()):
-        carts = {who: episode.call("open_cart", {"owner": who, "as_text": as_text}) for who in (*slips, "ann", "bob")}
+    def agent(episode, owner, failing_owners=()):
+        carts = {
+            who: episode.call("open_cart", {"owner": who, "as_text": as_text})
+            for who in (*failing_owners, "ann", "bob")
+        }
         episode.call("add_item", {"cart": carts[owner].text[7:-1] if as_text else carts[owner].json()["id"]})
 
     loaded = stategrade.load(suite)
@@ -155,7 +158,7 @@ def test_a_random_key_that_was_passed_on_is_followed(as_text):
 
 
 @pytest.mark.service
-def test_a_slip_that_used_up_a_key_does_not_shift_the_links():
+def test_a_failed_call_that_used_up_a_key_does_not_shift_the_links():
     schema = """create table carts (id serial primary key, owner text not null);
         create table items (cart int references carts)"""
     with postgres_database(schema) as url:

@@ -19,7 +19,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import stategrade
-from stategrade.cli.play_console import read_line
+from stategrade.cli.play_console import parse_step
 from stategrade.core.changes import ColumnType
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Message
@@ -30,7 +30,7 @@ from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
 from stategrade.grading.values import canonical
 from stategrade.models.spec import ModelSpec, Settings
-from stategrade.results.exchange import csv_results as csv_cells
+from stategrade.results.exchange import csv_cells
 from stategrade.results.exchange.importing import import_results
 from stategrade.results.report.requirements import parse_requirement
 from stategrade.results.report.scorecard import read_scorecard
@@ -150,7 +150,12 @@ def test_a_script_is_cut_where_sqlite_would_cut_it(script):
 @fuzzed
 @given(st.lists(made_of("1", "234", "0", ",", ".", "e", "$", "yes", most=5), min_size=1, max_size=3))
 def test_csv_cells(cells):
-    for read in (csv_cells.truth, csv_cells.whole_number, csv_cells.json_value, csv_cells.Amounts(cells, ";").read):
+    for read in (
+        csv_cells.parse_bool,
+        csv_cells.parse_whole_number,
+        csv_cells.parse_json_cell,
+        csv_cells.AmountParser(cells, ";").read,
+    ):
         with suppress(ValueError):
             json.dumps(read(cells[0]), allow_nan=False)
 
@@ -247,7 +252,7 @@ def test_values_take_their_type(value, schema):
 def test_what_is_typed_into_play(line):
     parameters = {"type": "object", "properties": {"a": {"type": "integer"}}}
     with suppress(ValueError):
-        json.dumps(getattr(read_line(line, [ToolSpec("renew", "", parameters)]), "arguments", None), allow_nan=False)
+        json.dumps(getattr(parse_step(line, [ToolSpec("renew", "", parameters)]), "arguments", None), allow_nan=False)
 
 
 REPLY = '{"jsonrpc": "2.0", "id": 7, "result": {}}'

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from stategrade.results.exchange.export import export_jsonl
+from stategrade.results.store.reader import reading
 from support.command import cli
 
 
@@ -23,7 +25,7 @@ class Import:
 
 
 def _saved(content, name):
-    """Bytes and text as they are, and records as JSON Lines."""
+    """Write bytes and text unchanged, and a list of records as JSON Lines."""
     if isinstance(content, list):
         content = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in content)
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -38,7 +40,8 @@ def imported():
         run = f"{next(numbers)}.run"
         result = cli("import", _saved(content, name), "--out", run, *options)
         assert (result.code, result.out) == (0, ""), result.err
-        return Import(run, result.err, cli("export", run).lines)
+        with reading(Path(run)) as reader:
+            return Import(run, result.err, [json.loads(line) for line in export_jsonl(reader)])
 
     return do
 

@@ -1,4 +1,4 @@
-"""What holds for every format, shown on our own lines."""
+"""Test the import behaviour that all formats share, using the JSON Lines of `export`."""
 
 import json
 import os

@@ -209,7 +209,7 @@ def test_a_run_with_no_agent_is_labelled(imported):
     assert (line["agent"], line["scripted"]) == ("no agent (--skip-agent)", True)
 
 
-def beside(kind, deployment):
+def write_metadata(kind, deployment):
     model = {"type": kind, "deployment": deployment, "credential": {"api_key": "sk-secret"}}
     setup = {
         "orchestrator": {"agent_model": model},
@@ -220,7 +220,7 @@ def beside(kind, deployment):
 
 
 def test_the_metadata_file_names_and_prices_the_model(imported):
-    beside("aoai", "gpt-4o")
+    write_metadata("aoai", "gpt-4o")
     made = imported([result(), result(repetition=1, usage=[usage(0, 0, 0)])])
     assert [made.lines[0][key] for key in ("agent", "user", "judge")] == ["gpt-4o", "small", "fair"]
     assert made.column("cost_usd") == [pytest.approx((200 * 2.5 + 800 * 1.25 + 50 * 10) / 1e6), None]
@@ -228,7 +228,7 @@ def test_the_metadata_file_names_and_prices_the_model(imported):
 
 
 def test_anthropic_counts_cached_tokens_apart(imported):
-    beside("anthropic", "our-own-deployment")
+    write_metadata("anthropic", "our-own-deployment")
     (line,) = imported([result()]).lines
     assert (line["usage"][0]["tokens"]["input"], line["cost_usd"]) == (1000, None)
 

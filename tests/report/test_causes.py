@@ -6,8 +6,8 @@ import pytest
 
 from stategrade import open_run
 from stategrade.core.attempt import Attempt, Finding
-from stategrade.results.report.causes import CauseCounts, causes_of
-from stategrade.results.report.html.transcripts import pack_of
+from stategrade.results.report.causes import CauseCounts, describe_causes
+from stategrade.results.report.html.transcripts import pack_attempts
 from support.command import cli
 from support.runs import write_run
 
@@ -17,7 +17,7 @@ DELETED = Finding("extra", "tickets", None, {"status": "hold"}, None, {"id": 2})
 
 
 def causes(*findings):
-    return list(causes_of(Attempt("task", 0, "failed", findings=list(findings))))
+    return list(describe_causes(Attempt("task", 0, "failed", findings=list(findings))))
 
 
 def test_a_row_that_was_added_with_many_wrong_values_is_not_said_to_be_absent():
@@ -25,15 +25,15 @@ def test_a_row_that_was_added_with_many_wrong_values_is_not_said_to_be_absent():
 
 
 def test_the_wrong_fields_of_such_a_row_are_named():
-    (words,) = causes_of(Attempt("task", 0, "failed", findings=[ABSENT, SURPLUS])).values()
+    (words,) = describe_causes(Attempt("task", 0, "failed", findings=[ABSENT, SURPLUS])).values()
 
     assert words == "a new row of tickets had several wrong values: status"
 
 
-def test_the_time_of_its_update_is_not_named_beside_them():
+def test_the_update_time_of_such_a_row_is_not_named():
     absent = Finding("missing", "tickets", None, {"updated_at": 1, "status": "open"}, None, {})
     surplus = Finding("extra", "tickets", None, None, {"updated_at": 2, "status": "new"}, {})
-    (words,) = causes_of(Attempt("task", 0, "failed", findings=[absent, surplus])).values()
+    (words,) = describe_causes(Attempt("task", 0, "failed", findings=[absent, surplus])).values()
 
     assert words == "a new row of tickets had several wrong values: status"
 
@@ -47,12 +47,12 @@ def field(name, kind="missing", table="tickets", key=1):
     return Finding(kind, table, name, 2, 1, {"id": key} if key else {})
 
 
-@pytest.mark.parametrize("kind", ["missing", "extra", "wrong"])
 @pytest.mark.parametrize(
     "stamp", ["updated_at", "updatedAt", "LastModifiedDate", "date_modified", "modified_by", "lock_version", "etag"]
 )
-def test_bookkeeping_is_no_cause_beside_another_finding_in_its_row(stamp, kind):
-    assert causes(field(stamp, kind), field("total", kind)) == causes(field("total", kind))
+def test_bookkeeping_is_no_cause_beside_another_finding_in_its_row(stamp):
+    for kind in ("missing", "extra", "wrong"):
+        assert causes(field(stamp, kind), field("total", kind)) == causes(field("total", kind))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_bookkeeping_is_no_cause_beside_another_finding_in_its_row(stamp, kind):
         *([field(name), field("total")] for name in ("due_at", "version", "updated_address", "last_name")),
     ],
 )
-def test_it_stays_one_where_nothing_explains_it_and_other_fields_always_do(findings):
+def test_unexplained_bookkeeping_and_ordinary_fields_remain_causes(findings):
     assert len(causes(*findings)) == 2
 
 
@@ -93,14 +93,16 @@ LONG = "2025-09-28: the room was changed from a standard to a "
 def test_long_values_are_shown_where_they_differ(expected, actual, words):
     finding = Finding("wrong", "bookings", "history", expected, actual, {"id": 1})
 
-    assert [*causes_of(Attempt("task", 0, "failed", findings=[finding])).values()] == [f"bookings.history {words}"]
+    assert [*describe_causes(Attempt("task", 0, "failed", findings=[finding])).values()] == [
+        f"bookings.history {words}"
+    ]
 
 
 def test_an_attempt_shows_where_its_missing_and_its_extra_row_differ():
     absent = replace(ABSENT, expected={"owner": 7, "status": "solved"})
     surplus = replace(SURPLUS, actual={"owner": 7, "status": "open", "id": 6})
     write_run("a.run", ["F"], adjust=lambda attempt: replace(attempt, findings=[absent, surplus]))
-    (view,) = json.loads(zlib.decompress(pack_of(list(open_run("a.run").attempts())).data))["attempts"].values()
+    (view,) = json.loads(zlib.decompress(pack_attempts(list(open_run("a.run").attempts())).data))["attempts"].values()
 
     assert 'the new row of tickets has status="open"; expected status="solved"' in cli("show", "a.run", "t0", "0").out
     assert view["findings"][0][1:] == ["the new row of tickets differs in", 'status="solved"', 'status="open"']

@@ -1,4 +1,4 @@
-"""What reports say of the clocks that a run's attempts read."""
+"""Test what reports say about the clocks that a run's attempts read."""
 
 import json
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.results.report.mismatches import shown_conditions
+from stategrade.results.report.mismatches import describe_conditions
 from stategrade.results.store.reader import reading
 from support.backends import postgres_database, server, suite_with
 from support.clocks import NOW, PERL_SERVER, SCHEMA, require
@@ -47,7 +47,7 @@ def test_a_server_of_a_suite_with_no_now_reads_the_real_clock():
     assert clock_in_reports({"server": server()}) == "real in the server"
     info = recorded()
     silent = replace(info, conditions={name: text for name, text in info.conditions.items() if name != "clocks"})
-    assert shown_conditions(silent)["clock"] == "real in the server"
+    assert describe_conditions(silent)["clock"] == "real in the server"
 
 
 @pytest.mark.slow

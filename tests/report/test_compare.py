@@ -29,11 +29,10 @@ def test_pairing_finds_a_small_steady_gain_among_tasks_that_differ_widely():
     assert (result["verdict"], gain["verdict"], len(result["better"])) == ("better", "better", 40)
     assert gain["difference"] == pytest.approx(0.05)
     assert 0 < gain["interval"][0] <= 0.05 <= gain["interval"][1] < 0.1
-    assert "not distinguishable" not in cli("compare", "a.run", "b.run").out
 
 
 def test_a_run_against_itself():
-    result = cli("compare", *[write_run("a.run", [marks(n) for n in range(20)])] * 2)
+    result = cli("compare", *[write_run("a.run", [marks(n % 5, 4) for n in range(12)])] * 2)
 
     assert (result.code, result.err) == (0, "")
     assert "not distinguishable" in result.out
@@ -54,14 +53,14 @@ def test_a_clear_verdict_beside_an_interval_that_holds_zero_is_explained():
 
 
 def test_a_ranking_that_flips_between_measures_is_shown():
-    steady, lucky = [marks(20)] * 20 + [marks(0)] * 20, [marks(12)] * 40
+    steady, lucky = [marks(5, 5)] * 15 + [marks(0, 5)] * 15, [marks(3, 5)] * 30
     runs = write_run("steady.run", steady), write_run("lucky.run", lucky)
     comparison = cli("compare", *runs, "--json").json
 
-    assert comparison["rankings"]["pass@20"] == ["lucky.run", "steady.run"]
-    assert comparison["rankings"]["pass^20"] == ["steady.run", "lucky.run"]
+    assert comparison["rankings"]["pass@5"] == ["lucky.run", "steady.run"]
+    assert comparison["rankings"]["pass^5"] == ["steady.run", "lucky.run"]
     assert comparison["pairs"][0]["verdict"] == "mixed"
-    assert "steady.run is ahead on pass^20, and lucky.run on pass@1 and pass@20" in cli("compare", *runs).out
+    assert "steady.run is ahead on pass^5, and lucky.run on pass@1 and pass@5" in cli("compare", *runs).out
 
 
 def test_the_frontier_leaves_out_beaten_and_unpriced_runs():

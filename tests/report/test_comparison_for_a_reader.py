@@ -8,7 +8,7 @@ import pytest
 
 from stategrade.core.attempt import Tokens, Usage
 from stategrade.results.report.comparison import Difference
-from stategrade.results.report.text.comparison import difference_cells
+from stategrade.results.report.text.comparison import format_difference_cells
 from support.command import cli
 from support.runs import write_run
 
@@ -116,7 +116,7 @@ def test_a_comparison_for_the_web_has_the_causes_of_the_runs_that_failed():
 
 @pytest.mark.parametrize(("p_value", "shown"), [(0.00025, "<0.001"), (0.05, "0.050"), (0.05025, "0.051"), (1, "1.000")])
 def test_a_p_value_is_shown_on_its_own_side_of_the_level(p_value, shown):
-    assert difference_cells(Difference(0.1, None, p_value, "better"))[2] == shown
+    assert format_difference_cells(Difference(0.1, None, p_value, "better"))[2] == shown
 
 
 def test_a_page_names_the_prices_that_were_stated_for_it():
@@ -135,7 +135,7 @@ def test_a_gap_within_chance_is_not_passed_off_as_equality():
     assert "does not make them equal" not in cli("compare", first, first).out
 
 
-def test_half_a_character_in_a_warning_or_a_tool_reaches_the_json_whole():
+def test_an_unpaired_surrogate_in_a_warning_or_a_tool_reaches_the_json_whole():
     line = {"task": "a", "status": "failed", "warnings": ["cut \ud83d"], "blamed_tool": "pay\ud83d"}
     Path("lines.jsonl").write_text(json.dumps(line))
     cli("import", "lines.jsonl", "--out", "a.run")

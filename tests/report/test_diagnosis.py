@@ -58,31 +58,31 @@ def test_the_weak_graders_are_cumulative():
     assert [share["count"] for share in failures["signatures"].values()] == [1, 1, 1, 1]
 
 
-def parting_line(run, task):
-    return next(line for line in cli("show", run.path, task).out.splitlines() if line.startswith("they part"))
+def diverging_line(run, task):
+    return next(line for line in cli("show", run.path, task).out.splitlines() if line.startswith("diverges"))
 
 
-def test_a_flaky_task_parts_at_the_write_and_not_at_a_harmless_lookup():
+def test_a_flaky_task_diverges_at_the_write_and_not_at_a_harmless_lookup():
     lookup = step("search_knowledge", query="returned")
     run = played(
         ("already-returned", [ticket("hold", "Will search the shelves")]),
         ("already-returned", [lookup, {"say": "Which card?"}, ticket("solved")]),
     )
     lines = cli("show", run.path, "already-returned").out.splitlines()
-    marked = next(number for number, line in enumerate(lines) if line.startswith("they part"))
+    marked = next(number for number, line in enumerate(lines) if line.startswith("diverges"))
 
     assert any(line.startswith("differs") and "search_knowledge" in line for line in lines)
     assert 'status="hold"' in " ".join(lines[marked : marked + 2])
     assert 'status="solved"' in " ".join(lines[marked : marked + 2])
 
 
-def test_a_dropped_write_parts_where_the_pass_makes_it():
+def test_a_dropped_write_diverges_where_the_pass_makes_it():
     task, steps = lost_books(1200)
 
-    assert "charge_fee(ticket_id=2, cents=3000)" in parting_line(played((task, steps), (task, steps[:-1])), task)
+    assert "charge_fee(ticket_id=2, cents=3000)" in diverging_line(played((task, steps), (task, steps[:-1])), task)
 
 
-def test_a_dropped_update_of_a_new_row_parts_at_the_update_and_not_at_the_insert():
+def test_a_dropped_update_of_a_new_row_diverges_at_the_update_and_not_at_the_insert():
     add = '@tool\ndef add(db: Database) -> None:\n    """Add a row."""\n    db.insert("t", n=1)\n'
     schema = "create table t (id integer primary key, n integer);"
     suite = make_suite(schema, "expect: [{insert: t, values: {n: 2}}]", tools=add)
@@ -90,7 +90,7 @@ def test_a_dropped_update_of_a_new_row_parts_at_the_update_and_not_at_the_insert
     run = stategrade.run(suite, f"replay:{replay_file([('t', steps), ('t', steps[:1])])}")
 
     assert [attempt.blame for attempt in run.attempts()] == [None, 0]
-    assert "update" in parting_line(run, "t")
+    assert "update" in diverging_line(run, "t")
 
 
 def counter(tools):
@@ -129,10 +129,10 @@ def put(db: Database, n: int) -> None:
 
     lines = shown(counter(tools), agent).splitlines()
 
-    assert [line.split("(")[0].split() for line in lines[-2:]] == [["other", "result", "look"], ["they", "part", "put"]]
+    assert [line.split("(")[0].split() for line in lines[-2:]] == [["other", "result", "look"], ["diverges", "put"]]
 
 
-def test_the_very_same_conversations_are_not_said_to_part():
+def test_the_very_same_conversations_are_not_said_to_diverge():
     def agent(episode):
         with closing(sqlite3.connect(episode.database_path)) as db, db:
             db.execute("insert into t values (?)", [episode.number])
@@ -142,7 +142,7 @@ def test_the_very_same_conversations_are_not_said_to_part():
 
     assert "0  passed" in text
     assert "1  failed" in text
-    assert "they part" not in text
+    assert "diverges" not in text
 
 
 def test_a_crash_comes_before_the_missing_changes_that_it_explains():

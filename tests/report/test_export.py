@@ -70,7 +70,7 @@ def make_run(attempts=ATTEMPTS, tasks=TASKS, info=INFO):
             writer.save(attempt)
 
 
-def there_and_back(form):
+def round_trip(form):
     exported = cli("export", "first.run", "--format", form).out
     Path("exported").write_bytes(exported.encode())
     result = cli("import", "exported", "--out", "second.run")
@@ -86,22 +86,22 @@ def stored(run):
 @pytest.mark.parametrize("form", ["jsonl", "thinkingbox"])
 def test_a_round_trip_keeps_everything(form):
     make_run()
-    assert there_and_back(form) == cli("export", "second.run", "--format", form).out
+    assert round_trip(form) == cli("export", "second.run", "--format", form).out
     assert stored("second.run") == (INFO, ATTEMPTS)
     assert cli("report", "second.run", "--json").json == cli("report", "first.run", "--json").json
 
 
 def test_a_real_run_gives_the_same_lines_and_report_after_a_round_trip():
     assert cli("run", LIBRARY, "--agent", "sloppy:0.5", "-k", 4, "--state-only", "--out", "first.run").code == 0
-    assert there_and_back("jsonl") == cli("export", "second.run").out
+    assert round_trip("jsonl") == cli("export", "second.run").out
     assert {line["status"] for line in cli("export", "second.run").lines} == {"passed", "failed"}
     assert cli("report", "second.run", "--json").json == cli("report", "first.run", "--json").json
 
 
-def test_notes_and_half_characters_survive():
+def test_notes_and_unpaired_surrogates_survive():
     events = [Note("repair", "a"), Message("agent", "\ud83d"), Note("warning", "b")]
     make_run([replace(FAILED, events=events)])
-    there_and_back("jsonl")
+    round_trip("jsonl")
     assert stored("second.run")[1][0].events == events
     (line,) = cli("export", "first.run", "--format", "thinkingbox").lines
     assert line["messages"][-1]["content"] == "?"
@@ -109,7 +109,7 @@ def test_notes_and_half_characters_survive():
 
 def test_csv_keeps_verdicts_errors_and_what_qualifies_them():
     make_run()
-    exported = there_and_back("csv")
+    exported = round_trip("csv")
     assert [row["passed"] for row in csv.DictReader(io.StringIO(exported))] == ["true", "false", ""]
     assert cli("export", "second.run", "--format", "csv").out == exported
     info, attempts = stored("second.run")
@@ -128,7 +128,7 @@ def test_formulas_stay_text_and_come_back_unchanged():
         [TaskInfo(text, 1, text) for text in texts],
         RunInfo("-suite", "=agent"),
     )
-    cells = [cell for row in csv.reader(io.StringIO(there_and_back("csv"), newline="")) for cell in row]
+    cells = [cell for row in csv.reader(io.StringIO(round_trip("csv"), newline="")) for cell in row]
     assert "'=CMD()" in cells
     assert not [cell for cell in cells if cell.startswith(tuple("=+-@\t\r\n "))]
     lines = cli("export", "second.run").lines

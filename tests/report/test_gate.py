@@ -6,11 +6,27 @@ import pytest
 
 import stategrade
 from stategrade.core.attempt import SystemFailure
+from stategrade.results.report.gate import evaluate_gate
+from stategrade.results.report.requirements import parse_requirement
+from stategrade.results.report.results import read_results
 from stategrade.results.report.text.task_verdict import shortfall
+from stategrade.results.store.reader import reading
 from support.command import cli
 from support.runs import marks, write_run
 
 TASKS = {"bank/a": "." * 10, "bank/b": "." * 9 + "F", "shop/c": "." * 8 + "FF", "shop/d": "." * 10}
+
+
+@pytest.fixture(scope="module")
+def priced_run(tmp_path_factory):
+    return write_run(tmp_path_factory.mktemp("gate") / "a.run", TASKS, cost=0.1)
+
+
+def passes(run, rule, baseline=None):
+    with reading(Path(run)) as reader:
+        return evaluate_gate(
+            reader, read_results(reader), [parse_requirement(rule)], baseline and Path(baseline)
+        ).passed
 
 
 def required(run, *rules, more=()):
@@ -18,33 +34,33 @@ def required(run, *rules, more=()):
 
 
 @pytest.mark.parametrize(
-    ("rule", "code"),
+    ("rule", "met"),
     [
-        ("pass@1>=0.925", 0),
-        ("pass@1>0.925", 1),
-        (" pass^10 >= 50% ", 0),
-        ("pass^k>=0.51", 1),
-        ("pass@2>=.99", 0),
-        ("pass^20>=0", 1),
-        ("pass@1.low>=0.9", 1),
-        ("pass@1.high>=0.93", 0),
-        ("pass_all.10==0.5", 0),
-        ("never=0", 0),
-        ("flaky<2", 1),
-        ("retention>=0.5", 0),
-        ("cost_usd.total<=$4", 0),
-        ("per_success<=0.1", 1),
-        ("seconds.attempt.p95<=100", 1),
-        ("each:pass@1>=0.8", 0),
-        ("each:pass@1>=0.9", 1),
-        ("task=bank/*:pass@1>=0.9", 0),
-        ("domain=bank:pass@1>=0.95", 0),
-        ("domain=*:pass@1>=0.95", 1),
-        ("tag=even:always>=1", 0),
+        ("pass@1>=0.925", True),
+        ("pass@1>0.925", False),
+        (" pass^10 >= 50% ", True),
+        ("pass^k>=0.51", False),
+        ("pass@2>=.99", True),
+        ("pass^20>=0", False),
+        ("pass@1.low>=0.9", False),
+        ("pass@1.high>=0.93", True),
+        ("pass_all.10==0.5", True),
+        ("never=0", True),
+        ("flaky<2", False),
+        ("retention>=0.5", True),
+        ("cost_usd.total<=$4", True),
+        ("per_success<=0.1", False),
+        ("seconds.attempt.p95<=100", False),
+        ("each:pass@1>=0.8", True),
+        ("each:pass@1>=0.9", False),
+        ("task=bank/*:pass@1>=0.9", True),
+        ("domain=bank:pass@1>=0.95", True),
+        ("domain=*:pass@1>=0.95", False),
+        ("tag=even:always>=1", True),
     ],
 )
-def test_a_requirement_on_any_figure(rule, code):
-    assert required(write_run("a.run", TASKS, cost=0.1), rule).code == code
+def test_a_requirement_on_any_figure(priced_run, rule, met):
+    assert passes(priced_run, rule) == met
 
 
 @pytest.mark.parametrize(
@@ -61,8 +77,8 @@ def test_a_requirement_on_any_figure(rule, code):
         ("pass@1>=baseline", "--baseline"),
     ],
 )
-def test_a_rule_that_means_nothing_is_bad_input(rule, words):
-    result = required(write_run("a.run", TASKS), rule)
+def test_a_rule_that_means_nothing_is_bad_input(priced_run, rule, words):
+    result = required(priced_run, rule)
 
     assert (result.code, result.out) == (2, "")
     assert words in result.err
@@ -107,14 +123,19 @@ def test_a_baseline_catches_a_broad_or_a_deep_regression_and_not_noise(now, code
 
 
 @pytest.mark.parametrize(
-    ("rule", "code"),
-    [("pass@1>=baseline", 1), ("pass@1>=baseline-5%", 0), ("total<=baseline*2", 0), ("each:pass@1>=baseline-0.05", 1)],
+    ("rule", "met"),
+    [
+        ("pass@1>=baseline", False),
+        ("pass@1>=baseline-5%", True),
+        ("total<=baseline*2", True),
+        ("each:pass@1>=baseline-0.05", False),
+    ],
 )
-def test_a_bound_taken_from_the_baseline_is_over_shared_tasks(rule, code):
+def test_a_bound_taken_from_the_baseline_is_over_shared_tasks(rule, met):
     baseline = write_run("old.run", {"a": marks(20), "b": marks(20)}, cost=1)
     run = write_run("new.run", {"a": marks(20), "b": marks(18), "new": marks(0)}, cost=2)
 
-    assert required(run, rule, more=["--baseline", baseline]).code == code
+    assert passes(run, rule, baseline) == met
 
 
 def junit_cases(run, *rules):
@@ -177,11 +198,11 @@ def test_an_error_that_the_agent_may_have_caused_is_not_cleared_by_resuming(part
     write_run("a.run", [".."], user="scripted")
 
     assert required("a.run", "pass@1=1").code == code
-    assert required("a.run", "pass@1>=0.5").code == 0
+    assert passes("a.run", "pass@1>=0.5")
 
 
 @pytest.fixture
-def splitting():
+def bill_splitter():
     Path("s/tasks").mkdir(parents=True)
     Path("s/suite.yaml").write_text("database: d.sql\ntools: tools.py\n")
     Path("s/d.sql").write_text("create table shares (id integer primary key, cents integer);")
@@ -203,18 +224,18 @@ def splitting():
     return agent_for
 
 
-def test_an_error_that_a_regrade_settled_counts_as_graded(splitting):
+def test_an_error_that_a_regrade_settled_counts_as_graded(bill_splitter):
     Path("s/suite.yaml").write_text("database: d.sql\ntools: tools.py\nchecks: checks.py\ninvariants: [sane]")
     Path("s/checks.py").write_text("def sane(evidence):\n    return 1 / 0\n")
-    assert stategrade.run("s", splitting(2), k=1, out="a.run").report()["errors"] == 1
+    assert stategrade.run("s", bill_splitter(2), k=1, out="a.run").report()["errors"] == 1
     Path("s/checks.py").write_text("def sane(evidence):\n    return True\n")
     cli("regrade", "a.run")
 
     assert required("a.run", "pass@1=1").code == 0
 
 
-def test_a_call_that_crashed_a_tool_is_not_cleared_by_resuming(splitting):
-    agent = splitting(0, 2)
+def test_a_call_that_crashed_a_tool_is_not_cleared_by_resuming(bill_splitter):
+    agent = bill_splitter(0, 2)
     first = stategrade.run("s", agent, k=1, out="a.run").report()
     run = stategrade.run("s", agent, k=1, out="a.run")
 
@@ -256,11 +277,16 @@ def test_a_report_is_never_written_over_a_run():
 
 
 @pytest.mark.parametrize(
-    ("rule", "code"),
-    [("flaky<=baseline", 1), ("always>=baseline", 1), ("total<=baseline*0.9", 1), ("pass@1>=baseline", 0)],
+    ("rule", "met"),
+    [
+        ("flaky<=baseline", False),
+        ("always>=baseline", False),
+        ("total<=baseline*0.9", False),
+        ("pass@1>=baseline", True),
+    ],
 )
-def test_counts_are_held_to_as_many_attempts_of_the_baseline(rule, code):
+def test_counts_are_held_to_as_many_attempts_of_the_baseline(rule, met):
     baseline = write_run("old.run", ["." * 10 + "FF"] * 6 + ["." * 12] * 2, cost=0.1)
     fewer = write_run("new.run", [".."] * 7 + [".F"], cost=0.1)
 
-    assert required(fewer, rule, more=["--baseline", baseline]).code == code
+    assert passes(fewer, rule, baseline) == met

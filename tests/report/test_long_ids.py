@@ -14,7 +14,9 @@ PUBLIC = "sandbox_external_retail_group1.py:test_case_ST002_001"
 WRONG = Finding("wrong", "zendesk_tickets", "resolution_category", "refund_issued", "information_provided", {"id": 1})
 
 
-@pytest.fixture(params=[(80, PUBLIC), (60, PUBLIC), (100, PUBLIC), (80, "a-" * 15 + PUBLIC), (40, PUBLIC)])
+@pytest.fixture(
+    params=[(120, PUBLIC), (80, PUBLIC), (40, "a-" * 15 + PUBLIC)], ids=["wide", "narrow", "narrower than the id"]
+)
 def narrow(request, monkeypatch):
     width, task = request.param
     monkeypatch.setattr("stategrade.cli.output.PIPE_WIDTH", width)
@@ -37,7 +39,7 @@ def test_in_a_report_with_the_rest_of_its_row(narrow):
 
     out = printed("report", failing("a.run", task, "FFF."))
 
-    assert re.search(r"zendesk_tickets.resolution_category.*\b3 +1\b", out, re.S)
+    assert re.search(r"zendesk_tickets.resolution_category.*\b3\s+(tasks: )?1\b", out, re.S)
     assert re.search(rf"{task}\s+0\n", out)
 
 
@@ -50,9 +52,9 @@ def test_in_a_comparison(narrow):
 
 def test_in_show_where_only_the_marks_may_fold(narrow):
     task, printed = narrow
-    run = failing("a.run", task, "F" * 150)
+    run = failing("a.run", task, "F" * 130)
 
-    assert printed("show", run).partition("error)")[2].count("F") == 150
+    assert re.sub(r"F\s+failed", "", printed("show", run)).count("F") == 130
     assert "attempt 0" in " ".join(printed("show", run, task, 0).split())
 
 

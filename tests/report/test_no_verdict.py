@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from stategrade.core.task import sample_tasks
+from stategrade.results.report.comparison import compare_pair, read_named_runs
 from support.command import cli
 from support.runs import marks, write_run
 
@@ -14,9 +15,13 @@ UNJUDGED = JUDGED | {"task_info": {"digest": "d"}}
 MIXED = {f"t{n}": "F" if n < 12 else "." for n in range(40)}
 
 
+def verdict_of_files(*names):
+    return compare_pair(read_named_runs(list(map(Path, names)), {})).verdict
+
+
 def verdict(first, second, usual=JUDGED, **change):
     runs = write_run("a.run", first, **usual), write_run("b.run", second, **usual | change)
-    return cli("compare", *runs, "--json").json["pairs"][0]["verdict"]
+    return verdict_of_files(*runs)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +38,7 @@ def verdict(first, second, usual=JUDGED, **change):
     ],
 )
 def test_another_user_or_a_judge_that_was_asked_rules_out_a_verdict(change, if_judged, if_not):
-    found = [verdict([marks(0)], [marks(20)], usual, **change) for usual in (JUDGED, UNJUDGED)]
+    found = [verdict([marks(0, 6)], [marks(6, 6)], usual, **change) for usual in (JUDGED, UNJUDGED)]
 
     assert found == [if_judged, if_not]
 
@@ -42,13 +47,13 @@ def test_two_servers_that_play_their_own_users_under_one_name_get_no_verdict():
     def at(port):
         return {"settings": {role: {"base_url": f"http://127.0.0.1:{port}"} for role in ("agent", "user")}}
 
-    assert verdict([marks(0)], [marks(20)], {"user": "openai/model"} | at(1), **at(2)) == "no verdict"
+    assert verdict([marks(0, 6)], [marks(6, 6)], {"user": "openai/model"} | at(1), **at(2)) == "no verdict"
 
 
 def test_every_format_withholds_the_verdict_and_names_the_flags():
-    for name, passes in (("a", 0), ("b", 20)):
+    for name, passes in (("a", 0), ("b", 4)):
         roles = dict.fromkeys(("agent", "user", "judge"), f"openai/{name}")
-        write_run(f"{name}.run", [marks(passes)] * 12, cost=1, **JUDGED | roles)
+        write_run(f"{name}.run", [marks(passes, 4)] * 12, cost=1, **JUDGED | roles)
     data = cli("compare", "a.run", "b.run", "--json", "--html", "a.html", "--markdown", "a.md").json
     (pair,) = data["pairs"]
     html = re.sub(r"<style.*?</style>", "", Path("a.html").read_text(), flags=re.S)
@@ -66,7 +71,7 @@ def test_every_format_withholds_the_verdict_and_names_the_flags():
 )
 def test_tasks_that_were_chosen_by_their_results_get_no_verdict(chosen, mark):
     assert verdict(MIXED, {f"t{n}": mark for n in chosen}) == "no verdict"
-    assert cli("compare", "b.run", "a.run", "--json").json["pairs"][0]["verdict"] == "no verdict"
+    assert verdict_of_files("b.run", "a.run") == "no verdict"
 
 
 def test_tasks_that_were_chosen_in_another_way_get_one():

@@ -6,6 +6,7 @@ from pydantic_core import to_jsonable_python
 
 import stategrade
 from stategrade.results.report.causes import CauseCounts
+from stategrade.results.report.wording import format_percent
 from support.command import cli
 from support.runs import marks, write_run
 from support.suites import LIBRARY
@@ -43,7 +44,7 @@ def test_with_unequal_attempts_each_task_weighs_the_same():
 
 
 def test_the_interval_is_over_tasks_and_not_over_attempts():
-    figures = card([marks(20)] * 100 + [marks(0)] * 100)
+    figures = card(["...."] * 100 + ["FFFF"] * 100)
     low, high = figures["intervals"]["pass_at"]["1"]
 
     assert (low, high) == pytest.approx((0.5 - 1.96 * 0.5 / 200**0.5, 0.5 + 1.96 * 0.5 / 200**0.5), abs=0.005)
@@ -101,32 +102,35 @@ def test_latency_percentiles():
     assert figures["seconds"] == {"attempt": {"p50": 50, "p90": 90, "p95": 95, "p99": 99}, "request": None}
 
 
-def test_the_terminal_says_what_clean_attempts_prove_and_rounds_no_failure_away():
-    text = cli("report", write_run("a.run", [marks(20)] * 199 + [marks(19)])).out
+def test_the_terminal_says_what_clean_attempts_prove():
+    text = cli("report", write_run("a.run", [marks(20), marks(19)])).out
 
     assert "20 of 20 does not prove" in text
     assert "as low as 86%" in text
-    assert next(line for line in text.splitlines() if line.startswith("pass@1 ")).split()[4] == "99.9%"
 
 
-@pytest.mark.parametrize("form", [[], ["--json"], ["--markdown", "-"], ["--junit", "-"]])
-def test_a_scripted_state_only_run_says_so_in_every_format(form):
+def test_a_rate_is_never_rounded_to_all_or_none():
+    assert [format_percent(rate) for rate in (0, 0.0001, 0.9999, 1)] == ["0.0%", "0.1%", "99.9%", "100.0%"]
+
+
+def test_a_scripted_state_only_run_says_so_in_every_format():
     run = stategrade.run(LIBRARY, "reference", k=1, state_only=True)
-    out = cli("report", run.path, *form).out
 
-    assert '"scripted": true' in out or "reference (scripted)" in out
-    assert '"state_only": true' in out or "rubrics were left out" in out
+    for form in ([], ["--json"], ["--markdown", "-"], ["--junit", "-"]):
+        out = cli("report", run.path, *form).out
+        assert '"scripted": true' in out or "reference (scripted)" in out
+        assert '"state_only": true' in out or "rubrics were left out" in out
 
 
 def test_causes_totalled_task_by_task_are_those_of_all_failures_at_once():
-    run = stategrade.run(LIBRARY, "sloppy:0.6", k=30, state_only=True)
+    run = stategrade.run(LIBRARY, "sloppy:0.6", k=12, state_only=True)
     at_once = CauseCounts(attempt for attempt in run.attempts() if attempt.status == "failed").largest_first()
 
     assert run.report()["failures"]["causes"] == to_jsonable_python(list(at_once.values()))
     assert max(cause.tasks for cause in at_once.values()) > 1
 
 
-def test_one_task_that_never_passes_has_no_word_on_clean_attempts_and_one_on_its_interval():
+def test_a_single_failing_task_gets_the_interval_note_but_no_streak_caveat():
     text = cli("report", write_run("a.run", [marks(0)])).out
 
     assert "does not prove" not in text

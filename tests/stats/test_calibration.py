@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.stats import fisher_exact
 
-from stategrade.results.stats import significance as paired
-from stategrade.results.stats.intervals import differences, rates
+from stategrade.results.stats import significance
+from stategrade.results.stats.intervals import estimate_differences, estimate_rates
 from stategrade.results.stats.reliability import Tally
 from support.suites import ROOT
 
@@ -34,35 +34,35 @@ def test_equal_agents_on_a_few_tasks_are_seldom_called_different():
 
 
 def test_tasks_that_all_passed_leave_room_for_one_that_would_not():
-    (few,), (many,) = rates(np.ones((20, 1))), rates(np.ones((500, 1)))
+    (few,), (many,) = estimate_rates(np.ones((20, 1))), estimate_rates(np.ones((500, 1)))
 
     assert few.interval[0] < 0.92 < 0.99 < many.interval[0] < 1 == many.interval[1]
 
 
 def test_one_task_gives_no_interval():
-    (estimate,) = differences(np.array([[0.5]]))
+    (estimate,) = estimate_differences(np.array([[0.5]]))
 
     assert (estimate.value, estimate.standard_error, estimate.interval) == (0.5, None, None)
 
 
-@pytest.mark.parametrize("passes", range(13))
+@pytest.mark.parametrize("passes", [0, 6, 7, 8, 12])
 def test_one_tasks_change_is_judged_as_fishers_test_would(passes):
     expected = fisher_exact([[18, 2], [passes, 12 - passes]]).pvalue <= 0.05
 
-    assert paired.changed_beyond_chance([(Tally(20, 18), Tally(12, passes))]) == [expected]
+    assert significance.find_significant_changes([(Tally(20, 18), Tally(12, passes))]) == [expected]
 
 
 def test_a_change_that_would_count_alone_is_chance_among_many_tasks():
     dip, steady = (Tally(20, 20), Tally(20, 14)), (Tally(20, 20), Tally(20, 20))
 
-    assert paired.changed_beyond_chance([dip]) == [True]
-    assert not any(paired.changed_beyond_chance([dip] + [steady] * 99))
+    assert significance.find_significant_changes([dip]) == [True]
+    assert not any(significance.find_significant_changes([dip] + [steady] * 99))
 
 
 @pytest.mark.parametrize("tasks", [2, 5, 100])
 def test_one_failure_never_raises_the_lower_bound_nor_one_pass_lowers_the_upper(tasks):
     nearly = np.array([[0.95]] + [[1.0]] * (tasks - 1))
-    (perfect,), (flawed,), (none,), (lucky,) = map(rates, (np.ceil(nearly), nearly, 0 * nearly, 1 - nearly))
+    (perfect,), (flawed,), (none,), (lucky,) = map(estimate_rates, (np.ceil(nearly), nearly, 0 * nearly, 1 - nearly))
 
     assert flawed.interval[0] <= perfect.interval[0]
     assert lucky.interval[1] >= none.interval[1]

@@ -5,8 +5,8 @@ import runpy
 import pytest
 from scipy.stats import fisher_exact
 
+from stategrade.results.stats.regression import compute_p_value
 from stategrade.results.stats.reliability import Tally
-from stategrade.results.stats.significance import p_value
 from support.suites import ROOT
 
 simulation = runpy.run_path(str(ROOT / "benchmarks" / "gate_power.py"))
@@ -16,12 +16,12 @@ simulation = runpy.run_path(str(ROOT / "benchmarks" / "gate_power.py"))
 def test_one_task_is_judged_as_by_fishers_one_sided_test(passes):
     expected = fisher_exact([[18, 2], [passes, 12 - passes]], alternative="greater").pvalue
 
-    assert p_value([(Tally(20, 18), Tally(12, passes))]) == pytest.approx(expected, abs=0.025)
+    assert compute_p_value([(Tally(20, 18), Tally(12, passes))]) == pytest.approx(expected, abs=0.025)
 
 
 def test_thousands_of_attempts_overflow_nothing():
-    assert p_value([(Tally(5000, 4500), Tally(5000, 2000))]) < 0.001
-    assert p_value([(Tally(5000, 2500), Tally(5000, 2500))]) > 0.4
+    assert compute_p_value([(Tally(5000, 4500), Tally(5000, 2000))]) < 0.001
+    assert compute_p_value([(Tally(5000, 2500), Tally(5000, 2500))]) > 0.4
 
 
 @pytest.mark.slow

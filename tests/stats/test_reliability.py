@@ -5,10 +5,10 @@ import pytest
 
 from stategrade.results.stats.reliability import (
     Tally,
-    clean_start_curve,
     lowest_plausible_rate,
     pass_all_curve,
     pass_at_curve,
+    streak_curve,
 )
 
 
@@ -26,7 +26,7 @@ def test_stopping_at_the_first_failure_leaves_pass_all_unbiased():
     for results in product([True, False], repeat=4):
         made = results[: results.index(False) + 1] if False in results else results
         chance = prod(rate if passed else 1 - rate for passed in results)
-        expected = [total + chance * value for total, value in zip(expected, clean_start_curve(made, 4), strict=True)]
+        expected = [total + chance * value for total, value in zip(expected, streak_curve(made, 4), strict=True)]
 
     assert expected == pytest.approx([rate**k for k in range(1, 5)])
 

@@ -37,7 +37,7 @@ def test_a_file_that_is_no_run_is_neither_read_nor_touched(kind):
         ["report", path],
         ["show", path],
         ["regrade", path],
-        ["run", "retail", "--agent", "idle", "--state-only", "--out", path],
+        ["run", LIBRARY, "--agent", "idle", "--state-only", "--out", path],
     ):
         result = cli(*command)
         assert (result.code, result.err.startswith("error: mine: ")) == (2, True)

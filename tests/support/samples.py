@@ -14,7 +14,7 @@ from stategrade.integrations.thinkingbox.compat.config import read_config
 from stategrade.integrations.thinkingbox.servers.server_list import ServerList
 from stategrade.integrations.training.selection_list import listed_tasks
 from stategrade.models.prices import read_prices
-from stategrade.results.exchange.formats import entries_in
+from stategrade.results.exchange.formats import read_entries
 from support.suites import ROOT, write
 
 SUITE = {
@@ -116,7 +116,7 @@ def _alone(name, text, read):
 
 
 def _results(name, text):
-    return _alone(name, text, lambda file: [(e.run, e.task, e.attempt, e.system) for e in entries_in(file)])
+    return _alone(name, text, lambda file: [(e.run, e.task, e.attempt, e.system) for e in read_entries(file)])
 
 
 def _in_suite(name):

@@ -1,6 +1,6 @@
-"""The command line. Each command parses, calls the library, and prints.
+"""Define the command line. Each command parses its arguments, calls the library and prints the result.
 
-The library is imported inside the commands, so that `--help` answers at once.
+The library is imported inside the commands, so that `--help` starts quickly.
 """
 
 import gc
@@ -30,8 +30,8 @@ from stategrade.cli import (
     tb,
     train,
 )
-from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR, with_groups_spread
-from stategrade.cli.output import prepare_streams
+from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR, expand_flag_groups
+from stategrade.cli.output import prepare_streams, tell
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.io.temporary import clear_leftovers
 from stategrade.core.processes.children import owning_process
@@ -51,9 +51,11 @@ Exit codes: 0 done, however the agent scored; 1 a requirement not met, or an aud
 machine ran out of something; 3 some attempts ended in a system error; 70 a bug in stategrade."""
 
 
-class _ByPurpose(TyperGroup):
+class _GroupedCommands(TyperGroup):
+    """Lists the commands in `--help` under headings."""
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        groups = {heading: list(map(_name, commands)) for heading, commands in _COMMANDS.items()}
+        groups = {heading: list(map(_get_command_name, commands)) for heading, commands in _COMMANDS.items()}
         groups["Work with other harnesses"].append("tb")
         width = max(map(len, self.commands))
         for heading, names in groups.items():
@@ -61,15 +63,15 @@ class _ByPurpose(TyperGroup):
                 formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(80)) for name in names])
 
 
-def _name(command: Callable[..., None]) -> str:
+def _get_command_name(command: Callable[..., None]) -> str:
     return command.__name__.removesuffix("_")
 
 
 app = typer.Typer(
-    cls=_ByPurpose, epilog=_EPILOG, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_GroupedCommands, epilog=_EPILOG, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 for _command in (command for commands in _COMMANDS.values() for command in commands):
-    app.command(_name(_command))(with_groups_spread(_command))
+    app.command(_get_command_name(_command))(expand_flag_groups(_command))
 app.add_typer(tb.commands)
 
 
@@ -88,23 +90,23 @@ def _stategrade(
     """Run an AI agent many times on a business workflow, and grade what it left in the database."""
 
 
-def _hang_up(*_: object) -> None:
-    """Stop as at one Ctrl-C. A closing terminal sends the signal twice, and can no longer be written to."""
+def _handle_hangup(*_: object) -> None:
+    """Treat SIGHUP as a single Ctrl-C. A closing terminal sends the signal twice, and can no longer be written to."""
     signal.signal(signal.SIGHUP, lambda *_: None)
-    with open(os.devnull, "wb") as nowhere:
+    with open(os.devnull, "wb") as devnull:
         for descriptor in (1, 2):
             if stat.S_ISCHR(os.fstat(descriptor).st_mode):  # `isatty` is false once it has hung up
-                os.dup2(nowhere.fileno(), descriptor)
+                os.dup2(devnull.fileno(), descriptor)
     os.kill(os.getpid(), signal.SIGINT)
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # the default spends a third of a large report on looking for cycles among its records
+    gc.set_threshold(50_000)  # by default, garbage collection takes a third of the time of a large report
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as in a script's background job, which `kill` must stop
         signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
-        signal.signal(signal.SIGHUP, _hang_up)
+        signal.signal(signal.SIGHUP, _handle_hangup)
     prepare_streams()
     clear_leftovers()
     try:
@@ -112,10 +114,8 @@ def main() -> None:
             with owning_process():
                 app(prog_name="stategrade")
         finally:
-            sys.stdout.flush()  # here, where a full disk still gets a message
-    except Exception as error:  # Python's own exit code for it is that of a failed gate
-        from stategrade.cli.output import tell
-
+            sys.stdout.flush()  # flush now, so that a full disk is reported as an error
+    except Exception as error:  # uncaught, it would exit with 1, which means a failed gate
         cause = str(error) if isinstance(error, BadInput | InfrastructureError) else shortage_named_in(str(error))
         tell(f"error: {cause}" if cause else traceback.format_exc().rstrip())
         sys.exit(BAD_INPUT if cause else INTERNAL_ERROR)

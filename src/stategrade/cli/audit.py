@@ -1,4 +1,4 @@
-"""`stategrade audit`."""
+"""Define `stategrade audit`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -26,7 +26,7 @@ def audit(
     *,
     loading: LoadFlags,
 ) -> None:
-    """Check that tasks can be done and are graded rightly.
+    """Check that tasks can be done and are graded correctly.
 
     It plays each solution, and variations of it. No model is called.
     """
@@ -37,9 +37,9 @@ def audit(
     from stategrade.audit.report import audit_page
     from stategrade.cli.destinations import AUDIT_REPLAYS, check_files, is_standard_output, write_file
     from stategrade.cli.output import print_result, running_suite_code, tell
-    from stategrade.cli.progress import progress_bar
+    from stategrade.cli.progress import show_progress_bar
     from stategrade.core.masking import masked
-    from stategrade.results.report.text.terminal import page_view
+    from stategrade.results.report.text.terminal import render_page
     from stategrade.runner.plan import select_tasks
     from stategrade.suites.tasks import unknown_tools_left_for_later
 
@@ -49,8 +49,8 @@ def audit(
             loaded = loading.load(suite)
         chosen = select_tasks(loaded, task or (), sample)
         try:
-            with progress_bar(loaded.name) as watch:
-                found = asyncio.run(audit_suite(loaded, chosen, runs or (), jobs, watch))
+            with show_progress_bar(loaded.name) as on_progress:
+                found = asyncio.run(audit_suite(loaded, chosen, runs or (), jobs, on_progress))
         except KeyboardInterrupt:
             tell("Stopped.")
             raise typer.Exit(options.INTERRUPTED) from None
@@ -58,7 +58,7 @@ def audit(
     if as_json:
         print(json.dumps(found.as_json(), indent=2))
     elif not is_standard_output(replays):
-        print_result(page_view(audit_page(found)))
+        print_result(render_page(audit_page(found)))
     if replays is not None:
         lines = (f"{json.dumps(defect.as_replay_line())}\n" for defect in found.defects)
         write_file(replays, AUDIT_REPLAYS, "".join(lines))

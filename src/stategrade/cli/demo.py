@@ -1,4 +1,4 @@
-"""`stategrade demo`."""
+"""Define `stategrade demo`."""
 
 import json
 from contextlib import suppress
@@ -44,54 +44,66 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.
     from stategrade.cli.report import report
     from stategrade.results.report.scorecard import read_scorecard
     from stategrade.results.report.text.page import Section
-    from stategrade.results.report.text.scorecard import scorecard_page
-    from stategrade.results.report.text.terminal import page_view, section_view
-    from stategrade.results.report.text.transcript import attempt_view, plain
-    from stategrade.results.report.wording import percent
+    from stategrade.results.report.text.scorecard import build_scorecard_page
+    from stategrade.results.report.text.terminal import plain_text, render_page, render_section
+    from stategrade.results.report.text.transcript import render_attempt
+    from stategrade.results.report.wording import format_percent
 
     featured = api.load(FEATURED_WORLD)
     plan = [(featured, agent, DEFAULT_K) for agent in AGENTS]
     plan += [(api.load(name), FEATURED_AGENT, 2) for name in api.world_names() if name != FEATURED_WORLD]
     for suite, agent, _ in [*plan, (featured, "replay", 1)]:
-        check_output(_run_path(suite, agent, out), _DEMO_RUN)
+        check_output(_get_run_path(suite, agent, out), _DEMO_RUN)
     check_output(out / _REPLAY_FILE, _DEMO_REPLAY)
     check_output(out / "report.html", HTML)
-    runs = {(suite.name, agent): _run(suite, agent, k, out) for suite, agent, k in plan}
-    cards = {played: read_scorecard(path) for played, path in runs.items()}
+    runs = {(suite.name, agent): _run_agent(suite, agent, k, out) for suite, agent, k in plan}
+    cards = {key: read_scorecard(path) for key, path in runs.items()}
     rows = [
-        [world, f"{agent} (scripted)", f"{c.tasks:,}", str(c.k), percent(c.pass_at["1"]), percent(c.pass_all[str(c.k)])]
-        for (world, agent), c in cards.items()
+        [
+            world,
+            f"{agent} (scripted)",
+            f"{card.tasks:,}",
+            str(card.k),
+            format_percent(card.pass_at["1"]),
+            format_percent(card.pass_all[str(card.k)]),
+        ]
+        for (world, agent), card in cards.items()
     ]
     header = ["world", "agent", "tasks", "k", "pass@1", "pass^k"]
-    print_result(section_view(Section("The bundled worlds", header, rows, [], (0, 1))), "")
-    print_result(page_view(scorecard_page(cards[FEATURED_WORLD, FEATURED_AGENT])), "")
+    print_result(render_section(Section("The bundled worlds", header, rows, [], (0, 1))), "")
+    print_result(render_page(build_scorecard_page(cards[FEATURED_WORLD, FEATURED_AGENT])), "")
 
-    (failure,) = api.Run(_run(featured, f"replay:{_solved_too_early(featured, out)}", 1, out)).attempts()
-    print_result(plain("A failure that reads well:\n", "bold cyan"), attempt_view(failure, "replay (scripted)"), "")
+    (failure,) = api.Run(_run_agent(featured, f"replay:{_write_wrong_replay(featured, out)}", 1, out)).attempts()
+    print_result(
+        plain_text("A failure whose reply sounds right:\n", "bold cyan"),
+        render_attempt(failure, "replay (scripted)"),
+        "",
+    )
     report(runs[FEATURED_WORLD, FEATURED_AGENT], html=out / "report.html")
 
 
-def _run(suite: "Suite", agent: str, k: int, out: Path) -> Path:
+def _run_agent(suite: "Suite", agent: str, k: int, out: Path) -> Path:
     import asyncio
 
     from stategrade.cli.output import running_suite_code
     from stategrade.cli.progress import progress_display
     from stategrade.runner.scheduler import run_suite
 
-    path, label = _run_path(suite, agent, out), f"{agent.partition(':')[0]} (scripted) on {suite.name}"
-    with drafting(path, _DEMO_RUN) as draft, running_suite_code(), progress_display(label) as watch:
-        asyncio.run(run_suite(suite, agent, draft, RunOptions(k=k, state_only=True), watch))
-        for log in ("-wal", "-shm"):  # SQLite would play a killed run's log into the new file
+    path = _get_run_path(suite, agent, out)
+    label = f"{agent.partition(':')[0]} (scripted) on {suite.name}"
+    with drafting(path, _DEMO_RUN) as draft, running_suite_code(), progress_display(label) as on_progress:
+        asyncio.run(run_suite(suite, agent, draft, RunOptions(k=k, state_only=True), on_progress))
+        for log in ("-wal", "-shm"):  # SQLite would apply a killed run's log to the new file
             Path(f"{path.resolve()}{log}").unlink(missing_ok=True)
     return path
 
 
-def _run_path(suite: "Suite", agent: str, out: Path) -> Path:
+def _get_run_path(suite: "Suite", agent: str, out: Path) -> Path:
     return out / f"{suite.name}-{agent.partition(':')[0]}.run"
 
 
-def _solved_too_early(suite: "Suite", out: Path) -> Path:
-    """The task's own solution, word for word, but for the status of the ticket."""
+def _write_wrong_replay(suite: "Suite", out: Path) -> Path:
+    """Write a replay of the featured task's solution that wrongly marks the ticket as solved."""
     from stategrade.core.task import ToolStep
 
     solution = next(task.solution or () for task in suite.tasks if task.id == FEATURED_TASK)

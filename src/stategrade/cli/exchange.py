@@ -1,4 +1,4 @@
-"""`stategrade import` and `export`."""
+"""Define `stategrade import` and `stategrade export`."""
 
 import json
 from pathlib import Path
@@ -25,16 +25,16 @@ def export(
 ) -> None:
     """Print a line for each attempt, or training data."""
     from stategrade.integrations.thinkingbox.results.export import thinkingbox_lines
-    from stategrade.results.exchange.export import csv_lines, jsonl_lines
+    from stategrade.results.exchange.export import export_csv, export_jsonl
     from stategrade.results.store.reader import reading
 
     if form in ("sft", "dpo"):
         return _print_examples(run, form, suite, server_python)
     if suite or server_python:
         raise BadInput("--suite and --server-python are for --format sft and dpo, which need the suite's tools")
-    lines = {"jsonl": jsonl_lines, "csv": csv_lines, "thinkingbox": thinkingbox_lines}[form]
-    with reading(run) as opened:
-        return write_lines(lines(opened))
+    lines = {"jsonl": export_jsonl, "csv": export_csv, "thinkingbox": thinkingbox_lines}[form]
+    with reading(run) as reader:
+        return write_lines(lines(reader))
 
 
 def _print_examples(run: Path, form: str, suite: str | None, server_python: str | None) -> None:
@@ -59,14 +59,14 @@ def import_(
     """Make a run file from results that another harness made."""
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.results.exchange.importing import import_results
-    from stategrade.results.report.wording import agent_label
+    from stategrade.results.report.wording import format_agent
 
     with running_suite_code():
         imported = import_results(file, out, agent)
     info, statuses = imported.info, imported.statuses
     tell(
         f"Imported {counted(statuses.total(), 'attempt')} at {counted(imported.tasks, 'task')} "
-        f"by {agent_label(info.agent, info.scripted)}: {statuses['passed']:,} passed, "
+        f"by {format_agent(info.agent, info.scripted)}: {statuses['passed']:,} passed, "
         f"{statuses['failed']:,} failed, {counted(statuses['error'], 'system error')}."
     )
     tell(f"Next: stategrade report {out}")

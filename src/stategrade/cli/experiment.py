@@ -1,4 +1,4 @@
-"""`stategrade experiment`."""
+"""Define `stategrade experiment`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +9,7 @@ from typer import Option
 from stategrade.cli import options
 from stategrade.cli.options import LoadFlags, RunFlags
 
-_SAFEGUARDS = "One to measure, named as for `run`. May be repeated. Default: verify, retry, narrow and approve."
+_SAFEGUARDS = "A safeguard to measure, as in `run`. May be repeated. Default: verify, retry, narrow and approve."
 
 
 def experiment(
@@ -35,27 +35,28 @@ def experiment(
     from stategrade.cli.progress import progress_display
     from stategrade.core.concurrency import blocking
     from stategrade.results.report.experiment import read_experiment
-    from stategrade.results.report.text.comparison import experiment_page
+    from stategrade.results.report.text.experiment import build_experiment_page
     from stategrade.runner.experiment import run_experiment
 
-    outputs, run_options = Outputs(as_json, markdown, html), flags.run_options(safeguard)
+    outputs = Outputs(as_json, markdown, html)
+    run_options = flags.run_options(safeguard)
     with running_suite_code():
         loaded = loading.load(suite)
         folder = out or api.fresh_run_path(loaded, flags.agent).with_suffix("")
-        outputs.refuse_folder(folder)
+        outputs.check_run_folder(folder)
         try:
             files = blocking(run_experiment, "experiment")(loaded, flags.agent, folder, run_options, progress_display)
         except KeyboardInterrupt:
             resume = f" The finished attempts are saved; to resume, run the same command with --out {folder}"
-            tell("Stopped." + resume * folder.exists())
+            tell(f"Stopped.{resume}" if folder.exists() else "Stopped.")
             raise typer.Exit(options.INTERRUPTED) from None
     measured = read_experiment(files, run_options.prices)
     if html:
-        from stategrade.results.report.html import experiment_html
+        from stategrade.results.report.html.pages import render_experiment_html
 
-        write_file(html, HTML, experiment_html(measured))
-    outputs.show(experiment_page(measured), measured.as_json)
+        write_file(html, HTML, render_experiment_html(measured))
+    outputs.show(build_experiment_page(measured), measured.as_json)
     tell(f"\nSaved in {folder}. Read the attempts with: stategrade show {next(reversed(files.values()))}")
     if any(arm.report.errors for arm in (measured.baseline, *measured.safeguards.values())):
-        tell(f"Some attempts ended in a system error. To make them again, run the same command with --out {folder}")
+        tell(f"Some attempts ended in a system error. To retry them, run the same command with --out {folder}")
         raise typer.Exit(options.SYSTEM_ERRORS)

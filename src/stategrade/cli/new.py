@@ -1,4 +1,4 @@
-"""`stategrade new`."""
+"""Define `stategrade new`."""
 
 import shlex
 from pathlib import Path
@@ -32,7 +32,7 @@ def new(
 ) -> None:
     """Write a working suite to start from."""
     from stategrade.cli.output import running_suite_code
-    from stategrade.results.report.wording import printable
+    from stategrade.core.phrases import printable
     from stategrade.suites.scaffold.draft import draft_files
     from stategrade.suites.scaffold.folder import starter_files, write_suite
 

@@ -1,4 +1,4 @@
-"""The exit codes, and the arguments that several commands share."""
+"""Define the exit codes, and the arguments and flags that several commands share."""
 
 import inspect
 from collections.abc import Callable
@@ -15,7 +15,12 @@ from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_K, JOBS_WITH_A_PROVI
 if TYPE_CHECKING:
     from stategrade.core.protocols import Suite
 
-NOT_MET, BAD_INPUT, SYSTEM_ERRORS, INTERNAL_ERROR, INTERRUPTED = 1, 2, 3, 70, 130
+
+NOT_MET = 1
+BAD_INPUT = 2
+SYSTEM_ERRORS = 3
+INTERNAL_ERROR = 70
+INTERRUPTED = 130
 
 SuiteName = Annotated[
     str, Argument(metavar="SUITE", help="A bundled world, a folder with a suite.yaml, or a ThinkingBox dataset.")
@@ -58,20 +63,12 @@ Faults = Annotated[
         help="Fail a share of tool calls: transient, lost-reply, slow or empty, as in empty:0.2. May be repeated.",
     ),
 ]
-Prices = Annotated[Path | None, Option(metavar="FILE", help="Your own prices for models, over the list prices.")]
+Prices = Annotated[Path | None, Option(metavar="FILE", help="Your own model prices, which override the list prices.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Write one page that needs no network.")]
 Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a summary for a pull request; - prints it.")]
 
 
-def parsed_settings(pairs: list[str] | None) -> dict[str, str]:
-    for pair in pairs or ():
-        if "=" not in pair:
-            raise BadInput(f"--set takes ROLE.KEY=VALUE, as in agent.temperature=0, not {pair!r}")
-    return dict(pair.split("=", 1) for pair in pairs or ())
-
-
-# MERGED: Flags that several commands take together, each declared once.
 _AGENTS = (
     "A model, as PROVIDER/MODEL (openai, anthropic, azure, openrouter, ollama) or hf:MODEL (in this process); "
     "your own, as python:MODULE:FUNCTION, command:COMMAND or a URL; "
@@ -85,6 +82,8 @@ _WORKERS = "Processes that make attempts. Default: one, or every core if that he
 
 @dataclass(frozen=True)
 class LoadFlags:
+    """Groups the flags that control how a suite is loaded."""
+
     now: Now = None
     server_python: ServerPython = None
     typesense: Typesense = None
@@ -97,6 +96,8 @@ class LoadFlags:
 
 @dataclass(frozen=True)
 class RunFlags:
+    """Groups the flags that `run` and `experiment` share."""
+
     agent: Annotated[str, Option("--agent", metavar="AGENT", help=_AGENTS)]
     k: Annotated[int, Option("-k", metavar="N", help="Attempts at each task.")] = DEFAULT_K
     task: TaskGlobs = None
@@ -110,7 +111,9 @@ class RunFlags:
     seed: Seed = 0
     jobs: Annotated[int | None, Option("-j", metavar="N", help=_JOBS)] = None
     workers: Annotated[int | None, Option(metavar="N", help=_WORKERS)] = None
-    max_cost: Annotated[float | None, Option(metavar="USD", help="Stop a run before all its roles cost more.")] = None
+    max_cost: Annotated[float | None, Option(metavar="USD", help="Stop before the cost of all roles exceeds this.")] = (
+        None
+    )
     prices: Prices = None
     fault: Faults = None
     resume: Annotated[bool, Option("--resume", help=_RESUME)] = False
@@ -139,21 +142,31 @@ class RunFlags:
         )
 
 
-def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer reads flags from a signature alone, so a parameter that is a dataclass is replaced by its fields."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: given.annotation for name, given in own.items() if is_dataclass(given.annotation)}
-    spread = [
+def parsed_settings(pairs: list[str] | None) -> dict[str, str]:
+    """Convert the values of `--set` to a dictionary."""
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise BadInput(f"--set takes ROLE.KEY=VALUE, as in agent.temperature=0, not {pair!r}")
+    return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+def expand_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a command so that each dataclass parameter becomes one flag per field. Typer reads only the signature."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: given.annotation for name, given in parameters.items() if is_dataclass(given.annotation)
+    }
+    expanded = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for name, given in own.items()
+        for name, given in parameters.items()
         for parameter in (inspect.signature(groups[name]).parameters.values() if name in groups else [given])
     ]
 
     @wraps(command)
-    def gathering(**values: Any) -> None:
-        gathered = {name: group(*(values.pop(field.name) for field in fields(group))) for name, group in groups.items()}
-        command(**values, **gathered)
+    def wrapper(**values: Any) -> None:
+        grouped = {name: group(*(values.pop(field.name) for field in fields(group))) for name, group in groups.items()}
+        command(**values, **grouped)
 
-    gathering.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
-    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
-    return gathering
+    wrapper.__signature__ = inspect.Signature(expanded)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in expanded}
+    return wrapper

@@ -1,4 +1,4 @@
-"""Results go to standard output, and everything else to standard error."""
+"""Print results to standard output, and everything else to standard error."""
 
 import io
 import logging
@@ -12,57 +12,15 @@ from rich.console import Console, RenderableType
 
 from stategrade.core.errors import BadInput
 from stategrade.core.masked_output import masking_standard_error, unmasked
+from stategrade.core.phrases import printable
 from stategrade.core.processes.children import ending_children
 from stategrade.core.secrets import mask
-from stategrade.results.report.wording import printable
-
-
-# MERGED: Standard output and error that outlive their reader, as in `stategrade report … | head`.
-class _Outlet(io.FileIO):
-    """Once the reader has gone, the rest is dropped. The command goes on, so its files and exit code are the same."""
-
-    is_lost = False
-
-    def write(self, data: Any, /) -> int:
-        try:
-            return super().write(data)
-        except OSError as error:
-            self.is_lost = True
-            with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), self.fileno())
-            if self.fileno() == 1 and not isinstance(error, BrokenPipeError):
-                raise BadInput(f"standard output cannot be written: {error.strerror}") from None
-            return len(data)
-
-
-def prepare_streams() -> None:
-    for name in ("stdout", "stderr"):
-        stream = getattr(sys, name)
-        if stream is None:  # closed, as by `>&-`
-            setattr(sys, name, open(os.devnull, "w", encoding="utf-8", errors="replace"))  # noqa: SIM115
-        elif isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-            if stream is getattr(sys, f"__{name}__") and not stream.isatty():
-                outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
-                by_line = stream.line_buffering or stream.write_through
-                setattr(sys, name, io.TextIOWrapper(outlet, stream.encoding, stream.errors, line_buffering=by_line))
-
-
-def write_lines(lines: Iterable[str]) -> None:
-    """To standard output, as UTF-8 with their own line endings, and only while someone reads them."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-    outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
-    for line in lines:
-        sys.stdout.write(line)
-        if isinstance(outlet, _Outlet) and outlet.is_lost:
-            return
-
 
 PIPE_WIDTH = 120
 
 
 def print_result(*parts: RenderableType, stream: TextIO | None = None) -> None:
+    """Print Rich renderables, without trailing spaces, to standard output or to `stream`."""
     stream = stream or sys.stdout
     console = Console(file=stream, highlight=False, width=None if stream.isatty() else PIPE_WIDTH)
     with console.capture() as captured:
@@ -72,17 +30,33 @@ def print_result(*parts: RenderableType, stream: TextIO | None = None) -> None:
 
 
 def tell(message: str) -> None:
+    """Print a message to standard error, with secrets masked and control characters escaped."""
     print(printable(mask(message)), file=unmasked(sys.stderr), flush=True)
 
 
-class _Warnings(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tell(f"{'warning: ' * (record.levelno >= logging.WARNING)}{record.getMessage()}")
+def write_lines(lines: Iterable[str]) -> None:
+    """Write lines to standard output as UTF-8, with their own line endings. Stop when the reader has gone."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    writer = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
+    for line in lines:
+        sys.stdout.write(line)
+        if isinstance(writer, _PipeWriter) and writer.is_broken:
+            return
+
+
+@contextmanager
+def running_suite_code() -> Iterator[None]:
+    """Mask what a suite's code prints and send it to standard error. End its child processes after the block."""
+    with showing_warnings(), masking_standard_error(), redirect_stdout(sys.stderr), ending_children():
+        yield
 
 
 @contextmanager
 def showing_warnings() -> Iterator[None]:
-    logger, handler = logging.getLogger("stategrade"), _Warnings()
+    """Print the library's log messages to standard error during the block."""
+    logger = logging.getLogger("stategrade")
+    handler = _StderrHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -91,8 +65,41 @@ def showing_warnings() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-@contextmanager
-def running_suite_code() -> Iterator[None]:
-    """Keeps what a suite's own code prints out of the results, and masks it."""
-    with showing_warnings(), masking_standard_error(), redirect_stdout(sys.stderr), ending_children():
-        yield
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tell(prefix + record.getMessage())
+
+
+def prepare_streams() -> None:
+    """Make standard output and error survive a closed descriptor, a closed pipe and unencodable text."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed, as by `>&-`
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8", errors="replace"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+            if stream is getattr(sys, f"__{name}__") and not stream.isatty():
+                writer = io.BufferedWriter(_PipeWriter(stream.fileno(), "w", closefd=False))
+                by_line = stream.line_buffering or stream.write_through
+                setattr(sys, name, io.TextIOWrapper(writer, stream.encoding, stream.errors, line_buffering=by_line))
+
+
+class _PipeWriter(io.FileIO):
+    """Discards output once the pipe's reader has gone, as in `stategrade report … | head`.
+
+    The command keeps running, so it writes the same files and exits with the same code.
+    """
+
+    is_broken = False
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.is_broken = True
+            with open(os.devnull, "wb") as devnull:
+                os.dup2(devnull.fileno(), self.fileno())
+            if self.fileno() == 1 and not isinstance(error, BrokenPipeError):
+                raise BadInput(f"standard output cannot be written: {error.strerror}") from None
+            return len(data)

@@ -1,4 +1,4 @@
-"""`stategrade play`."""
+"""Define `stategrade play`."""
 
 import sys
 from pathlib import Path
@@ -44,7 +44,7 @@ def play(
 
     from stategrade import api
     from stategrade.cli.output import running_suite_code, showing_warnings, tell
-    from stategrade.cli.play_console import JsonView, TextView, Visitor
+    from stategrade.cli.play_console import ConsoleAgent, JsonView, TextView
     from stategrade.core.masking import masked_attempt
     from stategrade.runner.attempt import play_once
     from stategrade.suites.recording import begin_recording
@@ -52,9 +52,11 @@ def play(
 
     if request is not None and (record is None or not request.strip()):
         raise BadInput("--request takes the text of a new task's request, and needs --record FILE")
-    wanted = Wanted(drafts=None if record is None else {task: request} if request else {})
-    at_terminal = sys.stdin.isatty()
-    view = JsonView(sys.stdout) if (not at_terminal if as_json is None else as_json) else TextView(sys.stdout)
+    drafts = {task: request} if request else {}
+    wanted = Wanted(drafts=drafts if record else None)
+    if as_json is None:
+        as_json = not sys.stdin.isatty()
+    view = JsonView(sys.stdout) if as_json else TextView(sys.stdout)
     run_options = RunOptions(
         user=user,
         persona=persona,
@@ -70,9 +72,9 @@ def play(
             hint = " (for a new task, give --request TEXT)" if record else ""
             raise BadInput(f"{loaded.name}: {unknown('task', task, tasks)}{hint}")
         recording = begin_recording(loaded, tasks[task], record) if record else None
-        attempt = asyncio.run(play_once(loaded, tasks[task], Visitor(view), run_options))
+        attempt = asyncio.run(play_once(loaded, tasks[task], ConsoleAgent(view), run_options))
     if attempt.status == "error" or not (recording and recording.is_draft):
-        view.verdict(
+        view.show_verdict(
             masked_attempt(attempt), state_only=tasks[task].needs_judge and judge is None and user in (None, "scripted")
         )
     if recording and attempt.status != "error":

@@ -1,4 +1,4 @@
-"""How far a long command has come: a bar at a terminal, and elsewhere a line now and then."""
+"""Show the progress of a long command: a bar at a terminal, and an occasional line elsewhere."""
 
 import sys
 import time
@@ -10,17 +10,18 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemaini
 from rich.progress import Progress as Bar
 
 from stategrade.cli.output import tell
-from stategrade.core.phrases import counted
-from stategrade.results.report.wording import dollars, percent, printable
+from stategrade.core.phrases import counted, printable
+from stategrade.results.report.wording import format_dollars, format_percent
 from stategrade.runner.progress import Progress
 
 SECONDS_BETWEEN_LINES = 30
 
-Draw = Callable[[str, int, int], None]  # a remark, and how much of how much is done
+UpdateProgress = Callable[[str, int, int], None]  # takes a remark, the number done and the total
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Draw]:
+def show_progress_bar(label: str) -> Iterator[UpdateProgress]:
+    """Yield a function that updates the progress display."""
     if not sys.stderr.isatty():
         last_line = time.monotonic()
 
@@ -46,28 +47,32 @@ def progress_bar(label: str) -> Iterator[Draw]:
 
 @contextmanager
 def progress_display(label: str, *, quiet: bool = False) -> Iterator[Callable[[Progress], None]]:
-    """A bar with the running score, and one line with the likely cost as soon as the first attempts give it."""
+    """Yield a callback that shows a run's progress and score, and prints its estimated cost once that is known.
+
+    `quiet` hides the bar, which would otherwise draw over a question to a person.
+    """
     estimated = False
 
-    def watch(progress: Progress) -> None:
+    def on_progress(progress: Progress) -> None:
         nonlocal estimated
         if progress.estimate_usd is not None and progress.to_make and not estimated:
             estimated = True
             tell(
                 f"Estimated cost of all {progress.total:,} attempts, from the first {progress.done:,}: "
-                f"{dollars(progress.estimate_usd)} (--max-cost sets a cap)"
+                f"{format_dollars(progress.estimate_usd)} (--max-cost sets a cap)"
             )
-        draw(_score(progress), progress.done, progress.total)
+        update(_format_score(progress), progress.done, progress.total)
 
-    with nullcontext(lambda *_: None) if quiet else progress_bar(label) as draw:  # it would draw over a question
-        yield watch
+    with nullcontext(lambda *_: None) if quiet else show_progress_bar(label) as update:
+        yield on_progress
 
 
-def _score(progress: Progress) -> str:
+def _format_score(progress: Progress) -> str:
     counts = progress.counts
     graded = counts["passed"] + counts["failed"]
-    parts = [f"{percent(counts['passed'] / graded)} passed" if graded else "none graded"]
-    parts += [counted(counts["error"], "error")] * bool(counts["error"])
+    parts = [f"{format_percent(counts['passed'] / graded)} passed" if graded else "none graded"]
+    if counts["error"]:
+        parts.append(counted(counts["error"], "error"))
     if progress.estimate_usd is not None:
-        parts.append(f"{dollars(progress.spent_usd)} of about {dollars(progress.estimate_usd)}")
+        parts.append(f"{format_dollars(progress.spent_usd)} of about {format_dollars(progress.estimate_usd)}")
     return ", ".join(parts)

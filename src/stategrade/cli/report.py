@@ -1,4 +1,4 @@
-"""`stategrade report` and `compare`."""
+"""Define `stategrade report`, `stategrade show` and `stategrade compare`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,46 +8,6 @@ from typer import Argument, Option
 
 from stategrade.cli import options
 from stategrade.core.errors import BadInput, unknown
-
-
-# MERGED: `stategrade show`.
-def show(
-    run: options.RunPath,
-    task: Annotated[str | None, Argument(metavar="TASK", help="List its attempts, and show its first failure.")] = None,
-    attempt: Annotated[int | None, Argument(metavar="ATTEMPT", help="Show this attempt. The first is 0.")] = None,
-    full: Annotated[bool, Option("--full", help="Do not shorten tool results and reasoning.")] = False,
-) -> None:
-    """Show a conversation, with what each call changed. With no task, list the tasks."""
-    from stategrade.cli.output import print_result
-    from stategrade.results.report.divergence import Passes
-    from stategrade.results.report.text.transcript import attempt_list, attempt_view, parting_view, plain, task_list
-    from stategrade.results.report.wording import agent_label
-    from stategrade.results.store.reader import reading
-
-    with reading(run) as opened:
-        info, ids = opened.info(), [known.id for known in opened.tasks()]
-        if task is not None and task not in ids:
-            raise BadInput(f"{run}: {unknown('task', task, ids)}")
-        attempts = list(opened.attempts(task, transcripts=task is not None))
-        replaced = [old for old in opened.replaced() if old.task == task and attempt in (None, old.number)]
-    agent = agent_label(info.agent, info.scripted)
-    if task is None:
-        return print_result(plain(f"{agent} on {info.suite}\n", "bold"), task_list(attempts))
-    chosen = [made for made in attempts if attempt in (None, made.number)]
-    if not chosen:
-        numbers = f"its attempts are {attempts[0].number} to {attempts[-1].number}" if attempts else "it has none yet"
-        raise BadInput(f"{run}: there is no such attempt at {task}; {numbers}")
-    if len(chosen) > 1:
-        print_result(attempt_list(chosen), "")
-    if replaced:
-        print_result(plain("Replaced by a resume or by regrade, oldest first:\n", "bold"), attempt_list(replaced), "")
-    telling = min(chosen, key=lambda made: ("failed", "error", "passed").index(made.status))
-    print_result(attempt_view(telling, agent, full=full))
-    if attempt is None and telling.status == "failed" and (parted := Passes(attempts).parting(telling)):
-        print_result(
-            plain("\nThe task is flaky. The most similar pass, beside this failure:\n", "bold"), parting_view(parted)
-        )
-    return None
 
 
 def report(
@@ -66,44 +26,98 @@ def report(
     ] = None,
     prices: options.Prices = None,
 ) -> None:
-    """Print a run's scorecard, and hold it to requirements."""
+    """Print a run's scorecard, and check it against requirements."""
     from pydantic_core import to_jsonable_python
 
     from stategrade.cli.destinations import HTML, JUNIT, Outputs, write_file
     from stategrade.cli.output import showing_warnings
     from stategrade.models.prices import price_table
-    from stategrade.results.report import gate as gates
-    from stategrade.results.report.junit import junit as junit_xml
+    from stategrade.results.report.gate import evaluate_gate
+    from stategrade.results.report.junit import format_junit
     from stategrade.results.report.requirements import parse_requirement
     from stategrade.results.report.results import read_results
-    from stategrade.results.report.scorecard import read_scorecard, scorecard
-    from stategrade.results.report.text.scorecard import gate_section, scorecard_page
+    from stategrade.results.report.scorecard import build_scorecard, read_scorecard
+    from stategrade.results.report.text.scorecard import build_gate_section, build_scorecard_page
     from stategrade.results.store.reader import reading
 
     outputs = Outputs(as_json, markdown, html, junit)
-    requirements, table = [parse_requirement(text) for text in require or ()], price_table(prices)
+    requirements = [parse_requirement(text) for text in require or ()]
+    table = price_table(prices)
     if not (html or junit or requirements or baseline):  # only these need every attempt in memory at once
         with showing_warnings():
             card = read_scorecard(run, table)
-        outputs.show(scorecard_page(card), card.as_json)
+        outputs.show(build_scorecard_page(card), card.as_json)
         return
-    with showing_warnings(), reading(run) as opened:
-        results = read_results(opened, table)
-        card = scorecard(results)
-        gate = gates.gate(opened, results, requirements, baseline, table) if requirements or baseline else None
+    with showing_warnings(), reading(run) as reader:
+        results = read_results(reader, table)
+        card = build_scorecard(results)
+        gate = evaluate_gate(reader, results, requirements, baseline, table) if requirements or baseline else None
         if html:
-            from stategrade.results.report.html import report_html
+            from stategrade.results.report.html.pages import render_report_html
 
-            write_file(html, HTML, report_html(opened, results, card, gate))
+            write_file(html, HTML, render_report_html(reader, results, card, gate))
     if junit:
-        write_file(junit, JUNIT, junit_xml(results, card, gate))
+        write_file(junit, JUNIT, format_junit(results, card, gate))
     outputs.show(
-        scorecard_page(card, gate),
+        build_scorecard_page(card, gate),
         lambda: card.as_json() | ({"gate": to_jsonable_python(gate)} if gate else {}),
-        briefly=gate_section(gate) if gate else None,
+        essential=build_gate_section(gate) if gate else None,
     )
     if gate and not gate.passed:
         raise typer.Exit(options.NOT_MET)
+
+
+def show(
+    run: options.RunPath,
+    task: Annotated[str | None, Argument(metavar="TASK", help="List its attempts, and show its first failure.")] = None,
+    attempt: Annotated[int | None, Argument(metavar="ATTEMPT", help="Show this attempt. The first is 0.")] = None,
+    full: Annotated[bool, Option("--full", help="Do not shorten tool results and reasoning.")] = False,
+) -> None:
+    """Show a conversation, with what each call changed. With no task, list the tasks."""
+    from stategrade.cli.output import print_result
+    from stategrade.results.report.divergence import PassingAttempts
+    from stategrade.results.report.text.terminal import plain_text
+    from stategrade.results.report.text.transcript import (
+        render_attempt,
+        render_attempt_list,
+        render_divergence,
+        render_task_list,
+    )
+    from stategrade.results.report.wording import format_agent
+    from stategrade.results.store.reader import reading
+
+    with reading(run) as reader:
+        info = reader.info()
+        ids = [known.id for known in reader.tasks()]
+        if task is not None and task not in ids:
+            raise BadInput(f"{run}: {unknown('task', task, ids)}")
+        attempts = list(reader.attempts(task, transcripts=task is not None))
+        replaced = [old for old in reader.replaced() if old.task == task and attempt in (None, old.number)]
+    agent = format_agent(info.agent, info.scripted)
+    if task is None:
+        return print_result(plain_text(f"{agent} on {info.suite}\n", "bold"), render_task_list(attempts))
+    chosen = [each for each in attempts if attempt in (None, each.number)]
+    if not chosen:
+        numbers = f"its attempts are {attempts[0].number} to {attempts[-1].number}" if attempts else "it has none yet"
+        raise BadInput(f"{run}: there is no such attempt at {task}; {numbers}")
+    if len(chosen) > 1:
+        print_result(render_attempt_list(chosen), "")
+    if replaced:
+        print_result(
+            plain_text("Replaced by a resume or by regrade, oldest first:\n", "bold"), render_attempt_list(replaced), ""
+        )
+    shown = min(chosen, key=lambda each: ("failed", "error", "passed").index(each.status))
+    print_result(render_attempt(shown, agent, full=full))
+    if (
+        attempt is None
+        and shown.status == "failed"
+        and (divergence := PassingAttempts(attempts).find_divergence(shown))
+    ):
+        print_result(
+            plain_text("\nThe task is flaky. The most similar pass, beside this failure:\n", "bold"),
+            render_divergence(divergence),
+        )
+    return None
 
 
 def compare(
@@ -117,21 +131,25 @@ def compare(
     from stategrade.cli.destinations import HTML, Outputs, write_file
     from stategrade.cli.output import showing_warnings, tell
     from stategrade.models.prices import price_table
-    from stategrade.results.report.comparison import compare as comparison_of
-    from stategrade.results.report.comparison import named_runs
-    from stategrade.results.report.text.comparison import comparison_page, differences_section
+    from stategrade.results.report.comparison import compare_runs, read_named_runs
+    from stategrade.results.report.text.comparison import build_comparison_page, build_differences_section
 
     if len(runs) < 2:
         raise BadInput("compare takes two run files or more")
     outputs = Outputs(as_json, markdown, html)
     with showing_warnings():
-        named = named_runs(runs, price_table(prices))
-        comparison = comparison_of(named)
+        named = read_named_runs(runs, price_table(prices))
+        comparison = compare_runs(named)
     for warning in comparison.warnings:
         tell(f"warning: {warning}")
     if html:
-        from stategrade.results.report.html import comparison_html
+        from stategrade.results.report.html.pages import render_comparison_html
 
-        write_file(html, HTML, comparison_html(comparison, named))
-    verdict = differences_section(comparison.pairs[0]) if html and len(runs) == 2 else None
-    outputs.show(comparison_page(comparison), comparison.as_json, briefly=verdict, warned=len(comparison.warnings))
+        write_file(html, HTML, render_comparison_html(comparison, named))
+    verdict = build_differences_section(comparison.pairs[0]) if html and len(runs) == 2 else None
+    outputs.show(
+        build_comparison_page(comparison),
+        comparison.as_json,
+        essential=verdict,
+        already_warned=len(comparison.warnings),
+    )

@@ -1,4 +1,4 @@
-"""`stategrade run` and `regrade`."""
+"""Define `stategrade run` and `stategrade regrade`."""
 
 import signal
 from dataclasses import replace
@@ -40,8 +40,8 @@ def run(
     from stategrade.cli.output import print_result, running_suite_code, tell
     from stategrade.cli.progress import progress_display
     from stategrade.results.report.scorecard import read_scorecard
-    from stategrade.results.report.text.scorecard import scorecard_page
-    from stategrade.results.report.text.terminal import page_view
+    from stategrade.results.report.text.scorecard import build_scorecard_page
+    from stategrade.results.report.text.terminal import render_page
     from stategrade.runner.scheduler import run_suite
 
     run_options = replace(flags.run_options(safeguard), ray=ray, stop_at_first_failure=stop_at_first_failure)
@@ -49,17 +49,17 @@ def run(
         loaded = loading.load(suite)
         path = out or api.fresh_run_path(loaded, flags.agent)
         try:
-            with progress_display(loaded.name, quiet=run_options.asks_a_person) as watch:
-                asyncio.run(run_suite(loaded, flags.agent, path, run_options, watch))
+            with progress_display(loaded.name, quiet=run_options.asks_a_person) as on_progress:
+                asyncio.run(run_suite(loaded, flags.agent, path, run_options, on_progress))
         except KeyboardInterrupt:
             resume = "run the same command again" if out else f"run the same command with --out {path}"
             tell(f"Stopped. The finished attempts are saved; to resume, {resume}." if path.exists() else "Stopped.")
             raise typer.Exit(options.INTERRUPTED) from None
     card = read_scorecard(path, run_options.prices)
-    print_result(page_view(scorecard_page(card)))
+    print_result(render_page(build_scorecard_page(card)))
     tell(f"\nSaved in {path}. Read the attempts with: stategrade show {path}")
     if card.errors:
-        tell(f"Some attempts ended in a system error. To make them again, run the same command with --out {path}")
+        tell(f"Some attempts ended in a system error. To retry them, run the same command with --out {path}")
         raise typer.Exit(options.SYSTEM_ERRORS)
 
 
@@ -77,42 +77,42 @@ def regrade(
     server_python: options.ServerPython = None,
     typesense: options.Typesense = None,
 ) -> None:
-    """Grade stored attempts by today's suite. No agent is called."""
+    """Grade stored attempts with the current suite. No agent is called."""
     import asyncio
 
     from stategrade import api
     from stategrade.cli.output import print_result, running_suite_code, tell
     from stategrade.results.report.scorecard import read_scorecard
-    from stategrade.results.report.text.scorecard import changed_verdicts, scorecard_page
-    from stategrade.results.report.text.terminal import page_view, section_view
+    from stategrade.results.report.text.scorecard import build_regrade_section, build_scorecard_page
+    from stategrade.results.report.text.terminal import render_page, render_section
     from stategrade.results.store.reader import reading
     from stategrade.runner.regrade.regrade import clock_of
     from stategrade.runner.regrade.regrade import regrade as regrade_run
 
-    with reading(run) as opened:
-        info = opened.info()
+    with reading(run) as reader:
+        info = reader.info()
     if info.imported_from or not info.source:
         raise BadInput(f"{run} holds imported results, so there is no suite and no end state to grade again")
-    records_alone = state_only or (info.state_only and judge is None)
-    given = RunOptions(
-        judge=judge, base_url=base_url, state_only=records_alone, settings=options.parsed_settings(settings)
+    is_state_only = state_only or (info.state_only and judge is None)
+    run_options = RunOptions(
+        judge=judge, base_url=base_url, state_only=is_state_only, settings=options.parsed_settings(settings)
     )
     try:
         with running_suite_code():
             loaded = api.load(
                 suite or info.source, server_python=server_python, now=clock_of(info), typesense=typesense
             )
-            outcome = asyncio.run(regrade_run(run, loaded, given))
-        # Saving takes a moment, and after an interruption there nobody could say whether it had happened.
-        interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            outcome = asyncio.run(regrade_run(run, loaded, run_options))
+        # Ignore Ctrl-C while saving. Otherwise we could not tell the user whether the file had changed.
+        previous_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:
         tell(f"Stopped. {run} is unchanged.")
         raise typer.Exit(options.INTERRUPTED) from None
     try:
         outcome.save()
     finally:
-        signal.signal(signal.SIGINT, interrupt)
-    print_result(page_view(scorecard_page(read_scorecard(run))), "")
-    print_result(section_view(changed_verdicts(outcome.attempts, outcome.changed)))
+        signal.signal(signal.SIGINT, previous_handler)
+    print_result(render_page(build_scorecard_page(read_scorecard(run))), "")
+    print_result(render_section(build_regrade_section(outcome.attempts, outcome.changed)))
     if outcome.changed:
         tell(f"\nThe replaced verdicts are kept. Read them with: stategrade show {run} TASK")

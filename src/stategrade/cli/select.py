@@ -1,4 +1,4 @@
-"""`stategrade select`."""
+"""Define `stategrade select`."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -37,7 +37,7 @@ def select(
     from stategrade.cli.output import running_suite_code, tell
     from stategrade.integrations.training import selection
     from stategrade.integrations.training.leaks import evaluation_only_in, suite_is_at_hand
-    from stategrade.results.report.wording import agent_label
+    from stategrade.results.report.wording import format_agent
     from stategrade.results.store.reader import reading
 
     for name in band or ():
@@ -52,12 +52,13 @@ def select(
     write_file(out or STANDARD_OUTPUT, TASK_LIST, chosen.text())
 
     if suite is None:
-        tell("warning: the run's suite is not at hand, so only its record was checked for evaluation tasks")
+        tell("warning: the run's suite is not available, so only the run file was checked for evaluation tasks")
     if info.stop_at_first_failure:
         tell("warning: the run stopped each task at its first failure, so the harder ones have too few attempts")
     kept = [decision.band for decision in chosen.decisions if decision.kept]
     bands = ", ".join(f"{kept.count(name):,} {name}" for name in selection.BANDS if name in kept)
-    total, agent = counted(len(chosen.decisions), "task"), agent_label(info.agent, info.scripted)
+    total = counted(len(chosen.decisions), "task")
+    agent = format_agent(info.agent, info.scripted)
     tell(f"Kept {len(kept):,} of {total} for {agent}{f': {bands}' if kept else ''}.")
     if chosen.dropped:
         tell(f"Dropped: {', '.join(f'{count:,} {cause}' for cause, count in chosen.dropped.most_common())}.")

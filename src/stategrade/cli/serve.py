@@ -1,4 +1,4 @@
-"""`stategrade serve`."""
+"""Define `stategrade serve`."""
 
 import sys
 from contextlib import suppress
@@ -21,7 +21,7 @@ def serve(
         list[str] | None, Option(metavar="NAME", help="Another name by which clients reach it. May be repeated.")
     ] = None,
     connections: Annotated[int, Option(metavar="N", help="The most connections at once.")] = 64,
-    idle: Annotated[float, Option(metavar="SECONDS", help="Close a connection that is idle for so long.")] = 900,
+    idle: Annotated[float, Option(metavar="SECONDS", help="Close a connection that is idle for this long.")] = 900,
     package: Annotated[
         Path | None, Option(metavar="DIR", help="Serve nothing, and write the folder that OpenEnv's tools package.")
     ] = None,

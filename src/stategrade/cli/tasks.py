@@ -1,4 +1,4 @@
-"""`stategrade tasks`."""
+"""Define `stategrade tasks`."""
 
 import json
 from typing import Annotated, Literal
@@ -25,11 +25,11 @@ def tasks(
 
     from stategrade import api
     from stategrade.cli.output import running_suite_code, write_lines
+    from stategrade.core.phrases import printable
     from stategrade.core.secrets import mask
     from stategrade.integrations.training.leaks import load_for_training, refuse_evaluation_only
     from stategrade.integrations.training.selection_list import listed_tasks
     from stategrade.integrations.training.verl.rows import rows_of
-    from stategrade.results.report.wording import printable
     from stategrade.runner.plan import select_tasks
 
     with running_suite_code():

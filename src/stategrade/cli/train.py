@@ -1,4 +1,4 @@
-"""`stategrade train`."""
+"""Define `stategrade train`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -58,10 +58,10 @@ def train(
     from stategrade.integrations.training.recipe import recipe_from
     from stategrade.integrations.training.split import split
     from stategrade.integrations.training.tuning import Tuning
-    from stategrade.results.report.comparison import compare, named_runs
-    from stategrade.results.report.html import comparison_html
-    from stategrade.results.report.text.comparison import comparison_page
-    from stategrade.results.report.text.terminal import page_view
+    from stategrade.results.report.comparison import compare_runs, read_named_runs
+    from stategrade.results.report.html.pages import render_comparison_html
+    from stategrade.results.report.text.comparison import build_comparison_page
+    from stategrade.results.report.text.terminal import render_page
 
     flags = {"steps": steps, "learning_rate": learning_rate, "lora": lora, "reward": reward, "seed": seed}
     recipe, others = recipe_from(flags, options.parsed_settings(settings))
@@ -74,21 +74,22 @@ def train(
         loaded = load_for_training(suite, server_python=server_python, typesense=typesense)
         sets = split(loaded, tasks, evaluation, partial(api.load, server_python=server_python, typesense=typesense))
         try:
-            runs = named_runs(
+            runs = read_named_runs(
                 Tuning(sets, model, folder, recipe, warm_start, run_options, tell, progress_display).run(), {}
             )
         except KeyboardInterrupt:
-            tell("Stopped. To go on from the last checkpoint, run the same command again.")
+            tell("Stopped. To continue from the last checkpoint, run the same command again.")
             raise typer.Exit(options.INTERRUPTED) from None
         except InfrastructureError as fault:
             tell(f"error: every rollout of a step ended in a system error of the {fault.party}: {fault}")
-            tell("To go on from the last checkpoint, run the same command again.")
+            tell("To continue from the last checkpoint, run the same command again.")
             raise typer.Exit(options.SYSTEM_ERRORS) from None
-    comparison, notes = compare(runs), sets.overlap.sentences() + Curve(out).sentences()
-    page = comparison_page(comparison)
-    print_result(page_view(replace(page, notices=page.notices + notes)))
-    write_file(folder.report, HTML, comparison_html(comparison, runs, notes))
+    comparison = compare_runs(runs)
+    notes = sets.overlap.sentences() + Curve(out).sentences()
+    page = build_comparison_page(comparison)
+    print_result(render_page(replace(page, notices=page.notices + notes)))
+    write_file(folder.report, HTML, render_comparison_html(comparison, runs, notes))
     tell(f"\nThe tuned model is in {folder.model}. Run it with: --agent hf:{folder.model}")
     if any(card.errors for card in comparison.runs.values()):
-        tell("Some attempts ended in a system error. To make them again, run the same command again.")
+        tell("Some attempts ended in a system error. To retry them, run the same command again.")
         raise typer.Exit(options.SYSTEM_ERRORS)

@@ -1,1 +1,1 @@
-"""Store a run's attempts, compute its statistics and write its reports."""
+"""Store the attempts of a run, compute statistics from them, and report, import and export them."""

@@ -1,4 +1,4 @@
-"""The results of τ²-bench: one document, or one with a folder of simulations beside it."""
+"""Import the results of τ²-bench: one JSON document, which may have a folder of simulations next to it."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -12,26 +12,40 @@ from pydantic import Field
 from stategrade.core.attempt import Attempt, Check, Role, Status, SystemFailure, Usage
 from stategrade.core.errors import Party
 from stategrade.core.events import Ending
-from stategrade.core.io.json_files import json_records
-from stategrade.integrations.tau2.tau_bench_results import HANDOVER, STATE_CHECK, is_success
+from stategrade.core.io.json_files import Record, json_records
+from stategrade.integrations.tau2.tau_bench_results import HANDOVER_TOOL, STATE_CHECK, is_success
 from stategrade.models.prices import price_by_name
 from stategrade.results.exchange.entries import (
     Amount,
     Conversation,
     Count,
     Entry,
-    Record,
     Shape,
+    apply_total_cost,
     counted_tokens,
     explained,
     refuse_misspelt,
     validated,
-    with_total,
 )
 from stategrade.results.store.records import RunInfo, TaskInfo
 
+_FORMAT = "tau2-bench"
+_ENDINGS: dict[str | None, Ending] = {
+    "user_stop": "user_done",
+    "agent_stop": "agent_done",
+    "max_steps": "turn_limit",
+    "timeout": "turn_limit",
+    "too_many_errors": "turn_limit",
+    "agent_error": "agent_crash",
+    "context_window_exceeded": "context_overflow",
+}
+_ERROR_PARTIES: dict[str | None, Party] = {
+    "infrastructure_error": "provider",
+    "unexpected_error": "sandbox",
+    "user_error": "user",
+}
 
-# MERGED: The parts of τ²-bench's results that are read.
+
 class _TokenDetails(Shape):
     cached_tokens: Count | None = None
     reasoning_tokens: Count | None = None
@@ -54,11 +68,11 @@ class _ToolCall(Shape):
     arguments: Any = None
 
 
-class Message(Shape):
+class _Message(Shape):
     role: str
     content: str | None = None
     tool_calls: Sequence[_ToolCall] | None = None
-    tool_messages: Sequence["Message"] | None = None
+    tool_messages: Sequence["_Message"] | None = None
     id: str | None = None
     requestor: str = "assistant"
     error: bool = False
@@ -69,12 +83,12 @@ class Message(Shape):
 
 
 class _Tick(Shape):
-    agent_chunk: Message | None = None
-    user_chunk: Message | None = None
+    agent_chunk: _Message | None = None
+    user_chunk: _Message | None = None
     agent_tool_calls: Sequence[_ToolCall] = ()
     user_tool_calls: Sequence[_ToolCall] = ()
-    agent_tool_results: Sequence[Message] = ()
-    user_tool_results: Sequence[Message] = ()
+    agent_tool_results: Sequence[_Message] = ()
+    user_tool_results: Sequence[_Message] = ()
 
 
 class _DatabaseCheck(Shape):
@@ -106,7 +120,7 @@ class _Rubric(Shape):
     justification: str = ""
 
 
-class Reward(Shape):
+class _Reward(Shape):
     reward: float
     reward_basis: Sequence[str] | None = None
     db_check: _DatabaseCheck | None = None
@@ -116,12 +130,12 @@ class Reward(Shape):
     nl_assertions: Sequence[_Rubric] | None = None
 
 
-class Simulation(Shape):
+class _Simulation(Shape):
     task_id: str
     trial: Count | None = None
     termination_reason: str | None = None
-    reward_info: Reward | None = None
-    messages: Sequence[Message] | None = None
+    reward_info: _Reward | None = None
+    messages: Sequence[_Message] | None = None
     ticks: Sequence[_Tick] | None = None
     agent_cost: Amount | None = None
     user_cost: Amount | None = None
@@ -152,90 +166,77 @@ class _Task(Shape):
     id: str
 
 
-class Results(Shape):
+class _Results(Shape):
     timestamp: str | None = None
     info: _Info = Field(default_factory=_Info)
     tasks: Sequence[_Task] = ()
     simulations: Sequence[Any] = ()
 
 
-FORMAT = "tau2-bench"
-_ENDINGS: dict[str | None, Ending] = {
-    "user_stop": "user_done",
-    "agent_stop": "agent_done",
-    "max_steps": "turn_limit",
-    "timeout": "turn_limit",
-    "too_many_errors": "turn_limit",
-    "agent_error": "agent_crash",
-    "context_window_exceeded": "context_overflow",
-}
-_FAULTS: dict[str | None, Party] = {
-    "infrastructure_error": "provider",
-    "unexpected_error": "sandbox",
-    "user_error": "user",
-}
-
-
-def read(path: Path, records: Iterator[Record]) -> Iterator[Entry]:
+def read_entries(path: Path, records: Iterator[Record]) -> Iterator[Entry]:
     for _, document in records:
-        results = validated(Results, document, str(path))
+        results = validated(_Results, document, str(path))
         info, environment = results.info, results.info.environment_info
         domain, agent = environment.domain_name, info.agent_info
         run = RunInfo(
-            f"{FORMAT} {domain or ''}".strip(),
+            f"{_FORMAT} {domain or ''}".strip(),
             agent.llm or agent.implementation or "",
             user=info.user_info.llm,
             seed=info.seed,
             started=results.timestamp,
-            # Some of its agents are shown the solution, or have no user.
+            # Its other agents see the solution or have no user, so their scores are not comparable.
             conditions={"agent": agent.implementation} if agent.implementation not in (None, "llm_agent") else {},
-            imported_from=FORMAT,
+            imported_from=_FORMAT,
         )
         planned = [TaskInfo(task.id, info.num_trials, domain) for task in results.tasks]
-        for place, value in _simulations(path, results):
-            refuse_misspelt(Simulation, value, place)
-            simulation = validated(Simulation, value, place)
+        for place, value in _read_simulations(path, results):
+            refuse_misspelt(_Simulation, value, place)
+            simulation = validated(_Simulation, value, place)
             task = TaskInfo(simulation.task_id, info.num_trials, domain)
-            attempt = _attempt(simulation, {"agent": agent.llm, "user": run.user})
-            system = [policy] if (policy := simulation.policy or environment.policy) else []
+            attempt = _build_attempt(simulation, {"agent": agent.llm, "user": run.user})
+            policy = simulation.policy or environment.policy
+            system = [policy] if policy else []
             yield Entry(place, run, task, attempt, simulation.trial is not None, system, unattempted=planned)
             planned = []
 
 
-def _simulations(path: Path, results: Results) -> Iterator[Record]:
+def _read_simulations(path: Path, results: _Results) -> Iterator[Record]:
     yield from ((f"{path}: simulation {number}", value) for number, value in enumerate(results.simulations, 1))
     if not results.simulations:
         for file in sorted(path.with_name("simulations").glob("*.json")):
             yield from json_records(file)
 
 
-def _attempt(simulation: Simulation, models: dict[Role, str | None]) -> Attempt:
-    messages = [part for whole in simulation.messages or _spoken(simulation) for part in whole.tool_messages or [whole]]
-    usage = list(_requests(messages, models))
-    # It writes a cost of 0 for a model whose price it does not know.
-    usage = with_total(with_total(usage, "agent", simulation.agent_cost or None), "user", simulation.user_cost or None)
+def _build_attempt(simulation: _Simulation, models: dict[Role, str | None]) -> Attempt:
+    messages = [
+        part for whole in simulation.messages or _join_ticks(simulation) for part in whole.tool_messages or [whole]
+    ]
+    usage = list(_read_usage(messages, models))
+    # τ²-bench writes a cost of 0 for a model whose price it does not know.
+    usage = apply_total_cost(usage, "agent", simulation.agent_cost or None)
+    usage = apply_total_cost(usage, "user", simulation.user_cost or None)
     attempt = Attempt(
         simulation.task_id,
         simulation.trial or 0,
         "error",
-        events=_conversation(messages).events,
+        events=_build_conversation(messages).events,
         usage=usage,
         seconds=simulation.duration or None,
     )
     reason, reward = simulation.termination_reason, simulation.reward_info
-    if reason in _FAULTS:
+    if reason in _ERROR_PARTIES:
         cause = (simulation.info or {}).get("error") or str(reason).replace("_", " ")
-        return replace(attempt, error=SystemFailure(_FAULTS[reason], str(cause)))
+        return replace(attempt, error=SystemFailure(_ERROR_PARTIES[reason], str(cause)))
     if reward is None:
         return replace(attempt, error=SystemFailure("task", "the simulation was not graded"))
-    state, others = _checks(reward)
+    state, others = _convert_checks(reward)
     status: Status = "passed" if is_success(reward.reward) else "failed"
     attempt = replace(attempt, status=status, checks=state + others, ending=_ENDINGS.get(reason))
     return explained(attempt, state_wrong=not all(check.passed for check in state) if state else None)
 
 
-def _checks(reward: Reward) -> tuple[list[Check], list[Check]]:
-    """Those of the state, and the rest. It also runs checks that do not count, and those are left out."""
+def _convert_checks(reward: _Reward) -> tuple[list[Check], list[Check]]:
+    """Return the checks of the state, and the other checks. Omit those that do not count towards the reward."""
     by_basis = {
         "DB": [Check("check", STATE_CHECK, reward.db_check.db_match)] if reward.db_check else [],
         "ENV_ASSERTION": [Check("check", c.env_assertion.func_name, c.met) for c in reward.env_assertions or ()],
@@ -247,23 +248,23 @@ def _checks(reward: Reward) -> tuple[list[Check], list[Check]]:
     return counted[0] + counted[1], [check for checks in counted[2:] for check in checks]
 
 
-def _spoken(simulation: Simulation) -> Iterator[Message]:
-    """A voice run is stored in ticks of a fraction of a second. What one side says without a break is one message."""
-    pieces: list[Message] = []
+def _join_ticks(simulation: _Simulation) -> Iterator[_Message]:
+    """Convert a voice run, stored in sub-second ticks, to messages. Uninterrupted speech becomes one message."""
+    pieces: list[_Message] = []
     for tick in simulation.ticks or ():
         for role, chunk, calls, results in (
             ("assistant", tick.agent_chunk, tick.agent_tool_calls, tick.agent_tool_results),
             ("user", tick.user_chunk, tick.user_tool_calls, tick.user_tool_results),
         ):
-            pieces += [Message(role=role, tool_calls=calls), *results] if calls else results
-            pieces += [Message(role=role, content=chunk.content)] if chunk and chunk.content else []
+            pieces += [_Message(role=role, tool_calls=calls), *results] if calls else results
+            pieces += [_Message(role=role, content=chunk.content)] if chunk and chunk.content else []
     for speaker, run in groupby(pieces, lambda piece: None if piece.tool_calls or piece.role == "tool" else piece.role):
         parts = list(run)
-        yield from [Message(role=speaker, content="".join(part.content or "" for part in parts))] if speaker else parts
+        yield from [_Message(role=speaker, content="".join(part.content or "" for part in parts))] if speaker else parts
 
 
-def _conversation(messages: Sequence[Message]) -> Conversation:
-    """The user has tools too in some domains. Those calls are not the agent's, so they are told as the user's text."""
+def _build_conversation(messages: Sequence[_Message]) -> Conversation:
+    """Convert messages to events. In some domains the user has tools too, and those calls become the user's text."""
     conversation = Conversation()
     tools: dict[str | None, str] = {}
     for message in messages:
@@ -271,7 +272,7 @@ def _conversation(messages: Sequence[Message]) -> Conversation:
         if message.role == "tool" and message.requestor == "user":
             conversation.say("user", f"[sees: {text}]")
         elif message.role == "tool":
-            conversation.answer(message.id, text, message.error, [] if tools.get(message.id) == HANDOVER else None)
+            conversation.answer(message.id, text, message.error, [] if tools.get(message.id) == HANDOVER_TOOL else None)
         elif text:
             conversation.say(message.role, text)
         for call in message.tool_calls or ():
@@ -283,7 +284,8 @@ def _conversation(messages: Sequence[Message]) -> Conversation:
     return conversation
 
 
-def _requests(messages: Sequence[Message], models: dict[Role, str | None]) -> Iterator[Usage]:
+def _read_usage(messages: Sequence[_Message], models: dict[Role, str | None]) -> Iterator[Usage]:
+    """Yield the usage of each model request. The agent's fixed greeting is not a request."""
     for position, message in enumerate(messages):
         is_greeting = position == 0 and message.role == "assistant" and not (message.usage or message.cost)
         if message.role not in ("assistant", "user") or is_greeting:

@@ -1,4 +1,4 @@
-"""The results of τ-bench: a list with an item for each trial."""
+"""Import the results of τ-bench: a JSON list with one item per trial."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from pydantic import Field
 
 from stategrade.core.attempt import Attempt, Check, SystemFailure, Usage
 from stategrade.core.events import Call, Ending, Event, Message, Note
+from stategrade.core.io.json_files import Record
 from stategrade.core.io.text import parse_json
 from stategrade.results.exchange.entries import (
     Amount,
@@ -14,7 +15,6 @@ from stategrade.results.exchange.entries import (
     Count,
     Entry,
     Id,
-    Record,
     Shape,
     explained,
     read_chat,
@@ -23,7 +23,7 @@ from stategrade.results.exchange.entries import (
 )
 from stategrade.results.store.records import RunInfo, TaskInfo
 
-HANDOVER = "transfer_to_human_agents"
+HANDOVER_TOOL = "transfer_to_human_agents"
 STATE_CHECK = "database"
 _RUN = RunInfo("tau-bench", "", imported_from="tau-bench")
 _OBSERVATION = "API output: "
@@ -56,17 +56,17 @@ def is_success(reward: float) -> bool:
     return abs(reward - 1) <= 1e-6
 
 
-def read(records: Iterable[Record]) -> Iterator[Entry]:
+def read_entries(records: Iterable[Record]) -> Iterator[Entry]:
     for place, value in records:
         refuse_misspelt(_Trial, value, place)
         trial = validated(_Trial, value, place)
         conversation = read_chat(trial.traj)
-        attempt = _attempt(trial, [_judged(event) for event in _with_written_calls(conversation.events)])
+        attempt = _build_attempt(trial, [_annotate_call(event) for event in _parse_text_calls(conversation.events)])
         task = TaskInfo(trial.task_id, 0 if trial.trial is None else trial.trial + 1)
         yield Entry(place, _RUN, task, attempt, numbered=trial.trial is not None, system=conversation.system)
 
 
-def _attempt(trial: _Trial, events: list[Event]) -> Attempt:
+def _build_attempt(trial: _Trial, events: list[Event]) -> Attempt:
     info = trial.info
     usage = [Usage("user", None, info.user_cost)] if info.user_cost else []
     attempt = Attempt(trial.task_id, trial.trial or 0, "failed", events=events, usage=usage)
@@ -74,20 +74,20 @@ def _attempt(trial: _Trial, events: list[Event]) -> Attempt:
         return replace(attempt, status="error", error=SystemFailure("provider", info.error))
     grading = info.reward_info.info if info.reward_info else _Grading()
     checks = [Check("check", f"says {output}", said) for output, said in grading.outputs.items()]
-    # Where a task has outputs, the file leaves out the state's result. If all of them were said, it is the reward.
+    # For a task with required outputs, the file omits the state's result. If all were said, the reward reveals it.
     state_right = None if grading.r_actions is None else bool(grading.r_actions)
     if checks and all(check.passed for check in checks):
         state_right = is_success(trial.reward)
     if state_right is not None:
         checks.insert(0, Check("check", STATE_CHECK, state_right))
     status = "passed" if is_success(trial.reward) else attempt.status
-    attempt = replace(attempt, status=status, checks=checks, ending=_ending(trial, events))
+    attempt = replace(attempt, status=status, checks=checks, ending=_infer_ending(trial, events))
     return explained(attempt, state_wrong=None if state_right is None else not state_right)
 
 
-def _ending(trial: _Trial, events: Sequence[Event]) -> Ending | None:
+def _infer_ending(trial: _Trial, events: Sequence[Event]) -> Ending | None:
     match events[-1:]:
-        case [Call(tool=tool)] if tool == HANDOVER:
+        case [Call(tool=tool)] if tool == HANDOVER_TOOL:
             return "end_turn_tool"
         case [Message(role="user", text=text)] if "###STOP###" in text:
             return "user_done"
@@ -95,28 +95,30 @@ def _ending(trial: _Trial, events: Sequence[Event]) -> Ending | None:
     return "turn_limit" if ungraded else None
 
 
-def _judged(event: Event) -> Event:
+def _annotate_call(event: Event) -> Event:
+    """Mark a call as failed if its result reads as an error, and record that a handover changes nothing."""
     if not isinstance(event, Call):
         return event
     failed = event.error or event.result.startswith(("Error", "Unknown action"))
-    return replace(event, error=failed, changes=[] if event.tool == HANDOVER else event.changes)
+    return replace(event, error=failed, changes=[] if event.tool == HANDOVER_TOOL else event.changes)
 
 
-def _with_written_calls(events: Sequence[Event]) -> list[Event]:
-    """The `act` and `react` agents write each action as text, and are given a tool's result as the user's message."""
+def _parse_text_calls(events: Sequence[Event]) -> list[Event]:
+    """Recover the calls of `act` and `react` agents, which write them as text and get results as user messages."""
     rewritten: list[Event] = []
     for event in events:
         match rewritten[-1:], event:
             case [Call(result="", changes=[]) as call], Message("user", text) if text.startswith(_OBSERVATION):
                 rewritten[-1] = replace(call, result=text.removeprefix(_OBSERVATION), changes=None)
             case _, Message("agent", text) if "Action:" in text:
-                rewritten += _action(text) or [event]
+                rewritten += _parse_action(text) or [event]
             case _:
                 rewritten.append(event)
     return rewritten
 
 
-def _action(text: str) -> list[Event]:
+def _parse_action(text: str) -> list[Event]:
+    """Return the events that an "Action:" message describes, or none if it cannot be parsed."""
     thought, _, written = text.rpartition("Action:")
     reasoning: list[Event] = [Note("reasoning", thought.strip())] if thought.strip() else []
     try:

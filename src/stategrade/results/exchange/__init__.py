@@ -1,1 +1,1 @@
-"""Results that other harnesses made, and our own exports, read into a run file."""
+"""Export a run's attempts, and import exports and other harnesses' results into a run file."""

@@ -1,4 +1,4 @@
-"""What every format is read into, and the checks that they share."""
+"""Define the entry that every importer yields, and the validation, conversation and cost helpers that they share."""
 
 import logging
 import math
@@ -15,72 +15,17 @@ from stategrade.core.attempt import Attempt, Role, Signature, Tokens, Transcript
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput, misspelling, unknown
 from stategrade.core.events import NO_SUCH_TOOL, Call, Event, Message, Note, Sent, calls_in
-from stategrade.core.io.json_files import Record as Record
 from stategrade.core.io.text import parse_json
 from stategrade.core.limits import DEEPEST_ARGUMENTS, is_deeper
 from stategrade.grading.diagnosis import appearance, signature
 from stategrade.results.store.records import RunInfo, TaskInfo
 
-
-# MERGED: Tokens and costs from other harnesses' counts. Unknown is None, never 0.
-def counted_tokens(
-    prompt: int, cached: int, output: int, reasoning: int, *, cached_apart: bool = False
-) -> Tokens | None:
-    """Anthropic leaves cached tokens out of the prompt's count. A server that reports nothing is stored as zeros."""
-    fresh = prompt if cached_apart or cached > prompt else prompt - cached
-    return Tokens(fresh, cached, 0, output, reasoning) if prompt or cached or output else None
-
-
-def with_total(usage: Sequence[Usage], role: Role, total: float | None) -> list[Usage]:
-    """A stated total holds. Where the role's requests do not add up to it, they become one that does."""
-    own = [request for request in usage if request.role == role]
-    added = total_cost(request.cost_usd for request in own)
-    if total is None or (added is not None and math.isclose(added, total)):
-        return list(usage)
-    tokens = total_tokens(request.tokens for request in own)
-    return [*(request for request in usage if request.role != role), Usage(role, tokens, total)]
-
-
-# MERGED: The appearance and signature of an imported attempt, as far as its file supports them.
-UNKNOWN_TOOL = re.compile(r"Unknown action |Error: (function '.*' does not exist|Tool '.*' not found)")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_READING = frozenset({"get", "list", "search", "find", "lookup", "read", "fetch", "view", "calculate", "think"})
-
-
-def explained(attempt: Attempt, *, changes_known: bool = False, state_wrong: bool | None = None) -> Attempt:
-    """`state_wrong` is None where the file does not say whether the records or something else failed the attempt."""
-    if attempt.status == "error" or not (attempt.events or changes_known):
-        return attempt
-    transcript = Transcript(list(map(_in_our_words, attempt.events)), attempt.changes, attempt.ending or "user_done")
-    seen = appearance(transcript)
-    unexplained = [call for call in calls_in(attempt.events) if call.changes is None and not call.error]
-    wrote = seen.wrote or (None if unexplained and not changes_known else False)
-    attempt = replace(attempt, appearance=replace(seen, wrote=wrote))
-    if attempt.status == "passed":
-        return attempt
-
-    found: Signature = signature(transcript, attempt.findings)
-    if found != "tool_usage" and not (changes_known and attempt.findings):
-        if state_wrong is not False and not wrote and (wrote is False or all(map(_only_reads, unexplained))):
-            found = "no_state_change"
-        else:
-            found = "wrong_state_update" if seen.ends_cleanly and state_wrong is not False else "incomplete_resolution"
-    return replace(attempt, signature=found)
-
-
-def _in_our_words(event: Event) -> Event:
-    """A call of a tool that does not exist is recovered from by any other call, and is known by its result."""
-    is_unknown = isinstance(event, Call) and event.error and UNKNOWN_TOOL.match(event.result)
-    return replace(event, result=NO_SUCH_TOOL) if isinstance(event, Call) and is_unknown else event
-
-
-def _only_reads(call: Call) -> bool:
-    """By its name: `get_order` and `crm_list_items` do, `create_list` and `get_or_create_user` do not."""
-    words = [word.lower() for word in _WORD.findall(call.tool)]
-    return bool(_READING.intersection(words[:-1] or words)) and not {"or", "and"}.intersection(words)
-
-
 logger = logging.getLogger(__name__)
+
+
+_UNKNOWN_TOOL = re.compile(r"Unknown action |Error: (function '.*' does not exist|Tool '.*' not found)")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_READ_VERBS = frozenset({"get", "list", "search", "find", "lookup", "read", "fetch", "view", "calculate", "think"})
 
 T = TypeVar("T")
 Count = Annotated[int, Field(ge=0, lt=2**40)]
@@ -89,30 +34,31 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Id = Annotated[str, BeforeValidator(lambda id: int(id) if isinstance(id, float) and id.is_integer() else id)]
 
 
-class Shape(BaseModel):
-    """The part of another program's record that is read. An id may be written as a number."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One attempt, with what its place in the file says about its task and its run."""
+    """Holds one imported attempt, with what the file says there about its task and its run."""
 
     place: str
     run: RunInfo  # with an empty `agent` or `suite` where the file names none
     task: TaskInfo
     attempt: Attempt
-    numbered: bool = True  # if not, it takes its task's lowest free number
+    numbered: bool = True  # if false, the attempt gets the lowest free number of its task
     system: Sequence[str] = ()
     unattempted: Sequence[TaskInfo] = ()  # planned tasks that may have no entry
-    fingerprint: str | None = None  # where joined files repeat numbers, this tells a copy from another attempt
+    fingerprint: str | None = None  # tells a copy from a different attempt, if concatenated files repeat a number
 
 
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+class Shape(BaseModel):
+    """Declares the fields that are read from another program's record. A number is accepted as a string id."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
 
 def validated(shape: type[T], value: Any, place: str) -> T:
+    """Convert `value` to the type `shape`, or raise `BadInput` with the place and the first problem."""
     try:
         result: T = _adapter(shape).validate_python(value)
     except ValidationError as error:
@@ -126,32 +72,34 @@ def validated(shape: type[T], value: Any, place: str) -> T:
 
 
 def refuse_misspelt(shape: type[Shape], value: Any, place: str) -> None:
-    """Another harness's record has keys that are not read, so only one that is very near a known one is refused."""
-    if isinstance(value, dict) and (misspelt := _misspelt(shape, tuple(value))):
+    """Reject a key that is very close to a known one. Allow other keys, since other harnesses write many."""
+    if isinstance(value, dict) and (misspelt := _find_misspelt_key(shape, tuple(value))):
         raise BadInput(f"{place}: {unknown('key', misspelt[0], misspelt[1:])}")
 
 
 @lru_cache(maxsize=64)
-def _misspelt(shape: type[Shape], keys: tuple[str, ...]) -> tuple[str, str] | None:
+def _find_misspelt_key(shape: type[Shape], keys: tuple[str, ...]) -> tuple[str, str] | None:
     compounds = {key for key in keys if key.partition("_")[2] in shape.model_fields}  # such as raw_messages
     return misspelling((key for key in keys if key not in compounds), shape.model_fields, 0.8)
 
 
-def check_names(what: str, given: Iterable[str], known: Collection[str], place: str) -> None:
-    """A misspelt name is refused, because its values were meant to count. Any other is left out, and said to be."""
+def check_names(kind: str, given: Iterable[str], known: Collection[str], place: str) -> None:
+    """Reject a misspelt key or column, because its values were meant to count. Warn about any other unknown one."""
     names = list(given)
     if misspelt := misspelling(names, known, 0.75):
-        raise BadInput(f"{place}: {unknown(what, misspelt[0], misspelt[1:])}")
-    if strange := [name for name in names if name not in known]:
-        logger.warning("%s: left out the unknown %s %s", place, what + "s" * (len(strange) > 1), ", ".join(strange))
+        raise BadInput(f"{place}: {unknown(kind, misspelt[0], misspelt[1:])}")
+    if ignored := [name for name in names if name not in known]:
+        noun = f"{kind}s" if len(ignored) > 1 else kind
+        logger.warning("%s: left out the unknown %s %s", place, noun, ", ".join(ignored))
 
 
-# MERGED: Builds events from formats that keep a call and its result in separate messages.
 class Conversation:
+    """Builds a list of events from a format that stores a tool call and its result in separate messages."""
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.system: list[str] = []
-        self._waiting: OrderedDict[int, tuple[str | None, Call]] = OrderedDict()  # by its index among the events
+        self._waiting: OrderedDict[int, tuple[str | None, Call]] = OrderedDict()  # by index in `events`
         self._by_id: dict[str | None, deque[int]] = defaultdict(deque)
 
     def say(self, role: str, text: str, *, direct: bool = False) -> None:
@@ -160,9 +108,11 @@ class Conversation:
         else:
             self.events.append(Message("user" if role == "user" else "agent", text, direct=direct))
 
-    def call(self, call_id: str | None, tool: str, arguments: Any, *, refused: bool = False, **of_reply: Any) -> None:
-        """Until it is answered, it stands as a call that never ran."""
-        call = Call(tool, _as_object(arguments), "", refused, changes=[], **of_reply)
+    def call(
+        self, call_id: str | None, tool: str, arguments: Any, *, refused: bool = False, **reply_fields: Any
+    ) -> None:
+        """Add a tool call. Until its result arrives, it counts as a call that never ran."""
+        call = Call(tool, _parse_arguments(arguments), "", refused, changes=[], **reply_fields)
         self._waiting[len(self.events)] = call_id, call
         self._by_id[call_id].append(len(self.events))
         self.events.append(call)
@@ -170,24 +120,27 @@ class Conversation:
     def answer(
         self, call_id: str | None, result: str, error: bool, changes: list[Change] | None = None, by_user: bool = False
     ) -> None:
-        """Goes to the first waiting call with this id, or else to the first: some providers leave ids out."""
+        """Attach a result to the first waiting call with this id, or else to the oldest: some providers omit ids."""
         if not self._waiting:
             self.events.append(Note("warning", f"A tool's result came with no call: {result}"))
             return
         if not self._by_id[call_id]:
             call_id, _ = next(iter(self._waiting.values()))
-        _, call = self._waiting.pop(index := self._by_id[call_id].popleft())
+        index = self._by_id[call_id].popleft()
+        _, call = self._waiting.pop(index)
         self.events[index] = replace(call, result=result, error=error or call.error, changes=changes, by_user=by_user)
 
 
-def _as_object(arguments: Any) -> dict[str, Any]:
+def _parse_arguments(arguments: Any) -> dict[str, Any]:
     if isinstance(arguments, str):
         try:
             parsed = parse_json(arguments.strip() or "{}")
         except ValueError:
             return {"unreadable arguments": arguments}
         arguments = {"unreadable arguments": arguments} if is_deeper(parsed, DEEPEST_ARGUMENTS) else parsed
-    return arguments if isinstance(arguments, dict) else {} if arguments is None else {"arguments": arguments}
+    if arguments is None:
+        return {}
+    return arguments if isinstance(arguments, dict) else {"arguments": arguments}
 
 
 class _Function(Shape):
@@ -201,7 +154,7 @@ class _ToolCall(Shape):
 
 
 class ChatMessage(Shape):
-    """A message of chat completions, with what our export adds to one."""
+    """Holds a message in the Chat Completions format, with the fields that `export` adds."""
 
     role: Literal["system", "developer", "user", "assistant", "agent", "tool"]
     content: str | list[dict[str, Any]] | None = None
@@ -239,3 +192,68 @@ def read_chat(messages: Sequence[ChatMessage]) -> Conversation:
             )
         conversation.events += message.notes_after
     return conversation
+
+
+def counted_tokens(
+    prompt: int, cached: int, output: int, reasoning: int, *, cached_apart: bool = False
+) -> Tokens | None:
+    """Convert another harness's token counts. Return None if all are 0, which means that the server reported none.
+
+    `cached_apart` means that `prompt` excludes the cached tokens, as Anthropic's count does.
+    """
+    fresh = prompt if cached_apart or cached > prompt else prompt - cached
+    return Tokens(fresh, cached, 0, output, reasoning) if prompt or cached or output else None
+
+
+def apply_total_cost(usage: Sequence[Usage], role: Role, total: float | None) -> list[Usage]:
+    """Make a role's usage match the total cost that the file states.
+
+    If the role's requests do not add up to `total`, replace them with a single request that does.
+    """
+    requests = [request for request in usage if request.role == role]
+    added = total_cost(request.cost_usd for request in requests)
+    if total is None or (added is not None and math.isclose(added, total)):
+        return list(usage)
+    tokens = total_tokens(request.tokens for request in requests)
+    return [*(request for request in usage if request.role != role), Usage(role, tokens, total)]
+
+
+def explained(attempt: Attempt, *, changes_known: bool = False, state_wrong: bool | None = None) -> Attempt:
+    """Add an appearance and a failure signature to an imported attempt, as far as its file supports them.
+
+    `state_wrong` is None if the file does not say whether the attempt failed on its records or on something else.
+    """
+    if attempt.status == "error" or not (attempt.events or changes_known):
+        return attempt
+    transcript = Transcript(
+        list(map(_normalise_unknown_tool, attempt.events)), attempt.changes, attempt.ending or "user_done"
+    )
+    seen = appearance(transcript)
+    unknown_calls = [call for call in calls_in(attempt.events) if call.changes is None and not call.error]
+    wrote = seen.wrote or (None if unknown_calls and not changes_known else False)
+    attempt = replace(attempt, appearance=replace(seen, wrote=wrote))
+    if attempt.status == "passed":
+        return attempt
+
+    found: Signature = signature(transcript, attempt.findings)
+    if found != "tool_usage" and not (changes_known and attempt.findings):
+        if state_wrong is not False and not wrote and (wrote is False or all(map(_looks_read_only, unknown_calls))):
+            found = "no_state_change"
+        else:
+            found = "wrong_state_update" if seen.ends_cleanly and state_wrong is not False else "incomplete_resolution"
+    return replace(attempt, signature=found)
+
+
+def _normalise_unknown_tool(event: Event) -> Event:
+    """Give a call to a nonexistent tool the standard result, so that diagnosis counts any later call as a recovery."""
+    is_unknown = isinstance(event, Call) and event.error and _UNKNOWN_TOOL.match(event.result)
+    return replace(event, result=NO_SUCH_TOOL) if isinstance(event, Call) and is_unknown else event
+
+
+def _looks_read_only(call: Call) -> bool:
+    """Guess from the name whether a tool only reads: `get_order` and `crm_list_items` do, `create_list` does not.
+
+    A name with "or" or "and", such as `get_or_create_user`, never counts as read-only.
+    """
+    words = [word.lower() for word in _WORD.findall(call.tool)]
+    return bool(_READ_VERBS.intersection(words[:-1] or words)) and not {"or", "and"}.intersection(words)

@@ -1,4 +1,4 @@
-"""A run's attempts for other programs. docs/import-export.md describes the lines."""
+"""Export a run's attempts as JSON Lines or CSV. docs/import-export.md describes the fields."""
 
 import csv
 import io
@@ -14,46 +14,72 @@ from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo, TaskInfo
 
 OWN_FORMAT = "stategrade"
-# The suite's place and what a resume compares mean nothing away from the run file.
+# The suite's path, and the values that a resume compares, are useless outside the run file.
 _NOT_EXPORTED = ("source", "identity", "agent_inputs", "suite_inputs", "utc_offset")
 RUN_KEYS = tuple(field.name for field in fields(RunInfo) if field.name not in _NOT_EXPORTED)
 TASK_KEYS = tuple(field.name for field in fields(TaskInfo) if field.name not in ("id", "system", "start"))
 ATTEMPT_KEYS = tuple(field.name for field in fields(Attempt) if field.name not in ("task", "number", "events"))
 
 
-def jsonl_lines(run: RunReader) -> Iterator[str]:
+CSV_COLUMNS = (
+    *("task", "attempt", "passed", "status", "domain", "cost_usd", "seconds", "signature", "blame"),
+    *("error_party", "error", "tags", "planned"),
+    *("suite", "agent", "scripted", "user", "judge", "state_only", "stop_at_first_failure", "conditions"),
+    "unattempted",
+)
+# These are escaped, because a terminal would obey them.
+_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def export_jsonl(run: RunReader) -> Iterator[str]:
     return (json.dumps(record) + "\n" for _, record in records(run))
 
 
+def export_csv(run: RunReader) -> Iterator[str]:
+    yield _format_csv_line(CSV_COLUMNS)
+    for attempt, record in records(run, transcripts=False):
+        record |= {
+            "passed": None if attempt.status == "error" else attempt.status == "passed",
+            "error_party": attempt.error and attempt.error.party,
+            "error": attempt.error and attempt.error.message,
+        }
+        yield _format_csv_line(_format_cell(record.get(column)) for column in CSV_COLUMNS)
+
+
 def records(run: RunReader, *, transcripts: bool = True) -> Iterator[tuple[Attempt, dict[str, Any]]]:
-    """The first also lists the tasks that have no attempt, so that an unfinished run does not come back whole."""
+    """Yield each attempt with its export record.
+
+    The first record also lists the tasks that have no attempt, so that an unfinished run is not imported as complete.
+    """
     info, prompts, tasks = run.info(), run.prompts(), run.tasks()
     attempted = {task for task, _ in run.statuses()}
-    unattempted = [{"task": task.id, **_values(task, TASK_KEYS)} for task in tasks if task.id not in attempted]
+    unattempted = [{"task": task.id, **_select_fields(task, TASK_KEYS)} for task in tasks if task.id not in attempted]
     for task in tasks:
         for attempt in run.attempts(task.id, transcripts=transcripts):
-            record = attempt_record(attempt, task, info, prompts)
+            record = _build_attempt_record(attempt, task, info, prompts)
             if unattempted:
                 record["unattempted"], unattempted = unattempted, []
             yield attempt, record
 
 
-def attempt_record(attempt: Attempt, task: TaskInfo, info: RunInfo, prompts: Mapping[str, str]) -> dict[str, Any]:
-    verdict = verdict_record(attempt)
+def _build_attempt_record(
+    attempt: Attempt, task: TaskInfo, info: RunInfo, prompts: Mapping[str, str]
+) -> dict[str, Any]:
+    verdict = build_verdict_record(attempt)
     return {
         "task": attempt.task,
         "attempt": attempt.number,
         **verdict,
         "cost_usd": attempt.cost_usd,
-        **_values(task, TASK_KEYS),
-        **_values(info, RUN_KEYS),
-        **_values(attempt, [key for key in ATTEMPT_KEYS if key not in verdict]),
+        **_select_fields(task, TASK_KEYS),
+        **_select_fields(info, RUN_KEYS),
+        **_select_fields(attempt, [key for key in ATTEMPT_KEYS if key not in verdict]),
         "system": [prompts[digest] for digest in task.system],
-        "messages": list(chat_messages(attempt.events)),
+        "messages": _convert_events(attempt.events),
     }
 
 
-def _values(record: Attempt | TaskInfo | RunInfo, keys: Sequence[str]) -> dict[str, Any]:
+def _select_fields(record: Attempt | TaskInfo | RunInfo, keys: Sequence[str]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
@@ -62,7 +88,7 @@ def _values(record: Attempt | TaskInfo | RunInfo, keys: Sequence[str]) -> dict[s
     return {key: plain(getattr(record, key)) for key in keys}
 
 
-def verdict_record(attempt: Attempt) -> dict[str, Any]:
+def build_verdict_record(attempt: Attempt) -> dict[str, Any]:
     return {
         "status": attempt.status,
         "blame": attempt.blame,
@@ -75,8 +101,8 @@ def verdict_record(attempt: Attempt) -> dict[str, Any]:
     }
 
 
-def chat_messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
-    """In the shape of chat completions. A note rides on the message that follows it, or else on the last."""
+def _convert_events(events: Sequence[Event]) -> list[dict[str, Any]]:
+    """Convert events to Chat Completions messages. A note is attached to the next message, or else to the last."""
     messages: list[dict[str, Any]] = []
     notes: list[dict[str, str]] = []
     calls = 0
@@ -84,58 +110,53 @@ def chat_messages(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
         if not isinstance(event, Message | Call):
             notes.append({"kind": event.kind, "text": event.text})
             continue
-        noted: dict[str, Any] = {"notes": notes} if notes else {}
-        notes = []
         if isinstance(event, Message):
-            said = {"role": "user" if event.role == "user" else "assistant", "content": event.text}
-            messages.append({**said, **({"direct": True} if event.direct else {}), **noted})
-            continue
-        call_id, calls = f"call_{calls}", calls + 1
-        function = {"name": event.tool, "arguments": json.dumps(event.arguments, ensure_ascii=False)}
-        call = {"id": call_id, "type": "function", "function": function}
-        changes = None if event.changes is None else [asdict(change) for change in event.changes]
-        role, whose = ("user", {"by_user": True}) if event.by_user else ("assistant", {})
-        reply = {"joined": event.joined, "unrun": [asdict(sent) for sent in event.unrun or ()]}
-        noted |= {key: value for key, value in reply.items() if value}
-        messages.append({"role": role, "content": "", "tool_calls": [call], **whose, **noted})
-        outcome = {"content": event.result, "error": event.error, "changes": changes}
-        messages.append({"role": "tool", "tool_call_id": call_id, **outcome, **whose})
+            role = "user" if event.role == "user" else "assistant"
+            messages.append({"role": role, "content": event.text, **_drop_empty(direct=event.direct, notes=notes)})
+        else:
+            messages += _convert_call(event, f"call_{calls}", notes)
+            calls += 1
+        notes = []
     if notes and messages:
         messages[-1]["notes_after"] = notes
-    return iter(messages)
+    return messages
 
 
-# MERGED: A run's verdicts as a table for a spreadsheet.
-COLUMNS = (
-    *("task", "attempt", "passed", "status", "domain", "cost_usd", "seconds", "signature", "blame"),
-    *("error_party", "error", "tags", "planned"),
-    *("suite", "agent", "scripted", "user", "judge", "state_only", "stop_at_first_failure", "conditions"),
-    "unattempted",
-)
-_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # they would drive a terminal
+def _convert_call(call: Call, call_id: str, notes: list[dict[str, str]]) -> list[dict[str, Any]]:
+    """Return the message that makes a tool call, and the message with its result."""
+    function = {"name": call.tool, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+    unrun = [asdict(sent) for sent in call.unrun or ()]
+    request = {
+        "role": "user" if call.by_user else "assistant",
+        "content": "",
+        "tool_calls": [{"id": call_id, "type": "function", "function": function}],
+        **_drop_empty(by_user=call.by_user, notes=notes, joined=call.joined, unrun=unrun),
+    }
+    result = {
+        "role": "tool",
+        "tool_call_id": call_id,
+        "content": call.result,
+        "error": call.error,
+        "changes": None if call.changes is None else [asdict(change) for change in call.changes],
+        **_drop_empty(by_user=call.by_user),
+    }
+    return [request, result]
 
 
-def csv_lines(run: RunReader) -> Iterator[str]:
-    yield _line(COLUMNS)
-    for attempt, record in records(run, transcripts=False):
-        record |= {
-            "passed": None if attempt.status == "error" else attempt.status == "passed",
-            "error_party": attempt.error and attempt.error.party,
-            "error": attempt.error and attempt.error.message,
-        }
-        yield _line(_cell(record.get(column)) for column in COLUMNS)
+def _drop_empty(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value}
 
 
 def needs_apostrophe(text: str) -> bool:
-    """Whether a spreadsheet would run it or an import would trim it.
+    """Return whether a spreadsheet would run the text as a formula, or an import would strip its spaces.
 
-    Text that only looks as if it had been given an apostrophe gets one too, so that taking one off is always right.
+    Text that only looks as if it had been protected gets an apostrophe too, so that removing one is always right.
     """
     bare = text.lstrip("'")
     return bare.startswith(("=", "+", "-", "@")) or bare != bare.strip()
 
 
-def _cell(value: Any) -> str:
+def _format_cell(value: Any) -> str:
     if isinstance(value, str):
         text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], value)
         return f"'{text}" if needs_apostrophe(text) else text
@@ -143,7 +164,8 @@ def _cell(value: Any) -> str:
     return _CONTROLS.sub(lambda match: json.dumps(match[0])[1:-1], text)
 
 
-def _line(cells: Iterable[str]) -> str:
+def _format_csv_line(cells: Iterable[str]) -> str:
     # The writer quotes a carriage return only when it is a part of its own line ending.
-    csv.writer(line := io.StringIO()).writerow(cells)
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
     return line.getvalue().removesuffix("\r\n") + "\n"

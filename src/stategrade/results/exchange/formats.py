@@ -1,4 +1,4 @@
-"""Tells a file's format by its content. Each reader is imported when it is needed."""
+"""Detect the format of a results file from its content. Each format's reader is imported only when it is needed."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from pathlib import Path
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.errors import BadInput, misspelling, unknown
-from stategrade.core.io.json_files import json_records
+from stategrade.core.io.json_files import Record, json_records
 from stategrade.core.io.text import lines_of
-from stategrade.results.exchange.entries import Entry, Record
+from stategrade.results.exchange.entries import Entry
 
-_KNOWN = (
+_KNOWN_FORMATS = (
     "import reads the results of ThinkingBox, τ-bench and τ²-bench, stategrade's own export, "
     "and CSV with the columns task and passed"
 )
@@ -25,36 +25,36 @@ _NOT_TEXT = {
 }
 
 
-def entries_in(path: Path) -> Iterator[Entry]:
+def read_entries(path: Path) -> Iterator[Entry]:
+    """Return the entries of a results file in any known format, or raise `BadInput`."""
     if (path / "results.json").is_file():  # τ²-bench's folder
         path /= "results.json"
     if not path.is_file():
         raise BadInput(f"{path}: {'this is not a plain file' if path.exists() else 'there is no such file'}")
-    opening = next((line for line in lines_of(path) if not line.isspace()), "")
-    if not opening:
+    first_line = next((line for line in lines_of(path) if not line.isspace()), "")
+    if not first_line:
         raise BadInput(f"{path}: this file is empty")
-    for mark, what in _NOT_TEXT.items():
-        if opening.startswith(mark):
+    for signature, what in _NOT_TEXT.items():
+        if first_line.startswith(signature):
             raise BadInput(f"{path}: this is {what}")
-    if _JSON.match(opening):
-        return _from_records(path, json_records(path))
+    if _JSON.match(first_line):
+        return _read_json_entries(path, json_records(path))
 
     from stategrade.results.exchange import csv_results
-    from stategrade.results.exchange import csv_results as csv_table
 
-    if table := csv_table.read_table(path):
-        return csv_results.read(table)
-    if _YAML_RESULT.match(opening) or path.suffix.lower() in (".yaml", ".yml"):
+    if table := csv_results.read_table(path):
+        return csv_results.read_entries(table)
+    if _YAML_RESULT.match(first_line) or path.suffix.lower() in (".yaml", ".yml"):
         from stategrade.core.io.yaml_files import Document
 
         record = to_jsonable_python(Document(path, typed=True).data, bytes_mode="base64", inf_nan_mode="null")
-        return _from_records(path, iter([(str(path), record)]))
-    if opening.lstrip().startswith(("```", "//", "/*")):
+        return _read_json_entries(path, iter([(str(path), record)]))
+    if first_line.lstrip().startswith(("```", "//", "/*")):
         raise BadInput(f"{path}: it starts with a comment or the fence of a code block, and JSON has neither")
-    raise BadInput(f"{path}: the format is not known; {_KNOWN}")
+    raise BadInput(f"{path}: the format is not known; {_KNOWN_FORMATS}")
 
 
-def _from_records(path: Path, rest: Iterator[Record]) -> Iterator[Entry]:
+def _read_json_entries(path: Path, rest: Iterator[Record]) -> Iterator[Entry]:
     if (first := next(rest, None)) is None:
         return iter(())
     records = chain([first], rest)
@@ -64,19 +64,19 @@ def _from_records(path: Path, rest: Iterator[Record]) -> Iterator[Entry]:
 
             return thinkingbox_results.read(path, records)
         case {"simulations": _} | {"info": {"agent_info": _}}:
-            from stategrade.integrations.tau2 import results as tau2_bench
+            from stategrade.integrations.tau2 import results as tau2_results
 
-            return tau2_bench.read(path, records)
+            return tau2_results.read_entries(path, records)
         case {"task_id": _, "reward": _}:
-            from stategrade.integrations.tau2 import tau_bench_results as tau_bench
+            from stategrade.integrations.tau2 import tau_bench_results
 
-            return tau_bench.read(records)
+            return tau_bench_results.read_entries(records)
         case {"task": _, "steps": _} as line if not line.keys() & {"status", "passed"}:
             raise BadInput(f"{path}: these are steps with no verdicts; play them with `run --agent replay:{path}`")
         case {"task": _}:
-            from stategrade.results.exchange import json_lines as own_lines
+            from stategrade.results.exchange import json_lines
 
-            return own_lines.read(records)
+            return json_lines.read_entries(records)
         case dict(line) if "tasks" not in line and (misspelt := misspelling(line, ("task",), 0.75)):
             raise BadInput(f"{first[0]}: {unknown('key', misspelt[0], misspelt[1:])}")
-    raise BadInput(f"{first[0]}: the format is not known; {_KNOWN}")
+    raise BadInput(f"{first[0]}: the format is not known; {_KNOWN_FORMATS}")

@@ -1,4 +1,4 @@
-"""Makes a run file from a results file: all of it, or nothing."""
+"""Create a run file from a results file. If any part of the import fails, no file is created."""
 
 import logging
 import os
@@ -17,17 +17,69 @@ from stategrade.core.io.temporary import clear_leftovers
 from stategrade.core.io.text import composed, digest
 from stategrade.core.phrases import counted
 from stategrade.results.exchange.entries import Entry
-from stategrade.results.exchange.formats import entries_in
+from stategrade.results.exchange.formats import read_entries
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.results.store.writer import writing
 
-# MERGED: Keeps count of an import's tasks and attempts, so that none is lost, doubled or mixed with another run's.
 logger = logging.getLogger(__name__)
 
 _SAME_THROUGHOUT = ("suite", "agent", "scripted", "user", "judge", "state_only", "stop_at_first_failure", "conditions")
 
 
-class Ledger:
+@dataclass(frozen=True, slots=True)
+class ImportSummary:
+    info: RunInfo
+    tasks: int
+    statuses: Counter[Status]
+
+
+def import_results(source: Path, out: Path, agent: str | None = None) -> ImportSummary:
+    """Import the results in `source` into the new run file `out`. `agent` overrides the agent's name."""
+    clear_leftovers(out.parent)
+    _reject_existing(out)
+    entries = read_entries(source)
+    if (first := next(entries, None)) is None:
+        raise BadInput(f"{source}: there are no attempts in this file")
+    stem = source.resolve().name if source.is_dir() else source.stem
+    info = replace(
+        first.run,
+        suite=first.run.suite or "imported results",
+        agent=agent or first.run.agent or stem,
+        version=first.run.version or version("stategrade"),
+    )
+    tracker = _ImportTracker(first)
+    with _create_atomically(out) as draft, writing(draft) as writer, writer.transaction():
+        for entry in chain([first], entries):
+            if attempt := tracker.admit(entry):
+                try:
+                    writer.save(attempt)
+                except (ValueError, RecursionError):
+                    raise BadInput(f"{entry.place}: this attempt is nested too deeply to be stored") from None
+        tasks = tracker.tasks()
+        writer.describe(info, tasks, tracker.prompts)
+    tracker.report_repeats()
+    return ImportSummary(info, len(tasks), tracker.statuses)
+
+
+def _reject_existing(out: Path) -> None:
+    # SQLite would apply a killed run's write-ahead log to the new file.
+    for path in (out, Path(f"{out}-wal")):
+        if os.path.lexists(path):
+            raise BadInput(f"{path}: this already exists, and import never overwrites; choose another --out")
+
+
+@contextmanager
+def _create_atomically(out: Path) -> Iterator[Path]:
+    """Yield a temporary path, and rename its file to `out` only if the block succeeds."""
+    with reporting_failure(out), draft_beside(out) as draft:
+        yield draft
+        _reject_existing(out)
+        put_in_new_place(draft, out)
+
+
+class _ImportTracker:
+    """Tracks the imported tasks and attempts, so that none is lost, counted twice or taken from another run."""
+
     def __init__(self, first: Entry) -> None:
         self._first = first
         self.statuses: Counter[Status] = Counter()
@@ -43,12 +95,12 @@ class Ledger:
         self._renumbered: list[str] = []
 
     def admit(self, entry: Entry) -> Attempt | None:
-        """The attempt with a number of its own, or None for a copy of an earlier one."""
-        entry = self._as_first_spelt(entry)
-        self._refuse_another_run(entry)
-        self._note_task(entry)
+        """Record an entry and return its attempt with a unique number, or None if it is a copy of an earlier one."""
+        entry = self._normalise_spelling(entry)
+        self._reject_other_run(entry)
+        self._record_task(entry)
         task, number = entry.attempt.task, entry.attempt.number
-        if entry.numbered and not self._claim(entry):
+        if entry.numbered and not self._claim_number(entry):
             return None
         if not entry.numbered or number in self._taken[task]:
             while self._lowest_free[task] in self._taken[task]:
@@ -67,27 +119,29 @@ class Ledger:
     def report_repeats(self) -> None:
         for places, what in (
             (self._copies, "left out as an exact copy of an earlier one"),
-            (self._renumbered, "given a new number, because a different attempt at the task has the same"),
+            (self._renumbered, "given a new number, because a different attempt at the task has the same number"),
         ):
             if places:
                 logger.warning("%s: duplicate attempt %s (%s in all)", places[0], what, counted(len(places), "line"))
 
-    def _as_first_spelt(self, entry: Entry) -> Entry:
-        """An accent can be typed in two ways, which would make two tasks of one."""
+    def _normalise_spelling(self, entry: Entry) -> Entry:
+        """Use the first spelling of a task id and domain, so that two Unicode forms of an accent make one task."""
         task = entry.task
         name, domain = (text and self._spellings.setdefault(composed(text), text) for text in (task.id, task.domain))
         if not name or (name, domain) == (task.id, task.domain):
             return entry
         return replace(entry, task=replace(task, id=name, domain=domain), attempt=replace(entry.attempt, task=name))
 
-    def _claim(self, entry: Entry) -> bool:
+    def _claim_number(self, entry: Entry) -> bool:
+        """Reserve the attempt number that the file gives. Return False if the entry is a copy of an earlier one."""
         key = task, number = entry.attempt.task, entry.attempt.number
         if entry.fingerprint is not None:
             if (task, number, entry.fingerprint) in self._fingerprints:
                 self._copies.append(entry.place)
                 return False
             self._fingerprints.add((task, number, entry.fingerprint))
-            self._renumbered += [entry.place] * (key in self._stated)
+            if key in self._stated:
+                self._renumbered.append(entry.place)
         elif key in self._stated:
             raise BadInput(
                 f"{entry.place}: duplicate attempt: this one of {task!r} is already at {self._stated[key]}; "
@@ -96,7 +150,7 @@ class Ledger:
         self._stated[key] = entry.place
         return True
 
-    def _refuse_another_run(self, entry: Entry) -> None:
+    def _reject_other_run(self, entry: Entry) -> None:
         for name in _SAME_THROUGHOUT:
             here, first = getattr(entry.run, name), getattr(self._first.run, name)
             if here != first:
@@ -105,13 +159,13 @@ class Ledger:
                     "a file is imported as one run, so split it"
                 )
 
-    def _note_task(self, entry: Entry) -> None:
+    def _record_task(self, entry: Entry) -> None:
         for task in (entry.task, *entry.unattempted):
-            if not task.id.strip() or _storable(task.id) != task.id:
+            if not task.id.strip() or _replace_surrogates(task.id) != task.id:
                 raise BadInput(f"{entry.place}: {task.id!r} cannot be the id of a task")
             for label in (entry.run.suite, task.domain or "", *task.tags, *entry.run.conditions):
-                if _storable(label) != label:
-                    raise BadInput(f"{entry.place}: {label!r} holds half of a character")
+                if _replace_surrogates(label) != label:
+                    raise BadInput(f"{entry.place}: {label!r} contains an unpaired Unicode surrogate")
         self._unattempted |= {task.id: task for task in entry.unattempted}
         task = entry.task
         known = self._tasks.get(task.id, task)
@@ -122,7 +176,7 @@ class Ledger:
             )
         system = known.system
         if not system:
-            texts = [_storable(text) for text in entry.system]
+            texts = [_replace_surrogates(text) for text in entry.system]
             system = tuple(map(digest, texts))
             self.prompts |= zip(system, texts, strict=True)
         self._tasks[task.id] = replace(
@@ -134,55 +188,6 @@ class Ledger:
         )
 
 
-def _storable(text: str) -> str:
-    """SQLite refuses half a character."""
+def _replace_surrogates(text: str) -> str:
+    """Replace unpaired Unicode surrogates, which SQLite rejects."""
     return text.encode(errors="replace").decode()
-
-
-@dataclass(frozen=True, slots=True)
-class Imported:
-    info: RunInfo
-    tasks: int
-    statuses: Counter[Status]
-
-
-def import_results(source: Path, out: Path, agent: str | None = None) -> Imported:
-    clear_leftovers(out.parent)
-    _refuse_existing(out)
-    entries = entries_in(source)
-    if (first := next(entries, None)) is None:
-        raise BadInput(f"{source}: there are no attempts in this file")
-    stem = source.resolve().name if source.is_dir() else source.stem
-    info = replace(
-        first.run,
-        suite=first.run.suite or "imported results",
-        agent=agent or first.run.agent or stem,
-        version=first.run.version or version("stategrade"),
-    )
-    ledger = Ledger(first)
-    with _appearing_whole(out) as draft, writing(draft) as writer, writer.transaction():
-        for entry in chain([first], entries):
-            if attempt := ledger.admit(entry):
-                try:
-                    writer.save(attempt)
-                except (ValueError, RecursionError):
-                    raise BadInput(f"{entry.place}: this attempt is nested too deeply to be stored") from None
-        writer.describe(info, tasks := ledger.tasks(), ledger.prompts)
-    ledger.report_repeats()
-    return Imported(info, len(tasks), ledger.statuses)
-
-
-def _refuse_existing(out: Path) -> None:
-    # SQLite would play the log that a killed run left behind into the new file.
-    for path in (out, Path(f"{out}-wal")):
-        if os.path.lexists(path):
-            raise BadInput(f"{path}: this already exists, and import never overwrites; choose another --out")
-
-
-@contextmanager
-def _appearing_whole(out: Path) -> Iterator[Path]:
-    """Yield a place to write. What is there gets the name `out` only if all went well."""
-    with reporting_failure(out), draft_beside(out) as draft:
-        yield draft
-        _refuse_existing(out)
-        put_in_new_place(draft, out)

@@ -1,4 +1,4 @@
-"""The lines of `stategrade export`, whole or with only a few of their keys."""
+"""Import the JSON Lines that `stategrade export` writes. A line may omit most of its keys."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,19 +6,19 @@ from typing import Any, get_args
 
 from stategrade.core.attempt import Attempt, Status, SystemFailure
 from stategrade.core.errors import BadInput
+from stategrade.core.io.json_files import Record
 from stategrade.results.exchange.entries import (
     Amount,
     ChatMessage,
     Count,
     Entry,
     Id,
-    Record,
     Shape,
+    apply_total_cost,
     check_names,
     explained,
     read_chat,
     validated,
-    with_total,
 )
 from stategrade.results.exchange.export import ATTEMPT_KEYS, OWN_FORMAT, RUN_KEYS, TASK_KEYS
 from stategrade.results.store.records import RunInfo, TaskInfo
@@ -43,10 +43,10 @@ class _Line(_Task):
 
 
 _KEYS = (*_Line.model_fields, *RUN_KEYS, *TASK_KEYS, *ATTEMPT_KEYS)
-_FINDING: dict[str, Any] = {"field": None, "expected": None, "actual": None, "key": {}}
+_FINDING_DEFAULTS: dict[str, Any] = {"field": None, "expected": None, "actual": None, "key": {}}
 
 
-def read(records: Iterable[Record]) -> Iterator[Entry]:
+def read_entries(records: Iterable[Record]) -> Iterator[Entry]:
     checked: set[str] = set(_KEYS)
     for place, value in records:
         record = validated(dict[str, Any], value, place)
@@ -56,15 +56,16 @@ def read(records: Iterable[Record]) -> Iterator[Entry]:
 
 
 def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -> Entry:
+    """Convert one export record to an entry. `source` names the format, unless the record names one."""
     given = {key: value for key, value in record.items() if value is not None}
     line = validated(_Line, given, place)
     conversation = read_chat(line.messages)
     values = {
         **({} if line.passed is None else {"status": "passed" if line.passed else "failed"}),
-        **_only(given, ATTEMPT_KEYS),
+        **_select_keys(given, ATTEMPT_KEYS),
         "task": line.task,
         "number": line.attempt or 0,
-        "findings": [_FINDING | finding for finding in line.findings],
+        "findings": [_FINDING_DEFAULTS | finding for finding in line.findings],
     }
     if (status := str(values.get("status")).lower()) in get_args(Status):
         values["status"] = status
@@ -76,29 +77,36 @@ def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -
     attempt = replace(
         attempt,
         events=conversation.events,
-        usage=with_total(attempt.usage, "agent", line.cost_usd),
+        usage=apply_total_cost(attempt.usage, "agent", line.cost_usd),
         error=(attempt.error or SystemFailure("provider", NO_CAUSE)) if attempt.status == "error" else None,
     )
     if "appearance" not in record:
-        worked_out = explained(attempt, changes_known="changes" in given, state_wrong=bool(attempt.findings) or None)
-        attempt = replace(worked_out, signature=attempt.signature or worked_out.signature)
-    # An export says where its results first came from, which for a run of our own is null.
-    run = {"suite": "", "agent": "", "imported_from": record.get("imported_from", source), **_only(given, RUN_KEYS)}
+        diagnosed = explained(attempt, changes_known="changes" in given, state_wrong=bool(attempt.findings) or None)
+        attempt = replace(diagnosed, signature=attempt.signature or diagnosed.signature)
+    # An export keeps the original `imported_from`, which is null for a run that stategrade made.
+    run = {
+        "suite": "",
+        "agent": "",
+        "imported_from": record.get("imported_from", source),
+        **_select_keys(given, RUN_KEYS),
+    }
     return Entry(
         place,
         validated(RunInfo, run, place),
-        _task(given, place),
+        _parse_task(given, place),
         attempt,
         numbered=line.attempt is not None,
         system=[*line.system, *conversation.system],
-        unattempted=[_task(task, place) for task in line.unattempted],
+        unattempted=[_parse_task(task, place) for task in line.unattempted],
     )
 
 
-def _task(record: Mapping[str, Any], place: str) -> TaskInfo:
+def _parse_task(record: Mapping[str, Any], place: str) -> TaskInfo:
     task = validated(_Task, record, place)
-    return validated(TaskInfo, {**_only(record, TASK_KEYS), "id": task.task, "planned": task.planned or 0}, place)
+    return validated(
+        TaskInfo, {**_select_keys(record, TASK_KEYS), "id": task.task, "planned": task.planned or 0}, place
+    )
 
 
-def _only(record: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+def _select_keys(record: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
     return {key: record[key] for key in keys if key in record}

@@ -1,1 +1,1 @@
-"""What a run file says, for people and for programs."""
+"""Compute scorecards, comparisons and gates from run files, and format them for people and programs."""

@@ -1,8 +1,8 @@
-"""Runs against each other, paired by task. A `Comparison` is what `compare --json` prints."""
+"""Compare runs, paired by task. A `Comparison` is what `compare --json` prints."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, permutations
+from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,59 +10,18 @@ import numpy as np
 
 from stategrade.core.errors import BadInput
 from stategrade.core.prices import PriceTable
-from stategrade.core.task import sample_tasks
-from stategrade.results.report.mismatches import Mismatch, as_failures, mismatches, second_chances
-from stategrade.results.report.results import Results, TaskResults, as_plain, read_results
-from stategrade.results.report.scorecard import Scorecard, scorecard
+from stategrade.results.report.mismatches import (
+    Mismatch,
+    find_mismatches,
+    find_selection_bias,
+)
+from stategrade.results.report.results import Results, TaskResults, read_results, to_json_dict
+from stategrade.results.report.retried_errors import count_as_failures, find_retried_errors
+from stategrade.results.report.scorecard import Scorecard, build_scorecard
 from stategrade.results.stats import significance
-from stategrade.results.stats.intervals import differences
+from stategrade.results.stats.intervals import estimate_differences
 from stategrade.results.stats.reliability import Tally, pass_all_curve, pass_at_curve
-from stategrade.results.stats.significance import LEVEL
 from stategrade.results.store.reader import reading
-
-
-# MERGED: Detects that one run's tasks were chosen by another run's results.
-#
-# Tasks that are picked because they failed tend to do better the next time, even with the same agent. A run file does not
-# say why its tasks were chosen, so this goes by the results.
-def selection_bias(two: Mapping[str, Results]) -> list[Mismatch]:
-    """Return a mismatch for each run whose tasks look chosen by the results of the other."""
-    return [
-        Mismatch(
-            f"the tasks of {name} look chosen by their results in {source}, which biases the difference",
-            "verdicts",
-            "Run the same tasks in both: the whole suite, a --sample, or these tasks once more "
-            f"with the agent of {source} and another --seed.",
-        )
-        for source, name in permutations(two)
-        if _is_chosen_by(two[source], two[name])
-    ]
-
-
-def _is_chosen_by(source: Results, run: Results) -> bool:
-    planned = {task.info.id for task in run.tasks if task.info.planned or task.attempts}
-    rates = {task.info.id: task.tally.passes / task.tally.n for task in source.tasks if task.graded}
-    kept = [rate for task, rate in rates.items() if task in planned]
-    left = [rate for task, rate in rates.items() if task not in planned]
-    if not (kept and left) or len(set(rates.values())) == 1 or _is_older(run, source):
-        return False
-    if planned == sample_tasks({task.info.id: task.info.domain for task in source.tasks}, len(planned)):
-        return False
-    only_failures, the_best = max(kept) < 1 == max(left), min(kept) > max(left)
-    return only_failures or the_best or max(kept) < min(left) or _rank_differently(kept, left)
-
-
-def _is_older(run: Results, other: Results) -> bool:
-    """Compare the starts, unless another harness wrote one in a form of its own."""
-    ours, theirs = (None if each.info.imported_from else each.info.started for each in (run, other))
-    return bool(ours and theirs and ours < theirs)
-
-
-def _rank_differently(kept: Sequence[float], left: Sequence[float]) -> bool:
-    from scipy.stats import mannwhitneyu  # slow to import, and most comparisons never get here
-
-    return bool(mannwhitneyu(kept, left, method="asymptotic").pvalue <= LEVEL)
-
 
 Verdict = Literal["better", "worse", "not distinguishable", "no verdict"]
 
@@ -71,7 +30,7 @@ Verdict = Literal["better", "worse", "not distinguishable", "no verdict"]
 class Difference:
     difference: float
     interval: tuple[float, float] | None
-    p_value: float | None  # with allowance for the other measures; None with no verdict
+    p_value: float | None  # corrected for testing several measures; None if there is no verdict
     verdict: Verdict
 
 
@@ -84,14 +43,14 @@ class TaskChange:
 
 
 @dataclass(frozen=True, slots=True)
-class Pairing:
-    """`run` less `baseline`, on the tasks that both have graded."""
+class PairComparison:
+    """Holds the differences of `run` minus `baseline`, on the tasks that both have graded."""
 
     baseline: str
     run: str
     tasks: int
     k: int
-    generalises: bool  # to other tasks like these; with few tasks the verdict is about those alone
+    generalises: bool  # whether the verdict also speaks for similar tasks, which takes enough tasks
     verdict: Verdict | Literal["mixed"]
     measures: dict[str, Difference]
     better: list[TaskChange]
@@ -103,17 +62,17 @@ class Pairing:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    tasks: int  # that every run has graded; `runs`, `rankings` and `frontier` are about these
+    tasks: int  # the tasks graded in every run; `runs`, `rankings` and `frontier` cover only these
     k: int
     runs: dict[str, Scorecard]
-    pairs: list[Pairing]  # the first run is the baseline of the first ones
+    pairs: list[PairComparison]  # every pair of runs, with the earlier one as the baseline
     rankings: dict[str, list[str]]  # by measure, best first; empty like the next two unless every pair has a verdict
     flips: list[str]
     frontier: list[str]
 
     @property
     def warnings(self) -> list[str]:
-        """Those of all pairs, each once."""
+        """Return the warnings of all pairs, without duplicates."""
         return list(dict.fromkeys(warning for pair in self.pairs for warning in pair.warnings))
 
     @property
@@ -121,11 +80,11 @@ class Comparison:
         return not any(pair.obstacles for pair in self.pairs)
 
     def as_json(self) -> dict[str, Any]:
-        return as_plain(self)
+        return to_json_dict(self)
 
 
-def named_runs(paths: Sequence[Path], prices: PriceTable) -> dict[str, Results]:
-    """Under their files' names, or their whole paths where names repeat."""
+def read_named_runs(paths: Sequence[Path], prices: PriceTable) -> dict[str, Results]:
+    """Read runs, keyed by file name, or by whole path where names repeat."""
     runs: dict[str, Results] = {}
     for path in paths:
         name = path.name if [other.name for other in paths].count(path.name) == 1 else str(path)
@@ -133,32 +92,32 @@ def named_runs(paths: Sequence[Path], prices: PriceTable) -> dict[str, Results]:
             name += " (again)"
         with reading(path) as run:
             results = read_results(run, prices)
-            runs[name] = as_failures(results, second_chances(run, results))
+            runs[name] = count_as_failures(results, find_retried_errors(run, results))
     return runs
 
 
-def compare(runs: Mapping[str, Results]) -> Comparison:
-    shared = shared_tasks(runs)
-    cards = {name: scorecard(Results(runs[name].info, tasks)) for name, tasks in shared.items()}
-    k = min(card.k for card in cards.values())
-    figures = {name: _headline_figures(card, k) for name, card in cards.items()}
-    measures = [m for m in next(iter(figures.values())) if all(m in known for known in figures.values())]
+def compare_runs(runs: Mapping[str, Results]) -> Comparison:
+    shared = select_shared_tasks(runs)
+    scorecards = {name: build_scorecard(Results(runs[name].info, tasks)) for name, tasks in shared.items()}
+    k = min(card.k for card in scorecards.values())
+    figures = {name: _get_headline_figures(card, k) for name, card in scorecards.items()}
+    measures = [m for m in next(iter(figures.values())) if all(m in values for values in figures.values())]
     comparison = Comparison(
         tasks=len(next(iter(shared.values()))),
         k=k,
-        runs=cards,
-        pairs=[pairing({name: runs[name] for name in names}) for names in combinations(runs, 2)],
+        runs=scorecards,
+        pairs=[compare_pair({name: runs[name] for name in names}) for names in combinations(runs, 2)],
         rankings={measure: sorted(runs, key=lambda name: -figures[name][measure]) for measure in measures},
-        flips=_flips({name: {m: known[m] for m in measures} for name, known in figures.items()}),
-        frontier=_frontier(cards),
+        flips=_describe_flips({name: {m: values[m] for m in measures} for name, values in figures.items()}),
+        frontier=_find_frontier(scorecards),
     )
     if comparison.is_ranked:
         return comparison
     return replace(comparison, rankings={measure: [] for measure in measures}, flips=[], frontier=[])
 
 
-def shared_tasks(runs: Mapping[str, Results]) -> dict[str, list[TaskResults]]:
-    """Each run's results at the tasks that all have graded, in one order."""
+def select_shared_tasks(runs: Mapping[str, Results]) -> dict[str, list[TaskResults]]:
+    """Return each run's results for the tasks that all runs have graded, in the same order."""
     graded = {name: {task.info.id: task for task in run.tasks if task.graded} for name, run in runs.items()}
     ids = [task for task in next(iter(graded.values())) if all(task in tasks for tasks in graded.values())]
     if not ids:
@@ -166,68 +125,81 @@ def shared_tasks(runs: Mapping[str, Results]) -> dict[str, list[TaskResults]]:
     return {name: [tasks[task] for task in ids] for name, tasks in graded.items()}
 
 
-def common_depth(shared: Mapping[str, Sequence[TaskResults]]) -> int:
-    """The highest k that every task of every run supports."""
-    return min(task.depth for tasks in shared.values() for task in tasks)
+def find_common_k(shared: Mapping[str, Sequence[TaskResults]]) -> int:
+    """Return the highest k that every task of every run supports."""
+    return min(task.max_k for tasks in shared.values() for task in tasks)
 
 
-def equally_deep(shared: Mapping[str, Sequence[TaskResults]]) -> dict[str, list[TaskResults]]:
-    """Without the attempts that another run never planned. More attempts make more tasks flaky."""
-    k = common_depth(shared)
+def trim_to_equal_attempts(shared: Mapping[str, Sequence[TaskResults]]) -> dict[str, list[TaskResults]]:
+    """Drop the attempts that another run never planned, because more attempts make more tasks look flaky."""
+    k = find_common_k(shared)
     limits = [max(k, min(task.info.planned for task in same)) for same in zip(*shared.values(), strict=True)]
 
-    def up_to(task: TaskResults, planned: int) -> TaskResults:
+    def trim(task: TaskResults, planned: int) -> TaskResults:
         attempts = [attempt for attempt in task.attempts if attempt.number < planned]
         trimmed = TaskResults.of(replace(task.info, planned=planned), attempts, task.stopped_early)
-        return trimmed if trimmed.depth >= k else task
+        return trimmed if trimmed.max_k >= k else task
 
-    return {name: list(map(up_to, tasks, limits)) for name, tasks in shared.items()}
+    return {name: list(map(trim, tasks, limits)) for name, tasks in shared.items()}
 
 
-def pairing(two: Mapping[str, Results], *, k: int | None = None, varied: str | None = None) -> Pairing:
-    (baseline, before), (run, after) = shared_tasks(two).items()
-    k = k or min(task.depth for task in before + after)
+def compare_pair(runs: Mapping[str, Results], *, k: int | None = None, varied: str | None = None) -> PairComparison:
+    """Compare the second of two runs with the first. `varied` names a condition that differs on purpose."""
+    (baseline, before), (run, after) = select_shared_tasks(runs).items()
+    k = k or min(task.max_k for task in before + after)
     stopped_early = before[0].stopped_early or after[0].stopped_early
-    names = ["pass@1"] if k == 1 else ["pass@1", f"pass^{k}"] if stopped_early else ["pass@1", f"pass@{k}", f"pass^{k}"]
+    names = ["pass@1"]
+    if k > 1:
+        names += [f"pass^{k}"] if stopped_early else [f"pass@{k}", f"pass^{k}"]
 
-    def measured(pass_at: Sequence[float], pass_all: Sequence[float]) -> list[float]:
-        known = {f"pass@{k}": pass_at[-1], f"pass^{k}": pass_all[-1], "pass@1": pass_all[0]}
-        return [known[name] for name in names]
+    def select_measures(pass_at: Sequence[float], pass_all: Sequence[float]) -> list[float]:
+        values = {f"pass@{k}": pass_at[-1], f"pass^{k}": pass_all[-1], "pass@1": pass_all[0]}
+        return [values[name] for name in names]
 
-    old, new = (np.array([measured(t.pass_at(k), t.pass_all(k)) for t in tasks]) for tasks in (before, after))
+    old = np.array([select_measures(task.pass_at(k), task.pass_all(k)) for task in before])
+    new = np.array([select_measures(task.pass_at(k), task.pass_all(k)) for task in after])
     tallies = [(first.tally, second.tally) for first, second in zip(before, after, strict=True)]
-    generalises = len(tallies) >= significance.FEWEST_TO_GENERALISE or stopped_early
-    p_values = (
-        significance.across_tasks(new - old)
-        if generalises
-        else significance.within_tasks(
-            tallies, lambda tally: measured(pass_at_curve(tally, k), pass_all_curve(tally, k))
+    generalises = len(tallies) >= significance.MIN_TASKS_TO_GENERALISE or stopped_early
+    if generalises:
+        p_values = significance.compute_p_across_tasks(new - old)
+    else:
+        p_values = significance.compute_p_within_tasks(
+            tallies, lambda tally: select_measures(pass_at_curve(tally, k), pass_all_curve(tally, k))
         )
-    )
-    unfair = [*mismatches(two, varied), *_unequal_attempts({baseline: before, run: after}), *selection_bias(two)]
+
+    unfair = [
+        *find_mismatches(runs, varied),
+        *_find_unequal_attempts({baseline: before, run: after}),
+        *find_selection_bias(runs),
+    ]
     obstacles = [mismatch for mismatch in unfair if mismatch.prevents == "verdicts"]
-    measures = {
-        name: Difference(estimate.value, None, None, "no verdict")
-        if obstacles
-        else Difference(estimate.value, estimate.interval, p_value, _verdict(estimate.value, p_value))
-        for name, estimate, p_value in zip(names, differences(new - old), p_values, strict=True)
-    }
-    # Counts that stop at the first failure fit no such test. There, a task has changed if it lost or won "always".
-    certain = [False] * len(tallies) if stopped_early or obstacles else significance.changed_beyond_chance(tallies)
+    measures = {}
+    for name, estimate, p_value in zip(names, estimate_differences(new - old), p_values, strict=True):
+        if obstacles:
+            measures[name] = Difference(estimate.value, None, None, "no verdict")
+        else:
+            measures[name] = Difference(
+                estimate.value, estimate.interval, p_value, _decide_verdict(estimate.value, p_value)
+            )
+
+    # Fisher's test is not valid after an early stop. There, a task has changed if its pass^k has.
+    significant = (
+        [False] * len(tallies) if stopped_early or obstacles else significance.find_significant_changes(tallies)
+    )
     gaps = (new - old)[:, -1 if stopped_early else 0]
     changes = [
-        (gap, TaskChange(t.info.id, *pair, sure))
-        for gap, t, pair, sure in zip(gaps, before, tallies, certain, strict=True)
+        (gap, TaskChange(task.info.id, *pair, is_significant))
+        for gap, task, pair, is_significant in zip(gaps, before, tallies, significant, strict=True)
     ]
     changes.sort(key=lambda entry: -abs(entry[0]))
-    found = {measure.verdict for measure in measures.values()} - {"not distinguishable"}
-    return Pairing(
+    verdicts = {measure.verdict for measure in measures.values()} - {"not distinguishable"}
+    return PairComparison(
         baseline=baseline,
         run=run,
         tasks=len(tallies),
         k=k,
         generalises=generalises,
-        verdict="mixed" if len(found) > 1 else found.pop() if found else "not distinguishable",
+        verdict="mixed" if len(verdicts) > 1 else next(iter(verdicts), "not distinguishable"),
         measures=measures,
         better=[change for gap, change in changes if gap > 0],
         worse=[change for gap, change in changes if gap < 0],
@@ -237,7 +209,7 @@ def pairing(two: Mapping[str, Results], *, k: int | None = None, varied: str | N
     )
 
 
-def _unequal_attempts(shared: Mapping[str, Sequence[TaskResults]]) -> list[Mismatch]:
+def _find_unequal_attempts(shared: Mapping[str, Sequence[TaskResults]]) -> list[Mismatch]:
     planned = {name: sum(task.info.planned for task in tasks) for name, tasks in shared.items()}
     if len(set(planned.values())) == 1:
         return []
@@ -246,18 +218,21 @@ def _unequal_attempts(shared: Mapping[str, Sequence[TaskResults]]) -> list[Misma
     return [Mismatch(text)]
 
 
-def _verdict(difference: float, p_value: float) -> Verdict:
-    return "not distinguishable" if p_value > significance.LEVEL else "better" if difference > 0 else "worse"
+def _decide_verdict(difference: float, p_value: float) -> Verdict:
+    if p_value > significance.SIGNIFICANCE_LEVEL:
+        return "not distinguishable"
+    return "better" if difference > 0 else "worse"
 
 
-def _headline_figures(card: Scorecard, k: int) -> dict[str, float]:
+def _get_headline_figures(card: Scorecard, k: int) -> dict[str, float]:
     figures = {"pass@1": card.pass_at["1"]}
     if k > 1:
         figures |= {f"pass@{k}": card.pass_at[str(k)], f"pass^{k}": card.pass_all[str(k)]}
     return {measure: round(value, 12) for measure, value in figures.items() if value is not None}
 
 
-def _flips(figures: Mapping[str, Mapping[str, float]]) -> list[str]:
+def _describe_flips(figures: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """Describe each pair of runs whose order depends on the measure."""
     flips = []
     for first, second in combinations(figures, 2):
         ahead, behind = (
@@ -269,8 +244,8 @@ def _flips(figures: Mapping[str, Mapping[str, float]]) -> list[str]:
     return flips
 
 
-def _frontier(cards: Mapping[str, Scorecard]) -> list[str]:
-    """The runs that no other beats on both cost per success and pass@1, cheapest first. An unpriced run is off it."""
+def _find_frontier(cards: Mapping[str, Scorecard]) -> list[str]:
+    """Return the priced runs that no other run beats on both cost per success and pass@1, cheapest first."""
     points = {
         name: (round(card.cost_usd.per_success, 12), -round(card.pass_at["1"] or 0, 12))
         for name, card in cards.items()

@@ -1,4 +1,4 @@
-"""Each safeguard against the baseline. An `Experiment` is what `experiment --json` prints."""
+"""Compare each safeguard's run with the baseline. An `Experiment` is what `experiment --json` prints."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,15 +8,21 @@ from typing import Any
 
 from stategrade.core.attempt import Attempt, total_cost, total_tokens
 from stategrade.core.prices import PriceTable
-from stategrade.results.report.comparison import Difference, common_depth, equally_deep, pairing, shared_tasks
-from stategrade.results.report.results import Results, as_plain, read_results
-from stategrade.results.report.scorecard import Scorecard, scorecard, scorecard_of
+from stategrade.results.report.comparison import (
+    Difference,
+    compare_pair,
+    find_common_k,
+    select_shared_tasks,
+    trim_to_equal_attempts,
+)
+from stategrade.results.report.results import Results, read_results, to_json_dict
+from stategrade.results.report.scorecard import Scorecard, build_scorecard, build_subset_scorecard
 from stategrade.results.store.reader import reading
 
 
 @dataclass(frozen=True, slots=True)
 class Spending:
-    """The mean of one attempt. Tokens and dollars are those of the agent and of a model that a safeguard asks."""
+    """Holds the means per attempt. Tokens and dollars cover the agent and any model that a safeguard calls."""
 
     tokens: float | None
     usd: float | None
@@ -26,9 +32,11 @@ class Spending:
 
 @dataclass(frozen=True, slots=True)
 class Arm:
+    """Holds the results of one run in an experiment: the baseline or a safeguard."""
+
     file: str
     rates: dict[str, float | None]  # pass@1 and pass^k
-    lift: dict[str, Difference]  # in each of those, paired by task; the baseline has none
+    lift: dict[str, Difference]  # the change in each rate, paired by task; empty for the baseline
     per_attempt: Spending
     recovery_rate: float | None
     duplicate_writes: int
@@ -37,7 +45,7 @@ class Arm:
 
 @dataclass(frozen=True, slots=True)
 class Experiment:
-    tasks: int  # that every run has graded; all figures but `report` are about these
+    tasks: int  # the tasks graded in every run; all figures except `report` cover only these
     k: int
     generalises: bool
     baseline: Arm
@@ -45,49 +53,55 @@ class Experiment:
     warnings: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        return as_plain(self)
+        return to_json_dict(self)
 
 
 def read_experiment(files: Mapping[str, Path], prices: PriceTable | None = None) -> Experiment:
-    """The first file is the baseline's."""
-    whole = {}
+    """Read and compare the run files of an experiment. The first file is the baseline."""
+    full_runs = {}
     for name, path in files.items():
         with reading(path) as run:
-            whole[name] = read_results(run, prices)
-    shared = equally_deep(shared_tasks(whole))  # one file may hold more, from an earlier command with a higher -k
-    k = common_depth(shared)
-    runs = {name: Results(whole[name].info, tasks) for name, tasks in shared.items()}
+            full_runs[name] = read_results(run, prices)
+    shared = trim_to_equal_attempts(
+        select_shared_tasks(full_runs)
+    )  # a file may have more attempts, from an earlier, higher -k
+    k = find_common_k(shared)
+    runs = {name: Results(full_runs[name].info, tasks) for name, tasks in shared.items()}
     baseline, *others = runs
-    pairs = {name: pairing({baseline: runs[baseline], name: runs[name]}, k=k, varied="safeguards") for name in others}
+    pairs = {
+        name: compare_pair({baseline: runs[baseline], name: runs[name]}, k=k, varied="safeguards") for name in others
+    }
 
-    def arm(name: str) -> Arm:
-        card = scorecard_of(runs[name].info, runs[name].tasks)
+    def build_arm(name: str) -> Arm:
+        card = build_subset_scorecard(runs[name].info, runs[name].tasks)
         rates = {"pass@1": card.pass_at["1"]} | ({f"pass^{k}": card.pass_all[str(k)]} if k > 1 else {})
         return Arm(
             file=str(files[name]),
             rates=rates,
             lift={measure: pairs[name].measures[measure] for measure in rates if name in pairs},
-            per_attempt=_spending([attempt for task in runs[name].tasks for attempt in task.graded], card.scripted),
+            per_attempt=_compute_spending(
+                [attempt for task in runs[name].tasks for attempt in task.graded], card.scripted
+            ),
             recovery_rate=card.interventions.recovery_rate if card.interventions else None,
             duplicate_writes=card.interventions.duplicate_writes if card.interventions else 0,
-            report=scorecard(whole[name]),
+            report=build_scorecard(full_runs[name]),
         )
 
     warnings = [warning for pair in pairs.values() for warning in pair.warnings]
-    for name, results in whole.items():
+    for name, results in full_runs.items():
         if left_out := sum(task.info.planned > 0 for task in results.tasks) - len(shared[name]):
             warnings.append(f"left out, since not every run has graded them: {left_out:,} of the tasks of {name}")
     return Experiment(
         tasks=len(shared[baseline]),
         k=k,
         generalises=all(pair.generalises for pair in pairs.values()),
-        baseline=arm(baseline),
-        safeguards={name: arm(name) for name in others},
+        baseline=build_arm(baseline),
+        safeguards={name: build_arm(name) for name in others},
         warnings=list(dict.fromkeys(warnings)),
     )
 
 
-def _spending(attempts: Sequence[Attempt], scripted: bool) -> Spending:
+def _compute_spending(attempts: Sequence[Attempt], scripted: bool) -> Spending:
     used = [usage for attempt in attempts for usage in attempt.usage if usage.role in ("agent", "safeguard")]
     # An agent that reported nothing for an attempt still used something.
     is_known = scripted or all(any(usage.role == "agent" for usage in attempt.usage) for attempt in attempts)

@@ -1,4 +1,4 @@
-"""What injected faults and safeguards did over a run. docs/safeguards.md defines the figures."""
+"""Add up the effects of injected faults and safeguards over a run. docs/safeguards.md defines the figures."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,64 +12,71 @@ _ANY_KIND = ""
 @dataclass(frozen=True, slots=True)
 class Recovery:
     injected: int
-    attempts: int  # that met at least one
-    recovery_rate: float | None  # the share of those that passed
+    attempts: int  # the attempts with at least one such fault
+    recovery_rate: float | None  # the share of these attempts that passed
 
 
 @dataclass(frozen=True, slots=True)
 class InterventionTotals:
-    attempts: int  # that these figures are about
+    attempts: int  # the attempts that these figures cover
     faults: int
     faulted_attempts: int
     recovery_rate: float | None
     by_kind: dict[str, Recovery]
     duplicate_writes: int
-    approvals: int  # asked for
-    counts: dict[str, int]  # whatever the safeguards counted, approvals too
+    approvals: int  # how often approval was requested
+    counts: dict[str, int]  # every counter of the safeguards, including approvals
 
 
 class TaskInterventions:
-    """Of one task. The first three are by kind of fault."""
+    """Counts the interventions in one task's attempts. `injected`, `faulted` and `recovered` are by kind of fault."""
 
     def __init__(self, attempts: Iterable[Attempt] = ()) -> None:
         self.injected: Counter[str] = Counter()
-        self.met: Counter[str] = Counter()
+        self.faulted: Counter[str] = Counter()
         self.recovered: Counter[str] = Counter()
         self.safeguards: Counter[str] = Counter()
         self.attempts = self.duplicate_writes = 0
         for attempt in attempts:
-            if (done := attempt.interventions) is None:
+            if (interventions := attempt.interventions) is None:
                 continue
-            faults = done.faults | {_ANY_KIND: sum(done.faults.values())}
+            faults = interventions.faults | {_ANY_KIND: sum(interventions.faults.values())}
             kinds = [kind for kind, count in faults.items() if count]
             self.injected.update(faults)
-            self.met.update(kinds)
+            self.faulted.update(kinds)
             self.recovered.update(kinds if attempt.status == "passed" else [])
-            self.safeguards.update(done.safeguards)
+            self.safeguards.update(interventions.safeguards)
             self.attempts += 1
-            self.duplicate_writes += done.duplicate_writes
+            self.duplicate_writes += interventions.duplicate_writes
 
 
-def intervention_totals(tasks: Iterable[TaskInterventions]) -> InterventionTotals | None:
-    """None for a run with no fault and no safeguard."""
-    if not (rigged := [task for task in tasks if task.attempts]):
+def sum_interventions(tasks: Iterable[TaskInterventions]) -> InterventionTotals | None:
+    """Add up the counts of all tasks. Return None for a run without faults and safeguards."""
+    if not (affected := [task for task in tasks if task.attempts]):
         return None
 
     def recovery(kind: str) -> Recovery:
-        met, recovered = sum(task.met[kind] for task in rigged), sum(task.recovered[kind] for task in rigged)
-        return Recovery(sum(task.injected[kind] for task in rigged), met, recovered / met if met else None)
+        faulted, recovered = (
+            sum(task.faulted[kind] for task in affected),
+            sum(task.recovered[kind] for task in affected),
+        )
+        return Recovery(
+            sum(task.injected[kind] for task in affected), faulted, recovered / faulted if faulted else None
+        )
 
     counts: Counter[str] = Counter()
-    for task in rigged:
+    for task in affected:
         counts.update(task.safeguards)
-    whole = recovery(_ANY_KIND)
+    overall = recovery(_ANY_KIND)
     return InterventionTotals(
-        attempts=sum(task.attempts for task in rigged),
-        faults=whole.injected,
-        faulted_attempts=whole.attempts,
-        recovery_rate=whole.recovery_rate,
-        by_kind={kind: recovery(kind) for kind in sorted({kind for t in rigged for kind in t.injected} - {_ANY_KIND})},
-        duplicate_writes=sum(task.duplicate_writes for task in rigged),
+        attempts=sum(task.attempts for task in affected),
+        faults=overall.injected,
+        faulted_attempts=overall.attempts,
+        recovery_rate=overall.recovery_rate,
+        by_kind={
+            kind: recovery(kind) for kind in sorted({kind for t in affected for kind in t.injected} - {_ANY_KIND})
+        },
+        duplicate_writes=sum(task.duplicate_writes for task in affected),
         approvals=counts["approvals"],
         counts=dict(sorted(counts.items())),
     )

@@ -1,125 +1,81 @@
-"""Finds the differences between two runs' set-ups, which could explain a difference in their scores."""
+"""Find the differences between two runs' set-ups, which could explain a difference in their scores."""
 
-import re
 import shlex
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
 from typing import Literal
 
-from stategrade.core.attempt import Attempt
-from stategrade.core.errors import OUTAGE_OR_CRASH
 from stategrade.core.phrases import counted, some
-from stategrade.results.report.results import Results, TaskResults
-from stategrade.results.store.reader import RunReader
+from stategrade.core.task import sample_tasks
+from stategrade.results.report.results import Results
+from stategrade.results.stats.significance import SIGNIFICANCE_LEVEL
 from stategrade.results.store.records import RunInfo
 
-
-# MERGED: Turns the conditions that a run recorded into those that reports show.
-def shown_conditions(info: RunInfo) -> dict[str, str]:
-    """Put what each clock read in the place of the suite's time, which not all of them may have had."""
-    shown = dict(info.conditions)
-    if "clocks" in shown:
-        shown["clock"] = shown.pop("clocks")
-    elif "servers' tools" in shown:  # with no record that their clocks were set
-        shown["clock"] = "real in the server"
-    return shown
-
-
-# MERGED: Finds attempts that passed only after a resume replaced an error that the agent may have caused.
-#
-# An outage strikes good and bad attempts alike, so making those again is fair. But a bad call can crash a tool, a wrong
-# record can crash a check, and a scripted user's doubt matters only if changes are missing. Repeating those until they
-# pass would hide the agent's failures.
-_AGENTS_DOING = re.compile(rf"the tool \S+ (crashed|returned more)|{OUTAGE_OR_CRASH}")
-_WARNING = "It passed only when it was made again, after an error that the agent may have caused, and counts as failed."
-
-
-def second_chances(run: RunReader, results: Results) -> list[Attempt]:
-    """Return the replaced errors that the agent may have caused, one for each attempt that now counts as passed."""
-    passed = {(a.task, a.number): a for task in results.tasks for a in task.attempts if a.status == "passed"}
-    errors = {}
-    for old in run.replaced():
-        if (new := passed.get((old.task, old.number))) and _may_be_the_agents(old, results.info):
-            was_regraded = results.info.regraded and old.span and old.seconds == new.seconds
-            if not was_regraded:
-                errors[old.task, old.number] = old
-    return list(errors.values())
-
-
-def as_failures(results: Results, errors: list[Attempt]) -> Results:
-    """Return the results with the attempts that replaced these errors counted as failed."""
-    slots = {(error.task, error.number) for error in errors}
-
-    def strict(task: TaskResults) -> TaskResults:
-        attempts = [
-            replace(a, status="failed", warnings=[_WARNING]) if (a.task, a.number) in slots else a
-            for a in task.attempts
-        ]
-        return TaskResults.of(task.info, attempts, task.stopped_early, task.replaced_errors)
-
-    return replace(results, tasks=list(map(strict, results.tasks)))
-
-
-def _may_be_the_agents(attempt: Attempt, info: RunInfo) -> bool:
-    if attempt.error is None:
-        return False
-    party, message = attempt.error.party, attempt.error.message
-    return party == "task" or (party == "user" and info.user == "scripted") or bool(_AGENTS_DOING.match(message))
-
-
-_ADDED = ("faults", "safeguards")  # conditions that a run states only if it has them
-_TRANSPORT = ("base_url", "api")  # settings that say how a model is reached, not how it answers
+_OPTIONAL_CONDITIONS = ("faults", "safeguards")  # conditions that a run states only if it has them
+_TRANSPORT_SETTINGS = ("base_url", "api")  # settings that say how a model is reached, not how it answers
 
 
 @dataclass(frozen=True, slots=True)
 class Mismatch:
-    """Describes one difference. `compare` can study the effect of harder tasks or faults, but a gate cannot."""
+    """Describes a difference and what it rules out. Changed tasks or faults rule out a gate, but not `compare`."""
 
     text: str
     prevents: Literal["nothing", "gates", "verdicts"] = "nothing"
     remedy: str = ""
 
 
-def mismatches(two: Mapping[str, Results], varied: str | None = None) -> list[Mismatch]:
-    """List what differs, apart from the condition `varied`. The first run is the baseline."""
-    (first_name, first), (second_name, second) = two.items()
-    ours, theirs = _circumstances(first.info), _circumstances(second.info)
+def find_mismatches(runs: Mapping[str, Results], varied: str | None = None) -> list[Mismatch]:
+    """List the differences between two runs, ignoring the condition `varied`. The first run is the baseline."""
+    (first_name, first), (second_name, second) = runs.items()
+    ours, theirs = _describe_set_up(first.info), _describe_set_up(second.info)
     is_judged = _is_judged(first, second) and not (first.info.state_only and second.info.state_only)
     roles = ("user", "judge", "grading") if is_judged else ("user",)
-    same_roles = _role_remedy(two, with_judge=is_judged)
+    role_remedy = _suggest_role_flags(runs, with_judge=is_judged)
 
-    def mismatch(what: str, text: str) -> Mismatch:
-        if what in roles:
-            return Mismatch(text, "verdicts", same_roles)
-        if what in ("persona", "faults"):
-            flag = f"--{what.removesuffix('s')}"
-            return Mismatch(text, "gates" if what == "faults" else "verdicts", f"Give both runs the same {flag}.")
+    def classify(condition: str, text: str) -> Mismatch:
+        if condition in roles:
+            return Mismatch(text, "verdicts", role_remedy)
+        if condition in ("persona", "faults"):
+            flag = f"--{condition.removesuffix('s')}"
+            return Mismatch(text, "gates" if condition == "faults" else "verdicts", f"Give both runs the same {flag}.")
         return Mismatch(text)
 
     found = []
-    for what in ours:
-        if what in theirs and ours[what] != theirs[what] and what != varied:
-            values = f"{ours[what]} in {first_name}, {theirs[what]} in {second_name}"
-            found.append(mismatch(what, f"the {what} differ{'s' * (what not in _ADDED)}: {values}"))
-    found += _changed_parts(two)
+    for condition in ours:
+        if condition in theirs and ours[condition] != theirs[condition] and condition != varied:
+            values = f"{ours[condition]} in {first_name}, {theirs[condition]} in {second_name}"
+            verb = "differ" if condition in _OPTIONAL_CONDITIONS else "differs"
+            found.append(classify(condition, f"the {condition} {verb}: {values}"))
+    found += _find_suite_changes(runs)
     for role in ("user", "judge"):
-        if ours.get(role) == theirs.get(role) and (keys := _different_settings(role, first.info, second.info)):
+        if ours.get(role) == theirs.get(role) and (keys := _find_different_settings(role, first.info, second.info)):
             text = f"the {role}'s settings differ: {', '.join(keys)}"
             remedy = f"Make both runs with one release of stategrade, and the same --set {role}.{keys[0]}=VALUE."
             found.append(Mismatch(text, "verdicts", remedy) if role in roles else Mismatch(text))
-    return [*found, *_task_mismatches(two)]
+    return [*found, *_find_task_mismatches(runs)]
 
 
-def _circumstances(info: RunInfo) -> dict[str, str]:
-    """An imported run names only what its file said. Its suite may be no more than that file's name."""
-    stated = {"user": info.user, "judge": info.judge, **shown_conditions(info)}
+def describe_conditions(info: RunInfo) -> dict[str, str]:
+    """Return a run's conditions for reports, with the time that each clock really showed instead of the suite's."""
+    shown = dict(info.conditions)
+    if "clocks" in shown:
+        shown["clock"] = shown.pop("clocks")
+    elif "servers' tools" in shown:  # nothing records that the servers' clocks were set
+        shown["clock"] = "real in the server"
+    return shown
+
+
+def _describe_set_up(info: RunInfo) -> dict[str, str]:
+    """Return the comparable parts of a set-up. An imported run has only what its file stated, and no reliable suite."""
+    stated = {"user": info.user, "judge": info.judge, **describe_conditions(info)}
     if (now := info.conditions.get("clock")) and now not in (stated["clock"] or ""):
         stated["suite's time"] = now
     if info.state_only or info.judge or not info.imported_from:
         stated["grading"] = "the records alone" if info.state_only else "records and rubrics"
     if info.imported_from:
         return {what: value for what, value in stated.items() if value is not None}
-    stated = dict.fromkeys((*_ADDED, "persona")) | stated
+    stated = dict.fromkeys((*_OPTIONAL_CONDITIONS, "persona")) | stated
     return {"suite": info.suite} | {what: value or "none" for what, value in stated.items()}
 
 
@@ -133,9 +89,9 @@ def _is_judged(first: Results, second: Results) -> bool:
     )
 
 
-def _role_remedy(two: Mapping[str, Results], *, with_judge: bool) -> str:
-    """Name the flags that give the second run the first one's user and judge."""
-    (_, first), (name, second) = two.items()
+def _suggest_role_flags(runs: Mapping[str, Results], *, with_judge: bool) -> str:
+    """Name the flags that give the second run the same user and judge as the first."""
+    (_, first), (name, second) = runs.items()
     user, judge = first.info.user, first.info.judge
     flags = ["--user", user] if user else []
     if with_judge and first.info.state_only:
@@ -143,43 +99,90 @@ def _role_remedy(two: Mapping[str, Results], *, with_judge: bool) -> str:
     elif with_judge and judge:
         flags += ["--judge", judge]
     is_default = user == first.info.agent and second.info.user == second.info.agent
-    cause = "A model plays its own user and judge unless others are named. " * is_default
+    cause = "A model plays its own user and judge unless others are named. " if is_default else ""
     return f"{cause}Make {name} again with {shlex.join(flags) or 'the same --user and --judge'}."
 
 
-def _different_settings(role: str, first: RunInfo, second: RunInfo) -> list[str]:
+def _find_different_settings(role: str, first: RunInfo, second: RunInfo) -> list[str]:
     if first.imported_from or second.imported_from:
         return []
     ours, theirs = first.settings.get(role, {}), second.settings.get(role, {})
-    keys = [key for key in ours | theirs if key not in _TRANSPORT and ours.get(key) != theirs.get(key)]
-    # Two servers that are compared as agents are two models, even under one name.
+    keys = [key for key in ours | theirs if key not in _TRANSPORT_SETTINGS and ours.get(key) != theirs.get(key)]
+    # If the agent also plays this role, two different servers are two different models, even under one name.
     is_the_agent = all(
         getattr(info, role) == info.agent and own.get("base_url") == info.settings.get("agent", {}).get("base_url")
         for info, own in ((first, ours), (second, theirs))
     )
-    return keys + ["base_url"] * (is_the_agent and ours.get("base_url") != theirs.get("base_url"))
+    if is_the_agent and ours.get("base_url") != theirs.get("base_url"):
+        keys.append("base_url")
+    return keys
 
 
-def _changed_parts(two: Mapping[str, Results]) -> Iterator[Mismatch]:
-    (name, first), (_, second) = two.items()
+def _find_suite_changes(runs: Mapping[str, Results]) -> Iterator[Mismatch]:
+    (name, first), (_, second) = runs.items()
     for part, digest in first.info.identity.items():
         if part.startswith("suite's ") and second.info.identity.get(part, digest) != digest:
             text = f"the {part} changed"
-            yield Mismatch(text, "gates", _regrade_remedy(name)) if part == "suite's checks" else Mismatch(text)
+            yield Mismatch(text, "gates", _suggest_regrade(name)) if part == "suite's checks" else Mismatch(text)
 
 
-def _task_mismatches(two: Mapping[str, Results]) -> Iterator[Mismatch]:
-    digests = [{task.info.id: task.info.digest for task in run.tasks if task.graded} for run in two.values()]
+def _find_task_mismatches(runs: Mapping[str, Results]) -> Iterator[Mismatch]:
+    digests = [{task.info.id: task.info.digest for task in run.tasks if task.graded} for run in runs.values()]
     shared = [task for task in digests[0] if task in digests[1]]
     if changed := [task for task in shared if len({known[task] for known in digests} - {""}) > 1]:
         text = f"the suite's definition of {counted(len(changed), 'task')} differs: {some(changed)}"
-        yield Mismatch(text, "gates", _regrade_remedy(next(iter(two))))
-    for (name, run), own, others in zip(two.items(), digests, reversed(digests), strict=True):
+        yield Mismatch(text, "gates", _suggest_regrade(next(iter(runs))))
+    for (name, run), own, others in zip(runs.items(), digests, reversed(digests), strict=True):
         if alone := [task for task in own if task not in others]:
             yield Mismatch(f"left out, since only {name} has graded them: {some(alone)}")
         if not all(task.complete for task in run.tasks):
             yield Mismatch(f"{name} is incomplete")
 
 
-def _regrade_remedy(name: str) -> str:
+def _suggest_regrade(name: str) -> str:
     return f"Bring {name} up to date with `stategrade regrade`, or make it again."
+
+
+def find_selection_bias(runs: Mapping[str, Results]) -> list[Mismatch]:
+    """Return a mismatch for each run whose tasks seem to have been chosen by the other run's results.
+
+    Tasks that are picked because they failed tend to do better the next time, even with the same agent. A run file does
+    not record why its tasks were chosen, so this infers it from the results.
+    """
+    return [
+        Mismatch(
+            f"the tasks of {name} look chosen by their results in {source}, which biases the difference",
+            "verdicts",
+            "Run the same tasks in both: the whole suite, a --sample, or these tasks once more "
+            f"with the agent of {source} and another --seed.",
+        )
+        for source, name in permutations(runs)
+        if _is_chosen_by(runs[source], runs[name])
+    ]
+
+
+def _is_chosen_by(source: Results, run: Results) -> bool:
+    planned = {task.info.id for task in run.tasks if task.info.planned or task.attempts}
+    rates = {task.info.id: task.tally.passes / task.tally.n for task in source.tasks if task.graded}
+    kept = [rate for task, rate in rates.items() if task in planned]
+    omitted = [rate for task, rate in rates.items() if task not in planned]
+    if not (kept and omitted) or len(set(rates.values())) == 1 or _is_older(run, source):
+        return False
+    if planned == sample_tasks({task.info.id: task.info.domain for task in source.tasks}, len(planned)):
+        return False
+    only_failures = max(kept) < 1 and max(omitted) == 1
+    only_best = min(kept) > max(omitted)
+    only_worst = max(kept) < min(omitted)
+    return only_failures or only_best or only_worst or _rank_differently(kept, omitted)
+
+
+def _is_older(run: Results, other: Results) -> bool:
+    """Return whether `run` started before `other`. An imported start time may have any format, so it is ignored."""
+    ours, theirs = (None if each.info.imported_from else each.info.started for each in (run, other))
+    return bool(ours and theirs and ours < theirs)
+
+
+def _rank_differently(kept: Sequence[float], omitted: Sequence[float]) -> bool:
+    from scipy.stats import mannwhitneyu  # slow to import, and most comparisons never get here
+
+    return bool(mannwhitneyu(kept, omitted, method="asymptotic").pvalue <= SIGNIFICANCE_LEVEL)

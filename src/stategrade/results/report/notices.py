@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a scorecard's figures, in plain words."""
+"""Write a report's title, and the notices that a reader needs before trusting its figures."""
 
 import re
 from collections.abc import Mapping
@@ -6,61 +6,64 @@ from itertools import islice
 
 from stategrade.core.phrases import counted, some
 from stategrade.results.report.scorecard import Scorecard
-from stategrade.results.report.wording import agent_label, percent
+from stategrade.results.report.wording import format_agent, format_percent
 from stategrade.results.stats.reliability import lowest_plausible_rate
 
 COST_CAVEAT = "Costs are estimates, from token counts and list prices or your own table."
-MOST_WARNINGS = 3  # the JSON has them all
+_MAX_WARNINGS = 3  # the JSON lists all of them
 _REAL_CLOCK = re.compile(r"\breal( in .*)?$")
 
 
-def title(card: Scorecard) -> str:
-    return f"{agent_label(card.agent, card.scripted)} on {card.suite}"
+def format_title(card: Scorecard) -> str:
+    return f"{format_agent(card.agent, card.scripted)} on {card.suite}"
 
 
-def progress_text(card: Scorecard) -> str:
+def format_progress(card: Scorecard) -> str:
     return f"{card.attempts:,} of {counted(card.planned, 'planned attempt')} graded, {counted(card.errors, 'error')}"
 
 
-def circumstances(card: Scorecard) -> str:
+def format_subtitle(card: Scorecard) -> str:
     named = {"user": card.user, "judge": card.judge, **card.conditions, "imported from": card.imported_from}
-    tasks = tasks_among(card.tasks, card.suite_tasks)
-    return "; ".join([tasks, progress_text(card), *(f"{name}: {value}" for name, value in named.items() if value)])
+    tasks = format_task_count(card.tasks, card.suite_tasks)
+    return "; ".join([tasks, format_progress(card), *(f"{name}: {value}" for name, value in named.items() if value)])
 
 
-def tasks_among(tasks: int, in_suite: int | None) -> str:
-    """So that a part of a benchmark is not taken for the whole."""
+def format_task_count(tasks: int, in_suite: int | None) -> str:
+    """Format a number of tasks, with the suite's size if it is larger, so that a part is not taken for the whole."""
     return f"{tasks:,} of the suite's {in_suite:,} tasks" if in_suite and tasks < in_suite else counted(tasks, "task")
 
 
-def notices(card: Scorecard) -> list[str]:
+def list_notices(card: Scorecard) -> list[str]:
     found = []
     if card.scripted:
         found.append("The agent is scripted. These figures exercise the suite, and measure no model.")
     if not card.complete:
-        unrated = f" The rates leave out {counted(card.ungraded_tasks, 'task')} with no graded attempt."
-        found.append(f"This run is incomplete: {progress_text(card)}.{unrated * bool(card.ungraded_tasks)}")
+        notice = f"This run is incomplete: {format_progress(card)}."
+        if card.ungraded_tasks:
+            notice += f" The rates leave out {counted(card.ungraded_tasks, 'task')} with no graded attempt."
+        found.append(notice)
     if card.errors:
         parties = ", ".join(f"{party} {count:,}" for party, count in card.errors_by_party.items())
         graded, strict = card.pass_at.get("1"), card.errors_as_failures.pass_at.get("1")
         found.append(
-            f"System errors ({parties}) are neither passes nor failures. pass@1 is {percent(graded)} over the graded "
-            f"attempts, and {percent(strict)} with the errors counted as failures."
+            f"System errors ({parties}) are neither passes nor failures. "
+            f"pass@1 is {format_percent(graded)} over the graded attempts, "
+            f"and {format_percent(strict)} with the errors counted as failures."
         )
     if replaced := sum(card.replaced_errors.values()):
         parties = ", ".join(f"{party} {count:,}" for party, count in card.replaced_errors.items())
         found.append(f"A resume or a regrade has replaced {counted(replaced, 'earlier system error')} ({parties}).")
-    for warning, attempts in islice(card.warnings.items(), MOST_WARNINGS):
+    for warning, attempts in islice(card.warnings.items(), _MAX_WARNINGS):
         found.append(f"In {attempts:,} of {counted(card.attempts, 'graded attempt')}: {warning}")
     if card.state_only:
         found.append("Graded with --state-only: the records alone count, and rubrics were left out.")
-    if "search" in card.conditions and not card.scripted:  # which only a ThinkingBox dataset has
+    if "search" in card.conditions and not card.scripted:  # only a ThinkingBox dataset records a search
         found.append(
             "These scores are close in method to ThinkingBox's published ones, not identical: the prompts of the user "
             "and the judge differ, and so may the search and the clock."
         )
     if real := _REAL_CLOCK.search(card.conditions.get("clock", "")):
-        found.append(f"The clock was {real[0]}, so whatever goes by it may end otherwise on another day.")
+        found.append(f"The clock was {real[0]}, so results that depend on the time may differ on another day.")
     if card.stop_at_first_failure:
         found.append(
             "Each task stopped at its first failure. pass@1, cost per success and times come from first attempts "
@@ -75,20 +78,23 @@ def notices(card: Scorecard) -> list[str]:
     if unchecked := counts.get("calls unchecked"):
         found.append(f"verify could not try {counted(unchecked, 'call')} on a copy, which behaved unlike the backend.")
     if card.skipped:
-        found.append(f"Skipped, for want of a solution: {some(card.skipped)}.")
+        found.append(f"Skipped, because they have no solution: {some(card.skipped)}.")
     return found
 
 
-def runs_by_notice(cards: Mapping[str, Scorecard]) -> dict[str, list[str]]:
+def group_runs_by_notice(cards: Mapping[str, Scorecard]) -> dict[str, list[str]]:
+    """Map each notice to the names of the runs that it applies to."""
     runs: dict[str, list[str]] = {}
     for name, card in cards.items():
-        for notice in notices(card):
+        for notice in list_notices(card):
             runs.setdefault(notice, []).append(name)
     return runs
 
 
-def what_clean_attempts_prove(k: int) -> str:
+def format_streak_caveat(k: int) -> str:
+    """Explain how little k passes in a row prove."""
+    decimals = 0 if k < 100 else 1 if k < 1000 else 3
     return (
         f"{k} of {k} does not prove that a task always passes: it still allows a true pass rate as low as "
-        f"{lowest_plausible_rate(k):.{0 if k < 100 else 1 if k < 1000 else 3}%} (at 95% confidence)."
+        f"{lowest_plausible_rate(k):.{decimals}%} (at 95% confidence)."
     )

@@ -1,4 +1,4 @@
-"""The language of `--require`: [SCOPE:]FIGURE OPERATOR BOUND. docs/gate.md describes it."""
+"""Parse and evaluate the rules of `--require`: [SCOPE:]FIGURE OPERATOR BOUND. docs/gate.md describes them."""
 
 import operator
 import re
@@ -33,7 +33,7 @@ _DIGITS = 10  # so that 0.1 + 0.2 is 0.3
 @dataclass(frozen=True, slots=True)
 class Requirement:
     text: str
-    scope: tuple[str, str] | None  # a kind and a glob: it must hold for each that matches
+    scope: tuple[str, str] | None  # a kind of group and a glob; every matching group must meet the rule
     figure: str
     operator: str
     offset: float
@@ -53,6 +53,7 @@ class Requirement:
         return self.baseline_factor is not None and is_a_floor and "<" not in self.operator and covers_all
 
     def bound(self, baseline: float | None) -> float | None:
+        """Return the bound, given the baseline's figure. Return None if that figure is needed and unknown."""
         if self.baseline_factor is None:
             return self.offset
         return None if baseline is None else baseline * self.baseline_factor + self.offset
@@ -60,29 +61,32 @@ class Requirement:
     def holds(self, value: float, bound: float) -> bool:
         return _OPERATORS[self.operator](round(value, _DIGITS), round(bound, _DIGITS))
 
-    def figure_in(self, card: Scorecard, k: int) -> float | None:
-        """None where the run does not know it. `k` stands in for the letter in pass^k."""
+    def read_figure(self, card: Scorecard, k: int) -> float | None:
+        """Return the rule's figure from a scorecard, or None if it is unknown. `k` replaces the letter in pass^k."""
         value: Any = card.as_json()
-        path = self._path(k)
+        path = self._find_json_path(k)
         if path[0] in value["cost_usd"]:
             path = ["cost_usd", *path]
         for position, key in enumerate(path):
             if value is None or (isinstance(value, dict) and str(key).isdecimal() and key not in value):
                 return None
             if not isinstance(key, int) and not (isinstance(value, dict) and key in value):
-                known = [*value, *["pass@1", "pass^k"] * (position == 0)] if isinstance(value, dict) else []
+                known = list(value) if isinstance(value, dict) else []
+                if position == 0:
+                    known += ["pass@1", "pass^k"]
                 raise BadInput(f"--require {self.text}: {unknown('figure', key, known)}")
             value = value[key]
         if isinstance(value, dict | list | str):
-            inside = f"; choose from {', '.join(f'{self.figure}.{key}' for key in value)}"
-            raise BadInput(f"--require {self.text}: {self.figure} is not a number{inside * isinstance(value, dict)}")
+            choices = ", ".join(f"{self.figure}.{key}" for key in value)
+            hint = f"; choose from {choices}" if isinstance(value, dict) else ""
+            raise BadInput(f"--require {self.text}: {self.figure} is not a number{hint}")
         if value is not None and card.stop_at_first_failure and path in _PASS_AT_1:
             # The scorecard's figure comes from first attempts alone, and would hide every later failure.
             return min(float(value), sum(task.passes for task in card.per_task.values()) / card.attempts)
         return None if value is None else float(value)
 
-    def _path(self, k: int) -> list[Any]:
-        """The keys that lead to the figure in the scorecard's JSON."""
+    def _find_json_path(self, k: int) -> list[Any]:
+        """Return the keys that lead to the figure in the scorecard's JSON."""
         bounded = _END_OF_INTERVAL.fullmatch(self.figure)
         path: list[Any] = ["intervals"] if bounded else []
         for part in (bounded["figure"] if bounded else self.figure).split("."):
@@ -92,24 +96,27 @@ class Requirement:
 
 
 def parse_requirement(text: str) -> Requirement:
-    if not (match := _FORM.fullmatch(text := text.strip())):
+    text = text.strip()
+    if not (match := _FORM.fullmatch(text)):
         raise BadInput(
             f"--require {text}: write it as in 'pass^20>=0.9', 'each:pass@1>=80%' or 'pass@1>=baseline-0.02', "
             "in quotes, so that the shell leaves the > alone"
         )
-    amount = _amount(match["number"] or match["margin"] or "0")
+    amount = _parse_amount(match["number"] or match["margin"] or "0")
     if match["number"] and amount > 1 and match["figure"].startswith(("pass", "retention")):
         raise BadInput(f"--require {text}: a rate is at most 1; write {amount / 100:g} or {amount:g}%")
     offset = {"*": 0.0, "-": -amount}.get(match["sign"], amount)
-    factor = None if match["number"] else amount if match["sign"] == "*" else 1.0
-    return Requirement(text, _scope(match["scope"], text), match["figure"], match["operator"], offset, factor)
+    factor = None
+    if match["baseline"]:
+        factor = amount if match["sign"] == "*" else 1.0
+    return Requirement(text, _parse_scope(match["scope"], text), match["figure"], match["operator"], offset, factor)
 
 
-def _amount(text: str) -> float:
+def _parse_amount(text: str) -> float:
     return float(text.strip("$%")) / (100 if text.endswith("%") else 1)
 
 
-def _scope(given: str | None, text: str) -> tuple[str, str] | None:
+def _parse_scope(given: str | None, text: str) -> tuple[str, str] | None:
     if given is None:
         return None
     kind, _, glob = (part.strip() for part in given.partition("="))

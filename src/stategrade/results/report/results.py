@@ -1,4 +1,4 @@
-"""A run's attempts by task, without their transcripts. Every figure is computed from this."""
+"""Load a run's attempts by task, without their transcripts. Every reported figure is computed from these records."""
 
 import json
 import logging
@@ -12,34 +12,20 @@ from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Attempt, Role, Status
 from stategrade.core.prices import Price, PriceTable, prices_by_role, repriced
-from stategrade.results.stats.reliability import Tally, clean_start_curve, pass_all_curve, pass_at_curve
+from stategrade.results.stats.reliability import Tally, pass_all_curve, pass_at_curve, streak_curve
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo, TaskInfo
-
-
-# MERGED: A record of figures as the lists and dictionaries that JSON has.
-def as_plain(record: object) -> dict[str, Any]:
-    """Not by pydantic alone, which refuses half a character in a key, and some keys are an agent's words."""
-    data: dict[str, Any] = json.loads(json.dumps(record, default=_one_level))
-    return data
-
-
-def _one_level(value: Any) -> Any:
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    return to_jsonable_python(value)
-
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """How a task's attempts ended, which is all that its rates depend on."""
+class TaskOutcomes:
+    """Holds the statuses of a task's attempts, which are all that its rates depend on."""
 
     info: TaskInfo
     statuses: Sequence[Status]
-    stopped_early: bool  # at the first failure, by rule
+    stopped_early: bool  # whether the run used --stop-at-first-failure
 
     @cached_property
     def tally(self) -> Tally:
@@ -50,28 +36,31 @@ class Outcomes:
         return self.tally.passes < self.tally.n
 
     @property
-    def depth(self) -> int:
-        """The highest k for which its pass^k is known."""
+    def max_k(self) -> int:
+        """Return the highest k for which the task's pass^k is known."""
         return max(self.info.planned, self.tally.n) if self.stopped_early and self.has_failed else self.tally.n
 
     @property
     def complete(self) -> bool:
-        return self.depth >= self.info.planned and self.tally.n == len(self.statuses)
+        return self.max_k >= self.info.planned and self.tally.n == len(self.statuses)
 
-    def pass_all(self, most: int) -> list[float]:
+    def pass_all(self, max_k: int) -> list[float]:
+        """Return pass^k for k from 1 to `max_k`."""
         if self.stopped_early:
-            return clean_start_curve([status == "passed" for status in self.statuses if status != "error"], most)
-        return pass_all_curve(self.tally, most)
+            return streak_curve([status == "passed" for status in self.statuses if status != "error"], max_k)
+        return pass_all_curve(self.tally, max_k)
 
-    def pass_at(self, most: int) -> list[float]:
-        """After an early stop nobody knows whether a later attempt would have passed, so there is pass@1 alone."""
-        return self.pass_all(1) if self.stopped_early else pass_at_curve(self.tally, most)
+    def pass_at(self, max_k: int) -> list[float]:
+        """Return pass@k for k from 1 to `max_k`. After an early stop, only pass@1 is known."""
+        return self.pass_all(1) if self.stopped_early else pass_at_curve(self.tally, max_k)
 
 
 @dataclass(frozen=True)
-class TaskResults(Outcomes):
+class TaskResults(TaskOutcomes):
+    """Holds a task's attempts."""
+
     attempts: list[Attempt]
-    replaced_errors: Sequence[str] = ()  # the party of each error that was made again
+    replaced_errors: Sequence[str] = ()  # the party of each error that was retried
 
     @classmethod
     def of(cls, info: TaskInfo, attempts: list[Attempt], stopped_early: bool, replaced: Sequence[str] = ()) -> Self:
@@ -87,30 +76,48 @@ class TaskResults(Outcomes):
 
     @property
     def sample(self) -> list[Attempt]:
-        """The graded attempts that were made whatever the others gave, so that a mean over them is unbiased."""
+        """Return the graded attempts that were made regardless of earlier results. A mean over them is unbiased."""
         return self.graded[:1] if self.stopped_early else self.graded
 
 
 @dataclass(frozen=True)
 class Results:
+    """Holds a run's description and the attempts at each of its tasks."""
+
     info: RunInfo
-    tasks: list[TaskResults]  # a task that the agent skipped has none planned
-    restated: dict[Role, Price] = field(default_factory=dict)  # the prices that replace those of the run's own time
+    tasks: list[TaskResults]  # a task that the agent skipped has no planned attempts
+    custom_prices: dict[Role, Price] = field(default_factory=dict)  # from --prices; they replace the prices at run time
 
 
 def read_results(run: RunReader, prices: PriceTable | None = None) -> Results:
     info = run.info()
-    return Results(info, list(each_task(run, prices)), prices_by_role(prices or {}, info.models))
+    return Results(info, list(iter_task_results(run, prices)), prices_by_role(prices or {}, info.models))
 
 
-def each_task(run: RunReader, prices: PriceTable | None = None) -> Iterator[TaskResults]:
+def iter_task_results(run: RunReader, prices: PriceTable | None = None) -> Iterator[TaskResults]:
+    """Yield the results of one task at a time, with costs recomputed from `prices`."""
     info = run.info()
-    stated = prices_by_role(prices or {}, info.models)
-    if prices and not stated:
+    role_prices = prices_by_role(prices or {}, info.models)
+    if prices and not role_prices:
         logger.warning("%s: the price table names none of its models, such as %s", run.path, info.agent)
     replaced = defaultdict[str, list[str]](list)
     for attempt in run.replaced():
         replaced[attempt.task] += [attempt.error.party] if attempt.error else []
     for task in run.tasks():
-        attempts = [repriced(attempt, stated) for attempt in run.attempts(task.id, transcripts=False)]
+        attempts = [repriced(attempt, role_prices) for attempt in run.attempts(task.id, transcripts=False)]
         yield TaskResults.of(task, attempts, info.stop_at_first_failure, replaced[task.id])
+
+
+def to_json_dict(record: object) -> dict[str, Any]:
+    """Convert a dataclass to the dictionaries and lists of JSON.
+
+    pydantic alone would reject an unpaired Unicode surrogate in a key, and some keys are text from an agent.
+    """
+    data: dict[str, Any] = json.loads(json.dumps(record, default=_encode_value))
+    return data
+
+
+def _encode_value(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return to_jsonable_python(value)

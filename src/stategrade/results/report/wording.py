@@ -1,4 +1,4 @@
-"""Records in plain words, the same for the terminal and for files."""
+"""Format rates, amounts, findings and checks as text, in the same way for the terminal and for files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -6,10 +6,7 @@ from math import floor, log10
 
 from stategrade.core.attempt import Attempt, Check, Finding
 from stategrade.core.events import Ending, Note
-from stategrade.core.phrases import change_text as change_text
-from stategrade.core.phrases import printable as printable
-from stategrade.core.phrases import row_text as row_text
-from stategrade.core.phrases import value_text as value_text
+from stategrade.core.phrases import row_text, value_text
 from stategrade.results.stats.reliability import Tally
 
 UNKNOWN = "unknown"
@@ -27,43 +24,45 @@ ENDINGS: dict[Ending, str] = {
 }
 
 
-def note_label(note: Note) -> str:
+def format_note_label(note: Note) -> str:
     return note.kind if note.kind in ("reasoning", "fault", "safeguard", "persona") else "note"
 
 
-def agent_label(agent: str, scripted: bool) -> str:
+def format_agent(agent: str, scripted: bool) -> str:
     return f"{agent} (scripted)" if scripted else agent
 
 
-def percent(rate: float | None) -> str:
-    """Never rounded up to all or down to none."""
+def format_percent(rate: float | None) -> str:
+    """Format a rate, without ever rounding it up to 100% or down to 0%."""
     if rate is None:
         return UNKNOWN
     return f"{rate if rate in (0, 1) else min(max(rate, 0.001), 0.999):.1%}"
 
 
-def dollars(amount: float | None) -> str:
+def format_dollars(amount: float | None) -> str:
+    """Format an amount in cents, or with three significant digits if it is below one dollar."""
     if amount is None:
         return UNKNOWN
-    return f"${amount:,.{2 - floor(log10(amount)) if 0 < amount < 1 else 2}f}"
+    decimals = 2 - floor(log10(amount)) if 0 < amount < 1 else 2
+    return f"${amount:,.{decimals}f}"
 
 
 def finding_text(finding: Finding) -> str:
     expected, actual = finding.expected, finding.actual
     if finding.field is not None:
-        subject = f"{finding.table}.{finding.field} ({row_text(finding.key)})"
+        place = f"{finding.table}.{finding.field} ({row_text(finding.key)})"
         return {
-            "wrong": f"{subject} is {value_text(actual)}, expected {value_text(expected)}",
-            "missing": f"{subject} is still {value_text(actual)}, expected {value_text(expected)}",
-            "extra": f"{subject} became {value_text(actual)}, and had to stay {value_text(expected)}",
+            "wrong": f"{place} is {value_text(actual)}, expected {value_text(expected)}",
+            "missing": f"{place} is still {value_text(actual)}, expected {value_text(expected)}",
+            "extra": f"{place} became {value_text(actual)}, and had to stay {value_text(expected)}",
         }[finding.kind]
-    row = expected if actual is None else actual  # imported results may give anything here, or nothing
+    row = expected if actual is None else actual  # an imported finding may hold any value here, or none
     shown = "" if row is None else f": {row_text(row) if isinstance(row, dict) else value_text(row)}"
-    return f"a row of {finding.table} {row_outcome(finding)}{shown}"
+    return f"a row of {finding.table} {describe_row_finding(finding)}{shown}"
 
 
-def row_outcome(finding: Finding) -> str:
-    """For a finding about a whole row."""
+def describe_row_finding(finding: Finding) -> str:
+    """Say what happened to the row, for a finding about a whole row."""
     return {
         ("missing", True): "was not added",
         ("missing", False): "was not deleted",
@@ -72,40 +71,43 @@ def row_outcome(finding: Finding) -> str:
     }.get((finding.kind, finding.actual is None), "differs")
 
 
-def check_text(check: Check) -> str:
+def format_check(check: Check) -> str:
     return f"{check.kind} {check.name}" + (f": {check.detail}" if check.detail else "")
 
 
-def attempt_problems(attempt: Attempt) -> list[str]:
+def list_problems(attempt: Attempt) -> list[str]:
+    """Return a line for each finding, failed check and error of an attempt."""
     problems = [f"{finding.kind}: {finding_text(finding)}" for finding in attempt.findings]
-    problems += [check_text(check) for check in attempt.checks if not check.passed]
+    problems += [format_check(check) for check in attempt.checks if not check.passed]
     if attempt.error:
         problems.append(f"{attempt.error.party} error: {attempt.error.message}")
     return problems or ([] if attempt.status == "passed" else [attempt.status])
 
 
-def shared_problems(attempts: Iterable[Attempt]) -> list[str]:
-    """Each once, with the attempts that have it and how often. The commonest comes first."""
+def summarise_problems(attempts: Iterable[Attempt]) -> list[str]:
+    """List each problem once, with the attempts that have it and how often. The most frequent comes first."""
     times_in = defaultdict[str, dict[int, int]](dict)
     for attempt in attempts:
-        for problem, times in Counter(attempt_problems(attempt)).items():
+        for problem, times in Counter(list_problems(attempt)).items():
             times_in[problem][attempt.number] = times
     commonest_first = sorted(times_in.items(), key=lambda item: -len(item[1]))
-    return [f"{problem} ({_occurrences(times)})" for problem, times in commonest_first]
+    return [f"{problem} ({_format_occurrences(times)})" for problem, times in commonest_first]
 
 
-def _occurrences(times_in: Mapping[int, int]) -> str:
+def _format_occurrences(times_in: Mapping[int, int]) -> str:
     numbers = defaultdict(list)
     for number, times in times_in.items():
         numbers[times].append(str(number))
-    return "; ".join(
-        f"{times:,} times in " * (times > 1) + f"attempt {', '.join(numbers[times])}" for times in sorted(numbers)
-    )
+    parts = []
+    for times in sorted(numbers):
+        attempts = f"attempt {', '.join(numbers[times])}"
+        parts.append(f"{times:,} times in {attempts}" if times > 1 else attempts)
+    return "; ".join(parts)
 
 
-def points(difference: float) -> str:
+def format_points(difference: float) -> str:
     return f"{difference * 100:+.1f} points"
 
 
-def tally_text(tally: Tally) -> str:
+def format_tally(tally: Tally) -> str:
     return f"{tally.passes}/{tally.n}"

@@ -1,1 +1,1 @@
-"""Pure functions from counts of passes to measures of reliability."""
+"""Compute measures of reliability from counts of passes. All functions here are pure."""

@@ -1,1 +1,1 @@
-"""The run file."""
+"""Read and write the run file, a SQLite database that holds the attempts of one run."""

@@ -1,4 +1,4 @@
-"""Reads a run file, also while its run is still going."""
+"""Read a run file, even while its run is still writing to it."""
 
 import sqlite3
 import zlib
@@ -15,15 +15,16 @@ from stategrade.core.secrets import known_secrets, mask
 from stategrade.results.store import schema
 from stategrade.results.store.records import RunInfo, TaskInfo
 
-# An earlier release masked no columns, and only the transcript shows which of their values the summary repeats.
+# Earlier releases did not mask secret columns. To mask their values in such a summary, we need the transcript too.
 _TRANSCRIPT_IF_UNMASKED = """iif(status = 'passed' or instr(summary, '"masks":'), null, transcript)"""
 
 
 class RunReader:
-    """Masks what it reads, since a file of an earlier release may hold secrets."""
+    """Reads the records of a run file. It masks them, because a file from an earlier release may contain secrets."""
 
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._connection, self.path = connection, path
+        self._connection = connection
+        self.path = path
         self._secrets = known_secrets()
 
     def info(self) -> RunInfo:
@@ -32,6 +33,7 @@ class RunReader:
         return info
 
     def stored_info(self) -> RunInfo | None:
+        """Return the run's description, or None if none has been saved yet."""
         row = self._connection.execute("select info from run").fetchone()
         return masked(schema.decode(schema.RUN, row[0])) if row else None
 
@@ -40,18 +42,21 @@ class RunReader:
         return [schema.decode(schema.TASK, info) for (info,) in rows]
 
     def prompts(self) -> dict[str, str]:
+        """Return the agent's system prompts, keyed by digest."""
         return {digest: mask(text) for digest, text in self._connection.execute("select digest, text from prompts")}
 
     def statuses(self) -> dict[tuple[str, int], Status]:
+        """Return the status of each attempt, keyed by task id and attempt number."""
         rows = self._connection.execute("select task, number, status from attempts")
         return {(task, number): status for task, number, status in rows}
 
     def attempts(
         self, task: str | None = None, *, transcripts: bool = True, as_stored: bool = False
     ) -> Iterator[Attempt]:
-        """In the suite's order of tasks, then by number. Without transcripts, `events` and `changes` are empty.
+        """Yield the attempts in the suite's task order, then by number.
 
-        `as_stored` is for grading again, which needs any secret that an earlier release stored.
+        With `transcripts=False`, `events` and `changes` are empty. `as_stored` skips masking: regrading needs any
+        secret that an earlier release stored.
         """
         column = "transcript" if transcripts else _TRANSCRIPT_IF_UNMASKED
         query = f"select summary, {column} from attempts where task = ? order by number"
@@ -61,8 +66,8 @@ class RunReader:
                 yield attempt if transcripts or not transcript else replace(attempt, events=[], changes=[])
 
     def replaced(self, *, transcripts: bool = False) -> Iterator[Attempt]:
-        """Yield the errors that a resume made again and the verdicts that a regrade replaced, oldest first."""
-        if schema.version_of(self._connection) < 2:
+        """Yield the errors that a resume retried and the verdicts that a regrade replaced, oldest first."""
+        if schema.read_version(self._connection) < 2:
             return
         query = f"select task, summary, {'transcript' if transcripts else 'null'} from replaced order by rowid"
         for row in self._connection.execute(query):
@@ -81,11 +86,11 @@ class RunReader:
 
 @contextmanager
 def reading(path: Path) -> Iterator[RunReader]:
-    """One consistent view of the file."""
+    """Open a run file in one read transaction, so that all queries see the same state."""
     if not path.is_file():
         raise BadInput(f"{path}: there is no such run file")
     try:
-        # Not read-only, so that SQLite can fold in the log that a killed run left beside the file.
+        # Not read-only, so that SQLite can apply the write-ahead log that a killed run left behind.
         with closing(
             sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, isolation_level=None)
         ) as connection:
@@ -93,7 +98,8 @@ def reading(path: Path) -> Iterator[RunReader]:
             if schema.is_blank(connection, path):
                 raise BadInput(f"{path}: this run file is empty")
             reader = RunReader(connection, path)
-            source = info.source if (info := reader.stored_info()) else None
+            info = reader.stored_info()
+            source = info.source if info else None
             remember_config_secrets(Path(), Path(source or ""))
             yield reader
     except sqlite3.DatabaseError as error:

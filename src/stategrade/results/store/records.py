@@ -1,4 +1,4 @@
-"""What a run file holds beside its attempts."""
+"""Define the records that a run file stores in addition to its attempts."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +8,8 @@ from stategrade.core.attempt import Role
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
+    """Describes how a run was set up."""
+
     suite: str
     agent: str
     scripted: bool = False
@@ -16,19 +18,19 @@ class RunInfo:
     state_only: bool = False
     seed: int | None = None
     source: str | None = None  # where the suite was loaded from
-    now: str | None = None  # the time that was given in place of the suite's
-    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role; never a key
-    conditions: dict[str, str] = field(default_factory=dict)  # the clock, the search, and the like
-    identity: dict[str, str] = field(default_factory=dict)  # what must be the same to resume, by its name in words
-    stop_at_first_failure: bool = False  # so a task's number of attempts depends on their results
+    now: str | None = None  # the value of --now, which overrides the suite's time
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role; never contains an API key
+    conditions: dict[str, str] = field(default_factory=dict)  # such as the clock and the search engine
+    identity: dict[str, str] = field(default_factory=dict)  # what must not change for a resume, by readable name
+    stop_at_first_failure: bool = False  # if true, the number of attempts at a task depends on their results
     imported_from: str | None = None  # the format, for results that another harness made
     started: str | None = None
     regraded: str | None = None
     version: str | None = None  # of stategrade
-    safeguard_model: str | None = None  # where a safeguard asks one
-    suite_tasks: int | None = None  # of which the run may have only some
-    agent_inputs: dict[str, str] | None = None  # digests of an own agent's files and variables
-    suite_inputs: dict[str, dict[str, str]] | None = None  # of the files that its tools, servers and checks load
+    safeguard_model: str | None = None  # the model that a safeguard calls, if any
+    suite_tasks: int | None = None  # the size of the whole suite; the run may cover only a part
+    agent_inputs: dict[str, str] | None = None  # digests of an external agent's files and environment variables
+    suite_inputs: dict[str, dict[str, str]] | None = None  # digests of files that tools, servers and checks load
     utc_offset: int | None = None  # of the local time zone when the run began, in seconds
 
     @property
@@ -38,11 +40,13 @@ class RunInfo:
 
 @dataclass(frozen=True, slots=True)
 class TaskInfo:
+    """Describes one task of a run."""
+
     id: str
-    planned: int  # attempts; 0 for a task that the agent skipped
+    planned: int  # the number of attempts; 0 for a task that the agent skipped
     domain: str | None = None
     tags: tuple[str, ...] = ()
     needs_judge: bool = False
     digest: str = ""
     system: tuple[str, ...] = ()  # the digests of the agent's system messages, which are stored once
-    start: dict[str, str] = field(default_factory=dict)  # digests of what its attempts met
+    start: dict[str, str] = field(default_factory=dict)  # digests of the state that its attempts started from

@@ -1,4 +1,7 @@
-"""The run file's format. docs/run-file.md describes it; a change needs a new version and a migration."""
+"""Define the run file's format, and encode and decode its records.
+
+docs/run-file.md describes the format. A change to it needs a new version and a migration.
+"""
 
 import json
 import sqlite3
@@ -48,38 +51,39 @@ pragma user_version = 2;
 """
 
 RUN, TASK, ATTEMPT = TypeAdapter(RunInfo), TypeAdapter(TaskInfo), TypeAdapter(Attempt)
-_TRANSCRIPT = {"events", "changes"}
+_TRANSCRIPT_FIELDS = {"events", "changes"}
 
 
 def is_blank(connection: sqlite3.Connection, path: Path) -> bool:
-    """Whether the file is still empty. Refuses one that is anything but a run file that this release can read."""
+    """Return whether the file is still empty. Raise `BadInput` unless it is empty or a run file of a known format."""
     try:
-        marks = [connection.execute(f"pragma {name}").fetchone()[0] for name in ("application_id", "user_version")]
+        application_id = connection.execute("pragma application_id").fetchone()[0]
+        version = read_version(connection)
         tables = connection.execute("select count(*) from sqlite_schema").fetchone()[0]
     except sqlite3.DatabaseError as error:
         cause = "is not a run file" if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB else f"cannot be read: {error}"
         raise BadInput(f"{path}: this {cause}") from None
-    if marks == [0, 0] and tables == 0:
+    if application_id == version == tables == 0:
         return True
-    if marks[0] != APPLICATION_ID:
+    if application_id != APPLICATION_ID:
         raise BadInput(f"{path}: this is a SQLite database, but not a run file")
-    if marks[1] > VERSION:
-        raise BadInput(f"{path}: this run file has format {marks[1]}, and this release reads up to {VERSION}; upgrade")
+    if version > VERSION:
+        raise BadInput(f"{path}: this run file has format {version}, and this release reads up to {VERSION}; upgrade")
     return False
 
 
-def version_of(connection: sqlite3.Connection) -> int:
+def read_version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("pragma user_version").fetchone()[0])
 
 
 def migrate(connection: sqlite3.Connection) -> None:
     """Bring a blank file, or one of an earlier format, to the current format, inside the caller's transaction."""
-    for script in (_FORMAT_1, _FORMAT_2)[version_of(connection) :]:
+    for script in (_FORMAT_1, _FORMAT_2)[read_version(connection) :]:
         for statement in script.split(";"):  # executescript would commit
             connection.execute(statement)
 
 
-# The standard library's JSON escapes the half characters that models sometimes write; pydantic's refuses them.
+# Models sometimes write unpaired Unicode surrogates. The `json` module escapes them, while pydantic rejects them.
 def encode(adapter: TypeAdapter[T], value: T, **options: Any) -> str:
     return json.dumps(adapter.dump_python(value, **options), separators=(",", ":"))
 
@@ -97,13 +101,13 @@ def encode_attempt(attempt: Attempt) -> tuple[str, bytes]:
 
 
 def _encode_parts(attempt: Attempt) -> tuple[str, str]:
-    summary = encode(ATTEMPT, replace(attempt, events=[], changes=[]), exclude=_TRANSCRIPT)
-    return summary, encode(ATTEMPT, attempt, include=_TRANSCRIPT)
+    summary = encode(ATTEMPT, replace(attempt, events=[], changes=[]), exclude=_TRANSCRIPT_FIELDS)
+    return summary, encode(ATTEMPT, attempt, include=_TRANSCRIPT_FIELDS)
 
 
 def decode_attempt(summary: str, transcript: bytes | None) -> Attempt:
     if transcript is None:
-        with suppress(ValueError):  # quicker, but it refuses half characters
+        with suppress(ValueError):  # faster, but it rejects unpaired surrogates
             return ATTEMPT.validate_json(summary)
     return ATTEMPT.validate_python(
         json.loads(summary) | (json.loads(zlib.decompress(transcript)) if transcript else {})

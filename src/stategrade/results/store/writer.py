@@ -1,4 +1,4 @@
-"""The one writer of a run file. Each attempt is a transaction of its own."""
+"""Write a run file. Only one process may do so at a time, and each attempt is saved in its own transaction."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ from stategrade.results.store.records import RunInfo, TaskInfo
 
 # SQLite's header has the application's id at this offset.
 RUN_FILE = OutputKind("a run file", lambda file: head_of(file)[68:72] == schema.APPLICATION_ID.to_bytes(4))
-# Only an error is made again. Any other attempt is regraded, and so still has its transcript.
+# Only an error's transcript is copied. Any other attempt is replaced by a regrade, which keeps the transcript.
 _KEEP_REPLACED = """
 insert into replaced
 select task, number, status, summary, iif(status = 'error', transcript, null), strftime('%Y-%m-%dT%H:%M:%S+00:00')
@@ -27,6 +27,7 @@ from attempts where task = ? and number = ? and (status = 'error' or summary != 
 
 class RunWriter(RunReader):
     def describe(self, info: RunInfo, tasks: Iterable[TaskInfo], prompts: Mapping[str, str]) -> None:
+        """Save the run's description, its tasks and its system prompts."""
         with self.transaction():
             self._connection.execute("delete from run")
             self._connection.execute("insert into run values (?)", [schema.encode(schema.RUN, masked(info))])
@@ -48,7 +49,7 @@ class RunWriter(RunReader):
             self._connection.execute("insert or replace into attempts values (?, ?, ?, ?, ?)", values)
 
     def _mask_stored(self, task: str, number: int) -> None:
-        """Mask an attempt of an earlier release before it is kept as replaced."""
+        """Mask an attempt that an earlier release stored, before it is copied to `replaced`."""
         where = """where task = ? and number = ? and not instr(summary, '"masks":')"""
         if row := self._connection.execute(
             f"select summary, transcript from attempts {where}", [task, number]
@@ -58,14 +59,14 @@ class RunWriter(RunReader):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Inside another, it becomes a part of that one."""
+        """Open a write transaction, or join the one that is already open."""
         if self._connection.in_transaction:
             yield
             return
         try:
             self._connection.execute("begin immediate")
             with self._connection:
-                schema.migrate(self._connection)  # not before, so that a refused command leaves the file as it was
+                schema.migrate(self._connection)  # only now, so that a rejected command leaves the file unchanged
                 yield
         except sqlite3.OperationalError as error:
             raise BadInput(f"{self.path}: cannot be written: {error}. What was saved before is safe.") from None
@@ -73,7 +74,7 @@ class RunWriter(RunReader):
 
 @contextmanager
 def writing(path: Path) -> Iterator[RunWriter]:
-    """Creates the file and its folders if need be, and removes them again if nothing was put into it."""
+    """Open a run file for writing. Create it and its folders if needed, and remove them if no attempt is saved."""
     is_new = not path.exists()
     with ExitStack() as stack:
         stack.enter_context(leaving_no_empty_folder(path))
@@ -87,7 +88,7 @@ def writing(path: Path) -> Iterator[RunWriter]:
                     schema.migrate(connection)
             connection.execute("pragma journal_mode = wal")  # so that readers and the writer never wait for each other
             connection.execute("pragma synchronous = normal")
-            connection.execute("pragma secure_delete = on")  # what is replaced may have held a secret
+            connection.execute("pragma secure_delete = on")  # a replaced row may have contained a secret
         except BlockingIOError:
             raise BadInput(f"{path}: another run is writing to this file") from None
         except (OSError, sqlite3.Error) as error:
@@ -96,7 +97,7 @@ def writing(path: Path) -> Iterator[RunWriter]:
         try:
             yield writer
         finally:
-            # Back to one file that opens from a read-only place. A reader that is still there prevents only that.
+            # Leave WAL mode, so that the file opens from a read-only folder. An open reader can block this harmlessly.
             with suppress(sqlite3.Error):
                 connection.execute("pragma busy_timeout = 200")
                 connection.execute("pragma journal_mode = delete")

@@ -11,6 +11,7 @@ from stategrade.core.attempt import Attempt, Check, SystemFailure, Usage
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Ending, Note
+from stategrade.core.io.json_files import Record
 from stategrade.core.io.text import digest
 from stategrade.core.io.yaml_files import Document
 from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK, DOMAINS
@@ -22,7 +23,6 @@ from stategrade.models.prices import price_by_name
 from stategrade.results.exchange.entries import (
     Conversation,
     Entry,
-    Record,
     Shape,
     counted_tokens,
     explained,

@@ -5,13 +5,13 @@ from typing import Any
 
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
+from stategrade.core.phrases import printable
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.leaks import refuse_evaluation_only
 from stategrade.integrations.training.overlap import measure_overlap
 from stategrade.integrations.training.verl import advantage  # noqa: F401  # registers the estimator in the trainer's process
 from stategrade.integrations.training.verl.rows import tasks_by_suite
-from stategrade.results.report.wording import printable
 
 # The training tasks, by their files. verl builds that set first, and does not pass it to the validation set.
 _training_sets: dict[tuple[str, ...], list[tuple[Suite, list[Task]]]] = {}

@@ -1,4 +1,4 @@
-// An attempt's conversation, alone or beside the most similar pass.
+// Render an attempt's conversation, alone or next to the most similar passing attempt.
 const LONGEST_UNFOLDED = 100;
 const LONGEST_PREVIEW = 200;
 
@@ -12,13 +12,13 @@ function conversationView(pack, number) {
   );
 }
 
-function partingView(pack, number) {
+function divergenceView(pack, number) {
   const { number: passed, pairs, at } = pack.attempts[number].beside;
   const sides = [stepsOf(pack, passed), stepsOf(pack, number)];
   const head = (which, status) => element("p", "", `Attempt ${which} `, badge(status));
   const rows = pairs.map(([left, right, same], position) => {
     const steps = [sides[0][left], sides[1][right]];
-    const [look, note] = position === at ? ["parts", "They part here"] : same ? [""] : ["differs", "Differs"];
+    const [look, note] = position === at ? ["diverges", "They diverge here"] : same ? [""] : ["differs", "Differs"];
     return element(
       "div",
       `pair ${look}`,
@@ -48,7 +48,7 @@ function labelledStep(tag, look, label, content) {
   return element(tag, `step ${look}`, element("span", "who", label), element("div", "", content));
 }
 
-// Beside a call to the same tool, the arguments that differ are marked.
+// If the counterpart calls the same tool, highlight the arguments that differ.
 function callView(step, counterpart) {
   const others = counterpart?.tool === step.tool ? new Map(counterpart.arguments) : null;
   const given = step.arguments.flatMap(([name, value], position) => [

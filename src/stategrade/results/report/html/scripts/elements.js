@@ -1,4 +1,4 @@
-// Everything that scripts show is built here, where a string only ever becomes a text node.
+// Build DOM elements. All scripts use these helpers, which insert strings as text and never as HTML.
 function element(tag, classes, ...children) {
   const made = document.createElement(tag);
   if (classes) made.className = classes;

@@ -1,4 +1,4 @@
-// Outcome, domain and tag choose tasks. Cause and signature choose attempts. Text finds either.
+// Filter the grid. Outcome, domain and tag select tasks; cause and signature select attempts; text matches both.
 {
   const form = document.getElementById("filters");
   const clear = document.getElementById("clear");

@@ -1,4 +1,4 @@
-// The grid is one tab stop. Arrows move it over the cells that the filters leave.
+// Handle keyboard navigation. The grid is one tab stop, and the arrow keys move between the cells that match the filters.
 const grid = document.getElementById("grid");
 const rows = [...grid.children];
 let tabStop = null;
@@ -23,7 +23,7 @@ function focusCell(cell) {
   cell.focus();
 }
 
-// The cell before or after, in reading order.
+// Return the previous (-1) or next (1) matching cell, in reading order.
 function neighbour(cell, direction) {
   const cells = [...grid.querySelectorAll("[role=row]:not([hidden]) .cell:not(.dimmed)")];
   const follows = (other) => cell.compareDocumentPosition(other) & Node.DOCUMENT_POSITION_FOLLOWING;

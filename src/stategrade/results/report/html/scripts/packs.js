@@ -1,7 +1,7 @@
-// A task's attempts lie compressed at the end of the file (see packs.py) until one is opened.
+// Unpack a task's attempts when one is opened. They are stored compressed at the end of the file (see transcripts.py).
 const wholeFileRead = new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
 
-async function unpacked(position) {
+async function unpack(position) {
   await wholeFileRead;
   const holder = document.getElementById(`pack-${position}`);
   if (!holder) return null;
@@ -9,7 +9,7 @@ async function unpacked(position) {
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
-// An attempt's steps, with each call's number and whether it is the one to blame.
+// Return an attempt's steps, with each call's number and whether it is the one to blame.
 function stepsOf(pack, number) {
   const attempt = pack.attempts[number];
   let calls = 0;

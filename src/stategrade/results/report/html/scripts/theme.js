@@ -1,6 +1,6 @@
 "use strict";
 
-// The page follows the system's theme until the reader chooses the other.
+// Follow the system's light or dark theme until the reader switches it.
 {
   const button = document.getElementById("theme");
   const system = matchMedia("(prefers-color-scheme: dark)");

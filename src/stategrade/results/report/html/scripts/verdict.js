@@ -1,4 +1,4 @@
-// Why an attempt passed or failed: expected beside actual, its checks, and a few facts.
+// Render why an attempt passed or failed: expected and actual values, checks, and a few facts.
 function verdictView(attempt) {
   const line = (met, word, text) => element("p", met ? "check" : "check unmet", element("strong", "", word), " ", text);
   const facts = Object.entries(attempt.facts).map(([name, text]) =>

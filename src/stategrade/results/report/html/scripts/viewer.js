@@ -1,4 +1,4 @@
-// Opens an attempt over the page. The address, #task=ID&attempt=N, always names the one that is open.
+// Show an attempt in a dialog. The URL fragment, #task=ID&attempt=N, always names the open attempt.
 {
   const viewer = document.getElementById("viewer");
   const body = document.getElementById("viewer-body");
@@ -30,7 +30,7 @@
     if (body.contains(document.activeElement)) body.focus();
     body.replaceChildren();
     if (!viewer.open) viewer.showModal();
-    const content = await unpacked(rows.indexOf(row)).then(
+    const content = await unpack(rows.indexOf(row)).then(
       (pack) => attemptView(pack, number),
       () => remark("This attempt cannot be unpacked. The file may have been cut short."),
     );
@@ -47,10 +47,10 @@
 
   function switchedViews(pack, number) {
     const place = element("div", "");
-    const marked = () => place.querySelector(".parts") ?? place.querySelector(".blamed");
+    const marked = () => place.querySelector(".diverges") ?? place.querySelector(".blamed");
     const jump = button("", "jump", () => marked().scrollIntoView({ block: "center" }));
     const views = [["Conversation", conversationView, "Go to the call to blame"]];
-    if (pack.attempts[number].beside) views.push(["Beside a pass", partingView, "Go to where they part"]);
+    if (pack.attempts[number].beside) views.push(["Beside a pass", divergenceView, "Go to where they diverge"]);
     const switches = views.map(([name, view, way], position) =>
       button(name, "", () => {
         switches.forEach((each, other) => each.setAttribute("aria-pressed", other === position));
