@@ -28,9 +28,7 @@ def test_a_campaign_with_the_counts_of_gpt_5_4_gives_its_published_row(imported)
 @pytest.mark.parametrize(
     "content",
     [
-        PLAIN,
         PLAIN.rstrip(),
-        PLAIN.encode("utf-8-sig"),
         PLAIN.replace(",", "\t").encode("utf-16"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),

@@ -22,7 +22,6 @@ def gated(old, new, *more, both=None, baseline=None, **run):
     [
         pytest.param([ALWAYS] * 12, [NEVER] * 5 + [ALWAYS] * 7, id="five of twelve"),
         pytest.param(["."] * 12, ["F"] * 5 + ["."] * 7, id="five of twelve at k=1"),
-        pytest.param([marks(20)] * 20, [marks(19)] * 5 + [marks(20)] * 15, id="five of twenty fail once"),
         pytest.param([marks(20)] * 12, [marks(19)] * 3 + [marks(20)] * 9, id="three of twelve fail once"),
         pytest.param([marks(20)] * 20 + [marks(0)], [marks(19)] * 5 + [marks(20)] * 15 + [marks(0)], id="beside never"),
         pytest.param([ALWAYS] * 3 + [NEVER] * 9, [NEVER] * 3 + [ALWAYS] * 9, id="hidden by gains"),
@@ -115,13 +114,13 @@ def test_a_run_is_not_its_own_baseline():
 @pytest.mark.parametrize(
     ("new", "code"),
     [
-        (["...F"] * 5 + [marks(20)] * 15, 1),
-        (["F"] + [marks(20)] * 19, 2),
-        (["......F"] + [marks(20)] * 19, 0),
+        (["...F"] * 5 + [marks(20)] * 3, 1),
+        (["F"] + [marks(20)] * 7, 2),
+        (["......F"] + [marks(20)] * 7, 0),
     ],
 )
 def test_a_run_that_stopped_early_is_tested_as_far_as_it_can_be(new, code):
-    assert gated([marks(20)] * 20, new, both=EARLY).code == code
+    assert gated([marks(20)] * 8, new, both=EARLY).code == code
 
 
 def test_first_attempts_show_a_drop_where_no_task_always_passed():

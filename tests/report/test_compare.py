@@ -11,13 +11,13 @@ def pair(first, second, **second_info):
     return cli("compare", *runs, "--json").json["pairs"][0]
 
 
-def test_two_tasks_in_fifty_are_listed_and_not_distinguishable():
-    result = pair([marks(20)] * 50, [marks(0), marks(19)] + [marks(20)] * 48)
+def test_two_tasks_in_twenty_five_are_listed_and_not_distinguishable():
+    result = pair([marks(10, 10)] * 25, [marks(0, 10), marks(9, 10)] + [marks(10, 10)] * 23)
 
     assert result["verdict"] == "not distinguishable"
     assert [(change["task"], change["beyond_chance"]) for change in result["worse"]] == [("t0", True), ("t1", False)]
     assert result["better"] == []
-    assert result["measures"]["pass^20"]["difference"] == pytest.approx(-0.04)
+    assert result["measures"]["pass^10"]["difference"] == pytest.approx(-0.08)
     assert all(measure["interval"][0] < 0 <= measure["interval"][1] for measure in result["measures"].values())
     assert "b.run is not distinguishable from a.run" in cli("compare", "a.run", "b.run").out
 

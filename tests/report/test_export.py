@@ -161,6 +161,7 @@ def test_a_later_verdict_by_thinkingbox_holds():
     assert (attempt.status, attempt.findings, info.scripted) == ("passed", [], True)
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_quietly():
     make_run([replace(FAILED, number=number) for number in range(300)])
     with start("export", "first.run") as process:

@@ -54,7 +54,7 @@ def test_in_show_where_only_the_marks_may_fold(narrow):
     task, printed = narrow
     run = failing("a.run", task, "F" * 130)
 
-    assert re.sub(r"F\s+failed", "", printed("show", run)).count("F") == 130
+    assert "".join(re.findall("FF+", printed("show", run))) == "F" * 130
     assert "attempt 0" in " ".join(printed("show", run, task, 0).split())
 
 
