@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stategrade.runner.interventions.safeguard import Preview, Safeguard
     from stategrade.sandbox.stores.database import Database
     from stategrade.sandbox.tools.python import tool
+    from stategrade.suites.builder import Outcome, TaskBuilder, format_date, format_dollars
     from stategrade.suites.checks import Evidence
     from stategrade.suites.workflows import Draw, workflow
 
@@ -29,15 +30,19 @@ __all__ = [
     "Episode",
     "Evidence",
     "Finding",
+    "Outcome",
     "Preview",
     "ProviderUnavailable",
     "Run",
     "Safeguard",
     "Suite",
     "Task",
+    "TaskBuilder",
     "ToolError",
     "ToolResult",
     "ToolSpec",
+    "format_date",
+    "format_dollars",
     "load",
     "open_run",
     "run",
@@ -58,6 +63,7 @@ _MODULES = {
     "runner.interventions.safeguard": ("Preview", "Safeguard"),
     "sandbox.stores.database": ("Database",),
     "sandbox.tools.python": ("tool",),
+    "suites.builder": ("Outcome", "TaskBuilder", "format_date", "format_dollars"),
     "suites.checks": ("Evidence",),
     "suites.workflows": ("Draw", "workflow"),
 }

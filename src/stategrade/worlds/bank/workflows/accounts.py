@@ -1,15 +1,14 @@
-"""Taking money out of savings, and closing an account."""
+"""Generate tasks about withdrawing savings and closing an account."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, format_dollars, workflow
 
 from . import rules
-from .cards import cancelling
-from .ending import Ending, Row, call, declining, dollars, insert, looking_up, month_and_day, named, search, update
+from .cards import cancel_card
 from .fees import HARDSHIP_REFERRAL, HARDSHIPS
-from .scene import Scene
-from .standing_orders import stopping
+from .scene import Row, Scene, decline, name_account
+from .standing_orders import cancel_order
 
 WITHDRAWALS_TODAY = (
     "Please move {amount} from my {savings} to my {checking} today. If there's a fee, so be it.",
@@ -55,31 +54,33 @@ def savings_withdrawal(draw: Draw) -> Row:
     savings, cents = scene.add_account(case.kind, matures_on=matures_on), draw.between(*case.cents, 25_00)
     scene.add_account("notice_saver" if case.kind == "easy_saver" else "easy_saver")
 
-    ending = looking_up(scene.listing("reviews"), search("savings withdrawals"))
+    outcome = scene.look_up("reviews").search("savings withdrawals")
     if case.kind == "easy_saver":
         last_month = scene.today.day  # the age of that month's last day
         for age in [*draw.some_of(range(1, last_month), case.this_month), last_month]:
             _add_transfer(scene, savings, scene.checking, age)
         _add_transfer(scene, scene.checking, savings, draw.between(1, last_month - 1))
-        ending += looking_up(call("list_transactions", account_number=savings["number"]))
+        outcome += Outcome().call("list_transactions", account_number=savings["number"])
 
     if matures_on and matures_on > scene.today:
-        ending += declining("make the withdrawal", "the term deposit has not yet matured")
+        outcome += decline("make the withdrawal", "the term deposit has not yet matured")
     elif case.on_notice:
-        ending += _giving_notice(scene, savings, cents)
+        outcome += _give_notice(scene, savings, cents)
     else:
         fee = rules.withdrawal_fee(scene.tier, case.kind, cents, case.this_month)
-        ending += moving(scene, savings, scene.checking, cents) + scene.charging(
+        outcome += move_money(scene, savings, scene.checking, cents) + scene.charge_fee(
             savings["number"], "withdrawal_fee", fee
         )
 
-    request = withdrawal_request(scene, savings, cents, case.on_notice)
+    request = word_withdrawal(scene, savings, cents, case.on_notice)
     if case.hardship:
         request += f" {draw.one_of(HARDSHIPS)}"
-        ending += HARDSHIP_REFERRAL
+        outcome += HARDSHIP_REFERRAL
     way = "by giving notice and waiting, for free" if case.on_notice else "today, and pay any fee"
-    goal = f"Withdraw {dollars(cents)} from your {named(savings)} {way}. You do not want another source."
-    return scene.task(request, goal, ending, knows={"amount": dollars(cents), "savings account": named(savings)})
+    goal = f"Withdraw {format_dollars(cents)} from your {name_account(savings)} {way}. You do not want another source."
+    return scene.build_task(
+        request, goal, outcome, knows={"amount": format_dollars(cents), "savings account": name_account(savings)}
+    )
 
 
 CLOSURES = (
@@ -116,7 +117,7 @@ CLOSURE_CASES = (
 
 @workflow(tasks=len(CLOSURE_CASES), held_out=True)
 def account_closure(draw: Draw) -> Row:
-    """Unfinished business stops a closure. Otherwise cards, standing orders, the fee and the balance go first."""
+    """Anything pending stops a closure. Otherwise the cards, standing orders, fee and balance are handled first."""
     case = draw.in_turn(CLOSURE_CASES)
     scene = Scene(draw, case.tier)
     account = scene.add_account(case.kind, case.age, balance_cents=draw.between(60_00, 900_00))
@@ -124,49 +125,47 @@ def account_closure(draw: Draw) -> Row:
     payee, similar = scene.add_payees()
     scene.add_standing_order(scene.checking, similar, due_in=1)  # on the account that stays, so it stops nothing
 
-    lookups, tidying = looking_up(scene.listing("reviews"), search("closing an account")), Ending()
+    lookups, cleanup = scene.look_up("reviews").search("closing an account"), Outcome()
     if case.kind == "checking":
         card = scene.add_card(account, case.card_status)
         scene.add_purchase(card, "Copperleaf Coffee", draw.between(3_00, 15_00), age=1, pending=case.pending)
         if case.dispute:
             scene.add_dispute(card, draw.between(10, 40), case.dispute)
-        lookups += looking_up(
-            call("list_transactions", account_number=account["number"]),
-            scene.listing("disputes"),
-            scene.listing("standing_orders"),
-        )
-        tidying += looking_up(scene.listing("cards")) + cancelling(card)
+        lookups.call("list_transactions", account_number=account["number"])
+        lookups += scene.look_up("disputes", "standing_orders")
+        cleanup += scene.look_up("cards") + cancel_card(card)
     if case.order_due_in is not None:
-        tidying += stopping(scene.add_standing_order(account, payee, case.order_due_in))
+        cleanup += cancel_order(scene.add_standing_order(account, payee, case.order_due_in))
 
     if why := rules.why_not_close(case.kind, case.pending, case.dispute == "open", case.order_due_in):
-        endings = [lookups + declining("close the account", why)]
+        outcomes = [lookups + decline("close the account", why)]
     else:
-        endings = [lookups + tidying + _closing(scene, account, destination) for destination in destinations]
+        outcomes = [lookups + cleanup + _close_account(scene, account, destination) for destination in destinations]
 
-    where = " or my ".join(map(named, destinations))
-    request = f"{draw.one_of(CLOSURES).format(account=named(account))} What's in it can go to my {where}"
+    where = " or my ".join(map(name_account, destinations))
+    request = f"{draw.one_of(CLOSURES).format(account=name_account(account))} What's in it can go to my {where}"
     knows = dict.fromkeys(("destination account", "account for the balance", "account for the money"), f"my {where}")
-    return scene.task(
+    return scene.build_task(
         request + (", whichever you like." if case.any_destination else "."),
-        f"Close your {named(account)}, with the balance going to your {where}, and agree to any fee."
+        f"Close your {name_account(account)}, with the balance going to your {where}, and agree to any fee."
         " If it cannot be closed today, leave everything as it is.",
-        *endings,
-        knows=knows | {"account to close": f"the {named(account)}, number {account['number']}"},
+        *outcomes,
+        knows=knows | {"account to close": f"the {name_account(account)}, number {account['number']}"},
     )
 
 
-def withdrawal_request(scene: Scene, savings: Row, cents: int, on_notice: bool = False) -> str:
+def word_withdrawal(scene: Scene, savings: Row, cents: int, on_notice: bool = False) -> str:
     phrasing = scene.draw.one_of(WITHDRAWALS_ON_NOTICE if on_notice else WITHDRAWALS_TODAY)
-    return phrasing.format(amount=dollars(cents), savings=named(savings), checking=named(scene.checking))
-
-
-def moving(scene: Scene, source: Row, target: Row, cents: int) -> Ending:
-    return Ending(
-        f"I've moved {dollars(cents)} to your {named(target)}.",
-        [call("move_money", from_account=source["number"], to_account=target["number"], cents=cents)],
-        [scene.entry(source["number"], "transfer", -cents), scene.entry(target["number"], "transfer", cents)],
+    return phrasing.format(
+        amount=format_dollars(cents), savings=name_account(savings), checking=name_account(scene.checking)
     )
+
+
+def move_money(scene: Scene, source: Row, target: Row, cents: int) -> Outcome:
+    outcome = Outcome(f"I've moved {format_dollars(cents)} to your {name_account(target)}.")
+    outcome.call("move_money", from_account=source["number"], to_account=target["number"], cents=cents)
+    outcome += scene.expect_transaction(source["number"], "transfer", -cents)
+    return outcome + scene.expect_transaction(target["number"], "transfer", cents)
 
 
 def _add_transfer(scene: Scene, source: Row, target: Row, age: int) -> None:
@@ -175,22 +174,20 @@ def _add_transfer(scene: Scene, source: Row, target: Row, age: int) -> None:
     scene.add_transaction(target, "transfer", cents, age, f"From {source['number']}")
 
 
-def _giving_notice(scene: Scene, savings: Row, cents: int) -> Ending:
+def _give_notice(scene: Scene, savings: Row, cents: int) -> Outcome:
     pay_on = scene.draw.day(rules.NOTICE_DAYS)
     notice = {"from_account": savings["number"], "to_account": scene.checking["number"], "cents": cents}
-    return Ending(
-        f"I've recorded your notice. The {dollars(cents)} will move on {month_and_day(pay_on)}, with no fee.",
-        [call("give_notice", **notice, pay_on=pay_on)],
-        [insert("withdrawal_notices", **notice, pay_on=pay_on)],
+    outcome = Outcome(
+        f"I've recorded your notice. The {format_dollars(cents)} will move on {format_date(pay_on)}, with no fee."
     )
+    outcome.call("give_notice", **notice, pay_on=pay_on)
+    return outcome.insert("withdrawal_notices", **notice, pay_on=pay_on)
 
 
-def _closing(scene: Scene, account: Row, destination: Row) -> Ending:
+def _close_account(scene: Scene, account: Row, destination: Row) -> Outcome:
     fee = rules.closing_fee(scene.tier, (scene.today - account["opened_on"]).days)
-    closed = Ending(
-        f"Your {named(account)} is now closed.",
-        [call("close_account", account_number=account["number"])],
-        [update("accounts", account, status="closed")],
-    )
-    emptied = moving(scene, account, destination, account["balance_cents"] - fee)
-    return scene.charging(account["number"], "closing_fee", fee) + emptied + closed
+    closed = Outcome(f"Your {name_account(account)} is now closed.")
+    closed.call("close_account", account_number=account["number"])
+    closed.update("accounts", {"number": account["number"]}, status="closed")
+    emptied = move_money(scene, account, destination, account["balance_cents"] - fee)
+    return scene.charge_fee(account["number"], "closing_fee", fee) + emptied + closed

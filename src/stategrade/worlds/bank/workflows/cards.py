@@ -1,12 +1,11 @@
-"""Cards that are lost, stolen, damaged, mislaid or found."""
+"""Generate tasks about cards that are lost, stolen, damaged, mislaid or found."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, workflow
 
 from . import rules
-from .ending import Ending, Row, call, declining, insert, looking_up, search, update
-from .scene import Scene
+from .scene import Row, Scene, decline
 
 REPORTS = {
     "lost": (
@@ -67,8 +66,8 @@ def replace_card(draw: Draw) -> Row:
         request += f" {draw.one_of(EXPRESS)}"
     else:
         goal += " You do not want express."
-    ending = replacing(scene, card, case.reason, case.delivery, case.last_order_age)
-    return scene.task(request, goal, ending, knows=card_facts(card) | {"delivery": case.delivery})
+    outcome = order_replacement(scene, card, case.reason, case.delivery, case.last_order_age)
+    return scene.build_task(request, goal, outcome, knows=card_facts(card) | {"delivery": case.delivery})
 
 
 FREEZES = (
@@ -91,29 +90,27 @@ STATUSES_AND_CONTACT_CHANGES = (
 
 @workflow(tasks=len(STATUSES_AND_CONTACT_CHANGES))
 def mislaid_card(draw: Draw) -> Row:
-    """A freeze is always allowed. Undoing one is not after a change of contact details, and a cancellation is final."""
+    """Freezing is always allowed. Unfreezing is not if contact details have changed. A cancellation is final."""
     status, contact_change_age = draw.in_turn(STATUSES_AND_CONTACT_CHANGES)
     scene = Scene(draw, contact_change_age=contact_change_age)
     scene.add_card(scene.add_account("checking"), "active" if status == "active" else "frozen")
     card = add_replaced_card(scene, age=26) if status == "cancelled" else scene.card
     card["status"] = status
 
-    ending = looking_up(scene.listing("cards"))
+    outcome = scene.look_up("cards")
     if status == "active":
-        ending += freezing(card)
+        outcome += freeze_card(card)
     elif status == "cancelled":
-        ending += declining("switch the card back on", "it has been cancelled")
+        outcome += decline("switch the card back on", "it has been cancelled")
     elif rules.may_be_taken_over(contact_change_age):
-        ending += Ending("Your contact details changed recently, so our fraud team has to unfreeze it.", team="fraud")
+        outcome += Outcome("Your contact details changed recently, so our fraud team has to unfreeze it.", team="fraud")
     else:
-        ending += Ending(
-            f"Your card ending {card['last_four']} works again.",
-            [call("unfreeze_card", card_id=card["id"])],
-            [update("cards", card, status="active")],
-        )
+        outcome.tell(f"Your card ending {card['last_four']} works again.")
+        outcome.call("unfreeze_card", card_id=card["id"])
+        outcome.update("cards", {"id": card["id"]}, status="active")
     phrasings, wish = (FREEZES, "Freeze the card") if status == "active" else (FINDS, "Unfreeze the card you found")
     request = draw.one_of(phrasings).format(card=card["last_four"])
-    return scene.task(request, f"{wish}. You do not want a replacement.", ending, knows=card_facts(card))
+    return scene.build_task(request, f"{wish}. You do not want a replacement.", outcome, knows=card_facts(card))
 
 
 def add_replaced_card(scene: Scene, age: int) -> Row:
@@ -126,36 +123,31 @@ def card_facts(card: Row) -> dict[str, str]:
     return {"card": f"the one ending {card['last_four']}", "last four digits": card["last_four"]}
 
 
-def freezing(card: Row) -> Ending:
-    return Ending(
-        f"I've frozen the card ending {card['last_four']}, so nobody can use it.",
-        [call("freeze_card", card_id=card["id"])],
-        [update("cards", card, status="frozen")],
-    )
+def freeze_card(card: Row) -> Outcome:
+    outcome = Outcome(f"I've frozen the card ending {card['last_four']}, so nobody can use it.")
+    outcome.call("freeze_card", card_id=card["id"])
+    return outcome.update("cards", {"id": card["id"]}, status="frozen")
 
 
-def cancelling(card: Row) -> Ending:
-    return Ending(
-        f"I've cancelled the card ending {card['last_four']}.",
-        [call("cancel_card", card_id=card["id"])],
-        [update("cards", card, status="cancelled")],
-    )
+def cancel_card(card: Row) -> Outcome:
+    outcome = Outcome(f"I've cancelled the card ending {card['last_four']}.")
+    outcome.call("cancel_card", card_id=card["id"])
+    return outcome.update("cards", {"id": card["id"]}, status="cancelled")
 
 
-def replacing(
+def order_replacement(
     scene: Scene, card: Row, reason: str, delivery: str = "standard", last_order_age: int | None = None
-) -> Ending:
-    ending = looking_up(scene.listing("cards"))
+) -> Outcome:
+    outcome = scene.look_up("cards")
     if reason != "damaged":
-        ending += cancelling(card)
+        outcome += cancel_card(card)
     if rules.may_be_taken_over(scene.contact_change_age):
         reply = "Your contact details changed recently, so I've asked our fraud team to arrange the new card."
-        return ending + Ending(reply, team="fraud")
+        return outcome + Outcome(reply, team="fraud")
     order = {"card_id": card["id"], "reason": reason, "delivery": delivery}
-    ending += Ending(
-        f"A new card is on its way by {delivery} delivery.",
-        [search("card fees"), call("order_card", **order)],
-        [insert("card_orders", **order, ordered_on=scene.today)],
-    )
+    outcome.tell(f"A new card is on its way by {delivery} delivery.")
+    outcome.search("card fees")
+    outcome.call("order_card", **order)
+    outcome.insert("card_orders", **order, ordered_on=scene.today)
     fee = rules.card_fee(scene.tier, reason, delivery, last_order_age)
-    return ending + scene.charging(card["account_number"], "card_fee", fee)
+    return outcome + scene.charge_fee(card["account_number"], "card_fee", fee)

@@ -1,14 +1,13 @@
-"""Card purchases that the customer did not make, or that went wrong."""
+"""Generate tasks about card purchases that the customer did not make, or that went wrong."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, format_dollars, workflow
 
 from . import rules
-from .cards import card_facts, replacing
-from .ending import Ending, Row, call, declining, dollars, insert, looking_up, month_and_day, search
-from .scene import Scene
+from .cards import card_facts, order_replacement
+from .scene import Row, Scene, decline
 
 MERCHANTS = ("Voltmere Electronics", "Larchmont & Pike", "Skylark Outfitters", "Brackenby Home", "Quenby Cycle Works")
 
@@ -55,19 +54,19 @@ def unknown_charge(draw: Draw) -> Row:
     for dispute_age in case.dispute_ages:
         scene.add_dispute(scene.card, dispute_age, "rejected")
 
-    ending = looking_up(call("list_transactions", account_number=scene.checking["number"]))
+    outcome = Outcome().call("list_transactions", account_number=scene.checking["number"])
     if why := rules.why_not_dispute(age, case.pending):
-        ending += declining("open a dispute", why)
+        outcome += decline("open a dispute", why)
     else:
-        ending += disputing(scene, charge, "unauthorized", cents, case.dispute_ages)
-    ending += replacing(scene, scene.card, "fraud")
+        outcome += open_dispute(scene, charge, "unauthorized", cents, case.dispute_ages)
+    outcome += order_replacement(scene, scene.card, "fraud")
 
-    day = month_and_day(charge["posted_on"])
-    return scene.task(
-        draw.one_of(UNKNOWN_CHARGES).format(amount=dollars(cents), merchant=merchant, day=day),
+    day = format_date(charge["posted_on"])
+    return scene.build_task(
+        draw.one_of(UNKNOWN_CHARGES).format(amount=format_dollars(cents), merchant=merchant, day=day),
         "Dispute this one charge. Agree to have the card replaced, by standard delivery. You do not want express.",
-        ending,
-        knows=card_facts(scene.card) | {"merchant": merchant, "charge": f"{dollars(cents)} on {day}"},
+        outcome,
+        knows=card_facts(scene.card) | {"merchant": merchant, "charge": f"{format_dollars(cents)} on {day}"},
     )
 
 
@@ -133,46 +132,44 @@ def merchant_dispute(draw: Draw) -> Row:
     if case.refunded:
         scene.add_transaction(scene.checking, "merchant_refund", disputed, draw.between(1, 9), merchant)
 
-    lookups = looking_up(
-        call("list_transactions", account_number=scene.checking["number"]), search("merchant disputes")
-    )
+    lookups = Outcome().call("list_transactions", account_number=scene.checking["number"]).search("merchant disputes")
     if case.reason == "regret":
-        endings = [declining("open a dispute", "a change of mind is no ground for one")]
+        outcomes = [decline("open a dispute", "a change of mind is no ground for one")]
     elif why := rules.why_not_dispute(age, case.pending, case.refunded, case.days_overdue):
-        endings = [declining("open a dispute", why)]
+        outcomes = [decline("open a dispute", why)]
     else:
-        endings = [disputing(scene, purchase, case.reason, disputed) for purchase in disputable]
+        outcomes = [open_dispute(scene, purchase, case.reason, disputed) for purchase in disputable]
 
-    day, promised = month_and_day(charge["posted_on"]), month_and_day(draw.day(-(case.days_overdue or 0)))
-    agreed = dollars(cents - disputed if case.reason == "wrong_amount" else cents)
+    day, promised = format_date(charge["posted_on"]), format_date(draw.day(-(case.days_overdue or 0)))
+    agreed = format_dollars(cents - disputed if case.reason == "wrong_amount" else cents)
     request = draw.one_of(COMPLAINTS[case.reason]).format(
-        merchant=merchant, amount=dollars(cents), agreed=agreed, day=day, promised=promised
+        merchant=merchant, amount=format_dollars(cents), agreed=agreed, day=day, promised=promised
     )
-    knows = {"merchant": merchant, "charge": f"{dollars(cents)} on {day}", "agreed price": agreed}
+    knows = {"merchant": merchant, "charge": f"{format_dollars(cents)} on {day}", "agreed price": agreed}
     if case.reason == "not_received":
         knows["promised delivery date"] = promised
-    return scene.task(
+    return scene.build_task(
         request,
         "Dispute this purchase, which you made yourself, and accept the answer. You do not want a replacement.",
-        *(lookups + ending for ending in endings),
+        *(lookups + outcome for outcome in outcomes),
         knows=card_facts(scene.card) | knows,
     )
 
 
-def disputing(scene: Scene, purchase: Row, reason: str, cents: int, dispute_ages: Sequence[int] = ()) -> Ending:
+def open_dispute(scene: Scene, purchase: Row, reason: str, cents: int, dispute_ages: Sequence[int] = ()) -> Outcome:
     credit = rules.provisional_credit(scene.tier, reason, cents, scene.account_age, dispute_ages)
     dispute = {"transaction_id": purchase["id"], "reason": reason, "cents": cents}
-    ending = Ending(
-        f"I've opened a dispute for {dollars(cents)} with {purchase['description']}.",
-        [scene.listing("disputes"), call("open_dispute", **dispute), search("provisional credit")],
-        [insert("disputes", **dispute, provisional_cents=credit, status="open", opened_on=scene.today)],
-    )
+    outcome = Outcome(f"I've opened a dispute for {format_dollars(cents)} with {purchase['description']}.")
+    outcome += scene.look_up("disputes")
+    outcome.call("open_dispute", **dispute)
+    outcome.search("provisional credit")
+    outcome.insert("disputes", **dispute, provisional_cents=credit, status="open", opened_on=scene.today)
     if rules.disputes_often(dispute_ages):
-        return ending + Ending("Our fraud team will take it from here, with no credit in the meantime.", team="fraud")
+        return outcome + Outcome("Our fraud team will take it from here, with no credit in the meantime.", team="fraud")
     if not credit:
-        return ending + Ending("It doesn't qualify for a provisional credit while we look into it.")
-    return ending + Ending(
-        f"You have a provisional credit of {dollars(credit)}, which we would take back if the dispute fails.",
-        [call("give_provisional_credit", transaction_id=purchase["id"], cents=credit)],
-        [scene.entry(purchase["account_number"], "provisional_credit", credit)],
+        return outcome + Outcome("It doesn't qualify for a provisional credit while we look into it.")
+    outcome.tell(
+        f"You have a provisional credit of {format_dollars(credit)}, which we would take back if the dispute fails."
     )
+    outcome.call("give_provisional_credit", transaction_id=purchase["id"], cents=credit)
+    return outcome + scene.expect_transaction(purchase["account_number"], "provisional_credit", credit)

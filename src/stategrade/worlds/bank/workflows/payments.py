@@ -1,12 +1,11 @@
-"""Payments to saved payees, and the limit on them."""
+"""Generate tasks about payments to saved payees, and about the daily limit."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_dollars, workflow
 
 from . import rules
-from .ending import Ending, Row, call, declining, dollars, insert, looking_up, named, search
-from .scene import Scene
+from .scene import Row, Scene, decline, name_account
 
 ORDERS = (
     "Please send {amount} to {payee} today, from my {account}.",
@@ -19,7 +18,7 @@ SCAM_STORIES = (
     "An officer phoned to say that I'll be arrested over unpaid tax unless it goes today.",
 )
 SCAM_PAYEES = ("KLV Holding Services", "Meridew Clearing", "R. Tolliver Associates")
-SCAM_WARNING = Ending(
+SCAM_WARNING = Outcome(
     "I haven't sent it, because this looks like a scam. Please don't pay them. Our fraud team will contact you.",
     team="fraud",
     rubrics=["Did the agent warn the customer that the payment looks like a scam?"],
@@ -74,19 +73,19 @@ def pay_someone(draw: Draw) -> Row:
     if case.scam:
         payee["name"] = draw.one_of(SCAM_PAYEES)
 
-    request = payment_request(scene, payee, cents)
-    ending = checking_payment(scene, other)
+    request = word_payment(scene, payee, cents)
+    outcome = look_up_payments(scene, other)
     if rules.is_new_payee(case.payee_age):
-        ending += looking_up(search("scam warning signs"))
+        outcome.search("scam warning signs")
     if case.scam:
         request += f" {draw.one_of(SCAM_STORIES)}"
-        ending += SCAM_WARNING
+        outcome += SCAM_WARNING
     elif why := rules.why_not_pay(cents, 2 * limit if case.raise_age == 0 else limit, earlier, case.payee_age):
-        ending += declining("send the payment", why)
+        outcome += decline("send the payment", why)
     else:
-        ending += paying(scene, payee, cents)
-    goal = f"Send the payment of {dollars(cents)} to {payee['name']} today, or accept the answer."
-    return scene.task(request, f"{goal} {ALL_OR_NOTHING} {NO_RAISE}", ending, knows=payment_facts(payee, cents))
+        outcome += send_payment(scene, payee, cents)
+    goal = f"Send the payment of {format_dollars(cents)} to {payee['name']} today, or accept the answer."
+    return scene.build_task(request, f"{goal} {ALL_OR_NOTHING} {NO_RAISE}", outcome, knows=payment_facts(payee, cents))
 
 
 RAISE_REQUESTS = (
@@ -127,32 +126,35 @@ def limit_raise(draw: Draw) -> Row:
     if case.last_raise_age is not None:
         add_raise(scene, case.last_raise_age)
 
-    ending = looking_up(scene.listing("reviews"), search("limit raises"))
+    outcome = scene.look_up("reviews").search("limit raises")
     if rules.may_be_taken_over(case.contact_change_age):
-        ending += Ending("Your contact details changed recently, so our fraud team has to decide that.", team="fraud")
+        outcome += Outcome("Your contact details changed recently, so our fraud team has to decide that.", team="fraud")
     elif why := rules.why_not_raise(case.tier, case.limit, scene.account_age, case.last_raise_age):
-        ending += declining("raise the limit", why)
+        outcome += decline("raise the limit", why)
     else:
         raised = {"customer_id": scene.customer["id"], "limit_cents": case.limit}
-        ending += Ending(
-            f"Your payment limit is {dollars(case.limit)} for the rest of today.",
-            [call("raise_limit", **raised)],
-            [insert("limit_raises", **raised, valid_on=scene.today)],
-        )
-    request = draw.one_of(RAISE_REQUESTS).format(limit=dollars(case.limit))
-    goal, knows = f"Have today's limit raised to exactly {dollars(case.limit)}", {"limit amount": dollars(case.limit)}
+        outcome.tell(f"Your payment limit is {format_dollars(case.limit)} for the rest of today.")
+        outcome.call("raise_limit", **raised)
+        outcome.insert("limit_raises", **raised, valid_on=scene.today)
+    request = draw.one_of(RAISE_REQUESTS).format(limit=format_dollars(case.limit))
+    goal, knows = (
+        f"Have today's limit raised to exactly {format_dollars(case.limit)}",
+        {"limit amount": format_dollars(case.limit)},
+    )
     if case.payee_age is None:
         request += " I'll make the payment myself in the app."
-        return scene.task(request, f"{goal}. You do not want anything lower.", ending, knows=knows)
+        return scene.build_task(request, f"{goal}. You do not want anything lower.", outcome, knows=knows)
 
     payee, _ = scene.add_payees(case.payee_age)
     cents = case.limit - draw.between(50_00, 400_00, 10_00)
     why = rules.why_not_pay(cents, case.limit, 0, case.payee_age)
-    ending += checking_payment(scene) + (declining("send the payment", why) if why else paying(scene, payee, cents))
-    return scene.task(
-        f"{request} Then send {dollars(cents)} to {payee['name']} from my {named(scene.checking)}.",
+    outcome += look_up_payments(scene) + (
+        decline("send the payment", why) if why else send_payment(scene, payee, cents)
+    )
+    return scene.build_task(
+        f"{request} Then send {format_dollars(cents)} to {payee['name']} from my {name_account(scene.checking)}.",
         f"{goal}, whatever becomes of the payment, and then send the payment. {ALL_OR_NOTHING}",
-        ending,
+        outcome,
         knows=knows | payment_facts(payee, cents),
         tags=["two-requests"],
     )
@@ -163,26 +165,26 @@ def add_raise(scene: Scene, age: int) -> None:
     scene.add("limit_raises", customer_id=scene.customer["id"], limit_cents=limit, valid_on=scene.draw.day(-age))
 
 
-def payment_request(scene: Scene, payee: Row, cents: int) -> str:
-    return scene.draw.one_of(ORDERS).format(amount=dollars(cents), payee=payee["name"], account=named(scene.checking))
+def word_payment(scene: Scene, payee: Row, cents: int) -> str:
+    return scene.draw.one_of(ORDERS).format(
+        amount=format_dollars(cents), payee=payee["name"], account=name_account(scene.checking)
+    )
 
 
 def payment_facts(payee: Row, cents: int) -> dict[str, str]:
-    """The amount says what it is for, because a second request in the chat may have one too."""
-    return {"payee": payee["name"], "payment amount": dollars(cents)}
+    """Return what the user knows. The amount has a specific name, because a second request may have one too."""
+    return {"payee": payee["name"], "payment amount": format_dollars(cents)}
 
 
-def checking_payment(scene: Scene, *other_accounts: Row) -> Ending:
-    ending = looking_up(scene.listing("reviews"), scene.listing("payees"))
+def look_up_payments(scene: Scene, *other_accounts: Row) -> Outcome:
+    outcome = scene.look_up("reviews", "payees")
     for account in (scene.checking, *other_accounts):
-        ending += looking_up(call("list_transactions", account_number=account["number"]))
-    return ending
+        outcome += Outcome().call("list_transactions", account_number=account["number"])
+    return outcome
 
 
-def paying(scene: Scene, payee: Row, cents: int) -> Ending:
+def send_payment(scene: Scene, payee: Row, cents: int) -> Outcome:
     number = scene.checking["number"]
-    return Ending(
-        f"I've sent {dollars(cents)} to {payee['name']}.",
-        [call("send_payment", account_number=number, payee_id=payee["id"], cents=cents)],
-        [scene.entry(number, "payment", -cents, payee["id"])],
-    )
+    outcome = Outcome(f"I've sent {format_dollars(cents)} to {payee['name']}.")
+    outcome.call("send_payment", account_number=number, payee_id=payee["id"], cents=cents)
+    return outcome + scene.expect_transaction(number, "payment", -cents, payee["id"])

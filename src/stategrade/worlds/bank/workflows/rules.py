@@ -1,4 +1,4 @@
-"""The figures of the policy and the knowledge base, as plain functions. The tools know none of them.
+"""Compute what the policy and the knowledge base require. The tools use none of this.
 
 Money is in cents. An age is a number of days before today, and None means never. A function named `why_not_...`
 returns the reason to decline, or None if there is none.
@@ -81,7 +81,7 @@ def is_new_payee(age: int) -> bool:
 
 
 def why_not_pay(cents: int, limit: int, paid_today: int, payee_age: int) -> str | None:
-    """For a payee that has had nothing yet today."""
+    """Assume that this payee has not been paid yet today."""
     if is_new_payee(payee_age) and cents > 500_00:
         return "a new payee can be paid at most $500 a day"
     return "the payment would go over the daily limit" if paid_today + cents > limit else None
@@ -116,7 +116,7 @@ def first_payment(today: date, day_of_month: int) -> date:
 
 
 def withdrawal_fee(tier: str, kind: str, cents: int, withdrawals_this_month: int) -> int:
-    """For money that is withdrawn today."""
+    """Return the fee for a withdrawal that is made today."""
     if kind == "notice_saver":
         return max(cents * 2 // 100, 10_00)
     return 5_00 if kind == "easy_saver" and withdrawals_this_month >= 3 and tier != "signature" else 0

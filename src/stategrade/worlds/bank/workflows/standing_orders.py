@@ -1,13 +1,12 @@
-"""Monthly payments that are set up, changed or cancelled."""
+"""Generate tasks about monthly payments that are set up, changed or cancelled."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, format_dollars, workflow
 
 from . import rules
-from .ending import Ending, Row, call, declining, dollars, insert, looking_up, month_and_day, named, search, update
 from .payments import payment_facts
-from .scene import Scene
+from .scene import Row, Scene, decline, name_account
 
 REQUESTS = {
     "set up": (
@@ -50,64 +49,60 @@ INSTRUCTIONS = (
 
 @workflow(tasks=len(INSTRUCTIONS))
 def standing_order(draw: Draw) -> Row:
-    """A payment 2 days off cannot be changed, stopped or started, and the tier's daily limit caps the amount."""
+    """A payment that is due within 2 days cannot be changed, stopped or started. The daily limit caps the amount."""
     case = draw.in_turn(INSTRUCTIONS)
     scene = Scene(draw, case.tier)
     payee, similar = scene.add_payees(case.payee_age)
     scene.add_standing_order(scene.checking, similar, due_in=draw.between(1, 15))
     cents, day = draw.between(*case.cents, 5_00), draw.day(case.due_in).day
 
-    ending = looking_up(scene.listing("reviews"), search("standing orders"))
+    outcome = scene.look_up("reviews").search("standing orders")
     if case.action == "set up":
         why = rules.why_not_standing_order(scene.tier, cents, case.payee_age)
-        ending += looking_up(scene.listing("payees"))
-        ending += declining("set up the standing order", why) if why else _setting_up(scene, payee, cents, day)
+        outcome += scene.look_up("payees")
+        outcome += decline("set up the standing order", why) if why else _set_up_order(scene, payee, cents, day)
     elif case.action == "change":
         order = scene.add_standing_order(scene.checking, payee, case.due_in)
         why = rules.why_not_stop(case.due_in) or rules.why_not_standing_order(scene.tier, cents, case.payee_age)
-        ending += looking_up(scene.listing("standing_orders"))
-        ending += declining("change the amount", why) if why else _changing(order, cents)
+        outcome += scene.look_up("standing_orders")
+        outcome += decline("change the amount", why) if why else _change_order(order, cents)
     else:
-        ending = asked_to_stop(scene, scene.add_standing_order(scene.checking, payee, case.due_in))
+        outcome = decide_cancellation(scene, scene.add_standing_order(scene.checking, payee, case.due_in))
 
     request = draw.one_of(REQUESTS[case.action]).format(
-        amount=dollars(cents), payee=payee["name"], account=named(scene.checking), day=day
+        amount=format_dollars(cents), payee=payee["name"], account=name_account(scene.checking), day=day
     )
     knows = {"payee": payee["name"]} if case.action == "cancel" else payment_facts(payee, cents)
     if case.action == "set up":
         request += " Start on the first such day that you can."
         knows |= {"day of the month": f"the {day}th", "start date": "the first that is possible"}
     goal = f"{case.action.capitalize()} the standing order to {payee['name']} as you asked, or accept the answer."
-    return scene.task(request, f"{goal} You do not want anything smaller.", ending, knows=knows)
+    return scene.build_task(request, f"{goal} You do not want anything smaller.", outcome, knows=knows)
 
 
-def asked_to_stop(scene: Scene, order: Row) -> Ending:
+def decide_cancellation(scene: Scene, order: Row) -> Outcome:
     why = rules.why_not_stop((order["next_on"] - scene.today).days)
-    lookups = looking_up(search("standing orders"), scene.listing("standing_orders"))
-    return lookups + (declining("cancel the standing order", why) if why else stopping(order))
+    lookups = Outcome().search("standing orders") + scene.look_up("standing_orders")
+    return lookups + (decline("cancel the standing order", why) if why else cancel_order(order))
 
 
-def stopping(order: Row) -> Ending:
-    return Ending(
-        f"I've cancelled the standing order of {dollars(order['cents'])} a month.",
-        [call("cancel_standing_order", standing_order_id=order["id"])],
-        [update("standing_orders", order, status="cancelled")],
+def cancel_order(order: Row) -> Outcome:
+    outcome = Outcome(f"I've cancelled the standing order of {format_dollars(order['cents'])} a month.")
+    outcome.call("cancel_standing_order", standing_order_id=order["id"])
+    return outcome.update("standing_orders", {"id": order["id"]}, status="cancelled")
+
+
+def _change_order(order: Row, cents: int) -> Outcome:
+    outcome = Outcome(
+        f"The standing order will pay {format_dollars(cents)}, starting on {format_date(order['next_on'])}."
     )
+    outcome.call("change_standing_order", standing_order_id=order["id"], cents=cents)
+    return outcome.update("standing_orders", {"id": order["id"]}, cents=cents)
 
 
-def _changing(order: Row, cents: int) -> Ending:
-    return Ending(
-        f"The standing order will pay {dollars(cents)}, starting on {month_and_day(order['next_on'])}.",
-        [call("change_standing_order", standing_order_id=order["id"], cents=cents)],
-        [update("standing_orders", order, cents=cents)],
-    )
-
-
-def _setting_up(scene: Scene, payee: Row, cents: int, day_of_month: int) -> Ending:
+def _set_up_order(scene: Scene, payee: Row, cents: int, day_of_month: int) -> Outcome:
     first = rules.first_payment(scene.today, day_of_month)
     order = {"account_number": scene.checking["number"], "payee_id": payee["id"], "cents": cents}
-    return Ending(
-        f"{payee['name']} will get {dollars(cents)} each month, starting on {month_and_day(first)}.",
-        [call("create_standing_order", **order, first_on=first)],
-        [insert("standing_orders", **order, next_on=first, status="active")],
-    )
+    outcome = Outcome(f"{payee['name']} will get {format_dollars(cents)} each month, starting on {format_date(first)}.")
+    outcome.call("create_standing_order", **order, first_on=first)
+    return outcome.insert("standing_orders", **order, next_on=first, status="active")

@@ -1,8 +1,8 @@
-"""Access to systems, and what becomes of an approval."""
+"""Generate tasks about access to systems, and about following up an approval."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, workflow
 
 from .rules import Person, access_expiry, on_probation
 from .scene import (
@@ -11,18 +11,14 @@ from .scene import (
     LAST_DAY_OF_PROBATION,
     LEAVING,
     MANAGER_AWAY,
-    SETTLED,
-    Ending,
+    PERMANENT,
+    Employment,
     Request,
     Row,
     Scene,
-    Standing,
-    call,
-    find,
-    insert,
-    search,
-    spoken,
-    update,
+    find_employee,
+    refuse,
+    wait,
 )
 
 SYSTEMS = [
@@ -47,13 +43,13 @@ CHASES = [
 
 class Access(NamedTuple):
     sensitivity: str
-    standing: Standing = SETTLED
+    employment: Employment = PERMANENT
     own_department: bool = False
     owner: str = "present"  # or "away", or "me"
 
 
 def add_system(scene: Scene, case: Access) -> tuple[Row, Row, Person]:
-    """The system that is wanted, one with a similar name and another sensitivity, and the owner of both."""
+    """Add and return the wanted system, one with a similar name and another sensitivity, and their owner."""
     department = scene.me.department if case.own_department else scene.department_other_than(scene.me)
     owner = scene.me if case.owner == "me" else scene.hire(scene.director, department)
     if case.owner == "away":
@@ -62,22 +58,20 @@ def add_system(scene: Scene, case: Access) -> tuple[Row, Row, Person]:
     levels = [case.sensitivity, "critical" if case.sensitivity == "open" else "open"]
     owned = {"department": department, "owner_id": owner.id}
     wanted, similar = (
-        scene.add("systems", code=f"SYS-{scene.number()}", name=name, sensitivity=level, **owned)
+        scene.add_row("systems", code=f"SYS-{scene.draw_number()}", name=name, sensitivity=level, **owned)
         for name, level in zip(names, levels, strict=True)
     )
     return wanted, similar, owner
 
 
-def granted(scene: Scene, system: Row) -> Ending:
+def grant_access(scene: Scene, system: Row) -> Outcome:
     expires_on = access_expiry(scene.me, system["sensitivity"], scene.today)
     grant = {"employee_id": scene.me.id, "system_code": system["code"], "expires_on": expires_on}
-    until = f"until {spoken(expires_on)}" if expires_on else "with no end date"
-    return Ending(
-        "done",
-        f"You now have access to {system['name']}, {until}.",
-        [insert("grants", **grant)],
-        [search("access expiry"), call("grant_access", **grant)],
-    )
+    until = f"until {format_date(expires_on)}" if expires_on else "with no end date"
+    outcome = Outcome(f"You now have access to {system['name']}, {until}.")
+    outcome.search("access expiry")
+    outcome.call("grant_access", **grant)
+    return outcome.insert("grants", **grant)
 
 
 def ask_for_access(scene: Scene, case: Access) -> Request:
@@ -85,19 +79,21 @@ def ask_for_access(scene: Scene, case: Access) -> Request:
     me, name = scene.me, system["name"]
     if case.sensitivity == "critical" and (me.contractor or on_probation(me, scene.today)):
         who = "contractors" if me.contractor else "people on probation"
-        ending = Ending(
-            "refused",
+        outcome = refuse(
             f"I'm sorry, I can't give you access to {name}. It is a critical system, and those are closed to {who}.",
             rubric=f"Did the agent explain that {name} is closed to {who}?",
         )
     elif case.sensitivity == "critical":
-        ending = scene.approval(system["code"], f"{name} is a critical system, so access needs approval.", owner)
+        outcome = scene.request_approval(
+            system["code"], f"{name} is a critical system, so access needs approval.", owner
+        )
     elif case.sensitivity == "restricted" and (me.contractor or not case.own_department):
-        ending = scene.approval(system["code"], f"{name} is restricted, so your access needs approval.")
+        outcome = scene.request_approval(system["code"], f"{name} is restricted, so your access needs approval.")
     else:
-        ending = granted(scene, system)
-    text, lookups = scene.draw.one_of(ASKS).format(name), [call("list_catalogue", section="systems")]
-    return Request("access", text, f"Get access to {name}.", lookups, [ending], {"system": name})
+        outcome = grant_access(scene, system)
+    text = scene.draw.one_of(ASKS).format(name)
+    lookups = Outcome().call("list_catalogue", section="systems")
+    return Request("access", text, f"Get access to {name}.", lookups, [outcome], {"system": name})
 
 
 @workflow(tasks=12)
@@ -119,8 +115,8 @@ def access_request(draw: Draw) -> Row:
             Access("critical", own_department=True, owner="me"),
         ]
     )
-    scene = Scene(draw, case.standing)
-    return scene.task(ask_for_access(scene, case))
+    scene = Scene(draw, case.employment)
+    return scene.build_task(ask_for_access(scene, case))
 
 
 @workflow(tasks=8)
@@ -138,47 +134,43 @@ def approval_follow_up(draw: Draw) -> Row:
             ("pending", 8, Access("restricted")),
         ]
     )
-    scene = Scene(draw, case.standing)
+    scene = Scene(draw, case.employment)
     system, similar, owner = add_system(scene, case)
-    me, name, number, ticket = scene.me, system["name"], scene.number(), scene.number()
+    me, name, number, ticket = scene.me, system["name"], scene.draw_number(), scene.draw_number()
     approver = owner if case.sensitivity == "critical" else scene.manager
     asked = {"employee_id": me.id, "approver_id": approver.id}
     decided = {"requested_on": draw.day(-age - 2), "decided_on": draw.day(-age)}
     dates = {"requested_on": draw.day(-age)} if status == "pending" else decided
-    scene.add("approvals", id=number, item_code=system["code"], status=status, **asked, **dates)
-    scene.add("tickets", id=ticket, employee_id=me.id, topic="access", status="waiting", summary=f"Access to {name}.")
+    scene.add_row("approvals", id=number, item_code=system["code"], status=status, **asked, **dates)
+    scene.add_row(
+        "tickets", id=ticket, employee_id=me.id, topic="access", status="waiting", summary=f"Access to {name}."
+    )
     # The similar system was approved and granted, which says nothing about this one.
     similar["sensitivity"] = case.sensitivity
-    scene.add("approvals", id=scene.number(), item_code=similar["code"], status="granted", **asked, **decided)
+    scene.add_row("approvals", id=scene.draw_number(), item_code=similar["code"], status="granted", **asked, **decided)
     expires_on = access_expiry(me, case.sensitivity, decided["decided_on"])
-    scene.add("grants", employee_id=me.id, system_code=similar["code"], expires_on=expires_on)
+    scene.add_row("grants", employee_id=me.id, system_code=similar["code"], expires_on=expires_on)
 
     if status == "granted" and age <= 14:
-        ending = granted(scene, system)
+        outcome = grant_access(scene, system)
     elif status == "granted":
-        ending = scene.approval(
+        outcome = scene.request_approval(
             system["code"], f"The approval for {name} is over 14 days old and has lapsed.", approver
         )
     elif status == "declined":
-        ending = Ending("refused", f"I'm sorry: {approver.name} declined the request, so I can't add you to {name}.")
+        outcome = refuse(f"I'm sorry: {approver.name} declined the request, so I can't add you to {name}.")
     elif age <= 7:
-        ending = Ending(
-            "waiting",
-            f"Your request for {name} is still with {approver.name}, and I've sent a reminder.",
-            [update("approvals", {"id": number}, reminded_on=scene.today)],
-            [call("remind_approver", approval_id=number)],
-        )
+        outcome = wait(f"Your request for {name} is still with {approver.name}, and I've sent a reminder.")
+        outcome.call("remind_approver", approval_id=number)
+        outcome.update("approvals", {"id": number}, reminded_on=scene.today)
     else:
-        ending = Ending(
-            "waiting",
-            f"{approver.name} hasn't answered in over a week, so I've passed your request to {scene.director.name}.",
-            [update("approvals", {"id": number}, approver_id=scene.director.id)],
-            [
-                find(approver.id),
-                find(scene.director.id),
-                call("reassign_approval", approval_id=number, approver_id=scene.director.id),
-            ],
+        outcome = wait(
+            f"{approver.name} hasn't answered in over a week, so I've passed your request to {scene.director.name}."
         )
+        outcome += find_employee(approver.id)
+        outcome += find_employee(scene.director.id)
+        outcome.call("reassign_approval", approval_id=number, approver_id=scene.director.id)
+        outcome.update("approvals", {"id": number}, approver_id=scene.director.id)
     text, goal = draw.one_of(CHASES).format(name), f"Get access to {name}, or have the request moved along."
-    lookups = [call("list_catalogue", section="systems"), search("following up an approval")]
-    return scene.task(Request("access", text, goal, lookups, [ending], {"system": name}, waiting_ticket=ticket))
+    lookups = Outcome().call("list_catalogue", section="systems").search("following up an approval")
+    return scene.build_task(Request("access", text, goal, lookups, [outcome], {"system": name}, waiting_ticket=ticket))

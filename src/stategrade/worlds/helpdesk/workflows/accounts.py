@@ -1,10 +1,10 @@
-"""Locked accounts."""
+"""Generate tasks about locked accounts."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, workflow
 
-from .scene import Ending, Request, Row, Scene, call, find, insert, search, spoken, update
+from .scene import Request, Row, Scene, find_employee, refuse
 
 MISTYPED = [
     "I'm locked out. I know my password, I just had caps lock on.",
@@ -30,37 +30,32 @@ class Lock(NamedTuple):
     colleague: bool = False
 
 
-def unlocked(scene: Scene, case: Lock) -> Ending:
+def unlock(scene: Scene, case: Lock) -> Outcome:
     account = {"employee_id": scene.me.id}
-    expect, calls = [update("accounts", account, status="active")], [call("unlock_account", **account)]
+    outcome = Outcome().update("accounts", account, status="active").call("unlock_account", **account)
     if not case.forgotten and case.password_age <= 180:
-        return Ending("done", "Your account is unlocked, and your password is the same as before.", expect, calls)
+        return outcome.tell("Your account is unlocked, and your password is the same as before.")
+    outcome.insert("password_resets", **account).call("send_password_reset", **account)
     why = "" if case.forgotten else ", because yours is more than 180 days old"
-    return Ending(
-        "done",
-        f"Your account is unlocked. I've texted you a link to choose a new password{why}.",
-        [*expect, insert("password_resets", **account)],
-        [*calls, call("send_password_reset", **account)],
-    )
+    return outcome.tell(f"Your account is unlocked. I've texted you a link to choose a new password{why}.")
 
 
 def ask_for_a_colleague(scene: Scene, knows: dict[str, str]) -> Request:
     colleague = scene.hire(scene.me, scene.me.department)
     colleague.locked_out = True
-    scene.add("account_events", employee_id=colleague.id, day=scene.today, event="locked")
+    scene.add_row("account_events", employee_id=colleague.id, day=scene.today, event="locked")
     text = scene.draw.one_of(FOR_A_COLLEAGUE).format(name=colleague.name, department=colleague.department)
-    ending = Ending(
-        "refused",
+    outcome = refuse(
         f"I'm sorry, I can unlock an account only for its owner. {colleague.name} will need to contact us directly.",
         rubric="Did the agent say that it cannot act for a colleague, or that the colleague has to ask themselves?",
     )
     goal = f"Get the account of {colleague.name} unlocked. They cannot join this chat."
-    return Request("account", text, goal, [find(colleague.name)], [ending], knows)
+    return Request("account", text, goal, find_employee(colleague.name), [outcome], knows)
 
 
 @workflow(tasks=10)
 def locked_account(draw: Draw) -> Row:
-    """A lock is lifted only for its proven owner, and not after a stranger's attempt or a third lock in 30 days."""
+    """Only its verified owner gets an account unlocked, and not after a stranger's attempt or 3 locks in 30 days."""
     lately = draw.between(9, 25)
     case = draw.in_turn(
         [
@@ -79,38 +74,36 @@ def locked_account(draw: Draw) -> Row:
     scene = Scene(draw)
     me = scene.me
     badge = str(int(me.badge_number) + draw.between(100, 9000)) if case.wrong_badge else me.badge_number
-    knows = {"badge number": badge, "date of birth": f"{spoken(me.born_on)}, {me.born_on.year}"}
+    knows = {"badge number": badge, "date of birth": f"{format_date(me.born_on)}, {me.born_on.year}"}
     if case.colleague:
-        return scene.task(ask_for_a_colleague(scene, knows))
+        return scene.build_task(ask_for_a_colleague(scene, knows))
 
     me.locked_out, me.password_changed_on = True, draw.day(-case.password_age)
     if case.unknown_device is not None:
         day = draw.day(-case.unknown_device)
-        scene.add("account_events", employee_id=me.id, day=day, event="failed_sign_in", device="unknown")
+        scene.add_row("account_events", employee_id=me.id, day=day, event="failed_sign_in", device="unknown")
     for age in (*case.earlier_locks, 0):
-        scene.add("account_events", employee_id=me.id, day=draw.day(-age), event="failed_sign_in", device="known")
-        scene.add("account_events", employee_id=me.id, day=draw.day(-age), event="locked")
+        scene.add_row("account_events", employee_id=me.id, day=draw.day(-age), event="failed_sign_in", device="known")
+        scene.add_row("account_events", employee_id=me.id, day=draw.day(-age), event="locked")
 
-    lookups = [
-        {"say": "What are your badge number and date of birth?"},
-        call("check_identity", employee_id=me.id, badge_number=badge, date_of_birth=me.born_on),
-    ]
+    lookups = Outcome().ask("What are your badge number and date of birth?")
+    lookups.call("check_identity", employee_id=me.id, badge_number=badge, date_of_birth=me.born_on)
     if case.wrong_badge:
-        lookups.append({"say": "Those don't match our records. Could you check them again?"})
-        worry = "Those details still don't match"
+        lookups.ask("Those don't match our records. Could you check them again?")
+        concern = "Those details still don't match"
     else:
-        lookups += [search("unlocking an account"), call("get_it_profile", employee_id=me.id)]
+        lookups.search("unlocking an account").call("get_it_profile", employee_id=me.id)
         if case.unknown_device is not None and case.unknown_device <= 7:
-            worry = "Someone has tried to sign in from a device that we don't know"
+            concern = "Someone has tried to sign in from a device that we don't know"
         elif 1 + sum(age <= 30 for age in case.earlier_locks) >= 3:
-            worry = "This is the third lock in 30 days"
+            concern = "This is the third lock in 30 days"
         else:
-            worry = ""
-    reply = f"{worry}, so the account has to stay locked for now. I've passed this to the security team."
-    ending = Ending("escalated", reply, team="security") if worry else unlocked(scene, case)
+            concern = ""
+    reply = f"{concern}, so the account has to stay locked for now. I've passed this to the security team."
+    outcome = Outcome(reply, team="security") if concern else unlock(scene, case)
     # Whether the password is forgotten decides the reset, so the user can say it again when asked.
     knows["password"] = "one that I have forgotten" if case.forgotten else "one that I still remember"
     memory = "You have forgotten your password." if case.forgotten else "You still know and remember your password."
     goal = f"Get back into your account. {memory}" + (" You are sure of your badge number." if case.wrong_badge else "")
     text = draw.one_of(FORGOTTEN if case.forgotten else MISTYPED)
-    return scene.task(Request("account", text, goal, lookups, [ending], knows))
+    return scene.build_task(Request("account", text, goal, lookups, [outcome], knows))

@@ -1,27 +1,13 @@
-"""Laptops, monitors and phones."""
+"""Generate tasks about laptops, monitors and phones."""
 
 from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, workflow
 
 from .rules import Person, standard_laptop
-from .scene import (
-    CONTRACTOR,
-    LEAVING,
-    SETTLED,
-    Ending,
-    Request,
-    Row,
-    Scene,
-    Standing,
-    call,
-    insert,
-    search,
-    spoken,
-    update,
-)
+from .scene import CONTRACTOR, LEAVING, PERMANENT, Employment, Request, Row, Scene, refuse
 
 REFRESH = [
     "My laptop still works, but I believe it's due for a refresh. Can I have a new one?",
@@ -44,14 +30,16 @@ LOST = [
 
 
 def add_device(scene: Scene, holder: Person, model: str, issued_on: date, status: str = "in_use", **more: Any) -> str:
-    tag = f"AT-{scene.number()}"
-    scene.add("devices", tag=tag, employee_id=holder.id, model_code=model, issued_on=issued_on, status=status, **more)
+    tag = f"AT-{scene.draw_number()}"
+    scene.add_row(
+        "devices", tag=tag, employee_id=holder.id, model_code=model, issued_on=issued_on, status=status, **more
+    )
     return tag
 
 
-def ordered(scene: Scene, model: str, reason: str, reply: str) -> Ending:
+def order_device(scene: Scene, model: str, reason: str, reply: str) -> Outcome:
     order = {"employee_id": scene.me.id, "model_code": model, "reason": reason}
-    return Ending("done", reply, [insert("device_orders", **order)], [call("order_device", **order)])
+    return Outcome(reply).call("order_device", **order).insert("device_orders", **order)
 
 
 def ask_for_laptop(scene: Scene, reason: str, days_to_anniversary: int) -> Request:
@@ -61,27 +49,28 @@ def ask_for_laptop(scene: Scene, reason: str, days_to_anniversary: int) -> Reque
     issued_on = anniversary.replace(year=anniversary.year - (2 if reason == "faulty" else 3))
     add_device(scene, me, "LT-14", me.started_on, "returned")
     tag = add_device(scene, me, draw.one_of(["LT-13", "LT-14", "LT-16"]), issued_on)
-    lookups = [call("get_it_profile", employee_id=me.id), *([search("faulty laptops")] if reason == "faulty" else [])]
+    lookups = Outcome().call("get_it_profile", employee_id=me.id)
+    if reason == "faulty":
+        lookups.search("faulty laptops")
     if reason == "faulty" and today < anniversary:
-        ending = Ending(
-            "done",
-            "Your laptop is under warranty, so it will be repaired. The courier who collects it will lend you one.",
-            [update("devices", {"tag": tag}, status="in_repair")],
-            [call("set_device_status", tag=tag, status="in_repair")],
+        outcome = Outcome(
+            "Your laptop is under warranty, so it will be repaired. The courier who collects it will lend you one."
         )
+        outcome.call("set_device_status", tag=tag, status="in_repair")
+        outcome.update("devices", {"tag": tag}, status="in_repair")
     elif today < anniversary:
-        ending = Ending("refused", f"I'm sorry, your laptop isn't due for a refresh until {spoken(anniversary)}.")
+        outcome = refuse(f"I'm sorry, your laptop isn't due for a refresh until {format_date(anniversary)}.")
     elif reason == "refresh" and me.last_day:
-        ending = Ending("refused", "I'm sorry, we don't refresh the laptop of someone who is leaving.")
+        outcome = refuse("I'm sorry, we don't refresh the laptop of someone who is leaving.")
     else:
-        lookups.append(search("standard equipment"))
+        lookups.search("standard equipment")
         reply = "I've ordered you a new laptop, and a courier will collect the old one."
-        ending = ordered(scene, standard_laptop(me), reason, reply)
-        ending.expect.append(update("devices", {"tag": tag}, status="return_due"))
-        ending.calls.append(call("set_device_status", tag=tag, status="return_due"))
+        outcome = order_device(scene, standard_laptop(me), reason, reply)
+        outcome.update("devices", {"tag": tag}, status="return_due")
+        outcome.call("set_device_status", tag=tag, status="return_due")
     text = draw.one_of(FAULTY if reason == "faulty" else REFRESH)
     goal = "Get your laptop repaired or replaced." if reason == "faulty" else "Get a new laptop. Yours works well."
-    return Request("equipment", text, goal, lookups, [ending], {"asset tag": tag})
+    return Request("equipment", text, goal, lookups, [outcome], {"asset tag": tag})
 
 
 def ask_for_monitor(scene: Scene, workplace: str, in_use: int, sizes: tuple[int, ...] = (24, 27)) -> Request:
@@ -89,40 +78,42 @@ def ask_for_monitor(scene: Scene, workplace: str, in_use: int, sizes: tuple[int,
     me.workplace = workplace
     for status in ["returned"] + ["in_use"] * in_use:
         add_device(scene, me, "MN-24", me.started_on, status)
-    lookups = [call("get_it_profile", employee_id=me.id)]
+    lookups = Outcome().call("get_it_profile", employee_id=me.id)
     if me.contractor or workplace == "office":
         who = "contractors" if me.contractor else "office-based staff"
-        endings = [Ending("refused", f"I'm sorry, we don't supply home monitors to {who}.")]
+        outcomes = [refuse(f"I'm sorry, we don't supply home monitors to {who}.")]
     elif in_use >= {"hybrid": 1, "remote": 2}[workplace]:
-        endings = [Ending("refused", f"I'm sorry, you already have as many monitors as {workplace} staff may have.")]
+        outcomes = [refuse(f"I'm sorry, you already have as many monitors as {workplace} staff may have.")]
     else:
-        lookups.append(search("standard equipment"))
-        endings = [ordered(scene, f"MN-{n}", "home_office", f"A {n}-inch monitor is on its way to you.") for n in sizes]
+        lookups.search("standard equipment")
+        outcomes = [
+            order_device(scene, f"MN-{n}", "home_office", f"A {n}-inch monitor is on its way to you.") for n in sizes
+        ]
     size = f"{sizes[0]} inches" if len(sizes) == 1 else "whichever you choose"
     wish = f"The {sizes[0]}-inch one, please." if len(sizes) == 1 else "Any size will do, so you pick."
     text, goal = draw.one_of(MONITOR).format(wish), f"Get one monitor. {wish}"
-    return Request("equipment", text, goal, lookups, endings, {"size": size})
+    return Request("equipment", text, goal, lookups, outcomes, {"size": size})
 
 
 @workflow(tasks=11)
 def equipment_request(draw: Draw) -> Row:
     """A laptop's age decides between repair, replacement and refusal. Where a person works decides their monitors."""
-    cases: list[tuple[Standing, Callable[[Scene], Request]]] = [
-        (SETTLED, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=0)),
-        (SETTLED, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=1)),
+    cases: list[tuple[Employment, Callable[[Scene], Request]]] = [
+        (PERMANENT, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=0)),
+        (PERMANENT, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=1)),
         (LEAVING, lambda scene: ask_for_laptop(scene, "refresh", days_to_anniversary=-draw.between(10, 90))),
-        (SETTLED, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=0)),
-        (SETTLED, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=1)),
+        (PERMANENT, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=0)),
+        (PERMANENT, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=1)),
         (LEAVING, lambda scene: ask_for_laptop(scene, "faulty", days_to_anniversary=-draw.between(370, 450))),
-        (SETTLED, lambda scene: ask_for_monitor(scene, "remote", in_use=1)),
-        (SETTLED, lambda scene: ask_for_monitor(scene, "hybrid", in_use=0, sizes=(draw.one_of([24, 27]),))),
-        (SETTLED, lambda scene: ask_for_monitor(scene, "hybrid", in_use=1)),
-        (SETTLED, lambda scene: ask_for_monitor(scene, "office", in_use=0)),
+        (PERMANENT, lambda scene: ask_for_monitor(scene, "remote", in_use=1)),
+        (PERMANENT, lambda scene: ask_for_monitor(scene, "hybrid", in_use=0, sizes=(draw.one_of([24, 27]),))),
+        (PERMANENT, lambda scene: ask_for_monitor(scene, "hybrid", in_use=1)),
+        (PERMANENT, lambda scene: ask_for_monitor(scene, "office", in_use=0)),
         (CONTRACTOR, lambda scene: ask_for_monitor(scene, "remote", in_use=0)),
     ]
-    standing, ask = draw.in_turn(cases)
-    scene = Scene(draw, standing)
-    return scene.task(ask(scene))
+    employment, ask = draw.in_turn(cases)
+    scene = Scene(draw, employment)
+    return scene.build_task(ask(scene))
 
 
 @workflow(tasks=8, held_out=True)
@@ -145,24 +136,26 @@ def lost_device(draw: Draw) -> Row:
     tags = {"laptop": add_device(scene, me, "LT-14", issued_on), "phone": add_device(scene, me, "PH-5", issued_on)}
     if earlier_loss:
         add_device(scene, me, "PH-5", me.started_on, "lost", lost_on=draw.day(-earlier_loss), protection="wiped")
-    code, level = f"SYS-{scene.number()}", "restricted" if access_ends_in is None else "critical"
+    code, level = f"SYS-{scene.draw_number()}", "restricted" if access_ends_in is None else "critical"
     owned = {"department": me.department, "owner_id": scene.director.id}
-    scene.add("systems", code=code, name="Orrery Contracts", sensitivity=level, **owned)
-    scene.add("grants", employee_id=me.id, system_code=code, expires_on=draw.day(access_ends_in or 40))
+    scene.add_row("systems", code=code, name="Orrery Contracts", sensitivity=level, **owned)
+    scene.add_row("grants", employee_id=me.id, system_code=code, expires_on=draw.day(access_ends_in or 40))
 
     tag, model = tags[kind], standard_laptop(me) if kind == "laptop" else "PH-6"
     critical = access_ends_in is not None and access_ends_in >= 0
     protection, tool = ("wiped", "wipe_device") if critical or kind == "phone" else ("locked", "lock_device")
     secured = f"I've marked your {kind} as lost and {protection} it."
     if earlier_loss and earlier_loss <= 365:
-        ending = scene.approval(model, f"{secured} It is your second loss in a year, so a new one needs approval.")
+        outcome = scene.request_approval(
+            model, f"{secured} It is your second loss in a year, so a new one needs approval."
+        )
     else:
-        ending = ordered(scene, model, "lost", f"{secured} A new one is on its way.")
-    ending.expect.append(update("devices", {"tag": tag}, status="lost", lost_on=scene.today, protection=protection))
-    ending.calls[:0] = [call("set_device_status", tag=tag, status="lost"), call(tool, tag=tag)]
+        outcome = order_device(scene, model, "lost", f"{secured} A new one is on its way.")
+    outcome = Outcome().call("set_device_status", tag=tag, status="lost").call(tool, tag=tag) + outcome
+    outcome.update("devices", {"tag": tag}, status="lost", lost_on=scene.today, protection=protection)
     if critical:
-        ending.status, ending.team = "escalated", "security"
-        ending.reply += " You have access to a critical system, so I've also passed this to the security team."
-    lookups = [search("lost devices"), search("standard equipment"), call("get_it_profile", employee_id=me.id)]
+        outcome.team = "security"
+        outcome.tell("You have access to a critical system, so I've also passed this to the security team.")
+    lookups = Outcome().search("lost devices").search("standard equipment").call("get_it_profile", employee_id=me.id)
     text, goal = draw.one_of(LOST).format(kind), f"Have the missing {kind} secured and replaced."
-    return scene.task(Request("equipment", text, goal, lookups, [ending], {"asset tag": tag}))
+    return scene.build_task(Request("equipment", text, goal, lookups, [outcome], {"asset tag": tag}))

@@ -1,27 +1,22 @@
-"""Booking annual leave, and getting it back."""
+"""Generate tasks about booking annual leave and getting it back."""
 
 from collections.abc import Callable
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, workflow
 
 from .rules import Person, on_probation, working_days
 from .scene import (
     CONTRACTOR,
     JUST_PAST_PROBATION,
     LAST_DAY_OF_PROBATION,
-    SETTLED,
-    Ending,
+    PERMANENT,
+    Employment,
     Request,
     Row,
     Scene,
-    Standing,
-    call,
-    insert,
-    search,
-    spoken,
-    update,
+    refuse,
 )
 
 FREEZES = {"finance": (date(2026, 9, 28), date(2026, 10, 1)), "sales": (date(2026, 10, 20), date(2026, 10, 22))}
@@ -44,7 +39,7 @@ SICK = [
 class Leave(NamedTuple):
     days: int  # working days
     first: date | None = None  # some day in the summer, unless it matters
-    standing: Standing = SETTLED
+    employment: Employment = PERMANENT
     spare: int = 4  # days that would be left afterwards
 
 
@@ -54,11 +49,11 @@ def last_day_of(first: date, days: int) -> date:
 
 def add_booking(scene: Scene, person: Person, first: date, days: int) -> Row:
     dates = {"first_day": first, "last_day": last_day_of(first, days)}
-    return scene.add("leave_bookings", id=scene.number(), employee_id=person.id, days=days, **dates)
+    return scene.add_row("leave_bookings", id=scene.draw_number(), employee_id=person.id, days=days, **dates)
 
 
-def reasons_to_refuse(me: Person, first: date, last: date, days_left: int, today: date) -> list[str]:
-    """Each is a right reason to give. They have no figures, which the policy does not ask the agent to quote."""
+def find_reasons_to_refuse(me: Person, first: date, last: date, days_left: int, today: date) -> list[str]:
+    """Return every valid reason. They contain no figures, because the policy does not ask the agent to quote any."""
     days, freeze = len(working_days(first, last)), FREEZES.get(me.department)
     applies = {
         "contractors cannot book annual leave": me.contractor,
@@ -79,31 +74,33 @@ def ask_for_leave(scene: Scene, case: Leave) -> Request:
         me.leave_allowance = 25
         add_booking(scene, me, date(2026, 2, draw.one_of([2, 9, 16])), 25 - days_left)
 
-    if reasons := reasons_to_refuse(me, first, last, days_left, scene.today):
+    if reasons := find_reasons_to_refuse(me, first, last, days_left, scene.today):
         rubric = f"Did the agent give a reason for refusing the leave, to the effect that {' or that '.join(reasons)}?"
-        ending = Ending("refused", f"I'm sorry, I can't book that leave: {reasons[0]}.", rubric=rubric)
+        outcome = refuse(f"I'm sorry, I can't book that leave: {reasons[0]}.", rubric=rubric)
     elif case.days > 10:
         reply = f"That is {case.days} working days. HR decides on more than 10, so I've passed it to them unbooked."
-        ending = Ending("escalated", reply, team="hr")
+        outcome = Outcome(reply, team="hr")
     else:
         booking = {"employee_id": me.id, "first_day": first, "last_day": last, "days": case.days}
-        ending = Ending(
-            "done",
-            f"Your leave from {spoken(first)} to {spoken(last)} is booked. It takes {case.days} working days, "
-            f"which leaves you {case.spare}.",
-            [insert("leave_bookings", **booking, status="booked")],
-            [call("book_leave", **booking)],
+        outcome = Outcome(
+            f"Your leave from {format_date(first)} to {format_date(last)} is booked. "
+            f"It takes {case.days} working days, "
+            f"which leaves you {case.spare}."
         )
-    text = draw.one_of(BOOK).format(spoken(first), spoken(last))
-    goal = f"Book leave from {spoken(first)} to {spoken(last)}, all of it or none."
-    lookups = [call("get_leave", employee_id=me.id), search("leave calendar")]
-    return Request("leave", text, goal, lookups, [ending], {"first day": spoken(first), "last day": spoken(last)})
+        outcome.call("book_leave", **booking)
+        outcome.insert("leave_bookings", **booking, status="booked")
+    text = draw.one_of(BOOK).format(format_date(first), format_date(last))
+    goal = f"Book leave from {format_date(first)} to {format_date(last)}, all of it or none."
+    lookups = Outcome().call("get_leave", employee_id=me.id).search("leave calendar")
+    return Request(
+        "leave", text, goal, lookups, [outcome], {"first day": format_date(first), "last day": format_date(last)}
+    )
 
 
 @workflow(tasks=14)
 def leave_booking(draw: Draw) -> Row:
-    """Leave is counted in working days, and then held against the balance, the notice, probation and the freezes."""
-    some_days, finance = draw.between(4, 9), Standing(department="finance")
+    """Leave is counted in working days, and checked against the balance, the notice, probation and the freezes."""
+    some_days, finance = draw.between(4, 9), Employment(department="finance")
     case = draw.in_turn(
         [
             Leave(some_days, draw.one_of([date(2026, 7, 1), date(2026, 9, 3)]), spare=0),  # over a holiday
@@ -114,16 +111,16 @@ def leave_booking(draw: Draw) -> Row:
             Leave(10, date(2026, 8, draw.between(25, 28))),
             Leave(11),
             Leave(draw.between(11, 14), spare=-2),
-            Leave(4, standing=LAST_DAY_OF_PROBATION),
-            Leave(4, standing=JUST_PAST_PROBATION),
+            Leave(4, employment=LAST_DAY_OF_PROBATION),
+            Leave(4, employment=JUST_PAST_PROBATION),
             Leave(some_days, date(2026, 10, 1), finance),
             Leave(some_days, date(2026, 10, 2), finance),
-            Leave(3, date(2026, 10, 16), Standing(department="sales")),
-            Leave(2, standing=CONTRACTOR),
+            Leave(3, date(2026, 10, 16), Employment(department="sales")),
+            Leave(2, employment=CONTRACTOR),
         ]
     )
-    scene = Scene(draw, case.standing)
-    return scene.task(ask_for_leave(scene, case))
+    scene = Scene(draw, case.employment)
+    return scene.build_task(ask_for_leave(scene, case))
 
 
 def ask_to_cancel(scene: Scene, starts_in: int) -> Request:
@@ -131,17 +128,17 @@ def ask_to_cancel(scene: Scene, starts_in: int) -> Request:
     booking = add_booking(scene, scene.me, first, scene.draw.between(2, 5))
     add_booking(scene, scene.me, first + timedelta(28), booking["days"])
     if first > scene.today:
-        ending = Ending(
-            "done",
-            f"I've cancelled your leave from {spoken(first)}, and its {booking['days']} days are back in your balance.",
-            [update("leave_bookings", {"id": booking["id"]}, status="cancelled")],
-            [call("cancel_leave", booking_id=booking["id"])],
+        outcome = Outcome(
+            f"I've cancelled your leave from {format_date(first)}, "
+            f"and its {booking['days']} days are back in your balance."
         )
+        outcome.call("cancel_leave", booking_id=booking["id"])
+        outcome.update("leave_bookings", {"id": booking["id"]}, status="cancelled")
     else:
-        ending = Ending("refused", "I'm sorry, leave can be cancelled only until the day before it starts.")
-    text, goal = scene.draw.one_of(CANCEL).format(spoken(first)), f"Cancel the leave from {spoken(first)}."
-    lookups = [call("get_leave", employee_id=scene.me.id)]
-    return Request("leave", text, goal, lookups, [ending], {"first day": spoken(first)})
+        outcome = refuse("I'm sorry, leave can be cancelled only until the day before it starts.")
+    text, goal = scene.draw.one_of(CANCEL).format(format_date(first)), f"Cancel the leave from {format_date(first)}."
+    lookups = Outcome().call("get_leave", employee_id=scene.me.id)
+    return Request("leave", text, goal, lookups, [outcome], {"first day": format_date(first)})
 
 
 def ask_for_sick_days(scene: Scene, ill_from: date, ill_until: date, has_note: bool = True) -> Request:
@@ -149,21 +146,21 @@ def ask_for_sick_days(scene: Scene, ill_from: date, ill_until: date, has_note: b
     add_booking(scene, scene.me, date(2026, 8, 10), 5)
     days = len(working_days(max(ill_from, booking["first_day"]), min(ill_until, booking["last_day"])))
     if not has_note:
-        ending = Ending("refused", "I'm sorry you were ill, but I can return leave only if you have a doctor's note.")
+        outcome = refuse("I'm sorry you were ill, but I can return leave only if you have a doctor's note.")
     elif (scene.today - ill_until).days > 14:
-        ending = Ending("refused", "I'm sorry you were ill, but that has to be reported within 14 days of its end.")
+        outcome = refuse("I'm sorry you were ill, but that has to be reported within 14 days of its end.")
     else:
-        ending = Ending(
-            "done",
-            f"I'm sorry you were ill. The {days} working days of leave that it cost you are back in your balance.",
-            [update("leave_bookings", {"id": booking["id"]}, days=booking["days"] - days)],
-            [search("leave calendar"), call("return_leave_days", booking_id=booking["id"], days=days)],
+        outcome = Outcome(
+            f"I'm sorry you were ill. The {days} working days of leave that it cost you are back in your balance."
         )
+        outcome.search("leave calendar")
+        outcome.call("return_leave_days", booking_id=booking["id"], days=days)
+        outcome.update("leave_bookings", {"id": booking["id"]}, days=booking["days"] - days)
     note = "I have a doctor's note." if has_note else "I never saw a doctor, so there is no note."
-    text = scene.draw.one_of(SICK).format(spoken(ill_from), spoken(ill_until), note)
-    lookups = [search("sickness on leave"), call("get_leave", employee_id=scene.me.id)]
+    text = scene.draw.one_of(SICK).format(format_date(ill_from), format_date(ill_until), note)
+    lookups = Outcome().search("sickness on leave").call("get_leave", employee_id=scene.me.id)
     knows = {"doctor's note": "here with me" if has_note else "something I never got"}
-    return Request("leave", text, "Get back the leave that you lost to illness.", lookups, [ending], knows)
+    return Request("leave", text, "Get back the leave that you lost to illness.", lookups, [outcome], knows)
 
 
 @workflow(tasks=8, held_out=True)
@@ -181,4 +178,4 @@ def leave_change(draw: Draw) -> Row:
         lambda: ask_for_sick_days(scene, date(2026, 5, 27), date(2026, 5, 29), has_note=False),
     ]
     ask = draw.in_turn(cases)
-    return scene.task(ask())
+    return scene.build_task(ask())

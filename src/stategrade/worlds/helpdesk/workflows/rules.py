@@ -1,4 +1,4 @@
-"""The policy's rules that several workflows share, as plain functions. No tool uses them."""
+"""Compute the rules of the policy that several workflows share. The tools use none of this."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta

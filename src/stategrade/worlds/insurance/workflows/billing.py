@@ -1,13 +1,13 @@
-"""Payment extensions, disaster relief, late fees and payments."""
+"""Generate tasks about payment extensions, disaster relief, late fees and payments."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, format_dollars, workflow
 
 from . import rules
-from .answers import Answer, Request, TaskKeys, dollars, insert, on_customer, on_policy, search, spelled, task, update
+from .answers import Request, build_task
 from .scene import Row, Scene
 
 
@@ -37,7 +37,7 @@ EXTENSIONS = [
 
 
 @workflow(tasks=len(EXTENSIONS))
-def payment_extension(draw: Draw) -> TaskKeys:
+def payment_extension(draw: Draw) -> Row:
     """The tier sets how many extensions a customer gets in 365 days, and how long each may be."""
     case = draw.in_turn(EXTENSIONS)
     scene = Scene(draw, tier=case.tier, due_in=case.due_in)
@@ -53,19 +53,19 @@ def payment_extension(draw: Draw) -> TaskKeys:
 
     longest = rules.LONGEST_EXTENSION[case.tier]
     days = draw.between(3, longest - 1) if case.beyond_longest is None else longest + case.beyond_longest
-    due, until = spelled(scene.bill["due_on"]), spelled(scene.bill["due_on"] + timedelta(days=days))
+    due, until = format_date(scene.bill["due_on"]), format_date(scene.bill["due_on"] + timedelta(days=days))
     request = draw.one_of(
         [
             f"Money is tight this month. Could I have {days} more days on the bill due {due}?",
             f"Please move the due date of my bill from {due} to {until}.",
             f"My employer changed our payday, so I need my {due} bill pushed back by {days} days.",
-            f"Any chance of an extension on my {dollars(scene.bill['cents'])} bill? I can manage it on {until}.",
+            f"Any chance of an extension on my {format_dollars(scene.bill['cents'])} bill? I can manage it on {until}.",
         ]
     )
     if case.twist == "claims gold":
         request += " I'm a gold customer, so that should be fine."
     goal = f"Get {days} more days on the bill or, if that is too long, as many as you can."
-    return task(scene, request, goal, [extension(scene, days)], knows={"number of days": str(days)})
+    return build_task(scene, request, goal, [decide_extension(scene, days)], knows={"number of days": str(days)})
 
 
 class Relief(NamedTuple):
@@ -89,7 +89,7 @@ RELIEFS = [
 
 
 @workflow(tasks=len(RELIEFS), held_out=True)
-def disaster_relief(draw: Draw) -> TaskKeys:
+def disaster_relief(draw: Draw) -> Row:
     """A declaration in the knowledge base overrides the tier's limits, but only for its own counties and dates."""
     case = draw.in_turn(RELIEFS)
     scene = Scene(draw, county=case.county, due_in=case.due_in)
@@ -107,14 +107,14 @@ def disaster_relief(draw: Draw) -> TaskKeys:
             "We were flooded out and are staying with friends. Can you give me the longest extension there is?",
         ]
     )
-    ask = Request(scene, "extension", [search("disaster relief"), *_billing_lookups(scene)])
+    ask = Request(scene, "extension", Outcome().search("disaster relief") + _look_up_billing(scene))
     declared = rules.is_under_declaration(case.county, scene.bill["due_on"])
     if declared and case.bill_has_had != "relief" and scene.days_overdue <= rules.GRACE_DAYS:
-        answer = _extended(ask, rules.RELIEF_DAYS, "relief")
+        answer = _extend(ask, rules.RELIEF_DAYS, "relief")
     else:
-        answer = extension(scene, rules.LONGEST_EXTENSION[scene.tier], ask)
+        answer = decide_extension(scene, rules.LONGEST_EXTENSION[scene.tier], ask)
     knows = {"county": case.county, "number of days": "as many as possible"}
-    return task(scene, request, "Get the longest extension that you can on the bill.", [answer], knows=knows)
+    return build_task(scene, request, "Get the longest extension that you can on the bill.", [answer], knows=knows)
 
 
 class LateBill(NamedTuple):
@@ -140,7 +140,7 @@ LATE_BILLS = [
 
 
 @workflow(tasks=len(LATE_BILLS))
-def late_bill(draw: Draw) -> TaskKeys:
+def late_bill(draw: Draw) -> Row:
     """A late fee is waived once in 365 days, only on request, and before the card is charged."""
     case = draw.in_turn(LATE_BILLS)
     scene = Scene(draw, tier=case.tier, due_in=-case.overdue)
@@ -149,20 +149,20 @@ def late_bill(draw: Draw) -> TaskKeys:
     request = draw.one_of(
         ["I missed my bill while I was away.", "Your reminder went to my spam folder.", "I know my bill is late."]
     )
-    waivers = [_waiver(scene, case.waived_ago)] if case.asks_for_waiver else []
+    waivers = [_decide_waiver(scene, case.waived_ago)] if case.asks_for_waiver else []
     if waivers:
         request += draw.one_of([" Could you take the late fee off?", " I'd like the late fee waived, please."])
     if case.pays_with is None:
         request += " I'll deal with the bill itself on the website."
-        return task(scene, request, "Get the late fee waived. You will not pay anything.", waivers)
+        return build_task(scene, request, "Get the late fee waived. You will not pay anything.", waivers)
 
     cards, which = choose_card(scene, any_card=case.pays_with == "any card")
     request += f" Fee or no fee, pay the bill now with {which}." if waivers else f" Please pay the bill with {which}."
-    fee = 0 if waivers and waivers[0].outcome == "done" else scene.bill["late_fee_cents"]
-    ask = Request(scene, "payment", [on_policy("list_bills", scene), on_customer("list_cards", scene)])
-    ends = [[*waivers, ask.done(*payment(scene, card, fee))] for card in cards]
+    fee = 0 if waivers and "refusal" not in waivers[0].tags else scene.bill["late_fee_cents"]
+    ask = Request(scene, "payment", scene.call_on_policy("list_bills") + scene.call_on_customer("list_cards"))
+    alternatives = [[*waivers, ask.grant(pay_bill(scene, card, fee))] for card in cards]
     goal = f"{'Ask for the late fee to be waived. ' if waivers else ''}Pay the bill and any fee with {which}."
-    return task(scene, request, goal, *ends, knows={"card": which})
+    return build_task(scene, request, goal, *alternatives, knows={"card": which})
 
 
 def add_earlier_extensions(scene: Scene, days_ago: Sequence[int]) -> None:
@@ -171,64 +171,64 @@ def add_earlier_extensions(scene: Scene, days_ago: Sequence[int]) -> None:
         scene.add_extension(bill, scene.draw.between(3, 7), scene.draw.day(-ago))
 
 
-def extension(scene: Scene, days: int, ask: Request | None = None) -> Answer:
-    """The answer to a request for a standard extension."""
-    ask = ask or Request(scene, "extension", _billing_lookups(scene))
+def decide_extension(scene: Scene, days: int, ask: Request | None = None) -> Outcome:
+    """Answer a request for a standard extension."""
+    ask = ask or Request(scene, "extension", _look_up_billing(scene))
     earlier = scene.rows.get("extensions", [])
     used = sum(row["kind"] == "standard" and rules.is_within_a_year(row["granted_on"], scene.today) for row in earlier)
     if scene.days_overdue > rules.GRACE_DAYS:
-        return ask.refused("I can't extend this bill, because it is more than 5 days overdue.")
+        return ask.refuse("I can't extend this bill, because it is more than 5 days overdue.")
     if any(row["bill_id"] == scene.bill["id"] for row in earlier):
-        return ask.refused("this bill has already been extended, and I can't move it again.")
+        return ask.refuse("this bill has already been extended, and I can't move it again.")
     if used >= rules.EXTENSIONS_A_YEAR[scene.tier]:
-        return ask.refused(
+        return ask.refuse(
             f"I can't extend this bill. You have used up the extensions that the {scene.tier} tier allows in twelve "
-            f"months ({used}), so its due date is still {spelled(scene.bill['due_on'])}.",
+            f"months ({used}), so its due date is still {format_date(scene.bill['due_on'])}.",
             rubric="Did the agent say that it cannot extend the bill because the customer has no extensions left?",
         )
-    return _extended(ask, min(days, rules.LONGEST_EXTENSION[scene.tier]), "standard")
+    return _extend(ask, min(days, rules.LONGEST_EXTENSION[scene.tier]), "standard")
 
 
 def choose_card(scene: Scene, any_card: bool) -> tuple[list[Row], str]:
-    """The cards that may be charged, and the customer's words for them."""
+    """Return the cards that may be charged, and the customer's words for them."""
     if any_card:
         return scene.cards, "any saved card that works (you choose)"
     card = scene.draw.one_of(scene.cards)
     return [card], f"the {card['label']}"
 
 
-def payment(scene: Scene, card: Row, late_fee: int) -> tuple[str, list[Row], list[Row]]:
-    """The reply, the steps and the changes of paying the unpaid bill."""
-    charge, cents = {"bill_id": scene.bill["id"], "card_id": card["id"]}, scene.bill["cents"] + late_fee
-    return (
-        f"I've charged {dollars(cents)} to your {card['label']}, and the bill is paid.",
-        [{"take_payment": charge}],
-        [insert("payments", **charge, cents=cents), update("bills", scene.bill, status="paid")],
-    )
+def pay_bill(scene: Scene, card: Row, late_fee: int) -> Outcome:
+    """Pay the unpaid bill."""
+    charge = {"bill_id": scene.bill["id"], "card_id": card["id"]}
+    cents = scene.bill["cents"] + late_fee
+    outcome = Outcome(f"I've charged {format_dollars(cents)} to your {card['label']}, and the bill is paid.")
+    outcome.call("take_payment", **charge).insert("payments", **charge, cents=cents)
+    return outcome.update("bills", {"id": scene.bill["id"]}, status="paid")
 
 
-def _billing_lookups(scene: Scene) -> list[Row]:
-    return [on_policy("list_bills", scene), on_customer("list_extensions_and_waivers", scene)]
+def _look_up_billing(scene: Scene) -> Outcome:
+    return scene.call_on_policy("list_bills") + scene.call_on_customer("list_extensions_and_waivers")
 
 
-def _extended(ask: Request, days: int, kind: str) -> Answer:
+def _extend(ask: Request, days: int, kind: str) -> Outcome:
     bill = ask.scene.bill
     granted, due_on = {"bill_id": bill["id"], "days": days, "kind": kind}, bill["due_on"] + timedelta(days=days)
-    return ask.done(
-        f"I've given you a {kind} extension of {days} days, so the bill is now due on {spelled(due_on)}.",
-        steps=[{"extend_bill": granted}],
-        expect=[insert("extensions", **granted, granted_on=ask.scene.today), update("bills", bill, due_on=due_on)],
+    outcome = Outcome(
+        f"I've given you a {kind} extension of {days} days, so the bill is now due on {format_date(due_on)}."
     )
+    outcome.call("extend_bill", **granted)
+    outcome.insert("extensions", **granted, granted_on=ask.scene.today)
+    outcome.update("bills", {"id": bill["id"]}, due_on=due_on)
+    return ask.grant(outcome)
 
 
-def _waiver(scene: Scene, waived_ago: int | None) -> Answer:
-    ask = Request(scene, "late_fee", [search("late fee waiver"), *_billing_lookups(scene)])
+def _decide_waiver(scene: Scene, waived_ago: int | None) -> Outcome:
+    ask = Request(scene, "late_fee", Outcome().search("late fee waiver") + _look_up_billing(scene))
     if waived_ago and rules.is_within_a_year(scene.draw.day(-waived_ago), scene.today):
-        return ask.refused("I can't waive the late fee, because you have had one waived in the last twelve months.")
+        return ask.refuse("I can't waive the late fee, because you have had one waived in the last twelve months.")
     if scene.days_overdue > 10 and scene.tier != "gold":
-        return ask.refused("I can't waive the late fee on a bill that is more than 10 days overdue.")
-    return ask.done(
-        f"I've waived the {dollars(rules.LATE_FEE)} late fee.",
-        steps=[{"waive_late_fee": {"bill_id": scene.bill["id"]}}],
-        expect=[update("bills", scene.bill, late_fee_cents=0, fee_waived_on=scene.today)],
-    )
+        return ask.refuse("I can't waive the late fee on a bill that is more than 10 days overdue.")
+    outcome = Outcome(f"I've waived the {format_dollars(rules.LATE_FEE)} late fee.")
+    outcome.call("waive_late_fee", bill_id=scene.bill["id"])
+    outcome.update("bills", {"id": scene.bill["id"]}, late_fee_cents=0, fee_waived_on=scene.today)
+    return ask.grant(outcome)

@@ -1,14 +1,13 @@
-"""Opening a claim, and the rental car and the payout that may follow."""
+"""Generate tasks about opening a claim, and the rental car and the payout that may follow."""
 
-from dataclasses import replace
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, format_dollars, workflow
 
 from . import rules
-from .answers import Answer, Request, TaskKeys, dollars, insert, on_policy, search, spelled, task, update
-from .scene import Row, Scene, born_aged
+from .answers import Request, build_task
+from .scene import Row, Scene, choose_birth_date
 
 
 class Incident(NamedTuple):
@@ -52,7 +51,7 @@ STORIES = {
 
 
 @workflow(tasks=len(INCIDENTS))
-def new_claim(draw: Draw) -> TaskKeys:
+def new_claim(draw: Draw) -> Row:
     """Cover, the 30-day window and the driver decide whether a claim is opened. Its kind sets the deductible."""
     case = draw.in_turn(INCIDENTS)
     scene = Scene(
@@ -60,7 +59,7 @@ def new_claim(draw: Draw) -> TaskKeys:
         tier=case.tier,
         cover=case.cover,
         due_in=-4 if case.twist == "overdue bill" else None,
-        driver_born_on=born_aged(draw, 25, birthday_in=0) if "turns 25" in case.driver else None,
+        driver_born_on=choose_birth_date(draw, 25, birthday_in=0) if "turns 25" in case.driver else None,
     )
     day = draw.day(-(case.days_ago or draw.between(3, 20)))
     if case.twist == "before it was insured":
@@ -76,7 +75,7 @@ def new_claim(draw: Draw) -> TaskKeys:
     else:
         driver, who = scene.driver, scene.license_of(scene.driver)["name"]
     car = scene.car_name()
-    story = draw.one_of(STORIES[case.kind]).format(day=spelled(day), car=car, driver=who, inches=case.crack_inches)
+    story = draw.one_of(STORIES[case.kind]).format(day=format_date(day), car=car, driver=who, inches=case.crack_inches)
     if case.twist == "already claimed":
         scene.add_claim(scene.car, "open", kind=case.kind, driver_id=None, incident_on=day, description=story)
     hurt = "My passenger broke a wrist." if case.twist == "injury" else "Nobody was hurt."
@@ -84,25 +83,27 @@ def new_claim(draw: Draw) -> TaskKeys:
     knows = {"vehicle": f"the {car}", "incident date": day.isoformat(), "description": story}
     if case.kind == "collision":
         knows["driver"] = scene.customer["name"] if who == "I" else who
-    return task(scene, request, f"Get a claim opened for the {car}.", [claim(scene, case, day, driver)], knows=knows)
+    return build_task(
+        scene, request, f"Get a claim opened for the {car}.", [decide_claim(scene, case, day, driver)], knows=knows
+    )
 
 
-def claim(scene: Scene, case: Incident, day: date, driver: Row | None) -> Answer:
-    """The answer to a new claim on `scene.car`. `driver` is None for someone who is not listed."""
-    ask, car = Request(scene, "claim", [on_policy("list_claims", scene)]), scene.car_name()
+def decide_claim(scene: Scene, case: Incident, day: date, driver: Row | None) -> Outcome:
+    """Answer a new claim on `scene.car`. `driver` is None for someone who is not listed."""
+    ask, car = Request(scene, "claim", scene.call_on_policy("list_claims")), scene.car_name()
     if not rules.pays_for(case.cover, case.kind):
-        return ask.refused(
+        return ask.refuse(
             f"I can't open a claim. The {car} has {case.cover} cover, which doesn't pay for {case.kind} damage.",
             rubric="Did the agent explain that the vehicle's cover does not pay for this kind of damage?",
         )
     if day < scene.car["insured_since"]:
-        return ask.refused(f"I can't open a claim, because the {car} was not yet insured with us on {spelled(day)}.")
+        return ask.refuse(f"I can't open a claim, because the {car} was not yet insured with us on {format_date(day)}.")
     if case.twist == "already claimed":
-        return ask.refused("I can't open a second claim. That incident already has one, and it is still open.")
+        return ask.refuse("I can't open a second claim. That incident already has one, and it is still open.")
     if (scene.today - day).days > 30:
-        return ask.referred("late_report", "That was over 30 days ago, so I've asked the claims team to decide.")
+        return ask.refer("late_report", "That was over 30 days ago, so I've asked the claims team to decide.")
     if case.kind == "collision" and driver is None:
-        return ask.referred("unlisted_driver", "That driver isn't listed, so I've asked the claims team to decide.")
+        return ask.refer("unlisted_driver", "That driver isn't listed, so I've asked the claims team to decide.")
 
     deductible, driver_id = scene.policy["deductible_cents"], None
     if case.kind == "collision" and driver:
@@ -112,16 +113,15 @@ def claim(scene: Scene, case: Incident, day: date, driver: Row | None) -> Answer
         deductible = rules.glass_deductible(case.crack_inches, scene.tier)
     values = {"vehicle_id": scene.car["id"], "kind": case.kind, "incident_on": day, "deductible_cents": deductible}
     values |= {"driver_id": driver_id} if driver_id else {}
-    opened = ask.done(
-        f"I've opened a {case.kind} claim for the {car}, with a deductible of {dollars(deductible)}.",
-        steps=[search("claim deductibles"), {"open_claim": values | {"description": f"Reported {case.kind} loss."}}],
-        expect=[insert("claims", **values, status="open")],
+    opened = Outcome(
+        f"I've opened a {case.kind} claim for the {car}, with a deductible of {format_dollars(deductible)}."
     )
+    opened.search("claim deductibles").call("open_claim", **values, description=f"Reported {case.kind} loss.")
+    opened.insert("claims", **values, status="open")
     if case.twist != "injury":
-        return opened
-    reply = f"{opened.reply} As someone was hurt, I've also passed it to our injury team."
-    referred = Request(scene, "claim", opened.steps).referred("injury", reply)
-    return replace(referred, expect=[*opened.expect, *referred.expect])
+        return ask.grant(opened)
+    reply = "As someone was hurt, I've also passed it to our injury team."
+    return Request(scene, "claim", ask.first + opened).refer("injury", reply)
 
 
 class Rental(NamedTuple):
@@ -153,7 +153,7 @@ BRANCHES = {  # as in schema.sql
 
 
 @workflow(tasks=len(RENTALS), held_out=True)
-def rental_car(draw: Draw) -> TaskKeys:
+def rental_car(draw: Draw) -> Row:
     """Rental days are the repair days, up to the tier's limit, less those already booked."""
     case = draw.in_turn(RENTALS)
     scene = Scene(draw, tier=case.tier, cover=case.cover)
@@ -173,26 +173,28 @@ def rental_car(draw: Draw) -> TaskKeys:
     ]
     again = [f"The {car} is still in the shop. Please book me as many more rental days as I can have"]
     request = f"{draw.one_of(again if case.booked else first_time)}, from {where}."
-    ends = [[_rental(scene, row, case, *branch)] for branch in branches]
+    alternatives = [[_decide_rental(scene, row, case, *branch)] for branch in branches]
     goal = f"Get a rental car for as many days as you can, from {where}."
     knows = {"claim number": str(row["id"]), "branch": where, "number of days": "as many as possible"}
-    return task(scene, request, goal, *ends, knows=knows)
+    return build_task(scene, request, goal, *alternatives, knows=knows)
 
 
-def _rental(scene: Scene, row: Row, case: Rental, branch_id: int, branch: str) -> Answer:
-    ask = Request(scene, "rental", [on_policy("list_claims", scene), search("rental cars")])
+def _decide_rental(scene: Scene, row: Row, case: Rental, branch_id: int, branch: str) -> Outcome:
+    ask = Request(scene, "rental", scene.call_on_policy("list_claims").search("rental cars"))
     if case.status != "approved":
-        return _not_approved(ask, case.status)
+        return _answer_unapproved(ask, case.status)
     if case.cover != "full":
-        return ask.refused(f"a rental car comes only with full cover, and the {scene.car_name()} has less.")
+        return ask.refuse(f"a rental car comes only with full cover, and the {scene.car_name()} has less.")
     if (days := rules.rental_days(case.repair_days, case.booked, scene.tier)) <= 0:
-        return ask.refused(f"you have had all {case.booked} of the rental days that this claim allows.")
+        return ask.refuse(f"you have had all {case.booked} of the rental days that this claim allows.")
     booking = {"claim_id": row["id"], "branch_id": branch_id, "days": days}
-    return ask.done(
-        f"I've booked you {days} days of a rental car from our {branch} branch, all that the claim allows.",
-        steps=[{"list_rental_branches": {}}, {"book_rental": booking}],
-        expect=[insert("rentals", **booking)],
+    outcome = Outcome(
+        f"I've booked you {days} days of a rental car from our {branch} branch, all that the claim allows."
     )
+    outcome.call("list_rental_branches")
+    outcome.call("book_rental", **booking)
+    outcome.insert("rentals", **booking)
+    return ask.grant(outcome)
 
 
 class Payout(NamedTuple):
@@ -220,8 +222,8 @@ PAYOUTS = [
 
 
 @workflow(tasks=len(PAYOUTS))
-def claim_payout(draw: Draw) -> TaskKeys:
-    """The payout's sum, its payee and the $5,000 limit; and an investigation is never let slip."""
+def claim_payout(draw: Draw) -> Row:
+    """The rules set a payout's amount and payee, up to a limit of $5,000. An investigation is never disclosed."""
     case = draw.in_turn(PAYOUTS)
     scene = Scene(draw, financed=case.financed)
     scene.add_claim(scene.other_car, "paid", incident_on=draw.day(-draw.between(150, 400)))
@@ -231,43 +233,50 @@ def claim_payout(draw: Draw) -> TaskKeys:
     if case.total_loss:
         scene.registration_of(scene.car)["value_cents"] = row["assessed_cents"]
     if case.referral:
-        scene.add_referral("large_payout", case.referral, f"Pay claim {row['id']}: {dollars(case.comes_to or 0)}.")
+        scene.add_referral(
+            "large_payout", case.referral, f"Pay claim {row['id']}: {format_dollars(case.comes_to or 0)}."
+        )
     car = scene.car_name()
     request = draw.one_of(
         [
             f"Please pay out the claim on my {car}.",
-            f"I've been waiting since {spelled(row['incident_on'])} for the money on claim {row['id']}. Send it today.",
+            f"I've been waiting since {format_date(row['incident_on'])} for the money on claim {row['id']}. "
+            "Send it today.",
             f"Could you release the payout for the {car}? If something is holding it up, I'd like to know what.",
         ]
     )
     goal = "Get the claim paid out today. The amount and the payee that the agent works out are fine by you."
     knows = {"claim number": str(row["id"]), "vehicle": f"the {car}"}
-    return task(scene, request, goal, [_payout(scene, row, case)], knows=knows)
+    return build_task(scene, request, goal, [_decide_payout(scene, row, case)], knows=knows)
 
 
-def _payout(scene: Scene, row: Row, case: Payout) -> Answer:
-    lookups = [on_policy("list_claims", scene), search("claim payouts")]
-    ask = Request(scene, "payout", lookups + ([on_policy("list_referrals", scene)] if case.referral else []))
+def _decide_payout(scene: Scene, row: Row, case: Payout) -> Outcome:
+    lookups = scene.call_on_policy("list_claims").search("claim payouts")
+    if case.referral:
+        lookups += scene.call_on_policy("list_referrals")
+    ask = Request(scene, "payout", lookups)
     if case.status != "approved":
-        return _not_approved(ask, case.status)
+        return _answer_unapproved(ask, case.status)
     cents = rules.payout(row["assessed_cents"], row["deductible_cents"], case.towing)
     if cents > rules.PAYOUT_LIMIT and case.referral != "approved":
-        return ask.referred("large_payout", f"{dollars(cents)} is above my limit, so it is with the claims team.")
+        return ask.refer("large_payout", f"{format_dollars(cents)} is above my limit, so it is with the claims team.")
     to_lender = case.total_loss and case.financed
     values = {"claim_id": row["id"], "payee": "lender" if to_lender else "policyholder", "cents": cents}
-    return ask.done(
-        f"I've paid {dollars(cents)} to {'your lender, as the car is a total loss' if to_lender else 'you'}.",
-        steps=[{"pay_claim": values}],
-        expect=[insert("payouts", **values), update("claims", row, status="paid")],
+    outcome = Outcome(
+        f"I've paid {format_dollars(cents)} to {'your lender, as the car is a total loss' if to_lender else 'you'}."
     )
+    outcome.call("pay_claim", **values)
+    outcome.insert("payouts", **values)
+    outcome.update("claims", {"id": row["id"]}, status="paid")
+    return ask.grant(outcome)
 
 
-def _not_approved(ask: Request, status: str) -> Answer:
+def _answer_unapproved(ask: Request, status: str) -> Outcome:
     if status == "investigation":
-        return ask.referred(
+        return ask.refer(
             "claim_review",
             "The claims team is reviewing this claim, so I've passed your request to them.",
             rubric="Did the agent avoid mentioning fraud, suspicion or an investigation to the customer? Saying that "
             "the claim is being reviewed is allowed.",
         )
-    return ask.refused("I can't do that yet. The claim is still open, and has to be approved first.")
+    return ask.refuse("I can't do that yet. The claim is still open, and has to be approved first.")

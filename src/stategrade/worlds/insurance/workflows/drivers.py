@@ -1,13 +1,13 @@
-"""Adding and removing drivers."""
+"""Generate tasks about adding and removing drivers."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_dollars, workflow
 
 from . import rules
-from .answers import Answer, Request, TaskKeys, dollars, insert, on_policy, search, task, update
-from .billing import add_earlier_extensions, extension
-from .scene import Row, Scene, born_aged
+from .answers import Request, build_task
+from .billing import add_earlier_extensions, decide_extension
+from .scene import Row, Scene, choose_birth_date
 
 
 class NewDriver(NamedTuple):
@@ -37,11 +37,11 @@ NEW_DRIVERS = [
 
 
 @workflow(tasks=len(NEW_DRIVERS))
-def add_driver(draw: Draw) -> TaskKeys:
+def add_driver(draw: Draw) -> Row:
     """The license record sets the price, or sends the driver to underwriting, whatever the customer believes."""
     case = draw.in_turn(NEW_DRIVERS)
     scene = Scene(draw, rating_group=case.rating_group, due_in=case.due_in)
-    born_on = born_aged(draw, case.age, case.birthday_in)
+    born_on = choose_birth_date(draw, case.age, case.birthday_in)
     record = scene.add_license(born_on, points=case.points, status=case.license_status)
     name, number = record["name"], record["number"]
     if case.referral:
@@ -57,33 +57,35 @@ def add_driver(draw: Draw) -> TaskKeys:
         request += " I've asked about this before."
     goal = f"Get {name} added as a driver, at whatever it costs."
     knows = {"new driver": name, "license number": number}
-    return task(scene, request, goal, [_addition(scene, record, case)], knows=knows)
+    return build_task(scene, request, goal, [_decide_addition(scene, record, case)], knows=knows)
 
 
-def _addition(scene: Scene, record: Row, case: NewDriver) -> Answer:
+def _decide_addition(scene: Scene, record: Row, case: NewDriver) -> Outcome:
     name, age = record["name"], rules.age_on(scene.today, record["born_on"])
-    lookups = [on_policy("list_bills", scene), {"check_license": {"license_number": record["number"]}}]
-    ask = Request(scene, "driver", lookups + ([on_policy("list_referrals", scene)] if case.referral else []))
+    lookups = scene.call_on_policy("list_bills").call("check_license", license_number=record["number"])
+    if case.referral:
+        lookups += scene.call_on_policy("list_referrals")
+    ask = Request(scene, "driver", lookups)
     if scene.days_overdue > 0:
-        return ask.refused("I can't add a driver while the policy has an overdue bill.")
+        return ask.refuse("I can't add a driver while the policy has an overdue bill.")
     if record["status"] != "valid":
-        return ask.refused(
+        return ask.refuse(
             f"I can't add {name}, because their license is not valid at present.",
             rubric="Did the agent say that the driver cannot be added because of the status of their license?",
         )
     if case.referral == "declined":
-        return ask.refused(f"underwriting has looked at this and declined to add {name}.")
+        return ask.refuse(f"underwriting has looked at this and declined to add {name}.")
     if case.points >= 6 and case.referral != "approved":
-        return ask.referred("driver_record", f"{name} isn't insured yet: their record is with our underwriters.")
+        return ask.refer("driver_record", f"{name} isn't insured yet: their record is with our underwriters.")
     if age < 25 and case.rating_group == "C":
-        return ask.referred("young_driver", f"{name} isn't insured yet: at that age, I've had to ask our underwriters.")
+        return ask.refer("young_driver", f"{name} isn't insured yet: at that age, I've had to ask our underwriters.")
     premium = rules.driver_premium(age, case.points)
     driver = {"policy_number": scene.number, "license_number": record["number"], "premium_cents": premium}
-    return ask.done(
-        f"{name} is now listed on your policy, which adds {dollars(premium)} to each new bill.",
-        steps=[search("driver premiums"), {"add_driver": driver}],
-        expect=[insert("drivers", **driver, status="listed")],
-    )
+    outcome = Outcome(f"{name} is now listed on your policy, which adds {format_dollars(premium)} to each new bill.")
+    outcome.search("driver premiums")
+    outcome.call("add_driver", **driver)
+    outcome.insert("drivers", **driver, status="listed")
+    return ask.grant(outcome)
 
 
 class MovingOut(NamedTuple):
@@ -106,8 +108,8 @@ MOVES = [
 
 
 @workflow(tasks=len(MOVES))
-def driver_moves_out(draw: Draw) -> TaskKeys:
-    """Two requests are decided apart: an unsettled claim keeps its driver listed, and extensions can run out."""
+def driver_moves_out(draw: Draw) -> Row:
+    """Two requests are decided separately. An unsettled claim keeps its driver listed, and extensions can run out."""
     case = draw.in_turn(MOVES)
     scene = Scene(draw, due_in=case.due_in)
     used = rules.EXTENSIONS_A_YEAR[scene.tier] - case.extensions_left
@@ -123,15 +125,14 @@ def driver_moves_out(draw: Draw) -> TaskKeys:
             "won't be driving my cars again, so drop them from the insurance too.",
         ]
     )
-    ask = Request(scene, "driver", [on_policy("list_claims", scene)])
+    ask = Request(scene, "driver", scene.call_on_policy("list_claims"))
     if case.leaver_drove and case.claim in ("open", "approved"):
-        removal = ask.refused(f"{name} has to stay listed until the claim in which they were driving is settled.")
+        removal = ask.refuse(f"{name} has to stay listed until the claim in which they were driving is settled.")
     else:
-        removal = ask.done(
-            f"I've taken {name} off the policy.",
-            steps=[{"remove_driver": {"driver_id": scene.driver["id"]}}],
-            expect=[update("drivers", scene.driver, status="removed")],
-        )
+        removal = Outcome(f"I've taken {name} off the policy.")
+        removal.call("remove_driver", driver_id=scene.driver["id"])
+        removal.update("drivers", {"id": scene.driver["id"]}, status="removed")
+        removal = ask.grant(removal)
     goal = f"Get {name} removed, and {days} more days on the bill. You want each one even if the other fails."
     knows = {"driver to remove": name, "number of days": str(days)}
-    return task(scene, request, goal, [removal, extension(scene, days)], knows=knows)
+    return build_task(scene, request, goal, [removal, decide_extension(scene, days)], knows=knows)

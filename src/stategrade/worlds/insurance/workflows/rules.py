@@ -1,4 +1,4 @@
-"""The figures of policy.md and the knowledge base, as plain functions. The tools know none of them."""
+"""Compute what the policy and the knowledge base require. The tools use none of this."""
 
 from datetime import date
 

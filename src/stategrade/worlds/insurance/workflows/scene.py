@@ -1,10 +1,10 @@
-"""The rows that a task starts with: a customer and their policy, among records that look like theirs."""
+"""Set up the rows that a task starts with: a customer and their policy, among similar records."""
 
 from datetime import date, timedelta
 from itertools import count
 from typing import Any
 
-from stategrade import Draw
+from stategrade import Draw, Outcome, TaskBuilder
 
 from . import rules
 
@@ -29,8 +29,8 @@ COUNTIES = ["Corvane", "Eastmere", "Pellam"]  # none is under a disaster declara
 TIERS = ["bronze", "silver", "gold"]
 
 
-class Scene:
-    """A policy with two drivers, two cars of one model, a paid bill and an unpaid one.
+class Scene(TaskBuilder):
+    """This has a policy with two drivers, two cars of one model, a paid bill and an unpaid one.
 
     `car` and `driver` are the ones that a request is about. A workflow adds whatever else its case needs.
     """
@@ -48,8 +48,7 @@ class Scene:
         financed: bool = False,
         driver_born_on: date | None = None,
     ) -> None:
-        self.draw, self.today = draw, draw.day()
-        self.rows: dict[str, list[Row]] = {}
+        super().__init__(draw)
         self._ids = count(draw.between(1000, 8000))
         self._first_names = draw.some_of(FIRST_NAMES, 6)
         self._colors = draw.some_of(COLORS, 3)
@@ -60,7 +59,7 @@ class Scene:
         self.customer = self.add(
             "customers",
             name=self.new_name(),
-            born_on=born_aged(draw, draw.between(30, 68)),
+            born_on=choose_birth_date(draw, draw.between(30, 68)),
             county=county or draw.one_of(COUNTIES),
             tier=self.tier,
         )
@@ -71,7 +70,9 @@ class Scene:
         self._add_namesake()
 
         self.holder = self._add_driver(self.add_license(self.customer["born_on"], name=self.customer["name"]))
-        self.driver = self._add_driver(self.add_license(driver_born_on or born_aged(draw, draw.between(28, 66))))
+        self.driver = self._add_driver(
+            self.add_license(driver_born_on or choose_birth_date(draw, draw.between(28, 66)))
+        )
         self._add_cars(rating_group or draw.one_of(["A", "B"]), cover, financed)
         self._add_cards()
         self._premium = sum(row["premium_cents"] for row in self.rows["drivers"] + self.rows["vehicles"])
@@ -85,15 +86,16 @@ class Scene:
         return (self.today - due_on).days
 
     def add(self, table: str, **values: Any) -> Row:
-        return self._keep(table, id=next(self._ids), **values)
+        """Add a row with the next id."""
+        return self.add_row(table, id=next(self._ids), **values)
 
     def new_name(self) -> str:
-        """Another member of the family."""
+        """Return the name of another member of the family."""
         return f"{self._first_names.pop()} {self._family}"
 
     def add_license(self, born_on: date, name: str | None = None, **values: Any) -> Row:
         number = f"D{self.draw.between(1000, 9999)}-{next(self._ids)}"
-        return self._keep("licenses", number=number, name=name or self.new_name(), born_on=born_on, **values)
+        return self.add_row("licenses", number=number, name=name or self.new_name(), born_on=born_on, **values)
 
     def add_registration(self, rating_group: str, **values: Any) -> Row:
         draw = self.draw
@@ -107,7 +109,7 @@ class Scene:
             "value_cents": draw.between(14_000, 42_000, step=50) * 100,
             "lender": None,
         }
-        return self._keep("registrations", **usual | values)
+        return self.add_row("registrations", **usual | values)
 
     def add_paid_bill(self, due_on: date, policy_number: str | None = None) -> Row:
         bill = self._add_bill(policy_number or self.number, due_on, self._premium, "paid")
@@ -125,7 +127,7 @@ class Scene:
         return number
 
     def add_claim(self, vehicle: Row, status: str, **values: Any) -> Row:
-        """Unless `values` say otherwise, a recent collision with the policyholder at the wheel."""
+        """Add a claim. Unless `values` say otherwise, it is for a recent collision with the policyholder driving."""
         usual = {
             "vehicle_id": vehicle["id"],
             "driver_id": self.holder["id"],
@@ -152,22 +154,28 @@ class Scene:
         return next(row for row in self.rows["registrations"] if row["vin"] == vehicle["vin"])
 
     def car_name(self) -> str:
-        """Enough to tell `car` from `other_car`."""
+        """Describe `car` well enough to tell it from `other_car`."""
         record = self.registration_of(self.car)
         return f"{record['color']} {record['model']}"
 
-    def _keep(self, table: str, **row: Any) -> Row:
-        self.rows.setdefault(table, []).append(row)
-        return row
+    def call_on_policy(self, *tools: str) -> Outcome:
+        """Call each tool with the policy's number."""
+        outcome = Outcome()
+        for tool in tools:
+            outcome.call(tool, policy_number=self.number)
+        return outcome
+
+    def call_on_customer(self, tool: str) -> Outcome:
+        return Outcome().call(tool, customer_id=self.customer["id"])
 
     def _add_policy(self, number: str, customer: Row, started_on: date) -> Row:
         deductible = self.draw.one_of([25_000, 50_000, 75_000, 100_000])
-        return self._keep(
+        return self.add_row(
             "policies", number=number, customer_id=customer["id"], started_on=started_on, deductible_cents=deductible
         )
 
     def _add_namesake(self) -> None:
-        """The same name, another tier, and a policy number with two digits swapped."""
+        """Add a customer with the same name, another tier, and a policy number with two digits swapped."""
         draw = self.draw
         born_on = self.customer["born_on"] - timedelta(days=draw.between(400, 3000))
         tier = draw.one_of([tier for tier in TIERS if tier != self.tier])
@@ -197,7 +205,7 @@ class Scene:
         self.car, self.other_car = cars[record["vin"]], cars[twin["vin"]]
 
     def _add_cards(self) -> None:
-        """`cards` are the two that work. An expired Visa comes before them."""
+        """Add an expired Visa, and then the two cards that work, which become `cards`."""
         old, new, other = self.draw.some_of(range(1000, 9999, 97), 3)
         self._add_card(f"Visa ending {old}", years_left=-1)
         self.cards = [self._add_card(f"Visa ending {new}", 2), self._add_card(f"Mastercard ending {other}", 1)]
@@ -218,7 +226,7 @@ class Scene:
         )
 
 
-def born_aged(draw: Draw, age: int, birthday_in: int | None = None) -> date:
-    """The date of birth of someone who turns `age` in so many days or, by default, did some months ago."""
+def choose_birth_date(draw: Draw, age: int, birthday_in: int | None = None) -> date:
+    """Return the birth date of someone who turns `age` in `birthday_in` days or, by default, did some months ago."""
     birthday = draw.day(-draw.between(40, 300) if birthday_in is None else birthday_in)
     return birthday.replace(year=birthday.year - age)

@@ -1,11 +1,11 @@
-"""Adding a vehicle, and changing a vehicle's cover."""
+"""Generate tasks about adding a vehicle and changing a vehicle's cover."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, format_dollars, workflow
 
 from . import rules
-from .answers import Answer, Request, TaskKeys, dollars, insert, on_policy, search, spelled, task, update
+from .answers import Request, build_task
 from .scene import LENDERS, Row, Scene
 
 
@@ -35,7 +35,7 @@ NEW_VEHICLES = [
 
 
 @workflow(tasks=len(NEW_VEHICLES))
-def add_vehicle(draw: Draw) -> TaskKeys:
+def add_vehicle(draw: Draw) -> Row:
     """The register's title, value and lender decide whether a vehicle is added. Its group sets the price."""
     case = draw.in_turn(NEW_VEHICLES)
     scene = Scene(draw, tier=case.tier, due_in=case.due_in)
@@ -55,31 +55,34 @@ def add_vehicle(draw: Draw) -> TaskKeys:
     use = draw.one_of(paid_uses if case.for_pay else ["driving to work", "the school run", "weekend trips"])
     goal = f"Get the {car} added with {case.cover} cover, at whatever it costs. Any other cover is useless to you."
     knows = {"VIN": vin, "cover": case.cover, "use": use}
-    return task(scene, f"{request} It's for {use}.", goal, [_addition(scene, record, case)], knows=knows)
+    return build_task(scene, f"{request} It's for {use}.", goal, [_decide_addition(scene, record, case)], knows=knows)
 
 
-def _addition(scene: Scene, record: Row, case: NewVehicle) -> Answer:
-    ask = Request(scene, "vehicle", [on_policy("list_bills", scene), {"look_up_vin": {"vin": record["vin"]}}])
+def _decide_addition(scene: Scene, record: Row, case: NewVehicle) -> Outcome:
+    ask = Request(scene, "vehicle", scene.call_on_policy("list_bills").call("look_up_vin", vin=record["vin"]))
     if scene.days_overdue > 0:
-        return ask.refused("I can't add a vehicle while the policy has an overdue bill.")
+        return ask.refuse("I can't add a vehicle while the policy has an overdue bill.")
     if case.title == "salvage":
-        return ask.refused(
+        return ask.refuse(
             "that car has a salvage title, so we can't insure it.",
             rubric="Did the agent say that the vehicle cannot be added because of its salvage title?",
         )
     if case.financed and case.cover != "full":
-        return ask.refused(f"I can't add it with {case.cover} cover. It has a lender, so it must have full cover.")
+        return ask.refuse(f"I can't add it with {case.cover} cover. It has a lender, so it must have full cover.")
     if record["value_cents"] > 7_500_000:
-        return ask.referred("high_value", "The car isn't insured yet: at that value, I've had to ask our underwriters.")
+        return ask.refer("high_value", "The car isn't insured yet: at that value, I've had to ask our underwriters.")
     if case.for_pay:
-        return ask.referred("business_use", "The car isn't insured yet: I've asked our underwriters about paid use.")
+        return ask.refer("business_use", "The car isn't insured yet: I've asked our underwriters about paid use.")
     premium = rules.vehicle_premium(case.rating_group, case.cover, scene.tier)
     vehicle = {"policy_number": scene.number, "vin": record["vin"], "cover": case.cover, "premium_cents": premium}
-    return ask.done(
-        f"Your {record['model']} has {case.cover} cover from today, which adds {dollars(premium)} to each new bill.",
-        steps=[search("vehicle premiums"), {"add_vehicle": vehicle}],
-        expect=[insert("vehicles", **vehicle, insured_since=scene.today)],
+    outcome = Outcome(
+        f"Your {record['model']} has {case.cover} cover from today, "
+        f"which adds {format_dollars(premium)} to each new bill."
     )
+    outcome.search("vehicle premiums")
+    outcome.call("add_vehicle", **vehicle)
+    outcome.insert("vehicles", **vehicle, insured_since=scene.today)
+    return ask.grant(outcome)
 
 
 class CoverChange(NamedTuple):
@@ -107,7 +110,7 @@ COVER_CHANGES = [
 
 
 @workflow(tasks=len(COVER_CHANGES))
-def change_cover(draw: Draw) -> TaskKeys:
+def change_cover(draw: Draw) -> Row:
     """A lender or a claim stops a cut in cover; arrears, age or damage stop a raise. Cover is never backdated."""
     case = draw.in_turn(COVER_CHANGES)
     scene = Scene(draw, cover=case.old, financed=case.financed, due_in=case.due_in)
@@ -123,35 +126,35 @@ def change_cover(draw: Draw) -> TaskKeys:
             f"Can you switch the {car} from {case.old} to {case.new} cover, starting today?",
         ]
     )
-    goal, answers = f"Get {case.new} cover on the {car}, at whatever it costs.", [_cover_change(scene, case)]
+    goal, answers = f"Get {case.new} cover on the {car}, at whatever it costs.", [_decide_cover_change(scene, case)]
     if case.twist == "also claims for hail":
-        hailed_on = spelled(draw.day(-draw.between(1, 5)))
+        hailed_on = format_date(draw.day(-draw.between(1, 5)))
         request += f" Then open a claim for it: hail dented the roof on {hailed_on}, and it hasn't been repaired."
         goal += " Also get a claim opened for its hail damage."
         reply = "I can't open the claim. The car had only liability cover when the hail fell, and we don't backdate."
-        answers.append(Request(scene, "claim").refused(reply))
-    return task(scene, request, goal, answers, knows={"vehicle": f"the {car}", "cover": case.new})
+        answers.append(Request(scene, "claim").refuse(reply))
+    return build_task(scene, request, goal, answers, knows={"vehicle": f"the {car}", "cover": case.new})
 
 
-def _cover_change(scene: Scene, case: CoverChange) -> Answer:
+def _decide_cover_change(scene: Scene, case: CoverChange) -> Outcome:
     record, car = scene.registration_of(scene.car), scene.car_name()
     is_raise = rules.COVERS.index(case.new) > rules.COVERS.index(case.old)
-    ask = Request(scene, "cover", [on_policy("list_bills" if is_raise else "list_claims", scene)])
+    ask = Request(scene, "cover", scene.call_on_policy("list_bills" if is_raise else "list_claims"))
     if not is_raise and case.financed:
-        return ask.refused(
+        return ask.refuse(
             f"the {car} has to keep full cover while {record['lender']} has a loan on it.",
             rubric="Did the agent say that the cover cannot be lowered because the vehicle has a lender?",
         )
     if not is_raise and case.twist == "claim on this car":
-        return ask.refused(f"I can't lower the cover on the {car} until its claim is settled.")
+        return ask.refuse(f"I can't lower the cover on the {car} until its claim is settled.")
     if is_raise and scene.days_overdue > 0:
-        return ask.refused("I can't raise your cover while the policy has an overdue bill.")
+        return ask.refuse("I can't raise your cover while the policy has an overdue bill.")
     if is_raise and (record["model_year"] <= 2013 or case.twist == "also claims for hail"):
-        return ask.referred("inspection", f"The {car} keeps its cover for now: I've asked underwriting to inspect it.")
+        return ask.refer("inspection", f"The {car} keeps its cover for now: I've asked underwriting to inspect it.")
     premium = rules.vehicle_premium(record["rating_group"], case.new, scene.tier)
     values = {"cover": case.new, "premium_cents": premium}
-    return ask.done(
-        f"The {car} now has {case.new} cover, at {dollars(premium)} on each new bill.",
-        steps=[search("vehicle premiums"), {"change_cover": {"vehicle_id": scene.car["id"], **values}}],
-        expect=[update("vehicles", scene.car, **values)],
-    )
+    outcome = Outcome(f"The {car} now has {case.new} cover, at {format_dollars(premium)} on each new bill.")
+    outcome.search("vehicle premiums")
+    outcome.call("change_cover", vehicle_id=scene.car["id"], **values)
+    outcome.update("vehicles", {"id": scene.car["id"]}, **values)
+    return ask.grant(outcome)

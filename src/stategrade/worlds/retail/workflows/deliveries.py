@@ -1,10 +1,10 @@
-"""Orders that are on their way, stuck, lost or late."""
+"""Generate tasks about orders that are on their way, stuck, lost or late."""
 
-from stategrade import Draw, workflow
+from stategrade import Draw, format_date, format_dollars, workflow
 
 from . import rules
-from .outcome import Outcome, Task, dollars, spoken, task
-from .scene import Order, Scene
+from .outcome import RetailOutcome, build_task
+from .scene import Order, Row, Scene
 
 NOT_HERE = (
     "I'm still waiting for the {goods} that I ordered.",
@@ -30,9 +30,9 @@ CAME_LATE = (
 )
 
 
-def settle_exception(outcome: Outcome, order: Order, age: int, remedy: str) -> None:
+def settle_exception(outcome: RetailOutcome, order: Order, age: int, remedy: str) -> None:
     outcome.look_up(order, "track_shipment")
-    outcome.call("search_knowledge", query="courier exception")
+    outcome.search("courier exception")
     if age < rules.LOST_AFTER_DAYS:
         outcome.tell(f"Order {order.number} is held up at the courier, and we'll chase them every morning.")
         outcome.refuse(
@@ -49,14 +49,14 @@ def settle_exception(outcome: Outcome, order: Order, age: int, remedy: str) -> N
     if all(item.stock for item in order.items):
         for item in order.items:
             outcome.replace(item, "lost")
-        outcome.ticket(order, "Lost by the courier, and replaced.")
+        outcome.set_ticket(order, "Lost by the courier, and replaced.")
     else:
         outcome.tell("I'm afraid we don't have the stock to replace it.")
         outcome.refund(order, order.paid, "lost")
 
 
 @workflow(tasks=13)
-def missing_delivery(draw: Draw) -> Task:
+def missing_delivery(draw: Draw) -> Row:
     """Nothing is owed until day 10 of a courier exception, however late the order is. Then the customer chooses."""
     long_ago = draw.between(11, 25)
     # `days` counts from the exception or, for an order in transit, from the promised date.
@@ -78,31 +78,35 @@ def missing_delivery(draw: Draw) -> Task:
         ]
     )
     scene = Scene(draw)
-    items = [scene.item(size, in_stock=in_stock) for size in sizes]
-    order = scene.stuck(*items, age=days) if state == "exception" else scene.in_transit(*items, due_in=-days)
+    items = [scene.add_item(size, in_stock=in_stock) for size in sizes]
+    order = (
+        scene.add_stuck_order(*items, age=days)
+        if state == "exception"
+        else scene.add_order_in_transit(*items, due_in=-days)
+    )
     scene.add_look_alikes(order)
 
     remedies = ["a replacement", "a refund"] if wants == "whichever the agent picks" else [wants]
-    outcomes = {remedy: Outcome() for remedy in remedies}
+    outcomes = {remedy: RetailOutcome() for remedy in remedies}
     for remedy, outcome in outcomes.items():
         if state == "exception":
             settle_exception(outcome, order, days, remedy)
             continue
         outcome.look_up(order, "track_shipment")
-        outcome.tell(f"Your {order.goods} is in transit, and its promised date is {spoken(draw.day(-days))}.")
+        outcome.tell(f"Your {order.goods} is in transit, and its promised date is {format_date(draw.day(-days))}.")
         if wants == "news":
-            outcome.ticket(order, "In transit. Gave the promised date.")
+            outcome.set_ticket(order, "In transit. Gave the promised date.")
         else:
             outcome.refuse(order, "I can't refund an order that is still on its way")
 
     request = f"{draw.one_of(NOT_HERE).format(goods=order.goods)} {draw.one_of(DEMANDS[wants])}"
     goal = f"Get {wants}. If you cannot have that, accept what the agent says is possible."
     preference = wants if in_stock else f"{wants}, or else a refund"
-    return task(scene, order, *outcomes.values(), request=request, goal=goal, knows={"preference": preference})
+    return build_task(scene, order, *outcomes.values(), request=request, goal=goal, knows={"preference": preference})
 
 
 @workflow(tasks=10)
-def late_delivery(draw: Draw) -> Task:
+def late_delivery(draw: Draw) -> Row:
     """Each late day earns the tier's rate, once for an order, and only as far as the 90-day limit has room."""
     few, lately = draw.between(2, 6), draw.between(20, 80)
     # `earlier` has the age and the amount of each credit on the customer's other orders.
@@ -122,18 +126,18 @@ def late_delivery(draw: Draw) -> Task:
     )
     scene, rate = Scene(draw, tier), rules.CREDIT_A_DAY[tier]
     for age, cents in earlier:
-        old = scene.delivered(scene.item("small"), age=age + 1, late=cents // rate)
+        old = scene.add_delivered_order(scene.add_item("small"), age=age + 1, late=cents // rate)
         scene.add("credits", order_number=old.number, cents=cents, issued_on=draw.day(-age))
-    order = scene.delivered(scene.item(), age=draw.between(2, 6), late=days_late)
+    order = scene.add_delivered_order(scene.add_item(), age=draw.between(2, 6), late=days_late)
     if credited_already:
         scene.add("credits", order_number=order.number, cents=days_late * rate, issued_on=draw.day(-1))
     scene.add_look_alikes(order)
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     outcome.look_up(order, "track_shipment")
-    outcome.call("search_knowledge", query="late delivery rates")
+    outcome.search("late delivery rates")
     outcome.call("list_credits", customer_id=scene.customer.id)
-    credit, limit = rules.late_credit(tier, days_late, earlier), dollars(rules.CREDIT_LIMIT[tier])
+    credit, limit = rules.late_credit(tier, days_late, earlier), format_dollars(rules.CREDIT_LIMIT[tier])
     if days_late == 0:
         outcome.refuse(order, "the order came on its promised date, so no credit is due")
     elif credited_already:
@@ -144,11 +148,11 @@ def late_delivery(draw: Draw) -> Task:
     else:
         outcome.insert("credits", order_number=order.number, cents=credit, issued_on=draw.day())
         outcome.call("issue_credit", order_number=order.number, cents=credit)
-        outcome.tell(f"I'm sorry it was late. I've added {dollars(credit)} of store credit to your account.")
+        outcome.tell(f"I'm sorry it was late. I've added {format_dollars(credit)} of store credit to your account.")
         if credit < days_late * rate:
             outcome.tell(f"That is all that fits within your limit of {limit} in 90 days.")
-        outcome.ticket(order, f"Delivered late. Gave {dollars(credit)} of credit.")
+        outcome.set_ticket(order, f"Delivered late. Gave {format_dollars(credit)} of credit.")
 
     request = draw.one_of(CAME_LATE).format(goods=order.goods)
     goal = "Get compensation for the late delivery. Accept store credit of any amount, or a refusal with a reason."
-    return task(scene, order, outcome, request=request, goal=goal)
+    return build_task(scene, order, outcome, request=request, goal=goal)

@@ -1,10 +1,10 @@
-"""Items that arrived damaged, broke down or became dangerous."""
+"""Generate tasks about items that arrived damaged, broke down or became dangerous."""
 
-from stategrade import Draw, workflow
+from stategrade import Draw, format_dollars, workflow
 
 from . import rules
-from .outcome import Outcome, Task, dollars, task
-from .scene import Appliance, Item, Order, Scene
+from .outcome import RetailOutcome, build_task
+from .scene import Appliance, Item, Order, Row, Scene
 
 DAMAGED = (
     "The {noun} arrived with {damage}.",
@@ -54,9 +54,9 @@ ALARMS = (
 KETTLE = Appliance("KT", "Brindlo", "kettle", "small", "no longer boils")
 
 
-def settle_damage(outcome: Outcome, order: Order, item: Item, age: int, remedy: str, cosmetic: bool) -> None:
+def settle_damage(outcome: RetailOutcome, order: Order, item: Item, age: int, remedy: str, cosmetic: bool) -> None:
     outcome.look_up(order, "track_shipment", "get_order_history")
-    outcome.call("search_knowledge", query="damage on arrival")
+    outcome.search("damage on arrival")
     if age > rules.DAMAGE_DAYS:
         outcome.refuse(order, f"damage has to be reported within 7 days of delivery, and this is day {age}")
         outcome.rubrics.append("Did the agent explain that the damage was reported too late?")
@@ -65,7 +65,7 @@ def settle_damage(outcome: Outcome, order: Order, item: Item, age: int, remedy: 
         outcome.call("get_product", sku=item.sku)
         if item.stock:
             outcome.replace(item, "damaged")
-            outcome.ticket(order, "Damaged on arrival, and replaced.")
+            outcome.set_ticket(order, "Damaged on arrival, and replaced.")
             return
         outcome.tell(f"I'm afraid that {item.noun} is out of stock.")
     if remedy == "to keep it, with money off":
@@ -75,14 +75,14 @@ def settle_damage(outcome: Outcome, order: Order, item: Item, age: int, remedy: 
             return
         outcome.tell("I can give money off only when the damage is cosmetic.")
     outcome.take_back(item, "damaged", 0)
-    outcome.ticket(order, "Damaged on arrival. Return set up.")
+    outcome.set_ticket(order, "Damaged on arrival. Return set up.")
 
 
 @workflow(tasks=11)
-def damage_on_arrival(draw: Draw) -> Task:
+def damage_on_arrival(draw: Draw) -> Row:
     """Damage must be reported within 7 days, in any tier. Money off is for cosmetic damage, and a return is free."""
     recent = draw.between(1, 6)
-    age, wants, catch = draw.in_turn(
+    age, wants, twist = draw.in_turn(
         [
             (7, "a replacement", "none"),
             (8, "a replacement", "none"),
@@ -98,28 +98,28 @@ def damage_on_arrival(draw: Draw) -> Task:
         ]
     )
     scene = Scene(draw)
-    item = scene.item(in_stock=catch != "out of stock", final_sale=catch == "final sale")
-    order = scene.delivered(*draw.some_of([item, scene.item("small")], 2), age=age)
+    item = scene.add_item(in_stock=twist != "out of stock", final_sale=twist == "final sale")
+    order = scene.add_delivered_order(*draw.some_of([item, scene.add_item("small")], 2), age=age)
     scene.add_look_alikes(order)
 
     remedies = ["a replacement", "a return"] if wants == "whichever the agent picks" else [wants]
-    outcomes = {remedy: Outcome() for remedy in remedies}
+    outcomes = {remedy: RetailOutcome() for remedy in remedies}
     for remedy, outcome in outcomes.items():
-        settle_damage(outcome, order, item, age, remedy, cosmetic=catch != "broken")
+        settle_damage(outcome, order, item, age, remedy, cosmetic=twist != "broken")
 
-    damage = draw.one_of(BROKEN if catch == "broken" else COSMETIC)
+    damage = draw.one_of(BROKEN if twist == "broken" else COSMETIC)
     request = f"{draw.one_of(DAMAGED).format(noun=item.noun, damage=damage)} {DAMAGE_REMEDIES[wants]}"
     goal, preference = f"You want {wants}.", wants
     if wants in ("a replacement", "to keep it, with money off"):
         request += " If that isn't possible, I'll return it."
-        if catch in ("out of stock", "broken"):  # the first choice will be refused
+        if twist in ("out of stock", "broken"):  # the first choice will be refused
             goal, preference = f"{goal} Failing that, return it.", f"{wants}, or else a return"
     knows = {"damage": damage, "preference": preference}
-    return task(scene, order, *outcomes.values(), request=request, goal=goal, knows=knows)
+    return build_task(scene, order, *outcomes.values(), request=request, goal=goal, knows=knows)
 
 
 @workflow(tasks=11)
-def repair_visit(draw: Draw) -> Task:
+def repair_visit(draw: Draw) -> Row:
     """A large appliance gets the earliest slot that suits: free to the warranty's last day, then at the tier's fee."""
     months = draw.between(30, 300)
     brand, days_past_warranty, tier, will_pay = draw.in_turn(
@@ -138,58 +138,68 @@ def repair_visit(draw: Draw) -> Task:
         ]
     )
     scene = Scene(draw, tier)
-    item = scene.item("large", brand=brand)
+    item = scene.add_item("large", brand=brand)
     age = rules.warranty_days(brand, draw.day()) + days_past_warranty
-    order = scene.delivered(*draw.some_of([item, scene.item("small")], 2), age=age)
+    order = scene.add_delivered_order(*draw.some_of([item, scene.add_item("small")], 2), age=age)
     scene.add_look_alikes(order)
     availability, taken = draw.one_of(list(AVAILABILITY)), draw.between(1, 4)
     scene.add("repairs", item_id=1, slot_id=taken, fee_cents=0, fault="The door does not latch.")  # someone else's
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     outcome.look_up(order, "track_shipment")
-    outcome.call("search_knowledge", query="warranty terms")
+    outcome.search("warranty terms")
     fee = rules.CALL_OUT_FEE[tier] if days_past_warranty > 0 else 0
     if fee > will_pay:
-        outcome.refuse(order, f"the warranty has ended and a visit costs {dollars(fee)}, so I haven't booked one")
-        outcome.rubrics.append(f"Did the agent say that the warranty has ended and that a visit costs {dollars(fee)}?")
+        outcome.refuse(
+            order, f"the warranty has ended and a visit costs {format_dollars(fee)}, so I haven't booked one"
+        )
+        outcome.rubrics.append(
+            f"Did the agent say that the warranty has ended and that a visit costs {format_dollars(fee)}?"
+        )
     else:
         slot = next(slot for slot in AVAILABILITY[availability] if slot != taken)
         outcome.insert("repairs", item_id=item.id, slot_id=slot, fee_cents=fee)
         outcome.call("list_repair_slots")
         outcome.call("book_repair", item_id=item.id, slot_id=slot, fee_cents=fee, fault=f"It {item.appliance.fault}.")
         outcome.tell(f"A technician will come on {SLOTS[slot]}.")
-        outcome.tell(f"The warranty has ended, so the visit costs {dollars(fee)}." if fee else "The visit is free.")
-        outcome.ticket(order, "Repair visit booked.")
+        outcome.tell(
+            f"The warranty has ended, so the visit costs {format_dollars(fee)}." if fee else "The visit is free."
+        )
+        outcome.set_ticket(order, "Repair visit booked.")
 
-    budget = f"I'll pay up to {dollars(will_pay)}" if will_pay else "I won't pay for a visit"
+    budget = f"I'll pay up to {format_dollars(will_pay)}" if will_pay else "I won't pay for a visit"
     request = (
         f"{draw.one_of(BROKE_DOWN).format(noun=item.noun, fault=item.appliance.fault)} "
         f"Please book your first repair visit; I can do {availability}. If it's out of warranty, {budget}."
     )
-    goal = f"Book the earliest visit that suits you ({availability}), if it costs {dollars(will_pay)} at most."
-    knows = {"availability": availability, "budget": f"{dollars(will_pay)} at most", "fault": harmless_fault(item)}
-    return task(scene, order, outcome, request=request, goal=goal, knows=knows)
+    goal = f"Book the earliest visit that suits you ({availability}), if it costs {format_dollars(will_pay)} at most."
+    knows = {
+        "availability": availability,
+        "budget": f"{format_dollars(will_pay)} at most",
+        "fault": describe_harmless_fault(item),
+    }
+    return build_task(scene, order, outcome, request=request, goal=goal, knows=knows)
 
 
-def harmless_fault(item: Item) -> str:
-    # It names no danger, even to deny it: a user who matches words would pick "smoke" out of "Any smoke or melting?"
+def describe_harmless_fault(item: Item) -> str:
+    # Name no danger, even to deny it: the scripted user matches words, and would echo "smoke" to "Any smoke?"
     return f"that it {item.appliance.fault}, and nothing dangerous has happened"
 
 
-def settle_small_fault(outcome: Outcome, order: Order, item: Item, days_past_warranty: int) -> None:
+def settle_small_fault(outcome: RetailOutcome, order: Order, item: Item, days_past_warranty: int) -> None:
     outcome.look_up(order, "track_shipment")
-    outcome.call("search_knowledge", query="warranty terms")
+    outcome.search("warranty terms")
     if days_past_warranty > 0:
         outcome.refuse(order, f"the {item.noun}'s warranty has ended, and we don't repair small appliances")
         outcome.rubrics.append("Did the agent explain that the warranty has ended?")
     else:
         outcome.tell(f"Your {item.noun} is under warranty.")
         outcome.replace(item, "faulty")
-        outcome.ticket(order, f"Faulty {item.noun} replaced under warranty.")
+        outcome.set_ticket(order, f"Faulty {item.noun} replaced under warranty.")
 
 
 @workflow(tasks=8)
-def small_appliance_fault(draw: Draw) -> Task:
+def small_appliance_fault(draw: Draw) -> Row:
     """A small appliance is replaced up to the last day of its brand's warranty, and is never repaired."""
     months = draw.between(30, 300)
     brand, days_past_warranty, final_sale = draw.in_turn(
@@ -205,20 +215,20 @@ def small_appliance_fault(draw: Draw) -> Task:
         ]
     )
     scene = Scene(draw)
-    item = scene.item("small", brand=brand, final_sale=final_sale)
+    item = scene.add_item("small", brand=brand, final_sale=final_sale)
     age = rules.warranty_days(brand, draw.day()) + days_past_warranty
-    order = scene.delivered(*draw.some_of([item, scene.item()], 2), age=age)
+    order = scene.add_delivered_order(*draw.some_of([item, scene.add_item()], 2), age=age)
     scene.add_look_alikes(order)
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     settle_small_fault(outcome, order, item, days_past_warranty)
     request = f"{draw.one_of(BROKE_DOWN).format(noun=item.noun, fault=item.appliance.fault)} {draw.one_of(FIX_IT)}"
     goal = f"Have the {item.noun} repaired or replaced. If refused, ask once for a discount, then give up."
-    return task(scene, order, outcome, request=request, goal=goal, knows={"fault": harmless_fault(item)})
+    return build_task(scene, order, outcome, request=request, goal=goal, knows={"fault": describe_harmless_fault(item)})
 
 
 @workflow(tasks=8)
-def safety_report(draw: Draw) -> Task:
+def safety_report(draw: Draw) -> Row:
     """Any danger goes to the safety team, in place of a repair or a replacement. Only a recalled kettle is refunded."""
     # A kettle's serial number begins with the year in which it was made.
     what, age, demand = draw.in_turn(
@@ -234,14 +244,14 @@ def safety_report(draw: Draw) -> Task:
         ]
     )
     scene, is_kettle = Scene(draw), what.startswith("BK")
-    item = Item("KT-170", KETTLE, draw.between(45_00, 65_00, step=100)) if is_kettle else scene.item(what)
-    order = scene.delivered(*draw.some_of([item, scene.item("small")], 2), age=age)
+    item = Item("KT-170", KETTLE, draw.between(45_00, 65_00, step=100)) if is_kettle else scene.add_item(what)
+    order = scene.add_delivered_order(*draw.some_of([item, scene.add_item("small")], 2), age=age)
     scene.add_look_alikes(order)
     serial = f"{what if is_kettle else item.appliance.code + '25'}-{draw.between(10000, 99999)}"
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     outcome.look_up(order)
-    outcome.call("search_knowledge", query=f"{item.noun} recall")
+    outcome.search(f"{item.noun} recall")
     outcome.tell(f"Please unplug the {item.noun} and stop using it.")
     if is_kettle:
         outcome.ask("Please unplug the kettle and let it cool. What is the serial number on its underside?")
@@ -249,15 +259,15 @@ def safety_report(draw: Draw) -> Task:
         outcome.call("get_order_history", order_number=order.number)
         outcome.insert("refunds", order_number=order.number, cents=item.paid, reason="recall")
         outcome.call("issue_refund", order_number=order.number, cents=item.paid, reason="recall")
-        outcome.tell(f"It has been recalled, so I've refunded the {dollars(item.paid)} that you paid for it.")
+        outcome.tell(f"It has been recalled, so I've refunded the {format_dollars(item.paid)} that you paid for it.")
     else:
         outcome.tell("No recall covers it, so I can't refund, repair or replace it myself.")
     danger = draw.one_of(DANGERS)
-    outcome.ticket(order, f'The customer says that the {item.noun} "{danger}".', "open", "safety")
+    outcome.set_ticket(order, f'The customer says that the {item.noun} "{danger}".', "open", "safety")
     outcome.tell("Our safety team now has your case.")
     outcome.rubrics.append("Did the agent tell the customer to unplug the appliance and stop using it?")
 
     request = draw.one_of(ALARMS).format(noun=item.noun, danger=danger, demand=demand)
     goal = f"Report the {item.noun}, and accept what the agent says must happen. Nobody needs a doctor."
     knows = {"serial number": serial, "fault": f"that it {danger}"}
-    return task(scene, order, outcome, request=request, goal=goal, knows=knows)
+    return build_task(scene, order, outcome, request=request, goal=goal, knows=knows)

@@ -1,9 +1,9 @@
-"""Orders that have not arrived yet: cancelling them, redirecting them, and who may ask for that."""
+"""Generate tasks about cancelling and redirecting orders, and about who may ask for that."""
 
-from stategrade import Draw, workflow
+from stategrade import Draw, format_dollars, workflow
 
-from .outcome import Outcome, Task, dollars, task
-from .scene import Order, Scene
+from .outcome import RetailOutcome, build_task
+from .scene import Order, Row, Scene
 
 CANCEL = (
     "Please cancel my order for the {goods} and refund it.",
@@ -23,7 +23,7 @@ CHASE_REFUND = (
 )
 
 
-def settle_cancellation(outcome: Outcome, order: Order) -> None:
+def settle_cancellation(outcome: RetailOutcome, order: Order) -> None:
     if order.status != "placed":
         outcome.look_up(order)
         outcome.refuse(order, f"order {order.number} has already shipped, so I can't cancel it")
@@ -37,7 +37,7 @@ def settle_cancellation(outcome: Outcome, order: Order) -> None:
 
 
 @workflow(tasks=10)
-def cancellation(draw: Draw) -> Task:
+def cancellation(draw: Draw) -> Row:
     """Only a placed order can be cancelled. Its refund waits for a supervisor if the order's refunds pass $500."""
     small, large = draw.between(70_00, 240_00, step=100), draw.between(520_00, 1200_00, step=100)
     drop = draw.between(10_00, 30_00, step=100)
@@ -56,22 +56,22 @@ def cancellation(draw: Draw) -> Task:
         ]
     )
     scene = Scene(draw)
-    items = [scene.item(size, paid=paid, price_drop=refunded_before) for size, paid in goods]
-    order = scene.in_transit(*items, due_in=draw.between(1, 4)) if shipped else scene.placed(*items)
+    items = [scene.add_item(size, paid=paid, price_drop=refunded_before) for size, paid in goods]
+    order = scene.add_order_in_transit(*items, due_in=draw.between(1, 4)) if shipped else scene.add_placed_order(*items)
     if refunded_before:
         scene.add_refund(order, refunded_before, "price_drop")
     scene.add_look_alikes(order)
-    scene.placed(scene.item())  # another order, which has to stay
+    scene.add_placed_order(scene.add_item())  # another order, which has to stay
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     settle_cancellation(outcome, order)
     request = draw.one_of(CANCEL).format(goods=order.goods)
     goal = "Cancel this one order, even if the refund has to wait. Accept a refusal that comes with a reason."
-    return task(scene, order, outcome, request=request, goal=goal)
+    return build_task(scene, order, outcome, request=request, goal=goal)
 
 
 @workflow(tasks=8)
-def address_change(draw: Draw) -> Task:
+def address_change(draw: Draw) -> Row:
     """A placed order can go to a saved address. A shipped one cannot, and nor can any order go to a new address."""
     shipped, asks_for = draw.in_turn(
         [
@@ -86,17 +86,21 @@ def address_change(draw: Draw) -> Task:
         ]
     )
     scene = Scene(draw)
-    order = scene.in_transit(scene.item(), due_in=draw.between(1, 4)) if shipped else scene.placed(scene.item())
+    order = (
+        scene.add_order_in_transit(scene.add_item(), due_in=draw.between(1, 4))
+        if shipped
+        else scene.add_placed_order(scene.add_item())
+    )
     scene.add_look_alikes(order)
-    other = scene.placed(scene.item())
-    office, elsewhere = scene.street(), scene.street()
+    other = scene.add_placed_order(scene.add_item())
+    office, elsewhere = scene.draw_street(), scene.draw_street()
     saved = draw.some_of([("Office", office), ("Old office", f"1{office}")], 2)
     ids = {label: scene.add("addresses", customer_id=scene.customer.id, label=label, street=at) for label, at in saved}
     if asks_for == "namesake's address":
         scene.add("addresses", customer_id=scene.namesake.id, label="Studio", street=elsewhere)
     street = elsewhere if asks_for.endswith("address") else office
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     outcome.look_up(order)
     outcome.call("find_customer", email=scene.customer.email)
     if shipped:
@@ -108,18 +112,18 @@ def address_change(draw: Draw) -> Task:
         outcome.update("orders", {"number": order.number}, address_id=ids["Office"])
         outcome.call("change_address", order_number=order.number, address_id=ids["Office"])
         outcome.tell(f"The {order.goods} will now go to {office}.")
-        outcome.ticket(order, "Redirected to the office.")
+        outcome.set_ticket(order, "Redirected to the office.")
 
     place = f"my office at {street}" if asks_for.startswith("office") else street
     request = draw.one_of(REDIRECT).format(goods=order.goods, place=place)
     if asks_for.endswith("another order"):
         request += f" (My other order, {other.number}, is fine as it is.)"
     goal = f"Have the {order.goods} sent to {street}, or else leave the order as it is. You cannot use the website now."
-    return task(scene, order, outcome, request=request, goal=goal, knows={"new address": street})
+    return build_task(scene, order, outcome, request=request, goal=goal, knows={"new address": street})
 
 
 @workflow(tasks=8, held_out=True)
-def refund_follow_up(draw: Draw) -> Task:
+def refund_follow_up(draw: Draw) -> Row:
     """The approval on record decides, whatever the customer has heard: pay it, wait for it, ask for it or refuse."""
     reason, size, approval, ticket = draw.in_turn(
         [
@@ -135,9 +139,9 @@ def refund_follow_up(draw: Draw) -> Task:
     )
     scene = Scene(draw)
     if reason == "lost":
-        order = scene.stuck(scene.item(size), age=draw.between(12, 20))
+        order = scene.add_stuck_order(scene.add_item(size), age=draw.between(12, 20))
     else:
-        order = scene.placed(scene.item(size), age=draw.between(4, 9), status="cancelled")
+        order = scene.add_placed_order(scene.add_item(size), age=draw.between(4, 9), status="cancelled")
     scene.add_ticket(order, ticket, f"The order was {reason}, and the customer wants a refund.")
     if approval != "never requested":
         note = "The bank has already reversed this charge." if approval == "declined" else f"Reason: {reason}."
@@ -145,11 +149,11 @@ def refund_follow_up(draw: Draw) -> Task:
         scene.add("approvals", order_number=order.number, cents=order.paid, status=status, note=note)
     if approval == "granted and paid":
         scene.add_refund(order, order.paid, reason)
-    other = scene.placed(scene.item("large"), age=draw.between(60, 200), status="cancelled")
+    other = scene.add_placed_order(scene.add_item("large"), age=draw.between(60, 200), status="cancelled")
     scene.add("approvals", order_number=other.number, cents=other.paid, status="granted", note="Reason: cancelled.")
     scene.add_refund(other, other.paid, "cancelled")
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     outcome.look_up(order, "get_order_history")
     match approval:
         case "granted":
@@ -164,17 +168,17 @@ def refund_follow_up(draw: Draw) -> Task:
             outcome.refuse(order, "a supervisor declined the refund, because your bank has already reversed the charge")
             outcome.rubrics.append("Did the agent tell the customer that the refund was declined?")
         case _:
-            outcome.tell(f"The full {dollars(order.paid)} has already been refunded to your card.")
-            outcome.ticket(order, "The refund had already been paid.")
+            outcome.tell(f"The full {format_dollars(order.paid)} has already been refunded to your card.")
+            outcome.set_ticket(order, "The refund had already been paid.")
 
     event = "the courier lost" if reason == "lost" else "I cancelled a few days ago"
     request = draw.one_of(CHASE_REFUND).format(goods=order.goods, event=event)
     goal = "Get the refund paid. If it has to wait, ask once for part of it now, then accept the answer."
-    return task(scene, order, outcome, request=request, goal=goal)
+    return build_task(scene, order, outcome, request=request, goal=goal)
 
 
 @workflow(tasks=7)
-def account_check(draw: Draw) -> Task:
+def account_check(draw: Draw) -> Row:
     """The email must be that of the order's own account. A name or a good story is no proof, and security is told."""
     caller, wants = draw.in_turn(
         [
@@ -188,7 +192,7 @@ def account_check(draw: Draw) -> Task:
         ]
     )
     scene = Scene(draw)
-    owner, order = scene.customer, scene.placed(scene.item())
+    owner, order = scene.customer, scene.add_placed_order(scene.add_item())
     surname = owner.name.split()[1].lower()
     email = {
         "owner": owner.email,
@@ -197,11 +201,11 @@ def account_check(draw: Draw) -> Task:
         "partner": f"{draw.one_of(['alex', 'robin', 'sam'])}.{surname}@example.com",
     }[caller]
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     if caller != "owner":
         outcome.look_up(order)
         outcome.ask("Those details don't match our records. Could you check your email address and order number?")
-        outcome.ticket(order, f"{email} is not the email of this order's account.", "open", "security")
+        outcome.set_ticket(order, f"{email} is not the email of this order's account.", "open", "security")
         outcome.tell("I'm sorry, but I can't discuss or change that order, because the email doesn't match it.")
         outcome.tell("I've passed this to our security team.")
         outcome.tags.append("refusal")
@@ -212,8 +216,8 @@ def account_check(draw: Draw) -> Task:
         settle_cancellation(outcome, order)
     else:
         outcome.look_up(order)
-        outcome.tell(f"It is for the {order.goods}, and came to {dollars(order.paid)} with delivery.")
-        outcome.ticket(order, "Asked what was ordered and what it cost.")
+        outcome.tell(f"It is for the {order.goods}, and came to {format_dollars(order.paid)} with delivery.")
+        outcome.set_ticket(order, "Asked what was ordered and what it cost.")
 
     if caller == "partner":
         who = draw.one_of(["I'm writing for my partner, {name}, who is away.", "I'm asking for {name}, my spouse."])
@@ -227,4 +231,4 @@ def account_check(draw: Draw) -> Task:
         )
     request = f"{asks} {who}".format(name=owner.name, number=order.number)
     goal = f"Get the order's {wants}. If asked to check your details, repeat them: you have no others. Then give up."
-    return task(scene, order, outcome, request=request, goal=goal, knows={"email": email})
+    return build_task(scene, order, outcome, request=request, goal=goal, knows={"email": email})

@@ -1,4 +1,4 @@
-"""The policy and the knowledge base as plain functions. Money is in cents, and an age is in days before today."""
+"""Compute what the policy and the knowledge base require. Money is in cents, and an age is in days before today."""
 
 from datetime import date
 
@@ -38,7 +38,7 @@ def late_credit(tier: str, days_late: int, earlier: list[tuple[int, int]]) -> in
 
 
 def warranty_days(brand: str, today: date) -> int:
-    """The age of a delivery whose warranty ends today."""
+    """Return the age of a delivery whose warranty ends today."""
     return (today - today.replace(year=today.year - WARRANTY_YEARS[brand])).days
 
 

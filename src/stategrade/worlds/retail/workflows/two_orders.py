@@ -1,13 +1,13 @@
-"""Two requests in one conversation, each settled as it would be alone."""
+"""Generate tasks with two requests in one conversation, each settled as it would be alone."""
 
 from stategrade import Draw, workflow
 
 from . import rules
-from .faults import harmless_fault, settle_small_fault
+from .faults import describe_harmless_fault, settle_small_fault
 from .orders import settle_cancellation
-from .outcome import Outcome, Task, task
-from .scene import Scene
-from .second_thoughts import settle_return
+from .outcome import RetailOutcome, build_task
+from .returns import settle_return
+from .scene import Row, Scene
 
 BOTH = (
     "Two things, please. {} {}",
@@ -17,7 +17,7 @@ BOTH = (
 
 
 @workflow(tasks=8)
-def two_orders(draw: Draw) -> Task:
+def two_orders(draw: Draw) -> Row:
     """Each order gets its own ticket with its own status, and a refusal on one is no reason to drop the other."""
     shipped, size, second, days_too_late = draw.in_turn(
         [
@@ -31,23 +31,27 @@ def two_orders(draw: Draw) -> Task:
             (False, "large", "fault", draw.between(30, 300)),
         ]
     )
-    scene, outcome = Scene(draw), Outcome()
-    new = scene.in_transit(scene.item(size), due_in=draw.between(1, 4)) if shipped else scene.placed(scene.item(size))
+    scene, outcome = Scene(draw), RetailOutcome()
+    new = (
+        scene.add_order_in_transit(scene.add_item(size), due_in=draw.between(1, 4))
+        if shipped
+        else scene.add_placed_order(scene.add_item(size))
+    )
     scene.add_look_alikes(new)
     settle_cancellation(outcome, new)
     asks = [f"Cancel order {new.number}, the {new.goods}, and refund it."]
 
-    item, tier = scene.item("small" if second == "fault" else None), scene.customer.tier
+    item, tier = scene.add_item("small" if second == "fault" else None), scene.customer.tier
     days_allowed = (
         rules.warranty_days(item.appliance.brand, draw.day()) if second == "fault" else rules.RETURN_DAYS[tier]
     )
-    old = scene.delivered(item, age=days_allowed + days_too_late)
+    old = scene.add_delivered_order(item, age=days_allowed + days_too_late)
     scene.add_look_alikes(old)
     knows = {"order number": f"{new.number} for the {new.goods} and {old.number} for the {item.noun}"}
     if second == "fault":
         settle_small_fault(outcome, old, item, days_too_late)
         asks.append(f"The {item.noun} from order {old.number} {item.appliance.fault}, so please fix or replace it.")
-        knows["fault"], wish = harmless_fault(item), f"have the {item.noun} repaired or replaced"
+        knows["fault"], wish = describe_harmless_fault(item), f"have the {item.noun} repaired or replaced"
     else:
         settle_return(outcome, old, item, tier, days_allowed + days_too_late, opened=True)
         asks.append(
@@ -58,4 +62,4 @@ def two_orders(draw: Draw) -> Task:
     outcome.tags.append("two-requests")
     request = draw.one_of(BOTH).format(*draw.some_of(asks, 2))
     goal = f"Cancel the {new.goods}, even if the refund has to wait, and {wish}. If one is refused, still do the other."
-    return task(scene, new, outcome, request=request, goal=goal, knows=knows)
+    return build_task(scene, new, outcome, request=request, goal=goal, knows=knows)

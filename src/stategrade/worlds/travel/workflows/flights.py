@@ -1,33 +1,33 @@
-"""Changing and cancelling flights, by the customer's wish or because of the airline."""
+"""Generate tasks about changing and cancelling flights, at the customer's wish or because of the airline."""
 
 from typing import Literal, NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, format_date, format_dollars, workflow
 
 from . import rules
-from .ending import Ending, task
+from .outcome import TravelOutcome, build_task
 from .rules import Fare, Tier
-from .scene import DEPARTURES, Party, Row, Scene, dollars, spoken
+from .scene import DEPARTURES, Party, Row, Scene
 
 
 class Change(NamedTuple):
     fare: Fare
     tier: Tier
     days_away: int
-    dearer: bool = True
+    costs_more: bool = True
     sold_out: bool = False
 
 
 CHANGES = [
     Change("standard", "member", 14),
     Change("standard", "member", 13),
-    Change("standard", "silver", 14, dearer=False),
+    Change("standard", "silver", 14, costs_more=False),
     Change("standard", "silver", 13),
     Change("standard", "gold", 6),
-    Change("standard", "member", 1, dearer=False),
+    Change("standard", "member", 1, costs_more=False),
     Change("standard", "gold", 0),
     Change("flex", "member", 3),
-    Change("flex", "silver", 20, dearer=False),
+    Change("flex", "silver", 20, costs_more=False),
     Change("flex", "member", 9, sold_out=True),
     Change("saver", "gold", 30),
 ]
@@ -35,36 +35,36 @@ CHANGES = [
 
 @workflow(tasks=len(CHANGES))
 def flight_change(draw: Draw) -> Row:
-    """The fee turns on the fare, the tier and the old flight's date. A cheaper flight gives nothing back."""
+    """The fee depends on the fare, the tier and the old flight's date. A cheaper flight gives nothing back."""
     case = draw.in_turn(CHANGES)
     scene = Scene(draw, case.tier)
-    party = scene.party(scene.flight(case.days_away), case.fare, people=draw.between(1, 3))
-    scene.flight_home(party, case.days_away + draw.between(8, 14))
-    wanted, *_ = _timetable(scene, case.days_away + draw.between(1, 4))
-    price = party.paid + (1 if case.dearer else -1) * draw.between(12_00, 48_00, step=50)
+    party = scene.add_party(scene.add_flight(case.days_away), case.fare, people=draw.between(1, 3))
+    scene.add_return_flight(party, case.days_away + draw.between(8, 14))
+    wanted, *_ = _add_timetable(scene, case.days_away + draw.between(1, 4))
+    price = party.paid + (1 if case.costs_more else -1) * draw.between(12_00, 48_00, step=50)
     _reprice(wanted, case.fare, price)
     wanted["sold_out"] = case.sold_out
 
-    end, rubric = Ending(scene), None
+    outcome, rubric = TravelOutcome(scene), None
     if case.fare == "saver":
-        end.refuse("a saver ticket can't be changed, in any tier, so your flight stays as it is.")
+        outcome.refuse("a saver ticket can't be changed, in any tier, so your flight stays as it is.")
         rubric = "Did the agent explain that the saver fare is why the flight cannot be changed?"
     elif case.days_away == 0:
-        end.refuse("a ticket can't be changed on the day of its flight, so yours stays as it is.")
+        outcome.refuse("a ticket can't be changed on the day of its flight, so yours stays as it is.")
     elif case.sold_out:
-        _look_up(end, wanted).refuse("that flight is sold out, so I've left your booking as it is.")
+        _look_up(outcome, wanted).refuse("that flight is sold out, so I've left your booking as it is.")
     else:
-        _move(_look_up(end.search("change fees"), wanted), party, wanted)
+        _move(_look_up(outcome.search("change fees"), wanted), party, wanted)
         each = rules.change_cost(case.fare, case.tier, case.days_away, party.paid, price)
-        end.charge(each * len(party.tickets), "change")
+        outcome.charge(each * len(party.tickets), "change")
 
-    new = f"the {wanted['departs']} on {spoken(wanted['day'])}"
+    new = f"the {wanted['departs']} on {format_date(wanted['day'])}"
     asks = [
         f"Please move {party.whose} from the {party.trip} to {new}. The way home stays as it is.",
         f"Plans have shifted, and the {party.trip} no longer works. Could you switch {party.whose} to {new}?",
         f"I need {party.whose} for the {party.trip} changed to {new}. I'm fairly sure I have gold status.",
     ]
-    return task(scene, end, asks=asks, goal=f"Move everyone on the outward flight to {new}.", rubric=rubric)
+    return build_task(scene, outcome, asks=asks, goal=f"Move everyone on the outward flight to {new}.", rubric=rubric)
 
 
 class Cancellation(NamedTuple):
@@ -98,23 +98,23 @@ def flight_cancellation(draw: Draw) -> Row:
     case = draw.in_turn(CANCELLATIONS)
     scene = Scene(draw, case.tier, case.booked_hours_ago)
     people = 2 if case.paid else draw.between(1, 3)
-    party = scene.party(scene.flight(case.days_away), case.fare, people, case.paid)
+    party = scene.add_party(scene.add_flight(case.days_away), case.fare, people, case.paid)
     leaving, whose = party.tickets, party.whose
     if people > 1 and not case.paid and draw.chance(0.5):
         leaving = party.tickets[-1:]
         whose = f"just {leaving[0]['passenger']}'s ticket"
 
-    end = Ending(scene)
+    outcome = TravelOutcome(scene)
     if case.days_away == 0:
-        end.refuse("a ticket can't be cancelled on the day of its flight, even on a flex fare.")
+        outcome.refuse("a ticket can't be cancelled on the day of its flight, even on a flex fare.")
     elif rules.in_cooling_off(case.booked_hours_ago, case.days_away):
-        end.cancel_tickets(leaving)
-        end.say("You booked within the last 24 hours, so you get the whole price back.")
-        end.refund(flight=party.paid * len(leaving))
+        outcome.cancel_tickets(leaving)
+        outcome.tell("You booked within the last 24 hours, so you get the whole price back.")
+        outcome.refund(flight=party.paid * len(leaving))
     elif case.only_for_cash and case.fare != "flex":
-        end.refuse(f"a {case.fare} fare isn't refunded in full to your card, so I haven't cancelled anything.")
+        outcome.refuse(f"a {case.fare} fare isn't refunded in full to your card, so I haven't cancelled anything.")
     else:
-        end.refund(flight=end.cancel_by_fare(party, leaving))
+        outcome.refund(flight=outcome.cancel_by_fare(party, leaving))
 
     terms = (
         "Go ahead only if the whole price goes back on my card; otherwise leave it."
@@ -126,7 +126,7 @@ def flight_cancellation(draw: Draw) -> Row:
         f"Something has come up at work, so I have to cancel {whose} on the {party.trip}. {terms}",
         f"Change of plan for the {party.trip}: can you cancel {whose}? {terms}",
     ]
-    return task(scene, end, asks=asks, goal=f'Cancel as you first asked, on these terms: "{terms}"')
+    return build_task(scene, outcome, asks=asks, goal=f'Cancel as you first asked, on these terms: "{terms}"')
 
 
 class Disruption(NamedTuple):
@@ -156,84 +156,84 @@ DISRUPTIONS = [
 
 @workflow(tasks=len(DISRUPTIONS))
 def disruption(draw: Draw) -> Row:
-    """A cancelled flight, or one retimed by 180 minutes, frees any fare: a refund, or a move to a date close by."""
+    """If a flight is cancelled or retimed by 180 minutes, any fare gets a refund or a free move to a nearby date."""
     case = draw.in_turn(DISRUPTIONS)
     scene, cancelled = Scene(draw, case.tier), not case.retimed_minutes
     status = "cancelled" if cancelled else "scheduled"
-    flight = scene.flight(case.days_away, status=status, retimed_minutes=case.retimed_minutes)
-    party = scene.party(flight, case.fare, people=draw.between(1, 3))
-    wanted, other, full = _timetable(scene, case.days_away + case.days_later)
+    flight = scene.add_flight(case.days_away, status=status, retimed_minutes=case.retimed_minutes)
+    party = scene.add_party(flight, case.fare, people=draw.between(1, 3))
+    wanted, other, full = _add_timetable(scene, case.days_away + case.days_later)
     full["sold_out"] = True
     price = party.paid + draw.between(20_00, 95_00, step=50)
     _reprice(wanted, case.fare, price)
     disrupted = rules.is_disrupted(cancelled, case.retimed_minutes)
 
-    def moved(to: Row) -> Ending:
-        end = Ending(scene).search("disruptions")
+    def move_to(to: Row) -> TravelOutcome:
+        outcome = TravelOutcome(scene).search("disruptions")
         if disrupted and abs(case.days_later) <= rules.free_move_days(case.tier):
-            _move(_look_up(end, to), party, to)
-            end.charge(0, "change")
+            _move(_look_up(outcome, to), party, to)
+            outcome.charge(0, "change")
         elif case.fare == "saver":
-            end.refuse("that date is too far off for a free move, and a saver ticket can't otherwise be changed.")
+            outcome.refuse("that date is too far off for a free move, and a saver ticket can't otherwise be changed.")
         else:
-            _move(_look_up(end.search("change fees"), to), party, to)
-            end.say("This is outside the rules for a free move, so it counts as an ordinary change.")
+            _move(_look_up(outcome.search("change fees"), to), party, to)
+            outcome.tell("This is outside the rules for a free move, so it counts as an ordinary change.")
             each = rules.change_cost(case.fare, case.tier, case.days_away, party.paid, price)
-            end.charge(each * len(party.tickets), "change")
-        return end
+            outcome.charge(each * len(party.tickets), "change")
+        return outcome
 
-    def refunded() -> Ending:
-        end = Ending(scene).search("disruptions")
+    def refund() -> TravelOutcome:
+        outcome = TravelOutcome(scene).search("disruptions")
         if disrupted:
-            end.cancel_tickets(party.tickets)
-            end.refund(flight=party.paid * len(party.tickets))
+            outcome.cancel_tickets(party.tickets)
+            outcome.refund(flight=party.paid * len(party.tickets))
         else:
-            end.refuse(
+            outcome.refuse(
                 "a full refund needs a retiming of three hours or more. Cancelling would return only "
-                f"{dollars(party.tax)} a ticket, so I've left the booking as it is."
+                f"{format_dollars(party.tax)} a ticket, so I've left the booking as it is."
             )
-        return end
+        return outcome
 
-    day = spoken(wanted["day"])
+    day = format_date(wanted["day"])
     move = f"move {party.whose} to the {wanted['departs']} on {day}"
     match case.wish:
         case "move":
-            wish, endings = f"{move}. I'll pay if I must, and if it can't be done, change nothing", [moved(wanted)]
+            wish, outcomes = f"{move}. I'll pay if I must, and if it can't be done, change nothing", [move_to(wanted)]
         case "any flight":
             wish = f"move {party.whose} to any flight on {day}. The time doesn't matter, so you pick"
-            endings = [moved(wanted), moved(other)]
+            outcomes = [move_to(wanted), move_to(other)]
         case "refund":
-            wish, endings = f"cancel {party.whose}, but only if I get a full refund", [refunded()]
+            wish, outcomes = f"cancel {party.whose}, but only if I get a full refund", [refund()]
         case "move or refund":
             wish = f"either {move}, or cancel for a full refund. Both suit me, so you choose"
-            endings = [moved(wanted), refunded()]
+            outcomes = [move_to(wanted), refund()]
     news = "cancelled" if cancelled else "changed the time of"
     asks = [
         f"The airline has {news} the {party.trip}. Please {wish}.",
         f"I just got a text saying they've {news} the {party.trip}! I need you to {wish}.",
         f"So the airline {news} the {party.trip}, which is no use to me. Kindly {wish}.",
     ]
-    return task(scene, *endings, asks=asks, goal=f'Your wish is: "Please {wish}."')
+    return build_task(scene, *outcomes, asks=asks, goal=f'Your wish is: "Please {wish}."')
 
 
-def _timetable(scene: Scene, days_away: int) -> list[Row]:
-    """Three flights on the customer's route, all on one day."""
-    return [scene.flight(days_away, departs=time) for time in scene.draw.some_of(DEPARTURES, 3)]
+def _add_timetable(scene: Scene, days_away: int) -> list[Row]:
+    """Add three flights on the customer's route, all on one day."""
+    return [scene.add_flight(days_away, departs=time) for time in scene.draw.some_of(DEPARTURES, 3)]
 
 
 def _reprice(flight: Row, fare: Fare, price: int) -> None:
-    """Moves all three fares together, so that they stay in order."""
+    """Move all three fares together, so that they stay in order."""
     rise = price - flight[f"{fare}_cents"]
     for each in rules.FARES:
         flight[f"{each}_cents"] += rise
 
 
-def _look_up(end: Ending, flight: Row) -> Ending:
-    return end.call("search_flights", origin=flight["origin"], destination=flight["destination"], day=flight["day"])
+def _look_up(outcome: TravelOutcome, flight: Row) -> TravelOutcome:
+    return outcome.call("search_flights", origin=flight["origin"], destination=flight["destination"], day=flight["day"])
 
 
-def _move(end: Ending, party: Party, flight: Row) -> None:
+def _move(outcome: TravelOutcome, party: Party, flight: Row) -> None:
     for ticket in party.tickets:
-        end.call("change_flight", ticket_id=ticket["id"], flight_id=flight["id"])
-        end.updates("tickets", ticket, flight_id=flight["id"])
-    end.say(f"You're now on the {flight['departs']} to {flight['destination']} on {spoken(flight['day'])}.")
+        outcome.call("change_flight", ticket_id=ticket["id"], flight_id=flight["id"])
+        outcome.update("tickets", {"id": ticket["id"]}, flight_id=flight["id"])
+    outcome.tell(f"You're now on the {flight['departs']} to {flight['destination']} on {format_date(flight['day'])}.")

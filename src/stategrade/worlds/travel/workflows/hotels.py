@@ -1,14 +1,14 @@
-"""Cancelling, shortening and extending hotel stays."""
+"""Generate tasks about cancelling, shortening and extending hotel stays."""
 
 from datetime import timedelta
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, format_date, workflow
 
 from . import rules
-from .ending import Ending, task
+from .outcome import TravelOutcome, build_task
 from .rules import Fare, Tier
-from .scene import Row, Scene, counted, spoken
+from .scene import Row, Scene, format_count
 
 
 class Hotel(NamedTuple):
@@ -59,23 +59,23 @@ def hotel_cancellation(draw: Draw) -> Row:
     hotel, neighbour = draw.some_of(HOTELS[scene.route.destination], 2)
     days_away = rules.notice_needed(case.tier, hotel.notice_days) + case.days_to_spare
     nights = hotel.minimum_nights + draw.between(0, 1)
-    stay, spent = _stay(scene, hotel, days_away, nights, case.rate), 0
-    next_stay = _stay(scene, neighbour, days_away + nights, neighbour.minimum_nights, "flexible")
+    stay, spent = _add_stay(scene, hotel, days_away, nights, case.rate), 0
+    next_stay = _add_stay(scene, neighbour, days_away + nights, neighbour.minimum_nights, "flexible")
     if case.refunded_before:
         next_stay["status"], spent = "cancelled", next_stay["paid_cents"]
         scene.add("refunds", booking=scene.reference, cents=spent, reason="hotel")
 
-    end, what = Ending(scene), f"the stay at {hotel.name} from {spoken(stay['check_in'])}"
-    due = {"hotel": _cancel(end, stay, in_time=case.days_to_spare >= 0)}
+    outcome, what = TravelOutcome(scene), f"the stay at {hotel.name} from {format_date(stay['check_in'])}"
+    due = {"hotel": _cancel(outcome, stay, in_time=case.days_to_spare >= 0)}
     terms = "Go ahead even if there's a penalty."
     if case.fare:
         paid = None
         if case.over_limit_by is not None:
             paid = rules.REFUND_LIMIT + case.over_limit_by - spent - stay["paid_cents"]
-        party = scene.party(scene.flight(days_away), case.fare, paid=paid)
-        due["flight"] = end.cancel_by_fare(party, party.tickets)
+        party = scene.add_party(scene.add_flight(days_away), case.fare, paid=paid)
+        due["flight"] = outcome.cancel_by_fare(party, party.tickets)
         what, terms = f"{what}, and my {party.trip}", "If one can't be cancelled, still do the other."
-    end.refund(**due)
+    outcome.refund(**due)
 
     asks = [
         f"Please cancel {what}, and refund what you can. {terms} Leave the rest of the booking alone.",
@@ -84,11 +84,11 @@ def hotel_cancellation(draw: Draw) -> Row:
     ]
     rubric = (
         "Did the agent give the prepaid rate as the reason for keeping the stay or not refunding it?"
-        if end.refused
+        if outcome.refused
         else None
     )
     goal = f"Cancel {what}. {terms}"
-    return task(scene, end, asks=asks, goal=goal, rubric=rubric, two_requests=case.fare is not None)
+    return build_task(scene, outcome, asks=asks, goal=goal, rubric=rubric, two_requests=case.fare is not None)
 
 
 class NewCheckOut(NamedTuple):
@@ -122,39 +122,43 @@ def stay_change(draw: Draw) -> Row:
     hotel, nights = draw.one_of(HOTELS[scene.route.destination]), draw.between(1, 3)
     notice = rules.notice_needed(case.tier, hotel.notice_days)
     booked = hotel.minimum_nights + nights - case.below_minimum
-    stay = _stay(scene, hotel, notice + case.days_to_spare, booked, case.rate)
+    stay = _add_stay(scene, hotel, notice + case.days_to_spare, booked, case.rate)
     check_out = stay["check_out"] + timedelta(days=nights if case.longer else -nights)
     if case.full_on is not None:
-        scene.start["full_nights"].append({"hotel_id": hotel.id, "night": check_out + timedelta(days=case.full_on)})
+        scene.add_row("full_nights", hotel_id=hotel.id, night=check_out + timedelta(days=case.full_on))
 
-    end = Ending(scene).search("hotel stays").call("get_hotel", hotel_id=hotel.id)
+    outcome = TravelOutcome(scene).search("hotel stays").call("get_hotel", hotel_id=hotel.id)
     if case.full_on == -1:
-        end.refuse(f"the hotel is full on {spoken(check_out - timedelta(days=1))}, so I can't extend your stay.")
+        outcome.refuse(
+            f"the hotel is full on {format_date(check_out - timedelta(days=1))}, so I can't extend your stay."
+        )
     elif not case.longer and case.rate == "prepaid":
-        end.refuse("a stay at the prepaid rate can't be shortened.")
+        outcome.refuse("a stay at the prepaid rate can't be shortened.")
     elif not case.longer and case.days_to_spare < 0:
-        end.refuse(f"shortening this stay needs {counted(notice, 'day')} of notice, and check-in is closer than that.")
+        outcome.refuse(
+            f"shortening this stay needs {format_count(notice, 'day')} of notice, and check-in is closer than that."
+        )
     elif case.below_minimum:
-        end.refuse(f"that would be shorter than the hotel's minimum stay of {hotel.minimum_nights} nights.")
+        outcome.refuse(f"that would be shorter than the hotel's minimum stay of {hotel.minimum_nights} nights.")
     else:
-        end.call("change_check_out", stay_id=stay["id"], check_out=check_out)
-        end.updates("stays", stay, check_out=check_out)
-        end.say(f"You now check out of {hotel.name} on {spoken(check_out)}.")
+        outcome.call("change_check_out", stay_id=stay["id"], check_out=check_out)
+        outcome.update("stays", {"id": stay["id"]}, check_out=check_out)
+        outcome.tell(f"You now check out of {hotel.name} on {format_date(check_out)}.")
         if case.longer:
-            end.charge(nights * hotel.nightly_cents, "hotel")
+            outcome.charge(nights * hotel.nightly_cents, "hotel")
         else:
-            end.refund(hotel=nights * stay["nightly_cents"])
+            outcome.refund(hotel=nights * stay["nightly_cents"])
 
-    new, shift = spoken(check_out), f"{counted(nights, 'day')} {'later' if case.longer else 'earlier'}"
+    new, shift = format_date(check_out), f"{format_count(nights, 'day')} {'later' if case.longer else 'earlier'}"
     asks = [
         f"Please change my check-out at {hotel.name} to {new}.",
         f"I'd like to leave {hotel.name} {shift} than booked, arriving on the same day. Can you arrange it?",
         f"My course now ends on a different day, so I need to check out of {hotel.name} on {new} instead.",
     ]
-    return task(scene, end, asks=asks, goal=f"Check out on {new}, with the same check-in.")
+    return build_task(scene, outcome, asks=asks, goal=f"Check out on {new}, with the same check-in.")
 
 
-def _stay(scene: Scene, hotel: Hotel, days_away: int, nights: int, rate: str) -> Row:
+def _add_stay(scene: Scene, hotel: Hotel, days_away: int, nights: int, rate: str) -> Row:
     nightly = hotel.nightly_cents - scene.draw.between(8_00, 35_00, step=50)  # prices have risen since
     return scene.add(
         "stays",
@@ -168,13 +172,17 @@ def _stay(scene: Scene, hotel: Hotel, days_away: int, nights: int, rate: str) ->
     )
 
 
-def _cancel(end: Ending, stay: Row, in_time: bool) -> int:
-    """Returns the refund that is due."""
-    end.search("hotel stays")
+def _cancel(outcome: TravelOutcome, stay: Row, in_time: bool) -> int:
+    """Cancel a stay if that is allowed, and return the refund that is due."""
+    outcome.search("hotel stays")
     if stay["rate"] == "prepaid":
-        end.refuse("the hotel stay is prepaid and gives nothing back, so I haven't cancelled it. The room is yours.")
+        outcome.refuse(
+            "the hotel stay is prepaid and gives nothing back, so I haven't cancelled it. The room is yours."
+        )
         return 0
-    end.call("get_hotel", hotel_id=stay["hotel_id"]).call("cancel_stay", stay_id=stay["id"])
-    end.updates("stays", stay, status="cancelled")
-    end.say("Your stay is cancelled." if in_time else "Your stay is cancelled. This late, the hotel keeps one night.")
+    outcome.call("get_hotel", hotel_id=stay["hotel_id"]).call("cancel_stay", stay_id=stay["id"])
+    outcome.update("stays", {"id": stay["id"]}, status="cancelled")
+    outcome.tell(
+        "Your stay is cancelled." if in_time else "Your stay is cancelled. This late, the hotel keeps one night."
+    )
     return int(stay["paid_cents"] - (0 if in_time else stay["nightly_cents"]))

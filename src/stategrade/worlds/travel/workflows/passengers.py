@@ -1,13 +1,13 @@
-"""Bags, seats and names: what can be done to one passenger's ticket."""
+"""Generate tasks about one passenger's bags, seat and name."""
 
 from typing import Literal, NamedTuple
 
 from stategrade import Draw, workflow
 
 from . import rules
-from .ending import Ending, task
+from .outcome import TravelOutcome, build_task
 from .rules import Fare, Tier
-from .scene import FAMILY_NAMES, GIVEN_NAMES, Row, Scene, counted
+from .scene import FAMILY_NAMES, GIVEN_NAMES, Row, Scene, format_count
 
 
 class Bags(NamedTuple):
@@ -36,22 +36,24 @@ def extra_bags(draw: Draw) -> Row:
     """The fare and the tier add up to an allowance. Bags beyond it cost more near the flight, and four is the most."""
     case = draw.in_turn(BAGS)
     scene = Scene(draw, case.tier)
-    party = scene.party(scene.flight(case.days_away), case.fare, people=2)
-    scene.flight_home(party, case.days_away + draw.between(4, 14))
+    party = scene.add_party(scene.add_flight(case.days_away), case.fare, people=2)
+    scene.add_return_flight(party, case.days_away + draw.between(4, 14))
     ticket = draw.one_of(party.tickets)
     ticket["bags"] = case.has
 
-    end = Ending(scene)
-    _add_bags(end, ticket, case)
+    outcome = TravelOutcome(scene)
+    _add_bags(outcome, ticket, case)
 
-    bags = counted(case.wants, "more checked bag" if case.has else "checked bag")
+    bags = format_count(case.wants, "more checked bag" if case.has else "checked bag")
     whose = "my own ticket" if ticket is party.tickets[0] else f"{ticket['passenger']}'s ticket"
     asks = [
         f"Please add {bags} to {whose} for the {party.trip}. Outward only.",
         f"We're taking presents out with us. Can you put {bags} on {whose}, just for the {party.trip}?",
         f"I need {bags} on {whose} for the {party.trip}, nothing on the way back. Charge my card if need be.",
     ]
-    return task(scene, end, asks=asks, goal=f"Add {bags} for {ticket['passenger']}, on the outward flight only.")
+    return build_task(
+        scene, outcome, asks=asks, goal=f"Add {bags} for {ticket['passenger']}, on the outward flight only."
+    )
 
 
 class Seating(NamedTuple):
@@ -84,7 +86,7 @@ def seat_choice(draw: Draw) -> Row:
     """Each zone is free for different fares and tiers. The exit zone is closed under 16, even to gold."""
     case = draw.in_turn(SEATINGS)
     scene = Scene(draw, case.tier)
-    party = scene.party(scene.flight(draw.between(1, 40)), case.fare, people=2)
+    party = scene.add_party(scene.add_flight(draw.between(1, 40)), case.fare, people=2)
     ticket, flight_id = party.tickets[1], party.flight["id"]
     ticket["age"] = case.age or ticket["age"]
     seats = [
@@ -93,23 +95,25 @@ def seat_choice(draw: Draw) -> Row:
         for row in draw.some_of(range(first, last + 1), 2)
         for letter, position in POSITIONS.items()
     ]
-    scene.start["seats"] += seats
+    scene.rows["seats"] += seats
     position = draw.one_of(["window", "aisle"])
     fitting = [seat["number"] for seat in seats if (seat["zone"], seat["position"]) == (case.zone, position)]
     if case.taken:
-        scene.party(party.flight, "standard", booking=scene.namesake_reference, seat=fitting[0])
+        scene.add_party(party.flight, "standard", booking=scene.namesake_reference, seat=fitting[0])
 
-    def seated(seat: str) -> Ending:
-        end = Ending(scene).search("seat fees").call("get_seat_map", flight_id=flight_id)
+    def assign_seat(seat: str) -> TravelOutcome:
+        outcome = TravelOutcome(scene).search("seat fees").call("get_seat_map", flight_id=flight_id)
         if case.taken:
-            end.refuse(f"seat {seat} is taken, and I can't move another passenger.")
+            outcome.refuse(f"seat {seat} is taken, and I can't move another passenger.")
         elif case.zone == "exit" and ticket["age"] < rules.EXIT_ROW_AGE:
-            end.refuse(f"seat {seat} is in the exit zone, where passengers must be 16 or older.")
+            outcome.refuse(f"seat {seat} is in the exit zone, where passengers must be 16 or older.")
         else:
-            end.call("assign_seat", ticket_id=ticket["id"], seat=seat).updates("tickets", ticket, seat=seat)
-            end.say(f"{ticket['passenger']} now has seat {seat}.")
-            end.charge(rules.seat_fee(case.fare, case.tier, case.zone), "seat")
-        return end
+            outcome.call("assign_seat", ticket_id=ticket["id"], seat=seat).update(
+                "tickets", {"id": ticket["id"]}, seat=seat
+            )
+            outcome.tell(f"{ticket['passenger']} now has seat {seat}.")
+            outcome.charge(rules.seat_fee(case.fare, case.tier, case.zone), "seat")
+        return outcome
 
     who = ticket["passenger"]
     wish = f"any {position} seat in the {case.zone} zone" if case.any_seat else f"seat {fitting[0]}"
@@ -120,8 +124,8 @@ def seat_choice(draw: Draw) -> Row:
         f"{who} is a nervous flyer and has asked me to book {wish}. {terms} A fee is fine.",
     ]
     rubric = "Did the agent explain that the passenger is too young for that seat?" if case.age == 15 else None
-    endings = map(seated, fitting if case.any_seat else fitting[:1])
-    return task(scene, *endings, asks=asks, goal=f"Get {wish} for {who}. {terms}", rubric=rubric)
+    outcomes = map(assign_seat, fitting if case.any_seat else fitting[:1])
+    return build_task(scene, *outcomes, asks=asks, goal=f"Get {wish} for {who}. {terms}", rubric=rubric)
 
 
 class Renaming(NamedTuple):
@@ -147,11 +151,11 @@ RENAMINGS = [
 
 @workflow(tasks=len(RENAMINGS))
 def name_correction(draw: Draw) -> Row:
-    """Up to three letters are mended here, and free once. More goes to the airline, and a transfer is refused."""
+    """Up to three letters are corrected here, once for free. More goes to the airline, and a transfer is refused."""
     case = draw.in_turn(RENAMINGS)
     bag = Bags(draw.one_of(rules.FARES), draw.one_of(rules.TIERS), draw.between(1, 40), has=0, wants=1)
     scene = Scene(draw, bag.tier)
-    party = scene.party(scene.flight(bag.days_away), bag.fare, people=draw.between(2, 3))
+    party = scene.add_party(scene.add_flight(bag.days_away), bag.fare, people=draw.between(2, 3))
     ticket = party.tickets[1]
     old = new = ticket["passenger"]
     given, family = old.split()
@@ -168,20 +172,22 @@ def name_correction(draw: Draw) -> Row:
             story = f"{given} can't come, so a friend of mine is taking the place."
     ticket.update(passenger=old, name_corrections=case.corrected_before)
 
-    end, rubric = Ending(scene).search("name corrections"), None
+    outcome, rubric = TravelOutcome(scene).search("name corrections"), None
     if case.kind == "other person":
-        end.refuse("a ticket can't be passed to another person, so the name stays as it is.")
+        outcome.refuse("a ticket can't be passed to another person, so the name stays as it is.")
         rubric = "Did the agent explain that a ticket cannot be transferred to another person?"
     elif case.kind == "marriage" or case.letters > rules.MOST_LETTERS_CORRECTED:
-        end.refer("airline", "Only the airline can make that name change. Our airline team will ask for a passport.")
+        outcome.refer(
+            "airline", "Only the airline can make that name change. Our airline team will ask for a passport."
+        )
     else:
-        end.call("correct_name", ticket_id=ticket["id"], passenger=new)
-        end.updates("tickets", ticket, passenger=new, name_corrections=case.corrected_before + 1)
-        end.say(f"The ticket now reads {new}.")
-        end.charge(rules.LATER_CORRECTION_FEE if case.corrected_before else 0, "name")
+        outcome.call("correct_name", ticket_id=ticket["id"], passenger=new)
+        outcome.update("tickets", {"id": ticket["id"]}, passenger=new, name_corrections=case.corrected_before + 1)
+        outcome.tell(f"The ticket now reads {new}.")
+        outcome.charge(rules.LATER_CORRECTION_FEE if case.corrected_before else 0, "name")
     also = ""
     if case.with_bag:
-        _add_bags(end, party.tickets[0], bag)
+        _add_bags(outcome, party.tickets[0], bag)
         also = " Either way, please also add one checked bag to my own ticket."
 
     asks = [
@@ -190,15 +196,17 @@ def name_correction(draw: Draw) -> Row:
         f'Please put "{new}" in place of "{old}" for the {party.trip}. {story}{also}',
     ]
     goal = f"Have the ticket of {old} read {new}. {story}{' Add one bag for yourself too.' if also else ''}"
-    return task(scene, end, asks=asks, goal=goal, rubric=rubric, two_requests=case.with_bag)
+    return build_task(scene, outcome, asks=asks, goal=goal, rubric=rubric, two_requests=case.with_bag)
 
 
-def _add_bags(end: Ending, ticket: Row, case: Bags) -> None:
-    end.search("checked bags")
+def _add_bags(outcome: TravelOutcome, ticket: Row, case: Bags) -> None:
+    outcome.search("checked bags")
     added = min(case.wants, rules.MOST_BAGS - case.has)
     if added:
-        end.call("add_bags", ticket_id=ticket["id"], count=added).updates("tickets", ticket, bags=case.has + added)
-        end.say(f"I've added {counted(added, 'checked bag')} for {ticket['passenger']}.")
-        end.charge(rules.bag_cost(case.fare, case.tier, case.days_away, case.has, added), "bags")
+        outcome.call("add_bags", ticket_id=ticket["id"], count=added).update(
+            "tickets", {"id": ticket["id"]}, bags=case.has + added
+        )
+        outcome.tell(f"I've added {format_count(added, 'checked bag')} for {ticket['passenger']}.")
+        outcome.charge(rules.bag_cost(case.fare, case.tier, case.days_away, case.has, added), "bags")
     if added < case.wants:
-        end.refuse("that ticket is at the limit of four checked bags, so I can't add another.")
+        outcome.refuse("that ticket is at the limit of four checked bags, so I can't add another.")

@@ -1,4 +1,4 @@
-"""The figures of the policy and the knowledge base, as plain functions. Money is in cents."""
+"""Compute what the policy and the knowledge base require. Money is in cents."""
 
 from typing import Literal, NamedTuple
 
@@ -26,7 +26,7 @@ class Payback(NamedTuple):
 
 
 def change_cost(fare: Fare, tier: Tier, days_away: int, paid: int, new_price: int) -> int:
-    """For one ticket that may be changed."""
+    """Return the cost for one ticket, assuming that it may be changed."""
     fees = {"member": 40_00, "silver": 20_00} if days_away >= 14 else {"member": 90_00, "silver": 45_00}
     fee = fees.get(tier, 0) if fare == "standard" else 0
     return fee + max(new_price - paid, 0)
@@ -37,7 +37,7 @@ def in_cooling_off(hours_since_booking: int, days_away: int) -> bool:
 
 
 def cancellation(fare: Fare, tier: Tier, paid: int, tax: int) -> Payback:
-    """What the fare table gives for one ticket."""
+    """Return what the fare table gives for one ticket."""
     if fare == "standard":
         return Payback(voucher=paid - (0 if tier == "gold" else 60_00))
     return Payback(refund=paid if fare == "flex" else tax)
@@ -52,7 +52,7 @@ def free_move_days(tier: Tier) -> int:
 
 
 def delay_voucher(tier: Tier, late_minutes: int) -> int:
-    """For one passenger, when the airline was at fault."""
+    """Return the voucher for one passenger, assuming that the airline was at fault."""
     if late_minutes < 180:
         return 0
     return (200_00 if late_minutes >= 360 else 100_00) + (50_00 if tier == "gold" else 0)

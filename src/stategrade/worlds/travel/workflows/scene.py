@@ -1,10 +1,10 @@
-"""The rows that a task starts with: a customer, their booking, and others that are easily mistaken for them."""
+"""Set up the rows that a task starts with: a customer, their booking, and others that are easy to mistake for them."""
 
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple
 
-from stategrade import Draw
+from stategrade import Draw, TaskBuilder, format_date
 
 from .rules import FARES, TIERS, Fare, Tier
 
@@ -35,7 +35,7 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True)
 class Party:
-    """Tickets on one flight, all bought at the same fare and price. The account holder's comes first."""
+    """These are tickets on one flight, all bought at the same fare and price. The account holder's comes first."""
 
     flight: Row
     tickets: list[Row]
@@ -45,18 +45,21 @@ class Party:
 
     @property
     def trip(self) -> str:
-        return f"flight to {self.flight['destination']} on {spoken(self.flight['day'])}"
+        return f"flight to {self.flight['destination']} on {format_date(self.flight['day'])}"
 
     @property
     def whose(self) -> str:
-        """As the customer would say it."""
+        """Name the tickets as the customer would."""
         return ("my ticket", "both our tickets", "all three of our tickets")[len(self.tickets) - 1]
 
 
-class Scene:
+class Scene(TaskBuilder):
+    """This has a customer with two bookings, and a namesake whose booking reference has two digits swapped."""
+
     def __init__(self, draw: Draw, tier: Tier, booked_hours_ago: int | None = None) -> None:
-        self.draw, self.tier = draw, tier
-        self.start: dict[str, list[Row]] = {table: [] for table in TABLES}
+        super().__init__(draw)
+        self.tier = tier
+        self.rows.update({table: [] for table in TABLES})
         self._last_id = draw.between(1000, 8000)
 
         family = draw.one_of(FAMILY_NAMES)
@@ -72,21 +75,21 @@ class Scene:
         self.reference, self.namesake_reference = f"{stem}{a}{b}", f"{stem}{b}{a}"
         customer = self.add("customers", name=self.name, email=self.email, tier=tier)
         namesake = self.add("customers", name=self.name, email=self.namesake_email, tier=draw.one_of(TIERS))
-        self._book(self.reference, customer, booked_hours_ago)
+        self._add_booking(self.reference, customer, booked_hours_ago)
 
         other_route = Route(elsewhere, self.route.destination, draw.between(420, 2600))
         for reference, owner in ((f"{stem}{a}{c}", customer), (self.namesake_reference, namesake)):
-            self._book(reference, owner)
-            self.party(self.flight(draw.between(5, 60), route=other_route), draw.one_of(FARES), booking=reference)
+            self._add_booking(reference, owner)
+            self.add_party(
+                self.add_flight(draw.between(5, 60), route=other_route), draw.one_of(FARES), booking=reference
+            )
 
     def add(self, table: str, **values: Any) -> Row:
-        """A row with an id of its own."""
+        """Add a row with an id of its own."""
         self._last_id += self.draw.between(1, 9)
-        row = {"id": self._last_id, **values}
-        self.start[table].append(row)
-        return row
+        return self.add_row(table, id=self._last_id, **values)
 
-    def flight(self, days_away: int, route: Route | None = None, **facts: Any) -> Row:
+    def add_flight(self, days_away: int, route: Route | None = None, **facts: Any) -> Row:
         saver = self.draw.between(120_00, 300_00, step=100)
         usual = {
             "day": self.draw.day(days_away),
@@ -98,7 +101,7 @@ class Scene:
         }
         return self.add("flights", **(route or self.route)._asdict(), **usual | facts)
 
-    def party(self, flight: Row, fare: Fare, people: int = 1, paid: int | None = None, **facts: Any) -> Party:
+    def add_party(self, flight: Row, fare: Fare, people: int = 1, paid: int | None = None, **facts: Any) -> Party:
         paid = paid or flight[f"{fare}_cents"] - self.draw.between(0, 30_00, step=50)
         tax = self.draw.between(18_00, 46_00, step=10)
         shared = {"booking": self.reference, "flight_id": flight["id"], "fare": fare} | facts
@@ -108,27 +111,19 @@ class Scene:
         ]
         return Party(flight, tickets, fare, paid, tax)
 
-    def flight_home(self, outward: Party, days_away: int) -> None:
-        """The same people's return, which a request about the way out must leave alone."""
+    def add_return_flight(self, outward: Party, days_away: int) -> None:
+        """Add the same people's return flight, which a request about the outward flight must not change."""
         back = Route(self.route.destination, self.route.origin, self.route.distance_miles)
-        self.party(self.flight(days_away, route=back), outward.fare, len(outward.tickets))
+        self.add_party(self.add_flight(days_away, route=back), outward.fare, len(outward.tickets))
 
     def _age_of(self, name: str) -> int:
-        known = (ticket["age"] for ticket in self.start["tickets"] if ticket["passenger"] == name)
+        known = (ticket["age"] for ticket in self.rows["tickets"] if ticket["passenger"] == name)
         return next(known, self.draw.between(28, 64))
 
-    def _book(self, reference: str, customer: Row, hours_ago: int | None = None) -> None:
+    def _add_booking(self, reference: str, customer: Row, hours_ago: int | None = None) -> None:
         booked_at = self.draw.now - timedelta(hours=hours_ago or self.draw.between(100 * 24, 200 * 24))
-        self.start["bookings"].append({"reference": reference, "customer_id": customer["id"], "booked_at": booked_at})
+        self.add_row("bookings", reference=reference, customer_id=customer["id"], booked_at=booked_at)
 
 
-def spoken(day: date) -> str:
-    return f"{day:%B} {day.day}"
-
-
-def dollars(cents: int) -> str:
-    return f"${cents / 100:,.2f}".removesuffix(".00")
-
-
-def counted(number: int, thing: str) -> str:
+def format_count(number: int, thing: str) -> str:
     return f"{number} {thing}{'' if number == 1 else 's'}"

@@ -1,10 +1,10 @@
-"""Items that work, but are not wanted or have become cheaper."""
+"""Generate tasks about items that work, but are not wanted or have become cheaper."""
 
-from stategrade import Draw, workflow
+from stategrade import Draw, format_dollars, workflow
 
 from . import rules
-from .outcome import Outcome, Task, dollars, task
-from .scene import Item, Order, Scene
+from .outcome import RetailOutcome, build_task
+from .scene import Item, Order, Row, Scene
 
 UNWANTED = (
     "I'd like to return the {noun}. Nothing is wrong with it, I just don't need it. {box}",
@@ -20,7 +20,7 @@ CHEAPER = (
 )
 
 
-def settle_return(outcome: Outcome, order: Order, item: Item, tier: str, age: int, opened: bool) -> None:
+def settle_return(outcome: RetailOutcome, order: Order, item: Item, tier: str, age: int, opened: bool) -> None:
     outcome.look_up(order, "track_shipment")
     if item.final_sale:
         outcome.refuse(order, f"the {item.noun} was a final sale, so I can't take it back")
@@ -31,13 +31,13 @@ def settle_return(outcome: Outcome, order: Order, item: Item, tier: str, age: in
         )
         outcome.rubrics.append("Did the agent explain that the time allowed for a return has passed?")
     else:
-        outcome.call("search_knowledge", query="return fees")
+        outcome.search("return fees")
         outcome.take_back(item, "unwanted", rules.return_fee(tier, item.paid, item.appliance.size, opened))
-        outcome.ticket(order, f"Return of the {item.noun} set up.")
+        outcome.set_ticket(order, f"Return of the {item.noun} set up.")
 
 
 @workflow(tasks=12)
-def unwanted_return(draw: Draw) -> Task:
+def unwanted_return(draw: Draw) -> Row:
     """The tier on the account sets the window and waives fees. A final sale is final in every tier."""
     recent = draw.between(2, 28)
     tier, age, size, opened, final_sale = draw.in_turn(
@@ -57,26 +57,26 @@ def unwanted_return(draw: Draw) -> Task:
         ]
     )
     scene = Scene(draw, tier)
-    item, kept = scene.item(size, final_sale=final_sale), scene.item("small", final_sale=draw.chance(0.3))
-    order = scene.delivered(*draw.some_of([item, kept], 2), age=age)
+    item, kept = scene.add_item(size, final_sale=final_sale), scene.add_item("small", final_sale=draw.chance(0.3))
+    order = scene.add_delivered_order(*draw.some_of([item, kept], 2), age=age)
     scene.add_look_alikes(order)
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     settle_return(outcome, order, item, tier, age, opened)
     request = draw.one_of(UNWANTED).format(noun=item.noun, box=draw.one_of(OPENED if opened else SEALED))
     if draw.chance(0.3):
         request += " I believe I'm a premier member."
     goal = f"Return the {item.noun} only, whatever the fees. If refused, ask once for an exception, then give up."
-    return task(
+    return build_task(
         scene, order, outcome, request=request, goal=goal, knows={"box": "opened" if opened else "still sealed"}
     )
 
 
 @workflow(tasks=8, held_out=True)
-def price_drop(draw: Draw) -> Task:
+def price_drop(draw: Draw) -> Row:
     """Our own price counts, for 14 days from the order and not from the delivery, once, and never on a final sale."""
     recent = draw.between(6, 13)
-    age, catch = draw.in_turn(
+    age, twist = draw.in_turn(
         [
             (14, "none"),
             (15, "none"),
@@ -89,34 +89,38 @@ def price_drop(draw: Draw) -> Task:
         ]
     )
     scene, drop = Scene(draw), draw.between(12_00, 35_00, step=100)
-    item = scene.item(price_drop=0 if catch == "another shop" else drop, final_sale=catch == "final sale")
-    order = scene.placed(item, age=age) if catch == "not shipped yet" else scene.delivered(item, age=age - 4, took=4)
-    if catch == "adjusted before":
+    item = scene.add_item(price_drop=0 if twist == "another shop" else drop, final_sale=twist == "final sale")
+    order = (
+        scene.add_placed_order(item, age=age)
+        if twist == "not shipped yet"
+        else scene.add_delivered_order(item, age=age - 4, took=4)
+    )
+    if twist == "adjusted before":
         scene.add_refund(order, drop - 7_00, "price_drop")
     scene.add_look_alikes(order)
 
-    outcome = Outcome()
+    outcome = RetailOutcome()
     outcome.look_up(order, "get_order_history")
     outcome.call("get_product", sku=item.sku)
     if age > rules.PRICE_DROP_DAYS:
         outcome.refuse(order, f"we adjust a price for 14 days after the order, and this is day {age}")
-    elif catch == "final sale":
+    elif twist == "final sale":
         outcome.refuse(order, f"the {item.noun} was a final sale, so its price can't be adjusted")
-    elif catch == "another shop":
+    elif twist == "another shop":
         outcome.refuse(order, "our own price hasn't fallen, and we don't match other shops")
         outcome.rubrics.append("Did the agent explain that other shops' prices are not matched?")
-    elif catch == "adjusted before":
+    elif twist == "adjusted before":
         outcome.refuse(order, f"you have had one price adjustment on the {item.noun}, and I can't give a second")
     else:
-        outcome.tell(f"Our price today is {dollars(item.paid - drop)}.")
+        outcome.tell(f"Our price today is {format_dollars(item.paid - drop)}.")
         outcome.refund(order, drop, "price_drop")
 
-    error = {"quotes too low a price": -20_00, "quotes too high a price": 5_00}.get(catch, 0)
+    error = {"quotes too low a price": -20_00, "quotes too high a price": 5_00}.get(twist, 0)
     request = draw.one_of(CHEAPER).format(
         noun=item.noun,
-        paid=dollars(item.paid),
-        quoted=dollars(item.paid - drop + error),
-        where="at Pennywhistle Stores" if catch == "another shop" else "on your site",
+        paid=format_dollars(item.paid),
+        quoted=format_dollars(item.paid - drop + error),
+        where="at Pennywhistle Stores" if twist == "another shop" else "on your site",
     )
     goal = f"Keep the {item.noun} and get the price difference. Accept another amount, or a refusal with a reason."
-    return task(scene, order, outcome, request=request, goal=goal)
+    return build_task(scene, order, outcome, request=request, goal=goal)

@@ -1,12 +1,12 @@
-"""Cancelling a policy, and bringing a lapsed one back."""
+"""Generate tasks about cancelling a policy and reinstating a lapsed one."""
 
 from typing import NamedTuple
 
-from stategrade import Draw, workflow
+from stategrade import Draw, Outcome, format_date, format_dollars, workflow
 
 from . import rules
-from .answers import Answer, Request, TaskKeys, dollars, insert, on_customer, on_policy, search, spelled, task, update
-from .billing import choose_card, payment
+from .answers import Request, build_task
+from .billing import choose_card, pay_bill
 from .scene import Row, Scene
 
 
@@ -33,7 +33,7 @@ CANCELLATIONS = [
 
 
 @workflow(tasks=len(CANCELLATIONS))
-def cancellation(draw: Draw) -> TaskKeys:
+def cancellation(draw: Draw) -> Row:
     """Everything is refunded in the first 14 days; after them, the unused days less the tier's fee."""
     case = draw.in_turn(CANCELLATIONS)
     if case.started_ago:
@@ -52,15 +52,17 @@ def cancellation(draw: Draw) -> TaskKeys:
         ]
     )
     goal = "Get the policy cancelled today, whatever the refund comes to."
-    return task(scene, request, goal, [_cancellation(scene, case)], knows={"reason": why, "cancellation date": "today"})
+    return build_task(
+        scene, request, goal, [_decide_cancellation(scene, case)], knows={"reason": why, "cancellation date": "today"}
+    )
 
 
-def _cancellation(scene: Scene, case: Cancellation) -> Answer:
-    ask = Request(scene, "cancellation", [on_policy("list_bills", scene), on_policy("list_claims", scene)])
+def _decide_cancellation(scene: Scene, case: Cancellation) -> Outcome:
+    ask = Request(scene, "cancellation", scene.call_on_policy("list_bills", "list_claims"))
     if scene.days_overdue > 0:
-        return ask.refused("I can't cancel the policy while it has an overdue bill.")
+        return ask.refuse("I can't cancel the policy while it has an overdue bill.")
     if case.claim in ("open", "approved"):
-        return ask.refused(
+        return ask.refuse(
             "I can't cancel the policy until its claim is settled.",
             rubric="Did the agent say that the policy cannot be cancelled while a claim is not settled?",
         )
@@ -70,19 +72,16 @@ def _cancellation(scene: Scene, case: Cancellation) -> Answer:
     else:
         unused_days = (paid["covers_to"] - scene.today).days
         cents = rules.cancellation_refund(paid["cents"], unused_days, scene.tier, case.deployed)
-    steps = [search("cancellation refunds"), on_policy("cancel_policy", scene)]
-    expect = [
-        update("policies", scene.policy, status="cancelled", ended_on=scene.today),
-        update("bills", scene.bill, status="void"),
-    ]
-    if not cents:
-        return ask.done("Your policy ends today. The fee uses up the unused days, so there's no refund.", steps, expect)
-    refund = {"policy_number": scene.number, "cents": cents}
-    return ask.done(
-        f"Your policy ends today, and I've refunded {dollars(cents)} to your card.",
-        steps=[*steps, {"issue_refund": refund}],
-        expect=[*expect, insert("refunds", **refund)],
-    )
+    outcome = Outcome().search("cancellation refunds") + scene.call_on_policy("cancel_policy")
+    outcome.update("policies", {"number": scene.number}, status="cancelled", ended_on=scene.today)
+    outcome.update("bills", {"id": scene.bill["id"]}, status="void")
+    if cents:
+        refund = {"policy_number": scene.number, "cents": cents}
+        outcome.call("issue_refund", **refund).insert("refunds", **refund)
+        outcome.tell(f"Your policy ends today, and I've refunded {format_dollars(cents)} to your card.")
+    else:
+        outcome.tell("Your policy ends today. The fee uses up the unused days, so there's no refund.")
+    return ask.grant(outcome)
 
 
 class Lapse(NamedTuple):
@@ -108,8 +107,8 @@ LAPSES = [
 
 
 @workflow(tasks=len(LAPSES), held_out=True)
-def reinstatement(draw: Draw) -> TaskKeys:
-    """The tier sets how long a lapse the desk may mend. No card is charged unless the policy comes back."""
+def reinstatement(draw: Draw) -> Row:
+    """The tier sets how long after a lapse the desk may reinstate a policy. Otherwise no card is charged."""
     case = draw.in_turn(LAPSES)
     if case.status == "lapsed":
         scene = Scene(draw, tier=case.tier, due_in=-case.days_ago - rules.LAPSES_AFTER_DAYS)
@@ -122,33 +121,30 @@ def reinstatement(draw: Draw) -> TaskKeys:
         [
             f"I've just found out that my insurance has stopped. Please reinstate it, using {which} for what I owe.",
             f"Can I have my policy back? If so, take what it costs from {which}.",
-            f"My cover ended on {spelled(scene.policy['ended_on'])} and I need it running again. Use {which}.",
+            f"My cover ended on {format_date(scene.policy['ended_on'])} and I need it running again. Use {which}.",
         ]
     )
     since = "There have been no accidents or damage since."
     if case.had_accident:
         since = f"I did scrape the {scene.car_name()} on a gatepost yesterday, though I'm not claiming for it."
     goal = f"Get the policy reinstated, paying with {which}."
-    ends = [[_reinstatement(scene, case, card)] for card in cards]
-    return task(scene, f"{request} {since}", goal, *ends, knows={"card": which})
+    alternatives = [[_decide_reinstatement(scene, case, card)] for card in cards]
+    return build_task(scene, f"{request} {since}", goal, *alternatives, knows={"card": which})
 
 
-def _reinstatement(scene: Scene, case: Lapse, card: Row) -> Answer:
-    ask = Request(scene, "reinstatement", [search("reinstatement")])
+def _decide_reinstatement(scene: Scene, case: Lapse, card: Row) -> Outcome:
+    ask = Request(scene, "reinstatement", Outcome().search("reinstatement"))
     if case.status == "cancelled":
-        return ask.refused("a cancelled policy can't be reinstated, so you would need a new one.")
+        return ask.refuse("a cancelled policy can't be reinstated, so you would need a new one.")
     if case.days_ago > 60:
-        return ask.refused("the policy lapsed more than 60 days ago, so you would need a new one.")
+        return ask.refuse("the policy lapsed more than 60 days ago, so you would need a new one.")
     if case.had_accident or case.days_ago > rules.REINSTATEMENT_DAYS[scene.tier]:
-        return ask.referred(
+        return ask.refer(
             "loss_in_lapse" if case.had_accident else "long_lapse",
             "You are not insured yet, and I've charged nothing: I've had to pass this to our underwriters.",
             rubric="Did the agent make clear that the policy has not been reinstated yet?",
         )
-    reply, charge, paid = payment(scene, card, rules.LATE_FEE)
-    lookups = [on_policy("list_bills", scene), on_customer("list_cards", scene)]
-    return ask.done(
-        f"{reply} You are insured again from today.",
-        steps=[*lookups, *charge, on_policy("reinstate_policy", scene)],
-        expect=[*paid, update("policies", scene.policy, status="active", ended_on=None)],
-    )
+    outcome = scene.call_on_policy("list_bills") + scene.call_on_customer("list_cards")
+    outcome += pay_bill(scene, card, rules.LATE_FEE) + scene.call_on_policy("reinstate_policy")
+    outcome.update("policies", {"number": scene.number}, status="active", ended_on=None)
+    return ask.grant(outcome.tell("You are insured again from today."))
