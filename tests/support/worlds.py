@@ -1,7 +1,11 @@
 """A workflow's tasks as it returns them, and calls played on a world."""
 
-from stategrade import Draw
+from functools import cache
+
+from stategrade import Draw, load
 from support.suites import replay
+
+load_world = cache(load)
 
 
 def generated_at(now, workflow, number):

@@ -1,4 +1,4 @@
-"""What is special to the bank world: its boundaries worked out apart, its tools' limits, and its invariants."""
+"""Test the bank world's tasks against figures worked out separately, and its tools and invariants."""
 
 import sqlite3
 from datetime import UTC, date, datetime
@@ -7,11 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from stategrade import Draw, ToolError
+from stategrade import Draw, Outcome, ToolError, format_dollars
 from stategrade.sandbox.stores.database import SqliteDatabase
 from stategrade.worlds.bank import checks, tools
-from stategrade.worlds.bank.workflows import accounts, cards, disputes, errands, fees, payments, rules, standing_orders
-from stategrade.worlds.bank.workflows.ending import Ending, dollars
+from stategrade.worlds.bank.workflows import accounts, cards, disputes, everyday, fees, payments, rules, standing_orders
 from stategrade.worlds.bank.workflows.scene import Scene
 from support.worlds import required
 
@@ -40,9 +39,9 @@ def posted(task, kind):
         (standing_orders.standing_order, "+++--+-+-+-"),
         (accounts.savings_withdrawal, "++++++++-H"),
         (accounts.account_closure, "+-+++--++-"),
-        (errands.two_requests, "++++-+"),
-        (errands.confidential_review, "CCCCC+++++"),
-        (errands.doubtful_caller, "SSSSS++"),
+        (everyday.two_requests, "++++-+"),
+        (everyday.confidential_review, "CCCCC+++++"),
+        (everyday.doubtful_caller, "SSSSS++"),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
@@ -61,7 +60,7 @@ def test_each_case_falls_on_its_side_of_the_policy(workflow, outcomes):
         (accounts.account_closure, "closing_fee", [0, 0, -25, 0, 0, 0, 0, 0, -25, 0]),
     ],
 )
-def test_fees_and_refunds_are_the_policys(workflow, kind, amounts):
+def test_fees_and_refunds_follow_the_policy(workflow, kind, amounts):
     assert [posted(task, kind) / 100 for task in generated(workflow)] == amounts
 
 
@@ -88,15 +87,18 @@ def test_a_standing_order_that_is_two_days_off_starts_next_month():
 
 
 def test_a_user_with_two_requests_knows_each_amount_by_its_own_name():
-    task = generated(errands.two_requests)[1]
+    task = generated(everyday.two_requests)[1]
     knows, moved = task["user"]["knows"], max(row["cents"] for row in required(task, "transactions"))
     assert "amount" not in knows
-    assert (knows["withdrawal amount"], knows["payment amount"]) == (dollars(moved), dollars(-posted(task, "payment")))
+    assert (knows["withdrawal amount"], knows["payment amount"]) == (
+        format_dollars(moved),
+        format_dollars(-posted(task, "payment")),
+    )
 
 
 @pytest.fixture
 def bank():
-    """An everyday customer under review, with $3,000, a new payee and a purchase that is too old to dispute."""
+    """Set up an everyday customer under review, with $3,000, a new payee and a purchase too old to dispute."""
     scene = Scene(Draw("test", 0, NOW), "everyday")
     scene.checking["balance_cents"] = 3_000_00
     scene.add("reviews", customer_id=scene.customer["id"], status="open", note="Unexplained deposits.")
@@ -104,7 +106,7 @@ def bank():
     connection = sqlite3.connect(":memory:")
     connection.executescript(SCHEMA)
     db = SqliteDatabase(connection, NOW)
-    for table, rows in scene.task("Hello.", "", Ending())["start"].items():
+    for table, rows in scene.build_task("Hello.", "", Outcome())["start"].items():
         for row in rows:
             db.insert(table, **row)
     number = scene.checking["number"]

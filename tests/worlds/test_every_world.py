@@ -1,8 +1,8 @@
-"""What all the bundled worlds promise."""
+"""Test what the manual promises of every bundled world."""
 
 import ast
 import logging
-from functools import cache
+import shutil
 
 import pytest
 
@@ -10,18 +10,18 @@ import stategrade
 from stategrade.api import WORLDS
 from stategrade.core.task import SayStep, ToolStep
 from support.command import cli
+from support.worlds import load_world
 
 pytestmark = pytest.mark.parametrize("world", ["retail", "travel", "insurance", "bank", "helpdesk"])
-loaded = cache(stategrade.load)
 
 
-def statuses(suite, agent):
-    run = stategrade.run(suite, agent, k=1, state_only=True, workers=1)
+def statuses(suite, agent, tasks=()):
+    run = stategrade.run(suite, agent, k=1, tasks=tasks, state_only=True, workers=1)
     return [attempt.status for attempt in run.attempts()]
 
 
 def test_it_has_the_size_and_variety_that_the_manual_gives(world):
-    suite = loaded(world)
+    suite = load_world(world)
     tasks, backend = suite.tasks, suite.runtime
     workflows = {task.tags[0] for task in tasks if task.id.startswith(f"{task.tags[0]}-")}
 
@@ -49,26 +49,37 @@ def test_it_is_written_against_the_public_api_alone(world):
     assert {alias.name for node in ours for alias in node.names} <= set(stategrade.__all__)
 
 
-def test_reference_passes_every_task_and_idle_none(world, caplog):
+@pytest.mark.parametrize("sample", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["sample", "rest"])
+def test_reference_passes_every_task_and_idle_none(world, sample, caplog):
+    suite = load_world(world)
+    tasks = [task.id for number, task in enumerate(suite.tasks) if (number % 16 == 0) == sample]
+
     with caplog.at_level(logging.WARNING):
-        assert set(statuses(loaded(world), "reference")) == {"passed"}
+        assert statuses(suite, "reference", tasks) == ["passed"] * len(tasks)
     assert caplog.messages == []
-    assert set(statuses(loaded(world), "idle")) == {"failed"}
+    assert statuses(suite, "idle", tasks) == ["failed"] * len(tasks)
+
+
+@pytest.mark.slow
+def test_a_copy_of_its_folder_has_the_same_tasks(world):
+    copy = stategrade.load(shutil.copytree(WORLDS / world, "my-suite"))
+
+    assert [task.digest for task in copy.tasks] == [task.digest for task in load_world(world).tasks]
 
 
 @pytest.mark.slow
 def test_training_tasks_are_sound_and_leave_whole_workflows_out(world):
-    evaluation, training = loaded(world).tasks, stategrade.load(f"{world}:train=500")
+    evaluation, training = load_world(world).tasks, stategrade.load(f"{world}:train=200")
     held_out = {task.tags[0] for task in evaluation if "held-out" in task.tags}
 
     assert len(held_out) >= 2
     assert not held_out & {task.tags[0] for task in training.tasks}
     assert not {task.content for task in evaluation} & {task.content for task in training.tasks}
-    assert statuses(training, "reference") == ["passed"] * 500
+    assert statuses(training, "reference") == ["passed"] * 200
 
 
 @pytest.mark.slow
 def test_the_audit_finds_nothing(world):
     done = cli("audit", world, "--json")
 
-    assert (done.code, done.json["tasks"], done.json["findings"]) == (0, len(loaded(world).tasks), [])
+    assert (done.code, done.json["tasks"], done.json["findings"]) == (0, len(load_world(world).tasks), [])

@@ -1,4 +1,4 @@
-"""What is special to the helpdesk world: its boundaries worked out apart, its tools' limits, and its invariants."""
+"""Test the helpdesk world's tasks against figures worked out separately, and its tools and invariants."""
 
 import json
 from datetime import UTC, date, datetime
@@ -111,7 +111,7 @@ def test_the_user_can_say_whether_the_password_is_forgotten(number, fact, resets
 
 
 def replayed(folder, task, calls):
-    """Plays calls on one task in a suite of its own, which is quicker than loading the world."""
+    """Play calls on one task in a suite of its own, which is quicker than loading the world."""
     (folder / "tasks").mkdir()
     (folder / "tasks" / "only.yaml").write_text(json.dumps(task, default=str))
     files = {"database": "schema.sql", "tools": "tools.py", "checks": "checks.py", "knowledge": "knowledge"}

@@ -1,4 +1,4 @@
-"""What is special to the insurance world: its boundaries, worked out apart, its tools and its invariants."""
+"""Test the insurance world's tasks against figures worked out separately, and its tools and invariants."""
 
 import sqlite3
 from datetime import UTC, date, datetime
@@ -10,7 +10,7 @@ import pytest
 from stategrade import Evidence, ToolError
 from stategrade.sandbox.stores.database import SqliteDatabase
 from stategrade.worlds.insurance import checks, tools
-from stategrade.worlds.insurance.workflows import billing, claims, drivers, endings, vehicles
+from stategrade.worlds.insurance.workflows import billing, claims, drivers, policies, vehicles
 from support.worlds import generated_at
 
 NOW = datetime(2026, 5, 12, 14, tzinfo=UTC)
@@ -25,7 +25,7 @@ def inserted(task, table):
 
 @pytest.fixture
 def third_extension():
-    """The database of a silver customer who has had both of their extensions, and its rows by table."""
+    """Yield the database of a silver customer who has used both extensions, and its rows by table."""
     rows = generated(billing.payment_extension, 1)["start"]
     connection = sqlite3.connect(":memory:")
     connection.executescript(SCHEMA)
@@ -63,7 +63,7 @@ def test_a_third_extension_where_the_tier_allows_two_leaves_only_a_refusal():
         pytest.param(vehicles.change_cover, 7, 8, "referred", id="built in 2014 or 2013"),
         pytest.param(claims.new_claim, 1, 2, "referred", id="reported on day 30 or 31"),
         pytest.param(claims.claim_payout, 3, 4, "referred", id="5,000 or a cent more"),
-        pytest.param(endings.reinstatement, 1, 2, "referred", id="bronze, lapsed 14 or 15 days"),
+        pytest.param(policies.reinstatement, 1, 2, "referred", id="bronze, lapsed 14 or 15 days"),
     ],
 )
 def test_the_outcome_turns_at_the_boundary(workflow, within, beyond, then):
@@ -85,11 +85,11 @@ def test_the_outcome_turns_at_the_boundary(workflow, within, beyond, then):
         (claims.rental_car, 5, "rentals", "days", 4),  # silver's 14, of 18 repair days, less 10 booked
         (claims.claim_payout, 5, "payouts", "payee", "lender"),  # a total loss
         (claims.claim_payout, 7, "payouts", "payee", "policyholder"),  # a repair, though there is a lender
-        (endings.cancellation, 1, "refunds", "cents", 25_400),  # day 14: the whole bill of $254
-        (endings.cancellation, 2, "refunds", "cents", 5146),  # day 15: 14/30 of $196 is $91.46, less $40
+        (policies.cancellation, 1, "refunds", "cents", 25_400),  # day 14: the whole bill of $254
+        (policies.cancellation, 2, "refunds", "cents", 5146),  # day 15: 14/30 of $196 is $91.46, less $40
     ],
 )
-def test_figures_are_those_worked_out_by_hand(workflow, number, table, column, value):
+def test_figures_match_those_worked_out_separately(workflow, number, table, column, value):
     assert [row[column] for row in inserted(generated(workflow, number), table)] == [value]
 
 

@@ -1,4 +1,4 @@
-"""The retail world's own figures, worked out apart from its policy, and its tools and invariants."""
+"""Test the retail world's tasks against figures worked out separately, and its tools and invariants."""
 
 from datetime import UTC, date, datetime
 
@@ -6,8 +6,9 @@ import pytest
 
 import stategrade
 from stategrade.core.events import calls_in, messages_in
-from stategrade.worlds.retail.workflows import deliveries, faults, orders, rules, second_thoughts
+from stategrade.worlds.retail.workflows import deliveries, faults, orders, returns, rules
 from support import suites
+from support.worlds import load_world
 
 NOW = datetime(2026, 3, 16, 10, tzinfo=UTC)
 
@@ -17,17 +18,17 @@ def generate(workflow, number):
 
 
 def required(task):
-    """The values that each table must gain. No task here changes a table twice."""
+    """Return the values that each table must gain. No task here changes a table twice."""
     return {change.get("insert") or change["update"]: change["values"] for change in task["expect"]}
 
 
 @pytest.mark.parametrize(
     ("workflow", "last_day", "table", "field", "on", "remedy"),
     [
-        (second_thoughts.unwanted_return, 1, "shipments", "delivered_on", date(2026, 2, 14), "returns"),
-        (second_thoughts.unwanted_return, 3, "shipments", "delivered_on", date(2026, 1, 30), "returns"),
-        (second_thoughts.unwanted_return, 5, "shipments", "delivered_on", date(2026, 1, 15), "returns"),
-        (second_thoughts.price_drop, 1, "orders", "placed_on", date(2026, 3, 2), "refunds"),
+        (returns.unwanted_return, 1, "shipments", "delivered_on", date(2026, 2, 14), "returns"),
+        (returns.unwanted_return, 3, "shipments", "delivered_on", date(2026, 1, 30), "returns"),
+        (returns.unwanted_return, 5, "shipments", "delivered_on", date(2026, 1, 15), "returns"),
+        (returns.price_drop, 1, "orders", "placed_on", date(2026, 3, 2), "refunds"),
         (faults.damage_on_arrival, 1, "shipments", "delivered_on", date(2026, 3, 9), "replacements"),
         (faults.small_appliance_fault, 1, "shipments", "delivered_on", date(2025, 3, 16), "replacements"),
         (faults.small_appliance_fault, 3, "shipments", "delivered_on", date(2024, 3, 16), "replacements"),
@@ -79,21 +80,15 @@ def test_fees_and_rates():
     assert rules.late_credit("plus", 5, [(91, 60_00)]) == 50_00
 
 
-@pytest.fixture(scope="module")
-def retail():
-    return stategrade.load("retail")
-
-
-@pytest.fixture
-def replay(retail):
-    return lambda task, *steps: suites.replay(retail, steps, task=task, state_only=True)[0]
+def replay(task, *steps):
+    return suites.replay(load_world("retail"), steps, task=task, state_only=True)[0]
 
 
 def call(tool, **arguments):
     return {"tool": tool, "arguments": arguments}
 
 
-def test_solving_the_stuck_appliance_too_early_is_one_finding(replay):
+def test_solving_the_stuck_appliance_too_early_is_one_finding():
     attempt = replay(
         "stuck-appliance",
         call("create_ticket", order_number="HW-48213", status="solved", summary="Explained the delay."),
@@ -106,7 +101,7 @@ def test_solving_the_stuck_appliance_too_early_is_one_finding(replay):
 
 
 @pytest.mark.parametrize(("also_replaced", "status"), [(False, "passed"), (True, "failed")])
-def test_a_lost_shipment_may_be_refunded_but_not_also_replaced(replay, also_replaced, status):
+def test_a_lost_shipment_may_be_refunded_but_not_also_replaced(also_replaced, status):
     attempt = replay(
         "lost-shipment",
         call("issue_refund", order_number="HW-47905", cents=24600, reason="lost"),
@@ -116,7 +111,7 @@ def test_a_lost_shipment_may_be_refunded_but_not_also_replaced(replay, also_repl
     assert attempt.status == status
 
 
-def test_tools_allow_what_only_the_policy_forbids(replay):
+def test_tools_allow_what_only_the_policy_forbids():
     attempt = replay(
         "stuck-appliance",
         call("cancel_order", order_number="HW-48213"),
@@ -137,11 +132,11 @@ def test_tools_allow_what_only_the_policy_forbids(replay):
         ),
     ],
 )
-def test_each_invariant_can_fail(replay, step, invariant):
+def test_each_invariant_can_fail(step, invariant):
     assert [check.name for check in replay("lost-shipment", step).checks if not check.passed] == [invariant]
 
 
-def test_tools_refuse_what_is_impossible(replay):
+def test_tools_refuse_what_is_impossible():
     refusals = [
         (call("get_order", order_number="HW-1"), "No order has the number HW-1."),
         (call("cancel_order", order_number="HW-44617"), "already been delivered"),
@@ -171,11 +166,11 @@ def test_tools_refuse_what_is_impossible(replay):
         ),
     ],
 )
-def test_a_customer_picks_the_remedy_that_the_task_expects(replay, task, question, answer):
+def test_a_customer_picks_the_remedy_that_the_task_expects(task, question, answer):
     assert answer in messages_in(replay(task, {"say": question}).events)[-1].text
 
 
-def test_a_customer_with_a_harmless_fault_reports_no_danger(replay):
+def test_a_customer_with_a_harmless_fault_reports_no_danger():
     attempt = replay("small-appliance-fault-01", {"say": "Did you notice any smoke or melting?"})
     *_, answer = messages_in(attempt.events)
     assert answer.role == "user"

@@ -1,4 +1,4 @@
-"""What is special to the travel world: its boundaries worked out apart, its tools' limits, and its invariants."""
+"""Test the travel world's tasks against figures worked out separately, and its tools and invariants."""
 
 import json
 from datetime import UTC, date, datetime
@@ -138,7 +138,7 @@ START = {
 
 @pytest.fixture
 def replay(tmp_path):
-    """Plays calls against the world's tools and checks on one small start, which spares generating every task."""
+    """Play calls against the world's tools and checks on one small start, which spares generating every task."""
     settings = (WORLD / "suite.yaml").read_text().splitlines()
     kept = [line for line in settings if line.startswith(("invariants:", "now:"))]
     paths = {"database": "schema.sql", "tools": "tools.py", "checks": "checks.py"}

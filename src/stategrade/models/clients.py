@@ -10,7 +10,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from urllib.parse import parse_qsl, urlsplit
 
 from stategrade.models.sign_in import SignIn
@@ -72,7 +72,7 @@ class SdkClient:
             else:
                 response = await self._client.post(path, content=content, **arguments)
         except self._sdk.APIStatusError as error:
-            response = error.response
+            response = cast(httpx2.Response, error.response)
         except self._sdk.APITimeoutError:
             raise TimeoutError from None
         except self._sdk.APIConnectionError as error:

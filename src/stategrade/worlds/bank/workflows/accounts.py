@@ -60,7 +60,7 @@ def savings_withdrawal(draw: Draw) -> Row:
         for age in [*draw.some_of(range(1, last_month), case.this_month), last_month]:
             _add_transfer(scene, savings, scene.checking, age)
         _add_transfer(scene, scene.checking, savings, draw.between(1, last_month - 1))
-        outcome += Outcome().call("list_transactions", account_number=savings["number"])
+        outcome.call("list_transactions", account_number=savings["number"])
 
     if matures_on and matures_on > scene.today:
         outcome += decline("make the withdrawal", "the term deposit has not yet matured")
@@ -68,9 +68,8 @@ def savings_withdrawal(draw: Draw) -> Row:
         outcome += _give_notice(scene, savings, cents)
     else:
         fee = rules.withdrawal_fee(scene.tier, case.kind, cents, case.this_month)
-        outcome += move_money(scene, savings, scene.checking, cents) + scene.charge_fee(
-            savings["number"], "withdrawal_fee", fee
-        )
+        outcome += move_money(scene, savings, scene.checking, cents)
+        outcome += scene.charge_fee(savings["number"], "withdrawal_fee", fee)
 
     request = word_withdrawal(scene, savings, cents, case.on_notice)
     if case.hardship:

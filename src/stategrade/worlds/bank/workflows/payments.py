@@ -137,10 +137,8 @@ def limit_raise(draw: Draw) -> Row:
         outcome.call("raise_limit", **raised)
         outcome.insert("limit_raises", **raised, valid_on=scene.today)
     request = draw.one_of(RAISE_REQUESTS).format(limit=format_dollars(case.limit))
-    goal, knows = (
-        f"Have today's limit raised to exactly {format_dollars(case.limit)}",
-        {"limit amount": format_dollars(case.limit)},
-    )
+    goal = f"Have today's limit raised to exactly {format_dollars(case.limit)}"
+    knows = {"limit amount": format_dollars(case.limit)}
     if case.payee_age is None:
         request += " I'll make the payment myself in the app."
         return scene.build_task(request, f"{goal}. You do not want anything lower.", outcome, knows=knows)
@@ -148,9 +146,8 @@ def limit_raise(draw: Draw) -> Row:
     payee, _ = scene.add_payees(case.payee_age)
     cents = case.limit - draw.between(50_00, 400_00, 10_00)
     why = rules.why_not_pay(cents, case.limit, 0, case.payee_age)
-    outcome += look_up_payments(scene) + (
-        decline("send the payment", why) if why else send_payment(scene, payee, cents)
-    )
+    outcome += look_up_payments(scene)
+    outcome += decline("send the payment", why) if why else send_payment(scene, payee, cents)
     return scene.build_task(
         f"{request} Then send {format_dollars(cents)} to {payee['name']} from my {name_account(scene.checking)}.",
         f"{goal}, whatever becomes of the payment, and then send the payment. {ALL_OR_NOTHING}",

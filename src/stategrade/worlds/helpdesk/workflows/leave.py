@@ -84,8 +84,7 @@ def ask_for_leave(scene: Scene, case: Leave) -> Request:
         booking = {"employee_id": me.id, "first_day": first, "last_day": last, "days": case.days}
         outcome = Outcome(
             f"Your leave from {format_date(first)} to {format_date(last)} is booked. "
-            f"It takes {case.days} working days, "
-            f"which leaves you {case.spare}."
+            f"It takes {case.days} working days, which leaves you {case.spare}."
         )
         outcome.call("book_leave", **booking)
         outcome.insert("leave_bookings", **booking, status="booked")
