@@ -65,12 +65,13 @@ KINDS = {
 }
 
 
-EVERY_KIND = [pytest.param(kind, marks=pytest.mark.service) if "postgres" in kind else kind for kind in KINDS]
+MARKS = {"http server on sqlite": [pytest.mark.slow]} | {k: [pytest.mark.service] for k in KINDS if "postgres" in k}
+EVERY_KIND = [pytest.param(kind, marks=MARKS.get(kind, [])) for kind in KINDS]
 # A server's transport matters only to how calls, errors and concurrent attempts reach it.
 with_every_transport = pytest.mark.parametrize("suite", EVERY_KIND, indirect=True)
 
 
-@pytest.fixture(params=[kind for kind in EVERY_KIND if kind != "http server on sqlite"])
+@pytest.fixture(params=[kind for kind in EVERY_KIND if kind.values != ("http server on sqlite",)])
 def suite(request):
     with ExitStack() as stack:
         settings = KINDS[request.param]

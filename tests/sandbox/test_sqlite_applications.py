@@ -1,5 +1,6 @@
 """A SQLite database runs as its application has it: with its own collations and functions, or foreign keys off."""
 
+import asyncio
 import gzip
 import sqlite3
 from contextlib import closing
@@ -9,6 +10,7 @@ import pytest
 
 import stategrade
 from stategrade import BadInput
+from stategrade.core.attempt import Transcript
 from support.backends import suite_with
 from support.command import cli
 from support.suites import replay, verdicts
@@ -50,13 +52,25 @@ def words_suite(order, task=TASK, **settings):
     return suite
 
 
-def played(suite, order, *attempts):
-    def agent(episode):
-        with application(episode.database_path, order) as connection:
-            assert connection.execute("pragma integrity_check").fetchall() == [("ok",)]
-            connection.executescript(";".join(attempts[episode.number]))
+def played(folder, order, *attempts):
+    """Run each attempt's statements through the application's own connection, and return the statuses."""
+    suite = stategrade.load(folder)
+    (task,) = suite.tasks
 
-    return [attempt.status for attempt in stategrade.run(suite, agent, k=len(attempts)).attempts()]
+    async def play(statements):
+        async with suite.runtime.sandbox(task) as sandbox:
+            with application(sandbox.handed_database.path, order) as connection:
+                assert connection.execute("pragma integrity_check").fetchall() == [("ok",)]
+                connection.executescript(";".join(statements))
+            transcript = Transcript([], await sandbox.changes(), "agent_done")
+            verdict = await suite.runtime.grade(task, sandbox, transcript, None)
+        return "failed" if verdict.findings else "passed"
+
+    async def play_all():
+        async with suite.runtime.running(suite.tasks):
+            return [await play(statements) for statements in attempts]
+
+    return asyncio.run(play_all())
 
 
 @pytest.mark.parametrize("order", ORDERS)

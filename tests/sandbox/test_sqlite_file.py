@@ -64,6 +64,7 @@ def test_a_new_row_that_is_given_a_deleted_rows_key_is_a_new_row():
     assert handed(task % 1, "update t set v = 'c' where id = 1", ignore=["audit"]) != []
 
 
+@pytest.mark.slow
 def test_the_order_of_a_delete_and_inserts_does_not_count_behind_a_server():
     delete, c, d = "delete from t where id = 2", "insert into t (v) values ('c')", "insert into t (v) values ('d')"
     for solution in ([delete, c, d], [f"{delete};; {c};; {d}"]):
@@ -72,6 +73,7 @@ def test_the_order_of_a_delete_and_inserts_does_not_count_behind_a_server():
         assert [attempt.status for attempt in attempts] == ["passed"] * 2
 
 
+@pytest.mark.slow
 def test_a_server_sees_nothing_but_the_users_database_and_the_source_is_only_read():
     suite = suite_with({"database": "shop.db", "server": server()})
     with closing(sqlite3.connect(suite / "shop.db")) as source:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from stategrade.core.file_hooks.suite_files import _CALLERS
 from stategrade.core.processes.startup_hooks import make_hook_variables
 
 
@@ -23,3 +24,7 @@ def test_each_hook_starts_once_and_the_users_sitecustomize_runs_even_after_a_bro
     assert "broken.py" in done.stderr
     assert "no luck" in done.stderr
     assert env["NODE_OPTIONS"].count("--require") == 3
+
+
+def test_the_files_by_which_a_use_is_credited_to_tools_or_checks_exist():
+    assert {part for file, part in _CALLERS.items() if Path(file).is_file()} == {"tools", "checks"}

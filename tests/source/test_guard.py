@@ -91,6 +91,7 @@ def test_other_processes_find_their_own_copy_in_the_variable(source, form):
     assert (statuses(stategrade.run(shop(), k=2, **options)), count(source)) == (["passed"] * 2, 0)
 
 
+@pytest.mark.slow
 def test_a_server_gets_the_copy_also_where_the_suite_passes_the_source_on(source):
     suite = shop(server=its_server(source, env={"PASSED_ON": "${SHOP_URL}"}))
     code = "len({os.environ[name] for name in ('SHOP_URL', 'PASSED_ON', 'DATABASE_URL')})"
@@ -173,6 +174,7 @@ def test_a_program_that_cannot_be_guarded_is_seen(source):
         replay(shop(server=hidden), [ADD, step("python", code="__import__('time').sleep(50)")])
 
 
+@pytest.mark.slow
 def test_a_connection_from_before_the_run_is_guarded_and_then_given_back(source):
     if source.startswith("postgres"):
         kept = pytest.importorskip("psycopg").connect(source, autocommit=True)
@@ -184,12 +186,6 @@ def test_a_connection_from_before_the_run_is_guarded_and_then_given_back(source)
         assert count(source) == 0
         kept.execute(ADD)
     assert count(source) == 1
-
-
-@pytest.mark.parametrize("source", ["sqlite"], indirect=True)
-def test_the_source_file_is_not_replaced(source):
-    with pytest.raises(BadInput, match="overwrite"):
-        stategrade.run(shop(), lambda episode: shutil.copy(episode.database_path, "shop.db"), k=1)
 
 
 @pytest.mark.slow
@@ -214,6 +210,7 @@ def test_a_lost_source_stops_the_run_and_its_content_is_saved(source, command):
         "db.execute('attach ? as s', ['shop.db']).execute('delete from s.orders')",
         """db.executescript("attach database 'shop.db' as S; delete from s.orders")""",
         "sqlite3.connect('shop.db').execute('create table if not exists notes (id)')",
+        "import shutil; shutil.copy(__file__, 'shop.db')",
     ],
 )
 def test_other_ways_to_write_are_refused(source, write):
@@ -225,6 +222,7 @@ def test_other_ways_to_write_are_refused(source, write):
 
 
 @pytest.mark.parametrize("source", ["sqlite"], indirect=True)
+@pytest.mark.slow
 def test_what_leaves_the_source_as_it_is_does_not_stop_the_run(source):
     Path("pyproject.toml").write_text('[tool.hatch.build]\nexclude = ["shop.db"]')
 
