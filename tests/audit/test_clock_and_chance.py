@@ -23,7 +23,7 @@ def cover(db: Database, code: str) -> bool:
 HOLD = "set_status: {code: OR-7301, status: held}"
 
 
-@pytest.mark.parametrize("now", ["datetime.now(UTC)", "time.gmtime().tm_year"])
+@pytest.mark.parametrize("now", ["datetime.now(UTC)", pytest.param("time.gmtime().tm_year", marks=pytest.mark.slow)])
 def test_a_tool_that_writes_the_wall_clock(shop, only, now):
     before = dict(os.environ), time.time()
     assert "marks.value" in only(shop("solution: [stamp]", tools=STAMP % now, schema=MARKS), "reads_clock")["detail"]
@@ -47,6 +47,7 @@ def test_a_tool_that_no_solution_calls_is_tried_on_the_records(shop, only):
     assert finding["replay"]["steps"][-1] == {"tool": "cover", "arguments": {"code": "OR-7301"}}
 
 
+@pytest.mark.slow
 def test_a_solution_that_the_clock_has_already_broken_says_so(shop, audit):
     tools = '''
     @tool
@@ -66,7 +67,7 @@ def test_a_check_that_reads_the_clock(shop, only):
     assert "another verdict" in only(suite, "reads_clock")["detail"]
 
 
-@pytest.mark.parametrize("expect", ["", "expect: [{insert: marks, values: {}}]"])
+@pytest.mark.parametrize("expect", ["", pytest.param("expect: [{insert: marks, values: {}}]", marks=pytest.mark.slow)])
 def test_a_random_value_is_not_repeatable(shop, only, expect):
     suite = shop(f"solution: [stamp]\n{expect}", tools=STAMP % "uuid.uuid4()", schema=MARKS)
     assert "marks.value" in only(suite, "not_repeatable")["detail"]
@@ -77,6 +78,7 @@ def test_an_ignored_field_may_hold_anything_and_be_echoed(shop, audit, value):
     assert audit(shop("solution: [stamp]", tools=STAMP % value, schema=MARKS, ignore="marks.value")) == []
 
 
+@pytest.mark.slow
 def test_a_random_result_is_a_warning(shop, only):
     tools = '@tool\ndef quote(db: Database) -> float:\n    """A price."""\n    return random.random()'
     only(shop(f"solution: [quote, {HOLD}]", tools=tools), "not_repeatable", "warning")
@@ -88,6 +90,7 @@ def served(*steps, command=None):
     return suite_with({"server": {"command": command} if command else server()}, task, schema=schema)
 
 
+@pytest.mark.slow
 def test_a_server_that_writes_a_clock_which_cannot_be_moved(audit):
     out_of_reach = ["sh", "-c", 'exec "$@"', "sh", *server()["command"]]
     step = """sql: {statement: "insert into marks (value) values (date('now'))"}"""

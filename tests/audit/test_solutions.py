@@ -23,10 +23,14 @@ def decline(db: Database) -> dict:
     ("step", "said"),
     [
         ("refund: {ticket_id: 9, cents: 1}", "step 1 (refund) fails: The database refused"),
-        ("crash: {}", "ZeroDivisionError"),
-        ("decline: {}", "declined"),
-        ("refnd: {}", "no tool named 'refnd'"),
-        ("{find_customer: {email: ada@example.com}, fails: true}", "is declared to fail, and does not"),
+        pytest.param("crash: {}", "ZeroDivisionError", marks=pytest.mark.slow),
+        pytest.param("decline: {}", "declined", marks=pytest.mark.slow),
+        pytest.param("refnd: {}", "no tool named 'refnd'", marks=pytest.mark.slow),
+        pytest.param(
+            "{find_customer: {email: ada@example.com}, fails: true}",
+            "is declared to fail, and does not",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_failing_step_is_reported_and_the_other_tasks_are_audited(shop, audit, step, said):
@@ -53,6 +57,7 @@ def test_a_solution_must_agree_with_expect(shop, audit, only):
     assert audit(shop(task % "cancelled")) == []
 
 
+@pytest.mark.slow
 def test_every_solution_of_either_must_reach_its_own_end(shop, audit, only):
     task = """
     either:
@@ -86,8 +91,13 @@ def test_a_check_that_crashes_gives_no_verdict(shop, audit, only):
     [
         "expect: []",
         "solution: [find_customer: {email: ada@example.com}]",
-        "either: [expect: [], solution: [open_ticket: {code: OR-7301, status: solved}]]",
-        "solution: [set_status: {code: OR-7301, status: held}, set_status: {code: OR-7301, status: open}]",
+        pytest.param(
+            "either: [expect: [], solution: [open_ticket: {code: OR-7301, status: solved}]]", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "solution: [set_status: {code: OR-7301, status: held}, set_status: {code: OR-7301, status: open}]",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_doing_nothing_must_fail(shop, only, task):

@@ -49,8 +49,10 @@ def test_text_that_the_policy_dictates_is_not_free(shop, audit):
     ("task", "value"),
     [
         ("solution: [grant: {voucher: %s}]", "goodwill"),
-        ("solution: [grant: {voucher: %s}]", "OR-730"),  # only a part of an id that the user knows
-        ("expect: [{insert: vouchers, values: {voucher: %s}}]", "GW-5512"),
+        pytest.param(
+            "solution: [grant: {voucher: %s}]", "OR-730", marks=pytest.mark.slow
+        ),  # only a part of an id that the user knows
+        pytest.param("expect: [{insert: vouchers, values: {voucher: %s}}]", "GW-5512", marks=pytest.mark.slow),
     ],
 )
 def test_a_code_that_is_nowhere_is_unreachable(shop, only, task, value):

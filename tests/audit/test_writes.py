@@ -46,9 +46,9 @@ def status_of(suite, finding):
     ("ticket", "refund", "field"),
     [
         ("code: OR-7455, status: solved", ANY_AMOUNT, "refunds.cents"),
-        ("code: OR-7455, status: {$any: true}", "cents: 500", "tickets.status"),
+        pytest.param("code: OR-7455, status: {$any: true}", "cents: 500", "tickets.status", marks=pytest.mark.slow),
         # The database accepts only another order's code.
-        ("code: {$any: true}, status: solved", "cents: 500", "tickets.code"),
+        pytest.param("code: {$any: true}, status: solved", "cents: 500", "tickets.code", marks=pytest.mark.slow),
     ],
 )
 def test_a_field_that_expect_leaves_free_is_unchecked(shop, only, ticket, refund, field):
@@ -68,6 +68,7 @@ def test_a_field_that_is_left_out_or_has_a_range_is_checked(shop, audit, amount)
     assert audit(shop(REFUND % ("code: OR-7455, status: solved", amount))) == []
 
 
+@pytest.mark.slow
 def test_a_sound_task_does_not_excuse_its_look_alikes(shop, audit):
     tasks = {"a": "cents: 500", "b": ANY_AMOUNT, "c": ANY_AMOUNT}
     files = {
@@ -78,6 +79,7 @@ def test_a_sound_task_does_not_excuse_its_look_alikes(shop, audit):
     assert [(f["task"], f["kind"]) for f in found] == [("b", "unchecked_field"), ("c", "unchecked_field")]
 
 
+@pytest.mark.slow
 def test_a_wrong_value_that_only_trips_a_later_step_is_not_taken_for_caught(shop, only):
     tools = '''
     @tool
@@ -114,8 +116,8 @@ def test_a_repeated_write_must_be_caught(shop, audit, only):
     ("needless", "said"),
     [
         ("set_status: {code: OR-7301, status: held}", "other steps leave the same records"),
-        ("set_status: {code: OR-7301, status: cancelled}", "step"),
-        ("set_status: {code: OR-7455, status: open}", "changes nothing"),
+        pytest.param("set_status: {code: OR-7301, status: cancelled}", "step", marks=pytest.mark.slow),
+        pytest.param("set_status: {code: OR-7455, status: open}", "changes nothing", marks=pytest.mark.slow),
     ],
 )
 def test_a_write_that_the_task_does_not_need_is_redundant(shop, audit, needless, said):
@@ -127,6 +129,7 @@ def test_a_write_that_the_task_does_not_need_is_redundant(shop, audit, needless,
     assert status_of(suite, finding) == "passed"
 
 
+@pytest.mark.slow
 def test_lookups_optional_writes_and_writes_that_others_need_are_not_redundant(shop, audit):
     tools = '''
     @tool
@@ -157,8 +160,11 @@ def test_lookups_optional_writes_and_writes_that_others_need_are_not_redundant(s
     "steps",
     [
         "open_case: {code: OR-7301}, open_case: {code: OR-7455}",
-        "open_case: {code: OR-7301}, add_part: {case_ref: CS-1, cents: 5}, "
-        "open_case: {code: OR-7455}, add_part: {case_ref: CS-2, cents: 7}",
+        pytest.param(
+            "open_case: {code: OR-7301}, add_part: {case_ref: CS-1, cents: 5}, "
+            "open_case: {code: OR-7455}, add_part: {case_ref: CS-2, cents: 7}",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_serial_keys_score_the_order_until_they_are_declared(shop, audit, only, steps):
@@ -170,6 +176,7 @@ def test_serial_keys_score_the_order_until_they_are_declared(shop, audit, only, 
     assert audit(fixed) == []
 
 
+@pytest.mark.slow
 def test_a_serial_number_beside_the_key_scores_the_order_and_a_running_balance_does_not(shop, audit, only):
     def suite(running, ignore=""):
         task = f"solution: [book: {{cents: 5, running: {running}}}, book: {{cents: 7, running: {running}}}]"
@@ -180,6 +187,7 @@ def test_a_serial_number_beside_the_key_scores_the_order_and_a_running_balance_d
     assert audit(suite("true")) == []
 
 
+@pytest.mark.slow
 def test_a_check_on_the_order_of_independent_writes(shop, audit, only):
     def suite(test):
         steps = "set_status: {code: OR-7301, status: held}, open_ticket: {code: OR-7455, status: open}"

@@ -75,13 +75,14 @@ def assert_needs_the_flag(agent, cause, *more):
     ("start", "during", "file"),
     [
         ("import logic", "", "logic.py"),
-        ("", "import parts.late", "parts/late.py"),
-        ("", "Path('.cache/style.txt').read_text()", ".cache/style.txt"),
-        ("PROMPT = Path('prompt.md').read_text()", "", "prompt.md"),
-        (
+        pytest.param("", "import parts.late", "parts/late.py", marks=pytest.mark.slow),
+        pytest.param("", "Path('.cache/style.txt').read_text()", ".cache/style.txt", marks=pytest.mark.slow),
+        pytest.param("PROMPT = Path('prompt.md').read_text()", "", "prompt.md", marks=pytest.mark.slow),
+        pytest.param(
             "from concurrent.futures import ThreadPoolExecutor as P",
             "P().submit(Path('c.json').read_text).result()",
             "c.json",
+            marks=pytest.mark.slow,
         ),
     ],
 )
@@ -95,6 +96,7 @@ def test_an_edit_to_a_loaded_file_is_refused_until_it_is_undone(agent, start, du
     assert (run(agent, 2).code, saved()) == (0, 2)
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("folder", ["elsewhere", "venv/site-packages"])
 def test_an_edit_to_an_installed_module_is_refused(agent, folder, request):
@@ -130,8 +132,8 @@ def test_logs_caches_and_keys_are_no_edit(agent, monkeypatch):
     "saving",
     [
         "text = Path('c.json').read_text(); Path('c.json').write_text(text + ' ')",
-        "with open('c.json', 'r+') as file: file.write(file.read())",
-        "import sqlite3; kept = sqlite3.connect('c.json', isolation_level=None)",
+        pytest.param("with open('c.json', 'r+') as file: file.write(file.read())", marks=pytest.mark.slow),
+        pytest.param("import sqlite3; kept = sqlite3.connect('c.json', isolation_level=None)", marks=pytest.mark.slow),
     ],
     ids=["saved again", "updated", "database"],
 )
@@ -151,6 +153,7 @@ def test_a_file_that_the_agent_rewrites_needs_the_flag_once_another_has_changed_
     assert run(agent, saved()).code == 0
 
 
+@pytest.mark.slow
 def test_an_experiment_resumes_with_an_agent_that_keeps_a_memory():
     write({"memory.txt": ""})
     write_agent("", "Path('memory.txt').write_text(Path('memory.txt').read_text() + '1')")
@@ -166,6 +169,7 @@ def test_a_cache_that_the_agent_fills_may_be_cleared():
     assert run(PYTHON, 2).code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["PROMPT_KEY", "TOKEN_BUDGET"])
 def test_a_name_like_a_secrets_counts_unless_its_value_is_like_one_too(name, monkeypatch):
     write({".env": f"{name}=support_prompt_v1"})
@@ -192,6 +196,7 @@ def test_a_variable_that_the_agent_reads_counts(monkeypatch):
     assert_refused(PYTHON, "STYLE")
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize(
     ("during", "file"), [("os.path.exists('more.md')", "more.md"), ("list(Path('skills').glob('*.md'))", "skills/b.md")]
@@ -242,6 +247,7 @@ def test_an_edit_to_a_file_of_a_node_agent_is_refused(file):
     assert_refused("command:node agent.mjs", file.removeprefix("node_modules/").removesuffix("/index.js"))
 
 
+@pytest.mark.slow
 def test_a_command_in_another_language_needs_the_flag_which_overrides_no_edit():
     write({"agent.sh": """echo '{"content": "Hi.", "done": true}'""", "mode.conf": "a"})
     agent = "command:sh agent.sh --config=mode.conf 2>>errors"
@@ -251,6 +257,7 @@ def test_a_command_in_another_language_needs_the_flag_which_overrides_no_edit():
     assert_refused(agent, "mode.conf")
 
 
+@pytest.mark.slow
 def test_a_program_that_a_function_starts_needs_the_flag():
     write({"helper.sh": "echo $$ > answer.txt"})
     write_agent("import subprocess", "subprocess.run(['sh', 'helper.sh'])\nPath('answer.txt').read_text()")
@@ -268,6 +275,7 @@ def test_a_run_of_an_earlier_release_needs_the_flag():
     assert_needs_the_flag(PYTHON, "earlier release")
 
 
+@pytest.mark.slow
 def test_a_model_at_another_address_needs_the_flag(provider):
     provider.script("agent", "Done.")
     assert run("openai/agent", 1, "--user", "scripted", "--base-url", provider.url).code == 0
@@ -276,6 +284,7 @@ def test_a_model_at_another_address_needs_the_flag(provider):
     )
 
 
+@pytest.mark.slow
 def test_an_experiment_is_held_to_one_agent():
     write({"logic.py": "1"})
     write_agent("import logic")
@@ -308,7 +317,14 @@ class Answering:
         return self.settings["text"]
 
 
-@pytest.mark.parametrize("make", [closure, Answering, lambda text: partial(answer, text=text)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        closure,
+        pytest.param(Answering, marks=pytest.mark.slow),
+        pytest.param(lambda text: partial(answer, text=text), marks=pytest.mark.slow),
+    ],
+)
 def test_a_function_is_told_apart_by_the_values_that_it_holds(make):
     agent = make("Hi.")
     for k, same in enumerate([agent, agent, make("Hi.")], 1):
@@ -357,6 +373,7 @@ def test_a_setting_beside_a_counter_needs_the_flag():
         stategrade.run(SUITE, agent, k=3, out="a.run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("word", ['"$VARIANT"', "${VARIANT:-v0}.txt"])
 def test_a_variable_that_the_command_expands_counts_unless_it_is_a_key(word, monkeypatch):
     write_agent()
@@ -370,13 +387,14 @@ def test_a_variable_that_the_command_expands_counts_unless_it_is_a_key(word, mon
     assert_refused(agent, "VARIANT")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("word", "codes"),
     [
         ("skills/*.md", [0, 2]),
         ("'skills/*.md'", [0, 0]),
-        pytest.param("${NO_DIR:-skills}/*.md", [2, 2], marks=pytest.mark.slow),
-        pytest.param("$(echo a)", [2, 2], marks=pytest.mark.slow),
+        ("${NO_DIR:-skills}/*.md", [2, 2]),
+        ("$(echo a)", [2, 2]),
     ],
 )
 def test_a_wildcard_that_gains_a_file_needs_the_flag(word, codes):
@@ -387,6 +405,7 @@ def test_a_wildcard_that_gains_a_file_needs_the_flag(word, codes):
     assert [run(agent).code, run(agent, 1, "--resume").code] == [codes[1], 0]
 
 
+@pytest.mark.slow
 def test_a_link_in_the_command_that_leads_elsewhere_needs_the_flag():
     write({"one/notes.md": "", "two/notes.md": ""})
     write_agent()
@@ -427,6 +446,7 @@ def after_an_earlier_test(monkeypatch):
     forget()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loader", "by_name"), [*((name, False) for name in LOADERS), ("cache", True)])
 def test_a_prompt_that_was_read_before_the_run_counts(after_an_earlier_test, loader, by_name):
     for _ in range(2):

@@ -90,10 +90,10 @@ def assert_refused(cause, suite="s"):
     ("start", "during", "file"),
     [
         ("import shop_app", "pass", "lib/shop_app.py"),
-        ("", "import shop_app", "lib/shop_app.py"),
-        ("", "import late", "s/late.py"),
-        ("import shop_rules", "pass", "rates.csv"),
-        ("", "(ROOT / 'rates.csv').read_text()", "rates.csv"),
+        pytest.param("", "import shop_app", "lib/shop_app.py", marks=pytest.mark.slow),
+        pytest.param("", "import late", "s/late.py", marks=pytest.mark.slow),
+        pytest.param("import shop_rules", "pass", "rates.csv", marks=pytest.mark.slow),
+        pytest.param("", "(ROOT / 'rates.csv').read_text()", "rates.csv", marks=pytest.mark.slow),
     ],
 )
 def test_an_edit_to_a_loaded_file_is_refused_until_it_is_undone(kind, start, during, file):
@@ -136,6 +136,7 @@ def test_an_edit_during_a_run_stops_it(kind):
     assert (stopped.code, "rates.csv changed during the run" in stopped.err, saved()) == (2, True, 2)
 
 
+@pytest.mark.slow
 def test_regrade_accepts_an_edit_to_what_only_the_checks_load():
     write({"s/checks.py": "import shop_app, shop_rules\ndef fine(attempt):\n    return True"})
     write_suite("tools", "import shop_app", more="checks: checks.py")

@@ -62,6 +62,7 @@ def test_a_write_after_two_seconds_counts_with_no_setting():
     assert statuses(handed(settle_time=None), lambda episode: cancels_later(episode, 2)) == ["passed"]
 
 
+@pytest.mark.slow
 def test_an_agent_that_finishes_its_own_episode_is_waited_for_too():
     def agent(episode):
         episode.finish()
@@ -112,12 +113,14 @@ def test_a_settling_attempt_holds_no_slot_and_its_seconds_leave_the_wait_out():
     assert max(attempt.seconds for attempt in attempts) < 1.5
 
 
+@pytest.mark.slow
 def test_the_number_of_settling_attempts_is_limited(monkeypatch):
     monkeypatch.setattr("stategrade.suites.sandboxes.MOST_SETTLING", 2)
     assert statuses(handed(), agent := Overlap(), k=4, jobs=1) == ["passed"] * 4
     assert agent.most_open == 3
 
 
+@pytest.mark.slow
 def test_the_cap_on_cost_counts_the_attempts_that_settle():
     assert statuses(handed(), Overlap(), k=10, jobs=1, max_cost=3) == ["passed"] * 3
 
@@ -195,6 +198,7 @@ def wait() -> None:
     assert verdicts(suite, *attempts) == ["passed", "error", "failed"]
 
 
+@pytest.mark.slow
 def test_a_safeguard_sees_what_a_call_writes_late():
     checks = (
         "def stays_paid(evidence):\n    return not evidence.changes or evidence.changes[0].after['status'] != 'lost'"

@@ -230,7 +230,7 @@ def change(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize("is_old", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("file", "old", "new"),
     [
@@ -273,7 +273,12 @@ def test_a_run_on_the_real_clock_is_regraded_at_its_own_time():
 
 @pytest.mark.parametrize(
     ("days", "zone", "is_old"),
-    [(1, "WEST+12", False), (0, "EAST-14", False), (0, "EAST-14", True), (40, "EAST-14", True)],
+    [
+        (1, "WEST+12", False),
+        pytest.param(0, "EAST-14", False, marks=pytest.mark.slow),
+        pytest.param(0, "EAST-14", True, marks=pytest.mark.slow),
+        pytest.param(40, "EAST-14", True, marks=pytest.mark.slow),
+    ],
 )
 def test_dates_by_the_real_clock_get_the_same_verdicts_on_another_day(days, zone, is_old, monkeypatch, request):
     tools = '''

@@ -47,9 +47,9 @@ def test_a_lower_k_loses_nothing():
     [
         (None, ["--agent", "idle"], "the agent was sloppy:0.5, and is now idle"),
         (None, ["--seed", 3], "the seed was 0, and is now 3"),
-        (None, ["--now", "2030-01-01"], "the clock was"),
-        ("policy.md", [], "the suite's policy changed"),
-        ("tools.py", [], "the suite's tools changed"),
+        pytest.param(None, ["--now", "2030-01-01"], "the clock was", marks=pytest.mark.slow),
+        pytest.param("policy.md", [], "the suite's policy changed", marks=pytest.mark.slow),
+        pytest.param("tools.py", [], "the suite's tools changed", marks=pytest.mark.slow),
     ],
 )
 def test_another_run_is_refused_with_the_difference_named(file, more, words):

@@ -39,6 +39,7 @@ def test_a_task_stops_at_its_first_failure_and_the_figures_that_this_biases_are_
     assert list(cli("compare", whole.path, short.path, "--json").json["pairs"][0]["measures"]) == ["pass@1", "pass^20"]
 
 
+@pytest.mark.slow
 def test_resuming_keeps_stopping_early_or_makes_the_skipped_attempts():
     stopped = statuses(sloppy("a.run", stop_at_first_failure=True))
 

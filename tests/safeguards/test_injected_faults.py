@@ -82,6 +82,7 @@ def test_a_lookup_that_only_writes_to_an_ignored_log_is_still_a_lookup():
     assert attempt.interventions.faults == {"empty": 1}
 
 
+@pytest.mark.slow
 def test_faults_depend_on_neither_concurrency_nor_resuming_nor_retries():
     def met(run):
         return [notes(attempt, "fault") for attempt in run.attempts()]
