@@ -25,7 +25,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WARM_TASKS, TRAINING_TASKS, K = 96, 240, 8
 SAMPLING = "--set agent.max_tokens=12 --set agent.max_turns=2"  # the lookup and the write; a goodbye is not graded
 WARM_START = "--steps 0 --warm-start solutions -k 1 --set train.warm_learning_rate=1e-4"
-GRPO = f"--learning-rate 1e-5 -k {K} -j 144"  # the default steps and groups
+GROUPS = "--set train.tasks_per_step=4 --set train.group_size=32 -j 128"  # few large groups share more of their tokens
+GRPO = f"--learning-rate 1e-5 -k {K} {GROUPS}"
 
 # The conditions come round every four tasks, so in eight each meets both decisions.
 BY_TURNS = """
