@@ -22,7 +22,7 @@ def main() -> None:
     if not tasks:
         sys.exit(f"{given.checkout} has no released test list")
     if given.write:
-        digests = sorted({digest for task in tasks for digest in fingerprints.digests_of(*task)})
+        digests = sorted({digest for task in tasks for digest in fingerprints.compute_public_digests(*task)})
         lines = (" ".join(digests[first : first + 9]) + "\n" for first in range(0, len(digests), 9))
         Path(fingerprints.__file__).with_name(fingerprints.DIGESTS_FILE).write_text("".join(lines), encoding="ascii")
     known = sum(fingerprints.is_public(substance) for _, substance in tasks)

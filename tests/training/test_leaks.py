@@ -85,7 +85,9 @@ def checkout(name="checkout"):
 def published(monkeypatch):
     """The test dataset stands in for the public benchmark, none of whose tasks may be kept here."""
     suite = stategrade.load(checkout("public"))
-    digests = {d for task in suite.tasks for d in fingerprints.digests_of(task.id, fingerprint_task(suite, task))}
+    digests = {
+        d for task in suite.tasks for d in fingerprints.compute_public_digests(task.id, fingerprint_task(suite, task))
+    }
     monkeypatch.setattr(fingerprints, "_known", lambda: digests)
 
 

@@ -99,14 +99,18 @@ def agg(
 
     with showing_warnings():
         tasks = aggregate.total_by_test(read_results(source))
-    figures, unbiased = aggregate.compute_figures(tasks), aggregate.unbiased_pass_all(tasks)
+    figures, unbiased = aggregate.compute_figures(tasks), aggregate.compute_unbiased_pass_all(tasks)
     if output_format is OutputFormat.JSON:
         print(json.dumps(figures, indent=2))
-        for line in aggregate.unbiased_lines(unbiased, "note: pass_power_k"):
+        for line in aggregate.format_unbiased_curve(unbiased, "note: pass_power_k"):
             tell(line)
     elif tasks:
-        _print_table(aggregate.task_table(figures["per_test"], concise=concise))
-        print(*aggregate.metric_lines(figures["metrics"]), *aggregate.unbiased_lines(unbiased, "Plug-in"), sep="\n")
+        _print_table(aggregate.build_task_table(figures["per_test"], concise=concise))
+        print(
+            *aggregate.format_metrics(figures["metrics"]),
+            *aggregate.format_unbiased_curve(unbiased, "Plug-in"),
+            sep="\n",
+        )
     else:
         print("No test results to display.")
     for warning in aggregate.list_warnings(tasks):
@@ -143,7 +147,7 @@ def sbs(
 ) -> None:
     """Compare two JSON Lines files of results: how likely the candidate is to pass each test more often."""
     from stategrade.cli.output import showing_warnings
-    from stategrade.integrations.thinkingbox.results.aggregate import comparison_table, total_by_test
+    from stategrade.integrations.thinkingbox.results.aggregate import build_comparison_table, total_by_test
     from stategrade.integrations.thinkingbox.results.reading import read_results
 
     if math.isnan(pct_lift) or abs(pct_lift) > 1:
@@ -152,7 +156,9 @@ def sbs(
         raise BadInput("only one of --baseline and --candidate can be standard input")
     with showing_warnings():
         _print_table(
-            comparison_table(total_by_test(read_results(baseline)), total_by_test(read_results(candidate)), pct_lift)
+            build_comparison_table(
+                total_by_test(read_results(baseline)), total_by_test(read_results(candidate)), pct_lift
+            )
         )
 
 

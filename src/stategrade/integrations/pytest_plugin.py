@@ -61,7 +61,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
 
 
 class SuiteFile(pytest.File):
-    """Collects one test for each task of a suite."""
+    """This class collects one test for each task of a suite."""
 
     def collect(self) -> Iterator[pytest.Item]:
         try:
@@ -75,7 +75,7 @@ class SuiteFile(pytest.File):
 
 
 class TaskTest(pytest.Item):
-    """Makes the attempts at one task, and fails if too few of them pass."""
+    """This class makes the attempts at one task, and fails if too few of them pass."""
 
     def __init__(self, *, suite: "Suite", **arguments: Any) -> None:
         super().__init__(**arguments)

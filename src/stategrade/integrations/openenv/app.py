@@ -39,7 +39,7 @@ _GOING_AWAY = 1001  # a WebSocket's closing code
 
 
 class _AnyAction:
-    """Parses any of our actions. OpenEnv accepts only one action class."""
+    """This class parses any of our actions. OpenEnv accepts only one action class."""
 
     @staticmethod
     def model_validate(sent: object) -> Action:
@@ -51,7 +51,7 @@ class _AnyAction:
 
 
 class _McpTools:
-    """Answers OpenEnv's JSON-RPC `tools/list` and `tools/call`."""
+    """This class answers OpenEnv's JSON-RPC `tools/list` and `tools/call`."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -81,7 +81,7 @@ class _McpTools:
 
 
 class SuiteEnvironment(Environment):
-    """Presents one client's `Connection` as an OpenEnv environment."""
+    """This class presents one client's `Connection` as an OpenEnv environment."""
 
     SUPPORTS_CONCURRENT_SESSIONS = True
     mcp_session = nullcontext  # there is nothing to connect to
@@ -142,7 +142,10 @@ _socket: ContextVar[_Socket | None] = ContextVar("socket", default=None)
 
 
 class _Server(HTTPEnvServer):
-    """Ties each WebSocket to its session. It uses private members of its base class, whose release is pinned."""
+    """This class ties each WebSocket to its session.
+
+    It uses private members of its base class, whose release is pinned.
+    """
 
     def __init__(self, catalogue: Catalogue) -> None:
         environment = partial(SuiteEnvironment, catalogue, asyncio.get_running_loop())

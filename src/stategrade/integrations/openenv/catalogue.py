@@ -24,7 +24,7 @@ def environment_name(suite: Suite) -> str:
 
 
 class Catalogue:
-    """Chooses a task for each reset, and limits how many episodes run at once."""
+    """This class chooses a task for each reset, and limits how many episodes run at once."""
 
     def __init__(
         self, suite: Suite, tasks: Sequence[Task], participants: Participants, seed: int, capacity: int

@@ -26,7 +26,7 @@ _NO_EPISODE = "there is no episode; send reset first, on the same WebSocket (/ws
 
 
 class Connection:
-    """Holds one client's current episode."""
+    """This class holds one client's current episode."""
 
     def __init__(self, catalogue: Catalogue, loop: asyncio.AbstractEventLoop) -> None:
         self._catalogue, self._loop = catalogue, loop

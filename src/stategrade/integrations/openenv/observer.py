@@ -23,7 +23,7 @@ from stategrade.integrations.thinkingbox.results.result import FINISH_REASONS
 
 
 class Observer:
-    """Builds the observations of one episode.
+    """This class builds the observations of one episode.
 
     There are two kinds of client. The one in `thinkingbox_env` wants the messages so far, and refuses unknown fields.
     OpenEnv's MCP client needs two of the fields that it refuses. `for_thinkingbox` chooses between them.

@@ -13,7 +13,7 @@ ToolErrorType = Literal["tool_not_found", "invalid_args", "execution_error"]
 
 
 class ClientError(Exception):
-    """Reports a mistake in the client's request. Nothing has changed, and the message is safe to send."""
+    """This class reports a mistake in the client's request. Nothing has changed, and the message is safe to send."""
 
 
 class _Strict(BaseModel):

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """Holds one reply of the agent. Text without calls is said to the user."""
+    """This class holds one reply of the agent. Text without calls is said to the user."""
 
     text: str | None
     calls: Sequence[RequestedCall] = ()
@@ -30,7 +30,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Opening:
-    """Holds what the agent is told at the start."""
+    """This class holds what the agent is told at the start."""
 
     request: str
     policy: str
@@ -40,14 +40,14 @@ class Opening:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """Holds what a turn led to: tool results, or the user's reply."""
+    """This class holds what a turn led to: tool results, or the user's reply."""
 
     results: list[CallResult] = field(default_factory=list)
     user_message: str | None = None
 
 
 class RemoteAgent(AgentAdapter):
-    """Plays the turns that arrive in its queue. None ends the attempt."""
+    """This class plays the turns that arrive in its queue. None ends the attempt."""
 
     name = "remote"
 
@@ -87,7 +87,7 @@ async def _play_turn(turn: Turn, episode: Episode) -> Answer:
 
 
 class Rollout:
-    """Runs an attempt in its own asyncio task, so that the sandbox closes whatever happens to the connection."""
+    """This runs an attempt in its own asyncio task, so that the sandbox closes whatever happens to the connection."""
 
     def __init__(self, runtime: SuiteRuntime, participants: Participants, task: Task, number: int, seed: int) -> None:
         self.task, self.number, self.is_abandoned = task, number, False

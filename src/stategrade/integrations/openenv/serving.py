@@ -50,7 +50,7 @@ _NO_TELEMETRY = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Offer:
-    """Holds the options of `stategrade serve` as plain values, so that a packaged folder can store them."""
+    """This class holds the options of `stategrade serve` as plain values, so that a packaged folder can store them."""
 
     suite: str
     connections: int
@@ -99,7 +99,7 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Decides who may reach the server, and limits how much they may send."""
+    """This class decides who may reach the server, and limits how much they may send."""
 
     token: str | None = field(default=None, repr=False)
     names: frozenset[str] = frozenset()  # the host names by which remote clients reach this machine

@@ -22,7 +22,10 @@ _PICTURE = OutputKind("a reward curve", lambda file: b"share of groups that are 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Summarises one GRPO step. A group is "uniform" if all its rollouts got the same reward, so it teaches nothing."""
+    """This class summarises one GRPO step.
+
+    A group is "uniform" if all its rollouts got the same reward, so it teaches nothing.
+    """
 
     step: int
     reward: float  # the mean, without the system errors
@@ -57,7 +60,7 @@ class Step:
 
 
 class Curve:
-    """Keeps `steps.csv` and `reward.svg` up to date."""
+    """This class keeps `steps.csv` and `reward.svg` up to date."""
 
     def __init__(self, folder: Path) -> None:
         self._table, self.picture = folder / "steps.csv", folder / "reward.svg"

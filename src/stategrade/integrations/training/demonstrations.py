@@ -23,7 +23,7 @@ SOLUTIONS = "solutions"
 
 @dataclass(frozen=True, slots=True)
 class Demonstration:
-    """Holds one passing conversation, with its task and tools."""
+    """This class holds one passing conversation, with its task and tools."""
 
     task: Task
     tools: Sequence[ToolSpec]

@@ -29,7 +29,7 @@ Example = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class _TaskConversations:
-    """Holds the distinct conversations of one task."""
+    """This class holds the distinct conversations of one task."""
 
     shared: Example  # the keys that each of its examples has
     passed: list[Messages]

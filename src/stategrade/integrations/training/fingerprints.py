@@ -28,7 +28,7 @@ _DISTINCTIVE_REQUEST, _DISTINCTIVE_PART = 100, 150  # characters
 
 @dataclass(frozen=True, slots=True)
 class Fingerprint:
-    """Holds the parts of a task, each normalised so that the way it was written does not matter."""
+    """This class holds the parts of a task, each normalised so that the way it was written does not matter."""
 
     request: str
     user: Any
@@ -60,18 +60,18 @@ def fingerprint_task(suite: Suite, task: Task) -> Fingerprint:
         _normalise(list(task.user.knows.values())),
     ]
     user += [normalise_text(earlier.text) for earlier in task.history]
-    start, expected = _start_and_expected(suite, task)
+    start, expected = _read_start_and_expected(suite, task)
     calls = _normalise([{step.tool: step.arguments or True} for step in steps])
     return Fingerprint(normalise_text(task.request), user, _normalise(start), calls, _normalise(expected))
 
 
-def workflow_of(suite: Suite, task: Task) -> str | None:
+def get_workflow(suite: Suite, task: Task) -> str | None:
     return suite.runtime.rules[task.id].workflow if isinstance(suite.runtime, FolderRuntime) else None
 
 
 def is_generated_for_training(suite: Suite, task: Task) -> bool:
     """Tell whether a workflow generated the task for training. Tags are ignored: any file can claim one."""
-    workflow = workflow_of(suite, task)
+    workflow = get_workflow(suite, task)
     return workflow is not None and task.id.startswith(f"{workflow}-train-")
 
 
@@ -81,7 +81,7 @@ def normalise_text(text: str) -> str:
     return " ".join(_TOKEN.findall(folded)) or folded.strip()
 
 
-def _start_and_expected(suite: Suite, task: Task) -> tuple[Any, list[Any]]:
+def _read_start_and_expected(suite: Suite, task: Task) -> tuple[Any, list[Any]]:
     if isinstance(suite.runtime, FolderRuntime):
         rules = suite.runtime.rules[task.id]
         changes = [change for end in rules.end_states for change in end.expect or ()]
@@ -105,7 +105,7 @@ def _normalise(value: Any) -> Any:
     return "" if value is None else normalise_text(str(value))
 
 
-def digests_of(task_id: str, task: Fingerprint) -> set[str]:
+def compute_public_digests(task_id: str, task: Fingerprint) -> set[str]:
     """Return the digests that are stored for one public task."""
     return {_short_digest("id", task_id), _short_digest("request", task.request), *_distinctive_digests(task)}
 

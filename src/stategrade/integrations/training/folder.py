@@ -16,7 +16,7 @@ _PLAN_KIND = OutputKind("the plan of a training", lambda file: head_of(file).sta
 
 
 class Folder:
-    """Knows the paths inside the output folder."""
+    """This class knows the paths inside the output folder."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.report = path, path / "report.html"

@@ -49,11 +49,11 @@ def run_grpo(
     local = load_model(name, for_full_tuning=recipe.lora is None)
     trainer = EpisodeTrainer(local, suite, tasks, recipe, options, checkpoints, watch)
     with reporting_memory():
-        trainer.train(resume_from_checkpoint=_last_checkpoint(checkpoints))
+        trainer.train(resume_from_checkpoint=_find_last_checkpoint(checkpoints))
     save_model(trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False), local.tokenizer, out)
 
 
-def _last_checkpoint(folder: Path) -> str | None:
+def _find_last_checkpoint(folder: Path) -> str | None:
     """Return the last complete checkpoint, after deleting any incomplete ones that follow it."""
     found = sorted(folder.glob("checkpoint-*"), key=lambda path: int(path.name.rpartition("-")[2]))
     while found and not (found[-1] / "trainer_state.json").exists():  # it is written last
@@ -67,7 +67,7 @@ def reward(earned: list[float | None], **_: object) -> list[float | None]:
 
 
 class EpisodeTrainer(GRPOTrainer):
-    """Makes one update for each batch of rollouts, so that training is strictly on-policy."""
+    """This class makes one update for each batch of rollouts, so that training is strictly on-policy."""
 
     def __init__(
         self,

@@ -18,11 +18,11 @@ from stategrade.core.task import Task
 from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK, Dataset, find_dataset
 from stategrade.integrations.training.fingerprints import (
     fingerprint_task,
+    get_workflow,
     is_generated_for_training,
     is_public,
     is_public_id,
     is_public_request,
-    workflow_of,
 )
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo
@@ -35,7 +35,7 @@ _MIN_MATCHING_IDS = 3  # fewer tasks could have a world's ids by chance
 
 @dataclass(frozen=True, slots=True)
 class Reserved:
-    """Says why a task is for evaluation only."""
+    """This class says why a task is for evaluation only."""
 
     among: str  # the set of tasks that it belongs to
     instead: str  # what to train on in its place
@@ -52,7 +52,10 @@ HELD_OUT = Reserved(f"the tasks tagged {HELD_OUT_TAG}", "the other tasks, which 
 
 @dataclass(frozen=True)
 class WorldTasks:
-    """Indexes the evaluation tasks of all bundled worlds. The first three fields map a digest to a world's name."""
+    """This class indexes the evaluation tasks of all bundled worlds.
+
+    The first three fields map a digest to a world's name.
+    """
 
     contents: dict[str, str] = field(default_factory=dict)
     cases: dict[str, str] = field(default_factory=dict)
@@ -143,7 +146,7 @@ def _find_reason(suite: Suite, task: Task) -> Reserved | None:
         return None  # a small workflow repeats its cases in other words; `measure_overlap` counts those
     if world := next((worlds.cases[case] for case in sorted(fingerprint.cases) if case in worlds.cases), None):
         return _world_reason(world)
-    if workflow_of(suite, task):
+    if get_workflow(suite, task):
         return Reserved("the evaluation tasks of its workflows", f"its training tasks: {suite.source}:train")
     return HELD_OUT if HELD_OUT_TAG in task.tags else None
 

@@ -10,13 +10,13 @@ from stategrade.core.io.text import digest
 from stategrade.core.phrases import counted, some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
-from stategrade.integrations.training.fingerprints import fingerprint_task, normalise_text, workflow_of
+from stategrade.integrations.training.fingerprints import fingerprint_task, get_workflow, normalise_text
 from stategrade.suites.runtime import FolderRuntime
 
 
 @dataclass(frozen=True, slots=True)
 class Overlap:
-    """Describes what the two sets share. `training.json` stores it under these field names."""
+    """This class describes what the two sets share. `training.json` stores it under these field names."""
 
     training_tasks: int
     evaluation_tasks: int
@@ -122,7 +122,7 @@ def _format_names(names: Iterable[str]) -> str:
 
 
 def _workflow_names(suite: Suite, tasks: Sequence[Task]) -> set[str]:
-    return {workflow for task in tasks if (workflow := workflow_of(suite, task))}
+    return {workflow for task in tasks if (workflow := get_workflow(suite, task))}
 
 
 def _tool_digests(suite: Suite) -> list[str | None]:

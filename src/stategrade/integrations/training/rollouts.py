@@ -36,7 +36,7 @@ class Rollout:
 
 
 class _SampledAgent(AgentAdapter):
-    """Plays an attempt with the model in training, and records its tokens."""
+    """This class plays an attempt with the model in training, and records its tokens."""
 
     is_in_training = True
     name = "the model"
@@ -49,7 +49,7 @@ class _SampledAgent(AgentAdapter):
 
 
 class Rollouts:
-    """Makes rollouts of a suite's tasks."""
+    """This class makes rollouts of a suite's tasks."""
 
     def __init__(
         self, suite: Suite, chat: ChatFormat, context: int, options: RunOptions, reward: RewardKind = "verdict"

@@ -22,7 +22,7 @@ _PRIOR = 0.5  # Jeffreys'
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """Says which difficulty bands to keep, and how many graded attempts a task needs."""
+    """This class says which difficulty bands to keep, and how many graded attempts a task needs."""
 
     bands: Collection[str] = ("hard", "medium", "easy")
     min_attempts: int = 4
@@ -30,7 +30,7 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Posterior:
-    """Describes what a probe run shows about a task's pass rate."""
+    """This class describes what a probe run shows about a task's pass rate."""
 
     band: str  # the band with the highest probability
     probability: float
@@ -39,7 +39,7 @@ class Posterior:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """Records whether one task is kept, and why. The task list stores it under these field names."""
+    """This class records whether one task is kept, and why. The task list stores it under these field names."""
 
     task: str
     kept: bool

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Tuning:
-    """Holds everything that one `stategrade train` command needs."""
+    """This class holds everything that one `stategrade train` command needs."""
 
     split: Split
     model: str

@@ -30,7 +30,7 @@ DUMPS = ("tools", "testcontext", "userllm", "raw")
 
 @dataclass(frozen=True, slots=True)
 class AttemptOptions:
-    """Says how each attempt is made, and which optional parts its result holds."""
+    """This class says how each attempt is made, and which optional parts its result holds."""
 
     run_tests: bool = True
     skip_agent: bool = False
@@ -46,7 +46,7 @@ class NoAgent(AgentAdapter):
 
 
 class _RecordingRuntime:
-    """Wraps the dataset's runtime for one attempt, to record what a result needs and a `Verdict` cannot hold."""
+    """This wraps the dataset's runtime for one attempt, to record what a result needs and a `Verdict` cannot hold."""
 
     def __init__(self, runtime: DatasetRuntime, task: Task, options: AttemptOptions) -> None:
         self._runtime, self._options, self.task = runtime, options, task
@@ -85,7 +85,7 @@ class _RecordingRuntime:
 
 
 class ResultExecutor:
-    """Makes attempts for the scheduler. Each result waits in `results` until its attempt is saved."""
+    """This class makes attempts for the scheduler. Each result waits in `results` until its attempt is saved."""
 
     def __init__(self, suite: Suite, participants: Participants, options: AttemptOptions) -> None:
         assert isinstance(suite.runtime, DatasetRuntime)

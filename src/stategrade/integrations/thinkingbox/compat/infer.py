@@ -38,7 +38,7 @@ from stategrade.runner.workers.policy import WorkerPolicy
 
 @dataclass(frozen=True, slots=True)
 class InferRequest:
-    """Holds the arguments of `tb run_inference`."""
+    """This class holds the arguments of `tb run_inference`."""
 
     config: Config
     output: Path
@@ -50,7 +50,7 @@ class InferRequest:
 
 @dataclass(slots=True)
 class ResultCounts:
-    """Counts results as they arrive, so that an interrupted run can be summarised too."""
+    """This class counts results as they arrive, so that an interrupted run can be summarised too."""
 
     planned: int = 0
     kept: int = 0
@@ -74,7 +74,7 @@ async def run_inference(
             f"{request.output}: a YAML file holds one result, and this run has {len(order)}; name a .jsonl file"
         )
     allow_many_open_files()
-    async with opened_models(config, _needed_roles(suite, attempt_options)) as models:
+    async with opened_models(config, _list_needed_roles(suite, attempt_options)) as models:
         participants = Participants(NoAgent() if attempt_options.skip_agent else ModelAgent(models["agent"]), models)
         with open_result_file(request.output, order) as results:
             check_output(metadata_path(request.output), RUN_METADATA)
@@ -118,7 +118,7 @@ def _apply_user_settings(config: Config, task: Task) -> Task:
     return replace(task, user=replace(task.user, may_leave=True), limits=one_more)
 
 
-def _needed_roles(suite: Suite, attempt_options: AttemptOptions) -> list[Role]:
+def _list_needed_roles(suite: Suite, attempt_options: AttemptOptions) -> list[Role]:
     needs: dict[Role, bool] = {
         "agent": not attempt_options.skip_agent,
         "user": not attempt_options.skip_agent and any(task.limits.replies for task in suite.tasks),
@@ -128,7 +128,7 @@ def _needed_roles(suite: Suite, attempt_options: AttemptOptions) -> list[Role]:
 
 
 class _ResultWriter:
-    """Receives finished attempts from the scheduler, and writes the results and the metadata file."""
+    """This class receives finished attempts from the scheduler, and writes the results and the metadata file."""
 
     def __init__(
         self,

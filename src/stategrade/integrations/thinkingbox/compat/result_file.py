@@ -33,7 +33,7 @@ MASKED_KEY = "stategrade_masked"
 Slot = tuple[str, int]  # a test's id and a repetition number
 
 
-def _first_keys(file: Path) -> Collection[str]:
+def _read_first_keys(file: Path) -> Collection[str]:
     """Return the keys of a file's first record, in JSON Lines, JSON or YAML."""
     try:
         with file.open("rb") as stream:
@@ -41,13 +41,13 @@ def _first_keys(file: Path) -> Collection[str]:
                 record = json.loads(stream.readline(LARGEST_DATA))
             except ValueError:
                 stream.seek(0)
-                return _top_keys(yaml.parse(stream, yaml.SafeLoader))
+                return _list_top_keys(yaml.parse(stream, yaml.SafeLoader))
     except (yaml.YAMLError, RecursionError):
         return ()
     return record if isinstance(record, dict) else ()
 
 
-def _top_keys(events: Iterable[yaml.Event]) -> list[str]:
+def _list_top_keys(events: Iterable[yaml.Event]) -> list[str]:
     """Return the keys of a YAML mapping without building its values."""
     depth, nodes = 0, []
     for event in events:
@@ -60,20 +60,22 @@ def _top_keys(events: Iterable[yaml.Event]) -> list[str]:
 
 
 def _holds_results(file: Path) -> bool:
-    keys = _first_keys(file)
+    keys = _read_first_keys(file)
     return "uid" in keys and ("messages" in keys or "test_result" in keys)
 
 
 RESULTS = OutputKind("a file of ThinkingBox results", _holds_results)
 
 
-RUN_METADATA = OutputKind("the metadata of a `tb infer` run", lambda file: "run_start_dt" in _first_keys(file))
+RUN_METADATA = OutputKind("the metadata of a `tb infer` run", lambda file: "run_start_dt" in _read_first_keys(file))
 
 
-TESTS = OutputKind("a file from `tb dump-tests`", lambda file: {"uid", "scenario", "test_code"} <= {*_first_keys(file)})
+TESTS = OutputKind(
+    "a file from `tb dump-tests`", lambda file: {"uid", "scenario", "test_code"} <= {*_read_first_keys(file)}
+)
 
 
-VERDICT = OutputKind("a verdict from `tb run-test`", lambda file: [*_first_keys(file)] == ["test_result"])
+VERDICT = OutputKind("a verdict from `tb run-test`", lambda file: [*_read_first_keys(file)] == ["test_result"])
 
 
 def as_json(value: Any) -> str:
@@ -98,7 +100,7 @@ def as_yaml(value: Any) -> str:
 
 
 class ResultFile:
-    """Appends each result as soon as it exists, so that the results survive a killed run.
+    """This class appends each result as soon as it exists, so that the results survive a killed run.
 
     An earlier file at `path` stays until `publish`, so a run that cannot start destroys nothing.
     """

@@ -36,7 +36,7 @@ _ENTRY = "__tb_test_fn"  # the variable in a case's `test_code` that names its t
 
 @dataclass(frozen=True)
 class TestFunction:
-    """Describes a compiled test function, using only what its source text shows."""
+    """This class describes a compiled test function, using only what its source text shows."""
 
     name: str
     module: CodeType
@@ -48,7 +48,7 @@ class TestFunction:
 
 @dataclass(frozen=True)
 class CaseFunction:
-    """Holds a test case as its own file defines it, before references to other files are resolved."""
+    """This class holds a test case as its own file defines it, before references to other files are resolved."""
 
     name: str
     place: str
@@ -60,7 +60,7 @@ class CaseFunction:
 
 @dataclass(frozen=True)
 class HydratedCase:
-    """Holds a test case with its agent, scenario, history and fixtures resolved ("hydrated" in ThinkingBox)."""
+    """This holds a test case with its agent, scenario, history and fixtures resolved ("hydrated" in ThinkingBox)."""
 
     uid: str
     function: CaseFunction
@@ -95,7 +95,7 @@ class HydratedCase:
 
 
 class _HydratedLine(CaseSettings):
-    """Describes one line of the file that `tb dump-tests` writes."""
+    """This class describes one line of the file that `tb dump-tests` writes."""
 
     uid: str
     agent: AgentFile
@@ -169,7 +169,9 @@ def _read_python_cases(path: Path, names: Collection[str] | None) -> dict[str, C
     lines = source.split("\n")
     kinds = ast.FunctionDef | ast.AsyncFunctionDef
     tests = {
-        node: _line_span(node) for node in tree.body if isinstance(node, kinds) and _yaml_text(node.body[0]) is not None
+        node: _line_span(node)
+        for node in tree.body
+        if isinstance(node, kinds) and _extract_yaml(node.body[0]) is not None
     }
     spans = list(tests.values())
     helpers = [node for node in tree.body if node not in tests]
@@ -247,7 +249,7 @@ def _isolate_test(lines: list[str], tests: Iterable[slice], own: slice, name: st
     return "\n".join([*kept, f"{_ENTRY} = {name}", ""])
 
 
-def _yaml_text(node: ast.stmt) -> str | None:
+def _extract_yaml(node: ast.stmt) -> str | None:
     match node:
         case ast.Expr(value=ast.Constant(value=str(text))) if text.startswith("!"):
             return text[1:]
@@ -255,7 +257,7 @@ def _yaml_text(node: ast.stmt) -> str | None:
 
 
 def _parse_config(node: ast.stmt, path: Path) -> dict[str, Any]:
-    text = _yaml_text(node)
+    text = _extract_yaml(node)
     config = {} if text is None else parse_yaml(textwrap.dedent(text), path, node.lineno) or {}
     if not isinstance(config, dict):
         raise BadInput(f"{path}:{node.lineno}: expected keys and values after the `!`")

@@ -50,7 +50,7 @@ ServerCall = Callable[[str, str, dict[str, Any]], Coroutine[Any, Any, str]]
 
 @dataclass
 class Outcome:
-    """Records one run of a test function."""
+    """This class records one run of a test function."""
 
     test: TestFunction
     problem: BaseException | None = None
@@ -95,11 +95,11 @@ class Outcome:
 
 
 class _TestAborted(BaseException):
-    """Aborts a test. It is not an `Exception`, so that `except Exception` in the test does not catch it."""
+    """This class aborts a test. It is not an `Exception`, so that `except Exception` in the test does not catch it."""
 
 
 class _ThreadBridge:
-    """Runs a function in its own thread, and runs the coroutines that it waits for on the event loop."""
+    """This class runs a function in its own thread, and runs the coroutines that it waits for on the event loop."""
 
     def __init__(self) -> None:
         self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
@@ -147,7 +147,7 @@ class _ThreadBridge:
 
 
 class _ModelAnswers:
-    """Answers a test's questions by asking the judge model."""
+    """This class answers a test's questions by asking the judge model."""
 
     are_guesses = False
 
@@ -184,7 +184,7 @@ class _ModelAnswers:
 
 
 class _GuessedAnswers:
-    """Stands in for a missing judge. It answers yes, except where `chosen` has another answer."""
+    """This class stands in for a missing judge. It answers yes, except where `chosen` has another answer."""
 
     are_guesses = True
 
@@ -208,7 +208,7 @@ class _GuessedAnswers:
 
 @dataclass(frozen=True)
 class CaseRunner:
-    """Runs one test function with its fixtures and context."""
+    """This class runs one test function with its fixtures and context."""
 
     test: TestFunction
     fixtures: Sequence[Fixture]

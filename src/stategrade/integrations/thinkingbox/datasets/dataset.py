@@ -51,7 +51,7 @@ def find_yaml_file(folder: Path, stem: str) -> Path:
 
 
 class Dataset:
-    """Reads test cases from a dataset's folder. `root` is the checkout, which holds the servers."""
+    """This class reads test cases from a dataset's folder. `root` is the checkout, which holds the servers."""
 
     def __init__(self, folder: Path, agent: str | None = None) -> None:
         self.folder, self.tests = folder, folder / "test_case"

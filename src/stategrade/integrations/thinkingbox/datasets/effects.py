@@ -22,7 +22,7 @@ _PATH = re.compile(r"(?P<table>[^\[.]+)(?:\[(?P<row>\d+)\](?:\.(?P<field>[^\[.]+
 
 
 class Effects:
-    """Interprets the effects of one server.
+    """This class interprets the effects of one server.
 
     A server that reports no states has no changes and no findings. Only its test gives a verdict.
     """

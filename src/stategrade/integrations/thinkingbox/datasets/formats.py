@@ -23,7 +23,7 @@ _TurnLimit = Annotated[int, BeforeValidator(lambda turns: UNLIMITED if turns is 
 
 
 class Tags(BaseModel):
-    """Holds the tags of a scenario or a test, grouped by kind. In YAML they are a flat list of words.
+    """This class holds the tags of a scenario or a test, grouped by kind. In YAML they are a flat list of words.
 
     ThinkingBox accepts only the domains, categories and evals that its installation lists. Here any value is accepted.
     """
@@ -73,7 +73,7 @@ class Tags(BaseModel):
 
 
 class AgentFile(BaseModel):
-    """Describes a file in the dataset's `agent` folder."""
+    """This class describes a file in the dataset's `agent` folder."""
 
     system_instructions: str
     builtin_tools: list[ToolDef] = []
@@ -84,7 +84,7 @@ class AgentFile(BaseModel):
 
 
 class ScenarioTool(BaseModel):
-    """Names a server's tool that a scenario offers, and changes how the agent sees it."""
+    """This class names a server's tool that a scenario offers, and changes how the agent sees it."""
 
     name: str
     override_description: str | None = None
@@ -94,7 +94,7 @@ class ScenarioTool(BaseModel):
 
 
 class FixtureEntry(BaseModel, extra="allow"):
-    """Names the factory of a fixture. All other keys are arguments for that factory."""
+    """This class names the factory of a fixture. All other keys are arguments for that factory."""
 
     type: str = Field(pattern=r"^\w+(\.\w+)+$")
 
@@ -113,7 +113,7 @@ class Conftest(BaseModel):
 
 
 class Scenario(BaseModel):
-    """Describes a file in the `scenario` folder: the initial state and the tools that several tests share."""
+    """This describes a file in the `scenario` folder: the initial state and the tools that several tests share."""
 
     world_state: dict[str, dict[str, Any] | None]
     tools: list[ScenarioTool]
@@ -128,7 +128,7 @@ class Scenario(BaseModel):
 
 
 class HistoryRange(BaseModel):
-    """Selects part of a recorded conversation. In YAML it is written as `key:start:end`."""
+    """This class selects part of a recorded conversation. In YAML it is written as `key:start:end`."""
 
     key: str
     start: int | str  # a position, or a message_id
@@ -145,7 +145,7 @@ class HistoryRange(BaseModel):
 
 
 class CaseSettings(BaseModel):
-    """Holds the settings that a test case has in all of its forms: Python, YAML and hydrated."""
+    """This class holds the settings that a test case has in all of its forms: Python, YAML and hydrated."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -161,7 +161,7 @@ class CaseSettings(BaseModel):
 
 
 class CaseConfig(CaseSettings):
-    """Adds the references to other files, which a hydrated case does not need."""
+    """This class adds the references to other files, which a hydrated case does not need."""
 
     scenario: str
     history: HistoryRange | None = None
@@ -188,7 +188,7 @@ def read_yaml_model(model: type[M], path: Path) -> M:
 
 @dataclass(frozen=True)
 class _SourceWithoutLines(Source):
-    """Locates errors in values that have no line numbers, such as a docstring's YAML merged with its file's."""
+    """This locates errors in values that have no line numbers, such as a docstring's YAML merged with its file's."""
 
     origin: str
 

@@ -25,7 +25,7 @@ class _MetaFile(BaseModel, extra="allow"):  # its other keys are notes
 
 
 class Histories:
-    """Holds the recorded conversations of one test file. It reads them when a test first names one."""
+    """This class holds the recorded conversations of one test file. It reads them when a test first names one."""
 
     def __init__(self, tests: Path) -> None:
         named = [tests.with_suffix(suffix) for suffix in (".meta.yaml", ".meta.yml")]

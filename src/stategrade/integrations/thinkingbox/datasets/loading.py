@@ -25,7 +25,7 @@ _DEFAULTS = DatasetOptions()
 
 @dataclass(frozen=True)
 class Selection:
-    """Says which tests a `tb` command works on. Exactly one of `inputs`, `name` and `test_list` is set.
+    """This class says which tests a `tb` command works on. Exactly one of `inputs`, `name` and `test_list` is set.
 
     A .jsonl file of hydrated cases needs no dataset and no agent.
     """

@@ -41,7 +41,7 @@ from stategrade.integrations.thinkingbox.servers.task_parents import TaskParents
 
 @dataclass
 class DatasetRuntime:
-    """Implements `SuiteRuntime` for a dataset: it runs the servers, and grades with each task's own test."""
+    """This implements `SuiteRuntime` for a dataset: it runs the servers, and grades with each task's own test."""
 
     root: Path
     cases: Mapping[str, Case]

@@ -35,7 +35,7 @@ _DEFAULT_OPTIONS = DatasetOptions()
 
 
 class ServersSandbox:
-    """Implements `Sandbox` over one initialised process of each server."""
+    """This class implements `Sandbox` over one initialised process of each server."""
 
     handed_database = None
 

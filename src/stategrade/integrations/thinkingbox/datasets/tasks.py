@@ -27,7 +27,7 @@ _STATED_TIME = re.compile(rf"\b(?:current (?:date|time)|today|now|it is)\b[^\n]{
 
 @dataclass(frozen=True)
 class Case:
-    """Pairs a task with the parts of its test case that only this integration needs."""
+    """This class pairs a task with the parts of its test case that only this integration needs."""
 
     task: Task
     hydrated: HydratedCase

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Toolbox:
-    """Holds the tools that a scenario offers. `owners` maps each tool's name to its server's name."""
+    """This class holds the tools that a scenario offers. `owners` maps each tool's name to its server's name."""
 
     tools: Sequence[ToolSpec]
     owners: Mapping[str, str]

@@ -20,7 +20,7 @@ START_OWNER = b"H"  # start a copy that may modify its parent's search collectio
 
 
 class Forker:
-    """Runs the loop of a parent process."""
+    """This class runs the loop of a parent process."""
 
     def __init__(self) -> None:
         self._is_seeded, self._parents_group = False, 0

@@ -23,7 +23,7 @@ _WHILE_SERVING = {
 
 
 class SharedStateDetector:
-    """Watches audit events, threads and open descriptors for anything that forks would share."""
+    """This class watches audit events, threads and open descriptors for anything that forks would share."""
 
     def __init__(self, search: tuple[str, int]) -> None:
         self._descriptors, self._search = set(open_files()), search

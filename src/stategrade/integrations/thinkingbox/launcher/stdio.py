@@ -43,7 +43,7 @@ def serve_without_threads(anyio: Any, channel: Callable[[], os.stat_result]) -> 
 
 
 class _Responder:
-    """Imitates the library's `RequestResponder`, and writes the answer directly to the stream."""
+    """This class imitates the library's `RequestResponder`, and writes the answer directly to the stream."""
 
     message_metadata, cancelled = None, False
 
@@ -61,7 +61,7 @@ class _Responder:
 
 
 class _DirectDispatcher:
-    """Passes tool calls directly from the input stream to the server's handler.
+    """This class passes tool calls directly from the input stream to the server's handler.
 
     The MCP library sends each call through four tasks and two unions of all message types. In a fresh fork, that costs
     more than the tool. The handler, with the server's validation, middleware and errors, is the same either way.
@@ -114,7 +114,7 @@ class _DirectDispatcher:
 
 
 class ThrottledSelector(selectors.SelectSelector):
-    """Polls only occasionally while the event loop is busy.
+    """This class polls only occasionally while the event loop is busy.
 
     A request takes dozens of loop iterations, and there is seldom anything to read while work is pending.
     """
@@ -127,7 +127,7 @@ class ThrottledSelector(selectors.SelectSelector):
 
 
 class _Channel:
-    """Replaces anyio's threaded file wrapper. It does not yield the lines that `try_handle` has handled."""
+    """This class replaces anyio's threaded file wrapper. It does not yield the lines that `try_handle` has handled."""
 
     def __init__(self, file: Any, try_handle: Callable[[str], bool]) -> None:
         self._file, self._try_handle, self._received = file, try_handle, bytearray()

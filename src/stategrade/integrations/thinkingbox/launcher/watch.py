@@ -22,7 +22,7 @@ _IMMUTABLE = (str, type(None), int, float, date, Enum, Decimal)
 
 
 class _Table(NamedTuple):
-    """Caches a table's JSON form, with what is needed to tell whether the table has changed."""
+    """This class caches a table's JSON form, with what is needed to tell whether the table has changed."""
 
     rows: list[Any]
     values: list[dict[str, Any] | None]
@@ -55,7 +55,10 @@ def find_ungraded_fields() -> dict[str, list[str]]:
 
 
 class Watch:
-    """Answers the run's requests in a thread, between tool calls. It kills the server when the run disconnects."""
+    """This class answers the run's requests in a thread, between tool calls.
+
+    It kills the server when the run disconnects.
+    """
 
     def __init__(self, become_parent: Callable[[socket.socket], None]) -> None:
         self._become_parent = become_parent

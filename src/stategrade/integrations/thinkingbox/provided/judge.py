@@ -10,11 +10,14 @@ _WITH_NO_TEXT = "Decide the question that follows. Reply with one word: Yes or N
 
 
 class JudgeException(Exception):
-    """Exists only so that tests can import it. It is never raised: a test must not catch a judge's failure."""
+    """This class exists only so that tests can import it.
+
+    It is never raised: a test must not catch a judge's failure.
+    """
 
 
 class Answers(Protocol):
-    """Answers a test's questions, by asking a model or, in a run without a judge, by guessing."""
+    """This class answers a test's questions, by asking a model or, in a run without a judge, by guessing."""
 
     are_guesses: bool
 
@@ -28,7 +31,7 @@ class Answers(Protocol):
 
 
 class Judge:
-    """Implements ThinkingBox's judge interface, and records each question with its answer."""
+    """This class implements ThinkingBox's judge interface, and records each question with its answer."""
 
     def __init__(self, answers: Answers, judge_type: JudgeType = "legacy") -> None:
         self.answers, self.judge_type = answers, judge_type

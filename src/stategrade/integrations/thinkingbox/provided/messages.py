@@ -44,7 +44,7 @@ class ToolCall(Message):
 
 
 class ParallelToolCall(Message):
-    """Groups the tool calls of one reply."""
+    """This class groups the tool calls of one reply."""
 
     T: Literal["ParallelToolCall"] = "ParallelToolCall"
     tool_calls: list[ToolCall]

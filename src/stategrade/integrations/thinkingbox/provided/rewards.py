@@ -66,7 +66,7 @@ class EvaluationResult(BaseModel):
 
 
 class RubricJudge:
-    """Computes a reward from weighted criteria and penalties. Each is one question to the judge."""
+    """This class computes a reward from weighted criteria and penalties. Each is one question to the judge."""
 
     Config = RubricConfig
 
@@ -134,7 +134,7 @@ class RubricJudge:
 
 
 class GeneratedAnswerEvaluator:
-    """Checks an answer against a reference, against its source, and for two points of style."""
+    """This class checks an answer against a reference, against its source, and for two points of style."""
 
     def __init__(
         self,

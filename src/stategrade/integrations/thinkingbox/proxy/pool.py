@@ -32,7 +32,7 @@ class PoolOptions:
 
 @dataclass(frozen=True, slots=True)
 class OfferedServer:
-    """Pairs a started server with its tools."""
+    """This class pairs a started server with its tools."""
 
     server: Server
     tools: Mapping[str, ToolSpec]  # with their schemas as ThinkingBox lists them

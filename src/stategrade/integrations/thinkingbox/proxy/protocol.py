@@ -9,7 +9,7 @@ T = TypeVar("T", bound=BaseModel)
 
 
 class ProxyError(Exception):
-    """Ends a request with an HTTP error status, and a message that is sent to the client."""
+    """This class ends a request with an HTTP error status, and a message that is sent to the client."""
 
     def __init__(self, message: str, status: HTTPStatus = HTTPStatus.BAD_REQUEST) -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class CallRequest(SessionRequest):
 
 
 class ServerCall(BaseModel):
-    """Holds the arguments with which a fixture calls a tool that the agent is not offered."""
+    """This class holds the arguments with which a fixture calls a tool that the agent is not offered."""
 
     server_name: str
     tool_name: str

@@ -50,7 +50,7 @@ Action = Callable[[Sessions, Any], Awaitable[Answer]]
 
 
 def build_router(sessions: Sessions, mcp: ASGIApp) -> ASGIApp:
-    routes = [Route(path, _endpoint(sessions, action), methods=["POST"]) for path, action in _ACTIONS.items()]
+    routes = [Route(path, _build_endpoint(sessions, action), methods=["POST"]) for path, action in _ACTIONS.items()]
     return Router([*routes, Route(HEALTH, PlainTextResponse("OK")), Route("/mcp", mcp), Route("/mcp/", mcp)])
 
 
@@ -97,13 +97,13 @@ async def open_mcp_endpoint(sessions: Sessions) -> AsyncIterator[ASGIApp]:
         yield StreamableHTTPASGIApp(manager)
 
 
-def _endpoint(sessions: Sessions, action: Action) -> Callable[[Request], Awaitable[Response]]:
+def _build_endpoint(sessions: Sessions, action: Action) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         try:
-            return _envelope(await action(sessions, _parse_body(await request.body())), HTTPStatus.OK)
+            return _wrap_response(await action(sessions, _parse_body(await request.body())), HTTPStatus.OK)
         except ProxyError as refusal:
             logger.warning("%s: %s", request.scope["path"], refusal)
-            return _envelope(str(refusal), refusal.status)
+            return _wrap_response(str(refusal), refusal.status)
 
     return endpoint
 
@@ -115,7 +115,7 @@ def _parse_body(body: bytes) -> Any:
         raise ProxyError("Invalid input: the request is not JSON") from None
 
 
-def _envelope(value: Answer, status: HTTPStatus) -> Response:
+def _wrap_response(value: Answer, status: HTTPStatus) -> Response:
     content = {"type": "string" if isinstance(value, str) else "object", "value": value}
     body = json.dumps({"success": status is HTTPStatus.OK, "content": content}, separators=(",", ":"))
     return Response(body, status, media_type="application/json")

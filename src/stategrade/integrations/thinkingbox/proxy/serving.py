@@ -40,7 +40,7 @@ _KEEP_ALIVE_SECONDS = 600  # closing a connection just as a client uses it again
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Decides who may use the proxy."""
+    """This class decides who may use the proxy."""
 
     key: str | None = field(repr=False)
     names: frozenset[str]  # the host names by which remote clients reach this machine

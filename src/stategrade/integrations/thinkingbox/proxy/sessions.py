@@ -38,7 +38,7 @@ _MOST_SECONDS_BETWEEN_SWEEPS = 60
 
 
 class Session:
-    """Runs one client's requests on its own processes, one request at a time."""
+    """This class runs one client's requests on its own processes, one request at a time."""
 
     def __init__(self, request: CreateRequest, servers: Mapping[str, OfferedServer]) -> None:
         self._request, self._servers = request, servers
@@ -152,7 +152,7 @@ class Session:
 
 
 class Sessions:
-    """Holds the open sessions by id."""
+    """This class holds the open sessions by id."""
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool

@@ -35,17 +35,17 @@ _KS = (1, 5, 10, 20, 50, 100)
 _ZONE_CONFIDENCE = 0.95
 
 
-def _texts(result: Result) -> list[TextMessage]:
+def _list_texts(result: Result) -> list[TextMessage]:
     return [message for message in result.messages if isinstance(message, TextMessage)]
 
 
 _MEASURES: dict[str, Callable[[Result], float]] = {
-    "assistant_turns": lambda result: sum(text.role == "assistant" for text in _texts(result)),
-    "user_turns": lambda result: sum(text.role == "user" for text in _texts(result)),
+    "assistant_turns": lambda result: sum(text.role == "assistant" for text in _list_texts(result)),
+    "user_turns": lambda result: sum(text.role == "user" for text in _list_texts(result)),
     "tool_turns": lambda result: sum(isinstance(message, ToolResponse) for message in result.messages),
     "output_tokens": lambda result: sum(usage.output_tokens for usage in result.usage or ()),
     "reasoning_tokens": lambda result: sum(usage.reasoning_tokens for usage in result.usage or ()),
-    "char_lengths": lambda result: sum(len(text.content) for text in _texts(result)),
+    "char_lengths": lambda result: sum(len(text.content) for text in _list_texts(result)),
     "exec_time": lambda result: result.metadata.execution_time or 0.0,
 }
 _COUNTS = {"runs": "Runs", "passed": "Pass", "failed": "Fail", "error": "Error"}
@@ -107,7 +107,7 @@ def _quadrature() -> tuple[Floats, Floats]:
 
 @dataclass
 class TaskTotals:
-    """Counts one test's results by status, and lists each measure's value for each result."""
+    """This class counts one test's results by status, and lists each measure's value for each result."""
 
     counts: Counter[Status] = field(default_factory=Counter)
     measured: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in _MEASURES})
@@ -132,12 +132,15 @@ def total_by_test(results: Iterable[Result]) -> Totals:
 
 def compute_figures(totals: Totals) -> dict[str, Any]:
     """Return the statistics as `tb agg --output-format json` prints them."""
-    return {"per_test": [_task_row(uid, task) for uid, task in totals.items()], "metrics": _metrics(totals)}
+    return {
+        "per_test": [_build_task_row(uid, task) for uid, task in totals.items()],
+        "metrics": _compute_metrics(totals),
+    }
 
 
-def unbiased_pass_all(totals: Totals) -> list[tuple[int, float]]:
+def compute_unbiased_pass_all(totals: Totals) -> list[tuple[int, float]]:
     """Return the unbiased pass^k that the rest of stategrade reports. At k = 1 it equals the plug-in one."""
-    return _curve(totals, lambda tally, k: pass_all_curve(tally, k)[-1])[1:]
+    return _compute_curve(totals, lambda tally, k: pass_all_curve(tally, k)[-1])[1:]
 
 
 def list_warnings(totals: Totals) -> Iterator[str]:
@@ -151,7 +154,7 @@ def list_warnings(totals: Totals) -> Iterator[str]:
         )
 
 
-def _task_row(uid: str, task: TaskTotals) -> dict[str, Any]:
+def _build_task_row(uid: str, task: TaskTotals) -> dict[str, Any]:
     tally = task.tally
     in_zone = Posterior(tally.passes, tally.n).chance_in_zone()
     return {
@@ -160,19 +163,19 @@ def _task_row(uid: str, task: TaskTotals) -> dict[str, Any]:
         "passed": tally.passes,
         "failed": task.counts["failed"],
         "error": task.counts["error"],
-        **{name: _spread(values) for name, values in task.measured.items()},
+        **{name: _summarise(values) for name, values in task.measured.items()},
         "success_pct": tally.passes / tally.n,
         "in_goldilocks_zone": in_zone >= _ZONE_CONFIDENCE,
         "likelihood_in_goldilocks_zone": in_zone,
     }
 
 
-def _spread(values: Sequence[float]) -> dict[str, float]:
+def _summarise(values: Sequence[float]) -> dict[str, float]:
     mean = sum(values) / len(values)
     return {"avg_val": mean, "min_val": float(min(values)), "max_val": float(max(values)), "count": len(values)}
 
 
-def _metrics(totals: Totals) -> dict[str, Any]:
+def _compute_metrics(totals: Totals) -> dict[str, Any]:
     tallies = [task.tally for task in totals.values()]
     runs, passes = sum(tally.n for tally in tallies), sum(tally.passes for tally in tallies)
     low, high = Posterior(passes, runs).interval() if runs else (0.0, 0.0)
@@ -183,12 +186,12 @@ def _metrics(totals: Totals) -> dict[str, Any]:
         "mean_pass": passes / runs if runs else 0.0,
         "mean_pass_ci_low": low,
         "mean_pass_ci_high": high,
-        "unbiased_pass_at_k": _curve(totals, _pass_at),
-        "pass_power_k": _curve(totals, lambda tally, k: (tally.passes / tally.n) ** k),
+        "unbiased_pass_at_k": _compute_curve(totals, _estimate_pass_at),
+        "pass_power_k": _compute_curve(totals, lambda tally, k: (tally.passes / tally.n) ** k),
     }
 
 
-def _pass_at(tally: Tally, k: int) -> float:
+def _estimate_pass_at(tally: Tally, k: int) -> float:
     """Return the unbiased pass@k.
 
     This equals `pass_at_curve`, but uses ThinkingBox's product, because the last bit decides how 0.125 is rounded.
@@ -197,7 +200,7 @@ def _pass_at(tally: Tally, k: int) -> float:
     return 1.0 if failures < k else 1.0 - math.prod(1 - k / left for left in range(failures + 1, tally.n + 1))
 
 
-def _curve(totals: Totals, estimate: Callable[[Tally, int], float]) -> list[tuple[int, float]]:
+def _compute_curve(totals: Totals, estimate: Callable[[Tally, int], float]) -> list[tuple[int, float]]:
     """Return the mean estimate for each k, or nothing if the tests have different numbers of attempts."""
     tallies = [task.tally for task in totals.values()]
     if len({tally.n for tally in tallies}) != 1:
@@ -205,7 +208,7 @@ def _curve(totals: Totals, estimate: Callable[[Tally, int], float]) -> list[tupl
     return [(k, sum(estimate(tally, k) for tally in tallies) / len(tallies)) for k in _KS if k <= tallies[0].n]
 
 
-def task_table(rows: Sequence[Mapping[str, Any]], *, concise: bool) -> Table:
+def build_task_table(rows: Sequence[Mapping[str, Any]], *, concise: bool) -> Table:
     """Return the table of `tb agg`, with a row for each test."""
     spreads = {} if concise else _SPREADS
 
@@ -226,7 +229,7 @@ def task_table(rows: Sequence[Mapping[str, Any]], *, concise: bool) -> Table:
     )
 
 
-def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
+def format_metrics(metrics: Mapping[str, Any]) -> Iterator[str]:
     """Yield the summary lines below that table."""
     yield f"Number of tests: {metrics['num_tests']}"
     yield f"Runs per test: {metrics['runs_per_test']}"
@@ -239,17 +242,17 @@ def metric_lines(metrics: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"  pass{sign}{k}: {rate:.2f}" for k, rate in metrics[key])
 
 
-def unbiased_lines(curve: Sequence[tuple[int, float]], biased: str) -> Iterator[str]:
+def format_unbiased_curve(curve: Sequence[tuple[int, float]], biased: str) -> Iterator[str]:
     """Yield the unbiased pass^k, worded so that a script that searches for ThinkingBox's lines ignores it."""
     if curve:
         yield f"{biased} is (c/n)^k, which runs high. Unbiased, the chance that k attempts all pass is:"
         yield from (f"  all {k}: {rate:.2f}" for k, rate in curve)
 
 
-def comparison_table(baseline: Totals, candidate: Totals, lead: float) -> Table:
+def build_comparison_table(baseline: Totals, candidate: Totals, lead: float) -> Table:
     """Return the table of `tb sbs`. `lead` is the difference in pass rate that matters."""
     shared = sorted(baseline.keys() & candidate.keys(), reverse=True)
-    graded_sides = {uid: sum(_posterior(side[uid]).n > 0 for side in (baseline, candidate)) for uid in shared}
+    graded_sides = {uid: sum(_build_posterior(side[uid]).n > 0 for side in (baseline, candidate)) for uid in shared}
     if alone := len(baseline.keys() ^ candidate.keys()):
         logger.warning("left out %s that only one of the files has", counted(alone, "test"))
     if ungraded := list(graded_sides.values()).count(0):
@@ -258,19 +261,19 @@ def comparison_table(baseline: Totals, candidate: Totals, lead: float) -> Table:
         logger.warning("for %s with nothing but errors in one file, 0.00%% means unknown", counted(one_sided, "test"))
     headings = [f"{side}:\nRun\nSuccess\nFail\nError" for side in ("Baseline", "Candidate")]
     headings += ["Baseline Success%", "Candidate Success%", "P(pCand > pBase)", f"P(pCand - pBase) > {lead * 100:g}%"]
-    rows = ([uid, *_comparison_cells(baseline[uid], candidate[uid], lead)] for uid in shared if graded_sides[uid])
+    rows = ([uid, *_format_comparison(baseline[uid], candidate[uid], lead)] for uid in shared if graded_sides[uid])
     return _build_table("Comparison between base and candidate", headings, rows)
 
 
-def _comparison_cells(baseline: TaskTotals, candidate: TaskTotals, lead: float) -> list[str]:
-    sides, before, after = (baseline, candidate), _posterior(baseline), _posterior(candidate)
+def _format_comparison(baseline: TaskTotals, candidate: TaskTotals, lead: float) -> list[str]:
+    sides, before, after = (baseline, candidate), _build_posterior(baseline), _build_posterior(candidate)
     counts = [f"{s.tally.n}/{s.counts['passed']}/{s.counts['failed']}/{s.counts['error']}" for s in sides]
     rates = [side.tally.passes / side.tally.n for side in sides]
     rates += [after.chance_above(before), after.chance_ahead_by(before, lead)] if before.n and after.n else [0, 0]
     return [*counts, *(f"{rate:.2%}" for rate in rates)]
 
 
-def _posterior(task: TaskTotals) -> Posterior:
+def _build_posterior(task: TaskTotals) -> Posterior:
     """Return a test's posterior. Unlike the printed rates, it leaves errors out."""
     return Posterior(task.counts["passed"], task.counts["passed"] + task.counts["failed"])
 

@@ -48,7 +48,7 @@ _ERROR = re.compile(r"Error\b")
 
 @dataclass(frozen=True, slots=True)
 class _ModelNames:
-    """Names the models of a run. Only the metadata file beside the results has them."""
+    """This class names the models of a run. Only the metadata file beside the results has them."""
 
     agent: str | None = None
     user: str | None = None
@@ -57,7 +57,7 @@ class _ModelNames:
 
 
 class _CallOutcome(Shape):
-    """Describes what `stategrade export` adds to the metadata of a tool response."""
+    """This class describes what `stategrade export` adds to the metadata of a tool response."""
 
     error: bool
     by_user: bool = False

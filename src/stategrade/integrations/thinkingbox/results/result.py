@@ -50,7 +50,7 @@ _StoredTestResult = Annotated[TestResult, BeforeValidator(_complete_test_result)
 
 
 class TokenUsage(Shape):
-    """Counts the tokens of one request to the agent's model."""
+    """This class counts the tokens of one request to the agent's model."""
 
     input_tokens: Count = 0
     input_tokens_details: dict[str, Count | None] | None = None
@@ -78,7 +78,7 @@ class TokenUsage(Shape):
 
 
 class ResultMetadata(Shape):
-    """Holds the keys that stategrade reads from a result's metadata. A dataset may put any others there."""
+    """This class holds the keys that stategrade reads from a result's metadata. A dataset may put any others there."""
 
     scenario: Any = None
     repetition: Count | None = None
@@ -89,7 +89,7 @@ class ResultMetadata(Shape):
 
 
 class Result(Shape):
-    """Describes one attempt at one test. The fields are in the order in which ThinkingBox writes them."""
+    """This class describes one attempt at one test. The fields are in the order in which ThinkingBox writes them."""
 
     uid: str
     messages: Sequence[_StoredMessage]

@@ -30,20 +30,20 @@ def format_transcript(result: Result, *, coloured: bool) -> str:
         title = f"\x1b[{section.colour}m{title}\x1b[0m" if coloured else title
         return f"{title}\n{printable(section.body)}".rstrip("\n") + "\n\n"
 
-    return "".join(map(format_section, _sections(result)))
+    return "".join(map(format_section, _build_sections(result)))
 
 
-def _sections(result: Result) -> Iterator[_Section]:
-    yield _Section("info", _ITALIC, dump_yaml({"uid": result.uid, "result": _summary(result)}))
+def _build_sections(result: Result) -> Iterator[_Section]:
+    yield _Section("info", _ITALIC, dump_yaml({"uid": result.uid, "result": _summarise(result)}))
     for message in result.messages:
-        yield from _message_sections(message)
+        yield from _split_message(message)
     if result.test_context:
         yield _Section("test_context", _ITALIC, dump_yaml(result.test_context))
     if test := result.test_result:
-        yield _Section("test::result", _GREEN if test.result else _RED, "\n".join(_verdict_lines(test)))
+        yield _Section("test::result", _GREEN if test.result else _RED, "\n".join(_format_verdict(test)))
 
 
-def _summary(result: Result) -> str:
+def _summarise(result: Result) -> str:
     if result.is_system_error:
         return "Decode Error"
     if (test := result.test_result) is None:
@@ -51,7 +51,7 @@ def _summary(result: Result) -> str:
     return "Test Error" if test.is_system_error else f"{test.result} ({test.reward:.2f})"
 
 
-def _message_sections(message: MessageT) -> Iterator[_Section]:
+def _split_message(message: MessageT) -> Iterator[_Section]:
     if isinstance(message, Text):
         colour = _WHITE if message.tag == "think" else _ROLES.get(message.role, _WHITE)
         yield _Section(f"{message.role}::{message.tag}", colour, message.content)
@@ -67,7 +67,7 @@ def _message_sections(message: MessageT) -> Iterator[_Section]:
             yield _Section("assistant::call", _YELLOW, f"{call.name}({', '.join(arguments)})")
 
 
-def _verdict_lines(test: TestResult) -> Iterator[str]:
+def _format_verdict(test: TestResult) -> Iterator[str]:
     yield f"Result: {test.result} (error in test!)" if test.is_system_error else f"Result: {test.result}"
     if test.prints:
         yield from ("Prints:", test.prints)

@@ -21,7 +21,7 @@ _TEARDOWN_SECONDS = 5
 
 @dataclass(frozen=True)
 class InitialisedProcess:
-    """Holds a process that has been initialised with a task's state."""
+    """This class holds a process that has been initialised with a task's state."""
 
     process: ServerProcess
     init_result: dict[str, Any]

@@ -37,7 +37,7 @@ def _refuse_credential(value: object) -> None:
 
 
 class RemoteEntry(BaseModel):
-    """Describes a remote server in servers.yaml."""
+    """This class describes a remote server in servers.yaml."""
 
     type: Literal["mcp-remote"] = "mcp-remote"
     endpoint: str = Field(pattern=r"^https?://[^\s/]+\S*$", repr=False)
@@ -48,7 +48,7 @@ class RemoteEntry(BaseModel):
 
 
 class RemoteServer(Server):
-    """Gives each attempt its own MCP session in place of its own process."""
+    """This class gives each attempt its own MCP session in place of its own process."""
 
     def __init__(self, name: str, entry: RemoteEntry, place: str, data: Path) -> None:
         super().__init__(ServerConfig(name, [entry.type], {}, None), "", None, ("", 0), data)

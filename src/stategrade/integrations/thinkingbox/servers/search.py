@@ -61,7 +61,7 @@ def _find_typesense(address: tuple[str, int]) -> SearchService | None:
 
 
 class EmbeddedTypesense(ThreadingHTTPServer):
-    """Imitates Typesense on loopback, using keyword search."""
+    """This class imitates Typesense on loopback, using keyword search."""
 
     request_queue_size = 1024
 

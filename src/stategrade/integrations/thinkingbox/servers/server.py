@@ -48,7 +48,10 @@ class ServerConfig:
 
 
 class ControlChannel:
-    """Talks to the launcher in a server process, over a socket separate from MCP. Closing it ends that process."""
+    """This class talks to the launcher in a server process, over a socket separate from MCP.
+
+    Closing it ends that process.
+    """
 
     def __init__(self, end: socket.socket, timeout: float) -> None:
         self.socket, self._timeout, self._is_in_sync = end, timeout, True
@@ -80,7 +83,7 @@ class ControlChannel:
 
 
 class Parent:
-    """Controls a paused server process that forks copies of itself."""
+    """This class controls a paused server process that forks copies of itself."""
 
     def __init__(self, channel: ControlChannel, handshake: Handshake | None, cleanup: ExitStack) -> None:
         self._control, self.handshake, self._cleanup = channel.socket, handshake, cleanup
@@ -111,7 +114,7 @@ class Parent:
 
 @dataclass(frozen=True)
 class ServerProcess:
-    """Holds the connections to one process of a server."""
+    """This class holds the connections to one process of a server."""
 
     mcp: McpConnection
     _channel: ControlChannel
@@ -138,12 +141,12 @@ class ServerProcess:
 
 
 class Server:
-    """Starts processes of one of a dataset's servers, all with their clock frozen at the same time."""
+    """This class starts processes of one of a dataset's servers, all with their clock frozen at the same time."""
 
     def __init__(self, config: ServerConfig, python: str, now: datetime | None, search: tuple[str, int], data: Path):
         self._config, self._python = config, python
         self._options = {"now": now and now.timestamp(), "search": search}
-        self._environment = _environment(data) | dict(config.env)
+        self._build_environment = _build_environment(data) | dict(config.env)
         self._imported_parent: Parent | None = None  # paused after its imports, before it starts to serve
         self._serving_parent: Parent | None = None  # a copy of that, paused after the handshake and the tool list
         self._restarting = asyncio.Lock()
@@ -281,7 +284,7 @@ class Server:
 
     async def _spawn(self, cleanup: ExitStack, command: list[str], **streams: Any) -> supervisor.Process:
         """Start a process that is killed, with its descendants, when `cleanup` closes. May raise OSError."""
-        process = supervisor.Process(command, env=self._environment, cwd=self._config.cwd, grace=0, **streams)
+        process = supervisor.Process(command, env=self._build_environment, cwd=self._config.cwd, grace=0, **streams)
         cleanup.callback(process.close)
         await process.started()
         return process
@@ -301,7 +304,7 @@ def find_interpreter(given: str | None) -> str:
     return os.path.abspath(python)  # do not resolve links: a virtual environment's interpreter is a link
 
 
-def _environment(data: Path) -> dict[str, str]:
+def _build_environment(data: Path) -> dict[str, str]:
     """Return a server's environment: ours without its secrets, and with FastMCP's update check off."""
     defaults = {"FASTMCP_LOG_LEVEL": "WARNING", "PYTHONHASHSEED": "0"}
     fixed = {"TZ": "UTC", "FASTMCP_CHECK_FOR_UPDATES": "off", DATA_VARIABLE: str(data)}

@@ -37,7 +37,7 @@ class _ServersFile(BaseModel):
 
 
 class ServerList:
-    """Creates servers by name from a servers.yaml."""
+    """This class creates servers by name from a servers.yaml."""
 
     def __init__(self, path: Path | None, root: Path, *, is_datasets_own: bool = False) -> None:
         """Read the list. Its servers see the checkout `root` as THINKINGBOX_DATA.

@@ -21,7 +21,7 @@ MAX_IDLE_PARENTS = 4  # how many idle tasks keep their parent
 
 @dataclass
 class _TaskEntry:
-    """Tracks the attempts at one task on one server, and the parent that they are forked from."""
+    """This class tracks the attempts at one task on one server, and the parent that they are forked from."""
 
     server: Server
     attempts: int = 0
@@ -44,7 +44,7 @@ class _TaskEntry:
 
 
 class TaskParents:
-    """Keeps an initialised parent for each recently used task, where forking one is safe and saves time."""
+    """This class keeps an initialised parent for each recently used task, where forking one is safe and saves time."""
 
     def __init__(self) -> None:
         self._tasks: dict[tuple[Server, str], _TaskEntry] = {}  # least recently used first

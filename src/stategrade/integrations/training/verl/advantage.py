@@ -8,7 +8,7 @@ from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage, register
 ESTIMATOR = "stategrade_grpo"
 
 
-def graded_advantages(
+def compute_graded_advantages(
     token_level_rewards: Any, response_mask: Any, index: Any, config: Any = None, **others: object
 ) -> tuple[Any, Any]:
     """Return GRPO advantages that ignore ungraded rollouts, and groups with only one graded rollout.
@@ -27,4 +27,4 @@ def graded_advantages(
     return advantages, advantages
 
 
-register_adv_est(ESTIMATOR)(graded_advantages)
+register_adv_est(ESTIMATOR)(compute_graded_advantages)

@@ -31,7 +31,7 @@ _running: dict[Hashable, tuple[asyncio.Future[Rollouts], asyncio.Task[None]]] = 
 
 
 class _Options(BaseModel):
-    """Holds the loop's options, which have the same names as the flags of `stategrade run`."""
+    """This class holds the loop's options, which have the same names as the flags of `stategrade run`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -47,7 +47,7 @@ class _Options(BaseModel):
 
 
 class _TemplatedTokenizer:
-    """Wraps a tokenizer, so that its chat template always gets verl's `data.apply_chat_template_kwargs`."""
+    """This class wraps a tokenizer, so that its chat template always gets verl's `data.apply_chat_template_kwargs`."""
 
     def __init__(self, tokenizer: Any, arguments: Mapping[str, Any]) -> None:
         self._tokenizer = tokenizer
@@ -59,7 +59,7 @@ class _TemplatedTokenizer:
 
 @dataclass
 class _Sampler:
-    """Sends one rollout's requests to verl's inference servers."""
+    """This class sends one rollout's requests to verl's inference servers."""
 
     server: Any
     parameters: Mapping[str, Any]
@@ -101,7 +101,7 @@ class _Sampler:
 
 
 class StategradeLoop(AgentLoopBase):
-    """Makes one graded attempt for a dataset row, and returns its tokens and reward to verl."""
+    """This class makes one graded attempt for a dataset row, and returns its tokens and reward to verl."""
 
     def __init__(self, *arguments: Any, options: Any = None, **others: Any) -> None:
         super().__init__(*arguments, **others)

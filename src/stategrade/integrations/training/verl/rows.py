@@ -44,7 +44,7 @@ def find_task(extra_info: Any, server_python: str | None = None) -> tuple[Suite,
     return suite, task
 
 
-def tasks_by_suite(extra_infos: Iterable[object]) -> list[tuple[Suite, list[Task]]]:
+def group_tasks_by_suite(extra_infos: Iterable[object]) -> list[tuple[Suite, list[Task]]]:
     """Group the rows' tasks by suite. Rows for other agent loops are skipped."""
     suites, tasks = {}, defaultdict(list)
     for suite, task in map(find_task, filter(_names_task, extra_infos)):
