@@ -15,7 +15,6 @@ from support.backends import server, suite_with
 from support.command import cli
 from support.suites import found, replay, verdicts
 
-
 STORES = {"memory": {"tools": "tools.py"}, "file": {"server": server(), "settle_time": 0}}
 
 

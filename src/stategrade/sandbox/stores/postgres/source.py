@@ -49,6 +49,20 @@ _OWN_ROLE = """
 """
 
 
+# After the crash of one backend the server's own process lives on, but recovery resets the statistics.
+_UPTIME = """
+select extract(epoch from now() - greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time()))
+"""
+_FREE_CONNECTIONS = """
+select least(
+    current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+        - (select count(*) from pg_stat_activity where datid is not null),
+    (select rolconnlimit - (select count(*) from pg_stat_activity where usesysid = pg_roles.oid)
+     from pg_roles where rolname = session_user and rolconnlimit > 0 and not rolsuper)
+)
+"""
+
+
 class Source:
     """This is the user's database, with the connection parameters that also reach its clones."""
 
@@ -226,21 +240,6 @@ class ConnectionPool:
             self._idle[database] = connection
             while len(self._idle) > _KEPT_IDLE:
                 self._idle.popitem(last=False)[1].close()
-
-
-# MERGED: Asks PostgreSQL whether it has restarted, and how many more clients it takes.
-# After the crash of one backend the server's own process lives on, but recovery resets the statistics.
-_UPTIME = """
-select extract(epoch from now() - greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time()))
-"""
-_FREE_CONNECTIONS = """
-select least(
-    current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
-        - (select count(*) from pg_stat_activity where datid is not null),
-    (select rolconnlimit - (select count(*) from pg_stat_activity where usesysid = pg_roles.oid)
-     from pg_roles where rolname = session_user and rolconnlimit > 0 and not rolsuper)
-)
-"""
 
 
 def require_no_restart_within(connection: Connection, seconds: float) -> None:
