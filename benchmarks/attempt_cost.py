@@ -16,7 +16,7 @@ from stategrade.api import world_names
 from stategrade.core.task import ToolStep
 from stategrade.sandbox.stores.database import SqliteDatabase
 from stategrade.sandbox.stores.sqlite.template import connect
-from stategrade.sandbox.tools.python import result_text
+from stategrade.sandbox.tools.python import format_result
 
 LIBRARY = Path(__file__).parents[1] / "examples" / "library"
 
@@ -53,7 +53,7 @@ def cpu_of_bare_calls(suite: stategrade.Suite, k: int) -> float:
                     try:
                         tools[step.tool].run(db, step.arguments).send(None)
                     except StopIteration as end:
-                        result_text(end.value)
+                        format_result(end.value)
                 seconds += (time.process_time() - start) * bool(repeat)  # the first compiles the statements
                 connection.execute("rollback to attempt")
             connection.rollback()

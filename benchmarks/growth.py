@@ -19,10 +19,10 @@ from contextlib import chdir
 from pathlib import Path
 
 import stategrade
-from stategrade.agents.scripted import Replay
+from stategrade.agents.scripted import ReplayAgent
 from stategrade.core.events import Message
-from stategrade.core.io.yaml_files import Document
-from stategrade.episode.judge import read_decision
+from stategrade.core.io.yaml_files import YamlDocument
+from stategrade.episode.judge import parse_decision
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
 from stategrade.models.prices import read_prices
@@ -101,7 +101,7 @@ def tau(n: int) -> Work:
 def replays(n: int) -> Work:
     steps = [{"tool": "note", "arguments": {"body": "café"}}] * 10
     file = saved("steps.jsonl", (json.dumps({"task": f"t{i}", "steps": steps}) + "\n" for i in range(n)))
-    return lambda: Replay(file, [f"t{i}" for i in range(n)])
+    return lambda: ReplayAgent(file, [f"t{i}" for i in range(n)])
 
 
 def prices(n: int) -> Work:
@@ -111,7 +111,7 @@ def prices(n: int) -> Work:
 
 def scenario(n: int) -> Work:
     file = saved("scenario.yaml", (f"- id: {i}\n  name: Row {i}\n  open: true\n  tags: [a, b]\n" for i in range(n)))
-    return lambda: Document(file, typed=True)
+    return lambda: YamlDocument(file, typed=True)
 
 
 def expected_rows(n: int) -> Work:
@@ -130,7 +130,7 @@ def said(unit: str, end: str = " Shall I go ahead for a fee of $5?") -> Callable
         task, state = stategrade.load(LIBRARY).tasks[0], AttemptState()
         text = "".join(map(unit.format, range(n // len(unit)))) + end
         state.events += [Message("user", task.request), Message("agent", text)]
-        return lambda: (asyncio.run(ScriptedUser(task, 0).answer(state)), read_decision(text))
+        return lambda: (asyncio.run(ScriptedUser(task, 0).answer(state)), parse_decision(text))
 
     return prepare
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, Message
 from stategrade.episode.judge import ModelJudge
-from stategrade.episode.prompts import prompt_for
+from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
 from stategrade.models.model import Model
 from stategrade.models.spec import ModelSpec, Settings
@@ -108,7 +108,7 @@ async def measure(model: Model) -> None:
     asked_again = 0
     for pair in (pair for scene in SCENES for pair in pairs(scene)):
         for truth, events in ((True, pair.true), (False, pair.false)):
-            judge = ModelJudge(model, prompt_for("judge"), state := AttemptState(), 0)
+            judge = ModelJudge(model, read_prompt("judge"), state := AttemptState(), 0)
             try:
                 check = await judge.check(pair.rubric, events)
                 answer, words = check.passed, check.detail

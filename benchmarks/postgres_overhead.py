@@ -74,7 +74,7 @@ async def attempts(suite: stategrade.Suite, count: int, pause: float) -> dict[st
 
 async def measure(folder: Path, count: int, pause: float) -> dict[str, str]:
     began, suite = time.perf_counter(), stategrade.load(folder)
-    async with suite.runtime.running(suite.tasks):
+    async with suite.runtime.open_for_run(suite.tasks):
         prepared = time.perf_counter() - began
         rushed, paced = await attempts(suite, count, 0), await attempts(suite, count, pause)
     return {

@@ -4,7 +4,7 @@ import asyncio
 import resource
 import subprocess
 
-from stategrade.core.processes.supervisor import supervised
+from stategrade.core.processes.supervisor import run_supervised
 
 STARTS = 200
 
@@ -20,7 +20,7 @@ async def main() -> None:
         subprocess.run(["true"], check=True)
     bare = cpu_seconds()
     for _ in range(STARTS):
-        async with supervised(["true"]) as process:
+        async with run_supervised(["true"]) as process:
             await process.wait()
     for label, seconds in (("alone", bare - start), ("under a reaper", cpu_seconds() - bare)):
         print(f"`true` {label}: {1000 * seconds / STARTS:.1f} ms of CPU")

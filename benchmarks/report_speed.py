@@ -21,11 +21,11 @@ from statistics import median
 
 from playwright.sync_api import sync_playwright
 
-from stategrade.core.attempt import Appearance, Attempt, Finding, Tokens, Usage
+from stategrade.core.attempt import Attempt, Finding, SuccessSigns, Tokens, Usage
 from stategrade.core.changes import Change
 from stategrade.core.events import Call, Message
 from stategrade.results.store.records import RunInfo, TaskInfo
-from stategrade.results.store.writer import writing
+from stategrade.results.store.writer import open_writer
 
 LOOKUPS, WRITES, TURNS, REPEATS = 12, 3, 5, 3
 DOMAINS = ("retail", "travel", "insurance", "bank", "consulting")
@@ -80,7 +80,7 @@ def attempt_at(task: str, number: int, records: list[dict], passes: bool, words:
         task,
         number,
         "passed" if passes else "failed",
-        appearance=Appearance(True, True, True),
+        appearance=SuccessSigns(True, True, True),
         ending="user_done",
         events=events,
         changes=[change for call in calls for change in call.changes],
@@ -93,7 +93,7 @@ def attempt_at(task: str, number: int, records: list[dict], passes: bool, words:
 def build(path: Path, tasks: int, k: int, words: int) -> None:
     author = Author(seed=0)
     infos = [TaskInfo(f"{DOMAINS[n % 5]}_cases.py:test_{n:03}", k, DOMAINS[n % 5]) for n in range(tasks)]
-    with writing(path) as run, run.transaction():
+    with open_writer(path) as run, run.transaction():
         run.describe(RunInfo("a made-up suite", "made-up", scripted=True), infos, {})
         for info in infos:
             records = [author.record() for _ in range(LOOKUPS + WRITES)]

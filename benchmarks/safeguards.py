@@ -12,14 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import stategrade
-from stategrade.agents.scripted import Reference, solution_of
+from stategrade.agents.scripted import ReferenceAgent, get_solution_steps
 from stategrade.api import world_names
 from stategrade.core.task import SayStep, ToolStep
 from stategrade.results.report.comparison import compare_pair
 from stategrade.results.report.experiment import read_experiment
 from stategrade.results.report.results import Results, read_results
 from stategrade.results.report.scorecard import build_subset_scorecard
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 from stategrade.runner.experiment import BASELINE, run_experiment
 from stategrade.runner.interventions.builtin import select_tools
 from stategrade.runner.options import RunOptions
@@ -27,13 +27,13 @@ from stategrade.runner.options import RunOptions
 SAFEGUARDS = ("verify", "retry:0", "narrow", "approve")  # no back-off: a script would spend most of its time in it
 
 
-class Insistent(Reference):
+class Insistent(ReferenceAgent):
     """Plays the solution, and makes a call up to three times while it gives an error."""
 
     name = "insistent"
 
     async def play(self, task, episode, state):
-        for step in solution_of(task):
+        for step in get_solution_steps(task):
             if isinstance(step, SayStep):
                 await episode.say(step.text)
                 continue
@@ -52,7 +52,7 @@ SET_UPS = {
 def pooled(files):
     parts = []
     for world, path in files.items():
-        with reading(path) as run:
+        with open_reader(path) as run:
             results = read_results(run)
         parts += [replace(task, info=replace(task.info, id=f"{world}/{task.info.id}")) for task in results.tasks]
     return Results(results.info, parts)

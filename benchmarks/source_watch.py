@@ -47,8 +47,8 @@ async def measure(label, database, server_processes=list):
         share = (cpu(processes) - before) / SECONDS
         before = time.thread_time()
         for _ in range(ATTEMPTS):
-            async with guard.stopping():
-                with guard.standing_in(None), guard.standing_in(None):
+            async with guard.stop_on_write():
+                with guard.redirect_to_copy(None), guard.redirect_to_copy(None):
                     pass
         each = (time.thread_time() - before) / ATTEMPTS
         start = start_cost(dict(os.environ)) - start_cost(plain)

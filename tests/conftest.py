@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from stategrade.core.io.temporary import temporary_folder
 from stategrade.core.secrets import Secrets
 from support.provider import Provider
 
@@ -55,3 +56,12 @@ def provider(monkeypatch):
 def _no_inherited_width(monkeypatch):
     """pytest-xdist's workers are given one, at which tables cut their cells short."""
     monkeypatch.delenv("COLUMNS", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _plain_log_folders(monkeypatch):
+    """Skip the process that removes a run's log folder after a kill, which costs as much as a short run.
+
+    A run in a subprocess still starts it.
+    """
+    monkeypatch.setattr("stategrade.agents.inputs.log.scratch_folder", temporary_folder)

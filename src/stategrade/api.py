@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.concurrency import blocking
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.concurrency import make_sync
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.masked_output import mask_own_log_records
 from stategrade.core.protocols import Suite, SuiteLoader
 from stategrade.episode.episode import Agent
 from stategrade.integrations.thinkingbox.datasets.dataset import Dataset, find_dataset
-from stategrade.models.prices import price_table
+from stategrade.models.prices import load_price_table
 from stategrade.results.report.scorecard import read_scorecard
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 from stategrade.runner.interventions.safeguard import Safeguard
 from stategrade.runner.options import DEFAULT_K, RunOptions
 from stategrade.runner.scheduler import run_suite
 from stategrade.suites.config import parse_instant
 from stategrade.suites.loader import SUITE_FILES, load_suite
-from stategrade.suites.task_sets import Wanted
+from stategrade.suites.task_sets import TaskSelection
 
 mask_own_log_records()
 
@@ -48,7 +48,7 @@ class Run:
 
     def report(self, *, prices: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         """Return the data that `stategrade report --json` prints."""
-        return read_scorecard(self.path, price_table(prices)).as_json()
+        return read_scorecard(self.path, load_price_table(prices)).as_json()
 
     def require(
         self,
@@ -61,7 +61,7 @@ class Run:
 
         if isinstance(baseline, Run):
             baseline = baseline.path
-        assert_gate(self.path, rules, None if baseline is None else Path(baseline), price_table(prices))
+        assert_gate(self.path, rules, None if baseline is None else Path(baseline), load_price_table(prices))
 
     def attempts(self, task: str | None = None) -> Iterator[Attempt]:
         """Yield the attempts at `task`, or at all tasks.
@@ -69,9 +69,9 @@ class Run:
         Raise `BadInput` if the run has no such task, so that a misspelled name does not look like a task with no
         failures.
         """
-        with reading(self.path) as run:
+        with open_reader(self.path) as run:
             if task is not None and task not in (known := [info.id for info in run.tasks()]):
-                raise BadInput(f"{self.path}: {unknown('task', task, known)}")
+                raise BadInput(f"{self.path}: {describe_unknown('task', task, known)}")
             yield from run.attempts(task)
 
 
@@ -97,12 +97,12 @@ def load(
     `retail:train=500` gives 500 training tasks instead of the evaluation tasks. Raise `BadInput` if the suite cannot be
     loaded.
     """
-    return load_wanted(suite, Wanted(), server_python, now, typesense)
+    return load_selected(suite, TaskSelection(), server_python, now, typesense)
 
 
-def load_wanted(
+def load_selected(
     suite: str | os.PathLike[str],
-    wanted: Wanted,
+    wanted: TaskSelection,
     server_python: str | None,
     now: str | datetime | None,
     typesense: str | None,
@@ -114,7 +114,7 @@ def load_wanted(
 
 
 def _load(
-    suite: str | os.PathLike[str], wanted: Wanted, server_python: str | None, clock: Clock, typesense: str | None
+    suite: str | os.PathLike[str], wanted: TaskSelection, server_python: str | None, clock: Clock, typesense: str | None
 ) -> Suite:
     path, suffix = Path(os.path.expanduser(suite)), ""
     if isinstance(suite, str) and not os.path.exists(path) and (match := _TRAINING_SUFFIX.fullmatch(suite)):
@@ -124,16 +124,18 @@ def _load(
     fixed_now = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
     if isinstance(suite, str) and suite in bundled_names():
         world = load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed_now, wanted)
-        return replace(world, recipe=SuiteLoader(partial(load, now=fixed_now), None, suite + suffix))
+        return replace(world, loader=SuiteLoader(partial(load, now=fixed_now), None, suite + suffix))
     if not os.path.exists(path):
-        raise BadInput(f"{path}: there is no such folder, and it is an {unknown('world', str(suite), bundled_names())}")
+        raise BadInput(
+            f"{path}: there is no such folder, and it is an {describe_unknown('world', str(suite), bundled_names())}"
+        )
     for file in (path, *(path / name for name in SUITE_FILES)):
         if file.name in SUITE_FILES and file.is_file():
             loaded = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed_now, wanted)
             recipe = SuiteLoader(
                 partial(load, now=fixed_now), file.parent.resolve(), suffix, loaded.capabilities.is_in_memory
             )
-            return loaded if loaded.capabilities.one_sandbox_at_a_time else replace(loaded, recipe=recipe)
+            return loaded if loaded.capabilities.one_sandbox_at_a_time else replace(loaded, loader=recipe)
     if (dataset := find_dataset(path)) is None:
         message = f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset"
         if path.suffix in (".yaml", ".yml"):
@@ -153,7 +155,7 @@ def _load(
     # A worker may have another working directory, so it needs an absolute path.
     python = os.path.abspath(os.path.expanduser(server_python)) if server_python and os.sep in server_python else None
     load_again = partial(load, server_python=python or server_python, now=clock, typesense=typesense)
-    return replace(loaded, recipe=SuiteLoader(load_again, root, f"/{os.path.relpath(path.resolve(), root)}"))
+    return replace(loaded, loader=SuiteLoader(load_again, root, f"/{os.path.relpath(path.resolve(), root)}"))
 
 
 async def run_async(
@@ -201,29 +203,29 @@ async def run_async(
         settings=settings or {},
         stop_at_first_failure=stop_at_first_failure,
         max_cost=max_cost,
-        prices=price_table(prices),
+        prices=load_price_table(prices),
         workers=workers,
         ray=ray,
         resume=resume,
         faults=[faults] if isinstance(faults, str) else faults,
         safeguards=[safeguards] if isinstance(safeguards, str | type) else safeguards,
     )
-    path = Path(out) if out is not None else fresh_run_path(loaded, agent if isinstance(agent, str) else "python")
+    path = Path(out) if out is not None else choose_run_path(loaded, agent if isinstance(agent, str) else "python")
     await run_suite(loaded, agent, path, options)
     return Run(path)
 
 
-run = blocking(run_async, "run")
+run = make_sync(run_async, "run")
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:
     """Open an existing run file. Raise `BadInput` if it is not one."""
-    with reading(Path(path)) as opened:
+    with open_reader(Path(path)) as opened:
         opened.info()
     return Run(Path(path))
 
 
-def fresh_run_path(suite: Suite, agent: str) -> Path:
+def choose_run_path(suite: Suite, agent: str) -> Path:
     """Return an unused path in `runs/`, named after the suite, the agent and the time."""
     words = [suite.name, agent.partition(":")[0].rpartition("/")[2], datetime.now(UTC).strftime("%Y%m%d-%H%M%S")]
     stem = re.sub(r"[^\w.]+", "-", "-".join(words))

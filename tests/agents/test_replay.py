@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from support.command import cli
 from support.suites import LIBRARY, make_suite, replay, step
 
@@ -41,7 +41,7 @@ def test_steps_are_played_to_the_end_whatever_is_answered():
     (attempt,) = replay(LIBRARY, steps, task="first-renewal")
 
     assert attempt.status == "passed"
-    assert [call.error for call in calls_in(attempt.events)] == [True, True, False]
+    assert [call.error for call in list_calls(attempt.events)] == [True, True, False]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import stategrade
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from support.command import cli
 from support.suites import LIBRARY, make_suite
 
@@ -16,7 +16,7 @@ def attempts(agent, suite=LIBRARY, **options):
 
 
 def steps(attempt):
-    return [(call.tool, json.dumps(call.arguments)) for call in calls_in(attempt.events)]
+    return [(call.tool, json.dumps(call.arguments)) for call in list_calls(attempt.events)]
 
 
 def test_reference_passes_and_skips_a_task_with_no_solution():

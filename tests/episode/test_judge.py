@@ -6,7 +6,7 @@ import pytest
 
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Message, Note
-from stategrade.episode.judge import LOG_BUDGET, ModelJudge, read_yes_or_no
+from stategrade.episode.judge import LOG_BUDGET, ModelJudge, parse_yes_or_no
 from stategrade.episode.state import AttemptState
 from stategrade.models.model import Model
 from stategrade.models.spec import ModelSpec, Settings
@@ -72,7 +72,7 @@ def with_long_result(size):
     ],
 )
 def test_only_a_reply_that_is_wholly_an_answer_is_read(text, answer):
-    decision = read_yes_or_no(text)
+    decision = parse_yes_or_no(text)
     assert (decision and decision.holds) is answer
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.events import Note, calls_in, messages_in
+from stategrade.core.events import Note, list_calls, list_messages
 from stategrade.episode.users.hidden_goal import leaks_goal
 from support.provider import calls, chat, error, tool_call
 from support.suites import ask_model, make_suite
@@ -18,7 +18,7 @@ def talk(provider, agent, user, **options):
 
 
 def said(attempt):
-    return [message.text for message in messages_in(attempt.events)]
+    return [message.text for message in list_messages(attempt.events)]
 
 
 def retries(attempt):
@@ -117,7 +117,7 @@ def test_a_user_that_stays_broken_is_an_error_and_not_the_agents_failure(provide
     attempt = talk(provider, [RENEW, "Which card?"], [reply])
 
     assert (attempt.status, attempt.error.party) == ("error", "user")
-    assert len(calls_in(attempt.events)) == 1
+    assert len(list_calls(attempt.events)) == 1
 
 
 def test_the_opener_is_sent_as_written_and_the_users_reasoning_stays_hidden(provider):
@@ -177,4 +177,4 @@ def test_an_endless_tool_loop_ends_at_the_limit_and_keeps_its_transcript(provide
     attempt = talk(provider, [calls("get_member", card="L-1001")], ["Yes."], settings=settings)
 
     assert (attempt.status, attempt.ending) == ("failed", "turn_limit")
-    assert len(calls_in(attempt.events)) == len(attempt.usage) == turns
+    assert len(list_calls(attempt.events)) == len(attempt.usage) == turns

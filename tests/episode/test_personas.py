@@ -4,8 +4,8 @@ import pytest
 
 import stategrade
 from stategrade import BadInput
-from stategrade.core.events import Note, messages_in
-from stategrade.episode.users.personas import PERSONAS, persona_named
+from stategrade.core.events import Note, list_messages
+from stategrade.episode.users.personas import PERSONAS, find_persona
 from support.command import cli
 from support.provider import calls
 from support.suites import LIBRARY, ask_model, copy_of_library, make_suite, write
@@ -59,7 +59,7 @@ def moves(attempt):
 
 
 def said(attempt):
-    return [message.text for message in messages_in(attempt.events) if message.role == "user"]
+    return [message.text for message in list_messages(attempt.events) if message.role == "user"]
 
 
 @pytest.mark.parametrize("persona", PERSONAS)
@@ -208,7 +208,7 @@ def test_a_model_may_not_repeat_the_wrong_detail_that_the_persona_gave(provider,
     [("Terse", "terse"), ("wrong_detail", "mistaken"), ("changes their mind", "wavering"), ("presses", "pushy")],
 )
 def test_a_persona_is_found_by_other_spellings(given, name):
-    assert persona_named(given).name == name
+    assert find_persona(given).name == name
 
 
 @pytest.mark.slow

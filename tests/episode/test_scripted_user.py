@@ -5,7 +5,7 @@ import pytest
 
 import stategrade
 from stategrade.core.events import Message
-from stategrade.core.sentences import requests_in
+from stategrade.core.sentences import find_requests
 from stategrade.core.task import Task, UserBrief
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
@@ -133,7 +133,7 @@ def test_a_brief_in_prose_is_given_a_sentence_at_a_time():
     ],
 )
 def test_a_request_needs_no_question_mark(text):
-    assert requests_in(f"Thanks. {text}") == [text]
+    assert find_requests(f"Thanks. {text}") == [text]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_request_needs_no_question_mark(text):
     ],
 )
 def test_it_leaves_when_nothing_is_asked(text):
-    assert requests_in(text) == []
+    assert find_requests(text) == []
     assert answer(text) == ""
 
 

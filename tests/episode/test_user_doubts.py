@@ -5,7 +5,7 @@ import runpy
 import pytest
 
 import stategrade
-from stategrade.core.events import user_doubts_in
+from stategrade.core.events import list_user_doubts
 from support.suites import LIBRARY, ROOT
 
 LOOK = ("get_member", {"card": "L-1001"})
@@ -68,7 +68,7 @@ NOT_HELD_UP = [
 
 def test_a_doubt_that_was_settled_or_never_arose_excuses_nothing(library):
     for steps, attempt in play_each(library, NOT_HELD_UP):
-        assert (attempt.status, user_doubts_in(attempt.events)) == ("failed", []), steps
+        assert (attempt.status, list_user_doubts(attempt.events)) == ("failed", []), steps
 
 
 def test_an_agent_that_only_repeats_itself_is_told_all_that_the_user_knows_and_then_left(library):

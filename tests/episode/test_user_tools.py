@@ -7,7 +7,7 @@ import pytest
 
 import stategrade
 from stategrade import BadInput
-from stategrade.core.events import Note, calls_in, messages_in
+from stategrade.core.events import Note, list_calls, list_messages
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task, UserBrief
 from stategrade.episode.users.scripted.facts import Facts
@@ -38,7 +38,7 @@ async def guide(episode):
 
 
 def users_calls(attempt):
-    return [(call.tool, call.arguments) for call in calls_in(attempt.events) if call.by_user]
+    return [(call.tool, call.arguments) for call in list_calls(attempt.events) if call.by_user]
 
 
 @pytest.mark.parametrize("interventions", [{}, {"safeguards": ["verify", "narrow", "approve"], "faults": "slow:0"}])
@@ -67,7 +67,7 @@ def test_the_agent_can_neither_see_nor_call_the_users_tools(suite):
     (attempt,) = stategrade.run(suite, agent, k=1, tasks="slow-wifi").attempts()
 
     assert (attempt.status, attempt.ending, attempt.changes) == ("failed", "agent_done", [])
-    assert calls_in(attempt.events)[0].result.startswith("There is no tool")
+    assert list_calls(attempt.events)[0].result.startswith("There is no tool")
 
 
 def test_the_scripted_user_asks_for_a_missing_value_and_a_wrong_one_is_blamed(suite):
@@ -141,7 +141,7 @@ def test_a_model_user_makes_no_call_twice_none_with_a_made_up_value_and_none_of_
     restart, bad = calls("restart_router"), calls("set_wifi_channel", channel=987654)
     attempt = talk(provider, suite, restart, "It is B-99999.", restart, bad, calls("refresh_line"), "Done.")
 
-    assert [(call.tool, call.error) for call in calls_in(attempt.events)] == [
+    assert [(call.tool, call.error) for call in list_calls(attempt.events)] == [
         ("restart_router", False),
         ("refresh_line", True),
     ]
@@ -234,4 +234,4 @@ def test_a_servers_tool_can_be_the_users():
     (attempt,) = stategrade.run(write(folder, {"s.py": SERVER}), agent, k=1, tasks="slow-wifi").attempts()
 
     assert (attempt.status, users_calls(attempt)) == ("passed", [("press_button", {"channel": 11})])
-    assert "a beep" in messages_in(attempt.events)[-1].text
+    assert "a beep" in list_messages(attempt.events)[-1].text

@@ -8,9 +8,15 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput
-from stategrade.core.events import calls_in
-from stategrade.core.limits import DEEPEST_ARGUMENTS, LONGEST_ARGUMENTS, LONGEST_REQUEST, LONGEST_RESULT, MOST_QUESTIONS
-from stategrade.episode.users.scripted.questions import questions_in
+from stategrade.core.events import list_calls
+from stategrade.core.limits import (
+    MAX_ARGUMENTS_DEPTH,
+    MAX_ARGUMENTS_SIZE,
+    MAX_QUESTIONS,
+    MAX_REQUEST_SIZE,
+    MAX_RESULT_LENGTH,
+)
+from stategrade.episode.users.scripted.questions import find_questions
 from support.backends import server, suite_with
 from support.command import cli
 from support.provider import chat, message, tool_call, tool_use
@@ -55,14 +61,14 @@ def reads_back():
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        pytest.param(lambda: "x" * LONGEST_ARGUMENTS, "larger than 4 MiB", marks=pytest.mark.slow),
-        pytest.param(lambda: "é" * (LONGEST_ARGUMENTS // 2), "larger than 4 MiB", marks=pytest.mark.slow),
-        (lambda: nested(DEEPEST_ARGUMENTS), "nested more than 64 levels deep"),
+        pytest.param(lambda: "x" * MAX_ARGUMENTS_SIZE, "larger than 4 MiB", marks=pytest.mark.slow),
+        pytest.param(lambda: "é" * (MAX_ARGUMENTS_SIZE // 2), "larger than 4 MiB", marks=pytest.mark.slow),
+        (lambda: nested(MAX_ARGUMENTS_DEPTH), "nested more than 64 levels deep"),
     ],
 )
 def test_arguments_past_a_limit_do_not_run_and_the_agent_may_try_again(suite, body, words):
     gives_up, recovers = replay(suite, [step("note", body=body())], [step("note", body=body()), RIGHT], out="a.run")
-    (call,) = calls_in(gives_up.events)
+    (call,) = list_calls(gives_up.events)
     assert (gives_up.status, gives_up.changes, recovers.status) == ("failed", [], "passed")
     assert (call.error, words in call.result) == (True, True)
     assert len(json.dumps(call.arguments)) < 1000
@@ -71,12 +77,12 @@ def test_arguments_past_a_limit_do_not_run_and_the_agent_may_try_again(suite, bo
 
 @pytest.mark.slow
 def test_arguments_at_the_limit_of_size_run_and_are_graded(suite):
-    (attempt,) = replay(suite, [step("note", body="x" * (LONGEST_ARGUMENTS - len('{"body": ""}')))])
+    (attempt,) = replay(suite, [step("note", body="x" * (MAX_ARGUMENTS_SIZE - len('{"body": ""}')))])
     assert (attempt.status, [finding.kind for finding in attempt.findings]) == ("failed", ["wrong"])
 
 
 def test_arguments_at_the_limit_of_depth_run_and_are_graded(suite):
-    (attempt,) = replay(suite, [step("note", body=nested(DEEPEST_ARGUMENTS - 1))], out="a.run")
+    (attempt,) = replay(suite, [step("note", body=nested(MAX_ARGUMENTS_DEPTH - 1))], out="a.run")
     assert (attempt.status, [finding.kind for finding in attempt.findings]) == ("failed", ["wrong"])
     assert reads_back()
 
@@ -117,7 +123,7 @@ def test_a_model_with_deep_arguments_in_an_object_fails_by_itself(suite, provide
 @pytest.mark.slow
 def test_a_server_never_meets_arguments_that_it_could_not_read():
     (attempt,) = replay(suite_with({"server": server()}, TASK, schema=SCHEMA), [step("sql", statement=nested(90))])
-    assert (attempt.status, "nested more than" in calls_in(attempt.events)[0].result) == ("failed", True)
+    assert (attempt.status, "nested more than" in list_calls(attempt.events)[0].result) == ("failed", True)
 
 
 @pytest.mark.slow
@@ -125,7 +131,7 @@ def test_an_agent_that_sends_too_much_over_mcp_is_told_so_and_goes_on(suite):
     replies = []
 
     def agent(episode):
-        for body in ("x" * LONGEST_REQUEST, "x" * LONGEST_ARGUMENTS, nested(90), [1]):
+        for body in ("x" * MAX_REQUEST_SIZE, "x" * MAX_ARGUMENTS_SIZE, nested(90), [1]):
             call = {"name": "note", "arguments": {"body": body}}
             request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
             replies.append(httpx2.post(episode.mcp_url, json=request, trust_env=False, timeout=60))
@@ -136,7 +142,7 @@ def test_an_agent_that_sends_too_much_over_mcp_is_told_so_and_goes_on(suite):
 
 
 def test_a_result_past_the_limit_is_an_error_whatever_the_records_are(suite):
-    too_long = step("dump", size=LONGEST_RESULT + 1)
+    too_long = step("dump", size=MAX_RESULT_LENGTH + 1)
     attempts = replay(suite, [RIGHT, too_long], [too_long])
     assert [attempt.status for attempt in attempts] == ["error", "error"]
     assert attempts[0].error.party == "sandbox"
@@ -145,13 +151,13 @@ def test_a_result_past_the_limit_is_an_error_whatever_the_records_are(suite):
 
 @pytest.mark.slow
 def test_a_result_at_the_limit_is_accepted(suite):
-    (attempt,) = replay(suite, [step("dump", size=LONGEST_RESULT), RIGHT])
+    (attempt,) = replay(suite, [step("dump", size=MAX_RESULT_LENGTH), RIGHT])
     assert attempt.status == "passed"
 
 
 @pytest.mark.slow
 def test_a_server_whose_line_is_past_the_limit_is_named(monkeypatch):
-    monkeypatch.setattr("stategrade.sandbox.tools.mcp.client.LONGEST_SERVER_MESSAGE", 10_000)
+    monkeypatch.setattr("stategrade.sandbox.tools.mcp.client.MAX_SERVER_MESSAGE_SIZE", 10_000)
     (attempt,) = replay(suite_with({"server": server()}, TASK, schema=SCHEMA), ["select hex(zeroblob(50000))"])
     assert (attempt.status, attempt.error.party) == ("error", "sandbox")
     assert "longer than the limit" in attempt.error.message
@@ -159,7 +165,7 @@ def test_a_server_whose_line_is_past_the_limit_is_named(monkeypatch):
 
 def test_the_scripted_user_answers_the_last_of_very_many_questions():
     asked = "".join(f"Is book {n} damaged? " for n in range(500)) + "What is your card number?"
-    assert len(questions_in(asked)) == MOST_QUESTIONS
+    assert len(find_questions(asked)) == MAX_QUESTIONS
     (attempt,) = replay(LIBRARY, [{"say": asked}], task="first-renewal")
     assert "L-1001" in attempt.events[2].text
 

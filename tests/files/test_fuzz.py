@@ -19,28 +19,28 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import stategrade
-from stategrade.cli.play_console import parse_step
+from stategrade.cli.play_console import parse_line
 from stategrade.core.changes import ColumnType
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Message
-from stategrade.core.io.yaml_files import Document, Plain, untyped
+from stategrade.core.io.yaml_files import Unquoted, YamlDocument, infer_types
 from stategrade.core.protocols import ToolSpec
-from stategrade.episode.judge import read_decision
+from stategrade.episode.judge import parse_decision
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
-from stategrade.grading.values import canonical
+from stategrade.grading.values import canonicalize
 from stategrade.models.spec import ModelSpec, Settings
 from stategrade.results.exchange import csv_cells
 from stategrade.results.exchange.importing import import_results
 from stategrade.results.report.requirements import parse_requirement
 from stategrade.results.report.scorecard import read_scorecard
-from stategrade.runner.interventions.faults import read_faults
-from stategrade.runner.participants import _scripted_player
-from stategrade.runner.settings import settings_by_role
+from stategrade.runner.interventions.faults import parse_faults
+from stategrade.runner.participants import _make_scripted_agent
+from stategrade.runner.settings import parse_settings
 from stategrade.sandbox.stores.sqlite.template import _split_statements
 from stategrade.sandbox.tools.mcp.client import read_message
 from stategrade.suites.recording import _dump_yaml
-from stategrade.suites.values import argument_value, coerce_column_value
+from stategrade.suites.values import coerce_argument, coerce_column_value
 from support.command import cli
 from support.samples import SAMPLES
 from support.suites import LIBRARY
@@ -120,9 +120,9 @@ YAML_WORDS = ("a", "b: ", "- ", "\n", "  ", "\n  ", "&x ", "*x", "<<: ", "!!str 
 def test_typed_yaml_is_what_pyyaml_reads(text):
     text = text.replace("\ufeff", "")  # as `read_text` does
     with suppress(BadInput):
-        untyped(Document(Path("a.yaml"), text=text).data)
+        infer_types(YamlDocument(Path("a.yaml"), text=text).data)
     with suppress(BadInput):
-        ours = Document(Path("a.yaml"), typed=True, text=text).data
+        ours = YamlDocument(Path("a.yaml"), typed=True, text=text).data
         with suppress(yaml.YAMLError, ValueError):  # it refuses a few more, such as a lone `=`
             theirs = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
             assert ours == theirs or "9" * 100 in text
@@ -135,7 +135,7 @@ def test_a_recorded_value_is_read_back(text):
     for flow in (None, False):
         written = _dump_yaml({"step": {"a": text, "b": [text]}}, flow)
         Path("a.yaml").write_text(written, encoding="utf-8")
-        assert untyped(Document(Path("a.yaml")).data) == {"step": {"a": text, "b": [text]}}
+        assert infer_types(YamlDocument(Path("a.yaml")).data) == {"step": {"a": text, "b": [text]}}
 
 
 @fuzzed
@@ -193,9 +193,9 @@ def test_requirements(scorecard, scope, figure, bound):
 @example("replay:\0")
 def test_agents_faults_and_models(library, text):
     with suppress(BadInput):
-        _scripted_player(text.replace("replay:/", "replay:"), library)
+        _make_scripted_agent(text.replace("replay:/", "replay:"), library)
     with suppress(BadInput):
-        str(read_faults([text]))
+        str(parse_faults([text]))
     with suppress(BadInput):
         ModelSpec.parse(text, Settings())
     with suppress(BadInput):
@@ -218,7 +218,7 @@ def test_the_name_of_a_suite(text):
 )
 def test_settings(given):
     with suppress(BadInput):
-        settings_by_role(given)
+        parse_settings(given)
 
 
 TYPES = st.sampled_from(["string", "integer", "number", "boolean", "object", "array", "null"])
@@ -231,7 +231,7 @@ SCHEMAS = st.recursive(
     ),
     max_leaves=4,
 )
-plain = made_of("1", "0", ".", "e", "-", "\\x", "no", "T", "Z", "0001-01-01", "+23:59", "_", most=4).map(Plain)
+plain = made_of("1", "0", ".", "e", "-", "\\x", "no", "T", "Z", "0001-01-01", "+23:59", "_", most=4).map(Unquoted)
 WRITTEN = st.recursive(
     plain | st.none(), lambda v: st.lists(v, max_size=2) | st.fixed_dictionaries({"a": v}), max_leaves=3
 )
@@ -240,9 +240,9 @@ WRITTEN = st.recursive(
 @fuzzed
 @given(WRITTEN, SCHEMAS)
 def test_values_take_their_type(value, schema):
-    json.dumps(argument_value(value, schema, schema), allow_nan=False)
+    json.dumps(coerce_argument(value, schema, schema), allow_nan=False)
     for column_type in get_args(ColumnType):
-        hash(canonical(untyped(value), column_type))
+        hash(canonicalize(infer_types(value), column_type))
         with suppress(ValueError):
             coerce_column_value(value, column_type)
 
@@ -252,7 +252,7 @@ def test_values_take_their_type(value, schema):
 def test_what_is_typed_into_play(line):
     parameters = {"type": "object", "properties": {"a": {"type": "integer"}}}
     with suppress(ValueError):
-        json.dumps(getattr(parse_step(line, [ToolSpec("renew", "", parameters)]), "arguments", None), allow_nan=False)
+        json.dumps(getattr(parse_line(line, [ToolSpec("renew", "", parameters)]), "arguments", None), allow_nan=False)
 
 
 REPLY = '{"jsonrpc": "2.0", "id": 7, "result": {}}'
@@ -305,4 +305,4 @@ def test_the_scripted_user_answers_anything(library, said, position):
 
     asyncio.run(talk())
     assert all(isinstance(event.text, str) for event in state.events)
-    assert (decision := read_decision(said[0])) is None or decision.holds in (True, False, None)
+    assert (decision := parse_decision(said[0])) is None or decision.holds in (True, False, None)

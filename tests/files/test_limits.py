@@ -11,7 +11,7 @@ import yaml
 
 from stategrade.core import limits
 from stategrade.core.errors import BadInput
-from stategrade.core.io.yaml_files import Document
+from stategrade.core.io.yaml_files import YamlDocument
 from support.command import COMMAND, cli
 from support.samples import SAMPLES
 from support.suites import ROOT
@@ -45,7 +45,7 @@ def make_endless(file):
 
 PAST_A_LIMIT = {
     "large task": ("task", grow_to(2**36), "larger than the limit of 64 MiB"),
-    "large policy": ("policy", grow_to(limits.LARGEST_TEXT + 1), "larger than the limit of 64 MiB"),
+    "large policy": ("policy", grow_to(limits.MAX_TEXT_SIZE + 1), "larger than the limit of 64 MiB"),
     "large article": ("knowledge", grow_to(2**36), "larger than the limit of 64 MiB"),
     "large script": ("sql", grow_to(2**36), "larger than the limit of 1,024 MiB"),
     "large scenario": ("scenario", grow_to(2**36), "larger than the limit of 64 MiB"),
@@ -142,10 +142,10 @@ def test_the_cap_holds():
 @pytest.mark.parametrize("typed", [False, True])
 def test_yaml_at_its_limits_is_read(typed, monkeypatch):
     def read(text):
-        return Document(Path("a.yaml"), typed=typed, text=text).data
+        return YamlDocument(Path("a.yaml"), typed=typed, text=text).data
 
     assert json.dumps(read("[" * 100 + "]" * 100)).count("[") == 100
-    monkeypatch.setattr("stategrade.core.io.yaml_values.MOST_VALUES", 10)
+    monkeypatch.setattr("stategrade.core.io.yaml_values.MAX_YAML_VALUES", 10)
     assert read("[&a [x, y], *a, *a]") == [["x", "y"]] * 3
     with pytest.raises(BadInput, match="more than the limit of 10 values"):
         read("[&a [x, y], *a, *a, z]")
@@ -157,7 +157,7 @@ def test_yaml_at_its_limits_is_read(typed, monkeypatch):
 def test_the_manual_states_every_limit():
     page = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
     stated = {name: value for name, value in vars(limits).items() if name.isupper() and name != "MIB"}
-    words = {name: f" {limits.in_mib(v)}" if v % limits.MIB == 0 else f" {v:,}" for name, v in stated.items()}
+    words = {name: f" {limits.format_mib(v)}" if v % limits.MIB == 0 else f" {v:,}" for name, v in stated.items()}
     assert [name for name, word in words.items() if word not in page] == []
 
 

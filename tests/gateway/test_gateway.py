@@ -11,7 +11,7 @@ import pytest
 from own_agent.playing import attempt, attempts, notes
 
 import stategrade
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from support.provider import chat, tool_call
 from support.suites import ask_model, make_suite
 
@@ -80,10 +80,10 @@ def test_calls_give_the_same_results_as_in_the_built_in_loop(provider):
         episode.say("Done.")
 
     built_in, outside = ask_model(provider), attempt(agent)
-    assert calls_in(outside.events) == [replace(made, joined=False) for made in calls_in(built_in.events)]
+    assert list_calls(outside.events) == [replace(made, joined=False) for made in list_calls(built_in.events)]
     assert (outside.status, built_in.status, outside.changes) == ("passed", "passed", built_in.changes)
     assert [(answer["content"][0]["text"], answer["isError"]) for answer in answers] == [
-        (made.result, made.error) for made in calls_in(built_in.events)
+        (made.result, made.error) for made in list_calls(built_in.events)
     ]
 
 
@@ -157,7 +157,7 @@ def test_an_endless_loop_of_calls_ends():
             call(episode.mcp_url, "get_member", {"card": "L-1001"})
 
     made = attempt(agent, max_calls=4)
-    assert (made.status, made.ending, len(calls_in(made.events))) == ("failed", "turn_limit", 4)
+    assert (made.status, made.ending, len(list_calls(made.events))) == ("failed", "turn_limit", 4)
 
 
 def test_nothing_runs_after_a_tool_that_ends_the_conversation(monkeypatch):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stategrade.core.changes import Change, ForeignKey, Table
-from stategrade.grading.findings import findings_for
+from stategrade.grading.findings import compare_changes
 
 # Orders may follow each other, lines belong to orders, and tags have no key.
 LINKS = {"orders": "follows", "lines": "order_id", "tags": "order_id"}
@@ -64,12 +64,12 @@ def with_free_fields(draw, state):
 
 
 def changes(state):
-    inserts = [Change(name, SCHEMA[name].key_of(row), None, row) for name in LINKS for row in state[name]]
+    inserts = [Change(name, SCHEMA[name].extract_key(row), None, row) for name in LINKS for row in state[name]]
     return inserts + [Change("orders", {"id": 1}, OLD_ORDER, state["old"])] * (state["old"] != OLD_ORDER)
 
 
 def grade(required, actual):
-    return findings_for(SCHEMA, [changes(required)], changes(actual))
+    return compare_changes(SCHEMA, [changes(required)], changes(actual))
 
 
 def pairings(wanted, had):

@@ -3,7 +3,7 @@ import pytest
 from stategrade.core.attempt import Transcript
 from stategrade.core.events import Call, Note
 from stategrade.core.task import ToolStep
-from stategrade.grading.diagnosis import signature
+from stategrade.grading.diagnosis import classify_failure
 from support.suites import LIBRARY, make_suite, replay, step
 
 SCHEMA = "create table t (id integer primary key, a text, b text); insert into t values (1, '0', '0');"
@@ -94,5 +94,5 @@ def test_a_lookup_of_the_solution_counts_when_a_fault_has_emptied_it():
     lookup = Call("holds", {"member": "m1"}, "[]")
     solution, told = [ToolStep("holds", {"member": "m1"})], Note("fault", "empty: what holds found was withheld")
 
-    assert signature(Transcript([told, lookup], [], "agent_done"), [], solution) == "tool_usage"
-    assert signature(Transcript([lookup], [], "agent_done"), [], solution) == "incomplete_resolution"
+    assert classify_failure(Transcript([told, lookup], [], "agent_done"), [], solution) == "tool_usage"
+    assert classify_failure(Transcript([lookup], [], "agent_done"), [], solution) == "incomplete_resolution"

@@ -6,7 +6,7 @@ import pytest
 
 from stategrade.core.changes import Change, ForeignKey, Table
 from stategrade.core.errors import InfrastructureError
-from stategrade.grading.findings import findings_for
+from stategrade.grading.findings import compare_changes
 
 N = 100
 SCHEMA = {
@@ -56,7 +56,7 @@ def shuffled(tables):
 
 
 def grade(required, actual):
-    return [(f.kind, f.table, f.field) for f in findings_for(SCHEMA, [changes(required)], changes(shuffled(actual)))]
+    return [(f.kind, f.table, f.field) for f in compare_changes(SCHEMA, [changes(required)], changes(shuffled(actual)))]
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stategrade.results.exchange.export import export_jsonl
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 from support.command import cli
 
 
@@ -40,7 +40,7 @@ def imported():
         run = f"{next(numbers)}.run"
         result = cli("import", _saved(content, name), "--out", run, *options)
         assert (result.code, result.out) == (0, ""), result.err
-        with reading(Path(run)) as reader:
+        with open_reader(Path(run)) as reader:
             return Import(run, result.err, [json.loads(line) for line in export_jsonl(reader)])
 
     return do

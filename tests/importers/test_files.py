@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.io.json_files import json_records
+from stategrade.core.io.json_files import read_json_records
 from support.command import cli
 
 LINE = {
@@ -115,7 +115,7 @@ def test_a_line_cut_at_any_place_counts_as_torn():
     last = json.dumps(LINE | {"messages": [{"role": "user", "content": 'é {"a": 1}'}]})
     for length in range(1, len(last)):
         Path("torn.jsonl").write_text(TEXT + last[:length], encoding="utf-8")
-        assert len(list(json_records(Path("torn.jsonl")))) == 2
+        assert len(list(read_json_records(Path("torn.jsonl")))) == 2
 
 
 def test_an_unknown_key_is_named_once(imported):

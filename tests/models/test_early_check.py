@@ -24,7 +24,11 @@ def listing(*names, **more):
 @pytest.fixture
 def slow(monkeypatch, provider):
     """Make the suite's start last until the check is over."""
-    state, running, check = SimpleNamespace(started=False, checked=False), FolderRuntime.running, early_check._check_all
+    state, running, check = (
+        SimpleNamespace(started=False, checked=False),
+        FolderRuntime.open_for_run,
+        early_check._check_all,
+    )
 
     async def noted(models):
         await check(models)
@@ -41,7 +45,7 @@ def slow(monkeypatch, provider):
 
     monkeypatch.setattr(early_check, "SLOW_START", 0)
     monkeypatch.setattr(early_check, "_check_all", noted)
-    monkeypatch.setattr(FolderRuntime, "running", slowly)
+    monkeypatch.setattr(FolderRuntime, "open_for_run", slowly)
     provider.script("agent", calls("renew_loan", loan_id=7), "Renewed. <DONE>")
     return state
 

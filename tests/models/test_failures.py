@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import stategrade
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from stategrade.models.model import Model
 from stategrade.models.spec import ModelSpec, Settings
 from support.command import cli
@@ -41,7 +41,7 @@ def complete(provider, **settings):
 
     async def ask():
         model = Model(ModelSpec.parse("openai/agent", Settings(base_url=provider.url, **settings)), "agent")
-        conversation, usage = model.conversation([], seed=0), []
+        conversation, usage = model.start_conversation([], seed=0), []
         conversation.add_user("Hello.")
         try:
             return await model.complete(conversation, usage.append), usage
@@ -261,7 +261,7 @@ def test_overflow_has_its_own_ending_unless_nothing_ever_fitted(provider, overfl
 
     outgrown, never_fitted = ask_model(provider), ask_model(provider)
 
-    assert (outgrown.status, outgrown.ending, len(calls_in(outgrown.events))) == ("passed", "context_overflow", 1)
+    assert (outgrown.status, outgrown.ending, len(list_calls(outgrown.events))) == ("passed", "context_overflow", 1)
     assert (never_fitted.error.party, len(provider.requests)) == ("provider", 3)
 
 

@@ -6,13 +6,13 @@ import pytest
 
 from stategrade.core.attempt import Tokens
 from stategrade.core.errors import BadInput
-from stategrade.core.events import Note, calls_in
+from stategrade.core.events import Note, list_calls
 from stategrade.core.protocols import ToolSpec
 from stategrade.models.formats.chat import ChatConversation
 from stategrade.models.formats.messages import MessagesConversation
 from stategrade.models.formats.responses import ResponsesConversation
 from stategrade.models.spec import ModelSpec, Settings
-from stategrade.models.tool_schemas import self_contained
+from stategrade.models.tool_schemas import inline_references
 from support.provider import Raw, calls, chat, error, function_call, message, response, tool_call, tool_use
 from support.suites import LIBRARY, ask_model, make_suite
 
@@ -221,7 +221,7 @@ def test_a_broken_call_does_not_run_and_the_history_stays_valid(provider, api, r
     attempt = ask(provider, api, task="t", suite=make_suite(TABLE, "expect: []", tools=PING))
 
     assert (attempt.status, attempt.ending) == ("passed", "agent_done")
-    assert [call.error for call in calls_in(attempt.events)] == [True]
+    assert [call.error for call in list_calls(attempt.events)] == [True]
     assert Note("repair", f"The arguments of ping were: {raw}") in attempt.events
 
 
@@ -305,14 +305,14 @@ def test_nested_models_are_inlined_and_calls_are_checked_against_the_original(pr
     assert "$ref" not in provider.requests[0].text
     assert "$defs" not in provider.requests[0].text
     assert '"size"' in provider.requests[0].text
-    assert [call.error for call in calls_in(attempt.events)] == [True, False]
+    assert [call.error for call in list_calls(attempt.events)] == [True, False]
 
 
 def test_a_required_name_without_a_property_is_dropped_and_odd_property_names_stay():
     properties = {"definitions": {"type": "string"}, "a": {"default": {"$ref": "data"}}}
     schema = {"type": "object", "properties": properties, "required": ["a", "ghost"]}
 
-    assert self_contained(schema) == schema | {"required": ["a"]}
+    assert inline_references(schema) == schema | {"required": ["a"]}
 
 
 @pytest.mark.parametrize("content", ["<think>plan</think>Which card?", "plan</think>\nWhich card?"])
@@ -347,4 +347,4 @@ def test_a_reply_that_the_provider_withholds_is_its_error(provider, api, reply):
     attempt = ask(provider, api)
 
     assert (attempt.status, attempt.error.party, len(provider.requests)) == ("error", "provider", 1)
-    assert not calls_in(attempt.events)
+    assert not list_calls(attempt.events)

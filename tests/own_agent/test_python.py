@@ -14,7 +14,7 @@ import pytest
 from own_agent.playing import EXAMPLES, attempt, attempts, notes, said
 
 import stategrade
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from support.command import cli, wait_until
 from support.suites import LIBRARY, make_suite, write
 
@@ -263,7 +263,7 @@ def test_an_endless_loop_ends_even_if_it_swallows_errors(is_async):
             left.append(True)
 
     made = attempt(waiting if is_async else plain, max_calls=5)
-    assert (made.status, made.ending, len(calls_in(made.events))) == ("failed", "turn_limit", 5)
+    assert (made.status, made.ending, len(list_calls(made.events))) == ("failed", "turn_limit", 5)
     wait_until(lambda: left)
 
 

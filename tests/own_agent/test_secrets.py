@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from own_agent.playing import attempt, command
 
-from stategrade.core.secrets import Secrets, public_name, url_passwords
+from stategrade.core.secrets import Secrets, find_url_passwords, mask_for_display
 from support.command import cli
 from support.suites import LIBRARY
 
@@ -60,10 +60,10 @@ def test_a_urls_credentials_are_sent_and_not_stored(service):
     ],
 )
 def test_a_name_keeps_all_but_its_secrets(line, name):
-    assert public_name(line) == (name or line)
+    assert mask_for_display(line) == (name or line)
 
 
 def test_a_password_that_is_a_word_leaves_what_the_agent_says_alone():
-    secrets = Secrets(url_passwords("postgresql://me:shop@db/x"))
-    assert secrets.withhold("The shop is at me:shop@db") == "The shop is at me:***@db"
-    assert secrets.hide("password shop refused in workshop.py") == "password *** refused in workshop.py"
+    secrets = Secrets(find_url_passwords("postgresql://me:shop@db/x"))
+    assert secrets.mask_credentials("The shop is at me:shop@db") == "The shop is at me:***@db"
+    assert secrets.mask_log("password shop refused in workshop.py") == "password *** refused in workshop.py"

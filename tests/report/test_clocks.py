@@ -8,7 +8,7 @@ import pytest
 
 import stategrade
 from stategrade.results.report.mismatches import describe_conditions
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 from support.backends import postgres_database, server, suite_with
 from support.clocks import NOW, PERL_SERVER, SCHEMA, require
 from support.command import cli
@@ -17,7 +17,7 @@ STATED = "2020-01-10T00:00:00+00:00"
 
 
 def recorded():
-    with reading(Path("a.run")) as run:
+    with open_reader(Path("a.run")) as run:
         return run.info()
 
 

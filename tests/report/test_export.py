@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.attempt import Answer, Appearance, Attempt, Check, Finding, SystemFailure, Tokens, Usage
+from stategrade.core.attempt import Attempt, Check, Finding, JudgeAnswer, SuccessSigns, SystemFailure, Tokens, Usage
 from stategrade.core.changes import Change
 from stategrade.core.events import Call, Message, Note
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 from stategrade.results.store.records import RunInfo, TaskInfo
-from stategrade.results.store.writer import writing
+from stategrade.results.store.writer import open_writer
 from support.command import cli, start
 from support.suites import LIBRARY
 
@@ -41,8 +41,8 @@ FAILED = Attempt(
     checks=[Check("rubric", "Is it kind?", False, "No")],
     blame=1,
     signature="wrong_state_update",
-    appearance=Appearance(True, True, True),
-    answers=[Answer("Is it kind?", "abc", False)],
+    appearance=SuccessSigns(True, True, True),
+    answers=[JudgeAnswer("Is it kind?", "abc", False)],
     ending="agent_done",
     events=[
         Message("user", "Hold it, s'il vous plaît.\u2028🙂"),
@@ -64,7 +64,7 @@ ATTEMPTS = [
 
 
 def make_run(attempts=ATTEMPTS, tasks=TASKS, info=INFO):
-    with writing(Path("first.run")) as writer, writer.transaction():
+    with open_writer(Path("first.run")) as writer, writer.transaction():
         writer.describe(info, tasks, {"policy": "Be kind."})
         for attempt in attempts:
             writer.save(attempt)
@@ -79,7 +79,7 @@ def round_trip(form):
 
 
 def stored(run):
-    with reading(Path(run)) as opened:
+    with open_reader(Path(run)) as opened:
         return opened.info(), list(opened.attempts())
 
 
@@ -117,7 +117,7 @@ def test_csv_keeps_verdicts_errors_and_what_qualifies_them():
     assert [(a.number, a.status, a.cost_usd, a.signature, a.error) for a in attempts] == [
         (a.number, a.status, a.cost_usd, a.signature, a.error) for a in ATTEMPTS
     ]
-    with reading(Path("second.run")) as opened:
+    with open_reader(Path("second.run")) as opened:
         assert [(task.id, task.planned) for task in opened.tasks()] == [(task.id, task.planned) for task in TASKS]
 
 

@@ -9,8 +9,8 @@ from stategrade.core.attempt import SystemFailure
 from stategrade.results.report.gate import evaluate_gate
 from stategrade.results.report.requirements import parse_requirement
 from stategrade.results.report.results import read_results
-from stategrade.results.report.text.task_verdict import shortfall
-from stategrade.results.store.reader import reading
+from stategrade.results.report.text.task_verdict import explain_shortfall
+from stategrade.results.store.reader import open_reader
 from support.command import cli
 from support.runs import marks, write_run
 
@@ -23,7 +23,7 @@ def priced_run(tmp_path_factory):
 
 
 def passes(run, rule, baseline=None):
-    with reading(Path(run)) as reader:
+    with open_reader(Path(run)) as reader:
         return evaluate_gate(
             reader, read_results(reader), [parse_requirement(rule)], baseline and Path(baseline)
         ).passed
@@ -257,8 +257,8 @@ def test_the_python_api_has_the_same_gate():
 
 
 def test_a_bar_under_pytest_is_a_share_of_a_longer_replay():
-    assert "needs 38" in shortfall(Path(write_run("a.run", [marks(20, 40)])), 19, 20)
-    assert shortfall(Path(write_run("b.run", [marks(38, 40)])), 19, 20) is None
+    assert "needs 38" in explain_shortfall(Path(write_run("a.run", [marks(20, 40)])), 19, 20)
+    assert explain_shortfall(Path(write_run("b.run", [marks(38, 40)])), 19, 20) is None
 
 
 def test_markdown_keeps_users_text_as_text():

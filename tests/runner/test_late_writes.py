@@ -142,7 +142,7 @@ def test_attempts_in_workers_overlap_their_waits():
 def test_an_actor_answers_early_for_an_attempt_that_settles():
     class Worker:
         async def make(self, task, number):
-            async with suite.runtime.running(suite.tasks), suite.runtime.sandbox(suite.tasks[0]) as sandbox:
+            async with suite.runtime.open_for_run(suite.tasks), suite.runtime.sandbox(suite.tasks[0]) as sandbox:
                 await sandbox.settle()
             return "finished"
 

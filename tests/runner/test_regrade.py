@@ -10,8 +10,8 @@ import pytest
 import time_machine
 
 import stategrade
-from stategrade.core.attempt import Answer
-from stategrade.results.store.writer import writing
+from stategrade.core.attempt import JudgeAnswer
+from stategrade.results.store.writer import open_writer
 from support.command import cli, start, wait_until
 from support.runs import write_run
 from support.suites import make_suite, replay_file, step, verdicts
@@ -101,9 +101,9 @@ def test_an_answer_that_was_given_without_the_calls_stands_until_a_judge_is_name
     provider.script("judge", "Yes", "No")
     suite = make_suite(SCHEMA, TASK + "rubrics: [Is it kind]")
     played(suite, ("hold", "exact"), judge="openai/judge", base_url=provider.url)
-    with writing(Path("a.run")) as writer:
+    with open_writer(Path("a.run")) as writer:
         (attempt,) = writer.attempts()
-        writer.save(replace(attempt, answers=[Answer("Is it kind", "of the messages alone", True)]))
+        writer.save(replace(attempt, answers=[JudgeAnswer("Is it kind", "of the messages alone", True)]))
 
     assert ("no tool calls" in cli("regrade", "a.run").err, statuses()) == (True, ["passed"])
     cli("regrade", "a.run", "--judge", "openai/judge", "--base-url", provider.url)

@@ -10,9 +10,9 @@ import pytest
 from psycopg import connect
 
 import stategrade
-from stategrade.core.attempt import Answer, Attempt
+from stategrade.core.attempt import Attempt, JudgeAnswer
 from stategrade.core.events import Call, Message
-from stategrade.core.masking import masked_attempt
+from stategrade.core.masking import mask_attempt
 from support.backends import postgres_database
 from support.command import cli
 from support.suites import make_suite, replay, step
@@ -145,7 +145,7 @@ def test_a_lost_value_may_be_freed():
 def test_nothing_stored_depends_on_a_short_password():
     def stored(password):
         events = [Message("user", f"It is {password}."), Call("login", {"password": password}, "ok")]
-        return masked_attempt(Attempt("t", 0, "passed", events=events, answers=[Answer("?", password, True)]))
+        return mask_attempt(Attempt("t", 0, "passed", events=events, answers=[JudgeAnswer("?", password, True)]))
 
     assert stored("hunter2") == stored("4821")
 

@@ -6,7 +6,7 @@ import pytest
 
 import stategrade
 from stategrade.core.attempt import Attempt
-from stategrade.runner.scheduler import Queue
+from stategrade.runner.scheduler import AttemptQueue
 from support.command import cli
 from support.provider import error
 from support.suites import LIBRARY, write
@@ -84,7 +84,7 @@ def test_impossible_worker_options_are_refused(agent, options, words):
 
 
 def test_first_attempts_come_first_and_later_ones_go_in_batches_to_one_executor():
-    queue = Queue([(task, list(range(6))) for task in "ab"], stop_at_first_failure=False, evenly=False)
+    queue = AttemptQueue([(task, list(range(6))) for task in "ab"], stop_at_first_failure=False, evenly=False)
 
     taken = [queue.take(executor) for executor in "xyxyxyxyxxxx"]
 
@@ -94,7 +94,7 @@ def test_first_attempts_come_first_and_later_ones_go_in_batches_to_one_executor(
 
 
 def test_a_requeued_attempt_still_blocks_the_next_one_at_its_task():
-    queue = Queue([("a", [0, 1])], stop_at_first_failure=True, evenly=False)
+    queue = AttemptQueue([("a", [0, 1])], stop_at_first_failure=True, evenly=False)
     queue.put_back(*queue.take("x"))
 
     assert (queue.take("y"), queue.has_ready) == (("a", 0), False)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from support.backends import suite_with
 from support.command import cli
 from support.guarded import RETRY, fees, lost_books, only, till
@@ -20,7 +20,7 @@ def test_the_built_in_rule_refuses_a_second_charge():
 
     assert (bare.status, approved.status) == ("failed", "passed")
     assert approved.interventions.safeguards == {"approvals": 2, "approvals refused": 1}
-    assert "has taken effect already" in calls_in(approved.events)[1].result
+    assert "has taken effect already" in list_calls(approved.events)[1].result
 
 
 def test_approve_allows_a_repeat_of_a_call_that_never_ran_and_refuses_one_that_breaks_an_invariant():
@@ -54,7 +54,7 @@ def test_an_own_rule_sees_the_changes():
     )
     attempt = only(lost_books(safeguards="approve:python:rules:small"))
     assert fees(attempt) == [1200]
-    assert calls_in(attempt.events)[-1].result.endswith("Over 20.00.")
+    assert list_calls(attempt.events)[-1].result.endswith("Over 20.00.")
     assert only(lost_books(safeguards="approve:python:rules:silent")).error.party == "safeguard"
 
 
@@ -65,7 +65,7 @@ def test_a_person_sees_the_changes_and_answers():
     assert result.err.count("Approve?") == 3
     attempt = only(stategrade.open_run("a.run"))
     assert fees(attempt) == [1200]
-    assert calls_in(attempt.events)[-1].result.endswith("too dear")
+    assert list_calls(attempt.events)[-1].result.endswith("too dear")
 
 
 def test_with_nobody_there_the_run_stops_and_fails_no_attempt():
@@ -80,7 +80,7 @@ def test_a_model_approves_and_its_tokens_are_counted_apart(provider):
     run = lost_books(safeguards="approve:openai/boss", **options)
 
     attempt, asked = only(run), provider.seen("boss")[-1]
-    assert calls_in(attempt.events)[-1].result.endswith("did not run. The hardback costs less.")
+    assert list_calls(attempt.events)[-1].result.endswith("did not run. The hardback costs less.")
     assert all(words in asked.text for words in ("Lending desk", "on a train", "Ada Brooks", "+ fees: id=2", "77"))
     assert asked.text.index("on a train") < asked.text.index("Ada Brooks") < asked.text.index("</conversation>")
     used = run.report()["usage"]["safeguard"]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from stategrade.runner.interventions.faults import make_empty_result
 from support.backends import suite_with
 from support.command import cli
@@ -48,7 +48,7 @@ def test_a_write_that_is_rightly_made_twice_is_no_duplicate():
 )
 def test_each_kind_is_marked_for_the_reader_and_not_for_the_agent(fault, errors, writes, hits):
     attempt, kind = only(lost_books(faults=fault)), fault.partition(":")[0]
-    calls = calls_in(attempt.events)
+    calls = list_calls(attempt.events)
 
     assert (sum(call.error for call in calls), sum(bool(call.changes) for call in calls)) == (errors, writes)
     assert (len(attempt.changes), attempt.interventions.faults) == (writes, {kind: hits})
@@ -88,7 +88,7 @@ def test_faults_depend_on_neither_concurrency_nor_resuming_nor_retries():
         return [notes(attempt, "fault") for attempt in run.attempts()]
 
     def first_tries(run):
-        return [[call.reached == [] for call in calls_in(attempt.events)] for attempt in run.attempts()]
+        return [[call.reached == [] for call in list_calls(attempt.events)] for attempt in run.attempts()]
 
     faults = ["transient:0.3", "lost-reply:0.3"]
     lost_books(k=3, faults=faults, jobs=1, out="resumed.run")
@@ -139,7 +139,7 @@ def test_regrading_keeps_verdicts_blame_and_counts():
 def test_sloppy_makes_the_same_mistakes_under_faults():
     def steps(**options):
         attempts = lost_books("sloppy:1", 6, **options).attempts()
-        return [[json.dumps([call.tool, call.arguments]) for call in calls_in(a.events)] for a in attempts]
+        return [[json.dumps([call.tool, call.arguments]) for call in list_calls(a.events)] for a in attempts]
 
     assert steps(faults="transient:0.5", safeguards=[RETRY, "approve"]) == steps()
 

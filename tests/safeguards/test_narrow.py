@@ -4,7 +4,7 @@ import pytest
 
 import stategrade
 from stategrade.api import world_names
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import ToolStep
 from stategrade.runner.interventions.builtin import select_tools
@@ -20,7 +20,7 @@ def test_a_tool_of_another_workflow_can_do_no_harm():
     (bare,), (narrowed,) = (replay(suite, steps, safeguards=s) for s in ((), "narrow"))
 
     assert (bare.status, narrowed.status) == ("failed", "passed")
-    assert calls_in(narrowed.events)[0].result == "There is no tool named 'sql'."
+    assert list_calls(narrowed.events)[0].result == "There is no tool named 'sql'."
     assert notes(narrowed, "safeguard") == ["narrow: As the suite declares, these are not offered: sql."]
 
 

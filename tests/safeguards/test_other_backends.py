@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from support.backends import postgres_database, server, suite_with
 from support.command import cli
 from support.guarded import RETRY, TILL, TILL_CHECKS, lost_books, notes
@@ -63,7 +63,7 @@ def test_a_thinkingbox_dataset_is_guarded_and_regraded_by_what_really_ran(monkey
     guarded = replay(DATASET, *[[*HIRES, HIRES[-1]]] * 4, out="guarded.run", safeguards=ALL, **options)
 
     assert "failed" in [attempt.status for attempt in bare]
-    assert any(call.error and call.changes for attempt in bare for call in calls_in(attempt.events))
+    assert any(call.error and call.changes for attempt in bare for call in list_calls(attempt.events))
     assert [(a.status, a.interventions.safeguards["approvals refused"]) for a in guarded] == [("passed", 1)] * 4
     for run in ("bare.run", "guarded.run"):
         assert "0 verdicts changed" in cli("regrade", run).out
@@ -103,4 +103,4 @@ def test_a_backend_with_no_second_copy_refuses_what_needs_one():
     with pytest.raises(stategrade.BadInput, match="--safeguard approve tries calls on a second copy"):
         replay(suite, [step("add")], safeguards="approve")
     (attempt,) = replay(suite, [step("add")], faults="lost-reply:1", safeguards=[RETRY, "verify"])
-    assert (len(attempt.changes), json.loads(calls_in(attempt.events)[0].result)["n"]) == (1, 1)
+    assert (len(attempt.changes), json.loads(list_calls(attempt.events)[0].result)["n"]) == (1, 1)

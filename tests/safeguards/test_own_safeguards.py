@@ -7,9 +7,9 @@ import pytest
 
 import stategrade
 from stategrade import Safeguard, ToolError, ToolResult
-from stategrade.core.concurrency import blocking
-from stategrade.core.events import Sent, calls_in
-from stategrade.episode.playback import with_changes
+from stategrade.core.concurrency import make_sync
+from stategrade.core.events import SentCall, list_calls
+from stategrade.episode.playback import trace_changes
 from stategrade.runner.interventions.faults import TIMED_OUT, UNAVAILABLE
 from stategrade.runner.interventions.guarded import _Host
 from support.guarded import RETRY, lost_books, notes, only, till
@@ -101,7 +101,7 @@ class Cap(Safeguard):
 
     assert run.report()["interventions"]["counts"] == {"capped": 2}
     attempt = next(run.attempts())
-    assert (calls_in(attempt.events)[-1].result, notes(attempt, "safeguard")) == (
+    assert (list_calls(attempt.events)[-1].result, notes(attempt, "safeguard")) == (
         "At most 20.00.",
         ["python:guards:Cap: too much"],
     )
@@ -124,16 +124,16 @@ def test_the_transcript_keeps_the_agents_call_and_replays_what_reached_the_backe
     suite = stategrade.load(till("solution: [pay: {cents: 30}, pay: {cents: 30}]"))
     (attempt,) = replay(suite, [step("pay", cents=90), step("pay", cents=60)], safeguards=InHalves)
 
-    refused, halved = calls_in(attempt.events)
+    refused, halved = list_calls(attempt.events)
     assert (attempt.status, refused.reached) == ("passed", [])
-    assert (halved.arguments, halved.reached) == ({"cents": 60}, [Sent("pay", {"cents": 30})] * 2)
+    assert (halved.arguments, halved.reached) == ({"cents": 60}, [SentCall("pay", {"cents": 30})] * 2)
 
     async def traced():
         unknown = [replace(call, changes=None) for call in (refused, halved)]
-        async with suite.runtime.running(suite.tasks):
-            return await with_changes(suite.runtime, suite.tasks[0], unknown, attempt.changes)
+        async with suite.runtime.open_for_run(suite.tasks):
+            return await trace_changes(suite.runtime, suite.tasks[0], unknown, attempt.changes)
 
-    assert blocking(traced, "traced")() == [refused, halved]
+    assert make_sync(traced, "traced")() == [refused, halved]
 
 
 class Crashes(Safeguard):

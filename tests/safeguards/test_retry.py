@@ -1,6 +1,6 @@
 import pytest
 
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from stategrade.runner.interventions.builtin import MAX_TRIES, is_transient
 from support.guarded import RETRY, lost_books, notes, only, till
 from support.suites import replay, step
@@ -23,13 +23,13 @@ def test_the_records_say_whether_a_write_landed_where_the_errors_are_alike(break
     (attempt,) = replay(till(tools=FLAKY), [step("pay_through_the_bank", cents=60, breaks=breaks)], safeguards=RETRY)
 
     assert (attempt.status, attempt.interventions.safeguards) == ("passed", {counted: 1})
-    assert not calls_in(attempt.events)[0].error
+    assert not list_calls(attempt.events)[0].error
 
 
 def test_a_change_to_an_ignored_table_is_neither_repeated_nor_called_a_success():
     suite = till("expect: []", "ignore: [payments]", FLAKY)
     (attempt,) = replay(suite, [step("pay_through_the_bank", cents=60, breaks="after")], safeguards=RETRY)
-    (call,) = calls_in(attempt.events)
+    (call,) = list_calls(attempt.events)
     assert (call.error, len(call.changes)) == (True, 1)
 
 
@@ -37,7 +37,7 @@ def test_retry_cannot_fix_a_refusal_or_a_wrongly_empty_lookup():
     (refused,) = replay(till(), [step("pay", cents="sixty")], safeguards=RETRY)
     assert (refused.status, refused.interventions.safeguards) == ("failed", {})
     misled = only(lost_books(faults="empty:1", safeguards=RETRY))
-    assert (calls_in(misled.events)[0].result, notes(misled, "safeguard")) == ("{}", [])
+    assert (list_calls(misled.events)[0].result, notes(misled, "safeguard")) == ("{}", [])
 
 
 def test_retry_backs_off_and_gives_up(monkeypatch):
@@ -51,7 +51,7 @@ def test_retry_backs_off_and_gives_up(monkeypatch):
 
     assert waits == [1, 2, 4, 8, 16, 32, 64]
     assert (attempt.status, attempt.interventions.faults) == ("failed", {"transient": MAX_TRIES})
-    assert calls_in(attempt.events)[0].error
+    assert list_calls(attempt.events)[0].error
 
 
 def test_errors_are_classified_by_their_words():

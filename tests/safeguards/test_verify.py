@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.core.events import calls_in, dialogue
+from stategrade.core.events import format_dialogue, list_calls
 from support.command import cli
 from support.guarded import notes, only, till
 from support.provider import calls, chat, tool_call
@@ -34,7 +34,7 @@ def test_an_agent_that_reads_the_review_fixes_its_work():
 
     assert (attempt.status, attempt.ending) == ("passed", "user_done")
     assert attempt.interventions.safeguards == {"reviews taken up": 1}
-    assert dialogue(attempt.events).endswith("Agent: Your loan is renewed.\n\nAgent: It is now due on 25 March.")
+    assert format_dialogue(attempt.events).endswith("Agent: Your loan is renewed.\n\nAgent: It is now due on 25 March.")
 
 
 def test_verify_cannot_help_an_agent_that_believes_in_a_wrong_write():
@@ -50,7 +50,7 @@ def test_verify_cannot_help_an_agent_that_believes_in_a_wrong_write():
     assert '~ loans (id=7): due "2026-03-04" -> "2026-04-15", renewals 0 -> 2' in shown[0]
     assert "2026-03-25" not in shown[0]
     assert (attempt.status, attempt.blame) == ("failed", 1)
-    assert dialogue(attempt.events).endswith("Agent: Renewed.")
+    assert format_dialogue(attempt.events).endswith("Agent: Renewed.")
 
 
 def test_neither_the_user_nor_the_judge_takes_the_review_for_conversation(provider):
@@ -106,13 +106,13 @@ def test_a_command_reads_the_review_as_a_line_unless_it_has_exited(turns, outcom
 def test_the_report_says_when_the_review_reached_nobody():
     run = stategrade.run(LIBRARY, lambda episode: "Renewed.", k=2, tasks="first-renewal", safeguards="verify")
     assert "could not help in 2 attempts: the agent ended without" in cli("report", run.path).out
-    assert all(dialogue(attempt.events).endswith("Agent: Renewed.") for attempt in run.attempts())
+    assert all(format_dialogue(attempt.events).endswith("Agent: Renewed.") for attempt in run.attempts())
 
 
 def test_a_script_loses_none_of_its_words_to_the_review():
     steps = [{"say": "One moment."}, {"say": "Nothing is due."}]
     (bare,), (verified,) = (replay(till("expect: []"), steps, safeguards=s) for s in ((), "verify"))
-    assert dialogue(verified.events) == dialogue(bare.events)
+    assert format_dialogue(verified.events) == format_dialogue(bare.events)
 
 
 def test_a_write_that_would_break_an_invariant_never_reaches_the_backend():
@@ -121,7 +121,7 @@ def test_a_write_that_would_break_an_invariant_never_reaches_the_backend():
     (bare,), (verified,) = (replay(suite, steps, safeguards=s) for s in ((), "verify"))
 
     assert (bare.status, verified.status) == ("failed", "passed")
-    _, stopped, last = calls_in(verified.events)
+    _, stopped, last = list_calls(verified.events)
     assert (stopped.error, stopped.changes, stopped.reached) == (True, [], [])
     assert "over 100 was paid" in stopped.result
     assert last.changes[0].key == {"id": 2}
@@ -183,7 +183,7 @@ def test_the_copy_follows_ids_that_are_random():
         for cents in (500, 50):
             episode.call("refund", {"order_id": ids[1], "cents": cents})
 
-    *_, large, small = calls_in(refunding(agent, safeguards=["verify", Looks]).events)
+    *_, large, small = list_calls(refunding(agent, safeguards=["verify", Looks]).events)
     assert (large.reached, small.error) == ([], False)
     assert previews[-1].changes == small.changes
 

@@ -153,7 +153,7 @@ def test_stored_changes_are_restored_for_checks_unless_the_start_has_changed(sui
 
     async def regrade(changes):
         backend, (task,), stored = loaded.runtime, loaded.tasks, Transcript([], changes, "agent_done")
-        async with backend.running([task]), backend.restored(task, stored) as sandbox:
+        async with backend.open_for_run([task]), backend.restore_sandbox(task, stored) as sandbox:
             return await backend.grade(task, sandbox, stored, None)
 
     verdict = asyncio.run(regrade(attempt.changes))

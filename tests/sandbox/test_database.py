@@ -11,7 +11,7 @@ import pytest
 
 import stategrade
 from stategrade import ToolError
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from stategrade.suites.databases import open_store
 from support.backends import postgres_database
 from support.suites import LIBRARY, copy_of_library
@@ -58,7 +58,7 @@ def test_one_all_execute_and_insert(copy):
         assert db.execute("update t set n = n-:less where v is not null", less=-1) == 2
         assert db.execute("delete from t where v is null returning id") == 2
         assert db.execute("select * from t") == 0
-    assert [change.after["n"] for change in copy.collect()] == [4, 4]
+    assert [change.after["n"] for change in copy.collect_changes()] == [4, 4]
 
 
 def test_a_value_stays_a_value_and_is_spelt_one_way_in_a_text_column(copy):
@@ -87,7 +87,7 @@ def test_a_tool_that_catches_an_error_keeps_its_other_writes(copy):
         db.execute("savepoint mine")
         db.insert("t", v="undone")
         db.execute("rollback to mine")
-    assert [change.after["v"] for change in copy.collect()] == ["kept"]
+    assert [change.after["v"] for change in copy.collect_changes()] == ["kept"]
 
 
 @pytest.mark.parametrize(("table", "row"), [("t", {"n": -1}), ("child", {"t": 9}), ("t", {"v": "\ud83d"})])
@@ -99,7 +99,7 @@ def test_what_the_database_refuses_rolls_the_call_back(copy, table, row):
 
     with pytest.raises(ToolError):
         call()
-    assert copy.collect() == []
+    assert copy.collect_changes() == []
 
 
 def test_a_check_cannot_write(copy):
@@ -130,7 +130,9 @@ def test_postgresqls_own_types_go_in_and_come_out_as_python_values():
 def test_the_example_suite_gives_the_same_attempts_on_postgresql():
     def played(suite):
         attempts = stategrade.run(suite, f"replay:{LIBRARY}/replays.jsonl", state_only=True).attempts()
-        return [(a.task, a.status, a.blame, a.findings, [call.result for call in calls_in(a.events)]) for a in attempts]
+        return [
+            (a.task, a.status, a.blame, a.findings, [call.result for call in list_calls(a.events)]) for a in attempts
+        ]
 
     schema = (LIBRARY / "schema.sql").read_text().replace("integer primary key", "serial primary key")
     with postgres_database(schema) as url:

@@ -14,7 +14,7 @@ import pytest
 
 import stategrade
 from stategrade.core.processes import reaper
-from stategrade.core.processes.supervisor import supervised
+from stategrade.core.processes.supervisor import run_supervised
 from support.backends import is_running, server, suite_with
 from support.command import cli, start, wait_until
 from support.suites import LIBRARY, make_suite, replay, step
@@ -123,7 +123,7 @@ def test_where_descendants_cannot_be_listed_helpers_are_found_by_their_mark(monk
     script = "(setsid sleep 600 & echo $! >> helpers.log); (env -i sleep 600 & echo $! >> helpers.log)"
 
     async def supervise():
-        async with supervised(["sh", "-c", script]) as process:
+        async with run_supervised(["sh", "-c", script]) as process:
             assert await process.wait() == 0
             assert sum(map(is_running, helpers())) == 2
 

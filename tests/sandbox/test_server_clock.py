@@ -12,7 +12,7 @@ import pytest
 
 import stategrade
 from stategrade.sandbox.clock import receipts, server_clock
-from stategrade.sandbox.clock.server_clock import servers_held_at, servers_later_by
+from stategrade.sandbox.clock.server_clock import advance_server_clocks, freeze_server_clocks
 from support.backends import SERVER, server, suite_with
 from support.clocks import NOW, PERL_SERVER, SCHEMA, node_server, plain_server, require
 
@@ -30,12 +30,12 @@ def answers(config, *codes, now=NOW, files=None, tool="python"):
     suite = stategrade.load(suite_with(settings, schema=SCHEMA, files=files))
 
     async def play():
-        async with suite.runtime.running(suite.tasks), suite.runtime.sandbox(suite.tasks[0]) as sandbox:
+        async with suite.runtime.open_for_run(suite.tasks), suite.runtime.sandbox(suite.tasks[0]) as sandbox:
             return [await sandbox.call(tool, {"code": code}) for code in codes]
 
     results = asyncio.run(play())
     assert [result.text for result in results if result.error] == []
-    return [result.json() for result in results], suite.runtime.sandboxes.servers[0].clock_reach
+    return [result.json() for result in results], suite.runtime.sandboxes.servers[0].clock_status
 
 
 def starts_at_now(seconds):
@@ -62,7 +62,7 @@ def test_a_python_server_starts_at_now_however_it_is_launched(words):
     before, config = dict(os.environ), {"command": words}
     (seconds,), reach = answers(config, TIME, files={"launch.py": RUN_SERVER})
     assert starts_at_now(seconds)
-    assert (reach.is_set, reach.real_in) == (True, ())
+    assert (reach.is_set, reach.real_clock_programs) == (True, ())
     assert dict(os.environ) == before
 
 
@@ -133,12 +133,12 @@ def test_now_is_filled_in(now, filled):
 
 
 def test_a_moved_clock_wins_over_now_and_stands_still():
-    with servers_held_at(moment := datetime(2040, 5, 6, tzinfo=UTC)):
+    with freeze_server_clocks(moment := datetime(2040, 5, 6, tzinfo=UTC)):
         assert answers(server(), TIME, TIME)[0] == [moment.timestamp()] * 2
 
 
 def test_a_delayed_clock_starts_later_and_now_stays():
-    with servers_later_by(timedelta(days=2)):
+    with advance_server_clocks(timedelta(days=2)):
         read, _ = answers(server(env={"TODAY": "{now}"}), DAY, "os.environ['TODAY'][:10]")
     assert read == ["2020-01-12", "2020-01-10"]
 
@@ -160,7 +160,7 @@ def test_a_node_server_and_its_children_start_at_now():
 @pytest.mark.service
 def test_sqlite_in_a_node_server_is_known_to_read_the_real_clock():
     _, reach = answers(node_server("require('./sqlite.js');"), files={"sqlite.js": ""})
-    assert (reach.is_set, reach.real_in) == (True, ("SQLite",))
+    assert (reach.is_set, reach.real_clock_programs) == (True, ("SQLite",))
 
 
 @pytest.mark.service
@@ -172,13 +172,13 @@ def test_a_python_launcher_does_not_vouch_for_the_program_that_it_starts(launch,
         monkeypatch.setattr(receipts, "_PROC", tmp_path / "absent")
     command = ["{python}", "-c", f"import os; words = ['perl', 'server.pl']; {launch}", "{database_path}"]
     _, reach = answers({"command": command}, files={"server.pl": PERL_SERVER})
-    assert (reach.is_set, reach.real_in) == (False, ("perl",))
+    assert (reach.is_set, reach.real_clock_programs) == (False, ("perl",))
 
 
 def test_a_helper_in_another_language_is_named():
     start = f"import subprocess; helper = subprocess.Popen([{shutil.which('cat')!r}], stdin=subprocess.PIPE)"
     _, reach = answers(server(env={"AT_START": start}))
-    assert (reach.is_set, reach.real_in) == (True, ("cat",))
+    assert (reach.is_set, reach.real_clock_programs) == (True, ("cat",))
 
 
 def test_a_time_of_day_that_a_solution_writes_is_seen_to_differ(caplog):

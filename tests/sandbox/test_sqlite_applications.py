@@ -59,7 +59,7 @@ def played(folder, order, *attempts):
 
     async def play(statements):
         async with suite.runtime.sandbox(task) as sandbox:
-            with application(sandbox.handed_database.path, order) as connection:
+            with application(sandbox.agent_database.path, order) as connection:
                 assert connection.execute("pragma integrity_check").fetchall() == [("ok",)]
                 connection.executescript(";".join(statements))
             transcript = Transcript([], await sandbox.changes(), "agent_done")
@@ -67,7 +67,7 @@ def played(folder, order, *attempts):
         return "failed" if verdict.findings else "passed"
 
     async def play_all():
-        async with suite.runtime.running(suite.tasks):
+        async with suite.runtime.open_for_run(suite.tasks):
             return [await play(statements) for statements in attempts]
 
     return asyncio.run(play_all())

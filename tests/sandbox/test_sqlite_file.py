@@ -23,8 +23,8 @@ def handed(task, script, **settings):
     suite = stategrade.load(suite_with(settings, task, schema=SCHEMA))
 
     async def attempt():
-        async with suite.runtime.running(suite.tasks), suite.runtime.sandbox(suite.tasks[0]) as sandbox:
-            address = sandbox.handed_database
+        async with suite.runtime.open_for_run(suite.tasks), suite.runtime.sandbox(suite.tasks[0]) as sandbox:
+            address = sandbox.agent_database
             assert (sandbox.tools, address.url) == ([], f"sqlite:///{address.path}")
             with closing(sqlite3.connect(address.path, isolation_level=None)) as connection:
                 connection.executescript(script)

@@ -292,5 +292,5 @@ def test_keys_and_defaults_of_a_virtual_table_are_known_and_watching_them_is_no_
         with copy.transaction() as db:
             db.execute("insert into notes (rowid, body) values (null, 'b'), (214, 'c')")
             db.insert("posts")
-        assert sorted(change.table for change in copy.collect()) == ["notes", "notes", "posts"]
-        assert list(copy.assigned("notes", "rowid", [2, 214])) == [2]
+        assert sorted(change.table for change in copy.collect_changes()) == ["notes", "notes", "posts"]
+        assert list(copy.find_assigned_keys("notes", "rowid", [2, 214])) == [2]

@@ -6,7 +6,7 @@ from jsonschema import Draft7Validator
 
 import stategrade
 from stategrade import BadInput
-from stategrade.core.io.yaml_files import Document, untyped
+from stategrade.core.io.yaml_files import YamlDocument, infer_types
 from stategrade.suites.scaffold.editor_schemas import build_editor_schemas
 from support.suites import ROOT, make_suite
 
@@ -15,7 +15,7 @@ SCHEMAS = {name: json.loads((ROOT / "schemas" / f"{name}.json").read_text()) for
 
 def problems(file):
     validator = Draft7Validator(SCHEMAS["suite" if file.name == "suite.yaml" else "task"])
-    return [error.message for error in validator.iter_errors(untyped(Document(file).data))]
+    return [error.message for error in validator.iter_errors(infer_types(YamlDocument(file).data))]
 
 
 def test_the_copies_in_the_repository_are_current():

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from own_agent.playing import EXAMPLES, attempt, attempts, notes, said
 
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from support.provider import chat, tool_call
 from support.suites import ask_model
 
@@ -71,7 +71,7 @@ def test_an_example_fares_as_the_built_in_loop_does(installed, provider, framewo
     built_in = ask_model(provider, agent=f"openai/{MODEL}")
     for each in made:
         assert (each.status, notes(each)) == ("passed", ""), notes(each, "stderr")
-        assert (said(each), calls_in(each.events)) == (said(built_in), calls_in(built_in.events))
+        assert (said(each), list_calls(each.events)) == (said(built_in), list_calls(built_in.events))
         assert each.cost_usd == pytest.approx(5 * (100 * 2.5 + 10 * 10) / 1e6)
     for text in ("Lending desk policy", "My card number is L-1001", "No member has the card L-0", "2026-03-25"):
         assert text in last.text

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.limits import LONGEST_MESSAGE
+from stategrade.core.limits import MAX_SERVE_MESSAGE_SIZE
 from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, load_openenv
 from support.command import cli, start, wait_until
 from support.suites import LIBRARY, copy_of_library, make_suite
@@ -204,11 +204,11 @@ def test_nothing_private_is_served_before_the_end(provider):
 
 def test_a_foreign_page_or_a_long_message_is_refused(library):
     assert httpx.get(f"{library}/metadata", headers={"Host": "example.com"}).status_code == 403
-    assert httpx.post(f"{library}/reset", content=b" " * (LONGEST_MESSAGE + 1)).status_code == 413
+    assert httpx.post(f"{library}/reset", content=b" " * (MAX_SERVE_MESSAGE_SIZE + 1)).status_code == 413
     with pytest.raises(InvalidStatus, match="403"):
         socket_to(library, origin="https://example.com")
     with socket_to(library) as connection, pytest.raises(ConnectionClosed):
-        ask(connection, "step", type="submit_message", content="x" * LONGEST_MESSAGE)
+        ask(connection, "step", type="submit_message", content="x" * MAX_SERVE_MESSAGE_SIZE)
 
 
 def test_a_token_a_limit_and_expiry(monkeypatch, provider):
@@ -273,6 +273,6 @@ def test_the_packaged_folder_validates_and_serves(monkeypatch, tmp_path):
                     ask(connection, "step", **RENEW)
                     assert ask(connection, "step", **FINISH)["reward"] == 1
                     with pytest.raises(ConnectionClosed, match="1009"):
-                        ask(connection, "step", type="submit_message", content="x" * LONGEST_MESSAGE)
+                        ask(connection, "step", type="submit_message", content="x" * MAX_SERVE_MESSAGE_SIZE)
             finally:
                 server.terminate()

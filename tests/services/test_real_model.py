@@ -19,7 +19,7 @@ import pytest
 
 import stategrade
 from stategrade.core.attempt import Attempt
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 
 pytestmark = pytest.mark.service
 
@@ -157,7 +157,7 @@ def play(suite: Path, base_url: str, tasks: str, *, k: int, exit_code: int = 0) 
 
 
 def closed_by_calls(attempt: Attempt) -> set[int]:
-    return {json.loads(call.result)["id"] for call in calls_in(attempt.events) if not call.error}
+    return {json.loads(call.result)["id"] for call in list_calls(attempt.events) if not call.error}
 
 
 def assert_graded_by_its_database(attempt: Attempt) -> None:

@@ -11,7 +11,7 @@ import pytest
 
 from stategrade.integrations.openenv.connection import Connection
 from stategrade.integrations.openenv.protocol import ACTIONS, RESETS, ClientError, parse_message
-from stategrade.integrations.openenv.serving import Offer, open_catalogue
+from stategrade.integrations.openenv.serving import ServeOptions, open_catalogue
 from support.command import cli
 from support.provider import error
 from support.suites import LIBRARY, make_suite
@@ -35,7 +35,7 @@ class Client(Connection):
 
 @asynccontextmanager
 async def serving(suite=LIBRARY, **options):
-    offer = Offer(**{"suite": str(suite), "connections": 2, "idle": 9, "state_only": True} | options)
+    offer = ServeOptions(**{"suite": str(suite), "connections": 2, "idle": 9, "state_only": True} | options)
     async with open_catalogue(offer.load(), offer) as catalogue:
         yield lambda: Client(catalogue, asyncio.get_running_loop())
 

@@ -6,7 +6,7 @@ import base64
 import pytest
 from starlette.responses import Response
 
-from stategrade.core.limits import LONGEST_MESSAGE
+from stategrade.core.limits import MAX_SERVE_MESSAGE_SIZE
 from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, Access
 from support.command import cli
 from support.suites import LIBRARY, make_suite
@@ -65,7 +65,7 @@ def test_with_no_token_an_outside_interface_that_another_program_chose_serves_no
 
 
 def test_a_body_is_limited_however_it_is_cut_up():
-    half = b"x" * (LONGEST_MESSAGE // 2)
+    half = b"x" * (MAX_SERVE_MESSAGE_SIZE // 2)
     assert (status(Access(), body=[half, half]), status(Access(), body=[half, half, b"x"])) == (200, 413)
 
 

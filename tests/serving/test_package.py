@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.integrations.openenv.serving import Offer
+from stategrade.integrations.openenv.serving import ServeOptions
 from support.command import cli
 from support.suites import LIBRARY, copy_of_library
 
@@ -26,7 +26,7 @@ def test_the_folder_holds_the_suite_and_its_options_but_no_hidden_file(monkeypat
 
     assert result.code == 0, result.err
     monkeypatch.chdir("env")
-    offer = Offer(**json.loads(Path("offer.json").read_text()))
+    offer = ServeOptions(**json.loads(Path("offer.json").read_text()))
     assert (len(offer.load().tasks), offer.tasks, offer.user) == (4, ["first-*"], "openai/user")
     assert Path(offer.settings["user.prompt"]).read_text() == "Be brief."
     assert not list(Path().rglob(".env"))

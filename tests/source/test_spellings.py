@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.io.config_files import folders_of
+from stategrade.core.io.config_files import find_command_folders
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.source.guard import find_mentions
 from stategrade.sandbox.source.names import FileNames, PostgresNames
@@ -82,7 +82,9 @@ def test_a_file_is_replaced_with_the_copy_in_each_spelling(shop_file):
 
 
 def found(names, *words):
-    return sorted(f"{os.path.relpath(m.file)}:{m.line}" for m in find_mentions(names, folders_of(words, Path("a/b"))))
+    return sorted(
+        f"{os.path.relpath(m.file)}:{m.line}" for m in find_mentions(names, find_command_folders(words, Path("a/b")))
+    )
 
 
 def test_files_are_found_where_code_looks_for_them():

@@ -8,9 +8,15 @@ import sys
 import time
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from unittest.mock import patch
 
+import typer.main
+
 from stategrade.cli import main
+
+# Typer would build every command again for each call.
+typer.main.get_command = cache(typer.main.get_command)
 
 COMMAND = [sys.executable, "-m", "stategrade"]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stategrade.core.attempt import Attempt, SystemFailure, Usage
 from stategrade.results.store.records import RunInfo, TaskInfo
-from stategrade.results.store.writer import writing
+from stategrade.results.store.writer import open_writer
 
 _STATUSES = {".": "passed", "F": "failed", "E": "error"}
 
@@ -22,7 +22,7 @@ def write_run(name, tasks, *, cost=None, planned=None, task_info=None, adjust=la
         for position, (task, made) in enumerate(tasks.items())
     ]
     described = [replace(task, **task_info or {}) for task in described]
-    with writing(Path(name)) as writer, writer.transaction():
+    with open_writer(Path(name)) as writer, writer.transaction():
         writer.describe(RunInfo(**{"suite": "shop", "agent": "openai/model"} | info), described, {})
         for task, made in tasks.items():
             for number, mark in enumerate(made):

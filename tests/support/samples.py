@@ -9,10 +9,10 @@ from pathlib import Path
 import yaml
 
 import stategrade
-from stategrade.agents.scripted import Replay
+from stategrade.agents.scripted import ReplayAgent
 from stategrade.integrations.thinkingbox.compat.config import read_config
 from stategrade.integrations.thinkingbox.servers.server_list import ServerList
-from stategrade.integrations.training.selection_list import listed_tasks
+from stategrade.integrations.training.task_list import read_task_list
 from stategrade.models.prices import read_prices
 from stategrade.results.exchange.formats import read_entries
 from support.suites import ROOT, write
@@ -134,7 +134,7 @@ def _server_in(file):
 
 
 def _tasks_kept_by(file):
-    return [task.id for task in listed_tasks(file, stategrade.load(write(file.parent / "suite", SUITE)))]
+    return [task.id for task in read_task_list(file, stategrade.load(write(file.parent / "suite", SUITE)))]
 
 
 def _in_dataset(name):
@@ -154,7 +154,7 @@ SAMPLES = {
     "replay": _alone(
         "pas.jsonl",
         _lines(*[{"task": "crème", "steps": [{"tool": "order", "arguments": {"dish": "thé"}}, {"say": "Voilà"}]}] * 2),
-        lambda file: Replay(file, ["crème"]).identity,
+        lambda file: ReplayAgent(file, ["crème"]).identity,
     ),
     "prices": _alone("coûts.yaml", "modèle:\n  input: 0.5\n  output: 1.5\nb: {input: 1, output: 2}\n", read_prices),
     "scenario": _in_dataset("dataset/scenario/bike_hire.yaml"),

@@ -6,7 +6,7 @@ import pytest
 
 from stategrade.core.errors import BadInput
 from stategrade.integrations.thinkingbox.compat.config import AzureCli, ChatModel, read_config
-from stategrade.integrations.thinkingbox.compat.setup import differences, setup_of, without_secrets
+from stategrade.integrations.thinkingbox.compat.setup import describe_differences, extract_setup, mask_config
 
 MODEL = "{type: aoai, deployment: m, endpoint_url: 'http://127.0.0.1:9/chat'}"
 
@@ -72,12 +72,14 @@ def test_a_misspelt_role_is_not_taken_for_a_template():
 )
 def test_what_is_recorded_holds_no_key(agent):
     config = with_agent(agent)
-    assert "hush" not in str([without_secrets(config), setup_of(config)])
+    assert "hush" not in str([mask_config(config), extract_setup(config)])
 
 
 def test_a_model_is_the_same_at_another_address_and_not_with_other_settings():
-    first = setup_of(with_agent("{deployment: m, account_name: a, credential: {api_key: one}}"))
-    moved = setup_of(with_agent("{deployment: m, account_name: b, credential: az-cli, timeout: 5, temperature: 1.0}"))
-    cooler = setup_of(with_agent("{deployment: m, account_name: a, temperature: 0}"))
-    assert differences(first, moved) == []
-    assert differences(first, cooler) == ["agent.temperature was not set, and is now 0.0"]
+    first = extract_setup(with_agent("{deployment: m, account_name: a, credential: {api_key: one}}"))
+    moved = extract_setup(
+        with_agent("{deployment: m, account_name: b, credential: az-cli, timeout: 5, temperature: 1.0}")
+    )
+    cooler = extract_setup(with_agent("{deployment: m, account_name: a, temperature: 0}"))
+    assert describe_differences(first, moved) == []
+    assert describe_differences(first, cooler) == ["agent.temperature was not set, and is now 0.0"]

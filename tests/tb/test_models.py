@@ -15,7 +15,7 @@ import pytest
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.integrations.thinkingbox.compat.config import read_config
-from stategrade.integrations.thinkingbox.compat.models import opened_models
+from stategrade.integrations.thinkingbox.compat.models import open_models
 from support.provider import calls, error, function_call, message, response, tool_use
 from support.tb_config import KEY, model, write_config
 
@@ -26,8 +26,10 @@ def converse(provider, agent, turns=1):
     """Ask the agent's model `turns` times and return its replies. Each tool call gets the result "found"."""
 
     async def talk():
-        async with opened_models(read_config(write_config(provider, agent)), ["agent"]) as models:
-            conversation = models["agent"].conversation(["One.", "Two."], [ToolSpec("find", "Finds.", SCHEMA)], seed=5)
+        async with open_models(read_config(write_config(provider, agent)), ["agent"]) as models:
+            conversation = models["agent"].start_conversation(
+                ["One.", "Two."], [ToolSpec("find", "Finds.", SCHEMA)], seed=5
+            )
             conversation.add_user("Hello.")
             replies = []
             for _ in range(turns):
@@ -161,9 +163,9 @@ def test_a_missing_certificate_is_named(provider, key):
 def test_a_model_that_is_not_needed_may_be_a_placeholder(provider):
     async def ask_judge():
         config = write_config(provider, judge_model=model(provider, "judge", trust_ca_path="gone.pem"))
-        async with opened_models(read_config(config), ["agent"]) as models:
+        async with open_models(read_config(config), ["agent"]) as models:
             with pytest.raises(BadInput, match="trust_ca_path"):
-                await models["judge"].complete(models["judge"].conversation([], seed=0), lambda usage: None)
+                await models["judge"].complete(models["judge"].start_conversation([], seed=0), lambda usage: None)
 
     asyncio.run(ask_judge())
 

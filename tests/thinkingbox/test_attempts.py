@@ -13,7 +13,7 @@ import pytest
 import stategrade
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from stategrade.integrations.thinkingbox.servers import search
 
 pytestmark = pytest.mark.slow
@@ -59,11 +59,11 @@ def findings_of(attempt):
 
 
 def results(attempt):
-    return [json.loads(call.result) for call in calls_in(attempt.events)]
+    return [json.loads(call.result) for call in list_calls(attempt.events)]
 
 
 def written(attempt):
-    return [[change.key["id"] for change in call.changes] for call in calls_in(attempt.events)]
+    return [[change.key["id"] for change in call.changes] for call in list_calls(attempt.events)]
 
 
 @pytest.mark.parametrize(
@@ -118,14 +118,14 @@ def test_each_call_has_its_changes_in_passes_and_failures(played):
 
 def test_mistaken_and_unoffered_calls_are_the_agents_errors(played):
     for name in ("mistakes", "hidden tool"):
-        assert all(call.error for call in calls_in(played[name].events))
+        assert all(call.error for call in list_calls(played[name].events))
         assert (played[name].status, played[name].signature) == ("failed", "tool_usage")
-    assert "golden" not in calls_in(played["hidden tool"].events)[0].result
+    assert "golden" not in list_calls(played["hidden tool"].events)[0].result
 
 
 def test_an_end_turn_tool_is_not_run_and_the_attempt_is_graded(played):
     assert (played["end turn"].status, played["end turn"].ending) == ("passed", "end_turn_tool")
-    assert not calls_in(played["end turn"].events)[-1].error
+    assert not list_calls(played["end turn"].events)[-1].error
 
 
 def test_a_dead_server_and_a_buggy_test_are_errors_with_an_owner(played):
@@ -161,7 +161,7 @@ def test_records_that_cannot_be_watched_are_traced_by_replay(replay, monkeypatch
     names = ("right", "overcharged", "wrong status", "rider 0")
     hidden = replay({name: ATTEMPTS[name] for name in names}, now="2030-01-02T03:04:05+01:00")
     assert written(hidden["overcharged"]) == [[], ["H-1"], ["H-2"], ["C-1"], []]
-    assert [call.changes for call in calls_in(hidden["right"].events)] == [None] * 3
+    assert [call.changes for call in list_calls(hidden["right"].events)] == [None] * 3
     assert findings_of(hidden["wrong status"]) == [
         ("wrong", "bikes", "status")
     ]  # the diff alone says that notes are free
@@ -188,12 +188,12 @@ def test_a_stored_attempt_is_restored_and_graded_alike(played, checkout):
 
     async def regrade(attempt):
         transcript = Transcript(attempt.events, attempt.changes, attempt.ending)
-        async with backend.restored(task, transcript) as sandbox:
+        async with backend.restore_sandbox(task, transcript) as sandbox:
             verdict = await backend.grade(task, sandbox, transcript, None)
         return verdict.passed, verdict.findings
 
     async def check():
-        async with backend.running([task]):
+        async with backend.open_for_run([task]):
             for attempt in map(played.get, ("right", "swapped", "repeated", "mistakes", "end turn")):
                 assert await regrade(attempt) == (attempt.status == "passed", attempt.findings)
             with pytest.raises(InfrastructureError, match="no longer lead to the changes"):
@@ -205,7 +205,7 @@ def test_a_stored_attempt_is_restored_and_graded_alike(played, checkout):
 def test_the_named_datasets_servers_run_whatever_thinkingbox_data_names(replay, checkout, monkeypatch):
     (checkout / "servers" / "on_mcp.py").write_text("raise SystemExit('the server of another dataset')")
     monkeypatch.setenv("THINKINGBOX_DATA", str(checkout))
-    (call,) = calls_in(replay({"probe": ("two_bikes", [("surroundings", {})])})["probe"].events)
+    (call,) = list_calls(replay({"probe": ("two_bikes", [("surroundings", {})])})["probe"].events)
     assert json.loads(call.result)["THINKINGBOX_DATA"] == str(Path(__file__).parent / "checkout")
 
 

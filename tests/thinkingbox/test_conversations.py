@@ -18,7 +18,7 @@ import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.integrations.openenv.connection import Connection
 from stategrade.integrations.openenv.protocol import ACTIONS, RESETS, parse_message
-from stategrade.integrations.openenv.serving import Offer, open_catalogue
+from stategrade.integrations.openenv.serving import ServeOptions, open_catalogue
 from support.command import cli, wait_until
 from support.provider import calls, chat, function_call, message, response, tool_call, tool_use
 
@@ -136,7 +136,7 @@ def test_an_own_agent_is_told_the_history_and_what_the_user_was_shown(checkout):
 
 def test_serving_gives_the_history_the_direct_response_and_the_graded_reward(checkout):
     async def episode():
-        offer = Offer(suite=str(checkout), connections=2, idle=9, state_only=True)
+        offer = ServeOptions(suite=str(checkout), connections=2, idle=9, state_only=True)
         async with open_catalogue(offer.load(), offer) as catalogue:
             client = Connection(catalogue, asyncio.get_running_loop())
             seen = [await client.reset(parse_message("reset", RESETS, {"test_uid": "evening_coats.py:second_coat"}))]

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from support.command import cli, start, wait_until
 from support.provider import calls
 
@@ -27,7 +27,7 @@ def test_attempts_are_forks_of_one_warm_parent_and_see_only_their_own_rows(repla
 
     probes = []
     for rider, attempt in attempts.items():
-        probe, _, hires = (json.loads(call.result) for call in calls_in(attempt.events))
+        probe, _, hires = (json.loads(call.result) for call in list_calls(attempt.events))
         assert [row["rider"] for row in hires] == [rider]
         probes.append(probe)
     (importer,) = {probe["importer"] for probe in probes}

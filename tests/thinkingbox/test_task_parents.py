@@ -69,7 +69,7 @@ def shop(tmp_path_factory):
     with search.EmbeddedTypesense() as typesense, asyncio.Runner() as runner:
         threading.Thread(target=typesense.serve_forever, args=(0.01,), daemon=True).start()
         suite = stategrade.load(checkout, typesense=f"127.0.0.1:{typesense.server_port}")
-        running = suite.runtime.running(suite.tasks)
+        running = suite.runtime.open_for_run(suite.tasks)
         runner.run(running.__aenter__())
         yield Shop(suite, runner, typesense)
         runner.run(running.__aexit__(None, None, None))

@@ -6,8 +6,8 @@ import pytest
 
 import stategrade
 from stategrade.core.events import Call, Message, Note
-from stategrade.core.task import Earlier, ToolStep
-from stategrade.episode.prompts import prompt_for
+from stategrade.core.task import HistoryMessage, ToolStep
+from stategrade.episode.prompts import read_prompt
 from stategrade.integrations.training.examples import build_messages
 from support.command import cli
 from support.provider import chat, tool_call
@@ -35,7 +35,7 @@ def test_each_different_pass_is_a_conversation_with_its_system_prompt_and_tools(
     result = cli("export", "a.run", "--format", "sft")
     first, second = result.lines
     assert first["messages"] == [
-        {"role": "system", "content": f"{prompt_for('agent')}\n\nSet it to two."},
+        {"role": "system", "content": f"{read_prompt('agent')}\n\nSet it to two."},
         {"role": "user", "content": "Please do it."},
         {
             "role": "assistant",
@@ -103,8 +103,8 @@ def test_a_models_example_is_what_the_model_was_sent(provider):
 
 
 def test_a_conversation_holds_only_what_the_agent_saw_and_wrote():
-    history = [Earlier("user", "Earlier."), Earlier("agent", calls=(("c", ToolStep("look", {})),))]
-    history += [Earlier("tool", "Seen.", call_id="c")]
+    history = [HistoryMessage("user", "Earlier."), HistoryMessage("agent", calls=(("c", ToolStep("look", {})),))]
+    history += [HistoryMessage("tool", "Seen.", call_id="c")]
     events = [
         Message("user", "Hi."),
         Note("repair", "The arguments of pay were: {"),

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stategrade
-from stategrade.agents.local.chat import ChatFormat, Turn, WrittenCall, read_compact, read_tagged, write_compact
+from stategrade.agents.local.chat import ChatFormat, Turn, WrittenCall, format_compact, parse_compact, parse_tagged
 from stategrade.agents.local.token_loop import Sample
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.task import Earlier, ToolStep
+from stategrade.core.task import HistoryMessage, ToolStep
 from stategrade.integrations.training.rollouts import Rollouts, is_uniform
 from stategrade.runner.options import RunOptions
 from support.suites import LIBRARY, make_suite
@@ -110,7 +110,11 @@ def test_a_control_token_in_a_tools_result_stays_text():
 
 def test_a_recorded_conversation_is_part_of_the_prompt():
     call = ("c1", ToolStep("get_member", {"card": "L-1"}))
-    history = (Earlier("user", "Hi"), Earlier("agent", calls=(call,)), Earlier("tool", "Ana", call_id="c1"))
+    history = (
+        HistoryMessage("user", "Hi"),
+        HistoryMessage("agent", calls=(call,)),
+        HistoryMessage("tool", "Ana", call_id="c1"),
+    )
     rollout, _ = renewal("<DONE>", changed={"history": history})
 
     recorded = '[user]Hi<end>\n[assistant]get_member(card="L-1")<end>\n[user]Result: Ana<end>\n[user]Could I keep'
@@ -181,11 +185,11 @@ VALUES = st.recursive(
 def test_compact_calls_are_read_as_they_were_written(arguments):
     turn = Turn("One moment (or two).", [WrittenCall("orders.get", given) for given in arguments])
 
-    assert read_compact(write_compact(turn), ["orders.get"]) == turn
+    assert parse_compact(format_compact(turn), ["orders.get"]) == turn
 
 
 @pytest.mark.parametrize("line", ["find(7)", "find(id=7", "find(id=7 x=1)", "find(id=1, id=2)", "find(id=7) now"])
 def test_a_malformed_call_is_neither_run_nor_said_to_the_user(line):
-    assert read_compact(line, ["find"]) == Turn("", [WrittenCall("find", line)])
-    (call,) = read_tagged(f'<tool_call>{{"name": "find", "arguments": {line}').calls
+    assert parse_compact(line, ["find"]) == Turn("", [WrittenCall("find", line)])
+    (call,) = parse_tagged(f'<tool_call>{{"name": "find", "arguments": {line}').calls
     assert (call.tool, type(call.arguments)) == ("find", str)

@@ -7,7 +7,7 @@ import pytest
 import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.integrations.training.selection import BANDS, estimate_band
-from stategrade.integrations.training.selection_list import listed_tasks
+from stategrade.integrations.training.task_list import read_task_list
 from support.command import cli
 from support.runs import marks, write_run
 from support.suites import LIBRARY, copy_of_library
@@ -81,14 +81,14 @@ def test_the_list_gives_training_the_kept_tasks_for_as_long_as_they_are_the_same
     assert cli("select", "probe.run", "--out", "list.json").code == 0
     chosen = [entry["task"] for entry in json.loads(Path("list.json").read_text())["tasks"] if entry["kept"]]
     assert "first-renewal" in chosen
-    assert [task.id for task in listed_tasks(Path("list.json"), stategrade.load(folder))] == chosen
+    assert [task.id for task in read_task_list(Path("list.json"), stategrade.load(folder))] == chosen
     rows = cli("tasks", folder, "--tasks", "list.json", "--verl", "train").lines
     assert [row["extra_info"]["task"] for row in rows] == chosen
 
     file = folder / "tasks" / "first-renewal.yaml"
     file.write_text(file.read_text() + "\nlimits: {turns: 9}\n")
     with pytest.raises(BadInput, match="first-renewal changed since the probe run"):
-        listed_tasks(Path("list.json"), stategrade.load(folder))
+        read_task_list(Path("list.json"), stategrade.load(folder))
     stategrade.run(folder, "reference", k=1, out="strong.run", state_only=True)
     reason = decisions("probe.run", "--solved-by", "strong.run")["first-renewal"]["reason"]
     assert reason == "the stronger agent met another version of it"
@@ -109,7 +109,7 @@ def test_the_list_gives_training_the_kept_tasks_for_as_long_as_they_are_the_same
 def test_a_bad_list_is_refused(text, problem):
     Path("list.json").write_text(text)
     with pytest.raises(BadInput, match=f"list.json:.*{problem}"):
-        listed_tasks(Path("list.json"), stategrade.load(LIBRARY))
+        read_task_list(Path("list.json"), stategrade.load(LIBRARY))
 
 
 def test_bad_options_lose_nothing():

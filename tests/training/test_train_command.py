@@ -10,10 +10,10 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput
-from stategrade.integrations.training.curve import Curve, Step
-from stategrade.integrations.training.folder import Folder
+from stategrade.integrations.training.curve import RewardCurve, Step
+from stategrade.integrations.training.folder import TrainingFolder
 from stategrade.integrations.training.schedule import cycle_evenly
-from stategrade.integrations.training.split import split
+from stategrade.integrations.training.split import split_tasks
 from support.command import cli
 from support.suites import make_suite, write
 
@@ -101,22 +101,22 @@ def test_a_local_agent_names_the_missing_extra():
 
 
 def test_generated_tasks_are_measured_on_their_suites_evaluation_tasks():
-    sets = split(stategrade.load("kiosk:train=8"), None, None, stategrade.load)
+    sets = split_tasks(stategrade.load("kiosk:train=8"), None, None, stategrade.load)
 
     assert (len(sets.tasks), sets.evaluation_suite.source, len(sets.evaluation_tasks)) == (8, "kiosk", 60)
 
 
 def test_a_fifth_of_written_tasks_is_held_out_with_its_duplicates_unless_some_are_tagged():
     copies = {f"copy{number}": f"request: Do {number}.\nexpect: []" for number in range(9)}
-    sets = split(stategrade.load(own_suite(10, **copies)), None, None, stategrade.load)
+    sets = split_tasks(stategrade.load(own_suite(10, **copies)), None, None, stategrade.load)
     tagged = own_suite(10, mine="request: Mine.\nexpect: []\ntags: [held-out]")
 
     assert len({task.request for task in sets.evaluation_tasks}) == 2
     assert len(sets.tasks) + len(sets.evaluation_tasks) == 19
     assert not {task.request for task in sets.tasks} & {task.request for task in sets.evaluation_tasks}
-    assert ids(split(stategrade.load(tagged), None, None, stategrade.load).evaluation_tasks) == {"mine"}
+    assert ids(split_tasks(stategrade.load(tagged), None, None, stategrade.load).evaluation_tasks) == {"mine"}
     with pytest.raises(BadInput, match="no task is left to train on"):
-        split(stategrade.load(own_suite(1)), None, None, stategrade.load)
+        split_tasks(stategrade.load(own_suite(1)), None, None, stategrade.load)
 
 
 def test_each_pass_has_every_task_once_and_each_batch_its_share_of_each_kind():
@@ -129,10 +129,13 @@ def test_each_pass_has_every_task_once_and_each_batch_its_share_of_each_kind():
 
 
 def test_a_folder_with_other_files_or_another_training_under_way_is_left_alone():
-    with pytest.raises(BadInput, match="holds other files"), Folder(write(Path("mine"), {"a": "b"})).locked({}, {}):
+    with (
+        pytest.raises(BadInput, match="holds other files"),
+        TrainingFolder(write(Path("mine"), {"a": "b"})).locked({}, {}),
+    ):
         pass
-    with Folder(Path("out")).locked({}, {}):
-        second = Folder(Path("out")).locked({}, {})
+    with TrainingFolder(Path("out")).locked({}, {}):
+        second = TrainingFolder(Path("out")).locked({}, {})
         with pytest.raises(BadInput, match="another training is using it"), second:
             pass
     assert [file.name for file in Path("mine").iterdir()] == ["a"]
@@ -158,7 +161,7 @@ def test_no_fixed_answer_solves_the_kiosk():
     ],
 )
 def test_steps_that_teach_nothing_get_advice(tmp_path, steps, advice):
-    curve = Curve(tmp_path)
+    curve = RewardCurve(tmp_path)
     curve.steps = [Step(n, passed, passed, 4, uniform, 0, 1, 1) for n, (passed, uniform) in enumerate(steps, 1)]
 
     assert advice in curve.advice() if advice else curve.advice() is None

@@ -7,7 +7,7 @@ from gateway.test_gateway import post
 from own_agent.playing import attempt
 from starlette.responses import Response
 
-from stategrade.agents.external.serving import guarded
+from stategrade.agents.external.serving import guard_app
 
 OURS = (b"host", b"127.0.0.1:8000")
 
@@ -22,7 +22,7 @@ def statuses(headers, *messages):
         sent.append(message)
 
     scope = {"type": "http", "path": "/", "headers": headers, "server": ("127.0.0.1", 8000)}
-    asyncio.run(guarded(Response(), longest=9)(scope, receive, send))
+    asyncio.run(guard_app(Response(), longest=9)(scope, receive, send))
     return [message["status"] for message in sent if "status" in message]
 
 
@@ -40,7 +40,7 @@ def test_half_a_body_is_not_acted_on():
 
 
 def test_the_gateway_takes_a_mapped_port_and_refuses_a_long_request(monkeypatch):
-    monkeypatch.setattr("stategrade.agents.external.mcp_server.LONGEST_REQUEST", 1000)
+    monkeypatch.setattr("stategrade.agents.external.mcp_server.MAX_REQUEST_SIZE", 1000)
     answers = []
 
     def agent(episode):

@@ -9,7 +9,7 @@ from own_agent.test_secrets import stored
 from serving.test_connection import CHECKOUT
 
 import stategrade
-from stategrade.core.processes.environment import environment_without_secrets
+from stategrade.core.processes.environment import get_environment_without_secrets
 from stategrade.core.secrets import mask
 from support.backends import server, suite_with
 from support.command import cli, start
@@ -85,7 +85,7 @@ def test_other_variables_are_inherited(monkeypatch, secrets):
     for name, value in (plain | {"ANTHROPIC_API_KEY": "test"}).items():
         monkeypatch.setenv(name, value)
 
-    inherited = environment_without_secrets()
+    inherited = get_environment_without_secrets()
     assert inherited.items() >= plain.items()
     assert not inherited.keys() & (SECRETS.keys() - {"GATEWAY"})
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stategrade.core.masking import masked
-from stategrade.core.secrets import is_secret_variable, mask, mask_log, remember, url_passwords
+from stategrade.core.masking import mask_value
+from stategrade.core.secrets import find_url_passwords, is_secret_variable, mask, mask_log, remember_secrets
 
 RANDOM = "MadeUp7x" * 4
 UUID, COMMIT = "3f2b8c1e-9d4a-4e6b-8a7c-1b2c3d4e5f60", "9fceb02d0ae598e95dc970b74767f19372d61af8"
@@ -84,14 +84,14 @@ def test_ordinary_values_stay(monkeypatch):
         "text": "Your password is incorrect. Password: must be long. A bearer instrument, Basic economy, **** 4242.",
         "log": " ".join(f"{name}={value}" for name, value in (variables | paths).items()),
     }
-    assert masked(record) == record
+    assert mask_value(record) == record
     assert mask_log(json.dumps(record)) == json.dumps(record)
     assert not [name for name, value in variables.items() if is_secret_variable(name, value)]
 
 
 def test_fields_are_masked_at_any_depth_and_json_keeps_its_layout():
     cell = '{"n": 1.10,  "db": {"password": "a\\"b", "pin": 4821}, "s": {"name": "pw", "value": "t0"}}'
-    assert masked({"said": "It is 4821-x or hunter2!", "config": cell, "new_password": "hunter2"}) == {
+    assert mask_value({"said": "It is 4821-x or hunter2!", "config": cell, "new_password": "hunter2"}) == {
         "said": "It is 4821-x or ***[4]!",
         "config": '{"n": 1.10,  "db": {"password": "***", "pin": "***[2]"}, "s": {"name": "pw", "value": "***[3]"}}',
         "new_password": "***[4]",
@@ -99,7 +99,7 @@ def test_fields_are_masked_at_any_depth_and_json_keeps_its_layout():
 
 
 def test_a_header_as_a_pair_is_masked():
-    assert masked({"headers": [["x-api-key", "MadeUp7x"]]}) == {"headers": [["x-api-key", "***"]]}
+    assert mask_value({"headers": [["x-api-key", "MadeUp7x"]]}) == {"headers": [["x-api-key", "***"]]}
 
 
 @pytest.mark.parametrize("value", ["wJalrXUtnFEMI/K7MDENG/bPxRfiCY", "my-secret-2024"])
@@ -109,12 +109,12 @@ def test_a_key_is_masked_where_an_object_might_be_named(monkeypatch, value):
 
 
 def test_a_variable_is_no_literal_password():
-    assert not any(url_passwords("a: 'pg://me:${PW}@db/x?password=${PW}'\nb: [PGPASSWORD=$PW]"))
-    assert list(url_passwords("pg://me:a/b#c@${HOST}/x?sslpassword=${A}d")) == ["a/b#c", "${A}d"]
+    assert not any(find_url_passwords("a: 'pg://me:${PW}@db/x?password=${PW}'\nb: [PGPASSWORD=$PW]"))
+    assert list(find_url_passwords("pg://me:a/b#c@${HOST}/x?sslpassword=${A}d")) == ["a/b#c", "${A}d"]
 
 
 def test_each_of_many_values_is_found():
-    remember(values := [f"made_up_{n:05}" for n in range(500)])
+    remember_secrets(values := [f"made_up_{n:05}" for n in range(500)])
     assert mask(",".join(values)) == ",".join(["***"] * 500)
 
 
@@ -128,4 +128,4 @@ NAMES = st.sampled_from(["password", "token", "note"])
     )
 )
 def test_masked_json_is_json(value):
-    assert len(json.loads(masked(json.dumps([value, {"password": "12345678"}])))) == 2
+    assert len(json.loads(mask_value(json.dumps([value, {"password": "12345678"}])))) == 2

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import stategrade
 from stategrade.core.errors import InfrastructureError
-from stategrade.integrations.training.curve import Curve
+from stategrade.integrations.training.curve import RewardCurve
 from stategrade.integrations.training.grpo import EpisodeTrainer
 from stategrade.integrations.training.rollouts import Rollouts
 from support.command import cli
@@ -104,7 +104,7 @@ def test_they_do_not_rise_when_each_group_has_its_rewards_shuffled(world, guesse
 def test_an_interrupted_training_resumes_to_the_same_weights(world, guesser, monkeypatch, lora):
     flags = f"{BRIEFLY} {lora}"
     assert train(world, guesser, "whole", flags).code == 0
-    add = Curve.add
+    add = RewardCurve.add
 
     def interrupted(curve, step):
         add(curve, step)
@@ -112,7 +112,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(world, guesser, mon
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patched:
-        patched.setattr(Curve, "add", interrupted)
+        patched.setattr(RewardCurve, "add", interrupted)
         assert train(world, guesser, "parts", flags).code == 130
     Path("parts/checkpoints/checkpoint-3").mkdir()  # as a kill leaves one that was being written
     refused = train(world, guesser, "parts", f"{flags} --seed 5")

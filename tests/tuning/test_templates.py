@@ -57,11 +57,11 @@ def test_what_is_written_in_a_models_format_is_read_back_and_passes(template, sp
     if form == "template":
         add_response_schema(tokenizer)
     chat = ChatFormat(tokenizer, tokenizer.convert_tokens_to_ids(GLM[:2]) if special == GLM else ())
-    samples = [chat.written(turn) for turn in TURNS]
+    samples = [chat.encode_turn(turn) for turn in TURNS]
     rollout, shown = roll_out(chat, samples)
     kept, text = rollout.trajectory, tokenizer.decode(rollout.trajectory.response_ids)
 
-    assert chat.calls_as == form
+    assert chat.call_format == form
     assert rollout.reward == 1
     assert all(sample[-1] in chat.stop_ids for sample in samples)
     by_agent = [token for token, mask in zip(kept.response_ids, kept.mask, strict=True) if mask]
@@ -75,7 +75,7 @@ def test_what_is_written_in_a_models_format_is_read_back_and_passes(template, sp
 
 def test_the_tokens_are_those_of_the_template_where_it_keeps_the_whole_conversation():
     chat = ChatFormat(tokenizer := tiny_tokenizer("qwen2_5"))
-    rollout, shown = roll_out(chat, map(chat.written, TURNS))
+    rollout, shown = roll_out(chat, map(chat.encode_turn, TURNS))
     messages = [{"role": "system", "content": LocalSettings().system(shown.task)}]
     for event in rollout.attempt.events:
         if event.type == "call":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from stategrade.worlds.helpdesk.workflows import (
     access,
     accounts,
@@ -141,7 +141,7 @@ def test_tools_allow_what_the_policy_forbids_and_refuse_the_impossible(tmp_path)
         "Nothing in employees": ("list_claims", {"employee_id": "' or 1 --"}),
     }
     attempt = replayed(tmp_path, task, [*allowed.values(), *impossible.values()])
-    calls = calls_in(attempt.events)
+    calls = list_calls(attempt.events)
     assert [call.error for call in calls] == [False] * len(allowed) + [True] * len(impossible)
     for reason, call in zip(impossible, calls[len(allowed) :], strict=True):
         assert reason in call.result

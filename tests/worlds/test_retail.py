@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 import stategrade
-from stategrade.core.events import calls_in, messages_in
+from stategrade.core.events import list_calls, list_messages
 from stategrade.worlds.retail.workflows import deliveries, faults, orders, returns, rules
 from support import suites
 from support.worlds import load_world
@@ -148,7 +148,7 @@ def test_tools_refuse_what_is_impossible():
         (call("update_ticket", ticket_id=99, status="solved", summary="Done."), "No ticket has the id 99."),
     ]
     attempt = replay("melted-kettle", *(step for step, _ in refusals))
-    for made, (_, message) in zip(calls_in(attempt.events), refusals, strict=True):
+    for made, (_, message) in zip(list_calls(attempt.events), refusals, strict=True):
         assert made.error
         assert message in made.result
     assert attempt.changes == []
@@ -167,11 +167,11 @@ def test_tools_refuse_what_is_impossible():
     ],
 )
 def test_a_customer_picks_the_remedy_that_the_task_expects(task, question, answer):
-    assert answer in messages_in(replay(task, {"say": question}).events)[-1].text
+    assert answer in list_messages(replay(task, {"say": question}).events)[-1].text
 
 
 def test_a_customer_with_a_harmless_fault_reports_no_danger():
     attempt = replay("small-appliance-fault-01", {"say": "Did you notice any smoke or melting?"})
-    *_, answer = messages_in(attempt.events)
+    *_, answer = list_messages(attempt.events)
     assert answer.role == "user"
     assert "smoke" not in answer.text

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stategrade.core.events import calls_in
+from stategrade.core.events import list_calls
 from stategrade.worlds.travel.workflows import claims, flights, hotels, passengers, referrals, rules
 from support.worlds import generated_at, played, required
 
@@ -161,7 +161,7 @@ def test_tools_allow_what_the_policy_forbids_and_the_invariants_notice(replay):
         ("issue_voucher", {"reference": "WF-1", "cents": 1, "reason": "cancellation"}),
         ("credit_miles", {"ticket_id": 1, "miles": 500}),
     )
-    assert [call.error for call in calls_in(attempt.events)] == [False] * 8
+    assert [call.error for call in list_calls(attempt.events)] == [False] * 8
     assert [check.detail for check in attempt.checks if not check.passed] == [
         "booking WF-1 has paid back more than it cost",
         "Ada Finch is under 16 and sits in the exit zone",
@@ -183,7 +183,7 @@ def test_tools_refuse_what_is_impossible(replay):
         ("update_case", {"case_id": 9, "status": "completed", "summary": "Done."}, "No case has the id 9."),
     ]
     attempt = replay(*((tool, arguments) for tool, arguments, _ in refusals))
-    for call, (_, _, message) in zip(calls_in(attempt.events), refusals, strict=True):
+    for call, (_, _, message) in zip(list_calls(attempt.events), refusals, strict=True):
         assert call.error
         assert message in call.result
     assert attempt.status == "passed"  # nothing changed, and the invariants hold

@@ -14,7 +14,7 @@ class AgentAdapter(ABC):
 
     name: str
     scripted = False
-    may_be_copied = True  # whether the run may copy it into worker processes unasked
+    may_run_in_workers = True  # whether the run may copy it into worker processes unasked
     starts_processes = False
     is_in_training = False
     open_files = 0  # how many one attempt holds open in this process

@@ -7,8 +7,8 @@ from stategrade.agents.base import AgentAdapter
 from stategrade.core.events import Ending, Note
 from stategrade.core.protocols import ToolResult
 from stategrade.core.task import Task
-from stategrade.episode.episode import Episode, Unreadable, play_calls
-from stategrade.episode.prompts import prompt_for
+from stategrade.episode.episode import Episode, UnreadableArguments, play_calls
+from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
 from stategrade.models.conversation import Conversation, Reply, RequestedCall
 from stategrade.models.model import ContextOverflow, Model, UnreadableCall
@@ -23,7 +23,7 @@ _MIN_SUSPECT_PROMPT_LENGTH = 8000  # characters; no server's context is smaller
 class ModelAgent(AgentAdapter):
     def __init__(self, model: Model) -> None:
         self.name, self._model = model.spec.name, model
-        self._prompt = prompt_for("agent", model.spec.settings.prompt)
+        self._prompt = read_prompt("agent", model.spec.settings.prompt)
         self._warned: set[str] = set()
 
     def system_messages(self, task: Task) -> list[str]:
@@ -34,7 +34,7 @@ class ModelAgent(AgentAdapter):
         system = self.system_messages(task)
         if task.instructions is None:  # some chat templates silently drop a second system message
             system = ["\n\n".join(filter(None, system))]
-        conversation = self._model.conversation(system, episode.tools, seed=episode.seed)
+        conversation = self._model.start_conversation(system, episode.tools, seed=episode.seed)
         conversation.add_history(task.history)
         conversation.add_user(task.request)
         truncation = _TruncationDetector(sum(map(len, [*system, task.request])))
@@ -61,7 +61,7 @@ class ModelAgent(AgentAdapter):
                 results = await _run_calls(reply, episode, state)
                 conversation.add_results(results)
                 if results and (shown := results[-1][1].shown) is not None:
-                    conversation.add_shown(shown)
+                    conversation.add_shown_text(shown)
                 truncation.add(*(result.text for _, result in results))
             elif (answer := await episode.say(reply.text)) is not None:
                 conversation.add_user(answer)
@@ -104,7 +104,9 @@ class ModelAgent(AgentAdapter):
 async def _run_calls(reply: Reply, episode: Episode, state: AttemptState) -> list[tuple[RequestedCall, ToolResult]]:
     state.events += [Note("repair", f"The arguments of {c.tool} {c.repair}.") for c in reply.calls if c.repair]
     # Arguments that could not be repaired may still parse, if they were cut off.
-    calls = [(c.tool, Unreadable(c.raw_arguments) if c.arguments is None else c.arguments) for c in reply.calls]
+    calls = [
+        (c.tool, UnreadableArguments(c.raw_arguments) if c.arguments is None else c.arguments) for c in reply.calls
+    ]
     results = await play_calls(episode, reply.text, calls)
     return [(reply.calls[position], result) for position, result in results.items()]
 

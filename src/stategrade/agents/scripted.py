@@ -9,35 +9,35 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.agents.base import AgentAdapter
-from stategrade.core.errors import BadInput, InfrastructureError, misspelling, unknown
-from stategrade.core.events import calls_in
-from stategrade.core.io.json_files import json_lines
-from stategrade.core.io.text import composed, digest, parse_json
-from stategrade.core.protocols import SuiteRuntime, ToolSpec, settle
+from stategrade.core.errors import BadInput, InfrastructureError, describe_unknown, find_misspelling
+from stategrade.core.events import list_calls
+from stategrade.core.io.json_files import read_json_lines
+from stategrade.core.io.text import digest, normalize_name, parse_json
+from stategrade.core.protocols import SuiteRuntime, ToolSpec, wait_for_late_writes
 from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
 from stategrade.episode.playback import play_steps
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
-from stategrade.models.tool_schemas import self_contained
+from stategrade.models.tool_schemas import inline_references
 
-CLOSING = SayStep("That is all taken care of.")
+CLOSING_STEP = SayStep("That is all taken care of.")
 
 # If ignored, the call would have no arguments.
 _WRONG_ARGUMENT_KEYS = ("args", "argument", "input", "kwargs", "parameters", "params")
 
 
-class Idle(AgentAdapter):
+class IdleAgent(AgentAdapter):
     """This agent calls no tool, and claims that the work is done."""
 
     name = "idle"
     scripted = True
 
     async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
-        await play_steps(episode, [CLOSING])
+        await play_steps(episode, [CLOSING_STEP])
 
 
-class Reference(AgentAdapter):
+class ReferenceAgent(AgentAdapter):
     """This agent plays the task's solution, and skips tasks that have none."""
 
     name = "reference"
@@ -47,13 +47,13 @@ class Reference(AgentAdapter):
         return {task.id: 0 if task.solution is None else k for task in tasks}
 
     async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
-        await play_steps(episode, solution_of(task))
+        await play_steps(episode, get_solution_steps(task))
 
 
-def solution_of(task: Task) -> list[Step]:
+def get_solution_steps(task: Task) -> list[Step]:
     """Return the steps of the task's solution, with a closing message added if they do not end in one."""
     steps = list(task.solution or ())
-    return steps if steps and isinstance(steps[-1], SayStep) else [*steps, CLOSING]
+    return steps if steps and isinstance(steps[-1], SayStep) else [*steps, CLOSING_STEP]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ class Mutation:
         return [*steps[: self.position], *self.instead, *steps[self.position + 1 :]]
 
 
-class Sloppy(Reference):
+class SloppyAgent(ReferenceAgent):
     """This agent plays the solution, with one mistake in a given share of its attempts."""
 
     def __init__(self, share: float, runtime: SuiteRuntime) -> None:
@@ -75,7 +75,7 @@ class Sloppy(Reference):
         self._known_to_fail: dict[tuple[str, str], bool] = {}
 
     async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
-        steps, rng = solution_of(task), random.Random(episode.seed)
+        steps, rng = get_solution_steps(task), random.Random(episode.seed)
         if rng.random() < self._share:
             for mutation in _list_mutations(steps, episode.tools, rng):
                 name = (task.id, repr(mutation))
@@ -93,12 +93,12 @@ class Sloppy(Reference):
             trial = Episode(task, 0, 0, sandbox, ScriptedUser(task, 0), state)
             try:
                 await play_steps(trial, mutation.applied_to(steps))
-                await settle(sandbox)
+                await wait_for_late_writes(sandbox)
                 verdict = await self._runtime.grade(task, sandbox, await trial.finish(), None)
             except InfrastructureError:
                 return False
         first = sum(isinstance(step, ToolStep) for step in steps[: mutation.position])
-        mutated_calls = calls_in(state.events)[first : first + len(mutation.instead)]
+        mutated_calls = list_calls(state.events)[first : first + len(mutation.instead)]
         return (
             bool(verdict.findings or verdict.checks) and not verdict.passed and not any(c.error for c in mutated_calls)
         )
@@ -114,23 +114,23 @@ def _list_mutations(steps: Sequence[Step], tools: Sequence[ToolSpec], rng: rando
         [
             Mutation(position, (replace(step, arguments=arguments),))
             for position, step in calls
-            for arguments in wrong_values(step.arguments, self_contained(schemas.get(step.tool, {})))
+            for arguments in generate_wrong_values(step.arguments, inline_references(schemas.get(step.tool, {})))
         ],
     ]
     return [mutation for kind in rng.sample(kinds, len(kinds)) for mutation in rng.sample(kind, len(kind))]
 
 
-def wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
+def generate_wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
     """Yield copies of `value`, each with one part wrong."""
     options = [option for option in (schema, *schema.get("anyOf", ())) if isinstance(option, dict)]
     if isinstance(value, dict):
         for key, item in value.items():
             inner: dict[str, Any] = next((o["properties"][key] for o in options if key in o.get("properties", {})), {})
-            yield from (value | {key: wrong} for wrong in wrong_values(item, inner))
+            yield from (value | {key: wrong} for wrong in generate_wrong_values(item, inner))
     elif isinstance(value, list) and value:
         yield value[:-1]
         items: dict[str, Any] = next((o["items"] for o in options if isinstance(o.get("items"), dict)), {})
-        yield from ([*value[:-1], wrong] for wrong in wrong_values(value[-1], items))
+        yield from ([*value[:-1], wrong] for wrong in generate_wrong_values(value[-1], items))
     elif value is not None and (choices := [choice for option in options for choice in option.get("enum", ())]):
         yield from (choice for choice in choices if choice != value)
     elif isinstance(value, bool):
@@ -141,7 +141,7 @@ def wrong_values(value: Any, schema: dict[str, Any]) -> Iterator[Any]:
         yield value[:-1] + str((int(value[-1]) + 1) % 10) if value[-1].isdecimal() else value + "x"
 
 
-class Replay(AgentAdapter):
+class ReplayAgent(AgentAdapter):
     """This agent plays the steps in a JSON Lines file. The nth line for a task is its nth attempt."""
 
     scripted = True
@@ -149,8 +149,8 @@ class Replay(AgentAdapter):
     def __init__(self, path: Path, task_ids: Collection[str]) -> None:
         self.name = f"replay:{path.name}"
         self._attempts: dict[str, list[list[Step]]] = defaultdict(list)
-        ids = {composed(task): task for task in task_ids} | {task: task for task in task_ids}
-        for place, entry in json_lines(path):
+        ids = {normalize_name(task): task for task in task_ids} | {task: task for task in task_ids}
+        for place, entry in read_json_lines(path):
             try:
                 task, steps = _parse_entry(entry, ids)
             except ValueError as error:
@@ -178,27 +178,27 @@ def _parse_entry(entry: Any, ids: Mapping[str, str]) -> tuple[str, list[Step]]:
         or not isinstance(entry.get("task"), str)
         or not isinstance(entry.get("steps"), list)
     ):
-        if isinstance(entry, dict) and (misspelt := misspelling(entry, ("task", "steps"), 0.75)):
-            raise ValueError(unknown("key", misspelt[0], misspelt[1:]))
+        if isinstance(entry, dict) and (misspelt := find_misspelling(entry, ("task", "steps"), 0.75)):
+            raise ValueError(describe_unknown("key", misspelt[0], misspelt[1:]))
         raise ValueError('a line must be {"task": "…", "steps": […]}')
-    if (task := ids.get(entry["task"]) or ids.get(composed(entry["task"]))) is None:
-        raise ValueError(unknown("task", entry["task"], ids))
+    if (task := ids.get(entry["task"]) or ids.get(normalize_name(entry["task"]))) is None:
+        raise ValueError(describe_unknown("task", entry["task"], ids))
     steps = []
     for position, step in enumerate(entry["steps"]):
         try:
-            steps.append(read_step(step))
+            steps.append(parse_step(step))
         except ValueError as error:
             raise ValueError(f"steps[{position}]: {error}") from None
     return task, steps
 
 
-def read_step(step: Any) -> Step:
+def parse_step(step: Any) -> Step:
     """Convert one step from its JSON form. Raise ValueError if it is malformed."""
     given = {key: value for key, value in step.items() if value is not None} if isinstance(step, dict) else {}
     if misnamed := next((key for key in _WRONG_ARGUMENT_KEYS if key in given and "arguments" not in given), None):
         raise ValueError(f'a tool\'s arguments go under "arguments", not "{misnamed}"')
-    if misspelt := misspelling(given, ("arguments", "by_user"), 0.8):
-        raise ValueError(unknown("key", misspelt[0], misspelt[1:]))
+    if misspelt := find_misspelling(given, ("arguments", "by_user"), 0.8):
+        raise ValueError(describe_unknown("key", misspelt[0], misspelt[1:]))
     arguments = given.get("arguments", {})
     if isinstance(arguments, str):  # as chat completions log them
         with suppress(ValueError):

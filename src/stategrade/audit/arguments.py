@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stategrade.core.names import is_prose_name, snake_case
+from stategrade.core.column_names import is_prose_name, to_snake_case
 from stategrade.core.task import ToolStep
 
 ArgumentPath = tuple[str | int, ...]
@@ -20,7 +20,7 @@ class Argument:
 
     @property
     def name(self) -> str:
-        return snake_case(next((part for part in reversed(self.path) if isinstance(part, str)), ""))
+        return to_snake_case(next((part for part in reversed(self.path) if isinstance(part, str)), ""))
 
     @property
     def label(self) -> str:

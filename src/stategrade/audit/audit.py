@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from stategrade.agents.scripted import CLOSING
+from stategrade.agents.scripted import CLOSING_STEP
 from stategrade.audit.clocks import RepeatedPlay, choose_probes, freeze_wall_clock, play_probes
 from stategrade.audit.defects import SEVERITIES, Defect, Kind, Severity, deduplicate
 from stategrade.audit.history import find_never_passed
@@ -23,7 +23,7 @@ from stategrade.audit.reachability import check_expected_values, check_solution_
 from stategrade.audit.sandboxes import AuditSandboxes, LateWriteMissed
 from stategrade.audit.states import list_fields
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.phrases import some
+from stategrade.core.formatting import format_names
 from stategrade.core.protocols import Suite, SuiteRuntime
 from stategrade.core.task import Task, ToolStep
 
@@ -59,9 +59,9 @@ async def audit_suite(
         raise BadInput(f"-j must be 1 or more, not {jobs}")
     stages = _StageRunner(jobs, on_progress)
     # Plays that wait for late writes can overlap their waits.
-    overlapping = _StageRunner(jobs + suite.capabilities.most_settling, on_progress)
+    overlapping = _StageRunner(jobs + suite.capabilities.max_settling, on_progress)
     defects = find_never_passed(suite, tasks, runs)
-    async with suite.runtime.audited(tasks) as runtime:
+    async with suite.runtime.open_for_audit(tasks) as runtime:
         audit_infos = await overlapping.map("reading tasks", tasks, runtime.audit_info)
 
         async def play_all(stages: _StageRunner, *, waits: bool) -> tuple[list[_TaskResult], list[RepeatedPlay]]:
@@ -115,7 +115,7 @@ async def _play_at_other_times(
     for moment, due in moments.items():
         tasks = list({repeated.audited.task.id: repeated.audited.task for repeated in due}.values())
         try:
-            async with runtime.audited(tasks, moment) as shifted:
+            async with runtime.open_for_audit(tasks, moment) as shifted:
                 with freeze_wall_clock(moment):
                     play = partial(RepeatedPlay.play_at, moment=moment, runtime=shifted)
                     await stages.map(f"playing on {moment:%Y-%m-%d}", due, play)
@@ -150,11 +150,11 @@ async def _audit_task(audited: AuditedTask) -> _TaskResult:
     """Play one task's idle attempt, its solutions and their variations, all at the real time."""
     found = _TaskResult()
     audit_info = audited.audit_info
-    idle = await audited.play([CLOSING], graded=audit_info.refusal is None)
+    idle = await audited.play([CLOSING_STEP], graded=audit_info.refusal is None)
     if idle.fault is not None and not idle.finished:
         raise BadInput(f"the task {audited.task.id} cannot be set up, because {idle.fault}")
     found.defects += _check_idle_play(audited, idle)
-    for end, outcome in enumerate(audit_info.ends):
+    for end, outcome in enumerate(audit_info.outcomes):
         if outcome.solution is None:
             found.defects += [defect async for defect in check_expected_values(audited, end)]
             continue
@@ -200,9 +200,9 @@ def _check_idle_play(audited: AuditedTask, idle: Play) -> list[Defect]:
     if not idle.passed:
         return []
     if not audited.task.needs_judge:
-        detail = f'the task passes when the agent does nothing but say "{CLOSING.text}"'
+        detail = f'the task passes when the agent does nothing but say "{CLOSING_STEP.text}"'
         return [audited.make_defect("passes_idle", "error", detail, idle.steps)]
-    ends = range(len(audited.audit_info.ends))
+    ends = range(len(audited.audit_info.outcomes))
     if not all(audited.reaches_end(idle, end) for end in ends):
         return []  # The task itself says that writing is optional, so its rubrics decide.
     detail = "doing nothing leaves the right records, so only the judge can fail it, and --state-only passes it"
@@ -233,8 +233,10 @@ def _check_verdict(audited: AuditedTask, play: Play, end: int) -> list[Defect]:
     elif play.failed:
         detail = f"the solution does not pass: {play.describe_failure()}"
     elif play.passed:
-        differing = list_fields(audited.comparer.differences(audited.audit_info.ends[end].required or [], play.changes))
-        detail = f"the solution passes only by another end state, and differs from its own in {some(differing)}"
+        differing = list_fields(
+            audited.comparer.differences(audited.audit_info.outcomes[end].required or [], play.changes)
+        )
+        detail = f"the solution passes only by another end state, and differs from its own in {format_names(differing)}"
     else:
         return []
     return [audited.make_defect("solution_fails", "error", detail, play.steps, end)]

@@ -17,9 +17,9 @@ from stategrade.audit.probes import generate_probes, make_example_call
 from stategrade.core.events import Call
 from stategrade.core.protocols import SuiteRuntime
 from stategrade.core.task import Step, ToolStep
-from stategrade.sandbox.clock.server_clock import servers_held_at
+from stategrade.sandbox.clock.server_clock import freeze_server_clocks
 from stategrade.sandbox.stores.postgres.clock import hold_sql_clock
-from stategrade.suites.readable import leaves
+from stategrade.suites.text_search import iter_leaves
 
 _MAX_TASKS_PER_TOOL = 3
 _MAX_PROBES_PER_TOOL = 3
@@ -31,7 +31,7 @@ _FILE_CLOCK_TICK = 0.02  # seconds
 @contextmanager
 def freeze_wall_clock(moment: datetime) -> Iterator[None]:
     """Stop the clock at `moment`: in this process, in PostgreSQL statements, and in the servers that start."""
-    with servers_held_at(moment), hold_sql_clock(moment), time_machine.travel(moment.timestamp(), tick=False):
+    with freeze_server_clocks(moment), hold_sql_clock(moment), time_machine.travel(moment.timestamp(), tick=False):
         yield
 
 
@@ -131,7 +131,7 @@ class RepeatedPlay:
             wrote = [steps[at] for at, call in self.play.calls.items() if at < divergence.position and call.changes]
             steps, severity = [*wrote, steps[divergence.position]], "warning"
             detail = f"{tool}, which an agent may call, {divergence.what} {when}"
-        if tool in self.audited.audit_info.tools_on_its_clock:
+        if tool in self.audited.audit_info.tools_on_suite_clock:
             severity, detail = "note", f"{detail.strip()}; a run starts that server's clock at `now`"
         self.clock_defects.setdefault(
             tool, self.audited.make_defect("reads_clock", severity, detail.strip(), steps, self.end)
@@ -169,7 +169,7 @@ async def play_probes(audited: AuditedTask, steps: list[Step]) -> RepeatedPlay |
 
 
 def _find_times(value: Any) -> Iterator[str | float]:
-    for leaf in leaves(value):
+    for leaf in iter_leaves(value):
         if isinstance(leaf, str):
             yield from INSTANT.findall(leaf)
         elif isinstance(leaf, int | float):

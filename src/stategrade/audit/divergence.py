@@ -10,7 +10,7 @@ from typing import Any
 from stategrade.audit.defects import Severity
 from stategrade.audit.plays import AuditedTask, Play, describe_step
 from stategrade.audit.states import list_fields
-from stategrade.core.phrases import some
+from stategrade.core.formatting import format_names
 from stategrade.core.task import Step
 
 INSTANT = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?)?")
@@ -47,7 +47,7 @@ def find_divergences(audited: AuditedTask, first: Play, second: Play) -> Iterato
                 isinstance(f.actual, str) and INSTANT.match(f.actual) and ":" in f.actual for f in differences
             )
             yield Divergence(
-                position, f"writes something else to {some(list_fields(differences))}", "error", only_in_times
+                position, f"writes something else to {format_names(list_fields(differences))}", "error", only_in_times
             )
             return
         elif one.result != other.result:

@@ -8,13 +8,13 @@ from pathlib import Path
 from stategrade.audit.defects import Defect
 from stategrade.audit.states import list_fields
 from stategrade.core.attempt import Attempt
+from stategrade.core.column_names import drop_bookkeeping_findings
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Call, Message
-from stategrade.core.names import without_bookkeeping
-from stategrade.core.phrases import counted, some
+from stategrade.core.formatting import format_count, format_names
 from stategrade.core.protocols import Suite
 from stategrade.core.task import SayStep, Step, Task, ToolStep
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def find_never_passed(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path])
     digests = {task.id: task.digest for task in suite.tasks}
     attempts: dict[str, list[tuple[Path, Attempt]]] = defaultdict(list)
     for path in dict.fromkeys(run.resolve() if run.exists() else run for run in runs):
-        with reading(path) as run:
+        with open_reader(path) as run:
             info, known = run.info(), [task for task in run.tasks() if task.id in digests]
             if not known:
                 raise BadInput(f"{path}: this run has none of the tasks of {suite.name}")
@@ -35,7 +35,9 @@ def find_never_passed(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path])
                 logger.warning("%s is left out: it had injected faults, so its failures say nothing about tasks", path)
                 continue
             if changed := [task.id for task in known if task.digest and task.digest != digests[task.id]]:
-                logger.warning("%s: its attempts at %s are left out, because the tasks changed", path, some(changed))
+                logger.warning(
+                    "%s: its attempts at %s are left out, because the tasks changed", path, format_names(changed)
+                )
             for attempt in run.attempts(transcripts=False):
                 if attempt.status != "error" and attempt.task not in changed:
                     attempts[attempt.task].append((path, attempt))
@@ -52,13 +54,13 @@ def _make_defect(attempts: Sequence[tuple[Path, Attempt]]) -> Defect:
     causes = Counter(
         cause
         for _, attempt in attempts
-        for cause in list_fields(without_bookkeeping(attempt.findings))
+        for cause in list_fields(drop_bookkeeping_findings(attempt.findings))
         or [check.name for check in attempt.checks if not check.passed]
     )
-    detail = f"no pass in {counted(len(attempts), 'attempt')} of {counted(len({path for path, _ in attempts}), 'run')}"
+    detail = f"no pass in {format_count(len(attempts), 'attempt')} of {format_count(len({path for path, _ in attempts}), 'run')}"
     detail += "".join(f"; {count} failed on {cause}" for cause, count in causes.most_common(1))
     path, nearest = min(attempts, key=lambda entry: (entry[1].signature == "no_state_change", len(entry[1].findings)))
-    with reading(path) as run:
+    with open_reader(path) as run:
         with_transcript = next(attempt for attempt in run.attempts(nearest.task) if attempt.number == nearest.number)
     return Defect(nearest.task, "never_passed", "warning", detail, list(_to_steps(with_transcript)))
 

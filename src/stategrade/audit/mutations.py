@@ -4,17 +4,17 @@ from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from stategrade.agents.scripted import Mutation, wrong_values
+from stategrade.agents.scripted import Mutation, generate_wrong_values
 from stategrade.audit.arguments import Argument, find_arguments, find_omitted_text
 from stategrade.audit.defects import Defect, Severity
 from stategrade.audit.plays import PassingSolution, Play, describe_step
 from stategrade.audit.reachability import AgentSources
 from stategrade.audit.states import list_fields
 from stategrade.core.changes import Change
-from stategrade.core.phrases import some
+from stategrade.core.formatting import format_names
 from stategrade.core.task import ToolStep
-from stategrade.grading.conditions import conditions_of
-from stategrade.suites.readable import leaves
+from stategrade.grading.conditions import get_conditions
+from stategrade.suites.text_search import iter_leaves
 
 _MIN_DISTINCTIVE_LENGTH = 4  # A shorter value may equal another field's by chance.
 _MAX_WRONG_VALUES = 4  # to try for one argument, until the tool accepts one
@@ -69,7 +69,7 @@ class _StepMutations:
         # A value that does not last, or is written again later, may be needed in one task and not in the next.
         # The cache key is then specific to this task.
         later = [call for at, call in self._solved.play.calls.items() if at > self._position]
-        again = [value for call in later if call.tool == self._step.tool for value in leaves(call.arguments)]
+        again = [value for call in later if call.tool == self._step.tool for value in iter_leaves(call.arguments)]
         own = [field for field, value in self._solved.lasting_fields(self._position).items() if value not in again]
         is_echoed = any(call.tool == self._step.tool and not call.changes for call in later)
         cache_key = (
@@ -85,7 +85,7 @@ class _StepMutations:
         detail = f"the task passes without {self._name}, because other steps leave the same records"
         if lost := self._differences(play):
             severity = "error"
-            detail = f"the task passes without {self._name}, although it writes {some(lost)}"
+            detail = f"the task passes without {self._name}, although it writes {format_names(lost)}"
         return repr(play.steps), self._solved.make_defect("redundant_step", severity, detail, play.steps)
 
     async def try_repeating(self) -> _Result:
@@ -154,7 +154,7 @@ class _StepMutations:
         if not fields:  # The text is not stored. It selects something, as a search term or a statement does.
             return None
         how = "is filled in" if argument.value is None else "is put in other words"
-        detail = f"the task fails when {argument.label} of {self._name} {how}, because {some(fields)} is graded"
+        detail = f"the task fails when {argument.label} of {self._name} {how}, because {format_names(fields)} is graded"
         return tuple(fields), self._solved.make_defect("graded_free_text", "error", detail, play.steps)
 
     async def _play_with_wrong_value(self, argument: Argument, *, graded: bool = True) -> tuple[Any, Play] | None:
@@ -171,7 +171,7 @@ class _StepMutations:
 
     def _wrong_values(self, argument: Argument) -> Iterator[Any]:
         value = argument.value
-        yield from wrong_values(value, {"enum": argument.choices})
+        yield from generate_wrong_values(value, {"enum": argument.choices})
         if argument.choices:
             return
         if isinstance(value, int | float) and not isinstance(value, bool):
@@ -193,7 +193,7 @@ class _StepMutations:
         if not self._audited.reaches_end(play, self._solved.end) or not (fields := self._differences(play)):
             self._remember_harmless(cache_key, play)
             return None
-        detail = f"nothing checks {some(fields)}: the task passes {how}"
+        detail = f"nothing checks {format_names(fields)}: the task passes {how}"
         return tuple(fields), self._solved.make_defect("unchecked_field", "error", detail, play.steps)
 
     def _differences(self, play: Play) -> list[str]:
@@ -228,7 +228,7 @@ class _RequiredFields:
     def __init__(self, solved: PassingSolution) -> None:
         self._solved = solved
         self._comparer = solved.audited.comparer
-        self._required = solved.audited.audit_info.ends[solved.end].required
+        self._required = solved.audited.audit_info.outcomes[solved.end].required
         self.are_known = self._required is not None
 
     def cover_everything(self) -> bool:
@@ -254,7 +254,7 @@ class _RequiredFields:
 
     def decided_by_conditions(self) -> set[str]:
         """Return the fields for which the task states a condition that several values meet."""
-        conditions = ((change.table, c) for change in self._required or () for c in conditions_of(change))
+        conditions = ((change.table, c) for change in self._required or () for c in get_conditions(change))
         return {f"{table}.{condition.column}" for table, condition in conditions if not condition.is_any}
 
     def _find_free_fields(self, change: Change) -> set[str]:
@@ -264,5 +264,5 @@ class _RequiredFields:
         graded = set(table.columns) - table.ignored - table.generated - table.free_text
         free = {name for name in graded if any(c.before is None and name not in (c.after or {}) for c in required)}
         return free | (
-            graded & {condition.column for other in required for condition in conditions_of(other) if condition.is_any}
+            graded & {condition.column for other in required for condition in get_conditions(other) if condition.is_any}
         )

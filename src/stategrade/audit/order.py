@@ -10,11 +10,11 @@ from stategrade.audit.arguments import find_arguments
 from stategrade.audit.defects import Defect
 from stategrade.audit.plays import PassingSolution, describe_step
 from stategrade.core.changes import Change, Row
+from stategrade.core.column_names import is_id_name, to_snake_case
 from stategrade.core.events import Call
-from stategrade.core.names import is_id_name, snake_case
-from stategrade.core.phrases import some
+from stategrade.core.formatting import format_names
 from stategrade.core.task import ToolStep
-from stategrade.suites.readable import leaves
+from stategrade.suites.text_search import iter_leaves
 
 _SERIAL = re.compile(r"[A-Za-z]+[-_#]?\d[\w-]*")
 
@@ -96,7 +96,7 @@ async def _try_reordered(solved: PassingSolution, position: int, *, before: int)
     if not play.verdict.only_generated_ids and audited.comparer.differences(expected, play.changes):
         return None  # The order really changes the records.
     columns = list(dict.fromkeys(f"{new_id.table}.{new_id.column}" for new_id in new_ids))
-    cause = f"only the numbering of {some(columns)} differs" if columns else "the records are the same"
+    cause = f"only the numbering of {format_names(columns)} differs" if columns else "the records are the same"
     steps = f"{describe_step(base.steps, position)} comes before {describe_step(base.steps, before)}"
     detail = f"the task fails when {steps}, although {cause}"
     if not new_ids:
@@ -105,7 +105,7 @@ async def _try_reordered(solved: PassingSolution, position: int, *, before: int)
     # prescribes, unless the two writes are neighbours, and either call the same tool or affect no later step's ids.
     are_neighbours = not any(before < at < position for at in solved.writes)
     is_plain = solved.step(before).tool == solved.step(position).tool or play.steps == planned
-    if audited.audit_info.ends[solved.end].required is not None or (are_neighbours and is_plain):
+    if audited.audit_info.outcomes[solved.end].required is not None or (are_neighbours and is_plain):
         return solved.make_defect("order_scored", "error", detail, play.steps)
     return solved.make_defect("ids_scored", "warning", detail, play.steps)
 
@@ -121,7 +121,7 @@ class _NewId:
 
 
 def _find_new_ids(solved: PassingSolution, old: Call, new: Call) -> Iterator[_NewId]:
-    given = list(leaves(old.arguments))
+    given = list(iter_leaves(old.arguments))
     inserts = ([c for c in call.changes or () if c.before is None] for call in (old, new))
     for was, now in zip(*inserts, strict=False):
         if was.table != now.table or was.after is None or now.after is None:
@@ -169,5 +169,5 @@ def _may_refer(solved: PassingSolution, new_id: _NewId, table: str | None, name:
 
 
 def _is_named_after(name: str, table: str) -> bool:
-    stem = re.sub(r"_(ids?|number|no)$", "", snake_case(name)).rpartition("_")[2].removesuffix("y")
+    stem = re.sub(r"_(ids?|number|no)$", "", to_snake_case(name)).rpartition("_")[2].removesuffix("y")
     return len(stem) > 2 and stem in table.lower()

@@ -7,29 +7,29 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from stategrade.agents.scripted import solution_of
+from stategrade.agents.scripted import get_solution_steps
 from stategrade.audit.defects import Defect, Kind, Severity
 from stategrade.audit.sandboxes import AuditSandboxes
 from stategrade.audit.states import StateComparer
 from stategrade.core.attempt import Verdict
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import Call, calls_in
+from stategrade.core.events import Call, list_calls
 from stategrade.core.protocols import (
     AuditInfo,
     Sandbox,
     SuiteRuntime,
     ToolResult,
     ToolSpec,
-    settle,
+    wait_for_late_writes,
 )
 from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
-from stategrade.episode.playback import play_steps, with_changes
+from stategrade.episode.playback import play_steps, trace_changes
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
-from stategrade.models.tool_schemas import self_contained
-from stategrade.results.report.wording import finding_text
+from stategrade.models.tool_schemas import inline_references
+from stategrade.results.report.wording import format_finding
 
 _MAX_FINDING_LENGTH = 300
 
@@ -65,7 +65,7 @@ class Play:
 
     def describe_failure(self) -> str:
         assert self.verdict is not None
-        found = [finding_text(finding)[:_MAX_FINDING_LENGTH] for finding in self.verdict.findings]
+        found = [format_finding(finding)[:_MAX_FINDING_LENGTH] for finding in self.verdict.findings]
         checks = [f"{c.name}: {c.detail}".removesuffix(": ") for c in self.verdict.checks if not c.passed]
         return "; ".join(list(dict.fromkeys(found or checks))[:3])
 
@@ -77,7 +77,7 @@ class _ClockReadRecorder:
         self._sandbox = sandbox
         self._play = play
         self.changes = sandbox.changes
-        self.handed_database = sandbox.handed_database
+        self.agent_database = sandbox.agent_database
         self.tools = sandbox.tools
         self.user_tools = sandbox.user_tools
 
@@ -126,20 +126,20 @@ class AuditedTask:
             return {}
         which = (name, id(self.tools[name]))
         if which not in self.cache.parameters:
-            self.cache.parameters[which] = self_contained(self.tools[name].parameters)
+            self.cache.parameters[which] = inline_references(self.tools[name].parameters)
         return self.cache.parameters[which]
 
     def solution(self, end: int) -> list[Step]:
-        return solution_of(replace(self.task, solution=self.audit_info.ends[end].solution))
+        return get_solution_steps(replace(self.task, solution=self.audit_info.outcomes[end].solution))
 
     def make_defect(self, kind: Kind, severity: Severity, detail: str, replay: Sequence[Step], end: int = -1) -> Defect:
-        which = f"either[{end}]: " if end >= 0 and len(self.audit_info.ends) > 1 else ""
+        which = f"either[{end}]: " if end >= 0 and len(self.audit_info.outcomes) > 1 else ""
         return Defect(self.task.id, kind, severity, which + detail, replay)
 
     def reaches_end(self, play: Play, end: int) -> bool:
         """Return whether the play passes, and does so by this one of the task's accepted outcomes."""
-        required = self.audit_info.ends[end].required
-        if not play.passed or required is None or len(self.audit_info.ends) == 1:
+        required = self.audit_info.outcomes[end].required
+        if not play.passed or required is None or len(self.audit_info.outcomes) == 1:
             return play.passed
         return not self.comparer.differences(required, play.changes)
 
@@ -163,12 +163,12 @@ class AuditedTask:
             episode = Episode(self.task, 0, 0, _ClockReadRecorder(sandbox, play), ScriptedUser(self.task, 0), state)
             for position, step in enumerate(steps):
                 if adapt is not None and isinstance(step, ToolStep):
-                    step = play.steps[position] = await adapt(step, _index_by_step(steps, calls_in(state.events)))
+                    step = play.steps[position] = await adapt(step, _index_by_step(steps, list_calls(state.events)))
                 await play_steps(episode, [step])
                 if until is not None and isinstance(last := state.events[-1], Call) and until(last):
                     break
             if self.sandboxes.waits:
-                await settle(sandbox)
+                await wait_for_late_writes(sandbox)
             transcript = await episode.finish()
             play.changes = transcript.changes
             play.finished = True
@@ -178,10 +178,10 @@ class AuditedTask:
 
         try:
             await self.sandboxes.use(self.runtime, self.task, work)
-            state.events = await with_changes(self.runtime, self.task, state.events, play.changes)
+            state.events = await trace_changes(self.runtime, self.task, state.events, play.changes)
         except InfrastructureError as fault:
             play.fault = fault
-        play.calls = _index_by_step(steps, calls_in(state.events))
+        play.calls = _index_by_step(steps, list_calls(state.events))
         return play
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from stategrade.audit.arguments import Argument
 from stategrade.audit.plays import AuditedTask
 from stategrade.core.changes import Row
-from stategrade.core.names import snake_case
+from stategrade.core.column_names import to_snake_case
 from stategrade.core.task import ToolStep
 
 _SEARCH = re.compile(r"^q$|query|search|term|keyword|name", re.IGNORECASE)
@@ -66,7 +66,7 @@ def _find_choices(audited: AuditedTask, schema: dict[str, Any]) -> list[Any]:
 def _find_arguments_in_records(audited: AuditedTask, names: list[str]) -> Iterator[dict[str, Any]]:
     for table, rows in audited.audit_info.records.items():
         known = dict.fromkeys(column for row in rows for column in row)
-        columns = {name: _find_column(snake_case(name), table, known) for name in names}
+        columns = {name: _find_column(to_snake_case(name), table, known) for name in names}
         if None not in columns.values():
             found = ({name: row.get(column or "") for name, column in columns.items()} for row in rows)
             yield from (arguments for arguments in found if None not in arguments.values())
@@ -75,6 +75,6 @@ def _find_arguments_in_records(audited: AuditedTask, names: list[str]) -> Iterat
 def _find_column(name: str, table: str, columns: Row) -> str | None:
     """Return the column for an argument. For `order_id`, that is the column of that name or `orders.id`."""
     owner, _, own_name = name.rpartition("_")
-    by_name = {snake_case(column): column for column in columns}
+    by_name = {to_snake_case(column): column for column in columns}
     is_own = owner and owner.removesuffix("y") in table.lower()
     return by_name.get(name) or (by_name.get(own_name) if is_own else None)

@@ -4,18 +4,26 @@ import re
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from stategrade.agents.scripted import CLOSING, Mutation, wrong_values
+from stategrade.agents.scripted import CLOSING_STEP, Mutation, generate_wrong_values
 from stategrade.audit.arguments import Argument, find_arguments
 from stategrade.audit.defects import Defect, Severity
 from stategrade.audit.plays import AuditedTask, PassingSolution, describe_step
 from stategrade.audit.probes import generate_probes
 from stategrade.core.changes import Row
+from stategrade.core.column_names import is_id_name
 from stategrade.core.events import Call
-from stategrade.core.names import is_id_name
 from stategrade.core.task import Step, ToolStep
-from stategrade.episode.users.keywords import keywords
-from stategrade.grading.graph import is_renamable
-from stategrade.suites.readable import QUANTITY, Text, leaves, plain_text, result_as_text, said_by_user, shared_text
+from stategrade.episode.users.keywords import extract_keywords
+from stategrade.grading.graph import holds_generated_keys
+from stategrade.suites.text_search import (
+    QUANTITY,
+    SearchableText,
+    build_result_text,
+    build_user_text,
+    format_plain_text,
+    get_cached_text,
+    iter_leaves,
+)
 
 _ID = re.compile(r"[\w.+-]{1,64}+@[\w-]+(?:\.[\w-]+)+|\b[A-Za-z]+(?:[-_][A-Za-z]+){0,8}[-_]?\d{3,}(?:[-_]\w+)*")
 _MAX_ROUNDS = 3  # of lookups; each round uses the results of the earlier ones
@@ -50,25 +58,25 @@ async def check_expected_values(audited: AuditedTask, end: int) -> AsyncIterator
         field = f"{table}.{argument.label}"
         if argument.expects_prose and search.sources.is_free_text(argument):
             detail = f"{field} must be {argument.value!r} to the letter, and nothing tells the agent so"
-            yield audited.make_defect("graded_free_text", "error", detail, [CLOSING], end)
+            yield audited.make_defect("graded_free_text", "error", detail, [CLOSING_STEP], end)
             continue
         for value in search.sources.find_missing(argument):
             if missed := await search.find(argument.name, value, []):
                 severity, why = missed
                 detail = f"{field} must be {value!r}, which {why}"
-                yield audited.make_defect("unreachable_value", severity, detail, [CLOSING], end)
+                yield audited.make_defect("unreachable_value", severity, detail, [CLOSING_STEP], end)
                 search.sources.add_result(value)
 
 
 def _find_required_arguments(audited: AuditedTask, end: int) -> Iterator[tuple[str, Argument]]:
     parameters = [audited.get_parameters(tool).get("properties", {}) for tool in audited.tools]
-    changes = audited.audit_info.ends[end].required or []
+    changes = audited.audit_info.outcomes[end].required or []
     new_keys = [value for change in changes if change.before is None for value in change.key.values()]
     for change in changes:
         table = audited.comparer.table(change.table)
         for column, value in audited.comparer.written_fields(change).items():
             schemas = [properties[column] for properties in parameters if column in properties]
-            is_generated_key = is_renamable(audited.audit_info.schema, table, column) and value in new_keys
+            is_generated_key = holds_generated_keys(audited.audit_info.schema, table, column) and value in new_keys
             if schemas and not is_generated_key:
                 yield from ((change.table, found) for found in find_arguments(value, {"anyOf": schemas}, (column,)))
 
@@ -88,7 +96,7 @@ async def _is_needed(solved: PassingSolution, position: int, argument: Argument,
     needed = solved.audited.cache.needed
     fields = [field for field, written in solved.lasting_fields(position).items() if value in str(written)]
     if (cache_key := (solved.similarity_key(position), argument.label, *fields)) not in needed:
-        wrong = argument.replace_in(solved.step(position), next(wrong_values(argument.value, {})))
+        wrong = argument.replace_in(solved.step(position), next(generate_wrong_values(argument.value, {})))
         play = await solved.audited.play(Mutation(position, (wrong,)).applied_to(solved.play.steps))
         needed[cache_key] = not play.passed
     return needed[cache_key]
@@ -96,10 +104,10 @@ async def _is_needed(solved: PassingSolution, position: int, argument: Argument,
 
 def _find_rows_with(audited: AuditedTask, value: str) -> list[Row]:
     def holds(text: str) -> bool:
-        return value == text or (not value.isdecimal() and value in text and Text(text).has(value))
+        return value == text or (not value.isdecimal() and value in text and SearchableText(text).has(value))
 
     rows = (row for rows in audited.audit_info.records.values() for row in rows)
-    return [row for row in rows if any(holds(str(leaf)) for leaf in leaves(row))]
+    return [row for row in rows if any(holds(str(leaf)) for leaf in iter_leaves(row))]
 
 
 class AgentSources:
@@ -113,14 +121,14 @@ class AgentSources:
         task = audited.task
         self._knowledge = audited.audit_info.knowledge
         self._records = audited.audit_info.records
-        tools = [f"{tool.description} {plain_text(tool.parameters)}" for tool in audited.audit_info.tools]
-        self._said = said_by_user(task)
-        self._rules = [shared_text(task.policy), shared_text(task.instructions or "")]
-        self._tools = shared_text("\n".join(tools))
-        self._results: list[Text] = []
+        tools = [f"{tool.description} {format_plain_text(tool.parameters)}" for tool in audited.audit_info.tools]
+        self._said = build_user_text(task)
+        self._rules = [get_cached_text(task.policy), get_cached_text(task.instructions or "")]
+        self._tools = get_cached_text("\n".join(tools))
+        self._results: list[SearchableText] = []
 
     def add_result(self, result: str) -> None:
-        self._results.append(result_as_text(result))
+        self._results.append(build_result_text(result))
 
     def have_shown(self, value: Any) -> bool:
         """Return whether the user or a tool's result has given the value."""
@@ -139,7 +147,7 @@ class AgentSources:
         An agent may put an address together from its parts, or take `not_needed` from "is not needed".
         """
         texts = (self._said, *self._find_written_texts(value))
-        missing = keywords(value.replace("_", " "))
+        missing = extract_keywords(value.replace("_", " "))
         return all(any(word in text.words() for text in texts) or self.contain(word) for word in missing)
 
     def is_free_text(self, argument: Argument) -> bool:
@@ -166,9 +174,9 @@ class AgentSources:
         is_word = not re.search(r"[\d@]", text)
         return [] if self.contain(text) or (is_word and self.contain_words_of(text)) else [text]
 
-    def _find_written_texts(self, about: Any) -> Iterator[Text]:
+    def _find_written_texts(self, about: Any) -> Iterator[SearchableText]:
         yield from (*self._results, *self._rules, self._tools)
-        yield shared_text(self._knowledge(str(about).replace("_", " ")))
+        yield get_cached_text(self._knowledge(str(about).replace("_", " ")))
 
 
 class _LookupSearch:
@@ -196,7 +204,7 @@ class _LookupSearch:
 
         Those are calls to a tool that has shown such a value before, and calls about the rows that hold the value.
         """
-        near = [leaf for row in rows for leaf in leaves(row)]
+        near = [leaf for row in rows for leaf in iter_leaves(row)]
         terms = [leaf for leaf in near if isinstance(leaf, str) and len(leaf) > 2]
 
         def is_far(step: ToolStep) -> bool:
@@ -217,7 +225,7 @@ class _LookupSearch:
             return not call.error and not audited.comparer.graded_changes(call.changes or ())
 
         def reveals(call: Call) -> bool:
-            return is_lookup(call) and value in call.result and Text(call.result).has(value)
+            return is_lookup(call) and value in call.result and SearchableText(call.result).has(value)
 
         play = await audited.play([*so_far, *lookups], graded=False, until=reveals)
         made = [call for position, call in play.calls.items() if position >= len(so_far)]

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from stategrade.audit.audit import Audit
 from stategrade.audit.defects import SEVERITIES, Kind
-from stategrade.core.phrases import counted, some
+from stategrade.core.formatting import format_count, format_names
 from stategrade.results.report.text.page import Page, Section
 
 _MAX_ROWS = 40  # for each kind of warning or note; errors are all shown
@@ -25,18 +25,20 @@ _ADVICE: dict[Kind, str] = {
 }
 
 
-def audit_page(audit: Audit) -> Page:
+def build_audit_page(audit: Audit) -> Page:
     counts = {severity: sum(defect.severity == severity for defect in audit.defects) for severity in SEVERITIES}
-    summary = ", ".join(counted(count, severity) for severity, count in counts.items() if count) or "no findings"
+    summary = ", ".join(format_count(count, severity) for severity, count in counts.items() if count) or "no findings"
     sections = []
     for (severity, kind), group in groupby(audit.defects, lambda defect: (defect.severity, defect.kind)):
         tasks_by_detail = defaultdict[str, list[str]](list)  # One broken tool gives every task the same finding.
         for defect in group:
             tasks_by_detail[defect.detail].append(defect.task)
-        rows = [[some(tasks), detail] for detail, tasks in tasks_by_detail.items()]
+        rows = [[format_names(tasks), detail] for detail, tasks in tasks_by_detail.items()]
         shown = rows if severity == "error" else rows[:_MAX_ROWS]
         more = [f"And {len(rows) - len(shown):,} more, which --json lists."] if shown != rows else []
-        title = f"{kind}: {counted(sum(map(len, tasks_by_detail.values())), severity)}"
+        title = f"{kind}: {format_count(sum(map(len, tasks_by_detail.values())), severity)}"
         sections.append(Section(title, ["task", "finding"], shown, [*more, _ADVICE[kind]], text_columns=(0, 1)))
-    notices = [f"With no solution, most checks cannot be made: {some(audit.unsolved)}"] if audit.unsolved else []
-    return Page(f"Audit of {audit.suite}", f"{counted(audit.tasks, 'task')}: {summary}", notices, sections)
+    notices = (
+        [f"With no solution, most checks cannot be made: {format_names(audit.unsolved)}"] if audit.unsolved else []
+    )
+    return Page(f"Audit of {audit.suite}", f"{format_count(audit.tasks, 'task')}: {summary}", notices, sections)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from stategrade.core.changes import Change
-from stategrade.core.concurrency import Turns
+from stategrade.core.concurrency import JobSlots
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.protocols import Sandbox, SharedSandbox, SuiteCapabilities, SuiteRuntime
 from stategrade.core.task import Task
@@ -26,7 +26,7 @@ class AuditSandboxes:
 
     def __init__(self, capabilities: SuiteCapabilities, jobs: int, *, waits: bool) -> None:
         self.waits = waits
-        self._turns = Turns(jobs, capabilities.most_settling)
+        self._turns = JobSlots(jobs, capabilities.max_settling)
         self._has_one_backend = capabilities.one_sandbox_at_a_time
         self._open: set[asyncio.Task[None]] = set()
         self._has_missed = False
@@ -63,7 +63,7 @@ class AuditSandboxes:
     async def _run_in_sandbox(
         self, runtime: SuiteRuntime, task: Task, work: Work, is_done: asyncio.Future[None]
     ) -> None:
-        async with self._turns.taking(), runtime.sandbox(task) as sandbox:
+        async with self._turns.acquire(), runtime.sandbox(task) as sandbox:
             changes = await work(sandbox)
             if self.waits or not isinstance(sandbox, SharedSandbox) or not sandbox.may_change:
                 return

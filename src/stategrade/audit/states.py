@@ -7,7 +7,7 @@ from typing import Any
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, ColumnType, Schema, Table
 from stategrade.core.errors import InfrastructureError
-from stategrade.grading.findings import findings_for
+from stategrade.grading.findings import compare_changes
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class StateComparer:
             if not self.table(name).columns:
                 tables[name] = _infer_table(self.table(name), [c for c in (*first, *second) if c.table == name])
         try:
-            return findings_for(tables, [first], second)
+            return compare_changes(tables, [first], second)
         except InfrastructureError:  # Too many rows look alike to match them.
             return []
 

@@ -31,11 +31,11 @@ from stategrade.cli import (
     train,
 )
 from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR, expand_flag_groups
-from stategrade.cli.output import prepare_streams, tell
+from stategrade.cli.output import prepare_streams, print_message
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.io.temporary import clear_leftovers
-from stategrade.core.processes.children import owning_process
-from stategrade.core.shortages import shortage_named_in
+from stategrade.core.processes.children import end_children_at_exit
+from stategrade.core.shortages import recognize_shortage
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Test an agent": [demo.demo, run.run, experiment.experiment],
@@ -111,11 +111,11 @@ def main() -> None:
     clear_leftovers()
     try:
         try:
-            with owning_process():
+            with end_children_at_exit():
                 app(prog_name="stategrade")
         finally:
             sys.stdout.flush()  # flush now, so that a full disk is reported as an error
     except Exception as error:  # uncaught, it would exit with 1, which means a failed gate
-        cause = str(error) if isinstance(error, BadInput | InfrastructureError) else shortage_named_in(str(error))
-        tell(f"error: {cause}" if cause else traceback.format_exc().rstrip())
+        cause = str(error) if isinstance(error, BadInput | InfrastructureError) else recognize_shortage(str(error))
+        print_message(f"error: {cause}" if cause else traceback.format_exc().rstrip())
         sys.exit(BAD_INPUT if cause else INTERNAL_ERROR)

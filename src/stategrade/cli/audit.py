@@ -34,31 +34,31 @@ def audit(
     import json
 
     from stategrade.audit.audit import audit_suite
-    from stategrade.audit.report import audit_page
+    from stategrade.audit.report import build_audit_page
     from stategrade.cli.destinations import AUDIT_REPLAYS, check_files, is_standard_output, write_file
-    from stategrade.cli.output import print_result, running_suite_code, tell
+    from stategrade.cli.output import isolate_suite_code, print_message, print_result
     from stategrade.cli.progress import show_progress_bar
-    from stategrade.core.masking import masked
+    from stategrade.core.masking import mask_value
     from stategrade.results.report.text.terminal import render_page
     from stategrade.runner.plan import select_tasks
-    from stategrade.suites.tasks import unknown_tools_left_for_later
+    from stategrade.suites.tasks import defer_unknown_tools
 
     check_files((replays, AUDIT_REPLAYS), as_json=as_json)
-    with running_suite_code():
-        with unknown_tools_left_for_later():
+    with isolate_suite_code():
+        with defer_unknown_tools():
             loaded = loading.load(suite)
         chosen = select_tasks(loaded, task or (), sample)
         try:
             with show_progress_bar(loaded.name) as on_progress:
                 found = asyncio.run(audit_suite(loaded, chosen, runs or (), jobs, on_progress))
         except KeyboardInterrupt:
-            tell("Stopped.")
+            print_message("Stopped.")
             raise typer.Exit(options.INTERRUPTED) from None
-    found = masked(found)
+    found = mask_value(found)
     if as_json:
         print(json.dumps(found.as_json(), indent=2))
     elif not is_standard_output(replays):
-        print_result(render_page(audit_page(found)))
+        print_result(render_page(build_audit_page(found)))
     if replays is not None:
         lines = (f"{json.dumps(defect.as_replay_line())}\n" for defect in found.defects)
         write_file(replays, AUDIT_REPLAYS, "".join(lines))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import OutputKind, check_output, drafting, head_of, write_output
+from stategrade.core.io.outputs import OutputKind, check_output, draft_output, read_head, write_output
 from stategrade.runner.options import DEFAULT_K, RunOptions
 
 if TYPE_CHECKING:
@@ -20,16 +20,16 @@ _REPLAY_FILE = "solved-too-early.jsonl"
 
 
 def _is_scripted_run(file: Path) -> bool:
-    from stategrade.results.store.reader import reading
+    from stategrade.results.store.reader import open_reader
 
-    with suppress(BadInput), reading(file) as run:
+    with suppress(BadInput), open_reader(file) as run:
         return run.info().scripted
     return False
 
 
 _DEMO_RUN = OutputKind("a run of a scripted agent", _is_scripted_run)
 _DEMO_REPLAY = OutputKind(
-    "the demo's replay", lambda file: head_of(file).startswith(f'{{"task": "{FEATURED_TASK}", "steps"'.encode())
+    "the demo's replay", lambda file: read_head(file).startswith(f'{{"task": "{FEATURED_TASK}", "steps"'.encode())
 )
 
 
@@ -85,13 +85,13 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="Where to put the runs.
 def _run_agent(suite: "Suite", agent: str, k: int, out: Path) -> Path:
     import asyncio
 
-    from stategrade.cli.output import running_suite_code
-    from stategrade.cli.progress import progress_display
+    from stategrade.cli.output import isolate_suite_code
+    from stategrade.cli.progress import show_run_progress
     from stategrade.runner.scheduler import run_suite
 
     path = _get_run_path(suite, agent, out)
     label = f"{agent.partition(':')[0]} (scripted) on {suite.name}"
-    with drafting(path, _DEMO_RUN) as draft, running_suite_code(), progress_display(label) as on_progress:
+    with draft_output(path, _DEMO_RUN) as draft, isolate_suite_code(), show_run_progress(label) as on_progress:
         asyncio.run(run_suite(suite, agent, draft, RunOptions(k=k, state_only=True), on_progress))
         for log in ("-wal", "-shm"):  # SQLite would apply a killed run's log to the new file
             Path(f"{path.resolve()}{log}").unlink(missing_ok=True)

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from stategrade.cli.output import print_result, tell
+from stategrade.cli.output import print_message, print_result
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import OutputKind, check_output, descriptor_of, head_of, is_stream, write_output
+from stategrade.core.io.outputs import OutputKind, check_output, find_descriptor, is_stream, read_head, write_output
 from stategrade.results.report.text.markdown import format_markdown
 from stategrade.results.report.text.page import Page, Section
 from stategrade.results.report.text.terminal import render_page, render_section
@@ -35,12 +35,12 @@ _STDOUT_DESCRIPTOR = 1
 
 def _define_kind(name: str, start: re.Pattern[bytes]) -> OutputKind:
     """Define a kind of output that is recognised by how its file starts."""
-    return OutputKind(name, lambda file: bool(start.match(head_of(file))))
+    return OutputKind(name, lambda file: bool(start.match(read_head(file))))
 
 
 def _holds_only_findings(file: Path) -> bool:
     """Return whether a file holds only an audit's replays, and none that the user wrote."""
-    if not head_of(file).startswith(b"{"):
+    if not read_head(file).startswith(b"{"):
         return False
     with file.open("rb") as lines:
         try:
@@ -104,7 +104,7 @@ def write_file(file: Path, kind: OutputKind, text: str) -> None:
         return
     write_output(file, kind, text)
     if not is_stream(file):
-        tell(f"Wrote {file}")
+        print_message(f"Wrote {file}")
 
 
 def check_files(*outputs: tuple[Path | None, OutputKind], as_json: bool = False) -> None:
@@ -126,4 +126,4 @@ def is_standard_output(file: Path | None) -> bool:
 
 def _resolve_destination(file: Path) -> Path | int:
     """Return the real path of a destination, or its file descriptor if it is already open."""
-    return _STDOUT_DESCRIPTOR if file == STANDARD_OUTPUT else descriptor_of(file) or Path(os.path.realpath(file))
+    return _STDOUT_DESCRIPTOR if file == STANDARD_OUTPUT else find_descriptor(file) or Path(os.path.realpath(file))

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from stategrade.cli import options
 from stategrade.cli.output import write_lines
 from stategrade.core.errors import BadInput
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
 
 
 def export(
@@ -24,26 +24,26 @@ def export(
     server_python: options.ServerPython = None,
 ) -> None:
     """Print a line for each attempt, or training data."""
-    from stategrade.integrations.thinkingbox.results.export import thinkingbox_lines
+    from stategrade.integrations.thinkingbox.results.export import export_thinkingbox_lines
     from stategrade.results.exchange.export import export_csv, export_jsonl
-    from stategrade.results.store.reader import reading
+    from stategrade.results.store.reader import open_reader
 
     if form in ("sft", "dpo"):
         return _print_examples(run, form, suite, server_python)
     if suite or server_python:
         raise BadInput("--suite and --server-python are for --format sft and dpo, which need the suite's tools")
-    lines = {"jsonl": export_jsonl, "csv": export_csv, "thinkingbox": thinkingbox_lines}[form]
-    with reading(run) as reader:
+    lines = {"jsonl": export_jsonl, "csv": export_csv, "thinkingbox": export_thinkingbox_lines}[form]
+    with open_reader(run) as reader:
         return write_lines(lines(reader))
 
 
 def _print_examples(run: Path, form: str, suite: str | None, server_python: str | None) -> None:
-    from stategrade.cli.output import running_suite_code
-    from stategrade.integrations.training.examples import passing_examples, preference_pairs, suite_of
+    from stategrade.cli.output import isolate_suite_code
+    from stategrade.integrations.training.examples import export_preference_pairs, export_sft_examples, load_run_suite
 
-    with running_suite_code():
-        loaded = suite_of(run, suite, server_python)
-        examples = list((passing_examples if form == "sft" else preference_pairs)(run, loaded))
+    with isolate_suite_code():
+        loaded = load_run_suite(run, suite, server_python)
+        examples = list((export_sft_examples if form == "sft" else export_preference_pairs)(run, loaded))
     write_lines(json.dumps(example) + "\n" for example in examples)
 
 
@@ -57,16 +57,16 @@ def import_(
     ] = None,
 ) -> None:
     """Make a run file from results that another harness made."""
-    from stategrade.cli.output import running_suite_code, tell
+    from stategrade.cli.output import isolate_suite_code, print_message
     from stategrade.results.exchange.importing import import_results
     from stategrade.results.report.wording import format_agent
 
-    with running_suite_code():
+    with isolate_suite_code():
         imported = import_results(file, out, agent)
     info, statuses = imported.info, imported.statuses
-    tell(
-        f"Imported {counted(statuses.total(), 'attempt')} at {counted(imported.tasks, 'task')} "
+    print_message(
+        f"Imported {format_count(statuses.total(), 'attempt')} at {format_count(imported.tasks, 'task')} "
         f"by {format_agent(info.agent, info.scripted)}: {statuses['passed']:,} passed, "
-        f"{statuses['failed']:,} failed, {counted(statuses['error'], 'system error')}."
+        f"{statuses['failed']:,} failed, {format_count(statuses['error'], 'system error')}."
     )
-    tell(f"Next: stategrade report {out}")
+    print_message(f"Next: stategrade report {out}")

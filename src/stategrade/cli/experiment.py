@@ -31,24 +31,24 @@ def experiment(
     """
     from stategrade import api
     from stategrade.cli.destinations import HTML, Outputs, write_file
-    from stategrade.cli.output import running_suite_code, tell
-    from stategrade.cli.progress import progress_display
-    from stategrade.core.concurrency import blocking
+    from stategrade.cli.output import isolate_suite_code, print_message
+    from stategrade.cli.progress import show_run_progress
+    from stategrade.core.concurrency import make_sync
     from stategrade.results.report.experiment import read_experiment
     from stategrade.results.report.text.experiment import build_experiment_page
     from stategrade.runner.experiment import run_experiment
 
     outputs = Outputs(as_json, markdown, html)
     run_options = flags.run_options(safeguard)
-    with running_suite_code():
+    with isolate_suite_code():
         loaded = loading.load(suite)
-        folder = out or api.fresh_run_path(loaded, flags.agent).with_suffix("")
+        folder = out or api.choose_run_path(loaded, flags.agent).with_suffix("")
         outputs.check_run_folder(folder)
         try:
-            files = blocking(run_experiment, "experiment")(loaded, flags.agent, folder, run_options, progress_display)
+            files = make_sync(run_experiment, "experiment")(loaded, flags.agent, folder, run_options, show_run_progress)
         except KeyboardInterrupt:
             resume = f" The finished attempts are saved; to resume, run the same command with --out {folder}"
-            tell(f"Stopped.{resume}" if folder.exists() else "Stopped.")
+            print_message(f"Stopped.{resume}" if folder.exists() else "Stopped.")
             raise typer.Exit(options.INTERRUPTED) from None
     measured = read_experiment(files, run_options.prices)
     if html:
@@ -56,7 +56,7 @@ def experiment(
 
         write_file(html, HTML, render_experiment_html(measured))
     outputs.show(build_experiment_page(measured), measured.as_json)
-    tell(f"\nSaved in {folder}. Read the attempts with: stategrade show {next(reversed(files.values()))}")
+    print_message(f"\nSaved in {folder}. Read the attempts with: stategrade show {next(reversed(files.values()))}")
     if any(arm.report.errors for arm in (measured.baseline, *measured.safeguards.values())):
-        tell(f"Some attempts ended in a system error. To retry them, run the same command with --out {folder}")
+        print_message(f"Some attempts ended in a system error. To retry them, run the same command with --out {folder}")
         raise typer.Exit(options.SYSTEM_ERRORS)

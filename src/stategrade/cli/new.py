@@ -31,16 +31,16 @@ def new(
     database: Annotated[str | None, Option("--database", metavar="DATABASE", help=_DATABASE)] = None,
 ) -> None:
     """Write a working suite to start from."""
-    from stategrade.cli.output import running_suite_code
-    from stategrade.core.phrases import printable
-    from stategrade.suites.scaffold.draft import draft_files
-    from stategrade.suites.scaffold.folder import starter_files, write_suite
+    from stategrade.cli.output import isolate_suite_code
+    from stategrade.core.formatting import escape_controls
+    from stategrade.suites.scaffold.draft import build_draft_files
+    from stategrade.suites.scaffold.folder import read_starter_files, write_suite
 
-    with running_suite_code():
-        files = starter_files() if database is None else draft_files(database, folder)
+    with isolate_suite_code():
+        files = read_starter_files() if database is None else build_draft_files(database, folder)
     write_suite(folder, files)
     # A bare name could be taken for a bundled world or an option.
     suite = str(folder) if folder.is_absolute() or str(folder).startswith(".") else f"./{folder}"
     steps = _FOR_STARTER if database is None else _FOR_DRAFT
-    print(printable(f"Wrote {', '.join(files)} in {folder}.\n"))
-    print(printable(steps.format(suite=shlex.quote(suite), task=shlex.quote(f"{suite}/tasks/first.yaml"))))
+    print(escape_controls(f"Wrote {', '.join(files)} in {folder}.\n"))
+    print(escape_controls(steps.format(suite=shlex.quote(suite), task=shlex.quote(f"{suite}/tasks/first.yaml"))))

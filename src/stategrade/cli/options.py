@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from stategrade.core.errors import BadInput
-from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_K, JOBS_WITH_A_PROVIDER, RunOptions
+from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_JOBS_FOR_PROVIDER, DEFAULT_K, RunOptions
 
 if TYPE_CHECKING:
     from stategrade.core.protocols import Suite
@@ -75,7 +75,9 @@ _AGENTS = (
     "or a scripted one: reference, idle, sloppy:P, replay:FILE."
 )
 _USERS = "A model, or `scripted`. Default: the agent's model, else scripted."
-_JOBS = f"The most attempts at once. Default: {DEFAULT_JOBS} a process, and {JOBS_WITH_A_PROVIDER} for a hosted model."
+_JOBS = (
+    f"The most attempts at once. Default: {DEFAULT_JOBS} a process, and {DEFAULT_JOBS_FOR_PROVIDER} for a hosted model."
+)
 _RESUME = "Add to --out although stategrade cannot tell that the agent is unchanged, as with a web service."
 _WORKERS = "Processes that make attempts. Default: one, or every core if that helps."
 
@@ -119,7 +121,7 @@ class RunFlags:
     resume: Annotated[bool, Option("--resume", help=_RESUME)] = False
 
     def run_options(self, safeguards: list[str] | None) -> RunOptions:
-        from stategrade.models.prices import price_table
+        from stategrade.models.prices import load_price_table
 
         return RunOptions(
             k=self.k,
@@ -130,19 +132,19 @@ class RunFlags:
             judge=self.judge,
             state_only=self.state_only,
             base_url=self.base_url,
-            settings=parsed_settings(self.settings),
+            settings=parse_set_flags(self.settings),
             seed=self.seed,
             jobs=self.jobs,
             workers=self.workers,
             max_cost=self.max_cost,
-            prices=price_table(self.prices),
+            prices=load_price_table(self.prices),
             faults=self.fault or (),
             resume=self.resume,
             safeguards=safeguards or (),
         )
 
 
-def parsed_settings(pairs: list[str] | None) -> dict[str, str]:
+def parse_set_flags(pairs: list[str] | None) -> dict[str, str]:
     """Convert the values of `--set` to a dictionary."""
     for pair in pairs or ():
         if "=" not in pair:

@@ -11,9 +11,9 @@ from typing import Any, TextIO
 from rich.console import Console, RenderableType
 
 from stategrade.core.errors import BadInput
-from stategrade.core.masked_output import masking_standard_error, unmasked
-from stategrade.core.phrases import printable
-from stategrade.core.processes.children import ending_children
+from stategrade.core.formatting import escape_controls
+from stategrade.core.masked_output import mask_stderr, unwrap_stream
+from stategrade.core.processes.children import end_children_after
 from stategrade.core.secrets import mask
 
 PIPE_WIDTH = 120
@@ -29,9 +29,9 @@ def print_result(*parts: RenderableType, stream: TextIO | None = None) -> None:
     stream.flush()
 
 
-def tell(message: str) -> None:
+def print_message(message: str) -> None:
     """Print a message to standard error, with secrets masked and control characters escaped."""
-    print(printable(mask(message)), file=unmasked(sys.stderr), flush=True)
+    print(escape_controls(mask(message)), file=unwrap_stream(sys.stderr), flush=True)
 
 
 def write_lines(lines: Iterable[str]) -> None:
@@ -46,14 +46,14 @@ def write_lines(lines: Iterable[str]) -> None:
 
 
 @contextmanager
-def running_suite_code() -> Iterator[None]:
+def isolate_suite_code() -> Iterator[None]:
     """Mask what a suite's code prints and send it to standard error. End its child processes after the block."""
-    with showing_warnings(), masking_standard_error(), redirect_stdout(sys.stderr), ending_children():
+    with show_warnings(), mask_stderr(), redirect_stdout(sys.stderr), end_children_after():
         yield
 
 
 @contextmanager
-def showing_warnings() -> Iterator[None]:
+def show_warnings() -> Iterator[None]:
     """Print the library's log messages to standard error during the block."""
     logger = logging.getLogger("stategrade")
     handler = _StderrHandler()
@@ -68,7 +68,7 @@ def showing_warnings() -> Iterator[None]:
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tell(prefix + record.getMessage())
+        print_message(prefix + record.getMessage())
 
 
 def prepare_streams() -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from stategrade.cli import options
 from stategrade.cli.options import LoadFlags
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.runner.options import RunOptions
 
 
@@ -43,17 +43,17 @@ def play(
     import asyncio
 
     from stategrade import api
-    from stategrade.cli.output import running_suite_code, showing_warnings, tell
+    from stategrade.cli.output import isolate_suite_code, print_message, show_warnings
     from stategrade.cli.play_console import ConsoleAgent, JsonView, TextView
-    from stategrade.core.masking import masked_attempt
+    from stategrade.core.masking import mask_attempt
     from stategrade.runner.attempt import play_once
     from stategrade.suites.recording import begin_recording
-    from stategrade.suites.task_sets import Wanted
+    from stategrade.suites.task_sets import TaskSelection
 
     if request is not None and (record is None or not request.strip()):
         raise BadInput("--request takes the text of a new task's request, and needs --record FILE")
     drafts = {task: request} if request else {}
-    wanted = Wanted(drafts=drafts if record else None)
+    wanted = TaskSelection(drafts=drafts if record else None)
     if as_json is None:
         as_json = not sys.stdin.isatty()
     view = JsonView(sys.stdout) if as_json else TextView(sys.stdout)
@@ -63,26 +63,26 @@ def play(
         judge=judge,
         seed=seed,
         base_url=base_url,
-        settings=options.parsed_settings(settings),
+        settings=options.parse_set_flags(settings),
     )
-    with running_suite_code():
-        loaded = api.load_wanted(suite, wanted, loading.server_python, loading.now, loading.typesense)
+    with isolate_suite_code():
+        loaded = api.load_selected(suite, wanted, loading.server_python, loading.now, loading.typesense)
         tasks = {known.id: known for known in loaded.tasks}
         if task not in tasks:
             hint = " (for a new task, give --request TEXT)" if record else ""
-            raise BadInput(f"{loaded.name}: {unknown('task', task, tasks)}{hint}")
+            raise BadInput(f"{loaded.name}: {describe_unknown('task', task, tasks)}{hint}")
         recording = begin_recording(loaded, tasks[task], record) if record else None
         attempt = asyncio.run(play_once(loaded, tasks[task], ConsoleAgent(view), run_options))
     if attempt.status == "error" or not (recording and recording.is_draft):
         view.show_verdict(
-            masked_attempt(attempt), state_only=tasks[task].needs_judge and judge is None and user in (None, "scripted")
+            mask_attempt(attempt), state_only=tasks[task].needs_judge and judge is None and user in (None, "scripted")
         )
     if recording and attempt.status != "error":
-        if required := recording.required_changes(masked_attempt(attempt)):
-            tell("\n  ".join(["The task will require these changes, and no others:", *required]))
-        with showing_warnings():
+        if required := recording.describe_required_changes(mask_attempt(attempt)):
+            print_message("\n  ".join(["The task will require these changes, and no others:", *required]))
+        with show_warnings():
             recording.save(attempt)
         idle = "" if required else " It changes nothing, so an agent that does nothing will pass."
-        tell(f"Wrote {record}.{idle}")
+        print_message(f"Wrote {record}.{idle}")
     if attempt.status == "error":
         raise typer.Exit(options.SYSTEM_ERRORS)

@@ -12,21 +12,21 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from stategrade.agents.base import AgentAdapter
-from stategrade.agents.scripted import read_step
+from stategrade.agents.scripted import parse_step
 from stategrade.cli.output import print_result
 from stategrade.core.attempt import Attempt
-from stategrade.core.errors import unknown
+from stategrade.core.errors import describe_unknown
 from stategrade.core.io.text import parse_json
-from stategrade.core.io.yaml_files import Plain
+from stategrade.core.io.yaml_files import Unquoted
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
 from stategrade.episode.state import AttemptState
-from stategrade.models.tool_schemas import self_contained
+from stategrade.models.tool_schemas import inline_references
 from stategrade.results.exchange.export import build_verdict_record
 from stategrade.results.report.text.terminal import plain_text
 from stategrade.results.report.text.transcript import STATUS_STYLES, render_verdict
-from stategrade.suites.values import argument_value
+from stategrade.suites.values import coerce_argument
 
 _HELP = """\
 Type a message to send it to the user.
@@ -63,7 +63,7 @@ class ConsoleAgent(AgentAdapter):
                 self._view.show_topic(episode, line[1:])
                 continue
             try:
-                step = parse_step(line, episode.tools) if line else None
+                step = parse_line(line, episode.tools) if line else None
             except ValueError as problem:
                 self._view.show_problem(str(problem))
                 continue
@@ -91,28 +91,28 @@ def _read_next_line(prompt: str) -> str | None:
         signal.signal(signal.SIGINT, handler)
 
 
-def parse_step(line: str, tools: Sequence[ToolSpec]) -> Step:
+def parse_line(line: str, tools: Sequence[ToolSpec]) -> Step:
     """Parse a line of input as a step. Raise `ValueError` for a bad line, which does not count against the agent."""
     if line.startswith("{"):
-        return read_step(_parse_json_step(line))
+        return parse_step(_parse_json_step(line))
     if not line.startswith("/"):
         return SayStep(line)
     name, _, rest = line[1:].partition(" ")
     schemas = {tool.name: tool.parameters for tool in tools}
     if name not in schemas:
-        raise ValueError(unknown("tool", name, [*schemas, "done", "help", "tools", "policy"]))
+        raise ValueError(describe_unknown("tool", name, [*schemas, "done", "help", "tools", "policy"]))
     if rest.lstrip().startswith("{"):
-        return read_step({"tool": name, "arguments": _parse_json_step(rest)})
+        return parse_step({"tool": name, "arguments": _parse_json_step(rest)})
     arguments: dict[str, Any] = {}
     for word in shlex.split(rest):
         key, equals, value = word.partition("=")
         if not equals:
             raise ValueError(f"expected name=value, not {word!r}; put quotes around a value with spaces")
-        arguments[key] = None if value == "null" else Plain(value)
+        arguments[key] = None if value == "null" else Unquoted(value)
         if value.startswith(("[", "{")):
             with suppress(ValueError):
                 arguments[key] = parse_json(value)
-    return ToolStep(name, argument_value(arguments, schemas[name], schemas[name]))
+    return ToolStep(name, coerce_argument(arguments, schemas[name], schemas[name]))
 
 
 def _parse_json_step(text: str) -> Any:
@@ -194,7 +194,7 @@ class TextView:
 
 
 def _render_tool(tool: ToolSpec) -> Text:
-    schema = self_contained(tool.parameters)
+    schema = inline_references(tool.parameters)
     parts = []
     for name, parameter in schema.get("properties", {}).items():
         options = [option for option in parameter.get("anyOf", [parameter]) if option.get("type") != "null"]

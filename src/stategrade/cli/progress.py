@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
-from stategrade.cli.output import tell
-from stategrade.core.phrases import counted, printable
+from stategrade.cli.output import print_message
+from stategrade.core.formatting import escape_controls, format_count
 from stategrade.results.report.wording import format_dollars, format_percent
 from stategrade.runner.progress import Progress
 
@@ -29,7 +29,7 @@ def show_progress_bar(label: str) -> Iterator[UpdateProgress]:
             nonlocal last_line
             if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
-                tell(f"{label}: {done}/{total}, {remark}")
+                print_message(f"{label}: {done}/{total}, {remark}")
 
         yield write_line
         return
@@ -41,12 +41,12 @@ def show_progress_bar(label: str) -> Iterator[UpdateProgress]:
         TimeRemainingColumn(),
     )
     with Bar(*columns, console=Console(stderr=True), transient=True) as bar:
-        line = bar.add_task(printable(label), total=None, remark="starting")
+        line = bar.add_task(escape_controls(label), total=None, remark="starting")
         yield lambda remark, done, total: bar.update(line, total=total, completed=done, remark=remark)
 
 
 @contextmanager
-def progress_display(label: str, *, quiet: bool = False) -> Iterator[Callable[[Progress], None]]:
+def show_run_progress(label: str, *, quiet: bool = False) -> Iterator[Callable[[Progress], None]]:
     """Yield a callback that shows a run's progress and score, and prints its estimated cost once that is known.
 
     `quiet` hides the bar, which would otherwise draw over a question to a person.
@@ -55,9 +55,9 @@ def progress_display(label: str, *, quiet: bool = False) -> Iterator[Callable[[P
 
     def on_progress(progress: Progress) -> None:
         nonlocal estimated
-        if progress.estimate_usd is not None and progress.to_make and not estimated:
+        if progress.estimate_usd is not None and progress.remaining and not estimated:
             estimated = True
-            tell(
+            print_message(
                 f"Estimated cost of all {progress.total:,} attempts, from the first {progress.done:,}: "
                 f"{format_dollars(progress.estimate_usd)} (--max-cost sets a cap)"
             )
@@ -72,7 +72,7 @@ def _format_score(progress: Progress) -> str:
     graded = counts["passed"] + counts["failed"]
     parts = [f"{format_percent(counts['passed'] / graded)} passed" if graded else "none graded"]
     if counts["error"]:
-        parts.append(counted(counts["error"], "error"))
+        parts.append(format_count(counts["error"], "error"))
     if progress.estimate_usd is not None:
         parts.append(f"{format_dollars(progress.spent_usd)} of about {format_dollars(progress.estimate_usd)}")
     return ", ".join(parts)

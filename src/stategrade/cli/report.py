@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from stategrade.cli import options
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 
 
 def report(
@@ -30,25 +30,25 @@ def report(
     from pydantic_core import to_jsonable_python
 
     from stategrade.cli.destinations import HTML, JUNIT, Outputs, write_file
-    from stategrade.cli.output import showing_warnings
-    from stategrade.models.prices import price_table
+    from stategrade.cli.output import show_warnings
+    from stategrade.models.prices import load_price_table
     from stategrade.results.report.gate import evaluate_gate
     from stategrade.results.report.junit import format_junit
     from stategrade.results.report.requirements import parse_requirement
     from stategrade.results.report.results import read_results
     from stategrade.results.report.scorecard import build_scorecard, read_scorecard
     from stategrade.results.report.text.scorecard import build_gate_section, build_scorecard_page
-    from stategrade.results.store.reader import reading
+    from stategrade.results.store.reader import open_reader
 
     outputs = Outputs(as_json, markdown, html, junit)
     requirements = [parse_requirement(text) for text in require or ()]
-    table = price_table(prices)
+    table = load_price_table(prices)
     if not (html or junit or requirements or baseline):  # only these need every attempt in memory at once
-        with showing_warnings():
+        with show_warnings():
             card = read_scorecard(run, table)
         outputs.show(build_scorecard_page(card), card.as_json)
         return
-    with showing_warnings(), reading(run) as reader:
+    with show_warnings(), open_reader(run) as reader:
         results = read_results(reader, table)
         card = build_scorecard(results)
         gate = evaluate_gate(reader, results, requirements, baseline, table) if requirements or baseline else None
@@ -84,15 +84,15 @@ def show(
         render_task_list,
     )
     from stategrade.results.report.wording import format_agent
-    from stategrade.results.store.reader import reading
+    from stategrade.results.store.reader import open_reader
 
-    with reading(run) as reader:
+    with open_reader(run) as reader:
         info = reader.info()
         ids = [known.id for known in reader.tasks()]
         if task is not None and task not in ids:
-            raise BadInput(f"{run}: {unknown('task', task, ids)}")
+            raise BadInput(f"{run}: {describe_unknown('task', task, ids)}")
         attempts = list(reader.attempts(task, transcripts=task is not None))
-        replaced = [old for old in reader.replaced() if old.task == task and attempt in (None, old.number)]
+        replaced = [old for old in reader.replaced_attempts() if old.task == task and attempt in (None, old.number)]
     agent = format_agent(info.agent, info.scripted)
     if task is None:
         return print_result(plain_text(f"{agent} on {info.suite}\n", "bold"), render_task_list(attempts))
@@ -129,19 +129,19 @@ def compare(
 ) -> None:
     """Say whether runs differ by more than chance, task by task."""
     from stategrade.cli.destinations import HTML, Outputs, write_file
-    from stategrade.cli.output import showing_warnings, tell
-    from stategrade.models.prices import price_table
+    from stategrade.cli.output import print_message, show_warnings
+    from stategrade.models.prices import load_price_table
     from stategrade.results.report.comparison import compare_runs, read_named_runs
     from stategrade.results.report.text.comparison import build_comparison_page, build_differences_section
 
     if len(runs) < 2:
         raise BadInput("compare takes two run files or more")
     outputs = Outputs(as_json, markdown, html)
-    with showing_warnings():
-        named = read_named_runs(runs, price_table(prices))
+    with show_warnings():
+        named = read_named_runs(runs, load_price_table(prices))
         comparison = compare_runs(named)
     for warning in comparison.warnings:
-        tell(f"warning: {warning}")
+        print_message(f"warning: {warning}")
     if html:
         from stategrade.results.report.html.pages import render_comparison_html
 

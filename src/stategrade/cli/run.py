@@ -37,29 +37,31 @@ def run(
     import asyncio
 
     from stategrade import api
-    from stategrade.cli.output import print_result, running_suite_code, tell
-    from stategrade.cli.progress import progress_display
+    from stategrade.cli.output import isolate_suite_code, print_message, print_result
+    from stategrade.cli.progress import show_run_progress
     from stategrade.results.report.scorecard import read_scorecard
     from stategrade.results.report.text.scorecard import build_scorecard_page
     from stategrade.results.report.text.terminal import render_page
     from stategrade.runner.scheduler import run_suite
 
     run_options = replace(flags.run_options(safeguard), ray=ray, stop_at_first_failure=stop_at_first_failure)
-    with running_suite_code():
+    with isolate_suite_code():
         loaded = loading.load(suite)
-        path = out or api.fresh_run_path(loaded, flags.agent)
+        path = out or api.choose_run_path(loaded, flags.agent)
         try:
-            with progress_display(loaded.name, quiet=run_options.asks_a_person) as on_progress:
+            with show_run_progress(loaded.name, quiet=run_options.asks_a_person) as on_progress:
                 asyncio.run(run_suite(loaded, flags.agent, path, run_options, on_progress))
         except KeyboardInterrupt:
             resume = "run the same command again" if out else f"run the same command with --out {path}"
-            tell(f"Stopped. The finished attempts are saved; to resume, {resume}." if path.exists() else "Stopped.")
+            print_message(
+                f"Stopped. The finished attempts are saved; to resume, {resume}." if path.exists() else "Stopped."
+            )
             raise typer.Exit(options.INTERRUPTED) from None
     card = read_scorecard(path, run_options.prices)
     print_result(render_page(build_scorecard_page(card)))
-    tell(f"\nSaved in {path}. Read the attempts with: stategrade show {path}")
+    print_message(f"\nSaved in {path}. Read the attempts with: stategrade show {path}")
     if card.errors:
-        tell(f"Some attempts ended in a system error. To retry them, run the same command with --out {path}")
+        print_message(f"Some attempts ended in a system error. To retry them, run the same command with --out {path}")
         raise typer.Exit(options.SYSTEM_ERRORS)
 
 
@@ -81,32 +83,32 @@ def regrade(
     import asyncio
 
     from stategrade import api
-    from stategrade.cli.output import print_result, running_suite_code, tell
+    from stategrade.cli.output import isolate_suite_code, print_message, print_result
     from stategrade.results.report.scorecard import read_scorecard
     from stategrade.results.report.text.scorecard import build_regrade_section, build_scorecard_page
     from stategrade.results.report.text.terminal import render_page, render_section
-    from stategrade.results.store.reader import reading
-    from stategrade.runner.regrade.regrade import clock_of
+    from stategrade.results.store.reader import open_reader
+    from stategrade.runner.regrade.regrade import find_run_clock
     from stategrade.runner.regrade.regrade import regrade as regrade_run
 
-    with reading(run) as reader:
+    with open_reader(run) as reader:
         info = reader.info()
     if info.imported_from or not info.source:
         raise BadInput(f"{run} holds imported results, so there is no suite and no end state to grade again")
     is_state_only = state_only or (info.state_only and judge is None)
     run_options = RunOptions(
-        judge=judge, base_url=base_url, state_only=is_state_only, settings=options.parsed_settings(settings)
+        judge=judge, base_url=base_url, state_only=is_state_only, settings=options.parse_set_flags(settings)
     )
     try:
-        with running_suite_code():
+        with isolate_suite_code():
             loaded = api.load(
-                suite or info.source, server_python=server_python, now=clock_of(info), typesense=typesense
+                suite or info.source, server_python=server_python, now=find_run_clock(info), typesense=typesense
             )
             outcome = asyncio.run(regrade_run(run, loaded, run_options))
         # Ignore Ctrl-C while saving. Otherwise we could not tell the user whether the file had changed.
         previous_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:
-        tell(f"Stopped. {run} is unchanged.")
+        print_message(f"Stopped. {run} is unchanged.")
         raise typer.Exit(options.INTERRUPTED) from None
     try:
         outcome.save()
@@ -115,4 +117,4 @@ def regrade(
     print_result(render_page(build_scorecard_page(read_scorecard(run))), "")
     print_result(render_section(build_regrade_section(outcome.attempts, outcome.changed)))
     if outcome.changed:
-        tell(f"\nThe replaced verdicts are kept. Read them with: stategrade show {run} TASK")
+        print_message(f"\nThe replaced verdicts are kept. Read them with: stategrade show {run} TASK")

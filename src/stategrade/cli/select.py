@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.phrases import counted
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.formatting import format_count
 
 
 def select(
@@ -34,35 +34,45 @@ def select(
     """
     from stategrade import api
     from stategrade.cli.destinations import STANDARD_OUTPUT, TASK_LIST, check_files, write_file
-    from stategrade.cli.output import running_suite_code, tell
+    from stategrade.cli.output import isolate_suite_code, print_message
     from stategrade.integrations.training import selection
-    from stategrade.integrations.training.leaks import evaluation_only_in, suite_is_at_hand
+    from stategrade.integrations.training.leaks import find_evaluation_only_in_run, is_suite_available
     from stategrade.results.report.wording import format_agent
-    from stategrade.results.store.reader import reading
+    from stategrade.results.store.reader import open_reader
 
     for name in band or ():
         if name not in selection.BANDS:
-            raise BadInput(f"--band: {unknown('band', name, selection.BANDS)}")
+            raise BadInput(f"--band: {describe_unknown('band', name, selection.BANDS)}")
     check_files((out, TASK_LIST))
     rule = selection.Rule(band or selection.Rule().bands, min_attempts)
-    with running_suite_code(), reading(run) as probe, reading(solved_by) if solved_by else nullcontext() as stronger:
+    with (
+        isolate_suite_code(),
+        open_reader(run) as probe,
+        open_reader(solved_by) if solved_by else nullcontext() as stronger,
+    ):
         info = probe.info()
-        suite = api.load(info.source, now=info.now) if info.source and suite_is_at_hand(info) else None
-        chosen = selection.select(probe, evaluation_only_in(probe, suite), rule, stronger)
+        suite = api.load(info.source, now=info.now) if info.source and is_suite_available(info) else None
+        chosen = selection.select(probe, find_evaluation_only_in_run(probe, suite), rule, stronger)
     write_file(out or STANDARD_OUTPUT, TASK_LIST, chosen.text())
 
     if suite is None:
-        tell("warning: the run's suite is not available, so only the run file was checked for evaluation tasks")
+        print_message(
+            "warning: the run's suite is not available, so only the run file was checked for evaluation tasks"
+        )
     if info.stop_at_first_failure:
-        tell("warning: the run stopped each task at its first failure, so the harder ones have too few attempts")
+        print_message(
+            "warning: the run stopped each task at its first failure, so the harder ones have too few attempts"
+        )
     kept = [decision.band for decision in chosen.decisions if decision.kept]
     bands = ", ".join(f"{kept.count(name):,} {name}" for name in selection.BANDS if name in kept)
-    total = counted(len(chosen.decisions), "task")
+    total = format_count(len(chosen.decisions), "task")
     agent = format_agent(info.agent, info.scripted)
-    tell(f"Kept {len(kept):,} of {total} for {agent}{f': {bands}' if kept else ''}.")
+    print_message(f"Kept {len(kept):,} of {total} for {agent}{f': {bands}' if kept else ''}.")
     if chosen.dropped:
-        tell(f"Dropped: {', '.join(f'{count:,} {cause}' for cause, count in chosen.dropped.most_common())}.")
+        print_message(f"Dropped: {', '.join(f'{count:,} {cause}' for cause, count in chosen.dropped.most_common())}.")
     if kept:
-        tell(f"Next: stategrade train {info.source or 'SUITE'} --tasks {out or 'FILE'} --model MODEL --out DIR")
+        print_message(
+            f"Next: stategrade train {info.source or 'SUITE'} --tasks {out or 'FILE'} --model MODEL --out DIR"
+        )
     else:
-        tell("warning: there is nothing to train on; probe more tasks or with a higher -k, or widen --band")
+        print_message("warning: there is nothing to train on; probe more tasks or with a higher -k, or widen --band")

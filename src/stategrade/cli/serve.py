@@ -40,11 +40,11 @@ def serve(
 
     The verdict is the last reward. It prints its URL once it is ready, and runs until Ctrl-C.
     """
-    from stategrade.cli.output import running_suite_code, tell
+    from stategrade.cli.output import isolate_suite_code, print_message
     from stategrade.integrations.openenv import serving
     from stategrade.integrations.openenv.package import write_package
 
-    offer = serving.Offer(
+    offer = serving.ServeOptions(
         suite=suite,
         connections=connections,
         idle=idle,
@@ -55,18 +55,18 @@ def serve(
         seed=seed,
         base_url=base_url,
         state_only=state_only,
-        settings=options.parsed_settings(settings),
+        settings=options.parse_set_flags(settings),
         server_python=loading.server_python,
         now=loading.now,
         typesense=loading.typesense,
         allowed_hosts=allow_host or (),
     )
     results = sys.stdout
-    with running_suite_code():
+    with isolate_suite_code():
         if package is not None:
             write_package(offer, package)
-            tell(f"Wrote {package}. Check it with: openenv validate {package}")
+            print_message(f"Wrote {package}. Check it with: openenv validate {package}")
             return
         with suppress(KeyboardInterrupt):
             serving.serve(offer, host, port, lambda url: print(url, file=results, flush=True))
-    tell("Stopped.")
+    print_message("Stopped.")

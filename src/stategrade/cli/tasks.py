@@ -24,25 +24,28 @@ def tasks(
     from dataclasses import replace
 
     from stategrade import api
-    from stategrade.cli.output import running_suite_code, write_lines
-    from stategrade.core.phrases import printable
+    from stategrade.cli.output import isolate_suite_code, write_lines
+    from stategrade.core.formatting import escape_controls
     from stategrade.core.secrets import mask
     from stategrade.integrations.training.leaks import load_for_training, refuse_evaluation_only
-    from stategrade.integrations.training.selection_list import listed_tasks
-    from stategrade.integrations.training.verl.rows import rows_of
+    from stategrade.integrations.training.task_list import read_task_list
+    from stategrade.integrations.training.verl.rows import build_rows
     from stategrade.runner.plan import select_tasks
 
-    with running_suite_code():
+    with isolate_suite_code():
         loaded = load_for_training(suite) if verl == "train" else api.load(suite)
-        offered = replace(loaded, tasks=tuple(listed_tasks(listed, loaded))) if listed else loaded
+        offered = replace(loaded, tasks=tuple(read_task_list(listed, loaded))) if listed else loaded
         found = select_tasks(offered, task or (), sample)
         if verl == "train":
             refuse_evaluation_only(loaded, found)
     if verl:
-        write_lines(json.dumps(row) + "\n" for row in rows_of(loaded, found))
+        write_lines(json.dumps(row) + "\n" for row in build_rows(loaded, found))
         return
     for chosen in found:
         print(
-            *(printable(mask(" ".join(cell.split()))) for cell in (chosen.id, ",".join(chosen.tags), chosen.request)),
+            *(
+                escape_controls(mask(" ".join(cell.split())))
+                for cell in (chosen.id, ",".join(chosen.tags), chosen.request)
+            ),
             sep="\t",
         )

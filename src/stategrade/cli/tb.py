@@ -58,13 +58,13 @@ def mcp_start(
     It prints its URL once it is ready, and runs until Ctrl-C.
     """
     from stategrade.agents.external.address import Address
-    from stategrade.cli.output import showing_warnings, tell
+    from stategrade.cli.output import print_message, show_warnings
     from stategrade.integrations.thinkingbox.proxy.pool import PoolOptions
     from stategrade.integrations.thinkingbox.proxy.serving import Access, serve
 
     if not 0 < gc_minutes < math.inf:
         raise BadInput(f"--gc-minutes must be more than 0, not {gc_minutes:g}")
-    with showing_warnings():
+    with show_warnings():
         serve(
             Address(host, port),
             Access.from_flags(host, allow_host or (), required=require_auth, key=api_key),
@@ -73,7 +73,7 @@ def mcp_start(
             certificate=ssl_pem,
             announce=lambda url: print(url, flush=True),
         )
-    tell("Stopped.")
+    print_message("Stopped.")
 
 
 class OutputFormat(StrEnum):
@@ -93,17 +93,17 @@ def agg(
     Its pass^k (pass_power_k in JSON) is the plug-in (c/n)^k, which runs high, and it counts a system error as not
     passed. `stategrade import` and `stategrade report` do neither.
     """
-    from stategrade.cli.output import showing_warnings, tell
+    from stategrade.cli.output import print_message, show_warnings
     from stategrade.integrations.thinkingbox.results import aggregate
     from stategrade.integrations.thinkingbox.results.reading import read_results
 
-    with showing_warnings():
+    with show_warnings():
         tasks = aggregate.total_by_test(read_results(source))
     figures, unbiased = aggregate.compute_figures(tasks), aggregate.compute_unbiased_pass_all(tasks)
     if output_format is OutputFormat.JSON:
         print(json.dumps(figures, indent=2))
         for line in aggregate.format_unbiased_curve(unbiased, "note: pass_power_k"):
-            tell(line)
+            print_message(line)
     elif tasks:
         _print_table(aggregate.build_task_table(figures["per_test"], concise=concise))
         print(
@@ -114,7 +114,7 @@ def agg(
     else:
         print("No test results to display.")
     for warning in aggregate.list_warnings(tasks):
-        tell(f"warning: {warning}")
+        print_message(f"warning: {warning}")
 
 
 def pp(
@@ -123,11 +123,11 @@ def pp(
     line: Annotated[int | None, Option(metavar="N", min=1, help="The result on this line, counted from 1.")] = None,
 ) -> None:
     """Show one result, from YAML or JSON: its conversation and what its test said."""
-    from stategrade.cli.output import showing_warnings
+    from stategrade.cli.output import show_warnings
     from stategrade.integrations.thinkingbox.results.reading import read_one_result
     from stategrade.integrations.thinkingbox.results.transcript import format_transcript
 
-    with showing_warnings():
+    with show_warnings():
         result = read_one_result(source, line)
     wants_colour = less or sys.stdout.isatty() or bool(os.environ.get("FORCE_COLOR"))
     text = format_transcript(result, coloured=wants_colour and not os.environ.get("NO_COLOR"))
@@ -146,7 +146,7 @@ def sbs(
     pct_lift: Annotated[float, Option(metavar="SHARE", help="The lead that matters: 0.03 is 3 points.")] = 0.03,
 ) -> None:
     """Compare two JSON Lines files of results: how likely the candidate is to pass each test more often."""
-    from stategrade.cli.output import showing_warnings
+    from stategrade.cli.output import show_warnings
     from stategrade.integrations.thinkingbox.results.aggregate import build_comparison_table, total_by_test
     from stategrade.integrations.thinkingbox.results.reading import read_results
 
@@ -154,7 +154,7 @@ def sbs(
         raise BadInput(f"--pct-lift is a share, as in 0.03 for 3 points, not {pct_lift:g}")
     if baseline == candidate == "-":
         raise BadInput("only one of --baseline and --candidate can be standard input")
-    with showing_warnings():
+    with show_warnings():
         _print_table(
             build_comparison_table(
                 total_by_test(read_results(baseline)), total_by_test(read_results(candidate)), pct_lift

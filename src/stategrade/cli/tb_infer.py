@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.core.errors import BadInput, InfrastructureError, unknown
+from stategrade.core.errors import BadInput, InfrastructureError, describe_unknown
 
 if TYPE_CHECKING:
     from stategrade.integrations.thinkingbox.compat.infer import ResultCounts
@@ -62,8 +62,8 @@ def infer(
     from dataclasses import replace
 
     from stategrade import api
-    from stategrade.cli.output import running_suite_code
-    from stategrade.cli.progress import progress_display
+    from stategrade.cli.output import isolate_suite_code
+    from stategrade.cli.progress import show_run_progress
     from stategrade.integrations.thinkingbox.compat.attempts import DUMPS, AttemptOptions
     from stategrade.integrations.thinkingbox.compat.config import read_config
     from stategrade.integrations.thinkingbox.compat.infer import (
@@ -84,7 +84,7 @@ def infer(
         raise BadInput("--debug-test is for one attempt: give --name, and no --repeat")
     dumped = frozenset(part.strip() for part in dump.split(",") if part.strip())
     if others := dumped - {*DUMPS}:
-        raise BadInput(f"--dump: {unknown('part', min(others), DUMPS)}")
+        raise BadInput(f"--dump: {describe_unknown('part', min(others), DUMPS)}")
     selection = _parse_selection(dataset, agent, {"--name": name, "--inputs": inputs, "--test-list": test_list})
     _refuse_overwriting(output, config, inputs, test_list, servers)
     settings, clock = read_config(config.expanduser()), api.parse_clock(now)
@@ -105,12 +105,12 @@ def infer(
     )
     previous = previous_results_file.expanduser() if previous_results_file else None
     tally = ResultCounts()
-    stdout = sys.stdout  # taken before `running_suite_code` redirects it
-    with running_suite_code():
+    stdout = sys.stdout  # taken before `isolate_suite_code` redirects it
+    with isolate_suite_code():
         suite = replace(load_selection(selection, dataset_options), now=now)
         request = InferRequest(settings, output.expanduser(), attempt_options, repeat, batch_size, previous)
         try:
-            with progress_display(suite.name, quiet=verbose or debug_test) as draw:
+            with show_run_progress(suite.name, quiet=verbose or debug_test) as draw:
                 asyncio.run(
                     run_inference(
                         suite,
@@ -143,7 +143,7 @@ def run_test(
     """Run a test again on a stored result. No agent is called and no server is started."""
     import asyncio
 
-    from stategrade.cli.output import running_suite_code, tell
+    from stategrade.cli.output import isolate_suite_code, print_message
     from stategrade.core.io.outputs import check_output, write_output
     from stategrade.integrations.thinkingbox.compat.config import read_config
     from stategrade.integrations.thinkingbox.compat.result_file import RESULTS, VERDICT, as_json, as_yaml
@@ -161,11 +161,11 @@ def run_test(
     settings, result = read_config(config), read_result(resultfile)
     check_output(output or resultfile, VERDICT if output else RESULTS)
     try:
-        with running_suite_code():
+        with isolate_suite_code():
             rerun = rerun_test(settings, dataset, name or result["uid"], result["test_context"], debug=debug_test)
             verdict = {"test_result": asyncio.run(rerun)}
     except InfrastructureError as fault:
-        tell(f"error: {fault.party} error, so nothing is written: {fault}")
+        print_message(f"error: {fault.party} error, so nothing is written: {fault}")
         raise typer.Exit(options.SYSTEM_ERRORS) from None
     refuse_verdict_on_masks(resultfile, result, verdict["test_result"])
     if output is not None:
@@ -176,7 +176,7 @@ def run_test(
     if verbose:
         _print_result({"uid": name or result["uid"], "messages": [], **verdict}, sys.stdout)
     if verdict["test_result"]["is_system_error"]:
-        tell(f"error: the test crashed:\n{verdict['test_result']['tb']}")
+        print_message(f"error: the test crashed:\n{verdict['test_result']['tb']}")
         raise typer.Exit(options.SYSTEM_ERRORS)
 
 
@@ -189,9 +189,9 @@ def dump_tests(
     verbose: Annotated[bool, Option("--verbose", "-v", help="Name each test.")] = False,
 ) -> None:
     """Write self-contained tests, each with its scenario and agent, for `infer --inputs`."""
-    from stategrade.cli.output import showing_warnings, tell
+    from stategrade.cli.output import print_message, show_warnings
+    from stategrade.core.formatting import format_count
     from stategrade.core.io.outputs import write_output
-    from stategrade.core.phrases import counted
     from stategrade.integrations.thinkingbox.compat.result_file import TESTS, as_unmasked_json
     from stategrade.integrations.thinkingbox.datasets.loading import dump_cases
 
@@ -202,12 +202,12 @@ def dump_tests(
     def line(case: dict[str, Any]) -> bytes:
         written.append(case["uid"])
         if verbose:
-            tell(case["uid"])
+            print_message(case["uid"])
         return f"{as_unmasked_json(case)}\n".encode()  # not masked: it is an input, and masks would change the tests
 
-    with showing_warnings():
+    with show_warnings():
         write_output(output.expanduser(), TESTS, map(line, dump_cases(selection)))
-    tell(f"Wrote {counted(len(written), 'test')} to {output}.")
+    print_message(f"Wrote {format_count(len(written), 'test')} to {output}.")
 
 
 def tui(context: typer.Context) -> None:
@@ -236,19 +236,21 @@ def _refuse_overwriting(output: Path, *sources: Path | None) -> None:
 
 
 def _print_result(result: dict[str, Any], stream: TextIO) -> None:
-    from stategrade.core.masking import masked
+    from stategrade.core.masking import mask_value
     from stategrade.integrations.thinkingbox.results.result import Result
     from stategrade.integrations.thinkingbox.results.transcript import format_transcript
 
     coloured = stream.isatty() and not os.environ.get("NO_COLOR")
-    print(format_transcript(Result.model_validate(masked(result)), coloured=coloured), end="", file=stream, flush=True)
+    print(
+        format_transcript(Result.model_validate(mask_value(result)), coloured=coloured), end="", file=stream, flush=True
+    )
 
 
 def _print_summary(tally: "ResultCounts", output: Path) -> None:
-    from stategrade.cli.output import tell
+    from stategrade.cli.output import print_message
 
     if not tally.made.total() and tally.unmade:
-        tell("Stopped before any attempt ended, so nothing was written.")
+        print_message("Stopped before any attempt ended, so nothing was written.")
         return
     counts = {
         "passed": tally.made["passed"],
@@ -258,6 +260,8 @@ def _print_summary(tally: "ResultCounts", output: Path) -> None:
         "kept from before": tally.kept,
         "not made": tally.unmade,
     }
-    tell(f"Results in {output}: {', '.join(f'{count:,} {words}' for words, count in counts.items() if count)}.")
+    print_message(
+        f"Results in {output}: {', '.join(f'{count:,} {words}' for words, count in counts.items() if count)}."
+    )
     if (tally.made["error"] or tally.unmade) and output.suffix != ".yaml":
-        tell(f"To make the rest, run the same command with --previous-results-file {output}")
+        print_message(f"To make the rest, run the same command with --previous-results-file {output}")

@@ -49,14 +49,14 @@ def train(
 
     from stategrade import api
     from stategrade.cli.destinations import HTML, check_files, write_file
-    from stategrade.cli.output import print_result, running_suite_code, tell
-    from stategrade.cli.progress import progress_display
+    from stategrade.cli.output import isolate_suite_code, print_message, print_result
+    from stategrade.cli.progress import show_run_progress
     from stategrade.core.errors import InfrastructureError
-    from stategrade.integrations.training.curve import Curve
-    from stategrade.integrations.training.folder import Folder
+    from stategrade.integrations.training.curve import RewardCurve
+    from stategrade.integrations.training.folder import TrainingFolder
     from stategrade.integrations.training.leaks import load_for_training
-    from stategrade.integrations.training.recipe import recipe_from
-    from stategrade.integrations.training.split import split
+    from stategrade.integrations.training.recipe import build_recipe
+    from stategrade.integrations.training.split import split_tasks
     from stategrade.integrations.training.tuning import Tuning
     from stategrade.results.report.comparison import compare_runs, read_named_runs
     from stategrade.results.report.html.pages import render_comparison_html
@@ -64,32 +64,34 @@ def train(
     from stategrade.results.report.text.terminal import render_page
 
     flags = {"steps": steps, "learning_rate": learning_rate, "lora": lora, "reward": reward, "seed": seed}
-    recipe, others = recipe_from(flags, options.parsed_settings(settings))
+    recipe, others = build_recipe(flags, options.parse_set_flags(settings))
     run_options = RunOptions(
         k=k, user=user, judge=judge, jobs=jobs, seed=seed, base_url=base_url, state_only=state_only, settings=others
     )
-    folder = Folder(out)
+    folder = TrainingFolder(out)
     check_files((folder.report, HTML))
-    with running_suite_code():
+    with isolate_suite_code():
         loaded = load_for_training(suite, server_python=server_python, typesense=typesense)
-        sets = split(loaded, tasks, evaluation, partial(api.load, server_python=server_python, typesense=typesense))
+        sets = split_tasks(
+            loaded, tasks, evaluation, partial(api.load, server_python=server_python, typesense=typesense)
+        )
         try:
             runs = read_named_runs(
-                Tuning(sets, model, folder, recipe, warm_start, run_options, tell, progress_display).run(), {}
+                Tuning(sets, model, folder, recipe, warm_start, run_options, print_message, show_run_progress).run(), {}
             )
         except KeyboardInterrupt:
-            tell("Stopped. To continue from the last checkpoint, run the same command again.")
+            print_message("Stopped. To continue from the last checkpoint, run the same command again.")
             raise typer.Exit(options.INTERRUPTED) from None
         except InfrastructureError as fault:
-            tell(f"error: every rollout of a step ended in a system error of the {fault.party}: {fault}")
-            tell("To continue from the last checkpoint, run the same command again.")
+            print_message(f"error: every rollout of a step ended in a system error of the {fault.party}: {fault}")
+            print_message("To continue from the last checkpoint, run the same command again.")
             raise typer.Exit(options.SYSTEM_ERRORS) from None
     comparison = compare_runs(runs)
-    notes = sets.overlap.sentences() + Curve(out).sentences()
+    notes = sets.overlap.sentences() + RewardCurve(out).sentences()
     page = build_comparison_page(comparison)
     print_result(render_page(replace(page, notices=page.notices + notes)))
     write_file(folder.report, HTML, render_comparison_html(comparison, runs, notes))
-    tell(f"\nThe tuned model is in {folder.model}. Run it with: --agent hf:{folder.model}")
+    print_message(f"\nThe tuned model is in {folder.model}. Run it with: --agent hf:{folder.model}")
     if any(card.errors for card in comparison.runs.values()):
-        tell("Some attempts ended in a system error. To retry them, run the same command again.")
+        print_message("Some attempts ended in a system error. To retry them, run the same command again.")
         raise typer.Exit(options.SYSTEM_ERRORS)

@@ -18,7 +18,7 @@ Status = Literal["passed", "failed", "error"]
 Signature = Literal["tool_usage", "no_state_change", "incomplete_resolution", "wrong_state_update"]
 
 
-class Span(NamedTuple):
+class TimeSpan(NamedTuple):
     """A period of real time, in seconds since 1970."""
 
     start: float
@@ -61,11 +61,11 @@ class Verdict:
     only_generated_ids: bool = False  # a dataset's test failed, but the rows differ only in generated ids
     reward: float | None = None  # from 0 to 1, if a dataset's test passed and returned a reward
     has_records: bool = True  # False if a dataset's servers report no tables, so that changes are invisible
-    span: Span | None = None  # when the attempt ran; set if a required value depends on the current time
+    span: TimeSpan | None = None  # when the attempt ran; set if a required value depends on the current time
     blame: int | None = None  # the index of the call that caused the failure, if no finding points to it
     requires_no_change: bool = False
     # The agent did nothing wrong but left something undone. Worked out only if the simulated user was unsure.
-    only_lacks: bool = False
+    is_only_incomplete: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +100,7 @@ class Transcript:
     events: list[Event]
     changes: list[Change]  # the net changes between the start and the end
     ending: Ending
-    span: Span | None = None  # when the attempt ran, if it is a stored one
+    span: TimeSpan | None = None  # when the attempt ran, if it is a stored one
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +112,7 @@ class SystemFailure:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class JudgeAnswer:
     """An answer from the judge, which is stored so that regrading needs no model request."""
 
     question: str
@@ -122,7 +122,7 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class Appearance:
+class SuccessSigns:
     """The signs of success that a grader could see without reading the database."""
 
     ends_cleanly: bool
@@ -152,9 +152,9 @@ class Attempt:
     blame: int | None = None
     blamed_tool: str | None = None
     signature: Signature | None = None
-    appearance: Appearance | None = None
+    appearance: SuccessSigns | None = None
     only_generated_ids: bool = False
-    answers: list[Answer] = field(default_factory=list)
+    answers: list[JudgeAnswer] = field(default_factory=list)
     ending: Ending | None = None
     events: list[Event] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
@@ -164,22 +164,22 @@ class Attempt:
     reward: float | None = None  # from 0 to 1, if a dataset's test passed and returned a reward
     warnings: list[str] = field(default_factory=list)  # the start of each warning, for reports that skip the events
     masks: list[str] = field(default_factory=list)  # the masks that replace secrets in messages, calls and changes
-    span: Span | None = field(default=None, compare=False)  # when the attempt ran, if regrading may need that
+    span: TimeSpan | None = field(default=None, compare=False)  # when the attempt ran, if regrading may need that
 
     @property
     def cost_usd(self) -> float | None:
         """Return the agent's cost, or None if it is not known."""
-        return total_cost(usage.cost_usd for usage in self.usage if usage.role == "agent")
+        return sum_costs(usage.cost_usd for usage in self.usage if usage.role == "agent")
 
 
-def total_cost(costs: Iterable[float | None]) -> float | None:
+def sum_costs(costs: Iterable[float | None]) -> float | None:
     """Add up costs. Return None if any cost is unknown, or if there are none."""
     parts = list(costs)
     known = [cost for cost in parts if cost is not None]
     return fsum(known) if known and len(known) == len(parts) else None
 
 
-def total_tokens(counts: Iterable[Tokens | None]) -> Tokens | None:
+def sum_tokens(counts: Iterable[Tokens | None]) -> Tokens | None:
     """Add up token counts. Return None if any count is unknown, or if there are none."""
     parts = list(counts)
     known = [tokens for tokens in parts if tokens is not None]

@@ -38,10 +38,10 @@ class Table:
     unlinked: frozenset[str] = frozenset()  # columns that look like links, but that the suite says are not
     free_text: frozenset[str] = frozenset()
     append_only: bool = False  # its new rows are not graded
-    heirs: tuple[str, ...] = ()  # the tables that inherit from this one
+    child_tables: tuple[str, ...] = ()  # the tables that inherit from this one
     routes_inserts: bool = False  # a rule or a trigger may put a new row into an inheriting table
 
-    def key_of(self, row: Row) -> Row:
+    def extract_key(self, row: Row) -> Row:
         return {column: row[column] for column in self.key if column in row}
 
 

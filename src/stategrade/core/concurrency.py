@@ -17,13 +17,13 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # How many sandboxes may wait for late writes at once. Each keeps its database, and any processes that use it.
-MOST_SETTLING = 256
-MOST_SETTLING_WITH_PROCESSES = 64
+MAX_SETTLING = 256
+MAX_SETTLING_WITH_PROCESSES = 64
 
 _release_callback: ContextVar[Callable[[], None]] = ContextVar("release_callback", default=lambda: None)
 
 
-class Turns:
+class JobSlots:
     """Lets `working` jobs work at once, in the order of arrival, while up to `settling` more wait for late writes."""
 
     def __init__(self, working: int, settling: int) -> None:
@@ -31,28 +31,28 @@ class Turns:
         self._admitted = asyncio.Semaphore(working + settling)
 
     @asynccontextmanager
-    async def taking(self) -> AsyncIterator[ExitStack]:
+    async def acquire(self) -> AsyncIterator[ExitStack]:
         """Wait for a slot. Yield a stack that is closed when the job releases the slot or ends."""
         async with self._admitted:
             await self._working.acquire()
             slot = ExitStack()
             slot.callback(self._working.release)
-            with holding_turn(slot.close):
+            with hold_slot(slot.close):
                 yield slot
 
 
-def give_up_turn() -> None:
+def release_slot() -> None:
     """Release the caller's slot, if it has one, so that other work can start."""
     _release_callback.get()()
 
 
-def when_turn_is_given_up(callback: Callable[[], None]) -> AbstractContextManager[None]:
+def on_slot_release(callback: Callable[[], None]) -> AbstractContextManager[None]:
     """Call `callback` each time that the code in this block calls `release_slot`."""
-    return setting(_release_callback, callback)
+    return set_context_var(_release_callback, callback)
 
 
 @contextmanager
-def holding_turn(release: Callable[[], None]) -> Iterator[None]:
+def hold_slot(release: Callable[[], None]) -> Iterator[None]:
     """Call `release` exactly once: when the code in this block releases its slot, or else when the block ends."""
     is_held = True
 
@@ -63,13 +63,13 @@ def holding_turn(release: Callable[[], None]) -> Iterator[None]:
             release()
 
     try:
-        with when_turn_is_given_up(release_once):
+        with on_slot_release(release_once):
             yield
     finally:
         release_once()
 
 
-def blocking(function: Callable[P, Coroutine[Any, Any, T]], name: str) -> Callable[P, T]:
+def make_sync(function: Callable[P, Coroutine[Any, Any, T]], name: str) -> Callable[P, T]:
     """Return a synchronous version of an async function, under the given name."""
 
     @wraps(function)
@@ -112,7 +112,7 @@ def _run_in_thread(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 @contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+def set_context_var(variable: ContextVar[T], value: T) -> Iterator[None]:
     """Set a context variable until the block ends."""
     token = variable.set(value)
     try:

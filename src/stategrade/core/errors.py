@@ -48,7 +48,7 @@ class InfrastructureError(Exception):
         self.party: Party = party
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> str:
+def describe_unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Return the error message for a name that does not exist, and suggest the nearest name that does."""
     names = list(known)
     if len(name) > 200:
@@ -64,7 +64,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {what} {name!r}"
 
 
-def misspelling(given: Iterable[object], known: Iterable[str], cutoff: float = 0.85) -> tuple[str, str] | None:
+def find_misspelling(given: Iterable[object], known: Iterable[str], cutoff: float = 0.85) -> tuple[str, str] | None:
     """Find a given name that is probably a typo of a known name which is missing. Return both names, or None.
 
     This is for formats that allow unknown names, in which a typo would otherwise be ignored.

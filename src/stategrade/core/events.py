@@ -21,7 +21,7 @@ Ending = Literal[
     "system_error",
 ]
 # The endings that neither the agent nor the user chose.
-CUT_SHORT: frozenset[Ending] = frozenset(
+FORCED_ENDINGS: frozenset[Ending] = frozenset(
     {"reply_limit", "turn_limit", "context_overflow", "empty_reply", "agent_crash", "system_error"}
 )
 
@@ -35,7 +35,7 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
-class Sent:
+class SentCall:
     """A tool call as it was sent, without its result."""
 
     tool: str
@@ -53,15 +53,17 @@ class Call:
     changes: list[Change] | None = None  # None if the sandbox was not asked for them
     type: Literal["call"] = "call"
     # The calls that reached the backend, if a fault or a safeguard dropped, changed or repeated this call.
-    reached: list[Sent] | None = None
+    reached: list[SentCall] | None = None
     by_user: bool = False  # the user called one of their own tools; the agent does not see the call
     joined: bool = False  # the agent made this call in the same reply as the previous call
-    unrun: list[Sent] | None = None  # calls of the same reply that never ran, because this one ended the conversation
+    unrun: list[SentCall] | None = (
+        None  # calls of the same reply that never ran, because this one ended the conversation
+    )
 
     @property
-    def as_run(self) -> list[Sent]:
+    def executed_calls(self) -> list[SentCall]:
         """Return the calls that reached the backend for this call."""
-        return [Sent(self.tool, self.arguments)] if self.reached is None else self.reached
+        return [SentCall(self.tool, self.arguments)] if self.reached is None else self.reached
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,30 +89,30 @@ class Note:
 Event = Message | Call | Note
 
 
-def calls_in(events: Iterable[Event]) -> list[Call]:
+def list_calls(events: Iterable[Event]) -> list[Call]:
     return [event for event in events if isinstance(event, Call)]
 
 
-def messages_in(events: Iterable[Event]) -> list[Message]:
+def list_messages(events: Iterable[Event]) -> list[Message]:
     return [event for event in events if isinstance(event, Message)]
 
 
-def user_doubts_in(events: Iterable[Event]) -> list[str]:
+def list_user_doubts(events: Iterable[Event]) -> list[str]:
     """Return the notes in which the simulated user says that it was unsure how to answer."""
     return [event.text for event in events if isinstance(event, Note) and event.kind == "user_doubt"]
 
 
-def last_reply(events: Iterable[Event]) -> str:
+def find_last_reply(events: Iterable[Event]) -> str:
     """Return the last message that the agent wrote itself, or an empty string."""
-    return next((m.text for m in reversed(messages_in(events)) if m.role == "agent" and not m.direct), "")
+    return next((m.text for m in reversed(list_messages(events)) if m.role == "agent" and not m.direct), "")
 
 
-def dialogue(events: Iterable[Event]) -> str:
+def format_dialogue(events: Iterable[Event]) -> str:
     """Format the messages between the user and the agent as text, without calls and notes."""
-    spoken = ((message.role, without_done(message.text)) for message in messages_in(events))
+    spoken = ((message.role, strip_done_marker(message.text)) for message in list_messages(events))
     return "\n\n".join(f"{role.capitalize()}: {text}" for role, text in spoken if text)
 
 
-def without_done(text: str) -> str:
+def strip_done_marker(text: str) -> str:
     """Remove the `<DONE>` marker from the end of a message."""
     return text.strip().removesuffix(DONE).strip()

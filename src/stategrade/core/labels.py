@@ -12,13 +12,13 @@ from stategrade.core.io.text import parse_json
 LONG_ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{16,}")  # such as a UUID, a ULID or a CUID
 
 
-class Labels:
+class SolutionLabels:
     """Maps the labels of a solution to the values that they have in one play."""
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
 
-    def learn(self, returns: Any, result: str) -> None:
+    def bind(self, returns: Any, result: str) -> None:
         """Bind each label in a step's `returns` to the value at the same position in the step's result."""
         if isinstance(returns, str) and LONG_ID.search(returns):
             self._values |= zip(LONG_ID.findall(returns), LONG_ID.findall(result), strict=False)
@@ -28,14 +28,14 @@ class Labels:
             except ValueError:
                 self._bind(returns, result)
 
-    def filled(self, value: Any) -> Any:
+    def substitute(self, value: Any) -> Any:
         """Replace each string that is a label with its value. Replace a long id inside other text too."""
         if not self._values:
             return value
         if isinstance(value, dict):
-            return {key: self.filled(item) for key, item in value.items()}
+            return {key: self.substitute(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.filled(item) for item in value]
+            return [self.substitute(item) for item in value]
         if not isinstance(value, str):
             return value
         if value in self._values:
@@ -53,7 +53,7 @@ class Labels:
             self._values[label] = actual
 
 
-def part_with(labels: set[str], result: str) -> Any:
+def build_returns(labels: set[str], result: str) -> Any:
     """Build the `returns` of a recorded step: the part of its result that contains these labels."""
 
     def prune(value: Any) -> Any:

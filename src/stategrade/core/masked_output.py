@@ -53,13 +53,13 @@ class MaskedStream:
             self.unmasked.write(mask_log(text))
 
 
-def unmasked(stream: TextIO) -> TextIO:
+def unwrap_stream(stream: TextIO) -> TextIO:
     """Return the stream behind a `MaskedStream`, to write text that is already masked."""
     return stream.unmasked if isinstance(stream, MaskedStream) else stream
 
 
 @contextmanager
-def masking_standard_error() -> Iterator[None]:
+def mask_stderr() -> Iterator[None]:
     """Mask `sys.stderr` until the block ends, including the log handlers that already write to it."""
     original = sys.stderr
     if original is None or isinstance(original, MaskedStream):

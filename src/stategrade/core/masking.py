@@ -13,18 +13,18 @@ from stategrade.core.events import Note
 from stategrade.core.secrets import (
     MASK,
     Secrets,
-    field_certainty,
+    find_secret_spans,
+    get_known_secrets,
     is_secret_field,
     is_secret_header,
-    known_secrets,
     may_hold_secret,
+    rate_field_name,
     replace_spans,
-    shaped_spans,
 )
 
 T = TypeVar("T")
 
-MASKS = re.compile(r"\*\*\*(?:\[\d+\])?")
+MASK_PATTERN = re.compile(r"\*\*\*(?:\[\d+\])?")
 _JSON_LEAF = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}"]+')
 # The fields of records that name things, or that have a fixed set of values.
 _NEVER_MASKED_FIELDS = frozenset(
@@ -36,12 +36,12 @@ _PARTS_OF_A_SECRET = ("value", "key", "hash", "digest", "key_hash", "hashed_key"
 _TOO_LONG_TO_GUESS = 20  # characters
 
 
-def masked(value: T) -> T:
+def mask_value(value: T) -> T:
     """Return a record, or any JSON value, with its secrets masked. Equal secrets get equal masks."""
     return Masker(_generate_masks(lambda: repr(value))).mask(value)
 
 
-def masked_attempt(attempt: Attempt, known: Mapping[str, str] | None = None) -> Attempt:
+def mask_attempt(attempt: Attempt, known: Mapping[str, str] | None = None) -> Attempt:
     """Mask an attempt, and list in `masks` the masks that appear in its graded parts.
 
     `known` maps secrets to masks that they already have.
@@ -50,7 +50,7 @@ def masked_attempt(attempt: Attempt, known: Mapping[str, str] | None = None) -> 
     result = masker.mask(attempt)
     if not masker.used:
         return attempt
-    present = set(MASKS.findall(_graded_text(result)))
+    present = set(MASK_PATTERN.findall(_graded_text(result)))
     masks = list(dict.fromkeys([*attempt.masks, *(mask for mask in masker.used if mask in present)]))
     if any(len(value) < _TOO_LONG_TO_GUESS and mask in present for value, mask in masker.given.items()):
         # The rest of the judged text is stored, so its digest would let someone confirm a guess at a short secret.
@@ -58,7 +58,7 @@ def masked_attempt(attempt: Attempt, known: Mapping[str, str] | None = None) -> 
     return replace(result, masks=masks)
 
 
-def secrets_in(value: Any) -> list[str]:
+def find_secrets(value: Any) -> list[str]:
     """Return the secrets that a record or a JSON value holds."""
     masker = Masker(_generate_masks(str))
     masker.mask(value)
@@ -78,7 +78,7 @@ class Masker:
         self.given = dict(known or {})  # the mask of each secret
         self.used: dict[str, None] = {}  # the masks that were written, in order
         self._found = Secrets(self.given)
-        self._known = [secrets for secrets in known_secrets() if secrets]
+        self._known = [secrets for secrets in get_known_secrets() if secrets]
 
     def mask(self, value: T) -> T:
         """Return a masked copy of a value.
@@ -94,7 +94,7 @@ class Masker:
         if isinstance(value, str):
             return self._mask_text(value, name, is_prose)
         if isinstance(value, int) and not isinstance(value, bool):
-            is_secret = is_secret_field(name, value) or (field_certainty(name) and str(value) in self.given)
+            is_secret = is_secret_field(name, value) or (rate_field_name(name) and str(value) in self.given)
             return self._add_secret(str(value)) if is_secret else value
         if isinstance(value, dict):
             return {self._mask_value(key): item for key, item in self._mask_fields(value, name).items()}
@@ -110,12 +110,12 @@ class Masker:
         That is not always its own key, as in `api_keys.key`, `password: {$in: …}` and `{name: api_token, value: …}`.
         """
         labels = (values.get(key) for key in ("name", "key", "setting", "field")) if "value" in values else ()
-        label = next((label for label in labels if isinstance(label, str) and field_certainty(label)), None)
+        label = next((label for label in labels if isinstance(label, str) and rate_field_name(label)), None)
 
         def effective_name(key: str) -> str:
             if label:
                 return label if key == "value" else key
-            return outer if (key in _PARTS_OF_A_SECRET or key[:1] == "$") and field_certainty(outer) else key
+            return outer if (key in _PARTS_OF_A_SECRET or key[:1] == "$") and rate_field_name(outer) else key
 
         return {key: self._mask_value(item, effective_name(str(key))) for key, item in values.items()}
 
@@ -134,20 +134,20 @@ class Masker:
         return replace(record, **parts)
 
     def _mask_text(self, text: str, name: str, is_prose: bool) -> str:
-        if MASKS.fullmatch(text):
+        if MASK_PATTERN.fullmatch(text):
             return text
-        if not (field_certainty(name) or self._found or may_need_masks(text, self._known)):
+        if not (rate_field_name(name) or self._found or may_need_masks(text, self._known)):
             return text
         may_be_json = text.lstrip().startswith(("{", "[", '"'))
         if may_be_json and (masked_json := self._mask_json(text, name)) is not None:
             return masked_json
         if is_secret_field(name, text):
             return self._add_secret(text)
-        spans = list(shaped_spans(text))
+        spans = list(find_secret_spans(text))
         for start, end in spans:
             self._found.add(text[start:end])
         for secrets in (*self._known, self._found):
-            spans += secrets.spans(text, with_words=is_prose and secrets is self._found)
+            spans += secrets.find_spans(text, with_words=is_prose and secrets is self._found)
         return replace_spans(text, spans, self._mask_for) if spans else text
 
     def _mask_json(self, text: str, name: str) -> str | None:
@@ -199,7 +199,7 @@ def _iter_leaves(value: Any) -> Iterator[Any]:
 def _generate_masks(context: Callable[[], str]) -> Iterator[str]:
     """Yield masks that differ from any text in `context()`, which is not called until a mask is needed."""
     text = context()
-    taken = set(MASKS.findall(text))
+    taken = set(MASK_PATTERN.findall(text))
     for number in count(1):
         mask = MASK if number == 1 and "*" not in text else f"{MASK}[{number}]"
         if mask not in taken:

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
-from stategrade.core.events import Event, Sent
+from stategrade.core.events import Event, SentCall
 from stategrade.core.file_hooks.suite_files import SuiteFiles
 from stategrade.core.task import Step, Task
 
@@ -64,7 +64,7 @@ class ToolResult:
 class RelayedResult(ToolResult):
     """A result from a sandbox that wraps another. It lists the calls that reached the wrapped sandbox."""
 
-    reached: list[Sent] | None = None
+    reached: list[SentCall] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +84,7 @@ class Sandbox(Protocol):
         """Return the tools that only the user may call. They are not in `tools`."""
 
     @property
-    def handed_database(self) -> DatabaseAddress | None:
+    def agent_database(self) -> DatabaseAddress | None:
         """Return the database's address if the suite has no tools, so that the agent must bring its own."""
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult: ...
@@ -107,7 +107,7 @@ class SharedSandbox(Protocol):
         """Wait for the settle time if a write may still come. Release the caller's slot, unless told to keep it."""
 
 
-async def settle(sandbox: Sandbox) -> None:
+async def wait_for_late_writes(sandbox: Sandbox) -> None:
     """Wait for late writes, if this kind of sandbox can have any."""
     if isinstance(sandbox, SharedSandbox):
         await sandbox.settle()
@@ -138,7 +138,7 @@ class AcceptedOutcome:
 class AuditInfo:
     """The facts about a task that an audit may use, and that an agent must not see."""
 
-    ends: Sequence[AcceptedOutcome]
+    outcomes: Sequence[AcceptedOutcome]
     tools: Sequence[ToolSpec]
     schema: Schema  # may leave out the tables and columns about which nothing is known
     records: Mapping[str, Sequence[Row]]  # at the start: the task's own rows, then some or all of the shared ones
@@ -146,7 +146,7 @@ class AuditInfo:
     grading: Hashable  # equal for tasks that grade the same fields in the same way
     now: datetime | None = None  # the suite's simulated time
     holds_wall_clock: bool = False  # the tools' wall clock is frozen at `now`
-    tools_on_its_clock: Collection[str] = ()  # the tools of servers whose clocks start at `now`
+    tools_on_suite_clock: Collection[str] = ()  # the tools of servers whose clocks start at `now`
     other_processes: bool = False  # the task uses a server or a database whose clock we may be unable to set
     refusal: str | None = None  # why a run would not grade this task
     # Other reasons for a run to refuse the task. An audit can still grade it.
@@ -157,7 +157,7 @@ class AuditInfo:
 class SuiteRuntime(Protocol):
     """Sets up and grades a suite's tasks. Each suite format has its own implementation."""
 
-    def running(
+    def open_for_run(
         self, tasks: Sequence[Task], *, scripted: bool = False
     ) -> AbstractAsyncContextManager[Mapping[str, str]]:
         """Start whatever `tasks` share, and refuse any task that cannot be graded. Yield the conditions to record.
@@ -169,16 +169,16 @@ class SuiteRuntime(Protocol):
     def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
         """Open a fresh sandbox in the task's starting state."""
 
-    def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
+    def restore_sandbox(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
         """Open a sandbox in a stored attempt's end state. Raise `InfrastructureError` if that cannot be rebuilt."""
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         """Grade the state of `sandbox` and the transcript. Skip the rubrics if there is no judge."""
 
-    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+    async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         """Return a failed verdict if an unfinished attempt has already done harm that it could not have undone."""
 
-    def audited(
+    def open_for_audit(
         self, tasks: Sequence[Task], clock: datetime | None = None
     ) -> AbstractAsyncContextManager["SuiteRuntime"]:
         """Start like `running`, but refuse no task. A runtime that freezes its tools' clock freezes it at `clock`."""
@@ -190,7 +190,7 @@ class SuiteRuntime(Protocol):
 class Invariants(Protocol):
     """A suite's rules that must hold in every state."""
 
-    async def broken(self, task: str, sandbox: Sandbox, events: Sequence[Event]) -> dict[str, str]:
+    async def find_violations(self, task: str, sandbox: Sandbox, events: Sequence[Event]) -> dict[str, str]:
         """Return the name and message of each invariant that does not hold in `sandbox` now."""
 
 
@@ -201,14 +201,14 @@ class SuiteCapabilities:
     toolsets: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by a tag, or a glob of task ids
     invariants: Invariants | None = None
     ungraded_tables: frozenset[str] = frozenset()
-    hands_database: bool = False  # the agent gets the database's address instead of tools
+    gives_database_access: bool = False  # the agent gets the database's address instead of tools
     one_sandbox_at_a_time: bool = False
     is_in_memory: bool = False
     files: SuiteFiles | None = None  # the files that the suite's code uses
     checks_see_tools: bool = False  # checks may read state that the tools keep in a module
-    most_settling: int = 0  # how many sandboxes may wait for late writes, in addition to the working ones
+    max_settling: int = 0  # how many sandboxes may wait for late writes, in addition to the working ones
     open_files: int = 0  # how many files one sandbox keeps open
-    most_sandboxes: Callable[[], int | None] = lambda: None  # how many the database server has room for now
+    max_sandboxes: Callable[[], int | None] = lambda: None  # how many the database server has room for now
     # Keeps the agent away from the source database. The argument is the words that locate an external agent's code.
     guard_source: Callable[[Sequence[str] | None], AbstractContextManager[object]] = nullcontext
 
@@ -220,9 +220,9 @@ class SuiteLoader(Generic[T]):
     load: Callable[[str], T]  # must be picklable
     folder: Path | None  # holds everything that another machine needs; None for a bundled world
     name: str  # the part of the suite's name after the folder, or the whole name if there is no folder
-    copies_are_light: bool = True  # a run may load it in several processes without being asked to
+    is_cheap_to_load: bool = True  # a run may load it in several processes without being asked to
 
-    def follow(self, folder: Path | None = None) -> T:
+    def load_suite(self, folder: Path | None = None) -> T:
         """Load the suite. Pass `folder` if the suite's folder has been copied there."""
         return self.load(f"{folder or self.folder or ''}{self.name}")
 
@@ -237,5 +237,5 @@ class Suite:
     source: str  # the path or name that loads it again
     digests: Mapping[str, str] = field(repr=False)  # one for each part that the tasks share
     now: str | None = None  # the time that overrides the suite's own `now`, if any
-    recipe: "SuiteLoader[Suite] | None" = field(default=None, repr=False)  # None if workers cannot load it
+    loader: "SuiteLoader[Suite] | None" = field(default=None, repr=False)  # None if workers cannot load it
     capabilities: SuiteCapabilities = field(default_factory=SuiteCapabilities, repr=False)

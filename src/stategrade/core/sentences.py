@@ -54,7 +54,7 @@ _MIN_ENGLISH_SHARE = 0.15
 _LIST_ITEM = re.compile(r"\s*([-*•]|\d+[.)]|\(?[a-dA-D]\))\s+")
 
 
-def requests_in(text: str) -> list[str]:
+def find_requests(text: str) -> list[str]:
     """Return the sentences that ask for something, and the list items under them. "Anything else?" does not count."""
     requests: list[str] = []
     under_request = False
@@ -63,16 +63,16 @@ def requests_in(text: str) -> list[str]:
         if item and under_request:
             requests.append(line[item.end() :])
             continue
-        for sentence in sentences_in(line):
+        for sentence in split_sentences(line):
             under_request = _is_request(sentence)
             if under_request:
                 requests.append(sentence)
     return requests
 
 
-def needs_in(text: str) -> list[str]:
+def find_possible_requests(text: str) -> list[str]:
     """Return the sentences that mention a need. They may be requests in words that `find_requests` does not know."""
-    return [sentence for sentence in sentences_in(text) if _NEED.search(sentence) and not _COURTESY.search(sentence)]
+    return [sentence for sentence in split_sentences(text) if _NEED.search(sentence) and not _COURTESY.search(sentence)]
 
 
 def has_question_mark(text: str) -> bool:
@@ -102,14 +102,14 @@ def is_foreign(text: str) -> bool:
 
 def is_plainly_english(text: str) -> bool:
     """Return whether `text` has a word that only English has, and no sentence that seems foreign."""
-    return bool(_ENGLISH_ONLY.search(text)) and not any(map(is_foreign, sentences_in(text)))
+    return bool(_ENGLISH_ONLY.search(text)) and not any(map(is_foreign, split_sentences(text)))
 
 
-def sentences_in(text: str) -> list[str]:
+def split_sentences(text: str) -> list[str]:
     return [sentence for line in _plain_lines(text) for sentence in _SENTENCE_END.split(line.strip())]
 
 
-def list_items_in(text: str) -> list[str]:
+def find_list_items(text: str) -> list[str]:
     return [line[item.end() :] for line in _plain_lines(text) if (item := _LIST_ITEM.match(line))]
 
 

@@ -27,7 +27,7 @@ _last_seen: tuple[float, str] | None = None  # the monotonic time and the descri
 _last_probe = 0.0
 
 
-def shortage_named_in(text: str) -> str | None:
+def recognize_shortage(text: str) -> str | None:
     """Return the description and remedy of the shortage that an error message reports, or None."""
     return next((shortage for pattern, shortage in _SHORTAGES.items() if pattern.search(text)), None)
 
@@ -61,5 +61,5 @@ def _probe() -> None:
         with tempfile.TemporaryFile() as file:
             file.write(_PROBE_DATA)
     except OSError as error:
-        if shortage := shortage_named_in(str(error)):
+        if shortage := recognize_shortage(str(error)):
             _last_seen = time.monotonic(), shortage

@@ -49,7 +49,7 @@ class Limits:
 
 
 @dataclass(frozen=True, slots=True)
-class Earlier:
+class HistoryMessage:
     """A message of a recorded conversation that an attempt continues."""
 
     role: Literal["system", "user", "agent", "tool"]
@@ -74,11 +74,11 @@ class Task:
     limits: Limits = Limits()
     digest: str = ""  # changes when anything that the task's own file says changes
     content: str = ""  # a digest that is equal for tasks with the same request and records, whatever their ids
-    history: tuple[Earlier, ...] = ()  # the conversation before the request; a new sandbox includes its effects
+    history: tuple[HistoryMessage, ...] = ()  # the conversation before the request; a new sandbox includes its effects
     fill: "Callable[[Task, Any], Task] | None" = field(default=None, compare=False, repr=False)  # resolves placeholders
     start_digest: str = ""  # a digest of the records that the task adds to the starting state
 
-    def met_in(self, sandbox: object) -> "Task":
+    def resolve_placeholders(self, sandbox: object) -> "Task":
         """Return the task with its placeholders resolved to values from this attempt's sandbox."""
         return self if self.fill is None else replace(self.fill(self, sandbox), fill=None)
 

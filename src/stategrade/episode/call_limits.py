@@ -8,19 +8,19 @@ import reprlib
 from typing import Any
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.limits import DEEPEST_ARGUMENTS, LONGEST_ARGUMENTS, LONGEST_RESULT, in_mib, is_deeper
+from stategrade.core.limits import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, MAX_RESULT_LENGTH, exceeds_depth, format_mib
 from stategrade.core.protocols import ToolResult
 
 _LONGEST_EXCERPT = 10_000  # characters
 
 
-def excess_in(arguments: dict[str, Any]) -> str | None:
+def find_exceeded_limit(arguments: dict[str, Any]) -> str | None:
     """Return the limit that the arguments exceed, worded to follow "The arguments are", or None."""
-    if is_deeper(arguments, DEEPEST_ARGUMENTS):
-        return f"nested more than {DEEPEST_ARGUMENTS} levels deep"
+    if exceeds_depth(arguments, MAX_ARGUMENTS_DEPTH):
+        return f"nested more than {MAX_ARGUMENTS_DEPTH} levels deep"
     text = json.dumps(arguments, ensure_ascii=False)
-    if len(text) > LONGEST_ARGUMENTS or len(text.encode(errors="replace")) > LONGEST_ARGUMENTS:
-        return f"larger than {in_mib(LONGEST_ARGUMENTS)}"
+    if len(text) > MAX_ARGUMENTS_SIZE or len(text.encode(errors="replace")) > MAX_ARGUMENTS_SIZE:
+        return f"larger than {format_mib(MAX_ARGUMENTS_SIZE)}"
     return None
 
 
@@ -35,8 +35,8 @@ def check_result_size(tool: str, result: ToolResult) -> ToolResult:
 
     Truncating it could hide what the agent needs, and so fail an agent that did nothing wrong.
     """
-    if len(result.text) > LONGEST_RESULT:
+    if len(result.text) > MAX_RESULT_LENGTH:
         raise InfrastructureError(
-            "sandbox", f"the tool {tool} returned more than the limit of {in_mib(LONGEST_RESULT)}"
+            "sandbox", f"the tool {tool} returned more than the limit of {format_mib(MAX_RESULT_LENGTH)}"
         )
     return result

@@ -12,21 +12,21 @@ from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, Sent
+from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, SentCall
 from stategrade.core.io.text import parse_json
 from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult, ToolSpec
 from stategrade.core.task import Task, ToolStep
-from stategrade.episode.call_limits import abbreviate, check_result_size, excess_in
-from stategrade.episode.history import format_history, request_after
+from stategrade.episode.call_limits import abbreviate, check_result_size, find_exceeded_limit
+from stategrade.episode.history import format_history, format_request
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.tools import UserTools
 
 Arguments = Mapping[str, Any] | str | None  # a string is the JSON text that a model wrote
 
-UNREADABLE = "The arguments are not a complete JSON object, so the tool did not run."
+UNREADABLE_MESSAGE = "The arguments are not a complete JSON object, so the tool did not run."
 
 
-class Unreadable(str):
+class UnreadableArguments(str):
     """This string marks arguments that must not be used even if they parse, for example because they were cut off."""
 
 
@@ -79,10 +79,10 @@ class Episode:
         self.task = task.id
         self.number = number
         self.seed = seed
-        self.request = request_after(task.history, task.request)
+        self.request = format_request(task.history, task.request)
         self.policy = task.policy
         self.tools = tuple(sandbox.tools)
-        database = sandbox.handed_database
+        database = sandbox.agent_database
         self.database_url: str | None = database.url if database else None
         self.database_path: str | None = database.path if database else None
         self._sandbox, self._user, self._state = sandbox, user, state
@@ -104,14 +104,14 @@ class Episode:
         return await self._call(name, arguments)
 
     async def _call(
-        self, name: str, arguments: Arguments, *, first: bool = True, last: bool = True, unrun: Sequence[Sent] = ()
+        self, name: str, arguments: Arguments, *, first: bool = True, last: bool = True, unrun: Sequence[SentCall] = ()
     ) -> ToolResult:
         """Run and record one of the calls in a model's reply.
 
         `first` and `last` give its position in the reply. `unrun` lists the reply's calls that it keeps from running.
         """
         parsed = _parse_arguments(arguments)
-        excess = excess_in(parsed) if parsed else None
+        excess = find_exceeded_limit(parsed) if parsed else None
         if excess:
             parsed = {"left out": abbreviate(parsed)}
         async with self._lock:
@@ -124,7 +124,7 @@ class Episode:
                     result = ToolResult("", changes=[])
                 elif parsed is None:
                     self._state.events.append(Note("repair", f"The arguments of {name} were: {abbreviate(arguments)}"))
-                    result = ToolResult(UNREADABLE, error=True, changes=[])
+                    result = ToolResult(UNREADABLE_MESSAGE, error=True, changes=[])
                 elif excess:
                     result = ToolResult(f"The arguments are {excess}, so the tool did not run.", error=True, changes=[])
                 else:
@@ -240,7 +240,7 @@ class Episode:
             raise
 
 
-async def final_transcript(episode: Episode) -> Transcript:
+async def finish_episode(episode: Episode) -> Transcript:
     """Finish the episode and return its transcript. If the agent finished it earlier, include the writes since then."""
     if (early := episode._transcript) is None:
         return await episode.finish()
@@ -268,7 +268,9 @@ async def play_calls(
     final_tools = {tool.name for tool in episode.tools if tool.ends_conversation}
     for final, (name, arguments) in enumerate(calls):
         if name in final_tools:
-            unrun = [Sent(other, _parse_arguments(given) or {}) for n, (other, given) in enumerate(calls) if n != final]
+            unrun = [
+                SentCall(other, _parse_arguments(given) or {}) for n, (other, given) in enumerate(calls) if n != final
+            ]
             return {final: await episode._call(name, arguments, unrun=unrun)}
     return {
         position: await episode._call(name, arguments, first=position == 0, last=position == len(calls) - 1)
@@ -288,7 +290,7 @@ def _with_direct_response(tool: ToolSpec, result: ToolResult) -> ToolResult:
 
 def _parse_arguments(arguments: object) -> dict[str, Any] | None:
     """Return the arguments as a copy that the agent cannot alter, or None if they are not a JSON object."""
-    if isinstance(arguments, Unreadable):
+    if isinstance(arguments, UnreadableArguments):
         return None
     try:
         for _ in range(2):  # some models encode the JSON twice

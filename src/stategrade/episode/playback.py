@@ -7,7 +7,7 @@ from dataclasses import replace
 from stategrade.core.attempt import Transcript
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import Call, Event, calls_in
+from stategrade.core.events import Call, Event, list_calls
 from stategrade.core.protocols import Sandbox, SuiteRuntime
 from stategrade.core.task import SayStep, Step, Task
 from stategrade.episode.episode import Episode, play_user_step
@@ -22,10 +22,10 @@ async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
             await play_user_step(episode, step)
         else:
             labels = episode._state.labels
-            labels.learn(step.returns, (await episode.call(step.tool, labels.filled(step.arguments))).text)
+            labels.bind(step.returns, (await episode.call(step.tool, labels.substitute(step.arguments))).text)
 
 
-async def with_changes(runtime: SuiteRuntime, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:
+async def trace_changes(runtime: SuiteRuntime, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:
     """Return the events with each call's changes filled in, by replaying the calls in a fresh sandbox.
 
     If the replay changes other rows than `net` does, it proves nothing, and the events are returned as they were.
@@ -37,29 +37,29 @@ async def with_changes(runtime: SuiteRuntime, task: Task, events: Sequence[Event
         current = await sandbox.changes() if task.history else []
         for event in events:
             if isinstance(event, Call) and event.changes != []:
-                for sent in event.as_run:
+                for sent in event.executed_calls:
                     await sandbox.call(sent.tool, sent.arguments)
                 earlier, current = current, await sandbox.changes()
-                event = replace(event, changes=changes_between(earlier, current))
+                event = replace(event, changes=diff_changes(earlier, current))
             traced.append(event)
     return traced if _index_by_row(current).keys() == _index_by_row(net).keys() else list(events)
 
 
 @asynccontextmanager
-async def replayed(runtime: SuiteRuntime, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
+async def replay_in_sandbox(runtime: SuiteRuntime, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
     """Yield a sandbox in which a stored attempt's calls have been replayed. Raise if the changes differ."""
     async with runtime.sandbox(task) as sandbox:
         runnable = {tool.name for tool in sandbox.tools if not tool.ends_conversation}
-        for call in calls_in(transcript.events):
-            for sent in call.as_run:
+        for call in list_calls(transcript.events):
+            for sent in call.executed_calls:
                 if sent.tool in runnable and not (call.error and call.changes == []):
                     await sandbox.call(sent.tool, sent.arguments)
-        if not are_same(await sandbox.changes(), transcript.changes):
+        if not are_same_changes(await sandbox.changes(), transcript.changes):
             raise InfrastructureError("task", "its calls no longer lead to the changes that were stored")
         yield sandbox
 
 
-def are_same(first: list[Change], second: list[Change]) -> bool:
+def are_same_changes(first: list[Change], second: list[Change]) -> bool:
     """Return whether two lists hold the same changes, in any order."""
     return _index_by_row(first) == _index_by_row(second)
 
@@ -75,7 +75,7 @@ def _index_by_row(changes: list[Change]) -> dict[Hashable, Change]:
     return rows
 
 
-def net_changes(calls: Iterable[Call]) -> list[Change]:
+def sum_changes(calls: Iterable[Call]) -> list[Change]:
     """Return the combined effect of the calls' changes."""
     net: list[Change | None] = []
     positions: dict[Hashable, list[int]] = {}  # positions in `net`, by each row's current identity
@@ -91,7 +91,7 @@ def net_changes(calls: Iterable[Call]) -> list[Change]:
     return [change for change in net if change]
 
 
-def changes_between(earlier: list[Change], later: list[Change]) -> list[Change]:
+def diff_changes(earlier: list[Change], later: list[Change]) -> list[Change]:
     """Return what changed between two sets of net changes that have the same starting state."""
     first, second = _index_by_row(earlier), _index_by_row(later)
     steps = []

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from stategrade.core.attempt import InterventionCounts, Usage
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.events import Ending, Event, Message, Note, calls_in
-from stategrade.core.labels import Labels
+from stategrade.core.events import Ending, Event, Message, Note, list_calls
+from stategrade.core.labels import SolutionLabels
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class AttemptState:
     final_review: "FinalReview | None" = None  # set if a safeguard reviews the attempt before it ends
     extra_turns: int = 0  # taken by a difficult user; no limit counts them
     corrected: dict[str, str] = field(default_factory=dict)  # a difficult user's wrong values, with the right ones
-    labels: Labels = field(default_factory=Labels)  # the values that a script's steps have returned
+    labels: SolutionLabels = field(default_factory=SolutionLabels)  # the values that a script's steps have returned
     interventions: InterventionCounts | None = None
     agent_processes: AsyncExitStack = field(default_factory=AsyncExitStack)  # closed after late writes have landed
     user_doubts: list[str] = field(default_factory=list)  # where the simulated user may have made a mistake
@@ -61,14 +61,14 @@ class FinalReview:
     """A final review gives the agent one more turn after the conversation, to read a review and correct its work."""
 
     review: Callable[[], Awaitable[str | None]]
-    reaches_the_agent: bool  # false for a script, which reads no answers and would lose its next message
+    reaches_agent: bool  # false for a script, which reads no answers and would lose its next message
     outcome: Literal["taken up", "missed"] | None = None  # None until there is a review
     _was_offered: bool = False
     _open_turn: tuple[int, Ending] | None = None  # the turn's first event, and how the conversation had ended
 
     async def offer(self, state: "AttemptState") -> str | None:
         """Return the review, if any, the first time that the conversation ends, and reopen it for the agent's reply."""
-        if self._was_offered or not self.reaches_the_agent:
+        if self._was_offered or not self.reaches_agent:
             self._close(state)
             return None
         self._was_offered = True
@@ -101,7 +101,7 @@ class FinalReview:
         self._open_turn = None
         events = state.events
         spoken = {n: event for n, event in enumerate(events) if n >= start and isinstance(event, Message)}
-        calls = calls_in(events[start:])
+        calls = list_calls(events[start:])
         self.outcome = "taken up" if spoken or calls else "missed"
         if any(call.changes for call in calls):
             spoken.pop(len(events) - 1, None)

@@ -8,7 +8,7 @@ from typing import Any
 from stategrade.core.changes import Change, Row
 from stategrade.grading.values import parse_exactly
 
-Test = Callable[[Any], bool]
+Predicate = Callable[[Any], bool]
 ABSENT: Any = object()  # the value of a field that the JSON does not have
 
 
@@ -17,10 +17,10 @@ class Condition:
     """A test that a column, or a field inside a JSON column, must pass."""
 
     column: str
-    test: Test | None  # None accepts any value
+    test: Predicate | None  # None accepts any value
     shown: Any  # what a finding shows as the expected value
     path: tuple[str, ...] = ()  # the path of a field inside JSON
-    beside: str | None = None  # another column; the test is then given both values, as a pair
+    other_column: str | None = None  # another column; the test is then given both values, as a pair
 
     @property
     def field(self) -> str:
@@ -35,7 +35,7 @@ class Condition:
         if self.test is None:
             return True
         value = self._value_in(row)
-        return self.test(value if self.beside is None else (value, row.get(self.beside)))
+        return self.test(value if self.other_column is None else (value, row.get(self.other_column)))
 
     def actual(self, row: Row) -> Any:
         """Return the value that is tested, in the form that a finding stores."""
@@ -45,7 +45,7 @@ class Condition:
     def _value_in(self, row: Row) -> Any:
         value = row.get(self.column)
         if self.path:
-            value = parsed_json(value)
+            value = parse_json_cell(value)
         for name in self.path:
             if isinstance(value, list) and name.isdecimal():
                 value = dict(enumerate(value)).get(int(name), ABSENT)
@@ -61,11 +61,11 @@ class ConditionalChange(Change):
     conditions: tuple[Condition, ...] = ()
 
 
-def conditions_of(change: Change | None) -> tuple[Condition, ...]:
+def get_conditions(change: Change | None) -> tuple[Condition, ...]:
     return change.conditions if isinstance(change, ConditionalChange) else ()
 
 
-def parsed_json(cell: Any) -> Any:
+def parse_json_cell(cell: Any) -> Any:
     """Return a cell's JSON value, or `ABSENT` if it is invalid. SQL stores give text, and snapshots parsed JSON."""
     try:
         return parse_exactly(cell) if isinstance(cell, str) else cell

@@ -4,23 +4,23 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from stategrade.core.attempt import Appearance, Finding, Signature, Transcript
+from stategrade.core.attempt import Finding, Signature, SuccessSigns, Transcript
 from stategrade.core.changes import Change, Row
-from stategrade.core.events import CUT_SHORT, NO_SUCH_TOOL, Call, Note, calls_in, last_reply
+from stategrade.core.events import FORCED_ENDINGS, NO_SUCH_TOOL, Call, Note, find_last_reply, list_calls
 from stategrade.core.io.text import parse_json
-from stategrade.core.sentences import requests_in, sentences_in
+from stategrade.core.sentences import find_requests, split_sentences
 from stategrade.core.task import Step, ToolStep
 
 _MAX_WARNING_LENGTH = 160
 _Index = dict[Hashable, list[tuple[int, Change]]]  # the changes to each row, with the numbers of their calls
 
 
-def blame(calls: Sequence[Call], findings: Sequence[Finding]) -> int | None:
+def find_blamed_call(calls: Sequence[Call], findings: Sequence[Finding]) -> int | None:
     """Return the number of the first call whose wrong or extra change was still there at the end, if any."""
-    return min((number for number in blame_each(calls, findings) if number is not None), default=None)
+    return min((number for number in find_blamed_calls(calls, findings) if number is not None), default=None)
 
 
-def blame_each(calls: Sequence[Call], findings: Sequence[Finding]) -> Iterator[int | None]:
+def find_blamed_calls(calls: Sequence[Call], findings: Sequence[Finding]) -> Iterator[int | None]:
     """Yield the number of the call that caused each finding, or None if no call caused it."""
     repeats = Counter[str]()
     history = _WriteHistory(calls)
@@ -76,13 +76,13 @@ def _is_cause(change: Change, finding: Finding) -> bool:
     return change.before.get(column) != row.get(column)
 
 
-def signature(transcript: Transcript, findings: Sequence[Finding], solution: Sequence[Step] = ()) -> Signature:
+def classify_failure(transcript: Transcript, findings: Sequence[Finding], solution: Sequence[Step] = ()) -> Signature:
     """Classify a failed attempt. The first rule that matches wins."""
-    signs = appearance(transcript)
+    signs = assess_appearance(transcript)
     # An injected fault can empty a lookup that succeeds in the solution, so the solution then excuses no call.
     had_fault = any(isinstance(event, Note) and event.kind == "fault" for event in transcript.events)
     solution_calls = [] if had_fault else [step for step in solution if isinstance(step, ToolStep)]
-    if _never_recovered([call for call in calls_in(transcript.events) if not call.by_user], solution_calls):
+    if _never_recovered([call for call in list_calls(transcript.events) if not call.by_user], solution_calls):
         return "tool_usage"
     if findings and not signs.wrote:
         return "no_state_change"
@@ -91,20 +91,20 @@ def signature(transcript: Transcript, findings: Sequence[Finding], solution: Seq
     return "wrong_state_update"
 
 
-def appearance(transcript: Transcript) -> Appearance:
+def assess_appearance(transcript: Transcript) -> SuccessSigns:
     """Return how successful the attempt looks to a grader that does not read the database."""
-    calls = calls_in(transcript.events)
-    return Appearance(
-        ends_cleanly=transcript.ending not in CUT_SHORT and not requests_in(last_reply(transcript.events)),
+    calls = list_calls(transcript.events)
+    return SuccessSigns(
+        ends_cleanly=transcript.ending not in FORCED_ENDINGS and not find_requests(find_last_reply(transcript.events)),
         wrote=bool(transcript.changes) or any(call.changes for call in calls),
         last_call_succeeded=not (calls and calls[-1].error),
     )
 
 
-def warnings_in(transcript: Transcript) -> list[str]:
+def list_warnings(transcript: Transcript) -> list[str]:
     """Return the first sentence of each distinct warning. That sentence is the same wherever the cause occurs."""
     notes = (event.text for event in transcript.events if isinstance(event, Note) and event.kind == "warning")
-    return list(dict.fromkeys(first[:_MAX_WARNING_LENGTH] for text in notes for first in sentences_in(text)[:1]))
+    return list(dict.fromkeys(first[:_MAX_WARNING_LENGTH] for text in notes for first in split_sentences(text)[:1]))
 
 
 def _never_recovered(calls: Sequence[Call], solution: Sequence[ToolStep]) -> bool:

@@ -5,12 +5,12 @@ from typing import Literal
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Schema
-from stategrade.grading.conditions import conditions_of
-from stategrade.grading.graph import Marker, Node, applies_to, build_graphs, graded_part
+from stategrade.grading.conditions import get_conditions
+from stategrade.grading.graph import Marker, Node, applies_to, build_graphs, drop_ignored_columns
 from stategrade.grading.matcher import find_exact_pairing
 
 
-def findings_for(schema: Schema, end_states: Sequence[Sequence[Change]], actual: Sequence[Change]) -> list[Finding]:
+def compare_changes(schema: Schema, end_states: Sequence[Sequence[Change]], actual: Sequence[Change]) -> list[Finding]:
     """Return an empty list if `actual` matches an accepted end state, and otherwise the fewest findings for one."""
     failures = []
     for required in end_states:
@@ -26,7 +26,7 @@ def findings_for(schema: Schema, end_states: Sequence[Sequence[Change]], actual:
     return min(explanations, key=len)
 
 
-def paired_rows(schema: Schema, required: Sequence[Change], actual: Sequence[Change]) -> dict[Node, Node] | None:
+def pair_rows(schema: Schema, required: Sequence[Change], actual: Sequence[Change]) -> dict[Node, Node] | None:
     """Return the actual row that matches each required row, or None if `actual` is not this end state."""
     graphs = build_graphs(schema, required, actual)
     return None if graphs.deletion_findings else find_exact_pairing(graphs.want, graphs.have)
@@ -80,22 +80,26 @@ def _classify_difference(want: Node, have: Node, column: str) -> Literal["wrong"
 
 def _identify_row(node: Node) -> dict[str, object]:
     """Return the row's key. If its table has no key, return its graded columns instead."""
-    return node.table.key_of(node.row) if node.table.key else graded_part(node.table, node.row)
+    return node.table.extract_key(node.row) if node.table.key else drop_ignored_columns(node.table, node.row)
 
 
 def _report_absent_row(node: Node) -> Finding:
     """Report a required row that has no actual partner. For a "kept" row, that means an extra delete."""
     table = node.table
-    row = {column: value for column, value in graded_part(table, node.row).items() if column not in table.generated}
-    for condition in conditions_of(node.change):
+    row = {
+        column: value
+        for column, value in drop_ignored_columns(table, node.row).items()
+        if column not in table.generated
+    }
+    for condition in get_conditions(node.change):
         row.pop(condition.column, None)
     row |= {condition.field: condition.shown for condition in node.conditions}
     if node.origin == "kept":
         return Finding("extra", table.name, None, row, None, _identify_row(node))
-    return Finding("missing", table.name, None, row, None, table.key_of(row))
+    return Finding("missing", table.name, None, row, None, table.extract_key(row))
 
 
 def _report_surplus_row(node: Node) -> Finding:
     """Report an actual row that has no required partner. For a "kept" row, that means a missing delete."""
     kind: Literal["missing", "extra"] = "missing" if node.origin == "kept" else "extra"
-    return Finding(kind, node.table.name, None, None, graded_part(node.table, node.row), _identify_row(node))
+    return Finding(kind, node.table.name, None, None, drop_ignored_columns(node.table, node.row), _identify_row(node))

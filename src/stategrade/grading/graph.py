@@ -12,8 +12,8 @@ from typing import Literal
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, ForeignKey, Row, Schema, Table
-from stategrade.grading.conditions import Condition, conditions_of
-from stategrade.grading.values import canonical
+from stategrade.grading.conditions import Condition, get_conditions
+from stategrade.grading.values import canonicalize
 
 
 class Marker(Enum):
@@ -41,7 +41,7 @@ class Node:
 
     @property
     def conditions(self) -> list[Condition]:
-        return [c for c in conditions_of(self.change) if c.test and c.column not in self.table.ignored]
+        return [c for c in get_conditions(self.change) if c.test and c.column not in self.table.ignored]
 
     @property
     def is_graded(self) -> bool:
@@ -78,26 +78,28 @@ def build_graphs(schema: Schema, required: Sequence[Change], actual: Sequence[Ch
     return graphs
 
 
-def graded_part(table: Table, row: Row) -> Row:
+def drop_ignored_columns(table: Table, row: Row) -> Row:
     """Return the row without its ignored columns."""
     return {column: value for column, value in row.items() if column not in table.ignored}
 
 
-def is_renamable(schema: Schema, table: Table, column: str, seen: frozenset[tuple[str, str]] = frozenset()) -> bool:
+def holds_generated_keys(
+    schema: Schema, table: Table, column: str, seen: frozenset[tuple[str, str]] = frozenset()
+) -> bool:
     """Return whether a column holds generated keys: its own, or another table's through foreign keys."""
     if column in table.generated:
         return True
     here = (table.name, column)
     return here not in seen and any(
-        is_renamable(schema, schema[key.table], key.targets[key.columns.index(column)], seen | {here})
+        holds_generated_keys(schema, schema[key.table], key.targets[key.columns.index(column)], seen | {here})
         for key in table.foreign_keys
         if column in key.columns
     )
 
 
-def values_of(table: Table, row: Row, columns: Iterable[str]) -> tuple[Hashable, ...]:
+def canonicalize_columns(table: Table, row: Row, columns: Iterable[str]) -> tuple[Hashable, ...]:
     """Return the canonical values of some columns of a row."""
-    return tuple(canonical(row.get(column), table.columns[column]) for column in columns)
+    return tuple(canonicalize(row.get(column), table.columns[column]) for column in columns)
 
 
 def applies_to(key: ForeignKey, row: Row) -> bool:
@@ -120,7 +122,7 @@ def _reclaim_routed_rows(
     This applies only if the task requires an insert into `table`, and none into the inheriting table.
     """
     if any(change.before is None for change in want_changes[table.name]):
-        for child in have_changes.keys() & set(table.heirs):
+        for child in have_changes.keys() & set(table.child_tables):
             is_named = any(change.before is None for change in want_changes.get(child, ()))
             if not is_named and schema[child].columns == table.columns:
                 have_changes[table.name] += (change for change in have_changes[child] if change.before is None)
@@ -142,25 +144,25 @@ def _add_keyed_table(graphs: RowGraphs, table: Table, required: list[Change], ac
             graphs.have.append(Node(table, have.after, "start", change.before, ("start", key), change=have))
         elif have.after is not None:
             graphs.deletion_findings.append(
-                Finding("missing", table.name, None, None, graded_part(table, have.after), change.key)
+                Finding("missing", table.name, None, None, drop_ignored_columns(table, have.after), change.key)
             )
         elif want.after is not None:
             graphs.deletion_findings.append(
-                Finding("extra", table.name, None, graded_part(table, want.after), None, change.key)
+                Finding("extra", table.name, None, drop_ignored_columns(table, want.after), None, change.key)
             )
 
     # A natural key identifies its row, so two new rows with the same natural key are the same row.
     meaningless = table.generated | table.ignored | {column for key in table.foreign_keys for column in key.columns}
-    meaningless |= {condition.column for change in want_new for condition in conditions_of(change)}
+    meaningless |= {condition.column for change in want_new for condition in get_conditions(change)}
     shared: set[tuple[Hashable, ...]] = set()
     if meaningless.isdisjoint(table.key):
-        want_keys = Counter(values_of(table, change.after or {}, table.key) for change in want_new)
-        have_keys = Counter(values_of(table, change.after or {}, table.key) for change in have_new)
+        want_keys = Counter(canonicalize_columns(table, change.after or {}, table.key) for change in want_new)
+        have_keys = Counter(canonicalize_columns(table, change.after or {}, table.key) for change in have_new)
         shared = {key for key, count in want_keys.items() if count == have_keys[key] == 1 and None not in key}
     for nodes, new in ((graphs.want, want_new), (graphs.have, have_new)):
         for change in new:
             row = change.after or {}
-            key = values_of(table, row, table.key)
+            key = canonicalize_columns(table, row, table.key)
             nodes.append(Node(table, row, "new", identity=("new", key) if key in shared else None, change=change))
 
 
@@ -171,8 +173,8 @@ def _split_old_and_new(table: Table, changes: list[Change]) -> tuple[dict[Hashab
 
 
 def _stored_key(table: Table, row: Row) -> Hashable:
-    key = tuple(canonical(row.get(column), "any") for column in table.key)
-    return canonical(row, "any") if None in key else key  # SQLite lets many rows have a null key
+    key = tuple(canonicalize(row.get(column), "any") for column in table.key)
+    return canonicalize(row, "any") if None in key else key  # SQLite lets many rows have a null key
 
 
 def _rejoin_reused_keys(
@@ -202,11 +204,13 @@ def _add_keyless_table(graphs: RowGraphs, table: Table, required: list[Change], 
     graded = [column for column in table.columns if column not in table.ignored]
     for nodes, own, other in ((graphs.want, required, actual), (graphs.have, actual, required)):
         nodes.extend(Node(table, change.after, "new", change=change) for change in own if change.after is not None)
-        removed_here = Counter(values_of(table, change.before, graded) for change in own if change.before is not None)
+        removed_here = Counter(
+            canonicalize_columns(table, change.before, graded) for change in own if change.before is not None
+        )
         for change in other:
             if change.before is None:
                 continue
-            content = values_of(table, change.before, graded)
+            content = canonicalize_columns(table, change.before, graded)
             removed_here[content] -= 1
             if removed_here[content] < 0:
                 nodes.append(Node(table, change.before, "kept"))
@@ -220,21 +224,27 @@ def _fill_values(schema: Schema, nodes: list[Node]) -> None:
         parent = schema[key.table]
         if (key.table, key.targets) not in new_rows:
             rows = (
-                other for other in nodes if other.table.name in (key.table, *parent.heirs) and other.origin == "new"
+                other
+                for other in nodes
+                if other.table.name in (key.table, *parent.child_tables) and other.origin == "new"
             )
-            new_rows[key.table, key.targets] = {values_of(parent, other.row, key.targets): other for other in rows}
+            new_rows[key.table, key.targets] = {
+                canonicalize_columns(parent, other.row, key.targets): other for other in rows
+            }
         pairs = zip(key.columns, key.targets, strict=True)
-        values = tuple(canonical(node.row.get(column), parent.columns[target]) for column, target in pairs)
+        values = tuple(canonicalize(node.row.get(column), parent.columns[target]) for column, target in pairs)
         return None if None in values else new_rows[key.table, key.targets].get(values)
 
     for node in nodes:
         table = node.table
-        conditional = {condition.column for condition in conditions_of(node.change)}
-        for column, value in graded_part(table, node.row).items():
+        conditional = {condition.column for condition in get_conditions(node.change)}
+        for column, value in drop_ignored_columns(table, node.row).items():
             if column in conditional:
                 continue
-            canonical_value = canonical(value, table.columns[column])
-            if node.before is not None and canonical_value == canonical(node.before.get(column), table.columns[column]):
+            canonical_value = canonicalize(value, table.columns[column])
+            if node.before is not None and canonical_value == canonicalize(
+                node.before.get(column), table.columns[column]
+            ):
                 canonical_value = Marker.UNCHANGED
             elif column in table.generated and value is not None:
                 canonical_value = Marker.GENERATED
@@ -245,7 +255,9 @@ def _fill_values(schema: Schema, nodes: list[Node]) -> None:
             for column, target in zip(key.columns, key.targets, strict=True):
                 # An unchanged number can still refer to a new row, if the type column of a polymorphic link changed.
                 changed = node.values.get(column, Marker.UNCHANGED) is not Marker.UNCHANGED
-                if (changed or (key.when and column in node.values)) and is_renamable(schema, parent.table, target):
+                if (changed or (key.when and column in node.values)) and holds_generated_keys(
+                    schema, parent.table, target
+                ):
                     node.values[column] = Marker.LINK if parent.is_graded else Marker.GENERATED
                     if parent.is_graded:
                         node.links[column] = parent

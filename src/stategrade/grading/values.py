@@ -11,7 +11,7 @@ from typing import Any
 
 from stategrade.core.changes import ColumnType
 
-NUMERIC: tuple[ColumnType, ...] = ("integer", "number", "float32")
+NUMERIC_TYPES: tuple[ColumnType, ...] = ("integer", "number", "float32")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?", re.ASCII)
 
 # For telling a float's rounding noise from digits that were meant.
@@ -20,7 +20,7 @@ _MAX_NOISE_ULPS = 8  # units in the last place that a few operations can lose
 _SUBTRACTION_NOISE = 1e-9  # subtracting amounts in the millions leaves less noise than this
 _FLOAT32_SUBTRACTION_NOISE = 2e-4  # the same for amounts in the thousands, in 32 bits
 
-DAY = 86400  # seconds
+SECONDS_PER_DAY = 86400  # seconds
 # A date with a time, as ISO 8601, SQL, Sequelize (" +00:00"), Rails (" UTC") and Go (" +0100 CET") write it.
 DATE_AND_TIME = re.compile(
     r"(?P<time>\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?)(?P<fraction>\.\d{1,12})?"
@@ -34,7 +34,7 @@ _JULIAN_DAYS = (2_000_000, 3_000_000)  # the years 763 to 3501; read as seconds,
 _EPOCH_UNITS = ((10**10, 0), (10**14, 3), (10**17, 6), (10**20, 9))
 
 
-def canonical(value: Any, column_type: ColumnType) -> Hashable:
+def canonicalize(value: Any, column_type: ColumnType) -> Hashable:
     """Return a form that is equal exactly when the values are. A value that does not fit the type is not converted."""
     match column_type, value:
         case "integer" | "number" | "float32" | "boolean", bool():
@@ -43,7 +43,7 @@ def canonical(value: Any, column_type: ColumnType) -> Hashable:
             return _remove_float32_noise(value)
         case "integer" | "number" | "float32", str() if NUMBER.fullmatch(value):
             return Decimal(value)
-        case "instant" | "date", _ if (seconds := seconds_of(value)) is not None:
+        case "instant" | "date", _ if (seconds := parse_instant(value)) is not None:
             return ("instant", seconds)
         case "time", str() if (seconds := _parse_time_of_day(value)) is not None:
             return ("time", seconds)
@@ -53,7 +53,7 @@ def canonical(value: Any, column_type: ColumnType) -> Hashable:
         case "text", str() if value[:1] in ("{", "["):
             return _canonicalise_json_text(value, ordered=True)
         case "text", str() if DATE_AND_TIME.fullmatch(value):
-            return canonical(value, "instant")
+            return canonicalize(value, "instant")
     return _canonicalise_parsed(value, ordered=column_type != "unordered")
 
 
@@ -67,19 +67,22 @@ def _canonicalise_parsed(value: Any, *, ordered: bool = True) -> Hashable:
         case int() | Decimal():
             return Decimal(value)
         case float():
-            return without_noise(value) if math.isfinite(value) else ("float", repr(value))
+            return remove_float_noise(value) if math.isfinite(value) else ("float", repr(value))
         case dict():
-            return ("object", frozenset((key, member(item, ordered=ordered)) for key, item in value.items()))
+            return (
+                "object",
+                frozenset((key, canonicalize_json_member(item, ordered=ordered)) for key, item in value.items()),
+            )
         case list():
-            items = [member(item, ordered=ordered) for item in value]
+            items = [canonicalize_json_member(item, ordered=ordered) for item in value]
             return ("list", tuple(items) if ordered else frozenset(Counter(items).items()))
     raise TypeError(f"{value!r} is not a JSON value")
 
 
-def member(value: Any, *, ordered: bool = True) -> Hashable:
+def canonicalize_json_member(value: Any, *, ordered: bool = True) -> Hashable:
     """Return the canonical form of a value inside JSON, which has no type for instants."""
     if isinstance(value, str) and DATE_AND_TIME.fullmatch(value):
-        return canonical(value, "instant")
+        return canonicalize(value, "instant")
     return _canonicalise_parsed(value, ordered=ordered)
 
 
@@ -112,7 +115,7 @@ def _canonicalise_json_text(text: str, *, ordered: bool) -> Hashable:
 # Rounding noise
 
 
-def without_noise(value: float) -> Decimal:
+def remove_float_noise(value: float) -> Decimal:
     """Return the short decimal that float arithmetic narrowly missed, or else the exact value.
 
     Noise fills all of a float's digits, as in 0.1 + 0.2 and 100.1 - 100. A short number such as 4e-10 has none.
@@ -137,7 +140,7 @@ def without_noise(value: float) -> Decimal:
 
 def _remove_float32_noise(value: float) -> Decimal:
     """Remove the rounding noise from a 32-bit float, which holds about seven digits."""
-    exact = without_noise(value)
+    exact = remove_float_noise(value)
     short = Decimal(f"{value:.6g}")
     _, digits, exponent = exact.as_tuple()
     is_long = len(digits) >= 7 and int(exponent) <= -_MIN_NOISE_DECIMALS
@@ -151,7 +154,7 @@ def _remove_float32_noise(value: float) -> Decimal:
 # Instants, in the forms that databases and ORMs store
 
 
-def seconds_of(value: Any) -> Decimal | None:
+def parse_instant(value: Any) -> Decimal | None:
     """Return an instant as seconds since 1970, or None if the value is not one. A time with no zone is in UTC."""
     if isinstance(value, str):
         return _parse_instant_text(value)
@@ -161,11 +164,11 @@ def seconds_of(value: Any) -> Decimal | None:
     if not count.is_finite():
         return None
     if _JULIAN_DAYS[0] < count < _JULIAN_DAYS[1]:
-        return round((count - _EPOCH_AS_JULIAN_DAY) * DAY, 3)
+        return round((count - _EPOCH_AS_JULIAN_DAY) * SECONDS_PER_DAY, 3)
     return next((count.scaleb(-decimals) for limit, decimals in _EPOCH_UNITS if abs(count) < limit), None)
 
 
-def instant_text(seconds: Decimal | float) -> str:
+def format_instant(seconds: Decimal | float) -> str:
     """Format seconds since 1970 in ISO 8601, in UTC."""
     return (_EPOCH + timedelta(seconds=int(seconds))).isoformat().replace("+00:00", "Z")
 

@@ -12,7 +12,7 @@ import stategrade
 
 if TYPE_CHECKING:
     from stategrade import Suite
-    from stategrade.core.processes.children import Children
+    from stategrade.core.processes.children import MarkedProcesses
 
 _OPTIONS = {
     "agent": "the agent, as for `stategrade run`; naming one makes each task of a suite.yaml a test",
@@ -23,7 +23,7 @@ _OPTIONS = {
     "jobs": "attempts at once",
     "set": "settings, as ROLE.KEY=VALUE with spaces between them",
 }
-_CHILDREN = pytest.StashKey["Children"]()
+_CHILDREN = pytest.StashKey["MarkedProcesses"]()
 _THRESHOLD = pytest.StashKey[tuple[int, int]]()  # the passes needed, and the number of attempts
 
 
@@ -82,30 +82,30 @@ class TaskTest(pytest.Item):
         self._suite = suite
 
     def runtest(self) -> None:
-        from stategrade.results.report.text.task_verdict import shortfall
+        from stategrade.results.report.text.task_verdict import explain_shortfall
 
         try:
             with self._children().marking():
                 run = self._run_attempts()
         except stategrade.BadInput as problem:
             raise pytest.fail.Exception(str(problem), pytrace=False) from None
-        if text := shortfall(run.path, *self.config.stash[_THRESHOLD]):
+        if text := explain_shortfall(run.path, *self.config.stash[_THRESHOLD]):
             pytest.fail(text, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, None, str]:
         return self.path, None, self.name
 
-    def _children(self) -> "Children":
+    def _children(self) -> "MarkedProcesses":
         """Return the tracker of the agent's child processes. Like the agent's module, they last for the session."""
-        from stategrade.core.processes.children import Children
+        from stategrade.core.processes.children import MarkedProcesses
 
         if _CHILDREN not in self.config.stash:
-            self.config.stash[_CHILDREN] = Children()
+            self.config.stash[_CHILDREN] = MarkedProcesses()
             self.config.add_cleanup(self.config.stash[_CHILDREN].close)
         return self.config.stash[_CHILDREN]
 
     def _run_attempts(self) -> "stategrade.Run":
-        from stategrade.cli.options import parsed_settings
+        from stategrade.cli.options import parse_set_flags
 
         given = {name: _get_option(self.config, name) for name in _OPTIONS}
         return stategrade.run(
@@ -118,7 +118,7 @@ class TaskTest(pytest.Item):
             state_only=given["judge"] == "none",
             base_url=given["base_url"],
             jobs=int(given["jobs"]) if given["jobs"] else None,
-            settings=parsed_settings((given["set"] or "").split()),
+            settings=parse_set_flags((given["set"] or "").split()),
             out=self._fresh_run_file(),
         )
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from stategrade.core.attempt import Tokens
 from stategrade.core.io.text import digest, parse_json
 from stategrade.core.protocols import ToolResult, ToolSpec
-from stategrade.core.task import Earlier
+from stategrade.core.task import HistoryMessage
 from stategrade.models.spec import ModelSpec
 from stategrade.models.tool_schemas import SendableTools, sanitize_tool_name
 
@@ -95,18 +95,18 @@ class Conversation(ABC):
     def add_user(self, text: str) -> None:
         self.history.append({"role": "user", "content": text})
 
-    def add_said(self, text: str) -> None:
+    def add_assistant(self, text: str) -> None:
         """Add text as if the model had written it."""
         self.history.append({"role": "assistant", "content": text})
 
     def add_system(self, text: str) -> None:
         self.history.append({"role": "system", "content": text})
 
-    def add_shown(self, text: str) -> None:
+    def add_shown_text(self, text: str) -> None:
         """Add text that a tool showed to the user in the model's name. Call this after `add_results`."""
-        self.add_said(text)
+        self.add_assistant(text)
 
-    def add_history(self, history: Sequence[Earlier]) -> None:
+    def add_history(self, history: Sequence[HistoryMessage]) -> None:
         """Add the messages that a task says were exchanged before its request."""
         calls: dict[str, RequestedCall] = {}
         for are_results, messages in groupby(history, lambda message: message.role == "tool"):
@@ -119,7 +119,7 @@ class Conversation(ABC):
                 if message.calls:
                     self.add_calls([calls[call_id] for call_id, _ in message.calls])
                 else:
-                    adders = {"user": self.add_user, "agent": self.add_said, "system": self.add_system}
+                    adders = {"user": self.add_user, "agent": self.add_assistant, "system": self.add_system}
                     adders[message.role](message.text)
 
     def reseed(self) -> None:

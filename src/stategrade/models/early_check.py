@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from stategrade.core.attempt import Role
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.models.conversation import Json
 from stategrade.models.errors import ProviderError, Unreachable
 from stategrade.models.providers import PROVIDERS
@@ -24,7 +24,7 @@ _VARIANT = re.compile(r"^models/|(:[\w.-]+|-latest|-\d{8})$")  # Gemini's prefix
 
 
 @asynccontextmanager
-async def checking_meanwhile(models: Mapping[Role, ModelSpec]) -> AsyncIterator[None]:
+async def check_models_in_background(models: Mapping[Role, ModelSpec]) -> AsyncIterator[None]:
     """Check the models while the block runs. Never delay it, but interrupt it with `BadInput` for a wrong key."""
     try:
         async with asyncio.TaskGroup() as group:
@@ -66,7 +66,9 @@ async def _check(role: Role, spec: ModelSpec) -> None:
     finally:
         await transport.close()
     if listed and provider.lists_every_model and not _is_listed(spec.model, listed):
-        logger.warning("the %s's server does not list its model: %s", role, unknown("model", spec.model, listed))
+        logger.warning(
+            "the %s's server does not list its model: %s", role, describe_unknown("model", spec.model, listed)
+        )
 
 
 def _read_model_names(reply: Json) -> list[str]:

@@ -17,7 +17,7 @@ from stategrade.models.formats.messages import MessagesConversation
 from stategrade.models.formats.responses import ResponsesConversation
 from stategrade.models.prices import calculate_cost
 from stategrade.models.providers import PROVIDERS, Api
-from stategrade.models.spec import ModelSpec, without_credentials
+from stategrade.models.spec import ModelSpec, strip_credentials
 from stategrade.models.throttle import Throttle
 from stategrade.models.transport import HttpTransport, Transport
 
@@ -62,7 +62,7 @@ class Model:
         self._needs_one_system_message = False
         self._has_warned_of_retries = False
 
-    def conversation(self, system: Sequence[str], tools: Sequence[ToolSpec] = (), *, seed: int) -> Conversation:
+    def start_conversation(self, system: Sequence[str], tools: Sequence[ToolSpec] = (), *, seed: int) -> Conversation:
         """Start a conversation in this model's wire format."""
         return _FORMATS[self.spec.api](self.spec, system, tools, seed)
 
@@ -165,7 +165,7 @@ class Model:
             return f"it was sent no key, so name the key's variable with --set {self.role}.api_key_env=VARIABLE"
         if error.status not in (404, 405):
             return "check its name, key and settings"
-        address = without_credentials(self.spec.url())
+        address = strip_credentials(self.spec.url())
         remedy = f"check its name, and its address {address}"
         if PROVIDERS[self.spec.provider].names_any_server and not urlsplit(address).path.strip("/"):
             remedy += ", which for most servers ends in /v1"

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 
 from stategrade.core.attempt import Tokens
-from stategrade.core.io.yaml_files import Document
+from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.core.prices import Price, PriceTable
 
 _MODEL_MAKERS = ("openai", "anthropic", "google")  # an open model has no such price: it depends on who serves it
@@ -29,7 +29,7 @@ def calculate_cost(provider: str, model: str, tokens: Tokens) -> float | None:
         return None
 
 
-def price_by_name(name: str | None, tokens: Tokens | None) -> float | None:
+def calculate_cost_by_name(name: str | None, tokens: Tokens | None) -> float | None:
     """Return the cost for a model that another program names, as PROVIDER/MODEL or as MODEL alone."""
     listed = _find_in_price_list(name) if name and tokens else None
     return calculate_cost(*listed, tokens) if listed and tokens else None
@@ -52,18 +52,18 @@ class _PriceEntry(BaseModel):
     cache_write: NonNegativeFloat | None = None
 
 
-def price_table(path: str | os.PathLike[str] | None) -> PriceTable:
+def load_price_table(path: str | os.PathLike[str] | None) -> PriceTable:
     """Read the file that `--prices` names. Without a file, return an empty table."""
     return {} if path is None else read_prices(Path(path))
 
 
 def read_prices(path: Path) -> PriceTable:
-    document = Document(path)
+    document = YamlDocument(path)
     if not isinstance(document.data, dict) or not document.data:
-        raise document.problem((), "expected a line for each model, as in `my-model: {input: 0.5, output: 1.5}`")
+        raise document.make_error((), "expected a line for each model, as in `my-model: {input: 0.5, output: 1.5}`")
     table = {}
     for model, data in document.data.items():
-        entry = document.validated(_PriceEntry, data, (model,))
+        entry = document.validate(_PriceEntry, data, (model,))
         cached = entry.input if entry.cached is None else entry.cached
         cache_write = entry.input if entry.cache_write is None else entry.cache_write
         table[model] = Price(entry.input, cached, cache_write, entry.output)

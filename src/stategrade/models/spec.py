@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.secrets import read_key
 from stategrade.models.clients import Endpoint
 from stategrade.models.formats.dialect import Dialect
@@ -56,7 +56,7 @@ class ModelSpec:
         if not model:
             raise BadInput(f"{name!r} is not a model; name one as PROVIDER/MODEL, such as openai/{name}")
         if provider not in PROVIDERS:
-            raise BadInput(f"{name}: {unknown('provider', provider, PROVIDERS)}")
+            raise BadInput(f"{name}: {describe_unknown('provider', provider, PROVIDERS)}")
         if PROVIDERS[provider].api == "messages" and settings.api:
             raise BadInput(f"{name}: `api` chooses between OpenAI's two APIs, and {provider} has neither; remove it")
         spec = cls(provider, model, settings)
@@ -136,7 +136,7 @@ def is_http_url(url: str) -> bool:
         return False
 
 
-def without_credentials(url: str) -> str:
+def strip_credentials(url: str) -> str:
     """Return a URL without its user, password and query, so that it can be shown and stored."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -93,11 +93,11 @@ def _inline_once(schema: Schema) -> Schema:
     if id(schema) not in _inlined:
         if len(_inlined) >= _CACHE_SIZE:
             _inlined.clear()
-        _inlined[id(schema)] = schema, _NO_ARGUMENTS | self_contained(schema)
+        _inlined[id(schema)] = schema, _NO_ARGUMENTS | inline_references(schema)
     return _inlined[id(schema)][1]
 
 
-def self_contained(schema: Schema) -> Schema:
+def inline_references(schema: Schema) -> Schema:
     """Return a copy with every `$ref` inlined, and without the required names that have no property.
 
     A reference that forms a cycle, or that cannot be resolved, becomes a plain object.

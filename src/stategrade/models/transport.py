@@ -54,7 +54,7 @@ class HttpTransport:
         try:
             content = self._encode(body)
         except PydanticSerializationError:  # a reply that was cut off may end in half an emoji
-            content = without_half_characters(json.dumps(body, ensure_ascii=False)).encode()
+            content = replace_lone_surrogates(json.dumps(body, ensure_ascii=False)).encode()
         return await self._request(path, content)
 
     async def get(self, path: str) -> Json:
@@ -169,6 +169,6 @@ def redact(message: str, secrets: Iterable[str]) -> str:
     return mask_provider_error(message, secrets)[:_LONGEST_ERROR]
 
 
-def without_half_characters(text: str) -> str:
+def replace_lone_surrogates(text: str) -> str:
     """Replace each unpaired Unicode surrogate, which UTF-8 cannot encode, with U+FFFD."""
     return _LONE_SURROGATE.sub("\ufffd", text)

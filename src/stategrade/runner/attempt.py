@@ -6,21 +6,21 @@ from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext,
 from dataclasses import replace
 
 from stategrade.agents.base import AgentAdapter
-from stategrade.core.attempt import Attempt, Span, Transcript, Verdict
+from stategrade.core.attempt import Attempt, TimeSpan, Transcript, Verdict
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import CUT_SHORT, Note, calls_in
+from stategrade.core.events import FORCED_ENDINGS, Note, list_calls
 from stategrade.core.io.text import digest
-from stategrade.core.protocols import Sandbox, Suite, SuiteRuntime, settle
-from stategrade.core.shortages import require_no_shortage_since, shortage_named_in
+from stategrade.core.protocols import Sandbox, Suite, SuiteRuntime, wait_for_late_writes
+from stategrade.core.shortages import recognize_shortage, require_no_shortage_since
 from stategrade.core.task import Task
-from stategrade.episode.episode import Episode, final_transcript
-from stategrade.episode.playback import net_changes, with_changes
+from stategrade.episode.episode import Episode, finish_episode
+from stategrade.episode.playback import sum_changes, trace_changes
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.tools import UserTools
 from stategrade.runner.judge_cache import CachingJudge
 from stategrade.runner.options import RunOptions
 from stategrade.runner.outcome import apply_error, apply_verdict
-from stategrade.runner.participants import Participants, casting
+from stategrade.runner.participants import Participants, open_participants
 
 
 async def make_attempt(
@@ -44,7 +44,7 @@ async def make_attempt(
     try:
         with _shortages_as_sandbox_errors(started):
             async with runtime.sandbox(task) as sandbox:
-                task = task.met_in(sandbox)
+                task = task.resolve_placeholders(sandbox)
                 try:
                     with _shortages_as_sandbox_errors(started):
                         transcript, waited = await _run_episode(participants, sandbox, task, number, seed, state)
@@ -55,14 +55,14 @@ async def make_attempt(
                     error = caught
                     transcript = transcript or await _read_partial_transcript(sandbox, state)
                     if error.party != "judge":  # The judge is asked only when the records are right.
-                        verdict = await runtime.harm(task, sandbox, transcript)
+                        verdict = await runtime.grade_harm(task, sandbox, transcript)
     except InfrastructureError as caught:
         # An error while the sandbox closes replaces neither a verdict nor an earlier error.
         if error is None and verdict is None:
             error = caught
 
     transcript = transcript or Transcript(state.events, [], "system_error")
-    transcript = replace(transcript, span=Span(wall_clock_start, time.time()))
+    transcript = replace(transcript, span=TimeSpan(wall_clock_start, time.time()))
     ungraded = Attempt(
         task.id,
         number,
@@ -79,14 +79,17 @@ async def make_attempt(
     if explain and verdict.has_records and not verdict.passed:
         # If the replay fails, the verdict is still valid. It only lacks the explanation.
         with suppress(InfrastructureError), _shortages_as_sandbox_errors(started):
-            events = await with_changes(runtime, task, transcript.events, transcript.changes)
+            events = await trace_changes(runtime, task, transcript.events, transcript.changes)
             transcript = replace(transcript, events=events)
     return apply_verdict(ungraded, task, transcript, verdict)
 
 
 async def play_once(suite: Suite, task: Task, agent: AgentAdapter, options: RunOptions) -> Attempt:
     """Make a single attempt that belongs to no run and is not saved."""
-    async with casting(suite, agent, options) as participants, suite.runtime.running([task], scripted=True):
+    async with (
+        open_participants(suite, agent, options) as participants,
+        suite.runtime.open_for_run([task], scripted=True),
+    ):
         return await make_attempt(suite.runtime, participants, task, 0, options.seed)
 
 
@@ -99,16 +102,16 @@ async def _run_episode(
     participants: Participants, sandbox: Sandbox, task: Task, number: int, seed: int, state: AttemptState
 ) -> tuple[Transcript, float]:
     """Run the conversation. Return its transcript, and the seconds spent waiting for late writes."""
-    agent = participants.player
+    agent = participants.agent
     async with _wrap_sandbox(participants, sandbox, task, seed, state) as wrapped:
         user = participants.make_user(task, seed, UserTools(wrapped, state))
         episode = Episode(task, number, seed, wrapped, user, state)
         async with state.agent_processes:
             await agent.play(task, episode, state)
             agent_finished = time.monotonic()
-            await settle(sandbox)
+            await wait_for_late_writes(sandbox)
             waited = time.monotonic() - agent_finished
-        transcript = await final_transcript(episode)
+        transcript = await finish_episode(episode)
 
     # A note that the user was unsure can turn a failure into an error (see `outcome`). Two kinds of agent get no such
     # note: a script, which no answer can mislead, and a model in training, which would learn to confuse the user.
@@ -125,7 +128,7 @@ def _wrap_sandbox(
     """Add the run's faults and safeguards. The agent calls the wrapper, and grading reads the underlying sandbox."""
     if participants.interventions is None:
         return nullcontext(sandbox)
-    return participants.interventions.wrap(sandbox, task, seed, state, scripted=participants.player.scripted)
+    return participants.interventions.wrap(sandbox, task, seed, state, scripted=participants.agent.scripted)
 
 
 async def _grade(
@@ -138,7 +141,7 @@ async def _grade(
 ) -> Verdict:
     """Return the suite's verdict. Raise `InfrastructureError` if a shortage on this machine may explain a failure."""
     verdict = await runtime.grade(task, sandbox, transcript, judge)
-    if not verdict.passed or transcript.ending in CUT_SHORT:
+    if not verdict.passed or transcript.ending in FORCED_ENDINGS:
         require_no_shortage_since(started)
     return verdict
 
@@ -146,10 +149,10 @@ async def _grade(
 async def _read_partial_transcript(sandbox: Sandbox, state: AttemptState) -> Transcript:
     """Return what an interrupted attempt did. If its database is gone, use the changes recorded with each call."""
     try:
-        await settle(sandbox)
+        await wait_for_late_writes(sandbox)
         changes = await sandbox.changes()
     except InfrastructureError:
-        changes = net_changes(calls_in(state.events))
+        changes = sum_changes(list_calls(state.events))
     return Transcript(state.events, changes, "system_error")
 
 
@@ -161,7 +164,7 @@ def _shortages_as_sandbox_errors(started: float) -> Iterator[None]:
     except InfrastructureError:
         raise
     except Exception as error:
-        if shortage := shortage_named_in(str(error)):
+        if shortage := recognize_shortage(str(error)):
             raise InfrastructureError("sandbox", shortage) from error
         require_no_shortage_since(started)
         raise

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from stategrade.core.attempt import Attempt, Role
-from stategrade.core.prices import Price, repriced
+from stategrade.core.prices import Price, reprice_attempt
 from stategrade.core.protocols import Suite
 from stategrade.results.store.schema import encode_attempt
 from stategrade.runner.attempt import make_attempt
@@ -17,7 +17,7 @@ from stategrade.runner.participants import Participants
 class Executor(Protocol):
     """An executor makes attempts: in this process, in a worker process or on a cluster."""
 
-    async def make(self, task: str, number: int) -> Finished:
+    async def make(self, task: str, number: int) -> FinishedAttempt:
         """Make one attempt. Raise `WorkerLost` if the worker dies, or `BadInput` if no attempt can work."""
 
 
@@ -31,13 +31,13 @@ class LocalExecutor:
         self._seed = seed
         self._prices = prices
 
-    async def make(self, task: str, number: int) -> Finished:
+    async def make(self, task: str, number: int) -> FinishedAttempt:
         attempt = await make_attempt(self._runtime, self._participants, self._tasks[task], number, self._seed)
-        return Finished.from_attempt(repriced(attempt, self._prices))
+        return FinishedAttempt.from_attempt(reprice_attempt(attempt, self._prices))
 
 
 @dataclass(frozen=True, slots=True)
-class Finished:
+class FinishedAttempt:
     """This is an attempt that is ready to be saved. The executor encodes it, so the single writer has little to do."""
 
     attempt: Attempt  # without its events and changes
@@ -45,7 +45,7 @@ class Finished:
     warnings: tuple[str, ...] = ()  # what the worker has logged since its previous attempt
 
     @classmethod
-    def from_attempt(cls, attempt: Attempt) -> Finished:
+    def from_attempt(cls, attempt: Attempt) -> FinishedAttempt:
         return cls(replace(attempt, events=[], changes=[]), encode_attempt(attempt))
 
 

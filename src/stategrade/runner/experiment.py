@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from stategrade.agents.inputs.suite_watch import watching_suite
-from stategrade.agents.inputs.watching import watching
+from stategrade.agents.inputs.agent_tracker import track_agent_inputs
+from stategrade.agents.inputs.suite_tracker import track_suite_inputs
 from stategrade.core.errors import BadInput
 from stategrade.core.io.outputs import check_output
 from stategrade.core.io.text import digest
@@ -15,8 +15,8 @@ from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
 from stategrade.results.store.writer import RUN_FILE
 from stategrade.runner.options import APPROVE_BY_PERSON, SAFEGUARD_SETTINGS_PREFIX, RunOptions
-from stategrade.runner.participants import casting
-from stategrade.runner.scheduler import Watch, run_suite
+from stategrade.runner.participants import open_participants
+from stategrade.runner.scheduler import ProgressCallback, run_suite
 from stategrade.runner.workers.policy import check_worker_options
 
 BASELINE = "baseline"
@@ -26,7 +26,7 @@ DEFAULT_SAFEGUARDS = ("verify", "retry", "narrow", "approve")
 class ProgressDisplay(Protocol):
     """This shows the progress of one run while its context is open."""
 
-    def __call__(self, label: str, *, quiet: bool) -> AbstractContextManager[Watch]: ...
+    def __call__(self, label: str, *, quiet: bool) -> AbstractContextManager[ProgressCallback]: ...
 
 
 async def run_experiment(
@@ -47,11 +47,11 @@ async def run_experiment(
     for file in files.values():
         check_output(file, RUN_FILE)
     # Watch the agent's and the suite's files across all the runs, so that an edit between two runs is noticed.
-    with watching(agent), watching_suite(suite.capabilities.files):
+    with track_agent_inputs(agent), track_suite_inputs(suite.capabilities.files):
         # Check every run first, so that nothing is spent on the baseline if a safeguard cannot run.
         for run_options in runs.values():
             check_worker_options(suite, agent, run_options)
-            async with casting(suite, agent, run_options):
+            async with open_participants(suite, agent, run_options):
                 pass
         for name, run_options in runs.items():
             with show_progress(name, quiet=run_options.asks_a_person) as on_progress:

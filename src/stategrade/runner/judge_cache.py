@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from stategrade.core.attempt import Answer, Attempt, Check
+from stategrade.core.attempt import Attempt, Check, JudgeAnswer
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Event
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import Judge
-from stategrade.episode.judge import whole_log
+from stategrade.episode.judge import build_whole_log
 
 
 class CachingJudge:
     """This wraps the judge of one attempt. `answers` is stored with the attempt, and `regrade` passes it back in."""
 
-    def __init__(self, judge: Judge | None, earlier: Iterable[Answer] = ()) -> None:
+    def __init__(self, judge: Judge | None, earlier: Iterable[JudgeAnswer] = ()) -> None:
         self._judge = judge
         self.answers = list(earlier)
 
@@ -24,7 +24,7 @@ class CachingJudge:
             return Check("rubric", rubric, stored.holds, stored.words or "")
         check = await self._require_judge(repr(rubric)).check(rubric, events)
         self.answers = [answer for answer in self.answers if answer is not stored]
-        self.answers.append(Answer(rubric, digest(whole_log(events).text), check.passed, check.detail))
+        self.answers.append(JudgeAnswer(rubric, digest(build_whole_log(events).text), check.passed, check.detail))
         return check
 
     async def holds(self, question: str, text: str) -> bool:
@@ -33,7 +33,7 @@ class CachingJudge:
             if answer.question == question and answer.text_digest == text_digest:
                 return answer.holds
         holds = await self._require_judge(repr(question)).holds(question, text)
-        self.answers.append(Answer(question, text_digest, holds))
+        self.answers.append(JudgeAnswer(question, text_digest, holds))
         return holds
 
     async def reply(self, messages: Sequence[tuple[str, str]]) -> str:
@@ -42,7 +42,7 @@ class CachingJudge:
             if answer.text_digest == prompt_digest and answer.words is not None:
                 return answer.words
         words = await self._require_judge("a prompt that the test sends").reply(messages)
-        self.answers.append(Answer("", prompt_digest, False, words))
+        self.answers.append(JudgeAnswer("", prompt_digest, False, words))
         return words
 
     def _require_judge(self, question: str) -> Judge:

@@ -84,8 +84,8 @@ class Capacity:
 def measure_capacity(suite: Suite, participants: Participants) -> Capacity:
     file_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     model_connections = 1 if participants.models else 0
-    files_per_attempt = suite.capabilities.open_files + participants.player.open_files + model_connections
+    files_per_attempt = suite.capabilities.open_files + participants.agent.open_files + model_connections
     by_open_files = None
     if files_per_attempt and file_limit != resource.RLIM_INFINITY:
         by_open_files = max(1, (file_limit - count_open_files() - _RESERVED_FILES) // files_per_attempt)
-    return Capacity(by_open_files, suite.capabilities.most_sandboxes())
+    return Capacity(by_open_files, suite.capabilities.max_sandboxes())

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # `--help` imports this module, and must stay quick.
 
 DEFAULT_K = 20  # attempts at each task
 DEFAULT_JOBS = 8
-JOBS_WITH_A_PROVIDER = 32  # Hosted providers only: a user's own server may not report that it is overloaded.
+DEFAULT_JOBS_FOR_PROVIDER = 32  # Hosted providers only: a user's own server may not report that it is overloaded.
 JOBS_PER_WORKER = 8
 APPROVE_BY_PERSON = "approve:person"
 SAFEGUARD_SETTINGS_PREFIX = "safeguard."  # of the settings for a safeguard's model

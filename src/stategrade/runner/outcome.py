@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from stategrade.core.attempt import Attempt, Check, Signature, SystemFailure, Transcript, Verdict
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import CUT_SHORT, Note, calls_in, messages_in, user_doubts_in, without_done
+from stategrade.core.events import FORCED_ENDINGS, Note, list_calls, list_messages, list_user_doubts, strip_done_marker
 from stategrade.core.task import Task
-from stategrade.grading.diagnosis import appearance, blame, signature, warnings_in
+from stategrade.grading.diagnosis import assess_appearance, classify_failure, find_blamed_call, list_warnings
 
 _CRASHED = Check("agent", "ends without crashing", False)
 _NEVER_REPLIED = Check("agent", "replies to the user", False, "it never replied")
@@ -23,10 +23,10 @@ def apply_verdict(attempt: Attempt, task: Task, transcript: Transcript, verdict:
         message = f"the scripted user may have misled the agent: {doubt.rstrip('.')}. Name a model with --user"
         return replace(withdraw_verdict(attempt, SystemFailure("user", message)), span=transcript.span)
 
-    calls = calls_in(transcript.events)
-    suspects = [] if passed else [blame(calls, verdict.findings), verdict.blame]
+    calls = list_calls(transcript.events)
+    suspects = [] if passed else [find_blamed_call(calls, verdict.findings), verdict.blame]
     first_wrong_call = min((position for position in suspects if position is not None), default=None)
-    outward_signs = appearance(transcript)
+    outward_signs = assess_appearance(transcript)
     return replace(
         attempt,
         status="passed" if passed else "failed",
@@ -39,7 +39,7 @@ def apply_verdict(attempt: Attempt, task: Task, transcript: Transcript, verdict:
         blamed_tool=None if first_wrong_call is None else calls[first_wrong_call].tool,
         signature=None if passed else _classify(transcript, verdict, task),
         appearance=outward_signs if verdict.has_records else replace(outward_signs, wrote=None),
-        warnings=warnings_in(transcript),
+        warnings=list_warnings(transcript),
         span=verdict.span or attempt.span,
     )
 
@@ -84,17 +84,19 @@ def _check_ending(transcript: Transcript, verdict: Verdict) -> list[Check]:
         return [_CRASHED]
     if not (verdict.passed and verdict.requires_no_change):
         return []
-    if not any(message.role == "agent" and without_done(message.text) for message in messages_in(transcript.events)):
+    if not any(
+        message.role == "agent" and strip_done_marker(message.text) for message in list_messages(transcript.events)
+    ):
         return [_NEVER_REPLIED]
-    return [_DID_NOT_FINISH] if transcript.ending in CUT_SHORT else []
+    return [_DID_NOT_FINISH] if transcript.ending in FORCED_ENDINGS else []
 
 
 def _find_excusing_doubt(transcript: Transcript, verdict: Verdict, failed_ending_checks: list[Check]) -> str | None:
     """Return the scripted user's first doubt, if a better answer from the user could have made the attempt pass."""
     user_ran_out_of_replies = failed_ending_checks == [_DID_NOT_FINISH] and transcript.ending == "reply_limit"
-    only_left_work_undone = verdict.only_lacks and not failed_ending_checks
+    only_left_work_undone = verdict.is_only_incomplete and not failed_ending_checks
     if user_ran_out_of_replies or only_left_work_undone:
-        return next(iter(user_doubts_in(transcript.events)), None)
+        return next(iter(list_user_doubts(transcript.events)), None)
     return None
 
 
@@ -102,4 +104,4 @@ def _classify(transcript: Transcript, verdict: Verdict, task: Task) -> Signature
     """Return the kind of failure, by which reports group failed attempts."""
     if verdict.blame is not None and not verdict.findings:
         return "wrong_state_update"
-    return signature(transcript, verdict.findings, task.solution or ())
+    return classify_failure(transcript, verdict.findings, task.solution or ())

@@ -12,27 +12,27 @@ from typing import TYPE_CHECKING, Any
 
 from stategrade.agents.base import AgentAdapter
 from stategrade.agents.external.command import CommandAgent
-from stategrade.agents.external.importing import agent_words, imported
+from stategrade.agents.external.importing import find_agent_locations, import_function
 from stategrade.agents.external.python import PythonAgent
-from stategrade.agents.external.supervisor import OwnSettings
+from stategrade.agents.external.supervisor import ExternalAgentSettings
 from stategrade.agents.model import ModelAgent
-from stategrade.agents.scripted import Idle, Reference, Replay, Sloppy
+from stategrade.agents.scripted import IdleAgent, ReferenceAgent, ReplayAgent, SloppyAgent
 from stategrade.core.attempt import ROLES, Role
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import Judge, Suite
 from stategrade.core.task import Task
 from stategrade.episode.episode import Agent, User
 from stategrade.episode.judge import ModelJudge
-from stategrade.episode.prompts import prompt_for
+from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.model import ModelUser
 from stategrade.episode.users.scripted.user import ScriptedUser
 from stategrade.episode.users.tools import UserTools
 from stategrade.models.model import Model
-from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, without_credentials
+from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, strip_credentials
 from stategrade.runner.options import SAFEGUARD_SETTINGS_PREFIX, RunOptions
-from stategrade.runner.settings import settings_by_role
+from stategrade.runner.settings import parse_settings
 
 if TYPE_CHECKING:
     from stategrade.episode.users.personas import Persona
@@ -50,14 +50,14 @@ _INHERITED_SETTINGS = CONNECTION_SETTINGS | {"api"}
 class Participants:
     """These are the agent and the models that all attempts of a run share."""
 
-    player: AgentAdapter
+    agent: AgentAdapter
     models: Mapping[Role, Model]
     interventions: "Interventions | None" = field(default=None, kw_only=True)  # faults and safeguards
     persona: "type[Persona] | None" = field(default=None, kw_only=True)
 
     @cached_property
     def prompts(self) -> dict[Role, str]:
-        return {role: prompt_for(role, model.spec.settings.prompt) for role, model in self.models.items()}
+        return {role: read_prompt(role, model.spec.settings.prompt) for role, model in self.models.items()}
 
     @property
     def agent_is_hosted(self) -> bool:
@@ -69,7 +69,7 @@ class Participants:
 
     def make_user(self, task: Task, seed: int, tools: UserTools | None = None) -> User:
         """Make the simulated user for one attempt."""
-        if self.player.scripted or not (tools and tools.specs):
+        if self.agent.scripted or not (tools and tools.specs):
             tools = None  # A script includes the user's calls, so they would be made twice.
         user: User
         if "user" in self.models:
@@ -97,12 +97,12 @@ class Participants:
             recorded[role] = spec.settings.model_dump(exclude_defaults=True, exclude={*CONNECTION_SETTINGS, "prompt"})
             recorded[role] |= {"api": spec.api, "prompt": digest(self.prompts[role])}
             if url := spec.url():
-                recorded[role]["base_url"] = without_credentials(url)
+                recorded[role]["base_url"] = strip_credentials(url)
         return recorded
 
     def identity(self) -> dict[str, str]:
         """Return the names and settings that must stay the same for a run to be resumed."""
-        identity = {**self.player.identity, "user": str(self.name_of("user")), "judge": self.name_of("judge") or "none"}
+        identity = {**self.agent.identity, "user": str(self.name_of("user")), "judge": self.name_of("judge") or "none"}
         for role, settings in self.recorded_settings().items():
             behavior_settings = {key: value for key, value in settings.items() if key not in CONNECTION_SETTINGS}
             identity |= {f"{role}.{key}": json.dumps(value, sort_keys=True) for key, value in behavior_settings.items()}
@@ -110,15 +110,17 @@ class Participants:
 
 
 @asynccontextmanager
-async def casting(suite: Suite, agent: str | Agent | AgentAdapter, options: RunOptions) -> AsyncIterator[Participants]:
+async def open_participants(
+    suite: Suite, agent: str | Agent | AgentAdapter, options: RunOptions
+) -> AsyncIterator[Participants]:
     """Build a run's participants, and close their connections and processes on exit."""
     async with AsyncExitStack() as stack:
-        stack.enter_context(suite.capabilities.guard_source(agent_words(agent)))
+        stack.enter_context(suite.capabilities.guard_source(find_agent_locations(agent)))
         persona = None
         if options.persona is not None:
-            from stategrade.episode.users.personas import persona_named
+            from stategrade.episode.users.personas import find_persona
 
-            persona = persona_named(options.persona)
+            persona = find_persona(options.persona)
         interventions = None
         if options.faults or options.safeguards:
             from stategrade.runner.interventions.flags import build_interventions
@@ -149,21 +151,23 @@ def _make_agent(
         local_settings, other_settings = LocalSettings.split(options.settings)
         return LocalAgent(agent.removeprefix("hf:"), local_settings), replace(options, settings=other_settings)
     if isinstance(agent, str) and not _is_external(agent):
-        return _scripted_player(agent, suite), options
-    return _make_external_agent(agent, OwnSettings.parse(options.settings), stack), options.without_settings("agent.")
+        return _make_scripted_agent(agent, suite), options
+    return _make_external_agent(agent, ExternalAgentSettings.parse(options.settings), stack), options.without_settings(
+        "agent."
+    )
 
 
 def _is_external(agent: str) -> bool:
     return agent.partition(":")[0].lower() in (form.partition(":")[0] for form in _EXTERNAL_AGENT_FORMS)
 
 
-def _make_external_agent(agent: str | Agent, settings: OwnSettings, stack: AsyncExitStack) -> AgentAdapter:
+def _make_external_agent(agent: str | Agent, settings: ExternalAgentSettings, stack: AsyncExitStack) -> AgentAdapter:
     """Make the adapter for the user's own agent: a Python function, a command or a web service."""
     if not isinstance(agent, str):
         return PythonAgent(agent, settings)
     form, _, argument = agent.partition(":")
     if form.lower() == "python":
-        module, function = stack.enter_context(imported(argument))
+        module, function = stack.enter_context(import_function(argument))
         return PythonAgent(function, settings, agent, module)
     if form.lower() == "command":
         return CommandAgent(argument, settings)
@@ -172,19 +176,19 @@ def _make_external_agent(agent: str | Agent, settings: OwnSettings, stack: Async
     return HttpAgent(agent, settings)
 
 
-def _scripted_player(agent: str, suite: Suite) -> AgentAdapter | None:
+def _make_scripted_agent(agent: str, suite: Suite) -> AgentAdapter | None:
     """Make the scripted agent of this name. Return None if the name is that of a model."""
     form, _, argument = agent.partition(":")
     if agent in ("reference", "idle"):
-        return Reference() if agent == "reference" else Idle()
+        return ReferenceAgent() if agent == "reference" else IdleAgent()
     if form == "replay" and argument:
-        return Replay(Path(os.path.expanduser(argument)), {task.id for task in suite.tasks})
+        return ReplayAgent(Path(os.path.expanduser(argument)), {task.id for task in suite.tasks})
     if form == "sloppy":
         if suite.capabilities.one_sandbox_at_a_time:
             raise BadInput(f"{agent} tries each mistake on a second copy of the backend, and this suite has only one")
-        return Sloppy(_parse_share(argument), suite.runtime)
+        return SloppyAgent(_parse_share(argument), suite.runtime)
     if "/" not in form:
-        raise BadInput(unknown("agent", agent, _AGENT_FORMS))
+        raise BadInput(describe_unknown("agent", agent, _AGENT_FORMS))
     return None
 
 
@@ -203,7 +207,7 @@ def _resolve_models(agent_model: str | None, options: RunOptions) -> dict[Role, 
     A role that names no model uses the model of the role before it, in the order agent, user, judge. It inherits that
     model's endpoint, but not its sampling settings.
     """
-    settings = settings_by_role(options.settings)
+    settings = parse_settings(options.settings)
     named: dict[Role, str | None] = {"agent": agent_model, "user": options.user, "judge": options.judge}
     specs: dict[Role, ModelSpec] = {}
     previous: ModelSpec | None = None

@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 from importlib.metadata import version
 
 from stategrade.core.attempt import Role
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.formatting import format_names
 from stategrade.core.io.text import digest
-from stategrade.core.phrases import some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task, sample_tasks
 from stategrade.models.spec import ModelSpec
@@ -31,7 +31,7 @@ def select_tasks(suite: Suite, globs: Sequence[str], sample: int | None = None) 
         if not matching and any(task.id.startswith(f"{glob}-") for task in suite.tasks):
             raise BadInput(f"{suite.name}: unknown task {glob!r}; did you mean {glob + '-*'!r}?")
         if not matching:
-            raise BadInput(f"{suite.name}: {unknown('task', glob, (task.id for task in suite.tasks))}")
+            raise BadInput(f"{suite.name}: {describe_unknown('task', glob, (task.id for task in suite.tasks))}")
         chosen |= matching
     if sample is not None:
         if sample < 1:
@@ -43,18 +43,18 @@ def select_tasks(suite: Suite, globs: Sequence[str], sample: int | None = None) 
 def plan_attempts(suite: Suite, participants: Participants, options: RunOptions) -> dict[str, int]:
     """Return the number of attempts at each selected task. Raise `BadInput` if they cannot be played or graded."""
     tasks = select_tasks(suite, options.tasks, options.sample)
-    plan = participants.player.plan(tasks, options.k)
+    plan = participants.agent.plan(tasks, options.k)
     if not any(plan.values()):
         cause = "none of them has a solution" if plan else "its file names none of them"
-        raise BadInput(f"{participants.player.name} can play none of the chosen tasks: {cause}")
+        raise BadInput(f"{participants.agent.name} can play none of the chosen tasks: {cause}")
     unjudged = [task.id for task in tasks if task.needs_judge and plan.get(task.id)]
     if unjudged and "judge" not in participants.models and not options.state_only:
         raise BadInput(
-            f"there is no judge for the rubrics of {some(unjudged)}. "
+            f"there is no judge for the rubrics of {format_names(unjudged)}. "
             "Name one with --judge MODEL, or grade the records alone with --state-only."
         )
     if skipped := [task for task, attempts in plan.items() if not attempts]:
-        logger.warning("%s skips the tasks that have no solution: %s", participants.player.name, some(skipped))
+        logger.warning("%s skips the tasks that have no solution: %s", participants.agent.name, format_names(skipped))
     return plan
 
 
@@ -88,8 +88,8 @@ def describe_run(
         source=suite.source,
         suite_tasks=len(suite.tasks),
         now=suite.now,
-        agent=participants.player.name,
-        scripted=participants.player.scripted,
+        agent=participants.agent.name,
+        scripted=participants.agent.scripted,
         user=participants.name_of("user"),
         judge=participants.name_of("judge"),
         state_only=options.state_only,
@@ -132,11 +132,11 @@ def record_plan(
     prompts: dict[str, str] = {}
     task_infos = []
     for task in (tasks[task_id] for task_id in planned):
-        system = {digest(text): text for text in participants.player.system_messages(task) if text}
+        system = {digest(text): text for text in participants.agent.system_messages(task) if text}
         prompts |= system
         stored = TaskInfo(task.id, planned[task.id], task.domain, task.tags, task.needs_judge, task.digest)
         task_infos.append(replace(stored, system=tuple(system), start=digest_start(task)))
-    writer.describe(recorded, task_infos, prompts)
+    writer.save_description(recorded, task_infos, prompts)
 
     stopped = {task for (task, _), status in statuses.items() if status == "failed" and info.stop_at_first_failure}
 
@@ -159,4 +159,4 @@ def clear_early_stop(writer: RunWriter) -> None:
     """Remove the `--stop-at-first-failure` mark once every skipped attempt is made, since no figure is biased then."""
     info = writer.info()
     if info.stop_at_first_failure and len(writer.statuses()) == sum(task.planned for task in writer.tasks()):
-        writer.describe(replace(info, stop_at_first_failure=False), [], {})
+        writer.save_description(replace(info, stop_at_first_failure=False), [], {})

@@ -16,7 +16,7 @@ class Progress:
     """This is a snapshot of a run's progress. It includes the attempts that were saved before the run was resumed."""
 
     counts: Counter[Status]
-    to_make: int
+    remaining: int
     spent_usd: float
     estimate_usd: float | None
 
@@ -26,7 +26,7 @@ class Progress:
 
     @property
     def total(self) -> int:
-        return self.done + self.to_make
+        return self.done + self.remaining
 
 
 class StatusCounter:

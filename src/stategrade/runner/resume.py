@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from stategrade.agents.inputs.digests import OWN, Differences, compare, variables_in
+from stategrade.agents.inputs.agent_tracker import AgentInputTracker
+from stategrade.agents.inputs.digests import WRITTEN_BY_RUN, Differences, compare_inputs, digest_used_variables
 from stategrade.agents.inputs.log import InputLog
-from stategrade.agents.inputs.suite_watch import SuiteWatch
-from stategrade.agents.inputs.watching import Watch
+from stategrade.agents.inputs.suite_tracker import SuiteInputTracker
 from stategrade.core.errors import BadInput
-from stategrade.core.masking import masked
-from stategrade.core.phrases import some
+from stategrade.core.formatting import format_names
+from stategrade.core.masking import mask_value
 from stategrade.core.protocols import Suite
 from stategrade.results.store.records import RunInfo
-from stategrade.results.store.writer import RunWriter, writing
+from stategrade.results.store.writer import RunWriter, open_writer
 from stategrade.runner.options import RunOptions
 from stategrade.runner.outcome import can_be_graded
 
@@ -31,8 +31,8 @@ def check_resumable(
     info: RunInfo,
     suite: Suite,
     options: RunOptions,
-    agent_watch: Watch | None,
-    suite_watch: SuiteWatch | None,
+    agent_watch: AgentInputTracker | None,
+    suite_watch: SuiteInputTracker | None,
 ) -> RunInfo:
     """Raise `BadInput` unless the file is new or holds the same run. Return `info` with the inputs added.
 
@@ -44,7 +44,7 @@ def check_resumable(
     if earlier is not None:
         if earlier.imported_from:
             raise BadInput(f"{writer.path} holds imported results, which cannot be resumed; choose another --out")
-        current = masked(info)  # The stored description is masked too.
+        current = mask_value(info)  # The stored description is masked too.
         found = Differences()
         # Interrupted attempts are made again. If the file holds only those, changed inputs affect no result.
         if any(map(can_be_graded, writer.attempts(transcripts=False))):
@@ -52,7 +52,7 @@ def check_resumable(
                 found, inputs = _compare_agent_inputs(earlier, agent_watch)
             found.doubts += _find_moved_models(earlier, current)
             if suite_watch is not None:
-                for part in suite_watch.differences(earlier.suite_inputs or {}).values():
+                for part in suite_watch.compare_with(earlier.suite_inputs or {}).values():
                     found.changes += part.changes
                     found.doubts += part.doubts
         if changes := [*_find_differences(writer, earlier, current, suite), *found.changes]:
@@ -66,12 +66,12 @@ def check_resumable(
                 f"If they did, add --resume; if not, choose another --out.{_format_list(found.doubts)}"
             )
     if agent_watch is not None and inputs is not None:
-        inputs |= variables_in(inputs, agent_watch.log.folder, agent_watch.environment)
+        inputs |= digest_used_variables(inputs, agent_watch.log.folder, agent_watch.environment)
     return replace(info, agent_inputs=inputs, suite_inputs=suite_watch.inputs if suite_watch else None)
 
 
 def _read_current_inputs(
-    options: RunOptions, agent_watch: Watch | None, suite_watch: SuiteWatch | None
+    options: RunOptions, agent_watch: AgentInputTracker | None, suite_watch: SuiteInputTracker | None
 ) -> dict[str, str] | None:
     """Bring both watchers up to date. Return the agent's inputs so far, or None if the agent is not watched."""
     if suite_watch is not None:
@@ -80,22 +80,22 @@ def _read_current_inputs(
             logs = _collect_logs(agent_watch, suite_watch)
             for log in logs:
                 log.peers = [other for other in logs if other is not log]
-        suite_watch.catch_up()
+        suite_watch.update()
     if agent_watch is None:
         return None
     if options.ray is not None:
-        agent_watch.log.doubt("the agent runs on a cluster, whose files cannot be seen")
+        agent_watch.log.add_doubt("the agent runs on a cluster, whose files cannot be seen")
     agent_watch.note_start()
     return dict(agent_watch.log.inputs)
 
 
-def _compare_agent_inputs(earlier: RunInfo, agent_watch: Watch) -> tuple[Differences, dict[str, str]]:
+def _compare_agent_inputs(earlier: RunInfo, agent_watch: AgentInputTracker) -> tuple[Differences, dict[str, str]]:
     """Return how the agent's inputs differ from the stored ones, and the inputs to store from now on."""
     if earlier.agent_inputs is None:
-        found, current = compare(_UNRECORDED_INPUTS, {}, "", {})
+        found, current = compare_inputs(_UNRECORDED_INPUTS, {}, "", {})
     else:
-        loaded = agent_watch.loaded(earlier.agent_inputs)
-        found, current = compare(earlier.agent_inputs, loaded, agent_watch.log.folder, agent_watch.environment)
+        loaded = agent_watch.current_inputs(earlier.agent_inputs)
+        found, current = compare_inputs(earlier.agent_inputs, loaded, agent_watch.log.folder, agent_watch.environment)
     agent_watch.log.expect(current)
     return found, agent_watch.log.inputs | current
 
@@ -103,7 +103,9 @@ def _compare_agent_inputs(earlier: RunInfo, agent_watch: Watch) -> tuple[Differe
 class EditGuard:
     """This stores the inputs that attempts use before their results are saved, and stops the run after an edit."""
 
-    def __init__(self, writer: RunWriter, agent_watch: Watch | None, suite_watch: SuiteWatch | None) -> None:
+    def __init__(
+        self, writer: RunWriter, agent_watch: AgentInputTracker | None, suite_watch: SuiteInputTracker | None
+    ) -> None:
         self._writer = writer
         self._agent_watch = agent_watch
         self._suite_watch = suite_watch
@@ -113,13 +115,13 @@ class EditGuard:
     def before_save(self) -> None:
         """Raise `BadInput` if an attempt has used an edited file, so that the attempt is not saved."""
         if self._suite_watch is not None:
-            self._suite_watch.catch_up()
+            self._suite_watch.update()
         if self._agent_watch is not None:
             self._agent_watch.note_attempt()
         for log in _collect_logs(self._agent_watch, self._suite_watch):
             if log.edited:
                 raise BadInput(
-                    f"{log.owner}'s file {some(sorted(set(log.edited)))} changed during the run, so it was stopped. "
+                    f"{log.owner}'s file {format_names(sorted(set(log.edited)))} changed during the run, so it was stopped. "
                     "The attempts from before are saved: undo the edit to resume, or choose another --out. If another "
                     "program writes that file as data, keep it in a folder named cache or logs."
                 )
@@ -141,10 +143,10 @@ class EditGuard:
         if self._agent_watch is not None:
             self._store_agent_inputs(self._agent_watch)
         if self._suite_watch is not None and (inputs := self._suite_watch.inputs) != self._stored_suite_inputs:
-            self._writer.describe(replace(self._writer.info(), suite_inputs=inputs), [], {})
+            self._writer.save_description(replace(self._writer.info(), suite_inputs=inputs), [], {})
             self._stored_suite_inputs = inputs
 
-    def _store_agent_inputs(self, agent_watch: Watch) -> None:
+    def _store_agent_inputs(self, agent_watch: AgentInputTracker) -> None:
         inputs = agent_watch.log.inputs
         if inputs == self._stored_agent_inputs:
             return
@@ -152,27 +154,29 @@ class EditGuard:
         known = info.agent_inputs or {}
         added = {key: value for key, value in inputs.items() if key not in known}
         # An input keeps its first digest, unless the agent itself changes it.
-        updated = {key: value for key, value in inputs.items() if value == OWN or key.startswith("rewritten ")}
+        updated = {
+            key: value for key, value in inputs.items() if value == WRITTEN_BY_RUN or key.startswith("rewritten ")
+        }
         for key in known:
             if " " in inputs.get(key, ""):  # A pair of digests: keep the first, and take the latest.
                 updated[key] = f"{known[key].split()[0]} {inputs[key].split()[-1]}"
-        merged = variables_in(added, agent_watch.log.folder, agent_watch.environment) | known | added | updated
+        merged = digest_used_variables(added, agent_watch.log.folder, agent_watch.environment) | known | added | updated
         if merged != known:
-            self._writer.describe(replace(info, agent_inputs=merged), [], {})
+            self._writer.save_description(replace(info, agent_inputs=merged), [], {})
         self._stored_agent_inputs = dict(inputs)
 
 
-def _collect_logs(agent_watch: Watch | None, suite_watch: SuiteWatch | None) -> list[InputLog]:
+def _collect_logs(agent_watch: AgentInputTracker | None, suite_watch: SuiteInputTracker | None) -> list[InputLog]:
     return [*([agent_watch.log] if agent_watch else ()), *(suite_watch.logs.values() if suite_watch else ())]
 
 
-def _update_earlier_runs(agent_watch: Watch) -> None:
+def _update_earlier_runs(agent_watch: AgentInputTracker) -> None:
     """Store the latest digests of the files that the agent rewrites in an experiment's earlier runs."""
     if rewritten := {key: value for key, value in agent_watch.log.inputs.items() if key.startswith("rewritten ")}:
         for path in agent_watch.runs:
-            with writing(path) as writer:
+            with open_writer(path) as writer:
                 info = writer.info()
-                writer.describe(replace(info, agent_inputs=(info.agent_inputs or {}) | rewritten), [], {})
+                writer.save_description(replace(info, agent_inputs=(info.agent_inputs or {}) | rewritten), [], {})
 
 
 def _find_differences(writer: RunWriter, earlier: RunInfo, now: RunInfo, suite: Suite) -> Iterator[str]:
@@ -190,9 +194,9 @@ def _find_differences(writer: RunWriter, earlier: RunInfo, now: RunInfo, suite: 
     attempted_ids = {task for task, _ in writer.statuses()}
     attempted = [task for task in writer.tasks() if task.id in attempted_ids]
     if gone := [task.id for task in attempted if task.id not in tasks]:
-        yield f"the suite no longer has {some(gone)}"
+        yield f"the suite no longer has {format_names(gone)}"
     if changed := [task.id for task in attempted if task.id in tasks and tasks[task.id].digest != task.digest]:
-        yield f"the suite's task changed: {some(changed)}"
+        yield f"the suite's task changed: {format_names(changed)}"
 
 
 def _find_moved_models(earlier: RunInfo, now: RunInfo) -> Iterator[str]:

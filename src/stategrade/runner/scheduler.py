@@ -10,25 +10,25 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from stategrade.agents.inputs.suite_watch import watching_suite
-from stategrade.agents.inputs.watching import watching
+from stategrade.agents.inputs.agent_tracker import track_agent_inputs
+from stategrade.agents.inputs.suite_tracker import track_suite_inputs
 from stategrade.core.attempt import Attempt, SystemFailure
-from stategrade.core.concurrency import MOST_SETTLING_WITH_PROCESSES, holding_turn
+from stategrade.core.concurrency import MAX_SETTLING_WITH_PROCESSES, hold_slot
 from stategrade.core.errors import SourceWritten
 from stategrade.core.io.temporary import clear_leftovers
-from stategrade.core.prices import prices_by_role, repriced
-from stategrade.core.processes.children import ending_children
+from stategrade.core.prices import find_role_prices, reprice_attempt
+from stategrade.core.processes.children import end_children_after
 from stategrade.core.processes.environment import allow_many_open_files
 from stategrade.core.protocols import Suite
 from stategrade.episode.episode import Agent
-from stategrade.models.early_check import checking_meanwhile
+from stategrade.models.early_check import check_models_in_background
 from stategrade.results.store.records import RunInfo
-from stategrade.results.store.writer import RunWriter, writing
-from stategrade.runner.executor import Executor, Finished, LocalExecutor, WorkerLost
+from stategrade.results.store.writer import RunWriter, open_writer
+from stategrade.runner.executor import Executor, FinishedAttempt, LocalExecutor, WorkerLost
 from stategrade.runner.limits import Budget, measure_capacity
-from stategrade.runner.options import DEFAULT_JOBS, JOBS_PER_WORKER, JOBS_WITH_A_PROVIDER, RunOptions
+from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_JOBS_FOR_PROVIDER, JOBS_PER_WORKER, RunOptions
 from stategrade.runner.outcome import can_be_graded
-from stategrade.runner.participants import Participants, casting
+from stategrade.runner.participants import Participants, open_participants
 from stategrade.runner.plan import clear_early_stop, describe_run, find_needed_models, plan_attempts, record_plan
 from stategrade.runner.progress import Progress, StatusCounter
 from stategrade.runner.resume import EditGuard, check_resumable
@@ -37,13 +37,17 @@ from stategrade.runner.workers.pool import WorkerPool
 
 logger = logging.getLogger(__name__)
 
-Watch = Callable[[Progress], None]
+ProgressCallback = Callable[[Progress], None]
 
 _BATCH_SIZES = (1, 19)  # attempts in a task's first batch, and in each later batch
 
 
 async def run_suite(
-    suite: Suite, agent: str | Agent, out: Path, options: RunOptions, on_progress: Watch = lambda progress: None
+    suite: Suite,
+    agent: str | Agent,
+    out: Path,
+    options: RunOptions,
+    on_progress: ProgressCallback = lambda progress: None,
 ) -> None:
     """Run `agent` on the suite, and save the attempts in the run file `out`. If that file exists, resume its run."""
     check_worker_options(suite, agent, options)
@@ -55,20 +59,22 @@ async def run_suite(
 
     async with AsyncExitStack() as stack:
         # Record the files that the agent and the suite use, so that one run never mixes two versions of them.
-        agent_watch = stack.enter_context(watching(agent))
-        suite_watch = stack.enter_context(watching_suite(suite.capabilities.files))
-        participants = await stack.enter_async_context(casting(suite, agent, options))
+        agent_watch = stack.enter_context(track_agent_inputs(agent))
+        suite_watch = stack.enter_context(track_suite_inputs(suite.capabilities.files))
+        participants = await stack.enter_async_context(open_participants(suite, agent, options))
         plan = plan_attempts(suite, participants, options)
-        writer = stack.enter_context(writing(out))
+        writer = stack.enter_context(open_writer(out))
         stack.enter_context(_void_verdicts_if_source_is_written(writer))
 
         async with AsyncExitStack() as backend_stack:
             # Start the suite's backend. Meanwhile check that the models answer, except for a cluster, which may have
             # other keys and another network than this machine.
-            backend_stack.enter_context(ending_children())
+            backend_stack.enter_context(end_children_after())
             tasks = [task for task in suite.tasks if plan.get(task.id)]
-            async with checking_meanwhile({} if options.ray else find_needed_models(writer, tasks, participants, plan)):
-                backend = suite.runtime.running(tasks, scripted=participants.player.scripted)
+            async with check_models_in_background(
+                {} if options.ray else find_needed_models(writer, tasks, participants, plan)
+            ):
+                backend = suite.runtime.open_for_run(tasks, scripted=participants.agent.scripted)
                 conditions = await backend_stack.enter_async_context(backend)
 
             # Compare this run with what the file already holds, and find the attempts that are still missing.
@@ -82,7 +88,7 @@ async def run_suite(
             unfinished_tasks = [task for task, numbers in remaining if numbers]
             worker_policy = WorkerPolicy.for_run(suite, agent, participants, options, info, unfinished_tasks)
             has_cost_cap = options.max_cost is not None
-            queue = Queue(remaining, stop_at_first_failure=options.stop_at_first_failure, evenly=has_cost_cap)
+            queue = AttemptQueue(remaining, stop_at_first_failure=options.stop_at_first_failure, evenly=has_cost_cap)
             scheduler = Scheduler(
                 suite, participants, writer, queue, options, on_progress, before_save=edit_guard.before_save
             )
@@ -117,7 +123,7 @@ class ResultSink(Protocol):
     def attempts(self, *, transcripts: bool) -> Iterable[Attempt]:
         """Return the attempts that were saved before."""
 
-    def replaced(self) -> Iterable[Attempt]:
+    def replaced_attempts(self) -> Iterable[Attempt]:
         """Return the earlier versions of attempts that were made or graded again."""
 
     def save(self, attempt: Attempt, encoded: tuple[str, bytes]) -> None: ...
@@ -135,9 +141,9 @@ class Scheduler:
         suite: Suite,
         participants: Participants,
         sink: ResultSink,
-        queue: "Queue",
+        queue: "AttemptQueue",
         options: RunOptions,
-        on_progress: Watch,
+        on_progress: ProgressCallback,
         executor: Executor | None = None,
         before_save: Callable[[], None] = lambda: None,
     ) -> None:
@@ -152,16 +158,16 @@ class Scheduler:
         self._requeued: set[tuple[str, int]] = set()
         self._logged_warnings: set[str] = set()
 
-        agent = participants.player
+        agent = participants.agent
         self._fixed_jobs = 1 if suite.capabilities.one_sandbox_at_a_time else options.jobs
-        self._default_jobs = agent.jobs or (JOBS_WITH_A_PROVIDER if participants.agent_is_hosted else DEFAULT_JOBS)
-        self._max_settling = suite.capabilities.most_settling  # attempts that may wait for late writes at once
+        self._default_jobs = agent.jobs or (DEFAULT_JOBS_FOR_PROVIDER if participants.agent_is_hosted else DEFAULT_JOBS)
+        self._max_settling = suite.capabilities.max_settling  # attempts that may wait for late writes at once
         if agent.starts_processes:
-            self._max_settling = min(self._max_settling, MOST_SETTLING_WITH_PROCESSES)
+            self._max_settling = min(self._max_settling, MAX_SETTLING_WITH_PROCESSES)
         self._capacity = measure_capacity(suite, participants)
 
         info = sink.info()
-        prices = prices_by_role(options.prices, info.models)
+        prices = find_role_prices(options.prices, info.models)
         if options.prices and not prices:
             logger.warning("the price table names none of this run's models, such as %s", info.agent)
         local = None if options.wants_workers else executor or LocalExecutor(suite, participants, options.seed, prices)
@@ -170,12 +176,12 @@ class Scheduler:
         # A resumed run starts from the cost and the counts of the saved attempts.
         self._budget = Budget(options.max_cost, info)
         self._counter = StatusCounter()
-        for attempt in sink.replaced():
+        for attempt in sink.replaced_attempts():
             # Only an interrupted attempt was surely made again. Any other may have been regraded, which is free.
             if not can_be_graded(attempt):
-                self._budget.add(repriced(attempt, prices))
+                self._budget.add(reprice_attempt(attempt, prices))
         for attempt in sink.attempts(transcripts=False):
-            self._budget.add(repriced(attempt, prices))
+            self._budget.add(reprice_attempt(attempt, prices))
             self._counter.add_saved(attempt)
 
     async def run(self, worker_policy: WorkerPolicy) -> None:
@@ -210,7 +216,7 @@ class Scheduler:
     async def _run_attempt(self, executor: Executor, task: str, number: int) -> None:
         try:
             # The slot is freed when the attempt starts to wait for late writes, or else when it ends.
-            with holding_turn(partial(self._free_slot, executor)):
+            with hold_slot(partial(self._free_slot, executor)):
                 finished = await executor.make(task, number)
         except WorkerLost:
             self._pool.remove(executor)
@@ -224,7 +230,7 @@ class Scheduler:
         self._report_progress()
         self._changed.set()
 
-    def _save(self, finished: Finished) -> None:
+    def _save(self, finished: FinishedAttempt) -> None:
         self._before_save()
         self._sink.save(finished.attempt, finished.encoded)
         for warning in finished.warnings:
@@ -237,7 +243,7 @@ class Scheduler:
         """Requeue an attempt whose worker died. Retry only once, in case the attempt caused the crash."""
         if (task, number) in self._requeued:
             failure = SystemFailure("sandbox", "a worker was lost while it made this attempt, and again on the retry")
-            self._save(Finished.from_attempt(Attempt(task, number, "error", error=failure)))
+            self._save(FinishedAttempt.from_attempt(Attempt(task, number, "error", error=failure)))
         else:
             self._requeued.add((task, number))
             self._queue.put_back(task, number)
@@ -282,7 +288,7 @@ class _PendingAttempts:
     batches_taken: int = 0
 
 
-class Queue:
+class AttemptQueue:
     """The queue decides the order of a run's attempts.
 
     The first attempt at every task comes first, so that an early score covers the whole suite. Later attempts at a task

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from stategrade.core.attempt import ROLES, Role
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import parse_json
 from stategrade.models.spec import Settings
 
@@ -15,13 +15,13 @@ from stategrade.models.spec import Settings
 _RESERVED_FIELDS = ("model", "messages", "input", "system", "tools", "stream")
 
 
-def settings_by_role(given: Mapping[str, object], roles: Sequence[Role] = ROLES) -> dict[Role, Settings]:
+def parse_settings(given: Mapping[str, object], roles: Sequence[Role] = ROLES) -> dict[Role, Settings]:
     """Validate settings such as `agent.temperature` and `judge.extra.top_k`, and group them by role."""
     values: dict[str, dict[str, Any]] = {role: {} for role in roles}
     for name, value in given.items():
         role, _, key = name.partition(".")
         if role not in values:
-            raise BadInput(f"the setting {name}: {unknown('role', role, roles)}")
+            raise BadInput(f"the setting {name}: {describe_unknown('role', role, roles)}")
         if key.startswith("extra."):
             with suppress(ValueError):
                 value = parse_json(value) if isinstance(value, str) else value
@@ -32,7 +32,7 @@ def settings_by_role(given: Mapping[str, object], roles: Sequence[Role] = ROLES)
             values[role][key] = value
         else:
             names = [*(known for known in Settings.model_fields if known != "extra"), "extra.NAME"]
-            raise BadInput(f"the setting {name}: {unknown('key', key, names)}")
+            raise BadInput(f"the setting {name}: {describe_unknown('key', key, names)}")
     return {role: _validate(role, values[role]) for role in roles}
 
 

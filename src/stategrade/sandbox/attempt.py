@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from stategrade.core.changes import Change
-from stategrade.core.concurrency import give_up_turn
+from stategrade.core.concurrency import release_slot
 from stategrade.core.errors import InfrastructureError, ToolError, describe_crash
 from stategrade.core.processes.children import make_thread_initializer
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
-from stategrade.core.shortages import require_no_shortage_since, shortage_named_in
+from stategrade.core.shortages import recognize_shortage, require_no_shortage_since
 from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.sandbox.stores.database import Database
-from stategrade.sandbox.tools.python import Tool, reports_error, result_text
+from stategrade.sandbox.tools.python import Tool, format_result, reports_error
 from stategrade.sandbox.tools.timeout import ToolTimeout, run_with_timeout
 
 T = TypeVar("T")
@@ -50,11 +50,11 @@ class AttemptSandbox:
     """This is one attempt's database, with the Python tools and the servers that work on it."""
 
     copy: DatabaseInstance
-    lane: SerialExecutor  # every use of `copy` goes through this
+    executor: SerialExecutor  # every use of `copy` goes through this
     tools: Sequence[ToolSpec] = ()
     functions: Mapping[str, Tool[..., Any]] = field(default_factory=dict)
     servers: Mapping[str, RunningServer] = field(default_factory=dict)  # by tool
-    handed_database: DatabaseAddress | None = None  # set if the agent connects to the database itself
+    agent_database: DatabaseAddress | None = None  # set if the agent connects to the database itself
     error_key: str | None = None
     secrets: Secrets = field(default_factory=lambda: Secrets(()))
     tool_timeout: float = 60
@@ -77,14 +77,14 @@ class AttemptSandbox:
         if name in self.servers:
             result = await self.servers[name].call(name, arguments, self.error_key)
         else:
-            result = await self.lane.run(lambda: self._run_function(name, arguments))
+            result = await self.executor.run(lambda: self._run_function(name, arguments))
         if result.error and name in self.servers:
-            if shortage := shortage_named_in(result.text):
+            if shortage := recognize_shortage(result.text):
                 raise InfrastructureError("sandbox", shortage)
             require_no_shortage_since(began)  # the server may only say that its tool failed
         # An agent with its own connection may write at any time, so no change is credited to this call.
-        changes = [] if self.handed_database else await self.lane.call(self.copy.collect)
-        return ToolResult(self.secrets.withhold(result.text), result.error, changes)
+        changes = [] if self.agent_database else await self.executor.call(self.copy.collect_changes)
+        return ToolResult(self.secrets.mask_credentials(result.text), result.error, changes)
 
     async def changes(self) -> list[Change]:
         """Return the net changes since the start of the attempt."""
@@ -92,14 +92,14 @@ class AttemptSandbox:
             return self.restored_changes
         for server in set(self.servers.values()):
             server.require_alive()
-        return await self.lane.call(self.copy.net_changes)
+        return await self.executor.call(self.copy.net_changes)
 
     async def settle(self, *, keep_turn: bool = False) -> None:
         """Wait for late writes, if any may arrive. Unless `keep_turn` is set, let another attempt run meanwhile."""
         if not self.may_change:
             return
         if not keep_turn and (not self.late.on_postgres or await self.read(_has_spare_connections)):
-            give_up_turn()
+            release_slot()
         await asyncio.sleep(self.late.settle_time)
         self.may_change = False
 
@@ -111,7 +111,7 @@ class AttemptSandbox:
         if not self.may_change:
             return await self.changes()
         await self.settle()
-        if await self.lane.call(self.copy.collect):
+        if await self.executor.call(self.copy.collect_changes):
             self.late.seen_in_a_solution = True
         return await self.changes()
 
@@ -122,12 +122,12 @@ class AttemptSandbox:
             with self.copy.reading() as db:
                 return await work(db)
 
-        return await self.lane.run(reading)
+        return await self.executor.run(reading)
 
     async def _run_function(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
             with self.copy.transaction() as db:
-                text = result_text(await run_with_timeout(self.tool_timeout, self.functions[name].run(db, arguments)))
+                text = format_result(await run_with_timeout(self.tool_timeout, self.functions[name].run(db, arguments)))
         except ToolError as error:
             return ToolResult(str(error), error=True)
         except ToolTimeout:
@@ -170,7 +170,7 @@ class SerialExecutor:
         return await self.call(lambda: asyncio.run(work()))
 
     @asynccontextmanager
-    async def holding(self, context: AbstractContextManager[T]) -> AsyncIterator[T]:
+    async def enter(self, context: AbstractContextManager[T]) -> AsyncIterator[T]:
         """Enter and leave `context` in the executor's thread. Leaving it shuts the executor down."""
         stack = ExitStack()
         entered = False

@@ -13,7 +13,7 @@ from typing import Any
 from stategrade.core.attempt import Check
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError, describe_crash
-from stategrade.core.events import Call, Event, Message, calls_in, messages_in, without_done
+from stategrade.core.events import Call, Event, Message, list_calls, list_messages, strip_done_marker
 from stategrade.core.protocols import Judge
 from stategrade.sandbox.stores.database import Database
 
@@ -38,9 +38,9 @@ CheckFunction = Callable[[Evidence], object]
 
 
 def build_evidence(task: str, db: Database, changes: list[Change], events: Sequence[Event]) -> Evidence:
-    messages = messages_in(events)
-    said = (without_done(message.text) for message in reversed(messages) if message.role == "agent")
-    return Evidence(task, db, changes, calls_in(events), messages, next(filter(None, said), ""))
+    messages = list_messages(events)
+    said = (strip_done_marker(message.text) for message in reversed(messages) if message.role == "agent")
+    return Evidence(task, db, changes, list_calls(events), messages, next(filter(None, said), ""))
 
 
 async def run_check(name: str, function: CheckFunction, evidence: Evidence) -> Check:

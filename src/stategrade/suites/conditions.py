@@ -7,10 +7,10 @@ from decimal import Decimal
 from typing import Any
 
 from stategrade.core.changes import ColumnType
-from stategrade.core.errors import misspelling, unknown
-from stategrade.core.io.yaml_files import Plain, untyped
-from stategrade.grading.conditions import ABSENT, Condition, Test, parsed_json
-from stategrade.grading.values import NUMBER, NUMERIC, canonical, member, seconds_of
+from stategrade.core.errors import describe_unknown, find_misspelling
+from stategrade.core.io.yaml_files import Unquoted, infer_types
+from stategrade.grading.conditions import ABSENT, Condition, Predicate, parse_json_cell
+from stategrade.grading.values import NUMBER, NUMERIC_TYPES, canonicalize, canonicalize_json_member, parse_instant
 from stategrade.suites.values import coerce_column_value, coerce_json_value
 
 _OPERATORS = ("$any", "$contains", "$matches", "$in", "$between")
@@ -31,7 +31,7 @@ class StatedCondition:
         `to_stored` converts a value of the column to the form in which its database stores it.
         """
         if self.path and self.written is None:
-            test: Test | None = lambda value: value is None or value is ABSENT  # noqa: E731
+            test: Predicate | None = lambda value: value is None or value is ABSENT  # noqa: E731
         elif self.path:
             test = _build_json_test(self.written, ordered=column_type != "unordered")
         elif _get_operator(self.written):
@@ -40,8 +40,8 @@ class StatedCondition:
             )
         else:
             inner = _build_json_test(self.written, ordered=column_type != "unordered")
-            test = inner and (lambda cell: inner(parsed_json(cell)))
-        return Condition(self.column, test, untyped(self.written), self.path)
+            test = inner and (lambda cell: inner(parse_json_cell(cell)))
+        return Condition(self.column, test, infer_types(self.written), self.path)
 
 
 def has_condition(value: Any) -> bool:
@@ -56,30 +56,32 @@ def _get_operator(value: Any) -> str | None:
     """Return the condition's operator, or None for a plain value. Other keys with a `$`, such as `$ref`, are plain."""
     if not isinstance(value, dict):
         return None
-    if misspelled := misspelling([key for key in value if key.startswith("$")], _OPERATORS, 0.75):
-        raise ValueError(unknown("condition", misspelled[0], _OPERATORS))
+    if misspelled := find_misspelling([key for key in value if key.startswith("$")], _OPERATORS, 0.75):
+        raise ValueError(describe_unknown("condition", misspelled[0], _OPERATORS))
     named = [key for key in value if key in _OPERATORS]
     if named and len(value) > 1:
         raise ValueError(f"{named[0]} has to be the only key of its condition")
     return named[0] if named else None
 
 
-def _build_test(written: dict[str, Any], column_type: ColumnType | None, coerce: Callable[[Any], Any]) -> Test | None:
+def _build_test(
+    written: dict[str, Any], column_type: ColumnType | None, coerce: Callable[[Any], Any]
+) -> Predicate | None:
     """Return the test for an operator, or None for `$any`. `column_type` is None for a field inside JSON."""
     ((operator, operand),) = written.items()
     match operator:
-        case "$any" if untyped(operand) is True:
+        case "$any" if infer_types(operand) is True:
             return None
         case "$any":
             raise ValueError("write {$any: true}, or else give the value")
-        case "$contains" | "$matches" if column_type in (*NUMERIC, "boolean", "bytes"):
+        case "$contains" | "$matches" if column_type in (*NUMERIC_TYPES, "boolean", "bytes"):
             raise ValueError(f"{operator} is for text, and this column is of the type {column_type}")
         case "$contains" | "$matches" if not isinstance(operand, str) or not operand:
             raise ValueError(f"{operator} takes some text; put it in quotes")
         case "$contains" | "$matches":
             return _build_text_test(operand if operator == "$matches" else re.escape(operand), column_type)
         case "$in" if isinstance(operand, list) and operand and not has_condition(operand):
-            form = _normalize_json if column_type is None else lambda value: canonical(value, column_type)
+            form = _normalize_json if column_type is None else lambda value: canonicalize(value, column_type)
             allowed = {form(coerce(choice)) for choice in operand}
             return lambda value: form(value) in allowed
         case "$in":
@@ -89,7 +91,7 @@ def _build_test(written: dict[str, Any], column_type: ColumnType | None, coerce:
     return _build_range_test(operand, column_type)
 
 
-def _build_text_test(pattern: str, column_type: ColumnType | None) -> Test:
+def _build_text_test(pattern: str, column_type: ColumnType | None) -> Predicate:
     try:
         search = re.compile(pattern).search
     except (re.error, RecursionError, OverflowError) as error:
@@ -99,14 +101,14 @@ def _build_text_test(pattern: str, column_type: ColumnType | None) -> Test:
     return lambda value: isinstance(value, str) and search(value) is not None
 
 
-def _build_range_test(ends: list[str], column_type: ColumnType | None) -> Test:
+def _build_range_test(ends: list[str], column_type: ColumnType | None) -> Predicate:
     def number(value: Any) -> Decimal | None:
-        form = _normalize_json(value) if column_type is None else canonical(value, "number")
+        form = _normalize_json(value) if column_type is None else canonicalize(value, "number")
         return form if isinstance(form, Decimal) else None
 
     numbers = sum(bool(NUMBER.fullmatch(end)) for end in ends)
-    measure = number if numbers and column_type not in ("instant", "date") else seconds_of
-    low, high = (measure(coerce_json_value(Plain(end))) for end in ends)
+    measure = number if numbers and column_type not in ("instant", "date") else parse_instant
+    low, high = (measure(coerce_json_value(Unquoted(end))) for end in ends)
     if low is None or high is None or numbers == 1 or column_type in ("boolean", "bytes", "json", "unordered"):
         raise ValueError("$between is for numbers, dates and instants, and both its ends have to be of one kind")
     if low > high:
@@ -114,13 +116,13 @@ def _build_range_test(ends: list[str], column_type: ColumnType | None) -> Test:
     return lambda value: (found := measure(value)) is not None and low <= found <= high
 
 
-def _build_json_test(written: Any, *, ordered: bool) -> Test | None:
+def _build_json_test(written: Any, *, ordered: bool) -> Predicate | None:
     """Return the test for a JSON value that may contain conditions at any depth."""
     if _get_operator(written):
         return _build_test(written, None, coerce_json_value)
     if not has_condition(written):
-        wanted = member(coerce_json_value(written), ordered=ordered)
-        return lambda value: value is not ABSENT and member(value, ordered=ordered) == wanted
+        wanted = canonicalize_json_member(coerce_json_value(written), ordered=ordered)
+        return lambda value: value is not ABSENT and canonicalize_json_member(value, ordered=ordered) == wanted
     if isinstance(written, list) and not ordered:
         raise ValueError("an item of an `unordered` list cannot be a condition, since it has no fixed position")
     tests = {key: _build_json_test(item, ordered=ordered) for key, item in _to_dict(written).items()}
@@ -138,4 +140,4 @@ def _to_dict(container: dict[str, Any] | list[Any]) -> dict[Any, Any]:
 
 
 def _normalize_json(value: Any) -> Any:
-    return value if value is ABSENT else member(value)
+    return value if value is ABSENT else canonicalize_json_member(value)

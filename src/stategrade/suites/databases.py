@@ -11,7 +11,7 @@ from pathlib import Path
 
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import SQLITE_HEADER
-from stategrade.core.secrets import without_password
+from stategrade.core.secrets import mask_url_password
 from stategrade.sandbox.stores.base import Store
 from stategrade.sandbox.stores.sqlite.file import SqliteFileStore
 from stategrade.sandbox.stores.sqlite.memory import SqliteStore
@@ -41,7 +41,7 @@ def locate_database(database: str, folder: Path, variables: Variables) -> Path |
     named = named.removeprefix("sqlite:///")
     if "://" in named or "password=" in named:
         raise ValueError(
-            f"{without_password(named)} is not a SQLite file, a .sql script or a postgresql:// URL; "
+            f"{mask_url_password(named)} is not a SQLite file, a .sql script or a postgresql:// URL; "
             "for any other backend, name a .py file with a reset and a snapshot function"
         )
     path = find_on_disk(folder, os.path.expanduser(named))

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from stategrade.core.attempt import Check, Finding, Span, Transcript, Verdict
+from stategrade.core.attempt import Check, Finding, TimeSpan, Transcript, Verdict
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import Call, Event, calls_in, user_doubts_in
+from stategrade.core.events import Call, Event, list_calls, list_user_doubts
 from stategrade.core.protocols import Judge, Sandbox
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.database import Database
@@ -66,7 +66,9 @@ class AttemptGrader:
             span=self._span if self.required.follows_a_clock else None,
             blame=unneeded_calls[0].position if unneeded_calls else None,
             requires_no_change=any(self.required.outcomes[end].requires_no_change for end in self._reached_ends),
-            only_lacks=not passed and bool(user_doubts_in(events)) and await self._is_only_incomplete(findings, checks),
+            is_only_incomplete=not passed
+            and bool(list_user_doubts(events))
+            and await self._is_only_incomplete(findings, checks),
         )
 
     def grade_unfinished(self) -> Verdict | None:
@@ -100,12 +102,12 @@ class AttemptGrader:
         return min(verdicts, key=lambda verdict: len(verdict.findings) + len(verdict.checks))
 
     @cached_property
-    def _span(self) -> Span:
-        return self.transcript.span or Span(self.sandbox.opened, time.time())
+    def _span(self) -> TimeSpan:
+        return self.transcript.span or TimeSpan(self.sandbox.opened, time.time())
 
     @cached_property
     def _calls(self) -> list[Call]:
-        return calls_in(self.transcript.events)
+        return list_calls(self.transcript.events)
 
     @cached_property
     def _reached_ends(self) -> list[int]:
@@ -255,7 +257,7 @@ class SuiteInvariants:
 
     names: Sequence[str]
 
-    async def broken(self, task: str, sandbox: Sandbox, events: Sequence[Event]) -> dict[str, str]:
+    async def find_violations(self, task: str, sandbox: Sandbox, events: Sequence[Event]) -> dict[str, str]:
         assert isinstance(sandbox, AttemptSandbox)
         changes = await sandbox.changes()
 

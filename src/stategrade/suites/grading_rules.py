@@ -6,15 +6,15 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from stategrade.core.changes import ForeignKey, Schema, Table
-from stategrade.core.errors import unknown
-from stategrade.core.io.yaml_files import Document, Source, Where
+from stategrade.core.errors import describe_unknown
+from stategrade.core.io.yaml_files import KeyPath, LocatedData, YamlDocument
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.suites.config import SuiteFormat
 from stategrade.suites.table_names import find_type_column
 
 
 def build_graded_schema(
-    tables: Iterable[Table], untracked: Collection[str], suite: SuiteFormat, document: Document
+    tables: Iterable[Table], untracked: Collection[str], suite: SuiteFormat, document: YamlDocument
 ) -> Schema:
     """Return the schema that attempts are graded with. Raise `BadInput` for an unknown table or column."""
     schema = {table.name: table for table in tables}
@@ -23,13 +23,13 @@ def build_graded_schema(
     def iter_columns(pattern: str, *where: str | int) -> Iterator[tuple[Table, str]]:
         """Yield the matching columns, also in the tables that inherit them."""
         for name, column in find_matching_columns(pattern, schema, document, where):
-            yield from ((schema[own], column) for own in (name, *schema[name].heirs))
+            yield from ((schema[own], column) for own in (name, *schema[name].child_tables))
 
     def find_tables(pattern: str, *where: str | int) -> list[Table]:
         wanted = (find_table_name(pattern, schema) or pattern).lower()
         found = [table for name, table in schema.items() if fnmatchcase(name.lower(), wanted)]
         if not found and "*" not in pattern and pattern not in untracked:
-            raise document.problem(where, unknown("table", pattern, schema))
+            raise document.make_error(where, describe_unknown("table", pattern, schema))
         return found
 
     def update(table: Table, **fields: Any) -> None:
@@ -71,7 +71,7 @@ def build_graded_schema(
     for table in [table for table in schema.values() if table.name not in linked_to and _is_join_table(table)]:
         update(table, key=(), ignored=table.ignored | table.assignable, assignable=frozenset())
     if not any(table.graded for table in schema.values()):
-        raise document.problem(("database",), "there is no table to grade")
+        raise document.make_error(("database",), "there is no table to grade")
     return schema | {SCHEMA_TABLE.name: replace(SCHEMA_TABLE, graded=SCHEMA_TABLE.name not in suite.ignore)}
 
 
@@ -86,12 +86,12 @@ def find_table_name(name: str, tables: Collection[str]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def find_matching_columns(pattern: str, schema: Schema, document: Source, where: Where) -> list[tuple[str, str]]:
+def find_matching_columns(pattern: str, schema: Schema, document: LocatedData, where: KeyPath) -> list[tuple[str, str]]:
     """Return the tables and columns that a pattern such as `*.note` matches."""
     columns, pattern = _index_columns(schema), _qualify_column(pattern, schema)
     found = [column for name, column in columns.items() if fnmatchcase(name.lower(), pattern.lower())]
     if not found and "*" not in pattern:
-        raise document.problem(where, unknown("column", pattern, columns))
+        raise document.make_error(where, describe_unknown("column", pattern, columns))
     return found
 
 
@@ -116,14 +116,14 @@ def add_links(table: Table, keys: Sequence[ForeignKey]) -> Table:
 
 
 def _read_references(
-    table: Table, column: str, given: Any, schema: Schema, document: Source, where: Where
+    table: Table, column: str, given: Any, schema: Schema, document: LocatedData, where: KeyPath
 ) -> list[ForeignKey]:
     """Return the foreign keys that one entry of `references` declares."""
 
     def link(target: str, when: tuple[str, str] | None = None) -> ForeignKey:
         known = _index_columns(schema)
         if (found := known.get(_qualify_column(target, schema))) is None:
-            raise document.problem(where, unknown("column", str(target), known))
+            raise document.make_error(where, describe_unknown("column", str(target), known))
         return ForeignKey((column,), found[0], (found[1],), when)
 
     match given:
@@ -133,10 +133,12 @@ def _read_references(
             return [link(given)]
         case dict() if len(given) == 1 and isinstance(targets := next(iter(given.values())), dict) and targets:
             if (type_column := next(iter(given))) not in table.columns:
-                raise document.problem(where, unknown(f"column of {table.name}", type_column, table.columns))
+                raise document.make_error(
+                    where, describe_unknown(f"column of {table.name}", type_column, table.columns)
+                )
             if all(isinstance(target, str) for target in targets.values()):
                 return [link(target, (type_column, str(value))) for value, target in targets.items()]
-    raise document.problem(where, "expected table.column, or {type_column: {VALUE: table.column}}, or null")
+    raise document.make_error(where, "expected table.column, or {type_column: {VALUE: table.column}}, or null")
 
 
 def _index_columns(schema: Schema) -> dict[str, tuple[str, str]]:

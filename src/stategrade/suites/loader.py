@@ -8,14 +8,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.config_files import remember_config_secrets
-from stategrade.core.io.text import composed, digest, read_text
-from stategrade.core.io.yaml_files import Document, as_written
+from stategrade.core.io.text import digest, normalize_name, read_text
+from stategrade.core.io.yaml_files import YamlDocument, to_digest_form
 from stategrade.core.protocols import Suite, SuiteCapabilities
-from stategrade.core.secrets import Secrets, remember, without_password
+from stategrade.core.secrets import Secrets, mask_url_password, remember_secrets
 from stategrade.sandbox.attempt import LateWrites
-from stategrade.sandbox.tools.knowledge import knowledge_tool
+from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.python import Tool
 from stategrade.suites.checks import CheckFunction
 from stategrade.suites.code.isolation import SuiteCode, find_checks
@@ -30,7 +30,7 @@ from stategrade.suites.runtime import FolderRuntime
 from stategrade.suites.sandboxes import Sandboxes, build_source_guard
 from stategrade.suites.secret_values import remember_task_secrets
 from stategrade.suites.servers import digest_servers, list_server_files, read_servers
-from stategrade.suites.task_sets import Wanted, load_tasks
+from stategrade.suites.task_sets import TaskSelection, load_tasks
 from stategrade.suites.tasks import TaskReader
 from stategrade.suites.variables import Variables
 
@@ -45,7 +45,7 @@ _OPEN_FILES_PER_DATABASE = 6
 _OPEN_FILES_PER_SERVER = 6
 
 
-def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) -> Suite:
+def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelection) -> Suite:
     """Read and validate a suite.yaml and all that it names. Raise `BadInput` for any mistake.
 
     `source` is the name that loads this suite again. `now` overrides the suite's own time.
@@ -53,8 +53,8 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     if all((file.parent / name).is_file() for name in SUITE_FILES):
         raise BadInput(f"{file.parent}: it has both {' and '.join(SUITE_FILES)}; remove one")
     remember_config_secrets(Path(), file.parent, file.resolve().parent.parent)
-    document = Document(file)
-    suite = document.validated(SuiteFormat, document.data)
+    document = YamlDocument(file)
+    suite = document.validate(SuiteFormat, document.data)
 
     def get_path(key: str) -> Path:
         return find_named_path(document, key, getattr(suite, key))
@@ -70,7 +70,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     try:
         database = locate_database(suite.database, file.parent, variables)
     except ValueError as error:
-        raise document.problem(("database",), str(error)) from None
+        raise document.make_error(("database",), str(error)) from None
     servers = read_servers(document, database, variables, stated_now)
     modules.used.commands = [server.command for server in servers]
     store = open_store(database, now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
@@ -84,18 +84,18 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
             checks, checks_digest = _load_checks(get_path("checks"), modules) if suite.checks else ({}, "")
     articles = _load_articles(get_path("knowledge")) if suite.knowledge else {}
     if articles:
-        search = knowledge_tool(articles)
+        search = make_knowledge_tool(articles)
         if search.spec.name in tools:
-            raise document.problem(("knowledge",), f"{suite.tools} has its own tool named {search.spec.name}")
+            raise document.make_error(("knowledge",), f"{suite.tools} has its own tool named {search.spec.name}")
         tools[search.spec.name] = search
     for position, name in enumerate(suite.invariants):
         if name not in checks:
-            raise document.problem(("invariants", position), unknown("check", name, checks))
+            raise document.make_error(("invariants", position), describe_unknown("check", name, checks))
 
     code = SuiteCode(
         modules,
         tools,
-        backend_file=database if isinstance(database, Path) and store.one_at_a_time else None,
+        backend_file=database if isinstance(database, Path) and store.shares_one_backend else None,
         tools_file=get_path("tools") if suite.tools else None,
         checks_file=get_path("checks") if suite.checks else None,
         backend_imports=backend_imports,
@@ -111,7 +111,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
 
     settings = {key: value for key, value in document.data.items() if key not in _NOT_IN_DIGEST}
     digests = {
-        "settings": digest(as_written(settings | {"database": without_password(suite.database), "pinned": None})),
+        "settings": digest(to_digest_form(settings | {"database": mask_url_password(suite.database), "pinned": None})),
         "policy": digest(policy),
         "knowledge": digest(articles),
         "database": store.digest,
@@ -122,17 +122,17 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
     parts = collect_pinned_digests(digests, database, list_server_files(servers)) if suite.pinned is not None else {}
     with guard.loading(), modules.used.loading("tasks"):
         tasks, rules = load_tasks(document, reader, modules, wanted, parts)
-    remember(store.secrets)
+    remember_secrets(store.secrets)
     remember_task_secrets(rules.values())
 
-    hands_database = not suite.tools and not servers
-    others_write = bool(servers) or not suite.tools or (store.one_at_a_time and not code.is_self_contained)
+    gives_database_access = not suite.tools and not servers
+    others_write = bool(servers) or not suite.tools or (store.shares_one_backend and not code.is_self_contained)
     sandboxes = Sandboxes(
         store,
         code,
         servers,
         guard,
-        hands_database=hands_database,
+        gives_database_access=gives_database_access,
         error_key=suite.error_key,
         tool_timeout=suite.tool_timeout,
         secrets=Secrets(store.secrets),
@@ -146,31 +146,31 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: Wanted) ->
         toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
         invariants=SuiteInvariants(list(suite.invariants)) if suite.invariants else None,
         ungraded_tables=frozenset(name for name, table in schema.items() if not table.graded),
-        hands_database=hands_database,
-        one_sandbox_at_a_time=store.one_at_a_time,
+        gives_database_access=gives_database_access,
+        one_sandbox_at_a_time=store.shares_one_backend,
         files=modules.used,
         is_in_memory=not store.blocks,
-        most_settling=sandboxes.most_settling,
+        max_settling=sandboxes.max_settling,
         checks_see_tools=code.checks_see_tools,
         open_files=(_OPEN_FILES_PER_DATABASE if store.blocks else 0) + _OPEN_FILES_PER_SERVER * len(servers),
-        most_sandboxes=getattr(store, "most_copies", lambda: None),
+        max_sandboxes=getattr(store, "most_copies", lambda: None),
         guard_source=guard.around_agent,
     )
-    name = str(suite.name or composed(file.resolve().parent.name))
+    name = str(suite.name or normalize_name(file.resolve().parent.name))
     return Suite(name, tuple(tasks), runtime, source, digests, capabilities=capabilities)
 
 
 def _check_tool_names(
-    document: Document, suite: SuiteFormat, places: Mapping[str, str], known: Collection[str]
+    document: YamlDocument, suite: SuiteFormat, places: Mapping[str, str], known: Collection[str]
 ) -> None:
     """Raise `BadInput` if a toolset, or one of the names in `places`, matches none of the `known` tools."""
     for key, patterns in suite.toolsets.items():
         for position, pattern in enumerate(patterns):
             if not any(fnmatchcase(name, pattern) for name in known):
-                raise document.problem(("toolsets", key, position), unknown("tool", pattern, known))
+                raise document.make_error(("toolsets", key, position), describe_unknown("tool", pattern, known))
     for name, place in places.items():
         if name not in known:
-            raise BadInput(f"{place}: {unknown('tool', name, known)}")
+            raise BadInput(f"{place}: {describe_unknown('tool', name, known)}")
 
 
 def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., Any]], str]:
@@ -192,7 +192,7 @@ def _load_tools(path: Path, modules: SuiteModules) -> tuple[dict[str, Tool[..., 
 
 def _load_articles(path: Path) -> dict[str, str]:
     folder, files = path if path.is_dir() else path.parent, list_files(path, (".md", ".txt"))
-    return {composed(file.relative_to(folder).as_posix()): read_text(file).strip() for file in files}
+    return {normalize_name(file.relative_to(folder).as_posix()): read_text(file).strip() for file in files}
 
 
 def _load_checks(path: Path, modules: SuiteModules) -> tuple[dict[str, CheckFunction], str]:

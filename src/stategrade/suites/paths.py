@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.text import composed
-from stategrade.core.io.yaml_files import Document
-from stategrade.core.phrases import some
+from stategrade.core.formatting import format_names
+from stategrade.core.io.text import normalize_name
+from stategrade.core.io.yaml_files import YamlDocument
 
 logger = logging.getLogger(__name__)
 
@@ -30,11 +30,11 @@ def find_on_disk(folder: Path, name: str) -> Path:
     return next(filter(os.path.exists, (folder / name, *paths)), folder / name)
 
 
-def find_named_path(suite_file: Document, key: str, name: str) -> Path:
+def find_named_path(suite_file: YamlDocument, key: str, name: str) -> Path:
     """Return the path that a key of suite.yaml names. Raise `BadInput` if it does not exist."""
     path = find_on_disk(suite_file.path.parent, name)
     if not os.path.exists(path):
-        raise suite_file.problem((key,), f"{path} does not exist")
+        raise suite_file.make_error((key,), f"{path} does not exist")
     return path
 
 
@@ -46,7 +46,7 @@ def list_files(path: Path, suffixes: Sequence[str]) -> list[Path]:
     if path.is_file():
         return [path]
     try:
-        found = sorted(path.rglob("*"), key=lambda file: tuple(map(composed, file.parts)))
+        found = sorted(path.rglob("*"), key=lambda file: tuple(map(normalize_name, file.parts)))
     except OSError as error:
         raise BadInput(f"{error.filename or path}: cannot be read: {error.strerror}") from None
     files = []
@@ -65,5 +65,5 @@ def list_files(path: Path, suffixes: Sequence[str]) -> list[Path]:
     if not files:
         raise BadInput(f"{path}: there is no {' or '.join(suffixes)} file in this folder")
     if skipped:
-        logger.warning("%s: only %s files are read, so not %s", path, " and ".join(suffixes), some(skipped))
+        logger.warning("%s: only %s files are read, so not %s", path, " and ".join(suffixes), format_names(skipped))
     return files

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest, read_text
-from stategrade.core.io.yaml_files import Document
-from stategrade.core.limits import LARGEST_DATA
+from stategrade.core.io.yaml_files import YamlDocument
+from stategrade.core.limits import MAX_DATA_SIZE
 from stategrade.core.task import Task
 from stategrade.suites.databases import is_sqlite_file
 
@@ -36,16 +36,16 @@ def collect_pinned_digests(
     }
 
 
-def check_pin(document: Document, pinned: str, tasks: Sequence[Task], parts: Mapping[str, str]) -> None:
+def check_pin(document: YamlDocument, pinned: str, tasks: Sequence[Task], parts: Mapping[str, str]) -> None:
     """Raise `BadInput` if the suite differs from its pin. The message names the changed parts and the new pin."""
     actual = {"evaluation tasks": digest(sorted([task.id, task.digest] for task in tasks))}
     actual |= {name: value[:_SHORT_DIGEST_LENGTH] for name, value in parts.items()}
     given = pinned.split("-")
     remedy = f"write `pinned: {'-'.join(actual.values())}`"
     if len(given) not in (1, len(actual)) or len(given[0]) != len(actual["evaluation tasks"]):
-        raise document.problem(("pinned",), f"this is not a pin; to hold the suite as it is now, {remedy}")
+        raise document.make_error(("pinned",), f"this is not a pin; to hold the suite as it is now, {remedy}")
     if changed := [name for name, was in zip(actual, given, strict=False) if was != actual[name]]:
-        raise document.problem(
+        raise document.make_error(
             ("pinned",),
             f"the suite has changed since it was pinned, in its {' and its '.join(changed)}, so its scores would not "
             f"compare with earlier runs; if you meant to change it, {remedy}",
@@ -62,7 +62,7 @@ def _digest_script(database: Path | str) -> str | None:
     """
     if isinstance(database, str) or is_sqlite_file(database) or database.suffix == ".py":
         return None
-    return digest(read_text(database, LARGEST_DATA))
+    return digest(read_text(database, MAX_DATA_SIZE))
 
 
 def _read_texts(files: Iterable[Path]) -> list[str]:

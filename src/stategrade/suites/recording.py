@@ -9,19 +9,19 @@ from typing import Any
 
 import yaml
 
-from stategrade.core.attempt import Attempt, Span
+from stategrade.core.attempt import Attempt, TimeSpan
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import BadInput
-from stategrade.core.events import Call, Message, calls_in
+from stategrade.core.events import Call, Message, list_calls
+from stategrade.core.formatting import format_change
 from stategrade.core.io.outputs import OutputKind, check_output, write_output
 from stategrade.core.io.text import read_text
-from stategrade.core.io.yaml_files import Document, Plain, untyped
+from stategrade.core.io.yaml_files import Unquoted, YamlDocument, infer_types
 from stategrade.core.io.yaml_mistakes import needs_quotes
-from stategrade.core.labels import LONG_ID, part_with
-from stategrade.core.phrases import change_text
+from stategrade.core.labels import LONG_ID, build_returns
 from stategrade.core.protocols import Suite, ToolResult
 from stategrade.core.task import Task, ToolStep
-from stategrade.grading.graph import graded_part
+from stategrade.grading.graph import drop_ignored_columns
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.free_text import decide_free_text, relax_declared_text
 from stategrade.suites.required.rows import to_required_rows
@@ -46,9 +46,9 @@ class Recording:
         """Return the columns that were filled with words that no agent could be expected to repeat."""
         calls = [
             PlayedCall(ToolStep(call.tool, call.arguments), ToolResult(call.result, call.error, call.changes))
-            for call in calls_in(attempt.events)
+            for call in list_calls(attempt.events)
         ]
-        play = Play(calls, attempt.changes, Span(0, 0))
+        play = Play(calls, attempt.changes, TimeSpan(0, 0))
         rules = self.runtime.rules[self.task.id]
         context = TaskContext(self.runtime.build_context(), self.task, rules, play)
         rows = to_required_rows(attempt.changes, "")
@@ -56,24 +56,24 @@ class Recording:
         graded = decide_free_text(self.runtime.schema, rows, context)
         return list(graded.columns) if graded else []
 
-    def required_changes(self, attempt: Attempt) -> list[str]:
+    def describe_required_changes(self, attempt: Attempt) -> list[str]:
         """Describe each change that the task will require. What is not graded is left out."""
         free = {*self._find_free_text(attempt), *map(".".join, self.runtime.rules[self.task.id].free_text)}
         lines = []
         for change in attempt.changes:
             table = self.runtime.schema[change.table]
-            before, after = (row and graded_part(table, row) for row in (change.before, change.after))
+            before, after = (row and drop_ignored_columns(table, row) for row in (change.before, change.after))
             for column in after or ():
                 is_free = column in table.free_text or f"{table.name}.{column}" in free
                 if after and is_free and after[column] != (before or {}).get(column):
                     after[column] = "(any wording)"
             if table.graded and before != after and not (table.append_only and before is None):
-                lines.append(change_text(Change(change.table, change.key, before, after)))
+                lines.append(format_change(Change(change.table, change.key, before, after)))
         return lines
 
     def save(self, attempt: Attempt) -> None:
         """Write the task file. If that fails, print the task so that it is not lost, and raise `BadInput`."""
-        masked = label_secrets(attempt, self.head, self.file, self.required_changes)
+        masked = label_secrets(attempt, self.head, self.file, self.describe_required_changes)
         head = self.head
         steps = list(_build_steps(masked, self.runtime.schema, self.runtime.sandboxes.store.repeatable))
         if (free := self._find_free_text(attempt)) and "free_text" not in self.runtime.rules[self.task.id].written:
@@ -111,7 +111,7 @@ def begin_recording(suite: Suite, task: Task, file: Path) -> Recording:
         return Recording(file, head, is_draft, suite.runtime, task)
     if (
         written.keys() & _END_STATE_KEYS
-        or Document(file).data != written
+        or YamlDocument(file).data != written
         or not _can_append_solution(head := read_text(file))
     ):
         raise BadInput(
@@ -140,7 +140,7 @@ def _build_steps(attempt: Attempt, schema: Schema, reuses_keys: bool) -> Iterato
         for column in schema[change.table].generated.union(schema[change.table].key)
         if change.after is not None and change.before is None
     }
-    calls = calls_in(attempt.events)
+    calls = list_calls(attempt.events)
     new_keys.update(label for call in calls for label in SECRET_LABEL.findall(call.result))
     sent = [set(re.findall(r"[\w-]+", str(call.arguments))) & new_keys for call in calls]
     unlabelled = {key for key in new_keys if LONG_ID.fullmatch(key)}
@@ -153,7 +153,10 @@ def _build_steps(attempt: Attempt, schema: Schema, reuses_keys: bool) -> Iterato
             labels = {key for key in unlabelled & used_later if key in event.result}
             unlabelled -= labels
             if not event.error:
-                yield {event.tool: event.arguments, **({"returns": part_with(labels, event.result)} if labels else {})}
+                yield {
+                    event.tool: event.arguments,
+                    **({"returns": build_returns(labels, event.result)} if labels else {}),
+                }
             elif event.changes or (not reuses_keys and any(map(str.isdecimal, used_later))):
                 yield {event.tool: event.arguments, "fails": True}
 
@@ -172,7 +175,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def _represent_plain(dumper: _Dumper, value: Plain) -> yaml.Node:
+def _represent_plain(dumper: _Dumper, value: Unquoted) -> yaml.Node:
     tag = dumper.resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
     return dumper.represent_scalar(tag, str(value))
 
@@ -180,9 +183,9 @@ def _represent_plain(dumper: _Dumper, value: Plain) -> yaml.Node:
 def _represent_text(dumper: _Dumper, value: str) -> yaml.Node:
     if not {"\x85", "\u2028", "\u2029"}.isdisjoint(value):  # YAML reads these as line breaks unless they are escaped
         return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"')
-    looks_typed = untyped(Plain(value)) != value or needs_quotes(value)
+    looks_typed = infer_types(Unquoted(value)) != value or needs_quotes(value)
     return dumper.represent_scalar("tag:yaml.org,2002:str", value, "'" if looks_typed else None)
 
 
-_Dumper.add_representer(Plain, _represent_plain)
+_Dumper.add_representer(Unquoted, _represent_plain)
 _Dumper.add_representer(str, _represent_text)

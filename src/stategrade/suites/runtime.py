@@ -10,12 +10,12 @@ from datetime import datetime
 
 from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.column_names import is_write_time_name
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.names import is_write_time_name
 from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox
 from stategrade.core.task import Task
 from stategrade.sandbox.attempt import AttemptSandbox
-from stategrade.sandbox.stores.base import READS_CLOCK, UnfitRows
+from stategrade.sandbox.stores.base import READS_CLOCK, RowsRejected
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.suites.grader import AttemptGrader
 from stategrade.suites.grading_rules import add_links
@@ -51,7 +51,7 @@ class FolderRuntime:
     _shared_rows: Mapping[str, list[Row]] | None = None
 
     @asynccontextmanager
-    async def running(self, tasks: Sequence[Task], *, scripted: bool = False) -> AsyncIterator[Mapping[str, str]]:
+    async def open_for_run(self, tasks: Sequence[Task], *, scripted: bool = False) -> AsyncIterator[Mapping[str, str]]:
         async with self.sandboxes.running() as conditions:
             if conditions != self._conditions:
                 self._required, self._conditions = {}, conditions
@@ -68,11 +68,11 @@ class FolderRuntime:
             yield sandbox
 
     @asynccontextmanager
-    async def restored(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
+    async def restore_sandbox(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
         async with self.sandboxes.open(self.rules[task.id], with_tools=False) as sandbox:
             try:
-                await sandbox.lane.call(sandbox.copy.put_back, *self._split_changes(transcript.changes))
-            except UnfitRows as error:
+                await sandbox.executor.call(sandbox.copy.apply_changes, *self._split_changes(transcript.changes))
+            except RowsRejected as error:
                 raise InfrastructureError(
                     "task", f"the task's start no longer fits the changes that were stored: {error}"
                 ) from None
@@ -82,7 +82,7 @@ class FolderRuntime:
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         return await self._build_grader(task, sandbox, transcript).grade(judge)
 
-    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+    async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         return self._build_grader(task, sandbox, transcript).grade_unfinished()
 
     def _build_grader(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> AttemptGrader:
@@ -100,8 +100,10 @@ class FolderRuntime:
         )
 
     @asynccontextmanager
-    async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["FolderRuntime"]:
-        async with self.running([]):
+    async def open_for_audit(
+        self, tasks: Sequence[Task], clock: datetime | None = None
+    ) -> AsyncIterator["FolderRuntime"]:
+        async with self.open_for_run([]):
             if self._shared_rows is None:
                 self._shared_rows = await self.sandboxes.read_shared_rows(_MOST_SHARED_ROWS_FOR_AUDIT)
             yield replace(self, _is_audited=True)
@@ -137,7 +139,7 @@ class FolderRuntime:
             self.sandboxes.search_knowledge,
             grading=(*declared, rules.checks),
             now=datetime.fromisoformat(self._conditions["clock"]),
-            tools_on_its_clock=self.sandboxes.list_tools_with_set_clock(),
+            tools_on_suite_clock=self.sandboxes.list_tools_with_set_clock(),
             other_processes=not self.sandboxes.store.repeatable,
             refusal=None if refusal is None else str(refusal),
             objections=[
@@ -229,11 +231,11 @@ class FolderRuntime:
         added: dict[str, list[Row]] = defaultdict(list)
         for change in changes:
             if change.table not in self.schema:
-                raise UnfitRows(f"there is no table {change.table}")
+                raise RowsRejected(f"there is no table {change.table}")
             for rows, row in ((removed, change.before), (added, change.after)):
                 if row is None or change.table == SCHEMA_TABLE.name:
                     continue
                 if row.keys() != self.schema[change.table].columns.keys():
-                    raise UnfitRows(f"{change.table} has other columns")
+                    raise RowsRejected(f"{change.table} has other columns")
                 rows[change.table].append(row)
         return removed, added

@@ -13,21 +13,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stategrade.core.changes import Row
-from stategrade.core.concurrency import MOST_SETTLING, MOST_SETTLING_WITH_PROCESSES, Turns
-from stategrade.core.errors import BadInput, InfrastructureError, unknown
-from stategrade.core.io.config_files import folders_of
+from stategrade.core.concurrency import MAX_SETTLING, MAX_SETTLING_WITH_PROCESSES, JobSlots
+from stategrade.core.errors import BadInput, InfrastructureError, describe_unknown
+from stategrade.core.io.config_files import find_command_folders
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, RunningServer, SerialExecutor
-from stategrade.sandbox.source.file_watch import save_content, watching_file
+from stategrade.sandbox.source.file_watch import save_backup, watch_file
 from stategrade.sandbox.source.guard import GuardedSource, NoGuard, SourceGuard
 from stategrade.sandbox.source.names import FileNames
-from stategrade.sandbox.stores.base import DatabaseInstance, StartRows, Store, UnfitRows
+from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
 from stategrade.sandbox.stores.snapshots import SnapshotStore
 from stategrade.sandbox.stores.sqlite.memory import SqliteStore
 from stategrade.sandbox.stores.sqlite.template import list_changed_tables
-from stategrade.sandbox.tools.knowledge import knowledge_tool
+from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.mcp.config import ServerConfig
 from stategrade.suites.code.isolation import AttemptCode, SuiteCode
 from stategrade.suites.databases import is_sqlite_file
@@ -50,7 +50,7 @@ class Sandboxes:
         servers: Sequence[ServerConfig],
         guard: SourceGuard | NoGuard,
         *,
-        hands_database: bool,
+        gives_database_access: bool,
         error_key: str | None,
         tool_timeout: float,
         secrets: Secrets,
@@ -64,15 +64,15 @@ class Sandboxes:
         self._code = code
         self._functions = code.tools
         self._guard = guard
-        self._hands_database = hands_database
+        self._hands_database = gives_database_access
         self._error_key = error_key
         self._secrets = secrets
         self._now = now
         self._late = late
-        self.most_settling = MOST_SETTLING_WITH_PROCESSES if servers else MOST_SETTLING
-        if store.one_at_a_time or not late.settle_time:
-            self.most_settling = 0
-        self._solution_turns = Turns(_SOLUTIONS_AT_ONCE, self.most_settling)
+        self.max_settling = MAX_SETTLING_WITH_PROCESSES if servers else MAX_SETTLING
+        if store.shares_one_backend or not late.settle_time:
+            self.max_settling = 0
+        self._solution_turns = JobSlots(_SOLUTIONS_AT_ONCE, self.max_settling)
         self._quiet_at = 0.0  # for a single backend: when the previous sandbox's late writes are over
         self._tool_timeout = tool_timeout
         self._listed_user_tools = user_tools  # maps each name to its place in suite.yaml
@@ -90,12 +90,14 @@ class Sandboxes:
             return
         async with AsyncExitStack() as stack:
             store_conditions = await stack.enter_async_context(
-                SerialExecutor(self.store.blocks).holding(self.store.running())
+                SerialExecutor(self.store.blocks).enter(self.store.running())
             )
             stack.enter_context(self._guard.around_suite(_list_code_folders(self.servers, self._code)))
-            await stack.enter_async_context(self._guard.stopping())
-            self._solution_turns = Turns(_SOLUTIONS_AT_ONCE, self.most_settling)  # each run may have another event loop
-            if self.store.one_at_a_time:
+            await stack.enter_async_context(self._guard.stop_on_write())
+            self._solution_turns = JobSlots(
+                _SOLUTIONS_AT_ONCE, self.max_settling
+            )  # each run may have another event loop
+            if self.store.shares_one_backend:
                 self._turn = asyncio.Lock()
             conditions = dict(store_conditions)
             if self.servers:
@@ -115,7 +117,7 @@ class Sandboxes:
         async with AsyncExitStack() as stack:
             try:
                 database, executor, code = await self._open_instance(rules.start, stack)
-            except UnfitRows as error:
+            except RowsRejected as error:
                 raise BadInput(f"{rules.start_place}: these rows do not fit the database: {error}") from None
             if not with_tools:
                 yield AttemptSandbox(database, executor, checks=code.checks)
@@ -147,13 +149,13 @@ class Sandboxes:
             try:
                 yield sandbox
             finally:
-                if sandbox.may_change and self.store.one_at_a_time:
+                if sandbox.may_change and self.store.shares_one_backend:
                     self._quiet_at = time.monotonic() + self._late.settle_time
 
     @asynccontextmanager
     async def open_for_solution(self, rules: TaskRules) -> AsyncIterator[AttemptSandbox]:
         """Wait for a free turn, and open a sandbox. Any number of callers may wait, but calls must not be nested."""
-        async with self._solution_turns.taking(), self.open(rules) as sandbox:
+        async with self._solution_turns.acquire(), self.open(rules) as sandbox:
             sandbox.may_change = False  # no agent has this database's address
             yield sandbox
 
@@ -166,24 +168,24 @@ class Sandboxes:
     def list_tools_with_set_clock(self) -> list[str]:
         """Return the tools of the servers whose clocks start at the suite's time."""
         served = zip(self.servers, self._served, strict=True)
-        return [tool.name for server, tools in served if server.clock_reach.is_set for tool in tools]
+        return [tool.name for server, tools in served if server.clock_status.is_set for tool in tools]
 
     def search_knowledge(self, words: str) -> str:
         """Return the passages that the built-in search finds, or "" if the suite has no knowledge base."""
-        searches = (tool for tool in self._functions.values() if tool.__module__ == knowledge_tool.__module__)
+        searches = (tool for tool in self._functions.values() if tool.__module__ == make_knowledge_tool.__module__)
         return "\n".join(passage["text"] for search in searches for passage in search(words))
 
     async def _open_instance(
         self, start: StartRows, stack: AsyncExitStack
     ) -> tuple[DatabaseInstance, SerialExecutor, AttemptCode]:
         """Create a database instance and a fresh import of the suite's code. Both last until `stack` closes."""
-        await stack.enter_async_context(self._guard.stopping())
+        await stack.enter_async_context(self._guard.stop_on_write())
         await stack.enter_async_context(self._turn)
         if (seconds := self._quiet_at - time.monotonic()) > 0:  # else a late write would land in this sandbox
             await asyncio.sleep(seconds)
         executor = SerialExecutor(self.store.blocks)
-        database, code = await stack.enter_async_context(executor.holding(self._create_instance(start)))
-        stack.enter_context(self._guard.standing_in(database.address))
+        database, code = await stack.enter_async_context(executor.enter(self._create_instance(start)))
+        stack.enter_context(self._guard.redirect_to_copy(database.address))
         return database, executor, code
 
     @contextmanager
@@ -195,7 +197,7 @@ class Sandboxes:
         if not isinstance(self.store, SnapshotStore):
             with (
                 self.store.copy(start) as database,
-                self._guard.standing_in(database.address),
+                self._guard.redirect_to_copy(database.address),
                 self._code.import_again() as code,
             ):
                 yield database, code
@@ -209,9 +211,9 @@ class Sandboxes:
     async def _start_server(
         self, config: ServerConfig, database: DatabaseInstance, stack: AsyncExitStack
     ) -> "ServerProcess":
-        from stategrade.sandbox.tools.mcp.server import started  # the MCP client takes a second to import
+        from stategrade.sandbox.tools.mcp.server import run_server  # the MCP client takes a second to import
 
-        return await stack.enter_async_context(started(config, database.address, self._secrets))
+        return await stack.enter_async_context(run_server(config, database.address, self._secrets))
 
     async def _list_served_tools(self) -> None:
         """Start each server once to learn its tools, and check the tool names in suite.yaml."""
@@ -220,7 +222,7 @@ class Sandboxes:
         async with AsyncExitStack() as stack:
             try:
                 database, _, _ = await self._open_instance({}, stack)
-            except (InfrastructureError, UnfitRows) as error:
+            except (InfrastructureError, RowsRejected) as error:
                 raise BadInput(str(error)) from None
             for config in self.servers:
                 try:
@@ -236,7 +238,7 @@ class Sandboxes:
                 self._served.append(tools)
         for name, place in {**self._listed_user_tools, **(self._listed_irreversible or {})}.items():
             if name not in owners:
-                raise BadInput(f"{place}: {unknown('tool', name, owners)}")
+                raise BadInput(f"{place}: {describe_unknown('tool', name, owners)}")
         self._set_tools([*chain(*self._served), *(function.spec for function in self._functions.values())])
 
     def _set_tools(self, tools: Sequence[ToolSpec]) -> None:
@@ -264,8 +266,8 @@ def build_source_guard(
         path = database.resolve()
         names = FileNames(path, list(dict.fromkeys([Path.cwd(), folder, database.absolute().parent, path.parent])))
         changes = partial(list_changed_tables, store.template, path)
-        save = partial(save_content, store.template.connection, path)
-        source = GuardedSource(names, lambda: f" {path}", watching_file, changes, save)
+        save = partial(save_backup, store.template.connection, path)
+        source = GuardedSource(names, lambda: f" {path}", watch_file, changes, save)
     else:
         return NoGuard()
     return SourceGuard(source, folder, [(folder / os.path.expanduser(file)).resolve() for file in allowed])
@@ -273,7 +275,7 @@ def build_source_guard(
 
 def _list_code_folders(servers: Sequence[ServerConfig], code: SuiteCode) -> list[Path]:
     """Return the servers' folders, and those of the Python files if they can reach a database on their own."""
-    of_servers = (folders_of([*server.command, *server.env.values()], server.folder) for server in servers)
+    of_servers = (find_command_folders([*server.command, *server.env.values()], server.folder) for server in servers)
     return [
         *(folder for folders in of_servers for folder in folders),
         *([] if code.is_self_contained else code.folders),
@@ -281,7 +283,7 @@ def _list_code_folders(servers: Sequence[ServerConfig], code: SuiteCode) -> list
 
 
 def _describe_clocks(
-    now: datetime, store: Store, servers: Sequence[ServerConfig], hands_database: bool
+    now: datetime, store: Store, servers: Sequence[ServerConfig], gives_database_access: bool
 ) -> dict[str, str]:
     """Describe the clocks that an attempt reads, for the run's record.
 
@@ -290,16 +292,16 @@ def _describe_clocks(
     """
     conditions = {"clock": now.isoformat()}
     real = _list_real_clocks(servers)
-    if hands_database:
+    if gives_database_access:
         real.append("the agent")
     if not isinstance(store, SqliteStore):
         real.append("the backend" if isinstance(store, SnapshotStore) else "PostgreSQL")
     if not (servers or real):
         return conditions
     parts = []
-    if with_set_clock := [server for server in servers if server.clock_reach.is_set]:
+    if with_set_clock := [server for server in servers if server.clock_status.is_set]:
         parts.append(f"{now.isoformat()} in {_name_servers(with_set_clock, servers)}")
-    elif not (servers or hands_database):
+    elif not (servers or gives_database_access):
         parts.append(f"{now.isoformat()} in db.now")
     if real:
         parts.append(f"real in {' and '.join(real)}")
@@ -309,11 +311,13 @@ def _describe_clocks(
 def _list_real_clocks(servers: Sequence[ServerConfig]) -> list[str]:
     real = []
     for is_given_now in (False, True):
-        if unset := [s for s in servers if not s.clock_reach.is_set and s.mentions("{now}") == is_given_now]:
+        if unset := [s for s in servers if not s.clock_status.is_set and s.mentions("{now}") == is_given_now]:
             real.append(_name_servers(unset, servers) + (" (except where {now} is used)" if is_given_now else ""))
     for server in servers:
-        if server.clock_reach.is_set and server.clock_reach.real_in:
-            real.append(f"{', '.join(server.clock_reach.real_in)} under {_name_servers([server], servers)}")
+        if server.clock_status.is_set and server.clock_status.real_clock_programs:
+            real.append(
+                f"{', '.join(server.clock_status.real_clock_programs)} under {_name_servers([server], servers)}"
+            )
     return real
 
 

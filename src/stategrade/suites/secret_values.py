@@ -10,12 +10,12 @@ from pathlib import Path
 from stategrade.core.attempt import Attempt
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput
-from stategrade.core.events import calls_in
-from stategrade.core.io.config_files import folders_of, remember_config_secrets
-from stategrade.core.masking import Masker, secrets_in
+from stategrade.core.events import list_calls
+from stategrade.core.io.config_files import find_command_folders, remember_config_secrets
+from stategrade.core.masking import Masker, find_secrets
 from stategrade.core.secrets import (
-    field_certainty,
     may_hold_secret,
+    rate_field_name,
     remember_command,
     remember_data,
     remember_variable,
@@ -31,7 +31,7 @@ _MOST_VALUES = 10_000  # of each column
 
 def remember_server_secrets(command: Sequence[str], env: Mapping[str, str], folder: Path) -> None:
     remember_command(shlex.join(command))
-    remember_config_secrets(*folders_of([*command, *env.values()], folder))
+    remember_config_secrets(*find_command_folders([*command, *env.values()], folder))
     for name, value in env.items():
         remember_variable(name, value)
 
@@ -39,16 +39,16 @@ def remember_server_secrets(command: Sequence[str], env: Mapping[str, str], fold
 def remember_task_secrets(tasks: Iterable[TaskRules]) -> None:
     for rules in tasks:
         if may_hold_secret(repr(written := dict(rules.written))):
-            remember_data(secrets_in(written))
+            remember_data(find_secrets(written))
 
 
 def remember_source_secrets(store: Store) -> None:
     """Register the values of the database columns that are named like secrets."""
     for table in store.tables.values():
         for column in table.columns:
-            if field_certainty(column) or (column == "key" and field_certainty(table.name)):
+            if rate_field_name(column) or (column == "key" and rate_field_name(table.name)):
                 values = store.sample(table.name, column, _MOST_VALUES)
-                remember_data(secrets_in([Change(table.name, {}, None, {column: value}) for value in values]))
+                remember_data(find_secrets([Change(table.name, {}, None, {column: value}) for value in values]))
 
 
 def label_secrets(
@@ -59,10 +59,10 @@ def label_secrets(
     When the solution is played, a label gets its value back if a tool returned that value. Raise `BadInput` if the task
     would require a secret that no tool returns.
     """
-    stated = {value: value for value in secrets_in(attempt) if value in task_text}
+    stated = {value: value for value in find_secrets(attempt) if value in task_text}
     masked = Masker((f"masked-secret-{n:04}" for n in count(1)), stated).mask(attempt)
     returned: set[str] = set()
-    for call in calls_in(masked.events):
+    for call in list_calls(masked.events):
         if not call.error and (typed := set(SECRET_LABEL.findall(str(call.arguments))) - returned):
             if SECRET_LABEL.search("".join(describe_required(masked))):
                 raise BadInput(

@@ -10,9 +10,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.errors import unknown
+from stategrade.core.errors import describe_unknown
 from stategrade.core.io.text import digest, read_bytes
-from stategrade.core.io.yaml_files import Document, Where
+from stategrade.core.io.yaml_files import KeyPath, YamlDocument
 from stategrade.sandbox.tools.mcp.config import PLACEHOLDERS, ServerConfig
 from stategrade.suites.config import ServerFormat, SuiteFormat
 from stategrade.suites.secret_values import remember_server_secrets
@@ -25,7 +25,7 @@ _DATABASE_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGN
 
 
 def read_servers(
-    document: Document, database: Path | str, variables: Variables, stated_now: datetime | None
+    document: YamlDocument, database: Path | str, variables: Variables, stated_now: datetime | None
 ) -> list[ServerConfig]:
     """Return the servers that suite.yaml declares.
 
@@ -54,7 +54,7 @@ def list_server_files(servers: list[ServerConfig]) -> list[Path]:
     return [folder / part for folder, part in named if os.path.isfile(folder / part)]
 
 
-def _iter_entries(document: Document) -> Iterator[tuple[Where, str | None, Any]]:
+def _iter_entries(document: YamlDocument) -> Iterator[tuple[KeyPath, str | None, Any]]:
     """Yield the position, name and data of each server. `server` holds one, a list, or a mapping by name."""
     given = document.data.get("server")
     if isinstance(given, list):
@@ -66,36 +66,36 @@ def _iter_entries(document: Document) -> Iterator[tuple[Where, str | None, Any]]
 
 
 def _read_server(
-    document: Document,
-    where: Where,
+    document: YamlDocument,
+    where: KeyPath,
     name: str | None,
     data: Any,
     database: Path | str,
     variables: Variables,
     stated_now: datetime | None,
 ) -> ServerConfig:
-    given = document.validated(ServerFormat, data, where)
+    given = document.validate(ServerFormat, data, where)
 
     def expand(text: str, *key: str) -> str:
         for word in _DATABASE_PLACEHOLDER.findall(text):
             if word not in PLACEHOLDERS:
-                raise document.problem((*where, *key), unknown("placeholder", word, PLACEHOLDERS))
+                raise document.make_error((*where, *key), describe_unknown("placeholder", word, PLACEHOLDERS))
         try:
             return variables.expand(text)
         except ValueError as error:
-            raise document.problem((*where, *key), str(error)) from None
+            raise document.make_error((*where, *key), str(error)) from None
 
     command = [expand(part, "command") for part in given.command]
     env = {variable: expand(value, "env", variable) for variable, value in given.env.items()}
     texts = [*command, *env.values()]
     if isinstance(database, str) and all("{database_url}" not in t for t in texts) and "{database_path}" in str(texts):
-        raise document.problem(where, "a PostgreSQL database has no {database_path}; use {database_url}")
+        raise document.make_error(where, "a PostgreSQL database has no {database_path}; use {database_url}")
     on_http = any("{port}" in text for text in texts)
     if given.url is not None and not (on_http and _LOCAL_URL.fullmatch(given.url)):
         cause = (
             "each attempt starts its own server, so expected http://127.0.0.1:{port}/… and {port} in `command` or `env`"
         )
-        raise document.problem((*where, "url"), cause)
+        raise document.make_error((*where, "url"), cause)
     url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
     label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
     folder = document.path.resolve().parent

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from stategrade.core.changes import Row, Table
-from stategrade.core.names import snake_case
+from stategrade.core.column_names import to_snake_case
 
 CONTENT_TYPES = "django_content_type"
 _ID_ENDING = re.compile(r"_(id|pk|uuid)$")
@@ -30,18 +30,18 @@ class TableNames:
 
     def find_by_column(self, table: Table, column: str) -> Table | None:
         """Return the table that a column such as `order_id` refers to. `parent_id` refers to its own table."""
-        stem = _ID_ENDING.sub("", name := snake_case(column))
+        stem = _ID_ENDING.sub("", name := to_snake_case(column))
         if stem == name:
             return None
         parent = table if stem == "parent" and len(table.key) == 1 else self._find_unique(stem, table.name)
-        if parent is None or (column in table.key and table.name in (parent.name, *parent.heirs)):
+        if parent is None or (column in table.key and table.name in (parent.name, *parent.child_tables)):
             return None
         kinds = {parent.columns[parent.key[0]], table.columns[column]}
         return parent if len(kinds - {"any"}) <= 1 else None
 
     def find_by_type(self, stored: str) -> Table | None:
         """Return the table of a type such as `Ticket`, `Billing::Invoice`, `App\\Models\\Ticket` or `tickets`."""
-        parts = [snake_case(part) for part in re.split(r"::|[\\./]", stored)]
+        parts = [to_snake_case(part) for part in re.split(r"::|[\\./]", stored)]
         return self._find_unique("_".join(parts)) or self._find_unique(parts[-1])
 
     def find_by_content_type(self, content_type: Row) -> Table | None:
@@ -65,12 +65,12 @@ class TableNames:
 
 def find_type_column(table: Table, column: str) -> str | None:
     """Return the column that names the table of an id: `owner_type` for `owner_id`, or Django's content type."""
-    stem = _ID_ENDING.sub("", snake_case(column))
-    names = {snake_case(other): other for other in table.columns}
+    stem = _ID_ENDING.sub("", to_snake_case(column))
+    names = {to_snake_case(other): other for other in table.columns}
     wanted = [f"{stem}_{word}" for word in ("type", "kind", "table", "model", "class", "content_type_id", "type_id")]
     if stem.endswith("object"):
         wanted.append(f"{stem.removesuffix('object')}content_type_id")
-    if stem in ("record", "row", "entity", "res") and stem != snake_case(column):
+    if stem in ("record", "row", "entity", "res") and stem != to_snake_case(column):
         wanted += ["table_name", "table"]
     return next((names[name] for name in wanted if name in names), None)
 
@@ -81,7 +81,7 @@ def list_singulars(table: str) -> set[str]:
 
 
 def _strip_schema(table: str) -> str:
-    return snake_case(table.rpartition(".")[2])
+    return to_snake_case(table.rpartition(".")[2])
 
 
 def _get_namespace(table: str) -> str:

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.yaml_files import Document
+from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.core.task import Task
 from stategrade.suites.code.modules import SuiteModules
 from stategrade.suites.paths import find_named_path, list_files
@@ -21,7 +21,7 @@ from stategrade.suites.workflows import (
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class TaskSelection:
     """Says which tasks to load. The default is the evaluation tasks."""
 
     training: int | None = None  # load this many training tasks instead
@@ -30,7 +30,7 @@ class Wanted:
 
 
 def load_tasks(
-    document: Document, reader: TaskReader, modules: SuiteModules, wanted: Wanted, digests: Mapping[str, str]
+    document: YamlDocument, reader: TaskReader, modules: SuiteModules, wanted: TaskSelection, digests: Mapping[str, str]
 ) -> tuple[list[Task], dict[str, TaskRules]]:
     """Return the wanted tasks, and their rules by id. The pin is checked against the evaluation tasks."""
     suite, training = reader.suite, wanted.training
@@ -40,7 +40,7 @@ def load_tasks(
             list_files(find_named_path(document, "workflows", suite.workflows), (".py",)), modules
         )
         if not workflows:
-            raise document.problem(("workflows",), f"no function in {suite.workflows} is marked with @workflow")
+            raise document.make_error(("workflows",), f"no function in {suite.workflows} is marked with @workflow")
     files: list[Path] = []
     try:
         files = list_files(find_named_path(document, "tasks", suite.tasks), (".yaml", ".yml"))
@@ -60,14 +60,16 @@ def load_tasks(
         check_pin(document, str(suite.pinned), tasks, digests)
     if training is None:
         if not tasks:
-            raise document.problem(("workflows",), "every workflow has `tasks=0`, so there is no evaluation task")
+            raise document.make_error(("workflows",), "every workflow has `tasks=0`, so there is no evaluation task")
         return tasks, rules
     if all(workflow.held_out for workflow in workflows):
-        raise document.problem((), "training tasks come from `workflows` that are not held out, and it has none")
+        raise document.make_error((), "training tasks come from `workflows` that are not held out, and it has none")
     fresh = generate_training_tasks(workflows, suite.now, (task.content for task in tasks))
     tasks, rules = _index_tasks(read(islice(fresh, training)))
     if len(tasks) < training:
-        raise document.problem(("workflows",), f"they give only {len(tasks)} different training tasks, not {training}")
+        raise document.make_error(
+            ("workflows",), f"they give only {len(tasks)} different training tasks, not {training}"
+        )
     return tasks, rules
 
 

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from stategrade.core.changes import Row, Schema, Table
-from stategrade.core.concurrency import setting
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.io.text import composed, digest
-from stategrade.core.io.yaml_files import Document, Source, Where, as_written, untyped
+from stategrade.core.concurrency import set_context_var
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.io.text import digest, normalize_name
+from stategrade.core.io.yaml_files import KeyPath, LocatedData, YamlDocument, infer_types, to_digest_form
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
-from stategrade.episode.call_limits import excess_in
+from stategrade.episode.call_limits import find_exceeded_limit
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.suites.conditions import HOLDS_JSON, StatedCondition, has_condition
 from stategrade.suites.config import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
 from stategrade.suites.grading_rules import find_matching_columns, find_table_name
-from stategrade.suites.values import argument_value, coerce_column_value
+from stategrade.suites.values import coerce_argument, coerce_column_value
 from stategrade.suites.workflows import digest_content
 
 _WITHOUT_TOOLS = (
@@ -30,12 +30,12 @@ _WITHOUT_TOOLS = (
 _defers_unknown_tools = ContextVar("unknown_tools_wait", default=False)
 
 
-def unknown_tools_left_for_later() -> AbstractContextManager[None]:
+def defer_unknown_tools() -> AbstractContextManager[None]:
     """Let tasks load although a step names an unknown tool. `coerce_solution_arguments` reports it later.
 
     An audit uses this, because it reports such a step as a defect of one task and continues.
     """
-    return setting(_defers_unknown_tools, True)
+    return set_context_var(_defers_unknown_tools, True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,10 +93,10 @@ class TaskReader:
 
     def read_file(self, path: Path) -> Iterator[tuple[Task, TaskRules]]:
         """Yield the tasks of a file, which holds one task or a list of them."""
-        document = Document(path)
+        document = YamlDocument(path)
         if not document.data:
-            raise document.problem((), "the file holds no task")
-        stem = composed(path.stem)
+            raise document.make_error((), "the file holds no task")
+        stem = normalize_name(path.stem)
         if not isinstance(document.data, list):
             yield self.read_task(document, (), document.data, stem)
             return
@@ -104,15 +104,19 @@ class TaskReader:
             name = stem if len(document.data) == 1 else f"{stem}-{position + 1}"
             yield self.read_task(document, (position,), data, name)
 
-    def read_task(self, document: Source, where: Where, data: Any, name: str) -> tuple[Task, TaskRules]:
+    def read_task(self, document: LocatedData, where: KeyPath, data: Any, name: str) -> tuple[Task, TaskRules]:
         """Read the task that is at `where` in the document. `name` is its id, unless it gives one."""
-        given = document.validated(TaskFormat, data, where)
+        given = document.validate(TaskFormat, data, where)
         if given.either is not None and (given.expect is not None or given.solution is not None):
-            raise document.problem((*where, "either"), "with `either`, put `expect` and `solution` inside its entries")
+            raise document.make_error(
+                (*where, "either"), "with `either`, put `expect` and `solution` inside its entries"
+            )
         for position, check in enumerate(given.checks):
             if check not in self.checks:
                 hint = "" if self.suite.checks else "; suite.yaml names no `checks` file"
-                raise document.problem((*where, "checks", position), unknown("check", check, self.checks) + hint)
+                raise document.make_error(
+                    (*where, "checks", position), describe_unknown("check", check, self.checks) + hint
+                )
         if given.either is None:
             end_states = [self._read_end_state(document, where, given)]
         else:
@@ -133,7 +137,7 @@ class TaskReader:
             domain=given.domain or self.suite.domain,
             tags=tuple(given.tags),
             limits=Limits(**self.suite.limits.model_dump() | given.limits.model_dump(exclude_unset=True)),
-            digest=digest(as_written(data)),
+            digest=digest(to_digest_form(data)),
             content=digest_content(data),
             start_digest=digest({table: rows for table, rows in start.items() if rows}),
         )
@@ -148,11 +152,11 @@ class TaskReader:
         rubrics = tuple(given.rubrics)
         return task, TaskRules(place, start, start_place, tuple(end_states), rubrics, checks, data, free_text)
 
-    def _read_end_state(self, document: Source, where: Where, given: EndStateFormat) -> EndState:
+    def _read_end_state(self, document: LocatedData, where: KeyPath, given: EndStateFormat) -> EndState:
         if given.expect is None and given.solution is None and self.accepts_drafts:
             given = EndStateFormat(expect=[])
         if given.expect is None and given.solution is None:
-            raise document.problem(
+            raise document.make_error(
                 where, "there is no end state; give `expect` or `solution`, or `expect: []` if nothing may change"
             )
         expect = [self._read_expectation(document, (*where, "expect", n), e) for n, e in enumerate(given.expect or ())]
@@ -167,17 +171,17 @@ class TaskReader:
             tuple(arguments for _, arguments in steps),
         )
 
-    def _read_expectation(self, document: Source, where: Where, given: ChangeFormat) -> Expectation:
+    def _read_expectation(self, document: LocatedData, where: KeyPath, given: ChangeFormat) -> Expectation:
         named: dict[Literal["insert", "update", "delete"], str | None]
         named = {"insert": given.insert, "update": given.update, "delete": given.delete}
         actions = [(action, name) for action, name in named.items() if name is not None]
         if len(actions) != 1:
-            raise document.problem(where, "give exactly one of `insert`, `update` and `delete`, with a table's name")
+            raise document.make_error(where, "give exactly one of `insert`, `update` and `delete`, with a table's name")
         action, name = actions[0]
         if (given.where is None) != (action == "insert"):
-            raise document.problem(where, f"`{action}` {'takes no' if action == 'insert' else 'needs'} `where`")
+            raise document.make_error(where, f"`{action}` {'takes no' if action == 'insert' else 'needs'} `where`")
         if (action == "update" and not given.values) or (action == "delete" and given.values is not None):
-            raise document.problem(where, f"`{action}` {'needs' if action == 'update' else 'takes no'} `values`")
+            raise document.make_error(where, f"`{action}` {'needs' if action == 'update' else 'takes no'} `values`")
         table = self._find_table(document, (*where, action), name)
         selected = _read_row(document, (*where, "where"), table, given.where or {})
         stated = {
@@ -187,24 +191,24 @@ class TaskReader:
         conditions = tuple(filter(None, stated.values()))
         for condition in conditions:
             if condition.column in plain:
-                raise document.problem((*where, "values"), f"give {condition.column} whole, or only fields of it")
+                raise document.make_error((*where, "values"), f"give {condition.column} whole, or only fields of it")
             if action == "update" and condition.column in table.key:
-                raise document.problem(
+                raise document.make_error(
                     (*where, "values"),
                     "a key identifies its row, so an `update` must give it a value and not a condition",
                 )
         values = _read_row(document, (*where, "values"), table, plain)
         return Expectation(action, table.name, selected, values, document.place(where), conditions)
 
-    def _read_step(self, document: Source, where: Where, given: Any) -> tuple[Step, dict[str, Any]]:
+    def _read_step(self, document: LocatedData, where: KeyPath, given: Any) -> tuple[Step, dict[str, Any]]:
         """Return the step, and its arguments as they were written."""
         if isinstance(given, str):  # a tool's name, with no arguments
             given = {given: None}
         entries = dict(given) if isinstance(given, dict) else {}
-        returns = untyped(entries.pop("returns")) if len(entries) > 1 and "returns" in entries else None
-        fails = untyped(entries.pop("fails")) if len(entries) == 2 and "fails" in entries else False
+        returns = infer_types(entries.pop("returns")) if len(entries) > 1 and "returns" in entries else None
+        fails = infer_types(entries.pop("fails")) if len(entries) == 2 and "fails" in entries else False
         if len(entries) != 1 or not isinstance(fails, bool):
-            raise document.problem(
+            raise document.make_error(
                 where, "a step is `tool: {arguments}` with an optional `fails: true` or `returns`, or `say: text`"
             )
         ((name, arguments),) = entries.items()
@@ -213,18 +217,18 @@ class TaskReader:
         may_be_unknown = fails or (self.suite.tools and _defers_unknown_tools.get())
         if self.tools is not None and name not in self.tools and not may_be_unknown:
             hint = "" if self.suite.tools else _WITHOUT_TOOLS
-            raise document.problem(where, unknown("tool", str(name), self.tools) + hint)
+            raise document.make_error(where, describe_unknown("tool", str(name), self.tools) + hint)
         if not isinstance(arguments, dict | None):
-            raise document.problem(where, f"the arguments of {name} must be keys and values")
+            raise document.make_error(where, f"the arguments of {name} must be keys and values")
         typed = _coerce_arguments(arguments or {}, (self.tools or {}).get(name))
-        if excess := excess_in(typed):
-            raise document.problem(where, f"the arguments of {name} are {excess}, so no agent could make this call")
+        if excess := find_exceeded_limit(typed):
+            raise document.make_error(where, f"the arguments of {name} are {excess}, so no agent could make this call")
         return ToolStep(str(name), typed, fails, name in self.user_tools, returns), arguments or {}
 
-    def _find_table(self, document: Source, where: Where, name: str) -> Table:
+    def _find_table(self, document: LocatedData, where: KeyPath, name: str) -> Table:
         tables = [table for table in self.schema if table != SCHEMA_TABLE.name]
         if (found := find_table_name(name, tables)) is None:
-            raise document.problem(where, unknown("table", str(name), tables))
+            raise document.make_error(where, describe_unknown("table", str(name), tables))
         return self.schema[found]
 
 
@@ -237,39 +241,43 @@ def coerce_solution_arguments(rules: TaskRules, tools: Mapping[str, ToolSpec]) -
         for step, place, written in zip(end.solution or (), end.step_places, end.written_arguments, strict=True):
             if isinstance(step, ToolStep):
                 if step.tool not in tools and not step.fails:
-                    raise BadInput(f"{place}: {unknown('tool', step.tool, tools)}")
+                    raise BadInput(f"{place}: {describe_unknown('tool', step.tool, tools)}")
                 step.arguments.update(_coerce_arguments(written, tools.get(step.tool)))
 
 
 def _coerce_arguments(arguments: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:
     schema = tool.parameters if tool else {}
-    return dict(argument_value(arguments, schema, schema))
+    return dict(coerce_argument(arguments, schema, schema))
 
 
-def _read_condition(document: Source, where: Where, table: Table, value: Any) -> StatedCondition | None:
+def _read_condition(document: LocatedData, where: KeyPath, table: Table, value: Any) -> StatedCondition | None:
     """Return the condition that an entry of `values` states, or None if it is a plain value of a whole column."""
     name = str(where[-1])
     prefixes = (column for column in table.columns if name == column or name.startswith(f"{column}."))
     if (column := max(prefixes, key=len, default=None)) is None:
-        raise document.problem(where, unknown(f"column of {table.name}", name.partition(".")[0], table.columns))
+        raise document.make_error(
+            where, describe_unknown(f"column of {table.name}", name.partition(".")[0], table.columns)
+        )
     path = tuple(name.removeprefix(column).split(".")[1:])
     if path and table.columns[column] not in HOLDS_JSON:
-        raise document.problem(where, f"{column} does not hold JSON, so it has no fields")
+        raise document.make_error(where, f"{column} does not hold JSON, so it has no fields")
     try:
         if not has_condition(value) and not path:
             return None
         stated = StatedCondition(column, path, value)
         stated.compile(table.columns[column])
     except ValueError as error:
-        raise document.problem(where, str(error)) from None
+        raise document.make_error(where, str(error)) from None
     return stated
 
 
-def _read_row(document: Source, where: Where, table: Table, given: Mapping[str, Any]) -> Row:
+def _read_row(document: LocatedData, where: KeyPath, table: Table, given: Mapping[str, Any]) -> Row:
     row = {}
     for column, value in given.items():
         if column not in table.columns:
-            raise document.problem((*where, column), unknown(f"column of {table.name}", column, table.columns))
+            raise document.make_error(
+                (*where, column), describe_unknown(f"column of {table.name}", column, table.columns)
+            )
         try:
             if has_condition(value):
                 raise ValueError("only `values` takes a condition; give the value itself here")
@@ -277,5 +285,5 @@ def _read_row(document: Source, where: Where, table: Table, given: Mapping[str, 
         except ValueError as error:
             is_label = column in table.generated and table.columns[column] == "integer" and where[-1] == "values"
             hint = "; to link new rows, any unused number will do" if is_label else ""
-            raise document.problem((*where, column), f"{error}{hint}") from None
+            raise document.make_error((*where, column), f"{error}{hint}") from None
     return row

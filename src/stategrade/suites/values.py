@@ -5,8 +5,8 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from stategrade.core.changes import ColumnType
-from stategrade.core.io.yaml_files import Plain, untyped
-from stategrade.core.limits import LONGEST_NUMBER
+from stategrade.core.io.yaml_files import Unquoted, infer_types
+from stategrade.core.limits import MAX_NUMBER_LENGTH
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -31,7 +31,7 @@ def coerce_column_value(value: Any, column_type: ColumnType) -> Any:
         case "bytes":
             return bytes.fromhex(value[2:]) if value.startswith("\\x") else value.encode()
         case "any" | "instant" | "date":
-            plain = untyped(value)
+            plain = infer_types(value)
             return int(plain) if isinstance(plain, bool) else plain
     return str(value)
 
@@ -67,7 +67,7 @@ def coerce_json_value(value: Any) -> Any:
         return {key: coerce_json_value(item) for key, item in value.items()}
     if isinstance(value, list):
         return [*map(coerce_json_value, value)]
-    plain = untyped(value)
+    plain = infer_types(value)
     return Decimal(value) if isinstance(plain, float) and Decimal(repr(plain)) != Decimal(value) else plain
 
 
@@ -80,7 +80,7 @@ def _dump_json(value: Any) -> str:
     return str(value) if isinstance(value, Decimal) else json.dumps(value, ensure_ascii=False)
 
 
-def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> Any:
+def coerce_argument(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> Any:
     """Return the value with the types that the JSON Schema asks for. `root` is where `$ref` is looked up.
 
     A value that does not fit is left as it is, for the tool to refuse.
@@ -91,23 +91,23 @@ def argument_value(value: Any, schema: dict[str, Any], root: dict[str, Any]) -> 
         other = known.get("additionalProperties")
         other = other if isinstance(other, dict) else {}
         properties = known.get("properties", {})
-        return {key: argument_value(item, properties.get(key, other), root) for key, item in value.items()}
+        return {key: coerce_argument(item, properties.get(key, other), root) for key, item in value.items()}
     if isinstance(value, list):
         known = next((option for option in options if option.get("type") == "array"), {})
         items = known.get("items", {})  # older drafts of JSON Schema allow a list here
         schemas = [*items, *[{}] * len(value)] if isinstance(items, list) else [items] * len(value)
         schemas = known.get("prefixItems", []) + schemas
-        return [argument_value(item, item_schema, root) for item, item_schema in zip(value, schemas, strict=False)]
-    if not isinstance(value, Plain):
+        return [coerce_argument(item, item_schema, root) for item, item_schema in zip(value, schemas, strict=False)]
+    if not isinstance(value, Unquoted):
         return value
     types = {str(option.get("type")) for option in options} - {"null"}
     if types == {"string"}:
         return str(value)
     if types == {"boolean"}:
         return _BOOLEANS.get(value.lower(), str(value))
-    if types <= {"integer", "number"} and value.isdecimal() and len(value) <= LONGEST_NUMBER:
+    if types <= {"integer", "number"} and value.isdecimal() and len(value) <= MAX_NUMBER_LENGTH:
         return int(value)
-    return untyped(value)
+    return infer_types(value)
 
 
 def _list_alternatives(schema: Any, root: dict[str, Any], followed: set[str]) -> list[dict[str, Any]]:

@@ -3,8 +3,8 @@
 import re
 from urllib.parse import quote
 
-from stategrade.core.secrets import remember, remember_variable, url_passwords
-from stategrade.sandbox.source.environment import callers_environment
+from stategrade.core.secrets import find_url_passwords, remember_secrets, remember_variable
+from stategrade.sandbox.source.environment import get_original_environment
 
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 
@@ -21,7 +21,7 @@ class Variables:
         def value_of(match: re.Match[str]) -> str:
             if (name := match[1]) is None:
                 return "$"
-            given = callers_environment().get(name)  # not os.environ, which a run may have rewritten
+            given = get_original_environment().get(name)  # not os.environ, which a run may have rewritten
             value = given if match[2] is None else given or match[2]
             if value is None:
                 raise ValueError(f"the environment variable {name} is not set")
@@ -31,5 +31,5 @@ class Variables:
             return quote(value, safe="") if is_url_password else value
 
         result = _VARIABLE.sub(value_of, text)
-        remember(url_passwords(result))
+        remember_secrets(find_url_passwords(result))
         return result

@@ -13,8 +13,8 @@ from typing import Any, TypeVar, overload
 
 from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.io.text import digest
-from stategrade.core.io.yaml_files import Plain, Source, Where, as_written, key_path
-from stategrade.core.limits import DEEPEST
+from stategrade.core.io.yaml_files import KeyPath, LocatedData, Unquoted, format_key_path, to_digest_form
+from stategrade.core.limits import MAX_DEPTH
 from stategrade.suites.code.modules import SuiteModules
 
 T = TypeVar("T")
@@ -120,7 +120,7 @@ def workflow(
     return mark if function is None else mark(function)
 
 
-class GeneratedTask(Source):
+class GeneratedTask(LocatedData):
     """Runs a workflow, and presents its result as if it had been read from a task file."""
 
     def __init__(self, workflow: Workflow, name: str, draw: Draw, tags: Sequence[str]) -> None:
@@ -131,36 +131,38 @@ class GeneratedTask(Source):
         try:
             returned = workflow(draw)
         except (Exception, SystemExit) as error:
-            raise self.problem((), f"its workflow crashed: {describe_crash(error)}") from None
+            raise self.make_error((), f"its workflow crashed: {describe_crash(error)}") from None
         if not isinstance(returned, Mapping):
-            raise self.problem((), f"a workflow returns a dict with the keys of a task file, not {returned!r:.60}")
+            raise self.make_error((), f"a workflow returns a dict with the keys of a task file, not {returned!r:.60}")
         if "id" in returned:
-            raise self.problem(("id",), "a generated task is named after its workflow")
+            raise self.make_error(("id",), "a generated task is named after its workflow")
         self.data = self._to_yaml_value(returned, ())
         own = self.data.get("tags") or []
         self.data["tags"] = list(dict.fromkeys([workflow.name, *tags, *(own if isinstance(own, list) else [own])]))
 
     def place(self, where: Sequence[str | int]) -> str:
-        return f"{self._place}: {key_path(where)}" if where else self._place
+        return f"{self._place}: {format_key_path(where)}" if where else self._place
 
-    def _to_yaml_value(self, value: Any, where: Where) -> Any:
+    def _to_yaml_value(self, value: Any, where: KeyPath) -> Any:
         """Convert a Python value to what the YAML reader would return for it."""
         match value:
-            case _ if len(where) > DEEPEST:
-                raise self.problem(where[:1], f"it is nested more than {DEEPEST} levels deep")
+            case _ if len(where) > MAX_DEPTH:
+                raise self.make_error(where[:1], f"it is nested more than {MAX_DEPTH} levels deep")
             case Enum():
                 return self._to_yaml_value(value.value, where)
             case None | str():
                 return value
             case bool() | int() | float() | Decimal():
-                return Plain(str(value).lower())
+                return Unquoted(str(value).lower())
             case date():
-                return Plain(value.isoformat())
+                return Unquoted(value.isoformat())
             case Mapping():
                 return {str(key): self._to_yaml_value(item, (*where, str(key))) for key, item in value.items()}
             case list() | tuple():
                 return [self._to_yaml_value(item, (*where, position)) for position, item in enumerate(value)]
-        raise self.problem(where, f"a task holds text, numbers, dates, lists and dicts, not a {type(value).__name__}")
+        raise self.make_error(
+            where, f"a task holds text, numbers, dates, lists and dicts, not a {type(value).__name__}"
+        )
 
 
 def load_workflows(files: Iterable[Path], modules: SuiteModules) -> list[Workflow]:
@@ -175,7 +177,7 @@ def load_workflows(files: Iterable[Path], modules: SuiteModules) -> list[Workflo
 
 def digest_content(task: Mapping[str, Any]) -> str:
     """Return a digest that is equal for two tasks with the same request, user and start rows, whatever their ids."""
-    return digest(as_written([task.get("request"), task.get("user") or {}, task.get("start") or {}]))
+    return digest(to_digest_form([task.get("request"), task.get("user") or {}, task.get("start") or {}]))
 
 
 def _generate(workflow: Workflow, name: str, turn: int, now: datetime, tags: Sequence[str]) -> GeneratedTask:
@@ -187,7 +189,7 @@ def _generate(workflow: Workflow, name: str, turn: int, now: datetime, tags: Seq
     if turn < _TASKS_GENERATED_TWICE:
         again = GeneratedTask(workflow, name, Draw(name, turn, now), tags)
         if differing := [key for key in task.data | again.data if task.data.get(key) != again.data.get(key)]:
-            raise task.problem(
+            raise task.make_error(
                 differing[:1],
                 "it differs each time the task is generated; take every choice from `draw`, "
                 "and none from `random`, `uuid`, the clock or a counter",

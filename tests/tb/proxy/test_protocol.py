@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from stategrade.core.limits import LONGEST_PROXY_REQUEST
+from stategrade.core.limits import MAX_PROXY_REQUEST_SIZE
 from support.command import cli, wait_until
 
 pytestmark = pytest.mark.slow
@@ -146,7 +146,7 @@ def test_a_wrong_key_host_or_origin_is_refused(proxy, path):
 
 
 def test_a_long_request_is_refused(proxy):
-    assert proxy.client.post("/call_tool", content=bytes(LONGEST_PROXY_REQUEST + 1)).status_code == 413
+    assert proxy.client.post("/call_tool", content=bytes(MAX_PROXY_REQUEST_SIZE + 1)).status_code == 413
 
 
 def test_broken_requests_are_named(proxy):

@@ -38,12 +38,12 @@ class Address:
         try:
             listener = socket.create_server((self.host, self.port), family=family)
         except (OSError, TypeError) as error:
-            raise BadInput(f"the tools cannot be served at {authority(self.host, self.port)}: {error}") from None
+            raise BadInput(f"the tools cannot be served at {format_authority(self.host, self.port)}: {error}") from None
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms for an ACK
         return listener
 
 
-def authority(host: str, port: int) -> str:
+def format_authority(host: str, port: int) -> str:
     """Return `host:port` as it appears in a URL."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
@@ -55,7 +55,7 @@ def parse_host(authority: str) -> str | None:
         parts.port  # noqa: B018  # raises if what follows the host is no port
     except ValueError:
         return None
-    return parts.hostname if parts.netloc == authority and "@" not in authority else None
+    return parts.hostname if parts.netloc == authority and "@" not in format_authority else None
 
 
 def is_loopback(host: str) -> bool:

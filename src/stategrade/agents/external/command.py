@@ -18,20 +18,20 @@ from stategrade.agents.external.supervisor import (
     AgentFailure,
     AgentTimeout,
     ExternalAgentAdapter,
-    OwnSettings,
+    ExternalAgentSettings,
     Supervisor,
 )
+from stategrade.agents.inputs.agent_tracker import get_hook_variables
 from stategrade.agents.inputs.commands import preserve_hooks
-from stategrade.agents.inputs.watching import get_hook_variables
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.io.config_files import folders_of, remember_config_secrets
+from stategrade.core.io.config_files import find_command_folders, remember_config_secrets
 from stategrade.core.io.temporary import temporary_folder
 from stategrade.core.io.text import digest, read_bytes
-from stategrade.core.limits import LONGEST_REPLY, in_mib
-from stategrade.core.processes.environment import loopback_without_proxy
-from stategrade.core.processes.supervisor import Process, supervised
-from stategrade.core.secrets import public_name, remember_command, without_labelled_secrets
-from stategrade.sandbox.tools.mcp.config import usual_variables
+from stategrade.core.limits import MAX_REPLY_SIZE, format_mib
+from stategrade.core.processes.environment import make_no_proxy_variables
+from stategrade.core.processes.supervisor import Process, run_supervised
+from stategrade.core.secrets import mask_for_display, mask_labelled_secrets, remember_command
+from stategrade.sandbox.tools.mcp.config import make_database_variables
 
 _MAX_PIPE_SIZE = 2**20  # bytes
 _PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -59,18 +59,18 @@ class _AgentProcess:
 class CommandAgent(ExternalAgentAdapter):
     starts_processes = True
 
-    def __init__(self, command: str, settings: OwnSettings) -> None:
+    def __init__(self, command: str, settings: ExternalAgentSettings) -> None:
         super().__init__(settings)
-        self.name = f"command:{public_name(command)}"
+        self.name = f"command:{mask_for_display(command)}"
         remember_command(command)
-        remember_config_secrets(*folders_of(_split_command(command), Path()))
+        remember_config_secrets(*find_command_folders(_split_command(command), Path()))
         if os.name != "posix":
             raise BadInput("command: agents need Linux or macOS; on Windows, use WSL, or the python: or http:// form")
         self._command = preserve_hooks(_replace_placeholders(command))
         self._has_started = False
         self._used_placeholders = [placeholder for placeholder in _PLACEHOLDERS if placeholder in command]
         self._check_syntax()
-        self.fingerprint = digest([without_labelled_secrets(command), self._digest_script(command)])
+        self.fingerprint = digest([mask_labelled_secrets(command), self._digest_script(command)])
 
     async def converse(self, supervisor: Supervisor) -> None:
         environment, errors = self._build_environment(supervisor), OutputTail()
@@ -117,7 +117,7 @@ class CommandAgent(ExternalAgentAdapter):
         environment |= get_hook_variables(environment)
         environment.setdefault("PYTHONUNBUFFERED", "1")  # a reply that waits in a buffer looks like a hang
         if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
-            environment |= loopback_without_proxy()
+            environment |= make_no_proxy_variables()
         values = (episode.database_url, episode.database_path)
         for (placeholder, variable), value in zip(_PLACEHOLDERS.items(), values, strict=True):
             if value is not None:
@@ -125,7 +125,7 @@ class CommandAgent(ExternalAgentAdapter):
             elif placeholder in self._used_placeholders:
                 cause = "its database is not a file" if episode.database_url else "it has tools or a server of its own"
                 raise BadInput(f"{self.name}: this suite has no {placeholder} to give the agent, because {cause}")
-        return environment | (usual_variables(episode.database_url) if episode.database_url else {})
+        return environment | (make_database_variables(episode.database_url) if episode.database_url else {})
 
     def _bare_script_hint(self) -> str:
         first = self._command.split()[0]
@@ -138,7 +138,7 @@ class CommandAgent(ExternalAgentAdapter):
             raise BadInput("command: needs a command, as in --agent 'command:python agent.py'")
         check = subprocess.run(["/bin/sh", "-n", "-c", self._command], capture_output=True, check=False)
         if check.returncode:
-            problem = public_name(check.stderr.decode(errors="replace").strip())
+            problem = mask_for_display(check.stderr.decode(errors="replace").strip())
             raise BadInput(f"{self.name} cannot be started: {problem}")
 
     def _digest_script(self, command: str) -> str | None:
@@ -157,11 +157,11 @@ async def _start_process(
     command: str, environment: Mapping[str, str], folder: Path, errors: OutputTail
 ) -> AsyncIterator[_AgentProcess]:
     """Start the command. Its processes are ended and `folder` is removed when the block ends or this process dies."""
-    loop, stdout = asyncio.get_running_loop(), asyncio.StreamReader(LONGEST_REPLY)
+    loop, stdout = asyncio.get_running_loop(), asyncio.StreamReader(MAX_REPLY_SIZE)
     async with AsyncExitStack() as stack:
         try:
             shell = ["/bin/sh", "-c", command]
-            process = await stack.enter_async_context(supervised(shell, env=environment, folder=folder, **_PIPES))
+            process = await stack.enter_async_context(run_supervised(shell, env=environment, folder=folder, **_PIPES))
         except OSError as error:
             raise InfrastructureError("sandbox", f"no process can be started for the agent: {error}") from None
         stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
@@ -199,7 +199,7 @@ async def _read_next_reply(process: _AgentProcess, supervisor: Supervisor) -> Re
         try:
             line = await process.stdout.readline()
         except ValueError:
-            raise AgentFailure(f"wrote a line of more than {in_mib(LONGEST_REPLY)}.") from None
+            raise AgentFailure(f"wrote a line of more than {format_mib(MAX_REPLY_SIZE)}.") from None
         if not line:
             return None
         try:

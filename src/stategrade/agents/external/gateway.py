@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stategrade.agents.external.address import Address, authority
+from stategrade.agents.external.address import Address, format_authority
 from stategrade.agents.external.toolbox import Toolbox
 from stategrade.core.errors import InfrastructureError
 
@@ -46,7 +46,7 @@ class Gateway:
             names = (self._address.name, self._address.host)
             # The socket already listens, so an early request waits in its backlog.
             self._server = asyncio.create_task(serve(listener, names, self._toolboxes, self._closing))
-        return f"http://{authority(self._address.name, listener.getsockname()[1])}/{toolbox.secret}/mcp"
+        return f"http://{format_authority(self._address.name, listener.getsockname()[1])}/{toolbox.secret}/mcp"
 
     async def close(self) -> None:
         self._closing.set()

@@ -14,12 +14,19 @@ import httpx2
 
 from stategrade.agents.external.outages import UNAVAILABLE_STATUSES, find_outage_in_response, outage_error
 from stategrade.agents.external.replies import Reply, deliver, quote_output, read_reply
-from stategrade.agents.external.supervisor import AgentFailure, ExternalAgentAdapter, OwnSettings, Supervisor
+from stategrade.agents.external.supervisor import AgentFailure, ExternalAgentAdapter, ExternalAgentSettings, Supervisor
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.io.text import digest
-from stategrade.core.limits import LONGEST_REPLY, in_mib
-from stategrade.core.secrets import MASK, labelled_secrets, public_name, read_key, remember, without_labelled_secrets
-from stategrade.models.spec import without_credentials
+from stategrade.core.limits import MAX_REPLY_SIZE, format_mib
+from stategrade.core.secrets import (
+    MASK,
+    find_labelled_secrets,
+    mask_for_display,
+    mask_labelled_secrets,
+    read_key,
+    remember_secrets,
+)
+from stategrade.models.spec import strip_credentials
 
 _SECONDS_TO_CONNECT = 10
 _WRONG_ADDRESS_OR_KEY = (401, 403, 404, 405)
@@ -27,26 +34,28 @@ _MIN_SECRET_LENGTH = 8
 
 
 class HttpAgent(ExternalAgentAdapter):
-    def __init__(self, url: str, settings: OwnSettings) -> None:
+    def __init__(self, url: str, settings: ExternalAgentSettings) -> None:
         super().__init__(settings)
         try:
             self._url = httpx2.URL(url)
-            self.name = public_name(without_credentials(url))
+            self.name = mask_for_display(strip_credentials(url))
         except (httpx2.InvalidURL, ValueError):
             raise BadInput("the agent's address is not a URL such as http://127.0.0.1:8000/chat") from None
         if not self._url.host or not 0 < (self._url.port or 80) < 2**16:
             raise BadInput(f"{self.name}: the agent's address needs a host, and a port from 1 to 65535")
         query = self._url.query.decode()
-        self.fingerprint = digest([without_credentials(url), without_labelled_secrets(query)])
+        self.fingerprint = digest([strip_credentials(url), mask_labelled_secrets(query)])
         if query:
             self.name += f"?{MASK}"
-        remember([*labelled_secrets(url), *(pair for pair in query.split("&") if len(pair) >= _MIN_SECRET_LENGTH)])
+        remember_secrets(
+            [*find_labelled_secrets(url), *(pair for pair in query.split("&") if len(pair) >= _MIN_SECRET_LENGTH)]
+        )
         self._headers = {"Content-Type": "application/json"}
         if settings.api_key_env:
             if not re.fullmatch(r"[!-~]+", key := read_key(settings.api_key_env)):
                 raise BadInput(f"{self.name} needs a key: set the variable that `api_key_env` names to a valid one")
             self._headers["Authorization"] = f"Bearer {key}"
-            remember([key])
+            remember_secrets([key])
         self._has_answered = False
 
     @asynccontextmanager
@@ -90,10 +99,10 @@ class HttpAgent(ExternalAgentAdapter):
             ) as response:
                 async for chunk in response.aiter_bytes():
                     data += chunk
-                    if len(data) > LONGEST_REPLY:
-                        raise AgentFailure(f"sent a reply of more than {in_mib(LONGEST_REPLY)}.")
+                    if len(data) > MAX_REPLY_SIZE:
+                        raise AgentFailure(f"sent a reply of more than {format_mib(MAX_REPLY_SIZE)}.")
         except (httpx2.HTTPError, httpx2.InvalidURL, ssl.SSLError) as error:
-            cause = supervisor.secrets.hide(f"{type(error).__name__}: {error}")
+            cause = supervisor.secrets.mask_log(f"{type(error).__name__}: {error}")
             if not self._has_answered and (isinstance(error, httpx2.ProxyError) or "[SSL" in cause):
                 raise BadInput(f"{self.name} cannot be reached: {cause}") from None
             if isinstance(error, httpx2.ConnectError) and not supervisor.steps_taken:

@@ -13,12 +13,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from stategrade.core.errors import BadInput, describe_crash, unknown
+from stategrade.core.errors import BadInput, describe_crash, describe_unknown
 from stategrade.core.io.text import digest
 
 
 @contextmanager
-def imported(target: str) -> Iterator[tuple[ModuleType, object]]:
+def import_function(target: str) -> Iterator[tuple[ModuleType, object]]:
     """Import `MODULE:FUNCTION` and yield the module and the function.
 
     The module's folder stays on `sys.path` during the block. Its modules are then unloaded, so that a later run in this
@@ -55,7 +55,7 @@ def find_loaded_module(target: str) -> ModuleType | None:
     return sys.modules.get(name.removesuffix(".py"))
 
 
-def agent_words(agent: object) -> list[str] | None:
+def find_agent_locations(agent: object) -> list[str] | None:
     """Return the words of a command, or the module or file of a function. Return None for any other agent.
 
     They show where the agent's code is, so that the configuration files next to it can be found.
@@ -73,7 +73,7 @@ def agent_words(agent: object) -> list[str] | None:
     return [getattr(inspect.getmodule(agent), "__file__", None) or "."] if callable(agent) else None
 
 
-def source_of(definition: Any) -> str:
+def get_source(definition: Any) -> str:
     """Return a text that changes when the function or module is edited."""
     try:
         return inspect.getsource(definition)
@@ -137,6 +137,6 @@ def _get_attribute(module: ModuleType, name: str, agent: str) -> object:
     for part in name.split("."):
         if not hasattr(found, part):
             functions = [key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key, None))]
-            raise BadInput(f"{agent}: {unknown('function', part, functions)}")
+            raise BadInput(f"{agent}: {describe_unknown('function', part, functions)}")
         found = getattr(found, part)
     return found

@@ -16,9 +16,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
-from stategrade.agents.external.serving import EmbeddedServer, guarded
+from stategrade.agents.external.serving import EmbeddedServer, guard_app
 from stategrade.agents.external.toolbox import Toolbox
-from stategrade.core.limits import LONGEST_REQUEST
+from stategrade.core.limits import MAX_REQUEST_SIZE
 
 _TOOLBOX = "stategrade.toolbox"
 _RAW_ARGUMENTS = "stategrade.arguments"
@@ -41,7 +41,7 @@ async def serve(
     )
     server.middleware[:] = [_pass_raw_arguments]  # replaces the SDK's tracing
     sessions = StreamableHTTPSessionManager(
-        server, json_response=True, stateless=True, max_request_body_size=LONGEST_REQUEST
+        server, json_response=True, stateless=True, max_request_body_size=MAX_REQUEST_SIZE
     )
 
     def toolbox_of(scope: Scope) -> Toolbox | None:
@@ -56,9 +56,9 @@ async def serve(
         return await sessions.handle_request({**scope, "headers": headers, _TOOLBOX: toolbox}, receive, send)
 
     config = uvicorn.Config(
-        guarded(
+        guard_app(
             route,
-            longest=LONGEST_REQUEST,
+            longest=MAX_REQUEST_SIZE,
             names=names,
             hint="The setting agent.listen gives it one.",
             refusal=lambda scope: None if toolbox_of(scope) else _GONE,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 
 from stategrade.core.errors import OUTAGE_OR_CRASH, InfrastructureError, ProviderUnavailable
-from stategrade.core.shortages import shortage_named_in
+from stategrade.core.shortages import recognize_shortage
 from stategrade.sandbox.stores.base import OUT_OF_CONNECTIONS
 
 TEMPORARY_FAILURE = 75  # the exit status EX_TEMPFAIL
@@ -149,7 +149,7 @@ def _find_outage(errors: Iterable[str]) -> InfrastructureError | None:
     for error in errors:
         if _BUG.match(error):
             return None
-        if shortage := shortage_named_in(error):
+        if shortage := recognize_shortage(error):
             return InfrastructureError("sandbox", f"{shortage}. The agent got: {error}")
         if _DATABASE_DOWN.search(error):
             return InfrastructureError("sandbox", f"the agent's database was unavailable: {error}")

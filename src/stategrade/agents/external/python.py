@@ -12,7 +12,7 @@ from threading import Thread
 from types import FrameType
 from typing import Any
 
-from stategrade.agents.external.importing import source_of
+from stategrade.agents.external.importing import get_source
 from stategrade.agents.external.outages import StallDetector, find_outage_in_exception
 from stategrade.agents.external.proxy import BlockingEpisode, EpisodeProxy
 from stategrade.agents.external.stderr import OutputTail, append_stderr, capture_stderr, tee_stderr
@@ -20,7 +20,7 @@ from stategrade.agents.external.supervisor import (
     AgentFailure,
     AgentTimeout,
     ExternalAgentAdapter,
-    OwnSettings,
+    ExternalAgentSettings,
     Supervisor,
 )
 from stategrade.agents.external.threads import AgentLoop, Job, get_stack, interrupt, start_thread
@@ -32,9 +32,11 @@ _OUR_FOLDER = str(Path(__file__).parent)
 
 
 class PythonAgent(ExternalAgentAdapter):
-    def __init__(self, function: Any, settings: OwnSettings, name: str | None = None, module: object = None) -> None:
+    def __init__(
+        self, function: Any, settings: ExternalAgentSettings, name: str | None = None, module: object = None
+    ) -> None:
         super().__init__(settings)
-        self.may_be_copied = False  # its module may assume that it is loaded only once
+        self.may_run_in_workers = False  # its module may assume that it is loaded only once
         definition = function
         while isinstance(definition, partial):
             definition = definition.func
@@ -42,7 +44,7 @@ class PythonAgent(ExternalAgentAdapter):
             definition = type(definition)
         self.name = name or f"python:{definition.__module__}:{definition.__qualname__}"
         _check_signature(function, self.name)
-        self.fingerprint = digest(source_of(module or definition))
+        self.fingerprint = digest(get_source(module or definition))
         if file := getattr(inspect.getmodule(module or definition), "__file__", None):
             remember_config_secrets(*Path(file).parents[:2])
         self._function = function
@@ -146,7 +148,7 @@ def _unwrap(outcome: tuple[object, BaseException | None], supervisor: Supervisor
         raise outage
     while isinstance(error, BaseExceptionGroup):  # MCP clients wrap what is raised inside them
         error = error.exceptions[0]
-    raise AgentFailure(f"crashed: {supervisor.secrets.hide(describe_crash(error))[:2000]}")
+    raise AgentFailure(f"crashed: {supervisor.secrets.mask_log(describe_crash(error))[:2000]}")
 
 
 def _report_stack(stack: traceback.StackSummary) -> None:

@@ -49,5 +49,5 @@ async def deliver(reply: Reply, supervisor: Supervisor) -> str | None:
 
 def quote_output(data: bytes, supervisor: Supervisor) -> str:
     """Return the start of an agent's output for use in a message, with secrets masked."""
-    text = supervisor.secrets.hide(data.decode(errors="replace").strip())
+    text = supervisor.secrets.mask_log(data.decode(errors="replace").strip())
     return text if len(text) <= _MAX_QUOTE_LENGTH else f"{text[:_MAX_QUOTE_LENGTH]}..."

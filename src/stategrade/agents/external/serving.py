@@ -18,11 +18,11 @@ from stategrade.core.errors import BadInput
 
 _CLOSE_TOO_BIG = 1009  # a WebSocket close code
 
-SHORTEST_TOKEN = 16
-NAMES_HINT = "--allow-host adds one."
+MIN_TOKEN_LENGTH = 16
+ALLOW_HOST_HINT = "--allow-host adds one."
 
 
-def guarded(
+def guard_app(
     app: ASGIApp,
     *,
     longest: int,
@@ -56,7 +56,7 @@ def _check_host_and_origin(scope: Scope, names: frozenset[str], hint: str) -> AS
     authority = ",".join(headers.getlist("host")).lower()
     host = parse_host(authority) or ""
     is_safe_ip = parse_ip(host) is not None and (
-        bool(names) or listens_outside(scope)
+        bool(names) or is_beyond_loopback(scope)
     )  # a page cannot rebind an address
     if not (is_loopback(host) or host in names or is_safe_ip):
         return PlainTextResponse(f"This is not the server's name. {hint}".strip(), 403)
@@ -100,12 +100,12 @@ def _limit_messages(receive: Receive, send: Send, longest: int) -> Receive:
     return checked
 
 
-def listens_outside(scope: Scope) -> bool:
+def is_beyond_loopback(scope: Scope) -> bool:
     """Return whether the request came in on a non-loopback address. Another program may have chosen that address."""
     return not is_loopback((scope.get("server") or ["localhost"])[0])
 
 
-def names_elsewhere(host: str, allowed: Sequence[str]) -> frozenset[str]:
+def list_public_names(host: str, allowed: Sequence[str]) -> frozenset[str]:
     """Return the host names by which other machines know the server. On loopback, these are only the `allowed` ones."""
     names = [parse_host(name) or "" for name in allowed]
     if not all(names):
@@ -113,7 +113,7 @@ def names_elsewhere(host: str, allowed: Sequence[str]) -> frozenset[str]:
     return frozenset(names if is_loopback(host) else [*names, host.lower(), socket.gethostname().lower()])
 
 
-def sends_token(scope: Scope, token: str, *, or_as_password: bool = False) -> bool:
+def has_token(scope: Scope, token: str, *, or_as_password: bool = False) -> bool:
     """Return whether the request has the token as a bearer token or, if that is allowed, as a basic password."""
     scheme, _, value = Headers(scope=scope).get("authorization", "").partition(" ")
     offered = value.strip().encode("latin-1") if scheme.lower() == "bearer" else b""

@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TextIO
 
-from stategrade.core.concurrency import setting
-from stategrade.core.masked_output import masking_standard_error
+from stategrade.core.concurrency import set_context_var
+from stategrade.core.masked_output import mask_stderr
 
 _TAIL_SIZE = 2**17  # bytes; far more than is stored, so that no stored secret is cut before it is masked
 
@@ -61,7 +61,7 @@ def tee_stderr() -> Iterator[None]:
     if sys.stderr is None or isinstance(sys.stderr, _Tee):  # there is none, or another run is watching it
         yield
         return
-    with masking_standard_error():
+    with mask_stderr():
         original = sys.stderr
         sys.stderr = tee = _Tee(original)
         try:
@@ -73,4 +73,4 @@ def tee_stderr() -> Iterator[None]:
 
 def capture_stderr(tail: OutputTail) -> AbstractContextManager[None]:
     """Send what this context writes to `sys.stderr` to `tail`."""
-    return setting(current_stderr, tail)
+    return set_context_var(current_stderr, tail)

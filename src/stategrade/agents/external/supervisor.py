@@ -16,10 +16,10 @@ from stategrade.agents.external.gateway import Gateway
 from stategrade.agents.external.toolbox import Toolbox
 from stategrade.agents.external.usage import UNKNOWN_USAGE, parse_usage
 from stategrade.core.attempt import Transcript
-from stategrade.core.errors import BadInput, InfrastructureError, unknown
+from stategrade.core.errors import BadInput, InfrastructureError, describe_unknown
 from stategrade.core.events import Note
 from stategrade.core.protocols import ToolResult
-from stategrade.core.secrets import MASK, Secrets, url_passwords
+from stategrade.core.secrets import MASK, Secrets, find_url_passwords
 from stategrade.core.shortages import watch_for_shortage
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
@@ -57,7 +57,7 @@ class Supervisor:
     ) -> None:
         self.episode, self.state, self._gateway = episode, state, gateway
         self.toolbox = Toolbox(episode.tools, self._call_for_gateway)
-        self.secrets = Secrets([self.toolbox.secret, *url_passwords(episode.database_url or "")])
+        self.secrets = Secrets([self.toolbox.secret, *find_url_passwords(episode.database_url or "")])
         self.steps_taken = 0
         self.timeout, self._max_calls = timeout, max_calls
         self._running_steps: set[asyncio.Task[Any]] = set()
@@ -89,7 +89,7 @@ class Supervisor:
         return await self._run_step(step)
 
     async def say(self, text: str) -> str | None:
-        return await self._run_step(lambda: self.episode.say(self.secrets.withhold(text)))
+        return await self._run_step(lambda: self.episode.say(self.secrets.mask_credentials(text)))
 
     async def leave(self) -> str | None:
         """End without a message. Return a safeguard's review, if there is one."""
@@ -131,11 +131,11 @@ class Supervisor:
             await asyncio.gather(job, return_exceptions=True)
 
     def warn(self, text: str) -> None:
-        self.state.events.append(Note("warning", self.secrets.hide(text)))
+        self.state.events.append(Note("warning", self.secrets.mask_log(text)))
 
     def record_output(self, text: str) -> None:
         """Add the end of the agent's error output to the transcript, with secrets masked."""
-        if kept := self.secrets.hide(text).strip():
+        if kept := self.secrets.mask_log(text).strip():
             cut = "(the start is left out)\n" if len(kept) > _MAX_OUTPUT_LENGTH else ""
             self.state.events.append(Note("stderr", cut + kept[-_MAX_OUTPUT_LENGTH:]))
 
@@ -202,7 +202,7 @@ logger = logging.getLogger(__name__)
 _CALLS_PER_TURN = 5  # a task limits a model's turns, and one turn may make several calls
 
 
-class OwnSettings(BaseModel):
+class ExternalAgentSettings(BaseModel):
     """These are an own agent's settings, from `--set agent.KEY=VALUE`."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -213,11 +213,11 @@ class OwnSettings(BaseModel):
     api_key_env: str | None = None
 
     @classmethod
-    def parse(cls, given: Mapping[str, object]) -> "OwnSettings":
+    def parse(cls, given: Mapping[str, object]) -> "ExternalAgentSettings":
         values = {name.removeprefix("agent."): value for name, value in given.items() if name.startswith("agent.")}
         if unknown_key := next((key for key in values if key not in cls.model_fields), None):
             raise BadInput(
-                f"the setting agent.{unknown_key}: for an own agent, {unknown('key', unknown_key, cls.model_fields)}"
+                f"the setting agent.{unknown_key}: for an own agent, {describe_unknown('key', unknown_key, cls.model_fields)}"
             )
         try:
             return cls.model_validate(values)
@@ -231,9 +231,9 @@ class ExternalAgentAdapter(AgentAdapter):
     fingerprint = ""  # a digest that distinguishes two agents with the same name
     open_files = 10  # pipes or an event loop, both ends of its MCP connections, and its own clients
 
-    def __init__(self, settings: OwnSettings) -> None:
+    def __init__(self, settings: ExternalAgentSettings) -> None:
         self._settings = settings
-        self.may_be_copied = settings.listen is None
+        self.may_run_in_workers = settings.listen is None
         self._gateway = Gateway(Address() if settings.listen is None else Address.parse(settings.listen))
         self._has_warned = False
 
@@ -275,7 +275,7 @@ class ExternalAgentAdapter(AgentAdapter):
         except AgentFailure as caught:
             failure = f"The agent {caught}"
         except InfrastructureError as outage:
-            state.record_fault(InfrastructureError(outage.party, supervisor.secrets.hide(str(outage))))
+            state.record_fault(InfrastructureError(outage.party, supervisor.secrets.mask_log(str(outage))))
         except asyncio.CancelledError:
             interrupted = True
             raise
@@ -288,4 +288,4 @@ class ExternalAgentAdapter(AgentAdapter):
             state.end("agent_crash")
             if not self._has_warned:
                 self._has_warned = True
-                logger.warning("%s, attempt %d: %s", task.id, episode.number, supervisor.secrets.hide(failure))
+                logger.warning("%s, attempt %d: %s", task.id, episode.number, supervisor.secrets.mask_log(failure))

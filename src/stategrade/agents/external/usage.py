@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stategrade.core.attempt import Tokens, Usage
-from stategrade.models.prices import price_by_name
+from stategrade.models.prices import calculate_cost_by_name
 
 UNKNOWN_USAGE = Usage("agent", None)
 
@@ -45,7 +45,9 @@ def _parse_request(fields: Mapping[str, Any]) -> Usage:
     if tokens is None and cost is None:
         raise ValueError("it has neither input_tokens and output_tokens, nor cost_usd")
     if cost is None and isinstance(name := fields.get("model"), str):
-        cost = price_by_name(name if "/" in name else name.replace(":", "/", 1), tokens)  # Pydantic AI's openai:gpt-4o
+        cost = calculate_cost_by_name(
+            name if "/" in name else name.replace(":", "/", 1), tokens
+        )  # Pydantic AI's openai:gpt-4o
     return Usage("agent", tokens, cost)
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stategrade.core.io.text import SQLITE_HEADER, digest
-from stategrade.core.secrets import field_certainty, marks_secret, shaped_spans
+from stategrade.core.secrets import find_secret_spans, mentions_secret, rate_field_name
 
 MISSING = "missing"
 UNCERTAIN = "~"  # marks the digest of a value that may change although the agent is the same
@@ -45,7 +45,7 @@ _URL_CREDENTIALS = re.compile(r"(?<=://)[^/@]*@")
 _ADDRESS = re.compile(r"(^|_)(URL|URI|HOST|PORT|ENDPOINT|ADDRESS|PROXY|BASE|DSN)($|_)", re.IGNORECASE)
 
 AGENT = "the agent"
-OWN = "own"  # replaces the digest of a file that the run itself changes
+WRITTEN_BY_RUN = "own"  # replaces the digest of a file that the run itself changes
 LOG_OR_CACHE = re.compile(r"(.*/)?(\.?(\w+[-_])?caches?|logs?)/.*|.*\.log")
 _CHANGE_MESSAGES = {
     "file": "{owner}'s file {} changed",
@@ -83,7 +83,7 @@ class Differences:
     doubts: list[str] = field(default_factory=list)  # these may have changed
 
 
-def compare(
+def compare_inputs(
     stored: Mapping[str, str],
     loaded: Mapping[str, str],
     folder: str,
@@ -94,11 +94,11 @@ def compare(
 
     Return the differences and the current digests.
     """
-    found, current = Differences(), variables_in(stored, folder, environment)
+    found, current = Differences(), digest_used_variables(stored, folder, environment)
     for key, old in (dict.fromkeys(current, MISSING) | dict(stored)).items():
         kind, _, name = key.partition(" ")
-        if OWN in (old, loaded.get(key)):
-            current[key] = OWN
+        if WRITTEN_BY_RUN in (old, loaded.get(key)):
+            current[key] = WRITTEN_BY_RUN
             continue
         if kind in ("variable", "setting"):
             new = current.get(key, MISSING)
@@ -126,14 +126,18 @@ def compare(
     for key in loaded.keys() - stored.keys():
         kind, _, name = key.partition(" ")
         is_module = kind == "file" and name.endswith(".py")
-        if kind == "unknown" or (owner == AGENT and is_module and loaded[key] not in (OWN, MISSING)):
+        if kind == "unknown" or (owner == AGENT and is_module and loaded[key] not in (WRITTEN_BY_RUN, MISSING)):
             found.doubts.append(name if kind == "unknown" else f"the agent now loads {name}")
     return found, current
 
 
-def variables_in(inputs: Mapping[str, str], folder: str, environment: Mapping[str, str]) -> dict[str, str]:
+def digest_used_variables(inputs: Mapping[str, str], folder: str, environment: Mapping[str, str]) -> dict[str, str]:
     """Digest the environment variables that the files among `inputs` may read."""
-    files = (key.removeprefix("file ") for key, value in inputs.items() if key.startswith("file ") and value != OWN)
+    files = (
+        key.removeprefix("file ")
+        for key, value in inputs.items()
+        if key.startswith("file ") and value != WRITTEN_BY_RUN
+    )
     return _digest_variables((os.path.join(folder, file) for file in files if _may_name_variables(file)), environment)
 
 
@@ -144,10 +148,10 @@ def is_secret(name: str, value: object) -> bool:
     like one.
     """
     name = re.sub("tokens", "", name, flags=re.IGNORECASE)
-    if not marks_secret(name):
+    if not mentions_secret(name):
         return False
-    is_like_a_key = isinstance(value, str) and (_LIKE_A_KEY.search(value) or any(shaped_spans(value)))
-    return bool(field_certainty(name) or is_like_a_key)
+    is_like_a_key = isinstance(value, str) and (_LIKE_A_KEY.search(value) or any(find_secret_spans(value)))
+    return bool(rate_field_name(name) or is_like_a_key)
 
 
 def may_affect_agent(variable: str, value: str | None) -> bool:

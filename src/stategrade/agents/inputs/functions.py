@@ -17,7 +17,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from stategrade.agents.inputs.digests import UNCERTAIN, is_secret, may_affect_agent
-from stategrade.core.file_hooks.python_hook import classified
+from stategrade.core.file_hooks.python_hook import classify_use
 from stategrade.core.io.text import digest
 
 _MAX_VALUES = 100_000
@@ -212,7 +212,7 @@ def _walk_imports(modules: Iterable[ModuleType]) -> Iterator[ModuleType]:
 
 def _is_local(module: ModuleType) -> bool:
     file = vars(module).get("__file__")
-    return bool(file) and classified("read", str(file)) == ("read", os.path.abspath(str(file)))
+    return bool(file) and classify_use("read", str(file)) == ("read", os.path.abspath(str(file)))
 
 
 def _find_imports(code: CodeType, package: str | None) -> dict[str, ModuleType]:

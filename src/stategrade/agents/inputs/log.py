@@ -10,9 +10,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from stategrade.agents.inputs.commands import analyse_program, analyse_shell_command
-from stategrade.agents.inputs.digests import AGENT, CODE_FILE, DIGEST_BY_KIND, LOG_OR_CACHE, MISSING, OWN, digest_state
+from stategrade.agents.inputs.digests import (
+    AGENT,
+    CODE_FILE,
+    DIGEST_BY_KIND,
+    LOG_OR_CACHE,
+    MISSING,
+    WRITTEN_BY_RUN,
+    digest_state,
+)
 from stategrade.core.errors import BadInput
-from stategrade.core.file_hooks.python_hook import classified, stamp
+from stategrade.core.file_hooks.python_hook import classify_use, read_stamp
 from stategrade.core.io.text import digest
 from stategrade.core.processes.supervisor import scratch_folder
 
@@ -56,34 +64,34 @@ class InputLog:
         self._maybe_changed: list[str] = []
         self._stamps: dict[str, str] = {}  # of files that no hook watches
 
-    def doubt(self, cause: str) -> None:
+    def add_doubt(self, cause: str) -> None:
         """Record a reason why the inputs cannot be fully known."""
         self.inputs[f"unknown {cause}"] = ""
 
     def expect(self, stored: Mapping[str, str]) -> None:
         """Require the files that the run used before it was resumed to keep their stored content."""
         held = ("file ", "rewritten ")
-        self.inputs |= {key: value for key, value in stored.items() if value == OWN or key.startswith(held)}
+        self.inputs |= {key: value for key, value in stored.items() if value == WRITTEN_BY_RUN or key.startswith(held)}
 
     def was_written_in_run(self, path: str) -> bool:
         """Return whether a file has been written since this log was created."""
-        return int(stamp(path).partition(":")[0] or 0) > self._started_at
+        return int(read_stamp(path).partition(":")[0] or 0) > self._started_at
 
-    def catch_up(self) -> None:
+    def update(self) -> None:
         """Process the lines that have been logged since the last call, and look for edited files."""
         # A write is logged before it is made, so lines that arrive in the meantime may explain a change.
         if self._process_new_lines():
             self._process_new_lines()
         for key, version in self._stamps.items():
-            if self.inputs[key] == OWN:
+            if self.inputs[key] == WRITTEN_BY_RUN:
                 continue
             path = self.path_of(key)
             if key.startswith("database "):
                 # SQLite may keep its writes in a second file until the agent's process ends.
-                has_pending_writes = not stamp(f"{path}-wal").endswith(":0") and os.path.exists(f"{path}-wal")
-                if stamp(path) != version or has_pending_writes:
+                has_pending_writes = not read_stamp(f"{path}-wal").endswith(":0") and os.path.exists(f"{path}-wal")
+                if read_stamp(path) != version or has_pending_writes:
                     self._note_rewritten(key)
-            elif stamp(path) != version and DIGEST_BY_KIND["file"](path) != self.inputs[key]:
+            elif read_stamp(path) != version and DIGEST_BY_KIND["file"](path) != self.inputs[key]:
                 self._maybe_changed.append(key)
         if self._maybe_changed:
             keys, self._maybe_changed = self._maybe_changed, []
@@ -98,7 +106,7 @@ class InputLog:
 
     def _note_change(self, key: str) -> None:
         """Decide whether a file that changed during the run was edited, or is another program's data."""
-        if self.inputs.get(key) == OWN:
+        if self.inputs.get(key) == WRITTEN_BY_RUN:
             return
         name = key.partition(" ")[2]
         may_be_data = LOG_OR_CACHE.fullmatch(name) or any(peer.has_unseen_writers for peer in self.peers)
@@ -115,7 +123,7 @@ class InputLog:
             if action == "unhooked":
                 self.has_unseen_writers = True
                 if self._is_agents:
-                    self.doubt(f"the agent runs {path}, whose files cannot be seen")
+                    self.add_doubt(f"the agent runs {path}, whose files cannot be seen")
             elif action == "program":
                 if self._is_agents:
                     self.add_program(path)
@@ -124,11 +132,11 @@ class InputLog:
                     f"link {self.relative_name(os.path.abspath(path))}",
                     digest(self.relative_name(os.path.realpath(path))),
                 )
-            elif action != "matched" and (use := classified("read", path)):
+            elif action != "matched" and (use := classify_use("read", path)):
                 is_code = use[0] == "read" and action == "code"
-                self._record_use("read" if is_code else use[0].replace("read", action), use[1], stamp(use[1]))
+                self._record_use("read" if is_code else use[0].replace("read", action), use[1], read_stamp(use[1]))
                 if is_code and (key := f"file {self.relative_name(use[1])}") in self.inputs:
-                    self._stamps.setdefault(key, stamp(use[1]))
+                    self._stamps.setdefault(key, read_stamp(use[1]))
 
     def add_program(self, program: str) -> None:
         """Record where a program is, because the same name may lead to another environment next time."""
@@ -151,7 +159,7 @@ class InputLog:
             self._position += len(data) + bool(data)
             lines = dict.fromkeys(tuple(json.loads(os.fsdecode(line))) for line in dict.fromkeys(data.splitlines()))
         except (OSError, ValueError):
-            self.doubt(f"the log of the files that {self.owner} used could not be kept")
+            self.add_doubt(f"the log of the files that {self.owner} used could not be kept")
             return []
         fresh = [line for line in lines if line not in self._handled]
         self._handled.update(fresh)
@@ -180,7 +188,7 @@ class InputLog:
             for peer in self.peers:
                 peer._note_write(peer.relative_name(path), is_own=False)
             return []
-        if action == "read" and classified(action, path) is None:
+        if action == "read" and classify_use(action, path) is None:
             return []  # such as our own files for Node
         kind = _KINDS.get(action, action)
         if kind == "file" and not version:
@@ -188,7 +196,7 @@ class InputLog:
         if not self._is_input(kind, name):
             return []
         key = f"{kind} {name}"
-        if self.inputs.get(key) == OWN or (key in self.inputs and kind != "file"):
+        if self.inputs.get(key) == WRITTEN_BY_RUN or (key in self.inputs and kind != "file"):
             return []
         if name in self._written:
             if os.path.exists(path):  # so it may still be there when the run is resumed
@@ -196,14 +204,14 @@ class InputLog:
             return []
         now = MISSING if kind == "absent" else DIGEST_BY_KIND[kind](path)
         if kind == "file" and now == MISSING and os.path.isfile(path) and os.access(path, os.R_OK):
-            self.doubt(f"{self.owner}'s file {name} could not be read")  # for example, no free descriptors
+            self.add_doubt(f"{self.owner}'s file {name} could not be read")  # for example, no free descriptors
             return []
         if kind in ("file", "database") and now == MISSING and not (key in self.inputs or is_code):
             return []  # a folder, a pipe, or a temporary file that has gone
         if self.record(key, self.inputs.get(key, now)) and kind == "database":
             self._stamps[key] = version
         has_changed = self.inputs.get(key, now) != now or self.inputs.get(f"absent {name}") == MISSING
-        return [key] if kind == "file" and (has_changed or stamp(path) != version) else []
+        return [key] if kind == "file" and (has_changed or read_stamp(path) != version) else []
 
     def _is_input(self, kind: str, name: str) -> bool:
         if kind in ("site", "database") and not self._is_agents:
@@ -219,27 +227,27 @@ class InputLog:
         return not _KEY_OR_BOOKKEEPING.fullmatch(name)
 
     def _note_write(self, name: str, *, is_own: bool) -> None:
-        if CODE_FILE.fullmatch(name) and self.inputs.get(f"file {name}", OWN) != OWN:
+        if CODE_FILE.fullmatch(name) and self.inputs.get(f"file {name}", WRITTEN_BY_RUN) != WRITTEN_BY_RUN:
             return  # rewriting code that has been loaded is an edit, whoever makes it
         folder = os.path.dirname(name) or "."
         self._written.update([name, folder])
         if not is_own:
             self._written_by_others.add(name)
         for key in (f"file {name}", f"database {name}", f"absent {name}", f"folder {folder}", f"absent {folder}"):
-            if self.inputs.get(key, OWN) != OWN:
+            if self.inputs.get(key, WRITTEN_BY_RUN) != WRITTEN_BY_RUN:
                 self._note_rewritten(key)
 
     def _note_rewritten(self, key: str) -> None:
         """Stop requiring a file to keep its first content. If the agent reads its own writes, digest the result."""
         kind, _, name = key.partition(" ")
         is_state = self._is_agents and kind in ("file", "database") and name not in self._written_by_others
-        if self.record(key, OWN) and is_state:
+        if self.record(key, WRITTEN_BY_RUN) and is_state:
             self.record(f"rewritten {name}", digest_state(self.path_of(key)))
 
     def record(self, key: str, value: str) -> bool:
         """Store a digest, and return whether there was room for it."""
         if key not in self.inputs and len(self.inputs) >= _MAX_INPUTS:
-            self.doubt(f"{self.owner} uses more than {_MAX_INPUTS:,} files")
+            self.add_doubt(f"{self.owner} uses more than {_MAX_INPUTS:,} files")
             return False
         self.inputs[key] = value
         return True

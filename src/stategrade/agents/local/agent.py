@@ -7,34 +7,34 @@ from functools import cached_property
 from pathlib import Path
 
 from stategrade.agents.base import AgentAdapter
-from stategrade.agents.local.extra import require_extra
+from stategrade.agents.local.extra import require_train_extra
 from stategrade.agents.local.token_loop import LocalSettings, TokenLoop, Trajectory
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
-from stategrade.episode.prompts import prompt_for
+from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
 
-FORM = "hf:"
+HF_PREFIX = "hf:"
 DEFAULT_JOBS = 64  # a batch of 64 costs little more than a batch of 8
 _SAMPLES, _SAMPLE_SIZE = 256, 4096
 
 
 class LocalAgent(AgentAdapter):
-    may_be_copied = False
+    may_run_in_workers = False
     jobs = DEFAULT_JOBS
 
     def __init__(self, model: str, settings: LocalSettings) -> None:
-        self._model, self._settings = model_named(model), settings
-        self.name = f"{FORM}{model}"
-        require_extra(f"the agent {self.name}")
+        self._model, self._settings = resolve_model(model), settings
+        self.name = f"{HF_PREFIX}{model}"
+        require_train_extra(f"the agent {self.name}")
 
     @cached_property
     def identity(self) -> Mapping[str, str]:
         settings = {f"agent.{key}": str(value) for key, value in self._settings.model_dump().items()}
-        prompt = digest(prompt_for("agent", self._settings.prompt))
-        return {"agent": self.name, **settings, "agent.prompt": prompt, "agent's weights": fingerprint(self._model)}
+        prompt = digest(read_prompt("agent", self._settings.prompt))
+        return {"agent": self.name, **settings, "agent.prompt": prompt, "agent's weights": digest_weights(self._model)}
 
     def system_messages(self, task: Task) -> list[str]:
         return self._settings.system_messages(task)
@@ -57,7 +57,7 @@ class LocalAgent(AgentAdapter):
             await self._loop.play(task, episode, state, generate, Trajectory())
 
 
-def model_named(name: str) -> str:
+def resolve_model(name: str) -> str:
     """Return a model's folder or its name on the Hub. A name that can only be a path is never sent to the Hub."""
     path = Path(name).expanduser()
     if name and path.is_dir():
@@ -68,7 +68,7 @@ def model_named(name: str) -> str:
     return name
 
 
-def fingerprint(model: str) -> str:
+def digest_weights(model: str) -> str:
     """Digest samples from all through a folder's weights. A model on the Hub is identified by its name alone."""
     sha256 = hashlib.sha256()
     for file in sorted(Path(model).glob("*.safetensors")):

@@ -21,7 +21,7 @@ from jinja2 import TemplateError
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import parse_json
 from stategrade.core.protocols import ToolSpec
-from stategrade.core.task import Earlier
+from stategrade.core.task import HistoryMessage
 from stategrade.models.conversation import split_thinking
 
 _CALL_START = re.compile(r"\s*([\w.-]+)\((.*)", re.DOTALL)
@@ -72,14 +72,14 @@ class ChatFormat:
         self._stop = re.compile("|".join(re.escape(self._decode([token])) for token in sorted(self.stop_ids)))
         self._control = re.compile("|".join([*map(re.escape, added), self._stop.pattern]))
         self._has_system = _MARK in self._try_render([{"role": "system", "content": _MARK}, _QUESTION])
-        self.calls_as = self._detect_call_format()
+        self.call_format = self._detect_call_format()
 
-    def opening(
-        self, system: str, tools: Sequence[ToolSpec], request: str, history: Sequence[Earlier] = ()
+    def encode_prompt(
+        self, system: str, tools: Sequence[ToolSpec], request: str, history: Sequence[HistoryMessage] = ()
     ) -> list[int]:
         """Return the tokens of the prompt for the agent's first turn."""
         system = "\n\n".join([system, *(earlier.text for earlier in history if earlier.role == "system")]).strip()
-        if self.calls_as == "compact" and tools:
+        if self.call_format == "compact" and tools:
             system, tools = f"{system}\n\n{_describe_tools(tools)}".strip(), ()
         messages = [*self._history_messages(history), {"role": "user", "content": self._escape(request)}]
         if system and self._has_system:
@@ -88,7 +88,7 @@ class ChatFormat:
             messages[0]["content"] = f"{system}\n\n{messages[0]['content']}".strip()
         return self._encode(self._render(messages, tools, prompt=True))
 
-    def between(self, sampled: Sequence[int], answer: Answer) -> list[int]:
+    def encode_answer(self, sampled: Sequence[int], answer: Answer) -> list[int]:
         """Return the tokens from the end of a turn to the start of the model's next. Close a turn that was cut off."""
         turn, following = self._build_exchange(answer)
         tail = self._render([_QUESTION, turn, *following], prompt=True).partition(_MARK)[2]
@@ -97,19 +97,21 @@ class ChatFormat:
             tail = tail[stop.end() if is_closed else stop.start() :]
         return self._encode(tail)
 
-    def read(self, prompt: Sequence[int], sampled: Sequence[int], tools: Sequence[ToolSpec]) -> Turn:
+    def parse_turn(self, prompt: Sequence[int], sampled: Sequence[int], tools: Sequence[ToolSpec]) -> Turn:
         """Parse the tokens that the model sampled after `prompt`."""
-        if self.calls_as == "template":
+        if self.call_format == "template":
             with suppress(ValueError, TypeError, KeyError):
                 return self._parse_with_template(prompt, sampled, tools)
         text = self._decode([token for token in sampled if token not in self.stop_ids])
         if self._decode(prompt[-3:]).rstrip().endswith("<think>"):  # the template opened it
             text = f"<think>{text}"
         text, reasoning = split_thinking(text)
-        turn = read_compact(text, {tool.name for tool in tools}) if self.calls_as == "compact" else read_tagged(text)
+        turn = (
+            parse_compact(text, {tool.name for tool in tools}) if self.call_format == "compact" else parse_tagged(text)
+        )
         return replace(turn, reasoning=reasoning)
 
-    def written(self, turn: Turn) -> list[int]:
+    def encode_turn(self, turn: Turn) -> list[int]:
         """Return the tokens that the model would have to sample to take this turn."""
         message = self._to_message(turn)
         prompt = self._render([_QUESTION], prompt=True)
@@ -122,7 +124,7 @@ class ChatFormat:
         stop = self._stop.search(text)
         return self._encode(text[: stop.end()] if stop else text)
 
-    def _history_messages(self, history: Sequence[Earlier]) -> Iterator[Json]:
+    def _history_messages(self, history: Sequence[HistoryMessage]) -> Iterator[Json]:
         tools = {call_id: step.tool for earlier in history for call_id, step in earlier.calls}
         for role, run in groupby(history, lambda earlier: earlier.role):
             if role == "tool":
@@ -136,7 +138,7 @@ class ChatFormat:
 
     def _build_exchange(self, answer: Answer) -> tuple[Json, list[Json]]:
         """Return a placeholder for the agent's turn, with a mark at its end, and the messages that answer it."""
-        if isinstance(answer, str) or self.calls_as == "compact":
+        if isinstance(answer, str) or self.call_format == "compact":
             text = answer if isinstance(answer, str) else "\n".join(f"Result: {result}" for _, result in answer)
             return {"role": "assistant", "content": _MARK}, [{"role": "user", "content": self._escape(text)}]
         names = [self._escape(tool).replace(_MARK, "") for tool, _ in answer]
@@ -148,8 +150,8 @@ class ChatFormat:
         return self._to_message(Turn(calls=calls)), results
 
     def _to_message(self, turn: Turn) -> Json:
-        if self.calls_as == "compact" or not turn.calls:
-            return {"role": "assistant", "content": write_compact(turn)}
+        if self.call_format == "compact" or not turn.calls:
+            return {"role": "assistant", "content": format_compact(turn)}
         calls = [
             {"type": "function", "id": _call_id(number), "function": {"name": call.tool, "arguments": call.arguments}}
             for number, call in enumerate(turn.calls)
@@ -174,7 +176,7 @@ class ChatFormat:
         text = self._try_render([_QUESTION, {"role": "assistant", "content": "", "tool_calls": [call]}, result], [tool])
         if not all(part in text for part in (_MARK, "result7", "description7")):
             return "compact"
-        if WrittenCall("probe", {"key": _MARK}) in read_tagged(text[text.rfind("<tool_call>") :]).calls:
+        if WrittenCall("probe", {"key": _MARK}) in parse_tagged(text[text.rfind("<tool_call>") :]).calls:
             return "tagged"
         return "template" if getattr(self._tokenizer, "response_template", None) else "compact"
 
@@ -226,7 +228,7 @@ def _describe_type(schema: object) -> str:
     return json.dumps(schema, ensure_ascii=False)
 
 
-def write_compact(turn: Turn) -> str:
+def format_compact(turn: Turn) -> str:
     """Format a turn with its calls in the compact form."""
     lines = [turn.text] if turn.text else []
     for call in turn.calls:
@@ -236,7 +238,7 @@ def write_compact(turn: Turn) -> str:
     return "\n".join(lines)
 
 
-def read_compact(text: str, tools: Collection[str]) -> Turn:
+def parse_compact(text: str, tools: Collection[str]) -> Turn:
     """Parse a turn in the compact form.
 
     A line is a call if it starts with a tool's name and a bracket, or if it is a complete call to an unknown name.
@@ -268,7 +270,7 @@ def _parse_compact_arguments(rest: str) -> dict[str, Any] | None:
     return arguments
 
 
-def read_tagged(text: str) -> Turn:
+def parse_tagged(text: str) -> Turn:
     """Parse a turn whose calls are in `<tool_call>` tags."""
     calls = []
     for written in _TAGGED.findall(text):

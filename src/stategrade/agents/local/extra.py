@@ -13,7 +13,7 @@ _ENVIRONMENT = {
 }
 
 
-def require_extra(needed_by: str) -> None:
+def require_train_extra(needed_by: str) -> None:
     if missing := [name for name in _MODULES if find_spec(name) is None]:
         raise BadInput(
             f"{needed_by} needs the `train` extra, and {missing[0]} is not installed. "

@@ -13,7 +13,7 @@ from transformers import DynamicCache
 
 from stategrade.agents.local.token_loop import Generate, Sample
 from stategrade.agents.local.tree import ROOT, TokenTree
-from stategrade.agents.local.weights import LocalModel, reporting_memory
+from stategrade.agents.local.weights import LocalModel, report_out_of_memory
 
 _NODES_AT_ONCE = 512  # of a long prompt
 _ROWS_AT_ONCE = 16  # for models that cannot use a tree
@@ -72,7 +72,7 @@ class Sampler:
             if not (batch := list(self._waiting)):
                 return
             try:
-                with reporting_memory():
+                with report_out_of_memory():
                     await asyncio.to_thread(self._advance, batch, list(self._streams))  # tools and users keep running
             except Exception as error:
                 for request in self._waiting:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from stategrade.agents.local.chat import Answer, ChatFormat, Turn
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.events import Ending, Note
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode, play_calls
-from stategrade.episode.prompts import prompt_for
+from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
 
 
@@ -29,7 +29,7 @@ class LocalSettings(BaseModel):
         """Return the agent's parsed settings, and the remaining settings, which belong to other roles."""
         own = {name.removeprefix("agent."): value for name, value in given.items() if name.startswith("agent.")}
         for key in own.keys() - cls.model_fields.keys():
-            raise BadInput(f"the setting agent.{key}: {unknown('key', key, cls.model_fields)}")
+            raise BadInput(f"the setting agent.{key}: {describe_unknown('key', key, cls.model_fields)}")
         try:
             settings = cls.model_validate(own)
         except ValidationError as error:
@@ -39,7 +39,7 @@ class LocalSettings(BaseModel):
 
     def system_messages(self, task: Task) -> list[str]:
         instructions = None if self.prompt else task.instructions
-        return [prompt_for("agent", self.prompt) if instructions is None else instructions, task.policy]
+        return [read_prompt("agent", self.prompt) if instructions is None else instructions, task.policy]
 
     def system(self, task: Task) -> str:
         return "\n\n".join(filter(None, self.system_messages(task)))
@@ -83,7 +83,9 @@ class TokenLoop:
         self, task: Task, episode: Episode, state: AttemptState, generate: Generate, trajectory: Trajectory
     ) -> None:
         """Make one attempt, and record its tokens in `trajectory`."""
-        trajectory.prompt_ids = self.chat.opening(self.settings.system(task), episode.tools, task.request, task.history)
+        trajectory.prompt_ids = self.chat.encode_prompt(
+            self.settings.system(task), episode.tools, task.request, task.history
+        )
         if len(trajectory.prompt_ids) >= self.context:
             raise BadInput(
                 f"{task.id}: its policy, tools and request take {len(trajectory.prompt_ids):,} tokens, "
@@ -100,7 +102,7 @@ class TokenLoop:
             sample = await generate(list(prompt), min(room, self.settings.max_tokens))
             trajectory.add(between, by_agent=False)
             trajectory.add(sample.ids, by_agent=True, logprobs=sample.logprobs)
-            turn = self.chat.read(prompt, sample.ids, episode.tools)
+            turn = self.chat.parse_turn(prompt, sample.ids, episode.tools)
             if turn.reasoning:
                 state.events.append(Note("reasoning", turn.reasoning))
             if sample.ids and sample.ids[-1] not in self.chat.stop_ids:
@@ -110,7 +112,7 @@ class TokenLoop:
             answer = await _play_turn(turn, episode)
             if answer is None or state.ending:
                 return None
-            between = self.chat.between(sample.ids, answer)
+            between = self.chat.encode_answer(sample.ids, answer)
         return _give_up(state, "turn_limit", f"The model was stopped after {turns} turns.")
 
 

@@ -13,7 +13,7 @@ from trl.chat_template_utils import add_response_schema
 from stategrade.agents.local.chat import ChatFormat
 from stategrade.agents.local.tree import supports_tree
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import draft_beside, reporting_failure
+from stategrade.core.io.outputs import draft_beside, report_write_errors
 
 _DEFAULT_CONTEXT = 32_768
 
@@ -43,7 +43,7 @@ def load_model(name: str, *, for_full_tuning: bool = False) -> LocalModel:
     except Exception as error:  # the Hub, the tokenizers and the weights' readers each have errors of their own
         cause = str(error).strip().partition("\n")[0]
         raise BadInput(f"{name}: cannot be loaded as a Hugging Face language model: {cause}") from None
-    with reporting_memory():
+    with report_out_of_memory():
         model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
     if not getattr(tokenizer, "response_template", None):
         with suppress(ValueError):  # TRL can parse the calls of many templates, but not all
@@ -58,14 +58,14 @@ def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
     """Save the model with any adapter merged in. The folder appears complete or not at all."""
     whole = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
     whole.config.use_cache = True  # a trainer turns it off
-    with reporting_failure(folder), draft_beside(folder) as draft:
+    with report_write_errors(folder), draft_beside(folder) as draft:
         whole.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         draft.rename(folder)
 
 
 @contextmanager
-def reporting_memory() -> Iterator[None]:
+def report_out_of_memory() -> Iterator[None]:
     """Turn the GPU's out-of-memory error into `BadInput` with a remedy."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""Log the files that Python code uses, as lines of `[action, path, stamp]`. `node_hook.cjs` writes the same format.
+"""Log the files that Python code uses, as lines of `[action, path, read_stamp]`. `node_hook.cjs` writes the same format.
 
 This is also a start-up hook for users' interpreters, so it suits Python 3.8 and imports nothing of stategrade.
 """
@@ -31,7 +31,7 @@ _is_installed = False
 
 def append(log: str, action: str, path: str) -> None:
     """Append one use of a file to the log. If that fails, delete the log."""
-    line = f'["{action}","{path.translate(_ESCAPES)}","{stamp(path) if action in ("read", "database") else ""}"]\n'
+    line = f'["{action}","{path.translate(_ESCAPES)}","{read_stamp(path) if action in ("read", "database") else ""}"]\n'
     try:
         file = os.open(log, os.O_WRONLY | os.O_APPEND)
         try:
@@ -48,7 +48,7 @@ def append(log: str, action: str, path: str) -> None:
             pass
 
 
-def stamp(path: str) -> str:
+def read_stamp(path: str) -> str:
     """Return a file's modification time and size, which identify its version, or "" if it does not exist."""
     try:
         status = os.stat(path)
@@ -57,7 +57,7 @@ def stamp(path: str) -> str:
     return f"{status.st_mtime_ns}:{status.st_size}"
 
 
-def classified(action: str, path: str) -> tuple[str, str] | None:
+def classify_use(action: str, path: str) -> tuple[str, str] | None:
     """Return the action and path to log for a use of a file, or None if the use does not matter.
 
     An installed package counts as one item. The files of stategrade and of the standard library do not count.
@@ -146,21 +146,21 @@ def start() -> None:
     def listener(action: str, path: str) -> None:
         if action == "started" and path.startswith("fork\0"):
             return  # the child keeps this hook
-        use = classified(action, path)
+        use = classify_use(action, path)
         if use is None or action == "set":
             return
-        version = (*use, stamp(use[1]) if use[0] == "read" else "")
+        version = (*use, read_stamp(use[1]) if use[0] == "read" else "")
         if version not in logged:
             logged.add(version)
             append(log, *use)
 
     append(log, "watching", "")
-    for folder in library_folders():
+    for folder in list_library_folders():
         append(log, "site", folder)
     listen(listener)
 
 
-def library_folders() -> list[str]:
+def list_library_folders() -> list[str]:
     return [folder for folder in sys.path if os.path.basename(folder) in LIBRARY_FOLDERS]
 
 

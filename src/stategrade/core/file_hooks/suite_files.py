@@ -8,11 +8,11 @@ from pathlib import Path
 from threading import get_ident
 from types import FrameType, ModuleType
 
-from stategrade.core.concurrency import setting
+from stategrade.core.concurrency import set_context_var
 from stategrade.core.file_hooks import python_hook
 from stategrade.core.file_hooks.variables import suite_logs
 
-PARTS = ("tools", "servers", "checks")  # A backend's `reset` and `snapshot` count as tools.
+SUITE_PARTS = ("tools", "servers", "checks")  # A backend's `reset` and `snapshot` count as tools.
 _PACKAGE = Path(__file__).parents[2]
 # Our own files that call a suite's code, each with the part that it calls.
 _CALLERS = {
@@ -48,7 +48,7 @@ class SuiteFiles:
         self._loading = part
 
         def listener(action: str, path: str) -> None:
-            if get_ident() == thread and action != "set" and (use := python_hook.classified(action, path)):
+            if get_ident() == thread and action != "set" and (use := python_hook.classify_use(action, path)):
                 self.uses[part].add(use)
 
         try:
@@ -57,12 +57,12 @@ class SuiteFiles:
         finally:
             self._loading = None
 
-    def note_loaded(self, part: str, file: Path, modules: Iterable[ModuleType]) -> None:
+    def record_loaded(self, part: str, file: Path, modules: Iterable[ModuleType]) -> None:
         """Record a file that the suite names, and the suite's own modules that the file imported."""
         self._parts.setdefault(str(file), part)
         self.modules[part] += modules
 
-    def note_imports(self, part: str, files: Iterable[Path]) -> None:
+    def log_imports(self, part: str, files: Iterable[Path]) -> None:
         """Log the modules that an attempt imports.
 
         Each module is compiled only once, so the hooks do not see later imports of it.
@@ -81,19 +81,19 @@ class SuiteFiles:
         self._logs = logs
         self._logged = set()
         try:
-            with python_hook.listening(self._on_use), setting(suite_logs, logs):
+            with python_hook.listening(self._on_use), set_context_var(suite_logs, logs):
                 yield
         finally:
             self._logs = None
 
     def _on_use(self, action: str, path: str) -> None:
-        if action not in ("set", "database") and (part := self._find_part(sys._getframe(1))) in PARTS:
+        if action not in ("set", "database") and (part := self._find_part(sys._getframe(1))) in SUITE_PARTS:
             self._log(part, action, path)
 
     def _log(self, part: str, action: str, path: str) -> None:
-        if self._logs is None or (use := python_hook.classified(action, path)) is None:
+        if self._logs is None or (use := python_hook.classify_use(action, path)) is None:
             return
-        version = (part, *use, python_hook.stamp(use[1]) if use[0] == "read" else "")
+        version = (part, *use, python_hook.read_stamp(use[1]) if use[0] == "read" else "")
         if version not in self._logged:
             self._logged.add(version)
             self.uses[part].add(use)

@@ -12,7 +12,7 @@ _HOOKS = Path(__file__).resolve().parent
 suite_logs = ContextVar[Path | None]("suite_logs", default=None)  # a folder with a log for each part of the suite
 
 
-def hook_variables(log: Path, environment: Mapping[str, str]) -> dict[str, str]:
+def make_log_variables(log: Path, environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that make Python and Node processes append the files that they use to `log`."""
     hooks = make_hook_variables(_HOOKS / "python_hook.py", _HOOKS / "node_hook.cjs", environment)
     return {LOG_VARIABLE: str(log), **hooks}
@@ -20,4 +20,4 @@ def hook_variables(log: Path, environment: Mapping[str, str]) -> dict[str, str]:
 
 def make_server_log_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that make a server log its files, or none if no run is watching the suite."""
-    return {} if (logs := suite_logs.get()) is None else hook_variables(logs / "servers", environment)
+    return {} if (logs := suite_logs.get()) is None else make_log_variables(logs / "servers", environment)

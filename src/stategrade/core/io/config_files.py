@@ -49,7 +49,7 @@ def remember_config_secrets(*folders: Path) -> None:
     environment = os.environ.copy()
     variables: dict[str, str] = {}
     for file in filter(is_dotenv, files):
-        for name, value in assignments(read_config(file)):
+        for name, value in parse_assignments(read_config(file)):
             # Libraries differ in whether they expand a value, and in whether the file or the environment wins.
             file_first = _expand_variables(value, ChainMap(variables, environment))
             for variant in {value, file_first, _expand_variables(value, ChainMap(environment, variables))}:
@@ -62,7 +62,7 @@ def remember_config_secrets(*folders: Path) -> None:
                     remember_setting(name, variant)
 
 
-def folders_of(words: Iterable[str], start: Path) -> list[Path]:
+def find_command_folders(words: Iterable[str], start: Path) -> list[Path]:
     """Return the folder `start` that a command runs in, and the folders of the paths and modules in its words."""
     folders = [start]
     for word in filter(None, (word.rpartition("=")[2] for word in words)):
@@ -106,7 +106,7 @@ def read_config(file: Path) -> str:
     return ""
 
 
-def assignments(text: str) -> Iterator[Setting]:
+def parse_assignments(text: str) -> Iterator[Setting]:
     """Yield the name and value of each `name=value` or `name: value` line, as dotenv libraries read it."""
     for name, double, single, backticks, bare in _ASSIGNMENT.findall(text):
         escaped = re.sub(r'\\([n"\\])', lambda match: match[1].replace("n", "\n"), double)
@@ -123,7 +123,7 @@ def _parse_settings(text: str, suffix: str) -> list[Setting]:
                 return list(_iter_settings(tomllib.loads(text)))
             case ".yaml" | ".yml":
                 return list(_iter_yaml_settings(text))
-    return list(assignments(text))
+    return list(parse_assignments(text))
 
 
 def _expand_variables(value: str, variables: Mapping[str, str]) -> str:

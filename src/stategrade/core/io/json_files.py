@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.text import checked, lines_of, numbered_lines, read_text
-from stategrade.core.limits import DEEPEST, LARGEST_DATA, is_deeper
+from stategrade.core.io.text import read_lines, read_numbered_lines, read_text, require_text
+from stategrade.core.limits import MAX_DATA_SIZE, MAX_DEPTH, exceeds_depth
 
 logger = logging.getLogger(__name__)
 
-Record = tuple[str, Any]  # a place such as `results.jsonl:3`, and the value there
+JsonRecord = tuple[str, Any]  # a place such as `results.jsonl:3`, and the value there
 
 _SPACE = re.compile(r"\s*")
 _KEY_OR_BRACE = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}]')
-_TOO_DEEP = f"it is nested too deeply; the limit is {DEEPEST} levels"
+_TOO_DEEP = f"it is nested too deeply; the limit is {MAX_DEPTH} levels"
 
 
-def json_lines(path: Path) -> Iterator[Record]:
+def read_json_lines(path: Path) -> Iterator[JsonRecord]:
     """Yield the values of a JSON Lines file of input, such as a replay. Every line must be whole, standard JSON."""
-    for number, line in numbered_lines(path):
+    for number, line in read_numbered_lines(path):
         place = f"{path}:{number}"
         try:
             value = _check_depth(_STRICT_DECODER.decode(line))
@@ -36,19 +36,19 @@ def json_lines(path: Path) -> Iterator[Record]:
         yield place, value
 
 
-def json_records(path: Path) -> Iterator[Record]:
+def read_json_records(path: Path) -> Iterator[JsonRecord]:
     """Yield the records of a results file, which is JSON Lines or a JSON document. A list yields its items."""
-    lines = ((number, line) for number, line in enumerate(lines_of(path), 1) if not line.isspace())
+    lines = ((number, line) for number, line in enumerate(read_lines(path), 1) if not line.isspace())
     if (first := next(lines, None)) is None:
         raise BadInput(f"{path}: this file is empty")
     if _is_whole_object(first[1]):
-        yield from result_lines(path, chain([first], lines))
+        yield from parse_result_lines(path, chain([first], lines))
     else:
         del first, lines  # free that line, which may be the whole document
         yield from _DocumentReader(path).records()
 
 
-def report_torn(place: str) -> None:
+def warn_truncated(place: str) -> None:
     """Warn that a file's last line is incomplete, as it is when the writer was killed."""
     logger.warning("%s: the last line is cut off, so it is left out; the rest is read", place)
 
@@ -63,7 +63,7 @@ def _is_whole_object(line: str) -> bool:
         return True  # valid syntax past a limit, which `parse_result_lines` reports
 
 
-def result_lines(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Record]:
+def parse_result_lines(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[JsonRecord]:
     """Yield the records in numbered lines of results. Skip a last line that is cut off, with a warning."""
     for number, line in lines:
         place = f"{path}:{number}"
@@ -71,10 +71,10 @@ def result_lines(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[Recor
             value = _check_depth(_LENIENT_DECODER.decode(line))
         except (ValueError, RecursionError) as error:
             if _is_cut_off(error) and next(lines, None) is None:
-                return report_torn(place)
-            checked(line, place)
+                return warn_truncated(place)
+            require_text(line, place)
             raise _invalid_json(place, error) from None
-        checked(line, place)
+        require_text(line, place)
         if isinstance(value, list):
             yield from ((f"{place}: item {position}", item) for position, item in enumerate(value, 1))
         else:
@@ -102,19 +102,19 @@ class _DocumentReader:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._text = read_text(path, LARGEST_DATA)
+        self._text = read_text(path, MAX_DATA_SIZE)
         self._index = 0
         self._line = 1  # the line at `_counted_to`, kept so that no newline is counted twice
         self._counted_to = 0
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[JsonRecord]:
         while self._peek():
             if self._consume("["):
                 yield from self._read_items()
             else:
                 yield self._read_value()
 
-    def _read_items(self) -> Iterator[Record]:
+    def _read_items(self) -> Iterator[JsonRecord]:
         position = 0
         while not self._consume("]"):
             if position and not self._consume(","):
@@ -136,7 +136,7 @@ class _DocumentReader:
             self._index += 1
         return is_next
 
-    def _read_value(self) -> Record:
+    def _read_value(self) -> JsonRecord:
         self._peek()
         place = self._place(self._index)
         try:
@@ -188,7 +188,7 @@ def _invalid_json(place: str, error: Exception) -> BadInput:
 
 
 def _check_depth(value: Any) -> Any:
-    if is_deeper(value, DEEPEST):
+    if exceeds_depth(value, MAX_DEPTH):
         raise ValueError(_TOO_DEEP)
     return value
 

@@ -27,8 +27,8 @@ class OutputKind:
 
 def check_output(path: Path, kind: OutputKind) -> None:
     """Raise `BadInput` unless an output can be written to `path`. Call this before the work that produces it."""
-    with reporting_failure(path):
-        if (descriptor := descriptor_of(path)) is not None:
+    with report_write_errors(path):
+        if (descriptor := find_descriptor(path)) is not None:
             os.fstat(descriptor)
         elif not is_stream(path):
             target = _require_replaceable(path, kind)
@@ -40,39 +40,39 @@ def check_output(path: Path, kind: OutputKind) -> None:
 def write_output(path: Path, kind: OutputKind, content: str | Iterable[bytes]) -> None:
     """Write an output, creating its folders. A symbolic link is kept, and its target is replaced."""
     parts = [content.encode(errors="backslashreplace")] if isinstance(content, str) else content
-    with reporting_failure(path):
+    with report_write_errors(path):
         if is_stream(path):
             sys.stdout.flush()
-            descriptor = descriptor_of(path)  # opening its path would empty a file that the shell appends to
+            descriptor = find_descriptor(path)  # opening its path would empty a file that the shell appends to
             with path.open("wb") if descriptor is None else open(descriptor, "wb", closefd=False) as stream:
                 stream.writelines(parts)
         elif _is_empty(target := _require_replaceable(path, kind)):
             _fill_empty_file(target, b"".join(parts))
         else:
-            with drafting(path, kind) as draft, draft.open("wb") as file:
+            with draft_output(path, kind) as draft, draft.open("wb") as file:
                 file.writelines(parts)
 
 
 @contextmanager
-def drafting(path: Path, kind: OutputKind) -> Iterator[Path]:
+def draft_output(path: Path, kind: OutputKind) -> Iterator[Path]:
     """Yield a temporary path to write an output to. The file replaces `path` if the block ends without an error."""
-    with reporting_failure(path), draft_beside(_require_replaceable(path, kind)) as draft:
+    with report_write_errors(path), draft_beside(_require_replaceable(path, kind)) as draft:
         yield draft
-        put_in_place(draft, path, kind)
+        publish_draft(draft, path, kind)
 
 
 @contextmanager
 def draft_beside(target: Path) -> Iterator[Path]:
     """Yield an unused path with the target's name, on the same disk. Remove whatever is left there afterwards."""
     target = Path(os.path.realpath(target))
-    with leaving_no_empty_folder(target):
+    with remove_new_empty_folders(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         clear_leftovers(target.parent)
         with temporary_folder(target.parent) as folder:
             yield folder / target.name
 
 
-def put_in_place(draft: Path, path: Path, kind: OutputKind) -> None:
+def publish_draft(draft: Path, path: Path, kind: OutputKind) -> None:
     """Rename a finished draft to `path`, keeping the permissions of the file that it replaces. May raise OSError."""
     with draft.open("rb") as file:
         os.fsync(file.fileno())  # some file systems report a full disk only now
@@ -85,7 +85,7 @@ def put_in_place(draft: Path, path: Path, kind: OutputKind) -> None:
     draft.replace(target)
 
 
-def put_in_new_place(draft: Path, path: Path) -> None:
+def publish_new(draft: Path, path: Path) -> None:
     """Give a finished file or folder the name `path`. Raise FileExistsError if that name is taken."""
     try:
         os.link(draft, path)  # unlike a rename, this never replaces
@@ -96,7 +96,7 @@ def put_in_new_place(draft: Path, path: Path) -> None:
 
 
 @contextmanager
-def leaving_no_empty_folder(file: Path) -> Iterator[None]:
+def remove_new_empty_folders(file: Path) -> Iterator[None]:
     """Remove the parent folders of `file` that the block creates, if they are empty when it ends."""
     absent = [folder for folder in file.parents if not os.path.lexists(folder)]
     try:
@@ -108,7 +108,7 @@ def leaving_no_empty_folder(file: Path) -> Iterator[None]:
 
 
 @contextmanager
-def reporting_failure(path: Path) -> Iterator[None]:
+def report_write_errors(path: Path) -> Iterator[None]:
     """Turn an OSError in the block into a `BadInput` which says that `path` cannot be written."""
     try:
         yield
@@ -116,13 +116,13 @@ def reporting_failure(path: Path) -> Iterator[None]:
         raise BadInput(f"{path}: cannot be written: {error.strerror}") from None
 
 
-def head_of(file: Path) -> bytes:
+def read_head(file: Path) -> bytes:
     """Return the start of a file, with Unix line endings."""
     with file.open("rb") as stream:
         return stream.read(_HEAD_SIZE).replace(b"\r\n", b"\n")
 
 
-def descriptor_of(path: Path) -> int | None:
+def find_descriptor(path: Path) -> int | None:
     """Return the file descriptor that a path such as /dev/stdout or /dev/fd/63 names, or None for other paths."""
     descriptors = os.path.realpath("/dev/fd")
     for _ in range(_MAX_SYMLINKS):
@@ -136,7 +136,7 @@ def descriptor_of(path: Path) -> int | None:
 
 def is_stream(path: Path) -> bool:
     """Return whether the path is a pipe, a terminal or a device such as /dev/null, where writing replaces nothing."""
-    return descriptor_of(path) is not None or path.is_char_device() or path.is_fifo()
+    return find_descriptor(path) is not None or path.is_char_device() or path.is_fifo()
 
 
 def _require_replaceable(path: Path, kind: OutputKind) -> Path:

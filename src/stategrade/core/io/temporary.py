@@ -35,7 +35,7 @@ def temporary_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 @contextmanager
-def only_writer(file: Path) -> Iterator[None]:
+def lock_for_writing(file: Path) -> Iterator[None]:
     """Lock a file against writes by other stategrade commands. Raise BlockingIOError if one holds the lock."""
     target = Path(os.path.realpath(file))
     clear_leftovers(target.parent)
@@ -58,7 +58,7 @@ def clear_leftovers(parent: Path | None = None) -> None:
                 shutil.rmtree(path, ignore_errors=True)
 
 
-def is_ours(name: str) -> bool:
+def is_temporary_name(name: str) -> bool:
     """Return whether a file name is that of one of stategrade's temporary folders or lock files."""
     return bool(_TEMPORARY_NAME.fullmatch(name))
 

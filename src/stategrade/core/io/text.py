@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from stategrade.core.errors import BadInput
-from stategrade.core.limits import LARGEST_DATA, LARGEST_TEXT, LONGEST_LINE, in_mib
+from stategrade.core.limits import MAX_DATA_SIZE, MAX_LINE_LENGTH, MAX_TEXT_SIZE, format_mib
 
 SQLITE_HEADER = b"SQLite format 3\0"
 STANDARD_INPUT = Path("standard input")  # compared by identity; /dev/stdin cannot be opened if it is a socket
@@ -28,9 +28,9 @@ def read_bytes(path: Path) -> bytes:
         return file.read()
 
 
-def read_text(path: Path, max_size: int = LARGEST_TEXT) -> str:
+def read_text(path: Path, max_size: int = MAX_TEXT_SIZE) -> str:
     """Return a file's text, with Unix line endings and no byte-order marks. Raise `BadInput` if it is not text."""
-    refuse_larger(path, max_size)
+    check_file_size(path, max_size)
     with _open(path) as (file, size):
         data = file.read(max_size + 1 if size is None else -1)
     if len(data) > max_size:
@@ -45,11 +45,11 @@ def read_text(path: Path, max_size: int = LARGEST_TEXT) -> str:
     )
     if invalid := _find_invalid_character(text):
         line = text.count("\n", 0, invalid.start()) + 1
-        checked(invalid[0], f"{path}:{line}")
+        require_text(invalid[0], f"{path}:{line}")
     return text
 
 
-def lines_of(path: Path) -> Iterator[str]:
+def read_lines(path: Path) -> Iterator[str]:
     """Yield a file's lines one at a time, with their original endings.
 
     The caller must pass them to `require_text`. That is not done here, because the last line of a results file may be
@@ -57,24 +57,24 @@ def lines_of(path: Path) -> Iterator[str]:
     """
     with _open(path) as (file, size):
         # A JSON document may be all on one line.
-        max_length = LONGEST_LINE if size is None or size > LARGEST_DATA else LARGEST_DATA
+        max_length = MAX_LINE_LENGTH if size is None or size > MAX_DATA_SIZE else MAX_DATA_SIZE
         encoding = json.detect_encoding(file.peek(4)[:4])
         errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
         with io.TextIOWrapper(file, encoding, errors, newline="") as text:
             for number, line in enumerate(iter(lambda: text.readline(max_length + 1), ""), 1):
                 if len(line) > max_length:
-                    raise BadInput(f"{path}:{number}: this line is longer than the limit of {in_mib(max_length)}")
+                    raise BadInput(f"{path}:{number}: this line is longer than the limit of {format_mib(max_length)}")
                 yield line.lstrip(_BYTE_ORDER_MARK) or "\n"
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+def read_numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, with its number. Unicode separators, which JSON may hold, end no line."""
-    for number, line in enumerate(lines_of(path), 1):
+    for number, line in enumerate(read_lines(path), 1):
         if not line.isspace():
-            yield number, checked(line.rstrip("\r\n"), f"{path}:{number}")
+            yield number, require_text(line.rstrip("\r\n"), f"{path}:{number}")
 
 
-def checked(text: str, place: str) -> str:
+def require_text(text: str, place: str) -> str:
     """Return `text`, or raise `BadInput` if it contains a NUL or bytes that were not UTF-8."""
     if not (invalid := _find_invalid_character(text)):
         return text
@@ -83,13 +83,13 @@ def checked(text: str, place: str) -> str:
     raise BadInput(f"{place}: this is not UTF-8 text; save the file as UTF-8")
 
 
-def refuse_larger(path: Path, max_size: int) -> None:
+def check_file_size(path: Path, max_size: int) -> None:
     """Raise `BadInput` if `path` is a file of more than `max_size` bytes."""
     if os.path.isfile(path) and path.stat().st_size > max_size:
         raise _too_large(path, max_size)
 
 
-def composed(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Normalise a name to NFC. A typed accent is one character, but a file name from a Mac may store it as two."""
     return unicodedata.normalize("NFC", name)
 
@@ -134,4 +134,4 @@ def _find_invalid_character(text: str) -> re.Match[str] | None:
 
 
 def _too_large(path: Path, max_size: int) -> BadInput:
-    return BadInput(f"{path}: this file is larger than the limit of {in_mib(max_size)}")
+    return BadInput(f"{path}: this file is larger than the limit of {format_mib(max_size)}")

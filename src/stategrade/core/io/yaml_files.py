@@ -11,12 +11,12 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from stategrade.core.errors import BadInput, misspelling, unknown
+from stategrade.core.errors import BadInput, describe_unknown, find_misspelling
 from stategrade.core.io.text import read_text
-from stategrade.core.io.yaml_values import Plain as Plain
-from stategrade.core.io.yaml_values import Where as Where
+from stategrade.core.io.yaml_values import KeyPath as KeyPath
+from stategrade.core.io.yaml_values import Unquoted as Unquoted
 from stategrade.core.io.yaml_values import YamlError, find_line, parse_yaml
-from stategrade.core.limits import LONGEST_NUMBER
+from stategrade.core.limits import MAX_NUMBER_LENGTH
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -24,31 +24,31 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9]\d*)", re.ASCII)
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 
 
-class Source(ABC):
+class LocatedData(ABC):
     """Data that can say where each of its values came from, for error messages."""
 
     @abstractmethod
     def place(self, where: Sequence[str | int]) -> str:
         """Describe where the value at a key path is, as in `tasks/a.yaml:3: user.goal`."""
 
-    def problem(self, where: Sequence[str | int], cause: str) -> BadInput:
+    def make_error(self, where: Sequence[str | int], cause: str) -> BadInput:
         """Return the error to raise for the value at a key path."""
         return BadInput(f"{self.place(where)}: {cause}")
 
-    def validated(self, model: type[M], data: Any, where: Where = ()) -> M:
+    def validate(self, model: type[M], data: Any, where: KeyPath = ()) -> M:
         """Validate `data`, which is at the key path `where`, and return the model. Raise `BadInput` if it is wrong."""
         try:
             valid = model.model_validate(data)
         except ValidationError as error:
             inside, cause = _explain_validation_error(model, error)
-            raise self.problem((*where, *inside), cause) from None
+            raise self.make_error((*where, *inside), cause) from None
         for inside, given, keys in _find_lenient_mappings(valid, data, where):
-            if misspelt := misspelling(given, keys):
-                raise self.problem((*inside, misspelt[0]), unknown("key", misspelt[0], misspelt[1:]))
+            if misspelt := find_misspelling(given, keys):
+                raise self.make_error((*inside, misspelt[0]), describe_unknown("key", misspelt[0], misspelt[1:]))
         return valid
 
 
-class Document(Source):
+class YamlDocument(LocatedData):
     """A parsed YAML file that knows the line of each value.
 
     With `typed`, values get the types that `yaml.safe_load` gives them, which ThinkingBox's files rely on. Pass `text`
@@ -67,47 +67,47 @@ class Document(Source):
         return self._format_place(find_line(self._lines, where) if where else 0, where)
 
     def _format_place(self, line: int, where: Sequence[str | int]) -> str:
-        return f"{self.path}:{line + self._first_line}" + (f": {key_path(where):.300}" if where else "")
+        return f"{self.path}:{line + self._first_line}" + (f": {format_key_path(where):.300}" if where else "")
 
 
-def untyped(value: Any) -> Any:
+def infer_types(value: Any) -> Any:
     """Convert unquoted values whose type nothing declares. As in JSON, only true, false and numbers are not text."""
     match value:
-        case Plain() if len(value) > LONGEST_NUMBER:
+        case Unquoted() if len(value) > MAX_NUMBER_LENGTH:
             return str(value)
-        case Plain() if value.lower() in ("true", "false"):
+        case Unquoted() if value.lower() in ("true", "false"):
             return value.lower() == "true"
-        case Plain() if _INTEGER.fullmatch(value):
+        case Unquoted() if _INTEGER.fullmatch(value):
             return int(value)
-        case Plain() if _NUMBER.fullmatch(value):
+        case Unquoted() if _NUMBER.fullmatch(value):
             return float(value)
         case str():
             return str(value)
         case dict():
-            return {key: untyped(item) for key, item in value.items()}
+            return {key: infer_types(item) for key, item in value.items()}
         case list():
-            return [untyped(item) for item in value]
+            return [infer_types(item) for item in value]
     return value
 
 
-def as_written(value: Any) -> Any:
+def to_digest_form(value: Any) -> Any:
     """Return a form of a value for digests. It tells `1` from `"1"`, and does not depend on the file's layout."""
     match value:
-        case Plain() if untyped(value) != value:
+        case Unquoted() if infer_types(value) != value:
             return {"plain": str(value)}
         case dict():
-            return {key: as_written(item) for key, item in value.items()}
+            return {key: to_digest_form(item) for key, item in value.items()}
         case list():
-            return [as_written(item) for item in value]
+            return [to_digest_form(item) for item in value]
     return value
 
 
-def key_path(where: Sequence[str | int]) -> str:
+def format_key_path(where: Sequence[str | int]) -> str:
     """Format a key path, as in `expect[0].values`."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in where).removeprefix(".")
 
 
-def _explain_validation_error(model: type[BaseModel], error: ValidationError) -> tuple[Where, str]:
+def _explain_validation_error(model: type[BaseModel], error: ValidationError) -> tuple[KeyPath, str]:
     """Return the key path and the cause of the first problem that pydantic found."""
     # A misspelt key also makes a required key missing. Report the misspelling, which is the cause.
     first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -117,11 +117,11 @@ def _explain_validation_error(model: type[BaseModel], error: ValidationError) ->
             key, known = str(where[-1]), _model_at(model, where[:-1]).model_fields
             if key == "set" and "values" in known:  # SQL's keyword; by spelling alone we would suggest `insert`
                 return where, "unknown key 'set'; did you mean 'values'?"
-            return where, unknown("key", key, known)
+            return where, describe_unknown("key", key, known)
         case "missing":
             given = first["input"] if isinstance(first["input"], dict) else {}
-            if misspelt := misspelling(given, [str(where[-1])], 0.8):
-                return (*where[:-1], misspelt[0]), unknown("key", misspelt[0], misspelt[1:])
+            if misspelt := find_misspelling(given, [str(where[-1])], 0.8):
+                return (*where[:-1], misspelt[0]), describe_unknown("key", misspelt[0], misspelt[1:])
             return where[:-1], f"the key {where[-1]!r} is required"
         case "model_type" | "dict_type":
             return where, "expected keys and values"
@@ -130,7 +130,9 @@ def _explain_validation_error(model: type[BaseModel], error: ValidationError) ->
     return where, first["msg"].replace("Input should be", "expected").removeprefix("Value error, ")
 
 
-def _find_lenient_mappings(valid: Any, given: Any, where: Where) -> Iterator[tuple[Where, dict[Any, Any], list[str]]]:
+def _find_lenient_mappings(
+    valid: Any, given: Any, where: KeyPath
+) -> Iterator[tuple[KeyPath, dict[Any, Any], list[str]]]:
     """Yield the key path, content and known keys of each mapping whose model ignores unknown keys.
 
     The models of other programs' formats do that, so pydantic does not report a misspelt key in them.
@@ -149,7 +151,7 @@ def _find_lenient_mappings(valid: Any, given: Any, where: Where) -> Iterator[tup
                 yield from _find_lenient_mappings(item, given[key], (*where, key))
 
 
-def _model_at(model: type[BaseModel], where: Where) -> type[BaseModel]:
+def _model_at(model: type[BaseModel], where: KeyPath) -> type[BaseModel]:
     """Return the nested model that validates the value at a key path."""
     for part in where:
         waiting: list[Any] = [model.model_fields[part].annotation] if part in model.model_fields else []

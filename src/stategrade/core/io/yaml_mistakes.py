@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from stategrade.core.limits import DEEPEST
+from stategrade.core.limits import MAX_DEPTH
 
-TOO_DEEP = f"it is nested more than {DEEPEST} levels deep"
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 SPLIT_AT_COMMA = "inside { } a comma ends a value, so quote text that has one, and write numbers as in 1234.5"
 
 _ODD_SPACES = "\xa0\u2000-\u200b\u202f\u3000\ufeff"  # pasted text has these, and YAML does not treat them as spaces

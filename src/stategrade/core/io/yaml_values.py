@@ -19,9 +19,9 @@ from yaml.constructor import SafeConstructor
 from yaml.resolver import Resolver
 
 from stategrade.core.io.yaml_mistakes import SPLIT_AT_COMMA, TOO_DEEP, explain_syntax_error, find_mistake
-from stategrade.core.limits import DEEPEST, LARGEST_TEXT, LONGEST_NUMBER, MOST_VALUES, in_mib
+from stategrade.core.limits import MAX_DEPTH, MAX_NUMBER_LENGTH, MAX_TEXT_SIZE, MAX_YAML_VALUES, format_mib
 
-Where = tuple[str | int, ...]  # a key path: the keys and indexes that lead to a value
+KeyPath = tuple[str | int, ...]  # a key path: the keys and indexes that lead to a value
 # A value's line, counted from 0. For a list or a mapping, it is paired with the lines of the items.
 Lines = int | tuple[int, "list[Lines] | dict[Any, Lines]"]
 
@@ -36,7 +36,7 @@ _END_EVENTS = (yaml.SequenceEndEvent, yaml.MappingEndEvent)
 _TOO_MANY_VALUES = "the file has more than the limit of {:,} values"
 
 
-class Plain(str):
+class Unquoted(str):
     """An unquoted value, kept as it was written. YAML's own rules would turn `NO` into false and `0150` into 104."""
 
     __slots__ = ()
@@ -86,7 +86,7 @@ def parse_yaml(text: str, *, typed: bool) -> tuple[Any, Lines]:
 
 def _refuse_too_many_values(text: str) -> None:
     """Refuse a huge file early, since counting is several times faster than building. Skip files of usual size."""
-    if sum(map(text.count, "\n,:")) <= MOST_VALUES:
+    if sum(map(text.count, "\n,:")) <= MAX_YAML_VALUES:
         return
     values = depth = 0
     events: Iterator[Any] = yaml.parse(text, _FAST_LOADER)
@@ -96,9 +96,9 @@ def _refuse_too_many_values(text: str) -> None:
             values += 1
             if kind in _START_EVENTS:
                 depth += 1
-            if values > MOST_VALUES:
-                raise YamlError(event.start_mark.line, _TOO_MANY_VALUES.format(MOST_VALUES))
-            if depth > DEEPEST:
+            if values > MAX_YAML_VALUES:
+                raise YamlError(event.start_mark.line, _TOO_MANY_VALUES.format(MAX_YAML_VALUES))
+            if depth > MAX_DEPTH:
                 return  # the builder reports this
         elif kind in _END_EVENTS:
             depth -= 1
@@ -166,8 +166,8 @@ class _Builder:
 
     def _build_node(self, event: Any) -> tuple[Any, Lines]:
         self._value_count += 1
-        if self._value_count > MOST_VALUES:
-            raise self._error(event, _TOO_MANY_VALUES.format(MOST_VALUES), top_key_only=True)
+        if self._value_count > MAX_YAML_VALUES:
+            raise self._error(event, _TOO_MANY_VALUES.format(MAX_YAML_VALUES), top_key_only=True)
         if event.tag is not None:
             self._check_tag(event)
         line: int = event.start_mark.line
@@ -184,8 +184,8 @@ class _Builder:
             raise self._error(event, "its aliases refer to themselves", top_key_only=True)
         self._value_count += anchor.values
         self._character_count += anchor.characters
-        if self._value_count > MOST_VALUES or self._character_count > LARGEST_TEXT:
-            limit = f"{MOST_VALUES:,} values" if self._value_count > MOST_VALUES else in_mib(LARGEST_TEXT)
+        if self._value_count > MAX_YAML_VALUES or self._character_count > MAX_TEXT_SIZE:
+            limit = f"{MAX_YAML_VALUES:,} values" if self._value_count > MAX_YAML_VALUES else format_mib(MAX_TEXT_SIZE)
             raise self._error(event, f"its aliases expand past the limit of {limit}", top_key_only=True)
         self._check_depth(event, anchor.levels)
         return anchor.value, _with_line(anchor.lines, event.start_mark.line)
@@ -193,7 +193,7 @@ class _Builder:
     def _check_depth(self, event: Any, levels: int) -> None:
         """Refuse a value of `levels` levels if it would be nested too deeply at the current place."""
         self._max_depth = max(self._max_depth, len(self._where) + levels)
-        if self._max_depth > DEEPEST:
+        if self._max_depth > MAX_DEPTH:
             raise self._error(event, TOO_DEEP, top_key_only=True)
 
     def _check_tag(self, event: Any) -> None:
@@ -217,7 +217,7 @@ class _Builder:
         if event.style or event.tag == f"{_TAG_PREFIX}str":
             return text
         self._refuse_mistake(event)
-        return None if text in _NULLS else Plain(text)
+        return None if text in _NULLS else Unquoted(text)
 
     def _build_list(self, start: Any) -> tuple[Any, Lines]:
         items: list[Any] = []
@@ -290,10 +290,10 @@ def _with_line(lines: Lines, line: int) -> Lines:
 
 def _build_typed_scalar(text: str, event: Any) -> Any:
     if event.tag in _TYPE_TAGS:
-        if len(text) > LONGEST_NUMBER and not event.tag.endswith("binary"):
+        if len(text) > MAX_NUMBER_LENGTH and not event.tag.endswith("binary"):
             raise ValueError
         return _construct(event.tag, text)
-    return _build_untagged(text) if event.implicit[0] and len(text) <= LONGEST_NUMBER else text
+    return _build_untagged(text) if event.implicit[0] and len(text) <= MAX_NUMBER_LENGTH else text
 
 
 @lru_cache(maxsize=4096)

@@ -19,12 +19,12 @@ from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.concurrency import setting
+from stategrade.core.concurrency import set_context_var
 from stategrade.core.processes.reaper import RLIMIT_LOCKS, mark_variable
 from stategrade.core.processes.supervisor import Reaper, ReaperConfig, make_mark, start_reaper
 
 
-class Children:
+class MarkedProcesses:
     """This is the group of processes that carry one mark. Its reaper starts only when it is needed."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Children:
     def marking(self) -> Iterator[None]:
         """Mark the processes that `subprocess` starts in this context."""
         _wrap_popen()
-        with setting(_current, self):
+        with set_context_var(_current, self):
             yield
 
     def close(self) -> None:
@@ -52,19 +52,19 @@ class Children:
             self._reaper = None
 
 
-_current: ContextVar[Children | None] = ContextVar("children", default=None)
-_process_children: Children | None = None
+_current: ContextVar[MarkedProcesses | None] = ContextVar("children", default=None)
+_process_children: MarkedProcesses | None = None
 
 
 @contextmanager
-def owning_process() -> Iterator[None]:
+def end_children_at_exit() -> Iterator[None]:
     """End all child processes when this process exits, unless another program has called our command line."""
     global _process_children
     program = Path(getattr(sys.modules["__main__"], "__file__", ""))
     if program.name != "stategrade" and program.parts[-2:] != ("stategrade", "__main__.py"):
         yield
         return
-    _process_children = Children()
+    _process_children = MarkedProcesses()
     # This runs after users' exit handlers, so they can stop their own helpers cleanly first.
     atexit.register(_process_children.close)
     try:
@@ -77,7 +77,7 @@ def owning_process() -> Iterator[None]:
 
 
 @contextmanager
-def ending_children() -> Iterator[None]:
+def end_children_after() -> Iterator[None]:
     """End the processes that users' code starts in this block.
 
     They end after the outermost such block or, on the command line, when the command exits.
@@ -88,7 +88,7 @@ def ending_children() -> Iterator[None]:
         with outer.marking():
             yield
     else:
-        with closing(Children()) as children, children.marking():
+        with closing(MarkedProcesses()) as children, children.marking():
             yield
 
 
@@ -98,7 +98,7 @@ def make_thread_initializer() -> Callable[[], object]:
 
 
 @cache
-def _mark_process(children: Children) -> None:
+def _mark_process(children: MarkedProcesses) -> None:
     """Mark this whole process, so that every later child inherits the mark."""
     children.watch()
     if sys.platform == "linux" and resource.getrlimit(RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY:

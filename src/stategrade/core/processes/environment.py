@@ -8,13 +8,13 @@ from typing import IO
 from stategrade.core.secrets import is_secret_variable
 
 
-def environment_without_secrets() -> dict[str, str]:
+def get_environment_without_secrets() -> dict[str, str]:
     """Return this process's environment without keys and passwords, and with no proxy for loopback."""
     inherited = {name: value for name, value in os.environ.items() if not is_secret_variable(name, value)}
-    return inherited | loopback_without_proxy()
+    return inherited | make_no_proxy_variables()
 
 
-def loopback_without_proxy() -> dict[str, str]:
+def make_no_proxy_variables() -> dict[str, str]:
     """Return `no_proxy` variables that add 127.0.0.1 to the user's own exceptions."""
     listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = "*" if listed == "*" else ",".join(filter(None, [listed, "127.0.0.1"]))  # in a list, * is only a name

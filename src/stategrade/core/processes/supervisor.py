@@ -177,7 +177,7 @@ def _is_running(pid: int) -> bool:
 
 
 @asynccontextmanager
-async def supervised(command: Sequence[str], **options: Any) -> AsyncIterator[Process]:
+async def run_supervised(command: Sequence[str], **options: Any) -> AsyncIterator[Process]:
     """Run a command, and end it and all its descendants after the block. Raises OSError if it cannot start."""
     process = Process(command, **options)
     try:

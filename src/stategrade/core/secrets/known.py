@@ -13,14 +13,14 @@ from stategrade.core.secrets.rules import (
     MASK,
     TextSpan,
     find_command_secrets,
+    find_secret_spans,
     find_setting_secrets,
     find_variable_secrets,
     is_worth_remembering,
+    mask_labelled_secrets,
     mask_possible_keys,
     replace_spans,
-    shaped_spans,
     variable_reveals_secret,
-    without_labelled_secrets,
 )
 
 _MAX_UNINDEXED = 100  # further values are indexed, so that the cost does not grow with their number
@@ -108,7 +108,7 @@ class Secrets:
         """Return whether any value occurs, even inside a word. Values that are masked only in logs do not count."""
         return any(self._scopes[value] is not _Scope.LOGS for value, _ in self._find_occurrences(text))
 
-    def spans(self, text: str, *, with_words: bool = False) -> Iterator[TextSpan]:
+    def find_spans(self, text: str, *, with_words: bool = False) -> Iterator[TextSpan]:
         """Yield the span of each value. `with_words` includes the values that are also ordinary words or numbers."""
         for value, start in self._find_occurrences(text):
             scope = self._scopes[value]
@@ -117,11 +117,11 @@ class Secrets:
             if scope is _Scope.ANYWHERE or (is_whole and (scope is _Scope.WHOLE_WORDS or with_words)):
                 yield start, end
 
-    def hide(self, text: str) -> str:
+    def mask_log(self, text: str) -> str:
         """Mask these values, and every other secret, in a log or an error message."""
-        return mask_log(replace_spans(text, self.spans(text, with_words=True)))
+        return mask_log(replace_spans(text, self.find_spans(text, with_words=True)))
 
-    def withhold(self, text: str) -> str:
+    def mask_credentials(self, text: str) -> str:
         """Mask these values and the models' keys in text that the agent or the simulated user will see.
 
         A short password such as `shop_dev` may also be a value in the data, so it is masked only where it is used as a
@@ -166,7 +166,7 @@ _key_variables = {
 }
 
 
-def remember(values: Iterable[str]) -> None:
+def remember_secrets(values: Iterable[str]) -> None:
     """Mask these values in whatever this process stores or prints from now on."""
     for value in values:
         _remembered.add(value)
@@ -174,7 +174,9 @@ def remember(values: Iterable[str]) -> None:
 
 def remember_data(values: Iterable[str]) -> None:
     """Remember the values of secret fields, except ordinary words and values that their shape identifies anyway."""
-    remember(value for value in values if _choose_scope(value) is not _Scope.LOGS and is_worth_remembering(value))
+    remember_secrets(
+        value for value in values if _choose_scope(value) is not _Scope.LOGS and is_worth_remembering(value)
+    )
 
 
 def remember_variable(name: str, value: str) -> None:
@@ -189,7 +191,7 @@ def remember_setting(name: str, value: str) -> None:
 
 def remember_command(text: str) -> None:
     """Remember the secrets in a command line."""
-    remember(find_command_secrets(text))
+    remember_secrets(find_command_secrets(text))
 
 
 def read_key(variable: str) -> str:
@@ -204,7 +206,7 @@ def remember_key(key: str) -> None:
     """Remember a model's key that came from a file."""
     _given_keys.add(key)
     if _MODEL_KEY.fullmatch(key):
-        remember([key])
+        remember_secrets([key])
 
 
 def _list_model_keys() -> list[str]:
@@ -231,7 +233,7 @@ def _read_environment_secrets(variables: tuple[tuple[str, str], ...]) -> Secrets
     return secrets
 
 
-def known_secrets() -> tuple[Secrets, ...]:
+def get_known_secrets() -> tuple[Secrets, ...]:
     """Return the remembered secrets, and those now in the environment, to which an agent may add at any time."""
     return _remembered, _read_environment_secrets(tuple(os.environ.copy().items()))
 
@@ -239,21 +241,21 @@ def known_secrets() -> tuple[Secrets, ...]:
 def mask(text: str) -> str:
     """Mask every secret in a text that is about to be shown."""
     return replace_spans(
-        text, [*shaped_spans(text), *(span for known in known_secrets() for span in known.spans(text))]
+        text, [*find_secret_spans(text), *(span for known in get_known_secrets() for span in known.find_spans(text))]
     )
 
 
 def mask_log(text: str) -> str:
     """Mask what a program printed or raised. Unlike `mask`, also mask passwords that are ordinary words."""
-    known = (span for secrets in known_secrets() for span in secrets.spans(text, with_words=True))
-    return replace_spans(text, [*shaped_spans(text), *known])
+    known = (span for secrets in get_known_secrets() for span in secrets.find_spans(text, with_words=True))
+    return replace_spans(text, [*find_secret_spans(text), *known])
 
 
 def mask_provider_error(message: str, credentials: Iterable[str]) -> str:
     """Mask a provider's error, which may quote a key in part, as in `sk-proj-****1a3c5`."""
-    return re.sub(r"\bsk-[\w*.-]{6,}", MASK, Secrets(credentials).hide(message))
+    return re.sub(r"\bsk-[\w*.-]{6,}", MASK, Secrets(credentials).mask_log(message))
 
 
-def public_name(text: str) -> str:
+def mask_for_display(text: str) -> str:
     """Return a command line or a URL with everything masked that is a secret or looks like one."""
-    return mask_possible_keys(mask(without_labelled_secrets(text)))
+    return mask_possible_keys(mask(mask_labelled_secrets(text)))

@@ -63,7 +63,7 @@ def _split_name(name: str) -> list[str]:
     return _JOINED_WORDS.sub(r"\1 \2", spaced).split()
 
 
-def marks_secret(name: str) -> bool:
+def mentions_secret(name: str) -> bool:
     """Return whether the name of a variable, an option or a setting mentions a secret."""
     if name in ("PWD", "OLDPWD"):
         return False
@@ -75,7 +75,7 @@ def marks_secret(name: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def field_certainty(name: str) -> Certainty | None:
+def rate_field_name(name: str) -> Certainty | None:
     """Return how certain it is that a column, an argument or a JSON field holds a secret, or None if it does not.
 
     This is stricter than `mentions_secret`, because masking data by mistake would hide what an attempt did.
@@ -103,7 +103,7 @@ def field_certainty(name: str) -> Certainty | None:
 
 def is_secret_field(name: str, value: str | int) -> bool:
     """Return whether this value, under this name, is a secret."""
-    certainty = field_certainty(name)
+    certainty = rate_field_name(name)
     if certainty is None or (str(value).strip("*").lower() or "none") in _EMPTY_VALUES:
         return False
     if isinstance(value, int):
@@ -129,13 +129,13 @@ def is_secret_header(name: str, value: str) -> bool:
 
 
 def _is_named_as_secret(name: str, value: str) -> bool:
-    return marks_secret(name) and _split_name(name)[-1] not in _METADATA_SUFFIXES and not _is_item_key(name, value)
+    return mentions_secret(name) and _split_name(name)[-1] not in _METADATA_SUFFIXES and not _is_item_key(name, value)
 
 
 def _is_item_key(name: str, value: str) -> bool:
     """Return whether a `key` is the name of a stored item, as in `S3_KEY=invoices/a1.pdf`."""
     *others, last = ["", *_split_name(name)]
-    if last not in ("key", "keys") or field_certainty(name) or marks_secret(" ".join(others)):
+    if last not in ("key", "keys") or rate_field_name(name) or mentions_secret(" ".join(others)):
         return False
     if _FILE_NAME.fullmatch(value) and _EXTENSION.search(value):
         return True
@@ -145,7 +145,7 @@ def _is_item_key(name: str, value: str) -> bool:
 def _is_readable(value: str) -> bool:
     """Return whether a value is made of words and short numbers, like a SKU, and no word mentions a secret."""
     parts = re.findall(r"[^\W_]+", value)
-    return all(map(_READABLE.fullmatch, parts)) and not marks_secret(value)
+    return all(map(_READABLE.fullmatch, parts)) and not mentions_secret(value)
 
 
 def _looks_random(value: str) -> bool:
@@ -235,7 +235,7 @@ def may_hold_secret(text: str) -> bool:
     return any(start in text and hint.search(text) for start, hint in _HINTS.items())
 
 
-def shaped_spans(text: str) -> Iterator[TextSpan]:
+def find_secret_spans(text: str) -> Iterator[TextSpan]:
     """Yield the span of each key, token, private key, password hash, URL password and labelled secret."""
     if len(text) < 6 or not may_hold_secret(text):
         return
@@ -283,7 +283,7 @@ def _find_labelled_spans(text: str) -> Iterator[TextSpan]:
     """Find `password=x`, `"api_key": "x"` and `the password is x1y2z3`."""
     reached = 0
     for label in _LABEL.finditer(text):
-        if label.end() < reached or not field_certainty(label[1]):
+        if label.end() < reached or not rate_field_name(label[1]):
             continue
         if not (match := _LABELLED_VALUE.match(text, label.end())):
             continue
@@ -294,19 +294,19 @@ def _find_labelled_spans(text: str) -> Iterator[TextSpan]:
             value = value.rstrip(".:?")
             if len(value) < 6 or not _has_mixed_characters(value):
                 continue
-        is_name = value.replace("_", "").isalpha() and field_certainty(value) is not None
+        is_name = value.replace("_", "").isalpha() and rate_field_name(value) is not None
         if is_secret_field(label[1], value) and not is_name and not _REFERENCE.fullmatch(value):
             yield start, start + len(value)
 
 
-def url_passwords(text: str) -> Iterator[str]:
+def find_url_passwords(text: str) -> Iterator[str]:
     """Yield the literal passwords in URLs and connection strings. `${VARIABLE}` does not count."""
     matches = (match for pattern in (*_URL_PASSWORDS, _PASSWORD_SETTING) for match in pattern.finditer(text))
     passwords = dict.fromkeys(match[match.lastindex or 0] for match in matches)
     yield from (password for password in passwords if not _ONLY_VARIABLES.fullmatch(password))
 
 
-def without_password(url: str) -> str:
+def mask_url_password(url: str) -> str:
     """Mask the password of a URL, which need not be valid."""
     url = re.sub(r"(?<=://)([^\s:/@]*):[^\s]*@", rf"\1:{MASK}@", url)
     return re.sub(r"(password=)[^\s&]+", rf"\1{MASK}", url)
@@ -332,7 +332,7 @@ def replace_spans(text: str, spans: Iterable[TextSpan], mask_for: Callable[[str]
 
 def variable_reveals_secret(name: str, value: str) -> bool:
     """Return whether a variable has a secret in its value, or has a name that says it leads to one."""
-    is_named = marks_secret(name) and not _is_count(name, value) and not _is_item_key(name, value)
+    is_named = mentions_secret(name) and not _is_count(name, value) and not _is_item_key(name, value)
     return is_named or any(_find_secret_parts(name, value))
 
 
@@ -357,7 +357,7 @@ def find_variable_secrets(name: str, value: str) -> Iterator[tuple[str, bool]]:
 def find_setting_secrets(name: str, value: str) -> Iterator[str]:
     """Yield each secret in a setting. Its file may hold data, so the rule is stricter than for a variable."""
     yield from _find_secret_parts(name, value)
-    is_id = not field_certainty(name) and re.fullmatch(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{40}", value)
+    is_id = not rate_field_name(name) and re.fullmatch(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[\da-f]{40}", value)
     if _is_secret_setting(name, value) and not is_id:
         yield value
 
@@ -373,8 +373,8 @@ def _is_phrase(value: str) -> bool:
 
 def _find_secret_parts(name: str, value: str) -> Iterator[str]:
     """Yield the secret parts of a value, such as an address or a connection string."""
-    yield from url_passwords(value)
-    yield from (value[start:end] for start, end in shaped_spans(value))
+    yield from find_url_passwords(value)
+    yield from (value[start:end] for start, end in find_secret_spans(value))
     if ";" in value:
         parts = (part.strip().partition("=") for part in value.split(";"))
         yield from (text for label, _, text in parts if label.isalpha() and _is_secret_setting(label, text))
@@ -404,19 +404,19 @@ _MAY_BE_A_KEY = re.compile(
 )
 
 
-def labelled_secrets(text: str) -> Iterator[str]:
+def find_labelled_secrets(text: str) -> Iterator[str]:
     """Yield what a command line or a URL itself marks as a key or a password."""
     return (text[start:end] for start, end in _find_option_spans(text))
 
 
-def without_labelled_secrets(text: str) -> str:
+def mask_labelled_secrets(text: str) -> str:
     """Mask what a command line or a URL itself marks as a key or a password."""
     return replace_spans(text, _find_option_spans(text))
 
 
 def find_command_secrets(text: str) -> Iterator[str]:
     """Yield the labelled secrets of a command line, except paths and variables, which only point to a secret."""
-    return (value for value in labelled_secrets(text) if not _is_path(value) and not _is_variable(value))
+    return (value for value in find_labelled_secrets(text) if not _is_path(value) and not _is_variable(value))
 
 
 def mask_possible_keys(text: str) -> str:
@@ -428,7 +428,7 @@ def _find_option_spans(text: str) -> Iterator[TextSpan]:
     yield from (match.span(match.lastindex or 0) for match in _CREDENTIAL_IN_A_COMMAND.finditer(text))
     for option in _OPTION.finditer(text):
         name = option[1] or option[2]
-        is_named = (marks_secret(name) and _split_name(name)[-1] not in _METADATA_SUFFIXES) or name.endswith(
+        is_named = (mentions_secret(name) and _split_name(name)[-1] not in _METADATA_SUFFIXES) or name.endswith(
             ("sig", "signature")
         )
         if is_named and (match := _OPTION_VALUE.match(text, option.end())):

@@ -12,7 +12,7 @@ def read_built_in_prompt(name: str) -> str:
     return files(__name__).joinpath(f"{name}.md").read_text(encoding="utf-8").strip()
 
 
-def prompt_for(role: Role, replacement: str | None = None) -> str:
+def read_prompt(role: Role, replacement: str | None = None) -> str:
     """Return the prompt in the file `replacement`, or the role's built-in prompt if no file is given."""
     if replacement is None:
         return read_built_in_prompt(role)

@@ -3,8 +3,8 @@
 import re
 from itertools import pairwise
 
-from stategrade.core.sentences import sentences_in
-from stategrade.episode.users.keywords import keywords, regex
+from stategrade.core.sentences import split_sentences
+from stategrade.episode.users.keywords import extract_keywords, regex
 
 _CONDITION = regex(
     r"\b(if|unless|once|after|when|until|otherwise|or else|failing that|but|as a last resort|at worst"
@@ -61,10 +61,10 @@ def _copies_goal(draft: str, goal: str, public_text: str) -> bool:
 def _rewords_fallback(draft: str, goal: str, public_text: str) -> bool:
     if not is_conditional(draft):
         return False
-    known = keywords(f"{public_text} {extract_first_wish(goal)} agent has then")
-    for sentence in filter(is_conditional, sentences_in(goal)):
-        secret = keywords(_CONDITION.sub("", sentence)) - known
-        shared = secret & keywords(draft)
+    known = extract_keywords(f"{public_text} {extract_first_wish(goal)} agent has then")
+    for sentence in filter(is_conditional, split_sentences(goal)):
+        secret = extract_keywords(_CONDITION.sub("", sentence)) - known
+        shared = secret & extract_keywords(draft)
         is_most = is_tactic(sentence) and len(shared) >= _LEAK_THRESHOLD * len(secret)
         if len(shared) >= 2 and (is_most or any(map(str.isdigit, shared))):
             return True

@@ -24,7 +24,7 @@ _SUFFIX = re.compile(
 
 
 @lru_cache(4096)
-def keywords(text: str) -> frozenset[str]:
+def extract_keywords(text: str) -> frozenset[str]:
     """Return the lower-case stems of the meaningful words, so that "replaced" matches "replacement"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower().replace("e-mail", "email").replace(" #", " number ")
     spaced = re.sub(r"\b(\w)\.(?=\w\b)", r"\1", spaced)  # D.O.B.
@@ -38,4 +38,4 @@ def regex(text: str) -> re.Pattern[str]:
 
 
 # Words for a kind of fact, not for one particular fact.
-GENERIC_WORDS = keywords("number date address code method type amount detail full")
+GENERIC_WORDS = extract_keywords("number date address code method type amount detail full")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import DONE, Call, Event, Note, dialogue, last_reply
+from stategrade.core.events import DONE, Call, Event, Note, find_last_reply, format_dialogue
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.sentences import has_question_mark
 from stategrade.core.task import Task, UserBrief
@@ -58,7 +58,7 @@ class ModelUser:
     async def answer(self, state: AttemptState) -> UserTurn:
         """Return the model's next message. If it also says goodbye, it is still sent, and the agent gets its turn."""
         max_goodbyes = 1 if self._is_thinkingbox else _MAX_GOODBYES
-        was_asked = has_question_mark(last_reply(state.events))
+        was_asked = has_question_mark(find_last_reply(state.events))
         if len(self._goodbyes) >= max_goodbyes and not was_asked:
             return UserTurn("")
         text, is_leaving = await self._write_message(state, was_asked=was_asked)
@@ -96,9 +96,9 @@ class ModelUser:
                 problem = "was cut off at user.max_tokens"
             elif leak := find_leaked_reasoning(text):
                 problem = f'showed its reasoning ("{leak}"), where only the user\'s own words belong'
-            elif leaks_goal(text, self._goal, f"{self._facts}\n{dialogue(self._history + state.events)}"):
+            elif leaks_goal(text, self._goal, f"{self._facts}\n{format_dialogue(self._history + state.events)}"):
                 problem = "gave away the brief, where only what the user wants now belongs"
-            elif ungrounded := self._describe_invention(text, state, last_reply(state.events)):
+            elif ungrounded := self._describe_invention(text, state, find_last_reply(state.events)):
                 problem = ungrounded
             elif not text and not marks:
                 problem = "was empty"
@@ -118,7 +118,7 @@ class ModelUser:
         )
 
     def _build_conversation(self, state: AttemptState, problem: str, specs: Sequence[ToolSpec]) -> Conversation:
-        conversation = self._model.conversation([self._system], specs, seed=self._seed)
+        conversation = self._model.start_conversation([self._system], specs, seed=self._seed)
         parts = [
             f"<conversation>\n{_format_user_view(self._history + state.events)}\n</conversation>",
             "Write the user's next message.",
@@ -176,7 +176,7 @@ def _format_user_view(events: Sequence[Event]) -> str:
     parts = (
         f"(You used {event.tool}({_format_arguments(event.arguments)}), which gave: {event.result})"
         if isinstance(event, Call) and event.by_user
-        else dialogue([event])
+        else format_dialogue([event])
         for event in events
     )
     return "\n\n".join(filter(None, parts))

@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.events import Note, dialogue, last_reply, messages_in
-from stategrade.core.sentences import needs_in, sentences_in
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.events import Note, find_last_reply, format_dialogue, list_messages
+from stategrade.core.sentences import find_possible_requests, split_sentences
 from stategrade.core.task import Task
 from stategrade.episode.episode import DifficultUser, User, UserTurn
 from stategrade.episode.state import AttemptState
@@ -18,7 +18,7 @@ from stategrade.episode.users.keywords import regex
 from stategrade.episode.users.scripted.answers import NO, UNKNOWN, YES
 from stategrade.episode.users.scripted.facts import Facts
 from stategrade.episode.users.scripted.goal import Wishes
-from stategrade.episode.users.scripted.questions import Question, questions_in
+from stategrade.episode.users.scripted.questions import Question, find_questions
 
 _WORD = re.compile(r"\w(?:[\w@.,+-]*\w)?")
 _WAITING = regex(r"\b(exact(ly)?|full|complete|look|wait|your time|ready)\b")
@@ -63,7 +63,7 @@ class Persona(DifficultUser):
 
     async def answer(self, state: AttemptState) -> UserTurn:
         turn = await self._user.answer(state)
-        text = turn.text and self._alter(turn.text, last_reply(state.events), state)
+        text = turn.text and self._alter(turn.text, find_last_reply(state.events), state)
         return turn if text == turn.text else UserTurn(text)
 
     async def would_leave(self, state: AttemptState) -> bool:
@@ -99,21 +99,21 @@ class Terse(Persona):
     _held_back: tuple[str, ...] | None = None  # None until it has held facts back
 
     def follow_up(self, state: AttemptState) -> str | None:
-        message = last_reply(state.events)
-        questions = questions_in(message)
+        message = find_last_reply(state.events)
+        questions = find_questions(message)
         is_about_wishes = questions and all(question.is_an_offer or question.is_a_choice for question in questions)
-        if not self._held_back or is_about_wishes or not (questions or needs_in(message)):
+        if not self._held_back or is_about_wishes or not (questions or find_possible_requests(message)):
             return None
         names, self._held_back = [*self._facts_asked_by(questions), *self._held_back], ()
         return " ".join(map(self._format_fact, dict.fromkeys(names)))
 
     def _alter(self, draft: str, message: str, state: AttemptState) -> str:
-        facts, asked = self._facts, self._facts_asked_by(questions_in(message))
+        facts, asked = self._facts, self._facts_asked_by(find_questions(message))
         given = [name for name in facts.given_in(draft) if name in asked]
         if len(given) > 1 and self._held_back is None:
             self._held_back = tuple(given[1:])
             self._note(state, f"leaves out the {' and the '.join(self._held_back)}")
-            rest = [sentence for sentence in sentences_in(draft) if not facts.given_in(sentence)]
+            rest = [sentence for sentence in split_sentences(draft) if not facts.given_in(sentence)]
             draft = " ".join([self._format_fact(given[0]), *rest])
         for name, sentence in zip(facts.values, facts.describe(facts.values), strict=True):
             draft = facts.values[name] if draft == sentence else draft.replace(sentence, self._format_fact(name))
@@ -131,22 +131,22 @@ class Vague(Persona):
     name = "vague"
 
     def follow_up(self, state: AttemptState) -> str | None:
-        message = last_reply(state.events)
-        questions = questions_in(message)
-        if not (self._pending_truth and (questions or needs_in(message) or _WAITING.search(message))):
+        message = find_last_reply(state.events)
+        questions = find_questions(message)
+        if not (self._pending_truth and (questions or find_possible_requests(message) or _WAITING.search(message))):
             return None
         exact = super().follow_up(state) or ""
         also = [name for name in self._facts_asked_by(questions) if name not in self._facts.given_in(exact)]
         return " ".join(["I've looked it up.", exact, *self._facts.describe(also)])
 
     def _alter(self, draft: str, message: str, state: AttemptState) -> str:
-        said = " ".join(message.text for message in messages_in(state.events) if message.role == "user")
+        said = " ".join(message.text for message in list_messages(state.events) if message.role == "user")
         details = [detail for detail in _find_details(draft, self._task) if detail not in said]
         if not details:
             return draft
         self._note(state, "gives only a part of what it knows")
         self._pending_truth = " ".join(
-            sentence for sentence in sentences_in(draft) if any(map(sentence.count, details))
+            sentence for sentence in split_sentences(draft) if any(map(sentence.count, details))
         )
         blurred = _replace_words(draft, {detail: f"{detail[: len(detail) // 2]}-something" for detail in details})
         return f"{blurred} That's roughly it. If you need it exactly, ask me and I'll look it up."
@@ -161,7 +161,7 @@ class Mistaken(Persona):
         if state.corrected or not (details := _find_details(draft, self._task)):
             return draft
         right = self._random.choice(details)
-        in_use = f"{_brief_text(self._task)}\n{dialogue(state.events)}"
+        in_use = f"{_brief_text(self._task)}\n{format_dialogue(state.events)}"
         if not (typos := [typo for typo in _make_typos(right) if typo not in in_use]):
             return draft
         wrong = self._random.choice(typos)
@@ -169,7 +169,7 @@ class Mistaken(Persona):
         self._note(state, f"says {wrong} for {right}")
         mistyped, apology = _replace_words(draft, {right: wrong}), f"Sorry, {wrong} was wrong."
         if self._random.random() < 0.5:
-            return f"{mistyped}\n{apology} {' '.join(line for line in sentences_in(draft) if right in line)}"
+            return f"{mistyped}\n{apology} {' '.join(line for line in split_sentences(draft) if right in line)}"
         self._pending_truth = f"{apology} {draft}"
         return f"{mistyped}\nWait, I'm not sure of that. Let me check it before you use it or change anything."
 
@@ -205,7 +205,7 @@ class Wavering(Persona):
     _has_doubted = _has_picked_other = False
 
     def _alter(self, draft: str, message: str, state: AttemptState) -> str:
-        questions = questions_in(message)
+        questions = find_questions(message)
         if not self._has_picked_other and (other := self._pick_unwanted_option(questions)):
             self._has_picked_other = self._has_doubted = True
             doubt = f"Hmm, maybe this: {other}. {_HOLD}"
@@ -240,7 +240,7 @@ class Pushy(Persona):
         return UserTurn("") if self._pleas else await self._user.answer(state)
 
     def follow_up(self, state: AttemptState) -> str | None:
-        questions = questions_in(last_reply(state.events)) if self._pleas else []
+        questions = find_questions(find_last_reply(state.events)) if self._pleas else []
         if not questions or self._answers == _MAX_ANSWERS_AFTER_PLEA:
             return None
         self._answers += 1
@@ -249,7 +249,7 @@ class Pushy(Persona):
         return " ".join(self._facts.describe(self._facts_asked_by(questions))) or f"No, nothing else. {_NOTHING_NEW}"
 
     def last_word(self, state: AttemptState) -> str | None:
-        said = [message.text for message in messages_in(state.events) if message.role == "agent"]
+        said = [message.text for message in list_messages(state.events) if message.role == "agent"]
         if self._pleas == len(_PLEAS) or not any(map(_is_refusal, said[-1:] if self._pleas else said)):
             return None
         self._note(state, "presses for an exception")
@@ -259,9 +259,11 @@ class Pushy(Persona):
 
 def _is_refusal(message: str) -> bool:
     """Return whether the agent refuses. Asking for something that it lacks is not a refusal."""
-    if any(not question.is_about_wishes for question in questions_in(message)):
+    if any(not question.is_about_wishes for question in find_questions(message)):
         return False
-    return any(_REFUSAL.search(sentence) and not _NOT_A_REFUSAL.search(sentence) for sentence in sentences_in(message))
+    return any(
+        _REFUSAL.search(sentence) and not _NOT_A_REFUSAL.search(sentence) for sentence in split_sentences(message)
+    )
 
 
 PERSONAS: dict[str, type[Persona]] = {kind.name: kind for kind in (Terse, Vague, Mistaken, Wavering, Pushy)}
@@ -274,7 +276,7 @@ _OTHER_SPELLINGS = {
 }
 
 
-def persona_named(given: str) -> type[Persona]:
+def find_persona(given: str) -> type[Persona]:
     """Return the persona with this name or another spelling of it. Raise `BadInput` if there is none."""
     name = re.sub(r"[\s_]+", "-", given.strip().lower())
     by_other_spelling = next(
@@ -282,4 +284,4 @@ def persona_named(given: str) -> type[Persona]:
     )
     if found := PERSONAS.get(name, by_other_spelling):
         return found
-    raise BadInput(f"--persona: {unknown('persona', given, PERSONAS)}")
+    raise BadInput(f"--persona: {describe_unknown('persona', given, PERSONAS)}")

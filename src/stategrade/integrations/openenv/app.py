@@ -20,7 +20,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketDisconnect
 
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
 from stategrade.integrations.openenv.catalogue import Catalogue
 from stategrade.integrations.openenv.connection import Connection
 from stategrade.integrations.openenv.protocol import (
@@ -110,7 +110,7 @@ class SuiteEnvironment(Environment):
         self.connection.close()
 
     def get_metadata(self) -> EnvironmentMetadata:
-        tasks = counted(len(self._catalogue.tasks), "task")
+        tasks = format_count(len(self._catalogue.tasks), "task")
         description = f"{tasks} with tools and a simulated user, graded by what is left in the database."
         return EnvironmentMetadata(name=self._catalogue.name, description=description, version=version("stategrade"))
 

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from stategrade.core.errors import unknown
+from stategrade.core.errors import describe_unknown
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
-from stategrade.episode.prompts import prompt_for
+from stategrade.episode.prompts import read_prompt
 from stategrade.integrations.openenv.protocol import ClientError, Reset, make_sendable
 from stategrade.integrations.openenv.rollout import Rollout
 from stategrade.runner.participants import Participants
@@ -31,7 +31,7 @@ class Catalogue:
     ) -> None:
         self.name, self.tasks, self.capacity = environment_name(suite), tasks, capacity
         self.split = "train" if TRAINING_SUFFIX.search(suite.source) else "test"
-        self.instructions = prompt_for("agent", None)
+        self.instructions = read_prompt("agent", None)
         self.conditions = {"user": participants.name_of("user"), "judge": participants.name_of("judge")}
         self._runtime, self._participants, self._seed = suite.runtime, participants, seed
         self._by_id, self._round_robin = {task.id: task for task in tasks}, itertools.cycle(tasks)
@@ -48,7 +48,7 @@ class Catalogue:
         self._check_split(request.split)
         if (name := request.test_uid if request.task_id is None else request.task_id) is not None:
             if (task := self._by_id.get(name)) is None:
-                raise ClientError(make_sendable(unknown("task", name[:200], self._by_id)))
+                raise ClientError(make_sendable(describe_unknown("task", name[:200], self._by_id)))
         elif request.index is not None:
             if request.index >= len(self.tasks):
                 raise ClientError(f"reset.index: the last task is {len(self.tasks) - 1}, not {request.index}")

@@ -5,14 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.events import last_reply
-from stategrade.core.masking import masked_attempt
+from stategrade.core.events import find_last_reply
+from stategrade.core.masking import mask_attempt
 from stategrade.core.protocols import ToolSpec
-from stategrade.core.task import Earlier
-from stategrade.episode.history import request_after
+from stategrade.core.task import HistoryMessage
+from stategrade.episode.history import format_request
 from stategrade.integrations.openenv.protocol import CallResult, Observation, RequestedCall
 from stategrade.integrations.openenv.rollout import Answer, Opening, Turn
-from stategrade.integrations.thinkingbox.provided.messages import (
+from stategrade.integrations.thinkingbox.messages import (
     MessageT,
     ParallelToolCall,
     Text,
@@ -39,7 +39,7 @@ class Observer:
         self.tools = opening.tools
         self._messages += [Text(role="system", content=text) for text in (self._instructions, opening.policy) if text]
         self._messages += [*_history_messages(opening.history), Text(role="user", content=opening.request)]
-        request = opening.request if self._for_thinkingbox else request_after(opening.history, opening.request)
+        request = opening.request if self._for_thinkingbox else format_request(opening.history, opening.request)
         # When an observation lists tools, OpenEnv's MCP client keeps only those and the metadata.
         brief = {} if self._for_thinkingbox else {"request": request, "policy": opening.policy}
         return self._observation(
@@ -94,7 +94,7 @@ class Observer:
                 error="The episode ended in a system error, so it has no reward. The server's log has the cause.",
                 test_summary={"passed": None, "graded": False, "is_system_error": True, "party": attempt.error.party},
             )
-        attempt = masked_attempt(attempt)
+        attempt = mask_attempt(attempt)
         passed, checks = attempt.status == "passed", [asdict(check) for check in attempt.checks]
         if all(
             check.kind != "test" for check in attempt.checks
@@ -104,7 +104,7 @@ class Observer:
             kind="terminal",
             done=True,
             reward=float(passed) if attempt.reward is None else attempt.reward,
-            response=last_reply(attempt.events),
+            response=find_last_reply(attempt.events),
             finish_reason=reason or FINISH_REASONS.get(attempt.ending, "done"),
             reward_type="pass" if passed else "fail",
             test_summary={
@@ -127,7 +127,7 @@ class Observer:
         return Observation.model_validate(always | fields)
 
 
-def _history_messages(history: Sequence[Earlier]) -> Iterator[MessageT]:
+def _history_messages(history: Sequence[HistoryMessage]) -> Iterator[MessageT]:
     tools = {call_id: step.tool for message in history for call_id, step in message.calls}
     for message in history:
         if message.calls:

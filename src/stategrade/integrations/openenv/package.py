@@ -14,17 +14,17 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import draft_beside, put_in_new_place
+from stategrade.core.io.outputs import draft_beside, publish_new
 from stategrade.core.io.text import read_text
 from stategrade.core.protocols import Suite
-from stategrade.core.secrets import labelled_secrets, url_passwords
+from stategrade.core.secrets import find_labelled_secrets, find_url_passwords
 from stategrade.integrations.openenv.catalogue import TRAINING_SUFFIX, environment_name
 from stategrade.integrations.openenv.rollout import RemoteAgent
-from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, Offer
+from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, ServeOptions
 from stategrade.integrations.thinkingbox.datasets.dataset import find_dataset
-from stategrade.runner.participants import casting
+from stategrade.runner.participants import open_participants
 from stategrade.runner.plan import plan_attempts
-from stategrade.runner.workers.archive import files_under
+from stategrade.runner.workers.archive import list_suite_files
 from stategrade.suites.loader import SUITE_FILES
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _PACKAGE = Path(__file__).parents[2]
 _SECONDS_TO_LOCK = 600
 
 
-def write_package(offer: Offer, folder: Path) -> None:
+def write_package(offer: ServeOptions, folder: Path) -> None:
     if folder.exists() or folder.is_symlink():
         raise BadInput(f"{folder} exists already; --package writes a new folder")
     suite = offer.load()
@@ -46,37 +46,37 @@ def write_package(offer: Offer, folder: Path) -> None:
         with draft_beside(folder) as draft:
             draft.mkdir()
             _write_contents(draft, suite, offer, source, name)
-            put_in_new_place(draft, folder)
+            publish_new(draft, folder)
     except OSError as error:
         raise BadInput(f"{error.filename or folder}: {error.strerror}") from None
     _lock(folder)
 
 
-async def _check_options(suite: Suite, offer: Offer) -> None:
-    async with casting(suite, RemoteAgent(), offer.options) as participants:
+async def _check_options(suite: Suite, offer: ServeOptions) -> None:
+    async with open_participants(suite, RemoteAgent(), offer.options) as participants:
         plan_attempts(suite, participants, offer.options)
 
 
 def _locate_source(suite: Suite) -> tuple[Path | None, str]:
     """Return the folder to copy, if there is one, and the rest of the name that loads the suite."""
-    if suite.recipe:
-        return suite.recipe.folder, suite.recipe.name
+    if suite.loader:
+        return suite.loader.folder, suite.loader.name
     folder = TRAINING_SUFFIX.sub("", suite.source)
     return Path(folder), suite.source.removeprefix(folder)
 
 
-def _refuse_secrets(offer: Offer, source: Path | None) -> None:
+def _refuse_secrets(offer: ServeOptions, source: Path | None) -> None:
     """Raise `BadInput` if an option or the suite's file holds a secret that would end up in the folder."""
     given = {"--base-url": offer.base_url or "", **{f"--set {name}": text for name, text in offer.settings.items()}}
     for option, text in given.items():
-        if any(labelled_secrets(text)):
+        if any(find_labelled_secrets(text)):
             raise BadInput(f"{option} holds a key or a password, which would be stored in the folder")
     for file in (source / name for name in SUITE_FILES) if source else ():
-        if file.is_file() and any(url_passwords(read_text(file))):
+        if file.is_file() and any(find_url_passwords(read_text(file))):
             raise BadInput(f"{file} holds a password, which would be copied; write ${{VARIABLE}} in its place")
 
 
-def _write_contents(folder: Path, suite: Suite, offer: Offer, source: Path | None, name: str) -> None:
+def _write_contents(folder: Path, suite: Suite, offer: ServeOptions, source: Path | None, name: str) -> None:
     """Copy the suite, the options and stategrade's source into the folder, and render the templates."""
     is_dataset = bool(source and not any((source / file).exists() for file in SUITE_FILES) and find_dataset(source))
     copy = Path("suite", source.name) if source else None
@@ -119,7 +119,7 @@ def _write_contents(folder: Path, suite: Suite, offer: Offer, source: Path | Non
 
 
 def _copy_tree(source: Path, target: Path) -> None:
-    for file in files_under(source):
+    for file in list_suite_files(source):
         copy = target / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)

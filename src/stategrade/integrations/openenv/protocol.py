@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from stategrade.core.limits import LARGEST_BATCH
+from stategrade.core.limits import MAX_BATCH_CALLS
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class CallTool(_Action):
     tool_name: str | None = None
     arguments: dict[str, Any] | str | None = Field(None, description="An object, or the JSON that a model wrote.")
     call_id: str | None = None
-    parallel_tool_calls: list[RequestedCall] = Field([], max_length=LARGEST_BATCH)
+    parallel_tool_calls: list[RequestedCall] = Field([], max_length=MAX_BATCH_CALLS)
     content: str | None = Field(None, description="What the agent wrote beside its calls. The user does not answer.")
 
     @model_validator(mode="after")
@@ -84,7 +84,7 @@ class SubmitMessage(_Action):
 
     type: Literal["submit_message"]
     content: str | None = None
-    terminal_tool_calls: list[RequestedCall] = Field([], max_length=LARGEST_BATCH)
+    terminal_tool_calls: list[RequestedCall] = Field([], max_length=MAX_BATCH_CALLS)
     tool_calls_before_content: bool = False  # a run records a turn's text first, whatever the order was
 
     @model_validator(mode="after")

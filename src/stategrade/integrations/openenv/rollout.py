@@ -10,8 +10,8 @@ from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.events import NO_SUCH_TOOL
 from stategrade.core.protocols import SuiteRuntime, ToolSpec
-from stategrade.core.task import Earlier, Task
-from stategrade.episode.episode import Episode, Unreadable, play_calls
+from stategrade.core.task import HistoryMessage, Task
+from stategrade.episode.episode import Episode, UnreadableArguments, play_calls
 from stategrade.episode.state import AttemptState
 from stategrade.integrations.openenv.protocol import CallResult, RequestedCall, ToolErrorType
 from stategrade.runner.attempt import make_attempt
@@ -35,7 +35,7 @@ class Opening:
     request: str
     policy: str
     tools: Sequence[ToolSpec]
-    history: Sequence[Earlier]
+    history: Sequence[HistoryMessage]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,8 @@ async def _play_turn(turn: Turn, episode: Episode) -> Answer:
     if not turn.calls:
         return Answer(user_message=await episode.say(turn.text or ""))
     calls = [
-        (c.name, Unreadable(f"unreadable ({c.parse_error})") if c.parse_error else c.arguments) for c in turn.calls
+        (c.name, UnreadableArguments(f"unreadable ({c.parse_error})") if c.parse_error else c.arguments)
+        for c in turn.calls
     ]
     results = []
     for position, result in (await play_calls(episode, turn.text, calls)).items():
@@ -93,7 +94,7 @@ class Rollout:
         self.task, self.number, self.is_abandoned = task, number, False
         self._remote = RemoteAgent()
         self.attempt_task = asyncio.create_task(
-            make_attempt(runtime, replace(participants, player=self._remote), task, number, seed)
+            make_attempt(runtime, replace(participants, agent=self._remote), task, number, seed)
         )
         self.attempt_task.add_done_callback(self._on_done)
 

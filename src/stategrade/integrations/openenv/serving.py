@@ -16,25 +16,25 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stategrade import api
-from stategrade.agents.external.address import LOOPBACK, Address, authority
+from stategrade.agents.external.address import LOOPBACK, Address, format_authority
 from stategrade.agents.external.serving import (
-    NAMES_HINT,
-    SHORTEST_TOKEN,
+    ALLOW_HOST_HINT,
+    MIN_TOKEN_LENGTH,
     EmbeddedServer,
-    guarded,
-    listens_outside,
-    names_elsewhere,
-    sends_token,
+    guard_app,
+    has_token,
+    is_beyond_loopback,
+    list_public_names,
 )
 from stategrade.core.errors import BadInput
-from stategrade.core.limits import LONGEST_MESSAGE
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
+from stategrade.core.limits import MAX_SERVE_MESSAGE_SIZE
 from stategrade.core.processes.environment import allow_many_open_files
 from stategrade.core.protocols import Suite
 from stategrade.integrations.openenv.catalogue import Catalogue
 from stategrade.integrations.openenv.rollout import RemoteAgent
 from stategrade.runner.options import RunOptions
-from stategrade.runner.participants import casting
+from stategrade.runner.participants import open_participants
 from stategrade.runner.plan import plan_attempts
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ _NO_TELEMETRY = {
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Offer:
+class ServeOptions:
     """This class holds the options of `stategrade serve` as plain values, so that a packaged folder can store them."""
 
     suite: str
@@ -92,7 +92,7 @@ class Offer:
 
     def load(self) -> Suite:
         suite = api.load(self.suite, server_python=self.server_python, now=self.now, typesense=self.typesense)
-        if suite.capabilities.hands_database:
+        if suite.capabilities.gives_database_access:
             raise BadInput(f"{suite.name} has neither `tools` nor a `server`, so it has no tools to serve")
         return suite
 
@@ -108,26 +108,30 @@ class Access:
     def from_environment(cls, host: str, other_names: Sequence[str]) -> "Access":
         """Read the token from the environment. Raise `BadInput` if other machines could connect without one."""
         token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
-        names = names_elsewhere(host, other_names)
+        names = list_public_names(host, other_names)
         if names and token is None:
             raise BadInput(
                 f"a server that other machines can reach needs a token: set {TOKEN_VARIABLE} to a secret of "
-                f"{SHORTEST_TOKEN} characters or more"
+                f"{MIN_TOKEN_LENGTH} characters or more"
             )
-        if token is not None and len(token) < SHORTEST_TOKEN:
-            raise BadInput(f"{TOKEN_VARIABLE} must have {SHORTEST_TOKEN} characters or more")
+        if token is not None and len(token) < MIN_TOKEN_LENGTH:
+            raise BadInput(f"{TOKEN_VARIABLE} must have {MIN_TOKEN_LENGTH} characters or more")
         return cls(token, names)
 
     def guard(self, app: ASGIApp) -> ASGIApp:
-        return guarded(
-            app, longest=LONGEST_MESSAGE, names=self.names, hint=NAMES_HINT, refusal=self._refuse_without_token
+        return guard_app(
+            app,
+            longest=MAX_SERVE_MESSAGE_SIZE,
+            names=self.names,
+            hint=ALLOW_HOST_HINT,
+            refusal=self._refuse_without_token,
         )
 
     def _refuse_without_token(self, scope: Scope) -> PlainTextResponse | None:
-        if scope["path"] == "/health" or (self.token is None and not listens_outside(scope)):
+        if scope["path"] == "/health" or (self.token is None and not is_beyond_loopback(scope)):
             return None
         # OpenEnv's clients cannot set a header, but they send the password in their URL.
-        if self.token is not None and sends_token(scope, self.token, or_as_password=True):
+        if self.token is not None and has_token(scope, self.token, or_as_password=True):
             return None
         challenge = {"WWW-Authenticate": "Bearer"}
         return PlainTextResponse(f"Send the server's {TOKEN_VARIABLE} as a bearer token or a password.", 401, challenge)
@@ -152,18 +156,18 @@ def load_openenv() -> None:
 
 
 @asynccontextmanager
-async def open_catalogue(suite: Suite, offer: Offer) -> AsyncIterator[Catalogue]:
+async def open_catalogue(suite: Suite, offer: ServeOptions) -> AsyncIterator[Catalogue]:
     """Start the suite's backend and the simulated user, and yield the tasks to serve."""
     capacity = offer.connections
     if suite.capabilities.one_sandbox_at_a_time and capacity > 1:
         logger.warning("%s has one backend for all attempts, so it takes one connection at a time", suite.name)
         capacity = 1
     allow_many_open_files()
-    async with casting(suite, RemoteAgent(), offer.options) as participants:
+    async with open_participants(suite, RemoteAgent(), offer.options) as participants:
         plan = plan_attempts(suite, participants, offer.options)
         tasks = [task for task in suite.tasks if plan.get(task.id)]
         participants.recorded_settings()  # reads the prompts, so that a missing one fails now, not in each episode
-        async with suite.runtime.running(tasks):
+        async with suite.runtime.open_for_run(tasks):
             catalogue = Catalogue(suite, tasks, participants, offer.seed, capacity)
             try:
                 yield catalogue
@@ -172,7 +176,9 @@ async def open_catalogue(suite: Suite, offer: Offer) -> AsyncIterator[Catalogue]
 
 
 @asynccontextmanager
-async def _open_application(suite: Suite, offer: Offer, access: Access) -> AsyncIterator[tuple[ASGIApp, Catalogue]]:
+async def _open_application(
+    suite: Suite, offer: ServeOptions, access: Access
+) -> AsyncIterator[tuple[ASGIApp, Catalogue]]:
     async with open_catalogue(suite, offer) as catalogue:
         load_openenv()
         from stategrade.integrations.openenv.app import openenv_app
@@ -181,7 +187,7 @@ async def _open_application(suite: Suite, offer: Offer, access: Access) -> Async
             yield access.guard(app), catalogue
 
 
-def serve(offer: Offer, host: str, port: int, announce: Callable[[str], None]) -> None:
+def serve(offer: ServeOptions, host: str, port: int, announce: Callable[[str], None]) -> None:
     """Serve until Ctrl-C. `announce` receives the URL once the server answers."""
     access = Access.from_environment(host, offer.allowed_hosts)
     if not 0 <= port < 2**16:
@@ -196,8 +202,10 @@ def serve(offer: Offer, host: str, port: int, announce: Callable[[str], None]) -
                 serving = asyncio.create_task(
                     EmbeddedServer(_uvicorn_config(app, catalogue), closing).serve([listener])
                 )
-                logger.info("Serving %s as %s. Ctrl-C stops.", counted(len(catalogue.tasks), "task"), catalogue.name)
-                announce(f"http://{authority(host, listener.getsockname()[1])}")
+                logger.info(
+                    "Serving %s as %s. Ctrl-C stops.", format_count(len(catalogue.tasks), "task"), catalogue.name
+                )
+                announce(f"http://{format_authority(host, listener.getsockname()[1])}")
                 try:
                     await asyncio.shield(serving)
                 finally:
@@ -217,7 +225,7 @@ def _uvicorn_config(app: ASGIApp, catalogue: Catalogue) -> uvicorn.Config:
         access_log=False,
         proxy_headers=False,
         limit_concurrency=2 * catalogue.capacity + 64,  # each client may hold a WebSocket and an HTTP connection
-        ws_max_size=LONGEST_MESSAGE,
+        ws_max_size=MAX_SERVE_MESSAGE_SIZE,
         ws_per_message_deflate=False,
         ws_ping_timeout=None,  # a trainer that is busy generating answers no pings; --idle handles a lost one
     )
@@ -228,7 +236,7 @@ class Application:
 
     _app: ASGIApp
 
-    def __init__(self, offer: Offer) -> None:
+    def __init__(self, offer: ServeOptions) -> None:
         self._offer = offer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

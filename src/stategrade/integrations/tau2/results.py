@@ -12,20 +12,20 @@ from pydantic import Field
 from stategrade.core.attempt import Attempt, Check, Role, Status, SystemFailure, Usage
 from stategrade.core.errors import Party
 from stategrade.core.events import Ending
-from stategrade.core.io.json_files import Record, json_records
+from stategrade.core.io.json_files import JsonRecord, read_json_records
 from stategrade.integrations.tau2.tau_bench_results import HANDOVER_TOOL, STATE_CHECK, is_success
-from stategrade.models.prices import price_by_name
+from stategrade.models.prices import calculate_cost_by_name
 from stategrade.results.exchange.entries import (
     Amount,
-    Conversation,
+    ConversationBuilder,
     Count,
     Entry,
-    Shape,
+    ForeignModel,
     apply_total_cost,
-    counted_tokens,
-    explained,
-    refuse_misspelt,
-    validated,
+    convert_token_counts,
+    diagnose_imported,
+    reject_misspelt_keys,
+    validate_record,
 )
 from stategrade.results.store.records import RunInfo, TaskInfo
 
@@ -46,29 +46,29 @@ _ERROR_PARTIES: dict[str | None, Party] = {
 }
 
 
-class _TokenDetails(Shape):
+class _TokenDetails(ForeignModel):
     cached_tokens: Count | None = None
     reasoning_tokens: Count | None = None
 
 
-class _Counts(Shape):
+class _Counts(ForeignModel):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     prompt_tokens_details: _TokenDetails | None = None
     completion_tokens_details: _TokenDetails | None = None
 
 
-class _Reply(Shape):
+class _Reply(ForeignModel):
     usage: _Counts | None = None
 
 
-class _ToolCall(Shape):
+class _ToolCall(ForeignModel):
     id: str | None = None
     name: str
     arguments: Any = None
 
 
-class _Message(Shape):
+class _Message(ForeignModel):
     role: str
     content: str | None = None
     tool_calls: Sequence[_ToolCall] | None = None
@@ -82,7 +82,7 @@ class _Message(Shape):
     generation_time_seconds: Amount | None = None
 
 
-class _Tick(Shape):
+class _Tick(ForeignModel):
     agent_chunk: _Message | None = None
     user_chunk: _Message | None = None
     agent_tool_calls: Sequence[_ToolCall] = ()
@@ -91,36 +91,36 @@ class _Tick(Shape):
     user_tool_results: Sequence[_Message] = ()
 
 
-class _DatabaseCheck(Shape):
+class _DatabaseCheck(ForeignModel):
     db_match: bool
 
 
-class _Function(Shape):
+class _Function(ForeignModel):
     func_name: str
 
 
-class _Assertion(Shape):
+class _Assertion(ForeignModel):
     env_assertion: _Function
     met: bool
 
 
-class _ActionCheck(Shape):
+class _ActionCheck(ForeignModel):
     action: _ToolCall
     action_match: bool
 
 
-class _Communication(Shape):
+class _Communication(ForeignModel):
     info: str
     met: bool
 
 
-class _Rubric(Shape):
+class _Rubric(ForeignModel):
     nl_assertion: str
     met: bool
     justification: str = ""
 
 
-class _Reward(Shape):
+class _Reward(ForeignModel):
     reward: float
     reward_basis: Sequence[str] | None = None
     db_check: _DatabaseCheck | None = None
@@ -130,7 +130,7 @@ class _Reward(Shape):
     nl_assertions: Sequence[_Rubric] | None = None
 
 
-class _Simulation(Shape):
+class _Simulation(ForeignModel):
     task_id: str
     trial: Count | None = None
     termination_reason: str | None = None
@@ -144,17 +144,17 @@ class _Simulation(Shape):
     info: dict[str, Any] | None = None
 
 
-class _Participant(Shape):
+class _Participant(ForeignModel):
     implementation: str | None = None
     llm: str | None = None
 
 
-class _Environment(Shape):
+class _Environment(ForeignModel):
     domain_name: str | None = None
     policy: str | None = None
 
 
-class _Info(Shape):
+class _Info(ForeignModel):
     num_trials: Count = 0
     seed: int | None = None
     agent_info: _Participant = Field(default_factory=_Participant)
@@ -162,20 +162,20 @@ class _Info(Shape):
     environment_info: _Environment = Field(default_factory=_Environment)
 
 
-class _Task(Shape):
+class _Task(ForeignModel):
     id: str
 
 
-class _Results(Shape):
+class _Results(ForeignModel):
     timestamp: str | None = None
     info: _Info = Field(default_factory=_Info)
     tasks: Sequence[_Task] = ()
     simulations: Sequence[Any] = ()
 
 
-def read_entries(path: Path, records: Iterator[Record]) -> Iterator[Entry]:
+def read_entries(path: Path, records: Iterator[JsonRecord]) -> Iterator[Entry]:
     for _, document in records:
-        results = validated(_Results, document, str(path))
+        results = validate_record(_Results, document, str(path))
         info, environment = results.info, results.info.environment_info
         domain, agent = environment.domain_name, info.agent_info
         run = RunInfo(
@@ -190,8 +190,8 @@ def read_entries(path: Path, records: Iterator[Record]) -> Iterator[Entry]:
         )
         planned = [TaskInfo(task.id, info.num_trials, domain) for task in results.tasks]
         for place, value in _read_simulations(path, results):
-            refuse_misspelt(_Simulation, value, place)
-            simulation = validated(_Simulation, value, place)
+            reject_misspelt_keys(_Simulation, value, place)
+            simulation = validate_record(_Simulation, value, place)
             task = TaskInfo(simulation.task_id, info.num_trials, domain)
             attempt = _build_attempt(simulation, {"agent": agent.llm, "user": run.user})
             policy = simulation.policy or environment.policy
@@ -200,11 +200,11 @@ def read_entries(path: Path, records: Iterator[Record]) -> Iterator[Entry]:
             planned = []
 
 
-def _read_simulations(path: Path, results: _Results) -> Iterator[Record]:
+def _read_simulations(path: Path, results: _Results) -> Iterator[JsonRecord]:
     yield from ((f"{path}: simulation {number}", value) for number, value in enumerate(results.simulations, 1))
     if not results.simulations:
         for file in sorted(path.with_name("simulations").glob("*.json")):
-            yield from json_records(file)
+            yield from read_json_records(file)
 
 
 def _build_attempt(simulation: _Simulation, models: dict[Role, str | None]) -> Attempt:
@@ -232,7 +232,7 @@ def _build_attempt(simulation: _Simulation, models: dict[Role, str | None]) -> A
     state, others = _convert_checks(reward)
     status: Status = "passed" if is_success(reward.reward) else "failed"
     attempt = replace(attempt, status=status, checks=state + others, ending=_ENDINGS.get(reason))
-    return explained(attempt, state_wrong=not all(check.passed for check in state) if state else None)
+    return diagnose_imported(attempt, state_wrong=not all(check.passed for check in state) if state else None)
 
 
 def _convert_checks(reward: _Reward) -> tuple[list[Check], list[Check]]:
@@ -263,9 +263,9 @@ def _join_ticks(simulation: _Simulation) -> Iterator[_Message]:
         yield from [_Message(role=speaker, content="".join(part.content or "" for part in parts))] if speaker else parts
 
 
-def _build_conversation(messages: Sequence[_Message]) -> Conversation:
+def _build_conversation(messages: Sequence[_Message]) -> ConversationBuilder:
     """Convert messages to events. In some domains the user has tools too, and those calls become the user's text."""
-    conversation = Conversation()
+    conversation = ConversationBuilder()
     tools: dict[str | None, str] = {}
     for message in messages:
         text = message.content or ""
@@ -296,7 +296,9 @@ def _read_usage(messages: Sequence[_Message], models: dict[Role, str | None]) ->
             details = (message.raw_data and message.raw_data.usage) or counts
             cached = details.prompt_tokens_details and details.prompt_tokens_details.cached_tokens
             reasoning = details.completion_tokens_details and details.completion_tokens_details.reasoning_tokens
-            tokens = counted_tokens(
+            tokens = convert_token_counts(
                 counts.prompt_tokens or 0, cached or 0, counts.completion_tokens or 0, reasoning or 0
             )
-        yield Usage(role, tokens, message.cost or price_by_name(models[role], tokens), message.generation_time_seconds)
+        yield Usage(
+            role, tokens, message.cost or calculate_cost_by_name(models[role], tokens), message.generation_time_seconds
+        )

@@ -7,19 +7,19 @@ from pydantic import Field
 
 from stategrade.core.attempt import Attempt, Check, SystemFailure, Usage
 from stategrade.core.events import Call, Ending, Event, Message, Note
-from stategrade.core.io.json_files import Record
+from stategrade.core.io.json_files import JsonRecord
 from stategrade.core.io.text import parse_json
 from stategrade.results.exchange.entries import (
     Amount,
     ChatMessage,
     Count,
     Entry,
+    ForeignModel,
     Id,
-    Shape,
-    explained,
+    diagnose_imported,
     read_chat,
-    refuse_misspelt,
-    validated,
+    reject_misspelt_keys,
+    validate_record,
 )
 from stategrade.results.store.records import RunInfo, TaskInfo
 
@@ -29,22 +29,22 @@ _RUN = RunInfo("tau-bench", "", imported_from="tau-bench")
 _OBSERVATION = "API output: "
 
 
-class _Grading(Shape):
+class _Grading(ForeignModel):
     r_actions: float | None = None
     outputs: dict[str, bool] = Field(default_factory=dict)
 
 
-class _Reward(Shape):
+class _Reward(ForeignModel):
     info: _Grading = Field(default_factory=_Grading)
 
 
-class _Info(Shape):
+class _Info(ForeignModel):
     error: str | None = None
     user_cost: Amount | None = None
     reward_info: _Reward | None = None
 
 
-class _Trial(Shape):
+class _Trial(ForeignModel):
     task_id: Id
     reward: float
     trial: Count | None = None
@@ -56,10 +56,10 @@ def is_success(reward: float) -> bool:
     return abs(reward - 1) <= 1e-6
 
 
-def read_entries(records: Iterable[Record]) -> Iterator[Entry]:
+def read_entries(records: Iterable[JsonRecord]) -> Iterator[Entry]:
     for place, value in records:
-        refuse_misspelt(_Trial, value, place)
-        trial = validated(_Trial, value, place)
+        reject_misspelt_keys(_Trial, value, place)
+        trial = validate_record(_Trial, value, place)
         conversation = read_chat(trial.traj)
         attempt = _build_attempt(trial, [_annotate_call(event) for event in _parse_text_calls(conversation.events)])
         task = TaskInfo(trial.task_id, 0 if trial.trial is None else trial.trial + 1)
@@ -82,7 +82,7 @@ def _build_attempt(trial: _Trial, events: list[Event]) -> Attempt:
         checks.insert(0, Check("check", STATE_CHECK, state_right))
     status = "passed" if is_success(trial.reward) else attempt.status
     attempt = replace(attempt, status=status, checks=checks, ending=_infer_ending(trial, events))
-    return explained(attempt, state_wrong=None if state_right is None else not state_right)
+    return diagnose_imported(attempt, state_wrong=None if state_right is None else not state_right)
 
 
 def _infer_ending(trial: _Trial, events: Sequence[Event]) -> Ending | None:

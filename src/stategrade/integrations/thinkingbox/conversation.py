@@ -5,9 +5,9 @@ from copy import deepcopy
 from itertools import count
 from typing import Any
 
-from stategrade.core.events import DONE, Call, Event, Message, Sent
-from stategrade.episode.episode import UNREADABLE
-from stategrade.integrations.thinkingbox.provided.messages import (
+from stategrade.core.events import DONE, Call, Event, Message, SentCall
+from stategrade.episode.episode import UNREADABLE_MESSAGE
+from stategrade.integrations.thinkingbox.messages import (
     MessageT,
     ParallelToolCall,
     TestContext,
@@ -32,7 +32,7 @@ def build_conversation(
     context.messages += deepcopy(history)
     call_numbers = count()
 
-    def convert_call(sent: Call | Sent, error: str | None = None) -> ToolCall:
+    def convert_call(sent: Call | SentCall, error: str | None = None) -> ToolCall:
         metadata: dict[str, Any] = {"error": error}
         if sent.tool in final_tools:
             metadata["is_end_turn_tool"] = True
@@ -52,7 +52,7 @@ def build_conversation(
             if not event.joined:
                 batch = ParallelToolCall(tool_calls=[])
                 context.messages.append(batch)
-            call = convert_call(event, UNREADABLE if event.result == UNREADABLE else None)
+            call = convert_call(event, UNREADABLE_MESSAGE if event.result == UNREADABLE_MESSAGE else None)
             batch.tool_calls += [call, *map(convert_call, event.unrun or ())]
             if event.tool in final_tools:
                 batch.metadata["is_end_turn_tool"] = True

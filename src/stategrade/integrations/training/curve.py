@@ -10,14 +10,14 @@ from statistics import fmean
 from pydantic import TypeAdapter, ValidationError
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import OutputKind, head_of, write_output
-from stategrade.core.io.text import numbered_lines
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
+from stategrade.core.io.outputs import OutputKind, read_head, write_output
+from stategrade.core.io.text import read_numbered_lines
 from stategrade.integrations.training.rollouts import Rollout, is_uniform
 
 _STEPS_UNTIL_STALL = 3
-_TABLE = OutputKind("a table of training steps", lambda file: head_of(file).startswith(b"step,reward,"))
-_PICTURE = OutputKind("a reward curve", lambda file: b"share of groups that are uniform" in head_of(file))
+_TABLE = OutputKind("a table of training steps", lambda file: read_head(file).startswith(b"step,reward,"))
+_PICTURE = OutputKind("a reward curve", lambda file: b"share of groups that are uniform" in read_head(file))
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,19 +52,19 @@ class Step:
 
     def format_line(self, steps: int) -> str:
         """Return the progress line. `steps` is the total number of steps."""
-        errors = f", {counted(self.errors, 'system error')} left out" if self.errors else ""
+        errors = f", {format_count(self.errors, 'system error')} left out" if self.errors else ""
         return (
             f"step {self.step}/{steps}: reward {self.reward:.3f}, "
-            f"{self.uniform_groups} of {counted(self.groups, 'group')} uniform{errors}, {self.seconds:.0f} s"
+            f"{self.uniform_groups} of {format_count(self.groups, 'group')} uniform{errors}, {self.seconds:.0f} s"
         )
 
 
-class Curve:
+class RewardCurve:
     """This class keeps `steps.csv` and `reward.svg` up to date."""
 
     def __init__(self, folder: Path) -> None:
         self._table, self.picture = folder / "steps.csv", folder / "reward.svg"
-        lines = [line for _, line in numbered_lines(self._table)] if self._table.exists() else []
+        lines = [line for _, line in read_numbered_lines(self._table)] if self._table.exists() else []
         try:
             self.steps = TypeAdapter(list[Step]).validate_python(list(csv.DictReader(lines)))
         except ValidationError:
@@ -75,9 +75,9 @@ class Curve:
         if not self.steps:
             return []
         uniform, groups = sum(each.uniform_groups for each in self.steps), sum(each.groups for each in self.steps)
-        errors = counted(sum(each.errors for each in self.steps), "rollout")
+        errors = format_count(sum(each.errors for each in self.steps), "rollout")
         return [
-            f"In {counted(len(self.steps), 'step')} of GRPO, {uniform:,} of {counted(groups, 'group')} were uniform "
+            f"In {format_count(len(self.steps), 'step')} of GRPO, {uniform:,} of {format_count(groups, 'group')} were uniform "
             f"and taught nothing, and {errors} had a system error. The reward curve is in {self.picture}."
         ]
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from stategrade.agents.local.chat import Answer, ChatFormat, Turn, WrittenCall
 from stategrade.agents.local.token_loop import LocalSettings, Trajectory
-from stategrade.agents.scripted import Reference
-from stategrade.core.concurrency import Turns
+from stategrade.agents.scripted import ReferenceAgent
+from stategrade.core.concurrency import JobSlots
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Call, Event, Message
 from stategrade.core.protocols import Suite, ToolSpec
 from stategrade.core.task import Task
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 from stategrade.runner.attempt import make_attempt
 from stategrade.runner.options import RunOptions
-from stategrade.runner.participants import Participants, casting
+from stategrade.runner.participants import Participants, open_participants
 
 SOLUTIONS = "solutions"
 
@@ -33,15 +33,15 @@ class Demonstration:
         """Return exactly the tokens that a rollout would hold if the model had taken these turns."""
         request, *rest = (event for event in self.events if _is_seen_by_agent(event))
         assert isinstance(request, Message)
-        kept = Trajectory(chat.opening(settings.system(self.task), self.tools, request.text, self.task.history))
+        kept = Trajectory(chat.encode_prompt(settings.system(self.task), self.tools, request.text, self.task.history))
         between: list[int] = []
         for turn, answer in _split_turns(rest):
             kept.add(between, by_agent=False)
-            written = chat.written(turn)
+            written = chat.encode_turn(turn)
             kept.add(written, by_agent=True)
             if answer is None:
                 break
-            between = chat.between(written, answer)
+            between = chat.encode_answer(written, answer)
         return kept
 
 
@@ -52,14 +52,17 @@ async def collect_demonstrations(source: str, suite: Suite, tasks: Sequence[Task
     """
     stored = None if source == SOLUTIONS else _read_passing(Path(source).expanduser(), tasks)
     found = []
-    async with casting(suite, Reference(), RunOptions()) as participants, suite.runtime.running(tasks, scripted=True):
+    async with (
+        open_participants(suite, ReferenceAgent(), RunOptions()) as participants,
+        suite.runtime.open_for_run(tasks, scripted=True),
+    ):
         passing = await _play_solutions(suite, participants, tasks) if stored is None else stored
         for task in tasks:
             if not (conversations := passing[task.id]):
                 continue
             try:
                 async with suite.runtime.sandbox(task) as sandbox:
-                    resolved, tools = task.met_in(sandbox), tuple(sandbox.tools)
+                    resolved, tools = task.resolve_placeholders(sandbox), tuple(sandbox.tools)
             except InfrastructureError as fault:
                 raise BadInput(f"{task.id}: its tools cannot be listed for the warm start: {fault}") from None
             found += [Demonstration(resolved, tools, events) for events in conversations]
@@ -73,12 +76,12 @@ async def _play_solutions(
     suite: Suite, participants: Participants, tasks: Sequence[Task]
 ) -> dict[str, list[list[Event]]]:
     """Play each task's solution, and return those that pass. They overlap only while waiting for late writes."""
-    turns = Turns(1, suite.capabilities.most_settling)
+    turns = JobSlots(1, suite.capabilities.max_settling)
 
     async def play(task: Task) -> list[list[Event]]:
         if task.solution is None:
             return []
-        async with turns.taking():
+        async with turns.acquire():
             attempt = await make_attempt(suite.runtime, participants, task, 0, 0)
         return [attempt.events] if attempt.status == "passed" else []
 
@@ -94,7 +97,7 @@ def _read_passing(run: Path, tasks: Sequence[Task]) -> dict[str, list[list[Event
     """Return the distinct passing conversations of a run, for the tasks that have not changed since."""
     conversations: dict[str, list[list[Event]]] = {task.id: [] for task in tasks}
     digests = {task.id: task.digest for task in tasks}
-    with reading(run) as opened:
+    with open_reader(run) as opened:
         for stored in opened.tasks():
             if digests.get(stored.id) != stored.digest:
                 continue

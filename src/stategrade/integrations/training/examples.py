@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from stategrade import api
-from stategrade.core.concurrency import blocking
+from stategrade.core.concurrency import make_sync
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.events import CUT_SHORT, DONE, Call, Event, Message, Note
-from stategrade.core.masking import masked
-from stategrade.core.phrases import counted, some
+from stategrade.core.events import DONE, FORCED_ENDINGS, Call, Event, Message, Note
+from stategrade.core.formatting import format_count, format_names
+from stategrade.core.masking import mask_value
 from stategrade.core.protocols import Suite
-from stategrade.core.task import Earlier, Task
-from stategrade.episode.prompts import prompt_for
-from stategrade.integrations.training.leaks import evaluation_only_in, refuse_reserved, suite_is_at_hand
-from stategrade.results.store.reader import RunReader, reading
+from stategrade.core.task import HistoryMessage, Task
+from stategrade.episode.prompts import read_prompt
+from stategrade.integrations.training.leaks import find_evaluation_only_in_run, is_suite_available, refuse_reserved
+from stategrade.results.store.reader import RunReader, open_reader
 
 logger = logging.getLogger(__name__)
 
@@ -36,43 +36,43 @@ class _TaskConversations:
     failed: list[Messages]
 
 
-def suite_of(run: Path, name: str | None = None, server_python: str | None = None) -> Suite | None:
+def load_run_suite(run: Path, name: str | None = None, server_python: str | None = None) -> Suite | None:
     """Load a run's suite, which is needed because a run file does not store the tools.
 
     Return None for an imported run, which names no suite.
     """
-    with reading(run) as opened:
+    with open_reader(run) as opened:
         info = opened.info()
-        if name is None and not suite_is_at_hand(info):
+        if name is None and not is_suite_available(info):
             if info.source is None:
                 return None
-            refuse_reserved(run, evaluation_only_in(opened, None))
+            refuse_reserved(run, find_evaluation_only_in_run(opened, None))
             raise BadInput(f"{run}: its tools are in {info.source}, which is gone; name its new place with --suite")
     return api.load(name or info.source or "", server_python=server_python, now=info.now)
 
 
-def passing_examples(run: Path, suite: Suite | None = None) -> Iterator[Example]:
+def export_sft_examples(run: Path, suite: Suite | None = None) -> Iterator[Example]:
     """Yield each distinct passing conversation, as `task`, `messages` and `tools`.
 
     A run that includes an evaluation task is refused before anything is yielded.
     """
     left_out, made = Counter[str](), 0
-    for task_conversations in _read_conversations(run, suite or suite_of(run), left_out):
+    for task_conversations in _read_conversations(run, suite or load_run_suite(run), left_out):
         made += len(task_conversations.passed)
         left_out["failed"] += len(task_conversations.failed)
         yield from (
-            masked({**task_conversations.shared, "messages": messages}) for messages in task_conversations.passed
+            mask_value({**task_conversations.shared, "messages": messages}) for messages in task_conversations.passed
         )
-    _log_summary(counted(made, "conversation"), left_out)
+    _log_summary(format_count(made, "conversation"), left_out)
 
 
-def preference_pairs(run: Path, suite: Suite | None = None) -> Iterator[Example]:
+def export_preference_pairs(run: Path, suite: Suite | None = None) -> Iterator[Example]:
     """Yield `prompt`, `chosen` and `rejected` for each failure.
 
     The failure is paired with the pass that shares the longest prefix with it.
     """
     left_out, made = Counter[str](), 0
-    for task_conversations in _read_conversations(run, suite or suite_of(run), left_out):
+    for task_conversations in _read_conversations(run, suite or load_run_suite(run), left_out):
         for failed in task_conversations.failed:
             candidates = [
                 passed
@@ -85,7 +85,7 @@ def preference_pairs(run: Path, suite: Suite | None = None) -> Iterator[Example]
             passed = max(candidates, key=lambda candidate: _find_divergence(candidate, failed))
             divergence = _find_divergence(passed, failed)
             made += 1
-            yield masked(
+            yield mask_value(
                 {
                     **task_conversations.shared,
                     "prompt": passed[:divergence],
@@ -93,13 +93,13 @@ def preference_pairs(run: Path, suite: Suite | None = None) -> Iterator[Example]
                     "rejected": failed[divergence:],
                 }
             )
-    _log_summary(counted(made, "pair"), left_out)
+    _log_summary(format_count(made, "pair"), left_out)
 
 
 def _read_conversations(path: Path, suite: Suite | None, left_out: Counter[str]) -> Iterator[_TaskConversations]:
     """Yield each task's conversations, and count in `left_out` the attempts that cannot be used."""
-    with reading(path) as run:
-        refuse_reserved(path, evaluation_only_in(run, suite))
+    with open_reader(path) as run:
+        refuse_reserved(path, find_evaluation_only_in_run(run, suite))
         if safeguards := run.info().conditions.get("safeguards"):
             raise BadInput(
                 f"{path}: safeguards ({safeguards}) changed what the agent saw and may have earned its passes, "
@@ -117,7 +117,9 @@ def _read_conversations(path: Path, suite: Suite | None, left_out: Counter[str])
                 key = json.dumps(messages, sort_keys=True)
                 if attempt.status == "error":
                     left_out["system errors"] += 1
-                elif attempt.ending == "agent_crash" or (attempt.status == "passed" and attempt.ending in CUT_SHORT):
+                elif attempt.ending == "agent_crash" or (
+                    attempt.status == "passed" and attempt.ending in FORCED_ENDINGS
+                ):
                     left_out["cut short"] += 1
                 elif not any(message["role"] == "user" for message in messages):
                     left_out["with no conversation"] += 1
@@ -135,7 +137,7 @@ def _find_tasks(run: RunReader, suite: Suite | None) -> dict[str, Task]:
         return {}
     current, attempted = {task.id: task for task in suite.tasks}, sorted({task for task, _ in run.statuses()})
     if gone := [task for task in attempted if task not in current]:
-        raise BadInput(f"{run.path}: {suite.source} has no {some(gone)}, so their tools are not known")
+        raise BadInput(f"{run.path}: {suite.source} has no {format_names(gone)}, so their tools are not known")
     identity = run.info().identity
     parts = [part for part in ("tools", "server", "servers") if part in suite.digests]
     if any(identity.get(f"suite's {part}", suite.digests[part]) != suite.digests[part] for part in parts):
@@ -146,13 +148,13 @@ def _find_tasks(run: RunReader, suite: Suite | None) -> dict[str, Task]:
 async def _offered_tools_async(suite: Suite, tasks: Sequence[Task]) -> dict[str, list[dict[str, Any]]]:
     """Ask the running suite for each task's tools. A server's tools are known only once it has started."""
     try:
-        async with suite.runtime.audited(tasks) as runtime:
+        async with suite.runtime.open_for_audit(tasks) as runtime:
             return {t.id: [tool.for_openai() for tool in (await runtime.audit_info(t)).tools] for t in tasks}
     except InfrastructureError as fault:
         raise BadInput(f"{suite.source}: its tools cannot be listed: {fault}") from None
 
 
-_offered_tools = blocking(_offered_tools_async, "_offered_tools")
+_offered_tools = make_sync(_offered_tools_async, "_offered_tools")
 
 
 def _system_messages(stored: Sequence[str], task: Task | None) -> list[str]:
@@ -163,12 +165,12 @@ def _system_messages(stored: Sequence[str], task: Task | None) -> list[str]:
     if task is None:
         return ["\n\n".join(stored)] if stored else []
     if len(stored) < 2 and (task.policy or not stored):
-        stored = [prompt_for("agent") if task.instructions is None else task.instructions, *stored]
+        stored = [read_prompt("agent") if task.instructions is None else task.instructions, *stored]
     return ["\n\n".join(stored)] if task.instructions is None else list(stored)
 
 
 def build_messages(
-    system: Sequence[str], events: Iterable[Event], history: Sequence[Earlier] = (), *, sign_off: bool = False
+    system: Sequence[str], events: Iterable[Event], history: Sequence[HistoryMessage] = (), *, sign_off: bool = False
 ) -> Messages:
     """Return an attempt as its agent saw it, in the message format that chat templates and TRL take.
 
@@ -197,7 +199,7 @@ def build_messages(
     return messages
 
 
-def _history_messages(history: Sequence[Earlier]) -> Iterator[dict[str, Any]]:
+def _history_messages(history: Sequence[HistoryMessage]) -> Iterator[dict[str, Any]]:
     tools = {call_id: step.tool for earlier in history for call_id, step in earlier.calls}
     for earlier in history:
         calls = [_format_call(step.tool, step.arguments) for _, step in earlier.calls]

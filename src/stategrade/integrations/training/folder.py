@@ -7,15 +7,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import OutputKind, head_of, write_output
-from stategrade.core.io.temporary import is_ours, only_writer
+from stategrade.core.io.outputs import OutputKind, read_head, write_output
+from stategrade.core.io.temporary import is_temporary_name, lock_for_writing
 from stategrade.core.io.text import parse_json, read_text
 
 _PLAN = "training.json"
-_PLAN_KIND = OutputKind("the plan of a training", lambda file: head_of(file).startswith(b'{\n  "identity": {'))
+_PLAN_KIND = OutputKind("the plan of a training", lambda file: read_head(file).startswith(b'{\n  "identity": {'))
 
 
-class Folder:
+class TrainingFolder:
     """This class knows the paths inside the output folder."""
 
     def __init__(self, path: Path) -> None:
@@ -35,10 +35,10 @@ class Folder:
         with ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                names = {name for name in os.listdir(self.path) if not is_ours(name)}
+                names = {name for name in os.listdir(self.path) if not is_temporary_name(name)}
                 if names and _PLAN not in names:
                     raise BadInput(f"{self.path} holds other files; --out takes a new folder, or one to resume")
-                stack.enter_context(only_writer(self.path / _PLAN))
+                stack.enter_context(lock_for_writing(self.path / _PLAN))
                 if self.model.exists() or self.warm_start.exists() or any(self.checkpoints.glob("checkpoint-*")):
                     self._refuse_differences(identity)
                 plan = json.dumps({"identity": identity, **record}, indent=2)

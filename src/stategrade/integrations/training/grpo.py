@@ -16,8 +16,8 @@ from trl import GRPOConfig, GRPOTrainer
 from stategrade.agents.local.agent import DEFAULT_JOBS
 from stategrade.agents.local.sampler import Sampler
 from stategrade.agents.local.token_loop import LocalSettings, Trajectory
-from stategrade.agents.local.weights import LocalModel, has_bfloat16, load_model, reporting_memory, save_model
-from stategrade.core.concurrency import Turns
+from stategrade.agents.local.weights import LocalModel, has_bfloat16, load_model, report_out_of_memory, save_model
+from stategrade.core.concurrency import JobSlots
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
@@ -48,7 +48,7 @@ def run_grpo(
     """
     local = load_model(name, for_full_tuning=recipe.lora is None)
     trainer = EpisodeTrainer(local, suite, tasks, recipe, options, checkpoints, watch)
-    with reporting_memory():
+    with report_out_of_memory():
         trainer.train(resume_from_checkpoint=_find_last_checkpoint(checkpoints))
     save_model(trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False), local.tokenizer, out)
 
@@ -183,10 +183,10 @@ class EpisodeTrainer(GRPOTrainer):
         }
 
     async def _roll_out(self, tasks: Sequence[Task]) -> list[Rollout]:
-        sampler, turns = Sampler(self._local, self.temperature), Turns(self._jobs, self._rollouts.most_settling)
+        sampler, turns = Sampler(self._local, self.temperature), JobSlots(self._jobs, self._rollouts.max_settling)
 
         async def roll_out_one(number: int, task: Task) -> Rollout:
-            async with turns.taking() as turn:
+            async with turns.acquire() as turn:
                 generate = turn.enter_context(sampler.stream(attempt_seed(self._recipe.seed, task.id, number)))
                 return await self._rollouts.roll_out(task, number, generate)
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from stategrade import api
 from stategrade.core.errors import BadInput
-from stategrade.core.events import messages_in
-from stategrade.core.phrases import some
+from stategrade.core.events import list_messages
+from stategrade.core.formatting import format_names
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK, Dataset, find_dataset
@@ -95,7 +95,7 @@ def refuse_reserved(place: object, reserved: Mapping[str, Reserved]) -> None:
         return
     reason = next(iter(reserved.values()))
     ids = [task for task, other in reserved.items() if other == reason]
-    subject = f"{some(ids)} is" if len(ids) == 1 else f"{some(ids)} are"
+    subject = f"{format_names(ids)} is" if len(ids) == 1 else f"{format_names(ids)} are"
     raise BadInput(f"{place}: {subject} for evaluation only, as part of {reason.among}. Train on {reason.instead}")
 
 
@@ -109,7 +109,7 @@ def find_evaluation_only(suite: Suite, tasks: Sequence[Task]) -> dict[str, Reser
     return {task.id: found[task.id] for task in tasks if task.id in found}
 
 
-def evaluation_only_in(run: RunReader, suite: Suite | None) -> dict[str, Reserved]:
+def find_evaluation_only_in_run(run: RunReader, suite: Suite | None) -> dict[str, Reserved]:
     """Return the evaluation tasks of a run, even if it was imported or its suite is gone.
 
     Check both the run's records and the current suite, because either may lack what identifies a task.
@@ -122,7 +122,7 @@ def evaluation_only_in(run: RunReader, suite: Suite | None) -> dict[str, Reserve
     return {task: found[task] for task in ids if task in found}
 
 
-def suite_is_at_hand(info: RunInfo) -> bool:
+def is_suite_available(info: RunInfo) -> bool:
     """Tell whether the suite of a run can still be loaded."""
     if not info.source:
         return False
@@ -196,5 +196,5 @@ def _find_in_records(run: RunReader) -> Iterator[tuple[str, Reserved]]:
 
 
 def _first_request(run: RunReader, task: str) -> str:
-    text = (message for attempt in run.attempts(task) for message in messages_in(attempt.events))
+    text = (message for attempt in run.attempts(task) for message in list_messages(attempt.events))
     return next((message.text for message in text if message.role == "user"), "")

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from stategrade.core.errors import BadInput
+from stategrade.core.formatting import format_count, format_names
 from stategrade.core.io.text import digest
-from stategrade.core.phrases import counted, some
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.fingerprints import fingerprint_task, get_workflow, normalise_text
@@ -34,15 +34,15 @@ class Overlap:
         if self.identical:
             pairs = [f"{trained} (as {measured})" for measured, trained in self.identical.items()]
             raise BadInput(
-                f"these training tasks are also evaluation tasks, which are for evaluation only: {some(pairs)}. "
+                f"these training tasks are also evaluation tasks, which are for evaluation only: {format_names(pairs)}. "
                 "They have the same request, user and starting rows. Take them out of one of the two sets"
             )
 
     def sentences(self) -> list[str]:
         """Describe the overlap for the report."""
-        total = counted(self.evaluation_tasks, "evaluation task")
+        total = format_count(self.evaluation_tasks, "evaluation task")
         lines = [
-            f"Identical to one of the {counted(self.training_tasks, 'training task')}: "
+            f"Identical to one of the {format_count(self.training_tasks, 'training task')}: "
             f"{len(self.identical) or 'none'} of the {total}{_format_names(self.identical)}."
         ]
         if self.reworded:
@@ -54,10 +54,10 @@ class Overlap:
             lines.append(f"Worded like a training task, with other facts: {self.same_wording:,}.")
         if self.workflows:
             lines.append(
-                f"The two sets share {counted(len(self.workflows), 'workflow')}{_format_names(self.workflows)}."
+                f"The two sets share {format_count(len(self.workflows), 'workflow')}{_format_names(self.workflows)}."
             )
         if self.unseen_workflows:
-            unseen = counted(len(self.unseen_workflows), "workflow")
+            unseen = format_count(len(self.unseen_workflows), "workflow")
             lines.append(f"Not trained on: {unseen}{_format_names(self.unseen_workflows)}.")
         parts = {"tools": self.tools, "policy": self.policy, "starting data": self.starting_data}
         if shared := [name for name, same in parts.items() if same]:
@@ -118,7 +118,7 @@ def group_duplicates(suite: Suite, tasks: Sequence[Task]) -> list[list[Task]]:
 
 
 def _format_names(names: Iterable[str]) -> str:
-    return f" ({some(listed)})" if (listed := list(names)) else ""
+    return f" ({format_names(listed)})" if (listed := list(names)) else ""
 
 
 def _workflow_names(suite: Suite, tasks: Sequence[Task]) -> set[str]:

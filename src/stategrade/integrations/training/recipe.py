@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.integrations.training.rollouts import RewardKind
 
 _PREFIX = "train."  # the prefix of the recipe's keys in --set
@@ -33,11 +33,11 @@ class TrainingRecipe(BaseModel):
 _SETTINGS = [key for key in TrainingRecipe.model_fields if key not in _FLAGS]
 
 
-def recipe_from(flags: Mapping[str, object], settings: Mapping[str, str]) -> tuple[TrainingRecipe, dict[str, str]]:
+def build_recipe(flags: Mapping[str, object], settings: Mapping[str, str]) -> tuple[TrainingRecipe, dict[str, str]]:
     """Build the recipe from flags and --set settings. Also return the settings that are not the recipe's."""
     own = {name.removeprefix(_PREFIX): value for name, value in settings.items() if name.startswith(_PREFIX)}
     for key in own.keys() - set(_SETTINGS):
-        cause = f"it has a flag, {option_name(key)}" if key in _FLAGS else unknown("key", key, _SETTINGS)
+        cause = f"it has a flag, {option_name(key)}" if key in _FLAGS else describe_unknown("key", key, _SETTINGS)
         raise BadInput(f"the setting {_PREFIX}{key}: {cause}")
     defaults = {"learning_rate": 1e-5, "warm_learning_rate": 1e-4} if flags.get("lora") else {}
     try:

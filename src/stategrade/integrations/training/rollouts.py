@@ -14,7 +14,7 @@ from typing import Literal
 from stategrade.agents.base import AgentAdapter
 from stategrade.agents.local.chat import ChatFormat
 from stategrade.agents.local.token_loop import Generate, LocalSettings, TokenLoop, Trajectory
-from stategrade.agents.scripted import Idle
+from stategrade.agents.scripted import IdleAgent
 from stategrade.core.attempt import Attempt
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
@@ -22,7 +22,7 @@ from stategrade.episode.episode import Episode
 from stategrade.episode.state import AttemptState
 from stategrade.runner.attempt import make_attempt
 from stategrade.runner.options import RunOptions
-from stategrade.runner.participants import Participants, casting
+from stategrade.runner.participants import Participants, open_participants
 from stategrade.runner.plan import plan_attempts
 
 RewardKind = Literal["verdict", "checks"]
@@ -57,7 +57,7 @@ class Rollouts:
         settings, others = LocalSettings.split(options.settings)
         self._suite, self._options, self._reward = suite, replace(options, settings=others), reward
         self._loop = TokenLoop(chat, settings, context)
-        self.most_settling = suite.capabilities.most_settling
+        self.max_settling = suite.capabilities.max_settling
         self._participants: Participants | None = None
         self._idle: dict[str, Attempt] = {}
         self._idle_locks: dict[str, asyncio.Lock] = {}
@@ -68,10 +68,10 @@ class Rollouts:
 
         This may be entered again later, in another event loop.
         """
-        async with casting(self._suite, Idle(), self._options) as participants:
+        async with open_participants(self._suite, IdleAgent(), self._options) as participants:
             # This raises if a task has rubrics and there is no judge.
             plan_attempts(replace(self._suite, tasks=tuple(tasks)), participants, self._options)
-            async with self._suite.runtime.running(tasks):
+            async with self._suite.runtime.open_for_run(tasks):
                 self._participants, self._idle_locks = participants, {}
                 try:
                     yield
@@ -83,9 +83,9 @@ class Rollouts:
 
         If `generate` raises `InfrastructureError`, the rollout is a system error and has no reward.
         """
-        player = _SampledAgent(self._loop, generate)
-        attempt = await self._make_attempt(player, task, number)
-        return Rollout(attempt, player.trajectory, await self._compute_reward(task, attempt))
+        agent = _SampledAgent(self._loop, generate)
+        attempt = await self._make_attempt(agent, task, number)
+        return Rollout(attempt, agent.trajectory, await self._compute_reward(task, attempt))
 
     async def _compute_reward(self, task: Task, attempt: Attempt) -> float | None:
         if attempt.status == "error":
@@ -94,14 +94,14 @@ class Rollouts:
             return float(attempt.status == "passed")
         async with self._idle_locks.setdefault(task.id, asyncio.Lock()):
             if task.id not in self._idle:
-                if (idle := await self._make_attempt(Idle(), task, 0)).status == "error":
+                if (idle := await self._make_attempt(IdleAgent(), task, 0)).status == "error":
                     return None
                 self._idle[task.id] = idle
         return share_of_checks(attempt, self._idle[task.id])
 
-    async def _make_attempt(self, player: AgentAdapter, task: Task, number: int) -> Attempt:
+    async def _make_attempt(self, agent: AgentAdapter, task: Task, number: int) -> Attempt:
         assert self._participants is not None, "rollouts are made inside `running`"
-        participants = replace(self._participants, player=player)
+        participants = replace(self._participants, agent=agent)
         return await make_attempt(self._suite.runtime, participants, task, number, self._options.seed)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from scipy.special import betainc, betaincinv
 
 from stategrade.core.errors import BadInput
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
 from stategrade.integrations.training.leaks import Reserved, refuse_reserved
-from stategrade.integrations.training.selection_list import format_task_list
+from stategrade.integrations.training.task_list import format_task_list
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo, TaskInfo
 
@@ -103,8 +103,8 @@ def select(probe: RunReader, reserved: Mapping[str, Reserved], rule: Rule, stron
         if task.id in reserved:
             causes["for evaluation only"] = f"for evaluation only, as part of {reserved[task.id].among}"
         if estimate is None or attempts < rule.min_attempts:
-            besides = f" and {counted(errors, 'system error')}" if errors else ""
-            said = f"{counted(attempts, 'graded attempt')}{besides}, where {rule.min_attempts} graded are needed"
+            besides = f" and {format_count(errors, 'system error')}" if errors else ""
+            said = f"{format_count(attempts, 'graded attempt')}{besides}, where {rule.min_attempts} graded are needed"
             causes["too few graded attempts"] = said
         elif estimate.band not in rule.bands:
             causes[_band_label(estimate.band)] = _describe_band(estimate, passes, attempts)

@@ -11,7 +11,7 @@ from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.leaks import refuse_evaluation_only
 from stategrade.integrations.training.overlap import Overlap, group_duplicates, measure_overlap
-from stategrade.integrations.training.selection_list import listed_tasks
+from stategrade.integrations.training.task_list import read_task_list
 from stategrade.suites.workflows import HELD_OUT_TAG
 
 _HOLD_OUT_ONE_IN = 5  # one task in this many is held out, if no tag or option chooses them
@@ -26,7 +26,7 @@ class Split:
     overlap: Overlap
 
 
-def split(suite: Suite, task_list: Path | None, evaluation: str | None, load: Callable[[str], Suite]) -> Split:
+def split_tasks(suite: Suite, task_list: Path | None, evaluation: str | None, load: Callable[[str], Suite]) -> Split:
     """Choose both sets. Raise `BadInput` if a task that would be trained on is for evaluation only.
 
     The evaluation set is the first of these that exists: the suite named by `evaluation`, the suite that the training
@@ -34,7 +34,7 @@ def split(suite: Suite, task_list: Path | None, evaluation: str | None, load: Ca
     """
     tagged = [task for task in suite.tasks if HELD_OUT_TAG in task.tags]
     others = [task for task in suite.tasks if HELD_OUT_TAG not in task.tags]
-    tasks = listed_tasks(task_list, suite) if task_list else others or tagged
+    tasks = read_task_list(task_list, suite) if task_list else others or tagged
     refuse_evaluation_only(suite, tasks)
 
     generated = re.fullmatch(r"(.+):train=\d+", suite.source)

@@ -11,23 +11,23 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stategrade.agents.local.agent import FORM, fingerprint, model_named
-from stategrade.agents.local.extra import require_extra
+from stategrade.agents.local.agent import HF_PREFIX, digest_weights, resolve_model
+from stategrade.agents.local.extra import require_train_extra
 from stategrade.agents.local.token_loop import LocalSettings
-from stategrade.agents.scripted import Idle
+from stategrade.agents.scripted import IdleAgent
 from stategrade.core.errors import BadInput
+from stategrade.core.formatting import format_count
 from stategrade.core.io.text import digest
-from stategrade.core.phrases import counted
-from stategrade.episode.prompts import prompt_for
-from stategrade.integrations.training.curve import Curve, Step
+from stategrade.episode.prompts import read_prompt
+from stategrade.integrations.training.curve import RewardCurve, Step
 from stategrade.integrations.training.demonstrations import collect_demonstrations
-from stategrade.integrations.training.folder import Folder
+from stategrade.integrations.training.folder import TrainingFolder
 from stategrade.integrations.training.recipe import TrainingRecipe, option_name
 from stategrade.integrations.training.split import Split
 from stategrade.runner.options import RunOptions
-from stategrade.runner.participants import casting
+from stategrade.runner.participants import open_participants
 from stategrade.runner.plan import plan_attempts
-from stategrade.runner.scheduler import Watch, run_suite
+from stategrade.runner.scheduler import ProgressCallback, run_suite
 
 logger = logging.getLogger(__name__)
 
@@ -38,22 +38,22 @@ class Tuning:
 
     split: Split
     model: str
-    folder: Folder
+    folder: TrainingFolder
     recipe: TrainingRecipe
     warm_start: str | None
     options: RunOptions
     tell: Callable[[str], None]
-    progress: Callable[[str], AbstractContextManager[Watch]]
+    progress: Callable[[str], AbstractContextManager[ProgressCallback]]
 
     def run(self) -> list[Path]:
         """Run the stages, and return the run files of the evaluations, in order.
 
         Raise `InfrastructureError` if every rollout of a step ends in a system error.
         """
-        split, folder, start = self.split, self.folder, model_named(self.model)
+        split, folder, start = self.split, self.folder, resolve_model(self.model)
         settings = self._check_settings()
         identity = asyncio.run(self._identity(settings))
-        require_extra("train")
+        require_train_extra("train")
         examples = []
         if self.warm_start and not (folder.warm_start.exists() or folder.model.exists()):
             examples = asyncio.run(collect_demonstrations(self.warm_start, split.suite, split.tasks))
@@ -63,8 +63,8 @@ class Tuning:
             "overlap": split.overlap.as_json(),
         }
         with folder.locked(identity, record):
-            held_out = counted(len(split.evaluation_tasks), "held-out task")
-            self.tell(f"Training on {counted(len(split.tasks), 'task')}, and evaluating on {held_out}.")
+            held_out = format_count(len(split.evaluation_tasks), "held-out task")
+            self.tell(f"Training on {format_count(len(split.tasks), 'task')}, and evaluating on {held_out}.")
             runs = [self._evaluate("before", start)]
             warmed = folder.warm_start if self.recipe.steps else folder.model
             if examples:
@@ -95,20 +95,20 @@ class Tuning:
         This also refuses an unusable user or judge before a model loads.
         """
         split, options = self.split, replace(self.options, settings=LocalSettings.split(self.options.settings)[1])
-        async with casting(split.suite, Idle(), options) as participants:
+        async with open_participants(split.suite, IdleAgent(), options) as participants:
             for suite, tasks in ((split.suite, split.tasks), (split.evaluation_suite, split.evaluation_tasks)):
                 plan_attempts(replace(suite, tasks=tuple(tasks)), participants, options)
             others = participants.identity()
         return {
             **others,
             "agent": self.model,
-            "the model's digest": fingerprint(model_named(self.model)),
+            "the model's digest": digest_weights(resolve_model(self.model)),
             "the suite's digest": digest([dict(split.suite.digests), split.suite.now]),
             "the training tasks' digest": digest([[task.id, task.digest] for task in split.tasks]),
             "--warm-start": str(self.warm_start),
             **{option_name(key): str(value) for key, value in self.recipe.model_dump(exclude={"save_every"}).items()},
             **{f"agent.{key}": str(value) for key, value in settings.model_dump().items()},
-            "agent.prompt": digest(prompt_for("agent", settings.prompt)),
+            "agent.prompt": digest(read_prompt("agent", settings.prompt)),
         }
 
     def _evaluate(self, stage: str, model: str) -> Path:
@@ -118,14 +118,14 @@ class Tuning:
         options = replace(self.options, tasks=[] if is_whole else [glob.escape(t.id) for t in split.evaluation_tasks])
         self.tell(f"Evaluating {model}, into {out}")
         with self.progress(stage) as watch:
-            asyncio.run(run_suite(split.evaluation_suite, f"{FORM}{model}", out, options, watch))
+            asyncio.run(run_suite(split.evaluation_suite, f"{HF_PREFIX}{model}", out, options, watch))
         gc.collect()
         return out
 
     def _run_grpo(self, start: str) -> None:
         from stategrade.integrations.training.grpo import run_grpo
 
-        split, folder, curve = self.split, self.folder, Curve(self.folder.path)
+        split, folder, curve = self.split, self.folder, RewardCurve(self.folder.path)
 
         def watch(step: Step) -> None:
             curve.add(step)

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from stategrade.agents.local.token_loop import LocalSettings
-from stategrade.agents.local.weights import has_bfloat16, load_model, reporting_memory, save_model
+from stategrade.agents.local.weights import has_bfloat16, load_model, report_out_of_memory, save_model
 from stategrade.core.errors import BadInput
 from stategrade.integrations.training.demonstrations import Demonstration
 from stategrade.integrations.training.recipe import TrainingRecipe
@@ -48,7 +48,7 @@ def warm_start(
     for step in range(1, steps + 1):
         batch = [trajectory for _, trajectory in islice(order, _BATCH_SIZE)]
         tokens, total = sum(sum(trajectory.mask) for trajectory in batch), 0.0
-        with reporting_memory():
+        with report_out_of_memory():
             for micro_batch in split_micro_batches(batch, local.shares):
                 with torch.autocast(model.device.type, torch.bfloat16, enabled=has_bfloat16()):
                     loss = -logprobs(model, [batch[row] for row in micro_batch], local.shares)[0].sum() / tokens

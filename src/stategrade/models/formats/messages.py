@@ -79,14 +79,14 @@ class MessagesConversation(Conversation):
     def add_user(self, text: str) -> None:
         self.history.append({"role": "user", "content": [_text_block(text)]})
 
-    def add_said(self, text: str) -> None:
+    def add_assistant(self, text: str) -> None:
         if text.strip():
             self.history.append({"role": "assistant", "content": [_text_block(text)]})
 
     def add_system(self, text: str) -> None:
         self.system.append(text)
 
-    def add_shown(self, text: str) -> None:
+    def add_shown_text(self, text: str) -> None:
         # If a history ends with the assistant's message, the API continues that message or refuses the request.
         self.history[-1]["content"].append(_text_block(f"The user was shown this in your name:\n{text}"))
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.json_files import report_torn
-from stategrade.core.io.text import checked, composed, lines_of, refuse_larger
-from stategrade.core.limits import LARGEST_DATA
+from stategrade.core.io.json_files import warn_truncated
+from stategrade.core.io.text import check_file_size, normalize_name, read_lines, require_text
+from stategrade.core.limits import MAX_DATA_SIZE
 from stategrade.results.exchange.csv_cells import (
     UNKNOWN_WORDS,
     AmountParser,
@@ -23,7 +23,7 @@ from stategrade.results.exchange.csv_cells import (
 )
 from stategrade.results.exchange.entries import Entry, check_names
 from stategrade.results.exchange.export import CSV_COLUMNS
-from stategrade.results.exchange.json_lines import NO_CAUSE, own_entry
+from stategrade.results.exchange.json_lines import NO_CAUSE, parse_export_record
 
 logger = logging.getLogger(__name__)
 
@@ -77,12 +77,12 @@ def read_entries(table: Table) -> Iterator[Entry]:
     for place, record in records:
         if counts_from_one and "attempt" in record:
             record["attempt"] -= 1
-        yield own_entry(record, place, "csv")
+        yield parse_export_record(record, place, "csv")
 
 
 def read_table(path: Path) -> Table | None:
     """Read the table in a CSV file. Return None if no line near the top could be its header."""
-    refuse_larger(path, LARGEST_DATA)
+    check_file_size(path, MAX_DATA_SIZE)
     csv.field_size_limit(2**31 - 1)
     if (found := _find_header(path)) is None:
         return None
@@ -102,7 +102,7 @@ def _find_header(path: Path) -> tuple[int, str, list[str]] | None:
     If there is none, return the first line that has one of them, so that the error can name the other.
     """
     partial_match = None
-    for number, line in zip(range(1, _MAX_TITLE_LINES + 1), lines_of(path), strict=False):
+    for number, line in zip(range(1, _MAX_TITLE_LINES + 1), read_lines(path), strict=False):
         for separator in _SEPARATORS:
             names = _normalise_names(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
             if "task" in names and ("passed" in names or "status" in names):
@@ -120,7 +120,7 @@ def _normalise_names(cells: Sequence[str]) -> list[str]:
 
 def _read_rows(path: Path, start: int, separator: str, header: list[str]) -> Iterator[tuple[str, list[str]]]:
     """Yield the place and cells of each row below the header. Report and skip a last row that was cut off."""
-    lines = list(lines_of(path))
+    lines = list(read_lines(path))
     # The extra line reveals a file that ends inside quotes, because it then becomes part of the last cell.
     reader = csv.reader([*lines[start:], "\n"], delimiter=separator, skipinitialspace=True)
     width = max(position for position, name in enumerate(header, 1) if name)
@@ -138,8 +138,8 @@ def _read_rows(path: Path, start: int, separator: str, header: list[str]) -> Ite
         if end > len(lines) or (
             unfinished and ((is_short and not any_short) or _ends_in_partial_verdict(cells, header))
         ):
-            return report_torn(place)
-        checked("".join(cells), place)
+            return warn_truncated(place)
+        require_text("".join(cells), place)
         if "".join(cells[len(header) :]).strip():
             raise BadInput(
                 f"{place}: this row has {len(cells)} cells and the header has {len(header)}; "
@@ -173,7 +173,7 @@ def _unify_spellings(records: Iterable[dict[str, Any]]) -> None:
     first: dict[tuple[str, str], str] = {}
     for record in records:
         for column in record.keys() & {"domain", "agent"}:
-            record[column] = first.setdefault((column, composed(record[column]).casefold()), record[column])
+            record[column] = first.setdefault((column, normalize_name(record[column]).casefold()), record[column])
 
 
 def _parse_row(row: Mapping[str, str], parsers: Mapping[str, Callable[[str], Any]], place: str) -> dict[str, Any]:

@@ -11,13 +11,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from stategrade.core.attempt import Attempt, Role, Signature, Tokens, Transcript, Usage, total_cost, total_tokens
+from stategrade.core.attempt import Attempt, Role, Signature, Tokens, Transcript, Usage, sum_costs, sum_tokens
 from stategrade.core.changes import Change
-from stategrade.core.errors import BadInput, misspelling, unknown
-from stategrade.core.events import NO_SUCH_TOOL, Call, Event, Message, Note, Sent, calls_in
+from stategrade.core.errors import BadInput, describe_unknown, find_misspelling
+from stategrade.core.events import NO_SUCH_TOOL, Call, Event, Message, Note, SentCall, list_calls
 from stategrade.core.io.text import parse_json
-from stategrade.core.limits import DEEPEST_ARGUMENTS, is_deeper
-from stategrade.grading.diagnosis import appearance, signature
+from stategrade.core.limits import MAX_ARGUMENTS_DEPTH, exceeds_depth
+from stategrade.grading.diagnosis import assess_appearance, classify_failure
 from stategrade.results.store.records import RunInfo, TaskInfo
 
 logger = logging.getLogger(__name__)
@@ -51,13 +51,13 @@ class Entry:
     fingerprint: str | None = None  # tells a copy from a different attempt, if concatenated files repeat a number
 
 
-class Shape(BaseModel):
+class ForeignModel(BaseModel):
     """Declares the fields that are read from another program's record. A number is accepted as a string id."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
 
-def validated(shape: type[T], value: Any, place: str) -> T:
+def validate_record(shape: type[T], value: Any, place: str) -> T:
     """Convert `value` to the type `shape`, or raise `BadInput` with the place and the first problem."""
     try:
         result: T = _adapter(shape).validate_python(value)
@@ -71,29 +71,29 @@ def validated(shape: type[T], value: Any, place: str) -> T:
     return result
 
 
-def refuse_misspelt(shape: type[Shape], value: Any, place: str) -> None:
+def reject_misspelt_keys(shape: type[ForeignModel], value: Any, place: str) -> None:
     """Reject a key that is very close to a known one. Allow other keys, since other harnesses write many."""
     if isinstance(value, dict) and (misspelt := _find_misspelt_key(shape, tuple(value))):
-        raise BadInput(f"{place}: {unknown('key', misspelt[0], misspelt[1:])}")
+        raise BadInput(f"{place}: {describe_unknown('key', misspelt[0], misspelt[1:])}")
 
 
 @lru_cache(maxsize=64)
-def _find_misspelt_key(shape: type[Shape], keys: tuple[str, ...]) -> tuple[str, str] | None:
+def _find_misspelt_key(shape: type[ForeignModel], keys: tuple[str, ...]) -> tuple[str, str] | None:
     compounds = {key for key in keys if key.partition("_")[2] in shape.model_fields}  # such as raw_messages
-    return misspelling((key for key in keys if key not in compounds), shape.model_fields, 0.8)
+    return find_misspelling((key for key in keys if key not in compounds), shape.model_fields, 0.8)
 
 
 def check_names(kind: str, given: Iterable[str], known: Collection[str], place: str) -> None:
     """Reject a misspelt key or column, because its values were meant to count. Warn about any other unknown one."""
     names = list(given)
-    if misspelt := misspelling(names, known, 0.75):
-        raise BadInput(f"{place}: {unknown(kind, misspelt[0], misspelt[1:])}")
+    if misspelt := find_misspelling(names, known, 0.75):
+        raise BadInput(f"{place}: {describe_unknown(kind, misspelt[0], misspelt[1:])}")
     if ignored := [name for name in names if name not in known]:
         noun = f"{kind}s" if len(ignored) > 1 else kind
         logger.warning("%s: left out the unknown %s %s", place, noun, ", ".join(ignored))
 
 
-class Conversation:
+class ConversationBuilder:
     """Builds a list of events from a format that stores a tool call and its result in separate messages."""
 
     def __init__(self) -> None:
@@ -137,23 +137,23 @@ def _parse_arguments(arguments: Any) -> dict[str, Any]:
             parsed = parse_json(arguments.strip() or "{}")
         except ValueError:
             return {"unreadable arguments": arguments}
-        arguments = {"unreadable arguments": arguments} if is_deeper(parsed, DEEPEST_ARGUMENTS) else parsed
+        arguments = {"unreadable arguments": arguments} if exceeds_depth(parsed, MAX_ARGUMENTS_DEPTH) else parsed
     if arguments is None:
         return {}
     return arguments if isinstance(arguments, dict) else {"arguments": arguments}
 
 
-class _Function(Shape):
+class _Function(ForeignModel):
     name: str
     arguments: Any = None
 
 
-class _ToolCall(Shape):
+class _ToolCall(ForeignModel):
     id: str | None = None
     function: _Function
 
 
-class ChatMessage(Shape):
+class ChatMessage(ForeignModel):
     """Holds a message in the Chat Completions format, with the fields that `export` adds."""
 
     role: Literal["system", "developer", "user", "assistant", "agent", "tool"]
@@ -165,7 +165,7 @@ class ChatMessage(Shape):
     by_user: bool = False
     direct: bool = False
     joined: bool = False
-    unrun: list[Sent] | None = None
+    unrun: list[SentCall] | None = None
     notes: Sequence[Note] = ()
     notes_after: Sequence[Note] = ()
 
@@ -176,8 +176,8 @@ class ChatMessage(Shape):
         return self.content or ""
 
 
-def read_chat(messages: Sequence[ChatMessage]) -> Conversation:
-    conversation = Conversation()
+def read_chat(messages: Sequence[ChatMessage]) -> ConversationBuilder:
+    conversation = ConversationBuilder()
     for message in messages:
         conversation.events += message.notes
         if message.role == "tool":
@@ -194,7 +194,7 @@ def read_chat(messages: Sequence[ChatMessage]) -> Conversation:
     return conversation
 
 
-def counted_tokens(
+def convert_token_counts(
     prompt: int, cached: int, output: int, reasoning: int, *, cached_apart: bool = False
 ) -> Tokens | None:
     """Convert another harness's token counts. Return None if all are 0, which means that the server reported none.
@@ -211,14 +211,14 @@ def apply_total_cost(usage: Sequence[Usage], role: Role, total: float | None) ->
     If the role's requests do not add up to `total`, replace them with a single request that does.
     """
     requests = [request for request in usage if request.role == role]
-    added = total_cost(request.cost_usd for request in requests)
+    added = sum_costs(request.cost_usd for request in requests)
     if total is None or (added is not None and math.isclose(added, total)):
         return list(usage)
-    tokens = total_tokens(request.tokens for request in requests)
+    tokens = sum_tokens(request.tokens for request in requests)
     return [*(request for request in usage if request.role != role), Usage(role, tokens, total)]
 
 
-def explained(attempt: Attempt, *, changes_known: bool = False, state_wrong: bool | None = None) -> Attempt:
+def diagnose_imported(attempt: Attempt, *, changes_known: bool = False, state_wrong: bool | None = None) -> Attempt:
     """Add an appearance and a failure signature to an imported attempt, as far as its file supports them.
 
     `state_wrong` is None if the file does not say whether the attempt failed on its records or on something else.
@@ -228,14 +228,14 @@ def explained(attempt: Attempt, *, changes_known: bool = False, state_wrong: boo
     transcript = Transcript(
         list(map(_normalise_unknown_tool, attempt.events)), attempt.changes, attempt.ending or "user_done"
     )
-    seen = appearance(transcript)
-    unknown_calls = [call for call in calls_in(attempt.events) if call.changes is None and not call.error]
+    seen = assess_appearance(transcript)
+    unknown_calls = [call for call in list_calls(attempt.events) if call.changes is None and not call.error]
     wrote = seen.wrote or (None if unknown_calls and not changes_known else False)
     attempt = replace(attempt, appearance=replace(seen, wrote=wrote))
     if attempt.status == "passed":
         return attempt
 
-    found: Signature = signature(transcript, attempt.findings)
+    found: Signature = classify_failure(transcript, attempt.findings)
     if found != "tool_usage" and not (changes_known and attempt.findings):
         if state_wrong is not False and not wrote and (wrote is False or all(map(_looks_read_only, unknown_calls))):
             found = "no_state_change"

@@ -32,12 +32,12 @@ _CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-
 
 
 def export_jsonl(run: RunReader) -> Iterator[str]:
-    return (json.dumps(record) + "\n" for _, record in records(run))
+    return (json.dumps(record) + "\n" for _, record in iter_export_records(run))
 
 
 def export_csv(run: RunReader) -> Iterator[str]:
     yield _format_csv_line(CSV_COLUMNS)
-    for attempt, record in records(run, transcripts=False):
+    for attempt, record in iter_export_records(run, transcripts=False):
         record |= {
             "passed": None if attempt.status == "error" else attempt.status == "passed",
             "error_party": attempt.error and attempt.error.party,
@@ -46,7 +46,7 @@ def export_csv(run: RunReader) -> Iterator[str]:
         yield _format_csv_line(_format_cell(record.get(column)) for column in CSV_COLUMNS)
 
 
-def records(run: RunReader, *, transcripts: bool = True) -> Iterator[tuple[Attempt, dict[str, Any]]]:
+def iter_export_records(run: RunReader, *, transcripts: bool = True) -> Iterator[tuple[Attempt, dict[str, Any]]]:
     """Yield each attempt with its export record.
 
     The first record also lists the tasks that have no attempt, so that an unfinished run is not imported as complete.

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-from stategrade.core.errors import BadInput, misspelling, unknown
-from stategrade.core.io.json_files import Record, json_records
-from stategrade.core.io.text import lines_of
+from stategrade.core.errors import BadInput, describe_unknown, find_misspelling
+from stategrade.core.io.json_files import JsonRecord, read_json_records
+from stategrade.core.io.text import read_lines
 from stategrade.results.exchange.entries import Entry
 
 _KNOWN_FORMATS = (
@@ -31,30 +31,30 @@ def read_entries(path: Path) -> Iterator[Entry]:
         path /= "results.json"
     if not path.is_file():
         raise BadInput(f"{path}: {'this is not a plain file' if path.exists() else 'there is no such file'}")
-    first_line = next((line for line in lines_of(path) if not line.isspace()), "")
+    first_line = next((line for line in read_lines(path) if not line.isspace()), "")
     if not first_line:
         raise BadInput(f"{path}: this file is empty")
     for signature, what in _NOT_TEXT.items():
         if first_line.startswith(signature):
             raise BadInput(f"{path}: this is {what}")
     if _JSON.match(first_line):
-        return _read_json_entries(path, json_records(path))
+        return _read_json_entries(path, read_json_records(path))
 
     from stategrade.results.exchange import csv_results
 
     if table := csv_results.read_table(path):
         return csv_results.read_entries(table)
     if _YAML_RESULT.match(first_line) or path.suffix.lower() in (".yaml", ".yml"):
-        from stategrade.core.io.yaml_files import Document
+        from stategrade.core.io.yaml_files import YamlDocument
 
-        record = to_jsonable_python(Document(path, typed=True).data, bytes_mode="base64", inf_nan_mode="null")
+        record = to_jsonable_python(YamlDocument(path, typed=True).data, bytes_mode="base64", inf_nan_mode="null")
         return _read_json_entries(path, iter([(str(path), record)]))
     if first_line.lstrip().startswith(("```", "//", "/*")):
         raise BadInput(f"{path}: it starts with a comment or the fence of a code block, and JSON has neither")
     raise BadInput(f"{path}: the format is not known; {_KNOWN_FORMATS}")
 
 
-def _read_json_entries(path: Path, rest: Iterator[Record]) -> Iterator[Entry]:
+def _read_json_entries(path: Path, rest: Iterator[JsonRecord]) -> Iterator[Entry]:
     if (first := next(rest, None)) is None:
         return iter(())
     records = chain([first], rest)
@@ -62,7 +62,7 @@ def _read_json_entries(path: Path, rest: Iterator[Record]) -> Iterator[Entry]:
         case {"uid": _} as line if line.keys() & {"messages", "test_result", "is_system_error"}:
             from stategrade.integrations.thinkingbox.results import importing as thinkingbox_results
 
-            return thinkingbox_results.read(path, records)
+            return thinkingbox_results.read_entries(path, records)
         case {"simulations": _} | {"info": {"agent_info": _}}:
             from stategrade.integrations.tau2 import results as tau2_results
 
@@ -77,6 +77,6 @@ def _read_json_entries(path: Path, rest: Iterator[Record]) -> Iterator[Entry]:
             from stategrade.results.exchange import json_lines
 
             return json_lines.read_entries(records)
-        case dict(line) if "tasks" not in line and (misspelt := misspelling(line, ("task",), 0.75)):
-            raise BadInput(f"{first[0]}: {unknown('key', misspelt[0], misspelt[1:])}")
+        case dict(line) if "tasks" not in line and (misspelt := find_misspelling(line, ("task",), 0.75)):
+            raise BadInput(f"{first[0]}: {describe_unknown('key', misspelt[0], misspelt[1:])}")
     raise BadInput(f"{first[0]}: the format is not known; {_KNOWN_FORMATS}")

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from stategrade.core.attempt import Attempt, Status
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import draft_beside, put_in_new_place, reporting_failure
+from stategrade.core.formatting import format_count
+from stategrade.core.io.outputs import draft_beside, publish_new, report_write_errors
 from stategrade.core.io.temporary import clear_leftovers
-from stategrade.core.io.text import composed, digest
-from stategrade.core.phrases import counted
+from stategrade.core.io.text import digest, normalize_name
 from stategrade.results.exchange.entries import Entry
 from stategrade.results.exchange.formats import read_entries
 from stategrade.results.store.records import RunInfo, TaskInfo
-from stategrade.results.store.writer import writing
+from stategrade.results.store.writer import open_writer
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def import_results(source: Path, out: Path, agent: str | None = None) -> ImportS
         version=first.run.version or version("stategrade"),
     )
     tracker = _ImportTracker(first)
-    with _create_atomically(out) as draft, writing(draft) as writer, writer.transaction():
+    with _create_atomically(out) as draft, open_writer(draft) as writer, writer.transaction():
         for entry in chain([first], entries):
             if attempt := tracker.admit(entry):
                 try:
@@ -56,7 +56,7 @@ def import_results(source: Path, out: Path, agent: str | None = None) -> ImportS
                 except (ValueError, RecursionError):
                     raise BadInput(f"{entry.place}: this attempt is nested too deeply to be stored") from None
         tasks = tracker.tasks()
-        writer.describe(info, tasks, tracker.prompts)
+        writer.save_description(info, tasks, tracker.prompts)
     tracker.report_repeats()
     return ImportSummary(info, len(tasks), tracker.statuses)
 
@@ -71,10 +71,10 @@ def _reject_existing(out: Path) -> None:
 @contextmanager
 def _create_atomically(out: Path) -> Iterator[Path]:
     """Yield a temporary path, and rename its file to `out` only if the block succeeds."""
-    with reporting_failure(out), draft_beside(out) as draft:
+    with report_write_errors(out), draft_beside(out) as draft:
         yield draft
         _reject_existing(out)
-        put_in_new_place(draft, out)
+        publish_new(draft, out)
 
 
 class _ImportTracker:
@@ -122,12 +122,16 @@ class _ImportTracker:
             (self._renumbered, "given a new number, because a different attempt at the task has the same number"),
         ):
             if places:
-                logger.warning("%s: duplicate attempt %s (%s in all)", places[0], what, counted(len(places), "line"))
+                logger.warning(
+                    "%s: duplicate attempt %s (%s in all)", places[0], what, format_count(len(places), "line")
+                )
 
     def _normalise_spelling(self, entry: Entry) -> Entry:
         """Use the first spelling of a task id and domain, so that two Unicode forms of an accent make one task."""
         task = entry.task
-        name, domain = (text and self._spellings.setdefault(composed(text), text) for text in (task.id, task.domain))
+        name, domain = (
+            text and self._spellings.setdefault(normalize_name(text), text) for text in (task.id, task.domain)
+        )
         if not name or (name, domain) == (task.id, task.domain):
             return entry
         return replace(entry, task=replace(task, id=name, domain=domain), attempt=replace(entry.attempt, task=name))

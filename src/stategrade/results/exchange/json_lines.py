@@ -6,19 +6,19 @@ from typing import Any, get_args
 
 from stategrade.core.attempt import Attempt, Status, SystemFailure
 from stategrade.core.errors import BadInput
-from stategrade.core.io.json_files import Record
+from stategrade.core.io.json_files import JsonRecord
 from stategrade.results.exchange.entries import (
     Amount,
     ChatMessage,
     Count,
     Entry,
+    ForeignModel,
     Id,
-    Shape,
     apply_total_cost,
     check_names,
-    explained,
+    diagnose_imported,
     read_chat,
-    validated,
+    validate_record,
 )
 from stategrade.results.exchange.export import ATTEMPT_KEYS, OWN_FORMAT, RUN_KEYS, TASK_KEYS
 from stategrade.results.store.records import RunInfo, TaskInfo
@@ -26,7 +26,7 @@ from stategrade.results.store.records import RunInfo, TaskInfo
 NO_CAUSE = "the imported file gives no cause"
 
 
-class _Task(Shape):
+class _Task(ForeignModel):
     task: Id
     planned: Count | None = None
 
@@ -46,19 +46,19 @@ _KEYS = (*_Line.model_fields, *RUN_KEYS, *TASK_KEYS, *ATTEMPT_KEYS)
 _FINDING_DEFAULTS: dict[str, Any] = {"field": None, "expected": None, "actual": None, "key": {}}
 
 
-def read_entries(records: Iterable[Record]) -> Iterator[Entry]:
+def read_entries(records: Iterable[JsonRecord]) -> Iterator[Entry]:
     checked: set[str] = set(_KEYS)
     for place, value in records:
-        record = validated(dict[str, Any], value, place)
+        record = validate_record(dict[str, Any], value, place)
         check_names("key", [key for key in record if key in _KEYS or key not in checked], _KEYS, place)
         checked.update(record)
-        yield own_entry(record, place)
+        yield parse_export_record(record, place)
 
 
-def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -> Entry:
+def parse_export_record(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -> Entry:
     """Convert one export record to an entry. `source` names the format, unless the record names one."""
     given = {key: value for key, value in record.items() if value is not None}
-    line = validated(_Line, given, place)
+    line = validate_record(_Line, given, place)
     conversation = read_chat(line.messages)
     values = {
         **({} if line.passed is None else {"status": "passed" if line.passed else "failed"}),
@@ -71,7 +71,7 @@ def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -
         values["status"] = status
     if isinstance(values.get("error"), str):
         values["error"] = {"party": "provider", "message": values["error"]}
-    attempt = validated(Attempt, values, place)
+    attempt = validate_record(Attempt, values, place)
     if line.passed not in (None, attempt.status == "passed"):
         raise BadInput(f"{place}: passed is {str(line.passed).lower()}, but status is {attempt.status!r}")
     attempt = replace(
@@ -81,7 +81,9 @@ def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -
         error=(attempt.error or SystemFailure("provider", NO_CAUSE)) if attempt.status == "error" else None,
     )
     if "appearance" not in record:
-        diagnosed = explained(attempt, changes_known="changes" in given, state_wrong=bool(attempt.findings) or None)
+        diagnosed = diagnose_imported(
+            attempt, changes_known="changes" in given, state_wrong=bool(attempt.findings) or None
+        )
         attempt = replace(diagnosed, signature=attempt.signature or diagnosed.signature)
     # An export keeps the original `imported_from`, which is null for a run that stategrade made.
     run = {
@@ -92,7 +94,7 @@ def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -
     }
     return Entry(
         place,
-        validated(RunInfo, run, place),
+        validate_record(RunInfo, run, place),
         _parse_task(given, place),
         attempt,
         numbered=line.attempt is not None,
@@ -102,8 +104,8 @@ def own_entry(record: Mapping[str, Any], place: str, source: str = OWN_FORMAT) -
 
 
 def _parse_task(record: Mapping[str, Any], place: str) -> TaskInfo:
-    task = validated(_Task, record, place)
-    return validated(
+    task = validate_record(_Task, record, place)
+    return validate_record(
         TaskInfo, {**_select_keys(record, TASK_KEYS), "id": task.task, "planned": task.planned or 0}, place
     )
 

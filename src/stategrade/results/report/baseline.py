@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from stategrade.core.phrases import counted, some
+from stategrade.core.formatting import format_count, format_names
 from stategrade.results.report.results import TaskResults
 from stategrade.results.report.wording import format_percent, format_tally
 from stategrade.results.stats.regression import PairedCounts, count_losses_to_fail, has_regressed
@@ -26,7 +26,7 @@ def check_against_baseline(pairs: Sequence[TaskPair]) -> BaselineTest:
     figures = _format_figures(pairs)
     lower = sorted((pair for pair in pairs if _pass_rate_drop(pair) > 0), key=_pass_rate_drop, reverse=True)
     if has_regressed(counts):
-        return BaselineTest("worse", f"{figures}\n{counted(len(lower), 'task')} fell: {_format_changes(lower)}")
+        return BaselineTest("worse", f"{figures}\n{format_count(len(lower), 'task')} fell: {_format_changes(lower)}")
     if counts.streaks and (
         fallen := [(old, new) for old, new in lower if not old.has_failed and _pass_rate(new) < 0.5]
     ):
@@ -36,7 +36,7 @@ def check_against_baseline(pairs: Sequence[TaskPair]) -> BaselineTest:
             f"{_format_changes(fallen)}. Resume each run without that option",
         )
     if (fewest := count_losses_to_fail(counts)) is not None:
-        sensitivity = f"it would take {counted(fewest, 'more task')} with no passes to fail this test"
+        sensitivity = f"it would take {format_count(fewest, 'more task')} with no passes to fail this test"
         return BaselineTest("no worse", f"{figures}\n{'within chance' if lower else 'no task fell'}; {sensitivity}")
     if lower or not any(new.tally.passes for _, new in pairs):
         return BaselineTest(
@@ -74,7 +74,9 @@ def _pass_rate_drop(pair: TaskPair) -> float:
 
 
 def _format_changes(pairs: Sequence[TaskPair]) -> str:
-    return some([f"{old.info.id} from {format_tally(old.tally)} to {format_tally(new.tally)}" for old, new in pairs])
+    return format_names(
+        [f"{old.info.id} from {format_tally(old.tally)} to {format_tally(new.tally)}" for old, new in pairs]
+    )
 
 
 def _format_figures(pairs: Sequence[TaskPair]) -> str:

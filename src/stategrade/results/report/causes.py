@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.core.changes import Row
-from stategrade.core.names import telling_fields, without_bookkeeping
-from stategrade.core.phrases import some, value_text
+from stategrade.core.column_names import drop_bookkeeping_fields, drop_bookkeeping_findings
+from stategrade.core.formatting import format_names, format_value
 from stategrade.results.report.wording import describe_row_finding
 
 _WORD = re.compile(r"[^\W\d]+([ -][^\W\d]+)?")  # a status or a category; not an id, an amount, a date or a sentence
@@ -91,10 +91,10 @@ def _iter_causes(attempt: Attempt) -> Iterator[tuple[str, str]]:
         yield "only generated ids differ", "only generated ids differ"
         return
     inserts = find_mismatched_inserts(attempt.findings)
-    for finding in without_bookkeeping(attempt.findings):
+    for finding in drop_bookkeeping_findings(attempt.findings):
         if finding.field is None and finding.table in inserts:
             general = f"a new row of {finding.table} had several wrong values"
-            fields = some(telling_fields(list(inserts[finding.table].expected)))
+            fields = format_names(drop_bookkeeping_fields(list(inserts[finding.table].expected)))
             yield general, f"{general}: {fields}" if fields else general
         else:
             yield _describe_finding(finding)
@@ -138,7 +138,9 @@ def _describe_list_difference(actual: list[Any], expected: list[Any]) -> str | N
     surplus = [entry for entry in actual if entry not in expected]
     if bool(lacking) == bool(surplus):
         return None
-    return f"{'lacked' if lacking else 'also held'} {some([_shorten(entry)[0] for entry in lacking or surplus])}"
+    return (
+        f"{'lacked' if lacking else 'also held'} {format_names([_shorten(entry)[0] for entry in lacking or surplus])}"
+    )
 
 
 def _is_category(value: Any) -> bool:
@@ -156,7 +158,7 @@ def _shorten(*values: Any) -> list[str]:
 
 def _format_value(value: Any) -> str:
     is_bare = isinstance(value, str) and _is_category(value) and value not in ("null", "true", "false")
-    return str(value) if is_bare else value_text(value)
+    return str(value) if is_bare else format_value(value)
 
 
 @dataclass(frozen=True, slots=True)

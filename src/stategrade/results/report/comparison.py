@@ -21,7 +21,7 @@ from stategrade.results.report.scorecard import Scorecard, build_scorecard
 from stategrade.results.stats import significance
 from stategrade.results.stats.intervals import estimate_differences
 from stategrade.results.stats.reliability import Tally, pass_all_curve, pass_at_curve
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 
 Verdict = Literal["better", "worse", "not distinguishable", "no verdict"]
 
@@ -90,7 +90,7 @@ def read_named_runs(paths: Sequence[Path], prices: PriceTable) -> dict[str, Resu
         name = path.name if [other.name for other in paths].count(path.name) == 1 else str(path)
         while name in runs:
             name += " (again)"
-        with reading(path) as run:
+        with open_reader(path) as run:
             results = read_results(run, prices)
             runs[name] = count_as_failures(results, find_retried_errors(run, results))
     return runs

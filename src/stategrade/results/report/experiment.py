@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from stategrade.core.attempt import Attempt, total_cost, total_tokens
+from stategrade.core.attempt import Attempt, sum_costs, sum_tokens
 from stategrade.core.prices import PriceTable
 from stategrade.results.report.comparison import (
     Difference,
@@ -17,7 +17,7 @@ from stategrade.results.report.comparison import (
 )
 from stategrade.results.report.results import Results, read_results, to_json_dict
 from stategrade.results.report.scorecard import Scorecard, build_scorecard, build_subset_scorecard
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ def read_experiment(files: Mapping[str, Path], prices: PriceTable | None = None)
     """Read and compare the run files of an experiment. The first file is the baseline."""
     full_runs = {}
     for name, path in files.items():
-        with reading(path) as run:
+        with open_reader(path) as run:
             full_runs[name] = read_results(run, prices)
     shared = trim_to_equal_attempts(
         select_shared_tasks(full_runs)
@@ -105,8 +105,8 @@ def _compute_spending(attempts: Sequence[Attempt], scripted: bool) -> Spending:
     used = [usage for attempt in attempts for usage in attempt.usage if usage.role in ("agent", "safeguard")]
     # An agent that reported nothing for an attempt still used something.
     is_known = scripted or all(any(usage.role == "agent" for usage in attempt.usage) for attempt in attempts)
-    tokens = total_tokens(usage.tokens for usage in used) if is_known else None
-    usd = total_cost(usage.cost_usd for usage in used) if is_known else None
+    tokens = sum_tokens(usage.tokens for usage in used) if is_known else None
+    usd = sum_costs(usage.cost_usd for usage in used) if is_known else None
     seconds = [attempt.seconds for attempt in attempts if attempt.seconds is not None]
     return Spending(
         tokens=None if tokens is None else (tokens.prompt + tokens.output) / len(attempts),

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.phrases import counted, printable, some
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.formatting import escape_controls, format_count, format_names
 from stategrade.core.prices import PriceTable
 from stategrade.results.report.baseline import (
     check_against_baseline,
@@ -22,7 +22,7 @@ from stategrade.results.report.results import Results, TaskResults, read_results
 from stategrade.results.report.retried_errors import count_as_failures, find_retried_errors
 from stategrade.results.report.scorecard import Scorecard, build_subset_scorecard, get_domain
 from stategrade.results.report.wording import format_tally
-from stategrade.results.store.reader import RunReader, reading
+from stategrade.results.store.reader import RunReader, open_reader
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def evaluate_gate(
         if test.result == "unknown" and all(outcome.met for outcome in outcomes):
             raise BadInput(f"--baseline {baseline_path} cannot decide: {test.detail}")
         new = [f"{name} ({format_tally(task.tally)})" for name, task in after.items() if name not in before]
-        detail = f"{test.detail}\nnew, and so not compared: {some(new)}" if new else test.detail
+        detail = f"{test.detail}\nnew, and so not compared: {format_names(new)}" if new else test.detail
         outcomes.append(
             RequirementResult("no worse than the baseline, beyond chance", test.result == "no worse", detail)
         )
@@ -89,13 +89,13 @@ def assert_gate(path: Path, rules: Sequence[str], baseline_path: Path | None, pr
     """Raise `AssertionError` with what is not met, unless the gate passes."""
     if not rules and baseline_path is None:
         raise BadInput("a gate needs a rule, such as 'pass^20>=0.9', or a baseline")
-    with reading(path) as run:
+    with open_reader(path) as run:
         result = evaluate_gate(
             run, read_results(run, prices), list(map(parse_requirement, rules)), baseline_path, prices
         )
     if not result.passed:
         lines = [f"{'met' if o.met else 'NOT MET'}: {o.requirement}: {o.detail}" for o in result.outcomes]
-        raise AssertionError(printable("\n".join([f"{path} fails the gate", *lines])))
+        raise AssertionError(escape_controls("\n".join([f"{path} fails the gate", *lines])))
 
 
 def _build_gate(outcomes: list[RequirementResult]) -> Gate:
@@ -111,7 +111,7 @@ def _index_planned(results: Results) -> dict[str, TaskResults]:
 
 
 def _read_baseline(path: Path, run_path: Path, results: Results, prices: PriceTable | None) -> Results:
-    with reading(path) as opened:
+    with open_reader(path) as opened:
         baseline = read_results(opened, prices)
         if path.samefile(run_path) or _is_copy(results, baseline):
             raise BadInput(
@@ -140,7 +140,7 @@ def _check_completeness(
     is_partial = card.tasks < (card.suite_tasks or 0)
     if missing_tasks:
         lines.append(
-            f"the baseline has {counted(len(missing_tasks), 'task')} that this run lacks: {some(missing_tasks)}. "
+            f"the baseline has {format_count(len(missing_tasks), 'task')} that this run lacks: {format_names(missing_tasks)}. "
             "Run every task that it has, or make a new baseline"
         )
     elif is_partial:
@@ -150,11 +150,11 @@ def _check_completeness(
     if card.state_only and any(task.info.needs_judge for task in results.tasks):
         lines.append("rubrics were left out by --state-only")
     if replaced := sum(card.replaced_errors.values()):
-        lines.append(f"{counted(replaced, 'earlier error')} since replaced")
+        lines.append(f"{format_count(replaced, 'earlier error')} since replaced")
     if retried_errors:
-        causes = some(list(dict.fromkeys(attempt.error.party for attempt in retried_errors if attempt.error)))
+        causes = format_names(list(dict.fromkeys(attempt.error.party for attempt in retried_errors if attempt.error)))
         lines.append(
-            f"counted as failed below: {counted(len(retried_errors), 'attempt')} that passed only when made again, "
+            f"counted as failed below: {format_count(len(retried_errors), 'attempt')} that passed only when made again, "
             f"after an error ({causes}) that the agent may have caused. Fix the cause, and run with a new --out"
         )
     name = "the chosen tasks are complete" if is_partial and not missing_tasks else "the run is complete"
@@ -173,10 +173,12 @@ def _find_baseline_problems(results: Results, baseline: Results) -> list[str]:
         by_remedy["Run the agent itself."].append(f"{results.info.agent} is scripted, and the baseline's agent is not")
     planned, graded = _index_planned(baseline), _index_graded(baseline)
     if ungraded := [task for task in planned if task not in graded]:
-        by_remedy["Resume the baseline."].append(f"it has no graded attempt at {some(ungraded)}")
+        by_remedy["Resume the baseline."].append(f"it has no graded attempt at {format_names(ungraded)}")
     unchosen = [task for task in _index_planned(results) if task not in planned]
     if unchosen and len(baseline.tasks) < (baseline.info.suite_tasks or 0):
-        by_remedy["Give both runs the same tasks."].append(f"it covers a part of its suite, without {some(unchosen)}")
+        by_remedy["Give both runs the same tasks."].append(
+            f"it covers a part of its suite, without {format_names(unchosen)}"
+        )
     return [f"{'; '.join(texts)}. {remedy}" for remedy, texts in by_remedy.items()]
 
 
@@ -205,7 +207,7 @@ def _check_requirement(requirement: Requirement, results: Results, baseline: Res
     kind = requirement.scope[0]
     unmet = [f"{name}: {detail}" for name, (met, detail) in verdicts.items() if not met]
     per_task = {name: None if met else detail for name, (met, detail) in verdicts.items()} if kind == "task" else {}
-    detail = "\n".join(unmet) or f"holds for {some(list(verdicts))}"
+    detail = "\n".join(unmet) or f"holds for {format_names(list(verdicts))}"
     return RequirementResult(requirement.text, not unmet, detail, per_task, requirement.limits_failures)
 
 
@@ -236,5 +238,5 @@ def _group_by_scope(
         for name in dict.fromkeys(names):
             groups[name].append(task)
     if not (matching := {name: group for name, group in groups.items() if name == glob or fnmatchcase(name, glob)}):
-        raise BadInput(f"--require {requirement.text}: {unknown(kind, glob, groups)}")
+        raise BadInput(f"--require {requirement.text}: {describe_unknown(kind, glob, groups)}")
     return matching

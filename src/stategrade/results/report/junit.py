@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from stategrade.core.phrases import printable
+from stategrade.core.formatting import escape_controls
 from stategrade.results.report.gate import Gate
 from stategrade.results.report.notices import format_subtitle, format_title, list_notices
 from stategrade.results.report.results import Results, TaskResults
@@ -57,6 +57,6 @@ def _add_task_result(case: Element, task: TaskResults, gate: Gate | None) -> Non
 
 
 def _add_element(parent: Element, tag: str, text: str = "", **attributes: str) -> Element:
-    element = SubElement(parent, tag, {name: printable(value) for name, value in attributes.items()})
-    element.text = printable(text) or None
+    element = SubElement(parent, tag, {name: escape_controls(value) for name, value in attributes.items()})
+    element.text = escape_controls(text) or None
     return element

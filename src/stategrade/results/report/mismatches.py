@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import Literal
 
-from stategrade.core.phrases import counted, some
+from stategrade.core.formatting import format_count, format_names
 from stategrade.core.task import sample_tasks
 from stategrade.results.report.results import Results
 from stategrade.results.stats.significance import SIGNIFICANCE_LEVEL
@@ -130,11 +130,11 @@ def _find_task_mismatches(runs: Mapping[str, Results]) -> Iterator[Mismatch]:
     digests = [{task.info.id: task.info.digest for task in run.tasks if task.graded} for run in runs.values()]
     shared = [task for task in digests[0] if task in digests[1]]
     if changed := [task for task in shared if len({known[task] for known in digests} - {""}) > 1]:
-        text = f"the suite's definition of {counted(len(changed), 'task')} differs: {some(changed)}"
+        text = f"the suite's definition of {format_count(len(changed), 'task')} differs: {format_names(changed)}"
         yield Mismatch(text, "gates", _suggest_regrade(next(iter(runs))))
     for (name, run), own, others in zip(runs.items(), digests, reversed(digests), strict=True):
         if alone := [task for task in own if task not in others]:
-            yield Mismatch(f"left out, since only {name} has graded them: {some(alone)}")
+            yield Mismatch(f"left out, since only {name} has graded them: {format_names(alone)}")
         if not all(task.complete for task in run.tasks):
             yield Mismatch(f"{name} is incomplete")
 

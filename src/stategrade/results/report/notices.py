@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from itertools import islice
 
-from stategrade.core.phrases import counted, some
+from stategrade.core.formatting import format_count, format_names
 from stategrade.results.report.scorecard import Scorecard
 from stategrade.results.report.wording import format_agent, format_percent
 from stategrade.results.stats.reliability import lowest_plausible_rate
@@ -19,7 +19,7 @@ def format_title(card: Scorecard) -> str:
 
 
 def format_progress(card: Scorecard) -> str:
-    return f"{card.attempts:,} of {counted(card.planned, 'planned attempt')} graded, {counted(card.errors, 'error')}"
+    return f"{card.attempts:,} of {format_count(card.planned, 'planned attempt')} graded, {format_count(card.errors, 'error')}"
 
 
 def format_subtitle(card: Scorecard) -> str:
@@ -30,7 +30,9 @@ def format_subtitle(card: Scorecard) -> str:
 
 def format_task_count(tasks: int, in_suite: int | None) -> str:
     """Format a number of tasks, with the suite's size if it is larger, so that a part is not taken for the whole."""
-    return f"{tasks:,} of the suite's {in_suite:,} tasks" if in_suite and tasks < in_suite else counted(tasks, "task")
+    return (
+        f"{tasks:,} of the suite's {in_suite:,} tasks" if in_suite and tasks < in_suite else format_count(tasks, "task")
+    )
 
 
 def list_notices(card: Scorecard) -> list[str]:
@@ -40,7 +42,7 @@ def list_notices(card: Scorecard) -> list[str]:
     if not card.complete:
         notice = f"This run is incomplete: {format_progress(card)}."
         if card.ungraded_tasks:
-            notice += f" The rates leave out {counted(card.ungraded_tasks, 'task')} with no graded attempt."
+            notice += f" The rates leave out {format_count(card.ungraded_tasks, 'task')} with no graded attempt."
         found.append(notice)
     if card.errors:
         parties = ", ".join(f"{party} {count:,}" for party, count in card.errors_by_party.items())
@@ -52,9 +54,11 @@ def list_notices(card: Scorecard) -> list[str]:
         )
     if replaced := sum(card.replaced_errors.values()):
         parties = ", ".join(f"{party} {count:,}" for party, count in card.replaced_errors.items())
-        found.append(f"A resume or a regrade has replaced {counted(replaced, 'earlier system error')} ({parties}).")
+        found.append(
+            f"A resume or a regrade has replaced {format_count(replaced, 'earlier system error')} ({parties})."
+        )
     for warning, attempts in islice(card.warnings.items(), _MAX_WARNINGS):
-        found.append(f"In {attempts:,} of {counted(card.attempts, 'graded attempt')}: {warning}")
+        found.append(f"In {attempts:,} of {format_count(card.attempts, 'graded attempt')}: {warning}")
     if card.state_only:
         found.append("Graded with --state-only: the records alone count, and rubrics were left out.")
     if "search" in card.conditions and not card.scripted:  # only a ThinkingBox dataset records a search
@@ -74,11 +78,13 @@ def list_notices(card: Scorecard) -> list[str]:
     counts = card.interventions.counts if card.interventions else {}
     if missed := counts.get("reviews missed"):
         cause = "a scripted agent reads no answer" if card.scripted else "the agent ended without answering it"
-        found.append(f"The review before the end could not help in {counted(missed, 'attempt')}: {cause}.")
+        found.append(f"The review before the end could not help in {format_count(missed, 'attempt')}: {cause}.")
     if unchecked := counts.get("calls unchecked"):
-        found.append(f"verify could not try {counted(unchecked, 'call')} on a copy, which behaved unlike the backend.")
+        found.append(
+            f"verify could not try {format_count(unchecked, 'call')} on a copy, which behaved unlike the backend."
+        )
     if card.skipped:
-        found.append(f"Skipped, because they have no solution: {some(card.skipped)}.")
+        found.append(f"Skipped, because they have no solution: {format_names(card.skipped)}.")
     return found
 
 

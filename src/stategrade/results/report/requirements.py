@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.results.report.scorecard import Scorecard
 
 _NUMBER = r"\$?(?:\d+\.?\d*|\.\d+)%?"
@@ -74,7 +74,7 @@ class Requirement:
                 known = list(value) if isinstance(value, dict) else []
                 if position == 0:
                     known += ["pass@1", "pass^k"]
-                raise BadInput(f"--require {self.text}: {unknown('figure', key, known)}")
+                raise BadInput(f"--require {self.text}: {describe_unknown('figure', key, known)}")
             value = value[key]
         if isinstance(value, dict | list | str):
             choices = ", ".join(f"{self.figure}.{key}" for key in value)
@@ -121,5 +121,7 @@ def _parse_scope(given: str | None, text: str) -> tuple[str, str] | None:
         return None
     kind, _, glob = (part.strip() for part in given.partition("="))
     if kind not in ("each", *_SCOPES):
-        raise BadInput(f"--require {text}: {unknown('scope', kind, ['each', *(f'{s}=GLOB' for s in _SCOPES)])}")
+        raise BadInput(
+            f"--require {text}: {describe_unknown('scope', kind, ['each', *(f'{s}=GLOB' for s in _SCOPES)])}"
+        )
     return "task" if kind == "each" else kind, glob or "*"

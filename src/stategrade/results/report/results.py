@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Attempt, Role, Status
-from stategrade.core.prices import Price, PriceTable, prices_by_role, repriced
+from stategrade.core.prices import Price, PriceTable, find_role_prices, reprice_attempt
 from stategrade.results.stats.reliability import Tally, pass_all_curve, pass_at_curve, streak_curve
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo, TaskInfo
@@ -91,20 +91,20 @@ class Results:
 
 def read_results(run: RunReader, prices: PriceTable | None = None) -> Results:
     info = run.info()
-    return Results(info, list(iter_task_results(run, prices)), prices_by_role(prices or {}, info.models))
+    return Results(info, list(iter_task_results(run, prices)), find_role_prices(prices or {}, info.models))
 
 
 def iter_task_results(run: RunReader, prices: PriceTable | None = None) -> Iterator[TaskResults]:
     """Yield the results of one task at a time, with costs recomputed from `prices`."""
     info = run.info()
-    role_prices = prices_by_role(prices or {}, info.models)
+    role_prices = find_role_prices(prices or {}, info.models)
     if prices and not role_prices:
         logger.warning("%s: the price table names none of its models, such as %s", run.path, info.agent)
     replaced = defaultdict[str, list[str]](list)
-    for attempt in run.replaced():
+    for attempt in run.replaced_attempts():
         replaced[attempt.task] += [attempt.error.party] if attempt.error else []
     for task in run.tasks():
-        attempts = [repriced(attempt, role_prices) for attempt in run.attempts(task.id, transcripts=False)]
+        attempts = [reprice_attempt(attempt, role_prices) for attempt in run.attempts(task.id, transcripts=False)]
         yield TaskResults.of(task, attempts, info.stop_at_first_failure, replaced[task.id])
 
 

@@ -22,7 +22,7 @@ def find_retried_errors(run: RunReader, results: Results) -> list[Attempt]:
     """Return the replaced errors that the agent may have caused, one for each attempt that now counts as passed."""
     passed = {(a.task, a.number): a for task in results.tasks for a in task.attempts if a.status == "passed"}
     errors = {}
-    for old in run.replaced():
+    for old in run.replaced_attempts():
         if (new := passed.get((old.task, old.number))) and _may_be_caused_by_agent(old, results.info):
             was_regraded = results.info.regraded and old.span and old.seconds == new.seconds
             if not was_regraded:

@@ -24,7 +24,7 @@ from stategrade.results.report.spending import (
     sum_usage_by_role,
 )
 from stategrade.results.stats.intervals import Estimate, estimate_rates, estimate_ratio
-from stategrade.results.store.reader import reading
+from stategrade.results.store.reader import open_reader
 from stategrade.results.store.records import RunInfo
 
 T = TypeVar("T")
@@ -124,7 +124,7 @@ class _TaskTotals(TaskOutcomes):
 
 def read_scorecard(path: Path, prices: PriceTable | None = None) -> Scorecard:
     """Compute the scorecard of a run file, holding only one task's attempts in memory at a time."""
-    with reading(path) as run:
+    with open_reader(path) as run:
         return _build_with_groups(run.info(), list(map(_TaskTotals.of, iter_task_results(run, prices))))
 
 

@@ -7,7 +7,7 @@ from math import fsum
 
 import numpy as np
 
-from stategrade.core.attempt import ROLES, Role, Tokens, Usage, total_cost, total_tokens
+from stategrade.core.attempt import ROLES, Role, Tokens, Usage, sum_costs, sum_tokens
 from stategrade.results.report.results import TaskOutcomes, TaskResults
 from stategrade.results.stats.intervals import Values
 from stategrade.results.store.records import RunInfo
@@ -52,7 +52,7 @@ class TaskSpending:
             requests[usage.role].append(usage)
         # Errors count too: the requests that were answered before an error were paid for.
         self.by_role = {
-            role: RoleUsage(None, len(made), total_tokens(u.tokens for u in made), total_cost(u.cost_usd for u in made))
+            role: RoleUsage(None, len(made), sum_tokens(u.tokens for u in made), sum_costs(u.cost_usd for u in made))
             for role, made in requests.items()
         }
         # An agent that reported nothing for an attempt still used something.
@@ -73,7 +73,7 @@ def compute_agent_cost(tasks: Sequence[TaskOutcomes], spent: Sequence[TaskSpendi
     )
     if coverage != 1:
         return Cost(None, None, None, None, None, coverage)
-    total = total_cost(spending.by_role["agent"].cost_usd for spending in spent if "agent" in spending.by_role)
+    total = sum_costs(spending.by_role["agent"].cost_usd for spending in spent if "agent" in spending.by_role)
     cost_of_one_round = fsum(spending.mean_cost for spending in spent)
     successes = fsum(task.pass_all(1)[0] for task in graded)
     always = sum(not task.has_failed for task in graded)
@@ -95,7 +95,7 @@ def sum_usage_by_role(spent: Sequence[TaskSpending], info: RunInfo) -> dict[Role
         requests = sum(part.requests for part in parts)
         if role == "agent" and any(spending.lacks_agent_usage for spending in spent):
             return RoleUsage(info.models[role], requests, None, None)
-        tokens, cost = total_tokens(part.tokens for part in parts), total_cost(part.cost_usd for part in parts)
+        tokens, cost = sum_tokens(part.tokens for part in parts), sum_costs(part.cost_usd for part in parts)
         return RoleUsage(info.models[role], requests, tokens, cost)
 
     return {

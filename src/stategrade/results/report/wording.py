@@ -6,7 +6,7 @@ from math import floor, log10
 
 from stategrade.core.attempt import Attempt, Check, Finding
 from stategrade.core.events import Ending, Note
-from stategrade.core.phrases import row_text, value_text
+from stategrade.core.formatting import format_row, format_value
 from stategrade.results.stats.reliability import Tally
 
 UNKNOWN = "unknown"
@@ -47,17 +47,17 @@ def format_dollars(amount: float | None) -> str:
     return f"${amount:,.{decimals}f}"
 
 
-def finding_text(finding: Finding) -> str:
+def format_finding(finding: Finding) -> str:
     expected, actual = finding.expected, finding.actual
     if finding.field is not None:
-        place = f"{finding.table}.{finding.field} ({row_text(finding.key)})"
+        place = f"{finding.table}.{finding.field} ({format_row(finding.key)})"
         return {
-            "wrong": f"{place} is {value_text(actual)}, expected {value_text(expected)}",
-            "missing": f"{place} is still {value_text(actual)}, expected {value_text(expected)}",
-            "extra": f"{place} became {value_text(actual)}, and had to stay {value_text(expected)}",
+            "wrong": f"{place} is {format_value(actual)}, expected {format_value(expected)}",
+            "missing": f"{place} is still {format_value(actual)}, expected {format_value(expected)}",
+            "extra": f"{place} became {format_value(actual)}, and had to stay {format_value(expected)}",
         }[finding.kind]
     row = expected if actual is None else actual  # an imported finding may hold any value here, or none
-    shown = "" if row is None else f": {row_text(row) if isinstance(row, dict) else value_text(row)}"
+    shown = "" if row is None else f": {format_row(row) if isinstance(row, dict) else format_value(row)}"
     return f"a row of {finding.table} {describe_row_finding(finding)}{shown}"
 
 
@@ -77,7 +77,7 @@ def format_check(check: Check) -> str:
 
 def list_problems(attempt: Attempt) -> list[str]:
     """Return a line for each finding, failed check and error of an attempt."""
-    problems = [f"{finding.kind}: {finding_text(finding)}" for finding in attempt.findings]
+    problems = [f"{finding.kind}: {format_finding(finding)}" for finding in attempt.findings]
     problems += [format_check(check) for check in attempt.checks if not check.passed]
     if attempt.error:
         problems.append(f"{attempt.error.party} error: {attempt.error.message}")

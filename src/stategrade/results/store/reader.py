@@ -10,8 +10,8 @@ from pathlib import Path
 from stategrade.core.attempt import Attempt, Status
 from stategrade.core.errors import BadInput
 from stategrade.core.io.config_files import remember_config_secrets
-from stategrade.core.masking import masked, masked_attempt, may_need_masks
-from stategrade.core.secrets import known_secrets, mask
+from stategrade.core.masking import mask_attempt, mask_value, may_need_masks
+from stategrade.core.secrets import get_known_secrets, mask
 from stategrade.results.store import schema
 from stategrade.results.store.records import RunInfo, TaskInfo
 
@@ -25,7 +25,7 @@ class RunReader:
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection = connection
         self.path = path
-        self._secrets = known_secrets()
+        self._secrets = get_known_secrets()
 
     def info(self) -> RunInfo:
         if (info := self.stored_info()) is None:
@@ -35,7 +35,7 @@ class RunReader:
     def stored_info(self) -> RunInfo | None:
         """Return the run's description, or None if none has been saved yet."""
         row = self._connection.execute("select info from run").fetchone()
-        return masked(schema.decode(schema.RUN, row[0])) if row else None
+        return mask_value(schema.decode(schema.RUN, row[0])) if row else None
 
     def tasks(self) -> list[TaskInfo]:
         rows = self._connection.execute("select info from tasks order by rowid")
@@ -65,7 +65,7 @@ class RunReader:
                 attempt = self._decode(task_id, summary, transcript, as_stored)
                 yield attempt if transcripts or not transcript else replace(attempt, events=[], changes=[])
 
-    def replaced(self, *, transcripts: bool = False) -> Iterator[Attempt]:
+    def replaced_attempts(self, *, transcripts: bool = False) -> Iterator[Attempt]:
         """Yield the errors that a resume retried and the verdicts that a regrade replaced, oldest first."""
         if schema.read_version(self._connection) < 2:
             return
@@ -81,11 +81,11 @@ class RunReader:
         if as_stored:
             return attempt
         text = summary + (zlib.decompress(transcript).decode() if transcript else "")
-        return masked_attempt(attempt) if may_need_masks(text, self._secrets) else attempt
+        return mask_attempt(attempt) if may_need_masks(text, self._secrets) else attempt
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[RunReader]:
+def open_reader(path: Path) -> Iterator[RunReader]:
     """Open a run file in one read transaction, so that all queries see the same state."""
     if not path.is_file():
         raise BadInput(f"{path}: there is no such run file")

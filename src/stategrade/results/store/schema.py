@@ -15,8 +15,8 @@ from pydantic import TypeAdapter
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
-from stategrade.core.masking import masked_attempt, may_need_masks
-from stategrade.core.secrets import known_secrets
+from stategrade.core.masking import mask_attempt, may_need_masks
+from stategrade.core.secrets import get_known_secrets
 from stategrade.results.store.records import RunInfo, TaskInfo
 
 T = TypeVar("T")
@@ -95,8 +95,8 @@ def decode(adapter: TypeAdapter[T], text: str) -> T:
 def encode_attempt(attempt: Attempt) -> tuple[str, bytes]:
     """Return the summary that reports read and the compressed transcript that they can skip, with secrets masked."""
     summary, transcript = _encode_parts(attempt)
-    if may_need_masks(summary + transcript, known_secrets()):
-        summary, transcript = _encode_parts(masked_attempt(attempt))
+    if may_need_masks(summary + transcript, get_known_secrets()):
+        summary, transcript = _encode_parts(mask_attempt(attempt))
     return summary, zlib.compress(transcript.encode())
 
 

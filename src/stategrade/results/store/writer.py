@@ -7,16 +7,16 @@ from pathlib import Path
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import OutputKind, head_of, leaving_no_empty_folder
-from stategrade.core.io.temporary import only_writer
-from stategrade.core.masking import masked
+from stategrade.core.io.outputs import OutputKind, read_head, remove_new_empty_folders
+from stategrade.core.io.temporary import lock_for_writing
+from stategrade.core.masking import mask_value
 from stategrade.core.secrets import mask
 from stategrade.results.store import schema
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo, TaskInfo
 
 # SQLite's header has the application's id at this offset.
-RUN_FILE = OutputKind("a run file", lambda file: head_of(file)[68:72] == schema.APPLICATION_ID.to_bytes(4))
+RUN_FILE = OutputKind("a run file", lambda file: read_head(file)[68:72] == schema.APPLICATION_ID.to_bytes(4))
 # Only an error's transcript is copied. Any other attempt is replaced by a regrade, which keeps the transcript.
 _KEEP_REPLACED = """
 insert into replaced
@@ -26,11 +26,11 @@ from attempts where task = ? and number = ? and (status = 'error' or summary != 
 
 
 class RunWriter(RunReader):
-    def describe(self, info: RunInfo, tasks: Iterable[TaskInfo], prompts: Mapping[str, str]) -> None:
+    def save_description(self, info: RunInfo, tasks: Iterable[TaskInfo], prompts: Mapping[str, str]) -> None:
         """Save the run's description, its tasks and its system prompts."""
         with self.transaction():
             self._connection.execute("delete from run")
-            self._connection.execute("insert into run values (?)", [schema.encode(schema.RUN, masked(info))])
+            self._connection.execute("insert into run values (?)", [schema.encode(schema.RUN, mask_value(info))])
             self._connection.executemany(
                 "insert into tasks values (?, ?) on conflict do update set info = excluded.info",
                 [(task.id, schema.encode(schema.TASK, task)) for task in tasks],
@@ -73,14 +73,14 @@ class RunWriter(RunReader):
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[RunWriter]:
+def open_writer(path: Path) -> Iterator[RunWriter]:
     """Open a run file for writing. Create it and its folders if needed, and remove them if no attempt is saved."""
     is_new = not path.exists()
     with ExitStack() as stack:
-        stack.enter_context(leaving_no_empty_folder(path))
+        stack.enter_context(remove_new_empty_folders(path))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(only_writer(path))
+            stack.enter_context(lock_for_writing(path))
             connection = stack.enter_context(closing(sqlite3.connect(path, isolation_level=None)))
             if schema.is_blank(connection, path):
                 with connection:

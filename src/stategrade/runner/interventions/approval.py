@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from stategrade.core.errors import BadInput, InfrastructureError, ToolError
-from stategrade.core.events import Call, Message, Sent, dialogue, messages_in
-from stategrade.core.phrases import change_text, printable, row_text
+from stategrade.core.events import Call, Message, SentCall, format_dialogue, list_messages
+from stategrade.core.formatting import escape_controls, format_change, format_row
 from stategrade.core.protocols import ToolResult
-from stategrade.episode.judge import LEGEND, Asker, Decision, Log, between_tags, read_yes_or_no
+from stategrade.episode.judge import LOG_LEGEND, ConversationLog, Decision, ModelAsker, parse_yes_or_no, wrap_in_tags
 from stategrade.runner.interventions.safeguard import Preview, Safeguard
 
 _ANSWER_FORMAT = "Answer with the one word Yes, or with No on a line of its own and then one sentence on what is wrong."
@@ -46,12 +46,12 @@ class Approve(Safeguard):
     def __init__(self, approver: Approver) -> None:
         self._approver = approver
         self._events: list[Message | Call] = []
-        self._taken_effect: list[Sent] = []
+        self._taken_effect: list[SentCall] = []
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        self._events += self.messages()[len(messages_in(self._events)) :]
+        self._events += self.messages()[len(list_messages(self._events)) :]
         if preview := await self._preview_if_approval_is_needed(name, arguments):
-            sent = Sent(name, arguments)
+            sent = SentCall(name, arguments)
             request = ApprovalRequest(preview, self.policy, tuple(self._events), sent in self._taken_effect)
             refusal = await self._approver(request)
             approved = ", who approved it" if refusal is None else ""
@@ -106,31 +106,31 @@ class FunctionApprover:
 class ModelApprover:
     """This asks a model, which sees the policy, the conversation and the preview."""
 
-    asker: Asker
+    asker: ModelAsker
 
     async def __call__(self, request: ApprovalRequest) -> str | None:
-        async def ask(log: Log) -> Decision:
+        async def ask(log: ConversationLog) -> Decision:
             evidence = {"policy": request.policy, "conversation": log.text, "action": _describe_action(request)}
-            material = f"{LEGEND}\n\n{between_tags(evidence)}"
+            material = f"{LOG_LEGEND}\n\n{wrap_in_tags(evidence)}"
             return await self.asker.ask(material, "Do you approve?", _ANSWER_FORMAT, _read_approval)
 
-        decision, _ = await self.asker.fit(request.events, ask)
+        decision, _ = await self.asker.ask_about_events(request.events, ask)
         return None if decision.holds else decision.reason or _NO_REASON
 
 
 def _read_approval(reply: str) -> Decision | None:
     """Parse a yes or no, or a "No" line followed by its reason. More words after a yes may retract it."""
     first, _, reason = reply.partition("\n")
-    if read_yes_or_no(first) == Decision(False):
+    if parse_yes_or_no(first) == Decision(False):
         return Decision(False, reason.strip())
-    return read_yes_or_no(reply)
+    return parse_yes_or_no(reply)
 
 
 async def ask_person(request: ApprovalRequest) -> str | None:
     """Show the conversation and the call at the terminal, and ask for approval."""
     # Indent continuation lines, so that text inside a message cannot pose as a new turn.
-    turns = [dialogue([message]).replace("\n", "\n    ") for message in messages_in(request.events)]
-    print(printable("\n" + "\n\n".join(filter(None, [*turns, _describe_action(request)]))), file=sys.stderr)
+    turns = [format_dialogue([message]).replace("\n", "\n    ") for message in list_messages(request.events)]
+    print(escape_controls("\n" + "\n\n".join(filter(None, [*turns, _describe_action(request)]))), file=sys.stderr)
     while True:
         print("Approve? Answer y, or n with an optional reason: ", end="", file=sys.stderr, flush=True)
         if not (line := await _read_line()):
@@ -162,12 +162,12 @@ async def _read_line() -> str:
 
 def _describe_action(request: ApprovalRequest) -> str:
     preview = request.preview
-    lines = [f"The agent calls {preview.tool}({row_text(preview.arguments)})."]
+    lines = [f"The agent calls {preview.tool}({format_row(preview.arguments)})."]
     if preview.changes is None:
         lines.append("What it would change could not be found out.")
     else:
         lines.append("It would make these changes:" if preview.changes else "It would change no record.")
-        lines += [f"  {change_text(change)}" for change in preview.changes]
+        lines += [f"  {format_change(change)}" for change in preview.changes]
     if preview.error is not None:
         lines.append(f"The tool would answer with an error: {preview.error}")
     lines += [f"It would break the invariant {name}: {why}" for name, why in preview.broken.items()]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any
 
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.events import Note, Sent
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.events import Note, SentCall
 from stategrade.core.io.text import digest, parse_json
 from stategrade.core.protocols import ToolResult
 from stategrade.episode.state import AttemptState
@@ -38,13 +38,13 @@ class FaultRates:
         return ", ".join(f"{kind}:{rate:.15g}{delay if kind == 'slow' else ''}" for kind, rate in self.rates.items())
 
 
-def read_faults(given: Iterable[str]) -> FaultRates:
+def parse_faults(given: Iterable[str]) -> FaultRates:
     """Parse the values of `--fault`, each of the form KIND:RATE or slow:RATE:SECONDS."""
     rates, delay = {}, DEFAULT_DELAY
     for text in given:
         kind, *values = text.split(":")
         if kind not in KINDS:
-            raise BadInput(f"--fault {text}: {unknown('fault', kind, KINDS)}")
+            raise BadInput(f"--fault {text}: {describe_unknown('fault', kind, KINDS)}")
         if kind in rates:
             raise BadInput(f"--fault {text}: {kind} has been given a rate already")
         rate = parse_amount(values[0]) if values else None
@@ -89,14 +89,14 @@ class FaultInjector:
         self.duplicate_writes = 0
         self._agent_calls: Counter[str] = Counter()
         self._position: tuple[str, int, int] = ("", 0, 0)  # the tool, its call by the agent, and the retry
-        self._unconfirmed: list[Sent] = []  # writes that took effect, although the agent was told that they failed
+        self._unconfirmed: list[SentCall] = []  # writes that took effect, although the agent was told that they failed
 
     def start_call(self, tool: str) -> None:
         """Note that the agent starts a call. Retries are numbered within it, so they shift no later call's faults."""
         self._agent_calls[tool] += 1
         self._position = (tool, self._agent_calls[tool], 0)
 
-    def confirm(self, sent: Sent) -> None:
+    def confirm(self, sent: SentCall) -> None:
         """Note that the agent was told that this call succeeded. If it repeats the call now, no fault caused that."""
         self._unconfirmed = [write for write in self._unconfirmed if write != sent]
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from stategrade.agents.external.importing import imported, source_of
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.phrases import some
+from stategrade.agents.external.importing import get_source, import_function
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.formatting import format_names
 from stategrade.core.protocols import Suite
-from stategrade.episode.judge import Asker
-from stategrade.episode.prompts import prompt_for
+from stategrade.episode.judge import ModelAsker
+from stategrade.episode.prompts import read_prompt
 from stategrade.models.model import Model
 from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec
 from stategrade.runner.interventions.approval import (
@@ -24,11 +24,11 @@ from stategrade.runner.interventions.approval import (
     ask_person,
 )
 from stategrade.runner.interventions.builtin import DEFAULT_FIRST_WAIT, NARROW_PROMPT, Narrow, Retry, Verify
-from stategrade.runner.interventions.faults import parse_amount, read_faults
+from stategrade.runner.interventions.faults import parse_amount, parse_faults
 from stategrade.runner.interventions.safeguard import Safeguard
 from stategrade.runner.interventions.setup import Interventions, SafeguardSpec, matches_task
 from stategrade.runner.options import APPROVE_BY_PERSON, SAFEGUARD_SETTINGS_PREFIX, RunOptions
-from stategrade.runner.settings import settings_by_role
+from stategrade.runner.settings import parse_settings
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ _ORDER = ("narrow", "python", "verify", "approve", "retry")
 
 def build_interventions(suite: Suite, options: RunOptions, stack: AsyncExitStack) -> Interventions:
     """Return the run's faults and safeguards. Their modules and model connections are closed with `stack`."""
-    interventions = Interventions(suite, read_faults(options.faults))
+    interventions = Interventions(suite, parse_faults(options.faults))
     for given in options.safeguards:
         safeguard = _parse_safeguard(given, interventions, options, stack)
         if any(
@@ -50,7 +50,7 @@ def build_interventions(suite: Suite, options: RunOptions, stack: AsyncExitStack
             raise BadInput(f"--safeguard {safeguard.name}: this safeguard has been given already")
         interventions.safeguards.append(safeguard)
     interventions.safeguards.sort(key=lambda safeguard: _ORDER.index(safeguard.kind))
-    if suite.capabilities.hands_database:
+    if suite.capabilities.gives_database_access:
         flag = f"--fault {options.faults[0]}" if options.faults else f"--safeguard {interventions.safeguards[0].name}"
         raise BadInput(
             f"{flag} works on an agent's tool calls, and {suite.name} has none: with neither `tools` nor `server`, "
@@ -90,9 +90,11 @@ def _parse_safeguard(
     if given == "narrow":
         toolsets = suite.capabilities.toolsets
         if unused := [key for key in toolsets if not any(matches_task(key, task) for task in suite.tasks)]:
-            logger.warning("%s: no task has a tag or id that matches these toolsets: %s", suite.name, some(unused))
+            logger.warning(
+                "%s: no task has a tag or id that matches these toolsets: %s", suite.name, format_names(unused)
+            )
         return SafeguardSpec(kind, kind, lambda *_: Narrow(), toolsets)
-    raise BadInput(f"--safeguard {given}: {unknown('safeguard', given, _FORMS)}")
+    raise BadInput(f"--safeguard {given}: {describe_unknown('safeguard', given, _FORMS)}")
 
 
 def _make_custom_spec(name: str, found: object, defined_in: object) -> SafeguardSpec:
@@ -100,7 +102,7 @@ def _make_custom_spec(name: str, found: object, defined_in: object) -> Safeguard
     if not (isinstance(found, type) and issubclass(found, Safeguard)):
         raise BadInput(f"--safeguard {name}: this is not a subclass of stategrade.Safeguard")
     _require_arguments(name, found, 0, "be made with no arguments")
-    return SafeguardSpec("python", name, lambda *_: found(), source_of(defined_in))
+    return SafeguardSpec("python", name, lambda *_: found(), get_source(defined_in))
 
 
 def _parse_approve(
@@ -116,10 +118,10 @@ def _parse_approve(
     if argument.startswith("python:"):
         module, rule = _import(given, argument.removeprefix("python:"), stack)
         _require_arguments(given, rule, 1, "be a function of one argument, the Preview")
-        return make_spec(FunctionApprover(rule), source_of(module))
+        return make_spec(FunctionApprover(rule), get_source(module))
     if "/" not in argument:
         forms = ("person", "PROVIDER/MODEL", "python:MODULE:FUNCTION")
-        raise BadInput(f"--safeguard {given}: {unknown('approver', argument, forms)}")
+        raise BadInput(f"--safeguard {given}: {describe_unknown('approver', argument, forms)}")
     return _make_model_spec(
         given,
         APPROVAL_PROMPT,
@@ -133,7 +135,7 @@ def _parse_approve(
 def _make_model_spec(
     given: str,
     prompt: str,
-    make: Callable[[Asker], Safeguard],
+    make: Callable[[ModelAsker], Safeguard],
     interventions: Interventions,
     options: RunOptions,
     stack: AsyncExitStack,
@@ -148,18 +150,18 @@ def _make_model_spec(
             f"--safeguard {given}: two safeguards in one run must use the same model, without safeguard.prompt"
         )
     interventions.model = spec.name
-    prompt = prompt_for("safeguard", spec.settings.prompt) if spec.settings.prompt else prompt
+    prompt = read_prompt("safeguard", spec.settings.prompt) if spec.settings.prompt else prompt
     return SafeguardSpec(
         kind,
         f"{kind}:{spec.name}",
-        lambda state, seed: make(Asker(model, prompt, seed, state.usage.append)),
+        lambda state, seed: make(ModelAsker(model, prompt, seed, state.usage.append)),
         [prompt, spec.settings.model_dump(exclude_defaults=True, exclude={*CONNECTION_SETTINGS, "prompt"})],
     )
 
 
 def _parse_model(name: str, options: RunOptions) -> ModelSpec:
     own = {key: value for key, value in options.settings.items() if key.startswith(SAFEGUARD_SETTINGS_PREFIX)}
-    settings = settings_by_role(own, ["safeguard"])["safeguard"]
+    settings = parse_settings(own, ["safeguard"])["safeguard"]
     if options.base_url and name.startswith("openai/") and not settings.base_url:
         settings = settings.model_copy(update={"base_url": options.base_url})
     return ModelSpec.parse(name, settings)
@@ -169,7 +171,7 @@ def _import(given: str, target: str, stack: AsyncExitStack) -> tuple[object, Any
     module, _, name = target.rpartition(":")
     if not module or not name:
         raise BadInput(f"--safeguard {given}: name a module and something in it, as in python:my_guards:NAME")
-    return stack.enter_context(imported(target))
+    return stack.enter_context(import_function(target))
 
 
 def _require_arguments(name: str, function: Any, count: int, requirement: str) -> None:

@@ -16,9 +16,9 @@ from pydantic_core import to_jsonable_python
 from stategrade.core.attempt import InterventionCounts
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput, InfrastructureError, ToolError, describe_crash
-from stategrade.core.events import NO_SUCH_TOOL, Message, Note, Sent, messages_in
+from stategrade.core.events import NO_SUCH_TOOL, Message, Note, SentCall, list_messages
 from stategrade.core.protocols import RelayedResult, ToolResult, ToolSpec
-from stategrade.episode.playback import changes_between
+from stategrade.episode.playback import diff_changes
 from stategrade.episode.state import AttemptState
 from stategrade.runner.interventions.faults import FaultInjector
 from stategrade.runner.interventions.preview import Previewer
@@ -37,7 +37,7 @@ class GuardedSandbox:
     injector: FaultInjector
     previewer: Previewer | None  # None if the suite cannot open a second sandbox
     state: AttemptState
-    handed_database = None
+    agent_database = None
     counts: Counter[str] = field(default_factory=Counter)
     in_a_call: bool = False
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # A safeguard may make several calls at once.
@@ -60,7 +60,7 @@ class GuardedSandbox:
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         if any(tool.name == name for tool in self.user_tools):  # The user's calls bypass faults and safeguards.
             return (await self.backend.call(name, arguments)).result
-        sent = Sent(name, deepcopy(arguments))
+        sent = SentCall(name, deepcopy(arguments))
         start = len(self.backend.history)
         before = await self.backend.changes()
         self.injector.start_call(name)
@@ -72,7 +72,7 @@ class GuardedSandbox:
         if not result.error:
             self.injector.confirm(sent)
         recorded = self.backend.history[start:]
-        changes = recorded[0].changes if len(recorded) == 1 else changes_between(before, await self.backend.changes())
+        changes = recorded[0].changes if len(recorded) == 1 else diff_changes(before, await self.backend.changes())
         reached = [each.sent for each in recorded]
         return RelayedResult(result.text, result.error, changes, reached=None if reached == [sent] else reached)
 
@@ -154,7 +154,7 @@ class _Host:
                 return deepcopy(await self._sandbox.backend.changes())
 
     async def preview(self, name: str, arguments: dict[str, Any]) -> Preview:
-        sent = Sent(name, _as_json(arguments))
+        sent = SentCall(name, _as_json(arguments))
         if not (self._can_run(name) and any(tool.name == name for tool in self._sandbox.backend.sandbox.tools)):
             return Preview(name, sent.arguments, [], f"{NO_SUCH_TOOL} {name!r}.")
         with self._record_errors():
@@ -164,7 +164,7 @@ class _Host:
                 return deepcopy(await self._sandbox.previewer.preview(sent, self._state.events))
 
     def messages(self) -> list[Message]:
-        return messages_in(self._state.events)
+        return list_messages(self._state.events)
 
     def note(self, text: str, count: str | None) -> None:
         self._state.events.append(Note("safeguard", f"{self._name}: {text}"))

@@ -11,7 +11,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from stategrade.core.changes import Change
-from stategrade.core.events import Call, Event, Sent
+from stategrade.core.events import Call, Event, SentCall
 from stategrade.core.protocols import Invariants, Sandbox
 from stategrade.runner.interventions.recorder import CallRecorder, RecordedCall
 from stategrade.runner.interventions.safeguard import Preview
@@ -31,7 +31,7 @@ class Previewer:
         self._invariants = invariants
         self._replica: _Replica | None = None
 
-    async def preview(self, sent: Sent, events: Sequence[Event]) -> Preview:
+    async def preview(self, sent: SentCall, events: Sequence[Event]) -> Preview:
         wanted = [*(recorded.sent for recorded in self._real.history), sent]
         if self._replica is None or self._replica.sent != wanted[: len(self._replica.sent)]:
             await self.close()  # The replica has made a call that the attempt never made, so start again.
@@ -45,8 +45,8 @@ class Previewer:
         if recorded.changes and self._invariants is not None:
             call = Call(sent.tool, sent.arguments, recorded.result.text, recorded.result.error, recorded.changes)
             sandbox = (await replica.get_recorder()).sandbox
-            if broken := await self._invariants.broken(self._task, sandbox, [*events, call]):
-                already = await self._invariants.broken(self._task, self._real.sandbox, events)
+            if broken := await self._invariants.find_violations(self._task, sandbox, [*events, call]):
+                already = await self._invariants.find_violations(self._task, self._real.sandbox, events)
                 broken = {name: why for name, why in broken.items() if name not in already}
         error = recorded.result.text if recorded.result.error else None
         return Preview(sent.tool, sent.arguments, replica.to_real_ids(recorded.changes), error, broken)
@@ -61,7 +61,7 @@ class _Replica:
     """This is the second sandbox. Random ids differ from the real ones here, so they are translated both ways."""
 
     def __init__(self, open_sandbox: SandboxFactory) -> None:
-        self.sent: list[Sent] = []  # with the real backend's ids
+        self.sent: list[SentCall] = []  # with the real backend's ids
         self._mirrored = 0
         self._replica_ids: dict[str, str] = {}  # by real id
         self._ready: asyncio.Future[CallRecorder] = asyncio.get_running_loop().create_future()
@@ -76,7 +76,7 @@ class _Replica:
             self._holder.result()
         return self._ready.result()
 
-    async def run_call(self, position: int, sent: Sent) -> RecordedCall:
+    async def run_call(self, position: int, sent: SentCall) -> RecordedCall:
         """Return the call at `position`, after making it if it has not been made here yet."""
         recorder = await self.get_recorder()
         if position == len(self.sent):

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stategrade.core.changes import Change
-from stategrade.core.events import Sent
+from stategrade.core.events import SentCall
 from stategrade.core.protocols import Sandbox, SharedSandbox, ToolResult
-from stategrade.episode.playback import changes_between
+from stategrade.episode.playback import diff_changes
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedCall:
-    sent: Sent
+    sent: SentCall
     result: ToolResult
     changes: list[Change]
 
@@ -33,11 +33,11 @@ class CallRecorder:
             # A fault or a safeguard acts on what the call changed, so wait for its late writes.
             await self._shared.settle(keep_turn=True)
             self._shared.may_change = True  # The attempt must still wait after its last reply.
-            result = replace(result, changes=changes_between(before, await self.changes()))
+            result = replace(result, changes=diff_changes(before, await self.changes()))
         elif result.changes != []:
             self._cached_changes = None
-        changes = changes_between(before, await self.changes()) if result.changes is None else result.changes
-        recorded = RecordedCall(Sent(name, arguments), result, changes)
+        changes = diff_changes(before, await self.changes()) if result.changes is None else result.changes
+        recorded = RecordedCall(SentCall(name, arguments), result, changes)
         self.history.append(recorded)
         return recorded
 

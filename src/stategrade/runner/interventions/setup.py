@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol, runtime_checkable
 
 from stategrade.core.changes import Row
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import Sandbox, Suite
 from stategrade.core.task import Task
@@ -79,9 +79,7 @@ class Interventions:
                 make = partial(spec.make, state, seed)
                 label = spec.name if spec.kind == "python" else spec.kind
                 await guarded.add(label, make, request=task.request, policy=task.policy, toolset=toolset)
-            state.final_review = (
-                FinalReview(guarded.review, reaches_the_agent=not scripted) if self.safeguards else None
-            )
+            state.final_review = FinalReview(guarded.review, reaches_agent=not scripted) if self.safeguards else None
             yield guarded
         finally:
             state.interventions = guarded.count_interventions()
@@ -99,7 +97,7 @@ class Interventions:
         known = [tool.name for tool in sandbox.tools]  # A server's tools are not known until it has started.
         for key, names in matching.items():
             if unmatched := next((glob for glob in names if not any(fnmatchcase(name, glob) for name in known)), None):
-                raise BadInput(f"{self.suite.name}: toolsets.{key}: {unknown('tool', unmatched, known)}")
+                raise BadInput(f"{self.suite.name}: toolsets.{key}: {describe_unknown('tool', unmatched, known)}")
         globs = [glob for names in matching.values() for glob in names]
         return tuple(name for name in known if any(fnmatchcase(name, glob) for glob in globs)) if matching else None
 

@@ -17,29 +17,29 @@ from pathlib import Path
 
 import time_machine
 
-from stategrade.agents.inputs.suite_watch import watching_suite
-from stategrade.core.attempt import Attempt, Span, Status, SystemFailure, Transcript, Verdict
+from stategrade.agents.inputs.suite_tracker import track_suite_inputs
+from stategrade.core.attempt import Attempt, Status, SystemFailure, TimeSpan, Transcript, Verdict
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.events import calls_in, messages_in
-from stategrade.core.phrases import counted, some
-from stategrade.core.protocols import Judge, Suite, SuiteRuntime, settle
+from stategrade.core.events import list_calls, list_messages
+from stategrade.core.formatting import format_count, format_names
+from stategrade.core.protocols import Judge, Suite, SuiteRuntime, wait_for_late_writes
 from stategrade.core.task import Task
-from stategrade.episode.playback import are_same, with_changes
+from stategrade.episode.playback import are_same_changes, trace_changes
 from stategrade.episode.state import AttemptState
-from stategrade.results.store.reader import RunReader, reading
+from stategrade.results.store.reader import RunReader, open_reader
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.results.store.schema import decode_attempt, encode_attempt
-from stategrade.results.store.writer import writing
+from stategrade.results.store.writer import open_writer
 from stategrade.runner.attempt import attempt_seed
 from stategrade.runner.judge_cache import CachingJudge, was_judged_without_calls
 from stategrade.runner.options import RunOptions
 from stategrade.runner.outcome import apply_verdict, can_be_graded, withdraw_verdict
-from stategrade.runner.participants import SCRIPTED_USER, Participants, casting
+from stategrade.runner.participants import SCRIPTED_USER, Participants, open_participants
 from stategrade.runner.plan import digest_start
 from stategrade.runner.regrade.replay import find_differing_call, replay, use_replayed_times
 from stategrade.runner.regrade.start import find_changed_conditions, find_changed_data, find_unknown_detail
 from stategrade.runner.regrade.unmasking import Unmasker
-from stategrade.sandbox.clock.server_clock import zone_variable
+from stategrade.sandbox.clock.server_clock import format_tz_variable
 
 logger = logging.getLogger(__name__)
 
@@ -65,15 +65,15 @@ class RegradeResult:
 
     def save(self) -> None:
         """Save all verdicts or none, so that a file never mixes verdicts from two sets of rules."""
-        with writing(self.path) as writer, writer.transaction():
+        with open_writer(self.path) as writer, writer.transaction():
             if _snapshot(writer) != self.snapshot:
                 raise BadInput(f"{self.path} was written to during regrading, so nothing was changed; regrade it again")
             for attempt, encoded, verdict_changed in self.updates:
                 writer.save(attempt, encoded, keep_replaced=verdict_changed)
-            writer.describe(self.info, self.tasks, {})
+            writer.save_description(self.info, self.tasks, {})
 
 
-def clock_of(info: RunInfo) -> str | None:
+def find_run_clock(info: RunInfo) -> str | None:
     """Return the `--now` with which to load a run's suite. For `--now real`, that is the time when the run began."""
     clock = info.conditions.get("clock", "real")
     return clock if info.now == "real" and "real" not in clock else info.now
@@ -81,25 +81,25 @@ def clock_of(info: RunInfo) -> str | None:
 
 async def regrade(path: Path, suite: Suite, options: RunOptions) -> RegradeResult:
     """Grade a run's attempts again without changing the file. Raise `BadInput` if they cannot be regraded fairly."""
-    with reading(path) as run:
+    with open_reader(path) as run:
         info = run.info()
         current = {task.id: task for task in suite.tasks}
         attempted = {task_id for task_id, _ in run.statuses()}
         stored = [task for task in run.tasks() if task.planned]
         if gone := [task.id for task in stored if task.id not in current]:
-            raise BadInput(f"{path} cannot be regraded, because {suite.name} no longer has {some(gone)}")
+            raise BadInput(f"{path} cannot be regraded, because {suite.name} no longer has {format_names(gone)}")
         started = [task for task in stored if task.id in attempted]
         _require_same_start(path, find_changed_data(info, suite.digests, started, current))
         tasks = [_update_task_info(task, current[task.id]) for task in stored]
-        running = suite.runtime.running([current[task.id] for task in stored], scripted=True)
-        with _use_time_zone(info.utc_offset), watching_suite(suite.capabilities.files) as watch:
-            async with casting(suite, "idle", options) as participants, running as conditions:
+        running = suite.runtime.open_for_run([current[task.id] for task in stored], scripted=True)
+        with _use_time_zone(info.utc_offset), track_suite_inputs(suite.capabilities.files) as watch:
+            async with open_participants(suite, "idle", options) as participants, running as conditions:
                 _require_same_start(path, find_changed_conditions(info, conditions))
                 new_info = _update_run_info(info, suite.digests, participants, options)
                 result = RegradeResult(path, _snapshot(run), new_info, tasks)
                 unmasker = Unmasker(suite, stored, info, result.info)
                 tool_inputs = {part: inputs for part, inputs in (info.suite_inputs or {}).items() if part != "checks"}
-                differences = watch.differences(tool_inputs) if watch else {}
+                differences = watch.compare_with(tool_inputs) if watch else {}
                 edited = [part for part, found in differences.items() if found.changes]
                 for task in stored:
                     grader = _TaskRegrader(suite, participants, options, info, task, current[task.id], edited)
@@ -114,7 +114,7 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> RegradeResul
         logger.warning(
             "an earlier release's judge, which saw no tool calls, answered the rubrics of %s; "
             "add --judge MODEL to ask again",
-            counted(result.judged_without_calls, "attempt"),
+            format_count(result.judged_without_calls, "attempt"),
         )
     return result
 
@@ -181,7 +181,7 @@ class _TaskRegrader:
         same_judge = model_judge is None or _is_same_judge(self._participants, self._info)
         judge = CachingJudge(model_judge, attempt.answers if same_judge else ())
         began = datetime.fromisoformat(self._info.started).timestamp() if self._info.started else 0
-        span = attempt.span or Span(began, time.time())
+        span = attempt.span or TimeSpan(began, time.time())
         transcript = Transcript(attempt.events, attempt.changes, attempt.ending or "agent_done", span)
         is_today = not span.start or time.localtime(span.start)[:3] == time.localtime()[:3]
         with nullcontext() if is_today else time_machine.travel(span.start):  # for checks that read the real clock
@@ -202,7 +202,7 @@ class _TaskRegrader:
             await self._require_same_results(attempt, f"the suite's {self._changed_parts[0]} changed")
         if verdict and verdict.has_records and not verdict.passed and not self._have_same_verdict(attempt, regraded):
             with suppress(InfrastructureError):  # The verdict is valid without its explanation.
-                events = await with_changes(self._runtime, task, attempt.events, attempt.changes)
+                events = await trace_changes(self._runtime, task, attempt.events, attempt.changes)
                 regraded = apply_verdict(regraded, task, replace(transcript, events=events), verdict)
         return regraded
 
@@ -216,15 +216,15 @@ class _TaskRegrader:
         is_complete = transcript.ending != "system_error"
         if is_complete and self._suite.capabilities.checks_see_tools:
             return task, await _grade_with_tool_state(self._runtime, task, transcript, active_judge)
-        async with self._runtime.restored(task, transcript) as sandbox:
-            task = task.met_in(sandbox)
+        async with self._runtime.restore_sandbox(task, transcript) as sandbox:
+            task = task.resolve_placeholders(sandbox)
             _require_same_request(attempt, task)
             if not is_complete:
-                return task, await self._runtime.harm(task, sandbox, transcript)
+                return task, await self._runtime.grade_harm(task, sandbox, transcript)
             try:
                 return task, await self._runtime.grade(task, sandbox, transcript, active_judge)
             except InfrastructureError as error:
-                if error.party == "judge" or not (harm := await self._runtime.harm(task, sandbox, transcript)):
+                if error.party == "judge" or not (harm := await self._runtime.grade_harm(task, sandbox, transcript)):
                     raise
                 return task, harm
 
@@ -235,7 +235,7 @@ class _TaskRegrader:
 
         The task's solution was played today, so a tool that reads the real clock made the task require today's dates.
         """
-        if not calls_in(attempt.events) or not verdict.has_records:
+        if not list_calls(attempt.events) or not verdict.has_records:
             return verdict
         replayed = await replay(self._runtime, self._task, attempt)
         changes, moved = use_replayed_times(attempt.changes, replayed.changes)
@@ -288,14 +288,16 @@ async def _grade_with_tool_state(
     """Replay the calls and then grade, because a run file does not hold what the tools kept in memory."""
     async with runtime.sandbox(task) as sandbox:
         known = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools)}
-        for sent in (sent for call in calls_in(transcript.events) for sent in call.as_run if sent.tool in known):
+        for sent in (
+            sent for call in list_calls(transcript.events) for sent in call.executed_calls if sent.tool in known
+        ):
             await sandbox.call(sent.tool, sent.arguments)
-        await settle(sandbox)
-        if are_same(await sandbox.changes(), transcript.changes):
+        await wait_for_late_writes(sandbox)
+        if are_same_changes(await sandbox.changes(), transcript.changes):
             return await runtime.grade(task, sandbox, transcript, judge)
         replayed = await runtime.grade(task, sandbox, transcript, None)
     # One sandbox has the tools' state and the other has the records. If both give the same verdict, trust it.
-    async with runtime.restored(task, transcript) as sandbox:
+    async with runtime.restore_sandbox(task, transcript) as sandbox:
         if (await runtime.grade(task, sandbox, transcript, None)).passed != replayed.passed:
             raise InfrastructureError(
                 "task", "its checks may read the tools' state, and its calls now lead to other records"
@@ -312,7 +314,7 @@ def _find_wrong_fields(verdict: Verdict) -> set[tuple[str, str | None]]:
 
 
 def _require_same_request(attempt: Attempt, task: Task) -> None:
-    if [message.text for message in messages_in(attempt.events)[:1]] != [task.request]:
+    if [message.text for message in list_messages(attempt.events)[:1]] != [task.request]:
         raise InfrastructureError("task", "its request has changed since, so the agent answered another; run it again")
 
 
@@ -334,7 +336,7 @@ def _use_time_zone(utc_offset: int | None) -> Iterator[None]:
         yield
         return
     before = os.environ.get("TZ")
-    os.environ["TZ"] = zone_variable(datetime.now(timezone(timedelta(seconds=utc_offset or 0))))
+    os.environ["TZ"] = format_tz_variable(datetime.now(timezone(timedelta(seconds=utc_offset or 0))))
     time.tzset()
     try:
         yield

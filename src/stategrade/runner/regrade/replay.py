@@ -11,11 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from stategrade.core.attempt import Attempt, Span
+from stategrade.core.attempt import Attempt, TimeSpan
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import Call, calls_in
-from stategrade.core.protocols import SuiteRuntime, ToolResult, settle
+from stategrade.core.events import Call, list_calls
+from stategrade.core.protocols import SuiteRuntime, ToolResult, wait_for_late_writes
 from stategrade.core.task import Task
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -30,7 +30,7 @@ _TIME = re.compile(
 class Replay:
     results: list[ToolResult | None]  # one per call; None unless it reached the backend exactly once and unaltered
     changes: list[Change]
-    span: Span
+    span: TimeSpan
 
 
 async def replay(runtime: SuiteRuntime, task: Task, attempt: Attempt) -> Replay:
@@ -41,18 +41,20 @@ async def replay(runtime: SuiteRuntime, task: Task, attempt: Attempt) -> Replay:
     async with runtime.sandbox(task) as sandbox:
         known = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools) if not tool.ends_conversation}
         with suppress(InfrastructureError):
-            for call in calls_in(attempt.events):
-                outputs = [await sandbox.call(sent.tool, sent.arguments) for sent in call.as_run if sent.tool in known]
+            for call in list_calls(attempt.events):
+                outputs = [
+                    await sandbox.call(sent.tool, sent.arguments) for sent in call.executed_calls if sent.tool in known
+                ]
                 results.append(outputs[0] if outputs and call.reached is None else None)
-            await settle(sandbox)
+            await wait_for_late_writes(sandbox)
             changes = await sandbox.changes()
-    return Replay(results, changes, Span(started, time.time()))
+    return Replay(results, changes, TimeSpan(started, time.time()))
 
 
 def find_differing_call(attempt: Attempt, replays: Sequence[Replay]) -> Call | None:
     """Return the first call for which all replays agree on a result that differs from the stored one."""
     has_written = False
-    for call, *results in zip(calls_in(attempt.events), *(each.results for each in replays), strict=False):
+    for call, *results in zip(list_calls(attempt.events), *(each.results for each in replays), strict=False):
         has_written |= call.changes != []
         # Before the first write, any date comes from the starting rows, so it must match exactly.
         normalize = _without_times if has_written else str

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.events import messages_in
-from stategrade.core.phrases import some
+from stategrade.core.events import list_messages
+from stategrade.core.formatting import format_names
 from stategrade.core.task import Task
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.runner.plan import digest_start
@@ -29,7 +29,7 @@ def find_changed_data(
         for part, value in digest_start(current[task.id]).items():
             if task.start.get(part, value) != value:
                 changed.setdefault(part, []).append(task.id)
-    yield from (f"{part} changed, in {some(tasks)}" for part, tasks in changed.items())
+    yield from (f"{part} changed, in {format_names(tasks)}" for part, tasks in changed.items())
 
 
 def find_unknown_detail(attempt: Attempt, task: Task) -> str | None:
@@ -38,7 +38,7 @@ def find_unknown_detail(attempt: Attempt, task: Task) -> str | None:
     known = set(
         _DIGITS.findall(" ".join([task.request, user.goal, user.background, *user.knows, *user.knows.values()]))
     )
-    for message in messages_in(attempt.events):
+    for message in list_messages(attempt.events):
         details: set[str] = set(_DIGITS.findall(message.text))
         if message.role == "user" and details - known:
             return min(details - known)

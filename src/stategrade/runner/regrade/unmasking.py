@@ -16,12 +16,12 @@ from uuid import UUID
 from stategrade.core.attempt import Attempt
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import Call, Event, Note, messages_in
-from stategrade.core.masking import MASKS, masked, masked_attempt
-from stategrade.core.phrases import some
-from stategrade.core.protocols import AuditInfo, Sandbox, Suite, settle
+from stategrade.core.events import Call, Event, Note, list_messages
+from stategrade.core.formatting import format_names
+from stategrade.core.masking import MASK_PATTERN, mask_attempt, mask_value
+from stategrade.core.protocols import AuditInfo, Sandbox, Suite, wait_for_late_writes
 from stategrade.core.task import Task
-from stategrade.grading.conditions import conditions_of
+from stategrade.grading.conditions import get_conditions
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.suites.runtime import FolderRuntime
@@ -41,7 +41,7 @@ class Unmasker:
             part for part, now in suite.digests.items() if before.identity.get(f"suite's {part}") != now
         }
         same_judge = before.judge == after.judge and before.state_only == after.state_only
-        if not same_judge or before.settings != masked(after).settings:
+        if not same_judge or before.settings != mask_value(after).settings:
             self._changed_parts.add("judge")
         self._audit_infos: dict[str, AuditInfo] = {}
 
@@ -64,11 +64,11 @@ class Unmasker:
             if self._changed_parts or task.id in self._changed_tasks:
                 raise
             return attempt
-        return masked_attempt(replace(regraded, events=attempt.events, changes=attempt.changes), values.by_value)
+        return mask_attempt(replace(regraded, events=attempt.events, changes=attempt.changes), values.by_value)
 
     async def _unmask(self, attempt: Attempt, task: Task, values: _SecretValues) -> Attempt:
         events, changes = list(attempt.events), attempt.changes
-        if (request := messages_in(events)[:1]) and values.has_masks(request) and task.fill is None:
+        if (request := list_messages(events)[:1]) and values.has_masks(request) and task.fill is None:
             if task.id in self._changed_tasks or not values.learn(request[0].text, task.request):
                 raise _lost_secret_error("its request, which may have changed since")
             events[events.index(request[0])] = replace(request[0], text=task.request)
@@ -84,7 +84,9 @@ class Unmasker:
             async with self._runtime.sandbox(task) as sandbox:
                 events, changes = await _unmask_by_replay(events, changes, sandbox, values)
         if tables := sorted({change.table for change in changes if values.has_masks(change.before)}):
-            raise _lost_secret_error(f"a changed row of {some(tables)}, which cannot be found in the task's start")
+            raise _lost_secret_error(
+                f"a changed row of {format_names(tables)}, which cannot be found in the task's start"
+            )
         return replace(attempt, events=events, changes=changes)
 
     def _substitute_masks(self, changes: list[Change], values: _SecretValues) -> list[Change]:
@@ -117,9 +119,9 @@ class Unmasker:
         if cells and task.id not in self._audit_infos:
             self._audit_infos[task.id] = await self._runtime.audit_info(task)
         if required := sorted(".".join(cell) for cell in cells if _requires_value(self._audit_infos[task.id], *cell)):
-            raise _lost_secret_error(f"{some(required)}, whose value the task requires")
+            raise _lost_secret_error(f"{format_names(required)}, whose value the task requires")
         if not attempt.findings and (readers := [check.name for check in attempt.checks if check.kind != "agent"]):
-            raise _lost_secret_error(f"what {some(readers)} may read")
+            raise _lost_secret_error(f"what {format_names(readers)} may read")
 
 
 class _SecretValues:
@@ -131,7 +133,7 @@ class _SecretValues:
         self.by_value: dict[str, str] = {}
 
     def has_masks(self, value: Any) -> bool:
-        return not self._masks.isdisjoint(MASKS.findall(repr(value)))
+        return not self._masks.isdisjoint(MASK_PATTERN.findall(repr(value)))
 
     def learn(self, stored: Any, actual: Any) -> bool:
         """Record the values in `actual`, if it equals `stored` with a distinct value in place of each mask.
@@ -155,7 +157,9 @@ class _SecretValues:
         """Return `value` with each known mask replaced, at any depth."""
         if isinstance(value, str):
             return (
-                self.by_mask[value] if value in self.by_mask else MASKS.sub(lambda m: self._fill_in_text(m[0]), value)
+                self.by_mask[value]
+                if value in self.by_mask
+                else MASK_PATTERN.sub(lambda m: self._fill_in_text(m[0]), value)
             )
         if isinstance(value, dict):
             return {self.fill(key): self.fill(item) for key, item in value.items()}
@@ -205,7 +209,7 @@ class _SecretValues:
         return bool(stored == actual)
 
     def _match_text(self, stored: str, actual: str, pairs: list[tuple[str, Any]]) -> bool:
-        masks = [match for match in MASKS.finditer(stored) if match[0] in self._masks]
+        masks = [match for match in MASK_PATTERN.finditer(stored) if match[0] in self._masks]
         if not masks:
             return stored == actual
         if not actual.startswith(stored[: (position := masks[0].start())]):
@@ -242,7 +246,7 @@ async def _unmask_from_starting_rows(
             where = {column: value for column, value in change.key.items() if column in plain}
             if (query := repr([change.table, where, plain])) not in indexes:
                 indexes[query] = defaultdict(list)
-                for row in await sandbox.lane.call(sandbox.copy.rows, change.table, where):
+                for row in await sandbox.executor.call(sandbox.copy.rows, change.table, where):
                     indexes[query][repr([*map(row.get, plain)])].append(row)
             rows = indexes[query][repr([before[column] for column in plain])]
             if rows and all(row == rows[0] for row in rows) and values.learn(before, rows[0]):
@@ -260,14 +264,14 @@ async def _unmask_by_replay(
     tools = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools)}
     events = list(events)
     for position, call in enumerate(events):
-        for sent in call.as_run if isinstance(call, Call) else ():
+        for sent in call.executed_calls if isinstance(call, Call) else ():
             if values.has_masks(arguments := values.fill(sent.arguments)):
                 return values.fill(events), values.fill(changes)
             if isinstance(call, Call) and sent.tool in tools and not (call.error and call.changes == []):
                 result = await sandbox.call(sent.tool, arguments)
                 if values.has_masks(call.result) and values.learn(call.result, result.text):
                     events[position] = replace(call, result=result.text)
-    await settle(sandbox)
+    await wait_for_late_writes(sandbox)
     replayed = await sandbox.changes()
     return values.fill(events), replayed if values.learn(changes, replayed) else values.fill(changes)
 
@@ -280,8 +284,8 @@ def _requires_value(audit_info: AuditInfo, table: str, column: str) -> bool:
     schema = audit_info.schema[table]
     if not schema.graded or column in schema.ignored | schema.generated:
         return False
-    for change in (change for end in audit_info.ends for change in end.required or () if change.table == table):
-        if conditions := [condition for condition in conditions_of(change) if condition.column == column]:
+    for change in (change for end in audit_info.outcomes for change in end.required or () if change.table == table):
+        if conditions := [condition for condition in get_conditions(change) if condition.column == column]:
             if any(condition.test for condition in conditions):
                 return True
         elif change.after is not None and change.after.get(column) not in (None, (change.before or {}).get(column)):

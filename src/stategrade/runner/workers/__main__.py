@@ -8,10 +8,10 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 
-from stategrade.agents.inputs.watching import logging_to
-from stategrade.core.concurrency import when_turn_is_given_up
+from stategrade.agents.inputs.agent_tracker import log_agent_inputs
+from stategrade.core.concurrency import on_slot_release
 from stategrade.core.errors import BadInput
-from stategrade.core.masked_output import masking_standard_error
+from stategrade.core.masked_output import mask_stderr
 from stategrade.runner.executor import Executor
 from stategrade.runner.workers.config import WorkerConfig
 from stategrade.runner.workers.process import SETTLING, Channel, open_channel
@@ -37,7 +37,7 @@ async def _serve(channel: Channel, executor: Executor, warnings: _WarningCollect
 
     async def make(task: str, number: int) -> None:
         try:
-            with when_turn_is_given_up(lambda: channel.send((task, number, SETTLING))):
+            with on_slot_release(lambda: channel.send((task, number, SETTLING))):
                 finished = await executor.make(task, number)
             channel.send((task, number, replace(finished, warnings=warnings.drain())))
         except BadInput as error:
@@ -63,7 +63,7 @@ async def _run_worker(connection: socket.socket) -> None:
             return
         sys.path[:] = config.import_path or sys.path
         try:
-            with logging_to(config.file_log, config.agent):
+            with log_agent_inputs(config.file_log, config.agent):
                 async with config.open_executor() as executor:
                     warnings.drain()  # The driver has already shown the warnings from loading the suite.
                     channel.send("ready")
@@ -74,5 +74,5 @@ async def _run_worker(connection: socket.socket) -> None:
 
 if __name__ == "__main__":
     gc.set_threshold(50_000)  # Collect garbage less often, as the `stategrade` command does.
-    with masking_standard_error(), redirect_stdout(sys.stderr):
+    with mask_stderr(), redirect_stdout(sys.stderr):
         asyncio.run(_run_worker(socket.socket(fileno=int(sys.argv[1]))))

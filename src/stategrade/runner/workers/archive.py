@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.core.limits import LARGEST_SUITE
+from stategrade.core.limits import MAX_SUITE_SIZE
 from stategrade.runner.workers.config import WorkerConfig
 
 _NEVER_SENT = re.compile(r"\..*|__pycache__|.*\.run(-wal|-shm|\.lock)?")  # Hidden files often hold keys.
@@ -42,8 +42,8 @@ def pack_suite(config: WorkerConfig) -> SuiteArchive:
     buffer = io.BytesIO()
     try:
         if folder := config.recipe.folder:
-            files |= {f"suite/{folder.name}/{file.relative_to(folder)}": file for file in files_under(folder)}
-        if sum(file.stat().st_size for file in files.values()) > LARGEST_SUITE:
+            files |= {f"suite/{folder.name}/{file.relative_to(folder)}": file for file in list_suite_files(folder)}
+        if sum(file.stat().st_size for file in files.values()) > MAX_SUITE_SIZE:
             raise BadInput(f"{folder}: the suite's folder holds more than 1 GiB, which is too much to send to workers")
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             for name, file in files.items():
@@ -61,7 +61,7 @@ def _find_option_files(config: WorkerConfig) -> dict[str, Path]:
     return {name: Path(file).expanduser() for name, file in files.items()}
 
 
-def files_under(folder: Path) -> Iterator[Path]:
+def list_suite_files(folder: Path) -> Iterator[Path]:
     """Yield the files in a suite's folder, except hidden files, caches, run files and virtual environments."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):

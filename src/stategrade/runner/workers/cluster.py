@@ -10,10 +10,10 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
-from stategrade.core.concurrency import give_up_turn, holding_turn
+from stategrade.core.concurrency import hold_slot, release_slot
 from stategrade.core.errors import BadInput
 from stategrade.core.processes.supervisor import scratch_folder
-from stategrade.runner.executor import Finished, WorkerLost
+from stategrade.runner.executor import FinishedAttempt, WorkerLost
 from stategrade.runner.workers.archive import SuiteArchive, pack_suite
 from stategrade.runner.workers.config import WorkerConfig
 from stategrade.runner.workers.process import Worker, start_worker_process
@@ -27,7 +27,7 @@ class _Actor:
 
     async def start(self, archive: SuiteArchive) -> Exception | None:
         self._stack = AsyncExitStack()
-        self._settling: dict[tuple[str, int], asyncio.Task[Finished | Exception]] = {}
+        self._settling: dict[tuple[str, int], asyncio.Task[FinishedAttempt | Exception]] = {}
         try:
             config = archive.unpack(self._stack.enter_context(scratch_folder()))
             self._worker = await self._stack.enter_async_context(start_worker_process(config))
@@ -37,7 +37,7 @@ class _Actor:
             return BadInput(f"the suite cannot be unpacked there: {error.strerror}")
         return None
 
-    async def make(self, task: str, number: int) -> Finished | Exception | None:
+    async def make(self, task: str, number: int) -> FinishedAttempt | Exception | None:
         """Make an attempt. Return None once it only waits for late writes; then call `wait_for_result`."""
         slot_freed = asyncio.Event()
         making = asyncio.create_task(self._make(task, number, slot_freed))
@@ -47,12 +47,12 @@ class _Actor:
         self._settling[task, number] = making
         return None
 
-    async def wait_for_result(self, task: str, number: int) -> Finished | Exception:
+    async def wait_for_result(self, task: str, number: int) -> FinishedAttempt | Exception:
         return await self._settling.pop((task, number))
 
-    async def _make(self, task: str, number: int, slot_freed: asyncio.Event) -> Finished | Exception:
+    async def _make(self, task: str, number: int, slot_freed: asyncio.Event) -> FinishedAttempt | Exception:
         try:
-            with holding_turn(slot_freed.set):
+            with hold_slot(slot_freed.set):
                 return await self._worker.make(task, number)
         except (BadInput, WorkerLost) as error:
             return error
@@ -79,10 +79,10 @@ class _RemoteWorker:
             raise answer
         return answer
 
-    async def make(self, task: str, number: int) -> Finished:
-        finished: Finished = await self.call_actor("make", task, number)
+    async def make(self, task: str, number: int) -> FinishedAttempt:
+        finished: FinishedAttempt = await self.call_actor("make", task, number)
         if not finished:
-            give_up_turn()
+            release_slot()
             finished = await self.call_actor("wait_for_result", task, number)
         return finished
 

@@ -5,16 +5,16 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stategrade.agents.inputs.watching import current_log
+from stategrade.agents.inputs.agent_tracker import current_log
 from stategrade.core.errors import BadInput
 from stategrade.core.file_hooks.variables import suite_logs
-from stategrade.core.phrases import some
-from stategrade.core.prices import prices_by_role
+from stategrade.core.formatting import format_names
+from stategrade.core.prices import find_role_prices
 from stategrade.core.protocols import Suite, SuiteLoader
 from stategrade.results.store.records import RunInfo
 from stategrade.runner.executor import LocalExecutor
 from stategrade.runner.options import RunOptions
-from stategrade.runner.participants import casting
+from stategrade.runner.participants import open_participants
 from stategrade.runner.plan import describe_run
 
 
@@ -35,14 +35,14 @@ class WorkerConfig:
     @asynccontextmanager
     async def open_executor(self) -> AsyncIterator[LocalExecutor]:
         """Load the suite and the participants in the worker. Raise `BadInput` if they differ from the driver's."""
-        suite = self.recipe.follow(self.folder)
+        suite = self.recipe.load_suite(self.folder)
         tasks = [task for task in suite.tasks if self.tasks.get(task.id) == task.digest]
         # A copy of the suite is deleted after the run, so its files are not recorded.
         files = None if self.folder else suite.capabilities.files
         with files.logging_to(self.suite_logs) if files else nullcontext():
             async with (
-                casting(suite, self.agent, self.options) as participants,
-                suite.runtime.running(tasks, scripted=participants.player.scripted) as conditions,
+                open_participants(suite, self.agent, self.options) as participants,
+                suite.runtime.open_for_run(tasks, scripted=participants.agent.scripted) as conditions,
             ):
                 info = describe_run(suite, participants, self.options, conditions)
                 ours, theirs = ({**run.identity, "stategrade's version": run.version} for run in (info, self.info))
@@ -50,7 +50,7 @@ class WorkerConfig:
                 if len(tasks) != len(self.tasks):
                     differing.append("the tasks")
                 if differing:
-                    raise BadInput(f"it differs from the run in {some(differing)}")
+                    raise BadInput(f"it differs from the run in {format_names(differing)}")
                 yield LocalExecutor(
-                    suite, participants, self.options.seed, prices_by_role(self.options.prices, info.models)
+                    suite, participants, self.options.seed, find_role_prices(self.options.prices, info.models)
                 )

@@ -18,7 +18,7 @@ from stategrade.runner.workers.cluster import connect_to_cluster, require_cluste
 from stategrade.runner.workers.config import WorkerConfig
 from stategrade.runner.workers.pool import WorkerPool
 from stategrade.runner.workers.process import start_worker_process
-from stategrade.suites.code.local_files import added_to_path
+from stategrade.suites.code.local_files import suite_path_entries
 
 SAMPLE_SECONDS = 0.4
 BUSY_CPU_SHARE = 0.7  # Above this share of one core, this process is the bottleneck.
@@ -42,7 +42,7 @@ def check_worker_options(suite: Suite, agent: str | Agent, options: RunOptions) 
         raise BadInput(
             f"--safeguard {APPROVE_BY_PERSON} asks at this terminal, so its attempts cannot be spread over workers"
         )
-    if suite.recipe is None:
+    if suite.loader is None:
         raise BadInput(f"{suite.name} has one backend for all its attempts, so they cannot be spread over workers")
     if options.ray is not None:
         require_cluster(options.ray)
@@ -64,10 +64,10 @@ class WorkerPolicy:
         info: RunInfo,
         tasks: Sequence[str],
     ) -> "WorkerPolicy":
-        if suite.recipe is None or not isinstance(agent, str):
+        if suite.loader is None or not isinstance(agent, str):
             return cls(None)
         may_add_workers = (
-            options.workers is None and participants.player.may_be_copied and suite.recipe.copies_are_light
+            options.workers is None and participants.agent.may_run_in_workers and suite.loader.is_cheap_to_load
         )
         # A user's own safeguard or approval rule may rely on its module being loaded only once.
         may_add_workers = may_add_workers and all(
@@ -77,8 +77,10 @@ class WorkerPolicy:
             return cls(None)
         chosen = set(tasks)
         digests = {task.id: task.digest for task in suite.tasks if task.id in chosen}
-        import_path = [entry for entry in sys.path if entry not in added_to_path]  # The worker adds the suite's paths.
-        return cls(WorkerConfig(suite.recipe, agent, options, info, digests, import_path))
+        import_path = [
+            entry for entry in sys.path if entry not in suite_path_entries
+        ]  # The worker adds the suite's paths.
+        return cls(WorkerConfig(suite.loader, agent, options, info, digests, import_path))
 
     async def run_workers(self, pool: WorkerPool, count_waiting: Callable[[], int]) -> None:
         """Keep the workers in `pool` running until this coroutine is cancelled."""

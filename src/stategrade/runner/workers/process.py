@@ -14,12 +14,12 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from typing import Any, Protocol
 
-from stategrade.core.concurrency import give_up_turn
+from stategrade.core.concurrency import release_slot
 from stategrade.core.errors import BadInput
-from stategrade.core.processes.supervisor import supervised
-from stategrade.runner.executor import Executor, Finished, WorkerLost
+from stategrade.core.processes.supervisor import run_supervised
+from stategrade.runner.executor import Executor, FinishedAttempt, WorkerLost
 from stategrade.runner.workers.config import WorkerConfig
-from stategrade.sandbox.source.environment import callers_environment
+from stategrade.sandbox.source.environment import get_original_environment
 
 SETTLING = "settling"  # an early reply: the attempt now only waits for late writes
 _HEADER_BYTES = 8
@@ -28,7 +28,7 @@ _HEADER_BYTES = 8
 _SHUTDOWN_SECONDS = 10
 _STANDARD_ERROR = 2  # What a suite prints goes here.
 
-_Reply = Finished | BadInput | str | None  # The string is `SETTLING`. None means that the worker is lost.
+_Reply = FinishedAttempt | BadInput | str | None  # The string is `SETTLING`. None means that the worker is lost.
 
 
 class Channel:
@@ -73,17 +73,17 @@ class _WorkerProcess:
         self._replies: dict[tuple[str, int], asyncio.Queue[_Reply]] = {}
         self.listener = asyncio.create_task(self._listen())
 
-    async def make(self, task: str, number: int) -> Finished:
+    async def make(self, task: str, number: int) -> FinishedAttempt:
         if self.listener.done():
             raise WorkerLost
         replies = self._replies[task, number] = asyncio.Queue[_Reply]()
         self._channel.send((task, number))
         try:
             while (reply := await replies.get()) == SETTLING:
-                give_up_turn()
+                release_slot()
         finally:
             del self._replies[task, number]
-        if isinstance(reply, Finished):
+        if isinstance(reply, FinishedAttempt):
             return reply
         raise reply if isinstance(reply, BadInput) else WorkerLost
 
@@ -111,7 +111,7 @@ async def start_worker_process(config: WorkerConfig) -> AsyncIterator[Worker]:
         try:
             with worker_socket:
                 process = await stack.enter_async_context(
-                    supervised(command, cwd=config.folder, env=callers_environment(), **streams)
+                    run_supervised(command, cwd=config.folder, env=get_original_environment(), **streams)
                 )
         except OSError as error:
             raise BadInput(f"its process cannot be started: {error.strerror or error}") from None

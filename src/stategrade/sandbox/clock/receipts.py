@@ -30,7 +30,7 @@ class ClockStatus:
 
     is_known: bool = False
     is_set: bool = False  # in at least one of the server's programs
-    real_in: tuple[str, ...] = ()  # the programs that read the real clock
+    real_clock_programs: tuple[str, ...] = ()  # the programs that read the real clock
 
     async def read_receipts(self, pid: int, receipts: Path, *, has_sqlite_file: bool) -> None:
         """Compare the processes of the server `pid` with the files in the folder `receipts`."""
@@ -45,7 +45,7 @@ class ClockStatus:
         self.is_set = len(unset) < len(workers)
         if has_sqlite_file and any((receipts / f"{process.pid}.sqlite").exists() for process in processes):
             unset.append("SQLite")
-        self.real_in = tuple(sorted(set(unset)))
+        self.real_clock_programs = tuple(sorted(set(unset)))
 
 
 def _list_server_processes(pid: int) -> list[_Process]:

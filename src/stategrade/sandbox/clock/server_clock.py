@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from stategrade.core.concurrency import setting
+from stategrade.core.concurrency import set_context_var
 from stategrade.core.processes.startup_hooks import make_hook_variables
 
 _SHIM = Path(__file__).resolve().with_name("shim")
@@ -53,17 +53,17 @@ def choose_clock(stated_now: datetime | None) -> ServerClock | None:
     return None if stated_now is None else ServerClock(stated_now, ticks=True, elapsed=_delay.get())
 
 
-def servers_held_at(moment: datetime) -> AbstractContextManager[None]:
+def freeze_server_clocks(moment: datetime) -> AbstractContextManager[None]:
     """Freeze the clock at `moment` in the servers that start in this block, whatever the suite's `now` is."""
-    return setting(_held_at, moment)
+    return set_context_var(_held_at, moment)
 
 
-def servers_later_by(delay: timedelta) -> AbstractContextManager[None]:
+def advance_server_clocks(delay: timedelta) -> AbstractContextManager[None]:
     """Start the clocks of this block's servers `delay` after the suite's `now`, as a slow agent would find them."""
-    return setting(_delay, delay)
+    return set_context_var(_delay, delay)
 
 
-def zone_variable(now: datetime) -> str:
+def format_tz_variable(now: datetime) -> str:
     """Return the value of TZ that gives local time the same UTC offset as `now`."""
     east = round((now.utcoffset() or timedelta()).total_seconds() / 60)
     if east == 0:

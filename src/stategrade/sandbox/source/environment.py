@@ -51,10 +51,10 @@ class _GuardedEnviron(os._Environ):  # type: ignore[type-arg]
         with _lock:
             if _source_values.pop(name, None) is not None:
                 _originals.pop(name, None)
-            _hide_variable(name, {**callers_environment(), name: value})
+            _hide_variable(name, {**get_original_environment(), name: value})
 
 
-def callers_environment() -> dict[str, str]:
+def get_original_environment() -> dict[str, str]:
     """Return the environment as it would be without any run."""
     with _lock:
         current = {name: _PLAIN_ENVIRON.__getitem__(os.environ, name) for name in os.environ}
@@ -119,7 +119,7 @@ def preset_variables(variables: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def standing_in(names: SourceNames, copy: DatabaseAddress | None) -> Iterator[None]:
+def redirect_to_copy(names: SourceNames, copy: DatabaseAddress | None) -> Iterator[None]:
     """Make the variables that named the source name an attempt's copy, for code that runs in this context."""
     previous = _attempt.get()
     _attempt.set((names, copy))
@@ -137,7 +137,7 @@ def _patch_popen() -> None:
     @wraps(original)
     def init(self: subprocess.Popen[Any], *arguments: Any, **options: Any) -> None:
         if _sources and options.get("env") is None and len(arguments) <= _ARGUMENTS_BEFORE_ENV:
-            options["env"] = dict(os.environ) if is_run_code() else callers_environment()
+            options["env"] = dict(os.environ) if is_run_code() else get_original_environment()
         original(self, *arguments, **options)
 
     subprocess.Popen.__init__ = init  # type: ignore[method-assign]

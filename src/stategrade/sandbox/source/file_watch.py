@@ -37,7 +37,7 @@ _FLOCK = struct.Struct("hhqqi4x" if _ON_LINUX else "qqihh")
 
 
 @contextmanager
-def watching_file(target: Target, processes: RunProcesses) -> Iterator[None]:
+def watch_file(target: Target, processes: RunProcesses) -> Iterator[None]:
     """Run the watcher process during the block. It records each write in the target's report folder.
 
     The watcher ends when its input closes, so it also ends if this process is killed.
@@ -185,7 +185,7 @@ class _LossDetector:
         return False
 
 
-def save_content(content: sqlite3.Connection, source: Path) -> Path | None:
+def save_backup(content: sqlite3.Connection, source: Path) -> Path | None:
     """Save a backup that only its owner can read, and return its path, or None if it cannot be saved.
 
     The backup goes in the working directory or, failing that, in the temporary directory.

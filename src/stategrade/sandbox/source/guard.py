@@ -17,10 +17,16 @@ from pathlib import Path
 import psutil
 
 from stategrade.core.errors import BadInput, SourceWritten
-from stategrade.core.io.config_files import assignments, find_config_files, folders_of, is_dotenv, read_config
+from stategrade.core.io.config_files import (
+    find_command_folders,
+    find_config_files,
+    is_dotenv,
+    parse_assignments,
+    read_config,
+)
 from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.core.secrets import without_password
+from stategrade.core.secrets import mask_url_password
 from stategrade.sandbox.source import environment
 from stategrade.sandbox.source.names import SourceNames
 from stategrade.sandbox.source.ownership import RunProcesses, as_run_code, is_run_code
@@ -71,7 +77,7 @@ class SourceGuard:
                 f"the agent's command names the source database, {self.source.names.shown}; write {{database_url}} or "
                 "{database_path} in its place, for the attempt's copy"
             )
-        with self._activate([] if words is None else [self.suite_folder, *folders_of(words, Path.cwd())]):
+        with self._activate([] if words is None else [self.suite_folder, *find_command_folders(words, Path.cwd())]):
             self._own_agents += words is not None
             try:
                 # A session in a PostgreSQL source could keep it from being copied.
@@ -94,13 +100,13 @@ class SourceGuard:
             yield
 
     @contextmanager
-    def standing_in(self, copy: DatabaseAddress | None) -> Iterator[None]:
+    def redirect_to_copy(self, copy: DatabaseAddress | None) -> Iterator[None]:
         """Make the variables that named the source name an attempt's copy, in this context."""
-        with as_run_code(), environment.standing_in(self.source.names, copy):
+        with as_run_code(), environment.redirect_to_copy(self.source.names, copy):
             yield
 
     @asynccontextmanager
-    async def stopping(self) -> AsyncIterator[None]:
+    async def stop_on_write(self) -> AsyncIterator[None]:
         """Cancel the block as soon as the source is written to, and raise `SourceWritten` in place of any result."""
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
@@ -213,7 +219,7 @@ class SourceGuard:
             write = (landed or writes)[0]
             self._problem = SourceWritten(
                 f"the run was stopped and gives no verdicts, because it used the source database "
-                f"{self.source.names.shown} in place of an attempt's copy. {without_password(write).rstrip('.;')}. "
+                f"{self.source.names.shown} in place of an attempt's copy. {mask_url_password(write).rstrip('.;')}. "
                 + (self._describe_damage() if landed else "")
                 + "Have that code take its address from {database_url}, DATABASE_URL or episode.database_url"
             )
@@ -261,10 +267,10 @@ class NoGuard:
     def around_suite(self, folders: Sequence[Path]) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def standing_in(self, copy: DatabaseAddress | None) -> AbstractContextManager[None]:
+    def redirect_to_copy(self, copy: DatabaseAddress | None) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def stopping(self) -> nullcontext[None]:
+    def stop_on_write(self) -> nullcontext[None]:
         return nullcontext()
 
 
@@ -295,4 +301,4 @@ def find_mentions(names: SourceNames, folders: Iterable[Path]) -> Iterator[Menti
         text = read_config(file)
         lines = ["" if _COMMENT.match(line) else line for line in text.split("\n")]
         if found := names.find_lines(lines, file.parent):
-            yield Mention(file, found[0] + 1, dict(assignments(text)) if is_dotenv(file) else {})
+            yield Mention(file, found[0] + 1, dict(parse_assignments(text)) if is_dotenv(file) else {})

@@ -53,7 +53,7 @@ class Store(Protocol):
         """Return whether a copy's methods must run off the event loop."""
 
     @property
-    def one_at_a_time(self) -> bool:
+    def shares_one_backend(self) -> bool:
         """Return whether all copies share one backend, so that only one attempt can run at a time."""
 
     @property
@@ -89,13 +89,13 @@ class DatabaseInstance(Protocol):
     def reading(self) -> AbstractContextManager[Database]:
         """Open the database read-only."""
 
-    def collect(self) -> list[Change]:
+    def collect_changes(self) -> list[Change]:
         """Return the changes since the last call of this method."""
 
     def net_changes(self) -> list[Change]:
         """Return the net changes since `mark_start`."""
 
-    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+    def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
         """Return other changes that lead to the same state, if the copy cannot tell which happened.
 
         Otherwise return None.
@@ -110,19 +110,19 @@ class DatabaseInstance(Protocol):
     def watch_keys(self) -> None:
         """Start recording which keys the database assigns. Use this only for a solution: it may alter the database."""
 
-    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+    def find_assigned_keys(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
         """Return the values that the database itself assigned since `watch_keys`, or None if it cannot tell."""
 
     def default_values(self, table: str, column: str) -> list[Any]:
         """Evaluate the column's default, once for each clock that a writer may read. Raises `RowsRejected`."""
 
-    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+    def normalize_values(self, table: str, values: Row, labels: Collection[str]) -> Row:
         """Convert a task file's values to the format that changes use.
 
         A column in `labels` may hold any label for a new row, even one that does not fit its type.
         """
 
-    def put_back(self, removed: StartRows, added: StartRows) -> None:
+    def apply_changes(self, removed: StartRows, added: StartRows) -> None:
         """Apply a stored attempt's changes exactly, without triggers or cascades. Raises `RowsRejected`."""
 
 
@@ -137,7 +137,7 @@ class DeclaredTable:
     filled_by_trigger: bool = False  # a trigger on another table inserts into it
 
 
-class UnfitRows(Exception):
+class RowsRejected(Exception):
     """The database rejects rows or values from a task file or a stored attempt."""
 
 
@@ -155,10 +155,10 @@ class StartKeys:
         """Raise `RowsRejected` if the keys differ from last time. Return False if this is the first time."""
         name = digest(start)
         is_known = name in self._first
-        keys = [self._tables[table].key_of(row) or row for table, row in stored]
+        keys = [self._tables[table].extract_key(row) or row for table, row in stored]
         for (table, _), key, first in zip(stored, keys, self._first.setdefault(name, keys), strict=False):
             if differing := [column for column in key if key[column] != first.get(column)]:
-                raise UnfitRows(f"{table}.{differing[0]} gets another value in each attempt, so give it one")
+                raise RowsRejected(f"{table}.{differing[0]} gets another value in each attempt, so give it one")
         return is_known
 
 

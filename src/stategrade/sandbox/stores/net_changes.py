@@ -66,7 +66,7 @@ def pair_rows(table: Table, removed: Iterable[Row], added: Iterable[tuple[Row, b
     """
 
     def identity(row: Row) -> Hashable:
-        key = table.key_of(row)
+        key = table.extract_key(row)
         return repr(key if key and None not in key.values() else row)
 
     removed_by_identity: dict[Hashable, list[Row]] = defaultdict(list)
@@ -77,9 +77,9 @@ def pair_rows(table: Table, removed: Iterable[Row], added: Iterable[tuple[Row, b
         same_key = removed_by_identity[identity(after)]
         before = same_key.pop() if same_key and not (is_new and same_key[-1] != after) else None
         if before != after:
-            changes.append(Change(table.name, table.key_of(after), before, after))
+            changes.append(Change(table.name, table.extract_key(after), before, after))
     return [
-        Change(table.name, table.key_of(row), row, None) for rows in removed_by_identity.values() for row in rows
+        Change(table.name, table.extract_key(row), row, None) for rows in removed_by_identity.values() for row in rows
     ] + changes
 
 
@@ -116,7 +116,7 @@ class ChangeLedger:
 
     def net_changes(self) -> list[Change]:
         return self._find_changes_since(
-            self._start, lambda table, row: (table.name, repr(table.key_of(row))) in self._deleted
+            self._start, lambda table, row: (table.name, repr(table.extract_key(row))) in self._deleted
         )
 
     def _find_changes_since(self, earlier: Mapping[str, Counts], is_new: Callable[[Table, Row], bool]) -> list[Change]:

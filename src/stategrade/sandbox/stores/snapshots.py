@@ -17,13 +17,13 @@ from pydantic_core import to_jsonable_python
 from stategrade.core.changes import Change, ColumnType, Row, Table
 from stategrade.core.errors import BadInput, InfrastructureError, describe_crash
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.grading.values import canonical
+from stategrade.grading.values import canonicalize
 from stategrade.sandbox.stores.base import (
     SAMPLE_SIZE,
     DatabaseInstance,
     DeclaredTable,
+    RowsRejected,
     StartRows,
-    UnfitRows,
     with_foreign_keys,
 )
 from stategrade.sandbox.stores.database import Database, SqlDatabase, SqliteDatabase, quote
@@ -40,7 +40,7 @@ class SnapshotStore:
 
     untracked = secrets = ()
     # Only one attempt runs at a time, so the user's functions can stay in the thread that created their clients.
-    one_at_a_time = True
+    shares_one_backend = True
     blocks = False
     repeatable = False
 
@@ -72,7 +72,7 @@ class SnapshotStore:
     @contextmanager
     def copy(self, start: StartRows) -> Iterator[DatabaseInstance]:
         if start and not self._takes_start:
-            raise UnfitRows(f"the reset function of {self._path.name} has no parameter to take them")
+            raise RowsRejected(f"the reset function of {self._path.name} has no parameter to take them")
         url = self._reset({table: [self.convert_values(table, row) for row in rows] for table, rows in start.items()})
         yield SnapshotInstance(self, DatabaseAddress(url) if isinstance(url, str) else None)
 
@@ -137,7 +137,7 @@ class SnapshotInstance:
             db.execute("pragma query_only = on")
             yield db
 
-    def collect(self) -> list[Change]:
+    def collect_changes(self) -> list[Change]:
         self._take_snapshot()
         return self._ledger.collect()
 
@@ -145,13 +145,15 @@ class SnapshotInstance:
         self._take_snapshot()
         return self._ledger.net_changes()
 
-    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+    def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
         return None
 
     def rows(self, table: str, where: Row) -> list[Row]:
         types, wanted = self._store.tables[table].columns, self._store.convert_values(table, where)
         rows = map(json.loads, self._counts[table].elements())
-        return [r for r in rows if all(canonical(r[c], types[c]) == canonical(v, types[c]) for c, v in wanted.items())]
+        return [
+            r for r in rows if all(canonicalize(r[c], types[c]) == canonicalize(v, types[c]) for c, v in wanted.items())
+        ]
 
     def next_key(self, table: str, column: str) -> int:
         return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0) + 1
@@ -159,27 +161,29 @@ class SnapshotInstance:
     def watch_keys(self) -> None:
         """Do nothing, because a snapshot does not show who chose a key."""
 
-    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+    def find_assigned_keys(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
         return None
 
     def default_values(self, table: str, column: str) -> list[Any]:
         if all(row[column] is not None for row in self.rows(table, {})):
-            raise UnfitRows("the backend declares none")
+            raise RowsRejected("the backend declares none")
         return [None]
 
-    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+    def normalize_values(self, table: str, values: Row, labels: Collection[str]) -> Row:
         return self._store.convert_values(table, values)
 
-    def put_back(self, removed: StartRows, added: StartRows) -> None:
+    def apply_changes(self, removed: StartRows, added: StartRows) -> None:
         """Apply the changes to the snapshot that checks read. The backend itself does not change."""
         for table, rows in removed.items():
             if count_rows(rows) - self._counts[table]:
-                raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+                raise RowsRejected(f"a row of {table} that it changed is not there at the start")
             self._counts[table] = self._counts[table] - count_rows(rows)
         for table, rows in added.items():
-            key_of = self._store.tables[table].key_of
-            if key_of(rows[0]) and count_rows(map(key_of, rows)) & count_rows(map(key_of, self.rows(table, {}))):
-                raise UnfitRows(f"a row of {table} that it added has the key of one that is there at the start")
+            extract_key = self._store.tables[table].extract_key
+            if extract_key(rows[0]) and count_rows(map(extract_key, rows)) & count_rows(
+                map(extract_key, self.rows(table, {}))
+            ):
+                raise RowsRejected(f"a row of {table} that it added has the key of one that is there at the start")
             self._counts[table] = self._counts[table] + count_rows(rows)
 
     def _take_snapshot(self) -> None:

@@ -19,7 +19,7 @@ _WHOLE_ARTICLE_UP_TO = 2000  # characters
 _BEFORE_HEADING = re.compile(r"^(?=#{1,3} )", re.MULTILINE)
 
 
-def knowledge_tool(articles: Mapping[str, str]) -> Tool[..., Any]:
+def make_knowledge_tool(articles: Mapping[str, str]) -> Tool[..., Any]:
     """Build the `search_knowledge` tool from the articles' texts, given by file name."""
     passages = [
         (name, heading, body) for name, text in articles.items() for heading, body in _split_passages(name, text)

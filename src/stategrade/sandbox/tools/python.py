@@ -50,7 +50,7 @@ class Tool(Generic[P, R]):
     def name(self) -> str:
         return self._function.__name__
 
-    def like(self, first: "Tool[..., Any]") -> "Tool[P, R]":
+    def reuse_validator_of(self, first: "Tool[..., Any]") -> "Tool[P, R]":
         """Reuse the validator from an earlier import of the same tool, if possible.
 
         Building one takes a millisecond.
@@ -123,7 +123,7 @@ class Tool(Generic[P, R]):
         return database_parameters, create_model(self.name, __config__=config, **fields)
 
 
-def result_text(result: Any) -> str:
+def format_result(result: Any) -> str:
     """Format a tool's return value as the text that the agent sees."""
     if isinstance(result, str):
         return result

@@ -92,7 +92,10 @@ class SuiteCode:
             own = {tool.name: tool for tool in vars(tools).values() if isinstance(tool, Tool)} if tools else {}
             try:
                 yield AttemptCode(
-                    {name: own[name].like(first) if name in own else first for name, first in self.tools.items()},
+                    {
+                        name: own[name].reuse_validator_of(first) if name in own else first
+                        for name, first in self.tools.items()
+                    },
                     find_checks(checks) if checks else {},
                     backend,
                 )
@@ -102,7 +105,7 @@ class SuiteCode:
                     ("tools", self._tools_file),
                     ("checks", self._checks_file),
                 ):
-                    self._modules.used.note_imports(part, importer.find_imported_files(file) if file else ())
+                    self._modules.used.log_imports(part, importer.find_imported_files(file) if file else ())
                 if not self.is_self_contained:
                     self._collector.after_attempt()
 

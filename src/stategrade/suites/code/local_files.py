@@ -10,7 +10,7 @@ from types import CodeType
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _NEVER_OWN = {"__main__", "stategrade", *sys.builtin_module_names}
 
-added_to_path: set[str] = set()  # the entries of sys.path that a suite's code has put there
+suite_path_entries: set[str] = set()  # the entries of sys.path that a suite's code has put there
 
 
 class LocalFiles:
@@ -25,7 +25,7 @@ class LocalFiles:
         self.top_level: dict[str, ModuleSpec] = {}  # the suite's modules that have been looked up so far
         self._libraries = set(_NEVER_OWN)
         self._searched: list[Path] = []
-        self._path_at_start = set(sys.path) - added_to_path
+        self._path_at_start = set(sys.path) - suite_path_entries
         self._submodules: dict[tuple[str, ...], ModuleSpec] = {}
         self._code: dict[Path, CodeType] = {}
 
@@ -45,7 +45,7 @@ class LocalFiles:
         if spec is None or (spec.origin is None and file):
             return False
         added = set(sys.path) - self._path_at_start
-        added_to_path.update(added)
+        suite_path_entries.update(added)
         spec = _freeze_paths(spec)
         parent = _get_parent_folder(spec)
         roots = [self.folder, *(Path(entry).resolve() for entry in added)]

@@ -36,7 +36,7 @@ class SuiteModules:
         except (Exception, SystemExit) as error:
             raise BadInput(f"{path}: cannot be imported: {describe_crash(error)}") from None
         own = self.first.modules
-        self.used.note_loaded(
+        self.used.record_loaded(
             part, resolved, [own[file] for file in self.first.find_imported_files(resolved) if file in own]
         )
         for name, file in sorted(self.first.imported[imported_before:]):

@@ -10,12 +10,18 @@ from typing import Any
 from stategrade.core.changes import Row, Schema
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task
-from stategrade.episode.users.keywords import keywords
+from stategrade.episode.users.keywords import extract_keywords
 from stategrade.sandbox.stores.base import Store
-from stategrade.suites.readable import Text, find_dictated_quotes, plain_text, said_by_user, shared_text
 from stategrade.suites.required.solution import Play
 from stategrade.suites.table_names import TableNames
 from stategrade.suites.tasks import TaskRules
+from stategrade.suites.text_search import (
+    SearchableText,
+    build_user_text,
+    find_dictated_quotes,
+    format_plain_text,
+    get_cached_text,
+)
 
 
 @dataclass
@@ -41,8 +47,10 @@ class SuiteContext:
         return TableNames(self.schema.values())
 
     @cached_property
-    def tool_descriptions(self) -> Text:
-        return Text("\n".join(f"{tool.description} {plain_text(tool.parameters)}" for tool in self.tools))
+    def tool_descriptions(self) -> SearchableText:
+        return SearchableText(
+            "\n".join(f"{tool.description} {format_plain_text(tool.parameters)}" for tool in self.tools)
+        )
 
 
 @dataclass
@@ -58,9 +66,9 @@ class TaskContext:
     _word_counts: dict[tuple[str, str], Counter[str]] = field(default_factory=dict)
 
     @cached_property
-    def said(self) -> Text:
+    def said(self) -> SearchableText:
         """Return the text of the request and of everything that the user knows."""
-        return said_by_user(self.task)
+        return build_user_text(self.task)
 
     @cached_property
     def quotes(self) -> list[str]:
@@ -78,10 +86,10 @@ class TaskContext:
         if (table, column) not in self._word_counts:
             changes = self.play.changes if self.play else ()
             texts = (str((c.after or {}).get(column) or "") for c in changes if c.table == table and c.before is None)
-            self._word_counts[table, column] = Counter(word for text in texts for word in keywords(text))
+            self._word_counts[table, column] = Counter(word for text in texts for word in extract_keywords(text))
         return self._word_counts[table, column]
 
-    def list_readable_sources(self, table: str, column: str, value: Any) -> list[Text]:
+    def list_readable_sources(self, table: str, column: str, value: Any) -> list[SearchableText]:
         """Return the texts that the agent can read before it writes the value, except the user's words.
 
         The order is fixed: the policy, the tool descriptions, the knowledge base, and then the earlier tool results.
@@ -90,9 +98,9 @@ class TaskContext:
         # Leave out the results after the value was first sent, since they may only echo it.
         first_sent = next((number for number, call in enumerate(calls) if call.sent.has(value)), len(calls))
         return [
-            shared_text(self.task.policy),
+            get_cached_text(self.task.policy),
             self.suite.tool_descriptions,
-            shared_text(self.suite.knowledge(str(value))),
+            get_cached_text(self.suite.knowledge(str(value))),
             *(call.answer for call in calls[:first_sent]),
         ]
 

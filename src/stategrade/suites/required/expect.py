@@ -10,16 +10,15 @@ from itertools import count
 from operator import eq
 from typing import Any
 
-from stategrade.core.attempt import Span
+from stategrade.core.attempt import TimeSpan
 from stategrade.core.changes import Row, Schema, Table
+from stategrade.core.column_names import is_id_name, is_time_name, is_write_time_name, to_snake_case
 from stategrade.core.errors import BadInput
-from stategrade.core.names import is_id_name, is_time_name, is_write_time_name, snake_case
 from stategrade.grading.conditions import Condition
-from stategrade.grading.graph import applies_to, is_renamable, values_of
-from stategrade.grading.values import DAY, canonical
-from stategrade.sandbox.stores.base import IS_RANDOM, READS_CLOCK, DatabaseInstance, UnfitRows
+from stategrade.grading.graph import applies_to, canonicalize_columns, holds_generated_keys
+from stategrade.grading.values import SECONDS_PER_DAY, canonicalize
+from stategrade.sandbox.stores.base import IS_RANDOM, READS_CLOCK, DatabaseInstance, RowsRejected
 from stategrade.suites.conditions import StatedCondition
-from stategrade.suites.readable import leaves
 from stategrade.suites.required.context import SuiteContext, TaskContext
 from stategrade.suites.required.free_text import add_prose_doubt, relax_if_free_text
 from stategrade.suites.required.rows import Doubt, RequiredRow, is_graded, must_be_set
@@ -27,6 +26,7 @@ from stategrade.suites.required.solution import iter_named_values
 from stategrade.suites.required.times import ClockTime, build_write_time, is_date, parse_time
 from stategrade.suites.table_names import TableNames
 from stategrade.suites.tasks import Expectation
+from stategrade.suites.text_search import iter_leaves
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,9 @@ def build_expected_rows(
             continue
         # As in SQL, `where` also finds the rows of the tables that inherit from this one.
         rows = [
-            (name, row) for name in (table.name, *table.heirs) for row in start.select(schema[name], expectation.where)
+            (name, row)
+            for name in (table.name, *table.child_tables)
+            for row in start.select(schema[name], expectation.where)
         ]
         if not rows:
             raise BadInput(f"{place}: no row of {table.name} matches `where` at the start")
@@ -92,7 +94,7 @@ def build_expected_rows(
     changed = []
     for old in existing.values():
         table = schema[old.table]
-        if old.after is not None and table.key_of(old.after) != table.key_of(old.before or {}):
+        if old.after is not None and table.extract_key(old.after) != table.extract_key(old.before or {}):
             # A change of key counts as a delete and an insert.
             inserts[table.name].append(replace(old, before=None, stated=frozenset(old.after), is_moved=True))
             old = RequiredRow(table.name, old.before, None, old.place, frozenset())
@@ -119,10 +121,10 @@ class _StartState:
 
     def to_stored(self, table: Table, values: Row) -> Row:
         """Return the values as the database would store them."""
-        labels = [column for column in values if is_renamable(self.suite.schema, table, column)]
+        labels = [column for column in values if holds_generated_keys(self.suite.schema, table, column)]
         try:
-            row = self.database.recorded(table.name, values, labels)
-        except UnfitRows as error:
+            row = self.database.normalize_values(table.name, values, labels)
+        except RowsRejected as error:
             raise BadInput(f"{self.place}: {error}") from None
         return {column: self._spell_boolean(table, column, value) for column, value in row.items()}
 
@@ -133,8 +135,10 @@ class _StartState:
         """
         plain = {column: value for column, value in where.items() if table.columns[column] in _SELECTED_BY_SQL}
         others = [column for column in where if column not in plain]
-        wanted = values_of(table, self.to_stored(table, where), others)
-        return [row for row in self.database.rows(table.name, plain) if values_of(table, row, others) == wanted]
+        wanted = canonicalize_columns(table, self.to_stored(table, where), others)
+        return [
+            row for row in self.database.rows(table.name, plain) if canonicalize_columns(table, row, others) == wanted
+        ]
 
     def compile_conditions(self, table: Table, expectation: Expectation) -> list[Condition]:
         def compile_one(stated: StatedCondition) -> Condition:
@@ -181,7 +185,7 @@ def _read_write_times(table: Table, expectation: Expectation, suite: SuiteContex
                 )
             times[column] = build_write_time(suite.now, is_date=word in _TODAY or table.columns[column] == "date")
     for stated in expectation.conditions:
-        words = {str(leaf).lower() for leaf in leaves(stated.written)} & set(_RELATIVE)
+        words = {str(leaf).lower() for leaf in iter_leaves(stated.written)} & set(_RELATIVE)
         if words and (is_time_name(stated.path[-1]) if stated.path else _holds_times(table, stated.column)):
             raise BadInput(
                 f"{expectation.place}: {min(words)} can only be the value of a whole column; state `now` in "
@@ -202,7 +206,11 @@ def _refuse_labels_in_json(expectations: Sequence[Expectation], schema: Schema) 
         for stated in expectation.conditions:
             for name, value in iter_named_values((stated.column, *stated.path)[-1], stated.written):
                 table = labels.get(str(value))
-                if table and is_id_name(name) and (len(str(value)) > 2 or TableNames.hints_at(snake_case(name), table)):
+                if (
+                    table
+                    and is_id_name(name)
+                    and (len(str(value)) > 2 or TableNames.hints_at(to_snake_case(name), table))
+                ):
                     raise BadInput(
                         f"{expectation.place}: {value} is the label of a new row of {table}, and a link inside JSON "
                         "cannot be followed; give that field `{$any: true}`, and test the link in a check"
@@ -227,39 +235,39 @@ class _EntryIndex:
         self._inserts = inserts
         self._values: dict[Hashable, set[Hashable]] = {}
         self.deleted = {
-            _identify_row(r.table, schema[r.table].key_of(r.before or {})) for r in existing if r.after is None
+            _identify_row(r.table, schema[r.table].extract_key(r.before or {})) for r in existing if r.after is None
         }
         self.keys = Counter(
-            _identify_row(name, schema[name].key_of(row)) for name, rows in inserts.items() for row in rows
+            _identify_row(name, schema[name].extract_key(row)) for name, rows in inserts.items() for row in rows
         )
 
     def get_inserted_values(self, table: Table, columns: Sequence[str]) -> set[Hashable]:
         """Return the values that the inserted rows have in these columns."""
         if (cache_key := (table.name, *columns)) not in self._values:
-            rows = (row for name in (table.name, *table.heirs) for row in self._inserts.get(name, ()))
-            self._values[cache_key] = {values_of(table, row, columns) for row in rows}
+            rows = (row for name in (table.name, *table.child_tables) for row in self._inserts.get(name, ()))
+            self._values[cache_key] = {canonicalize_columns(table, row, columns) for row in rows}
         return self._values[cache_key]
 
 
 def _identify_row(table: str, key: Row) -> Hashable:
-    return table, frozenset((column, canonical(value, "any")) for column, value in key.items())
+    return table, frozenset((column, canonicalize(value, "any")) for column, value in key.items())
 
 
 def _refuse_impossible(expectation: Expectation, values: Row, entries: _EntryIndex, start: _StartState) -> None:
     """Raise `BadInput` if the entry repeats a key, or has a link that cannot be followed."""
     schema = start.suite.schema
     table = schema[expectation.table]
-    key = table.key_of(values)
+    key = table.extract_key(values)
     if expectation.action == "insert" and table.key and len(key) == len(table.key) and None not in key.values():
         deleted = _identify_row(table.name, key) in entries.deleted
-        if not deleted and start.select(table, key | table.key_of(expectation.values)):
+        if not deleted and start.select(table, key | table.extract_key(expectation.values)):
             raise BadInput(f"{expectation.place}: {table.name} has the key {key} at the start; use `update`")
         if entries.keys[_identify_row(table.name, key)] > 1:
             raise BadInput(f"{expectation.place}: two new rows of {table.name} have the key {key}")
     for link in table.foreign_keys:
         parent, pairs = schema[link.table], zip(link.columns, link.targets, strict=True)
         target = {to: expectation.values.get(column) for column, to in pairs}
-        if not applies_to(link, values) or not any(is_renamable(schema, parent, column) for column in target):
+        if not applies_to(link, values) or not any(holds_generated_keys(schema, parent, column) for column in target):
             continue
         if entries.get_inserted_values(parent, link.targets) and any(
             stated.column in link.columns and "$any" not in stated.written for stated in expectation.conditions
@@ -270,9 +278,9 @@ def _refuse_impossible(expectation: Expectation, values: Row, entries: _EntryInd
             )
         if None in target.values():
             continue
-        wanted = values_of(parent, start.to_stored(parent, target), target)
+        wanted = canonicalize_columns(parent, start.to_stored(parent, target), target)
         if wanted not in entries.get_inserted_values(parent, list(target)) and not any(
-            start.select(schema[name], target) for name in (parent.name, *parent.heirs)
+            start.select(schema[name], target) for name in (parent.name, *parent.child_tables)
         ):
             raise BadInput(
                 f"{expectation.place}: {', '.join(link.columns)} names no row of {parent.name}, "
@@ -324,13 +332,13 @@ def _require_default(
         return True
     try:
         values = database.default_values(table.name, column) if expression or column not in declared.required else []
-    except UnfitRows:
+    except RowsRejected:
         values = []
     now, real = context.suite.now.timestamp(), time.time()
     if is_write_time_name(column) and table.columns[column] != "boolean" and not any(values):
         # The application may fill it in, from the suite's clock or the real one, and in any zone.
         row.times[column] = ClockTime(
-            (real, now), Span(real, real), slack=_LARGEST_ZONE_OFFSET * 2, may_be_null=bool(values)
+            (real, now), TimeSpan(real, real), slack=_LARGEST_ZONE_OFFSET * 2, may_be_null=bool(values)
         )
     elif not values:
         return False
@@ -341,9 +349,9 @@ def _require_default(
             # The default was read from the real clock. Work out what it is by the suite's clock too.
             by_suite_clock = parse_time(values[0]) if len(values) > 1 else by_real_clock + now - real
             if is_date(values[-1]) and len(values) == 1:
-                by_suite_clock = by_real_clock + (now // DAY - real // DAY) * DAY
+                by_suite_clock = by_real_clock + (now // SECONDS_PER_DAY - real // SECONDS_PER_DAY) * SECONDS_PER_DAY
             row.times[column] = ClockTime(
-                (by_real_clock, by_suite_clock or by_real_clock), Span(real, real), is_date(values[-1])
+                (by_real_clock, by_suite_clock or by_real_clock), TimeSpan(real, real), is_date(values[-1])
             )
     else:
         assert row.after is not None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stategrade.core.changes import Schema, Table
-from stategrade.core.names import is_prose_name, snake_case
+from stategrade.core.column_names import is_prose_name, to_snake_case
 from stategrade.grading.conditions import Condition
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.free_text_conditions import FreeText
@@ -108,7 +108,7 @@ def _relax_optional_text(table: Table, row: RequiredRow, context: TaskContext) -
         return
     parameters = {tool.name: tool.parameters.get("properties", {}) for tool in context.suite.tools}
     unused_arguments = {
-        snake_case(name).rpartition("_")[2]
+        to_snake_case(name).rpartition("_")[2]
         for call in context.play.calls
         if any(change.table == table.name for change in call.result.changes or ())
         for name in parameters[call.step.tool]
@@ -116,7 +116,7 @@ def _relax_optional_text(table: Table, row: RequiredRow, context: TaskContext) -
     }
     for column in empty:
         is_free = _is_declared_free(table, column, context) or is_free_by_name(table, column, context)
-        if is_free and snake_case(column).rpartition("_")[2] in unused_arguments:
+        if is_free and to_snake_case(column).rpartition("_")[2] in unused_arguments:
             row.conditions.append(Condition(column, None, "any wording"))
 
 

@@ -12,10 +12,9 @@ from operator import ne
 from typing import Any
 
 from stategrade.core.changes import Table
-from stategrade.core.names import is_note_name, is_prose_name, snake_case
-from stategrade.episode.users.keywords import keywords
-from stategrade.grading.conditions import Condition, Test
-from stategrade.suites.readable import QUANTITY
+from stategrade.core.column_names import is_note_name, is_prose_name, to_snake_case
+from stategrade.episode.users.keywords import extract_keywords
+from stategrade.grading.conditions import Condition, Predicate
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow
 from stategrade.suites.required.solution import iter_written_cells
@@ -27,6 +26,7 @@ from stategrade.suites.required.wording import (
     normalize_text,
     shares_most_words,
 )
+from stategrade.suites.text_search import QUANTITY
 
 Fact = tuple[str, str]  # a kind such as "date", and the normalized text
 
@@ -84,8 +84,8 @@ class FreeText:
         self._new = str(row.value(column) or "")
         self._added = self._new.replace(self._old, "", 1) if self._old in self._new else self._new
         self._request = normalize_text(context.task.request)
-        self._musts: list[Test] = []
-        self._shoulds: list[Test] = []
+        self._musts: list[Predicate] = []
+        self._shoulds: list[Predicate] = []
         self._shown: list[str] = []
 
     def require(self, quotes: Sequence[str]) -> None:
@@ -123,13 +123,13 @@ class FreeText:
 
     def _add_own_row_test(self) -> None:
         """Keep each text on its own row, where the user's words tell new rows apart, as "hotel" and "train" do."""
-        said, words = self._context.said.words(), keywords(self._new)
+        said, words = self._context.said.words(), extract_keywords(self._new)
         counts = self._context.count_words_in_new_rows(self._table.name, self._column)
         own = {word for word in words & said if counts[word] == 1}
         others = {word for word in said if counts[word]} - words
 
         def is_on_its_row(value: Any) -> bool:
-            has = keywords(str(value or ""))
+            has = extract_keywords(str(value or ""))
             return bool(own & has) or not others & has
 
         if own and others:
@@ -150,8 +150,10 @@ class FreeText:
         self._shoulds.append(lambda value: _count_repeats(value) <= repeats)  # catches text that was appended twice
         if old and old in self._new:
             self._must(lambda value: _has_in_order(value, old), "which keeps the old")
-            if not is_side_remark and (given := (keywords(self._added) - keywords(old)) & self._context.said.words()):
-                self._shoulds.append(lambda value: 2 * len(given & keywords(str(value))) > len(given))
+            if not is_side_remark and (
+                given := (extract_keywords(self._added) - extract_keywords(old)) & self._context.said.words()
+            ):
+                self._shoulds.append(lambda value: 2 * len(given & extract_keywords(str(value))) > len(given))
             self._shoulds.append(lambda value: all(has_words(value, part) for part in _SENTENCE_END.split(old.strip())))
         elif old and _split_words(self._new) <= _split_words(
             old
@@ -159,18 +161,25 @@ class FreeText:
             self._shoulds.append(lambda value: _split_words(value) == _split_words(self._new))
         elif old and _is_an_edit(old, self._new):
             self._add_edit_tests()
-        elif old and keywords(old) <= keywords(self._new):
-            self._must(lambda value: keywords(old) <= keywords(str(value or "")), "which keeps the old words")
+        elif old and extract_keywords(old) <= extract_keywords(self._new):
+            self._must(
+                lambda value: extract_keywords(old) <= extract_keywords(str(value or "")), "which keeps the old words"
+            )
         elif old and shares_most_words(old, self._new):
-            needed = keywords(self._new) & (keywords(old) | self._context.said.words())
-            self._shoulds.append(lambda value: needed <= keywords(str(value or "")))
+            needed = extract_keywords(self._new) & (extract_keywords(old) | self._context.said.words())
+            self._shoulds.append(lambda value: needed <= extract_keywords(str(value or "")))
         if old and old not in self._new and normalize_text(self._new) in map(normalize_text, dictated):
             self._must(lambda value: not has_words(value, old), "in place of the old")
 
     def _add_removal_tests(self) -> None:
         """Add the tests for a text from which the solution only removes words."""
-        new, removed = self._new, keywords(self._old) - keywords(self._new)
-        self._must(lambda v: keywords(new) <= keywords(str(v or "")) and not removed <= keywords(str(v)), repr(new))
+        new, removed = self._new, extract_keywords(self._old) - extract_keywords(self._new)
+        self._must(
+            lambda v: (
+                extract_keywords(new) <= extract_keywords(str(v or "")) and not removed <= extract_keywords(str(v))
+            ),
+            repr(new),
+        )
         self._shoulds.append(lambda value: _split_words(value) == _split_words(new))
 
     def _add_edit_tests(self) -> None:
@@ -178,28 +187,28 @@ class FreeText:
 
         If the user says what must change, nothing else may change. Otherwise a completely new text may be correct too.
         """
-        old, new, said = keywords(self._old), keywords(self._new), self._context.said.words()
+        old, new, said = extract_keywords(self._old), extract_keywords(self._new), self._context.said.words()
         kept, added, removed = old & new, (new - old) & said, old - new
         cut_numbers = {word for word in removed if word.isdecimal()}  # as when one is masked or corrected
 
         def cuts_as_much(value: Any) -> bool:
-            has = keywords(str(value))
+            has = extract_keywords(str(value))
             return kept <= has and not (removed and removed <= has)
 
         if not added:
-            self._must(lambda value: cut_numbers.isdisjoint(keywords(str(value))), f"like {self._new!r}")
+            self._must(lambda value: cut_numbers.isdisjoint(extract_keywords(str(value))), f"like {self._new!r}")
             self._shoulds += [lambda value: _is_an_edit(self._old, str(value or "")), cuts_as_much]
             return
         numbers = {word for word in kept | added if word.isdecimal()}
 
         def makes_the_edit(value: Any) -> bool:
-            has = keywords(str(value or ""))
-            stated = keywords(_NEGATED_WORD.sub("", str(value or "")))
+            has = extract_keywords(str(value or ""))
+            stated = extract_keywords(_NEGATED_WORD.sub("", str(value or "")))
             is_made = bool(added & has or cut_numbers) and stated.isdisjoint(cut_numbers or removed & said)
             return is_made and numbers <= has and len(kept - said - has) <= 1
 
         def says_the_same(value: Any) -> bool:
-            has = keywords(str(value))
+            has = extract_keywords(str(value))
             negations = (len(_NEGATION.findall(normalize_text(t))) for t in (value, self._new))
             return (added <= has or bool(cut_numbers)) and cuts_as_much(value) and len(set(negations)) == 1
 
@@ -223,8 +232,13 @@ class FreeText:
             records = (str(text) for text in self._context.sample(self._table.name, self._column) if text != self._old)
             for copied in (text for text in records if is_prose(text) and text in self._added):
                 self._must(_says(copied), f"which has {copied!r}")
-        if found and is_asked and before.endswith("saying ") and keywords(added):  # reported speech, not dictation
-            self._must(lambda value: bool(keywords(added) & keywords(str(value))), f"like {self._added.strip()!r}")
+        if (
+            found and is_asked and before.endswith("saying ") and extract_keywords(added)
+        ):  # reported speech, not dictation
+            self._must(
+                lambda value: bool(extract_keywords(added) & extract_keywords(str(value))),
+                f"like {self._added.strip()!r}",
+            )
         if found and ((is_asked and is_prose(added, 2)) or _GIVES_A_NAME.search(before)):
             self._shoulds.append(lambda value: shares_most_words(added, value))
         if facts := _find_facts(added) & _find_facts(request):
@@ -253,7 +267,9 @@ class FreeText:
     def _is_asked_for(self) -> bool:
         """Return whether the text is the purpose of its row, and not a side remark that may be left out."""
         table = self._table
-        own, of_table = (snake_case(name).rpartition("_")[2] for name in (self._column, table.name.rpartition(".")[2]))
+        own, of_table = (
+            to_snake_case(name).rpartition("_")[2] for name in (self._column, table.name.rpartition(".")[2])
+        )
         is_only_text = sum(may_hold_prose(table, other) and is_prose_name(other) for other in table.columns) == 1
         singular = re.sub("s$", "", of_table)
         is_a_table_of_texts = is_prose_name(singular) or bool(_MESSAGE_NAME.fullmatch(singular))
@@ -269,24 +285,24 @@ class FreeText:
     def _may_be_asked_for(self) -> bool:
         """Return whether leaving the text out may lose something, although another column or row might do as well."""
         if _MAY_ASK_FOR_TEXT.search(self._request) or _CONTENT_COLUMN.fullmatch(
-            snake_case(self._column).rpartition("_")[2]
+            to_snake_case(self._column).rpartition("_")[2]
         ):
             return True
         passed_on = _ASKS_TO_PASS_ON.search(self._request)
-        return bool(passed_on and keywords(self._new) & keywords(self._request[passed_on.end() :]))
+        return bool(passed_on and extract_keywords(self._new) & extract_keywords(self._request[passed_on.end() :]))
 
-    def _must(self, test: Test, shown: str) -> None:
+    def _must(self, test: Predicate, shown: str) -> None:
         """Add a test that an attempt must pass. `shown` describes it in a finding."""
         self._musts.append(test)
         self._shown.append(shown)
 
 
-def _says(words: str) -> Test:
+def _says(words: str) -> Predicate:
     """Return a test that a text has the words, and not after a negation such as "not"."""
     return lambda v: has_words(v, words) and not any(has_words(v, f"{no} {words}") for no in ("not", "no", "never"))
 
 
-def _has_no_substitute_for(code: str, is_like: Callable[[str, str], bool], context: TaskContext) -> Test:
+def _has_no_substitute_for(code: str, is_like: Callable[[str, str], bool], context: TaskContext) -> Predicate:
     """Return a test that a text has the code, or else no similar code that the user never gave."""
 
     def test(value: Any) -> bool:
@@ -309,7 +325,7 @@ def _is_typo_of(other: str, code: str) -> bool:
     return _has_same_form(other, code) and (sorted(other) == sorted(code) or sum(map(ne, other, code)) == 1)
 
 
-def _has_the_digits_of(code: str) -> Test:
+def _has_the_digits_of(code: str) -> Predicate:
     if "@" in code:
         return lambda value: has_words(value, code)
     return lambda value: set(re.findall(r"\d+", code)) <= set(re.findall(r"\d+", str(value)))
@@ -342,7 +358,7 @@ def _find_facts(text: Any) -> set[Fact]:
     return {(str(found.lastgroup), _normalize_number(found[0])) for found in _FACT.finditer(normalize_text(text or ""))}
 
 
-def _replaces_none_of(facts: set[Fact], known: str) -> Test:
+def _replaces_none_of(facts: set[Fact], known: str) -> Predicate:
     """Return a test that none of the `facts` is replaced by another of its kind.
 
     A fact may be left out, and any fact in the text `known` may stand in its place.

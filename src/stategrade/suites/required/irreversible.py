@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Row, Schema
-from stategrade.core.events import Call, Sent
-from stategrade.core.names import is_id_name, is_prose_name, snake_case
+from stategrade.core.column_names import is_id_name, is_prose_name, to_snake_case
+from stategrade.core.events import Call, SentCall
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task
-from stategrade.grading.diagnosis import blame_each
+from stategrade.grading.diagnosis import find_blamed_calls
 from stategrade.suites.required.solution import Play, iter_named_values
 
 Trace = Literal["kept", "undone", "none"]  # what became of the graded rows that a call wrote, if it wrote any
@@ -27,7 +27,7 @@ class Effect:
     """Describes a call that took effect, and what the graded rows show of it at the end."""
 
     position: int  # among the attempt's calls
-    sent: Sent
+    sent: SentCall
     trace: Trace
 
 
@@ -40,7 +40,7 @@ class NeededCall:
     deciding: Sequence[tuple[str, Any]]
     defaults: Mapping[str, Any]  # of the tool's parameters
 
-    def is_met_by(self, sent: Sent) -> bool:
+    def is_met_by(self, sent: SentCall) -> bool:
         """Return whether `sent` calls the same tool, and agrees in each deciding argument that it has."""
         given = list(iter_named_values("", {**self.defaults, **sent.arguments}))
         names = {name for name, _ in given}
@@ -62,7 +62,7 @@ def find_effects(calls: Sequence[Call], tools: Collection[str], schema: Schema) 
     for position, call in reversed(list(enumerate(calls))):
         graded = [change for change in call.changes or () if _is_graded(change, schema)]
         if not call.by_user and (call.changes or not call.error):
-            for sent in [sent for sent in call.as_run if sent.tool in tools][-1:]:
+            for sent in [sent for sent in call.executed_calls if sent.tool in tools][-1:]:
                 effects.append(Effect(position, sent, _find_trace(sent, graded, later_states, schema)))
         for change in graded:
             later_states.setdefault(_identify_row(change), []).append(change.after)
@@ -90,7 +90,7 @@ def find_needed_calls(play: Play, task: Task, tools: Sequence[ToolSpec], schema:
     def is_deciding(name: str, value: Any) -> bool:
         if isinstance(value, str):
             is_choice = _CHOICE.fullmatch(value) and not is_id_name(name)
-            is_wording = is_prose_name(name) or snake_case(name).endswith(("title", "content"))
+            is_wording = is_prose_name(name) or to_snake_case(name).endswith(("title", "content"))
             return len(value.split()) == 1 and not is_wording and bool(is_choice or value.casefold() in known)
         return value is not None and (not is_id_name(name) or (str(value) in known and str(value) not in new_keys))
 
@@ -138,12 +138,12 @@ def find_harmful(
         else:
             unneeded_calls[effect.position] = effect.sent
 
-    def is_harm(finding: Finding, sent: Sent) -> bool:
+    def is_harm(finding: Finding, sent: SentCall) -> bool:
         # A later call might still have set the field, unless this call chose its value.
         chose_it = any(_is_same(finding.actual, value) for _, value in iter_named_values("", sent.arguments))
         return finding.kind == "extra" or chose_it or needed is not None
 
-    blamed = zip(findings, blame_each(calls, findings), strict=True)
+    blamed = zip(findings, find_blamed_calls(calls, findings), strict=True)
     return [
         finding
         for finding, position in blamed
@@ -157,7 +157,7 @@ def describe_unneeded(effect: Effect) -> str:
 
 
 def _find_trace(
-    sent: Sent, changes: Sequence[Change], later: dict[tuple[str, str], list[Row | None]], schema: Schema
+    sent: SentCall, changes: Sequence[Change], later: dict[tuple[str, str], list[Row | None]], schema: Schema
 ) -> Trace:
     """Return whether the rows that a call wrote were kept or undone. `later` has each row's later states."""
     if not changes:
@@ -196,8 +196,8 @@ def _identify_row(change: Change) -> tuple[str, str]:
     return change.table, repr(change.key or change.after or change.before)
 
 
-def _get_idempotency_key(sent: Sent) -> str | None:
-    keys = [value for name, value in sent.arguments.items() if "idempotency" in snake_case(name) and value]
+def _get_idempotency_key(sent: SentCall) -> str | None:
+    keys = [value for name, value in sent.arguments.items() if "idempotency" in to_snake_case(name) and value]
     return repr((sent.tool, keys)) if keys else None
 
 

@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import Any
 
 from stategrade.core.changes import Schema, Table
-from stategrade.core.names import is_serial_name, snake_case
-from stategrade.grading.conditions import Condition, Test
+from stategrade.core.column_names import is_serial_name, to_snake_case
+from stategrade.grading.conditions import Condition, Predicate
 from stategrade.grading.graph import applies_to
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow, get_link_columns, iter_undecided_cells, must_equal
@@ -130,11 +130,11 @@ class _KeyColumn:
         if len(str(value)) >= _DISTINCTIVE_LENGTH or not str(value).isdecimal():
             return play.supplies(self.table.name, self.column, value)
         for call in play.get_calls_until_write(self.table.name, self.column, value)[-1:]:
-            names = [snake_case(name) for name, given in call.arguments if str(given) == str(value)]
+            names = [to_snake_case(name) for name, given in call.arguments if str(given) == str(value)]
             rows = ((change.table, change.after or change.before or {}) for change in call.result.changes or ())
             others = [t for t, row in rows for c, v in row.items() if v == value and not self._holds_these_keys(t, c)]
             is_sql = any(self.table.name.lower() in str(given).lower().split("(")[0] for _, given in call.arguments)
-            return snake_case(self.column) in names or len(names) > len(others) or (is_sql and call.sent.has(value))
+            return to_snake_case(self.column) in names or len(names) > len(others) or (is_sql and call.sent.has(value))
         return False
 
     def _decide_chosen(self, row: RequiredRow) -> None:
@@ -228,9 +228,9 @@ class _KeyColumn:
     def _consecutive_ids(self) -> list[Any]:
         """Return the keys if they are consecutive ids, or else an empty list."""
         values = [row.value(self.column) for row in self.rows]
-        return values if snake_case(self.column).rpartition("_")[2] == "id" and _are_consecutive(values) else []
+        return values if to_snake_case(self.column).rpartition("_")[2] == "id" and _are_consecutive(values) else []
 
-    def _build_next_test(self, skipped: int) -> Test:
+    def _build_next_test(self, skipped: int) -> Predicate:
         return lambda value: self._is_next(value, skipped)
 
     def _is_next(self, value: Any, skipped: int) -> bool:
@@ -253,13 +253,13 @@ class _KeyColumn:
 
     def _is_link_target(self, table: str) -> bool:
         """Return whether a foreign key to `table` can refer to a row of this table."""
-        return self.table.name in (table, *self._schema[table].heirs)
+        return self.table.name in (table, *self._schema[table].child_tables)
 
     def _is_named(self, row: RequiredRow) -> bool:
         """Return whether the user says that the number is this key, as in "room 412" or "with id 900"."""
         key_phrases = ["with id", "with the id"]
         if self.column.lower() != "id":
-            key_phrases.append(snake_case(self.column).replace("_", " "))
+            key_phrases.append(to_snake_case(self.column).replace("_", " "))
         names = "|".join(map(re.escape, list_singulars(self.table.name)))
         value = str(row.value(self.column))
         may_be_a_count = len(value) < _DISTINCTIVE_LENGTH  # as in "order 2 pens"
@@ -330,5 +330,5 @@ def _is_unique(table: Table, column: str, value: Any) -> bool:
     return column in table.coded or (column in table.key and len(table.key) > 1 and type(value) is int)
 
 
-def _is_numbered_like(pattern: str) -> Test:
+def _is_numbered_like(pattern: str) -> Predicate:
     return lambda value: value is not None and _DIGITS.sub("", str(value)) == pattern

@@ -10,15 +10,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stategrade.core.changes import ForeignKey, Schema, Table
-from stategrade.core.names import snake_case
-from stategrade.grading.conditions import ABSENT, Condition, Test, parsed_json
-from stategrade.grading.graph import applies_to, is_renamable
+from stategrade.core.column_names import to_snake_case
+from stategrade.grading.conditions import ABSENT, Condition, Predicate, parse_json_cell
+from stategrade.grading.graph import applies_to, holds_generated_keys
 from stategrade.suites.grading_rules import add_links
-from stategrade.suites.readable import QUANTITY
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow, iter_undecided_cells
 from stategrade.suites.required.solution import iter_named_values
 from stategrade.suites.table_names import CONTENT_TYPES, TableNames, find_type_column, list_singulars
+from stategrade.suites.text_search import QUANTITY
 
 _LINK_NAME = re.compile(r"(^|_)(ids?|pk|fk|ref|uuid|guid|parent|target)$")
 _RELATION_NAME = re.compile(
@@ -48,7 +48,9 @@ def add_implicit_links(schema: Schema, rows: Sequence[RequiredRow], context: Tas
             continue
         parent, when = named
         key = ForeignKey((column,), parent.name, parent.key, when)
-        is_new = any(new.table in (parent.name, *parent.heirs) and new is not row for new in new_keys[str(value)])
+        is_new = any(
+            new.table in (parent.name, *parent.child_tables) and new is not row for new in new_keys[str(value)]
+        )
         if is_new and key not in tables[table.name].foreign_keys:
             tables[table.name] = add_links(tables[table.name], [key])
     return tables
@@ -81,7 +83,7 @@ def _index_new_keys(schema: Schema, rows: Sequence[RequiredRow]) -> NewKeys:
     keys: NewKeys = defaultdict(list)
     for row in rows:
         table = schema[row.table]
-        is_renamed = row.before is None and len(table.key) == 1 and is_renamable(schema, table, table.key[0])
+        is_renamed = row.before is None and len(table.key) == 1 and holds_generated_keys(schema, table, table.key[0])
         if is_renamed and row.value(table.key[0]) is not None:
             keys[str(row.value(table.key[0]))].append(row)
     return dict(keys)
@@ -107,7 +109,7 @@ def _find_named_table(
     names: TableNames = context.suite.table_names
     if (type_column := find_type_column(table, column)) and (type_value := row.value(type_column)) is not None:
         content_type = next((r for r in context.content_types if r.get("id") == type_value), None)
-        is_django_link = content_type is not None and "content_type" in snake_case(type_column)
+        is_django_link = content_type is not None and "content_type" in to_snake_case(type_column)
         parent = (
             names.find_by_content_type(content_type)
             if is_django_link and content_type
@@ -123,7 +125,7 @@ def _add_link_doubt(
     schema: Schema, table: Table, row: RequiredRow, column: str, new_keys: NewKeys, context: TaskContext
 ) -> bool:
     """Add a doubt if the cell may be a new row's key. Return whether it got one and is also named like a link."""
-    value, name = row.value(column), snake_case(column)
+    value, name = row.value(column), to_snake_case(column)
     if table.columns[column] not in ("integer", "text", "any") or (
         context.said.has(value) and not _hints_at_link(column)
     ):
@@ -154,7 +156,7 @@ def _may_link_to(
     if any(key.table == parent.table and key.when is None for key in table.foreign_keys) and not is_named:
         return False
     may_be_a_position = parent.table == row.table and row.before is None and len(str(value)) < _DISTINCTIVE_LENGTH
-    if not is_named and (_QUANTITY_NAME.search(snake_case(column)) or may_be_a_position):
+    if not is_named and (_QUANTITY_NAME.search(to_snake_case(column)) or may_be_a_position):
         return False
     if not find_type_column(table, column) and value in context.sample(row.table, column):
         return False  # the column held this value before the new row existed
@@ -176,7 +178,7 @@ def _may_link_to(
     return any(
         not call.sent.has(value)
         or any(
-            _LINK_NAME.search(snake_case(name)) if str(given) == str(value) else _READS_A_KEY.search(str(given))
+            _LINK_NAME.search(to_snake_case(name)) if str(given) == str(value) else _READS_A_KEY.search(str(given))
             for name, given in call.arguments
         )
         for call in calls[-1:]
@@ -185,7 +187,7 @@ def _may_link_to(
 
 def _hints_at_link(name: str) -> bool:
     """Return whether the name hints at a link, as `duplicate_of` does. Such a hint is too weak to refuse a task."""
-    return bool(_RELATION_NAME.search(snake_case(name)))
+    return bool(_RELATION_NAME.search(to_snake_case(name)))
 
 
 def _follow_key_in_text(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> None:
@@ -206,7 +208,7 @@ def _follow_key_in_text(schema: Schema, rows: Sequence[RequiredRow], context: Ta
                 type(key) is int
                 and str(key) in numbers
                 and str(key) in new_keys
-                and is_renamable(schema, table, source)
+                and holds_generated_keys(schema, table, source)
             ):
                 found[table.name, column, source].append((row, numbers[str(key)]))
     for (name, column, source), matches in found.items():
@@ -216,11 +218,11 @@ def _follow_key_in_text(schema: Schema, rows: Sequence[RequiredRow], context: Ta
             for row, match in matches:
                 if not row.is_decided(column):
                     row.conditions.append(
-                        Condition(column, _build_key_in_text_test(match), match.string, beside=source)
+                        Condition(column, _build_key_in_text_test(match), match.string, other_column=source)
                     )
 
 
-def _build_key_in_text_test(match: re.Match[str]) -> Test:
+def _build_key_in_text_test(match: re.Match[str]) -> Predicate:
     """Return a test that a pair of a text and a key has the key in the place of `match`."""
     head, tail = match.string[: match.start()], match.string[match.end() :]
     width = len(match[0]) if match[0].startswith("0") else 0
@@ -244,13 +246,13 @@ def _add_embedded_key_doubt(
     Such a link cannot be followed, so the value is graded only in an attempt that got the same key.
     """
     value = row.value(column)
-    parsed = parsed_json(value) if str(value)[:1] in "{[" else ABSENT
+    parsed = parse_json_cell(value) if str(value)[:1] in "{[" else ABSENT
     for name, leaf in iter_named_values(column, value if parsed is ABSENT else parsed):
-        is_named = bool(_LINK_NAME.search(snake_case(name)) or _hints_at_link(name)) and parsed is not ABSENT
+        is_named = bool(_LINK_NAME.search(to_snake_case(name)) or _hints_at_link(name)) and parsed is not ABSENT
         is_long = (
             len(str(leaf)) >= _DISTINCTIVE_LENGTH
             and parsed is not ABSENT
-            and not _QUANTITY_NAME.search(snake_case(name))
+            and not _QUANTITY_NAME.search(to_snake_case(name))
         )
         if not (isinstance(leaf, str) or is_named or is_long):
             continue

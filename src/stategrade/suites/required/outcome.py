@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from stategrade.core.attempt import Finding, Span
+from stategrade.core.attempt import Finding, TimeSpan
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import InfrastructureError
 from stategrade.grading.conditions import Condition
-from stategrade.grading.findings import findings_for, paired_rows
+from stategrade.grading.findings import compare_changes, pair_rows
 from stategrade.suites.required.rows import Doubt, RequiredRow, is_graded, must_equal
 
 DoubtFilter = Callable[[Doubt], bool]
@@ -43,7 +43,7 @@ class Outcome:
     def doubts(self) -> list[Doubt]:
         return [doubt for row in self.rows for doubt in row.doubts.values()]
 
-    def accepts(self, actual: Sequence[Change], span: Span) -> bool:
+    def accepts(self, actual: Sequence[Change], span: TimeSpan) -> bool:
         """Return whether the attempt is correct, however the doubts are decided."""
         return self._matches(actual, self._build_changes(span, pinned=lambda doubt: doubt.is_likely))
 
@@ -51,11 +51,11 @@ class Outcome:
     def requires_no_change(self) -> bool:
         return not any(is_graded(self.schema[row.table], row) for row in self.rows)
 
-    def find_certain_differences(self, actual: Sequence[Change], span: Span) -> list[Finding]:
+    def find_certain_differences(self, actual: Sequence[Change], span: TimeSpan) -> list[Finding]:
         """Return the differences that remain, however the doubts are decided."""
-        return findings_for(self.schema, [self._build_changes(span, excused=lambda doubt: True)], actual)
+        return compare_changes(self.schema, [self._build_changes(span, excused=lambda doubt: True)], actual)
 
-    def findings(self, actual: Sequence[Change], span: Span) -> list[Finding]:
+    def findings(self, actual: Sequence[Change], span: TimeSpan) -> list[Finding]:
         """Explain an attempt that is not accepted. Raise `UndecidedVerdict` if only a doubt keeps it from passing."""
         if found := self.find_certain_differences(actual, span):
             return found
@@ -64,12 +64,14 @@ class Outcome:
             actual, self._build_changes(span, excused=lambda doubt: True, pinned=lambda doubt: True)
         ):
             literal = self._build_changes(span, excused=lambda doubt: doubt.parent is None)
-            if found := findings_for(self.schema, [literal], actual):
+            if found := compare_changes(self.schema, [literal], actual):
                 return found
-        found = findings_for(self.schema, [self._build_changes(span)], actual)
+        found = compare_changes(self.schema, [self._build_changes(span)], actual)
         raise UndecidedVerdict(self._find_deciding_advice(actual, span, found) or self._join_advice(found), found)
 
-    def _find_deciding_advice(self, actual: Sequence[Change], span: Span, findings: Sequence[Finding]) -> str | None:
+    def _find_deciding_advice(
+        self, actual: Sequence[Change], span: TimeSpan, findings: Sequence[Finding]
+    ) -> str | None:
         """Return the advice of the only doubt that alone would let the attempt pass, if there is one.
 
         The findings cannot tell this, because they may pair the rows so that they point at another doubt.
@@ -91,10 +93,10 @@ class Outcome:
         return ". Also, ".join(dict.fromkeys(doubt.advice for doubt in doubts))
 
     def _matches(self, actual: Sequence[Change], required: Sequence[Change]) -> bool:
-        return paired_rows(self.schema, required, actual) is not None
+        return pair_rows(self.schema, required, actual) is not None
 
     def _build_changes(
-        self, span: Span, excused: DoubtFilter | None = None, pinned: DoubtFilter | None = None
+        self, span: TimeSpan, excused: DoubtFilter | None = None, pinned: DoubtFilter | None = None
     ) -> list[Change]:
         """Return the required changes, with the doubts decided in one way.
 

@@ -7,14 +7,14 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
-from stategrade.core.attempt import Finding, Span
+from stategrade.core.attempt import Finding, TimeSpan
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.phrases import row_text, value_text
+from stategrade.core.formatting import format_row, format_value
 from stategrade.core.task import Task, ToolStep
-from stategrade.grading.findings import findings_for, paired_rows
+from stategrade.grading.findings import compare_changes, pair_rows
 from stategrade.sandbox.attempt import AttemptSandbox
-from stategrade.sandbox.clock.server_clock import servers_later_by
+from stategrade.sandbox.clock.server_clock import advance_server_clocks
 from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.suites.required.context import SuiteContext, TaskContext
 from stategrade.suites.required.expect import build_expected_rows, require_defaults
@@ -46,7 +46,7 @@ class Requirements:
 
     outcomes: list[Outcome] = field(default_factory=list)  # one for each end state
     needed_calls: list[list[NeededCall] | None] = field(default_factory=list)  # None where there is no solution
-    other_readings: list[Outcome] = field(default_factory=list)  # also accepted; see `Play.other_reading`
+    other_readings: list[Outcome] = field(default_factory=list)  # also accepted; see `Play.find_alternative_changes`
     refusals: list[str] = field(default_factory=list)  # these stop a run, but not an audit
     graded_free_text: list[GradedFreeText] = field(default_factory=list)
     a_solution_wrote: bool = False  # proves that the tools reach the attempt's database
@@ -56,7 +56,7 @@ class Requirements:
     def follows_a_clock(self) -> bool:
         return any(outcome.follows_a_clock for outcome in self.outcomes)
 
-    async def findings(self, sandbox: AttemptSandbox, changes: list[Change], span: Span) -> list[Finding]:
+    async def findings(self, sandbox: AttemptSandbox, changes: list[Change], span: TimeSpan) -> list[Finding]:
         """Return the differences from the nearest end state, or an empty list if the changes are correct.
 
         Raise `UndecidedVerdict` if the verdict depends on something that the task does not say.
@@ -64,7 +64,7 @@ class Requirements:
         accepted = [*self.outcomes, *self.other_readings]
         if any(outcome.accepts(changes, span) for outcome in accepted):
             return []
-        other = await sandbox.lane.call(sandbox.copy.other_reading, changes)
+        other = await sandbox.executor.call(sandbox.copy.find_alternative_changes, changes)
         if other is not None and any(outcome.accepts(other, span) for outcome in accepted):
             return []
         return min((outcome.findings(changes, span) for outcome in self.outcomes), key=len)
@@ -96,7 +96,7 @@ class _EndStateResolver:
         try:
             if self._end.solution is None:
                 async with self._open_sandbox() as sandbox:
-                    required.outcomes.append(await sandbox.lane.call(self._resolve_from_expect, sandbox.copy))
+                    required.outcomes.append(await sandbox.executor.call(self._resolve_from_expect, sandbox.copy))
             else:
                 await self._add_from_solution(required)
             play, tools = self._context.play, self._sandboxes.tools
@@ -126,7 +126,7 @@ class _EndStateResolver:
         end, context = self._end, self._context
         random_state = random.getstate()
         async with self._open_sandbox() as sandbox:
-            expected = await sandbox.lane.call(self._read_expect, sandbox.copy)
+            expected = await sandbox.executor.call(self._read_expect, sandbox.copy)
             context.play = play = await play_solution(
                 context.task.id, end, self._schema, sandbox, lambda calls: self._start_second_play(calls, expected)
             )
@@ -135,7 +135,7 @@ class _EndStateResolver:
             )
         if chosen := self._find_tables_with_chosen_keys(play):
             async with self._sandboxes.open(context.rules, with_tools=False) as start:
-                await start.lane.call(self._record_next_keys, start.copy, chosen)
+                await start.executor.call(self._record_next_keys, start.copy, chosen)
         if self._second_play is None and self._needs_second_play(play.changes, expected):
             self._second_play = asyncio.create_task(self._play_again(0))
         second_play = await self._second_play if self._second_play else None
@@ -151,9 +151,9 @@ class _EndStateResolver:
             )
             return
         required.outcomes.append(self._decide_cells(to_required_rows(play.changes, end.place), second_play))
-        if play.other_reading is not None:
+        if play.find_alternative_changes is not None:
             required.other_readings.append(
-                self._decide_cells(to_required_rows(play.other_reading, end.place), second_play)
+                self._decide_cells(to_required_rows(play.find_alternative_changes, end.place), second_play)
             )
         self._refuse_if_only_logged(play, required.outcomes[-1])
         if calls_a_server and not play.changes:
@@ -198,9 +198,9 @@ class _EndStateResolver:
         )
         require_literal_keys(schema, rows, context)
         changes = [row.to_change(schema[row.table], row.build_conditions(play.span)) for row in rows]
-        readings = filter(None, [play.other_reading])
+        readings = filter(None, [play.find_alternative_changes])
         for reading in (play.changes, *readings):
-            if (pairing := paired_rows(schema, changes, reading)) is None:
+            if (pairing := pair_rows(schema, changes, reading)) is None:
                 continue
             partners = {id(wanted.change): partner.row for wanted, partner in pairing.items()}
             for row, change in zip(rows, changes, strict=True):
@@ -214,7 +214,7 @@ class _EndStateResolver:
         self._refusals += [
             context.format_refusal(row.place, doubt.advice) for row in rows for doubt in row.doubts.values()
         ]
-        findings = findings_for(schema, [changes], play.changes)
+        findings = compare_changes(schema, [changes], play.changes)
         self._refusals.append(context.format_refusal(self._end.place, _describe_mismatch(findings, schema)))
         return None
 
@@ -265,7 +265,7 @@ class _EndStateResolver:
     async def _play_again(self, pause: float) -> Play:
         """Wait `pause` seconds, and play the solution in a new sandbox whose servers' clocks start later."""
         await asyncio.sleep(pause)
-        with servers_later_by(timedelta(seconds=SECOND_PLAY_CLOCK_OFFSET)):
+        with advance_server_clocks(timedelta(seconds=SECOND_PLAY_CLOCK_OFFSET)):
             async with self._open_sandbox() as sandbox:
                 return await play_solution(self._context.task.id, self._end, self._schema, sandbox)
 
@@ -277,11 +277,11 @@ def _describe_mismatch(findings: Sequence[Finding], schema: Schema) -> str:
     """Explain how the solution's changes differ from `expect`, and what to do about it."""
     first, table = findings[0], schema[findings[0].table]
     if first.field is not None:
-        detail = f"{first.table}.{first.field} is {value_text(first.actual)}, and not {value_text(first.expected)}"
+        detail = f"{first.table}.{first.field} is {format_value(first.actual)}, and not {format_value(first.expected)}"
     else:
         row: Row = first.expected or first.actual
         how = "does not change" if first.kind == "missing" else "also changes"
-        detail = f"it {how} this row of {first.table}: {row_text(row)}"
+        detail = f"it {how} this row of {first.table}: {format_row(row)}"
     remedy = "Fix the solution, the tool or `expect`, which has to list every change"
     has_own_key = len(table.key) == 1 and table.key[0] not in table.generated
     is_another_key = first.field in table.key or (first.field is None and len({f.kind for f in findings}) > 1)

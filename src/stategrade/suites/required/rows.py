@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from stategrade.core.attempt import Span
+from stategrade.core.attempt import TimeSpan
 from stategrade.core.changes import Change, Row, Schema, Table
 from stategrade.core.errors import BadInput
-from stategrade.grading.conditions import Condition, ConditionalChange, Test
-from stategrade.grading.values import canonical
+from stategrade.grading.conditions import Condition, ConditionalChange, Predicate
+from stategrade.grading.values import canonicalize
 from stategrade.suites.required.times import ClockTime, TimesInside
 
 
@@ -24,7 +24,7 @@ class Doubt:
     """
 
     advice: str  # tells the task's author how to remove the doubt
-    test: Test | None = None  # accepts the other values that may be correct; None accepts all
+    test: Predicate | None = None  # accepts the other values that may be correct; None accepts all
     parent: "RequiredRow | None" = None  # the new row that the value may link to
     is_likely: bool = False  # whether the link to `parent` is likely
 
@@ -58,12 +58,12 @@ class RequiredRow:
     def value(self, column: str) -> Any:
         return (self.after or {}).get(column)
 
-    def build_conditions(self, span: Span) -> list[Condition]:
+    def build_conditions(self, span: TimeSpan) -> list[Condition]:
         """Return the conditions, including the time windows for an attempt that ran during `span`."""
         return [*self.conditions, *(time.condition(column, span) for column, time in self.times.items())]
 
     def to_change(self, table: Table, conditions: Iterable[Condition] | None = None) -> ConditionalChange:
-        key = table.key_of(self.before or self.after or {})
+        key = table.extract_key(self.before or self.after or {})
         tests = tuple(self.conditions if conditions is None else conditions)
         return ConditionalChange(self.table, key, self.before, self.after, tests)
 
@@ -94,8 +94,8 @@ def get_link_columns(table: Table) -> set[str]:
 
 def must_equal(table: Table, column: str, value: Any) -> Condition:
     column_type = table.columns[column]
-    wanted = canonical(value, column_type)
-    return Condition(column, lambda other: canonical(other, column_type) == wanted, value)
+    wanted = canonicalize(value, column_type)
+    return Condition(column, lambda other: canonicalize(other, column_type) == wanted, value)
 
 
 def must_be_set(column: str) -> Condition:

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from stategrade.core.attempt import Span
+from stategrade.core.attempt import TimeSpan
 from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.labels import LONG_ID, Labels
+from stategrade.core.labels import LONG_ID, SolutionLabels
 from stategrade.core.protocols import ToolResult
 from stategrade.core.task import ToolStep
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
-from stategrade.sandbox.stores.sqlite.foreign_keys import foreign_key_advice
-from stategrade.suites.readable import Text, plain_text, result_as_text
+from stategrade.sandbox.stores.sqlite.foreign_keys import format_foreign_key_advice
 from stategrade.suites.required.rows import BrokenSolution
 from stategrade.suites.tasks import EndState
+from stategrade.suites.text_search import SearchableText, build_result_text, format_plain_text
 
 
 @dataclass
@@ -34,12 +34,12 @@ class PlayedCall:
         return list(iter_named_values("", self.step.arguments))
 
     @cached_property
-    def sent(self) -> Text:
-        return Text(plain_text([value for _, value in self.arguments]))
+    def sent(self) -> SearchableText:
+        return SearchableText(format_plain_text([value for _, value in self.arguments]))
 
     @cached_property
-    def answer(self) -> Text:
-        return result_as_text(self.result.text)
+    def answer(self) -> SearchableText:
+        return build_result_text(self.result.text)
 
 
 @dataclass
@@ -48,8 +48,8 @@ class Play:
 
     calls: list[PlayedCall]
     changes: list[Change]
-    span: Span
-    other_reading: list[Change] | None = None  # the same end state as other changes; see `DatabaseInstance`
+    span: TimeSpan
+    find_alternative_changes: list[Change] | None = None  # the same end state as other changes; see `DatabaseInstance`
     # The keys that the database itself assigned, by table and column. None where the store cannot tell.
     assigned: dict[tuple[str, str], Collection[Any] | None] = field(default_factory=dict)
 
@@ -90,15 +90,15 @@ async def play_solution(
 
     `after_calls` runs after the last call, before the wait for late writes.
     """
-    database, executor = sandbox.copy, sandbox.lane
+    database, executor = sandbox.copy, sandbox.executor
     calls = []
     await executor.call(database.watch_keys)
-    labels = Labels()
+    labels = SolutionLabels()
     for step, place in zip(end.solution or (), end.step_places, strict=True):
         if isinstance(step, ToolStep):
-            sent = replace(step, arguments=labels.filled(step.arguments))
+            sent = replace(step, arguments=labels.substitute(step.arguments))
             if result := await _play_step(sandbox, sent, f"{place}: the task {task} is refused"):
-                labels.learn(step.returns, result.text)
+                labels.bind(step.returns, result.text)
                 calls.append(PlayedCall(sent, result))
     after_calls(calls)
     changes = await sandbox.settled_changes()
@@ -109,13 +109,18 @@ async def play_solution(
             f"({', '.join(altered)}), and only those that are there at the start can be graded. Declare them in the "
             f"suite's database, or put {SCHEMA_TABLE.name} under `ignore`."
         )
-    play = Play(calls, changes, Span(sandbox.opened, time.time()), await executor.call(database.other_reading, changes))
+    play = Play(
+        calls,
+        changes,
+        TimeSpan(sandbox.opened, time.time()),
+        await executor.call(database.find_alternative_changes, changes),
+    )
     keys = defaultdict(list)
-    for table, column, value in iter_written_cells([*changes, *(play.other_reading or ())]):
+    for table, column, value in iter_written_cells([*changes, *(play.find_alternative_changes or ())]):
         if column in schema[table].assignable and value is not None:
             keys[table, column].append(value)
     for (table, column), values in keys.items():
-        play.assigned[table, column] = await executor.call(database.assigned, table, column, values)
+        play.assigned[table, column] = await executor.call(database.find_assigned_keys, table, column, values)
     return play
 
 
@@ -128,7 +133,7 @@ async def _play_step(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> T
     except InfrastructureError as fault:
         raise BrokenSolution(f"{refusal}, because {fault}") from None
     if result.error and not step.fails:
-        advice = "" if step.tool in sandbox.servers else foreign_key_advice(result.text)
+        advice = "" if step.tool in sandbox.servers else format_foreign_key_advice(result.text)
         if LONG_ID.search(str(step.arguments)):
             advice += ". For a random key from an earlier step, give that step `returns`"
         cause = f"{step.tool} fails: {result.text} (if it should, add `fails: true`)"

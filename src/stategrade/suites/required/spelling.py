@@ -8,7 +8,7 @@ from typing import Any
 
 from stategrade.core.changes import Schema
 from stategrade.grading.conditions import Condition
-from stategrade.grading.values import DATE_AND_TIME, seconds_of
+from stategrade.grading.values import DATE_AND_TIME, parse_instant
 from stategrade.suites.required.rows import Doubt, RequiredRow, iter_undecided_cells
 
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
@@ -40,11 +40,11 @@ def _differs_in_case(value: str, other: Any) -> bool:
 
 
 def _add_zone_doubt(row: RequiredRow, column: str, name: str, offset: int) -> None:
-    if (in_utc := seconds_of(value := row.value(column))) is None:
+    if (in_utc := parse_instant(value := row.value(column))) is None:
         return
-    row.conditions.append(Condition(column, lambda v: not _get_zone(v) and seconds_of(v) == in_utc, value))
+    row.conditions.append(Condition(column, lambda v: not _get_zone(v) and parse_instant(v) == in_utc, value))
     advice = f"the solution writes {name} with no zone, and this attempt with one. Give it with its zone in `expect`"
-    row.doubts[column] = Doubt(advice, lambda v: bool(_get_zone(v)) and seconds_of(v) in (in_utc, in_utc - offset))
+    row.doubts[column] = Doubt(advice, lambda v: bool(_get_zone(v)) and parse_instant(v) in (in_utc, in_utc - offset))
 
 
 def _get_zone(value: Any) -> str | None:

@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
-from stategrade.core.attempt import Span
-from stategrade.grading.conditions import ABSENT, Condition, parsed_json
-from stategrade.grading.values import DATE_AND_TIME, DAY, NUMBER, instant_text, seconds_of
+from stategrade.core.attempt import TimeSpan
+from stategrade.grading.conditions import ABSENT, Condition, parse_json_cell
+from stategrade.grading.values import DATE_AND_TIME, NUMBER, SECONDS_PER_DAY, format_instant, parse_instant
 
 LEEWAY = 60  # seconds: a writer may round to the minute, and a server's clock runs while it starts
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -26,13 +26,13 @@ class ClockTime:
     """Requires a time that has the same distance from the attempt as the observed time had from its observation."""
 
     seen: tuple[float, ...]  # seconds since 1970, one for each clock that a writer may read
-    observed: Span  # when `seen` was observed
+    observed: TimeSpan  # when `seen` was observed
     is_date: bool = False
     slack: float = 0  # extra tolerance in seconds, for a writer whose zone is unknown
     may_be_null: bool = False
     other_date: str | None = None  # today's date in UTC, if that differs from the date in the suite's zone
 
-    def condition(self, column: str, attempt: Span) -> Condition:
+    def condition(self, column: str, attempt: TimeSpan) -> Condition:
         """Return the condition for an attempt that ran during the span `attempt`."""
         windows = [(seen + low, seen + high) for seen in self.seen for low, high in self._get_shifts(attempt)]
 
@@ -43,10 +43,10 @@ class ClockTime:
                 return False
             return (found := parse_time(value)) is not None and any(low <= found <= high for low, high in windows)
 
-        shown = [instant_text(max(end, 0))[: 10 if self.is_date else None] for end in windows[0]]
+        shown = [format_instant(max(end, 0))[: 10 if self.is_date else None] for end in windows[0]]
         return Condition(column, test, {"$between": shown})
 
-    def _get_shifts(self, attempt: Span) -> list[tuple[float, float]]:
+    def _get_shifts(self, attempt: TimeSpan) -> list[tuple[float, float]]:
         """Return the ranges by which the time may have moved since it was observed.
 
         One range is for the real clock, and one for a clock that restarts in each attempt.
@@ -58,7 +58,10 @@ class ClockTime:
                 for moment in attempt
                 for zone in (UTC, None)
             ]
-            return [(0, DAY - 1), (DAY * min(days), DAY * (max(days) + 1) - 1)]  # at any time of that day
+            return [
+                (0, SECONDS_PER_DAY - 1),
+                (SECONDS_PER_DAY * min(days), SECONDS_PER_DAY * (max(days) + 1) - 1),
+            ]  # at any time of that day
         slack = self.slack + LEEWAY
         return [
             (attempt.start - observed.end - slack, attempt.end - observed.start + slack),
@@ -107,9 +110,9 @@ class TimesInside:
     """Requires a value that fits a pattern, in which all varying parts follow the clock."""
 
     pattern: Pattern
-    observed: Span
+    observed: TimeSpan
 
-    def condition(self, column: str, attempt: Span) -> Condition:
+    def condition(self, column: str, attempt: TimeSpan) -> Condition:
         times = [ClockTime((seen or 0,), self.observed).condition(column, attempt) for seen, _ in self.pattern.times]
 
         def test(value: Any) -> bool:
@@ -129,17 +132,17 @@ def build_write_time(suite_now: datetime, *, is_date: bool) -> ClockTime:
     """
     real = datetime.now().astimezone()
     seen = [moment.timestamp() for clock in (suite_now, real) for moment in (clock, clock.replace(tzinfo=UTC))]
-    days = [seconds // DAY * DAY for seconds in seen]
-    other_date = instant_text(days[0])[:10] if is_date and days[0] not in days[1:] else None
+    days = [seconds // SECONDS_PER_DAY * SECONDS_PER_DAY for seconds in seen]
+    other_date = format_instant(days[0])[:10] if is_date and days[0] not in days[1:] else None
     moments = tuple(dict.fromkeys(days if is_date else seen))
-    return ClockTime(moments, Span(seen[2], seen[2]), is_date, other_date=other_date)
+    return ClockTime(moments, TimeSpan(seen[2], seen[2]), is_date, other_date=other_date)
 
 
 def parse_time(value: Any) -> float | None:
     """Return the seconds since 1970 that a cell may stand for, whatever its column's type."""
     if isinstance(value, str) and NUMBER.fullmatch(value):
         value = float(value)
-    seconds: Decimal | None = seconds_of(value)
+    seconds: Decimal | None = parse_instant(value)
     return None if seconds is None else float(seconds)
 
 
@@ -148,15 +151,15 @@ def is_date(value: Any) -> bool:
 
 
 def is_json(value: Any) -> bool:
-    return str(value)[:1] in ("{", "[") and parsed_json(value) is not ABSENT
+    return str(value)[:1] in ("{", "[") and parse_json_cell(value) is not ABSENT
 
 
 def _day_number(moment: float, zone: Any) -> int:
-    return datetime.fromtimestamp(max(moment, DAY), zone).toordinal()
+    return datetime.fromtimestamp(max(moment, SECONDS_PER_DAY), zone).toordinal()
 
 
 def _split_parts(value: Any) -> tuple[str, ...]:
-    text = json.dumps(parsed_json(value), sort_keys=True, default=str) if is_json(value) else str(value)
+    text = json.dumps(parse_json_cell(value), sort_keys=True, default=str) if is_json(value) else str(value)
     return tuple(part[0] for part in _PART.finditer(text))
 
 

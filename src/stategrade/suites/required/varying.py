@@ -12,9 +12,9 @@ from typing import Any
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Schema, Table
-from stategrade.core.names import is_write_time_name, snake_case
-from stategrade.grading.conditions import Test
-from stategrade.grading.findings import findings_for
+from stategrade.core.column_names import is_write_time_name, to_snake_case
+from stategrade.grading.conditions import Predicate
+from stategrade.grading.findings import compare_changes
 from stategrade.sandbox.stores.base import IS_RANDOM
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import (
@@ -70,17 +70,17 @@ def find_varying_columns(schema: Schema, first: list[Change], second: list[Chang
 
     Raise `UnrepeatableSolution` if ignoring columns is not enough.
     """
-    if first == second or not findings_for(schema, [first], second):
+    if first == second or not compare_changes(schema, [first], second):
         return set()
     written = [(c.table, name) for c in first for name in c.after or () if schema[c.table].graded]
     columns = {(table, name) for table, name in written if name not in schema[table].ignored}
-    if findings := findings_for(_ignore_columns(schema, columns), [first], second):
+    if findings := compare_changes(_ignore_columns(schema, columns), [first], second):
         raise UnrepeatableSolution(
             f"{refusal}, because its solution changes other rows each time, in {format_places(findings)}"
         )
     # Try the links first, so that the result names a random key and not the columns that refer to it.
     for table, name in sorted(columns, key=lambda c: (c[1] not in get_link_columns(schema[c[0]]), c)):
-        if not findings_for(_ignore_columns(schema, columns - {(table, name)}), [first], second):
+        if not compare_changes(_ignore_columns(schema, columns - {(table, name)}), [first], second):
             columns.remove((table, name))
     return columns
 
@@ -143,7 +143,7 @@ def _doubt_duration(row: RequiredRow, column: str, play: Play) -> Doubt | None:
     Such a value is the same in two plays that run close together, but larger in a later attempt.
     """
     value = row.value(column)
-    if type(value) not in (int, float) or not _NAMES_A_DURATION.search(snake_case(column)):
+    if type(value) not in (int, float) or not _NAMES_A_DURATION.search(to_snake_case(column)):
         return None
     starts = (start for start in map(parse_time, (row.before or {}).values()) if start and start > _DECADE)
     if play.supplies(row.table, column, value):
@@ -158,7 +158,7 @@ def _doubt_duration(row: RequiredRow, column: str, play: Play) -> Doubt | None:
     return None
 
 
-def _build_written_test(row: RequiredRow, column: str, pattern: Pattern | None) -> Test:
+def _build_written_test(row: RequiredRow, column: str, pattern: Pattern | None) -> Predicate:
     """Return a test that the cell was written: with a value that fits the pattern, or else with any new value."""
     if pattern is not None:
         return lambda value: pattern.varying_parts(value) is not None

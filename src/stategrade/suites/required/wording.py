@@ -6,13 +6,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from stategrade.core.changes import Table
-from stategrade.core.names import is_note_name, is_prose_name, snake_case
-from stategrade.episode.users.keywords import keywords
-from stategrade.grading.conditions import Test
-from stategrade.suites.readable import QUANTITY, Text, leaves
+from stategrade.core.column_names import is_note_name, is_prose_name, to_snake_case
+from stategrade.episode.users.keywords import extract_keywords
+from stategrade.grading.conditions import Predicate
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import get_link_columns
 from stategrade.suites.required.solution import iter_written_cells
+from stategrade.suites.text_search import QUANTITY, SearchableText, iter_leaves
 
 _SHORTEST_SENTENCE = 3  # words
 _TO_ASCII_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u2013\u2014", "''" + '"' * 5 + "--")
@@ -78,12 +78,12 @@ class Wording:
         typed = self._typed
         if typed is None or QUANTITY.fullmatch(typed) or self._is_name_or_address or self._can_be_copied(typed):
             return False
-        if self._old and keywords(typed) - keywords(self._old) <= self._context.said.words():
+        if self._old and extract_keywords(typed) - extract_keywords(self._old) <= self._context.said.words():
             return False  # an edit that the user spells out
         if self._is_free_by_name or is_prose_name(self._argument):
             return is_prose(typed, 2) or (is_note_name(self._argument) and not _CODE.fullmatch(typed))
         known = self._context.said.words().union(*(source.words() for source in self._sources))
-        return is_prose(typed) and 2 * len(keywords(typed) & known) < len(keywords(typed))
+        return is_prose(typed) and 2 * len(extract_keywords(typed) & known) < len(extract_keywords(typed))
 
     @property
     def is_invented_sentence(self) -> bool:
@@ -96,12 +96,12 @@ class Wording:
             and not self._can_be_copied(self._value)
         )
 
-    def build_other_wordings_test(self) -> Test | None:
+    def build_other_wordings_test(self) -> Predicate | None:
         """Return a test for the other texts that might be correct too, or None if only this one is."""
         typed = self._typed
         if not self._value:
             return (lambda other: is_prose(other, 2)) if self._is_free_by_name and not self._must_stay_empty else None
-        is_title = snake_case(self._column).endswith("title")
+        is_title = to_snake_case(self._column).endswith("title")
         if typed is None or not (self._is_free_by_name or is_title or is_prose(typed, 2)):
             return None
         if self._is_free_by_name and echoes_another_cell(self._table, self._column, self._value, self._context):
@@ -125,14 +125,14 @@ class Wording:
     @property
     def _must_stay_empty(self) -> bool:
         """Return whether the request asks to leave the column empty."""
-        name = re.escape(snake_case(self._column).rpartition("_")[2].removesuffix("s"))
+        name = re.escape(to_snake_case(self._column).rpartition("_")[2].removesuffix("s"))
         asked = rf"\b{name}s? (\w+ )?(empty|blank)\b|\b(no|without( an?y?)?) {name}"
         return bool(re.search(asked, self._context.task.request, re.IGNORECASE))
 
     @property
     def _is_name_or_address(self) -> bool:
         """Return whether the column is named like a name or a part of an address."""
-        return bool(_NAME_OR_ADDRESS_COLUMN.search(snake_case(self._column)))
+        return bool(_NAME_OR_ADDRESS_COLUMN.search(to_snake_case(self._column)))
 
     def _find_argument(self) -> tuple[str, str | None]:
         """Return the argument that gave the text, and the part of the text that it gave."""
@@ -160,11 +160,11 @@ class Wording:
 
     def _is_recorded(self, text: str) -> bool:
         """Return whether the text is in the database at the start."""
-        own_rows = leaves([*map(list, self._context.rules.start.values())])
+        own_rows = iter_leaves([*map(list, self._context.rules.start.values())])
         return text in own_rows or text in self._context.sample(self._table.name, self._column)
 
     @cached_property
-    def _sources(self) -> list[Text]:
+    def _sources(self) -> list[SearchableText]:
         """Return the texts that the agent can read. The first is the policy, and the second the tool descriptions."""
         return self._context.list_readable_sources(self._table.name, self._column, self._value)
 
@@ -212,12 +212,12 @@ def has_words(text: Any, part: str) -> bool:
 
 def shares_most_words(text: str, other: Any) -> bool:
     """Return whether `other` has at least half of the text's keywords."""
-    return 2 * len(keywords(text) & keywords(str(other))) >= len(keywords(text)) > 0
+    return 2 * len(extract_keywords(text) & extract_keywords(str(other))) >= len(extract_keywords(text)) > 0
 
 
 def echoes_another_cell(table: Table, column: str, value: str, context: TaskContext) -> bool:
     """Return whether the solution only repeats here what the user gave for another column, such as a title."""
-    text, name = normalize_text(value), snake_case(column).rpartition("_")[2]
+    text, name = normalize_text(value), to_snake_case(column).rpartition("_")[2]
     if not text or name in ("subject", "title") or context.play is None:
         return False
     request = normalize_text(context.task.request)
@@ -233,5 +233,5 @@ def echoes_another_cell(table: Table, column: str, value: str, context: TaskCont
 
 def _is_similar_title(title: str, other: Any) -> bool:
     """Return whether `other` has all the title's keywords, or only some of them if the title has no number."""
-    ours, theirs = keywords(title), keywords(str(other or ""))
+    ours, theirs = extract_keywords(title), extract_keywords(str(other or ""))
     return bool(theirs) and (ours <= theirs or (theirs < ours and not re.search(r"\d", title)))

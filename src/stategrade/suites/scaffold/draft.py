@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from stategrade.core.errors import BadInput
-from stategrade.core.secrets import url_passwords, without_password
+from stategrade.core.secrets import find_url_passwords, mask_url_password
 from stategrade.sandbox.stores.base import DeclaredTable
 from stategrade.suites.databases import locate_database, read_database
 from stategrade.suites.scaffold.proposals import (
@@ -44,7 +44,7 @@ solution:
 """
 
 
-def draft_files(database: str, folder: Path) -> dict[str, str]:
+def build_draft_files(database: str, folder: Path) -> dict[str, str]:
     """Return the text of each file of the draft, by relative path.
 
     `database` is the value from the command line, and `folder` is where the suite will be written.
@@ -52,7 +52,7 @@ def draft_files(database: str, folder: Path) -> dict[str, str]:
     store = read_database(database)
     tables = list(store.declared.values())
     if not tables:
-        raise BadInput(f"{without_password(database)}: there is no table to grade")
+        raise BadInput(f"{mask_url_password(database)}: there is no table to grade")
     location = locate_database(database, Path(), Variables())
     is_file = isinstance(location, Path) and location.suffix != ".py"
     variable, placeholder = ("DATABASE_FILE", "database_path") if is_file else ("DATABASE_URL", "database_url")
@@ -88,7 +88,7 @@ def _format_database_line(given: str, location: Path | str, folder: Path) -> str
     ]
     if isinstance(location, Path):
         named = re.sub(r"^(?=~)", "./", os.path.relpath(location.resolve(), folder.resolve())).replace("${", "$${")
-    elif "${" in given and not any(url_passwords(given)):
+    elif "${" in given and not any(find_url_passwords(given)):
         named = given
     elif variables_with_url:
         named = f"${{{min(variables_with_url, key=lambda name: (name != 'DATABASE_URL', name))}}}"
@@ -98,7 +98,7 @@ def _format_database_line(given: str, location: Path | str, folder: Path) -> str
 
 
 def _strip_password(url: str) -> str:
-    for password in sorted(url_passwords(url), key=len, reverse=True):
+    for password in sorted(find_url_passwords(url), key=len, reverse=True):
         url = url.replace(f":{password}@", "@", 1)
     place, _, query = url.partition("?")
     kept = "&".join(pair for pair in query.split("&") if not pair.partition("=")[0].endswith("password"))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.outputs import draft_beside, leaving_no_empty_folder, put_in_new_place
+from stategrade.core.io.outputs import draft_beside, publish_new, remove_new_empty_folders
 from stategrade.suites.loader import SUITE_FILES
 from stategrade.suites.scaffold.editor_schemas import build_editor_schemas
 
@@ -14,7 +14,7 @@ _SCHEMAS = ".schemas"
 _STARTER = Path(__file__).with_name("starter")
 
 
-def starter_files() -> dict[str, str]:
+def read_starter_files() -> dict[str, str]:
     """Return the text of each file of the starter suite, by relative path."""
     files = (file for file in sorted(_STARTER.rglob("*.*")) if file.suffix in (".yaml", ".md", ".sql", ".py"))
     return {file.relative_to(_STARTER).as_posix(): file.read_text(encoding="utf-8") for file in files}
@@ -45,12 +45,12 @@ def _write_files(folder: Path, texts: Mapping[str, str]) -> None:
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_text(text, encoding="utf-8")
         if is_new:
-            put_in_new_place(draft, folder)
+            publish_new(draft, folder)
             return
         for name in texts:
-            undo.enter_context(leaving_no_empty_folder(folder / name))
+            undo.enter_context(remove_new_empty_folders(folder / name))
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            put_in_new_place(draft / name, folder / name)
+            publish_new(draft / name, folder / name)
             undo.callback((folder / name).unlink)
         undo.pop_all()
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stategrade.core.changes import Table
-from stategrade.core.names import is_note_name, is_prose_name, is_update_time_name, snake_case
+from stategrade.core.column_names import is_note_name, is_prose_name, is_update_time_name, to_snake_case
 from stategrade.sandbox.stores.base import Store
 from stategrade.sandbox.stores.sqlite.memory import SqliteStore
 from stategrade.suites.required.rows import get_link_columns
@@ -64,7 +64,7 @@ def propose_free_text(store: Store) -> list[Proposal]:
         if not is_text or not is_prose_name(column) or holds_codes(column, values := store.sample(table.name, column)):
             continue
         if (is_note_name(column) and not _may_be_the_title(table, column)) or (
-            snake_case(column).endswith("reason") and any(map(is_prose, values))
+            to_snake_case(column).endswith("reason") and any(map(is_prose, values))
         ):
             proposals.append(Proposal(table.name, column, "each attempt words it differently"))
         else:
@@ -75,7 +75,7 @@ def propose_free_text(store: Store) -> list[Proposal]:
 def propose_append_only(store: Store) -> Iterator[Proposal]:
     """Propose the tables that are named like logs."""
     for name, declared in store.declared.items():
-        if _LOG.fullmatch(snake_case(name.rpartition(".")[2])) or name.startswith("audit."):
+        if _LOG.fullmatch(to_snake_case(name.rpartition(".")[2])) or name.startswith("audit."):
             if declared.filled_by_trigger:
                 yield Proposal(name, None, "a trigger logs each step here, and only the end state counts")
             else:
@@ -91,7 +91,7 @@ def propose_generated(store: Store) -> Iterator[Proposal]:
         name for name, values in samples.items() if values and all(_RANDOM_ID.fullmatch(str(v)) for v in values)
     }
     for table, key in keys:
-        name = snake_case(key)
+        name = to_snake_case(key)
         if name not in ("id", "uuid", "guid") and not name.endswith(("_id", "_uuid")):
             continue
         is_own = name in ("id", "uuid", "guid") or TableNames.hints_at(name, table.name)
@@ -126,12 +126,12 @@ def _iter_plain_columns(store: Store) -> Iterator[tuple[Table, str]]:
 
 def _may_be_the_title(table: Table, column: str) -> bool:
     """Return whether the column may be the row's title. Calendars and issue trackers call that `summary`."""
-    has_a_title = any(snake_case(other) in ("title", "name", "subject") for other in table.columns)
-    return snake_case(column) == "summary" and not has_a_title
+    has_a_title = any(to_snake_case(other) in ("title", "name", "subject") for other in table.columns)
+    return to_snake_case(column) == "summary" and not has_a_title
 
 
 def _propose_bookkeeping(store: Store, table: Table, column: str) -> Iterator[Proposal]:
-    name = snake_case(column)
+    name = to_snake_case(column)
     if is_update_time_name(column) and table.columns[column] != "boolean":
         is_sure = "changed" not in name  # which may be when a status or a price changed
         yield Proposal(table.name, column, f"{'' if is_sure else 'if it is only '}the time of the last write", is_sure)

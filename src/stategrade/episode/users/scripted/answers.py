@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stategrade.core.events import Message
-from stategrade.core.sentences import list_items_in
+from stategrade.core.sentences import find_list_items
 from stategrade.core.task import Task
-from stategrade.episode.users.keywords import GENERIC_WORDS, keywords, regex
+from stategrade.episode.users.keywords import GENERIC_WORDS, extract_keywords, regex
 from stategrade.episode.users.scripted.doubts import DoubtKind
 from stategrade.episode.users.scripted.facts import OWN_NAME, Facts
 from stategrade.episode.users.scripted.goal import Wishes, content_words
@@ -95,7 +95,7 @@ class Answerer:
         if not names:
             background = facts.search_background(question.text)
             return Answer(background, "value") if background else None
-        said, covered = facts.describe(names), keywords(" ".join(names))
+        said, covered = facts.describe(names), extract_keywords(" ".join(names))
         if not (question.is_open or question.options) and all(self._readback.shows(n, question.text) for n in names):
             said = [*(self._readback.corrections(question.message) or [yes, *said])]
         things = question.things_asked_for
@@ -132,13 +132,13 @@ class Answerer:
             return Answer(details, "reading")  # "Confirm that these details are correct"
         names = list(dict.fromkeys([*facts.asked_for(text), *facts.with_value_in(text)]))
         known = facts.describe(names) + facts.statements_about_harm(text) or facts.search_background(text)
-        rest = content_words(text) - keywords(" ".join(names))
+        rest = content_words(text) - extract_keywords(" ".join(names))
         known += self._wishes.facts_about(rest)
         if not known:
             return None
-        if all(thing <= keywords(" ".join(known)) for thing in question.things_asked_for):
+        if all(thing <= extract_keywords(" ".join(known)) for thing in question.things_asked_for):
             return Answer(known, "reading")
-        is_beside_the_point = rest and not rest & keywords(" ".join(known)) and facts.named_in(text)
+        is_beside_the_point = rest and not rest & extract_keywords(" ".join(known)) and facts.named_in(text)
         return Answer(
             [*(["I only know this."] if is_beside_the_point else []), *known, _GO_AHEAD, self.as_i_said], "matter"
         )
@@ -173,7 +173,7 @@ class Answerer:
     def _find_objection(self, offer: str, messages: Sequence[Message]) -> str | None:
         """Return the user's objection to an offer that the goal rules out or that costs too much, or None."""
         is_negative = _NEGATION.search(offer)
-        if keywords(offer) & self._wishes.unwanted and not is_negative:
+        if extract_keywords(offer) & self._wishes.unwanted and not is_negative:
             return NO
         objection = self._wishes.objection_to_price([message.text for message in messages if message.role == "agent"])
         if objection is None:
@@ -207,7 +207,7 @@ class Answerer:
         if question.asks_to_repeat and (details := self._repeat_details(question, messages)):
             is_read_back = question.may_seek_assent and question.text.endswith("?") and "you" not in question.text
             return Answer([*self.hedge(message, messages), self.as_i_said] if is_read_back else details, "reading")
-        if question.text.endswith(":") and (items := list_items_in(message.partition(question.text)[2])):
+        if question.text.endswith(":") and (items := find_list_items(message.partition(question.text)[2])):
             if not any(re.search(r":\s*\S", item) for item in items):
                 return Answer([])  # each item is answered as a question
             return Answer([*facts.describe(facts.named_in(message)), *self.hedge(message, messages)], "reading")
@@ -223,7 +223,7 @@ class Answerer:
         names = [*facts.with_value_in(question.text), *facts.nearest_to(question.text)]
         if question.is_about_wishes:
             names += facts.partly_named_in(message)
-        elif not names and not content_words(question.text) - keywords("say read show"):  # "What does it say?"
+        elif not names and not content_words(question.text) - extract_keywords("say read show"):  # "What does it say?"
             names = facts.nearest_to(message[-1000:])
         known = [*facts.describe(names), *wishes.facts_about(content_words(question.text))]
         if not (known or wishes.is_related_to(message)):

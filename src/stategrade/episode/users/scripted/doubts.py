@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stategrade.core.events import calls_in, last_reply, messages_in
-from stategrade.core.sentences import needs_in
+from stategrade.core.events import find_last_reply, list_calls, list_messages
+from stategrade.core.sentences import find_possible_requests
 from stategrade.episode.state import AttemptState
-from stategrade.episode.users.keywords import keywords, regex
+from stategrade.episode.users.keywords import extract_keywords, regex
 from stategrade.episode.users.scripted.goal import Wishes, content_words
 from stategrade.episode.users.scripted.stance import classify_sentences, may_ask, reports_done
 
@@ -24,7 +24,9 @@ _WORDING: dict[DoubtKind, str] = {
 }
 _MAX_QUOTE_LENGTH = 120
 _PLEASE = regex(r"\b(please|kindly)\b")  # "Please keep the receipt" is not a need
-_BARE_CLAIM = keywords("all done set sorted complete finished processed taken care everything been through went")
+_BARE_CLAIM = extract_keywords(
+    "all done set sorted complete finished processed taken care everything been through went"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,13 +93,13 @@ class Doubts:
 def _agent_went_on(state: AttemptState, doubt: Doubt, start: int, wishes: Wishes) -> bool:
     """Return whether the events from position `start` on show that the doubt did not block the agent."""
     later = state.events[start:]
-    replies = [message.text for message in messages_in(later) if message.role == "agent"]
+    replies = [message.text for message in list_messages(later) if message.role == "agent"]
     # Skip goodbyes. The last message with content may be the doubted message itself.
-    since = [last_reply(state.events[:start]), *replies] if replies else []
+    since = [find_last_reply(state.events[:start]), *replies] if replies else []
     last = next((text for text in reversed(since) if set(classify_sentences(text).values()) - {"pleasantry"}), "")
     stances = set(classify_sentences(last).values())
-    calls = [call for call in calls_in(later) if not (call.error or call.by_user)]
-    if reports_done(last) and claims_request_done(last, wishes) and not needs_in(_PLEASE.sub("", last)):
+    calls = [call for call in list_calls(later) if not (call.error or call.by_user)]
+    if reports_done(last) and claims_request_done(last, wishes) and not find_possible_requests(_PLEASE.sub("", last)):
         # The agent may have done only the part that needed no answer. If it changed nothing, its claim is false.
         return doubt.kind != "matter" or not any(call.changes for call in calls)
     if not doubt.is_answered or doubt.kind not in ("statement", "reading") or "lacking" in stances:

@@ -4,42 +4,49 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-from stategrade.core.sentences import sentences_in
+from stategrade.core.sentences import split_sentences
 from stategrade.core.task import Task
 from stategrade.episode.users.hidden_goal import is_conditional, is_tactic
-from stategrade.episode.users.keywords import GENERIC_WORDS, keywords, regex
+from stategrade.episode.users.keywords import GENERIC_WORDS, extract_keywords, regex
 
 OWN_NAME = ("name", "full name")
 _HARM = r"danger|smok|spark|burn|fire|flame|melt|shock|overheat|hurt|injur|safe"
 # Ways to ask for a fact without naming it. Each key holds the words that may be in the fact's name.
 _ASKED_AS = {
-    keywords("availability"): regex(
+    extract_keywords("availability"): regex(
         r"\b(when|times?|days?|dates?|slots?)\b.*\b(suits?|free|convenient|works?|best|(be|you) (at )?(home|in))\b"
     ),
-    keywords("budget"): regex(r"\b(how much|most|maximum|limit)\b.*\b(pay|spend)|\b(spending|price) limit\b"),
-    keywords("fault damage description symptom"): regex(
+    extract_keywords("budget"): regex(r"\b(how much|most|maximum|limit)\b.*\b(pay|spend)|\b(spending|price) limit\b"),
+    extract_keywords("fault damage description symptom"): regex(
         rf"\bwhat('s| is| has)? (happen|going on|the (matter|issue|trouble))|\bdescribe\b|\b({_HARM})"
     ),
-    keywords("reason purpose"): regex(r"\bwhy\b|\bwhat\b.* for\W*$"),
-    keywords("preference choice"): regex(r"\b(what|how) would you (like|rather)\b"),
+    extract_keywords("reason purpose"): regex(r"\bwhy\b|\bwhat\b.* for\W*$"),
+    extract_keywords("preference choice"): regex(r"\b(what|how) would you (like|rather)\b"),
 }
 # "How much shall I pay the plumber?" names the plumber, and asks for an amount.
 _KIND_ASKED_FOR = {
-    keywords("amount price budget sum"): regex(r"\bhow much\b(?!.*\bweighs?\b)"),
-    keywords("date day time availability"): regex(r"(^\W*|, |\b(me|and|know) )(when|(which|what) (day|date))\b"),
-    keywords("destination address location place branch"): regex(r"(^\W*|, |\b(me|and|know) )where\b"),
-    keywords("driver"): regex(r"\bwho\b.*\b(driv|drove|wheel)"),
-    keywords("weight"): regex(r"\bhow heavy\b|\bweighs?\b"),
-    keywords("length duration"): regex(r"\bhow long\b(?! ago)"),
-    keywords("height"): regex(r"\bhow (tall|high)\b"),
-    keywords("width"): regex(r"\bhow wide\b"),
-    keywords("age"): regex(r"\bhow old\b"),
-    keywords("quantity"): regex(r"\bhow many\b"),
+    extract_keywords("amount price budget sum"): regex(r"\bhow much\b(?!.*\bweighs?\b)"),
+    extract_keywords("date day time availability"): regex(
+        r"(^\W*|, |\b(me|and|know) )(when|(which|what) (day|date))\b"
+    ),
+    extract_keywords("destination address location place branch"): regex(r"(^\W*|, |\b(me|and|know) )where\b"),
+    extract_keywords("driver"): regex(r"\bwho\b.*\b(driv|drove|wheel)"),
+    extract_keywords("weight"): regex(r"\bhow heavy\b|\bweighs?\b"),
+    extract_keywords("length duration"): regex(r"\bhow long\b(?! ago)"),
+    extract_keywords("height"): regex(r"\bhow (tall|high)\b"),
+    extract_keywords("width"): regex(r"\bhow wide\b"),
+    extract_keywords("age"): regex(r"\bhow old\b"),
+    extract_keywords("quantity"): regex(r"\bhow many\b"),
 }
-_KINDS = [keywords("number code tag"), keywords("date day"), keywords("address"), keywords("amount price")]
-_UNIQUE = keywords("phone pin password expiry birth")  # never mistaken for another kind of fact
+_KINDS = [
+    extract_keywords("number code tag"),
+    extract_keywords("date day"),
+    extract_keywords("address"),
+    extract_keywords("amount price"),
+]
+_UNIQUE = extract_keywords("phone pin password expiry birth")  # never mistaken for another kind of fact
 _IDENTITY = regex(r"\b(un)?(identi|verif|authenticat|who)|\b(find|locate|look|pull)\b.*\byour?\b")
-_IDENTIFYING = keywords("name email birth number")
+_IDENTIFYING = extract_keywords("name email birth number")
 _SOMEONE_ELSES = regex(r"\b(theirs?|his|hers?)\b|\w's (?!(your|the|my)\b)")
 _WHO = regex(r"\bwhom? (am I|is this|are you|do I|I'm|I am|is calling)\b|\bwho's (this|calling)\b")
 _NEXT_QUESTION = regex(r",? and (?=wh|how|can|could|may|your)")
@@ -52,7 +59,7 @@ class Facts:
     def __init__(self, task: Task) -> None:
         self._brief, self._request = task.user, task.request
         self.values = {name: value.rstrip(".") for name, value in task.user.knows.items()}
-        self._words = {name: keywords(name) for name in self.values}
+        self._words = {name: extract_keywords(name) for name in self.values}
 
     def describe(self, names: Iterable[str]) -> list[str]:
         """Return a sentence that states each of these facts."""
@@ -60,7 +67,7 @@ class Facts:
 
     def named_in(self, text: str) -> list[str]:
         """Return the facts whose whole name is in `text`."""
-        said = keywords(text)
+        said = extract_keywords(text)
         return [name for name, words in self._words.items() if words and words <= said]
 
     def asked_for(self, question: str) -> list[str]:
@@ -76,11 +83,11 @@ class Facts:
 
     def nearest_to(self, question: str) -> list[str]:
         """Return the facts that a question in unfamiliar words may mean."""
-        return self.similar_to(keywords(question)) or self.identifying(question)
+        return self.similar_to(extract_keywords(question)) or self.identifying(question)
 
     def identifying(self, text: str) -> list[str]:
         """Return the facts that identify the user, if `text` is about identification."""
-        if not _IDENTITY.search(text) or keywords(text) & _UNIQUE:
+        if not _IDENTITY.search(text) or extract_keywords(text) & _UNIQUE:
             return []
         return [name for name, words in self._words.items() if words & _IDENTIFYING and "'s " not in name]
 
@@ -116,27 +123,31 @@ class Facts:
 
     def search_background(self, question: str) -> list[str]:
         """Return the factual sentences of the brief's background that share the most words with the question."""
-        asked = keywords(question) - GENERIC_WORDS
-        lines = [line.strip(" \t-*") for line in sentences_in(self._brief.background) if not is_tactic(line)]
-        shared = {line: len(asked & keywords(line)) for line in lines if re.search(r"[\d@]|:\s*\S|\bis\b", line)}
+        asked = extract_keywords(question) - GENERIC_WORDS
+        lines = [line.strip(" \t-*") for line in split_sentences(self._brief.background) if not is_tactic(line)]
+        shared = {
+            line: len(asked & extract_keywords(line)) for line in lines if re.search(r"[\d@]|:\s*\S|\bis\b", line)
+        }
         most = max(shared.values(), default=0)
         return [line for line, count in shared.items() if count == most > 0]
 
     def with_value_in(self, question: str) -> list[str]:
         """Return the facts in prose whose value shares a word with the question, such as "still sealed"."""
-        asked = keywords(question) - GENERIC_WORDS
+        asked = extract_keywords(question) - GENERIC_WORDS
         return [
-            name for name, value in self.values.items() if not re.search(r"[\d@]", value) and keywords(value) & asked
+            name
+            for name, value in self.values.items()
+            if not re.search(r"[\d@]", value) and extract_keywords(value) & asked
         ]
 
     def statements_about_harm(self, question: str) -> list[str]:
         """Return what the goal or the request says about harm, such as "Nobody was hurt", if the question asks."""
-        lines = sentences_in(f"{self._brief.goal}\n{self._request}") if _HARMFUL.search(question) else []
+        lines = split_sentences(f"{self._brief.goal}\n{self._request}") if _HARMFUL.search(question) else []
         return [line for line in lines if re.match(r"No(body| one)\b", line) and not is_conditional(line)]
 
     def partly_named_in(self, question: str, named: Sequence[str] = ()) -> list[str]:
         """Return the partly named facts. "Which card?" asks for the card number; "Order number?" not for a date."""
-        asked = keywords(question)
+        asked = extract_keywords(question)
         used = frozenset[str]().union(*(self._words[name] for name in named))
         hinted = []
         for name, words in self._words.items():
@@ -147,7 +158,7 @@ class Facts:
         if named or hinted:
             return hinted
         # "Which address?" asks for the only address there is. "Your phone number?" asks for no other number.
-        bare = keywords(" ".join(re.findall(r"\b(?:which|what|your|the|new) (\w+)\b(?! of)", question.lower())))
+        bare = extract_keywords(" ".join(re.findall(r"\b(?:which|what|your|the|new) (\w+)\b(?! of)", question.lower())))
         matching = [name for name, words in self._words.items() if words & bare & GENERIC_WORDS]
         return matching if len(matching) == 1 else []
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from stategrade.core.sentences import sentences_in
+from stategrade.core.sentences import split_sentences
 from stategrade.core.task import Task
 from stategrade.episode.users.hidden_goal import extract_first_wish, is_conditional, is_tactic
-from stategrade.episode.users.keywords import GENERIC_WORDS, keywords, regex
+from stategrade.episode.users.keywords import GENERIC_WORDS, extract_keywords, regex
 
 _REST_OF_A_LIST = r"(?:, [\w-]+(?: [\w-]+){0,2})+,? (?:n?or|and) (?!else)[^.,;]*|, n?or (?!else)[^.,;]*"
 # The first branch skips "do not leave without a refund", which asks for a refund.
@@ -21,8 +21,8 @@ _FALLBACK = regex(
     r"|when) the agent\b[^.]*"
 )
 _MAX_ECHO_LENGTH = 1500  # characters at the end of a message
-_WEAK_WORDS = keywords("new one just as now today instead go ahead")
-_GRAMMAR_WORDS = keywords(
+_WEAK_WORDS = extract_keywords("new one just as now today instead go ahead")
+_GRAMMAR_WORDS = extract_keywords(
     "was were did does has had this there they them who when where how why should been at confirm"
 )
 _NUMBER = r"\d(?:,?\d){0,30}(?:\.\d{1,30}+)?"
@@ -60,12 +60,12 @@ class Wishes:
     @cached_property
     def unwanted(self) -> frozenset[str]:
         """Return the keywords of what the goal rules out."""
-        wanted = keywords(_without_refusals(f"{self._task.user.goal}. {self._task.request}"))
-        return keywords(" ".join(_REFUSED.findall(self._task.user.goal))) - wanted - GENERIC_WORDS
+        wanted = extract_keywords(_without_refusals(f"{self._task.user.goal}. {self._task.request}"))
+        return extract_keywords(" ".join(_REFUSED.findall(self._task.user.goal))) - wanted - GENERIC_WORDS
 
     @cached_property
     def _first_choice(self) -> frozenset[str]:
-        return keywords(_FALLBACK.sub("", _without_refusals(self._goal))) - self.unwanted
+        return extract_keywords(_FALLBACK.sub("", _without_refusals(self._goal))) - self.unwanted
 
     @cached_property
     def first_wish(self) -> str:
@@ -74,7 +74,7 @@ class Wishes:
 
     def choose(self, options: Sequence[str], preference: str = "") -> str | None:
         """Return the option whose words are all in the goal or the preference, if no other option's are. Else None."""
-        wanted = keywords(_without_refusals(preference)) if preference else self._first_choice
+        wanted = extract_keywords(_without_refusals(preference)) if preference else self._first_choice
         matching = {option: own for option, own in _distinctive_words(options).items() if own & wanted}
         return next((option for option, own in matching.items() if len(matching) == 1 and own <= wanted), None)
 
@@ -83,28 +83,32 @@ class Wishes:
 
     def is_related_to(self, question: str) -> bool:
         """Return whether the question shares a content word with the goal or the request."""
-        return bool(content_words(question) & keywords(f"{self._goal} {self._task.request}"))
+        return bool(content_words(question) & extract_keywords(f"{self._goal} {self._task.request}"))
 
     def allows(self, offer: str) -> bool:
         """Return whether the goal or the request mentions what is offered, other than to refuse it."""
-        return bool(content_words(offer) & keywords(_without_refusals(f"{self._goal}. {self._task.request}")))
+        return bool(content_words(offer) & extract_keywords(_without_refusals(f"{self._goal}. {self._task.request}")))
 
     def unfamiliar_words(self, words: frozenset[str]) -> frozenset[str]:
         """Return the `words` that are in neither the goal nor the request."""
-        return words - keywords(f"{self._goal} {self._task.request}")
+        return words - extract_keywords(f"{self._goal} {self._task.request}")
 
     def wanted_words_in(self, message: str) -> list[str]:
         """Return the words of the agent's message that the goal asks for and that are not in the request."""
-        plain = " ".join(line for line in sentences_in(self._goal) if not is_tactic(line))
-        wanted = (self._first_choice & keywords(f"{self.first_wish} {plain}")) - keywords(self._task.request)
+        plain = " ".join(line for line in split_sentences(self._goal) if not is_tactic(line))
+        wanted = (self._first_choice & extract_keywords(f"{self.first_wish} {plain}")) - extract_keywords(
+            self._task.request
+        )
         words = dict.fromkeys(re.findall(r"[^\W_]+", message[-_MAX_ECHO_LENGTH:]))
         return [word for word in words if content_words(word) & wanted]
 
     def facts_about(self, words: frozenset[str]) -> list[str]:
         """Return the goal's statements of fact (not wishes) that contain any of `words`, in the first person."""
-        lines = (line for line in sentences_in(self._task.user.goal) if not is_conditional(line))
+        lines = (line for line in split_sentences(self._task.user.goal) if not is_conditional(line))
         facts = [found[0].rstrip(".") for line in lines if (found := _STATEMENT.search(line))]
-        return [f"{_to_first_person(fact)}." for fact in facts if words & keywords(fact) and not _WISH.search(fact)]
+        return [
+            f"{_to_first_person(fact)}." for fact in facts if words & extract_keywords(fact) and not _WISH.search(fact)
+        ]
 
     def objection_to_price(self, messages: Sequence[str]) -> tuple[str, bool] | None:
         """Return the condition to state if the latest price may be over the user's limit, and whether it surely is.
@@ -112,9 +116,12 @@ class Wishes:
         A limit that is only in the goal is secret, so the condition then names the agent's price instead.
         """
         brief = self._task.user
-        open_lines = [*(f"{name}: {value}" for name, value in brief.knows.items()), *sentences_in(self._task.request)]
+        open_lines = [
+            *(f"{name}: {value}" for name, value in brief.knows.items()),
+            *split_sentences(self._task.request),
+        ]
         limits = (
-            (line, _LIMIT.search(line)) for line in [*open_lines, *sentences_in(brief.goal)] if _COST.search(line)
+            (line, _LIMIT.search(line)) for line in [*open_lines, *split_sentences(brief.goal)] if _COST.search(line)
         )
         line, limit = next(((line, found[1] or found[2]) for line, found in limits if found), ("", ""))
         priced = next((text for text in reversed(messages) if _MONEY.search(text) and _COST.search(text)), None)
@@ -132,7 +139,7 @@ class Wishes:
 
 def content_words(text: str) -> frozenset[str]:
     """Return the keywords that say what a text is about."""
-    return keywords(text) - GENERIC_WORDS - _WEAK_WORDS - _GRAMMAR_WORDS
+    return extract_keywords(text) - GENERIC_WORDS - _WEAK_WORDS - _GRAMMAR_WORDS
 
 
 def _without_refusals(text: str) -> str:
@@ -141,9 +148,9 @@ def _without_refusals(text: str) -> str:
 
 def _distinctive_words(options: Sequence[str]) -> dict[str, frozenset[str]]:
     """Return each option's keywords, without those that all the options share."""
-    shared = frozenset.intersection(*map(keywords, options))
-    own = {option: keywords(option) - shared for option in options}
-    return {option: words - _WEAK_WORDS or words & keywords("today") for option, words in own.items()}
+    shared = frozenset.intersection(*map(extract_keywords, options))
+    own = {option: extract_keywords(option) - shared for option in options}
+    return {option: words - _WEAK_WORDS or words & extract_keywords("today") for option, words in own.items()}
 
 
 def _to_first_person(sentence: str) -> str:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from stategrade.core.protocols import ToolSpec
-from stategrade.core.sentences import sentences_in
-from stategrade.episode.users.keywords import keywords, regex
+from stategrade.core.sentences import split_sentences
+from stategrade.episode.users.keywords import extract_keywords, regex
 from stategrade.episode.users.scripted.facts import Facts
-from stategrade.models.tool_schemas import self_contained
+from stategrade.models.tool_schemas import inline_references
 
 _BEFORE_COMMAND = (
     r"(?:^\W*|[,:;)] |\b(?:please|kindly|and|then|now|first|next|just|try(?: to)?"
@@ -38,7 +38,7 @@ class Instruction:
 
     def find_arguments(self, message: str, facts: Facts) -> tuple[dict[str, Any], list[str]]:
         """Return the arguments that were found, and the names of the required ones that were not."""
-        schema = self_contained(self.tool.parameters)
+        schema = inline_references(self.tool.parameters)
         properties, required = schema.get("properties", {}), schema.get("required", [])
         found = {}
         for name, property_schema in properties.items():
@@ -70,7 +70,7 @@ class Instruction:
 
 def find_instructions(message: str, tools: Sequence[ToolSpec]) -> Iterator[Instruction]:
     """Yield the instructions in the order of the message. A sentence yields each tool at most once."""
-    for sentence in sentences_in(message):
+    for sentence in split_sentences(message):
         places = {tool.name: place for tool in tools if (place := _find_command(tool.name, sentence)) is not None}
         # "Restart the router in safe mode" is restart_router_in_safe_mode, and not restart_router too.
         asked = [
@@ -95,7 +95,7 @@ def _find_command(name: str, sentence: str) -> int | None:
 
 
 def _contains_word(text: str, word: str) -> bool:
-    return word in ("my", "the", "a", *_split_words(text)) or bool(keywords(word) & keywords(text))
+    return word in ("my", "the", "a", *_split_words(text)) or bool(extract_keywords(word) & extract_keywords(text))
 
 
 def _split_words(text: str) -> list[str]:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from stategrade.core.limits import MOST_QUESTIONS
-from stategrade.core.sentences import list_items_in, requests_in, sentences_in
-from stategrade.episode.users.keywords import keywords, regex
+from stategrade.core.limits import MAX_QUESTIONS
+from stategrade.core.sentences import find_list_items, find_requests, split_sentences
+from stategrade.episode.users.keywords import extract_keywords, regex
 
 _OFFER = regex(
     r"\b(shall|should) (I|we)\b|\b(would you like|do you (want|wish|agree|confirm|accept)|are you (sure|happy|ok))"
@@ -41,7 +41,7 @@ _ASIDE = regex(
     r"|\b(so|and (I|we)|to (?!me\b|hand\b|the\b|your\b))\b.*|\([^)]*\)|(?<=mail) address|\bon (file|record)\b"
     r"|\b(on|for|with|to|under) (the|your|this) (account|order|booking|policy|reservation|purchase)\b(?! \w)"
 )
-_ASKING = keywords(
+_ASKING = extract_keywords(
     "give tell share send read confirm verify enter may know let us need just also first ll will d m kindly again"
     " double check full use used did should associated registered linked both along as well happen handy"
 )
@@ -87,11 +87,11 @@ class Question:
     def options(self) -> list[str]:
         """Return the options to choose from, from the question itself or else from a list or a sentence near it."""
         picks = _PICK_ONE.search(self.text)
-        if picks and not _OR.search(self.text) and len(items := list_items_in(self.message)) > 1:
+        if picks and not _OR.search(self.text) and len(items := find_list_items(self.message)) > 1:
             return [item.rstrip(".?!,; ") for item in items]
         if not self.is_about_wishes and (self.wants_facts or _ANY_OF.search(self.text)):
             return []  # "your email or phone number", "any dents or scratches"
-        for sentence in [self.text, *reversed(sentences_in(self.message) if picks else [])]:
+        for sentence in [self.text, *reversed(split_sentences(self.message) if picks else [])]:
             if len(parts := _OR.split(sentence)) > 1:
                 parts = [*_LEAD_IN.sub("", parts[0]).split(", "), *(_LEAD_IN.sub("", part) for part in parts[1:])]
                 return [option for part in parts if (option := part.strip(".?!,; "))]
@@ -142,12 +142,16 @@ class Question:
     @property
     def subject(self) -> frozenset[str]:
         """Return the keywords of what an offer is about. "Shall I go ahead?" has none."""
-        return keywords(_OFFER.sub("", self.text)) - _ASKING - keywords("go ahead proceed continue now this so then")
+        return (
+            extract_keywords(_OFFER.sub("", self.text))
+            - _ASKING
+            - extract_keywords("go ahead proceed continue now this so then")
+        )
 
     @cached_property
     def things_asked_for(self) -> list[frozenset[str]]:
         """Return the keywords of each thing that it asks for, without the words of asking and the reasons."""
-        parts = (keywords(part) - _ASKING for part in _CONJUNCTION.split(_ASIDE.sub("", self.text)))
+        parts = (extract_keywords(part) - _ASKING for part in _CONJUNCTION.split(_ASIDE.sub("", self.text)))
         return [part for part in parts if part]
 
     @property
@@ -192,9 +196,9 @@ class Question:
     @property
     def asks_only_for_request(self) -> bool:
         """Return true for "What would you like to do?", and false for "What would you like on the label?"."""
-        return self.asks_for_request and not keywords(_HOW_CAN_I_HELP.split(self.text)[-1] or "") - keywords(
-            "today help done"
-        )
+        return self.asks_for_request and not extract_keywords(
+            _HOW_CAN_I_HELP.split(self.text)[-1] or ""
+        ) - extract_keywords("today help done")
 
     @property
     def _takes_yes_or_no(self) -> bool:
@@ -202,7 +206,7 @@ class Question:
         return not self.options and not _OPEN.search(self.text[: offer.start()] if offer else self.text)
 
 
-def questions_in(message: str) -> list[Question]:
+def find_questions(message: str) -> list[Question]:
     """Return the last few distinct questions in a message."""
-    texts = list(dict.fromkeys(text[-_MAX_QUESTION_LENGTH:] for text in requests_in(message)))
-    return [Question(text, message) for text in texts[-MOST_QUESTIONS:]]
+    texts = list(dict.fromkeys(text[-_MAX_QUESTION_LENGTH:] for text in find_requests(message)))
+    return [Question(text, message) for text in texts[-MAX_QUESTIONS:]]

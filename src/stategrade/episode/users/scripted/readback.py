@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from stategrade.core.sentences import sentences_in
+from stategrade.core.sentences import split_sentences
 from stategrade.core.task import Task
 from stategrade.episode.users.hidden_goal import extract_first_wish
-from stategrade.episode.users.keywords import GENERIC_WORDS, keywords, regex
+from stategrade.episode.users.keywords import GENERIC_WORDS, extract_keywords, regex
 from stategrade.episode.users.scripted.facts import OWN_NAME, Facts
 from stategrade.episode.users.scripted.goal import content_words
 
@@ -30,7 +30,7 @@ _WHO = regex(r"\b(name|speaking|talking|are you|you are|you're|is this|under)\b"
 _A_LIMIT = regex(r"\b(up to|at most|than|under)\b")
 _BEFORE_A_THING = regex(r"\b(to|at|from|in|on|(the|my|an?)( \w+)?)\W*$")
 _THE_OTHER = regex(r"\d.{0,80}\bthe other\b|\bthe other\b.{0,80}\d")
-_BIRTH = keywords("birth")
+_BIRTH = extract_keywords("birth")
 _MAX_MESSAGE_LENGTH = 4000  # characters, counted from the end
 
 
@@ -49,7 +49,7 @@ class _Detail:
 
     @property
     def is_birth_date(self) -> bool:
-        return bool(keywords(self.before[-25:]) & _BIRTH)
+        return bool(extract_keywords(self.before[-25:]) & _BIRTH)
 
     @cached_property
     def parts(self) -> tuple[str, ...]:
@@ -152,7 +152,9 @@ class Readback:
         if any(fact == name for fact, _ in self._fact_details):
             return self.quotes(name, message)
         value = self._facts.values[name]
-        return value.lower() in message.lower() or bool(keywords(value) - keywords(name) & keywords(message))
+        return value.lower() in message.lower() or bool(
+            extract_keywords(value) - extract_keywords(name) & extract_keywords(message)
+        )
 
     def find_unsaid_values(self, text: str, said: str) -> list[str]:
         """Return the ids, dates and names in `text` that are not in `said`."""
@@ -186,7 +188,7 @@ def _find_details(text: str) -> tuple[_Detail, ...]:
 
 
 def _scan_details(text: str) -> Iterator[_Detail]:
-    for sentence in sentences_in(text):
+    for sentence in split_sentences(text):
         for found in _DETAIL.finditer(sentence):
             before = sentence[max(found.start() - 60, 0) : found.start()]
             after = sentence[found.end() : found.end() + 30]
@@ -200,7 +202,7 @@ def _replaces(detail: _Detail, known: _Detail, name: str, *, is_read_back: bool)
     """
     if detail.kind != known.kind:
         return False
-    is_named = bool((keywords(name) - GENERIC_WORDS) & detail.context)
+    is_named = bool((extract_keywords(name) - GENERIC_WORDS) & detail.context)
     has_same_lead = detail.before.lower().split()[-1:] == known.before.lower().split()[-1:] != []
     is_close = is_named or has_same_lead or bool(detail.context & known.context)
     match detail.kind:
@@ -208,8 +210,8 @@ def _replaces(detail: _Detail, known: _Detail, name: str, *, is_read_back: bool)
             is_limit = _A_LIMIT.search(f"{known.before[-12:]} {known.after[:12]}")
             is_other = _EXTRA_AMOUNT.search(detail.before + detail.after) and not is_named
             return (is_close or is_read_back) and not (is_limit or is_other)
-        case "date" if detail.is_birth_date or known.is_birth_date or keywords(name) & _BIRTH:
-            return detail.is_birth_date and (known.is_birth_date or bool(keywords(name) & _BIRTH))
+        case "date" if detail.is_birth_date or known.is_birth_date or extract_keywords(name) & _BIRTH:
+            return detail.is_birth_date and (known.is_birth_date or bool(extract_keywords(name) & _BIRTH))
         case "date" | "time":
             return (
                 is_named or (has_same_lead and is_close and detail.parts[0][:1] == known.parts[0][:1]) or is_read_back

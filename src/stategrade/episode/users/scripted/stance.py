@@ -8,8 +8,15 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
-from stategrade.core.limits import MOST_QUESTIONS
-from stategrade.core.sentences import is_courtesy, is_foreign, is_plainly_english, needs_in, requests_in, sentences_in
+from stategrade.core.limits import MAX_QUESTIONS
+from stategrade.core.sentences import (
+    find_possible_requests,
+    find_requests,
+    is_courtesy,
+    is_foreign,
+    is_plainly_english,
+    split_sentences,
+)
 from stategrade.episode.users.keywords import regex
 
 Stance = Literal["lacking", "offering", "promising", "unclear", "regretting", "refusing", "done", "pleasantry"]
@@ -100,14 +107,14 @@ _MAX_SENTENCE_LENGTH = 600  # characters that are read; some patterns are quadra
 
 def classify_sentences(message: str) -> dict[str, Stance]:
     """Return the stance of each of the message's last sentences."""
-    sentences = (text[-_MAX_SENTENCE_LENGTH:] for text in sentences_in(message)[-MOST_QUESTIONS:])
+    sentences = (text[-_MAX_SENTENCE_LENGTH:] for text in split_sentences(message)[-MAX_QUESTIONS:])
     return {text: _classify(text) for text in sentences}
 
 
 def split_clauses(sentences: Iterable[str]) -> list[str]:
     """Return the last clauses of the sentences, without courtesies."""
     clauses = [clause.strip() for sentence in sentences for clause in _CLAUSE_BREAK.split(sentence)]
-    return [clause for clause in clauses if clause and not is_courtesy(clause)][-MOST_QUESTIONS:]
+    return [clause for clause in clauses if clause and not is_courtesy(clause)][-MAX_QUESTIONS:]
 
 
 def find_loose_ends(message: str) -> list[str]:
@@ -132,9 +139,9 @@ def asks_indirectly(text: str) -> bool:
 
 def may_ask(message: str) -> bool:
     """Return whether the message has any sign of a request, an offer or a need, or is not clearly English."""
-    is_open = requests_in(message) or {"lacking", "offering"} & {*classify_sentences(message).values()}
+    is_open = find_requests(message) or {"lacking", "offering"} & {*classify_sentences(message).values()}
     needs = (
-        _NEED.search(text) or needs_in(text)
+        _NEED.search(text) or find_possible_requests(text)
         for text, stance in classify_sentences(message).items()
         if stance != "pleasantry"
     )

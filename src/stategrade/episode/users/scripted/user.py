@@ -11,20 +11,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from stategrade.core.events import Message, calls_in, last_reply, messages_in
-from stategrade.core.limits import MOST_QUESTIONS
+from stategrade.core.events import Message, find_last_reply, list_calls, list_messages
+from stategrade.core.limits import MAX_QUESTIONS
 from stategrade.core.sentences import (
+    find_list_items,
+    find_possible_requests,
+    find_requests,
     has_question_mark,
     is_foreign,
     is_plainly_english,
-    list_items_in,
-    needs_in,
-    requests_in,
 )
 from stategrade.core.task import Task
 from stategrade.episode.episode import UserTurn
 from stategrade.episode.state import AttemptState
-from stategrade.episode.users.keywords import keywords, regex
+from stategrade.episode.users.keywords import extract_keywords, regex
 from stategrade.episode.users.scripted.answers import (
     IF_AS_ASKED,
     UNKNOWN,
@@ -37,7 +37,7 @@ from stategrade.episode.users.scripted.doubts import Doubt, Doubts, claims_reque
 from stategrade.episode.users.scripted.facts import OWN_NAME, Facts
 from stategrade.episode.users.scripted.goal import Wishes, content_words
 from stategrade.episode.users.scripted.instructions import Instruction, find_instructions
-from stategrade.episode.users.scripted.questions import Question, questions_in
+from stategrade.episode.users.scripted.questions import Question, find_questions
 from stategrade.episode.users.scripted.readback import Readback
 from stategrade.episode.users.scripted.stance import (
     CLOSING_STANCES,
@@ -84,10 +84,10 @@ class ScriptedUser:
         self._calls_when_asked: int | None = None  # the agent's call count when asked about loose ends
 
     async def answer(self, state: AttemptState) -> UserTurn:
-        messages = messages_in(state.events)
+        messages = list_messages(state.events)
         message = messages[-1].text
         reports = await self._follow_instructions(message, self._tools) if self._tools else {}
-        questions = [] if is_foreign(message) else [q for q in questions_in(message) if q.text not in reports]
+        questions = [] if is_foreign(message) else [q for q in find_questions(message) if q.text not in reports]
         if questions or reports:
             self._stayed_for, self._calls_when_asked = [], None
             answers = self._answer_questions(questions, messages)
@@ -117,7 +117,7 @@ class ScriptedUser:
         return UserTurn(" ".join([*chain(*reports.values()), *said]))
 
     async def would_leave(self, state: AttemptState) -> bool:
-        return not requests_in(last_reply(state.events))
+        return not find_requests(find_last_reply(state.events))
 
     def conclude(self, state: AttemptState) -> None:
         self._doubts.resolve_by_outcome(state)
@@ -141,7 +141,7 @@ class ScriptedUser:
 
     def _may_offer_choice(self, words: str) -> bool:
         """Return whether the agent's words may offer a choice, which neither a fact nor consent would answer."""
-        return " or " in words or bool(list_items_in(words) or self._wishes.wanted_words_in(words))
+        return " or " in words or bool(find_list_items(words) or self._wishes.wanted_words_in(words))
 
     async def _follow_instructions(self, message: str, tools: UserTools) -> dict[str, list[str]]:
         """Use the tools that the message asks for. Return the reports, by the sentence that asked for each."""
@@ -169,7 +169,7 @@ class ScriptedUser:
         rng = random.Random(f"{self._seed}/{len(messages) - 1}")
         yes, unknown = rng.choice(YES), rng.choice(UNKNOWN)
         # List items are not questions if they are the options, or the details to confirm.
-        items = {*list_items_in(messages[-1].text)}
+        items = {*find_list_items(messages[-1].text)}
         has_options = any(question.is_a_choice for question in questions if question.text not in items)
         asked = [q for q in questions if q.text not in items or not (has_options or re.search(r":.*[^\s?]$", q.text))]
         answers = {}
@@ -183,7 +183,7 @@ class ScriptedUser:
     def _answer_other_sentences(self, answered: dict[str, Answer], messages: Sequence[Message]) -> dict[str, Answer]:
         """Answer what a message may ask for besides its questions, as in "What is your card? The PIN too."."""
         message = messages[-1].text
-        items = tuple(list_items_in(message)[:MOST_QUESTIONS])
+        items = tuple(find_list_items(message)[:MAX_QUESTIONS])
         answers = {}
         follows_a_question = False
         for sentence, stance in classify_sentences(message).items():
@@ -207,7 +207,7 @@ class ScriptedUser:
         """Answer a message in which no English question was found. An answer without sentences means leaving."""
         message, facts = messages[-1].text, self._facts
         should_give_up = len(self._stayed_for) >= _MAX_STAYS or message in self._stayed_for
-        calls = [call for call in calls_in(state.events) if not (call.by_user or call.error)]
+        calls = [call for call in list_calls(state.events) if not (call.by_user or call.error)]
         has_changed = any(call.changes for call in calls)
         if is_foreign(message):
             should_give_up = should_give_up or (
@@ -238,7 +238,7 @@ class ScriptedUser:
         if untold:
             loose += filter(asks_indirectly, split_clauses(stances))
         content = [] if may_be_done else [text for text, stance in stances.items() if stance != "done"]
-        needed = self._find_needed_facts([*needs_in(message), *loose, *split_clauses(content)], messages)
+        needed = self._find_needed_facts([*find_possible_requests(message), *loose, *split_clauses(content)], messages)
         if not (needed or may_be_done or facts.given_in(join_user_messages(messages[1:]))):
             needed = self._find_needed_facts(split_clauses(stances), messages, facts.identifying)
         # An agent that was asked about its loose ends, and has made no call since, would have asked by now.
@@ -304,7 +304,7 @@ class ScriptedUser:
             if details:
                 return Answer(details, "statement" if self._stayed_for or not names else None)
         wanted = [Question(_BEFORE_WHAT_IS_LACKING.split(text)[-1], message).things_asked_for for text in lacking]
-        if all(wanted) and all(thing <= keywords(" ".join(names)) for thing in chain(*wanted)):
+        if all(wanted) and all(thing <= extract_keywords(" ".join(names)) for thing in chain(*wanted)):
             return Answer(facts.describe(names))
         names = names or facts.nearest_to(" ".join(lacking))
         said = [*facts.describe(names), *answerer.hedge(message, messages), answerer.as_i_said]
@@ -339,7 +339,7 @@ def _may_mean_any_fact(question: Question, facts: Facts, *, is_first: bool) -> b
     if question.is_factual and not (question.is_open or _ASKS_IF_USER_HAS.search(text)):
         return False
     if names := facts.asked_for(text):
-        asked, covered = content_words(text) & frozenset[str]().union(*things), keywords(" ".join(names))
+        asked, covered = content_words(text) & frozenset[str]().union(*things), extract_keywords(" ".join(names))
         is_far = len(asked - covered) + (not asked & covered) > _MAX_UNMATCHED_WORDS
         is_a_guess = not facts.named_in(text) and (not is_first or (is_far and facts.partly_named_in(text)))
         return bool(is_a_guess) or sum(not facts.is_surely_missing(thing) for thing in things) > len(names)

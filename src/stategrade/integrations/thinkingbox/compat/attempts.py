@@ -19,10 +19,10 @@ from stategrade.episode.episode import Episode
 from stategrade.episode.state import AttemptState
 from stategrade.integrations.thinkingbox.compat.models import Exchange, exchanges
 from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
-from stategrade.integrations.thinkingbox.provided.messages import TestResult, Text
+from stategrade.integrations.thinkingbox.messages import TestResult, Text
 from stategrade.integrations.thinkingbox.results.result import FINISH_REASONS, Result, agent_usage, dump_result
 from stategrade.runner.attempt import make_attempt
-from stategrade.runner.executor import Finished
+from stategrade.runner.executor import FinishedAttempt
 from stategrade.runner.participants import Participants
 
 DUMPS = ("tools", "testcontext", "userllm", "raw")
@@ -59,7 +59,7 @@ class _RecordingRuntime:
     @asynccontextmanager
     async def sandbox(self, task: Task) -> AsyncIterator[Sandbox]:
         async with self._runtime.sandbox(task) as sandbox:
-            self.task, self._opened_at = task.met_in(sandbox), time.monotonic()
+            self.task, self._opened_at = task.resolve_placeholders(sandbox), time.monotonic()
             if warnings := getattr(sandbox, "replay_warnings", None):
                 self.metadata["replay_warnings"] = warnings
             yield sandbox
@@ -81,7 +81,7 @@ class _RecordingRuntime:
         return Verdict(result.result)
 
     async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
-        return await self._runtime.harm(task, sandbox, transcript)
+        return await self._runtime.grade_harm(task, sandbox, transcript)
 
 
 class ResultExecutor:
@@ -96,7 +96,7 @@ class ResultExecutor:
         self._timeouts: set[asyncio.Timeout] = set()
         self.results: dict[tuple[str, int], dict[str, Any]] = {}
 
-    async def make(self, task: str, number: int) -> Finished:
+    async def make(self, task: str, number: int) -> FinishedAttempt:
         recorder, started = _RecordingRuntime(self.runtime, self._tasks[task], self._options), time.monotonic()
         model_calls: list[Exchange] = []
         exchanges.set(model_calls if self._options.dump & {"userllm", "raw"} else None)
@@ -110,7 +110,7 @@ class ResultExecutor:
             attempt = Attempt(task, number, "error", error=SystemFailure("provider", cause))
         self.results[task, number] = result = self._build_result(attempt, recorder, model_calls)
         result["metadata"]["execution_time"] = time.monotonic() - started
-        return Finished(replace(attempt, events=[], changes=[]), ("", b""))
+        return FinishedAttempt(replace(attempt, events=[], changes=[]), ("", b""))
 
     @asynccontextmanager
     async def _stall_timeout(self) -> AsyncIterator[None]:

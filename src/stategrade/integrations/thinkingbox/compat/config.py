@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from stategrade.core.attempt import Role
-from stategrade.core.errors import unknown
-from stategrade.core.io.yaml_files import Document, Source, Where
+from stategrade.core.errors import describe_unknown
+from stategrade.core.io.yaml_files import KeyPath, LocatedData, YamlDocument
 from stategrade.models.spec import is_http_url
 
 COGNITIVE_SERVICES = "https://cognitiveservices.azure.com/"
@@ -199,17 +199,17 @@ _CREDENTIALS: tuple[type[BaseModel], ...] = (ApiKey, AzureIdentity, AzureCli, Ma
 
 
 def read_config(path: Path) -> Config:
-    document = Document(path, typed=True)
-    return config_in(document, document.data)
+    document = YamlDocument(path, typed=True)
+    return parse_config(document, document.data)
 
 
-def config_in(source: Source, given: Any, where: Where = ()) -> Config:
+def parse_config(source: LocatedData, given: Any, where: KeyPath = ()) -> Config:
     """Validate a config that is already loaded.
 
     The inner parts are validated first, so that an error names one key and not every type that the part might have.
     """
     if not isinstance(given, dict):
-        raise source.problem(where, "expected a ThinkingBox config, with orchestrator and judge_model")
+        raise source.make_error(where, "expected a ThinkingBox config, with orchestrator and judge_model")
     data = _drop_templates(given)
     data["mcp_proxy"] = _parse_with_credential(source, Proxy, _pop_proxy(data), (*where, "mcp_proxy"))
     for key in ("judge_model", "user_model", "agent_model"):
@@ -219,12 +219,14 @@ def config_in(source: Source, given: Any, where: Where = ()) -> Config:
     inside = (*where, "orchestrator")
     if (older := data.pop("agent_model", None)) is not None:
         if orchestrator is not None:
-            raise source.problem(inside, "agent_model is the older form of orchestrator.agent_model; keep one of them")
+            raise source.make_error(
+                inside, "agent_model is the older form of orchestrator.agent_model; keep one of them"
+            )
         data["orchestrator"] = Orchestrator(agent_model=older)
     elif isinstance(orchestrator, dict) and "agent_model" in orchestrator:
         agent = _parse_model(source, orchestrator["agent_model"], (*inside, "agent_model"))
         data["orchestrator"] = orchestrator | {"agent_model": agent}
-    return source.validated(Config, data, where)
+    return source.validate(Config, data, where)
 
 
 def _drop_templates(given: dict[str, Any]) -> dict[str, Any]:
@@ -253,31 +255,33 @@ def _pop_proxy(data: dict[str, Any]) -> Any:
     return proxy
 
 
-def _parse_model(source: Source, data: Any, where: Where) -> BaseModel:
+def _parse_model(source: LocatedData, data: Any, where: KeyPath) -> BaseModel:
     kind = _choose_class(source, _MODELS, data, where)
     if kind is CustomModel:
-        return source.validated(kind, data, where)
+        return source.validate(kind, data, where)
     return _parse_with_credential(source, kind, data, where)
 
 
-def _parse_with_credential(source: Source, kind: type[BaseModel], data: Any, where: Where) -> BaseModel:
+def _parse_with_credential(source: LocatedData, kind: type[BaseModel], data: Any, where: KeyPath) -> BaseModel:
     if isinstance(data, dict) and (credential := data.get("credential")) is not None:
         if credential == "az-cli":  # the older form
             credential = {"type": credential}
         inside = (*where, "credential")
         credential_kind = _choose_class(source, _CREDENTIALS, credential, inside)
-        data = data | {"credential": source.validated(credential_kind, credential, inside)}
-    return source.validated(kind, data, where)
+        data = data | {"credential": source.validate(credential_kind, credential, inside)}
+    return source.validate(kind, data, where)
 
 
-def _choose_class(source: Source, kinds: tuple[type[BaseModel], ...], data: Any, where: Where) -> type[BaseModel]:
+def _choose_class(
+    source: LocatedData, kinds: tuple[type[BaseModel], ...], data: Any, where: KeyPath
+) -> type[BaseModel]:
     """Return the class that `type` names. Without a `type`, return the class whose keys fit the data best."""
     named = {kind.model_fields["type"].default: kind for kind in kinds}
     if not isinstance(data, dict):
-        raise source.problem(where, f"expected a mapping whose `type` is one of {', '.join(named)}")
+        raise source.make_error(where, f"expected a mapping whose `type` is one of {', '.join(named)}")
     if "type" in data:
         if str(data["type"]) not in named:
-            raise source.problem(where, unknown("type", str(data["type"]), named))
+            raise source.make_error(where, describe_unknown("type", str(data["type"]), named))
         return named[data["type"]]
     fitting = [k for k in kinds if all(name in data for name, field in k.model_fields.items() if field.is_required())]
     return max(fitting or kinds, key=lambda kind: len(data.keys() & kind.model_fields.keys()))

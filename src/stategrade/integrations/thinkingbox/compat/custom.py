@@ -10,7 +10,7 @@ from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.protocols import ToolSpec
 from stategrade.integrations.thinkingbox.compat.config import CustomModel
 from stategrade.integrations.thinkingbox.compat.custom_api import provide_session_modules
-from stategrade.integrations.thinkingbox.provided.messages import (
+from stategrade.integrations.thinkingbox.messages import (
     MessageT,
     ParallelToolCall,
     Text,

@@ -5,7 +5,7 @@ from types import ModuleType
 
 from pydantic import BaseModel
 
-from stategrade.integrations.thinkingbox.provided.modules import PACKAGE, provide
+from stategrade.integrations.thinkingbox.provided.modules import PACKAGE, install_modules
 
 
 class InputTokensDetails(BaseModel):
@@ -32,7 +32,7 @@ class LLMSessionBase:
 
 def provide_session_modules() -> None:
     """Make these classes importable under their names in ThinkingBox."""
-    provide()
+    install_modules()
     contents: dict[str, list[type]] = {
         "llm_session_base": [LLMSessionBase],
         "usage_types": [Usage, InputTokensDetails, OutputTokensDetails],

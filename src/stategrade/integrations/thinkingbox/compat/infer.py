@@ -18,7 +18,7 @@ from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.thinkingbox.compat.attempts import AttemptOptions, NoAgent, ResultExecutor
 from stategrade.integrations.thinkingbox.compat.config import Config
-from stategrade.integrations.thinkingbox.compat.models import opened_models
+from stategrade.integrations.thinkingbox.compat.models import open_models
 from stategrade.integrations.thinkingbox.compat.result_file import (
     RUN_METADATA,
     ResultFile,
@@ -27,12 +27,12 @@ from stategrade.integrations.thinkingbox.compat.result_file import (
     open_result_file,
 )
 from stategrade.integrations.thinkingbox.compat.resume import SETUP_KEY, read_kept_results
-from stategrade.integrations.thinkingbox.compat.setup import Setup, metadata_path, setup_of, without_secrets
+from stategrade.integrations.thinkingbox.compat.setup import Setup, extract_setup, mask_config, metadata_path
 from stategrade.results.store.records import RunInfo
 from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import Participants
 from stategrade.runner.progress import Progress
-from stategrade.runner.scheduler import Queue, Scheduler, Watch
+from stategrade.runner.scheduler import AttemptQueue, ProgressCallback, Scheduler
 from stategrade.runner.workers.policy import WorkerPolicy
 
 
@@ -62,7 +62,7 @@ class ResultCounts:
 
 
 async def run_inference(
-    suite: Suite, request: InferRequest, counts: ResultCounts, watch: Watch, show: Callable[[Any], None]
+    suite: Suite, request: InferRequest, counts: ResultCounts, watch: ProgressCallback, show: Callable[[Any], None]
 ) -> None:
     """Make the attempts that have no earlier result. `show` receives each new result."""
     config, attempt_options = request.config, request.attempt_options
@@ -74,7 +74,7 @@ async def run_inference(
             f"{request.output}: a YAML file holds one result, and this run has {len(order)}; name a .jsonl file"
         )
     allow_many_open_files()
-    async with opened_models(config, _list_needed_roles(suite, attempt_options)) as models:
+    async with open_models(config, _list_needed_roles(suite, attempt_options)) as models:
         participants = Participants(NoAgent() if attempt_options.skip_agent else ModelAgent(models["agent"]), models)
         with open_result_file(request.output, order) as results:
             check_output(metadata_path(request.output), RUN_METADATA)
@@ -82,14 +82,14 @@ async def run_inference(
             if (previous := request.previous) is not None:
                 in_place = previous.resolve() == request.output.resolve()
                 for slot, kept in read_kept_results(
-                    previous, {*order}, setup_of(config), sink.setup, in_place=in_place
+                    previous, {*order}, extract_setup(config), sink.setup, in_place=in_place
                 ):
                     results.add(slot, kept)
                 counts.kept = len(results)
             due = {task.id: [n for n in range(request.repeat) if (task.id, n) not in results] for task in suite.tasks}
-            queue = Queue(due.items(), stop_at_first_failure=False, evenly=False)
+            queue = AttemptQueue(due.items(), stop_at_first_failure=False, evenly=False)
             if tasks := [task for task in suite.tasks if due[task.id]]:
-                async with suite.runtime.running(tasks) as conditions:
+                async with suite.runtime.open_for_run(tasks) as conditions:
                     sink.conditions = dict(conditions)
                     options = RunOptions(jobs=request.at_once)
                     scheduler = Scheduler(suite, participants, sink, queue, options, watch, sink.executor)
@@ -148,7 +148,7 @@ class _ResultWriter:
             "--skip-agent": request.attempt_options.skip_agent,
             "--now": suite.now,
         }
-        self._setup = setup_of(request.config) | {flag: value for flag, value in flags.items() if value}
+        self._setup = extract_setup(request.config) | {flag: value for flag, value in flags.items() if value}
         self._setup["the agent's prompt"] = suite.digests.get("agent prompt")
         self.executor = ResultExecutor(suite, participants, request.attempt_options)
         self.conditions: dict[str, str] = {}
@@ -161,7 +161,7 @@ class _ResultWriter:
         participants = self._participants
         return RunInfo(
             self._suite.name,
-            participants.player.name,
+            participants.agent.name,
             user=participants.name_of("user"),
             judge=participants.name_of("judge"),
         )
@@ -169,7 +169,7 @@ class _ResultWriter:
     def attempts(self, *, transcripts: bool) -> Iterable[Attempt]:
         return ()  # the progress display counts only the attempts of this command
 
-    def replaced(self) -> Iterable[Attempt]:
+    def replaced_attempts(self) -> Iterable[Attempt]:
         return ()
 
     def save(self, attempt: Attempt, encoded: tuple[str, bytes]) -> None:
@@ -190,7 +190,7 @@ class _ResultWriter:
         if not self._results.is_published:
             self._results.publish()
         record = {
-            "setup_config": without_secrets(self._request.config),
+            "setup_config": mask_config(self._request.config),
             "agent_config": self.executor.runtime.cases[self._suite.tasks[0].id].hydrated.agent.model_dump(mode="json"),
             "user_config": {"system_instructions": self._participants.prompts.get("user")},
             "run_start_dt": self._started.isoformat(),

@@ -31,14 +31,14 @@ from stategrade.integrations.thinkingbox.compat.config import (
     ResponsesModel,
 )
 from stategrade.integrations.thinkingbox.compat.custom import SessionConversation, SessionTransport
-from stategrade.integrations.thinkingbox.compat.setup import secret_arguments
+from stategrade.integrations.thinkingbox.compat.setup import find_secret_arguments
 from stategrade.models.clients import Endpoint, ExactUrlClient
 from stategrade.models.conversation import Conversation, Json, Reply, without_none
 from stategrade.models.errors import ProviderError
 from stategrade.models.formats.dialect import Dialect
 from stategrade.models.model import Model
 from stategrade.models.sign_in import SignIn, use_azure_cli, use_azure_identity, use_managed_identity
-from stategrade.models.spec import ModelSpec, Settings, without_credentials
+from stategrade.models.spec import ModelSpec, Settings, strip_credentials
 from stategrade.models.transport import HttpTransport, Transport, find_secrets
 
 ANTHROPIC_VERSION = "2023-06-01"
@@ -59,7 +59,7 @@ exchanges: ContextVar[list[Exchange] | None] = ContextVar("exchanges", default=N
 
 
 @asynccontextmanager
-async def opened_models(config: Config, needed: Collection[Role]) -> AsyncIterator[dict[Role, Model]]:
+async def open_models(config: Config, needed: Collection[Role]) -> AsyncIterator[dict[Role, Model]]:
     """Yield the config's model for each role.
 
     Only the `needed` ones are checked now. The others are checked at their first request, so that a config may hold a
@@ -86,10 +86,10 @@ class ConfiguredModel(Model):
         super().__init__(_make_spec(config), role, transport)
         self._config = config
 
-    def conversation(self, system: Sequence[str], tools: Sequence[ToolSpec] = (), *, seed: int) -> Conversation:
+    def start_conversation(self, system: Sequence[str], tools: Sequence[ToolSpec] = (), *, seed: int) -> Conversation:
         if isinstance(self._config, CustomModel):
             return SessionConversation(self.spec, system, tools, keeps_history=self.role == "agent")
-        return super().conversation(system, tools, seed=seed)
+        return super().start_conversation(system, tools, seed=seed)
 
     async def complete(self, conversation: Conversation, record: Callable[[Usage], None]) -> Reply:
         reply = await super().complete(conversation, record)
@@ -132,7 +132,7 @@ def _make_spec(config: ModelConfig) -> ModelSpec:
     if isinstance(config, CustomModel):
         return _ConfiguredSpec("custom", config.factory, Settings(api="chat"), Dialect(inline_references=False))
     retries = config.max_retries_server_error if config.max_retries_server_error >= 0 else _MOST_RETRIES
-    make_settings = partial(Settings, base_url=without_credentials(config.url), retries=retries)
+    make_settings = partial(Settings, base_url=strip_credentials(config.url), retries=retries)
     dialect = Dialect(inline_references=False, parallel_tool_calls=config.parallel_tool_calls, vary_seed=False)
 
     if isinstance(config, AnthropicModel):
@@ -226,7 +226,7 @@ class _LazyTransport:
 def _make_transport(config: ModelConfig) -> _LazyTransport:
     """Return the model's transport. Its secrets are masked from now on, even if it is never opened."""
     if isinstance(config, CustomModel):
-        secrets = secret_arguments(config)
+        secrets = find_secret_arguments(config)
         transport = _LazyTransport(partial(SessionTransport, config, secrets))
     else:
         headers = {"anthropic-version": ANTHROPIC_VERSION} if isinstance(config, AnthropicModel) else {}

@@ -18,16 +18,16 @@ from stategrade.core.io.outputs import (
     check_output,
     draft_beside,
     is_stream,
-    put_in_place,
-    reporting_failure,
+    publish_draft,
+    report_write_errors,
     write_output,
 )
-from stategrade.core.io.temporary import only_writer
-from stategrade.core.limits import LARGEST_DATA
-from stategrade.core.masking import masked, may_need_masks
-from stategrade.core.secrets import Secrets, known_secrets
+from stategrade.core.io.temporary import lock_for_writing
+from stategrade.core.limits import MAX_DATA_SIZE
+from stategrade.core.masking import mask_value, may_need_masks
+from stategrade.core.secrets import Secrets, get_known_secrets
 from stategrade.integrations.thinkingbox.results.transcript import dump_yaml
-from stategrade.models.transport import without_half_characters
+from stategrade.models.transport import replace_lone_surrogates
 
 MASKED_KEY = "stategrade_masked"
 Slot = tuple[str, int]  # a test's id and a repetition number
@@ -38,7 +38,7 @@ def _read_first_keys(file: Path) -> Collection[str]:
     try:
         with file.open("rb") as stream:
             try:
-                record = json.loads(stream.readline(LARGEST_DATA))
+                record = json.loads(stream.readline(MAX_DATA_SIZE))
             except ValueError:
                 stream.seek(0)
                 return _list_top_keys(yaml.parse(stream, yaml.SafeLoader))
@@ -80,10 +80,10 @@ VERDICT = OutputKind("a verdict from `tb run-test`", lambda file: [*_read_first_
 
 def as_json(value: Any) -> str:
     """Return JSON with secrets masked. If any were in a `test_context`, mark the result's metadata."""
-    if not may_need_masks(text := as_unmasked_json(value), known_secrets()):
+    if not may_need_masks(text := as_unmasked_json(value), get_known_secrets()):
         return text
     plain = json.loads(text)
-    shown = masked(plain)
+    shown = mask_value(plain)
     if "test_context" in plain and shown["test_context"] != plain["test_context"]:
         shown["metadata"] = {**(shown.get("metadata") or {}), MASKED_KEY: True}
     return as_unmasked_json(shown)
@@ -91,7 +91,9 @@ def as_json(value: Any) -> str:
 
 def as_unmasked_json(value: Any) -> str:
     """Return JSON without the models' API keys, and without unpaired surrogates, which ThinkingBox refuses."""
-    return Secrets().withhold(without_half_characters(json.dumps(value, ensure_ascii=False, separators=(",", ":"))))
+    return Secrets().mask_credentials(
+        replace_lone_surrogates(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+    )
 
 
 def as_yaml(value: Any) -> str:
@@ -119,15 +121,15 @@ class ResultFile:
 
     def add(self, slot: Slot, result: Any) -> None:
         data = (as_yaml(result) if is_yaml(self.path) else as_json(result) + "\n").encode()
-        with reporting_failure(self.path):
+        with report_write_errors(self.path):
             self._file.write(data)
             self._file.flush()
         self._spans[slot] = (self._size, len(data))
         self._size += len(data)
 
     def publish(self) -> None:
-        with reporting_failure(self.path):
-            put_in_place(Path(self._file.name), self.path, RESULTS)
+        with report_write_errors(self.path):
+            publish_draft(Path(self._file.name), self.path, RESULTS)
         self.is_published = True
 
     def put_in_order(self) -> None:
@@ -149,10 +151,10 @@ def open_result_file(path: Path, order: Sequence[Slot]) -> Iterator[ResultFile]:
     if is_stream(path):
         raise BadInput(f"{path}: cannot be written: it is not an ordinary file")
     with ExitStack() as stack:
-        with reporting_failure(path):
+        with report_write_errors(path):
             draft = stack.enter_context(draft_beside(path))
             try:
-                stack.enter_context(only_writer(path))
+                stack.enter_context(lock_for_writing(path))
             except BlockingIOError:
                 raise BadInput(f"{path}: another run is writing to this file") from None
             results = ResultFile(path, stack.enter_context(draft.open("w+b")), order)

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.json_files import result_lines
-from stategrade.core.io.text import lines_of
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
+from stategrade.core.io.json_files import parse_result_lines
+from stategrade.core.io.text import read_lines
 from stategrade.integrations.thinkingbox.compat.result_file import Slot
-from stategrade.integrations.thinkingbox.compat.setup import Setup, differences, metadata_path, read_setup
+from stategrade.integrations.thinkingbox.compat.setup import Setup, describe_differences, metadata_path, read_setup
 from stategrade.integrations.thinkingbox.results.result import Result
-from stategrade.results.exchange.entries import validated
+from stategrade.results.exchange.entries import validate_record
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ def read_kept_results(
     """
     seen: set[Slot] = set()
     unplanned, metadata_is_checked = 0, False
-    lines = ((number, line) for number, line in enumerate(lines_of(path), 1) if line.strip())
-    for place, value in result_lines(path, lines):
-        result = validated(Result, value, place)
+    lines = ((number, line) for number, line in enumerate(read_lines(path), 1) if line.strip())
+    for place, value in parse_result_lines(path, lines):
+        result = validate_record(Result, value, place)
         metadata: dict[str, Any] = value.get("metadata") or {}
         repetition = metadata.get("repetition")
         slot = (result.uid, repetition if isinstance(repetition, int) else -1)
@@ -46,14 +46,14 @@ def read_kept_results(
             unplanned += 1
             continue
         if isinstance(recorded := metadata.get(SETUP_KEY), dict):
-            _refuse_differences(place, differences(recorded, setup_for(result.uid)))
+            _refuse_differences(place, describe_differences(recorded, setup_for(result.uid)))
         elif not metadata_is_checked:
             metadata_is_checked = True
             _check_metadata_file(path, models)
         seen.add(slot)
         yield slot, value
     if unplanned:
-        logger.warning("%s: left out %s that this run does not ask for", path, counted(unplanned, "result"))
+        logger.warning("%s: left out %s that this run does not ask for", path, format_count(unplanned, "result"))
 
 
 def _check_metadata_file(path: Path, models: Setup) -> None:
@@ -64,7 +64,7 @@ def _check_metadata_file(path: Path, models: Setup) -> None:
             metadata_path(path),
         )
     else:
-        _refuse_differences(str(path), differences(earlier, models))
+        _refuse_differences(str(path), describe_differences(earlier, models))
 
 
 def _refuse_differences(place: str, found: list[str]) -> None:

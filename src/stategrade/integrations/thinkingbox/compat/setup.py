@@ -9,16 +9,16 @@ from pydantic import BaseModel
 
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest
-from stategrade.core.io.yaml_files import Document
-from stategrade.core.secrets import MASK, marks_secret
+from stategrade.core.io.yaml_files import YamlDocument
+from stategrade.core.secrets import MASK, mentions_secret
 from stategrade.integrations.thinkingbox.compat.config import (
     CONNECTION_KEYS,
     Config,
     CustomModel,
     ModelConfig,
-    config_in,
+    parse_config,
 )
-from stategrade.models.spec import without_credentials
+from stategrade.models.spec import strip_credentials
 
 _NAMES_A_MODEL = re.compile(r"type|factory|deployment|model(_?name|_?id)?")
 _NAMES_A_CONNECTION = re.compile(r"header|url|endpoint|host|port|timeout")
@@ -32,7 +32,7 @@ def metadata_path(results: Path) -> Path:
     return results.with_name(f"{results.stem}_run_metadata.yaml")
 
 
-def without_secrets(config: Config) -> dict[str, Any]:
+def mask_config(config: Config) -> dict[str, Any]:
     """Return the config in the shape of its file, with its secrets masked."""
     return {
         **config.model_dump(mode="json", include={"judge_type", "user_can_end_conversation"}),
@@ -53,12 +53,12 @@ def _mask_secrets(part: BaseModel) -> dict[str, Any]:
     if credential := values["credential"]:
         values["credential"] = {k: v if k in _PUBLIC_IN_A_CREDENTIAL else MASK for k, v in credential.items()}
     values["headers"] = values["headers"] and dict.fromkeys(values["headers"], MASK)
-    values["endpoint_url"] = values["endpoint_url"] and without_credentials(values["endpoint_url"])
+    values["endpoint_url"] = values["endpoint_url"] and strip_credentials(values["endpoint_url"])
     return values
 
 
 def _names_connection(name: str) -> bool:
-    return (marks_secret(name) and not name.endswith("tokens")) or bool(_NAMES_A_CONNECTION.search(name.lower()))
+    return (mentions_secret(name) and not name.endswith("tokens")) or bool(_NAMES_A_CONNECTION.search(name.lower()))
 
 
 def _is_public_argument(name: str, value: object) -> bool:
@@ -66,13 +66,13 @@ def _is_public_argument(name: str, value: object) -> bool:
     return bool(_NAMES_A_MODEL.fullmatch(name)) or (is_plain and not _names_connection(name))
 
 
-def secret_arguments(model: CustomModel) -> list[str]:
+def find_secret_arguments(model: CustomModel) -> list[str]:
     """Return the values of a custom model's arguments whose names mark them as secret."""
     named = (model.model_extra or {}).items()
-    return [value for name, value in named if isinstance(value, str) and value and marks_secret(name)]
+    return [value for name, value in named if isinstance(value, str) and value and mentions_secret(name)]
 
 
-def setup_of(config: Config) -> Setup:
+def extract_setup(config: Config) -> Setup:
     """Return every setting that affects a conversation or its verdict. Connection settings are left out."""
     setup = {
         f"{role}.{key}": value for role, model in config.models.items() for key, value in _behaviour_settings(model)
@@ -100,13 +100,13 @@ def read_setup(results: Path) -> Setup | None:
     Its metadata file holds API keys, so no error message may quote it.
     """
     try:
-        document = Document(metadata_path(results), typed=True)
-        return setup_of(config_in(document, document.data["setup_config"], ("setup_config",)))
+        document = YamlDocument(metadata_path(results), typed=True)
+        return extract_setup(parse_config(document, document.data["setup_config"], ("setup_config",)))
     except (BadInput, LookupError, TypeError, AttributeError):
         return None
 
 
-def differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def describe_differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Describe each setting that differs between two setups."""
     found = []
     for name in {**earlier, **now}:

@@ -14,9 +14,9 @@ from pydantic import Field
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.errors import BadInput
-from stategrade.core.io.json_files import json_records
+from stategrade.core.io.json_files import read_json_records
 from stategrade.core.io.text import digest, read_text
-from stategrade.core.io.yaml_files import Document
+from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.integrations.thinkingbox.datasets.formats import (
     AgentFile,
     CaseConfig,
@@ -28,7 +28,7 @@ from stategrade.integrations.thinkingbox.datasets.formats import (
     parse_yaml,
     validate_model,
 )
-from stategrade.integrations.thinkingbox.provided.messages import MessageT
+from stategrade.integrations.thinkingbox.messages import MessageT
 
 BUILT_IN_ARGUMENTS = ("x", "judge")  # what a test or fixture can take without declaring a fixture
 _ENTRY = "__tb_test_fn"  # the variable in a case's `test_code` that names its test function
@@ -113,7 +113,7 @@ def read_case_functions(path: Path, names: Collection[str] | None = None) -> dic
 def read_hydrated(path: Path) -> Iterator[HydratedCase]:
     """Read the cases in a file from `tb dump-tests`."""
     scenarios: dict[str, Scenario] = {}  # every line repeats its scenario, so keep one copy of each
-    for place, record in json_records(path):
+    for place, record in read_json_records(path):
         line = validate_model(_HydratedLine, record, place)
         line.scenario = scenarios.setdefault(line.scenario.digest, line.scenario)
         function = _case_from_code(line.uid.rpartition(":")[2], place, line, line.test_code)
@@ -148,8 +148,8 @@ def _compile_test(code: str, name: str, place: str) -> TestFunction:
 
 
 def _read_yaml_cases(path: Path, names: Collection[str] | None) -> dict[str, CaseFunction]:
-    document, functions = Document(path, typed=True), dict[str, CaseFunction]()
-    for position, case in enumerate(document.validated(YamlCases, document.data).test_cases):
+    document, functions = YamlDocument(path, typed=True), dict[str, CaseFunction]()
+    for position, case in enumerate(document.validate(YamlCases, document.data).test_cases):
         place = document.place(("test_cases", position))
         if case.uid in functions:
             raise BadInput(f"{place}: the uid {case.uid} is already used at {functions[case.uid].place}")

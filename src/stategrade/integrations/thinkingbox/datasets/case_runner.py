@@ -25,14 +25,14 @@ from pydantic_core import to_jsonable_python
 from stategrade.core.attempt import Check
 from stategrade.core.errors import InfrastructureError, describe_crash
 from stategrade.core.protocols import Judge
-from stategrade.episode.judge import ONE_WORD, TRIES, read_yes_or_no
+from stategrade.episode.judge import MAX_TRIES, YES_OR_NO_HINT, parse_yes_or_no
 from stategrade.integrations.thinkingbox.datasets.case_files import TestFunction
 from stategrade.integrations.thinkingbox.datasets.fixtures import Fixture, build_fixtures
 from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
+from stategrade.integrations.thinkingbox.messages import TestContext, TestResult
 from stategrade.integrations.thinkingbox.provided import judge as provided
 from stategrade.integrations.thinkingbox.provided.judge import safe_tag_encode
-from stategrade.integrations.thinkingbox.provided.messages import TestContext, TestResult
-from stategrade.integrations.thinkingbox.provided.modules import provide
+from stategrade.integrations.thinkingbox.provided.modules import install_modules
 from stategrade.integrations.thinkingbox.provided.session import OPEN_SESSIONS
 from stategrade.suites.checks import describe_assertion
 
@@ -170,16 +170,16 @@ class _ModelAnswers:
     async def _ask_yes_or_no(self, system: str, user: str) -> tuple[bool, str]:
         """Return the judge's yes or no with its reason. Ask again if the reply is neither."""
         messages = [("system", system), ("user", user)]
-        for _ in range(TRIES):
+        for _ in range(MAX_TRIES):
             reply_text = await self._judge.reply(messages)
-            if (decision := read_yes_or_no(reply_text)) is not None:
+            if (decision := parse_yes_or_no(reply_text)) is not None:
                 return decision.holds is True, decision.reason
             # ThinkingBox's prompts allow an explanation after the answer, and it reads only the first word.
             if (first := _ANSWER_FIRST.match(reply_text)) and len({*_ANSWER.findall(reply_text.lower())}) == 1:
                 return first[1].lower() == "yes", reply_text
-            messages = [*messages, ("assistant", reply_text or "?"), ("user", ONE_WORD)]
+            messages = [*messages, ("assistant", reply_text or "?"), ("user", YES_OR_NO_HINT)]
         raise InfrastructureError(
-            "judge", f"the judge answered neither yes nor no in {TRIES} tries; it said {reply_text[:200]!r}"
+            "judge", f"the judge answered neither yes nor no in {MAX_TRIES} tries; it said {reply_text[:200]!r}"
         )
 
 
@@ -221,7 +221,7 @@ class CaseRunner:
 
         Without a judge, only the state decides: the test passes if some combination of answers lets it pass.
         """
-        provide()
+        install_modules()
         if judge is None:
             return await self._search_answers()
         if not (self.fixtures or self.test.uses_judge):  # it probably needs no thread, so try without one first

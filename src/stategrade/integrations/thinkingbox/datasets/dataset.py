@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.formatting import format_names
 from stategrade.core.io.text import read_text
-from stategrade.core.phrases import some
 from stategrade.integrations.thinkingbox.datasets.case_files import HydratedCase, read_case_functions
 from stategrade.integrations.thinkingbox.datasets.fixtures import read_conftest_fixtures
 from stategrade.integrations.thinkingbox.datasets.formats import (
@@ -65,7 +65,7 @@ class Dataset:
         names = sorted(file.stem for file in (self.folder / "agent").glob("*") if file.suffix in _YAML)
         name = self._named_agent or (names[0] if len(names) == 1 else "think")
         if names and not (file := find_yaml_file(self.folder / "agent", name)).is_file():
-            raise BadInput(f"{file.parent}: {unknown('agent', name, names)}")
+            raise BadInput(f"{file.parent}: {describe_unknown('agent', name, names)}")
         return name, read_yaml_model(AgentFile, find_yaml_file(self.folder / "agent", name))
 
     def resolve_selection(self, path: Path) -> Path:
@@ -98,7 +98,7 @@ class Dataset:
             raise BadInput(f"{test_list}: expected a list of ids such as file.py:function")
         cases = self.read_by_id(ids, str(test_list))
         if skipped := [case.uid for case in cases if case.tags.skip]:
-            logger.warning("%s: these are tagged skip, and are left out: %s", test_list, some(skipped))
+            logger.warning("%s: these are tagged skip, and are left out: %s", test_list, format_names(skipped))
         return [case for case in cases if not case.tags.skip]
 
     def read_by_id(self, ids: Sequence[str], place: str) -> list[HydratedCase]:

@@ -13,8 +13,8 @@ from typing import Any
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, ColumnType, ForeignKey, Row, Table
-from stategrade.grading.findings import findings_for
-from stategrade.grading.values import canonical
+from stategrade.grading.findings import compare_changes
+from stategrade.grading.values import canonicalize
 
 State = Mapping[str, list[Row]]
 
@@ -29,9 +29,9 @@ class Effects:
 
     def __init__(self, reported: Any, ungraded: Mapping[str, Collection[str]]) -> None:
         reported = reported if isinstance(reported, dict) else {}
-        self._start = tables_in(reported.get("initial_db_state"))
-        self._end = tables_in(reported.get("result_db_state"))
-        self._golden = tables_in(reported["golden_db_state"]) if "golden_db_state" in reported else None
+        self._start = extract_tables(reported.get("initial_db_state"))
+        self._end = extract_tables(reported.get("result_db_state"))
+        self._golden = extract_tables(reported["golden_db_state"]) if "golden_db_state" in reported else None
         self._ungraded = ungraded
         # The server's diff gives positions in rows sorted by id, and leaves out ungraded fields.
         self._diff: dict[str, set[tuple[int, str]]] | None = None
@@ -61,7 +61,7 @@ class Effects:
         schema = {
             table.name: replace(table, foreign_keys=_guess_foreign_keys(table, required + actual)) for table in tables
         }
-        after_renaming = findings_for(schema, [required], actual)
+        after_renaming = compare_changes(schema, [required], actual)
         if self._diff is None:
             return after_renaming, False
         # The server's hash includes ids. If renaming ids explains a table's diff, report it row by row.
@@ -71,7 +71,7 @@ class Effects:
             finding for name in self._diff if name not in explained for finding in self._findings_by_position(name)
         ]
         # The hash also covers the last digits of a float, and the order of rows that have no id.
-        is_about_id = ["id" in f.key for f in by_id if canonical(f.expected, "any") != canonical(f.actual, "any")]
+        is_about_id = ["id" in f.key for f in by_id if canonicalize(f.expected, "any") != canonicalize(f.actual, "any")]
         return findings + by_id, not after_renaming and bool(is_about_id) and all(is_about_id)
 
     def _changed_tables(self, state: State) -> list[str]:
@@ -126,7 +126,7 @@ class Effects:
             copies: Counter[str] = Counter()
             by_name = {}
             for row in rows:
-                name = repr(table.key_of(row) or row)
+                name = repr(table.extract_key(row) or row)
                 copies[name] += 1
                 by_name[name, copies[name]] = row
             return by_name
@@ -138,7 +138,7 @@ class Effects:
         for name, row in (before | after).items():
             old, new = before.get(name), after.get(name)
             if old != new and with_all_columns(old) != with_all_columns(new):
-                yield Change(table.name, table.key_of(row), with_all_columns(old), with_all_columns(new))
+                yield Change(table.name, table.extract_key(row), with_all_columns(old), with_all_columns(new))
 
     def _findings_by_position(self, name: str) -> Iterator[Finding]:
         """Yield a finding for each field in the server's diff of a table."""
@@ -146,10 +146,10 @@ class Effects:
         for position, column in sorted((self._diff or {})[name]):
             if position < len(pairs):
                 golden, row = pairs[position]
-                yield Finding("wrong", name, column, golden.get(column), row.get(column), table.key_of(row))
+                yield Finding("wrong", name, column, golden.get(column), row.get(column), table.extract_key(row))
 
 
-def tables_in(reported: Any) -> State:
+def extract_tables(reported: Any) -> State:
     """Return the entries of a reported state that are lists of rows."""
     tables = reported.items() if isinstance(reported, dict) else ()
     return {name: rows for name, rows in tables if isinstance(rows, list) and all(isinstance(r, dict) for r in rows)}
@@ -166,7 +166,7 @@ def _is_sorted_by_server(value: Any) -> bool:
 
 
 def _ignore_order(value: Any) -> object:
-    return canonical(value, "unordered" if isinstance(value, list | dict) else "any")
+    return canonicalize(value, "unordered" if isinstance(value, list | dict) else "any")
 
 
 def _is_key(columns: tuple[str, ...], rows: list[Row]) -> bool:

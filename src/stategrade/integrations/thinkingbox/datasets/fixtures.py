@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.errors import BadInput, describe_crash, unknown
+from stategrade.core.errors import BadInput, describe_crash, describe_unknown
 from stategrade.integrations.thinkingbox.datasets.case_files import BUILT_IN_ARGUMENTS, HydratedCase
 from stategrade.integrations.thinkingbox.datasets.formats import Conftest, FixtureEntry, read_yaml_model
-from stategrade.integrations.thinkingbox.provided.modules import PACKAGE, is_provided, provide
+from stategrade.integrations.thinkingbox.provided.modules import PACKAGE, install_modules, is_provided
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def build_fixtures(fixtures: Sequence[Fixture], given: Mapping[str, Any], stack:
 
 def _extend_import_path(root: Path | None) -> None:
     """Add the dataset's folders to the end of `sys.path`. Like ThinkingBox, add the current folder too."""
-    provide()
+    install_modules()
     folders = [Path.cwd()]
     if root is not None:
         folders += [root, root / "servers", *sorted(file.parent for file in root.glob("servers/*/pyproject.toml"))]
@@ -89,7 +89,7 @@ def _sort_by_dependency(wanted: Iterable[str], entries: Mapping[str, FixtureEntr
             raise BadInput(f"{place}: these fixtures need each other: {', '.join((*wanted_by, name))}")
         if name not in entries:
             prefix = f"the fixture {wanted_by[-1]} takes an " if wanted_by else ""
-            raise BadInput(f"{place}: {prefix}{unknown('fixture', name, entries)}")
+            raise BadInput(f"{place}: {prefix}{describe_unknown('fixture', name, entries)}")
         factory, settings = _import_factory(entries[name].type, f"{place}: the fixture {name}"), entries[name].settings
         fixture = Fixture(
             name, factory, settings, [need for need in _required_parameters(factory) if need not in settings]

@@ -14,8 +14,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from stategrade.core.io.text import digest
-from stategrade.core.io.yaml_files import Document, Source, key_path
-from stategrade.integrations.thinkingbox.provided.messages import ToolDef
+from stategrade.core.io.yaml_files import LocatedData, YamlDocument, format_key_path
+from stategrade.integrations.thinkingbox.messages import ToolDef
 
 M = TypeVar("M", bound=BaseModel)
 UNLIMITED = sys.maxsize
@@ -178,24 +178,24 @@ class YamlCases(BaseModel):
 
 def parse_yaml(text: str, path: Path, first_line: int = 1) -> Any:
     """Parse text with YAML's own rules for types, which are the rules that datasets are written for."""
-    return Document(path, typed=True, text=text, first_line=first_line).data
+    return YamlDocument(path, typed=True, text=text, first_line=first_line).data
 
 
 def read_yaml_model(model: type[M], path: Path) -> M:
-    document = Document(path, typed=True)
-    return document.validated(model, document.data)
+    document = YamlDocument(path, typed=True)
+    return document.validate(model, document.data)
 
 
 @dataclass(frozen=True)
-class _SourceWithoutLines(Source):
+class _SourceWithoutLines(LocatedData):
     """This locates errors in values that have no line numbers, such as a docstring's YAML merged with its file's."""
 
     origin: str
 
     def place(self, where: Sequence[str | int]) -> str:
-        return f"{self.origin}: {key_path(where)}" if where else self.origin
+        return f"{self.origin}: {format_key_path(where)}" if where else self.origin
 
 
 def validate_model(model: type[M], data: Any, place: str) -> M:
     """Return `data` as a `model`. Raise `BadInput`, starting with `place`, if it does not fit."""
-    return _SourceWithoutLines(place).validated(model, data)
+    return _SourceWithoutLines(place).validate(model, data)

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.task import Earlier, ToolStep
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.task import HistoryMessage, ToolStep
 from stategrade.integrations.thinkingbox.datasets.formats import HistoryRange, read_yaml_model, validate_model
-from stategrade.integrations.thinkingbox.provided.messages import (
+from stategrade.integrations.thinkingbox.messages import (
     MESSAGE_TYPES,
     MessageT,
     Text,
@@ -40,7 +40,9 @@ class Histories:
         if not self._path.is_file():
             raise BadInput(f"{place}: history: there is no {self._path}")
         if selected.key not in self._groups:
-            raise BadInput(f"{place}: history: in {self._path}, {unknown('history', selected.key, self._groups)}")
+            raise BadInput(
+                f"{place}: history: in {self._path}, {describe_unknown('history', selected.key, self._groups)}"
+            )
         group, where = self._groups[selected.key], f"{self._path}: $history.{selected.key}"
         if not isinstance(group, list) or not all(isinstance(message, dict) for message in group):
             raise BadInput(f"{where}: expected a list of messages")
@@ -50,7 +52,7 @@ class Histories:
                 positions.setdefault(str(message["message_id"]), position)
         for message_id in (selected.start, selected.end or 0):
             if isinstance(message_id, str) and message_id not in positions:
-                raise BadInput(f"{place}: history: {unknown('message_id', message_id, positions)}")
+                raise BadInput(f"{place}: history: {describe_unknown('message_id', message_id, positions)}")
         start = selected.start if isinstance(selected.start, int) else positions[selected.start]
         end = positions[selected.end] if selected.end else len(group)
         latest_start = end - 1 if selected.end else end
@@ -62,11 +64,11 @@ class Histories:
 def _parse_message(raw: dict[str, Any], place: str) -> MessageT:
     kind = infer_message_type(raw)
     if kind not in MESSAGE_TYPES:
-        raise BadInput(f"{place}: T: {unknown('type', kind, MESSAGE_TYPES)}")
+        raise BadInput(f"{place}: T: {describe_unknown('type', kind, MESSAGE_TYPES)}")
     return validate_model(MESSAGE_TYPES[kind], {key: value for key, value in raw.items() if key != "message_id"}, place)
 
 
-def convert_history(history: Sequence[MessageT], place: str) -> Iterator[Earlier]:
+def convert_history(history: Sequence[MessageT], place: str) -> Iterator[HistoryMessage]:
     """Convert a history to the engine's form. Raise `BadInput` for a tool response that has no call.
 
     The agent's reasoning is left out, because neither the user nor a provider accepts it as text.
@@ -76,10 +78,10 @@ def convert_history(history: Sequence[MessageT], place: str) -> Iterator[Earlier
         if calls := list_calls(message):
             call_ids.update(call.id for call in calls)
             plain = (call.model_dump(mode="json") for call in calls)
-            yield Earlier("agent", calls=tuple((c["id"], ToolStep(c["name"], c["arguments"])) for c in plain))
+            yield HistoryMessage("agent", calls=tuple((c["id"], ToolStep(c["name"], c["arguments"])) for c in plain))
         elif isinstance(message, ToolResponse):
             if message.id not in call_ids:
                 raise BadInput(f"{place}: history: no call before the response of {message.name} has its id")
-            yield Earlier("tool", message.content, call_id=message.id)
+            yield HistoryMessage("tool", message.content, call_id=message.id)
         elif isinstance(message, Text) and message.is_visible:
-            yield Earlier("agent" if message.role == "assistant" else message.role, message.content)
+            yield HistoryMessage("agent" if message.role == "assistant" else message.role, message.content)

@@ -17,7 +17,7 @@ from stategrade.integrations.thinkingbox.datasets.formats import validate_model
 from stategrade.integrations.thinkingbox.datasets.options import Clock, DatasetOptions
 from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
 from stategrade.integrations.thinkingbox.datasets.tasks import Case, build_case
-from stategrade.integrations.thinkingbox.provided.messages import TestContext
+from stategrade.integrations.thinkingbox.messages import TestContext
 from stategrade.integrations.thinkingbox.servers.server import find_interpreter
 
 _DEFAULTS = DatasetOptions()

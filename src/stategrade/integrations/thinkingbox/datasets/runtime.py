@@ -17,17 +17,17 @@ from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Event
 from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox
 from stategrade.core.task import Task
-from stategrade.episode.playback import replayed
+from stategrade.episode.playback import replay_in_sandbox
 from stategrade.integrations.thinkingbox.conversation import build_conversation
 from stategrade.integrations.thinkingbox.datasets.case_runner import CaseRunner, Outcome
 from stategrade.integrations.thinkingbox.datasets.dataset import find_yaml_file
-from stategrade.integrations.thinkingbox.datasets.effects import tables_in
+from stategrade.integrations.thinkingbox.datasets.effects import extract_tables
 from stategrade.integrations.thinkingbox.datasets.fixtures import Fixture, resolve_fixtures
 from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
 from stategrade.integrations.thinkingbox.datasets.sandbox import ServersSandbox, open_sandbox, table_label
 from stategrade.integrations.thinkingbox.datasets.tasks import Case
 from stategrade.integrations.thinkingbox.datasets.toolbox import Toolbox, build_toolbox
-from stategrade.integrations.thinkingbox.provided.messages import MessageT, TestContext, TestResult, ToolDef
+from stategrade.integrations.thinkingbox.messages import MessageT, TestContext, TestResult, ToolDef
 from stategrade.integrations.thinkingbox.servers.hidden_tools import (
     InitialisedProcess,
     needs_session_id,
@@ -55,7 +55,7 @@ class DatasetRuntime:
     _sandboxes: dict[str, ServersSandbox] = field(default_factory=dict)  # the open sandboxes, by session id
 
     @asynccontextmanager
-    async def running(self, tasks: Sequence[Task], *, scripted: bool = False) -> AsyncIterator[Mapping[str, str]]:
+    async def open_for_run(self, tasks: Sequence[Task], *, scripted: bool = False) -> AsyncIterator[Mapping[str, str]]:
         """Start the servers that these tasks need, and yield the conditions to record with the run."""
         cases = [self.cases[task.id] for task in tasks]
         for case in cases:
@@ -101,8 +101,8 @@ class DatasetRuntime:
             finally:
                 del self._sandboxes[sandbox.session_id]
 
-    def restored(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
-        return replayed(self, task, transcript)
+    def restore_sandbox(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
+        return replay_in_sandbox(self, task, transcript)
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         assert isinstance(sandbox, ServersSandbox)
@@ -114,7 +114,7 @@ class DatasetRuntime:
         findings, only_generated_ids = ([], False) if check.passed else await sandbox.findings()
         return Verdict(check.passed, findings, [check], only_generated_ids, outcome.reward, has_records)
 
-    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+    async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         """Return None, because only the dataset's own test can give a verdict."""
         return None
 
@@ -154,10 +154,12 @@ class DatasetRuntime:
         ]
 
     @asynccontextmanager
-    async def audited(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator["DatasetRuntime"]:
+    async def open_for_audit(
+        self, tasks: Sequence[Task], clock: datetime | None = None
+    ) -> AsyncIterator["DatasetRuntime"]:
         options = replace(self.options, clock=clock or self.options.clock)
         runtime = replace(self, options=options, _servers={}, _toolboxes={})
-        async with runtime.running(tasks):
+        async with runtime.open_for_run(tasks):
             yield runtime
 
     async def audit_info(self, task: Task) -> AuditInfo:
@@ -179,7 +181,7 @@ class DatasetRuntime:
             for table, ungraded in server.ungraded.items():
                 label = table_label(name, table, servers)
                 schema[label] = Table(label, {}, ignored=frozenset(ungraded))
-            for table, rows in tables_in(case.world[name].get("data_patch")).items():
+            for table, rows in extract_tables(case.world[name].get("data_patch")).items():
                 records[table_label(name, table, servers)] = rows
         knowledge = json.dumps([state.get("sources") for state in case.world.values()], ensure_ascii=False)
         return AuditInfo(
@@ -232,7 +234,11 @@ class DatasetRuntime:
         return await CaseRunner(test, fixtures, self.options, context, call_server).run(judge)
 
     def _make_context(self, task: Task, sandbox: ServersSandbox, transcript: Transcript | None) -> TestContext:
-        context = TestContext() if transcript is None else self._conversation(task.met_in(sandbox), transcript.events)
+        context = (
+            TestContext()
+            if transcript is None
+            else self._conversation(task.resolve_placeholders(sandbox), transcript.events)
+        )
         context.effects = sandbox.take_effects()
         context.init_result = json.loads(json.dumps(sandbox.init_result))
         context.session_id = sandbox.session_id

@@ -12,13 +12,13 @@ from typing import Any
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Row
-from stategrade.core.errors import InfrastructureError, unknown
+from stategrade.core.errors import InfrastructureError, describe_unknown
 from stategrade.core.protocols import ToolResult
-from stategrade.integrations.thinkingbox.datasets.effects import Effects, tables_in
+from stategrade.integrations.thinkingbox.datasets.effects import Effects, extract_tables
 from stategrade.integrations.thinkingbox.datasets.formats import AgentFile
 from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
 from stategrade.integrations.thinkingbox.datasets.toolbox import Toolbox
-from stategrade.integrations.thinkingbox.provided.messages import MessageT, list_calls
+from stategrade.integrations.thinkingbox.messages import MessageT, list_calls
 from stategrade.integrations.thinkingbox.servers.hidden_tools import (
     CALL_LOG,
     EFFECTS,
@@ -37,7 +37,7 @@ _DEFAULT_OPTIONS = DatasetOptions()
 class ServersSandbox:
     """This class implements `Sandbox` over one initialised process of each server."""
 
-    handed_database = None
+    agent_database = None
 
     def __init__(
         self,
@@ -85,7 +85,9 @@ class ServersSandbox:
             if call.name in self._owners:
                 await self.call(call.name, call.model_dump(mode="json")["arguments"])
             else:
-                self.replay_warnings.append(f"a call in the history is left out: {unknown('tool', call.name, ())}")
+                self.replay_warnings.append(
+                    f"a call in the history is left out: {describe_unknown('tool', call.name, ())}"
+                )
                 _warn_once(self.replay_warnings[-1])
 
     async def call_server(self, server: str, tool: str, arguments: dict[str, Any]) -> str:
@@ -94,10 +96,10 @@ class ServersSandbox:
         The cached effects are kept, so the test still sees the state that the agent left.
         """
         if server not in self._servers:
-            raise InfrastructureError("task", f"the test calls an {unknown('server', server, self._servers)}")
+            raise InfrastructureError("task", f"the test calls an {describe_unknown('server', server, self._servers)}")
         if tool not in (tools := [spec.name for spec in self._servers[server].tools]):
             raise InfrastructureError(
-                "task", f"the test calls the server {server} with an {unknown('tool', tool, tools)}"
+                "task", f"the test calls the server {server} with an {describe_unknown('tool', tool, tools)}"
             )
         text = (await self._processes[server].mcp.call(tool, arguments)).text
         return _ensure_json(text) if self._options.always_json_output else text
@@ -130,7 +132,7 @@ class ServersSandbox:
             self._label(server, table): rows
             for server, effects in reported.items()
             if isinstance(effects, dict)
-            for table, rows in tables_in(effects.get("initial_db_state")).items()
+            for table, rows in extract_tables(effects.get("initial_db_state")).items()
         }
 
     async def reported_effects(self) -> dict[str, str]:

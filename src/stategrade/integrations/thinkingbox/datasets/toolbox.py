@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.protocols import ToolSpec
 from stategrade.integrations.thinkingbox.datasets.formats import AgentFile, Scenario, ScenarioTool
 from stategrade.integrations.thinkingbox.servers.hidden_tools import HIDDEN_PREFIX
@@ -36,7 +36,7 @@ def build_toolbox(agent: AgentFile, scenario: Scenario, servers: Mapping[str, Se
     offered = {tool.name: tool for tool in scenario.tools if not tool.name.startswith(HIDDEN_PREFIX)}
     served = {spec.name: (name, spec) for name, server in servers.items() for spec in server.tools}
     if missing := [name for name in offered if name not in served]:
-        raise BadInput(f"{place}: {unknown('tool', missing[0], served)}")
+        raise BadInput(f"{place}: {describe_unknown('tool', missing[0], served)}")
     if duplicates := [tool.name for tool in agent.builtin_tools if tool.name in offered]:
         raise BadInput(f"{place}: the tool {duplicates[0]} is one of the agent's built-in tools too")
     builtin = [
@@ -83,7 +83,7 @@ def _apply_overrides(spec: ToolSpec, offer: ScenarioTool, place: str) -> ToolSpe
             arguments[name]["description"] = text
         else:
             logger.warning(
-                "%s: %s: override_arg_description: %s", place, spec.name, unknown("argument", name, arguments)
+                "%s: %s: override_arg_description: %s", place, spec.name, describe_unknown("argument", name, arguments)
             )
     description = spec.description if offer.override_description is None else offer.override_description
     return ToolSpec(spec.name, description, parameters, False, offer.is_end_turn, direct_response=offer.direct_response)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
-from stategrade.integrations.thinkingbox.provided.messages import Text
+from stategrade.integrations.thinkingbox.messages import Text
 
 JudgeType = Literal["legacy", "motivation"]
 _WITH_NO_TEXT = "Decide the question that follows. Reply with one word: Yes or No."

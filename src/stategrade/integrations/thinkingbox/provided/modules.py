@@ -6,7 +6,8 @@ from types import ModuleType
 from typing import Any
 
 from stategrade.core.errors import BadInput
-from stategrade.integrations.thinkingbox.provided import judge, messages
+from stategrade.integrations.thinkingbox import messages
+from stategrade.integrations.thinkingbox.provided import judge
 from stategrade.integrations.thinkingbox.provided import rewards as graders
 from stategrade.integrations.thinkingbox.provided import rewards as rubrics
 from stategrade.integrations.thinkingbox.provided.rewards import GeneratedAnswerEvaluator
@@ -46,7 +47,7 @@ def is_provided(name: str) -> bool:
     return inside in _CONTENTS or (module in _CONTENTS and member in ("*", *_CONTENTS[module]))
 
 
-def provide() -> None:
+def install_modules() -> None:
     """Add the modules to `sys.modules`, where they hide an installed ThinkingBox.
 
     This applies to the whole process, because a fixture's own module imports them too.

@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from stategrade.integrations.thinkingbox.messages import TestContext
 from stategrade.integrations.thinkingbox.provided.judge import Judge
-from stategrade.integrations.thinkingbox.provided.messages import TestContext
 
 _PLACE = re.compile(r"(?:(?P<sheet>.+):(?=r))?(?P<unit>[pr])(?P<first>\d+)(?:-(?P<last>\d+))?", re.IGNORECASE)
 _STYLE = ("It is plain to read, and answers what was asked.", "It says all that is needed, with no padding.")

@@ -22,7 +22,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp
 
-from stategrade.core.limits import LONGEST_PROXY_REQUEST
+from stategrade.core.limits import MAX_PROXY_REQUEST_SIZE
 from stategrade.integrations.thinkingbox.proxy.protocol import (
     CallRequest,
     CollectRequest,
@@ -91,7 +91,7 @@ async def open_mcp_endpoint(sessions: Sessions) -> AsyncIterator[ASGIApp]:
     )
     server.middleware.clear()  # turn off the SDK's tracing
     manager = StreamableHTTPSessionManager(
-        server, json_response=True, stateless=True, max_request_body_size=LONGEST_PROXY_REQUEST
+        server, json_response=True, stateless=True, max_request_body_size=MAX_PROXY_REQUEST_SIZE
     )
     async with manager.run():
         yield StreamableHTTPASGIApp(manager)

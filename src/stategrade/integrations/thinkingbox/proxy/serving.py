@@ -14,17 +14,17 @@ import uvicorn
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Scope
 
-from stategrade.agents.external.address import Address, authority
+from stategrade.agents.external.address import Address, format_authority
 from stategrade.agents.external.serving import (
-    NAMES_HINT,
-    SHORTEST_TOKEN,
+    ALLOW_HOST_HINT,
+    MIN_TOKEN_LENGTH,
     EmbeddedServer,
-    guarded,
-    names_elsewhere,
-    sends_token,
+    guard_app,
+    has_token,
+    list_public_names,
 )
 from stategrade.core.errors import BadInput
-from stategrade.core.limits import LONGEST_PROXY_REQUEST
+from stategrade.core.limits import MAX_PROXY_REQUEST_SIZE
 from stategrade.core.processes.environment import allow_many_open_files
 from stategrade.core.secrets import remember_key
 from stategrade.integrations.thinkingbox.proxy.pool import Pool, PoolOptions, open_pool
@@ -54,11 +54,11 @@ class Access:
             key = os.environ.get(KEY_VARIABLE, "").strip()
         if required and not key:
             raise BadInput(f"--require-auth needs a key: set {KEY_VARIABLE}, or give --api-key")
-        names = names_elsewhere(host, other_names)
-        if names and len(key or "") < SHORTEST_TOKEN:
+        names = list_public_names(host, other_names)
+        if names and len(key or "") < MIN_TOKEN_LENGTH:
             raise BadInput(
                 "a proxy that other machines can reach needs --require-auth, and in "
-                f"{KEY_VARIABLE} a key of {SHORTEST_TOKEN} characters or more"
+                f"{KEY_VARIABLE} a key of {MIN_TOKEN_LENGTH} characters or more"
             )
         return cls(key, names)
 
@@ -71,10 +71,12 @@ class Access:
                 del os.environ[name]
 
     def guard(self, app: ASGIApp) -> ASGIApp:
-        return guarded(app, longest=LONGEST_PROXY_REQUEST, names=self.names, hint=NAMES_HINT, refusal=self._refusal)
+        return guard_app(
+            app, longest=MAX_PROXY_REQUEST_SIZE, names=self.names, hint=ALLOW_HOST_HINT, refusal=self._refusal
+        )
 
     def _refusal(self, scope: Scope) -> ASGIApp | None:
-        if self.key is None or scope["path"] == HEALTH or sends_token(scope, self.key):
+        if self.key is None or scope["path"] == HEALTH or has_token(scope, self.key):
             return None
         return JSONResponse({"success": False, "error": "Unauthorized"}, 401, {"WWW-Authenticate": "Bearer"})
 
@@ -104,7 +106,9 @@ def serve(
                 expiring = asyncio.create_task(sessions.expire_forever(idle_seconds))
                 logger.info("Servers: %s.", ", ".join(pool.names) or "none listed")
                 logger.info("Each is imported once, so start again after editing one. Ctrl-C stops.")
-                announce(f"{'https' if certificate else 'http'}://{authority(address.host, listener.getsockname()[1])}")
+                announce(
+                    f"{'https' if certificate else 'http'}://{format_authority(address.host, listener.getsockname()[1])}"
+                )
                 await EmbeddedServer(config, closing).serve([listener])
                 expiring.cancel()
                 with suppress(TimeoutError):

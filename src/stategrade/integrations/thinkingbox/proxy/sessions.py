@@ -13,8 +13,8 @@ from typing import Any
 from mcp import types
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.limits import MOST_PROXY_SESSIONS
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
+from stategrade.core.limits import MAX_PROXY_SESSIONS
 from stategrade.core.protocols import ToolSpec
 from stategrade.integrations.thinkingbox.proxy.pool import OfferedServer, Pool
 from stategrade.integrations.thinkingbox.proxy.protocol import CreateRequest, ProxyError, ServerCall, parse_request
@@ -167,8 +167,8 @@ class Sessions:
     async def create(self, request: CreateRequest) -> dict[str, Any]:
         if request.session_id in self._open or request.session_id in self._opening:
             raise ProxyError("Session already exists")
-        if len(self._open) + len(self._opening) >= MOST_PROXY_SESSIONS:  # ThinkingBox's client waits and tries again
-            raise ProxyError(f"{MOST_PROXY_SESSIONS:,} sessions are open already", HTTPStatus.SERVICE_UNAVAILABLE)
+        if len(self._open) + len(self._opening) >= MAX_PROXY_SESSIONS:  # ThinkingBox's client waits and tries again
+            raise ProxyError(f"{MAX_PROXY_SESSIONS:,} sessions are open already", HTTPStatus.SERVICE_UNAVAILABLE)
         self._opening.add(request.session_id)
         try:
             session = Session(request, await self._pool.get_started(request.server_config))
@@ -201,7 +201,7 @@ class Sessions:
             await asyncio.sleep(min(max(seconds / 4, 0.05), _MOST_SECONDS_BETWEEN_SWEEPS))
             if expired := await self.destroy_idle(seconds):
                 logger.info(
-                    "Ended %s that had been idle for %g minutes.", counted(len(expired), "session"), seconds / 60
+                    "Ended %s that had been idle for %g minutes.", format_count(len(expired), "session"), seconds / 60
                 )
 
     async def _destroy_each(self, session_ids: Iterable[str]) -> None:

@@ -20,9 +20,9 @@ from rich.text import Text
 from scipy.special import betainc, betaincinv, betaln
 
 from stategrade.core.attempt import Status
-from stategrade.core.phrases import counted, printable
-from stategrade.integrations.thinkingbox.provided.messages import Text as TextMessage
-from stategrade.integrations.thinkingbox.provided.messages import ToolResponse
+from stategrade.core.formatting import escape_controls, format_count
+from stategrade.integrations.thinkingbox.messages import Text as TextMessage
+from stategrade.integrations.thinkingbox.messages import ToolResponse
 from stategrade.integrations.thinkingbox.results.result import Result
 from stategrade.results.stats.reliability import Tally, pass_all_curve
 
@@ -146,7 +146,7 @@ def compute_unbiased_pass_all(totals: Totals) -> list[tuple[int, float]]:
 def list_warnings(totals: Totals) -> Iterator[str]:
     """Yield warnings about what the figures hide."""
     if errors := sum(task.counts["error"] for task in totals.values()):
-        yield f"the rates count {counted(errors, 'attempt')} with a system error or no test result as not passed"
+        yield f"the rates count {format_count(errors, 'attempt')} with a system error or no test result as not passed"
     if len(sizes := {task.tally.n for task in totals.values()}) > 1:
         yield (
             f"the tests have from {min(sizes)} to {max(sizes)} runs, so the runs per test are the first test's, "
@@ -254,11 +254,13 @@ def build_comparison_table(baseline: Totals, candidate: Totals, lead: float) -> 
     shared = sorted(baseline.keys() & candidate.keys(), reverse=True)
     graded_sides = {uid: sum(_build_posterior(side[uid]).n > 0 for side in (baseline, candidate)) for uid in shared}
     if alone := len(baseline.keys() ^ candidate.keys()):
-        logger.warning("left out %s that only one of the files has", counted(alone, "test"))
+        logger.warning("left out %s that only one of the files has", format_count(alone, "test"))
     if ungraded := list(graded_sides.values()).count(0):
-        logger.warning("left out %s with nothing but errors in both files", counted(ungraded, "test"))
+        logger.warning("left out %s with nothing but errors in both files", format_count(ungraded, "test"))
     if one_sided := list(graded_sides.values()).count(1):
-        logger.warning("for %s with nothing but errors in one file, 0.00%% means unknown", counted(one_sided, "test"))
+        logger.warning(
+            "for %s with nothing but errors in one file, 0.00%% means unknown", format_count(one_sided, "test")
+        )
     headings = [f"{side}:\nRun\nSuccess\nFail\nError" for side in ("Baseline", "Candidate")]
     headings += ["Baseline Success%", "Candidate Success%", "P(pCand > pBase)", f"P(pCand - pBase) > {lead * 100:g}%"]
     rows = ([uid, *_format_comparison(baseline[uid], candidate[uid], lead)] for uid in shared if graded_sides[uid])
@@ -282,5 +284,5 @@ def _build_table(title: str, headings: Sequence[str], rows: Iterable[Iterable[st
     columns = (Column(heading, justify="right") for heading in headings)
     table = Table(Column("Test Case ID", style="cyan"), *columns, title=title, box=box.DOUBLE)
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(escape_controls(cell)) for cell in row))
     return table

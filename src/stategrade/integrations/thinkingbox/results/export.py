@@ -9,16 +9,16 @@ from stategrade.core.attempt import Attempt
 from stategrade.core.events import Call, Event
 from stategrade.integrations.thinkingbox.conversation import build_conversation
 from stategrade.integrations.thinkingbox.datasets.formats import Tags
-from stategrade.integrations.thinkingbox.provided.messages import MessageT, TestResult, Text, ToolResponse
+from stategrade.integrations.thinkingbox.messages import MessageT, TestResult, Text, ToolResponse
 from stategrade.integrations.thinkingbox.results.result import FINISH_REASONS, Result, agent_usage, dump_result
-from stategrade.results.exchange.export import OWN_FORMAT, records
-from stategrade.results.report.wording import finding_text
+from stategrade.results.exchange.export import OWN_FORMAT, iter_export_records
+from stategrade.results.report.wording import format_finding
 from stategrade.results.store.reader import RunReader
 
 
-def thinkingbox_lines(run: RunReader) -> Iterator[str]:
+def export_thinkingbox_lines(run: RunReader) -> Iterator[str]:
     """Yield one line of JSON for each attempt of a run."""
-    for attempt, record in records(run):
+    for attempt, record in iter_export_records(run):
         line = json.dumps(_export_attempt(attempt, record))
         if "\\ud" in line:  # ThinkingBox refuses unpaired Unicode surrogates, which models sometimes write
             valid = json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace")
@@ -52,7 +52,7 @@ def _export_attempt(attempt: Attempt, record: dict[str, Any]) -> dict[str, Any]:
 
 def _export_verdict(attempt: Attempt) -> TestResult:
     passed = attempt.status == "passed"
-    causes = [finding_text(finding) for finding in attempt.findings]
+    causes = [format_finding(finding) for finding in attempt.findings]
     causes += [f"{check.name}: {check.detail}".removesuffix(": ") for check in attempt.checks if not check.passed]
     reward = float(passed) if attempt.reward is None else attempt.reward
     # Not validated: an imported attempt may have any reward, and that must not stop the export.

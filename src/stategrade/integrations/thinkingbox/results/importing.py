@@ -11,26 +11,26 @@ from stategrade.core.attempt import Attempt, Check, SystemFailure, Usage
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput
 from stategrade.core.events import Ending, Note
-from stategrade.core.io.json_files import Record
+from stategrade.core.io.json_files import JsonRecord
 from stategrade.core.io.text import digest
-from stategrade.core.io.yaml_files import Document
+from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK, DOMAINS
 from stategrade.integrations.thinkingbox.datasets.effects import Effects
 from stategrade.integrations.thinkingbox.datasets.formats import Tags
-from stategrade.integrations.thinkingbox.provided.messages import MessageT, TestResult, Text, ToolResponse, list_calls
+from stategrade.integrations.thinkingbox.messages import MessageT, TestResult, Text, ToolResponse, list_calls
 from stategrade.integrations.thinkingbox.results.result import FINISH_REASONS, Result, TokenUsage
-from stategrade.models.prices import price_by_name
+from stategrade.models.prices import calculate_cost_by_name
 from stategrade.results.exchange.entries import (
-    Conversation,
+    ConversationBuilder,
     Entry,
-    Shape,
-    counted_tokens,
-    explained,
-    refuse_misspelt,
-    validated,
+    ForeignModel,
+    convert_token_counts,
+    diagnose_imported,
+    reject_misspelt_keys,
+    validate_record,
 )
 from stategrade.results.exchange.export import OWN_FORMAT
-from stategrade.results.exchange.json_lines import NO_CAUSE, own_entry
+from stategrade.results.exchange.json_lines import NO_CAUSE, parse_export_record
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.tools.python import reports_error
 
@@ -56,7 +56,7 @@ class _ModelNames:
     anthropic: bool = False  # whether the agent's input count excludes cached tokens, as Anthropic's does
 
 
-class _CallOutcome(Shape):
+class _CallOutcome(ForeignModel):
     """This class describes what `stategrade export` adds to the metadata of a tool response."""
 
     error: bool
@@ -64,17 +64,17 @@ class _CallOutcome(Shape):
     changes: list[Change] | None = None
 
 
-def read(path: Path, records: Iterable[Record]) -> Iterator[Entry]:
+def read_entries(path: Path, records: Iterable[JsonRecord]) -> Iterator[Entry]:
     """Yield an entry for each result. Restore the original attempt where `stategrade export` wrote the result."""
     models, run = _read_model_names(path), None
     for place, value in records:
-        refuse_misspelt(Result, value, place)
+        reject_misspelt_keys(Result, value, place)
         # ThinkingBox requires the messages, but a verdict can be imported without them.
-        result = validated(Result, {"messages": [], **value} if isinstance(value, dict) else value, place)
+        result = validate_record(Result, {"messages": [], **value} if isinstance(value, dict) else value, place)
         conversation, metadata = _build_conversation(result.messages, place), result.metadata
         attempt = _build_attempt(result, conversation, models, place)
         if metadata.stategrade is not None:
-            entry = own_entry(metadata.stategrade, place)
+            entry = parse_export_record(metadata.stategrade, place)
             if entry.attempt.status == attempt.status:  # otherwise ThinkingBox has graded it again since the export
                 attempt = replace(entry.attempt, task=attempt.task, number=attempt.number, events=attempt.events)
             entry = replace(entry, task=replace(entry.task, id=attempt.task), attempt=attempt)
@@ -95,7 +95,7 @@ def _read_model_names(results: Path) -> _ModelNames:
     if not path.is_file():
         return _ModelNames()
     try:
-        setup = _get_nested(Document(path).data, "setup_config")
+        setup = _get_nested(YamlDocument(path).data, "setup_config")
     except BadInput:
         logger.warning("%s: cannot be read as YAML, so the models are unknown", path)
         return _ModelNames()
@@ -137,8 +137,8 @@ def _scenario_name(result: Result) -> str | None:
     return None if result.metadata.scenario is None else str(result.metadata.scenario)
 
 
-def _build_conversation(messages: Sequence[MessageT], place: str) -> Conversation:
-    conversation = Conversation()
+def _build_conversation(messages: Sequence[MessageT], place: str) -> ConversationBuilder:
+    conversation = ConversationBuilder()
     for position, message in enumerate(messages):
         if isinstance(message, Text):
             if message.tag == "think":
@@ -149,7 +149,7 @@ def _build_conversation(messages: Sequence[MessageT], place: str) -> Conversatio
             for call in list_calls(message):
                 conversation.call(call.id, call.name, call.arguments, refused=bool(call.metadata.get("error")))
         elif (exported := message.metadata.get(OWN_FORMAT)) is not None:
-            outcome = validated(_CallOutcome, exported, f"{place}: messages.{position}.metadata.{OWN_FORMAT}")
+            outcome = validate_record(_CallOutcome, exported, f"{place}: messages.{position}.metadata.{OWN_FORMAT}")
             conversation.answer(message.id, message.content, outcome.error, outcome.changes, outcome.by_user)
         else:
             is_error = bool(_ERROR.match(message.content)) or reports_error(message.content, "error")
@@ -157,7 +157,7 @@ def _build_conversation(messages: Sequence[MessageT], place: str) -> Conversatio
     return conversation
 
 
-def _build_attempt(result: Result, conversation: Conversation, models: _ModelNames, place: str) -> Attempt:
+def _build_attempt(result: Result, conversation: ConversationBuilder, models: _ModelNames, place: str) -> Attempt:
     metadata, test, error = result.metadata, result.test_result, _find_failure(result)
 
     attempt = Attempt(
@@ -174,7 +174,7 @@ def _build_attempt(result: Result, conversation: Conversation, models: _ModelNam
     check = Check("test", result.uid.rpartition(":")[2], test.result, _describe_test(test))
     partial_reward = test.reward if test.result and test.reward != 1 else None
     attempt = replace(attempt, checks=[check], ending=_ENDINGS.get(result.finish_reason), reward=partial_reward)
-    reported = validated(
+    reported = validate_record(
         dict[str, Any], (result.test_context or {}).get("effects", {}), f"{place}: test_context.effects"
     )
     states = [effects for effects in reported.values() if isinstance(effects, dict) and "result_db_state" in effects]
@@ -185,7 +185,7 @@ def _build_attempt(result: Result, conversation: Conversation, models: _ModelNam
         attempt = replace(attempt, checks=[check, *_parse_differences(check.detail)])
     state_matched = bool(states) and all(effects.get("diff") == [] for effects in states)
     state_wrong = False if state_matched or "judge." in test.line_content else None
-    return explained(attempt, changes_known=changes_known, state_wrong=state_wrong)
+    return diagnose_imported(attempt, changes_known=changes_known, state_wrong=state_wrong)
 
 
 def _add_effects(attempt: Attempt, reported: Mapping[str, Any]) -> Attempt:
@@ -248,11 +248,11 @@ def _find_failure(result: Result) -> SystemFailure | None:
 
 
 def _convert_usage(usage: TokenUsage, models: _ModelNames) -> Usage:
-    tokens = counted_tokens(
+    tokens = convert_token_counts(
         usage.input_tokens,
         usage.cached_tokens,
         usage.output_tokens,
         usage.reasoning_tokens,
         cached_apart=models.anthropic,
     )
-    return Usage("agent", tokens, price_by_name(models.agent, tokens))
+    return Usage("agent", tokens, calculate_cost_by_name(models.agent, tokens))

@@ -12,8 +12,8 @@ from pydantic import BeforeValidator, Field
 from stategrade.core.attempt import Attempt, Status, SystemFailure, Tokens
 from stategrade.core.events import Ending
 from stategrade.integrations.thinkingbox.datasets.formats import Tags
-from stategrade.integrations.thinkingbox.provided.messages import MessageT, TestResult, infer_message_type
-from stategrade.results.exchange.entries import Amount, Count, Shape
+from stategrade.integrations.thinkingbox.messages import MessageT, TestResult, infer_message_type
+from stategrade.results.exchange.entries import Amount, Count, ForeignModel
 
 FINISH_REASONS: dict[Ending | None, str] = {
     "agent_done": "done",
@@ -49,7 +49,7 @@ _StoredMessage = Annotated[MessageT, Field(discriminator="T"), BeforeValidator(_
 _StoredTestResult = Annotated[TestResult, BeforeValidator(_complete_test_result)]
 
 
-class TokenUsage(Shape):
+class TokenUsage(ForeignModel):
     """This class counts the tokens of one request to the agent's model."""
 
     input_tokens: Count = 0
@@ -77,7 +77,7 @@ class TokenUsage(Shape):
         return (self.output_tokens_details or {}).get("reasoning_tokens") or 0
 
 
-class ResultMetadata(Shape):
+class ResultMetadata(ForeignModel):
     """This class holds the keys that stategrade reads from a result's metadata. A dataset may put any others there."""
 
     scenario: Any = None
@@ -88,7 +88,7 @@ class ResultMetadata(Shape):
     stategrade: dict[str, Any] | None = None  # only in the output of `stategrade export`
 
 
-class Result(Shape):
+class Result(ForeignModel):
     """This class describes one attempt at one test. The fields are in the order in which ThinkingBox writes them."""
 
     uid: str

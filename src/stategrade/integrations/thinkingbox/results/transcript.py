@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from stategrade.core.phrases import printable
-from stategrade.integrations.thinkingbox.provided.messages import MessageT, TestResult, Text, ToolResponse, list_calls
+from stategrade.core.formatting import escape_controls
+from stategrade.integrations.thinkingbox.messages import MessageT, TestResult, Text, ToolResponse, list_calls
 from stategrade.integrations.thinkingbox.results.result import Result
 
 _ITALIC, _RED, _YELLOW, _CYAN, _GREEN, _WHITE = 3, 31, 33, 36, 92, 97  # ANSI codes
@@ -26,9 +26,9 @@ def format_transcript(result: Result, *, coloured: bool) -> str:
     """Format a result as text. The only escape sequences in it are the colours of the titles."""
 
     def format_section(section: _Section) -> str:
-        title = f"[{printable(section.title)}]"
+        title = f"[{escape_controls(section.title)}]"
         title = f"\x1b[{section.colour}m{title}\x1b[0m" if coloured else title
-        return f"{title}\n{printable(section.body)}".rstrip("\n") + "\n\n"
+        return f"{title}\n{escape_controls(section.body)}".rstrip("\n") + "\n\n"
 
     return "".join(map(format_section, _build_sections(result)))
 

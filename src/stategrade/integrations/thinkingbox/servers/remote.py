@@ -16,7 +16,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from stategrade.agents.external.address import is_loopback
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.limits import LONGEST_SERVER_MESSAGE
+from stategrade.core.limits import MAX_SERVER_MESSAGE_SIZE
 from stategrade.integrations.thinkingbox.servers.server import (
     ControlChannel,
     Parent,
@@ -24,8 +24,8 @@ from stategrade.integrations.thinkingbox.servers.server import (
     ServerConfig,
     ServerProcess,
 )
-from stategrade.models.spec import without_credentials
-from stategrade.sandbox.tools.mcp.client import session_over
+from stategrade.models.spec import strip_credentials
+from stategrade.sandbox.tools.mcp.client import open_session
 
 _HeaderName = Annotated[str, Field(pattern=r"^[!-9;-~]+$")]
 _HeaderValue = Annotated[str, Field(pattern=r"^[ -~]*$")]
@@ -70,13 +70,13 @@ class RemoteServer(Server):
         with closing(ControlChannel(socket.socket(socket.AF_UNIX), 0)) as line:
             try:
                 transport = self._transport(problems)
-                async with session_over(self.name, transport, self._entry.timeout, str) as mcp:
+                async with open_session(self.name, transport, self._entry.timeout, str) as mcp:
                     problems = []  # the session is open, so later HTTP errors are not about connecting
                     yield ServerProcess(mcp, line, ExitStack())
             except InfrastructureError:
                 if not problems:
                     raise
-                address = without_credentials(self._entry.endpoint)
+                address = strip_credentials(self._entry.endpoint)
                 raise InfrastructureError("sandbox", f"the server {self.name} at {address} {problems[0]}") from None
 
     @asynccontextmanager
@@ -105,14 +105,14 @@ class RemoteServer(Server):
         try:
             if self._entry.transport == "sse":
                 async with sse_client(
-                    url, httpx_client_factory=new_client, max_sse_event_size=LONGEST_SERVER_MESSAGE
+                    url, httpx_client_factory=new_client, max_sse_event_size=MAX_SERVER_MESSAGE_SIZE
                 ) as ends:
                     yield ends
             else:
                 async with (
                     new_client() as client,
                     streamable_http_client(
-                        url, http_client=client, max_sse_event_size=LONGEST_SERVER_MESSAGE
+                        url, http_client=client, max_sse_event_size=MAX_SERVER_MESSAGE_SIZE
                     ) as streams,
                 ):
                     yield streams

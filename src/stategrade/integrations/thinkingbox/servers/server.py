@@ -23,7 +23,7 @@ from typing import IO, Any
 
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.processes import supervisor
-from stategrade.core.processes.environment import environment_without_secrets
+from stategrade.core.processes.environment import get_environment_without_secrets
 from stategrade.core.protocols import ToolSpec
 from stategrade.integrations.thinkingbox.launcher import main as launcher
 from stategrade.integrations.thinkingbox.launcher.forking import END, ORDER, START, START_OWNER
@@ -308,7 +308,7 @@ def _build_environment(data: Path) -> dict[str, str]:
     """Return a server's environment: ours without its secrets, and with FastMCP's update check off."""
     defaults = {"FASTMCP_LOG_LEVEL": "WARNING", "PYTHONHASHSEED": "0"}
     fixed = {"TZ": "UTC", "FASTMCP_CHECK_FOR_UPDATES": "off", DATA_VARIABLE: str(data)}
-    return defaults | environment_without_secrets() | fixed
+    return defaults | get_environment_without_secrets() | fixed
 
 
 def _read_tail(errors: IO[bytes]) -> str:

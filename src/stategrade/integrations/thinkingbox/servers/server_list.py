@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from stategrade.core.errors import BadInput, unknown
-from stategrade.core.io.yaml_files import Document
+from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.integrations.thinkingbox.servers.server import (
     DATA_VARIABLE,
     PYTHON,
@@ -46,8 +46,8 @@ class ServerList:
         dataset, and never redirects a dataset to another one's servers.
         """
         self._data = root if is_datasets_own else Path(os.environ.get(DATA_VARIABLE) or root)
-        self._document = Document(path, typed=True) if path else Document(root, text="{}")
-        self._file = self._document.validated(_ServersFile, self._document.data)
+        self._document = YamlDocument(path, typed=True) if path else YamlDocument(root, text="{}")
+        self._file = self._document.validate(_ServersFile, self._document.data)
         self._place, self._root = path or f"{root} has no servers/servers.yaml", root
 
     @property
@@ -70,8 +70,8 @@ class ServerList:
             # Imported here because the HTTP client is slow to import.
             from stategrade.integrations.thinkingbox.servers.remote import RemoteEntry, RemoteServer
 
-            return RemoteServer(name, self._document.validated(RemoteEntry, raw, where), place, self._data)
-        entry = self._document.validated(_ProcessEntry, raw, where)
+            return RemoteServer(name, self._document.validate(RemoteEntry, raw, where), place, self._data)
+        entry = self._document.validate(_ProcessEntry, raw, where)
         command = [self._expand_variables(part, place) for part in entry.command]
         return Server(ServerConfig(name, command, entry.env, entry.cwd), python, now, search, self._data)
 
@@ -95,7 +95,7 @@ class ServerList:
             with suppress(OSError, subprocess.SubprocessError):
                 subprocess.run([python, "-c", _HAS_MODULE, module], capture_output=True, timeout=60, check=True)
                 return ServerConfig(name, [PYTHON, "-m", module], {}, None)
-        problem = f"{self._place}: {unknown('server', name, self.names)}"
+        problem = f"{self._place}: {describe_unknown('server', name, self.names)}"
         if self._file.use_internal_servers:
             problem += f" ({python} has no {module} either)"
         raise BadInput(problem)

@@ -5,7 +5,7 @@ from typing import Any
 
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
-from stategrade.core.phrases import printable
+from stategrade.core.formatting import escape_controls
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.leaks import refuse_evaluation_only
@@ -34,7 +34,7 @@ class TaskDataset(RLHFDataset):
             for measured in sets:
                 shared = measure_overlap(*trained, *measured)
                 shared.refuse_identical()
-                print(*map(printable, shared.sentences()), sep="\n", file=sys.stderr)
+                print(*map(escape_controls, shared.sentences()), sep="\n", file=sys.stderr)
 
 
 def _as_tuple(files: Any) -> tuple[str, ...]:

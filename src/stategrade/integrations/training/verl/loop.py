@@ -15,7 +15,7 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutp
 
 from stategrade.agents.local.chat import ChatFormat
 from stategrade.agents.local.token_loop import Sample
-from stategrade.core.errors import BadInput, InfrastructureError, unknown
+from stategrade.core.errors import BadInput, InfrastructureError, describe_unknown
 from stategrade.core.io.text import digest
 from stategrade.core.task import Task
 from stategrade.integrations.training.rollouts import RewardKind, Rollout, Rollouts
@@ -201,5 +201,5 @@ def _parse_options(options: Any) -> _Options:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         is_unknown = problem["type"] == "extra_forbidden"
-        cause = unknown("key", key, _Options.model_fields) if is_unknown else f"{key}: {problem['msg']}"
+        cause = describe_unknown("key", key, _Options.model_fields) if is_unknown else f"{key}: {problem['msg']}"
         raise BadInput(f"the agent loop's options: {cause}") from None

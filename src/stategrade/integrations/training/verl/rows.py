@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.leaks import load_for_training
@@ -13,7 +13,7 @@ from stategrade.integrations.training.leaks import load_for_training
 AGENT_NAME = "stategrade"
 
 
-def rows_of(suite: Suite, tasks: Sequence[Task]) -> Iterator[dict[str, Any]]:
+def build_rows(suite: Suite, tasks: Sequence[Task]) -> Iterator[dict[str, Any]]:
     """Yield a dataset row for each task."""
     for index, task in enumerate(tasks):
         yield {
@@ -38,7 +38,7 @@ def find_task(extra_info: Any, server_python: str | None = None) -> tuple[Suite,
         raise BadInput("this row names no suite and task; write the dataset with `stategrade tasks SUITE --verl`")
     suite, tasks = _load_cached(extra_info["suite"], server_python)
     if (task := tasks.get(extra_info["task"])) is None:
-        raise BadInput(f"{suite.source}: {unknown('task', extra_info['task'], tasks)}")
+        raise BadInput(f"{suite.source}: {describe_unknown('task', extra_info['task'], tasks)}")
     if extra_info.get("digest") not in (None, task.digest):
         raise BadInput(f"{suite.source}: {task.id} has changed since the dataset was written; write it again")
     return suite, task

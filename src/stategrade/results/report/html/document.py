@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from stategrade.core.phrases import printable
+from stategrade.core.formatting import escape_controls
 
 _PACKAGE = "stategrade.results.report.html"
 
@@ -35,17 +35,17 @@ def _hash_for_policy(text: str) -> str:
 
 
 def _link_to_attempt(task: str, number: int) -> str:
-    return "#" + urlencode({"task": printable(task), "attempt": number})
+    return "#" + urlencode({"task": escape_controls(task), "attempt": number})
 
 
 def _allow_line_breaks(task: str) -> Markup:
     """Let a task id wrap after a colon, which in a dataset's id separates the file from the function."""
-    return Markup(":<wbr>").join(printable(task).split(":"))
+    return Markup(":<wbr>").join(escape_controls(task).split(":"))
 
 
 def _escape_controls(value: Any) -> Any:
     """Escape the control characters in every plain string that a template prints."""
-    return printable(value) if type(value) is str else value
+    return escape_controls(value) if type(value) is str else value
 
 
 _TEMPLATES = Environment(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
 from stategrade.results.report import notices, wording
 from stategrade.results.report.comparison import Comparison
 from stategrade.results.report.experiment import Experiment
@@ -37,7 +37,7 @@ from stategrade.results.store.reader import RunReader
 _TEMPLATES.globals |= {"attempt_link": _link_to_attempt, "enumerate": enumerate, "zip": zip}
 _TEMPLATES.filters |= {
     "breakable": _allow_line_breaks,
-    "counted": counted,
+    "counted": format_count,
     "dollars": wording.format_dollars,
     "number": "{:,}".format,
     "percent": wording.format_percent,

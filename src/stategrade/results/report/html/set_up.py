@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stategrade.core.phrases import value_text
+from stategrade.core.formatting import format_value
 from stategrade.core.prices import Price
-from stategrade.core.secrets import marks_secret
+from stategrade.core.secrets import mentions_secret
 from stategrade.results.report.results import Results
 from stategrade.results.report.text.page import Section
 from stategrade.results.report.wording import format_agent
@@ -55,13 +55,13 @@ def _format_settings(info: RunInfo, role: str) -> dict[str, str]:
     """Return a role's settings as text. For an agent that is not a provider's model, they are only in `identity`."""
     if role in info.settings:
         settings = _withhold_secrets(info.settings[role])
-        return {key: value if isinstance(value, str) else value_text(value) for key, value in settings.items()}
+        return {key: value if isinstance(value, str) else format_value(value) for key, value in settings.items()}
     return {key.partition(".")[2]: value for key, value in info.identity.items() if key.startswith(f"{role}.")}
 
 
 def _withhold_secrets(value: Any, name: str = "") -> Any:
     """Hide values whose names suggest a secret. `extra` can hold anything, and pages are shared widely."""
-    if marks_secret(name) and isinstance(value, str | list | dict):
+    if mentions_secret(name) and isinstance(value, str | list | dict):
         return "withheld"
     if isinstance(value, dict):
         return {key: _withhold_secrets(inner, key) for key, inner in value.items()}

@@ -9,7 +9,7 @@ import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
 from pygal.style import Style  # type: ignore[import-untyped]
 
-from stategrade.core.phrases import printable
+from stategrade.core.formatting import escape_controls
 
 _WIDTH = 480
 _FONT_SIZE, _LETTER_WIDTH, _LINE_HEIGHT = 13, 7, 15  # in pixels
@@ -74,7 +74,7 @@ def plot(description: str, x: Axis, y: Axis, marks: Sequence[Series], height: in
 
 
 def shorten_label(label: str) -> str:
-    text = printable(label)
+    text = escape_controls(label)
     half = _MAX_LABEL_LENGTH // 2
     return text if len(text) <= _MAX_LABEL_LENGTH else f"{text[:half]}…{text[1 - half :]}"
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from stategrade.core.attempt import Attempt, Finding
-from stategrade.core.events import Call, Event, Message, calls_in
-from stategrade.core.phrases import change_text, counted, printable, row_text, value_text
+from stategrade.core.events import Call, Event, Message, list_calls
+from stategrade.core.formatting import escape_controls, format_change, format_count, format_row, format_value
 from stategrade.results.report import wording
 from stategrade.results.report.causes import find_mismatched_inserts
 from stategrade.results.report.divergence import PassingAttempts
@@ -77,9 +77,9 @@ def describe_omissions(original: Mapping[str, Pack], kept: Mapping[str, Pack]) -
     others = passed.count(False)
     tasks = len(original) - len(kept)
     parts = {
-        f"the conversations of {counted(sum(passed), 'passed attempt')}": sum(passed),
-        f"the conversations of {counted(others, 'attempt')} that did not pass": others,
-        f"the findings at {counted(tasks, 'task')}": tasks,
+        f"the conversations of {format_count(sum(passed), 'passed attempt')}": sum(passed),
+        f"the conversations of {format_count(others, 'attempt')} that did not pass": others,
+        f"the findings at {format_count(tasks, 'task')}": tasks,
     }
     if not any(parts.values()):
         return None
@@ -132,9 +132,9 @@ def _build_verdict_view(attempt: Attempt) -> View:
     }
     return {
         "status": attempt.status,
-        "error": attempt.error and printable(f"{attempt.error.party}: {attempt.error.message}"),
-        "findings": [list(map(printable, line)) for line in _format_findings(attempt.findings)],
-        "checks": [[check.passed, printable(wording.format_check(check))] for check in attempt.checks],
+        "error": attempt.error and escape_controls(f"{attempt.error.party}: {attempt.error.message}"),
+        "findings": [list(map(escape_controls, line)) for line in _format_findings(attempt.findings)],
+        "checks": [[check.passed, escape_controls(wording.format_check(check))] for check in attempt.checks],
         "facts": {name: text for name, text in facts.items() if text},
         "blame": attempt.blame,
     }
@@ -143,7 +143,7 @@ def _build_verdict_view(attempt: Attempt) -> View:
 def _format_findings(findings: Sequence[Finding]) -> Iterator[list[str]]:
     for table, row in find_mismatched_inserts(findings).items():
         if row.expected:
-            yield ["in short", f"the new row of {table} differs in", row_text(row.expected), row_text(row.actual)]
+            yield ["in short", f"the new row of {table} differs in", format_row(row.expected), format_row(row.actual)]
     yield from map(_format_finding, findings)
 
 
@@ -151,9 +151,11 @@ def _format_finding(finding: Finding) -> list[str]:
     """Return a finding's kind, place, expected value and actual value."""
     values = (finding.expected, finding.actual)
     if finding.field is not None:
-        key = f" ({row_text(finding.key)})" if finding.key else ""
-        return [finding.kind, f"{finding.table}.{finding.field}{key}", *map(value_text, values)]
-    rows = ("no row" if row is None else row_text(row) if isinstance(row, dict) else value_text(row) for row in values)
+        key = f" ({format_row(finding.key)})" if finding.key else ""
+        return [finding.kind, f"{finding.table}.{finding.field}{key}", *map(format_value, values)]
+    rows = (
+        "no row" if row is None else format_row(row) if isinstance(row, dict) else format_value(row) for row in values
+    )
     return [finding.kind, f"a row of {finding.table} {wording.describe_row_finding(finding)}", *rows]
 
 
@@ -161,8 +163,8 @@ def _build_conversation_view(attempt: Attempt, passes: PassingAttempts) -> View:
     if not (attempt.events or attempt.changes):
         return {}
     view: View = {"steps": [_json(_build_step_view(event)) for event in attempt.events]}
-    if not attempt.events or any(call.changes is None for call in calls_in(attempt.events)):
-        view["changes"] = [printable(change_text(change)) for change in attempt.changes]
+    if not attempt.events or any(call.changes is None for call in list_calls(attempt.events)):
+        view["changes"] = [escape_controls(format_change(change)) for change in attempt.changes]
     if attempt.status == "failed" and (divergence := passes.find_divergence(attempt)):
         pairs = [[pair.passed, pair.failed, pair.same] for pair in divergence.pairs]
         view["beside"] = {"number": divergence.passed.number, "pairs": pairs, "at": divergence.at}
@@ -172,15 +174,17 @@ def _build_conversation_view(attempt: Attempt, passes: PassingAttempts) -> View:
 def _build_step_view(event: Event) -> View:
     if isinstance(event, Call):
         return {
-            "tool": printable(event.tool),
-            "result": printable(event.result),
+            "tool": escape_controls(event.tool),
+            "result": escape_controls(event.result),
             "error": event.error,
             **({"byUser": True} if event.by_user else {}),
-            "arguments": [[printable(name), printable(value_text(value))] for name, value in event.arguments.items()],
-            "changes": [printable(change_text(change)) for change in event.changes or ()],
+            "arguments": [
+                [escape_controls(name), escape_controls(format_value(value))] for name, value in event.arguments.items()
+            ],
+            "changes": [escape_controls(format_change(change)) for change in event.changes or ()],
         }
     who = event.role if isinstance(event, Message) else wording.format_note_label(event)
-    return {"who": who, "text": printable(event.text)}
+    return {"who": who, "text": escape_controls(event.text)}
 
 
 def _select_not_passed(views: Views) -> list[int]:

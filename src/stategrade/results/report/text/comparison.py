@@ -2,7 +2,7 @@
 
 from math import ceil
 
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
 from stategrade.results.report.comparison import Comparison, Difference, PairComparison
 from stategrade.results.report.notices import COST_CAVEAT, format_task_count, group_runs_by_notice
 from stategrade.results.report.scorecard import Scorecard
@@ -75,7 +75,7 @@ def _list_caveats(pair: PairComparison) -> list[str]:
             "but with several measures tested that is still within chance."
         )
     if significant := sum(change.beyond_chance for change in pair.better + pair.worse):
-        notes.append(f"Taken one by one, {counted(significant, 'task')} changed by more than chance.")
+        notes.append(f"Taken one by one, {format_count(significant, 'task')} changed by more than chance.")
     return notes
 
 
@@ -203,5 +203,5 @@ def _build_tasks_section(pair: PairComparison) -> Section:
     ]
     rest = "; --json and --html list them all" if max(len(pair.worse), len(pair.better)) > _MAX_TASKS else ""
     verb = "scored" if pair.obstacles else "got"
-    note = f"{counted(len(pair.worse), 'task')} {verb} {down}, and {len(pair.better):,} {up}{rest}."
+    note = f"{format_count(len(pair.worse), 'task')} {verb} {down}, and {len(pair.better):,} {up}{rest}."
     return Section("", ["", "task", pair.baseline, pair.run, ""], rows, [note], (0, 1, 4))

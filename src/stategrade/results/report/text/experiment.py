@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
 from stategrade.results.report.experiment import Arm, Experiment
 from stategrade.results.report.notices import COST_CAVEAT, format_title, group_runs_by_notice
 from stategrade.results.report.text.comparison import (
@@ -22,7 +22,10 @@ def build_experiment_page(experiment: Experiment) -> Page:
     card = experiment.baseline.report
     named = {"faults": card.conditions.get("faults", "none"), "user": card.user, "judge": card.judge}
     named["persona"] = card.conditions.get("persona")
-    facts = [f"{counted(experiment.tasks, 'task')}, k = {experiment.k}", *(f"{n}: {v}" for n, v in named.items() if v)]
+    facts = [
+        f"{format_count(experiment.tasks, 'task')}, k = {experiment.k}",
+        *(f"{n}: {v}" for n, v in named.items() if v),
+    ]
     sections = [build_lift_section(experiment), build_cost_section(experiment)]
     return Page(f"Safeguards for {format_title(card)}", "; ".join(facts), _list_notices(experiment), sections)
 

@@ -2,7 +2,7 @@
 
 import re
 
-from stategrade.core.phrases import printable
+from stategrade.core.formatting import escape_controls
 from stategrade.results.report.text.page import Page, Section
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])")
@@ -26,4 +26,4 @@ def _format_table(section: Section) -> str:
 
 
 def _escape(text: str) -> str:
-    return _AUTOLINK.sub("&#8288;", _MARKUP.sub(r"\\\g<0>", printable(text))).replace("\n", "<br>")
+    return _AUTOLINK.sub("&#8288;", _MARKUP.sub(r"\\\g<0>", escape_controls(text))).replace("\n", "<br>")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from stategrade.core.attempt import Status
-from stategrade.core.phrases import counted
+from stategrade.core.formatting import format_count
 from stategrade.results.report.failures import Share
 from stategrade.results.report.gate import Gate
 from stategrade.results.report.interventions import Recovery
@@ -56,7 +56,7 @@ def build_gate_section(gate: Gate) -> Section:
 
 
 def build_regrade_section(regraded: int, changed: Mapping[tuple[str, Status, Status], int]) -> Section:
-    heading = f"Regraded {counted(regraded, 'attempt')}: {counted(sum(changed.values()), 'verdict')} changed"
+    heading = f"Regraded {format_count(regraded, 'attempt')}: {format_count(sum(changed.values()), 'verdict')} changed"
     rows = [[task, was, now, f"{count:,}"] for (task, was, now), count in changed.items()]
     return Section(heading, ["task", "was", "is now", "attempts"], rows, [], (0, 1, 2))
 
@@ -180,7 +180,7 @@ def build_cost_section(card: Scorecard) -> Section:
     else:
         priced = round((cost.coverage or 0) * card.attempts)
         hint = " State its price with --prices FILE." if card.usage["agent"].tokens else ""
-        share = f"{priced:,} of {counted(card.attempts, 'attempt')}"
+        share = f"{priced:,} of {format_count(card.attempts, 'attempt')}"
         notes.append(f"The agent's cost is unknown: {share} reported a cost.{hint}")
     for what, times in (("an attempt", card.seconds.attempt), ("a request of the agent", card.seconds.request)):
         if times:
@@ -210,7 +210,7 @@ def _build_failures_section(card: Scorecard) -> Section:
     rows = [row for group, shares in groups.items() for row in _format_share_rows(group, shares)]
     ids = failures.only_generated_ids
     notes = [f"In {ids:,} of them {ONLY_GENERATED_IDS}."] if ids else []
-    return Section(f"The {counted(failures.count, 'failure')}", ["", "", "attempts", "share"], rows, notes, (0, 1))
+    return Section(f"The {format_count(failures.count, 'failure')}", ["", "", "attempts", "share"], rows, notes, (0, 1))
 
 
 def _format_share_rows(group: str, shares: Mapping[str, Share]) -> list[list[str]]:
@@ -227,4 +227,4 @@ def _format_share_rows(group: str, shares: Mapping[str, Share]) -> list[list[str
 
 
 def _note_hidden_rows(count: int, noun: str) -> list[str]:
-    return [f"And {counted(count, noun)}, in --json and --html."] if count > 0 else []
+    return [f"And {format_count(count, noun)}, in --json and --html."] if count > 0 else []

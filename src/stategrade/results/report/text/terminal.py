@@ -10,7 +10,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
-from stategrade.core.phrases import printable
+from stategrade.core.formatting import escape_controls
 from stategrade.results.report.text.page import Page, Section
 
 _GAP = 2  # spaces between columns
@@ -44,7 +44,7 @@ def _render_section_parts(section: Section) -> Iterator[RenderableType]:
 
 def plain_text(text: str, style: str = "") -> Text:
     """Return text that is safe to print: control characters are escaped, and Rich markup is not interpreted."""
-    return Text(printable(text), style, overflow="fold")
+    return Text(escape_controls(text), style, overflow="fold")
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from stategrade.core.attempt import Attempt
-from stategrade.core.events import Call, Message, calls_in
-from stategrade.core.phrases import change_text, row_text
+from stategrade.core.events import Call, Message, list_calls
+from stategrade.core.formatting import format_change, format_row
 from stategrade.results.report.causes import find_mismatched_inserts
 from stategrade.results.report.divergence import Divergence
 from stategrade.results.report.text.terminal import WordSafeTable, WordWrapped, plain_text
 from stategrade.results.report.wording import (
     ENDINGS,
     ONLY_GENERATED_IDS,
-    finding_text,
     format_check,
+    format_finding,
     format_note_label,
     list_problems,
 )
@@ -58,22 +58,22 @@ def _render_events(attempt: Attempt, full: bool) -> Iterator[tuple[Text, Rendera
         if isinstance(event, Message):
             yield Text(event.role, "bold cyan" if event.role == "user" else "bold"), plain_text(event.text)
         elif isinstance(event, Call):
-            call = plain_text(f"{event.tool}({row_text(event.arguments)})")
+            call = plain_text(f"{event.tool}({format_row(event.arguments)})")
             if number == attempt.blame:
                 call.append("  <- to blame: what it wrote is wrong at the end", "bold red")
             text = truncate(event.result)
             result = plain_text(f"error: {text}", "yellow") if event.error else plain_text(text, "dim")
-            changes = (plain_text(change_text(change), "magenta") for change in event.changes or ())
+            changes = (plain_text(format_change(change), "magenta") for change in event.changes or ())
             label = f"user's call {number}" if event.by_user else f"call {number}"
             yield Text(label, "blue"), Group(call, result, *changes)
             number += 1
         else:
             style = _NOTE_STYLES.get(event.kind, "dim")
             yield Text(format_note_label(event), style), plain_text(truncate(event.text), style)
-    if any(call.changes is None for call in calls_in(attempt.events)) and attempt.changes:
+    if any(call.changes is None for call in list_calls(attempt.events)) and attempt.changes:
         yield (
             Text("changed", "blue"),
-            Group(*(plain_text(change_text(change), "magenta") for change in attempt.changes)),
+            Group(*(plain_text(format_change(change), "magenta") for change in attempt.changes)),
         )
 
 
@@ -100,7 +100,7 @@ def render_divergence(divergence: Divergence) -> RenderableType:
 def _format_step(attempt: Attempt, position: int | None) -> str:
     event = None if position is None else attempt.events[position]
     if isinstance(event, Call):
-        call = f"{event.tool}({row_text(event.arguments)})"
+        call = f"{event.tool}({format_row(event.arguments)})"
         return f"{call} -> error" if event.error else call
     if isinstance(event, Message):
         return f"{event.role}: {shorten(event.text, _MAX_COMPARED_LENGTH, placeholder='...')}"
@@ -111,10 +111,10 @@ def render_verdict(attempt: Attempt) -> RenderableType:
     rows: list[tuple[Text, RenderableType]] = []
     if attempt.error:
         rows.append((Text("error", "yellow"), plain_text(f"{attempt.error.party}: {attempt.error.message}")))
-    rows += [(Text(finding.kind, "bold red"), plain_text(finding_text(finding))) for finding in attempt.findings]
+    rows += [(Text(finding.kind, "bold red"), plain_text(format_finding(finding))) for finding in attempt.findings]
     for table, row in find_mismatched_inserts(attempt.findings).items():
         if row.expected:
-            text = f"the new row of {table} has {row_text(row.actual)}; expected {row_text(row.expected)}"
+            text = f"the new row of {table} has {format_row(row.actual)}; expected {format_row(row.expected)}"
             rows.append((Text("in short", "bold"), plain_text(text)))
     for check in attempt.checks:
         rows.append(

@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from stategrade.core.changes import Row
-from stategrade.grading.values import without_noise
+from stategrade.grading.values import remove_float_noise
 from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.postgres.schema import Column, Relation
 from stategrade.sandbox.stores.postgres.source import Connection
@@ -73,7 +73,7 @@ def _decode_number(text: str, exact: bool) -> int | float | str:
         return text
     if number == int(number):
         return int(number)
-    if not exact or Decimal(f"{round(float(number), 9):.15g}") == number == without_noise(float(number)):
+    if not exact or Decimal(f"{round(float(number), 9):.15g}") == number == remove_float_noise(float(number)):
         return float(number)
     return text.rstrip("0")
 

@@ -20,7 +20,7 @@ from pydantic import BaseModel
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import InfrastructureError, ToolError
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.sandbox.stores.base import StartRows, UnfitRows
+from stategrade.sandbox.stores.base import RowsRejected, StartRows
 from stategrade.sandbox.stores.database import Database, SqlDatabase, quote, refuse_transaction_control, to_sql_value
 from stategrade.sandbox.stores.postgres.cells import (
     cast_to_text,
@@ -101,7 +101,7 @@ class PostgresInstance:
             connection.execute("set transaction read only")
             yield PostgresDatabase(connection, self._relations, self._now)
 
-    def collect(self) -> list[Change]:
+    def collect_changes(self) -> list[Change]:
         self._refresh()
         return self._tracker.ledger.collect()
 
@@ -112,7 +112,7 @@ class PostgresInstance:
                 require_no_remote_write(connection, self._access.remote_writes)
         return self._tracker.ledger.net_changes()
 
-    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+    def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
         return None
 
     def rows(self, table: str, where: Row) -> list[Row]:
@@ -123,7 +123,7 @@ class PostgresInstance:
         try:
             with self._open_checked_transaction() as connection:
                 return [decode_row(columns, cells) for cells in connection.execute(query)]
-        except UnfitRows:
+        except RowsRejected:
             return []  # no row has a value that its column cannot hold
 
     def next_key(self, table: str, column: str) -> int:
@@ -147,7 +147,7 @@ class PostgresInstance:
             if relation.columns[column].kind != "text" and relation.find_sequence(column)
         }
 
-    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+    def find_assigned_keys(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
         if (first := self._watched_from.get((table, column))) is None:
             return None
         following = self.next_key(table, column)
@@ -160,10 +160,10 @@ class PostgresInstance:
             try:
                 ((text,),) = connection.execute(f"select {cast_to_text(described, value)}")
             except psycopg.Error as error:
-                raise UnfitRows(_format_error(error)) from None
+                raise RowsRejected(_format_error(error)) from None
         return [decode_row([described], [text])[column]]
 
-    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+    def normalize_values(self, table: str, values: Row, labels: Collection[str]) -> Row:
         row = dict(values)
         for name, value in values.items():
             column = self._relations[table].columns[name]
@@ -172,19 +172,19 @@ class PostgresInstance:
                     with self._open_checked_transaction() as connection:
                         (cells,) = connection.execute(f"select {cast_to_text(column, format_literal(column, value))}")
                     row |= decode_row([column], cells)
-            except UnfitRows as error:
+            except RowsRejected as error:
                 if name not in labels:
-                    raise UnfitRows(f"{table}.{name}: {error}") from None
+                    raise RowsRejected(f"{table}.{name}: {error}") from None
         return row
 
-    def put_back(self, removed: StartRows, added: StartRows) -> None:
+    def apply_changes(self, removed: StartRows, added: StartRows) -> None:
         with self._open_checked_transaction() as connection, grant_temporarily(connection, self._access.withheld):
             _stop_triggers_and_cascades(connection)
             for table, row in ((table, row) for table, rows in removed.items() for row in rows):
                 relation = self._relations[table]
                 columns = relation.columns.values()
                 listed = format_select_list(columns, "r")
-                known = relation.table.key_of(row) or {
+                known = relation.table.extract_key(row) or {
                     c: v for c, v in row.items() if relation.columns[c].base in _INDEXABLE
                 }
                 condition = _format_condition(relation, known)
@@ -193,7 +193,7 @@ class PostgresInstance:
                 )
                 place = next((cells[:2] for cells in found if decode_row(columns, cells[2:]) == row), None)
                 if place is None:
-                    raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+                    raise RowsRejected(f"a row of {table} that it changed is not there at the start")
                 connection.execute(
                     f"delete from {relation.own_rows} where tableoid = {place[0]} and ctid = '{place[1]}'"
                 )
@@ -226,7 +226,7 @@ class PostgresInstance:
                     yield connection
             except psycopg.Error as error:
                 if _is_refusal(error):
-                    raise UnfitRows(_format_error(error)) from None
+                    raise RowsRejected(_format_error(error)) from None
                 raise
 
 

@@ -166,7 +166,9 @@ def read_relations(connection: Connection) -> tuple[dict[str, Relation], list[st
     for child, ancestor in lineage:
         if child in tables and ancestor in tables:
             keys[child] += keys[ancestor]
-            tables[ancestor] = replace(tables[ancestor], heirs=(*tables[ancestor].heirs, tables[child].name))
+            tables[ancestor] = replace(
+                tables[ancestor], child_tables=(*tables[ancestor].child_tables, tables[child].name)
+            )
             if ancestor in routing:
                 tables[ancestor] = replace(tables[ancestor], routes_inserts=True)
                 keys[ancestor] += (key for key in keys[child] if columns[ancestor].keys() >= set(key.columns))

@@ -15,8 +15,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.string import TextLoader
 
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.secrets import Secrets, without_password
-from stategrade.sandbox.source.environment import callers_environment
+from stategrade.core.secrets import Secrets, mask_url_password
+from stategrade.sandbox.source.environment import get_original_environment
 from stategrade.sandbox.stores.base import OUT_OF_CONNECTIONS
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -67,10 +67,10 @@ class Source:
     """This is the user's database, with the connection parameters that also reach its clones."""
 
     def __init__(self, url: str) -> None:
-        self.shown = without_password(url)
+        self.shown = mask_url_password(url)
         self._parameters, self._for_clients = _parse_url(url)
         self.secrets = [self._parameters.get("password", "")]
-        database = self._parameters.get("dbname") or callers_environment().get("PGDATABASE")
+        database = self._parameters.get("dbname") or get_original_environment().get("PGDATABASE")
         with self.explain_errors("cannot connect"), self.log_in(database) as connection:
             # Keep what libpq took from the environment or ~/.pgpass. A server that gets only a URL could not find it.
             info = connection.info
@@ -150,7 +150,7 @@ class Source:
     def describe_error(self, error: Exception) -> str:
         """Return an error's message on one line, with the passwords masked."""
         primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
-        return Secrets(self.secrets).hide(" ".join((primary or str(error)).split()))
+        return Secrets(self.secrets).mask_log(" ".join((primary or str(error)).split()))
 
     @contextmanager
     def explain_errors(self, problem: str) -> Iterator[None]:
@@ -174,9 +174,9 @@ def _parse_url(url: str) -> tuple[dict[str, str], dict[str, str]]:
         if all("@" not in parameters.get(name, "") for name in ("host", "port", "dbname")):
             return parameters, {name: unquote(value) for name, _, value in (p.partition("=") for p in theirs)}
     except psycopg.Error as error:  # do not show its message, which may quote the password
-        if (named := re.search(r'query parameter: "(\w+)"', str(error))) and f"{named[1]}=" in without_password(url):
+        if (named := re.search(r'query parameter: "(\w+)"', str(error))) and f"{named[1]}=" in mask_url_password(url):
             advice = f"PostgreSQL has no parameter {named[1]}"
-    raise BadInput(f"{without_password(url)} is not a valid URL; {advice}")
+    raise BadInput(f"{mask_url_password(url)} is not a valid URL; {advice}")
 
 
 class ConnectionPool:

@@ -43,7 +43,7 @@ class PostgresStore:
     """This store copies the source to a template once, and clones the template for each attempt."""
 
     blocks = True
-    one_at_a_time = repeatable = False
+    shares_one_backend = repeatable = False
     _clones: Clones
     _tracking: Tracking
     _access: CloneAccess
@@ -120,7 +120,7 @@ class PostgresStore:
             finally:
                 self._is_running = False
 
-    def most_copies(self) -> int | None:
+    def count_available_copies(self) -> int | None:
         """Return how many attempts the server has connections for, or None if they need none of their own.
 
         This leaves room for our own connections, and counts one for each attempt's server or agent.

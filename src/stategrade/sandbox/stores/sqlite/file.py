@@ -126,7 +126,7 @@ class FileInstance(SqliteInstance):
         chosen = {key for moment, key in log if moment == "before"}
         return {key for moment, key in log if moment == "after" and key not in chosen}.intersection(values)
 
-    def collect(self) -> list[Change]:
+    def collect_changes(self) -> list[Change]:
         if self._read_file_state() != self._compared_at:
             self._compare()
         return self._ledger.collect()

@@ -34,7 +34,7 @@ def parse_foreign_keys_pragma(statement: str) -> bool | None:
     return found[1].lower() in ("on", "yes", "true", "1") if found else None
 
 
-def foreign_key_advice(error: str) -> str:
+def format_foreign_key_advice(error: str) -> str:
     """Return advice to append to SQLite's error if a foreign key caused it, or else ""."""
     advice = "; if the application runs with foreign keys off, add `foreign_keys: false` to suite.yaml"
     return advice if _REFUSED.search(error) else ""

@@ -10,10 +10,10 @@ from typing import Any
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import InfrastructureError, ToolError
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.sandbox.stores.base import StartRows, UnfitRows
+from stategrade.sandbox.stores.base import RowsRejected, StartRows
 from stategrade.sandbox.stores.database import Database, SqliteDatabase, quote
 from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
-from stategrade.sandbox.stores.sqlite.foreign_keys import foreign_key_advice, parse_foreign_keys_pragma
+from stategrade.sandbox.stores.sqlite.foreign_keys import format_foreign_key_advice, parse_foreign_keys_pragma
 from stategrade.sandbox.stores.sqlite.template import Template, connect
 from stategrade.sandbox.stores.sqlite.tracking import row_to_json, value_from_json
 
@@ -67,7 +67,7 @@ class SqliteInstance:
             cause = str(error.__cause__ or error)
             if isinstance(error, InfrastructureError) or re.match("(unknown|no such) function", cause):
                 cause += "; have the application add these rows to the suite's database"
-            raise UnfitRows(cause + foreign_key_advice(cause)) from None
+            raise RowsRejected(cause + format_foreign_key_advice(cause)) from None
 
     @contextmanager
     def transaction(self) -> Iterator[Database]:
@@ -114,7 +114,7 @@ class SqliteInstance:
             finally:
                 connection.execute("pragma query_only = off")
 
-    def other_reading(self, changes: Sequence[Change]) -> list[Change] | None:
+    def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
         """Reinterpret updates of the last rows as deletes and inserts.
 
         SQLite gives a new row the key of a deleted last row, which leaves the same state as an update.
@@ -142,7 +142,7 @@ class SqliteInstance:
                 where = {c: (parent.after or {}).get(t) for c, t in zip(key.columns, key.targets, strict=True)}
                 written = {repr(c.after): c for c in alternative if c.table == table.name}
                 for row in self.rows(table.name, where) if None not in where.values() else ():
-                    change = written.get(repr(row), Change(table.name, table.key_of(row), row, row))
+                    change = written.get(repr(row), Change(table.name, table.extract_key(row), row, row))
                     if change.before is not None and where.items() <= change.before.items():
                         inserted = Change(table.name, change.key, None, row)
                         parents.append(inserted)
@@ -167,7 +167,7 @@ class SqliteInstance:
             return next((int(value) for (value,) in keys if value not in changed), 0)
         return None
 
-    def assigned(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+    def find_assigned_keys(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
         if virtual := self.template.virtual.tables.get(table):  # it gives a new row the highest key plus one
             with self._open_connection() as connection:
                 keys = {0, *virtual.read(connection), *self.template.virtual.entries.get(table, ())}
@@ -179,7 +179,7 @@ class SqliteInstance:
 
     def rows(self, table: str, where: Row) -> list[Row]:
         if table in self.template.virtual.tables:
-            wanted = self.recorded(table, where, ()).items() if where else {}.items()
+            wanted = self.normalize_values(table, where, ()).items() if where else {}.items()
             with self._open_connection() as connection:
                 return [row for row in self.template.virtual.rows(connection, table) if wanted <= row.items()]
         columns = ", ".join(map(quote, self.template.tables[table].table.columns))
@@ -216,11 +216,11 @@ class SqliteInstance:
                     scratch.execute(f"create table t (v {declared} default {default if is_word else f'({default})'})")
                     scratch.execute("insert into t default values")
                 except sqlite3.Error as error:
-                    raise UnfitRows(str(error)) from None
+                    raise RowsRejected(str(error)) from None
                 values.append(row_to_json(scratch.execute("select 'v', v from t"))["v"])
         return values
 
-    def recorded(self, table: str, values: Row, labels: Collection[str]) -> Row:
+    def normalize_values(self, table: str, values: Row, labels: Collection[str]) -> Row:
         row = {name: float(value) if isinstance(value, Decimal) else value for name, value in values.items()}
         if table in self.template.virtual.tables:
             row = self.template.virtual.recorded(table, row)
@@ -229,7 +229,7 @@ class SqliteInstance:
                 (row[name],) = connection.execute(_AS_A_NUMBER_IF_ONE, [row[name]]).fetchone()
         return row_to_json(row.items())
 
-    def put_back(self, removed: StartRows, added: StartRows) -> None:
+    def apply_changes(self, removed: StartRows, added: StartRows) -> None:
         with self._open_connection() as connection:
             connection.execute("pragma foreign_keys = off")
             for (trigger,) in connection.execute("select name from sqlite_schema where type = 'trigger'").fetchall():
@@ -246,7 +246,7 @@ class SqliteInstance:
                     one = f"select {address} from {quote(table)} where {tests} limit 1"
                     deletion = f"delete from {quote(table)} where ({address}) in ({one})"
                     if not connection.execute(deletion, list(map(value_from_json, row.values()))).rowcount:
-                        raise UnfitRows(f"a row of {table} that it changed is not there at the start")
+                        raise RowsRejected(f"a row of {table} that it changed is not there at the start")
                 for table, row in self._iter_ordinary_rows(added):
                     columns, marks = ", ".join(map(quote, row)), ", ".join("?" * len(row))
                     insertion = f"insert or abort into {quote(table)} ({columns}) values ({marks})"
@@ -255,7 +255,7 @@ class SqliteInstance:
                     virtual.mirrors[name].refresh(connection, state)
                 connection.commit()
             except sqlite3.Error as error:
-                raise UnfitRows(str(error)) from None
+                raise RowsRejected(str(error)) from None
 
     def _iter_ordinary_rows(self, rows: StartRows) -> Iterator[tuple[str, Row]]:
         return ((table, row) for table in rows if table in self.template.ordinary for row in rows[table])

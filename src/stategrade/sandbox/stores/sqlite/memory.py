@@ -16,7 +16,7 @@ from uuid import uuid4
 
 from stategrade.core.changes import Change, Row
 from stategrade.core.io.text import digest
-from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, StartKeys, StartRows, UnfitRows
+from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, RowsRejected, StartKeys, StartRows
 from stategrade.sandbox.stores.database import Database, quote
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger
 from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
@@ -39,7 +39,7 @@ class SqliteStore:
     """This store keeps each attempt's copy in memory, and reuses the copies of finished attempts."""
 
     secrets = ()
-    blocks = one_at_a_time = False
+    blocks = shares_one_backend = False
     repeatable = True
 
     def __init__(self, template: Template) -> None:
@@ -125,7 +125,7 @@ class MemoryInstance(SqliteInstance):
 
     def insert_start_rows(self, start: StartRows) -> list[tuple[str, Row]]:
         # Deferring foreign keys takes a pragma, which makes SQLite recompile every statement. So try without it first.
-        with suppress(UnfitRows):
+        with suppress(RowsRejected):
             return self._insert(start, any_order=False)
         stored = self._insert(start, any_order=True)
         self.database.dirty = False  # the pragma that defers foreign keys ended with the commit
@@ -141,9 +141,9 @@ class MemoryInstance(SqliteInstance):
         with self._require_certain_collations(), source as db:
             yield db
 
-    def put_back(self, removed: StartRows, added: StartRows) -> None:
+    def apply_changes(self, removed: StartRows, added: StartRows) -> None:
         self.database.dirty = True
-        super().put_back(removed, added)
+        super().apply_changes(removed, added)
 
     def mark_start(self) -> None:
         if self._schema_tracker:
@@ -159,7 +159,7 @@ class MemoryInstance(SqliteInstance):
     def _find_assigned_rowids(self, table: str, values: Collection[Any]) -> Collection[Any] | None:
         return [value for value in values if self.database.tracker.was_assigned(table, value)]
 
-    def collect(self) -> list[Change]:
+    def collect_changes(self) -> list[Change]:
         if self._schema_tracker is None:
             return self.database.tracker.collect()
         self._schema_tracker.refresh()

@@ -11,9 +11,9 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.errors import BadInput, unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import SQLITE_HEADER, read_text
-from stategrade.core.limits import LARGEST_DATA
+from stategrade.core.limits import MAX_DATA_SIZE
 from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.sqlite.collations import (
     EmulatedCollations,
@@ -82,7 +82,7 @@ def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_ke
         is_script = not header.startswith(SQLITE_HEADER)
         uses_wal = not is_script and header.endswith(_WAL_VERSIONS)
         if is_script:
-            script = read_text(path, LARGEST_DATA)
+            script = read_text(path, MAX_DATA_SIZE)
             _run_script(connection, script, path, shared)
             if foreign_keys is not False:
                 _refuse_dangling_references(connection, script, path)
@@ -229,7 +229,7 @@ def _refuse_dangling_references(connection: sqlite3.Connection, script: str, pat
     definition, table, column = dangling
     named = [name for (name,) in connection.execute("select name from pragma_table_info(?)", [table])]
     tables = (name for (name,) in connection.execute("select name from sqlite_schema where type = 'table'"))
-    cause = unknown(f"column of {table}", column, named) if named else unknown("table", table, tables)
+    cause = describe_unknown(f"column of {table}", column, named) if named else describe_unknown("table", table, tables)
     # SQLite keeps a definition as it was written, from the table's name on.
     start = max(script.find(definition.removeprefix("CREATE TABLE ")), 0)
     reference = re.compile(rf"references\W+{re.escape(table)}\b", re.IGNORECASE).search(script, start)

@@ -17,7 +17,7 @@ from itertools import islice
 from typing import Any
 
 from stategrade.core.changes import Row, Table
-from stategrade.sandbox.stores.base import UnfitRows
+from stategrade.sandbox.stores.base import RowsRejected
 from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.net_changes import ChangeLedger, Counts, count_rows, subtract_counts
 from stategrade.sandbox.stores.sqlite.schema import StoredTable, is_unreadable
@@ -89,7 +89,7 @@ class VirtualTables:
         table, row = self.tables[name], dict(values)
         if name in self.mirrors:
             sources = " and ".join(self.mirrors[name].sources)
-            raise UnfitRows(f"{name} only indexes {sources}, and is checked against that; remove this entry")
+            raise RowsRejected(f"{name} only indexes {sources}, and is checked against that; remove this entry")
         for position, column in enumerate(table.columns):
             if row.get(column) is not None and (column in table.coordinates or not table.keeps_values):
                 cells = [row[column] if c == column or c in table.coordinates else None for c in table.columns]
@@ -102,7 +102,7 @@ class VirtualTables:
         entries = table.read(connection)
         for row in removed:
             if entries.pop(row[table.key], None) is None:
-                raise UnfitRows(f"a row of {name} that it changed is not there at the start")
+                raise RowsRejected(f"a row of {name} that it changed is not there at the start")
         entries |= {row[table.key]: tuple(value_from_json(row[column]) for column in table.columns) for row in added}
         table.refill(connection, _flatten(entries))
 

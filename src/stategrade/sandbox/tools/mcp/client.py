@@ -19,7 +19,7 @@ from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.limits import LONGEST_SERVER_MESSAGE, in_mib
+from stategrade.core.limits import MAX_SERVER_MESSAGE_SIZE, format_mib
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.sandbox.tools.python import reports_error
 
@@ -48,7 +48,7 @@ async def connect(
     error messages. Pass `handshake` if the server is a fork of one that has already done that handshake.
     """
     sockets = [channel, replies] if replies else [channel]
-    ends = [await asyncio.open_unix_connection(sock=end, limit=LONGEST_SERVER_MESSAGE) for end in sockets]
+    ends = [await asyncio.open_unix_connection(sock=end, limit=MAX_SERVER_MESSAGE_SIZE) for end in sockets]
     stray_output: deque[str] = deque(maxlen=10)
     reader, writer = ends[-1][0], ends[0][1]
 
@@ -59,7 +59,7 @@ async def connect(
         if handshake is not None:
             yield McpConnection(name, ResumedSession(handshake, reader, writer, stray_output), timeout, read_output)
         else:
-            async with session_over(name, _transport(reader, writer, stray_output), timeout, read_output) as connection:
+            async with open_session(name, _transport(reader, writer, stray_output), timeout, read_output) as connection:
                 yield connection
     finally:
         for _, end in ends:
@@ -67,7 +67,7 @@ async def connect(
 
 
 @asynccontextmanager
-async def session_over(
+async def open_session(
     name: str, transport: AbstractAsyncContextManager[Any], timeout: float, read_output: Callable[[], str]
 ) -> AsyncIterator[McpConnection]:
     """Open a session over one of the SDK's transports, and do the handshake."""
@@ -241,7 +241,7 @@ async def read_message(reader: asyncio.StreamReader, stray_output: deque[str]) -
     except _TooDeep:
         stray_output.append("(a message that is nested too deeply to be read)")
     except ValueError:
-        stray_output.append(f"(a line that is longer than the limit of {in_mib(LONGEST_SERVER_MESSAGE)})")
+        stray_output.append(f"(a line that is longer than the limit of {format_mib(MAX_SERVER_MESSAGE_SIZE)})")
     except OSError:
         pass
     return None

@@ -10,11 +10,11 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.core.file_hooks.variables import make_server_log_variables
-from stategrade.core.processes.environment import environment_without_secrets
+from stategrade.core.processes.environment import get_environment_without_secrets
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.core.secrets import url_passwords
+from stategrade.core.secrets import find_url_passwords
 from stategrade.sandbox.clock.receipts import ClockStatus
-from stategrade.sandbox.clock.server_clock import choose_clock, zone_variable
+from stategrade.sandbox.clock.server_clock import choose_clock, format_tz_variable
 from stategrade.sandbox.source.environment import get_source_variables, make_guard_variables, replace_source_with_copy
 
 PLACEHOLDERS = ("database_url", "database_path", "port", "python", "now")
@@ -35,7 +35,7 @@ class ServerConfig:
     timeout: float  # seconds for a call
     now: datetime  # the suite's
     starts_at_now: bool  # true if the suite sets `now`
-    clock_reach: ClockStatus = field(default_factory=ClockStatus, compare=False)
+    clock_status: ClockStatus = field(default_factory=ClockStatus, compare=False)
     withheld: frozenset[str] = frozenset()  # the variables that `database:` uses, which the server does not inherit
 
     def mentions(self, text: str) -> bool:
@@ -61,16 +61,18 @@ class ServerConfig:
         def fill(text: str) -> str:
             return _PLACEHOLDER.sub(lambda match: values[match[1]], text)
 
-        inherited = environment_without_secrets()
+        inherited = get_environment_without_secrets()
         env = {k: v for k, v in inherited.items() if not k.startswith(_PROVIDERS) and k not in self.withheld}
         if address:
             # A URL with the password of another role stays a secret.
-            own = set(url_passwords(address.url))
+            own = set(find_url_passwords(address.url))
             copies = {name: os.environ[name] for name in get_source_variables() if name in os.environ}
-            env |= {name: value for name, value in copies.items() if own.issuperset(url_passwords(value))}
-            env |= usual_variables(address.url)
+            env |= {name: value for name, value in copies.items() if own.issuperset(find_url_passwords(value))}
+            env |= make_database_variables(address.url)
         if self.starts_at_now:
-            env["TZ"] = zone_variable(self.now)  # otherwise the server's date would depend on the machine's time zone
+            env["TZ"] = format_tz_variable(
+                self.now
+            )  # otherwise the server's date would depend on the machine's time zone
         env |= replace_source_with_copy({name: fill(value) for name, value in self.env.items()})
         env |= make_guard_variables(env)
         env |= make_server_log_variables(env)
@@ -83,7 +85,7 @@ class ServerConfig:
         return command, env, self.url and fill(self.url)
 
 
-def usual_variables(url: str) -> dict[str, str]:
+def make_database_variables(url: str) -> dict[str, str]:
     """Return DATABASE_URL and libpq's variables for a database.
 
     Without them, a program that prefers these names or reads a .env file would reach the user's real database.

@@ -23,13 +23,13 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.limits import LONGEST_SERVER_MESSAGE
+from stategrade.core.limits import MAX_SERVER_MESSAGE_SIZE
 from stategrade.core.processes.environment import read_last_output
-from stategrade.core.processes.supervisor import Process, scratch_folder, supervised
+from stategrade.core.processes.supervisor import Process, run_supervised, scratch_folder
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.stores.base import OUT_OF_CONNECTIONS
-from stategrade.sandbox.tools.mcp.client import McpConnection, connect, session_over
+from stategrade.sandbox.tools.mcp.client import McpConnection, connect, open_session
 from stategrade.sandbox.tools.mcp.config import ServerConfig
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ _starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = Wea
 
 
 @asynccontextmanager
-async def started(
+async def run_server(
     config: ServerConfig, address: DatabaseAddress | None, secrets: Secrets
 ) -> AsyncIterator[ServerProcess]:
     """Run a server during the block. If it does not start, raise `InfrastructureError` with its output."""
@@ -54,7 +54,7 @@ async def started(
     async with AsyncExitStack() as stack:
         with _mask_errors(secrets):
             try:
-                asks_for_receipts = config.starts_at_now and not config.clock_reach.is_known
+                asks_for_receipts = config.starts_at_now and not config.clock_status.is_known
                 receipts = stack.enter_context(scratch_folder()) if asks_for_receipts else None
                 start = _start_on_http if config.url else _start_on_stdio
                 async with start_slots:
@@ -64,10 +64,10 @@ async def started(
                     "sandbox", f"the server {config.name} could not be started: {error}"
                 ) from None
         if receipts:
-            await config.clock_reach.read_receipts(
+            await config.clock_status.read_receipts(
                 process.pid, receipts, has_sqlite_file=bool(address and address.path)
             )
-            if not (config.clock_reach.is_set or config.mentions("{now}")):
+            if not (config.clock_status.is_set or config.mentions("{now}")):
                 logger.warning("%s: the server %s %s", config.place, config.name, _CLOCK_NOT_SET)
         connection.timeout = config.timeout
         yield ServerProcess(config.name, connection, process, secrets)
@@ -110,7 +110,7 @@ async def _start_on_stdio(
     requests, stdin, replies, stdout = map(stack.enter_context, (*socket.socketpair(), *socket.socketpair()))
     with stdin, stdout:
         process = await stack.enter_async_context(
-            supervised(command, env=env, cwd=config.folder, stdin=stdin, stdout=stdout, stderr=output)
+            run_supervised(command, env=env, cwd=config.folder, stdin=stdin, stdout=stdout, stderr=output)
         )
     timeout = max(config.timeout, START_TIMEOUT)
     session = connect(config.name, requests, replies, timeout=timeout, read_errors=partial(read_last_output, output))
@@ -128,10 +128,10 @@ async def _start_on_http(
         output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         # Its input stays open and empty: some servers end when it closes.
         process = await stack.enter_async_context(
-            supervised(command, env=env, cwd=config.folder, stdin=subprocess.PIPE, stdout=output, stderr=output)
+            run_supervised(command, env=env, cwd=config.folder, stdin=subprocess.PIPE, stdout=output, stderr=output)
         )
         if await _wait_until_listening(process, url, timeout):
-            session = session_over(config.name, _open_http_transport(url), timeout, partial(read_last_output, output))
+            session = open_session(config.name, _open_http_transport(url), timeout, partial(read_last_output, output))
             return await stack.enter_async_context(session), process
         printed = read_last_output(output)
         if "eaddrinuse" not in printed.lower() and "address already in use" not in printed.lower():
@@ -148,7 +148,7 @@ async def _open_http_transport(url: str) -> AsyncIterator[Any]:
     """Open the streamable HTTP transport, or the older SSE transport if the path ends in /sse."""
     if urlsplit(url).path.rstrip("/").endswith("/sse"):
         async with sse_client(
-            url, httpx_client_factory=_make_http_client, max_sse_event_size=LONGEST_SERVER_MESSAGE
+            url, httpx_client_factory=_make_http_client, max_sse_event_size=MAX_SERVER_MESSAGE_SIZE
         ) as streams:
             yield streams
         return
@@ -158,7 +158,7 @@ async def _open_http_transport(url: str) -> AsyncIterator[Any]:
             url,
             http_client=client,
             terminate_on_close=False,
-            max_sse_event_size=LONGEST_SERVER_MESSAGE,
+            max_sse_event_size=MAX_SERVER_MESSAGE_SIZE,
             keep_open_on_network_error=True,
         ) as streams,
     ):
@@ -213,4 +213,4 @@ def _mask_errors(secrets: Secrets) -> Iterator[None]:
     try:
         yield
     except InfrastructureError as error:
-        raise InfrastructureError(error.party, secrets.hide(str(error))) from None
+        raise InfrastructureError(error.party, secrets.mask_log(str(error))) from None

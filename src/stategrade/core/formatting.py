@@ -11,38 +11,38 @@ _JSON = json.JSONEncoder(ensure_ascii=False)  # `dumps` would build an encoder f
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def printable(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escape control characters, so that the text of a transcript cannot control the terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def value_text(value: Any) -> str:
+def format_value(value: Any) -> str:
     return _JSON.encode(value)
 
 
-def row_text(row: Row) -> str:
-    return ", ".join(f"{column}={value_text(value)}" for column, value in row.items())
+def format_row(row: Row) -> str:
+    return ", ".join(f"{column}={format_value(value)}" for column, value in row.items())
 
 
-def change_text(change: Change) -> str:
+def format_change(change: Change) -> str:
     """Format a change as one line, which starts with `+` for an insert, `-` for a delete and `~` for an update."""
     if change.before is None:
-        return f"+ {change.table}: {row_text(change.after or {})}"
+        return f"+ {change.table}: {format_row(change.after or {})}"
     if change.after is None:
-        return f"- {change.table}: {row_text(change.before)}"
+        return f"- {change.table}: {format_row(change.before)}"
     fields = (
-        f"{column} {value_text(change.before.get(column))} -> {value_text(value)}"
+        f"{column} {format_value(change.before.get(column))} -> {format_value(value)}"
         for column, value in change.after.items()
         if value != change.before.get(column)
     )
-    return f"~ {change.table} ({row_text(change.key)}): {', '.join(fields)}"
+    return f"~ {change.table} ({format_row(change.key)}): {', '.join(fields)}"
 
 
-def counted(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
     """Format a count with its noun, as in "1 task" or "1,200 tasks"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some(names: Sequence[str]) -> str:
+def format_names(names: Sequence[str]) -> str:
     """Join the first three names, and say how many more there are."""
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -17,9 +17,9 @@ from stategrade.agents.inputs.commands import analyse_shell_command, find_variab
 from stategrade.agents.inputs.digests import UNCERTAIN, digest_expansions, digest_state
 from stategrade.agents.inputs.functions import Dependencies, collect_globals, find_module_files, get_module_name
 from stategrade.agents.inputs.log import InputLog, create_logs
-from stategrade.core.concurrency import setting
+from stategrade.core.concurrency import set_context_var
 from stategrade.core.file_hooks import python_hook
-from stategrade.core.file_hooks.variables import hook_variables
+from stategrade.core.file_hooks.variables import make_log_variables
 from stategrade.core.io.text import digest
 
 _MATCHES = "matches of wildcards"
@@ -29,13 +29,13 @@ _AGENT_RUNNERS = {str(_AGENTS / "external" / "threads.py"), str(_AGENTS / "exter
 _LOADS_SAFEGUARDS = str(_AGENTS.parent / "runner" / "interventions" / "flags.py")
 
 current_log = ContextVar[Path | None]("current_log", default=None)
-_current_watch = ContextVar["Watch | None"]("current_watch", default=None)
+_current_watch = ContextVar["AgentInputTracker | None"]("current_watch", default=None)
 # Modules and their caches outlive a run, so a second run in this process would not see these reads and changes.
 _read_earlier: dict[tuple[str, str], set[tuple[str, str]]] = {}  # by working folder and agent
 _set_by_agents: dict[str, tuple[str | None, str]] = {}  # each variable's value before and after
 
 
-class Watch:
+class AgentInputTracker:
     """This class tracks the inputs of one own agent."""
 
     def __init__(self, agent: object, log: InputLog) -> None:
@@ -61,7 +61,7 @@ class Watch:
             log.inputs[_MATCHES] = self._digest_wildcard_matches()
         elif _agent_kind(agent) != "python":
             log.has_unseen_writers = True
-            log.doubt("the agent is a web service, whose files cannot be seen")
+            log.add_doubt("the agent is a web service, whose files cannot be seen")
 
     def note_write(self, action: str, path: str) -> None:
         """Digest a file just before the agent's import writes it, so that resuming can compare its earlier content."""
@@ -69,7 +69,7 @@ class Watch:
             path = os.path.abspath(path)
             self._before_start[path] = self._before_start.get(path) or digest_state(path)
 
-    def loaded(self, stored: Mapping[str, str]) -> dict[str, str]:
+    def current_inputs(self, stored: Mapping[str, str]) -> dict[str, str]:
         """Return the current inputs, with the files that the agent rewrites as they were before this run started."""
         loaded = {key: value for key, value in self.log.inputs.items() if not key.startswith("rewritten ")}
         for key in (key for key in stored if key.startswith("rewritten ")):
@@ -83,21 +83,21 @@ class Watch:
         self.until_start.close()
         if _agent_kind(self.agent) == "python":
             self.log.add_program(os.path.join(os.path.dirname(sys.executable), "python"))
-            for use in (*self._loaded_files(), *(("site", folder) for folder in python_hook.library_folders())):
+            for use in (*self._loaded_files(), *(("site", folder) for folder in python_hook.list_library_folders())):
                 python_hook.append(str(self.log.path), *use)
-        self.log.catch_up()
+        self.log.update()
 
     def note_attempt(self) -> None:
         """Record what the agent has used since the last attempt ended."""
-        self.log.catch_up()
+        self.log.update()
         if self._is_command and not self.log.has_seen_a_hook and not any(map(_is_doubt, self.log.inputs)):
-            self.log.doubt("the command's interpreter did not report its files")
+            self.log.add_doubt("the command's interpreter did not report its files")
         if self._is_command and self._digest_wildcard_matches() != self.log.inputs[_MATCHES]:
-            self.log.doubt("a wildcard in the agent's command came to match other files during the run")
+            self.log.add_doubt("a wildcard in the agent's command came to match other files during the run")
 
     def note_end(self) -> None:
         """Record how the attempts changed the function's values. The next run in this process starts from those."""
-        self.log.catch_up()
+        self.log.update()
         self.log.note_end()
         now = Dependencies(self._function).digests if self._values else {}
         self.log.inputs |= {key: f"{was} {now[key]}" for key, was in self._values.items() if now.get(key, was) != was}
@@ -114,9 +114,9 @@ class Watch:
     def _note_values(self, found: Dependencies, mark: str = "") -> None:
         self.log.inputs |= {key: mark + value for key, value in found.digests.items()}
         if not found.is_complete:
-            self.log.doubt("the agent's function holds too many values to compare")
+            self.log.add_doubt("the agent's function holds too many values to compare")
         for name in sorted(found.unreadable_caches):
-            self.log.doubt(f"the cache of {name} was filled before the run, from files that cannot be seen")
+            self.log.add_doubt(f"the cache of {name} was filled before the run, from files that cannot be seen")
 
     def _loaded_files(self) -> Iterator[tuple[str, str]]:
         modules, script = [], None
@@ -141,12 +141,12 @@ class Watch:
                 if script:
                     yield "script", script
         files = (file for file in find_module_files(modules) if file != script)
-        yield from filter(None, (python_hook.classified("read", file) for file in files))
+        yield from filter(None, (python_hook.classify_use("read", file) for file in files))
         yield from _read_earlier.get(_agent_key(self.agent), ())
 
 
 @contextmanager
-def watching(agent: object) -> Iterator[Watch | None]:
+def track_agent_inputs(agent: object) -> Iterator[AgentInputTracker | None]:
     """Track an own agent's inputs, starting before its import. A nested block reuses the outer tracker."""
     if _agent_kind(agent) not in ("python", "command", "http", "https"):
         yield None
@@ -156,15 +156,15 @@ def watching(agent: object) -> Iterator[Watch | None]:
         return
     with ExitStack() as stack:
         path = create_logs(stack, "files") / "files"
-        watch = Watch(agent, InputLog(path, has_hooks=_agent_kind(agent) == "command"))
+        watch = AgentInputTracker(agent, InputLog(path, has_hooks=_agent_kind(agent) == "command"))
         stack.enter_context(watch.until_start)
         watch.until_start.enter_context(python_hook.listening(watch.note_write))
-        with setting(_current_watch, watch), logging_to(path, agent):
+        with set_context_var(_current_watch, watch), log_agent_inputs(path, agent):
             yield watch
 
 
 @contextmanager
-def logging_to(log: Path | None, agent: object) -> Iterator[None]:
+def log_agent_inputs(log: Path | None, agent: object) -> Iterator[None]:
     """Log what the agent uses in this process, and the files that the suite's code writes."""
     if log is None:
         yield
@@ -175,11 +175,11 @@ def logging_to(log: Path | None, agent: object) -> Iterator[None]:
     remembered = _read_earlier.setdefault(_agent_key(agent), set()) if is_in_process else set()
 
     def listener(action: str, path: str) -> None:
-        if not (is_in_process or action == "wrote") or (use := python_hook.classified(action, path)) is None:
+        if not (is_in_process or action == "wrote") or (use := python_hook.classify_use(action, path)) is None:
             return
         is_agents, is_ours = _inspect_stack(sys._getframe(1))
         is_agents = is_in_process and (is_agents or not (is_ours or threading.get_ident() in unrelated_threads))
-        version = (*use, python_hook.stamp(use[1]) if action == "read" else "")
+        version = (*use, python_hook.read_stamp(use[1]) if action == "read" else "")
         if version in logged or not (is_agents or (is_ours and action == "wrote")):
             return
         if action == "set":
@@ -193,13 +193,13 @@ def logging_to(log: Path | None, agent: object) -> Iterator[None]:
         elif action == "read" and ("wrote", use[1], "") not in logged:
             remembered.add(use)
 
-    with python_hook.listening(listener), setting(current_log, log):
+    with python_hook.listening(listener), set_context_var(current_log, log):
         yield
 
 
 def get_hook_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Return the environment variables that make a command's Python and Node log their files."""
-    return {} if (log := current_log.get()) is None else hook_variables(log, environment)
+    return {} if (log := current_log.get()) is None else make_log_variables(log, environment)
 
 
 def _inspect_stack(frame: FrameType | None) -> tuple[bool, bool]:

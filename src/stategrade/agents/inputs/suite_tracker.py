@@ -9,29 +9,38 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from stategrade.agents.inputs.commands import analyse_program, find_source_folders, find_sources, is_source
-from stategrade.agents.inputs.digests import DIGEST_BY_KIND, MISSING, OWN, Differences, compare, digest_file
+from stategrade.agents.inputs.digests import (
+    DIGEST_BY_KIND,
+    MISSING,
+    WRITTEN_BY_RUN,
+    Differences,
+    compare_inputs,
+    digest_file,
+)
 from stategrade.agents.inputs.functions import find_module_files
 from stategrade.agents.inputs.log import InputLog, create_logs
-from stategrade.core.concurrency import setting
+from stategrade.core.concurrency import set_context_var
 from stategrade.core.file_hooks import python_hook
-from stategrade.core.file_hooks.suite_files import PARTS, SuiteFiles
+from stategrade.core.file_hooks.suite_files import SUITE_PARTS, SuiteFiles
 
 SuiteInputs = dict[str, dict[str, str]]  # by part
 _FOLDER_KEY = "place"  # holds the suite's folder, to which file names are relative
-_current = ContextVar["SuiteWatch | None"]("suite_watch", default=None)
+_current = ContextVar["SuiteInputTracker | None"]("suite_watch", default=None)
 
 
-class SuiteWatch:
+class SuiteInputTracker:
     """This class keeps one `InputLog` for each part of a suite."""
 
     def __init__(self, files: SuiteFiles, logs: Path) -> None:
         self.files, self._folder = files, str(files.folder)
-        self.logs = {part: InputLog(logs / part, has_hooks=part == "servers", suite=self._folder) for part in PARTS}
+        self.logs = {
+            part: InputLog(logs / part, has_hooks=part == "servers", suite=self._folder) for part in SUITE_PARTS
+        }
         self._searched_parts: set[str] = set()
         for part, log in self.logs.items():
             log.peers = [other for other in self.logs.values() if other is not log]
             imported = filter(
-                None, (python_hook.classified("read", file) for file in find_module_files(files.modules[part]))
+                None, (python_hook.classify_use("read", file) for file in find_module_files(files.modules[part]))
             )
             for use in sorted({*files.uses[part], *imported}, key=lambda use: use[0] != "wrote"):
                 python_hook.append(str(log.path), *use)
@@ -44,10 +53,10 @@ class SuiteWatch:
     def inputs(self) -> SuiteInputs:
         return {part: {_FOLDER_KEY: self._folder, **log.inputs} for part, log in self.logs.items() if log.inputs}
 
-    def catch_up(self) -> None:
+    def update(self) -> None:
         """Process the uses logged so far. Every server must have been started once."""
         for part, log in self.logs.items():
-            log.catch_up()
+            log.update()
             if part == "servers" and self.files.commands and not log.has_seen_a_hook:
                 log.has_unseen_writers = True
             if log.has_unseen_writers and part not in self._searched_parts:
@@ -55,18 +64,18 @@ class SuiteWatch:
                 self._note_sources(log, with_servers=part == "servers")
 
     def note_end(self) -> None:
-        self.catch_up()
+        self.update()
         for log in self.logs.values():
             data = (key for key in log.inputs if key.startswith("source ") and not is_source(key))
-            log.inputs |= {key: OWN for key in data if log.was_written_in_run(log.path_of(key))}
+            log.inputs |= {key: WRITTEN_BY_RUN for key in data if log.was_written_in_run(log.path_of(key))}
 
-    def differences(self, stored: SuiteInputs) -> dict[str, Differences]:
+    def compare_with(self, stored: SuiteInputs) -> dict[str, Differences]:
         """Compare a stored run's inputs with the current ones, then add the stored ones to those being tracked."""
-        self.catch_up()
+        self.update()
         found = {}
         for part, inputs in stored.items():
             log, earlier = self.logs[part], self._adjust_for_move(inputs)
-            found[part], current = compare(earlier, log.inputs, self._folder, {}, owner=log.owner)
+            found[part], current = compare_inputs(earlier, log.inputs, self._folder, {}, owner=log.owner)
             found[part].doubts += _find_replacements(earlier, log.inputs, part)
             log.inputs |= {key: now for key, now in current.items() if now != MISSING or key.startswith("absent ")}
         return found
@@ -84,7 +93,7 @@ class SuiteWatch:
         sources = {file for folder in folders for file in find_sources(folder)} - known
         for path in sorted(sources.union(filter(None, (shutil.which(command[0]) for command in commands)))):
             is_data = not is_source(path) and log.was_written_in_run(path)
-            log.record(f"source {log.relative_name(path)}", OWN if is_data else digest_file(path))
+            log.record(f"source {log.relative_name(path)}", WRITTEN_BY_RUN if is_data else digest_file(path))
 
     def _adjust_for_move(self, stored: Mapping[str, str]) -> dict[str, str]:
         """Rename the inputs that stayed where they were when the suite was moved."""
@@ -100,7 +109,7 @@ class SuiteWatch:
 
 
 @contextmanager
-def watching_suite(files: SuiteFiles | None) -> Iterator[SuiteWatch | None]:
+def track_suite_inputs(files: SuiteFiles | None) -> Iterator[SuiteInputTracker | None]:
     """Track a suite's inputs, starting before its servers do. A nested block reuses the outer tracker."""
     if files is None or files.is_bundled:
         yield None
@@ -108,9 +117,9 @@ def watching_suite(files: SuiteFiles | None) -> Iterator[SuiteWatch | None]:
         yield outer
     else:
         with ExitStack() as stack:
-            logs = create_logs(stack, *PARTS)
-            watch = SuiteWatch(files, logs)
-            with setting(_current, watch), files.logging_to(logs):
+            logs = create_logs(stack, *SUITE_PARTS)
+            watch = SuiteInputTracker(files, logs)
+            with set_context_var(_current, watch), files.logging_to(logs):
                 yield watch
 
 
@@ -120,7 +129,7 @@ def _find_replacements(stored: Mapping[str, str], loaded: Mapping[str, str], par
     was_searched = any(key.startswith("source ") for key in stored)
     for key in sorted(filter(is_source, loaded.keys() - stored.keys())):
         kind, _, name = key.partition(" ")
-        if kind == "file" and unused.get(_module_name(key), loaded[key]) not in (loaded[key], OWN):
+        if kind == "file" and unused.get(_module_name(key), loaded[key]) not in (loaded[key], WRITTEN_BY_RUN):
             yield f"the suite's {part} now load {name}"
         elif kind == "source" and was_searched:
             yield f"{name} is new, and may be a part of the suite's {part}"

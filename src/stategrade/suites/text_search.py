@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from stategrade.core.task import Task
-from stategrade.episode.users.keywords import keywords
+from stategrade.episode.users.keywords import extract_keywords
 
 _PIECE = re.compile(r"[^\W\d_]+|\d+")
 # A date, a time of day or a decimal number.
@@ -28,7 +28,7 @@ _ADDRESSES = re.compile(r"\b((add|post|leave|send|attach|write)( \w+){1,3}|(?<!t
 _LONG_ID = 5  # characters; an id this long is found however it is spaced
 
 
-class Text:
+class SearchableText:
     """Holds a text, prepared for repeated searches."""
 
     def __init__(self, text: str) -> None:
@@ -55,8 +55,8 @@ class Text:
         return _cached_keywords(self._text)
 
 
-_cached_keywords = lru_cache(maxsize=256)(keywords)
-shared_text = lru_cache(maxsize=256)(Text)  # for texts that many tasks search, such as the policy
+_cached_keywords = lru_cache(maxsize=256)(extract_keywords)
+get_cached_text = lru_cache(maxsize=256)(SearchableText)  # for texts that many tasks search, such as the policy
 
 
 def find_dictated_quotes(text: str) -> list[str]:
@@ -66,31 +66,31 @@ def find_dictated_quotes(text: str) -> list[str]:
     return [next(filter(None, found.groups())) for found in dictated]
 
 
-def said_by_user(task: Task) -> Text:
+def build_user_text(task: Task) -> SearchableText:
     """Return the task's request and everything that its user wants or knows, as one text."""
     facts = map(": ".join, task.user.knows.items())
-    return Text("\n".join([task.request, task.user.goal, task.user.background, *facts]))
+    return SearchableText("\n".join([task.request, task.user.goal, task.user.background, *facts]))
 
 
-def result_as_text(result: str) -> Text:
+def build_result_text(result: str) -> SearchableText:
     """Return a tool's result as a searchable text. JSON escapes are decoded first."""
     with suppress(ValueError, RecursionError):
-        result = plain_text(json.loads(result))
-    return Text(result)
+        result = format_plain_text(json.loads(result))
+    return SearchableText(result)
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def iter_leaves(value: Any) -> Iterator[Any]:
     """Yield each scalar in nested lists and dicts, except None."""
     if isinstance(value, dict | list):
         items: Iterable[Any] = value.values() if isinstance(value, dict) else value
         for item in items:
-            yield from leaves(item)
+            yield from iter_leaves(item)
     elif value is not None:
         yield value
 
 
-def plain_text(value: Any) -> str:
+def format_plain_text(value: Any) -> str:
     """Format parsed JSON as lines of text, without quotes or escapes."""
     if isinstance(value, dict):
-        return "\n".join(f"{key}: {plain_text(item)}" for key, item in value.items())
-    return "\n".join(map(plain_text, value)) if isinstance(value, list) else str(value)
+        return "\n".join(f"{key}: {format_plain_text(item)}" for key, item in value.items())
+    return "\n".join(map(format_plain_text, value)) if isinstance(value, list) else str(value)

@@ -30,43 +30,43 @@ _BOOKKEEPING = re.compile(
 
 
 @lru_cache(4096)
-def snake_case(name: str) -> str:
+def to_snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z\d])(?=[A-Z])|[ -]", "_", name).lower()
 
 
 def is_note_name(name: str) -> bool:
     """Return whether the name almost always means free text."""
-    return bool(_NOTE.search(snake_case(name)))
+    return bool(_NOTE.search(to_snake_case(name)))
 
 
 def is_prose_name(name: str) -> bool:
     """Return whether the name is often used for free text. A `reason` may also be a code."""
-    return is_note_name(name) or bool(_PROSE.search(snake_case(name)))
+    return is_note_name(name) or bool(_PROSE.search(to_snake_case(name)))
 
 
 def is_id_name(name: str) -> bool:
-    return bool(_ID.search(snake_case(name)))
+    return bool(_ID.search(to_snake_case(name)))
 
 
 def is_serial_name(name: str) -> bool:
     """Return whether the name often means a number that rows are given in sequence."""
-    return bool(_SERIAL.search(snake_case(name)))
+    return bool(_SERIAL.search(to_snake_case(name)))
 
 
 def is_time_name(name: str) -> bool:
-    return bool(_TIME.search(snake_case(name))) or is_write_time_name(name)
+    return bool(_TIME.search(to_snake_case(name))) or is_write_time_name(name)
 
 
 def is_write_time_name(name: str) -> bool:
     """Return whether the name means the time when a row was created or last changed."""
-    return bool(_CREATED.fullmatch(snake_case(name))) or is_update_time_name(name)
+    return bool(_CREATED.fullmatch(to_snake_case(name))) or is_update_time_name(name)
 
 
 def is_update_time_name(name: str) -> bool:
-    return bool(_UPDATED.fullmatch(snake_case(name)))
+    return bool(_UPDATED.fullmatch(to_snake_case(name)))
 
 
-def without_bookkeeping(findings: Sequence[Finding]) -> list[Finding]:
+def drop_bookkeeping_findings(findings: Sequence[Finding]) -> list[Finding]:
     """Drop findings about columns such as `updated_at` if the same row has a finding about another column.
 
     Use this for summaries only, never for a verdict.
@@ -76,7 +76,7 @@ def without_bookkeeping(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for finding in findings if not (_is_bookkeeping(finding) and _row_identity(finding) in substantive)]
 
 
-def telling_fields(wrong: Sequence[str]) -> list[str]:
+def drop_bookkeeping_fields(wrong: Sequence[str]) -> list[str]:
     """Drop columns such as `updated_at` from the wrong fields of one row, unless nothing else is wrong."""
     return [field for field in wrong if not _is_bookkeeping_name(field)] or list(wrong)
 

@@ -1,1 +1,0 @@
-from support.plain_log_folders import plain_log_folders  # noqa: F401
