@@ -94,7 +94,7 @@ def build(path: Path, tasks: int, k: int, words: int) -> None:
     author = Author(seed=0)
     infos = [TaskInfo(f"{DOMAINS[n % 5]}_cases.py:test_{n:03}", k, DOMAINS[n % 5]) for n in range(tasks)]
     with open_writer(path) as run, run.transaction():
-        run.describe(RunInfo("a made-up suite", "made-up", scripted=True), infos, {})
+        run.save_description(RunInfo("a made-up suite", "made-up", scripted=True), infos, {})
         for info in infos:
             records = [author.record() for _ in range(LOOKUPS + WRITES)]
             rate = author.chance.betavariate(0.55, 0.29)  # 65% of attempts pass, and most tasks are flaky

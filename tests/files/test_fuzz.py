@@ -184,7 +184,7 @@ FIGURES = ("pass^", "pass@", "k", "1", "2", ".", "low", "retention", "cost_usd",
 def test_requirements(scorecard, scope, figure, bound):
     with suppress(BadInput):
         requirement = parse_requirement(scope + figure + bound)
-        requirement.holds(requirement.figure_in(scorecard, 2) or 0, requirement.bound(0.5))
+        requirement.holds(requirement.read_figure(scorecard, 2) or 0, requirement.bound(0.5))
 
 
 @fuzzed

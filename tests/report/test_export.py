@@ -65,7 +65,7 @@ ATTEMPTS = [
 
 def make_run(attempts=ATTEMPTS, tasks=TASKS, info=INFO):
     with open_writer(Path("first.run")) as writer, writer.transaction():
-        writer.describe(info, tasks, {"policy": "Be kind."})
+        writer.save_description(info, tasks, {"policy": "Be kind."})
         for attempt in attempts:
             writer.save(attempt)
 

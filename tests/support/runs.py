@@ -23,7 +23,7 @@ def write_run(name, tasks, *, cost=None, planned=None, task_info=None, adjust=la
     ]
     described = [replace(task, **task_info or {}) for task in described]
     with open_writer(Path(name)) as writer, writer.transaction():
-        writer.describe(RunInfo(**{"suite": "shop", "agent": "openai/model"} | info), described, {})
+        writer.save_description(RunInfo(**{"suite": "shop", "agent": "openai/model"} | info), described, {})
         for task, made in tasks.items():
             for number, mark in enumerate(made):
                 attempt = Attempt(task, number, _STATUSES[mark], usage=[Usage("agent", None, cost)] * bool(cost))

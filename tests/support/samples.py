@@ -130,7 +130,7 @@ def _in_suite(name):
 
 
 def _server_in(file):
-    return ServerList(file, file.parent).server("café", "python", None, ("127.0.0.1", 9))._config
+    return ServerList(file, file.parent).create_server("café", "python", None, ("127.0.0.1", 9))._config
 
 
 def _tasks_kept_by(file):

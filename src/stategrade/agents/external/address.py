@@ -55,7 +55,7 @@ def parse_host(authority: str) -> str | None:
         parts.port  # noqa: B018  # raises if what follows the host is no port
     except ValueError:
         return None
-    return parts.hostname if parts.netloc == authority and "@" not in format_authority else None
+    return parts.hostname if parts.netloc == authority and "@" not in authority else None
 
 
 def is_loopback(host: str) -> bool:

@@ -80,7 +80,7 @@ class _RecordingRuntime:
             raise InfrastructureError("task", f"the test crashed: {last_line}")
         return Verdict(result.result)
 
-    async def harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+    async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         return await self._runtime.grade_harm(task, sandbox, transcript)
 
 
