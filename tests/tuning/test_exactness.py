@@ -103,7 +103,7 @@ def test_tokens_are_drawn_in_proportion_to_their_probability(tmp_path):
 def one_step(folder, monkeypatch, rewards, **recipe):
     """A trainer after the backward pass of one step, whose rollouts have `rewards`; and the ids that were sampled."""
     local, suite = load_model(tiny_model(folder / "model", **WIDE)), stategrade.load(tiny_world(folder / "world"))
-    roll_out, read, turns, steps = Rollouts.roll_out, local.chat.read, {}, []
+    roll_out, read, turns, steps = Rollouts.roll_out, local.chat.parse_turn, {}, []
 
     async def recorded(rollouts, task, number, generate):
         async def recording(ids, most):

@@ -57,7 +57,8 @@ def _make_defect(attempts: Sequence[tuple[Path, Attempt]]) -> Defect:
         for cause in list_fields(drop_bookkeeping_findings(attempt.findings))
         or [check.name for check in attempt.checks if not check.passed]
     )
-    detail = f"no pass in {format_count(len(attempts), 'attempt')} of {format_count(len({path for path, _ in attempts}), 'run')}"
+    runs = {path for path, _ in attempts}
+    detail = f"no pass in {format_count(len(attempts), 'attempt')} of {format_count(len(runs), 'run')}"
     detail += "".join(f"; {count} failed on {cause}" for cause, count in causes.most_common(1))
     path, nearest = min(attempts, key=lambda entry: (entry[1].signature == "no_state_change", len(entry[1].findings)))
     with open_reader(path) as run:

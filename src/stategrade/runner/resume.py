@@ -121,7 +121,8 @@ class EditGuard:
         for log in _collect_logs(self._agent_watch, self._suite_watch):
             if log.edited:
                 raise BadInput(
-                    f"{log.owner}'s file {format_names(sorted(set(log.edited)))} changed during the run, so it was stopped. "
+                    f"{log.owner}'s file {format_names(sorted(set(log.edited)))} changed during the run, "
+                    f"so it was stopped. "
                     "The attempts from before are saved: undo the edit to resume, or choose another --out. If another "
                     "program writes that file as data, keep it in a folder named cache or logs."
                 )

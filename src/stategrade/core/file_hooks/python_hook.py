@@ -1,4 +1,4 @@
-"""Log the files that Python code uses, as lines of `[action, path, read_stamp]`. `node_hook.cjs` writes the same format.
+"""Log the files that Python code uses, as lines of `[action, path, stamp]`. `node_hook.cjs` writes the same format.
 
 This is also a start-up hook for users' interpreters, so it suits Python 3.8 and imports nothing of stategrade.
 """

@@ -34,7 +34,8 @@ class Overlap:
         if self.identical:
             pairs = [f"{trained} (as {measured})" for measured, trained in self.identical.items()]
             raise BadInput(
-                f"these training tasks are also evaluation tasks, which are for evaluation only: {format_names(pairs)}. "
+                f"these training tasks are also evaluation tasks, which are for evaluation only: "
+                f"{format_names(pairs)}. "
                 "They have the same request, user and starting rows. Take them out of one of the two sets"
             )
 

@@ -140,7 +140,8 @@ def _check_completeness(
     is_partial = card.tasks < (card.suite_tasks or 0)
     if missing_tasks:
         lines.append(
-            f"the baseline has {format_count(len(missing_tasks), 'task')} that this run lacks: {format_names(missing_tasks)}. "
+            f"the baseline has {format_count(len(missing_tasks), 'task')} that this run lacks: "
+            f"{format_names(missing_tasks)}. "
             "Run every task that it has, or make a new baseline"
         )
     elif is_partial:
@@ -154,7 +155,8 @@ def _check_completeness(
     if retried_errors:
         causes = format_names(list(dict.fromkeys(attempt.error.party for attempt in retried_errors if attempt.error)))
         lines.append(
-            f"counted as failed below: {format_count(len(retried_errors), 'attempt')} that passed only when made again, "
+            f"counted as failed below: {format_count(len(retried_errors), 'attempt')} "
+            f"that passed only when made again, "
             f"after an error ({causes}) that the agent may have caused. Fix the cause, and run with a new --out"
         )
     name = "the chosen tasks are complete" if is_partial and not missing_tasks else "the run is complete"

@@ -19,7 +19,8 @@ def format_title(card: Scorecard) -> str:
 
 
 def format_progress(card: Scorecard) -> str:
-    return f"{card.attempts:,} of {format_count(card.planned, 'planned attempt')} graded, {format_count(card.errors, 'error')}"
+    planned = format_count(card.planned, "planned attempt")
+    return f"{card.attempts:,} of {planned} graded, {format_count(card.errors, 'error')}"
 
 
 def format_subtitle(card: Scorecard) -> str:

@@ -107,7 +107,8 @@ def serve(
                 logger.info("Servers: %s.", ", ".join(pool.names) or "none listed")
                 logger.info("Each is imported once, so start again after editing one. Ctrl-C stops.")
                 announce(
-                    f"{'https' if certificate else 'http'}://{format_authority(address.host, listener.getsockname()[1])}"
+                    f"{'https' if certificate else 'http'}://"
+                    f"{format_authority(address.host, listener.getsockname()[1])}"
                 )
                 await EmbeddedServer(config, closing).serve([listener])
                 expiring.cancel()
