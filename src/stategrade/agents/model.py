@@ -1,16 +1,14 @@
 """Run the built-in agent: a model that calls tools until it has something to say to the user."""
 
 import logging
-from itertools import count, takewhile
 
 from stategrade.agents.base import AgentAdapter
-from stategrade.core.events import Ending, Note
-from stategrade.core.protocols import ToolResult
+from stategrade.agents.turns import AgentReply, TurnOutcome, TurnPolicy
 from stategrade.core.task import Task
-from stategrade.episode.episode import Episode, UnreadableArguments, play_calls
+from stategrade.episode.episode import Episode, UnreadableArguments
 from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
-from stategrade.models.conversation import Conversation, Reply, RequestedCall
+from stategrade.models.conversation import Conversation, Reply
 from stategrade.models.model import ContextOverflow, Model, UnreadableCall
 
 logger = logging.getLogger(__name__)
@@ -39,76 +37,66 @@ class ModelAgent(AgentAdapter):
         conversation.add_user(task.request)
         truncation = _TruncationDetector(sum(map(len, [*system, task.request])))
 
-        turns = self._model.spec.settings.max_turns or task.limits.turns
-        for turn in takewhile(lambda turn: turn < turns + state.extra_turns, count()):
-            try:
-                reply = await self._next_reply(conversation, state)
-            except ContextOverflow as overflow:
-                if turn == 0:
-                    raise  # the agent has done nothing yet, so the server's context is too small
-                return self._give_up(state, "context_overflow", f"The conversation outgrew the model. {overflow}")
-            if reply is None:
-                return self._give_up(
-                    state,
-                    "empty_reply",
-                    "The model sent no text and no tool call. If its calls land in its reasoning, check the server's "
-                    "tool-call and reasoning parsers; if it ran out of tokens, raise agent.max_tokens.",
-                )
-            if truncation.looks_truncated(reply):
-                self._warn(state, "The server counts too few prompt tokens, so it may be cutting the prompt short.")
-            conversation.add_reply(reply)
-            if reply.calls:
-                results = await _run_calls(reply, episode, state)
-                conversation.add_results(results)
-                if results and (shown := results[-1][1].shown) is not None:
-                    conversation.add_shown_text(shown)
-                truncation.add(*(result.text for _, result in results))
-            elif (answer := await episode.say(reply.text)) is not None:
-                conversation.add_user(answer)
-                truncation.add(answer, new_turn=True)
-            if state.ending:
-                return None
-        return self._give_up(state, "turn_limit", f"The model was stopped after {turns} turns.")
-
-    async def _next_reply(self, conversation: Conversation, state: AttemptState) -> Reply | None:
-        """Return the model's next reply, or None if it is still empty after several tries."""
-        for _ in range(_EMPTY_REPLY_TRIES):
+        turns = TurnPolicy(
+            task,
+            episode,
+            state,
+            max_turns=self._model.spec.settings.max_turns,
+            tries=_EMPTY_REPLY_TRIES,
+            on_warning=self._log_once,
+        )
+        while turns.wants_reply():
             try:
                 reply = await self._model.complete(conversation, state.usage.append)
+            except ContextOverflow as overflow:
+                if not turns.turns_taken:
+                    raise  # the agent has done nothing yet, so the server's context is too small
+                return turns.give_up("context_overflow", f"The conversation outgrew the model. {overflow}")
             except UnreadableCall as unreadable:  # the model's mistake, though its server reports it
-                state.events.append(Note("repair", f"The server could not read a tool call. {unreadable}"))
-                reply = Reply("", "", [], None, False, [])
-            if reply.reasoning:
-                state.events.append(Note("reasoning", reply.reasoning))
-            if reply.cut_off:
-                self._warn(state, "A reply was cut off at the limit on output; agent.max_tokens sets that limit.")
-            if not reply.is_empty:
-                return reply
-            conversation.reseed()
+                problem = f"The server could not read a tool call. {unreadable}"
+                await turns.play(AgentReply(repairs=[problem], lost_call=True))
+                conversation.reseed()
+                continue
+            if not reply.is_empty and truncation.looks_truncated(reply):
+                turns.warn("The server counts too few prompt tokens, so it may be cutting the prompt short.")
+            if (outcome := await turns.play(_convert_reply(reply))) is None:
+                conversation.reseed()
+            else:
+                _add_turn(conversation, reply, outcome)
+                truncation.add(*(result.text for result in outcome.results.values()))
+                if outcome.user_message is not None:
+                    truncation.add(outcome.user_message, new_turn=True)
         return None
 
-    def _give_up(self, state: AttemptState, ending: Ending, reason: str) -> None:
-        state.end(ending)
-        self._warn(state, reason, ending)
-
-    def _warn(self, state: AttemptState, text: str, kind: str | None = None) -> None:
-        """Add a warning to the transcript, and log it the first time that it occurs in the run."""
-        note = Note("warning", text)
-        if note not in state.events:
-            state.events.append(note)
-        if (kind or text) not in self._warned:
-            self._warned.add(kind or text)
+    def _log_once(self, kind: str, text: str) -> None:
+        """Log a warning the first time that its kind occurs in the run."""
+        if kind not in self._warned:
+            self._warned.add(kind)
             logger.warning("%s: %s", self.name, text)
 
 
-async def _run_calls(reply: Reply, episode: Episode, state: AttemptState) -> list[tuple[RequestedCall, ToolResult]]:
-    state.events += [Note("repair", f"The arguments of {c.tool} {c.repair}.") for c in reply.calls if c.repair]
+def _convert_reply(reply: Reply) -> AgentReply:
     # Arguments that could not be repaired may still parse, if they were cut off.
     calls = [
         (c.tool, UnreadableArguments(c.raw_arguments) if c.arguments is None else c.arguments) for c in reply.calls
     ]
-    results = await play_calls(episode, reply.text, calls)
-    return [(reply.calls[position], result) for position, result in results.items()]
+    repairs = [f"The arguments of {call.tool} {call.repair}." for call in reply.calls if call.repair]
+    return AgentReply(reply.text, calls, reply.reasoning, repairs, reply.cut_off)
+
+
+def _add_turn(conversation: Conversation, reply: Reply, outcome: TurnOutcome) -> None:
+    """Add a reply, and what it led to, to the model's history."""
+    if reply.is_empty:
+        # Providers refuse an empty message, and user text right after a tool's result teaches Claude to reply empty.
+        conversation.add_assistant(outcome.said)
+    else:
+        conversation.add_reply(reply)
+    if results := [(reply.calls[position], result) for position, result in outcome.results.items()]:
+        conversation.add_results(results)
+        if (shown := results[-1][1].shown) is not None:
+            conversation.add_shown_text(shown)
+    if outcome.user_message is not None:
+        conversation.add_user(outcome.user_message)
 
 
 class _TruncationDetector:

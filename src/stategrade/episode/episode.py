@@ -145,9 +145,13 @@ class Episode:
 
     async def say(self, text: str) -> str | None:
         """Send a message to the user. Return the answer, or None when the conversation is over."""
+        return await self._say(text, is_recorded=False)
+
+    async def _say(self, text: str, *, is_recorded: bool) -> str | None:
         async with self._lock:
             with self._step():
-                self._state.events.append(Message("agent", text))
+                if not is_recorded:
+                    self._state.events.append(Message("agent", text))
                 review = self._state.final_review
                 is_over = self._state.ending or (review is not None and review.is_open)
                 answer = None if is_over else await self._get_answer(text)
@@ -276,6 +280,11 @@ async def play_calls(
         position: await episode._call(name, arguments, first=position == 0, last=position == len(calls) - 1)
         for position, (name, arguments) in enumerate(calls)
     }
+
+
+async def answer_earlier_text(episode: Episode, text: str) -> str | None:
+    """Return the user's answer to text that `play_calls` has recorded, or None when the conversation is over."""
+    return await episode._say(text, is_recorded=True)
 
 
 def _with_direct_response(tool: ToolSpec, result: ToolResult) -> ToolResult:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from stategrade.agents.local.chat import Answer, ChatFormat, Turn
+from stategrade.agents.local.chat import ChatFormat
+from stategrade.agents.turns import AgentReply, TurnPolicy
 from stategrade.core.errors import BadInput, describe_unknown
-from stategrade.core.events import Ending, Note
 from stategrade.core.task import Task
-from stategrade.episode.episode import Episode, play_calls
+from stategrade.episode.episode import Episode
 from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
 
@@ -91,38 +91,21 @@ class TokenLoop:
                 f"{task.id}: its policy, tools and request take {len(trajectory.prompt_ids):,} tokens, "
                 f"and the model's context holds {self.context:,}"
             )
-        turns = self.settings.max_turns or task.limits.turns
-        taken = 0
+        # An empty reply gets no second try, because training must see every token that the model sampled.
+        turns = TurnPolicy(task, episode, state, max_turns=self.settings.max_turns)
         between: list[int] = []
-        while taken < turns + state.extra_turns:
+        while turns.wants_reply():
             if (room := self.context - len(trajectory.ids) - len(between)) < 1:
-                return _give_up(state, "context_overflow", "The conversation outgrew the model.")
-            taken += 1
+                return turns.give_up("context_overflow", "The conversation outgrew the model.")
             prompt = trajectory.ids + between
             sample = await generate(list(prompt), min(room, self.settings.max_tokens))
             trajectory.add(between, by_agent=False)
             trajectory.add(sample.ids, by_agent=True, logprobs=sample.logprobs)
             turn = self.chat.parse_turn(prompt, sample.ids, episode.tools)
-            if turn.reasoning:
-                state.events.append(Note("reasoning", turn.reasoning))
-            if sample.ids and sample.ids[-1] not in self.chat.stop_ids:
-                state.events.append(Note("warning", "A reply was cut off; agent.max_tokens sets the limit."))
-            if not turn.text and not turn.calls:
-                return _give_up(state, "empty_reply", "The model sent no text and no tool call.")
-            answer = await _play_turn(turn, episode)
-            if answer is None or state.ending:
-                return None
-            between = self.chat.encode_answer(sample.ids, answer)
-        return _give_up(state, "turn_limit", f"The model was stopped after {turns} turns.")
-
-
-async def _play_turn(turn: Turn, episode: Episode) -> Answer | None:
-    if not turn.calls:
-        return await episode.say(turn.text)
-    results = await play_calls(episode, turn.text, [(call.tool, call.arguments) for call in turn.calls])
-    return [(turn.calls[position].tool, result.text) for position, result in results.items()]
-
-
-def _give_up(state: AttemptState, ending: Ending, reason: str) -> None:
-    state.end(ending)
-    state.events.append(Note("warning", reason))
+            calls = [(call.tool, call.arguments) for call in turn.calls]
+            cut_off = bool(sample.ids) and sample.ids[-1] not in self.chat.stop_ids
+            outcome = await turns.play(AgentReply(turn.text, calls, turn.reasoning, cut_off=cut_off))
+            if outcome is not None and not state.ending:
+                results = [(turn.calls[position].tool, result.text) for position, result in outcome.results.items()]
+                between = self.chat.encode_answer(sample.ids, outcome.user_message or results)
+        return None

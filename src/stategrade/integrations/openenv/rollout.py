@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from stategrade.agents.base import AgentAdapter
+from stategrade.agents.turns import AgentReply, TurnOutcome, TurnPolicy
 from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.events import NO_SUCH_TOOL
 from stategrade.core.protocols import SuiteRuntime, ToolSpec
 from stategrade.core.task import HistoryMessage, Task
-from stategrade.episode.episode import Episode, UnreadableArguments, play_calls
+from stategrade.episode.episode import Episode, UnreadableArguments
 from stategrade.episode.state import AttemptState
 from stategrade.integrations.openenv.protocol import CallResult, RequestedCall, ToolErrorType
 from stategrade.runner.attempt import make_attempt
@@ -56,26 +57,26 @@ class RemoteAgent(AgentAdapter):
         self.outcomes: asyncio.Queue[Opening | Answer | Attempt] = asyncio.Queue()
 
     async def play(self, task: Task, episode: Episode, state: AttemptState) -> None:
-        outcome: Opening | Answer = Opening(task.request, episode.policy, episode.tools, task.history)
-        for _ in range(task.limits.turns):
-            self.outcomes.put_nowait(outcome)
-            if (turn := await self.turns.get()) is None:
+        observed: Opening | Answer = Opening(task.request, episode.policy, episode.tools, task.history)
+        turns = TurnPolicy(task, episode, state)
+        while turns.wants_reply():
+            self.outcomes.put_nowait(observed)
+            if (turn := await self.turns.get()) is None or (outcome := await turns.play(_convert_turn(turn))) is None:
                 return
-            outcome = await _play_turn(turn, episode)
-            if state.ending:
-                return
-        state.end("turn_limit")
+            observed = _build_answer(turn, outcome)
 
 
-async def _play_turn(turn: Turn, episode: Episode) -> Answer:
-    if not turn.calls:
-        return Answer(user_message=await episode.say(turn.text or ""))
+def _convert_turn(turn: Turn) -> AgentReply:
     calls = [
         (c.name, UnreadableArguments(f"unreadable ({c.parse_error})") if c.parse_error else c.arguments)
         for c in turn.calls
     ]
+    return AgentReply(turn.text or "", calls)
+
+
+def _build_answer(turn: Turn, outcome: TurnOutcome) -> Answer:
     results = []
-    for position, result in (await play_calls(episode, turn.text, calls)).items():
+    for position, result in outcome.results.items():
         call = turn.calls[position]
         error_type: ToolErrorType | None = None
         if result.error and result.text.startswith(NO_SUCH_TOOL):
@@ -84,7 +85,7 @@ async def _play_turn(turn: Turn, episode: Episode) -> Answer:
             error_type = "invalid_args" if call.parse_error else "execution_error"
         named = {"name": call.name, "call_id": call.call_id or ""}
         results.append(CallResult(**named, content=result.text, tool_error=error_type, direct_response=result.shown))
-    return Answer(results)
+    return Answer(results, outcome.user_message)
 
 
 class Rollout:

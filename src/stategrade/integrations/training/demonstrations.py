@@ -125,7 +125,7 @@ def _split_turns(events: Sequence[Event]) -> Iterator[tuple[Turn, Answer | None]
             turn = Turn()
         elif isinstance(event, Message) and event.role == "agent":
             turn = Turn(f"{turn.text}\n\n{event.text}".strip())
-        elif isinstance(event, Message) and turn.text:
+        elif isinstance(event, Message):  # the turn is empty if the user answered text beside a call
             yield turn, event.text
             turn = Turn()
     if turn.text:
