@@ -2,25 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from inspect import signature
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, Protocol, cast, get_type_hints
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.concurrency import make_sync
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.masked_output import mask_own_log_records
 from stategrade.core.protocols import Suite, SuiteLoader
+from stategrade.core.signatures import set_parameters
 from stategrade.episode.episode import Agent
 from stategrade.integrations.thinkingbox.datasets.dataset import Dataset, find_dataset
 from stategrade.models.prices import load_price_table
 from stategrade.results.report.scorecard import read_scorecard
 from stategrade.results.store.reader import open_reader
 from stategrade.runner.interventions.safeguard import Safeguard
-from stategrade.runner.options import DEFAULT_K, RunOptions
+from stategrade.runner.options import RunOptions
 from stategrade.runner.scheduler import run_suite
 from stategrade.suites.config import parse_instant
 from stategrade.suites.loader import SUITE_FILES, load_suite
@@ -35,6 +37,7 @@ DEFAULT_TRAINING_TASKS = 200
 _TRAINING_SUFFIX = re.compile(r"(?P<suite>.+):train(=(?P<count>[1-9]\d{0,8}))?")
 
 Clock = datetime | Literal["real"] | None
+P = ParamSpec("P")
 
 
 class Run:
@@ -158,58 +161,48 @@ def _load(
     return replace(loaded, loader=SuiteLoader(load_again, root, f"/{os.path.relpath(path.resolve(), root)}"))
 
 
+class _RunFunction(Protocol[P]):
+    """This is the type of `run_async`. `Concatenate` would hide from a type checker the names `suite` and `agent`."""
+
+    async def __call__(
+        self, suite: Suite | str | os.PathLike[str], agent: str | Agent, *args: P.args, **kwargs: P.kwargs
+    ) -> Run:
+        """Run an agent on a suite, as `stategrade run` does, and return the run."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _RunKeywords(RunOptions):
+    out: str | os.PathLike[str] | None = None
+
+
+def _declare_keywords(keywords: Callable[P, object]) -> Callable[[Callable[..., object]], _RunFunction[P]]:
+    """Return a decorator that shows a dataclass's fields as a function's keywords, to `help()` and to type checkers."""
+
+    def decorate(function: Callable[..., object]) -> _RunFunction[P]:
+        types = get_type_hints(keywords, localns={"Safeguard": Safeguard})
+        suite, agent, *_ = signature(function).parameters.values()
+        declared = [given.replace(annotation=types[name]) for name, given in signature(keywords).parameters.items()]
+        set_parameters(function, [suite, agent, *declared])
+        return cast("_RunFunction[P]", function)
+
+    return decorate
+
+
+@_declare_keywords(_RunKeywords)
 async def run_async(
     suite: Suite | str | os.PathLike[str],
     agent: str | Agent,
     *,
-    k: int = DEFAULT_K,
-    tasks: str | Sequence[str] = (),
-    sample: int | None = None,
-    user: str | None = None,
-    persona: str | None = None,
-    judge: str | None = None,
     out: str | os.PathLike[str] | None = None,
-    jobs: int | None = None,
-    seed: int = 0,
-    base_url: str | None = None,
-    state_only: bool = False,
-    stop_at_first_failure: bool = False,
-    max_cost: float | None = None,
-    prices: str | os.PathLike[str] | None = None,
-    settings: Mapping[str, object] | None = None,
-    workers: int | None = None,
-    ray: str | None = None,
-    faults: str | Sequence[str] = (),
-    safeguards: str | type[Safeguard] | Sequence[str | type[Safeguard]] = (),
-    resume: bool = False,
+    **given: Any,
 ) -> Run:
     """Run an agent on a suite, as `stategrade run` does, and return the run.
 
     `agent` is a name as for `--agent`, or a function that takes an `Episode`. Raise `BadInput` for a wrong file, option
     or key.
     """
+    options = RunOptions(**given)
     loaded = suite if isinstance(suite, Suite) else load(suite)
-    options = RunOptions(
-        k=k,
-        tasks=[tasks] if isinstance(tasks, str) else tasks,
-        sample=sample,
-        user=user,
-        persona=persona,
-        judge=judge,
-        jobs=jobs,
-        seed=seed,
-        base_url=base_url,
-        state_only=state_only,
-        settings=settings or {},
-        stop_at_first_failure=stop_at_first_failure,
-        max_cost=max_cost,
-        prices=load_price_table(prices),
-        workers=workers,
-        ray=ray,
-        resume=resume,
-        faults=[faults] if isinstance(faults, str) else faults,
-        safeguards=[safeguards] if isinstance(safeguards, str | type) else safeguards,
-    )
     path = Path(out) if out is not None else choose_run_path(loaded, agent if isinstance(agent, str) else "python")
     await run_suite(loaded, agent, path, options)
     return Run(path)

@@ -79,9 +79,8 @@ def test_an_empty_reply_hands_over_only_text_that_is_unanswered(provider, source
 
 def test_claude_is_not_asked_again_and_reads_the_answer_apart_from_the_tools_result(provider, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "fake")
-    provider.script(
-        "agent", message(QUESTION, tool_use(*LOOK)), message(), message(tool_use(*RENEW)), message("<DONE>")
-    )
+    asking, renewing = message(QUESTION, tool_use(*LOOK)), message(tool_use(*RENEW))
+    provider.script("agent", asking, message(), renewing, message("<DONE>"))
 
     attempt = ask_model(
         provider,

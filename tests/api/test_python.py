@@ -4,10 +4,13 @@ import re
 import subprocess
 import sys
 import threading
+import typing
 
 import pytest
+import typer
 
 import stategrade
+from stategrade.cli import app
 from support.runs import write_run
 from support.suites import LIBRARY, ROOT
 
@@ -23,6 +26,19 @@ def test_every_public_name_resolves_and_no_other_does():
     assert "stop_at_first_failure" in inspect.signature(stategrade.run).parameters
     with pytest.raises(AttributeError):
         _ = stategrade.run_suite
+
+
+def test_each_flag_of_run_is_a_keyword_with_the_same_default():
+    keywords = dict(inspect.signature(stategrade.run).parameters)
+    flags = {flag.name: flag for flag in typer.main.get_command(app).commands["run"].params}
+
+    assert list(keywords)[:2] == ["suite", "agent"]
+    assert keywords.keys() <= flags.keys()
+    for name in keywords.keys() - {"suite", "agent"}:
+        assert (keywords[name].default or None) == (flags[name].default or None), name
+    assert typing.get_type_hints(stategrade.run)["max_cost"] == float | None
+    with pytest.raises(TypeError, match="'attempts'"):
+        stategrade.run(LIBRARY, renews, attempts=1)
 
 
 def test_from_plain_code():

@@ -1,5 +1,6 @@
 """Define `stategrade experiment`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,14 +8,17 @@ import typer
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.cli.options import LoadFlags, RunFlags
+from stategrade.cli.options import LoadFlags
+from stategrade.runner.options import RunOptions
 
 _SAFEGUARDS = "A safeguard to measure, as in `run`. May be repeated. Default: verify, retry, narrow and approve."
 
 
+@options.add_run_flags(without=("safeguards", "stop_at_first_failure", "ray"))
 def experiment(
     suite: options.SuiteName,
-    flags: RunFlags,
+    agent: options.AgentName,
+    run_options: RunOptions,
     safeguard: Annotated[list[str] | None, Option(metavar="NAME", help=_SAFEGUARDS)] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder of run files to write or resume. Default: in runs/.")
@@ -39,18 +43,18 @@ def experiment(
     from stategrade.runner.experiment import run_experiment
 
     outputs = Outputs(as_json, markdown, html)
-    run_options = flags.run_options(safeguard)
+    run_options = replace(run_options, safeguards=safeguard or ())
     with isolate_suite_code():
         loaded = loading.load(suite)
-        folder = out or api.choose_run_path(loaded, flags.agent).with_suffix("")
+        folder = out or api.choose_run_path(loaded, agent).with_suffix("")
         outputs.check_run_folder(folder)
         try:
-            files = make_sync(run_experiment, "experiment")(loaded, flags.agent, folder, run_options, show_run_progress)
+            files = make_sync(run_experiment, "experiment")(loaded, agent, folder, run_options, show_run_progress)
         except KeyboardInterrupt:
             resume = f" The finished attempts are saved; to resume, run the same command with --out {folder}"
             print_message(f"Stopped.{resume}" if folder.exists() else "Stopped.")
             raise typer.Exit(options.INTERRUPTED) from None
-    measured = read_experiment(files, run_options.prices)
+    measured = read_experiment(files, run_options.price_table)
     if html:
         from stategrade.results.report.html.pages import render_experiment_html
 

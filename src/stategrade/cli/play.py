@@ -10,7 +10,7 @@ from typer import Argument, Option
 from stategrade.cli import options
 from stategrade.cli.options import LoadFlags
 from stategrade.core.errors import BadInput, describe_unknown
-from stategrade.runner.options import RunOptions
+from stategrade.runner.options import RunOptions, parse_set_flags
 
 
 def play(
@@ -63,7 +63,7 @@ def play(
         judge=judge,
         seed=seed,
         base_url=base_url,
-        settings=options.parse_set_flags(settings),
+        settings=parse_set_flags(settings),
     )
     with isolate_suite_code():
         loaded = api.load_selected(suite, wanted, loading.server_python, loading.now, loading.typesense)

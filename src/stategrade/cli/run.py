@@ -1,7 +1,6 @@
 """Define `stategrade run` and `stategrade regrade`."""
 
 import signal
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,27 +8,19 @@ import typer
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.cli.options import LoadFlags, RunFlags
+from stategrade.cli.options import LoadFlags
 from stategrade.core.errors import BadInput
-from stategrade.runner.options import RunOptions
-
-_SAFEGUARDS = (
-    "verify, retry, narrow (or narrow:PROVIDER/MODEL), approve (by a rule; or approve:person, "
-    "approve:PROVIDER/MODEL, approve:python:MODULE:FUNCTION), or your own as python:MODULE:NAME. May be repeated."
-)
+from stategrade.runner.options import RunOptions, parse_set_flags
 
 
+@options.add_run_flags()
 def run(
     suite: options.SuiteName,
-    flags: RunFlags,
-    safeguard: Annotated[list[str] | None, Option(metavar="NAME", help=_SAFEGUARDS)] = None,
+    agent: options.AgentName,
+    run_options: RunOptions,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run file to write or resume. Default: in runs/.")
     ] = None,
-    stop_at_first_failure: Annotated[
-        bool, Option("--stop-at-first-failure", help='Make no more attempts at a task once it is not "always".')
-    ] = False,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Make the attempts on a running Ray cluster.")] = None,
     *,
     loading: LoadFlags,
 ) -> None:
@@ -44,20 +35,19 @@ def run(
     from stategrade.results.report.text.terminal import render_page
     from stategrade.runner.scheduler import run_suite
 
-    run_options = replace(flags.run_options(safeguard), ray=ray, stop_at_first_failure=stop_at_first_failure)
     with isolate_suite_code():
         loaded = loading.load(suite)
-        path = out or api.choose_run_path(loaded, flags.agent)
+        path = out or api.choose_run_path(loaded, agent)
         try:
             with show_run_progress(loaded.name, quiet=run_options.asks_a_person) as on_progress:
-                asyncio.run(run_suite(loaded, flags.agent, path, run_options, on_progress))
+                asyncio.run(run_suite(loaded, agent, path, run_options, on_progress))
         except KeyboardInterrupt:
             resume = "run the same command again" if out else f"run the same command with --out {path}"
             print_message(
                 f"Stopped. The finished attempts are saved; to resume, {resume}." if path.exists() else "Stopped."
             )
             raise typer.Exit(options.INTERRUPTED) from None
-    card = read_scorecard(path, run_options.prices)
+    card = read_scorecard(path, run_options.price_table)
     print_result(render_page(build_scorecard_page(card)))
     print_message(f"\nSaved in {path}. Read the attempts with: stategrade show {path}")
     if card.errors:
@@ -97,7 +87,7 @@ def regrade(
         raise BadInput(f"{run} holds imported results, so there is no suite and no end state to grade again")
     is_state_only = state_only or (info.state_only and judge is None)
     run_options = RunOptions(
-        judge=judge, base_url=base_url, state_only=is_state_only, settings=options.parse_set_flags(settings)
+        judge=judge, base_url=base_url, state_only=is_state_only, settings=parse_set_flags(settings)
     )
     try:
         with isolate_suite_code():

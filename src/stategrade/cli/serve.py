@@ -9,6 +9,7 @@ from typer import Option
 
 from stategrade.cli import options
 from stategrade.cli.options import LoadFlags
+from stategrade.runner.options import parse_set_flags
 
 
 def serve(
@@ -55,7 +56,7 @@ def serve(
         seed=seed,
         base_url=base_url,
         state_only=state_only,
-        settings=options.parse_set_flags(settings),
+        settings=parse_set_flags(settings),
         server_python=loading.server_python,
         now=loading.now,
         typesense=loading.typesense,

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from stategrade.cli import options
-from stategrade.runner.options import DEFAULT_K, RunOptions
+from stategrade.runner.options import DEFAULT_K, RunOptions, parse_set_flags
 
 _SETTINGS = "A setting of the agent, user or judge, or of the recipe, as in train.group_size=16."
 
@@ -64,7 +64,7 @@ def train(
     from stategrade.results.report.text.terminal import render_page
 
     flags = {"steps": steps, "learning_rate": learning_rate, "lora": lora, "reward": reward, "seed": seed}
-    recipe, others = build_recipe(flags, options.parse_set_flags(settings))
+    recipe, others = build_recipe(flags, parse_set_flags(settings))
     run_options = RunOptions(
         k=k, user=user, judge=judge, jobs=jobs, seed=seed, base_url=base_url, state_only=state_only, settings=others
     )

@@ -105,7 +105,7 @@ class TaskTest(pytest.Item):
         return self.config.stash[_CHILDREN]
 
     def _run_attempts(self) -> "stategrade.Run":
-        from stategrade.cli.options import parse_set_flags
+        from stategrade.runner.options import parse_set_flags
 
         given = {name: _get_option(self.config, name) for name in _OPTIONS}
         return stategrade.run(

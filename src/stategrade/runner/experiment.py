@@ -61,7 +61,7 @@ async def run_experiment(
 
 def _plan_runs(options: RunOptions) -> dict[str, RunOptions]:
     """Return the options of each run by its name. Only a safeguard that asks a model gets `safeguard.*` settings."""
-    names = [str(name) for name in options.safeguards or DEFAULT_SAFEGUARDS]
+    names = [str(name) for name in options.given_safeguards or DEFAULT_SAFEGUARDS]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise BadInput(f"--safeguard {repeated}: this safeguard has been given already")
     if BASELINE in names:

@@ -21,6 +21,7 @@ from stategrade.core.attempt import ROLES, Role
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import Judge, Suite
+from stategrade.core.settings import split_settings
 from stategrade.core.task import Task
 from stategrade.episode.episode import Agent, User
 from stategrade.episode.judge import ModelJudge
@@ -148,13 +149,14 @@ def _make_agent(
         from stategrade.agents.local.agent import LocalAgent
         from stategrade.agents.local.token_loop import LocalSettings
 
-        local_settings, other_settings = LocalSettings.split(options.settings)
+        local_settings, other_settings = LocalSettings.split(options.given_settings)
         return LocalAgent(agent.removeprefix("hf:"), local_settings), replace(options, settings=other_settings)
     if isinstance(agent, str) and not _is_external(agent):
         return _make_scripted_agent(agent, suite), options
-    return _make_external_agent(agent, ExternalAgentSettings.parse(options.settings), stack), options.without_settings(
-        "agent."
+    settings, others = split_settings(
+        ExternalAgentSettings, "agent", options.given_settings, context="for an own agent, "
     )
+    return _make_external_agent(agent, settings, stack), replace(options, settings=others)
 
 
 def _is_external(agent: str) -> bool:
@@ -207,7 +209,7 @@ def _resolve_models(agent_model: str | None, options: RunOptions) -> dict[Role, 
     A role that names no model uses the model of the role before it, in the order agent, user, judge. It inherits that
     model's endpoint, but not its sampling settings.
     """
-    settings = parse_settings(options.settings)
+    settings = parse_settings(options.given_settings)
     named: dict[Role, str | None] = {"agent": agent_model, "user": options.user, "judge": options.judge}
     specs: dict[Role, ModelSpec] = {}
     previous: ModelSpec | None = None

@@ -167,8 +167,8 @@ class Scheduler:
         self._capacity = measure_capacity(suite, participants)
 
         info = sink.info()
-        prices = find_role_prices(options.prices, info.models)
-        if options.prices and not prices:
+        prices = find_role_prices(options.price_table, info.models)
+        if options.price_table and not prices:
             logger.warning("the price table names none of this run's models, such as %s", info.agent)
         local = None if options.wants_workers else executor or LocalExecutor(suite, participants, options.seed, prices)
         self._pool = WorkerPool(local, self._changed)

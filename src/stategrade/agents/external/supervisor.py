@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mappi
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from stategrade.agents.base import AgentAdapter
 from stategrade.agents.external.address import Address
@@ -16,7 +16,7 @@ from stategrade.agents.external.gateway import Gateway
 from stategrade.agents.external.toolbox import Toolbox
 from stategrade.agents.external.usage import UNKNOWN_USAGE, parse_usage
 from stategrade.core.attempt import Transcript
-from stategrade.core.errors import BadInput, InfrastructureError, describe_unknown
+from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Note
 from stategrade.core.protocols import ToolResult
 from stategrade.core.secrets import MASK, Secrets, find_url_passwords
@@ -211,18 +211,6 @@ class ExternalAgentSettings(BaseModel):
     max_calls: int | None = Field(None, gt=0)
     listen: str | None = None
     api_key_env: str | None = None
-
-    @classmethod
-    def parse(cls, given: Mapping[str, object]) -> "ExternalAgentSettings":
-        values = {name.removeprefix("agent."): value for name, value in given.items() if name.startswith("agent.")}
-        if unknown_key := next((key for key in values if key not in cls.model_fields), None):
-            raise BadInput(
-                f"the setting agent.{unknown_key}: for an own agent, {describe_unknown('key', unknown_key, cls.model_fields)}"
-            )
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise BadInput(f"the setting agent.{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
 
 
 class ExternalAgentAdapter(AgentAdapter):

@@ -3,11 +3,12 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from stategrade.agents.local.chat import ChatFormat
 from stategrade.agents.turns import AgentReply, TurnPolicy
-from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.errors import BadInput
+from stategrade.core.settings import split_settings
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.prompts import read_prompt
@@ -27,15 +28,7 @@ class LocalSettings(BaseModel):
     @classmethod
     def split(cls, given: Mapping[str, object]) -> tuple["LocalSettings", dict[str, object]]:
         """Return the agent's parsed settings, and the remaining settings, which belong to other roles."""
-        own = {name.removeprefix("agent."): value for name, value in given.items() if name.startswith("agent.")}
-        for key in own.keys() - cls.model_fields.keys():
-            raise BadInput(f"the setting agent.{key}: {describe_unknown('key', key, cls.model_fields)}")
-        try:
-            settings = cls.model_validate(own)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise BadInput(f"the setting agent.{problem['loc'][0]}: {problem['msg']}") from None
-        return settings, {name: value for name, value in given.items() if not name.startswith("agent.")}
+        return split_settings(cls, "agent", given)
 
     def system_messages(self, task: Task) -> list[str]:
         instructions = None if self.prompt else task.instructions

@@ -91,7 +91,7 @@ class EpisodeTrainer(GRPOTrainer):
             lr_scheduler_type="constant",
             num_generations=recipe.group_size,
             per_device_train_batch_size=recipe.tasks_per_step * recipe.group_size,
-            temperature=LocalSettings.split(options.settings)[0].temperature,
+            temperature=LocalSettings.split(options.given_settings)[0].temperature,
             beta=0.0,
             scale_rewards="group" if recipe.scale_by == "spread" else "none",
             loss_type="dapo",  # the mean over the agent's tokens in the whole batch

@@ -54,7 +54,7 @@ class Rollouts:
     def __init__(
         self, suite: Suite, chat: ChatFormat, context: int, options: RunOptions, reward: RewardKind = "verdict"
     ) -> None:
-        settings, others = LocalSettings.split(options.settings)
+        settings, others = LocalSettings.split(options.given_settings)
         self._suite, self._options, self._reward = suite, replace(options, settings=others), reward
         self._loop = TokenLoop(chat, settings, context)
         self.max_settling = suite.capabilities.max_settling

@@ -80,7 +80,7 @@ class Tuning:
             return [*runs, self._evaluate("after", str(folder.model.resolve()))]
 
     def _check_settings(self) -> LocalSettings:
-        settings = LocalSettings.split(self.options.settings)[0]
+        settings = LocalSettings.split(self.options.given_settings)[0]
         if not (self.recipe.steps or self.warm_start):
             raise BadInput("--steps 0 without --warm-start would change nothing")
         if self.recipe.steps and not settings.temperature:
@@ -94,7 +94,7 @@ class Tuning:
 
         This also refuses an unusable user or judge before a model loads.
         """
-        split, options = self.split, replace(self.options, settings=LocalSettings.split(self.options.settings)[1])
+        split, options = self.split, replace(self.options, settings=LocalSettings.split(self.options.given_settings)[1])
         async with open_participants(split.suite, IdleAgent(), options) as participants:
             for suite, tasks in ((split.suite, split.tasks), (split.evaluation_suite, split.evaluation_tasks)):
                 plan_attempts(replace(suite, tasks=tuple(tasks)), participants, options)

@@ -41,7 +41,7 @@ _ORDER = ("narrow", "python", "verify", "approve", "retry")
 def build_interventions(suite: Suite, options: RunOptions, stack: AsyncExitStack) -> Interventions:
     """Return the run's faults and safeguards. Their modules and model connections are closed with `stack`."""
     interventions = Interventions(suite, parse_faults(options.faults))
-    for given in options.safeguards:
+    for given in options.given_safeguards:
         safeguard = _parse_safeguard(given, interventions, options, stack)
         if any(
             other.name == safeguard.name or other.kind == safeguard.kind != "python"
@@ -160,7 +160,7 @@ def _make_model_spec(
 
 
 def _parse_model(name: str, options: RunOptions) -> ModelSpec:
-    own = {key: value for key, value in options.settings.items() if key.startswith(SAFEGUARD_SETTINGS_PREFIX)}
+    own = {key: value for key, value in options.given_settings.items() if key.startswith(SAFEGUARD_SETTINGS_PREFIX)}
     settings = parse_settings(own, ["safeguard"])["safeguard"]
     if options.base_url and name.startswith("openai/") and not settings.base_url:
         settings = settings.model_copy(update={"base_url": options.base_url})

@@ -32,7 +32,7 @@ class SuiteArchive:
                 Path(archive.extract(entry, folder)).chmod(entry.external_attr >> 16 & 0o700)
         moved = {role: str(folder / role / file.name) for role, file in _find_option_files(self.config).items()}
         agent = _REPLAY_PREFIX + moved.pop("agent") if "agent" in moved else self.config.agent
-        options = replace(self.config.options, settings={**self.config.options.settings, **moved})
+        options = replace(self.config.options, settings={**self.config.options.given_settings, **moved})
         copied = suite if self.config.recipe.folder else None
         return replace(self.config, agent=agent, options=options, import_path=(), folder=copied, file_log=None)
 
@@ -55,7 +55,7 @@ def pack_suite(config: WorkerConfig) -> SuiteArchive:
 
 def _find_option_files(config: WorkerConfig) -> dict[str, Path]:
     """Return the prompt files and the replay file that the run's options name, by option."""
-    files = {name: str(value) for name, value in config.options.settings.items() if name.endswith(".prompt")}
+    files = {name: str(value) for name, value in config.options.given_settings.items() if name.endswith(".prompt")}
     if config.agent.startswith(_REPLAY_PREFIX):
         files["agent"] = config.agent.removeprefix(_REPLAY_PREFIX)
     return {name: Path(file).expanduser() for name, file in files.items()}

@@ -52,5 +52,5 @@ class WorkerConfig:
                 if differing:
                     raise BadInput(f"it differs from the run in {format_names(differing)}")
                 yield LocalExecutor(
-                    suite, participants, self.options.seed, find_role_prices(self.options.prices, info.models)
+                    suite, participants, self.options.seed, find_role_prices(self.options.price_table, info.models)
                 )

@@ -36,7 +36,7 @@ def check_worker_options(suite: Suite, agent: str | Agent, options: RunOptions) 
         return
     if not isinstance(agent, str):
         raise BadInput("a function cannot be sent to workers; name the agent as python:MODULE:FUNCTION")
-    if not all(isinstance(safeguard, str) for safeguard in options.safeguards):
+    if not all(isinstance(safeguard, str) for safeguard in options.given_safeguards):
         raise BadInput("a class cannot be sent to workers; name the safeguard as python:MODULE:NAME")
     if options.asks_a_person:
         raise BadInput(
@@ -71,7 +71,7 @@ class WorkerPolicy:
         )
         # A user's own safeguard or approval rule may rely on its module being loaded only once.
         may_add_workers = may_add_workers and all(
-            isinstance(safeguard, str) and "python:" not in safeguard for safeguard in options.safeguards
+            isinstance(safeguard, str) and "python:" not in safeguard for safeguard in options.given_safeguards
         )
         if not (options.wants_workers or may_add_workers):
             return cls(None)
