@@ -12,7 +12,7 @@ import pytest
 import stategrade
 from stategrade import ToolError
 from stategrade.core.events import list_calls
-from stategrade.suites.databases import open_store
+from stategrade.suites.databases import read_database
 from support.backends import postgres_database
 from support.suites import LIBRARY, copy_of_library
 
@@ -29,7 +29,7 @@ class Colour(Enum):
 
 
 def copy_of(location, stack):
-    store = open_store(location, NOW, None, shared=False)
+    store = read_database(str(location), now=NOW)
     stack.enter_context(store.running())
     return stack.enter_context(store.copy({}))
 

@@ -3,14 +3,13 @@
 import json
 import sqlite3
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 import stategrade
 from stategrade import BadInput
-from stategrade.suites.databases import open_store
+from stategrade.suites.databases import read_database
 from support.backends import server, suite_with
 from support.command import cli
 from support.suites import found, replay, verdicts
@@ -283,7 +282,7 @@ def test_a_dump_with_a_full_text_table_is_graded(suite):
 @pytest.mark.parametrize("shared", [False, True], ids=["memory", "file"])
 def test_keys_and_defaults_of_a_virtual_table_are_known_and_watching_them_is_no_change(shared):
     Path("s.sql").write_text(f"{POSTS} create virtual table notes using fts5(body); insert into notes values ('a');")
-    store = open_store(Path("s.sql"), datetime.now(UTC), None, shared=shared)
+    store = read_database("s.sql", shared=shared)
     assert (store.sample("notes", "body"), list(store.declared["notes"].types)) == (["a"], ["rowid", "body"])
     with store.running(), store.copy({}) as copy:
         copy.mark_start()

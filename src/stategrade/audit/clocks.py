@@ -17,8 +17,8 @@ from stategrade.audit.probes import generate_probes, make_example_call
 from stategrade.core.events import Call
 from stategrade.core.protocols import SuiteRuntime
 from stategrade.core.task import Step, ToolStep
+from stategrade.sandbox.clock.database_clock import hold_database_clocks
 from stategrade.sandbox.clock.server_clock import freeze_server_clocks
-from stategrade.sandbox.stores.postgres.clock import hold_sql_clock
 from stategrade.suites.text_search import iter_leaves
 
 _MAX_TASKS_PER_TOOL = 3
@@ -30,8 +30,12 @@ _FILE_CLOCK_TICK = 0.02  # seconds
 
 @contextmanager
 def freeze_wall_clock(moment: datetime) -> Iterator[None]:
-    """Stop the clock at `moment`: in this process, in PostgreSQL statements, and in the servers that start."""
-    with freeze_server_clocks(moment), hold_sql_clock(moment), time_machine.travel(moment.timestamp(), tick=False):
+    """Stop the clock at `moment`: in this process, in database statements, and in the servers that start."""
+    with (
+        freeze_server_clocks(moment),
+        hold_database_clocks(moment),
+        time_machine.travel(moment.timestamp(), tick=False),
+    ):
         yield
 
 

@@ -69,8 +69,19 @@ class RelayedResult(ToolResult):
 
 @dataclass(frozen=True, slots=True)
 class DatabaseAddress:
+    """Where another process finds one attempt's database."""
+
     url: str = field(repr=False)  # it may hold a password
-    path: str | None = None  # of a SQLite file
+    path: str | None = None  # if the database is a file
+    driver_variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # such as PGHOST
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Return the variables for a server or an agent.
+
+        Without them, a program that prefers these names or reads a .env file would reach the user's real database.
+        """
+        return {"DATABASE_URL": self.url, **self.driver_variables}
 
 
 class Sandbox(Protocol):

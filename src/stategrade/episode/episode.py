@@ -85,6 +85,7 @@ class Episode:
         database = sandbox.agent_database
         self.database_url: str | None = database.url if database else None
         self.database_path: str | None = database.path if database else None
+        self.database_variables = database.variables if database else {}
         self._sandbox, self._user, self._state = sandbox, user, state
         self._replies_left = task.limits.replies
         self._max_actions = task.limits.actions

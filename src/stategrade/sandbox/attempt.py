@@ -25,23 +25,11 @@ from stategrade.sandbox.tools.timeout import ToolTimeout, run_with_timeout
 T = TypeVar("T")
 
 
-# The share of connections in use, by the server's limit or the role's, whichever is tighter. Every role may count the
-# rows of pg_stat_activity.
-_SHARE_OF_CONNECTIONS = """
-select greatest(
-    (select count(*) from pg_stat_activity where datid is not null)::float / current_setting('max_connections')::int,
-    (select count(*)::float / max(rolconnlimit) from pg_stat_activity join pg_roles on pg_roles.oid = usesysid
-     where rolname = session_user and rolconnlimit > 0)
-) as used
-"""
-
-
 @dataclass
 class LateWrites:
     """This holds what all sandboxes of a suite know about writes that arrive after a tool has replied."""
 
     settle_time: float = 0  # seconds to wait; 0 if no other process can write
-    on_postgres: bool = False
     seen_in_a_solution: bool = False
 
 
@@ -98,7 +86,7 @@ class AttemptSandbox:
         """Wait for late writes, if any may arrive. Unless `keep_turn` is set, let another attempt run meanwhile."""
         if not self.may_change:
             return
-        if not keep_turn and (not self.late.on_postgres or await self.read(_has_spare_connections)):
+        if not keep_turn and await self.executor.call(self.copy.has_spare_connections):
             release_slot()
         await asyncio.sleep(self.late.settle_time)
         self.may_change = False
@@ -186,9 +174,3 @@ class SerialExecutor:
                 self._thread.shutdown(wait=False)
                 if entered:  # otherwise Ctrl-C would wait for every copy that is still being made
                     await asyncio.shield(asyncio.wrap_future(closing))
-
-
-async def _has_spare_connections(db: Database) -> bool:
-    """Return whether half of PostgreSQL's connections are free. A late write that finds none would be lost."""
-    row = db.one(_SHARE_OF_CONNECTIONS)
-    return row is not None and row["used"] < 0.5

@@ -21,7 +21,7 @@ from stategrade.suites.checks import CheckFunction
 from stategrade.suites.code.isolation import SuiteCode, find_checks
 from stategrade.suites.code.modules import SuiteModules
 from stategrade.suites.config import SuiteFormat
-from stategrade.suites.databases import locate_database, open_store
+from stategrade.suites.databases import locate_database
 from stategrade.suites.grader import SuiteInvariants
 from stategrade.suites.grading_rules import build_graded_schema
 from stategrade.suites.paths import find_named_path, list_files
@@ -29,7 +29,7 @@ from stategrade.suites.pins import collect_pinned_digests
 from stategrade.suites.runtime import FolderRuntime
 from stategrade.suites.sandboxes import Sandboxes, build_source_guard
 from stategrade.suites.secret_values import remember_task_secrets
-from stategrade.suites.servers import digest_servers, list_server_files, read_servers
+from stategrade.suites.servers import check_placeholders, digest_servers, list_server_files, read_servers
 from stategrade.suites.task_sets import TaskSelection, load_tasks
 from stategrade.suites.tasks import TaskReader
 from stategrade.suites.variables import Variables
@@ -71,11 +71,12 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
         database = locate_database(suite.database, file.parent, variables)
     except ValueError as error:
         raise document.make_error(("database",), str(error)) from None
-    servers = read_servers(document, database, variables, stated_now)
+    servers = read_servers(document, variables, stated_now)
     modules.used.commands = [server.command for server in servers]
-    store = open_store(database, now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
+    store = database.open(now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
+    check_placeholders(document, servers, store.placeholders)
     backend_imports = set(modules.first.modules)
-    guard = build_source_guard(database, store, file.parent, suite.source_named_in)
+    guard = build_source_guard(store, file.parent, suite.source_named_in)
     schema = build_graded_schema(store.tables.values(), store.untracked, suite, document)
 
     with guard.loading():
@@ -95,7 +96,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
     code = SuiteCode(
         modules,
         tools,
-        backend_file=database if isinstance(database, Path) and store.shares_one_backend else None,
+        backend_file=store.code_file,
         tools_file=get_path("tools") if suite.tools else None,
         checks_file=get_path("checks") if suite.checks else None,
         backend_imports=backend_imports,
@@ -119,14 +120,14 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
         "checks": checks_digest,
         **({"server": digest_servers(servers)} if servers else {}),
     }
-    parts = collect_pinned_digests(digests, database, list_server_files(servers)) if suite.pinned is not None else {}
+    parts = collect_pinned_digests(digests, store, list_server_files(servers)) if suite.pinned is not None else {}
     with guard.loading(), modules.used.loading("tasks"):
         tasks, rules = load_tasks(document, reader, modules, wanted, parts)
     remember_secrets(store.secrets)
     remember_task_secrets(rules.values())
 
     gives_database_access = not suite.tools and not servers
-    others_write = bool(servers) or not suite.tools or (store.shares_one_backend and not code.is_self_contained)
+    others_write = bool(servers) or not suite.tools or (store.tools_write_directly and not code.is_self_contained)
     sandboxes = Sandboxes(
         store,
         code,
@@ -139,7 +140,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
         now=now,
         user_tools=user_tools,
         irreversible=None if suite.irreversible is None else irreversible,
-        late=LateWrites(suite.settle_time if others_write else 0, on_postgres=isinstance(database, str)),
+        late=LateWrites(suite.settle_time if others_write else 0),
     )
     runtime = FolderRuntime(sandboxes, schema, rules, tasks, code.checks_see_tools)
     capabilities = SuiteCapabilities(
@@ -153,7 +154,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
         max_settling=sandboxes.max_settling,
         checks_see_tools=code.checks_see_tools,
         open_files=(_OPEN_FILES_PER_DATABASE if store.blocks else 0) + _OPEN_FILES_PER_SERVER * len(servers),
-        max_sandboxes=getattr(store, "most_copies", lambda: None),
+        max_sandboxes=store.count_available_copies,
         guard_source=guard.around_agent,
     )
     name = str(suite.name or normalize_name(file.resolve().parent.name))

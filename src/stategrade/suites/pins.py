@@ -11,17 +11,14 @@ from pathlib import Path
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest, read_text
 from stategrade.core.io.yaml_files import YamlDocument
-from stategrade.core.limits import MAX_DATA_SIZE
 from stategrade.core.task import Task
-from stategrade.suites.databases import is_sqlite_file
+from stategrade.sandbox.stores.base import Store
 
 logger = logging.getLogger(__name__)
 _SHORT_DIGEST_LENGTH = 6  # of each digest in a pin, except the first
 
 
-def collect_pinned_digests(
-    digests: Mapping[str, str], database: Path | str, server_files: Iterable[Path]
-) -> dict[str, str]:
+def collect_pinned_digests(digests: Mapping[str, str], store: Store, server_files: Iterable[Path]) -> dict[str, str]:
     """Return the digests that a pin holds, in the pin's order.
 
     Unlike some digests of a run, these are the same on every machine.
@@ -30,7 +27,7 @@ def collect_pinned_digests(
         "settings": digests["settings"],
         "policy": digests["policy"],
         "knowledge base": digests["knowledge"],
-        "database": _digest_script(database) or digests["database"],
+        "database": store.compute_pin(),
         "tools": digest([digests["tools"], *_read_texts(server_files)]),
         "checks": digest(digests["checks"]),
     }
@@ -53,16 +50,6 @@ def check_pin(document: YamlDocument, pinned: str, tasks: Sequence[Task], parts:
     if len(given) == 1:
         place = document.place(("pinned",))
         logger.warning("%s: this holds only the tasks; to hold the policy, database and tools too, %s", place, remedy)
-
-
-def _digest_script(database: Path | str) -> str | None:
-    """Return the digest of a SQL script's text, or None for any other database.
-
-    The database that a script builds cannot be pinned, because it depends on SQLite's version and on the clock.
-    """
-    if isinstance(database, str) or is_sqlite_file(database) or database.suffix == ".py":
-        return None
-    return digest(read_text(database, MAX_DATA_SIZE))
 
 
 def _read_texts(files: Iterable[Path]) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from datetime import datetime
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,17 +19,11 @@ from stategrade.core.io.text import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, RunningServer, SerialExecutor
-from stategrade.sandbox.source.file_watch import save_backup, watch_file
-from stategrade.sandbox.source.guard import GuardedSource, NoGuard, SourceGuard
-from stategrade.sandbox.source.names import FileNames
+from stategrade.sandbox.source.guard import NoGuard, SourceGuard
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
-from stategrade.sandbox.stores.snapshots import SnapshotStore
-from stategrade.sandbox.stores.sqlite.memory import SqliteStore
-from stategrade.sandbox.stores.sqlite.template import list_changed_tables
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.mcp.config import ServerConfig
 from stategrade.suites.code.isolation import AttemptCode, SuiteCode
-from stategrade.suites.databases import is_sqlite_file
 from stategrade.suites.tasks import TaskRules
 
 if TYPE_CHECKING:
@@ -194,7 +187,7 @@ class Sandboxes:
 
         This runs in the sandbox's executor, so that a connection opened at import belongs to the thread of the tools.
         """
-        if not isinstance(self.store, SnapshotStore):
+        if self.store.code_file is None:
             with (
                 self.store.copy(start) as database,
                 self._guard.redirect_to_copy(database.address),
@@ -204,7 +197,7 @@ class Sandboxes:
             return
         with self._code.import_again() as code:
             if code.backend is not None:
-                self.store.use(code.backend)
+                self.store.use_code(code.backend)
             with self.store.copy(start) as database:
                 yield database, code
 
@@ -213,7 +206,7 @@ class Sandboxes:
     ) -> "ServerProcess":
         from stategrade.sandbox.tools.mcp.server import run_server  # the MCP client takes a second to import
 
-        return await stack.enter_async_context(run_server(config, database.address, self._secrets))
+        return await stack.enter_async_context(run_server(config, database, self._secrets))
 
     async def _list_served_tools(self) -> None:
         """Start each server once to learn its tools, and check the tool names in suite.yaml."""
@@ -252,24 +245,11 @@ class Sandboxes:
         self._users_tools = [tool for tool in self.tools if tool.user]
 
 
-def build_source_guard(
-    database: Path | str, store: Store, folder: Path, allowed: Sequence[str]
-) -> SourceGuard | NoGuard:
+def build_source_guard(store: Store, folder: Path, allowed: Sequence[str]) -> SourceGuard | NoGuard:
     """Return a guard that keeps a run from writing to the source database. The `allowed` files may name the source."""
-    folder = folder.resolve()
-    if isinstance(database, str):
-        from stategrade.sandbox.stores.postgres.store import PostgresStore
-
-        assert isinstance(store, PostgresStore)
-        source = store.guarded_source(database)
-    elif isinstance(store, SqliteStore) and is_sqlite_file(database):
-        path = database.resolve()
-        names = FileNames(path, list(dict.fromkeys([Path.cwd(), folder, database.absolute().parent, path.parent])))
-        changes = partial(list_changed_tables, store.template, path)
-        save = partial(save_backup, store.template.connection, path)
-        source = GuardedSource(names, lambda: f" {path}", watch_file, changes, save)
-    else:
+    if (source := store.describe_source()) is None:
         return NoGuard()
+    folder = folder.resolve()
     return SourceGuard(source, folder, [(folder / os.path.expanduser(file)).resolve() for file in allowed])
 
 
@@ -294,8 +274,8 @@ def _describe_clocks(
     real = _list_real_clocks(servers)
     if gives_database_access:
         real.append("the agent")
-    if not isinstance(store, SqliteStore):
-        real.append("the backend" if isinstance(store, SnapshotStore) else "PostgreSQL")
+    if store.real_clock_in:
+        real.append(store.real_clock_in)
     if not (servers or real):
         return conditions
     parts = []

@@ -4,13 +4,13 @@ import logging
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.errors import describe_unknown
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest, read_bytes
 from stategrade.core.io.yaml_files import KeyPath, YamlDocument
 from stategrade.sandbox.tools.mcp.config import PLACEHOLDERS, ServerConfig
@@ -24,24 +24,35 @@ _LOCAL_URL = re.compile(r"http://(127\.0\.0\.1|localhost|\[::1\]):\{port\}(/.*)?
 _DATABASE_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGNORECASE)
 
 
-def read_servers(
-    document: YamlDocument, database: Path | str, variables: Variables, stated_now: datetime | None
-) -> list[ServerConfig]:
+def read_servers(document: YamlDocument, variables: Variables, stated_now: datetime | None) -> list[ServerConfig]:
     """Return the servers that suite.yaml declares.
 
     Call this when `variables` has expanded only `database`. The variables used so far are withheld from the servers.
     """
     withheld = frozenset(variables.used)
-    read = (_read_server(document, *entry, database, variables, stated_now) for entry in _iter_entries(document))
-    servers = [replace(server, withheld=withheld) for server in read]
-    is_sql = isinstance(database, str) or database.suffix != ".py"
-    if servers and is_sql and not any(server.mentions("{database_") for server in servers):
+    read = (_read_server(document, *entry, variables, stated_now) for entry in _iter_entries(document))
+    return [replace(server, withheld=withheld) for server in read]
+
+
+def check_placeholders(document: YamlDocument, servers: list[ServerConfig], offered: Collection[str]) -> None:
+    """Check that the servers can find an attempt's database with the placeholders that the store offers."""
+    if not (servers and offered):
+        return
+    for server in servers:
+        if (
+            "database_path" not in offered
+            and server.mentions("{database_path}")
+            and not server.mentions("{database_url}")
+        ):
+            raise BadInput(
+                f"{server.place}: this database is not a file, so it has no {{database_path}}; use {{database_url}}"
+            )
+    if not any(server.mentions("{database_") for server in servers):
         logger.warning(
             "%s: neither {database_url} nor {database_path} is in a `command` or `env`, so a server finds the "
             "attempt's database only if it reads DATABASE_URL",
             document.place(("server",)),
         )
-    return servers
 
 
 def digest_servers(servers: list[ServerConfig]) -> str:
@@ -70,7 +81,6 @@ def _read_server(
     where: KeyPath,
     name: str | None,
     data: Any,
-    database: Path | str,
     variables: Variables,
     stated_now: datetime | None,
 ) -> ServerConfig:
@@ -88,8 +98,6 @@ def _read_server(
     command = [expand(part, "command") for part in given.command]
     env = {variable: expand(value, "env", variable) for variable, value in given.env.items()}
     texts = [*command, *env.values()]
-    if isinstance(database, str) and all("{database_url}" not in t for t in texts) and "{database_path}" in str(texts):
-        raise document.make_error(where, "a PostgreSQL database has no {database_path}; use {database_url}")
     on_http = any("{port}" in text for text in texts)
     if given.url is not None and not (on_http and _LOCAL_URL.fullmatch(given.url)):
         cause = (

@@ -31,7 +31,6 @@ from stategrade.core.limits import MAX_REPLY_SIZE, format_mib
 from stategrade.core.processes.environment import make_no_proxy_variables
 from stategrade.core.processes.supervisor import Process, run_supervised
 from stategrade.core.secrets import mask_for_display, mask_labelled_secrets, remember_command
-from stategrade.sandbox.tools.mcp.config import make_database_variables
 
 _MAX_PIPE_SIZE = 2**20  # bytes
 _PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -125,7 +124,7 @@ class CommandAgent(ExternalAgentAdapter):
             elif placeholder in self._used_placeholders:
                 cause = "its database is not a file" if episode.database_url else "it has tools or a server of its own"
                 raise BadInput(f"{self.name}: this suite has no {placeholder} to give the agent, because {cause}")
-        return environment | (make_database_variables(episode.database_url) if episode.database_url else {})
+        return environment | episode.database_variables
 
     def _bare_script_hint(self) -> str:
         first = self._command.split()[0]

@@ -87,12 +87,12 @@ def make_guard_variables(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextmanager
-def hide_source(names: SourceNames, folder: Path, client: str) -> Iterator[None]:
+def hide_source(names: SourceNames, folder: Path, client: str | None) -> Iterator[None]:
     """Hide the source in the environment, and add the variables that guard it in child processes.
 
     `client` is the database's command-line client. A guarding wrapper for it comes first on PATH.
     """
-    if shutil.which(client):
+    if client and shutil.which(client):
         (folder / _CLIENTS).mkdir()
         shutil.copyfile(_SHIM / "client.sh", folder / _CLIENTS / client).chmod(0o700)
     _patch_popen()

@@ -80,8 +80,7 @@ class SourceGuard:
         with self._activate([] if words is None else [self.suite_folder, *find_command_folders(words, Path.cwd())]):
             self._own_agents += words is not None
             try:
-                # A session in a PostgreSQL source could keep it from being copied.
-                if words and self._target.is_file and not self._is_watching:
+                if words and self.source.may_watch_early and not self._is_watching:
                     self._import_watch.enter_context(self._watching())
                 yield
             finally:
@@ -162,8 +161,7 @@ class SourceGuard:
         self._target, self._problem = hooks.Target(str(folder)), None
         self._stack.callback(self._warn_of_untraced_changes)
         self._processes = RunProcesses.from_now(str(folder))
-        client = "sqlite3" if self._target.is_file else "psql"
-        self._stack.enter_context(environment.hide_source(self.source.names, folder, client))
+        self._stack.enter_context(environment.hide_source(self.source.names, folder, self.source.client))
         hooks.is_run_code = is_run_code
         hooks.guard(self._target)
         self._stack.callback(hooks.release, self._target)
@@ -276,14 +274,18 @@ class NoGuard:
 
 @dataclass(frozen=True)
 class GuardedSource:
-    """This describes a source that an application may also use: a SQLite file or a PostgreSQL database."""
+    """This tells the guard how to recognize and watch a source that an application may also use."""
 
     names: SourceNames
-    identify: Callable[[], str]  # returns what `hooks.Target` reads
-    watching: Callable[[hooks.Target, RunProcesses], AbstractContextManager[None]]
-    list_changes: Callable[[], list[str]]  # describes each table that changed since the suite was loaded
+    # Returns what `hooks.Target` reads. The default names nothing, so no driver is made read-only.
+    identify: Callable[[], str] = lambda: " "
+    # Watches the source during a block, and passes each write of the run's processes to `Target.report_write`.
+    watching: Callable[[hooks.Target, RunProcesses], AbstractContextManager[None]] = lambda *_: nullcontext()
+    list_changes: Callable[[], list[str]] = list  # describes each table that changed since the suite was loaded
     # Saves a backup of the content that the suite loaded, if the run still has it.
     save_content: Callable[[], Path | None] = lambda: None
+    client: str | None = None  # the command-line client that shim/client.sh wraps
+    may_watch_early: bool = False  # false if watching could keep the source from being copied
 
 
 @dataclass(frozen=True)

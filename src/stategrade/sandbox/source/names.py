@@ -7,13 +7,14 @@ import re
 import socket
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from stategrade.core.protocols import DatabaseAddress
+from stategrade.core.secrets import mask_url_password
 from stategrade.sandbox.source.shim.hooks import NO_COPY
 
 _WORD = re.compile(r"""(?:file:[^\s"'?]*\?[\w=&]*)|[^\s"'`=,;<>()\[\]{}]+""")
@@ -22,6 +23,10 @@ _QUOTED_OR_ASSIGNED = re.compile(r""""([^"]*)"|'([^']*)'|[=:]\s*([^=]*?)\s*$""")
 _URL = re.compile(
     r"""(?<![\w+:])(?P<scheme>[\w+:]+)://(?:[^\s/"]*@)?(?P<hosts>[^\s/?"'@]*)"""
     r"""(?:/(?P<name>[^\s/?#"'<;,]*))?(?P<query>\?[^\s"'<]*)?"""
+)
+_URL_WITH_PATH = re.compile(
+    r"""(?<![\w+.-])(?P<scheme>[\w+.-]+)://(?:[^\s/"]*@)?(?P<hosts>[^\s/?"'@]*)"""
+    r"""(?P<path>/[^\s?#"'<;,]*)?(?:\?[^\s"'<]*)?"""
 )
 _POSTGRES_SCHEME = re.compile(r"postg|pg|psql|ecto", re.IGNORECASE)
 _HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:]*):?(.*)")
@@ -51,14 +56,23 @@ class SourceNames(Protocol):
 
 @dataclass(frozen=True)
 class FileNames:
-    """This recognizes the paths and URLs of a SQLite file."""
+    """This recognizes the paths of a file, and its URLs as SQLite's clients write them."""
 
     path: Path
     folders: Sequence[Path]  # the folders that a relative path may start from
 
+    @classmethod
+    def for_suite(cls, file: Path, suite_folder: Path) -> Self:
+        path = file.resolve()
+        return cls(path, list(dict.fromkeys([Path.cwd(), suite_folder.resolve(), file.absolute().parent, path.parent])))
+
     @property
     def shown(self) -> str:
         return str(self.path)
+
+    def identify(self) -> str:
+        """Return what `hooks.Target` reads. Its hooks keep Python from overwriting, renaming or removing the file."""
+        return f" {self.path}"
 
     def replace(self, text: str, copy: DatabaseAddress | None) -> str:
         path = (copy and copy.path) or f"{os.devnull}/{NO_COPY}/{self.path.name}"
@@ -97,6 +111,41 @@ class FileNames:
                     if os.path.samefile(os.path.join(folder, os.path.expanduser(spelling)), self.path):
                         return found
         return None
+
+
+@dataclass(frozen=True)
+class UrlNames:
+    """This recognizes any URL with the source's scheme, host and path, whatever its driver, user and query."""
+
+    url: str = field(repr=False)
+
+    @property
+    def shown(self) -> str:
+        return mask_url_password(self.url)
+
+    def replace(self, text: str, copy: DatabaseAddress | None) -> str:
+        source = _URL_WITH_PATH.match(self.url)
+
+        def replace_url(url: re.Match[str]) -> str:
+            if source is None or _get_place(url) != _get_place(source):
+                return url[0]
+            if copy:
+                return f"{url['scheme']}://{copy.url.partition('://')[2]}"
+            return f"{url['scheme']}://{NO_COPY}.invalid/{NO_COPY}"
+
+        return _URL_WITH_PATH.sub(replace_url, text)
+
+    def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
+        return self.replace(variables[name], copy)
+
+    def find_lines(self, lines: Sequence[str], folder: Path) -> list[int]:
+        return [number for number, line in enumerate(lines) if self.replace(line, None) != line]
+
+
+def _get_place(url: re.Match[str]) -> tuple[str, str, str]:
+    """Return a URL's scheme, hosts and path, in one spelling."""
+    hosts = url["hosts"].lower().replace("localhost", "127.0.0.1")
+    return url["scheme"].lower().partition("+")[0], hosts, unquote(url["path"] or "").rstrip("/")
 
 
 @dataclass(frozen=True)

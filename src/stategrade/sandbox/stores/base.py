@@ -1,16 +1,21 @@
-"""Define the interfaces of a store, which every attempt starts from, and of one attempt's copy of it."""
+"""Define the base classes of a store, which every attempt starts from, and of one attempt's copy of it."""
 
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from stategrade.core.changes import Change, ForeignKey, Row, Table
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.source.guard import GuardedSource
 from stategrade.sandbox.stores.database import Database
 
 StartRows = Mapping[str, Sequence[Row]]
@@ -21,109 +26,141 @@ READS_CLOCK = re.compile(
     re.IGNORECASE,
 )
 IS_RANDOM = re.compile(r"\b(random|randomblob|gen_random_\w+|uuid_generate_v[147]\w*|uuidv[47]|nanoid|\w*ulid)\(", re.I)
-# PostgreSQL's own messages, which a server or an agent may pass on.
+# PostgreSQL's own messages. A server or an agent may pass them on, whichever store the suite has.
 OUT_OF_CONNECTIONS = re.compile(
     r"too many clients already|too many connections for (role|database)|remaining connection slots are reserved"
 )
 
 
-class Store(Protocol):
-    """This holds the data that every attempt starts from, and makes a copy of it for each attempt."""
+class Store(ABC):
+    """This holds the data that every attempt starts from, and makes a copy of it for each attempt.
 
-    @property
-    def tables(self) -> Mapping[str, Table]: ...
+    A subclass sets `tables` and `digest`. Each default is the cautious choice, so override one only to allow more.
+    """
 
-    @property
-    def declared(self) -> Mapping[str, DeclaredTable]: ...
+    tables: Mapping[str, Table]
+    digest: str  # identifies the starting state
+    untracked: Collection[str] = ()  # the tables whose changes cannot be seen
+    read_only: Collection[str] = ()  # the untracked tables that accept no writes
+    secrets: Iterable[str] = ()  # the passwords to mask in output
+    blocks = True  # a copy's methods must run off the event loop
+    shares_one_backend = False  # all copies are one backend, so only one attempt can run at a time
+    repeatable = False  # only this process writes to the copies, using the suite's clock
+    tools_write_directly = True  # Python tools use their own client, so a write may come after a call has returned
+    real_clock_in: str | None = "the database"  # what reports say reads the real clock; None if it reads the suite's
+    placeholders: Collection[str] = ("database_url",)  # those that lead a server to its copy; empty if unknown
+    code_file: Path | None = None  # the suite's file that implements the store; see `use_code`
 
-    @property
-    def untracked(self) -> Collection[str]:
-        """Return the tables whose changes cannot be seen."""
+    @cached_property
+    def declared(self) -> Mapping[str, DeclaredTable]:
+        """Return the tables with the types and defaults that the database declares."""
+        return {name: DeclaredTable(table, {}, {}) for name, table in self.tables.items()}
 
-    @property
-    def digest(self) -> str:
-        """Return a digest that identifies the starting state."""
+    @abstractmethod
+    def describe_source(self) -> GuardedSource | None:
+        """Say how to guard the source. Return None only if no application can write to it, as with a SQL script."""
 
-    @property
-    def secrets(self) -> Iterable[str]:
-        """Return the passwords that must be masked in output."""
-
-    @property
-    def blocks(self) -> bool:
-        """Return whether a copy's methods must run off the event loop."""
-
-    @property
-    def shares_one_backend(self) -> bool:
-        """Return whether all copies share one backend, so that only one attempt can run at a time."""
-
-    @property
-    def repeatable(self) -> bool:
-        """Return whether only this process writes to the copies, using the suite's clock."""
-
+    @abstractmethod
     def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
         """Return up to `most` values of the source's column that are not null."""
 
-    def running(self) -> AbstractContextManager[Mapping[str, str]]:
-        """Prepare to make copies during the block. Yield the conditions that the run should record."""
-
+    @abstractmethod
     def copy(self, start: StartRows) -> AbstractContextManager[DatabaseInstance]:
         """Make a copy with a task's start rows added. Their tables may be in any order. Raises `RowsRejected`."""
 
+    def running(self) -> AbstractContextManager[Mapping[str, str]]:
+        """Prepare to make copies during the block. Yield the conditions that the run should record."""
+        return nullcontext({})
 
-class DatabaseInstance(Protocol):
+    def count_available_copies(self) -> int | None:
+        """Return how many attempts there is room for at once, or None if there is no limit."""
+        return None
+
+    def compute_pin(self) -> str:
+        """Return a digest of the starting state that is the same on every machine."""
+        return self.digest
+
+    def use_code(self, module: ModuleType) -> None:
+        """Switch to the import of `code_file` that the next attempt's tools will see."""
+        raise NotImplementedError("a store with a code_file must implement use_code")
+
+
+class DatabaseInstance(ABC):
     """This is one attempt's copy of the database.
 
     Its methods may block. They raise `InfrastructureError` if the database itself fails.
     """
 
-    @property
-    def address(self) -> DatabaseAddress | None:
-        """Return the address at which another process can connect, or None if there is none."""
+    address: DatabaseAddress | None = None  # where another process can connect
 
+    @abstractmethod
     def mark_start(self) -> None:
         """Mark the start of the attempt. Earlier writes do not count as the agent's changes."""
 
+    @abstractmethod
     def transaction(self) -> AbstractContextManager[Database]:
         """Open the transaction for one call of a Python tool. A change that the database refuses raises `ToolError`."""
 
+    @abstractmethod
     def reading(self) -> AbstractContextManager[Database]:
         """Open the database read-only."""
 
+    @abstractmethod
     def collect_changes(self) -> list[Change]:
         """Return the changes since the last call of this method."""
 
+    @abstractmethod
     def net_changes(self) -> list[Change]:
         """Return the net changes since `mark_start`."""
 
-    def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
-        """Return other changes that lead to the same state, if the copy cannot tell which happened.
-
-        Otherwise return None.
-        """
-
+    @abstractmethod
     def rows(self, table: str, where: Row) -> list[Row]:
         """Return the rows that match a task file's values, in the same format as the rows in changes."""
 
+    @abstractmethod
     def next_key(self, table: str, column: str) -> int:
         """Return the number that the database would give the next new row."""
 
-    def watch_keys(self) -> None:
-        """Start recording which keys the database assigns. Use this only for a solution: it may alter the database."""
-
-    def find_assigned_keys(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
-        """Return the values that the database itself assigned since `watch_keys`, or None if it cannot tell."""
-
+    @abstractmethod
     def default_values(self, table: str, column: str) -> list[Any]:
         """Evaluate the column's default, once for each clock that a writer may read. Raises `RowsRejected`."""
 
+    @abstractmethod
     def normalize_values(self, table: str, values: Row, labels: Collection[str]) -> Row:
         """Convert a task file's values to the format that changes use.
 
         A column in `labels` may hold any label for a new row, even one that does not fit its type.
         """
 
+    @abstractmethod
     def apply_changes(self, removed: StartRows, added: StartRows) -> None:
         """Apply a stored attempt's changes exactly, without triggers or cascades. Raises `RowsRejected`."""
+
+    def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
+        """Return other changes that lead to the same state if the copy cannot tell which happened, or else None."""
+        return None
+
+    def watch_keys(self) -> None:  # noqa: B027
+        """Start recording which keys the database assigns. Use this only for a solution: it may alter the database."""
+
+    def find_assigned_keys(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        """Return the values that the database itself assigned since `watch_keys`, or None if it cannot tell."""
+        return None
+
+    def has_spare_connections(self) -> bool:
+        """Return whether another attempt may start while this one waits for late writes.
+
+        A late write that finds no free connection would be lost.
+        """
+        return False
+
+    def advise_on_error(self, error: str) -> str:
+        """Return advice to append to the error of a solution's Python tool, or ""."""
+        return ""
+
+    def advise_on_outage(self, result: str) -> str | None:
+        """Return the remedy if a server's result shows that it got no connection, which is not the agent's fault."""
+        return "lower -j, or raise PostgreSQL's max_connections" if OUT_OF_CONNECTIONS.search(result) else None
 
 
 @dataclass(frozen=True, slots=True)

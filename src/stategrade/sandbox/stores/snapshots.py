@@ -2,98 +2,68 @@
 
 import asyncio
 import inspect
-import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from datetime import datetime
-from decimal import Decimal
-from pathlib import Path
+from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
-from pydantic_core import to_jsonable_python
-
-from stategrade.core.changes import Change, ColumnType, Row, Table
 from stategrade.core.errors import BadInput, InfrastructureError, describe_crash
-from stategrade.core.protocols import DatabaseAddress
-from stategrade.grading.values import canonicalize
-from stategrade.sandbox.stores.base import (
-    SAMPLE_SIZE,
-    DatabaseInstance,
-    DeclaredTable,
-    RowsRejected,
-    StartRows,
-    with_foreign_keys,
+from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, RowsRejected, StartRows, Store
+from stategrade.sandbox.stores.kinds import StoreKind, StoreRequest
+from stategrade.sandbox.stores.listing import (
+    SimpleInstance,
+    convert_start_rows,
+    infer_tables,
+    sample_snapshot,
+    take_snapshot,
 )
-from stategrade.sandbox.stores.database import Database, SqlDatabase, SqliteDatabase, quote
-from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger, Counts, count_rows, diff_shapes
-from stategrade.sandbox.stores.sqlite.template import connect
-
-Snapshot = dict[str, list[Row]]
-
-_KEYS = ("id", "_id")
+from stategrade.sandbox.stores.postgres.address import make_address
 
 
-class SnapshotStore:
+class SnapshotStore(Store):
     """This store resets the user's one backend for each attempt."""
 
-    untracked = secrets = ()
     # Only one attempt runs at a time, so the user's functions can stay in the thread that created their clients.
     shares_one_backend = True
     blocks = False
-    repeatable = False
+    real_clock_in = "the backend"
+    placeholders = ()
 
-    def __init__(self, path: Path, module: ModuleType, source_digest: str, now: datetime) -> None:
-        self._path, self._module, self.now = path, module, now
+    def __init__(self, request: StoreRequest) -> None:
+        self._path = self.code_file = request.path
+        self._now = request.now
+        self._module, self.digest = request.load_module(self._path)
         for name in ("reset", "snapshot"):
-            if not callable(getattr(module, name, None)):
-                raise BadInput(f"{path}: a backend that is not SQL needs a function named {name}")
-        self._takes_start = bool(inspect.signature(module.reset).parameters)
-        self.digest = source_digest
+            if not callable(getattr(self._module, name, None)):
+                raise BadInput(f"{self._path}: a backend that is not SQL needs a function named {name}")
+        self._takes_start = bool(inspect.signature(self._module.reset).parameters)
+        self._list_rows = partial(self._call, "snapshot")
         try:
             self._reset({})
-            self._first = self.snapshot()
-            self.tables = _infer_tables(self._first, getattr(module, "TABLES", {}))
+            self._first = take_snapshot(self._list_rows)
+            self.tables = infer_tables(self._first, getattr(self._module, "TABLES", {}))
         except (InfrastructureError, ValueError) as error:
-            raise BadInput(f"{path}: {error}") from None
-        self.declared = {name: DeclaredTable(table, {}, {}) for name, table in self.tables.items()}
+            raise BadInput(f"{self._path}: {error}") from None
 
-    def use(self, module: ModuleType) -> None:
-        """Switch to another import of the backend's file: the one that the next attempt's tools will see."""
+    def describe_source(self) -> None:
+        """Return None, because attempts are meant to write to the backend that `reset` prepares."""
+
+    def use_code(self, module: ModuleType) -> None:
         self._module = module
 
     def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
-        return [row[column] for row in self._first.get(table, ()) if row.get(column) is not None][:most]
-
-    def running(self) -> AbstractContextManager[Mapping[str, str]]:
-        return nullcontext({})
+        return sample_snapshot(self._first, table, column, most)
 
     @contextmanager
     def copy(self, start: StartRows) -> Iterator[DatabaseInstance]:
         if start and not self._takes_start:
             raise RowsRejected(f"the reset function of {self._path.name} has no parameter to take them")
-        url = self._reset({table: [self.convert_values(table, row) for row in rows] for table, rows in start.items()})
-        yield SnapshotInstance(self, DatabaseAddress(url) if isinstance(url, str) else None)
-
-    def snapshot(self) -> Snapshot:
-        try:
-            return _convert_snapshot(self._call("snapshot"))
-        except ValueError as error:
-            raise InfrastructureError("sandbox", f"snapshot {error}") from None
-
-    def convert_values(self, table: str, values: Row) -> Row:
-        """Convert a task file's values to the types that a snapshot has."""
-
-        def convert(column: str, value: Any) -> Any:
-            match self.tables[table].columns[column]:
-                case "json" if isinstance(value, str):
-                    return json.loads(value)
-                case "boolean" if value is not None:
-                    return bool(value)
-            return float(value) if isinstance(value, Decimal) else value
-
-        return {column: convert(column, value) for column, value in values.items()}
+        url = self._reset(convert_start_rows(self.tables, start))
+        yield SimpleInstance(
+            self.tables, self._now, self._list_rows, make_address(url) if isinstance(url, str) else None
+        )
 
     def _reset(self, start: StartRows) -> Any:
         return self._call("reset", start) if self._takes_start else self._call("reset")
@@ -109,169 +79,4 @@ class SnapshotStore:
             raise InfrastructureError("sandbox", f"{name} crashed: {describe_crash(error)}") from error
 
 
-class SnapshotInstance:
-    """This finds one attempt's changes by comparing snapshots."""
-
-    def __init__(self, store: SnapshotStore, address: DatabaseAddress | None) -> None:
-        self._store, self.address = store, address
-        self._ledger = ChangeLedger(store.tables)
-        self._counts: dict[str, Counts] = {}
-        self._take_snapshot()
-
-    def mark_start(self) -> None:
-        self._take_snapshot()
-        self._ledger.mark_start()
-
-    def transaction(self) -> AbstractContextManager[Database]:
-        return nullcontext(_ClockOnlyDatabase(self._store.now))
-
-    @contextmanager
-    def reading(self) -> Iterator[Database]:
-        """Load the last snapshot into a read-only SQLite database."""
-        with closing(connect(self._store.now)) as connection:
-            db = SqliteDatabase(connection, self._store.now)
-            for name, table in self._store.tables.items():
-                db.execute(f"create table {quote(name)} ({', '.join(map(quote, table.columns))})")
-                for row in self.rows(name, {}):
-                    db.insert(name, **row)
-            db.execute("pragma query_only = on")
-            yield db
-
-    def collect_changes(self) -> list[Change]:
-        self._take_snapshot()
-        return self._ledger.collect()
-
-    def net_changes(self) -> list[Change]:
-        self._take_snapshot()
-        return self._ledger.net_changes()
-
-    def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
-        return None
-
-    def rows(self, table: str, where: Row) -> list[Row]:
-        types, wanted = self._store.tables[table].columns, self._store.convert_values(table, where)
-        rows = map(json.loads, self._counts[table].elements())
-        return [
-            r for r in rows if all(canonicalize(r[c], types[c]) == canonicalize(v, types[c]) for c, v in wanted.items())
-        ]
-
-    def next_key(self, table: str, column: str) -> int:
-        return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0) + 1
-
-    def watch_keys(self) -> None:
-        """Do nothing, because a snapshot does not show who chose a key."""
-
-    def find_assigned_keys(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
-        return None
-
-    def default_values(self, table: str, column: str) -> list[Any]:
-        if all(row[column] is not None for row in self.rows(table, {})):
-            raise RowsRejected("the backend declares none")
-        return [None]
-
-    def normalize_values(self, table: str, values: Row, labels: Collection[str]) -> Row:
-        return self._store.convert_values(table, values)
-
-    def apply_changes(self, removed: StartRows, added: StartRows) -> None:
-        """Apply the changes to the snapshot that checks read. The backend itself does not change."""
-        for table, rows in removed.items():
-            if count_rows(rows) - self._counts[table]:
-                raise RowsRejected(f"a row of {table} that it changed is not there at the start")
-            self._counts[table] = self._counts[table] - count_rows(rows)
-        for table, rows in added.items():
-            extract_key = self._store.tables[table].extract_key
-            if extract_key(rows[0]) and count_rows(map(extract_key, rows)) & count_rows(
-                map(extract_key, self.rows(table, {}))
-            ):
-                raise RowsRejected(f"a row of {table} that it added has the key of one that is there at the start")
-            self._counts[table] = self._counts[table] + count_rows(rows)
-
-    def _take_snapshot(self) -> None:
-        snapshot, tables = self._store.snapshot(), self._store.tables
-        for name, table in tables.items():
-            self._counts[name] = count_rows({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
-            self._ledger.set(name, self._counts[name])
-        known = {name: list(table.columns) for name, table in tables.items()}
-        seen = {
-            name: [c for row in rows for c, value in row.items() if value is not None]
-            for name, rows in snapshot.items()
-            if rows
-        }
-        shape = known | {name: list(dict.fromkeys([*known.get(name, ()), *fields])) for name, fields in seen.items()}
-        self._ledger.set(SCHEMA_TABLE.name, diff_shapes(shape, known))
-
-
-class _ClockOnlyDatabase(SqlDatabase):
-    """This is the `Database` for tools on a backend that is not SQL. It offers only `now`."""
-
-    def __init__(self, now: datetime) -> None:
-        self.now = now
-
-    def all(self, sql: str, /, **parameters: Any) -> NoReturn:
-        raise RuntimeError("this suite's backend is not SQL, so `Database` gives a tool only `now`")
-
-    execute = all
-
-
-def _convert_snapshot(returned: Any) -> Snapshot:
-    """Convert what `snapshot` returned to tables of JSON rows. Raises ValueError.
-
-    The result is a copy, so later writes to the backend do not change it.
-    """
-    tables = to_jsonable_python(returned, bytes_mode="hex", inf_nan_mode="strings", fallback=str)
-    if not isinstance(tables, dict):
-        raise ValueError(f"must return a dict with each table's rows, not {type(returned).__name__}")
-    return {name: _convert_rows(content) for name, content in tables.items()}
-
-
-def _convert_rows(content: Any) -> list[Row]:
-    def row(value: Any) -> Row:
-        return value if isinstance(value, dict) else {"value": value}
-
-    if isinstance(content, dict):  # rows by their keys
-        rows = ((key, row(value)) for key, value in content.items())
-        return [r if str(r.get("id")) == key else {"key" if "id" in r else "id": key} | r for key, r in rows]
-    return list(map(row, content if isinstance(content, list) else [content]))
-
-
-def _infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
-    """Infer the tables from the rows after a reset, and from the user's `TABLES`. Raises ValueError."""
-    if not isinstance(declared, Mapping) or not all(
-        isinstance(entry, Mapping) and entry.keys() <= {"key", "columns"} for entry in declared.values()
-    ):
-        raise ValueError('TABLES must look like {"orders": {"key": "id", "columns": ["id", "status"]}}')
-    tables = {}
-    for name in dict.fromkeys([*snapshot, *declared]):
-        rows, given = snapshot.get(name, []), declared.get(name, {})
-        key = _to_tuple(given.get("key"))
-        names = dict.fromkeys([*key, *_to_tuple(given.get("columns")), *(column for row in rows for column in row)])
-        if not names:
-            raise ValueError(
-                f"{name} has no row to learn its columns from; "
-                f'declare them, as in TABLES = {{"{name}": {{"key": "id", "columns": ["id", "status"]}}}}'
-            )
-        if "key" not in given:
-            unique = (c for c in ("key", *_KEYS) if c in names and len({repr(r.get(c)) for r in rows}) == len(rows))
-            key = tuple(unique)[:1]
-        columns = {column: _infer_column_type(row.get(column) for row in rows) for column in names}
-        counter = frozenset(key if len(key) == 1 and columns[key[0]] in ("integer", "any") else ())
-        tables[name] = with_foreign_keys(Table(name, columns, key, counter), ())
-    return tables
-
-
-def _to_tuple(names: Any) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())
-
-
-def _infer_column_type(values: Iterable[Any]) -> ColumnType:
-    types = {type(value) for value in values if value is not None}
-    if types & {dict, list}:
-        return "json"
-    kinds: dict[frozenset[type], ColumnType] = {
-        frozenset({str}): "text",
-        frozenset({bool}): "boolean",
-        frozenset({int}): "integer",
-        frozenset({float}): "number",
-        frozenset({int, float}): "number",
-    }
-    return kinds.get(frozenset(types), "any")
+KIND = StoreKind(SnapshotStore)

@@ -15,7 +15,6 @@ from stategrade.core.protocols import ToolResult
 from stategrade.core.task import ToolStep
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
-from stategrade.sandbox.stores.sqlite.foreign_keys import format_foreign_key_advice
 from stategrade.suites.required.rows import BrokenSolution
 from stategrade.suites.tasks import EndState
 from stategrade.suites.text_search import SearchableText, build_result_text, format_plain_text
@@ -133,7 +132,7 @@ async def _play_step(sandbox: AttemptSandbox, step: ToolStep, refusal: str) -> T
     except InfrastructureError as fault:
         raise BrokenSolution(f"{refusal}, because {fault}") from None
     if result.error and not step.fails:
-        advice = "" if step.tool in sandbox.servers else format_foreign_key_advice(result.text)
+        advice = "" if step.tool in sandbox.servers else sandbox.copy.advise_on_error(result.text)
         if LONG_ID.search(str(step.arguments)):
             advice += ". For a random key from an earlier step, give that step `returns`"
         cause = f"{step.tool} fails: {result.text} (if it should, add `fails: true`)"

@@ -10,7 +10,8 @@ import yaml
 from stategrade.core.errors import BadInput
 from stategrade.core.secrets import find_url_passwords, mask_url_password
 from stategrade.sandbox.stores.base import DeclaredTable
-from stategrade.suites.databases import locate_database, read_database
+from stategrade.sandbox.stores.kinds import is_url
+from stategrade.suites.databases import LocatedDatabase, locate_database, read_database
 from stategrade.suites.scaffold.proposals import (
     Proposal,
     propose_append_only,
@@ -53,11 +54,11 @@ def build_draft_files(database: str, folder: Path) -> dict[str, str]:
     tables = list(store.declared.values())
     if not tables:
         raise BadInput(f"{mask_url_password(database)}: there is no table to grade")
-    location = locate_database(database, Path(), Variables())
-    is_file = isinstance(location, Path) and location.suffix != ".py"
+    located = locate_database(database, Path(), Variables())
+    is_file = "database_path" in store.placeholders
     variable, placeholder = ("DATABASE_FILE", "database_path") if is_file else ("DATABASE_URL", "database_url")
     parts = [
-        f"policy: policy.md\n{_format_database_line(database, location, folder)}\n",
+        f"policy: policy.md\n{_format_database_line(database, located, folder)}\n",
         _TOOLS.format(variable=variable, placeholder=placeholder),
         _format_section("ignore", "Stored and shown, but never graded", propose_ignore(store)),
         _format_section(
@@ -80,20 +81,25 @@ def build_draft_files(database: str, folder: Path) -> dict[str, str]:
     }
 
 
-def _format_database_line(given: str, location: Path | str, folder: Path) -> str:
+def _format_database_line(given: str, located: LocatedDatabase, folder: Path) -> str:
     """Return the `database` line of suite.yaml, without any password in it."""
-    note = "only ever read"
+    location, note = located.location, "only ever read"
     variables_with_url = [
         name for name, value in os.environ.items() if value == given and re.fullmatch(r"[A-Z]\w*", name)
     ]
-    if isinstance(location, Path):
-        named = re.sub(r"^(?=~)", "./", os.path.relpath(location.resolve(), folder.resolve())).replace("${", "$${")
+    if not is_url(location):
+        named = re.sub(r"^(?=~)", "./", os.path.relpath(Path(location).resolve(), folder.resolve())).replace(
+            "${", "$${"
+        )
     elif "${" in given and not any(find_url_passwords(given)):
         named = given
     elif variables_with_url:
         named = f"${{{min(variables_with_url, key=lambda name: (name != 'DATABASE_URL', name))}}}"
     elif (named := _strip_password(location)) != location:
-        note += "; the password comes from PGPASSWORD or ~/.pgpass"
+        if located.kind.password_source:
+            note += f"; the password comes from {located.kind.password_source}"
+        else:
+            note += "; its password was left out, so put the whole URL in a variable and write ${NAME} here"
     return f"database: {_format_scalar(named)}  # {note}"
 
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from stategrade.core.changes import Table
 from stategrade.core.column_names import is_note_name, is_prose_name, is_update_time_name, to_snake_case
 from stategrade.sandbox.stores.base import Store
-from stategrade.sandbox.stores.sqlite.memory import SqliteStore
 from stategrade.suites.required.rows import get_link_columns
 from stategrade.suites.required.wording import holds_codes, is_prose, may_hold_prose
 from stategrade.suites.table_names import TableNames, find_type_column
@@ -48,7 +47,8 @@ def propose_ignore(store: Store) -> list[Proposal]:
     ]
     unseen = [
         Proposal(name, None, "its changes cannot be seen")
-        for name in (store.untracked if isinstance(store, SqliteStore) else ())  # foreign tables accept no writes
+        for name in store.untracked
+        if name not in store.read_only
         if not any(table.startswith(f"{name}_") for table in store.tables)  # else its storage is graded
     ]
     return [*_merge_proposals(columns, list(store.tables.values())), *unseen]

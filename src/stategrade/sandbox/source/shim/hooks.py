@@ -55,13 +55,14 @@ class Target:
     """This is a guarded source and its report folder.
 
     A SQLite file is identified by its path, and a PostgreSQL database by its name and its server's start time.
+    Any other source has no name here, and gets no hooks.
     """
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
         with open(os.path.join(folder, TARGET), encoding="utf-8", errors="surrogateescape") as file:
             self.started, _, self.name = file.read().partition(" ")
-        self.is_file = not self.started
+        self.is_file = bool(self.name) and not self.started
         self.has_read_only_sessions = False
         self.connections: list[Any] = []  # weak references to the connections that were made read-only
 
@@ -88,6 +89,10 @@ class Target:
         except FileNotFoundError:
             return False
 
+    def report_write(self, description: str) -> None:
+        """Report a write of the run that reached the source. This stops the run."""
+        self.append_report(WRITES, description)
+
     def report_refusal(self, write: str) -> None:
         """Report a refused write, with the place in the user's code that tried it."""
         self.append_report(WRITES, f"{_describe_caller()} tried this, which was refused: {write[:500]}")
@@ -109,7 +114,7 @@ def guard(target: Target) -> None:
     targets.append(target)
     if target.is_file and _is_first("audit"):
         sys.addaudithook(_audit)
-    elif not target.is_file and _is_first("drivers"):
+    elif target.started and _is_first("drivers"):
         sys.meta_path.insert(0, _DriverFinder())
         for name in _DRIVERS.keys() & sys.modules.keys():
             _DRIVERS[name](sys.modules[name])
@@ -174,7 +179,9 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         if NO_COPY in str(arguments[0]):
             _report_missing_copy()
         for target in targets:  # do this before the watcher can see that the file is open
-            if _HAS_HANDLE_EVENT and (target.is_at(arguments[0]) or target.name in str(arguments[0])):
+            if _HAS_HANDLE_EVENT and (
+                target.is_at(arguments[0]) or (target.is_file and target.name in str(arguments[0]))
+            ):
                 target.append_report(GUARDED, os.getpid())
     elif event == "sqlite3.connect/handle":
         if is_run_code():
@@ -303,7 +310,7 @@ def _guard_sqlite_methods() -> None:
 
 
 def _find_targets(database: str | None) -> list[Target]:
-    return [target for target in targets if not target.is_file and target.name == database]
+    return [target for target in targets if target.started and target.name == database]
 
 
 def _make_read_only(connection: Any, database: str) -> None:

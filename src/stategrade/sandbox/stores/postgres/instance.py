@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -19,9 +19,9 @@ from pydantic import BaseModel
 
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import InfrastructureError, ToolError
-from stategrade.core.protocols import DatabaseAddress
-from stategrade.sandbox.stores.base import RowsRejected, StartRows
+from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows
 from stategrade.sandbox.stores.database import Database, SqlDatabase, quote, refuse_transaction_control, to_sql_value
+from stategrade.sandbox.stores.postgres.address import make_address
 from stategrade.sandbox.stores.postgres.cells import (
     cast_to_text,
     decode_row,
@@ -58,15 +58,26 @@ _REFUSALS = (
 _INDEXABLE = ("int2", "int4", "int8", "text", "varchar", "bpchar", "uuid", "bytea")
 
 
-class PostgresInstance:
-    """This is one attempt's clone of the database. See `DatabaseInstance` for its methods."""
+# The share of connections in use, by the server's limit or the role's, whichever is tighter. Every role may count the
+# rows of pg_stat_activity.
+_SHARE_OF_CONNECTIONS = """
+select greatest(
+    (select count(*) from pg_stat_activity where datid is not null)::float / current_setting('max_connections')::int,
+    (select count(*)::float / max(rolconnlimit) from pg_stat_activity join pg_roles on pg_roles.oid = usesysid
+     where rolname = session_user and rolconnlimit > 0)
+) as used
+"""
+
+
+class PostgresInstance(DatabaseInstance):
+    """This is one attempt's clone of the database."""
 
     def __init__(
         self, name: str, access: CloneAccess, relations: Mapping[str, Relation], tracker: Tracker, now: datetime
     ) -> None:
         self._name, self._source, self._access = name, access.source, access
         self._relations, self._tracker, self._now = relations, tracker, now
-        self.address = DatabaseAddress(access.source.make_url(name, access.settings))
+        self.address = make_address(access.source.make_url(name, access.settings))
         self._opened = monotonic()
         self._watched_from: dict[tuple[str, str], int] = {}
 
@@ -112,8 +123,11 @@ class PostgresInstance:
                 require_no_remote_write(connection, self._access.remote_writes)
         return self._tracker.ledger.net_changes()
 
-    def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
-        return None
+    def has_spare_connections(self) -> bool:
+        """Return whether half of the server's connections are free."""
+        with self.reading() as db:
+            row = db.one(_SHARE_OF_CONNECTIONS)
+        return row is not None and row["used"] < 0.5
 
     def rows(self, table: str, where: Row) -> list[Row]:
         relation = self._relations[table]

@@ -12,7 +12,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest
 from stategrade.sandbox.source.guard import GuardedSource
 from stategrade.sandbox.source.names import PostgresNames
-from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, StartKeys, StartRows
+from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, StartKeys, StartRows, Store
 from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.postgres.cells import decode_row, format_select_list, open_snapshot
 from stategrade.sandbox.stores.postgres.clones import Clones, require_rights
@@ -39,17 +39,17 @@ _CONNECTIONS_BESIDE_SERVERS = _CONNECTIONS_FOR_GRADING = 8
 _CONNECTIONS_FOR_TOOLS = 64  # a Python tool holds one for as long as it runs
 
 
-class PostgresStore:
+class PostgresStore(Store):
     """This store copies the source to a template once, and clones the template for each attempt."""
 
-    blocks = True
-    shares_one_backend = repeatable = False
+    tools_write_directly = False
+    real_clock_in = "PostgreSQL"
     _clones: Clones
     _tracking: Tracking
     _access: CloneAccess
 
     def __init__(self, url: str, now: datetime, *, shared: bool) -> None:
-        self._source = Source(url)
+        self._url, self._source = url, Source(url)
         self._now = now
         self._is_shared = shared  # a server or an agent connects to the clones itself
         self._is_running = False
@@ -61,16 +61,20 @@ class PostgresStore:
             self._written_before = count_writes(connection)
         self.tables = {name: relation.table for name, relation in self._relations.items()}
         self._start_keys = StartKeys(self.tables)
+        self.read_only = self.untracked  # these are foreign tables, whose writes are blocked
         self.secrets = self._source.secrets
         self.declared = {name: relation.declared for name, relation in self._relations.items()}
         self.digest = digest([[d.table.name, d.table.key, d.types, d.defaults] for d in self.declared.values()])
 
-    def guarded_source(self, url: str) -> GuardedSource:
-        """Describe the source for `SourceGuard`."""
+    def describe_source(self) -> GuardedSource:
         source = self._source
-        names = PostgresNames(source.shown, url, source.host, source.port, source.name)
-        changes = partial(list_changed_tables, source, self._written_before)
-        return GuardedSource(names, partial(identify_source, source), partial(watch_database, source), changes)
+        return GuardedSource(
+            PostgresNames(source.shown, self._url, source.host, source.port, source.name),
+            identify=partial(identify_source, source),
+            watching=partial(watch_database, source),
+            list_changes=partial(list_changed_tables, source, self._written_before),
+            client="psql",
+        )
 
     def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
         relation = self._relations[table]

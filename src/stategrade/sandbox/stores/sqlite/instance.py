@@ -9,8 +9,7 @@ from typing import Any
 
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import InfrastructureError, ToolError
-from stategrade.core.protocols import DatabaseAddress
-from stategrade.sandbox.stores.base import RowsRejected, StartRows
+from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows
 from stategrade.sandbox.stores.database import Database, SqliteDatabase, quote
 from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
 from stategrade.sandbox.stores.sqlite.foreign_keys import format_foreign_key_advice, parse_foreign_keys_pragma
@@ -41,10 +40,8 @@ class InstanceDatabase(SqliteDatabase):
         return super()._run(sql, parameters)
 
 
-class SqliteInstance:
-    """This is the base class of one attempt's SQLite database. See `DatabaseInstance` for its methods."""
-
-    address: DatabaseAddress | None = None
+class SqliteInstance(DatabaseInstance):
+    """This is the base class of one attempt's SQLite database."""
 
     def __init__(self, template: Template, emulated: EmulatedCollations) -> None:
         self.template, self._emulated = template, emulated
@@ -52,6 +49,12 @@ class SqliteInstance:
 
     def _open_connection(self) -> AbstractContextManager[sqlite3.Connection]:
         raise NotImplementedError
+
+    def has_spare_connections(self) -> bool:
+        return True
+
+    def advise_on_error(self, error: str) -> str:
+        return format_foreign_key_advice(error)
 
     def insert_start_rows(self, start: StartRows) -> list[tuple[str, Row]]:
         """Insert a task's start rows. Return them as they were stored, each with its table."""

@@ -10,19 +10,24 @@ import sqlite3
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from stategrade.core.changes import Change, Row
-from stategrade.core.io.text import digest
-from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, RowsRejected, StartKeys, StartRows
+from stategrade.core.io.text import digest, read_text
+from stategrade.core.limits import MAX_DATA_SIZE
+from stategrade.sandbox.source.file_watch import save_backup, watch_file
+from stategrade.sandbox.source.guard import GuardedSource
+from stategrade.sandbox.source.names import FileNames
+from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, RowsRejected, StartKeys, StartRows, Store
 from stategrade.sandbox.stores.database import Database, quote
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger
 from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
 from stategrade.sandbox.stores.sqlite.instance import InstanceDatabase, SqliteInstance
 from stategrade.sandbox.stores.sqlite.schema import StoredTable, read_declared_table, read_layout
-from stategrade.sandbox.stores.sqlite.template import Template, connect
+from stategrade.sandbox.stores.sqlite.template import Template, connect, list_changed_tables
 from stategrade.sandbox.stores.sqlite.tracking import Images, Tracker, make_address_condition, value_from_json
 from stategrade.sandbox.stores.sqlite.virtual_changes import VirtualChanges
 
@@ -35,15 +40,16 @@ _ABOUT_ROWS = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/)*+(select|insert|update|dele
 _WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE, sqlite3.SQLITE_DROP_VTABLE)
 
 
-class SqliteStore:
+class SqliteStore(Store):
     """This store keeps each attempt's copy in memory, and reuses the copies of finished attempts."""
 
-    secrets = ()
-    blocks = shares_one_backend = False
+    blocks = tools_write_directly = False
     repeatable = True
+    real_clock_in = None
+    placeholders = ("database_url", "database_path")
 
-    def __init__(self, template: Template) -> None:
-        self._template = self.template = template
+    def __init__(self, template: Template, folder: Path = Path()) -> None:
+        self._template, self._folder = template, folder
         self.tables = {name: stored.table for name, stored in template.tables.items()}
         self.declared = {name: read_declared_table(template.connection, table) for name, table in self.tables.items()}
         self._start_keys = StartKeys(self.tables)
@@ -51,6 +57,25 @@ class SqliteStore:
         self.untracked = template.unreadable
         # The header holds SQLite's own version. A database with no table has no pages to serialize.
         self.digest = digest(template.connection.serialize()[100:] if template.tables else b"")
+
+    def describe_source(self) -> GuardedSource | None:
+        template = self._template
+        if template.is_script:
+            return None
+        names = FileNames.for_suite(template.path, self._folder)
+        return GuardedSource(
+            names,
+            identify=names.identify,
+            watching=watch_file,
+            list_changes=partial(list_changed_tables, template, names.path),
+            save_content=partial(save_backup, template.connection, names.path),
+            client="sqlite3",
+            may_watch_early=True,
+        )
+
+    def compute_pin(self) -> str:
+        """Pin a script by its text. The database that it builds depends on SQLite's version and on the clock."""
+        return digest(read_text(self._template.path, MAX_DATA_SIZE)) if self._template.is_script else self.digest
 
     def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
         query = f"select {quote(column)} from {quote(table)} where {quote(column)} is not null limit {most}"

@@ -59,8 +59,13 @@ class Template:
     foreign_keys: bool
     tools_choose_foreign_keys: bool
     now: datetime
-    file_name: str
+    path: Path
+    is_script: bool
     uses_wal: bool
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.path.stem}.db" if self.is_script else self.path.name
 
     @cached_property
     def tables(self) -> Mapping[str, StoredTable]:
@@ -104,7 +109,8 @@ def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_ke
             foreign_keys=not runs_without_foreign_keys(connection) if foreign_keys is None else foreign_keys,
             tools_choose_foreign_keys=not foreign_keys,
             now=now,
-            file_name=f"{path.stem}.db" if is_script else path.name,
+            path=path,
+            is_script=is_script,
             uses_wal=uses_wal,
         )
     except OSError as error:

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.core.file_hooks.variables import make_server_log_variables
 from stategrade.core.processes.environment import get_environment_without_secrets
@@ -68,7 +67,7 @@ class ServerConfig:
             own = set(find_url_passwords(address.url))
             copies = {name: os.environ[name] for name in get_source_variables() if name in os.environ}
             env |= {name: value for name, value in copies.items() if own.issuperset(find_url_passwords(value))}
-            env |= make_database_variables(address.url)
+            env |= address.variables
         if self.starts_at_now:
             env["TZ"] = format_tz_variable(
                 self.now
@@ -83,21 +82,3 @@ class ServerConfig:
         if clock:
             command, env = clock.apply_to(command, env, self.folder, receipts)
         return command, env, self.url and fill(self.url)
-
-
-def make_database_variables(url: str) -> dict[str, str]:
-    """Return DATABASE_URL and libpq's variables for a database.
-
-    Without them, a program that prefers these names or reads a .env file would reach the user's real database.
-    """
-    return {"DATABASE_URL": url} | _make_libpq_variables(url)
-
-
-def _make_libpq_variables(url: str) -> dict[str, str]:
-    if not url.startswith("postgresql://"):
-        return {}
-    parts = urlsplit(url)
-    named = {"host": parts.hostname, "port": parts.port, "user": parts.username, "password": parts.password}
-    given = {name: unquote(str(value)) for name, value in (named | {"database": parts.path[1:]}).items() if value}
-    given |= {name: value for name, value in parse_qsl(parts.query) if name in named}
-    return {f"PG{name.upper()}": value for name, value in given.items()}

@@ -28,7 +28,7 @@ from stategrade.core.processes.environment import read_last_output
 from stategrade.core.processes.supervisor import Process, run_supervised, scratch_folder
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
-from stategrade.sandbox.stores.base import OUT_OF_CONNECTIONS
+from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.sandbox.tools.mcp.client import McpConnection, connect, open_session
 from stategrade.sandbox.tools.mcp.config import ServerConfig
 
@@ -46,9 +46,10 @@ _starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = Wea
 
 @asynccontextmanager
 async def run_server(
-    config: ServerConfig, address: DatabaseAddress | None, secrets: Secrets
+    config: ServerConfig, database: DatabaseInstance, secrets: Secrets
 ) -> AsyncIterator[ServerProcess]:
     """Run a server during the block. If it does not start, raise `InfrastructureError` with its output."""
+    address = database.address
     # Starting takes CPU. If dozens of servers started at once, they would all reach their time limit.
     start_slots = _starting.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(2 * (os.cpu_count() or 2)))
     async with AsyncExitStack() as stack:
@@ -70,13 +71,16 @@ async def run_server(
             if not (config.clock_status.is_set or config.mentions("{now}")):
                 logger.warning("%s: the server %s %s", config.place, config.name, _CLOCK_NOT_SET)
         connection.timeout = config.timeout
-        yield ServerProcess(config.name, connection, process, secrets)
+        yield ServerProcess(config.name, connection, process, database, secrets)
 
 
 class ServerProcess:
     """This is a running server. Secrets are masked in the errors that it raises."""
 
-    def __init__(self, name: str, connection: McpConnection, process: Process, secrets: Secrets) -> None:
+    def __init__(
+        self, name: str, connection: McpConnection, process: Process, database: DatabaseInstance, secrets: Secrets
+    ) -> None:
+        self._database = database
         self._name, self._connection, self._process, self._secrets = name, connection, process, secrets
 
     async def list_tools(self) -> list[ToolSpec]:
@@ -87,8 +91,7 @@ class ServerProcess:
         with _mask_errors(self._secrets):
             # Many servers refuse a call by throwing, which reaches us as an error of the protocol.
             result = await self._connection.call(name, arguments, error_key, throws_to_refuse=True)
-            if OUT_OF_CONNECTIONS.search(result.text):
-                advice = "lower -j, or raise PostgreSQL's max_connections"
+            if advice := self._database.advise_on_outage(result.text):
                 raise InfrastructureError(
                     "sandbox", f"the server {self._name} got no connection to its database; {advice}"
                 )

@@ -1,0 +1,224 @@
+"""Find tables and changes in a backend that can do no more than list its rows."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from pydantic_core import to_jsonable_python
+
+from stategrade.core.changes import Change, ColumnType, Row, Schema, Table
+from stategrade.core.errors import InfrastructureError, describe_crash
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.grading.values import canonicalize
+from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, with_foreign_keys
+from stategrade.sandbox.stores.database import Database, SqlDatabase, SqliteDatabase, quote
+from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger, Counts, count_rows, diff_shapes
+
+Snapshot = dict[str, list[Row]]
+
+_KEYS = ("id", "_id")
+
+
+class SimpleInstance(DatabaseInstance):
+    """This finds one attempt's changes by listing all rows before and after each call.
+
+    `list_rows` returns each table's rows, by the table's name.
+    """
+
+    def __init__(
+        self, tables: Schema, now: datetime, list_rows: Callable[[], Any], address: DatabaseAddress | None = None
+    ) -> None:
+        self._tables, self._now, self._list_rows, self.address = tables, now, list_rows, address
+        self._ledger = ChangeLedger(tables)
+        self._counts: dict[str, Counts] = {}
+        self._take_snapshot()
+
+    def mark_start(self) -> None:
+        self._take_snapshot()
+        self._ledger.mark_start()
+
+    def transaction(self) -> AbstractContextManager[Database]:
+        return nullcontext(_NonSqlDatabase(self._now, self.address))
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """Load the last snapshot into a read-only SQLite database."""
+        from stategrade.sandbox.stores.sqlite.template import connect  # only checks need SQLite
+
+        with closing(connect(self._now)) as connection:
+            db = SqliteDatabase(connection, self._now)
+            for name, table in self._tables.items():
+                db.execute(f"create table {quote(name)} ({', '.join(map(quote, table.columns))})")
+                for row in self.rows(name, {}):
+                    db.insert(name, **row)
+            db.execute("pragma query_only = on")
+            yield db
+
+    def collect_changes(self) -> list[Change]:
+        self._take_snapshot()
+        return self._ledger.collect()
+
+    def net_changes(self) -> list[Change]:
+        self._take_snapshot()
+        return self._ledger.net_changes()
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        types, wanted = self._tables[table].columns, convert_values(self._tables[table], where)
+        rows = map(json.loads, self._counts[table].elements())
+        return [
+            r for r in rows if all(canonicalize(r[c], types[c]) == canonicalize(v, types[c]) for c, v in wanted.items())
+        ]
+
+    def next_key(self, table: str, column: str) -> int:
+        return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0) + 1
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        if all(row[column] is not None for row in self.rows(table, {})):
+            raise RowsRejected("the backend declares none")
+        return [None]
+
+    def normalize_values(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        return convert_values(self._tables[table], values)
+
+    def apply_changes(self, removed: StartRows, added: StartRows) -> None:
+        """Apply the changes to the snapshot that checks read. The backend itself does not change."""
+        for table, rows in removed.items():
+            if count_rows(rows) - self._counts[table]:
+                raise RowsRejected(f"a row of {table} that it changed is not there at the start")
+            self._counts[table] = self._counts[table] - count_rows(rows)
+        for table, rows in added.items():
+            extract_key = self._tables[table].extract_key
+            if extract_key(rows[0]) and count_rows(map(extract_key, rows)) & count_rows(
+                map(extract_key, self.rows(table, {}))
+            ):
+                raise RowsRejected(f"a row of {table} that it added has the key of one that is there at the start")
+            self._counts[table] = self._counts[table] + count_rows(rows)
+
+    def _take_snapshot(self) -> None:
+        snapshot, tables = take_snapshot(self._list_rows), self._tables
+        for name, table in tables.items():
+            self._counts[name] = count_rows({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
+            self._ledger.set(name, self._counts[name])
+        known = {name: list(table.columns) for name, table in tables.items()}
+        seen = {
+            name: [c for row in rows for c, value in row.items() if value is not None]
+            for name, rows in snapshot.items()
+            if rows
+        }
+        shape = known | {name: list(dict.fromkeys([*known.get(name, ()), *fields])) for name, fields in seen.items()}
+        self._ledger.set(SCHEMA_TABLE.name, diff_shapes(shape, known))
+
+
+class _NonSqlDatabase(SqlDatabase):
+    """This is the `Database` for tools on a backend that is not SQL. It offers only `now` and the copy's `address`."""
+
+    def __init__(self, now: datetime, address: DatabaseAddress | None) -> None:
+        self.now, self.address = now, address
+
+    def all(self, sql: str, /, **parameters: Any) -> NoReturn:
+        raise RuntimeError("this suite's backend is not SQL, so `Database` gives a tool only `now` and `address`")
+
+    execute = all
+
+
+def take_snapshot(list_rows: Callable[[], Any]) -> Snapshot:
+    """List the rows, and convert them to JSON values. Raises `InfrastructureError`."""
+    try:
+        listed = list_rows()
+    except InfrastructureError:
+        raise
+    except Exception as error:
+        raise InfrastructureError("sandbox", f"the rows cannot be listed: {describe_crash(error)}") from error
+    try:
+        return _convert_snapshot(listed)
+    except ValueError as error:
+        raise InfrastructureError("sandbox", f"snapshot {error}") from None
+
+
+def sample_snapshot(snapshot: Snapshot, table: str, column: str, most: int) -> list[Any]:
+    return [row[column] for row in snapshot.get(table, ()) if row.get(column) is not None][:most]
+
+
+def convert_start_rows(tables: Schema, start: StartRows) -> StartRows:
+    return {name: [convert_values(tables[name], row) for row in rows] for name, rows in start.items()}
+
+
+def convert_values(table: Table, values: Row) -> Row:
+    """Convert a task file's values to the types that a snapshot has."""
+
+    def convert(column: str, value: Any) -> Any:
+        match table.columns[column]:
+            case "json" if isinstance(value, str):
+                return json.loads(value)
+            case "boolean" if value is not None:
+                return bool(value)
+        return float(value) if isinstance(value, Decimal) else value
+
+    return {column: convert(column, value) for column, value in values.items()}
+
+
+def _convert_snapshot(returned: Any) -> Snapshot:
+    """Convert what `snapshot` returned to tables of JSON rows. Raises ValueError.
+
+    The result is a copy, so later writes to the backend do not change it.
+    """
+    tables = to_jsonable_python(returned, bytes_mode="hex", inf_nan_mode="strings", fallback=str)
+    if not isinstance(tables, dict):
+        raise ValueError(f"must return a dict with each table's rows, not {type(returned).__name__}")
+    return {name: _convert_rows(content) for name, content in tables.items()}
+
+
+def _convert_rows(content: Any) -> list[Row]:
+    def row(value: Any) -> Row:
+        return value if isinstance(value, dict) else {"value": value}
+
+    if isinstance(content, dict):  # rows by their keys
+        rows = ((key, row(value)) for key, value in content.items())
+        return [r if str(r.get("id")) == key else {"key" if "id" in r else "id": key} | r for key, r in rows]
+    return list(map(row, content if isinstance(content, list) else [content]))
+
+
+def infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
+    """Infer the tables from the rows after a reset, and from the user's `TABLES`. Raises ValueError."""
+    if not isinstance(declared, Mapping) or not all(
+        isinstance(entry, Mapping) and entry.keys() <= {"key", "columns"} for entry in declared.values()
+    ):
+        raise ValueError('TABLES must look like {"orders": {"key": "id", "columns": ["id", "status"]}}')
+    tables = {}
+    for name in dict.fromkeys([*snapshot, *declared]):
+        rows, given = snapshot.get(name, []), declared.get(name, {})
+        key = _to_tuple(given.get("key"))
+        names = dict.fromkeys([*key, *_to_tuple(given.get("columns")), *(column for row in rows for column in row)])
+        if not names:
+            raise ValueError(
+                f"{name} has no row to learn its columns from; "
+                f'declare them, as in TABLES = {{"{name}": {{"key": "id", "columns": ["id", "status"]}}}}'
+            )
+        if "key" not in given:
+            unique = (c for c in ("key", *_KEYS) if c in names and len({repr(r.get(c)) for r in rows}) == len(rows))
+            key = tuple(unique)[:1]
+        columns = {column: _infer_column_type(row.get(column) for row in rows) for column in names}
+        counter = frozenset(key if len(key) == 1 and columns[key[0]] in ("integer", "any") else ())
+        tables[name] = with_foreign_keys(Table(name, columns, key, counter), ())
+    return tables
+
+
+def _to_tuple(names: Any) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def _infer_column_type(values: Iterable[Any]) -> ColumnType:
+    types = {type(value) for value in values if value is not None}
+    if types & {dict, list}:
+        return "json"
+    kinds: dict[frozenset[type], ColumnType] = {
+        frozenset({str}): "text",
+        frozenset({bool}): "boolean",
+        frozenset({int}): "integer",
+        frozenset({float}): "number",
+        frozenset({int, float}): "number",
+    }
+    return kinds.get(frozenset(types), "any")
