@@ -1,6 +1,7 @@
 """What every combination of a store and a source of tools has to do."""
 
 import asyncio
+import json
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import stategrade
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import InfrastructureError
 from support.backends import postgres_database, server, suite_with
+from support.json_store import install_json_store
 from support.suites import found, replay, step
 
 SCHEMA = """
@@ -51,7 +53,42 @@ def sql(statement: str) -> list:
     except sqlite3.IntegrityError as error:
         raise ToolError(str(error))
 """
+# The manual's store has no SQL, so this tool runs each statement on a SQLite copy of the attempt's file.
+JSON_TOOLS = f"""
+import json, sqlite3
+from pathlib import Path
+from stategrade import Database, ToolError, tool
+
+@tool
+def sql(db: Database, statement: str) -> list:
+    file, scratch = Path(db.address.path), sqlite3.connect(":memory:")
+    scratch.executescript({SQLITE_SCHEMA!r})
+    scratch.row_factory = sqlite3.Row
+    tables = json.loads(file.read_text())
+    for table, rows in tables.items():
+        scratch.execute(f"delete from {{table}}")
+        for row in rows:
+            scratch.execute(f"insert into {{table}} ({{','.join(row)}}) values (:{{',:'.join(row)}})", row)
+    scratch.commit()
+    scratch.execute("pragma foreign_keys = on")
+    try:
+        result = [[list(row) for row in scratch.execute(part)] for part in statement.split(";;")][-1]
+    except sqlite3.IntegrityError as error:
+        raise ToolError(str(error))
+    file.write_text(json.dumps({{name: [*map(dict, scratch.execute(f"select * from {{name}}"))] for name in tables}}))
+    return result
+"""
+JSON_ROWS = {
+    "orders": [{"id": 1, "code": "A", "total": 5}, {"id": 2, "code": "B", "total": 7}],
+    "lines": [{"id": 1, "order_id": 1, "item": "pen"}, {"id": 2, "order_id": 2, "item": "ink"}],
+    "tags": [{"name": "x"}, {"name": "x"}],
+}
 KINDS = {
+    "python tools on a plug-in": {
+        "database": "shop.json",
+        "tools": "json_tools.py",
+        "references": {"lines.order_id": "orders.id"},
+    },
     "python tools on sqlite": {"tools": "tools.py"},
     "stdio server on sqlite": {"server": server()},
     "http server on sqlite": {"server": server("{port}")},
@@ -79,8 +116,12 @@ def suite(request):
             url = stack.enter_context(postgres_database(SCHEMA.format(counter="serial primary key")))
             settings = settings | {"database": url}
 
+        if "plug-in" in request.param:
+            stack.enter_context(install_json_store())
+
         def make(task, checks=None):
             files = {"backend.py": FUNCTIONS, "checks.py": checks or ""}
+            files |= {"shop.json": json.dumps(JSON_ROWS), "json_tools.py": JSON_TOOLS}
             return suite_with(settings | {"checks": "checks.py"}, task, schema=SQLITE_SCHEMA, files=files)
 
         yield make

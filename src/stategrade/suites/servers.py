@@ -39,11 +39,8 @@ def check_placeholders(document: YamlDocument, servers: list[ServerConfig], offe
     if not (servers and offered):
         return
     for server in servers:
-        if (
-            "database_path" not in offered
-            and server.mentions("{database_path}")
-            and not server.mentions("{database_url}")
-        ):
+        needs_path = server.mentions("{database_path}") and not server.mentions("{database_url}")
+        if needs_path and "database_path" not in offered:
             raise BadInput(
                 f"{server.place}: this database is not a file, so it has no {{database_path}}; use {{database_url}}"
             )
