@@ -1,6 +1,6 @@
 """Run an AI agent many times on a business workflow, and grade what it left in the database.
 
-`__all__` is the whole public API. Every module under this package is private.
+`__all__` is the public API. Every module under this package is private, except `stategrade.plugins`.
 """
 
 from importlib import import_module

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from inspect import signature
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, Protocol, cast, get_type_hints
+from typing import Any, ParamSpec, Protocol, cast, get_type_hints
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.concurrency import make_sync
@@ -17,26 +17,26 @@ from stategrade.core.masked_output import mask_own_log_records
 from stategrade.core.protocols import Suite, SuiteLoader
 from stategrade.core.signatures import set_parameters
 from stategrade.episode.episode import Agent
-from stategrade.integrations.thinkingbox.datasets.dataset import Dataset, find_dataset
 from stategrade.models.prices import load_price_table
 from stategrade.results.report.scorecard import read_scorecard
 from stategrade.results.store.reader import open_reader
+from stategrade.results.store.records import RunInfo
 from stategrade.runner.interventions.safeguard import Safeguard
 from stategrade.runner.options import RunOptions
 from stategrade.runner.scheduler import run_suite
 from stategrade.suites.config import parse_instant
-from stategrade.suites.loader import SUITE_FILES, load_suite
+from stategrade.suites.formats import Clock, LoadRequest, check_option_names, find_format
+from stategrade.suites.loader import SUITE_FILES, fix_clock, load_suite
 from stategrade.suites.task_sets import TaskSelection
 
 mask_own_log_records()
 
 WORLDS = Path(__file__).parent / "worlds"
 PRACTICE_WORLD = "kiosk"  # small enough to train on with a CPU
-TYPESENSE_VARIABLE = "STATEGRADE_TYPESENSE"
 DEFAULT_TRAINING_TASKS = 200
 _TRAINING_SUFFIX = re.compile(r"(?P<suite>.+):train(=(?P<count>[1-9]\d{0,8}))?")
+_OPTION_PART = "option "  # starts the name under which a suite's digests hold a recorded option
 
-Clock = datetime | Literal["real"] | None
 P = ParamSpec("P")
 
 
@@ -88,77 +88,94 @@ def world_names() -> list[str]:
     return [name for name in bundled_names() if name != PRACTICE_WORLD]
 
 
-def load(
-    suite: str | os.PathLike[str],
-    *,
-    server_python: str | None = None,
-    now: str | datetime | None = None,
-    typesense: str | None = None,
-) -> Suite:
-    """Load a bundled world by name, a folder with a suite.yaml, or a ThinkingBox dataset.
+def load(suite: str | os.PathLike[str], *, now: str | datetime | None = None, **options: str | None) -> Suite:
+    """Load a bundled world by name, a folder with a suite.yaml, or a suite in an installed format.
 
-    `retail:train=500` gives 500 training tasks instead of the evaluation tasks. Raise `BadInput` if the suite cannot be
-    loaded.
+    `retail:train=500` gives 500 training tasks instead of the evaluation tasks. `options` are those of the suite's
+    format. Raise `BadInput` if the suite cannot be loaded.
     """
-    return load_selected(suite, TaskSelection(), server_python, now, typesense)
+    return load_selected(suite, TaskSelection(), now, options)
 
 
 def load_selected(
-    suite: str | os.PathLike[str],
-    wanted: TaskSelection,
-    server_python: str | None,
-    now: str | datetime | None,
-    typesense: str | None,
+    suite: str | os.PathLike[str], wanted: TaskSelection, now: str | datetime | None, options: Mapping[str, str | None]
 ) -> Suite:
     """Load a suite as `load` does, but generate only the tasks that `wanted` selects."""
     clock = parse_clock(now)
-    loaded = _load(suite, wanted, server_python, clock, typesense)
+    given = {name: str(value) for name, value in options.items() if value is not None}
+    check_option_names(given)
+    loaded = _load(suite, wanted, clock, given)
     return replace(loaded, now=clock.isoformat() if isinstance(clock, datetime) else clock)
 
 
-def _load(
-    suite: str | os.PathLike[str], wanted: TaskSelection, server_python: str | None, clock: Clock, typesense: str | None
-) -> Suite:
-    path, suffix = Path(os.path.expanduser(suite)), ""
-    if isinstance(suite, str) and not os.path.exists(path) and (match := _TRAINING_SUFFIX.fullmatch(suite)):
+def find_recorded_options(info: RunInfo) -> dict[str, str]:
+    """Return the format's options that a run recorded."""
+    prefix = f"suite's {_OPTION_PART}"
+    return {name.removeprefix(prefix): value for name, value in info.identity.items() if name.startswith(prefix)}
+
+
+def split_suite_name(suite: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """Split PATH:PART. The name of an existing path is never split, even if it has a colon."""
+    name = os.path.expanduser(suite)
+    head, _, part = name.rpartition(":")
+    is_split = isinstance(suite, str) and part and not os.path.exists(name) and os.path.exists(head)
+    return (Path(head), part) if is_split else (Path(name), None)
+
+
+def _load(suite: str | os.PathLike[str], wanted: TaskSelection, clock: Clock, options: Mapping[str, str]) -> Suite:
+    suffix = ""
+    is_path = os.path.exists(os.path.expanduser(suite))
+    if isinstance(suite, str) and not is_path and (match := _TRAINING_SUFFIX.fullmatch(suite)):
         suite, wanted = match["suite"], replace(wanted, training=int(match["count"] or DEFAULT_TRAINING_TASKS))
-        path, suffix = Path(os.path.expanduser(suite)), f":train={wanted.training}"
-    # With `--now real`, fix the time once, so that every worker loads the same tasks.
-    fixed_now = datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
+        suffix = f":train={wanted.training}"
+    fixed_now = fix_clock(clock)  # once, so that every worker loads the same tasks
     if isinstance(suite, str) and suite in bundled_names():
         world = load_suite(WORLDS / suite / "suite.yaml", suite + suffix, fixed_now, wanted)
         return replace(world, loader=SuiteLoader(partial(load, now=fixed_now), None, suite + suffix))
-    if not os.path.exists(path):
+    path, part = split_suite_name(suite)
+    file = next(
+        (f for f in (path, *(path / n for n in SUITE_FILES)) if f.name in SUITE_FILES and os.path.isfile(f)), None
+    )
+    if not os.path.exists(path) or (file and part):
         raise BadInput(
-            f"{path}: there is no such folder, and it is an {describe_unknown('world', str(suite), bundled_names())}"
+            f"{os.path.expanduser(suite)}: there is no such folder, and it is an "
+            f"{describe_unknown('world', str(suite), bundled_names())}"
         )
-    for file in (path, *(path / name for name in SUITE_FILES)):
-        if file.name in SUITE_FILES and file.is_file():
-            loaded = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed_now, wanted)
-            recipe = SuiteLoader(
-                partial(load, now=fixed_now), file.parent.resolve(), suffix, loaded.capabilities.is_in_memory
-            )
-            return loaded if loaded.capabilities.one_sandbox_at_a_time else replace(loaded, loader=recipe)
-    if (dataset := find_dataset(path)) is None:
-        message = f"{path}: this is neither a folder with a suite.yaml nor a ThinkingBox dataset"
-        if path.suffix in (".yaml", ".yml"):
-            message += (
-                "; a test list has to be inside its dataset's checkout, "
-                "or else name the checkout and choose with --task"
-            )
-        raise BadInput(message)
-    if wanted.training is not None:
-        raise BadInput(f"{path}: a ThinkingBox dataset has no training tasks; they come from a suite's workflows")
-    # Imported late, because the MCP client takes a second to import.
-    from stategrade.integrations.thinkingbox.datasets.loading import load_dataset
+    if file is None:
+        return _load_with_format(LoadRequest(path, part, options, clock), wanted)
+    loaded = load_suite(file, f"{file.parent.resolve()}{suffix}", fixed_now, wanted)
+    return _add_loader(loaded, partial(load, now=fixed_now), file.parent.resolve(), suffix)
 
-    typesense = typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto"
-    loaded = load_dataset(dataset, path, server_python, clock, typesense)
-    root = Dataset(dataset).root
-    # A worker may have another working directory, so it needs an absolute path.
-    python = os.path.abspath(os.path.expanduser(server_python)) if server_python and os.sep in server_python else None
-    load_again = partial(load, server_python=python or server_python, now=clock, typesense=typesense)
-    return replace(loaded, loader=SuiteLoader(load_again, root, f"/{os.path.relpath(path.resolve(), root)}"))
+
+def _load_with_format(request: LoadRequest, wanted: TaskSelection) -> Suite:
+    """Load a suite with the installed format that recognises it. That format gets only its own options."""
+    path, suffix = request.path, f":{request.part}" if request.part else ""
+    name, plugin, root = find_format(path)
+    if wanted.training is not None:
+        raise BadInput(f"{path}: {plugin.title} has no training tasks; they come from a suite's workflows")
+    if request.part and not plugin.has_parts:
+        raise BadInput(f"{path}: {plugin.title} has no parts; remove {suffix} from its name")
+    values = {option: value for option in plugin.options if (value := option.resolve(request.options.get(option.name)))}
+    clock = request.now if plugin.has_real_clock else fix_clock(request.now)
+    own = {option.name: value for option, value in values.items()}
+    loaded = plugin.load(replace(request, options=own, now=clock))
+    # A worker may have another working directory, so it needs absolute paths.
+    portable = {
+        option.name: os.path.abspath(os.path.expanduser(value)) if option.is_path and os.sep in value else value
+        for option, value in values.items()
+    }
+    recorded = {_OPTION_PART + option.name: portable[option.name] for option in values if option.is_recorded}
+    source, digests = f"{path.resolve()}{suffix}", {**loaded.digests, **recorded}
+    loaded = replace(loaded, source=source, digests=digests, format=name, format_options=own)
+    inside = os.path.relpath(path.resolve(), root.resolve())
+    return _add_loader(loaded, partial(load, now=clock, **portable), root.resolve(), f"/{inside}{suffix}")
+
+
+def _add_loader(suite: Suite, load_again: Callable[[str], Suite], folder: Path, name: str) -> Suite:
+    """Tell workers how to load the suite, unless its attempts must take turns."""
+    if suite.capabilities.one_sandbox_at_a_time:
+        return suite
+    return replace(suite, loader=SuiteLoader(load_again, folder, name, suite.capabilities.is_cheap_to_load))
 
 
 class _RunFunction(Protocol[P]):

@@ -1,8 +1,27 @@
 """Publish what the author of a plug-in needs. docs/plugins.md shows how to use it."""
 
+from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, ForeignKey, Row, Table
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.protocols import DatabaseAddress
+from stategrade.core.events import Call, Message, Note
+from stategrade.core.protocols import (
+    AcceptedOutcome,
+    AuditInfo,
+    DatabaseAddress,
+    EndSignal,
+    Judge,
+    Sandbox,
+    SuiteRuntime,
+    TaskContent,
+)
+from stategrade.core.task import HistoryMessage, Limits, SayStep, ToolStep, UserBrief
+from stategrade.episode.episode import OpeningUser, User, UserTurn
+from stategrade.episode.playback import replay_in_sandbox
+from stategrade.episode.state import AttemptState
+from stategrade.episode.users.setup import UserSetup
+from stategrade.results.exchange.entries import Entry
+from stategrade.results.exchange.formats import Importer
+from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.clock.database_clock import get_held_time
 from stategrade.sandbox.source.guard import GuardedSource
 from stategrade.sandbox.source.names import FileNames, SourceNames, UrlNames
@@ -12,21 +31,44 @@ from stategrade.sandbox.stores.base import DatabaseInstance, DeclaredTable, Rows
 from stategrade.sandbox.stores.kinds import StoreKind, StoreRequest
 from stategrade.sandbox.stores.listing import SimpleInstance
 from stategrade.sandbox.stores.simple import SimpleStore
+from stategrade.suites.formats import FormatOption, FormatPlugin, LoadRequest, Reserved
+from stategrade.suites.loader import build_suite
 from stategrade.suites.store_contract import check_store
 
 __all__ = [
+    "AcceptedOutcome",
+    "AttemptState",
+    "AuditInfo",
     "BadInput",
+    "Call",
     "Change",
+    "Check",
     "DatabaseAddress",
     "DatabaseInstance",
     "DeclaredTable",
+    "EndSignal",
+    "Entry",
     "FileNames",
     "ForeignKey",
+    "FormatOption",
+    "FormatPlugin",
     "GuardedSource",
+    "HistoryMessage",
+    "Importer",
     "InfrastructureError",
+    "Judge",
+    "Limits",
+    "LoadRequest",
+    "Message",
+    "Note",
+    "OpeningUser",
+    "Reserved",
     "Row",
     "RowsRejected",
+    "RunInfo",
     "RunProcesses",
+    "Sandbox",
+    "SayStep",
     "SimpleInstance",
     "SimpleStore",
     "SourceNames",
@@ -34,9 +76,21 @@ __all__ = [
     "Store",
     "StoreKind",
     "StoreRequest",
+    "SuiteRuntime",
     "Table",
     "Target",
+    "TaskContent",
+    "TaskInfo",
+    "ToolStep",
+    "Transcript",
     "UrlNames",
+    "User",
+    "UserBrief",
+    "UserSetup",
+    "UserTurn",
+    "Verdict",
+    "build_suite",
     "check_store",
     "get_held_time",
+    "replay_in_sandbox",
 ]

@@ -1,8 +1,6 @@
 """A store from another package: how it is found, what its defaults protect, and how its author checks it."""
 
 import json
-import re
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,7 +12,7 @@ from stategrade.suites.databases import read_database
 from support.backends import postgres_database, server, suite_with
 from support.command import cli
 from support.json_store import find_example, install_json_store
-from support.suites import ROOT, replay, step
+from support.suites import replay, step
 
 ORDERS = json.dumps({"orders": [{"id": 1, "status": "open"}, {"id": 2, "status": "open"}]})
 TOOLS = """
@@ -146,10 +144,3 @@ def test_a_run_learns_how_many_attempts_the_server_has_room_for():
     with postgres_database(SCHEMA) as url:
         suite = stategrade.load(suite_with({"database": url, "server": server(database="{database_url}")}))
         assert suite.capabilities.max_sandboxes() > 0
-
-
-def test_a_packaged_environment_registers_the_same_stores():
-    template = ROOT / "src/stategrade/integrations/openenv/templates/vendor/stategrade/pyproject.toml.jinja"
-    texts = (re.sub(r"(?m)^\{%.*", "", template.read_text()), (ROOT / "pyproject.toml").read_text())
-    packaged, own = (tomllib.loads(text)["project"]["entry-points"]["stategrade.stores"] for text in texts)
-    assert packaged == own

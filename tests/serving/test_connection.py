@@ -133,7 +133,12 @@ def test_a_tool_that_ends_the_conversation_keeps_the_others_from_running():
     calls = [{"name": "hire", "arguments": {"bike": "B-1", "rider": "Ana"}}, {"name": "raise_alarm"}]
     reset = {"test_uid": "hire_counter.py:two_bikes", "agent": "think", "dataset": None, "config": None}
 
-    end = play(reset, say("Stop.") | {"terminal_tool_calls": calls}, suite=CHECKOUT, server_python=sys.executable)[-1]
+    end = play(
+        reset,
+        say("Stop.") | {"terminal_tool_calls": calls},
+        suite=CHECKOUT,
+        format_options={"server_python": sys.executable},
+    )[-1]
 
     assert (end["finish_reason"], end["reward"], end["test_summary"]["signature"]) == (
         "end_turn_tool",

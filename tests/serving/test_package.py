@@ -6,7 +6,7 @@ import pytest
 
 from stategrade.integrations.openenv.serving import ServeOptions
 from support.command import cli
-from support.suites import LIBRARY, copy_of_library
+from support.suites import LIBRARY, ROOT, copy_of_library
 
 CHECKOUT = Path(__file__).parents[1] / "thinkingbox" / "checkout"
 
@@ -32,6 +32,9 @@ def test_the_folder_holds_the_suite_and_its_options_but_no_hidden_file(monkeypat
     assert not list(Path().rglob(".env"))
     needs = tomllib.loads(Path("vendor/stategrade/pyproject.toml").read_text())["project"]["dependencies"]
     assert any(need.startswith("pydantic") for need in needs)
+    plugins = tomllib.loads(Path("vendor/stategrade/pyproject.toml").read_text())["project"]["entry-points"]
+    own = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    assert plugins == {group: entries for group, entries in own.items() if group != "pytest11"}
     assert not any(need.startswith(("ray", "pytest")) for need in needs)
 
 

@@ -2,47 +2,57 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
 from stategrade.cli import options
 from stategrade.cli.output import write_lines
-from stategrade.core.errors import BadInput
+from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.formatting import format_count
 
 
 def export(
     run: options.RunPath,
     form: Annotated[
-        Literal["jsonl", "csv", "thinkingbox", "sft", "dpo"],
-        Option("--format", help="The format to write. sft has the passing attempts, and dpo pass and fail pairs."),
+        str,
+        Option(
+            "--format",
+            metavar="FORMAT",
+            help="jsonl, csv, thinkingbox, sft (the passing attempts), dpo (pass and fail pairs) or a plug-in's.",
+        ),
     ] = "jsonl",
     suite: Annotated[
         str | None, Option("--suite", metavar="SUITE", help="For sft and dpo: where the suite is, if it has moved.")
     ] = None,
     server_python: options.ServerPython = None,
+    option: options.FormatOptions = None,
 ) -> None:
     """Print a line for each attempt, or training data."""
-    from stategrade.integrations.thinkingbox.results.export import export_thinkingbox_lines
     from stategrade.results.exchange.export import export_csv, export_jsonl
+    from stategrade.results.exchange.formats import EXPORTERS, Exporter
     from stategrade.results.store.reader import open_reader
 
     if form in ("sft", "dpo"):
-        return _print_examples(run, form, suite, server_python)
-    if suite or server_python:
-        raise BadInput("--suite and --server-python are for --format sft and dpo, which need the suite's tools")
-    lines = {"jsonl": export_jsonl, "csv": export_csv, "thinkingbox": export_thinkingbox_lines}[form]
+        return _print_examples(run, form, suite, options.parse_format_options(option, server_python=server_python))
+    if suite or server_python or option:
+        raise BadInput(
+            "--suite, --option and --server-python are for --format sft and dpo, which need the suite's tools"
+        )
+    built_in: dict[str, Exporter] = {"jsonl": export_jsonl, "csv": export_csv}
+    if form not in (known := [*built_in, *EXPORTERS.names(), "sft", "dpo"]):
+        raise BadInput(f"--format: {describe_unknown('format', form, known)}")
+    lines = built_in.get(form) or EXPORTERS.load(form)
     with open_reader(run) as reader:
         return write_lines(lines(reader))
 
 
-def _print_examples(run: Path, form: str, suite: str | None, server_python: str | None) -> None:
+def _print_examples(run: Path, form: str, suite: str | None, format_options: dict[str, str]) -> None:
     from stategrade.cli.output import isolate_suite_code
     from stategrade.integrations.training.examples import export_preference_pairs, export_sft_examples, load_run_suite
 
     with isolate_suite_code():
-        loaded = load_run_suite(run, suite, server_python)
+        loaded = load_run_suite(run, suite, format_options)
         examples = list((export_sft_examples if form == "sft" else export_preference_pairs)(run, loaded))
     write_lines(json.dumps(example) + "\n" for example in examples)
 

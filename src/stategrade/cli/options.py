@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from stategrade.core.errors import BadInput
 from stategrade.core.signatures import set_parameters
 from stategrade.runner.options import RunOptions, parse_set_flags
 
@@ -33,7 +34,11 @@ def _build_option(name: str) -> Any:
 
 
 SuiteName = Annotated[
-    str, Argument(metavar="SUITE", help="A bundled world, a folder with a suite.yaml, or a ThinkingBox dataset.")
+    str,
+    Argument(
+        metavar="SUITE",
+        help="A bundled world, a folder with a suite.yaml, a ThinkingBox dataset, or a plug-in's suite.",
+    ),
 ]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run file.")]
 TaskGlobs = Annotated[list[str] | None, _build_option("tasks")]
@@ -54,6 +59,9 @@ ServerPython = Annotated[
 Now = Annotated[str | None, Option(metavar="TIME", help="Hold the clock at another time than the suite's, or `real`.")]
 Typesense = Annotated[
     str | None, Option(metavar="WHICH", help="A ThinkingBox dataset's search: auto (default), embedded or HOST:PORT.")
+]
+FormatOptions = Annotated[
+    list[str] | None, Option("--option", metavar="NAME=VALUE", help="An option of the suite's format. May be repeated.")
 ]
 Faults = Annotated[list[str] | None, _build_option("faults")]
 Prices = Annotated[Path | None, _build_option("prices")]
@@ -77,11 +85,16 @@ class LoadFlags:
     now: Now = None
     server_python: ServerPython = None
     typesense: Typesense = None
+    option: FormatOptions = None
+
+    @property
+    def format_options(self) -> dict[str, str]:
+        return parse_format_options(self.option, server_python=self.server_python, typesense=self.typesense)
 
     def load(self, suite: str) -> "Suite":
         from stategrade import api
 
-        return api.load(suite, server_python=self.server_python, now=self.now, typesense=self.typesense)
+        return api.load(suite, now=self.now, **self.format_options)
 
 
 def add_run_flags(without: Collection[str] = ()) -> Callable[[Command], Command]:
@@ -116,6 +129,21 @@ def _build_parameter(name: str) -> inspect.Parameter:
         default=None if value_type else field.default,
         annotation=Annotated[value_type or field.type, _build_option(name)],
     )
+
+
+def parse_format_options(pairs: list[str] | None, **flags: str | None) -> dict[str, str]:
+    """Merge the values of `--option` with those of the options that have flags of their own."""
+    from stategrade.suites.formats import check_option_names
+
+    given = {name: value for name, value in flags.items() if value is not None}
+    for pair in pairs or ():
+        name, _, value = pair.partition("=")
+        if not (name and value):
+            raise BadInput(f"--option takes NAME=VALUE, not {pair!r}")
+        if given.setdefault(name.replace("-", "_"), value) != value:
+            raise BadInput(f"the option {name} is given twice, with different values")
+    check_option_names(given)
+    return given
 
 
 def expand_flag_groups(command: Callable[..., None]) -> Callable[..., None]:

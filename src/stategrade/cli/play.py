@@ -66,7 +66,7 @@ def play(
         settings=parse_set_flags(settings),
     )
     with isolate_suite_code():
-        loaded = api.load_selected(suite, wanted, loading.server_python, loading.now, loading.typesense)
+        loaded = api.load_selected(suite, wanted, loading.now, loading.format_options)
         tasks = {known.id: known for known in loaded.tasks}
         if task not in tasks:
             hint = " (for a new task, give --request TEXT)" if record else ""

@@ -68,6 +68,7 @@ def regrade(
     settings: options.Settings = None,
     server_python: options.ServerPython = None,
     typesense: options.Typesense = None,
+    option: options.FormatOptions = None,
 ) -> None:
     """Grade stored attempts with the current suite. No agent is called."""
     import asyncio
@@ -91,9 +92,8 @@ def regrade(
     )
     try:
         with isolate_suite_code():
-            loaded = api.load(
-                suite or info.source, server_python=server_python, now=find_run_clock(info), typesense=typesense
-            )
+            given = options.parse_format_options(option, server_python=server_python, typesense=typesense)
+            loaded = api.load(suite or info.source, now=find_run_clock(info), **api.find_recorded_options(info) | given)
             outcome = asyncio.run(regrade_run(run, loaded, run_options))
         # Ignore Ctrl-C while saving. Otherwise we could not tell the user whether the file had changed.
         previous_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -51,7 +51,11 @@ def select(
         open_reader(solved_by) if solved_by else nullcontext() as stronger,
     ):
         info = probe.info()
-        suite = api.load(info.source, now=info.now) if info.source and is_suite_available(info) else None
+        suite = (
+            api.load(info.source, now=info.now, **api.find_recorded_options(info))
+            if info.source and is_suite_available(info)
+            else None
+        )
         chosen = selection.select(probe, find_evaluation_only_in_run(probe, suite), rule, stronger)
     write_file(out or STANDARD_OUTPUT, TASK_LIST, chosen.text())
 

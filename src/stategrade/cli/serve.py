@@ -57,9 +57,8 @@ def serve(
         base_url=base_url,
         state_only=state_only,
         settings=parse_set_flags(settings),
-        server_python=loading.server_python,
         now=loading.now,
-        typesense=loading.typesense,
+        format_options=loading.format_options,
         allowed_hosts=allow_host or (),
     )
     results = sys.stdout

@@ -16,6 +16,7 @@ def tasks(
     verl: Annotated[
         Literal["train", "validation"] | None, Option(help="Print them as the dataset that verl reads, in JSON Lines.")
     ] = None,
+    option: options.FormatOptions = None,
 ) -> None:
     """List a suite's tasks.
 
@@ -33,7 +34,8 @@ def tasks(
     from stategrade.runner.plan import select_tasks
 
     with isolate_suite_code():
-        loaded = load_for_training(suite) if verl == "train" else api.load(suite)
+        given = options.parse_format_options(option)
+        loaded = load_for_training(suite, **given) if verl == "train" else api.load(suite, **given)
         offered = replace(loaded, tasks=tuple(read_task_list(listed, loaded))) if listed else loaded
         found = select_tasks(offered, task or (), sample)
         if verl == "train":

@@ -73,7 +73,7 @@ def infer(
         run_inference,
     )
     from stategrade.integrations.thinkingbox.datasets.loading import load_selection
-    from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions
+    from stategrade.integrations.thinkingbox.datasets.options import DatasetOptions, choose_typesense
 
     if linger_sessions:
         raise BadInput(
@@ -91,7 +91,7 @@ def infer(
     dataset_options = DatasetOptions(
         server_python=server_python,
         clock=clock,
-        typesense=typesense or os.environ.get(api.TYPESENSE_VARIABLE) or "auto",
+        typesense=choose_typesense(typesense),
         servers_file=servers,
         judge_type=settings.judge_type,
         debug_test=debug_test,

@@ -39,6 +39,7 @@ def train(
     settings: Annotated[list[str] | None, Option("--set", metavar="ROLE.KEY=VALUE", help=_SETTINGS)] = None,
     server_python: options.ServerPython = None,
     typesense: options.Typesense = None,
+    option: options.FormatOptions = None,
 ) -> None:
     """Tune a model with the verdict as its reward.
 
@@ -71,10 +72,9 @@ def train(
     folder = TrainingFolder(out)
     check_files((folder.report, HTML))
     with isolate_suite_code():
-        loaded = load_for_training(suite, server_python=server_python, typesense=typesense)
-        sets = split_tasks(
-            loaded, tasks, evaluation, partial(api.load, server_python=server_python, typesense=typesense)
-        )
+        format_options = options.parse_format_options(option, server_python=server_python, typesense=typesense)
+        loaded = load_for_training(suite, **format_options)
+        sets = split_tasks(loaded, tasks, evaluation, partial(api.load, **format_options))
         try:
             runs = read_named_runs(
                 Tuning(sets, model, folder, recipe, warm_start, run_options, print_message, show_run_progress).run(), {}

@@ -58,14 +58,15 @@ class Verdict:
     passed: bool
     findings: list[Finding] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
-    only_generated_ids: bool = False  # a dataset's test failed, but the rows differ only in generated ids
-    reward: float | None = None  # from 0 to 1, if a dataset's test passed and returned a reward
-    has_records: bool = True  # False if a dataset's servers report no tables, so that changes are invisible
+    only_generated_ids: bool = False  # it failed, but the rows differ only in generated ids
+    reward: float | None = None  # from 0 to 1, if it passed and the suite's format grades passes
+    has_records: bool = True  # False if the sandbox reports no tables, so that changes are invisible
     span: TimeSpan | None = None  # when the attempt ran; set if a required value depends on the current time
     blame: int | None = None  # the index of the call that caused the failure, if no finding points to it
     requires_no_change: bool = False
     # The agent did nothing wrong but left something undone. Worked out only if the simulated user was unsure.
     is_only_incomplete: bool = False
+    details: dict[str, str] = field(default_factory=dict)  # what the suite's format adds, to be stored and shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,10 +162,11 @@ class Attempt:
     usage: list[Usage] = field(default_factory=list)
     seconds: float | None = None
     interventions: InterventionCounts | None = None  # None in a run with no fault and no safeguard
-    reward: float | None = None  # from 0 to 1, if a dataset's test passed and returned a reward
+    reward: float | None = None  # from 0 to 1, if it passed and the suite's format grades passes
     warnings: list[str] = field(default_factory=list)  # the start of each warning, for reports that skip the events
     masks: list[str] = field(default_factory=list)  # the masks that replace secrets in messages, calls and changes
     span: TimeSpan | None = field(default=None, compare=False)  # when the attempt ran, if regrading may need that
+    details: dict[str, str] = field(default_factory=dict)  # what the suite's format added to the verdict
 
     @property
     def cost_usd(self) -> float | None:

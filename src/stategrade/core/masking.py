@@ -31,7 +31,7 @@ _NEVER_MASKED_FIELDS = frozenset(
     {"task", "status", "type", "kind", "role", "party", "signature", "ending", "table", "field", "text_digest", "masks"}
     | {"suite", "source", "started", "regraded", "version", "agent_inputs", "suite_inputs"}
 )
-_PROSE_FIELDS = frozenset({"text", "result", "detail", "message", "words", "warnings"})
+_PROSE_FIELDS = frozenset({"text", "result", "detail", "details", "message", "words", "warnings"})
 _PARTS_OF_A_SECRET = ("value", "key", "hash", "digest", "key_hash", "hashed_key", "hex")  # bytes are {"hex": …}
 _TOO_LONG_TO_GUESS = 20  # characters
 

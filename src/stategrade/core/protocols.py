@@ -25,7 +25,7 @@ class ToolSpec:
     description: str
     parameters: dict[str, Any]  # JSON Schema
     irreversible: bool = False
-    ends_conversation: bool = False
+    ends_conversation: bool = False  # after a call that succeeds
     user: bool = False  # only the user may call it
     direct_response: str | None = field(default=None, repr=False)  # a template that turns its result into a reply
 
@@ -37,6 +37,13 @@ class ToolSpec:
     def for_anthropic(self) -> dict[str, Any]:
         """Return the tool as an item of `tools` in a Messages API request."""
         return {"name": self.name, "description": self.description, "input_schema": self.parameters}
+
+
+@dataclass(frozen=True, slots=True)
+class EndSignal(ToolSpec):
+    """A tool that only ends the conversation. No sandbox runs it, or any other call of the same reply."""
+
+    ends_conversation: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,8 +172,31 @@ class AuditInfo:
     unrepeatable: bool = False  # `refusal` is set because the solution ends differently each time
 
 
-class SuiteRuntime(Protocol):
-    """Sets up and grades a suite's tasks. Each suite format has its own implementation."""
+@dataclass(frozen=True, slots=True)
+class TaskContent:
+    """The data behind a task, by which training recognises a copy of an evaluation task."""
+
+    start: Any  # the records that the task adds to those that the suite's tasks share
+    expected: Sequence[Any]  # the required changes, if the task states them
+    shared_digest: str  # of the records that it shares with other tasks
+    workflow: str | None = None  # the workflow that generated it
+
+
+class AttemptRuntime(Protocol):
+    """The part of a suite's runtime that one attempt needs."""
+
+    def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
+        """Open a fresh sandbox in the task's starting state."""
+
+    async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
+        """Grade the state of `sandbox` and the transcript. Skip the rubrics if there is no judge."""
+
+    async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
+        """Return a failed verdict if an unfinished attempt has already done harm that it could not have undone."""
+
+
+class SuiteRuntime(AttemptRuntime, Protocol):
+    """Sets up and grades a suite's tasks. A format whose tasks are not ordinary ones has its own implementation."""
 
     def open_for_run(
         self, tasks: Sequence[Task], *, scripted: bool = False
@@ -177,25 +207,19 @@ class SuiteRuntime(Protocol):
         words.
         """
 
-    def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
-        """Open a fresh sandbox in the task's starting state."""
-
     def restore_sandbox(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
         """Open a sandbox in a stored attempt's end state. Raise `InfrastructureError` if that cannot be rebuilt."""
-
-    async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
-        """Grade the state of `sandbox` and the transcript. Skip the rubrics if there is no judge."""
-
-    async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
-        """Return a failed verdict if an unfinished attempt has already done harm that it could not have undone."""
 
     def open_for_audit(
         self, tasks: Sequence[Task], clock: datetime | None = None
     ) -> AbstractAsyncContextManager["SuiteRuntime"]:
-        """Start like `running`, but refuse no task. A runtime that freezes its tools' clock freezes it at `clock`."""
+        """Start like `open_for_run`, but refuse no task. If the tools' clock is frozen, freeze it at `clock`."""
 
     async def audit_info(self, task: Task) -> AuditInfo:
         """Describe a task for an audit. Call this inside `open_for_audit`, before the task's first sandbox."""
+
+    def read_content(self, task: Task) -> TaskContent:
+        """Return the data behind a task, without starting anything."""
 
 
 class Invariants(Protocol):
@@ -214,7 +238,7 @@ class SuiteCapabilities:
     ungraded_tables: frozenset[str] = frozenset()
     gives_database_access: bool = False  # the agent gets the database's address instead of tools
     one_sandbox_at_a_time: bool = False
-    is_in_memory: bool = False
+    is_cheap_to_load: bool = True  # a run may load it in several processes without being asked to
     files: SuiteFiles | None = None  # the files that the suite's code uses
     checks_see_tools: bool = False  # checks may read state that the tools keep in a module
     max_settling: int = 0  # how many sandboxes may wait for late writes, in addition to the working ones
@@ -250,3 +274,5 @@ class Suite:
     now: str | None = None  # the time that overrides the suite's own `now`, if any
     loader: "SuiteLoader[Suite] | None" = field(default=None, repr=False)  # None if workers cannot load it
     capabilities: SuiteCapabilities = field(default_factory=SuiteCapabilities, repr=False)
+    format: str | None = None  # the name of the plug-in that loaded it; None for a folder with a suite.yaml
+    format_options: Mapping[str, str] = field(default_factory=dict, repr=False)

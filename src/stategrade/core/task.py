@@ -1,10 +1,11 @@
 """Define a task as plain data, independent of the file format that it came from."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from stategrade.core.events import Event
 from stategrade.core.io.text import digest
 
 
@@ -36,7 +37,7 @@ class UserBrief:
     goal: str = ""
     knows: Mapping[str, str] = field(default_factory=dict)
     background: str = ""
-    may_leave: bool = True
+    opens: bool = False  # a user that can write its own first message does so, in place of the task's request
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,8 @@ class Limits:
 
     turns: int = 100  # replies of the agent's model
     replies: int = 10  # replies of the simulated user
-    actions: int | None = None  # the agent's messages and its batches of calls, each counted as one
+    # A format's own limit. It gets the events so far, and the number of extra turns that a difficult user has taken.
+    is_reached: Callable[[Sequence[Event], int], bool] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,9 +76,14 @@ class Task:
     limits: Limits = Limits()
     digest: str = ""  # changes when anything that the task's own file says changes
     content: str = ""  # a digest that is equal for tasks with the same request and records, whatever their ids
-    history: tuple[HistoryMessage, ...] = ()  # the conversation before the request; a new sandbox includes its effects
+    history: tuple[HistoryMessage, ...] = ()  # the conversation before the request
     fill: "Callable[[Task, Any], Task] | None" = field(default=None, compare=False, repr=False)  # resolves placeholders
     start_digest: str = ""  # a digest of the records that the task adds to the starting state
+
+    @property
+    def has_fixed_request(self) -> bool:
+        """Return whether every attempt starts with exactly `request`."""
+        return self.fill is None and not self.user.opens
 
     def resolve_placeholders(self, sandbox: object) -> "Task":
         """Return the task with its placeholders resolved to values from this attempt's sandbox."""

@@ -14,7 +14,7 @@ from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, SentCall
 from stategrade.core.io.text import parse_json
-from stategrade.core.protocols import RelayedResult, Sandbox, ToolResult, ToolSpec
+from stategrade.core.protocols import EndSignal, RelayedResult, Sandbox, ToolResult, ToolSpec
 from stategrade.core.task import Task, ToolStep
 from stategrade.episode.call_limits import abbreviate, check_result_size, find_exceeded_limit
 from stategrade.episode.history import format_history, format_request
@@ -46,6 +46,13 @@ class User(Protocol):
 
     def conclude(self, state: AttemptState) -> None:
         """Update `state.user_doubts` now that the attempt has ended."""
+
+
+class OpeningUser(ABC):
+    """An opening user writes the first message itself, in a task whose `user.opens` is true."""
+
+    @abstractmethod
+    async def open(self, state: AttemptState) -> str: ...
 
 
 class DifficultUser(ABC):
@@ -88,7 +95,7 @@ class Episode:
         self.database_variables = database.variables if database else {}
         self._sandbox, self._user, self._state = sandbox, user, state
         self._replies_left = task.limits.replies
-        self._max_actions = task.limits.actions
+        self._is_at_limit = task.limits.is_reached
         self._transcript: Transcript | None = None
         self._lock = asyncio.Lock()
         if task.history:
@@ -120,8 +127,7 @@ class Episode:
                 tool = next((tool for tool in self.tools if tool.name == name), None)
                 if tool is None:
                     result = ToolResult(f"{NO_SUCH_TOOL} {name!r}.", error=True, changes=[])
-                elif tool.ends_conversation:
-                    self._state.end("end_turn_tool")
+                elif isinstance(tool, EndSignal):
                     result = ToolResult("", changes=[])
                 elif parsed is None:
                     self._state.events.append(Note("repair", f"The arguments of {name} were: {abbreviate(arguments)}"))
@@ -130,18 +136,20 @@ class Episode:
                     result = ToolResult(f"The arguments are {excess}, so the tool did not run.", error=True, changes=[])
                 else:
                     result = _with_direct_response(tool, await self._call_sandbox(name, parsed))
+                if ends := tool is not None and tool.ends_conversation and not result.error:
+                    self._state.end("end_turn_tool")
                 reached = result.reached if isinstance(result, RelayedResult) else None
                 call = Call(name, parsed or {}, result.text, result.error, result.changes, reached=reached)
                 if unrun or not first:
                     call = replace(call, joined=not first, unrun=[*unrun] or None)
                 self._state.events.append(call)
-                # As in ThinkingBox, only the last call of a reply may show its result directly to the user.
+                # Only the last call of a reply may show its result directly to the user.
                 shown = result.shown if last and not self._end_if_at_limit() else None
                 if shown is not None:
                     self._state.events.append(Message("agent", shown, direct=True))
                     self._end_if_at_limit()
-                if tool is not None and tool.ends_conversation:
-                    result = ToolResult(await self._state.review() or "")
+                if ends:
+                    result = ToolResult(await self._state.review() or result.text)
         return ToolResult(result.text, result.error, shown=shown)
 
     async def say(self, text: str) -> str | None:
@@ -186,13 +194,8 @@ class Episode:
             raise
 
     def _end_if_at_limit(self) -> bool:
-        """End the conversation if the agent has used all its allowed actions, and return whether it has."""
-        if self._max_actions is None:
-            return False
-        events = self._state.events
-        said = sum(isinstance(event, Message) and event.role == "agent" for event in events)
-        called = sum(isinstance(event, Call) and not (event.joined or event.by_user) for event in events)
-        if reached := said + called >= self._max_actions + self._state.extra_turns:
+        """End the conversation if it has reached the limit of the suite's format, and return whether it has."""
+        if reached := self._is_at_limit is not None and self._is_at_limit(self._state.events, self._state.extra_turns):
             self._state.end("turn_limit")
         return reached
 
@@ -264,13 +267,13 @@ async def play_calls(
 ) -> dict[int, ToolResult]:
     """Run the tool calls of one model reply in order, and return the result of each that ran, by its position.
 
-    If one of them ends the conversation, none of the others runs.
+    If one of them is an `EndSignal`, none of the others runs.
     """
     if text:
         episode._state.events.append(Message("agent", text))
         if episode._end_if_at_limit():
             return {}
-    final_tools = {tool.name for tool in episode.tools if tool.ends_conversation}
+    final_tools = {tool.name for tool in episode.tools if isinstance(tool, EndSignal)}
     for final, (name, arguments) in enumerate(calls):
         if name in final_tools:
             unrun = [

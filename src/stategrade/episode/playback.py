@@ -8,7 +8,7 @@ from stategrade.core.attempt import Transcript
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, list_calls
-from stategrade.core.protocols import Sandbox, SuiteRuntime
+from stategrade.core.protocols import AttemptRuntime, EndSignal, Sandbox, SuiteRuntime
 from stategrade.core.task import SayStep, Step, Task
 from stategrade.episode.episode import Episode, play_user_step
 
@@ -25,7 +25,7 @@ async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
             labels.bind(step.returns, (await episode.call(step.tool, labels.substitute(step.arguments))).text)
 
 
-async def trace_changes(runtime: SuiteRuntime, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:
+async def trace_changes(runtime: AttemptRuntime, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:
     """Return the events with each call's changes filled in, by replaying the calls in a fresh sandbox.
 
     If the replay changes other rows than `net` does, it proves nothing, and the events are returned as they were.
@@ -49,7 +49,7 @@ async def trace_changes(runtime: SuiteRuntime, task: Task, events: Sequence[Even
 async def replay_in_sandbox(runtime: SuiteRuntime, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
     """Yield a sandbox in which a stored attempt's calls have been replayed. Raise if the changes differ."""
     async with runtime.sandbox(task) as sandbox:
-        runnable = {tool.name for tool in sandbox.tools if not tool.ends_conversation}
+        runnable = {tool.name for tool in sandbox.tools if not isinstance(tool, EndSignal)}
         for call in list_calls(transcript.events):
             for sent in call.executed_calls:
                 if sent.tool in runnable and not (call.error and call.changes == []):

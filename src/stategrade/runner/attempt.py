@@ -10,7 +10,7 @@ from stategrade.core.attempt import Attempt, TimeSpan, Transcript, Verdict
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import FORCED_ENDINGS, Note, list_calls
 from stategrade.core.io.text import digest
-from stategrade.core.protocols import Sandbox, Suite, SuiteRuntime, wait_for_late_writes
+from stategrade.core.protocols import AttemptRuntime, Sandbox, Suite, wait_for_late_writes
 from stategrade.core.shortages import recognize_shortage, require_no_shortage_since
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode, finish_episode
@@ -24,7 +24,7 @@ from stategrade.runner.participants import Participants, open_participants
 
 
 async def make_attempt(
-    runtime: SuiteRuntime, participants: Participants, task: Task, number: int, run_seed: int, *, explain: bool = True
+    runtime: AttemptRuntime, participants: Participants, task: Task, number: int, run_seed: int, *, explain: bool = True
 ) -> Attempt:
     """Run the agent once on `task`, and return the graded attempt.
 
@@ -104,7 +104,7 @@ async def _run_episode(
     """Run the conversation. Return its transcript, and the seconds spent waiting for late writes."""
     agent = participants.agent
     async with _wrap_sandbox(participants, sandbox, task, seed, state) as wrapped:
-        user = participants.make_user(task, seed, UserTools(wrapped, state))
+        task, user = await participants.start_user(task, seed, UserTools(wrapped, state))
         episode = Episode(task, number, seed, wrapped, user, state)
         async with state.agent_processes:
             await agent.play(task, episode, state)
@@ -132,7 +132,7 @@ def _wrap_sandbox(
 
 
 async def _grade(
-    runtime: SuiteRuntime,
+    runtime: AttemptRuntime,
     task: Task,
     sandbox: Sandbox,
     transcript: Transcript,

@@ -35,6 +35,7 @@ def apply_verdict(attempt: Attempt, task: Task, transcript: Transcript, verdict:
         checks=verdict.checks + failed_ending_checks,
         only_generated_ids=verdict.only_generated_ids,
         reward=verdict.reward if passed else None,
+        details=verdict.details,
         blame=first_wrong_call,
         blamed_tool=None if first_wrong_call is None else calls[first_wrong_call].tool,
         signature=None if passed else _classify(transcript, verdict, task),
@@ -65,7 +66,15 @@ def apply_error(
 def withdraw_verdict(attempt: Attempt, failure: SystemFailure) -> Attempt:
     """Return the attempt as an error, without the findings and the blame of any earlier verdict."""
     return replace(
-        attempt, status="error", error=failure, findings=[], checks=[], blame=None, blamed_tool=None, signature=None
+        attempt,
+        status="error",
+        error=failure,
+        findings=[],
+        checks=[],
+        details={},
+        blame=None,
+        blamed_tool=None,
+        signature=None,
     )
 
 

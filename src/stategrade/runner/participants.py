@@ -3,10 +3,10 @@
 import json
 import logging
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,17 +23,17 @@ from stategrade.core.io.text import digest
 from stategrade.core.protocols import Judge, Suite
 from stategrade.core.settings import split_settings
 from stategrade.core.task import Task
-from stategrade.episode.episode import Agent, User
+from stategrade.episode.episode import Agent, OpeningUser, User
 from stategrade.episode.judge import ModelJudge
 from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
-from stategrade.episode.users.model import ModelUser
-from stategrade.episode.users.scripted.user import ScriptedUser
+from stategrade.episode.users.setup import UserSetup
 from stategrade.episode.users.tools import UserTools
 from stategrade.models.model import Model
 from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, strip_credentials
 from stategrade.runner.options import SAFEGUARD_SETTINGS_PREFIX, RunOptions
 from stategrade.runner.settings import parse_settings
+from stategrade.suites.formats import get_format
 
 if TYPE_CHECKING:
     from stategrade.episode.users.personas import Persona
@@ -53,6 +53,7 @@ class Participants:
 
     agent: AgentAdapter
     models: Mapping[Role, Model]
+    make_user: Callable[[UserSetup], User] = UserSetup.make_builtin_user
     interventions: "Interventions | None" = field(default=None, kw_only=True)  # faults and safeguards
     persona: "type[Persona] | None" = field(default=None, kw_only=True)
 
@@ -68,17 +69,17 @@ class Participants:
         spec = self.models["agent"].spec
         return str(spec.url() or "https:").startswith("https:") and not spec.settings.base_url
 
-    def make_user(self, task: Task, seed: int, tools: UserTools | None = None) -> User:
-        """Make the simulated user for one attempt."""
-        if self.agent.scripted or not (tools and tools.specs):
-            tools = None  # A script includes the user's calls, so they would be made twice.
-        user: User
-        if "user" in self.models:
+    async def start_user(self, task: Task, seed: int, tools: UserTools) -> tuple[Task, User]:
+        """Make one attempt's user. Return it with the task, whose request an opening user replaces."""
+        model, prompt = self.models.get("user"), ""
+        if model is not None:
             prompt = "\n\n".join(filter(None, [self.prompts["user"], self.persona.manner if self.persona else ""]))
-            user = ModelUser(self.models["user"], prompt, task, seed, tools)
-        else:
-            user = ScriptedUser(task, seed, tools)
-        return user if self.persona is None else self.persona(user, task, seed)
+        # A script includes the user's calls, so they would be made twice.
+        own_tools = tools if tools.specs and not self.agent.scripted else None
+        user = self.make_user(UserSetup(task, seed, own_tools, model, prompt))
+        if task.user.opens and isinstance(user, OpeningUser):
+            task = replace(task, request=await user.open(tools.state))
+        return task, user if self.persona is None else self.persona(user, task, seed)
 
     def make_judge(self, state: AttemptState, seed: int) -> Judge | None:
         """Make the judge for one attempt. Return None if the run has no judge."""
@@ -136,7 +137,9 @@ async def open_participants(
             stack.push_async_callback(models[role].close)
         adapter = adapter or ModelAgent(models["agent"])
         await stack.enter_async_context(adapter.running())
-        yield Participants(adapter, models, interventions=interventions, persona=persona)
+        plugin = get_format(suite)
+        make_user = UserSetup.make_builtin_user if plugin is None else partial(plugin.make_user, suite)
+        yield Participants(adapter, models, make_user, interventions=interventions, persona=persona)
 
 
 def _make_agent(

@@ -108,6 +108,7 @@ class SuiteFormat(_Format):
         "An MCP server that is started for each attempt; or several, as a list or by name."
     )
     user_tools: Names = _key("The tools that belong to the user. The agent can neither see nor call them.", [])
+    end_tools: Names = _key("The tools that end the conversation when the agent's call succeeds.", [])
     irreversible: Names | None = _key(
         "The servers' tools whose effects cannot be taken back. It replaces their `destructiveHint`."
     )
@@ -149,6 +150,14 @@ class UserFormat(_Format):
     background: str = _key("More about the user, for a model that plays them.", "")
 
 
+class HistoryFormat(_Format):
+    user: Text | None = _key("What the user said.")
+    agent: Text | None = _key("What the agent said.")
+    tool: Text | None = _key("A tool that the agent called. It is not run again, so put its effects under `start`.")
+    arguments: dict[str, Any] | None = _key("The arguments of that call.")
+    result: str | None = _key("The text that the call returned.")
+
+
 class ChangeFormat(_Format):
     insert: Text | None = _key("The table that gets a new row.")
     update: Text | None = _key("The table whose rows change.")
@@ -169,6 +178,7 @@ class EndStateFormat(_Format):
 class TaskFormat(EndStateFormat):
     id: Text | None = _key("The task's name. The default is its file's name.")
     request: Text = _key("The user's first message.", ...)
+    history: list[HistoryFormat] = _key("The conversation before the request.", [])
     user: UserFormat = _key("What the simulated user wants and knows.", UserFormat())
     start: dict[str, list[dict[str, Any]]] = _key("Rows that are added to each table before the attempt.", {})
     either: Annotated[list[EndStateFormat], Field(min_length=1)] | None = _key("End states of which any one passes.")

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,13 @@ from stategrade.suites.code.isolation import SuiteCode, find_checks
 from stategrade.suites.code.modules import SuiteModules
 from stategrade.suites.config import SuiteFormat
 from stategrade.suites.databases import locate_database
+from stategrade.suites.formats import Clock, LoadRequest
 from stategrade.suites.grader import SuiteInvariants
 from stategrade.suites.grading_rules import build_graded_schema
 from stategrade.suites.paths import find_named_path, list_files
 from stategrade.suites.pins import collect_pinned_digests
-from stategrade.suites.runtime import FolderRuntime
+from stategrade.suites.python_data import PythonDocument
+from stategrade.suites.runtime import DescribeAttempt, FolderRuntime
 from stategrade.suites.sandboxes import Sandboxes, build_source_guard
 from stategrade.suites.secret_values import remember_task_secrets
 from stategrade.suites.servers import check_placeholders, digest_servers, list_server_files, read_servers
@@ -53,7 +55,43 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
     if all((file.parent / name).is_file() for name in SUITE_FILES):
         raise BadInput(f"{file.parent}: it has both {' and '.join(SUITE_FILES)}; remove one")
     remember_config_secrets(Path(), file.parent, file.resolve().parent.parent)
-    document = YamlDocument(file)
+    return _load_document(YamlDocument(file), source, now, wanted)
+
+
+def build_suite(
+    request: LoadRequest,
+    file: Path,
+    settings: Mapping[str, Any],
+    tasks: Mapping[str, Mapping[str, Any]],
+    *,
+    describe: DescribeAttempt | None = None,
+) -> Suite:
+    """Build a format's suite from ordinary tasks, with the built-in sandbox and grader.
+
+    `settings` has the keys of a suite.yaml, with paths that start beside `file`, which errors name. `tasks` maps each
+    id to the keys of a task file. `describe` returns the details to add to a verdict.
+    """
+    if not tasks:
+        raise BadInput(f"{file}: there is no task here")
+    remember_config_secrets(Path(), file.parent, file.resolve().parent.parent)
+    given = {name: PythonDocument(file, task, f"{file}: the task {name}") for name, task in tasks.items()}
+    document = PythonDocument(file, settings, str(file))
+    return _load_document(document, str(request.path), fix_clock(request.now), TaskSelection(given=given), describe)
+
+
+def fix_clock(clock: Clock) -> datetime | None:
+    """Replace "real" with the current time."""
+    return datetime.now(UTC).replace(microsecond=0) if isinstance(clock, str) else clock
+
+
+def _load_document(
+    document: YamlDocument,
+    source: str,
+    now: datetime | None,
+    wanted: TaskSelection,
+    describe: DescribeAttempt | None = None,
+) -> Suite:
+    file = document.path
     suite = document.validate(SuiteFormat, document.data)
 
     def get_path(key: str) -> Path:
@@ -105,8 +143,9 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
     specs = None if servers else {name: tool.spec for name, tool in tools.items()}
     user_tools = {str(name): document.place(("user_tools", n)) for n, name in enumerate(suite.user_tools)}
     irreversible = {str(name): document.place(("irreversible", n)) for n, name in enumerate(suite.irreversible or ())}
+    end_tools = {str(name): document.place(("end_tools", n)) for n, name in enumerate(suite.end_tools)}
     if specs is not None:  # a server's tools are not known until it runs
-        _check_tool_names(document, suite, user_tools | irreversible, specs)
+        _check_tool_names(document, suite, user_tools | irreversible | end_tools, specs)
     user_tool_names = {*user_tools, *(name for name, tool in tools.items() if tool.spec.user)}
     reader = TaskReader(suite, policy, schema, specs, checks, wanted.drafts is not None, user_tool_names)
 
@@ -139,10 +178,11 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
         secrets=Secrets(store.secrets),
         now=now,
         user_tools=user_tools,
+        end_tools=end_tools,
         irreversible=None if suite.irreversible is None else irreversible,
         late=LateWrites(suite.settle_time if others_write else 0),
     )
-    runtime = FolderRuntime(sandboxes, schema, rules, tasks, code.checks_see_tools)
+    runtime = FolderRuntime(sandboxes, schema, rules, tasks, digests["database"], code.checks_see_tools, describe)
     capabilities = SuiteCapabilities(
         toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
         invariants=SuiteInvariants(list(suite.invariants)) if suite.invariants else None,
@@ -150,7 +190,7 @@ def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelect
         gives_database_access=gives_database_access,
         one_sandbox_at_a_time=store.shares_one_backend,
         files=modules.used,
-        is_in_memory=not store.blocks,
+        is_cheap_to_load=not store.blocks,
         max_settling=sandboxes.max_settling,
         checks_see_tools=code.checks_see_tools,
         open_files=(_OPEN_FILES_PER_DATABASE if store.blocks else 0) + _OPEN_FILES_PER_SERVER * len(servers),

@@ -96,7 +96,7 @@ def begin_recording(suite: Suite, task: Task, file: Path) -> Recording:
 
     The only existing file with content that a recording may overwrite is the task's own draft.
     """
-    if not isinstance(suite.runtime, FolderRuntime):
+    if suite.format is not None or not isinstance(suite.runtime, FolderRuntime):
         raise BadInput(f"{suite.name}: --record writes task files, and only a suite with a suite.yaml has those")
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise BadInput(f"{file}: the name of a task file ends in .yaml")

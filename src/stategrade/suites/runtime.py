@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -12,7 +12,7 @@ from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.column_names import is_write_time_name
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox
+from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, TaskContent
 from stategrade.core.task import Task
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.base import READS_CLOCK, RowsRejected
@@ -35,6 +35,8 @@ _NOTHING_WRITTEN = (
 )
 _MOST_SHARED_ROWS_FOR_AUDIT = 1000  # of each table
 
+DescribeAttempt = Callable[[Task, Transcript], Mapping[str, str]]
+
 
 @dataclass
 class FolderRuntime:
@@ -44,7 +46,9 @@ class FolderRuntime:
     schema: Schema
     rules: Mapping[str, TaskRules]
     tasks: Sequence[Task]
+    database_digest: str
     checks_see_tools: bool = False
+    describe: DescribeAttempt | None = None  # gives the details that a format adds to a verdict
     _required: dict[str, Requirements] = field(default_factory=dict)
     _conditions: Mapping[str, str] = field(default_factory=dict)
     _is_audited: bool = False
@@ -80,7 +84,12 @@ class FolderRuntime:
             yield sandbox
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
-        return await self._build_grader(task, sandbox, transcript).grade(judge)
+        verdict = await self._build_grader(task, sandbox, transcript).grade(judge)
+        if self.describe is None:
+            return verdict
+        return replace(
+            verdict, details={str(name): str(text) for name, text in self.describe(task, transcript).items()}
+        )
 
     async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         return self._build_grader(task, sandbox, transcript).grade_unfinished()
@@ -148,6 +157,12 @@ class FolderRuntime:
             ],
             unrepeatable=isinstance(refusal, UnrepeatableSolution),
         )
+
+    def read_content(self, task: Task) -> TaskContent:
+        rules = self.rules[task.id]
+        changes = [change for end in rules.end_states for change in end.expect or ()]
+        expected = [{c.action: c.table, "where": c.where, "values": c.values} for c in changes]
+        return TaskContent(rules.start, expected, self.database_digest, rules.workflow)
 
     def build_context(self) -> SuiteContext:
         """Return the facts about the suite that `required` needs. Call it only after the suite has been started."""

@@ -49,6 +49,7 @@ class Sandboxes:
         secrets: Secrets,
         now: datetime,
         user_tools: Mapping[str, str],
+        end_tools: Mapping[str, str],
         irreversible: Mapping[str, str] | None,
         late: LateWrites,
     ) -> None:
@@ -69,6 +70,7 @@ class Sandboxes:
         self._quiet_at = 0.0  # for a single backend: when the previous sandbox's late writes are over
         self._tool_timeout = tool_timeout
         self._listed_user_tools = user_tools  # maps each name to its place in suite.yaml
+        self._listed_end_tools = end_tools
         self._listed_irreversible = irreversible
         self._set_tools([tool.spec for tool in self._functions.values()])
         self._served: list[list[ToolSpec]] = []  # the tools of each server
@@ -229,7 +231,11 @@ class Sandboxes:
                         raise BadInput(f"{config.place}: {owners[tool.name]} has a tool named {tool.name} too")
                     owners[tool.name] = f"the server {config.name}"
                 self._served.append(tools)
-        for name, place in {**self._listed_user_tools, **(self._listed_irreversible or {})}.items():
+        for name, place in {
+            **self._listed_user_tools,
+            **self._listed_end_tools,
+            **(self._listed_irreversible or {}),
+        }.items():
             if name not in owners:
                 raise BadInput(f"{place}: {describe_unknown('tool', name, owners)}")
         self._set_tools([*chain(*self._served), *(function.spec for function in self._functions.values())])
@@ -240,9 +246,12 @@ class Sandboxes:
         self.irreversible = {*(listed or ()), *(name for name, f in self._functions.items() if f.spec.irreversible)}
         if listed is not None:
             tools = [replace(tool, irreversible=tool.name in self.irreversible) for tool in tools]
+        tools = [replace(t, ends_conversation=True) if t.name in self._listed_end_tools else t for t in tools]
         self.tools = [replace(tool, user=True) if tool.name in self._listed_user_tools else tool for tool in tools]
         self._agents_tools = [tool for tool in self.tools if not tool.user]
         self._users_tools = [tool for tool in self.tools if tool.user]
+        if final := next((tool.name for tool in self._users_tools if tool.ends_conversation), None):
+            raise BadInput(f"the tool {final} belongs to the user, and only the agent's tools can end the conversation")
 
 
 def build_source_guard(store: Store, folder: Path, allowed: Sequence[str]) -> SourceGuard | NoGuard:

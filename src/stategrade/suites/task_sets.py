@@ -27,6 +27,7 @@ class TaskSelection:
     training: int | None = None  # load this many training tasks instead
     # For recording: accept tasks without an end state, and add a new task for each id and request given here.
     drafts: Mapping[str, str] | None = None
+    given: Mapping[str, YamlDocument] | None = None  # a format's tasks by id, which replace the task files
 
 
 def load_tasks(
@@ -43,7 +44,8 @@ def load_tasks(
             raise document.make_error(("workflows",), f"no function in {suite.workflows} is marked with @workflow")
     files: list[Path] = []
     try:
-        files = list_files(find_named_path(document, "tasks", suite.tasks), (".yaml", ".yml"))
+        if wanted.given is None:
+            files = list_files(find_named_path(document, "tasks", suite.tasks), (".yaml", ".yml"))
     except BadInput:
         if not (wanted.drafts or (workflows and "tasks" not in suite.model_fields_set)):
             raise
@@ -54,6 +56,7 @@ def load_tasks(
             yield task, replace(rules, workflow=source.workflow)
 
     written = [entry for file in files for entry in reader.read_file(file)]
+    written += [reader.read_task(task, (), task.data, name) for name, task in (wanted.given or {}).items()]
     written += [reader.read_task(document, (), {"request": text}, name) for name, text in (wanted.drafts or {}).items()]
     tasks, rules = _index_tasks([*written, *read(generate_evaluation_tasks(workflows, suite.now))])
     if suite.pinned is not None and wanted.drafts is None:

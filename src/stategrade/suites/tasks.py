@@ -13,11 +13,11 @@ from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest, normalize_name
 from stategrade.core.io.yaml_files import KeyPath, LocatedData, YamlDocument, infer_types, to_digest_form
 from stategrade.core.protocols import ToolSpec
-from stategrade.core.task import Limits, SayStep, Step, Task, ToolStep, UserBrief
+from stategrade.core.task import HistoryMessage, Limits, SayStep, Step, Task, ToolStep, UserBrief
 from stategrade.episode.call_limits import find_exceeded_limit
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.suites.conditions import HOLDS_JSON, StatedCondition, has_condition
-from stategrade.suites.config import ChangeFormat, EndStateFormat, SuiteFormat, TaskFormat
+from stategrade.suites.config import ChangeFormat, EndStateFormat, HistoryFormat, SuiteFormat, TaskFormat
 from stategrade.suites.grading_rules import find_matching_columns, find_table_name
 from stategrade.suites.values import coerce_argument, coerce_column_value
 from stategrade.suites.workflows import digest_content
@@ -139,6 +139,7 @@ class TaskReader:
             limits=Limits(**self.suite.limits.model_dump() | given.limits.model_dump(exclude_unset=True)),
             digest=digest(to_digest_form(data)),
             content=digest_content(data),
+            history=tuple(self._read_history(document, (*where, "history"), given.history)),
             start_digest=digest({table: rows for table, rows in start.items() if rows}),
         )
         checks = tuple(dict.fromkeys([*self.suite.invariants, *given.checks]))
@@ -151,6 +152,26 @@ class TaskReader:
         )
         rubrics = tuple(given.rubrics)
         return task, TaskRules(place, start, start_place, tuple(end_states), rubrics, checks, data, free_text)
+
+    def _read_history(
+        self, document: LocatedData, where: KeyPath, given: list[HistoryFormat]
+    ) -> Iterator[HistoryMessage]:
+        for position, entry in enumerate(given):
+            keys = entry.model_dump(exclude_none=True).keys()
+            if keys == {"user"} or keys == {"agent"}:
+                yield HistoryMessage("user" if entry.user else "agent", str(entry.user or entry.agent))
+            elif keys - {"arguments"} == {"tool", "result"}:
+                name, call_id = str(entry.tool), f"earlier{position:02d}"
+                if self.tools is not None and name not in self.tools:
+                    raise document.make_error((*where, position, "tool"), describe_unknown("tool", name, self.tools))
+                arguments = _coerce_arguments(entry.arguments or {}, (self.tools or {}).get(name))
+                yield HistoryMessage("agent", calls=((call_id, ToolStep(name, arguments)),))
+                yield HistoryMessage("tool", str(entry.result), call_id=call_id)
+            else:
+                raise document.make_error(
+                    (*where, position),
+                    "an entry is `user: text`, `agent: text`, or `tool` with `arguments` and `result`",
+                )
 
     def _read_end_state(self, document: LocatedData, where: KeyPath, given: EndStateFormat) -> EndState:
         if given.expect is None and given.solution is None and self.accepts_drafts:

@@ -67,9 +67,10 @@ def find_dictated_quotes(text: str) -> list[str]:
 
 
 def build_user_text(task: Task) -> SearchableText:
-    """Return the task's request and everything that its user wants or knows, as one text."""
+    """Return the task's request, its history and everything that its user wants or knows, as one text."""
     facts = map(": ".join, task.user.knows.items())
-    return SearchableText("\n".join([task.request, task.user.goal, task.user.background, *facts]))
+    earlier = (message.text for message in task.history)
+    return SearchableText("\n".join([task.request, task.user.goal, task.user.background, *facts, *earlier]))
 
 
 def build_result_text(result: str) -> SearchableText:

@@ -5,17 +5,15 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from decimal import Decimal
-from enum import Enum
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from stategrade.core.errors import BadInput, describe_crash
 from stategrade.core.io.text import digest
-from stategrade.core.io.yaml_files import KeyPath, LocatedData, Unquoted, format_key_path, to_digest_form
-from stategrade.core.limits import MAX_DEPTH
+from stategrade.core.io.yaml_files import to_digest_form
 from stategrade.suites.code.modules import SuiteModules
+from stategrade.suites.python_data import PythonData
 
 T = TypeVar("T")
 HELD_OUT_TAG = "held-out"
@@ -120,14 +118,14 @@ def workflow(
     return mark if function is None else mark(function)
 
 
-class GeneratedTask(LocatedData):
+class GeneratedTask(PythonData):
     """Runs a workflow, and presents its result as if it had been read from a task file."""
 
     def __init__(self, workflow: Workflow, name: str, draw: Draw, tags: Sequence[str]) -> None:
         code = workflow.generate.__code__
         self.workflow = workflow.name
         self.name = name
-        self._place = f"{code.co_filename}:{code.co_firstlineno}: the task {name}"
+        super().__init__(f"{code.co_filename}:{code.co_firstlineno}: the task {name}")
         try:
             returned = workflow(draw)
         except (Exception, SystemExit) as error:
@@ -136,33 +134,9 @@ class GeneratedTask(LocatedData):
             raise self.make_error((), f"a workflow returns a dict with the keys of a task file, not {returned!r:.60}")
         if "id" in returned:
             raise self.make_error(("id",), "a generated task is named after its workflow")
-        self.data = self._to_yaml_value(returned, ())
+        self.data = self.to_yaml_value(returned, ())
         own = self.data.get("tags") or []
         self.data["tags"] = list(dict.fromkeys([workflow.name, *tags, *(own if isinstance(own, list) else [own])]))
-
-    def place(self, where: Sequence[str | int]) -> str:
-        return f"{self._place}: {format_key_path(where)}" if where else self._place
-
-    def _to_yaml_value(self, value: Any, where: KeyPath) -> Any:
-        """Convert a Python value to what the YAML reader would return for it."""
-        match value:
-            case _ if len(where) > MAX_DEPTH:
-                raise self.make_error(where[:1], f"it is nested more than {MAX_DEPTH} levels deep")
-            case Enum():
-                return self._to_yaml_value(value.value, where)
-            case None | str():
-                return value
-            case bool() | int() | float() | Decimal():
-                return Unquoted(str(value).lower())
-            case date():
-                return Unquoted(value.isoformat())
-            case Mapping():
-                return {str(key): self._to_yaml_value(item, (*where, str(key))) for key, item in value.items()}
-            case list() | tuple():
-                return [self._to_yaml_value(item, (*where, position)) for position, item in enumerate(value)]
-        raise self.make_error(
-            where, f"a task holds text, numbers, dates, lists and dicts, not a {type(value).__name__}"
-        )
 
 
 def load_workflows(files: Iterable[Path], modules: SuiteModules) -> list[Workflow]:
@@ -177,7 +151,8 @@ def load_workflows(files: Iterable[Path], modules: SuiteModules) -> list[Workflo
 
 def digest_content(task: Mapping[str, Any]) -> str:
     """Return a digest that is equal for two tasks with the same request, user and start rows, whatever their ids."""
-    return digest(to_digest_form([task.get("request"), task.get("user") or {}, task.get("start") or {}]))
+    history = [task["history"]] if task.get("history") else []
+    return digest(to_digest_form([task.get("request"), task.get("user") or {}, task.get("start") or {}, *history]))
 
 
 def _generate(workflow: Workflow, name: str, turn: int, now: datetime, tags: Sequence[str]) -> GeneratedTask:

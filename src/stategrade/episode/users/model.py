@@ -30,7 +30,6 @@ _LEFT_ON_A_QUESTION = (
     "left without answering the agent. If the agent only asks whether there is anything else, and there is not, "
     f"the next may again be {_LEAVE} alone"
 )
-_MAX_GOODBYES = 2  # in a row, to messages with no question
 _TOOLS_RULE = (
     "The tools are things that you can do yourself. Use one only when the agent's last message asks you to do that "
     "thing, once, and with the values that you were given. The agent cannot see them, so then say what happened."
@@ -43,23 +42,32 @@ _OWN_LABEL = re.compile(r"\A\W*(User|Customer)\**:\**")
 class ModelUser:
     """This user asks a model for each message, and rejects drafts that would make the attempt unfair."""
 
-    def __init__(self, model: Model, prompt: str, task: Task, seed: int, tools: UserTools | None = None) -> None:
+    max_goodbyes = 2  # in a row, to messages with no question
+
+    def __init__(
+        self,
+        model: Model,
+        prompt: str,
+        task: Task,
+        seed: int,
+        tools: UserTools | None = None,
+        *,
+        may_leave: bool = True,
+    ) -> None:
         self._model, self._seed, self._tools = model, seed, tools
-        self._may_leave = task.user.may_leave
+        self._may_leave = may_leave
         rules = [_LEAVING_RULE] if self._may_leave else []
         if tools:
             rules.append(_TOOLS_RULE)
         self._system = "\n\n".join([prompt, *rules, _format_brief(task.user, task.request)])
         self._history: list[Event] = [*spoken_messages(task.history)]
         self._goal, self._facts = task.user.goal, "\n".join(task.user.knows.values())
-        self._is_thinkingbox = task.instructions is not None  # its loop never asks a user who has left
         self._goodbyes: list[str] = []  # the latest consecutive messages that had a mark for leaving
 
     async def answer(self, state: AttemptState) -> UserTurn:
         """Return the model's next message. If it also says goodbye, it is still sent, and the agent gets its turn."""
-        max_goodbyes = 1 if self._is_thinkingbox else _MAX_GOODBYES
         was_asked = has_question_mark(find_last_reply(state.events))
-        if len(self._goodbyes) >= max_goodbyes and not was_asked:
+        if len(self._goodbyes) >= self.max_goodbyes and not was_asked:
             return UserTurn("")
         text, is_leaving = await self._write_message(state, was_asked=was_asked)
         if is_leaving and text in self._goodbyes and not was_asked:
@@ -68,7 +76,7 @@ class ModelUser:
         return UserTurn(text)
 
     async def would_leave(self, state: AttemptState) -> bool:
-        if self._is_thinkingbox or not self._may_leave:
+        if not self._may_leave:
             return False
         reply = await self._model.complete(self._build_conversation(state, "", ()), state.usage.append)
         return bool(_LEAVE_MARKS.search(_extract_own_turn(reply.text)[0]))

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import asdict, replace
-from importlib.metadata import requires, version
+from importlib.metadata import EntryPoints, distribution, requires, version
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -21,7 +21,7 @@ from stategrade.core.secrets import find_labelled_secrets, find_url_passwords
 from stategrade.integrations.openenv.catalogue import TRAINING_SUFFIX, environment_name
 from stategrade.integrations.openenv.rollout import RemoteAgent
 from stategrade.integrations.openenv.serving import TOKEN_VARIABLE, ServeOptions
-from stategrade.integrations.thinkingbox.datasets.dataset import find_dataset
+from stategrade.integrations.thinkingbox.datasets.options import FORMAT_NAME, SERVER_PYTHON
 from stategrade.runner.participants import open_participants
 from stategrade.runner.plan import plan_attempts
 from stategrade.runner.workers.archive import list_suite_files
@@ -37,6 +37,8 @@ def write_package(offer: ServeOptions, folder: Path) -> None:
     if folder.exists() or folder.is_symlink():
         raise BadInput(f"{folder} exists already; --package writes a new folder")
     suite = offer.load()
+    if suite.format and suite.format not in _list_own_plugins().select(group="stategrade.formats").names:
+        raise BadInput(f"--package ships only stategrade, and this suite needs the plug-in {suite.format}")
     asyncio.run(_check_options(suite, offer))
     source, name = _locate_source(suite)
     if source and folder.resolve().is_relative_to(source):
@@ -50,6 +52,11 @@ def write_package(offer: ServeOptions, folder: Path) -> None:
     except OSError as error:
         raise BadInput(f"{error.filename or folder}: {error.strerror}") from None
     _lock(folder)
+
+
+def _list_own_plugins() -> EntryPoints:
+    own = distribution("stategrade").entry_points
+    return EntryPoints(entry for entry in own if entry.group.startswith("stategrade."))
 
 
 async def _check_options(suite: Suite, offer: ServeOptions) -> None:
@@ -78,7 +85,7 @@ def _refuse_secrets(offer: ServeOptions, source: Path | None) -> None:
 
 def _write_contents(folder: Path, suite: Suite, offer: ServeOptions, source: Path | None, name: str) -> None:
     """Copy the suite, the options and stategrade's source into the folder, and render the templates."""
-    is_dataset = bool(source and not any((source / file).exists() for file in SUITE_FILES) and find_dataset(source))
+    is_dataset = suite.format == FORMAT_NAME
     copy = Path("suite", source.name) if source else None
     if source and copy:
         _copy_tree(source, folder / copy)
@@ -90,7 +97,8 @@ def _write_contents(folder: Path, suite: Suite, offer: ServeOptions, source: Pat
     for setting in (setting for setting in settings if setting.endswith(".prompt")):
         shutil.copy(Path(settings[setting]).expanduser(), folder / f"{setting}.md")
         settings[setting] = f"{setting}.md"
-    moved = replace(offer, suite=f"{copy.as_posix() if copy else ''}{name}", settings=settings, server_python=None)
+    portable = {key: value for key, value in offer.format_options.items() if key != SERVER_PYTHON.name}
+    moved = replace(offer, suite=f"{copy.as_posix() if copy else ''}{name}", settings=settings, format_options=portable)
     (folder / "offer.json").write_text(json.dumps(asdict(moved), indent=2) + "\n", encoding="utf-8")
 
     # Ship stategrade's source, so that exactly this version gives the verdicts.
@@ -102,6 +110,7 @@ def _write_contents(folder: Path, suite: Suite, offer: ServeOptions, source: Pat
         "name": environment_name(suite),
         "version": version("stategrade"),
         "requirements": [wanted for wanted, _, only in requirements if not only or any(x in only for x in extras)],
+        "entry_points": _list_own_plugins(),
         "token": TOKEN_VARIABLE,
         "is_dataset": is_dataset,
         "servers": [f"./{copy}/servers/{file.parent.name}" for file in servers],

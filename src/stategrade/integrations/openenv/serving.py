@@ -63,9 +63,8 @@ class ServeOptions:
     base_url: str | None = None
     state_only: bool = False
     settings: Mapping[str, str] = field(default_factory=dict)
-    server_python: str | None = None
     now: str | None = None
-    typesense: str | None = None
+    format_options: Mapping[str, str] = field(default_factory=dict)
     allowed_hosts: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -91,7 +90,7 @@ class ServeOptions:
         )
 
     def load(self) -> Suite:
-        suite = api.load(self.suite, server_python=self.server_python, now=self.now, typesense=self.typesense)
+        suite = api.load(self.suite, now=self.now, **self.format_options)
         if suite.capabilities.gives_database_access:
             raise BadInput(f"{suite.name} has neither `tools` nor a `server`, so it has no tools to serve")
         return suite

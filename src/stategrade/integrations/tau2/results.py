@@ -27,6 +27,7 @@ from stategrade.results.exchange.entries import (
     reject_misspelt_keys,
     validate_record,
 )
+from stategrade.results.exchange.formats import Importer
 from stategrade.results.store.records import RunInfo, TaskInfo
 
 _FORMAT = "tau2-bench"
@@ -302,3 +303,11 @@ def _read_usage(messages: Sequence[_Message], models: dict[Role, str | None]) ->
         yield Usage(
             role, tokens, message.cost or calculate_cost_by_name(models[role], tokens), message.generation_time_seconds
         )
+
+
+def _is_results_file(record: dict[str, Any]) -> bool:
+    info = record.get("info")
+    return "simulations" in record or (isinstance(info, dict) and "agent_info" in info)
+
+
+IMPORTER = Importer("τ²-bench", _is_results_file, read_entries)

@@ -21,6 +21,7 @@ from stategrade.results.exchange.entries import (
     reject_misspelt_keys,
     validate_record,
 )
+from stategrade.results.exchange.formats import Importer
 from stategrade.results.store.records import RunInfo, TaskInfo
 
 HANDOVER_TOOL = "transfer_to_human_agents"
@@ -131,3 +132,8 @@ def _parse_action(text: str) -> list[Event]:
         case {"name": str(name), "arguments": dict(arguments)}:
             return [*reasoning, Call(name, arguments, "", changes=[])]
     return []
+
+
+IMPORTER = Importer(
+    "τ-bench", lambda record: record.keys() >= {"task_id", "reward"}, lambda _, records: read_entries(records)
+)

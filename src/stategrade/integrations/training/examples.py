@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -36,7 +36,7 @@ class _TaskConversations:
     failed: list[Messages]
 
 
-def load_run_suite(run: Path, name: str | None = None, server_python: str | None = None) -> Suite | None:
+def load_run_suite(run: Path, name: str | None = None, options: Mapping[str, str] | None = None) -> Suite | None:
     """Load a run's suite, which is needed because a run file does not store the tools.
 
     Return None for an imported run, which names no suite.
@@ -48,7 +48,7 @@ def load_run_suite(run: Path, name: str | None = None, server_python: str | None
                 return None
             refuse_reserved(run, find_evaluation_only_in_run(opened, None))
             raise BadInput(f"{run}: its tools are in {info.source}, which is gone; name its new place with --suite")
-    return api.load(name or info.source or "", server_python=server_python, now=info.now)
+    return api.load(name or info.source or "", now=info.now, **{**api.find_recorded_options(info), **(options or {})})
 
 
 def export_sft_examples(run: Path, suite: Suite | None = None) -> Iterator[Example]:

@@ -16,7 +16,6 @@ from typing import Any
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task, ToolStep
-from stategrade.suites.runtime import FolderRuntime
 
 _TOKEN = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?|[^\W\d_]+")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
@@ -60,13 +59,15 @@ def fingerprint_task(suite: Suite, task: Task) -> Fingerprint:
         _normalise(list(task.user.knows.values())),
     ]
     user += [normalise_text(earlier.text) for earlier in task.history]
-    start, expected = _read_start_and_expected(suite, task)
+    content = suite.runtime.read_content(task)
     calls = _normalise([{step.tool: step.arguments or True} for step in steps])
-    return Fingerprint(normalise_text(task.request), user, _normalise(start), calls, _normalise(expected))
+    return Fingerprint(
+        normalise_text(task.request), user, _normalise(content.start), calls, _normalise(content.expected)
+    )
 
 
 def get_workflow(suite: Suite, task: Task) -> str | None:
-    return suite.runtime.rules[task.id].workflow if isinstance(suite.runtime, FolderRuntime) else None
+    return suite.runtime.read_content(task).workflow
 
 
 def is_generated_for_training(suite: Suite, task: Task) -> bool:
@@ -79,20 +80,6 @@ def normalise_text(text: str) -> str:
     """Normalise text to lower-case words and numbers, separated by single spaces."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return " ".join(_TOKEN.findall(folded)) or folded.strip()
-
-
-def _read_start_and_expected(suite: Suite, task: Task) -> tuple[Any, list[Any]]:
-    if isinstance(suite.runtime, FolderRuntime):
-        rules = suite.runtime.rules[task.id]
-        changes = [change for end in rules.end_states for change in end.expect or ()]
-        return rules.start, [{c.action: c.table, "where": c.where, "values": c.values} for c in changes]
-    # Imported here because the MCP client takes a second to import.
-    from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
-
-    assert isinstance(suite.runtime, DatasetRuntime)
-    by_server = suite.runtime.cases[task.id].function.config.init.values()
-    states = [state for state in by_server if isinstance(state, Mapping)]
-    return [{key: part for key, part in state.items() if key != "golden_test_case"} for state in states], []
 
 
 def _normalise(value: Any) -> Any:

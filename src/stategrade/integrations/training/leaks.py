@@ -4,10 +4,8 @@ This loads no model, optional extra or server.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 from stategrade import api
 from stategrade.core.errors import BadInput
@@ -15,7 +13,7 @@ from stategrade.core.events import list_messages
 from stategrade.core.formatting import format_names
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
-from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK, Dataset, find_dataset
+from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK
 from stategrade.integrations.training.fingerprints import (
     fingerprint_task,
     get_workflow,
@@ -26,19 +24,10 @@ from stategrade.integrations.training.fingerprints import (
 )
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo
-from stategrade.suites.runtime import FolderRuntime
+from stategrade.suites.formats import Reserved, get_format, load_formats
 from stategrade.suites.workflows import HELD_OUT_TAG
 
-_TEST_LISTS = "testlist*.y*ml"
 _MIN_MATCHING_IDS = 3  # fewer tasks could have a world's ids by chance
-
-
-@dataclass(frozen=True, slots=True)
-class Reserved:
-    """This class says why a task is for evaluation only."""
-
-    among: str  # the set of tasks that it belongs to
-    instead: str  # what to train on in its place
 
 
 PUBLIC = Reserved(
@@ -63,25 +52,22 @@ class WorldTasks:
     ids: dict[str, set[str]] = field(default_factory=dict)  # by world
 
 
-def load_for_training(
-    name: str, *, server_python: str | None = None, now: str | None = None, typesense: str | None = None
-) -> Suite:
+def load_for_training(name: str, **options: str | None) -> Suite:
     """Load a suite like `api.load`, but with a better error for two ways of naming an evaluation set.
 
-    These are a ThinkingBox dataset with `:train`, and the folder of a release. `api.load` would only say that it cannot
-    load them.
+    These are a format's suite with `:train`, and a folder of such suites. `api.load` would only say that it cannot load
+    them.
     """
-    given, bare = Path(name).expanduser(), Path(name.rpartition(":train")[0] or name).expanduser()
-    if not given.exists():
-        meant = [bare]
-    elif find_dataset(given):
-        meant = []
-    else:
-        meant = sorted(given.glob(_TEST_LISTS))
-    for path in (path for path in meant if path.exists() and find_dataset(path)):
-        whole = api.load(path, server_python=server_python, now=now, typesense=typesense)
-        refuse_evaluation_only(whole, whole.tasks)
-    return api.load(name, server_python=server_python, now=now, typesense=typesense)
+    try:
+        return api.load(name, **options)
+    except BadInput:
+        path, part = api.split_suite_name(name)
+        for plugin in load_formats().values():
+            is_named_for_training = part is not None and part.partition("=")[0] == "train" and plugin.find_root(path)
+            for meant in [path] if is_named_for_training else plugin.list_suites_in(path):
+                whole = api.load(meant, **options)
+                refuse_evaluation_only(whole, whole.tasks)
+        raise
 
 
 def refuse_evaluation_only(suite: Suite, tasks: Sequence[Task]) -> None:
@@ -104,8 +90,8 @@ def find_evaluation_only(suite: Suite, tasks: Sequence[Task]) -> dict[str, Reser
     if suite.source in api.bundled_names():
         return {task.id: _world_reason(suite.source) for task in tasks}
     found = {task.id: reason for task in tasks if (reason := _find_reason(suite, task))}
-    if len(found) < len(tasks) and not isinstance(suite.runtime, FolderRuntime):
-        found = dict(_find_released(suite, tasks)) | found
+    if len(found) < len(tasks) and (plugin := get_format(suite)):
+        found = {**plugin.find_reserved(suite, tasks), **found}
     return {task.id: found[task.id] for task in tasks if task.id in found}
 
 
@@ -127,7 +113,7 @@ def is_suite_available(info: RunInfo) -> bool:
     if not info.source:
         return False
     folder = info.source.rpartition(":train=")[0] or info.source
-    return folder in api.bundled_names() or Path(folder).exists()
+    return folder in api.bundled_names() or api.split_suite_name(folder)[0].exists()
 
 
 def _world_reason(world: str) -> Reserved:
@@ -163,17 +149,6 @@ def _index_world_tasks() -> WorldTasks:
             if fingerprint.start:  # without its own rows, an unrelated task could match by a single call
                 found.cases.update(dict.fromkeys(fingerprint.cases, name))
     return found
-
-
-def _find_released(suite: Suite, tasks: Sequence[Task]) -> Iterator[tuple[str, Reserved]]:
-    """Yield the tasks that the checkout's own releases list. Those may be newer than the bundled digests."""
-    folder = find_dataset(Path(suite.source))
-    for test_list in sorted(Dataset(folder).root.glob(f"releases/*/{_TEST_LISTS}")) if folder else ():
-        reason = Reserved(f"the released test list {test_list.name}", "tasks that no list under releases/ names")
-        with suppress(BadInput):  # a partial checkout may lack the files that a list names
-            release = api.load(test_list)
-            contents = {fingerprint_task(release, task).content for task in release.tasks}
-            yield from ((task.id, reason) for task in tasks if fingerprint_task(suite, task).content in contents)
 
 
 def _find_in_records(run: RunReader) -> Iterator[tuple[str, Reserved]]:

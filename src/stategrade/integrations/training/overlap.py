@@ -7,11 +7,9 @@ from typing import Any
 
 from stategrade.core.errors import BadInput
 from stategrade.core.formatting import format_count, format_names
-from stategrade.core.io.text import digest
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.training.fingerprints import fingerprint_task, get_workflow, normalise_text
-from stategrade.suites.runtime import FolderRuntime
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,12 +130,4 @@ def _tool_digests(suite: Suite) -> list[str | None]:
 
 def _data_digests(suite: Suite, tasks: Sequence[Task]) -> set[str]:
     """Return digests of the data that the tasks share."""
-    if isinstance(suite.runtime, FolderRuntime):
-        return {suite.digests["database"]}
-    # Imported here because the MCP client takes a second to import.
-    from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
-
-    assert isinstance(suite.runtime, DatasetRuntime)
-    cases = suite.runtime.cases
-    scenarios = {cases[task.id].scenario.digest: cases[task.id].scenario for task in tasks}
-    return {digest(scenario.world_state) for scenario in scenarios.values()}
+    return {suite.runtime.read_content(task).shared_digest for task in tasks}

@@ -10,10 +10,11 @@ from scipy.special import betainc, betaincinv
 
 from stategrade.core.errors import BadInput
 from stategrade.core.formatting import format_count
-from stategrade.integrations.training.leaks import Reserved, refuse_reserved
+from stategrade.integrations.training.leaks import refuse_reserved
 from stategrade.integrations.training.task_list import format_task_list
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo, TaskInfo
+from stategrade.suites.formats import Reserved
 
 _EDGES = (0.0, 0.08, 0.40, 0.60, 0.90, 1.0)
 BANDS = dict(zip(("too-hard", "hard", "medium", "easy", "too-easy"), pairwise(_EDGES), strict=True))

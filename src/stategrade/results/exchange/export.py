@@ -73,7 +73,7 @@ def _build_attempt_record(
         "cost_usd": attempt.cost_usd,
         **_select_fields(task, TASK_KEYS),
         **_select_fields(info, RUN_KEYS),
-        **_select_fields(attempt, [key for key in ATTEMPT_KEYS if key not in verdict]),
+        **_select_fields(attempt, [key for key in ATTEMPT_KEYS if key not in (*verdict, "details")]),
         "system": [prompts[digest] for digest in task.system],
         "messages": _convert_events(attempt.events),
     }
@@ -98,6 +98,7 @@ def build_verdict_record(attempt: Attempt) -> dict[str, Any]:
         "only_generated_ids": attempt.only_generated_ids,
         "error": asdict(attempt.error) if attempt.error else None,
         "ending": attempt.ending,
+        **_drop_empty(details=attempt.details),
     }
 
 

@@ -1,21 +1,21 @@
-"""Detect the format of a results file from its content. Each format's reader is imported only when it is needed."""
+"""Detect the format of a results file from its content, and find other harnesses' importers and exporters."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.errors import BadInput, describe_unknown, find_misspelling
 from stategrade.core.io.json_files import JsonRecord, read_json_records
 from stategrade.core.io.text import read_lines
+from stategrade.core.registry import Registry
 from stategrade.results.exchange.entries import Entry
+from stategrade.results.store.reader import RunReader
 
-_KNOWN_FORMATS = (
-    "import reads the results of ThinkingBox, τ-bench and τ²-bench, stategrade's own export, "
-    "and CSV with the columns task and passed"
-)
 _JSON = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 _YAML_RESULT = re.compile(r"uid: |---\s*$")
 _NOT_TEXT = {
@@ -25,9 +25,24 @@ _NOT_TEXT = {
 }
 
 
+@dataclass(frozen=True, slots=True)
+class Importer:
+    """An importer reads another harness's results, which are JSON, JSON Lines or YAML."""
+
+    title: str  # the harness's name in messages
+    recognizes: Callable[[dict[str, Any]], bool]  # gets the file's first record
+    read: Callable[[Path, Iterator[JsonRecord]], Iterator[Entry]]
+
+
+Exporter = Callable[[RunReader], Iterator[str]]  # yields lines, each with its line break
+
+IMPORTERS = Registry[Importer]("stategrade.importers")
+EXPORTERS = Registry[Exporter]("stategrade.exporters")
+
+
 def read_entries(path: Path) -> Iterator[Entry]:
     """Return the entries of a results file in any known format, or raise `BadInput`."""
-    if (path / "results.json").is_file():  # τ²-bench's folder
+    if (path / "results.json").is_file():  # a harness may write a folder for each run
         path /= "results.json"
     if not path.is_file():
         raise BadInput(f"{path}: {'this is not a plain file' if path.exists() else 'there is no such file'}")
@@ -51,26 +66,17 @@ def read_entries(path: Path) -> Iterator[Entry]:
         return _read_json_entries(path, iter([(str(path), record)]))
     if first_line.lstrip().startswith(("```", "//", "/*")):
         raise BadInput(f"{path}: it starts with a comment or the fence of a code block, and JSON has neither")
-    raise BadInput(f"{path}: the format is not known; {_KNOWN_FORMATS}")
+    raise BadInput(f"{path}: the format is not known; {_describe_known_formats()}")
 
 
 def _read_json_entries(path: Path, rest: Iterator[JsonRecord]) -> Iterator[Entry]:
     if (first := next(rest, None)) is None:
         return iter(())
     records = chain([first], rest)
+    for importer in map(IMPORTERS.load, IMPORTERS.names()):
+        if isinstance(first[1], dict) and importer.recognizes(first[1]):
+            return importer.read(path, records)
     match first[1]:
-        case {"uid": _} as line if line.keys() & {"messages", "test_result", "is_system_error"}:
-            from stategrade.integrations.thinkingbox.results import importing as thinkingbox_results
-
-            return thinkingbox_results.read_entries(path, records)
-        case {"simulations": _} | {"info": {"agent_info": _}}:
-            from stategrade.integrations.tau2 import results as tau2_results
-
-            return tau2_results.read_entries(path, records)
-        case {"task_id": _, "reward": _}:
-            from stategrade.integrations.tau2 import tau_bench_results
-
-            return tau_bench_results.read_entries(records)
         case {"task": _, "steps": _} as line if not line.keys() & {"status", "passed"}:
             raise BadInput(f"{path}: these are steps with no verdicts; play them with `run --agent replay:{path}`")
         case {"task": _}:
@@ -79,4 +85,9 @@ def _read_json_entries(path: Path, rest: Iterator[JsonRecord]) -> Iterator[Entry
             return json_lines.read_entries(records)
         case dict(line) if "tasks" not in line and (misspelt := find_misspelling(line, ("task",), 0.75)):
             raise BadInput(f"{first[0]}: {describe_unknown('key', misspelt[0], misspelt[1:])}")
-    raise BadInput(f"{first[0]}: the format is not known; {_KNOWN_FORMATS}")
+    raise BadInput(f"{first[0]}: the format is not known; {_describe_known_formats()}")
+
+
+def _describe_known_formats() -> str:
+    titles = ", ".join(sorted(IMPORTERS.load(name).title for name in IMPORTERS.names()))
+    return f"import reads the results of {titles}, stategrade's own export, and CSV with the columns task and passed"

@@ -17,7 +17,7 @@ from stategrade.core.attempt import InterventionCounts
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput, InfrastructureError, ToolError, describe_crash
 from stategrade.core.events import NO_SUCH_TOOL, Message, Note, SentCall, list_messages
-from stategrade.core.protocols import RelayedResult, ToolResult, ToolSpec
+from stategrade.core.protocols import EndSignal, RelayedResult, ToolResult, ToolSpec
 from stategrade.episode.playback import diff_changes
 from stategrade.episode.state import AttemptState
 from stategrade.runner.interventions.faults import FaultInjector
@@ -172,7 +172,7 @@ class _Host:
             self._sandbox.counts[str(count)] += 1
 
     def _can_run(self, name: str) -> bool:
-        return any(tool.name == name and not tool.ends_conversation for tool in self._tools)
+        return any(tool.name == name and not isinstance(tool, EndSignal) for tool in self._tools)
 
     def _require_return_type(self, holds: bool, method: str, what: str) -> None:
         if not holds:

@@ -162,12 +162,16 @@ class _TaskRegrader:
         if regraded.status != attempt.status:
             result.changed[attempt.task, attempt.status, regraded.status] += 1
         verdict_changed = not self._have_same_verdict(attempt, regraded)
-        if verdict_changed or (regraded.answers, regraded.usage) != (attempt.answers, attempt.usage):
+        if verdict_changed or (regraded.answers, regraded.usage, regraded.details) != (
+            attempt.answers,
+            attempt.usage,
+            attempt.details,
+        ):
             result.updates.append((regraded, encoded, verdict_changed))
 
     async def _regrade(self, attempt: Attempt) -> Attempt:
         """Return the attempt with its new verdict. Raise `InfrastructureError` if that verdict would be unfair."""
-        if self._task.fill is None:
+        if self._task.has_fixed_request:
             _require_same_request(attempt, self._task)
         if self._start_is_unknown:
             await self._require_same_results(attempt, "its task has changed")
@@ -314,7 +318,7 @@ def _find_wrong_fields(verdict: Verdict) -> set[tuple[str, str | None]]:
 
 
 def _require_same_request(attempt: Attempt, task: Task) -> None:
-    if [message.text for message in list_messages(attempt.events)[:1]] != [task.request]:
+    if not task.user.opens and [message.text for message in list_messages(attempt.events)[:1]] != [task.request]:
         raise InfrastructureError("task", "its request has changed since, so the agent answered another; run it again")
 
 

@@ -15,7 +15,7 @@ from stategrade.core.attempt import Attempt, TimeSpan
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, list_calls
-from stategrade.core.protocols import SuiteRuntime, ToolResult, wait_for_late_writes
+from stategrade.core.protocols import EndSignal, SuiteRuntime, ToolResult, wait_for_late_writes
 from stategrade.core.task import Task
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
@@ -39,7 +39,7 @@ async def replay(runtime: SuiteRuntime, task: Task, attempt: Attempt) -> Replay:
     results: list[ToolResult | None] = []
     changes: list[Change] = []
     async with runtime.sandbox(task) as sandbox:
-        known = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools) if not tool.ends_conversation}
+        known = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools) if not isinstance(tool, EndSignal)}
         with suppress(InfrastructureError):
             for call in list_calls(attempt.events):
                 outputs = [

@@ -68,7 +68,7 @@ class Unmasker:
 
     async def _unmask(self, attempt: Attempt, task: Task, values: _SecretValues) -> Attempt:
         events, changes = list(attempt.events), attempt.changes
-        if (request := list_messages(events)[:1]) and values.has_masks(request) and task.fill is None:
+        if (request := list_messages(events)[:1]) and values.has_masks(request) and task.has_fixed_request:
             if task.id in self._changed_tasks or not values.learn(request[0].text, task.request):
                 raise _lost_secret_error("its request, which may have changed since")
             events[events.index(request[0])] = replace(request[0], text=task.request)

@@ -25,25 +25,33 @@ def tool(function: Callable[P, R], /) -> Callable[P, R]: ...
 
 
 @overload
-def tool(*, irreversible: bool = False, user: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def tool(
+    *, irreversible: bool = False, user: bool = False, ends_conversation: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 
 
-def tool(function: Any = None, /, *, irreversible: bool = False, user: bool = False) -> Any:
+def tool(
+    function: Any = None, /, *, irreversible: bool = False, user: bool = False, ends_conversation: bool = False
+) -> Any:
     """Offer a function to the agent. Its name, docstring and annotations describe it; a `Database` is passed in.
 
-    With `user=True` it belongs to the simulated user, and the agent can neither see nor call it.
+    With `user=True` it belongs to the simulated user, and the agent can neither see nor call it. With
+    `ends_conversation=True`, a call that succeeds ends the conversation.
     """
     if function is None:
-        return lambda function: Tool(function, irreversible, user)
-    return Tool(function, irreversible, user)
+        return lambda function: Tool(function, irreversible, user, ends_conversation)
+    return Tool(function, irreversible, user, ends_conversation)
 
 
 class Tool(Generic[P, R]):
     """This wraps a function that agents may call. Other tools can still call it directly."""
 
-    def __init__(self, function: Callable[P, R], irreversible: bool, user: bool = False) -> None:
+    def __init__(
+        self, function: Callable[P, R], irreversible: bool, user: bool = False, ends_conversation: bool = False
+    ) -> None:
         update_wrapper(self, function)
         self._function, self._irreversible, self._user = function, irreversible, user
+        self._ends_conversation = ends_conversation
         self._first: Tool[..., Any] | None = None
 
     @property
@@ -67,7 +75,7 @@ class Tool(Generic[P, R]):
         parameters = self._signature[1].model_json_schema(schema_generator=_WithoutTitles)
         del parameters["title"]
         description = inspect.getdoc(self._function) or ""
-        return ToolSpec(self.name, description, parameters, self._irreversible, user=self._user)
+        return ToolSpec(self.name, description, parameters, self._irreversible, self._ends_conversation, self._user)
 
     async def run(self, db: Database, arguments: dict[str, Any]) -> Any:
         """Validate the arguments and call the function. Raises `ToolError` for bad arguments."""

@@ -71,14 +71,14 @@ _MAX_STAYS = 2  # in a row, for messages in which it finds no question
 class ScriptedUser:
     """This user answers from the task's brief. The seed alone decides between wordings."""
 
-    def __init__(self, task: Task, seed: int, tools: UserTools | None = None) -> None:
+    def __init__(self, task: Task, seed: int, tools: UserTools | None = None, *, has_doubts: bool = True) -> None:
         self._seed, self._tools = seed, tools
         self._unfinished: list[Instruction] = []  # the first lacks a value, which the user has asked for
         self._facts, self._wishes = Facts(task), Wishes(task)
         self._readback = Readback(task, self._facts)
         self._answerer = Answerer(task, self._facts, self._readback, self._wishes)
         self._doubts = Doubts(self._wishes)
-        self._ignores_doubts = task.instructions is not None  # a ThinkingBox task's verdict is never overruled
+        self._has_doubts = has_doubts  # a doubt can turn a failure into an error
         self._has_a_brief_in_prose = bool(task.user.background) and not task.user.knows
         self._stayed_for: list[str] = []  # the agent's latest messages in a row in which no question was found
         self._calls_when_asked: int | None = None  # the agent's call count when asked about loose ends
@@ -112,7 +112,7 @@ class ScriptedUser:
                 doubts.append(Doubt(answer.doubt, about, is_answered, about in for_consent))
         if not doubts and (questions or reports):
             self._doubts.resolve_by_answer(state, message, has_untold_facts=has_untold_facts)
-        if not self._ignores_doubts:
+        if self._has_doubts:
             self._doubts.add(state, doubts)
         return UserTurn(" ".join([*chain(*reports.values()), *said]))
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -13,7 +13,7 @@ from stategrade.agents.base import AgentAdapter
 from stategrade.core.attempt import Attempt, Role, SystemFailure, Transcript, Verdict
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Ending
-from stategrade.core.protocols import Judge, Sandbox, Suite, SuiteRuntime
+from stategrade.core.protocols import AttemptRuntime, Judge, Sandbox, Suite
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.state import AttemptState
@@ -45,7 +45,7 @@ class NoAgent(AgentAdapter):
         """Do nothing. The servers are still set up, and the test is still run."""
 
 
-class _RecordingRuntime:
+class _RecordingRuntime(AttemptRuntime):
     """This wraps the dataset's runtime for one attempt, to record what a result needs and a `Verdict` cannot hold."""
 
     def __init__(self, runtime: DatasetRuntime, task: Task, options: AttemptOptions) -> None:
@@ -60,8 +60,8 @@ class _RecordingRuntime:
     async def sandbox(self, task: Task) -> AsyncIterator[Sandbox]:
         async with self._runtime.sandbox(task) as sandbox:
             self.task, self._opened_at = task.resolve_placeholders(sandbox), time.monotonic()
-            if warnings := getattr(sandbox, "replay_warnings", None):
-                self.metadata["replay_warnings"] = warnings
+            if sandbox.replay_warnings:
+                self.metadata["replay_warnings"] = sandbox.replay_warnings
             yield sandbox
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
@@ -87,11 +87,14 @@ class _RecordingRuntime:
 class ResultExecutor:
     """This class makes attempts for the scheduler. Each result waits in `results` until its attempt is saved."""
 
-    def __init__(self, suite: Suite, participants: Participants, options: AttemptOptions) -> None:
+    def __init__(
+        self, suite: Suite, participants: Participants, options: AttemptOptions, *, user_may_leave: bool
+    ) -> None:
         assert isinstance(suite.runtime, DatasetRuntime)
         self.runtime = suite.runtime
         self._participants = participants
         self._options = options
+        self._user_may_leave = user_may_leave
         self._tasks = {task.id: task for task in suite.tasks}
         self._timeouts: set[asyncio.Timeout] = set()
         self.results: dict[tuple[str, int], dict[str, Any]] = {}
@@ -102,9 +105,7 @@ class ResultExecutor:
         exchanges.set(model_calls if self._options.dump & {"userllm", "raw"} else None)
         try:
             async with self._stall_timeout():
-                attempt = await make_attempt(
-                    cast(SuiteRuntime, recorder), self._participants, recorder.task, number, 0, explain=False
-                )
+                attempt = await make_attempt(recorder, self._participants, recorder.task, number, 0, explain=False)
         except TimeoutError:
             cause = f"it was stopped, because no attempt ended for {self._options.stall_seconds:g} s (--timeout)"
             attempt = Attempt(task, number, "error", error=SystemFailure("provider", cause))
@@ -155,7 +156,7 @@ class ResultExecutor:
         if ending in ("reply_limit", "user_done"):
             if "user" not in self._participants.models or not task.user.background:
                 return "no_user_llm"
-            if not task.user.may_leave:
+            if not self._user_may_leave:
                 return "user_limit"
         return FINISH_REASONS.get(ending, "done")
 

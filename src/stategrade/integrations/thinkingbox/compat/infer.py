@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from stategrade.integrations.thinkingbox.compat.result_file import (
 )
 from stategrade.integrations.thinkingbox.compat.resume import SETUP_KEY, read_kept_results
 from stategrade.integrations.thinkingbox.compat.setup import Setup, extract_setup, mask_config, metadata_path
+from stategrade.integrations.thinkingbox.user import make_dataset_user
 from stategrade.results.store.records import RunInfo
 from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import Participants
@@ -75,7 +77,10 @@ async def run_inference(
         )
     allow_many_open_files()
     async with open_models(config, _list_needed_roles(suite, attempt_options)) as models:
-        participants = Participants(NoAgent() if attempt_options.skip_agent else ModelAgent(models["agent"]), models)
+        agent = NoAgent() if attempt_options.skip_agent else ModelAgent(models["agent"])
+        participants = Participants(
+            agent, models, partial(make_dataset_user, may_leave=config.user_can_end_conversation)
+        )
         with open_result_file(request.output, order) as results:
             check_output(metadata_path(request.output), RUN_METADATA)
             sink = _ResultWriter(suite, participants, request, results, counts, show)
@@ -115,7 +120,7 @@ def _apply_user_settings(config: Config, task: Task) -> Task:
     one_more = replace(
         task.limits, replies=task.limits.replies + 1
     )  # an extra reply, in which the user can say goodbye
-    return replace(task, user=replace(task.user, may_leave=True), limits=one_more)
+    return replace(task, limits=one_more)
 
 
 def _list_needed_roles(suite: Suite, attempt_options: AttemptOptions) -> list[Role]:
@@ -150,7 +155,9 @@ class _ResultWriter:
         }
         self._setup = extract_setup(request.config) | {flag: value for flag, value in flags.items() if value}
         self._setup["the agent's prompt"] = suite.digests.get("agent prompt")
-        self.executor = ResultExecutor(suite, participants, request.attempt_options)
+        self.executor = ResultExecutor(
+            suite, participants, request.attempt_options, user_may_leave=request.config.user_can_end_conversation
+        )
         self.conditions: dict[str, str] = {}
 
     def setup(self, task: str) -> Setup:

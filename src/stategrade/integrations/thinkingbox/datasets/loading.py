@@ -14,7 +14,7 @@ from stategrade.integrations.thinkingbox.datasets.case_runner import CaseRunner
 from stategrade.integrations.thinkingbox.datasets.dataset import Dataset, find_dataset
 from stategrade.integrations.thinkingbox.datasets.fixtures import resolve_fixtures
 from stategrade.integrations.thinkingbox.datasets.formats import validate_model
-from stategrade.integrations.thinkingbox.datasets.options import Clock, DatasetOptions
+from stategrade.integrations.thinkingbox.datasets.options import FORMAT_NAME, DatasetOptions
 from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
 from stategrade.integrations.thinkingbox.datasets.tasks import Case, build_case
 from stategrade.integrations.thinkingbox.messages import TestContext
@@ -37,16 +37,14 @@ class Selection:
     test_list: Path | None = None
 
 
-def load_dataset(folder: Path, path: Path, server_python: str | None, clock: Clock, typesense: str) -> Suite:
+def load_dataset(folder: Path, path: Path, options: DatasetOptions) -> Suite:
     """Load the tests that `path` selects from the dataset in `folder`."""
-    find_interpreter(server_python)  # report a wrong interpreter first, because reading the tests takes seconds
+    find_interpreter(options.server_python)  # report a wrong interpreter first, because reading the tests takes seconds
     dataset = Dataset(folder)
     selection = dataset.resolve_selection(path)
     cases = read_hydrated(selection) if selection.suffix == ".jsonl" else dataset.read_cases(selection)
     name = dataset.root.name if selection.is_dir() else selection.stem.removeprefix("testlist_")
-    return _build_suite(
-        cases, dataset.root, DatasetOptions(server_python, clock, typesense, needs_verdicts=True), name, path
-    )
+    return _build_suite(cases, dataset.root, options, name, path)
 
 
 def load_selection(selection: Selection, options: DatasetOptions = _DEFAULTS) -> Suite:
@@ -96,7 +94,9 @@ def _build_suite(
         "agent prompt": "".join(sorted({case.hydrated.agent.digest for case in cases.values()})),
         "servers": digest([digest(read_bytes(file)) for file in server_files]),
     }
-    return Suite(name, tuple(case.task for case in cases.values()), runtime, str(source.resolve()), digests)
+    return Suite(
+        name, tuple(case.task for case in cases.values()), runtime, str(source.resolve()), digests, format=FORMAT_NAME
+    )
 
 
 def _is_source(file: Path, root: Path) -> bool:

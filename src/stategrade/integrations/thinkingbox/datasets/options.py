@@ -1,11 +1,15 @@
 """Define the options for running a dataset."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-Clock = datetime | Literal["real"] | None  # None means the time that each scenario states
+from stategrade.suites.formats import Clock, FormatOption
+
+FORMAT_NAME = "thinkingbox"  # as in pyproject.toml
+# Both say where a program is on this machine. A run records the kind of search among its conditions.
+SERVER_PYTHON = FormatOption("server_python", is_path=True, is_recorded=False)
+TYPESENSE = FormatOption("typesense", "auto", "STATEGRADE_TYPESENSE", is_recorded=False)
 
 
 @dataclass(frozen=True)
@@ -20,3 +24,8 @@ class DatasetOptions:
     geteffects_proxy_info: bool = False  # add a list of all calls to the effects
     call_seconds: float | None = None  # the timeout of a tool call; None keeps the server's own
     needs_verdicts: bool = False  # refuse a test case that has no test function
+
+
+def choose_typesense(given: str | None) -> str:
+    """Return the value of `--typesense`, or its default."""
+    return str(TYPESENSE.resolve(given))

@@ -15,7 +15,8 @@ from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Row, Table
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Event
-from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox
+from stategrade.core.io.text import digest
+from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, TaskContent
 from stategrade.core.task import Task
 from stategrade.episode.playback import replay_in_sandbox
 from stategrade.integrations.thinkingbox.conversation import build_conversation
@@ -52,6 +53,7 @@ class DatasetRuntime:
     _fixtures: dict[str, list[Fixture]] = field(default_factory=dict)
     _task_parents: TaskParents = field(default_factory=TaskParents)
     _shared_rows: dict[str, dict[str, list[Row]]] = field(default_factory=dict)  # by scenario
+    _shared_digests: dict[str, str] = field(default_factory=dict)  # by scenario
     _sandboxes: dict[str, ServersSandbox] = field(default_factory=dict)  # the open sandboxes, by session id
 
     @asynccontextmanager
@@ -78,7 +80,7 @@ class DatasetRuntime:
                 yield {"clock": self._describe_clocks(server_list), "search": search.name}
 
     @asynccontextmanager
-    async def sandbox(self, task: Task) -> AsyncIterator[Sandbox]:
+    async def sandbox(self, task: Task) -> AsyncIterator[ServersSandbox]:
         """Give an attempt its own process of each server, with the task's history replayed."""
         case = self.cases[task.id]
 
@@ -194,6 +196,14 @@ class DatasetRuntime:
             now=self._frozen_time(case) or case.stated_time,
             holds_wall_clock=self._frozen_time(case) is not None,
         )
+
+    def read_content(self, task: Task) -> TaskContent:
+        case = self.cases[task.id]
+        states = [state for state in case.function.config.init.values() if isinstance(state, Mapping)]
+        start = [{key: part for key, part in state.items() if key != "golden_test_case"} for state in states]
+        if case.scenario.digest not in self._shared_digests:
+            self._shared_digests[case.scenario.digest] = digest(case.scenario.world_state)
+        return TaskContent(start, [], self._shared_digests[case.scenario.digest])
 
     def _read_server_list(self) -> ServerList:
         default = find_yaml_file(self.root / "servers", "servers")

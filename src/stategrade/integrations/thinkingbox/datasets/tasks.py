@@ -12,6 +12,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.events import Call, Event, Message
 from stategrade.core.io.text import digest
 from stategrade.core.task import Limits, Step, Task, ToolStep, UserBrief
 from stategrade.integrations.thinkingbox.datasets.case_files import CaseFunction, HydratedCase
@@ -62,12 +63,14 @@ def build_case(hydrated: HydratedCase, root: Path | None) -> Case:
         request=config.query,
         policy=policy,
         instructions=hydrated.agent.system_instructions,
-        user=UserBrief(background=config.user_context or "", may_leave=False),
+        user=UserBrief(background=config.user_context or ""),
         solution=_read_solution(world, function.place),
         needs_judge=bool(function.test and function.test.uses_judge) or any("judge" in f.needs for f in fixtures),
         domain=hydrated.tags.domain or DOMAINS.get(hydrated.scenario_name, hydrated.scenario_name) or None,
         tags=tuple(dict.fromkeys(scenario.tags.words() + config.tags.words())),
-        limits=Limits(Limits().turns if actions is None else actions, replies, actions),
+        limits=Limits(replies=replies)
+        if actions is None
+        else Limits(actions, replies, partial(_has_used_actions, actions)),
         digest=digest([function.digest, scenario.digest, *map(_without_ids, extra_parts)]),
         start_digest=digest({name: {**state, "golden_test_case": None} for name, state in world.items()}),
         history=tuple(convert_history(hydrated.history or (), function.place)),
@@ -76,6 +79,13 @@ def build_case(hydrated: HydratedCase, root: Path | None) -> Case:
         else None,
     )
     return Case(task, hydrated, world, _find_stated_time(policy))
+
+
+def _has_used_actions(limit: int, events: Sequence[Event], extra_turns: int) -> bool:
+    """Apply `max_agent_sim_turns`, which counts each of the agent's messages and batches of calls as one."""
+    said = sum(isinstance(event, Message) and event.role == "agent" for event in events)
+    called = sum(isinstance(event, Call) and not (event.joined or event.by_user) for event in events)
+    return said + called >= limit + extra_turns
 
 
 def _without_ids(part: Any) -> Any:

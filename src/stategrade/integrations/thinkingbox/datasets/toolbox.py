@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from stategrade.core.errors import BadInput, describe_unknown
-from stategrade.core.protocols import ToolSpec
+from stategrade.core.protocols import EndSignal, ToolSpec
 from stategrade.integrations.thinkingbox.datasets.formats import AgentFile, Scenario, ScenarioTool
 from stategrade.integrations.thinkingbox.servers.hidden_tools import HIDDEN_PREFIX
 from stategrade.integrations.thinkingbox.servers.server import Server
@@ -40,7 +40,7 @@ def build_toolbox(agent: AgentFile, scenario: Scenario, servers: Mapping[str, Se
     if duplicates := [tool.name for tool in agent.builtin_tools if tool.name in offered]:
         raise BadInput(f"{place}: the tool {duplicates[0]} is one of the agent's built-in tools too")
     builtin = [
-        ToolSpec(t.name, t.description, t.input_schema, False, t.is_end_turn, direct_response=t.direct_response)
+        _choose_class(t.is_end_turn)(t.name, t.description, t.input_schema, direct_response=t.direct_response)
         for t in agent.builtin_tools
     ]
     tools = [_apply_overrides(spec, offered[name], place) for name, (_, spec) in served.items() if name in offered]
@@ -86,4 +86,8 @@ def _apply_overrides(spec: ToolSpec, offer: ScenarioTool, place: str) -> ToolSpe
                 "%s: %s: override_arg_description: %s", place, spec.name, describe_unknown("argument", name, arguments)
             )
     description = spec.description if offer.override_description is None else offer.override_description
-    return ToolSpec(spec.name, description, parameters, False, offer.is_end_turn, direct_response=offer.direct_response)
+    return _choose_class(offer.is_end_turn)(spec.name, description, parameters, direct_response=offer.direct_response)
+
+
+def _choose_class(is_end_turn: bool) -> type[ToolSpec]:
+    return EndSignal if is_end_turn else ToolSpec

@@ -4,16 +4,15 @@ A server is warmed up when a session first names it, so a broken one does not af
 """
 
 import asyncio
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from stategrade.api import TYPESENSE_VARIABLE
 from stategrade.core.errors import BadInput
 from stategrade.core.protocols import ToolSpec
+from stategrade.integrations.thinkingbox.datasets.options import choose_typesense
 from stategrade.integrations.thinkingbox.datasets.toolbox import flatten_schema
 from stategrade.integrations.thinkingbox.proxy.protocol import ProxyError
 from stategrade.integrations.thinkingbox.servers.search import open_search_service
@@ -77,9 +76,7 @@ def open_pool(options: PoolOptions) -> Iterator[Pool]:
     server_list = ServerList(options.file, options.file.resolve().parent.parent if options.file else Path.cwd())
     names = list(server_list.names)
     with ExitStack() as cleanup:
-        search = cleanup.enter_context(
-            open_search_service(options.typesense or os.environ.get(TYPESENSE_VARIABLE) or "auto")
-        )
+        search = cleanup.enter_context(open_search_service(choose_typesense(options.typesense)))
         yield Pool(names, lambda name: server_list.create_server(name, python, now, search.address), cleanup)
 
 

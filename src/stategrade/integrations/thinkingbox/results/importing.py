@@ -30,6 +30,7 @@ from stategrade.results.exchange.entries import (
     validate_record,
 )
 from stategrade.results.exchange.export import OWN_FORMAT
+from stategrade.results.exchange.formats import Importer
 from stategrade.results.exchange.json_lines import NO_CAUSE, parse_export_record
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.tools.python import reports_error
@@ -256,3 +257,10 @@ def _convert_usage(usage: TokenUsage, models: _ModelNames) -> Usage:
         cached_apart=models.anthropic,
     )
     return Usage("agent", tokens, calculate_cost_by_name(models.agent, tokens))
+
+
+def _is_result(record: dict[str, Any]) -> bool:
+    return "uid" in record and bool(record.keys() & {"messages", "test_result", "is_system_error"})
+
+
+IMPORTER = Importer("ThinkingBox", _is_result, read_entries)

@@ -124,6 +124,7 @@ def _compress(views: dict[int, View]) -> Pack:
 
 def _build_verdict_view(attempt: Attempt) -> View:
     facts = {
+        **{escape_controls(name): escape_controls(text) for name, text in attempt.details.items()},
         "Signature": attempt.signature and attempt.signature.replace("_", " "),
         "Ending": attempt.ending and wording.ENDINGS[attempt.ending],
         "Note": attempt.only_generated_ids and wording.ONLY_GENERATED_IDS,

@@ -122,6 +122,7 @@ def render_verdict(attempt: Attempt) -> RenderableType:
         )
     if attempt.reward is not None:
         rows.append((Text("reward", "dim"), Text(f"{attempt.reward:.3g}")))
+    rows += [(plain_text(name, "dim"), plain_text(text)) for name, text in attempt.details.items()]
     if attempt.only_generated_ids:
         rows.append((Text("note", "dim"), Text(ONLY_GENERATED_IDS)))
     if attempt.signature:
