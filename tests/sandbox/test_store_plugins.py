@@ -133,6 +133,17 @@ def test_a_copy_that_would_give_a_wrong_verdict_is_refused(mistake, start, error
         read_database("shop.json", shared=True).copy(start).__enter__()
 
 
+def test_a_store_is_found_by_its_scheme_and_its_url_is_hidden_from_the_run(monkeypatch):
+    url = "shelf+driver://me:made-up@127.0.0.1/shop"
+    monkeypatch.setenv("SHOP", url)
+    tools = f"{TOOLS}\n@tool\ndef look() -> str:\n    return os.environ['SHOP']\n"
+    with install_json_store(f"JsonStore.read_source = lambda self: {ORDERS}", name="shelf"):
+        suite = suite_with({"database": url, "tools": "tools.py"}, TASK, files={"tools.py": tools})
+        (attempt,) = replay(suite, [step("look"), step("pay")])
+    assert attempt.status == "passed"
+    assert attempt.events[1].result.endswith("/copy.json")
+
+
 def test_a_sources_url_is_recognized_with_another_driver_or_user():
     names, copy = UrlNames("mysql://me:pw@localhost:3306/shop"), DatabaseAddress("mysql://me@127.0.0.1:3306/copy")
     assert names.replace("mysql+x://you@127.0.0.1:3306/shop?a=1", copy) == "mysql+x://me@127.0.0.1:3306/copy"
