@@ -63,10 +63,14 @@ def format_only_suite(folder: Path) -> str:
     return name
 
 
-def train(suite: str, model: object, out: Path, seed: int, recipe: str) -> None:
+def train(suite: str, model: object, out: Path, seed: int, recipe: str) -> bool:
+    """Train, and return whether the model was saved. Exit code 1 means that it collapsed."""
     command = [sys.executable, "-m", "stategrade", "train", suite, "--model", str(model), "--out", str(out)]
     command += ["--seed", str(seed), *recipe.split(), *SAMPLING.split()]
-    subprocess.run(command, env=os.environ | ENVIRONMENT, stdout=sys.stderr, check=True)
+    result = subprocess.run(command, env=os.environ | ENVIRONMENT, stdout=sys.stderr, check=False)
+    if result.returncode != 1:
+        result.check_returncode()
+    return result.returncode == 0
 
 
 def cpu_minutes() -> float:
@@ -101,10 +105,12 @@ def main() -> None:
         train(format_only, MODEL, warm, seed, WARM_START)
         for scaling in arguments.scalings:
             started, tuned = cpu_minutes(), folder / f"{scaling}-{seed}"
-            train(
+            is_saved = train(
                 f"kiosk:train={TRAINING_TASKS}", warm / "model", tuned, seed, f"{GRPO} --set train.scale_by={scaling}"
             )
-            print(row(seed, scaling, tuned, cpu_minutes() - started), flush=True)
+            minutes = cpu_minutes() - started
+            collapsed = f"| {seed} | {scaling} | collapsed | | | | {minutes:.0f} |"
+            print(row(seed, scaling, tuned, minutes) if is_saved else collapsed, flush=True)
 
 
 if __name__ == "__main__":

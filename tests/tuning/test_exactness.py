@@ -114,7 +114,7 @@ def one_step(folder, monkeypatch, rewards, **recipe):
 
     monkeypatch.setattr(Rollouts, "roll_out", recorded)
     look = local.tokenizer.encode("look()")  # whatever it samples is taken for a call, so that it has several turns
-    monkeypatch.setattr(local.chat, "read", lambda prompt, _, tools: read(prompt, look, tools))
+    monkeypatch.setattr(local.chat, "parse_turn", lambda prompt, _, tools: read(prompt, look, tools))
     monkeypatch.setattr(scoring, "_NODES_AT_ONCE", 0)
     recipe = TrainingRecipe(steps=1, tasks_per_step=len(rewards) // 4, group_size=4, **recipe)
     options = RunOptions(settings={"agent.max_tokens": 7, "agent.prompt": str(folder / "world/prompt.md")})
@@ -162,7 +162,7 @@ def test_advantages_can_be_scaled_by_the_mean_of_the_graded_rollouts(tmp_path, m
 @pytest.mark.parametrize("drop", [False, True])
 def test_the_gradient_is_that_of_trl_on_the_whole_padded_batch(tmp_path, monkeypatch, drop):
     rewards = [1, 1, 1, 1, 0, 1, 0, 1, 1, 1, None, 1, 1, 0, None, 0.5, None, None, None, 1]
-    trainer, batch, turns, step = one_step(tmp_path, monkeypatch, rewards, drop_uniform=drop)
+    trainer, batch, turns, step = one_step(tmp_path, monkeypatch, rewards, drop_uniform=drop, scale_by="spread")
     ours = gradient(trainer.model)
     monkeypatch.delattr(EpisodeTrainer, "_get_per_token_logps_and_entropies")
     GRPOTrainer._compute_loss(trainer, trainer.model, batch).backward()

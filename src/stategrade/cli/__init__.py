@@ -47,8 +47,9 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 _EPILOG = """\
 Start with `stategrade demo`. `stategrade COMMAND --help` lists a command's flags.
 
-Exit codes: 0 done, however the agent scored; 1 a requirement not met, or an audit with findings; 2 bad input, or the
-machine ran out of something; 3 some attempts ended in a system error; 70 a bug in stategrade."""
+Exit codes: 0 done, however the agent scored; 1 a requirement not met, an audit with findings, or a training that
+collapsed; 2 bad input, or the machine ran out of something; 3 some attempts ended in a system error; 70 a bug in
+stategrade."""
 
 
 class _GroupedCommands(TyperGroup):

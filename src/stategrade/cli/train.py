@@ -53,6 +53,7 @@ def train(
     from stategrade.cli.output import isolate_suite_code, print_message, print_result
     from stategrade.cli.progress import show_run_progress
     from stategrade.core.errors import InfrastructureError
+    from stategrade.integrations.training.collapse import ModelCollapsed
     from stategrade.integrations.training.curve import RewardCurve
     from stategrade.integrations.training.folder import TrainingFolder
     from stategrade.integrations.training.leaks import load_for_training
@@ -82,6 +83,9 @@ def train(
         except KeyboardInterrupt:
             print_message("Stopped. To continue from the last checkpoint, run the same command again.")
             raise typer.Exit(options.INTERRUPTED) from None
+        except ModelCollapsed as collapse:
+            print_message(f"error: {collapse}")
+            raise typer.Exit(options.NOT_MET) from None
         except InfrastructureError as fault:
             print_message(f"error: every rollout of a step ended in a system error of the {fault.party}: {fault}")
             print_message("To continue from the last checkpoint, run the same command again.")

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
+from io import StringIO
 from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
@@ -35,6 +36,7 @@ class Step:
     errors: int
     agent_tokens: int
     seconds: float
+    failed_groups: int | None = None  # those with no pass; None if the stored table has no such column
 
     @classmethod
     def from_groups(cls, step: int, groups: Sequence[Sequence[Rollout]], seconds: float) -> "Step":
@@ -48,6 +50,7 @@ class Step:
             errors=sum(map(len, groups)) - len(graded),
             agent_tokens=sum(sum(rollout.trajectory.mask) for rollout in graded),
             seconds=round(seconds, 1),
+            failed_groups=sum(map(_has_failed, groups)),
         )
 
     def format_line(self, steps: int) -> str:
@@ -59,6 +62,12 @@ class Step:
         )
 
 
+def _has_failed(group: Sequence[Rollout]) -> bool:
+    """Return whether a group has no pass. One that is mostly system errors says too little about the model."""
+    statuses = [rollout.attempt.status for rollout in group]
+    return "passed" not in statuses and statuses.count("failed") > len(group) / 2
+
+
 class RewardCurve:
     """This class keeps `steps.csv` and `reward.svg` up to date."""
 
@@ -66,7 +75,8 @@ class RewardCurve:
         self._table, self.picture = folder / "steps.csv", folder / "reward.svg"
         lines = [line for _, line in read_numbered_lines(self._table)] if self._table.exists() else []
         try:
-            self.steps = TypeAdapter(list[Step]).validate_python(list(csv.DictReader(lines)))
+            rows = [{column: cell or None for column, cell in row.items()} for row in csv.DictReader(lines)]
+            self.steps = TypeAdapter(list[Step]).validate_python(rows)
         except ValidationError:
             raise BadInput(f"{self._table}: this is not the table that training wrote; move it away") from None
 
@@ -77,8 +87,8 @@ class RewardCurve:
         uniform, groups = sum(each.uniform_groups for each in self.steps), sum(each.groups for each in self.steps)
         errors = format_count(sum(each.errors for each in self.steps), "rollout")
         return [
-            f"In {format_count(len(self.steps), 'step')} of GRPO, {uniform:,} of {format_count(groups, 'group')} were uniform "
-            f"and taught nothing, and {errors} had a system error. The reward curve is in {self.picture}."
+            f"In {format_count(len(self.steps), 'step')} of GRPO, {uniform:,} of {format_count(groups, 'group')} "
+            f"were uniform and taught nothing, and {errors} had a system error. The reward curve is in {self.picture}."
         ]
 
     def advice(self) -> str | None:
@@ -92,8 +102,8 @@ class RewardCurve:
                 "--warm-start or --reward checks; `stategrade select` finds tasks that it passes only sometimes"
             )
         return (
-            f"every group of the last {len(stalled)} steps was uniform, and some always fail. The model may have "
-            "settled on one answer; a larger train.group_size, with train.scale_by=mean, makes that less likely"
+            f"every group of the last {len(stalled)} steps was uniform, and some always fail. Those tasks may "
+            "be too hard, or the model may be settling on one answer; a larger train.group_size helps with both"
         )
 
     def add(self, step: Step) -> None:
@@ -102,7 +112,8 @@ class RewardCurve:
 
         self.steps = [*(earlier for earlier in self.steps if earlier.step < step.step), step]
         rows = [[field.name for field in fields(Step)], *map(astuple, self.steps)]
-        write_output(self._table, _TABLE, "".join(",".join(map(str, row)) + "\n" for row in rows))
+        csv.writer(table := StringIO(), lineterminator="\n").writerows(rows)
+        write_output(self._table, _TABLE, table.getvalue())
 
         chart = pygal.XY(js=[], range=(0, 1), height=360, x_title="step", legend_at_bottom=True, dots_size=1.5)
         chart.add("mean reward", [(each.step, each.reward) for each in self.steps])

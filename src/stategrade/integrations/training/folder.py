@@ -22,6 +22,10 @@ class TrainingFolder:
         self.path, self.report = path, path / "report.html"
         self.model, self.warm_start, self.checkpoints = path / "model", path / "warm-start", path / "checkpoints"
 
+    @property
+    def has_checkpoints(self) -> bool:
+        return any(self.checkpoints.glob("checkpoint-*"))
+
     def run_file(self, stage: str) -> Path:
         """Return the path of a stage's evaluation run."""
         return self.path / f"{stage}.run"
@@ -39,7 +43,7 @@ class TrainingFolder:
                 if names and _PLAN not in names:
                     raise BadInput(f"{self.path} holds other files; --out takes a new folder, or one to resume")
                 stack.enter_context(lock_for_writing(self.path / _PLAN))
-                if self.model.exists() or self.warm_start.exists() or any(self.checkpoints.glob("checkpoint-*")):
+                if self.model.exists() or self.warm_start.exists() or self.has_checkpoints:
                     self._refuse_differences(identity)
                 plan = json.dumps({"identity": identity, **record}, indent=2)
                 if _PLAN not in names or read_text(self.path / _PLAN) != plan:
@@ -62,5 +66,6 @@ class TrainingFolder:
         )
         if differences:
             raise BadInput(
-                f"{self.path} holds another training, so it cannot be resumed; choose another --out.{differences}"
+                f"{self.path} holds another training, so it cannot be resumed; choose another --out, or give the "
+                f"earlier values.{differences}"
             )

@@ -1,4 +1,4 @@
-"""Define the hyperparameters of training. The defaults are the recipe that ThinkingBox Training published."""
+"""Define the hyperparameters of training. The defaults are ThinkingBox Training's, except for `scale_by`."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -23,7 +23,7 @@ class TrainingRecipe(BaseModel):
 
     tasks_per_step: int = Field(18, ge=1)
     group_size: int = Field(8, ge=2)
-    scale_by: Literal["spread", "mean"] = "spread"  # the statistic of a group's rewards that scales its advantages
+    scale_by: Literal["spread", "mean"] = "mean"  # the statistic of a group's rewards that scales its advantages
     drop_uniform: bool = False
     warm_epochs: int = Field(1, ge=1)
     warm_learning_rate: float = Field(1e-5, gt=0)

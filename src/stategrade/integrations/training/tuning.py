@@ -19,6 +19,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.formatting import format_count
 from stategrade.core.io.text import digest
 from stategrade.episode.prompts import read_prompt
+from stategrade.integrations.training.collapse import check_for_collapse
 from stategrade.integrations.training.curve import RewardCurve, Step
 from stategrade.integrations.training.demonstrations import collect_demonstrations
 from stategrade.integrations.training.folder import TrainingFolder
@@ -48,7 +49,8 @@ class Tuning:
     def run(self) -> list[Path]:
         """Run the stages, and return the run files of the evaluations, in order.
 
-        Raise `InfrastructureError` if every rollout of a step ends in a system error.
+        Raise `InfrastructureError` if every rollout of a step ends in a system error, and `ModelCollapsed` if the
+        model settles on one answer.
         """
         split, folder, start = self.split, self.folder, resolve_model(self.model)
         settings = self._check_settings()
@@ -123,13 +125,16 @@ class Tuning:
         return out
 
     def _run_grpo(self, start: str) -> None:
-        from stategrade.integrations.training.grpo import run_grpo
-
         split, folder, curve = self.split, self.folder, RewardCurve(self.folder.path)
+        if folder.has_checkpoints:  # otherwise training starts again, and the stored steps are dropped
+            check_for_collapse(curve.steps, self.recipe.scale_by)
+
+        from stategrade.integrations.training.grpo import run_grpo
 
         def watch(step: Step) -> None:
             curve.add(step)
             self.tell(step.format_line(self.recipe.steps))
+            check_for_collapse(curve.steps, self.recipe.scale_by)
             if advice := curve.advice():
                 logger.warning("%s", advice)
 
