@@ -1,7 +1,9 @@
 """Test which reward curves count as a collapse, and what `train` does with a folder that it must not go on with."""
 
 import random
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -67,27 +69,29 @@ def test_a_table_without_the_count_of_failed_groups_can_be_read_and_is_no_eviden
     assert find_stop(steps) is None
 
 
-@pytest.fixture
-def begin(monkeypatch):
-    """Return a function that runs `train` up to GRPO, on a folder that has a checkpoint of a collapsed training."""
-    monkeypatch.setattr("stategrade.integrations.training.tuning.require_train_extra", lambda _: None)
-    monkeypatch.setattr(Tuning, "_evaluate", lambda *_: leave_checkpoint())
-
-    def leave_checkpoint():
-        Path("out/checkpoints/checkpoint-40").mkdir(parents=True, exist_ok=True)
-        curve = RewardCurve(Path("out"))
-        *curve.steps, last = simulate(*COLLAPSING)
-        curve.add(last)
-
-    return lambda *flags: cli("train", "kiosk:train=4", "--model", "owner/model", "--out", "out", *flags)
-
-
 @pytest.mark.slow
-def test_a_collapsed_training_is_not_resumed_and_nor_is_one_with_the_other_scaling(begin):
-    collapsed, by_default = begin("--set", "train.scale_by=spread"), begin()
+def test_a_collapsed_training_stops_unsaved_and_is_resumed_with_neither_scaling(monkeypatch):
+    steps = simulate(*COLLAPSING)
 
-    assert collapsed.code == 1
-    assert "train.scale_by=mean" in collapsed.err
-    assert by_default.code == 2
+    def run_grpo(*given):
+        *_, checkpoints, model, watch = given
+        (checkpoints / "checkpoint-10").mkdir(parents=True)
+        for step in steps:
+            watch(step)
+        model.mkdir()
+
+    def train(*flags):
+        return cli("train", "kiosk:train=4", "--model", "owner/model", "--out", "out", *flags)
+
+    monkeypatch.setitem(sys.modules, "stategrade.integrations.training.grpo", SimpleNamespace(run_grpo=run_grpo))
+    monkeypatch.setattr("stategrade.integrations.training.tuning.require_train_extra", lambda _: None)
+    monkeypatch.setattr(Tuning, "_evaluate", lambda *_: None)
+
+    first, again = (train("--set", "train.scale_by=spread") for _ in range(2))
+    by_default = train()
+
+    assert (first.code, again.code, by_default.code) == (1, 1, 2)
+    assert f"stopped at step {find_stop(steps)}" in first.err
+    assert "train.scale_by=mean" in again.err
     assert "train.scale_by was spread, and is now mean" in by_default.err
     assert not Path("out/model").exists()

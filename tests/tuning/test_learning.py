@@ -11,7 +11,6 @@ from safetensors.torch import load_file
 
 import stategrade
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import list_calls
 from stategrade.integrations.training.curve import RewardCurve
 from stategrade.integrations.training.grpo import EpisodeTrainer
 from stategrade.integrations.training.rollouts import Rollouts
@@ -157,24 +156,6 @@ def test_a_step_of_nothing_but_system_errors_stops_the_training(world, guesser, 
 
     assert result.code == 3
     assert "it is down" in result.err
-    assert not Path("out/model").exists()
-
-
-def test_a_model_that_settles_on_one_answer_is_not_saved(world, guesser, monkeypatch):
-    roll_out = EpisodeTrainer._roll_out
-
-    async def rewarding_one_answer(trainer, tasks):
-        made = await roll_out(trainer, tasks)
-        answers = [[call.tool for call in list_calls(rollout.attempt.events)] for rollout in made]
-        favourites.extend([] if favourites else [next(tools for tools in answers if tools)])
-        return [replace(one, reward=float(tools == favourites[0])) for one, tools in zip(made, answers, strict=True)]
-
-    favourites = []
-    monkeypatch.setattr(EpisodeTrainer, "_roll_out", rewarding_one_answer)
-    first, again = (train(world, guesser, "out", f"{LEARNING} -k 1 --learning-rate 3e-4") for _ in range(2))
-
-    assert (first.code, again.code) == (1, 1), first.err
-    assert first.err.splitlines()[-1] == again.err.splitlines()[-1]
     assert not Path("out/model").exists()
 
 

@@ -9,7 +9,6 @@ import signal
 import stat
 import sys
 import traceback
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -30,19 +29,19 @@ from stategrade.cli import (
     tb,
     train,
 )
-from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR, expand_flag_groups
+from stategrade.cli.options import BAD_INPUT, INTERNAL_ERROR, Command, expand_flag_groups
 from stategrade.cli.output import prepare_streams, print_message
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.io.temporary import clear_leftovers
 from stategrade.core.processes.children import end_children_at_exit
 from stategrade.core.shortages import recognize_shortage
 
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Test an agent": [demo.demo, run.run, experiment.experiment],
-    "Read the results": [report.report, report.show, report.compare, run.regrade],
-    "Write a suite": [new.new, tasks.tasks, play.play, audit.audit],
-    "Train a model": [select.select, train.train, serve.serve],
-    "Work with other harnesses": [exchange.export, exchange.import_],
+_COMMANDS: dict[str, tuple[Command, ...]] = {
+    "Test an agent": (demo.demo, run.run, experiment.experiment),
+    "Read the results": (report.report, report.show, report.compare, run.regrade),
+    "Write a suite": (new.new, tasks.tasks, play.play, audit.audit),
+    "Train a model": (select.select, train.train, serve.serve),
+    "Work with other harnesses": (exchange.export, exchange.import_),
 }
 _EPILOG = """\
 Start with `stategrade demo`. `stategrade COMMAND --help` lists a command's flags.
@@ -64,7 +63,7 @@ class _GroupedCommands(TyperGroup):
                 formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(80)) for name in names])
 
 
-def _get_command_name(command: Callable[..., None]) -> str:
+def _get_command_name(command: Command) -> str:
     return command.__name__.removesuffix("_")
 
 
