@@ -3,11 +3,13 @@
 import asyncio
 import json
 import socket
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
 from stategrade.core.errors import InfrastructureError
+from stategrade.integrations.thinkingbox.servers.results import flatten_result
 from stategrade.sandbox.tools.mcp.client import Handshake, connect
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
@@ -106,3 +108,58 @@ def test_pages_are_followed_until_the_cursor_ends_or_repeats(talk, pages):
 def test_no_part_of_an_error_is_lost(talk, result, expected, error):
     answered = talk(lambda _: result, call)
     assert (answered.text, answered.error) == (expected, error)
+
+
+def blocks(*texts, **fields):
+    return {"content": [{"type": "text", "text": each} for each in texts], **fields}
+
+
+def resource(**fields):
+    return {"content": [{"type": "resource", "resource": {"uri": "a://b", **fields}}]}
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (blocks("450", "450", "900", structuredContent={"result": [450, 450, 900]}), "450\n450\n900"),
+        (blocks("450", structuredContent={"result": [450, 450]}), '450\n{"result": [450, 450]}'),
+        (blocks("Paid.", structuredContent={"result": "Paid."}), "Paid."),
+        (blocks("One.", '{\n "a": 1}', structuredContent={"a": 1}), 'One.\n{\n "a": 1}'),
+        (blocks("One.", structuredContent={"a": 1}), 'One.\n{"a": 1}'),
+        (blocks(structuredContent={"result": []}), '{"result": []}'),
+        (resource(blob="YSxi", mimeType="text/csv"), "[resource a://b: text/csv]\na,b"),
+        (resource(blob="YSxi", mimeType="application/pdf"), "[resource a://b: application/pdf, 3 bytes]"),
+    ],
+)
+def test_all_of_a_result_is_in_its_text_once(talk, result, expected):
+    assert talk(lambda _: result, call).text == expected
+
+
+def test_a_thinkingbox_dataset_keeps_its_own_text(talk):
+    result = blocks("450", "450", structuredContent={"a": 1})
+    assert talk(lambda _: result, lambda connection: connection.call("t", {}, read=flatten_result)).text == "450"
+
+
+def test_a_result_whose_text_is_replaced_keeps_none_of_its_blocks(talk):
+    redacted = replace(talk(lambda _: text("private", structuredContent={"a": 1}), call), text="hidden")
+    assert (redacted.blocks, redacted.structured) == ([{"type": "text", "text": "hidden"}], None)
+
+
+@pytest.mark.parametrize(
+    ("hints", "expected"),
+    [
+        ([{}, {"destructiveHint": True}], [(False, "if it writes"), (True, None)]),
+        ([{"readOnlyHint": False}, {"destructiveHint": False}], [(False, "always"), (False, None)]),
+        ([{}, {"readOnlyHint": True, "destructiveHint": True}], [(False, "always"), (False, None)]),
+    ],
+)
+def test_hints_have_the_defaults_of_the_specification(talk, hints, expected):
+    tools = [{"name": str(n), "inputSchema": {"type": "object"}, "annotations": each} for n, each in enumerate(hints)]
+    specs = talk(lambda _: {"tools": tools}, lambda connection: connection.list_tools())
+    assert [(spec.irreversible, spec.presumed_destructive) for spec in specs] == expected
+
+
+def test_a_web_page_that_the_user_would_have_to_open_is_the_users_error(talk):
+    with pytest.raises(InfrastructureError, match="web page") as raised:
+        talk(lambda _: {"code": -32042, "message": "Sign in"}, call)
+    assert raised.value.party == "user"

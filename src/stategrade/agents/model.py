@@ -45,7 +45,11 @@ class ModelAgent(AgentAdapter):
             tries=_EMPTY_REPLY_TRIES,
             on_warning=self._log_once,
         )
+        offered = episode.tools
         while turns.wants_reply():
+            if episode.tools != offered:
+                conversation.set_tools(offered := episode.tools)
+                truncation.add(new_turn=True)  # the prompt may now be shorter
             try:
                 reply = await self._model.complete(conversation, state.usage.append)
             except ContextOverflow as overflow:
@@ -57,6 +61,8 @@ class ModelAgent(AgentAdapter):
                 await turns.play(AgentReply(repairs=[problem], lost_call=True))
                 conversation.reseed()
                 continue
+            if conversation.refused_images:
+                turns.warn("The model's server refused a request with a tool's image, so it gets notes for images.")
             if not reply.is_empty and truncation.looks_truncated(reply):
                 turns.warn("The server counts too few prompt tokens, so it may be cutting the prompt short.")
             if (outcome := await turns.play(_convert_reply(reply))) is None:
@@ -92,7 +98,7 @@ def _add_turn(conversation: Conversation, reply: Reply, outcome: TurnOutcome) ->
     else:
         conversation.add_reply(reply)
     if results := [(reply.calls[position], result) for position, result in outcome.results.items()]:
-        conversation.add_results(results)
+        conversation.show_results(results)
         if (shown := results[-1][1].shown) is not None:
             conversation.add_shown_text(shown)
     if outcome.user_message is not None:

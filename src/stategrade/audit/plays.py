@@ -78,8 +78,14 @@ class _ClockReadRecorder:
         self._play = play
         self.changes = sandbox.changes
         self.agent_database = sandbox.agent_database
-        self.tools = sandbox.tools
-        self.user_tools = sandbox.user_tools
+
+    @property
+    def tools(self) -> Sequence[ToolSpec]:
+        return self._sandbox.tools
+
+    @property
+    def user_tools(self) -> Sequence[ToolSpec]:
+        return self._sandbox.user_tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         result = await self._sandbox.call(name, arguments)

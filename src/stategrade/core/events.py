@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from stategrade.core.changes import Change
+from stategrade.core.forms import FormAnswer
 
 DONE = "<DONE>"  # an agent's message that ends with this ends the conversation
 NO_SUCH_TOOL = "There is no tool named"  # how the result of a call to an unknown tool starts
@@ -59,6 +60,7 @@ class Call:
     unrun: list[SentCall] | None = (
         None  # calls of the same reply that never ran, because this one ended the conversation
     )
+    forms: list[FormAnswer] | None = None  # what the user answered when the server asked during the call
 
     @property
     def executed_calls(self) -> list[SentCall]:
@@ -68,7 +70,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """A remark for people who read the transcript. Neither the simulated user nor the judge sees it."""
+    """A remark for people who read the transcript. The judge sees none, and the user only those on its forms."""
 
     kind: Literal[
         "reasoning",
@@ -81,6 +83,7 @@ class Note:
         "safeguard",
         "persona",
         "history",
+        "form",
     ]
     text: str
     type: Literal["note"] = "note"

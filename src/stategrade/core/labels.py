@@ -5,6 +5,7 @@ step that creates it, and later steps use that label in their arguments.
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from stategrade.core.io.text import parse_json
@@ -27,6 +28,11 @@ class SolutionLabels:
                 self._bind(returns, parse_json(result))
             except ValueError:
                 self._bind(returns, result)
+
+    def bind_result(self, returns: Any, texts: Sequence[str]) -> None:
+        """Bind labels to a result's text, and those that name a field to its structured content too."""
+        for text in reversed(texts if isinstance(returns, dict | list) else texts[:1]):
+            self.bind(returns, text)
 
     def substitute(self, value: Any) -> Any:
         """Replace each string that is a label with its value. Replace a long id inside other text too."""

@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.content import Block, Content, Media
 from stategrade.core.events import Event, SentCall
 from stategrade.core.file_hooks.suite_files import SuiteFiles
+from stategrade.core.forms import FormAnswer
 from stategrade.core.task import Step, Task
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ class ToolSpec:
     ends_conversation: bool = False  # after a call that succeeds
     user: bool = False  # only the user may call it
     direct_response: str | None = field(default=None, repr=False)  # a template that turns its result into a reply
+    # A server's tool without hints is destructive by MCP's defaults. That is enough for an approver, not for a verdict.
+    presumed_destructive: Literal["always", "if it writes"] | None = field(default=None, repr=False)
 
     def for_openai(self) -> dict[str, Any]:
         """Return the tool as an item of `tools` in a chat completion request."""
@@ -55,16 +59,48 @@ class ToolResult:
     changes: list[Change] | None = None  # None if they would be slow to read
     clock_read_at: str | None = field(default=None, repr=False)  # where the tool's code read the clock, if known
     shown: str | None = field(default=None, repr=False, kw_only=True)  # the direct response that the user saw
+    content: Content | None = field(default=None, repr=False, kw_only=True)  # what `text` was made from, if anything
+    forms: Sequence[FormAnswer] = field(default=(), repr=False, kw_only=True)  # what the user answered meanwhile
+
+    def __post_init__(self) -> None:
+        # If the text was replaced, as by a safeguard that redacts it, the blocks must not reveal the original.
+        if self.content is not None and self.content.text != self.text:
+            object.__setattr__(self, "content", None)
 
     def __str__(self) -> str:
         return self.text
 
+    @property
+    def blocks(self) -> list[Block]:
+        """Return the result as MCP's content blocks, in order."""
+        return list(self._get_content().blocks)
+
+    @property
+    def structured(self) -> Any:
+        """Return a server's structured content, or None."""
+        return self._get_content().structured
+
+    @property
+    def parts(self) -> list[str | Media]:
+        """Return the lines of `text`, with each image, sound or file in the place of its label."""
+        return self._get_content().parts
+
+    @property
+    def data_texts(self) -> list[str]:
+        """Return the text blocks and the structured content apart, since either may be JSON."""
+        content = self._get_content()
+        structured = [] if content.structured is None else [json.dumps(content.structured, ensure_ascii=False)]
+        return [content.text_blocks, *structured] if content.text_blocks or not structured else structured
+
     def json(self) -> Any:
-        """Parse the text as JSON. Raise ValueError if it is not JSON, which is usual for an error message."""
-        try:
-            return json.loads(self.text)
-        except ValueError:
-            raise ValueError(f"the tool's {'error' if self.error else 'result'} is not JSON: {self.text}") from None
+        """Parse the text as JSON, or else return the structured content. Raise ValueError if there is neither."""
+        for text in self.data_texts:
+            with suppress(ValueError):
+                return json.loads(text)
+        raise ValueError(f"the tool's {'error' if self.error else 'result'} is not JSON: {self.text}")
+
+    def _get_content(self) -> Content:
+        return self.content or Content(({"type": "text", "text": self.text},))
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +131,8 @@ class Sandbox(Protocol):
     """One attempt's own backend. It raises `InfrastructureError` for any problem that the agent did not cause."""
 
     @property
-    def tools(self) -> Sequence[ToolSpec]: ...
+    def tools(self) -> Sequence[ToolSpec]:
+        """Return the agent's tools as they are now. A server may change its own."""
 
     @property
     def user_tools(self) -> Sequence[ToolSpec]:
@@ -123,6 +160,20 @@ class SharedSandbox(Protocol):
 
     async def settle(self, *, keep_turn: bool = False) -> None:
         """Wait for the settle time if a write may still come. Release the caller's slot, unless told to keep it."""
+
+
+@runtime_checkable
+class InstructedSandbox(Protocol):
+    """A sandbox whose servers may tell the agent how to use their tools."""
+
+    instructions: str
+
+
+def add_instructions(task: Task, instructions: str) -> Task:
+    """Return the task with the servers' instructions after its policy, which every kind of agent is given."""
+    if not instructions:
+        return task
+    return replace(task, policy=f"{task.policy}\n\n# Instructions for the tools\n\n{instructions}".lstrip())
 
 
 async def wait_for_late_writes(sandbox: Sandbox) -> None:
@@ -244,6 +295,8 @@ class SuiteCapabilities:
     max_settling: int = 0  # how many sandboxes may wait for late writes, in addition to the working ones
     open_files: int = 0  # how many files one sandbox keeps open
     max_sandboxes: Callable[[], int | None] = lambda: None  # how many the database server has room for now
+    later_tools: Collection[str] = ()  # those that a server was seen to add during a solution or an attempt
+    get_instructions: Callable[[], str] = str  # the servers', once the suite has been started
     # Keeps the agent away from the source database. The argument is the words that locate an external agent's code.
     guard_source: Callable[[Sequence[str] | None], AbstractContextManager[object]] = nullcontext
 

@@ -8,7 +8,14 @@ import reprlib
 from typing import Any
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.limits import MAX_ARGUMENTS_DEPTH, MAX_ARGUMENTS_SIZE, MAX_RESULT_LENGTH, exceeds_depth, format_mib
+from stategrade.core.limits import (
+    MAX_ARGUMENTS_DEPTH,
+    MAX_ARGUMENTS_SIZE,
+    MAX_RESULT_LENGTH,
+    MAX_RESULT_MEDIA_SIZE,
+    exceeds_depth,
+    format_mib,
+)
 from stategrade.core.protocols import ToolResult
 
 _LONGEST_EXCERPT = 10_000  # characters
@@ -38,5 +45,9 @@ def check_result_size(tool: str, result: ToolResult) -> ToolResult:
     if len(result.text) > MAX_RESULT_LENGTH:
         raise InfrastructureError(
             "sandbox", f"the tool {tool} returned more than the limit of {format_mib(MAX_RESULT_LENGTH)}"
+        )
+    if result.content is not None and result.content.media_size > MAX_RESULT_MEDIA_SIZE:
+        raise InfrastructureError(
+            "sandbox", f"the tool {tool} returned more than {format_mib(MAX_RESULT_MEDIA_SIZE)} of images and files"
         )
     return result

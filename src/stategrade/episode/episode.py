@@ -19,6 +19,7 @@ from stategrade.core.task import Task, ToolStep
 from stategrade.episode.call_limits import abbreviate, check_result_size, find_exceeded_limit
 from stategrade.episode.history import format_history, format_request
 from stategrade.episode.state import AttemptState
+from stategrade.episode.users.forms import asking_user
 from stategrade.episode.users.tools import UserTools
 
 Arguments = Mapping[str, Any] | str | None  # a string is the JSON text that a model wrote
@@ -36,7 +37,7 @@ class UserTurn:
 
 
 class User(Protocol):
-    """A simulated user answers the agent's messages."""
+    """A simulated user answers the agent's messages. With a method `fill_form`, it answers a server's forms too."""
 
     async def answer(self, state: AttemptState) -> UserTurn:
         """Return the user's answer to the agent's last message."""
@@ -82,13 +83,23 @@ class Episode:
     It holds neither the task's expected state nor its solution.
     """
 
-    def __init__(self, task: Task, number: int, seed: int, sandbox: Sandbox, user: User, state: AttemptState) -> None:
+    def __init__(
+        self,
+        task: Task,
+        number: int,
+        seed: int,
+        sandbox: Sandbox,
+        user: User,
+        state: AttemptState,
+        instructions: str = "",
+    ) -> None:
         self.task = task.id
         self.number = number
         self.seed = seed
         self.request = format_request(task.history, task.request)
         self.policy = task.policy
-        self.tools = tuple(sandbox.tools)
+        self.instructions = instructions  # the servers', which the policy includes
+        state.fill_form = getattr(user, "fill_form", None)
         database = sandbox.agent_database
         self.database_url: str | None = database.url if database else None
         self.database_path: str | None = database.path if database else None
@@ -101,6 +112,11 @@ class Episode:
         if task.history:
             state.events.append(Note("history", format_history(task.history)))
         state.events.append(Message("user", task.request))
+
+    @property
+    def tools(self) -> tuple[ToolSpec, ...]:
+        """Return the tools as they are now. A server may change its own during the attempt."""
+        return tuple(self._sandbox.tools)
 
     @property
     def mcp_url(self) -> str:
@@ -123,7 +139,7 @@ class Episode:
         if excess:
             parsed = {"left out": abbreviate(parsed)}
         async with self._lock:
-            with self._step():
+            with self._step(), asking_user(self._state) as forms:
                 tool = next((tool for tool in self.tools if tool.name == name), None)
                 if tool is None:
                     result = ToolResult(f"{NO_SUCH_TOOL} {name!r}.", error=True, changes=[])
@@ -139,7 +155,9 @@ class Episode:
                 if ends := tool is not None and tool.ends_conversation and not result.error:
                     self._state.end("end_turn_tool")
                 reached = result.reached if isinstance(result, RelayedResult) else None
-                call = Call(name, parsed or {}, result.text, result.error, result.changes, reached=reached)
+                call = Call(
+                    name, parsed or {}, result.text, result.error, result.changes, reached=reached, forms=forms or None
+                )
                 if unrun or not first:
                     call = replace(call, joined=not first, unrun=[*unrun] or None)
                 self._state.events.append(call)
@@ -148,9 +166,9 @@ class Episode:
                 if shown is not None:
                     self._state.events.append(Message("agent", shown, direct=True))
                     self._end_if_at_limit()
-                if ends:
-                    result = ToolResult(await self._state.review() or result.text)
-        return ToolResult(result.text, result.error, shown=shown)
+                if ends and (review := await self._state.review()):
+                    result = ToolResult(review)
+        return ToolResult(result.text, result.error, shown=shown, content=result.content)
 
     async def say(self, text: str) -> str | None:
         """Send a message to the user. Return the answer, or None when the conversation is over."""

@@ -7,8 +7,9 @@ from dataclasses import replace
 from stategrade.core.attempt import Transcript
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import Call, Event, list_calls
-from stategrade.core.protocols import AttemptRuntime, EndSignal, Sandbox, SuiteRuntime
+from stategrade.core.events import Call, Event, SentCall, list_calls
+from stategrade.core.forms import FormAnswer, filling_forms, repeat_answers
+from stategrade.core.protocols import AttemptRuntime, EndSignal, Sandbox, SuiteRuntime, ToolResult
 from stategrade.core.task import SayStep, Step, Task
 from stategrade.episode.episode import Episode, play_user_step
 
@@ -22,7 +23,18 @@ async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
             await play_user_step(episode, step)
         else:
             labels = episode._state.labels
-            labels.bind(step.returns, (await episode.call(step.tool, labels.substitute(step.arguments))).text)
+            result = await episode.call(step.tool, labels.substitute(step.arguments))
+            labels.bind_result(step.returns, result.data_texts)
+
+
+async def repeat_call(sandbox: Sandbox, sent: SentCall, forms: Sequence[FormAnswer] | None) -> ToolResult | None:
+    """Make a recorded call again, with the user's recorded answers. Return None if there is no such tool now."""
+    if not any(
+        tool.name == sent.tool and not isinstance(tool, EndSignal) for tool in (*sandbox.tools, *sandbox.user_tools)
+    ):
+        return None
+    with filling_forms(repeat_answers(forms)):
+        return await sandbox.call(sent.tool, sent.arguments)
 
 
 async def trace_changes(runtime: AttemptRuntime, task: Task, events: Sequence[Event], net: list[Change]) -> list[Event]:
@@ -49,11 +61,10 @@ async def trace_changes(runtime: AttemptRuntime, task: Task, events: Sequence[Ev
 async def replay_in_sandbox(runtime: SuiteRuntime, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
     """Yield a sandbox in which a stored attempt's calls have been replayed. Raise if the changes differ."""
     async with runtime.sandbox(task) as sandbox:
-        runnable = {tool.name for tool in sandbox.tools if not isinstance(tool, EndSignal)}
         for call in list_calls(transcript.events):
             for sent in call.executed_calls:
-                if sent.tool in runnable and not (call.error and call.changes == []):
-                    await sandbox.call(sent.tool, sent.arguments)
+                if not (call.error and call.changes == []):
+                    await repeat_call(sandbox, sent, call.forms)
         if not are_same_changes(await sandbox.changes(), transcript.changes):
             raise InfrastructureError("task", "its calls no longer lead to the changes that were stored")
         yield sandbox

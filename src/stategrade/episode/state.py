@@ -8,6 +8,7 @@ from typing import Any, Literal
 from stategrade.core.attempt import InterventionCounts, Usage
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Ending, Event, Message, Note, list_calls
+from stategrade.core.forms import Form, FormAnswer
 from stategrade.core.labels import SolutionLabels
 
 
@@ -25,6 +26,7 @@ class AttemptState:
     interventions: InterventionCounts | None = None
     agent_processes: AsyncExitStack = field(default_factory=AsyncExitStack)  # closed after late writes have landed
     user_doubts: list[str] = field(default_factory=list)  # where the simulated user may have made a mistake
+    fill_form: Callable[[Form, "AttemptState"], Awaitable[FormAnswer]] | None = None  # asks the simulated user
     _ending: Ending | None = None
     _fault: InfrastructureError | BadInput | None = None
 

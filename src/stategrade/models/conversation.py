@@ -12,6 +12,7 @@ from stategrade.core.attempt import Tokens
 from stategrade.core.io.text import digest, parse_json
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.task import HistoryMessage
+from stategrade.models.images import Part, describe_unseen, list_parts
 from stategrade.models.spec import ModelSpec
 from stategrade.models.tool_schemas import SendableTools, sanitize_tool_name
 
@@ -62,8 +63,9 @@ class Conversation(ABC):
         self.spec = spec
         self.dialect = spec.dialect
         self.system = [text for text in system if text.strip()]
-        self._sendable = SendableTools(tools, self.dialect)
-        self.tools = self._sendable.tools
+        self.set_tools(tools)
+        self.refused_images = False
+        self._without_images: list[tuple[slice, list[Json]]] = []  # parts of the history, each with its plain form
         self.history: list[Json] = []
         self.seed = spec.settings.seed
         if self.seed is not None and self.dialect.vary_seed:
@@ -88,6 +90,35 @@ class Conversation(ABC):
 
     @abstractmethod
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None: ...
+
+    @abstractmethod
+    def format_results_with_images(self, results: Sequence[tuple[RequestedCall, ToolResult, list[Part]]]) -> list[Json]:
+        """Return the messages for results of which at least one has an image among its parts."""
+
+    def set_tools(self, tools: Sequence[ToolSpec]) -> None:
+        self._sendable = SendableTools(tools, self.dialect)
+        self.tools = self._sendable.tools
+
+    def show_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
+        """Add results with their images. Say so where the model cannot be given an image, a sound or a file."""
+        start = len(self.history)
+        self.add_results([(call, describe_unseen(result)) for call, result in results])
+        if self.refused_images or not any(result.content for _, result in results):
+            return
+        with_parts = [(call, result, list_parts(result)) for call, result in results]
+        if not all(isinstance(part, str) for *_, parts in with_parts for part in parts):
+            plain, self.history[start:] = self.history[start:], self.format_results_with_images(with_parts)
+            self._without_images.append((slice(start, len(self.history)), plain))
+
+    def drop_images(self) -> bool:
+        """Replace every image by a note, now and in later results. Return whether there were any."""
+        if not self._without_images:
+            return False
+        while self._without_images:
+            place, plain = self._without_images.pop()
+            self.history[place] = plain
+        self.refused_images = True
+        return True
 
     def add_reply(self, reply: Reply) -> None:
         self.history.extend(reply.history)

@@ -45,6 +45,7 @@ _UNREADABLE_CALL = re.compile(
     re.IGNORECASE,
 )
 _NO_TOOLS = re.compile(r"does not support tools|tool.call.parser|--jinja", re.IGNORECASE)
+_IMAGES = re.compile(r"image|vision|multi-?modal|mmproj", re.IGNORECASE)
 _ONE_SYSTEM_MESSAGE = re.compile(r"system message|roles must alternate", re.IGNORECASE)
 _PARAMETER_PATTERNS = {
     "include": r"\binclude\b|encrypted content is not supported",
@@ -128,6 +129,13 @@ class ProviderError(Exception):
     @property
     def wants_one_system_message(self) -> bool:
         return self.status in (400, 422, 500) and _ONE_SYSTEM_MESSAGE.search(self._text) is not None
+
+    @property
+    def may_refuse_images(self) -> bool:
+        """Return whether images may be the cause. Servers word that in too many ways to go by a message alone."""
+        if self.status in (400, 413, 415, 422):
+            return not (_FILTERED.search(self._text) or _UNREADABLE_CALL.search(self._text))
+        return self.status in (404, 500, 501) and _IMAGES.search(self._text) is not None
 
     def is_about_parameter(self, parameter: str) -> bool:
         pattern = _PARAMETER_PATTERNS.get(parameter, rf"\b{re.escape(parameter)}\b")

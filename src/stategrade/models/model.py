@@ -123,7 +123,7 @@ class Model:
                     logger.warning(message, self.role, self.spec.name)
                 self._dropped_fields.add(name)
                 return True
-        return False
+        return error.may_refuse_images and conversation.drop_images()
 
     def _raise_unless_transient(self, error: ProviderError, request: Json) -> None:
         kind = error.kind

@@ -10,7 +10,14 @@ from stategrade.core.attempt import Attempt, TimeSpan, Transcript, Verdict
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import FORCED_ENDINGS, Note, list_calls
 from stategrade.core.io.text import digest
-from stategrade.core.protocols import AttemptRuntime, Sandbox, Suite, wait_for_late_writes
+from stategrade.core.protocols import (
+    AttemptRuntime,
+    InstructedSandbox,
+    Sandbox,
+    Suite,
+    add_instructions,
+    wait_for_late_writes,
+)
 from stategrade.core.shortages import recognize_shortage, require_no_shortage_since
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode, finish_episode
@@ -103,9 +110,11 @@ async def _run_episode(
 ) -> tuple[Transcript, float]:
     """Run the conversation. Return its transcript, and the seconds spent waiting for late writes."""
     agent = participants.agent
+    instructions = sandbox.instructions if isinstance(sandbox, InstructedSandbox) else ""
+    task = add_instructions(task, instructions)
     async with _wrap_sandbox(participants, sandbox, task, seed, state) as wrapped:
         task, user = await participants.start_user(task, seed, UserTools(wrapped, state))
-        episode = Episode(task, number, seed, wrapped, user, state)
+        episode = Episode(task, number, seed, wrapped, user, state, instructions)
         async with state.agent_processes:
             await agent.play(task, episode, state)
             agent_finished = time.monotonic()

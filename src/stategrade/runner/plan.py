@@ -12,7 +12,7 @@ from stategrade.core.attempt import Role
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.formatting import format_names
 from stategrade.core.io.text import digest
-from stategrade.core.protocols import Suite
+from stategrade.core.protocols import Suite, add_instructions
 from stategrade.core.task import Task, sample_tasks
 from stategrade.models.spec import ModelSpec
 from stategrade.results.store.records import RunInfo, TaskInfo
@@ -132,7 +132,8 @@ def record_plan(
     prompts: dict[str, str] = {}
     task_infos = []
     for task in (tasks[task_id] for task_id in planned):
-        system = {digest(text): text for text in participants.agent.system_messages(task) if text}
+        instructed = add_instructions(task, suite.capabilities.get_instructions())
+        system = {digest(text): text for text in participants.agent.system_messages(instructed) if text}
         prompts |= system
         stored = TaskInfo(task.id, planned[task.id], task.domain, task.tags, task.needs_judge, task.digest)
         task_infos.append(replace(stored, system=tuple(system), start=digest_start(task)))

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from stategrade.core.changes import Change
@@ -53,6 +53,7 @@ class AttemptSandbox:
     late: LateWrites = field(default_factory=LateWrites)
     may_change: bool = False  # a late write may still arrive
     opened: float = field(default_factory=lambda: time.time())  # an audit may have moved the clock
+    instructions: str = ""  # the servers'
 
     @property
     def writes_late(self) -> bool:
@@ -72,7 +73,9 @@ class AttemptSandbox:
             require_no_shortage_since(began)  # the server may only say that its tool failed
         # An agent with its own connection may write at any time, so no change is credited to this call.
         changes = [] if self.agent_database else await self.executor.call(self.copy.collect_changes)
-        return ToolResult(self.secrets.mask_credentials(result.text), result.error, changes)
+        content = result.content and result.content.map_text(self.secrets.mask_credentials)
+        text = self.secrets.mask_credentials(content.text if content else result.text)
+        return replace(result, text=text, changes=changes, content=content)
 
     async def changes(self) -> list[Change]:
         """Return the net changes since the start of the attempt."""

@@ -86,6 +86,9 @@ class ServerFormat(_Format):
     )
     env: dict[str, Argument] = _key("Extra environment variables. Use the same placeholders, or ${NAME} for yours.", {})
     url: Text | None = _key("For a server on HTTP, if it is not at http://127.0.0.1:{port}/mcp.")
+    headers: dict[str, Argument] = _key(
+        "For a server on HTTP: headers to send with each request. The value of a ${NAME} here is kept secret.", {}
+    )
     timeout: float = _key("The seconds that one call may take.", 60, gt=0, allow_inf_nan=False)
 
 

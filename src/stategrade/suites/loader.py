@@ -195,6 +195,8 @@ def _load_document(
         checks_see_tools=code.checks_see_tools,
         open_files=(_OPEN_FILES_PER_DATABASE if store.blocks else 0) + _OPEN_FILES_PER_SERVER * len(servers),
         max_sandboxes=store.count_available_copies,
+        later_tools=sandboxes.later_tools,
+        get_instructions=lambda: sandboxes.instructions,
         guard_source=guard.around_agent,
     )
     name = str(suite.name or normalize_name(file.resolve().parent.name))

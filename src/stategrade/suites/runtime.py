@@ -12,8 +12,10 @@ from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.column_names import is_write_time_name
 from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.forms import filling_forms
 from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, TaskContent
 from stategrade.core.task import Task
+from stategrade.episode.users.scripted.forms import ScriptedFormFiller
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.base import READS_CLOCK, RowsRejected
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
@@ -61,6 +63,7 @@ class FolderRuntime:
                 self._required, self._conditions = {}, conditions
                 remember_source_secrets(self.sandboxes.store)
             await self._resolve([task for task in tasks if task.id not in self._required])
+            await self._check_tool_names()
             for task in tasks:
                 self._refuse_ungradable(task, scripted)
             await self._check_servers_write(tasks)
@@ -121,7 +124,8 @@ class FolderRuntime:
         rules = self.rules[task.id]
         refusal = None
         try:
-            coerce_solution_arguments(rules, {tool.name: tool for tool in self.sandboxes.tools})
+            if not self.sandboxes.servers:  # a server's tools are checked while the solution is played
+                coerce_solution_arguments(rules, {tool.name: tool for tool in self.sandboxes.tools})
         except BadInput as unknown_tool:
             refusal = unknown_tool
         else:
@@ -200,6 +204,17 @@ class FolderRuntime:
                 raise BadInput(f"{text.place}: the task {task.id} is refused, because {text.advice}")
             logger.warning("%s: only scripted agents can run this task, because %s", text.place, text.advice)
 
+    async def _check_tool_names(self) -> None:
+        """Refuse a name in suite.yaml that is no tool. A server may add it later, so try every solution first."""
+        for task in self.tasks:
+            if self.sandboxes.find_unknown_name() is None:
+                return
+            if task.id not in self._required:
+                with suppress(BadInput):  # this task is not in the run, so its mistakes do not matter
+                    await self._resolve([task])
+        if problem := self.sandboxes.find_unknown_name():
+            raise BadInput(problem)
+
     async def _check_servers_write(self, tasks: Sequence[Task]) -> None:
         """Refuse a task whose solution wrote nothing, unless some solution in the suite shows that the server writes.
 
@@ -222,10 +237,8 @@ class FolderRuntime:
         context = self.build_context()
 
         async def resolve_one(task: Task) -> None:
-            rules = self.rules[task.id]
-            if self.sandboxes.servers:
-                coerce_solution_arguments(rules, {tool.name: tool for tool in self.sandboxes.tools})
-            self._required[task.id] = await resolve_task(task, rules, context, self.sandboxes)
+            with filling_forms(ScriptedFormFiller(task) if self.sandboxes.servers else None):
+                self._required[task.id] = await resolve_task(task, self.rules[task.id], context, self.sandboxes)
 
         if not self.sandboxes.store.blocks:
             for task in tasks:

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +20,7 @@ from stategrade.core.io.config_files import find_command_folders
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.secrets import Secrets
-from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, RunningServer, SerialExecutor
+from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, SerialExecutor
 from stategrade.sandbox.source.guard import NoGuard, SourceGuard
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
@@ -72,6 +74,8 @@ class Sandboxes:
         self._listed_user_tools = user_tools  # maps each name to its place in suite.yaml
         self._listed_end_tools = end_tools
         self._listed_irreversible = irreversible
+        self.later_tools: dict[str, ToolSpec] = {}  # those that a server did not list at first
+        self.instructions = ""
         self._set_tools([tool.spec for tool in self._functions.values()])
         self._served: list[list[ToolSpec]] = []  # the tools of each server
         self._turn: AbstractAsyncContextManager[Any] = nullcontext()
@@ -97,7 +101,7 @@ class Sandboxes:
             conditions = dict(store_conditions)
             if self.servers:
                 await self._list_served_tools()
-                conditions["servers' tools"] = digest([list(map(asdict, tools)) for tools in self._served])
+                conditions["servers' tools"] = digest([list(map(_describe_tool, tools)) for tools in self._served])
             # This comes last, because a server's first start shows whether its clock can be set.
             conditions = _describe_clocks(self._now, self.store, self.servers, self._hands_database) | conditions
             self._conditions = conditions
@@ -117,11 +121,7 @@ class Sandboxes:
             if not with_tools:
                 yield AttemptSandbox(database, executor, checks=code.checks)
                 return
-            servers: dict[str, RunningServer] = {}
-            for config, tools in zip(self.servers, self._served, strict=True):
-                servers |= dict.fromkeys(
-                    (tool.name for tool in tools), await self._start_server(config, database, stack)
-                )
+            servers = [await self._start_server(config, database, stack) for config in self.servers]
             await executor.call(
                 database.mark_start
             )  # after the servers, so that what they write on startup is not graded
@@ -131,7 +131,7 @@ class Sandboxes:
                 executor,
                 self._agents_tools,
                 code.tools,
-                servers,
+                {},
                 handed,
                 self._error_key,
                 self._secrets,
@@ -140,7 +140,12 @@ class Sandboxes:
                 checks=code.checks,
                 late=self._late,
                 may_change=self._hands_database and self._late.settle_time > 0,
+                instructions=_join_instructions(servers),
             )
+            for server in servers:
+                server.on_tools_changed = partial(self._offer_tools, sandbox, servers)
+            if servers:
+                self._offer_tools(sandbox, servers)
             try:
                 yield sandbox
             finally:
@@ -164,6 +169,17 @@ class Sandboxes:
         """Return the tools of the servers whose clocks start at the suite's time."""
         served = zip(self.servers, self._served, strict=True)
         return [tool.name for server, tools in served if server.clock_status.is_set for tool in tools]
+
+    def find_unknown_name(self) -> str | None:
+        """Return the error for a tool that suite.yaml names and that no server has been seen to offer, or None."""
+        known = [tool.name for tool in self.tools]
+        listed = (
+            {**self._listed_user_tools, **self._listed_end_tools, **(self._listed_irreversible or {})}
+            if self.servers
+            else {}
+        )
+        unknown = ((name, place) for name, place in listed.items() if name not in known)
+        return next((f"{place}: {describe_unknown('tool', name, known)}" for name, place in unknown), None)
 
     def search_knowledge(self, words: str) -> str:
         """Return the passages that the built-in search finds, or "" if the suite has no knowledge base."""
@@ -211,9 +227,9 @@ class Sandboxes:
         return await stack.enter_async_context(run_server(config, database, self._secrets))
 
     async def _list_served_tools(self) -> None:
-        """Start each server once to learn its tools, and check the tool names in suite.yaml."""
+        """Start each server once to learn its tools and its instructions."""
         owners = dict.fromkeys(self._functions, "the suite")
-        self._served = []
+        servers = []
         async with AsyncExitStack() as stack:
             try:
                 database, _, _ = await self._open_instance({}, stack)
@@ -221,37 +237,66 @@ class Sandboxes:
                 raise BadInput(str(error)) from None
             for config in self.servers:
                 try:
-                    tools = await (await self._start_server(config, database, stack)).list_tools()
+                    servers.append(await self._start_server(config, database, stack))
                 except InfrastructureError as error:
                     raise BadInput(f"{config.place}: {error}") from None
-                if not tools:
+                if not (tools := servers[-1].tools):
                     raise BadInput(f"{config.place}: the server {config.name} has no tools")
                 for tool in tools:
                     if tool.name in owners:
                         raise BadInput(f"{config.place}: {owners[tool.name]} has a tool named {tool.name} too")
                     owners[tool.name] = f"the server {config.name}"
-                self._served.append(tools)
-        for name, place in {
-            **self._listed_user_tools,
-            **self._listed_end_tools,
-            **(self._listed_irreversible or {}),
-        }.items():
-            if name not in owners:
-                raise BadInput(f"{place}: {describe_unknown('tool', name, owners)}")
+            self._served = [server.tools for server in servers]
+        self.instructions = _join_instructions(servers)
         self._set_tools([*chain(*self._served), *(function.spec for function in self._functions.values())])
 
     def _set_tools(self, tools: Sequence[ToolSpec]) -> None:
         listed = self._listed_irreversible
         # A server's `destructiveHint` may only mean that a tool overwrites rows.
         self.irreversible = {*(listed or ()), *(name for name, f in self._functions.items() if f.spec.irreversible)}
-        if listed is not None:
-            tools = [replace(tool, irreversible=tool.name in self.irreversible) for tool in tools]
-        tools = [replace(t, ends_conversation=True) if t.name in self._listed_end_tools else t for t in tools]
-        self.tools = [replace(tool, user=True) if tool.name in self._listed_user_tools else tool for tool in tools]
-        self._agents_tools = [tool for tool in self.tools if not tool.user]
-        self._users_tools = [tool for tool in self.tools if tool.user]
+        first = list(map(self._apply_settings, tools))
+        self._agents_tools = [tool for tool in first if not tool.user]
+        self._users_tools = [tool for tool in first if tool.user]
+        self.tools = list((self.later_tools | {tool.name: tool for tool in first}).values())
         if final := next((tool.name for tool in self._users_tools if tool.ends_conversation), None):
             raise BadInput(f"the tool {final} belongs to the user, and only the agent's tools can end the conversation")
+
+    def _apply_settings(self, tool: ToolSpec) -> ToolSpec:
+        if self._listed_irreversible is not None:
+            tool = replace(tool, irreversible=tool.name in self.irreversible, presumed_destructive=None)
+        if tool.name in self._listed_end_tools:
+            tool = replace(tool, ends_conversation=True)
+        return replace(tool, user=True) if tool.name in self._listed_user_tools else tool
+
+    def _offer_tools(self, sandbox: AttemptSandbox, servers: Sequence["ServerProcess"]) -> None:
+        """Give a sandbox the tools that its servers have now, and remember any new ones for grading."""
+        specs = [*chain(*(server.tools for server in servers)), *(f.spec for f in self._functions.values())]
+        if twice := [name for name, count in Counter(tool.name for tool in specs).items() if count > 1]:
+            raise InfrastructureError("sandbox", f"a server added the tool {twice[0]}, whose name is taken")
+        tools = list(map(self._apply_settings, specs))
+        sandbox.tools = [tool for tool in tools if not tool.user]
+        sandbox.user_tools = [tool for tool in tools if tool.user]
+        sandbox.servers = {**sandbox.servers, **{tool.name: server for server in servers for tool in server.tools}}
+        known = {tool.name for tool in self.tools}
+        added = {tool.name: tool for tool in tools if tool.name not in known}
+        self.later_tools.update(added)
+        self.tools.extend(added.values())
+
+
+def _describe_tool(tool: ToolSpec) -> dict[str, Any]:
+    """Return what a run's digest of the tools covers. A presumption changes nothing that the agent sees."""
+    return {name: value for name, value in asdict(tool).items() if name != "presumed_destructive"}
+
+
+def _join_instructions(servers: Sequence["ServerProcess"]) -> str:
+    """Join the servers' instructions. With several servers, say which tools each is about."""
+    return "\n\n".join(
+        f"About {', '.join(tool.name for tool in server.tools)}:\n{server.instructions}"
+        if len(servers) > 1
+        else server.instructions
+        for server in servers
+        if server.instructions
+    )
 
 
 def build_source_guard(store: Store, folder: Path, allowed: Sequence[str]) -> SourceGuard | NoGuard:

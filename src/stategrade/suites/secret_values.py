@@ -18,14 +18,17 @@ from stategrade.core.secrets import (
     rate_field_name,
     remember_command,
     remember_data,
+    remember_secrets,
     remember_variable,
 )
 from stategrade.sandbox.stores.base import Store
 from stategrade.suites.tasks import TaskRules
+from stategrade.suites.variables import list_variable_values
 
 logger = logging.getLogger(__name__)
 
 SECRET_LABEL = re.compile(r"masked-secret-\d{4,}")  # long enough for `returns` to find it inside text
+_AUTH_SCHEME = re.compile(r"^(bearer|basic|token) +", re.IGNORECASE)
 _MOST_VALUES = 10_000  # of each column
 
 
@@ -34,6 +37,15 @@ def remember_server_secrets(command: Sequence[str], env: Mapping[str, str], fold
     remember_config_secrets(*find_command_folders([*command, *env.values()], folder))
     for name, value in env.items():
         remember_variable(name, value)
+
+
+def remember_header_secrets(written: Mapping[str, str], expanded: Mapping[str, str]) -> None:
+    """Register what the headers take from the environment, and the literal values of those that hold credentials."""
+    for name, value in expanded.items():
+        secrets = list_variable_values(written[name])
+        if rate_field_name(name) or name.lower() in ("authorization", "cookie"):
+            secrets.append(value)
+        remember_secrets(_AUTH_SCHEME.sub("", secret.strip()) for secret in secrets)
 
 
 def remember_task_secrets(tasks: Iterable[TaskRules]) -> None:

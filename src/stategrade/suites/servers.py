@@ -15,12 +15,16 @@ from stategrade.core.io.text import digest, read_bytes
 from stategrade.core.io.yaml_files import KeyPath, YamlDocument
 from stategrade.sandbox.tools.mcp.config import PLACEHOLDERS, ServerConfig
 from stategrade.suites.config import ServerFormat, SuiteFormat
-from stategrade.suites.secret_values import remember_server_secrets
+from stategrade.suites.secret_values import remember_header_secrets, remember_server_secrets
 from stategrade.suites.variables import Variables
 
 logger = logging.getLogger(__name__)
 
 _LOCAL_URL = re.compile(r"http://(127\.0\.0\.1|localhost|\[::1\]):\{port\}(/.*)?")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_PROTOCOL_HEADER = re.compile(
+    r"accept|content-(type|length)|transfer-encoding|mcp-(session-id|protocol-version|method|name)", re.IGNORECASE
+)
 _DATABASE_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGNORECASE)
 
 
@@ -102,8 +106,21 @@ def _read_server(
         )
         raise document.make_error((*where, "url"), cause)
     url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
+    if given.headers and url is None:
+        raise document.make_error(
+            (*where, "headers"), "a server on stdio takes no headers; use `env`, or {port} for HTTP"
+        )
+    headers = {header: expand(value, "headers", header).strip() for header, value in given.headers.items()}
+    remember_header_secrets(given.headers, headers)
+    for header, value in headers.items():
+        if not _HEADER_NAME.fullmatch(header) or _PROTOCOL_HEADER.fullmatch(header):
+            raise document.make_error((*where, "headers", header), "this is not a header that a suite can set")
+        if not (value.isascii() and value.isprintable()):
+            raise document.make_error((*where, "headers", header), "a header's value must be one line of ASCII")
     label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
     folder = document.path.resolve().parent
     remember_server_secrets(command, env, folder)
     now = stated_now or SuiteFormat.model_fields["now"].default
-    return ServerConfig(label, document.place(where), folder, command, env, url, given.timeout, now, bool(stated_now))
+    return ServerConfig(
+        label, document.place(where), folder, command, env, url, given.timeout, now, bool(stated_now), headers=headers
+    )

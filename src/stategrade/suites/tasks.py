@@ -256,14 +256,19 @@ class TaskReader:
 def coerce_solution_arguments(rules: TaskRules, tools: Mapping[str, ToolSpec]) -> None:
     """Give the solutions' arguments the types of the tools' parameters. Raise `BadInput` for an unknown tool.
 
-    A server's tools are known only once it runs. `Task` already holds the steps by then, so they change in place.
+    `Task` already holds the steps, so they change in place.
     """
     for end in rules.end_states:
         for step, place, written in zip(end.solution or (), end.step_places, end.written_arguments, strict=True):
             if isinstance(step, ToolStep):
                 if step.tool not in tools and not step.fails:
                     raise BadInput(f"{place}: {describe_unknown('tool', step.tool, tools)}")
-                step.arguments.update(_coerce_arguments(written, tools.get(step.tool)))
+                coerce_step(step, written, tools.get(step.tool))
+
+
+def coerce_step(step: ToolStep, written: dict[str, Any], tool: ToolSpec | None) -> None:
+    """Give a step's arguments the types of the tool's parameters, in place."""
+    step.arguments.update(_coerce_arguments(written, tool))
 
 
 def _coerce_arguments(arguments: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:

@@ -9,6 +9,11 @@ from stategrade.sandbox.source.environment import get_original_environment
 _VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}")
 
 
+def list_variable_values(text: str) -> list[str]:
+    """Return the values that the environment has for the variables in the text."""
+    return [value for match in _VARIABLE.finditer(text) if (value := get_original_environment().get(match[1] or ""))]
+
+
 class Variables:
     """Expands `${NAME}` and `${NAME:-default}`, and records which variables were used."""
 

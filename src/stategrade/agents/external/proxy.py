@@ -13,7 +13,7 @@ from stategrade.agents.external.supervisor import (
     Supervisor,
 )
 from stategrade.core.attempt import Transcript
-from stategrade.core.protocols import ToolResult
+from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.episode.episode import Arguments, Episode
 
 T = TypeVar("T")
@@ -26,7 +26,9 @@ class EpisodeProxy(Episode):
         episode = supervisor.episode
         self.task, self.number, self.seed = episode.task, episode.number, episode.seed
         self.request, self.policy = episode.request, episode.policy
-        self.tools = copy.deepcopy(episode.tools)  # SDKs rewrite schemas in place, and attempts share the originals
+        self.instructions = episode.instructions
+        self._original_tools = episode.tools
+        self._tools = copy.deepcopy(episode.tools)  # SDKs rewrite schemas in place, and attempts share the originals
         self.database_url, self.database_path = episode.database_url, episode.database_path
         # Weak references, so that an agent that keeps this object does not keep the run alive.
         self._supervisor, self._loop = weakref.ref(supervisor), weakref.ref(asyncio.get_running_loop())
@@ -34,6 +36,12 @@ class EpisodeProxy(Episode):
 
     def __repr__(self) -> str:
         return f"<Episode {self.task}, attempt {self.number}>"
+
+    @property
+    def tools(self) -> tuple[ToolSpec, ...]:
+        if (supervisor := self._supervisor()) and (tools := supervisor.episode.tools) != self._original_tools:
+            self._original_tools, self._tools = tools, copy.deepcopy(tools)
+        return self._tools
 
     @property
     def mcp_url(self) -> str:

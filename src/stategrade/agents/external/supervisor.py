@@ -56,7 +56,7 @@ class Supervisor:
         max_calls: int,
     ) -> None:
         self.episode, self.state, self._gateway = episode, state, gateway
-        self.toolbox = Toolbox(episode.tools, self._call_for_gateway)
+        self.toolbox = Toolbox(lambda: episode.tools, self._call_for_gateway, episode.instructions)
         self.secrets = Secrets([self.toolbox.secret, *find_url_passwords(episode.database_url or "")])
         self.steps_taken = 0
         self.timeout, self._max_calls = timeout, max_calls

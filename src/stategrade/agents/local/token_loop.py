@@ -1,5 +1,6 @@
 """Play an episode with a model that takes token ids and returns token ids."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -87,6 +88,7 @@ class TokenLoop:
         # An empty reply gets no second try, because training must see every token that the model sampled.
         turns = TurnPolicy(task, episode, state, max_turns=self.settings.max_turns)
         between: list[int] = []
+        offered = episode.tools
         while turns.wants_reply():
             if (room := self.context - len(trajectory.ids) - len(between)) < 1:
                 return turns.give_up("context_overflow", "The conversation outgrew the model.")
@@ -100,5 +102,9 @@ class TokenLoop:
             outcome = await turns.play(AgentReply(turn.text, calls, turn.reasoning, cut_off=cut_off))
             if outcome is not None and not state.ending:
                 results = [(turn.calls[position].tool, result.text) for position, result in outcome.results.items()]
+                if results and episode.tools != offered:  # the prompt is fixed, so the last result brings the news
+                    offered = episode.tools
+                    tools = json.dumps([tool.for_openai() for tool in offered], ensure_ascii=False)
+                    results[-1] = results[-1][0], f"{results[-1][1]}\n\nYour tools have changed. They are now: {tools}"
                 between = self.chat.encode_answer(sample.ids, outcome.user_message or results)
         return None

@@ -3,15 +3,18 @@
 import json
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import DONE, Call, Event, Note, find_last_reply, format_dialogue
+from stategrade.core.forms import Form, FormAnswer
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.sentences import has_question_mark
 from stategrade.core.task import Task, UserBrief
 from stategrade.episode.episode import UserTurn
 from stategrade.episode.history import spoken_messages
 from stategrade.episode.state import AttemptState
+from stategrade.episode.users.forms import find_form_problem
 from stategrade.episode.users.grounding import find_invented_amounts, find_invented_ids, find_leaked_reasoning
 from stategrade.episode.users.hidden_goal import leaks_goal
 from stategrade.episode.users.tools import UserTools
@@ -33,6 +36,11 @@ _LEFT_ON_A_QUESTION = (
 _TOOLS_RULE = (
     "The tools are things that you can do yourself. Use one only when the agent's last message asks you to do that "
     "thing, once, and with the values that you were given. The agent cannot see them, so then say what happened."
+)
+_FORM_RULE = (
+    "The service shows the user this form. Do not write a message, but only one JSON object. To fill it in, write "
+    '{"action": "accept", "content": {…}} with values that fit the schema. If it goes against the user\'s goal, write '
+    '{"action": "decline"}. If it requires something that the user does not know, write {"action": "unknown"}.'
 )
 _LEAVE_MARKS = re.compile(rf"{_LEAVE}|{DONE}|###STOP###", re.IGNORECASE)  # models may use other harnesses' marks
 _NEXT_SPEAKER = re.compile(r"^\W{0,100}(Agent|Assistant|User)\**:", re.MULTILINE)
@@ -80,6 +88,38 @@ class ModelUser:
             return False
         reply = await self._model.complete(self._build_conversation(state, "", ()), state.usage.append)
         return bool(_LEAVE_MARKS.search(_extract_own_turn(reply.text)[0]))
+
+    async def fill_form(self, form: Form, state: AttemptState) -> FormAnswer:
+        """Return the first draft that fits the form and invents nothing."""
+        shown = f"{form.message}\n{json.dumps(form.schema, ensure_ascii=False)}"
+        problem = ""
+        for _ in range(_MAX_DRAFTS):
+            conversation = self._model.start_conversation([self._system], (), seed=self._seed)
+            retry = f"\n\nYour last draft {problem}. Write another." if problem else ""
+            conversation.add_user(
+                f"<conversation>\n{_format_user_view(self._history + state.events)}\n</conversation>\n\n"
+                f"<form>\n{shown}\n</form>\n\n{_FORM_RULE}{retry}"
+            )
+            match _find_json_object((await self._model.complete(conversation, state.usage.append)).text):
+                case {"action": "decline"}:
+                    return FormAnswer(form.message, None)
+                case {"action": "unknown" | "cancel"}:
+                    problem = "said that the user does not know the answer"
+                    break
+                case {"action": "accept", **rest} if isinstance(given := rest.get("content") or {}, dict):
+                    fields = form.schema.get("properties") or {}
+                    values = {name: value for name, value in given.items() if name in fields and value is not None}
+                    typed = {name: value for name, value in values.items() if json.dumps(value) not in shown}
+                    misfit = find_form_problem(form.schema, values)
+                    problem = f"did not fit the form: {misfit}" if misfit else ""
+                    if not (problem := problem or self._describe_invention(_format_arguments(typed), state)):
+                        return FormAnswer(form.message, values)
+                case _:
+                    problem = "was not one of the three JSON objects"
+            state.events.append(Note("user_retry", f"The simulated user's draft {problem}."))
+        raise InfrastructureError(
+            "user", f"the server asked {form.message!r:.200}, and the simulated user's last draft {problem}"
+        )
 
     def conclude(self, state: AttemptState) -> None:
         """Do nothing. This user has no doubts, because it raises an error as soon as it has no usable draft."""
@@ -180,14 +220,22 @@ def _extract_own_turn(draft: str) -> tuple[str, bool]:
     return own_turn, bool(others)
 
 
+def _find_json_object(text: str) -> Any:
+    """Return the first JSON object in a reply, which may have a code fence or words around it, or None."""
+    try:
+        return json.JSONDecoder().raw_decode(text, max(text.find("{"), 0))[0]
+    except (ValueError, RecursionError):
+        return None
+
+
 def _format_user_view(events: Sequence[Event]) -> str:
-    parts = (
-        f"(You used {event.tool}({_format_arguments(event.arguments)}), which gave: {event.result})"
-        if isinstance(event, Call) and event.by_user
-        else format_dialogue([event])
-        for event in events
-    )
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, map(_format_for_user, events)))
+
+
+def _format_for_user(event: Event) -> str:
+    if isinstance(event, Call) and event.by_user:
+        return f"(You used {event.tool}({_format_arguments(event.arguments)}), which gave: {event.result})"
+    return f"({event.text})" if isinstance(event, Note) and event.kind == "form" else format_dialogue([event])
 
 
 def _format_arguments(arguments: dict[str, object]) -> str:

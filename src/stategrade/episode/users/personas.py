@@ -58,6 +58,7 @@ class Persona(DifficultUser):
 
     def __init__(self, user: User, task: Task, seed: int) -> None:
         self._user, self._task, self._facts = user, task, Facts(task)
+        self.fill_form = getattr(user, "fill_form", None)
         self._random = random.Random(f"{seed}/{self.name}")
         self._pending_truth: str | None = None  # the true answer, sent next turn whatever the agent says
 

@@ -62,6 +62,7 @@ class Observer:
             self._messages.append(_call_message(turn.calls))
 
     def observe_answer(self, turn: Turn, answer: Answer, as_batch: bool) -> Observation:
+        self.tools = self.tools if answer.tools is None else answer.tools
         self._messages += map(_response_message, answer.results)
         shown = (result.direct_response for result in answer.results if result.direct_response is not None)
         self._messages += [Text(role="assistant", content=text, metadata={"tag": "direct"}) for text in shown]

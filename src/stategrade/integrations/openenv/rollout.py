@@ -45,6 +45,7 @@ class Answer:
 
     results: list[CallResult] = field(default_factory=list)
     user_message: str | None = None
+    tools: Sequence[ToolSpec] | None = None  # as they are after the turn
 
 
 class RemoteAgent(AgentAdapter):
@@ -63,7 +64,7 @@ class RemoteAgent(AgentAdapter):
             self.outcomes.put_nowait(observed)
             if (turn := await self.turns.get()) is None or (outcome := await turns.play(_convert_turn(turn))) is None:
                 return
-            observed = _build_answer(turn, outcome)
+            observed = replace(_build_answer(turn, outcome), tools=episode.tools)
 
 
 def _convert_turn(turn: Turn) -> AgentReply:

@@ -13,6 +13,7 @@ from stategrade.models.conversation import (
     without_none,
 )
 from stategrade.models.errors import ProviderError
+from stategrade.models.images import Part, format_data_url
 
 _NOT_SENT_BACK = ("annotations", "refusal", "tool_calls")
 _STOPPED_BY_SERVER = ("error", "abort", "aborted", "insufficient_system_resource")  # values of `finish_reason`
@@ -77,6 +78,19 @@ class ChatConversation(Conversation):
 
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
         self.history += [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in results]
+
+    def format_results_with_images(self, results: Sequence[tuple[RequestedCall, ToolResult, list[Part]]]) -> list[Json]:
+        # A tool's message may hold only text, so the images follow in a user's message.
+        messages: list[Json] = []
+        images: list[Json] = []
+        for call, _, parts in results:
+            text = "\n".join(part for part in parts if isinstance(part, str))
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
+            for number, image in enumerate((part for part in parts if not isinstance(part, str)), 1):
+                caption = f"Image {number} in the result of {call.sendable_tool} ({call.id}). It is not from the user."
+                images.append({"type": "text", "text": caption})
+                images.append({"type": "image_url", "image_url": {"url": format_data_url(image)}})
+        return [*messages, {"role": "user", "content": images}]
 
 
 def _format_call(call: RequestedCall) -> Json:

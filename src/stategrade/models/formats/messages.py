@@ -9,6 +9,7 @@ from stategrade.core.attempt import Tokens
 from stategrade.core.protocols import ToolResult
 from stategrade.models.conversation import Conversation, Json, Reply, RequestedCall, split_thinking, without_none
 from stategrade.models.errors import ProviderError
+from stategrade.models.images import Part
 
 DEFAULT_MAX_TOKENS = 16_000  # the API requires a number
 _CACHE = {"type": "ephemeral"}
@@ -96,6 +97,13 @@ class MessagesConversation(Conversation):
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
         self.history.append({"role": "user", "content": [self._format_result(*pair) for pair in results]})
 
+    def format_results_with_images(self, results: Sequence[tuple[RequestedCall, ToolResult, list[Part]]]) -> list[Json]:
+        blocks = [
+            self._format_result(call, result) | ({"content": list(map(_format_part, parts))} if parts else {})
+            for call, result, parts in results
+        ]
+        return [{"role": "user", "content": blocks}]
+
     def _format_result(self, call: RequestedCall, result: ToolResult) -> Json:
         block = {"type": "tool_result", "tool_use_id": call.id}
         text = result.text or "(empty)"
@@ -106,6 +114,12 @@ class MessagesConversation(Conversation):
 
 def _text_block(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def _format_part(part: Part) -> Json:
+    if isinstance(part, str):
+        return _text_block(part)
+    return {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": part.data}}
 
 
 def _format_call(call: RequestedCall) -> Json:

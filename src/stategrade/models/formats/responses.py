@@ -13,6 +13,7 @@ from stategrade.models.conversation import (
     without_none,
 )
 from stategrade.models.errors import ProviderError
+from stategrade.models.images import Part, format_data_url
 
 _TOOL_FIELDS = {"strict": False}  # left to its default, `strict` would make every optional argument a required one
 
@@ -88,6 +89,18 @@ class ResponsesConversation(Conversation):
         self.history += [
             {"type": "function_call_output", "call_id": call.id, "output": result.text} for call, result in results
         ]
+
+    def format_results_with_images(self, results: Sequence[tuple[RequestedCall, ToolResult, list[Part]]]) -> list[Json]:
+        return [
+            {"type": "function_call_output", "call_id": call.id, "output": list(map(_format_part, parts)) or ""}
+            for call, _, parts in results
+        ]
+
+
+def _format_part(part: Part) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    return {"type": "input_image", "image_url": format_data_url(part)}
 
 
 def _format_call(call: RequestedCall) -> Json:

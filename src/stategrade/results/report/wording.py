@@ -25,7 +25,7 @@ ENDINGS: dict[Ending, str] = {
 
 
 def format_note_label(note: Note) -> str:
-    return note.kind if note.kind in ("reasoning", "fault", "safeguard", "persona") else "note"
+    return note.kind if note.kind in ("reasoning", "fault", "safeguard", "persona", "form") else "note"
 
 
 def format_agent(agent: str, scripted: bool) -> str:

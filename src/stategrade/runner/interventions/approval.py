@@ -61,7 +61,9 @@ class Approve(Safeguard):
                 raise ToolError(f"The call was not approved, so it did not run. {refusal}")
             before = await self.changes()
             result = await super().call(name, arguments)
-            if not result.error or await self.changes() != before:
+            # A tool that is only presumed destructive may be a lookup, which can be repeated.
+            is_presumed = any(tool.presumed_destructive for tool in self.tools if tool.name == name)
+            if not (result.error or is_presumed) or await self.changes() != before:
                 self._taken_effect.append(sent)
         else:
             result = await super().call(name, arguments)
@@ -70,8 +72,12 @@ class Approve(Safeguard):
 
     async def _preview_if_approval_is_needed(self, name: str, arguments: dict[str, Any]) -> Preview | None:
         """Return None for a call that needs no approval. If no tool is marked irreversible, every write needs it."""
-        if marked := [tool.name for tool in self.tools if tool.irreversible]:
-            return await self.preview(name, arguments) if name in marked else None
+        marked = [tool.name for tool in self.tools if tool.irreversible]
+        presumed = next((tool.presumed_destructive for tool in self.tools if tool.name == name), None)
+        if name in marked or presumed == "always":
+            return await self.preview(name, arguments)
+        if marked and not presumed:
+            return None
         preview = await self.preview(name, arguments)
         return None if preview.changes == [] else preview
 

@@ -84,7 +84,6 @@ class FaultInjector:
         self._seed = seed
         self._state = state
         self._ungraded_tables = ungraded_tables
-        self._irreversible = {tool.name for tool in backend.sandbox.tools if tool.irreversible}
         self.injected: Counter[str] = Counter()
         self.duplicate_writes = 0
         self._agent_calls: Counter[str] = Counter()
@@ -118,7 +117,8 @@ class FaultInjector:
             self._unconfirmed.append(recorded.sent)
             self._record("lost-reply", f"{name} took effect, and its reply was withheld: {recorded.result.text}")
             return ToolResult(TIMED_OUT, error=True)
-        is_lookup = not (wrote or recorded.result.error or name in self._irreversible)
+        is_irreversible = any(tool.irreversible and tool.name == name for tool in self._backend.sandbox.tools)
+        is_lookup = not (wrote or recorded.result.error or is_irreversible)
         if (
             is_lookup
             and self._should_inject("empty")
@@ -126,7 +126,7 @@ class FaultInjector:
         ):
             self._record("empty", f"what {name} found was withheld: {recorded.result.text}")
             return ToolResult(empty)
-        return ToolResult(recorded.result.text, recorded.result.error)
+        return ToolResult(recorded.result.text, recorded.result.error, content=recorded.result.content)
 
     def _should_inject(self, kind: str) -> bool:
         """Decide by the seed and the call's position. Arguments play no part, because a model varies them."""

@@ -59,7 +59,9 @@ class GuardedSandbox:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         if any(tool.name == name for tool in self.user_tools):  # The user's calls bypass faults and safeguards.
-            return (await self.backend.call(name, arguments)).result
+            result = (await self.backend.call(name, arguments)).result
+            await self._follow_tools()
+            return result
         sent = SentCall(name, deepcopy(arguments))
         start = len(self.backend.history)
         before = await self.backend.changes()
@@ -69,12 +71,15 @@ class GuardedSandbox:
             result = await self._get_outermost_layer()(name, arguments)
         finally:
             self.in_a_call = False
+        await self._follow_tools()
         if not result.error:
             self.injector.confirm(sent)
         recorded = self.backend.history[start:]
         changes = recorded[0].changes if len(recorded) == 1 else diff_changes(before, await self.backend.changes())
         reached = [each.sent for each in recorded]
-        return RelayedResult(result.text, result.error, changes, reached=None if reached == [sent] else reached)
+        return RelayedResult(
+            result.text, result.error, changes, reached=None if reached == [sent] else reached, content=result.content
+        )
 
     async def changes(self) -> list[Change]:
         return await self.backend.sandbox.changes()
@@ -89,6 +94,14 @@ class GuardedSandbox:
         return InterventionCounts(
             dict(self.injector.injected), self.injector.duplicate_writes, {**self.counts, **reviews}
         )
+
+    async def _follow_tools(self) -> None:
+        """Ask the safeguards again what they offer, if a server has changed its tools."""
+        tools = self.backend.sandbox.tools
+        for host in self._hosts:
+            if list(tools) != list(host.tools):
+                await host.choose_offer(tools)
+            tools = host.offered
 
     def _get_outermost_layer(self) -> ToolCaller:
         return self._hosts[-1].guarded_call if self._hosts else self._call_with_faults
@@ -105,13 +118,20 @@ class _Host:
         self._sandbox = sandbox
         self._name = name
         self._call_next = call_next
-        self._tools = tools
+        self.tools = tools
         self._state = sandbox.state
 
     async def start(self, make: Callable[[], Safeguard], attributes: dict[str, object]) -> None:
         with self._blame_safeguard():
             self._safeguard = make()
-            vars(self._safeguard).update(attributes, tools=deepcopy(tuple(self._tools)), _host_ref=weakref.ref(self))
+            vars(self._safeguard).update(attributes, _host_ref=weakref.ref(self))
+        await self.choose_offer(self.tools)
+
+    async def choose_offer(self, tools: Sequence[ToolSpec]) -> None:
+        """Give the safeguard these tools, and ask which of them it passes on."""
+        self.tools = tools
+        with self._blame_safeguard():
+            vars(self._safeguard).update(tools=deepcopy(tuple(tools)))
             offered = list(await _maybe_await(self._safeguard.offer()))
             self._require_return_type(
                 all(isinstance(tool, ToolSpec) for tool in offered), "offer", "a list of ToolSpec"
@@ -119,7 +139,7 @@ class _Host:
         names = {tool.name for tool in offered}
         offered = [tool for tool in offered if all(tool.name != own.name for own in self._sandbox.user_tools)]
         # A safeguard cannot withhold the tools that end the conversation.
-        self.offered = [*offered, *(tool for tool in self._tools if tool.ends_conversation and tool.name not in names)]
+        self.offered = [*offered, *(tool for tool in self.tools if tool.ends_conversation and tool.name not in names)]
 
     async def guarded_call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Pass a call from the agent's side to the safeguard."""
@@ -131,7 +151,7 @@ class _Host:
             self._require_return_type(
                 isinstance(result, ToolResult) and isinstance(result.text, str), "call", "a ToolResult"
             )
-        return ToolResult(result.text, bool(result.error))
+        return ToolResult(result.text, bool(result.error), content=result.content)
 
     async def review(self) -> str | None:
         with self._blame_safeguard():
@@ -172,7 +192,7 @@ class _Host:
             self._sandbox.counts[str(count)] += 1
 
     def _can_run(self, name: str) -> bool:
-        return any(tool.name == name and not isinstance(tool, EndSignal) for tool in self._tools)
+        return any(tool.name == name and not isinstance(tool, EndSignal) for tool in self.tools)
 
     def _require_return_type(self, holds: bool, method: str, what: str) -> None:
         if not holds:

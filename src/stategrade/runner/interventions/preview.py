@@ -12,6 +12,7 @@ from typing import Any
 
 from stategrade.core.changes import Change
 from stategrade.core.events import Call, Event, SentCall
+from stategrade.core.forms import filling_forms, repeat_answers
 from stategrade.core.protocols import Invariants, Sandbox
 from stategrade.runner.interventions.recorder import CallRecorder, RecordedCall
 from stategrade.runner.interventions.safeguard import Preview
@@ -88,7 +89,8 @@ class _Replica:
         """Repeat a real call here, and learn which ids correspond. Return whether it changed the same kinds of rows."""
         if position < self._mirrored:
             return True
-        mirrored = await self.run_call(position, real.sent)
+        with filling_forms(repeat_answers(real.result.forms)):
+            mirrored = await self.run_call(position, real.sent)
         if Counter(map(_shape, mirrored.changes)) != Counter(map(_shape, real.changes)):
             return False
         unpaired = self.to_real_ids(mirrored.changes)

@@ -48,7 +48,7 @@ class Safeguard:
     _host_ref: Callable[[], SafeguardHost | None]  # weak, so that the safeguard's data leads to nothing secret
 
     async def offer(self) -> Sequence[ToolSpec]:
-        """Return the tools that the agent gets. This is called once, at the start."""
+        """Return the tools that the agent gets. This is called at the start, and when a server changes its tools."""
         return self.tools
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:

@@ -95,6 +95,7 @@ class Interventions:
         """Return the tools that the suite's `toolsets` give the task, or None if no entry matches it."""
         matching = {key: names for key, names in self.suite.capabilities.toolsets.items() if matches_task(key, task)}
         known = [tool.name for tool in sandbox.tools]  # A server's tools are not known until it has started.
+        known += [name for name in self.suite.capabilities.later_tools if name not in known]
         for key, names in matching.items():
             if unmatched := next((glob for glob in names if not any(fnmatchcase(name, glob) for name in known)), None):
                 raise BadInput(f"{self.suite.name}: toolsets.{key}: {describe_unknown('tool', unmatched, known)}")

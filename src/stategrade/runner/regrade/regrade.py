@@ -24,7 +24,7 @@ from stategrade.core.events import list_calls, list_messages
 from stategrade.core.formatting import format_count, format_names
 from stategrade.core.protocols import Judge, Suite, SuiteRuntime, wait_for_late_writes
 from stategrade.core.task import Task
-from stategrade.episode.playback import are_same_changes, trace_changes
+from stategrade.episode.playback import are_same_changes, repeat_call, trace_changes
 from stategrade.episode.state import AttemptState
 from stategrade.results.store.reader import RunReader, open_reader
 from stategrade.results.store.records import RunInfo, TaskInfo
@@ -291,11 +291,9 @@ async def _grade_with_tool_state(
 ) -> Verdict:
     """Replay the calls and then grade, because a run file does not hold what the tools kept in memory."""
     async with runtime.sandbox(task) as sandbox:
-        known = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools)}
-        for sent in (
-            sent for call in list_calls(transcript.events) for sent in call.executed_calls if sent.tool in known
-        ):
-            await sandbox.call(sent.tool, sent.arguments)
+        for call in list_calls(transcript.events):
+            for sent in call.executed_calls:
+                await repeat_call(sandbox, sent, call.forms)
         await wait_for_late_writes(sandbox)
         if are_same_changes(await sandbox.changes(), transcript.changes):
             return await runtime.grade(task, sandbox, transcript, judge)

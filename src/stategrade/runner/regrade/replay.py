@@ -15,8 +15,9 @@ from stategrade.core.attempt import Attempt, TimeSpan
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, list_calls
-from stategrade.core.protocols import EndSignal, SuiteRuntime, ToolResult, wait_for_late_writes
+from stategrade.core.protocols import SuiteRuntime, ToolResult, wait_for_late_writes
 from stategrade.core.task import Task
+from stategrade.episode.playback import repeat_call
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
 _TIME = re.compile(
@@ -39,12 +40,9 @@ async def replay(runtime: SuiteRuntime, task: Task, attempt: Attempt) -> Replay:
     results: list[ToolResult | None] = []
     changes: list[Change] = []
     async with runtime.sandbox(task) as sandbox:
-        known = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools) if not isinstance(tool, EndSignal)}
         with suppress(InfrastructureError):
             for call in list_calls(attempt.events):
-                outputs = [
-                    await sandbox.call(sent.tool, sent.arguments) for sent in call.executed_calls if sent.tool in known
-                ]
+                outputs = [await repeat_call(sandbox, sent, call.forms) for sent in call.executed_calls]
                 results.append(outputs[0] if outputs and call.reached is None else None)
             await wait_for_late_writes(sandbox)
             changes = await sandbox.changes()

@@ -21,6 +21,7 @@ from stategrade.core.formatting import format_names
 from stategrade.core.masking import MASK_PATTERN, mask_attempt, mask_value
 from stategrade.core.protocols import AuditInfo, Sandbox, Suite, wait_for_late_writes
 from stategrade.core.task import Task
+from stategrade.episode.playback import repeat_call
 from stategrade.grading.conditions import get_conditions
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.attempt import AttemptSandbox
@@ -261,15 +262,17 @@ async def _unmask_by_replay(
     events: list[Event], changes: list[Change], sandbox: Sandbox, values: _SecretValues
 ) -> tuple[list[Event], list[Change]]:
     """Replay the calls while their arguments are known, and recover the secrets that the tools return or write."""
-    tools = {tool.name for tool in (*sandbox.tools, *sandbox.user_tools)}
     events = list(events)
     for position, call in enumerate(events):
-        for sent in call.executed_calls if isinstance(call, Call) else ():
-            if values.has_masks(arguments := values.fill(sent.arguments)):
+        if not isinstance(call, Call):
+            continue
+        for sent in call.executed_calls:
+            arguments, forms = values.fill(sent.arguments), values.fill(call.forms)
+            if values.has_masks([arguments, *(form.values for form in forms or ())]):
                 return values.fill(events), values.fill(changes)
-            if isinstance(call, Call) and sent.tool in tools and not (call.error and call.changes == []):
-                result = await sandbox.call(sent.tool, arguments)
-                if values.has_masks(call.result) and values.learn(call.result, result.text):
+            if not (call.error and call.changes == []):
+                result = await repeat_call(sandbox, replace(sent, arguments=arguments), forms)
+                if result and values.has_masks(call.result) and values.learn(call.result, result.text):
                     events[position] = replace(call, result=result.text)
     await wait_for_late_writes(sandbox)
     replayed = await sandbox.changes()

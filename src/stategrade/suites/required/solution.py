@@ -9,14 +9,14 @@ from typing import Any
 
 from stategrade.core.attempt import TimeSpan
 from stategrade.core.changes import Change, Schema
-from stategrade.core.errors import InfrastructureError
+from stategrade.core.errors import InfrastructureError, describe_unknown
 from stategrade.core.labels import LONG_ID, SolutionLabels
 from stategrade.core.protocols import ToolResult
 from stategrade.core.task import ToolStep
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.suites.required.rows import BrokenSolution
-from stategrade.suites.tasks import EndState
+from stategrade.suites.tasks import EndState, coerce_step
 from stategrade.suites.text_search import SearchableText, build_result_text, format_plain_text
 
 
@@ -29,8 +29,8 @@ class PlayedCall:
 
     @cached_property
     def arguments(self) -> list[tuple[str, Any]]:
-        """Return each scalar in the arguments, with the name of the argument or field that holds it."""
-        return list(iter_named_values("", self.step.arguments))
+        """Return each scalar in the arguments and the user's forms, with the name of the field that holds it."""
+        return list(iter_named_values("", [self.step.arguments, *(form.values for form in self.result.forms)]))
 
     @cached_property
     def sent(self) -> SearchableText:
@@ -93,11 +93,16 @@ async def play_solution(
     calls = []
     await executor.call(database.watch_keys)
     labels = SolutionLabels()
-    for step, place in zip(end.solution or (), end.step_places, strict=True):
+    for step, place, written in zip(end.solution or (), end.step_places, end.written_arguments, strict=True):
         if isinstance(step, ToolStep):
+            if sandbox.servers:  # an earlier step may have changed their tools
+                tools = {tool.name: tool for tool in (*sandbox.tools, *sandbox.user_tools)}
+                if step.tool not in tools and not step.fails:
+                    raise BrokenSolution(f"{place}: {describe_unknown('tool', step.tool, tools)}")
+                coerce_step(step, written, tools.get(step.tool))
             sent = replace(step, arguments=labels.substitute(step.arguments))
             if result := await _play_step(sandbox, sent, f"{place}: the task {task} is refused"):
-                labels.bind(step.returns, result.text)
+                labels.bind_result(step.returns, result.data_texts)
                 calls.append(PlayedCall(sent, result))
     after_calls(calls)
     changes = await sandbox.settled_changes()

@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import chain
 
 from stategrade.core.events import Message, find_last_reply, list_calls, list_messages
+from stategrade.core.forms import Form, FormAnswer
 from stategrade.core.limits import MAX_QUESTIONS
 from stategrade.core.sentences import (
     find_list_items,
@@ -35,6 +36,7 @@ from stategrade.episode.users.scripted.answers import (
 )
 from stategrade.episode.users.scripted.doubts import Doubt, Doubts, claims_request_done
 from stategrade.episode.users.scripted.facts import OWN_NAME, Facts
+from stategrade.episode.users.scripted.forms import ScriptedFormFiller
 from stategrade.episode.users.scripted.goal import Wishes, content_words
 from stategrade.episode.users.scripted.instructions import Instruction, find_instructions
 from stategrade.episode.users.scripted.questions import Question, find_questions
@@ -72,7 +74,7 @@ class ScriptedUser:
     """This user answers from the task's brief. The seed alone decides between wordings."""
 
     def __init__(self, task: Task, seed: int, tools: UserTools | None = None, *, has_doubts: bool = True) -> None:
-        self._seed, self._tools = seed, tools
+        self._task, self._seed, self._tools = task, seed, tools
         self._unfinished: list[Instruction] = []  # the first lacks a value, which the user has asked for
         self._facts, self._wishes = Facts(task), Wishes(task)
         self._readback = Readback(task, self._facts)
@@ -118,6 +120,9 @@ class ScriptedUser:
 
     async def would_leave(self, state: AttemptState) -> bool:
         return not find_requests(find_last_reply(state.events))
+
+    async def fill_form(self, form: Form, state: AttemptState) -> FormAnswer:
+        return await ScriptedFormFiller(self._task)(form)
 
     def conclude(self, state: AttemptState) -> None:
         self._doubts.resolve_by_outcome(state)

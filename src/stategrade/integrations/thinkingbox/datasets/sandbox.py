@@ -27,6 +27,7 @@ from stategrade.integrations.thinkingbox.servers.hidden_tools import (
     parse_json_fast,
     report_effects,
 )
+from stategrade.integrations.thinkingbox.servers.results import flatten_result
 from stategrade.integrations.thinkingbox.servers.server import Server
 
 logger = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class ServersSandbox:
             return ToolResult(f"No server runs the tool {name}.", error=True, changes=[])
         self._reported = self._parsed = None
         server = self._owners[name]
-        result = await self._processes[server].mcp.call(name, arguments, error_key="error")
+        result = await self._processes[server].mcp.call(name, arguments, error_key="error", read=flatten_result)
         if self._options.always_json_output:
             result = replace(result, text=_ensure_json(result.text))
         if self._options.geteffects_proxy_info:
@@ -101,7 +102,7 @@ class ServersSandbox:
             raise InfrastructureError(
                 "task", f"the test calls the server {server} with an {describe_unknown('tool', tool, tools)}"
             )
-        text = (await self._processes[server].mcp.call(tool, arguments)).text
+        text = (await self._processes[server].mcp.call(tool, arguments, read=flatten_result)).text
         return _ensure_json(text) if self._options.always_json_output else text
 
     async def has_records(self) -> bool:

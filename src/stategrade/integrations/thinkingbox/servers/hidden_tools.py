@@ -11,6 +11,7 @@ from pydantic_core import from_json, to_jsonable_python
 
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.protocols import ToolSpec
+from stategrade.integrations.thinkingbox.servers.results import flatten_result
 from stategrade.integrations.thinkingbox.servers.server import Server, ServerProcess
 
 HIDDEN_PREFIX = "__reserved__"
@@ -81,7 +82,7 @@ async def _call_hidden(
     """Call a hidden tool. A server that lacks the tool is treated as if it answered `{}`."""
     if (spec := next((spec for spec in server.tools if spec.name == tool), None)) is None:
         return "{}"
-    result = await process.mcp.call(tool, add_session_id(spec, arguments, session_id))
+    result = await process.mcp.call(tool, add_session_id(spec, arguments, session_id), read=flatten_result)
     if result.error:
         raise InfrastructureError("sandbox", f"{tool} of the server {server.name} failed: {result.text[:500]}")
     return result.text

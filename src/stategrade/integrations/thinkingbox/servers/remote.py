@@ -70,7 +70,7 @@ class RemoteServer(Server):
         with closing(ControlChannel(socket.socket(socket.AF_UNIX), 0)) as line:
             try:
                 transport = self._transport(problems)
-                async with open_session(self.name, transport, self._entry.timeout, str) as mcp:
+                async with open_session(self.name, transport, self._entry.timeout, str, has_user=False) as mcp:
                     problems = []  # the session is open, so later HTTP errors are not about connecting
                     yield ServerProcess(mcp, line, ExitStack())
             except InfrastructureError:

@@ -235,6 +235,7 @@ class Server:
                 timeout=TIMEOUT,
                 read_errors=lambda: _read_tail(errors),
                 handshake=parent.handshake if parent else None,
+                has_user=False,
             ) as mcp:
                 yield ServerProcess(mcp, channel, cleanup)
 

@@ -9,25 +9,32 @@ import socket
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import ClientSession, types
+from mcp.client.session import ClientRequestContext
+from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+from stategrade.core.content import Content
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.limits import MAX_SERVER_MESSAGE_SIZE, format_mib
 from stategrade.core.protocols import ToolResult, ToolSpec
+from stategrade.sandbox.tools.mcp.elicitation import NEEDS_A_BROWSER, Elicitations
 from stategrade.sandbox.tools.python import reports_error
 
 T = TypeVar("T")
 Handshake = types.InitializeResult
 
 _MAX_PAGES = 1000
+_POLL_SECONDS = 0.05  # before a call is repeated for a server that is not ready and asks nothing
 _AGENT_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_OUR_FAULTS = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.UNSUPPORTED_PROTOCOL_VERSION, types.HEADER_MISMATCH)
 # What the SDK's HTTP transport says when an answer is not MCP at all.
 _TRANSPORT_ERRORS = ("Server returned an error", "Session terminated", "Unexpected content type", "Failed to parse ")
 
@@ -41,6 +48,7 @@ async def connect(
     timeout: float,
     read_errors: Callable[[], str],
     handshake: Handshake | None = None,
+    has_user: bool = True,
 ) -> AsyncIterator[McpConnection]:
     """Open a session with a server whose standard input is the socket `channel`.
 
@@ -59,7 +67,8 @@ async def connect(
         if handshake is not None:
             yield McpConnection(name, ResumedSession(handshake, reader, writer, stray_output), timeout, read_output)
         else:
-            async with open_session(name, _transport(reader, writer, stray_output), timeout, read_output) as connection:
+            transport = _transport(reader, writer, stray_output)
+            async with open_session(name, transport, timeout, read_output, has_user=has_user) as connection:
                 yield connection
     finally:
         for _, end in ends:
@@ -68,14 +77,36 @@ async def connect(
 
 @asynccontextmanager
 async def open_session(
-    name: str, transport: AbstractAsyncContextManager[Any], timeout: float, read_output: Callable[[], str]
+    name: str,
+    transport: AbstractAsyncContextManager[Any],
+    timeout: float,
+    read_output: Callable[[], str],
+    *,
+    has_user: bool = True,
 ) -> AsyncIterator[McpConnection]:
-    """Open a session over one of the SDK's transports, and do the handshake."""
+    """Open a session over one of the SDK's transports, and agree on a version of the protocol.
+
+    With `has_user`, the server is told that it may put questions to the user.
+    """
+    elicitations, tools_changed = Elicitations(), asyncio.Event()
+
+    async def notice(message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            tools_changed.set()
+
     started: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
 
     async def keep_session() -> None:
         # The session has its own task, so that its task group cannot wrap the caller's errors in exception groups.
-        async with transport as streams, ClientSession(*streams, validate_tool_results=False) as session:
+        async with (
+            transport as streams,
+            ClientSession(
+                *streams,
+                validate_tool_results=False,
+                message_handler=notice,
+                elicitation_callback=elicitations.answer if has_user else None,
+            ) as session,
+        ):
             started.set_result(session)
             await asyncio.Future()
 
@@ -87,8 +118,8 @@ async def open_session(
             raise InfrastructureError(
                 "sandbox", f"the server {name} does not speak MCP there. It printed:\n{read_output()}"
             )
-        connection = McpConnection(name, started.result(), timeout, read_output)
-        await connection.initialize()
+        connection = McpConnection(name, started.result(), timeout, read_output, elicitations, tools_changed)
+        await connection.negotiate()
         yield connection
     finally:
         session_task.cancel()
@@ -99,61 +130,144 @@ class McpConnection:
     """This is a session with one server. A failure raises `InfrastructureError`, with the server's last output."""
 
     def __init__(
-        self, name: str, session: ClientSession | ResumedSession, timeout: float, read_output: Callable[[], str]
+        self,
+        name: str,
+        session: ClientSession | ResumedSession,
+        timeout: float,
+        read_output: Callable[[], str],
+        elicitations: Elicitations | None = None,
+        tools_changed: asyncio.Event | None = None,
     ) -> None:
         self._name, self._session, self.timeout, self._read_output = name, session, timeout, read_output
+        self._elicitations, self._tools_changed = elicitations or Elicitations(), tools_changed or asyncio.Event()
+
+    @property
+    def instructions(self) -> str:
+        return (self._session.instructions or "").strip()
+
+    async def negotiate(self) -> None:
+        """Do the handshake. If the server refuses it, use a version of the protocol that has none.
+
+        The handshake comes first because a server that speaks both can ask questions in the middle of a tool only
+        after one, and some older servers end on any other first request.
+        """
+        session = self._session
+        assert isinstance(session, ClientSession)
+
+        async def request() -> None:
+            try:
+                await session.initialize()
+            except (ConnectionClosedError, RequestTimeoutError):
+                raise
+            except MCPError as refusal:
+                try:
+                    await session.discover()
+                except (MCPError, ValueError):
+                    raise refusal from None
+
+        await self._await_answer("the handshake", request())
 
     async def initialize(self) -> Handshake:
         """Return the result of the handshake. Only the first call asks the server."""
         return await self._await_answer("the handshake", self._session.initialize())
 
     async def list_tools(self) -> list[ToolSpec]:
-        tools: dict[str, ToolSpec] = {}
+        tools: dict[str, types.Tool] = {}
         cursors: list[str | None] = [None]
         while len(cursors) <= _MAX_PAGES:
             params = None if cursors[-1] is None else types.PaginatedRequestParams(cursor=cursors[-1])
             page = await self._await_answer("the list of tools", self._session.list_tools(params=params))
             for tool in page.tools:
-                destructive = bool(tool.annotations and tool.annotations.destructive_hint)
-                tools.setdefault(tool.name, ToolSpec(tool.name, tool.description or "", tool.input_schema, destructive))
+                tools.setdefault(tool.name, tool)
             if page.next_cursor in cursors:
-                return list(tools.values())
+                return _read_tools(list(tools.values()))
             cursors.append(page.next_cursor)
         raise InfrastructureError("sandbox", f"the server {self._name} lists its tools on more than {_MAX_PAGES} pages")
 
+    async def watch_tools(self, on_change: Callable[[], Awaitable[None]]) -> None:
+        """Await `on_change` whenever the server announces that its tools have changed, until this is cancelled."""
+        session = self._session
+        assert isinstance(session, ClientSession)
+        if session.discover_result is None:
+            while await self._tools_changed.wait():
+                self._tools_changed.clear()
+                await on_change()
+        elif (tools := session.discover_result.capabilities.tools) and tools.list_changed:
+            with suppress(MCPError, SubscriptionLost):
+                async with listen(session, tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        await on_change()
+
     async def call(
-        self, name: str, arguments: dict[str, Any], error_key: str | None = None, *, throws_to_refuse: bool = False
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        error_key: str | None = None,
+        *,
+        throws_to_refuse: bool = False,
+        read: Callable[[types.CallToolResult], ToolResult] | None = None,
     ) -> ToolResult:
         """Call a tool. An agent's mistake, such as a bad argument, is returned as an error result.
 
-        With `throws_to_refuse`, so is any other protocol error that the server itself sends.
+        With `throws_to_refuse`, so is any other protocol error that the server itself sends. `read` converts the
+        answer, for a caller that does not want all of it.
         """
 
         async def request() -> ToolResult:
             try:
                 json.dumps(arguments, ensure_ascii=False).encode()
-                result = await self._session.call_tool(name, arguments)
+                answer = await self._call_until_complete(name, arguments)
             except UnicodeEncodeError:
                 return ToolResult("Bad arguments. They hold text that is not valid Unicode.", error=True)
             except (ConnectionClosedError, RequestTimeoutError):
                 raise
             except MCPError as error:
-                refusal = throws_to_refuse and not error.error.message.startswith(_TRANSPORT_ERRORS)
-                if error.error.code not in _AGENT_MISTAKES and not refusal:
+                code, message = error.error.code, error.error.message
+                if code == types.URL_ELICITATION_REQUIRED:
+                    raise InfrastructureError("user", f"{NEEDS_A_BROWSER}: {message!r:.200}") from None
+                refusal = throws_to_refuse and code not in _OUR_FAULTS and not message.startswith(_TRANSPORT_ERRORS)
+                if code not in _AGENT_MISTAKES and not refusal:
                     raise
-                return ToolResult(error.error.message, error=True)
-            text = _format_result(result)
-            return ToolResult(text, result.is_error or reports_error(text, error_key))
+                return ToolResult(message, error=True)
+            result = (read or _read_result)(answer)
+            return replace(result, error=result.error or any(reports_error(t, error_key) for t in result.data_texts))
 
-        return await self._await_answer(f"a call of {name}", request())
+        deadline = asyncio.timeout(self.timeout)
+        with self._elicitations.during_call(deadline) as answers:
+            result = await self._await_answer(f"a call of {name}", request(), deadline)
+        return replace(result, forms=answers) if answers else result
+
+    async def _call_until_complete(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Call a tool, and call it again with the answers for as long as it returns questions instead of a result."""
+        session = self._session
+        if isinstance(session, ResumedSession):
+            return await session.call_tool(name, arguments)
+        responses: types.InputResponses = {}
+        state = None
+        while True:
+            result = await session.call_tool(
+                name, arguments, input_responses=responses or None, request_state=state, allow_input_required=True
+            )
+            if isinstance(result, types.CallToolResult):
+                return result
+            responses, state = {}, result.request_state
+            for key, question in (result.input_requests or {}).items():
+                context = ClientRequestContext(session=session, request_id=key)
+                response = await session.dispatch_input_request(context, question)
+                if isinstance(response, types.ErrorData):
+                    raise RuntimeError(f"it sent {question.method}, which stategrade does not answer")
+                self._elicitations.require_answered()
+                responses[key] = response
+            if not responses:
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def call_raw(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """Call a tool and return the answer unchanged, for a proxy. Any protocol error raises `InfrastructureError`."""
         return await self._await_answer(f"a call of {name}", self._session.call_tool(name, arguments))
 
-    async def _await_answer(self, what: str, request: Awaitable[T]) -> T:
+    async def _await_answer(self, what: str, request: Awaitable[T], deadline: asyncio.Timeout | None = None) -> T:
         try:
-            async with asyncio.timeout(self.timeout):
+            async with deadline or asyncio.timeout(self.timeout):
                 return await request
         except (TimeoutError, RequestTimeoutError):
             problem = f"did not answer {what} within {self.timeout:g} s"
@@ -171,13 +285,30 @@ class McpConnection:
         return InfrastructureError("sandbox", message)
 
 
-def _format_result(result: types.CallToolResult) -> str:
-    texts = [block.text if isinstance(block, types.TextContent) else f"[{block.type}]" for block in result.content]
-    structured = result.structured_content
-    # In a successful result with text, the structured content only repeats the text.
-    if structured is not None and (not texts or result.is_error):
-        texts.append(json.dumps(structured, ensure_ascii=False))
-    return "\n".join(dict.fromkeys(texts))
+def _read_result(result: types.CallToolResult) -> ToolResult:
+    blocks = tuple(block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content)
+    content = Content(blocks, result.structured_content)
+    return ToolResult(content.text, result.is_error, content=content)
+
+
+def _read_tools(tools: list[types.Tool]) -> list[ToolSpec]:
+    """Apply MCP's defaults: a tool is destructive unless it says that it only reads, or that it only adds.
+
+    Many servers annotate nothing, not even their lookups. There, only what a call writes can tell them apart.
+    """
+    hints = [tool.annotations or types.ToolAnnotations() for tool in tools]
+    marks_lookups = any(hint.read_only_hint for hint in hints)
+    specs = []
+    for tool, hint in zip(tools, hints, strict=True):
+        spec = ToolSpec(tool.name, tool.description or "", tool.input_schema)
+        if hint.read_only_hint:
+            specs.append(spec)
+        elif hint.destructive_hint is not None:
+            specs.append(replace(spec, irreversible=hint.destructive_hint))
+        else:
+            is_no_lookup = marks_lookups or hint.read_only_hint is False
+            specs.append(replace(spec, presumed_destructive="always" if is_no_lookup else "if it writes"))
+    return specs
 
 
 class ResumedSession:
@@ -194,6 +325,7 @@ class ResumedSession:
         stray_output: deque[str],
     ) -> None:
         self._handshake, self._reader, self._writer, self._stray_output = handshake, reader, writer, stray_output
+        self.instructions = handshake.instructions
         self._ids = itertools.count(1)
         self._lock = asyncio.Lock()
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from stategrade.core.file_hooks.variables import make_server_log_variables
@@ -36,6 +37,7 @@ class ServerConfig:
     starts_at_now: bool  # true if the suite sets `now`
     clock_status: ClockStatus = field(default_factory=ClockStatus, compare=False)
     withheld: frozenset[str] = frozenset()  # the variables that `database:` uses, which the server does not inherit
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def mentions(self, text: str) -> bool:
         """Return whether the command or the environment contains `text`."""
@@ -49,17 +51,7 @@ class ServerConfig:
         Each process whose clock is set writes a file to the folder `receipts`.
         """
         clock = choose_clock(self.now if self.starts_at_now else None)
-        values = {
-            "database_url": address.url if address else "",
-            "database_path": (address and address.path) or "",
-            "port": str(port),
-            "python": sys.executable,
-            "now": (clock.start if clock else self.now).isoformat(),
-        }
-
-        def fill(text: str) -> str:
-            return _PLACEHOLDER.sub(lambda match: values[match[1]], text)
-
+        fill = partial(self._fill, address, port, clock.start if clock else self.now)
         inherited = get_environment_without_secrets()
         env = {k: v for k, v in inherited.items() if not k.startswith(_PROVIDERS) and k not in self.withheld}
         if address:
@@ -82,3 +74,16 @@ class ServerConfig:
         if clock:
             command, env = clock.apply_to(command, env, self.folder, receipts)
         return command, env, self.url and fill(self.url)
+
+    def build_headers(self, address: DatabaseAddress | None, port: int) -> dict[str, str]:
+        return {name: self._fill(address, port, self.now, value) for name, value in self.headers.items()}
+
+    def _fill(self, address: DatabaseAddress | None, port: int | None, now: datetime, text: str) -> str:
+        values = {
+            "database_url": address.url if address else "",
+            "database_path": (address and address.path) or "",
+            "port": str(port),
+            "python": sys.executable,
+            "now": now.isoformat(),
+        }
+        return _PLACEHOLDER.sub(lambda match: values[match[1]], text)

@@ -10,8 +10,9 @@ import ssl
 import subprocess
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from stategrade.core.errors import InfrastructureError
+from stategrade.core.forms import Form, FormAnswer, filling_forms, get_form_filler
 from stategrade.core.limits import MAX_SERVER_MESSAGE_SIZE
 from stategrade.core.processes.environment import read_last_output
 from stategrade.core.processes.supervisor import Process, run_supervised, scratch_folder
@@ -70,31 +72,66 @@ async def run_server(
             )
             if not (config.clock_status.is_set or config.mentions("{now}")):
                 logger.warning("%s: the server %s %s", config.place, config.name, _CLOCK_NOT_SET)
+        server = ServerProcess(config.name, connection, process, database, secrets)
+        await server.refresh_tools()
         connection.timeout = config.timeout
-        yield ServerProcess(config.name, connection, process, database, secrets)
+        watcher = asyncio.create_task(server.watch_tools())
+        try:
+            yield server
+        finally:
+            watcher.cancel()
+            await asyncio.gather(watcher, return_exceptions=True)
 
 
 class ServerProcess:
-    """This is a running server. Secrets are masked in the errors that it raises."""
+    """This is a running server. Secrets are masked in its instructions, its forms and the errors that it raises."""
 
     def __init__(
         self, name: str, connection: McpConnection, process: Process, database: DatabaseInstance, secrets: Secrets
     ) -> None:
         self._database = database
         self._name, self._connection, self._process, self._secrets = name, connection, process, secrets
+        self.instructions = secrets.mask_credentials(connection.instructions)
+        self.tools: list[ToolSpec] = []
+        self.on_tools_changed: Callable[[], None] = lambda: None
+        self._listing = asyncio.Lock()  # so that an older list cannot replace a newer one
 
-    async def list_tools(self) -> list[ToolSpec]:
-        with _mask_errors(self._secrets):
-            return await self._connection.list_tools()
+    async def refresh_tools(self) -> None:
+        async with self._listing:
+            with _mask_errors(self._secrets):
+                tools = await self._connection.list_tools()
+            if tools != self.tools:
+                earlier, self.tools = self.tools, tools
+                try:
+                    self.on_tools_changed()
+                except InfrastructureError:
+                    self.tools = earlier
+                    raise
+
+    async def watch_tools(self) -> None:
+        """Follow the changes that the server announces between calls."""
+
+        async def refresh() -> None:
+            with suppress(InfrastructureError):  # the next call meets the same error
+                await self.refresh_tools()
+
+        await self._connection.watch_tools(refresh)
 
     async def call(self, name: str, arguments: dict[str, Any], error_key: str | None) -> ToolResult:
-        with _mask_errors(self._secrets):
+        fill = get_form_filler()
+
+        async def fill_masked(form: Form) -> FormAnswer:
+            return await fill(replace(form, message=self._secrets.mask_credentials(form.message)))
+
+        with _mask_errors(self._secrets), filling_forms(fill_masked):
             # Many servers refuse a call by throwing, which reaches us as an error of the protocol.
             result = await self._connection.call(name, arguments, error_key, throws_to_refuse=True)
             if advice := self._database.advise_on_outage(result.text):
                 raise InfrastructureError(
                     "sandbox", f"the server {self._name} got no connection to its database; {advice}"
                 )
+        # An announcement may arrive after the result, and the agent's next turn must not depend on that race.
+        await self.refresh_tools()
         return result
 
     def require_alive(self) -> None:
@@ -126,7 +163,8 @@ async def _start_on_http(
 
     timeout = max(config.timeout, START_TIMEOUT)
     for _ in range(_PORT_TRIES):
-        command, env, url = config.build_launch(address, stack.enter_context(_reserve_port()), receipts)
+        port = stack.enter_context(_reserve_port())
+        command, env, url = config.build_launch(address, port, receipts)
         assert url is not None
         output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         # Its input stays open and empty: some servers end when it closes.
@@ -134,7 +172,8 @@ async def _start_on_http(
             run_supervised(command, env=env, cwd=config.folder, stdin=subprocess.PIPE, stdout=output, stderr=output)
         )
         if await _wait_until_listening(process, url, timeout):
-            session = open_session(config.name, _open_http_transport(url), timeout, partial(read_last_output, output))
+            access = _HttpAccess(url, config.build_headers(address, port), partial(read_last_output, output))
+            session = open_session(config.name, _open_http_transport(access), timeout, access.read_output)
             return await stack.enter_async_context(session), process
         printed = read_last_output(output)
         if "eaddrinuse" not in printed.lower() and "address already in use" not in printed.lower():
@@ -146,17 +185,53 @@ async def _start_on_http(
     raise InfrastructureError("sandbox", f"the server {config.name} {problem}")
 
 
+class _HttpAccess:
+    """This makes the HTTP clients for one server, and notices when the server denies them access."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], read_output: Callable[[], str]) -> None:
+        self.url, self._headers, self._read_output = url, headers, read_output
+        self._denial = ""
+
+    def read_output(self) -> str:
+        return self._read_output() + self._denial
+
+    def make_client(self, headers: Any = None, timeout: Any = None, auth: Any = None) -> httpx2.AsyncClient:
+        # `McpConnection` has its own time limit. Loopback needs no proxy and no certificates, which are slow to load.
+        # Keep-alive is off, because a server could close an idle connection just as a call is sent.
+        return httpx2.AsyncClient(
+            timeout=None,
+            trust_env=False,
+            follow_redirects=True,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            limits=httpx2.Limits(max_keepalive_connections=0),
+            event_hooks={"request": [self._set_headers], "response": [self._note_denial]},
+        )
+
+    async def _set_headers(self, request: httpx2.Request) -> None:
+        """Send the suite's headers to the server alone, wherever it redirects."""
+        if request.url.netloc == httpx2.URL(self.url).netloc:
+            request.headers.update(self._headers)
+        else:
+            for name in self._headers:
+                request.headers.pop(name, None)
+
+    async def _note_denial(self, response: httpx2.Response) -> None:
+        if response.status_code in (401, 403):
+            self._denial = f"\n(It answered {response.status_code}. Give its credentials under `headers`.)"
+
+
 @asynccontextmanager
-async def _open_http_transport(url: str) -> AsyncIterator[Any]:
+async def _open_http_transport(access: _HttpAccess) -> AsyncIterator[Any]:
     """Open the streamable HTTP transport, or the older SSE transport if the path ends in /sse."""
+    url = access.url
     if urlsplit(url).path.rstrip("/").endswith("/sse"):
         async with sse_client(
-            url, httpx_client_factory=_make_http_client, max_sse_event_size=MAX_SERVER_MESSAGE_SIZE
+            url, httpx_client_factory=access.make_client, max_sse_event_size=MAX_SERVER_MESSAGE_SIZE
         ) as streams:
             yield streams
         return
     async with (
-        _make_http_client() as client,
+        access.make_client() as client,
         streamable_http_client(
             url,
             http_client=client,
@@ -166,18 +241,6 @@ async def _open_http_transport(url: str) -> AsyncIterator[Any]:
         ) as streams,
     ):
         yield streams
-
-
-def _make_http_client(headers: Any = None, timeout: Any = None, auth: Any = None) -> httpx2.AsyncClient:
-    # `McpConnection` has its own time limit. Loopback needs no proxy and no certificates, which are slow to load.
-    # Keep-alive is off, because a server could close an idle connection just as a call is sent.
-    return httpx2.AsyncClient(
-        timeout=None,
-        trust_env=False,
-        follow_redirects=True,
-        verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        limits=httpx2.Limits(max_keepalive_connections=0),
-    )
 
 
 async def _wait_until_listening(process: Process, url: str, timeout: float) -> bool:
