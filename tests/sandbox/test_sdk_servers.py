@@ -67,7 +67,7 @@ def test_everything_reaches_an_own_agent_directly_and_through_the_gateway(era, m
     task = KNOWS + "expect: [{insert: log, values: {what: N1 9GU}}, {insert: log, values: {what: A1}}]"
     (attempt,) = stategrade.run(shop(era, task=task), agent, k=1, user="scripted", out="r.run").attempts()
     assert attempt.status == "passed", attempt
-    assert (seen["charges"].text, seen["charges"].json()) == ("450\n450\n900", [450, 450, 900])
+    assert (seen["charges"].text, seen["charges"].json()) == ("450\n450\n900", {"result": [450, 450, 900]})
     assert seen["direct"].text == RECEIPT
     relayed = seen["relayed"].model_dump(mode="json", by_alias=True, exclude_none=True)
     assert (relayed["content"], relayed["structuredContent"]) == (seen["direct"].blocks, seen["direct"].structured)
@@ -105,6 +105,11 @@ def test_a_solution_may_use_forms_and_later_tools_under_a_safeguard_and_is_regra
     assert (len(ship.forms), credit.arguments) == (1, {"code": "150"})
     assert attempt.interventions.safeguards["approvals"] == 2
     assert cli("regrade", "r.run").code == 0
+
+
+def test_a_solution_shows_that_a_server_of_both_eras_needs_the_later_one():
+    (attempt,) = stategrade.run(shop("old", task="solution: [close]"), "reference", k=1).attempts()
+    assert (attempt.status, [change.after["what"] for change in attempt.changes]) == ("passed", ["accept"])
 
 
 def test_a_form_that_the_user_cannot_answer_is_the_users_error():

@@ -71,6 +71,14 @@ def ship(delivery: Annotated[Delivery, Resolve(ask_for_delivery)]) -> str:
 
 
 @shop.tool()
+def close(ctx: Context) -> str | types.InputRequiredResult:
+    if ctx.input_responses:
+        return write(ctx.input_responses["sure"].action)
+    form = types.ElicitRequestFormParams(message="Close it?", requested_schema={"type": "object", "properties": {}})
+    return types.InputRequiredResult(input_requests={"sure": types.ElicitRequest(params=form)})
+
+
+@shop.tool()
 async def unlock(ctx: Context) -> str:
     def credit(code: str) -> str:
         return write(code)

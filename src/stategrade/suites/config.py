@@ -89,6 +89,7 @@ class ServerFormat(_Format):
     headers: dict[str, Argument] = _key(
         "For a server on HTTP: headers to send with each request. The value of a ${NAME} here is kept secret.", {}
     )
+    handshake: bool = _key("False to speak the protocol of 2026-07-28 to a server that speaks older ones too.", True)
     timeout: float = _key("The seconds that one call may take.", 60, gt=0, allow_inf_nan=False)
 
 

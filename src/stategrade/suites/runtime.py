@@ -237,8 +237,15 @@ class FolderRuntime:
         context = self.build_context()
 
         async def resolve_one(task: Task) -> None:
-            with filling_forms(ScriptedFormFiller(task) if self.sandboxes.servers else None):
-                self._required[task.id] = await resolve_task(task, self.rules[task.id], context, self.sandboxes)
+            servers = self.sandboxes.servers
+            eras = [server.era.has_handshake for server in servers]
+            try:
+                with filling_forms(ScriptedFormFiller(task) if servers else None):
+                    self._required[task.id] = await resolve_task(task, self.rules[task.id], context, self.sandboxes)
+            except BrokenSolution:
+                if eras == [server.era.has_handshake for server in servers]:
+                    raise
+                await resolve_one(task)  # a server has just shown that it needs a later protocol
 
         if not self.sandboxes.store.blocks:
             for task in tasks:

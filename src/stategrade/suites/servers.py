@@ -13,7 +13,7 @@ from typing import Any
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest, read_bytes
 from stategrade.core.io.yaml_files import KeyPath, YamlDocument
-from stategrade.sandbox.tools.mcp.config import PLACEHOLDERS, ServerConfig
+from stategrade.sandbox.tools.mcp.config import PLACEHOLDERS, Era, ServerConfig
 from stategrade.suites.config import ServerFormat, SuiteFormat
 from stategrade.suites.secret_values import remember_header_secrets, remember_server_secrets
 from stategrade.suites.variables import Variables
@@ -122,5 +122,15 @@ def _read_server(
     remember_server_secrets(command, env, folder)
     now = stated_now or SuiteFormat.model_fields["now"].default
     return ServerConfig(
-        label, document.place(where), folder, command, env, url, given.timeout, now, bool(stated_now), headers=headers
+        label,
+        document.place(where),
+        folder,
+        command,
+        env,
+        url,
+        given.timeout,
+        now,
+        bool(stated_now),
+        headers=headers,
+        era=Era(given.handshake),
     )

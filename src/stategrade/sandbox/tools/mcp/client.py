@@ -25,6 +25,7 @@ from stategrade.core.content import Content
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.limits import MAX_SERVER_MESSAGE_SIZE, format_mib
 from stategrade.core.protocols import ToolResult, ToolSpec
+from stategrade.sandbox.tools.mcp.config import Era
 from stategrade.sandbox.tools.mcp.elicitation import NEEDS_A_BROWSER, Elicitations
 from stategrade.sandbox.tools.python import reports_error
 
@@ -35,8 +36,14 @@ _MAX_PAGES = 1000
 _POLL_SECONDS = 0.05  # before a call is repeated for a server that is not ready and asks nothing
 _AGENT_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 _OUR_FAULTS = (types.MISSING_REQUIRED_CLIENT_CAPABILITY, types.UNSUPPORTED_PROTOCOL_VERSION, types.HEADER_MISMATCH)
+# What the Python SDK answers if, after a handshake, a tool returns the `InputRequiredResult` of a later version.
+_INVALID_RESULT = "Handler returned an invalid result"
 # What the SDK's HTTP transport says when an answer is not MCP at all.
 _TRANSPORT_ERRORS = ("Server returned an error", "Session terminated", "Unexpected content type", "Failed to parse ")
+
+
+class HandshakeRefused(InfrastructureError):
+    """The server refused the handshake. A new process of it may still speak a version that has none."""
 
 
 @asynccontextmanager
@@ -49,6 +56,7 @@ async def connect(
     read_errors: Callable[[], str],
     handshake: Handshake | None = None,
     has_user: bool = True,
+    era: Era | None = None,
 ) -> AsyncIterator[McpConnection]:
     """Open a session with a server whose standard input is the socket `channel`.
 
@@ -68,7 +76,7 @@ async def connect(
             yield McpConnection(name, ResumedSession(handshake, reader, writer, stray_output), timeout, read_output)
         else:
             transport = _transport(reader, writer, stray_output)
-            async with open_session(name, transport, timeout, read_output, has_user=has_user) as connection:
+            async with open_session(name, transport, timeout, read_output, has_user=has_user, era=era) as connection:
                 yield connection
     finally:
         for _, end in ends:
@@ -83,6 +91,7 @@ async def open_session(
     read_output: Callable[[], str],
     *,
     has_user: bool = True,
+    era: Era | None = None,
 ) -> AsyncIterator[McpConnection]:
     """Open a session over one of the SDK's transports, and agree on a version of the protocol.
 
@@ -98,13 +107,11 @@ async def open_session(
 
     async def keep_session() -> None:
         # The session has its own task, so that its task group cannot wrap the caller's errors in exception groups.
+        ask = elicitations.answer if has_user else None
         async with (
-            transport as streams,
+            transport as (read, write),
             ClientSession(
-                *streams,
-                validate_tool_results=False,
-                message_handler=notice,
-                elicitation_callback=elicitations.answer if has_user else None,
+                read, write, validate_tool_results=False, message_handler=notice, elicitation_callback=ask
             ) as session,
         ):
             started.set_result(session)
@@ -119,7 +126,7 @@ async def open_session(
                 "sandbox", f"the server {name} does not speak MCP there. It printed:\n{read_output()}"
             )
         connection = McpConnection(name, started.result(), timeout, read_output, elicitations, tools_changed)
-        await connection.negotiate()
+        await connection.negotiate(era or Era())
         yield connection
     finally:
         session_task.cancel()
@@ -139,31 +146,38 @@ class McpConnection:
         tools_changed: asyncio.Event | None = None,
     ) -> None:
         self._name, self._session, self.timeout, self._read_output = name, session, timeout, read_output
+        self._era: Era | None = None
         self._elicitations, self._tools_changed = elicitations or Elicitations(), tools_changed or asyncio.Event()
 
     @property
     def instructions(self) -> str:
         return (self._session.instructions or "").strip()
 
-    async def negotiate(self) -> None:
-        """Do the handshake. If the server refuses it, use a version of the protocol that has none.
+    async def negotiate(self, era: Era) -> None:
+        """Do the handshake. If the server refuses it, use a version of the protocol that has none, and update `era`.
 
         The handshake comes first because a server that speaks both can ask questions in the middle of a tool only
         after one, and some older servers end on any other first request.
         """
-        session = self._session
+        session, self._era = self._session, era
         assert isinstance(session, ClientSession)
 
-        async def request() -> None:
+        async def request() -> object:
+            if not era.has_handshake:
+                return await session.discover()
             try:
-                await session.initialize()
+                return await session.initialize()
             except (ConnectionClosedError, RequestTimeoutError):
                 raise
-            except MCPError as refusal:
+            except (MCPError, RuntimeError) as refusal:
                 try:
                     await session.discover()
-                except (MCPError, ValueError):
-                    raise refusal from None
+                except (MCPError, ValueError, RuntimeError):
+                    raise HandshakeRefused(
+                        "sandbox", str(self.make_error(f"failed the handshake: {refusal}"))
+                    ) from None
+                era.has_handshake = False
+                return None
 
         await self._await_answer("the handshake", request())
 
@@ -225,6 +239,8 @@ class McpConnection:
                 code, message = error.error.code, error.error.message
                 if code == types.URL_ELICITATION_REQUIRED:
                     raise InfrastructureError("user", f"{NEEDS_A_BROWSER}: {message!r:.200}") from None
+                if message == _INVALID_RESULT and throws_to_refuse:
+                    raise self._explain_invalid_result(name) from None
                 refusal = throws_to_refuse and code not in _OUR_FAULTS and not message.startswith(_TRANSPORT_ERRORS)
                 if code not in _AGENT_MISTAKES and not refusal:
                     raise
@@ -236,6 +252,14 @@ class McpConnection:
         with self._elicitations.during_call(deadline) as answers:
             result = await self._await_answer(f"a call of {name}", request(), deadline)
         return replace(result, forms=answers) if answers else result
+
+    def _explain_invalid_result(self, tool: str) -> InfrastructureError:
+        """Build the error for a result that the server could not send, and have later sessions skip the handshake."""
+        problem = f"could not send the result of {tool}"
+        if self._era is not None and isinstance(self._session, ClientSession) and self._session.initialize_result:
+            self._era.has_handshake = False
+            problem += ". If that asks for input as in the protocol of 2026-07-28, give the server `handshake: false`"
+        return self.make_error(problem)
 
     async def _call_until_complete(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """Call a tool, and call it again with the answers for as long as it returns questions instead of a result."""

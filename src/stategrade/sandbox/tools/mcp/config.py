@@ -22,6 +22,13 @@ _PLACEHOLDER = re.compile(rf"\{{({'|'.join(PLACEHOLDERS)})\}}")
 _PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "OPENROUTER_")
 
 
+@dataclass
+class Era:
+    """This says how to open a session with a server. It changes once the server has shown that it needs no handshake."""
+
+    has_handshake: bool = True  # as in every version of the protocol before 2026-07-28
+
+
 @dataclass(frozen=True)
 class ServerConfig:
     """This is one server's entry in suite.yaml."""
@@ -38,6 +45,7 @@ class ServerConfig:
     clock_status: ClockStatus = field(default_factory=ClockStatus, compare=False)
     withheld: frozenset[str] = frozenset()  # the variables that `database:` uses, which the server does not inherit
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    era: Era = field(default_factory=Era, compare=False)
 
     def mentions(self, text: str) -> bool:
         """Return whether the command or the environment contains `text`."""

@@ -31,8 +31,8 @@ from stategrade.core.processes.supervisor import Process, run_supervised, scratc
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.stores.base import DatabaseInstance
-from stategrade.sandbox.tools.mcp.client import McpConnection, connect, open_session
-from stategrade.sandbox.tools.mcp.config import ServerConfig
+from stategrade.sandbox.tools.mcp.client import HandshakeRefused, McpConnection, connect, open_session
+from stategrade.sandbox.tools.mcp.config import Era, ServerConfig
 
 logger = logging.getLogger(__name__)
 
@@ -59,9 +59,8 @@ async def run_server(
             try:
                 asks_for_receipts = config.starts_at_now and not config.clock_status.is_known
                 receipts = stack.enter_context(scratch_folder()) if asks_for_receipts else None
-                start = _start_on_http if config.url else _start_on_stdio
                 async with start_slots:
-                    connection, process = await start(config, address, receipts, stack)
+                    connection, process = await _start(config, address, receipts, stack)
             except (OSError, ValueError) as error:
                 raise InfrastructureError(
                     "sandbox", f"the server {config.name} could not be started: {error}"
@@ -141,6 +140,24 @@ class ServerProcess:
                 raise self._connection.make_error(f"ended with the exit code {code} before the attempt was over")
 
 
+async def _start(
+    config: ServerConfig, address: DatabaseAddress | None, receipts: Path | None, stack: AsyncExitStack
+) -> tuple[McpConnection, Process]:
+    """Start the server and open a session. A server may hold to the era of its first request, even if it refused it."""
+    start = _start_on_http if config.url else _start_on_stdio
+    first_try = await stack.enter_async_context(AsyncExitStack())
+    try:
+        return await start(config, address, receipts, first_try)
+    except HandshakeRefused as refusal:
+        await first_try.aclose()
+        try:
+            started = await start(replace(config, era=Era(has_handshake=False)), address, receipts, stack)
+        except InfrastructureError:
+            raise refusal from None
+    config.era.has_handshake = False
+    return started
+
+
 async def _start_on_stdio(
     config: ServerConfig, address: DatabaseAddress | None, receipts: Path | None, stack: AsyncExitStack
 ) -> tuple[McpConnection, Process]:
@@ -153,7 +170,9 @@ async def _start_on_stdio(
             run_supervised(command, env=env, cwd=config.folder, stdin=stdin, stdout=stdout, stderr=output)
         )
     timeout = max(config.timeout, START_TIMEOUT)
-    session = connect(config.name, requests, replies, timeout=timeout, read_errors=partial(read_last_output, output))
+    session = connect(
+        config.name, requests, replies, timeout=timeout, read_errors=partial(read_last_output, output), era=config.era
+    )
     return await stack.enter_async_context(session), process
 
 
@@ -173,7 +192,9 @@ async def _start_on_http(
         )
         if await _wait_until_listening(process, url, timeout):
             access = _HttpAccess(url, config.build_headers(address, port), partial(read_last_output, output))
-            session = open_session(config.name, _open_http_transport(access), timeout, access.read_output)
+            session = open_session(
+                config.name, _open_http_transport(access), timeout, access.read_output, era=config.era
+            )
             return await stack.enter_async_context(session), process
         printed = read_last_output(output)
         if "eaddrinuse" not in printed.lower() and "address already in use" not in printed.lower():
