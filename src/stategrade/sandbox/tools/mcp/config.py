@@ -24,7 +24,7 @@ _PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "OPENROUTER_")
 
 @dataclass
 class Era:
-    """This says how to open a session with a server. It changes once the server has shown that it needs no handshake."""
+    """This says how to open a session with a server. It changes if the server shows that it wants no handshake."""
 
     has_handshake: bool = True  # as in every version of the protocol before 2026-07-28
 
