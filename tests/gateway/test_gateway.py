@@ -12,6 +12,7 @@ from own_agent.playing import attempt, attempts, notes
 
 import stategrade
 from stategrade.core.events import list_calls
+from stategrade.core.protocols import EndSignal
 from support.provider import chat, tool_call
 from support.suites import ask_model, make_suite
 
@@ -163,7 +164,7 @@ def test_an_endless_loop_of_calls_ends():
 def test_nothing_runs_after_a_tool_that_ends_the_conversation(monkeypatch):
     def with_last_tool(episode, *arguments):
         construct(episode, *arguments)
-        episode.tools += (replace(episode.tools[0], name="hand_over", ends_conversation=True),)
+        episode._sandbox.tools = [*episode.tools, EndSignal("hand_over", "", {}, ends_conversation=True)]
 
     construct = stategrade.Episode.__init__
     monkeypatch.setattr(stategrade.Episode, "__init__", with_last_tool)
