@@ -107,3 +107,19 @@ def test_each_extra_that_is_shown_exists():
     shown = re.findall(r"'\.\[(\w+)\]'|`(\w+)` extra", TEXT)
 
     assert {installed or named for installed, named in shown} == extras.keys() - {"dev"}
+
+
+def test_the_architecture_names_code_that_exists():
+    page, source = (ROOT / "docs/architecture.md").read_text(), ROOT / "src/stategrade"
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", page.replace("`src/stategrade/`", ""))
+    definitions = [
+        (path, name)
+        for path, names in re.findall(r"`([\w/]+\.py)`: ((?:`\w+`(?:, )?)+)", page)
+        for name in names.split(", ")
+    ]
+
+    assert len(definitions) > 20
+    assert [path for path in paths if not (source / path).exists()] == []
+    assert [
+        (p, n) for p, n in definitions if not re.search(rf"(def|class) {n[1:-1]}\b", (source / p).read_text())
+    ] == []
