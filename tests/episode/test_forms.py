@@ -3,11 +3,13 @@
 import asyncio
 
 import pytest
+from mcp import types
 
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.forms import Form, FormAnswer, repeat_answers
+from stategrade.core.forms import Form, FormAnswer, filling_forms, repeat_answers
 from stategrade.core.task import Task, UserBrief
 from stategrade.episode.users.scripted.forms import ScriptedFormFiller
+from stategrade.sandbox.tools.mcp.elicitation import Elicitations
 
 TEXT, FLAG = {"type": "string"}, {"type": "boolean"}
 KNOWS = {
@@ -73,3 +75,20 @@ def test_a_replay_repeats_answers_by_their_message_or_else_in_order():
     assert [asyncio.run(repeat(Form(message, {}))) for message in ("Sure?", "Cart 9c?")] == [second, first]
     with pytest.raises(InfrastructureError, match="no answer was recorded"):
         asyncio.run(repeat(Form("More?", {})))
+
+
+def test_the_servers_time_limit_stops_while_the_user_answers():
+    async def main():
+        elicitations, limits = Elicitations(), []
+        params = types.ElicitRequestFormParams(message="Sure?", requested_schema={"type": "object", "properties": {}})
+
+        async def decline(form):
+            limits.append(deadline.when())
+            return FormAnswer(form.message, None)
+
+        async with asyncio.timeout(60) as deadline:
+            with filling_forms(decline), elicitations.during_call(deadline):
+                result = await elicitations.answer(None, params)
+            return result.action, limits, deadline.when() is not None
+
+    assert asyncio.run(main()) == ("decline", [None], True)
