@@ -82,7 +82,7 @@ def test_a_tool_that_ends_the_conversation_answers_with_the_review(provider):
 
 @pytest.mark.slow
 def test_servers_that_report_no_records_refuse_what_has_to_see_a_write(monkeypatch):
-    monkeypatch.setattr("stategrade.integrations.thinkingbox.datasets.sandbox.tables_in", lambda state: {})
+    monkeypatch.setattr("stategrade.integrations.thinkingbox.datasets.sandbox.extract_tables", lambda state: {})
     with pytest.raises(stategrade.BadInput, match="retry has to see what a call changes"):
         replay(DATASET, HIRES, task=TWO_BIKES, state_only=True, faults="transient:0.1", safeguards=RETRY)
 
