@@ -13,7 +13,8 @@ from typing import Any
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest, read_bytes
 from stategrade.core.io.yaml_files import KeyPath, YamlDocument
-from stategrade.sandbox.tools.mcp.config import PLACEHOLDERS, Era, ServerConfig
+from stategrade.sandbox.tools.launch import CONNECTION_PLACEHOLDERS, PLACEHOLDERS
+from stategrade.sandbox.tools.mcp.config import Era, ServerConfig
 from stategrade.suites.config import ServerFormat, SuiteFormat
 from stategrade.suites.secret_values import remember_header_secrets, remember_server_secrets
 from stategrade.suites.variables import Variables
@@ -47,6 +48,11 @@ def check_placeholders(document: YamlDocument, servers: list[ServerConfig], offe
         if needs_path and "database_path" not in offered:
             raise BadInput(
                 f"{server.place}: this database is not a file, so it has no {{database_path}}; use {{database_url}}"
+            )
+        unmet = [name for name in CONNECTION_PLACEHOLDERS if server.mentions(f"{{{name}}}")]
+        if unmet and "database_path" in offered:
+            raise BadInput(
+                f"{server.place}: this database is a file, so it has no {{{unmet[0]}}}; use {{database_path}}"
             )
     if not any(server.mentions("{database_") for server in servers):
         logger.warning(
@@ -122,15 +128,15 @@ def _read_server(
     remember_server_secrets(command, env, folder)
     now = stated_now or SuiteFormat.model_fields["now"].default
     return ServerConfig(
-        label,
-        document.place(where),
-        folder,
-        command,
-        env,
-        url,
-        given.timeout,
-        now,
-        bool(stated_now),
+        name=label,
+        place=document.place(where),
+        folder=folder,
+        command=command,
+        env=env,
+        url=url,
+        timeout=given.timeout,
+        now=now,
+        starts_at_now=bool(stated_now),
         headers=headers,
         era=Era(given.handshake),
     )

@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import os
 import socket
 import ssl
-import subprocess
 import tempfile
-import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
-from weakref import WeakKeyDictionary
 
 import httpx2
 from mcp.client.sse import sse_client
@@ -27,23 +22,19 @@ from stategrade.core.errors import InfrastructureError
 from stategrade.core.forms import Form, FormAnswer, filling_forms, get_form_filler
 from stategrade.core.limits import MAX_SERVER_MESSAGE_SIZE
 from stategrade.core.processes.environment import read_last_output
-from stategrade.core.processes.supervisor import Process, run_supervised, scratch_folder
+from stategrade.core.processes.supervisor import Process
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.sandbox.tools.mcp.client import HandshakeRefused, McpConnection, connect, open_session
 from stategrade.sandbox.tools.mcp.config import Era, ServerConfig
-
-logger = logging.getLogger(__name__)
-
-START_TIMEOUT = 60.0  # seconds, unless the server's own `timeout` is longer
-_PORT_TRIES = 3
-_CLOCK_NOT_SET = (
-    "reads the real clock and not the suite's `now`, which can be set only in Python and Node. If its tools go by the "
-    "date, pass {now} in its `command` or `env`, and have it take the time from there"
+from stategrade.sandbox.tools.process import (
+    START_TIMEOUT,
+    mask_errors,
+    start_listening,
+    start_process,
+    start_with_clock,
 )
-_ports_in_use: set[int] = set()
-_starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 @asynccontextmanager
@@ -51,26 +42,9 @@ async def run_server(
     config: ServerConfig, database: DatabaseInstance, secrets: Secrets
 ) -> AsyncIterator[ServerProcess]:
     """Run a server during the block. If it does not start, raise `InfrastructureError` with its output."""
-    address = database.address
-    # Starting takes CPU. If dozens of servers started at once, they would all reach their time limit.
-    start_slots = _starting.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(2 * (os.cpu_count() or 2)))
     async with AsyncExitStack() as stack:
-        with _mask_errors(secrets):
-            try:
-                asks_for_receipts = config.starts_at_now and not config.clock_status.is_known
-                receipts = stack.enter_context(scratch_folder()) if asks_for_receipts else None
-                async with start_slots:
-                    connection, process = await _start(config, address, receipts, stack)
-            except (OSError, ValueError) as error:
-                raise InfrastructureError(
-                    "sandbox", f"the server {config.name} could not be started: {error}"
-                ) from None
-        if receipts:
-            await config.clock_status.read_receipts(
-                process.pid, receipts, has_sqlite_file=bool(address and address.path)
-            )
-            if not (config.clock_status.is_set or config.mentions("{now}")):
-                logger.warning("%s: the server %s %s", config.place, config.name, _CLOCK_NOT_SET)
+        start = partial(_start, config, database.address, stack=stack)
+        connection, process = await start_with_clock(config, database.address, secrets, stack, start)
         server = ServerProcess(config.name, connection, process, database, secrets)
         await server.refresh_tools()
         connection.timeout = config.timeout
@@ -97,7 +71,7 @@ class ServerProcess:
 
     async def refresh_tools(self) -> None:
         async with self._listing:
-            with _mask_errors(self._secrets):
+            with mask_errors(self._secrets):
                 tools = await self._connection.list_tools()
             if tools != self.tools:
                 earlier, self.tools = self.tools, tools
@@ -122,7 +96,7 @@ class ServerProcess:
         async def fill_masked(form: Form) -> FormAnswer:
             return await fill(replace(form, message=self._secrets.mask_credentials(form.message)))
 
-        with _mask_errors(self._secrets), filling_forms(fill_masked):
+        with mask_errors(self._secrets), filling_forms(fill_masked):
             # Many servers refuse a call by throwing, which reaches us as an error of the protocol.
             result = await self._connection.call(name, arguments, error_key, throws_to_refuse=True)
             if advice := self._database.advise_on_outage(result.text):
@@ -136,7 +110,7 @@ class ServerProcess:
     def require_alive(self) -> None:
         """Raise `InfrastructureError` if the server has ended."""
         if (code := self._process.poll()) is not None:
-            with _mask_errors(self._secrets):
+            with mask_errors(self._secrets):
                 raise self._connection.make_error(f"ended with the exit code {code} before the attempt was over")
 
 
@@ -161,14 +135,11 @@ async def _start(
 async def _start_on_stdio(
     config: ServerConfig, address: DatabaseAddress | None, receipts: Path | None, stack: AsyncExitStack
 ) -> tuple[McpConnection, Process]:
-    command, env, _ = config.build_launch(address, None, receipts)
     output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     # Two sockets, because a runtime that makes its output blocking would do that to its input too.
     requests, stdin, replies, stdout = map(stack.enter_context, (*socket.socketpair(), *socket.socketpair()))
     with stdin, stdout:
-        process = await stack.enter_async_context(
-            run_supervised(command, env=env, cwd=config.folder, stdin=stdin, stdout=stdout, stderr=output)
-        )
+        process = await start_process(config, address, None, receipts, stack, stdin=stdin, stdout=stdout, stderr=output)
     timeout = max(config.timeout, START_TIMEOUT)
     session = connect(
         config.name, requests, replies, timeout=timeout, read_errors=partial(read_last_output, output), era=config.era
@@ -179,31 +150,14 @@ async def _start_on_stdio(
 async def _start_on_http(
     config: ServerConfig, address: DatabaseAddress | None, receipts: Path | None, stack: AsyncExitStack
 ) -> tuple[McpConnection, Process]:
-
+    assert config.url is not None
+    host = urlsplit(config.url).hostname or ""
+    listener = await start_listening(config, address, receipts, stack, host)
+    url = config.url.replace("{port}", str(listener.port))
+    access = _HttpAccess(url, config.build_headers(address, listener.port), listener.read_output)
     timeout = max(config.timeout, START_TIMEOUT)
-    for _ in range(_PORT_TRIES):
-        port = stack.enter_context(_reserve_port())
-        command, env, url = config.build_launch(address, port, receipts)
-        assert url is not None
-        output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        # Its input stays open and empty: some servers end when it closes.
-        process = await stack.enter_async_context(
-            run_supervised(command, env=env, cwd=config.folder, stdin=subprocess.PIPE, stdout=output, stderr=output)
-        )
-        if await _wait_until_listening(process, url, timeout):
-            access = _HttpAccess(url, config.build_headers(address, port), partial(read_last_output, output))
-            session = open_session(
-                config.name, _open_http_transport(access), timeout, access.read_output, era=config.era
-            )
-            return await stack.enter_async_context(session), process
-        printed = read_last_output(output)
-        if "eaddrinuse" not in printed.lower() and "address already in use" not in printed.lower():
-            break  # otherwise another program took the port before the server could, so try again
-    code = process.poll()
-    problem = f"did not listen within {timeout:g} s" if code is None else f"ended with the exit code {code}"
-    if printed:
-        problem += f". It printed:\n{printed}"
-    raise InfrastructureError("sandbox", f"the server {config.name} {problem}")
+    session = open_session(config.name, _open_http_transport(access), timeout, access.read_output, era=config.era)
+    return await stack.enter_async_context(session), listener.process
 
 
 class _HttpAccess:
@@ -262,42 +216,3 @@ async def _open_http_transport(access: _HttpAccess) -> AsyncIterator[Any]:
         ) as streams,
     ):
         yield streams
-
-
-async def _wait_until_listening(process: Process, url: str, timeout: float) -> bool:
-    """Wait until the server accepts connections. Return False if it ends or the time runs out first."""
-    where, deadline = urlsplit(url), time.monotonic() + timeout
-    while not await process.has_ended(within=0.02) and time.monotonic() < deadline:
-        try:
-            _, writer = await asyncio.open_connection(where.hostname, where.port)
-        except OSError:
-            continue
-        reached_itself = writer.get_extra_info("sockname") == writer.get_extra_info("peername")
-        writer.close()
-        if not reached_itself:
-            return True
-    return False
-
-
-@contextmanager
-def _reserve_port() -> Iterator[int]:
-    """Reserve a free port. The system may offer a port again until a server binds it, so this remembers ours."""
-    with ExitStack() as tried:
-        while True:
-            probe = tried.enter_context(socket.socket())
-            probe.bind(("127.0.0.1", 0))
-            if (port := probe.getsockname()[1]) not in _ports_in_use:
-                break
-    _ports_in_use.add(port)
-    try:
-        yield port
-    finally:
-        _ports_in_use.discard(port)
-
-
-@contextmanager
-def _mask_errors(secrets: Secrets) -> Iterator[None]:
-    try:
-        yield
-    except InfrastructureError as error:
-        raise InfrastructureError(error.party, secrets.mask_log(str(error))) from None
