@@ -12,7 +12,7 @@ from stategrade.models.formats.chat import ChatConversation
 from stategrade.models.formats.messages import MessagesConversation
 from stategrade.models.formats.responses import ResponsesConversation
 from stategrade.models.spec import ModelSpec, Settings
-from stategrade.models.tool_schemas import inline_references
+from stategrade.models.tools.schemas import inline_references
 from support.provider import Raw, calls, chat, error, function_call, message, response, tool_call, tool_use
 from support.suites import LIBRARY, ask_model, make_suite
 

@@ -36,7 +36,7 @@ def test_what_is_imported_is_declared_and_what_is_always_installed_is_imported()
     optional = [declared(listed) for extra, listed in PROJECT["optional-dependencies"].items() if extra != "dev"]
 
     assert {package: place for package, place in used.items() if package not in always.union(*optional)} == {}
-    assert always - used.keys() == set()
+    assert always - used.keys() == {"socksio"}  # which httpx2 imports
 
 
 def test_each_dependency_has_a_lower_bound_and_no_address():

@@ -9,13 +9,11 @@ from stategrade.episode.episode import Episode, UnreadableArguments
 from stategrade.episode.prompts import read_prompt
 from stategrade.episode.state import AttemptState
 from stategrade.models.conversation import Conversation, Reply
-from stategrade.models.model import ContextOverflow, Model, UnreadableCall
+from stategrade.models.model import ContextOverflow, Model, PromptCutShort, UnreadableCall
 
 logger = logging.getLogger(__name__)
 
 _EMPTY_REPLY_TRIES = 3
-_MAX_CHARACTERS_PER_TOKEN = 10  # real text has three to five
-_MIN_SUSPECT_PROMPT_LENGTH = 8000  # characters; no server's context is smaller
 
 
 class ModelAgent(AgentAdapter):
@@ -35,7 +33,6 @@ class ModelAgent(AgentAdapter):
         conversation = self._model.start_conversation(system, episode.tools, seed=episode.seed)
         conversation.add_history(task.history)
         conversation.add_user(task.request)
-        truncation = _TruncationDetector(sum(map(len, [*system, task.request])))
 
         turns = TurnPolicy(
             task,
@@ -49,9 +46,10 @@ class ModelAgent(AgentAdapter):
         while turns.wants_reply():
             if episode.tools != offered:
                 conversation.set_tools(offered := episode.tools)
-                truncation.add(new_turn=True)  # the prompt may now be shorter
             try:
                 reply = await self._model.complete(conversation, state.usage.append)
+            except PromptCutShort:
+                raise  # the server's set-up decided this, and not the agent
             except ContextOverflow as overflow:
                 if not turns.turns_taken:
                     raise  # the agent has done nothing yet, so the server's context is too small
@@ -63,15 +61,10 @@ class ModelAgent(AgentAdapter):
                 continue
             if conversation.refused_images:
                 turns.warn("The model's server refused a request with a tool's image, so it gets notes for images.")
-            if not reply.is_empty and truncation.looks_truncated(reply):
-                turns.warn("The server counts too few prompt tokens, so it may be cutting the prompt short.")
             if (outcome := await turns.play(_convert_reply(reply))) is None:
                 conversation.reseed()
             else:
                 _add_turn(conversation, reply, outcome)
-                truncation.add(*(result.text for result in outcome.results.values()))
-                if outcome.user_message is not None:
-                    truncation.add(outcome.user_message, new_turn=True)
         return None
 
     def _log_once(self, kind: str, text: str) -> None:
@@ -103,24 +96,3 @@ def _add_turn(conversation: Conversation, reply: Reply, outcome: TurnOutcome) ->
             conversation.add_shown_text(shown)
     if outcome.user_message is not None:
         conversation.add_user(outcome.user_message)
-
-
-class _TruncationDetector:
-    """This class detects from token counts that a server, such as Ollama, silently drops the start of a long prompt."""
-
-    def __init__(self, characters: int) -> None:
-        self._characters, self._last_token_count = characters, 0
-
-    def add(self, *texts: str, new_turn: bool = False) -> None:
-        self._characters += sum(map(len, texts))
-        if new_turn:
-            self._last_token_count = 0  # providers drop earlier turns' reasoning, so the count may fall here
-
-    def looks_truncated(self, reply: Reply) -> bool:
-        if reply.tokens is None:
-            return False
-        earlier, self._last_token_count = self._last_token_count, reply.tokens.prompt
-        far_too_few = self._characters > max(
-            _MIN_SUSPECT_PROMPT_LENGTH, self._last_token_count * _MAX_CHARACTERS_PER_TOKEN
-        )
-        return far_too_few or self._last_token_count < earlier

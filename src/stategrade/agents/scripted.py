@@ -19,7 +19,7 @@ from stategrade.episode.episode import Episode
 from stategrade.episode.playback import play_steps
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
-from stategrade.models.tool_schemas import inline_references
+from stategrade.models.tools.schemas import inline_references
 
 CLOSING_STEP = SayStep("That is all taken care of.")
 

@@ -28,7 +28,7 @@ from stategrade.episode.episode import Episode
 from stategrade.episode.playback import play_steps, trace_changes
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
-from stategrade.models.tool_schemas import inline_references
+from stategrade.models.tools.schemas import inline_references
 from stategrade.results.report.wording import format_finding
 
 _MAX_FINDING_LENGTH = 300

@@ -22,7 +22,7 @@ from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.task import SayStep, Step, Task, ToolStep
 from stategrade.episode.episode import Episode
 from stategrade.episode.state import AttemptState
-from stategrade.models.tool_schemas import inline_references
+from stategrade.models.tools.schemas import inline_references
 from stategrade.results.exchange.export import build_verdict_record
 from stategrade.results.report.text.terminal import plain_text
 from stategrade.results.report.text.transcript import STATUS_STYLES, render_verdict

@@ -85,6 +85,14 @@ class Tokens:
 
 
 @dataclass(frozen=True, slots=True)
+class SettingInForce:
+    """The value of a model's setting, and who chose it. The value is None for a provider's default that is not known."""
+
+    value: str | bool | int | float | None
+    chosen_by: Literal["user", "suite", "stategrade", "provider"]
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """The tokens, cost and duration of one answered model request. A value that was not reported is None."""
 
@@ -92,6 +100,7 @@ class Usage:
     tokens: Tokens | None
     cost_usd: float | None = None
     seconds: float | None = None
+    settings: dict[str, SettingInForce] | None = None  # those that turned out to differ from the run's description
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,6 @@ from stategrade.core.errors import InfrastructureError, Party
 from stategrade.core.events import Call, Event, Message, list_calls, strip_done_marker
 from stategrade.episode.prompts import read_built_in_prompt
 from stategrade.episode.state import AttemptState
-from stategrade.models.conversation import Reply
 from stategrade.models.model import ContextOverflow, Model
 
 T = TypeVar("T")
@@ -34,7 +33,6 @@ _UNSAFE = re.compile(r"[<\x85\u2028\u2029\ud800-\udfff]|\[(?=/?[A-Z_]{4,20}\])")
 MAX_TRIES = 3
 # Local servers turn these into the tokens that start and end a turn, even inside a message.
 _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c]|(?:start|end)_of_turn>)|\[(?=/?INST\])")
-_MIN_CONTEXT = 2000  # tokens; a lower count does not suggest a full context
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _ONE_WORD_REPLY = re.compile(
@@ -140,8 +138,6 @@ class ModelAsker:
         conversation.add_user(material + question)
         for tries in range(MAX_TRIES):
             reply = await self.model.complete(conversation, self.record)
-            if _was_truncated(material, reply):
-                raise ContextOverflow(self._party, f"{self.model.spec.name}: its server cut the prompt short")
             # A first reply that was cut off after "No" may have been the start of a longer sentence.
             if (tries or not reply.cut_off) and (answer := parse(reply.text)) is not None:
                 return answer
@@ -178,14 +174,6 @@ def wrap_in_tags(evidence: Mapping[str, str]) -> str:
 
 def _escape_control_tokens(text: str) -> str:
     return _CONTROL_TOKEN.sub(lambda match: f"&#{ord(match[0])};", text)
-
-
-def _was_truncated(material: str, reply: Reply) -> bool:
-    """Return whether the server dropped the part of the prompt that did not fit and answered anyway, as Ollama does."""
-    if reply.tokens is None or reply.tokens.prompt < _MIN_CONTEXT:
-        return False
-    # A token holds at most one word and the punctuation before it.
-    return reply.tokens.prompt < len(re.findall(r"\w+|[^\w\s]+", material)) / 2
 
 
 def build_whole_log(events: Sequence[Event]) -> ConversationLog:

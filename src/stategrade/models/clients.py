@@ -4,6 +4,7 @@ A provider's SDK supplies the address, the headers and the authentication. Its t
 used. An SDK is slow to import, so each is imported only when it is needed.
 """
 
+import asyncio
 import json
 import os
 import ssl
@@ -13,6 +14,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol, cast
 from urllib.parse import parse_qsl, urlsplit
 
+from stategrade.core.errors import BadInput
 from stategrade.models.sign_in import SignIn
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class Client(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Endpoint:
-    """This says where a model is served and how to authenticate. It has at most one of a key, token and sign-in."""
+    """This says where a model is served and how to authenticate. It has at most one kind of credentials."""
 
     make_client: Callable[["Endpoint"], Client]
     url: str = field(repr=False)  # its password or query may hold a key
@@ -40,6 +42,9 @@ class Endpoint:
     key: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)  # a bearer token
     sign_in: SignIn | None = None
+    sign: Callable[[str, bytes | None], Mapping[str, str]] | None = (
+        None  # makes headers from a URL and a body; may block
+    )
     sign_in_advice: str = ""  # ends the message about a failed sign-in
     has_own_key: bool = False  # whether the role was told not to use the provider's usual variables
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -47,7 +52,7 @@ class Endpoint:
 
     @property
     def has_credentials(self) -> bool:
-        return bool(self.key or self.token or self.sign_in)
+        return bool(self.key or self.token or self.sign_in or self.sign)
 
 
 class SdkClient:
@@ -83,31 +88,45 @@ class SdkClient:
         await self._client.close()
 
 
-class ExactUrlClient:
-    """This sends every request to the endpoint's URL as it is, and adds no path, query or provider's header."""
+class PlainClient:
+    """This sends requests with no SDK, for an API that needs only an address and credentials."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         import httpx2
 
-        self._url = endpoint.url
+        self._endpoint = endpoint
         headers = httpx2.Headers({"content-type": "application/json"})
         headers.update(endpoint.headers)
-        if endpoint.token:
-            headers["authorization"] = f"Bearer {endpoint.token}"
+        if token := endpoint.token or endpoint.key:
+            headers["authorization"] = f"Bearer {token}"
         limits = httpx2.Limits(max_connections=None, keepalive_expiry=_KEEPALIVE_SECONDS)
-        self._client = httpx2.AsyncClient(headers=headers, verify=_tls(endpoint), timeout=None, limits=limits)
+        self._client = _open_http_client(httpx2.AsyncClient, endpoint, headers=headers, timeout=None, limits=limits)
+
+    def _build_url(self, path: str) -> str:
+        address = urlsplit(self._endpoint.url)
+        return address._replace(path=address.path + path).geturl()
 
     async def request(self, path: str, content: bytes | None, headers: Mapping[str, str]) -> "httpx2.Response":
         import httpx2
 
-        method = "GET" if content is None else "POST"
+        url = self._build_url(path)
+        if self._endpoint.sign:
+            headers = await asyncio.to_thread(self._endpoint.sign, url, content)
         try:
-            return await self._client.request(method, self._url, content=content, headers=headers)
+            method = "GET" if content is None else "POST"
+            return await self._client.request(method, url, content=content, headers=headers)
         except (httpx2.HTTPError, ssl.SSLError) as error:
             raise _connection_error(error) from None
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+class ExactUrlClient(PlainClient):
+    """This sends every request to the endpoint's URL as it is."""
+
+    def _build_url(self, path: str) -> str:
+        return self._endpoint.url
 
 
 def make_openai_client(endpoint: Endpoint) -> Client:
@@ -160,8 +179,24 @@ def _sdk_options(sdk: Any, endpoint: Endpoint) -> tuple[str, dict[str, Any]]:
         "max_retries": 0,  # an SDK's retries cannot see an error inside a 200
         "timeout": endpoint.timeout,
         "default_query": dict(parse_qsl(address.query)),
-        "http_client": sdk.DefaultAsyncHttpxClient(verify=_tls(endpoint)),
+        "http_client": _open_http_client(sdk.DefaultAsyncHttpxClient, endpoint),
     }
+
+
+def _open_http_client(kind: "type[httpx2.AsyncClient]", endpoint: Endpoint, **options: Any) -> "httpx2.AsyncClient":
+    """Make an HTTP client, which reads the proxy variables at once."""
+    import httpx2
+
+    tls = _tls(endpoint)
+    try:
+        return kind(verify=tls, **options)
+    except ImportError:
+        raise BadInput("a SOCKS proxy needs `pip install socksio`") from None
+    except (ValueError, httpx2.InvalidURL):
+        # The value is not quoted, because it may hold a password.
+        names = ", ".join(name for name, value in os.environ.items() if name.lower().endswith("_proxy") and value)
+        remedy = "a proxy's address starts with http://, https://, socks5:// or socks5h://"
+        raise BadInput(f"one of {names} cannot be used; {remedy}") from None
 
 
 def _drop_account_headers(client: Any) -> None:

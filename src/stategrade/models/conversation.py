@@ -3,7 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, ClassVar
@@ -12,11 +12,13 @@ from stategrade.core.attempt import Tokens
 from stategrade.core.io.text import digest, parse_json
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.task import HistoryMessage
+from stategrade.models.formats.dialect import Dialect
 from stategrade.models.images import Part, describe_unseen, list_parts
 from stategrade.models.spec import ModelSpec
-from stategrade.models.tool_schemas import SendableTools, sanitize_tool_name
+from stategrade.models.tools.sendable import SendableTools, sanitize_tool_name
 
 Json = dict[str, Any]
+FieldPath = tuple[str, ...]  # the keys that lead to a field of a request
 
 _THINKING = re.compile(r"<(think|thinking|reasoning)>(.*?)(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 
@@ -30,14 +32,8 @@ class RequestedCall:
     arguments: Json | None  # None if they cannot be read, and then the call must not run
     raw_arguments: str
     sendable_tool: str  # a provider refuses a history with a malformed name, even one that its own model wrote
+    sendable_arguments: str  # JSON that a provider accepts in a history, under the names that the model used
     repair: str | None = None  # what was wrong with the arguments, as in "were blank"
-
-    @property
-    def sendable_arguments(self) -> str:
-        """Return the arguments as JSON that a provider accepts in a history."""
-        if self.arguments is not None and not self.repair:
-            return self.raw_arguments
-        return json.dumps(self.arguments or {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +44,9 @@ class Reply:
     tokens: Tokens | None
     cut_off: bool  # by the limit on output tokens
     history: list[Json] = field(repr=False)  # the reply in the form in which it goes back to the provider
+    cost: float | None = None  # in dollars, if the provider says what it billed
+    effort: str | None = None  # the reasoning effort, if the provider says what it used
+    paused: bool = False  # the provider continues this reply when it is sent back
 
     @property
     def is_empty(self) -> bool:
@@ -57,13 +56,13 @@ class Reply:
 class Conversation(ABC):
     """A conversation keeps its history in one wire format, so that replies go back to the provider as they came."""
 
-    path: ClassVar[str]  # of the API's route, after the base URL
+    default_path: ClassVar[str]  # of the API's route, after the base URL
 
     def __init__(self, spec: ModelSpec, system: Sequence[str], tools: Sequence[ToolSpec], seed: int) -> None:
         self.spec = spec
-        self.dialect = spec.dialect
         self.system = [text for text in system if text.strip()]
-        self.set_tools(tools)
+        self.original_tools = tools
+        self.use_dialect(spec.dialect)
         self.refused_images = False
         self._without_images: list[tuple[slice, list[Json]]] = []  # parts of the history, each with its plain form
         self.history: list[Json] = []
@@ -72,13 +71,27 @@ class Conversation(ABC):
             self.seed = (self.seed + seed) % 2**31
         self._call_ids: set[str] = set()
 
+    def use_dialect(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self._sendable = SendableTools(self.original_tools, dialect)
+        self.tools = self._sendable.tools
+
+    @property
+    def path(self) -> str:
+        return self.dialect.path or self.default_path
+
+    @property
+    @abstractmethod
+    def setting_fields(self) -> Mapping[str, FieldPath]:
+        """Return where a request holds `reasoning_effort`, `max_tokens`, `temperature` and `top_p`."""
+
     @abstractmethod
     def messages(self) -> list[Json]:
         """Return the whole conversation as the wire format lists it."""
 
     @abstractmethod
     def build_request(self) -> Json:
-        """Return the body of the next request. The model adds the sampling settings and `extra` to it."""
+        """Return the body of the next request. The model adds the `setting_fields` and `extra` to it."""
 
     @abstractmethod
     def parse(self, body: Json) -> Reply:
@@ -146,7 +159,8 @@ class Conversation(ABC):
                 continue
             for message in messages:
                 for call_id, step in message.calls:
-                    calls[call_id] = self.read_call(call_id, step.tool, json.dumps(step.arguments), unfinished=False)
+                    tool, arguments = self._sendable.rename_call(step.tool, step.arguments)
+                    calls[call_id] = self.read_call(call_id, tool, json.dumps(arguments), unfinished=False)
                 if message.calls:
                     self.add_calls([calls[call_id] for call_id, _ in message.calls])
                 else:
@@ -170,10 +184,13 @@ class Conversation(ABC):
         parsed, repair = _parse_arguments(arguments)
         if unfinished and (repair or not parsed):  # a server's guess at a call that was cut off must not run
             parsed, repair = None, None
+        sendable = raw if parsed is not None and not repair else json.dumps(parsed or {})
         if parsed is not None:
             parsed = self._sendable.restore_arguments(name, parsed)
         original_name = self._sendable.restore_name(name)
-        return RequestedCall(self._unique_id(call_id), original_name, parsed, raw, sanitize_tool_name(name), repair)
+        return RequestedCall(
+            self._unique_id(call_id), original_name, parsed, raw, sanitize_tool_name(name), sendable, repair
+        )
 
     def _unique_id(self, given: object) -> str:
         """Return the server's id for a call, or a new one if the server sent none or repeated one."""
@@ -213,6 +230,20 @@ def split_thinking(content: str) -> tuple[str, str]:
 
 def without_none(values: Json) -> Json:
     return {key: value for key, value in values.items() if value is not None}
+
+
+def mark_shared_prefix(system: list[Json], text_type: str) -> list[Json]:
+    """End the last two system messages with a cache breakpoint. The last one may belong to a single task."""
+    marker = {"type": text_type, "prompt_cache_breakpoint": {"mode": "explicit"}}
+    return [*system[:-2], *(message | {"content": [marker | {"text": message["content"]}]} for message in system[-2:])]
+
+
+def read_billed_cost(usage: object) -> float | None:
+    """Read what OpenRouter billed. With the user's own key at the upstream provider, that is only its fee."""
+    if not isinstance(usage, dict) or type(usage.get("cost")) not in (int, float) or usage["cost"] < 0:
+        return None
+    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
+    return None if upstream is None else float(usage["cost"] + upstream)
 
 
 def read_openai_usage(usage: object, prompt_key: str, output_key: str) -> Tokens | None:

@@ -13,7 +13,6 @@ from stategrade.core.attempt import Role
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.models.conversation import Json
 from stategrade.models.errors import ProviderError, Unreachable
-from stategrade.models.providers import PROVIDERS
 from stategrade.models.spec import ModelSpec
 from stategrade.models.transport import HttpTransport
 
@@ -50,7 +49,9 @@ async def _check(role: Role, spec: ModelSpec) -> None:
 
     A server may accept names that it does not list, protect its list separately, or still be starting.
     """
-    provider = PROVIDERS[spec.provider]
+    provider = spec.host
+    if provider.models_path is None:
+        return
     transport = HttpTransport(spec.find_endpoint())
     try:
         listed = _read_model_names(await transport.get(provider.models_path))

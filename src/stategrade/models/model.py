@@ -5,41 +5,41 @@ import logging
 import random
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from urllib.parse import urlsplit
 
 from stategrade.core.attempt import Role, Usage
 from stategrade.core.errors import BadInput, InfrastructureError, Party
 from stategrade.core.protocols import ToolSpec
-from stategrade.models.conversation import Conversation, Json, Reply, without_none
+from stategrade.models.conversation import Conversation, Json, Reply
 from stategrade.models.errors import ProviderError
-from stategrade.models.formats.chat import ChatConversation
-from stategrade.models.formats.messages import MessagesConversation
-from stategrade.models.formats.responses import ResponsesConversation
-from stategrade.models.prices import calculate_cost
-from stategrade.models.providers import PROVIDERS, Api
+from stategrade.models.prices import ListedModel, calculate_cost, find_list_price
+from stategrade.models.providers import PROVIDERS
+from stategrade.models.requests import RequestBuilder, set_field
 from stategrade.models.spec import ModelSpec, strip_credentials
 from stategrade.models.throttle import Throttle
 from stategrade.models.transport import HttpTransport, Transport
+from stategrade.models.truncation import TruncationCheck
 
 logger = logging.getLogger(__name__)
 
 FIRST_WAIT = 0.5  # seconds, doubled at each retry
 LONGEST_WAIT = 30.0
 LONGEST_RETRY_AFTER = 300.0
+MAX_PAUSES = 10  # in one reply
+_FEWEST_OUTPUT_TOKENS = 16  # the Responses API takes no lower limit
 
-_FORMATS: dict[Api, type[Conversation]] = {
-    "chat": ChatConversation,
-    "responses": ResponsesConversation,
-    "messages": MessagesConversation,
-}
 _CONTENT_FIELDS = {"model", "system", "messages", "input", "tools"}  # the other fields of a request are its settings
-_FIELDS_ADDED_BY_DEFAULT = {"temperature", "include", "prompt_cache_key", "cache_control"}
-_DEFAULT_TEMPERATURES: dict[Role, float] = {"user": 0.3, "judge": 0.0, "safeguard": 0.0}
 _PARTIES: dict[Role, Party] = {"agent": "provider", "user": "user", "judge": "judge", "safeguard": "safeguard"}
 
 
 class ContextOverflow(InfrastructureError):
     """The conversation no longer fits the model's context."""
+
+
+class PromptCutShort(ContextOverflow):
+    """The server dropped a part of the prompt, so its reply says nothing about the model."""
 
 
 class UnreadableCall(InfrastructureError):
@@ -55,34 +55,45 @@ class Model:
         self._party = _PARTIES[role]
         self._transport = transport or HttpTransport(spec.find_endpoint())
         self._throttle = Throttle()
-        # If the model refuses a field that was added by default, it is dropped. A field that the user set never is.
-        set_by_user = {*spec.settings.extra, *spec.settings.model_dump(exclude_none=True)}
-        self._droppable_fields = _FIELDS_ADDED_BY_DEFAULT - set_by_user
-        self._dropped_fields: set[str] = set()
-        self._needs_one_system_message = False
+        self.requests = RequestBuilder(spec, role)
+        self._truncation = TruncationCheck() if spec.may_be_self_hosted else None
         self._has_warned_of_retries = False
 
     def start_conversation(self, system: Sequence[str], tools: Sequence[ToolSpec] = (), *, seed: int) -> Conversation:
         """Start a conversation in this model's wire format."""
-        return _FORMATS[self.spec.api](self.spec, system, tools, seed)
+        return self.requests.start_conversation(system, tools, seed)
 
     async def complete(self, conversation: Conversation, record: Callable[[Usage], None]) -> Reply:
         """Return the next reply, without adding it to the conversation, and pass its usage to `record`.
 
         Raise `InfrastructureError` if this request fails, and `BadInput` if no request can work.
         """
+        texts = []
+        for _ in range(MAX_PAUSES):
+            reply = await self._complete_with_retries(conversation, record)
+            texts.append(reply.text)
+            if not reply.paused:
+                return replace(reply, text="\n\n".join(filter(None, texts)))
+            conversation.add_reply(reply)
+        raise InfrastructureError(self._party, f"{self.spec.name}: its reply was paused {MAX_PAUSES} times")
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def _complete_with_retries(self, conversation: Conversation, record: Callable[[Usage], None]) -> Reply:
         failures = 0
         successes = self._throttle.successes
         while True:
-            if self._needs_one_system_message and conversation.system:
-                conversation.system = ["\n\n".join(conversation.system)]
             async with self._throttle.slot() as ticket:
-                request = self._build_request(conversation)
-                started = time.monotonic()
+                sent = self.requests.prepare(conversation)
+                request = self.requests.build(sent)
                 try:
-                    reply = _parse(conversation, await self._transport.post(conversation.path, request))
+                    reply = await self._send(sent, request, record)
+                    count = partial(self._count_prompt_tokens, sent, record)
+                    if self._truncation and await self._truncation.was_cut(conversation, request, reply, count):
+                        raise ProviderError.cut_short(reply.tokens.prompt if reply.tokens else 0)
                 except ProviderError as error:
-                    if self._adapt_requests(error, conversation, request):
+                    if self.requests.adapt(error, sent, request):
                         continue
                     self._raise_unless_transient(error, request)
                     if error.is_overload:
@@ -94,36 +105,35 @@ class Model:
                     successes = self._throttle.successes
                     continue
                 self._throttle.record_success()
-            seconds = round(time.monotonic() - started, 3)
-            cost = calculate_cost(self.spec.provider, self.spec.model, reply.tokens) if reply.tokens else None
-            record(Usage(self.role, reply.tokens, cost, seconds))
             return reply
 
-    async def close(self) -> None:
-        await self._transport.close()
+    async def _send(self, conversation: Conversation, request: Json, record: Callable[[Usage], None]) -> Reply:
+        started = time.monotonic()
+        reply = _parse(conversation, await self._transport.post(conversation.path, request))
+        seconds = round(time.monotonic() - started, 3)
+        cost = reply.cost
+        if cost is None and reply.tokens and self._listed_model:
+            cost = calculate_cost(self._listed_model, reply.tokens)
+        record(Usage(self.role, reply.tokens, cost, seconds, self.requests.find_changed_settings(reply)))
+        return reply
 
-    def _build_request(self, conversation: Conversation) -> Json:
-        settings = self.spec.settings
-        temperature = _DEFAULT_TEMPERATURES.get(self.role) if settings.temperature is None else settings.temperature
-        request = conversation.build_request() | {"temperature": temperature, "top_p": settings.top_p}
-        for key, value in settings.extra.items():
-            built = request.get(key)
-            request[key] = built | value if isinstance(built, dict) and isinstance(value, dict) else value
-        return {key: value for key, value in without_none(request).items() if key not in self._dropped_fields}
+    async def _count_prompt_tokens(
+        self, conversation: Conversation, record: Callable[[Usage], None], request: Json
+    ) -> int | None:
+        """Return the server's count of a prompt, or None if it refuses the prompt and so does not cut it."""
+        set_field(request, conversation.setting_fields["max_tokens"], _FEWEST_OUTPUT_TOKENS)
+        try:
+            reply = await self._send(conversation, request, record)
+        except ProviderError as error:
+            if error.kind in ("transient", "cut_short"):
+                raise
+            return None
+        return reply.tokens.prompt if reply.tokens else None
 
-    def _adapt_requests(self, error: ProviderError, conversation: Conversation, request: Json) -> bool:
-        """Change all further requests to avoid this error, if that is possible. Return whether it was."""
-        if error.wants_one_system_message and len(conversation.system) > 1:
-            self._needs_one_system_message = True
-            return True
-        for name in sorted(self._droppable_fields & request.keys()):
-            if error.is_about_parameter(name):
-                if name == "temperature" and name not in self._dropped_fields:
-                    message = "the %s, %s, takes no temperature, so it runs at its own default"
-                    logger.warning(message, self.role, self.spec.name)
-                self._dropped_fields.add(name)
-                return True
-        return error.may_refuse_images and conversation.drop_images()
+    @cached_property
+    def _listed_model(self) -> ListedModel | None:
+        url = strip_credentials(self.spec.url()) if self.spec.may_be_self_hosted else None
+        return find_list_price(self.spec.provider, self.spec.model, url)
 
     def _raise_unless_transient(self, error: ProviderError, request: Json) -> None:
         kind = error.kind
@@ -134,6 +144,9 @@ class Model:
         match kind:
             case "misconfigured":
                 raise BadInput(f"the {self.role}'s model cannot be used; {self._suggest_remedy(error)}. {cause}")
+            case "cut_short":
+                remedy = "raise its context length (for Ollama, OLLAMA_CONTEXT_LENGTH)"
+                raise PromptCutShort(self._party, f"the server cut the prompt short; {remedy}. {cause}")
             case "overflow":
                 raise ContextOverflow(self._party, cause)
             case "unreadable_call":
@@ -160,6 +173,10 @@ class Model:
 
     def _suggest_remedy(self, error: ProviderError) -> str:
         """Say what to check after an error that means that no request can work."""
+        if error.is_spending_limit:
+            return "its account has reached a limit on spending or use, so raise that and resume with the same --out"
+        if error.needs_responses_api:
+            return f"it needs the Responses API, so use --set {self.role}.api=responses, with no seed"
         is_anonymous = isinstance(self._transport, HttpTransport) and not self._transport.endpoint.has_credentials
         if error.status in (401, 403) and is_anonymous:
             return f"it was sent no key, so name the key's variable with --set {self.role}.api_key_env=VARIABLE"
@@ -167,7 +184,7 @@ class Model:
             return "check its name, key and settings"
         address = strip_credentials(self.spec.url())
         remedy = f"check its name, and its address {address}"
-        if PROVIDERS[self.spec.provider].names_any_server and not urlsplit(address).path.strip("/"):
+        if self.spec.host.names_any_server and not urlsplit(address).path.strip("/"):
             remedy += ", which for most servers ends in /v1"
         if self.spec.api == "responses" and self.spec.url() != PROVIDERS["openai"].default_url:
             remedy += f"; if its server has no Responses API, use --set {self.role}.api=chat"

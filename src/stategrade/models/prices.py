@@ -9,14 +9,37 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 from stategrade.core.attempt import Tokens
 from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.core.prices import Price, PriceTable
+from stategrade.models.families import find_family
+from stategrade.models.providers import PROVIDERS
 
-_MODEL_MAKERS = ("openai", "anthropic", "google")  # an open model has no such price: it depends on who serves it
+ListedModel = tuple[str, str]  # the ids of a provider and a model in genai-prices
 
 
-def calculate_cost(provider: str, model: str, tokens: Tokens) -> float | None:
+@cache
+def find_list_price(provider: str, model: str, url: str | None = None) -> ListedModel | None:
+    """Return the entry with a model's price, or None if it has none. Give `url` if the server may be anyone's.
+
+    An open model's price depends on who serves it, so it has none on an unknown server. Any other model there is
+    behind a gateway, and costs what its maker asks.
+    """
+    from genai_prices.data_snapshot import get_snapshot
+
+    host = PROVIDERS.get(provider)
+    price_list = host.price_list if host else provider
+    if url is not None or provider == "openai":  # OpenAI does not serve its open models
+        try:
+            price_list = get_snapshot().find_provider(None, None, url or "").id
+        except LookupError:
+            price_list = None if host and host.is_local else find_family(model).maker
+    candidates = [(price_list, name) for name in (model, model.rpartition("/")[2]) if price_list]
+    return next((entry for entry in candidates if calculate_cost(entry, Tokens(input=1000, output=1000))), None)
+
+
+def calculate_cost(entry: ListedModel, tokens: Tokens) -> float | None:
     """Return the cost in dollars, from the table that ships in genai-prices. Nothing is downloaded."""
     from genai_prices import Usage, calc_price
 
+    provider, model = entry
     usage = Usage(
         input_tokens=tokens.prompt,
         cache_read_tokens=tokens.cached,
@@ -31,16 +54,11 @@ def calculate_cost(provider: str, model: str, tokens: Tokens) -> float | None:
 
 def calculate_cost_by_name(name: str | None, tokens: Tokens | None) -> float | None:
     """Return the cost for a model that another program names, as PROVIDER/MODEL or as MODEL alone."""
-    listed = _find_in_price_list(name) if name and tokens else None
-    return calculate_cost(*listed, tokens) if listed and tokens else None
-
-
-@cache
-def _find_in_price_list(name: str) -> tuple[str, str] | None:
-    """Return the provider and the model under which a name has a price."""
+    if not name or not tokens:
+        return None
     provider, _, model = name.partition("/")
-    candidates = [(provider, model)] if model else [(maker, name) for maker in _MODEL_MAKERS]
-    return next((pair for pair in candidates if calculate_cost(*pair, Tokens(input=1000, output=1000))), None)
+    entry = find_list_price(provider, model) if model else find_list_price("openai", name)  # as through any gateway
+    return calculate_cost(entry, tokens) if entry else None
 
 
 class _PriceEntry(BaseModel):

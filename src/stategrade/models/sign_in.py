@@ -15,7 +15,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.secrets import read_key, remember_key
 
 TIMEOUT = 60  # seconds for one sign-in
-_RENEWAL_MARGIN = 300  # seconds before a token expires
+RENEWAL_MARGIN = 300  # seconds before a token expires
 
 
 class SignInFailed(Exception):
@@ -69,7 +69,7 @@ def use_azure_identity(name: str, scope: str, arguments: Mapping[str, Any]) -> S
     def fetch() -> tuple[str, float]:
         try:
             issued = credential.get_token(scope)
-            return str(issued.token), issued.expires_on - time.time() - _RENEWAL_MARGIN
+            return str(issued.token), issued.expires_on - time.time() - RENEWAL_MARGIN
         except Exception as error:
             raise SignInFailed(f"{name} gave no token: {describe(error)}") from None
 

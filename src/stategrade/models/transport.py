@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 REQUESTS_PER_CLIENT = 16
 _LONGEST_ERROR = 600  # characters
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-_PUBLIC_HEADERS = ("anthropic-version", "anthropic-beta", "content-type", "user-agent")
+_PUBLIC_HEADERS = ("anthropic-version", "anthropic-beta", "content-type", "user-agent", "x-goog-user-project")
 
 
 class Transport(Protocol):
@@ -48,6 +48,7 @@ class HttpTransport:
         self._server = urlsplit(endpoint.url).netloc.rpartition("@")[2]
         self._secrets = find_secrets(endpoint)
         self._clients = _ClientPool(endpoint)
+        self._has_sent = False
         self._encoded_tools: deque[tuple[list[Json], bytes]] = deque(maxlen=8)
 
     async def post(self, path: str, body: Json) -> Json:
@@ -89,12 +90,16 @@ class HttpTransport:
         try:
             async with asyncio.timeout(self.endpoint.timeout):  # a client's own timeout is for each read
                 with self._clients.borrow() as client:
-                    return await client.request(path, content, headers)
+                    response = await client.request(path, content, headers)
         except TimeoutError:
             raise ProviderError(None, f"no answer within {self.endpoint.timeout:g} s") from None
+        except SignInFailed as failure:
+            raise self._explain_failed_sign_in(failure, worked_before=self._has_sent) from None
         except ConnectionError as error:
             kind = Unreachable if isinstance(error, ConnectionRefusedError) else ProviderError
             raise kind(None, f"no connection to {self._server}: {error}") from None
+        self._has_sent = True
+        return response
 
     async def _get_token(self, refused: str | None = None) -> str | None:
         """Return the token of the endpoint's sign-in, or None if it has no sign-in."""
@@ -104,10 +109,13 @@ class HttpTransport:
         try:
             return await sign_in.get_token(refused)
         except SignInFailed as failure:
-            if sign_in.issued:
-                raise ProviderError(None, str(failure)) from None  # it worked before, so it may work again
-            advice = f"; {self.endpoint.sign_in_advice}" if self.endpoint.sign_in_advice else ""
-            raise BadInput(f"signing in to {self._server} failed{advice}: {self.redact(str(failure))}") from None
+            raise self._explain_failed_sign_in(failure, worked_before=bool(sign_in.issued)) from None
+
+    def _explain_failed_sign_in(self, failure: SignInFailed, *, worked_before: bool) -> Exception:
+        if worked_before:
+            return ProviderError(None, str(failure))  # it may work again
+        advice = f"; {self.endpoint.sign_in_advice}" if self.endpoint.sign_in_advice else ""
+        return BadInput(f"signing in to {self._server} failed{advice}: {self.redact(str(failure))}")
 
     def _encode(self, body: Json) -> bytes:
         """Encode a request. Every request repeats all the tools, so the last few lists of tools are kept encoded."""

@@ -1,13 +1,16 @@
 """Speak OpenAI's chat completions, which Azure and most other servers also offer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from stategrade.core.protocols import ToolResult
+from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.models.conversation import (
     Conversation,
+    FieldPath,
     Json,
     Reply,
     RequestedCall,
+    mark_shared_prefix,
+    read_billed_cost,
     read_openai_usage,
     split_thinking,
     without_none,
@@ -20,36 +23,54 @@ _STOPPED_BY_SERVER = ("error", "abort", "aborted", "insufficient_system_resource
 
 
 class ChatConversation(Conversation):
-    path = "/chat/completions"
+    default_path = "/chat/completions"
+
+    @property
+    def setting_fields(self) -> Mapping[str, FieldPath]:
+        return {
+            "reasoning_effort": ("reasoning_effort",),
+            "max_tokens": (self.dialect.max_tokens_field,),
+            "temperature": ("temperature",),
+            "top_p": ("top_p",),
+        }
 
     def messages(self) -> list[Json]:
-        return [{"role": "system", "content": text} for text in self.system] + self.history
+        texts = ["\n\n".join(self.system)] if self.system and self.dialect.join_system_messages else self.system
+        system = [{"role": "system", "content": text} for text in texts]
+        return (mark_shared_prefix(system, "text") if self.dialect.mark_shared_prefix else system) + self.history
 
     def build_request(self) -> Json:
-        settings, dialect = self.spec.settings, self.dialect
+        dialect = self.dialect
         return without_none(
             {
                 "model": self.spec.model,
                 "messages": self.messages(),
-                "tools": [tool.for_openai() for tool in self.tools] or None,
+                "tools": [self._format_tool(tool) for tool in self.tools] or None,
                 "parallel_tool_calls": dialect.parallel_tool_calls if self.tools else None,
-                dialect.max_tokens_field: settings.max_tokens,
-                "reasoning_effort": settings.reasoning_effort,
                 "seed": self.seed,
                 "prompt_cache_key": self.cache_key if dialect.send_cache_key else None,
                 "cache_control": {"type": "ephemeral"} if dialect.automatic_caching else None,
             }
         )
 
+    def _format_tool(self, tool: ToolSpec) -> Json:
+        definition = tool.for_openai()
+        if self.dialect.schema_form == "gemini" and not tool.parameters["properties"]:
+            del definition["function"]["parameters"]  # Gemini refuses an object with no properties
+        return definition
+
     def parse(self, body: Json) -> Reply:
         choice = body["choices"][0]
-        finish = choice.get("finish_reason")
+        finish = str(choice.get("finish_reason")).lower()  # Gemini adds a cause, as in "content_filter: SPII"
+        if "malformed_function_call" in f"{finish} {choice.get('native_finish_reason')}".lower():
+            raise ProviderError.unreadable_call("malformed_function_call")
         if choice.get("error") or finish in _STOPPED_BY_SERVER:
             error = choice.get("error") or f"the server stopped before the end of its reply: {finish}"
             raise ProviderError.from_body(None, {"error": error})
-        if finish == "content_filter":
+        if finish.startswith("content_filter") or choice.get("native_finish_reason") == "refusal":
             raise ProviderError.filtered()
-        message = choice["message"]
+        # Gemini leaves out the message if reasoning used up all the tokens.
+        message = choice.get("message") or {} if finish == "length" else choice["message"]
         content = message.get("content") or message.get("refusal") or ""
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part.get("type") == "text")
@@ -57,6 +78,8 @@ class ChatConversation(Conversation):
 
         sent_back = without_none({key: value for key, value in message.items() if key not in _NOT_SENT_BACK})
         sent_back |= {"role": "assistant", "content": message.get("content") or message.get("refusal")}
+        if self.dialect.schema_form == "gemini":
+            sent_back = without_none(sent_back)
         cut_off = finish == "length"
         calls = []
         for item in message.get("tool_calls") or ():
@@ -71,10 +94,17 @@ class ChatConversation(Conversation):
             sent_back.setdefault("tool_calls", []).append(other_fields | _format_call(call))
         reasoning = message.get("reasoning_content") or message.get("reasoning") or inline_reasoning
         tokens = read_openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
-        return Reply(text, str(reasoning), calls, tokens, cut_off, [sent_back])
+        return Reply(text, str(reasoning), calls, tokens, cut_off, [sent_back], read_billed_cost(body.get("usage")))
 
     def add_calls(self, calls: Sequence[RequestedCall]) -> None:
-        self.history.append({"role": "assistant", "tool_calls": [_format_call(call) for call in calls]})
+        formatted = [{**_format_call(call), **self.dialect.foreign_call_fields} for call in calls]
+        self.history.append({"role": "assistant", "tool_calls": formatted})
+
+    def add_system(self, text: str) -> None:
+        if self.dialect.join_system_messages:
+            self.system.append(text)
+        else:
+            super().add_system(text)
 
     def add_results(self, results: Sequence[tuple[RequestedCall, ToolResult]]) -> None:
         self.history += [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in results]

@@ -1,13 +1,21 @@
 """Speak Anthropic's Messages API."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from stategrade.core.attempt import Tokens
 from stategrade.core.protocols import ToolResult
-from stategrade.models.conversation import Conversation, Json, Reply, RequestedCall, split_thinking, without_none
+from stategrade.models.conversation import (
+    Conversation,
+    FieldPath,
+    Json,
+    Reply,
+    RequestedCall,
+    split_thinking,
+    without_none,
+)
 from stategrade.models.errors import ProviderError
 from stategrade.models.images import Part
 
@@ -17,7 +25,16 @@ _ONE_CALL_AT_A_TIME = {"type": "auto", "disable_parallel_tool_use": True}
 
 
 class MessagesConversation(Conversation):
-    path = "/v1/messages"
+    default_path = "/v1/messages"
+
+    @property
+    def setting_fields(self) -> Mapping[str, FieldPath]:
+        return {
+            "reasoning_effort": ("output_config", "effort"),
+            "max_tokens": ("max_tokens",),
+            "temperature": ("temperature",),
+            "top_p": ("top_p",),
+        }
 
     def messages(self) -> list[Json]:
         """Return the history, with consecutive messages of one role merged as the API would merge them."""
@@ -27,7 +44,7 @@ class MessagesConversation(Conversation):
         ]
 
     def build_request(self) -> Json:
-        settings, dialect = self.spec.settings, self.dialect
+        dialect = self.dialect
         tools = [{**tool.for_anthropic(), **(dialect.tool_fields or {})} for tool in self.tools]
         texts = ["\n".join(self.system)] if self.system and dialect.join_system_messages else self.system
         system = [_text_block(text) for text in texts]
@@ -40,19 +57,25 @@ class MessagesConversation(Conversation):
         return without_none(
             {
                 "model": self.spec.model,
-                "max_tokens": settings.max_tokens or DEFAULT_MAX_TOKENS,
+                "max_tokens": DEFAULT_MAX_TOKENS,
                 "system": system or None,
                 "messages": messages,
                 "tools": tools or None,
                 "tool_choice": _ONE_CALL_AT_A_TIME if tools and dialect.parallel_tool_calls is False else None,
-                "output_config": {"effort": settings.reasoning_effort} if settings.reasoning_effort else None,
                 "cache_control": _CACHE if dialect.automatic_caching else None,
             }
         )
 
     def parse(self, body: Json) -> Reply:
         texts, thoughts, calls, blocks = [], [], [], []
-        cut_off = body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
+        stop = body.get("stop_reason")
+        if stop == "refusal":  # a classifier stopped the reply, so any text is only its beginning
+            raise ProviderError.filtered()
+        if stop == "schema_enforcement_failed":
+            raise ProviderError.unreadable_call(stop)
+        if stop == "model_context_window_exceeded":
+            raise ProviderError.out_of_context()
+        cut_off = stop == "max_tokens"
         for block in body["content"]:
             if block["type"] == "text":
                 if not block["text"].strip():
@@ -67,25 +90,25 @@ class MessagesConversation(Conversation):
                 block = block | _format_call(call)
                 calls.append(call)
             blocks.append(block)
-        if body.get("stop_reason") == "refusal" and (calls or not texts):
-            raise ProviderError.filtered()
         if cut_off and blocks and blocks[-1]["type"] == "tool_use":
             # A call that was cut off still parses, but it must not run.
             calls[-1] = replace(calls[-1], arguments=None)
         text, inline_reasoning = split_thinking("\n\n".join(texts))
         reasoning = "\n".join(thoughts) or inline_reasoning
         history = [{"role": "assistant", "content": blocks}]
-        return Reply(text, reasoning, calls, _read_usage(body.get("usage")), cut_off, history)
+        paused = stop == "pause_turn" and not calls
+        return Reply(text, reasoning, calls, _read_usage(body.get("usage")), cut_off, history, paused=paused)
 
     def add_user(self, text: str) -> None:
-        self.history.append({"role": "user", "content": [_text_block(text)]})
+        self.history.append({"role": "user", "content": [_text_block(text if text.strip() else "(empty)")]})
 
     def add_assistant(self, text: str) -> None:
         if text.strip():
             self.history.append({"role": "assistant", "content": [_text_block(text)]})
 
     def add_system(self, text: str) -> None:
-        self.system.append(text)
+        if text.strip():
+            self.system.append(text)
 
     def add_shown_text(self, text: str) -> None:
         # If a history ends with the assistant's message, the API continues that message or refuses the request.
@@ -106,7 +129,7 @@ class MessagesConversation(Conversation):
 
     def _format_result(self, call: RequestedCall, result: ToolResult) -> Json:
         block = {"type": "tool_result", "tool_use_id": call.id}
-        text = result.text or "(empty)"
+        text = result.text if result.text.strip() else "(empty)"
         if self.dialect.results_as_blocks:
             return {**block, "content": [_text_block(text)]}
         return {**block, "content": text, "is_error": result.error}
@@ -123,12 +146,12 @@ def _format_part(part: Part) -> Json:
 
 
 def _format_call(call: RequestedCall) -> Json:
-    return {"type": "tool_use", "id": call.id, "name": call.sendable_tool, "input": call.arguments or {}}
+    return {"type": "tool_use", "id": call.id, "name": call.sendable_tool, "input": json.loads(call.sendable_arguments)}
 
 
 def _add_breakpoint(blocks: list[Json]) -> None:
     """Replace the last block by a copy with a cache breakpoint, so that the history's own block stays without one."""
-    if blocks:
+    if blocks and "thinking" not in blocks[-1]["type"]:
         blocks[-1] = blocks[-1] | {"cache_control": _CACHE}
 
 

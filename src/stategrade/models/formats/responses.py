@@ -1,13 +1,16 @@
 """Speak OpenAI's Responses API. By default the provider is told to store nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from stategrade.core.protocols import ToolResult
 from stategrade.models.conversation import (
     Conversation,
+    FieldPath,
     Json,
     Reply,
     RequestedCall,
+    mark_shared_prefix,
+    read_billed_cost,
     read_openai_usage,
     split_thinking,
     without_none,
@@ -19,18 +22,36 @@ _TOOL_FIELDS = {"strict": False}  # left to its default, `strict` would make eve
 
 
 class ResponsesConversation(Conversation):
-    path = "/responses"
+    default_path = "/responses"
 
     # For `send_only_new_items`
     _parsed_id: str | None = None  # the response that was parsed last, which may never join the history
     _stored_id: str | None = None  # the last response in the history
     _stored_items = 0  # how much of the history the server has stored with that response
 
+    @classmethod
+    def continue_chat(cls, chat: Conversation) -> "ResponsesConversation":
+        """Return a conversation that began in chat completions in this format. Its later replies already are in it."""
+        conversation = cls(chat.spec, chat.system, chat.original_tools, 0)
+        conversation.history = [item for message in chat.history for item in _convert_chat_message(message)]
+        conversation._call_ids = chat._call_ids
+        return conversation
+
+    @property
+    def setting_fields(self) -> Mapping[str, FieldPath]:
+        return {
+            "reasoning_effort": ("reasoning", "effort"),
+            "max_tokens": ("max_output_tokens",),
+            "temperature": ("temperature",),
+            "top_p": ("top_p",),
+        }
+
     def messages(self) -> list[Json]:
-        return [{"role": self.dialect.system_role, "content": text} for text in self.system] + self.history
+        system = [{"role": self.dialect.system_role, "content": text} for text in self.system]
+        return (mark_shared_prefix(system, "input_text") if self.dialect.mark_shared_prefix else system) + self.history
 
     def build_request(self) -> Json:
-        settings, dialect = self.spec.settings, self.dialect
+        dialect = self.dialect
         tool_fields = _TOOL_FIELDS if dialect.tool_fields is None else dialect.tool_fields
         tools = [{"type": "function", **tool.for_openai()["function"], **tool_fields} for tool in self.tools]
         return without_none(
@@ -43,8 +64,6 @@ class ResponsesConversation(Conversation):
                 "store": False,
                 "include": ["reasoning.encrypted_content"],
                 "prompt_cache_key": self.cache_key,
-                "max_output_tokens": settings.max_tokens,
-                "reasoning": {"effort": settings.reasoning_effort} if settings.reasoning_effort else None,
             }
         )
 
@@ -73,7 +92,8 @@ class ResponsesConversation(Conversation):
         tokens = read_openai_usage(body.get("usage"), "input_tokens", "output_tokens")
         reasoning = ("\n".join(thoughts) or inline_reasoning) if self.dialect.keep_reasoning else ""
         self._parsed_id = body.get("id")
-        return Reply(text, reasoning, calls, tokens, incomplete == "max_output_tokens", history)
+        cost, effort = read_billed_cost(body.get("usage")), (body.get("reasoning") or {}).get("effort")
+        return Reply(text, reasoning, calls, tokens, incomplete == "max_output_tokens", history, cost, effort)
 
     def add_reply(self, reply: Reply) -> None:
         super().add_reply(reply)
@@ -110,6 +130,23 @@ def _format_call(call: RequestedCall) -> Json:
         "name": call.sendable_tool,
         "arguments": call.sendable_arguments,
     }
+
+
+def _convert_chat_message(message: Json) -> list[Json]:
+    if "type" in message:
+        return [message]
+    if message["role"] == "tool":
+        return [{"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}]
+    content = message.get("content")
+    if isinstance(content, list):
+        content = [
+            {"type": "input_image", "image_url": part["image_url"]["url"]}
+            if "image_url" in part
+            else {"type": "input_text", "text": part["text"]}
+            for part in content
+        ]
+    calls = [{"type": "function_call", "call_id": c["id"], **c["function"]} for c in message.get("tool_calls", ())]
+    return [{"role": message["role"], "content": content}, *calls] if content else calls
 
 
 def _without_null_logprobs(part: Json) -> Json:

@@ -9,7 +9,7 @@ from stategrade.core.protocols import ToolSpec
 from stategrade.core.sentences import split_sentences
 from stategrade.episode.users.keywords import extract_keywords, regex
 from stategrade.episode.users.scripted.facts import Facts
-from stategrade.models.tool_schemas import inline_references
+from stategrade.models.tools.schemas import inline_references
 
 _BEFORE_COMMAND = (
     r"(?:^\W*|[,:;)] |\b(?:please|kindly|and|then|now|first|next|just|try(?: to)?"

@@ -37,7 +37,6 @@ class SessionConversation(ChatConversation):
     ) -> None:
         super().__init__(spec, system, tools, 0)
         self._keeps_history = keeps_history
-        self._original_tools = tools
         self._session: Any = None
         self._known_to_session = 0  # a number of messages
 
@@ -55,7 +54,7 @@ class SessionConversation(ChatConversation):
             self._session = make_session()
             definitions = [
                 ToolDef(name=tool.name, description=tool.description, input_schema=tool.parameters)
-                for tool in self._original_tools
+                for tool in self.original_tools
             ]
             if definitions:
                 self._session.add_tools(definitions)

@@ -124,16 +124,20 @@ class _ConfiguredSpec(ModelSpec):
     def dialect(self) -> Dialect:
         return self.own_dialect
 
+    @property
+    def may_be_self_hosted(self) -> bool:
+        return self.provider == "openai"
+
     def url(self, environment: Mapping[str, str] | None = None) -> str:
         return self.settings.base_url or ""
 
 
 def _make_spec(config: ModelConfig) -> ModelSpec:
     if isinstance(config, CustomModel):
-        return _ConfiguredSpec("custom", config.factory, Settings(api="chat"), Dialect(inline_references=False))
+        return _ConfiguredSpec("custom", config.factory, Settings(api="chat"), Dialect(schema_form="as given"))
     retries = config.max_retries_server_error if config.max_retries_server_error >= 0 else _MOST_RETRIES
     make_settings = partial(Settings, base_url=strip_credentials(config.url), retries=retries)
-    dialect = Dialect(inline_references=False, parallel_tool_calls=config.parallel_tool_calls, vary_seed=False)
+    dialect = Dialect(schema_form="as given", parallel_tool_calls=config.parallel_tool_calls, vary_seed=False)
 
     if isinstance(config, AnthropicModel):
         dialect = replace(
