@@ -5,7 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from stategrade.core.io.temporary import temporary_folder
 from stategrade.core.secrets import Secrets
-from support.provider import Provider
+from support.provider import Provider, no_cloud_credentials
+
+_CLOUD_VARIABLES = ("GEMINI_", "GOOGLE_", "GCLOUD_", "GCE_", "CLOUD_ML_", "AWS_")
 
 pytest_plugins = ["pytester"]
 
@@ -31,8 +33,10 @@ def pytest_runtest_makereport(item):
 def _stay_on_the_machine(monkeypatch, tmp_path):
     """No test sees a real key, finds a Typesense that it did not start, or writes into the checkout."""
     for name in os.environ:
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "OPENROUTER_", "OLLAMA_")):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "OPENROUTER_", "OLLAMA_", *_CLOUD_VARIABLES)):
             monkeypatch.delenv(name)
+    for name, value in no_cloud_credentials(tmp_path).items():
+        monkeypatch.setenv(name, value)
     monkeypatch.delenv("THINKINGBOX_DATA", raising=False)
     monkeypatch.setenv("STATEGRADE_TYPESENSE", "embedded")
     monkeypatch.setenv("no_proxy", "127.0.0.1")

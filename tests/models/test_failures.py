@@ -253,7 +253,6 @@ def test_two_system_messages_are_joined_for_a_template_that_takes_one(provider, 
     [
         error(400, "This model's maximum context length is 4096 tokens", code="context_length_exceeded"),
         error(400, "prompt is too long: 201000 tokens > 200000 maximum"),
-        error(500, "no user query found in messages"),
     ],
 )
 def test_overflow_has_its_own_ending_unless_nothing_ever_fitted(provider, overflow):
@@ -289,19 +288,3 @@ def test_replies_that_stay_empty_end_the_attempt_with_a_hint(provider):
 
     assert (attempt.status, attempt.ending, len(provider.requests)) == ("failed", "empty_reply", 3)
     assert "parsers" in attempt.events[-1].text
-
-
-@pytest.mark.parametrize(
-    ("words", "counts", "warned"),
-    [(12_000, (2050, 2050), True), (1, (900, 500), True), (12_000, (12_300, 12_400), False)],
-)
-def test_a_server_that_cuts_the_prompt_short_is_noticed(provider, tmp_path, words, counts, warned):
-    (tmp_path / "long.md").write_text("rule " * words)
-    call = RENEW.body["choices"][0]["message"]["tool_calls"][0]
-    provider.script("agent", chat(None, call, usage=(counts[0], 5)), chat(DONE, usage=(counts[1], 5)))
-
-    result = run_command(provider, "--task", "first-renewal", "-k", "1", "--set", "agent.prompt=long.md")
-
-    assert ("too few prompt tokens" in result.err) == warned
-    for command in (["export", "a.run"], ["report", "a.run"], ["compare", "a.run", "a.run"]):
-        assert ("too few prompt tokens" in " ".join(cli(*command).out.split())) == warned

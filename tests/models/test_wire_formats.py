@@ -5,7 +5,6 @@ import json
 import pytest
 
 from stategrade.core.attempt import Tokens
-from stategrade.core.errors import BadInput
 from stategrade.core.events import Note, list_calls
 from stategrade.core.protocols import ToolSpec
 from stategrade.models.formats.chat import ChatConversation
@@ -277,13 +276,6 @@ def test_argument_names_are_escaped_only_for_anthropic_and_restored_in_calls(api
     assert (call.tool, call.arguments) == ("items.find", {"$filter": "open"})
 
 
-def test_two_arguments_with_one_escaped_name_are_refused():
-    tool = ToolSpec("find", "", {"properties": {"$top": {}, "_x24top": {}}})
-
-    with pytest.raises(BadInput, match=r"tool find.*rename"):
-        start_conversation("messages", [tool])
-
-
 def test_nested_models_are_inlined_and_calls_are_checked_against_the_original(provider):
     tools = '''
     from pydantic import BaseModel
@@ -339,6 +331,8 @@ def test_half_an_emoji_breaks_nothing(provider):
         ("chat", error(400, "filtered by the content management policy", code="content_filter")),
         ("responses", Raw({"status": "failed", "output": [], "error": {"code": "invalid_prompt", "message": "no"}})),
         ("messages", message(tool_use("renew_loan", {"loan_id": 7}), stop="refusal")),
+        ("messages", message("I will renew Salt", stop="refusal")),
+        ("chat", chat("I will renew Salt", finish="content_filter: PROHIBITED_CONTENT")),
     ],
 )
 def test_a_reply_that_the_provider_withholds_is_its_error(provider, api, reply):

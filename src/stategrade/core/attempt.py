@@ -86,7 +86,7 @@ class Tokens:
 
 @dataclass(frozen=True, slots=True)
 class SettingInForce:
-    """The value of a model's setting, and who chose it. The value is None for a provider's default that is not known."""
+    """The value of a model's setting, and who chose it. None stands for a provider's unknown default."""
 
     value: str | bool | int | float | None
     chosen_by: Literal["user", "suite", "stategrade", "provider"]

@@ -327,5 +327,6 @@ class Suite:
     now: str | None = None  # the time that overrides the suite's own `now`, if any
     loader: "SuiteLoader[Suite] | None" = field(default=None, repr=False)  # None if workers cannot load it
     capabilities: SuiteCapabilities = field(default_factory=SuiteCapabilities, repr=False)
+    default_settings: Mapping[str, object] = field(default_factory=dict, repr=False)  # such as `agent.temperature`
     format: str | None = None  # the name of the plug-in that loaded it; None for a folder with a suite.yaml
     format_options: Mapping[str, str] = field(default_factory=dict, repr=False)

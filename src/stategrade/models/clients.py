@@ -42,9 +42,7 @@ class Endpoint:
     key: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)  # a bearer token
     sign_in: SignIn | None = None
-    sign: Callable[[str, bytes | None], Mapping[str, str]] | None = (
-        None  # makes headers from a URL and a body; may block
-    )
+    sign: Callable[[str, bytes | None], Mapping[str, str]] | None = None  # signs a URL and a body; may block
     sign_in_advice: str = ""  # ends the message about a failed sign-in
     has_own_key: bool = False  # whether the role was told not to use the provider's usual variables
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -26,7 +26,7 @@ _AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
 
 
 def choose_compatible_dialect(model: str) -> Dialect:
-    """Choose the dialect for a server that offers chat completions. A gateway passes on the rules of a model's maker."""
+    """Choose the dialect for any server of chat completions. A gateway passes on the rules of a model's maker."""
     maker = find_family(model).maker
     if maker == "google":
         return _GEMINI_DIALECT

@@ -96,7 +96,8 @@ class RequestBuilder:
         is_chat = isinstance(conversation, ChatConversation)
         if used.mark_shared_prefix and error.is_about_parameter("prompt_cache_breakpoint"):
             self._dialect = replace(self._dialect, mark_shared_prefix=False)
-        elif is_chat and used.schema_form == "portable" and error.refuses_schema:  # a gateway's alias hid the model
+        elif is_chat and conversation.tools and used.schema_form == "portable" and error.refuses_schema:
+            # A gateway's alias hid whose model this is.
             self._dialect = replace(self._dialect, schema_form="gemini")
         elif is_chat and used.max_tokens_field == "max_tokens" and error.is_about_parameter("max_completion_tokens"):
             self._dialect = replace(self._dialect, max_tokens_field="max_completion_tokens")

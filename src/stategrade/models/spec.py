@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.secrets import read_key
@@ -37,6 +37,12 @@ class Settings(BaseModel):
     parallel_tool_calls: bool | None = None
     seed: int | None = None
     extra: dict[str, Any] = {}  # further fields of the request; None removes a field
+
+    @field_validator("temperature", "top_p", "max_tokens", "reasoning_effort", "parallel_tool_calls", mode="before")
+    @classmethod
+    def _read_default(cls, value: object) -> object:
+        """Read `default` as the provider's default, which then replaces the suite's and the role's."""
+        return None if value == "default" else value
 
 
 # These change how a model is reached and not what it answers, so a run may resume with other values.

@@ -14,7 +14,8 @@ from stategrade.models.conversation import Conversation, Json, Reply
 
 _MOST_BYTES_PER_TOKEN = 6.0  # real prompts have three to five
 _FEWEST_BYTES_PER_TOKEN = 2
-_PADDING_WORDS = 40
+_TEMPLATE_TOKENS = 64  # at most what a chat template adds around one turn
+_PADDING_WORDS = 16
 _PADDING = " ".join(f"pad{number}" for number in range(_PADDING_WORDS)) + "\n"
 _TEXT_FIELDS = ("content", "text", "output", "arguments", "tool_calls", "function")  # reasoning and images are not
 
@@ -68,9 +69,10 @@ class TruncationCheck:
         if not last.count or size <= last.size:
             return False
         # A prompt that loses its oldest messages grows too little, or stays under a size that it should have passed.
-        expected = size * last.count / last.size
-        grew_too_little = tokens + last.reasoning - last.count < (expected - last.count) / 2
-        return grew_too_little or tokens <= 2 ** (tokens - 1).bit_length() < expected
+        growth = (size - last.size) * last.count / last.size
+        next_usual_context = max(1 << (tokens - 1).bit_length(), 2048)
+        may_have_passed = next_usual_context < last.count + 1.25 * growth + _TEMPLATE_TOKENS
+        return may_have_passed or tokens + last.reasoning - last.count < growth / 2
 
 
 def _could_fill_a_context(tokens: int) -> bool:

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -17,7 +17,7 @@ from stategrade.agents.external.python import PythonAgent
 from stategrade.agents.external.supervisor import ExternalAgentSettings
 from stategrade.agents.model import ModelAgent
 from stategrade.agents.scripted import IdleAgent, ReferenceAgent, ReplayAgent, SloppyAgent
-from stategrade.core.attempt import ROLES, Role
+from stategrade.core.attempt import ROLES, Role, SettingInForce
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import Judge, Suite
@@ -98,9 +98,23 @@ class Participants:
             spec = model.spec
             recorded[role] = spec.settings.model_dump(exclude_defaults=True, exclude={*CONNECTION_SETTINGS, "prompt"})
             recorded[role] |= {"api": spec.api, "prompt": digest(self.prompts[role])}
+            if "temperature" in spec.settings.model_fields_set and role != "agent":  # None is not its default
+                recorded[role]["temperature"] = spec.settings.temperature
             if url := spec.url():
                 recorded[role]["base_url"] = strip_credentials(url)
         return recorded
+
+    def settings_in_force(self, tasks: Sequence[Task]) -> dict[str, dict[str, SettingInForce]]:
+        """Return each model's effort, sampling and limits, with the defaults that nobody set."""
+        in_force: dict[str, dict[str, SettingInForce]] = {
+            role: dict(model.requests.planned_settings) for role, model in self.models.items()
+        }
+        if "agent" in self.models:
+            given = self.models["agent"].spec.settings.max_turns
+            turns = SettingInForce(given, "user") if given else _summarize_limit({task.limits.turns for task in tasks})
+            replies = _summarize_limit({task.limits.replies for task in tasks})
+            in_force["agent"] |= {"max_turns": turns, "max_user_replies": replies}
+        return in_force
 
     def identity(self) -> dict[str, str]:
         """Return the names and settings that must stay the same for a run to be resumed."""
@@ -109,6 +123,11 @@ class Participants:
             behavior_settings = {key: value for key, value in settings.items() if key not in CONNECTION_SETTINGS}
             identity |= {f"{role}.{key}": json.dumps(value, sort_keys=True) for key, value in behavior_settings.items()}
         return identity
+
+
+def _summarize_limit(values: Collection[int]) -> SettingInForce:
+    low, high = min(values, default=None), max(values, default=None)
+    return SettingInForce(low if low == high else f"{low} to {high}", "suite")
 
 
 @asynccontextmanager
@@ -132,7 +151,7 @@ async def open_participants(
                 options = options.without_settings(SAFEGUARD_SETTINGS_PREFIX)
         adapter, options = _make_agent(agent, suite, options, stack)
         models: dict[Role, Model] = {}
-        for role, spec in _resolve_models(str(agent) if adapter is None else None, options).items():
+        for role, spec in _resolve_models(str(agent) if adapter is None else None, suite, options).items():
             models[role] = Model(spec, role)
             stack.push_async_callback(models[role].close)
         adapter = adapter or ModelAgent(models["agent"])
@@ -206,13 +225,14 @@ def _parse_share(text: str) -> float:
     raise BadInput(f"sloppy:{text}: give the share of attempts with a mistake, from 0 to 1, as in sloppy:0.2")
 
 
-def _resolve_models(agent_model: str | None, options: RunOptions) -> dict[Role, ModelSpec]:
+def _resolve_models(agent_model: str | None, suite: Suite, options: RunOptions) -> dict[Role, ModelSpec]:
     """Decide which model plays each role.
 
     A role that names no model uses the model of the role before it, in the order agent, user, judge. It inherits that
-    model's endpoint, but not its sampling settings.
+    model's endpoint, but not its sampling settings. The suite's defaults fill in what the user has not set.
     """
     settings = parse_settings(options.given_settings)
+    defaults = parse_settings(suite.default_settings)
     named: dict[Role, str | None] = {"agent": agent_model, "user": options.user, "judge": options.judge}
     specs: dict[Role, ModelSpec] = {}
     previous: ModelSpec | None = None
@@ -230,7 +250,8 @@ def _resolve_models(agent_model: str | None, options: RunOptions) -> dict[Role, 
         if options.base_url and name.startswith("openai/"):
             inherited = {"base_url": options.base_url} | inherited
         explicit = settings[role].model_dump(exclude_unset=True)
-        specs[role] = previous = ModelSpec.parse(name, Settings(**inherited | explicit))
+        previous = ModelSpec.parse(name, Settings(**inherited | explicit))
+        specs[role] = previous.with_suite_defaults(defaults[role])
     if options.base_url and specs and all(spec.provider != "openai" for spec in specs.values()):
         raise BadInput("--base-url is for openai/ models; for another provider use --set ROLE.base_url=URL")
     return specs

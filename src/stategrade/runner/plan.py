@@ -95,6 +95,7 @@ def describe_run(
         state_only=options.state_only,
         seed=options.seed,
         settings=participants.recorded_settings(),
+        in_force=participants.settings_in_force(suite.tasks),
         conditions={**conditions, **(interventions.conditions if interventions else {})},
         identity=identity,
         stop_at_first_failure=options.stop_at_first_failure,

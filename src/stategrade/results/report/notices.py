@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import islice
 
 from stategrade.core.formatting import format_count, format_names
+from stategrade.results.report.model_settings import describe_settings
 from stategrade.results.report.scorecard import Scorecard
 from stategrade.results.report.wording import format_agent, format_percent
 from stategrade.results.stats.reliability import lowest_plausible_rate
@@ -86,7 +87,7 @@ def list_notices(card: Scorecard) -> list[str]:
         )
     if card.skipped:
         found.append(f"Skipped, because they have no solution: {format_names(card.skipped)}.")
-    return found
+    return found + describe_settings(card.settings)
 
 
 def group_runs_by_notice(cards: Mapping[str, Scorecard]) -> dict[str, list[str]]:

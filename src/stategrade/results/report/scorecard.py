@@ -13,6 +13,12 @@ from stategrade.core.prices import PriceTable
 from stategrade.results.report.failures import FailureCounts, Failures, summarise_failures
 from stategrade.results.report.interventions import InterventionTotals, TaskInterventions, sum_interventions
 from stategrade.results.report.mismatches import describe_conditions
+from stategrade.results.report.model_settings import (
+    SeenSetting,
+    SettingsByRole,
+    collect_changed_settings,
+    find_settings_in_force,
+)
 from stategrade.results.report.results import Results, TaskOutcomes, TaskResults, iter_task_results, to_json_dict
 from stategrade.results.report.spending import (
     Cost,
@@ -57,6 +63,7 @@ class Scorecard:
     stop_at_first_failure: bool
     imported_from: str | None
     conditions: dict[str, str]
+    settings: SettingsByRole  # of the models, with the defaults
 
     complete: bool
     tasks: int
@@ -104,6 +111,7 @@ class _TaskTotals(TaskOutcomes):
     spent: TaskSpending
     failures: FailureCounts
     interventions: TaskInterventions
+    changed_settings: set[SeenSetting]
 
     @classmethod
     def of(cls, task: TaskResults) -> Self:
@@ -119,6 +127,7 @@ class _TaskTotals(TaskOutcomes):
             spent=TaskSpending(task),
             failures=FailureCounts(task.failures),
             interventions=TaskInterventions(task.sample),
+            changed_settings=collect_changed_settings(task.attempts),
         )
 
 
@@ -183,6 +192,7 @@ def _build_from_totals(info: RunInfo, chosen: Sequence[_TaskTotals]) -> Scorecar
         stop_at_first_failure=info.stop_at_first_failure,
         imported_from=info.imported_from,
         conditions=describe_conditions(info),
+        settings=find_settings_in_force(info, set().union(*(task.changed_settings for task in tasks))),
         complete=bool(tasks) and all(task.complete for task in tasks),
         tasks=len(tasks),
         ungraded_tasks=len(tasks) - len(graded),

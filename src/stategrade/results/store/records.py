@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from stategrade.core.attempt import Role
+from stategrade.core.attempt import Role, SettingInForce
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,7 @@ class RunInfo:
     agent_inputs: dict[str, str] | None = None  # digests of an external agent's files and environment variables
     suite_inputs: dict[str, dict[str, str]] | None = None  # digests of files that tools, servers and checks load
     utc_offset: int | None = None  # of the local time zone when the run began, in seconds
+    in_force: dict[str, dict[str, SettingInForce]] = field(default_factory=dict)  # by role; with the defaults
 
     @property
     def models(self) -> dict[Role, str | None]:

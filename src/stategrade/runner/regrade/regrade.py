@@ -369,4 +369,5 @@ def _update_run_info(
     if "judge" not in participants.models:
         return replace(info, identity=identity)
     settings = info.settings | {"judge": participants.recorded_settings()["judge"]}
-    return replace(info, identity=identity, judge=participants.name_of("judge"), settings=settings)
+    in_force = info.in_force | {"judge": participants.settings_in_force(())["judge"]}
+    return replace(info, identity=identity, judge=participants.name_of("judge"), settings=settings, in_force=in_force)

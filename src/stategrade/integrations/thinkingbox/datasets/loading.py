@@ -1,7 +1,8 @@
 """Load a dataset as a suite, from a path or from the flags of ThinkingBox's commands."""
 
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,14 @@ from stategrade.integrations.thinkingbox.messages import TestContext
 from stategrade.integrations.thinkingbox.servers.server import find_interpreter
 
 _DEFAULTS = DatasetOptions()
+_TEST_ID = re.compile(rb"[\w.-]+\.py:\w+")
+# The agent's settings in ThinkingBox's paper. Its harness also turns parallel calls off.
+_PUBLISHED_SETTINGS = {
+    "agent.reasoning_effort": "medium",
+    "agent.temperature": 1,
+    "agent.max_tokens": 4096,
+    "agent.parallel_tool_calls": False,
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,15 @@ def load_dataset(folder: Path, path: Path, options: DatasetOptions) -> Suite:
     selection = dataset.resolve_selection(path)
     cases = read_hydrated(selection) if selection.suffix == ".jsonl" else dataset.read_cases(selection)
     name = dataset.root.name if selection.is_dir() else selection.stem.removeprefix("testlist_")
-    return _build_suite(cases, dataset.root, options, name, path)
+    suite = _build_suite(cases, dataset.root, options, name, path)
+    return replace(suite, default_settings=_PUBLISHED_SETTINGS) if _has_benchmark_tasks(suite, dataset.root) else suite
+
+
+def _has_benchmark_tasks(suite: Suite, root: Path) -> bool:
+    """Return whether the suite has a task that the checkout's release of ThinkingBox-Bench lists."""
+    test_lists = root.glob("releases/thinkingbox_bench_*/testlist*")
+    listed = {word.decode(errors="replace") for file in test_lists for word in _TEST_ID.findall(read_bytes(file))}
+    return any(task.id in listed for task in suite.tasks)
 
 
 def load_selection(selection: Selection, options: DatasetOptions = _DEFAULTS) -> Suite:

@@ -20,7 +20,7 @@ def build_set_up_section(runs: Mapping[str, Results]) -> Section:
     facts = [_collect_facts(run) for run in runs.values()]
     names = dict.fromkeys(name for known in facts for name in known)
     rows = [[name, *(known.get(name, "") for known in facts)] for name in names if any(k.get(name) for k in facts)]
-    notes = ["Settings that were left at their defaults are not listed."]
+    notes = ["This table leaves out the settings that were at their defaults."]
     title = "How the runs were made" if len(runs) > 1 else "How the run was made"
     return Section(title, ["", *runs], rows, notes, tuple(range(len(runs) + 1)))
 
