@@ -11,7 +11,7 @@ import stategrade
 from stategrade.results.store.writer import open_writer
 from support.command import cli
 from support.provider import error, response
-from support.suites import LIBRARY, ROOT
+from support.suites import LIBRARY, ROOT, ask_model
 
 DONE = "No. <DONE>"
 PUBLISHED = {
@@ -80,6 +80,16 @@ def test_a_refused_default_is_dropped_and_the_report_says_so_but_a_given_setting
         run(everywhere, "ollama/m", refusal, out="b.run", reasoning_effort="medium")
 
 
+def test_a_default_that_has_worked_is_not_dropped_for_a_later_error(everywhere):
+    everywhere.script("m", "Which card?", error(400, "`thinking` blocks cannot be modified"), DONE)
+
+    attempt = ask_model(
+        everywhere, suite=replace(stategrade.load(LIBRARY), default_settings=PUBLISHED), agent="ollama/m"
+    )
+
+    assert (attempt.status, len(everywhere.requests)) == ("error", 2)
+
+
 def test_a_conversation_that_is_too_long_does_not_cost_the_run_its_limit(everywhere):
     overflow = error(400, "'max_tokens' is too large: 4096. This model's maximum context length is 8192 tokens")
 
@@ -96,14 +106,23 @@ def test_every_report_names_the_effort_and_the_limits(everywhere):
     run(everywhere, "openai/gpt-5.4", defaults={})
     run(everywhere, "openai/gpt-5.4", out="b.run")
 
-    report = cli("report", "a.run", "--html", "a.html", "--markdown", "a.md")
-    comparison = cli("compare", "a.run", "b.run", "--html", "c.html")
+    cli("report", "a.run", "--html", "a.html", "--markdown", "a.md")
+    cli("compare", "a.run", "b.run", "--html", "c.html")
+    report, comparison = cli("report", "a.run"), cli("compare", "a.run", "b.run")
 
     pages = [html.unescape(Path(name).read_text()) for name in ("a.html", "a.md", "c.html")]
     for text in (" ".join(text.replace("\\", "").split()) for text in (report.out, comparison.out, *pages)):
         assert "reasoning effort none (the provider's default), max_tokens at the provider's default" in text
         assert "max_turns 100, max_user_replies 10" in text
     assert "reasoning effort medium, max_tokens 4096" in " ".join(comparison.out.split())
+
+
+def test_the_settings_survive_an_export_and_an_import(everywhere):
+    run(everywhere, "ollama/m", error(400, '"m" does not support thinking'))
+    Path("a.jsonl").write_text(cli("export", "a.run").out)
+
+    assert cli("import", "a.jsonl", "--out", "b.run").code == 0
+    assert cli("report", "b.run", "--json").json["settings"] == cli("report", "a.run", "--json").json["settings"]
 
 
 def test_a_run_of_an_earlier_release_says_what_it_did_not_record_and_resumes(everywhere):

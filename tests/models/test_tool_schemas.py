@@ -75,9 +75,9 @@ def test_awkward_tools_are_accepted_and_their_calls_come_back_as_the_tools_expec
 @pytest.mark.parametrize(
     ("model", "refused"),
     [
-        ("gpt-4o", {"anyOf", "oneOf", "allOf", "either", "not", "recursive", "lists", "nothing"}),
+        ("gpt-4o", {"anyOf", "oneOf", "allOf", "either", "not", "recursive", "lists"}),
         ("claude-opus-5-5", {"anyOf", "odata.find", "2fa/check", "lists", "draft4", "mistakes"}),
-        ("gemini-3.8-flash", set(AWKWARD)),
+        ("gemini-3.8-flash", AWKWARD.keys() - {"nothing"}),
     ],
 )
 def test_the_mock_refuses_those_schemas_as_they_are(model, refused):

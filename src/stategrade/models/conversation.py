@@ -61,8 +61,8 @@ class Conversation(ABC):
     def __init__(self, spec: ModelSpec, system: Sequence[str], tools: Sequence[ToolSpec], seed: int) -> None:
         self.spec = spec
         self.system = [text for text in system if text.strip()]
-        self.original_tools = tools
-        self.use_dialect(spec.dialect)
+        self.dialect = spec.dialect
+        self.set_tools(tools)
         self.refused_images = False
         self._without_images: list[tuple[slice, list[Json]]] = []  # parts of the history, each with its plain form
         self.history: list[Json] = []
@@ -73,8 +73,7 @@ class Conversation(ABC):
 
     def use_dialect(self, dialect: Dialect) -> None:
         self.dialect = dialect
-        self._sendable = SendableTools(self.original_tools, dialect)
-        self.tools = self._sendable.tools
+        self.set_tools(self.original_tools)
 
     @property
     def path(self) -> str:
@@ -109,6 +108,7 @@ class Conversation(ABC):
         """Return the messages for results of which at least one has an image among its parts."""
 
     def set_tools(self, tools: Sequence[ToolSpec]) -> None:
+        self.original_tools = tools
         self._sendable = SendableTools(tools, self.dialect)
         self.tools = self._sendable.tools
 

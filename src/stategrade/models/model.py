@@ -95,6 +95,8 @@ class Model:
                 except ProviderError as error:
                     if self.requests.adapt(error, sent, request):
                         continue
+                    if error.may_refuse_images and conversation.drop_images():
+                        continue
                     self._raise_unless_transient(error, request)
                     if error.is_overload:
                         self._throttle.record_overload(ticket)
@@ -111,6 +113,7 @@ class Model:
         started = time.monotonic()
         reply = _parse(conversation, await self._transport.post(conversation.path, request))
         seconds = round(time.monotonic() - started, 3)
+        self.requests.has_been_answered = True
         cost = reply.cost
         if cost is None and reply.tokens and self._listed_model:
             cost = calculate_cost(self._listed_model, reply.tokens)

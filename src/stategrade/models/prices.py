@@ -25,7 +25,7 @@ def find_list_price(provider: str, model: str, url: str | None = None) -> Listed
     from genai_prices.data_snapshot import get_snapshot
 
     host = PROVIDERS.get(provider)
-    price_list = host.price_list if host else provider
+    price_list: str | None = (host and host.price_list) or provider
     if url is not None or provider == "openai":  # OpenAI does not serve its open models
         try:
             price_list = get_snapshot().find_provider(None, None, url or "").id

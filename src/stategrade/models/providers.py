@@ -41,7 +41,7 @@ class Provider:
     dialect: Callable[[str], Dialect] = choose_compatible_dialect
     make_client: Callable[[Endpoint], Client] = make_compatible_client
     for_claude: "Provider | None" = None  # for a cloud that serves Claude through Anthropic's own API
-    price_list: str | None = None  # the provider's id in genai-prices
+    price_list: str | None = None  # the provider's id in genai-prices, if that is not its name here
 
     # The address
     url_variables: tuple[str, ...]  # the first one that is set counts
@@ -153,7 +153,6 @@ PROVIDERS = {
         api="responses",
         dialect=_openai_dialect,
         make_client=make_openai_client,
-        price_list="openai",
         url_variables=("OPENAI_BASE_URL",),
         default_url="https://api.openai.com/v1",
         names_any_server=True,
@@ -163,7 +162,6 @@ PROVIDERS = {
         api="messages",
         dialect=lambda model: Dialect(escape_argument_names=True),
         make_client=make_anthropic_client,
-        price_list="anthropic",
         url_variables=("ANTHROPIC_BASE_URL",),
         default_url="https://api.anthropic.com",
         route_pattern=r"/v1(/messages)?$",
@@ -174,7 +172,6 @@ PROVIDERS = {
     "azure": Provider(
         dialect=lambda model: replace(_openai_dialect(model), send_cache_key=False),
         make_client=make_azure_client,
-        price_list="azure",
         url_variables=("AZURE_OPENAI_ENDPOINT",),
         route_pattern=r"/openai(/(v1|deployments|responses)\b.*)?$",
         key_variables=("AZURE_OPENAI_API_KEY",),
@@ -195,7 +192,6 @@ PROVIDERS = {
     "vertex": _with_claude(_VERTEX, _vertex_claude_dialect, "ANTHROPIC_VERTEX_BASE_URL"),
     "openrouter": Provider(
         dialect=_openrouter_dialect,
-        price_list="openrouter",
         url_variables=("OPENROUTER_BASE_URL",),
         default_url="https://openrouter.ai/api/v1",
         key_variables=("OPENROUTER_API_KEY",),

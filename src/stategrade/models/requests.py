@@ -46,6 +46,7 @@ class RequestBuilder:
         self._values: dict[str, Any] = {name: getattr(spec.settings, name) for name in _SETTINGS}
         if "temperature" not in spec.settings.model_fields_set:
             self._values["temperature"] = _DEFAULT_TEMPERATURES.get(role)
+        self.has_been_answered = False
         self._dropped: set[str] = set()
         self._needs_one_system_message = False
 
@@ -81,11 +82,8 @@ class RequestBuilder:
         if error.wants_one_system_message and len(conversation.system) > 1:
             self._needs_one_system_message = True
             return True
-        if error.kind in ("misconfigured", "rejected") and self._avoid_refusal(error, conversation, request):
-            return True
-        return error.may_refuse_images and conversation.drop_images()
-
-    def _avoid_refusal(self, error: ProviderError, conversation: Conversation, request: Json) -> bool:
+        if error.kind not in ("misconfigured", "rejected"):
+            return False
         if error.needs_responses_api and isinstance(conversation, ChatConversation) and self._spec.may_use_responses:
             self._api = "responses"
             return True
@@ -116,7 +114,9 @@ class RequestBuilder:
         candidates = [name for name in _OPTIONAL_FIELDS if name in request]
         for name in _SETTINGS:
             value = self._values[name]
-            if value is not None and _get_field(request, conversation.setting_fields[name]) == value:
+            # Once a setting has worked, an error that mentions it has another cause.
+            is_in_doubt = not self.has_been_answered or name in self._dropped
+            if is_in_doubt and value is not None and _get_field(request, conversation.setting_fields[name]) == value:
                 candidates.append(name)
         for name in candidates:
             if name not in self._given and error.is_about_parameter(name):

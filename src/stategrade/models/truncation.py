@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from stategrade.core.protocols import ToolSpec
 from stategrade.models.conversation import Conversation, Json, Reply
 
 _MOST_BYTES_PER_TOKEN = 6.0  # real prompts have three to five
@@ -24,6 +25,7 @@ _TEXT_FIELDS = ("content", "text", "output", "arguments", "tool_calls", "functio
 class _Progress:
     """This is what a conversation's last request measured."""
 
+    tools: list[ToolSpec]
     tool_bytes: int
     size: int = 0  # in bytes
     count: int = 0  # in tokens
@@ -43,9 +45,9 @@ class TruncationCheck:
         """Return whether the server cut this request short. `count` sends a request and returns its prompt tokens."""
         if reply.tokens is None or "previous_response_id" in request:
             return False
-        if conversation not in self._progress:
+        if conversation not in self._progress or self._progress[conversation].tools is not conversation.tools:
             tools = json.dumps(request.get("tools", ""), separators=(",", ":"), ensure_ascii=False)
-            self._progress[conversation] = _Progress(_measure(tools))
+            self._progress[conversation] = _Progress(conversation.tools, _measure(tools))
         last, tokens = self._progress[conversation], reply.tokens.prompt
         key = "input" if "input" in request else "messages"
         size = last.tool_bytes + _measure(request.get("system")) + _measure(request[key])

@@ -17,6 +17,7 @@ from stategrade.models.conversation import (
     without_none,
 )
 from stategrade.models.errors import ProviderError
+from stategrade.models.images import Part
 
 _TOP_LEVEL_KEYWORDS = ("type", "properties", "required")  # Amazon's own models take no others
 
@@ -107,6 +108,19 @@ class ConverseConversation(Conversation):
         # `status` is left out, because only some models take it.
         blocks = [{"toolResult": {"toolUseId": call.id, "content": [_text(result.text)]}} for call, result in results]
         self.history.append({"role": "user", "content": blocks})
+
+    def format_results_with_images(self, results: Sequence[tuple[RequestedCall, ToolResult, list[Part]]]) -> list[Json]:
+        blocks = [
+            {"toolResult": {"toolUseId": call.id, "content": list(map(_format_part, parts or [""]))}}
+            for call, _, parts in results
+        ]
+        return [{"role": "user", "content": blocks}]
+
+
+def _format_part(part: Part) -> Json:
+    if isinstance(part, str):
+        return _text(part)
+    return {"image": {"format": part.mime_type.removeprefix("image/"), "source": {"bytes": part.data}}}
 
 
 def _text(text: str) -> Json:

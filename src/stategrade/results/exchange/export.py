@@ -83,6 +83,8 @@ def _select_fields(record: Attempt | TaskInfo | RunInfo, keys: Sequence[str]) ->
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
         return asdict(value) if hasattr(value, "__dataclass_fields__") else value
 
     return {key: plain(getattr(record, key)) for key in keys}
