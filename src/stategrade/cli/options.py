@@ -71,7 +71,8 @@ Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write a summary f
 
 
 _AGENTS = (
-    "A model, as PROVIDER/MODEL (openai, anthropic, azure, openrouter, ollama) or hf:MODEL (in this process); "
+    "A model, as PROVIDER/MODEL (openai, anthropic, azure, gemini, bedrock, vertex, openrouter, ollama) "
+    "or hf:MODEL (in this process); "
     "your own, as python:MODULE:FUNCTION, command:COMMAND or a URL; "
     "or a scripted one: reference, idle, sloppy:P, replay:FILE."
 )
