@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, Protocol, cast, get_type_hints
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.concurrency import make_sync
-from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.errors import BadInput, blame_plugin, describe_unknown
 from stategrade.core.masked_output import mask_own_log_records
 from stategrade.core.protocols import Suite, SuiteLoader
 from stategrade.core.signatures import set_parameters
@@ -25,8 +25,16 @@ from stategrade.runner.interventions.safeguard import Safeguard
 from stategrade.runner.options import RunOptions
 from stategrade.runner.scheduler import run_suite
 from stategrade.suites.config import parse_instant
-from stategrade.suites.formats import Clock, LoadRequest, check_option_names, find_format
+from stategrade.suites.formats import (
+    Clock,
+    LoadRequest,
+    check_option_names,
+    check_options_apply,
+    find_format,
+    label_format,
+)
 from stategrade.suites.loader import SUITE_FILES, fix_clock, load_suite
+from stategrade.suites.own_runtime import guard_suite
 from stategrade.suites.task_sets import TaskSelection
 
 mask_own_log_records()
@@ -105,6 +113,7 @@ def load_selected(
     given = {name: str(value) for name, value in options.items() if value is not None}
     check_option_names(given)
     loaded = _load(suite, wanted, clock, given)
+    check_options_apply(given, loaded)
     return replace(loaded, now=clock.isoformat() if isinstance(clock, datetime) else clock)
 
 
@@ -158,7 +167,8 @@ def _load_with_format(request: LoadRequest, wanted: TaskSelection) -> Suite:
     values = {option: value for option in plugin.options if (value := option.resolve(request.options.get(option.name)))}
     clock = request.now if plugin.has_real_clock else fix_clock(request.now)
     own = {option.name: value for option, value in values.items()}
-    loaded = plugin.load(replace(request, options=own, now=clock))
+    with blame_plugin(label_format(name), "load"):
+        loaded = guard_suite(plugin.load(replace(request, options=own, now=clock)), label_format(name))
     # A worker may have another working directory, so it needs absolute paths.
     portable = {
         option.name: os.path.abspath(os.path.expanduser(value)) if option.is_path and os.sep in value else value

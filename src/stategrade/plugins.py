@@ -11,6 +11,7 @@ from stategrade.core.protocols import (
     EndSignal,
     Judge,
     Sandbox,
+    SuiteCapabilities,
     SuiteRuntime,
     TaskContent,
 )
@@ -33,6 +34,7 @@ from stategrade.sandbox.stores.listing import SimpleInstance
 from stategrade.sandbox.stores.simple import SimpleStore
 from stategrade.suites.formats import FormatOption, FormatPlugin, LoadRequest, Reserved
 from stategrade.suites.loader import build_suite
+from stategrade.suites.own_runtime import SimpleRuntime
 from stategrade.suites.store_contract import check_store
 
 __all__ = [
@@ -70,12 +72,14 @@ __all__ = [
     "Sandbox",
     "SayStep",
     "SimpleInstance",
+    "SimpleRuntime",
     "SimpleStore",
     "SourceNames",
     "StartRows",
     "Store",
     "StoreKind",
     "StoreRequest",
+    "SuiteCapabilities",
     "SuiteRuntime",
     "Table",
     "Target",

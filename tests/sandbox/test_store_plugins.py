@@ -155,3 +155,20 @@ def test_a_run_learns_how_many_attempts_the_server_has_room_for():
     with postgres_database(SCHEMA) as url:
         suite = stategrade.load(suite_with({"database": url, "server": server(database="{database_url}")}))
         assert suite.capabilities.max_sandboxes() > 0
+
+
+def test_the_check_reads_start_rows_as_a_task_file_does(json_store):
+    Path("shop.json").write_text(json.dumps({"orders": [{"id": "1", "total": 5}]}))
+
+    def write(copy):
+        Path(copy.address.path).write_text(json.dumps({"orders": [{"id": "2", "total": 6}]}))
+
+    check_store("shop.json", write, {"orders": [{"id": 9, "total": 1}]})
+    with pytest.raises(AssertionError, match=r"'many' for orders.total \(integer\)"):
+        check_store("shop.json", write, {"orders": [{"id": 9, "total": "many"}]})
+
+
+def test_a_source_without_tables_is_refused(json_store):
+    Path("shop.json").write_text("{}")
+    with pytest.raises(BadInput, match="no table"):
+        read_database("shop.json")

@@ -1,6 +1,7 @@
 """Define `stategrade run` and `stategrade regrade`."""
 
 import signal
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from typer import Option
 from stategrade.cli import options
 from stategrade.cli.options import LoadFlags
 from stategrade.core.errors import BadInput
+from stategrade.core.formatting import format_count
 from stategrade.runner.options import RunOptions, parse_set_flags
 
 
@@ -51,7 +53,7 @@ def run(
     print_result(render_page(build_scorecard_page(card)))
     print_message(f"\nSaved in {path}. Read the attempts with: stategrade show {path}")
     if card.errors:
-        print_message(f"Some attempts ended in a system error. To retry them, run the same command with --out {path}")
+        print_message(_advise_on_errors(card.errors_by_party, path))
         raise typer.Exit(options.SYSTEM_ERRORS)
 
 
@@ -104,7 +106,21 @@ def regrade(
         outcome.save()
     finally:
         signal.signal(signal.SIGINT, previous_handler)
-    print_result(render_page(build_scorecard_page(read_scorecard(run))), "")
+    card = read_scorecard(run)
+    print_result(render_page(build_scorecard_page(card)), "")
     print_result(render_section(build_regrade_section(outcome.attempts, outcome.changed)))
     if outcome.changed:
         print_message(f"\nThe replaced verdicts are kept. Read them with: stategrade show {run} TASK")
+    if card.errors:
+        print_message(f"\nStill without a verdict: {format_count(card.errors, 'attempt')}.")
+        print_message(_advise_on_errors(card.errors_by_party, run))
+
+
+def _advise_on_errors(parties: Collection[str], path: Path) -> str:
+    """Say how to get verdicts for the attempts that are errors. A retry does not help if the suite is wrong."""
+    advice = []
+    if "task" in parties:
+        advice.append(f"Some attempts could not be graded. Fix the suite, and then run: stategrade regrade {path}")
+    if set(parties) - {"task"}:
+        advice.append(f"Some attempts ended in a system error. To retry them, run the same command with --out {path}")
+    return "\n".join(advice)

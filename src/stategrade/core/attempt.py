@@ -63,7 +63,8 @@ class Verdict:
     has_records: bool = True  # False if the sandbox reports no tables, so that changes are invisible
     span: TimeSpan | None = None  # when the attempt ran; set if a required value depends on the current time
     blame: int | None = None  # the index of the call that caused the failure, if no finding points to it
-    requires_no_change: bool = False
+    # If true, a pass also needs the agent to have replied and finished. None means true if no record changed.
+    requires_no_change: bool | None = None
     # The agent did nothing wrong but left something undone. Worked out only if the simulated user was unsure.
     is_only_incomplete: bool = False
     details: dict[str, str] = field(default_factory=dict)  # what the suite's format adds, to be stored and shown

@@ -7,7 +7,8 @@ import difflib
 import re
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
@@ -46,6 +47,18 @@ class InfrastructureError(Exception):
     def __init__(self, party: Party, message: str) -> None:
         super().__init__(message)
         self.party: Party = party
+
+
+@contextmanager
+def blame_plugin(plugin: str, action: str, party: Party | None = None) -> Iterator[None]:
+    """Turn a crash of a plug-in's code into an error of `party`. Without a party, it stops the command."""
+    try:
+        yield
+    except (BadInput, InfrastructureError):
+        raise
+    except Exception as error:
+        message = f"{plugin} failed in {action}: {describe_crash(error)}"
+        raise (BadInput(message) if party is None else InfrastructureError(party, message)) from error
 
 
 def describe_unknown(what: str, name: str, known: Iterable[str]) -> str:

@@ -1,12 +1,13 @@
 """Define the interfaces between the engine and what it drives: sandboxes, judges and suites."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Generic, Literal, Protocol, TypeVar, runtime_checkable
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
@@ -32,6 +33,8 @@ class ToolSpec:
     direct_response: str | None = field(default=None, repr=False)  # a template that turns its result into a reply
     # A server's tool without hints is destructive by MCP's defaults. That is enough for an approver, not for a verdict.
     presumed_destructive: Literal["always", "if it writes"] | None = field(default=None, repr=False)
+    # If false, a format's own sandbox also gets the arguments that do not fit `parameters`.
+    validate_arguments: bool = field(default=True, repr=False, kw_only=True)
 
     def for_openai(self) -> dict[str, Any]:
         """Return the tool as an item of `tools` in a chat completion request."""
@@ -142,10 +145,11 @@ class Sandbox(Protocol):
     def agent_database(self) -> DatabaseAddress | None:
         """Return the database's address if the suite has no tools, so that the agent must bring its own."""
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult: ...
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        """Run one of `tools` or `user_tools`. To refuse the call, return a result with `error` set."""
 
     async def changes(self) -> list[Change]:
-        """Return the net changes since the start."""
+        """Return the net changes since the start: one for each row that differs now, however often it was written."""
 
 
 @runtime_checkable
@@ -209,10 +213,11 @@ class AuditInfo:
 
     outcomes: Sequence[AcceptedOutcome]
     tools: Sequence[ToolSpec]
-    schema: Schema  # may leave out the tables and columns about which nothing is known
-    records: Mapping[str, Sequence[Row]]  # at the start: the task's own rows, then some or all of the shared ones
-    knowledge: Callable[[str], str]  # returns the knowledge base, or the part that matches the given words
-    grading: Hashable  # equal for tasks that grade the same fields in the same way
+    schema: Schema = field(default_factory=dict)  # may leave out the tables and columns about which nothing is known
+    # The rows at the start: the task's own, then some or all of the shared ones.
+    records: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    knowledge: Callable[[str], str] = lambda words: ""  # returns the knowledge base, or the part that matches
+    grading: Hashable = field(default_factory=object)  # equal for tasks that grade the same fields in the same way
     now: datetime | None = None  # the suite's simulated time
     holds_wall_clock: bool = False  # the tools' wall clock is frozen at `now`
     tools_on_suite_clock: Collection[str] = ()  # the tools of servers whose clocks start at `now`
@@ -227,21 +232,24 @@ class AuditInfo:
 class TaskContent:
     """The data behind a task, by which training recognises a copy of an evaluation task."""
 
-    start: Any  # the records that the task adds to those that the suite's tasks share
-    expected: Sequence[Any]  # the required changes, if the task states them
-    shared_digest: str  # of the records that it shares with other tasks
+    start: Any = ()  # the records that the task adds to those that the suite's tasks share
+    expected: Sequence[Any] = ()  # the required changes, if the task states them
+    shared_digest: str = ""  # of the records that it shares with other tasks
     workflow: str | None = None  # the workflow that generated it
 
 
 class AttemptRuntime(Protocol):
     """The part of a suite's runtime that one attempt needs."""
 
+    @abstractmethod
     def sandbox(self, task: Task) -> AbstractAsyncContextManager[Sandbox]:
         """Open a fresh sandbox in the task's starting state."""
 
+    @abstractmethod
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         """Grade the state of `sandbox` and the transcript. Skip the rubrics if there is no judge."""
 
+    @abstractmethod
     async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         """Return a failed verdict if an unfinished attempt has already done harm that it could not have undone."""
 
@@ -249,6 +257,10 @@ class AttemptRuntime(Protocol):
 class SuiteRuntime(AttemptRuntime, Protocol):
     """Sets up and grades a suite's tasks. A format whose tasks are not ordinary ones has its own implementation."""
 
+    # If true, the engine checks the arguments of calls and the verdicts, fills in digests and catches crashes.
+    needs_guard: ClassVar[bool] = True
+
+    @abstractmethod
     def open_for_run(
         self, tasks: Sequence[Task], *, scripted: bool = False
     ) -> AbstractAsyncContextManager[Mapping[str, str]]:
@@ -258,17 +270,21 @@ class SuiteRuntime(AttemptRuntime, Protocol):
         words.
         """
 
+    @abstractmethod
     def restore_sandbox(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
         """Open a sandbox in a stored attempt's end state. Raise `InfrastructureError` if that cannot be rebuilt."""
 
+    @abstractmethod
     def open_for_audit(
         self, tasks: Sequence[Task], clock: datetime | None = None
     ) -> AbstractAsyncContextManager["SuiteRuntime"]:
         """Start like `open_for_run`, but refuse no task. If the tools' clock is frozen, freeze it at `clock`."""
 
+    @abstractmethod
     async def audit_info(self, task: Task) -> AuditInfo:
         """Describe a task for an audit. Call this inside `open_for_audit`, before the task's first sandbox."""
 
+    @abstractmethod
     def read_content(self, task: Task) -> TaskContent:
         """Return the data behind a task, without starting anything."""
 
@@ -297,6 +313,8 @@ class SuiteCapabilities:
     max_sandboxes: Callable[[], int | None] = lambda: None  # how many the database server has room for now
     later_tools: Collection[str] = ()  # those that a server was seen to add during a solution or an attempt
     get_instructions: Callable[[], str] = str  # the servers', once the suite has been started
+    # Gives a table's declared column types. None unless the suite has a store and grades by required changes.
+    get_column_types: Callable[[str], Mapping[str, str]] | None = None
     # Keeps the agent away from the source database. The argument is the words that locate an external agent's code.
     guard_source: Callable[[Sequence[str] | None], AbstractContextManager[object]] = nullcontext
 
@@ -322,8 +340,8 @@ class Suite:
     name: str
     tasks: tuple[Task, ...] = field(repr=False)
     runtime: SuiteRuntime = field(repr=False)
-    source: str  # the path or name that loads it again
-    digests: Mapping[str, str] = field(repr=False)  # one for each part that the tasks share
+    source: str = ""  # the path or name that loads it again; the engine sets it for a format
+    digests: Mapping[str, str] = field(default_factory=dict, repr=False)  # one for each part that the tasks share
     now: str | None = None  # the time that overrides the suite's own `now`, if any
     loader: "SuiteLoader[Suite] | None" = field(default=None, repr=False)  # None if workers cannot load it
     capabilities: SuiteCapabilities = field(default_factory=SuiteCapabilities, repr=False)

@@ -1,4 +1,4 @@
-"""Define a task as plain data, independent of the file format that it came from."""
+"""Define a task in a form that is independent of the file format that it came from."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence

@@ -4,14 +4,14 @@ import asyncio
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Transcript
-from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.errors import BadInput, InfrastructureError, blame_plugin
 from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, SentCall
 from stategrade.core.io.text import parse_json
 from stategrade.core.protocols import EndSignal, RelayedResult, Sandbox, ToolResult, ToolSpec
@@ -181,7 +181,8 @@ class Episode:
                     self._state.events.append(Message("agent", text))
                 review = self._state.final_review
                 is_over = self._state.ending or (review is not None and review.is_open)
-                answer = None if is_over else await self._get_answer(text)
+                with self._blame_user("its answer"):
+                    answer = None if is_over else await self._get_answer(text)
                 return await self._state.review() if answer is None else answer
 
     def report_usage(self, usage: object = None, /, **fields: object) -> None:
@@ -199,7 +200,8 @@ class Episode:
                 with self._step():
                     if self._state.final_review is not None:
                         await self._state.final_review.finish(self._state)
-                    self._user.conclude(self._state)
+                    with self._blame_user("conclude"):
+                        self._user.conclude(self._state)
                     ending = self._state.ending or "agent_done"
                     self._transcript = Transcript(list(self._state.events), await self._sandbox.changes(), ending)
         return self._transcript
@@ -251,6 +253,11 @@ class Episode:
             state.events.append(Message("user", turn.text))
             return turn.text
         return None
+
+    def _blame_user(self, action: str) -> AbstractContextManager[None]:
+        """Make sure that a crash of a format's own user is not taken for a crash of the agent."""
+        kind = type(self._user)
+        return blame_plugin(f"the user {kind.__module__}.{kind.__name__}", action, "user")
 
     @contextmanager
     def _step(self) -> Iterator[None]:

@@ -73,7 +73,7 @@ async def make_attempt(
     ungraded = Attempt(
         task.id,
         number,
-        "error",
+        "error",  # until `apply_verdict` or `apply_error` decides the status
         answers=judge.answers if judge else [],
         usage=state.usage,
         interventions=state.interventions,

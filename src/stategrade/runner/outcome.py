@@ -63,6 +63,11 @@ def apply_error(
     return replace(attempt, ending=None, span=None)
 
 
+def make_error_attempt(task: str, number: int, failure: SystemFailure) -> Attempt:
+    """Return an error for an attempt whose result is lost or cannot be trusted."""
+    return Attempt(task, number, "error", error=failure)
+
+
 def withdraw_verdict(attempt: Attempt, failure: SystemFailure) -> Attempt:
     """Return the attempt as an error, without the findings and the blame of any earlier verdict."""
     return replace(
@@ -91,7 +96,8 @@ def _check_ending(transcript: Transcript, verdict: Verdict) -> list[Check]:
     """
     if transcript.ending == "agent_crash":
         return [_CRASHED]
-    if not (verdict.passed and verdict.requires_no_change):
+    requires_no_change = not transcript.changes if verdict.requires_no_change is None else verdict.requires_no_change
+    if not (verdict.passed and requires_no_change):
         return []
     if not any(
         message.role == "agent" and strip_done_marker(message.text) for message in list_messages(transcript.events)

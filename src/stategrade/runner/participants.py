@@ -18,7 +18,7 @@ from stategrade.agents.external.supervisor import ExternalAgentSettings
 from stategrade.agents.model import ModelAgent
 from stategrade.agents.scripted import IdleAgent, ReferenceAgent, ReplayAgent, SloppyAgent
 from stategrade.core.attempt import ROLES, Role, SettingInForce
-from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.errors import BadInput, blame_plugin, describe_unknown
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import Judge, Suite
 from stategrade.core.settings import split_settings
@@ -33,7 +33,7 @@ from stategrade.models.model import Model
 from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, strip_credentials
 from stategrade.runner.options import SAFEGUARD_SETTINGS_PREFIX, RunOptions
 from stategrade.runner.settings import parse_settings
-from stategrade.suites.formats import get_format
+from stategrade.suites.formats import FormatPlugin, get_format
 
 if TYPE_CHECKING:
     from stategrade.episode.users.personas import Persona
@@ -56,6 +56,7 @@ class Participants:
     make_user: Callable[[UserSetup], User] = UserSetup.make_builtin_user
     interventions: "Interventions | None" = field(default=None, kw_only=True)  # faults and safeguards
     persona: "type[Persona] | None" = field(default=None, kw_only=True)
+    user_without_model: str = field(default=SCRIPTED_USER, kw_only=True)  # what reports call it
 
     @cached_property
     def prompts(self) -> dict[Role, str]:
@@ -76,9 +77,10 @@ class Participants:
             prompt = "\n\n".join(filter(None, [self.prompts["user"], self.persona.manner if self.persona else ""]))
         # A script includes the user's calls, so they would be made twice.
         own_tools = tools if tools.specs and not self.agent.scripted else None
-        user = self.make_user(UserSetup(task, seed, own_tools, model, prompt))
-        if task.user.opens and isinstance(user, OpeningUser):
-            task = replace(task, request=await user.open(tools.state))
+        with blame_plugin("the simulated user of the suite's format", "make_user or open", "user"):
+            user = self.make_user(UserSetup(task, seed, own_tools, model, prompt))
+            if task.user.opens and isinstance(user, OpeningUser):
+                task = replace(task, request=await user.open(tools.state))
         return task, user if self.persona is None else self.persona(user, task, seed)
 
     def make_judge(self, state: AttemptState, seed: int) -> Judge | None:
@@ -86,10 +88,10 @@ class Participants:
         return ModelJudge(self.models["judge"], self.prompts["judge"], state, seed) if "judge" in self.models else None
 
     def name_of(self, role: Role) -> str | None:
-        """Return the name of the model in a role. Without a model, the user is "scripted" and other roles are None."""
+        """Return the name of the model in a role. Without a model, only the user has a name."""
         if role in self.models:
             return self.models[role].spec.name
-        return SCRIPTED_USER if role == "user" else None
+        return self.user_without_model if role == "user" else None
 
     def recorded_settings(self) -> dict[str, dict[str, Any]]:
         """Return each model's settings as the run file stores them, without credentials."""
@@ -158,7 +160,10 @@ async def open_participants(
         await stack.enter_async_context(adapter.running())
         plugin = get_format(suite)
         make_user = UserSetup.make_builtin_user if plugin is None else partial(plugin.make_user, suite)
-        yield Participants(adapter, models, make_user, interventions=interventions, persona=persona)
+        user = f"the {suite.format} format's own" if plugin and plugin.has_own_scripted_user() else SCRIPTED_USER
+        yield Participants(
+            adapter, models, make_user, interventions=interventions, persona=persona, user_without_model=user
+        )
 
 
 def _make_agent(

@@ -27,7 +27,7 @@ from stategrade.results.store.writer import RunWriter, open_writer
 from stategrade.runner.executor import Executor, FinishedAttempt, LocalExecutor, WorkerLost
 from stategrade.runner.limits import Budget, measure_capacity
 from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_JOBS_FOR_PROVIDER, JOBS_PER_WORKER, RunOptions
-from stategrade.runner.outcome import can_be_graded
+from stategrade.runner.outcome import can_be_graded, make_error_attempt
 from stategrade.runner.participants import Participants, open_participants
 from stategrade.runner.plan import clear_early_stop, describe_run, find_needed_models, plan_attempts, record_plan
 from stategrade.runner.progress import Progress, StatusCounter
@@ -111,7 +111,8 @@ def _void_verdicts_if_source_is_written(writer: RunWriter) -> Iterator[None]:
         failure = SystemFailure("sandbox", str(error))
         with writer.transaction():
             for old in writer.attempts():
-                writer.save(Attempt(old.task, old.number, "error", error=failure, events=old.events, usage=old.usage))
+                withdrawn = make_error_attempt(old.task, old.number, failure)
+                writer.save(replace(withdrawn, events=old.events, usage=old.usage))
         raise
 
 
@@ -243,7 +244,7 @@ class Scheduler:
         """Requeue an attempt whose worker died. Retry only once, in case the attempt caused the crash."""
         if (task, number) in self._requeued:
             failure = SystemFailure("sandbox", "a worker was lost while it made this attempt, and again on the retry")
-            self._save(FinishedAttempt.from_attempt(Attempt(task, number, "error", error=failure)))
+            self._save(FinishedAttempt.from_attempt(make_error_attempt(task, number, failure)))
         else:
             self._requeued.add((task, number))
             self._queue.put_back(task, number)

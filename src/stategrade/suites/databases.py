@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from stategrade.core.errors import blame_plugin
+from stategrade.core.secrets import mask_url_password
 from stategrade.core.errors import BadInput
 from stategrade.sandbox.stores.base import Store
 from stategrade.sandbox.stores.kinds import StoreKind, StoreRequest, find_store_kind, is_url
@@ -23,7 +25,8 @@ class LocatedDatabase:
 
     def open(self, now: datetime, modules: SuiteModules, *, shared: bool, foreign_keys: bool | None = None) -> Store:
         """Open the store. `shared` means that something other than a Python tool writes to its copies."""
-        return self.kind.open(StoreRequest(self.location, self.folder, now, shared, foreign_keys, modules.load))
+        with blame_plugin(f"the store for {mask_url_password(self.location)}", "opening it"):
+            return self.kind.open(StoreRequest(self.location, self.folder, now, shared, foreign_keys, modules.load))
 
 
 def locate_database(database: str, folder: Path, variables: Variables) -> LocatedDatabase:

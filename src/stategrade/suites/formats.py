@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.errors import BadInput, blame_plugin, describe_unknown
 from stategrade.core.protocols import Suite
 from stategrade.core.registry import Registry
 from stategrade.core.task import Task
@@ -28,6 +28,7 @@ class FormatOption:
     is_path: bool = False  # workers get a value that has a slash as an absolute path
     # A run stores the value, resumes only with the same one, and gives it to `regrade`.
     is_recorded: bool = True
+    is_ignored_elsewhere: bool = False  # giving it for a suite in another format is no error
 
     def resolve(self, given: str | None) -> str | None:
         """Return the given value, or else the variable's, or else the default."""
@@ -59,6 +60,7 @@ class FormatPlugin(ABC):
     options: Sequence[FormatOption] = ()
     has_parts: bool = False  # it accepts PATH:PART
     has_real_clock: bool = False  # with `--now real` it is told "real", and not the time at which the run began
+    own_user_needs_model: bool = False  # without a model, `make_user` returns the built-in scripted user
 
     @abstractmethod
     def find_root(self, path: Path) -> Path | None:
@@ -71,6 +73,10 @@ class FormatPlugin(ABC):
     def make_user(self, suite: Suite, setup: UserSetup) -> User:
         """Make the simulated user of one attempt."""
         return setup.make_builtin_user()
+
+    def has_own_scripted_user(self) -> bool:
+        """Return whether the format's own user plays when no model is named for the user."""
+        return type(self).make_user is not FormatPlugin.make_user and not self.own_user_needs_model
 
     def find_reserved(self, suite: Suite, tasks: Sequence[Task]) -> Mapping[str, Reserved]:
         """Return the tasks that must not be trained on, such as those of a test split, by id."""
@@ -101,7 +107,11 @@ def get_format(suite: Suite) -> FormatPlugin | None:
 def find_format(path: Path) -> tuple[str, FormatPlugin, Path]:
     """Return the name of the format that recognises `path`, that format, and the suite's root folder."""
     formats = load_formats()
-    found = [(name, plugin, root) for name, plugin in formats.items() if (root := plugin.find_root(path))]
+    found = []
+    for name, plugin in formats.items():
+        with blame_plugin(label_format(name), "find_root"):
+            if root := plugin.find_root(path):
+                found.append((name, plugin, root))
     if len(found) > 1:
         names = " and ".join(name for name, _, _ in found)
         raise BadInput(f"{path}: the formats {names} each recognise this; uninstall all but one of them")
@@ -120,6 +130,25 @@ def check_option_names(names: Collection[str]) -> None:
     for name in names:
         if name not in known:
             raise BadInput(f"no suite format has this option: {describe_unknown('option', name, known)}")
+
+
+def check_options_apply(names: Collection[str], suite: Suite) -> None:
+    """Raise `BadInput` for an option that only other formats have, since it would have no effect."""
+    if not names:
+        return
+    taken = {
+        option.name
+        for name, plugin in load_formats().items()
+        for option in plugin.options
+        if name == suite.format or option.is_ignored_elsewhere
+    }
+    if unused := sorted(set(names) - taken):
+        raise BadInput(f"{suite.name}: the option {unused[0]} belongs to another suite format; remove it")
+
+
+def label_format(name: str | None) -> str:
+    """Return the words by which an error names a format."""
+    return f"the format plug-in {name!r}"
 
 
 def _load_format(name: str) -> FormatPlugin:

@@ -143,7 +143,7 @@ class AttemptGrader:
     async def _run_checks(
         self, names: Collection[str], events: Sequence[Event], changes: list[Change], *, may_crash: bool = True
     ) -> list[Check]:
-        """Run the named checks. With `may_crash`, a check that crashes counts as failed and raises no error."""
+        """Run the named checks. With `crash_is_failure`, a check that crashes counts as failed and raises no error."""
 
         async def run(db: Database) -> list[Check]:
             evidence = build_evidence(self.task, db, changes, events)

@@ -197,6 +197,7 @@ def _load_document(
         max_sandboxes=store.count_available_copies,
         later_tools=sandboxes.later_tools,
         get_instructions=lambda: sandboxes.instructions,
+        get_column_types=lambda table: store.declared[table].types if table in store.declared else {},
         guard_source=guard.around_agent,
     )
     name = str(suite.name or normalize_name(file.resolve().parent.name))

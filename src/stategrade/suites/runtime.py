@@ -13,7 +13,7 @@ from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.column_names import is_write_time_name
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.forms import filling_forms
-from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, TaskContent
+from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, SuiteRuntime, TaskContent
 from stategrade.core.task import Task
 from stategrade.episode.users.scripted.forms import ScriptedFormFiller
 from stategrade.sandbox.attempt import AttemptSandbox
@@ -41,8 +41,10 @@ DescribeAttempt = Callable[[Task, Transcript], Mapping[str, str]]
 
 
 @dataclass
-class FolderRuntime:
+class FolderRuntime(SuiteRuntime):
     """Implements `SuiteRuntime` for a folder with a suite.yaml. The protocol documents the public methods."""
+
+    needs_guard = False
 
     sandboxes: Sandboxes
     schema: Schema

@@ -1,13 +1,17 @@
 """Check that a store does what the engine relies on. A store's author calls this from a test."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from stategrade.core.changes import Change, Row
+from stategrade.core.errors import describe_unknown
 from stategrade.core.io.text import digest
+from stategrade.core.io.yaml_files import Unquoted
 from stategrade.sandbox.stores.base import DatabaseInstance, StartRows, Store
 from stategrade.suites.databases import read_database
+from stategrade.suites.values import coerce_column_value
 
 _Rows = Counter[tuple[str, str]]  # counts rows by their table and their digest
 
@@ -17,12 +21,13 @@ def check_store(
 ) -> None:
     """Raise `AssertionError` if the installed store for `database` breaks the contract.
 
-    `write` changes a copy as a tool would. It should insert, update and delete. `start` has rows that a task could add.
-    `shared` asks for copies that another process can connect to.
+    `write` changes a copy as a tool would. It should insert, update and delete. `start` has rows that a task could add,
+    and their values are read as those of a task file are. `shared` asks for copies that other processes can reach.
     """
     store = read_database(database, shared=shared)
     _require(store.tables, "the store has no tables")
     _require(any(start.values()), "`start` must have a row")
+    start = {table: [_read_start_row(store, table, row) for row in rows] for table, rows in start.items()}
     with store.running():
         with _open_copy(store, {}) as copy:
             original = _read_rows(store, copy)
@@ -47,6 +52,22 @@ def check_store(
         with _open_copy(store, {}) as copy:
             _require(_read_rows(store, copy) == original, "start rows are still there in a later copy")
     _require(read_database(database, shared=shared).digest == store.digest, "the source or its digest has changed")
+
+
+def _read_start_row(store: Store, table: str, given: Row) -> Row:
+    """Give each value its column's type, as for a row in a task file."""
+    _require(table in store.tables, f"`start` has an {describe_unknown('table', table, store.tables)}")
+    types, row = store.tables[table].columns, {}
+    for column, value in given.items():
+        _require(column in types, f"`start` has an {describe_unknown(f'column of {table}', column, types)}")
+        written = Unquoted(json.dumps(value)) if isinstance(value, int | float) else value
+        try:
+            row[column] = (
+                coerce_column_value(written, types[column]) if isinstance(written, str | dict | list) else value
+            )
+        except ValueError as error:
+            raise AssertionError(f"`start` has {value!r} for {table}.{column} ({types[column]}): {error}") from None
+    return row
 
 
 def _check_changes(store: Store, copy: DatabaseInstance, write: Callable[[DatabaseInstance], object]) -> list[Change]:

@@ -21,6 +21,7 @@ _TEST_LISTS = "testlist*.y*ml"
 
 class DatasetFormat(FormatPlugin):
     title = "a ThinkingBox dataset"
+    own_user_needs_model = True
     options = (SERVER_PYTHON, TYPESENSE)
     has_real_clock = True
 

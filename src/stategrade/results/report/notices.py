@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from itertools import islice
 
 from stategrade.core.formatting import format_count, format_names
+from stategrade.core.registry import Registry
 from stategrade.results.report.model_settings import describe_settings
 from stategrade.results.report.scorecard import Scorecard
 from stategrade.results.report.wording import format_agent, format_percent
 from stategrade.results.stats.reliability import lowest_plausible_rate
 
 COST_CAVEAT = "Costs are estimates, from token counts and list prices or your own table."
+# Each is named after a condition that a format records, so a stored run shows it without loading its suite.
+_NOTICES = Registry[str]("stategrade.notices")
 _MAX_WARNINGS = 3  # the JSON lists all of them
 _REAL_CLOCK = re.compile(r"\breal( in .*)?$")
 
@@ -63,11 +66,8 @@ def list_notices(card: Scorecard) -> list[str]:
         found.append(f"In {attempts:,} of {format_count(card.attempts, 'graded attempt')}: {warning}")
     if card.state_only:
         found.append("Graded with --state-only: the records alone count, and rubrics were left out.")
-    if "search" in card.conditions and not card.scripted:  # only a ThinkingBox dataset records a search
-        found.append(
-            "These scores are close in method to ThinkingBox's published ones, not identical: the prompts of the user "
-            "and the judge differ, and so may the search and the clock."
-        )
+    if not card.scripted:
+        found += [_NOTICES.load(name) for name in _NOTICES.names() if name in card.conditions]
     if real := _REAL_CLOCK.search(card.conditions.get("clock", "")):
         found.append(f"The clock was {real[0]}, so results that depend on the time may differ on another day.")
     if card.stop_at_first_failure:

@@ -25,7 +25,6 @@ from stategrade.episode.playback import repeat_call
 from stategrade.grading.conditions import get_conditions
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.attempt import AttemptSandbox
-from stategrade.suites.runtime import FolderRuntime
 
 _PARTS_NOT_AFFECTING_TOOLS = {"checks", "settings", "judge", "policy"}
 _SMALLEST_INTEGER = -32768  # fits a smallint, and cannot equal a real PIN
@@ -36,6 +35,7 @@ class Unmasker:
 
     def __init__(self, suite: Suite, tasks: Iterable[TaskInfo], before: RunInfo, after: RunInfo) -> None:
         self._runtime = suite.runtime
+        self._get_column_types = suite.capabilities.get_column_types
         digests = {task.id: task.digest for task in suite.tasks}
         self._changed_tasks = {task.id for task in tasks if task.digest != digests[task.id]}
         self._changed_parts = {
@@ -92,12 +92,12 @@ class Unmasker:
 
     def _substitute_masks(self, changes: list[Change], values: _SecretValues) -> list[Change]:
         """Replace each mask that does not fit its column's type with a made-up value that does."""
-        if not (isinstance(self._runtime, FolderRuntime) and values.has_masks(changes)):
+        get_types = self._get_column_types
+        if get_types is None or not values.has_masks(changes):
             return changes
-        declared = self._runtime.sandboxes.store.declared
 
         def substitute_row(table: str, row: Row) -> Row:
-            types = declared[table].types if table in declared else {}
+            types = get_types(table)
             return {column: values.substitute(value, types.get(column, "").lower()) for column, value in row.items()}
 
         return [
@@ -109,7 +109,7 @@ class Unmasker:
         """Raise `InfrastructureError` if grading may have read a value that is still masked."""
         if not values.has_masks([_events_for_grading(attempt.events), attempt.changes]):
             return
-        if not isinstance(self._runtime, FolderRuntime):
+        if self._get_column_types is None:  # its own grader may read anything
             raise _lost_secret_error("what its test reads")
         cells = {
             (change.table, column)

@@ -20,7 +20,7 @@ class StoreRequest:
     """This is what a store is opened with."""
 
     location: str = field(repr=False)  # a URL, which may hold a password, or the path of an existing file
-    folder: Path  # the suite's
+    folder: Path  # the suite's, where a relative path in a URL should start
     now: datetime  # the suite's time
     shared: bool  # a server or the agent connects to the copies itself
     foreign_keys: bool | None  # the key of suite.yaml
@@ -28,6 +28,9 @@ class StoreRequest:
 
     @property
     def path(self) -> Path:
+        """Return the source's file. Raise ValueError if the source is a URL."""
+        if is_url(self.location):
+            raise ValueError("a URL has no `path`; read `location`")
         return Path(self.location)
 
 

@@ -24,6 +24,7 @@ class SimpleStore(Store):
     """
 
     TABLES: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # the keys and columns that the rows do not show
+    real_clock_in: str | None = "the database (if it has a clock)"
 
     def __init__(self, request: StoreRequest) -> None:
         self.request = request
@@ -40,6 +41,8 @@ class SimpleStore(Store):
             self.tables = infer_tables(self._first, self.TABLES)
         except (InfrastructureError, ValueError) as error:
             raise BadInput(f"{self._source.names.shown}: {error}") from None
+        if not self.tables:
+            raise BadInput(f"{self._source.names.shown}: {type(self).__name__} finds no table there; check the address")
         self._table_digests = _digest_tables(self._first)
         self.digest = digest(self._table_digests)
         self._start_keys = StartKeys(self.tables)
@@ -103,7 +106,9 @@ class SimpleStore(Store):
         for name, rows in start.items():
             for row in rows:
                 if not (found := copy.rows(name, row)):
-                    raise RowsRejected(f"a row of {name} is not in the copy as it was given")
+                    types = self.tables[name].columns
+                    cells = ", ".join(f"{column} ({types[column]}) = {value!r}" for column, value in row.items())
+                    raise RowsRejected(f"a row of {name} is not in the copy as it was given: {cells}")
                 key = self.tables[name].extract_key(found[-1])
                 if key and len(copy.rows(name, key)) > 1:
                     raise RowsRejected(f"two rows of {name} have the key {json.dumps(key)}")

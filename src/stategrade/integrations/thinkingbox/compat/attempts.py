@@ -72,13 +72,13 @@ class _RecordingRuntime(AttemptRuntime):
         if "testcontext" in options.dump:
             self.context = context.model_dump(mode="json")
         if not options.run_tests or (result := await self._runtime.run_test(task, context, judge)) is None:
-            return Verdict(True)  # the stored result shows that no test was run
+            return Verdict(True, requires_no_change=False)  # the stored result shows that no test was run
         self.test_result = TestResult(**result.model_dump(mode="json"))  # this replaces NaN, which JSON lacks
         self.metadata["time_test"] = time.monotonic() - ended
         if result.is_system_error:
             last_line = result.tb.strip().rpartition("\n")[2]
             raise InfrastructureError("task", f"the test crashed: {last_line}")
-        return Verdict(result.result)
+        return Verdict(result.result, requires_no_change=False)
 
     async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         return await self._runtime.grade_harm(task, sandbox, transcript)

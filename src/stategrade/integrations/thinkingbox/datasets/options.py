@@ -8,8 +8,8 @@ from stategrade.suites.formats import Clock, FormatOption
 
 FORMAT_NAME = "thinkingbox"  # as in pyproject.toml
 # Both say where a program is on this machine. A run records the kind of search among its conditions.
-SERVER_PYTHON = FormatOption("server_python", is_path=True, is_recorded=False)
-TYPESENSE = FormatOption("typesense", "auto", "STATEGRADE_TYPESENSE", is_recorded=False)
+SERVER_PYTHON = FormatOption("server_python", is_path=True, is_recorded=False, is_ignored_elsewhere=True)
+TYPESENSE = FormatOption("typesense", "auto", "STATEGRADE_TYPESENSE", is_recorded=False, is_ignored_elsewhere=True)
 
 
 @dataclass(frozen=True)

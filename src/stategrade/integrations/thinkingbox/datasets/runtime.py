@@ -16,7 +16,7 @@ from stategrade.core.changes import Row, Table
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Event
 from stategrade.core.io.text import digest
-from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, TaskContent
+from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, SuiteRuntime, TaskContent
 from stategrade.core.task import Task
 from stategrade.episode.playback import replay_in_sandbox
 from stategrade.integrations.thinkingbox.conversation import build_conversation
@@ -41,8 +41,10 @@ from stategrade.integrations.thinkingbox.servers.task_parents import TaskParents
 
 
 @dataclass
-class DatasetRuntime:
+class DatasetRuntime(SuiteRuntime):
     """This implements `SuiteRuntime` for a dataset: it runs the servers, and grades with each task's own test."""
+
+    needs_guard = False
 
     root: Path
     cases: Mapping[str, Case]
@@ -114,7 +116,9 @@ class DatasetRuntime:
             raise InfrastructureError("task", "it has no test_code")
         check = outcome.as_check()
         findings, only_generated_ids = ([], False) if check.passed else await sandbox.findings()
-        return Verdict(check.passed, findings, [check], only_generated_ids, outcome.reward, has_records)
+        return Verdict(
+            check.passed, findings, [check], only_generated_ids, outcome.reward, has_records, requires_no_change=False
+        )
 
     async def grade_harm(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> Verdict | None:
         """Return None, because only the dataset's own test can give a verdict."""
