@@ -151,8 +151,8 @@ async def _audit_task(audited: AuditedTask) -> _TaskResult:
     found = _TaskResult()
     audit_info = audited.audit_info
     idle = await audited.play([CLOSING_STEP], graded=audit_info.refusal is None)
-    if idle.fault is not None and not idle.finished:
-        raise BadInput(f"the task {audited.task.id} cannot be set up, because {idle.fault}")
+    if idle.error is not None and not idle.finished:
+        raise BadInput(f"the task {audited.task.id} cannot be set up, because {idle.error}")
     found.defects += _check_idle_play(audited, idle)
     for end, outcome in enumerate(audit_info.outcomes):
         if outcome.solution is None:
@@ -195,8 +195,8 @@ async def _check_variations(solved: PassingSolution, *, passes_idle: bool) -> li
 
 def _check_idle_play(audited: AuditedTask, idle: Play) -> list[Defect]:
     """Report a task that passes, or gets no verdict, when the agent does nothing."""
-    if idle.fault is not None:
-        return [audited.make_defect("no_verdict", "error", f"doing nothing gets no verdict: {idle.fault}", idle.steps)]
+    if idle.error is not None:
+        return [audited.make_defect("no_verdict", "error", f"doing nothing gets no verdict: {idle.error}", idle.steps)]
     if not idle.passed:
         return []
     if not audited.task.needs_judge:
@@ -228,8 +228,8 @@ def _check_steps(audited: AuditedTask, play: Play, end: int) -> list[Defect]:
 
 def _check_verdict(audited: AuditedTask, play: Play, end: int) -> list[Defect]:
     """Explain why a solution whose steps all succeed does not reach its own end."""
-    if play.fault is not None:
-        detail = f"the solution gets no verdict: {play.fault}"
+    if play.error is not None:
+        detail = f"the solution gets no verdict: {play.error}"
     elif play.failed:
         detail = f"the solution does not pass: {play.describe_failure()}"
     elif play.passed:

@@ -72,8 +72,8 @@ class RepeatedPlay:
             return await audited.play(self.play.steps, graded=not self.is_probe, adapt=after_a_tick)
 
         first = await play_once()
-        if first.fault is not None and not (first.calls or first.finished):
-            raise first.fault
+        if first.error is not None and not (first.calls or first.finished):
+            raise first.error
         suspects = [
             divergence
             for divergence in find_divergences(audited, self.play, first)
@@ -162,7 +162,7 @@ async def play_probes(audited: AuditedTask, steps: list[Step]) -> RepeatedPlay |
     """Play the probes, leaving out each tool that crashes on a made-up call. Return None if none can be played."""
     while steps:
         play = await audited.play(steps, graded=False)
-        if play.fault is None:
+        if play.error is None:
             return RepeatedPlay(audited, play, is_probe=True)
         if not play.calls:
             break

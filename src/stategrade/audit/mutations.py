@@ -165,7 +165,7 @@ class _StepMutations:
         for wrong in islice(dict.fromkeys(self._wrong_values(argument)), _MAX_WRONG_VALUES if graded else 1):
             play = await self._play(argument.replace_in(self._step, wrong), graded=graded)
             breaks_later_step = self._required_fields.are_known and play.errors > self._solved.play.errors
-            if play.fault is None and not play.calls[self._position].error and not breaks_later_step:
+            if play.error is None and not play.calls[self._position].error and not breaks_later_step:
                 return wrong, play
         return None
 

@@ -45,7 +45,7 @@ class Play:
     calls: dict[int, Call] = field(default_factory=dict)  # by position among the steps
     changes: list[Change] = field(default_factory=list)
     verdict: Verdict | None = None
-    fault: InfrastructureError | None = None
+    error: InfrastructureError | None = None
     finished: bool = False  # every step was played, so any error came from grading
     # For each lookup that read the clock, the place in its code.
     clock_reads: dict[str, str] = field(default_factory=dict)
@@ -185,8 +185,8 @@ class AuditedTask:
         try:
             await self.sandboxes.use(self.runtime, self.task, work)
             state.events = await trace_changes(self.runtime, self.task, state.events, play.changes)
-        except InfrastructureError as fault:
-            play.fault = fault
+        except InfrastructureError as error:
+            play.error = error
         play.calls = _index_by_step(steps, list_calls(state.events))
         return play
 

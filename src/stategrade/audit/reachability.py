@@ -234,7 +234,7 @@ class _LookupSearch:
             self.sources.add_result(call.result)
         if made and self.sources.contain(value):
             audited.cache.revealing_tools.add((name, made[-1].tool))
-        elif made and play.fault is not None and not play.finished:
+        elif made and play.error is not None and not play.finished:
             audited.cache.tools_crashed_by_probes.add(made[-1].tool)
         else:
             self._rounds_left -= 1

@@ -162,7 +162,7 @@ class SharedSandbox(Protocol):
     def writes_late(self) -> bool:
         """Return whether one of the suite's solutions was seen to write after its last call was answered."""
 
-    async def settle(self, *, keep_turn: bool = False) -> None:
+    async def settle(self, *, keep_slot: bool = False) -> None:
         """Wait for the settle time if a write may still come. Release the caller's slot, unless told to keep it."""
 
 

@@ -209,8 +209,8 @@ class Episode:
     async def _call_sandbox(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
             return check_result_size(name, await self._sandbox.call(name, json.loads(json.dumps(arguments))))
-        except InfrastructureError as fault:
-            self._state.events.append(Call(name, arguments, str(fault), error=True))
+        except InfrastructureError as error:
+            self._state.events.append(Call(name, arguments, str(error), error=True))
             raise
 
     def _end_if_at_limit(self) -> bool:
@@ -262,14 +262,14 @@ class Episode:
     @contextmanager
     def _step(self) -> Iterator[None]:
         """Refuse a step after the episode has finished or broken, and record any error that is not the agent's."""
-        if self._state.fault is not None:
-            raise self._state.fault
+        if self._state.error is not None:
+            raise self._state.error
         if self._transcript is not None:
             raise RuntimeError("this episode has finished")
         try:
             yield
-        except (InfrastructureError, BadInput) as fault:
-            self._state.record_fault(fault)
+        except (InfrastructureError, BadInput) as error:
+            self._state.record_error(error)
             raise
 
 

@@ -28,16 +28,16 @@ class AttemptState:
     user_doubts: list[str] = field(default_factory=list)  # where the simulated user may have made a mistake
     fill_form: Callable[[Form, "AttemptState"], Awaitable[FormAnswer]] | None = None  # asks the simulated user
     _ending: Ending | None = None
-    _fault: InfrastructureError | BadInput | None = None
+    _error: InfrastructureError | BadInput | None = None
 
     @property
     def ending(self) -> Ending | None:
         return self._ending
 
     @property
-    def fault(self) -> InfrastructureError | BadInput | None:
+    def error(self) -> InfrastructureError | BadInput | None:
         """Return the first error that was not the agent's. It is kept here because an agent may catch and ignore it."""
-        return self._fault
+        return self._error
 
     def end(self, ending: Ending) -> None:
         """Record why the conversation ended. The first reason is kept, except that a crash replaces any other."""
@@ -49,9 +49,9 @@ class AttemptState:
         ending, self._ending = self._ending or "agent_done", None
         return ending
 
-    def record_fault(self, fault: InfrastructureError | BadInput) -> None:
+    def record_error(self, error: InfrastructureError | BadInput) -> None:
         """Record that something other than the agent broke. Only the first error is kept."""
-        self._fault = self._fault or fault
+        self._error = self._error or error
 
     async def review(self) -> str | None:
         """Return the review that a safeguard wants the agent to read before the conversation ends, or None."""

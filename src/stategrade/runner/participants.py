@@ -33,7 +33,7 @@ from stategrade.models.model import Model
 from stategrade.models.spec import CONNECTION_SETTINGS, ModelSpec, Settings, strip_credentials
 from stategrade.runner.options import SAFEGUARD_SETTINGS_PREFIX, RunOptions
 from stategrade.runner.settings import parse_settings
-from stategrade.suites.formats import FormatPlugin, get_format
+from stategrade.suites.formats import get_format
 
 if TYPE_CHECKING:
     from stategrade.episode.users.personas import Persona

@@ -38,7 +38,7 @@ class AttemptSandbox:
     """This is one attempt's database, with the Python tools and the servers that work on it."""
 
     copy: DatabaseInstance
-    executor: SerialExecutor  # every use of `copy` goes through this
+    serial: SerialExecutor  # every use of `copy` goes through this
     tools: Sequence[ToolSpec] = ()
     functions: Mapping[str, Tool[..., Any]] = field(default_factory=dict)
     servers: Mapping[str, RunningServer] = field(default_factory=dict)  # by tool
@@ -66,13 +66,13 @@ class AttemptSandbox:
         if name in self.servers:
             result = await self.servers[name].call(name, arguments, self.error_key)
         else:
-            result = await self.executor.run(lambda: self._run_function(name, arguments))
+            result = await self.serial.run(lambda: self._run_function(name, arguments))
         if result.error and name in self.servers:
             if shortage := recognize_shortage(result.text):
                 raise InfrastructureError("sandbox", shortage)
             require_no_shortage_since(began)  # the server may only say that its tool failed
         # An agent with its own connection may write at any time, so no change is credited to this call.
-        changes = [] if self.agent_database else await self.executor.call(self.copy.collect_changes)
+        changes = [] if self.agent_database else await self.serial.call(self.copy.collect_changes)
         content = result.content and result.content.map_text(self.secrets.mask_credentials)
         text = self.secrets.mask_credentials(content.text if content else result.text)
         return replace(result, text=text, changes=changes, content=content)
@@ -83,13 +83,13 @@ class AttemptSandbox:
             return self.restored_changes
         for server in set(self.servers.values()):
             server.require_alive()
-        return await self.executor.call(self.copy.net_changes)
+        return await self.serial.call(self.copy.net_changes)
 
-    async def settle(self, *, keep_turn: bool = False) -> None:
-        """Wait for late writes, if any may arrive. Unless `keep_turn` is set, let another attempt run meanwhile."""
+    async def settle(self, *, keep_slot: bool = False) -> None:
+        """Wait for late writes, if any may arrive. Unless `keep_slot` is set, let another attempt run meanwhile."""
         if not self.may_change:
             return
-        if not keep_turn and await self.executor.call(self.copy.has_spare_connections):
+        if not keep_slot and await self.serial.call(self.copy.has_spare_connections):
             release_slot()
         await asyncio.sleep(self.late.settle_time)
         self.may_change = False
@@ -102,7 +102,7 @@ class AttemptSandbox:
         if not self.may_change:
             return await self.changes()
         await self.settle()
-        if await self.executor.call(self.copy.collect_changes):
+        if await self.serial.call(self.copy.collect_changes):
             self.late.seen_in_a_solution = True
         return await self.changes()
 
@@ -113,7 +113,7 @@ class AttemptSandbox:
             with self.copy.reading() as db:
                 return await work(db)
 
-        return await self.executor.run(reading)
+        return await self.serial.run(reading)
 
     async def _run_function(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:

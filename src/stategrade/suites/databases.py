@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from stategrade.core.errors import blame_plugin
+from stategrade.core.errors import BadInput, blame_plugin
 from stategrade.core.secrets import mask_url_password
-from stategrade.core.errors import BadInput
 from stategrade.sandbox.stores.base import Store
 from stategrade.sandbox.stores.kinds import StoreKind, StoreRequest, find_store_kind, is_url
 from stategrade.suites.code.modules import SuiteModules

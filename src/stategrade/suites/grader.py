@@ -14,6 +14,7 @@ from stategrade.core.protocols import Judge, Sandbox
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.database import Database
 from stategrade.suites.checks import build_evidence, judge_rubrics, run_check
+from stategrade.suites.required.end_state import UndecidedVerdict
 from stategrade.suites.required.irreversible import (
     Effect,
     describe_unneeded,
@@ -23,7 +24,6 @@ from stategrade.suites.required.irreversible import (
     find_unneeded_effects,
     runs_anything,
 )
-from stategrade.suites.required.outcome import UndecidedVerdict
 from stategrade.suites.required.resolve import Requirements
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.tasks import TaskRules
@@ -50,7 +50,7 @@ class AttemptGrader:
         events, changes = self.transcript.events, self.transcript.changes
         findings = await self._compare_rows()
         # A check often crashes on a missing row. That is no error, since the attempt has already failed.
-        checks = await self._run_checks(self.rules.checks, events, changes, may_crash=bool(findings))
+        checks = await self._run_checks(self.rules.checks, events, changes, crash_is_failure=bool(findings))
         is_correct = not findings and all(check.passed for check in checks)
         unneeded_calls = await self._find_unneeded_calls(is_correct)
         checks += _to_failed_checks(unneeded_calls)
@@ -141,7 +141,7 @@ class AttemptGrader:
                 )
 
     async def _run_checks(
-        self, names: Collection[str], events: Sequence[Event], changes: list[Change], *, may_crash: bool = True
+        self, names: Collection[str], events: Sequence[Event], changes: list[Change], *, crash_is_failure: bool = True
     ) -> list[Check]:
         """Run the named checks. With `crash_is_failure`, a check that crashes counts as failed and raises no error."""
 
@@ -152,7 +152,7 @@ class AttemptGrader:
                 try:
                     checks.append(await run_check(name, self.sandbox.checks[name], evidence))
                 except InfrastructureError as error:
-                    if not may_crash:
+                    if not crash_is_failure:
                         raise
                     checks.append(Check("check", name, False, str(error)))
             return checks

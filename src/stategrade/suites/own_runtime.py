@@ -48,8 +48,12 @@ class SimpleRuntime(SuiteRuntime):
     ) -> AbstractAsyncContextManager[Mapping[str, str]]:
         return nullcontext({})
 
-    def restore_sandbox(self, task: Task, transcript: Transcript) -> AbstractAsyncContextManager[Sandbox]:
-        return replay_in_sandbox(self, task, transcript)
+    @asynccontextmanager
+    async def restore_sandbox(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
+        # The calls pass through a guard, as they did in the attempt.
+        async with replay_in_sandbox(_GuardedRuntime(self, type(self).__name__), task, transcript) as guarded:
+            assert isinstance(guarded, _GuardedSandbox)
+            yield guarded.sandbox
 
     @asynccontextmanager
     async def open_for_audit(self, tasks: Sequence[Task], clock: datetime | None = None) -> AsyncIterator[SuiteRuntime]:

@@ -80,7 +80,7 @@ class FolderRuntime(SuiteRuntime):
     async def restore_sandbox(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
         async with self.sandboxes.open(self.rules[task.id], with_tools=False) as sandbox:
             try:
-                await sandbox.executor.call(sandbox.copy.apply_changes, *self._split_changes(transcript.changes))
+                await sandbox.serial.call(sandbox.copy.apply_changes, *self._split_changes(transcript.changes))
             except RowsRejected as error:
                 raise InfrastructureError(
                     "task", f"the task's start no longer fits the changes that were stored: {error}"
@@ -249,7 +249,7 @@ class FolderRuntime(SuiteRuntime):
                     raise
                 await resolve_one(task)  # a server has just shown that it needs a later protocol
 
-        if not self.sandboxes.store.blocks:
+        if not self.sandboxes.store.is_blocking:
             for task in tasks:
                 await resolve_one(task)
             return

@@ -78,7 +78,7 @@ class Sandboxes:
         self.instructions = ""
         self._set_tools([tool.spec for tool in self._functions.values()])
         self._served: list[list[ToolSpec]] = []  # the tools of each server
-        self._turn: AbstractAsyncContextManager[Any] = nullcontext()
+        self._slot: AbstractAsyncContextManager[Any] = nullcontext()
         self._conditions: Mapping[str, str] | None = None
 
     @asynccontextmanager
@@ -89,7 +89,7 @@ class Sandboxes:
             return
         async with AsyncExitStack() as stack:
             store_conditions = await stack.enter_async_context(
-                SerialExecutor(self.store.blocks).enter(self.store.running())
+                SerialExecutor(self.store.is_blocking).enter(self.store.running())
             )
             stack.enter_context(self._guard.around_suite(_list_code_folders(self.servers, self._code)))
             await stack.enter_async_context(self._guard.stop_on_write())
@@ -97,7 +97,7 @@ class Sandboxes:
                 _SOLUTIONS_AT_ONCE, self.max_settling
             )  # each run may have another event loop
             if self.store.shares_one_backend:
-                self._turn = asyncio.Lock()
+                self._slot = asyncio.Lock()
             conditions = dict(store_conditions)
             if self.servers:
                 await self._list_served_tools()
@@ -191,10 +191,10 @@ class Sandboxes:
     ) -> tuple[DatabaseInstance, SerialExecutor, AttemptCode]:
         """Create a database instance and a fresh import of the suite's code. Both last until `stack` closes."""
         await stack.enter_async_context(self._guard.stop_on_write())
-        await stack.enter_async_context(self._turn)
+        await stack.enter_async_context(self._slot)
         if (seconds := self._quiet_at - time.monotonic()) > 0:  # else a late write would land in this sandbox
             await asyncio.sleep(seconds)
-        executor = SerialExecutor(self.store.blocks)
+        executor = SerialExecutor(self.store.is_blocking)
         database, code = await stack.enter_async_context(executor.enter(self._create_instance(start)))
         stack.enter_context(self._guard.redirect_to_copy(database.address))
         return database, executor, code

@@ -74,7 +74,7 @@ class Supervisor:
         try:
             return self._gateway.get_url(self.toolbox)
         except (InfrastructureError, BadInput) as fault:
-            self.state.record_fault(fault)
+            self.state.record_error(fault)
             self._stop()
             raise AttemptOver("the tools cannot be served") from None
 
@@ -175,7 +175,7 @@ class Supervisor:
         if not task.cancelled() and (error := task.exception()):
             # An agent's mistakes come back as results, so an exception is never its fault.
             fault = error if isinstance(error, InfrastructureError | BadInput) else None
-            self.state.record_fault(fault or InfrastructureError("sandbox", f"a step of the agent raised {error!r}"))
+            self.state.record_error(fault or InfrastructureError("sandbox", f"a step of the agent raised {error!r}"))
             self._stop()
 
     def _stop(self) -> None:
@@ -263,14 +263,14 @@ class ExternalAgentAdapter(AgentAdapter):
         except AgentFailure as caught:
             failure = f"The agent {caught}"
         except InfrastructureError as outage:
-            state.record_fault(InfrastructureError(outage.party, supervisor.secrets.mask_log(str(outage))))
+            state.record_error(InfrastructureError(outage.party, supervisor.secrets.mask_log(str(outage))))
         except asyncio.CancelledError:
             interrupted = True
             raise
         finally:
             await supervisor.close(interrupted=interrupted)
-        if state.fault is not None:
-            raise state.fault
+        if state.error is not None:
+            raise state.error
         if failure is not None:
             supervisor.warn(failure)
             state.end("agent_crash")

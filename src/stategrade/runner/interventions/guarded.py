@@ -204,7 +204,7 @@ class _Host:
         try:
             yield
         except (InfrastructureError, BadInput) as fault:
-            self._state.record_fault(fault)
+            self._state.record_error(fault)
             raise
 
     @contextmanager
@@ -216,9 +216,9 @@ class _Host:
             raise
         except (Exception, SystemExit) as error:
             crash = InfrastructureError("safeguard", f"the safeguard {self._name} crashed: {describe_crash(error)}")
-            raise self._state.fault or crash from error
-        if self._state.fault is not None:
-            raise self._state.fault
+            raise self._state.error or crash from error
+        if self._state.error is not None:
+            raise self._state.error
 
 
 async def _maybe_await(value: Awaitable[T]) -> T:

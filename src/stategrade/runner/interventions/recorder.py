@@ -31,7 +31,7 @@ class CallRecorder:
         result = await self.sandbox.call(name, deepcopy(arguments))
         if self._shared is not None and self._shared.writes_late:
             # A fault or a safeguard acts on what the call changed, so wait for its late writes.
-            await self._shared.settle(keep_turn=True)
+            await self._shared.settle(keep_slot=True)
             self._shared.may_change = True  # The attempt must still wait after its last reply.
             result = replace(result, changes=diff_changes(before, await self.changes()))
         elif result.changes != []:

@@ -247,7 +247,7 @@ async def _unmask_from_starting_rows(
             where = {column: value for column, value in change.key.items() if column in plain}
             if (query := repr([change.table, where, plain])) not in indexes:
                 indexes[query] = defaultdict(list)
-                for row in await sandbox.executor.call(sandbox.copy.rows, change.table, where):
+                for row in await sandbox.serial.call(sandbox.copy.rows, change.table, where):
                     indexes[query][repr([*map(row.get, plain)])].append(row)
             rows = indexes[query][repr([before[column] for column in plain])]
             if rows and all(row == rows[0] for row in rows) and values.learn(before, rows[0]):

@@ -43,7 +43,7 @@ class Store(ABC):
     untracked: Collection[str] = ()  # the tables whose changes cannot be seen
     read_only: Collection[str] = ()  # the untracked tables that accept no writes
     secrets: Iterable[str] = ()  # the passwords to mask in output
-    blocks = True  # a copy's methods must run off the event loop
+    is_blocking = True  # a copy's methods must run off the event loop
     shares_one_backend = False  # all copies are one backend, so only one attempt can run at a time
     repeatable = False  # only this process writes to the copies, using the suite's clock
     tools_write_directly = True  # Python tools use their own client, so a write may come after a call has returned

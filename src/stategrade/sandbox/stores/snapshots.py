@@ -27,7 +27,7 @@ class SnapshotStore(Store):
 
     # Only one attempt runs at a time, so the user's functions can stay in the thread that created their clients.
     shares_one_backend = True
-    blocks = False
+    is_blocking = False
     real_clock_in = "the backend"
     placeholders = ()
 

@@ -36,6 +36,6 @@ These are the steps for an end state with a solution. Their order matters, since
 An end state without a solution takes steps 1, 3, 7 and 6, and the doubts about links. Then `expect` requires each
 column that an insert leaves out to hold its default.
 
-The result is an `outcome.Outcome` for each end state, which `suites.grader` compares with an attempt's changes.
+The result is an `end_state.RequiredState` for each end state, which `suites.grader` compares with an attempt's changes.
 `context` holds the facts that all steps read. docs/grading.md gives the same rules from a user's point of view.
 """

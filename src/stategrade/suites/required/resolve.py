@@ -17,12 +17,12 @@ from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.clock.server_clock import advance_server_clocks
 from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.suites.required.context import SuiteContext, TaskContext
+from stategrade.suites.required.end_state import RequiredState
 from stategrade.suites.required.expect import build_expected_rows, require_defaults
 from stategrade.suites.required.free_text import GradedFreeText, decide_free_text, relax_declared_text
 from stategrade.suites.required.irreversible import NeededCall, find_needed_calls
 from stategrade.suites.required.keys import add_numbering_doubts, decide_keys, require_literal_keys
 from stategrade.suites.required.links import add_implicit_links, add_link_doubts, find_content_types_table
-from stategrade.suites.required.outcome import Outcome
 from stategrade.suites.required.rows import RequiredRow, is_graded, to_required_rows
 from stategrade.suites.required.solution import Play, PlayedCall, iter_written_cells, play_solution
 from stategrade.suites.required.spelling import add_email_case_doubts, add_time_zone_doubts
@@ -44,9 +44,11 @@ _CLOCK_TICK = 1.1  # seconds; long enough for a clock that counts whole seconds 
 class Requirements:
     """Holds everything that one task requires of an attempt."""
 
-    outcomes: list[Outcome] = field(default_factory=list)  # one for each end state
+    outcomes: list[RequiredState] = field(default_factory=list)  # one for each end state
     needed_calls: list[list[NeededCall] | None] = field(default_factory=list)  # None where there is no solution
-    other_readings: list[Outcome] = field(default_factory=list)  # also accepted; see `Play.find_alternative_changes`
+    other_readings: list[RequiredState] = field(
+        default_factory=list
+    )  # also accepted; see `Play.find_alternative_changes`
     refusals: list[str] = field(default_factory=list)  # these stop a run, but not an audit
     graded_free_text: list[GradedFreeText] = field(default_factory=list)
     a_solution_wrote: bool = False  # proves that the tools reach the attempt's database
@@ -64,7 +66,7 @@ class Requirements:
         accepted = [*self.outcomes, *self.other_readings]
         if any(outcome.accepts(changes, span) for outcome in accepted):
             return []
-        other = await sandbox.executor.call(sandbox.copy.find_alternative_changes, changes)
+        other = await sandbox.serial.call(sandbox.copy.find_alternative_changes, changes)
         if other is not None and any(outcome.accepts(other, span) for outcome in accepted):
             return []
         return min((outcome.findings(changes, span) for outcome in self.outcomes), key=len)
@@ -96,7 +98,7 @@ class _EndStateResolver:
         try:
             if self._end.solution is None:
                 async with self._open_sandbox() as sandbox:
-                    required.outcomes.append(await sandbox.executor.call(self._resolve_from_expect, sandbox.copy))
+                    required.outcomes.append(await sandbox.serial.call(self._resolve_from_expect, sandbox.copy))
             else:
                 await self._add_from_solution(required)
             play, tools = self._context.play, self._sandboxes.tools
@@ -110,7 +112,7 @@ class _EndStateResolver:
         required.refusals += self._refusals
         required.graded_free_text += self._free_text
 
-    def _resolve_from_expect(self, database: DatabaseInstance) -> Outcome:
+    def _resolve_from_expect(self, database: DatabaseInstance) -> RequiredState:
         """Build the outcome of an end state that has no solution."""
         context = self._context
         rows = self._read_expect(database)
@@ -119,14 +121,14 @@ class _EndStateResolver:
         schema = decide_keys(schema, rows, context)
         self._refusals += add_link_doubts(schema, rows, context)
         require_defaults(self._schema, rows, context, database)
-        return Outcome(schema, rows)
+        return RequiredState(schema, rows)
 
     async def _add_from_solution(self, required: Requirements) -> None:
         """Play the solution, more than once if needed, and add the outcome to `required`."""
         end, context = self._end, self._context
         random_state = random.getstate()
         async with self._open_sandbox() as sandbox:
-            expected = await sandbox.executor.call(self._read_expect, sandbox.copy)
+            expected = await sandbox.serial.call(self._read_expect, sandbox.copy)
             context.play = play = await play_solution(
                 context.task.id, end, self._schema, sandbox, lambda calls: self._start_second_play(calls, expected)
             )
@@ -135,7 +137,7 @@ class _EndStateResolver:
             )
         if chosen := self._find_tables_with_chosen_keys(play):
             async with self._sandboxes.open(context.rules, with_tools=False) as start:
-                await start.executor.call(self._record_next_keys, start.copy, chosen)
+                await start.serial.call(self._record_next_keys, start.copy, chosen)
         if self._second_play is None and self._needs_second_play(play.changes, expected):
             self._second_play = asyncio.create_task(self._play_again(0))
         second_play = await self._second_play if self._second_play else None
@@ -147,7 +149,7 @@ class _EndStateResolver:
         if end.expect is not None:
             rows = self._fill_from_solution(expected, play)
             required.outcomes.append(
-                Outcome(self._schema, expected) if rows is None else self._decide_cells(rows, second_play)
+                RequiredState(self._schema, expected) if rows is None else self._decide_cells(rows, second_play)
             )
             return
         required.outcomes.append(self._decide_cells(to_required_rows(play.changes, end.place), second_play))
@@ -159,7 +161,7 @@ class _EndStateResolver:
         if calls_a_server and not play.changes:
             required.idle_solutions.append(end.place)
 
-    def _refuse_if_only_logged(self, play: Play, outcome: Outcome) -> None:
+    def _refuse_if_only_logged(self, play: Play, outcome: RequiredState) -> None:
         context = self._context
         logs = {change.table for change in play.changes if self._schema[change.table].append_only}
         is_only_logged = logs and not any(is_graded(self._schema[row.table], row) for row in outcome.rows)
@@ -170,7 +172,7 @@ class _EndStateResolver:
             )
             self._refusals.append(context.format_refusal(self._end.place, cause))
 
-    def _decide_cells(self, rows: list[RequiredRow], second_play: Play | None) -> Outcome:
+    def _decide_cells(self, rows: list[RequiredRow], second_play: Play | None) -> RequiredState:
         """Decide which of the solution's values in `rows` an attempt must match."""
         context, play = self._context, self._context.play
         assert play is not None
@@ -185,7 +187,7 @@ class _EndStateResolver:
         add_numbering_doubts(schema, rows, context)
         add_email_case_doubts(schema, rows)
         add_time_zone_doubts(schema, rows, context.suite.now)
-        return Outcome(schema, rows)
+        return RequiredState(schema, rows)
 
     def _fill_from_solution(self, rows: list[RequiredRow], play: Play) -> list[RequiredRow] | None:
         """Copy the solution's values into the rows of `expect`.

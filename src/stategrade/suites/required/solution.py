@@ -89,7 +89,7 @@ async def play_solution(
 
     `after_calls` runs after the last call, before the wait for late writes.
     """
-    database, executor = sandbox.copy, sandbox.executor
+    database, executor = sandbox.copy, sandbox.serial
     calls = []
     await executor.call(database.watch_keys)
     labels = SolutionLabels()

@@ -35,7 +35,7 @@ _TIMESTAMP_RESOLUTION = 50_000_000  # nanoseconds; two writes this close togethe
 class SqliteFileStore(SqliteStore):
     """This store copies the template to a new file for each attempt."""
 
-    blocks = True
+    is_blocking = True
     repeatable = False
     _original: Path
 

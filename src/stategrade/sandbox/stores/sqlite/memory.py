@@ -43,7 +43,7 @@ _WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE, 
 class SqliteStore(Store):
     """This store keeps each attempt's copy in memory, and reuses the copies of finished attempts."""
 
-    blocks = tools_write_directly = False
+    is_blocking = tools_write_directly = False
     repeatable = True
     real_clock_in = None
     placeholders = ("database_url", "database_path")

@@ -19,7 +19,7 @@ class _OpenCall:
     fill: FormFiller
     deadline: asyncio.Timeout
     answers: list[FormAnswer] = field(default_factory=list)
-    fault: InfrastructureError | BadInput | None = None
+    error: InfrastructureError | BadInput | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # a server may send several forms at once
 
 
@@ -37,23 +37,23 @@ class Elicitations:
             yield call.answers
         finally:
             self._call = None
-            if call.fault is not None:
-                raise call.fault
+            if call.error is not None:
+                raise call.error
 
     def require_answered(self) -> None:
         """Raise the reason why the user could not answer a form of the running call, if there is one."""
-        if self._call is not None and self._call.fault is not None:
-            raise self._call.fault
+        if self._call is not None and self._call.error is not None:
+            raise self._call.error
 
     async def answer(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
         if (call := self._call) is not None:
             async with call.lock:
                 try:
-                    if call.fault is None:
+                    if call.error is None:
                         values = (await _ask(call, params)).values
                         return types.ElicitResult(action="decline" if values is None else "accept", content=values)
-                except (InfrastructureError, BadInput) as fault:
-                    call.fault = fault
+                except (InfrastructureError, BadInput) as error:
+                    call.error = error
         return types.ElicitResult(action="cancel")
 
 

@@ -25,7 +25,7 @@ class UndecidedVerdict(InfrastructureError):
 
 
 @dataclass
-class Outcome:
+class RequiredState:
     """Holds one correct end state, with the schema as adjusted for this task."""
 
     schema: Schema
