@@ -48,7 +48,7 @@ def test_the_example_runs_regrades_and_is_audited(lamps):
     assert statuses(run()[1]) == ["passed", "passed"]
     assert "Regraded 2 attempts: 0 verdicts" in cli("regrade", "a.run").out
     audit = cli("audit", "hall.lamps")
-    assert audit.code == 0, audit.out + audit.err
+    assert (audit.code, "noon" in audit.out, "evening" in audit.out) == (1, True, False)  # any reply passes noon
 
 
 def test_a_changed_task_or_answer_is_not_resumed(lamps):
