@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import stategrade
+from stategrade.models.requests import RequestBuilder
+from stategrade.models.spec import ModelSpec, Settings
 from stategrade.results.store.writer import open_writer
 from support.command import cli
 from support.provider import error, response
@@ -56,6 +58,21 @@ def test_a_suites_defaults_are_sent_where_the_model_takes_them(everywhere, name,
 
     (request,) = everywhere.requests
     assert {field: request.body.get(field) for field in fields} == fields
+
+
+@pytest.mark.parametrize(
+    ("name", "temperature"),
+    [
+        ("openai/gpt-5.4-mini", 0),
+        ("openai/gpt-5.5", None),
+        ("anthropic/claude-opus-4-6", 0),
+        ("anthropic/claude-opus-5", None),
+    ],
+)
+def test_the_judges_default_temperature_is_not_sent_to_a_model_that_is_known_to_refuse_it(name, temperature):
+    planned = RequestBuilder(ModelSpec.parse(name, Settings()), "judge").planned_settings
+
+    assert planned["temperature"].value == temperature
 
 
 def test_the_users_settings_replace_the_suites(everywhere):

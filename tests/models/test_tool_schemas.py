@@ -5,12 +5,16 @@ import json
 from functools import cache
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 import stategrade
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.task import HistoryMessage, ToolStep
 from stategrade.models.formats.dialect import Dialect
+from stategrade.models.requests import RequestBuilder
+from stategrade.models.spec import ModelSpec, Settings
 from stategrade.models.tools.schemas import make_portable
 from stategrade.models.tools.sendable import SendableTools
 from support.provider import MODELS, Request, error, reasoned_call
@@ -91,6 +95,38 @@ def test_the_portable_form_allows_what_the_tool_allows(name):
     schema, arguments = AWKWARD[name]
 
     Draft202012Validator(make_portable(schema)[0]).validate(arguments)
+
+
+NAMES = st.sampled_from(["a", "$top", "1 b", "", "type", "properties", "$ref", "enum"])
+VALUES = st.sampled_from([None, True, 0, 1.5, "", "x", [], {}, ["x", 1]])
+TYPES = st.sampled_from(
+    ["string", "integer", "object", "array", "null", "Any", ["string", "array"], ["object", "null"]]
+)
+REFERENCES = st.sampled_from(["#", "#/$defs/a", "#/properties/a", "#/anyOf/0", "other.json"])
+
+
+def any_schema(inner):
+    keywords = {
+        **dict.fromkeys(("properties", "$defs"), st.dictionaries(NAMES, inner | st.booleans(), max_size=3)),
+        **dict.fromkeys(("anyOf", "oneOf", "allOf", "prefixItems"), st.lists(inner | st.booleans(), max_size=2)),
+        **dict.fromkeys(("items", "not", "additionalProperties"), inner | st.booleans()),
+        **dict.fromkeys(("const", "default", "enum", "description", "minimum", "exclusiveMinimum"), VALUES),
+        "type": TYPES,
+        "$ref": REFERENCES,
+        "required": st.lists(NAMES, max_size=2) | VALUES,
+    }
+    pairs = st.one_of([st.tuples(st.just(key), values) for key, values in keywords.items()])
+    return st.lists(pairs, max_size=4).map(dict)
+
+
+@pytest.mark.slow
+@settings(max_examples=300)
+@given(st.recursive(st.fixed_dictionaries({"type": TYPES}), any_schema, max_leaves=12))
+def test_a_random_schema_is_accepted_by_every_maker(schema):
+    for model in ("openai/gpt-4o", "anthropic/claude-opus-5", "google/gemini-3.8-flash"):
+        builder = RequestBuilder(ModelSpec.parse(f"openrouter/{model}", Settings()), "agent")
+        body = builder.build(builder.start_conversation([], [ToolSpec("t", "", schema)], 0))
+        assert chat_problem(Request("/chat/completions", {}, body), []) is None
 
 
 def test_alternatives_become_one_object_and_the_description_keeps_the_choice():

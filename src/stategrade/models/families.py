@@ -25,6 +25,12 @@ class Family:
     takes_effort: bool = True  # False only if it is known to take none
     default_effort: str | None = None  # None if it is not known
 
+    def takes_temperature(self, effort: str | None) -> bool:
+        """Return False if the model is known to refuse any temperature but 1 at this reasoning effort."""
+        if self.maker == "anthropic":
+            return self.version < (4, 7)
+        return self.maker != "openai" or (effort or self.default_effort) in (None, "none")
+
     def is_gpt_since(self, major: int, minor: int) -> bool:
         return self.maker == "openai" and self.version >= (major, minor)
 

@@ -44,7 +44,8 @@ class RequestBuilder:
         self._dialect = spec.dialect
         self._given = {*spec.settings.extra, *spec.settings.model_fields_set} - spec.suite_defaults
         self._values: dict[str, Any] = {name: getattr(spec.settings, name) for name in _SETTINGS}
-        if "temperature" not in spec.settings.model_fields_set:
+        takes_temperature = spec.family.takes_temperature(spec.settings.reasoning_effort)
+        if takes_temperature and "temperature" not in spec.settings.model_fields_set:
             self._values["temperature"] = _DEFAULT_TEMPERATURES.get(role)
         self.has_been_answered = False
         self._dropped: set[str] = set()

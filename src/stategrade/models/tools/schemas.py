@@ -18,13 +18,13 @@ _LITERAL_VALUES = ("default", "examples", "enum", "const")  # a `$ref` inside th
 _NOT_AT_THE_TOP = ("not", "enum", "const", "if", "then", "else")
 _IDENTIFIERS = ("$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$dynamicRef", "$recursiveAnchor", "$recursiveRef")
 _TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
-_KEYWORD_TYPES: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("title", "description", "format", "pattern"), str),
-    **dict.fromkeys(("required", "enum", "examples", *_LISTS_OF_SCHEMAS), list),
-    **dict.fromkeys(_MAPS_OF_SCHEMAS, dict),
+_KEYWORD_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("title", "description", "format", "pattern"), (str,)),
+    **dict.fromkeys(("required", "enum", "examples", *_LISTS_OF_SCHEMAS), (list,)),
+    **dict.fromkeys(_MAPS_OF_SCHEMAS, (dict,)),
     **dict.fromkeys(_SINGLE_SCHEMAS, (dict, bool)),
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), (int, float)),
-    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"), int),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"), (int,)),
 }
 
 
@@ -119,7 +119,8 @@ def _resolve(root: Schema, reference: str) -> Any:
 
 def _drop_unknown_required(schema: Schema) -> Schema:
     if isinstance(schema.get("required"), list) and ("properties" in schema or schema.get("type") == "object"):
-        return schema | {"required": [name for name in schema["required"] if name in (schema.get("properties") or {})]}
+        known = list(schema.get("properties") or ())
+        return schema | {"required": [name for name in schema["required"] if name in known]}
     return schema
 
 
@@ -135,7 +136,9 @@ def _upgrade(schema: Schema) -> Schema:
     if isinstance(result.get("items"), list):
         result["prefixItems"] = result.pop("items")
         result.pop("additionalItems", None)
-    result = {key: value for key, value in result.items() if isinstance(value, _KEYWORD_TYPES.get(key, object))}
+    result = {
+        key: value for key, value in result.items() if key not in _KEYWORD_TYPES or type(value) in _KEYWORD_TYPES[key]
+    }
     result = {key: value for key, value in result.items() if value != [] or key not in (*_LISTS_OF_SCHEMAS, "enum")}
 
     if "properties" in result:
