@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from stategrade.core.task import Task
     from stategrade.episode.episode import Episode
     from stategrade.runner.interventions.safeguard import Preview, Safeguard
+    from stategrade.sandbox.services.request import ServiceRequest, Services
     from stategrade.sandbox.stores.database import Database
     from stategrade.sandbox.tools.python import tool
     from stategrade.suites.builder import Outcome, TaskBuilder, format_date, format_dollars
@@ -35,6 +36,8 @@ __all__ = [
     "ProviderUnavailable",
     "Run",
     "Safeguard",
+    "ServiceRequest",
+    "Services",
     "Suite",
     "Task",
     "TaskBuilder",
@@ -61,6 +64,7 @@ _MODULES = {
     "core.task": ("Task",),
     "episode.episode": ("Episode",),
     "runner.interventions.safeguard": ("Preview", "Safeguard"),
+    "sandbox.services.request": ("ServiceRequest", "Services"),
     "sandbox.stores.database": ("Database",),
     "sandbox.tools.python": ("tool",),
     "suites.builder": ("Outcome", "TaskBuilder", "format_date", "format_dollars"),

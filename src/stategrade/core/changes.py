@@ -1,7 +1,7 @@
 """Define tables, rows and changes to rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Row = dict[str, Any]
@@ -10,6 +10,8 @@ DeclarableType = Literal[
 ]
 # A column that a suite's `types` declares as text is `verbatim`: it is never parsed as an instant or as JSON.
 ColumnType = DeclarableType | Literal["verbatim"]
+# The key of a service's row: the id in its reply, if there is one. Only `Change.key` holds it, since it was not sent.
+SERVICE_KEY = "id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,14 @@ class ForeignKey:
     table: str
     targets: tuple[str, ...]
     when: tuple[str, str] | None = None  # for a polymorphic link: the type column, and the value that it must have
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """A value inside a column, which is graded like a column of its own so that it can be a link."""
+
+    path: tuple[str, ...]  # the column, and the names that lead into its JSON
+    pattern: str | None = None  # for a part of a text: a regular expression whose group is that part
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +50,8 @@ class Table:
     append_only: bool = False  # its new rows are not graded
     child_tables: tuple[str, ...] = ()  # the tables that inherit from this one
     routes_inserts: bool = False  # a rule or a trigger may put a new row into an inheriting table
+    is_service: bool = False  # its rows are the requests or mails that a stand-in received
+    fields: Mapping[str, Field] = field(default_factory=dict)  # by the names that they have in `columns`
 
     def extract_key(self, row: Row) -> Row:
         return {column: row[column] for column in self.key if column in row}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
+from stategrade.core.changes import Change
 from stategrade.core.secrets import mask, mask_log
 
 Party = Literal["provider", "user", "judge", "sandbox", "task", "safeguard"]
@@ -47,6 +48,7 @@ class InfrastructureError(Exception):
     def __init__(self, party: Party, message: str) -> None:
         super().__init__(message)
         self.party: Party = party
+        self.sent: list[Change] | None = None  # what the call that broke had sent to services by then
 
 
 @contextmanager

@@ -25,6 +25,9 @@ MAX_FORMS = 20  # that a server puts to the user in one call
 MAX_REPLY_SIZE = 16 * MIB  # from an agent that is a command or a web service
 MAX_QUESTIONS = 50  # the scripted user answers this many questions of one message
 MAX_SERVER_MESSAGE_SIZE = 256 * MIB  # from an MCP server, which may report its whole database
+MAX_SERVICE_MESSAGE_SIZE = 16 * MIB  # one request or mail to a stand-in
+MAX_SERVICE_ROWS = 10_000  # of one service
+MAX_SERVICE_SIZE = 64 * MIB  # all the rows of one service
 
 # Requests to our servers, in bytes.
 MAX_REQUEST_SIZE = 16 * MIB  # to an attempt's MCP address

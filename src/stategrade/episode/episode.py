@@ -210,7 +210,7 @@ class Episode:
         try:
             return check_result_size(name, await self._sandbox.call(name, json.loads(json.dumps(arguments))))
         except InfrastructureError as error:
-            self._state.events.append(Call(name, arguments, str(error), error=True))
+            self._state.events.append(Call(name, arguments, str(error), error=True, changes=error.sent))
             raise
 
     def _end_if_at_limit(self) -> bool:

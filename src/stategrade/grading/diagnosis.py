@@ -1,5 +1,6 @@
 """Explain why an attempt failed: find the call to blame and the failure's signature. docs/grading.md defines both."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
@@ -31,6 +32,25 @@ def find_blamed_calls(calls: Sequence[Call], findings: Sequence[Finding]) -> Ite
         yield writes[-min(repeats[repr(finding)], len(writes))] if writes else None
 
 
+def guess_late_cause(calls: Sequence[Call], row: Row) -> int | None:
+    """Return the number of the call that most likely caused a row which arrived after every result.
+
+    That is the call with the most arguments in the row. Of equals, it is the last that wrote, or else the last.
+    """
+    words = _list_words(row)
+    ranks = [
+        (len(words & _list_words(call.arguments)), bool(call.changes), not call.error, number)
+        for number, call in enumerate(calls)
+    ]
+    return max(ranks)[-1] if ranks else None
+
+
+def _list_words(value: Any) -> set[str]:
+    if isinstance(value, dict | list):
+        return set[str]().union(*map(_list_words, value.values() if isinstance(value, dict) else value))
+    return set() if value is None else set(re.findall(r"\w+(?:[.@-]\w+)*", str(value).lower()))
+
+
 class _WriteHistory:
     """Indexes the calls' changes by row key, since one call may have changed every row of a table."""
 
@@ -54,7 +74,7 @@ class _WriteHistory:
             index = self._by_key[table, columns, deleted] = {}
             for number, change in self._changes:
                 if change.table == table and (row := change.before if deleted else change.after) is not None:
-                    index.setdefault(_index_key(row, columns), []).append((number, change))
+                    index.setdefault(_index_key(change.key | row, columns), []).append((number, change))
         return self._by_key[table, columns, deleted]
 
 
@@ -63,10 +83,14 @@ def _index_key(row: Row, columns: Iterable[str]) -> Hashable:
     return tuple(None if isinstance(value, list | dict) else value for value in map(row.get, columns))
 
 
+def _has_key(row: Row, key: Row) -> bool:
+    return all(row.get(column) == value for column, value in key.items())
+
+
 def _is_cause(change: Change, finding: Finding) -> bool:
     deleted = finding.field is None and finding.actual is None
     row = change.before if deleted else change.after
-    if change.table != finding.table or row is None or any(row.get(c) != value for c, value in finding.key.items()):
+    if change.table != finding.table or row is None or not _has_key(change.key | row, finding.key):
         return False
     if deleted:
         return change.after is None

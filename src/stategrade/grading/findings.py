@@ -102,4 +102,5 @@ def _report_absent_row(node: Node) -> Finding:
 def _report_surplus_row(node: Node) -> Finding:
     """Report an actual row that has no required partner. For a "kept" row, that means a missing delete."""
     kind: Literal["missing", "extra"] = "missing" if node.origin == "kept" else "extra"
-    return Finding(kind, node.table.name, None, None, drop_ignored_columns(node.table, node.row), _identify_row(node))
+    row = {c: value for c, value in drop_ignored_columns(node.table, node.row).items() if c not in node.table.fields}
+    return Finding(kind, node.table.name, None, None, row, _identify_row(node))

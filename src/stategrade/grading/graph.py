@@ -4,15 +4,16 @@ Throughout this package, `want` is the required side and `have` is the actual si
 link to that row's node, so that grading does not depend on the values of generated keys.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal
 
 from stategrade.core.attempt import Finding
-from stategrade.core.changes import Change, ForeignKey, Row, Schema, Table
-from stategrade.grading.conditions import Condition, get_conditions
+from stategrade.core.changes import Change, Field, ForeignKey, Row, Schema, Table
+from stategrade.grading.conditions import Condition, ConditionalChange, get_conditions
 from stategrade.grading.values import canonicalize
 
 
@@ -64,8 +65,8 @@ class RowGraphs:
 
 def build_graphs(schema: Schema, required: Sequence[Change], actual: Sequence[Change]) -> RowGraphs:
     graphs = RowGraphs()
-    want_changes = _group_by_table(required)
-    have_changes = _group_by_table(actual)
+    want_changes = _group_by_table(schema, required)
+    have_changes = _group_by_table(schema, actual)
     for table in [schema[name] for name in want_changes if schema[name].routes_inserts]:
         _reclaim_routed_rows(schema, table, want_changes, have_changes)
     for name in dict.fromkeys([*want_changes, *have_changes]):
@@ -107,9 +108,23 @@ def applies_to(key: ForeignKey, row: Row) -> bool:
     return key.when is None or str(row.get(key.when[0])) == key.when[1]
 
 
-def _group_by_table(changes: Sequence[Change]) -> defaultdict[str, list[Change]]:
+def _read_field(row: Row, inner: Field) -> str | None:
+    """Return a field as text, since a key may be sent as a number or as text."""
+    if (value := Condition(inner.path[0], None, None, inner.path[1:]).actual(row)) is None:
+        return None
+    if inner.pattern is None:
+        return str(value)
+    match = re.fullmatch(inner.pattern, str(value), re.DOTALL)
+    return match[1] if match else None
+
+
+def _group_by_table(schema: Schema, changes: Sequence[Change]) -> defaultdict[str, list[Change]]:
+    """Group the changes, and add the key and the fields to each row that a service received."""
     tables = defaultdict(list)
     for change in changes:
+        if schema[change.table].is_service and change.after and not isinstance(change, ConditionalChange):
+            fields = {name: _read_field(change.after, inner) for name, inner in schema[change.table].fields.items()}
+            change = replace(change, after=change.key | change.after | fields)
         tables[change.table].append(change)
     return tables
 

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from stategrade.core.changes import Change
 from stategrade.core.concurrency import release_slot
 from stategrade.core.errors import InfrastructureError, ToolError, describe_crash
+from stategrade.core.events import Call
 from stategrade.core.processes.children import make_thread_initializer
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.core.shortages import recognize_shortage, require_no_shortage_since
+from stategrade.grading.diagnosis import guess_late_cause
+from stategrade.sandbox.services.stand_ins import StandIns
 from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.sandbox.stores.database import Database
 from stategrade.sandbox.tools.python import Tool, format_result, reports_error
 from stategrade.sandbox.tools.timeout import ToolTimeout, run_with_timeout
 
 T = TypeVar("T")
+R = TypeVar("R", bound=ToolResult)
 
 
 @dataclass
@@ -54,13 +59,46 @@ class AttemptSandbox:
     may_change: bool = False  # a late write may still arrive
     opened: float = field(default_factory=lambda: time.time())  # an audit may have moved the clock
     instructions: str = ""  # the servers'
+    stand_ins: StandIns = field(default_factory=StandIns)
+    _calls: list[Call] = field(default_factory=list)  # kept only if there are stand-ins
 
     @property
     def writes_late(self) -> bool:
         return self.late.seen_in_a_solution
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        """Call a tool, and return its result with the changes that it made."""
+        """Call a tool, and return its result with the changes that it made and what it sent to services."""
+        if not self.stand_ins:
+            return await self._call_tool(name, arguments)
+        return await self._record_sent(name, arguments, partial(self._call_tool, name, arguments))
+
+    async def _record_sent(self, name: str, arguments: dict[str, Any], call: Callable[[], Awaitable[R]]) -> R:
+        """Make a call, and add what it sent to its changes. That is never rolled back, even if the call fails."""
+        self._take_late_rows()
+        try:
+            try:
+                result = await call()
+            finally:
+                self.stand_ins.require_no_problem()  # a missing reply is the cause of whatever the tool did next
+        except InfrastructureError as error:
+            error.sent = self.stand_ins.collect_changes() or None
+            raise
+        changes = [*(result.changes or ()), *self.stand_ins.collect_changes()]
+        self._calls.append(Call(name, arguments, "", result.error, changes))
+        return replace(result, changes=changes)
+
+    def _take_late_rows(self) -> bool:
+        """Add what services received between calls to the changes of the likeliest sender. Return whether any came."""
+        late = self.stand_ins.collect_changes()
+        for change in late:
+            if (sender := guess_late_cause(self._calls, change.after or {})) is not None:
+                changes = self._calls[sender].changes
+                assert changes is not None
+                changes.append(change)  # the transcript holds the same list
+        self.stand_ins.require_no_problem()
+        return bool(late)
+
+    async def _call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         self.may_change = self.late.settle_time > 0
         began = time.monotonic()
         if name in self.servers:
@@ -83,7 +121,11 @@ class AttemptSandbox:
             return self.restored_changes
         for server in set(self.servers.values()):
             server.require_alive()
-        return await self.serial.call(self.copy.net_changes)
+        changes = await self.serial.call(self.copy.net_changes)
+        if not self.stand_ins:
+            return changes
+        self._take_late_rows()
+        return [*changes, *self.stand_ins.list_changes()]
 
     async def settle(self, *, keep_slot: bool = False) -> None:
         """Wait for late writes, if any may arrive. Unless `keep_slot` is set, let another attempt run meanwhile."""
@@ -102,7 +144,7 @@ class AttemptSandbox:
         if not self.may_change:
             return await self.changes()
         await self.settle()
-        if await self.serial.call(self.copy.collect_changes):
+        if await self.serial.call(self.copy.collect_changes) or self._take_late_rows():
             self.late.seen_in_a_solution = True
         return await self.changes()
 
@@ -118,7 +160,8 @@ class AttemptSandbox:
     async def _run_function(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
             with self.copy.transaction() as db:
-                text = format_result(await run_with_timeout(self.tool_timeout, self.functions[name].run(db, arguments)))
+                running = self.functions[name].run(db, arguments, self.stand_ins.addresses)
+                text = format_result(await run_with_timeout(self.tool_timeout, running))
         except ToolError as error:
             return ToolResult(str(error), error=True)
         except ToolTimeout:

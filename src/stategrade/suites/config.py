@@ -5,7 +5,7 @@ The JSON Schemas for editors are generated from these models. docs/suites.md des
 
 import shlex
 from datetime import UTC, date, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, WithJsonSchema
 
@@ -37,6 +37,10 @@ def _restore_placeholder(value: object) -> object:
     if isinstance(value, dict) and list(value.values()) == [None]:
         return f"{{{next(iter(value))}}}"
     return "" if value is None else value
+
+
+def _number_to_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float) else value
 
 
 def _split_command(value: object) -> object:
@@ -93,6 +97,26 @@ class ServerFormat(_Format):
     timeout: float = _key("The seconds that one call may take.", 60, gt=0, allow_inf_nan=False)
 
 
+class ReplyFormat(_Format):
+    status: int | None = _key("The HTTP status. The default is 200.", ge=200, le=599)
+    headers: dict[str, Annotated[Argument, BeforeValidator(_number_to_text)]] = _key("The reply's headers.", {})
+    json_: Any = _key("The body, as JSON. {n} counts the requests to this line.", alias="json")
+    text: Argument | None = _key("The body, as text.")
+    delay: float = _key("The seconds to wait before answering. The request counts at once.", 0, ge=0, le=3600)
+    drop: bool = _key("True to close the connection instead of answering. The request still counts.", False)
+    counts: bool | None = _key("Whether the request becomes a row, if its method and this status should not decide.")
+
+
+class ServiceFormat(_Format):
+    protocol: Literal["http", "smtp"] | None = _key("The default is that of `url`, or else http.")
+    url: Text | None = _key("The address that the application has built in.")
+    # `services.py` validates each reply. Pydantic would report one mistake once for each form of the union.
+    replies: dict[str, SkipValidation[ReplyFormat | list[ReplyFormat] | None]] = _key(
+        "The reply to each `METHOD /path`, in which * matches anything. A list is given in turn; its last repeats.", {}
+    )
+    function: Text | None = _key("A Python function, as file.py:name, that answers what `replies` does not.")
+
+
 class SuiteFormat(_Format):
     name: Text | None = _key("The suite's name in reports. The default is its folder's name.")
     policy: Text | None = _key("A text file with the rules that the agent is given.")
@@ -110,6 +134,10 @@ class SuiteFormat(_Format):
     # `servers.py` validates each server. Pydantic would report one mistake once for each form of the union.
     server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = _key(
         "An MCP server that is started for each attempt; or several, as a list or by name."
+    )
+    services: dict[str, SkipValidation[Literal["smtp", "http"] | ServiceFormat | None]] = _key(
+        "The outside services that get a stand-in in each attempt, by name. What each receives is graded as a table.",
+        {},
     )
     user_tools: Names = _key("The tools that belong to the user. The agent can neither see nor call them.", [])
     end_tools: Names = _key("The tools that end the conversation when the agent's call succeeds.", [])

@@ -11,6 +11,7 @@ from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, list_calls, list_user_doubts
 from stategrade.core.protocols import Judge, Sandbox
+from stategrade.grading.diagnosis import find_blamed_calls, guess_late_cause
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.database import Database
 from stategrade.suites.checks import build_evidence, judge_rubrics, run_check
@@ -64,7 +65,7 @@ class AttemptGrader:
             findings,
             checks,
             span=self._span if self.required.follows_a_clock else None,
-            blame=unneeded_calls[0].position if unneeded_calls else None,
+            blame=unneeded_calls[0].position if unneeded_calls else self._blame_late_write(findings),
             requires_no_change=any(self.required.outcomes[end].requires_no_change for end in self._reached_ends),
             is_only_incomplete=not passed
             and bool(list_user_doubts(events))
@@ -91,6 +92,9 @@ class AttemptGrader:
                 findings = find_harmful(found, self._calls, effects, needed)
             else:  # the agent wrote to the database directly, so there are no calls to inspect
                 findings = [finding for finding in found if finding.kind == "extra"]
+            # What was sent cannot be taken back, whichever tool sent it.
+            findings = [finding for finding in findings if not self.schema[finding.table].is_service]
+            findings += outcome.find_wrongly_sent(self.transcript.changes)
             may_be_needed = needed is None and (self.rules.checks or self.sandbox.late.settle_time)
             unneeded_calls = [
                 e for e in find_unneeded_effects(declared, needed or ()) if e.trace == "undone" or not may_be_needed
@@ -100,6 +104,19 @@ class AttemptGrader:
             blamed = unneeded_calls[0].position if unneeded_calls else None
             verdicts.append(Verdict(False, findings, _to_failed_checks(unneeded_calls), span=self._span, blame=blamed))
         return min(verdicts, key=lambda verdict: len(verdict.findings) + len(verdict.checks))
+
+    def _blame_late_write(self, findings: Sequence[Finding]) -> int | None:
+        """Return the likeliest call behind the first wrong row, if every wrong row arrived after the last result."""
+        wrong = [finding for finding in findings if finding.kind != "missing"]
+        if not (wrong and self.sandboxes.writes_may_be_late):
+            return None
+        if any(number is not None for number in find_blamed_calls(self._calls, wrong)):
+            return None
+        for change in self.transcript.changes:
+            row = change.key | (change.after or change.before or {})
+            if change.table == wrong[0].table and wrong[0].key.items() <= row.items():
+                return guess_late_cause(self._calls, row)
+        return None
 
     @cached_property
     def _span(self) -> TimeSpan:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from stategrade.core.changes import ForeignKey, Schema, Table
+from stategrade.core.changes import Field, ForeignKey, Schema, Table
 from stategrade.core.errors import describe_unknown
 from stategrade.core.io.yaml_files import KeyPath, LocatedData, YamlDocument
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
@@ -45,6 +45,14 @@ def build_graded_schema(
         for table, column in iter_columns(pattern, "unordered", position):
             update(table, columns={**table.columns, column: "unordered"})
     for pattern, target in suite.references.items():
+        name, *path = pattern.split(".")
+        if len(path) > 1 and name in schema and schema[name].is_service and path[0] in schema[name].columns:
+            table, column = schema[name], ".".join(path)  # a field inside what was sent
+            fields = {**table.fields, column: Field(tuple(path))} if target else table.fields
+            update(table, fields=fields, columns={**table.columns, **dict.fromkeys(fields, "any")})
+            keys = _read_references(table, column, target, schema, document, ("references", pattern))
+            schema[name] = add_links(schema[name], keys) if keys else replace(table, unlinked=table.unlinked | {column})
+            continue
         for table, column in iter_columns(pattern, "references", pattern):
             keys = _read_references(table, column, target, schema, document, ("references", pattern))
             schema[table.name] = add_links(table, keys) if keys else replace(table, unlinked=table.unlinked | {column})

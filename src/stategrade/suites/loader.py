@@ -32,6 +32,7 @@ from stategrade.suites.runtime import DescribeAttempt, FolderRuntime
 from stategrade.suites.sandboxes import Sandboxes, build_source_guard
 from stategrade.suites.secret_values import remember_task_secrets
 from stategrade.suites.servers import check_placeholders, digest_servers, list_server_files, read_servers
+from stategrade.suites.services import load_reply_functions, read_services
 from stategrade.suites.task_sets import TaskSelection, load_tasks
 from stategrade.suites.tasks import TaskReader
 from stategrade.suites.variables import Variables
@@ -115,7 +116,9 @@ def _load_document(
     check_placeholders(document, servers, store.placeholders)
     backend_imports = set(modules.first.modules)
     guard = build_source_guard(store, file.parent, suite.source_named_in)
-    schema = build_graded_schema(store.tables.values(), store.untracked, suite, document)
+    services = read_services(document, store.tables)
+    tables = [*store.tables.values(), *(service.table for service in services)]
+    schema = build_graded_schema(tables, store.untracked, suite, document)
 
     with guard.loading():
         tools, tools_digest = _load_tools(get_path("tools"), modules) if suite.tools else ({}, "")
@@ -140,6 +143,9 @@ def _load_document(
         backend_imports=backend_imports,
     )
 
+    with guard.loading():
+        reply_digests = load_reply_functions(services, document, modules)
+
     specs = None if servers else {name: tool.spec for name, tool in tools.items()}
     user_tools = {str(name): document.place(("user_tools", n)) for n, name in enumerate(suite.user_tools)}
     irreversible = {str(name): document.place(("irreversible", n)) for n, name in enumerate(suite.irreversible or ())}
@@ -158,6 +164,7 @@ def _load_document(
         "tools": tools_digest,
         "checks": checks_digest,
         **({"server": digest_servers(servers)} if servers else {}),
+        **({"services": digest(reply_digests)} if reply_digests else {}),
     }
     parts = collect_pinned_digests(digests, store, list_server_files(servers)) if suite.pinned is not None else {}
     with guard.loading(), modules.used.loading("tasks"):
@@ -166,6 +173,8 @@ def _load_document(
     remember_task_secrets(rules.values())
 
     gives_database_access = not suite.tools and not servers
+    if services and gives_database_access:
+        raise document.make_error(("services",), "only the suite's own tools or processes can call a stand-in")
     others_write = bool(servers) or not suite.tools or (store.tools_write_directly and not code.is_self_contained)
     sandboxes = Sandboxes(
         store,
@@ -180,7 +189,8 @@ def _load_document(
         user_tools=user_tools,
         end_tools=end_tools,
         irreversible=None if suite.irreversible is None else irreversible,
-        late=LateWrites(suite.settle_time if others_write else 0),
+        late=LateWrites(suite.settle_time if others_write or services else 0),
+        services=services,
     )
     runtime = FolderRuntime(sandboxes, schema, rules, tasks, digests["database"], code.checks_see_tools, describe)
     capabilities = SuiteCapabilities(
@@ -193,7 +203,8 @@ def _load_document(
         is_cheap_to_load=not store.is_blocking,
         max_settling=sandboxes.max_settling,
         checks_see_tools=code.checks_see_tools,
-        open_files=(_OPEN_FILES_PER_DATABASE if store.is_blocking else 0) + _OPEN_FILES_PER_SERVER * len(servers),
+        open_files=(_OPEN_FILES_PER_DATABASE if store.is_blocking else 0)
+        + _OPEN_FILES_PER_SERVER * len([*servers, *services]),
         max_sandboxes=store.count_available_copies,
         later_tools=sandboxes.later_tools,
         get_instructions=lambda: sandboxes.instructions,

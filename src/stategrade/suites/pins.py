@@ -28,7 +28,7 @@ def collect_pinned_digests(digests: Mapping[str, str], store: Store, server_file
         "policy": digests["policy"],
         "knowledge base": digests["knowledge"],
         "database": store.compute_pin(),
-        "tools": digest([digests["tools"], *_read_texts(server_files)]),
+        "tools": digest([digests["tools"], *_read_texts(server_files), *filter(None, [digests.get("services")])]),
         "checks": digest(digests["checks"]),
     }
 

@@ -135,7 +135,7 @@ def _build_steps(attempt: Attempt, schema: Schema, reuses_keys: bool) -> Iterato
     A call that failed and changed nothing was a mistake. It is left out, unless it may have used up a key.
     """
     new_keys = {
-        str(change.after[column])
+        str((change.key | change.after)[column])
         for change in attempt.changes
         for column in schema[change.table].generated.union(schema[change.table].key)
         if change.after is not None and change.before is None

@@ -185,7 +185,7 @@ class FolderRuntime(SuiteRuntime):
         """
         tables, declared = dict(self.schema), self.sandboxes.store.declared
         for outcome in required.outcomes:
-            for row in outcome.rows:
+            for row in (row for row in outcome.rows if not tables[row.table].is_service):
                 table = tables[row.table]
                 times = {
                     column
@@ -235,7 +235,7 @@ class FolderRuntime(SuiteRuntime):
             logger.warning("%s: %s", place, _NOTHING_WRITTEN)
 
     async def _resolve(self, tasks: Sequence[Task]) -> None:
-        """Work out and store what each task requires. Tasks run concurrently if the store does blocking I/O."""
+        """Work out and store what each task requires. Tasks run concurrently if they may have to wait."""
         context = self.build_context()
 
         async def resolve_one(task: Task) -> None:
@@ -249,7 +249,7 @@ class FolderRuntime(SuiteRuntime):
                     raise
                 await resolve_one(task)  # a server has just shown that it needs a later protocol
 
-        if not self.sandboxes.store.is_blocking:
+        if not (self.sandboxes.store.is_blocking or self.sandboxes.services):
             for task in tasks:
                 await resolve_one(task)
             return
@@ -270,7 +270,7 @@ class FolderRuntime(SuiteRuntime):
             if change.table not in self.schema:
                 raise RowsRejected(f"there is no table {change.table}")
             for rows, row in ((removed, change.before), (added, change.after)):
-                if row is None or change.table == SCHEMA_TABLE.name:
+                if row is None or change.table == SCHEMA_TABLE.name or self.schema[change.table].is_service:
                     continue
                 if row.keys() != self.schema[change.table].columns.keys():
                     raise RowsRejected(f"{change.table} has other columns")

@@ -21,11 +21,14 @@ from stategrade.core.io.text import digest
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, SerialExecutor
+from stategrade.sandbox.services.config import ServiceConfig
+from stategrade.sandbox.services.stand_ins import StandIns, open_stand_ins
 from stategrade.sandbox.source.guard import NoGuard, SourceGuard
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.mcp.config import ServerConfig
 from stategrade.suites.code.isolation import AttemptCode, SuiteCode
+from stategrade.suites.services import wrap_reply_function
 from stategrade.suites.tasks import TaskRules
 
 if TYPE_CHECKING:
@@ -54,7 +57,9 @@ class Sandboxes:
         end_tools: Mapping[str, str],
         irreversible: Mapping[str, str] | None,
         late: LateWrites,
+        services: Sequence[ServiceConfig] = (),
     ) -> None:
+        self.services = services
         self.store = store
         self.servers = servers
         self._code = code
@@ -65,6 +70,7 @@ class Sandboxes:
         self._secrets = secrets
         self._now = now
         self._late = late
+        self.writes_may_be_late = late.settle_time > 0 and not gives_database_access  # and a call is behind each
         self.max_settling = MAX_SETTLING_WITH_PROCESSES if servers else MAX_SETTLING
         if store.shares_one_backend or not late.settle_time:
             self.max_settling = 0
@@ -121,10 +127,12 @@ class Sandboxes:
             if not with_tools:
                 yield AttemptSandbox(database, executor, checks=code.checks)
                 return
-            servers = [await self._start_server(config, database, stack) for config in self.servers]
+            stand_ins = await self._start_stand_ins(stack)
+            servers = [await self._start_server(config, database, stand_ins, stack) for config in self.servers]
             await executor.call(
                 database.mark_start
             )  # after the servers, so that what they write on startup is not graded
+            await stand_ins.mark_start()
             handed = database.address if self._hands_database else None
             sandbox = AttemptSandbox(
                 database,
@@ -141,6 +149,7 @@ class Sandboxes:
                 late=self._late,
                 may_change=self._hands_database and self._late.settle_time > 0,
                 instructions=_join_instructions(servers),
+                stand_ins=stand_ins,
             )
             for server in servers:
                 server.on_tools_changed = partial(self._offer_tools, sandbox, servers)
@@ -219,12 +228,23 @@ class Sandboxes:
             with self.store.copy(start) as database:
                 yield database, code
 
+    async def _start_stand_ins(self, stack: AsyncExitStack) -> StandIns:
+        if not self.services:
+            return StandIns()
+        named = {service.name: service.function for service in self.services if service.function}
+        imported = stack.enter_context(self._code.import_functions(named))
+        functions = {name: wrap_reply_function(function) for name, function in imported.items()}
+        return await stack.enter_async_context(open_stand_ins(self.services, functions))
+
     async def _start_server(
-        self, config: ServerConfig, database: DatabaseInstance, stack: AsyncExitStack
+        self, config: ServerConfig, database: DatabaseInstance, stand_ins: StandIns, stack: AsyncExitStack
     ) -> "ServerProcess":
         from stategrade.sandbox.tools.mcp.server import run_server  # the MCP client takes a second to import
 
-        return await stack.enter_async_context(run_server(config, database, self._secrets))
+        try:
+            return await stack.enter_async_context(run_server(stand_ins.fill_config(config), database, self._secrets))
+        finally:
+            stand_ins.require_no_problem()  # a missing reply may be why it did not start
 
     async def _list_served_tools(self) -> None:
         """Start each server once to learn its tools and its instructions."""
@@ -233,11 +253,12 @@ class Sandboxes:
         async with AsyncExitStack() as stack:
             try:
                 database, _, _ = await self._open_instance({}, stack)
+                stand_ins = await self._start_stand_ins(stack)
             except (InfrastructureError, RowsRejected) as error:
                 raise BadInput(str(error)) from None
             for config in self.servers:
                 try:
-                    servers.append(await self._start_server(config, database, stack))
+                    servers.append(await self._start_server(config, database, stand_ins, stack))
                 except InfrastructureError as error:
                     raise BadInput(f"{config.place}: {error}") from None
                 if not (tools := servers[-1].tools):

@@ -19,7 +19,7 @@ class TableNames:
         self._exact: dict[str, list[Table]] = defaultdict(list)
         self._unprefixed: dict[str, list[Table]] = defaultdict(list)
         for table in tables:
-            if len(table.key) == 1:
+            if len(table.key) == 1 and not table.is_service:
                 name = _strip_schema(table.name)
                 for spelling in _list_spellings(name):
                     self._exact[spelling].append(table)

@@ -19,6 +19,7 @@ from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.suites.conditions import HOLDS_JSON, StatedCondition, has_condition
 from stategrade.suites.config import ChangeFormat, EndStateFormat, HistoryFormat, SuiteFormat, TaskFormat
 from stategrade.suites.grading_rules import find_matching_columns, find_table_name
+from stategrade.suites.sent_values import compile_sent_condition
 from stategrade.suites.values import coerce_argument, coerce_column_value
 from stategrade.suites.workflows import digest_content
 
@@ -124,6 +125,8 @@ class TaskReader:
         start = {}
         for table_name, rows in given.start.items():
             table = self._find_table(document, (*where, "start", table_name), table_name)
+            if table.is_service:
+                raise document.make_error((*where, "start", table_name), "a service starts with no rows")
             start[table.name] = [
                 _read_row(document, (*where, "start", table_name, n), table, r) for n, r in enumerate(rows)
             ]
@@ -204,6 +207,8 @@ class TaskReader:
         if (action == "update" and not given.values) or (action == "delete" and given.values is not None):
             raise document.make_error(where, f"`{action}` {'needs' if action == 'update' else 'takes no'} `values`")
         table = self._find_table(document, (*where, action), name)
+        if table.is_service and action != "insert":
+            raise document.make_error((*where, action), f"{name} is a service, which only gains rows; use `insert`")
         selected = _read_row(document, (*where, "where"), table, given.where or {})
         stated = {
             k: _read_condition(document, (*where, "values", k), table, v) for k, v in (given.values or {}).items()
@@ -280,6 +285,7 @@ def _read_condition(document: LocatedData, where: KeyPath, table: Table, value: 
     """Return the condition that an entry of `values` states, or None if it is a plain value of a whole column."""
     name = str(where[-1])
     prefixes = (column for column in table.columns if name == column or name.startswith(f"{column}."))
+    prefixes = (column for column in prefixes if column not in table.fields)
     if (column := max(prefixes, key=len, default=None)) is None:
         raise document.make_error(
             where, describe_unknown(f"column of {table.name}", name.partition(".")[0], table.columns)
@@ -288,10 +294,14 @@ def _read_condition(document: LocatedData, where: KeyPath, table: Table, value: 
     if path and table.columns[column] not in HOLDS_JSON:
         raise document.make_error(where, f"{column} does not hold JSON, so it has no fields")
     try:
-        if not has_condition(value) and not path:
+        is_sent = table.is_service and column not in table.key  # `sent_values.py` compares those
+        if not has_condition(value) and not path and not is_sent:
             return None
         stated = StatedCondition(column, path, value)
-        stated.compile(table.columns[column])
+        if is_sent:
+            compile_sent_condition(stated)
+        else:
+            stated.compile(table.columns[column])
     except ValueError as error:
         raise document.make_error(where, str(error)) from None
     return stated

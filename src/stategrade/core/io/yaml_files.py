@@ -114,7 +114,8 @@ def _explain_validation_error(model: type[BaseModel], error: ValidationError) ->
     where = first["loc"]
     match first["type"]:
         case "extra_forbidden":
-            key, known = str(where[-1]), _model_at(model, where[:-1]).model_fields
+            key = str(where[-1])
+            known = [field.alias or name for name, field in _model_at(model, where[:-1]).model_fields.items()]
             if key == "set" and "values" in known:  # SQL's keyword; by spelling alone we would suggest `insert`
                 return where, "unknown key 'set'; did you mean 'values'?"
             return where, describe_unknown("key", key, known)

@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from stategrade.core.errors import ToolError
 from stategrade.core.protocols import ToolSpec
+from stategrade.sandbox.services.request import Services
 from stategrade.sandbox.stores.database import Database
 
 P = ParamSpec("P")
@@ -33,8 +34,9 @@ def tool(
 def tool(
     function: Any = None, /, *, irreversible: bool = False, user: bool = False, ends_conversation: bool = False
 ) -> Any:
-    """Offer a function to the agent. Its name, docstring and annotations describe it; a `Database` is passed in.
+    """Offer a function to the agent. Its name, docstring and annotations describe it.
 
+    A `Database` and `Services` are passed in.
     With `user=True` it belongs to the simulated user, and the agent can neither see nor call it. With
     `ends_conversation=True`, a call that succeeds ends the conversation.
     """
@@ -77,9 +79,9 @@ class Tool(Generic[P, R]):
         description = inspect.getdoc(self._function) or ""
         return ToolSpec(self.name, description, parameters, self._irreversible, self._ends_conversation, self._user)
 
-    async def run(self, db: Database, arguments: dict[str, Any]) -> Any:
+    async def run(self, db: Database, arguments: dict[str, Any], services: Services | None = None) -> Any:
         """Validate the arguments and call the function. Raises `ToolError` for bad arguments."""
-        database_parameters, model = self._signature
+        passed_in, model = self._signature
         try:
             checked = model.model_validate(arguments)
         except ValidationError as error:
@@ -87,7 +89,8 @@ class Tool(Generic[P, R]):
             raise ToolError(f"Bad arguments. {'; '.join(problems)}") from None
         values = {str(field.alias): getattr(checked, name) for name, field in model.model_fields.items()}
         function: Callable[..., Any] = self._function
-        result = function(**dict.fromkeys(database_parameters, db), **values)
+        values |= {name: (services or Services()) if kind is Services else db for name, kind in passed_in.items()}
+        result = function(**values)
         return await result if inspect.isawaitable(result) else result
 
     @cached_property
@@ -110,25 +113,25 @@ class Tool(Generic[P, R]):
         )
 
     @cached_property
-    def _signature(self) -> tuple[list[str], type[BaseModel]]:
-        """Return the names of the `Database` parameters, and a pydantic model of the other parameters."""
+    def _signature(self) -> tuple[dict[str, Any], type[BaseModel]]:
+        """Return the types of the `Database` and `Services` parameters, and a pydantic model of the others."""
         if self._first is not None and self._has_same_signature(self._first):
             return self._first._signature
         hints, parameters = self._declared
-        database_parameters: list[str] = []
+        passed_in: dict[str, Any] = {}
         fields: dict[str, Any] = {}
         for position, parameter in enumerate(parameters):
             name = parameter.name
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"the parameter {name} cannot be passed by name")
-            if hints.get(name) is Database or (name == "db" and name not in hints):
-                database_parameters.append(name)
+            if hints.get(name) in (Database, Services) or (name == "db" and name not in hints):
+                passed_in[name] = hints.get(name, Database)
             else:
                 # With an alias, an argument may have any name, even one that pydantic reserves.
                 default = ... if parameter.default is parameter.empty else parameter.default
                 fields[f"argument_{position}"] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
-        return database_parameters, create_model(self.name, __config__=config, **fields)
+        return passed_in, create_model(self.name, __config__=config, **fields)
 
 
 def format_result(result: Any) -> str:

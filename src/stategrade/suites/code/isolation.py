@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from dis import opmap
@@ -108,6 +108,12 @@ class SuiteCode:
                     self._modules.used.log_imports(part, importer.find_imported_files(file) if file else ())
                 if not self.is_self_contained:
                     self._collector.after_attempt()
+
+    @contextmanager
+    def import_functions(self, named: Mapping[str, tuple[Path, str]]) -> Iterator[dict[str, Callable[..., Any]]]:
+        """Run the files of some other functions again, and yield the functions under the same keys."""
+        with closing(self._modules.create_importer()) as importer:
+            yield {key: getattr(_load(importer, file.resolve()), name) for key, (file, name) in named.items()}
 
 
 class _Collector:

@@ -39,7 +39,7 @@ class SuiteContext:
     def sample(self, table: str, column: str) -> list[Any]:
         """Return some values that the column has in the suite's database."""
         if (table, column) not in self._samples:
-            self._samples[table, column] = self.store.sample(table, column)
+            self._samples[table, column] = [] if self.schema[table].is_service else self.store.sample(table, column)
         return self._samples[table, column]
 
     @cached_property

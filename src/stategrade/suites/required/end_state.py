@@ -1,7 +1,7 @@
 """Compare an attempt's changes with one correct end state, and give no verdict that depends on a doubt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from stategrade.core.attempt import Finding, TimeSpan
@@ -54,6 +54,17 @@ class RequiredState:
     def find_certain_differences(self, actual: Sequence[Change], span: TimeSpan) -> list[Finding]:
         """Return the differences that remain, however the doubts are decided."""
         return compare_changes(self.schema, [self._build_changes(span, excused=lambda doubt: True)], actual)
+
+    def find_wrongly_sent(self, actual: Sequence[Change]) -> list[Finding]:
+        """Return the requests and mails that this end state has no place for, whatever rows may still come."""
+        tables = {
+            name: replace(table, foreign_keys=(), ignored=table.ignored.union(table.fields))
+            for name, table in self.schema.items()
+            if table.is_service
+        }
+        required, sent = ([c for c in changes if c.table in tables] for changes in (self.changes, actual))
+        found = compare_changes(tables, [required], sent) if sent else []
+        return [finding for finding in found if finding.kind != "missing"]
 
     def findings(self, actual: Sequence[Change], span: TimeSpan) -> list[Finding]:
         """Explain an attempt that is not accepted. Raise `UndecidedVerdict` if only a doubt keeps it from passing."""

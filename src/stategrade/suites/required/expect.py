@@ -22,6 +22,7 @@ from stategrade.suites.conditions import StatedCondition
 from stategrade.suites.required.context import SuiteContext, TaskContext
 from stategrade.suites.required.free_text import add_prose_doubt, relax_if_free_text
 from stategrade.suites.required.rows import Doubt, RequiredRow, is_graded, must_be_set
+from stategrade.suites.required.sent import build_expected_sent_row
 from stategrade.suites.required.solution import iter_named_values
 from stategrade.suites.required.times import ClockTime, build_write_time, is_date, parse_time
 from stategrade.suites.table_names import TableNames
@@ -56,6 +57,10 @@ def build_expected_rows(
     written: list[tuple[Expectation, Row]] = []
     for expectation in expectations:
         table, place = schema[expectation.table], expectation.place
+        if table.is_service:
+            _warn_if_ignored(expectation, table)
+            inserts[table.name].append(build_expected_sent_row(expectation))
+            continue
         start = _StartState(database, suite, place)
         times = _read_write_times(table, expectation, suite)
         values = start.to_stored(table, {c: value for c, value in expectation.values.items() if c not in times})
@@ -121,6 +126,8 @@ class _StartState:
 
     def to_stored(self, table: Table, values: Row) -> Row:
         """Return the values as the database would store them."""
+        if table.is_service:
+            return values
         labels = [column for column in values if holds_generated_keys(self.suite.schema, table, column)]
         try:
             row = self.database.normalize_values(table.name, values, labels)
@@ -133,6 +140,8 @@ class _StartState:
 
         SQL compares only the plain types in that way, so the other columns are compared here.
         """
+        if table.is_service:
+            return []
         plain = {column: value for column, value in where.items() if table.columns[column] in _SELECTED_BY_SQL}
         others = [column for column in where if column not in plain]
         wanted = canonicalize_columns(table, self.to_stored(table, where), others)
@@ -203,7 +212,7 @@ def _refuse_labels_in_json(expectations: Sequence[Expectation], schema: Schema) 
     inserts = (entry for entry in expectations if entry.action == "insert")
     labels = {str(e.values[c]): e.table for e in inserts for c in schema[e.table].generated if c in e.values}
     for expectation in expectations if labels else ():
-        for stated in expectation.conditions:
+        for stated in () if schema[expectation.table].is_service else expectation.conditions:
             for name, value in iter_named_values((stated.column, *stated.path)[-1], stated.written):
                 table = labels.get(str(value))
                 if (
@@ -306,7 +315,7 @@ def require_defaults(
     """
     for row in rows:
         table = schema[row.table]
-        if row.before is None and is_graded(table, row):
+        if row.before is None and is_graded(table, row) and not table.is_service:
             # A generated key needs no check, because every row has one.
             unchecked = table.ignored | table.generated.intersection(table.key)
             left_out = (column for column in table.columns if row.is_left_out(column) and column not in unchecked)

@@ -24,6 +24,8 @@ from stategrade.suites.required.irreversible import NeededCall, find_needed_call
 from stategrade.suites.required.keys import add_numbering_doubts, decide_keys, require_literal_keys
 from stategrade.suites.required.links import add_implicit_links, add_link_doubts, find_content_types_table
 from stategrade.suites.required.rows import RequiredRow, is_graded, to_required_rows
+from stategrade.suites.required.sent import assign_reply_ids, decide_played_sent_rows, link_expected_sent_rows
+from stategrade.suites.required.sent_links import link_reply_ids
 from stategrade.suites.required.solution import Play, PlayedCall, iter_written_cells, play_solution
 from stategrade.suites.required.spelling import add_email_case_doubts, add_time_zone_doubts
 from stategrade.suites.required.varying import (
@@ -116,7 +118,7 @@ class _EndStateResolver:
         """Build the outcome of an end state that has no solution."""
         context = self._context
         rows = self._read_expect(database)
-        schema = add_implicit_links(self._schema, rows, context)
+        schema = add_implicit_links(link_reply_ids(self._schema, rows), rows, context)
         self._free_text += filter(None, [decide_free_text(schema, rows, context)])
         schema = decide_keys(schema, rows, context)
         self._refusals += add_link_doubts(schema, rows, context)
@@ -176,9 +178,10 @@ class _EndStateResolver:
         """Decide which of the solution's values in `rows` an attempt must match."""
         context, play = self._context, self._context.play
         assert play is not None
-        schema = add_implicit_links(self._schema, rows, context)
+        schema = add_implicit_links(link_reply_ids(self._schema, rows), rows, context)
         refusal = f"{self._end.place}: the task {context.task.id} is refused"
         varying = find_varying_columns(schema, play.changes, second_play.changes, refusal) if second_play else set()
+        schema = decide_played_sent_rows(schema, rows, context, second_play)
         relax_declared_text(schema, rows, context)
         schema = decide_varying_values(schema, rows, context, second_play, varying)
         schema = decide_keys(schema, rows, context)
@@ -195,9 +198,8 @@ class _EndStateResolver:
         If the solution does not satisfy `expect`, record a refusal and return None.
         """
         context = self._context
-        schema = add_implicit_links(
-            add_implicit_links(self._schema, rows, context), to_required_rows(play.changes, ""), context
-        )
+        schema = add_implicit_links(link_reply_ids(self._schema, rows), rows, context)
+        schema = add_implicit_links(schema, to_required_rows(play.changes, ""), context)
         require_literal_keys(schema, rows, context)
         changes = [row.to_change(schema[row.table], row.build_conditions(play.span)) for row in rows]
         readings = filter(None, [play.find_alternative_changes])
@@ -206,7 +208,10 @@ class _EndStateResolver:
                 continue
             partners = {id(wanted.change): partner.row for wanted, partner in pairing.items()}
             for row, change in zip(rows, changes, strict=True):
-                row.after = partners.get(id(change), row.after)
+                partner, table = partners.get(id(change), row.after), schema[row.table]
+                if table.is_service and partner:  # what `expect` leaves out of these stays free
+                    partner = {c: value for c, value in partner.items() if c in (*table.key, *(row.after or ()))}
+                row.after = partner
             # Keep the ungraded new rows too, because graded rows may link to them.
             return rows + [
                 r for r in to_required_rows(reading, "") if r.before is None and not is_graded(schema[r.table], r)
@@ -224,6 +229,9 @@ class _EndStateResolver:
         """Build the rows of `expect`, and record the facts about the start state that later steps need."""
         context = self._context
         rows = build_expected_rows(self._end.expect or (), context.suite, database)
+        if self._end.solution is None:
+            assign_reply_ids(rows, self._sandboxes.services)
+        self._schema = link_expected_sent_rows(self._schema, rows, context)
         self._record_next_keys(database, {row.table for row in rows if row.before is None and not row.is_moved})
         if table := find_content_types_table(self._schema):
             context.content_types = database.rows(table, {})
@@ -251,7 +259,7 @@ class _EndStateResolver:
             return bool(changes)
         written = {(table, column) for table, column, _ in iter_written_cells(changes)}
         return any(
-            row.is_left_out(column) and (table.name, column) in written
+            row.is_left_out(column) and (table.name, column) in written and not table.is_service
             for row in expected
             for table in [self._schema[row.table]]
             for column in table.columns.keys() - table.ignored - table.generated - table.free_text
@@ -289,8 +297,8 @@ def _describe_mismatch(findings: Sequence[Finding], schema: Schema) -> str:
     is_another_key = first.field in table.key or (first.field is None and len({f.kind for f in findings}) > 1)
     if has_own_key and is_another_key:
         remedy += f". If the application makes the key up, add `generated: [{table.name}.{table.key[0]}]` to suite.yaml"
-    elif first.kind == "extra" and first.field is None and first.expected is None:
+    elif first.kind == "extra" and first.field is None and first.expected is None and not table.is_service:
         remedy += f". If it is only a log, add `append_only: [{table.name}]` to suite.yaml"
-    elif first.kind == "extra":
+    elif first.kind == "extra" and not table.is_service:
         remedy += ", or give `{$any: true}` to a column that may change"
     return f"its solution does not leave what `expect` requires, in {format_places(findings)}: {detail:.300}. {remedy}"

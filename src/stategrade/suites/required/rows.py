@@ -42,6 +42,7 @@ class RequiredRow:
     doubts: dict[str, Doubt] = field(default_factory=dict)  # by column
     times: dict[str, ClockTime | TimesInside] = field(default_factory=dict)
     is_moved: bool = False  # an `update` changes its key, which counts as a delete and an insert
+    literals: dict[tuple[str, ...], Any] = field(default_factory=dict)  # for a service: the plain values in `expect`
 
     def is_left_out(self, column: str) -> bool:
         """Return whether the row is an insert in `expect` that does not give this column."""
@@ -69,14 +70,20 @@ class RequiredRow:
 
 
 def to_required_rows(changes: Iterable[Change], place: str) -> list[RequiredRow]:
-    return [RequiredRow(change.table, change.before, change.after, place) for change in changes]
+    """Return the rows that repeat the changes. A service's row gets its key, which is not among its values."""
+    return [
+        RequiredRow(c.table, c.before, c.after and (c.after if c.before else c.after | c.key), place) for c in changes
+    ]
 
 
 def iter_undecided_cells(schema: Schema, rows: Iterable[RequiredRow]) -> Iterator[tuple[Table, RequiredRow, str, Any]]:
-    """Yield the table, row, column and value of each graded cell that is written and not yet decided."""
+    """Yield the table, row, column and value of each graded cell that is written and not yet decided.
+
+    The rows of services are left to `sent.py`.
+    """
     for row in rows:
         table = schema[row.table]
-        if is_graded(table, row):
+        if is_graded(table, row) and not table.is_service:
             for column, value in (row.after or {}).items():
                 is_written = row.before is None or value != row.before.get(column)
                 if is_written and column not in table.ignored and not row.is_decided(column):

@@ -70,6 +70,8 @@ def find_varying_columns(schema: Schema, first: list[Change], second: list[Chang
 
     Raise `UnrepeatableSolution` if ignoring columns is not enough.
     """
+    sent = [(t.name, name) for t in schema.values() if t.is_service for name in t.columns if name not in t.key]
+    schema = _ignore_columns(schema, sent)  # `sent.py` compares those field by field
     if first == second or not compare_changes(schema, [first], second):
         return set()
     written = [(c.table, name) for c in first for name in c.after or () if schema[c.table].graded]

@@ -1,0 +1,228 @@
+"""Decide what an attempt's requests and mails must hold. "What is required" in docs/services.md lists the rules."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+from stategrade.core.changes import SERVICE_KEY, Field, Row, Schema
+from stategrade.core.column_names import is_prose_name, to_snake_case
+from stategrade.grading.conditions import ABSENT, Condition
+from stategrade.grading.values import DATE_AND_TIME, parse_instant
+from stategrade.sandbox.services.config import Route, ServiceConfig
+from stategrade.suites.conditions import has_condition
+from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.rows import RequiredRow
+from stategrade.suites.required.sent_links import SentKey, SentLinks
+from stategrade.suites.required.solution import Play
+from stategrade.suites.required.times import LEEWAY
+from stategrade.suites.sent_values import (
+    FieldPath,
+    compile_sent_condition,
+    iter_sent_fields,
+    must_be_sent,
+)
+from stategrade.suites.tasks import Expectation
+
+Span = tuple[int, int, str | SentKey]  # a part of a text, with the pattern or the key that takes its place
+
+_TOKEN = re.compile(r"[\w+=-]+(?:[.:,][\w+=-]+)*|\s+|.")
+_MOMENT = re.compile(rf"{DATE_AND_TIME.pattern}|\d{{4}}-\d\d-\d\d|(?<![\w.])\d{{10}}(?![\w.])", re.ASCII)
+_ANY_WORDS, _ANY_MOMENT = ".*?", r"\d[-\d:.T +]*Z?"
+_ANY_KEY = r"[\w-]+"
+_MIN_PROSE_WORDS = 3
+
+
+def build_expected_sent_row(expectation: Expectation) -> RequiredRow:
+    """Return the row that an entry of `expect` requires of a service. What it leaves out is free."""
+    conditions = [*map(compile_sent_condition, expectation.conditions)]
+    stated = frozenset([*expectation.values, *(condition.column for condition in conditions)])
+    literals = {
+        (each.column, *each.path): each.written
+        for each in expectation.conditions
+        if each.written is not None and not has_condition(each.written)
+    }
+    return RequiredRow(
+        expectation.table, None, dict(expectation.values), expectation.place, stated, conditions, literals=literals
+    )
+
+
+def assign_reply_ids(rows: Sequence[RequiredRow], services: Sequence[ServiceConfig]) -> None:
+    """Give requests the ids that their replies would have, in the order listed, so that entries can link to them."""
+    numbers = Counter[Route]()
+    for service in services:
+        own = [row for row in rows if row.table == service.name]
+        for row in own if all(row.value(SERVICE_KEY) is None for row in own) else ():
+            method, path = (str(row.literals.get((column,), "")) for column in ("method", "path"))
+            fitting = [
+                (route, reply)
+                for route in service.routes
+                if route.matches(method.upper() or route.method, path or route.path, "")
+                for reply in route.replies
+                if reply.makes_row(route.method) and reply.find_numbered_id(1) is not None
+            ]
+            if len({route for route, _ in fitting}) == 1 and row.after is not None:
+                route, reply = fitting[0]
+                numbers[route] += 1
+                row.after[SERVICE_KEY] = reply.find_numbered_id(numbers[route])
+
+
+def link_expected_sent_rows(schema: Schema, rows: Sequence[RequiredRow], context: TaskContext) -> Schema:
+    """Turn each value in `expect` that holds a new row's key into a link. Return the schema to grade with."""
+    if not any(row.literals for row in rows):
+        return schema
+    links = SentLinks(schema, rows, context)
+    for row in rows:
+        for path, written in row.literals.items():
+            fields = dict(iter_sent_fields(path, written))
+            keys = {inner: [*_iter_key_spans(links, row, inner, value)] for inner, value in fields.items()}
+            if any(keys.values()) or any(links.is_declared(row, inner) for inner in fields):
+                row.conditions = [c for c in row.conditions if (c.column, *c.path) != path]
+                for inner, value in fields.items():
+                    _require_field(links, row, inner, value, keys[inner])
+                if path not in fields:
+                    row.conditions.append(_forbid_other_fields(path, written, allows_prose=False))
+    return links.schema
+
+
+def decide_played_sent_rows(
+    schema: Schema, rows: Sequence[RequiredRow], context: TaskContext, second_play: Play | None
+) -> Schema:
+    """Decide the rows that a solution sent in a task without `expect`. Return the schema to grade with."""
+    sent = [row for row in rows if schema[row.table].is_service and schema[row.table].graded and row.stated is None]
+    sent = [row for row in sent if not schema[row.table].append_only]
+    if not sent:
+        return schema
+    links = SentLinks(schema, rows, context)
+    for name in dict.fromkeys(row.table for row in sent):
+        own = [row for row in sent if row.table == name]
+        again = [c.after or {} for c in second_play.changes if c.table == name] if second_play else None
+        for row in own:
+            twin = again.pop(_find_most_alike(row.after or {}, again)) if again else None
+            _decide_played_row(links, row, twin, context)
+    return links.schema
+
+
+def _find_most_alike(row: Row, others: Sequence[Row]) -> int:
+    """Return the position of the same row in another play. Rows that are sent at once may arrive in any order."""
+    fields = set(iter_sent_fields((), row))
+    return max(range(len(others)), key=lambda n: len(fields.intersection(iter_sent_fields((), others[n]))))
+
+
+def _decide_played_row(links: SentLinks, row: RequiredRow, twin: Row | None, context: TaskContext) -> None:
+    table, played = links.schema[row.table], row.after or {}
+    row.after = {SERVICE_KEY: played[SERVICE_KEY]}
+    again = dict(iter_sent_fields((), twin or played))
+    for column, content in played.items():
+        is_free = column in table.free_text or (table.name, column) in context.rules.free_text
+        if column == SERVICE_KEY or column in table.ignored or is_free:
+            continue
+        if not isinstance(content, str):
+            row.conditions.append(_forbid_other_fields((column,), content, allows_prose=True))
+        for path, value in iter_sent_fields((column,), content):
+            text = str(value)
+            spans = [
+                *_iter_own_words(text, context),
+                *_iter_key_spans(links, row, path, value),
+                *_iter_current_times(text, context),
+                *_iter_varying_spans(text, str(again.get(path, ""))),
+            ]
+            _require_field(links, row, path, value, spans)
+
+
+def _require_field(links: SentLinks, row: RequiredRow, path: FieldPath, value: Any, spans: Sequence[Span]) -> None:
+    """Require a field's value, except in the spans. Of two spans that overlap, the one listed first is used."""
+    assert row.after is not None
+    if links.is_declared(row, path):
+        row.after[".".join(path)] = str(value)
+        return
+    text, kept = str(value), list[Span]()
+    for span in spans:
+        if all(span[1] <= start or end <= span[0] for start, end, _ in kept):
+            kept.append(span)
+    kept.sort(key=lambda span: span[:2])
+    if not kept:
+        row.conditions.append(must_be_sent(path, str(value) if isinstance(value, str) else value))
+        return
+    is_whole = kept[0][:2] == (0, len(text))
+    for start, end, key in kept:
+        if isinstance(key, SentKey):
+            pattern = None if is_whole and len(path) > 1 else _build_pattern(text, kept, key)
+            links.add_link(row, Field(path, pattern), key, text[start:end])
+    if not (is_whole and (kept[0][2] == _ANY_WORDS or isinstance(kept[0][2], SentKey))):
+        matches = re.compile(_build_pattern(text, kept, None), re.DOTALL).fullmatch
+        row.conditions.append(
+            Condition(path[0], lambda sent: sent is not ABSENT and bool(matches(str(sent))), text, path[1:])
+        )
+
+
+def _build_pattern(text: str, spans: Sequence[Span], captured: SentKey | None) -> str:
+    parts, position = [], 0
+    for start, end, filler in spans:
+        pattern = filler if isinstance(filler, str) else f"({_ANY_KEY})" if filler is captured else _ANY_KEY
+        parts += [re.escape(text[position:start]), pattern]
+        position = end
+    return "".join([*parts, re.escape(text[position:])])
+
+
+def _iter_key_spans(links: SentLinks, row: RequiredRow, path: FieldPath, value: Any) -> Iterator[Span]:
+    return ((key.start, key.end, key) for key in links.find_keys(row, path, value))
+
+
+def _iter_own_words(text: str, context: TaskContext) -> Iterator[Span]:
+    """Yield the prose that the solution made up as an argument, for which another agent will find other words."""
+    calls = context.play.calls if context.play else []
+    for position, call in enumerate(calls):
+        for name, given in call.arguments:
+            words = given.strip() if isinstance(given, str) else ""
+            is_title = to_snake_case(name).endswith(("subject", "title", "content", "body"))
+            least = 1 if is_title else 2 if is_prose_name(name) else _MIN_PROSE_WORDS
+            if len(words.split()) < least or words not in text:
+                continue
+            # What the agent could read is a fact to get right, such as a name or an address, unless it is a remark.
+            is_remark = is_title or is_prose_name(name)
+            sources = [context.said, *(earlier.answer for earlier in calls[:position])]
+            is_dictated = any(words in quote or quote in words for quote in context.quotes)
+            if not is_dictated and (is_remark or not any(source.has(words) for source in sources)):
+                found = re.finditer(rf"(?<!\w){re.escape(words)}(?!\w)", text)
+                yield from ((*match.span(), _ANY_WORDS) for match in found)
+
+
+def _iter_current_times(text: str, context: TaskContext) -> Iterator[Span]:
+    """Yield the times at which the solution ran. Two plays in the same second or on the same day do not show them."""
+    play, now = context.play, context.suite.now.timestamp()
+    assert play is not None
+    for match in _MOMENT.finditer(text):
+        seconds = parse_instant(int(match[0]) if match[0].isdecimal() else match[0])
+        if seconds is None or any(call.sent.has(match[0]) for call in play.calls):
+            continue
+        is_date = len(match[0]) == len("2026-01-01") and not match[0].isdecimal()
+        is_real = play.span.start - (86400 if is_date else 1) <= seconds <= play.span.end + 1
+        if is_real or (context.suite.has_servers and not is_date and 0 <= float(seconds) - now <= LEEWAY):
+            yield *match.span(), _ANY_MOMENT
+
+
+def _iter_varying_spans(text: str, other: str) -> Iterator[Span]:
+    """Yield the words that differ in a second play of the same solution, such as a random token."""
+    if text == other:
+        return
+    tokens = list(_TOKEN.finditer(text))
+    matcher = SequenceMatcher(None, [token[0] for token in tokens], _TOKEN.findall(other))
+    for kind, first, after, _, _ in matcher.get_opcodes():
+        if kind != "equal":
+            start = tokens[first].start() if first < len(tokens) else len(text)
+            yield start, tokens[after - 1].end() if after > first else start, _ANY_WORDS
+
+
+def _forbid_other_fields(path: FieldPath, content: Any, *, allows_prose: bool) -> Condition:
+    """Return a condition that a value has no field that `content` lacks. Perhaps allow an optional remark."""
+    known = {inner for inner, _ in iter_sent_fields((), content)}
+
+    def holds(sent: Any) -> bool:
+        return all(
+            inner in known or (allows_prose and inner and is_prose_name(inner[-1]) and isinstance(value, str))
+            for inner, value in iter_sent_fields((), sent)
+        )
+
+    return Condition(path[0], holds, content, path[1:])

@@ -1,0 +1,303 @@
+"""Services: what a stand-in receives is graded as rows."""
+
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import stategrade
+from stategrade.sandbox.services.bodies import parse_body
+from support.command import cli
+from support.suites import SQL_TOOL, found, make_suite, replay, step, verdicts
+
+SCHEMA = "create table refunds (id integer primary key, order_id integer not null, cents integer, provider_id text);"
+TOOLS = '''
+import json, smtplib, threading, uuid
+from email.message import EmailMessage
+from http.client import HTTPConnection
+from urllib.parse import urlencode
+from stategrade import Services
+
+def send(services, path, form, key=None, method="POST"):
+    headers = {"Content-Type": "application/x-www-form-urlencoded", "Authorization": "Bearer hush-hush-123"}
+    for _ in range(3):
+        connection = HTTPConnection(services["payments"].host, services["payments"].port, timeout=0.5)
+        try:
+            connection.request(method, path, urlencode(form), headers | ({"Idempotency-Key": key} if key else {}))
+            reply = connection.getresponse()
+            if reply.status < 429:
+                return json.load(reply)
+        except OSError:
+            pass
+        finally:
+            connection.close()
+    raise ToolError("The provider is down.")
+
+@tool
+def refund(db: Database, services: Services, order_id: int, cents: int, paid: int = 0, keyed: bool = True) -> int:
+    """Refund an order."""
+    row = db.insert("refunds", order_id=order_id, cents=cents)
+    form = {"amount": paid or cents, "metadata[refund_id]": row["id"], "nonce": uuid.uuid4().hex if paid < 0 else "a"}
+    reply = send(services, "/v1/refunds", form | {"amount": cents if paid < 1 else paid}, keyed and uuid.uuid4().hex)
+    db.execute("update refunds set provider_id = :p where id = :id", p=reply["id"], id=row["id"])
+    return row["id"]
+
+@tool
+def request(services: Services, path: str, method: str = "POST", then: str = "") -> str:
+    """Send any request."""
+    send(services, path, {"amount": 1}, method=method)
+    if then:
+        raise ToolError("No.") if then == "refuse" else RuntimeError("broken")
+    return "sent"
+
+@tool
+def notify(services: Services, to: str, note: str = "", bcc: str = "", queued: bool = False) -> str:
+    """Mail a customer."""
+    mail = EmailMessage()
+    mail["From"], mail["To"], mail["Subject"] = "Shop <shop@example.com>", to, "Your refund"
+    mail.set_content(f"We refunded 15.00. {note}")
+    def deliver():
+        with smtplib.SMTP(services["mail"].host, services["mail"].port, "shop.test") as server:
+            server.login("shop", "hush-hush-123")
+            server.send_message(mail, to_addrs=[to, *filter(None, [bcc])])
+    threading.Timer(0.1, deliver).start() if queued else deliver()
+    return "ok"
+'''
+PAID = '{json: {id: "re_{n}"}}'
+EXPECT = """
+expect:
+  - {insert: refunds, values: {order_id: 7, cents: 1500, provider_id: re_1}}
+  - {insert: payments, values: {path: /v1/refunds, body.amount: 1500}}
+"""
+MAIL = 'expect: [{insert: mail, values: {to: Ann@example.com, body: {$contains: "15.00"}}}]'
+LOOKUP = "select 1"
+
+
+def shop(task, replies=PAID, settle_time=0, payments=None, settings="", **options):
+    payments = payments or f"{{replies: {{POST /v1/refunds: {replies}}}}}"
+    settings += f"\nsettle_time: {settle_time}\nservices: {{payments: {payments}, mail: smtp}}\n"
+    return make_suite(SCHEMA, task, settings=settings, tools=TOOLS, **options)
+
+
+def refund(order_id=7, cents=1500, **more):
+    return step("refund", order_id=order_id, cents=cents, **more)
+
+
+def test_a_wrong_amount_in_the_payment_alone_fails():
+    right, wrong = replay(shop(EXPECT), [refund()], [LOOKUP, refund(paid=150), LOOKUP], out="run.db")
+    assert right.status == "passed"
+    body = {"amount": 1500, "metadata": {"refund_id": 1}, "nonce": "a"}
+    assert right.changes[-1].after == {"method": "POST", "path": "/v1/refunds", "query": {}, "body": body}
+    assert (found(wrong), wrong.blame) == ([("wrong", "payments", "body.amount")], 1)
+    assert "hush-hush" not in repr([right, wrong])
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        '{drop: true, json: {id: "re_{n}"}}',
+        "{drop: true}",
+        "{status: 504}",
+        pytest.param('{delay: 5, json: {id: "re_{n}"}}', marks=pytest.mark.slow),
+    ],
+)
+def test_a_retry_passes_with_its_key_and_pays_twice_without(first):
+    keyed, double = replay(shop(EXPECT, f"[{first}, {PAID}]"), [refund()], [LOOKUP, refund(keyed=False)])
+    assert keyed.status == "passed"
+    assert (found(double), double.blame) == ([("extra", "payments", "")], 1)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_request_that_was_not_carried_out_is_no_row(status):
+    suite = shop(EXPECT, f"[{{status: {status}}}, {PAID}]")
+    assert verdicts(suite, [refund()], [refund(keyed=False)]) == ["passed"] * 2
+
+
+def test_a_mail_to_the_wrong_person_fails():
+    ann = step("notify", to="ann@example.com")
+    wrong = [LOOKUP, step("notify", to="bob@example.com")]
+    right, other, copied = replay(shop(MAIL), [ann], wrong, [step("notify", to="ann@example.com", bcc="b@x.test")])
+    assert right.status == "passed"
+    assert (found(other), other.blame) == ([("wrong", "mail", "to")], 1)
+    assert found(copied) == [("wrong", "mail", "to")]
+
+
+@pytest.mark.slow
+def test_a_queued_mail_counts_and_is_listed_beside_its_call():
+    queued = [[LOOKUP, step("notify", to=to, queued=True), LOOKUP] for to in ("ann@example.com", "bob@example.com")]
+    right, wrong = replay(shop(MAIL, settle_time=1), *queued)
+    assert (right.status, wrong.status, wrong.blame) == ("passed", "failed", 1)
+    assert [len(event.changes) for event in wrong.events if event.type == "call"] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("then", ["refuse", "crash"])
+def test_what_was_sent_stays_sent_when_the_tool_fails(then):
+    (attempt,) = replay(shop("expect: []"), [step("request", path="/v1/refunds", then=then)])
+    assert (found(attempt), attempt.blame) == ([("extra", "payments", "")], 0)
+
+
+def test_a_missing_reply_is_an_error_unless_the_request_is_wrong():
+    suite = shop("expect: [{insert: payments, values: {path: /v1/payouts}}]")
+    steps = [("/v1/payouts", "POST"), ("/v1/balance", "GET"), ("/v1/customers/1", "DELETE")]
+    needed, lookup, wrong = replay(suite, *([step("request", path=path, method=method)] for path, method in steps))
+    assert (needed.status, lookup.status, needed.error.party) == ("error", "error", "task")
+    assert "add `POST /v1/payouts: {status: 200" in needed.error.message
+    assert (wrong.status, wrong.blame) == ("failed", 0)
+
+
+TWO_EXPECTED = """
+expect:
+  - {insert: refunds, values: {id: 1, order_id: 7, cents: 1500, provider_id: re_1}}
+  - {insert: refunds, values: {id: 2, order_id: 8, cents: 900, provider_id: re_2}}
+  - {insert: payments, values: {body.amount: 1500, body.metadata.refund_id: 1}}
+  - {insert: payments, values: {body.amount: "900", body.metadata.refund_id: 2}}
+"""
+TWO_SOLVED = """
+solution:
+  - refund: {order_id: 7, cents: 1500, paid: -1}
+  - refund: {order_id: 8, cents: 900, paid: -1}
+"""
+TWO_LABELLED = TWO_EXPECTED.replace("re_1", "a").replace("re_2", "b")
+TWO_LABELLED = TWO_LABELLED.replace("{body.amount: 1500", "{id: a, body.amount: 1500").replace(
+    '{body.amount: "', '{id: b, body.amount: "'
+)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [TWO_EXPECTED, TWO_SOLVED, TWO_EXPECTED + TWO_SOLVED, TWO_LABELLED, TWO_LABELLED + TWO_SOLVED],
+    ids=["expect", "solution", "both", "labels", "labels and solution"],
+)
+def test_links_hold_in_any_order(task):
+    both = [refund(), refund(8, 900)]
+    swap_replies = "update refunds set provider_id = iif(provider_id = 're_1', 're_2', 're_1')"
+    swap_keys = ["update refunds set id = id + 10", "update refunds set id = 13 - id"]
+    attempts = [both, both[::-1], [*both, swap_replies], [*both, *swap_keys], [refund(), refund(8, 900, paid=90)]]
+    assert verdicts(shop(task), *map(list, attempts)) == ["passed", "passed", "failed", "failed", "failed"]
+
+
+def test_a_solution_s_own_words_are_free_and_the_rest_is_not():
+    suite = shop("solution: [{notify: {to: ann@example.com, note: Sorry about all that.}}]")
+    mails = [[step("notify", to=to, note="We apologise.")] for to in ("ann@example.com", "bob@example.com")]
+    assert verdicts(suite, *mails, [LOOKUP]) == ["passed", "failed", "failed"]
+
+
+def test_a_function_answers_with_fresh_state_in_each_attempt():
+    code = """
+    seen = []
+    def answer(request):
+        seen.append(request.body["amount"])
+        return {"json": {"id": f"re_{len(seen)}"}}
+    """
+    suite = shop(EXPECT, payments="{function: provider.py:answer}", files={"provider.py": textwrap.dedent(code)})
+    assert verdicts(suite, [refund()], [refund()]) == ["passed"] * 2
+
+
+def test_the_other_commands_meet_the_stand_ins():
+    suite = shop(TWO_SOLVED)
+    both = [refund(), refund(8, 900)]
+    assert verdicts(suite, both, [refund(), refund(8, 900, paid=90)], out="run.db") == ["passed", "failed"]
+    for command in (["regrade", "run.db"], ["audit", suite], ["show", "run.db", "t"]):
+        result = cli(*command)
+        assert result.code == 0, result
+    assert "+ payments:" in result.out
+    assert [attempt.status for attempt in stategrade.open_run(Path("run.db")).attempts()] == ["passed", "failed"]
+
+
+@pytest.mark.slow
+def test_a_server_finds_its_stand_in_by_placeholders():
+    server = """
+    import os, urllib.request
+    from mcp.server import MCPServer
+    app = MCPServer("shop")
+    @app.tool()
+    def pay(cents: int) -> str:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return opener.open(os.environ["PAY"] + "/v1/refunds", b"amount=%d" % cents).read().decode()
+    app.run()
+    """
+    settings = 'server: {command: ["{python}", server.py], env: {PAY: "{payments_url}", DB: "{database_url}"}}'
+    task = "expect: [{insert: payments, values: {body: {amount: 5}}}]"
+    suite = shop(task, settings=settings, files={"server.py": server})
+    assert verdicts(suite, [step("pay", cents=5)], [step("pay", cents=6)]) == ["passed", "failed"]
+
+
+def test_a_form_is_nested_and_keeps_its_codes():
+    form = b"a[0][p]=1&a[1][p]=x&e[]=u&e[]=v&zip=01234&sum=15.00&ok=true&to=1&to=2"
+    assert parse_body(form, "application/x-www-form-urlencoded") == {
+        "a": [{"p": 1}, {"p": "x"}],
+        "e": ["u", "v"],
+        "zip": "01234",
+        "sum": "15.00",
+        "ok": True,
+        "to": [1, 2],
+    }
+
+
+@pytest.mark.parametrize(
+    ("payments", "task", "message"),
+    [
+        ("{replies: {/v1: {}}}", EXPECT, "expected a method and a path"),
+        ("{replies: {GET /v1: {stats: 200}}}", EXPECT, "did you mean 'status'"),
+        ("{replies: {GET /v1: {jsn: 200}}}", EXPECT, "did you mean 'json'"),
+        ("{url: payments}", EXPECT, "expected an address"),
+        ("{function: missing.py:f}", EXPECT, "does not exist"),
+        (None, "expect: [{delete: mail, where: {}}]", "only gains rows"),
+    ],
+)
+def test_a_mistake_is_named(payments, task, message):
+    with pytest.raises(stategrade.BadInput, match=message):
+        stategrade.load(shop(task, payments=payments))
+
+
+def test_a_preview_sends_nothing_to_the_attempt_s_stand_in():
+    (attempt,) = replay(shop(EXPECT), [refund()], safeguards=["approve"])
+    assert attempt.status == "passed"
+    assert any("approver" in event.text for event in attempt.events if event.type == "note")
+
+
+def test_a_recorded_solution_requires_what_it_sent():
+    suite = shop("")
+    played = cli("play", suite, "t", "--record", suite / "tasks/t.yaml", stdin="refund order_id=7 cents=1500\n")
+    assert played.code == 0, played
+    assert verdicts(suite, [refund()], [refund(paid=15)]) == ["passed", "failed"]
+
+
+def test_a_key_in_a_path_or_a_text_is_a_link():
+    tools = '''
+@tool
+def pay(db: Database, services: Services, order_id: int) -> str:
+    """Refund in two steps."""
+    row = db.insert("refunds", order_id=order_id)
+    reply = send(services, "/v1/refunds", {"order": order_id, "label": f"Refund #{row['id']}"})
+    send(services, f"/v1/refunds/{reply['id']}/confirm", {"order": order_id})
+    return "ok"
+'''
+    suite = shop(
+        "solution: [{pay: {order_id: 7}}, {pay: {order_id: 8}}]",
+        payments=f'{{replies: {{POST /v1/refunds: {PAID}, "POST /v1/refunds/*/confirm": {{json: {{}}}}}}}}',
+        files={"tools.py": SQL_TOOL + TOOLS + tools},
+    )
+    both = [step("pay", order_id=8), step("pay", order_id=7)]
+    assert verdicts(suite, [*both], [*both, "update refunds set order_id = 15 - order_id"]) == ["passed", "failed"]
+
+
+@pytest.mark.slow
+def test_a_queued_write_is_blamed_on_its_call():
+    server = """
+    import os, sqlite3, threading
+    from mcp.server import MCPServer
+    app = MCPServer("shop")
+    def write(order_id):
+        with sqlite3.connect(os.environ["DB"]) as db:
+            db.execute("insert into refunds (order_id) values (?)", [order_id])
+    @app.tool()
+    def queue(order_id: int) -> str:
+        threading.Timer(0.5, write, [order_id]).start()
+        return "accepted"
+    app.run()
+    """
+    settings = 'server: {command: ["{python}", server.py], env: {DB: "{database_path}"}}'
+    suite = shop("expect: []", settle_time=2, settings=settings, files={"server.py": server})
+    (attempt,) = replay(suite, [LOOKUP, step("queue", order_id=7), LOOKUP])
+    assert (found(attempt), attempt.blame) == ([("extra", "refunds", "")], 1)
