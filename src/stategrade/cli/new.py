@@ -7,6 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 _DATABASE = "Draft the suite for your own SQLite file, .sql script or postgresql:// URL, which is only read."
+_APP = "With --database: the command that starts your web application on {port}, or on the port in PORT."
+_OPENAPI = "With --app: its OpenAPI document, as a file or a path on the application."
 _FOR_STARTER = """\
 Next:
   stategrade run {suite} --agent reference       # plays each task's solution; needs no key
@@ -24,23 +26,37 @@ Next:
   4. Add tasks. With a server or tools, you can record one:
      stategrade play {suite} first --request 'What the user asks' --record {task}
   5. Check that they measure something: stategrade audit {suite}"""
+_FOR_APP = """\
+Next:
+  1. Read suite.yaml. Under `env`, give the database by the names that your application reads.
+  2. Check that it starts: stategrade run {suite} --agent reference -k 1
+  3. Put the agent's rules in policy.md.
+  4. Record a task: stategrade play {suite} first --request 'What the user asks' --record {task}
+  5. Check that the tasks measure something: stategrade audit {suite}"""
 
 
 def new(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it. No file is overwritten.")],
     database: Annotated[str | None, Option("--database", metavar="DATABASE", help=_DATABASE)] = None,
+    app: Annotated[str | None, Option("--app", metavar="COMMAND", help=_APP)] = None,
+    openapi: Annotated[str | None, Option("--openapi", metavar="DOCUMENT", help=_OPENAPI)] = None,
 ) -> None:
     """Write a working suite to start from."""
     from stategrade.cli.output import isolate_suite_code
+    from stategrade.core.errors import BadInput
     from stategrade.core.formatting import escape_controls
     from stategrade.suites.scaffold.draft import build_draft_files
     from stategrade.suites.scaffold.folder import read_starter_files, write_suite
 
+    if app is not None and database is None:
+        raise BadInput("--app needs --database, which names the database that the application works on")
+    if openapi is not None and app is None:
+        raise BadInput("--openapi needs --app, which gives the command that starts the application")
     with isolate_suite_code():
-        files = read_starter_files() if database is None else build_draft_files(database, folder)
+        files = read_starter_files() if database is None else build_draft_files(database, folder, app, openapi)
     write_suite(folder, files)
     # A bare name could be taken for a bundled world or an option.
     suite = str(folder) if folder.is_absolute() or str(folder).startswith(".") else f"./{folder}"
-    steps = _FOR_STARTER if database is None else _FOR_DRAFT
+    steps = _FOR_STARTER if database is None else _FOR_DRAFT if app is None else _FOR_APP
     print(escape_controls(f"Wrote {', '.join(files)} in {folder}.\n"))
     print(escape_controls(steps.format(suite=shlex.quote(suite), task=shlex.quote(f"{suite}/tasks/first.yaml"))))

@@ -15,6 +15,11 @@ MAX_DEPTH = 100  # levels of YAML or JSON
 MAX_YAML_VALUES = 2_000_000  # in a YAML file, with its aliases expanded
 MAX_NUMBER_LENGTH = 100  # characters; a longer unquoted value is text
 
+# An application's OpenAPI document.
+MAX_OPERATIONS = 10_000
+MAX_SCHEMA_DEPTH = 8  # references inside each other that are written out
+MAX_SCHEMA_SIZE = 2_000  # the schemas inside one parameter or body; past this, fewer references are written out
+
 # An attempt.
 MAX_ARGUMENTS_SIZE = 4 * MIB  # of one call, as JSON in UTF-8
 MAX_ARGUMENTS_DEPTH = 64  # well below the limit for files, so that any attempt's export can be imported
@@ -28,9 +33,11 @@ MAX_SERVER_MESSAGE_SIZE = 256 * MIB  # from an MCP server, which may report its 
 MAX_SERVICE_MESSAGE_SIZE = 16 * MIB  # one request or mail to a stand-in
 MAX_SERVICE_ROWS = 10_000  # of one service
 MAX_SERVICE_SIZE = 64 * MIB  # all the rows of one service
+MAX_RESPONSE_SIZE = 16 * MIB  # from an application
+MAX_REDIRECTS = 10  # that one call of an application's operation follows
 
 # Requests to our servers, in bytes.
-MAX_REQUEST_SIZE = 16 * MIB  # to an attempt's MCP address
+MAX_REQUEST_SIZE = 16 * MIB  # to an attempt's MCP address, or to its application
 MAX_SERVE_MESSAGE_SIZE = 1 * MIB  # to `serve`
 MAX_BATCH_CALLS = 128  # calls in one step of `serve`
 MAX_PROXY_REQUEST_SIZE = 64 * MIB  # to `tb mcp-start`; it may hold a whole initial state

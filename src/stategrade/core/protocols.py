@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -15,6 +15,7 @@ from stategrade.core.content import Block, Content, Media
 from stategrade.core.events import Event, SentCall
 from stategrade.core.file_hooks.suite_files import SuiteFiles
 from stategrade.core.forms import FormAnswer
+from stategrade.core.http_messages import HttpRequest, HttpResponse
 from stategrade.core.task import Step, Task
 
 T = TypeVar("T")
@@ -35,6 +36,8 @@ class ToolSpec:
     presumed_destructive: Literal["always", "if it writes"] | None = field(default=None, repr=False)
     # If false, a format's own sandbox also gets the arguments that do not fit `parameters`.
     validate_arguments: bool = field(default=True, repr=False, kw_only=True)
+    # If false, no agent is told of it or can call it by name. It serves relayed requests, solutions and replays.
+    listed: bool = field(default=True, repr=False, kw_only=True)
 
     def for_openai(self) -> dict[str, Any]:
         """Return the tool as an item of `tools` in a chat completion request."""
@@ -171,6 +174,28 @@ class InstructedSandbox(Protocol):
     """A sandbox whose servers may tell the agent how to use their tools."""
 
     instructions: str
+
+
+@runtime_checkable
+class Application(Protocol):
+    """An attempt's web application, to which an agent may send requests of its own."""
+
+    async def relay(
+        self, request: HttpRequest, call: Callable[[str, dict[str, Any]], Awaitable[ToolResult]]
+    ) -> HttpResponse:
+        """Answer a request by making it a call of the attempt, with `call`."""
+
+
+@runtime_checkable
+class AppSandbox(Protocol):
+    """A sandbox that may have an application."""
+
+    @property
+    def application(self) -> Application | None: ...
+
+
+def find_application(sandbox: Sandbox) -> Application | None:
+    return sandbox.application if isinstance(sandbox, AppSandbox) else None
 
 
 def add_instructions(task: Task, instructions: str) -> Task:

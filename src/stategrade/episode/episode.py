@@ -14,7 +14,15 @@ from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, InfrastructureError, blame_plugin
 from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, SentCall
 from stategrade.core.io.text import parse_json
-from stategrade.core.protocols import EndSignal, RelayedResult, Sandbox, ToolResult, ToolSpec
+from stategrade.core.protocols import (
+    Application,
+    EndSignal,
+    RelayedResult,
+    Sandbox,
+    ToolResult,
+    ToolSpec,
+    find_application,
+)
 from stategrade.core.task import Task, ToolStep
 from stategrade.episode.call_limits import abbreviate, check_result_size, find_exceeded_limit
 from stategrade.episode.history import format_history, format_request
@@ -116,23 +124,36 @@ class Episode:
     @property
     def tools(self) -> tuple[ToolSpec, ...]:
         """Return the tools as they are now. A server may change its own during the attempt."""
-        return tuple(self._sandbox.tools)
+        return tuple(tool for tool in self._sandbox.tools if tool.listed)
 
     @property
     def mcp_url(self) -> str:
         """Return the URL of this attempt's tools (MCP over streamable HTTP). It stops working when the attempt ends."""
         raise AttributeError("only the episode that a run hands to an agent has an mcp_url")
 
+    @property
+    def app_url(self) -> str | None:
+        """Return the URL of this attempt's application, or None if the suite has no `app`. Its requests are calls."""
+        raise AttributeError("only the episode that a run hands to an agent has an app_url")
+
     async def call(self, name: str, arguments: Arguments = None) -> ToolResult:
         """Run a tool. A mistake in the call comes back as a result with `error` set."""
         return await self._call(name, arguments)
 
     async def _call(
-        self, name: str, arguments: Arguments, *, first: bool = True, last: bool = True, unrun: Sequence[SentCall] = ()
+        self,
+        name: str,
+        arguments: Arguments,
+        *,
+        first: bool = True,
+        last: bool = True,
+        unrun: Sequence[SentCall] = (),
+        unlisted: bool = False,
     ) -> ToolResult:
         """Run and record one of the calls in a model's reply.
 
         `first` and `last` give its position in the reply. `unrun` lists the reply's calls that it keeps from running.
+        With `unlisted`, it may be a tool that the agent is not told of.
         """
         parsed = _parse_arguments(arguments)
         excess = find_exceeded_limit(parsed) if parsed else None
@@ -140,7 +161,9 @@ class Episode:
             parsed = {"left out": abbreviate(parsed)}
         async with self._lock:
             with self._step(), asking_user(self._state) as forms:
-                tool = next((tool for tool in self.tools if tool.name == name), None)
+                tool = next(
+                    (tool for tool in self._sandbox.tools if tool.name == name and (tool.listed or unlisted)), None
+                )
                 if tool is None:
                     result = ToolResult(f"{NO_SUCH_TOOL} {name!r}.", error=True, changes=[])
                 elif isinstance(tool, EndSignal):
@@ -278,6 +301,15 @@ async def finish_episode(episode: Episode) -> Transcript:
     if (early := episode._transcript) is None:
         return await episode.finish()
     return replace(early, changes=await episode._sandbox.changes())
+
+
+async def call_any_tool(episode: Episode, name: str, arguments: Arguments) -> ToolResult:
+    """Run a tool, listed or not, for a script or a relayed request. This is not a method, to keep it from agents."""
+    return await episode._call(name, arguments, unlisted=True)
+
+
+def get_application(episode: Episode) -> Application | None:
+    return find_application(episode._sandbox)
 
 
 async def play_user_step(episode: Episode, step: ToolStep) -> None:

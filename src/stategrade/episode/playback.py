@@ -11,7 +11,7 @@ from stategrade.core.events import Call, Event, SentCall, list_calls
 from stategrade.core.forms import FormAnswer, filling_forms, repeat_answers
 from stategrade.core.protocols import AttemptRuntime, EndSignal, Sandbox, SuiteRuntime, ToolResult
 from stategrade.core.task import SayStep, Step, Task
-from stategrade.episode.episode import Episode, play_user_step
+from stategrade.episode.episode import Episode, call_any_tool, play_user_step
 
 
 async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
@@ -23,7 +23,7 @@ async def play_steps(episode: Episode, steps: Iterable[Step]) -> None:
             await play_user_step(episode, step)
         else:
             labels = episode._state.labels
-            result = await episode.call(step.tool, labels.substitute(step.arguments))
+            result = await call_any_tool(episode, step.tool, labels.substitute(step.arguments))
             labels.bind_result(step.returns, result.data_texts)
 
 

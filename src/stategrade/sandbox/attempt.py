@@ -16,7 +16,7 @@ from stategrade.core.concurrency import release_slot
 from stategrade.core.errors import InfrastructureError, ToolError, describe_crash
 from stategrade.core.events import Call
 from stategrade.core.processes.children import make_thread_initializer
-from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
+from stategrade.core.protocols import Application, DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.core.shortages import recognize_shortage, require_no_shortage_since
 from stategrade.grading.diagnosis import guess_late_cause
@@ -61,6 +61,7 @@ class AttemptSandbox:
     instructions: str = ""  # the servers'
     stand_ins: StandIns = field(default_factory=StandIns)
     _calls: list[Call] = field(default_factory=list)  # kept only if there are stand-ins
+    application: Application | None = None  # it is among `servers` too
 
     @property
     def writes_late(self) -> bool:
@@ -176,7 +177,7 @@ class AttemptSandbox:
 
 
 class RunningServer(Protocol):
-    """This is what a sandbox needs from an MCP server."""
+    """This is what a sandbox needs from an MCP server or an application."""
 
     async def call(self, name: str, arguments: dict[str, Any], error_key: str | None) -> ToolResult: ...
 

@@ -82,18 +82,16 @@ class LimitsFormat(_Format):
     replies: int = _key("The maximum number of user replies in one attempt.", Limits().replies, ge=0)
 
 
-class ServerFormat(_Format):
+class ProcessFormat(_Format):
     command: Annotated[Command, BeforeValidator(_split_command, json_schema_input_type=Command | Text)] = _key(
-        "Starts the server in the suite's folder. "
-        "{database_url}, {database_path}, {port}, {python} and {now} are filled in.",
+        "Starts it in the suite's folder. {port}, {python}, {now}, {database_url}, {database_path}, {database_name}, "
+        "{database_host}, {database_port}, {database_user} and {database_password} are filled in.",
         ...,
     )
     env: dict[str, Argument] = _key("Extra environment variables. Use the same placeholders, or ${NAME} for yours.", {})
-    url: Text | None = _key("For a server on HTTP, if it is not at http://127.0.0.1:{port}/mcp.")
     headers: dict[str, Argument] = _key(
-        "For a server on HTTP: headers to send with each request. The value of a ${NAME} here is kept secret.", {}
+        "Headers to send with each HTTP request. The value of a ${NAME} here is kept secret.", {}
     )
-    handshake: bool = _key("False to speak the protocol of 2026-07-28 to a server that speaks older ones too.", True)
     timeout: float = _key("The seconds that one call may take.", 60, gt=0, allow_inf_nan=False)
 
 
@@ -115,6 +113,17 @@ class ServiceFormat(_Format):
         "The reply to each `METHOD /path`, in which * matches anything. A list is given in turn; its last repeats.", {}
     )
     function: Text | None = _key("A Python function, as file.py:name, that answers what `replies` does not.")
+
+
+class AppFormat(ProcessFormat):
+    ready: Text | None = _key("A path that gives no error once it is ready. By default, an open port is enough.")
+    openapi: Text | None = _key("An OpenAPI 3.0 or 3.1 document: a file, or a path on the application.")
+    tools: Names | None = _key("The operations that are tools, by operationId. * matches any part. The default is all.")
+
+
+class ServerFormat(ProcessFormat):
+    url: Text | None = _key("For a server on HTTP, if it is not at http://127.0.0.1:{port}/mcp.")
+    handshake: bool = _key("False to speak the protocol of 2026-07-28 to a server that speaks older ones too.", True)
 
 
 class SuiteFormat(_Format):
@@ -139,6 +148,7 @@ class SuiteFormat(_Format):
         "The outside services that get a stand-in in each attempt, by name. What each receives is graded as a table.",
         {},
     )
+    app: AppFormat | None = _key("A web application that is started for each attempt. Its HTTP API gives the tools.")
     user_tools: Names = _key("The tools that belong to the user. The agent can neither see nor call them.", [])
     end_tools: Names = _key("The tools that end the conversation when the agent's call succeeds.", [])
     irreversible: Names | None = _key(

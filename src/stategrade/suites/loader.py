@@ -113,7 +113,7 @@ def _load_document(
     servers = read_servers(document, variables, stated_now)
     modules.used.commands = [server.command for server in servers]
     store = database.open(now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
-    check_placeholders(document, servers, store.placeholders)
+    check_placeholders(servers, store.placeholders)
     backend_imports = set(modules.first.modules)
     guard = build_source_guard(store, file.parent, suite.source_named_in)
     services = read_services(document, store.tables)

@@ -19,6 +19,7 @@ from stategrade.episode.users.scripted.forms import ScriptedFormFiller
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.base import READS_CLOCK, RowsRejected
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
+from stategrade.sandbox.tools.mcp.config import ServerConfig
 from stategrade.suites.grader import AttemptGrader
 from stategrade.suites.grading_rules import add_links
 from stategrade.suites.required.context import SuiteContext
@@ -239,7 +240,7 @@ class FolderRuntime(SuiteRuntime):
         context = self.build_context()
 
         async def resolve_one(task: Task) -> None:
-            servers = self.sandboxes.servers
+            servers = [server for server in self.sandboxes.servers if isinstance(server, ServerConfig)]
             eras = [server.era.has_handshake for server in servers]
             try:
                 with filling_forms(ScriptedFormFiller(task) if servers else None):

@@ -1,4 +1,4 @@
-"""Build a suite's sandboxes from its store, its Python tools and its servers."""
+"""Build a suite's sandboxes from its store, its Python tools, its servers and its application."""
 
 import asyncio
 import os
@@ -18,24 +18,30 @@ from stategrade.core.concurrency import MAX_SETTLING, MAX_SETTLING_WITH_PROCESSE
 from stategrade.core.errors import BadInput, InfrastructureError, describe_unknown
 from stategrade.core.io.config_files import find_command_folders
 from stategrade.core.io.text import digest
-from stategrade.core.protocols import ToolSpec
+from stategrade.core.protocols import Application, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, SerialExecutor
 from stategrade.sandbox.services.config import ServiceConfig
 from stategrade.sandbox.services.stand_ins import StandIns, open_stand_ins
 from stategrade.sandbox.source.guard import NoGuard, SourceGuard
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
+from stategrade.sandbox.tools.app.config import AppConfig
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
+from stategrade.sandbox.tools.launch import ProcessConfig
 from stategrade.sandbox.tools.mcp.config import ServerConfig
 from stategrade.suites.code.isolation import AttemptCode, SuiteCode
 from stategrade.suites.services import wrap_reply_function
 from stategrade.suites.tasks import TaskRules
 
 if TYPE_CHECKING:
+    from stategrade.sandbox.tools.app.application import AppProcess
     from stategrade.sandbox.tools.mcp.server import ServerProcess
+
+    ToolProcess = ServerProcess | AppProcess
 
 
 _SOLUTIONS_AT_ONCE = 8
+_NOT_IN_DIGEST = ("presumed_destructive", "validate_arguments", "listed")
 
 
 class Sandboxes:
@@ -45,7 +51,7 @@ class Sandboxes:
         self,
         store: Store,
         code: SuiteCode,
-        servers: Sequence[ServerConfig],
+        servers: Sequence[ProcessConfig],
         guard: SourceGuard | NoGuard,
         *,
         gives_database_access: bool,
@@ -150,6 +156,7 @@ class Sandboxes:
                 may_change=self._hands_database and self._late.settle_time > 0,
                 instructions=_join_instructions(servers),
                 stand_ins=stand_ins,
+                application=next((server for server in servers if isinstance(server, Application)), None),
             )
             for server in servers:
                 server.on_tools_changed = partial(self._offer_tools, sandbox, servers)
@@ -237,12 +244,19 @@ class Sandboxes:
         return await stack.enter_async_context(open_stand_ins(self.services, functions))
 
     async def _start_server(
-        self, config: ServerConfig, database: DatabaseInstance, stand_ins: StandIns, stack: AsyncExitStack
-    ) -> "ServerProcess":
-        from stategrade.sandbox.tools.mcp.server import run_server  # the MCP client takes a second to import
-
+        self, config: ProcessConfig, database: DatabaseInstance, stand_ins: StandIns, stack: AsyncExitStack
+    ) -> "ToolProcess":
+        # The imports are here because the clients take up to a second to import.
+        config = stand_ins.fill_config(config)
         try:
-            return await stack.enter_async_context(run_server(stand_ins.fill_config(config), database, self._secrets))
+            if isinstance(config, AppConfig):
+                from stategrade.sandbox.tools.app.application import run_app
+
+                return await stack.enter_async_context(run_app(config, database, self._secrets))
+            from stategrade.sandbox.tools.mcp.server import run_server
+
+            assert isinstance(config, ServerConfig)
+            return await stack.enter_async_context(run_server(config, database, self._secrets))
         finally:
             stand_ins.require_no_problem()  # a missing reply may be why it did not start
 
@@ -262,11 +276,11 @@ class Sandboxes:
                 except InfrastructureError as error:
                     raise BadInput(f"{config.place}: {error}") from None
                 if not (tools := servers[-1].tools):
-                    raise BadInput(f"{config.place}: the server {config.name} has no tools")
+                    raise BadInput(f"{config.place}: {config.title} has no tools")
                 for tool in tools:
                     if tool.name in owners:
                         raise BadInput(f"{config.place}: {owners[tool.name]} has a tool named {tool.name} too")
-                    owners[tool.name] = f"the server {config.name}"
+                    owners[tool.name] = config.title
             self._served = [server.tools for server in servers]
         self.instructions = _join_instructions(servers)
         self._set_tools([*chain(*self._served), *(function.spec for function in self._functions.values())])
@@ -289,7 +303,7 @@ class Sandboxes:
             tool = replace(tool, ends_conversation=True)
         return replace(tool, user=True) if tool.name in self._listed_user_tools else tool
 
-    def _offer_tools(self, sandbox: AttemptSandbox, servers: Sequence["ServerProcess"]) -> None:
+    def _offer_tools(self, sandbox: AttemptSandbox, servers: Sequence["ToolProcess"]) -> None:
         """Give a sandbox the tools that its servers have now, and remember any new ones for grading."""
         specs = [*chain(*(server.tools for server in servers)), *(f.spec for f in self._functions.values())]
         if twice := [name for name, count in Counter(tool.name for tool in specs).items() if count > 1]:
@@ -305,11 +319,11 @@ class Sandboxes:
 
 
 def _describe_tool(tool: ToolSpec) -> dict[str, Any]:
-    """Return what a run's digest of the tools covers. A presumption changes nothing that the agent sees."""
-    return {name: value for name, value in asdict(tool).items() if name != "presumed_destructive"}
+    """Return what a run's digest of the tools covers. Fields that were added later stay out, so that it is stable."""
+    return {name: value for name, value in asdict(tool).items() if name not in _NOT_IN_DIGEST}
 
 
-def _join_instructions(servers: Sequence["ServerProcess"]) -> str:
+def _join_instructions(servers: Sequence["ToolProcess"]) -> str:
     """Join the servers' instructions. With several servers, say which tools each is about."""
     return "\n\n".join(
         f"About {', '.join(tool.name for tool in server.tools)}:\n{server.instructions}"
@@ -328,7 +342,7 @@ def build_source_guard(store: Store, folder: Path, allowed: Sequence[str]) -> So
     return SourceGuard(source, folder, [(folder / os.path.expanduser(file)).resolve() for file in allowed])
 
 
-def _list_code_folders(servers: Sequence[ServerConfig], code: SuiteCode) -> list[Path]:
+def _list_code_folders(servers: Sequence[ProcessConfig], code: SuiteCode) -> list[Path]:
     """Return the servers' folders, and those of the Python files if they can reach a database on their own."""
     of_servers = (find_command_folders([*server.command, *server.env.values()], server.folder) for server in servers)
     return [
@@ -338,7 +352,7 @@ def _list_code_folders(servers: Sequence[ServerConfig], code: SuiteCode) -> list
 
 
 def _describe_clocks(
-    now: datetime, store: Store, servers: Sequence[ServerConfig], gives_database_access: bool
+    now: datetime, store: Store, servers: Sequence[ProcessConfig], gives_database_access: bool
 ) -> dict[str, str]:
     """Describe the clocks that an attempt reads, for the run's record.
 
@@ -363,7 +377,7 @@ def _describe_clocks(
     return conditions | {"clocks": ", but ".join(parts)}
 
 
-def _list_real_clocks(servers: Sequence[ServerConfig]) -> list[str]:
+def _list_real_clocks(servers: Sequence[ProcessConfig]) -> list[str]:
     real = []
     for is_given_now in (False, True):
         if unset := [s for s in servers if not s.clock_status.is_set and s.mentions("{now}") == is_given_now]:
@@ -376,6 +390,8 @@ def _list_real_clocks(servers: Sequence[ServerConfig]) -> list[str]:
     return real
 
 
-def _name_servers(subset: Sequence[ServerConfig], servers: Sequence[ServerConfig]) -> str:
+def _name_servers(subset: Sequence[ProcessConfig], servers: Sequence[ProcessConfig]) -> str:
+    if any(isinstance(server, AppConfig) for server in subset):
+        return " and ".join(server.title for server in subset)
     names = "" if len(subset) == len(servers) else f" {', '.join(server.name for server in subset)}"
     return f"the server{'s' if len(subset) > 1 else ''}{names}"

@@ -1,4 +1,4 @@
-"""Read the `server` key of suite.yaml, which declares the MCP servers to start for each attempt."""
+"""Read the `server` and `app` keys of suite.yaml, which declare the processes to start for each attempt."""
 
 import logging
 import os
@@ -13,9 +13,11 @@ from typing import Any
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest, read_bytes
 from stategrade.core.io.yaml_files import KeyPath, YamlDocument
-from stategrade.sandbox.tools.launch import CONNECTION_PLACEHOLDERS, PLACEHOLDERS
+from stategrade.sandbox.tools.app.config import AppConfig
+from stategrade.sandbox.tools.launch import CONNECTION_PLACEHOLDERS, PLACEHOLDERS, ProcessConfig
 from stategrade.sandbox.tools.mcp.config import Era, ServerConfig
-from stategrade.suites.config import ServerFormat, SuiteFormat
+from stategrade.suites.config import AppFormat, ProcessFormat, ServerFormat, SuiteFormat
+from stategrade.suites.paths import find_on_disk
 from stategrade.suites.secret_values import remember_header_secrets, remember_server_secrets
 from stategrade.suites.variables import Variables
 
@@ -26,20 +28,25 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _PROTOCOL_HEADER = re.compile(
     r"accept|content-(type|length)|transfer-encoding|mcp-(session-id|protocol-version|method|name)", re.IGNORECASE
 )
+_FRAMING_HEADER = re.compile(r"content-(type|length)|transfer-encoding|connection", re.IGNORECASE)
 _DATABASE_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGNORECASE)
 
 
-def read_servers(document: YamlDocument, variables: Variables, stated_now: datetime | None) -> list[ServerConfig]:
-    """Return the servers that suite.yaml declares.
+def read_servers(document: YamlDocument, variables: Variables, stated_now: datetime | None) -> list[ProcessConfig]:
+    """Return the MCP servers and the application that suite.yaml declares.
 
     Call this when `variables` has expanded only `database`. The variables used so far are withheld from the servers.
     """
     withheld = frozenset(variables.used)
-    read = (_read_server(document, *entry, variables, stated_now) for entry in _iter_entries(document))
+    read: list[ProcessConfig] = [
+        _read_server(document, *entry, variables, stated_now) for entry in _iter_entries(document)
+    ]
+    if document.data.get("app") is not None:
+        read.append(_read_app(document, variables, stated_now))
     return [replace(server, withheld=withheld) for server in read]
 
 
-def check_placeholders(document: YamlDocument, servers: list[ServerConfig], offered: Collection[str]) -> None:
+def check_placeholders(servers: list[ProcessConfig], offered: Collection[str]) -> None:
     """Check that the servers can find an attempt's database with the placeholders that the store offers."""
     if not (servers and offered):
         return
@@ -58,18 +65,19 @@ def check_placeholders(document: YamlDocument, servers: list[ServerConfig], offe
         logger.warning(
             "%s: neither {database_url} nor {database_path} is in a `command` or `env`, so a server finds the "
             "attempt's database only if it reads DATABASE_URL",
-            document.place(("server",)),
+            servers[0].place,
         )
 
 
-def digest_servers(servers: list[ServerConfig]) -> str:
+def digest_servers(servers: list[ProcessConfig]) -> str:
     return digest([digest(read_bytes(file)) for file in list_server_files(servers)])
 
 
-def list_server_files(servers: list[ServerConfig]) -> list[Path]:
-    """Return the files in the suite's folder that the commands name. Their imports are not followed."""
+def list_server_files(servers: list[ProcessConfig]) -> list[Path]:
+    """Return the files in the suite's folder that the commands name, and an OpenAPI file, but not their imports."""
     named = ((server.folder, part) for server in servers for part in server.command if not os.path.isabs(part))
-    return [folder / part for folder, part in named if os.path.isfile(folder / part)]
+    documents = (app.openapi for app in servers if isinstance(app, AppConfig) and isinstance(app.openapi, Path))
+    return [*(folder / part for folder, part in named if os.path.isfile(folder / part)), *documents]
 
 
 def _iter_entries(document: YamlDocument) -> Iterator[tuple[KeyPath, str | None, Any]]:
@@ -92,6 +100,53 @@ def _read_server(
     stated_now: datetime | None,
 ) -> ServerConfig:
     given = document.validate(ServerFormat, data, where)
+    shared = _read_process(document, where, given, variables, stated_now, _PROTOCOL_HEADER)
+    label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
+    server = ServerConfig(name=label, url=None, era=Era(given.handshake), **shared)
+    on_http = server.mentions("{port}")
+    if given.url is not None and not (on_http and _LOCAL_URL.fullmatch(given.url)):
+        cause = (
+            "each attempt starts its own server, so expected http://127.0.0.1:{port}/… and {port} in `command` or `env`"
+        )
+        raise document.make_error((*where, "url"), cause)
+    if given.headers and not on_http:
+        raise document.make_error(
+            (*where, "headers"), "a server on stdio takes no headers; use `env`, or {port} for HTTP"
+        )
+    return replace(server, url=given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None))
+
+
+def _read_app(document: YamlDocument, variables: Variables, stated_now: datetime | None) -> AppConfig:
+    given = document.validate(AppFormat, document.data["app"], ("app",))
+    shared = _read_process(document, ("app",), given, variables, stated_now, _FRAMING_HEADER)
+    if given.ready is not None and not given.ready.startswith("/"):
+        raise document.make_error(("app", "ready"), "expected a path on the application, such as /health")
+    openapi: Path | str | None = given.openapi
+    if given.openapi is not None:
+        if os.path.isfile(file := find_on_disk(document.path.parent, given.openapi)):
+            openapi = file.absolute()
+        elif not given.openapi.startswith("/"):
+            cause = f"there is no file {file}; a path on the application starts with /, as in /openapi.json"
+            raise document.make_error(("app", "openapi"), cause)
+    if given.tools is not None and not (given.tools and openapi):
+        cause = "it selects one or more operations of the document that `openapi` names"
+        raise document.make_error(("app", "tools"), cause)
+    app = AppConfig(name="app", ready=given.ready, openapi=openapi, tool_patterns=given.tools, **shared)
+    if not app.mentions("{port}"):
+        cause = "each attempt starts its own application, so `command` or `env` must tell it to listen on {port}"
+        raise document.make_error(("app", "command"), cause)
+    return app
+
+
+def _read_process(
+    document: YamlDocument,
+    where: KeyPath,
+    given: ProcessFormat,
+    variables: Variables,
+    stated_now: datetime | None,
+    reserved_header: re.Pattern[str],
+) -> dict[str, Any]:
+    """Return the fields of `ProcessConfig`, except its name, and register the secrets in them."""
 
     def expand(text: str, *key: str) -> str:
         for word in _DATABASE_PLACEHOLDER.findall(text):
@@ -104,39 +159,22 @@ def _read_server(
 
     command = [expand(part, "command") for part in given.command]
     env = {variable: expand(value, "env", variable) for variable, value in given.env.items()}
-    texts = [*command, *env.values()]
-    on_http = any("{port}" in text for text in texts)
-    if given.url is not None and not (on_http and _LOCAL_URL.fullmatch(given.url)):
-        cause = (
-            "each attempt starts its own server, so expected http://127.0.0.1:{port}/… and {port} in `command` or `env`"
-        )
-        raise document.make_error((*where, "url"), cause)
-    url = given.url or ("http://127.0.0.1:{port}/mcp" if on_http else None)
-    if given.headers and url is None:
-        raise document.make_error(
-            (*where, "headers"), "a server on stdio takes no headers; use `env`, or {port} for HTTP"
-        )
     headers = {header: expand(value, "headers", header).strip() for header, value in given.headers.items()}
     remember_header_secrets(given.headers, headers)
     for header, value in headers.items():
-        if not _HEADER_NAME.fullmatch(header) or _PROTOCOL_HEADER.fullmatch(header):
+        if not _HEADER_NAME.fullmatch(header) or reserved_header.fullmatch(header):
             raise document.make_error((*where, "headers", header), "this is not a header that a suite can set")
         if not (value.isascii() and value.isprintable()):
             raise document.make_error((*where, "headers", header), "a header's value must be one line of ASCII")
-    label = name or f"`{shlex.join(os.path.basename(part) for part in given.command[:2] if '://' not in part)}`"
     folder = document.path.resolve().parent
     remember_server_secrets(command, env, folder)
-    now = stated_now or SuiteFormat.model_fields["now"].default
-    return ServerConfig(
-        name=label,
-        place=document.place(where),
-        folder=folder,
-        command=command,
-        env=env,
-        url=url,
-        timeout=given.timeout,
-        now=now,
-        starts_at_now=bool(stated_now),
-        headers=headers,
-        era=Era(given.handshake),
-    )
+    return {
+        "place": document.place(where),
+        "folder": folder,
+        "command": command,
+        "env": env,
+        "headers": headers,
+        "timeout": given.timeout,
+        "now": stated_now or SuiteFormat.model_fields["now"].default,
+        "starts_at_now": bool(stated_now),
+    }

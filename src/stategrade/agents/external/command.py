@@ -113,6 +113,9 @@ class CommandAgent(ExternalAgentAdapter):
         episode, url = supervisor.episode, supervisor.mcp_url
         environment = {name: value for name, value in os.environ.items() if name not in _PLACEHOLDERS.values()}
         environment["STATEGRADE_MCP_URL"] = url
+        environment.pop("STATEGRADE_APP_URL", None)
+        if app_url := supervisor.app_url:
+            environment["STATEGRADE_APP_URL"] = app_url
         environment |= get_hook_variables(environment)
         environment.setdefault("PYTHONUNBUFFERED", "1")  # a reply that waits in a buffer looks like a hang
         if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):

@@ -14,7 +14,7 @@ class Gateway:
     """The gateway starts its server, and imports the MCP libraries, only when an agent first asks for a URL."""
 
     def __init__(self, address: Address) -> None:
-        self._address = address
+        self.address = address
         self._toolboxes: dict[str, Toolbox] = {}
         self._listener: socket.socket | None = None
         self._server: asyncio.Task[None] | None = None
@@ -30,7 +30,7 @@ class Gateway:
             del self._toolboxes[toolbox.secret]
 
     def listen(self) -> socket.socket:
-        self._listener = self._listener or self._address.listen()
+        self._listener = self._listener or self.address.listen()
         return self._listener
 
     def get_url(self, toolbox: Toolbox) -> str:
@@ -43,10 +43,10 @@ class Gateway:
         if self._server is None:
             from stategrade.agents.external.mcp_server import serve  # slow to import
 
-            names = (self._address.name, self._address.host)
+            names = (self.address.name, self.address.host)
             # The socket already listens, so an early request waits in its backlog.
             self._server = asyncio.create_task(serve(listener, names, self._toolboxes, self._closing))
-        return f"http://{format_authority(self._address.name, listener.getsockname()[1])}/{toolbox.secret}/mcp"
+        return f"http://{format_authority(self.address.name, listener.getsockname()[1])}/{toolbox.secret}/mcp"
 
     async def close(self) -> None:
         self._closing.set()

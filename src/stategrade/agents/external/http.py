@@ -75,6 +75,8 @@ class HttpAgent(ExternalAgentAdapter):
         episode = supervisor.episode
         body: dict[str, Any] = {"conversation": str(uuid.uuid4()), "policy": episode.policy}
         body["mcp_url"] = supervisor.mcp_url
+        if app_url := supervisor.app_url:
+            body["app_url"] = app_url
         if episode.database_url:
             body |= {"database_url": episode.database_url, "database_path": episode.database_path}
         content: str | None = episode.request

@@ -33,6 +33,7 @@ class EpisodeProxy(Episode):
         # Weak references, so that an agent that keeps this object does not keep the run alive.
         self._supervisor, self._loop = weakref.ref(supervisor), weakref.ref(asyncio.get_running_loop())
         self._mcp_url: str | None = None
+        self._app_url: str | None = None
 
     def __repr__(self) -> str:
         return f"<Episode {self.task}, attempt {self.number}>"
@@ -50,6 +51,14 @@ class EpisodeProxy(Episode):
 
         self._mcp_url = self._mcp_url or self._submit(get_url).result()
         return self._mcp_url
+
+    @property
+    def app_url(self) -> str | None:
+        async def get_url(supervisor: Supervisor) -> str | None:
+            return supervisor.app_url
+
+        self._app_url = self._app_url or self._submit(get_url).result()
+        return self._app_url
 
     async def call(self, name: str, arguments: Arguments = None) -> ToolResult:
         return await self._await_step(_call_step(name, arguments))

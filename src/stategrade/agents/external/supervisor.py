@@ -6,7 +6,8 @@ import logging
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,12 +19,16 @@ from stategrade.agents.external.usage import UNKNOWN_USAGE, parse_usage
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Note
-from stategrade.core.protocols import ToolResult
+from stategrade.core.http_messages import HttpRequest, HttpResponse
+from stategrade.core.protocols import Application, ToolResult
 from stategrade.core.secrets import MASK, Secrets, find_url_passwords
 from stategrade.core.shortages import watch_for_shortage
 from stategrade.core.task import Task
-from stategrade.episode.episode import Episode
+from stategrade.episode.episode import Episode, call_any_tool, get_application
 from stategrade.episode.state import AttemptState
+
+if TYPE_CHECKING:
+    from stategrade.agents.external.app_address import AppAddress
 
 T = TypeVar("T")
 
@@ -64,6 +69,7 @@ class Supervisor:
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._silent_for = 0.0  # seconds
         self._is_finished = False
+        self._app_address: AppAddress | None = None
 
     @property
     def is_over(self) -> bool:
@@ -78,13 +84,32 @@ class Supervisor:
             self._stop()
             raise AttemptOver("the tools cannot be served") from None
 
-    async def call(self, name: str, arguments: Any) -> ToolResult:
+    @property
+    def app_url(self) -> str | None:
+        """Return the address that relays to the attempt's application, and start to serve it if necessary."""
+        if (application := get_application(self.episode)) is None:
+            return None
+        if self._app_address is None:
+            from stategrade.agents.external.app_address import AppAddress  # slow to import
+
+            if self.is_over:
+                raise AttemptOver("this episode has finished")
+            try:
+                relay = partial(self._relay, application)
+                self._app_address = AppAddress(self._gateway.address, self.toolbox.secret, relay)
+            except BadInput as fault:
+                self.state.record_error(fault)
+                self._stop()
+                raise AttemptOver("the application cannot be served") from None
+        return self._app_address.url
+
+    async def call(self, name: str, arguments: Any, *, is_relayed: bool = False) -> ToolResult:
+        call = partial(call_any_tool, self.episode) if is_relayed else self.episode.call
+
         async def step() -> ToolResult:
             if self.state.ending == "end_turn_tool":
                 return ToolResult("The conversation is over, so the tool did not run.", error=True)
-            return await self.episode.call(
-                str(name).replace(self.toolbox.secret, MASK), self._mask_url_secret(arguments)
-            )
+            return await call(str(name).replace(self.toolbox.secret, MASK), self._mask_url_secret(arguments))
 
         return await self._run_step(step)
 
@@ -146,6 +171,8 @@ class Supervisor:
             for step in self._running_steps:
                 step.cancel()
         await asyncio.gather(*self._running_steps, return_exceptions=True)
+        if self._app_address is not None:
+            await self._app_address.close()
         for report in list(self.state.reported_usage):
             try:
                 self.state.usage += parse_usage(report)
@@ -187,6 +214,16 @@ class Supervisor:
             return await self.call(name, arguments)
         except AttemptOver:
             return ToolResult("This attempt has ended.", error=True)
+
+    async def _relay(self, application: Application, request: HttpRequest) -> HttpResponse:
+        try:
+            return await application.relay(request, partial(self.call, is_relayed=True))
+        except AttemptOver:
+            return HttpResponse(410, [("content-type", "text/plain")], b"This attempt has ended.")
+        except Exception as error:  # a 500 from here would be taken for the application's, and fail the agent
+            self.state.record_error(InfrastructureError("sandbox", f"a request could not be relayed: {error!r}"))
+            self._stop()
+            return HttpResponse(502)
 
     def _mask_url_secret(self, arguments: Any) -> Any:
         """Mask the secret of the MCP URL. No task can require it in a record, so this changes no verdict."""

@@ -62,7 +62,10 @@ async def collect_demonstrations(source: str, suite: Suite, tasks: Sequence[Task
                 continue
             try:
                 async with suite.runtime.sandbox(task) as sandbox:
-                    resolved, tools = task.resolve_placeholders(sandbox), tuple(sandbox.tools)
+                    resolved, tools = (
+                        task.resolve_placeholders(sandbox),
+                        tuple(tool for tool in sandbox.tools if tool.listed),
+                    )
             except InfrastructureError as fault:
                 raise BadInput(f"{task.id}: its tools cannot be listed for the warm start: {fault}") from None
             found += [Demonstration(resolved, tools, events) for events in conversations]

@@ -17,7 +17,7 @@ from stategrade.core.attempt import InterventionCounts
 from stategrade.core.changes import Change
 from stategrade.core.errors import BadInput, InfrastructureError, ToolError, describe_crash
 from stategrade.core.events import NO_SUCH_TOOL, Message, Note, SentCall, list_messages
-from stategrade.core.protocols import EndSignal, RelayedResult, ToolResult, ToolSpec
+from stategrade.core.protocols import Application, EndSignal, RelayedResult, ToolResult, ToolSpec, find_application
 from stategrade.episode.playback import diff_changes
 from stategrade.episode.state import AttemptState
 from stategrade.runner.interventions.faults import FaultInjector
@@ -50,6 +50,10 @@ class GuardedSandbox:
     @property
     def user_tools(self) -> Sequence[ToolSpec]:
         return self.backend.sandbox.user_tools
+
+    @property
+    def application(self) -> Application | None:
+        return find_application(self.backend.sandbox)
 
     async def add(self, name: str, make: Callable[[], Safeguard], **attributes: object) -> None:
         """Add a safeguard, closer to the agent than those that were added before."""

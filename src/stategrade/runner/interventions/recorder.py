@@ -6,7 +6,7 @@ from typing import Any
 
 from stategrade.core.changes import Change
 from stategrade.core.events import SentCall
-from stategrade.core.protocols import Sandbox, SharedSandbox, ToolResult
+from stategrade.core.protocols import RelayedResult, Sandbox, SharedSandbox, ToolResult
 from stategrade.episode.playback import diff_changes
 
 
@@ -37,7 +37,8 @@ class CallRecorder:
         elif result.changes != []:
             self._cached_changes = None
         changes = diff_changes(before, await self.changes()) if result.changes is None else result.changes
-        recorded = RecordedCall(SentCall(name, arguments), result, changes)
+        reached = result.reached if isinstance(result, RelayedResult) else None
+        recorded = RecordedCall(reached[0] if reached else SentCall(name, arguments), result, changes)
         self.history.append(recorded)
         return recorded
 

@@ -1,1 +1,1 @@
-"""Provide the tools that an agent calls: Python functions and MCP servers."""
+"""Provide the tools that an agent calls: Python functions, MCP servers and an application's operations."""

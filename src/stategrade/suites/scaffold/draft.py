@@ -12,6 +12,7 @@ from stategrade.core.secrets import find_url_passwords, mask_url_password
 from stategrade.sandbox.stores.base import DeclaredTable
 from stategrade.sandbox.stores.kinds import is_url
 from stategrade.suites.databases import LocatedDatabase, locate_database, read_database
+from stategrade.suites.scaffold.app_section import format_app_section
 from stategrade.suites.scaffold.proposals import (
     Proposal,
     propose_append_only,
@@ -45,10 +46,12 @@ solution:
 """
 
 
-def build_draft_files(database: str, folder: Path) -> dict[str, str]:
+def build_draft_files(
+    database: str, folder: Path, app: str | None = None, openapi: str | None = None
+) -> dict[str, str]:
     """Return the text of each file of the draft, by relative path.
 
-    `database` is the value from the command line, and `folder` is where the suite will be written.
+    `database`, `app` and `openapi` come from the command line. `folder` is where the suite will be written.
     """
     store = read_database(database)
     tables = list(store.declared.values())
@@ -59,7 +62,9 @@ def build_draft_files(database: str, folder: Path) -> dict[str, str]:
     variable, placeholder = ("DATABASE_FILE", "database_path") if is_file else ("DATABASE_URL", "database_url")
     parts = [
         f"policy: policy.md\n{_format_database_line(database, located, folder)}\n",
-        _TOOLS.format(variable=variable, placeholder=placeholder),
+        _TOOLS.format(variable=variable, placeholder=placeholder)
+        if app is None
+        else format_app_section(app, openapi, folder, is_file=is_file),
         _format_section("ignore", "Stored and shown, but never graded", propose_ignore(store)),
         _format_section(
             "free_text", "Any wording passes where a task writes these; other changes fail", propose_free_text(store)

@@ -1,0 +1,1 @@
+"""Start a suite's web application, and turn its HTTP API into tools."""
