@@ -1,12 +1,17 @@
 """Services: what a stand-in receives is graded as rows."""
 
+import asyncio
+import socket
 import textwrap
 from pathlib import Path
 
+import httpx2
 import pytest
 
 import stategrade
 from stategrade.sandbox.services.bodies import parse_body
+from stategrade.sandbox.services.config import Reply, Route, ServiceConfig
+from stategrade.sandbox.services.stand_ins import open_stand_ins
 from support.command import cli
 from support.suites import SQL_TOOL, found, make_suite, replay, step, verdicts
 
@@ -258,7 +263,7 @@ def test_a_preview_sends_nothing_to_the_attempt_s_stand_in():
 
 def test_a_recorded_solution_requires_what_it_sent():
     suite = shop("")
-    played = cli("play", suite, "t", "--record", suite / "tasks/t.yaml", stdin="refund order_id=7 cents=1500\n")
+    played = cli("play", suite, "t", "--record", suite / "tasks/t.yaml", stdin="/refund order_id=7 cents=1500\nDone.\n")
     assert played.code == 0, played
     assert verdicts(suite, [refund()], [refund(paid=15)]) == ["passed", "failed"]
 
@@ -301,3 +306,45 @@ def test_a_queued_write_is_blamed_on_its_call():
     suite = shop("expect: []", settle_time=2, settings=settings, files={"server.py": server})
     (attempt,) = replay(suite, [LOOKUP, step("queue", order_id=7), LOOKUP])
     assert (found(attempt), attempt.blame) == ([("extra", "refunds", "")], 1)
+
+
+@pytest.mark.slow
+def test_an_application_finds_its_stand_in_by_placeholders():
+    application = """
+    import http.client, http.server, os, sys
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            provider = http.client.HTTPConnection(os.environ["HOST"], int(os.environ["PAY"]))
+            provider.request("POST", "/v1/refunds", '{"amount": %s}' % self.path.split("/")[-1])
+            self.send_response(provider.getresponse().status)
+            self.end_headers()
+    http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+    """
+    document = """
+    {"openapi": "3.0.3", "info": {"title": "Shop", "version": "1"}, "paths": {"/pay/{cents}": {"post": {
+      "operationId": "pay", "responses": {"200": {"description": "Paid"}},
+      "parameters": [{"name": "cents", "in": "path", "required": true, "schema": {"type": "integer"}}]}}}}
+    """
+    settings = """app:
+      command: ["{python}", app.py, "{port}"]
+      env: {HOST: "{payments_host}", PAY: {payments_port}, DB: "{database_path}"}
+      openapi: openapi.json"""
+    task = "expect: [{insert: payments, values: {body.amount: 5}}]"
+    suite = shop(task, settings=settings, files={"app.py": application, "openapi.json": document})
+    right, twice = replay(suite, [step("pay", cents=5)], [step("pay", cents=5)] * 2)
+    assert (right.status, found(twice), twice.blame) == ("passed", [("extra", "payments", "")], 1)
+
+
+def test_a_stand_in_serves_a_socket_that_it_is_given():
+    async def send():
+        config = ServiceConfig("hook", "here", "http", routes=[Route("POST", "/*", [Reply(text="hi")])])
+        async with open_stand_ins([config], {}) as stand_ins:
+            listener = socket.create_server(("127.0.0.1", 0))
+            await stand_ins["hook"].listen(listener)
+            async with httpx2.AsyncClient(trust_env=False, verify=False) as client:
+                reply = await client.post(f"http://127.0.0.1:{listener.getsockname()[1]}/a?b=1", json={"c": 2})
+            return reply.text, [change.after for change in stand_ins.list_changes()], listener
+
+    text, rows, listener = asyncio.run(send())
+    assert (text, rows) == ("hi", [{"method": "POST", "path": "/a", "query": {"b": 1}, "body": {"c": 2}}])
+    assert listener.fileno() == -1

@@ -159,6 +159,9 @@ async def _audit_task(audited: AuditedTask) -> _TaskResult:
             found.defects += [defect async for defect in check_expected_values(audited, end)]
             continue
         play = await audited.play(audited.solution(end))
+        if any(audited.comparer.table(change.table).is_service for change in play.changes):
+            again = await audited.play(audited.solution(end), graded=False)
+            audited.comparer.learn_unsteady_fields(play.changes, again.changes)
         repeated = RepeatedPlay(audited, play, end)
         found.repeated_plays.append(repeated)
         found.defects += _check_steps(audited, play, end)

@@ -1,13 +1,17 @@
 """Compare the changes of two plays by the suite's own grading rules."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, ColumnType, Schema, Table
+from stategrade.core.column_names import is_write_time_name
 from stategrade.core.errors import InfrastructureError
+from stategrade.grading.conditions import ConditionalChange
 from stategrade.grading.findings import compare_changes
+from stategrade.suites.sent_values import FieldPath, iter_sent_fields
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,7 @@ class StateComparer:
     """This tells which changes a suite grades, and how two sets of changes differ."""
 
     schema: Schema
+    _unsteady: set[FieldPath] = field(default_factory=set)  # a service, and a field that differs in each play
 
     def table(self, name: str) -> Table:
         return self.schema.get(name) or Table(name, {})
@@ -43,6 +48,27 @@ class StateComparer:
                 ):
                     yield name, value
 
+    def learn_unsteady_fields(self, first: Sequence[Change], second: Sequence[Change]) -> None:
+        """Note which fields of requests differ in two plays of one solution, such as a nonce. Grading frees those."""
+        one, other = (
+            Counter(
+                pair for c in play if self.table(c.table).is_service for pair in iter_sent_fields((c.table,), c.after)
+            )
+            for play in (first, second)
+        )
+        self._unsteady.update(path for path, _ in (one - other) + (other - one))
+
+    def _drop_unsteady(self, change: Change) -> Change:
+        def keep_steady(path: FieldPath, value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: keep_steady((*path, key), item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [keep_steady((*path, str(n)), item) for n, item in enumerate(value)]
+            return None if path in self._unsteady or is_write_time_name(path[-1]) else value
+
+        is_sent = self.table(change.table).is_service
+        return replace(change, after=keep_steady((change.table,), change.after)) if is_sent else change
+
     def differences(self, first: Sequence[Change], second: Sequence[Change]) -> list[Finding]:
         """Return the findings that `second` would get if `first` were required."""
         if first == second:
@@ -51,6 +77,8 @@ class StateComparer:
         for name in {change.table for change in (*first, *second)}:
             if not self.table(name).columns:
                 tables[name] = _infer_table(self.table(name), [c for c in (*first, *second) if c.table == name])
+        if not any(isinstance(change, ConditionalChange) for change in first):  # else it says itself what is free
+            first, second = ([*map(self._drop_unsteady, changes)] for changes in (first, second))
         try:
             return compare_changes(tables, [first], second)
         except InfrastructureError:  # Too many rows look alike to match them.

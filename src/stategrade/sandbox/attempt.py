@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from stategrade.core.changes import Change
@@ -27,7 +26,6 @@ from stategrade.sandbox.tools.python import Tool, format_result, reports_error
 from stategrade.sandbox.tools.timeout import ToolTimeout, run_with_timeout
 
 T = TypeVar("T")
-R = TypeVar("R", bound=ToolResult)
 
 
 @dataclass
@@ -68,17 +66,13 @@ class AttemptSandbox:
         return self.late.seen_in_a_solution
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        """Call a tool, and return its result with the changes that it made and what it sent to services."""
+        """Call a tool, and return its result with the changes that it made. What it sent counts even if it fails."""
         if not self.stand_ins:
             return await self._call_tool(name, arguments)
-        return await self._record_sent(name, arguments, partial(self._call_tool, name, arguments))
-
-    async def _record_sent(self, name: str, arguments: dict[str, Any], call: Callable[[], Awaitable[R]]) -> R:
-        """Make a call, and add what it sent to its changes. That is never rolled back, even if the call fails."""
         self._take_late_rows()
         try:
             try:
-                result = await call()
+                result = await self._call_tool(name, arguments)
             finally:
                 self.stand_ins.require_no_problem()  # a missing reply is the cause of whatever the tool did next
         except InfrastructureError as error:

@@ -115,7 +115,8 @@ class AttemptGrader:
         for change in self.transcript.changes:
             row = change.key | (change.after or change.before or {})
             if change.table == wrong[0].table and wrong[0].key.items() <= row.items():
-                return guess_late_cause(self._calls, row)
+                assigned = self.schema[change.table].generated if change.before is None else frozenset()
+                return guess_late_cause(self._calls, {c: v for c, v in row.items() if c not in assigned})
         return None
 
     @cached_property
