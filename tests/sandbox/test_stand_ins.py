@@ -199,7 +199,7 @@ def test_a_function_answers_with_fresh_state_in_each_attempt():
 
 
 def test_the_other_commands_meet_the_stand_ins():
-    suite = shop(TWO_SOLVED)
+    suite = shop(TWO_SOLVED + "user: {goal: Get 1500 cents for order 7 and 900 cents for order 8.}")
     both = [refund(), refund(8, 900)]
     assert verdicts(suite, both, [refund(), refund(8, 900, paid=90)], out="run.db") == ["passed", "failed"]
     for command in (["regrade", "run.db"], ["audit", suite], ["show", "run.db", "t"]):

@@ -117,10 +117,11 @@ class AuditedTask:
     audit_info: AuditInfo
     cache: AuditCache
     sandboxes: AuditSandboxes
+    unsteady_fields: set[tuple[str, ...]] = field(default_factory=set)  # see `StateComparer`; copies share it
 
     @cached_property
     def comparer(self) -> StateComparer:
-        return StateComparer(self.audit_info.schema)
+        return StateComparer(self.audit_info.schema, self.unsteady_fields)
 
     @cached_property
     def tools(self) -> dict[str, ToolSpec]:

@@ -19,7 +19,7 @@ class StateComparer:
     """This tells which changes a suite grades, and how two sets of changes differ."""
 
     schema: Schema
-    _unsteady: set[FieldPath] = field(default_factory=set)  # a service, and a field that differs in each play
+    unsteady: set[FieldPath] = field(default_factory=set)  # a service, and a field that differs in each play
 
     def table(self, name: str) -> Table:
         return self.schema.get(name) or Table(name, {})
@@ -56,7 +56,7 @@ class StateComparer:
             )
             for play in (first, second)
         )
-        self._unsteady.update(path for path, _ in (one - other) + (other - one))
+        self.unsteady.update(path for path, _ in (one - other) + (other - one))
 
     def _drop_unsteady(self, change: Change) -> Change:
         def keep_steady(path: FieldPath, value: Any) -> Any:
@@ -64,7 +64,7 @@ class StateComparer:
                 return {key: keep_steady((*path, key), item) for key, item in value.items()}
             if isinstance(value, list):
                 return [keep_steady((*path, str(n)), item) for n, item in enumerate(value)]
-            return None if path in self._unsteady or is_write_time_name(path[-1]) else value
+            return None if path in self.unsteady or is_write_time_name(path[-1]) else value
 
         is_sent = self.table(change.table).is_service
         return replace(change, after=keep_steady((change.table,), change.after)) if is_sent else change
