@@ -34,7 +34,7 @@ from stategrade.suites.formats import (
     label_format,
 )
 from stategrade.suites.loader import SUITE_FILES, fix_clock, load_suite
-from stategrade.suites.own_runtime import guard_suite
+from stategrade.suites.own_runtime import validate_suite
 from stategrade.suites.task_sets import TaskSelection
 
 mask_own_log_records()
@@ -168,7 +168,7 @@ def _load_with_format(request: LoadRequest, wanted: TaskSelection) -> Suite:
     clock = request.now if plugin.has_real_clock else fix_clock(request.now)
     own = {option.name: value for option, value in values.items()}
     with blame_plugin(label_format(name), "load"):
-        loaded = guard_suite(plugin.load(replace(request, options=own, now=clock)), label_format(name))
+        loaded = validate_suite(plugin.load(replace(request, options=own, now=clock)), label_format(name), path)
     # A worker may have another working directory, so it needs absolute paths.
     portable = {
         option.name: os.path.abspath(os.path.expanduser(value)) if option.is_path and os.sep in value else value

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import stategrade
-from stategrade.core.errors import SourceWritten
+from stategrade.core.errors import InfrastructureError, SourceWritten
 from stategrade.plugins import BadInput, DatabaseAddress, RowsRejected, UrlNames, check_store
 from stategrade.suites.databases import read_database
 from support.backends import postgres_database, server, suite_with
@@ -172,3 +172,26 @@ def test_a_source_without_tables_is_refused(json_store):
     Path("shop.json").write_text("{}")
     with pytest.raises(BadInput, match="no table"):
         read_database("shop.json")
+
+
+@pytest.mark.parametrize("result", ["['text']", "1 / 0"])
+def test_a_mistake_in_a_stores_method_names_the_store(result):
+    Path("shop.json").write_text(ORDERS)
+    code = f"class SimpleInstance(SimpleInstance):\n    def net_changes(self): return {result}\n"
+    with (
+        install_json_store(code),
+        read_database("shop.json").copy({}) as copy,
+        pytest.raises(InfrastructureError, match="JsonStore failed in net_changes"),
+    ):
+        copy.net_changes()
+
+
+@pytest.mark.parametrize("types", [{}, {"order_id": "text"}])
+def test_an_empty_table_needs_its_types_declared(types):
+    tools = TOOLS.replace('"open", "paid"', """'[]', '[{"order_id": "9"}]'""")
+    task = f"{TASK}\nexpect: [{{insert: refunds, values: {{order_id: 9}}}}]"
+    files = {"shop.json": '{"refunds": []}', "tools.py": tools}
+    with install_json_store(f"JsonStore.TABLES = {{'refunds': {{'columns': ['order_id'], 'types': {types}}}}}"):
+        suite = suite_with({"database": "shop.json", "tools": "tools.py"}, task, files=files)
+        done = cli("run", suite, "--agent", "reference", "-k", "1", "--out", "a.run")
+    assert (done.code, "refunds.order_id: text" in " ".join(done.err.split())) == ((0, False) if types else (2, True))

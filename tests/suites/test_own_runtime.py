@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 import stategrade
-from stategrade import BadInput
-from stategrade.plugins import Check, FormatOption, SuiteRuntime, Verdict
+from stategrade import BadInput, ToolSpec
+from stategrade.core.plugin_values import validate_returned
+from stategrade.plugins import Change, Check, EndSignal, FormatOption, SuiteRuntime, Verdict
 from stategrade.suites import formats
 from support.command import cli
 from support.manual import blocks
@@ -20,7 +21,7 @@ from support.suites import LIBRARY, replay_file, step
 def lamps(monkeypatch):
     names = {"__name__": "lamps"}
     exec(next(block for block in blocks("plugins", "python") if "LampFormat" in block), names)
-    plugins = {"lamps": names["LampFormat"]()}
+    plugins = {"lamps": names["FORMAT"]}
     monkeypatch.setattr(formats._FORMATS, "names", lambda: list(plugins))
     monkeypatch.setattr(formats._FORMATS, "load", plugins.get)
     Path("hall.lamps").write_text(json.dumps({"evening": ["porch"], "noon": []}))
@@ -123,3 +124,48 @@ def test_an_option_of_another_format_is_refused(lamps):
 
 def test_the_options_with_their_own_flags_are_harmless_on_other_suites():
     assert stategrade.load(LIBRARY, server_python="python", typesense="builtin").format_options == {}
+
+
+@pytest.mark.parametrize(
+    ("verdict", "field"),
+    [
+        (Verdict("False"), "Verdict.passed"),
+        (Verdict(True, checks=[Check("balance", "sum", True)]), "checks.0.kind"),
+        (Verdict(True, details={"paid": 7}), "details.paid"),
+        (Verdict(False, findings=["text"]), "findings.0"),
+        (Verdict(False, blame=1), "Verdict.blame"),
+    ],
+)
+def test_a_malformed_verdict_is_an_error_that_names_the_field(lamps, verdict, field):
+    async def grade(*arguments):
+        return verdict
+
+    lamps.LampRuntime.grade = grade
+    message = run()[1]["evening"].error.message
+    assert ("'lamps'" in message, field in message) == (True, True)
+
+
+def test_what_a_plugin_returns_is_copied_and_keeps_its_subclass():
+    row = {"id": 1, "tags": ["a"]}
+    change = validate_returned(Change("t", {"id": 1}, None, row), Change)
+    row["tags"].append("b")
+    assert change.after == {"id": 1, "tags": ["a"]}
+    assert validate_returned(Verdict(True, checks=(Check("check", "a", True),)), Verdict).checks == [
+        Check("check", "a", True)
+    ]
+    assert type(validate_returned(EndSignal("end", "", {}), ToolSpec)) is EndSignal
+    for value in ({1, 2}, object()):
+        with pytest.raises(TypeError, match=r"after\.tags"):
+            validate_returned(Change("t", {}, None, {"tags": [value]}), Change)
+
+
+def test_a_file_that_the_runtime_names_must_not_change_before_resuming(lamps):
+    def remember(self, wanted):
+        self.wanted, self.answers = wanted, Path("answers.txt")
+
+    lamps.LampRuntime.__init__ = remember
+    Path("answers.txt").write_text("7")
+    assert [run()[0].code, run()[0].code] == [0, 0]
+    Path("answers.txt").write_text("8")
+    done = run()[0]
+    assert (done.code, "file or data changed" in done.err, "checks" in done.err) == (2, True, False)

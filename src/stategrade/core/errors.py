@@ -52,14 +52,17 @@ class InfrastructureError(Exception):
 
 
 @contextmanager
-def blame_plugin(plugin: str, action: str, party: Party | None = None) -> Iterator[None]:
+def blame_plugin(
+    plugin: str, action: str, party: Party | None = None, *, allowed: tuple[type[Exception], ...] = ()
+) -> Iterator[None]:
     """Turn a crash of a plug-in's code into an error of `party`. Without a party, it stops the command."""
+    passed_on: tuple[type[Exception], ...] = (BadInput, InfrastructureError, *allowed)
     try:
         yield
-    except (BadInput, InfrastructureError):
+    except passed_on:
         raise
     except Exception as error:
-        message = f"{plugin} failed in {action}: {describe_crash(error)}"
+        message = f"{plugin} failed in {action}: {describe_crash(error, installed=True)}"
         raise (BadInput(message) if party is None else InfrastructureError(party, message)) from error
 
 
@@ -93,8 +96,11 @@ def find_misspelling(given: Iterable[object], known: Iterable[str], cutoff: floa
     return None
 
 
-def describe_crash(error: BaseException) -> str:
-    """Describe an exception from a suite's code in one line, with the last file and line of that code."""
+def describe_crash(error: BaseException, *, installed: bool = False) -> str:
+    """Describe an exception from a suite's code in one line, with the last file and line of that code.
+
+    `installed` means that the code may be a plug-in, which lies among the libraries.
+    """
     package = Path(__file__).parent.parent
     libraries = (package, *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")))
     location = ""
@@ -102,5 +108,20 @@ def describe_crash(error: BaseException) -> str:
         path = Path(frame.filename)
         if path.is_relative_to(package / "worlds") or (path.suffix and not any(map(path.is_relative_to, libraries))):
             location = f" ({path.name}:{frame.lineno})"
+    if installed and not location:
+        location = _locate_installed_code(error, package)
     advice = _NAMED_VALUES_ADVICE if isinstance(error, TypeError) and _POSITIONAL_VALUES_ERROR.match(str(error)) else ""
     return f"{type(error).__name__}: {mask_log(str(error))}{location}{advice}"
+
+
+def _locate_installed_code(error: BaseException, package: Path) -> str:
+    """Return the last file and line in the first installed package that the engine called, or an empty string."""
+    places = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    installed = sysconfig.get_path("purelib")
+    places = [
+        (path, line) for path, line in places if path.is_relative_to(installed) and not path.is_relative_to(package)
+    ]
+    if not places:
+        return ""
+    path, line = [(path, line) for path, line in places if path.parent == places[0][0].parent][-1]
+    return f" ({path.name}:{line})"

@@ -282,8 +282,8 @@ class AttemptRuntime(Protocol):
 class SuiteRuntime(AttemptRuntime, Protocol):
     """Sets up and grades a suite's tasks. A format whose tasks are not ordinary ones has its own implementation."""
 
-    # If true, the engine checks the arguments of calls and the verdicts, fills in digests and catches crashes.
-    needs_guard: ClassVar[bool] = True
+    # If true, the engine validates the arguments of calls and all results, fills in digests and catches crashes.
+    needs_validation: ClassVar[bool] = True
 
     @abstractmethod
     def open_for_run(

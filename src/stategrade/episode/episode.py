@@ -14,6 +14,7 @@ from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, InfrastructureError, blame_plugin
 from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, SentCall
 from stategrade.core.io.text import parse_json
+from stategrade.core.plugin_values import validate_returned
 from stategrade.core.protocols import (
     Application,
     EndSignal,
@@ -268,8 +269,9 @@ class Episode:
         elif self._end_if_at_limit():
             return None
         elif self._replies_left == 0:
-            state.end("user_done" if await self._user.would_leave(state) else "reply_limit")
-        elif not (turn := await self._user.answer(state)).text:
+            would_leave = validate_returned(await self._user.would_leave(state), bool)
+            state.end("user_done" if would_leave else "reply_limit")
+        elif not (turn := validate_returned(await self._user.answer(state), UserTurn)).text:
             state.end("user_done")
         else:
             self._replies_left -= 1

@@ -46,6 +46,7 @@ async def make_attempt(
 
     transcript: Transcript | None = None
     verdict: Verdict | None = None
+    harm: Verdict | None = None  # the failed verdict on irreversible harm that came before an error
     error: InfrastructureError | None = None
     seconds: float | None = None
     try:
@@ -62,9 +63,10 @@ async def make_attempt(
                     error = caught
                     transcript = transcript or await _read_partial_transcript(sandbox, state)
                     if error.party != "judge":  # The judge is asked only when the records are right.
-                        verdict = await runtime.grade_harm(task, sandbox, transcript)
+                        harm = await runtime.grade_harm(task, sandbox, transcript)
     except InfrastructureError as caught:
-        # An error while the sandbox closes replaces neither a verdict nor an earlier error.
+        # The sandbox failed to open or to close, or the harm could not be graded.
+        # That replaces neither a verdict nor an earlier error.
         if error is None and verdict is None:
             error = caught
 
@@ -80,7 +82,7 @@ async def make_attempt(
         seconds=None if error else seconds,
     )
     if error is not None:
-        return apply_error(ungraded, task, transcript, error, harm=verdict)
+        return apply_error(ungraded, task, transcript, error, harm=harm)
 
     assert verdict is not None
     if explain and verdict.has_records and not verdict.passed:

@@ -20,6 +20,7 @@ from stategrade.agents.scripted import IdleAgent, ReferenceAgent, ReplayAgent, S
 from stategrade.core.attempt import ROLES, Role, SettingInForce
 from stategrade.core.errors import BadInput, blame_plugin, describe_unknown
 from stategrade.core.io.text import digest
+from stategrade.core.plugin_values import validate_returned
 from stategrade.core.protocols import Judge, Suite
 from stategrade.core.settings import split_settings
 from stategrade.core.task import Task
@@ -80,7 +81,7 @@ class Participants:
         with blame_plugin("the simulated user of the suite's format", "make_user or open", "user"):
             user = self.make_user(UserSetup(task, seed, own_tools, model, prompt))
             if task.user.opens and isinstance(user, OpeningUser):
-                task = replace(task, request=await user.open(tools.state))
+                task = replace(task, request=validate_returned(await user.open(tools.state), str))
         return task, user if self.persona is None else self.persona(user, task, seed)
 
     def make_judge(self, state: AttemptState, seed: int) -> Judge | None:

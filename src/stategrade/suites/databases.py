@@ -9,6 +9,7 @@ from stategrade.core.errors import BadInput, blame_plugin
 from stategrade.core.secrets import mask_url_password
 from stategrade.sandbox.stores.base import Store
 from stategrade.sandbox.stores.kinds import StoreKind, StoreRequest, find_store_kind, is_url
+from stategrade.sandbox.stores.validation import add_validation
 from stategrade.suites.code.modules import SuiteModules
 from stategrade.suites.paths import find_on_disk
 from stategrade.suites.variables import Variables
@@ -25,7 +26,8 @@ class LocatedDatabase:
     def open(self, now: datetime, modules: SuiteModules, *, shared: bool, foreign_keys: bool | None = None) -> Store:
         """Open the store. `shared` means that something other than a Python tool writes to its copies."""
         with blame_plugin(f"the store for {mask_url_password(self.location)}", "opening it"):
-            return self.kind.open(StoreRequest(self.location, self.folder, now, shared, foreign_keys, modules.load))
+            request = StoreRequest(self.location, self.folder, now, shared, foreign_keys, modules.load)
+            return add_validation(self.kind.open(request))
 
 
 def locate_database(database: str, folder: Path, variables: Variables) -> LocatedDatabase:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from stategrade.core.errors import BadInput, blame_plugin, describe_unknown
+from stategrade.core.plugin_values import validate_returned
 from stategrade.core.protocols import Suite
 from stategrade.core.registry import Registry
 from stategrade.core.task import Task
@@ -60,7 +61,7 @@ class FormatPlugin(ABC):
     options: Sequence[FormatOption] = ()
     has_parts: bool = False  # it accepts PATH:PART
     has_real_clock: bool = False  # with `--now real` it is told "real", and not the time at which the run began
-    own_user_needs_model: bool = False  # without a model, `make_user` returns the built-in scripted user
+    own_user_needs_model: bool = False  # true if `make_user` returns the built-in user when it gets no model
 
     @abstractmethod
     def find_root(self, path: Path) -> Path | None:
@@ -110,14 +111,14 @@ def find_format(path: Path) -> tuple[str, FormatPlugin, Path]:
     found = []
     for name, plugin in formats.items():
         with blame_plugin(label_format(name), "find_root"):
-            if root := plugin.find_root(path):
+            if root := validate_returned(plugin.find_root(path), Path | None):
                 found.append((name, plugin, root))
     if len(found) > 1:
         names = " and ".join(name for name, _, _ in found)
         raise BadInput(f"{path}: the formats {names} each recognise this; uninstall all but one of them")
     if not found:
         kinds = " nor ".join(["a folder with a suite.yaml", *(plugin.title for plugin in formats.values())])
-        remedies = filter(None, (plugin.suggest_remedy(path) for plugin in formats.values()))
+        remedies = filter(None, (_ask_for_remedy(name, plugin, path) for name, plugin in formats.items()))
         raise BadInput("; ".join([f"{path}: this is {'neither' if formats else 'not'} {kinds}", *remedies]))
     return found[0]
 
@@ -149,6 +150,11 @@ def check_options_apply(names: Collection[str], suite: Suite) -> None:
 def label_format(name: str | None) -> str:
     """Return the words by which an error names a format."""
     return f"the format plug-in {name!r}"
+
+
+def _ask_for_remedy(name: str, plugin: FormatPlugin, path: Path) -> str | None:
+    with blame_plugin(label_format(name), "suggest_remedy"):
+        return validate_returned(plugin.suggest_remedy(path), str | None)
 
 
 def _load_format(name: str) -> FormatPlugin:

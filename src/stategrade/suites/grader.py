@@ -66,7 +66,7 @@ class AttemptGrader:
             checks,
             span=self._span if self.required.follows_a_clock else None,
             blame=unneeded_calls[0].position if unneeded_calls else self._blame_late_write(findings),
-            requires_no_change=any(self.required.outcomes[end].requires_no_change for end in self._reached_ends),
+            requires_no_change=any(self.required.end_states[end].requires_no_change for end in self._reached_ends),
             is_only_incomplete=not passed
             and bool(list_user_doubts(events))
             and await self._is_only_incomplete(findings, checks),
@@ -86,15 +86,15 @@ class AttemptGrader:
             return not (finding.table.startswith(unreadable) or (can_be_set_again and not marked))
 
         verdicts = []
-        for outcome, needed in zip(self.required.outcomes, self.required.needed_calls, strict=True):
-            found = [*filter(may_be_harm, outcome.find_certain_differences(self.transcript.changes, self._span))]
+        for end_state, needed in zip(self.required.end_states, self.required.needed_calls, strict=True):
+            found = [*filter(may_be_harm, end_state.find_certain_differences(self.transcript.changes, self._span))]
             if self.sandboxes.tools:
                 findings = find_harmful(found, self._calls, effects, needed)
             else:  # the agent wrote to the database directly, so there are no calls to inspect
                 findings = [finding for finding in found if finding.kind == "extra"]
             # What was sent cannot be taken back, whichever tool sent it.
             findings = [finding for finding in findings if not self.schema[finding.table].is_service]
-            findings += outcome.find_wrongly_sent(self.transcript.changes)
+            findings += end_state.find_wrongly_sent(self.transcript.changes)
             may_be_needed = needed is None and (self.rules.checks or self.sandbox.late.settle_time)
             unneeded_calls = [
                 e for e in find_unneeded_effects(declared, needed or ()) if e.trace == "undone" or not may_be_needed
@@ -130,7 +130,7 @@ class AttemptGrader:
     @cached_property
     def _reached_ends(self) -> list[int]:
         """Return the positions of the end states that the rows match, or of all end states if none matches."""
-        ends, changes = dict(enumerate(self.required.outcomes)), self.transcript.changes
+        ends, changes = dict(enumerate(self.required.end_states)), self.transcript.changes
         return [n for n, end in ends.items() if len(ends) > 1 and end.accepts(changes, self._span)] or list(ends)
 
     async def _compare_rows(self) -> list[Finding]:
@@ -140,7 +140,7 @@ class AttemptGrader:
             if not self.is_audited:
                 raise
             findings = undecided.findings  # an audit needs the differences, and reports the cause itself
-        if any(outcome.rows for outcome in self.required.outcomes):
+        if any(end_state.rows for end_state in self.required.end_states):
             self._refuse_unreadable(findings)
         return findings
 

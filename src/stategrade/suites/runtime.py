@@ -45,7 +45,7 @@ DescribeAttempt = Callable[[Task, Transcript], Mapping[str, str]]
 class FolderRuntime(SuiteRuntime):
     """Implements `SuiteRuntime` for a folder with a suite.yaml. The protocol documents the public methods."""
 
-    needs_guard = False
+    needs_validation = False
 
     sandboxes: Sandboxes
     schema: Schema
@@ -137,7 +137,7 @@ class FolderRuntime(SuiteRuntime):
             except BrokenSolution as broken:
                 refusal = broken
         known = Requirements() if refusal else self._required[task.id]
-        required = [None] * len(rules.end_states) if refusal else [outcome.changes for outcome in known.outcomes]
+        required = [None] * len(rules.end_states) if refusal else [end_state.changes for end_state in known.end_states]
         declared = (
             None
             if end.expect is None
@@ -185,15 +185,15 @@ class FolderRuntime(SuiteRuntime):
         A run grades those times, but every tool writes them, so they tell an audit nothing.
         """
         tables, declared = dict(self.schema), self.sandboxes.store.declared
-        for outcome in required.outcomes:
-            for row in (row for row in outcome.rows if not tables[row.table].is_service):
+        for end_state in required.end_states:
+            for row in (row for row in end_state.rows if not tables[row.table].is_service):
                 table = tables[row.table]
                 times = {
                     column
                     for column in row.times
                     if is_write_time_name(column) or READS_CLOCK.search(declared[row.table].defaults.get(column, ""))
                 }
-                links = [key for key in outcome.schema[row.table].foreign_keys if key not in table.foreign_keys]
+                links = [key for key in end_state.schema[row.table].foreign_keys if key not in table.foreign_keys]
                 if times or links:
                     tables[row.table] = replace(add_links(table, links), ignored=table.ignored | times)
         return tables

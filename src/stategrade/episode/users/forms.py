@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from stategrade.core.errors import InfrastructureError
+from stategrade.core.errors import InfrastructureError, blame_plugin
 from stategrade.core.events import Note
 from stategrade.core.forms import Form, FormAnswer, filling_forms
+from stategrade.core.plugin_values import validate_returned
 from stategrade.episode.state import AttemptState
 
 
@@ -26,7 +27,8 @@ def asking_user(state: AttemptState) -> Iterator[list[FormAnswer]]:
         state.events.append(Note("form", f"The server asked the user: {form.message}"))
         if state.fill_form is None:
             raise InfrastructureError("user", "the server sent a form, and this suite's user has no `fill_form`")
-        answer = await state.fill_form(form, state)
+        with blame_plugin("the simulated user", "fill_form", "user"):
+            answer = validate_returned(await state.fill_form(form, state), FormAnswer)
         values = json.dumps(answer.values, ensure_ascii=False)
         state.events.append(Note("form", "The user declined." if answer.values is None else f"The user gave: {values}"))
         forms.append(form)

@@ -6,11 +6,13 @@ This loads no model, optional extra or server.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from stategrade import api
-from stategrade.core.errors import BadInput
+from stategrade.core.errors import BadInput, blame_plugin
 from stategrade.core.events import list_messages
 from stategrade.core.formatting import format_names
+from stategrade.core.plugin_values import validate_returned
 from stategrade.core.protocols import Suite
 from stategrade.core.task import Task
 from stategrade.integrations.thinkingbox.datasets.dataset import BENCHMARK
@@ -24,7 +26,7 @@ from stategrade.integrations.training.fingerprints import (
 )
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo
-from stategrade.suites.formats import Reserved, get_format, load_formats
+from stategrade.suites.formats import Reserved, get_format, label_format, load_formats
 from stategrade.suites.workflows import HELD_OUT_TAG
 
 _MIN_MATCHING_IDS = 3  # fewer tasks could have a world's ids by chance
@@ -62,9 +64,11 @@ def load_for_training(name: str, **options: str | None) -> Suite:
         return api.load(name, **options)
     except BadInput:
         path, part = api.split_suite_name(name)
-        for plugin in load_formats().values():
-            is_named_for_training = part is not None and part.partition("=")[0] == "train" and plugin.find_root(path)
-            for meant in [path] if is_named_for_training else plugin.list_suites_in(path):
+        for format_name, plugin in load_formats().items():
+            with blame_plugin(label_format(format_name), "find_root or list_suites_in"):
+                is_for_training = part is not None and part.partition("=")[0] == "train" and plugin.find_root(path)
+                suites = [path] if is_for_training else validate_returned(plugin.list_suites_in(path), list[Path])
+            for meant in suites:
                 whole = api.load(meant, **options)
                 refuse_evaluation_only(whole, whole.tasks)
         raise
@@ -91,7 +95,8 @@ def find_evaluation_only(suite: Suite, tasks: Sequence[Task]) -> dict[str, Reser
         return {task.id: _world_reason(suite.source) for task in tasks}
     found = {task.id: reason for task in tasks if (reason := _find_reason(suite, task))}
     if len(found) < len(tasks) and (plugin := get_format(suite)):
-        found = {**plugin.find_reserved(suite, tasks), **found}
+        with blame_plugin(label_format(suite.format), "find_reserved"):
+            found = {**validate_returned(plugin.find_reserved(suite, tasks), dict[str, Reserved]), **found}
     return {task.id: found[task.id] for task in tasks if task.id in found}
 
 

@@ -123,7 +123,11 @@ def _find_suite_changes(runs: Mapping[str, Results]) -> Iterator[Mismatch]:
     for part, digest in first.info.identity.items():
         if part.startswith("suite's ") and second.info.identity.get(part, digest) != digest:
             text = f"the {part} changed"
-            yield Mismatch(text, "gates", _suggest_regrade(name)) if part == "suite's checks" else Mismatch(text)
+            yield (
+                Mismatch(text, "gates", _suggest_regrade(name))
+                if part in ("suite's checks", "suite's file or data")
+                else Mismatch(text)
+            )
 
 
 def _find_task_mismatches(runs: Mapping[str, Results]) -> Iterator[Mismatch]:

@@ -44,7 +44,7 @@ from stategrade.sandbox.clock.server_clock import format_tz_variable
 logger = logging.getLogger(__name__)
 
 # These parts of a suite affect only grading, so a regraded run can be resumed with their current versions.
-_GRADING_PARTS = ("checks", "settings")
+_GRADING_PARTS = ("checks", "file or data", "settings")
 _READ_BY_THE_AGENT = ("policy", "knowledge", "agent prompt")
 _NO_HARM = SystemFailure("sandbox", "a system error interrupted it, and by today's suite it had done no harm")
 

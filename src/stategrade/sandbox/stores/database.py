@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from stategrade.core.changes import Row
 from stategrade.core.errors import ToolError
+from stategrade.core.protocols import DatabaseAddress
 
 _ENDS_TRANSACTION = re.compile(
     r"(\s|--[^\n]*\n|/\*.*?\*/)*+"
@@ -28,6 +29,10 @@ class Database(Protocol):
     @property
     def now(self) -> datetime:
         """Return the suite's fixed time, with its time zone."""
+
+    @property
+    def address(self) -> DatabaseAddress | None:
+        """Return where a tool's own client finds the copy of a backend that is not SQL. None if there is no address."""
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         """Run a query, and return its first row, or None."""
@@ -50,6 +55,8 @@ def refuse_transaction_control(statement: str) -> None:
 
 class SqlDatabase:
     """This implements the methods of `Database` that are the same in every dialect."""
+
+    address: DatabaseAddress | None = None  # tools on SQL use the transaction of this object
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         return next(iter(self.all(sql, **parameters)), None)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from pydantic_core import to_jsonable_python
 
 from stategrade.core.changes import Change, ColumnType, Row, Schema, Table
-from stategrade.core.errors import InfrastructureError, describe_crash
+from stategrade.core.errors import InfrastructureError, describe_crash, describe_unknown
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.grading.values import canonicalize
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, with_foreign_keys
@@ -20,6 +20,7 @@ from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger, Co
 Snapshot = dict[str, list[Row]]
 
 _KEYS = ("id", "_id")
+_TYPES = ("text", "integer", "number", "boolean", "json")  # those that a row could show
 
 
 class SimpleInstance(DatabaseInstance):
@@ -131,7 +132,9 @@ def take_snapshot(list_rows: Callable[[], Any]) -> Snapshot:
     except InfrastructureError:
         raise
     except Exception as error:
-        raise InfrastructureError("sandbox", f"the rows cannot be listed: {describe_crash(error)}") from error
+        raise InfrastructureError(
+            "sandbox", f"the rows cannot be listed: {describe_crash(error, installed=True)}"
+        ) from error
     try:
         return _convert_snapshot(listed)
     except ValueError as error:
@@ -184,9 +187,11 @@ def _convert_rows(content: Any) -> list[Row]:
 def infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
     """Infer the tables from the rows after a reset, and from the user's `TABLES`. Raises ValueError."""
     if not isinstance(declared, Mapping) or not all(
-        isinstance(entry, Mapping) and entry.keys() <= {"key", "columns"} for entry in declared.values()
+        isinstance(entry, Mapping) and entry.keys() <= {"key", "columns", "types"} for entry in declared.values()
     ):
-        raise ValueError('TABLES must look like {"orders": {"key": "id", "columns": ["id", "status"]}}')
+        raise ValueError(
+            'TABLES must look like {"orders": {"key": "id", "columns": ["id", "status"], "types": {"id": "text"}}}'
+        )
     tables = {}
     for name in dict.fromkeys([*snapshot, *declared]):
         rows, given = snapshot.get(name, []), declared.get(name, {})
@@ -201,9 +206,21 @@ def infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
             unique = (c for c in ("key", *_KEYS) if c in names and len({repr(r.get(c)) for r in rows}) == len(rows))
             key = tuple(unique)[:1]
         columns = {column: _infer_column_type(row.get(column) for row in rows) for column in names}
+        columns |= _read_declared_types(name, given.get("types", {}), names)
         counter = frozenset(key if len(key) == 1 and columns[key[0]] in ("integer", "any") else ())
         tables[name] = with_foreign_keys(Table(name, columns, key, counter), ())
     return tables
+
+
+def _read_declared_types(table: str, types: Any, columns: Collection[str]) -> dict[str, ColumnType]:
+    if not isinstance(types, Mapping):
+        raise ValueError(f'TABLES: the types of {table} must look like {{"id": "text"}}')
+    for column, declared in types.items():
+        if column not in columns:
+            raise ValueError(f"TABLES: the types of {table} have an {describe_unknown('column', str(column), columns)}")
+        if declared not in _TYPES:
+            raise ValueError(f"TABLES: {table}.{column} has an {describe_unknown('type', str(declared), _TYPES)}")
+    return dict(types)
 
 
 def _to_tuple(names: Any) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ class SimpleStore(Store):
     anybody has changed it.
     """
 
-    TABLES: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # the keys and columns that the rows do not show
+    TABLES: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # the keys, columns and types that the rows do not show
     real_clock_in: str | None = "the database (if it has a clock)"
 
     def __init__(self, request: StoreRequest) -> None:
@@ -70,7 +70,9 @@ class SimpleStore(Store):
             except (BadInput, InfrastructureError, RowsRejected):
                 raise
             except Exception as error:
-                raise InfrastructureError("sandbox", f"the copy cannot be made: {describe_crash(error)}") from error
+                raise InfrastructureError(
+                    "sandbox", f"the copy cannot be made: {describe_crash(error, installed=True)}"
+                ) from error
             self.require_unchanged_source()
             self._require_own_address(copy)
             self._require_start_rows(copy, start)

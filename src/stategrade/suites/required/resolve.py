@@ -44,9 +44,9 @@ _CLOCK_TICK = 1.1  # seconds; long enough for a clock that counts whole seconds 
 
 @dataclass
 class Requirements:
-    """Holds everything that one task requires of an attempt."""
+    """Holds the end states of one task, with the calls that each needs and the reasons to refuse the task."""
 
-    outcomes: list[RequiredState] = field(default_factory=list)  # one for each end state
+    end_states: list[RequiredState] = field(default_factory=list)
     needed_calls: list[list[NeededCall] | None] = field(default_factory=list)  # None where there is no solution
     other_readings: list[RequiredState] = field(
         default_factory=list
@@ -58,20 +58,20 @@ class Requirements:
 
     @property
     def follows_a_clock(self) -> bool:
-        return any(outcome.follows_a_clock for outcome in self.outcomes)
+        return any(end_state.follows_a_clock for end_state in self.end_states)
 
     async def findings(self, sandbox: AttemptSandbox, changes: list[Change], span: TimeSpan) -> list[Finding]:
         """Return the differences from the nearest end state, or an empty list if the changes are correct.
 
         Raise `UndecidedVerdict` if the verdict depends on something that the task does not say.
         """
-        accepted = [*self.outcomes, *self.other_readings]
-        if any(outcome.accepts(changes, span) for outcome in accepted):
+        accepted = [*self.end_states, *self.other_readings]
+        if any(end_state.accepts(changes, span) for end_state in accepted):
             return []
         other = await sandbox.serial.call(sandbox.copy.find_alternative_changes, changes)
-        if other is not None and any(outcome.accepts(other, span) for outcome in accepted):
+        if other is not None and any(end_state.accepts(other, span) for end_state in accepted):
             return []
-        return min((outcome.findings(changes, span) for outcome in self.outcomes), key=len)
+        return min((end_state.findings(changes, span) for end_state in self.end_states), key=len)
 
 
 async def resolve_task(task: Task, rules: TaskRules, suite: SuiteContext, sandboxes: Sandboxes) -> Requirements:
@@ -100,7 +100,7 @@ class _EndStateResolver:
         try:
             if self._end.solution is None:
                 async with self._open_sandbox() as sandbox:
-                    required.outcomes.append(await sandbox.serial.call(self._resolve_from_expect, sandbox.copy))
+                    required.end_states.append(await sandbox.serial.call(self._resolve_from_expect, sandbox.copy))
             else:
                 await self._add_from_solution(required)
             play, tools = self._context.play, self._sandboxes.tools
@@ -115,7 +115,7 @@ class _EndStateResolver:
         required.graded_free_text += self._free_text
 
     def _resolve_from_expect(self, database: DatabaseInstance) -> RequiredState:
-        """Build the outcome of an end state that has no solution."""
+        """Work out an end state that has no solution."""
         context = self._context
         rows = self._read_expect(database)
         schema = add_implicit_links(link_reply_ids(self._schema, rows), rows, context)
@@ -126,7 +126,7 @@ class _EndStateResolver:
         return RequiredState(schema, rows)
 
     async def _add_from_solution(self, required: Requirements) -> None:
-        """Play the solution, more than once if needed, and add the outcome to `required`."""
+        """Play the solution, more than once if needed, and add the end state to `required`."""
         end, context = self._end, self._context
         random_state = random.getstate()
         async with self._open_sandbox() as sandbox:
@@ -150,23 +150,23 @@ class _EndStateResolver:
         required.a_solution_wrote |= bool(play.changes)
         if end.expect is not None:
             rows = self._fill_from_solution(expected, play)
-            required.outcomes.append(
+            required.end_states.append(
                 RequiredState(self._schema, expected) if rows is None else self._decide_cells(rows, second_play)
             )
             return
-        required.outcomes.append(self._decide_cells(to_required_rows(play.changes, end.place), second_play))
+        required.end_states.append(self._decide_cells(to_required_rows(play.changes, end.place), second_play))
         if play.find_alternative_changes is not None:
             required.other_readings.append(
                 self._decide_cells(to_required_rows(play.find_alternative_changes, end.place), second_play)
             )
-        self._refuse_if_only_logged(play, required.outcomes[-1])
+        self._refuse_if_only_logged(play, required.end_states[-1])
         if calls_a_server and not play.changes:
             required.idle_solutions.append(end.place)
 
-    def _refuse_if_only_logged(self, play: Play, outcome: RequiredState) -> None:
+    def _refuse_if_only_logged(self, play: Play, end_state: RequiredState) -> None:
         context = self._context
         logs = {change.table for change in play.changes if self._schema[change.table].append_only}
-        is_only_logged = logs and not any(is_graded(self._schema[row.table], row) for row in outcome.rows)
+        is_only_logged = logs and not any(is_graded(self._schema[row.table], row) for row in end_state.rows)
         if is_only_logged and not (context.rules.checks or context.rules.rubrics):
             cause = (
                 f"its solution only adds to {min(logs)}, whose new rows are not graded, so an agent that does nothing "
@@ -295,7 +295,13 @@ def _describe_mismatch(findings: Sequence[Finding], schema: Schema) -> str:
     remedy = "Fix the solution, the tool or `expect`, which has to list every change"
     has_own_key = len(table.key) == 1 and table.key[0] not in table.generated
     is_another_key = first.field in table.key or (first.field is None and len({f.kind for f in findings}) > 1)
-    if has_own_key and is_another_key:
+    differs_in_type = isinstance(first.actual, str) != isinstance(first.expected, str)
+    if first.field and table.columns.get(first.field) == "any" and differs_in_type:
+        remedy += (
+            f". The column's type is not known. If it holds text, add `types: {{{table.name}.{first.field}: text}}` "
+            "to suite.yaml"
+        )
+    elif has_own_key and is_another_key:
         remedy += f". If the application makes the key up, add `generated: [{table.name}.{table.key[0]}]` to suite.yaml"
     elif first.kind == "extra" and first.field is None and first.expected is None and not table.is_service:
         remedy += f". If it is only a log, add `append_only: [{table.name}]` to suite.yaml"

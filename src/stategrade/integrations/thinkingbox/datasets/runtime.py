@@ -44,7 +44,7 @@ from stategrade.integrations.thinkingbox.servers.task_parents import TaskParents
 class DatasetRuntime(SuiteRuntime):
     """This implements `SuiteRuntime` for a dataset: it runs the servers, and grades with each task's own test."""
 
-    needs_guard = False
+    needs_validation = False
 
     root: Path
     cases: Mapping[str, Case]
