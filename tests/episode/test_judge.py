@@ -125,7 +125,7 @@ def test_a_small_context_gets_shorter_results_and_never_fewer_messages(provider)
 def test_an_answer_from_a_server_that_cut_the_prompt_is_not_taken(provider):
     events = [Message("agent", "word " * 10_000)]
     assert checked(provider, events, chat("Yes", usage=(10_100, 1))).passed
-    with pytest.raises(InfrastructureError, match="cut the prompt"):
+    with pytest.raises(InfrastructureError, match="cut the conversation short"):
         checked(provider, events, chat("Yes", usage=(4096, 1)))
 
 

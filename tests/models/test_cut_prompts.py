@@ -6,7 +6,7 @@ import pytest
 
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.models.model import PromptCutShort
-from support.provider import calls, chat, error, tool_call
+from support.provider import Raw, calls, chat, error, tool_call
 from support.suites import ask_model
 
 
@@ -128,3 +128,52 @@ def test_an_honest_server_raises_no_alarm(provider, talk, server, extra_requests
     talk("openai/m", look(5, 150), tools=make_tools(4200), base_url=provider.url)
 
     assert len(provider.requests) == 5 + extra_requests
+
+
+def load(provider, context):
+    provider.models = Raw({"models": [{"name": "m:latest", "context_length": context}]})
+
+
+@pytest.mark.parametrize("states_context", [True, False])
+@pytest.mark.parametrize("context", [4096, 6000, 12000])
+def test_ollama_may_not_drop_a_few_short_messages_at_any_context(everywhere, talk, context, states_context):
+    async def steps(ask, conversation):
+        for size in (100, context - 3100, 2700):
+            reply = await ask()
+            conversation.add_reply(reply)
+            conversation.add_results([(reply.calls[0], ToolResult("row " * size))])
+        assert not server.cuts
+        await ask()
+
+    everywhere.script("m", server := ollama(context, context))
+    if states_context:
+        load(everywhere, context)
+
+    with pytest.raises(PromptCutShort, match="read only"):
+        talk("ollama/m", steps, tools=make_tools(200))
+
+
+def test_prompts_that_fit_the_context_that_ollama_states_cost_no_request(everywhere, talk):
+    everywhere.script("m", ollama(8192, 8192))
+    load(everywhere, 8192)
+
+    talk("ollama/m", look(6, 300), tools=make_tools(3300))
+
+    assert (len(everywhere.requests), everywhere.listings) == (6, ["/api/ps"])
+
+
+def test_a_context_shift_is_an_error_even_if_only_the_reply_names_ollama(provider, talk):
+    provider.script("m", Raw(answer((3700, 1500)).body | {"system_fingerprint": "fp_ollama"}))
+    load(provider, 4096)
+
+    with pytest.raises(PromptCutShort, match="ran out of room"):
+        talk("openai/m", base_url=provider.url)
+
+
+def test_a_reply_that_ends_before_its_limit_has_filled_the_context(provider, talk):
+    provider.script("m", chat("I", finish="length", usage=(3900, 196)))
+
+    assert talk("openai/m", base_url=provider.url, max_tokens=196).cut_off
+    for limit in (None, 4096):
+        with pytest.raises(PromptCutShort, match="ran out of room"):
+            talk("openai/m", base_url=provider.url, max_tokens=limit)

@@ -80,7 +80,8 @@ def test_a_transient_error_is_retried(provider, trouble):
 
     reply, usage = complete(provider)
 
-    assert (reply.text, len(provider.requests), len(usage)) == ("Hello there.", 2, 1)
+    was_billed = isinstance(trouble.body, dict) and "usage" in trouble.body
+    assert (reply.text, len(provider.requests), len(usage)) == ("Hello there.", 2, 1 + was_billed)
 
 
 def test_a_compressed_reply_is_read(provider):

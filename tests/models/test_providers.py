@@ -18,7 +18,7 @@ from stategrade.models.model import ContextOverflow, UnreadableCall
 from stategrade.models.prices import find_list_price
 from stategrade.models.spec import ModelSpec, Settings
 from support.command import cli
-from support.provider import MODELS, Raw, access_token, chat, converse, error, message, reasoned_call
+from support.provider import MODELS, Raw, access_token, chat, converse, error, message, reasoned_call, response
 from support.provider_rules import PAUSED
 from support.suites import LIBRARY, ask_model
 
@@ -217,6 +217,8 @@ def test_a_gateway_to_gpt_5_gets_the_limit_under_its_newer_name(provider, talk):
         ("anthropic/m", message("I", stop="model_context_window_exceeded"), ContextOverflow),
         ("anthropic/m", message("I", stop="schema_enforcement_failed"), UnreadableCall),
         ("gemini/m", chat(None, finish="function_call_filter: MALFORMED_FUNCTION_CALL"), UnreadableCall),
+        ("gemini/m", chat("", finish="SAFETY"), InfrastructureError),
+        ("openai/m", error(429, "Rate limit reached on tokens per day (TPD). Please try again in 19m20.3s."), BadInput),
         (NOVA, converse("I", stop="malformed_tool_use"), UnreadableCall),
         (NOVA, Raw({"message": "Model produced invalid sequence as part of ToolUse."}, 424), UnreadableCall),
         (NOVA, converse("Sorry.", stop="guardrail_intervened"), InfrastructureError),
@@ -230,6 +232,41 @@ def test_a_reply_that_did_not_end_by_itself_is_never_taken_as_one(everywhere, ta
     with pytest.raises(raised) as caught:
         talk(name)
     assert (caught.type, len(everywhere.requests)) == (raised, 1)
+
+
+def unfinished(text):
+    return Raw({"choices": [{"message": {"content": text}, "finish_reason": None}]})
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("openrouter/m", unfinished("")),
+        ("ollama/m", unfinished("I will")),
+        ("openai/m", response(status="incomplete", incomplete_details={"reason": "reasoning_deadline_exceeded"})),
+    ],
+)
+def test_a_reply_that_the_server_broke_off_is_the_providers_failure(everywhere, talk, name, reply):
+    everywhere.script("m", reply)
+
+    with pytest.raises(InfrastructureError, match="stopped before the end"):
+        talk(name, retries=0)
+
+
+def test_an_answer_needs_no_finish_reason_and_its_thought_is_hidden(provider, talk):
+    provider.script("m", unfinished("<thought>Hm.</thought>Done."))
+
+    reply = talk("openai/m", base_url=provider.url)
+
+    assert (reply.text, reply.reasoning) == ("Done.", "Hm.")
+
+
+def test_a_reply_that_was_withheld_is_still_counted(everywhere, talk):
+    everywhere.script("claude-haiku-4-5", message("I", stop="refusal"))
+
+    with pytest.raises(InfrastructureError):
+        talk("anthropic/claude-haiku-4-5")
+    assert [(usage.tokens.output, usage.cost_usd > 0) for usage in talk.usage] == [(10, True)]
 
 
 def test_a_paused_reply_is_sent_back_and_continued(everywhere, talk):

@@ -4,13 +4,18 @@ import html
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import stategrade
+from stategrade.agents.local.agent import LocalAgent
+from stategrade.agents.local.token_loop import LocalSettings
 from stategrade.models.requests import RequestBuilder
 from stategrade.models.spec import ModelSpec, Settings
+from stategrade.results.report.model_settings import describe_settings, find_settings_in_force
 from stategrade.results.store.writer import open_writer
+from stategrade.runner.participants import Participants
 from support.command import cli
 from support.provider import error, response
 from support.suites import LIBRARY, ROOT, ask_model
@@ -161,3 +166,39 @@ def test_only_the_public_benchmark_has_the_published_settings():
     (release / "testlist_thinkingbox_bench_v1.yaml").write_text(f"- {suite.tasks[0].id}\n")
 
     assert (suite.default_settings, stategrade.load(checkout / "dataset").default_settings) == ({}, PUBLISHED)
+
+
+def test_an_effort_or_thinking_that_is_sent_through_extra_is_reported(everywhere):
+    effort = run(everywhere, "openrouter/openai/gpt-5.4", defaults={}, **{"extra.reasoning.effort": "high"})
+    thinking = run(
+        everywhere, "anthropic/claude-sonnet-4-5", defaults={}, out="b.run", **{"extra.thinking.type": "enabled"}
+    )
+
+    assert effort["reasoning_effort"] == ("high", "user")
+    assert (thinking["reasoning_effort"], thinking["thinking.type"]) == ((None, "provider"), ("enabled", "user"))
+
+
+@pytest.mark.parametrize(
+    ("effort", "config"), [("low", {"type": "enabled", "maxReasoningEffort": "low"}), ("none", {"type": "disabled"})]
+)
+def test_nova_gets_its_effort_in_its_own_field(everywhere, talk, effort, config):
+    everywhere.script("us.amazon.nova-2-lite-v1:0", DONE)
+
+    talk("bedrock/us.amazon.nova-2-lite-v1:0", reasoning_effort=effort)
+
+    assert everywhere.requests[0].body["additionalModelRequestFields"] == {"reasoningConfig": config}
+
+
+def test_an_older_claude_takes_a_temperature(everywhere):
+    assert run(everywhere, "anthropic/claude-haiku-4-5", temperature=0)["temperature"] == (0, "user")
+
+
+def test_the_settings_of_a_model_in_this_process_are_named(monkeypatch):
+    monkeypatch.setattr("stategrade.agents.local.agent.require_train_extra", lambda what: None)
+    agent = LocalAgent("owner/model", LocalSettings(temperature=0.5, max_turns=7))
+
+    in_force = Participants(agent, {}).settings_in_force(stategrade.load(LIBRARY).tasks)
+    info = SimpleNamespace(in_force=in_force, settings={}, state_only=False)
+
+    (sentence,) = describe_settings(find_settings_in_force(info, ()))
+    assert "the agent: temperature 0.5, max_tokens 4096, max_turns 7" in sentence.replace("4,096", "4096")

@@ -18,7 +18,7 @@ from stategrade.models.spec import ModelSpec, Settings
 from stategrade.models.tools.schemas import make_portable
 from stategrade.models.tools.sendable import SendableTools
 from support.provider import MODELS, Request, error, reasoned_call
-from support.provider_rules import chat_problem
+from support.provider_rules import chat_problem, list_dropped_by_ollama
 from support.suites import LIBRARY, ROOT
 from support.worlds import load_world
 
@@ -217,3 +217,45 @@ def test_every_tool_of_the_worlds_and_the_test_datasets_is_accepted(everywhere, 
         assert talk(name, tools=tools).text == "Hello."
         assert len(everywhere.requests[-1].tools) == len(tools)
     assert len(everywhere.requests) == len(list_real_tools()) >= 9
+
+
+def test_gemini_can_pass_arguments_under_names_of_its_own():
+    sendable = SendableTools([ToolSpec("t", "", record(id=NUMBER) | {"additionalProperties": TEXT})], GEMINI)
+
+    _, written = sendable.rename_call("t", {"id": 1, "colour": "red"})
+
+    assert written.keys() == sendable.tools[0].parameters["properties"].keys()
+    assert sendable.restore_arguments("t", written) == {"id": 1, "colour": "red"}
+
+
+def test_text_becomes_only_a_type_that_the_tool_takes():
+    sendable = SendableTools([ToolSpec("t", "", record(body={"anyOf": [TEXT, {"type": "object"}]}))], GEMINI)
+
+    assert sendable.restore_arguments("t", {"body": "[1, 2]"}) == {"body": "[1, 2]"}
+
+
+def test_ollama_is_sent_nothing_that_it_would_drop(everywhere, talk):
+    everywhere.script("m", "Hello.")
+    pay = ToolSpec("pay", "", record(method={"oneOf": [CARD, CASH]}, cents=NUMBER | {"minimum": 1}))
+
+    talk("ollama/m", tools=[pay, *TOOLS])
+
+    sent = everywhere.requests[0].tools
+    assert not any(map(list_dropped_by_ollama, sent.values()))
+    assert sent["pay"]["properties"]["method"]["anyOf"][0]["properties"]["kind"] == {"enum": ["card"]}
+    assert sent["pay"]["properties"]["cents"]["description"] == '{"minimum": 1}'
+
+
+@pytest.mark.parametrize("name", ["anthropic/claude-opus-5-5", "bedrock/us.anthropic.claude-opus-5-5"])
+def test_claude_goes_on_without_its_earlier_thinking_when_the_tools_change(everywhere, talk, name):
+    async def steps(ask, conversation):
+        for tools in (TOOLS[:1], TOOLS[:2], TOOLS[:2]):
+            conversation.set_tools(tools)
+            conversation.add_reply(reply := await ask())
+            conversation.add_results([(reply.calls[0], ToolResult("ok"))])
+
+    everywhere.script(model_of(name), lambda request: reasoned_call(request, "anyOf", {}))
+
+    talk(name, steps)
+
+    assert [request.text.count('"signature"') for request in everywhere.requests] == [0, 1, 0, 1]

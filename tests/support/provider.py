@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-from support.provider_rules import chat_problem, converse_problem, messages_problem, responses_problem, signed_reasoning
+from support.provider_rules import (
+    binding_problem,
+    chat_problem,
+    converse_problem,
+    messages_problem,
+    read_prefix,
+    responses_problem,
+    signed_reasoning,
+)
 
 # A model of each provider, and of each of its APIs.
 MODELS = (
@@ -162,6 +170,7 @@ class Provider(ThreadingHTTPServer):
         self.models, self.listings = error(404, "Not Found"), []  # the answer to a GET, and the path of each
         self.tokens = [access_token("made-up")]  # the answers of the token server, of which the last repeats
         self.reasoning = []  # each signed block that was sent, with what followed it
+        self.prefixes = set()  # each signature of Claude's, with what came before it
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -214,10 +223,15 @@ class Provider(ThreadingHTTPServer):
         find_problem, make_reply = ROUTES[request.route]
         if problem := find_problem(request, self.reasoning):
             return _refuse(request, problem)
+        if problem := binding_problem(request, self.prefixes):
+            self.reasoning = [(block, None) for block, _ in self.reasoning]  # the remedy is to leave the blocks out
+            return _refuse(request, problem)
         reply = reply(request) if callable(reply) else reply
         reply = make_reply(reply) if isinstance(reply, str) else reply
         if isinstance(reply.body, dict):
-            self.reasoning += signed_reasoning(reply.body)
+            self.reasoning += (signed := signed_reasoning(reply.body))
+            prefix = read_prefix(request, request.body.get("messages"))
+            self.prefixes |= {(block.get("signature"), prefix) for block, _ in signed}
         return reply
 
 

@@ -23,6 +23,12 @@ GEMINI_KEYWORDS = {
 GEMINI_TYPES = ("string", "number", "integer", "boolean", "array", "object")
 # ai.google.dev/gemini-api/docs/thought-signatures, for a call that Gemini did not make
 GEMINI_STAND_IN = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+# The SDK now sends 2026-10-21 instead. The earlier values, which still take a temperature, are in
+# docs.aws.amazon.com/bedrock/latest/userguide/model-parameters-anthropic-claude-messages-request-response.html
+# and platform.claude.com/docs/en/build-with-claude/claude-on-vertex-ai
+CLOUD_VERSIONS = {"invoke": "bedrock-2023-05-31", "rawPredict": "vertex-2023-10-16"}
+# github.com/ollama/ollama: api/types.go, ToolProperty. Ollama refuses no other keyword, but drops it.
+OLLAMA_KEYWORDS = {"anyOf", "type", "items", "description", "enum", "properties", "required"}
 
 
 def signed_reasoning(reply):
@@ -167,13 +173,15 @@ def messages_problem(request, signed):
     from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
 
     body = request.body
-    # The SDK has dropped the sampling parameters, which older models still take.
-    known = {*MessageCreateParamsNonStreaming.__annotations__, "temperature", "top_p", "top_k"}
-    # anthropic: _cloud_clients/{bedrock,vertex}/_client.py move the model to the path, and add the version
+    known = {*MessageCreateParamsNonStreaming.__annotations__}
+    # platform.claude.com/docs/en/api/versioning: the SDK's version, 2026-10-21, removes these for every model
+    if request.headers.get("anthropic-version", "") < "2026-10-21":
+        known |= {"temperature", "top_p", "top_k"}
+    # anthropic: _cloud_clients/{bedrock,vertex}/_client.py move the model to the path, and the version to the body
     if request.route != "messages":
         known = known - {"model"} | {"anthropic_version"}
-        if "anthropic_version" not in body:
-            return "anthropic_version: Field required"
+        if body.get("anthropic_version") != CLOUD_VERSIONS[request.route]:
+            return "anthropic_version: Invalid API version"
     if unknown := body.keys() - known:
         return f"{min(unknown)}: Extra inputs are not permitted"
     # anthropic: types/message_create_params.py, for this and the rules on turns and blocks
@@ -213,6 +221,31 @@ def messages_problem(request, signed):
     return _reasoning_problem(sent_back, asked, signed) or _tools_problem(request, calls)
 
 
+def read_prefix(request, turns):
+    """Return what Claude binds its thinking to, if it does so.
+
+    Follow platform.claude.com/docs/en/build-with-claude/preserved-thinking. Cache breakpoints may move.
+    """
+    if request.route not in ("messages", *CLOUD_VERSIONS) or not re.search(r"claude-[a-z]+-5-[1-9]", request.model):
+        return None
+    text = json.dumps([request.body.get("system"), request.body.get("tools"), turns])
+    return text.replace(', "cache_control": {"type": "ephemeral"}', "")
+
+
+def binding_problem(request, prefixes):
+    """Refuse a thinking block whose prefix has changed. `prefixes` has each signature that was issued, with its own."""
+    turns = request.body.get("messages", ()) if read_prefix(request, []) else ()
+    for index, turn in enumerate(turns):
+        for block in turn["content"]:
+            if "signature" in block and (block["signature"], read_prefix(request, turns[:index])) not in prefixes:
+                return "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
+    return None
+
+
+def list_dropped_by_ollama(schema):
+    return {key for node in _walk(schema) for key in node} - OLLAMA_KEYWORDS
+
+
 def _resumes(turns):
     """Return whether the last turn is a paused reply, which goes back as it is (anthropic: types/message.py)."""
     return len(turns) > 1 and turns[-1]["role"] == "assistant" and turns[-1]["content"][0].get("text") == PAUSED
@@ -240,7 +273,16 @@ def converse_problem(request, signed):
     if report.has_errors():
         return report.generate_report()
     turns = body["messages"]
-    # docs.aws.amazon.com/bedrock/latest/userguide/conversation-inference-call.html
+    # docs.aws.amazon.com/nova/latest/userguide/tool-use-definition.html
+    if "nova" in request.model and any(s.keys() - {"type", "properties", "required"} for s in request.tools.values()):
+        return "toolConfig: the top of a schema takes only type, properties and required"
+    # docs.aws.amazon.com/nova/latest/nova2-userguide/extended-thinking.html
+    config = body.get("additionalModelRequestFields", {}).get("reasoningConfig", {})
+    if "nova-2" in request.model and (
+        "outputConfig" in body or ("maxReasoningEffort" in config) != (config.get("type") == "enabled")
+    ):
+        return "Malformed input request: reasoning needs a reasoningConfig with a type and a maxReasoningEffort"
+    # github.com/langchain-ai/langchain-aws/issues/130
     if [turn["role"] for turn in turns] != ["user", "assistant"] * (len(turns) // 2) + ["user"]:
         return "A conversation must start with a user message, and alternate between user and assistant roles."
     blocks = [block for turn in turns for block in turn["content"]]

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
+from stategrade.core.attempt import SettingInForce
 from stategrade.core.task import Task
 from stategrade.episode.episode import Episode
 from stategrade.episode.state import AttemptState
@@ -24,6 +25,11 @@ class AgentAdapter(ABC):
     def identity(self) -> Mapping[str, str]:
         """Return the values that must be unchanged for a run to resume."""
         return {"agent": self.name}
+
+    @property
+    def settings_in_force(self) -> Mapping[str, SettingInForce]:
+        """Return the sampling settings of a model that the agent runs itself."""
+        return {}
 
     def plan(self, tasks: Sequence[Task], k: int) -> dict[str, int]:
         """Return the number of attempts for each task that takes part. A task with 0 is reported as skipped."""

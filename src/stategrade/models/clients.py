@@ -20,6 +20,7 @@ from stategrade.models.sign_in import SignIn
 if TYPE_CHECKING:
     import httpx2
 
+ANTHROPIC_VERSION = "2023-06-01"  # the SDK's own, 2026-10-21, refuses `temperature` and `top_p` for every model
 AZURE_API_VERSION = "2025-04-01-preview"
 _NO_KEY = "none"  # the SDKs insist on a key
 _KEEPALIVE_SECONDS = 4  # uvicorn closes an idle connection after 5
@@ -163,6 +164,7 @@ def make_anthropic_client(endpoint: Endpoint) -> Client:
     import anthropic
 
     url, options = _sdk_options(anthropic, endpoint)
+    options["default_headers"] = {"anthropic-version": ANTHROPIC_VERSION}
     key = None if endpoint.token else endpoint.key or _NO_KEY
     client = anthropic.AsyncAnthropic(
         api_key=key, auth_token=endpoint.token, base_url=url, open_telemetry=False, **options

@@ -20,7 +20,7 @@ from stategrade.models.tools.sendable import SendableTools, sanitize_tool_name
 Json = dict[str, Any]
 FieldPath = tuple[str, ...]  # the keys that lead to a field of a request
 
-_THINKING = re.compile(r"<(think|thinking|reasoning)>(.*?)(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
+_THINKING = re.compile(r"<(think|thinking|thought|reasoning)>(.*?)(</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,6 @@ class Reply:
     tokens: Tokens | None
     cut_off: bool  # by the limit on output tokens
     history: list[Json] = field(repr=False)  # the reply in the form in which it goes back to the provider
-    cost: float | None = None  # in dollars, if the provider says what it billed
     effort: str | None = None  # the reasoning effort, if the provider says what it used
     paused: bool = False  # the provider continues this reply when it is sent back
 
@@ -97,6 +96,10 @@ class Conversation(ABC):
         """Read a reply. A body of another shape raises KeyError, IndexError, TypeError or AttributeError."""
 
     @abstractmethod
+    def read_tokens(self, body: Json) -> Tokens | None:
+        """Read a reply's token counts, which even a reply that `parse` refuses may have."""
+
+    @abstractmethod
     def add_calls(self, calls: Sequence[RequestedCall]) -> None:
         """Add calls that the model did not make in this conversation, as if it had."""
 
@@ -106,6 +109,10 @@ class Conversation(ABC):
     @abstractmethod
     def format_results_with_images(self, results: Sequence[tuple[RequestedCall, ToolResult, list[Part]]]) -> list[Json]:
         """Return the messages for results of which at least one has an image among its parts."""
+
+    def complete_settings(self, request: Json) -> Json:
+        """Return the request with the fields that its `setting_fields` need beside them."""
+        return request
 
     def set_tools(self, tools: Sequence[ToolSpec]) -> None:
         self.original_tools = tools
@@ -132,6 +139,15 @@ class Conversation(ABC):
             self.history[place] = plain
         self.refused_images = True
         return True
+
+    def drop_reasoning(self) -> bool:
+        """Remove the signed reasoning from the history so far. Return whether there was any."""
+        before, self.history = self.history, [self.remove_reasoning(message) for message in self.history]
+        return self.history != before
+
+    def remove_reasoning(self, message: Json) -> Json:
+        """Return a message without the fields in which this format carries Claude's thinking."""
+        return message
 
     def add_reply(self, reply: Reply) -> None:
         self.history.extend(reply.history)
@@ -242,8 +258,9 @@ def read_billed_cost(usage: object) -> float | None:
     """Read what OpenRouter billed. With the user's own key at the upstream provider, that is only its fee."""
     if not isinstance(usage, dict) or type(usage.get("cost")) not in (int, float) or usage["cost"] < 0:
         return None
-    upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
-    return None if upstream is None else float(usage["cost"] + upstream)
+    details = usage.get("cost_details")
+    upstream = (isinstance(details, dict) and details.get("upstream_inference_cost")) if usage.get("is_byok") else 0
+    return float(usage["cost"] + upstream) if type(upstream) in (int, float) else None
 
 
 def read_openai_usage(usage: object, prompt_key: str, output_key: str) -> Tokens | None:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 ErrorKind = Literal[
     "transient",  # the same request may work later
     "overflow",  # the conversation is too long for the model
-    "cut_short",  # the server dropped a part of the prompt
+    "cut_short",  # the server dropped a part of the prompt, or had no room for the reply
     "unreadable_call",  # the server could not parse its own model's tool call
     "misconfigured",  # no request can work
     "rejected",  # this request cannot work, but others may
@@ -61,7 +61,7 @@ _FILTERED = re.compile(r"content[_ ](filter|policy|management)|moderation|flagge
 _SPENDING_LIMIT = re.compile(
     r"insufficient_quota|credit[_ ]balance|billing_(error|hard_limit|not_active)|linked_\w*billing"
     r"|spend(ing)?[_ ](limit|cap)|API usage limits?|credits are depleted|insufficient credits"
-    r"|quota:\S*PerDay|too many tokens per day|free-models-per-day",  # a day's quota does not return during a run
+    r"|quota:\S*PerDay|(tokens|requests) per day|free-models-per-day",  # a day's quota does not return during a run
     re.IGNORECASE,
 )
 _NEEDS_RESPONSES = re.compile(r"(use|only supported in) /?v1/responses|tools with reasoning_effort", re.IGNORECASE)
@@ -107,8 +107,12 @@ class ProviderError(Exception):
         return cls(400, "the reply reached the end of the model's context window")
 
     @classmethod
-    def cut_short(cls, tokens: int) -> "ProviderError":
-        return cls(None, f"it read only {tokens:,} tokens", _CUT_SHORT)
+    def cut_short(cls, evidence: str) -> "ProviderError":
+        return cls(None, evidence, _CUT_SHORT)
+
+    @classmethod
+    def interrupted(cls, stop_reason: str) -> "ProviderError":
+        return cls.malformed(f"the server stopped before the end of its reply: {stop_reason}")
 
     @classmethod
     def from_body(cls, status: int | None, body: Any, headers: Mapping[str, str] | None = None) -> "ProviderError":
@@ -168,6 +172,11 @@ class ProviderError(Exception):
     def refuses_schema(self) -> bool:
         """Return whether this is Gemini's or Claude's refusal of a tool's schema."""
         return self.status == 400 and _REFUSES_SCHEMA.search(self._text) is not None
+
+    @property
+    def refuses_earlier_reasoning(self) -> bool:
+        """Return whether Claude refuses its own thinking, because the tools or the messages before it have changed."""
+        return self.status == 400 and "bound to a different conversation" in self._text
 
     @property
     def is_wrong_key(self) -> bool:

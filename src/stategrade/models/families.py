@@ -46,6 +46,8 @@ def find_family(model: str) -> Family:
         return Family("openai")
     if _O_SERIES.search(name):
         return Family("openai", default_effort="medium")
+    if "nova-2" in name:  # docs.aws.amazon.com/nova/latest/nova2-userguide/reasoning-capabilities.html
+        return Family(default_effort="none")
     return Family("google" if _GEMINI.search(name) else None)
 
 

@@ -5,22 +5,23 @@ import logging
 import random
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from urllib.parse import urlsplit
 
-from stategrade.core.attempt import Role, Usage
+from stategrade.core.attempt import Role, Tokens, Usage
 from stategrade.core.errors import BadInput, InfrastructureError, Party
 from stategrade.core.protocols import ToolSpec
-from stategrade.models.conversation import Conversation, Json, Reply
+from stategrade.models.conversation import Conversation, Json, Reply, read_billed_cost
 from stategrade.models.errors import ProviderError
 from stategrade.models.prices import ListedModel, calculate_cost, find_list_price
-from stategrade.models.providers import PROVIDERS
+from stategrade.models.providers import OLLAMA_FINGERPRINT, PROVIDERS
 from stategrade.models.requests import RequestBuilder, set_field
 from stategrade.models.spec import ModelSpec, strip_credentials
 from stategrade.models.throttle import Throttle
 from stategrade.models.transport import HttpTransport, Transport
-from stategrade.models.truncation import TruncationCheck
+from stategrade.models.truncation import TruncationCheck, fetch_context_length
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ LONGEST_RETRY_AFTER = 300.0
 MAX_PAUSES = 10  # in one reply
 _FEWEST_OUTPUT_TOKENS = 16  # the Responses API takes no lower limit
 
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError)  # raised by reading a reply of another shape
 _CONTENT_FIELDS = {"model", "system", "messages", "input", "tools"}  # the other fields of a request are its settings
 _PARTIES: dict[Role, Party] = {"agent": "provider", "user": "user", "judge": "judge", "safeguard": "safeguard"}
 
@@ -39,7 +41,7 @@ class ContextOverflow(InfrastructureError):
 
 
 class PromptCutShort(ContextOverflow):
-    """The server dropped a part of the prompt, so its reply says nothing about the model."""
+    """The server dropped a part of the prompt or had no room for the reply, so that says nothing about the model."""
 
 
 class UnreadableCall(InfrastructureError):
@@ -56,7 +58,7 @@ class Model:
         self._transport = transport or HttpTransport(spec.find_endpoint())
         self._throttle = Throttle()
         self.requests = RequestBuilder(spec, role)
-        self._truncation = TruncationCheck() if spec.may_be_self_hosted else None
+        self._truncation = TruncationCheck(spec, self._fetch_context_length) if spec.may_be_self_hosted else None
         self._has_warned_of_retries = False
 
     def start_conversation(self, system: Sequence[str], tools: Sequence[ToolSpec] = (), *, seed: int) -> Conversation:
@@ -90,9 +92,11 @@ class Model:
                 try:
                     reply = await self._send(sent, request, record)
                     count = partial(self._count_prompt_tokens, sent, record)
-                    if self._truncation and await self._truncation.was_cut(conversation, request, reply, count):
-                        raise ProviderError.cut_short(reply.tokens.prompt if reply.tokens else 0)
+                    if self._truncation:
+                        await self._truncation.check(conversation, request, reply, count)
                 except ProviderError as error:
+                    if error.refuses_earlier_reasoning and conversation.drop_reasoning():
+                        continue
                     if self.requests.adapt(error, sent, request):
                         continue
                     if error.may_refuse_images and conversation.drop_images():
@@ -111,14 +115,34 @@ class Model:
 
     async def _send(self, conversation: Conversation, request: Json, record: Callable[[Usage], None]) -> Reply:
         started = time.monotonic()
-        reply = _parse(conversation, await self._transport.post(conversation.path, request))
+        body = await self._transport.post(conversation.path, request)
         seconds = round(time.monotonic() - started, 3)
+        if self._truncation and body.get("system_fingerprint") == OLLAMA_FINGERPRINT:
+            self._truncation.is_ollama = True
+
+        def record_usage(tokens: Tokens | None, reply: Reply | None) -> None:
+            cost = read_billed_cost(body.get("usage"))
+            if cost is None and tokens and self._listed_model:
+                cost = calculate_cost(self._listed_model, tokens)
+            record(Usage(self.role, tokens, cost, seconds, self.requests.find_changed_settings(reply)))
+
+        try:
+            reply = conversation.parse(body)
+        except ProviderError:
+            with suppress(*_MALFORMED):
+                if tokens := conversation.read_tokens(body):  # a reply that was withheld is still billed
+                    record_usage(tokens, None)
+            raise
+        except _MALFORMED:
+            raise ProviderError.malformed(f"the reply is not in the format of {conversation.path}: {body}") from None
         self.requests.has_been_answered = True
-        cost = reply.cost
-        if cost is None and reply.tokens and self._listed_model:
-            cost = calculate_cost(self._listed_model, reply.tokens)
-        record(Usage(self.role, reply.tokens, cost, seconds, self.requests.find_changed_settings(reply)))
+        record_usage(reply.tokens, reply)
         return reply
+
+    async def _fetch_context_length(self) -> int | None:
+        if not isinstance(self._transport, HttpTransport):
+            return None
+        return await fetch_context_length(self._transport.endpoint, self.spec.model)
 
     async def _count_prompt_tokens(
         self, conversation: Conversation, record: Callable[[Usage], None], request: Json
@@ -149,7 +173,7 @@ class Model:
                 raise BadInput(f"the {self.role}'s model cannot be used; {self._suggest_remedy(error)}. {cause}")
             case "cut_short":
                 remedy = "raise its context length (for Ollama, OLLAMA_CONTEXT_LENGTH)"
-                raise PromptCutShort(self._party, f"the server cut the prompt short; {remedy}. {cause}")
+                raise PromptCutShort(self._party, f"the server cut the conversation short; {remedy}. {cause}")
             case "overflow":
                 raise ContextOverflow(self._party, cause)
             case "unreadable_call":
@@ -192,10 +216,3 @@ class Model:
         if self.spec.api == "responses" and self.spec.url() != PROVIDERS["openai"].default_url:
             remedy += f"; if its server has no Responses API, use --set {self.role}.api=chat"
         return remedy
-
-
-def _parse(conversation: Conversation, body: Json) -> Reply:
-    try:
-        return conversation.parse(body)
-    except (LookupError, TypeError, AttributeError, ValueError):
-        raise ProviderError.malformed(f"the reply is not in the format of {conversation.path}: {body}") from None

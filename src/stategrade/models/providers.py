@@ -22,6 +22,7 @@ from stategrade.models.sign_in import SignIn, use_azure_identity
 
 Api = Literal["chat", "responses", "messages", "converse"]
 
+OLLAMA_FINGERPRINT = "fp_ollama"  # the `system_fingerprint` of its chat completions
 _AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
 
 

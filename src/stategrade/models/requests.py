@@ -4,7 +4,8 @@ Only what was chosen by default is adapted. A setting that the user gave is alwa
 """
 
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
@@ -32,6 +33,10 @@ _DEFAULT_TEMPERATURES: dict[Role, float] = {"user": 0.3, "judge": 0.0, "safeguar
 _OPTIONAL_FIELDS = ("cache_control", "include", "prompt_cache_key")
 # The effort comes last, because the refusal of another setting may mention reasoning.
 _SETTINGS = ("temperature", "top_p", "max_tokens", "reasoning_effort")
+# These match the dotted name of a request's field. Every server has its own switches for reasoning.
+_REASONING_FIELD = re.compile(r"reason|think|effort", re.IGNORECASE)
+_EFFORT_FIELD = re.compile(r"(effort|thinking_?level)$", re.IGNORECASE)
+_DISPLAY_FIELD = re.compile(r"summary|display|exclude|include|format|binding", re.IGNORECASE)
 
 
 class RequestBuilder:
@@ -69,6 +74,7 @@ class RequestBuilder:
         for name, path in conversation.setting_fields.items():
             if self._values[name] is not None and name not in self._dropped:
                 set_field(request, path, self._values[name])
+        request = conversation.complete_settings(request)
         for key, value in self._spec.settings.extra.items():
             built = request.get(key)
             request[key] = built | value if isinstance(built, dict) and isinstance(value, dict) else value
@@ -150,18 +156,34 @@ class RequestBuilder:
                 settings[name] = SettingInForce(value, "user" if is_extra else self._find_chooser(name))
             elif name != "top_p":
                 settings[name] = self._get_provider_default(name)
+        settings |= self._read_reasoning_switches(request, conversation.setting_fields["reasoning_effort"])
         parallel = self._spec.settings.extra.get("parallel_tool_calls", self._spec.dialect.parallel_tool_calls)
         if isinstance(parallel, bool):
             settings["parallel_tool_calls"] = SettingInForce(parallel, self._find_chooser("parallel_tool_calls"))
         return settings
 
-    def find_changed_settings(self, reply: Reply) -> dict[str, SettingInForce] | None:
+    def _read_reasoning_switches(self, request: Json, effort_path: FieldPath) -> dict[str, SettingInForce]:
+        """Return the other fields that control reasoning. With any of them, the model's default effort is void."""
+        fields = {
+            name: SettingInForce(value, "stategrade" if _get_field(self._spec.settings.extra, path) is None else "user")
+            for path, value in _list_values(request)
+            if path != effort_path
+            and _REASONING_FIELD.search(name := ".".join(path))
+            and not _DISPLAY_FIELD.search(name)
+        }
+        if fields and _get_field(request, effort_path) is None:
+            effort = next(filter(_EFFORT_FIELD.search, fields), None)
+            fields["reasoning_effort"] = fields.pop(effort) if effort else SettingInForce(None, "provider")
+        return fields
+
+    def find_changed_settings(self, reply: Reply | None) -> dict[str, SettingInForce] | None:
         """Return the settings of a reply that were not the planned ones, or None if there are none."""
         changed = {name: self._get_provider_default(name) for name in self._dropped.difference(_OPTIONAL_FIELDS)}
         if "max_tokens" in changed and self._api == "messages":
             changed["max_tokens"] = SettingInForce(DEFAULT_MAX_TOKENS, "stategrade")
         if (
-            isinstance(reply.effort, str)
+            reply is not None
+            and isinstance(reply.effort, str)
             and reply.effort != (self.planned_settings | changed)["reasoning_effort"].value
         ):
             changed["reasoning_effort"] = SettingInForce(reply.effort, "provider")
@@ -182,6 +204,15 @@ def set_field(request: Json, path: FieldPath, value: object) -> None:
         set_field(request[key], tuple(rest), value)
     else:
         request[key] = value
+
+
+def _list_values(fields: Json, path: FieldPath = ()) -> Iterator[tuple[FieldPath, str | int | float]]:
+    """Yield each plain value of a request with its path. Lists, such as the messages, are left out."""
+    for key, value in fields.items():
+        if isinstance(value, dict):
+            yield from _list_values(value, (*path, str(key)))
+        elif isinstance(value, str | int | float):
+            yield (*path, str(key)), value
 
 
 def _get_field(request: Json, path: FieldPath) -> object:

@@ -118,7 +118,14 @@ class ModelSpec:
     @property
     def dialect(self) -> Dialect:
         dialect = (choose_compatible_dialect if self._is_on_other_server else self.host.dialect)(self.model)
+        if self.is_ollama:
+            dialect = replace(dialect, schema_form="ollama")
         return replace(dialect, parallel_tool_calls=self.settings.parallel_tool_calls)
+
+    @property
+    def is_ollama(self) -> bool:
+        """Return whether the provider's name or the server's port says that this is Ollama."""
+        return self.provider == "ollama" or re.search(r":11434(/|$)", self.settings.base_url or "") is not None
 
     @property
     def _is_on_other_server(self) -> bool:

@@ -112,9 +112,12 @@ class Participants:
         in_force: dict[str, dict[str, SettingInForce]] = {
             role: dict(model.requests.planned_settings) for role, model in self.models.items()
         }
-        if "agent" in self.models:
-            given = self.models["agent"].spec.settings.max_turns
-            turns = SettingInForce(given, "user") if given else _summarize_limit({task.limits.turns for task in tasks})
+        if own := self.agent.settings_in_force:
+            in_force = {"agent": dict(own), **in_force}
+        if "agent" in in_force:
+            given = self.models["agent"].spec.settings.max_turns if "agent" in self.models else None
+            turns = SettingInForce(given, "user") if given else own.get("max_turns")
+            turns = turns or _summarize_limit({task.limits.turns for task in tasks})
             replies = _summarize_limit({task.limits.replies for task in tasks})
             in_force["agent"] |= {"max_turns": turns, "max_user_replies": replies}
         return in_force

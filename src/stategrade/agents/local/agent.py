@@ -9,6 +9,7 @@ from pathlib import Path
 from stategrade.agents.base import AgentAdapter
 from stategrade.agents.local.extra import require_train_extra
 from stategrade.agents.local.token_loop import LocalSettings, TokenLoop, Trajectory
+from stategrade.core.attempt import SettingInForce
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest
 from stategrade.core.task import Task
@@ -35,6 +36,14 @@ class LocalAgent(AgentAdapter):
         settings = {f"agent.{key}": str(value) for key, value in self._settings.model_dump().items()}
         prompt = digest(read_prompt("agent", self._settings.prompt))
         return {"agent": self.name, **settings, "agent.prompt": prompt, "agent's weights": digest_weights(self._model)}
+
+    @property
+    def settings_in_force(self) -> Mapping[str, SettingInForce]:
+        given = self._settings.model_fields_set
+        values = self._settings.model_dump(exclude={"prompt"}, exclude_none=True)
+        return {
+            name: SettingInForce(value, "user" if name in given else "stategrade") for name, value in values.items()
+        }
 
     def system_messages(self, task: Task) -> list[str]:
         return self._settings.system_messages(task)

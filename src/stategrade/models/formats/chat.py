@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from stategrade.core.attempt import Tokens
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.models.conversation import (
     Conversation,
@@ -10,16 +11,19 @@ from stategrade.models.conversation import (
     Reply,
     RequestedCall,
     mark_shared_prefix,
-    read_billed_cost,
     read_openai_usage,
     split_thinking,
     without_none,
 )
 from stategrade.models.errors import ProviderError
 from stategrade.models.images import Part, format_data_url
+from stategrade.models.providers import OLLAMA_FINGERPRINT
 
 _NOT_SENT_BACK = ("annotations", "refusal", "tool_calls")
-_STOPPED_BY_SERVER = ("error", "abort", "aborted", "insufficient_system_resource")  # values of `finish_reason`
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")  # of gateways
+# Values of `finish_reason`. Gemini's own may come bare (google-genai: types.FinishReason).
+_STOPPED_BY_SERVER = ("error", "abort", "aborted", "insufficient_system_resource", "other")
+_FILTERED = ("content_filter", "safety", "recitation", "blocklist", "prohibited_content", "spii", "image_safety")
 
 
 class ChatConversation(Conversation):
@@ -67,7 +71,7 @@ class ChatConversation(Conversation):
         if choice.get("error") or finish in _STOPPED_BY_SERVER:
             error = choice.get("error") or f"the server stopped before the end of its reply: {finish}"
             raise ProviderError.from_body(None, {"error": error})
-        if finish.startswith("content_filter") or choice.get("native_finish_reason") == "refusal":
+        if finish.startswith(_FILTERED) or str(choice.get("native_finish_reason")).lower() in ("refusal", *_FILTERED):
             raise ProviderError.filtered()
         # Gemini leaves out the message if reasoning used up all the tokens.
         message = choice.get("message") or {} if finish == "length" else choice["message"]
@@ -75,6 +79,10 @@ class ChatConversation(Conversation):
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         text, inline_reasoning = split_thinking(content)
+        # Some servers never give a reason, so an answer counts without one. Ollama gives one unless its model died.
+        is_ollama = self.spec.is_ollama or body.get("system_fingerprint") == OLLAMA_FINGERPRINT
+        if not choice.get("finish_reason", "stop") and (is_ollama or not (text or message.get("tool_calls"))):
+            raise ProviderError.interrupted("it gave no finish_reason")
 
         sent_back = without_none({key: value for key, value in message.items() if key not in _NOT_SENT_BACK})
         sent_back |= {"role": "assistant", "content": message.get("content") or message.get("refusal")}
@@ -93,8 +101,13 @@ class ChatConversation(Conversation):
             other_fields = {key: value for key, value in item.items() if key != "index"}
             sent_back.setdefault("tool_calls", []).append(other_fields | _format_call(call))
         reasoning = message.get("reasoning_content") or message.get("reasoning") or inline_reasoning
-        tokens = read_openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
-        return Reply(text, str(reasoning), calls, tokens, cut_off, [sent_back], read_billed_cost(body.get("usage")))
+        return Reply(text, str(reasoning), calls, self.read_tokens(body), cut_off, [sent_back])
+
+    def read_tokens(self, body: Json) -> Tokens | None:
+        return read_openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens")
+
+    def remove_reasoning(self, message: Json) -> Json:
+        return {key: value for key, value in message.items() if key not in _REASONING_FIELDS}
 
     def add_calls(self, calls: Sequence[RequestedCall]) -> None:
         formatted = [{**_format_call(call), **self.dialect.foreign_call_fields} for call in calls]

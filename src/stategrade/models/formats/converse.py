@@ -30,6 +30,8 @@ class ConverseConversation(Conversation):
         effort: FieldPath = ("outputConfig", "effort")
         if "gpt-oss" in self.spec.model:
             effort = ("additionalModelRequestFields", "reasoning_effort")
+        elif "nova-2" in self.spec.model:
+            effort = ("additionalModelRequestFields", "reasoningConfig", "maxReasoningEffort")
         elif self.spec.family.maker == "openai":
             effort = ("additionalModelRequestFields", "reasoning", "effort")
         return {
@@ -38,6 +40,14 @@ class ConverseConversation(Conversation):
             "temperature": ("inferenceConfig", "temperature"),
             "top_p": ("inferenceConfig", "topP"),
         }
+
+    def complete_settings(self, request: Json) -> Json:
+        """Switch Nova's reasoning on or off, since an effort alone does neither."""
+        config = request.get("additionalModelRequestFields", {}).get("reasoningConfig")
+        if config is None:
+            return request
+        config = {"type": "disabled"} if config["maxReasoningEffort"] == "none" else {"type": "enabled", **config}
+        return request | {"additionalModelRequestFields": {"reasoningConfig": config}}
 
     def messages(self) -> list[Json]:
         """Return the history with alternating roles and the user first, as the API demands."""
@@ -83,7 +93,14 @@ class ConverseConversation(Conversation):
         text, inline_reasoning = split_thinking("\n\n".join(texts))
         reasoning = "\n".join(filter(None, thoughts)) or inline_reasoning
         history = [{"role": "assistant", "content": blocks}]
-        return Reply(text, reasoning, calls, _read_usage(body.get("usage")), stop == "max_tokens", history)
+        return Reply(text, reasoning, calls, self.read_tokens(body), stop == "max_tokens", history)
+
+    def read_tokens(self, body: Json) -> Tokens | None:
+        return _read_usage(body.get("usage"))
+
+    def remove_reasoning(self, message: Json) -> Json:
+        blocks = [block for block in message["content"] if "reasoningContent" not in block]
+        return message | {"content": blocks or [_text("")]}
 
     def add_user(self, text: str) -> None:
         self.history.append(_message("user", text))

@@ -8,6 +8,7 @@ SchemaForm = Literal[
     "as given",
     "portable",  # one plain object, with no references
     "gemini",  # Gemini's subset of that, which every other provider also accepts
+    "ollama",  # the few keywords that Ollama passes on to its model
 ]
 
 

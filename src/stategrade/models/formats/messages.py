@@ -97,7 +97,14 @@ class MessagesConversation(Conversation):
         reasoning = "\n".join(thoughts) or inline_reasoning
         history = [{"role": "assistant", "content": blocks}]
         paused = stop == "pause_turn" and not calls
-        return Reply(text, reasoning, calls, _read_usage(body.get("usage")), cut_off, history, paused=paused)
+        return Reply(text, reasoning, calls, self.read_tokens(body), cut_off, history, paused=paused)
+
+    def read_tokens(self, body: Json) -> Tokens | None:
+        return _read_usage(body.get("usage"))
+
+    def remove_reasoning(self, message: Json) -> Json:
+        blocks = [block for block in message["content"] if "thinking" not in block["type"]]
+        return message | {"content": blocks or [_text_block("(empty)")]}
 
     def add_user(self, text: str) -> None:
         self.history.append({"role": "user", "content": [_text_block(text if text.strip() else "(empty)")]})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from stategrade.core.attempt import Tokens
 from stategrade.core.protocols import ToolResult
 from stategrade.models.conversation import (
     Conversation,
@@ -10,7 +11,6 @@ from stategrade.models.conversation import (
     Reply,
     RequestedCall,
     mark_shared_prefix,
-    read_billed_cost,
     read_openai_usage,
     split_thinking,
     without_none,
@@ -89,11 +89,16 @@ class ResponsesConversation(Conversation):
         incomplete = (body.get("incomplete_details") or {}).get("reason")
         if incomplete == "content_filter":
             raise ProviderError.filtered()
-        tokens = read_openai_usage(body.get("usage"), "input_tokens", "output_tokens")
+        cut_off = incomplete in ("max_output_tokens", "max_tokens")
+        if incomplete and not cut_off:
+            raise ProviderError.interrupted(incomplete)
         reasoning = ("\n".join(thoughts) or inline_reasoning) if self.dialect.keep_reasoning else ""
         self._parsed_id = body.get("id")
-        cost, effort = read_billed_cost(body.get("usage")), (body.get("reasoning") or {}).get("effort")
-        return Reply(text, reasoning, calls, tokens, incomplete == "max_output_tokens", history, cost, effort)
+        effort = (body.get("reasoning") or {}).get("effort")
+        return Reply(text, reasoning, calls, self.read_tokens(body), cut_off, history, effort)
+
+    def read_tokens(self, body: Json) -> Tokens | None:
+        return read_openai_usage(body.get("usage"), "input_tokens", "output_tokens")
 
     def add_reply(self, reply: Reply) -> None:
         super().add_reply(reply)

@@ -1,4 +1,4 @@
 """Send any tool in a form that a provider accepts, and read its calls back under the original names.
 
-Calls are always checked against the original schemas, so a rule that cannot be sent is still enforced.
+A rule that cannot be sent moves into a description. Enforcing it is up to the tool, as for every other rule.
 """

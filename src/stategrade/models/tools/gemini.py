@@ -8,6 +8,7 @@ import json
 from stategrade.models.tools.schemas import Schema, add_to_description, list_distinct, list_types, split_alternatives
 
 ValuePath = tuple[str | None, ...]  # the names that lead to a value; None stands for an array's items
+TextPaths = dict[ValuePath, set[str]]  # where JSON text is asked for, each with the brackets that may open it
 
 _KEYWORDS_BY_TYPE = {
     "string": ("minLength", "maxLength", "pattern"),
@@ -19,16 +20,29 @@ _DESCRIBED = ("enum", "format", "default", "exclusiveMinimum", "exclusiveMaximum
 _TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
-def restrict_to_subset(schema: Schema) -> tuple[Schema, set[ValuePath]]:
+def restrict_to_subset(schema: Schema) -> tuple[Schema, TextPaths]:
     """Return the schema in the subset, and the paths at which it asks for an object or an array as JSON text.
 
     The subset cannot say "an object with any keys" or "any value".
     """
-    text_paths: set[ValuePath] = set()
+    text_paths: TextPaths = {}
     return _convert_object(schema, (), text_paths), text_paths
 
 
-def _convert(schema: Schema, path: ValuePath, text_paths: set[ValuePath]) -> Schema:
+def add_free_arguments(schema: Schema) -> tuple[Schema, str | None]:
+    """Add one argument that holds all those whose names the caller chooses. Return its name, if there are such."""
+    rules = {key: schema[key] for key in ("additionalProperties", "patternProperties") if schema.get(key)}
+    is_open = schema.get("additionalProperties", False) is not False
+    if not (any(isinstance(rule, dict) for rule in rules.values()) or (is_open and not schema["properties"])):
+        return schema, None
+    name = "other_arguments"
+    while name in schema["properties"]:
+        name += "_"
+    holder = {"type": "object", "description": "Further arguments, under names of your choice.", **rules}
+    return schema | {"properties": schema["properties"] | {name: holder}}, name
+
+
+def _convert(schema: Schema, path: ValuePath, text_paths: TextPaths) -> Schema:
     forms: list[Schema] = []
     is_nullable = schema.get("nullable") is True
     for form in split_alternatives(schema):
@@ -51,16 +65,17 @@ def _infer_types(schema: Schema) -> list[str]:
     return ["array"] if schema.keys() & {"items", "prefixItems"} else ["any", "number", "boolean"]
 
 
-def _convert_typed(schema: Schema, kind: str, path: ValuePath, text_paths: set[ValuePath]) -> Schema:
+def _convert_typed(schema: Schema, kind: str, path: ValuePath, text_paths: TextPaths) -> Schema:
     kept = ("description", *_KEYWORDS_BY_TYPE.get(kind, ()))
     result = {"type": kind} | {key: schema[key] for key in kept if key in schema}
     is_open = schema.get("additionalProperties", False) is not False or "patternProperties" in schema
     if kind == "any":
-        text_paths.add(path)
+        text_paths.setdefault(path, set()).update("{[")
         result = add_to_description(result | {"type": "string"}, "Write an object or an array as JSON text.")
     elif kind == "object" and (is_open or not schema.get("properties")):
-        text_paths.add(path)
-        shape = {key: schema[key] for key in ("properties", "required", "additionalProperties") if schema.get(key)}
+        text_paths.setdefault(path, set()).add("{")
+        keys = ("properties", "required", "additionalProperties", "patternProperties")
+        shape = {key: schema[key] for key in keys if schema.get(key)}
         hint = f" Its schema: {json.dumps(shape)}" if shape and shape != {"additionalProperties": True} else ""
         result = add_to_description(result | {"type": "string"}, f"An object, written as JSON text.{hint}")
     elif kind == "object":
@@ -78,7 +93,7 @@ def _convert_typed(schema: Schema, kind: str, path: ValuePath, text_paths: set[V
     return add_to_description(result, json.dumps(rules, ensure_ascii=False)) if rules else result
 
 
-def _convert_object(schema: Schema, path: ValuePath, text_paths: set[ValuePath]) -> Schema:
+def _convert_object(schema: Schema, path: ValuePath, text_paths: TextPaths) -> Schema:
     properties = {name: _convert(inner, (*path, name), text_paths) for name, inner in schema["properties"].items()}
     required = [name for name in schema.get("required", ()) if name in properties]
     return {"type": "object", "properties": properties} | ({"required": required} if required else {})

@@ -1,5 +1,6 @@
 """Prepare a conversation's tools for one provider, and translate calls between their names and the originals."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -9,7 +10,8 @@ from typing import Any
 from stategrade.core.io.text import parse_json
 from stategrade.core.protocols import ToolSpec
 from stategrade.models.formats.dialect import Dialect, SchemaForm
-from stategrade.models.tools.gemini import ValuePath, restrict_to_subset
+from stategrade.models.tools.gemini import TextPaths, ValuePath, add_free_arguments, restrict_to_subset
+from stategrade.models.tools.ollama import restrict_for_ollama
 from stategrade.models.tools.schemas import Schema, make_portable, map_subschemas
 
 _LONGEST_NAME = 64  # of a tool or an argument
@@ -23,7 +25,8 @@ class _SentSchema:
     schema: Schema
     notes: Sequence[str] = ()  # for the tool's description
     sent_names: Mapping[str, str] = field(default_factory=dict)  # of the renamed arguments, at any depth
-    text_paths: frozenset[ValuePath] = frozenset()
+    text_paths: TextPaths = field(default_factory=dict)
+    free_arguments: str | None = None  # the argument that holds those whose names the caller chooses
 
 
 # By the id of the original schema. Each entry keeps the original alive, so that its id is not reused.
@@ -50,7 +53,13 @@ class SendableTools:
         """Return a call under the names that are sent."""
         name = self._sent_names.get(tool, tool)
         sent = self._schemas.get(name)
-        return name, _translate(arguments, sent.sent_names, frozenset()) if sent else arguments
+        if sent is None:
+            return name, arguments
+        renamed = _translate(arguments, sent.sent_names, {})
+        named = {key: value for key, value in renamed.items() if key in sent.schema.get("properties", ())}
+        if sent.free_arguments and (free := {key: value for key, value in renamed.items() if key not in named}):
+            return name, named | {sent.free_arguments: json.dumps(free)}
+        return name, renamed
 
     def restore_name(self, sent_name: str) -> str:
         return self._original_names.get(sent_name, sent_name)
@@ -61,14 +70,17 @@ class SendableTools:
             return arguments
         originals = {new: original for original, new in sent.sent_names.items()}
         restored: dict[str, Any] = _translate(arguments, originals, sent.text_paths)
+        if sent.free_arguments and isinstance(restored.get(sent.free_arguments), dict):
+            free: dict[str, Any] = restored.pop(sent.free_arguments)
+            return free | restored
         return restored
 
 
-def _translate(value: Any, names: Mapping[str, str], text_paths: frozenset[ValuePath], path: ValuePath = ()) -> Any:
+def _translate(value: Any, names: Mapping[str, str], text_paths: TextPaths, path: ValuePath = ()) -> Any:
     """Rename the keys of a value at any depth, and parse the JSON text at `text_paths`."""
-    if isinstance(value, str) and path in text_paths and value.lstrip().startswith(("{", "[")):
+    if isinstance(value, str) and value.lstrip()[:1] in text_paths.get(path, ()):
         with suppress(ValueError):  # broken text goes to the tool's own check
-            return _translate(parse_json(value), names, frozenset())
+            return _translate(parse_json(value), names, {})
     if isinstance(value, list):
         return [_translate(item, names, text_paths, (*path, None)) for item in value]
     if isinstance(value, dict):
@@ -150,7 +162,10 @@ def _convert(schema: Schema, form: SchemaForm, escape_names: bool) -> _SentSchem
         given = _list_argument_names(schema) if is_rewritten else schema.get("properties", ())
         names = _rename(given, lambda name: _escape(name, refused))
         schema = _rename_arguments(schema, names, nested=is_rewritten)
-    text_paths: set[ValuePath] = set()
     if form == "gemini":
+        schema, free_arguments = add_free_arguments(schema)
         schema, text_paths = restrict_to_subset(schema)
-    return _SentSchema(schema, notes, names, frozenset(text_paths))
+        return _SentSchema(schema, notes, names, text_paths, free_arguments)
+    if form == "ollama":
+        schema = restrict_for_ollama(schema, notes)
+    return _SentSchema(schema, notes, names)

@@ -19,7 +19,7 @@ def collect_changed_settings(attempts: Iterable[Attempt]) -> set[SeenSetting]:
 
 
 def find_settings_in_force(info: RunInfo, changed: Iterable[SeenSetting]) -> SettingsByRole:
-    roles = [role for role in info.settings if not (role == "judge" and info.state_only)]
+    roles = [role for role in {**info.in_force, **info.settings} if not (role == "judge" and info.state_only)]
     in_force = {role: dict(info.in_force.get(role) or _read_given_settings(info.settings[role])) for role in roles}
     seen: dict[tuple[str, str], list[SettingInForce]] = {}
     for role, name, setting in sorted(changed, key=str):

@@ -32,7 +32,7 @@ from stategrade.integrations.thinkingbox.compat.config import (
 )
 from stategrade.integrations.thinkingbox.compat.custom import SessionConversation, SessionTransport
 from stategrade.integrations.thinkingbox.compat.setup import find_secret_arguments
-from stategrade.models.clients import Endpoint, ExactUrlClient
+from stategrade.models.clients import ANTHROPIC_VERSION, Endpoint, ExactUrlClient
 from stategrade.models.conversation import Conversation, Json, Reply, without_none
 from stategrade.models.errors import ProviderError
 from stategrade.models.formats.dialect import Dialect
@@ -41,7 +41,6 @@ from stategrade.models.sign_in import SignIn, use_azure_cli, use_azure_identity,
 from stategrade.models.spec import ModelSpec, Settings, strip_credentials
 from stategrade.models.transport import HttpTransport, Transport, find_secrets
 
-ANTHROPIC_VERSION = "2023-06-01"
 _MOST_RETRIES = 1000  # for a negative number, which means "for ever" in ThinkingBox
 
 
