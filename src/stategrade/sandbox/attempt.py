@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
@@ -22,6 +22,7 @@ from stategrade.grading.diagnosis import guess_late_cause
 from stategrade.sandbox.services.stand_ins import StandIns
 from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.sandbox.stores.database import Database
+from stategrade.sandbox.tools.launch import list_database_servers
 from stategrade.sandbox.tools.python import Tool, format_result, reports_error
 from stategrade.sandbox.tools.timeout import ToolTimeout, run_with_timeout
 
@@ -67,7 +68,7 @@ class AttemptSandbox:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call a tool, and return its result with the changes that it made. What it sent counts even if it fails."""
-        if not self.stand_ins:
+        if not (self.stand_ins or self.stand_ins.enclosure):
             return await self._call_tool(name, arguments)
         self._take_late_rows()
         try:
@@ -117,7 +118,7 @@ class AttemptSandbox:
         for server in set(self.servers.values()):
             server.require_alive()
         changes = await self.serial.call(self.copy.net_changes)
-        if not self.stand_ins:
+        if not (self.stand_ins or self.stand_ins.enclosure):
             return changes
         self._take_late_rows()
         return [*changes, *self.stand_ins.list_changes()]
@@ -155,8 +156,7 @@ class AttemptSandbox:
     async def _run_function(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
             with self.copy.transaction() as db:
-                running = self.functions[name].run(db, arguments, self.stand_ins.addresses)
-                text = format_result(await run_with_timeout(self.tool_timeout, running))
+                text = format_result(await run_with_timeout(self.tool_timeout, self._run_confined(name, db, arguments)))
         except ToolError as error:
             return ToolResult(str(error), error=True)
         except ToolTimeout:
@@ -168,6 +168,11 @@ class AttemptSandbox:
         except (Exception, SystemExit) as error:
             raise InfrastructureError("sandbox", f"the tool {name} crashed: {describe_crash(error)}") from error
         return ToolResult(text, reports_error(text, self.error_key))
+
+    async def _run_confined(self, name: str, db: Database, arguments: dict[str, Any]) -> Any:
+        enclosure = self.stand_ins.enclosure
+        with enclosure.confine_tool(list_database_servers(self.copy.address)) if enclosure else nullcontext():
+            return await self.functions[name].run(db, arguments, self.stand_ins.addresses)
 
 
 class RunningServer(Protocol):

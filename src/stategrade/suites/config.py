@@ -107,7 +107,7 @@ class ReplyFormat(_Format):
 
 class ServiceFormat(_Format):
     protocol: Literal["http", "smtp"] | None = _key("The default is that of `url`, or else http.")
-    url: Text | None = _key("The address that the application has built in.")
+    url: Text | None = _key("The address that the application has built in. It leads to the stand-in.")
     # `services.py` validates each reply. Pydantic would report one mistake once for each form of the union.
     replies: dict[str, SkipValidation[ReplyFormat | list[ReplyFormat] | None]] = _key(
         "The reply to each `METHOD /path`, in which * matches anything. A list is given in turn; its last repeats.", {}
@@ -143,6 +143,9 @@ class SuiteFormat(_Format):
     # `servers.py` validates each server. Pydantic would report one mistake once for each form of the union.
     server: SkipValidation[ServerFormat | list[ServerFormat] | dict[str, ServerFormat] | None] = _key(
         "An MCP server that is started for each attempt; or several, as a list or by name."
+    )
+    allow: Names = _key(
+        "What the suite's processes and Python tools may reach for real: HOST:PORT, a URL, or a Unix socket's path.", []
     )
     services: dict[str, SkipValidation[Literal["smtp", "http"] | ServiceFormat | None]] = _key(
         "The outside services that get a stand-in in each attempt, by name. What each receives is graded as a table.",

@@ -15,12 +15,14 @@ from stategrade.core.io.yaml_files import YamlDocument, to_digest_form
 from stategrade.core.protocols import Suite, SuiteCapabilities
 from stategrade.core.secrets import Secrets, mask_url_password, remember_secrets
 from stategrade.sandbox.attempt import LateWrites
+from stategrade.sandbox.source.guard import SourceGuard
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.python import Tool
 from stategrade.suites.checks import CheckFunction
 from stategrade.suites.code.isolation import SuiteCode, find_checks
 from stategrade.suites.code.modules import SuiteModules
 from stategrade.suites.config import SuiteFormat
+from stategrade.suites.containment import read_containment
 from stategrade.suites.databases import locate_database
 from stategrade.suites.formats import Clock, LoadRequest
 from stategrade.suites.grader import SuiteInvariants
@@ -46,6 +48,7 @@ _NOT_IN_DIGEST = ("toolsets", "source_named_in")  # neither changes a task or a 
 
 _OPEN_FILES_PER_DATABASE = 6
 _OPEN_FILES_PER_SERVER = 6
+_OPEN_FILES_PER_NAMESPACE = 24  # with a few connections, each of which has two ends here
 
 
 def load_suite(file: Path, source: str, now: datetime | None, wanted: TaskSelection) -> Suite:
@@ -113,10 +116,12 @@ def _load_document(
     servers = read_servers(document, variables, stated_now)
     modules.used.commands = [server.command for server in servers]
     store = database.open(now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
-    check_placeholders(servers, store.placeholders)
     backend_imports = set(modules.first.modules)
-    guard = build_source_guard(store, file.parent, suite.source_named_in)
     services = read_services(document, store.tables)
+    containment = read_containment(document, suite, services, has_processes=bool(servers))
+    guard = build_source_guard(store, file.parent, suite.source_named_in, servers, containment)
+    is_redirected = bool(containment and isinstance(guard, SourceGuard) and containment.redirects(guard.source.names))
+    check_placeholders(servers, store.placeholders, is_redirected=is_redirected)
     tables = [*store.tables.values(), *(service.table for service in services)]
     schema = build_graded_schema(tables, store.untracked, suite, document)
 
@@ -191,6 +196,7 @@ def _load_document(
         irreversible=None if suite.irreversible is None else irreversible,
         late=LateWrites(suite.settle_time if others_write or services else 0),
         services=services,
+        containment=containment,
     )
     runtime = FolderRuntime(sandboxes, schema, rules, tasks, digests["database"], code.checks_see_tools, describe)
     capabilities = SuiteCapabilities(
@@ -204,7 +210,8 @@ def _load_document(
         max_settling=sandboxes.max_settling,
         checks_see_tools=code.checks_see_tools,
         open_files=(_OPEN_FILES_PER_DATABASE if store.is_blocking else 0)
-        + _OPEN_FILES_PER_SERVER * len([*servers, *services]),
+        + _OPEN_FILES_PER_SERVER * len([*servers, *services])
+        + (_OPEN_FILES_PER_NAMESPACE * len(servers) if containment else 0),
         max_sandboxes=store.count_available_copies,
         later_tools=sandboxes.later_tools,
         get_instructions=lambda: sandboxes.instructions,

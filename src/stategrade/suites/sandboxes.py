@@ -21,9 +21,11 @@ from stategrade.core.io.text import digest
 from stategrade.core.protocols import Application, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, SerialExecutor
+from stategrade.sandbox.containment.enclosure import Containment
 from stategrade.sandbox.services.config import ServiceConfig
 from stategrade.sandbox.services.stand_ins import StandIns, open_stand_ins
 from stategrade.sandbox.source.guard import NoGuard, SourceGuard
+from stategrade.sandbox.source.names import SourceNames
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
 from stategrade.sandbox.tools.app.config import AppConfig
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
@@ -64,7 +66,9 @@ class Sandboxes:
         irreversible: Mapping[str, str] | None,
         late: LateWrites,
         services: Sequence[ServiceConfig] = (),
+        containment: Containment | None = None,
     ) -> None:
+        self._containment = containment
         self.services = services
         self.store = store
         self.servers = servers
@@ -111,6 +115,8 @@ class Sandboxes:
             if self.store.shares_one_backend:
                 self._slot = asyncio.Lock()
             conditions = dict(store_conditions)
+            if self._containment:
+                conditions |= stack.enter_context(self._containment.running())
             if self.servers:
                 await self._list_served_tools()
                 conditions["servers' tools"] = digest([list(map(_describe_tool, tools)) for tools in self._served])
@@ -236,12 +242,15 @@ class Sandboxes:
                 yield database, code
 
     async def _start_stand_ins(self, stack: AsyncExitStack) -> StandIns:
-        if not self.services:
-            return StandIns()
-        named = {service.name: service.function for service in self.services if service.function}
-        imported = stack.enter_context(self._code.import_functions(named))
-        functions = {name: wrap_reply_function(function) for name, function in imported.items()}
-        return await stack.enter_async_context(open_stand_ins(self.services, functions))
+        stand_ins = StandIns()
+        if self.services:
+            named = {service.name: service.function for service in self.services if service.function}
+            imported = stack.enter_context(self._code.import_functions(named))
+            functions = {name: wrap_reply_function(function) for name, function in imported.items()}
+            stand_ins = await stack.enter_async_context(open_stand_ins(self.services, functions))
+        if self._containment:
+            stand_ins.enclosure = stack.enter_context(self._containment.enclose(stand_ins, stand_ins.problems))
+        return stand_ins
 
     async def _start_server(
         self, config: ProcessConfig, database: DatabaseInstance, stand_ins: StandIns, stack: AsyncExitStack
@@ -258,7 +267,7 @@ class Sandboxes:
             assert isinstance(config, ServerConfig)
             return await stack.enter_async_context(run_server(config, database, self._secrets))
         finally:
-            stand_ins.require_no_problem()  # a missing reply may be why it did not start
+            stand_ins.require_no_problem()  # a missing reply or a refused connection may be why it did not start
 
     async def _list_served_tools(self) -> None:
         """Start each server once to learn its tools and its instructions."""
@@ -334,21 +343,33 @@ def _join_instructions(servers: Sequence["ToolProcess"]) -> str:
     )
 
 
-def build_source_guard(store: Store, folder: Path, allowed: Sequence[str]) -> SourceGuard | NoGuard:
+def build_source_guard(
+    store: Store,
+    folder: Path,
+    allowed: Sequence[str],
+    servers: Sequence[ProcessConfig] = (),
+    containment: Containment | None = None,
+) -> SourceGuard | NoGuard:
     """Return a guard that keeps a run from writing to the source database. The `allowed` files may name the source."""
     if (source := store.describe_source()) is None:
         return NoGuard()
     folder = folder.resolve()
-    return SourceGuard(source, folder, [(folder / os.path.expanduser(file)).resolve() for file in allowed])
+
+    def list_contained_folders(names: SourceNames) -> list[Path]:
+        return _list_server_folders(servers) if containment and containment.redirects(names) else []
+
+    files = [(folder / os.path.expanduser(file)).resolve() for file in allowed]
+    return SourceGuard(source, folder, files, list_contained_folders)
 
 
 def _list_code_folders(servers: Sequence[ProcessConfig], code: SuiteCode) -> list[Path]:
     """Return the servers' folders, and those of the Python files if they can reach a database on their own."""
+    return [*_list_server_folders(servers), *([] if code.is_self_contained else code.folders)]
+
+
+def _list_server_folders(servers: Sequence[ProcessConfig]) -> list[Path]:
     of_servers = (find_command_folders([*server.command, *server.env.values()], server.folder) for server in servers)
-    return [
-        *(folder for folders in of_servers for folder in folders),
-        *([] if code.is_self_contained else code.folders),
-    ]
+    return [folder for folders in of_servers for folder in folders]
 
 
 def _describe_clocks(

@@ -46,8 +46,8 @@ def read_servers(document: YamlDocument, variables: Variables, stated_now: datet
     return [replace(server, withheld=withheld) for server in read]
 
 
-def check_placeholders(servers: list[ProcessConfig], offered: Collection[str]) -> None:
-    """Check that the servers can find an attempt's database with the placeholders that the store offers."""
+def check_placeholders(servers: list[ProcessConfig], offered: Collection[str], *, is_redirected: bool) -> None:
+    """Check that the servers can find an attempt's database, by placeholders or at the source's address."""
     if not (servers and offered):
         return
     for server in servers:
@@ -61,7 +61,7 @@ def check_placeholders(servers: list[ProcessConfig], offered: Collection[str]) -
             raise BadInput(
                 f"{server.place}: this database is a file, so it has no {{{unmet[0]}}}; use {{database_path}}"
             )
-    if not any(server.mentions("{database_") for server in servers):
+    if not (is_redirected or any(server.mentions("{database_") for server in servers)):
         logger.warning(
             "%s: neither {database_url} nor {database_path} is in a `command` or `env`, so a server finds the "
             "attempt's database only if it reads DATABASE_URL",

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from stategrade.core.errors import describe_unknown
 from stategrade.core.io.yaml_files import KeyPath, YamlDocument, infer_types
+from stategrade.sandbox.containment.addresses import parse_endpoints
 from stategrade.sandbox.services.config import Reply, Route, ServiceConfig
 from stategrade.sandbox.services.request import ServiceRequest
 from stategrade.sandbox.services.stand_ins import SERVICE_PLACEHOLDER
@@ -89,8 +90,6 @@ def _read_service(document: YamlDocument, where: KeyPath, name: str, data: Any) 
     is_mail = "smtp" in (scheme, given.protocol)
     if is_mail and (given.replies or given.function):
         raise document.make_error(where, "a mail server accepts every message, so it takes no replies")
-    if given.url:
-        raise document.make_error((*where, "url"), f"a built-in address cannot be redirected; pass {{{name}_url}}")
     routes = sorted(_iter_routes(document, (*where, "replies"), given.replies), key=_rank_route)
     function = _find_function(document, (*where, "function"), given.function) if given.function else None
     return ServiceConfig(name, document.place(where), "smtp" if is_mail else "http", given.url, routes, function)
@@ -99,7 +98,8 @@ def _read_service(document: YamlDocument, where: KeyPath, name: str, data: Any) 
 def _read_scheme(document: YamlDocument, where: KeyPath, url: str) -> str:
     try:
         parts = urlsplit(url)
-        if parts.hostname and parts.port != 0 and not (parts.username or parts.query or parts.fragment):
+        if "*" not in parts.netloc and not (parts.username or parts.query or parts.fragment):
+            parse_endpoints(url)
             return _SCHEMES[parts.scheme]
     except (ValueError, KeyError):
         pass

@@ -29,7 +29,8 @@ logger = logging.getLogger(__name__)
 _MAX_INPUTS = 10_000
 _KINDS = {"read": "file", "missing": "absent", "listed": "folder"}  # by action, where the two differ
 _SYSTEM_PATH = re.compile(
-    r"/(dev|proc|sys|run|var/run|usr/share|etc/(ssl|pki))/|/etc/[\w-]+[-_](release|version)$|.*/stategrade-(agent-)?\w{8}(/|$)"
+    r"/(dev|proc|sys|run|var/run|usr/share|etc/(ssl|pki))/|/etc/[\w-]+[-_](release|version)$"
+    r"|/etc/(hosts|resolv\.conf|nsswitch\.conf)$|.*/stategrade-((agent-)?\w{8}|[0-9a-f]{16}\.tmp)(/|$)"
 )
 _KEY_OR_BOOKKEEPING = re.compile(
     r"(.*/)?(\.git|\.npm|\.aws|\.azure|\.ssh|gcloud|secrets?|tsx-\d+|node-compile-cache)/.*"

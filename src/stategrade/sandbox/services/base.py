@@ -21,6 +21,7 @@ class StandIn(ABC):
     """This stands in for one service in one attempt. Only the serving thread writes to it."""
 
     host = "127.0.0.1"
+    starttls: ssl.SSLContext | None = None  # if set, a mail server offers STARTTLS to later connections
 
     def __init__(self, config: ServiceConfig, problems: list[str]) -> None:
         self.config = config

@@ -16,8 +16,6 @@ logging.getLogger("mail.log").disabled = True  # aiosmtpd's, which would hold th
 
 
 class SmtpStandIn(StandIn):
-    starttls: ssl.SSLContext | None = None  # if set, later connections are offered STARTTLS
-
     async def _serve(self, listener: socket.socket, tls: ssl.SSLContext | None) -> asyncio.Server:
         return await asyncio.get_running_loop().create_server(lambda: _Connection(self), sock=listener, ssl=tls)
 
@@ -57,5 +55,5 @@ class _Connection(SMTP):
         if isinstance(status, str) and status.startswith("552"):
             self._stand_in._report(f"got a message that is larger than {format_mib(MAX_SERVICE_MESSAGE_SIZE)}")
         elif status == "454 TLS not available":
-            self._stand_in._report("was asked for STARTTLS, and has no certificate; turn TLS off in the mail settings")
+            self._stand_in._report("was asked for STARTTLS, and has no certificate; give it a `url`, or turn TLS off")
         await super().push(status)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
+from stategrade.sandbox.containment.enclosure import Enclosure
 from stategrade.sandbox.services.base import StandIn
 from stategrade.sandbox.services.config import ServiceConfig
 from stategrade.sandbox.services.request import ServiceAddress, Services
@@ -24,11 +25,12 @@ SERVICE_PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)_(url|host|port)\}")
 
 
 class StandIns(dict[str, StandIn]):
-    """This holds one attempt's stand-ins, by name."""
+    """This holds one attempt's stand-ins, by name, and the enclosure that leads its connections to them."""
 
     def __init__(self) -> None:
         super().__init__()
         self.problems: list[str] = []
+        self.enclosure: Enclosure | None = None
         self._collected = Counter[str]()
         self._has_raised = False
 
@@ -37,7 +39,8 @@ class StandIns(dict[str, StandIn]):
         return Services({name: ServiceAddress(each.url, each.host, each.port) for name, each in self.items()})
 
     def fill_config(self, config: C) -> C:
-        """Return a process's settings with {NAME_url}, {NAME_host} and {NAME_port} filled in."""
+        """Return a process's settings with the enclosure, and {NAME_url}, {NAME_host} and {NAME_port} filled in."""
+        config = replace(config, enclosure=self.enclosure)
         if not self:
             return config
         env, headers = ({name: self._fill(text) for name, text in d.items()} for d in (config.env, config.headers))
@@ -60,10 +63,12 @@ class StandIns(dict[str, StandIn]):
         return new
 
     def require_no_problem(self) -> None:
-        """Raise `InfrastructureError` if the suite did not provide for a request.
+        """Raise `InfrastructureError` if the suite did not provide for a request or a connection.
 
         It is raised only once, so that what the attempt did until then can still be read.
         """
+        if self.enclosure:
+            self.enclosure.report_refusals()
         if self.problems and not self._has_raised:
             self._has_raised = True
             raise InfrastructureError("task", self.problems[0])

@@ -66,6 +66,17 @@ def get_source_variables() -> dict[str, str]:
     return dict(_source_values)
 
 
+def get_attempts_source() -> SourceNames | None:
+    """Return the source of which the current attempt has a copy, or None if it is not guarded."""
+    return attempt[0] if (attempt := _attempt.get()) else None
+
+
+def find_report_folders(source: SourceNames) -> list[Path]:
+    """Return the report folders of the runs that guard this source."""
+    with _lock:
+        return [folder for folder, names in _sources.items() if names.shown == source.shown]
+
+
 def replace_source_with_copy(variables: Mapping[str, str]) -> dict[str, str]:
     """Return the variables with the current attempt's copy in place of the source."""
     if (attempt := _attempt.get()) is None:

@@ -51,6 +51,8 @@ class SourceGuard:
     source: GuardedSource
     suite_folder: Path
     allowed: Collection[Path]  # the files that may name the source
+    # Returns the folders of the processes that find the copy at the source's address. Their files may name it too.
+    list_contained_folders: Callable[[SourceNames], Sequence[Path]] = lambda _: ()
     _open_blocks: int = 0
     _own_agents: int = 0
     _is_watching: bool = False
@@ -179,7 +181,9 @@ class SourceGuard:
     def _check_files(self, folders: Iterable[Path]) -> list[Mention]:
         """Return the configuration lines that name the source. Raise `BadInput` unless the suite allows their files."""
         mentions = list(find_mentions(self.source.names, folders))
-        if refused := [mention for mention in mentions if mention.file.resolve() not in self.allowed]:
+        contained = find_config_files(self.list_contained_folders(self.source.names)) if mentions else ()
+        allowed = {*self.allowed, *(file.resolve() for file in contained)}
+        if refused := [mention for mention in mentions if mention.file.resolve() not in allowed]:
             places = ", ".join(f"{mention.file}:{mention.line}" for mention in refused)
             files = [*self.allowed, *(mention.file for mention in refused)]
             listed = ", ".join(os.path.relpath(file, self.suite_folder) for file in files)

@@ -17,6 +17,8 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.core.secrets import find_url_passwords
 from stategrade.sandbox.clock.receipts import ClockStatus
 from stategrade.sandbox.clock.server_clock import choose_clock, format_tz_variable
+from stategrade.sandbox.containment.addresses import Endpoint, normalize_host
+from stategrade.sandbox.containment.enclosure import Enclosure
 from stategrade.sandbox.source.environment import get_source_variables, make_guard_variables, replace_source_with_copy
 
 CONNECTION_PLACEHOLDERS = ("database_host", "database_port", "database_user", "database_password")
@@ -41,6 +43,7 @@ class ProcessConfig:
     clock_status: ClockStatus = field(default_factory=ClockStatus, compare=False)
     withheld: frozenset[str] = frozenset()  # the variables that `database:` uses, which the server does not inherit
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    enclosure: Enclosure | None = field(default=None, compare=False, repr=False)  # the attempt's, if it is contained
 
     @property
     def title(self) -> str:
@@ -94,6 +97,15 @@ class ProcessConfig:
             "now": now.isoformat(),
         }
         return _PLACEHOLDER.sub(lambda match: values.get(match[1], ""), text)
+
+
+def list_database_servers(address: DatabaseAddress | None) -> list[Endpoint]:
+    """Return where a copy's server listens. A file has none."""
+    parts = _split_address(address)
+    if not (port := parts.get("database_port")):
+        return []
+    host = parts["database_host"]
+    return [Endpoint(f"{host}/.s.PGSQL.{port}") if host.startswith("/") else Endpoint(normalize_host(host), int(port))]
 
 
 def _split_address(address: DatabaseAddress | None) -> dict[str, str]:

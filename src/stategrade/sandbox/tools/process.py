@@ -20,7 +20,8 @@ from stategrade.core.processes.environment import read_last_output
 from stategrade.core.processes.supervisor import Process, run_supervised, scratch_folder
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.core.secrets import Secrets
-from stategrade.sandbox.tools.launch import ProcessConfig
+from stategrade.sandbox.containment.enclosure import Launch
+from stategrade.sandbox.tools.launch import ProcessConfig, list_database_servers
 
 T = TypeVar("T")
 
@@ -55,6 +56,9 @@ async def start_process(
 ) -> Process:
     """Start the process, which runs until `stack` closes. No other code starts a server or an application."""
     command, env = config.build_launch(address, port, receipts)
+    if config.enclosure:
+        launch = Launch(config.title, command, env, port, address, list_database_servers(address))
+        return await config.enclosure.start_process(launch, stack, config.folder, streams)
     return await stack.enter_async_context(run_supervised(command, env=env, cwd=config.folder, **streams))
 
 

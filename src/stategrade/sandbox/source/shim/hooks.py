@@ -19,6 +19,7 @@ SOURCES_VARIABLE = "_STATEGRADE_SOURCES"  # the report folder of each guarded so
 NO_COPY = "stategrade_no_copy_here"  # replaces the source's name where there is no attempt's copy
 # The files in a report folder.
 TARGET = "target"  # describes the source
+NO_TARGET = "0 "  # as its content, matches no file and no database
 WRITES = "writes"  # writes to the source, refused or not
 LOSSES = "losses"  # the source's file was deleted, replaced or overwritten
 UNTRACED = "untraced"  # the source changed, and no writer was seen

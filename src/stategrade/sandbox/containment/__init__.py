@@ -1,0 +1,1 @@
+"""Keep a suite's processes and Python tools from the source and from the outside."""

@@ -1,0 +1,207 @@
+"""Contain a suite: choose the means for a run, and give each attempt's processes and tools their routes."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, AsyncExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stategrade.core.errors import BadInput
+from stategrade.core.processes.supervisor import Process, run_supervised, scratch_folder
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.containment import namespace
+from stategrade.sandbox.containment.addresses import LOOPBACK, Endpoint, normalize_host, parse_endpoints
+from stategrade.sandbox.containment.postgres import PostgresRelay
+from stategrade.sandbox.containment.proxy import PROXY_VARIABLES, start_proxy
+from stategrade.sandbox.containment.python_tools import ToolRules
+from stategrade.sandbox.containment.relays import Relays, Route
+from stategrade.sandbox.containment.router import Router
+from stategrade.sandbox.services.base import StandIn
+from stategrade.sandbox.services.config import ServiceConfig
+from stategrade.sandbox.source.environment import find_report_folders, get_attempts_source
+from stategrade.sandbox.source.names import FileNames, PostgresNames, SourceNames
+from stategrade.sandbox.source.shim.hooks import NO_TARGET, TARGET
+
+if TYPE_CHECKING:
+    from stategrade.sandbox.containment.certificates import Authority
+
+logger = logging.getLogger(__name__)
+
+_JOURNALS = ("-journal", "-wal", "-shm")
+_ANY_SOCKET = Endpoint("/PATH/OF/THE/SOCKET")
+
+
+@dataclass
+class Containment:
+    """This holds what all attempts of a contained suite share."""
+
+    allowed: Sequence[Endpoint]
+    services: Sequence[ServiceConfig]
+    has_processes: bool
+    folder: Path = field(init=False)
+    authority: "Authority | None" = None
+
+    @property
+    def uses_namespaces(self) -> bool:
+        return self.has_processes and namespace.find_obstacle() is None
+
+    def redirects(self, source: SourceNames) -> bool:
+        """Return whether the source's own address leads the suite's processes to the attempt's copy."""
+        return isinstance(source, FileNames | PostgresNames) and self.uses_namespaces
+
+    @contextmanager
+    def running(self) -> Iterator[dict[str, str]]:
+        """Prepare for attempts, and yield the conditions to record."""
+        built_in = [service for service in self.services if service.url]
+        means = (
+            "namespaces" if self.uses_namespaces else "proxy variables" if self.has_processes else "Python's sockets"
+        )
+        if self.has_processes and (obstacle := namespace.find_obstacle()):
+            if mail := next((service for service in built_in if service.protocol == "smtp"), None):
+                raise BadInput(
+                    f"{mail.place}: a mail server's address can be redirected only with namespaces ({obstacle}). "
+                    f"Remove `url`, and pass {{{mail.name}_host}} and {{{mail.name}_port}}"
+                )
+            _warn_of_fallback(obstacle)
+        if not (self.uses_namespaces or built_in):
+            yield {"containment": means}
+            return
+        with scratch_folder() as self.folder:
+            if built_in:
+                from stategrade.sandbox.containment.certificates import Authority  # its library is slow to import
+
+                self.authority = Authority(self.folder)
+            yield {"containment": means}
+
+    @contextmanager
+    def enclose(self, stand_ins: Mapping[str, StandIn], problems: list[str]) -> Iterator["Enclosure"]:
+        """Contain one attempt during the block. What is refused is added to `problems`."""
+        routes = [route for stand_in in stand_ins.values() for route in self._iter_routes(stand_in)]
+        router = Router("a Python tool", [*routes, *map(Route, self.allowed)], Relays(), problems)
+        try:
+            yield Enclosure(self, router)
+        finally:
+            router.relays.close()
+
+    def _iter_routes(self, stand_in: StandIn) -> Iterator[Route]:
+        own, service = Endpoint(stand_in.host, stand_in.port), stand_in.config
+        yield Route(own)
+        for endpoint in parse_endpoints(service.url) if service.url else ():
+            assert service.url
+            assert self.authority
+            context = self.authority.get_context(endpoint.host)
+            starts_with_tls = service.url.lower().startswith(("https", "smtps")) or endpoint.port == 465
+            if not starts_with_tls:
+                stand_in.starttls = context
+            yield Route(endpoint, own, service.name, context if starts_with_tls else None)
+
+
+class Enclosure:
+    """This contains one attempt's processes and Python tools."""
+
+    def __init__(self, containment: Containment, router: Router) -> None:
+        self._containment, self._router = containment, router
+        self._namespaces: list[namespace.Namespace] = []
+        self._tool_rules: ToolRules | None = None
+
+    def report_refusals(self) -> None:
+        """Add the connections that have been refused by now to the attempt's problems."""
+        for each in self._namespaces:
+            each.network.report_refusals()
+
+    def confine_tool(self, databases: Sequence[Endpoint]) -> AbstractContextManager[None]:
+        """Apply the routes to the Python code of the block. `databases` are the servers of the attempt's copies."""
+        if self._tool_rules is None:
+            router = replace(self._router, routes=[*self._router.routes, *map(Route, databases)])
+            self._tool_rules = ToolRules(router, self._containment.authority)
+        return self._tool_rules.apply()
+
+    async def start_process(
+        self, launch: "Launch", stack: AsyncExitStack, cwd: Path, streams: Mapping[str, Any]
+    ) -> Process:
+        """Start a contained process, which runs until `stack` closes. Raises OSError."""
+        routes = [*self._router.routes, *map(Route, launch.databases)]
+        router = replace(self._router, title=launch.title, routes=routes, relays=Relays())
+        stack.callback(router.relays.close)
+        command, env = launch.command, launch.env
+        if authority := self._containment.authority:
+            env = env | authority.make_variables(env, cwd)
+        if not self._containment.uses_namespaces:
+            routes += [Route(Endpoint(LOOPBACK, launch.port))] if launch.port else []
+            running = run_supervised(command, env=env | start_proxy(router), cwd=cwd, **streams)
+            return await stack.enter_async_context(running)
+        inside = namespace.Namespace(self._containment.folder, router, launch.port, stack)
+        sockets, source, copy = namespace.list_unix_sockets(), get_attempts_source(), launch.copy
+        if isinstance(source, FileNames) and copy and copy.path:
+            # SQLite follows a link, so the journals are the copy's too. With a mounted file, attempts would share them.
+            for suffix in ("", *_JOURNALS):
+                inside.cover_with_link(f"{source.path}{suffix}", copy.path + suffix, is_required=not suffix)
+            _lift_hooks(source, inside)
+        elif isinstance(source, PostgresNames) and copy:
+            allows_others = any(allowed.covers(launch.databases[0]) for allowed in self._containment.allowed)
+            relay = PostgresRelay(launch.databases[0], source.name, copy.url, allows_others, router.report)
+            endpoints, paths = _list_ways_to_server(source, sockets)
+            routes[:0] = [Route(endpoint, handler=relay.handle) for endpoint in endpoints]
+            inside.cover_sockets(paths, relay.handle)
+            sockets -= paths
+            command, env = relay.relax_tls(command, env)
+            _lift_hooks(source, inside)
+
+        async def refuse(_: socket.socket) -> None:
+            router.refuse(_ANY_SOCKET)
+
+        inside.cover_sockets(
+            sockets - {os.path.realpath(r.endpoint.host) for r in routes if not r.endpoint.port}, refuse
+        )
+        self._namespaces.append(inside)
+        # A proxy would carry a request for a service's `url` past its stand-in.
+        env = {name: value for name, value in env.items() if name not in PROXY_VARIABLES}
+        return await inside.start(command, env=env, cwd=cwd, **streams)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """This describes a process to contain."""
+
+    title: str
+    command: list[str] = field(repr=False)
+    env: dict[str, str] = field(repr=False)
+    port: int | None  # where it is to listen
+    copy: DatabaseAddress | None
+    databases: Sequence[Endpoint]  # the copy's server, if it has one
+
+
+def _lift_hooks(source: SourceNames, inside: namespace.Namespace) -> None:
+    """Hide the source from the hooks that guard it. In the namespace they would take the copy for it."""
+    for folder in find_report_folders(source):
+        inside.cover_with_text(str(folder / TARGET), NO_TARGET)
+
+
+def _list_ways_to_server(source: PostgresNames, sockets: set[str]) -> tuple[list[Endpoint], set[str]]:
+    """Return the endpoints and the Unix sockets at which a program may have the source's server."""
+    name, is_socket = f".s.PGSQL.{source.port}", source.host.startswith("/")
+    hosts = {LOOPBACK} if is_socket else _resolve(source.host)
+    paths = {path for path in sockets if os.path.basename(path) == name and LOOPBACK in hosts}
+    paths |= {os.path.realpath(f"{source.host}/{name}")} if is_socket else set()
+    return [Endpoint(host, int(source.port)) for host in hosts], paths
+
+
+@cache
+def _resolve(host: str) -> frozenset[str]:
+    found = [host]
+    with suppress(OSError):
+        found += [str(entry[4][0]) for entry in socket.getaddrinfo(host, None)]
+    return frozenset(map(normalize_host, found))
+
+
+@cache
+def _warn_of_fallback(obstacle: str) -> None:
+    logger.warning(
+        "this machine gives no namespaces (%s), so the suite's processes are contained only by proxy variables and the "
+        "watch on the source. A client that ignores those variables can reach the outside",
+        obstacle,
+    )
