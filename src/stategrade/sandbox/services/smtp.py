@@ -48,7 +48,8 @@ class _Connection(SMTP):
         self._stand_in = stand_in
 
     def connection_made(self, transport: Any) -> None:
-        self._stand_in._transports.add(transport)
+        if self.transport is None:  # STARTTLS calls this again, with a layer that cannot be aborted once it is closed
+            self._stand_in._transports.add(transport)
         super().connection_made(transport)
 
     async def push(self, status: Any) -> None:
