@@ -9,6 +9,8 @@ from stategrade.core.events import Ending, Note
 from stategrade.core.formatting import format_row, format_value
 from stategrade.results.stats.reliability import Tally
 
+_LONG_TEXT = 200  # characters
+_CONTEXT = 30  # characters on each side of a difference
 UNKNOWN = "unknown"
 ONLY_GENERATED_IDS = "only generated ids differ, which the dataset's own test counts"
 ENDINGS: dict[Ending, str] = {
@@ -51,14 +53,32 @@ def format_finding(finding: Finding) -> str:
     expected, actual = finding.expected, finding.actual
     if finding.field is not None:
         place = f"{finding.table}.{finding.field} ({format_row(finding.key)})"
+        wanted, found = format_field_values(finding)
         return {
-            "wrong": f"{place} is {format_value(actual)}, expected {format_value(expected)}",
-            "missing": f"{place} is still {format_value(actual)}, expected {format_value(expected)}",
-            "extra": f"{place} became {format_value(actual)}, and had to stay {format_value(expected)}",
+            "wrong": f"{place} is {found}, expected {wanted}",
+            "missing": f"{place} is still {found}, expected {wanted}",
+            "extra": f"{place} became {found}, and had to stay {wanted}",
         }[finding.kind]
     row = expected if actual is None else actual  # an imported finding may hold any value here, or none
     shown = "" if row is None else f": {format_row(row) if isinstance(row, dict) else format_value(row)}"
     return f"a row of {finding.table} {describe_row_finding(finding)}{shown}"
+
+
+def format_field_values(finding: Finding) -> list[str]:
+    """Format the expected and the actual value. Of long texts, such as mails, leave out the ends that they share."""
+    values = [finding.expected, finding.actual]
+    if all(isinstance(value, str) and len(value) > _LONG_TEXT for value in values):
+        shared = _count_shared(*values)
+        head = max(shared - _CONTEXT, 0)
+        tail = max(_count_shared(*(value[shared:][::-1] for value in values)) - _CONTEXT, 0)
+        values = [("…" if head else "") + value[head : len(value) - tail] + ("…" if tail else "") for value in values]
+    return [format_value(value) for value in values]
+
+
+def _count_shared(first: str, second: str) -> int:
+    """Count the characters that both texts start with."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
 def describe_row_finding(finding: Finding) -> str:

@@ -153,7 +153,7 @@ def _format_finding(finding: Finding) -> list[str]:
     values = (finding.expected, finding.actual)
     if finding.field is not None:
         key = f" ({format_row(finding.key)})" if finding.key else ""
-        return [finding.kind, f"{finding.table}.{finding.field}{key}", *map(format_value, values)]
+        return [finding.kind, f"{finding.table}.{finding.field}{key}", *wording.format_field_values(finding)]
     rows = (
         "no row" if row is None else format_row(row) if isinstance(row, dict) else format_value(row) for row in values
     )
