@@ -3,7 +3,7 @@ import pytest
 from stategrade.core.attempt import Transcript
 from stategrade.core.events import Call, Note
 from stategrade.core.task import ToolStep
-from stategrade.grading.diagnosis import classify_failure
+from stategrade.grading.diagnosis import classify_failure, guess_late_cause
 from support.suites import LIBRARY, make_suite, replay, step
 
 SCHEMA = "create table t (id integer primary key, a text, b text); insert into t values (1, '0', '0');"
@@ -96,3 +96,11 @@ def test_a_lookup_of_the_solution_counts_when_a_fault_has_emptied_it():
 
     assert classify_failure(Transcript([told, lookup], [], "agent_done"), [], solution) == "tool_usage"
     assert classify_failure(Transcript([lookup], [], "agent_done"), [], solution) == "incomplete_resolution"
+
+
+def test_a_late_row_is_put_down_to_a_queued_call_that_it_repeats():
+    refund, lookup = Call("refund", {"id": 1, "cents": 40}, ""), Call("get", {"id": 1, "cents": 40}, "", writes="never")
+    cancel, cancel_other = (Call("cancel", {"id": order}, "", writes="later") for order in (1, 2))
+    row = {"id": 1, "cents": 40, "status": "cancelled"}
+    assert guess_late_cause([refund, cancel, cancel_other, lookup], row) == 1
+    assert guess_late_cause([refund, cancel_other, lookup], row) == 0

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shlex
 import sqlite3
@@ -101,6 +102,19 @@ def test_a_late_write_fails_and_a_death_is_an_error_with_the_output():
     assert (late.status, dead.status, dead.error.party) == ("failed", "error", "sandbox")
     assert "exit code 3" in dead.error.message
     assert "out of luck" in dead.error.message
+
+
+@pytest.mark.slow
+def test_a_queued_write_that_lands_before_a_lookup_is_blamed_on_its_request():
+    async def agent(episode):
+        await episode.call("create_refund", {"id": 7, "cents": 1500})
+        await episode.call("http_request", {"method": "POST", "path": "/later", "body": {"order": 7}})
+        await asyncio.sleep(0.5)
+        await episode.call("http_request", {"method": "GET", "path": "/orders/7"})
+        return "Done."
+
+    attempt = run(make_shop(settings="settle_time: 0.5", tools=["*_refund", "http_request"]), agent, user="scripted")
+    assert (attempt.status, attempt.blame) == ("failed", 1)
 
 
 @pytest.mark.slow

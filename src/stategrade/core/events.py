@@ -35,6 +35,9 @@ class Message:
     direct: bool = False  # made from a tool's result, and shown to the user in the agent's name
 
 
+Writes = Literal["never", "later"]  # as with HTTP's GET, and with its status 202
+
+
 @dataclass(frozen=True, slots=True)
 class SentCall:
     """A tool call as it was sent, without its result."""
@@ -61,6 +64,7 @@ class Call:
         None  # calls of the same reply that never ran, because this one ended the conversation
     )
     forms: list[FormAnswer] | None = None  # what the user answered when the server asked during the call
+    writes: Writes | None = None  # if the backend's protocol says so. It serves blame, and no verdict
 
     @property
     def executed_calls(self) -> list[SentCall]:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, runtime_c
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.content import Block, Content, Media
-from stategrade.core.events import Event, SentCall
+from stategrade.core.events import Event, SentCall, Writes
 from stategrade.core.file_hooks.suite_files import SuiteFiles
 from stategrade.core.forms import FormAnswer
 from stategrade.core.http_messages import HttpRequest, HttpResponse
@@ -67,6 +67,7 @@ class ToolResult:
     shown: str | None = field(default=None, repr=False, kw_only=True)  # the direct response that the user saw
     content: Content | None = field(default=None, repr=False, kw_only=True)  # what `text` was made from, if anything
     forms: Sequence[FormAnswer] = field(default=(), repr=False, kw_only=True)  # what the user answered meanwhile
+    writes: Writes | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         # If the text was replaced, as by a safeguard that redacts it, the blocks must not reveal the original.

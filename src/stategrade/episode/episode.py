@@ -180,7 +180,14 @@ class Episode:
                     self._state.end("end_turn_tool")
                 reached = result.reached if isinstance(result, RelayedResult) else None
                 call = Call(
-                    name, parsed or {}, result.text, result.error, result.changes, reached=reached, forms=forms or None
+                    name,
+                    parsed or {},
+                    result.text,
+                    result.error,
+                    result.changes,
+                    reached=reached,
+                    forms=forms or None,
+                    writes=result.writes,
                 )
                 if unrun or not first:
                     call = replace(call, joined=not first, unrun=[*unrun] or None)

@@ -36,13 +36,24 @@ def guess_late_cause(calls: Sequence[Call], row: Row) -> int | None:
     """Return the number of the call that most likely caused a row which arrived after every result.
 
     That is the call with the most arguments in the row. Of equals, it is the last that wrote, or else the last.
+    A call that was queued comes first if the row has any of its arguments, and a call that only reads comes last.
     """
     words = _list_words(row)
-    ranks = [
-        (len(words & _list_words(call.arguments)), bool(call.changes), not call.error, number)
-        for number, call in enumerate(calls)
-    ]
-    return max(ranks)[-1] if ranks else None
+
+    def rank(number: int) -> tuple[int, ...]:
+        call = calls[number]
+        shared, is_queued = len(words & _list_words(call.arguments)), call.writes == "later"
+        return (
+            call.writes != "never",
+            is_queued and shared > 0,
+            shared,
+            is_queued,
+            bool(call.changes),
+            not call.error,
+            number,
+        )
+
+    return max(range(len(calls)), key=rank, default=None)
 
 
 def _list_words(value: Any) -> set[str]:

@@ -80,7 +80,7 @@ class AttemptSandbox:
             error.sent = self.stand_ins.collect_changes() or None
             raise
         changes = [*(result.changes or ()), *self.stand_ins.collect_changes()]
-        self._calls.append(Call(name, arguments, "", result.error, changes))
+        self._calls.append(Call(name, arguments, "", result.error, changes, writes=result.writes))
         return replace(result, changes=changes)
 
     def _take_late_rows(self) -> bool:

@@ -106,17 +106,22 @@ class AttemptGrader:
         return min(verdicts, key=lambda verdict: len(verdict.findings) + len(verdict.checks))
 
     def _blame_late_write(self, findings: Sequence[Finding]) -> int | None:
-        """Return the likeliest call behind the first wrong row, if every wrong row arrived after the last result."""
+        """Return the likeliest call behind the first wrong row, if that row arrived after its call's result."""
         wrong = [finding for finding in findings if finding.kind != "missing"]
         if not (wrong and self.sandboxes.writes_may_be_late):
             return None
-        if any(number is not None for number in find_blamed_calls(self._calls, wrong)):
-            return None
+        calls, first = self._calls, wrong[0]
+        numbers = list(find_blamed_calls(calls, wrong))
+        if (recorded := min((number for number in numbers if number is not None), default=None)) is not None:
+            # A queued write that lands between two calls is recorded with the second, even if that one only reads.
+            if calls[recorded].writes != "never" or not any(call.writes == "later" for call in calls[:recorded]):
+                return None
+            calls, first = calls[:recorded], wrong[numbers.index(recorded)]
         for change in self.transcript.changes:
             row = change.key | (change.after or change.before or {})
-            if change.table == wrong[0].table and wrong[0].key.items() <= row.items():
+            if change.table == first.table and first.key.items() <= row.items():
                 assigned = self.schema[change.table].generated if change.before is None else frozenset()
-                return guess_late_cause(self._calls, {c: v for c, v in row.items() if c not in assigned})
+                return guess_late_cause(calls, {c: v for c, v in row.items() if c not in assigned})
         return None
 
     @cached_property

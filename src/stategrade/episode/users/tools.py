@@ -32,6 +32,15 @@ class UserTools:
             self.state.events.append(Call(name, arguments, str(fault), error=True, by_user=True))
             raise
         self.state.events.append(
-            Call(name, arguments, result.text, result.error, result.changes, by_user=True, forms=forms or None)
+            Call(
+                name,
+                arguments,
+                result.text,
+                result.error,
+                result.changes,
+                by_user=True,
+                forms=forms or None,
+                writes=result.writes,
+            )
         )
         return result

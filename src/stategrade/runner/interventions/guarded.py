@@ -82,7 +82,12 @@ class GuardedSandbox:
         changes = recorded[0].changes if len(recorded) == 1 else diff_changes(before, await self.backend.changes())
         reached = [each.sent for each in recorded]
         return RelayedResult(
-            result.text, result.error, changes, reached=None if reached == [sent] else reached, content=result.content
+            result.text,
+            result.error,
+            changes,
+            reached=None if reached == [sent] else reached,
+            content=result.content,
+            writes=recorded[0].result.writes if len(recorded) == 1 else None,
         )
 
     async def changes(self) -> list[Change]:

@@ -11,7 +11,7 @@ from typing import Any
 import httpx2
 
 from stategrade.core.errors import BadInput, InfrastructureError, ToolError
-from stategrade.core.events import SentCall
+from stategrade.core.events import SentCall, Writes
 from stategrade.core.http_messages import HttpRequest, HttpResponse
 from stategrade.core.io.text import read_text
 from stategrade.core.processes.supervisor import Process
@@ -68,7 +68,8 @@ class AppProcess:
         is_own = exchange is not None and exchange.application is self
         with mask_errors(self._secrets):
             if exchange is not None and is_own and exchange.call == SentCall(name, arguments):
-                response = exchange.own_answer = await self._client.send(exchange.request)
+                request = exchange.request
+                response = exchange.own_answer = await self._client.send(request)
                 result = self._format_relayed(exchange, response)
             else:
                 try:
@@ -84,7 +85,8 @@ class AppProcess:
                 raise InfrastructureError("sandbox", f"the application got no connection to its database; {advice}")
         if exchange is not None and is_own:
             exchange.answers.append((result, response))
-        return replace(result, error=result.error or reports_error(result.text, error_key))
+        failed = result.error or reports_error(result.text, error_key)
+        return replace(result, error=failed, writes=_tell_writes(request, response))
 
     async def relay(
         self, request: HttpRequest, call: Callable[[str, dict[str, Any]], Awaitable[ToolResult]]
@@ -128,6 +130,12 @@ class AppProcess:
             return location
         _, mark, fragment = location.partition("#")
         return f"http://{host}{target}{mark}{fragment}"
+
+
+def _tell_writes(request: HttpRequest, response: HttpResponse) -> Writes | None:
+    if request.method in ("GET", "HEAD", "OPTIONS"):
+        return "never"
+    return "later" if response.status == 202 else None
 
 
 async def _wait_until_ready(client: AppClient, path: str, timeout: float) -> None:
