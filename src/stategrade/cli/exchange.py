@@ -12,6 +12,12 @@ from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.formatting import format_count
 
 
+def _list_export_formats() -> list[str]:
+    from stategrade.results.exchange.formats import EXPORTERS
+
+    return ["jsonl", "csv", *EXPORTERS.names(), "sft", "dpo"]
+
+
 def export(
     run: options.RunPath,
     form: Annotated[
@@ -20,6 +26,7 @@ def export(
             "--format",
             metavar="FORMAT",
             help="jsonl, csv, thinkingbox, sft (the passing attempts), dpo (pass and fail pairs) or a plug-in's.",
+            autocompletion=_list_export_formats,
         ),
     ] = "jsonl",
     suite: Annotated[
@@ -40,7 +47,7 @@ def export(
             "--suite, --option and --server-python are for --format sft and dpo, which need the suite's tools"
         )
     built_in: dict[str, Exporter] = {"jsonl": export_jsonl, "csv": export_csv}
-    if form not in (known := [*built_in, *EXPORTERS.names(), "sft", "dpo"]):
+    if form not in (known := _list_export_formats()):
         raise BadInput(f"--format: {describe_unknown('format', form, known)}")
     lines = built_in.get(form) or EXPORTERS.load(form)
     with open_reader(run) as reader:

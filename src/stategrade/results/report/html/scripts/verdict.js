@@ -15,7 +15,7 @@ function verdictView(attempt) {
 }
 
 function findingsTable(findings) {
-  const headings = ["in the database", "expected", "actual"].map((text) => element("th", "", text));
+  const headings = ["in the records", "expected", "actual"].map((text) => element("th", "", text));
   const rows = findings.map(([kind, place, ...values]) =>
     element(
       "tr",
