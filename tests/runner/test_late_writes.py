@@ -115,7 +115,7 @@ def test_a_settling_attempt_holds_no_slot_and_its_seconds_leave_the_wait_out():
 
 @pytest.mark.slow
 def test_the_number_of_settling_attempts_is_limited(monkeypatch):
-    monkeypatch.setattr("stategrade.suites.sandboxes.MOST_SETTLING", 2)
+    monkeypatch.setattr("stategrade.suites.sandboxes.MAX_SETTLING", 2)
     assert statuses(handed(), agent := Overlap(), k=4, jobs=1) == ["passed"] * 4
     assert agent.most_open == 3
 
