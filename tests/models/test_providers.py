@@ -396,6 +396,7 @@ class Socks(socketserver.StreamRequestHandler):
         with suppress(OSError):
             while data := source.recv(65536):
                 target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
 
 
 @pytest.fixture

@@ -134,7 +134,7 @@ class ModelUser:
             reply = await self._complete_with_tools(conversation, state, turn_start)
             own_turn, wrote_both_sides = _extract_own_turn(reply.text)
             text, marks = _LEAVE_MARKS.subn("", own_turn)
-            text = "" if marks and not re.search(r"\w", text) else text.strip()
+            text = "" if marks and not re.search(r"\w", text) else _strip_framing(text)
             has_acted = any(isinstance(event, Call) for event in state.events[turn_start:])
             if problem == _LEFT_ON_A_QUESTION and text:
                 state.events.append(Note("user_retry", "The simulated user's draft left without answering the agent."))
@@ -212,6 +212,13 @@ class ModelUser:
             if wrong in text and right not in text:
                 return f"stated {wrong}, which the user has corrected to {right}"
         return ""
+
+
+def _strip_framing(draft: str) -> str:
+    """Remove what a small model copies around its message: the prompt's tags, and one pair of quotation marks."""
+    text = re.sub(r"</?conversation>", "", draft).strip()
+    quoted = re.fullmatch(r'"([^"]+)"', text)
+    return quoted[1].strip() if quoted else text
 
 
 def _extract_own_turn(draft: str) -> tuple[str, bool]:
