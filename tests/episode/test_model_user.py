@@ -33,6 +33,13 @@ def test_a_user_who_agrees_and_hangs_up_still_gives_the_agent_its_turn(provider,
     assert said(attempt) == [OPENER, "Shall I renew it?", "Yes, do it.", "Renewed."]
 
 
+def test_the_prompts_tags_and_enclosing_quotes_do_not_reach_the_agent(provider):
+    attempt = talk(provider, ["Which card?", RENEW, DONE], ["<conversation>", '"It is L-1001."'])
+
+    assert said(attempt)[2] == "It is L-1001."
+    assert len(retries(attempt)) == 1
+
+
 def test_a_user_who_hangs_up_on_a_question_is_asked_again(provider):
     attempt = talk(provider, ["Which card?", RENEW, "Renewed."], ["<END>", "L-1001.", '"<END>"'])
 
