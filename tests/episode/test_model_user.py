@@ -34,7 +34,7 @@ def test_a_user_who_agrees_and_hangs_up_still_gives_the_agent_its_turn(provider,
 
 
 def test_the_prompts_tags_and_enclosing_quotes_do_not_reach_the_agent(provider):
-    attempt = talk(provider, ["Which card?", RENEW, DONE], ["<conversation>", '"It is L-1001."'])
+    attempt = talk(provider, ["Which card?", RENEW, DONE], ["<conversation>", '<user>"It is L-1001."</user>'])
 
     assert said(attempt)[2] == "It is L-1001."
     assert len(retries(attempt)) == 1

@@ -216,7 +216,7 @@ class ModelUser:
 
 def _strip_framing(draft: str) -> str:
     """Remove what a small model copies around its message: the prompt's tags, and one pair of quotation marks."""
-    text = re.sub(r"</?conversation>", "", draft).strip()
+    text = re.sub(r"</?(conversation|user)>", "", draft).strip()
     quoted = re.fullmatch(r'"([^"]+)"', text)
     return quoted[1].strip() if quoted else text
 
