@@ -21,6 +21,7 @@ from stategrade.suites.text_search import (
     find_dictated_quotes,
     format_plain_text,
     get_cached_text,
+    iter_leaves,
 )
 
 
@@ -75,6 +76,12 @@ class TaskContext:
         """Return the quotations that the user dictates, after a word such as "write" or "note"."""
         facts = map(": ".join, self.task.user.knows.items())
         return find_dictated_quotes("\n".join([self.task.request, self.task.user.goal, *facts]))
+
+    @cached_property
+    def start_values(self) -> SearchableText:
+        """Return the values of the task's own start rows, and of the rows that its solution changes."""
+        changed = [change.before for change in (self.play.changes if self.play else ())]
+        return SearchableText("\n".join(map(str, iter_leaves([*map(list, self.rules.start.values()), changed]))))
 
     def sample(self, table: str, column: str) -> list[Any]:
         """Return some of the values that the column holds at the start."""

@@ -122,7 +122,10 @@ class RequiredState:
             table = self.schema[row.table]
             conditions = row.build_conditions(span)
             for column, doubt in row.doubts.items():
-                if excused and excused(doubt):
+                is_excused = excused is not None and excused(doubt)
+                if doubt.condition is not None:
+                    conditions += [] if is_excused else [doubt.condition]
+                elif is_excused:
                     strict = next((c for c in conditions if c.column == column), None)
                     conditions = [condition for condition in conditions if condition is not strict]
                     conditions.append(_widen(strict or must_equal(table, column, row.value(column)), doubt))

@@ -27,6 +27,7 @@ class Doubt:
     test: Predicate | None = None  # accepts the other values that may be correct; None accepts all
     parent: "RequiredRow | None" = None  # the new row that the value may link to
     is_likely: bool = False  # whether the link to `parent` is likely
+    condition: Condition | None = None  # in place of `test`: one more condition, of which it is unknown if it applies
 
 
 @dataclass(eq=False, slots=True)

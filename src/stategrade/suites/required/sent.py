@@ -2,18 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import accumulate
 from typing import Any
 
 from stategrade.core.changes import SERVICE_KEY, Field, Row, Schema
 from stategrade.core.column_names import is_prose_name, to_snake_case
-from stategrade.grading.conditions import ABSENT, Condition
+from stategrade.grading.conditions import ABSENT, Condition, Predicate
 from stategrade.grading.values import DATE_AND_TIME, parse_instant
 from stategrade.sandbox.services.config import Route, ServiceConfig
 from stategrade.suites.conditions import has_condition
 from stategrade.suites.required.context import TaskContext
-from stategrade.suites.required.rows import RequiredRow
+from stategrade.suites.required.encoded import iter_prose_spans, mask_base64, read_base64
+from stategrade.suites.required.rows import Doubt, RequiredRow
 from stategrade.suites.required.sent_links import SentKey, SentLinks
 from stategrade.suites.required.solution import Play
 from stategrade.suites.required.times import LEEWAY
@@ -24,6 +26,7 @@ from stategrade.suites.sent_values import (
     must_be_sent,
 )
 from stategrade.suites.tasks import Expectation
+from stategrade.suites.text_search import QUANTITY
 
 Span = tuple[int, int, str | SentKey]  # a part of a text, with the pattern or the key that takes its place
 
@@ -31,7 +34,16 @@ _TOKEN = re.compile(r"[\w+=-]+(?:[.:,][\w+=-]+)*|\s+|.")
 _MOMENT = re.compile(rf"{DATE_AND_TIME.pattern}|\d{{4}}-\d\d-\d\d|(?<![\w.])\d{{10}}(?![\w.])", re.ASCII)
 _ANY_WORDS, _ANY_MOMENT = ".*?", r"\d[-\d:.T +]*Z?"
 _ANY_KEY = r"[\w-]+"
+_DOUBTED = "(?:.*?)"  # marks a span that must match for a pass, and gives an error if it does not
 _MIN_PROSE_WORDS = 3
+# The parts of a word. A uuid, a time or a decimal is one part, since pieces of it agree by chance.
+_PART = re.compile(
+    rf"(?:[0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}|{DATE_AND_TIME.pattern}"
+    r"|(?:\d{4}[-_])?\d\d(?:[-_:.T]\d\d)++|\d++(?:[.:,]\d++)++)(?![^\W_])|[^\W_]+|.",
+    re.DOTALL,
+)
+_SHORTEST_ID = 3  # characters; a shorter part agrees too often by chance
+_LONG_RUN = 24  # characters; two random tokens do not share this many
 
 
 def build_expected_sent_row(expectation: Expectation) -> RequiredRow:
@@ -121,27 +133,39 @@ def _decide_played_row(links: SentLinks, row: RequiredRow, twin: Row | None, con
         if not isinstance(content, str):
             row.conditions.append(_forbid_other_fields((column,), content, allows_prose=True))
         for path, value in iter_sent_fields((column,), content):
-            text = str(value)
+            text, other = str(value), str(again.get(path, ""))
             spans = [
                 *_iter_own_words(text, context),
                 *_iter_key_spans(links, row, path, value),
                 *_iter_current_times(text, context),
-                *_iter_varying_spans(text, str(again.get(path, ""))),
             ]
+            if text != other:
+                spans += _iter_varying_spans(mask_base64(text, "a"), mask_base64(other, "b"), context)
             _require_field(links, row, path, value, spans)
+            if text != other and (decoded := read_base64(text)) and not links.is_declared(row, path):
+                _require_decoded(row, path, decoded, read_base64(other), context)
+
+
+def _require_decoded(row: RequiredRow, path: FieldPath, text: str, other: str, context: TaskContext) -> None:
+    """Require what is stable inside a field's base64. Links are not followed there, so a new key is in doubt."""
+    changes = context.play.changes if context.play else ()
+    keys = {str(key) for change in changes if change.before is None for key in change.key.values()}
+    spans = [
+        *_iter_own_words(text, context),
+        *_iter_current_times(text, context),
+        *_iter_varying_spans(text, other, context),
+        *((*word.span(), _DOUBTED) for word in re.finditer(r"\w+", text) if word[0] in keys),
+    ]
+    _require_pattern(row, path, text, _drop_overlaps(spans), read_base64)
 
 
 def _require_field(links: SentLinks, row: RequiredRow, path: FieldPath, value: Any, spans: Sequence[Span]) -> None:
-    """Require a field's value, except in the spans. Of two spans that overlap, the one listed first is used."""
+    """Require a field's value, except in the spans."""
     assert row.after is not None
     if links.is_declared(row, path):
         row.after[".".join(path)] = str(value)
         return
-    text, kept = str(value), list[Span]()
-    for span in spans:
-        if all(span[1] <= start or end <= span[0] for start, end, _ in kept):
-            kept.append(span)
-    kept.sort(key=lambda span: span[:2])
+    text, kept = str(value), _drop_overlaps(spans)
     if not kept:
         row.conditions.append(must_be_sent(path, str(value) if isinstance(value, str) else value))
         return
@@ -151,17 +175,46 @@ def _require_field(links: SentLinks, row: RequiredRow, path: FieldPath, value: A
             pattern = None if is_whole and len(path) > 1 else _build_pattern(text, kept, key)
             links.add_link(row, Field(path, pattern), key, text[start:end])
     if not (is_whole and (kept[0][2] == _ANY_WORDS or isinstance(kept[0][2], SentKey))):
-        matches = re.compile(_build_pattern(text, kept, None), re.DOTALL).fullmatch
-        row.conditions.append(
-            Condition(path[0], lambda sent: sent is not ABSENT and bool(matches(str(sent))), text, path[1:])
+        _require_pattern(row, path, text, kept, str)
+
+
+def _drop_overlaps(spans: Sequence[Span]) -> list[Span]:
+    """Sort the spans. Of two that overlap, keep the one listed first."""
+    kept: list[Span] = []
+    for span in spans:
+        if all(span[1] <= start or end <= span[0] for start, end, _ in kept):
+            kept.append(span)
+    return sorted(kept, key=lambda span: span[:2])
+
+
+def _require_pattern(
+    row: RequiredRow, path: FieldPath, text: str, spans: Sequence[Span], read: Callable[[str], str]
+) -> None:
+    """Require that `read` finds the text in a field, except in the spans."""
+
+    def build_test(free: Sequence[Span]) -> Predicate:
+        matches = re.compile(_build_pattern(text, free, None), re.DOTALL).fullmatch
+        return lambda sent: sent is not ABSENT and bool(matches(read(str(sent))))
+
+    certain = [span for span in spans if span[2] != _DOUBTED]
+    row.conditions.append(Condition(path[0], build_test(spans), text, path[1:]))
+    if len(certain) < len(spans):
+        name = ".".join(path)
+        advice = (
+            f"{row.table}.{name} differs each time that the solution is played, and nothing shows which parts of "
+            f"{text!r:.200} are required. In `expect`, give it `{{$contains: PART}}`, or leave it out and add a check"
         )
+        key = f"{name} decoded" if name in row.doubts else name
+        row.doubts[key] = Doubt(advice, condition=Condition(path[0], build_test(certain), text, path[1:]))
 
 
 def _build_pattern(text: str, spans: Sequence[Span], captured: SentKey | None) -> str:
-    parts, position = [], 0
+    parts, position = list[str](), 0
     for start, end, filler in spans:
         pattern = filler if isinstance(filler, str) else f"({_ANY_KEY})" if filler is captured else _ANY_KEY
-        parts += [re.escape(text[position:start]), pattern]
+        pattern = _ANY_WORDS if pattern == _DOUBTED else pattern
+        if not (position == start and pattern == _ANY_WORDS and parts[-1:] == [pattern]):  # repeats match slowly
+            parts += [re.escape(text[position:start]), pattern]
         position = end
     return "".join([*parts, re.escape(text[position:])])
 
@@ -178,15 +231,14 @@ def _iter_own_words(text: str, context: TaskContext) -> Iterator[Span]:
             words = given.strip() if isinstance(given, str) else ""
             is_title = to_snake_case(name).endswith(("subject", "title", "content", "body"))
             least = 1 if is_title else 2 if is_prose_name(name) else _MIN_PROSE_WORDS
-            if len(words.split()) < least or words not in text:
+            if len(words.split()) < least or not (found := list(iter_prose_spans(words, text))):
                 continue
             # What the agent could read is a fact to get right, such as a name or an address, unless it is a remark.
             is_remark = is_title or is_prose_name(name)
             sources = [context.said, *(earlier.answer for earlier in calls[:position])]
             is_dictated = any(words in quote or quote in words for quote in context.quotes)
             if not is_dictated and (is_remark or not any(source.has(words) for source in sources)):
-                found = re.finditer(rf"(?<!\w){re.escape(words)}(?!\w)", text)
-                yield from ((*match.span(), _ANY_WORDS) for match in found)
+                yield from ((*span, _ANY_WORDS) for span in found)
 
 
 def _iter_current_times(text: str, context: TaskContext) -> Iterator[Span]:
@@ -203,16 +255,50 @@ def _iter_current_times(text: str, context: TaskContext) -> Iterator[Span]:
             yield *match.span(), _ANY_MOMENT
 
 
-def _iter_varying_spans(text: str, other: str) -> Iterator[Span]:
-    """Yield the words that differ in a second play of the same solution, such as a random token."""
+def _iter_varying_spans(text: str, other: str, context: TaskContext) -> Iterator[Span]:
+    """Yield what differs in a second play of the same solution, such as a random token."""
     if text == other:
         return
-    tokens = list(_TOKEN.finditer(text))
-    matcher = SequenceMatcher(None, [token[0] for token in tokens], _TOKEN.findall(other))
-    for kind, first, after, _, _ in matcher.get_opcodes():
+    ours, theirs = _TOKEN.findall(text), _TOKEN.findall(other)
+    offsets = [0, *accumulate(map(len, ours))]
+    for kind, first, after, other_first, other_after in SequenceMatcher(None, ours, theirs).get_opcodes():
         if kind != "equal":
-            start = tokens[first].start() if first < len(tokens) else len(text)
-            yield start, tokens[after - 1].end() if after > first else start, _ANY_WORDS
+            words, other_words = "".join(ours[first:after]), "".join(theirs[other_first:other_after])
+            for start, end, filler in _iter_varying_parts(words, other_words, context):
+                yield offsets[first] + start, offsets[first] + end, filler
+
+
+def _iter_varying_parts(word: str, other: str, context: TaskContext) -> Iterator[Span]:
+    """Yield the parts of a varying word that are not required. Of `ORD-1042-9f3a`, the order's number is."""
+    ours, theirs = ([part[0] for part in _PART.finditer(text)] for text in (word, other))
+    offsets = [0, *accumulate(map(len, ours))]
+    for kind, first, after, other_first, other_after in SequenceMatcher(None, ours, theirs).get_opcodes():
+        if kind != "equal":
+            has_content = _share_a_long_run("".join(ours[first:after]), "".join(theirs[other_first:other_after]))
+            yield offsets[first], offsets[after], _DOUBTED if has_content else _ANY_WORDS
+            continue
+        for n in range(first, after):
+            before, following = ours[max(n - 2, first) : n], ours[n + 1 : min(n + 2, after)]
+            if not ours[n][0].isalnum():
+                # A random token may have separators of its own.
+                if not any(part[0].isalnum() for part in before[-1:] + following):
+                    yield offsets[n], offsets[n + 1], _ANY_WORDS
+            elif not _is_named(ours[n], context, has_label=any(map(str.isalpha, before))):
+                yield offsets[n], offsets[n + 1], _DOUBTED
+
+
+def _is_named(part: str, context: TaskContext, *, has_label: bool) -> bool:
+    """Return whether the task gives a part, so that two plays did not agree on it by chance."""
+    is_long = len(part) >= _SHORTEST_ID
+    if QUANTITY.search(part) or not (is_long or has_label):
+        return False
+    sources = [context.said, *(call.sent for call in (context.play.calls if context.play else ()))]
+    return any(source.has(part) for source in sources) or (is_long and context.start_values.has(part))
+
+
+def _share_a_long_run(text: str, other: str) -> bool:
+    ours, theirs = ({t[n : n + _LONG_RUN] for n in range(len(t) - _LONG_RUN + 1)} for t in (text, other))
+    return not ours.isdisjoint(theirs)
 
 
 def _forbid_other_fields(path: FieldPath, content: Any, *, allows_prose: bool) -> Condition:

@@ -17,6 +17,7 @@ from stategrade.grading.conditions import Predicate
 from stategrade.grading.findings import compare_changes
 from stategrade.sandbox.stores.base import IS_RANDOM
 from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.encoded import read_base64
 from stategrade.suites.required.rows import (
     BrokenSolution,
     Doubt,
@@ -62,7 +63,8 @@ class UnrepeatableSolution(BrokenSolution):
 def may_follow_a_clock(schema: Schema, changes: Sequence[Change], *, is_in_process: bool) -> bool:
     """Return whether a written value may come from a clock, so that the second play must wait a second."""
     graded = (v for t, c, v in iter_written_cells(changes) if schema[t].graded and c not in schema[t].ignored)
-    return any(map(_contains_current_time if is_in_process else _contains_time, graded))
+    has_time = _contains_current_time if is_in_process else _contains_time
+    return any(has_time(value) or _contains_time(read_base64(str(value))) for value in graded)
 
 
 def find_varying_columns(schema: Schema, first: list[Change], second: list[Change], refusal: str) -> set[Column]:

@@ -10,6 +10,7 @@ from stategrade.core.column_names import is_note_name, is_prose_name, to_snake_c
 from stategrade.episode.users.keywords import extract_keywords
 from stategrade.grading.conditions import Predicate
 from stategrade.suites.required.context import TaskContext
+from stategrade.suites.required.encoded import iter_prose_spans
 from stategrade.suites.required.rows import get_link_columns
 from stategrade.suites.required.solution import iter_written_cells
 from stategrade.suites.text_search import QUANTITY, SearchableText, iter_leaves
@@ -142,11 +143,18 @@ class Wording:
         for call in reversed(play.get_calls_until_write(self._table.name, self._column, value)):
             texts = [(name, given.strip()) for name, given in call.arguments if isinstance(given, str)]
             for name, given in sorted(texts, key=lambda pair: pair[1] != value):
-                if given == value or (is_prose_name(name) and is_prose(given, 2) and given in value):
+                if given == value or (is_prose_name(name) and is_prose(given, 2) and self._holds(given)):
                     return name, given
                 if "'{}'".format(value.replace("'", "''")) in given:  # quoted in a SQL statement
                     return "", value
         return "", None
+
+    def _holds(self, prose: str) -> bool:
+        """Return whether the text has the prose, which may be escaped or wrapped unless the user gives it."""
+        if prose in self._value:
+            return True
+        is_given = self._context.said.has(prose) or any(has_words(prose, quote) for quote in self._context.quotes)
+        return not is_given and any(iter_prose_spans(prose, self._value))
 
     def _can_be_copied(self, text: str) -> bool:
         return self._is_recorded(text) or any(source.has(text) for source in (self._context.said, *self._sources))
