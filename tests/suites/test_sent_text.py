@@ -41,3 +41,27 @@ def test_only_the_random_parts_and_the_made_up_prose_are_free(text, wrong):
     suite = make_suite(schema, SOLUTION, settings=settings, tools=TOOLS.replace("TEXT", text))
     attempts = replay(suite, *([step("send", order=order, note="Apologies for the trouble.")] for order in (7, 8)))
     assert [attempt.status for attempt in attempts] == ["passed", wrong]
+
+
+@pytest.mark.parametrize(
+    ("text", "statuses"),
+    [
+        ("html.escape(note)", ["passed", "failed"]),
+        ("textwrap.fill(note, 30)", ["passed", "failed"]),
+        ('f"ORD-{order}-{secrets.token_hex(8)}"', ["error", "failed"]),
+        ('encode(f"{uuid.uuid4()} {order}")', ["error", "failed"]),
+    ],
+)
+def test_a_column_frees_escaped_prose_and_never_guesses_at_a_random_value(text, statuses):
+    tools = f'''{TOOLS}
+@tool
+def log(db: Database, order: int, note: str) -> dict:
+    """Keep a note."""
+    return db.insert("notes", number=order, note={text})
+'''
+    schema = "create table notes (id integer primary key, number integer, note text);"
+    settings = "settle_time: 0\nservices: {api: {replies: {POST /send: {json: {}}}}}\n"
+    task = SOLUTION.replace("send", "log") + "\nexpect: [{insert: notes, values: {number: 7}}]"
+    suite = make_suite(schema, task, settings=settings, tools=tools)
+    attempts = replay(suite, *([step("log", order=order, note="Apologies for the trouble.")] for order in (7, 8)))
+    assert [attempt.status for attempt in attempts] == statuses

@@ -266,6 +266,8 @@ def _iter_varying_spans(text: str, other: str, context: TaskContext) -> Iterator
             words, other_words = "".join(ours[first:after]), "".join(theirs[other_first:other_after])
             for start, end, filler in _iter_varying_parts(words, other_words, context):
                 yield offsets[first] + start, offsets[first] + end, filler
+        elif set(ours[first:after]) == {"/"}:  # two random tokens in base64 may both have one
+            yield offsets[first], offsets[after], _ANY_WORDS
 
 
 def _iter_varying_parts(word: str, other: str, context: TaskContext) -> Iterator[Span]:
@@ -277,14 +279,13 @@ def _iter_varying_parts(word: str, other: str, context: TaskContext) -> Iterator
             has_content = _share_a_long_run("".join(ours[first:after]), "".join(theirs[other_first:other_after]))
             yield offsets[first], offsets[after], _DOUBTED if has_content else _ANY_WORDS
             continue
+        shared = {n for n in range(first, after) if ours[n][0].isalnum()}
+        labelled = {n + 2 for n in shared if ours[n].isalpha() and len(ours[n]) >= _SHORTEST_ID}
+        named = {n for n in shared if _is_named(ours[n], context, has_label=n in labelled)}
         for n in range(first, after):
-            before, following = ours[max(n - 2, first) : n], ours[n + 1 : min(n + 2, after)]
-            if not ours[n][0].isalnum():
-                # A random token may have separators of its own.
-                if not any(part[0].isalnum() for part in before[-1:] + following):
-                    yield offsets[n], offsets[n + 1], _ANY_WORDS
-            elif not _is_named(ours[n], context, has_label=any(map(str.isalpha, before))):
-                yield offsets[n], offsets[n + 1], _DOUBTED
+            near = {n - 1, n, n + 1}  # a separator goes with its parts, since a random token may have some too
+            if near.isdisjoint(named):
+                yield offsets[n], offsets[n + 1], _ANY_WORDS if near.isdisjoint(shared) else _DOUBTED
 
 
 def _is_named(part: str, context: TaskContext, *, has_label: bool) -> bool:
