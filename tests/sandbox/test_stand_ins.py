@@ -1,6 +1,7 @@
 """Services: what a stand-in receives is graded as rows."""
 
 import asyncio
+import json
 import socket
 import textwrap
 from pathlib import Path
@@ -348,3 +349,93 @@ def test_a_stand_in_serves_a_socket_that_it_is_given():
     text, rows, listener = asyncio.run(send())
     assert (text, rows) == ("hi", [{"method": "POST", "path": "/a", "query": {"b": 1}, "body": {"c": 2}}])
     assert listener.fileno() == -1
+
+
+PARTS = '''
+@tool
+def post(services: Services, body: str, account: str = "", kind: str = "json") -> str:
+    """Send a body as it is."""
+    headers = {"Content-Type": f"application/{kind}", "X-Trace-Id": uuid.uuid4().hex}
+    connection = HTTPConnection(services["payments"].host, services["payments"].port)
+    connection.request("POST", "/v1/refunds", body, headers | ({"Stripe-Account": account} if account else {}))
+    connection.getresponse().read()
+    connection.close()
+    return "ok"
+
+@tool
+def invoice(services: Services, total: int = 15, number: int = 7) -> str:
+    """Mail an invoice."""
+    mail = EmailMessage()
+    mail.set_content("Please view this in HTML.")
+    mail.add_alternative(f'<style>p {{}}</style><p id="{uuid.uuid4()}">Pay <b>{total}</b> EUR</p>', subtype="html")
+    if number:
+        mail.add_attachment(uuid.uuid4().bytes, "application", "pdf", filename=f"invoice-{number}.pdf")
+    with smtplib.SMTP(services["mail"].host, services["mail"].port, "shop.test") as server:
+        server.send_message(mail, "shop@example.com", ["ann@example.com"])
+    return "ok"
+'''
+FORM = "x-www-form-urlencoded"
+
+
+def grade_parts(task, *steps, settings=""):
+    suite = shop(task, settings=settings, files={"tools.py": SQL_TOOL + TOOLS + PARTS})
+    return [status == "passed" for status in verdicts(suite, *([each] for each in steps))]
+
+
+def expect_payment(values):
+    return f"expect: [{{insert: payments, values: {{{values}}}}}]"
+
+
+@pytest.mark.parametrize(
+    ("task", "passes"),
+    [
+        ("""solution: [{post: {body: '{"sku":"1.10"}'}}]""", [True, False, False]),
+        (expect_payment('body.sku: "1.10"'), [True, False, False]),
+        (expect_payment("body.sku: 1.10"), [True, True, True]),
+    ],
+)
+def test_two_texts_compare_as_text(task, passes):
+    steps = [step("post", body='{"sku":"1.10"}'), step("post", body='{"sku":"1.1"}')]
+    assert grade_parts(task, *steps, step("post", body="sku=1.1", kind=FORM)) == passes
+
+
+@pytest.mark.parametrize(
+    ("task", "passes"),
+    [
+        ("solution: [{post: {body: a, account: acct_ann}}]", [True, False, False]),
+        ("solution: [{post: {body: a}}]", [False, False, True]),
+        (expect_payment("headers.stripe-account: acct_ann"), [True, False, False]),
+        (expect_payment("body: a"), [True, True, True]),
+    ],
+)
+def test_the_account_in_a_header_is_graded(task, passes):
+    assert grade_parts(task, *(step("post", body="a", account=a) for a in ("acct_ann", "acct_eve", ""))) == passes
+
+
+@pytest.mark.parametrize(
+    ("task", "passes"),
+    [
+        ("solution: [{invoice: {}}]", [True, False, False, False]),
+        ("expect: [{insert: mail, values: {html: Pay 15 EUR, attachments: [invoice-7.pdf]}}]", [True] + [False] * 3),
+        ("expect: [{insert: mail, values: {to: ann@example.com}}]", [True] * 4),
+    ],
+)
+def test_a_mail_s_html_and_attachments_are_graded(task, passes):
+    steps = [step("invoice", **more) for more in ({}, {"total": 99}, {"number": 8}, {"number": 0})]
+    assert grade_parts(task, *steps) == passes
+
+
+@pytest.mark.parametrize(
+    "task",
+    ["""solution: [{post: {body: '{"to":[{"n":"a"},{"n":"b"}]}'}}]""", expect_payment("body.to: [{n: a}, {n: b}]")],
+)
+@pytest.mark.parametrize("settings", ["", "unordered: [payments.body]"])
+def test_unordered_frees_the_order_of_a_list(task, settings):
+    bodies = [json.dumps({"to": [{"n": name} for name in names]}) for names in ("ab", "ba", "aa", "bac")]
+    passes = grade_parts(task, *(step("post", body=body) for body in bodies), settings=settings)
+    assert passes == [True, bool(settings), False, False]
+
+
+@pytest.mark.parametrize("form", [b"n=M%FCller", b"n=M\xfcller", b"n=M%C3%BCller"])
+def test_a_form_keeps_its_letters(form):
+    assert parse_body(form, f"application/{FORM}") == {"n": "Müller"}

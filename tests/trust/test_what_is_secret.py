@@ -36,6 +36,12 @@ UUID, COMMIT = "3f2b8c1e-9d4a-4e6b-8a7c-1b2c3d4e5f60", "9fceb02d0ae598e95dc970b7
         "[('Ocp-Apim-Subscription-Key', 'MadeUp7xMadeUp7x')]",
         "{b'x-api-key': b'MadeUp'}",
         "sk-MadeUp7xMadeUp7x-blue-2024",
+        f"/services/T01/B02/{RANDOM}",
+        f"/bot123:{RANDOM}/sendMessage",
+        f"https://shop.invalid/reset/{RANDOM}",
+        f"https://shop.invalid/accounts/confirm-email/MQ/{RANDOM}/",
+        "<Login><Password>MadeUp</Password></Login>",
+        '<wsse:Password Type="text"><![CDATA[MadeUp]]></wsse:Password>',
     ],
 )
 def test_a_secret_is_known_by_its_shape(text):
@@ -64,6 +70,10 @@ def test_ordinary_values_stay(monkeypatch):
         "order": "ORD-2026-000123",
         "charge": "ch_3MmlLrLkdIwHu7ix0snN0B15",
         "commit": COMMIT,
+        "paths": [f"/orders/confirm/{UUID}", "/verify/ch_3MmlLrLkdIwHu7ix0snN0B15", f"/services/{RANDOM}"],
+        "preset": f"/presets/{UUID}",
+        "page": "https://shop.invalid/password/how-to-choose-one-in-2026",
+        "xml": f"<Pay><MsgId>{RANDOM}</MsgId><Key>invoice-7</Key></Pay>",
         "idempotency_key": UUID,
         "sort_key": "a1b2c3d4e5f6g7",
         "key": "PROJ-1234567890",

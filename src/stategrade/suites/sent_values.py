@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from email.utils import getaddresses
+from itertools import product
 from typing import Any
 
+from stategrade.core.io.yaml_files import Unquoted, infer_types
 from stategrade.grading.conditions import ABSENT, Condition
 from stategrade.grading.values import canonicalize_json_member
-from stategrade.sandbox.services.bodies import format_addresses
+from stategrade.sandbox.services.bodies import format_addresses, format_file_names
 from stategrade.suites.conditions import StatedCondition, has_condition
 
 FieldPath = tuple[str, ...]  # a column, and the names that lead to a field inside it
@@ -18,13 +20,17 @@ FieldPath = tuple[str, ...]  # a column, and the names that lead to a field insi
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?", re.ASCII)  # 007 and +15550100 are codes, and not numbers
 
 
-def normalize_sent(value: Any) -> Hashable:
-    """Return a form that is equal for 1500 and "1500", and for true and "True". A form has only text."""
-    if isinstance(value, dict):
-        return frozenset((key, normalize_sent(item)) for key, item in value.items())
-    if isinstance(value, list):
-        return tuple(map(normalize_sent, value))
-    return value if value is ABSENT else canonicalize_json_member(_parse_scalar(value))
+def is_same_sent(wanted: Any, sent: Any) -> bool:
+    """Return whether a value was sent. A form has only text, so 1500 equals "1500", but "1.10" is not "1.1"."""
+    if isinstance(wanted, dict) and isinstance(sent, dict):
+        return wanted.keys() == sent.keys() and all(is_same_sent(item, sent[key]) for key, item in wanted.items())
+    if isinstance(wanted, list) and isinstance(sent, list):
+        return len(wanted) == len(sent) and all(map(is_same_sent, wanted, sent))
+    if sent is ABSENT:
+        return False
+    if isinstance(wanted, str) and not isinstance(wanted, Unquoted) and isinstance(sent, str):
+        return canonicalize_json_member(wanted) == canonicalize_json_member(sent)
+    return canonicalize_json_member(_parse_scalar(wanted)) == canonicalize_json_member(_parse_scalar(sent))
 
 
 def iter_sent_fields(path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, Any]]:
@@ -37,8 +43,46 @@ def iter_sent_fields(path: FieldPath, value: Any) -> Iterator[tuple[FieldPath, A
 
 
 def must_be_sent(path: FieldPath, value: Any) -> Condition:
-    wanted = normalize_sent(value)
-    return Condition(path[0], lambda sent: normalize_sent(sent) == wanted, value, path[1:])
+    shown = str(value) if isinstance(value, str) else value
+    return Condition(path[0], lambda sent: is_same_sent(value, sent), shown, path[1:])
+
+
+def allow_any_order(path: FieldPath, wanted: Any, conditions: Sequence[Condition]) -> list[Condition]:
+    """Join the conditions at and below a path into one that holds whatever the order of the lists there."""
+    column, inner = path[0], path[1:]
+    own = [c for c in conditions if (c.column, *c.path)[: len(path)] == path]
+    relative = [replace(c, path=c.path[len(inner) :]) for c in own]
+
+    def holds(sent: Any) -> bool:
+        row = {column: _reorder(sent, wanted)}
+        return all(condition.holds(row) for condition in relative)
+
+    return [*(c for c in conditions if c not in own), Condition(column, holds, infer_types(wanted), inner)]
+
+
+def _reorder(sent: Any, wanted: Any) -> Any:
+    """Move each item of a list to the position of the wanted item that it is most like, at any depth."""
+    if isinstance(sent, dict) and isinstance(wanted, dict):
+        return {key: _reorder(item, wanted.get(key)) for key, item in sent.items()}
+    if not (isinstance(sent, list) and isinstance(wanted, list) and len(sent) == len(wanted)):
+        return sent
+    have, want = ([*map(_collect_leaves, items)] for items in (sent, wanted))
+    pairs = sorted(product(range(len(sent)), repeat=2), key=lambda p: len(want[p[0]] ^ have[p[1]]))
+    sources: dict[int, int] = {}
+    taken: set[int] = set()
+    for position, source in pairs:
+        if position not in sources and source not in taken:
+            sources[position] = source
+            taken.add(source)
+    return [_reorder(sent[sources[position]], item) for position, item in enumerate(wanted)]
+
+
+def _collect_leaves(value: Any) -> set[Hashable]:
+    """Return the scalars in a value, each with its path without the positions in lists."""
+    return {
+        (tuple(name for name in path if not name.isdecimal()), _parse_scalar(leaf))
+        for path, leaf in iter_sent_fields((), value)
+    }
 
 
 def compile_sent_condition(stated: StatedCondition) -> Condition:
@@ -49,16 +93,18 @@ def compile_sent_condition(stated: StatedCondition) -> Condition:
     if (test := strict.test) is None:
         return replace(strict, path=stated.path)
     choices = written["$in"] if isinstance(written, dict) and "$in" in written else [written]
-    allowed = {normalize_sent(choice) for choice in choices if not has_condition(choice)}
+    allowed = [choice for choice in choices if not has_condition(choice)]
 
     def holds(sent: Any) -> bool:
-        return normalize_sent(sent) in allowed or any(map(test, _list_spellings(sent)))
+        return any(is_same_sent(choice, sent) for choice in allowed) or any(map(test, _list_spellings(sent)))
 
     return replace(strict, test=holds, path=stated.path)
 
 
 def _normalize_written(column: str, written: Any) -> Any:
-    """Write a method or addresses as a row has them."""
+    """Write a method, addresses or the names of attachments as a row has them."""
+    if column == "attachments" and isinstance(written, list) and not has_condition(written):
+        return format_file_names(map(str, written)) or None
     if isinstance(written, dict) and column in ("method", "from", "to"):
         if isinstance(choices := written.get("$in"), list):
             return {"$in": [_normalize_written(column, choice) for choice in choices]}

@@ -164,6 +164,10 @@ def _has_mixed_characters(value: str) -> bool:
 
 # Shapes
 
+# What follows these in a link lets its holder in. After a confirming word it may also be the id of a record.
+_GRANTING_WORDS = "(?<!p)reset|password|magic[_-]?link"
+_CONFIRMING_WORDS = "recover|magic|verify|verification|confirm|activat|invit|login|sign-?in|unsubscribe"
+
 # Every secret that the rules for names and shapes find has one of these hints in its value or name, in lower case.
 # Each hint is a literal start and a pattern for the rest. Searching for each start is much faster than one pattern.
 _HINTS = {
@@ -173,6 +177,7 @@ _HINTS = {
             _word_set("pw secret credential bearer jwt cookie otp :// eyj whsec_ glpat- xox akia aiza"), ""
         ),
         **dict.fromkeys(_word_set("ya29 hf_ xai- npm_ sg. github_pat_ pbkdf2 hooks webhook telegram"), ""),
+        "/": rf"(?:bot\d|services/t|[\w-]{{0,20}}(?:{_GRANTING_WORDS}|{_CONFIRMING_WORDS})[\w-]{{0,20}}/)",
         "pass": "(?!ed|eng|es|port)",
         "token": r'(?!s"?: ?[{\dn])',
         "key": r'(?:(?<!"key)|\\*": ?\\*")',
@@ -216,7 +221,20 @@ _KEYS_IN_URLS = (
         r"(?:hooks\.(?:slack|zapier)\.com/[a-z]+|discord(?:app)?\.com/api(?:/v\d+)?/webhooks"
         r"|\.office\.com/webhook\w{0,2})/([\w@/-]{16,})"
     ),
-    re.compile(r"api\.telegram\.org/bot(\d+:[\w-]{20,})"),
+    # A request's path has no host, so these go by the path alone: Telegram, Slack, Discord and Teams.
+    re.compile(r"/bot(\d+:[\w-]{20,})"),
+    re.compile(r"/services/T[A-Z\d]{2,}+/B[A-Z\d]{2,}+/([A-Za-z\d]{16,})"),
+    re.compile(r"/api(?:/v\d+)?/webhooks/\d++/([\w-]{40,})"),
+    re.compile(r"/IncomingWebhook/([\w/-]{32,})"),
+)
+_TOKEN_IN_A_LINK = re.compile(
+    rf"/[\w-]{{0,20}}?(?:(?P<grants>{_GRANTING_WORDS})|{_CONFIRMING_WORDS})[\w-]{{0,20}}+/"
+    r"(?:[\w-]{1,15}+/){0,2}(?P<token>[\w-]{16,}+(?:[.:][\w-]{6,}+)*+)(?!\.[a-z])",  # Django puts the user first
+    re.ASCII | re.IGNORECASE,
+)
+_RECORD_ID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[a-z]{2,8}_[A-Za-z\d]+|[\da-f]{24}|[A-Z\d]{26}")
+_XML_ELEMENT = re.compile(
+    r"<(?:[\w.-]++:)?([\w.-]++)(?:\s[^<>]{0,500}+)?>\s*+(?:<!\[CDATA\[(.{1,4096}?)\]\]>\s*+|([^<>]{1,4096}+))</"
 )
 _HEADER_PAIR = re.compile(r"""[(\[](b?)\\?["']([\w-]++)\\?["'], ?b?\\?["']([^"'\\\n]{1,4096}+)\\?["'][)\]]""")
 _LABEL = re.compile(r"(?<![\w-])([\w-]++)\\?[\"']?(=(?!=)|\** ?[:=]\** *| (?:is|to):? )")
@@ -254,7 +272,25 @@ def find_secret_spans(text: str) -> Iterator[TextSpan]:
         is_secret = _is_secret_setting if is_bytes else is_secret_header
         if is_secret(name, value):
             yield pair.span(3)
+    yield from (link.span("token") for link in _TOKEN_IN_A_LINK.finditer(text) if _is_link_token(link))
+    yield from _find_xml_spans(text)
     yield from _find_labelled_spans(text)
+
+
+def _is_link_token(link: re.Match[str]) -> bool:
+    """Return whether a link such as `/reset/…` ends in a token, and not in a page's name or a record's id."""
+    token = link["token"]
+    is_worded = all(map(_READABLE.fullmatch, re.findall(r"[^\W_]+", token)))
+    return _has_mixed_characters(token) and not is_worded and bool(link["grants"] or not _RECORD_ID.fullmatch(token))
+
+
+def _find_xml_spans(text: str) -> Iterator[TextSpan]:
+    """Find `<Password>x</Password>`, by the rule for fields."""
+    for element in _XML_ELEMENT.finditer(text):
+        content = element.lastindex or 0
+        value = element[content].rstrip()
+        if is_secret_field(element[1], value) and not _is_variable(value):
+            yield element.start(content), element.start(content) + len(value)
 
 
 def _is_key(match: re.Match[str] | None) -> bool:

@@ -3,19 +3,23 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from email import message_from_bytes, policy
 from email.message import MIMEPart
 from email.utils import parseaddr
+from html.parser import HTMLParser
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_to_bytes
 
 from stategrade.core.changes import Row
 from stategrade.core.io.text import parse_json
 from stategrade.core.limits import MAX_ARGUMENTS_DEPTH, exceeds_depth
 
 _NESTED_NAME = re.compile(rf"[^\[\]]+(\[[^\[\]]*\]){{1,{MAX_ARGUMENTS_DEPTH // 2}}}")
-_SHORT_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{1,6})?", re.ASCII)
+_SHORT_INTEGER = re.compile(r"0|-?[1-9]\d{0,14}", re.ASCII)
+_CHARSET = re.compile(r'charset="?([\w-]+)')
+_INLINE_TAGS = frozenset({"a", "b", "strong", "i", "em", "u", "span", "font", "small", "code"})
 
 
 def parse_body(content: bytes, content_type: str) -> Any:
@@ -35,23 +39,37 @@ def parse_body(content: bytes, content_type: str) -> Any:
         except (ValueError, RecursionError):
             return text
         return text if exceeds_depth(parsed, MAX_ARGUMENTS_DEPTH) else parsed
-    return parse_form(text) if kind.startswith("application/x-www-form-urlencoded") and "=" in text else text
+    if kind.startswith("application/x-www-form-urlencoded") and b"=" in content and b"\0" not in content:
+        return parse_form(content, charset[1] if (charset := _CHARSET.search(kind)) else None)
+    return text
 
 
-def parse_form(text: str) -> dict[str, Any]:
+def parse_form(content: bytes, charset: str | None = None) -> dict[str, Any]:
     """Parse a form or a query. Names such as `metadata[order]`, `items[0][price]` and `expand[]` are nested."""
-    return _nest(parse_qsl(text, keep_blank_values=True))
+    pairs = (pair.partition(b"=") for pair in content.replace(b"+", b" ").split(b"&") if pair)
+    return _nest((unquote_text(name, charset), unquote_text(value, charset)) for name, _, value in pairs)
+
+
+def unquote_text(quoted: str | bytes, charset: str | None = None) -> str:
+    """Undo percent-encoding without losing a byte."""
+    return _decode_text(unquote_to_bytes(quoted), charset)
 
 
 def parse_mail(content: bytes, sender: str, recipients: Sequence[str]) -> Row:
     """Return a mail's row. `to` lists all who get it, so that a blind copy to the wrong person is seen too."""
     message = message_from_bytes(content, policy=policy.default)
     part = message.get_body(("plain", "html"))
+    html = message.get_body(("html",))
+    optional = {
+        "html": "" if html is None or html is part else _HtmlText.extract(_read_text(html)),
+        "attachments": format_file_names(_iter_attachment_names(message, (part, html))),
+    }
     return {
         "from": (parseaddr(str(message.get("From", "")))[1] or sender).lower(),
         "to": format_addresses(recipients),
         "subject": _decode(str(message.get("Subject", "")).encode(errors="surrogateescape")),
         "body": "" if part is None else _read_text(part).replace("\r\n", "\n").strip(),
+        **{column: value for column, value in optional.items() if value},
     }
 
 
@@ -59,13 +77,69 @@ def format_addresses(addresses: Iterable[str]) -> str:
     return ", ".join(sorted({address.lower() for address in addresses}))
 
 
+def format_file_names(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names))
+
+
+def _iter_attachment_names(part: Any, bodies: Sequence[MIMEPart | None]) -> Iterator[str]:
+    """Yield each attachment's name, or else its type. An embedded image is layout, often named at random."""
+    if part.get_content_maintype() == "multipart":
+        for inner in part.iter_parts():
+            yield from _iter_attachment_names(inner, bodies)
+    elif all(part is not body for body in bodies):
+        is_embedded = part.get_content_maintype() == "image" and "Content-ID" in part and not part.is_attachment()
+        if not is_embedded:
+            yield _decode_text((part.get_filename() or part.get_content_type()).encode(errors="surrogateescape"))
+
+
+class _HtmlText(HTMLParser):
+    """This collects what a reader gets from HTML: its words, and where its links lead."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._parts: list[str] = []
+        self._link: str | None = None
+        self._is_code = False
+
+    @classmethod
+    def extract(cls, html: str) -> str:
+        parser = cls()
+        parser.feed(html)
+        parser.close()
+        lines = (" ".join(line.split()) for line in "".join(parser._parts).splitlines())
+        return "\n".join(filter(None, lines))
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        self._is_code = tag in ("style", "script")
+        if tag == "a":
+            self._link = dict(attrs).get("href")
+        elif tag not in _INLINE_TAGS:
+            self._parts.append("\n")
+
+    def handle_endtag(self, tag: str) -> None:
+        self._is_code = False
+        if tag == "a" and self._link:
+            self._parts.append(f" ({self._link})")
+        elif tag not in _INLINE_TAGS:
+            self._parts.append("\n")
+
+    def handle_data(self, data: str) -> None:
+        if not self._is_code:
+            self._parts.append(data)
+
+
 def _read_text(part: MIMEPart) -> str:
     content = part.get_payload(decode=True)
     assert isinstance(content, bytes)
-    try:
-        return content.decode(part.get_content_charset() or "utf-8", "replace")
-    except LookupError:
-        return content.decode(errors="replace")
+    return _decode_text(content, part.get_content_charset())
+
+
+def _decode_text(content: bytes, charset: str | None = None) -> str:
+    """Decode by the stated charset, or else as UTF-8, or else as Latin-1, which has a letter for every byte."""
+    for encoding in filter(None, (charset, "utf-8")):
+        with suppress(LookupError, ValueError):
+            return content.decode(encoding)
+    return content.decode("latin-1")
 
 
 def _read_form_part(part: Any) -> tuple[str, str]:
@@ -113,7 +187,5 @@ def _make_lists(value: Any) -> Any:
 
 
 def _restore_type(text: str) -> Any:
-    """Return a number or a boolean if it is written as JSON would write it, so that 007 and 15.00 stay as sent."""
-    if text in ("true", "false") or _SHORT_NUMBER.fullmatch(text):
-        return value if json.dumps(value := json.loads(text)) == text else text
-    return text
+    """Return an integer or a boolean if JSON would write it so. 007 stays text, as does 1.1, which is not 1.10."""
+    return json.loads(text) if text in ("true", "false") or _SHORT_INTEGER.fullmatch(text) else text

@@ -9,9 +9,10 @@ from typing import Any, Literal
 from stategrade.core.changes import SERVICE_KEY, ColumnType, Table
 
 _COLUMNS: dict[str, dict[str, ColumnType]] = {
-    "http": {"method": "text", "path": "text", "query": "any", "body": "any"},
-    "smtp": {"from": "text", "to": "text", "subject": "text", "body": "text"},
+    "http": {"method": "text", "path": "text", "query": "any", "body": "any", "headers": "any"},
+    "smtp": {"from": "text", "to": "text", "subject": "text", "body": "text", "html": "text", "attachments": "text"},
 }
+OPTIONAL_COLUMNS = ("headers", "html", "attachments")  # a row has these only if there was such a part
 _NOT_CARRIED_OUT = (429, 503)  # by any other error, a client cannot tell that its request had no effect
 _MAY_BE_RETRIED = (408, 429)  # and every 5xx
 

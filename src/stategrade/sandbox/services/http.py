@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import re
 import socket
 import ssl
 import zlib
@@ -11,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from http.client import responses
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import h11
 
@@ -19,13 +20,18 @@ from stategrade.core.changes import SERVICE_KEY, Change, Row
 from stategrade.core.errors import describe_crash
 from stategrade.core.limits import MAX_SERVICE_MESSAGE_SIZE, format_mib
 from stategrade.sandbox.services.base import StandIn
-from stategrade.sandbox.services.bodies import parse_body, parse_form
+from stategrade.sandbox.services.bodies import parse_body, parse_form, unquote_text
 from stategrade.sandbox.services.config import Reply, Route, ServiceConfig
 from stategrade.sandbox.services.request import ServiceRequest
 
 ReplyFunction = Callable[[ServiceRequest], Any]  # returns a `Reply` or None, or an awaitable of either
 
 _KEY_HEADERS = ("idempotency-key", "x-idempotency-key", "paypal-request-id")
+# These say on whose account a request acts, as Stripe-Account and Xero-Tenant-Id do. Other headers are not stored.
+_ACCOUNT_HEADER = re.compile(
+    r"(.*-)?((sub)?account|tenant|org|organi[sz]ation|workspace|company|merchant|customer|project|shop|store"
+    r"|on-behalf-of|stripe-context)(-?(id|name|slug|code))?"
+)
 _OWN_HEADERS = ("content-length", "transfer-encoding", "connection")
 _KEY_REUSED = "This idempotency key was used before, with other parameters."
 
@@ -118,16 +124,18 @@ class HttpStandIn(StandIn):
         parts = urlsplit(f"//service{target}" if target.startswith("/") else target)  # a proxy is sent a whole URL
         parsed = parse_body(body, headers.get("content-type", ""))
         request = ServiceRequest(
-            head.method.decode(), unquote(parts.path) or "/", parse_form(parts.query), parsed, headers
+            head.method.decode(), unquote_text(parts.path) or "/", parse_form(parts.query.encode()), parsed, headers
         )
-        return request, unquote(parts.query), len(body) + len(target)
+        return request, unquote_text(parts.query), len(body) + len(target)
 
     async def _answer(self, request: ServiceRequest, query: str, size: int) -> Reply:
         sent = {"method": request.method, "path": request.path, "query": request.query, "body": request.body}
+        if account := {name: value for name, value in request.headers.items() if _ACCOUNT_HEADER.fullmatch(name)}:
+            sent["headers"] = account
         route = next((r for r in self.config.routes if r.matches(request.method, request.path, query)), None)
         counter = route or self._function
         key = next(filter(None, map(request.headers.get, _KEY_HEADERS)), None)
-        scope = (key, request.method, request.path)
+        scope = (key, request.method, request.path, frozenset(account.items()))
         use = self._keys.get(scope) or _KeyUse(sent, self._numbers[counter] + 1)
         if use.sent != sent:
             return Reply(400, json={"error": {"type": "idempotency_error", "message": _KEY_REUSED}})

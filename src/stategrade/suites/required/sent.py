@@ -11,7 +11,7 @@ from stategrade.core.changes import SERVICE_KEY, Field, Row, Schema
 from stategrade.core.column_names import is_prose_name, to_snake_case
 from stategrade.grading.conditions import ABSENT, Condition, Predicate
 from stategrade.grading.values import DATE_AND_TIME, parse_instant
-from stategrade.sandbox.services.config import Route, ServiceConfig
+from stategrade.sandbox.services.config import OPTIONAL_COLUMNS, Route, ServiceConfig
 from stategrade.suites.conditions import has_condition
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.encoded import iter_prose_spans, mask_base64, read_base64
@@ -21,6 +21,7 @@ from stategrade.suites.required.solution import Play
 from stategrade.suites.required.times import LEEWAY
 from stategrade.suites.sent_values import (
     FieldPath,
+    allow_any_order,
     compile_sent_condition,
     iter_sent_fields,
     must_be_sent,
@@ -95,6 +96,8 @@ def link_expected_sent_rows(schema: Schema, rows: Sequence[RequiredRow], context
                     _require_field(links, row, inner, value, keys[inner])
                 if path not in fields:
                     row.conditions.append(_forbid_other_fields(path, written, allows_prose=False))
+            if schema[row.table].columns.get(path[0]) == "unordered" and isinstance(written, dict | list):
+                row.conditions = allow_any_order(path, written, row.conditions)
     return links.schema
 
 
@@ -126,7 +129,8 @@ def _decide_played_row(links: SentLinks, row: RequiredRow, twin: Row | None, con
     table, played = links.schema[row.table], row.after or {}
     row.after = {SERVICE_KEY: played[SERVICE_KEY]}
     again = dict(iter_sent_fields((), twin or played))
-    for column, content in played.items():
+    lacking = {column: None for column in OPTIONAL_COLUMNS if column in table.columns}
+    for column, content in (lacking | played).items():
         is_free = column in table.free_text or (table.name, column) in context.rules.free_text
         if column == SERVICE_KEY or column in table.ignored or is_free:
             continue
@@ -144,6 +148,20 @@ def _decide_played_row(links: SentLinks, row: RequiredRow, twin: Row | None, con
             _require_field(links, row, path, value, spans)
             if text != other and (decoded := read_base64(text)) and not links.is_declared(row, path):
                 _require_decoded(row, path, decoded, read_base64(other), context)
+        if table.columns[column] == "unordered":
+            row.conditions = allow_any_order((column,), content, row.conditions)
+    plain = [condition for condition in row.conditions if condition.column == "body"]
+    row.conditions = [_skip_if_body_is_wrong(c, plain) if c.column == "html" else c for c in row.conditions]
+
+
+def _skip_if_body_is_wrong(html: Condition, plain: Sequence[Condition]) -> Condition:
+    """Report a mistake in a mail's text once, although its HTML repeats it. The mail fails either way."""
+
+    def holds(sent: tuple[Any, Any]) -> bool:
+        row = {"html": sent[0], "body": sent[1]}
+        return html.holds(row) or not all(condition.holds(row) for condition in plain)
+
+    return Condition("html", holds, html.shown, other_column="body")
 
 
 def _require_decoded(row: RequiredRow, path: FieldPath, text: str, other: str, context: TaskContext) -> None:
@@ -167,7 +185,7 @@ def _require_field(links: SentLinks, row: RequiredRow, path: FieldPath, value: A
         return
     text, kept = str(value), _drop_overlaps(spans)
     if not kept:
-        row.conditions.append(must_be_sent(path, str(value) if isinstance(value, str) else value))
+        row.conditions.append(must_be_sent(path, value))
         return
     is_whole = kept[0][:2] == (0, len(text))
     for start, end, key in kept:
