@@ -439,3 +439,13 @@ def test_unordered_frees_the_order_of_a_list(task, settings):
 @pytest.mark.parametrize("form", [b"n=M%FCller", b"n=M\xfcller", b"n=M%C3%BCller"])
 def test_a_form_keeps_its_letters(form):
     assert parse_body(form, f"application/{FORM}") == {"n": "Müller"}
+
+
+def test_keys_in_a_path_are_masked_and_still_told_apart():
+    paths = [f"/bot123:MadeUp7xMadeUp7xMadeUp{end}/sendMessage" for end in "AB"]
+    suite = shop(f"solution: [{{request: {{path: '{paths[0]}'}}}}]", payments="{replies: {POST /*: {json: {}}}}")
+    assert verdicts(suite, *([step("request", path=path)] for path in paths), out="run.db") == ["passed", "failed"]
+    assert cli("regrade", "run.db").code == 0
+    attempts = list(stategrade.open_run(Path("run.db")).attempts())
+    assert [attempt.status for attempt in attempts] == ["passed", "failed"]
+    assert "MadeUp" not in repr(attempts)
