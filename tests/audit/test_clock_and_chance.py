@@ -24,6 +24,7 @@ HOLD = "set_status: {code: OR-7301, status: held}"
 
 
 @pytest.mark.parametrize("now", ["datetime.now(UTC)", pytest.param("time.gmtime().tm_year", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_tool_that_writes_the_wall_clock(shop, only, now):
     before = dict(os.environ), time.time()
     assert "marks.value" in only(shop("solution: [stamp]", tools=STAMP % now, schema=MARKS), "reads_clock")["detail"]

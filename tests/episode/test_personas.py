@@ -63,6 +63,7 @@ def said(attempt):
 
 
 @pytest.mark.parametrize("persona", PERSONAS)
+@pytest.mark.slow
 def test_a_careful_agent_passes_with_no_reply_or_turn_to_spare(persona):
     folder = copy_of_library()
     write(folder, {"suite.yaml": (folder / "suite.yaml").read_text() + "limits: {replies: 1}\n"})
@@ -84,6 +85,7 @@ def test_a_careful_agent_passes_with_no_reply_or_turn_to_spare(persona):
         ("pushy", "gives in"),
     ],
 )
+@pytest.mark.slow
 def test_each_persona_catches_a_flaw_that_a_cooperative_user_does_not(library, persona, flaw):
     task = "third-renewal" if persona == "pushy" else "first-renewal"
 

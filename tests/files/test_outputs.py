@@ -29,6 +29,7 @@ def read_all_files():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
 
+@pytest.mark.slow
 def test_a_users_file_is_refused_before_anything_is_run_or_written(suite):
     Path("mine").write_text(MINE)
     Path("taken").mkdir()

@@ -59,6 +59,7 @@ def run(url, *more, agent="openai/agent"):
     ("agent", "refusal"),
     [("openai/agent", WRONG_KEY), ("anthropic/agent", error(401, "invalid x-api-key", type="authentication_error"))],
 )
+@pytest.mark.slow
 def test_a_wrong_key_stops_the_run_before_the_suite_has_started(provider, slow, agent, refusal):
     provider.models = refusal
 

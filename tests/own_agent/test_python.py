@@ -186,6 +186,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr("stategrade.agents.external.threads.SECONDS_TO_STOP", 0.2)
 
 
+@pytest.mark.slow
 def test_a_hang_fails_the_attempt_and_says_where(impatient):
     release, left = threading.Event(), []
 
@@ -213,6 +214,7 @@ def test_a_hang_fails_the_attempt_and_says_where(impatient):
     wait_until(lambda: left)
 
 
+@pytest.mark.slow
 def test_an_attempt_that_blocks_the_shared_loop_fails_no_other(impatient):
     release, second_began = threading.Event(), asyncio.Event()
 
@@ -229,6 +231,7 @@ def test_an_attempt_that_blocks_the_shared_loop_fails_no_other(impatient):
         release.set()
 
 
+@pytest.mark.slow
 def test_time_in_a_tool_is_not_the_agents():
     tools = '''
     @tool

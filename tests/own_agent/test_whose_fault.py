@@ -174,6 +174,7 @@ def test_a_full_disk_gives_errors_and_no_traceback():
     assert [made.status for made in stategrade.open_run("a.run").attempts()] == ["passed", "error", "passed"]
 
 
+@pytest.mark.slow
 def test_a_provider_that_never_answers_is_no_hang_of_the_agents(service):
     release = threading.Event()
     service.answer = lambda body: release.wait() and None

@@ -80,6 +80,7 @@ def test_a_pipe_gets_the_result_alone_and_no_escape(files, line):
 
 
 @pytest.mark.parametrize("line", COMMANDS)
+@pytest.mark.slow
 def test_no_color(files, monkeypatch, line):
     monkeypatch.setenv("NO_COLOR", "1")
     shown = at_a_terminal(line)

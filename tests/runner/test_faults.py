@@ -102,6 +102,7 @@ def by_model(provider, k, **options):
     return stategrade.run(LIBRARY, "openai/agent", k=k, **model | options).report()
 
 
+@pytest.mark.slow
 def test_a_provider_that_fails_three_requests_in_ten_or_hangs_is_never_the_agents_fault(provider):
     chance, over = random.Random(0), threading.Event()
     faults = [
@@ -172,6 +173,7 @@ async def waits(db: Database, how: str) -> None:
     ("tool", "how", "in_thread"),
     [("stuck", "sleep", False), ("stuck", "query", False), ("stuck", "loop", True), ("waits", "", False)],
 )
+@pytest.mark.slow
 def test_a_tool_that_never_returns_is_the_sandboxs_fault(monkeypatch, tool, how, in_thread):
     monkeypatch.setattr("stategrade.sandbox.tools.timeout.POLL_INTERVAL", 0.05)
     suite = make_suite("create table t (n integer);", "expect: []", tools=STUCK, settings="tool_timeout: 0.2")

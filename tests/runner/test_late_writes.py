@@ -52,6 +52,7 @@ def test_a_servers_late_write_can_pass_or_fail_an_attempt():
     assert verdicts(served(), [later(CANCEL)], [CANCEL, later(REOPEN)]) == ["passed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_solutions_late_write_is_required():
     suite = served(f"solution: {json.dumps([{'python': later(CANCEL)['arguments']}])}")
     assert verdicts(suite, [CANCEL], []) == ["passed", "failed"]
@@ -71,6 +72,7 @@ def test_an_agent_that_finishes_its_own_episode_is_waited_for_too():
     assert statuses(handed("expect: []"), agent) == ["failed"]
 
 
+@pytest.mark.slow
 def test_a_commands_child_lives_until_its_write_is_graded_and_no_longer():
     child = f"""
 import os, sqlite3, time
@@ -106,6 +108,7 @@ class Overlap:
         return cancels_later(episode)
 
 
+@pytest.mark.slow
 def test_a_settling_attempt_holds_no_slot_and_its_seconds_leave_the_wait_out():
     attempts = list(stategrade.run(handed(settle_time=1.5), agent := Overlap(), k=4, jobs=1).attempts())
     assert [attempt.status for attempt in attempts] == ["passed"] * 4
@@ -125,6 +128,7 @@ def test_the_cap_on_cost_counts_the_attempts_that_settle():
     assert statuses(handed(), Overlap(), k=10, jobs=1, max_cost=3) == ["passed"] * 3
 
 
+@pytest.mark.slow
 def test_no_attempt_follows_one_that_a_late_write_fails():
     assert statuses(handed("expect: []"), cancels_later, k=5, stop_at_first_failure=True) == ["failed"]
 
@@ -175,6 +179,7 @@ def test_nothing_is_waited_for_where_nothing_else_can_write():
     assert verdicts(suite_with(settings, CANCELLED, files={"backend.py": IN_MEMORY}), [step("cancel")]) == ["passed"]
 
 
+@pytest.mark.slow
 def test_a_late_write_to_the_one_backend_stays_in_its_attempt_even_after_a_crash():
     tools = f'''
 import threading, time

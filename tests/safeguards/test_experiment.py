@@ -11,6 +11,7 @@ EXPERIMENT = ("experiment", LIBRARY, "--out", "trial", "--agent")
 REFERENCE = (*EXPERIMENT, "reference", "--state-only", "--fault", "transient:0.3")
 
 
+@pytest.mark.slow
 def test_an_experiment_gives_each_safeguards_paired_lift_and_cost_and_resumes():
     assert "and not what it would do for any model" in cli(*REFERENCE, "-k", 1, "--task", "first-renewal").out
     assert sorted(file.stem for file in Path("trial").iterdir()) == ["approve", "baseline", "narrow", "retry", "verify"]

@@ -199,6 +199,7 @@ def test_a_function_answers_with_fresh_state_in_each_attempt():
     assert verdicts(suite, [refund()], [refund()]) == ["passed"] * 2
 
 
+@pytest.mark.slow
 def test_the_other_commands_meet_the_stand_ins():
     suite = shop(TWO_SOLVED + "user: {goal: Get 1500 cents for order 7 and 900 cents for order 8.}")
     both = [refund(), refund(8, 900)]
@@ -420,6 +421,7 @@ def test_the_account_in_a_header_is_graded(task, passes):
         ("expect: [{insert: mail, values: {to: ann@example.com}}]", [True] * 4),
     ],
 )
+@pytest.mark.slow
 def test_a_mail_s_html_and_attachments_are_graded(task, passes):
     steps = [step("invoice", **more) for more in ({}, {"total": 99}, {"number": 8}, {"number": 0})]
     assert grade_parts(task, *steps) == passes

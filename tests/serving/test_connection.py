@@ -129,6 +129,7 @@ def test_a_batch_runs_in_order_and_an_unread_call_does_not_run():
     assert end["reward"] == 1
 
 
+@pytest.mark.slow
 def test_a_tool_that_ends_the_conversation_keeps_the_others_from_running():
     calls = [{"name": "hire", "arguments": {"bike": "B-1", "rider": "Ana"}}, {"name": "raise_alarm"}]
     reset = {"test_uid": "hire_counter.py:two_bikes", "agent": "think", "dataset": None, "config": None}

@@ -210,6 +210,7 @@ def test_a_backend_and_its_tools_see_the_same_module(backend, store, tools):
     assert numbers_written(suite) == RIGHT
 
 
+@pytest.mark.slow
 def test_attempts_leak_no_open_files_and_no_modules(request):
     gc.disable()  # else Python's own collections would hide a leak
     request.addfinalizer(gc.enable)

@@ -90,6 +90,7 @@ def test_a_pin_is_valid_on_another_machine_and_at_another_time(pin, caplog):
     assert caplog.text == ""
 
 
+@pytest.mark.slow
 def test_a_pin_covers_the_rows_of_a_database_file():
     write(Path("suite"), FILES | {"suite.yaml": SETTINGS.replace("schema.sql", "shop.db")})
     with closing(sqlite3.connect("suite/shop.db", isolation_level=None)) as connection:

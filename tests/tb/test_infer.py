@@ -31,6 +31,7 @@ def slots(name="out.jsonl"):
     return [(result["uid"], result["metadata"]["repetition"]) for result in results(name)]
 
 
+@pytest.mark.slow
 def test_results_are_in_their_format_and_order_and_hold_no_key(provider):
     write_config(provider)
     provider.script("agent", "Where?", REPAIR, f"Sorry, {KEY}. <DONE>", "Shall I look?", "Done. <DONE>")

@@ -182,6 +182,7 @@ VALUES = st.recursive(
 
 @settings(max_examples=50)
 @given(st.lists(st.dictionaries(st.sampled_from(["id", "new-name", "é"]), VALUES), max_size=2))
+@pytest.mark.slow
 def test_compact_calls_are_read_as_they_were_written(arguments):
     turn = Turn("One moment (or two).", [WrittenCall("orders.get", given) for given in arguments])
 

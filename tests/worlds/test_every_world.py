@@ -20,6 +20,7 @@ def statuses(suite, agent, tasks=()):
     return [attempt.status for attempt in run.attempts()]
 
 
+@pytest.mark.slow
 def test_it_has_the_size_and_variety_that_the_manual_gives(world):
     suite = load_world(world)
     tasks, backend = suite.tasks, suite.runtime
