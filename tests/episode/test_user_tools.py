@@ -128,6 +128,7 @@ def talk(provider, suite, *user):
     return ask_model(provider, "slow-wifi", suite, user="openai/user")
 
 
+@pytest.mark.slow
 def test_a_model_user_calls_its_tools_and_the_agent_hears_only_its_words(provider, suite):
     attempt = talk(provider, suite, calls("set_wifi_channel", channel=11), "Done.")
 

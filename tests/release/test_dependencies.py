@@ -3,6 +3,8 @@ import re
 import sys
 import tomllib
 
+import pytest
+
 from support.suites import ROOT
 
 SOURCE = ROOT / "src" / "stategrade"
@@ -26,6 +28,7 @@ def imported(module):
             yield from (argument.value for argument in node.args[:1] if isinstance(argument, ast.Constant))
 
 
+@pytest.mark.slow
 def test_what_is_imported_is_declared_and_what_is_always_installed_is_imported():
     used = {}
     for module in SOURCE.rglob("*.py"):

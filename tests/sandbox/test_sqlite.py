@@ -171,6 +171,7 @@ def several(db: Database, statements: list[str]) -> None:
 
 
 @pytest.mark.parametrize("kind", [SqliteStore, SqliteFileStore])
+@pytest.mark.slow
 def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind):
     Path("tracked.sql").write_text(TRACKED)
     store = kind(load_template(Path("tracked.sql"), datetime.now(UTC)))
@@ -216,6 +217,7 @@ attempts = st.tuples(st.sampled_from(STARTS), st.lists(statements | st.sampled_f
 
 @settings(max_examples=20)
 @given(st.lists(attempts, min_size=4, max_size=10))
+@pytest.mark.slow
 def test_a_database_that_is_used_again_behaves_as_a_new_one(played):
     Path("reused.sql").write_text(TRACKED + REUSED)
     template = load_template(Path("reused.sql"), datetime.now(UTC))

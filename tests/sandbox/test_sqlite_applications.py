@@ -74,6 +74,7 @@ def played(folder, order, *attempts):
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.slow
 def test_an_applications_own_collations_and_functions_do_not_stop_grading(order):
     attempts = WORK, WORK[1:], [*WORK, "delete from words where word = 'pear'"]
     assert played(words_suite(order), order, *attempts) == ["passed", "failed", "failed"]

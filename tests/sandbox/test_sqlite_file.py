@@ -50,6 +50,7 @@ def handed(task, script, **settings):
         ("create table notes (a)", [("extra", "(schema)", "")]),
     ],
 )
+@pytest.mark.slow
 def test_whatever_another_connection_commits_is_seen(script, findings):
     assert handed("expect: []", script) == findings
 

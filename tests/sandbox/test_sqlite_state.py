@@ -182,6 +182,7 @@ INDEXES = {
     ],
     indirect=["suite"],
 )
+@pytest.mark.slow
 def test_an_index_may_follow_its_content_and_do_nothing_else(suite, kind, keeper, rows):
     module, add, remove, empty = INDEXES[kind]
     schema = f"{POSTS} create virtual table search using {module};"

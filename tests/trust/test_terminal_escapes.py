@@ -86,6 +86,7 @@ def made(tmp_path_factory):
     ],
     ids=lambda arguments: CONTROL.sub("", " ".join(map(str, arguments)).replace(BAD, "")),
 )
+@pytest.mark.slow
 def test_control_characters_are_escaped(made, arguments):
     shutil.copytree(made, ".", dirs_exist_ok=True)
     Path("twice.jsonl").write_text((json.dumps({"task": TASK, "attempt": 0, "status": BAD}) + "\n") * 2)
