@@ -5,13 +5,12 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-import uvicorn
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from stategrade.agents.external.address import Address, format_authority, is_loopback
-from stategrade.agents.external.serving import EmbeddedServer, guard_app
+from stategrade.agents.external.serving import EmbeddedServer, guard_app, make_http_config
 from stategrade.core.http_messages import HttpRequest, HttpResponse, decode_headers, encode_headers, get_header
 from stategrade.core.limits import MAX_REQUEST_SIZE
 
@@ -38,14 +37,8 @@ class AppAddress:
             hint="The setting agent.listen gives it one.",
             refusal=lambda scope: None if scope["raw_path"].startswith(f"{self._prefix}/".encode()) else _UNKNOWN,
         )
-        config = uvicorn.Config(
+        config = make_http_config(
             app,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
             server_header=False,
             date_header=False,
             timeout_keep_alive=_IDLE_SECONDS,

@@ -8,7 +8,6 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-import uvicorn
 from mcp import types
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.lowlevel.server import Server
@@ -19,7 +18,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from stategrade.agents.external.serving import EmbeddedServer, guard_app
+from stategrade.agents.external.serving import EmbeddedServer, guard_app, make_http_config
 from stategrade.agents.external.toolbox import Toolbox
 from stategrade.core.limits import MAX_REQUEST_SIZE
 
@@ -65,7 +64,7 @@ async def serve(
             scope, receive, _announce_in_reply(send, changed) if takes_events else send
         )
 
-    config = uvicorn.Config(
+    config = make_http_config(
         guard_app(
             route,
             longest=MAX_REQUEST_SIZE,
@@ -73,12 +72,6 @@ async def serve(
             hint="The setting agent.listen gives it one.",
             refusal=lambda scope: None if toolbox_of(scope) else _GONE,
         ),
-        interface="asgi3",
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,  # a path holds a secret
-        proxy_headers=False,
         timeout_keep_alive=_IDLE_SECONDS,
     )
     async with sessions.run():

@@ -7,6 +7,7 @@ import os
 import socket
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import uvicorn
 from starlette.datastructures import Headers
@@ -123,6 +124,20 @@ def has_token(scope: Scope, token: str, *, or_as_password: bool = False) -> bool
         except ValueError:
             return False
     return hmac.compare_digest(offered, os.fsencode(token))
+
+
+def make_http_config(app: ASGIApp, **options: Any) -> uvicorn.Config:
+    """Return uvicorn's settings for a plain HTTP server of ours. It logs no request, since a path may hold a secret."""
+    return uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        **options,
+    )
 
 
 class EmbeddedServer(uvicorn.Server):

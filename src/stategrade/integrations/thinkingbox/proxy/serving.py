@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import uvicorn
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Scope
 
@@ -22,6 +21,7 @@ from stategrade.agents.external.serving import (
     guard_app,
     has_token,
     list_public_names,
+    make_http_config,
 )
 from stategrade.core.errors import BadInput
 from stategrade.core.limits import MAX_PROXY_REQUEST_SIZE
@@ -102,7 +102,11 @@ def serve(
             asyncio.get_running_loop().add_signal_handler(stop, closing.set)
         with address.listen() as listener:
             async with open_mcp_endpoint(sessions) as mcp:
-                config = _uvicorn_config(access.guard(build_router(sessions, mcp)), certificate)
+                config = make_http_config(
+                    access.guard(build_router(sessions, mcp)),
+                    timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                    ssl_certfile=certificate,
+                )
                 expiring = asyncio.create_task(sessions.expire_forever(idle_seconds))
                 logger.info("Servers: %s.", ", ".join(pool.names) or "none listed")
                 logger.info("Each is imported once, so start again after editing one. Ctrl-C stops.")
@@ -118,20 +122,6 @@ def serve(
 
     with open_pool(servers) as pool:
         asyncio.run(until_stopped(pool))
-
-
-def _uvicorn_config(app: ASGIApp, certificate: Path | None) -> uvicorn.Config:
-    return uvicorn.Config(
-        app,
-        interface="asgi3",
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        ssl_certfile=certificate,
-    )
 
 
 def _check_certificate(path: Path) -> None:
