@@ -176,7 +176,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _represent_plain(dumper: _Dumper, value: Unquoted) -> yaml.Node:
-    tag = dumper.resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
+    tag = dumper.resolve(yaml.ScalarNode, value, (True, False))
     return dumper.represent_scalar(tag, str(value))
 
 

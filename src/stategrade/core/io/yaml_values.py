@@ -298,7 +298,7 @@ def _build_typed_scalar(text: str, event: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _build_untagged(text: str) -> Any:
-    tag = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    tag = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False))
     return _construct(tag, text) if tag in _TYPE_TAGS else text
 
 
