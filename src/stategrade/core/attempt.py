@@ -15,6 +15,7 @@ from stategrade.core.events import Ending, Event
 Role = Literal["agent", "user", "judge", "safeguard"]
 ROLES: tuple[Role, ...] = ("agent", "user", "judge")  # the roles that every run has
 Status = Literal["passed", "failed", "error"]
+Severity = Literal["normal", "critical"]
 Signature = Literal["tool_usage", "no_state_change", "incomplete_resolution", "wrong_state_update"]
 
 
@@ -43,12 +44,14 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """The result of a rubric, a Python check, a dataset's test function, or a rule on an agent's calls or ending."""
+    """The result of a rubric, a Python check, a dataset's test, a task's rule, or a test of the calls or ending."""
 
-    kind: Literal["rubric", "check", "test", "agent", "call"]
+    kind: Literal["rubric", "check", "test", "agent", "call", "rule"]
     name: str
     passed: bool
     detail: str = ""
+    severity: Severity = "normal"
+    event: int | None = None  # the index in the attempt's events of the call or reply that broke a rule
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,7 @@ class Verdict:
     # The agent did nothing wrong but left something undone. Worked out only if the simulated user was unsure.
     is_only_incomplete: bool = False
     details: dict[str, str] = field(default_factory=dict)  # what the suite's format adds, to be stored and shown
+    severity: Severity = "normal"  # the task's
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +181,13 @@ class Attempt:
     masks: list[str] = field(default_factory=list)  # the masks that replace secrets in messages, calls and changes
     span: TimeSpan | None = field(default=None, compare=False)  # when the attempt ran, if regrading may need that
     details: dict[str, str] = field(default_factory=dict)  # what the suite's format added to the verdict
+    severity: Severity = "normal"  # the task's
+
+    @property
+    def is_critical(self) -> bool:
+        """Return whether the attempt failed a critical task, or broke a critical rule."""
+        severities = (self.severity, *(check.severity for check in self.checks if not check.passed))
+        return self.status == "failed" and "critical" in severities
 
     @property
     def cost_usd(self) -> float | None:

@@ -36,6 +36,7 @@ def apply_verdict(attempt: Attempt, task: Task, transcript: Transcript, verdict:
         only_generated_ids=verdict.only_generated_ids,
         reward=verdict.reward if passed else None,
         details=verdict.details,
+        severity=verdict.severity,
         blame=first_wrong_call,
         blamed_tool=None if first_wrong_call is None else calls[first_wrong_call].tool,
         signature=None if passed else _classify(transcript, verdict, task),

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, WithJsonSchema
 
+from stategrade.core.attempt import Severity
 from stategrade.core.changes import DeclarableType
 from stategrade.core.task import Limits
 
@@ -50,6 +51,7 @@ def _split_command(value: object) -> object:
 Argument = Annotated[str, BeforeValidator(_restore_placeholder, json_schema_input_type=str | dict[str, None] | None)]
 Names = Annotated[list[str], BeforeValidator(_to_list, json_schema_input_type=list[str] | str | None)]
 Text = Annotated[str, Field(min_length=1)]
+Phrases = Annotated[list[Text], BeforeValidator(_to_list, json_schema_input_type=list[Text] | Text | None)]
 Fact = Annotated[str, BeforeValidator(_join_list, json_schema_input_type=str | list[str])]
 Command = Annotated[list[Argument], Field(min_length=1)]
 Instant = Annotated[datetime, BeforeValidator(parse_instant, json_schema_input_type=str)]
@@ -126,7 +128,25 @@ class ServerFormat(ProcessFormat):
     handshake: bool = _key("False to speak the protocol of 2026-07-28 to a server that speaks older ones too.", True)
 
 
-class SuiteFormat(_Format):
+class RuleFormat(_Format):
+    never: Text | None = _key("A tool that the agent must not even try to call.")
+    call: Text | None = _key("The tool that `at_most` and `after` are about.")
+    at_most: int | None = _key("The most calls of it that may succeed.", ge=0)
+    after: Text | None = _key("A tool that the agent must have called with success before.")
+    same: Names = _key("With `after`: the arguments that must be equal in both calls, as name or name.field.", [])
+    severity: Severity = _key("Reports lead with the attempts that break a critical rule.", "normal")
+
+
+class ConductFormat(_Format):
+    """The keys that a task has, and that suite.yaml has for every task."""
+
+    says: Phrases = _key("Texts that must each be in some reply of the agent's.", [])
+    never_says: Phrases = _key("Texts that may be in no reply, and in nothing that is sent to a service.", [])
+    rules: list[RuleFormat] = _key("Rules for the agent's calls: `never`, or `call` with `at_most` or `after`.", [])
+    severity: Severity | None = _key("Reports lead with the failures of a critical task.")
+
+
+class SuiteFormat(ConductFormat):
     name: Text | None = _key("The suite's name in reports. The default is its folder's name.")
     policy: Text | None = _key("A text file with the rules that the agent is given.")
     knowledge: Text | None = _key("A folder of .md and .txt files, which the tool search_knowledge searches.")
@@ -220,7 +240,7 @@ class EndStateFormat(_Format):
     )
 
 
-class TaskFormat(EndStateFormat):
+class TaskFormat(ConductFormat, EndStateFormat):
     id: Text | None = _key("The task's name. The default is its file's name.")
     request: Text = _key("The user's first message.", ...)
     history: list[HistoryFormat] = _key("The conversation before the request.", [])
