@@ -230,7 +230,8 @@ async def run_async(
     """
     options = RunOptions(**given)
     loaded = suite if isinstance(suite, Suite) else load(suite)
-    path = Path(out) if out is not None else choose_run_path(loaded, agent if isinstance(agent, str) else "python")
+    name = options.label or (agent if isinstance(agent, str) else "python")
+    path = Path(out) if out is not None else choose_run_path(loaded, name)
     await run_suite(loaded, agent, path, options)
     return Run(path)
 
@@ -247,7 +248,8 @@ def open_run(path: str | os.PathLike[str]) -> Run:
 
 def choose_run_path(suite: Suite, agent: str) -> Path:
     """Return an unused path in `runs/`, named after the suite, the agent and the time."""
-    words = [suite.name, agent.partition(":")[0].rpartition("/")[2], datetime.now(UTC).strftime("%Y%m%d-%H%M%S")]
+    name = agent.partition(":")[0].rpartition("/")[2]
+    words = [suite.name, name[:40], datetime.now(UTC).strftime("%Y%m%d-%H%M%S")]
     stem = re.sub(r"[^\w.]+", "-", "-".join(words))
     candidates = (Path("runs", f"{stem}{f'-{n}' if n else ''}.run") for n in range(10**6))
     return next(path for path in candidates if not os.path.exists(path))

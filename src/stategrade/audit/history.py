@@ -28,7 +28,7 @@ def find_never_passed(suite: Suite, tasks: Sequence[Task], runs: Sequence[Path])
             info, known = run.info(), [task for task in run.tasks() if task.id in digests]
             if not known:
                 raise BadInput(f"{path}: this run has none of the tasks of {suite.name}")
-            if info.scripted and not info.agent.startswith("replay"):
+            if info.scripted and not info.unlabelled_agent.startswith("replay"):
                 logger.warning("%s is left out: %s is scripted, so it shows nothing about agents", path, info.agent)
                 continue
             if "faults" in info.conditions:

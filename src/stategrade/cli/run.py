@@ -39,7 +39,7 @@ def run(
 
     with isolate_suite_code():
         loaded = loading.load(suite)
-        path = out or api.choose_run_path(loaded, agent)
+        path = out or api.choose_run_path(loaded, run_options.label or agent)
         try:
             with show_run_progress(loaded.name, quiet=run_options.asks_a_person) as on_progress:
                 asyncio.run(run_suite(loaded, agent, path, run_options, on_progress))

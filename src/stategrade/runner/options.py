@@ -19,6 +19,7 @@ DEFAULT_K = 20  # attempts at each task
 DEFAULT_JOBS = 8
 DEFAULT_JOBS_FOR_PROVIDER = 32  # Hosted providers only: a user's own server may not report that it is overloaded.
 JOBS_PER_WORKER = 8
+MAX_LABEL_LENGTH = 200
 APPROVE_BY_PERSON = "approve:person"
 SAFEGUARD_SETTINGS_PREFIX = "safeguard."  # of the settings for a safeguard's model
 
@@ -63,6 +64,15 @@ class RunOptions:
     sample: int | None = field(
         default=None,
         metadata=_flag("--sample", "N", "Only N tasks, spread over the domains. They are the same in every run."),
+    )
+    failed_in: str | os.PathLike[str] | None = field(
+        default=None,
+        metadata=_flag(
+            "--failed-in", "RUN", "Only the tasks that failed in that run, to try a fix. It meets no gate.", Path | None
+        ),
+    )
+    label: str | None = field(
+        default=None, metadata=_flag("--label", "NAME", "The agent's name in every report. Default: --agent.")
     )
     user: str | None = field(
         default=None,
@@ -170,6 +180,10 @@ class RunOptions:
             from stategrade.models.prices import load_price_table
 
             object.__setattr__(self, "prices", _PriceFile(os.fspath(self.prices), load_price_table(self.prices)))
+        if self.label is not None and not (
+            self.label.strip() and self.label.isprintable() and len(self.label) <= MAX_LABEL_LENGTH
+        ):
+            raise BadInput(f"--label must be one line of 1 to {MAX_LABEL_LENGTH} characters, not {self.label!r:.60}")
         if self.k < 1:
             raise BadInput(f"-k must be 1 or more, not {self.k}")
         if self.jobs is not None and self.jobs < 1:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from importlib.metadata import version
+from pathlib import Path
 
 from stategrade.core.attempt import Role
 from stategrade.core.errors import BadInput, describe_unknown
@@ -15,7 +16,8 @@ from stategrade.core.io.text import digest
 from stategrade.core.protocols import Suite, add_instructions
 from stategrade.core.task import Task, sample_tasks
 from stategrade.models.spec import ModelSpec
-from stategrade.results.store.records import RunInfo, TaskInfo
+from stategrade.results.store.reader import open_reader
+from stategrade.results.store.records import TASKS_CHOSEN, RunInfo, TaskInfo
 from stategrade.results.store.writer import RunWriter
 from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import Participants
@@ -40,9 +42,35 @@ def select_tasks(suite: Suite, globs: Sequence[str], sample: int | None = None) 
     return [task for task in suite.tasks if task.id in chosen]
 
 
+def _select_failed_tasks(suite: Suite, path: Path, globs: Sequence[str], sample: int | None) -> list[Task]:
+    """Return the tasks that `select_tasks` selects among those with a failure in the run file `path`."""
+    with open_reader(path) as run:
+        failed = {task for (task, _), status in run.statuses().items() if status == "failed"}
+        earlier_suite = run.info().suite
+    if not failed:
+        raise BadInput(f"--failed-in {path}: no attempt failed in this run, so there is no task to try again")
+    tasks = [task for task in select_tasks(suite, globs) if task.id in failed]
+    if not tasks:
+        chosen = "the chosen tasks" if globs else f"the tasks of {suite.name}"
+        raise BadInput(f"--failed-in {path}: none of {chosen} failed in this run of {earlier_suite}")
+    if gone := sorted(failed - {task.id for task in suite.tasks}):
+        logger.warning("%s no longer has these tasks that failed in %s: %s", suite.name, path, format_names(gone))
+    return select_tasks(replace(suite, tasks=tasks), (), sample)
+
+
+def _describe_failed_in(path: Path) -> str:
+    """Say how --failed-in chose the tasks. The time tells apart two runs whose files had the same name."""
+    with open_reader(path) as run:
+        started = run.info().started
+    return f"those that failed in {path.name}" + (f", a run of {started}" if started else "")
+
+
 def plan_attempts(suite: Suite, participants: Participants, options: RunOptions) -> dict[str, int]:
     """Return the number of attempts at each selected task. Raise `BadInput` if they cannot be played or graded."""
-    tasks = select_tasks(suite, options.tasks, options.sample)
+    if options.failed_in is None:
+        tasks = select_tasks(suite, options.tasks, options.sample)
+    else:
+        tasks = _select_failed_tasks(suite, Path(options.failed_in), options.tasks, options.sample)
     plan = participants.agent.plan(tasks, options.k)
     if not any(plan.values()):
         cause = "none of them has a solution" if plan else "its file names none of them"
@@ -75,6 +103,8 @@ def describe_run(
     interventions = participants.interventions
     if participants.persona:
         conditions = {**conditions, "persona": participants.persona.name}
+    if options.failed_in is not None:
+        conditions = {**conditions, TASKS_CHOSEN: _describe_failed_in(Path(options.failed_in))}
     identity = {
         **participants.identity(),
         "seed": str(options.seed),
@@ -88,7 +118,8 @@ def describe_run(
         source=suite.source,
         suite_tasks=len(suite.tasks),
         now=suite.now,
-        agent=participants.agent.name,
+        agent=options.label or participants.agent.name,
+        agent_spec=participants.agent.name if options.label else None,
         scripted=participants.agent.scripted,
         user=participants.name_of("user"),
         judge=participants.name_of("judge"),
@@ -122,8 +153,11 @@ def record_plan(
             started=earlier.started,
             utc_offset=earlier.utc_offset,
             regraded=earlier.regraded,
+            commits=earlier.commits if statuses else info.commits,
             stop_at_first_failure=stopped_early,
         )
+        if earlier.agent_spec and not info.agent_spec:
+            recorded = replace(recorded, agent=earlier.agent, agent_spec=earlier.agent_spec)
 
     # Resuming with a lower -k keeps the attempts that are already saved.
     planned = dict(plan)

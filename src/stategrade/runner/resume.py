@@ -48,7 +48,7 @@ def check_resumable(
         found = Differences()
         # Interrupted attempts are made again. If the file holds only those, changed inputs affect no result.
         if any(map(can_be_graded, writer.attempts(transcripts=False))):
-            if agent_watch is not None and earlier.agent == current.agent:
+            if agent_watch is not None and earlier.unlabelled_agent == current.unlabelled_agent:
                 found, inputs = _compare_agent_inputs(earlier, agent_watch)
             found.doubts += _find_moved_models(earlier, current)
             if suite_watch is not None:
@@ -185,6 +185,8 @@ def _find_differences(writer: RunWriter, earlier: RunInfo, now: RunInfo, suite: 
     suite_differs = any(earlier.identity.get(name) != value for name, value in now.identity.items() if "suite" in name)
     if earlier.suite != now.suite and suite_differs:
         yield f"the suite was {earlier.suite}, and is now {now.suite}"
+    if earlier.agent_spec and now.agent_spec and earlier.agent != now.agent:
+        yield f"--label was {earlier.agent}, and is now {now.agent}"
     for name in earlier.identity | now.identity:
         was, current = earlier.identity.get(name, "not set"), now.identity.get(name, "not set")
         if was != current:

@@ -14,7 +14,7 @@ from stategrade.agents.inputs.agent_tracker import track_agent_inputs
 from stategrade.agents.inputs.suite_tracker import track_suite_inputs
 from stategrade.core.attempt import Attempt, SystemFailure
 from stategrade.core.concurrency import MAX_SETTLING_WITH_PROCESSES, hold_slot
-from stategrade.core.errors import SourceWritten
+from stategrade.core.errors import BadInput, SourceWritten
 from stategrade.core.io.temporary import clear_leftovers
 from stategrade.core.prices import find_role_prices, reprice_attempt
 from stategrade.core.processes.children import end_children_after
@@ -24,6 +24,7 @@ from stategrade.episode.episode import Agent
 from stategrade.models.early_check import check_models_in_background
 from stategrade.results.store.records import RunInfo
 from stategrade.results.store.writer import RunWriter, open_writer
+from stategrade.runner.commits import find_commits
 from stategrade.runner.executor import Executor, FinishedAttempt, LocalExecutor, WorkerLost
 from stategrade.runner.limits import Budget, measure_capacity
 from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_JOBS_FOR_PROVIDER, JOBS_PER_WORKER, RunOptions
@@ -63,6 +64,9 @@ async def run_suite(
         suite_watch = stack.enter_context(track_suite_inputs(suite.capabilities.files))
         participants = await stack.enter_async_context(open_participants(suite, agent, options))
         plan = plan_attempts(suite, participants, options)
+        if options.failed_in is not None and out.exists() and out.samefile(options.failed_in):
+            raise BadInput(f"--failed-in {out}: a fix is tried in a run of its own; choose another --out")
+        commits = find_commits(suite, agent)
         writer = stack.enter_context(open_writer(out))
         stack.enter_context(_void_verdicts_if_source_is_written(writer))
 
@@ -78,7 +82,7 @@ async def run_suite(
                 conditions = await backend_stack.enter_async_context(backend)
 
             # Compare this run with what the file already holds, and find the attempts that are still missing.
-            info = describe_run(suite, participants, options, conditions)
+            info = replace(describe_run(suite, participants, options, conditions), commits=commits)
             info_with_inputs = check_resumable(writer, info, suite, options, agent_watch, suite_watch)
             remaining = record_plan(writer, info_with_inputs, suite, participants, plan)
             edit_guard = EditGuard(writer, agent_watch, suite_watch)
@@ -170,7 +174,7 @@ class Scheduler:
         info = sink.info()
         prices = find_role_prices(options.price_table, info.models)
         if options.price_table and not prices:
-            logger.warning("the price table names none of this run's models, such as %s", info.agent)
+            logger.warning("the price table names none of this run's models, such as %s", info.unlabelled_agent)
         local = None if options.wants_workers else executor or LocalExecutor(suite, participants, options.seed, prices)
         self._pool = WorkerPool(local, self._changed)
 

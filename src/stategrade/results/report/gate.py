@@ -23,6 +23,7 @@ from stategrade.results.report.retried_errors import count_as_failures, find_ret
 from stategrade.results.report.scorecard import Scorecard, build_subset_scorecard, get_domain
 from stategrade.results.report.wording import format_tally
 from stategrade.results.store.reader import RunReader, open_reader
+from stategrade.results.store.records import TASKS_CHOSEN
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,10 @@ def evaluate_gate(
     planned = _index_planned(results)
     missing_tasks = [task for task in _index_planned(baseline) if task not in planned] if baseline else []
     outcomes = [_check_completeness(results, missing_tasks, retried_errors)]
+    for name, gated in ((RUN, results), (BASELINE, baseline)):
+        if gated and (chosen := gated.info.conditions.get(TASKS_CHOSEN)):
+            detail = f"the tasks of {name} are {chosen}. Run the suite without --failed-in"
+            return _build_gate([*outcomes, RequirementResult("the tasks were not chosen by results", False, detail)])
     results = count_as_failures(results, retried_errors)
     if baseline is None:
         return _build_gate(

@@ -10,7 +10,7 @@ from stategrade.core.formatting import format_count, format_names
 from stategrade.core.task import sample_tasks
 from stategrade.results.report.results import Results
 from stategrade.results.stats.significance import SIGNIFICANCE_LEVEL
-from stategrade.results.store.records import RunInfo
+from stategrade.results.store.records import TASKS_CHOSEN, RunInfo
 
 _OPTIONAL_CONDITIONS = ("faults", "safeguards")  # conditions that a run states only if it has them
 _TRANSPORT_SETTINGS = ("base_url", "api")  # settings that say how a model is reached, not how it answers
@@ -91,14 +91,14 @@ def _is_judged(first: Results, second: Results) -> bool:
 
 def _suggest_role_flags(runs: Mapping[str, Results], *, with_judge: bool) -> str:
     """Name the flags that give the second run the same user and judge as the first."""
-    (_, first), (name, second) = runs.items()
+    (_, first), (name, _) = runs.items()
     user, judge = first.info.user, first.info.judge
     flags = ["--user", user] if user else []
     if with_judge and first.info.state_only:
         flags += ["--state-only"]
     elif with_judge and judge:
         flags += ["--judge", judge]
-    is_default = user == first.info.agent and second.info.user == second.info.agent
+    is_default = all(run.info.user == run.info.unlabelled_agent for run in runs.values())
     cause = "A model plays its own user and judge unless others are named. " if is_default else ""
     return f"{cause}Make {name} again with {shlex.join(flags) or 'the same --user and --judge'}."
 
@@ -110,7 +110,8 @@ def _find_different_settings(role: str, first: RunInfo, second: RunInfo) -> list
     keys = [key for key in ours | theirs if key not in _TRANSPORT_SETTINGS and ours.get(key) != theirs.get(key)]
     # If the agent also plays this role, two different servers are two different models, even under one name.
     is_the_agent = all(
-        getattr(info, role) == info.agent and own.get("base_url") == info.settings.get("agent", {}).get("base_url")
+        getattr(info, role) == info.unlabelled_agent
+        and own.get("base_url") == info.settings.get("agent", {}).get("base_url")
         for info, own in ((first, ours), (second, theirs))
     )
     if is_the_agent and ours.get("base_url") != theirs.get("base_url"):
@@ -150,19 +151,24 @@ def _suggest_regrade(name: str) -> str:
 def find_selection_bias(runs: Mapping[str, Results]) -> list[Mismatch]:
     """Return a mismatch for each run whose tasks seem to have been chosen by the other run's results.
 
-    Tasks that are picked because they failed tend to do better the next time, even with the same agent. A run file does
-    not record why its tasks were chosen, so this infers it from the results.
+    Tasks that are picked because they failed tend to do better the next time, even with the same agent. `--failed-in`
+    records that choice. One that was made with `--task` is inferred from the results.
     """
-    return [
-        Mismatch(
-            f"the tasks of {name} look chosen by their results in {source}, which biases the difference",
-            "verdicts",
-            "Run the same tasks in both: the whole suite, a --sample, or these tasks once more "
-            f"with the agent of {source} and another --seed.",
+    found = []
+    for source, name in permutations(runs):
+        chosen = runs[name].info.conditions.get(TASKS_CHOSEN)
+        if chosen and chosen != runs[source].info.conditions.get(TASKS_CHOSEN):
+            cause = f"are {chosen}"
+        elif not chosen and _is_chosen_by(runs[source], runs[name]):
+            cause = f"look chosen by their results in {source}"
+        else:
+            continue
+        remedy = (
+            f"Run the same tasks in both: the whole suite, a --sample, or these tasks once more with the agent of "
+            f"{source}{', the same --failed-in' if chosen else ''} and another --seed."
         )
-        for source, name in permutations(runs)
-        if _is_chosen_by(runs[source], runs[name])
-    ]
+        found.append(Mismatch(f"the tasks of {name} {cause}, which biases the difference", "verdicts", remedy))
+    return found
 
 
 def _is_chosen_by(source: Results, run: Results) -> bool:

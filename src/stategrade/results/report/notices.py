@@ -10,11 +10,13 @@ from stategrade.results.report.model_settings import describe_settings
 from stategrade.results.report.scorecard import Scorecard
 from stategrade.results.report.wording import format_agent, format_percent
 from stategrade.results.stats.reliability import lowest_plausible_rate
+from stategrade.results.store.records import TASKS_CHOSEN
 
 COST_CAVEAT = "Costs are estimates, from token counts and list prices or your own table."
 # Each is named after a condition that a format records, so a stored run shows it without loading its suite.
 _NOTICES = Registry[str]("stategrade.notices")
 _MAX_WARNINGS = 3  # the JSON lists all of them
+_COMMIT = re.compile(r"^([0-9a-f]{7})[0-9a-f]*")
 _REAL_CLOCK = re.compile(r"\breal( in .*)?$")
 
 
@@ -29,6 +31,7 @@ def format_progress(card: Scorecard) -> str:
 
 def format_subtitle(card: Scorecard) -> str:
     named = {"user": card.user, "judge": card.judge, **card.conditions, "imported from": card.imported_from}
+    named |= {f"{owner}'s commit": _COMMIT.sub(r"\1", commit) for owner, commit in card.commits.items()}
     tasks = format_task_count(card.tasks, card.suite_tasks)
     return "; ".join([tasks, format_progress(card), *(f"{name}: {value}" for name, value in named.items() if value)])
 
@@ -44,6 +47,11 @@ def list_notices(card: Scorecard) -> list[str]:
     found = []
     if card.scripted:
         found.append("The agent is scripted. These figures exercise the suite, and measure no model.")
+    if TASKS_CHOSEN in card.conditions:
+        found.append(
+            "The tasks were chosen because they failed before, and some would pass by chance with no fix. "
+            "The fix may also have broken others. So this run meets no gate: run the whole suite for a score."
+        )
     if not card.complete:
         notice = f"This run is incomplete: {format_progress(card)}."
         if card.ungraded_tasks:

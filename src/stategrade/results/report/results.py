@@ -99,7 +99,7 @@ def iter_task_results(run: RunReader, prices: PriceTable | None = None) -> Itera
     info = run.info()
     role_prices = find_role_prices(prices or {}, info.models)
     if prices and not role_prices:
-        logger.warning("%s: the price table names none of its models, such as %s", run.path, info.agent)
+        logger.warning("%s: the price table names none of its models, such as %s", run.path, info.unlabelled_agent)
     replaced = defaultdict[str, list[str]](list)
     for attempt in run.replaced_attempts():
         replaced[attempt.task] += [attempt.error.party] if attempt.error else []

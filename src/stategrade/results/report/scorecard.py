@@ -55,7 +55,9 @@ class TaskCounts:
 @dataclass(frozen=True, slots=True)
 class Scorecard:
     suite: str
-    agent: str
+    agent: str  # its --label, if it has one
+    agent_spec: str | None  # what --agent named, if `agent` is a label
+    commits: dict[str, str]
     scripted: bool
     user: str | None
     judge: str | None
@@ -185,6 +187,8 @@ def _build_from_totals(info: RunInfo, chosen: Sequence[_TaskTotals]) -> Scorecar
         suite=info.suite,
         suite_tasks=info.suite_tasks,
         agent=info.agent,
+        agent_spec=info.agent_spec,
+        commits=info.commits,
         scripted=info.scripted,
         user=info.user,
         judge=info.judge,

@@ -5,13 +5,15 @@ from typing import Any
 
 from stategrade.core.attempt import Role, SettingInForce
 
+TASKS_CHOSEN = "tasks chosen"  # the condition of a run whose tasks are those that failed in another
+
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
     """Describes how a run was set up."""
 
     suite: str
-    agent: str
+    agent: str  # its --label, if it has one
     scripted: bool = False
     user: str | None = None
     judge: str | None = None
@@ -33,10 +35,21 @@ class RunInfo:
     suite_inputs: dict[str, dict[str, str]] | None = None  # digests of files that tools, servers and checks load
     utc_offset: int | None = None  # of the local time zone when the run began, in seconds
     in_force: dict[str, dict[str, SettingInForce]] = field(default_factory=dict)  # by role; with the defaults
+    agent_spec: str | None = None  # what --agent named, if `agent` is a label
+    commits: dict[str, str] = field(default_factory=dict)  # of the suite and the agent, where git tracks them
+
+    @property
+    def unlabelled_agent(self) -> str:
+        return self.agent_spec or self.agent
 
     @property
     def models(self) -> dict[Role, str | None]:
-        return {"agent": self.agent, "user": self.user, "judge": self.judge, "safeguard": self.safeguard_model}
+        return {
+            "agent": self.unlabelled_agent,
+            "user": self.user,
+            "judge": self.judge,
+            "safeguard": self.safeguard_model,
+        }
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,7 +29,9 @@ def _collect_facts(run: Results) -> dict[str, str]:
     info = run.info
     started, regraded = (_format_time(time or "") for time in (info.started, info.regraded))
     facts = {"started": started, "graded again": regraded, "stategrade": info.version, "seed": info.seed}
-    for role, model in (info.models | {"agent": format_agent(info.agent, info.scripted)}).items():
+    facts |= {f"{owner}'s commit": commit for owner, commit in info.commits.items()}
+    facts["label"] = info.agent_spec and info.agent
+    for role, model in (info.models | {"agent": format_agent(info.unlabelled_agent, info.scripted)}).items():
         settings = _format_settings(info, role)
         shown = [f"{key} = {value}" for key, value in settings.items() if key not in _HIDDEN_SETTINGS]
         facts[role] = "\n".join(filter(None, [model, *shown]))
