@@ -55,7 +55,7 @@ def _select_failed_tasks(suite: Suite, path: Path, globs: Sequence[str], sample:
         raise BadInput(f"--failed-in {path}: none of {chosen} failed in this run of {earlier_suite}")
     if gone := sorted(failed - {task.id for task in suite.tasks}):
         logger.warning("%s no longer has these tasks that failed in %s: %s", suite.name, path, format_names(gone))
-    return select_tasks(replace(suite, tasks=tasks), (), sample)
+    return select_tasks(replace(suite, tasks=tuple(tasks)), (), sample)
 
 
 def _describe_failed_in(path: Path) -> str:
