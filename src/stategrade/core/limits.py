@@ -13,6 +13,7 @@ MAX_SUITE_SIZE = 1024 * MIB  # a suite's folder that is sent to a cluster, befor
 # The content of a file.
 MAX_DEPTH = 100  # levels of YAML or JSON
 MAX_YAML_VALUES = 2_000_000  # in a YAML file, with its aliases expanded
+MAX_DATABASES = 16  # of one suite
 MAX_NUMBER_LENGTH = 100  # characters; a longer unquoted value is text
 
 # An application's OpenAPI document.

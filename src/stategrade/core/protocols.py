@@ -117,6 +117,9 @@ class RelayedResult(ToolResult):
     reached: list[SentCall] | None = None
 
 
+ONLY_DATABASE = "database"  # the name of a suite's `database`, as in {database_url}
+
+
 @dataclass(frozen=True, slots=True)
 class DatabaseAddress:
     """Where another process finds one attempt's database."""
@@ -124,6 +127,13 @@ class DatabaseAddress:
     url: str = field(repr=False)  # it may hold a password
     path: str | None = None  # if the database is a file
     driver_variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)  # such as PGHOST
+    name: str | None = None  # the copy's, where its URL does not have to show it
+    named: Mapping[str, "DatabaseAddress"] = field(default_factory=dict)  # each of a suite's `databases`
+
+    @property
+    def by_name(self) -> Mapping[str, "DatabaseAddress"]:
+        """Return each database's address, by the name that starts its placeholders."""
+        return self.named or {ONLY_DATABASE: self}
 
     @property
     def variables(self) -> dict[str, str]:
@@ -131,7 +141,11 @@ class DatabaseAddress:
 
         Without them, a program that prefers these names or reads a .env file would reach the user's real database.
         """
-        return {"DATABASE_URL": self.url, **self.driver_variables}
+        variables = {"DATABASE_URL": self.url, "STATEGRADE_DATABASE_NAME": self.name, **self.driver_variables}
+        for name, own in self.named.items():
+            parts = {"URL": own.url, "PATH": own.path, "NAME": own.name}
+            variables |= {f"STATEGRADE_{name.upper()}_{part}": value for part, value in parts.items()}
+        return {name: value for name, value in variables.items() if value}
 
 
 class Sandbox(Protocol):

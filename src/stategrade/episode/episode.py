@@ -110,8 +110,9 @@ class Episode:
         self.instructions = instructions  # the servers', which the policy includes
         state.fill_form = getattr(user, "fill_form", None)
         database = sandbox.agent_database
-        self.database_url: str | None = database.url if database else None
+        self.database_url: str | None = (database and database.url) or None
         self.database_path: str | None = database.path if database else None
+        self.database_urls = {name: own.url for name, own in database.named.items()} if database else {}
         self.database_variables = database.variables if database else {}
         self._sandbox, self._user, self._state = sandbox, user, state
         self._replies_left = task.limits.replies

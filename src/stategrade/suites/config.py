@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidati
 
 from stategrade.core.attempt import Severity
 from stategrade.core.changes import DeclarableType
+from stategrade.core.protocols import ONLY_DATABASE
 from stategrade.core.task import Limits
 
 
@@ -150,10 +151,12 @@ class SuiteFormat(ConductFormat):
     name: Text | None = _key("The suite's name in reports. The default is its folder's name.")
     policy: Text | None = _key("A text file with the rules that the agent is given.")
     knowledge: Text | None = _key("A folder of .md and .txt files, which the tool search_knowledge searches.")
-    database: Text = _key(
+    database: Text | None = _key(
         "A SQLite file, a .sql script, a postgresql:// URL, or a .py file with `reset` and `snapshot`. "
-        "${NAME} is a variable of the environment.",
-        ...,
+        "${NAME} is a variable of the environment."
+    )
+    databases: dict[str, Text] = _key(
+        "Several values of `database`, by name. For shop, a table is shop.orders and a placeholder {shop_url}.", {}
     )
     source_named_in: Names = _key(
         "Configuration files that may name the source, because the environment overrides them or no code reads them.",
@@ -207,6 +210,10 @@ class SuiteFormat(ConductFormat):
     foreign_keys: bool | None = _key("Whether SQLite enforces foreign keys for Python tools and rows under `start`.")
     error_key: Text | None = _key("A result that is a JSON object with a value under this key is an error.", "error")
     limits: LimitsFormat = _key("The limits at which an attempt is stopped.", LimitsFormat())
+
+    def get_databases(self) -> dict[str, str]:
+        """Return the value of `database`, or those of `databases`, by the name that starts their placeholders."""
+        return {ONLY_DATABASE: self.database} if self.database else self.databases
 
 
 class UserFormat(_Format):

@@ -18,7 +18,8 @@ def build_graded_schema(
 ) -> Schema:
     """Return the schema that attempts are graded with. Raise `BadInput` for an unknown table or column."""
     schema = {table.name: table for table in tables}
-    namespaces = {name.partition(".")[0] for name in (*schema, *untracked) if "." in name} | {"public"}
+    namespaces = {"public", *(f"{name}.public" for name in suite.databases)}
+    namespaces |= {name[:at] for name in (*schema, *untracked) for at, letter in enumerate(name) if letter == "."}
 
     def iter_columns(pattern: str, *where: str | int) -> Iterator[tuple[Table, str]]:
         """Yield the matching columns, also in the tables that inherit them."""
@@ -27,7 +28,7 @@ def build_graded_schema(
 
     def find_tables(pattern: str, *where: str | int) -> list[Table]:
         wanted = (find_table_name(pattern, schema) or pattern).lower()
-        found = [table for name, table in schema.items() if fnmatchcase(name.lower(), wanted)]
+        found = [schema[name] for name in _match_names(wanted, schema)]
         if not found and "*" not in pattern and pattern not in untracked:
             raise document.make_error(where, describe_unknown("table", pattern, schema))
         return found
@@ -66,8 +67,9 @@ def build_graded_schema(
         for table in find_tables(pattern, "append_only", position):
             update(table, append_only=True)
     for position, pattern in enumerate(suite.ignore):
-        first, *rest = pattern.split(".")
-        if len(rest) > 1 or (rest and (first not in namespaces or first in schema)):
+        owner = pattern.rpartition(".")[0]
+        is_table = owner in namespaces and owner not in schema
+        if owner and not is_table:
             for table, column in iter_columns(pattern, "ignore", position):
                 update(table, ignored=table.ignored | {column})
                 if column in table.key:  # an ignored key may have any value, and links to it must follow
@@ -79,25 +81,34 @@ def build_graded_schema(
     for table in [table for table in schema.values() if table.name not in linked_to and _is_join_table(table)]:
         update(table, key=(), ignored=table.ignored | table.assignable, assignable=frozenset())
     if not any(table.graded for table in schema.values()):
-        raise document.make_error(("database",), "there is no table to grade")
+        raise document.make_error(("databases" if suite.databases else "database",), "there is no table to grade")
     return schema | {SCHEMA_TABLE.name: replace(SCHEMA_TABLE, graded=SCHEMA_TABLE.name not in suite.ignore)}
 
 
 def find_table_name(name: str, tables: Collection[str]) -> str | None:
     """Return the name under which a table is known, or None.
 
-    PostgreSQL's `public.` may be given. Another schema may be left out if only one schema has such a table.
+    PostgreSQL's `public.` may be given. The database or the schema may be left out if only one has such a table.
     """
-    if (bare := name.removeprefix("public.")) in tables:
+    if (bare := name.removeprefix("public.").replace(".public.", ".", 1)) in tables:
         return str(bare)
-    found = [table for table in tables if table.partition(".")[2] == name]
+    first, _, last = name.partition(".")
+    found = [t for t in tables if t.endswith(f".{name}") or (t.startswith(f"{first}.") and t.endswith(f".{last}"))]
     return found[0] if len(found) == 1 else None
+
+
+def _match_names(pattern: str, names: Collection[str]) -> list[str]:
+    """Return the names that match. If none does, the pattern with its * may have left out the database or schema."""
+    found = [name for name in names if fnmatchcase(name.lower(), pattern.lower())]
+    if found or "*" not in pattern:
+        return found
+    return [name for name in names if fnmatchcase(name.lower(), f"*.{pattern.lower()}")]
 
 
 def find_matching_columns(pattern: str, schema: Schema, document: LocatedData, where: KeyPath) -> list[tuple[str, str]]:
     """Return the tables and columns that a pattern such as `*.note` matches."""
     columns, pattern = _index_columns(schema), _qualify_column(pattern, schema)
-    found = [column for name, column in columns.items() if fnmatchcase(name.lower(), pattern.lower())]
+    found = [columns[name] for name in _match_names(pattern, columns)]
     if not found and "*" not in pattern:
         raise document.make_error(where, describe_unknown("column", pattern, columns))
     return found

@@ -15,7 +15,6 @@ from stategrade.core.io.yaml_files import YamlDocument, to_digest_form
 from stategrade.core.protocols import Suite, SuiteCapabilities
 from stategrade.core.secrets import Secrets, mask_url_password, remember_secrets
 from stategrade.sandbox.attempt import LateWrites
-from stategrade.sandbox.source.guard import SourceGuard
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.python import Tool
 from stategrade.suites.checks import CheckFunction
@@ -23,7 +22,7 @@ from stategrade.suites.code.isolation import SuiteCode, find_checks
 from stategrade.suites.code.modules import SuiteModules
 from stategrade.suites.config import SuiteFormat
 from stategrade.suites.containment import read_containment
-from stategrade.suites.databases import locate_database
+from stategrade.suites.databases import locate_databases, open_databases
 from stategrade.suites.formats import Clock, LoadRequest
 from stategrade.suites.grader import SuiteInvariants
 from stategrade.suites.grading_rules import build_graded_schema
@@ -109,19 +108,18 @@ def _load_document(
 
     modules = SuiteModules(file.parent)
     variables = Variables()
-    try:
-        database = locate_database(suite.database, file.parent, variables)
-    except ValueError as error:
-        raise document.make_error(("database",), str(error)) from None
+    databases = locate_databases(document, suite, variables)
     servers = read_servers(document, variables, stated_now)
     modules.used.commands = [server.command for server in servers]
-    store = database.open(now, modules, shared=bool(servers) or not suite.tools, foreign_keys=suite.foreign_keys)
+    is_shared = bool(servers) or not suite.tools
+    store = open_databases(databases, now, modules, shared=is_shared, foreign_keys=suite.foreign_keys)
     backend_imports = set(modules.first.modules)
     services = read_services(document, store.tables)
     containment = read_containment(document, suite, services, has_processes=bool(servers))
     guard = build_source_guard(store, file.parent, suite.source_named_in, servers, containment)
-    is_redirected = bool(containment and isinstance(guard, SourceGuard) and containment.redirects(guard.source.names))
-    check_placeholders(servers, store.placeholders, is_redirected=is_redirected)
+    redirected = [key for key, own in guard.by_name.items() if containment and containment.redirects(own.source.names)]
+    for key, part in store.by_name.items():
+        check_placeholders(servers, key, part.placeholders, is_redirected=key in redirected)
     tables = [*store.tables.values(), *(service.table for service in services)]
     schema = build_graded_schema(tables, store.untracked, suite, document)
 
@@ -142,7 +140,7 @@ def _load_document(
     code = SuiteCode(
         modules,
         tools,
-        backend_file=store.code_file,
+        backend_files=[part.code_file for part in store.by_name.values() if part.code_file],
         tools_file=get_path("tools") if suite.tools else None,
         checks_file=get_path("checks") if suite.checks else None,
         backend_imports=backend_imports,
@@ -161,8 +159,10 @@ def _load_document(
     reader = TaskReader(suite, policy, schema, specs, checks, wanted.drafts is not None, user_tool_names)
 
     settings = {key: value for key, value in document.data.items() if key not in _NOT_IN_DIGEST}
+    masked = {key: mask_url_password(value) for key, value in suite.get_databases().items()}
+    settings |= {"databases": masked} if suite.databases else masked
     digests = {
-        "settings": digest(to_digest_form(settings | {"database": mask_url_password(suite.database), "pinned": None})),
+        "settings": digest(to_digest_form(settings | {"pinned": None})),
         "policy": digest(policy),
         "knowledge": digest(articles),
         "database": store.digest,

@@ -24,7 +24,7 @@ from stategrade.sandbox.attempt import AttemptSandbox, LateWrites, SerialExecuto
 from stategrade.sandbox.containment.enclosure import Containment
 from stategrade.sandbox.services.config import ServiceConfig
 from stategrade.sandbox.services.stand_ins import StandIns, open_stand_ins
-from stategrade.sandbox.source.guard import NoGuard, SourceGuard
+from stategrade.sandbox.source.guard import SourceGuard, SourceGuards
 from stategrade.sandbox.source.names import SourceNames
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
 from stategrade.sandbox.tools.app.config import AppConfig
@@ -54,7 +54,7 @@ class Sandboxes:
         store: Store,
         code: SuiteCode,
         servers: Sequence[ProcessConfig],
-        guard: SourceGuard | NoGuard,
+        guard: SourceGuards,
         *,
         gives_database_access: bool,
         error_key: str | None,
@@ -227,7 +227,7 @@ class Sandboxes:
 
         This runs in the sandbox's executor, so that a connection opened at import belongs to the thread of the tools.
         """
-        if self.store.code_file is None:
+        if not any(store.code_file for store in self.store.by_name.values()):
             with (
                 self.store.copy(start) as database,
                 self._guard.redirect_to_copy(database.address),
@@ -236,8 +236,9 @@ class Sandboxes:
                 yield database, code
             return
         with self._code.import_again() as code:
-            if code.backend is not None:
-                self.store.use_code(code.backend)
+            for store in self.store.by_name.values():
+                if store.code_file:
+                    store.use_code(code.backends[store.code_file])
             with self.store.copy(start) as database:
                 yield database, code
 
@@ -349,17 +350,18 @@ def build_source_guard(
     allowed: Sequence[str],
     servers: Sequence[ProcessConfig] = (),
     containment: Containment | None = None,
-) -> SourceGuard | NoGuard:
-    """Return a guard that keeps a run from writing to the source database. The `allowed` files may name the source."""
-    if (source := store.describe_source()) is None:
-        return NoGuard()
+) -> SourceGuards:
+    """Return the guards that keep a run from writing to the source databases. The `allowed` files may name those."""
     folder = folder.resolve()
 
     def list_contained_folders(names: SourceNames) -> list[Path]:
         return _list_server_folders(servers) if containment and containment.redirects(names) else []
 
     files = [(folder / os.path.expanduser(file)).resolve() for file in allowed]
-    return SourceGuard(source, folder, files, list_contained_folders)
+    sources = {name: source for name, own in store.by_name.items() if (source := own.describe_source())}
+    return SourceGuards(
+        {name: SourceGuard(own, folder, files, list_contained_folders) for name, own in sources.items()}
+    )
 
 
 def _list_code_folders(servers: Sequence[ProcessConfig], code: SuiteCode) -> list[Path]:

@@ -13,8 +13,9 @@ from typing import Any
 from stategrade.core.errors import BadInput, describe_unknown
 from stategrade.core.io.text import digest, read_bytes
 from stategrade.core.io.yaml_files import KeyPath, YamlDocument
+from stategrade.core.protocols import ONLY_DATABASE
 from stategrade.sandbox.tools.app.config import AppConfig
-from stategrade.sandbox.tools.launch import CONNECTION_PLACEHOLDERS, PLACEHOLDERS, ProcessConfig
+from stategrade.sandbox.tools.launch import CONNECTION_PARTS, ProcessConfig, list_placeholders
 from stategrade.sandbox.tools.mcp.config import Era, ServerConfig
 from stategrade.suites.config import AppFormat, ProcessFormat, ServerFormat, SuiteFormat
 from stategrade.suites.paths import find_on_disk
@@ -29,7 +30,6 @@ _PROTOCOL_HEADER = re.compile(
     r"accept|content-(type|length)|transfer-encoding|mcp-(session-id|protocol-version|method|name)", re.IGNORECASE
 )
 _FRAMING_HEADER = re.compile(r"content-(type|length)|transfer-encoding|connection", re.IGNORECASE)
-_DATABASE_PLACEHOLDER = re.compile(r"(?<!\$)\{((?:database|db)[\w-]*)\}", re.IGNORECASE)
 
 
 def read_servers(document: YamlDocument, variables: Variables, stated_now: datetime | None) -> list[ProcessConfig]:
@@ -46,26 +46,27 @@ def read_servers(document: YamlDocument, variables: Variables, stated_now: datet
     return [replace(server, withheld=withheld) for server in read]
 
 
-def check_placeholders(servers: list[ProcessConfig], offered: Collection[str], *, is_redirected: bool) -> None:
-    """Check that the servers can find an attempt's database, by placeholders or at the source's address."""
+def check_placeholders(
+    servers: list[ProcessConfig], name: str, offered: Collection[str], *, is_redirected: bool
+) -> None:
+    """Check that the servers can find an attempt's copy of one database, by placeholders or at the source's address."""
     if not (servers and offered):
         return
+    url, path = f"{{{name}_url}}", f"{{{name}_path}}"
     for server in servers:
-        needs_path = server.mentions("{database_path}") and not server.mentions("{database_url}")
-        if needs_path and "database_path" not in offered:
-            raise BadInput(
-                f"{server.place}: this database is not a file, so it has no {{database_path}}; use {{database_url}}"
-            )
-        unmet = [name for name in CONNECTION_PLACEHOLDERS if server.mentions(f"{{{name}}}")]
+        if server.mentions(path) and not server.mentions(url) and "database_path" not in offered:
+            raise BadInput(f"{server.place}: this database is not a file, so it has no {path}; use {url}")
+        unmet = [part for part in CONNECTION_PARTS if server.mentions(f"{{{name}_{part}}}")]
         if unmet and "database_path" in offered:
-            raise BadInput(
-                f"{server.place}: this database is a file, so it has no {{{unmet[0]}}}; use {{database_path}}"
-            )
-    if not (is_redirected or any(server.mentions("{database_") for server in servers)):
+            raise BadInput(f"{server.place}: this database is a file, so it has no {{{name}_{unmet[0]}}}; use {path}")
+    if not (is_redirected or any(server.mentions(f"{{{name}_") for server in servers)):
         logger.warning(
-            "%s: neither {database_url} nor {database_path} is in a `command` or `env`, so a server finds the "
-            "attempt's database only if it reads DATABASE_URL",
+            "%s: neither %s nor %s is in a `command` or `env`, so a server finds the attempt's database only if it "
+            "reads %s",
             servers[0].place,
+            url,
+            f"{{{name}_name}}" if "database_name" in offered else path,
+            "DATABASE_URL" if name == ONLY_DATABASE else f"STATEGRADE_{name.upper()}_URL",
         )
 
 
@@ -147,11 +148,13 @@ def _read_process(
     reserved_header: re.Pattern[str],
 ) -> dict[str, Any]:
     """Return the fields of `ProcessConfig`, except its name, and register the secrets in them."""
+    databases = [*map(str, document.data.get("databases") or [ONLY_DATABASE])]
+    known, prefixes = list_placeholders(databases), "|".join(f"{name}_" for name in databases)
 
     def expand(text: str, *key: str) -> str:
-        for word in _DATABASE_PLACEHOLDER.findall(text):
-            if word not in PLACEHOLDERS:
-                raise document.make_error((*where, *key), describe_unknown("placeholder", word, PLACEHOLDERS))
+        for word in re.findall(rf"(?<!\$)\{{((?:database|db|{prefixes})[\w-]*)\}}", text, re.IGNORECASE):
+            if word not in known and word.rpartition("_")[0] not in (document.data.get("services") or ()):
+                raise document.make_error((*where, *key), describe_unknown("placeholder", word, known))
         try:
             return variables.expand(text)
         except ValueError as error:
@@ -171,6 +174,7 @@ def _read_process(
     return {
         "place": document.place(where),
         "folder": folder,
+        "databases": databases,
         "command": command,
         "env": env,
         "headers": headers,

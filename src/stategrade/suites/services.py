@@ -32,15 +32,16 @@ _SCHEMES = {"http": "http", "https": "http", "smtp": "smtp", "smtps": "smtp"}
 def read_services(document: YamlDocument, tables: Collection[str]) -> list[ServiceConfig]:
     """Return the services that suite.yaml declares. `tables` are those of the database."""
     services = []
+    databases = list(document.data.get("databases") or ())
     for name, data in (document.data.get("services") or {}).items():
         where = ("services", name)
-        if not _NAME.fullmatch(name) or name.lower() in ("database", "db", "app"):
+        if not _NAME.fullmatch(name) or name.lower() in ("database", "db", "app", *map(str.lower, databases)):
             raise document.make_error(where, "give the service another name, such as `payments` or `mail`")
         if find_table_name(name.lower(), [table.lower() for table in tables]):
             raise document.make_error(where, f"the database has a table {name} too; give the service another name")
         services.append(_read_service(document, where, str(name), data))
-    if services:
-        _check_placeholders(document, [service.name for service in services])
+    if names := [*databases, *(service.name for service in services)]:
+        _check_placeholders(document, names)
     return services
 
 

@@ -7,7 +7,7 @@ import re
 import shlex
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -65,7 +65,8 @@ class CommandAgent(ExternalAgentAdapter):
         remember_config_secrets(*find_command_folders(_split_command(command), Path()))
         if os.name != "posix":
             raise BadInput("command: agents need Linux or macOS; on Windows, use WSL, or the python: or http:// form")
-        self._command = preserve_hooks(_replace_placeholders(command))
+        self._given = command
+        self._command = self._fill_command(())
         self._has_started = False
         self._used_placeholders = [placeholder for placeholder in _PLACEHOLDERS if placeholder in command]
         self._check_syntax()
@@ -80,7 +81,8 @@ class CommandAgent(ExternalAgentAdapter):
             policy.write_text(supervisor.episode.policy, encoding="utf-8", errors="replace")
             environment["STATEGRADE_POLICY"] = str(policy)
             stack.callback(lambda: supervisor.record_output(errors.text))
-            process = await stack.enter_async_context(_start_process(self._command, environment, folder, errors))
+            command = self._fill_command(supervisor.episode.database_variables)
+            process = await stack.enter_async_context(_start_process(command, environment, folder, errors))
             status = await self._talk(process, supervisor)
             if not status:  # its children may still be writing, so they are ended later
                 supervisor.state.agent_processes.push_async_exit(stack.pop_all())
@@ -128,6 +130,10 @@ class CommandAgent(ExternalAgentAdapter):
                 cause = "its database is not a file" if episode.database_url else "it has tools or a server of its own"
                 raise BadInput(f"{self.name}: this suite has no {placeholder} to give the agent, because {cause}")
         return environment | episode.database_variables
+
+    def _fill_command(self, variables: Collection[str]) -> str:
+        """Return the command for the shell. `variables` are those of the attempt's databases."""
+        return preserve_hooks(_replace_placeholders(self._given, [*_PLACEHOLDERS.values(), *variables]))
 
     def _bare_script_hint(self) -> str:
         first = self._command.split()[0]
@@ -228,14 +234,14 @@ async def _let_exit(process: _AgentProcess, supervisor: Supervisor) -> None:
         supervisor.warn(f"After the conversation, the agent {failure}")
 
 
-def _replace_placeholders(command: str) -> str:
-    """Replace each placeholder with its quoted environment variable, so that the shell never reads a value as code."""
+def _replace_placeholders(command: str, variables: Collection[str]) -> str:
+    """Replace each placeholder that has one of the variables with it, so that the shell never reads a value as code."""
     quote = ""
 
     def rewrite(match: re.Match[str]) -> str:
         nonlocal quote
         token = match[0]
-        if variable := _PLACEHOLDERS.get(token):
+        if match[1] and (variable := f"STATEGRADE_{match[1].upper()}") in variables:
             return {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}[quote] % variable
         if token == "\\'" and quote == "'":  # where a backslash escapes nothing
             quote = ""
@@ -243,7 +249,7 @@ def _replace_placeholders(command: str) -> str:
             quote = "" if quote else token
         return token
 
-    return re.sub(r"""\\[\\'"]|['"]|\{database_(?:url|path)\}""", rewrite, command)
+    return re.sub(r"""\\[\\'"]|['"]|\{(\w+)\}""", rewrite, command)
 
 
 def _split_command(command: str) -> list[str]:

@@ -79,6 +79,8 @@ class HttpAgent(ExternalAgentAdapter):
             body["app_url"] = app_url
         if episode.database_url:
             body |= {"database_url": episode.database_url, "database_path": episode.database_path}
+        if episode.database_urls:
+            body["database_urls"] = episode.database_urls
         content: str | None = episode.request
         while content is not None:
             reply = await supervisor.wait_for(self._post(body | {"content": content}, supervisor))

@@ -30,6 +30,7 @@ class EpisodeProxy(Episode):
         self._original_tools = episode.tools
         self._tools = copy.deepcopy(episode.tools)  # SDKs rewrite schemas in place, and attempts share the originals
         self.database_url, self.database_path = episode.database_url, episode.database_path
+        self.database_urls = episode.database_urls
         # Weak references, so that an agent that keeps this object does not keep the run alive.
         self._supervisor, self._loop = weakref.ref(supervisor), weakref.ref(asyncio.get_running_loop())
         self._mcp_url: str | None = None

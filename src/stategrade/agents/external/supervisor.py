@@ -62,7 +62,8 @@ class Supervisor:
     ) -> None:
         self.episode, self.state, self._gateway = episode, state, gateway
         self.toolbox = Toolbox(lambda: episode.tools, self._call_for_gateway, episode.instructions)
-        self.secrets = Secrets([self.toolbox.secret, *find_url_passwords(episode.database_url or "")])
+        urls = (episode.database_url or "", *episode.database_urls.values())
+        self.secrets = Secrets([self.toolbox.secret, *(word for url in urls for word in find_url_passwords(url))])
         self.steps_taken = 0
         self.timeout, self._max_calls = timeout, max_calls
         self._running_steps: set[asyncio.Task[Any]] = set()

@@ -22,7 +22,7 @@ from stategrade.sandbox.containment.relays import Relays, Route
 from stategrade.sandbox.containment.router import Router
 from stategrade.sandbox.services.base import StandIn
 from stategrade.sandbox.services.config import ServiceConfig
-from stategrade.sandbox.source.environment import find_report_folders, get_attempts_source
+from stategrade.sandbox.source.environment import find_report_folders, list_attempts_copies
 from stategrade.sandbox.source.names import FileNames, PostgresNames, SourceNames
 from stategrade.sandbox.source.shim.hooks import NO_TARGET, TARGET
 
@@ -135,13 +135,15 @@ class Enclosure:
             running = run_supervised(command, env=env | start_proxy(router), cwd=cwd, **streams)
             return await stack.enter_async_context(running)
         inside = namespace.Namespace(self._containment.folder, router, launch.port, stack)
-        sockets, source, copy = namespace.list_unix_sockets(), get_attempts_source(), launch.copy
-        if isinstance(source, FileNames) and copy and copy.path:
-            # SQLite follows a link, so the journals are the copy's too. With a mounted file, attempts would share them.
-            for suffix in ("", *_JOURNALS):
-                inside.cover_with_link(f"{source.path}{suffix}", copy.path + suffix, is_required=not suffix)
-            _lift_hooks(source, inside)
-        elif isinstance(source, PostgresNames) and copy:
+        sockets = namespace.list_unix_sockets()
+        for source, copy in list_attempts_copies():
+            if isinstance(source, FileNames) and copy.path:
+                # SQLite follows a link, so the journals are the copy's too. Attempts would share a mounted file's.
+                for suffix in ("", *_JOURNALS):
+                    inside.cover_with_link(f"{source.path}{suffix}", copy.path + suffix, is_required=not suffix)
+                _lift_hooks(source, inside)
+            if not isinstance(source, PostgresNames):
+                continue
             allows_others = any(allowed.covers(launch.databases[0]) for allowed in self._containment.allowed)
             relay = PostgresRelay(launch.databases[0], source.name, copy.url, allows_others, router.report)
             endpoints, paths = _list_ways_to_server(source, sockets)

@@ -9,7 +9,7 @@ import secrets
 import shutil
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
@@ -32,17 +32,15 @@ _lock = threading.RLock()
 _sources: dict[Path, SourceNames] = {}  # by report folder
 _originals: dict[str, str | None] = {}  # the caller's values of the variables that are changed
 _source_values: dict[str, str] = {}  # the original values that name a source, including those from configuration files
-_attempt = ContextVar[tuple[SourceNames, DatabaseAddress | None] | None]("attempt's copy", default=None)
+_attempt = ContextVar[tuple[tuple[SourceNames, DatabaseAddress | None], ...]]("attempt's copies", default=())
 
 
 class _GuardedEnviron(os._Environ):  # type: ignore[type-arg]
     """This is the class of `os.environ` during a run. It gives each attempt its copy in place of the source."""
 
     def __getitem__(self, name: str) -> str:
-        if name in _source_values and (attempt := _attempt.get()):
-            names, copy = attempt
-            if (value := names.replace_variable(name, _source_values, copy)) != _source_values[name]:
-                return value
+        if name in _source_values and (value := _replace(name, _source_values, _attempt.get())) != _source_values[name]:
+            return value
         return str(super().__getitem__(name))
 
     def __setitem__(self, name: str, value: str) -> None:
@@ -66,9 +64,9 @@ def get_source_variables() -> dict[str, str]:
     return dict(_source_values)
 
 
-def get_attempts_source() -> SourceNames | None:
-    """Return the source of which the current attempt has a copy, or None if it is not guarded."""
-    return attempt[0] if (attempt := _attempt.get()) else None
+def list_attempts_copies() -> list[tuple[SourceNames, DatabaseAddress]]:
+    """Return each guarded source with the current attempt's copy of it. A suite may have several."""
+    return [(source, copy) for source, copy in _attempt.get() if copy]
 
 
 def find_report_folders(source: SourceNames) -> list[Path]:
@@ -78,11 +76,20 @@ def find_report_folders(source: SourceNames) -> list[Path]:
 
 
 def replace_source_with_copy(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables with the current attempt's copy in place of the source."""
-    if (attempt := _attempt.get()) is None:
-        return dict(variables)
-    names, copy = attempt
-    return {name: names.replace_variable(name, variables, copy) for name in variables}
+    """Return the variables with the current attempt's copies in place of the sources."""
+    return {name: _replace(name, variables, _attempt.get()) for name in variables}
+
+
+def _replace(
+    name: str, variables: Mapping[str, str], copies: Iterable[tuple[SourceNames, DatabaseAddress | None]]
+) -> str:
+    """Return a variable's value with each copy in place of its source. One value may name several."""
+    value = variables[name]
+    for names, copy in copies:
+        value = names.replace_variable(
+            name, variables if value == variables[name] else {**variables, name: value}, copy
+        )
+    return value
 
 
 def make_guard_variables(variables: Mapping[str, str]) -> dict[str, str]:
@@ -90,10 +97,9 @@ def make_guard_variables(variables: Mapping[str, str]) -> dict[str, str]:
     if not _sources:
         return {}
     added = {SOURCES_VARIABLE: os.pathsep.join(map(str, _sources)), "PGAPPNAME": APPLICATION_NAME}
-    clients = str(next(iter(_sources)) / _CLIENTS)
     path = variables.get("PATH", os.defpath)
-    if clients not in path:
-        added["PATH"] = os.pathsep.join(filter(None, [clients, path]))
+    if clients := [str(folder / _CLIENTS) for folder in _sources if str(folder / _CLIENTS) not in path]:
+        added["PATH"] = os.pathsep.join(filter(None, [*clients, path]))
     return added | make_hook_variables(_SHIM / "hooks.py", _SHIM / "node.cjs", variables)
 
 
@@ -133,7 +139,7 @@ def preset_variables(variables: Mapping[str, str]) -> None:
 def redirect_to_copy(names: SourceNames, copy: DatabaseAddress | None) -> Iterator[None]:
     """Make the variables that named the source name an attempt's copy, for code that runs in this context."""
     previous = _attempt.get()
-    _attempt.set((names, copy))
+    _attempt.set((*(pair for pair in previous if pair[0].shown != names.shown), (names, copy)))
     try:
         yield
     finally:
@@ -177,13 +183,12 @@ def _rebuild_environment() -> None:
 
 def _hide_variable(name: str, variables: Mapping[str, str]) -> bool:
     """Hide one variable if it names a source. Return whether it does."""
-    for names in _sources.values():
-        if (replaced := names.replace_variable(name, variables, None)) != variables[name]:
-            _originals[name] = variables[name]
-            if replaced:
-                _source_values[name] = variables[name]
-                _PLAIN_ENVIRON.__setitem__(os.environ, name, replaced)
-            else:
-                os.environ.pop(name, None)
-            return True
-    return False
+    if (replaced := _replace(name, variables, [(names, None) for names in _sources.values()])) == variables[name]:
+        return False
+    _originals[name] = variables[name]
+    if replaced:
+        _source_values[name] = variables[name]
+        _PLAIN_ENVIRON.__setitem__(os.environ, name, replaced)
+    else:
+        os.environ.pop(name, None)
+    return True

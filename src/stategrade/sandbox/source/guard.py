@@ -9,8 +9,16 @@ import os
 import re
 import sqlite3
 import threading
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -257,23 +265,39 @@ class SourceGuard:
         return []
 
 
-class NoGuard:
-    """This is a guard that does nothing, for a source that no application can write to, such as a SQL script."""
+@dataclass(frozen=True)
+class SourceGuards:
+    """This guards each of a suite's sources, by its database's name. One such as a SQL script needs no guard."""
+
+    by_name: Mapping[str, SourceGuard]
 
     def loading(self) -> AbstractContextManager[None]:
-        return nullcontext()
+        return _enter_all(guard.loading() for guard in self.by_name.values())
 
     def around_agent(self, words: Sequence[str] | None) -> AbstractContextManager[None]:
-        return nullcontext()
+        return _enter_all(guard.around_agent(words) for guard in self.by_name.values())
 
     def around_suite(self, folders: Sequence[Path]) -> AbstractContextManager[None]:
-        return nullcontext()
+        return _enter_all(guard.around_suite(folders) for guard in self.by_name.values())
 
-    def redirect_to_copy(self, copy: DatabaseAddress | None) -> AbstractContextManager[None]:
-        return nullcontext()
+    def redirect_to_copy(self, address: DatabaseAddress | None) -> AbstractContextManager[None]:
+        copies = address.by_name if address else {}
+        return _enter_all(guard.redirect_to_copy(copies.get(name)) for name, guard in self.by_name.items())
 
-    def stop_on_write(self) -> nullcontext[None]:
-        return nullcontext()
+    @asynccontextmanager
+    async def stop_on_write(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for guard in self.by_name.values():
+                await stack.enter_async_context(guard.stop_on_write())
+            yield
+
+
+@contextmanager
+def _enter_all(contexts: Iterable[AbstractContextManager[None]]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for context in contexts:
+            stack.enter_context(context)
+        yield
 
 
 @dataclass(frozen=True)

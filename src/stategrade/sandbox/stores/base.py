@@ -14,7 +14,7 @@ from typing import Any
 
 from stategrade.core.changes import Change, ForeignKey, Row, Table
 from stategrade.core.io.text import digest
-from stategrade.core.protocols import DatabaseAddress
+from stategrade.core.protocols import ONLY_DATABASE, DatabaseAddress
 from stategrade.sandbox.source.guard import GuardedSource
 from stategrade.sandbox.stores.database import Database
 
@@ -50,6 +50,11 @@ class Store(ABC):
     real_clock_in: str | None = "the database"  # what reports say reads the real clock; None if it reads the suite's
     placeholders: Collection[str] = ("database_url",)  # those that lead a server to its copy; empty if unknown
     code_file: Path | None = None  # the suite's file that implements the store; see `use_code`
+
+    @property
+    def by_name(self) -> Mapping[str, Store]:
+        """Return the store of each of the suite's databases, by the name that starts its placeholders."""
+        return {ONLY_DATABASE: self}
 
     @cached_property
     def declared(self) -> Mapping[str, DeclaredTable]:

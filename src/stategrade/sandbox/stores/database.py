@@ -34,6 +34,9 @@ class Database(Protocol):
     def address(self) -> DatabaseAddress | None:
         """Return where a tool's own client finds the copy of a backend that is not SQL. None if there is no address."""
 
+    def __getitem__(self, name: str) -> "Database":
+        """Return one of the suite's `databases`."""
+
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         """Run a query, and return its first row, or None."""
 
@@ -57,6 +60,9 @@ class SqlDatabase:
     """This implements the methods of `Database` that are the same in every dialect."""
 
     address: DatabaseAddress | None = None  # tools on SQL use the transaction of this object
+
+    def __getitem__(self, name: str) -> Database:
+        raise LookupError(f"this is one database, so use it without [{name!r}]")
 
     def one(self, sql: str, /, **parameters: Any) -> Row | None:
         return next(iter(self.all(sql, **parameters)), None)

@@ -4,7 +4,7 @@ import getpass
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.core.file_hooks.variables import make_server_log_variables
 from stategrade.core.processes.environment import get_environment_without_secrets
-from stategrade.core.protocols import DatabaseAddress
+from stategrade.core.protocols import ONLY_DATABASE, DatabaseAddress
 from stategrade.core.secrets import find_url_passwords
 from stategrade.sandbox.clock.receipts import ClockStatus
 from stategrade.sandbox.clock.server_clock import choose_clock, format_tz_variable
@@ -21,10 +21,11 @@ from stategrade.sandbox.containment.addresses import Endpoint, normalize_host
 from stategrade.sandbox.containment.enclosure import Enclosure
 from stategrade.sandbox.source.environment import get_source_variables, make_guard_variables, replace_source_with_copy
 
-CONNECTION_PLACEHOLDERS = ("database_host", "database_port", "database_user", "database_password")
-PLACEHOLDERS = ("database_url", "database_path", "database_name", *CONNECTION_PLACEHOLDERS, "port", "python", "now")
-_DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306}
-_PLACEHOLDER = re.compile(rf"\{{({'|'.join(PLACEHOLDERS)})\}}")
+# What follows a database's name in its placeholders.
+CONNECTION_PARTS = ("host", "port", "user", "password")
+ADDRESS_PARTS = ("url", "path", "name", *CONNECTION_PARTS)
+_DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mongodb": 27017}
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _PROVIDERS = ("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "OPENROUTER_")
 
 
@@ -41,6 +42,7 @@ class ProcessConfig:
     now: datetime  # the suite's
     starts_at_now: bool  # true if the suite sets `now`
     clock_status: ClockStatus = field(default_factory=ClockStatus, compare=False)
+    databases: Sequence[str] = (ONLY_DATABASE,)  # their names
     withheld: frozenset[str] = frozenset()  # the variables that `database:` uses, which the server does not inherit
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     enclosure: Enclosure | None = field(default=None, compare=False, repr=False)  # the attempt's, if it is contained
@@ -67,7 +69,7 @@ class ProcessConfig:
         env = {k: v for k, v in inherited.items() if not k.startswith(_PROVIDERS) and k not in self.withheld}
         if address:
             # A URL with the password of another role stays a secret.
-            own = set(find_url_passwords(address.url))
+            own = {password for copy in address.by_name.values() for password in find_url_passwords(copy.url)}
             copies = {name: os.environ[name] for name in get_source_variables() if name in os.environ}
             env |= {name: value for name, value in copies.items() if own.issuperset(find_url_passwords(value))}
             env |= address.variables
@@ -90,42 +92,43 @@ class ProcessConfig:
         return {name: self._fill(address, port, self.now, value) for name, value in self.headers.items()}
 
     def _fill(self, address: DatabaseAddress | None, port: int | None, now: datetime, text: str) -> str:
-        values = {
-            **_split_address(address),
-            "port": str(port),
-            "python": sys.executable,
-            "now": now.isoformat(),
-        }
-        return _PLACEHOLDER.sub(lambda match: values.get(match[1], ""), text)
+        values = dict.fromkeys(list_placeholders(self.databases), "")
+        values |= {"port": str(port), "python": sys.executable, "now": now.isoformat()}
+        for name, copy in address.by_name.items() if address else ():
+            values |= {f"{name}_{part}": value for part, value in _split_address(copy).items()}
+        return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
+
+
+def list_placeholders(databases: Iterable[str]) -> list[str]:
+    """Return the placeholders of a suite whose databases have these names."""
+    return [*(f"{name}_{part}" for name in databases for part in ADDRESS_PARTS), "port", "python", "now"]
 
 
 def list_database_servers(address: DatabaseAddress | None) -> list[Endpoint]:
-    """Return where a copy's server listens. A file has none."""
-    parts = _split_address(address)
-    if not (port := parts.get("database_port")):
-        return []
-    host = parts["database_host"]
-    return [Endpoint(f"{host}/.s.PGSQL.{port}") if host.startswith("/") else Endpoint(normalize_host(host), int(port))]
+    """Return where the copies' servers listen. A file has none."""
+    copies = map(_split_address, address.by_name.values() if address else ())
+    return [
+        Endpoint(f"{host}/.s.PGSQL.{port}") if host.startswith("/") else Endpoint(normalize_host(host), int(port))
+        for host, port in ((parts["host"], parts["port"]) for parts in copies if parts.get("port"))
+    ]
 
 
-def _split_address(address: DatabaseAddress | None) -> dict[str, str]:
+def _split_address(address: DatabaseAddress) -> dict[str, str]:
     """Return the values of the database's placeholders. A part that the URL leaves out has its driver's default."""
-    if address is None:
-        return {}
     if address.path:  # frameworks such as Django call a file's path the database's name
-        return {"database_url": address.url, "database_path": address.path, "database_name": address.path}
+        return {"url": address.url, "path": address.path, "name": address.path}
     url = urlsplit(address.url)
     parts = {"host": url.hostname, "port": url.port, "user": url.username, "password": url.password}
     inherited = {name: os.environ.get(f"PG{name.upper()}") for name in parts} if url.scheme == "postgresql" else {}
     stated = {name: unquote(str(value)) for name, value in parts.items() if value} | dict(parse_qsl(url.query))
     found = {name: stated.get(name) or inherited.get(name) for name in parts}
     return {
-        "database_url": address.url,
-        "database_name": unquote(url.path[1:]),
-        "database_host": found["host"] or "localhost",
-        "database_port": found["port"] or str(_DEFAULT_PORTS.get(url.scheme, "")),
-        "database_user": found["user"] or _get_login_name(),
-        "database_password": found["password"] or "",
+        "url": address.url,
+        "name": address.name or unquote(url.path[1:]),
+        "host": found["host"] or "localhost",
+        "port": found["port"] or str(_DEFAULT_PORTS.get(url.scheme, "")),
+        "user": found["user"] or _get_login_name(),
+        "password": found["password"] or "",
     }
 
 

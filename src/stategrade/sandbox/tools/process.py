@@ -81,7 +81,8 @@ async def start_with_clock(
         except (OSError, ValueError) as error:
             raise InfrastructureError("sandbox", f"{config.title} could not be started: {error}") from None
     if receipts:
-        await config.clock_status.read_receipts(process.pid, receipts, has_sqlite_file=bool(address and address.path))
+        has_file = bool(address and any(copy.path for copy in address.by_name.values()))
+        await config.clock_status.read_receipts(process.pid, receipts, has_sqlite_file=has_file)
         if not (config.clock_status.is_set or config.mentions("{now}")):
             logger.warning("%s: %s %s", config.place, config.title, _CLOCK_NOT_SET)
     return started, process

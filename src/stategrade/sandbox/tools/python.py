@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from stategrade.core.errors import ToolError
 from stategrade.core.protocols import ToolSpec
 from stategrade.sandbox.services.request import Services
+from stategrade.sandbox.stores.composite import CompositeDatabase
 from stategrade.sandbox.stores.database import Database
 
 P = ParamSpec("P")
@@ -36,7 +37,7 @@ def tool(
 ) -> Any:
     """Offer a function to the agent. Its name, docstring and annotations describe it.
 
-    A `Database` and `Services` are passed in.
+    A `Database` and `Services` are passed in. A parameter with the name of one of the suite's `databases` gets that.
     With `user=True` it belongs to the simulated user, and the agent can neither see nor call it. With
     `ends_conversation=True`, a call that succeeds ends the conversation.
     """
@@ -89,7 +90,9 @@ class Tool(Generic[P, R]):
             raise ToolError(f"Bad arguments. {'; '.join(problems)}") from None
         values = {str(field.alias): getattr(checked, name) for name, field in model.model_fields.items()}
         function: Callable[..., Any] = self._function
-        values |= {name: (services or Services()) if kind is Services else db for name, kind in passed_in.items()}
+        named = db.by_name if isinstance(db, CompositeDatabase) else {}
+        for name, kind in passed_in.items():
+            values[name] = (services or Services()) if kind is Services else named.get(name, db)
         result = function(**values)
         return await result if inspect.isawaitable(result) else result
 

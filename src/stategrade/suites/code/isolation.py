@@ -39,7 +39,7 @@ class AttemptCode:
 
     tools: Mapping[str, Tool[..., Any]]
     checks: Mapping[str, CheckFunction]
-    backend: ModuleType | None  # the module with `reset` and `snapshot`
+    backends: Mapping[Path, ModuleType]  # the modules with `reset` and `snapshot`, by their stores' `code_file`
 
 
 class SuiteCode:
@@ -53,14 +53,14 @@ class SuiteCode:
         modules: SuiteModules,
         tools: Mapping[str, Tool[..., Any]],
         *,
-        backend_file: Path | None,
+        backend_files: Iterable[Path],
         tools_file: Path | None,
         checks_file: Path | None,
         backend_imports: set[Path],
     ) -> None:
         self._modules, self.tools = modules, tools
-        files = (backend_file, tools_file, checks_file)
-        self._backend_file, self._tools_file, self._checks_file = (path and path.resolve() for path in files)
+        self._backend_files = {path: path.resolve() for path in backend_files}
+        self._tools_file, self._checks_file = (path and path.resolve() for path in (tools_file, checks_file))
         self.folders = [file.parent for file in (self._tools_file, self._checks_file) if file]
         self._collector = _Collector()
         first = modules.first
@@ -86,9 +86,8 @@ class SuiteCode:
     def import_again(self) -> Iterator[AttemptCode]:
         """Run the suite's files again, and yield their contents. Raise `InfrastructureError` if one fails."""
         with closing(self._modules.create_importer()) as importer:
-            backend, tools, checks = (
-                _load(importer, file) for file in (self._backend_file, self._tools_file, self._checks_file)
-            )
+            backends = {path: module for path, file in self._backend_files.items() if (module := _load(importer, file))}
+            tools, checks = (_load(importer, file) for file in (self._tools_file, self._checks_file))
             own = {tool.name: tool for tool in vars(tools).values() if isinstance(tool, Tool)} if tools else {}
             try:
                 yield AttemptCode(
@@ -97,11 +96,11 @@ class SuiteCode:
                         for name, first in self.tools.items()
                     },
                     find_checks(checks) if checks else {},
-                    backend,
+                    backends,
                 )
             finally:
                 for part, file in (
-                    ("tools", self._backend_file),
+                    *(("tools", file) for file in self._backend_files.values()),
                     ("tools", self._tools_file),
                     ("checks", self._checks_file),
                 ):

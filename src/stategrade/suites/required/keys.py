@@ -133,7 +133,8 @@ class _KeyColumn:
             names = [to_snake_case(name) for name, given in call.arguments if str(given) == str(value)]
             rows = ((change.table, change.after or change.before or {}) for change in call.result.changes or ())
             others = [t for t, row in rows for c, v in row.items() if v == value and not self._holds_these_keys(t, c)]
-            is_sql = any(self.table.name.lower() in str(given).lower().split("(")[0] for _, given in call.arguments)
+            bare = self.table.name.rpartition(".")[2].lower()
+            is_sql = any(bare in str(given).lower().split("(")[0] for _, given in call.arguments)
             return to_snake_case(self.column) in names or len(names) > len(others) or (is_sql and call.sent.has(value))
         return False
 

@@ -12,6 +12,7 @@ from stategrade.suites.config import SuiteFormat, TaskFormat
 def build_editor_schemas() -> dict[str, str]:
     """Return the text of each schema, by file name."""
     suite, task = _generate_schema(SuiteFormat), _generate_schema(TaskFormat)
+    suite["oneOf"] = [{"required": ["database"]}, {"required": ["databases"]}]
     one_task = {"$ref": "#/definitions/TaskFormat"}
     task_file = {
         "definitions": task.pop("definitions") | {"TaskFormat": task},

@@ -3,7 +3,8 @@
 # A copy of this script, named after the client, comes first on PATH.
 bin=${0%/*} client=${0##*/}
 folder=${bin%/*}
-real=$(PATH=$(printf %s "$PATH" | tr : '\n' | grep -vxF "$bin" | tr '\n' :) && command -v "$client") || exit 127
+# What comes later on PATH may be the wrapper for another source.
+real=$(PATH=$(printf %s "${PATH#*"$bin":}" | tr : '\n' | grep -vxF "$bin" | tr '\n' :) && command -v "$client") || exit 127
 IFS= read -r target < "$folder/target"
 started=${target%% *} source=${target#* } given=$*
 case $given$PGDATABASE in *stategrade_no_copy_here*) echo "$client" >> "$folder/strays" ;; esac
@@ -21,15 +22,17 @@ else
         shift
         case $word in -X | --no-psqlrc) ;; *) set -- "$@" "$word" ;; esac
     done
-    export PSQLRC="$folder/$$.psqlrc" _STATEGRADE_NAME="$source" _STATEGRADE_MARK="$mark"
-    cat > "$PSQLRC" << END
-\\set stategrade_name \`printf %s "\$_STATEGRADE_NAME"\`
+    earlier=${_STATEGRADE_PSQLRC:-/dev/null}
+    export PSQLRC="$folder/$$.psqlrc" "_STATEGRADE_NAME_$$=$source" "_STATEGRADE_MARK_$$=$mark"
+    export _STATEGRADE_PSQLRC="$PSQLRC"
+    cat "$earlier" - > "$PSQLRC" << END
+\\set stategrade_name \`printf %s "\$_STATEGRADE_NAME_$$"\`
 select current_database() = :'stategrade_name'
     and extract(epoch from pg_postmaster_start_time())::bigint = $started as stategrade_source \\gset
 \\if :stategrade_source
 select set_config('default_transaction_read_only', 'on', false) as stategrade_source \\gset
 \\set ECHO errors
-\\! : > "\$_STATEGRADE_MARK"
+\\! : > "\$_STATEGRADE_MARK_$$"
 \\endif
 END
 fi
