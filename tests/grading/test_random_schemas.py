@@ -25,7 +25,10 @@ def cases(backend, quick, further):
 @pytest.mark.parametrize(
     ("backend", "seed"), [*cases("memory", 3, 117), *cases("file", 0, 15), *cases("postgres", 0, 24)]
 )
-def test_the_verdict_agrees_with_the_oracle(backend, seed):
+def test_the_verdict_agrees_with_the_oracle(backend, seed, monkeypatch):
+    if seed % 4 == 3:  # treat a SQLite database as a large one
+        monkeypatch.setattr("stategrade.sandbox.stores.sqlite.template.LARGEST_IN_MEMORY", 0)
+        monkeypatch.setattr("stategrade.sandbox.stores.sqlite.pages._WHOLE_TABLE_SHARE", 0)
     random, is_postgres = Random(f"{backend} {seed}"), backend == "postgres"
     scene = random_scene(random, is_postgres)
     writer, given_by = Writer(scene, is_postgres, random), GIVEN_BY[seed % 3]

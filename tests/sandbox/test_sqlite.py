@@ -170,9 +170,12 @@ def several(db: Database, statements: list[str]) -> None:
         db.execute(statement)
 
 
-@pytest.mark.parametrize("kind", [SqliteStore, SqliteFileStore])
+@pytest.mark.parametrize(("kind", "is_large"), [(SqliteStore, False), (SqliteStore, True), (SqliteFileStore, False)])
 @pytest.mark.slow
-def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind):
+def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind, is_large, monkeypatch):
+    if is_large:
+        monkeypatch.setattr("stategrade.sandbox.stores.sqlite.template.LARGEST_IN_MEMORY", 0)
+    monkeypatch.setattr("stategrade.sandbox.stores.sqlite.pages._WHOLE_TABLE_SHARE", 0)  # always go by the pages
     Path("tracked.sql").write_text(TRACKED)
     store = kind(load_template(Path("tracked.sql"), datetime.now(UTC)))
 
@@ -194,7 +197,7 @@ def test_tracked_changes_are_what_a_scan_of_every_table_finds(kind):
             assert explains(result.changes, before, after)
         assert explains(await sandbox.changes(), start, after)
 
-    @settings(max_examples=100 if kind is SqliteStore else 40)
+    @settings(max_examples=100 if kind is SqliteStore and not is_large else 40)
     @given(st.lists(st.lists(statements, min_size=1, max_size=3), max_size=6))
     def check(calls):
         with store.copy({}) as copy:

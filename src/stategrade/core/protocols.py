@@ -351,6 +351,7 @@ class SuiteCapabilities:
     max_settling: int = 0  # how many sandboxes may wait for late writes, in addition to the working ones
     open_files: int = 0  # how many files one sandbox keeps open
     max_sandboxes: Callable[[], int | None] = lambda: None  # how many the database server has room for now
+    max_sandboxes_on_disk: Callable[[], int | None] = lambda: None  # the same for this machine's disk
     later_tools: Collection[str] = ()  # those that a server was seen to add during a solution or an attempt
     get_instructions: Callable[[], str] = str  # the servers', once the suite has been started
     # Gives a table's declared column types. None unless the suite has a store and grades by required changes.

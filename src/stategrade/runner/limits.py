@@ -10,6 +10,7 @@ from stategrade.core.shortages import count_open_files
 from stategrade.results.store.records import RunInfo
 from stategrade.runner.participants import Participants
 
+ROOM_ON_DISK = "the free disk space for copies of the database (TMPDIR can name another disk)"
 _ATTEMPTS_BEFORE_ESTIMATE = 5
 _RESERVED_FILES = 48  # for the run file, imports, and database copies that are made in advance
 
@@ -70,6 +71,7 @@ class Capacity:
 
     by_open_files: int | None  # for each process of the run
     by_database: int | None  # for all processes together
+    by_disk: int | None  # the same
 
     def find_tightest_limit(self, processes: int) -> tuple[int, str] | None:
         """Return the most attempts in flight and the name of the limit that decides it, or None if there is none."""
@@ -78,14 +80,17 @@ class Capacity:
             limits.append((self.by_open_files * processes, "the limit on open files (`ulimit -n`)"))
         if self.by_database is not None:
             limits.append((self.by_database, "the database's limit on connections"))
+        if self.by_disk is not None:
+            limits.append((self.by_disk, ROOM_ON_DISK))
         return min(limits, default=None)
 
 
-def measure_capacity(suite: Suite, participants: Participants) -> Capacity:
+def measure_capacity(suite: Suite, participants: Participants, *, is_local: bool) -> Capacity:
     file_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     model_connections = 1 if participants.models else 0
     files_per_attempt = suite.capabilities.open_files + participants.agent.open_files + model_connections
     by_open_files = None
     if files_per_attempt and file_limit != resource.RLIM_INFINITY:
         by_open_files = max(1, (file_limit - count_open_files() - _RESERVED_FILES) // files_per_attempt)
-    return Capacity(by_open_files, suite.capabilities.max_sandboxes())
+    on_disk = suite.capabilities.max_sandboxes_on_disk() if is_local else None
+    return Capacity(by_open_files, suite.capabilities.max_sandboxes(), None if on_disk is None else max(on_disk, 1))

@@ -26,7 +26,7 @@ from stategrade.results.store.records import RunInfo
 from stategrade.results.store.writer import RunWriter, open_writer
 from stategrade.runner.commits import find_commits
 from stategrade.runner.executor import Executor, FinishedAttempt, LocalExecutor, WorkerLost
-from stategrade.runner.limits import Budget, measure_capacity
+from stategrade.runner.limits import ROOM_ON_DISK, Budget, measure_capacity
 from stategrade.runner.options import DEFAULT_JOBS, DEFAULT_JOBS_FOR_PROVIDER, JOBS_PER_WORKER, RunOptions
 from stategrade.runner.outcome import can_be_graded, make_error_attempt
 from stategrade.runner.participants import Participants, open_participants
@@ -169,7 +169,7 @@ class Scheduler:
         self._max_settling = suite.capabilities.max_settling  # attempts that may wait for late writes at once
         if agent.starts_processes:
             self._max_settling = min(self._max_settling, MAX_SETTLING_WITH_PROCESSES)
-        self._capacity = measure_capacity(suite, participants)
+        self._capacity = measure_capacity(suite, participants, is_local=options.ray is None)
 
         info = sink.info()
         prices = find_role_prices(options.price_table, info.models)
@@ -265,7 +265,8 @@ class Scheduler:
         max_in_flight = jobs + self._max_settling
         if tightest := self._capacity.find_tightest_limit(self._pool.size):
             capacity, cause = tightest
-            if self._fixed_jobs and capacity <= self._working < self._fixed_jobs and self._may_start():
+            is_lowered = capacity < jobs and capacity <= self._in_flight and self._may_start()
+            if is_lowered and (self._fixed_jobs or cause == ROOM_ON_DISK):
                 self._warn_once(f"-j {jobs} is lowered to {capacity}, which is what {cause} allows")
             max_in_flight = min(max_in_flight, capacity)
         return self._working < jobs and self._in_flight < max_in_flight

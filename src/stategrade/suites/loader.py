@@ -45,7 +45,7 @@ SUITE_FILES = ("suite.yaml", "suite.yml")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
 _NOT_IN_DIGEST = ("toolsets", "source_named_in")  # neither changes a task or a verdict
 
-_OPEN_FILES_PER_DATABASE = 6
+_OPEN_FILES_PER_DATABASE = 8
 _OPEN_FILES_PER_SERVER = 6
 _OPEN_FILES_PER_NAMESPACE = 24  # with a few connections, each of which has two ends here
 
@@ -213,6 +213,7 @@ def _load_document(
         + _OPEN_FILES_PER_SERVER * len([*servers, *services])
         + (_OPEN_FILES_PER_NAMESPACE * len(servers) if containment else 0),
         max_sandboxes=store.count_available_copies,
+        max_sandboxes_on_disk=store.count_copies_on_disk,
         later_tools=sandboxes.later_tools,
         get_instructions=lambda: sandboxes.instructions,
         get_column_types=lambda table: store.declared[table].types if table in store.declared else {},

@@ -27,6 +27,7 @@ from stategrade.sandbox.services.stand_ins import StandIns, open_stand_ins
 from stategrade.sandbox.source.guard import SourceGuard, SourceGuards
 from stategrade.sandbox.source.names import SourceNames
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
+from stategrade.sandbox.stores.disk import wait_for_room
 from stategrade.sandbox.tools.app.config import AppConfig
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.launch import ProcessConfig
@@ -185,7 +186,7 @@ class Sandboxes:
         """Return up to `most` rows of each table, from the start state that all tasks share."""
         async with AsyncExitStack() as stack:
             database, executor, _ = await self._open_instance({}, stack)
-            return {table: (await executor.call(database.rows, table, {}))[:most] for table in self.store.tables}
+            return {table: await executor.call(database.first_rows, table, most) for table in self.store.tables}
 
     def list_tools_with_set_clock(self) -> list[str]:
         """Return the tools of the servers whose clocks start at the suite's time."""
@@ -216,8 +217,14 @@ class Sandboxes:
         await stack.enter_async_context(self._slot)
         if (seconds := self._quiet_at - time.monotonic()) > 0:  # else a late write would land in this sandbox
             await asyncio.sleep(seconds)
-        executor = SerialExecutor(self.store.is_blocking)
-        database, code = await stack.enter_async_context(executor.enter(self._create_instance(start)))
+
+        @asynccontextmanager
+        async def open_copy() -> AsyncIterator[tuple[DatabaseInstance, SerialExecutor, AttemptCode]]:
+            executor = SerialExecutor(self.store.is_blocking)
+            async with executor.enter(self._create_instance(start)) as (database, code):
+                yield database, executor, code
+
+        database, executor, code = await stack.enter_async_context(wait_for_room(open_copy))
         stack.enter_context(self._guard.redirect_to_copy(database.address))
         return database, executor, code
 

@@ -196,11 +196,11 @@ def start_reaper(config: ReaperConfig) -> Reaper:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """Make a temporary folder that is removed after the block, or at once if this process is killed."""
     watcher = None
     try:
-        with temporary_folder() as folder:
+        with temporary_folder(parent) as folder:
             watcher = start_reaper(ReaperConfig(folder=str(folder)))
             yield folder
     finally:

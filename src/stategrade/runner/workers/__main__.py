@@ -15,6 +15,7 @@ from stategrade.core.masked_output import mask_stderr
 from stategrade.runner.executor import Executor
 from stategrade.runner.workers.config import WorkerConfig
 from stategrade.runner.workers.process import SETTLING, Channel, open_channel
+from stategrade.sandbox.stores import disk
 
 
 class _WarningCollector(logging.Handler):
@@ -61,6 +62,7 @@ async def _run_worker(connection: socket.socket) -> None:
         config: WorkerConfig | None = await channel.receive()
         if config is None:
             return
+        disk.inherited_files = await channel.receive()
         sys.path[:] = config.import_path or sys.path
         try:
             with log_agent_inputs(config.file_log, config.agent):

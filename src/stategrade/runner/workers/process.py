@@ -20,6 +20,7 @@ from stategrade.core.processes.supervisor import run_supervised
 from stategrade.runner.executor import Executor, FinishedAttempt, WorkerLost
 from stategrade.runner.workers.config import WorkerConfig
 from stategrade.sandbox.source.environment import get_original_environment
+from stategrade.sandbox.stores import disk
 
 SETTLING = "settling"  # an early reply: the attempt now only waits for late writes
 _HEADER_BYTES = 8
@@ -119,6 +120,7 @@ async def start_worker_process(config: WorkerConfig) -> AsyncIterator[Worker]:
         after_disconnect = await stack.enter_async_context(AsyncExitStack())
         channel = await stack.enter_async_context(open_channel(driver_socket))
         channel.send(config)
+        channel.send(disk.prepared_files)
         if (reply := await channel.receive()) != "ready":
             raise reply or WorkerLost
         after_disconnect.push_async_callback(process.has_ended, _SHUTDOWN_SECONDS)

@@ -81,6 +81,10 @@ class Store(ABC):
         """Return how many attempts there is room for at once, or None if there is no limit."""
         return None
 
+    def count_copies_on_disk(self) -> int | None:
+        """Return how many copies this machine's disk has room for, or None if they are kept elsewhere."""
+        return None
+
     def compute_pin(self) -> str:
         """Return a digest of the starting state that is the same on every machine."""
         return self.digest
@@ -140,6 +144,10 @@ class DatabaseInstance(ABC):
     @abstractmethod
     def apply_changes(self, removed: StartRows, added: StartRows) -> None:
         """Apply a stored attempt's changes exactly, without triggers or cascades. Raises `RowsRejected`."""
+
+    def first_rows(self, table: str, most: int) -> list[Row]:
+        """Return up to `most` rows. Override this if reading them all is slow."""
+        return self.rows(table, {})[:most]
 
     def find_alternative_changes(self, changes: Sequence[Change]) -> list[Change] | None:
         """Return other changes that lead to the same state if the copy cannot tell which happened, or else None."""

@@ -74,12 +74,17 @@ class CompositeStore(Store):
             yield {f"{key} ({name})": text for name, own in conditions.items() for key, text in own.items()}
 
     def count_available_copies(self) -> int | None:
-        """Assume that the stores of one kind share a server or a disk, which each has counted for itself alone."""
+        """Assume that the stores of one kind share a server, which each has counted for itself alone."""
         counts = defaultdict(list)
         for store in self._stores.values():
             if (count := store.count_available_copies()) is not None:
                 counts[type(store)].append(count)
         return min((max(min(own) // len(own), 1) for own in counts.values()), default=None)
+
+    def count_copies_on_disk(self) -> int | None:
+        """Add up the share of the disk that a copy of each store takes."""
+        counts = [count for store in self._stores.values() if (count := store.count_copies_on_disk()) is not None]
+        return int(1 / sum(1 / max(count, 1) for count in counts)) if counts else None
 
     def compute_pin(self) -> str:
         return digest({name: store.compute_pin() for name, store in self._stores.items()})
@@ -113,6 +118,10 @@ class CompositeInstance(DatabaseInstance):
     def rows(self, table: str, where: Row) -> list[Row]:
         copy, own = self._find(table)
         return copy.rows(own, where)
+
+    def first_rows(self, table: str, most: int) -> list[Row]:
+        copy, own = self._find(table)
+        return copy.first_rows(own, most)
 
     def next_key(self, table: str, column: str) -> int:
         copy, own = self._find(table)

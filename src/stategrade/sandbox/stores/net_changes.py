@@ -3,9 +3,12 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import zip_longest
+from typing import TypeVar
 
 from stategrade.core.changes import Change, Row, Table
 
+T = TypeVar("T", bound=Hashable)
 Counts = Counter[str]  # counts rows by their JSON text; a removed row counts as -1
 Shape = Mapping[str, Sequence[str]]  # each table's columns
 Definitions = Mapping[tuple[str, str], str]  # by table, or "" for none, and by object, such as "trigger guard"
@@ -26,6 +29,19 @@ def subtract_counts(after: Counts, before: Counts) -> Counts:
     signed = after.copy()
     signed.subtract(before)
     return Counter({row: count for row, count in signed.items() if count})
+
+
+def subtract_streams(after: Iterable[T], before: Iterable[T]) -> Counter[T]:
+    """Count the items of `after` less those of `before`. If their order is alike, memory follows the difference."""
+    signed: Counter[T] = Counter()
+    for new, old in zip_longest(after, before):
+        if new != old:
+            for item, sign in ((new, 1), (old, -1)):
+                if item is not None:
+                    signed[item] += sign
+                    if not signed[item]:
+                        del signed[item]
+    return signed
 
 
 def diff_shapes(after: Shape, before: Shape) -> Counts:

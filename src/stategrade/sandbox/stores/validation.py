@@ -16,6 +16,7 @@ _STORE_METHODS: dict[str, Any] = {
     "describe_source": None,
     "sample": list[Any],
     "count_available_copies": int | None,
+    "count_copies_on_disk": int | None,
     "compute_pin": str,
     "use_code": None,
 }
@@ -24,6 +25,7 @@ _INSTANCE_METHODS: dict[str, Any] = {
     "collect_changes": list[Change],
     "net_changes": list[Change],
     "rows": list[Row],
+    "first_rows": list[Row],
     "next_key": int,
     "default_values": list[Any],
     "normalize_values": Row,

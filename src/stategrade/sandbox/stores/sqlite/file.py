@@ -3,7 +3,6 @@
 Nothing is added to an agent's file. It is compared with the template, so no way of writing can hide a change.
 """
 
-import shutil
 import sqlite3
 import tempfile
 import time
@@ -14,67 +13,67 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.core.changes import Change
-from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.processes.supervisor import scratch_folder
+from stategrade.core.errors import InfrastructureError
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.stores.base import DatabaseInstance, StartRows
 from stategrade.sandbox.stores.database import quote
-from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger, Counts, count_rows, subtract_counts
+from stategrade.sandbox.stores.disk import FileCopies
+from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger
+from stategrade.sandbox.stores.sqlite.btree import MALFORMED
 from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
+from stategrade.sandbox.stores.sqlite.comparison import count_changed_rows
 from stategrade.sandbox.stores.sqlite.instance import SqliteInstance
 from stategrade.sandbox.stores.sqlite.memory import SqliteStore
-from stategrade.sandbox.stores.sqlite.schema import KEY_LOG, Layout, StoredTable, read_layout
+from stategrade.sandbox.stores.sqlite.pages import OriginalPages, PageReader, read_roots
+from stategrade.sandbox.stores.sqlite.schema import KEY_LOG, read_layout
+from stategrade.sandbox.stores.sqlite.snapshot import set_wal_mode
 from stategrade.sandbox.stores.sqlite.template import Template, connect
-from stategrade.sandbox.stores.sqlite.tracking import row_to_json
 from stategrade.sandbox.stores.sqlite.virtual_changes import VirtualChanges
 
 _LOCK_WAIT = 0.5  # seconds
 _TIMESTAMP_RESOLUTION = 50_000_000  # nanoseconds; two writes this close together may give a file the same timestamp
+_NO_CHANGES = Counter[str]()  # always the same object, which the ledger skips
 
 
 class SqliteFileStore(SqliteStore):
     """This store copies the template to a new file for each attempt."""
 
-    is_blocking = True
     repeatable = False
-    _original: Path
+
+    def __init__(self, template: Template, folder: Path = Path()) -> None:
+        super().__init__(template, folder)
+        self.is_blocking = True
+        self._pages: OriginalPages | None = None
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:
-        with scratch_folder() as folder:
-            self._original = folder / "template"
-            try:
-                with closing(sqlite3.connect(self._original)) as original:
-                    self._template.connection.backup(original)
-                    original.execute(f"pragma journal_mode = {'wal' if self._template.uses_wal else 'delete'}")
-            except sqlite3.Error as error:
-                raise BadInput(f"the database cannot be copied to {folder}: {error}") from None
+        with self._keep_copies_on_disk() as files, files.original.open("rb", buffering=0) as original:
+            with suppress(*MALFORMED):  # the file is empty or damaged, so its tables are compared whole
+                self._pages = OriginalPages(original.fileno(), read_roots(self._template.connection))
             yield {}
 
     @contextmanager
     def copy(self, start: StartRows) -> Iterator[DatabaseInstance]:
-        folder = Path(tempfile.mkdtemp(dir=self._original.parent))
+        files = self._files
+        assert files, "the store is not running"
+        path = files.make(self._template.file_name)
         try:
-            try:
-                path = shutil.copyfile(self._original, folder / self._template.file_name)
-            except OSError as error:
-                raise InfrastructureError(
-                    "sandbox", f"the database cannot be copied to {folder}: {error.strerror}"
-                ) from None
-            copy = FileInstance(self._template, self._original, path)
-            if start:
-                self._start_keys.require_same(start, copy.insert_start_rows(start))
-            yield copy
+            set_wal_mode(path, self._template.uses_wal)
+            with closing(PageReader(self._pages)) as reader:
+                copy = FileInstance(self._template, files, path, reader)
+                if start:
+                    self._start_keys.require_same(start, copy.insert_start_rows(start))
+                yield copy
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            files.remove(path)
 
 
 class FileInstance(SqliteInstance):
     """This is one attempt's database file."""
 
-    def __init__(self, template: Template, original: Path, path: Path) -> None:
+    def __init__(self, template: Template, files: FileCopies, path: Path, reader: PageReader) -> None:
         super().__init__(template, EmulatedCollations(template.collations, shares_order=True))
-        self._original, self._path = original, path
+        self._files, self._path, self._reader = files, path, reader
         self.address = DatabaseAddress(f"sqlite:///{path}", str(path))
         self._ledger = ChangeLedger(
             {name: stored.table for name, stored in template.tables.items()}, self._reusing_keys
@@ -154,74 +153,47 @@ class FileInstance(SqliteInstance):
                 if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
                 # A writer keeps its lock. What it has committed can still be read from a copy of its files.
-                with tempfile.TemporaryDirectory(dir=self._original.parent) as folder:
+                with tempfile.TemporaryDirectory(dir=self._files.folder) as folder:
                     for suffix in ("", "-wal", "-journal"):
                         with suppress(FileNotFoundError):
-                            shutil.copyfile(f"{self._path}{suffix}", f"{folder}/copy{suffix}")
+                            self._reader.copy(f"{self._path}{suffix}", f"{folder}/copy{suffix}")
                     self._compare_file(Path(folder, "copy"))
         except (sqlite3.Error, OSError) as error:
             raise InfrastructureError("sandbox", f"the attempt's database cannot be read: {error}") from None
+        finally:
+            self._reader.close(only_deleted=True)
         self._compared_at = state if settled else None
 
     def _compare_file(self, path: Path) -> None:
+        template, descriptor = self.template, self._reader.open(path)
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", _LOCK_WAIT, uri=True)) as connection:
             connection.text_factory = _decode_leniently
             self._emulated.register(connection)
-            connection.execute("attach ? as original", [f"{self._original.as_uri()}?immutable=1"])
-            connection.execute("begin")
-            then = self.template.layout
-            now = read_layout(connection, then, self.template.virtual.storage)
-            self._ledger.set(SCHEMA_TABLE.name, now.difference(then))
-            changed = {name: self._count_changed_rows(connection, name, now) for name in self.template.ordinary}
-            for name, counts in changed.items():
-                self._ledger.set(name, counts)
+            connection.execute("attach ? as original", [f"{self._files.original.as_uri()}?immutable=1"])
+            connection.executescript("pragma main.cache_size = -128; pragma original.cache_size = -128")
+            pages = self._reader.begin(connection, path, descriptor)
+            then = template.layout
+            now = read_layout(connection, then, template.virtual.storage)
+
+            def is_intact(name: str) -> bool:
+                return pages is not None and pages.is_intact(name) and now.has_same_table(then, name)
+
+            changed = {
+                name: count_changed_rows(connection, template, name, now, pages)
+                for name in template.ordinary
+                if not is_intact(name)
+            }
 
             def was_written(name: str) -> bool:
-                if name in self.template.virtual.storage:
-                    return _differs(connection, name)
+                if name in template.virtual.storage:
+                    return not is_intact(name)
                 return bool(changed.get(name)) or not now.has_same_table(then, name)
 
+            self._ledger.set(SCHEMA_TABLE.name, now.difference(then))
+            for name in template.ordinary:
+                self._ledger.set(name, changed.get(name, _NO_CHANGES))
             self._virtual.refresh(connection, was_written)
-
-    def _count_changed_rows(self, connection: sqlite3.Connection, name: str, now: Layout) -> Counts:
-        stored, then = self.template.tables[name], self.template.layout
-        # A key that uses the application's own collation cannot be looked up.
-        if now.has_same_table(then, name) and not (stored.address == stored.table.key and self.template.collations):
-            added = _count_rows_only_in(connection, stored, "main", "original")
-            return subtract_counts(added, _count_rows_only_in(connection, stored, "original", "main"))
-        rows = _count_all_rows(connection, "main", stored, now.shape.get(name))
-        return subtract_counts(rows, _count_all_rows(connection, "original", stored, then.shape[name]))
 
 
 def _decode_leniently(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
-
-
-def _differs(connection: sqlite3.Connection, table: str) -> bool:
-    a, b = (f"select * from {schema}.{quote(table)}" for schema in ("main", "original"))
-    try:
-        return bool(connection.execute(f"select exists ({a} except {b}) or exists ({b} except {a})").fetchall()[0][0])
-    except sqlite3.OperationalError:  # it is gone
-        return True
-
-
-def _count_rows_only_in(connection: sqlite3.Connection, stored: StoredTable, schema: str, other: str) -> Counts:
-    """Count the rows that a table has in `schema` and does not have in `other`."""
-    name, columns = quote(stored.table.name), stored.table.columns
-    a, b = (", ".join(f"{side}.{quote(column)} collate binary" for column in columns) for side in "ab")
-    address = " and ".join(f"b.{quote(column)} = a.{quote(column)}" for column in stored.address)
-    same = f"select 1 from {other}.{name} b where {address} and (({a}) is ({b})) is true"
-    found = connection.execute(f"select {a} from {schema}.{name} a where not exists ({same})")
-    return count_rows(row_to_json(zip(columns, row, strict=True)) for row in found)
-
-
-def _count_all_rows(
-    connection: sqlite3.Connection, schema: str, stored: StoredTable, present: Collection[str] | None
-) -> Counts:
-    """Count all rows of a table that may have been altered or dropped. A dropped column reads as null."""
-    if not present:
-        return Counter()
-    columns = stored.table.columns
-    listed = ", ".join(quote(column) if column in present else "null" for column in columns)
-    found = connection.execute(f"select {listed} from {schema}.{quote(stored.table.name)}")
-    return count_rows(row_to_json(zip(columns, row, strict=True)) for row in found)

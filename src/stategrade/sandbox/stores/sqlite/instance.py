@@ -180,7 +180,10 @@ class SqliteInstance(DatabaseInstance):
     def _find_assigned_rowids(self, table: str, values: Collection[Any]) -> Collection[Any] | None:
         raise NotImplementedError
 
-    def rows(self, table: str, where: Row) -> list[Row]:
+    def first_rows(self, table: str, most: int) -> list[Row]:
+        return self.rows(table, {}, most)[:most]
+
+    def rows(self, table: str, where: Row, most: int = -1) -> list[Row]:
         if table in self.template.virtual.tables:
             wanted = self.normalize_values(table, where, ()).items() if where else {}.items()
             with self._open_connection() as connection:
@@ -190,7 +193,7 @@ class SqliteInstance(DatabaseInstance):
         tests = " and ".join(["1", *(f"{quote(column)} is :v{n}{exactly}" for n, column in enumerate(where))])
         with self.reading() as db:
             parameters = {f"v{n}": value for n, value in enumerate(where.values())}
-            found = db.all(f"select {columns} from {quote(table)} where {tests}", **parameters)
+            found = db.all(f"select {columns} from {quote(table)} where {tests} limit {most}", **parameters)
         return [row_to_json(row.items()) for row in found]
 
     def next_key(self, table: str, column: str) -> int:

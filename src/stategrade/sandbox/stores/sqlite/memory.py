@@ -1,4 +1,4 @@
-"""Give each attempt a SQLite database in memory, for Python tools.
+"""Give each attempt a SQLite database for Python tools: in memory, or in a private file if it is large.
 
 After an attempt, the touched rows are restored and the database is reused, so a large database costs no more.
 """
@@ -9,29 +9,33 @@ import re
 import sqlite3
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from stategrade.core.changes import Change, Row
+from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest, read_text
 from stategrade.core.limits import MAX_DATA_SIZE
+from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.sandbox.source.file_watch import save_backup, watch_file
 from stategrade.sandbox.source.guard import GuardedSource
 from stategrade.sandbox.source.names import FileNames
+from stategrade.sandbox.stores import disk
 from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, RowsRejected, StartKeys, StartRows, Store
 from stategrade.sandbox.stores.database import Database, quote
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger
 from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
 from stategrade.sandbox.stores.sqlite.instance import InstanceDatabase, SqliteInstance
 from stategrade.sandbox.stores.sqlite.schema import StoredTable, read_declared_table, read_layout
+from stategrade.sandbox.stores.sqlite.snapshot import FOR_SCRATCH_FILES, measure_size, write_file
 from stategrade.sandbox.stores.sqlite.template import Template, connect, list_changed_tables
 from stategrade.sandbox.stores.sqlite.tracking import Images, Tracker, make_address_condition, value_from_json
 from stategrade.sandbox.stores.sqlite.virtual_changes import VirtualChanges
 
-_LARGEST_SHARED = 2**29  # bytes; a database that several connections share cannot grow past twice this
+_LARGEST_QUICK = 2**25  # bytes; copying or scanning more would hold up the event loop
 _PROGRESS_HANDLER_STEPS = 1_000_000
 _INFINITIES = ("inf", "-inf")  # in a row's JSON, these numbers look the same as text
 
@@ -41,9 +45,9 @@ _WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE, 
 
 
 class SqliteStore(Store):
-    """This store keeps each attempt's copy in memory, and reuses the copies of finished attempts."""
+    """This store gives each attempt a copy that only this process opens, and reuses the copies of finished attempts."""
 
-    is_blocking = tools_write_directly = False
+    tools_write_directly = False
     repeatable = True
     real_clock_in = None
     placeholders = ("database_url", "database_path")
@@ -55,8 +59,9 @@ class SqliteStore(Store):
         self._start_keys = StartKeys(self.tables)
         self._spares: deque[ReusableDatabase] = deque()
         self.untracked = template.unreadable
-        # The header holds SQLite's own version. A database with no table has no pages to serialize.
-        self.digest = digest(template.connection.serialize()[100:] if template.tables else b"")
+        self.digest = template.compute_digest()
+        self.is_blocking = measure_size(template.connection) > _LARGEST_QUICK
+        self._files: disk.FileCopies | None = None
 
     def describe_source(self) -> GuardedSource | None:
         template = self._template
@@ -83,15 +88,37 @@ class SqliteStore(Store):
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:
-        try:
-            yield {}
-        finally:
-            while self._spares:
-                self._spares.pop().close()
+        with self._keep_copies_on_disk() if self._template.file else nullcontext():
+            try:
+                yield {}
+            finally:
+                while self._spares:
+                    self._spares.pop().close()
+
+    @contextmanager
+    def _keep_copies_on_disk(self) -> Iterator[disk.FileCopies]:
+        original = self._template.file
+        with scratch_folder(original and original.parents[1]) as folder:
+            if original is None:
+                try:
+                    write_file(self._template.connection, original := folder / "template")
+                except sqlite3.Error as error:
+                    raise BadInput(f"the database cannot be copied to {folder}: {error}") from None
+            files = disk.FileCopies(original, folder)
+            if not files.count_room() and disk.inherited_files is None:  # a worker waits for the others' copies
+                raise BadInput(f"{self._template.path}: {files.describe_lack_of_room()}")
+            self._files = files
+            try:
+                yield files
+            finally:
+                self._files = None
+
+    def count_copies_on_disk(self) -> int | None:
+        return None if self._files is None else self._files.count_room() + len(self._spares)
 
     @contextmanager
     def copy(self, start: StartRows) -> Iterator[DatabaseInstance]:
-        database = self._take_spare(start) or ReusableDatabase(self._template)
+        database = self._take_spare(start) or ReusableDatabase(self._template, self._files)
         copy = MemoryInstance(database)
         try:
             if database.start is not start:
@@ -100,7 +127,8 @@ class SqliteStore(Store):
             yield copy
         finally:
             copy.release()
-            if database.may_be_reused:
+            # On a full disk, another process may be waiting for the room.
+            if database.may_be_reused and (self._files is None or self._files.count_room()):
                 self._spares.append(database)
             else:
                 database.close()
@@ -255,21 +283,28 @@ class _SchemaTracker:
 
 
 class ReusableDatabase:
-    """This is an in-memory database that can be rewound to a task's start, or to the suite's.
+    """This is a database that can be rewound to a task's start, or to the suite's.
 
     Reading and rewinding have their own connections, because a pragma would discard the compiled statements.
     """
 
-    def __init__(self, template: Template) -> None:
-        source = template.connection
-        (size,) = source.execute("select page_count * page_size from pragma_page_count, pragma_page_size").fetchone()
-        self._is_shared = size < _LARGEST_SHARED and not template.virtual.tables and not template.unreadable
-        self._name = f"file:/stategrade-{uuid4().hex}?vfs=memdb" if self._is_shared else ":memory:"
-        self._connections: list[sqlite3.Connection] = []
+    def __init__(self, template: Template, files: disk.FileCopies | None) -> None:
+        """Copy the template to one of `files`, or else into memory."""
+        self._is_shared = not template.virtual.tables and not template.unreadable
+        self._is_on_disk = files is not None
+        self._cleanup = ExitStack()
         self.emulated = EmulatedCollations(template.collations, shares_order=False)
         self.template = template
-        self.connection = self._connect(template)
-        _copy_template(template, self.connection)
+        self._name: Path | str
+        if files is None:
+            self._name = f"file:/stategrade-{uuid4().hex}?vfs=memdb" if self._is_shared else ":memory:"
+            self.connection, source = self._connect(self._name), template.connection
+            _copy_template(template, self.connection)
+        else:
+            self._name = files.make(template.file_name)
+            self._cleanup.callback(files.remove, self._name)
+            # Each copy has its own connection to the original, because it may have its own thread.
+            self.connection, source = self._connect(self._name), self._connect(f"{files.original.as_uri()}?immutable=1")
         self.connection.execute(f"pragma foreign_keys = {template.foreign_keys}")
         self.tracker = Tracker(self.connection, source, template.ordinary)
         self.start: StartRows | None = None  # the task's start rows, if the database has them
@@ -284,7 +319,7 @@ class ReusableDatabase:
     def reader(self) -> sqlite3.Connection | None:
         if not self._is_shared:
             return None
-        reader = self._connect(self.template)
+        reader = self._connect(self._name)
         reader.execute("pragma query_only = on")
         return reader
 
@@ -311,19 +346,19 @@ class ReusableDatabase:
         return True
 
     def close(self) -> None:
-        for connection in self._connections:
-            connection.close()
+        self._cleanup.close()
 
     @cached_property
     def _writer(self) -> sqlite3.Connection:
-        writer = self._connect(self.template)
+        writer = self._connect(self._name)
         writer.execute("pragma foreign_keys = off")
         return writer
 
-    def _connect(self, template: Template) -> sqlite3.Connection:
-        connection = connect(template.now, self._name, timeout=0)
-        self._connections.append(connection)
+    def _connect(self, name: Path | str) -> sqlite3.Connection:
+        connection = self._cleanup.enter_context(closing(connect(self.template.now, name, timeout=0)))
         self.emulated.register(connection)
+        if self._is_on_disk:
+            connection.executescript(FOR_SCRATCH_FILES)
         connection.set_progress_handler(lambda: None, _PROGRESS_HANDLER_STEPS)  # lets Ctrl-C and time limits interrupt
         return connection
 

@@ -1,10 +1,11 @@
-"""Load a suite's SQLite database into memory, from a database file or a SQL script."""
+"""Load a suite's SQLite database, from a database file or a SQL script."""
 
+import hashlib
 import re
 import sqlite3
-from collections import Counter
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
@@ -12,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from stategrade.core.errors import BadInput, describe_unknown
-from stategrade.core.io.text import SQLITE_HEADER, read_text
+from stategrade.core.io.text import SQLITE_HEADER, digest, read_text
 from stategrade.core.limits import MAX_DATA_SIZE
+from stategrade.sandbox.stores import disk
 from stategrade.sandbox.stores.database import quote
+from stategrade.sandbox.stores.net_changes import subtract_streams
 from stategrade.sandbox.stores.sqlite.collations import (
     EmulatedCollations,
     Order,
@@ -29,6 +32,7 @@ from stategrade.sandbox.stores.sqlite.schema import (
     read_layout,
     read_tables,
 )
+from stategrade.sandbox.stores.sqlite.snapshot import LARGEST_IN_MEMORY, measure_size, take_snapshot
 from stategrade.sandbox.stores.sqlite.tokens import COMMENT
 from stategrade.sandbox.stores.sqlite.virtual_changes import VirtualTables
 from stategrade.sandbox.stores.sqlite.virtual_tables import read_virtual_tables
@@ -62,6 +66,7 @@ class Template:
     path: Path
     is_script: bool
     uses_wal: bool
+    file: Path | None  # what `connection` has open, unless the database is small enough to be in memory
 
     @property
     def file_name(self) -> str:
@@ -70,6 +75,14 @@ class Template:
     @cached_property
     def tables(self) -> Mapping[str, StoredTable]:
         return {**self.ordinary, **{name: as_stored_table(v.table) for name, v in self.virtual.tables.items()}}
+
+    def compute_digest(self) -> str:
+        """Digest the pages, without the header, which holds SQLite's own version."""
+        if self.file is None:
+            return digest(self.connection.serialize()[100:] if self.tables else b"")  # with no table it has no pages
+        with self.file.open("rb") as file:
+            file.seek(100)
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
     def has_own_collation(self, table: str) -> bool:
         """Return whether the table's definition names one of the application's collations."""
@@ -80,19 +93,39 @@ def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_ke
     """Load a database file or a SQL script. Set `shared` if the application itself will open the copies."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise BadInput(f"this Python has SQLite {sqlite3.sqlite_version}, and stategrade needs 3.37 or later")
-    connection = connect(now)
+    name = f"sqlite {shared} {path.resolve()}"
+    disk.prepared_files.pop(name, None)
+    with ExitStack() as cleanup:
+        template = _load(path, now, shared, foreign_keys, (disk.inherited_files or {}).get(name), cleanup)
+        if template.file:
+            if not template.collations:  # otherwise its indexes may have been rebuilt, which would mislead a worker
+                disk.prepared_files[name] = template.file
+            weakref.finalize(template, cleanup.pop_all().close)
+    return template
+
+
+def _load(
+    path: Path, now: datetime, shared: bool, foreign_keys: bool | None, file: Path | None, cleanup: ExitStack
+) -> Template:
+    """Load the template from its source, or from the `file` that the run's driver has made of it."""
     try:
-        with path.open("rb") as file:
-            header = file.read(20)
+        with path.open("rb") as opened:
+            header = opened.read(20)
         is_script = not header.startswith(SQLITE_HEADER)
         uses_wal = not is_script and header.endswith(_WAL_VERSIONS)
-        if is_script:
-            script = read_text(path, MAX_DATA_SIZE)
-            _run_script(connection, script, path, shared)
-            if foreign_keys is not False:
-                _refuse_dangling_references(connection, script, path)
+        if file and file.exists():
+            connection = connect(now, f"{file.as_uri()}?immutable=1")
         else:
-            _copy_file(connection, path.resolve(), uses_wal)
+            with closing(connect(now) if is_script else _open_source(path.resolve(), uses_wal)) as source:
+                if is_script:
+                    script = read_text(path, MAX_DATA_SIZE)
+                    _run_script(source, script, path, shared)
+                    if foreign_keys is not False:
+                        _refuse_dangling_references(source, script, path)
+                file = take_snapshot(source, path, cleanup) if measure_size(source) > LARGEST_IN_MEMORY else None
+                connection = connect(now, file or ":memory:")
+                if file is None:
+                    source.backup(connection)
         collations = _set_up_collations(connection, shared)
         if not shared:
             _drop_unusable_indexes(connection)
@@ -112,6 +145,7 @@ def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_ke
             path=path,
             is_script=is_script,
             uses_wal=uses_wal,
+            file=file,
         )
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}") from None
@@ -122,21 +156,20 @@ def load_template(path: Path, now: datetime, *, shared: bool = False, foreign_ke
 def list_changed_tables(template: Template, path: Path) -> list[str]:
     """Describe how each table of the file differs from the template that was loaded from it."""
 
-    def rows(connection: sqlite3.Connection, table: str) -> Counter[int]:
-        try:
-            return Counter(map(hash, connection.execute(f"select * from {quote(table)}")))
-        except sqlite3.Error:
-            return Counter()
+    def rows(connection: sqlite3.Connection, table: str) -> Iterator[int]:
+        with suppress(sqlite3.Error):
+            yield from map(hash, connection.execute(f"select * from {quote(table)}"))
 
-    with closing(connect(template.now)) as current:
+    with closing(connect(template.now, "")) as current:  # a temporary file, so that the source's lock is soon released
         try:
-            _copy_file(current, path, template.uses_wal)
+            with closing(_open_source(path, template.uses_wal)) as source:
+                source.backup(current)
         except sqlite3.Error:  # it is locked, or gone
             return []
         changes = []
         for name in template.ordinary:
-            old, new = rows(template.connection, name), rows(current, name)
-            removed, added = (old - new).total(), (new - old).total()
+            signed = subtract_streams(rows(current, name), rows(template.connection, name))
+            removed, added = (-signed).total(), (+signed).total()
             counts = {"added": added - removed, "changed": min(removed, added), "deleted": removed - added}
             if words := [f"{count:,} {verb}" for verb, count in counts.items() if count > 0]:
                 changes.append(f"{name} ({', '.join(words)})")
@@ -174,12 +207,14 @@ def _get_plain_connection() -> sqlite3.Connection:
     return sqlite3.connect(":memory:", check_same_thread=False)
 
 
-def _copy_file(connection: sqlite3.Connection, path: Path, uses_wal: bool) -> None:
+def _open_source(path: Path, uses_wal: bool) -> sqlite3.Connection:
     # Even a reader creates two files beside a WAL database. If they are absent, nothing has it open.
     mode = "immutable=1" if uses_wal and not Path(f"{path}-wal").exists() else "mode=ro"
-    with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as source:
+    with ExitStack() as stack:
+        source = stack.enter_context(closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)))
         source.execute("select count(*) from sqlite_schema").fetchall()  # a backup would wait for a lock for ever
-        source.backup(connection)
+        stack.pop_all()
+    return source
 
 
 def _set_up_collations(connection: sqlite3.Connection, shared: bool) -> Mapping[str, Sequence[Order]]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from stategrade.core.changes import Change, Row
 from stategrade.sandbox.stores.database import quote
-from stategrade.sandbox.stores.net_changes import pair_rows
+from stategrade.sandbox.stores.net_changes import pair_rows, subtract_streams
 from stategrade.sandbox.stores.sqlite.schema import StoredTable, read_columns
 
 Address = tuple[Any, ...]
@@ -162,11 +162,9 @@ class Tracker:
         if self._connection.execute(count_query).fetchone()[0] == expected:
             return {}
         address_query = f"select {', '.join(map(quote, stored.address))} from main.{quote(name)}"
-        present = set(self._connection.execute(address_query))
-        known_addresses = [*self._original.execute(address_query), *self._latest[name]]
-        return {
-            a: (self._get_last_image(stored, a), None) for a in known_addresses if a not in present and a not in pairs
-        }
+        gone = -subtract_streams(self._connection.execute(address_query), self._original.execute(address_query))
+        gone.update(a for a in self._latest[name] if _read_row(self._connection, stored, a) is None)
+        return {a: (self._get_last_image(stored, a), None) for a in gone if a not in pairs}
 
 
 def _count_growth(pairs: Iterable[tuple[Row | None, Row | None]]) -> int:

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import re
 import sqlite3
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from stategrade.core.changes import Row, Table
 from stategrade.sandbox.stores.base import RowsRejected
@@ -27,7 +28,9 @@ from stategrade.sandbox.stores.sqlite.virtual_tables import Entries, VirtualTabl
 
 _SAMPLE = 50  # the number of documents that `is_verbatim` compares
 _NAMED_AS_AN_INDEX = re.compile(r"fts|search|index|idx|rtree", re.IGNORECASE)
+_FULL_READ = threading.Lock()  # so that only one attempt at a time has a whole table in memory
 Cells = tuple[Any, ...]
+V = TypeVar("V")
 
 
 class VirtualChanges:
@@ -45,19 +48,45 @@ class VirtualChanges:
             if name not in self._written and not any(map(was_written, self._virtual.depends_on(name))):
                 continue
             self._written.add(name)
-            if mirror := self._virtual.mirrors.get(name):
-                self._latest[name] = mirror.read(connection)
-                removed, added = mirror.find_damage(self._latest[name], self._start[name])
-            else:
-                now, then = table.read(connection), self._virtual.entries[name]
-                removed, added = _flatten(dict(then.items() - now.items())), _flatten(dict(now.items() - then.items()))
+            with _FULL_READ:
+                removed, added = self._compare(connection, name)
             self._ledger.set(name, subtract_counts(_count_entries(table, added), _count_entries(table, removed)))
+
+    def _compare(self, connection: sqlite3.Connection, name: str) -> tuple[list[Cells], list[Cells]]:
+        """Return the entries that were removed, and those that were added."""
+        if mirror := self._virtual.mirrors.get(name):
+            state, first = mirror.read(connection), self._virtual.states[name]
+            self._latest[name] = MirrorState(
+                _Overlay(first.entries, state.entries), _Overlay(first.content, state.content)
+            )
+            return mirror.find_damage(state, self._start[name])
+        now, then = self._virtual.tables[name].read(connection), self._virtual.entries[name]
+        return _flatten(dict(then.items() - now.items())), _flatten(dict(now.items() - then.items()))
 
     def mark_start(self) -> None:
         """Take the last `refresh` as the starting state of each mirror and its content."""
         self._start = dict(self._latest)
         for name in self._start:
             self._ledger.set(name, Counter())
+
+
+class _Overlay(Mapping[Hashable, V]):
+    """This equals `whole`, but holds only how that differs from `base`."""
+
+    def __init__(self, base: Mapping[Hashable, V], whole: Mapping[Hashable, V]) -> None:
+        self._base, self._length = base, len(whole)
+        self._removed = base.keys() - whole.keys()
+        self._changed = {key: value for key, value in whole.items() if base.get(key) != value}
+
+    def __getitem__(self, key: Hashable) -> V:
+        return (self._changed if key in self._changed or key in self._removed else self._base)[key]
+
+    def __iter__(self) -> Iterator[Hashable]:
+        yield from (key for key in self._base if key not in self._removed)
+        yield from (key for key in self._changed if key not in self._base)
+
+    def __len__(self) -> int:
+        return self._length
 
 
 class VirtualTables:
