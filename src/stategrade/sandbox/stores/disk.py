@@ -74,6 +74,7 @@ class FileCopies:
         self.original, self.folder = original, folder
         size = original.stat().st_size
         self._needed = size + max(size // 10, _LEAST_MARGIN)  # it grows, and has a journal
+        self._least = self._needed - _LEAST_MARGIN  # with this much, a copy is worth trying
 
     def count_room(self) -> int:
         """Return how many more copies fit."""
@@ -90,7 +91,7 @@ class FileCopies:
                     lock = os.open(self.folder.parent, os.O_RDONLY)
                     stack.callback(os.close, lock)
                     fcntl.flock(lock, fcntl.LOCK_EX)
-                if not self.count_room():
+                if shutil.disk_usage(self.folder).free < self._least:
                     raise OutOfRoom("sandbox", self.describe_lack_of_room())
                 path = Path(tempfile.mkdtemp(dir=self.folder), name)
                 with ExitStack() as undo:
