@@ -21,6 +21,7 @@ class Condition:
     shown: Any  # what a finding shows as the expected value
     path: tuple[str, ...] = ()  # the path of a field inside JSON
     other_column: str | None = None  # another column; the test is then given both values, as a pair
+    decode: Callable[[str], str] | None = None  # makes an actual text as readable as `shown`
 
     @property
     def field(self) -> str:
@@ -40,6 +41,8 @@ class Condition:
     def actual(self, row: Row) -> Any:
         """Return the value that is tested, in the form that a finding stores."""
         value = self._value_in(row)
+        if self.decode and isinstance(value, str):
+            return self.decode(value) or value
         return None if value is ABSENT else json.loads(json.dumps(value, default=str))
 
     def _value_in(self, row: Row) -> Any:

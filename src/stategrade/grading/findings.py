@@ -1,13 +1,18 @@
 """Compare an attempt's net changes with the required changes, and report the differences as findings."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from operator import attrgetter
 from typing import Literal
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Schema
-from stategrade.grading.conditions import get_conditions
+from stategrade.grading.conditions import Condition, get_conditions, parse_json_cell
 from stategrade.grading.graph import Marker, Node, applies_to, build_graphs, drop_ignored_columns
 from stategrade.grading.matcher import find_exact_pairing
+from stategrade.grading.values import differ_only_in_order
 
 
 def compare_changes(schema: Schema, end_states: Sequence[Sequence[Change]], actual: Sequence[Change]) -> list[Finding]:
@@ -62,12 +67,29 @@ def _explain(want: list[Node], have: list[Node]) -> Iterator[Finding]:
                 expected = f"the key of the missing {node.links[column].table.name} row"
             kind = _classify_difference(node, partner, column)
             yield Finding(kind, node.table.name, column, expected, partner.row.get(column), _identify_row(partner))
-        for condition in unmet:
+        for condition in _join_reordered(unmet, partner):
             is_unchanged = partner.origin == "kept" or partner.values.get(condition.column) is Marker.UNCHANGED
             kind = "missing" if is_unchanged else "wrong"
             actual = condition.actual(partner.row)
             yield Finding(kind, node.table.name, condition.field, condition.shown, actual, _identify_row(partner))
     yield from (_report_surplus_row(node) for node in have if node not in explained)
+
+
+def _join_reordered(unmet: Sequence[Condition], have: Node) -> Iterator[Condition]:
+    """Replace the conditions on a column's fields with one on the column, if only the order in its lists is wrong."""
+    for column, group in groupby(unmet, attrgetter("column")):
+        conditions = list(group)
+        if len(conditions) > 1:
+            with suppress(LookupError, TypeError, ValueError):  # a field is missing, so more is wrong
+                wanted = json.loads(json.dumps(parse_json_cell(have.row[column])))
+                for condition in conditions:
+                    level, (*outer, last) = wanted, condition.path
+                    for name in outer:
+                        level = level[int(name) if isinstance(level, list) else name]
+                    level[int(last) if isinstance(level, list) else last] = condition.shown
+                if differ_only_in_order(wanted, have.row[column]):
+                    conditions = [Condition(column, None, wanted)]
+        yield from conditions
 
 
 def _classify_difference(want: Node, have: Node, column: str) -> Literal["wrong", "missing", "extra"]:

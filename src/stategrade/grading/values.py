@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -55,6 +56,14 @@ def canonicalize(value: Any, column_type: ColumnType) -> Hashable:
         case "text", str() if DATE_AND_TIME.fullmatch(value):
             return canonicalize(value, "instant")
     return _canonicalise_parsed(value, ordered=column_type != "unordered")
+
+
+def differ_only_in_order(first: Any, second: Any) -> bool:
+    """Return whether two JSON values, or their texts, would be equal in a column under `unordered`."""
+    with suppress(TypeError):  # one is no JSON
+        are_equal = [canonicalize(first, kind) == canonicalize(second, kind) for kind in ("json", "unordered")]
+        return are_equal == [False, True]
+    return False
 
 
 def _canonicalise_parsed(value: Any, *, ordered: bool = True) -> Hashable:

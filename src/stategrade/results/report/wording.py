@@ -7,6 +7,7 @@ from math import floor, log10
 from stategrade.core.attempt import Attempt, Check, Finding
 from stategrade.core.events import Ending, Note
 from stategrade.core.formatting import format_row, format_value
+from stategrade.grading.values import differ_only_in_order
 from stategrade.results.stats.reliability import Tally
 
 _LONG_TEXT = 200  # characters
@@ -72,7 +73,11 @@ def format_field_values(finding: Finding) -> list[str]:
         head = max(shared - _CONTEXT, 0)
         tail = max(_count_shared(*(value[shared:][::-1] for value in values)) - _CONTEXT, 0)
         values = [("…" if head else "") + value[head : len(value) - tail] + ("…" if tail else "") for value in values]
-    return [format_value(value) for value in values]
+    wanted, found = map(format_value, values)
+    if finding.field and differ_only_in_order(finding.expected, finding.actual):
+        column = f"{finding.table}.{finding.field.partition('.')[0]}"
+        wanted += f" (if any order is right, add `unordered: [{column}]` to suite.yaml)"
+    return [wanted, found]
 
 
 def _count_shared(first: str, second: str) -> int:
