@@ -1,6 +1,7 @@
 """Services: what a stand-in receives is graded as rows."""
 
 import asyncio
+import base64
 import json
 import socket
 import textwrap
@@ -10,6 +11,7 @@ import httpx2
 import pytest
 
 import stategrade
+from stategrade.results.report.wording import format_finding
 from stategrade.sandbox.services.bodies import parse_body
 from stategrade.sandbox.services.config import Reply, Route, ServiceConfig
 from stategrade.sandbox.services.stand_ins import open_stand_ins
@@ -363,14 +365,36 @@ def post(services: Services, body: str, account: str = "", kind: str = "json") -
     connection.close()
     return "ok"
 
+def make_file(kind, text):
+    import io, zipfile, zlib
+    stamp, file = uuid.uuid4().hex, io.BytesIO()
+    if kind == "pdf":
+        import pypdf
+        writer = pypdf.PdfWriter()
+        page, content = writer.add_blank_page(99, 99), pypdf.generic.ContentStream(None, writer)
+        content.set_data(f"BT /F1 9 Tf ({text}) Tj ET".encode())
+        page.replace_contents(content)
+        page.compress_content_streams()
+        fonts = io.BytesIO(b"<</Font <</F1 <</Subtype /Type1 /BaseFont /Courier>> >> >> ")
+        page[pypdf.generic.NameObject("/Resources")] = pypdf.generic.read_object(fonts, None)
+        writer.add_metadata({"/Keywords": stamp})
+        writer.write(file)
+    elif kind == "docx":
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("docProps/core.xml", stamp)
+            archive.writestr("word/document.xml", f"<w:p><w:t>{text}</w:t></w:p>")
+    else:
+        file.write(zlib.compress((text + stamp * (kind == "varying")).encode()))
+    return file.getvalue()
+
 @tool
-def invoice(services: Services, total: int = 15, number: int = 7) -> str:
+def invoice(services: Services, total: int = 15, number: int = 7, due: int = 15, kind: str = "pdf") -> str:
     """Mail an invoice."""
     mail = EmailMessage()
     mail.set_content("Please view this in HTML.")
     mail.add_alternative(f'<style>p {{}}</style><p id="{uuid.uuid4()}">Pay <b>{total}</b> EUR</p>', subtype="html")
     if number:
-        mail.add_attachment(uuid.uuid4().bytes, "application", "pdf", filename=f"invoice-{number}.pdf")
+        mail.add_attachment(make_file(kind, f"Due: {due}"), "application", kind, filename=f"invoice-{number}.{kind}")
     with smtplib.SMTP(services["mail"].host, services["mail"].port, "shop.test") as server:
         server.send_message(mail, "shop@example.com", ["ann@example.com"])
     return "ok"
@@ -427,6 +451,16 @@ def test_a_mail_s_html_and_attachments_are_graded(task, passes):
     assert grade_parts(task, *steps) == passes
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["pdf", "docx", "png", "varying"])
+def test_the_content_of_an_attachment_is_graded(kind):
+    suite = shop(f"solution: [{{invoice: {{kind: {kind}}}}}]", files={"tools.py": SQL_TOOL + TOOLS + PARTS})
+    right, wrong = replay(suite, [step("invoice", kind=kind)], [step("invoice", kind=kind, due=99)])
+    assert [right.status, wrong.status] == (["error"] * 2 if kind == "varying" else ["passed", "failed"])
+    if kind in ("pdf", "docx"):
+        assert [(each.expected, each.actual) for each in wrong.findings] == [("Due: 15", "Due: 99")]
+
+
 @pytest.mark.parametrize(
     "task",
     ["""solution: [{post: {body: '{"to":[{"n":"a"},{"n":"b"}]}'}}]""", expect_payment("body.to: [{n: a}, {n: b}]")],
@@ -436,6 +470,25 @@ def test_unordered_frees_the_order_of_a_list(task, settings):
     bodies = [json.dumps({"to": [{"n": name} for name in names]}) for names in ("ab", "ba", "aa", "bac")]
     passes = grade_parts(task, *(step("post", body=body) for body in bodies), settings=settings)
     assert passes == [True, bool(settings), False, False]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "task", ["""solution: [{post: {body: '{"to":["a","b"]}'}}]""", expect_payment("body.to: [a, b]")]
+)
+def test_a_finding_names_unordered_only_if_that_would_help(task):
+    suite = shop(task, files={"tools.py": SQL_TOOL + TOOLS + PARTS})
+    attempts = replay(suite, *([step("post", body=json.dumps({"to": [*names]}))] for names in ("ba", "bc")))
+    assert ["`unordered: [payments.body]`" in format_finding(each.findings[0]) for each in attempts] == [True, False]
+
+
+@pytest.mark.slow
+def test_a_finding_shows_what_base64_holds():
+    right, wrong = (f"Your refund of {cents} cents is on its way." for cents in (15, 99))
+    first, second = (json.dumps({"raw": base64.b64encode(text.encode()).decode()}) for text in (right, wrong))
+    suite = shop(f"solution: [{{post: {{body: '{first}'}}}}]", files={"tools.py": SQL_TOOL + TOOLS + PARTS})
+    (attempt,) = replay(suite, [step("post", body=second)])
+    assert [(each.expected, each.actual) for each in attempt.findings] == [(right, wrong)]
 
 
 @pytest.mark.parametrize("form", [b"n=M%FCller", b"n=M\xfcller", b"n=M%C3%BCller"])

@@ -1,6 +1,5 @@
 """Parse what a request or a mail carries into the values of a row."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ from urllib.parse import unquote_to_bytes
 from stategrade.core.changes import Row
 from stategrade.core.io.text import parse_json
 from stategrade.core.limits import MAX_ARGUMENTS_DEPTH, exceeds_depth
+from stategrade.sandbox.services.files import label_bytes, read_file
 
 _NESTED_NAME = re.compile(rf"[^\[\]]+(\[[^\[\]]*\]){{1,{MAX_ARGUMENTS_DEPTH // 2}}}")
 _SHORT_INTEGER = re.compile(r"0|-?[1-9]\d{0,14}", re.ASCII)
@@ -60,9 +60,11 @@ def parse_mail(content: bytes, sender: str, recipients: Sequence[str]) -> Row:
     message = message_from_bytes(content, policy=policy.default)
     part = message.get_body(("plain", "html"))
     html = message.get_body(("html",))
+    attachments = sorted(_iter_attachments(message, (part, html)))
     optional = {
         "html": "" if html is None or html is part else _HtmlText.extract(_read_text(html)),
-        "attachments": format_file_names(_iter_attachment_names(message, (part, html))),
+        "attachments": format_file_names(name for name, _ in attachments),
+        "attached": "\n\n".join(text for _, text in attachments),
     }
     return {
         "from": (parseaddr(str(message.get("From", "")))[1] or sender).lower(),
@@ -81,15 +83,17 @@ def format_file_names(names: Iterable[str]) -> str:
     return ", ".join(sorted(names))
 
 
-def _iter_attachment_names(part: Any, bodies: Sequence[MIMEPart | None]) -> Iterator[str]:
-    """Yield each attachment's name, or else its type. An embedded image is layout, often named at random."""
+def _iter_attachments(part: Any, bodies: Sequence[MIMEPart | None]) -> Iterator[tuple[str, str]]:
+    """Yield each attachment's name, or else its type, and its text. An embedded image is only layout."""
     if part.get_content_maintype() == "multipart":
         for inner in part.iter_parts():
-            yield from _iter_attachment_names(inner, bodies)
+            yield from _iter_attachments(inner, bodies)
     elif all(part is not body for body in bodies):
         is_embedded = part.get_content_maintype() == "image" and "Content-ID" in part and not part.is_attachment()
         if not is_embedded:
-            yield _decode_text((part.get_filename() or part.get_content_type()).encode(errors="surrogateescape"))
+            name = _decode_text((part.get_filename() or part.get_content_type()).encode(errors="surrogateescape"))
+            leaves = (each for each in part.walk() if not each.is_multipart())  # a forwarded mail has several
+            yield name, "\n".join(read_file(p.get_payload(decode=True), p.get_content_charset()) for p in leaves)
 
 
 class _HtmlText(HTMLParser):
@@ -143,7 +147,8 @@ def _decode_text(content: bytes, charset: str | None = None) -> str:
 
 
 def _read_form_part(part: Any) -> tuple[str, str]:
-    return str(part.get_param("name", "", "content-disposition")), _decode(part.get_payload(decode=True) or b"")
+    read = read_file if part.get_filename() else _decode
+    return str(part.get_param("name", "", "content-disposition")), read(part.get_payload(decode=True) or b"")
 
 
 def _decode(content: bytes) -> str:
@@ -151,7 +156,7 @@ def _decode(content: bytes) -> str:
     try:
         return content.decode()
     except UnicodeDecodeError:
-        return f"({len(content)} bytes, SHA-256 {hashlib.sha256(content).hexdigest()})"
+        return label_bytes(content)
 
 
 def _nest(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:

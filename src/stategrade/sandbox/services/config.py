@@ -10,9 +10,17 @@ from stategrade.core.changes import SERVICE_KEY, ColumnType, Table
 
 _COLUMNS: dict[str, dict[str, ColumnType]] = {
     "http": {"method": "text", "path": "text", "query": "any", "body": "any", "headers": "any"},
-    "smtp": {"from": "text", "to": "text", "subject": "text", "body": "text", "html": "text", "attachments": "text"},
+    "smtp": {
+        "from": "text",
+        "to": "text",
+        "subject": "text",
+        "body": "text",
+        "html": "text",
+        "attachments": "text",
+        "attached": "text",
+    },
 }
-OPTIONAL_COLUMNS = ("headers", "html", "attachments")  # a row has these only if there was such a part
+OPTIONAL_COLUMNS = ("headers", "html", "attachments", "attached")  # a row has these only if there was such a part
 _NOT_CARRIED_OUT = (429, 503)  # by any other error, a client cannot tell that its request had no effect
 _MAY_BE_RETRIED = (408, 429)  # and every 5xx
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import accumulate
 from typing import Any
@@ -12,6 +13,7 @@ from stategrade.core.column_names import is_prose_name, to_snake_case
 from stategrade.grading.conditions import ABSENT, Condition, Predicate
 from stategrade.grading.values import DATE_AND_TIME, parse_instant
 from stategrade.sandbox.services.config import OPTIONAL_COLUMNS, Route, ServiceConfig
+from stategrade.sandbox.services.files import DIGEST_LABEL
 from stategrade.suites.conditions import has_condition
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.encoded import iter_prose_spans, mask_base64, read_base64
@@ -144,6 +146,7 @@ def _decide_played_row(links: SentLinks, row: RequiredRow, twin: Row | None, con
                 *_iter_current_times(text, context),
             ]
             if text != other:
+                spans += ((*m.span(), _DOUBTED) for m in DIGEST_LABEL.finditer(text) if m[0] not in other)
                 spans += _iter_varying_spans(mask_base64(text, "a"), mask_base64(other, "b"), context)
             _require_field(links, row, path, value, spans)
             if text != other and (decoded := read_base64(text)) and not links.is_declared(row, path):
@@ -185,7 +188,10 @@ def _require_field(links: SentLinks, row: RequiredRow, path: FieldPath, value: A
         return
     text, kept = str(value), _drop_overlaps(spans)
     if not kept:
-        row.conditions.append(must_be_sent(path, value))
+        condition = must_be_sent(path, value)
+        if decoded := read_base64(text) if len(set(mask_base64(text, "a"))) == 1 else "":
+            condition = replace(condition, shown=decoded, decode=read_base64)
+        row.conditions.append(condition)
         return
     is_whole = kept[0][:2] == (0, len(text))
     for start, end, key in kept:
@@ -215,7 +221,7 @@ def _require_pattern(
         return lambda sent: sent is not ABSENT and bool(matches(read(str(sent))))
 
     certain = [span for span in spans if span[2] != _DOUBTED]
-    row.conditions.append(Condition(path[0], build_test(spans), text, path[1:]))
+    row.conditions.append(Condition(path[0], build_test(spans), text, path[1:], decode=read))
     if len(certain) < len(spans):
         name = ".".join(path)
         advice = (
