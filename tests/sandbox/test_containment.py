@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import sqlite3
+import sys
 import threading
 from contextlib import closing, suppress
 from pathlib import Path
@@ -18,7 +19,7 @@ from stategrade.core.events import list_calls
 from stategrade.sandbox.containment import namespace
 from stategrade.sandbox.containment.addresses import parse_endpoints
 from support import built_in_app
-from support.backends import postgres_database, query
+from support.backends import postgres_database, query, server, suite_with
 from support.suites import replay, step, write
 
 SCHEMA = "create table refunds (cents integer)"
@@ -114,6 +115,7 @@ def test_the_forms_of_an_address(text, endpoints):
         ("allow: ['cache.test:x']", "allow.*expected an address"),
         ("allow: ['10.0.0.0/8']", "allow.*expected an address"),
         (f"{PAY}\nallow: [pay.example.test]", "leads to the stand-in for pay"),
+        (f"{PAY}\nallow: ['*']", "the real service would be reached"),
         ("services: {a: {url: 'http://a.test/x'}, b: {url: 'http://a.test/y'}}", "make them one service"),
     ],
 )
@@ -202,7 +204,7 @@ def test_only_what_allow_names_is_reached(namespaces, outside):
     assert (list_results(allowed), allowed.status, len(seen)) == (["real"], "failed", 1)
     assert_refused(refused, unlisted)
     assert_refused(named, "other.test:80")
-    assert_refused(unix, "/PATH/OF/THE/SOCKET")
+    assert f'["{path}"]' in unix.error.message or "/PATH/OF/THE/SOCKET" in unix.error.message
 
 
 @pytest.mark.slow
@@ -229,6 +231,46 @@ def test_python_tools_follow_the_same_routes(outside):
     assert (list_results(right), right.status, seen) == (["paid"], "passed", [])
     for attempt in refused:
         assert_refused(attempt, f"127.0.0.1:{port}")
-    for settings in (f"allow: ['localhost:{port}']", ""):
+    for settings in (f"allow: ['localhost:{port}']", "allow: ['*']"):
         (attempt,) = replay(make_suite(settings, as_tool=True), [step("run", code=get)])
         assert list_results(attempt) == ["real"]
+
+
+@pytest.mark.slow
+def test_by_default_a_tool_reaches_its_own_listeners_and_no_other(outside):
+    port, seen = outside
+    connect = "import socket; socket.create_connection(('localhost', int({}))).close()"
+    listen = "import socket; s = socket.create_server(('127.0.0.1', 0)); port = s.getsockname()[1]"
+    child = [sys.executable, "-Sc", f"{listen}; print(port, flush=True); s.accept()"]
+    codes = [
+        f"{listen}; {connect.format('port')}; s.close(); import asyncio; asyncio.new_event_loop().close()",
+        connect.format("__import__('os').environ['OWN_PORT']"),
+        f"import subprocess\nwith subprocess.Popen({child}, stdout=-1) as p: {connect.format('p.stdout.readline()')}",
+    ]
+    suite = make_suite(as_tool=True)
+    write(suite, {"tools.py": f"{TOOLS}\n{listen}\nimport os; os.environ['OWN_PORT'] = str(port)"})
+    own, refused = replay(suite, [step("run", code=c) for c in codes], [step("run", code=connect.format(port))], jobs=1)
+    del os.environ["OWN_PORT"]
+    assert (list_results(own), own.status, seen) == (["None"] * 3, "failed", [])
+    assert_refused(refused, f"127.0.0.1:{port}")
+
+
+@pytest.mark.slow
+def test_by_default_a_server_and_a_tool_reach_what_their_backend_does_and_no_more(namespaces, outside):
+    port, _ = outside
+    backend = f"""
+def reset(): pass
+def snapshot():
+    {POST.format(f"http://localhost:{port}/")}
+    return {{"orders": [{{"id": 1, "status": result}}]}}
+"""
+    settings = {"database": "backend.py", "tools": "tools.py", "server": server(), "settle_time": 0}
+    suite = suite_with(settings, "expect: []", files={"backend.py": backend, "tools.py": TOOLS})
+    fetch = "__import__('urllib.request').request.urlopen('http://{}/').read().decode()".format
+    steps = [
+        step("run", code=f"result = {fetch(f'127.0.0.1:{port}')}"),
+        step("python", code=fetch(f"127.0.0.1:{port}")),
+    ]
+    reached, refused = replay(suite, steps, [step("python", code=fetch("other.test"))])
+    assert list_results(reached) == ["real", "real"]
+    assert_refused(refused, "other.test:80")

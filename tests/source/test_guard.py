@@ -13,6 +13,7 @@ import pytest
 
 import stategrade
 from stategrade import BadInput
+from stategrade.sandbox.containment import namespace
 from support.backends import TOOLS, postgres_database, query, server, suite_with
 from support.command import cli
 from support.suites import replay, step
@@ -164,7 +165,8 @@ def test_the_databases_own_client_reads_and_is_stopped_at_a_write(source):
 
 
 @pytest.mark.slow
-def test_a_program_that_cannot_be_guarded_is_seen(source):
+def test_without_namespaces_a_program_that_cannot_be_guarded_is_seen(source, monkeypatch):
+    monkeypatch.setattr(namespace, "find_obstacle", lambda: "a test")
     # In isolated mode, Python ignores the variable that loads the guard.
     hidden = server(
         env={"AT_START": f"sys.argv[1] = bytes({list(source.removeprefix('sqlite:///').encode())}).decode()"}

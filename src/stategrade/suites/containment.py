@@ -6,16 +6,24 @@ from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.sandbox.containment.addresses import Endpoint, parse_endpoints
 from stategrade.sandbox.containment.enclosure import Containment
 from stategrade.sandbox.services.config import ServiceConfig
+from stategrade.sandbox.stores.base import Store
+from stategrade.sandbox.stores.snapshots import SnapshotStore
 from stategrade.suites.config import SuiteFormat
+from stategrade.suites.python_data import PythonDocument
 from stategrade.suites.variables import Variables
 
 
 def read_containment(
-    document: YamlDocument, suite: SuiteFormat, services: Sequence[ServiceConfig], *, has_processes: bool
+    document: YamlDocument, suite: SuiteFormat, store: Store, services: Sequence[ServiceConfig], *, has_processes: bool
 ) -> Containment | None:
     """Return the suite's containment, or None if it has none."""
-    is_contained = bool({"app", "services", "allow"} & suite.model_fields_set)
-    if not is_contained:
+    # The users of another format have no suite.yaml to add `allow` to, so the format has to ask for containment.
+    if isinstance(document, PythonDocument) and not {"app", "services", "allow"} & suite.model_fields_set:
+        return None
+    if "*" in suite.allow:
+        if service := next((service for service in services if service.url), None):
+            problem = 'with `allow: ["*"]` nothing is redirected, so the real service would be reached; remove one'
+            raise document.make_error(("services", service.name, "url"), problem)
         return None
     owners: dict[Endpoint, str] = {}
     for service in services:
@@ -33,4 +41,5 @@ def read_containment(
             problem = f"{taken} leads to the stand-in for {owners[taken]}; remove this, or that service's `url`"
             raise document.make_error(("allow", position), problem)
         allowed += endpoints
-    return Containment(allowed, services, has_processes)
+    backends = [own.reached for own in store.by_name.values() if isinstance(own, SnapshotStore)]
+    return Containment(allowed, services, has_processes, backends)

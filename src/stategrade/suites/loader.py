@@ -115,7 +115,7 @@ def _load_document(
     store = open_databases(databases, now, modules, shared=is_shared, foreign_keys=suite.foreign_keys)
     backend_imports = set(modules.first.modules)
     services = read_services(document, store.tables)
-    containment = read_containment(document, suite, services, has_processes=bool(servers))
+    containment = read_containment(document, suite, store, services, has_processes=bool(servers))
     guard = build_source_guard(store, file.parent, suite.source_named_in, servers, containment)
     redirected = [key for key, own in guard.by_name.items() if containment and containment.redirects(own.source.names)]
     for key, part in store.by_name.items():
@@ -196,7 +196,7 @@ def _load_document(
         irreversible=None if suite.irreversible is None else irreversible,
         late=LateWrites(suite.settle_time if others_write or services else 0),
         services=services,
-        containment=containment,
+        containment=containment if servers or services or not code.is_self_contained else None,
     )
     runtime = FolderRuntime(sandboxes, schema, rules, tasks, digests["database"], code.checks_see_tools, describe)
     capabilities = SuiteCapabilities(

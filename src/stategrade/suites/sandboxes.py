@@ -108,7 +108,8 @@ class Sandboxes:
             store_conditions = await stack.enter_async_context(
                 SerialExecutor(self.store.is_blocking).enter(self.store.running())
             )
-            stack.enter_context(self._guard.around_suite(_list_code_folders(self.servers, self._code)))
+            is_sealed = bool(self._containment and self._containment.is_sealed and self._code.is_self_contained)
+            stack.enter_context(self._guard.around_suite(_list_code_folders(self.servers, self._code), is_sealed))
             await stack.enter_async_context(self._guard.stop_on_write())
             self._solution_turns = JobSlots(
                 _SOLUTIONS_AT_ONCE, self.max_settling

@@ -59,14 +59,16 @@ def check_placeholders(
         unmet = [part for part in CONNECTION_PARTS if server.mentions(f"{{{name}_{part}}}")]
         if unmet and "database_path" in offered:
             raise BadInput(f"{server.place}: this database is a file, so it has no {{{name}_{unmet[0]}}}; use {path}")
-    if not (is_redirected or any(server.mentions(f"{{{name}_") for server in servers)):
+    variable = "DATABASE_URL" if name == ONLY_DATABASE else f"STATEGRADE_{name.upper()}_URL"
+    is_passed = is_redirected or any(server.mentions(f"{{{name}_") for server in servers)
+    if not (is_passed or any(variable.encode() in read_bytes(file) for file in list_server_files(servers))):
         logger.warning(
             "%s: neither %s nor %s is in a `command` or `env`, so a server finds the attempt's database only if it "
             "reads %s",
             servers[0].place,
             url,
             f"{{{name}_name}}" if "database_name" in offered else path,
-            "DATABASE_URL" if name == ONLY_DATABASE else f"STATEGRADE_{name.upper()}_URL",
+            variable,
         )
 
 

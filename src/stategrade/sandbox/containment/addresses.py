@@ -1,10 +1,12 @@
 """Read the addresses that `allow` and a service's `url` name."""
 
 import ipaddress
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 from urllib.parse import urlsplit
 
 LOOPBACK = "127.0.0.1"
@@ -52,6 +54,14 @@ def parse_endpoints(text: str) -> list[Endpoint]:
         if _HOST.fullmatch(host) and not host.isdigit() and url.port != 0 and (url.scheme or not url.path):
             return [Endpoint(normalize_host(host), p) for p in ([url.port] if url.port else _USUAL_PORTS[url.scheme])]
     raise ValueError("expected an address such as 127.0.0.1:6379, api.example.com:443 or /run/redis.sock")
+
+
+def to_endpoint(address: Any) -> Endpoint:
+    """Return the endpoint for an address of the `socket` module."""
+    if isinstance(address, tuple):
+        return Endpoint(normalize_host(os.fsdecode(address[0])), address[1])
+    path = os.fsdecode(address).replace("\0", "@")
+    return Endpoint(path if path.startswith("@") else os.path.realpath(path))
 
 
 def normalize_host(host: str) -> str:

@@ -3,10 +3,11 @@
 import logging
 import os
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from stategrade.core.processes.supervisor import Process, run_supervised, scratc
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.containment import namespace
 from stategrade.sandbox.containment.addresses import LOOPBACK, Endpoint, normalize_host, parse_endpoints
+from stategrade.sandbox.containment.own_listeners import iter_listeners_of, iter_own_listeners
 from stategrade.sandbox.containment.postgres import PostgresRelay
 from stategrade.sandbox.containment.proxy import PROXY_VARIABLES, start_proxy
 from stategrade.sandbox.containment.python_tools import ToolRules
@@ -33,6 +35,17 @@ logger = logging.getLogger(__name__)
 
 _JOURNALS = ("-journal", "-wal", "-shm")
 _ANY_SOCKET = Endpoint("/PATH/OF/THE/SOCKET")
+_MAX_NAMED_SOCKETS = 8  # to name a refused one takes a listener of its own
+# Launchers and frameworks call home for updates or statistics, and each refused call would be an error.
+_STAY_OFFLINE = {
+    "DO_NOT_TRACK": "1",
+    "npm_config_update_notifier": "false",
+    "npm_config_audit": "false",
+    "npm_config_fetch_retries": "0",  # else npx waits over a minute after a refusal
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "CHECKPOINT_DISABLE": "1",  # Prisma
+    "NEXT_TELEMETRY_DISABLED": "1",
+}
 
 
 @dataclass
@@ -42,12 +55,18 @@ class Containment:
     allowed: Sequence[Endpoint]
     services: Sequence[ServiceConfig]
     has_processes: bool
+    backends: Sequence[Collection[Endpoint]] = ()  # what the functions of each `.py` backend have connected to
     folder: Path = field(init=False)
     authority: "Authority | None" = None
 
     @property
     def uses_namespaces(self) -> bool:
         return self.has_processes and namespace.find_obstacle() is None
+
+    @property
+    def is_sealed(self) -> bool:
+        """Return whether the suite's tools can reach only their attempt's own things."""
+        return not (self.allowed or self.backends) and (self.uses_namespaces or not self.has_processes)
 
     def redirects(self, source: SourceNames) -> bool:
         """Return whether the source's own address leads the suite's processes to the attempt's copy."""
@@ -57,9 +76,8 @@ class Containment:
     def running(self) -> Iterator[dict[str, str]]:
         """Prepare for attempts, and yield the conditions to record."""
         built_in = [service for service in self.services if service.url]
-        means = (
-            "namespaces" if self.uses_namespaces else "proxy variables" if self.has_processes else "Python's sockets"
-        )
+        means = "namespaces" if self.uses_namespaces else "proxy variables"
+        conditions = {"containment": means} if self.has_processes else {}
         if self.has_processes and (obstacle := namespace.find_obstacle()):
             if mail := next((service for service in built_in if service.protocol == "smtp"), None):
                 raise BadInput(
@@ -68,20 +86,26 @@ class Containment:
                 )
             _warn_of_fallback(obstacle)
         if not (self.uses_namespaces or built_in):
-            yield {"containment": means}
+            yield conditions
             return
         with scratch_folder() as self.folder:
+            self.authority = None
             if built_in:
-                from stategrade.sandbox.containment.certificates import Authority  # its library is slow to import
+                self.ensure_authority()
+            yield conditions
 
-                self.authority = Authority(self.folder)
-            yield {"containment": means}
+    def ensure_authority(self) -> "Authority":
+        from stategrade.sandbox.containment.certificates import Authority  # its library is slow to import
+
+        self.authority = self.authority or Authority(self.folder)
+        return self.authority
 
     @contextmanager
     def enclose(self, stand_ins: Mapping[str, StandIn], problems: list[str]) -> Iterator["Enclosure"]:
         """Contain one attempt during the block. What is refused is added to `problems`."""
         routes = [route for stand_in in stand_ins.values() for route in self._iter_routes(stand_in)]
-        router = Router("a Python tool", [*routes, *map(Route, self.allowed)], Relays(), problems)
+        routes += map(Route, chain(self.allowed, *map(list, self.backends)))
+        router = Router("a Python tool", routes, Relays(), problems)
         try:
             yield Enclosure(self, router)
         finally:
@@ -108,6 +132,10 @@ class Enclosure:
         self._namespaces: list[namespace.Namespace] = []
         self._tool_rules: ToolRules | None = None
 
+    @property
+    def is_sealed(self) -> bool:
+        return self._containment.is_sealed
+
     def report_refusals(self) -> None:
         """Add the connections that have been refused by now to the attempt's problems."""
         for each in self._namespaces:
@@ -124,16 +152,19 @@ class Enclosure:
         self, launch: "Launch", stack: AsyncExitStack, cwd: Path, streams: Mapping[str, Any]
     ) -> Process:
         """Start a contained process, which runs until `stack` closes. Raises OSError."""
-        routes = [*self._router.routes, *map(Route, launch.databases)]
+        routes = [*self._router.routes, *map(Route, chain(launch.databases, iter_own_listeners()))]
+        pids: list[int] = []  # in a namespace, a process reaches its own ports without us
         router = replace(self._router, title=launch.title, routes=routes, relays=Relays())
+        router = replace(router, iter_own=lambda: chain(*map(iter_listeners_of, pids)))
         stack.callback(router.relays.close)
-        command, env = launch.command, launch.env
+        command, env = launch.command, _STAY_OFFLINE | launch.env
         if authority := self._containment.authority:
             env = env | authority.make_variables(env, cwd)
         if not self._containment.uses_namespaces:
             routes += [Route(Endpoint(LOOPBACK, launch.port))] if launch.port else []
             running = run_supervised(command, env=env | start_proxy(router), cwd=cwd, **streams)
-            return await stack.enter_async_context(running)
+            pids.append((process := await stack.enter_async_context(running)).pid)
+            return process
         inside = namespace.Namespace(self._containment.folder, router, launch.port, stack)
         sockets = namespace.list_unix_sockets()
         for source, copy in list_attempts_copies():
@@ -146,6 +177,10 @@ class Enclosure:
                 continue
             allows_others = any(allowed.covers(launch.databases[0]) for allowed in self._containment.allowed)
             relay = PostgresRelay(launch.databases[0], source.name, copy.url, allows_others, router.report)
+            if relay.needs_tls and not source.host.startswith("/"):
+                authority = self._containment.ensure_authority()
+                relay = replace(relay, tls=authority.get_context(normalize_host(source.host)))
+                env = env | authority.make_variables(launch.env, cwd)
             endpoints, paths = _list_ways_to_server(source, sockets)
             routes[:0] = [Route(endpoint, handler=relay.handle) for endpoint in endpoints]
             inside.cover_sockets(paths, relay.handle)
@@ -153,12 +188,13 @@ class Enclosure:
             command, env = relay.relax_tls(command, env)
             _lift_hooks(source, inside)
 
-        async def refuse(_: socket.socket) -> None:
-            router.refuse(_ANY_SOCKET)
+        async def refuse(endpoint: Endpoint, _: socket.socket) -> None:
+            router.refuse(endpoint)
 
-        inside.cover_sockets(
-            sockets - {os.path.realpath(r.endpoint.host) for r in routes if not r.endpoint.port}, refuse
-        )
+        hidden = sorted(sockets - {os.path.realpath(r.endpoint.host) for r in routes if not r.endpoint.port}, key=len)
+        for path in hidden[:_MAX_NAMED_SOCKETS]:
+            inside.cover_sockets([path], partial(refuse, Endpoint(path)))
+        inside.cover_sockets(hidden[_MAX_NAMED_SOCKETS:], partial(refuse, _ANY_SOCKET))
         self._namespaces.append(inside)
         # A proxy would carry a request for a service's `url` past its stand-in.
         env = {name: value for name, value in env.items() if name not in PROXY_VARIABLES}

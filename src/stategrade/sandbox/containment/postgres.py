@@ -1,7 +1,7 @@
 """Relay PostgreSQL's protocol, with the attempt's copy in place of the source in each start-up message.
 
-The name can be read only if the client's side is plain, so the relay declines TLS there. It uses TLS towards the
-server as the source's URL asks. The client still logs in for itself.
+To read the name, the relay declines the client's TLS, or ends it if the source's URL insists on TLS. It uses TLS
+towards the server as that URL asks. The client still logs in for itself.
 """
 
 import asyncio
@@ -16,7 +16,14 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from stategrade.sandbox.containment.addresses import Endpoint
-from stategrade.sandbox.containment.relays import Stream, connect, copy_stream, open_accepted, sending
+from stategrade.sandbox.containment.relays import (
+    Stream,
+    connect,
+    copy_stream,
+    open_accepted,
+    sending,
+    wait_until_readable,
+)
 
 _CANCEL, _ASKS_FOR_TLS, _ASKS_FOR_GSS = (struct.pack("!HH", 1234, code) for code in (5678, 5679, 5680))
 _MAX_STARTUP_SIZE = 10_000  # as in the server
@@ -24,8 +31,8 @@ _OFFERS_SASL = struct.pack("!I", 10)
 _INSISTS_ON_TLS = re.compile(r"\b(sslmode|channel_binding)=(require|verify-ca|verify-full|no-verify)\b")
 _TLS_VARIABLES = ("PGSSLMODE", "PGCHANNELBINDING")
 _NEEDS_TLS = (
-    "insists on TLS to PostgreSQL, so its connection cannot be led to the attempt's copy. Give it `sslmode=prefer` or "
-    "{database_url}; stategrade still uses TLS from there to the server"
+    "insists on TLS to PostgreSQL, so its connection cannot be led to the attempt's copy. Put its `sslmode=require` "
+    "in `database` too, or give it `sslmode=prefer` or {database_url}. TLS is still used from there to the server"
 )
 
 
@@ -36,6 +43,11 @@ class PostgresRelay:
     copy_url: str
     allows_others: bool  # the server's other databases may be reached
     report: Callable[[str], str]
+    tls: ssl.SSLContext | None = None  # offered to clients
+
+    @property
+    def needs_tls(self) -> bool:
+        return bool(_INSISTS_ON_TLS.match(f"sslmode={self._get_setting('sslmode')}"))
 
     @property
     def _copy_name(self) -> str:
@@ -48,10 +60,12 @@ class PostgresRelay:
             return _INSISTS_ON_TLS.sub(r"\1=disable", text) if self._copy_name in text else text
 
         kept = {name: value for name, value in env.items() if self.allows_others or name not in _TLS_VARIABLES}
+        if self.tls:  # else libpq says that it could bind its login to TLS, and the server takes us for an attacker
+            kept["PGCHANNELBINDING"] = "disable"
         return [*map(relax, command)], {name: relax(value) for name, value in kept.items()}
 
     async def handle(self, accepted: socket.socket) -> None:
-        client = await open_accepted(accepted)
+        client = await self._accept(accepted)
         with closing(client[1]):
             if (startup := await self._read_startup(client)) is None:
                 return
@@ -67,6 +81,19 @@ class PostgresRelay:
             with closing(server[1]), sending(client, server):
                 client[1].write(await _read_first_answer(server[0]))
                 await copy_stream(server[0], client[1])
+
+    async def _accept(self, accepted: socket.socket) -> Stream:
+        if self.tls:
+            await wait_until_readable(accepted)
+        if not (self.tls and accepted.recv(8, socket.MSG_PEEK) == _frame(_ASKS_FOR_TLS)):
+            return await open_accepted(accepted)
+        accepted.recv(8)
+        accepted.send(b"S")
+        try:
+            return await open_accepted(accepted, self.tls)
+        except OSError:
+            self.report(_NEEDS_TLS)
+            raise
 
     async def _read_startup(self, client: Stream) -> bytes | None:
         was_declined = False

@@ -2,6 +2,7 @@
 
 Tools share stategrade's process with agents and models, so the rule is kept in the context. It follows a tool into
 the tasks, threads and pools that it uses. The programs that it starts get the proxy variables.
+The suite's other Python code is only observed, to learn which addresses are the suite's own.
 """
 
 import errno
@@ -26,7 +27,9 @@ from stategrade.sandbox.containment.addresses import (
     is_ip_address,
     normalize_host,
     parse_endpoints,
+    to_endpoint,
 )
+from stategrade.sandbox.containment.own_listeners import add_program, add_socket, iter_own_listeners
 from stategrade.sandbox.containment.proxy import PROXY_VARIABLES, handle_request, start_proxy
 from stategrade.sandbox.containment.relays import Route
 from stategrade.sandbox.containment.router import Router
@@ -35,16 +38,60 @@ if TYPE_CHECKING:
     from stategrade.sandbox.containment.certificates import Authority
 
 _ARGUMENTS_BEFORE_ENV = 10  # of Popen
+_MAX_REACHED = 256  # a backend may have a new port for each attempt
 _addresses = MadeUpAddresses()  # for all attempts, because a library may remember what it looked up
 
 
-class ToolRules:
+class Rules:
+    """This lets every connection through. While `reached` is set, it adds each one's endpoint to that."""
+
+    def __init__(self, reached: dict[Endpoint, None] | None = None) -> None:
+        self.reached = reached
+
+    def look_up(self, original: Callable[..., Any], host: Any, port: Any, *rest: Any, **options: Any) -> Any:
+        if host and str(port).isdecimal() and int(port):
+            self._note((host, int(port)))
+        return original(host, port, *rest, **options)
+
+    def redirect(self, client: socket.socket, address: Any) -> Any:
+        self._note(address)
+        return address
+
+    def trust_stand_in(self, context: ssl.SSLContext, host: str | bytes | None) -> None:
+        pass
+
+    @property
+    def child_variables(self) -> dict[str, str]:
+        return {}
+
+    def _note(self, address: Any) -> None:
+        if (reached := self.reached) is not None:
+            reached.pop(endpoint := to_endpoint(address), None)  # so that the latest come last
+            reached[endpoint] = None
+            for oldest in list(reached)[:-_MAX_REACHED]:
+                reached.pop(oldest, None)
+
+
+@contextmanager
+def observe_sockets(reached: dict[Endpoint, None] | None = None) -> Iterator[None]:
+    """Note where the block's code listens, now or in its threads. Add what it connects to meanwhile to `reached`."""
+    _install_patches()
+    rules = Rules(reached)
+    try:
+        with _using(_current.get() or rules):
+            yield
+    finally:
+        rules.reached = None  # a thread that lives on may be a server, which does the tools' work
+
+
+class ToolRules(Rules):
     """This decides the connections of one attempt's Python tools."""
 
     def __init__(self, router: Router, authority: "Authority | None") -> None:
         # The machine's own proxy would carry a request past its stand-in, so ours answers at that address.
         proxies = [Route(each, service="proxy", handler=partial(handle_request, router)) for each in _list_proxies()]
-        self._router, self._authority = replace(router, routes=[*proxies, *router.routes]), authority
+        self._router = replace(router, routes=[*proxies, *router.routes], iter_own=iter_own_listeners)
+        self._authority = authority
         self._ports: dict[Endpoint, int] = {}  # where each service's `url` is served
         self._looked_up: dict[str, set[str]] = {}  # the names of each real address
 
@@ -71,13 +118,11 @@ class ToolRules:
     def redirect(self, client: socket.socket, address: Any) -> Any:
         """Return the address to connect to. Raise `ConnectionRefusedError` if there is none."""
         if client.family == socket.AF_UNIX:
-            path = os.path.realpath(os.fsdecode(address).replace("\0", "@"))
-            allowed = (os.path.realpath(r.endpoint.host) for r in self._router.routes if not r.endpoint.port)
-            if path in allowed:
+            path = to_endpoint(address)
+            allowed = (to_endpoint(r.endpoint.host) for r in self._router.routes if not r.endpoint.port)
+            if path in allowed or self._router.find_route(path):
                 return address
-            raise ConnectionRefusedError(errno.ECONNREFUSED, self._router.refuse(Endpoint(path)))
-        if client.family not in (socket.AF_INET, socket.AF_INET6) or client.type != socket.SOCK_STREAM:
-            return address
+            raise ConnectionRefusedError(errno.ECONNREFUSED, self._router.refuse(path))
         host = _addresses.find_name(normalize_host(os.fsdecode(address[0])))
         endpoints = [Endpoint(name, address[1]) for name in (*self._looked_up.get(host, ()), host)]
         for endpoint in endpoints:
@@ -100,7 +145,7 @@ class ToolRules:
         return start_proxy(self._router) | trust
 
 
-_current = ContextVar[ToolRules | None]("rules of a tool's sockets", default=None)
+_current = ContextVar[Rules | None]("rules of a tool's sockets", default=None)
 
 
 def _list_proxies() -> list[Endpoint]:
@@ -112,7 +157,7 @@ def _list_proxies() -> list[Endpoint]:
 
 
 @contextmanager
-def _using(rules: ToolRules | None) -> Iterator[None]:
+def _using(rules: Rules | None) -> Iterator[None]:
     token = _current.set(rules)
     try:
         yield
@@ -135,7 +180,8 @@ def _patch(owner: Any, name: str, confined: Callable[..., Any]) -> None:
 
 @cache
 def _install_patches() -> None:
-    _patch(socket, "getaddrinfo", ToolRules.look_up)
+    _patch(socket, "getaddrinfo", lambda rules, *arguments, **options: rules.look_up(*arguments, **options))
+    _patch(socket.socket, "listen", _listen)
     _patch(socket.socket, "connect", _connect)
     _patch(socket.socket, "connect_ex", _connect_ex)
     _patch(ssl.SSLContext, "wrap_socket", _wrap_in_tls)
@@ -145,11 +191,17 @@ def _install_patches() -> None:
     _patch(subprocess.Popen, "__init__", _start_program)
 
 
-def _connect(rules: ToolRules, original: Callable[..., Any], client: socket.socket, address: Any) -> Any:
-    return original(client, rules.redirect(client, address))
+def _listen(rules: Rules, original: Callable[..., Any], listener: socket.socket, *backlog: int) -> None:
+    original(listener, *backlog)
+    add_socket(listener)
 
 
-def _connect_ex(rules: ToolRules, original: Callable[..., Any], client: socket.socket, address: Any) -> Any:
+def _connect(rules: Rules, original: Callable[..., Any], client: socket.socket, address: Any) -> Any:
+    is_routed = client.type == socket.SOCK_STREAM and client.family in (socket.AF_INET, socket.AF_INET6, socket.AF_UNIX)
+    return original(client, rules.redirect(client, address) if is_routed else address)
+
+
+def _connect_ex(rules: Rules, original: Callable[..., Any], client: socket.socket, address: Any) -> Any:
     try:
         return _connect(rules, original, client, address)
     except ConnectionRefusedError:
@@ -157,26 +209,25 @@ def _connect_ex(rules: ToolRules, original: Callable[..., Any], client: socket.s
 
 
 def _wrap_in_tls(
-    rules: ToolRules, original: Callable[..., Any], context: ssl.SSLContext, *arguments: Any, **options: Any
+    rules: Rules, original: Callable[..., Any], context: ssl.SSLContext, *arguments: Any, **options: Any
 ) -> Any:
     last = arguments[-1] if arguments and isinstance(arguments[-1], str | bytes) else None
     rules.trust_stand_in(context, options.get("server_hostname", last))
     return original(context, *arguments, **options)
 
 
-def _start_thread(rules: ToolRules, original: Callable[..., Any], thread: threading.Thread) -> None:
+def _start_thread(rules: Rules, original: Callable[..., Any], thread: threading.Thread) -> None:
     thread.run = _using(rules)(thread.run)  # type: ignore[method-assign]
     original(thread)
 
 
-def _submit(
-    rules: ToolRules, original: Callable[..., Any], pool: Any, job: Any, /, *arguments: Any, **options: Any
-) -> Any:
+def _submit(rules: Rules, original: Callable[..., Any], pool: Any, job: Any, /, *arguments: Any, **options: Any) -> Any:
     with _using(None):  # the pool's threads may later work for a model or an agent
         return original(pool, _using(rules)(job), *arguments, **options)
 
 
-def _start_program(rules: ToolRules, original: Callable[..., Any], popen: Any, *arguments: Any, **options: Any) -> None:
-    if len(arguments) <= _ARGUMENTS_BEFORE_ENV:
+def _start_program(rules: Rules, original: Callable[..., Any], popen: Any, *arguments: Any, **options: Any) -> None:
+    if len(arguments) <= _ARGUMENTS_BEFORE_ENV and rules.child_variables:
         options["env"] = {**(os.environ if options.get("env") is None else options["env"]), **rules.child_variables}
     original(popen, *arguments, **options)
+    add_program(popen)

@@ -1,7 +1,7 @@
 """Decide where the connections of one process or tool lead, and report those that lead nowhere."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -22,9 +22,11 @@ class Router:
     routes: Sequence[Route]  # the first that covers an endpoint counts
     relays: Relays
     problems: list[str]  # the attempt's
+    iter_own: Callable[[], Iterable[Endpoint]] = tuple  # where the contained code itself listens now
 
     def find_route(self, endpoint: Endpoint) -> Route | None:
-        return next((route for route in self.routes if route.endpoint.covers(endpoint)), None)
+        route = next((route for route in self.routes if route.endpoint.covers(endpoint)), None)
+        return route or (Route(endpoint) if endpoint in self.iter_own() else None)
 
     def report(self, problem: str) -> str:
         """Make the attempt an error of the suite, and return the message."""
@@ -41,8 +43,8 @@ class Router:
 
     async def carry(self, endpoint: Endpoint, client: socket.socket, first: bytes = b"") -> None:
         """Relay a connection to an endpoint that has a route. `first` is sent ahead of the client's data."""
-        route = self.find_route(endpoint)
-        assert route is not None
+        if (route := self.find_route(endpoint)) is None:  # its listener has closed
+            return
         if route.handler:
             await route.handler(client)
             return

@@ -98,10 +98,14 @@ class SourceGuard:
                 self._own_agents -= words is not None
 
     @contextmanager
-    def around_suite(self, folders: Sequence[Path]) -> Iterator[None]:
-        """Guard and watch the source. `folders` hold the suite's code, if that can reach a database by itself."""
+    def around_suite(self, folders: Sequence[Path], is_sealed: bool) -> Iterator[None]:
+        """Guard and watch the source. `folders` hold the suite's code, if that can reach a database by itself.
+
+        `is_sealed` says that all of it runs in namespaces with no way out. A source that they redirect needs no watch.
+        """
+        is_exposed = folders and not (is_sealed and self.list_contained_folders(self.source.names))
         with self._activate(folders), ExitStack() as stack:
-            if (folders or self._own_agents) and not self._is_watching:
+            if (is_exposed or self._own_agents) and not self._is_watching:
                 stack.enter_context(self._watching())
                 self._import_watch.close()  # its last poll must come while the verdicts can still be withdrawn
                 self._is_watching = True
@@ -277,8 +281,8 @@ class SourceGuards:
     def around_agent(self, words: Sequence[str] | None) -> AbstractContextManager[None]:
         return _enter_all(guard.around_agent(words) for guard in self.by_name.values())
 
-    def around_suite(self, folders: Sequence[Path]) -> AbstractContextManager[None]:
-        return _enter_all(guard.around_suite(folders) for guard in self.by_name.values())
+    def around_suite(self, folders: Sequence[Path], is_sealed: bool) -> AbstractContextManager[None]:
+        return _enter_all(guard.around_suite(folders, is_sealed) for guard in self.by_name.values())
 
     def redirect_to_copy(self, address: DatabaseAddress | None) -> AbstractContextManager[None]:
         copies = address.by_name if address else {}

@@ -15,6 +15,8 @@ from typing import Any
 
 from stategrade.core.errors import BadInput, InfrastructureError, describe_crash
 from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.containment.addresses import Endpoint
+from stategrade.sandbox.containment.python_tools import observe_sockets
 from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, RowsRejected, StartRows, Store
 from stategrade.sandbox.stores.copy_names import CopyNames, make_copy_name
 from stategrade.sandbox.stores.kinds import StoreKind, StoreRequest
@@ -38,6 +40,7 @@ class SnapshotStore(Store):
     def __init__(self, request: StoreRequest) -> None:
         self._path = self.code_file = request.path
         self._now = request.now
+        self.reached: dict[Endpoint, None] = {}  # what its functions connect to, which tools and servers may reach too
         self._module, self.digest = request.load_module(self._path)
         self._of_thread = threading.local()
         self._names = CopyNames(self._path)
@@ -93,14 +96,15 @@ class SnapshotStore(Store):
         values = {"name": name, "start": start}
         given = [(parameter, values[role]) for parameter, role in self._roles[function]]
         try:
-            result = getattr(module, function)(
-                *(value for parameter, value in given if parameter.kind != parameter.KEYWORD_ONLY),
-                **{parameter.name: value for parameter, value in given if parameter.kind == parameter.KEYWORD_ONLY},
-            )
-            if inspect.iscoroutine(result):
-                with ThreadPoolExecutor(1) as thread:
-                    return thread.submit(asyncio.run, result).result()
-            return result
+            with observe_sockets(self.reached):
+                result = getattr(module, function)(
+                    *(value for parameter, value in given if parameter.kind != parameter.KEYWORD_ONLY),
+                    **{parameter.name: value for parameter, value in given if parameter.kind == parameter.KEYWORD_ONLY},
+                )
+                if inspect.iscoroutine(result):
+                    with ThreadPoolExecutor(1) as thread:
+                        return thread.submit(asyncio.run, result).result()
+                return result
         except (Exception, SystemExit) as error:
             raise InfrastructureError("sandbox", f"{function} crashed: {describe_crash(error)}") from error
 

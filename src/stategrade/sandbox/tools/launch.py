@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -17,7 +18,7 @@ from stategrade.core.protocols import ONLY_DATABASE, DatabaseAddress
 from stategrade.core.secrets import find_url_passwords
 from stategrade.sandbox.clock.receipts import ClockStatus
 from stategrade.sandbox.clock.server_clock import choose_clock, format_tz_variable
-from stategrade.sandbox.containment.addresses import Endpoint, normalize_host
+from stategrade.sandbox.containment.addresses import Endpoint, normalize_host, parse_endpoints
 from stategrade.sandbox.containment.enclosure import Enclosure
 from stategrade.sandbox.source.environment import get_source_variables, make_guard_variables, replace_source_with_copy
 
@@ -106,11 +107,17 @@ def list_placeholders(databases: Iterable[str]) -> list[str]:
 
 def list_database_servers(address: DatabaseAddress | None) -> list[Endpoint]:
     """Return where the copies' servers listen. A file has none."""
-    copies = map(_split_address, address.by_name.values() if address else ())
-    return [
-        Endpoint(f"{host}/.s.PGSQL.{port}") if host.startswith("/") else Endpoint(normalize_host(host), int(port))
-        for host, port in ((parts["host"], parts["port"]) for parts in copies if parts.get("port"))
-    ]
+    servers = []
+    for copy in address.by_name.values() if address else ():
+        with suppress(ValueError):  # a `.py` backend may return any text
+            parts = _split_address(copy)
+            if (host := parts.get("host", "")).startswith("/"):
+                servers.append(Endpoint(f"{host}/.s.PGSQL.{parts['port']}"))
+            elif parts.get("port"):
+                servers.append(Endpoint(normalize_host(host), int(parts["port"])))
+            elif host and "://" in copy.url:
+                servers += parse_endpoints(copy.url)
+    return servers
 
 
 def _split_address(address: DatabaseAddress) -> dict[str, str]:

@@ -20,6 +20,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from stategrade.sandbox.containment.python_tools import observe_sockets
 from stategrade.suites.code.local_files import LocalFiles
 
 SHARED_MARK = "__shared__"
@@ -51,7 +52,7 @@ class Importer:
 
     def load(self, file: Path) -> ModuleType:
         """Run a file and return its module, unless this set already has it. `file` must be a resolved path."""
-        with self._importing():
+        with self._importing(), observe_sockets():
             if (known := self._shared.get(file) or self.modules.get(file)) is not None:
                 return known
             module = ModuleType(self._choose_module_name(file))
