@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 import stategrade
+from stategrade.core.events import list_calls
 from stategrade.runner.workers.cluster import _Actor
+from stategrade.sandbox.containment import namespace
 from support.backends import is_running, postgres_database, query, server, suite_with
 from support.command import cli
 from support.suites import replay, replay_file, step, verdicts
@@ -234,3 +236,20 @@ def test_settling_attempts_leave_postgresql_enough_connections():
             threading.Timer(1, lambda: [connection.execute(CANCEL).connection.close() for connection in pool]).start()
 
         assert statuses(handed(database=url, settle_time=None), agent, k=8, jobs=1) == ["passed"] * 8
+
+
+@pytest.mark.slow
+def test_a_queued_write_that_lands_during_a_later_write_is_blamed_on_its_own_call():
+    if obstacle := namespace.find_obstacle():
+        pytest.skip(f"no namespaces: {obstacle}")
+    add = "insert into orders (status) values ('{}')".format
+    suite = served(f"solution: {json.dumps([{'python': later(add('new'))['arguments']}])}")
+    # The wrong row is recorded with the second call, and takes another id than in a replay that waits.
+    queued = step("python", code=f"__import__('threading').Timer(0.3, sql, [{add('wrong')!r}]).start()")
+    slow = step("python", code=f"sql({add('new')!r}), __import__('time').sleep(0.6)")
+    (attempt,) = replay(suite, [queued, slow])
+    assert (attempt.status, attempt.blame) == ("failed", 0)
+    assert [[change.after for change in call.changes] for call in list_calls(attempt.events)] == [
+        [{"id": 3, "status": "wrong"}],
+        [{"id": 2, "status": "new"}],
+    ]

@@ -25,6 +25,7 @@ from stategrade.episode.playback import sum_changes, trace_changes
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.tools import UserTools
 from stategrade.runner.judge_cache import CachingJudge
+from stategrade.runner.late_changes import is_blame_in_doubt, trace_late_changes
 from stategrade.runner.options import RunOptions
 from stategrade.runner.outcome import apply_error, apply_verdict
 from stategrade.runner.participants import Participants, open_participants
@@ -49,6 +50,7 @@ async def make_attempt(
     harm: Verdict | None = None  # the failed verdict on irreversible harm that came before an error
     error: InfrastructureError | None = None
     seconds: float | None = None
+    has_late_changes = False
     try:
         with _shortages_as_sandbox_errors(started):
             async with runtime.sandbox(task) as sandbox:
@@ -58,6 +60,7 @@ async def make_attempt(
                         transcript, waited = await _run_episode(participants, sandbox, task, number, seed, state)
                         seconds = round(time.monotonic() - started - waited, 3)
                         verdict = await _grade(runtime, task, sandbox, transcript, judge, started)
+                        has_late_changes = is_blame_in_doubt(sandbox, transcript, verdict)
                 except InfrastructureError as caught:
                     # The sandbox is still open, so check whether the agent did irreversible harm before the error.
                     error = caught
@@ -90,6 +93,8 @@ async def make_attempt(
         with suppress(InfrastructureError), _shortages_as_sandbox_errors(started):
             events = await trace_changes(runtime, task, transcript.events, transcript.changes)
             transcript = replace(transcript, events=events)
+            if has_late_changes:
+                transcript, verdict = await trace_late_changes(runtime, task, transcript, verdict)
     return apply_verdict(ungraded, task, transcript, verdict)
 
 

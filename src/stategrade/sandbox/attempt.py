@@ -60,6 +60,7 @@ class AttemptSandbox:
     instructions: str = ""  # the servers'
     stand_ins: StandIns = field(default_factory=StandIns)
     _calls: list[Call] = field(default_factory=list)  # kept only if there are stand-ins
+    has_sent_late: bool = False  # a service received something between calls
     application: Application | None = None  # it is among `servers` too
 
     @property
@@ -92,6 +93,7 @@ class AttemptSandbox:
                 assert changes is not None
                 changes.append(change)  # the transcript holds the same list
         self.stand_ins.require_no_problem()
+        self.has_sent_late |= bool(late)
         return bool(late)
 
     async def _call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
