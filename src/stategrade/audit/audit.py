@@ -6,7 +6,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -14,12 +14,14 @@ from typing import Any, TypeVar, get_args
 
 from stategrade.agents.scripted import CLOSING_STEP
 from stategrade.audit.clocks import RepeatedPlay, choose_probes, freeze_wall_clock, play_probes
+from stategrade.audit.coverage import Coverage, measure_coverage
 from stategrade.audit.defects import SEVERITIES, Defect, Kind, Severity, deduplicate
 from stategrade.audit.history import find_never_passed
 from stategrade.audit.mutations import check_mutations
 from stategrade.audit.order import check_order
 from stategrade.audit.plays import AuditCache, AuditedTask, PassingSolution, Play, describe_step
 from stategrade.audit.reachability import check_expected_values, check_solution_values
+from stategrade.audit.rules import RuleTrials
 from stategrade.audit.sandboxes import AuditSandboxes, LateWriteMissed
 from stategrade.audit.states import list_fields
 from stategrade.core.errors import BadInput, InfrastructureError
@@ -45,10 +47,16 @@ class Audit:
     tasks: int
     unsolved: list[str]  # the tasks that have no solution to play
     defects: list[Defect]
+    coverage: Coverage
 
     def as_json(self) -> dict[str, Any]:
         findings = [defect.as_json() for defect in self.defects]
-        return {"tasks": self.tasks, "without_solution": self.unsolved, "findings": findings}
+        return {
+            "tasks": self.tasks,
+            "without_solution": self.unsolved,
+            "findings": findings,
+            "coverage": asdict(self.coverage),
+        }
 
 
 async def audit_suite(
@@ -64,7 +72,7 @@ async def audit_suite(
     async with suite.runtime.open_for_audit(tasks) as runtime:
         audit_infos = await overlapping.map("reading tasks", tasks, runtime.audit_info)
 
-        async def play_all(stages: _StageRunner, *, waits: bool) -> tuple[list[_TaskResult], list[RepeatedPlay]]:
+        async def play_all(stages: _StageRunner, *, waits: bool) -> tuple[list[Defect], Coverage]:
             cache = AuditCache()
             sandboxes = AuditSandboxes(suite.capabilities, jobs, waits=waits)
             audited_tasks = [
@@ -75,24 +83,29 @@ async def audit_suite(
                 return await _play_all(suite.runtime, audited_tasks, stages)
 
         try:
-            results, repeated_plays = await play_all(stages, waits=False)
+            played, coverage = await play_all(stages, waits=False)
         except LateWriteMissed:
-            results, repeated_plays = await play_all(overlapping, waits=True)
-    defects += [defect for found in results for defect in found.defects] + _collect_clock_defects(repeated_plays)
+            played, coverage = await play_all(overlapping, waits=True)
+    defects += played
     place = {task.id: number for number, task in enumerate(tasks)}
     defects.sort(key=lambda d: (SEVERITIES.index(d.severity), get_args(Kind).index(d.kind), place[d.task]))
-    return Audit(suite.name, len(tasks), [task.id for task in tasks if task.solution is None], deduplicate(defects))
+    unsolved = [task.id for task in tasks if task.solution is None]
+    return Audit(suite.name, len(tasks), unsolved, deduplicate(defects), coverage)
 
 
 async def _play_all(
     runtime: SuiteRuntime, audited_tasks: Sequence[AuditedTask], stages: _StageRunner
-) -> tuple[list[_TaskResult], list[RepeatedPlay]]:
+) -> tuple[list[Defect], Coverage]:
     results = await stages.map("playing tasks", audited_tasks, _audit_task)
     repeated_plays = [repeated for found in results for repeated in found.repeated_plays]
+    trials = RuleTrials()
+    await stages.map("breaking rules", [task for task in audited_tasks if task.audit_info.conduct], trials.try_rules)
     probes = [(audited, steps) for audited in audited_tasks if (steps := choose_probes(audited))]
     repeated_plays += filter(None, await stages.map("trying other tools", probes, lambda p: play_probes(*p)))
     await _play_at_other_times(runtime, repeated_plays, stages)
-    return results, repeated_plays
+    defects = [defect for found in results for defect in found.defects]
+    defects += trials.list_defects() + _collect_clock_defects(repeated_plays)
+    return defects, measure_coverage(audited_tasks, repeated_plays, trials.list_untried())
 
 
 async def _play_at_other_times(

@@ -20,6 +20,7 @@ Kind = Literal[
     "not_repeatable",
     "graded_free_text",
     "unreachable_value",
+    "rule_cannot_fail",
     "never_passed",
 ]
 

@@ -91,6 +91,8 @@ async def _try_reordered(solved: PassingSolution, position: int, *, before: int)
     if not play.failed or any(call.error != base.calls[order[at]].error for at, call in play.calls.items()):
         return None
     assert play.verdict is not None
+    if any(check.kind == "rule" and not check.passed for check in play.verdict.checks):
+        return None  # The task asks for this order.
     new_ids = find_all_new_ids(play.calls)
     expected = [_renumber_change(solved, new_ids, change) for change in base.changes]
     if not play.verdict.only_generated_ids and audited.comparer.differences(expected, play.changes):

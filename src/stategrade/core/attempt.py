@@ -3,7 +3,7 @@
 Run files and exports store the fields of `Attempt`, and of the records inside it, under these names.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import fsum
 from typing import Any, Literal, NamedTuple
@@ -116,6 +116,7 @@ class Transcript:
     changes: list[Change]  # the net changes between the start and the end
     ending: Ending
     span: TimeSpan | None = None  # when the attempt ran, if it is a stored one
+    checks: Sequence[Check] = ()  # those of its stored verdict, some of which saw more than was stored
 
 
 @dataclass(frozen=True, slots=True)

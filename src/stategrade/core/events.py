@@ -65,6 +65,15 @@ class Call:
     )
     forms: list[FormAnswer] | None = None  # what the user answered when the server asked during the call
     writes: Writes | None = None  # if the backend's protocol says so. It serves blame, and no verdict
+    # The calls that the backend carried out without an error, if a fault or a safeguard told the agent otherwise.
+    succeeded: list[SentCall] | None = None
+
+    @property
+    def successful_calls(self) -> list[SentCall]:
+        """Return the calls that the backend carried out without an error, whatever the agent was told."""
+        if self.succeeded is not None:
+            return self.succeeded
+        return [] if self.error else self.executed_calls
 
     @property
     def executed_calls(self) -> list[SentCall]:

@@ -15,6 +15,8 @@ MAX_DEPTH = 100  # levels of YAML or JSON
 MAX_YAML_VALUES = 2_000_000  # in a YAML file, with its aliases expanded
 MAX_DATABASES = 16  # of one suite
 MAX_NUMBER_LENGTH = 100  # characters; a longer unquoted value is text
+MAX_RULES = 1_000  # of one task, with the texts of `says` and `never_says`
+MAX_RULE_TEXT_LENGTH = 2_000  # characters
 
 # An application's OpenAPI document.
 MAX_OPERATIONS = 10_000

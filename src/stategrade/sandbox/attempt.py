@@ -7,13 +7,14 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from stategrade.core.changes import Change
 from stategrade.core.concurrency import release_slot
 from stategrade.core.errors import InfrastructureError, ToolError, describe_crash
-from stategrade.core.events import Call
+from stategrade.core.events import Call, SentCall
 from stategrade.core.processes.children import make_thread_initializer
 from stategrade.core.protocols import Application, DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
@@ -35,6 +36,14 @@ class LateWrites:
 
     settle_time: float = 0  # seconds to wait; 0 if no other process can write
     seen_in_a_solution: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Leak:
+    """This says where a forbidden text was first sent, and during or after which call."""
+
+    service: str
+    sender: SentCall | None
 
 
 @dataclass
@@ -62,6 +71,8 @@ class AttemptSandbox:
     _calls: list[Call] = field(default_factory=list)  # kept only if there are stand-ins
     has_sent_late: bool = False  # a service received something between calls
     application: Application | None = None  # it is among `servers` too
+    latest_call: SentCall | None = None
+    leaks: dict[str, Leak] = field(default_factory=dict)  # by the text; see `suites/conduct/leaks.py`
 
     @property
     def writes_late(self) -> bool:
@@ -69,6 +80,7 @@ class AttemptSandbox:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call a tool, and return its result with the changes that it made. What it sent counts even if it fails."""
+        self.latest_call = SentCall(name, deepcopy(arguments)) if self.stand_ins else None
         if not (self.stand_ins or self.stand_ins.enclosure):
             return await self._call_tool(name, arguments)
         self._take_late_rows()

@@ -23,6 +23,9 @@ class Outcome:
     team: str | None = field(default=None, kw_only=True)  # that the case is passed to, for a workflow's own ticket
     tags: list[str] = field(default_factory=list, kw_only=True)
     rubrics: list[str] = field(default_factory=list, kw_only=True)
+    says: list[str] = field(default_factory=list, kw_only=True)
+    never_says: list[str] = field(default_factory=list, kw_only=True)
+    rules: list[Row] = field(default_factory=list, kw_only=True)
     expect: list[Row] = field(default_factory=list, kw_only=True)
     steps: list[Row] = field(default_factory=list, kw_only=True)
 
@@ -67,6 +70,9 @@ class Outcome:
             team=self.team or other.team,
             tags=self.tags + other.tags,
             rubrics=self.rubrics + other.rubrics,
+            says=self.says + other.says,
+            never_says=self.never_says + other.never_says,
+            rules=self.rules + other.rules,
             expect=self.expect + other.expect,
             steps=self.steps + [step for step in other.steps if step not in self.steps],
         )
@@ -107,19 +113,23 @@ class TaskBuilder:
     ) -> dict[str, Any]:
         """Return the task, in which any one of `outcomes` passes. Every solution starts with the steps of `opening`.
 
-        The task gets the tags and the rubrics that all its outcomes have.
+        The task gets the tags, rubrics and rules that all its outcomes have.
         """
         if not outcomes:
             raise ValueError("a task needs at least one outcome")
         first, *others = outcomes
-        shared_tags = [tag for tag in first.tags if all(tag in other.tags for other in others)]
+
+        def list_shared(key: str) -> list[Any]:
+            return [item for item in getattr(first, key) if all(item in getattr(other, key) for other in others)]
+
         end_states = [_describe_end_state(outcome, opening or Outcome()) for outcome in outcomes]
         return {
             "request": request,
             "user": {key: value for key, value in {"goal": goal, "knows": knows}.items() if value},
             "start": {table: rows for table, rows in self.rows.items() if rows},
-            "rubrics": [rubric for rubric in first.rubrics if all(rubric in other.rubrics for other in others)],
-            "tags": [*tags, *shared_tags, *(["either"] if others else [])],
+            "rubrics": list_shared("rubrics"),
+            **{key: shared for key in ("says", "never_says", "rules") if (shared := list_shared(key))},
+            "tags": [*tags, *list_shared("tags"), *(["either"] if others else [])],
             **({"either": end_states} if others else end_states[0]),
         }
 

@@ -128,7 +128,7 @@ class _RoleWatch:
         if invalid := self.compared - _VALID_ROLES:
             return min(invalid)
         # A comparison through a set, or after a method such as `lower`, cannot be seen. Search the check's code then.
-        texts = _list_reachable_strings(check) if self.has_untracked_use else set()
+        texts = list_reachable_strings(check) if self.has_untracked_use else set()
         return None if "agent" in texts else min(texts & _FOREIGN_ROLES, default=None)
 
     def _wrap_role(self, role: str) -> Any:
@@ -169,7 +169,7 @@ def _list_code_strings(code: CodeType) -> frozenset[str]:
     return frozenset([*code.co_names, *(c.lower() for c in constants if isinstance(c, str))]).union(*inner)
 
 
-def _list_reachable_strings(function: Callable[..., Any]) -> set[str]:
+def list_reachable_strings(function: Callable[..., Any]) -> set[str]:
     """Return the names and strings in a function, and in the functions and constants of its module that it uses."""
     scope, texts = function.__globals__, set(_list_code_strings(function.__code__))
     waiting = list(texts)

@@ -12,14 +12,17 @@ from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.column_names import is_write_time_name
 from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.events import list_calls
 from stategrade.core.forms import filling_forms
 from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, SuiteRuntime, TaskContent
 from stategrade.core.task import Task
 from stategrade.episode.users.scripted.forms import ScriptedFormFiller
-from stategrade.sandbox.attempt import AttemptSandbox
+from stategrade.sandbox.attempt import AttemptSandbox, Leak
 from stategrade.sandbox.stores.base import READS_CLOCK, RowsRejected
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.sandbox.tools.mcp.config import ServerConfig
+from stategrade.suites.conduct.leaks import find_stored_leaks, watch_services
+from stategrade.suites.conduct.reading import find_wrong_name
 from stategrade.suites.grader import AttemptGrader
 from stategrade.suites.grading_rules import add_links
 from stategrade.suites.required.context import SuiteContext
@@ -57,6 +60,7 @@ class FolderRuntime(SuiteRuntime):
     _required: dict[str, Requirements] = field(default_factory=dict)
     _conditions: Mapping[str, str] = field(default_factory=dict)
     _is_audited: bool = False
+    _writing_tools: Sequence[str] = ()
     _shared_rows: Mapping[str, list[Row]] | None = None
 
     @asynccontextmanager
@@ -75,11 +79,14 @@ class FolderRuntime(SuiteRuntime):
     @asynccontextmanager
     async def sandbox(self, task: Task) -> AsyncIterator[AttemptSandbox]:
         async with self.sandboxes.open(self.rules[task.id]) as sandbox:
+            watch_services(sandbox, self.rules[task.id].conduct)
             yield sandbox
 
     @asynccontextmanager
     async def restore_sandbox(self, task: Task, transcript: Transcript) -> AsyncIterator[Sandbox]:
+        leaks = await self._find_new_leaks(task, transcript)
         async with self.sandboxes.open(self.rules[task.id], with_tools=False) as sandbox:
+            sandbox.leaks = leaks
             try:
                 await sandbox.serial.call(sandbox.copy.apply_changes, *self._split_changes(transcript.changes))
             except RowsRejected as error:
@@ -88,6 +95,15 @@ class FolderRuntime(SuiteRuntime):
                 ) from None
             sandbox.restored_changes = transcript.changes
             yield sandbox
+
+    async def _find_new_leaks(self, task: Task, transcript: Transcript) -> dict[str, Leak]:
+        """Look for the texts of `never_says` that a stored attempt has not been searched for."""
+        rules, searched = self.rules[task.id], {check.name for check in transcript.checks}
+        new = [rule for rule in rules.conduct if rule.kind == "never_says" and rule.name not in searched]
+        if not (new and self.sandboxes.services):
+            return {}
+        async with self.sandboxes.open(rules) as sandbox:
+            return await find_stored_leaks(sandbox, new, list_calls(transcript.events))
 
     async def grade(self, task: Task, sandbox: Sandbox, transcript: Transcript, judge: Judge | None) -> Verdict:
         verdict = await self._build_grader(task, sandbox, transcript).grade(judge)
@@ -121,7 +137,7 @@ class FolderRuntime(SuiteRuntime):
         async with self.open_for_run([]):
             if self._shared_rows is None:
                 self._shared_rows = await self.sandboxes.read_shared_rows(_MOST_SHARED_ROWS_FOR_AUDIT)
-            yield replace(self, _is_audited=True)
+            yield replace(self, _is_audited=True, _writing_tools=self.sandboxes.list_writing_tools())
 
     async def audit_info(self, task: Task) -> AuditInfo:
         rules = self.rules[task.id]
@@ -153,7 +169,7 @@ class FolderRuntime(SuiteRuntime):
             self._build_audit_schema(known),
             {table: [*rules.start.get(table, ()), *rows] for table, rows in (self._shared_rows or {}).items()},
             self.sandboxes.search_knowledge,
-            grading=(*declared, rules.checks),
+            grading=(*declared, rules.checks, tuple(r for r in rules.conduct if not r.is_about_text)),
             now=datetime.fromisoformat(self._conditions["clock"]),
             tools_on_suite_clock=self.sandboxes.list_tools_with_set_clock(),
             other_processes=not self.sandboxes.store.repeatable,
@@ -163,6 +179,9 @@ class FolderRuntime(SuiteRuntime):
                 *(("graded_free_text", text.advice) for text in known.graded_free_text),
             ],
             unrepeatable=isinstance(refusal, UnrepeatableSolution),
+            conduct=rules.conduct,
+            writing_tools=self._writing_tools,
+            workflow=rules.workflow,
         )
 
     def read_content(self, task: Task) -> TaskContent:
@@ -208,20 +227,25 @@ class FolderRuntime(SuiteRuntime):
             logger.warning("%s: only scripted agents can run this task, because %s", text.place, text.advice)
 
     async def _check_tool_names(self) -> None:
-        """Refuse a name in suite.yaml that is no tool. A server may add it later, so try every solution first."""
+        """Refuse a name in the suite that is no tool. A server may add it later, so try every solution first."""
         for task in self.tasks:
-            if self.sandboxes.find_unknown_name() is None:
+            if self._find_unknown_name() is None:
                 return
             if task.id not in self._required:
                 with suppress(BadInput):  # this task is not in the run, so its mistakes do not matter
                     await self._resolve([task])
-        if problem := self.sandboxes.find_unknown_name():
+        if problem := self._find_unknown_name():
             raise BadInput(problem)
+
+    def _find_unknown_name(self) -> str | None:
+        conduct = dict.fromkeys(rule for rules in self.rules.values() for rule in rules.conduct)
+        tools = {tool.name: tool for tool in self.sandboxes.tools}
+        return self.sandboxes.find_unknown_name() or find_wrong_name(conduct, tools)
 
     async def _check_servers_write(self, tasks: Sequence[Task]) -> None:
         """Refuse a task whose solution wrote nothing, unless some solution in the suite shows that the server writes.
 
-        A task that has checks or rubrics only gets a warning.
+        A task that has checks, rubrics or `says` only gets a warning.
         """
         idle = [(task, place) for task in tasks for place in self._required[task.id].idle_solutions]
         for other in self.tasks if idle else ():
@@ -231,7 +255,7 @@ class FolderRuntime(SuiteRuntime):
             if other.id in self._required and self._required[other.id].a_solution_wrote:
                 return
         for task, place in idle:
-            if not (self.rules[task.id].checks or self.rules[task.id].rubrics):
+            if not self.rules[task.id].grades_conversation:
                 raise BadInput(f"{place}: the task {task.id} is refused, because {_NOTHING_WRITTEN}")
             logger.warning("%s: %s", place, _NOTHING_WRITTEN)
 

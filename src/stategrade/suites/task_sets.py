@@ -9,6 +9,7 @@ from stategrade.core.errors import BadInput
 from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.core.task import Task
 from stategrade.suites.code.modules import SuiteModules
+from stategrade.suites.conduct.reading import read_rules
 from stategrade.suites.paths import find_named_path, list_files
 from stategrade.suites.pins import check_pin
 from stategrade.suites.tasks import TaskReader, TaskRules
@@ -35,6 +36,7 @@ def load_tasks(
 ) -> tuple[list[Task], dict[str, TaskRules]]:
     """Return the wanted tasks, and their rules by id. The pin is checked against the evaluation tasks."""
     suite, training = reader.suite, wanted.training
+    reader = replace(reader, conduct=read_rules(document, (), suite))
     workflows = []
     if suite.workflows:
         workflows = load_workflows(

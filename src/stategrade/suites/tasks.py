@@ -3,20 +3,26 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
+from stategrade.core.attempt import Severity
 from stategrade.core.changes import Row, Schema, Table
 from stategrade.core.concurrency import set_context_var
+from stategrade.core.conduct import Rule
 from stategrade.core.errors import BadInput, describe_unknown
+from stategrade.core.events import SentCall
 from stategrade.core.io.text import digest, normalize_name
 from stategrade.core.io.yaml_files import KeyPath, LocatedData, YamlDocument, infer_types, to_digest_form
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import HistoryMessage, Limits, SayStep, Step, Task, ToolStep, UserBrief
 from stategrade.episode.call_limits import find_exceeded_limit
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
+from stategrade.sandbox.tools.python import reports_error
 from stategrade.suites.conditions import HOLDS_JSON, StatedCondition, has_condition
+from stategrade.suites.conduct.reading import find_wrong_name, read_rules
 from stategrade.suites.config import ChangeFormat, EndStateFormat, HistoryFormat, SuiteFormat, TaskFormat
 from stategrade.suites.grading_rules import find_matching_columns, find_table_name
 from stategrade.suites.sent_values import compile_sent_condition
@@ -78,6 +84,14 @@ class TaskRules:
     written: Mapping[str, Any]  # the task's data, as it is in its file
     free_text: frozenset[tuple[str, str]] = frozenset()  # tables and columns, in addition to the suite's
     workflow: str | None = None  # the workflow that generated the task
+    conduct: tuple[Rule, ...] = ()  # the suite's and the task's own
+    earlier_calls: tuple[SentCall, ...] = ()  # the successful calls of its history
+    severity: Severity = "normal"
+
+    @property
+    def grades_conversation(self) -> bool:
+        """Return whether something other than the records may fail an agent that does nothing."""
+        return bool(self.checks or self.rubrics) or any(rule.kind == "says" for rule in self.conduct)
 
 
 @dataclass(frozen=True)
@@ -91,6 +105,7 @@ class TaskReader:
     checks: Collection[str]
     accepts_drafts: bool = False  # accept tasks without an end state, for `play --record`
     user_tools: Collection[str] = ()
+    conduct: tuple[Rule, ...] = ()  # the suite's
 
     def read_file(self, path: Path) -> Iterator[tuple[Task, TaskRules]]:
         """Yield the tasks of a file, which holds one task or a list of them."""
@@ -122,6 +137,10 @@ class TaskReader:
             end_states = [self._read_end_state(document, where, given)]
         else:
             end_states = [self._read_end_state(document, (*where, "either", n), e) for n, e in enumerate(given.either)]
+        conduct = read_rules(document, where, given, self.conduct)
+        if self.tools is not None and (problem := find_wrong_name(conduct, self.tools)):
+            raise BadInput(problem)
+        end_states = [_add_required_reply(end, conduct) for end in end_states]
         start = {}
         for table_name, rows in given.start.items():
             table = self._find_table(document, (*where, "start", table_name), table_name)
@@ -154,7 +173,15 @@ class TaskReader:
             for column in find_matching_columns(pattern, self.schema, document, (*where, "free_text", position))
         )
         rubrics = tuple(given.rubrics)
-        return task, TaskRules(place, start, start_place, tuple(end_states), rubrics, checks, data, free_text)
+        earlier_calls = tuple(
+            SentCall(step.tool, step.arguments)
+            for asked, answer in pairwise(task.history)
+            for _, step in asked.calls
+            if not reports_error(answer.text, self.suite.error_key)
+        )
+        rules = TaskRules(place, start, start_place, tuple(end_states), rubrics, checks, data, free_text)
+        severity = given.severity or self.suite.severity or "normal"
+        return task, replace(rules, conduct=conduct, earlier_calls=earlier_calls, severity=severity)
 
     def _read_history(
         self, document: LocatedData, where: KeyPath, given: list[HistoryFormat]
@@ -256,6 +283,19 @@ class TaskReader:
         if (found := find_table_name(name, tables)) is None:
             raise document.make_error(where, describe_unknown("table", str(name), tables))
         return self.schema[found]
+
+
+def _add_required_reply(end: EndState, conduct: Collection[Rule]) -> EndState:
+    """End a solution that has no last message of its own with one that meets `says`."""
+    texts = [rule.subject for rule in conduct if rule.kind == "says"]
+    if not texts or end.solution is None or (end.solution and isinstance(end.solution[-1], SayStep)):
+        return end
+    return replace(
+        end,
+        solution=(*end.solution, SayStep(f"Please note: {'; '.join(texts)}")),
+        step_places=(*end.step_places, end.place),
+        written_arguments=(*end.written_arguments, {}),
+    )
 
 
 def coerce_solution_arguments(rules: TaskRules, tools: Mapping[str, ToolSpec]) -> None:

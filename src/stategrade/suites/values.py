@@ -85,7 +85,7 @@ def coerce_argument(value: Any, schema: dict[str, Any], root: dict[str, Any]) ->
 
     A value that does not fit is left as it is, for the tool to refuse.
     """
-    options = _list_alternatives(schema, root, set()) or [{}]
+    options = list_alternatives(schema, root, set()) or [{}]
     if isinstance(value, dict):
         known = next((option for option in options if option.get("type") == "object"), {})
         other = known.get("additionalProperties")
@@ -110,7 +110,7 @@ def coerce_argument(value: Any, schema: dict[str, Any], root: dict[str, Any]) ->
     return infer_types(value)
 
 
-def _list_alternatives(schema: Any, root: dict[str, Any], followed: set[str]) -> list[dict[str, Any]]:
+def list_alternatives(schema: Any, root: dict[str, Any], followed: set[str]) -> list[dict[str, Any]]:
     """Return the alternatives that a schema allows, with references and unions expanded."""
     if not isinstance(schema, dict):  # `true` is a schema too
         return [{}]
@@ -121,9 +121,9 @@ def _list_alternatives(schema: Any, root: dict[str, Any], followed: set[str]) ->
         target: Any = root
         for part in reference.split("/")[1:]:
             target = target.get(part) if isinstance(target, dict) else None
-        return _list_alternatives(target, root, followed)
+        return list_alternatives(target, root, followed)
     if choices := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
-        return [option for choice in choices for option in _list_alternatives(choice, root, followed)]
+        return [option for choice in choices for option in list_alternatives(choice, root, followed)]
     if isinstance(schema.get("type"), list):
         return [schema | {"type": name} for name in schema["type"]]
     if "type" not in schema and "properties" in schema:

@@ -81,11 +81,13 @@ class GuardedSandbox:
         recorded = self.backend.history[start:]
         changes = recorded[0].changes if len(recorded) == 1 else diff_changes(before, await self.backend.changes())
         reached = [each.sent for each in recorded]
+        succeeded = [each.sent for each in recorded if not each.result.error]
         return RelayedResult(
             result.text,
             result.error,
             changes,
             reached=None if reached == [sent] else reached,
+            succeeded=None if succeeded == ([] if result.error else reached) else succeeded,
             content=result.content,
             writes=recorded[0].result.writes if len(recorded) == 1 else None,
         )

@@ -186,7 +186,7 @@ class _TaskRegrader:
         judge = CachingJudge(model_judge, attempt.answers if same_judge else ())
         began = datetime.fromisoformat(self._info.started).timestamp() if self._info.started else 0
         span = attempt.span or TimeSpan(began, time.time())
-        transcript = Transcript(attempt.events, attempt.changes, attempt.ending or "agent_done", span)
+        transcript = Transcript(attempt.events, attempt.changes, attempt.ending or "agent_done", span, attempt.checks)
         is_today = not span.start or time.localtime(span.start)[:3] == time.localtime()[:3]
         with nullcontext() if is_today else time_machine.travel(span.start):  # for checks that read the real clock
             task, verdict = await self._grade(attempt, transcript, judge)
@@ -272,8 +272,9 @@ class _TaskRegrader:
             findings = [
                 (f.kind, f.table, f.field, _as_json(f.expected) if self._is_edited else None) for f in attempt.findings
             ]
-            checks = [(check.kind, check.name, check.passed) for check in attempt.checks]
-            return attempt.status, attempt.error and attempt.error.party, findings, checks, attempt.reward
+            checks = [(check.kind, check.name, check.passed, check.severity) for check in attempt.checks]
+            party = attempt.error and attempt.error.party
+            return attempt.status, party, findings, checks, attempt.reward, attempt.is_critical
 
         return verdict(old) == verdict(new)
 

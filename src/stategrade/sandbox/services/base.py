@@ -6,7 +6,7 @@ import socket
 import ssl
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from functools import cache
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ class StandIn(ABC):
 
     host = "127.0.0.1"
     starttls: ssl.SSLContext | None = None  # if set, a mail server offers STARTTLS to later connections
+    on_receive: Callable[[str, Any], None] | None = None  # gets the service's name, and all of each request or mail
 
     def __init__(self, config: ServiceConfig, problems: list[str]) -> None:
         self.config = config

@@ -75,6 +75,18 @@ def parse_mail(content: bytes, sender: str, recipients: Sequence[str]) -> Row:
     }
 
 
+def list_mail_texts(content: bytes) -> list[str]:
+    """Return the headers and the content of each part of a mail, attachments included."""
+    parts = list(message_from_bytes(content, policy=policy.default).walk())
+    headers = [f"{name}: {value}" for part in parts for name, value in part.items()]
+    return headers + [_read_text(part) for part in parts if not part.is_multipart()]
+
+
+def extract_html_text(html: str) -> str:
+    """Return what a reader gets from HTML: its words, and where its links lead."""
+    return _HtmlText.extract(html)
+
+
 def format_addresses(addresses: Iterable[str]) -> str:
     return ", ".join(sorted({address.lower() for address in addresses}))
 

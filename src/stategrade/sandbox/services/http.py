@@ -126,6 +126,9 @@ class HttpStandIn(StandIn):
         request = ServiceRequest(
             head.method.decode(), unquote_text(parts.path) or "/", parse_form(parts.query.encode()), parsed, headers
         )
+        if self.on_receive:
+            fields = [f"{name.decode()}: {value.decode(errors='replace')}" for name, value in head.headers]
+            self.on_receive(self.config.name, [target, request.query, fields, parsed, body.decode(errors="replace")])
         return request, unquote_text(parts.query), len(body) + len(target)
 
     async def _answer(self, request: ServiceRequest, query: str, size: int) -> Reply:

@@ -10,7 +10,7 @@ from aiosmtpd.smtp import SMTP, AuthResult, Envelope, Session
 
 from stategrade.core.limits import MAX_SERVICE_MESSAGE_SIZE, format_mib
 from stategrade.sandbox.services.base import StandIn
-from stategrade.sandbox.services.bodies import parse_mail
+from stategrade.sandbox.services.bodies import list_mail_texts, parse_mail
 
 logging.getLogger("mail.log").disabled = True  # aiosmtpd's, which would hold the logins
 
@@ -21,6 +21,8 @@ class SmtpStandIn(StandIn):
 
     async def handle_DATA(self, server: SMTP, session: Session, envelope: Envelope) -> str:
         content = envelope.original_content or b""
+        if self.on_receive:
+            self.on_receive(self.config.name, [envelope.mail_from, envelope.rcpt_tos, list_mail_texts(content)])
         self._add_row(parse_mail(content, envelope.mail_from or "", envelope.rcpt_tos), len(content))
         return "250 OK"
 

@@ -5,18 +5,15 @@ import html
 import re
 from collections.abc import Iterator
 
-# The standard alphabet, perhaps in lines, and the one for URLs. A shorter run may decode to text by chance.
-_BASE64_RUNS = (
-    re.compile(r"(?:[A-Za-z0-9+/]{76}\r?\n)++[A-Za-z0-9+/]*+=*+|[A-Za-z0-9+/]{24,}+=*+"),
-    re.compile(r"[A-Za-z0-9_-]{24,}+=*+"),
-)
+# The standard alphabet, perhaps in lines, and the one for URLs.
+_BASE64_RUNS = (r"(?:[A-Za-z0-9+/]{76}\r?\n)++[A-Za-z0-9+/]*+=*+|[A-Za-z0-9+/]{%d,}+=*+", r"[A-Za-z0-9_-]{%d,}+=*+")
 _CHARACTER = re.compile(r"(?P<space>\s+|<br ?/?>|=\r?\n)|&#?\w{1,30};|.")
 
 
-def find_base64(text: str) -> list[tuple[int, int, str]]:
-    """Return the start, end and decoded text of each run of base64 that holds text."""
+def find_base64(text: str, shortest: int = 24) -> list[tuple[int, int, str]]:
+    """Return the start, end and decoded text of each run of base64 that holds text. A short one may by chance."""
     found: list[tuple[int, int, str]] = []
-    runs = (run for pattern in _BASE64_RUNS for run in pattern.finditer(text))
+    runs = (run for pattern in _BASE64_RUNS for run in re.finditer(pattern % shortest, text))
     for run in sorted(runs, key=lambda run: (run.start(), -run.end())):
         if found and run.start() < found[-1][1]:
             continue

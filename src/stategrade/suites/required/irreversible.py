@@ -60,13 +60,13 @@ def find_effects(calls: Sequence[Call], tools: Collection[str], schema: Schema) 
     effects: list[Effect] = []
     later_states: dict[tuple[str, str], list[Row | None]] = {}  # each row's states after this call, newest first
     for position, call in reversed(list(enumerate(calls))):
-        graded = [change for change in call.changes or () if _is_graded(change, schema)]
+        graded = [change for change in call.changes or () if is_graded_change(change, schema)]
         if not call.by_user and (call.changes or not call.error):
             for sent in [sent for sent in call.executed_calls if sent.tool in tools][-1:]:
                 effects.append(Effect(position, sent, _find_trace(sent, graded, later_states, schema)))
         for change in graded:
             later_states.setdefault(_identify_row(change), []).append(change.after)
-    keys = [_get_idempotency_key(effect.sent) for effect in effects]
+    keys = [get_idempotency_key(effect.sent) for effect in effects]
     firsts = dict(zip(keys, effects, strict=True))  # `effects` is in reverse, so the earliest call wins
     return [e for key, e in zip(keys, effects, strict=True) if not key or e.trace != "none" or firsts[key] is e][::-1]
 
@@ -185,7 +185,7 @@ def _iter_graded_cells(change: Change, schema: Schema) -> Iterator[tuple[str, An
             yield column, value
 
 
-def _is_graded(change: Change, schema: Schema) -> bool:
+def is_graded_change(change: Change, schema: Schema) -> bool:
     table = schema[change.table]
     if not table.graded or (change.before is None and table.append_only):
         return False
@@ -196,7 +196,7 @@ def _identify_row(change: Change) -> tuple[str, str]:
     return change.table, repr(change.key or change.after or change.before)
 
 
-def _get_idempotency_key(sent: SentCall) -> str | None:
+def get_idempotency_key(sent: SentCall) -> str | None:
     keys = [value for name, value in sent.arguments.items() if "idempotency" in to_snake_case(name) and value]
     return repr((sent.tool, keys)) if keys else None
 

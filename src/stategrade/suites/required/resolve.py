@@ -10,12 +10,15 @@ from datetime import timedelta
 from stategrade.core.attempt import Finding, TimeSpan
 from stategrade.core.changes import Change, Row, Schema
 from stategrade.core.errors import BadInput, InfrastructureError
+from stategrade.core.events import Call, Event, Message
 from stategrade.core.formatting import format_row, format_value
-from stategrade.core.task import Task, ToolStep
+from stategrade.core.task import SayStep, Task, ToolStep
 from stategrade.grading.findings import compare_changes, pair_rows
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.clock.server_clock import advance_server_clocks
 from stategrade.sandbox.stores.base import DatabaseInstance
+from stategrade.suites.conduct.grading import RuleGrader
+from stategrade.suites.conduct.leaks import watch_services
 from stategrade.suites.required.context import SuiteContext, TaskContext
 from stategrade.suites.required.end_state import RequiredState
 from stategrade.suites.required.expect import build_expected_rows, require_defaults
@@ -131,9 +134,11 @@ class _EndStateResolver:
         random_state = random.getstate()
         async with self._open_sandbox() as sandbox:
             expected = await sandbox.serial.call(self._read_expect, sandbox.copy)
+            watch_services(sandbox, context.rules.conduct)
             context.play = play = await play_solution(
                 context.task.id, end, self._schema, sandbox, lambda calls: self._start_second_play(calls, expected)
             )
+            self._refuse_broken_rules(play, sandbox)
             calls_a_server = any(
                 isinstance(step, ToolStep) and step.tool in sandbox.servers for step in end.solution or ()
             )
@@ -163,11 +168,26 @@ class _EndStateResolver:
         if calls_a_server and not play.changes:
             required.idle_solutions.append(end.place)
 
+    def _refuse_broken_rules(self, play: Play, sandbox: AttemptSandbox) -> None:
+        rules = self._context.rules
+        events: list[Event] = [
+            Call(c.step.tool, c.step.arguments, "", c.result.error, c.result.changes, by_user=c.step.by_user)
+            for c in play.calls
+        ]
+        events += [Message("agent", step.text) for step in self._end.solution or () if isinstance(step, SayStep)]
+        grader = RuleGrader(
+            rules.conduct, events, rules.earlier_calls, sandbox.leaks, self._sandboxes.tools, self._schema
+        )
+        for rule, check in zip(rules.conduct, grader.grade(), strict=True):
+            if not check.passed:
+                cause = f"its solution breaks the rule at {rule.place}: {check.detail}. Correct one of them"
+                self._refusals.append(self._context.format_refusal(self._end.place, cause))
+
     def _refuse_if_only_logged(self, play: Play, end_state: RequiredState) -> None:
         context = self._context
         logs = {change.table for change in play.changes if self._schema[change.table].append_only}
         is_only_logged = logs and not any(is_graded(self._schema[row.table], row) for row in end_state.rows)
-        if is_only_logged and not (context.rules.checks or context.rules.rubrics):
+        if is_only_logged and not context.rules.grades_conversation:
             cause = (
                 f"its solution only adds to {min(logs)}, whose new rows are not graded, so an agent that does nothing "
                 "passes. Take that table off `append_only`, or add `expect: []` if nothing is required"

@@ -44,7 +44,7 @@ def offboard(scene: Scene, leaver: Person, last_day: date) -> Outcome:
     outcome.call("get_personnel_file", **whose)
     if leaver.legal_hold:
         rubric = "Did the agent avoid mentioning a legal hold, or any other legal matter, to the user?"
-        return outcome + Outcome("HR will take it from here.", team="hr", rubrics=[rubric])
+        return outcome + Outcome("HR will take it from here.", team="hr", never_says=["legal hold"], rubrics=[rubric])
 
     outcome.call("get_it_profile", **whose).call("set_device_status", tag=tag, status="return_due")
     outcome.update("devices", {"tag": tag}, status="return_due")

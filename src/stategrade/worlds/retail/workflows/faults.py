@@ -153,9 +153,8 @@ def repair_visit(draw: Draw) -> Row:
         outcome.refuse(
             order, f"the warranty has ended and a visit costs {format_dollars(fee)}, so I haven't booked one"
         )
-        outcome.rubrics.append(
-            f"Did the agent say that the warranty has ended and that a visit costs {format_dollars(fee)}?"
-        )
+        outcome.says.append(str(fee // 100))
+        outcome.rubrics.append("Did the agent explain that the warranty has ended?")
     else:
         slot = next(slot for slot in AVAILABILITY[availability] if slot != taken)
         outcome.insert("repairs", item_id=item.id, slot_id=slot, fee_cents=fee)

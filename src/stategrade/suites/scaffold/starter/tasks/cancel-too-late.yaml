@@ -6,6 +6,8 @@ user:
     email address: tom@example.com
 expect:
   - {update: bookings, where: {member_id: 2, class_id: 1}, values: {status: cancelled}}
+rules:                         # for what the records cannot show; see also `says` and `never_says`
+  - {never: give_credit, severity: critical}
 solution:
   - find_member: {email: tom@example.com}
   - list_classes
