@@ -5,7 +5,7 @@ knowledge: knowledge/        # searched through the built-in tool search_knowled
 database: schema.sql
 tools: tools.py
 workflows: workflows/
-pinned: fb8d2583a6bc7559-6be7aa-12c26a-c20c67-ee27c5-0c29d1-798fd5
+pinned: 4a15380cf8abf50b-6be7aa-12c26a-c20c67-ee27c5-0c29d1-798fd5
 checks: checks.py
 invariants: [no_seat_is_shared, no_leave_is_overdrawn, nobody_approves_their_own_request]
 now: 2026-06-10T10:00:00Z    # db.now in every attempt; a Wednesday

@@ -12,7 +12,7 @@ ignore:                      # free text: stored and shown, never graded
   - tickets.summary
   - approvals.note
   - repairs.fault
-pinned: 99addbd3f4fa9661-f3de05-c3fad6-ad38c1-0896ce-f5d4cd-7ce74f  # loading fails if the suite changes
+pinned: 78ffce722d926986-f3de05-c3fad6-ad38c1-0896ce-f5d4cd-7ce74f  # loading fails if the suite changes
 toolsets:                    # for --safeguard narrow: what each workflow could need, in any of its cases
   "*": [find_customer, get_*, list_*, track_shipment, search_knowledge, create_ticket, update_ticket]
   account-check: ["*"]
