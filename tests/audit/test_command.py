@@ -12,7 +12,9 @@ HOLD = "solution: [set_status: {code: OR-7301, status: held}]"
 
 def test_the_library_example_is_clean():
     result = cli("audit", LIBRARY, "--json")
-    assert (result.code, result.json) == (0, {"tasks": 4, "without_solution": ["already-returned"], "findings": []})
+    found = result.json
+    assert found.pop("coverage")["tables_never_changed"] == ["members"]
+    assert (result.code, found) == (0, {"tasks": 4, "without_solution": ["already-returned"], "findings": []})
 
 
 def test_the_worst_comes_first_and_the_replays_can_be_run(shop):

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, runtime_c
 
 from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.conduct import Rule
 from stategrade.core.content import Block, Content, Media
 from stategrade.core.events import Event, SentCall, Writes
 from stategrade.core.file_hooks.suite_files import SuiteFiles
@@ -115,6 +116,7 @@ class RelayedResult(ToolResult):
     """A result from a sandbox that wraps another. It lists the calls that reached the wrapped sandbox."""
 
     reached: list[SentCall] | None = None
+    succeeded: list[SentCall] | None = None  # see `Call`
 
 
 ONLY_DATABASE = "database"  # the name of a suite's `database`, as in {database_url}
@@ -266,6 +268,9 @@ class AuditInfo:
     # Other reasons for a run to refuse the task. An audit can still grade it.
     objections: Sequence[tuple[Literal["solution_fails", "graded_free_text"], str]] = ()
     unrepeatable: bool = False  # `refusal` is set because the solution ends differently each time
+    conduct: Sequence[Rule] = ()
+    writing_tools: Collection[str] = ()  # those whose code or HTTP method says that they write
+    workflow: str | None = None  # the workflow that generated the task
 
 
 @dataclass(frozen=True, slots=True)

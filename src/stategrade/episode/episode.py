@@ -187,6 +187,7 @@ class Episode:
                     result.error,
                     result.changes,
                     reached=reached,
+                    succeeded=result.succeeded if isinstance(result, RelayedResult) else None,
                     forms=forms or None,
                     writes=result.writes,
                 )

@@ -33,6 +33,7 @@ from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.launch import ProcessConfig
 from stategrade.sandbox.tools.mcp.config import ServerConfig
 from stategrade.suites.code.isolation import AttemptCode, SuiteCode
+from stategrade.suites.code.writes import has_write
 from stategrade.suites.services import wrap_reply_function
 from stategrade.suites.tasks import TaskRules
 
@@ -193,6 +194,12 @@ class Sandboxes:
         """Return the tools of the servers whose clocks start at the suite's time."""
         served = zip(self.servers, self._served, strict=True)
         return [tool.name for server, tools in served if server.clock_status.is_set for tool in tools]
+
+    def list_writing_tools(self) -> list[str]:
+        """Return the Python tools whose code writes, and the application's operations whose method may."""
+        of_apps = (tools for s, tools in zip(self.servers, self._served, strict=True) if isinstance(s, AppConfig))
+        operations = [tool.name for tool in chain(*of_apps) if tool.presumed_destructive]
+        return [*operations, *(name for name, function in self._functions.items() if has_write(function))]
 
     def find_unknown_name(self) -> str | None:
         """Return the error for a tool that suite.yaml names and that no server has been seen to offer, or None."""

@@ -32,7 +32,7 @@ def find_argument(tool: ToolSpec, name: str) -> Path | None:
     for found in ([p for p in paths if ".".join(p) == name], [p for p in paths if p[-len(parts) :] == parts]):
         if len(found) == 1:
             return found[0]
-    schema = tool.parameters
+    schema: Any = tool.parameters
     for part in parts:
         if not (properties := _get_properties(schema, tool)):  # an object that does not list its fields may have any
             options = list_alternatives(schema, tool.parameters, set())

@@ -26,8 +26,8 @@ def read_rules(
                 cause = f"expected a text of 1 to {MAX_RULE_TEXT_LENGTH:,} characters, besides spaces and emphasis"
                 raise document.make_error((*where, kind, position), cause)
             rules.append(Rule(kind, str(text), place=document.place((*where, kind, position))))
-    for position, rule in enumerate(given.rules):
-        rules += _read_call_rules(document, (*where, "rules", position), rule)
+    for position, entry in enumerate(given.rules):
+        rules += _read_call_rules(document, (*where, "rules", position), entry)
     if len(rules) > MAX_RULES:
         raise document.make_error(where, f"there are more than the limit of {MAX_RULES:,} rules and texts")
     forbidden = [rule.subject for rule in rules if rule.kind == "never_says"]
