@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 _DATABASE = "Draft the suite for your own SQLite file, .sql script or postgresql:// URL, which is only read."
+_DATABASE += " For several, repeat it as NAME=DATABASE."
 _APP = "With --database: the command that starts your web application on {port}, or on the port in PORT."
 _OPENAPI = "With --app: its OpenAPI document, as a file or a path on the application."
 _FOR_STARTER = """\
@@ -37,7 +38,7 @@ Next:
 
 def new(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it. No file is overwritten.")],
-    database: Annotated[str | None, Option("--database", metavar="DATABASE", help=_DATABASE)] = None,
+    database: Annotated[list[str] | None, Option("--database", metavar="DATABASE", help=_DATABASE)] = None,
     app: Annotated[str | None, Option("--app", metavar="COMMAND", help=_APP)] = None,
     openapi: Annotated[str | None, Option("--openapi", metavar="DOCUMENT", help=_OPENAPI)] = None,
 ) -> None:

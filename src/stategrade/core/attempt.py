@@ -41,6 +41,11 @@ class Finding:
     actual: Any
     key: Row  # the key of the row that the attempt left, if there is one
 
+    @property
+    def column(self) -> str | None:
+        """Return the column of `field`, which may be a path inside JSON such as address.lines[1]."""
+        return self.field and self.field.partition(".")[0].partition("[")[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Check:

@@ -107,7 +107,7 @@ def _is_cause(change: Change, finding: Finding) -> bool:
         return change.after is None
     if change.before is None:
         return True
-    column = finding.field if finding.field in row else (finding.field or "").partition(".")[0]  # a field inside JSON
+    column = finding.field if finding.field in row else finding.column or ""
     return change.before.get(column) != row.get(column)
 
 

@@ -12,6 +12,7 @@ from stategrade.core.changes import Change, Schema
 from stategrade.grading.conditions import Condition, get_conditions, parse_json_cell
 from stategrade.grading.graph import Marker, Node, applies_to, build_graphs, drop_ignored_columns
 from stategrade.grading.matcher import find_exact_pairing
+from stategrade.grading.nested import find_differences, parse_document
 from stategrade.grading.values import differ_only_in_order
 
 
@@ -58,6 +59,14 @@ def _explain(want: list[Node], have: list[Node]) -> Iterator[Finding]:
             continue
         explained.add(partner)
         for column in columns:
+            if column in node.inner_keys:
+                # Its column may differ too, and then says more.
+                if not any(column.startswith((f"{other}.", f"{other}[")) for other in node.documents.keys() & columns):
+                    linked = pairing[node.links[column]]
+                    expected = linked and linked.row[linked.table.key[0]]
+                    actual = partner.inner_keys.get(column)
+                    yield Finding("wrong", node.table.name, column, expected, actual, _identify_row(partner))
+                continue
             # For a link, show the key that the linked row was given in this attempt.
             expected = node.row[column]
             if column in node.links and (parent := pairing[node.links[column]]) is not None:
@@ -66,7 +75,9 @@ def _explain(want: list[Node], have: list[Node]) -> Iterator[Finding]:
             elif column in node.links:
                 expected = f"the key of the missing {node.links[column].table.name} row"
             kind = _classify_difference(node, partner, column)
-            yield Finding(kind, node.table.name, column, expected, partner.row.get(column), _identify_row(partner))
+            inner = find_differences(column, _read_document(node, column), _read_document(partner, column))
+            for path, wanted, actual in inner or [(column, expected, partner.row.get(column))]:
+                yield Finding(kind, node.table.name, path, wanted, actual, _identify_row(partner))
         for condition in _join_reordered(unmet, partner):
             is_unchanged = partner.origin == "kept" or partner.values.get(condition.column) is Marker.UNCHANGED
             kind = "missing" if is_unchanged else "wrong"
@@ -90,6 +101,10 @@ def _join_reordered(unmet: Sequence[Condition], have: Node) -> Iterator[Conditio
                 if differ_only_in_order(wanted, have.row[column]):
                     conditions = [Condition(column, None, wanted)]
         yield from conditions
+
+
+def _read_document(node: Node, column: str) -> object:
+    return node.documents.get(column) or parse_document(node.row.get(column), node.table.columns[column])
 
 
 def _classify_difference(want: Node, have: Node, column: str) -> Literal["wrong", "missing", "extra"]:

@@ -9,12 +9,17 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Field, ForeignKey, Row, Schema, Table
-from stategrade.grading.conditions import Condition, ConditionalChange, get_conditions
+from stategrade.core.column_names import is_id_name
+from stategrade.grading.conditions import ABSENT, Condition, ConditionalChange, get_conditions
+from stategrade.grading.nested import parse_document, replace_texts
 from stategrade.grading.values import canonicalize
+
+LONG_KEY = 16  # characters; a key this long, such as a UUID or an ObjectId, equals nothing by chance
 
 
 class Marker(Enum):
@@ -39,6 +44,8 @@ class Node:
     values: dict[str, Hashable] = field(default_factory=dict)  # each graded column's canonical value, or a marker
     links: dict[str, "Node"] = field(default_factory=dict)  # the new row that each foreign key column refers to
     change: Change | None = None  # the change that produced the row
+    inner_keys: dict[str, str] = field(default_factory=dict)  # the new rows' keys inside JSON, by their paths
+    documents: dict[str, Any] = field(default_factory=dict)  # the columns that hold such keys, without them
 
     @property
     def conditions(self) -> list[Condition]:
@@ -72,11 +79,17 @@ def build_graphs(schema: Schema, required: Sequence[Change], actual: Sequence[Ch
     for name in dict.fromkeys([*want_changes, *have_changes]):
         add = _add_keyed_table if schema[name].key else _add_keyless_table
         add(graphs, schema[name], want_changes[name], have_changes[name])
+    short = {node.table.name for node in graphs.have if (key := _get_new_key(node)) and not is_long_key(key)}
     for nodes in (graphs.want, graphs.have):
         _fill_values(schema, nodes)
+        _link_inner_keys(nodes, short)
         nodes[:] = [node for node in nodes if node.is_graded]
     graphs.deletion_findings = [finding for finding in graphs.deletion_findings if schema[finding.table].graded]
     return graphs
+
+
+def is_long_key(key: Any) -> bool:
+    return isinstance(key, str) and len(key) >= LONG_KEY
 
 
 def drop_ignored_columns(table: Table, row: Row) -> Row:
@@ -276,3 +289,36 @@ def _fill_values(schema: Schema, nodes: list[Node]) -> None:
                     node.values[column] = Marker.LINK if parent.is_graded else Marker.GENERATED
                     if parent.is_graded:
                         node.links[column] = parent
+
+
+def _get_new_key(node: Node) -> Any:
+    """Return the generated key of a graded new row, or None."""
+    key = node.table.key
+    is_generated = len(key) == 1 and key[0] in node.table.generated and not node.table.is_service
+    return node.row.get(key[0]) if is_generated and node.origin == "new" and node.is_graded else None
+
+
+def _link_inner_keys(nodes: list[Node], with_short_keys: set[str]) -> None:
+    """Turn each long key of a new row that stands inside JSON into a link, which is named by its path."""
+    parents = {
+        key: node
+        for node in nodes
+        if isinstance(key := _get_new_key(node), str) and node.table.name not in with_short_keys
+    }
+
+    def link(node: Node, path: str, text: str) -> str:
+        if (parent := parents.get(text)) is None:
+            return text
+        name = re.sub(r"\[\d+\]", "", path).rpartition(".")[2]
+        if not (is_long_key(text) or is_id_name(name) or parent.table.name.endswith((name, f"{name}s"))):
+            return text  # a short label in `expect` may also be an ordinary word
+        node.values[path], node.links[path], node.inner_keys[path] = Marker.LINK, parent, text
+        return f"the key of a new row of {parent.table.name}"
+
+    for node in nodes if parents else ():
+        for column, value in list(node.values.items()):
+            if isinstance(value, Marker) or column in node.table.unlinked or node.table.is_service:
+                continue
+            document = parse_document(node.row[column], node.table.columns[column])
+            if document is not ABSENT and (without := replace_texts(column, document, partial(link, node))) != document:
+                node.documents[column], node.values[column] = without, canonicalize(without, "json")

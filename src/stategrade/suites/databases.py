@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from stategrade.suites.config import SuiteFormat
 from stategrade.suites.paths import find_on_disk
 from stategrade.suites.variables import Variables
 
-DATABASE_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)  # it goes into placeholders, variables and tools' parameters
+_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)  # it goes into placeholders, variables and tools' parameters
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,12 @@ class LocatedDatabase:
     kind: StoreKind
     location: str = field(repr=False)  # a URL, or the path of an existing file
     folder: Path  # the suite's
+    types: Mapping[str, str] = field(default_factory=dict)
 
     def open(self, now: datetime, modules: SuiteModules, *, shared: bool, foreign_keys: bool | None = None) -> Store:
         """Open the store. `shared` means that something other than a Python tool writes to its copies."""
         with blame_plugin(f"the store for {mask_url_password(self.location)}", "opening it"):
-            request = StoreRequest(self.location, self.folder, now, shared, foreign_keys, modules.load)
+            request = StoreRequest(self.location, self.folder, now, shared, foreign_keys, modules.load, self.types)
             return add_validation(self.kind.open(request))
 
 
@@ -55,6 +56,10 @@ def locate_database(database: str, folder: Path, variables: Variables) -> Locate
     return LocatedDatabase(kind, str(path), folder)
 
 
+def is_database_name(name: str, others: Iterable[str]) -> bool:
+    return bool(_NAME.fullmatch(name)) and name.lower() not in (ONLY_DATABASE, "public", *map(str.lower, others))
+
+
 def locate_databases(document: YamlDocument, suite: SuiteFormat, variables: Variables) -> dict[str, LocatedDatabase]:
     """Find each database of a suite.yaml, by its name. Raise `BadInput` for any mistake."""
     if suite.database and suite.databases:
@@ -66,13 +71,15 @@ def locate_databases(document: YamlDocument, suite: SuiteFormat, variables: Vari
     located: dict[str, LocatedDatabase] = {}
     for name, value in given.items():
         where = ("databases", name) if suite.databases else ("database",)
-        taken = (ONLY_DATABASE, "public", *map(str.lower, located)) if suite.databases else ()
-        if not DATABASE_NAME.fullmatch(name) or name.lower() in taken:
+        if suite.databases and not is_database_name(name, located):
             raise document.make_error(where, "give the database another name, of letters, digits and _, such as `shop`")
         try:
-            located[name] = locate_database(value, document.path.parent, variables)
+            found = locate_database(value, document.path.parent, variables)
         except ValueError as error:
             raise document.make_error(where, str(error)) from None
+        prefix = f"{name}." if suite.databases else ""
+        types = {key.removeprefix(prefix): kind for key, kind in suite.types.items() if key.startswith(prefix)}
+        located[name] = replace(found, types={key: kind for key, kind in types.items() if "*" not in key})
     return located
 
 

@@ -1,7 +1,7 @@
 """Define a kind of store, and find the installed kind that takes a value of the `database` key."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path, PurePath
@@ -25,6 +25,8 @@ class StoreRequest:
     shared: bool  # a server or the agent connects to the copies itself
     foreign_keys: bool | None  # the key of suite.yaml
     load_module: Callable[[Path], tuple[ModuleType, str]]  # imports a file of the suite, and also returns its digest
+    # The key of suite.yaml, by table.column. It tells a store without a schema of fields that no row has yet.
+    types: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def path(self) -> Path:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NoReturn
 
 from pydantic_core import to_jsonable_python
 
-from stategrade.core.changes import Change, ColumnType, Row, Schema, Table
+from stategrade.core.changes import Change, ColumnType, ForeignKey, Row, Schema, Table
 from stategrade.core.errors import InfrastructureError, describe_crash, describe_unknown
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.grading.values import canonicalize
@@ -20,7 +21,8 @@ from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger, Co
 Snapshot = dict[str, list[Row]]
 
 _KEYS = ("id", "_id")
-_TYPES = ("text", "integer", "number", "boolean", "json")  # those that a row could show
+_TYPES = ("text", "integer", "number", "boolean", "json", "instant", "any")
+_ENTRIES = {"key", "columns", "types", "generated", "references"}
 
 
 class SimpleInstance(DatabaseInstance):
@@ -158,7 +160,9 @@ def convert_values(table: Table, values: Row) -> Row:
                 return json.loads(value)
             case "boolean" if value is not None:
                 return bool(value)
-        return float(value) if isinstance(value, Decimal) else value
+        if isinstance(value, Decimal):
+            return float(value) if Decimal(repr(float(value))) == value else str(value)
+        return value
 
     return {column: convert(column, value) for column, value in values.items()}
 
@@ -187,7 +191,7 @@ def _convert_rows(content: Any) -> list[Row]:
 def infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
     """Infer the tables from the rows after a reset, and from the user's `TABLES`. Raises ValueError."""
     if not isinstance(declared, Mapping) or not all(
-        isinstance(entry, Mapping) and entry.keys() <= {"key", "columns", "types"} for entry in declared.values()
+        isinstance(entry, Mapping) and entry.keys() <= _ENTRIES for entry in declared.values()
     ):
         raise ValueError(
             'TABLES must look like {"orders": {"key": "id", "columns": ["id", "status"], "types": {"id": "text"}}}'
@@ -208,8 +212,21 @@ def infer_tables(snapshot: Snapshot, declared: Any) -> dict[str, Table]:
         columns = {column: _infer_column_type(row.get(column) for row in rows) for column in names}
         columns |= _read_declared_types(name, given.get("types", {}), names)
         counter = frozenset(key if len(key) == 1 and columns[key[0]] in ("integer", "any") else ())
-        tables[name] = with_foreign_keys(Table(name, columns, key, counter), ())
-    return tables
+        tables[name] = Table(name, columns, key, counter)
+    return {name: _add_declared_keys(table, declared.get(name, {}), tables) for name, table in tables.items()}
+
+
+def _add_declared_keys(table: Table, given: Mapping[str, Any], tables: Schema) -> Table:
+    """Apply `generated` and `references`, which mean what they do in suite.yaml. Raises ValueError."""
+    generated, references = _to_tuple(given.get("generated")), dict(given.get("references", {}))
+    known = {f"{other.name}.{column}": (other.name, column) for other in tables.values() for column in other.columns}
+    for name in (*(f"{table.name}.{column}" for column in (*generated, *references)), *references.values()):
+        if name not in known:
+            raise ValueError(f"TABLES: {table.name} has an {describe_unknown('column', str(name), known)}")
+    links = [ForeignKey((column,), known[target][0], (known[target][1],)) for column, target in references.items()]
+    table = with_foreign_keys(table, links)
+    free = set(generated) - references.keys()
+    return replace(table, generated=table.generated | free, assignable=table.assignable - free)
 
 
 def _read_declared_types(table: str, types: Any, columns: Collection[str]) -> dict[str, ColumnType]:

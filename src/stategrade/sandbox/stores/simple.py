@@ -38,7 +38,7 @@ class SimpleStore(Store):
         remember_secrets(self.secrets)  # the driver's first error may show them
         try:
             self._first = take_snapshot(self.read_source)
-            self.tables = infer_tables(self._first, self.TABLES)
+            self.tables = infer_tables(self._first, self.describe_tables())
         except (InfrastructureError, ValueError) as error:
             raise BadInput(f"{self._source.names.shown}: {error}") from None
         if not self.tables:
@@ -54,6 +54,10 @@ class SimpleStore(Store):
     @abstractmethod
     def make_copy(self, start: StartRows) -> AbstractContextManager[DatabaseInstance]:
         """Yield a new copy of the source with `start` added, and remove it afterwards. Many threads call this."""
+
+    def describe_tables(self) -> Mapping[str, Mapping[str, Any]]:
+        """Return what `TABLES` holds. Override this if that depends on the source."""
+        return self.TABLES
 
     def describe_source(self) -> GuardedSource:
         return self._source

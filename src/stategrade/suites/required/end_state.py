@@ -98,7 +98,7 @@ class RequiredState:
 
     def _join_advice(self, findings: Sequence[Finding]) -> str:
         """Join the advice of the doubts that the findings touch, or else of all doubts that may matter."""
-        differing = {(finding.table, finding.field) for finding in findings}
+        differing = {(finding.table, name) for finding in findings for name in (finding.field, finding.column)}
         touched = [d for row in self.rows for column, d in row.doubts.items() if (row.table, column) in differing]
         doubts = touched or [doubt for doubt in self.doubts if differing or doubt.is_likely]
         return ". Also, ".join(dict.fromkeys(doubt.advice for doubt in doubts))

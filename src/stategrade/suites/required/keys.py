@@ -14,14 +14,13 @@ from typing import Any
 from stategrade.core.changes import Schema, Table
 from stategrade.core.column_names import is_serial_name, to_snake_case
 from stategrade.grading.conditions import Condition, Predicate
-from stategrade.grading.graph import applies_to
+from stategrade.grading.graph import LONG_KEY, applies_to
 from stategrade.suites.required.context import TaskContext
 from stategrade.suites.required.rows import Doubt, RequiredRow, get_link_columns, iter_undecided_cells, must_equal
 from stategrade.suites.required.solution import Play, iter_written_cells
 from stategrade.suites.table_names import list_singulars
 
 _SKIPPED_NUMBERS = 20  # inserts that were rolled back or deleted may have used up this many keys
-_LONG_KEY = 16  # characters; a key this long, such as a UUID, equals nothing by chance
 _DISTINCTIVE_LENGTH = 3  # characters; a shorter key may equal an argument by chance
 _DIGITS = re.compile(r"\d+")
 _LAST_NUMBER = re.compile(r"(\d{1,18})\D*$")
@@ -32,7 +31,7 @@ def decide_keys(schema: Schema, rows: Sequence[RequiredRow], context: TaskContex
     tables = dict(schema)
     for table, row, column, value in list(iter_undecided_cells(schema, rows)):
         is_listed = column in table.generated - table.assignable
-        if is_listed and len(str(value)) >= _LONG_KEY and context.said.has(value) and column in table.key:
+        if is_listed and len(str(value)) >= LONG_KEY and context.said.has(value) and column in table.key:
             row.conditions.append(must_equal(table, column, value))  # the user names it, so it has a meaning
     for key_column in _find_key_columns(schema, rows, context):
         key_column.decide()

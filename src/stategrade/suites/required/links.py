@@ -12,10 +12,11 @@ from typing import Any
 from stategrade.core.changes import ForeignKey, Schema, Table
 from stategrade.core.column_names import to_snake_case
 from stategrade.grading.conditions import ABSENT, Condition, Predicate, parse_json_cell
-from stategrade.grading.graph import applies_to, holds_generated_keys
+from stategrade.grading.graph import applies_to, holds_generated_keys, is_long_key
+from stategrade.grading.nested import parse_document
 from stategrade.suites.grading_rules import add_links
 from stategrade.suites.required.context import TaskContext
-from stategrade.suites.required.rows import Doubt, RequiredRow, iter_undecided_cells
+from stategrade.suites.required.rows import Doubt, RequiredRow, is_graded, iter_undecided_cells
 from stategrade.suites.required.solution import iter_named_values
 from stategrade.suites.table_names import CONTENT_TYPES, TableNames, find_type_column, list_singulars
 from stategrade.suites.text_search import QUANTITY
@@ -247,7 +248,10 @@ def _add_embedded_key_doubt(
     """
     value = row.value(column)
     parsed = parse_json_cell(value) if str(value)[:1] in "{[" else ABSENT
+    is_document = parse_document(value, table.columns[column]) is not ABSENT
     for name, leaf in iter_named_values(column, value if parsed is ABSENT else parsed):
+        if is_document and is_long_key(leaf) and any(_is_followed(new, context) for new in new_keys.get(leaf, ())):
+            continue
         is_named = bool(_LINK_NAME.search(to_snake_case(name)) or _hints_at_link(name)) and parsed is not ABSENT
         is_long = (
             len(str(leaf)) >= _DISTINCTIVE_LENGTH
@@ -272,6 +276,12 @@ def _add_embedded_key_doubt(
                 )
                 row.doubts[column] = Doubt(advice, parent=parent, is_likely=is_likely)
                 return
+
+
+def _is_followed(parent: RequiredRow, context: TaskContext) -> bool:
+    """Return whether the matcher itself follows this row's long key inside JSON."""
+    table = context.suite.schema[parent.table]
+    return table.key[0] in table.generated and is_graded(table, parent) and not table.is_service
 
 
 def find_content_types_table(schema: Schema) -> str | None:

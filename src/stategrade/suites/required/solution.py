@@ -111,7 +111,7 @@ async def play_solution(
         raise BrokenSolution(
             f"{end.place}: the task {task} is refused, because its solution changes the database's definitions "
             f"({', '.join(altered)}), and only those that are there at the start can be graded. Declare them in the "
-            f"suite's database, or put {SCHEMA_TABLE.name} under `ignore`."
+            f"suite's database (a document's field under `types`), or put {SCHEMA_TABLE.name} under `ignore`."
         )
     play = Play(
         calls,

@@ -13,10 +13,13 @@ _USUAL_DOCUMENTS = [f"{name}.{suffix}" for name in ("openapi", "swagger") for su
 _MODULE = re.compile(r"([A-Za-z_]\w*)[\w.]*(:.+)?")  # as in shop.wsgi or main:app
 
 
-def format_app_section(command: str, openapi: str | None, folder: Path, *, is_file: bool) -> str:
-    """Return the section. `command` and `openapi` are given from the working folder, and will be used from `folder`."""
+def format_app_section(command: str, openapi: str | None, folder: Path, env: dict[str, str]) -> str:
+    """Return the section. `command` and `openapi` are given from the working folder, and will be used from `folder`.
+
+    `env` has the variables that lead to the databases.
+    """
+    env = dict(env)
     words = _split_command(command)
-    env = {"DATABASE_URL": "{database_url}"} | ({"DATABASE_PATH": "{database_path}"} if is_file else {})
     if "{port}" not in command:
         env["PORT"] = "{port}"
     while len(words) > 1 and re.match(r"[A-Za-z_]\w*=", words[0]):

@@ -3,15 +3,18 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 import yaml
 
 from stategrade.core.errors import BadInput
+from stategrade.core.protocols import ONLY_DATABASE
 from stategrade.core.secrets import find_url_passwords, mask_url_password
 from stategrade.sandbox.stores.base import DeclaredTable
 from stategrade.sandbox.stores.kinds import is_url
-from stategrade.suites.databases import LocatedDatabase, locate_database, read_database
+from stategrade.suites.code.modules import SuiteModules
+from stategrade.suites.databases import LocatedDatabase, is_database_name, locate_database, open_databases
 from stategrade.suites.scaffold.app_section import format_app_section
 from stategrade.suites.scaffold.proposals import (
     Proposal,
@@ -30,7 +33,7 @@ _TOOLS = """\
 # With neither `server` nor `tools`, your own agent brings its tools and gets each attempt's database.
 # server:
 #   command: [node, server.js]  # any MCP server, started in this folder for each attempt
-#   env: {{{variable}: "{{{placeholder}}}"}}  # under the name that your server reads
+#   env: {{{env}}}  # under the name that your server reads
 # tools: tools.py  # or Python functions
 """
 _TASK = """\
@@ -47,24 +50,33 @@ solution:
 
 
 def build_draft_files(
-    database: str, folder: Path, app: str | None = None, openapi: str | None = None
+    databases: Sequence[str], folder: Path, app: str | None = None, openapi: str | None = None
 ) -> dict[str, str]:
     """Return the text of each file of the draft, by relative path.
 
-    `database`, `app` and `openapi` come from the command line. `folder` is where the suite will be written.
+    `databases`, `app` and `openapi` come from the command line. `folder` is where the suite will be written.
     """
-    store = read_database(database)
+    given = _name_databases(databases)
+    try:
+        located = {name: locate_database(value, Path(), Variables()) for name, value in given.items()}
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+    store = open_databases(located, datetime.now(UTC), SuiteModules(Path()), shared=False)
     tables = list(store.declared.values())
     if not tables:
-        raise BadInput(f"{mask_url_password(database)}: there is no table to grade")
-    located = locate_database(database, Path(), Variables())
-    is_file = "database_path" in store.placeholders
-    variable, placeholder = ("DATABASE_FILE", "database_path") if is_file else ("DATABASE_URL", "database_url")
+        raise BadInput(f"{mask_url_password(databases[0])}: there is no table to grade")
+    server_env, app_env = {}, {}
+    for name, own in store.by_name.items():
+        url, path = f"{{{name}_url}}", f"{{{name}_path}}"
+        is_file = "database_path" in own.placeholders
+        server_env |= {f"{name.upper()}_FILE": path} if is_file else {f"{name.upper()}_URL": url}
+        app_env |= {f"{name.upper()}_URL": url} | ({f"{name.upper()}_PATH": path} if is_file else {})
+    lines = [f"{name}: {_format_database(given[name], own, folder)}\n" for name, own in located.items()]
     parts = [
-        f"policy: policy.md\n{_format_database_line(database, located, folder)}\n",
-        _TOOLS.format(variable=variable, placeholder=placeholder)
+        "policy: policy.md\n" + "  ".join(lines if ONLY_DATABASE in given else ["databases:\n", *lines]),
+        _TOOLS.format(env=", ".join(f'{name}: "{value}"' for name, value in server_env.items()))
         if app is None
-        else format_app_section(app, openapi, folder, is_file=is_file),
+        else format_app_section(app, openapi, folder, app_env),
         _format_section("ignore", "Stored and shown, but never graded", propose_ignore(store)),
         _format_section(
             "free_text", "Any wording passes where a task writes these; other changes fail", propose_free_text(store)
@@ -86,8 +98,22 @@ def build_draft_files(
     }
 
 
-def _format_database_line(given: str, located: LocatedDatabase, folder: Path) -> str:
-    """Return the `database` line of suite.yaml, without any password in it."""
+def _name_databases(values: Sequence[str]) -> dict[str, str]:
+    """Return the values of --database by their names. A single one needs none."""
+    named: dict[str, str] = {}
+    for value in values:
+        name, _, rest = value.partition("=")
+        has_name = bool(rest) and is_database_name(name, named)
+        if len(values) == 1 and (not has_name or os.path.exists(value) or " " in value):
+            return {ONLY_DATABASE: value}
+        if not has_name:
+            raise BadInput("give each --database a name of its own, as in --database shop=shop.db")
+        named[name] = rest
+    return named
+
+
+def _format_database(given: str, located: LocatedDatabase, folder: Path) -> str:
+    """Return a value of `database` with its comment, without any password in it."""
     location, note = located.location, "only ever read"
     variables_with_url = [
         name for name, value in os.environ.items() if value == given and re.fullmatch(r"[A-Z]\w*", name)
@@ -105,7 +131,7 @@ def _format_database_line(given: str, located: LocatedDatabase, folder: Path) ->
             note += f"; the password comes from {located.kind.password_source}"
         else:
             note += "; its password was left out, so put the whole URL in a variable and write ${NAME} here"
-    return f"database: {_format_scalar(named)}  # {note}"
+    return f"{_format_scalar(named)}  # {note}"
 
 
 def _strip_password(url: str) -> str:
