@@ -28,7 +28,7 @@ def find_differences(column: str, expected: Any, actual: Any) -> list[Difference
     if canonicalize_json_member(expected, ordered=False) == canonicalize_json_member(actual, ordered=False):
         return []  # reports then suggest `unordered` for the column
     found = _descend(column, expected, actual)
-    return [(path, *json.loads(json.dumps(values, default=str))) for path, *values in found]
+    return [*map(tuple, json.loads(json.dumps(found, default=str)))]
 
 
 def _descend(path: str, expected: Any, actual: Any) -> list[Difference]:

@@ -65,7 +65,8 @@ def build_draft_files(
     tables = list(store.declared.values())
     if not tables:
         raise BadInput(f"{mask_url_password(databases[0])}: there is no table to grade")
-    server_env, app_env = {}, {}
+    server_env: dict[str, str] = {}
+    app_env: dict[str, str] = {}
     for name, own in store.by_name.items():
         url, path = f"{{{name}_url}}", f"{{{name}_path}}"
         is_file = "database_path" in own.placeholders
