@@ -102,7 +102,8 @@ KINDS = {
 }
 
 
-MARKS = {"http server on sqlite": [pytest.mark.slow]} | {k: [pytest.mark.service] for k in KINDS if "postgres" in k}
+MARKS = {k: [pytest.mark.slow] for k in KINDS if "server" in k}
+MARKS |= {k: [pytest.mark.service] for k in KINDS if "postgres" in k}
 EVERY_KIND = [pytest.param(kind, marks=MARKS.get(kind, [])) for kind in KINDS]
 # A server's transport matters only to how calls, errors and concurrent attempts reach it.
 with_every_transport = pytest.mark.parametrize("suite", EVERY_KIND, indirect=True)

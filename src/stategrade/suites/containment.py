@@ -7,7 +7,6 @@ from stategrade.sandbox.containment.addresses import Endpoint, parse_endpoints
 from stategrade.sandbox.containment.enclosure import Containment
 from stategrade.sandbox.services.config import ServiceConfig
 from stategrade.sandbox.stores.base import Store
-from stategrade.sandbox.stores.snapshots import SnapshotStore
 from stategrade.suites.config import SuiteFormat
 from stategrade.suites.python_data import PythonDocument
 from stategrade.suites.variables import Variables
@@ -41,5 +40,5 @@ def read_containment(
             problem = f"{taken} leads to the stand-in for {owners[taken]}; remove this, or that service's `url`"
             raise document.make_error(("allow", position), problem)
         allowed += endpoints
-    backends = [own.reached for own in store.by_name.values() if isinstance(own, SnapshotStore)]
+    backends = [own.reached for own in store.by_name.values() if own.reached is not None]
     return Containment(allowed, services, has_processes, backends)

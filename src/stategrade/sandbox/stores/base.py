@@ -15,6 +15,7 @@ from typing import Any
 from stategrade.core.changes import Change, ForeignKey, Row, Table
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import ONLY_DATABASE, DatabaseAddress
+from stategrade.sandbox.containment.addresses import Endpoint
 from stategrade.sandbox.source.guard import GuardedSource
 from stategrade.sandbox.stores.database import Database
 
@@ -50,6 +51,7 @@ class Store(ABC):
     real_clock_in: str | None = "the database"  # what reports say reads the real clock; None if it reads the suite's
     placeholders: Collection[str] = ("database_url",)  # those that lead a server to its copy; empty if unknown
     code_file: Path | None = None  # the suite's file that implements the store; see `use_code`
+    reached: Collection[Endpoint] | None = None  # what that file has connected to, which tools may reach too
 
     @property
     def by_name(self) -> Mapping[str, Store]:

@@ -40,7 +40,7 @@ class SnapshotStore(Store):
     def __init__(self, request: StoreRequest) -> None:
         self._path = self.code_file = request.path
         self._now = request.now
-        self.reached: dict[Endpoint, None] = {}  # what its functions connect to, which tools and servers may reach too
+        self.reached: dict[Endpoint, None] = {}
         self._module, self.digest = request.load_module(self._path)
         self._of_thread = threading.local()
         self._names = CopyNames(self._path)
