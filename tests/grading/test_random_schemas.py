@@ -7,12 +7,12 @@ from random import Random
 import pytest
 
 import stategrade
-from support.backends import postgres_database, server, suite_with
+from support.backends import mysql_database, postgres_database, server, suite_with
 from support.random_sql import Writer
 from support.random_work import damaged, random_scene, shuffled
 
 GIVEN_BY = ("solution", "expect", "both")
-MARKS = {"memory": [], "file": [], "postgres": [pytest.mark.service]}
+MARKS = {"memory": [], "file": [], "postgres": [pytest.mark.service], "mysql": [pytest.mark.service]}
 
 
 def cases(backend, quick, further):
@@ -23,7 +23,8 @@ def cases(backend, quick, further):
 
 
 @pytest.mark.parametrize(
-    ("backend", "seed"), [*cases("memory", 3, 117), *cases("file", 0, 15), *cases("postgres", 0, 24)]
+    ("backend", "seed"),
+    [*cases("memory", 3, 117), *cases("file", 0, 15), *cases("postgres", 0, 24), *cases("mysql", 0, 9)],
 )
 def test_the_verdict_agrees_with_the_oracle(backend, seed, monkeypatch):
     if seed % 4 == 3:  # treat a SQLite database as a large one
@@ -31,7 +32,7 @@ def test_the_verdict_agrees_with_the_oracle(backend, seed, monkeypatch):
         monkeypatch.setattr("stategrade.sandbox.stores.sqlite.pages._WHOLE_TABLE_SHARE", 0)
     random, is_postgres = Random(f"{backend} {seed}"), backend == "postgres"
     scene = random_scene(random, is_postgres)
-    writer, given_by = Writer(scene, is_postgres, random), GIVEN_BY[seed % 3]
+    writer, given_by = Writer(scene, "sqlite" if backend in ("memory", "file") else backend, random), GIVEN_BY[seed % 3]
     variants = damaged(random, scene)
     variants = variants if backend == "memory" else random.sample(variants, min(8, len(variants)))
     works = [shuffled(random, scene, work) for work in (*[scene.work] * 3, *variants)]
@@ -50,6 +51,8 @@ def test_the_verdict_agrees_with_the_oracle(backend, seed, monkeypatch):
         settings = {"tools": "tools.py"}
         if is_postgres:
             settings["database"] = stack.enter_context(postgres_database(schema))
+        elif backend == "mysql":
+            settings["database"] = stack.enter_context(mysql_database(schema))
         elif backend == "file":  # a solution needs tools, and without them the agent is handed the file
             settings = {"settle_time": 0} | ({} if given_by == "expect" else {"server": server()})
         suite = suite_with(settings, schema=schema, files={"tasks/t.yaml": task})

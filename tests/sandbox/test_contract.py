@@ -10,19 +10,25 @@ import pytest
 import stategrade
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import InfrastructureError
-from support.backends import postgres_database, server, suite_with
+from support.backends import mysql_database, postgres_database, server, suite_with
 from support.json_store import install_json_store
 from support.suites import found, replay, step
 
 SCHEMA = """
     create table orders (id {counter}, code text unique, total numeric check (total >= 0));
-    create table lines (id {counter}, order_id integer references orders on delete cascade, item text);
+    create table items (id {counter}, order_id integer references orders on delete cascade, item text);
     create table tags (name text);
     insert into orders (code, total) values ('A', 5), ('B', 7);
-    insert into lines (order_id, item) values (1, 'pen'), (2, 'ink');
+    insert into items (order_id, item) values (1, 'pen'), (2, 'ink');
     insert into tags values ('x'), ('x');
 """
 SQLITE_SCHEMA = SCHEMA.format(counter="integer primary key")
+MYSQL_SCHEMA = (
+    SCHEMA.format(counter="integer auto_increment primary key")
+    .replace("code text", "code varchar(9)")
+    .replace("numeric check", "decimal(9, 2) check")
+    .replace(" references orders on", ", foreign key (order_id) references orders (id) on")
+)
 FUNCTIONS = f"""
 import sqlite3
 from stategrade import ToolError, tool
@@ -42,7 +48,7 @@ def reset(start):
     db.execute("pragma foreign_keys = on")
 
 def snapshot():
-    tables = ("orders", "lines", "tags")
+    tables = ("orders", "items", "tags")
     return {{table: [dict(row) for row in db.execute(f"select * from {{table}}")] for table in tables}}
 
 @tool
@@ -80,14 +86,14 @@ def sql(db: Database, statement: str) -> list:
 """
 JSON_ROWS = {
     "orders": [{"id": 1, "code": "A", "total": 5}, {"id": 2, "code": "B", "total": 7}],
-    "lines": [{"id": 1, "order_id": 1, "item": "pen"}, {"id": 2, "order_id": 2, "item": "ink"}],
+    "items": [{"id": 1, "order_id": 1, "item": "pen"}, {"id": 2, "order_id": 2, "item": "ink"}],
     "tags": [{"name": "x"}, {"name": "x"}],
 }
 KINDS = {
     "python tools on a plug-in": {
         "database": "shop.json",
         "tools": "json_tools.py",
-        "references": {"lines.order_id": "orders.id"},
+        "references": {"items.order_id": "orders.id"},
     },
     "python tools on sqlite": {"tools": "tools.py"},
     "stdio server on sqlite": {"server": server()},
@@ -95,15 +101,17 @@ KINDS = {
     "python tools on functions": {
         "database": "backend.py",
         "tools": "backend.py",
-        "references": {"lines.order_id": "orders.id"},
+        "references": {"items.order_id": "orders.id"},
     },
     "python tools on postgres": {"tools": "tools.py"},
     "stdio server on postgres": {"server": server(database="{database_url}")},
+    "python tools on mysql": {"tools": "tools.py"},
+    "stdio server on mysql": {"server": server(database="{database_url}")},
 }
 
 
 MARKS = {k: [pytest.mark.slow] for k in KINDS if "server" in k}
-MARKS |= {k: [pytest.mark.service] for k in KINDS if "postgres" in k}
+MARKS |= {k: [pytest.mark.service] for k in KINDS if k.endswith(("postgres", "mysql"))}
 EVERY_KIND = [pytest.param(kind, marks=MARKS.get(kind, [])) for kind in KINDS]
 # A server's transport matters only to how calls, errors and concurrent attempts reach it.
 with_every_transport = pytest.mark.parametrize("suite", EVERY_KIND, indirect=True)
@@ -116,7 +124,8 @@ def suite(request):
         if "postgres" in request.param:
             url = stack.enter_context(postgres_database(SCHEMA.format(counter="serial primary key")))
             settings = settings | {"database": url}
-
+        if "mysql" in request.param:
+            settings = settings | {"database": stack.enter_context(mysql_database(MYSQL_SCHEMA))}
         if "plug-in" in request.param:
             stack.enter_context(install_json_store())
 
@@ -131,7 +140,7 @@ def suite(request):
 def order(code):
     return (
         f"insert into orders (code, total) values ('{code}', 12.50);;"
-        f"insert into lines (order_id, item) select id, 'for {code}' from orders where code = '{code}'"
+        f"insert into items (order_id, item) select id, 'for {code}' from orders where code = '{code}'"
     )
 
 
@@ -152,13 +161,13 @@ def test_the_net_changes_decide_and_the_call_that_went_wrong_is_blamed(suite):
 def test_start_expect_and_either_with_cascades_and_a_table_without_a_key(suite):
     task = """
         start:
-          lines: [{id: 7, order_id: 3, item: nib}]
+          items: [{id: 7, order_id: 3, item: nib}]
           orders: [{id: 3, code: "0150", total: 1}]
         either:
-        - expect: [{delete: orders, where: {code: 0150}}, {delete: lines, where: {item: nib}}]
+        - expect: [{delete: orders, where: {code: 0150}}, {delete: items, where: {item: nib}}]
         - expect:
           - {insert: orders, values: {id: 90, code: NO, total: 12.5}}
-          - {insert: lines, values: {order_id: 90, item: for NO}}
+          - {insert: items, values: {order_id: 90, item: for NO}}
           - {insert: tags, values: {name: x}}
     """
     tag = "insert into tags values ('x')"
@@ -172,7 +181,7 @@ def test_a_broken_constraint_goes_to_the_agent_and_changes_nothing(suite):
     (attempt,) = replay(suite("expect: []"), steps)
     assert attempt.status == "passed"
     assert [(call.error, call.changes) for call in attempt.events[1:3]] == [(True, [])] * 2
-    assert "check constraint" in attempt.events[1].result.lower()
+    assert "constraint" in attempt.events[1].result.lower()
 
 
 @with_every_transport
@@ -185,7 +194,7 @@ def test_attempts_at_once_each_see_only_their_own_writes(suite):
 def test_stored_changes_are_restored_for_checks_unless_the_start_has_changed(suite):
     checks = """
         def sees_the_end(evidence):
-            items = [row["item"] for row in evidence.db.all("select item from lines order by id")]
+            items = [row["item"] for row in evidence.db.all("select item from items order by id")]
             tags = evidence.db.one("select count(*) as n from tags where name = :name", name="z")
             assert (items, tags) == (["ink", "for C"], {"n": 2})
     """

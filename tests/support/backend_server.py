@@ -8,6 +8,7 @@ import os
 import sqlite3
 import sys
 from functools import cache
+from urllib.parse import parse_qsl, urlsplit
 
 PREFIX = os.environ.get("TOOL_PREFIX", "")
 SCHEMAS = {
@@ -23,6 +24,13 @@ def connection():
         import psycopg
 
         return psycopg.connect(sys.argv[1])
+    if sys.argv[1].startswith("mysql://"):
+        import pymysql
+
+        url = urlsplit(sys.argv[1])
+        login = {"host": url.hostname, "port": url.port, "user": url.username, "password": url.password}
+        socket = dict(parse_qsl(url.query)).get("unix_socket")
+        return pymysql.connect(**login, database=url.path[1:] or None, unix_socket=socket, ssl_disabled=True)
     opened = sqlite3.connect(sys.argv[1], check_same_thread=False)
     opened.execute("pragma foreign_keys = on")
     return opened
@@ -32,7 +40,8 @@ def sql(statement):
     """Statements that `;;` separates, as one transaction."""
     try:
         for part in statement.split(";;"):
-            cursor = connection().execute(part)
+            cursor = connection().cursor()
+            cursor.execute(part)
             rows = cursor.fetchall() if cursor.description else []
         connection().commit()
         return rows

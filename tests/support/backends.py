@@ -61,6 +61,40 @@ def postgres_database(schema, name=None):
         query(postgres_url(), f"drop database if exists {name} with (force)")
 
 
+def mysql_url(database=""):
+    if not (url := os.environ.get("STATEGRADE_TEST_MYSQL")):
+        pytest.skip("STATEGRADE_TEST_MYSQL is not set; see .ci/install-mysql")
+    return urlsplit(url)._replace(path=f"/{database}").geturl()
+
+
+def mysql_query(url, statements):
+    """The rows of the last statement."""
+    import pymysql
+
+    parts = urlsplit(url)
+    login = {"host": parts.hostname, "port": parts.port, "user": parts.username, "password": parts.password}
+    options = {"autocommit": True, "ssl_disabled": True, "client_flag": pymysql.constants.CLIENT.MULTI_STATEMENTS}
+    with pymysql.connect(**login, database=parts.path[1:] or None, **options) as connection:
+        cursor = connection.cursor()
+        cursor.execute(statements)
+        rows = cursor.fetchall()
+        while cursor.nextset():
+            rows = cursor.fetchall()
+        return list(rows)
+
+
+@contextmanager
+def mysql_database(schema):
+    """The URL of a new database on the tests' own server. In the schema, SOURCE stands for its name."""
+    name = f"source_{secrets.token_hex(4)}"
+    mysql_query(mysql_url(), f"create database {name}")
+    try:
+        mysql_query(mysql_url(name), schema.replace("SOURCE", name).strip())
+        yield mysql_url(name)
+    finally:
+        mysql_query(mysql_url(), f"drop database if exists {name}")
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

@@ -1,32 +1,39 @@
 """Writes a random scene as a schema, as statements and as a task file."""
 
 import json
+import re
+from datetime import UTC, datetime
 
 from support.random_work import NUMBERED, VALUES
 
-# For SQLite, and for PostgreSQL.
+_DIALECTS = ("sqlite", "postgres", "mysql")  # in the order of the types below
 _TYPES = {
-    "integer": ("bigint", "bigint"),
-    "decimal": ("decimal(20, 10)", "numeric"),
-    "float": ("real", "float8"),
-    "text": ("text", "text"),
-    "boolean": ("boolean", "boolean"),
-    "json": ("json", "jsonb"),
-    "array": (None, "integer[]"),
-    "instant": ("datetime", "timestamptz"),
-    "bytes": ("blob", "bytea"),
+    "integer": ("bigint", "bigint", "bigint"),
+    "decimal": ("decimal(20, 10)", "numeric", "decimal(20, 10)"),
+    "float": ("real", "float8", "double"),
+    "text": ("text", "text", "varchar(40)"),
+    "boolean": ("boolean", "boolean", "boolean"),
+    "json": ("json", "jsonb", "json"),
+    "array": (None, "integer[]", None),
+    "instant": ("datetime", "timestamptz", "datetime(6)"),
+    "bytes": ("blob", "bytea", "blob"),
 }
 _KEYS = {
-    "assigned": ("integer", "serial"),
-    "chosen": ("integer", "serial"),
-    "text": ("text", "text"),
-    "uuid": ("text default (lower(hex(randomblob(16))))", "uuid default gen_random_uuid()"),
+    "assigned": ("integer", "serial", "integer auto_increment"),
+    "chosen": ("integer", "serial", "integer auto_increment"),
+    "text": ("text", "text", "varchar(40)"),
+    "uuid": (
+        "text default (lower(hex(randomblob(16))))",
+        "uuid default gen_random_uuid()",
+        "varchar(40) default (uuid())",
+    ),
 }
 
 
 class Writer:
-    def __init__(self, scene, postgres, random):
-        self._scene, self._postgres, self._random = scene, postgres, random
+    def __init__(self, scene, dialect, random):
+        self._scene, self._dialect, self._random = scene, _DIALECTS.index(dialect), random
+        self._postgres, self._mysql = dialect == "postgres", dialect == "mysql"
 
     def schema(self):
         tables = list(self._scene.tables.values())
@@ -41,6 +48,10 @@ class Writer:
         if self._postgres:
             numbered = (table for table in tables if table.key in NUMBERED and not table.inherits)
             statements += [f"select setval('{t.name}_id_seq', max(id)) from {t.name}" for t in numbered]
+        if self._mysql:  # which has no index on text
+            statements = [
+                re.sub(r"(?<=\w) text\b", " varchar(40)", s) if s.startswith("create") else s for s in statements
+            ]
         return ";\n".join(statements) + ";\n"
 
     def statements(self, work):
@@ -77,17 +88,18 @@ class Writer:
         parts = ["code text"]
         if table.key != "none":
             is_composite = table.key == "composite"
-            parts += ["site text, seat integer"] if is_composite else [f"id {_KEYS[table.key][self._postgres]}"]
+            parts += ["site text, seat integer"] if is_composite else [f"id {_KEYS[table.key][self._dialect]}"]
         for column in table.columns:
             default = "" if column.default is None else f" default ({self._value(column, column.default, True)})"
-            parts.append(f"{column.name} {_TYPES[column.type][self._postgres]}{default}")
+            parts.append(f"{column.name} {_TYPES[column.type][self._dialect]}{default}")
         constraints = []
         for link in table.links:
             target = self._scene.tables[link.targets[0]]
             if link.style == "rails":
                 parts.append("owner_type text, owner_id integer")
             elif link.style == "django":
-                parts.append("content_type_id integer references django_content_type, object_id integer")
+                parts.append("content_type_id integer, object_id integer")
+                constraints.append("foreign key (content_type_id) references django_content_type (id)")
             else:
                 types = {
                     "composite": ("text", "integer"),
@@ -96,7 +108,8 @@ class Writer:
                 }
                 names = [f"{link.name}_{name}" for name in self._key_columns(target)]
                 parts += map(" ".join, zip(names, types.get(target.key, ("integer",)), strict=True))
-                constraints.append(f"foreign key ({', '.join(names)}) references {target.name}")
+                targets = f" ({', '.join(self._key_columns(target))})" * self._mysql
+                constraints.append(f"foreign key ({', '.join(names)}) references {target.name}{targets}")
         key = [*self._key_columns(table), *["code"] * table.partitioned] if table.key != "none" else []
         parts += [f"primary key ({', '.join(key)})"] * bool(key)
         if not table.partitioned:
@@ -156,7 +169,9 @@ class Writer:
             parent = self._scene.tables[target.table if target else link.targets[0]]
             key = self._key(target, mark) if target else dict.fromkeys(self._key_columns(parent), "null")
             if as_sql and target and parent.key in ("assigned", "uuid") and target.label not in self._scene.rows:
-                key = {"id": f"(select id from {parent.name} where code = '{target.code}')"}
+                found = f"select id from {parent.name} where code = '{target.code}'"
+                # MySQL reads the table that it writes only through a derived one.
+                key = {"id": f"(select id from ({found} limit 1) found)" if self._mysql else f"({found})"}
             if link.style == "rails":
                 cells |= {
                     "owner_type": f"{mark}{parent.noun.title()}{mark}" if target else "null",
@@ -181,4 +196,7 @@ class Writer:
         if not as_sql:
             return in_a_task
         sql = self._random.choice(spellings)
+        if self._mysql and column.type == "instant":  # MariaDB takes no zone
+            return f"'{datetime.fromisoformat(sql[1:-1]).astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}'"
+        sql = sql.replace("double precision", "double") if self._mysql else sql
         return f"'\\x{sql[2:]}" if self._postgres and column.type == "bytes" else sql

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from stategrade.core.protocols import DatabaseAddress
@@ -28,12 +28,11 @@ _URL_WITH_PATH = re.compile(
     r"""(?<![\w+.-])(?P<scheme>[\w+.-]+)://(?:[^\s/"]*@)?(?P<hosts>[^\s/?"'@]*)"""
     r"""(?P<path>/[^\s?#"'<;,]*)?(?:\?[^\s"'<]*)?"""
 )
-_POSTGRES_SCHEME = re.compile(r"postg|pg|psql|ecto", re.IGNORECASE)
 _HOST_AND_PORT = re.compile(r"(\[[^\]]*\]|[^:]*):?(.*)")
 _SETTING = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*["']?([^\s"'=;,&}]+)(?![^\s"';,&}])""")
-_NAME_KEY = re.compile(r"(.*?)(?:(?:db|database)(?:[_.-]?name)?|(?<=pg_)name|(?<=postgres_)name)$", re.IGNORECASE)
-_OTHER_SYSTEM = re.compile(r"mysql|maria|mongo|redis|mssql|clickhouse|influx|neo4j|snowflake", re.IGNORECASE)
-_DATABASE_HEADING = re.compile(r"\b(db|databases?|postgres(ql)?)\b", re.IGNORECASE)
+_NAME_KEY = re.compile(r"(.*?)(?:(?:db|database)(?:[_.-]?name)?|(?:(?<=pg_)|(?<=postgres_)|(?<=mysql_))name)$", re.I)
+_SYSTEM = re.compile(r"postg|^pg|mysql|maria|mongo|redis|mssql|clickhouse|influx|neo4j|snowflake", re.IGNORECASE)
+_DATABASE_HEADING = re.compile(r"\b(db|databases?|postgres(ql)?|mysql|mariadb)\b", re.IGNORECASE)
 _HEADING_REACH = 8  # lines
 
 
@@ -149,8 +148,10 @@ def _get_place(url: re.Match[str]) -> tuple[str, str, str]:
 
 
 @dataclass(frozen=True)
-class PostgresNames:
-    """This recognizes the URLs and connection settings of a PostgreSQL database."""
+class ServerNames:
+    """This recognizes the URLs and connection settings of a database that has a name on a server."""
+
+    system: ClassVar[re.Pattern[str]]  # found in the schemes and the keys of its kind of server
 
     shown: str
     url: str  # as the suite gives it
@@ -167,9 +168,7 @@ class PostgresNames:
 
     def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
         value = variables[name]
-        if name == "PGSERVICE":
-            return "" if self._is_service(value, variables) else value
-        if value != self.name or not (key := _NAME_KEY.match(name)) or _OTHER_SYSTEM.search(name):
+        if value != self.name or not (key := _NAME_KEY.match(name)) or self._is_other_system(name):
             return self.replace(value, copy)
         siblings = re.compile(rf"{re.escape(key[1])}(DB|DATABASE)?_*(HOST(NAME)?|PORT)", re.IGNORECASE)
         settings = [(other, variables[other]) for other in variables if siblings.fullmatch(other)]
@@ -184,7 +183,7 @@ class PostgresNames:
 
         settings = _SETTING.findall("\n".join(lines))
         database_settings = [
-            (key, value) for key, value in settings if re.search(r"db|database|pg|postgres", key, re.I)
+            (key, value) for key, value in settings if re.search("db|database", key, re.I) or self.system.search(key)
         ]
         # A bare `port` may be the application's own, so it counts only in a file that has no other.
         is_server = self._is_server(database_settings) and (
@@ -208,27 +207,23 @@ class PostgresNames:
             query = [(key, unquote(value)) for key, value in re.findall(r"[?&](\w+)=([^&]*)", url["query"] or "")]
             places = [_HOST_AND_PORT.findall(place)[0] for place in unquote(url["hosts"]).split(",")]
             given = [*(pair for host, port in places for pair in (("host", host), ("port", port))), *query]
-            is_postgres = _POSTGRES_SCHEME.search(url["scheme"]) or ("port", self.port) in given
+            is_own_kind = self.system.search(url["scheme"]) or ("port", self.port) in given
             database = dict(query).get("dbname") or unquote(url["name"] or "")
-            if not (is_postgres and database == self.name and self._is_server(given)):
+            if not (is_own_kind and database == self.name and self._is_server(given)):
                 return url[0]
             rest = re.sub(r"(?<=[?&]dbname=)[^&]*", name, url["query"] or "")
             return f"{text[url.start() : url.end('hosts')]}/{name}{rest}"
 
         def replace_in_setting(setting: re.Match[str]) -> str:
-            is_name = setting[2] == self.name and _NAME_KEY.match(setting[1]) and not _OTHER_SYSTEM.search(setting[1])
+            is_name = setting[2] == self.name and _NAME_KEY.match(setting[1]) and not self._is_other_system(setting[1])
             if is_name and settings is not None and self._is_server(settings):
                 return setting[0].removesuffix(setting[2]) + name
             return setting[0]
 
         return _URL.sub(replace_in_url, text) if "://" in text else _SETTING.sub(replace_in_setting, text)
 
-    def _is_service(self, service: str, variables: Mapping[str, str]) -> bool:
-        services = configparser.ConfigParser(interpolation=None, strict=False)
-        with suppress(configparser.Error, UnicodeError):
-            services.read(variables.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf"))
-        is_named = services.get(service, "dbname", fallback=None) == self.name
-        return is_named and self._is_server(services.items(service))
+    def _is_other_system(self, key: str) -> bool:
+        return bool(_SYSTEM.search(key)) and not self.system.search(key)
 
     def _is_server(self, settings: Collection[tuple[str, str]]) -> bool:
         """Return whether the hosts and ports may be the source's. A missing value or a `$variable` may match."""
@@ -241,6 +236,22 @@ class PostgresNames:
             return False
         # On this machine, another port means another server. On a remote host it is usually a connection pooler.
         return not ports or self.port in ports or (bool(hosts) and "local" not in own)
+
+
+class PostgresNames(ServerNames):
+    system = re.compile(r"postg|pg|psql|ecto", re.IGNORECASE)
+
+    def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
+        if name == "PGSERVICE":
+            return "" if self._is_service(variables[name], variables) else variables[name]
+        return super().replace_variable(name, variables, copy)
+
+    def _is_service(self, service: str, variables: Mapping[str, str]) -> bool:
+        services = configparser.ConfigParser(interpolation=None, strict=False)
+        with suppress(configparser.Error, UnicodeError):
+            services.read(variables.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf"))
+        is_named = services.get(service, "dbname", fallback=None) == self.name
+        return is_named and self._is_server(services.items(service))
 
 
 def _get_database_name(copy: DatabaseAddress | None) -> str:

@@ -88,6 +88,14 @@ class RunProcesses:
         root = psutil.Process(self.root)
         return list(filter(self.includes, [root, *root.children(recursive=True)]))
 
+    def find_by_port(self, port: int) -> str | None:
+        """Describe the run's process that has a TCP connection from this port, or return None if none has."""
+        for process in self.list_running():
+            with suppress(psutil.Error):
+                if any(used.laddr.port == port for used in process.net_connections("tcp") if used.raddr):
+                    return describe_process(process)
+        return None
+
 
 class Throttle:
     """This limits an expensive scan of the run's processes to 2% of the time."""

@@ -21,12 +21,16 @@ from stategrade.sandbox.stores.database import Database
 
 StartRows = Mapping[str, Sequence[Row]]
 SAMPLE_SIZE = 50
-# These classify a column's default, in SQLite and in PostgreSQL.
+# These classify a column's default, in SQLite, PostgreSQL and MySQL.
 READS_CLOCK = re.compile(
-    r"\b(now\(|\w+_timestamp\(|current_(date|time)|localtime|(date|time|datetime|julianday|unixepoch)\(\s*\))|'now'",
+    r"\b((now|\w+_timestamp|curdate|curtime|sysdate|utc_date|utc_time)\(|current_(date|time)|localtime"
+    r"|(date|time|datetime|julianday|unixepoch)\(\s*\))|'now'",
     re.IGNORECASE,
 )
-IS_RANDOM = re.compile(r"\b(random|randomblob|gen_random_\w+|uuid_generate_v[147]\w*|uuidv[47]|nanoid|\w*ulid)\(", re.I)
+IS_RANDOM = re.compile(
+    r"\b(rand|random\w*|gen_random_\w+|uuid|uuid_(short|generate_v[147]\w*)|uuid_?v[47]|sys_guid|nanoid|\w*ulid)\(",
+    re.I,
+)
 # PostgreSQL's own messages. A server or an agent may pass them on, whichever store the suite has.
 OUT_OF_CONNECTIONS = re.compile(
     r"too many clients already|too many connections for (role|database)|remaining connection slots are reserved"
@@ -187,6 +191,7 @@ class DeclaredTable:
     defaults: Mapping[str, str]
     required: frozenset[str] = frozenset()  # not null
     filled_by_trigger: bool = False  # a trigger on another table inserts into it
+    stamped: frozenset[str] = frozenset()  # the database sets these to its time whenever a row changes
 
 
 class RowsRejected(Exception):

@@ -31,6 +31,7 @@ from stategrade.suites.required.sent import assign_reply_ids, decide_played_sent
 from stategrade.suites.required.sent_links import link_reply_ids
 from stategrade.suites.required.solution import Play, PlayedCall, iter_written_cells, play_solution
 from stategrade.suites.required.spelling import add_email_case_doubts, add_time_zone_doubts
+from stategrade.suites.required.stamps import allow_stamps
 from stategrade.suites.required.varying import (
     SECOND_PLAY_CLOCK_OFFSET,
     decide_varying_values,
@@ -126,6 +127,7 @@ class _EndStateResolver:
         schema = decide_keys(schema, rows, context)
         self._refusals += add_link_doubts(schema, rows, context)
         require_defaults(self._schema, rows, context, database)
+        allow_stamps(rows, context.suite)
         return RequiredState(schema, rows)
 
     async def _add_from_solution(self, required: Requirements) -> None:
@@ -210,6 +212,7 @@ class _EndStateResolver:
         add_numbering_doubts(schema, rows, context)
         add_email_case_doubts(schema, rows)
         add_time_zone_doubts(schema, rows, context.suite.now)
+        allow_stamps(rows, context.suite)
         return RequiredState(schema, rows)
 
     def _fill_from_solution(self, rows: list[RequiredRow], play: Play) -> list[RequiredRow] | None:

@@ -31,12 +31,15 @@ class ClockTime:
     slack: float = 0  # extra tolerance in seconds, for a writer whose zone is unknown
     may_be_null: bool = False
     other_date: str | None = None  # today's date in UTC, if that differs from the date in the suite's zone
+    kept: tuple[Any, ...] = ()  # the value from before an update, if that passes too
 
     def condition(self, column: str, attempt: TimeSpan) -> Condition:
         """Return the condition for an attempt that ran during the span `attempt`."""
         windows = [(seen + low, seen + high) for seen in self.seen for low, high in self._get_shifts(attempt)]
 
         def test(value: Any) -> bool:
+            if value in self.kept:
+                return True
             if value is None:
                 return self.may_be_null
             if value == self.other_date:

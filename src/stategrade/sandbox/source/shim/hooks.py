@@ -24,7 +24,7 @@ WRITES = "writes"  # writes to the source, refused or not
 LOSSES = "losses"  # the source's file was deleted, replaced or overwritten
 UNTRACED = "untraced"  # the source changed, and no writer was seen
 MISSING_COPY = "strays"  # the places that connected to NO_COPY
-GUARDED = "guarded"  # the processes, or PostgreSQL's sessions, that were made read-only
+GUARDED = "guarded"  # the processes, or a server's sessions, that were made read-only
 OTHERS = "others"  # the sessions of the caller's own threads, which inherit the run's application name
 
 _HAS_HANDLE_EVENT = sys.version_info >= (3, 10)
@@ -50,13 +50,24 @@ _READ_ONLY = """
     select set_config('default_transaction_read_only', 'on', false), set_config('transaction_read_only', 'on', true)
     where extract(epoch from pg_postmaster_start_time())::bigint = {started} and pg_backend_pid() = {pid}
 """
+OWN_PROGRAM = "stategrade"  # the name that our own connections give MySQL
+# Through an attempt's relay the name becomes the copy's, so the number differs there too.
+MYSQL_IDENTITY = (
+    "select connection_id(), crc32(concat(@@hostname, @@port, @@datadir, schema_name))"
+    " from information_schema.schemata where schema_name = %s"
+)
+_MYSQL_READ_ONLY = 1792
+_MYSQL_WRITE = (
+    r"(?is)(^|;|\*/)\s*((insert|replace|load|call|create|alter|drop|truncate|rename)\b((?!\bselect\b)[^('])*"
+    r"|update\b((?!\bset\b)[^('])*|delete\b((?!\bwhere\b)[^('])*)(?<![\w.`])(`{0}`|{0})\s*\."
+)
 
 
 class Target:
     """This is a guarded source and its report folder.
 
-    A SQLite file is identified by its path, and a PostgreSQL database by its name and its server's start time.
-    Any other source has no name here, and gets no hooks.
+    A SQLite file is identified by its path, and a database on a server by its name and a number, which for PostgreSQL
+    is the server's start time. Any other source has no name here, and gets no hooks.
     """
 
     def __init__(self, folder: str) -> None:
@@ -66,6 +77,7 @@ class Target:
         self.is_file = bool(self.name) and not self.started
         self.has_read_only_sessions = False
         self.connections: list[Any] = []  # weak references to the connections that were made read-only
+        self.mysql_connections: list[Any] = []  # likewise
 
     def is_at(self, path: Any) -> bool:
         """Return whether the source is the file at `path`."""
@@ -129,6 +141,8 @@ def release(target: Target) -> None:
             _run_blocking(connection, "reset default_transaction_read_only")
         except Exception:  # it is closed
             pass
+    for connection in filter(None, (reference() for reference in target.mysql_connections)):
+        _ask_mysql(connection, "set session transaction read write")
 
 
 def _is_first(name: str) -> bool:
@@ -448,11 +462,105 @@ def _guard_asyncpg(asyncpg: Any) -> None:
     _report_errors(asyncpg.ReadOnlySQLTransactionError, asyncpg.InvalidCatalogNameError)
 
 
-_DRIVERS = {"psycopg": _guard_psycopg, "psycopg2": _guard_psycopg2, "asyncpg": _guard_asyncpg}
+# MySQL
+
+
+def _ask_mysql(connection: Any, statement: str, *values: str) -> list[str]:
+    """Run a statement past the hooks. Return its first row, or nothing if it has none or fails."""
+    connection._stategrade_asks = True
+    try:
+        cursor = connection.cursor()
+        cursor.execute(statement, values or None)
+        rows = list(cursor.fetchall()) if cursor.description else []
+        cursor.close()
+        return [str(cell) for row in rows[:1] for cell in (row.values() if isinstance(row, dict) else row)]
+    except Exception:  # the caller's own statement will meet the same problem
+        return []
+    finally:
+        connection._stategrade_asks = False
+
+
+def _follow_mysql_session(connection: Any) -> list[Target]:
+    """Make a session read-only while it is in a source. Return the sources that it can reach by name."""
+    import weakref
+
+    reached = []
+    for target in (target for target in targets if target.started):
+        found = _ask_mysql(connection, MYSQL_IDENTITY.replace(" from", ", schema_name = database() from"), target.name)
+        if found[1:2] != [target.started]:
+            continue
+        if not is_run_code():
+            target.append_report(OTHERS, found[0])
+            continue
+        reached.append(target)
+        if found[2] == "1":
+            _ask_mysql(connection, "set session transaction read only")
+            target.append_report(GUARDED, found[0])
+            target.mysql_connections = [*(kept for kept in target.mysql_connections if kept()), weakref.ref(connection)]
+        elif weakref.ref(connection) in target.mysql_connections:
+            _ask_mysql(connection, "set session transaction read write")
+    return reached
+
+
+def _guard_mysql(kind: Any, query: str, select_db: str, connect: str, refusal: Any) -> None:
+    """Guard a driver's class of connections, given the names of its methods."""
+    import re
+
+    run = getattr(kind, query)
+
+    def guarded_query(connection: Any, sql: Any, *args: Any, **options: Any) -> Any:
+        is_ours = getattr(connection, "_connect_attrs", {}).get("program_name") == OWN_PROGRAM
+        if not targets or is_ours or getattr(connection, "_stategrade_asks", False):
+            return run(connection, sql, *args, **options)
+        text, state = sql if isinstance(sql, str) else bytes(sql).decode(errors="replace"), (*targets, is_run_code())
+        if getattr(connection, "_stategrade_state", None) != state and text[:4].lower() != "set ":  # as in a login
+            connection._stategrade_state, connection._stategrade_reached = state, _follow_mysql_session(connection)
+        reached = [target for target in getattr(connection, "_stategrade_reached", ()) if target in targets]
+        for target in reached:
+            if target.name in text and re.search(_MYSQL_WRITE.format(re.escape(target.name)), text):
+                target.report_refusal(text)
+                raise refusal(f"stategrade keeps a run from writing to its source, {target.name}")
+        if re.match(r"(?i)\s*(use\b|set\b.*read[ _](write|only))", text):
+            connection._stategrade_state = None
+        try:
+            return run(connection, sql, *args, **options)
+        except Exception as error:
+            for target in reached if _MYSQL_READ_ONLY in error.args[:1] else ():
+                if any(kept() is connection for kept in target.mysql_connections):
+                    target.report_refusal(text)
+            raise
+
+    def wrap_entering(enter: Any) -> Any:
+        def guarded_enter(connection: Any, *args: Any, **options: Any) -> Any:
+            try:
+                return enter(connection, *args, **options)
+            except Exception as error:
+                if NO_COPY in str(error):
+                    _report_missing_copy()
+                raise
+            finally:
+                connection._stategrade_state = None
+
+        return guarded_enter
+
+    setattr(kind, query, guarded_query)
+    for name in (select_db, connect):
+        setattr(kind, name, wrap_entering(getattr(kind, name)))
+
+
+_DRIVERS: dict[str, Callable[[Any], None]] = {
+    "psycopg": _guard_psycopg,
+    "psycopg2": _guard_psycopg2,
+    "asyncpg": _guard_asyncpg,
+    "pymysql.connections": lambda m: _guard_mysql(
+        m.Connection, "query", "select_db", "connect", m.err.OperationalError
+    ),
+    "MySQLdb.connections": lambda m: _guard_mysql(m.Connection, "query", "select_db", "__init__", m.OperationalError),
+}
 
 
 class _DriverFinder:
-    """This import finder guards a PostgreSQL driver as soon as it is imported."""
+    """This import finder guards a driver as soon as it is imported."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in _DRIVERS:

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from stategrade.core.changes import Row
-from stategrade.grading.values import remove_float_noise
 from stategrade.sandbox.stores.database import quote
+from stategrade.sandbox.stores.numbers import decode_number
 from stategrade.sandbox.stores.postgres.schema import Column, Relation
 from stategrade.sandbox.stores.postgres.source import Connection
 
@@ -55,27 +54,12 @@ def decode_row(columns: Iterable[Column], cells: Sequence[str | None]) -> Row:
 def _decode_value(column: Column, text: str) -> Any:
     match column.kind:
         case "integer" | "number" | "float32":
-            return _decode_number(text, exact=not column.base.startswith("float"))
+            return decode_number(text, exact=not column.base.startswith("float"))
         case "boolean":
             return text == "true"
         case "bytes":
             return {"hex": text.removeprefix("\\x")}
     return text
-
-
-def _decode_number(text: str, exact: bool) -> int | float | str:
-    """Parse a number. Keep it as text if the grader's tolerance for floats would hide a significant digit."""
-    try:
-        number = Decimal(text)
-    except InvalidOperation:
-        return text
-    if not number.is_finite() or abs(number.adjusted()) > 300:
-        return text
-    if number == int(number):
-        return int(number)
-    if not exact or Decimal(f"{round(float(number), 9):.15g}") == number == remove_float_noise(float(number)):
-        return float(number)
-    return text.rstrip("0")
 
 
 def format_literal(column: Column, value: Any) -> str:

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import logging
-import re
-import secrets
 import threading
 import time
 from collections import deque
@@ -24,6 +21,7 @@ from stategrade.sandbox.stores.postgres.claims import Claim, find_abandoned_runs
 from stategrade.sandbox.stores.postgres.dump import copy_by_dump
 from stategrade.sandbox.stores.postgres.rights import Rights
 from stategrade.sandbox.stores.postgres.source import APPLICATION, Connection, Source
+from stategrade.sandbox.stores.run_names import find_run, make_prefix, make_run
 
 _LISTS = ("search_path", "temp_tablespaces", "session_preload_libraries", "local_preload_libraries")
 _GRANTS = """
@@ -46,7 +44,6 @@ _LARGE = 64 * 2**20  # bytes; above this, copying files is faster than logging e
 _UNLOGGED = """
     select oid::regclass::text from pg_class where relpersistence = 'u' and relkind = 'r' and pg_relation_size(oid) > 0
 """
-_OURS = re.compile(r"(stategrade_([0-9a-f]{15})_[0-9a-f]{8})_(template|\d+)")
 
 
 class Clones:
@@ -57,8 +54,8 @@ class Clones:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._run = secrets.token_hex(8)[:15]
-        self.template = f"{_make_prefix(self._run)}_template"
+        self._run = make_run()
+        self.template = f"{make_prefix(self._run)}_template"
         self._numbers = itertools.count(1)
         self._ready: deque[tuple[int, Future[str]]] = deque()  # each with the claim's count of reconnections
         self._workers = ThreadPoolExecutor(_WORKERS, "stategrade-clones")
@@ -199,7 +196,7 @@ class Clones:
             admin.execute(f"revoke connect on database {name} from public")
 
     def _make_clone(self) -> str:
-        name, admin = f"{_make_prefix(self._run)}_{next(self._numbers)}", self._get_thread_connection()
+        name, admin = f"{make_prefix(self._run)}_{next(self._numbers)}", self._get_thread_connection()
         self._create(name, self.template + self._strategy, admin)
         self.settings.apply(name, admin)
         self._prepare(name)
@@ -214,8 +211,8 @@ class Clones:
         runs: dict[str, str] = {}
         comments: dict[str, str | None] = {}
         for name, comment in listed.fetchall():
-            if (match := _OURS.fullmatch(name)) and match[1] == _make_prefix(match[2]) and name != self._source.name:
-                runs[name], comments[match[2]] = match[2], comment
+            if (run := find_run(name)) and name != self._source.name:
+                runs[name], comments[run] = run, comment
         dead = {finished} | find_abandoned_runs(admin, comments)
         for name in (name for name, run in runs.items() if run in dead):
             try:
@@ -295,11 +292,6 @@ class DatabaseSettings:
         if name == "session_replication_role":  # the other superuser settings concern only logs and resources
             raise BadInput(f"{self.source.shown}: only a superuser can give a clone its {name}; connect as one")
         return False
-
-
-def _make_prefix(run: str) -> str:
-    """Return the prefix of a run's database names. It has a checksum, so a user's database is never taken for ours."""
-    return f"stategrade_{run}_{hashlib.sha256(f'stategrade {run}'.encode()).hexdigest()[:8]}"
 
 
 def require_rights(source: Source, connection: Connection) -> None:

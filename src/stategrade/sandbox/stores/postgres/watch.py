@@ -8,12 +8,11 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-import psutil
 import psycopg
 
 from stategrade.core.errors import BadInput
 from stategrade.sandbox.source.environment import APPLICATION_NAME
-from stategrade.sandbox.source.ownership import RunProcesses, Throttle, describe_process
+from stategrade.sandbox.source.ownership import RunProcesses, Throttle
 from stategrade.sandbox.source.shim.hooks import GUARDED, OTHERS, UNTRACED, WRITES, Target
 from stategrade.sandbox.stores.postgres.source import APPLICATION, Connection, Source
 
@@ -133,11 +132,7 @@ class _Watcher:
         """Describe the run's process that has this session, or return None if the session is somebody else's."""
         if port and (pid, port) not in self._owners and (application == APPLICATION_NAME or self._throttle.is_due):
             with self._throttle.measure():
-                for process in self._processes.list_running():
-                    with suppress(psutil.Error):
-                        if any(used.laddr.port == port for used in process.net_connections("tcp") if used.raddr):
-                            self._owners[pid, port] = describe_process(process)
-            self._owners.setdefault((pid, port), None)
+                self._owners[pid, port] = self._processes.find_by_port(port)
         return self._owners.get((pid, port)) or ("a process of the run" if application == APPLICATION_NAME else None)
 
     def _is_used_by_others(self) -> bool:

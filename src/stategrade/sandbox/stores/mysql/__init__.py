@@ -1,0 +1,1 @@
+"""Use a MySQL or MariaDB database as a suite's store."""

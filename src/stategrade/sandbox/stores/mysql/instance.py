@@ -1,0 +1,292 @@
+"""Implement one attempt's MySQL database."""
+
+import re
+import threading
+import uuid
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import pymysql
+
+from stategrade.core.changes import Change, Row
+from stategrade.core.errors import InfrastructureError, ToolError
+from stategrade.grading.values import canonicalize
+from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows
+from stategrade.sandbox.stores.database import Database
+from stategrade.sandbox.stores.mysql.blueprint import OWN_PREFIX, Definition, create_objects
+from stategrade.sandbox.stores.mysql.cells import decode_row, format_digest, format_literal, format_select_list
+from stategrade.sandbox.stores.mysql.database import MysqlDatabase, is_refusal
+from stategrade.sandbox.stores.mysql.relay import describe_refusal
+from stategrade.sandbox.stores.mysql.schema import Column, Relation
+from stategrade.sandbox.stores.mysql.source import (
+    LENIENT,
+    STRICT,
+    Connection,
+    Source,
+    count_free_connections,
+    get_code,
+    get_message,
+)
+from stategrade.sandbox.stores.mysql.statements import NO_COPY_OF, Renamer, quote
+from stategrade.sandbox.stores.mysql.tracking import Tracker
+
+CONNECTIONS_FOR_GRADING, CONNECTIONS_FOR_TOOLS = 8, 32  # a Python tool holds one for as long as it runs
+_NO_PARENT = (1216, 1452)
+_NO_SLOT = re.compile(r"Too many connections|max_user_connections")
+_NO_COPY = re.compile(rf"{NO_COPY_OF}(\w+)")
+
+
+@dataclass(frozen=True)
+class Run:
+    """This holds what the copies of a run share."""
+
+    source: Source
+    relations: Mapping[str, Relation]
+    definitions: Sequence[Definition]
+    others: Collection[str]  # the server's other databases
+    now: datetime
+    for_tools: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(CONNECTIONS_FOR_TOOLS))
+    for_grading: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(CONNECTIONS_FOR_GRADING))
+
+
+class MysqlInstance(DatabaseInstance):
+    """This is one attempt's copy of the database. Each use has a new connection, so none affects another."""
+
+    def __init__(self, run: Run, name: str, tracker: Tracker) -> None:
+        self._run, self._source, self._relations = run, run.source, run.relations
+        self._name, self._tracker = name, tracker
+        self.problems: list[str] = []  # these make the attempt an error
+        self.renamer = Renamer({run.source.name: name}, run.others, run.source.ignores_case, self._refuse)
+        with self._connect() as connection:
+            tracker.start(connection)
+
+    def insert_start_rows(self, start: StartRows) -> list[tuple[str, Row]]:
+        """Insert the rows with the same values in every copy. Return the rows that this adds, each with its table."""
+        waiting = [self._format_start_row(table, row, n) for table, rows in start.items() for n, row in enumerate(rows)]
+        with self._connect_checked() as connection:
+            connection.run(f"set timestamp = {self._run.now.timestamp():f}, rand_seed1 = 1, rand_seed2 = 1")
+            while waiting:  # retry a row until the rows that it refers to exist
+                later = []
+                for statement in waiting:
+                    try:
+                        connection.run(statement)
+                    except pymysql.Error as error:
+                        later.append(statement)
+                        if get_code(error) not in _NO_PARENT or len(later) == len(waiting):
+                            raise
+                waiting = later
+        added = [
+            (change.table, change.after) for change in self.collect_changes() if change.table in start and change.after
+        ]
+        return sorted(
+            added, key=lambda pair: (pair[0], repr(self._relations[pair[0]].table.extract_key(pair[1]) or pair[1]))
+        )
+
+    def _format_start_row(self, table: str, row: Row, number: int) -> str:
+        columns = self._relations[table].columns
+        cells = {name: format_literal(columns[name], value) for name, value in row.items()}
+        for name, column in columns.items():
+            if name not in row and "uuid()" in (column.default or ""):
+                fixed = uuid.UUID(int=uuid.uuid5(uuid.NAMESPACE_OID, f"{table}.{name} {number}").int, version=1)
+                cells[name] = (column.default or "").replace("uuid()", f"'{fixed}'")
+        return _format_insert(table, cells)
+
+    def mark_start(self) -> None:
+        self._refresh(is_final=True)
+        self._tracker.ledger.mark_start()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Database]:
+        with self._run.for_tools, self._explain_errors(), self._source.connect_as_tool(self._name) as connection:
+            try:
+                try:
+                    yield MysqlDatabase(connection, self._relations, self.renamer, self._run.now)
+                except BaseException:
+                    if connection.open:
+                        connection.rollback()  # closing would not wait for it
+                    raise
+                connection.commit()
+            except pymysql.Error as error:
+                if is_refusal(error):
+                    raise ToolError(f"The database refused the change: {self._format_error(error)}") from None
+                if other := _NO_COPY.search(get_message(error)):
+                    raise InfrastructureError("sandbox", f"a tool {describe_refusal(other[1])}") from None
+                if not connection.open:
+                    raise
+                raise RuntimeError(self._format_error(error)).with_traceback(error.__traceback__) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        with self._run.for_tools, self._explain_errors(), self._source.connect_as_tool(self._name) as connection:
+            connection.run("set session transaction read only")
+            yield MysqlDatabase(connection, self._relations, self.renamer, self._run.now)
+
+    def collect_changes(self) -> list[Change]:
+        self._refresh()
+        return self._tracker.ledger.collect()
+
+    def net_changes(self) -> list[Change]:
+        self._refresh(is_final=True)
+        return self._tracker.ledger.net_changes()
+
+    def has_spare_connections(self) -> bool:
+        """Return whether half of the server's connections are free."""
+        with self._connect() as connection:
+            free, most = count_free_connections(connection)
+        return free > most / 2
+
+    def advise_on_outage(self, result: str) -> str | None:
+        if other := _NO_COPY.search(result):
+            return f"a trigger or a routine {describe_refusal(other[1])}"
+        return "lower -j, or raise MySQL's max_connections" if _NO_SLOT.search(result) else None
+
+    def rows(self, table: str, where: Row) -> list[Row]:
+        """Return the rows with exactly these values, as on any other database. A collation would ignore case."""
+        relation = self._relations[table]
+        columns = relation.columns
+        try:
+            wanted = self.normalize_values(table, where, ())
+        except RowsRejected:
+            return []  # no row has a value that its column cannot hold
+        query = f"select {format_select_list(columns.values())} from {quote(table)}"
+        with self._connect() as connection:
+            found = [
+                decode_row(columns.values(), cells)
+                for cells in connection.run(f"{query} where {_format_filter(relation, wanted)}")
+            ]
+        forms = {name: canonicalize(value, columns[name].kind) for name, value in wanted.items()}
+        return [row for row in found if all(canonicalize(row[c], columns[c].kind) == form for c, form in forms.items())]
+
+    def next_key(self, table: str, column: str) -> int:
+        with self._connect() as connection:
+            if column == self._relations[table].counter:
+                ((_, definition),) = connection.run(f"show create table {quote(table)}")
+                found = re.search(r"^\).*? AUTO_INCREMENT=(\d+)", definition, re.MULTILINE)
+                return int(found[1]) if found else 1
+            ((highest,),) = connection.run(f"select max({quote(column)}) from {quote(table)}")
+        return int(highest or 0) + 1
+
+    def find_assigned_keys(self, table: str, column: str, values: Collection[Any]) -> Collection[Any] | None:
+        if column != self._relations[table].counter:
+            return None
+        with self._connect() as connection:
+            given = self._tracker.list_given_keys(connection, table)
+        return [value for value in values if str(value) not in given]
+
+    def default_values(self, table: str, column: str) -> list[Any]:
+        described = self._relations[table].columns[column]
+        with self._connect() as connection:
+            try:
+                return [_convert(connection, described, self.renamer.rewrite(described.default or "null"))]
+            except pymysql.Error as error:
+                if not connection.open:
+                    raise
+                raise RowsRejected(self._format_error(error)) from None
+
+    def normalize_values(self, table: str, values: Row, labels: Collection[str]) -> Row:
+        row = dict(values)
+        for name, value in values.items():
+            column = self._relations[table].columns[name]
+            try:
+                if value is not None:
+                    with self._connect_checked() as connection:
+                        row[name] = _convert(connection, column, format_literal(column, value))
+            except RowsRejected as error:
+                if name not in labels:
+                    raise RowsRejected(f"{table}.{name}: {error}") from None
+        return row
+
+    def apply_changes(self, removed: StartRows, added: StartRows) -> None:
+        triggers = [
+            d for d in self._run.definitions if d.kind == "trigger" and (d.table in removed or d.table in added)
+        ]
+        with self._connect_checked() as connection:
+            connection.run(f"set sql_mode = '{LENIENT}', foreign_key_checks = 0")
+            for trigger in triggers:
+                connection.run(f"drop trigger {quote(trigger.name)}")
+            for table, row in ((table, row) for table, rows in removed.items() for row in rows):
+                relation = self._relations[table]
+                columns, where = (
+                    relation.columns.values(),
+                    _format_filter(relation, relation.table.extract_key(row) or row),
+                )
+                digest = format_digest(columns)
+                found = connection.run(
+                    f"select {digest}, {format_select_list(columns)} from {quote(table)} where {where}"
+                )
+                own = next((cells[0] for cells in found if decode_row(columns, cells[1:]) == row), None)
+                if own is None:
+                    raise RowsRejected(f"a row of {table} that it changed is not there at the start")
+                connection.run(f"delete from {quote(table)} where {where} and {digest} = {own} limit 1")
+            for table, row in ((table, row) for table, rows in added.items() for row in rows):
+                described = self._relations[table].columns
+                connection.run(_format_insert(table, {c: format_literal(described[c], v) for c, v in row.items()}))
+            create_objects(
+                connection,
+                triggers,
+                Renamer({self._source.name: self._name}, self._run.others, self._source.ignores_case),
+            )
+
+    def _refuse(self, database: str) -> None:
+        self.problems.append(f"a statement {describe_refusal(database)}")
+
+    def _refresh(self, *, is_final: bool = False) -> None:
+        if self.problems:
+            raise InfrastructureError("sandbox", self.problems[0])
+        with self._run.for_grading, self._explain_errors(), self._source.connect() as connection:
+            self._tracker.refresh(connection, is_final=is_final)  # from outside the copy, which may have been dropped
+
+    def _format_error(self, error: Exception) -> str:
+        return self._source.describe_error(error).replace(self._name, self._source.name)
+
+    @contextmanager
+    def _explain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except pymysql.Error as error:
+            raise InfrastructureError(
+                "sandbox", f"the attempt's database failed: {self._format_error(error)}"
+            ) from None
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        with self._run.for_grading, self._explain_errors(), self._source.connect(self._name) as connection:
+            yield connection
+
+    @contextmanager
+    def _connect_checked(self) -> Iterator[Connection]:
+        """Yield a connection on which a value that the database refuses raises `RowsRejected`."""
+        with self._connect() as connection:
+            try:
+                connection.run(f"set sql_mode = '{STRICT}'")
+                yield connection
+            except (pymysql.Error, UnicodeEncodeError) as error:
+                if isinstance(error, pymysql.Error) and not is_refusal(error):
+                    raise
+                raise RowsRejected(re.sub(r" for column .* at row 1$", "", self._format_error(error))) from None
+
+
+def _convert(connection: Connection, column: Column, value: str) -> Any:
+    """Return what the column would hold for a value in SQL. `cast` knows too few types, so this stores it."""
+    table, name = f"{OWN_PREFIX}value", quote(column.name)
+    declared = column.declared + (f" collate {column.collation}" if column.collation else "")
+    (cells,) = connection.run(
+        f"create temporary table {table} ({OWN_PREFIX}key int primary key, {name} {declared} null);"
+        f" insert into {table} values (1, {value}); select {format_select_list([column])} from {table}"
+    )
+    return decode_row([column], cells)[column.name]
+
+
+def _format_insert(table: str, cells: Mapping[str, str]) -> str:
+    return f"insert into {quote(table)} ({', '.join(map(quote, cells))}) values ({', '.join(cells.values())})"
+
+
+def _format_filter(relation: Relation, values: Row) -> str:
+    """Return a SQL condition that at least the rows with these values meet."""
+    columns = relation.columns
+    exact = (c for c in values if columns[c].is_plain or columns[c].base in ("timestamp", "text", "longtext"))
+    tests = (f"{quote(c)} <=> {format_literal(columns[c], values[c])}" for c in exact if columns[c].kind != "json")
+    return " and ".join(["true", *tests])

@@ -1,0 +1,201 @@
+"""Use a MySQL or MariaDB database as a suite's store. Nothing writes to that database itself."""
+
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import pymysql
+from pymysql.cursors import SSCursor
+
+from stategrade.core.errors import BadInput
+from stategrade.core.io.text import digest
+from stategrade.core.processes.supervisor import scratch_folder
+from stategrade.core.protocols import DatabaseAddress
+from stategrade.sandbox.containment.addresses import LOOPBACK, Endpoint
+from stategrade.sandbox.containment.relays import Relays
+from stategrade.sandbox.source.guard import GuardedSource
+from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, StartKeys, StartRows, Store
+from stategrade.sandbox.stores.mysql import rights
+from stategrade.sandbox.stores.mysql.blueprint import Definition, create_objects, list_objects, read_definitions
+from stategrade.sandbox.stores.mysql.cells import decode_row, format_select_list, format_stored
+from stategrade.sandbox.stores.mysql.copies import Copies
+from stategrade.sandbox.stores.mysql.instance import CONNECTIONS_FOR_GRADING, MysqlInstance, Run
+from stategrade.sandbox.stores.mysql.names import MysqlNames
+from stategrade.sandbox.stores.mysql.relay import MysqlRelay
+from stategrade.sandbox.stores.mysql.schema import Relation, read_relations
+from stategrade.sandbox.stores.mysql.source import Connection, Source, count_free_connections, get_code
+from stategrade.sandbox.stores.mysql.statements import Renamer, quote
+from stategrade.sandbox.stores.mysql.tracking import Tracker, Tracking, read_checksum
+from stategrade.sandbox.stores.mysql.watch import Watcher, identify_source
+from stategrade.sandbox.stores.run_names import find_run
+
+_LOCAL_ENGINES = ("InnoDB", "MyISAM", "Aria", "MEMORY", "CSV", "ARCHIVE", "BLACKHOLE")
+_BATCH_SIZE = 2**20  # characters in one insert
+
+
+class MysqlStore(Store):
+    """This store copies the source's rows to a template once, and builds a database from that for each attempt."""
+
+    tools_write_directly = False
+    real_clock_in = "MySQL"
+    _run: Run
+    _copies: Copies[Tracker]
+    _tracking: Tracking
+    _grants: list[rights.Grant]
+
+    def __init__(self, url: str, now: datetime, *, shared: bool) -> None:
+        self._source, self._now = Source(url), now
+        self._is_shared = shared  # a server or an agent connects to the copies itself
+        with self._source.reading() as connection:
+            rights.require_read_rights(self._source, connection)
+            self._relations = self._read_source(connection)[1]
+        self.tables = {name: relation.table for name, relation in self._relations.items()}
+        self._start_keys = StartKeys(self.tables)
+        self.secrets = self._source.secrets
+        self.declared = {name: relation.declared for name, relation in self._relations.items()}
+        self.digest = digest([[d.table.name, d.table.key, d.types, d.defaults] for d in self.declared.values()])
+
+    def describe_source(self) -> GuardedSource:
+        source, watcher = self._source, Watcher(self._source)
+        host = source.socket or source.host
+        return GuardedSource(
+            MysqlNames(source.shown, source.url, host, str(source.port), source.name, source, lambda: self._run.others),
+            identify=partial(identify_source, self._source),
+            watching=watcher.watching,
+            list_changes=watcher.list_changes,
+            may_watch_early=True,
+        )
+
+    def sample(self, table: str, column: str, most: int = SAMPLE_SIZE) -> list[Any]:
+        columns = [self._relations[table].columns[column]]
+        query = f"select {format_select_list(columns)} from {quote(self._source.name)}.{quote(table)}"
+        with self._source.reading() as connection:
+            found = connection.run(f"{query} where {quote(column)} is not null limit {most}")
+        return [decode_row(columns, cells)[column] for cells in found]
+
+    @contextmanager
+    def running(self) -> Iterator[Mapping[str, str]]:
+        self._copies = Copies(self._source, self._fill_copy)
+        with ExitStack() as stack:
+            with self._source.explain_errors("cannot be copied"):
+                try:
+                    stack.enter_context(self._copies.reserve())
+                    self._prepare_template()
+                    self._copies.start_making()
+                except pymysql.Error as error:
+                    if advice := rights.advise_on_copies(self._source, get_code(error)):
+                        problem = f"each attempt needs a database of its own ({self._source.describe_error(error)})"
+                        raise BadInput(f"{self._source.shown}: {problem}; run: {advice}") from None
+                    raise
+            yield {"database's content": digest(self._tracking.checksums)}
+
+    def count_available_copies(self) -> int | None:
+        """Return how many attempts the server has connections for, or None if they need none of their own."""
+        if not self._is_shared:
+            return None
+        with self._source.reading() as connection:
+            free, _ = count_free_connections(connection)
+        return max(1, free - min(free // 2, 3 * CONNECTIONS_FOR_GRADING))
+
+    @contextmanager
+    def copy(self, start: StartRows) -> Iterator[DatabaseInstance]:
+        with self._copies.take() as (name, tracker):
+            instance = MysqlInstance(self._run, name, tracker)
+            if start:
+                self._start_keys.require_same(start, instance.insert_start_rows(start))
+            with self._serve(instance) as relay:
+                instance.address = DatabaseAddress(self._source.make_url(name, relay))
+                yield instance
+
+    @contextmanager
+    def _serve(self, instance: MysqlInstance) -> Iterator[Endpoint]:
+        """Yield the address of a relay to the copy. At the server's own, `shop.orders` would be the source's table."""
+        source = self._source
+        relay = MysqlRelay(
+            source, source.server, instance.renamer, lambda text: instance.problems.append(f"a client {text}")
+        )
+        with closing(Relays()) as relays:
+            if not source.socket:
+                yield Endpoint(LOOPBACK, relays.serve_on_loopback(relay.handle))
+                return
+            with scratch_folder() as folder:  # a login by socket may need no password, so other users must not get in
+                listener = socket.socket(socket.AF_UNIX)
+                listener.bind(path := str(folder / "mysql.sock"))
+                relays.serve(listener, relay.handle)
+                yield Endpoint(path)
+
+    def _read_source(self, connection: Connection) -> tuple[list[Definition], dict[str, Relation]]:
+        source = self._source
+        definitions = list(read_definitions(connection, source.name, list_objects(connection, source.name)))
+        if hidden := next((each for each in definitions if not each.sql), None):
+            advice = rights.advise_on_routines(source)
+            raise BadInput(f"{source.shown}: this user cannot read the {hidden.kind} {hidden.name}; run: {advice}")
+        relations = read_relations(source, connection, {d.name: d.sql for d in definitions if d.kind == "table"})
+        for name, relation in relations.items():
+            if relation.engine not in _LOCAL_ENGINES:
+                raise BadInput(
+                    f"{source.shown}: the table {name} has the engine {relation.engine}, so a write to its copy might "
+                    "reach the real rows. Use a source in which it is an InnoDB table"
+                )
+        return definitions, relations
+
+    def _prepare_template(self) -> None:
+        """Copy the rows of one moment. They pass through this process, because `insert … select` would lock them."""
+        source, template = self._source, self._copies.template
+        with source.connect() as reader, source.connect() as writer:
+            reader.run("start transaction with consistent snapshot, read only")
+            definitions, relations = self._read_source(reader)
+            if {name: relation.table for name, relation in relations.items()} != self.tables:
+                raise BadInput(f"{source.shown}: its tables have changed since the suite was loaded")
+            others = [name for (name,) in reader.run("show databases") if name != source.name and not find_run(name)]
+            self._run = Run(source, relations, definitions, others, self._now)
+            self._grants = rights.read_grants(source, reader, source.name)
+            self._tracking = Tracking(source.name, template, relations)
+            self._create_tables(writer, template, source.name)
+            for name, relation in relations.items():
+                _copy_rows(reader, writer, source.name, relation)
+                self._tracking.checksums[name] = read_checksum(writer, template, relation)
+
+    def _fill_copy(self, connection: Connection, name: str) -> Tracker:
+        template = self._copies.template
+        renamer = self._create_tables(connection, name, template)
+        for table, relation in self._run.relations.items():
+            columns = ", ".join(map(quote, relation.columns))
+            connection.run(f"insert into {quote(table)} ({columns}) select {columns} from {template}.{quote(table)}")
+        logs = self._tracking.install(connection, name)
+        code = [each for each in self._run.definitions if each.kind not in ("database", "sequence", "table")]
+        create_objects(connection, sorted(code, key=lambda each: each.kind == "view"), renamer)
+        rights.change_grants(connection, name, self._grants)
+        connection.select_db(template)  # so that definitions name everything in full, as they will later
+        return Tracker(self._tracking, connection, name, logs)
+
+    def _create_tables(self, connection: Connection, name: str, original: str) -> Renamer:
+        """Create a database with the source's tables and sequences, and enter it."""
+        source, definitions = self._source, self._run.definitions
+        renamer = Renamer({source.name: name}, self._run.others, source.ignores_case)
+        connection.run(f"create database {name} {definitions[0].sql}; use {name}; set foreign_key_checks = 0")
+        create_objects(connection, (each for each in definitions if each.kind in ("sequence", "table")), renamer)
+        for sequence in (quote(each.name) for each in definitions if each.kind == "sequence"):
+            connection.run(f"insert into {sequence} select * from {quote(original)}.{sequence}")
+        return renamer
+
+
+def _copy_rows(reader: Connection, writer: Connection, source: str, relation: Relation) -> None:
+    columns, table = list(relation.columns.values()), quote(relation.table.name)
+
+    def insert(rows: Sequence[str]) -> None:
+        if rows:
+            writer.run(f"insert into {table} ({', '.join(map(quote, relation.columns))}) values ({'),('.join(rows)})")
+
+    with reader.cursor(SSCursor) as cursor:
+        cursor.execute(f"select {format_select_list(columns)} from {quote(source)}.{table}")
+        rows, size = [], 0
+        for cells in cursor.fetchall_unbuffered():
+            rows.append(",".join(map(format_stored, columns, cells)))
+            if (size := size + len(rows[-1])) > _BATCH_SIZE:
+                insert(rows)
+                rows, size = [], 0
+        insert(rows)
