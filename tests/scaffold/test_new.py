@@ -58,7 +58,7 @@ def test_nothing_is_overwritten_and_nothing_is_left_half_written(in_the_way):
 
 @pytest.mark.parametrize(
     ("database", "message"),
-    [("gone.db", "gone.db does not exist"), ("empty.sql", "no table"), ("mysql://me:secret@db/shop", "me:***@db")],
+    [("gone.db", "gone.db does not exist"), ("empty.sql", "no table"), ("oracle://me:secret@db/shop", "me:***@db")],
 )
 def test_a_database_that_cannot_be_drafted_leaves_no_folder(database, message):
     Path("empty.sql").touch()

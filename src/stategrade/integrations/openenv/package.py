@@ -29,6 +29,7 @@ from stategrade.suites.loader import SUITE_FILES
 
 logger = logging.getLogger(__name__)
 
+_DRIVERS = {"mysql": "pymysql", "postgres": "psycopg"}  # by extra
 _PACKAGE = Path(__file__).parents[2]
 _SECONDS_TO_LOCK = 600
 
@@ -104,7 +105,7 @@ def _write_contents(folder: Path, suite: Suite, offer: ServeOptions, source: Pat
     # Ship stategrade's source, so that exactly this version gives the verdicts.
     _copy_tree(_PACKAGE, folder / "vendor/stategrade/src/stategrade")
     requirements = [line.partition(";") for line in requires("stategrade") or ()]
-    extras = {"openenv", *(["postgres"] if "psycopg" in sys.modules else [])}
+    extras = {"openenv", *(extra for extra, driver in _DRIVERS.items() if driver in sys.modules)}
     servers = sorted(source.glob("servers/*/pyproject.toml")) if source and is_dataset else []
     values = {
         "name": environment_name(suite),

@@ -160,6 +160,12 @@ class MysqlInstance(DatabaseInstance):
         forms = {name: canonicalize(value, columns[name].kind) for name, value in wanted.items()}
         return [row for row in found if all(canonicalize(row[c], columns[c].kind) == form for c, form in forms.items())]
 
+    def first_rows(self, table: str, most: int) -> list[Row]:
+        columns = self._relations[table].columns.values()
+        with self._connect() as connection:
+            found = connection.run(f"select {format_select_list(columns)} from {quote(table)} limit {most}")
+        return [decode_row(columns, cells) for cells in found]
+
     def next_key(self, table: str, column: str) -> int:
         with self._connect() as connection:
             if column == self._relations[table].counter:

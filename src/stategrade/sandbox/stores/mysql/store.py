@@ -153,7 +153,7 @@ class MysqlStore(Store):
             others = [name for (name,) in reader.run("show databases") if name != source.name and not find_run(name)]
             self._run = Run(source, relations, definitions, others, self._now)
             self._grants = rights.read_grants(source, reader, source.name)
-            self._tracking = Tracking(source.name, template, relations)
+            self._tracking = Tracking(source, template, relations)
             self._create_tables(writer, template, source.name)
             for name, relation in relations.items():
                 _copy_rows(reader, writer, source.name, relation)

@@ -7,6 +7,7 @@ Two kinds of write fire no trigger. A cascade is followed through the foreign ke
 `alter table` on the server, or a change to the copy's schema, the other rows are verified by checksum.
 """
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from stategrade.core.changes import ForeignKey
 from stategrade.core.errors import InfrastructureError
 from stategrade.sandbox.stores.mysql.blueprint import OWN_PREFIX, list_objects, read_definitions
 from stategrade.sandbox.stores.mysql.cells import (
+    Cell,
     decode_row,
     format_cell,
     format_digest,
@@ -27,7 +29,7 @@ from stategrade.sandbox.stores.mysql.cells import (
     format_stored,
 )
 from stategrade.sandbox.stores.mysql.schema import Relation
-from stategrade.sandbox.stores.mysql.source import Connection
+from stategrade.sandbox.stores.mysql.source import Connection, Source
 from stategrade.sandbox.stores.mysql.statements import quote
 from stategrade.sandbox.stores.net_changes import (
     SCHEMA_TABLE,
@@ -35,9 +37,8 @@ from stategrade.sandbox.stores.net_changes import (
     Counts,
     Definitions,
     Shape,
-    count_rows,
     diff_schemas,
-    subtract_counts,
+    subtract_streams,
 )
 
 _WRITTEN, _MAY_CASCADE, _GIVEN_KEY = "0", "1", "2"  # the kinds of entry in the log
@@ -67,8 +68,8 @@ def read_checksum(connection: Connection, database: str, relation: Relation, whe
 class Tracking:
     """This holds what the trackers of a run share."""
 
-    def __init__(self, source_name: str, template: str, relations: Mapping[str, Relation]) -> None:
-        self.source_name, self.template, self.relations = source_name, template, relations
+    def __init__(self, source: Source, template: str, relations: Mapping[str, Relation]) -> None:
+        self.source, self.template, self.relations = source, template, relations
         self.checksums: dict[str, object] = {}  # of the template's tables
         self.schema: tuple[Shape, Definitions] | None = None  # of a fresh copy
         self.children: dict[str, list[tuple[str, ForeignKey]]] = defaultdict(list)
@@ -176,10 +177,7 @@ class Tracker:
                 self._whole |= {n for n in self._relations if not self._is_rest_unchanged(connection, n, conditions)}
             conditions |= dict.fromkeys(self._whole, _ALL_ROWS)
             for name, where in sorted(conditions.items()):
-                now = self._count_rows(connection, self._copy, name, where, shape[name]) if name in shape else Counter()
-                self.ledger.set(
-                    name, subtract_counts(now, self._count_rows(connection, self._tracking.template, name, where))
-                )
+                self.ledger.set(name, self._compare(connection, name, where))
             self._entries = len(entries)
         connection.run("commit")
 
@@ -199,7 +197,7 @@ class Tracker:
         marks: dict[str, Marks] = defaultdict(lambda: defaultdict(set))
         parents: dict[str, list[Literals]] = defaultdict(list)
 
-        def mark(table: str, cells: Sequence[str | bytes | None], *, may_cascade: bool) -> None:
+        def mark(table: str, cells: Sequence[Cell], *, may_cascade: bool) -> None:
             columns, identity = self._relations[table].columns, tracking.identities[table]
             row = {c: format_stored(columns[c], cell) for c, cell in zip(tracking.logged[table], cells, strict=False)}
             marks[table][identity].add(tuple(row[column] for column in identity))
@@ -232,7 +230,7 @@ class Tracker:
 
     def _read_children(
         self, connection: Connection, table: str, columns: tuple[str, ...], values: Iterable[tuple[str, ...]]
-    ) -> Iterator[tuple[str | bytes | None, ...]]:
+    ) -> Iterator[tuple[Cell, ...]]:
         listed = format_select_list(self._relations[table].columns[c] for c in self._tracking.logged[table]) or "1"
         remaining = iter(values)
         while batch := set(islice(remaining, _MAX_VALUES)):
@@ -253,13 +251,25 @@ class Tracker:
         )
         return now == before
 
-    def _count_rows(
-        self, connection: Connection, database: str, name: str, where: str, present: Collection[str] | None = None
-    ) -> Counts:
-        columns = self._relations[name].columns.values()
-        with connection.cursor(SSCursor) as cursor:
-            cursor.execute(f"select {format_select_list(columns, present)} from {database}.{quote(name)} where {where}")
-            return count_rows(decode_row(columns, cells) for cells in cursor.fetchall_unbuffered())
+    def _compare(self, connection: Connection, name: str, where: str) -> Counts:
+        """Return how the rows that meet the condition differ from the template's."""
+        columns, present = self._relations[name].columns.values(), self._schema[0].get(name)
+
+        def read(through: Connection, database: str, present: Collection[str] | None) -> Iterator[tuple[Cell, ...]]:
+            with through.cursor(SSCursor) as cursor:
+                cursor.execute(f"select {format_select_list(columns, present)} from {database}.{quote(name)} where {where}")
+                yield from cursor.fetchall_unbuffered()
+
+        now = () if present is None else read(connection, self._copy, present)
+        if where == _ALL_ROWS:  # side by side, so that neither is held in memory
+            with self._tracking.source.connect() as other:
+                differing = subtract_streams(now, read(other, self._tracking.template, None))
+        else:
+            differing = subtract_streams([*now], read(connection, self._tracking.template, None))
+        counts: Counts = Counter()
+        for cells, count in differing.items():
+            counts[json.dumps(decode_row(columns, cells))] += count
+        return counts
 
     def _read_counters(self, connection: Connection) -> dict[str, str]:
         elapsed, counters = monotonic() - self._started, dict(connection.run(_COUNTERS))
@@ -276,7 +286,7 @@ class Tracker:
         shape: dict[str, list[str]] = {}
         definitions = {}
         for each in read_definitions(connection, self._copy, list_objects(connection, self._copy)):
-            text = each.sql.replace(self._copy, self._tracking.source_name)
+            text = each.sql.replace(self._copy, self._tracking.source.name)
             if each.kind != "table":
                 name = each.kind if each.table == each.name else f"{each.kind} {each.name}"
                 definitions[each.table, name] = text
@@ -294,7 +304,7 @@ class Tracker:
         return shape, definitions
 
 
-def _decode_hex(text: str, is_bytes: bool) -> str | bytes | None:
+def _decode_hex(text: str, is_bytes: bool) -> Cell:
     if text == "-":
         return None
     return bytes.fromhex(text) if is_bytes else bytes.fromhex(text).decode(errors="replace")
