@@ -17,6 +17,7 @@ import pytest
 
 import stategrade
 from stategrade.core.errors import BadInput, SourceWritten, ToolError
+from stategrade.sandbox.containment import namespace
 from stategrade.sandbox.stores.mysql.store import MysqlStore
 from support.backends import mysql_database, mysql_query, mysql_url, server, suite_with
 from support.suites import found, replay, step
@@ -219,6 +220,27 @@ def test_a_server_reaches_the_copy_by_the_sources_name_and_cannot_write_to_anoth
         assert [attempt.status for attempt in right] == ["passed"] * 3
         assert f"writing to the database {get_name(other)}" in stray.error.message
         assert [mysql_query(each, "select count(*) from t") for each in (url, other)] == [[(1,)]] * 2
+
+
+def test_the_sources_own_address_leads_a_contained_process_to_the_copy_as_its_own_user():
+    if namespace.find_obstacle() or not shutil.which("mysql"):
+        pytest.skip("this needs namespaces and mysql")
+    with mysql_database(SMALL) as url, user_with(url, "select, insert") as own:
+        parts, name = urlsplit(own), get_name(url)
+        ((socket,),) = mysql_query(url, "select @@socket")
+        login, by_tcp = [f"-u{parts.username}", f"-p{parts.password}"], ["-h", parts.hostname, f"-P{parts.port}"]
+
+        def run(*words):
+            command = ["mysql", "--no-defaults", *login, *words]
+            return [step("python", code=f"__import__('subprocess').run({command}, capture_output=True).stderr")]
+
+        add = "insert into t (v) values ('b')"
+        plays = [run(*by_tcp, name, "-e", add), run("-S", socket, "-e", f"use {name}; {add}; delete from t")]
+        attempts = replay(suite_with({"database": url, "server": SERVER}, ADDS), *plays)
+        assert [attempt.status for attempt in attempts] == ["passed"] * 2, [a.events[1].result for a in attempts]
+        assert "DELETE command denied" in attempts[1].events[1].result
+        assert mysql_query(url, "select count(*) from t") == [(1,)]
+        assert "stategrade" not in str(mysql_query(own, "show grants"))
 
 
 def test_a_user_with_too_few_rights_is_told_each_grant():

@@ -8,7 +8,8 @@ import pytest
 from stategrade.core.io.config_files import find_command_folders
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.source.guard import find_mentions
-from stategrade.sandbox.source.names import FileNames, PostgresNames
+from stategrade.sandbox.source.names import FileNames
+from stategrade.sandbox.stores.postgres.names import PostgresNames
 from support.suites import write
 
 SHOP = PostgresNames("shop", "postgresql://ann:pw@127.0.0.1:5432/shop", "127.0.0.1", "5432", "shop")

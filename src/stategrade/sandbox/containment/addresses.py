@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 LOOPBACK = "127.0.0.1"
+SOCKET_PARAMETERS = ("unix_socket", "socket", "socketPath")  # in a URL, as drivers spell it
 
 _HOST = re.compile(r"(\*\.)?[\w.-]+|[\da-f:.]+", re.ASCII)
 _USUAL_PORTS = {

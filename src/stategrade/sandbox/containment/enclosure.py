@@ -3,8 +3,9 @@
 import logging
 import os
 import socket
+import ssl
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, AsyncExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
@@ -17,15 +18,15 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.containment import namespace
 from stategrade.sandbox.containment.addresses import LOOPBACK, Endpoint, normalize_host, parse_endpoints
 from stategrade.sandbox.containment.own_listeners import iter_listeners_of, iter_own_listeners
-from stategrade.sandbox.containment.postgres import PostgresRelay
 from stategrade.sandbox.containment.proxy import PROXY_VARIABLES, start_proxy
 from stategrade.sandbox.containment.python_tools import ToolRules
+from stategrade.sandbox.containment.redirects import Redirected, RedirectRequest
 from stategrade.sandbox.containment.relays import Relays, Route
 from stategrade.sandbox.containment.router import Router
 from stategrade.sandbox.services.base import StandIn
 from stategrade.sandbox.services.config import ServiceConfig
 from stategrade.sandbox.source.environment import find_report_folders, list_attempts_copies
-from stategrade.sandbox.source.names import FileNames, PostgresNames, SourceNames
+from stategrade.sandbox.source.names import FileNames, SourceNames
 from stategrade.sandbox.source.shim.hooks import NO_TARGET, TARGET
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Containment:
 
     def redirects(self, source: SourceNames) -> bool:
         """Return whether the source's own address leads the suite's processes to the attempt's copy."""
-        return isinstance(source, FileNames | PostgresNames) and self.uses_namespaces
+        return isinstance(source, FileNames | Redirected) and self.uses_namespaces
 
     @contextmanager
     def running(self) -> Iterator[dict[str, str]]:
@@ -166,27 +167,29 @@ class Enclosure:
             pids.append((process := await stack.enter_async_context(running)).pid)
             return process
         inside = namespace.Namespace(self._containment.folder, router, launch.port, stack)
-        sockets = namespace.list_unix_sockets()
-        for source, copy in list_attempts_copies():
+        sockets, covered = namespace.list_unix_sockets(), set[str]()
+
+        def certify(host: str) -> ssl.SSLContext:
+            authority = self._containment.ensure_authority()
+            env.update(authority.make_variables(launch.env, cwd))
+            return authority.get_context(normalize_host(host))
+
+        copies = list_attempts_copies()
+        request = RedirectRequest(copies, sockets, self._containment.allowed, router.report, certify)
+        for source, copy in copies:
             if isinstance(source, FileNames) and copy.path:
                 # SQLite follows a link, so the journals are the copy's too. Attempts would share a mounted file's.
                 for suffix in ("", *_JOURNALS):
                     inside.cover_with_link(f"{source.path}{suffix}", copy.path + suffix, is_required=not suffix)
                 _lift_hooks(source, inside)
-            if not isinstance(source, PostgresNames):
-                continue
-            allows_others = any(allowed.covers(launch.databases[0]) for allowed in self._containment.allowed)
-            relay = PostgresRelay(launch.databases[0], source.name, copy.url, allows_others, router.report)
-            if relay.needs_tls and not source.host.startswith("/"):
-                authority = self._containment.ensure_authority()
-                relay = replace(relay, tls=authority.get_context(normalize_host(source.host)))
-                env = env | authority.make_variables(launch.env, cwd)
-            endpoints, paths = _list_ways_to_server(source, sockets)
-            routes[:0] = [Route(endpoint, handler=relay.handle) for endpoint in endpoints]
-            inside.cover_sockets(paths, relay.handle)
-            sockets -= paths
-            command, env = relay.relax_tls(command, env)
-            _lift_hooks(source, inside)
+            elif isinstance(source, Redirected):
+                redirect = source.redirect(copy, request)
+                routes[:0] = [Route(endpoint, handler=redirect.handler) for endpoint in redirect.endpoints]
+                inside.cover_sockets(set(redirect.sockets) - covered, redirect.handler)
+                covered.update(redirect.sockets)
+                command, env = redirect.adjust(command, env)
+                _lift_hooks(source, inside)
+        sockets -= covered
 
         async def refuse(endpoint: Endpoint, _: socket.socket) -> None:
             router.refuse(endpoint)
@@ -217,23 +220,6 @@ def _lift_hooks(source: SourceNames, inside: namespace.Namespace) -> None:
     """Hide the source from the hooks that guard it. In the namespace they would take the copy for it."""
     for folder in find_report_folders(source):
         inside.cover_with_text(str(folder / TARGET), NO_TARGET)
-
-
-def _list_ways_to_server(source: PostgresNames, sockets: set[str]) -> tuple[list[Endpoint], set[str]]:
-    """Return the endpoints and the Unix sockets at which a program may have the source's server."""
-    name, is_socket = f".s.PGSQL.{source.port}", source.host.startswith("/")
-    hosts = {LOOPBACK} if is_socket else _resolve(source.host)
-    paths = {path for path in sockets if os.path.basename(path) == name and LOOPBACK in hosts}
-    paths |= {os.path.realpath(f"{source.host}/{name}")} if is_socket else set()
-    return [Endpoint(host, int(source.port)) for host in hosts], paths
-
-
-@cache
-def _resolve(host: str) -> frozenset[str]:
-    found = [host]
-    with suppress(OSError):
-        found += [str(entry[4][0]) for entry in socket.getaddrinfo(host, None)]
-    return frozenset(map(normalize_host, found))
 
 
 @cache

@@ -21,7 +21,7 @@ class RedirectRequest:
     """This describes the process that is about to start."""
 
     copies: Sequence[tuple[SourceNames, DatabaseAddress]]  # of all the suite's sources, since some may share a server
-    sockets: Collection[str]  # the machine's Unix sockets that lead nowhere yet
+    sockets: Collection[str]  # the machine's Unix sockets
     allowed: Sequence[Endpoint]
     report: Callable[[str], str]  # makes the attempt an error, and returns the message
     certify: Callable[[str], ssl.SSLContext]  # returns a server's context for a host, which the process will trust

@@ -1,6 +1,5 @@
 """Recognize the source's address in variables and configuration files, and replace it with that of a copy."""
 
-import configparser
 import ipaddress
 import os
 import re
@@ -236,22 +235,6 @@ class ServerNames:
             return False
         # On this machine, another port means another server. On a remote host it is usually a connection pooler.
         return not ports or self.port in ports or (bool(hosts) and "local" not in own)
-
-
-class PostgresNames(ServerNames):
-    system = re.compile(r"postg|pg|psql|ecto", re.IGNORECASE)
-
-    def replace_variable(self, name: str, variables: Mapping[str, str], copy: DatabaseAddress | None) -> str:
-        if name == "PGSERVICE":
-            return "" if self._is_service(variables[name], variables) else variables[name]
-        return super().replace_variable(name, variables, copy)
-
-    def _is_service(self, service: str, variables: Mapping[str, str]) -> bool:
-        services = configparser.ConfigParser(interpolation=None, strict=False)
-        with suppress(configparser.Error, UnicodeError):
-            services.read(variables.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf"))
-        is_named = services.get(service, "dbname", fallback=None) == self.name
-        return is_named and self._is_server(services.items(service))
 
 
 def _get_database_name(copy: DatabaseAddress | None) -> str:

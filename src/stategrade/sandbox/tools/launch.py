@@ -18,7 +18,7 @@ from stategrade.core.protocols import ONLY_DATABASE, DatabaseAddress
 from stategrade.core.secrets import find_url_passwords
 from stategrade.sandbox.clock.receipts import ClockStatus
 from stategrade.sandbox.clock.server_clock import choose_clock, format_tz_variable
-from stategrade.sandbox.containment.addresses import Endpoint, normalize_host, parse_endpoints
+from stategrade.sandbox.containment.addresses import SOCKET_PARAMETERS, Endpoint, normalize_host, parse_endpoints
 from stategrade.sandbox.containment.enclosure import Enclosure
 from stategrade.sandbox.source.environment import get_source_variables, make_guard_variables, replace_source_with_copy
 
@@ -111,7 +111,10 @@ def list_database_servers(address: DatabaseAddress | None) -> list[Endpoint]:
     for copy in address.by_name.values() if address else ():
         with suppress(ValueError):  # a `.py` backend may return any text
             parts = _split_address(copy)
-            if (host := parts.get("host", "")).startswith("/"):
+            query = dict(parse_qsl(urlsplit(copy.url).query))
+            if path := next((query[name] for name in SOCKET_PARAMETERS if name in query), None):
+                servers.append(Endpoint(path))
+            elif (host := parts.get("host", "")).startswith("/"):
                 servers.append(Endpoint(f"{host}/.s.PGSQL.{parts['port']}"))
             elif parts.get("port"):
                 servers.append(Endpoint(normalize_host(host), int(parts["port"])))

@@ -20,7 +20,7 @@ _OBJECTS = """
     select lower(routine_type), routine_name, '', concat(last_altered, sha2(routine_definition, 256))
     from information_schema.routines where routine_schema = {0} order by 1, 2;
     select 'trigger', trigger_name, event_object_table, concat(created, sha2(action_statement, 256))
-    from information_schema.triggers where trigger_schema = {0} order by action_order, trigger_name;
+    from information_schema.triggers where event_object_schema = {0} order by action_order, trigger_name;
     select 'event', event_name, '', concat(last_altered, status, sha2(event_definition, 256))
     from information_schema.events where event_schema = {0} order by 2
 """

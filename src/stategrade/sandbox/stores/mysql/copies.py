@@ -14,7 +14,7 @@ import pymysql
 
 from stategrade.core.errors import InfrastructureError
 from stategrade.sandbox.stores.mysql.rights import change_grants, read_grants
-from stategrade.sandbox.stores.mysql.source import Connection, Source, get_code
+from stategrade.sandbox.stores.mysql.source import Connection, Source, get_code, list_sessions
 from stategrade.sandbox.stores.mysql.tracking import list_logs
 from stategrade.sandbox.stores.run_names import find_run, make_prefix, make_run
 
@@ -140,7 +140,7 @@ class Copies(Generic[T]):
 
     def _drop(self, connection: Connection, name: str) -> None:
         # A session's open transaction would block the drop, and grants would outlive it.
-        for (session,) in connection.run("select id from information_schema.processlist where db = %s", name):
+        for session, _ in list_sessions(connection, name):
             with suppress(pymysql.OperationalError):
                 connection.run(f"kill {session}")
         change_grants(connection, name, read_grants(self._source, connection, name), revoke=True)

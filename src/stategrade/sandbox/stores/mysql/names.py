@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.sandbox.containment.addresses import LOOPBACK, Endpoint
+from stategrade.sandbox.containment.addresses import LOOPBACK, SOCKET_PARAMETERS, Endpoint
 from stategrade.sandbox.containment.redirects import Redirect, RedirectRequest, resolve_host
 from stategrade.sandbox.source.names import ServerNames
 from stategrade.sandbox.stores.mysql.relay import MysqlRelay, describe_refusal
-from stategrade.sandbox.stores.mysql.source import SOCKET_PARAMETERS, Source
+from stategrade.sandbox.stores.mysql.source import Source
 from stategrade.sandbox.stores.mysql.statements import Renamer
 
 
@@ -43,10 +43,11 @@ class MysqlNames(ServerNames):
         url = urlsplit(copy.url)
         relays = {os.path.realpath(value) for name, value in parse_qsl(url.query) if name in SOCKET_PARAMETERS}
         endpoints = [Endpoint(host, source.port) for host in hosts] + [Endpoint(LOOPBACK, p) for p in [url.port] if p]
+        tls = request.certify(source.host) if source.tls else None
 
         async def handle(client: socket.socket) -> None:
             # An account and its way to log in may depend on the kind of connection.
             server = Endpoint(own_socket) if is_local and client.family == socket.AF_UNIX else source.server
-            await MysqlRelay(source, server, renamer, request.report).handle(client)
+            await MysqlRelay(source, server, renamer, request.report, tls if server.port else None).handle(client)
 
         return Redirect(endpoints, relays | ({own_socket} if is_local else set()), handle)

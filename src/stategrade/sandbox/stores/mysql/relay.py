@@ -1,11 +1,12 @@
 """Relay MySQL's protocol, with the attempt's copy in place of the source in each login and statement.
 
-Statements can be read only if the client's side is plain, so the relay offers no TLS or compression there. It uses TLS
-towards the server as stategrade's own connections do. The client still logs in for itself.
+To read the statements, the relay withholds compression, and withholds or ends the client's TLS. It uses TLS towards
+the server as stategrade's own connections do. The client still logs in for itself.
 """
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from pymysql.constants import CLIENT, COMMAND
 
 from stategrade.sandbox.containment.addresses import Endpoint
-from stategrade.sandbox.containment.relays import Stream, connect, copy_stream, open_accepted
+from stategrade.sandbox.containment.relays import Stream, connect, copy_stream, open_accepted, wait_until_readable
 from stategrade.sandbox.stores.mysql.source import Source
 from stategrade.sandbox.stores.mysql.statements import NO_COPY_OF, Renamer
 
@@ -24,6 +25,10 @@ _OK, _ERROR = b"\0", b"\xff"
 _LOGIN_HEADER = 32  # bytes before the user's name
 _NO_RIGHTS, _NO_SLOT = 1044, (1040, 1203, 1226)
 _FIXED_SIZES = {1: 1, 2: 2, 3: 4, 4: 4, 5: 8, 6: 0, 8: 8, 9: 4, 13: 2}  # of a value, by its type
+_NEEDS_TLS = (
+    "gave up on TLS to MySQL, so its connection cannot be led to the attempt's copy. Put `ssl-mode=REQUIRED` in "
+    "`database` too and have it trust SSL_CERT_FILE, or give it {database_url}, which needs no TLS"
+)
 
 
 def describe_refusal(database: str) -> str:
@@ -39,55 +44,70 @@ class MysqlRelay:
     server: Endpoint
     renamer: Renamer
     report: Callable[[str], object]  # makes the attempt an error
+    tls: ssl.SSLContext | None = None  # offered to clients
 
     async def handle(self, accepted: socket.socket) -> None:
-        client = await open_accepted(accepted)
-        with closing(client[1]):
-            try:
-                server = await connect(self.server)
-            except OSError as error:
-                self.report(f"got no connection to its database: {error}")
-                return
-            with closing(server[1]):
-                await _Session(self, client, server).run()
+        try:
+            server = await connect(self.server)
+        except OSError as error:
+            self.report(f"got no connection to its database: {error}")
+            return
+        with closing(server[1]):
+            await _Session(self, server).run(accepted)
 
 
 class _Session:
-    def __init__(self, relay: MysqlRelay, client: Stream, server: Stream) -> None:
-        self._relay, self._client, self._server = relay, client, server
-        self._flags = 0
-        self._shift = 0  # how far the server's packet numbers are ahead in the login, after a request for TLS
+    _client: Stream
 
-    async def run(self) -> None:
+    def __init__(self, relay: MysqlRelay, server: Stream) -> None:
+        self._relay, self._server = relay, server
+        self._flags = 0
+        self._shift = 0  # how far the server's packet numbers are ahead in the login, since a request for TLS has one
+
+    async def run(self, accepted: socket.socket) -> None:
         _, greeting = await _read_packet(self._server[0])
         if greeting.startswith(_ERROR):
             self._report_failed_login(greeting)
-            self._client[1].write(_frame(0, greeting))
+            accepted.send(_frame(0, greeting))
             return
-        greeting, offered = _withhold_capabilities(greeting)
-        self._client[1].write(_frame(0, greeting))
-        _, login = await _read_packet(self._client[0])
-        self._flags = int.from_bytes(login[:4], "little") & offered
-        if len(login) <= _LOGIN_HEADER:
-            self._relay.report(
-                "insists on TLS to MySQL, so its connection cannot be led to the attempt's copy. Have it connect "
-                "without TLS; stategrade still uses TLS from there to the server"
-            )
-            return
+        greeting, offered = _withhold_capabilities(greeting, _WITHHELD & ~(CLIENT.SSL if self._relay.tls else 0))
+        accepted.send(_frame(0, greeting))
+        self._client = await self._accept(accepted)
+        with closing(self._client[1]):
+            await self._forward_login(offered)
+            sending = asyncio.create_task(self._send_commands())
+            try:
+                await self._finish_login()
+                await copy_stream(self._server[0], self._client[1])
+            finally:
+                sending.cancel()
+
+    async def _accept(self, accepted: socket.socket) -> Stream:
+        """Open the client's stream. Its request for TLS is read apart, or the stream would swallow the handshake."""
+        await wait_until_readable(accepted)
+        if accepted.recv(3, socket.MSG_PEEK) != _LOGIN_HEADER.to_bytes(3, "little"):
+            return await open_accepted(accepted)
+        try:
+            if self._relay.tls is None:
+                raise ConnectionError
+            accepted.recv(4 + _LOGIN_HEADER)
+            return await open_accepted(accepted, self._relay.tls)
+        except OSError:
+            self._relay.report(_NEEDS_TLS)
+            raise
+
+    async def _forward_login(self, offered: int) -> None:
+        number, login = await _read_packet(self._client[0])
+        asked = int.from_bytes(login[:4], "little")
+        self._flags = asked & offered
         tls = self._relay.source.tls if self._relay.server.port else None
-        flags = (int.from_bytes(login[:4], "little") & ~_WITHHELD | (CLIENT.SSL if tls else 0)).to_bytes(4, "little")
+        flags = (asked & ~_WITHHELD | (CLIENT.SSL if tls else 0)).to_bytes(4, "little")
         if tls:
             self._server[1].write(_frame(1, flags + login[4:_LOGIN_HEADER]))
             await self._server[1].start_tls(tls, server_hostname=self._relay.source.host)
-            self._shift = 1
+        self._shift = (2 if tls else 1) - number
         login = self._rename_in_login(login, _LOGIN_HEADER) if self._flags & CLIENT.CONNECT_WITH_DB else login
-        self._server[1].write(_frame(1 + self._shift, flags + login[4:]))
-        sending = asyncio.create_task(self._send_commands())
-        try:
-            await self._finish_login()
-            await copy_stream(self._server[0], self._client[1])
-        finally:
-            sending.cancel()
+        self._server[1].write(_frame(number + self._shift, flags + login[4:]))
 
     async def _finish_login(self) -> None:
         answer = b""
@@ -140,11 +160,11 @@ class _Session:
         return payload[: answer + size] + _encode(self._relay.renamer.rename_database(_decode(name))) + end + rest
 
 
-def _withhold_capabilities(greeting: bytes) -> tuple[bytes, int]:
+def _withhold_capabilities(greeting: bytes, withheld: int) -> tuple[bytes, int]:
     """Return the greeting without what would hide the statements, and the capabilities that are left."""
     low = greeting.index(0, 1) + 14  # after the version, the connection's id and the first part of the challenge
     high = low + 5
-    flags = int.from_bytes(greeting[low : low + 2] + greeting[high : high + 2], "little") & ~_WITHHELD
+    flags = int.from_bytes(greeting[low : low + 2] + greeting[high : high + 2], "little") & ~withheld
     packed = flags.to_bytes(4, "little")
     return greeting[:low] + packed[:2] + greeting[low + 2 : high] + packed[2:] + greeting[high + 2 :], flags
 

@@ -26,7 +26,9 @@ _KEYS = """
         referenced_column_name
     from information_schema.key_column_usage where table_schema = %s order by constraint_name, ordinal_position
 """
-_TRIGGERS = "select event_object_table, action_statement from information_schema.triggers where trigger_schema = %s"
+_TRIGGERS = """
+    select event_object_table, action_statement from information_schema.triggers where event_object_schema = %s
+"""
 _CASCADES = re.compile(r"^  CONSTRAINT `(.*?)` FOREIGN KEY .* ON \w+ (?:CASCADE|SET)", re.MULTILINE)
 _INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint", "year", "bit")
 _SHAPES = ("geometry", "point", "linestring", "polygon", "multipoint", "multilinestring", "multipolygon")

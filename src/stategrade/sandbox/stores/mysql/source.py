@@ -19,7 +19,7 @@ from pymysql.optionfile import Parser
 
 from stategrade.core.errors import BadInput
 from stategrade.core.secrets import Secrets, mask_url_password
-from stategrade.sandbox.containment.addresses import LOOPBACK, Endpoint, normalize_host
+from stategrade.sandbox.containment.addresses import LOOPBACK, SOCKET_PARAMETERS, Endpoint, normalize_host
 from stategrade.sandbox.source.environment import get_original_environment
 from stategrade.sandbox.source.shim.hooks import OWN_PROGRAM
 
@@ -28,7 +28,7 @@ SYSTEM_DATABASES = ("information_schema", "performance_schema", "mysql", "sys")
 LENIENT = "NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION"
 STRICT = f"{LENIENT},STRICT_ALL_TABLES"
 TLS_PARAMETER = re.compile(r"ssl.*|tls.*|usessl|requiressl|verifyservercertificate", re.IGNORECASE)
-SOCKET_PARAMETERS = ("unix_socket", "socket", "socketPath")
+_READS_DEFINITIONS = re.compile(r"\binformation_schema\b|^\s*show\b", re.IGNORECASE)
 _WAIT_FOR_SLOT = 60.0  # seconds
 _NO_SLOT = (1040, 1203, 1226)
 _NO_TLS, _NEEDS_TLS, _ACCESS_DENIED = 2026, 3159, 1045
@@ -41,7 +41,7 @@ _OWN_SESSION = (
 )
 
 
-class Connection(pymysql.connections.Connection):  # type: ignore[type-arg]
+class Connection(pymysql.connections.Connection):
     def run(self, statements: str, *values: Any) -> list[tuple[Any, ...]]:
         """Run statements, and return the rows of all of them."""
         with self.cursor() as cursor:
@@ -89,8 +89,7 @@ class Source:
             if tuple(map(int, re.findall(r"\d+", version)[:3])) < ((10, 5) if self.is_mariadb else (8, 0, 16)):
                 raise BadInput(f"{self.shown}: stategrade needs MySQL 8.0.16, MariaDB 10.5 or later")
             self.port = int(self.server_id[1]) if self.socket else self.port
-            connection.select_db(self.name)
-            ((self.name,),) = connection.run("select database()")
+            ((self.name, _),) = connection.run(f"show create database `{self.name.replace('`', '``')}`")
 
     def connect(self, database: str | None = None) -> Connection:
         """Connect for stategrade's own work. Values come as text or bytes, and a query may have several statements."""
@@ -167,6 +166,18 @@ def get_code(error: Exception) -> int:
 
 def get_message(error: Exception) -> str:
     return str(error.args[-1] if error.args else error) or "the connection was lost"
+
+
+def list_sessions(connection: Connection, database: str) -> list[tuple[str, str]]:
+    """Return the id and the client's address of each session in a database.
+
+    MariaDB also shows a session in each database whose triggers or views it is listing, so those are left out.
+    """
+    return [
+        (session, client)
+        for session, _, client, own, _, _, _, statement, *_ in connection.run("show full processlist")
+        if own == database and not _READS_DEFINITIONS.search(statement or "")
+    ]
 
 
 def count_free_connections(connection: Connection) -> tuple[int, int]:

@@ -224,8 +224,8 @@ class Tracker:
                 values = {value for value in values if "null" not in value and (child, own, value) not in followed}
                 followed.update((child, own, value) for value in values)
                 marks[child][own] |= values
-                for cells in self._read_children(connection, child, own, values):
-                    mark(child, cells, may_cascade=True)
+                for found in self._read_children(connection, child, own, values):
+                    mark(child, found, may_cascade=True)
         return {table: where for table, own in marks.items() if (where := _format_condition(own))}
 
     def _read_children(
@@ -257,7 +257,9 @@ class Tracker:
 
         def read(through: Connection, database: str, present: Collection[str] | None) -> Iterator[tuple[Cell, ...]]:
             with through.cursor(SSCursor) as cursor:
-                cursor.execute(f"select {format_select_list(columns, present)} from {database}.{quote(name)} where {where}")
+                cursor.execute(
+                    f"select {format_select_list(columns, present)} from {database}.{quote(name)} where {where}"
+                )
                 yield from cursor.fetchall_unbuffered()
 
         now = () if present is None else read(connection, self._copy, present)

@@ -14,7 +14,7 @@ import pymysql
 from stategrade.core.errors import BadInput
 from stategrade.sandbox.source.ownership import RunProcesses, Throttle
 from stategrade.sandbox.source.shim.hooks import GUARDED, MYSQL_IDENTITY, OTHERS, UNTRACED, WRITES, Target
-from stategrade.sandbox.stores.mysql.source import Connection, Source
+from stategrade.sandbox.stores.mysql.source import Connection, Source, list_sessions
 from stategrade.sandbox.stores.mysql.statements import quote
 
 _BETWEEN_SAMPLES, _BETWEEN_CHECKS = 0.01, 0.25  # seconds
@@ -66,8 +66,8 @@ class Watcher:
         while not is_over.is_set():
             with suppress(pymysql.Error), self._source.connect() as connection:
                 while not is_over.wait(_BETWEEN_SAMPLES):
-                    for session, _, host, database, *_ in connection.run("show processlist"):
-                        if database == self._source.name and session not in owners and throttle.is_due:
+                    for session, host in list_sessions(connection, self._source.name):
+                        if session not in owners and throttle.is_due:
                             port = host.rpartition(":")[2]
                             with throttle.measure():
                                 owners[session] = processes.find_by_port(int(port)) if port.isdigit() else None

@@ -11,7 +11,6 @@ import psycopg
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest
 from stategrade.sandbox.source.guard import GuardedSource
-from stategrade.sandbox.source.names import PostgresNames
 from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, StartKeys, StartRows, Store
 from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.postgres.cells import decode_row, format_select_list, open_snapshot
@@ -19,6 +18,7 @@ from stategrade.sandbox.stores.postgres.clones import Clones, require_rights
 from stategrade.sandbox.stores.postgres.definitions import read_fingerprint
 from stategrade.sandbox.stores.postgres.foreign import block_remote_writes
 from stategrade.sandbox.stores.postgres.instance import CloneAccess, PostgresInstance
+from stategrade.sandbox.stores.postgres.names import PostgresNames
 from stategrade.sandbox.stores.postgres.rights import (
     bypass_source_policies,
     find_restricted_tables,

@@ -29,8 +29,8 @@ def advise_on_dump(path: Path) -> str | None:
         load = f"gunzip -c {name} | psql -d NAME" if is_compressed else f"psql -d NAME -f {name}"
     elif _MYSQL_DUMP.search(head):
         return (
-            f"{path}: this is a dump of MySQL, and a script has to be for SQLite. Convert it to SQLite or PostgreSQL, "
-            "or name a .py file with a reset and a snapshot function for your MySQL server"
+            f"{path}: this is a dump of MySQL, and a script has to be for SQLite. Load it into a database with "
+            f"`mysql NAME < {name}`, and name that as mysql://USER@HOST/NAME"
         )
     else:
         return None

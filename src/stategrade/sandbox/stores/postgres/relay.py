@@ -10,7 +10,7 @@ import re
 import socket
 import ssl
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -44,6 +44,7 @@ class PostgresRelay:
     allows_others: bool  # the server's other databases may be reached
     report: Callable[[str], str]
     tls: ssl.SSLContext | None = None  # offered to clients
+    siblings: Sequence["PostgresRelay"] = ()  # for the suite's other sources on this server
 
     @property
     def needs_tls(self) -> bool:
@@ -118,9 +119,9 @@ class PostgresRelay:
         words = startup[4:].decode(errors="surrogateescape").split("\0")
         given = {name: value for name, value in zip(words[::2], words[1::2], strict=False) if name}
         database = given.get("database") or given.get("user", "")
-        if database in (self.source_name, self._copy_name):
-            given["database"] = self._copy_name
-            needed = self._get_setting("options")  # such as the suite's clock
+        if own := next((r for r in (self, *self.siblings) if database in (r.source_name, r._copy_name)), None):
+            given["database"] = own._copy_name
+            needed = own._get_setting("options")  # such as the suite's clock
             if needed not in given.get("options", ""):
                 given["options"] = f"{needed} {given.get('options', '')}".strip()
         elif not self.allows_others:
