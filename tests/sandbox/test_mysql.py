@@ -96,7 +96,7 @@ def test_the_changes_equal_a_full_comparison_after_any_writes():
                 statements = random.choices(writes.split("|"), k=14) + rare[seed : seed + 1]
                 for each in random.sample(statements, len(statements)):
                     k, j = random.choices("pqrstu", k=2)
-                    with suppress(pymysql.IntegrityError):
+                    with suppress(pymysql.IntegrityError, pymysql.OperationalError):  # which a cascade raises
                         mysql_query(copy.address.url, each.format(k=k, j=j, n=random.randint(1, 4)))
                     if random.random() < 0.2:
                         copy.collect_changes()

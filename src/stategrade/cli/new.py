@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-_DATABASE = "Draft the suite for your own SQLite file, .sql script or postgresql:// URL, which is only read."
+_DATABASE = "Draft the suite for your own SQLite file, .sql script, postgresql:// or mysql:// URL, which is only read."
 _DATABASE += " For several, repeat it as NAME=DATABASE."
 _APP = "With --database: the command that starts your web application on {port}, or on the port in PORT."
 _OPENAPI = "With --app: its OpenAPI document, as a file or a path on the application."
