@@ -6,7 +6,8 @@ import pytest
 
 from stategrade import open_run
 from stategrade.core.attempt import Attempt, Finding
-from stategrade.results.report.causes import CauseCounts, describe_causes
+from stategrade.results.report.causes import CauseCounts
+from stategrade.results.report.explanations import explain_failure
 from stategrade.results.report.html.transcripts import pack_attempts
 from support.command import cli
 from support.runs import write_run
@@ -14,6 +15,10 @@ from support.runs import write_run
 ABSENT = Finding("missing", "tickets", None, {"status": "solved"}, None, {})
 SURPLUS = Finding("extra", "tickets", None, None, {"status": "open"}, {"id": 6})
 DELETED = Finding("extra", "tickets", None, {"status": "hold"}, None, {"id": 2})
+
+
+def describe_causes(attempt):
+    return {cause.general: cause.exact for cause in explain_failure(attempt)}
 
 
 def causes(*findings):
@@ -74,7 +79,7 @@ def test_the_example_is_one_of_the_tool_that_is_named():
     tools = ["create", "update", "update"]
     failures = [Attempt("task", n, "failed", findings=wrong, blamed_tool=tool) for n, tool in enumerate(tools)]
 
-    (cause,) = CauseCounts(failures).largest_first().values()
+    (cause,) = CauseCounts(failures).rank().values()
 
     assert (cause.blamed_tool, cause.example) == ("update", ("task", 1))
 

@@ -31,8 +31,8 @@ def test_failures_are_grouped_by_cause_largest_first():
     failures = run.report()["failures"]
 
     assert [(c["cause"], c["attempts"], c["tasks"], c["blamed_tool"]) for c in failures["causes"][:2]] == [
-        ("tickets.status was solved, not hold", 3, 1, "open_ticket"),
-        ("fees.cents had a wrong value", 2, 1, "charge_fee"),
+        ("open_ticket was called with a wrong status: tickets.status was solved, not hold", 3, 1, "open_ticket"),
+        ("charge_fee was called with a wrong cents", 2, 1, "charge_fee"),
     ]
     assert failures["causes"][0]["example"] == ["already-returned", 0]
     assert {kind: share["count"] for kind, share in failures["findings"].items()} == {
@@ -41,7 +41,7 @@ def test_failures_are_grouped_by_cause_largest_first():
         "extra": 0,
     }
     assert failures["blamed_tools"] == {"open_ticket": 3, "charge_fee": 2}
-    assert "tickets.status was solved, not hold" in cli("report", run.path).out
+    assert "open_ticket was called with a wrong status" in cli("report", run.path).out
 
 
 def test_the_weak_graders_are_cumulative():
@@ -145,7 +145,7 @@ def test_the_very_same_conversations_are_not_said_to_diverge():
     assert "diverges" not in text
 
 
-def test_a_crash_comes_before_the_missing_changes_that_it_explains():
+def test_a_crash_is_the_one_cause_of_the_missing_changes():
     causes = stategrade.run(counter(""), lambda episode: 1 / 0, k=1).report()["failures"]["causes"]
 
-    assert [cause["cause"][:17] for cause in causes] == ["the agent crashed", "a row of t was no"]
+    assert [cause["cause"][:17] for cause in causes] == ["the agent crashed"]

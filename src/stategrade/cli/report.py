@@ -76,6 +76,7 @@ def show(
     """Show a conversation, with what each call changed. With no task, list the tasks."""
     from stategrade.cli.output import print_result
     from stategrade.results.report.divergence import PassingAttempts
+    from stategrade.results.report.explanations import explain_by_passes
     from stategrade.results.report.text.terminal import plain_text
     from stategrade.results.report.text.transcript import (
         render_attempt,
@@ -91,7 +92,9 @@ def show(
         ids = [known.id for known in reader.tasks()]
         if task is not None and task not in ids:
             raise BadInput(f"{run}: {describe_unknown('task', task, ids)}")
-        attempts = list(reader.attempts(task, transcripts=task is not None))
+        attempts = (
+            list(reader.attempts(transcripts=False)) if task is None else explain_by_passes([*reader.attempts(task)])
+        )
         replaced = [old for old in reader.replaced_attempts() if old.task == task and attempt in (None, old.number)]
     agent = format_agent(info.agent, info.scripted)
     if task is None:

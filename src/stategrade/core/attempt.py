@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from stategrade.core.changes import Change, Row
 from stategrade.core.errors import Party
-from stategrade.core.events import Ending, Event
+from stategrade.core.events import Call, Ending, Event
 
 Role = Literal["agent", "user", "judge", "safeguard"]
 ROLES: tuple[Role, ...] = ("agent", "user", "judge")  # the roles that every run has
@@ -60,6 +60,20 @@ class Check:
 
 
 @dataclass(frozen=True, slots=True)
+class Mistake:
+    """One thing that the agent did wrong with a tool, and the findings that follow from it."""
+
+    kind: Literal["wrong", "repeated", "needless", "omitted", "failed"]
+    tool: str
+    call: int | None = None  # its index among the attempt's calls
+    findings: list[int] = field(default_factory=list)  # indexes into the attempt's findings
+    actual: Row = field(default_factory=dict)  # the wrong arguments
+    expected: Row = field(default_factory=dict)  # their right values, or all the arguments of a missing call
+    times: int = 1  # how often a repeated call was made, or how many other calls an omitted one's tool got
+    instead_of: str | None = None  # the tool that was needed in place of a needless one
+
+
+@dataclass(frozen=True, slots=True)
 class Verdict:
     """The result of grading an attempt."""
 
@@ -77,6 +91,7 @@ class Verdict:
     is_only_incomplete: bool = False
     details: dict[str, str] = field(default_factory=dict)  # what the suite's format adds, to be stored and shown
     severity: Severity = "normal"  # the task's
+    solutions: list[list[Call]] | None = None  # the writing calls of each right way. Default: the task's solution
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,6 +203,7 @@ class Attempt:
     span: TimeSpan | None = field(default=None, compare=False)  # when the attempt ran, if regrading may need that
     details: dict[str, str] = field(default_factory=dict)  # what the suite's format added to the verdict
     severity: Severity = "normal"  # the task's
+    mistakes: list[Mistake] | None = None  # None unless a failure's calls were examined
 
     @property
     def is_critical(self) -> bool:

@@ -1,12 +1,22 @@
 """Decide whether an attempt passed, failed or is an error. docs/whose-fault.md lists the rules."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from stategrade.core.attempt import Attempt, Check, Signature, SystemFailure, Transcript, Verdict
+from stategrade.core.attempt import Attempt, Check, Mistake, Signature, SystemFailure, Transcript, Verdict
 from stategrade.core.errors import InfrastructureError
-from stategrade.core.events import FORCED_ENDINGS, Note, list_calls, list_messages, list_user_doubts, strip_done_marker
-from stategrade.core.task import Task
+from stategrade.core.events import (
+    FORCED_ENDINGS,
+    Call,
+    Note,
+    list_calls,
+    list_messages,
+    list_user_doubts,
+    strip_done_marker,
+)
+from stategrade.core.task import Task, ToolStep
 from stategrade.grading.diagnosis import assess_appearance, classify_failure, find_blamed_call, list_warnings
+from stategrade.grading.mistakes import find_mistakes
 
 _CRASHED = Check("agent", "ends without crashing", False)
 _NEVER_REPLIED = Check("agent", "replies to the user", False, "it never replied")
@@ -26,6 +36,11 @@ def apply_verdict(attempt: Attempt, task: Task, transcript: Transcript, verdict:
     calls = list_calls(transcript.events)
     suspects = [] if passed else [find_blamed_call(calls, verdict.findings), verdict.blame]
     first_wrong_call = min((position for position in suspects if position is not None), default=None)
+    mistakes = None if passed else _find_mistakes(calls, verdict, task)
+    for mistake in mistakes or ():
+        # Of two equal calls either may hold the surplus row, but the repeat is the mistake.
+        if mistake.kind == "repeated" and first_wrong_call is not None and calls[first_wrong_call].tool == mistake.tool:
+            first_wrong_call = min(other.call for other in mistakes or () if other.call is not None)
     outward_signs = assess_appearance(transcript)
     return replace(
         attempt,
@@ -37,6 +52,7 @@ def apply_verdict(attempt: Attempt, task: Task, transcript: Transcript, verdict:
         reward=verdict.reward if passed else None,
         details=verdict.details,
         severity=verdict.severity,
+        mistakes=mistakes,
         blame=first_wrong_call,
         blamed_tool=None if first_wrong_call is None else calls[first_wrong_call].tool,
         signature=None if passed else _classify(transcript, verdict, task),
@@ -78,6 +94,7 @@ def withdraw_verdict(attempt: Attempt, failure: SystemFailure) -> Attempt:
         findings=[],
         checks=[],
         details={},
+        mistakes=None,
         blame=None,
         blamed_tool=None,
         signature=None,
@@ -87,6 +104,15 @@ def withdraw_verdict(attempt: Attempt, failure: SystemFailure) -> Attempt:
 def can_be_graded(attempt: Attempt) -> bool:
     """Return whether a stored attempt has a verdict or could get one. An error has a `span` only if it is complete."""
     return attempt.status != "error" or attempt.span is not None
+
+
+def _find_mistakes(calls: Sequence[Call], verdict: Verdict, task: Task) -> list[Mistake]:
+    solutions = verdict.solutions
+    if solutions is None:
+        steps = (step for step in task.solution or () if isinstance(step, ToolStep))
+        needed = [Call(step.tool, step.arguments, "") for step in steps if not (step.fails or step.by_user)]
+        solutions = [needed] if needed else []
+    return find_mistakes(calls, verdict.findings, solutions, verdict.checks, verdict.blame)
 
 
 def _check_ending(transcript: Transcript, verdict: Verdict) -> list[Check]:

@@ -68,6 +68,7 @@ class AttemptGrader:
             checks,
             span=self._span if self.required.follows_a_clock else None,
             blame=unneeded_calls[0].position if unneeded_calls else self._blame_late_write(findings),
+            solutions=self._list_solutions(),
             requires_no_change=any(self.required.end_states[end].requires_no_change for end in self._reached_ends),
             is_only_incomplete=not passed
             and bool(list_user_doubts(events))
@@ -140,6 +141,13 @@ class AttemptGrader:
             blamed = unneeded_calls[0].position if unneeded_calls else None
             verdicts.append(Verdict(False, findings, _to_failed_checks(unneeded_calls), span=self._span, blame=blamed))
         return min(verdicts, key=lambda verdict: len(verdict.findings) + len(verdict.checks))
+
+    def _list_solutions(self) -> list[list[Call]]:
+        """Return the writing calls of each end state, or none if an end state that needs some has no solution."""
+        ends = zip(self.required.needed_calls, self.required.end_states, strict=True)
+        if any(calls is None and not end.requires_no_change for calls, end in ends):
+            return []
+        return [[call.played for call in calls or ()] for calls in self.required.needed_calls]
 
     def _blame_late_write(self, findings: Sequence[Finding]) -> int | None:
         """Return the likeliest call behind the first wrong row, if that row arrived after its call's result."""

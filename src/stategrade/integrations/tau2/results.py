@@ -11,7 +11,7 @@ from pydantic import Field
 
 from stategrade.core.attempt import Attempt, Check, Role, Status, SystemFailure, Usage
 from stategrade.core.errors import Party
-from stategrade.core.events import Ending
+from stategrade.core.events import Ending, SentCall
 from stategrade.core.io.json_files import JsonRecord, read_json_records
 from stategrade.integrations.tau2.tau_bench_results import HANDOVER_TOOL, STATE_CHECK, is_success
 from stategrade.models.prices import calculate_cost_by_name
@@ -67,6 +67,7 @@ class _ToolCall(ForeignModel):
     id: str | None = None
     name: str
     arguments: Any = None
+    requestor: str = "assistant"
 
 
 class _Message(ForeignModel):
@@ -163,8 +164,20 @@ class _Info(ForeignModel):
     environment_info: _Environment = Field(default_factory=_Environment)
 
 
+class _Criteria(ForeignModel):
+    actions: Sequence[_ToolCall] | None = None
+
+
 class _Task(ForeignModel):
     id: str
+    evaluation_criteria: _Criteria | None = None
+
+    @property
+    def solution(self) -> list[SentCall] | None:
+        if self.evaluation_criteria is None:
+            return None
+        own = (action for action in self.evaluation_criteria.actions or () if action.requestor == "assistant")
+        return [SentCall(a.name, a.arguments) for a in own if a.name != HANDOVER_TOOL and isinstance(a.arguments, dict)]
 
 
 class _Results(ForeignModel):
@@ -190,11 +203,12 @@ def read_entries(path: Path, records: Iterator[JsonRecord]) -> Iterator[Entry]:
             imported_from=_FORMAT,
         )
         planned = [TaskInfo(task.id, info.num_trials, domain) for task in results.tasks]
+        solutions = {task.id: task.solution for task in results.tasks}
         for place, value in _read_simulations(path, results):
             reject_misspelt_keys(_Simulation, value, place)
             simulation = validate_record(_Simulation, value, place)
             task = TaskInfo(simulation.task_id, info.num_trials, domain)
-            attempt = _build_attempt(simulation, {"agent": agent.llm, "user": run.user})
+            attempt = _build_attempt(simulation, {"agent": agent.llm, "user": run.user}, solutions.get(task.id))
             policy = simulation.policy or environment.policy
             system = [policy] if policy else []
             yield Entry(place, run, task, attempt, simulation.trial is not None, system, unattempted=planned)
@@ -208,7 +222,7 @@ def _read_simulations(path: Path, results: _Results) -> Iterator[JsonRecord]:
             yield from read_json_records(file)
 
 
-def _build_attempt(simulation: _Simulation, models: dict[Role, str | None]) -> Attempt:
+def _build_attempt(simulation: _Simulation, models: dict[Role, str | None], solution: list[SentCall] | None) -> Attempt:
     messages = [
         part for whole in simulation.messages or _join_ticks(simulation) for part in whole.tool_messages or [whole]
     ]
@@ -233,7 +247,8 @@ def _build_attempt(simulation: _Simulation, models: dict[Role, str | None]) -> A
     state, others = _convert_checks(reward)
     status: Status = "passed" if is_success(reward.reward) else "failed"
     attempt = replace(attempt, status=status, checks=state + others, ending=_ENDINGS.get(reason))
-    return diagnose_imported(attempt, state_wrong=not all(check.passed for check in state) if state else None)
+    state_wrong = not all(check.passed for check in state) if state else None
+    return diagnose_imported(attempt, state_wrong=state_wrong, solution=solution)
 
 
 def _convert_checks(reward: _Reward) -> tuple[list[Check], list[Check]]:

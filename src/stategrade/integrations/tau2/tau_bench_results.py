@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pydantic import Field
 
 from stategrade.core.attempt import Attempt, Check, SystemFailure, Usage
-from stategrade.core.events import Call, Ending, Event, Message, Note
+from stategrade.core.events import Call, Ending, Event, Message, Note, SentCall
 from stategrade.core.io.json_files import JsonRecord
 from stategrade.core.io.text import parse_json
 from stategrade.results.exchange.entries import (
@@ -39,7 +40,17 @@ class _Reward(ForeignModel):
     info: _Grading = Field(default_factory=_Grading)
 
 
+class _Action(ForeignModel):
+    name: str
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Task(ForeignModel):
+    actions: Sequence[_Action] | None = None
+
+
 class _Info(ForeignModel):
+    task: _Task = Field(default_factory=_Task)
     error: str | None = None
     user_cost: Amount | None = None
     reward_info: _Reward | None = None
@@ -83,7 +94,9 @@ def _build_attempt(trial: _Trial, events: list[Event]) -> Attempt:
         checks.insert(0, Check("check", STATE_CHECK, state_right))
     status = "passed" if is_success(trial.reward) else attempt.status
     attempt = replace(attempt, status=status, checks=checks, ending=_infer_ending(trial, events))
-    return diagnose_imported(attempt, state_wrong=None if state_right is None else not state_right)
+    actions = info.task.actions
+    solution = None if actions is None else [SentCall(a.name, a.kwargs) for a in actions if a.name != HANDOVER_TOOL]
+    return diagnose_imported(attempt, state_wrong=None if state_right is None else not state_right, solution=solution)
 
 
 def _infer_ending(trial: _Trial, events: Sequence[Event]) -> Ending | None:

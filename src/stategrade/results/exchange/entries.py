@@ -18,14 +18,13 @@ from stategrade.core.events import NO_SUCH_TOOL, Call, Event, Message, Note, Sen
 from stategrade.core.io.text import parse_json
 from stategrade.core.limits import MAX_ARGUMENTS_DEPTH, exceeds_depth
 from stategrade.grading.diagnosis import assess_appearance, classify_failure
+from stategrade.grading.mistakes import guess_mistakes, may_write
 from stategrade.results.store.records import RunInfo, TaskInfo
 
 logger = logging.getLogger(__name__)
 
 
 _UNKNOWN_TOOL = re.compile(r"Unknown action |Error: (function '.*' does not exist|Tool '.*' not found)")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_READ_VERBS = frozenset({"get", "list", "search", "find", "lookup", "read", "fetch", "view", "calculate", "think"})
 
 T = TypeVar("T")
 Count = Annotated[int, Field(ge=0, lt=2**40)]
@@ -218,8 +217,14 @@ def apply_total_cost(usage: Sequence[Usage], role: Role, total: float | None) ->
     return [*(request for request in usage if request.role != role), Usage(role, tokens, total)]
 
 
-def diagnose_imported(attempt: Attempt, *, changes_known: bool = False, state_wrong: bool | None = None) -> Attempt:
-    """Add an appearance and a failure signature to an imported attempt, as far as its file supports them.
+def diagnose_imported(
+    attempt: Attempt,
+    *,
+    changes_known: bool = False,
+    state_wrong: bool | None = None,
+    solution: Sequence[SentCall] | None = None,
+) -> Attempt:
+    """Add an appearance, a failure signature and mistakes to an imported attempt, as far as its file supports them.
 
     `state_wrong` is None if the file does not say whether the attempt failed on its records or on something else.
     """
@@ -237,10 +242,13 @@ def diagnose_imported(attempt: Attempt, *, changes_known: bool = False, state_wr
 
     found: Signature = classify_failure(transcript, attempt.findings)
     if found != "tool_usage" and not (changes_known and attempt.findings):
-        if state_wrong is not False and not wrote and (wrote is False or all(map(_looks_read_only, unknown_calls))):
+        if state_wrong is not False and not wrote and (wrote is False or not any(map(may_write, unknown_calls))):
             found = "no_state_change"
         else:
             found = "wrong_state_update" if seen.ends_cleanly and state_wrong is not False else "incomplete_resolution"
+    if solution is not None and state_wrong is not False:
+        steps = [Call(step.tool, step.arguments, "") for step in solution]
+        attempt = replace(attempt, mistakes=guess_mistakes(list_calls(attempt.events), steps))
     return replace(attempt, signature=found)
 
 
@@ -248,12 +256,3 @@ def _normalise_unknown_tool(event: Event) -> Event:
     """Give a call to a nonexistent tool the standard result, so that diagnosis counts any later call as a recovery."""
     is_unknown = isinstance(event, Call) and event.error and _UNKNOWN_TOOL.match(event.result)
     return replace(event, result=NO_SUCH_TOOL) if isinstance(event, Call) and is_unknown else event
-
-
-def _looks_read_only(call: Call) -> bool:
-    """Guess from the name whether a tool only reads: `get_order` and `crm_list_items` do, `create_list` does not.
-
-    A name with "or" or "and", such as `get_or_create_user`, never counts as read-only.
-    """
-    words = [word.lower() for word in _WORD.findall(call.tool)]
-    return bool(_READ_VERBS.intersection(words[:-1] or words)) and not {"or", "and"}.intersection(words)

@@ -1,19 +1,17 @@
 """Align a failed attempt with a passing attempt at the same task, and find the step where they diverge."""
 
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
 
 from stategrade.core.attempt import Attempt
 from stategrade.core.events import Call, Event, Message, Note
+from stategrade.grading.mistakes import normalise_arguments
 
-_WORDS_IN_FREE_TEXT = 3
 # How likely a differing step is to explain the failure.
 _READ, _WRITE, _WRITE_WITH_FINDING = 1, 2, 3
-_json = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,15 +52,15 @@ class PassingAttempts:
         if not (self._distinct and (failed_steps := _summarise_steps(failed))):
             return None
         found = self._align(failed, failed_steps)
-        calls = [position for position, event in enumerate(failed.events) if isinstance(event, Call)]
-        if failed.blame is None or not (blamed := calls[failed.blame : failed.blame + 1]):
+        if (blamed := find_blamed_event(failed)) is None:
+            return found and _move_to_missing_call(found)
+        if found and _precedes_missing_write(found, blamed):
             return found
-        if found and _is_at_a_later_write(found, blamed[0]):
-            return found
-        # Mark the blamed call as differing from every pass, since the difference may be in free text that is graded.
-        return self._align(failed, failed_steps | {blamed[0]: "blamed"})
+        # Mark the blamed step as differing from every pass, since the difference may be in free text that is graded.
+        found = self._align(failed, failed_steps | {blamed: "blamed"})
+        return found and replace(found, at=[pair.failed for pair in found.pairs].index(blamed))
 
-    def _align(self, failed: Attempt, failed_steps: dict[int, str]) -> Divergence | None:
+    def _align(self, failed: Attempt, failed_steps: dict[int, Hashable]) -> Divergence | None:
         summaries = [*failed_steps.values()]
         matchers = [
             (SequenceMatcher(None, steps, summaries, False), attempt) for steps, attempt in self._distinct.items()
@@ -89,18 +87,42 @@ class PassingAttempts:
         return Divergence(passed, failed, pairs, reworded[-1]) if reworded else None
 
 
-def _is_at_a_later_write(divergence: Divergence, blamed: int) -> bool:
-    """Return whether the attempts diverge at a write after the blamed call.
+def find_blamed_event(attempt: Attempt) -> int | None:
+    """Return the position among the events of the call to blame, or else of the first reply that broke a rule."""
+    calls = [position for position, event in enumerate(attempt.events) if isinstance(event, Call)]
+    blamed = [] if attempt.blame is None else calls[attempt.blame : attempt.blame + 1]
+    broken = (check.event for check in attempt.checks if not check.passed and check.event is not None)
+    steps = _list_step_indexes(attempt)
+    return next(iter(blamed), min((position for position in broken if position in steps), default=None))
 
-    The blamed call may match the pass, which then went on to change what that call wrote.
-    """
+
+def _precedes_missing_write(divergence: Divergence, blamed: int) -> bool:
+    """Return whether the pass made the blamed call too, and then changed what it wrote with a call that is missing."""
     pair = divergence.pairs[divergence.at]
-    is_later = any(earlier.failed == blamed for earlier in divergence.pairs[: divergence.at])
     return (
-        is_later
-        and pair.passed is not None
+        any(earlier.failed == blamed and earlier.same for earlier in divergence.pairs[: divergence.at])
+        and not isinstance(pair.failed is not None and divergence.failed.events[pair.failed], Call)
         and _rate_difference(pair, divergence.passed, divergence.failed) == _WRITE_WITH_FINDING
     )
+
+
+def _move_to_missing_call(divergence: Divergence) -> Divergence:
+    """Mark the step of the failure's first mistake, if it has one: its own call, or the pass's call that it lacks."""
+    passed, failed = divergence.passed, divergence.failed
+    calls = [position for position, event in enumerate(failed.events) if isinstance(event, Call)]
+    for mistake in failed.mistakes or ():
+        for at, pair in enumerate(divergence.pairs):
+            if mistake.call is not None:
+                is_there = [pair.failed] == calls[mistake.call : mistake.call + 1]
+            else:
+                steps = [
+                    None if position is None else _get_step_name(attempt.events[position])
+                    for attempt, position in ((passed, pair.passed), (failed, pair.failed))
+                ]
+                is_there = steps[0] == mistake.tool != steps[1]
+            if is_there:
+                return replace(divergence, at=at)
+    return divergence
 
 
 def _get_content(attempt: Attempt, position: int | None) -> object:
@@ -109,7 +131,7 @@ def _get_content(attempt: Attempt, position: int | None) -> object:
 
 
 def _iter_blocks(
-    matcher: SequenceMatcher[str], left: list[int], right: list[int]
+    matcher: SequenceMatcher[Any], left: list[int], right: list[int]
 ) -> Iterator[tuple[bool, list[int], list[int]]]:
     for operation, start, end, other_start, other_end in matcher.get_opcodes():
         yield operation == "equal", left[start:end], right[other_start:other_end]
@@ -123,23 +145,17 @@ def _list_step_indexes(attempt: Attempt) -> list[int]:
     return [position for position, event in enumerate(attempt.events) if not isinstance(event, Note)]
 
 
-def _summarise_steps(attempt: Attempt) -> dict[int, str]:
+def _summarise_steps(attempt: Attempt) -> dict[int, Hashable]:
     return {
         position: _summarise_step(event) for position, event in enumerate(attempt.events) if not isinstance(event, Note)
     }
 
 
-def _summarise_step(event: Call | Message) -> str:
+def _summarise_step(event: Call | Message) -> Hashable:
     """Return a key that is equal for steps that differ only in free text."""
     if isinstance(event, Message):
         return event.role
-    return _json([event.tool, _without_free_text(event.arguments), event.error])
-
-
-def _without_free_text(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_free_text(item) for key, item in value.items()}
-    return "" if isinstance(value, str) and len(value.split()) >= _WORDS_IN_FREE_TEXT else value
+    return event.tool, frozenset(normalise_arguments(event.arguments).items()), event.error
 
 
 def _rate_difference(pair: AlignedStep, passed: Attempt, failed: Attempt) -> int:

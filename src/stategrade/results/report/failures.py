@@ -23,6 +23,7 @@ class Share:
 @dataclass(frozen=True, slots=True)
 class Failures:
     count: int
+    critical: int
     signatures: dict[str, Share]
     weak_graders: dict[str, Share]  # cumulative: the failures that each simple grader would have passed
     findings: dict[str, Share]  # the failures with at least one of that kind
@@ -58,6 +59,7 @@ def summarise_failures(tasks: Iterable[FailureCounts], *, imported: bool, stoppe
     explained = 0 if imported and not counts["findings"] else counts["explained"]  # other harnesses may record none
     return Failures(
         count=counts["failed"],
+        critical=counts["critical"],
         signatures={name: share(name, counts["signature"]) for name in get_args(Signature)},
         weak_graders={
             "ends_cleanly": share("ends_cleanly", counts["appearance"]),
@@ -67,7 +69,7 @@ def summarise_failures(tasks: Iterable[FailureCounts], *, imported: bool, stoppe
         findings={kind: share(kind, explained) for kind in ("wrong", "missing", "extra")},
         only_generated_ids=counts["only_generated_ids"],
         blamed_tools=dict(total.blamed_tools.most_common()),
-        causes=list(total.causes.largest_first().values()),
+        causes=list(total.causes.rank().values()),
     )
 
 
@@ -76,6 +78,7 @@ def _iter_traits(attempt: Attempt) -> Iterator[str]:
     appearance = attempt.appearance
     traits = {
         "failed": True,
+        "critical": attempt.is_critical,
         "signature": attempt.signature,
         "findings": attempt.findings,
         "explained": attempt.findings or attempt.checks,

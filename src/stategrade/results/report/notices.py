@@ -45,6 +45,9 @@ def format_task_count(tasks: int, in_suite: int | None) -> str:
 
 def list_notices(card: Scorecard) -> list[str]:
     found = []
+    if critical := card.failures.critical:
+        causes = [cause.cause for cause in card.failures.causes if cause.critical]
+        found.append(f"{format_count(critical, 'critical failure')}: {'; '.join(causes[:_MAX_WARNINGS])}.")
     if card.scripted:
         found.append("The agent is scripted. These figures exercise the suite, and measure no model.")
     if TASKS_CHOSEN in card.conditions:
@@ -72,6 +75,11 @@ def list_notices(card: Scorecard) -> list[str]:
         )
     for warning, attempts in islice(card.warnings.items(), _MAX_WARNINGS):
         found.append(f"In {attempts:,} of {format_count(card.attempts, 'graded attempt')}: {warning}")
+    if card.imported_from and card.failures.count and card.failures.findings["wrong"].count is None:
+        found.append(
+            f"These results come from {card.imported_from}, which does not record which rows were wrong. So they lack "
+            "findings, and causes come from its checks and from comparing the calls with its solution, if it has one."
+        )
     if card.state_only:
         found.append("Graded with --state-only: the records alone count, and rubrics were left out.")
     if not card.scripted:

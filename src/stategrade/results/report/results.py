@@ -4,7 +4,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from stategrade.core.attempt import Attempt, Role, Status
 from stategrade.core.prices import Price, PriceTable, find_role_prices, reprice_attempt
+from stategrade.results.report.explanations import explain_by_passes, lacks_calls
 from stategrade.results.stats.reliability import Tally, pass_all_curve, pass_at_curve, streak_curve
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo, TaskInfo
@@ -104,7 +105,10 @@ def iter_task_results(run: RunReader, prices: PriceTable | None = None) -> Itera
     for attempt in run.replaced_attempts():
         replaced[attempt.task] += [attempt.error.party] if attempt.error else []
     for task in run.tasks():
-        attempts = [reprice_attempt(attempt, role_prices) for attempt in run.attempts(task.id, transcripts=False)]
+        attempts = list(run.attempts(task.id, transcripts=False))
+        if any(map(lacks_calls, attempts)) and any(attempt.status == "passed" for attempt in attempts):
+            attempts = [replace(each, events=[], changes=[]) for each in explain_by_passes([*run.attempts(task.id)])]
+        attempts = [reprice_attempt(attempt, role_prices) for attempt in attempts]
         yield TaskResults.of(task, attempts, info.stop_at_first_failure, replaced[task.id])
 
 

@@ -39,6 +39,7 @@ class NeededCall:
     trace: Trace
     deciding: Sequence[tuple[str, Any]]
     defaults: Mapping[str, Any]  # of the tool's parameters
+    played: Call
 
     def is_met_by(self, sent: SentCall) -> bool:
         """Return whether `sent` calls the same tool, and agrees in each deciding argument that it has."""
@@ -98,7 +99,7 @@ def find_needed_calls(play: Play, task: Task, tools: Sequence[ToolSpec], schema:
         parameters = next(tool for tool in tools if tool.name == effect.sent.tool).parameters.get("properties", {})
         defaults = {name: p["default"] for name, p in parameters.items() if isinstance(p, dict) and "default" in p}
         deciding = [pair for pair in iter_named_values("", defaults | effect.sent.arguments) if is_deciding(*pair)]
-        return NeededCall(effect.sent.tool, effect.trace, deciding, defaults)
+        return NeededCall(effect.sent.tool, effect.trace, deciding, defaults, calls[effect.position])
 
     return list(map(to_needed_call, effects))
 

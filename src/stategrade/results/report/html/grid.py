@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stategrade.core.attempt import Attempt, Status
-from stategrade.results.report.causes import Cause, CauseCounts, describe_causes
+from stategrade.results.report.causes import Cause, CauseCounts
+from stategrade.results.report.explanations import explain_failure
 from stategrade.results.report.results import Results, TaskResults
 from stategrade.results.report.scorecard import Scorecard, get_domain
 from stategrade.results.stats.reliability import Tally
@@ -47,7 +48,7 @@ class Grid:
 
 
 def build_grid(results: Results, card: Scorecard) -> Grid:
-    causes = CauseCounts(attempt for task in results.tasks for attempt in task.failures).largest_first()
+    causes = CauseCounts(attempt for task in results.tasks for attempt in task.failures).rank()
     cause_index, domain_index, tag_index = (
         {name: index for index, name in enumerate(names)} for names in (causes, card.domains, card.tags)
     )
@@ -77,6 +78,6 @@ def _classify_task(task: TaskResults) -> str:
 
 
 def _build_cell(attempt: Attempt, cause_index: Mapping[str, int]) -> Cell:
-    causes = describe_causes(attempt) if attempt.status == "failed" else {}
+    causes = {c.general: c.exact for c in explain_failure(attempt)} if attempt.status == "failed" else {}
     reason = attempt.error.party if attempt.error else next(iter(causes.values()), "")
     return Cell(attempt.number, attempt.status, reason, attempt.signature, [cause_index[cause] for cause in causes])

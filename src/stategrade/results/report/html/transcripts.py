@@ -14,8 +14,8 @@ from stategrade.core.attempt import Attempt, Finding
 from stategrade.core.events import Call, Event, Message, list_calls
 from stategrade.core.formatting import escape_controls, format_change, format_count, format_row, format_value
 from stategrade.results.report import wording
-from stategrade.results.report.causes import find_mismatched_inserts
 from stategrade.results.report.divergence import PassingAttempts
+from stategrade.results.report.explanations import explain_by_passes, find_mismatched_inserts
 
 View = dict[str, Any]  # one attempt, in the form that conversation.js and verdict.js read
 _CONVERSATION_KEYS = ("steps", "changes", "beside")
@@ -40,6 +40,7 @@ class Pack:
 
 
 def pack_attempts(attempts: Sequence[Attempt]) -> Pack:
+    attempts = explain_by_passes(attempts)
     passes = PassingAttempts(attempts)
     return _compress(
         {

@@ -192,11 +192,13 @@ def build_cost_section(card: Scorecard) -> Section:
 def _build_causes_section(card: Scorecard) -> Section:
     causes = card.failures.causes
     rows = []
-    for cause in causes[:_MAX_ROWS]:
-        blamed = f" (last written by {cause.blamed_tool})" if cause.blamed_tool else ""
+    shown = max(_MAX_ROWS, sum(bool(cause.critical) for cause in causes[: 3 * _MAX_ROWS]))
+    for cause in causes[:shown]:
+        text = f"CRITICAL: {cause.cause}" if cause.critical else cause.cause
+        blamed = f" (last written by {cause.blamed_tool})" if (cause.blamed_tool or "") not in text else ""
         task, number = cause.example
-        rows.append([cause.cause + blamed, f"{cause.attempts:,}", f"{cause.tasks:,}", f"{task} {number}"])
-    notes = _note_hidden_rows(len(causes) - _MAX_ROWS, "smaller cause")
+        rows.append([text + blamed, f"{cause.attempts:,}", f"{cause.tasks:,}", f"{task} {number}"])
+    notes = _note_hidden_rows(len(causes) - shown, "smaller cause")
     return Section("What do I fix first?", ["cause", "attempts", "tasks", "example"], rows, notes, (0, 3))
 
 

@@ -12,8 +12,13 @@ from rich.text import Text
 from stategrade.core.attempt import Attempt
 from stategrade.core.events import Call, Message, list_calls
 from stategrade.core.formatting import format_change, format_row
-from stategrade.results.report.causes import find_mismatched_inserts
 from stategrade.results.report.divergence import Divergence
+from stategrade.results.report.explanations import (
+    explain_failure,
+    find_mismatched_inserts,
+    format_missing_calls,
+    label_blamed_events,
+)
 from stategrade.results.report.text.terminal import WordSafeTable, WordWrapped, plain_text
 from stategrade.results.report.wording import (
     ENDINGS,
@@ -53,14 +58,13 @@ def _render_events(attempt: Attempt, full: bool) -> Iterator[tuple[Text, Rendera
         rest = len(text) - _MAX_RESULT_LENGTH
         return text if full or rest <= 40 else f"{text[:_MAX_RESULT_LENGTH]}... ({rest:,} more characters with --full)"
 
-    number = 0
-    for event in attempt.events:
+    number, marks = 0, label_blamed_events(attempt)
+    for position, event in enumerate(attempt.events):
+        mark = plain_text(f"  <- {marks[position]}" if position in marks else "", "bold red")
         if isinstance(event, Message):
-            yield Text(event.role, "bold cyan" if event.role == "user" else "bold"), plain_text(event.text)
+            yield Text(event.role, "bold cyan" if event.role == "user" else "bold"), plain_text(event.text) + mark
         elif isinstance(event, Call):
-            call = plain_text(f"{event.tool}({format_row(event.arguments)})")
-            if number == attempt.blame:
-                call.append("  <- to blame: what it wrote is wrong at the end", "bold red")
+            call = plain_text(f"{event.tool}({format_row(event.arguments)})") + mark
             text = truncate(event.result)
             result = plain_text(f"error: {text}", "yellow") if event.error else plain_text(text, "dim")
             changes = (plain_text(format_change(change), "magenta") for change in event.changes or ())
@@ -111,6 +115,10 @@ def render_verdict(attempt: Attempt) -> RenderableType:
     rows: list[tuple[Text, RenderableType]] = []
     if attempt.error:
         rows.append((Text("error", "yellow"), plain_text(f"{attempt.error.party}: {attempt.error.message}")))
+    if attempt.status == "failed" and (attempt.mistakes or attempt.is_critical):
+        for cause in explain_failure(attempt):
+            rows.append((Text("critical" if cause.is_critical else "cause", "bold"), plain_text(cause.exact, "bold")))
+        rows += [(Text("missing call", "bold red"), plain_text(call)) for call in format_missing_calls(attempt)]
     rows += [(Text(finding.kind, "bold red"), plain_text(format_finding(finding))) for finding in attempt.findings]
     for table, row in find_mismatched_inserts(attempt.findings).items():
         if row.expected:

@@ -1,0 +1,116 @@
+"""One mistake of an agent reads as one cause, whether the task has a solution or only an `expect`."""
+
+import pytest
+
+import stategrade
+from support.command import cli
+from support.suites import make_suite, replay_file, step
+
+SCHEMA = """
+create table orders (id integer primary key, status text, refunded integer, note text);
+create table refunds (id integer primary key, order_id integer references orders, cents integer);
+create table mails (id integer primary key, address text);
+insert into orders values (7, 'paid', 0, null), (8, 'paid', 0, null);
+"""
+TOOLS = '''
+from stategrade import ToolError
+
+@tool
+def create_refund(db: Database, order_id: int, cents: int) -> None:
+    """Refund."""
+    if order_id not in (7, 8):
+        raise ToolError("no such order")
+    db.insert("refunds", order_id=order_id, cents=cents)
+    db.execute("update orders set refunded = refunded + :n, status = 'refunded' where id = :id", n=cents, id=order_id)
+
+@tool
+def cancel_order(db: Database, order_id: int) -> None:
+    """Cancel."""
+    db.execute("update orders set status = 'cancelled' where id = :id", id=order_id)
+
+@tool
+def add_note(db: Database, order_id: int, words: str) -> None:
+    """Note."""
+    db.execute("update orders set note = :words where id = :id", words=words, id=order_id)
+
+@tool
+def send_mail(db: Database, address: str) -> None:
+    """Mail."""
+    db.insert("mails", address=address)
+'''
+SOLUTION = """
+solution:
+  - create_refund: {order_id: 7, cents: 1500}
+  - send_mail: {address: ann@example.com}
+"""
+EXPECT = """
+expect:
+  - {insert: refunds, values: {order_id: 7, cents: 1500}}
+  - {update: orders, where: {id: 7}, values: {refunded: 1500, status: refunded}}
+  - {insert: mails, values: {address: ann@example.com}}
+"""
+MAIL, DONE = step("send_mail", address="ann@example.com"), {"say": "Done."}
+
+
+def refund(order_id=7, cents=1500):
+    return step("create_refund", order_id=order_id, cents=cents)
+
+
+def play(task, *attempts):
+    suite = make_suite(SCHEMA, task, tools=TOOLS, settings="ignore: [orders.note]")
+    return stategrade.run(suite, f"replay:{replay_file([('t', steps) for steps in attempts])}")
+
+
+def list_causes(run):
+    return [cause["cause"] for cause in run.report()["failures"]["causes"]]
+
+
+@pytest.mark.parametrize("task", [SOLUTION, EXPECT], ids=["solution", "expect"])
+def test_each_mistake_is_one_cause(task):
+    mistakes = {
+        "create_refund was called twice": [refund(), MAIL, refund()],
+        "create_refund was called with a wrong cents: 150, not 1500": [refund(cents=150), MAIL],
+        "create_refund was called with a wrong order_id: 8, not 7": [refund(order_id=8), MAIL],
+        "create_refund was not called": [MAIL],
+        "create_refund gave an error, and no later call of it succeeded": [refund(order_id=9), MAIL],
+        "cancel_order was called where the task does not need it": [step("cancel_order", order_id=8), refund(), MAIL],
+        "send_mail was not called": [refund()],
+    }
+    run = play(task, *mistakes.values(), [refund(), MAIL])
+    causes = run.report()["failures"]["causes"]
+
+    assert {cause["cause"]: (cause["attempts"], cause["example"][1]) for cause in causes} == {
+        cause: (1, number) for number, cause in enumerate(mistakes)
+    }
+    assert "create_refund(order_id=7, cents=1500)" in cli("show", run.path, "t", 3).out.partition("missing call")[2]
+
+
+def test_a_wrong_tool_and_giving_up_are_one_cause_each():
+    run = play(SOLUTION, [step("cancel_order", order_id=7), MAIL], [DONE])
+
+    assert list_causes(run) == ["cancel_order was called instead of create_refund", "create_refund was not called"]
+
+
+def test_mistakes_with_other_values_are_grouped():
+    run = play(SOLUTION, [refund(cents=1), MAIL], [refund(cents=2), MAIL], *([refund()] * n + [MAIL] for n in (2, 3)))
+
+    assert list_causes(run) == ["create_refund was called twice or more", "create_refund was called with a wrong cents"]
+
+
+def test_attempts_diverge_at_the_duplicate_and_not_at_a_reworded_call():
+    first, second = (step("add_note", order_id=7, words=words) for words in ("refunded", "paid-back"))
+    run = play(SOLUTION, [first, refund(), MAIL], [second, refund(), refund(), MAIL])
+    (line,) = (line for line in cli("show", run.path, "t").out.splitlines() if line.startswith("diverges"))
+
+    assert [attempt.blame for attempt in run.attempts()] == [None, 2]
+    assert line.split() == ["diverges", "create_refund(order_id=7,", "cents=1500)"]
+
+
+def test_critical_failures_come_first_and_a_rule_absorbs_the_call_that_broke_it():
+    rules = 'says: ["15.00"]\nrules: [{call: create_refund, at_most: 1, severity: critical}]'
+    told = {"say": "You get 15.00 back."}
+    run = play(SOLUTION + rules, *[[refund(), MAIL, DONE]] * 2, [refund(), refund(), MAIL, told])
+
+    assert list_causes(run) == ["create_refund was called more than once", 'the agent never told the user "15.00"']
+    assert run.report()["failures"]["critical"] == 1
+    assert "1 critical failure: create_refund was called more than once." in cli("report", run.path).out
