@@ -88,7 +88,7 @@ def test_each_mistake_is_one_cause(task):
 def test_a_wrong_tool_and_giving_up_are_one_cause_each():
     run = play(SOLUTION, [step("cancel_order", order_id=7), MAIL], [DONE])
 
-    assert list_causes(run) == ["cancel_order was called instead of create_refund", "create_refund was not called"]
+    assert list_causes(run) == ["create_refund was not called", "cancel_order was called instead of create_refund"]
 
 
 def test_mistakes_with_other_values_are_grouped():

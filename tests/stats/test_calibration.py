@@ -66,3 +66,13 @@ def test_one_failure_never_raises_the_lower_bound_nor_one_pass_lowers_the_upper(
 
     assert flawed.interval[0] <= perfect.interval[0]
     assert lucky.interval[1] >= none.interval[1]
+
+
+@pytest.mark.parametrize("tasks", [3, 20, 120])
+@pytest.mark.parametrize("changes", [[0.05], [0.05, -0.05], [0.2, 0.1], [1, 1], [1] * 120])
+def test_equal_runs_never_get_a_wider_interval_than_unequal_ones(tasks, changes):
+    columns = np.array([[0.0] * tasks, (changes + [0.0] * tasks)[:tasks]]).T
+    equal, unequal = (estimate.interval for estimate in estimate_differences(columns))
+
+    assert equal[0] == -equal[1] < 0
+    assert equal[1] - equal[0] <= unequal[1] - unequal[0] + 1e-12

@@ -43,8 +43,22 @@ def estimate_rates(values: Values) -> list[Estimate]:
 
 
 def estimate_differences(values: Values) -> list[Estimate]:
-    """Estimate the mean of each column of differences between two runs' rates, which range from -1 to 1."""
-    return _estimate_means(values, -1.0)
+    """Estimate the mean of each column of differences between two runs' rates, which range from -1 to 1.
+
+    No interval is narrower than that of two equal runs: a few small changes say no more about the tasks that are absent.
+    """
+    [equal] = _estimate_means(np.zeros((len(values), 1)), -1.0)
+    means = _estimate_means(values, -1.0)
+    if equal.interval is None:
+        return means
+    reach = (equal.interval[1] - equal.interval[0]) / 2
+
+    def widen(mean: Estimate, column: Values) -> Estimate:
+        low, high = mean.interval if mean.interval and column.any() else (0.0, 0.0)
+        centre = min(max(mean.value, reach - 1), 1 - reach)
+        return replace(mean, interval=(min(low, centre - reach), max(high, centre + reach)))
+
+    return list(map(widen, means, values.T))
 
 
 def estimate_ratio(values: Values) -> Estimate | None:

@@ -58,13 +58,6 @@ def _list_caveats(pair: PairComparison) -> list[str]:
         notes.append(
             f"The verdict is about these {pair.tasks} tasks alone, which are too few to speak for others like them."
         )
-        if any(
-            result.interval
-            and result.interval[0] <= 0 <= result.interval[1]
-            and result.verdict != "not distinguishable"
-            for result in pair.measures.values()
-        ):
-            notes.append("The intervals are for such other tasks, so one can hold zero beside a clear verdict.")
     elif doubtful := [
         name
         for name, result in pair.measures.items()
@@ -74,6 +67,11 @@ def _list_caveats(pair: PairComparison) -> list[str]:
             f"For {' and '.join(doubtful)} the interval leaves out zero, "
             "but with several measures tested that is still within chance."
         )
+    if any(
+        result.interval and result.interval[0] <= 0 <= result.interval[1] and result.verdict != "not distinguishable"
+        for result in pair.measures.values()
+    ):
+        notes.append("The intervals allow for tasks that the suite lacks, so one can hold zero beside a clear verdict.")
     if significant := sum(change.beyond_chance for change in pair.better + pair.worse):
         notes.append(f"Taken one by one, {format_count(significant, 'task')} changed by more than chance.")
     return notes
