@@ -49,7 +49,7 @@ def test_a_clear_verdict_beside_an_interval_that_holds_zero_is_explained():
     result = pair([marks(20)] * 4 + [marks(12)], [marks(20)] * 5)
 
     assert result["verdict"] == "better"
-    assert "The intervals are for such other tasks" in cli("compare", "a.run", "b.run").out
+    assert "The intervals allow for tasks that the suite lacks" in cli("compare", "a.run", "b.run").out
 
 
 def test_a_ranking_that_flips_between_measures_is_shown():

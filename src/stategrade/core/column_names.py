@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from stategrade.core.attempt import Finding
 
+CODE_PARAMETERS = frozenset({"sql", "query", "statement", "command", "code", "script"})  # of tools that run anything
 _NOTE = re.compile(r"(^|_)(notes?|comments?|remarks?|memo|summary)$")
 _PROSE = re.compile(
     r"(^|_)(reason|description|details|message|subject|body|text|justification|explanation|rationale|narrative"

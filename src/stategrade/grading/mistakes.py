@@ -13,7 +13,7 @@ from typing import Any
 
 from stategrade.core.attempt import Check, Finding, Mistake
 from stategrade.core.changes import Row
-from stategrade.core.column_names import is_id_name, is_prose_name, to_snake_case
+from stategrade.core.column_names import CODE_PARAMETERS, is_id_name, is_prose_name, to_snake_case
 from stategrade.core.events import Call
 from stategrade.grading.diagnosis import find_blamed_calls
 
@@ -42,10 +42,19 @@ def find_mistakes(
         if number is not None and not calls[number].by_user:
             by_call[number].append(position)
     irreversible = {check.name for check in checks if check.kind == "call" and not check.passed}
-    readings = [
-        _Comparison(calls, solution, findings).explain(by_call, irreversible) for solution in solutions or [None]
-    ]
+    comparisons = [_Comparison(calls, solution, findings) for solution in solutions]
+    readings = [each.explain(by_call, irreversible) for each in comparisons or [_Comparison(calls, None, findings)]]
     return min(readings, key=lambda found: (len(found), -sum(len(mistake.findings) for mistake in found)))
+
+
+def blame_the_repeat(calls: Sequence[Call], mistakes: Sequence[Mistake], blamed: int) -> int:
+    """Return the call to blame. Of two equal calls either may hold the surplus row, but the repeat is the mistake."""
+    numbers = {mistake.call: mistake for mistake in mistakes if mistake.call is not None and mistake.kind != "failed"}
+    repeats = [calls[number] for number, mistake in numbers.items() if mistake.kind == "repeated"]
+    first = calls[blamed].tool, normalise_arguments(calls[blamed].arguments)
+    return (
+        min(numbers) if any((call.tool, normalise_arguments(call.arguments)) == first for call in repeats) else blamed
+    )
 
 
 def guess_mistakes(calls: Sequence[Call], solution: Sequence[Call]) -> list[Mistake]:
@@ -75,6 +84,8 @@ def normalise_arguments(arguments: Row) -> dict[str, Hashable]:
 
 
 def _is_wording(name: str, value: Any) -> bool:
+    if name in CODE_PARAMETERS:
+        return False
     return isinstance(value, str) and len(value.split()) >= (2 if is_prose_name(name) else _WORDS_IN_FREE_TEXT)
 
 
@@ -180,7 +191,7 @@ class _Comparison:
             other
             for other, given in self._made.items()
             if (self._calls[other].tool, given) == (call.tool, self._made.get(number))
-            and may_write(self._calls[other]) >= may_write(call)
+            and _list_tables(self._calls[other]) >= _list_tables(call)
         ]
 
     def _describe_surplus(self, number: int) -> Mistake:
@@ -256,6 +267,10 @@ class _Comparison:
         for position in positions:
             self._unexplained.pop(position, None)
         return positions
+
+
+def _list_tables(call: Call) -> set[str]:
+    return {change.table for change in call.changes or ()}
 
 
 def _iter_differing_cells(actual: object, expected: object) -> Iterator[tuple[str, Any, Any]]:

@@ -16,7 +16,7 @@ from stategrade.core.events import (
 )
 from stategrade.core.task import Task, ToolStep
 from stategrade.grading.diagnosis import assess_appearance, classify_failure, find_blamed_call, list_warnings
-from stategrade.grading.mistakes import find_mistakes
+from stategrade.grading.mistakes import blame_the_repeat, find_mistakes
 
 _CRASHED = Check("agent", "ends without crashing", False)
 _NEVER_REPLIED = Check("agent", "replies to the user", False, "it never replied")
@@ -37,10 +37,8 @@ def apply_verdict(attempt: Attempt, task: Task, transcript: Transcript, verdict:
     suspects = [] if passed else [find_blamed_call(calls, verdict.findings), verdict.blame]
     first_wrong_call = min((position for position in suspects if position is not None), default=None)
     mistakes = None if passed else _find_mistakes(calls, verdict, task)
-    for mistake in mistakes or ():
-        # Of two equal calls either may hold the surplus row, but the repeat is the mistake.
-        if mistake.kind == "repeated" and first_wrong_call is not None and calls[first_wrong_call].tool == mistake.tool:
-            first_wrong_call = min(other.call for other in mistakes or () if other.call is not None)
+    if mistakes and first_wrong_call is not None:
+        first_wrong_call = blame_the_repeat(calls, mistakes, first_wrong_call)
     outward_signs = assess_appearance(transcript)
     return replace(
         attempt,

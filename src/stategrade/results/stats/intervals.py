@@ -45,13 +45,14 @@ def estimate_rates(values: Values) -> list[Estimate]:
 def estimate_differences(values: Values) -> list[Estimate]:
     """Estimate the mean of each column of differences between two runs' rates, which range from -1 to 1.
 
-    No interval is narrower than that of two equal runs: a few small changes say no more about the tasks that are absent.
+    Two equal runs get the interval of half a task that changes completely, up or down. No interval is narrower, since a
+    few small changes say no more about the tasks that the suite lacks.
     """
-    [equal] = _estimate_means(np.zeros((len(values), 1)), -1.0)
     means = _estimate_means(values, -1.0)
-    if equal.interval is None:
+    if len(values) == 1:
         return means
-    reach = (equal.interval[1] - equal.interval[0]) / 2
+    _, up, down = np.random.default_rng(0).dirichlet([len(values), 0.25, 0.25], RESAMPLES).T
+    reach = float(np.quantile(np.abs(up - down), _TAILS[1] - _TAILS[0]))
 
     def widen(mean: Estimate, column: Values) -> Estimate:
         low, high = mean.interval if mean.interval and column.any() else (0.0, 0.0)

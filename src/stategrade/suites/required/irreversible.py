@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, Row, Schema
-from stategrade.core.column_names import is_id_name, is_prose_name, to_snake_case
+from stategrade.core.column_names import CODE_PARAMETERS, is_id_name, is_prose_name, to_snake_case
 from stategrade.core.events import Call, SentCall
 from stategrade.core.protocols import ToolSpec
 from stategrade.core.task import Task
@@ -19,7 +19,6 @@ from stategrade.suites.required.solution import Play, iter_named_values
 Trace = Literal["kept", "undone", "none"]  # what became of the graded rows that a call wrote, if it wrote any
 
 _CHOICE = re.compile(r"[A-Za-z_-]+")  # such as a currency or a template
-_CODE_PARAMETERS = {"sql", "query", "statement", "command", "code", "script"}  # names of parameters
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +52,7 @@ class NeededCall:
 
 def runs_anything(tool: ToolSpec) -> bool:
     """Return whether this is a general tool such as `execute_sql`, which is marked destructive but may only read."""
-    return not _CODE_PARAMETERS.isdisjoint(tool.parameters.get("properties", ()))
+    return not CODE_PARAMETERS.isdisjoint(tool.parameters.get("properties", ()))
 
 
 def find_effects(calls: Sequence[Call], tools: Collection[str], schema: Schema) -> list[Effect]:
