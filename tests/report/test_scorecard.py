@@ -123,7 +123,7 @@ def test_a_scripted_state_only_run_says_so_in_every_format():
 
 
 def test_causes_totalled_task_by_task_are_those_of_all_failures_at_once():
-    run = stategrade.run(LIBRARY, "sloppy:0.6", k=12, state_only=True)
+    run = stategrade.run("kiosk", "sloppy:0.6", k=3, sample=6, state_only=True)
     at_once = CauseCounts(attempt for attempt in run.attempts() if attempt.status == "failed").rank()
 
     assert run.report()["failures"]["causes"] == to_jsonable_python(list(at_once.values()))

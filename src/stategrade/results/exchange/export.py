@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from stategrade.core.attempt import Attempt
+from stategrade.core.attempt import Attempt, Check
 from stategrade.core.events import Call, Event, Message
 from stategrade.results.store.reader import RunReader
 from stategrade.results.store.records import RunInfo, TaskInfo
@@ -96,12 +96,18 @@ def build_verdict_record(attempt: Attempt) -> dict[str, Any]:
         "blame": attempt.blame,
         "signature": attempt.signature,
         "findings": [asdict(finding) for finding in attempt.findings],
-        "checks": [asdict(check) for check in attempt.checks],
+        "checks": [_convert_check(check) for check in attempt.checks],
         "only_generated_ids": attempt.only_generated_ids,
         "error": asdict(attempt.error) if attempt.error else None,
         "ending": attempt.ending,
         **_drop_empty(details=attempt.details),
     }
+
+
+def _convert_check(check: Check) -> dict[str, Any]:
+    """Convert a check, with the fields of rules only where they say something."""
+    unset = {"severity": "normal", "event": None}.items()
+    return dict(item for item in asdict(check).items() if item not in unset)
 
 
 def _convert_events(events: Sequence[Event]) -> list[dict[str, Any]]:
