@@ -47,6 +47,7 @@ def _stay_on_the_machine(monkeypatch, tmp_path):
     monkeypatch.delenv("THINKINGBOX_DATA", raising=False)
     monkeypatch.setenv("STATEGRADE_TYPESENSE", "embedded")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     monkeypatch.chdir(tmp_path)
 
 

@@ -59,7 +59,7 @@ def connect(url, **options):
         ({"ready": "health"}, "app.ready: expected a path"),
         ({"openapi": "api.json"}, "app.openapi: there is no file"),
         ({"openapi": None, "tools": ["a"]}, "app.tools: it selects"),
-        ({"reuse": True}, "reuse"),
+        ({"reuse": "often"}, "reuse"),
         ({"env": {"A": "{database_host}"}}, r"has no \{database_host\}"),
     ],
 )

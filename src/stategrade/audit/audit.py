@@ -6,7 +6,8 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from stategrade.audit.mutations import check_mutations
 from stategrade.audit.order import check_order
 from stategrade.audit.plays import AuditCache, AuditedTask, PassingSolution, Play, describe_step
 from stategrade.audit.reachability import check_expected_values, check_solution_values
+from stategrade.audit.reuse import ReuseCheck, order_for_reuse
 from stategrade.audit.rules import RuleTrials
 from stategrade.audit.sandboxes import AuditSandboxes, LateWriteMissed
 from stategrade.audit.states import list_fields
@@ -28,6 +30,7 @@ from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.formatting import format_names
 from stategrade.core.protocols import Suite, SuiteRuntime
 from stategrade.core.task import Task, ToolStep
+from stategrade.suites.backends import allow_reuse
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +72,9 @@ async def audit_suite(
     # Plays that wait for late writes can overlap their waits.
     overlapping = _StageRunner(jobs + suite.capabilities.max_settling, on_progress)
     defects = find_never_passed(suite, tasks, runs)
-    async with suite.runtime.open_for_audit(tasks) as runtime:
+    async with AsyncExitStack() as stack:
+        stack.enter_context(allow_reuse(False))  # new processes show what is right
+        runtime = await stack.enter_async_context(suite.runtime.open_for_audit(tasks))
         audit_infos = await overlapping.map("reading tasks", tasks, runtime.audit_info)
 
         async def play_all(stages: _StageRunner, *, waits: bool) -> tuple[list[Defect], Coverage]:
@@ -80,7 +85,7 @@ async def audit_suite(
                 for task, info in zip(tasks, audit_infos, strict=True)
             ]
             async with sandboxes.watching():
-                return await _play_all(suite.runtime, audited_tasks, stages)
+                return await _play_all(suite, audited_tasks, stages)
 
         try:
             played, coverage = await play_all(stages, waits=False)
@@ -94,7 +99,7 @@ async def audit_suite(
 
 
 async def _play_all(
-    runtime: SuiteRuntime, audited_tasks: Sequence[AuditedTask], stages: _StageRunner
+    suite: Suite, audited_tasks: Sequence[AuditedTask], stages: _StageRunner
 ) -> tuple[list[Defect], Coverage]:
     results = await stages.map("playing tasks", audited_tasks, _audit_task)
     repeated_plays = [repeated for found in results for repeated in found.repeated_plays]
@@ -102,9 +107,13 @@ async def _play_all(
     await stages.map("breaking rules", [task for task in audited_tasks if task.audit_info.conduct], trials.try_rules)
     probes = [(audited, steps) for audited in audited_tasks if (steps := choose_probes(audited))]
     repeated_plays += filter(None, await stages.map("trying other tools", probes, lambda p: play_probes(*p)))
-    await _play_at_other_times(runtime, repeated_plays, stages)
+    await _play_at_other_times(suite.runtime, repeated_plays, stages)
     defects = [defect for found in results for defect in found.defects]
     defects += trials.list_defects() + _collect_clock_defects(repeated_plays)
+    if suite.capabilities.reuses_processes:
+        reuse = ReuseCheck(AuditSandboxes(suite.capabilities, 1, waits=True))
+        await replace(stages, jobs=1).map("trying reuse", order_for_reuse(repeated_plays), reuse.play)
+        defects += reuse.defects.values()
     return defects, measure_coverage(audited_tasks, repeated_plays, trials.list_untried())
 
 

@@ -18,6 +18,7 @@ Kind = Literal[
     "redundant_step",
     "reads_clock",
     "not_repeatable",
+    "reuse_unsafe",
     "graded_free_text",
     "unreachable_value",
     "rule_cannot_fail",

@@ -355,6 +355,8 @@ class SuiteCapabilities:
     checks_see_tools: bool = False  # checks may read state that the tools keep in a module
     max_settling: int = 0  # how many sandboxes may wait for late writes, in addition to the working ones
     open_files: int = 0  # how many files one sandbox keeps open
+    reuses_processes: bool = False
+    start_ahead: Callable[[str], None] | None = None  # starts the processes for a coming attempt at this task
     max_sandboxes: Callable[[], int | None] = lambda: None  # how many the database server has room for now
     max_sandboxes_on_disk: Callable[[], int | None] = lambda: None  # the same for this machine's disk
     later_tools: Collection[str] = ()  # those that a server was seen to add during a solution or an attempt

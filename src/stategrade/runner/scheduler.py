@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Protocol
 
@@ -33,6 +34,7 @@ from stategrade.runner.participants import Participants, open_participants
 from stategrade.runner.plan import clear_early_stop, describe_run, find_needed_models, plan_attempts, record_plan
 from stategrade.runner.progress import Progress, StatusCounter
 from stategrade.runner.resume import EditGuard, check_resumable
+from stategrade.runner.solution_cache import cache_solutions
 from stategrade.runner.workers.policy import WorkerPolicy, check_worker_options
 from stategrade.runner.workers.pool import WorkerPool
 
@@ -79,7 +81,8 @@ async def run_suite(
                 {} if options.ray else find_needed_models(writer, tasks, participants, plan)
             ):
                 backend = suite.runtime.open_for_run(tasks, scripted=participants.agent.scripted)
-                conditions = await backend_stack.enter_async_context(backend)
+                with cache_solutions(suite, suite_watch) as solutions:
+                    conditions = await backend_stack.enter_async_context(backend)
 
             # Compare this run with what the file already holds, and find the attempts that are still missing.
             info = replace(describe_run(suite, participants, options, conditions), commits=commits)
@@ -90,7 +93,9 @@ async def run_suite(
 
             # Make those attempts.
             unfinished_tasks = [task for task, numbers in remaining if numbers]
-            worker_policy = WorkerPolicy.for_run(suite, agent, participants, options, info, unfinished_tasks)
+            worker_policy = WorkerPolicy.for_run(
+                suite, agent, participants, options, info, unfinished_tasks, solutions.by_end_state
+            )
             has_cost_cap = options.max_cost is not None
             queue = AttemptQueue(remaining, stop_at_first_failure=options.stop_at_first_failure, evenly=has_cost_cap)
             scheduler = Scheduler(
@@ -177,6 +182,8 @@ class Scheduler:
             logger.warning("the price table names none of this run's models, such as %s", info.unlabelled_agent)
         local = None if options.wants_workers else executor or LocalExecutor(suite, participants, options.seed, prices)
         self._pool = WorkerPool(local, self._changed)
+        self._start_ahead = suite.capabilities.start_ahead if local else None
+        self._started_ahead = Counter[str]()  # by task
 
         # A resumed run starts from the cost and the counts of the saved attempts.
         self._budget = Budget(options.max_cost, info)
@@ -201,7 +208,11 @@ class Scheduler:
                         self._working += 1
                         executor = self._pool.acquire()
                         task, number = self._queue.take(executor)
+                        self._started_ahead -= Counter([task])
                         group.create_task(self._run_attempt(executor, task, number))
+                    if self._start_ahead:
+                        await asyncio.sleep(0)  # or the attempts above would take what is started for the next
+                        self._prepare_next_attempts(self._start_ahead)
                     await self._changed.wait()
                     self._changed.clear()
                 workers.cancel()
@@ -234,6 +245,21 @@ class Scheduler:
         self._in_flight -= 1
         self._report_progress()
         self._changed.set()
+
+    def _prepare_next_attempts(self, start_ahead: Callable[[str], None]) -> None:
+        """Have the processes of the next attempts started, one for each slot, so that none waits for a start."""
+        if not self._may_start():
+            return
+        room = min(self._working, MAX_SETTLING_WITH_PROCESSES)
+        if tightest := self._capacity.find_tightest_limit(1):
+            room = min(room, tightest[0] - self._in_flight)
+        unclaimed = self._started_ahead.copy()
+        for task in islice(self._queue.iter_upcoming(), max(room, 0)):
+            if unclaimed[task]:
+                unclaimed[task] -= 1
+            elif self._started_ahead.total() < room:
+                self._started_ahead[task] += 1
+                start_ahead(task)
 
     def _save(self, finished: FinishedAttempt) -> None:
         self._before_save()
@@ -329,6 +355,19 @@ class AttemptQueue:
         if not batch.numbers:
             del self._batches[owner]
         return batch.task, number
+
+    def iter_upcoming(self) -> Iterator[str]:
+        """Yield the tasks of the next attempts, in the order in which one executor would take them."""
+        yield from (task for task, _ in self._retries)
+        for batch in self._batches.values():
+            yield from repeat(batch.task, len(batch.numbers))
+        turns = deque((pending.task, len(pending.numbers), pending.batches_taken) for pending in self._rotation)
+        while turns:
+            task, left, batches_taken = turns.popleft()
+            size = min(self._later_batch_size if batches_taken else self._first_batch_size, left)
+            yield from repeat(task, size)
+            if left > size and not self._stop_at_first_failure:
+                turns.append((task, left - size, 1))
 
     def put_back(self, task: str, number: int) -> None:
         """Return a lost attempt to the queue, ahead of those that have not started."""

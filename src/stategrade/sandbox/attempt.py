@@ -73,6 +73,7 @@ class AttemptSandbox:
     application: Application | None = None  # it is among `servers` too
     latest_call: SentCall | None = None
     leaks: dict[str, Leak] = field(default_factory=dict)  # by the text; see `suites/conduct/leaks.py`
+    _has_open_work: bool = False  # a call was not answered, or was answered before its work was done
 
     @property
     def writes_late(self) -> bool:
@@ -112,7 +113,9 @@ class AttemptSandbox:
         self.may_change = self.late.settle_time > 0
         began = time.monotonic()
         if name in self.servers:
+            had_open_work, self._has_open_work = self._has_open_work, True
             result = await self.servers[name].call(name, arguments, self.error_key)
+            self._has_open_work = had_open_work or result.writes == "later"
         else:
             result = await self.serial.run(lambda: self._run_function(name, arguments))
         if result.error and name in self.servers:
@@ -155,8 +158,16 @@ class AttemptSandbox:
             return await self.changes()
         await self.settle()
         if await self.serial.call(self.copy.collect_changes) or self._take_late_rows():
-            self.late.seen_in_a_solution = True
+            self.late.seen_in_a_solution = self._has_open_work = True
         return await self.changes()
+
+    async def has_worked_late(self) -> bool:
+        """Return whether a process was seen to work after a call, or said that it would. More of that may follow."""
+        try:
+            late = await self.serial.call(self.copy.collect_changes) or self.stand_ins.collect_changes()
+        except InfrastructureError:
+            return True
+        return self._has_open_work or self.has_sent_late or bool(late)
 
     async def read(self, work: Callable[[Database], Coroutine[Any, Any, T]]) -> T:
         """Run `work` with read-only access to the database."""

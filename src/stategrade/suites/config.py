@@ -96,6 +96,7 @@ class ProcessFormat(_Format):
         "Headers to send with each HTTP request. The value of a ${NAME} here is kept secret.", {}
     )
     timeout: float = _key("The seconds that one call may take.", 60, gt=0, allow_inf_nan=False)
+    reuse: bool = _key("True if one process may serve attempt after attempt. `audit` checks that it can.", False)
 
 
 class ReplyFormat(_Format):

@@ -26,6 +26,7 @@ from stategrade.suites.conduct.reading import find_wrong_name
 from stategrade.suites.grader import AttemptGrader
 from stategrade.suites.grading_rules import add_links
 from stategrade.suites.required.context import SuiteContext
+from stategrade.suites.required.records import current_records
 from stategrade.suites.required.resolve import Requirements, resolve_task
 from stategrade.suites.required.rows import BrokenSolution
 from stategrade.suites.required.varying import UnrepeatableSolution
@@ -69,11 +70,16 @@ class FolderRuntime(SuiteRuntime):
             if conditions != self._conditions:
                 self._required, self._conditions = {}, conditions
                 remember_source_secrets(self.sandboxes.store)
-            await self._resolve([task for task in tasks if task.id not in self._required])
+            unresolved = [task for task in tasks if task.id not in self._required]
+            if (records := current_records.get()) and any(task.solution for task in unresolved):
+                records.load(self.sandboxes.digest_state)
+            await self._resolve(unresolved)
             await self._check_tool_names()
             for task in tasks:
                 self._refuse_ungradable(task, scripted)
             await self._check_servers_write(tasks)
+            if records and self.sandboxes.has_learnt_from_calls:  # which a record would not teach it
+                records.by_end_state.clear()
             yield conditions
 
     @asynccontextmanager
@@ -269,8 +275,10 @@ class FolderRuntime(SuiteRuntime):
             try:
                 with filling_forms(ScriptedFormFiller(task) if servers else None):
                     self._required[task.id] = await resolve_task(task, self.rules[task.id], context, self.sandboxes)
-            except BrokenSolution:
+            except BrokenSolution as broken:
                 if eras == [server.era.has_handshake for server in servers]:
+                    if self.sandboxes.reuses_processes and not self._is_audited:
+                        raise type(broken)(f"{broken}. If `reuse` is the cause, `audit` will show it") from None
                     raise
                 await resolve_one(task)  # a server has just shown that it needs a later protocol
 

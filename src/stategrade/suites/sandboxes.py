@@ -4,8 +4,15 @@ import asyncio
 import os
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from dataclasses import asdict, replace
 from datetime import datetime
 from functools import partial
@@ -26,12 +33,13 @@ from stategrade.sandbox.services.config import ServiceConfig
 from stategrade.sandbox.services.stand_ins import StandIns, open_stand_ins
 from stategrade.sandbox.source.guard import SourceGuard, SourceGuards
 from stategrade.sandbox.source.names import SourceNames
-from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, Store
+from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartKeys, StartRows, Store
 from stategrade.sandbox.stores.disk import wait_for_room
 from stategrade.sandbox.tools.app.config import AppConfig
 from stategrade.sandbox.tools.knowledge import make_knowledge_tool
 from stategrade.sandbox.tools.launch import ProcessConfig
 from stategrade.sandbox.tools.mcp.config import ServerConfig
+from stategrade.suites.backends import Backend, BackendPool
 from stategrade.suites.code.isolation import AttemptCode, SuiteCode
 from stategrade.suites.code.writes import has_write
 from stategrade.suites.services import wrap_reply_function
@@ -81,11 +89,16 @@ class Sandboxes:
         self._error_key = error_key
         self._secrets = secrets
         self._now = now
-        self._late = late
+        self.late = late
         self.writes_may_be_late = late.settle_time > 0 and not gives_database_access  # and a call is behind each
         self.max_settling = MAX_SETTLING_WITH_PROCESSES if servers else MAX_SETTLING
         if store.shares_one_backend or not late.settle_time:
             self.max_settling = 0
+        self.reuses_processes = any(server.reuse for server in servers)
+        if self.reuses_processes:  # an attempt that made room while it waited would cost a new process
+            self.max_settling = 0
+        self._pool: BackendPool | None = None
+        self._first_eras = self._list_eras()
         self._solution_turns = JobSlots(_SOLUTIONS_AT_ONCE, self.max_settling)
         self._quiet_at = 0.0  # for a single backend: when the previous sandbox's late writes are over
         self._tool_timeout = tool_timeout
@@ -123,31 +136,33 @@ class Sandboxes:
             if self.servers:
                 await self._list_served_tools()
                 conditions["servers' tools"] = digest([list(map(_describe_tool, tools)) for tools in self._served])
+            if self.servers and not self.store.shares_one_backend:
+                self._pool = BackendPool(self._start_backend, self.servers, StartKeys(self.store.tables))
+                stack.push_async_callback(self._pool.close)
             # This comes last, because a server's first start shows whether its clock can be set.
             conditions = _describe_clocks(self._now, self.store, self.servers, self._hands_database) | conditions
             self._conditions = conditions
             try:
                 yield conditions
             finally:
-                self._conditions = None
+                self._conditions = self._pool = None
 
     @asynccontextmanager
     async def open(self, rules: TaskRules, *, with_tools: bool = True) -> AsyncIterator[AttemptSandbox]:
         """Open a sandbox in the task's start state. Without tools, it serves only to read and to run checks."""
         async with AsyncExitStack() as stack:
             try:
-                database, executor, code = await self._open_instance(rules.start, stack)
+                if with_tools:
+                    backend = await self._take_backend(rules.start, stack)
+                else:
+                    backend = Backend(*await self._open_instance(rules.start, stack), StandIns(), ())
             except RowsRejected as error:
                 raise BadInput(f"{rules.start_place}: these rows do not fit the database: {error}") from None
+            database, executor, code = backend.database, backend.executor, backend.code
+            stand_ins, servers = backend.stand_ins, backend.servers
             if not with_tools:
                 yield AttemptSandbox(database, executor, checks=code.checks)
                 return
-            stand_ins = await self._start_stand_ins(stack)
-            servers = [await self._start_server(config, database, stand_ins, stack) for config in self.servers]
-            await executor.call(
-                database.mark_start
-            )  # after the servers, so that what they write on startup is not graded
-            await stand_ins.mark_start()
             handed = database.address if self._hands_database else None
             sandbox = AttemptSandbox(
                 database,
@@ -161,8 +176,8 @@ class Sandboxes:
                 self._tool_timeout,
                 user_tools=self._users_tools,
                 checks=code.checks,
-                late=self._late,
-                may_change=self._hands_database and self._late.settle_time > 0,
+                late=self.late,
+                may_change=self._hands_database and self.late.settle_time > 0,
                 instructions=_join_instructions(servers),
                 stand_ins=stand_ins,
                 application=next((server for server in servers if isinstance(server, Application)), None),
@@ -173,9 +188,12 @@ class Sandboxes:
                 self._offer_tools(sandbox, servers)
             try:
                 yield sandbox
+                if self.reuses_processes:
+                    await sandbox.settle()  # if nobody has, as in a preview
+                    backend.may_be_busy = await sandbox.has_worked_late()
             finally:
                 if sandbox.may_change and self.store.shares_one_backend:
-                    self._quiet_at = time.monotonic() + self._late.settle_time
+                    self._quiet_at = time.monotonic() + self.late.settle_time
 
     @asynccontextmanager
     async def open_for_solution(self, rules: TaskRules) -> AsyncIterator[AttemptSandbox]:
@@ -183,6 +201,30 @@ class Sandboxes:
         async with self._solution_turns.acquire(), self.open(rules) as sandbox:
             sandbox.may_change = False  # no agent has this database's address
             yield sandbox
+
+    @property
+    def has_learnt_from_calls(self) -> bool:
+        """Return whether a call has shown that a server has more tools, or needs a later protocol."""
+        return bool(self.later_tools) or self._first_eras != self._list_eras()
+
+    def _list_eras(self) -> list[bool]:
+        return [server.era.has_handshake for server in self.servers if isinstance(server, ServerConfig)]
+
+    def start_ahead(self, rules: TaskRules) -> None:
+        """Start the processes of an attempt that is to come."""
+        if self._pool:
+            self._pool.start_ahead(rules.start)
+
+    def digest_state(self) -> str | None:
+        """Return a digest of what a solution meets in the running suite, except files. None if that cannot be known."""
+        assert self._conditions is not None
+        stores = [store.digest_state() for store in self.store.by_name.values()]
+        if not self.servers or self._containment is None or self._containment.allowed or None in stores:
+            return None
+        # A run, too, grades by what a solution did a while ago. But no deadline on the hour may pass in between.
+        has_real_clock = self._functions or self.store.real_clock_in or _list_real_clocks(self.servers)
+        hours = f"{datetime.now().astimezone():%F %H %z} {time.time() // 3600}" if has_real_clock else ""
+        return digest([stores, dict(self._conditions), self.instructions, hours])
 
     async def read_shared_rows(self, most: int) -> dict[str, list[Row]]:
         """Return up to `most` rows of each table, from the start state that all tasks share."""
@@ -216,6 +258,34 @@ class Sandboxes:
         """Return the passages that the built-in search finds, or "" if the suite has no knowledge base."""
         searches = (tool for tool in self._functions.values() if tool.__module__ == make_knowledge_tool.__module__)
         return "\n".join(passage["text"] for search in searches for passage in search(words))
+
+    async def _take_backend(self, start: StartRows, stack: AsyncExitStack) -> Backend:
+        """Return a backend at the start of an attempt, which lasts until `stack` closes."""
+        if self._pool is None:
+            backend = await self._start_backend(start, stack)
+            await backend.mark_start()
+            return backend
+        await stack.enter_async_context(self._guard.stop_on_write())
+        backend = await stack.enter_async_context(self._pool.take(start))
+        stack.enter_context(self._guard.redirect_to_copy(backend.database.address))
+        if backend.is_reused:  # only the processes are, and the suite's own code is imported afresh
+            imports = ExitStack()
+            stack.push_async_callback(backend.executor.call, imports.close)
+            backend.code = await backend.executor.call(imports.enter_context, self._code.import_again())
+            for name, function in self._import_reply_functions(stack).items():
+                backend.stand_ins[name].function = function
+        return backend
+
+    async def _start_backend(self, start: StartRows, stack: AsyncExitStack) -> Backend:
+        database, executor, code = await self._open_instance(start, stack)
+        stand_ins = await self._start_stand_ins(stack)
+        servers = [await self._start_server(config, database, stand_ins, stack) for config in self.servers]
+        return Backend(database, executor, code, stand_ins, servers)
+
+    def _import_reply_functions(self, stack: AsyncExitStack) -> dict[str, Callable[..., Any]]:
+        named = {service.name: service.function for service in self.services if service.function}
+        imported = stack.enter_context(self._code.import_functions(named))
+        return {name: wrap_reply_function(function) for name, function in imported.items()}
 
     async def _open_instance(
         self, start: StartRows, stack: AsyncExitStack
@@ -260,9 +330,7 @@ class Sandboxes:
     async def _start_stand_ins(self, stack: AsyncExitStack) -> StandIns:
         stand_ins = StandIns()
         if self.services:
-            named = {service.name: service.function for service in self.services if service.function}
-            imported = stack.enter_context(self._code.import_functions(named))
-            functions = {name: wrap_reply_function(function) for name, function in imported.items()}
+            functions = self._import_reply_functions(stack)
             stand_ins = await stack.enter_async_context(open_stand_ins(self.services, functions))
         if self._containment:
             stand_ins.enclosure = stack.enter_context(self._containment.enclose(stand_ins, stand_ins.problems))
@@ -307,7 +375,7 @@ class Sandboxes:
                         raise BadInput(f"{config.place}: {owners[tool.name]} has a tool named {tool.name} too")
                     owners[tool.name] = config.title
             self._served = [server.tools for server in servers]
-        self.instructions = _join_instructions(servers)
+        self.instructions, self._first_eras = _join_instructions(servers), self._list_eras()
         self._set_tools([*chain(*self._served), *(function.spec for function in self._functions.values())])
 
     def _set_tools(self, tools: Sequence[ToolSpec]) -> None:

@@ -43,6 +43,9 @@ def read_servers(document: YamlDocument, variables: Variables, stated_now: datet
     ]
     if document.data.get("app") is not None:
         read.append(_read_app(document, variables, stated_now))
+    if len({server.reuse for server in read}) > 1:
+        place = next(server.place for server in read if not server.reuse)
+        raise BadInput(f"{place}: an attempt's processes share its database, so give `reuse: true` to all or to none")
     return [replace(server, withheld=withheld) for server in read]
 
 
@@ -181,6 +184,7 @@ def _read_process(
         "env": env,
         "headers": headers,
         "timeout": given.timeout,
+        "reuse": given.reuse,
         "now": stated_now or SuiteFormat.model_fields["now"].default,
         "starts_at_now": bool(stated_now),
     }

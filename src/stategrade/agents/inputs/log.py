@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_INPUTS = 10_000
 _KINDS = {"read": "file", "missing": "absent", "listed": "folder"}  # by action, where the two differ
-_SYSTEM_PATH = re.compile(
+SYSTEM_PATH = re.compile(
     r"/(dev|proc|sys|run|var/run|usr/share|etc/(ssl|pki))/|/etc/[\w-]+[-_](release|version)$"
     r"|/etc/(hosts|resolv\.conf|nsswitch\.conf)$|.*/stategrade-((agent-)?\w{8}|[0-9a-f]{16}\.tmp)(/|$)"
 )
@@ -58,7 +58,7 @@ class InputLog:
         self._has_hooks = has_hooks  # whether the programs that its owner starts get hooks
         self.folder = suite or os.getcwd()
         self._position = 0  # bytes of the log that have been read
-        self._started_at = path.stat().st_mtime_ns
+        self.started_at = path.stat().st_mtime_ns
         self._handled: set[tuple[str, ...]] = set()
         self._written: set[str] = set()
         self._written_by_others: set[str] = set()
@@ -76,7 +76,7 @@ class InputLog:
 
     def was_written_in_run(self, path: str) -> bool:
         """Return whether a file has been written since this log was created."""
-        return int(read_stamp(path).partition(":")[0] or 0) > self._started_at
+        return int(read_stamp(path).partition(":")[0] or 0) > self.started_at
 
     def update(self) -> None:
         """Process the lines that have been logged since the last call, and look for edited files."""
@@ -171,6 +171,8 @@ class InputLog:
         if action == "watching":
             self.has_seen_a_hook = True
             return []
+        if action == "found":  # only `stamps.py` minds that a file existed
+            return []
         if action == "started":
             words = path.split("\0")
             is_shell_line = len(words) == 1 and " " in path
@@ -182,7 +184,7 @@ class InputLog:
             return []
         name = self.relative_name(path, inside=self._is_agents and action in ("package", "site"))
         is_code = bool(CODE_FILE.fullmatch(name))
-        if _SYSTEM_PATH.match(path) and not path.startswith(self.folder + os.sep):
+        if SYSTEM_PATH.match(path) and not path.startswith(self.folder + os.sep):
             return []
         if action in ("wrote", "output"):  # "output" is what stategrade and the suite write
             self._note_write(name, is_own=action == "wrote")

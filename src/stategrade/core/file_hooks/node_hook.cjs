@@ -56,7 +56,7 @@ function wrap(owner, name, note) {
 const writes = (flags) =>
   typeof flags === "number" ? flags & (constants.O_WRONLY | constants.O_RDWR) : typeof flags === "string" && /[wa+]/.test(flags);
 const exists = fs.existsSync;
-const probe = (file) => exists(file) || logUse("missing", file);
+const probe = (file) => logUse(exists(file) ? "found" : "missing", file);
 const NOTES = {
   open: (file, flags) => (writes(flags) && logUse("wrote", file), (!writes(flags) || /^[ra]s?\+/.test(flags)) && logUse("read", file)),
   readFile: (file) => logUse("read", file),

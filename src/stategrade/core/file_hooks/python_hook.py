@@ -115,12 +115,12 @@ class listening:
 
 
 def _wrap_to_report_missing(original: Any) -> Any:
-    """Wrap a function such as `os.path.exists` so that it reports the paths that do not exist."""
+    """Wrap a function such as `os.path.exists` so that it reports whether each path exists."""
 
     def check(path: Any, *arguments: Any, **options: Any) -> Any:
         found = original(path, *arguments, **options)
-        if not found and _listeners and isinstance(path, (str, os.PathLike)):
-            _notify_listeners("missing", os.fsdecode(path))
+        if _listeners and isinstance(path, (str, os.PathLike)):
+            _notify_listeners("found" if found else "missing", os.fsdecode(path))
         return found
 
     check.__module__, check.__name__, check.__qualname__ = "os.path", original.__name__, original.__name__  # for pickle

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stategrade.agents.inputs.agent_tracker import current_log
+from stategrade.core.concurrency import set_context_var
 from stategrade.core.errors import BadInput
 from stategrade.core.file_hooks.variables import suite_logs
 from stategrade.core.formatting import format_names
@@ -16,6 +17,7 @@ from stategrade.runner.executor import LocalExecutor
 from stategrade.runner.options import RunOptions
 from stategrade.runner.participants import open_participants
 from stategrade.runner.plan import describe_run
+from stategrade.suites.required.records import SolutionRecords, current_records
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,7 @@ class WorkerConfig:
     folder: Path | None = None  # the suite's copy, for a worker on another machine
     file_log: Path | None = field(default_factory=current_log.get)  # where the agent's use of files is logged
     suite_logs: Path | None = field(default_factory=suite_logs.get)  # where the suite's use of files is logged
+    solutions: dict[str, bytes] = field(default_factory=dict)  # the driver's records, which spare playing them again
 
     @asynccontextmanager
     async def open_executor(self) -> AsyncIterator[LocalExecutor]:
@@ -39,7 +42,10 @@ class WorkerConfig:
         tasks = [task for task in suite.tasks if self.tasks.get(task.id) == task.digest]
         # A copy of the suite is deleted after the run, so its files are not recorded.
         files = None if self.folder else suite.capabilities.files
-        with files.logging_to(self.suite_logs) if files else nullcontext():
+        with (
+            files.logging_to(self.suite_logs) if files else nullcontext(),
+            set_context_var(current_records, SolutionRecords(self.solutions)),
+        ):
             async with (
                 open_participants(suite, self.agent, self.options) as participants,
                 suite.runtime.open_for_run(tasks, scripted=participants.agent.scripted) as conditions,

@@ -63,6 +63,7 @@ class WorkerPolicy:
         options: RunOptions,
         info: RunInfo,
         tasks: Sequence[str],
+        solutions: dict[str, bytes],
     ) -> "WorkerPolicy":
         if suite.loader is None or not isinstance(agent, str):
             return cls(None)
@@ -80,7 +81,7 @@ class WorkerPolicy:
         import_path = [
             entry for entry in sys.path if entry not in suite_path_entries
         ]  # The worker adds the suite's paths.
-        return cls(WorkerConfig(suite.loader, agent, options, info, digests, import_path))
+        return cls(WorkerConfig(suite.loader, agent, options, info, digests, import_path, solutions=solutions))
 
     async def run_workers(self, pool: WorkerPool, count_waiting: Callable[[], int]) -> None:
         """Keep the workers in `pool` running until this coroutine is cancelled."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from stategrade.core.concurrency import set_context_var
 from stategrade.core.processes.startup_hooks import make_hook_variables
+from stategrade.sandbox.clock.dial import ClockDial
 
 _SHIM = Path(__file__).resolve().with_name("shim")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -22,6 +23,7 @@ _PYTHON_OPTIONS = re.compile(r"-(?P<plain>[bBdEiIOPqRsSuvx]*)(?:(?P<valued>[WXcm
 
 _held_at: ContextVar[datetime | None] = ContextVar("held_at", default=None)
 _delay: ContextVar[timedelta] = ContextVar("delay", default=timedelta())
+_dial: ContextVar[ClockDial | None] = ContextVar("dial", default=None)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class ServerClock:
     start: datetime
     ticks: bool
     elapsed: timedelta = timedelta()  # added to `start`, as if the clock had been running that long
+    dial: ClockDial | None = None
 
     def apply_to(
         self, command: Sequence[str], env: Mapping[str, str], folder: Path, receipts: Path | None
@@ -41,6 +44,7 @@ class ServerClock:
         """
         moment = (self.start + self.elapsed).timestamp()
         settings = {"_STATEGRADE_CLOCK": f"{moment} {time.time()} {self.ticks:d} {receipts or ''}"}
+        settings["_STATEGRADE_CLOCK_DIAL"] = str(self.dial.path) if self.dial else ""
         hooks = make_hook_variables(_SHIM / "python_clock.py", _SHIM / "node.cjs", env)
         wrapped = _wrap_isolated_python(_expand_shebang(command, env, folder))
         return wrapped or list(command), {**env, **settings, **hooks}
@@ -50,7 +54,20 @@ def choose_clock(stated_now: datetime | None) -> ServerClock | None:
     """Return the clock for a server that starts now, or None for the real clock."""
     if (moment := _held_at.get()) is not None:
         return ServerClock(moment, ticks=False)
-    return None if stated_now is None else ServerClock(stated_now, ticks=True, elapsed=_delay.get())
+    return None if stated_now is None else ServerClock(stated_now, ticks=True, elapsed=_delay.get(), dial=_dial.get())
+
+
+def use_clock_dial(dial: ClockDial) -> AbstractContextManager[None]:
+    """Let `dial` stop and set the clocks of the servers that start in this block."""
+    return set_context_var(_dial, dial)
+
+
+def is_clock_frozen() -> bool:
+    return _held_at.get() is not None
+
+
+def get_clock_delay() -> timedelta:
+    return _delay.get()
 
 
 def freeze_server_clocks(moment: datetime) -> AbstractContextManager[None]:

@@ -23,6 +23,7 @@ class StandIn(ABC):
     host = "127.0.0.1"
     starttls: ssl.SSLContext | None = None  # if set, a mail server offers STARTTLS to later connections
     on_receive: Callable[[str, Any], None] | None = None  # gets the service's name, and all of each request or mail
+    function: Callable[..., Any] | None = None  # the suite's, which answers the requests that no reply covers
 
     def __init__(self, config: ServiceConfig, problems: list[str]) -> None:
         self.config = config
@@ -36,6 +37,10 @@ class StandIn(ABC):
     @property
     def url(self) -> str:
         return f"{self.config.protocol}://{self.host}:{self.port}"
+
+    @property
+    def is_answering(self) -> bool:
+        return False
 
     async def listen(self, listener: socket.socket, tls: ssl.SSLContext | None = None) -> None:
         """Serve on a bound socket too, and close it with the attempt. With `tls`, connections start with TLS."""

@@ -49,12 +49,17 @@ class _KeyUse:
 class HttpStandIn(StandIn):
     def __init__(self, config: ServiceConfig, problems: list[str], function: ReplyFunction | None) -> None:
         super().__init__(config, problems)
-        self._function = function
+        self.function = function
         self._turns = Counter[Route]()
         self._numbers = Counter[Hashable]()  # the last {n} of each route
+        self._numbers_at_start: Counter[Hashable] | None = None
         self._keys: dict[Hashable, _KeyUse] = {}
         self._deciding = asyncio.Lock()
         self._handlers: set[asyncio.Task[None]] = set()
+
+    @property
+    def is_answering(self) -> bool:
+        return bool(self._handlers)
 
     async def _serve(self, listener: socket.socket, tls: ssl.SSLContext | None) -> asyncio.Server:
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -65,6 +70,9 @@ class HttpStandIn(StandIn):
 
     async def _reset(self) -> None:
         await super()._reset()
+        if self._numbers_at_start is None:
+            self._numbers_at_start = self._numbers
+        self._numbers = self._numbers_at_start.copy()
         self._turns.clear()
         self._keys.clear()
 
@@ -136,7 +144,7 @@ class HttpStandIn(StandIn):
         if account := {name: value for name, value in request.headers.items() if _ACCOUNT_HEADER.fullmatch(name)}:
             sent["headers"] = account
         route = next((r for r in self.config.routes if r.matches(request.method, request.path, query)), None)
-        counter = route or self._function
+        counter = route  # None for the function
         key = next(filter(None, map(request.headers.get, _KEY_HEADERS)), None)
         scope = (key, request.method, request.path, frozenset(account.items()))
         use = self._keys.get(scope) or _KeyUse(sent, self._numbers[counter] + 1)
@@ -166,12 +174,12 @@ class HttpStandIn(StandIn):
         return route.replies[min(self._turns[route], len(route.replies)) - 1]
 
     async def _ask_function(self, request: ServiceRequest) -> Reply | None:
-        if self._function is None:
+        if self.function is None:
             return None
         own = replace(request, query=json.loads(json.dumps(request.query)), body=json.loads(json.dumps(request.body)))
         try:
             # In a thread, so that a function that sleeps does not hold up the stand-ins of other attempts.
-            reply = await asyncio.to_thread(self._function, own)
+            reply = await asyncio.to_thread(self.function, own)
             checked: Reply | None = await reply if inspect.isawaitable(reply) else reply
         except (Exception, SystemExit) as error:
             self._report(f"has a function that failed on {request.method} {request.path}: {describe_crash(error)}")

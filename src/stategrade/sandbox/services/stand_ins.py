@@ -52,6 +52,16 @@ class StandIns(dict[str, StandIn]):
     async def mark_start(self) -> None:
         for stand_in in self.values():
             await stand_in.mark_start()
+        self._collected.clear()
+
+    @property
+    def is_answering(self) -> bool:
+        return any(stand_in.is_answering for stand_in in self.values())
+
+    def has_problem(self) -> bool:
+        if self.enclosure:
+            self.enclosure.report_refusals()
+        return bool(self.problems)
 
     def list_changes(self) -> list[Change]:
         return [change for stand_in in self.values() for change in list(stand_in.rows)]
@@ -67,9 +77,7 @@ class StandIns(dict[str, StandIn]):
 
         It is raised only once, so that what the attempt did until then can still be read.
         """
-        if self.enclosure:
-            self.enclosure.report_refusals()
-        if self.problems and not self._has_raised:
+        if self.has_problem() and not self._has_raised:
             self._has_raised = True
             raise InfrastructureError("task", self.problems[0])
 

@@ -95,6 +95,10 @@ class Store(ABC):
         """Return a digest of the starting state that is the same on every machine."""
         return self.digest
 
+    def digest_state(self) -> str | None:
+        """Return a digest of all that a copy starts with, down to its counters and triggers, or None if unsure."""
+        return None
+
     def use_code(self, module: ModuleType) -> None:
         """Switch to the import of `code_file` that the next attempt's tools will see."""
         raise NotImplementedError("a store with a code_file must implement use_code")

@@ -15,6 +15,7 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, DeclaredTable, RowsRejected, StartRows, Store
 from stategrade.sandbox.stores.database import Database, SqlDatabase
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
+from stategrade.sandbox.stores.restoring import Restore, require_restorable
 
 
 class CompositeStore(Store):
@@ -98,6 +99,23 @@ class CompositeInstance(DatabaseInstance):
         if named := {name: copy.address for name, copy in copies.items() if copy.address}:
             # One database's PGPORT, for example, would fill the gaps in another's URL.
             self.address = replace(named.get(main, DatabaseAddress("")), driver_variables={}, named=named)
+
+    def save_state(self, stack: ExitStack) -> Restore:
+        saved = {name: require_restorable(copy).save_state(stack) for name, copy in self._copies.items()}
+
+        def restore() -> CompositeInstance:
+            self._copies = {name: restore_one() for name, restore_one in saved.items()}
+            return self
+
+        return restore
+
+    def insert_start_rows(self, start: StartRows) -> list[tuple[str, Row]]:
+        stored = []
+        for name, copy in self._copies.items():
+            with _name_rejection(name):
+                own = require_restorable(copy).insert_start_rows(_select_rows(name, start))
+            stored += [(f"{name}.{table}", row) for table, row in own]
+        return stored
 
     def mark_start(self) -> None:
         for copy in self._copies.values():

@@ -21,6 +21,7 @@ from stategrade.sandbox.clock.server_clock import choose_clock, format_tz_variab
 from stategrade.sandbox.containment.addresses import SOCKET_PARAMETERS, Endpoint, normalize_host, parse_endpoints
 from stategrade.sandbox.containment.enclosure import Enclosure
 from stategrade.sandbox.source.environment import get_source_variables, make_guard_variables, replace_source_with_copy
+from stategrade.sandbox.tools.start_limit import StartLimit
 
 # What follows a database's name in its placeholders.
 CONNECTION_PARTS = ("host", "port", "user", "password")
@@ -42,6 +43,8 @@ class ProcessConfig:
     timeout: float  # seconds for a call
     now: datetime  # the suite's
     starts_at_now: bool  # true if the suite sets `now`
+    reuse: bool = False  # one process serves attempt after attempt
+    start_limit: StartLimit = field(default_factory=StartLimit, compare=False, repr=False)
     clock_status: ClockStatus = field(default_factory=ClockStatus, compare=False)
     databases: Sequence[str] = (ONLY_DATABASE,)  # their names
     withheld: frozenset[str] = frozenset()  # the variables that `database:` uses, which the server does not inherit

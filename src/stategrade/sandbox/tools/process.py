@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import socket
 import subprocess
 import tempfile
@@ -13,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.processes.environment import read_last_output
@@ -34,7 +32,6 @@ _CLOCK_NOT_SET = (
     "date, pass {now} in its `command` or `env`, and have it take the time from there"
 )
 _ports_in_use: set[int] = set()
-_starting: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -70,16 +67,17 @@ async def start_with_clock(
     start: Callable[[Path | None], Awaitable[tuple[T, Process]]],
 ) -> tuple[T, Process]:
     """Wait for a turn, call `start` with the folder for the clock's receipts, and see if the clock was set."""
-    # Starting takes CPU. If dozens of servers started at once, they would all reach their time limit.
-    start_slots = _starting.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(2 * (os.cpu_count() or 2)))
     with mask_errors(secrets):
         try:
             asks_for_receipts = config.starts_at_now and not config.clock_status.is_known
             receipts = stack.enter_context(scratch_folder()) if asks_for_receipts else None
-            async with start_slots:
+            async with config.start_limit.slots:
+                began = time.monotonic()
                 started, process = await start(receipts)
         except (OSError, ValueError) as error:
             raise InfrastructureError("sandbox", f"{config.title} could not be started: {error}") from None
+    if not config.start_limit.is_measured:
+        config.start_limit.measure(process.pid, time.monotonic() - began)
     if receipts:
         has_file = bool(address and any(copy.path for copy in address.by_name.values()))
         await config.clock_status.read_receipts(process.pid, receipts, has_sqlite_file=has_file)

@@ -21,6 +21,7 @@ from stategrade.sandbox.stores.base import IS_RANDOM, READS_CLOCK, DatabaseInsta
 from stategrade.suites.conditions import StatedCondition
 from stategrade.suites.required.context import SuiteContext, TaskContext
 from stategrade.suites.required.free_text import add_prose_doubt, relax_if_free_text
+from stategrade.suites.required.records import StartState
 from stategrade.suites.required.rows import Doubt, RequiredRow, is_graded, must_be_set
 from stategrade.suites.required.sent import build_expected_sent_row
 from stategrade.suites.required.solution import iter_named_values
@@ -44,7 +45,7 @@ _BOOLEANS_AS_TEXT = [
 
 
 def build_expected_rows(
-    expectations: Sequence[Expectation], suite: SuiteContext, database: DatabaseInstance
+    expectations: Sequence[Expectation], suite: SuiteContext, database: StartState
 ) -> list[RequiredRow]:
     """Return the rows that `expect` requires. Raise `BadInput` for an entry that no attempt could satisfy.
 
@@ -120,7 +121,7 @@ def build_expected_rows(
 class _StartState:
     """Reads the start state on behalf of one entry of `expect`, and reports errors at that entry's place."""
 
-    database: DatabaseInstance
+    database: StartState
     suite: SuiteContext
     place: str
 
@@ -226,7 +227,7 @@ def _refuse_labels_in_json(expectations: Sequence[Expectation], schema: Schema) 
                     )
 
 
-def _assign_keys(table: Table, rows: list[Row], database: DatabaseInstance) -> None:
+def _assign_keys(table: Table, rows: list[Row], database: StartState) -> None:
     """Give new rows the keys that the database would assign, in the order listed, so that entries can link to them."""
     if len(table.key) != 1 or (key := table.key[0]) not in table.generated or table.columns[key] != "integer":
         return

@@ -6,15 +6,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from typing import Any
 
 from stategrade.core.attempt import Finding, TimeSpan
 from stategrade.core.changes import Change, Row, Schema
+from stategrade.core.concurrency import set_context_var
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Call, Event, Message
 from stategrade.core.formatting import format_row, format_value
 from stategrade.core.task import SayStep, Task, ToolStep
 from stategrade.grading.findings import compare_changes, pair_rows
-from stategrade.sandbox.attempt import AttemptSandbox
+from stategrade.sandbox.attempt import AttemptSandbox, Leak
 from stategrade.sandbox.clock.server_clock import advance_server_clocks
 from stategrade.sandbox.stores.base import DatabaseInstance
 from stategrade.suites.conduct.grading import RuleGrader
@@ -26,6 +28,7 @@ from stategrade.suites.required.free_text import GradedFreeText, decide_free_tex
 from stategrade.suites.required.irreversible import NeededCall, find_needed_calls
 from stategrade.suites.required.keys import add_numbering_doubts, decide_keys, require_literal_keys
 from stategrade.suites.required.links import add_implicit_links, add_link_doubts, find_content_types_table
+from stategrade.suites.required.records import NotRecorded, SolutionRecord, StartState, current_records
 from stategrade.suites.required.rows import RequiredRow, is_graded, to_required_rows
 from stategrade.suites.required.sent import assign_reply_ids, decide_played_sent_rows, link_expected_sent_rows
 from stategrade.suites.required.sent_links import link_reply_ids
@@ -40,7 +43,7 @@ from stategrade.suites.required.varying import (
     may_follow_a_clock,
 )
 from stategrade.suites.sandboxes import Sandboxes
-from stategrade.suites.tasks import EndState, TaskRules
+from stategrade.suites.tasks import EndState, TaskRules, coerce_step
 
 _MOST_EXTRA_PLAYS = 20  # for a solution whose tools use `random`
 _CLOCK_TICK = 1.1  # seconds; long enough for a clock that counts whole seconds to advance
@@ -85,6 +88,9 @@ async def resolve_task(task: Task, rules: TaskRules, suite: SuiteContext, sandbo
     try:
         for end in rules.end_states:
             await _EndStateResolver(end, TaskContext(suite, task, rules), sandboxes).add_to(required)
+    except NotRecorded:
+        with set_context_var(current_records, None):
+            return await resolve_task(task, rules, suite, sandboxes)
     except InfrastructureError as error:
         raise BadInput(f"{rules.place}: the task {task.id} cannot be set up, because {error}") from None
     return required
@@ -121,7 +127,7 @@ class _EndStateResolver:
     def _resolve_from_expect(self, database: DatabaseInstance) -> RequiredState:
         """Work out an end state that has no solution."""
         context = self._context
-        rows = self._read_expect(database)
+        rows = self._read_expect(StartState(database, {}))
         schema = add_implicit_links(link_reply_ids(self._schema, rows), rows, context)
         self._free_text += filter(None, [decide_free_text(schema, rows, context)])
         schema = decide_keys(schema, rows, context)
@@ -131,22 +137,46 @@ class _EndStateResolver:
         return RequiredState(schema, rows)
 
     async def _add_from_solution(self, required: Requirements) -> None:
-        """Play the solution, more than once if needed, and add the end state to `required`."""
+        """Add the end state to `required`, from a record of the solution or else by playing it."""
+        end, context, records = self._end, self._context, current_records.get()
+        position = next(n for n, each in enumerate(context.rules.end_states) if each is end)
+        key = f"{context.task.id} {context.task.digest} {position}"
+        if records and (record := records.find(key)):
+            expected = self._recall(record)
+        else:
+            expected, record = await self._play()
+            if records:
+                records.add(key, record)
+        self._add_from_plays(required, expected, record)
+
+    def _recall(self, record: SolutionRecord) -> list[RequiredRow]:
+        """Do what playing the solution would have done, and return the rows of `expect`."""
+        start, tools = StartState(None, record.answers), {tool.name: tool for tool in self._sandboxes.tools}
+        expected = self._read_expect(start)
+        for step, written in zip(self._end.solution or (), self._end.written_arguments, strict=True):
+            if isinstance(step, ToolStep) and self._sandboxes.servers:
+                coerce_step(step, written, tools.get(step.tool))
+        self._context.play = record.play
+        self._record_next_keys(start, self._find_tables_with_chosen_keys(record.play))
+        self._sandboxes.late.seen_in_a_solution |= record.writes_late
+        return expected
+
+    async def _play(self) -> tuple[list[RequiredRow], SolutionRecord]:
+        """Play the solution, more than once if needed. Return the rows of `expect` too."""
         end, context = self._end, self._context
-        random_state = random.getstate()
+        random_state, answers = random.getstate(), dict[str, Any]()
         async with self._open_sandbox() as sandbox:
-            expected = await sandbox.serial.call(self._read_expect, sandbox.copy)
             watch_services(sandbox, context.rules.conduct)
+            expected = await sandbox.serial.call(self._read_expect, StartState(sandbox.copy, answers))
             context.play = play = await play_solution(
                 context.task.id, end, self._schema, sandbox, lambda calls: self._start_second_play(calls, expected)
             )
-            self._refuse_broken_rules(play, sandbox)
             calls_a_server = any(
                 isinstance(step, ToolStep) and step.tool in sandbox.servers for step in end.solution or ()
             )
         if chosen := self._find_tables_with_chosen_keys(play):
             async with self._sandboxes.open(context.rules, with_tools=False) as start:
-                await start.serial.call(self._record_next_keys, start.copy, chosen)
+                await start.serial.call(self._record_next_keys, StartState(start.copy, answers), chosen)
         if self._second_play is None and self._needs_second_play(play.changes, expected):
             self._second_play = asyncio.create_task(self._play_again(0))
         second_play = await self._second_play if self._second_play else None
@@ -154,6 +184,12 @@ class _EndStateResolver:
         for _ in range(_MOST_EXTRA_PLAYS if second_play and random.getstate() != random_state else 0):
             if second_play and second_play.changes == play.changes:
                 second_play = await self._play_again(0)
+        writes_late = self._sandboxes.late.seen_in_a_solution
+        return expected, SolutionRecord(play, second_play, answers, calls_a_server, writes_late, sandbox.leaks)
+
+    def _add_from_plays(self, required: Requirements, expected: list[RequiredRow], record: SolutionRecord) -> None:
+        end, play, second_play = self._end, record.play, record.second_play
+        self._refuse_broken_rules(play, record.leaks)
         required.a_solution_wrote |= bool(play.changes)
         if end.expect is not None:
             rows = self._fill_from_solution(expected, play)
@@ -167,19 +203,17 @@ class _EndStateResolver:
                 self._decide_cells(to_required_rows(play.find_alternative_changes, end.place), second_play)
             )
         self._refuse_if_only_logged(play, required.end_states[-1])
-        if calls_a_server and not play.changes:
+        if record.calls_a_server and not play.changes:
             required.idle_solutions.append(end.place)
 
-    def _refuse_broken_rules(self, play: Play, sandbox: AttemptSandbox) -> None:
+    def _refuse_broken_rules(self, play: Play, leaks: dict[str, Leak]) -> None:
         rules = self._context.rules
         events: list[Event] = [
             Call(c.step.tool, c.step.arguments, "", c.result.error, c.result.changes, by_user=c.step.by_user)
             for c in play.calls
         ]
         events += [Message("agent", step.text) for step in self._end.solution or () if isinstance(step, SayStep)]
-        grader = RuleGrader(
-            rules.conduct, events, rules.earlier_calls, sandbox.leaks, self._sandboxes.tools, self._schema
-        )
+        grader = RuleGrader(rules.conduct, events, rules.earlier_calls, leaks, self._sandboxes.tools, self._schema)
         for rule, check in zip(rules.conduct, grader.grade(), strict=True):
             if not check.passed:
                 cause = f"its solution breaks the rule at {rule.place}: {check.detail}. Correct one of them"
@@ -248,7 +282,7 @@ class _EndStateResolver:
         self._refusals.append(context.format_refusal(self._end.place, _describe_mismatch(findings, schema)))
         return None
 
-    def _read_expect(self, database: DatabaseInstance) -> list[RequiredRow]:
+    def _read_expect(self, database: StartState) -> list[RequiredRow]:
         """Build the rows of `expect`, and record the facts about the start state that later steps need."""
         context = self._context
         rows = build_expected_rows(self._end.expect or (), context.suite, database)
@@ -260,7 +294,7 @@ class _EndStateResolver:
             context.content_types = database.rows(table, {})
         return rows
 
-    def _record_next_keys(self, database: DatabaseInstance, tables: Iterable[str]) -> None:
+    def _record_next_keys(self, database: StartState, tables: Iterable[str]) -> None:
         for table in map(self._schema.__getitem__, tables):
             for column in table.assignable:
                 if table.columns[column] == "integer":

@@ -23,6 +23,13 @@ function setClock(read) {
   });
 }
 
+// Return a function that gives the real times at which the clock started and stops, as dial.py writes them.
+function openDial(name, origin) {
+  if (!name || !fs.existsSync(name)) return () => [origin, Infinity];
+  const [file, data, { readSync }] = [fs.openSync(name, "r"), Buffer.alloc(16), fs];
+  return () => (readSync(file, data, 0, 16, 0), [data.readDoubleLE(0), data.readDoubleLE(8)]);
+}
+
 function confirm(folder) {
   const write = (name, text) => {
     try {
@@ -44,6 +51,10 @@ const settings = process.env._STATEGRADE_CLOCK;
 if (settings && !`${process.env.LD_PRELOAD}${process.env.DYLD_INSERT_LIBRARIES}`.includes("faketime")) {
   const [moment, origin, rate, ...receipts] = settings.split(" ");
   const real = Date.now;
-  setClock(() => Math.ceil(moment * 1000 + rate * (real() - origin * 1000)));
+  const readDial = openDial(process.env._STATEGRADE_CLOCK_DIAL, origin);
+  setClock(() => {
+    const [started, stopped] = readDial();
+    return Math.ceil(moment * 1000 + rate * (Math.min(real(), stopped * 1000) - started * 1000));
+  });
   if (receipts[0]) confirm(receipts.join(" "));
 }

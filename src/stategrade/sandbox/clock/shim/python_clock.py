@@ -33,14 +33,29 @@ def start() -> None:
     moment, origin, rate = map(float, numbers)
     real = time.time
 
+    read_dial = _open_dial(os.environ.get("_STATEGRADE_CLOCK_DIAL", ""), origin)
+
     def read() -> float:
-        return moment + rate * (real() - origin)
+        started, stopped = read_dial()
+        return moment + rate * (min(real(), stopped) - started)
 
     _set_sqlite_clock(read)
     set_clock(read)
     if receipts:
         _write_receipt(receipts)
         os.register_at_fork(after_in_child=lambda: _write_receipt(receipts))
+
+
+def _open_dial(path: str, origin: float) -> Callable[[], tuple[float, ...]]:
+    """Return a function that gives the real times at which the clock started and stops, as `dial.py` writes them."""
+    if not os.access(path, os.R_OK):
+        return lambda: (origin, float("inf"))
+    import mmap
+    import struct
+
+    with open(path, "rb") as file:  # a mapping survives a daemon that closes all its descriptors
+        dial = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return lambda: struct.unpack("<dd", dial[:])
 
 
 def _write_receipt(folder: str) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from enum import Enum
@@ -32,11 +33,13 @@ from stategrade.sandbox.stores.postgres.cells import (
 )
 from stategrade.sandbox.stores.postgres.clock import apply_held_clock
 from stategrade.sandbox.stores.postgres.foreign import require_no_remote_write
+from stategrade.sandbox.stores.postgres.restoring import SavedRows, require_no_open_transaction
 from stategrade.sandbox.stores.postgres.rights import bypass_forced_policies, grant_temporarily
 from stategrade.sandbox.stores.postgres.schema import Column, Relation
 from stategrade.sandbox.stores.postgres.source import Connection, ConnectionPool, Source, require_no_restart_within
 from stategrade.sandbox.stores.postgres.start import add_rows
 from stategrade.sandbox.stores.postgres.tracking import Tracker
+from stategrade.sandbox.stores.restoring import CannotRestore, Restore
 
 # This first matches the quotes, comments and casts in which `:` and `;` mean nothing, and then parameters and `;`.
 _TOKEN = re.compile(
@@ -84,6 +87,35 @@ class PostgresInstance(DatabaseInstance):
     def insert_start_rows(self, start: StartRows) -> list[tuple[str, Row]]:
         with self._open_checked_transaction() as connection, grant_temporarily(connection, self._access.withheld):
             return add_rows(connection, self._relations, start, self._now)
+
+    def save_state(self, stack: ExitStack) -> Restore:
+        self.mark_start()
+        saved_tracker, self._tracker = self._tracker, self._tracker.fork()
+        with self._open_for_restoring() as connection, open_snapshot(connection):
+            saved = SavedRows(connection, stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+
+        def restore() -> PostgresInstance:
+            with self._open_for_restoring() as connection:
+                require_no_open_transaction(connection)
+            self._refresh()
+            written = self._tracker.find_written(saved.tables, since=saved_tracker)
+            with self._open_for_restoring() as connection, connection.transaction():
+                saved.restore(connection, written)
+                saved_tracker.accept_restored(connection)
+            self._tracker = saved_tracker.fork()
+            return self
+
+        return restore
+
+    @contextmanager
+    def _open_for_restoring(self) -> Iterator[Connection]:
+        with self._open_connection() as connection:
+            try:
+                yield connection
+            except psycopg.Error as error:
+                raise CannotRestore(
+                    f"its database could not be restored: {self._source.describe_error(error)}"
+                ) from None
 
     def mark_start(self) -> None:
         self._refresh()

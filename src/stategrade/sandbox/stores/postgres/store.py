@@ -19,6 +19,7 @@ from stategrade.sandbox.stores.postgres.definitions import read_fingerprint
 from stategrade.sandbox.stores.postgres.foreign import block_remote_writes
 from stategrade.sandbox.stores.postgres.instance import CloneAccess, PostgresInstance
 from stategrade.sandbox.stores.postgres.names import PostgresNames
+from stategrade.sandbox.stores.postgres.restoring import build_others_query, build_sequences_query
 from stategrade.sandbox.stores.postgres.rights import (
     bypass_source_policies,
     find_restricted_tables,
@@ -37,6 +38,7 @@ from stategrade.sandbox.stores.postgres.watch import count_writes, identify_sour
 
 _CONNECTIONS_BESIDE_SERVERS = _CONNECTIONS_FOR_GRADING = 8
 _CONNECTIONS_FOR_TOOLS = 64  # a Python tool holds one for as long as it runs
+_SETTINGS = "select name, setting from pg_settings order by name"
 
 
 class PostgresStore(Store):
@@ -134,6 +136,19 @@ class PostgresStore(Store):
         with self._source.reading() as connection:
             free = count_free_connections(connection)
         return max(1, free - min(free // 2, _CONNECTIONS_BESIDE_SERVERS + 2 * _CONNECTIONS_FOR_GRADING))
+
+    def digest_state(self) -> str | None:
+        """Add to the rows, which the run's conditions cover. A foreign table's are on another server."""
+        if self.untracked:
+            return None
+        with self._source.explain_errors("cannot be read"), self._connect_to_fresh_clone() as clone:
+            try:
+                queries = (build_sequences_query(clone), build_others_query(clone), _SETTINGS)
+                found = [clone.execute(query).fetchall() for query in queries]
+            except psycopg.errors.InsufficientPrivilege:
+                return None
+        definitions = sorted(self._tracking.catalogue.definitions.items())
+        return digest([self._url, found, definitions])
 
     def _connect_ahead(self, clone: str) -> None:
         self._access.for_grading.open_ahead(clone, read_fingerprint)

@@ -6,9 +6,10 @@ truncated, altered or dropped, or whose triggers were changed. Such a table is c
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 
 from stategrade.sandbox.stores.net_changes import (
     SCHEMA_TABLE,
@@ -31,6 +32,7 @@ from stategrade.sandbox.stores.postgres.rights import (
 )
 from stategrade.sandbox.stores.postgres.schema import OWN_PREFIX, OWN_SCHEMA, RELATIONS, Relation
 from stategrade.sandbox.stores.postgres.source import Connection
+from stategrade.sandbox.stores.restoring import CannotRestore
 
 _TRIGGER = f"{OWN_PREFIX}note"
 _LEAVES = """
@@ -147,9 +149,36 @@ class Tracker:
         self.ledger = ChangeLedger({name: relation.table for name, relation in relations.items()})
         self._template_rows: dict[str, Counts] = {}  # of the tables that are compared in full
         self._catalogue, self._fingerprint = tracking.catalogue, tracking.fingerprint
+        self._snapshot = ""
+        self._written: set[int] = set()  # the leaves that have been in the log
+
+    def fork(self) -> "Tracker":
+        """Return a tracker that goes on from here by itself."""
+        other = copy(self)
+        other.ledger, other._template_rows, other._written = deepcopy(self.ledger), dict(self._template_rows), set()
+        return other
+
+    def find_written(self, tables: Iterable[int], since: "Tracker") -> set[int]:
+        """Return the tables that may differ from when this was forked. Raise `CannotRestore` if a definition does."""
+        now, then = self._catalogue, since._catalogue
+        if (now.shape, now.definitions) != (then.shape, then.definitions) or not now.has_log:
+            raise CannotRestore("an attempt changed the database's definitions")
+        trusted = {oid for oid, (_, name) in self._tracking.leaves.items() if name not in self._template_rows}
+        return self._written | (set(tables) - trusted)
+
+    def accept_restored(self, connection: Connection) -> None:
+        """Go on with a clone whose rows have been put back, which truncated tables and altered their triggers."""
+        states = {name: (columns, state) for name, columns, state in connection.execute(_STATES)}
+        then = self._tracking.catalogue
+        first = {name: (columns, states.get(name, ([], ""))[1]) for name, (columns, _) in then.states.items()}
+        self._tracking = replace(self._tracking, catalogue=replace(then, states=first))
+        self._catalogue, self._fingerprint = replace(self._catalogue, states=states), read_fingerprint(connection)
 
     def refresh(self, connection: Connection) -> None:
         """Read what was committed since the last call, and update the ledger."""
+        ((snapshot,),) = connection.execute("select pg_current_snapshot()::text")
+        if snapshot == self._snapshot:  # nothing has been committed on the whole server
+            return
         with _open_qualified_snapshot(connection):
             if (latest := read_fingerprint(connection)) != self._fingerprint:
                 self._catalogue, self._fingerprint = Catalogue.read(connection, self._tracking.log), latest
@@ -166,6 +195,7 @@ class Tracker:
                 self._template_rows |= {name: self._count_all_rows(template, name, None) for name in unread}
         for name in sorted(altered):
             self.ledger.set(name, subtract_counts(scanned.get(name, Counter()), self._template_rows[name]))
+        self._snapshot = snapshot
         if now is not then:
             self.ledger.set(SCHEMA_TABLE.name, diff_schemas(now.shape, now.definitions, then.shape, then.definitions))
 
@@ -180,6 +210,7 @@ class Tracker:
         logged: dict[str, Counts] = defaultdict(Counter)
         written = connection.execute(f"select distinct leaf from {log} order by 1").fetchall()
         for (leaf,) in written:
+            self._written.add(leaf)
             sql_name, name = self._tracking.leaves.get(leaf, ("", ""))
             if name not in self._relations or name in altered:
                 continue

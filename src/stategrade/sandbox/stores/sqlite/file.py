@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,14 @@ from stategrade.sandbox.stores.base import DatabaseInstance, StartRows
 from stategrade.sandbox.stores.database import quote
 from stategrade.sandbox.stores.disk import FileCopies
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger
+from stategrade.sandbox.stores.restoring import CannotRestore, Restore
 from stategrade.sandbox.stores.sqlite.btree import MALFORMED
 from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
 from stategrade.sandbox.stores.sqlite.comparison import count_changed_rows
 from stategrade.sandbox.stores.sqlite.instance import SqliteInstance
 from stategrade.sandbox.stores.sqlite.memory import SqliteStore
 from stategrade.sandbox.stores.sqlite.pages import OriginalPages, PageReader, read_roots
+from stategrade.sandbox.stores.sqlite.restoring import copy_in_place
 from stategrade.sandbox.stores.sqlite.schema import KEY_LOG, read_layout
 from stategrade.sandbox.stores.sqlite.snapshot import set_wal_mode
 from stategrade.sandbox.stores.sqlite.template import Template, connect
@@ -67,6 +69,9 @@ class SqliteFileStore(SqliteStore):
         finally:
             files.remove(path)
 
+    def digest_state(self) -> str:
+        return self.digest
+
 
 class FileInstance(SqliteInstance):
     """This is one attempt's database file."""
@@ -92,6 +97,20 @@ class FileInstance(SqliteInstance):
             connection.text_factory = _decode_leniently
             self._emulated.register(connection)
             yield connection
+
+    def save_state(self, stack: ExitStack) -> Restore:
+        saved = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._files.folder)), "saved")
+        copy_in_place(self._path, saved)
+        at_start = FileInstance(self.template, self._files, self._path, self._reader).collect_changes()
+
+        def restore() -> FileInstance:
+            copy_in_place(saved, self._path)
+            restored = FileInstance(self.template, self._files, self._path, self._reader)
+            if restored.collect_changes() != at_start:
+                raise CannotRestore("it wrote to its database while that was being restored")
+            return restored
+
+        return restore
 
     def mark_start(self) -> None:
         self._compare()

@@ -102,6 +102,9 @@ class AppProcess:
         ]
         return replace(response, headers=headers)
 
+    def end_attempt(self) -> None:
+        self._client.forget_cookies()
+
     def require_alive(self) -> None:
         """Raise `InfrastructureError` if the application has ended."""
         if (code := self._client.listener.process.poll()) is not None:

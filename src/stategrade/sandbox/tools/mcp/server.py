@@ -26,6 +26,7 @@ from stategrade.core.processes.supervisor import Process
 from stategrade.core.protocols import DatabaseAddress, ToolResult, ToolSpec
 from stategrade.core.secrets import Secrets
 from stategrade.sandbox.stores.base import DatabaseInstance
+from stategrade.sandbox.stores.restoring import CannotRestore
 from stategrade.sandbox.tools.mcp.client import HandshakeRefused, McpConnection, connect, open_session
 from stategrade.sandbox.tools.mcp.config import Era, ServerConfig
 from stategrade.sandbox.tools.process import (
@@ -47,6 +48,7 @@ async def run_server(
         connection, process = await start_with_clock(config, database.address, secrets, stack, start)
         server = ServerProcess(config.name, connection, process, database, secrets)
         await server.refresh_tools()
+        server.first_tools = server.tools
         connection.timeout = config.timeout
         watcher = asyncio.create_task(server.watch_tools())
         try:
@@ -66,6 +68,7 @@ class ServerProcess:
         self._name, self._connection, self._process, self._secrets = name, connection, process, secrets
         self.instructions = secrets.mask_credentials(connection.instructions)
         self.tools: list[ToolSpec] = []
+        self.first_tools = self.tools
         self.on_tools_changed: Callable[[], None] = lambda: None
         self._listing = asyncio.Lock()  # so that an older list cannot replace a newer one
 
@@ -106,6 +109,10 @@ class ServerProcess:
         # An announcement may arrive after the result, and the agent's next turn must not depend on that race.
         await self.refresh_tools()
         return result
+
+    def end_attempt(self) -> None:
+        if self.tools != self.first_tools:
+            raise CannotRestore("an attempt changed its tools")
 
     def require_alive(self) -> None:
         """Raise `InfrastructureError` if the server has ended."""
