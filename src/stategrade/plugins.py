@@ -24,6 +24,8 @@ from stategrade.results.exchange.entries import Entry
 from stategrade.results.exchange.formats import Importer
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.sandbox.clock.database_clock import get_held_time
+from stategrade.sandbox.containment.addresses import Endpoint
+from stategrade.sandbox.containment.redirects import Redirect, RedirectRequest, resolve_host
 from stategrade.sandbox.source.guard import GuardedSource
 from stategrade.sandbox.source.names import FileNames, SourceNames, UrlNames
 from stategrade.sandbox.source.ownership import RunProcesses
@@ -49,6 +51,7 @@ __all__ = [
     "DatabaseInstance",
     "DeclaredTable",
     "EndSignal",
+    "Endpoint",
     "Entry",
     "FileNames",
     "ForeignKey",
@@ -64,6 +67,8 @@ __all__ = [
     "Message",
     "Note",
     "OpeningUser",
+    "Redirect",
+    "RedirectRequest",
     "Reserved",
     "Row",
     "RowsRejected",
@@ -97,4 +102,5 @@ __all__ = [
     "check_store",
     "get_held_time",
     "replay_in_sandbox",
+    "resolve_host",
 ]

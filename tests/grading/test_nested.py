@@ -6,6 +6,7 @@ import pytest
 
 from stategrade.core.changes import Change, Table
 from stategrade.grading.findings import compare_changes
+from support.suites import make_suite, verdicts
 
 SCHEMA = {
     "orders": Table("orders", {"id": "integer", "data": "json", "password": "json"}, ("id",)),
@@ -43,6 +44,12 @@ def compare(required, actual):
 )
 def test_a_finding_names_the_innermost_part_that_differs(store, expected, actual, findings):
     assert compare([update(store(expected))], [update(store(actual))]) == findings
+
+
+def test_expect_takes_a_path_as_a_finding_writes_it():
+    suite = make_suite("create table t (data json)", 'expect: [{insert: t, values: {"data.lines[1]": b}}]')
+    right, wrong = ([f"""insert into t values ('{{"lines": ["a", "{line}"]}}')"""] for line in "bc")
+    assert verdicts(suite, right, wrong) == ["passed", "failed"]
 
 
 def test_a_secret_column_is_reported_whole_so_that_it_is_masked():

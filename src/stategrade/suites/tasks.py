@@ -1,5 +1,6 @@
 """Read task files, and check every name in them against the suite's tables, tools and checks."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -324,6 +325,7 @@ def _coerce_arguments(arguments: dict[str, Any], tool: ToolSpec | None) -> dict[
 def _read_condition(document: LocatedData, where: KeyPath, table: Table, value: Any) -> StatedCondition | None:
     """Return the condition that an entry of `values` states, or None if it is a plain value of a whole column."""
     name = str(where[-1])
+    name = name if name in table.columns else re.sub(r"\[(\d+)\]", r".\1", name)  # as findings write it
     prefixes = (column for column in table.columns if name == column or name.startswith(f"{column}."))
     prefixes = (column for column in prefixes if column not in table.fields)
     if (column := max(prefixes, key=len, default=None)) is None:
