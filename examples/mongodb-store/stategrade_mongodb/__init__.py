@@ -1,0 +1,1 @@
+"""A store that gives each attempt its own copy of a MongoDB database."""

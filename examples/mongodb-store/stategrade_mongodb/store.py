@@ -1,0 +1,157 @@
+"""Copy a MongoDB database for each attempt, on the same server, and drop the copies that killed runs left."""
+
+import hashlib
+import re
+import secrets
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial
+from itertools import count
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from bson import CodecOptions, ObjectId
+from bson.raw_bson import RawBSONDocument
+from pymongo import MongoClient
+from pymongo.database import Database
+from pymongo.errors import PyMongoError, WriteError
+
+from stategrade.plugins import (
+    BadInput,
+    DatabaseAddress,
+    GuardedSource,
+    Row,
+    RowsRejected,
+    SimpleInstance,
+    SimpleStore,
+    StartRows,
+    StoreKind,
+    StoreRequest,
+)
+from stategrade_mongodb.documents import Fields
+from stategrade_mongodb.relay import MongoNames
+
+_RAW = CodecOptions(RawBSONDocument)
+_URL_VARIABLES = ("MONGODB_URI", "MONGODB_URL", "MONGO_URI", "MONGO_URL")
+
+
+class MongoStore(SimpleStore):
+    real_clock_in = "MongoDB"
+
+    def __init__(self, request: StoreRequest) -> None:
+        self._url = urlsplit(request.location)
+        if not (name := unquote(self._url.path[1:])):
+            raise BadInput("a MongoDB URL has to name its database, as in mongodb://localhost:27017/shop")
+        if "," in self._url.netloc.rpartition("@")[2]:
+            raise BadInput("a MongoDB URL has to name one server; give the primary, with ?directConnection=true")
+        # A user sees only their own connections, so they can tell only of their own runs whether those are alive.
+        self._user = f"stategrade_{hashlib.sha256((self._url.username or '').encode()).hexdigest()[:8]}"
+        self._run, self._numbers = f"{self._user}_{secrets.token_hex(6)}", count(1)
+        self._client: MongoClient[Row] = MongoClient(
+            request.location,
+            appname=self._run,
+            tz_aware=True,
+            uuidRepresentation="standard",
+            datetime_conversion="DATETIME_AUTO",
+            readPreference="primary",
+            serverSelectionTimeoutMS=10_000,
+            minPoolSize=1,  # this connection shows that the run is alive
+        )
+        weakref.finalize(self, self._client.close)
+        self._source_db = self._client[name]
+        super().__init__(request)
+
+    @cached_property
+    def _fields(self) -> Fields:
+        return Fields(_read_documents(self._source_db), self.request.types)
+
+    def read_source(self) -> Mapping[str, Any]:
+        return self._list_rows(self._source_db)
+
+    def describe_source(self) -> GuardedSource:
+        return GuardedSource(MongoNames(self.request.location))
+
+    def describe_tables(self) -> Mapping[str, Mapping[str, Any]]:
+        return self._fields.describe_tables()
+
+    @contextmanager
+    def running(self) -> Iterator[Mapping[str, str]]:
+        self._drop_leftovers()
+        yield {}
+
+    @contextmanager
+    def make_copy(self, start: StartRows) -> Iterator[SimpleInstance]:
+        copy = self._client[f"{self._run}_{next(self._numbers)}"]
+        try:
+            for collection in _list_collections(self._source_db):
+                self._copy_collection(collection, copy)
+            self._add_start_rows(start, copy)
+            yield SimpleInstance(self.tables, self.request.now, partial(self._list_rows, copy), self._locate(copy))
+        finally:
+            self._client.drop_database(copy)
+
+    def _list_rows(self, database: Database[Row]) -> dict[str, list[Row]]:
+        return {name: self._fields.to_json((name,), rows) for name, rows in _read_documents(database).items()}
+
+    def _copy_collection(self, collection: Mapping[str, Any], copy: Database[Row]) -> None:
+        """Copy a view, or a collection with its validator, collation and indexes."""
+        name = collection["name"]
+        copy.command({"create": name, **_drop_expiry(collection["options"])})
+        if collection["type"] == "view":
+            return
+        source = self._source_db.get_collection(name, _RAW)
+        if indexes := [_drop_expiry(index) for index in self._source_db[name].list_indexes() if _is_secondary(index)]:
+            copy.command({"createIndexes": name, "indexes": indexes})
+        if documents := list(source.find()):
+            copy[name].insert_many(documents, bypass_document_validation="validator" in collection["options"] or None)
+
+    def _add_start_rows(self, start: StartRows, copy: Database[Row]) -> None:
+        for name, rows in start.items():
+            for position, row in enumerate(rows):
+                key = ObjectId(hashlib.sha256(f"{name} {position}".encode()).digest()[:12])  # the same in each copy
+                try:
+                    copy[name].insert_one({"_id": key} | self._fields.to_bson((name,), row))
+                except (ValueError, WriteError) as error:
+                    raise RowsRejected(str(error).partition(", full error")[0]) from None
+
+    def _locate(self, copy: Database[Row]) -> DatabaseAddress:
+        query = self._url.query
+        if self._url.username and not re.search("auth(source|mech)", query, re.I):
+            query = f"{query}&authSource={quote(self._source_db.name)}".lstrip("&")  # the user stays where it is
+        url = self._url._replace(path=f"/{copy.name}", query=query).geturl()
+        return DatabaseAddress(url, driver_variables=dict.fromkeys(_URL_VARIABLES, url), name=copy.name)
+
+    def _drop_leftovers(self) -> None:
+        """Drop the copies of this user's runs that no longer have a connection."""
+        names = self._client.list_database_names()  # first, so that a run that starts meanwhile is not among them
+        try:
+            connections = self._client.admin.aggregate([{"$currentOp": {"idleConnections": True}}])
+            alive = {connection.get("appName") for connection in connections}
+        except PyMongoError:  # a hosted server may not tell
+            return
+        for name in names:
+            if (match := re.fullmatch(rf"({self._user}_[0-9a-f]{{12}})_\d+", name)) and match[1] not in alive:
+                self._client.drop_database(name)
+
+
+def _list_collections(database: Database[Row]) -> list[Mapping[str, Any]]:
+    found = (each for each in database.list_collections() if not each["name"].startswith("system."))
+    return sorted(found, key=lambda each: each["name"])
+
+
+def _read_documents(database: Database[Row]) -> dict[str, list[Row]]:
+    names = [each["name"] for each in _list_collections(database) if each["type"] != "view"]
+    return {name: list(database[name].find()) for name in names}
+
+
+def _is_secondary(index: Mapping[str, Any]) -> bool:
+    return index["name"] != "_id_" and not index.get("clustered")
+
+
+def _drop_expiry(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out a time to live. The server would delete by the real clock, and the agent would be blamed."""
+    return {name: value for name, value in options.items() if name != "expireAfterSeconds"}
+
+
+KIND = StoreKind(MongoStore)
