@@ -1,0 +1,250 @@
+"""Work out a task's request, and what its user must know, from what the user said in a log.
+
+Of the later messages, only what the calls or the policy needed is kept.
+"""
+
+import calendar
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from stategrade.core.column_names import is_prose_name, to_snake_case
+from stategrade.core.events import Event, Message
+from stategrade.core.sentences import find_requests, split_sentences
+from stategrade.core.task import Task, UserBrief
+from stategrade.drafting.agreement import MOMENT, parse_result
+from stategrade.drafting.replay import Replay, Unusable
+from stategrade.episode.users.keywords import GENERIC_WORDS, extract_keywords, regex
+from stategrade.episode.users.scripted.goal import content_words
+from stategrade.suites.required.context import SuiteContext
+from stategrade.suites.required.solution import PlayedCall, iter_named_values
+from stategrade.suites.required.wording import is_prose
+from stategrade.suites.text_search import find_dictated_quotes, get_cached_text
+
+IDENTIFIER = re.compile(r"[\w.+-]{1,64}@[\w.-]*\w|[\w#-]{0,40}\d[\w-]{0,40}")
+_PRIVATE = re.compile(r"[\w.+-]{1,64}@[\w.-]*\w|(?<![$€£\w.,-])(?!(?:19|20)\d\d\b)\+?\d(?:[ -]?\d){3,30}")
+_STOP_MARKER = re.compile(r"###[A-Z-]+###|<END>")
+_SMALL_TALK = extract_keywords(
+    "hi hello hey good morning afternoon evening day help need someone anyone question thanks thank you so much yes "
+    "yeah ok okay sure great fine perfect right correct proceed all sounds bye nothing else appreciate assistance "
+    "m d ll ve am not don know will here quick let sorry about also actually then that's"
+)
+_WISH = regex(
+    r"\b(want|need|prefer|rather|instead|also|please|wish|let['\u2019]s|keep|only|use|choose|go with|take|never ?mind)\b"
+    r"|(\bwould|['\u2019]d) (\w+ )?like\b|\b(can|could|would) (you|I|we)\b"
+)
+_CONSENT = regex(r"\b(shall|should|may|can) I\b|\b(confirm|proceed|go ahead|would you like|want me|else)\b")
+_SEARCH_ARGUMENTS = ("query", "q", "search", "keywords", "thought", "expression", "sql")
+_NUMBER = re.compile(r"(?<![\w.-])[$€£]?(\d{1,3}(?:,\d{3}){1,6}|\d{1,18})(\.\d{1,6})?(?![\w-])")
+_COUNTS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_PREFERENCE = "preference"  # the scripted user chooses among options by the fact of this name
+_GOAL = "Get what you ask for, including all of your preference."
+_MAX_PASSAGE = 300  # characters of one kept sentence
+
+
+@dataclass(frozen=True, slots=True)
+class Brief:
+    """Holds the user's side of a drafted task."""
+
+    request: str
+    user: UserBrief
+    identity: tuple[str, ...]  # equal for conversations in which the same person asked for the same thing
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    """Holds a message of the user's after the request."""
+
+    position: int
+    text: str
+    questions: Sequence[str]  # what the agent had just asked
+
+
+def build_brief(events: Sequence[Event], replay: Replay, suite: SuiteContext, source: Task) -> Brief:
+    """Return the request and the user's facts. `source` has the policy, and the brief of a run's own task."""
+    turns = list(_list_turns(events))
+    opening = next((n for n, turn in enumerate(turns) if _find_topics(turn.text)), 0)  # after a mere greeting
+    if not turns:
+        raise Unusable("unfinished", "the user says nothing")
+    request, turns = turns[opening].text, turns[opening + 1 :]
+    calls = [*zip(replay.positions, replay.play.calls, strict=True)]
+    facts = _FactFinder(request, turns, suite)
+    for position, call in calls:
+        facts.add_from_call(position, call)
+    for name, value in source.user.knows.items():  # a scripted agent uses a value without asking for it
+        if any(_find_spelling(given, value) for _, call in calls for _, given in call.arguments):
+            facts.replace(name, value)
+    who = sorted(value.casefold() for value in facts.looked_up if not IDENTIFIER.search(value))
+    ids = sorted({found.casefold() for turn in turns for found in IDENTIFIER.findall(turn.text)})
+    identity = (" ".join(re.findall(r"\w+", request.casefold())), *ids, *who)
+
+    needed = " ".join(str(value) for _, call in calls for _, value in call.arguments)
+    vocabulary = get_cached_text(source.policy).words() | suite.tool_descriptions.words()
+    writes = [position for position, call in calls if call.result.changes]
+    wishes = []
+    for turn in turns:
+        known = extract_keywords(" ".join([request, *wishes, *facts.values, *facts.known]))
+        found = [_redact(wish, needed) for wish in _find_wishes(turn, known, replay.play.calls, suite)]
+        if found and writes and writes[0] < turn.position < writes[-1]:
+            request = " ".join([request, *found])  # a simulated user may leave once the first request is done
+        elif found and not (writes and turn.position > writes[-1]):
+            wishes += found
+        elif not (found or turn.position in facts.answered or (writes and turn.position > writes[-1])):
+            facts.add_answer(turn, vocabulary, needed)
+    knows = {name: ", ".join(values) for name, values in facts.known.items()}
+    if wishes and not source.user.goal:
+        knows[_PREFERENCE] = " ".join(wishes)
+    return Brief(request, UserBrief(source.user.goal or (_GOAL if wishes else ""), knows), identity)
+
+
+class _FactFinder:
+    """Collects the facts that the user gave after the request, each in the user's own spelling."""
+
+    def __init__(self, request: str, turns: Sequence[_Turn], suite: SuiteContext) -> None:
+        self.known: dict[str, list[str]] = {}
+        self.looked_up: set[str] = set()  # the values by which a record was found
+        self.answered: set[int] = set()  # the positions of the turns that gave a fact
+        self._request, self._turns, self._suite = request, turns, suite
+
+    @property
+    def values(self) -> list[str]:
+        return [value for values in self.known.values() for value in values]
+
+    def add_from_call(self, position: int, call: PlayedCall) -> None:
+        """Add the call's arguments that came from the user, and what the agent asked for to check its result."""
+        result = parse_result(call.result.text)
+        if (call.result.error or not result) and not call.result.changes and self._is_retried(position):
+            return
+        before = [turn for turn in reversed(self._turns) if turn.position < position]
+        for argument, value in call.arguments:
+            name = _name_fact(argument, call.step.tool)
+            if to_snake_case(argument) in _SEARCH_ARGUMENTS and not IDENTIFIER.fullmatch(str(value)):
+                continue
+            if is_prose_name(argument) and is_prose(value, 2):
+                self._add_prose(name, value, before if call.result.changes else [])
+            elif isinstance(value, bool) or str(value).lower() in ("yes", "no"):
+                continue  # `add_answer` keeps the answer itself
+            elif (spelling := self._add(name, value, before)) and not call.result.changes:
+                self.looked_up.add(spelling)
+        for key, value in iter_named_values("", None if call.result.changes else result):
+            if words := extract_keywords(key.replace("_", " ")):
+                asked = [turn for turn in self._turns if words <= extract_keywords(" ".join(turn.questions))]
+                if asked and not isinstance(value, bool) and len(str(value)) > 2:
+                    self._add(_name_fact(key, call.step.tool), value, asked)
+
+    def add_answer(self, turn: _Turn, vocabulary: frozenset[str], needed: str) -> None:
+        """Add an answer that no call took, if the question is about something that the policy or a tool mentions."""
+        question = next((asked for asked in turn.questions if not _CONSENT.search(asked)), "")
+        topic = [word for word in re.findall(r"[^\W\d_]+", question) if _find_topics(word) & vocabulary]
+        topic = ["reason"] if re.search(r"\b(why|reason)\b", question, re.IGNORECASE) else topic
+        answer = next((sentence for sentence in split_sentences(turn.text) if _find_topics(sentence)), turn.text)
+        if topic and not _PRIVATE.search(answer):
+            self.known.setdefault(" ".join(topic[-4:]).lower(), [_redact(answer, needed)])
+
+    def replace(self, name: str, value: str) -> None:
+        """Add a fact, in place of those that hold a part of it."""
+        if value not in self._request:
+            kept = {key: [known for known in values if known not in value] for key, values in self.known.items()}
+            self.known = {key: values for key, values in kept.items() if values} | {name: [value]}
+
+    def _is_retried(self, position: int) -> bool:
+        """Return whether the user gave another id after this call, which shows that the first was a slip."""
+        return any(turn.position > position and IDENTIFIER.search(turn.text) for turn in self._turns)
+
+    def _add(self, name: str, value: Any, turns: Sequence[_Turn]) -> str | None:
+        if _find_spelling(value, self._request):
+            return None
+        for turn in turns:
+            if spelling := _find_spelling(value, turn.text):
+                self.answered.add(turn.position)
+                if spelling not in self.values:
+                    self.known.setdefault(name, []).append(spelling)
+                return spelling
+        return None
+
+    def _add_prose(self, name: str, text: str, turns: Sequence[_Turn]) -> None:
+        """Add the words that the user dictated, or else the sentence from which the agent took most of its text."""
+        words = content_words(text) - extract_keywords(" ".join([self._request, *self.values]))
+        for turn in turns:
+            quotes = [f'"{quote}"' for quote in find_dictated_quotes(turn.text) if quote.casefold() in text.casefold()]
+            sentences = [s for s in split_sentences(turn.text) if 2 * len(words & extract_keywords(s)) >= len(words) > 0]
+            if quotes or sentences:
+                # A fact that is exactly the solution's text would count as dictated.
+                passage = [f"that {s}" if s.rstrip(".") == text.rstrip(".") else _redact(s, text) for s in sentences]
+                self.known.setdefault(name, quotes or passage[:1])
+                self.answered.add(turn.position)
+                return
+
+
+def _list_turns(events: Sequence[Event]) -> Iterator[_Turn]:
+    questions: list[str] = []
+    for position, event in enumerate(events):
+        if isinstance(event, Message) and event.role == "agent":
+            questions = find_requests(event.text)
+        elif isinstance(event, Message) and (text := _STOP_MARKER.sub("", event.text).strip()):
+            yield _Turn(position, text, questions)
+
+
+def _find_wishes(turn: _Turn, known: frozenset[str], calls: Sequence[PlayedCall], suite: SuiteContext) -> Iterator[str]:
+    """Yield the sentences that want something new, of a kind that the tools do or that the calls were given."""
+    names = (" ".join([tool.name, *tool.parameters.get("properties", ())]) for tool in suite.tools)
+    values = (str(v) for call in calls for _, v in call.arguments if call.result.changes and not is_prose(v))
+    relevant = extract_keywords(" ".join(names)) | extract_keywords(" ".join(values))
+    for sentence in split_sentences(turn.text):
+        topics = _find_topics(sentence)
+        is_retraction = re.search(r"\b(never ?mind|keep|leave)\b.*\b(it|as|them)\b", sentence, re.IGNORECASE)
+        if (_WISH.search(sentence) and topics & relevant and topics - known) or is_retraction:
+            yield sentence
+
+
+def _find_topics(text: str) -> frozenset[str]:
+    return content_words(text) - _SMALL_TALK - GENERIC_WORDS
+
+
+def _redact(sentence: str, needed: str) -> str:
+    """Shorten a sentence, and take out the numbers and addresses that no call needed."""
+    return _PRIVATE.sub(lambda found: found[0] if found[0] in needed else "…", sentence[:_MAX_PASSAGE])
+
+
+def _name_fact(argument: str, tool: str) -> str:
+    words = to_snake_case(argument).split("_")
+    if words in (["id"], ["number"]):
+        words.insert(0, to_snake_case(tool).rpartition("_")[2])
+    if words[-1] == "cents":
+        words = [*words[:-1]] or ["amount"]
+    return " ".join(words)
+
+
+def _find_spelling(value: Any, text: str) -> str | None:
+    """Return the words in which a text gives a value, such as "May 24" for a date or "$15" for 1500 cents."""
+    if isinstance(value, bool) or value == "":
+        return None
+    if isinstance(value, int | float):
+        for found in _NUMBER.finditer(text):
+            number = Decimal(found[1].replace(",", "") + (found[2] or ""))
+            if Decimal(str(value)) in (number, number * 100):
+                return found[0]
+        if isinstance(value, float) or value < 1:
+            return None
+        patterns = [_COUNTS[value - 1]] if 1 < value <= len(_COUNTS) else [rf"[a-z]+-?0*{value}"]
+    elif moment := MOMENT.fullmatch(str(value)):
+        patterns = [*_list_date_patterns(moment[0])]
+    else:
+        pieces = re.findall(r"[^\W\d_]+|\d+", value)[:50]
+        edges = (re.escape(mark) + "?" if not mark.isalnum() else "" for mark in (value[0], value[-1]))
+        patterns = [next(edges) + r"[\W_]{0,3}".join(pieces) + next(edges)] if pieces else []
+    spellings = (re.search(rf"(?<![^\W_]){pattern}(?![^\W_])", text, re.IGNORECASE) for pattern in patterns)
+    return next((spelling[0] for spelling in spellings if spelling), None)
+
+
+def _list_date_patterns(moment: str) -> Iterator[str]:
+    year, month, day = map(int, moment[:10].split("-"))
+    time = r"(?:(?:T|,? | at )\d\d?(?::\d\d(?::\d\d)?Z?(?: ?[ap]m)?| ?[ap]m))?"
+    yield re.escape(moment[:10]) + time
+    with suppress(IndexError):
+        name = rf"{calendar.month_abbr[month]}[a-z]*\.?"
+        yield rf"(?:{name} 0?{day}(?:st|nd|rd|th)?|0?{day}(?:st|nd|rd|th)?(?: of)? {name})(?:,? {year})?{time}"
+    yield rf"(?:0?{month}[/.]0?{day}|0?{day}[/.]0?{month})[/.](?:{year}|{year % 100:02}){time}"

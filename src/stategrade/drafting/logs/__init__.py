@@ -1,0 +1,1 @@
+"""Read logged conversations, in any supported format, one at a time."""
