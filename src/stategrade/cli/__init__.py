@@ -17,6 +17,7 @@ from typer.core import TyperGroup
 from stategrade.cli import (
     audit,
     demo,
+    draft,
     exchange,
     experiment,
     new,
@@ -39,15 +40,15 @@ from stategrade.core.shortages import recognize_shortage
 _COMMANDS: dict[str, tuple[Command, ...]] = {
     "Test an agent": (demo.demo, run.run, experiment.experiment),
     "Read the results": (report.report, report.show, report.compare, run.regrade),
-    "Write a suite": (new.new, tasks.tasks, play.play, audit.audit),
+    "Write a suite": (new.new, draft.draft, tasks.tasks, play.play, audit.audit),
     "Train a model": (select.select, train.train, serve.serve),
     "Work with other harnesses": (exchange.export, exchange.import_),
 }
 _EPILOG = """\
 Start with `stategrade demo`. `stategrade COMMAND --help` lists a command's flags.
 
-Exit codes: 0 done, however the agent scored; 1 a requirement not met, an audit with findings, or a training that
-collapsed; 2 bad input, or the machine ran out of something; 3 some attempts ended in a system error; 70 a bug in
+Exit codes: 0 done, however the agent scored; 1 a requirement not met, an audit with findings, no draft, or a training
+that collapsed; 2 bad input, or the machine ran out of something; 3 some attempts ended in a system error; 70 a bug in
 stategrade."""
 
 

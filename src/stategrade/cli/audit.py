@@ -15,6 +15,7 @@ def audit(
     as_json: options.Json = False,
     task: options.TaskGlobs = None,
     sample: options.Sample = None,
+    drafts: options.Drafts = False,
     runs: Annotated[
         list[Path] | None,
         Option("--run", metavar="RUN", help="Also list the tasks that no attempt in it passed. May be repeated."),
@@ -46,7 +47,7 @@ def audit(
     check_files((replays, AUDIT_REPLAYS), as_json=as_json)
     with isolate_suite_code():
         with defer_unknown_tools():
-            loaded = loading.load(suite)
+            loaded = loading.load(suite).with_drafts(drafts)
         chosen = select_tasks(loaded, task or (), sample)
         try:
             with show_progress_bar(loaded.name) as on_progress:

@@ -43,6 +43,7 @@ SuiteName = Annotated[
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run file.")]
 TaskGlobs = Annotated[list[str] | None, _build_option("tasks")]
 Sample = Annotated[int | None, _build_option("sample")]
+Drafts = Annotated[bool, _build_option("drafts")]
 SelectedTasks = Annotated[
     Path | None, Option("--tasks", metavar="FILE", help="Only the tasks that this list from `select` keeps.")
 ]

@@ -25,6 +25,7 @@ def play(
     request: Annotated[
         str | None, Option(metavar="TEXT", help="With --record: the user's request, for a TASK that is new.")
     ] = None,
+    drafts: options.Drafts = False,
     user: options.User = None,
     persona: options.Persona = None,
     judge: options.Judge = None,
@@ -47,13 +48,14 @@ def play(
     from stategrade.cli.play_console import ConsoleAgent, JsonView, TextView
     from stategrade.core.masking import mask_attempt
     from stategrade.runner.attempt import play_once
+    from stategrade.runner.plan import describe_drafts
     from stategrade.suites.recording import begin_recording
     from stategrade.suites.task_sets import TaskSelection
 
     if request is not None and (record is None or not request.strip()):
         raise BadInput("--request takes the text of a new task's request, and needs --record FILE")
-    drafts = {task: request} if request else {}
-    wanted = TaskSelection(drafts=drafts if record else None)
+    requests = {task: request} if request else {}
+    wanted = TaskSelection(recorded=requests if record else None, may_be_empty=bool(request))
     if as_json is None:
         as_json = not sys.stdin.isatty()
     view = JsonView(sys.stdout) if as_json else TextView(sys.stdout)
@@ -66,7 +68,9 @@ def play(
         settings=parse_set_flags(settings),
     )
     with isolate_suite_code():
-        loaded = api.load_selected(suite, wanted, loading.now, loading.format_options)
+        loaded = api.load_selected(suite, wanted, loading.now, loading.format_options).with_drafts(drafts)
+        if any(draft.id == task for draft in loaded.drafts):
+            raise BadInput(f"{loaded.name}: {describe_drafts([task])}")
         tasks = {known.id: known for known in loaded.tasks}
         if task not in tasks:
             hint = " (for a new task, give --request TEXT)" if record else ""

@@ -96,7 +96,7 @@ def regrade(
         with isolate_suite_code():
             given = options.parse_format_options(option, server_python=server_python, typesense=typesense)
             loaded = api.load(suite or info.source, now=find_run_clock(info), **api.find_recorded_options(info) | given)
-            outcome = asyncio.run(regrade_run(run, loaded, run_options))
+            outcome = asyncio.run(regrade_run(run, loaded.with_drafts(), run_options))
         # Ignore Ctrl-C while saving. Otherwise we could not tell the user whether the file had changed.
         previous_handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:

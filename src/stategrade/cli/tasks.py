@@ -12,6 +12,7 @@ def tasks(
     suite: options.SuiteName,
     task: options.TaskGlobs = None,
     sample: options.Sample = None,
+    drafts: options.Drafts = False,
     listed: options.SelectedTasks = None,
     verl: Annotated[
         Literal["train", "validation"] | None, Option(help="Print them as the dataset that verl reads, in JSON Lines.")
@@ -36,6 +37,7 @@ def tasks(
     with isolate_suite_code():
         given = options.parse_format_options(option)
         loaded = load_for_training(suite, **given) if verl == "train" else api.load(suite, **given)
+        loaded = loaded.with_drafts(drafts)
         offered = replace(loaded, tasks=tuple(read_task_list(listed, loaded))) if listed else loaded
         found = select_tasks(offered, task or (), sample)
         if verl == "train":

@@ -74,6 +74,7 @@ class RunOptions:
     label: str | None = field(
         default=None, metadata=_flag("--label", "NAME", "The agent's name in every report. Default: --agent.")
     )
+    drafts: bool = field(default=False, metadata=_flag("--drafts", None, "Include the tasks that are still drafts."))
     user: str | None = field(
         default=None,
         metadata=_flag("--user", "USER", "A model, or `scripted`. Default: the agent's model, else scripted."),

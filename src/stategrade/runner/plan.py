@@ -30,16 +30,24 @@ def select_tasks(suite: Suite, globs: Sequence[str], sample: int | None = None) 
     chosen: set[str] = set()
     for glob in globs or ["*"]:
         matching = {task.id for task in suite.tasks if task.id == glob or fnmatchcase(task.id, glob)}
+        if not matching and (drafts := [t.id for t in suite.drafts if t.id == glob or fnmatchcase(t.id, glob)]):
+            raise BadInput(f"{suite.name}: {describe_drafts(drafts)}")
         if not matching and any(task.id.startswith(f"{glob}-") for task in suite.tasks):
             raise BadInput(f"{suite.name}: unknown task {glob!r}; did you mean {glob + '-*'!r}?")
         if not matching:
             raise BadInput(f"{suite.name}: {describe_unknown('task', glob, (task.id for task in suite.tasks))}")
         chosen |= matching
+    if suite.drafts and not globs:
+        logger.warning("%s: %s", suite.name, describe_drafts([task.id for task in suite.drafts]))
     if sample is not None:
         if sample < 1:
             raise BadInput(f"--sample must be 1 or more, not {sample}")
         chosen = sample_tasks({task.id: task.domain for task in suite.tasks if task.id in chosen}, sample)
     return [task for task in suite.tasks if task.id in chosen]
+
+
+def describe_drafts(ids: Sequence[str]) -> str:
+    return f"drafts are left out without --drafts, until their `draft: true` is removed: {format_names(ids)}"
 
 
 def _select_failed_tasks(suite: Suite, path: Path, globs: Sequence[str], sample: int | None) -> list[Task]:
@@ -53,9 +61,9 @@ def _select_failed_tasks(suite: Suite, path: Path, globs: Sequence[str], sample:
     if not tasks:
         chosen = "the chosen tasks" if globs else f"the tasks of {suite.name}"
         raise BadInput(f"--failed-in {path}: none of {chosen} failed in this run of {earlier_suite}")
-    if gone := sorted(failed - {task.id for task in suite.tasks}):
+    if gone := sorted(failed - {task.id for task in suite.with_drafts().tasks}):
         logger.warning("%s no longer has these tasks that failed in %s: %s", suite.name, path, format_names(gone))
-    return select_tasks(replace(suite, tasks=tuple(tasks)), (), sample)
+    return select_tasks(replace(suite, tasks=tuple(tasks), drafts=()), (), sample)
 
 
 def _describe_failed_in(path: Path) -> str:

@@ -196,7 +196,10 @@ def _find_differences(writer: RunWriter, earlier: RunInfo, now: RunInfo, suite: 
     tasks = {task.id: task for task in suite.tasks}
     attempted_ids = {task for task, _ in writer.statuses()}
     attempted = [task for task in writer.tasks() if task.id in attempted_ids]
-    if gone := [task.id for task in attempted if task.id not in tasks]:
+    drafts = {task.id for task in suite.drafts}
+    if left_out := [task.id for task in attempted if task.id in drafts]:
+        yield f"--drafts was given, for {format_names(left_out)}"
+    if gone := [task.id for task in attempted if task.id not in tasks and task.id not in drafts]:
         yield f"the suite no longer has {format_names(gone)}"
     if changed := [task.id for task in attempted if task.id in tasks and tasks[task.id].digest != task.digest]:
         yield f"the suite's task changed: {format_names(changed)}"

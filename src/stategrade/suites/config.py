@@ -250,12 +250,14 @@ class EndStateFormat(_Format):
 
 class TaskFormat(ConductFormat, EndStateFormat):
     id: Text | None = _key("The task's name. The default is its file's name.")
+    draft: bool = _key("True until a person has checked the task. A draft runs only with --drafts.", False)
     request: Text = _key("The user's first message.", ...)
     history: list[HistoryFormat] = _key("The conversation before the request.", [])
     user: UserFormat = _key("What the simulated user wants and knows.", UserFormat())
     start: dict[str, list[dict[str, Any]]] = _key("Rows that are added to each table before the attempt.", {})
     either: Annotated[list[EndStateFormat], Field(min_length=1)] | None = _key("End states of which any one passes.")
     free_text: Names = _key("Columns, as table.column, that may have any wording in this task.", [])
+    answers: bool = _key("True if a reply must decline the request or answer it, in any words.", False)
     rubrics: Names = _key("Statements about the conversation, which a model judges.", [])
     checks: Names = _key("Functions of the suite's `checks` file that must pass.", [])
     domain: Text | None = _key("The group under which reports show the task.")

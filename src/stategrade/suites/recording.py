@@ -16,8 +16,7 @@ from stategrade.core.events import Call, Message, list_calls
 from stategrade.core.formatting import format_change
 from stategrade.core.io.outputs import OutputKind, check_output, write_output
 from stategrade.core.io.text import read_text
-from stategrade.core.io.yaml_files import Unquoted, YamlDocument, infer_types
-from stategrade.core.io.yaml_mistakes import needs_quotes
+from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.core.labels import LONG_ID, build_returns
 from stategrade.core.protocols import Suite, ToolResult
 from stategrade.core.task import Task, ToolStep
@@ -28,6 +27,7 @@ from stategrade.suites.required.rows import to_required_rows
 from stategrade.suites.required.solution import Play, PlayedCall
 from stategrade.suites.runtime import FolderRuntime
 from stategrade.suites.secret_values import SECRET_LABEL, label_secrets
+from stategrade.suites.task_yaml import dump_yaml
 
 _END_STATE_KEYS = ("expect", "solution", "either")
 
@@ -77,8 +77,8 @@ class Recording:
         head = self.head
         steps = list(_build_steps(masked, self.runtime.schema, self.runtime.sandboxes.store.repeatable))
         if (free := self._find_free_text(attempt)) and "free_text" not in self.runtime.rules[self.task.id].written:
-            head += _dump_yaml({"free_text": free}, None)
-        text = head + (_dump_yaml({"solution": steps}, False) if steps else "solution: []\n")
+            head += dump_yaml({"free_text": free}, None)
+        text = head + (dump_yaml({"solution": steps}, False) if steps else "solution: []\n")
         try:
             write_output(self.file, _describe_draft(self.head), text)
         except BadInput as problem:
@@ -105,7 +105,7 @@ def begin_recording(suite: Suite, task: Task, file: Path) -> Recording:
     if not file.exists() or not file.stat().st_size:
         kept = {key: value for key, value in written.items() if key not in (*_END_STATE_KEYS, "id")}
         head = "".join(
-            _dump_yaml({key: value}, False if isinstance(value, str) else None) for key, value in kept.items()
+            dump_yaml({key: value}, False if isinstance(value, str) else None) for key, value in kept.items()
         )
         check_output(file, _describe_draft(head))
         return Recording(file, head, is_draft, suite.runtime, task)
@@ -159,33 +159,3 @@ def _build_steps(attempt: Attempt, schema: Schema, reuses_keys: bool) -> Iterato
                 }
             elif event.changes or (not reuses_keys and any(map(str.isdecimal, used_later))):
                 yield {event.tool: event.arguments, "fails": True}
-
-
-def _dump_yaml(data: dict[str, Any], flow: bool | None) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=120)
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes YAML with indented lists and without aliases."""
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _represent_plain(dumper: _Dumper, value: Unquoted) -> yaml.Node:
-    tag = dumper.resolve(yaml.ScalarNode, value, (True, False))
-    return dumper.represent_scalar(tag, str(value))
-
-
-def _represent_text(dumper: _Dumper, value: str) -> yaml.Node:
-    if not {"\x85", "\u2028", "\u2029"}.isdisjoint(value):  # YAML reads these as line breaks unless they are escaped
-        return dumper.represent_scalar("tag:yaml.org,2002:str", value, '"')
-    looks_typed = infer_types(Unquoted(value)) != value or needs_quotes(value)
-    return dumper.represent_scalar("tag:yaml.org,2002:str", value, "'" if looks_typed else None)
-
-
-_Dumper.add_representer(Unquoted, _represent_plain)
-_Dumper.add_representer(str, _represent_text)

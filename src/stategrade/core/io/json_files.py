@@ -81,6 +81,14 @@ def parse_result_lines(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator
             yield place, value
 
 
+def parse_json_line(line: str, place: str) -> Any:
+    """Parse one line of a log. Raise `BadInput` if it is not JSON."""
+    try:
+        return _check_depth(_LENIENT_DECODER.decode(require_text(line, place)))
+    except (ValueError, RecursionError) as error:
+        raise _invalid_json(place, error) from None
+
+
 def _is_cut_off(error: Exception) -> bool:
     """Return whether a decoding error means that the line ends early, and not that a whole line has a mistake."""
     if not isinstance(error, json.JSONDecodeError) or error.msg == "Extra data":
