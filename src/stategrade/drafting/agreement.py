@@ -79,11 +79,17 @@ class Agreement:
         return [found for found in self._found if not self._follows_clock(found)]
 
     def note_changes(self, changes: Sequence[Change], given: set[str]) -> None:
-        """Note the times that a call wrote, and that its caller did not know."""
-        for _, _, cell in iter_written_cells(changes):
-            for value in iter_leaves(cell):
-                texts = [found[0] for found in MOMENT.finditer(value)] if isinstance(value, str) else [value]
-                self._written_times.update(filter(None, (read_time(t) for t in texts if str(t) not in given)))
+        """Note the times that a call wrote by the clock.
+
+        One that replaces another time may be computed from it, as when a loan is renewed, so it must agree.
+        """
+        for change in changes:
+            for _, column, cell in iter_written_cells([change]):
+                is_moved = read_time((change.before or {}).get(column)) is not None
+                for value in iter_leaves(cell):
+                    texts = [found[0] for found in MOMENT.finditer(value)] if isinstance(value, str) else [value]
+                    times = filter(None, (read_time(text) for text in texts if str(text) not in given))
+                    self._written_times.update(t for t in times if not is_moved or 0 <= self._now - t < SECONDS_PER_DAY)
 
     def compare(self, number: int, logged: Call, result: ToolResult) -> None:
         self._call, self._tool = number, logged.tool
