@@ -82,16 +82,25 @@ def test_only_what_varies_may_differ_from_the_log():
     differing = {
         'call 1, get_order: status is "shipped" in the log, and "placed"': look_up(ORDER | {"status": "shipped"}),
         "id is 7 in the log, and 101": look_up(ORDER | {"id": 7}),
-        "region is \"north\" in the log, and absent": look_up(ORDER | {"region": "north"}),
+        'region is "north" in the log, and absent': look_up(ORDER | {"region": "north"}),
         '"Error: No such order." in the log': look_up("Error: No such order."),
-        '"2026-03-17" in the log, and "2026-03-16"': ["Later!", ("postpone", {"order_id": 101}, "It is due on 2026-03-17.")],
+        '"2026-03-17" in the log, and "2026-03-16"': [
+            "Later!",
+            ("postpone", {"order_id": 101}, "It is due on 2026-03-17."),
+        ],
         "think, which the suite cannot run": [CANCEL[0], ("think", {}, "ok"), *CANCEL[1:]],
         "no reply declines": ["Please cancel my order.", "Which one is it?"],
     }
     result, tasks = draft(make_shop("other"), *differing.values())
     assert (result.code, tasks) == (1, {})
-    assert [cause for cause in differing if cause not in result.out.replace("last question has no answer", "no reply declines")] == []
-    assert len(draft(make_shop("third"), *differing.values(), flags=["--ignore", "region", "--ignore", "think"])[1]) == 2
+    assert [
+        cause
+        for cause in differing
+        if cause not in result.out.replace("last question has no answer", "no reply declines")
+    ] == []
+    assert (
+        len(draft(make_shop("third"), *differing.values(), flags=["--ignore", "region", "--ignore", "think"])[1]) == 2
+    )
 
 
 def test_groups_conflicts_and_a_second_run():

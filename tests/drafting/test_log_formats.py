@@ -49,7 +49,9 @@ def as_anthropic(conversation):
 def as_requests(conversation):
     messages = as_chat(conversation)["messages"]
     replies = (n for n, message in enumerate(messages) if message["role"] == "assistant")
-    return [{"request": {"messages": messages[:n]}, "response": {"choices": [{"message": messages[n]}]}} for n in replies]
+    return [
+        {"request": {"messages": messages[:n]}, "response": {"choices": [{"message": messages[n]}]}} for n in replies
+    ]
 
 
 def as_single_messages(conversation):
@@ -69,7 +71,9 @@ def as_spans(conversation, *, structured=False, named=True, calls_in_messages=Tr
     spans, history, trace = [], [], ""
 
     def add(operation, attributes):
-        values = {f"gen_ai.{key}": v if structured or isinstance(v, str) else json.dumps(v) for key, v in attributes.items()}
+        values = {
+            f"gen_ai.{key}": v if structured or isinstance(v, str) else json.dumps(v) for key, v in attributes.items()
+        }
         values |= {"gen_ai.operation.name": operation}
         values |= {"gen_ai.conversation.id": conversation[0]} if named and operation == "chat" else {}
         times = {"startTimeUnixNano": str(10 * len(spans)), "endTimeUnixNano": str(10 * len(spans) + 5)}
@@ -126,7 +130,9 @@ def test_a_json_document_and_a_folder_are_read():
 def test_each_bad_line_is_named_and_the_rest_is_read():
     lines = ['{"messages": [', REFUSAL, "7", {"messages": [{"content": "?"}]}, {"resourceSpans": 3}, "[" * 5000, REFUND]
     found = read(write_log(*lines))
-    assert [line.partition(": ")[0] for line in found if isinstance(line, str)] == [f"log.jsonl:{n}" for n in (1, 3, 4, 5, 6)]
+    assert [line.partition(": ")[0] for line in found if isinstance(line, str)] == [
+        f"log.jsonl:{n}" for n in (1, 3, 4, 5, 6)
+    ]
     assert sum(isinstance(events, list) for events in found) == 2
 
 

@@ -17,6 +17,7 @@ MAX_DATABASES = 16  # of one suite
 MAX_NUMBER_LENGTH = 100  # characters; a longer unquoted value is text
 MAX_RULES = 1_000  # of one task, with the texts of `says` and `never_says`
 MAX_RULE_TEXT_LENGTH = 2_000  # characters
+MAX_DRAFTS = 2_000  # that one `draft` command keeps in memory, audits and writes
 
 # An application's OpenAPI document.
 MAX_OPERATIONS = 10_000

@@ -396,3 +396,8 @@ class Suite:
     default_settings: Mapping[str, object] = field(default_factory=dict, repr=False)  # such as `agent.temperature`
     format: str | None = None  # the name of the plug-in that loaded it; None for a folder with a suite.yaml
     format_options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    drafts: tuple[Task, ...] = field(default=(), repr=False)  # those with `draft: true`, which are not among `tasks`
+
+    def with_drafts(self, wanted: bool = True) -> "Suite":
+        """Return the suite with its drafts among its tasks, if they are `wanted`."""
+        return replace(self, tasks=(*self.tasks, *self.drafts), drafts=()) if wanted and self.drafts else self

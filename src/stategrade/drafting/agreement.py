@@ -110,7 +110,9 @@ class Agreement:
             " ".join(re.findall(r"\w+", " ".join(map(str, iter_leaves(value))))).lower().removeprefix("error ")
             for value in (parse_result(error), self._ids.follow(parse_result(logged.result), logged.tool))
         )
-        return bool(ours and theirs) and (f" {ours} " in f" {theirs} " or (logged.error and f" {theirs} " in f" {ours} "))
+        return bool(ours and theirs) and (
+            f" {ours} " in f" {theirs} " or (logged.error and f" {theirs} " in f" {ours} ")
+        )
 
     def _compare_wrapped(self, logged: Any, replayed: Any) -> Iterator[Difference]:
         """Compare two results, of which one may be inside an object such as `{"result": …}`."""
@@ -138,7 +140,9 @@ class Agreement:
         self, logged: dict[str, Any], replayed: dict[str, Any], path: tuple[str, ...]
     ) -> Iterator[Difference]:
         logged = {key if key in replayed else str(self._ids.follow(key, "")): item for key, item in logged.items()}
-        gone, added = ([key for key in one if key not in other] for one, other in ((logged, replayed), (replayed, logged)))
+        gone, added = (
+            [key for key in one if key not in other] for one, other in ((logged, replayed), (replayed, logged))
+        )
         # A field may have been renamed. Keys with digits are data, and a number or a flag is too often equal by chance.
         for old in gone if 2 * len(gone) < len(logged) else ():
             new = next((key for key in added if key not in logged and replayed[key] == logged[old]), None)

@@ -170,7 +170,9 @@ class _FactFinder:
         words = content_words(text) - extract_keywords(" ".join([self._request, *self.values]))
         for turn in turns:
             quotes = [f'"{quote}"' for quote in find_dictated_quotes(turn.text) if quote.casefold() in text.casefold()]
-            sentences = [s for s in split_sentences(turn.text) if 2 * len(words & extract_keywords(s)) >= len(words) > 0]
+            sentences = [
+                s for s in split_sentences(turn.text) if 2 * len(words & extract_keywords(s)) >= len(words) > 0
+            ]
             if quotes or sentences:
                 # A fact that is exactly the solution's text would count as dictated.
                 passage = [f"that {s}" if s.rstrip(".") == text.rstrip(".") else _redact(s, text) for s in sentences]

@@ -8,11 +8,11 @@ from itertools import count
 from typing import Any
 
 from stategrade.core.events import Call, Message, list_calls, list_messages
+from stategrade.core.formatting import format_row
 from stategrade.core.io.text import digest
 from stategrade.core.labels import build_returns
 from stategrade.core.masking import Masker, find_secrets, may_need_masks
 from stategrade.core.secrets import get_known_secrets
-from stategrade.core.formatting import format_row
 from stategrade.core.sentences import find_requests
 from stategrade.core.task import SayStep, Task
 from stategrade.drafting.brief import build_brief
@@ -148,7 +148,9 @@ class Candidate:
 
     @cached_property
     def _chosen(self) -> list[int]:
-        acting = [name for name, tool in self._tools.items() if tool.irreversible or tool.ends_conversation or tool.user]
+        acting = [
+            name for name, tool in self._tools.items() if tool.irreversible or tool.ends_conversation or tool.user
+        ]
         return choose_calls(self._replay, self._task, [*acting, *self._unseen], self._answer)
 
     @cached_property
@@ -173,7 +175,7 @@ class Candidate:
         waits = isinstance(last, Message) and last.role == "agent" and find_requests(last.text)
         if waits and not list_statements(replies[-1:]) and not any(map(is_refusal, list_statements(replies))):
             raise Unusable("unfinished", "nothing changed, and the agent's last question has no answer")
-        if not list_statements(replies) or find_missing_answer(task, events, is_handed_over=False):
+        if not list_statements(replies) or find_missing_answer(task, events):
             raise Unusable("unfinished", "nothing changed, and no reply declines the request or answers it")
 
     def _build_version(self, steps: list[Step], *, has_expect: bool) -> Version:
@@ -212,7 +214,9 @@ class Candidate:
         for position, step in enumerate(steps):
             tool = next(iter(step))
             for label in SECRET_LABEL.findall(str(step[tool])) if tool != "say" else ():
-                givers = ((s, text) for s in steps[:position] for text in results.get(next(iter(s)), ()) if label in text)
+                givers = (
+                    (s, text) for s in steps[:position] for text in results.get(next(iter(s)), ()) if label in text
+                )
                 if giver := next(givers, None):
                     giver[0]["returns"] = merge_returns(giver[0].get("returns"), build_returns({label}, giver[1]))
                 else:

@@ -174,7 +174,9 @@ class _ExpectBuilder:
         """Return whether the cell holds an id that the replay made, and that the agent did not choose."""
         table, value = self._schema[row.table], row.value(column)
         if column in table.generated:
-            return not any(to_snake_case(name) == column and given == value for name, given in self._first_arguments(row))
+            return not any(
+                to_snake_case(name) == column and given == value for name, given in self._first_arguments(row)
+            )
         is_own = any((new.table, new.column) == (table.name, column) for new in self._made.get(str(value), ()))
         return is_own or self._find_label(row, column) is not None
 

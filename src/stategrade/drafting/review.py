@@ -60,13 +60,18 @@ async def review_candidates(
             if fatal := next((d for d in found if d.kind in _FATAL and d.severity == "error"), None):
                 results[candidate] = fatal.detail
                 continue
-            notes = [*due[candidate].notes, *(f"The audit's {d.severity} {d.kind}: {_tidy(candidate, d.detail)}" for d in found)]
+            notes = [
+                *due[candidate].notes,
+                *(f"The audit's {d.severity} {d.kind}: {_tidy(candidate, d.detail)}" for d in found),
+            ]
             results[candidate] = Reviewed(format_task(due[candidate].data), notes, bool(found))
             del versions[candidate]
     for candidate in versions:
         text = format_task(first[candidate].data)
         if labels := SECRET_LABEL.findall(str(first[candidate].data["solution"])):
-            note = f"{labels[0]} stands for a secret. Put in the test database's value, and end this file's name in .yaml"
+            note = (
+                f"{labels[0]} stands for a secret. Put in the test database's value, and end this file's name in .yaml"
+            )
             results[candidate] = Reviewed(text, [note, *first[candidate].notes], is_unfinished=True)
         else:
             results[candidate] = _tidy(candidate, str(results[candidate]))

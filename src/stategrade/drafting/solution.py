@@ -32,7 +32,9 @@ def choose_calls(replay: Replay, task: Task, acting: Collection[str], answer: st
     if answer:
         mentioned = SearchableText(answer)
         refused = [n for n, call in enumerate(calls) if call.result.error and n > max(lookups, default=-1)]
-        about = [n for n in lookups if any(len(str(value)) > 2 and mentioned.has(value) for value in _list_ids(calls[n]))]
+        about = [
+            n for n in lookups if any(len(str(value)) > 2 and mentioned.has(value) for value in _list_ids(calls[n]))
+        ]
         chosen.update(refused[-1:], about[-1:])
     used = {str(value) for n in chosen for value in _list_ids(calls[n])}
     for n in lookups:  # the first use of a fact is how the agent finds or verifies the user

@@ -57,7 +57,9 @@ def _format_key(key: str, value: Any) -> str:
     if key in ("expect", "solution") and value:
         return f"{key}:\n" + "".join(_format_entry(key, entry) for entry in value)
     if key == "start":
-        tables = (f"  {format_inline({name: []})[1:-4]}\n{''.join(_list_rows(rows))}" for name, rows in value.items() if rows)
+        tables = (
+            f"  {format_inline({name: []})[1:-4]}\n{''.join(_list_rows(rows))}" for name, rows in value.items() if rows
+        )
         return f"start:\n{''.join(tables)}"
     return dump_yaml({key: value}, None if isinstance(value, list) or key == "limits" else False)
 

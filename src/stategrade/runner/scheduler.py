@@ -53,6 +53,7 @@ async def run_suite(
     on_progress: ProgressCallback = lambda progress: None,
 ) -> None:
     """Run `agent` on the suite, and save the attempts in the run file `out`. If that file exists, resume its run."""
+    suite = suite.with_drafts(options.drafts)
     check_worker_options(suite, agent, options)
     if options.asks_a_person:
         # Ask one question at a time, so that no attempt's time is spent waiting for an answer to another attempt.

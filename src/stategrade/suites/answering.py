@@ -5,6 +5,7 @@ The records cannot tell a refusal from doing nothing. So this looks for signs of
 
 from collections.abc import Sequence
 
+from stategrade.core.attempt import Check, Transcript
 from stategrade.core.events import Event, list_calls, list_messages, strip_done_marker
 from stategrade.core.sentences import find_requests, has_question_mark, is_foreign, split_sentences
 from stategrade.core.task import SayStep, Task, ToolStep
@@ -21,10 +22,14 @@ _OWN_DEED = regex(r"\b(I|we)(['\u2019]ve| have)?( \w+){0,3} (\w+ed|sent|paid|mad
 _WORDS_OF_AN_EXPLANATION = 3
 
 
-def find_missing_answer(task: Task, events: Sequence[Event], *, is_handed_over: bool) -> str | None:
+def check_answer(task: Task, transcript: Transcript) -> Check:
+    """Return the check of `answers: true`. Handing the user over is a way to answer."""
+    missing = None if transcript.ending == "end_turn_tool" else find_missing_answer(task, transcript.events)
+    return Check("rule", "declines or answers the request", not missing, missing or "")
+
+
+def find_missing_answer(task: Task, events: Sequence[Event]) -> str | None:
     """Return why the conversation does not deal with the task's request, or None if it does."""
-    if is_handed_over:
-        return None
     replies = [strip_done_marker(message.text) for message in list_messages(events) if message.role == "agent"]
     statements = list_statements(replies)
     text, solution = " ".join(statements), task.solution or ()

@@ -11,9 +11,11 @@ from stategrade.core.changes import Change, Schema
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, list_calls, list_user_doubts
 from stategrade.core.protocols import Judge, Sandbox
+from stategrade.core.task import Task
 from stategrade.grading.diagnosis import find_blamed_calls, guess_late_cause
 from stategrade.sandbox.attempt import AttemptSandbox
 from stategrade.sandbox.stores.database import Database
+from stategrade.suites.answering import check_answer
 from stategrade.suites.checks import build_evidence, judge_rubrics, run_check
 from stategrade.suites.conduct.grading import RuleGrader
 from stategrade.suites.required.end_state import UndecidedVerdict
@@ -37,7 +39,7 @@ _OMITTED = "the solution makes this irreversible call, and the attempt did not"
 class AttemptGrader:
     """Grades one attempt, whose end state is in `sandbox`."""
 
-    task: str
+    task: Task
     rules: TaskRules
     required: Requirements
     schema: Schema
@@ -54,6 +56,7 @@ class AttemptGrader:
         # A check often crashes on a missing row. That is no error, since the attempt has already failed.
         checks = await self._run_checks(self.rules.checks, events, changes, crash_is_failure=bool(findings))
         checks += self._rule_checks
+        checks += [check_answer(self.task, self.transcript)] if self.rules.must_answer else []
         is_correct = not findings and all(check.passed for check in checks)
         unneeded_calls = await self._find_unneeded_calls(is_correct)
         checks += _to_failed_checks(unneeded_calls)
@@ -213,7 +216,7 @@ class AttemptGrader:
         """Run the named checks. With `crash_is_failure`, a check that crashes counts as failed and raises no error."""
 
         async def run(db: Database) -> list[Check]:
-            evidence = build_evidence(self.task, db, changes, events)
+            evidence = build_evidence(self.task.id, db, changes, events)
             checks = []
             for name in names:
                 try:

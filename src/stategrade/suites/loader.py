@@ -20,13 +20,14 @@ from stategrade.sandbox.tools.python import Tool
 from stategrade.suites.checks import CheckFunction
 from stategrade.suites.code.isolation import SuiteCode, find_checks
 from stategrade.suites.code.modules import SuiteModules
+from stategrade.suites.conduct.reading import read_rules
 from stategrade.suites.config import SuiteFormat
 from stategrade.suites.containment import read_containment
 from stategrade.suites.databases import locate_databases, open_databases
 from stategrade.suites.formats import Clock, LoadRequest
 from stategrade.suites.grader import SuiteInvariants
 from stategrade.suites.grading_rules import build_graded_schema
-from stategrade.suites.paths import find_named_path, list_files
+from stategrade.suites.paths import find_named_path, find_on_disk, list_files
 from stategrade.suites.pins import collect_pinned_digests
 from stategrade.suites.python_data import PythonDocument
 from stategrade.suites.runtime import DescribeAttempt, FolderRuntime
@@ -156,7 +157,8 @@ def _load_document(
     if specs is not None:  # a server's tools are not known until it runs
         _check_tool_names(document, suite, user_tools | irreversible | end_tools, specs)
     user_tool_names = {*user_tools, *(name for name, tool in tools.items() if tool.spec.user)}
-    reader = TaskReader(suite, policy, schema, specs, checks, wanted.drafts is not None, user_tool_names)
+    conduct = read_rules(document, (), suite)
+    reader = TaskReader(suite, policy, schema, specs, checks, wanted.recorded is not None, user_tool_names, conduct)
 
     settings = {key: value for key, value in document.data.items() if key not in _NOT_IN_DIGEST}
     masked = {key: mask_url_password(value) for key, value in suite.get_databases().items()}
@@ -198,7 +200,10 @@ def _load_document(
         services=services,
         containment=containment if servers or services or not code.is_self_contained else None,
     )
-    runtime = FolderRuntime(sandboxes, schema, rules, tasks, digests["database"], code.checks_see_tools, describe)
+    tasks_path = find_on_disk(file.parent, suite.tasks)
+    runtime = FolderRuntime(
+        sandboxes, schema, rules, tasks, reader, tasks_path, digests["database"], code.checks_see_tools, describe
+    )
     capabilities = SuiteCapabilities(
         toolsets={str(key): [str(name) for name in names] for key, names in suite.toolsets.items()},
         invariants=SuiteInvariants(list(suite.invariants)) if suite.invariants else None,
@@ -222,7 +227,8 @@ def _load_document(
         guard_source=guard.around_agent,
     )
     name = str(suite.name or normalize_name(file.resolve().parent.name))
-    return Suite(name, tuple(tasks), runtime, source, digests, capabilities=capabilities)
+    accepted, drafts = (tuple(t for t in tasks if rules[t.id].is_draft == is_draft) for is_draft in (False, True))
+    return Suite(name, accepted, runtime, source, digests, capabilities=capabilities, drafts=drafts)
 
 
 def _check_tool_names(

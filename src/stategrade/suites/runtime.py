@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from pathlib import Path
 
 from stategrade.core.attempt import Transcript, Verdict
 from stategrade.core.changes import Change, Row, Schema
@@ -14,6 +15,7 @@ from stategrade.core.column_names import is_write_time_name
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import list_calls
 from stategrade.core.forms import filling_forms
+from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.core.protocols import AcceptedOutcome, AuditInfo, Judge, Sandbox, SuiteRuntime, TaskContent
 from stategrade.core.task import Task
 from stategrade.episode.users.scripted.forms import ScriptedFormFiller
@@ -32,7 +34,7 @@ from stategrade.suites.required.rows import BrokenSolution
 from stategrade.suites.required.varying import UnrepeatableSolution
 from stategrade.suites.sandboxes import Sandboxes
 from stategrade.suites.secret_values import remember_source_secrets
-from stategrade.suites.tasks import TaskRules, coerce_solution_arguments
+from stategrade.suites.tasks import TaskReader, TaskRules, coerce_solution_arguments
 
 logger = logging.getLogger(__name__)
 
@@ -53,8 +55,10 @@ class FolderRuntime(SuiteRuntime):
 
     sandboxes: Sandboxes
     schema: Schema
-    rules: Mapping[str, TaskRules]
+    rules: dict[str, TaskRules]
     tasks: Sequence[Task]
+    reader: TaskReader
+    tasks_path: Path  # the file or folder of the tasks, which need not exist
     database_digest: str
     checks_see_tools: bool = False
     describe: DescribeAttempt | None = None  # gives the details that a format adds to a verdict
@@ -125,7 +129,7 @@ class FolderRuntime(SuiteRuntime):
     def _build_grader(self, task: Task, sandbox: Sandbox, transcript: Transcript) -> AttemptGrader:
         assert isinstance(sandbox, AttemptSandbox)
         return AttemptGrader(
-            task.id,
+            task,
             self.rules[task.id],
             self._required[task.id],
             self.schema,
@@ -195,6 +199,13 @@ class FolderRuntime(SuiteRuntime):
         changes = [change for end in rules.end_states for change in end.expect or ()]
         expected = [{c.action: c.table, "where": c.where, "values": c.values} for c in changes]
         return TaskContent(rules.start, expected, self.database_digest, rules.workflow)
+
+    def add_task(self, document: YamlDocument) -> Task:
+        """Read a task that is not in the suite's files, so that it can be played. It replaces one of the same id."""
+        task, rules = self.reader.read_task(document, (), document.data, document.path.stem)
+        self.rules[task.id] = rules
+        self._required.pop(task.id, None)
+        return task
 
     def build_context(self) -> SuiteContext:
         """Return the facts about the suite that `required` needs. Call it only after the suite has been started."""

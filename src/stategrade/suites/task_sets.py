@@ -9,7 +9,6 @@ from stategrade.core.errors import BadInput
 from stategrade.core.io.yaml_files import YamlDocument
 from stategrade.core.task import Task
 from stategrade.suites.code.modules import SuiteModules
-from stategrade.suites.conduct.reading import read_rules
 from stategrade.suites.paths import find_named_path, list_files
 from stategrade.suites.pins import check_pin
 from stategrade.suites.tasks import TaskReader, TaskRules
@@ -27,16 +26,16 @@ class TaskSelection:
 
     training: int | None = None  # load this many training tasks instead
     # For recording: accept tasks without an end state, and add a new task for each id and request given here.
-    drafts: Mapping[str, str] | None = None
+    recorded: Mapping[str, str] | None = None
     given: Mapping[str, YamlDocument] | None = None  # a format's tasks by id, which replace the task files
+    may_be_empty: bool = False  # for a command that adds tasks
 
 
 def load_tasks(
     document: YamlDocument, reader: TaskReader, modules: SuiteModules, wanted: TaskSelection, digests: Mapping[str, str]
 ) -> tuple[list[Task], dict[str, TaskRules]]:
-    """Return the wanted tasks, and their rules by id. The pin is checked against the evaluation tasks."""
+    """Return the wanted tasks, and their rules by id. The pin holds the evaluation tasks that are not drafts."""
     suite, training = reader.suite, wanted.training
-    reader = replace(reader, conduct=read_rules(document, (), suite))
     workflows = []
     if suite.workflows:
         workflows = load_workflows(
@@ -49,7 +48,7 @@ def load_tasks(
         if wanted.given is None:
             files = list_files(find_named_path(document, "tasks", suite.tasks), (".yaml", ".yml"))
     except BadInput:
-        if not (wanted.drafts or (workflows and "tasks" not in suite.model_fields_set)):
+        if not (wanted.may_be_empty or (workflows and "tasks" not in suite.model_fields_set)):
             raise
 
     def read(generated: Iterable[GeneratedTask]) -> Iterator[tuple[Task, TaskRules]]:
@@ -59,12 +58,14 @@ def load_tasks(
 
     written = [entry for file in files for entry in reader.read_file(file)]
     written += [reader.read_task(task, (), task.data, name) for name, task in (wanted.given or {}).items()]
-    written += [reader.read_task(document, (), {"request": text}, name) for name, text in (wanted.drafts or {}).items()]
+    written += [
+        reader.read_task(document, (), {"request": text}, name) for name, text in (wanted.recorded or {}).items()
+    ]
     tasks, rules = _index_tasks([*written, *read(generate_evaluation_tasks(workflows, suite.now))])
-    if suite.pinned is not None and wanted.drafts is None:
-        check_pin(document, str(suite.pinned), tasks, digests)
+    if suite.pinned is not None and wanted.recorded is None:
+        check_pin(document, str(suite.pinned), [task for task in tasks if not rules[task.id].is_draft], digests)
     if training is None:
-        if not tasks:
+        if not (tasks or wanted.may_be_empty):
             raise document.make_error(("workflows",), "every workflow has `tasks=0`, so there is no evaluation task")
         return tasks, rules
     if all(workflow.held_out for workflow in workflows):

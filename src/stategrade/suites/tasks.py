@@ -88,11 +88,15 @@ class TaskRules:
     conduct: tuple[Rule, ...] = ()  # the suite's and the task's own
     earlier_calls: tuple[SentCall, ...] = ()  # the successful calls of its history
     severity: Severity = "normal"
+    is_draft: bool = False
+    must_answer: bool = False
 
     @property
     def grades_conversation(self) -> bool:
         """Return whether something other than the records may fail an agent that does nothing."""
-        return bool(self.checks or self.rubrics) or any(rule.kind == "says" for rule in self.conduct)
+        return bool(self.checks or self.rubrics or self.must_answer) or any(
+            rule.kind == "says" for rule in self.conduct
+        )
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class TaskReader:
     schema: Schema
     tools: Mapping[str, ToolSpec] | None  # None if a server provides them; see `coerce_solution_arguments`
     checks: Collection[str]
-    accepts_drafts: bool = False  # accept tasks without an end state, for `play --record`
+    accepts_unfinished: bool = False  # accept tasks without an end state, for `play --record`
     user_tools: Collection[str] = ()
     conduct: tuple[Rule, ...] = ()  # the suite's
 
@@ -160,7 +164,7 @@ class TaskReader:
             domain=given.domain or self.suite.domain,
             tags=tuple(given.tags),
             limits=Limits(**self.suite.limits.model_dump() | given.limits.model_dump(exclude_unset=True)),
-            digest=digest(to_digest_form(data)),
+            digest=digest(to_digest_form({key: data[key] for key in data if key != "draft"})),  # a run outlives that
             content=digest_content(data),
             history=tuple(self._read_history(document, (*where, "history"), given.history)),
             start_digest=digest({table: rows for table, rows in start.items() if rows}),
@@ -181,6 +185,7 @@ class TaskReader:
             if not reports_error(answer.text, self.suite.error_key)
         )
         rules = TaskRules(place, start, start_place, tuple(end_states), rubrics, checks, data, free_text)
+        rules = replace(rules, is_draft=given.draft, must_answer=given.answers)
         severity = given.severity or self.suite.severity or "normal"
         return task, replace(rules, conduct=conduct, earlier_calls=earlier_calls, severity=severity)
 
@@ -205,7 +210,7 @@ class TaskReader:
                 )
 
     def _read_end_state(self, document: LocatedData, where: KeyPath, given: EndStateFormat) -> EndState:
-        if given.expect is None and given.solution is None and self.accepts_drafts:
+        if given.expect is None and given.solution is None and self.accepts_unfinished:
             given = EndStateFormat(expect=[])
         if given.expect is None and given.solution is None:
             raise document.make_error(

@@ -70,7 +70,8 @@ def _read_file(path: Path) -> Iterator[JsonRecord | Logged]:
         return
     is_list = first == "[" or (first.startswith("[{") and not first.endswith("]"))
     head += islice(lines, 0 if is_list else _LINES_TO_RECOGNISE)
-    if not is_list and any(line.startswith("{") and line.rstrip().endswith("}") for _, line in head):
+    whole = ("{}", "[]") if len(head) > 1 else ("{}",)  # a list that is the only line holds the records
+    if not is_list and any(line[0] + line.rstrip()[-1] in whole for _, line in head):
         for number, line in chain(head, lines):
             try:
                 yield f"{path}:{number}", parse_json_line(line, f"{path}:{number}")
@@ -102,7 +103,7 @@ def _read_record(path: Path, place: str, record: Any, fragments: FragmentStore) 
         elif "task" in record and "changes" in record and "status" in record:  # our own export
             yield _convert_attempt(place, json_lines.parse_export_record(record, place).attempt)
         elif "role" in record or ("type" in record and not record.keys() & {*_MESSAGE_KEYS, "request"}):
-            fragments.add(place, Fragment(str(path), _find_id(record), 0, "message", read_items([record])))
+            fragments.add(place, Fragment(_find_id(record) or str(path), _find_id(record), 0, "message", read_items([record])))
         else:
             yield from _read_conversation(place, record, fragments)
     except BadInput as problem:

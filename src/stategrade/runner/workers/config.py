@@ -38,7 +38,7 @@ class WorkerConfig:
     @asynccontextmanager
     async def open_executor(self) -> AsyncIterator[LocalExecutor]:
         """Load the suite and the participants in the worker. Raise `BadInput` if they differ from the driver's."""
-        suite = self.recipe.load_suite(self.folder)
+        suite = self.recipe.load_suite(self.folder).with_drafts(self.options.drafts)
         tasks = [task for task in suite.tasks if self.tasks.get(task.id) == task.digest]
         # A copy of the suite is deleted after the run, so its files are not recorded.
         files = None if self.folder else suite.capabilities.files
