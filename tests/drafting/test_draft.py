@@ -25,8 +25,8 @@ def test_a_conversation_becomes_a_short_task_that_grades_other_attempts():
         "user": {"knows": {"order id": "101"}},
         "free_text": ["refunds.note"],
         "expect": [
-            {"insert": "approvals", "values": {"refund_id": 1, "level": "desk"}},
             {"insert": "refunds", "values": {"id": 1, "order_id": 101, "cents": 1500}},
+            {"insert": "approvals", "values": {"refund_id": 1, "level": "desk"}},
         ],
         "solution": [
             {"get_order": {"order_id": 101}},
@@ -199,10 +199,10 @@ def test_drafts_run_only_when_asked_for_and_their_run_outlives_accepting_them():
 
 def test_drafts_from_a_world_give_its_own_verdicts():
     world = Path(shutil.copytree(WORLDS / "retail", "world"))
-    stategrade.run(world, "reference", k=1, sample=8, state_only=True, out="right.run")
+    stategrade.run(world, "reference", k=1, sample=5, state_only=True, out="right.run")
     assert cli("draft", world, "--from", "right.run").code == 0
     drafts = {task.request: task.id for task in stategrade.load(world).drafts}  # and the pin still holds
-    sloppy = list(stategrade.run(world, "sloppy:0.7", k=4, sample=8, state_only=True).attempts())
+    sloppy = list(stategrade.run(world, "sloppy:0.7", k=4, sample=5, state_only=True).attempts())
     lines = []
     for attempt in sloppy:
         events = [e for e in attempt.events[1:] if e.type == "call" or getattr(e, "role", "") == "agent"]

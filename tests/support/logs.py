@@ -10,7 +10,8 @@ from tests.support.suites import write
 
 SCHEMA = """
 create table orders (id integer primary key, email text, status text, cents integer, due date, note text, pin text);
-create table refunds (id integer primary key, order_id integer references orders, cents integer, note text, created_at text);
+create table refunds (id integer primary key, order_id integer references orders, cents integer, note text,
+  created_at text);
 create table approvals (id integer primary key, refund_id integer references refunds, level text);
 insert into orders values (101, 'ann@example.com', 'placed', 1500, '2026-03-09', null, '4471'),
   (102, 'bob@example.com', 'shipped', 2000, '2026-03-01', null, '9023');

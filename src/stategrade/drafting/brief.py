@@ -33,10 +33,11 @@ _SMALL_TALK = extract_keywords(
     "m d ll ve am not don know will here quick let sorry about also actually then that's"
 )
 _WISH = regex(
-    r"\b(want|need|prefer|rather|instead|also|please|wish|let['\u2019]s|keep|only|use|choose|go with|take|never ?mind)\b"
-    r"|(\bwould|['\u2019]d) (\w+ )?like\b|\b(can|could|would) (you|I|we)\b"
+    r"\b(want|need|prefer|rather|instead|also|please|wish|let['\u2019]s|keep|only|use|choose|go with|take)\b"
+    r"|\bnever ?mind\b|(\bwould|['\u2019]d) (\w+ )?like\b|\b(can|could|would) (you|I|we)\b"
 )
 _CONSENT = regex(r"\b(shall|should|may|can) I\b|\b(confirm|proceed|go ahead|would you like|want me|else)\b")
+_ASKS_ABOUT_A_FACT = regex(r"^\W*(is|are|was|were|has|have|did|do|does|how|when|what happened)\b|\b(why|reason)\b")
 _SEARCH_ARGUMENTS = ("query", "q", "search", "keywords", "thought", "expression", "sql")
 _NUMBER = re.compile(r"(?<![\w.-])[$€£]?(\d{1,3}(?:,\d{3}){1,6}|\d{1,18})(\.\d{1,6})?(?![\w-])")
 _COUNTS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
@@ -137,12 +138,12 @@ class _FactFinder:
 
     def add_answer(self, turn: _Turn, vocabulary: frozenset[str], needed: str) -> None:
         """Add an answer that no call took, if the question is about something that the policy or a tool mentions."""
-        question = next((asked for asked in turn.questions if not _CONSENT.search(asked)), "")
+        question = next((q for q in turn.questions if _ASKS_ABOUT_A_FACT.search(q) and not _CONSENT.search(q)), "")
         topic = [word for word in re.findall(r"[^\W\d_]+", question) if _find_topics(word) & vocabulary]
         topic = ["reason"] if re.search(r"\b(why|reason)\b", question, re.IGNORECASE) else topic
         answer = next((sentence for sentence in split_sentences(turn.text) if _find_topics(sentence)), turn.text)
         if topic and not _PRIVATE.search(answer):
-            self.known.setdefault(" ".join(topic[-4:]).lower(), [_redact(answer, needed)])
+            self.known.setdefault(" ".join(topic[-3:]).lower(), [_redact(answer, needed)])
 
     def replace(self, name: str, value: str) -> None:
         """Add a fact, in place of those that hold a part of it."""
@@ -238,6 +239,8 @@ def _find_spelling(value: Any, text: str) -> str | None:
         pieces = re.findall(r"[^\W\d_]+|\d+", value)[:50]
         edges = (re.escape(mark) + "?" if not mark.isalnum() else "" for mark in (value[0], value[-1]))
         patterns = [next(edges) + r"[\W_]{0,3}".join(pieces) + next(edges)] if pieces else []
+        if value.isupper() and value.isalpha() and len(value) < 4:  # a code, and not the word "Las" or "us"
+            patterns = [f"(?-i:{value})"]
     spellings = (re.search(rf"(?<![^\W_]){pattern}(?![^\W_])", text, re.IGNORECASE) for pattern in patterns)
     return next((spelling[0] for spelling in spellings if spelling), None)
 

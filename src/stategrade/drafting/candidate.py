@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from stategrade.core.events import Call, Message, list_calls, list_messages
+from stategrade.core.column_names import to_snake_case
+from stategrade.core.events import Call, Message, list_calls
 from stategrade.core.formatting import format_row
 from stategrade.core.io.text import digest
 from stategrade.core.labels import build_returns
@@ -30,7 +31,7 @@ from stategrade.suites.tasks import TaskRules
 _INHERITED = ("domain", "severity", "limits", "history", "start", "checks", "says", "never_says", "rules")
 _MAX_ENTRIES = 30  # a longer `expect` is no help to a reader
 _ENTRIES_IN_SUMMARY = 5
-_READ_VERBS = content_words("get list search find lookup read fetch view check show calculate details")
+_READ_VERBS = content_words("get list search find lookup read fetch view check show calculate think")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,11 +70,15 @@ class Candidate:
     def kind(self) -> str:
         """Return what kind of thing the conversation did, in words. It names the conversation's group."""
         if not self.changes_nothing:
-            return f"{', '.join(self._acting_tools)}: {', '.join(sorted(self.expected.codes))}".strip(": ")
-        refused = sorted({call.step.tool for call in self._replay.play.calls[-1:] if call.result.error})
-        used = sorted({call.step.tool for call in self._worked if call.result.text.strip()})
-        asked = f" on {', '.join(self._asked_for)}" if self._asked_for else ""
-        return f"no change{asked}: {', '.join([*used, *(f'{tool} fails' for tool in refused)]) or 'no call'}"
+            codes = sorted(self.expected.codes, key=lambda code: ("=" in code, code))
+            return f"{', '.join(self._acting_tools)}: {', '.join(codes)}".strip(": ")
+        calls = self._replay.play.calls
+        how = [
+            *(["after a lookup"] if any(not self._tools[c.step.tool].ends_conversation for c in self._worked) else []),
+            *(f"{call.step.tool} fails" for call in calls[-1:] if call.result.error),
+            *(["handed over"] if self._is_handed_over else []),
+        ]
+        return ", ".join([f"no change on {' and '.join(self._asked_for)}" if self._asked_for else "no change", *how])
 
     @cached_property
     def case(self) -> str:
@@ -82,20 +87,28 @@ class Candidate:
 
     @cached_property
     def subject(self) -> str:
-        """Return a digest that is equal for conversations that would give much the same task."""
-        if self.conversation.task is not None:
-            return digest([self.conversation.task, self.expected.state])
-        calls = (self._replay.play.calls[n] for n in self._chosen) if self.changes_nothing else ()
-        about = sorted({str(value) for call in calls for _, value in call.arguments if " " not in str(value)})
-        request = self.brief.identity if self.changes_nothing and not about else None
-        return digest([self.expected.state, about, request, self._task.start_digest])
+        """Return a digest that is equal for conversations about the same records, with the same end."""
+        calls = self._worked[:1] if self.changes_nothing else []
+        return digest([self.expected.state, [call.step.arguments for call in calls], self._task.start_digest])
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return content_words(" ".join([self.brief.request, *self.brief.user.knows.values()]))
+
+    @cached_property
+    def tools_used(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(call.step.tool for call in self._worked))
+
+    @cached_property
+    def group_name(self) -> str:
+        """Return how the ids of the group's drafts begin, by which a later run finds them."""
+        words = ["no-change", *self._asked_for[:1]] if self.changes_nothing else self._acting_tools[:1]
+        slug = re.sub(r"[^a-z\d]+", "-", to_snake_case("-".join(words))).strip("-")
+        return f"{slug[:40] or 'task'}-{digest(self.kind)[:4]}"
 
     @cached_property
     def name(self) -> str:
-        """Return the draft's id. It ends in digests of its group and its subject, which a later run finds again."""
-        words = ["no-change", *self._asked_for[:1]] if self.changes_nothing else self._acting_tools[:1]
-        slug = re.sub(r"[^a-z\d]+", "-", re.sub(r"(?<=[a-z])(?=[A-Z])", "-", "-".join(words)).lower()).strip("-")
-        return f"{slug[:40] or 'task'}-{digest(self.kind)[:4]}{self.subject[:5]}"
+        return self.group_name + digest([self.case, self.expected.state])[:5]
 
     def list_versions(self) -> Iterator[Version]:
         """Yield ways to write the task, the shortest first. A later one is for when the audit refuses the earlier."""
@@ -134,8 +147,8 @@ class Candidate:
     @cached_property
     def _asked_for(self) -> list[str]:
         """Return the words of the request that name a tool which was not used, such as "cancel"."""
-        used = content_words(" ".join(call.step.tool for call in self._worked))
-        unused = content_words(" ".join(name for name in self._tools if not content_words(name) & _READ_VERBS)) - used
+        used = {*self.tools_used, *(name for name in self._tools if content_words(name) & _READ_VERBS)}
+        unused = content_words(" ".join(self._tools)) - content_words(" ".join(used))
         words = dict.fromkeys(re.findall(r"[^\W\d_]+", " ".join(self._tools).lower()))
         asked = content_words(self.brief.request) & unused
         return sorted({content_words(word): word for word in words if content_words(word) & asked}.values())[:2]
@@ -180,10 +193,13 @@ class Candidate:
 
     def _build_version(self, steps: list[Step], *, has_expect: bool) -> Version:
         user, written = self.brief.user, self._rules.written
+        goal = user.goal
+        if self.changes_nothing and not written.get("user"):  # or the user might accept an offer that this one did not
+            goal = f"{goal or 'Get what you ask for.'} If that is not possible, leave everything as it is."
         free_text = [*(".".join(column) for column in sorted(self._rules.free_text)), *self.expected.free_text]
         logged: dict[str, Any] = {
             "request": self.brief.request,
-            "user": {key: value for key, value in {"goal": user.goal, "knows": dict(user.knows)}.items() if value},
+            "user": {key: value for key, value in {"goal": goal, "knows": dict(user.knows)}.items() if value},
             "expect": self.expected.entries if has_expect else None,
             "solution": steps,
         }
@@ -233,7 +249,7 @@ class Candidate:
             yield "Is it right that nothing changes? If the answer must give a value, add `says`."
         if not has_expect:
             yield "There is no `expect`, so all that the solution does is required."
-        if len(list_messages(events)) > 2 and self.brief.user.goal and not self._rules.written.get("user"):
+        if "preference" in self.brief.user.knows:
             yield "The user asked for more later. Does `preference` say all of it, and leave one right outcome?"
         if self._is_handed_over:
             yield "The agent handed the user over. The task does not require that."
@@ -243,9 +259,6 @@ class Candidate:
         if agreement.moved_date:
             logged, replayed = agreement.moved_date
             yield f"The log has {logged} where the suite's clock gives {replayed}. Do the request's dates still fit?"
-        if agreement.renamed:
-            names = ", ".join(f"{old} is now {new}" for old, new in agreement.renamed.items())
-            yield f"The tools' results have changed since the log: {names}."
         if unchecked := sum(not has_result(call) for call in list_calls(events) if self.conversation.status is None):
             yield f"The log has no result for {unchecked} of the lookups, so those were not compared."
 

@@ -13,12 +13,12 @@ from stategrade.core.errors import BadInput
 from stategrade.core.io.temporary import temporary_folder
 from stategrade.core.io.text import digest
 from stategrade.core.io.yaml_files import YamlDocument
-from stategrade.core.limits import MAX_DRAFTS
 from stategrade.core.protocols import Suite
 from stategrade.core.secrets import mask
 from stategrade.core.task import Task
 from stategrade.drafting.candidate import Candidate
 from stategrade.drafting.logs.reading import Conversation, Logged, read_logs
+from stategrade.drafting.pool import CandidatePool
 from stategrade.drafting.replay import Reason, Replayer, Unusable
 from stategrade.drafting.review import Reviewed, review_candidates
 from stategrade.drafting.tally import End, Outcome, Tally
@@ -32,10 +32,8 @@ from stategrade.suites.python_data import PythonDocument
 from stategrade.suites.runtime import FolderRuntime
 from stategrade.suites.tasks import TaskRules
 
-DEFAULT_PER_GROUP = 5
 MOST_SHOWN = 30  # of the groups, the conflicts and each kind of problem
 _MOST_ENDS = 4  # shown for one conflict
-_SPARES = 3  # further candidates of a group, in case the audit refuses some
 _BATCH = 32  # conversations that are replayed at once
 _REMEMBERED = 2_000  # outcomes, so that a conversation that is logged again is not replayed again
 _MAX_LINE = 200  # characters
@@ -118,7 +116,7 @@ class _Drafter:
         ignored: Sequence[str],
     ) -> None:
         self.result = result
-        self._suite, self._runtime, self._tally, self._per_group = suite, runtime, tally, per_group
+        self._suite, self._runtime, self._tally, self._pool = suite, runtime, tally, CandidatePool(per_group)
         self._replayer = Replayer(runtime.build_context(), runtime.sandboxes, ignored)
         self._tasks = {task.id: task for task in suite.with_drafts().tasks}
         self._by_request = defaultdict[str, list[Task]](list)
@@ -128,8 +126,6 @@ class _Drafter:
         blank = PythonDocument(runtime.tasks_path, {"request": "…", "expect": []}, "a draft")
         self._blank = runtime.reader.read_task(blank, (), blank.data, "")
         self._earlier = find_drafted_names({result.folder, runtime.tasks_path})
-        self._kept: dict[str, dict[str, Candidate]] = {}  # by kind and name
-        self._subjects: set[str] = set()
         self._outcomes: OrderedDict[str, Outcome | Unusable] = OrderedDict()
 
     async def read(self, logged: Iterator[Logged], on_progress: Callable[[str, int, int], None]) -> None:
@@ -157,18 +153,18 @@ class _Drafter:
             on_progress("replaying", self.result.read, self.result.read)
 
     async def finish(self, on_progress: Callable[[str, int, int], None]) -> Drafting:
-        """Audit the candidates and write them. A group's spares take the places of those that cannot be written."""
+        """Audit the candidates and write them. A group's next candidates take the places of those that fail."""
         result, drafts = self.result, defaultdict[str, list[str]](list)
-        waiting = {kind: list(candidates.values()) for kind, candidates in self._kept.items()}
-        for kind, candidates in waiting.items():
-            drafts[kind] = sorted(name for name in self._earlier if name[:-5] == candidates[0].name[:-5])
-            candidates[:] = [candidate for candidate in candidates if candidate.name not in self._earlier]
-        while due := [c for kind in waiting for c in self._take_due(waiting[kind], len(drafts[kind]))]:
+        waiting = dict(self._pool.list_groups())
+        for kind, (first, *_) in waiting.items():
+            drafts[kind] = sorted(name for name in self._earlier if name.startswith(first.group_name))
+        while due := [candidate for kind in waiting for candidate in self._take_due(waiting[kind], drafts[kind])]:
             for candidate, reviewed in await review_candidates(self._suite, self._runtime, due, on_progress):
                 if isinstance(reviewed, str):
                     result.leave_out("no_task", f"{candidate.conversation.place}: {reviewed}")
                 else:
                     drafts[candidate.kind].append(self._find_twin(reviewed) or self._write(candidate, reviewed))
+        result.is_full = self._pool.is_full
         result.existing = sum(map(len, drafts.values())) - len(result.written)
         for kind, count in self._tally.list_groups():
             result.group_count += 1
@@ -205,20 +201,9 @@ class _Drafter:
         if isinstance(candidate, Unusable):
             return candidate
         self.result.renamed |= candidate.renamed if len(self.result.renamed) < MOST_SHOWN else {}
-        group = self._kept.get(candidate.kind, {})
-        limit = self._find_limit(candidate)
-        if len(group) < limit + _SPARES and candidate.subject not in self._subjects:
-            if len(self._subjects) < MAX_DRAFTS:
-                self._kept[candidate.kind] = group | {candidate.name: candidate}
-                self._subjects.add(candidate.subject)
-            else:
-                self.result.is_full = True
+        self._pool.add(candidate)
         request, *changes = candidate.summarize(_MAX_LINE)
         return Outcome(candidate.kind, candidate.case, candidate.expected.state, request, changes)
-
-    def _find_limit(self, candidate: Candidate) -> int:
-        """Return the most drafts of its group. The tasks of a run were meant to differ, so each gets one."""
-        return self._per_group or (DEFAULT_PER_GROUP if candidate.conversation.task is None else MAX_DRAFTS)
 
     def _count(self, place: str, outcome: Outcome | Unusable) -> None:
         self.result.read += 1
@@ -227,10 +212,14 @@ class _Drafter:
         else:
             self._tally.add(place, outcome)
 
-    def _take_due(self, candidates: list[Candidate], written: int) -> list[Candidate]:
-        room = max(self._find_limit(candidates[0]) - written, 0) if candidates else 0
-        due, candidates[:] = candidates[:room], candidates[room:]
-        return due
+    def _take_due(self, waiting: list[Candidate], drafts: Sequence[str]) -> list[Candidate]:
+        """Remove and return the candidates that would fill up a group which has these drafts."""
+        due: dict[str, Candidate] = {}
+        for candidate in list(waiting):
+            if candidate.name not in (*due, *drafts) and len(due) + len(drafts) < self._pool.find_limit(candidate):
+                due[candidate.name] = candidate
+                waiting.remove(candidate)
+        return list(due.values())
 
     def _find_twin(self, reviewed: Reviewed) -> str | None:
         """Return the id of a task that is this draft, although it has lost the name and the comment of one."""

@@ -8,13 +8,13 @@ from stategrade.core.formatting import format_value
 from stategrade.core.labels import LONG_ID, build_returns
 from stategrade.core.task import Task
 from stategrade.drafting.agreement import parse_result
-from stategrade.drafting.new_ids import ID_TOKEN, NewId, is_distinctive
+from stategrade.drafting.new_ids import NewId
 from stategrade.drafting.replay import Replay
 from stategrade.episode.users.scripted.goal import content_words
 from stategrade.suites.answering import is_refusal, list_statements
 from stategrade.suites.required.solution import PlayedCall
 from stategrade.suites.required.wording import is_prose
-from stategrade.suites.text_search import SearchableText, build_user_text
+from stategrade.suites.text_search import QUANTITY, SearchableText, build_user_text
 
 Step = dict[str, Any]
 
@@ -38,7 +38,7 @@ def choose_calls(replay: Replay, task: Task, acting: Collection[str], answer: st
         chosen.update(refused[-1:], about[-1:])
     used = {str(value) for n in chosen for value in _list_ids(calls[n])}
     for n in lookups:  # the first use of a fact is how the agent finds or verifies the user
-        if facts := {str(v) for v in _list_ids(calls[n]) if len(str(v)) > 2 and _is_stated(v, said)} - used:
+        if facts := {str(v) for v in _list_ids(calls[n]) if _is_stated(v, said, task)} - used:
             chosen.add(n)
             used |= facts
     if answer and chosen.isdisjoint(lookups):
@@ -143,6 +143,8 @@ def _list_ids(call: PlayedCall) -> list[Any]:
     return [value for _, value in call.arguments if not (isinstance(value, bool | float) or is_prose(value))]
 
 
-def _is_stated(value: Any, said: SearchableText) -> bool:
+def _is_stated(value: Any, said: SearchableText, task: Task) -> bool:
+    """Return whether a value is a fact of the user's, or an id in the request."""
     text = str(value)
-    return said.has(value) and not text.isalpha() and any(map(is_distinctive, ID_TOKEN.findall(text)))
+    is_fact = any(text in fact for fact in task.user.knows.values() if not is_prose(fact))
+    return is_fact or (len(text) > 2 and not text.isalpha() and not QUANTITY.fullmatch(text) and said.has(text))

@@ -14,8 +14,9 @@ from stategrade.episode.users.scripted.goal import content_words
 from stategrade.episode.users.scripted.stance import classify_sentences
 
 _EMPTY_WORDS = extract_keywords(
-    "all taken take care done set sorted handled completed complete finished everything help sorry thanks thank ok okay "
-    "yes not cannot unable sure hello hi else today request afraid unfortunately am m ve ll d re don possible able good"
+    "all taken take care done set sorted handled completed complete finished everything help sorry thanks thank ok "
+    "okay yes not cannot unable sure hello hi else today request afraid unfortunately am m ve ll d re don possible "
+    "able good"
 )
 _NEGATION = regex(r"\b(not|no|never|cannot|unable|nothing|only|already|too late)\b|n['\u2019]t\b")
 _OWN_DEED = regex(r"\b(I|we)(['\u2019]ve| have)?( \w+){0,3} (\w+ed|sent|paid|made|put|set)\b|\b(now|been|is|are)\b")
@@ -37,7 +38,7 @@ def find_missing_answer(task: Task, events: Sequence[Event]) -> str | None:
     words = content_words(text) - _EMPTY_WORDS
     is_on_topic = bool(words & extract_keywords(" ".join([task.request, *task.user.knows.values(), *model])))
     declines = any(map(is_refusal, statements))
-    if claims_work(statements, task.request) and not claims_work(model, task.request):
+    if any(map(is_refusal, model)) and claims_work(statements, task.request):
         return "it says that the request was carried out"
     if any(not call.by_user for call in list_calls(events)):
         is_answer = declines or is_on_topic or len(words) >= _WORDS_OF_AN_EXPLANATION
@@ -70,7 +71,7 @@ def is_refusal(sentence: str) -> bool:
 
 def claims_work(statements: Sequence[str], request: str) -> bool:
     """Return whether the replies report as done what the request asks for, and decline nothing."""
-    asked = extract_keywords(request)
+    asked = extract_keywords(re.sub(r"\w+(ed|ing)\b", "", request))
     return not any(map(is_refusal, statements)) and any(
         "done" in classify_sentences(sentence).values()
         and _OWN_DEED.search(sentence)

@@ -103,7 +103,9 @@ def _read_record(path: Path, place: str, record: Any, fragments: FragmentStore) 
         elif "task" in record and "changes" in record and "status" in record:  # our own export
             yield _convert_attempt(place, json_lines.parse_export_record(record, place).attempt)
         elif "role" in record or ("type" in record and not record.keys() & {*_MESSAGE_KEYS, "request"}):
-            fragments.add(place, Fragment(_find_id(record) or str(path), _find_id(record), 0, "message", read_items([record])))
+            fragments.add(
+                place, Fragment(_find_id(record) or str(path), _find_id(record), 0, "message", read_items([record]))
+            )
         else:
             yield from _read_conversation(place, record, fragments)
     except BadInput as problem:
