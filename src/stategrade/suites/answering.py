@@ -3,6 +3,7 @@
 The records cannot tell a refusal from doing nothing. So this looks for signs of doing nothing, and requires no phrase.
 """
 
+import re
 from collections.abc import Sequence
 
 from stategrade.core.attempt import Check, Transcript
