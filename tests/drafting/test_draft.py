@@ -6,9 +6,9 @@ import pytest
 
 import stategrade
 from stategrade.api import WORLDS
-from tests.support.command import cli
-from tests.support.logs import CANCELLED, ORDER, REFUND, REFUSAL, draft, make_shop
-from tests.support.suites import step, verdicts, write
+from support.command import cli
+from support.logs import CANCELLED, ORDER, REFUND, REFUSAL, draft, make_shop
+from support.suites import step, verdicts, write
 
 pytestmark = pytest.mark.slow
 CANCEL = ["Please cancel order 101.", ("cancel_order", {"order_id": 101}, CANCELLED), "It is cancelled."]

@@ -7,7 +7,7 @@ import pytest
 
 from stategrade.core.events import Call
 from stategrade.drafting.logs.reading import Conversation, read_logs
-from tests.support.logs import REFUND, REFUSAL, as_chat, list_turns, write_log
+from support.logs import REFUND, REFUSAL, as_chat, list_turns, write_log
 
 
 def read(name):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.command import cli
-from tests.support.suites import write
+from support.command import cli
+from support.suites import write
 
 SCHEMA = """
 create table orders (id integer primary key, email text, status text, cents integer, due date, note text, pin text);

@@ -21,6 +21,7 @@ from stategrade.suites.secret_values import SECRET_LABEL
 
 _JOBS = 4
 _FATAL = ("solution_fails", "no_verdict", "passes_idle")
+_OF_SUITE = "rule_cannot_fail"  # a task that was not audited here may break the rule
 _PLACE = re.compile(r"\S+\.yaml:\d+(: [\w.\[\]]+)?: (the task \S+ is refused, because )?")
 
 
@@ -56,7 +57,7 @@ async def review_candidates(
         for defect in audit.defects:
             defects[defect.task].append(defect)
         for candidate, task in tasks.items():
-            found = [defect for defect in defects[task.id] if defect.severity != "note"]
+            found = [defect for defect in defects[task.id] if defect.severity != "note" and defect.kind != _OF_SUITE]
             if fatal := next((d for d in found if d.kind in _FATAL and d.severity == "error"), None):
                 results[candidate] = fatal.detail
                 continue
