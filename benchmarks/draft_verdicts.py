@@ -38,9 +38,7 @@ def compare(name: str, folder: Path, k: int, sample: int | None) -> None:
     statuses = {(attempt.task, attempt.number): attempt.status for attempt in again.attempts()}
     pairs = [(attempt, statuses[drafts[attempt.task], attempt.number]) for attempt in attempts]
     counts = Counter(f"{attempt.status} -> {status}" for attempt, status in pairs)
-    print(
-        f"{name}: {len(drafts)} drafts of {result.read} tasks, {len(result.with_findings)} with findings; {dict(counts)}"
-    )
+    print(f"{name}: {len(drafts)} drafts of {result.read}, {len(result.with_findings)} with findings; {dict(counts)}")
     for cause in (cause for causes in result.causes.values() for cause in causes):
         print(f"  no draft: {cause}")
     for attempt, status in pairs:
