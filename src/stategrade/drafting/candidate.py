@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from stategrade.core.column_names import to_snake_case
-from stategrade.core.events import Call, Message, list_calls
+from stategrade.core.events import Call, Message, list_calls, list_messages
 from stategrade.core.formatting import format_row
 from stategrade.core.io.text import digest
 from stategrade.core.labels import build_returns
@@ -209,9 +209,12 @@ class Candidate:
         knows |= {name: self.mask(value) for name, value in knows.items()}
         logged = self._masker.mask(logged)
         needs_secret = self._return_secrets(logged["solution"])
+        # Another agent may need more turns than this one did.
+        replies = 2 * sum(message.role == "user" for message in list_messages(self.conversation.events)[1:])
         data = {
             "draft": True,
             **{key: logged[key] for key in ("request", "user") if logged[key]},
+            **({"limits": {"replies": replies}} if replies > self._task.limits.replies else {}),
             **{key: written[key] for key in _INHERITED if written.get(key)},
             **({"free_text": list(dict.fromkeys(free_text))} if free_text else {}),
             **({"expect": logged["expect"]} if has_expect else {}),

@@ -151,7 +151,9 @@ class _ExpectBuilder:
                     ids = (given for given in sorted(self._sent, key=lambda given: (-len(given), given)))
                     about = next((given for given in ids if self._identifies(given, text)), None)
                     yield from [(name, {"$contains": about})] if about else []
-                elif not (path in self._varying or self._holds_new_id(path[-1], value) or self._is_now(value)):
+                elif path in self._varying or self._is_now(value):
+                    continue
+                elif column == "path" or not self._holds_new_id(path[-1], value):
                     yield name, value
 
     def _identifies(self, given: str, text: str) -> bool:
@@ -192,7 +194,7 @@ class _ExpectBuilder:
     def _holds_new_id(self, name: str, value: Any) -> bool:
         words = ID_TOKEN.findall(str(value))
         is_reference = is_id_name(name) or len(words) > 1 or is_distinctive(str(value))
-        candidates = [*words, *(number.lstrip("0") for word in words for number in re.findall(r"(?<=\D)\d+$", word))]
+        candidates = [*words, *(number.lstrip("0") for word in words for number in re.findall(r"(?<=[-_])\d+$", word))]
         is_given = str(value) in self._sent and str(value) not in self._made
         return is_reference and not (is_given or isinstance(value, float)) and any(map(self._made.get, candidates))
 
