@@ -258,13 +258,16 @@ def test_a_user_with_too_few_rights_is_told_each_grant():
         assert advised[2].startswith(r"grant all on `stategrade\_%`.*")
 
 
-@pytest.mark.parametrize("statement", ["update t set v = 'x'", "use mysql;; delete from SOURCE.t"])
+@pytest.mark.parametrize("statement", ["update t set v = 'x'", "use mysql; delete from SOURCE.t", "call wipe()"])
 def test_a_drivers_write_to_the_source_is_refused_and_stops_the_run(statement):
-    with mysql_database(SMALL) as url:
+    with mysql_database(f"{SMALL}; create procedure wipe() delete from t") as url:
+        parts = urlsplit(url)
+        login = {"host": parts.hostname, "port": parts.port, "user": parts.username, "password": parts.password}
 
         def agent(episode):
-            for part in ["select * from t", statement.replace("SOURCE", get_name(url)).replace(";;", ";")]:
-                mysql_query(url, part)
+            with pymysql.connect(**login, database=get_name(url), ssl_disabled=True) as connection:
+                for part in ["select * from t", *statement.replace("SOURCE", get_name(url)).split(";"), "commit"]:
+                    connection.cursor().execute(part)
 
         with pytest.raises(SourceWritten, match="which was refused"):
             stategrade.run(suite_with({"database": url, "tools": "tools.py"}), agent, k=1)

@@ -57,9 +57,10 @@ MYSQL_IDENTITY = (
     " from information_schema.schemata where schema_name = %s"
 )
 _MYSQL_READ_ONLY = 1792
+# The start of a write, up to where it may name a table that it changes.
 _MYSQL_WRITE = (
-    r"(?is)(^|;|\*/)\s*((insert|replace|load|call|create|alter|drop|truncate|rename)\b((?!\bselect\b)[^('])*"
-    r"|update\b((?!\bset\b)[^('])*|delete\b((?!\bwhere\b)[^('])*)(?<![\w.`])(`{0}`|{0})\s*\."
+    r"(?is)(^|\*/)\s*((insert|replace|load|create|alter|drop|truncate|rename)\b((?!\bselect\b)[^('])*"
+    r"|update\b((?!\bset\b)[^('])*|delete\b((?!\bwhere\b)[^('])*)"
 )
 
 
@@ -499,6 +500,9 @@ def _follow_mysql_session(connection: Any) -> list[Target]:
             target.mysql_connections = [*(kept for kept in target.mysql_connections if kept()), weakref.ref(connection)]
         elif weakref.ref(connection) in target.mysql_connections:
             _ask_mysql(connection, "set session transaction read write")
+            target.mysql_connections = [kept for kept in target.mysql_connections if kept() is not connection]
+    if not getattr(connection, "_stategrade_is_used", True):  # our question may have begun a transaction
+        _ask_mysql(connection, "commit")
     return reached
 
 
@@ -508,30 +512,40 @@ def _guard_mysql(kind: Any, query: str, select_db: str, connect: str, refusal: A
 
     run = getattr(kind, query)
 
-    def guarded_query(connection: Any, sql: Any, *args: Any, **options: Any) -> Any:
+    def guarded_query(connection: Any, *args: Any, **options: Any) -> Any:
         is_ours = getattr(connection, "_connect_attrs", {}).get("program_name") == OWN_PROGRAM
         if not targets or is_ours or getattr(connection, "_stategrade_asks", False):
-            return run(connection, sql, *args, **options)
+            return run(connection, *args, **options)
+        sql = args[0] if args else options.get("query", options.get("sql", ""))
         text, state = sql if isinstance(sql, str) else bytes(sql).decode(errors="replace"), (*targets, is_run_code())
         if getattr(connection, "_stategrade_state", None) != state and text[:4].lower() != "set ":  # as in a login
             connection._stategrade_state, connection._stategrade_reached = state, _follow_mysql_session(connection)
         reached = [target for target in getattr(connection, "_stategrade_reached", ()) if target in targets]
         for target in reached:
-            if target.name in text and re.search(_MYSQL_WRITE.format(re.escape(target.name)), text):
+            # A transaction that was open before the session entered the source is still writable.
+            is_inside = any(kept() is connection for kept in target.mysql_connections)
+            table = "" if is_inside else rf"(?<![\w.`])`?{re.escape(target.name)}`?\s*\."
+            bare = re.sub(r"'(?:[^'\\]|\\.)*'", "''", text) if is_inside or target.name in text else ""
+            if any(
+                re.search(_MYSQL_WRITE + table, part) and " temporary " not in part.lower() for part in bare.split(";")
+            ):
                 target.report_refusal(text)
                 raise refusal(f"stategrade keeps a run from writing to its source, {target.name}")
+        connection._stategrade_is_used = getattr(connection, "_stategrade_is_used", True) or text[:4].lower() != "set "
         if re.match(r"(?i)\s*(use\b|set\b.*read[ _](write|only))", text):
             connection._stategrade_state = None
         try:
-            return run(connection, sql, *args, **options)
+            return run(connection, *args, **options)
         except Exception as error:
             for target in reached if _MYSQL_READ_ONLY in error.args[:1] else ():
                 if any(kept() is connection for kept in target.mysql_connections):
                     target.report_refusal(text)
             raise
 
-    def wrap_entering(enter: Any) -> Any:
+    def wrap_entering(enter: Any, is_login: bool) -> Any:
         def guarded_enter(connection: Any, *args: Any, **options: Any) -> Any:
+            if is_login:
+                connection._stategrade_is_used = False
             try:
                 return enter(connection, *args, **options)
             except Exception as error:
@@ -545,7 +559,11 @@ def _guard_mysql(kind: Any, query: str, select_db: str, connect: str, refusal: A
 
     setattr(kind, query, guarded_query)
     for name in (select_db, connect):
-        setattr(kind, name, wrap_entering(getattr(kind, name)))
+        setattr(kind, name, wrap_entering(getattr(kind, name), name == connect))
+
+
+def _guard_connector(kind: Any, refusal: Any) -> None:
+    _guard_mysql(kind, "cmd_query", "cmd_init_db", "connect", refusal)
 
 
 _DRIVERS: dict[str, Callable[[Any], None]] = {
@@ -556,6 +574,8 @@ _DRIVERS: dict[str, Callable[[Any], None]] = {
         m.Connection, "query", "select_db", "connect", m.err.OperationalError
     ),
     "MySQLdb.connections": lambda m: _guard_mysql(m.Connection, "query", "select_db", "__init__", m.OperationalError),
+    "mysql.connector.connection": lambda m: _guard_connector(m.MySQLConnection, m.OperationalError),
+    "mysql.connector.connection_cext": lambda m: _guard_connector(m.CMySQLConnection, m.OperationalError),
 }
 
 

@@ -54,6 +54,35 @@ function guardPg(Client) {
   };
 }
 
+// Every statement of `mysql2` is a command of its connection. The guard's own goes before the first.
+function guardMysql(Connection) {
+  const add = Connection.prototype.addCommand;
+  const seen = new WeakMap(); // holds the source of each connection that was made read-only
+  Connection.prototype.addCommand = function (command) {
+    const { database } = this.config;
+    if (!seen.has(this) && database === NO_COPY) noteStray();
+    const sql = command.sql ?? command.query;
+    const target = targets.find(({ started, name }) => started && name === database);
+    if (!target || typeof sql !== "string" || sql.includes("stategrade_source")) return add.call(this, command);
+    if (!seen.has(this)) {
+      seen.set(this, null);
+      const isSource = `@stategrade_source := crc32(concat(@@hostname, @@port, @@datadir, database())) = ${target.started}`;
+      this.query(`set /*M! tx_read_only */ /*!80000 transaction_read_only */ = (${isSource})`, () => {});
+      this.query({ sql: "select @stategrade_source", rowsAsArray: true }, (error, rows) => {
+        if (error || !Number(rows[0][0])) return;
+        seen.set(this, target);
+        note(target, "guarded", this.threadId);
+      });
+    }
+    const execute = command.execute;
+    command.execute = (packet, connection) => {
+      if (seen.get(this) && packet?.isError() && packet.buffer.readUInt16LE(packet.offset + 1) === 1792) refused(target, sql);
+      return execute.call(command, packet, connection);
+    };
+    return add.call(this, command);
+  };
+}
+
 function fileTarget(file) {
   if (String(file).includes(NO_COPY)) noteStray();
   const real = typeof file === "string" && fs.existsSync(file) && fs.realpathSync(file);
@@ -96,6 +125,9 @@ if (targets.length) {
   Module._extensions[".js"] = function (module, file) {
     load.call(this, module, file);
     if (/[\\/]pg[\\/]lib[\\/]client\.js$/.test(file)) guardPg(module.exports);
+    if (/[\\/]mysql2[\\/]lib[\\/](base[\\/])?connection\.js$/.test(file) && Object.hasOwn(module.exports.prototype, "addCommand")) {
+      guardMysql(module.exports);
+    }
     if (/[\\/]better-sqlite3[\\/]lib[\\/]database\.js$/.test(file)) module.exports = guardSqlite(module.exports);
   };
 }
