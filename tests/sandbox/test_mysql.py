@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
@@ -19,6 +19,7 @@ import stategrade
 from stategrade.core.errors import BadInput, SourceWritten, ToolError
 from stategrade.sandbox.containment import namespace
 from stategrade.sandbox.stores.mysql.store import MysqlStore
+from stategrade.sandbox.stores.restoring import CannotRestore
 from support.backends import mysql_database, mysql_query, mysql_url, server, suite_with
 from support.suites import found, replay, step
 
@@ -106,6 +107,22 @@ def test_the_changes_equal_a_full_comparison_after_any_writes():
                     rows[change.table] += [tuple(change.after.values())] if change.after else []
                 for name, now in read_all(copy.address.url).items():
                     assert sorted(rows[name], key=repr) == sorted(now, key=repr), (seed, name)
+
+
+def test_a_copy_is_restored_in_place_unless_a_transaction_is_open():
+    schema = f"""{SMALL}; create table log (t int, foreign key (t) references t (id) on delete cascade);
+        create trigger noted after insert on t for each row insert into log values (new.id)"""
+    with running(schema) as store, store.copy({"t": [{"v": "start"}]}) as copy, ExitStack() as stack:
+        restore, url = copy.save_state(stack), copy.address.url
+        for _ in range(2):
+            mysql_query(url, "insert into t (v) values ('b'); delete from t where id = 1; update t set v = 'c'")
+            assert [c.after for c in copy.net_changes() if c.table == "log"] == [{"t": 3}]
+            assert restore().net_changes() == []
+            assert mysql_query(url, "select * from t, log") == [(1, "a", 2), (2, "start", 2)]
+        with copy.reading() as db:
+            db.all("select * from t")
+            with pytest.raises(CannotRestore, match="transaction open"):
+                restore()
 
 
 def test_a_copy_has_every_value_and_object_and_its_code_writes_to_the_copy():

@@ -1,10 +1,12 @@
 """Implement one attempt's MySQL database."""
 
+import json
 import re
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -32,6 +34,8 @@ from stategrade.sandbox.stores.mysql.source import (
 )
 from stategrade.sandbox.stores.mysql.statements import NO_COPY_OF, Renamer, quote
 from stategrade.sandbox.stores.mysql.tracking import Tracker
+from stategrade.sandbox.stores.net_changes import Counts, subtract_counts
+from stategrade.sandbox.stores.restoring import OPEN_TRANSACTION, CannotRestore, Restore
 
 CONNECTIONS_FOR_GRADING, CONNECTIONS_FOR_TOOLS = 8, 32  # a Python tool holds one for as long as it runs
 _NO_PARENT = (1216, 1452)
@@ -93,6 +97,57 @@ class MysqlInstance(DatabaseInstance):
                 fixed = uuid.UUID(int=uuid.uuid5(uuid.NAMESPACE_OID, f"{table}.{name} {number}").int, version=1)
                 cells[name] = (column.default or "").replace("uuid()", f"'{fixed}'")
         return _format_insert(table, cells)
+
+    def save_state(self, stack: ExitStack) -> Restore:
+        if any(each.kind == "sequence" for each in self._run.definitions):
+            raise CannotRestore("its database has sequences")
+        tracker, counters = self._tracker, {name: r.counter for name, r in self._relations.items() if r.counter}
+        self._settle()
+        saved = dict(tracker.differences)
+        with self._connect() as connection:
+            ends, keys = tracker.find_log_ends(connection), {name: _read_counter(connection, name) for name in counters}
+
+        def list_differences() -> dict[str, Counts]:
+            since = {
+                name: subtract_counts(now, saved.get(name, Counter())) for name, now in tracker.differences.items()
+            }
+            return {name: counts for name, counts in since.items() if counts}
+
+        def restore() -> "MysqlInstance":
+            self._settle()
+            removed, added = {}, {}
+            for name, counts in list_differences().items():
+                removed[name], added[name] = ([*map(json.loads, rows.elements())] for rows in (+counts, -counts))
+                if added[name] and not (self._relations[name].table.key and self._relations[name].engine == "InnoDB"):
+                    raise CannotRestore(f"an attempt changed {name}, whose rows cannot be put back in their order")
+            try:
+                self.apply_changes(removed, added)
+            except RowsRejected as error:
+                raise CannotRestore(f"its database could not be restored: {error}") from None
+            with self._connect() as connection:
+                for name in (name for name, key in keys.items() if _read_counter(connection, name) != key):
+                    connection.run(f"alter table {quote(name)} auto_increment = {keys[name]}")
+                connection.run("use information_schema")  # so that definitions name everything in full
+                tracker.rewind(connection, ends)
+            if list_differences():
+                raise CannotRestore("it wrote while its database was being restored")
+            return self
+
+        return restore
+
+    def _settle(self) -> None:
+        """Read the last changes. Raise `CannotRestore` unless they are final, and are only to rows."""
+        if self.problems:
+            raise CannotRestore(self.problems[0])
+        tables = ", ".join(f"{quote(name)} write" for name in self._relations)
+        with self._connect() as connection:
+            try:  # a transaction that has read or written a table blocks this
+                connection.run(f"set lock_wait_timeout = 1; lock tables {tables}; unlock tables")
+            except pymysql.Error:
+                raise CannotRestore(OPEN_TRANSACTION) from None
+        self.mark_start()
+        if self._tracker.has_new_schema:
+            raise CannotRestore("its database's definitions have changed")
 
     def mark_start(self) -> None:
         self._refresh(is_final=True)
@@ -169,9 +224,7 @@ class MysqlInstance(DatabaseInstance):
     def next_key(self, table: str, column: str) -> int:
         with self._connect() as connection:
             if column == self._relations[table].counter:
-                ((_, definition),) = connection.run(f"show create table {quote(table)}")
-                found = re.search(r"^\).*? AUTO_INCREMENT=(\d+)", definition, re.MULTILINE)
-                return int(found[1]) if found else 1
+                return _read_counter(connection, table)
             ((highest,),) = connection.run(f"select max({quote(column)}) from {quote(table)}")
         return int(highest or 0) + 1
 
@@ -273,6 +326,12 @@ class MysqlInstance(DatabaseInstance):
                 if isinstance(error, pymysql.Error) and not is_refusal(error):
                     raise
                 raise RowsRejected(re.sub(r" for column .* at row 1$", "", self._format_error(error))) from None
+
+
+def _read_counter(connection: Connection, table: str) -> int:
+    ((_, definition),) = connection.run(f"show create table {quote(table)}")
+    found = re.search(r"^\).*? AUTO_INCREMENT=(\d+)", definition, re.MULTILINE)
+    return int(found[1]) if found else 1
 
 
 def _convert(connection: Connection, column: Column, value: str) -> Any:

@@ -151,6 +151,7 @@ class Tracker:
         self._first_schema = self._schema = tracking.schema = tracking.schema or self._read_schema(connection)
         self._whole: set[str] = set()  # the tables that have changed without their triggers
         self._entries = 0
+        self.differences: dict[str, Counts] = {}  # from the template
 
     def start(self, connection: Connection) -> None:
         """Note the server's state, just before the copy is first used."""
@@ -177,9 +178,27 @@ class Tracker:
                 self._whole |= {n for n in self._relations if not self._is_rest_unchanged(connection, n, conditions)}
             conditions |= dict.fromkeys(self._whole, _ALL_ROWS)
             for name, where in sorted(conditions.items()):
-                self.ledger.set(name, self._compare(connection, name, where))
+                self.differences[name] = self._compare(connection, name, where)
+                self.ledger.set(name, self.differences[name])
             self._entries = len(entries)
         connection.run("commit")
+
+    @property
+    def has_new_schema(self) -> bool:
+        return self._schema != self._first_schema
+
+    def find_log_ends(self, connection: Connection) -> list[str]:
+        return [connection.run(f"select coalesce(max(id), 0) from {log}")[0][0] for log in self._logs]
+
+    def rewind(self, connection: Connection, ends: Sequence[str]) -> None:
+        """Go on with a copy whose rows have been put back to when the logs had these ends, which remade triggers."""
+        self._first_listing = self._list_objects(connection)
+        self.start(connection)
+        self.refresh(connection)
+        for log, end in zip(self._logs, ends, strict=True):
+            connection.run(f"delete from {log} where id > {end}")
+        self._entries = -1
+        self.ledger.mark_start()
 
     def list_given_keys(self, connection: Connection, table: str) -> set[str]:
         """Return the values that writers gave the table's counter column."""
