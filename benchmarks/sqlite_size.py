@@ -80,15 +80,16 @@ def use_backend(folder: Path, backend: str) -> None:
 def measure(folder: Path, *arguments: object, pause: float = 0, typed: str = "") -> Cost:
     command, began = [sys.executable, "-m", "stategrade", *map(str, arguments)], time.perf_counter()
     shared = most_shared = psutil.virtual_memory().shared
-    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True}
-    with subprocess.Popen(command, cwd=folder, env=os.environ | {"PAUSE": str(pause)}, **streams) as process:
+    log = (folder / "log").open("w")
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": log, "text": True}
+    with log, subprocess.Popen(command, cwd=folder, env=os.environ | {"PAUSE": str(pause)}, **streams) as process:
         process.stdin.write(typed)
         process.stdin.close()
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             most_shared = max(most_shared, psutil.virtual_memory().shared)
             time.sleep(0.1)
     _, status, usage = ended
-    assert os.waitstatus_to_exitcode(status) == 0, arguments
+    assert os.waitstatus_to_exitcode(status) == 0, (folder / "log").read_text()
     megabytes = (usage.ru_maxrss * 1024 + most_shared - shared) / 1e6
     return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes)
 

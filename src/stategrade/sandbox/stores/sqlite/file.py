@@ -3,6 +3,7 @@
 Nothing is added to an agent's file. It is compared with the template, so no way of writing can hide a change.
 """
 
+import os
 import sqlite3
 import tempfile
 import time
@@ -25,7 +26,7 @@ from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
 from stategrade.sandbox.stores.sqlite.comparison import count_changed_rows
 from stategrade.sandbox.stores.sqlite.instance import SqliteInstance
 from stategrade.sandbox.stores.sqlite.memory import SqliteStore
-from stategrade.sandbox.stores.sqlite.pages import OriginalPages, PageReader, read_roots
+from stategrade.sandbox.stores.sqlite.pages import OriginalPages, PageReader
 from stategrade.sandbox.stores.sqlite.restoring import copy_in_place
 from stategrade.sandbox.stores.sqlite.schema import KEY_LOG, read_layout
 from stategrade.sandbox.stores.sqlite.snapshot import set_wal_mode
@@ -34,7 +35,6 @@ from stategrade.sandbox.stores.sqlite.virtual_changes import VirtualChanges
 
 _LOCK_WAIT = 0.5  # seconds
 _TIMESTAMP_RESOLUTION = 50_000_000  # nanoseconds; two writes this close together may give a file the same timestamp
-_NO_CHANGES = Counter[str]()  # always the same object, which the ledger skips
 
 
 class SqliteFileStore(SqliteStore):
@@ -49,9 +49,15 @@ class SqliteFileStore(SqliteStore):
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:
-        with self._keep_copies_on_disk() as files, files.original.open("rb", buffering=0) as original:
+        with (
+            self._keep_copies_on_disk() as files,
+            files.original.open("rb", buffering=0) as original,
+            closing(
+                connect(self._template.now, _make_uri(self._template, files))
+            ) as connection,  # keeps the shared schema
+        ):
             with suppress(*MALFORMED):  # the file is empty or damaged, so its tables are compared whole
-                self._pages = OriginalPages(original.fileno(), read_roots(self._template.connection))
+                self._pages = OriginalPages(original.fileno(), connection)
             yield {}
 
     @contextmanager
@@ -63,6 +69,7 @@ class SqliteFileStore(SqliteStore):
             set_wal_mode(path, self._template.uses_wal)
             with closing(PageReader(self._pages)) as reader:
                 copy = FileInstance(self._template, files, path, reader)
+                copy.mark_as_fresh()
                 if start:
                     self._start_keys.require_same(start, copy.insert_start_rows(start))
                 yield copy
@@ -83,7 +90,8 @@ class FileInstance(SqliteInstance):
         self._ledger = ChangeLedger(
             {name: stored.table for name, stored in template.tables.items()}, self._reusing_keys
         )
-        self._compared_at: list[tuple[int, int, int]] | None = None
+        self._compared_at: list[tuple[int, ...]] | None = None
+        self._written: set[str] = set()  # the tables whose pages have ever differed
         self._virtual = VirtualChanges(template.virtual, self._ledger)
 
     @property
@@ -97,6 +105,11 @@ class FileInstance(SqliteInstance):
             connection.text_factory = _decode_leniently
             self._emulated.register(connection)
             yield connection
+
+    def mark_as_fresh(self) -> None:
+        """Record that the file is a plain copy of the original, which needs no comparison until it is written."""
+        os.utime(self._path, (time.time() - 1,) * 2)  # so that even an immediate write changes the time
+        self._compared_at = self._read_file_state()
 
     def save_state(self, stack: ExitStack) -> Restore:
         saved = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._files.folder)), "saved")
@@ -113,7 +126,7 @@ class FileInstance(SqliteInstance):
         return restore
 
     def mark_start(self) -> None:
-        self._compare()
+        self._compare_if_written()
         self._virtual.mark_start()
         self._ledger.mark_start()
 
@@ -145,26 +158,30 @@ class FileInstance(SqliteInstance):
         return {key for moment, key in log if moment == "after" and key not in chosen}.intersection(values)
 
     def collect_changes(self) -> list[Change]:
-        if self._read_file_state() != self._compared_at:
-            self._compare()
+        self._compare_if_written()
         return self._ledger.collect()
 
     def net_changes(self) -> list[Change]:
         self._compare()
         return self._ledger.net_changes()
 
-    def _read_file_state(self) -> list[tuple[int, int, int]]:
-        states = []
+    def _compare_if_written(self) -> None:
+        if self._read_file_state() != self._compared_at:
+            self._compare()
+
+    def _read_file_state(self) -> list[tuple[int, ...]]:
+        """Return the files' times and sizes. Skip an empty log, which a reader makes."""
+        states: list[tuple[int, ...]] = []
         for suffix in ("", "-wal"):
             with suppress(OSError):
-                status = Path(f"{self._path}{suffix}").stat()
-                states.append((status.st_ctime_ns, status.st_size, status.st_ino))
+                if (status := Path(f"{self._path}{suffix}").stat()).st_size:
+                    states.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
         return states
 
     def _compare(self) -> None:
         """Compare the file with the template, and update the ledger."""
         state = self._read_file_state()
-        settled = all(time.time_ns() - written > _TIMESTAMP_RESOLUTION for written, _, _ in state)
+        settled = all(time.time_ns() - written > _TIMESTAMP_RESOLUTION for written, *_ in state)
         try:
             try:
                 self._compare_file(self._path)
@@ -188,14 +205,14 @@ class FileInstance(SqliteInstance):
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", _LOCK_WAIT, uri=True)) as connection:
             connection.text_factory = _decode_leniently
             self._emulated.register(connection)
-            connection.execute("attach ? as original", [f"{self._files.original.as_uri()}?immutable=1"])
+            connection.execute("attach ? as original", [_make_uri(template, self._files)])
             connection.executescript("pragma main.cache_size = -128; pragma original.cache_size = -128")
             pages = self._reader.begin(connection, path, descriptor)
             then = template.layout
-            now = read_layout(connection, then, template.virtual.storage)
+            now = then if pages and pages.has_same_schema else read_layout(connection, then, template.virtual.storage)
 
             def is_intact(name: str) -> bool:
-                return pages is not None and pages.is_intact(name) and now.has_same_table(then, name)
+                return pages is not None and pages.is_intact(name) and (now is then or now.has_same_table(then, name))
 
             changed = {
                 name: count_changed_rows(connection, template, name, now, pages)
@@ -208,10 +225,16 @@ class FileInstance(SqliteInstance):
                     return not is_intact(name)
                 return bool(changed.get(name)) or not now.has_same_table(then, name)
 
-            self._ledger.set(SCHEMA_TABLE.name, now.difference(then))
-            for name in template.ordinary:
-                self._ledger.set(name, changed.get(name, _NO_CHANGES))
+            self._ledger.set(SCHEMA_TABLE.name, Counter() if now is then else now.difference(then))
+            self._written.update(changed)
+            for name in filter(self._written.__contains__, template.ordinary):
+                self._ledger.set(name, changed.get(name, Counter()))
             self._virtual.refresh(connection, was_written)
+
+
+def _make_uri(template: Template, files: FileCopies) -> str:
+    """Name the original so that connections share its parsed schema, unless a query may call Python in a lock."""
+    return f"{files.original.as_uri()}?immutable=1&cache={'private' if template.collations else 'shared'}"
 
 
 def _decode_leniently(data: bytes) -> str:

@@ -18,6 +18,7 @@ from typing import Any
 
 from stategrade.sandbox.stores.sqlite.btree import MALFORMED, Page, PageFormat
 
+Schema = tuple[list[Any], list[Any]]
 Addresses = list[tuple[Any, ...]]  # ranges of rowids, or the keys of a WITHOUT ROWID table
 
 _CHUNK = 2**17  # bytes; two of them fit a processor's cache
@@ -29,21 +30,27 @@ _WAL_INDEX = struct.Struct("=16xI76xI")  # the last committed frame and the last
 _WAL_INDEX_HEADERS = 96
 
 
-def read_roots(connection: sqlite3.Connection) -> dict[str, int]:
-    """Return the root page of each table."""
-    return dict(connection.execute("select name, rootpage from main.sqlite_schema where type = 'table' and rootpage"))
+def _read_schema(connection: sqlite3.Connection) -> Schema:
+    """Return the rows of the schema, and the settings that count as part of it."""
+    settings = [connection.execute(f"pragma main.{name}").fetchall() for name in ("user_version", "application_id")]
+    return connection.execute("select type, name, rootpage, sql from main.sqlite_schema").fetchall(), settings
+
+
+def _find_roots(schema: Schema) -> dict[str, int]:
+    return {name: root for kind, name, root, _ in schema[0] if kind == "table" and root}
 
 
 class OriginalPages:
     """This knows the table and the parent of each page of the original file, which nothing writes to."""
 
-    def __init__(self, descriptor: int, roots: dict[str, int]) -> None:
-        self.descriptor, self.roots = descriptor, roots
+    def __init__(self, descriptor: int, connection: sqlite3.Connection) -> None:
+        self.descriptor, self.schema = descriptor, _read_schema(connection)
+        self.roots = _find_roots(self.schema)
         self.form = PageFormat(os.pread(descriptor, 100, 0))
         self.count = os.fstat(descriptor).st_size // self.form.size
         self.parents, self.owners = (array("I", [0]) * (self.count + 1) for _ in range(2))
         self.sizes: Counter[int] = Counter()  # by root
-        for root in roots.values():
+        for root in self.roots.values():
             self.owners[root] = root
             for number, page in _walk(root, self.read, self.form, lambda number: False):
                 for child in (*page.list_children(), *page.list_overflow_pages()):
@@ -70,9 +77,11 @@ class ChangedPages:
     """This is how a file's pages differ from the original's, during one read transaction."""
 
     def __init__(
-        self, original: OriginalPages, roots: dict[str, int], read: Callable[[int], bytes], differing: Iterable[int]
+        self, original: OriginalPages, schema: Schema, read: Callable[[int], bytes], differing: Iterable[int]
     ) -> None:
-        self._original, self._roots, self._read = original, roots, read
+        self._original, self._read = original, read
+        self.has_same_schema = schema == original.schema
+        self._roots = original.roots if self.has_same_schema else _find_roots(schema)
         self._is_touched = bytearray(original.count + 1)  # the page has changed, or one below it in the original
         self._touched_counts: Counter[int] = Counter()
         for number in differing:
@@ -144,16 +153,16 @@ class PageReader:
             connection.rollback()
             before = self._read_wal_index(connection, path)
             connection.execute("begin")
-            roots = read_roots(connection)
+            schema = _read_schema(connection)
             index = self._read_wal_index(connection, path)
             with suppress(OSError, *MALFORMED):
                 if index is None:
-                    return self._compare(path, descriptor, roots, range(0))
+                    return self._compare(path, descriptor, schema, range(0))
                 # If nothing was committed meanwhile, the transaction sees the frames that the index lists.
                 if before and index[:_WAL_INDEX_HEADERS] == before[:_WAL_INDEX_HEADERS]:
                     # Until the transaction ends, these frames stay in the log, and a checkpoint writes no other pages.
                     committed, checkpointed = _WAL_INDEX.unpack(index)
-                    return self._compare(path, descriptor, roots, range(checkpointed, committed))
+                    return self._compare(path, descriptor, schema, range(checkpointed, committed))
         return None
 
     def _read_wal_index(self, connection: sqlite3.Connection, path: Path) -> bytes | None:
@@ -164,7 +173,7 @@ class PageReader:
             return os.pread(self.open(f"{path}-shm"), _WAL_INDEX.size, 0)
         return b""
 
-    def _compare(self, path: Path, descriptor: int, roots: dict[str, int], frames: range) -> ChangedPages | None:
+    def _compare(self, path: Path, descriptor: int, schema: Schema, frames: range) -> ChangedPages | None:
         original = self._original
         if original is None or self.open(path) != descriptor:  # the file has just been replaced
             return None
@@ -181,7 +190,7 @@ class PageReader:
                 return os.pread(log, size, logged[number])
             return os.pread(descriptor, size, (number - 1) * size)
 
-        return ChangedPages(original, roots, read, chain(original.find_differing(descriptor), logged))
+        return ChangedPages(original, schema, read, chain(original.find_differing(descriptor), logged))
 
 
 def _walk(
