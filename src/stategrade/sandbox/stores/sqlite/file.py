@@ -35,6 +35,7 @@ from stategrade.sandbox.stores.sqlite.virtual_changes import VirtualChanges
 
 _LOCK_WAIT = 0.5  # seconds
 _TIMESTAMP_RESOLUTION = 50_000_000  # nanoseconds; two writes this close together may give a file the same timestamp
+_LARGEST_UNFLUSHED = 2**28  # bytes
 
 
 class SqliteFileStore(SqliteStore):
@@ -68,6 +69,8 @@ class SqliteFileStore(SqliteStore):
         try:
             set_wal_mode(path, self._template.uses_wal)
             with closing(PageReader(self._pages)) as reader:
+                if path.stat().st_size > _LARGEST_UNFLUSHED:
+                    _flush(reader.open(path))
                 copy = FileInstance(self._template, files, path, reader)
                 copy.mark_as_fresh()
                 if start:
@@ -230,6 +233,12 @@ class FileInstance(SqliteInstance):
             for name in filter(self._written.__contains__, template.ordinary):
                 self._ledger.set(name, changed.get(name, Counter()))
             self._virtual.refresh(connection, was_written)
+
+
+def _flush(descriptor: int) -> None:
+    """Write a copy to the disk. Otherwise the first commit would, within the time limit of a call."""
+    with suppress(OSError):  # that commit will report it
+        os.fsync(descriptor)
 
 
 def _make_uri(template: Template, files: FileCopies) -> str:
