@@ -208,8 +208,9 @@ class FileInstance(SqliteInstance):
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", _LOCK_WAIT, uri=True)) as connection:
             connection.text_factory = _decode_leniently
             self._emulated.register(connection)
+            connection.execute("pragma cache_size = -128")  # this also reads the encoding, which attaching needs
             connection.execute("attach ? as original", [_make_uri(template, self._files)])
-            connection.executescript("pragma main.cache_size = -128; pragma original.cache_size = -128")
+            connection.execute("pragma original.cache_size = -128")
             pages = self._reader.begin(connection, path, descriptor)
             then = template.layout
             now = then if pages and pages.has_same_schema else read_layout(connection, then, template.virtual.storage)
