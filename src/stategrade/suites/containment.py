@@ -17,7 +17,8 @@ def read_containment(
 ) -> Containment | None:
     """Return the suite's containment, or None if it has none."""
     # The users of another format have no suite.yaml to add `allow` to, so the format has to ask for containment.
-    if isinstance(document, PythonDocument) and not {"app", "services", "allow"} & suite.model_fields_set:
+    is_declared = bool({"app", "services", "allow"} & suite.model_fields_set)
+    if isinstance(document, PythonDocument) and not is_declared:
         return None
     if "*" in suite.allow:
         if service := next((service for service in services if service.url), None):
@@ -41,4 +42,4 @@ def read_containment(
             raise document.make_error(("allow", position), problem)
         allowed += endpoints
     backends = [own.reached for own in store.by_name.values() if own.reached is not None]
-    return Containment(allowed, services, has_processes, backends)
+    return Containment(allowed, services, has_processes, backends, is_declared)

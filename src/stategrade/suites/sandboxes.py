@@ -438,7 +438,8 @@ def build_source_guard(
     folder = folder.resolve()
 
     def list_contained_folders(names: SourceNames) -> list[Path]:
-        return _list_server_folders(servers) if containment and containment.redirects(names) else []
+        is_exempt = containment and containment.is_declared and containment.redirects(names)
+        return _list_server_folders(servers) if is_exempt else []
 
     files = [(folder / os.path.expanduser(file)).resolve() for file in allowed]
     sources = {name: source for name, own in store.by_name.items() if (source := own.describe_source())}

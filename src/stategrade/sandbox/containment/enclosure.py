@@ -57,6 +57,7 @@ class Containment:
     services: Sequence[ServiceConfig]
     has_processes: bool
     backends: Sequence[Collection[Endpoint]] = ()  # what the functions of each `.py` backend have connected to
+    is_declared: bool = False  # the suite has `app`, `services` or `allow`, so its author relies on redirection
     folder: Path = field(init=False)
     authority: "Authority | None" = None
 
