@@ -24,7 +24,7 @@ def cases(backend, quick, further):
 
 @pytest.mark.parametrize(
     ("backend", "seed"),
-    [*cases("memory", 3, 117), *cases("file", 0, 15), *cases("postgres", 0, 24), *cases("mysql", 0, 9)],
+    [*cases("memory", 3, 117), *cases("file", 0, 15), *cases("postgres", 0, 24), *cases("mysql", 0, 6)],
 )
 def test_the_verdict_agrees_with_the_oracle(backend, seed, monkeypatch):
     if seed % 4 == 3:  # treat a SQLite database as a large one

@@ -153,7 +153,7 @@ class SuiteFormat(ConductFormat):
     policy: Text | None = _key("A text file with the rules that the agent is given.")
     knowledge: Text | None = _key("A folder of .md and .txt files, which the tool search_knowledge searches.")
     database: Text | None = _key(
-        "A SQLite file, a .sql script, a postgresql:// URL, or a .py file with `reset` and `snapshot`. "
+        "A SQLite file, a .sql script, a postgresql:// or mysql:// URL, or a .py file with `reset` and `snapshot`. "
         "${NAME} is a variable of the environment."
     )
     databases: dict[str, Text] = _key(
