@@ -4,6 +4,7 @@ from stategrade.core.attempt import Check, Transcript, Verdict
 from stategrade.core.changes import Change, ForeignKey, Row, Table
 from stategrade.core.errors import BadInput, InfrastructureError
 from stategrade.core.events import Call, Message, Note
+from stategrade.core.fallback_tool import FallbackTool
 from stategrade.core.protocols import (
     AcceptedOutcome,
     AuditInfo,
@@ -53,6 +54,7 @@ __all__ = [
     "EndSignal",
     "Endpoint",
     "Entry",
+    "FallbackTool",
     "FileNames",
     "ForeignKey",
     "FormatOption",

@@ -55,7 +55,7 @@ BaseUrl = Annotated[str | None, _build_option("base_url")]
 StateOnly = Annotated[bool, _build_option("state_only")]
 Settings = Annotated[list[str] | None, _build_option("settings")]
 ServerPython = Annotated[
-    str | None, Option(metavar="PATH", help="The interpreter that can import a ThinkingBox dataset's servers.")
+    str | None, Option(metavar="PATH", help="The interpreter for τ²-bench, or a ThinkingBox dataset's servers.")
 ]
 Now = Annotated[str | None, Option(metavar="TIME", help="Hold the clock at another time than the suite's, or `real`.")]
 Typesense = Annotated[

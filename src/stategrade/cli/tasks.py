@@ -17,6 +17,7 @@ def tasks(
     verl: Annotated[
         Literal["train", "validation"] | None, Option(help="Print them as the dataset that verl reads, in JSON Lines.")
     ] = None,
+    server_python: options.ServerPython = None,
     option: options.FormatOptions = None,
 ) -> None:
     """List a suite's tasks.
@@ -35,7 +36,7 @@ def tasks(
     from stategrade.runner.plan import select_tasks
 
     with isolate_suite_code():
-        given = options.parse_format_options(option)
+        given = options.parse_format_options(option, server_python=server_python)
         loaded = load_for_training(suite, **given) if verl == "train" else api.load(suite, **given)
         loaded = loaded.with_drafts(drafts)
         offered = replace(loaded, tasks=tuple(read_task_list(listed, loaded))) if listed else loaded

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from stategrade.core.attempt import Transcript
 from stategrade.core.errors import BadInput, InfrastructureError, blame_plugin
 from stategrade.core.events import DONE, NO_SUCH_TOOL, Call, Message, Note, SentCall
+from stategrade.core.fallback_tool import call_tool, find_tool
 from stategrade.core.io.text import parse_json
 from stategrade.core.plugin_values import validate_returned
 from stategrade.core.protocols import (
@@ -163,9 +164,7 @@ class Episode:
             parsed = {"left out": abbreviate(parsed)}
         async with self._lock:
             with self._step(), asking_user(self._state) as forms:
-                tool = next(
-                    (tool for tool in self._sandbox.tools if tool.name == name and (tool.listed or unlisted)), None
-                )
+                tool = find_tool(self._sandbox.tools, name, unlisted=unlisted)
                 if tool is None:
                     result = ToolResult(f"{NO_SUCH_TOOL} {name!r}.", error=True, changes=[])
                 elif isinstance(tool, EndSignal):
@@ -176,7 +175,7 @@ class Episode:
                 elif excess:
                     result = ToolResult(f"The arguments are {excess}, so the tool did not run.", error=True, changes=[])
                 else:
-                    result = _with_direct_response(tool, await self._call_sandbox(name, parsed))
+                    result = _with_direct_response(tool, await call_tool(self._call_sandbox, tool, name, parsed))
                 if ends := tool is not None and tool.ends_conversation and not result.error:
                     self._state.end("end_turn_tool")
                 reached = result.reached if isinstance(result, RelayedResult) else None

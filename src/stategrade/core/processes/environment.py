@@ -2,9 +2,12 @@
 
 import os
 import resource
+import shutil
+import sys
 from contextlib import suppress
 from typing import IO
 
+from stategrade.core.errors import BadInput
 from stategrade.core.secrets import is_secret_variable
 
 
@@ -12,6 +15,15 @@ def get_environment_without_secrets() -> dict[str, str]:
     """Return this process's environment without keys and passwords, and with no proxy for loopback."""
     inherited = {name: value for name, value in os.environ.items() if not is_secret_variable(name, value)}
     return inherited | make_no_proxy_variables()
+
+
+def find_interpreter(given: str | None) -> str:
+    """Return the absolute path of the servers' Python, which by default is our own."""
+    if (python := shutil.which(os.path.expanduser(given or sys.executable))) is None:
+        inside = os.path.join(given or "", "bin", "python")
+        hint = f"; did you mean {inside}?" if shutil.which(os.path.expanduser(inside)) else ""
+        raise BadInput(f"--server-python: {given} is not a program that can be run{hint}")
+    return os.path.abspath(python)  # do not resolve links: a virtual environment's interpreter is a link
 
 
 def make_no_proxy_variables() -> dict[str, str]:

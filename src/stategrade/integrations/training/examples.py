@@ -166,7 +166,7 @@ def _system_messages(stored: Sequence[str], task: Task | None) -> list[str]:
         return ["\n\n".join(stored)] if stored else []
     if len(stored) < 2 and (task.policy or not stored):
         stored = [read_prompt("agent") if task.instructions is None else task.instructions, *stored]
-    return ["\n\n".join(stored)] if task.instructions is None else list(stored)
+    return ["\n\n".join(stored)] if task.instructions is None else [text for text in stored if text]
 
 
 def build_messages(

@@ -9,6 +9,7 @@ from typing import Any
 
 from stategrade.core.errors import BadInput
 from stategrade.core.io.text import digest, read_bytes
+from stategrade.core.processes.environment import find_interpreter
 from stategrade.core.protocols import Judge, Suite
 from stategrade.integrations.thinkingbox.datasets.case_files import HydratedCase, read_hydrated
 from stategrade.integrations.thinkingbox.datasets.case_runner import CaseRunner
@@ -19,7 +20,6 @@ from stategrade.integrations.thinkingbox.datasets.options import FORMAT_NAME, Da
 from stategrade.integrations.thinkingbox.datasets.runtime import DatasetRuntime
 from stategrade.integrations.thinkingbox.datasets.tasks import Case, build_case
 from stategrade.integrations.thinkingbox.messages import TestContext
-from stategrade.integrations.thinkingbox.servers.server import find_interpreter
 
 _DEFAULTS = DatasetOptions()
 _TEST_ID = re.compile(rb"[\w.-]+\.py:\w+")

@@ -11,12 +11,13 @@ from datetime import datetime
 from pathlib import Path
 
 from stategrade.core.errors import BadInput
+from stategrade.core.processes.environment import find_interpreter
 from stategrade.core.protocols import ToolSpec
 from stategrade.integrations.thinkingbox.datasets.options import choose_typesense
 from stategrade.integrations.thinkingbox.datasets.toolbox import flatten_schema
 from stategrade.integrations.thinkingbox.proxy.protocol import ProxyError
 from stategrade.integrations.thinkingbox.servers.search import open_search_service
-from stategrade.integrations.thinkingbox.servers.server import Server, find_interpreter
+from stategrade.integrations.thinkingbox.servers.server import Server
 from stategrade.integrations.thinkingbox.servers.server_list import ServerList
 from stategrade.suites.config import parse_instant
 

@@ -9,10 +9,8 @@ import itertools
 import json
 import logging
 import os
-import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
@@ -294,15 +292,6 @@ class Server:
 def is_launchable(command: Sequence[str]) -> bool:
     """Tell whether the launcher can run this command, which it must do to fork it or freeze its clock."""
     return len(command) > 1 and command[0] == PYTHON and (command[1] == "-m" or not command[1].startswith("-"))
-
-
-def find_interpreter(given: str | None) -> str:
-    """Return the absolute path of the servers' Python, which by default is our own."""
-    if (python := shutil.which(os.path.expanduser(given or sys.executable))) is None:
-        inside = os.path.join(given or "", "bin", "python")
-        hint = f"; did you mean {inside}?" if shutil.which(os.path.expanduser(inside)) else ""
-        raise BadInput(f"--server-python: {given} is not a program that can be run{hint}")
-    return os.path.abspath(python)  # do not resolve links: a virtual environment's interpreter is a link
 
 
 def _build_environment(data: Path) -> dict[str, str]:
