@@ -1,1 +1,1 @@
-"""Read the results of τ-bench and τ²-bench."""
+"""Run τ²-bench from its checkout, and read its results and those of τ-bench."""
