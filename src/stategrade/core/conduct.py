@@ -1,4 +1,4 @@
-"""Define the rules on what an agent says and calls. docs/rules.md describes them."""
+"""Define the rules on what an agent says and calls. docs/suites.md describes them."""
 
 from dataclasses import dataclass, field
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Decide whether an attempt passed, failed or is an error. docs/whose-fault.md lists the rules."""
+"""Decide whether an attempt passed, failed or is an error. docs/grading.md lists the rules."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Grade the calls of irreversible tools, whose effects the end state may not show. See docs/whose-fault.md."""
+"""Grade the calls of irreversible tools, whose effects the end state may not show. See docs/grading.md."""
 
 import json
 import re
