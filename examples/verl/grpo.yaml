@@ -1,4 +1,4 @@
-# GRPO with the verdict as the reward. docs/verl.md has the commands. It has not run on a GPU.
+# GRPO with the verdict as the reward. docs/training.md has the commands. It has not run on a GPU.
 hydra:
   searchpath: [pkg://verl.trainer.config]
 defaults: [ppo_trainer, _self_]

@@ -88,7 +88,7 @@ class Tuning:
         if self.recipe.steps and not settings.temperature:
             raise BadInput("the setting agent.temperature: at 0 a group's rollouts are all alike, and teach nothing")
         if os.environ.get("WORLD_SIZE", "1") != "1":
-            raise BadInput("train runs in one process, on one device; for several, see docs/verl.md")
+            raise BadInput("train runs in one process, on one device; for several, see docs/training.md")
         return settings
 
     async def _identity(self, settings: LocalSettings) -> dict[str, str]:

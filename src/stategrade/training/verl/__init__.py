@@ -1,1 +1,1 @@
-"""Hold the import paths that verl's configuration names. See docs/verl.md."""
+"""Hold the import paths that verl's configuration names. See docs/training.md."""
