@@ -75,12 +75,11 @@ def build_brief(events: Sequence[Event], replay: Replay, suite: SuiteContext, so
     facts = _FactFinder(request, turns, suite)
     for position, call in calls:
         facts.add_from_call(position, call)
-    for name, value in source.user.knows.items():  # a scripted agent uses a value without asking for it
-        if any(_find_spelling(given, value) for _, call in calls for _, given in call.arguments):
-            facts.replace(name, value)
     who = sorted(value.casefold() for value in facts.looked_up if not IDENTIFIER.search(value))
     ids = sorted({found.casefold() for turn in turns for found in IDENTIFIER.findall(turn.text)})
     identity = (" ".join(re.findall(r"\w+", request.casefold())), *ids, *who)
+    if source.user != UserBrief():
+        return Brief(request, source.user, identity)
 
     needed = " ".join(str(value) for _, call in calls for _, value in call.arguments)
     vocabulary = get_cached_text(source.policy).words() | suite.tool_descriptions.words()
@@ -96,9 +95,9 @@ def build_brief(events: Sequence[Event], replay: Replay, suite: SuiteContext, so
         elif not (found or turn.position in facts.answered or (writes and turn.position > writes[-1])):
             facts.add_answer(turn, vocabulary, needed)
     knows = {name: ", ".join(values) for name, values in facts.known.items()}
-    if wishes and not source.user.goal:
+    if wishes:
         knows[_PREFERENCE] = " ".join(wishes)
-    return Brief(request, UserBrief(source.user.goal or (_GOAL if wishes else ""), knows), identity)
+    return Brief(request, UserBrief(_GOAL if wishes else "", knows), identity)
 
 
 class _FactFinder:
@@ -144,12 +143,6 @@ class _FactFinder:
         answer = next((sentence for sentence in split_sentences(turn.text) if _find_topics(sentence)), turn.text)
         if topic and not _PRIVATE.search(answer):
             self.known.setdefault(" ".join(topic[-3:]).lower(), [_redact(answer, needed)])
-
-    def replace(self, name: str, value: str) -> None:
-        """Add a fact, in place of those that hold a part of it."""
-        if value not in self._request:
-            kept = {key: [known for known in values if known not in value] for key, values in self.known.items()}
-            self.known = {key: values for key, values in kept.items() if values} | {name: [value]}
 
     def _is_retried(self, position: int) -> bool:
         """Return whether the user gave another id after this call, which shows that the first was a slip."""

@@ -102,9 +102,9 @@ class Candidate:
     @cached_property
     def group_name(self) -> str:
         """Return how the ids of the group's drafts begin, by which a later run finds them."""
-        words = ["no-change", *self._asked_for[:1]] if self.changes_nothing else self._acting_tools[:1]
+        words = ["no-change", *self._asked_for[:1]] if self.changes_nothing else self._acting_tools[:2]
         slug = re.sub(r"[^a-z\d]+", "-", to_snake_case("-".join(words))).strip("-")
-        return f"{slug[:40] or 'task'}-{digest(self.kind)[:4]}"
+        return f"{slug[:40].rstrip('-') or 'task'}-{digest(self.kind)[:4]}"
 
     @cached_property
     def name(self) -> str:
@@ -197,9 +197,10 @@ class Candidate:
         if self.changes_nothing and not written.get("user"):  # or the user might accept an offer that this one did not
             goal = f"{goal or 'Get what you ask for.'} If that is not possible, leave everything as it is."
         free_text = [*(".".join(column) for column in sorted(self._rules.free_text)), *self.expected.free_text]
+        brief = {"goal": goal, "knows": dict(user.knows), "background": user.background}
         logged: dict[str, Any] = {
             "request": self.brief.request,
-            "user": {key: value for key, value in {"goal": goal, "knows": dict(user.knows)}.items() if value},
+            "user": {key: value for key, value in brief.items() if value},
             "expect": self.expected.entries if has_expect else None,
             "solution": steps,
         }
@@ -252,7 +253,7 @@ class Candidate:
             yield "Is it right that nothing changes? If the answer must give a value, add `says`."
         if not has_expect:
             yield "There is no `expect`, so all that the solution does is required."
-        if "preference" in self.brief.user.knows:
+        if "preference" in self.brief.user.knows and not self._rules.written.get("user"):
             yield "The user asked for more later. Does `preference` say all of it, and leave one right outcome?"
         if self._is_handed_over:
             yield "The agent handed the user over. The task does not require that."

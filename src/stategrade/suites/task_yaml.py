@@ -25,6 +25,8 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _represent_plain(dumper: _Dumper, value: Unquoted) -> yaml.Node:
+    if ":" in value:  # inside { } it gets quotes, and would then get a tag too
+        return _represent_text(dumper, str(value))
     tag = dumper.resolve(yaml.ScalarNode, value, (True, False))
     return dumper.represent_scalar(tag, str(value))
 
