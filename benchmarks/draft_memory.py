@@ -1,8 +1,9 @@
 """Measures the peak memory and the CPU time of `stategrade draft` on logs of two sizes.
 
-python benchmarks/draft_memory.py [--conversations 100000]
+python benchmarks/draft_memory.py [--conversations 100000] [--distinct N]
 
-No two conversations are alike, so each is replayed. The smaller log is a twentieth of the larger.
+The smaller log is a twentieth of the larger. No two conversations are alike, so each is replayed. With --distinct, the
+larger log has only N different ones, each in a run of copies, which is quicker.
 """
 
 import argparse
@@ -33,14 +34,14 @@ def build_conversation(number: int) -> dict[str, object]:
     return {"messages": messages}
 
 
-def measure(folder: Path, conversations: int) -> tuple[float, float]:
+def measure(folder: Path, conversations: int, copies: int) -> tuple[float, float]:
     """Return the peak memory in MiB, and the CPU seconds."""
     folder.mkdir()
     shutil.copy(LIBRARY / "tools.py", folder)
     (folder / "schema.sql").write_text(SCHEMA)
     (folder / "suite.yaml").write_text("database: schema.sql\ntools: tools.py\n")
     with (log := folder / "log.jsonl").open("w") as file:
-        file.writelines(json.dumps(build_conversation(number)) + "\n" for number in range(conversations))
+        file.writelines(json.dumps(build_conversation(number // copies)) + "\n" for number in range(conversations))
     command = [sys.executable, "-m", "stategrade", "draft", str(folder), "--from", str(log)]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     assert status == 0
@@ -50,9 +51,11 @@ def measure(folder: Path, conversations: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--conversations", type=int, default=100_000)
-    large = parser.parse_args().conversations
+    parser.add_argument("--distinct", type=int)
+    given = parser.parse_args()
+    large, copies = given.conversations, given.conversations // (given.distinct or given.conversations)
     with tempfile.TemporaryDirectory() as scratch:
-        results = {size: measure(Path(scratch, str(size)), size) for size in (large // 20, large)}
+        results = {size: measure(Path(scratch, str(size)), size, copies) for size in (large // 20, large)}
     for size, (memory, seconds) in results.items():
         print(f"{size:>9,} conversations: {memory:.0f} MiB, {seconds:.1f} CPU s, {1000 * seconds / size:.2f} ms each")
     print(f"20 times the log takes {results[large][0] / results[large // 20][0]:.2f} times the memory")

@@ -136,6 +136,12 @@ def test_each_bad_line_is_named_and_the_rest_is_read():
     assert sum(isinstance(events, list) for events in found) == 2
 
 
+def test_a_conversation_that_lost_a_call_is_left_out():
+    messages = as_chat(REFUND)["messages"]
+    (problem,) = read(write_log({"messages": messages[:8] + messages[9:]}))
+    assert "result has no call" in problem
+
+
 def test_a_conversation_with_a_damaged_span_is_left_out():
     spans = as_spans(REFUND)
     attribute = spans[0]["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["attributes"][0]

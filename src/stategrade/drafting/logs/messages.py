@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from stategrade.core.events import Event
+from stategrade.core.events import Event, Note
 from stategrade.results.exchange.entries import ConversationBuilder
 
 _ROLES = {"user": "user", "human": "user", "assistant": "agent", "agent": "agent", "ai": "agent", "model": "agent"}
@@ -47,7 +47,7 @@ def read_items(messages: Any) -> list[Item]:
 
 
 def build_events(items: Iterable[Item]) -> list[Event]:
-    """Return the events, in which each call has its result."""
+    """Return the events, in which each call has its result. Raise ValueError if a call is missing."""
     conversation = ConversationBuilder()
     for item in items:
         if item.kind == "call":
@@ -56,6 +56,8 @@ def build_events(items: Iterable[Item]) -> list[Event]:
             conversation.answer(item.call_id, item.text, item.kind == "error")
         else:
             conversation.say(item.kind, item.text)
+    if any(isinstance(event, Note) for event in conversation.events):
+        raise ValueError("a tool's result has no call, so a part of the conversation is missing")
     return conversation.events
 
 
@@ -78,6 +80,7 @@ def _read_message(message: Any) -> Iterator[Item]:
     if not isinstance(message, dict):
         raise ValueError("it is not an object")
     role, content = message.get("role"), _get_first(message, "parts", "content", "refusal")
+    role = role.strip().lower() if isinstance(role, str) else role
     if role is None and "type" in message:  # an item of the Responses API
         yield from _read_tool_part(message)
     elif role in ("tool", "function") and "parts" not in message:

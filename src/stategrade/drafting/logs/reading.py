@@ -41,14 +41,20 @@ Logged = Conversation | BadInput  # the error names a record that cannot be read
 
 
 def read_logs(paths: Sequence[Path], scratch: sqlite3.Connection) -> Iterator[Logged]:
-    """Yield the conversations in files and folders. Raise `BadInput` if one of them cannot be read at all."""
+    """Yield the conversations in files and folders. Raise `BadInput` if one of them does not exist."""
     files = [file for path in paths for file in _list_log_files(path)]
     fragments = FragmentStore(scratch)
     for file in files:
-        for record in _read_file(file):
-            yield from _read_record(file, *record, fragments) if isinstance(record, tuple) else [record]
+        try:
+            for record in _read_file(file):
+                yield from _read_record(file, *record, fragments) if isinstance(record, tuple) else [record]
+        except BadInput as problem:
+            yield BadInput(f"{problem}. The rest of this file is not read")
     for place, items in fragments.merge():
-        yield Conversation(place, build_events(items))
+        try:
+            yield Conversation(place, build_events(items))
+        except ValueError as error:
+            yield BadInput(f"{place}: {error}")
 
 
 def _list_log_files(path: Path) -> list[Path]:
@@ -80,10 +86,7 @@ def _read_file(path: Path) -> Iterator[JsonRecord | Logged]:
         return
     del head, lines  # one line may be the whole document
     if first.startswith(("{", "[")):
-        try:
-            yield from read_json_records(path)
-        except BadInput as problem:
-            yield BadInput(f"{problem}. The rest of the file is not read")
+        yield from read_json_records(path)
     else:
         for entry in read_entries(path):
             yield _convert_attempt(entry.place, entry.attempt)
