@@ -203,6 +203,8 @@ class Agreement:
 
     def _suspect(self, path: tuple[str, ...], word: int | None, logged: Any, replayed: Any) -> Difference:
         """Record a difference that a second replay may show to be random. Until then, follow it like an id."""
+        if " " in f"{logged}{replayed}" and not read_time(replayed):  # one random word would excuse a whole sentence
+            return Difference(self._call, self._tool, path, word, logged, replayed)
         if is_distinctive(str(logged)) or (path and is_id_name(path[-1])):
             self._ids.bind(str(logged), NewId(replayed))
         return Difference(self._call, self._tool, path, word, logged, replayed, may_be_random=True)

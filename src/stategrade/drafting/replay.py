@@ -11,6 +11,7 @@ from stategrade.core.attempt import TimeSpan
 from stategrade.core.changes import Change
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.events import Call, Event, SentCall, list_calls
+from stategrade.core.labels import LONG_ID
 from stategrade.core.protocols import ToolResult, ToolSpec
 from stategrade.core.task import ToolStep
 from stategrade.drafting.agreement import Agreement, looks_failed, parse_result
@@ -78,7 +79,8 @@ class Replayer:
                 self.varying |= _find_varying_fields(first.play.changes, second.play.changes)
                 self._played_twice |= written
         if differences:
-            raise Unusable("disagrees", differences[0].describe())
+            telling = (found for found in differences if not LONG_ID.fullmatch(str(found.replayed)))
+            raise Unusable("disagrees", next(telling, differences[0]).describe())
         return first
 
     async def _play(self, events: Sequence[Event], rules: TaskRules) -> Replay:
