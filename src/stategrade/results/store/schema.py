@@ -1,6 +1,6 @@
 """Define the run file's format, and encode and decode its records.
 
-docs/run-file.md describes the format. A change to it needs a new version and a migration.
+docs/architecture.md describes the format. A change to it needs a new version and a migration.
 """
 
 import json
