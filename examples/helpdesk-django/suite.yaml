@@ -10,6 +10,7 @@ app:
   openapi: /openapi
   tools: [listTickets, retrieveTicket, createTicket, partialUpdateTicket, createFollowUp]
   headers: {Authorization: Token only-for-this-example}
+  reuse: true
 services:
   mail: smtp
 free_text: [helpdesk_followup.comment, helpdesk_ticket.description, helpdesk_ticket.resolution]

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+import shutil
+import subprocess
 from contextlib import ExitStack
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,9 @@ import pytest
 import stategrade
 from stategrade.core.errors import BadInput
 from stategrade.core.events import list_calls
-from support.backends import is_running, postgres_database, postgres_url, query, server, suite_with
+from stategrade.sandbox.clock.dial import ClockDial
+from stategrade.sandbox.clock.server_clock import ServerClock
+from support.backends import is_running, mysql_database, postgres_database, postgres_url, query, server, suite_with
 from support.command import cli
 from support.suites import replay, step, write
 
@@ -58,22 +62,26 @@ def read_log(event):
 
 @pytest.fixture(
     params=[
-        "sqlite",
         "wal",
         pytest.param("postgres", marks=pytest.mark.service),
+        pytest.param("mysql", marks=pytest.mark.service),
         pytest.param("owner", marks=pytest.mark.service),
     ]
 )
 def database(request):
-    if request.param in ("sqlite", "wal"):
+    if request.param == "wal":
         import sqlite3
 
         connection = sqlite3.connect("shop.db")
-        connection.executescript(f"pragma journal_mode = {request.param.replace('sqlite', 'delete')}; {SQLITE}")
+        connection.executescript(f"pragma journal_mode = wal; {SQLITE}")
         connection.close()
         yield Path("shop.db").resolve()
         return
     with ExitStack() as stack:
+        if request.param == "mysql":
+            trigger = "create trigger note after insert on orders for each row insert into notes values ('order')"
+            yield stack.enter_context(mysql_database(SCHEMA.format(key="integer primary key auto_increment") + trigger))
+            return
         schema = SCHEMA.format(key="serial primary key") + TRIGGER
         if request.param == "postgres":
             yield stack.enter_context(postgres_database(schema))
@@ -122,6 +130,23 @@ def test_a_process_that_has_waited_starts_its_attempt_at_the_suites_time(reuse):
     assert not any(map(is_running, read_log("start")))
 
 
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_a_dial_stops_and_sets_the_clock_of_node(tmp_path):
+    dial = ClockDial(tmp_path / "dial")
+    script = "process.stdin.on('data', () => console.log(Date.now() / 1000))"
+    command, env = ServerClock(NOW, True, dial=dial).apply_to(["node", "-e", script], os.environ, tmp_path, None)
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as node:
+
+        def read():
+            node.stdin.write(b"\n")
+            return float(node.stdout.readline()) - NOW.timestamp()
+
+        dial.stop()
+        assert 0 <= read() == read() < 60
+        dial.restart(timedelta(hours=1))
+        assert 3600 <= read() < 3660
+
+
 def test_starts_that_only_wait_are_not_held_to_a_few_at_a_time(monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 1)
     started = []
@@ -131,6 +156,19 @@ def test_starts_that_only_wait_are_not_held_to_a_few_at_a_time(monkeypatch):
 
     stategrade.run(make_shop(task="request: Hello.\nexpect: []", env={"WAIT": "2"}), agent, k=5, jobs=5)
     assert started == [2 + 5] * 5
+
+
+def test_several_databases_are_restored_without_namespaces(monkeypatch):
+    monkeypatch.setattr("stategrade.sandbox.containment.namespace.find_obstacle", lambda: "a test")
+    task = TASK + "start: {shop.orders: [{id: 3, status: new}]}"
+    suite = make_shop(task=task, env={"DATABASE_URL": "{shop_url}"}, reuse=True)
+    settings = suite / "suite.yaml"
+    settings.write_text(
+        settings.read_text().replace("database: schema.sql", "databases: {shop: schema.sql, old: schema.sql}")
+    )
+    attempts = replay(suite, *([post("/state"), post(f"/refund/{order}")] for order in (1, 2, 1)), jobs=1)
+    assert [attempt.status for attempt in attempts] == ["passed", "failed", "passed"]
+    assert len({list_calls(attempt.events)[0].result for attempt in attempts}) == len(set(read_log("/state"))) == 1
 
 
 def test_a_server_can_be_reused_too():

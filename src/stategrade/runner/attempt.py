@@ -29,6 +29,7 @@ from stategrade.runner.late_changes import is_blame_in_doubt, trace_late_changes
 from stategrade.runner.options import RunOptions
 from stategrade.runner.outcome import apply_error, apply_verdict
 from stategrade.runner.participants import Participants, open_participants
+from stategrade.runner.solution_cache import cache_solutions
 
 
 async def make_attempt(
@@ -100,11 +101,12 @@ async def make_attempt(
 
 async def play_once(suite: Suite, task: Task, agent: AgentAdapter, options: RunOptions) -> Attempt:
     """Make a single attempt that belongs to no run and is not saved."""
-    async with (
-        open_participants(suite, agent, options) as participants,
-        suite.runtime.open_for_run([task], scripted=True),
-    ):
-        return await make_attempt(suite.runtime, participants, task, 0, options.seed)
+    with cache_solutions(suite, None):
+        async with (
+            open_participants(suite, agent, options) as participants,
+            suite.runtime.open_for_run([task], scripted=True),
+        ):
+            return await make_attempt(suite.runtime, participants, task, 0, options.seed)
 
 
 def attempt_seed(run_seed: int, task: str, number: int) -> int:

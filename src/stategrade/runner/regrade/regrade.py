@@ -39,6 +39,7 @@ from stategrade.runner.plan import digest_start
 from stategrade.runner.regrade.replay import find_differing_call, replay, use_replayed_times
 from stategrade.runner.regrade.start import find_changed_conditions, find_changed_data, find_unknown_detail
 from stategrade.runner.regrade.unmasking import Unmasker
+from stategrade.runner.solution_cache import cache_solutions
 from stategrade.sandbox.clock.server_clock import format_tz_variable
 
 logger = logging.getLogger(__name__)
@@ -92,7 +93,11 @@ async def regrade(path: Path, suite: Suite, options: RunOptions) -> RegradeResul
         _require_same_start(path, find_changed_data(info, suite.digests, started, current))
         tasks = [_update_task_info(task, current[task.id]) for task in stored]
         running = suite.runtime.open_for_run([current[task.id] for task in stored], scripted=True)
-        with _use_time_zone(info.utc_offset), track_suite_inputs(suite.capabilities.files) as watch:
+        with (
+            _use_time_zone(info.utc_offset),
+            track_suite_inputs(suite.capabilities.files) as watch,
+            cache_solutions(suite, watch),
+        ):
             async with open_participants(suite, "idle", options) as participants, running as conditions:
                 _require_same_start(path, find_changed_conditions(info, conditions))
                 new_info = _update_run_info(info, suite.digests, participants, options)

@@ -92,6 +92,14 @@ class MysqlStore(Store):
                     raise
             yield {"database's content": digest(self._tracking.checksums)}
 
+    def digest_state(self) -> str | None:
+        """Add to the rows, which the run's conditions cover. A table's definition holds its counter."""
+        if any(each.kind == "sequence" for each in self._run.definitions):
+            return None
+        with self._source.reading() as connection:
+            settings = connection.run("select @@version, @@global.sql_mode, @@global.time_zone, current_user()")
+        return digest([self._source.shown, settings, self._run.definitions, self._grants])
+
     def count_available_copies(self) -> int | None:
         """Return how many attempts the server has connections for, or None if they need none of their own."""
         if not self._is_shared:
