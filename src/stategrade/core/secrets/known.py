@@ -230,7 +230,7 @@ def _add_variable(secrets: Secrets, name: str, value: str) -> None:
         secrets.add(secret, logs_only=logs_only)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=128)  # each attempt sees an environment with its own database
 def _read_environment_secrets(variables: tuple[tuple[str, str], ...]) -> Secrets:
     secrets = Secrets()
     for name, value in variables:

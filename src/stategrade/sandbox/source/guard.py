@@ -9,6 +9,7 @@ import os
 import re
 import sqlite3
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractContextManager,
@@ -71,6 +72,7 @@ class SourceGuard:
     _target: hooks.Target = field(init=False)
     _processes: RunProcesses = field(init=False)
     _problem: BadInput | None = None
+    _next_poll: float = 0
 
     def loading(self) -> AbstractContextManager[None]:
         """Guard the source while the suite's own files are imported."""
@@ -126,7 +128,10 @@ class SourceGuard:
 
         def check() -> None:
             nonlocal timer
-            if self._find_problem():
+            if time.monotonic() >= self._next_poll:  # all open blocks share one look
+                self._next_poll = time.monotonic() + _POLL_INTERVAL
+                self._find_problem()
+            if self._problem:
                 limit.reschedule(0)
             else:
                 timer = loop.call_later(_POLL_INTERVAL, check)
