@@ -100,7 +100,8 @@ class Agreement:
             [*self._compare_wrapped(wanted, parse_result(text))]
             for text in dict.fromkeys([result.text, *result.data_texts])
         ]
-        self._found += min(readings, key=len)
+        closest = min(readings, key=len)
+        self._found += closest
 
     def _is_same_error(self, logged: Call, error: str) -> bool:
         """Return whether the log has this error, perhaps inside a framework's own words."""

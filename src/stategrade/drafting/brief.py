@@ -84,7 +84,7 @@ def build_brief(events: Sequence[Event], replay: Replay, suite: SuiteContext, so
     needed = " ".join(str(value) for _, call in calls for _, value in call.arguments)
     vocabulary = get_cached_text(source.policy).words() | suite.tool_descriptions.words()
     writes = [position for position, call in calls if call.result.changes]
-    wishes = []
+    wishes: list[str] = []
     for turn in turns:
         known = extract_keywords(" ".join([request, *wishes, *facts.values, *facts.known]))
         found = [_redact(wish, needed) for wish in _find_wishes(turn, known, replay.play.calls, suite)]

@@ -42,7 +42,7 @@ async def review_candidates(
     versions = {candidate: _list_distinct(candidate) for candidate in candidates}
     first: dict[Candidate, Version] = {}
     results: dict[Candidate, Reviewed | str] = {}
-    while due := {candidate: found for candidate in versions if (found := next(versions[candidate], None))}:
+    while due := {candidate: coming for candidate in versions if (coming := next(versions[candidate], None))}:
         first = due | first
         tasks: dict[Candidate, Task] = {}
         with _without_warnings():
