@@ -36,7 +36,7 @@ jobs:
           pip install './vendor/stategrade[postgres]'  # wherever you keep your copy
           npm install
       - name: Fill the database
-        run: psql "$DATABASE_URL" --set ON_ERROR_STOP=1 --file shop.sql
+        run: psql "$DATABASE_URL" --set ON_ERROR_STOP=1 --file schema.sql
       - name: Run the agent
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}

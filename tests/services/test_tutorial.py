@@ -1,4 +1,4 @@
-"""The tutorial's commands, taken from its page, and its workflow for GitHub Actions."""
+"""The commands of the tutorial and of the MCP example, taken from their pages, and the workflow for GitHub Actions."""
 
 import os
 import re
@@ -24,7 +24,8 @@ def as_pattern(shown):
     return ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))
 
 
-def test_the_tutorial_goes_from_a_red_gate_to_a_green_one(tmp_path):
+def follow(page, tmp_path, *more):
+    """Run the page's commands and then `more`, and check the output that the page shows."""
     server = urlsplit(postgres_url())
     environment = os.environ | {
         "PGHOST": server.hostname,
@@ -32,29 +33,38 @@ def test_the_tutorial_goes_from_a_red_gate_to_a_green_one(tmp_path):
         "PGUSER": server.username,
         "PGPASSWORD": unquote(server.password or ""),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
+        "GITHUB_STEP_SUMMARY": "summary.md",
     }
-    page = (ROOT / "docs" / "tutorial.md").read_text().replace("~/shop", str(tmp_path / "shop"))
-    blocks = re.findall(r"^```sh\n(.*?)^```\n(?:(?:(?!```).)*```text\n(.*?)^```)?", page, re.DOTALL | re.MULTILINE)
-    (job,) = yaml.safe_load(WORKFLOW.read_text())["jobs"].values()
-    workflow = [step["run"] for step in job["steps"] if step.get("run", "").startswith("stategrade")]
-    blocks.append(("\n".join(workflow).replace("-k 20", "-k 1") + "\n", ""))
-    script = "trap 'echo \"=== exit $?: $BASH_COMMAND\"' ERR\n" + "".join(
-        f"{b}echo {END_OF_BLOCK}\n" for b, _ in blocks
-    )
+    text = (ROOT / page).read_text().replace("~/shop", str(tmp_path / "shop"))
+    blocks = re.findall(r"^```sh\n(.*?)^```\n(?:(?:(?!```).)*```text\n(.*?)^```)?", text, re.DOTALL | re.MULTILINE)
+    blocks += [(f"{command}\n", "") for command in more]
+    script = "set -e\n" + "".join(f"{commands}echo {END_OF_BLOCK}\n" for commands, _ in blocks)
     Path("examples").symlink_to(ROOT / "examples")
     assert not query(postgres_url(), "select from pg_database where datname = 'shop'")
     try:
         done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True)
     finally:
         query(postgres_url(), "drop database if exists shop with (force)")
-    failed = re.findall(r"^=== exit (.*)", done.stdout, re.MULTILINE)
-    assert failed == ["1: stategrade report before.run --require 'each:pass^3=1'"], done.stderr
-    assert sum(bool(shown) for _, shown in blocks) == page.count("```text")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert sum(bool(shown) for _, shown in blocks) == text.count("```text")
     for (_, shown), printed in zip(blocks, done.stdout.split(END_OF_BLOCK)[:-1], strict=True):
         assert re.search(as_pattern(shown), " ".join(printed.split())), printed
     assert "warning" not in done.stderr
-    assert "Gate: passed" in (tmp_path / "summary.md").read_text()
+
+
+def test_the_tutorial_goes_from_a_double_payment_to_a_green_gate(tmp_path):
+    (job,) = yaml.safe_load(WORKFLOW.read_text())["jobs"].values()
+    run, gate = (step["run"] for step in job["steps"] if step.get("run", "").startswith("stategrade"))
+    is_red_before = f"{gate.replace('gate.run', 'before.run')} || test $? = 1"
+
+    follow("docs/tutorial.md", tmp_path, run.replace("-k 20", "-k 1"), is_red_before, "mv summary.md red.md", gate)
+
+    assert "Gate: failed" in (tmp_path / "shop" / "red.md").read_text()
+    assert "Gate: passed" in (tmp_path / "shop" / "summary.md").read_text()
+
+
+def test_an_mcp_server_on_postgresql_is_drafted_recorded_and_graded(tmp_path):
+    follow("examples/shop-mcp/README.md", tmp_path)
 
 
 def test_actionlint_accepts_the_workflow_and_would_refuse_a_mistake():
