@@ -17,6 +17,7 @@ class CandidatePool:
         self.is_full = False  # a candidate was turned away because of `MAX_DRAFTS`
         self._per_group = per_group
         self._groups: dict[str, dict[Hashable, Candidate]] = {}
+        self._kinds: dict[tuple[str, str], str] = {}  # by case and end state, which make one task however it went
         self._size = 0
 
     def find_limit(self, candidate: Candidate) -> int:
@@ -27,7 +28,8 @@ class CandidatePool:
         group = self._groups.get(candidate.kind, {})
         # Of two conversations that give the same task, only one may have kept the suite's rules.
         key = candidate.name, None if candidate.conversation.status else candidate.tools_used
-        if key in group:
+        task = candidate.case, candidate.expected.state
+        if key in group or self._kinds.get(task, candidate.kind) != candidate.kind:
             return
         if len(group) >= self.find_limit(candidate) * (_POOL_PER_DRAFT if self._size < MAX_DRAFTS // 2 else 1):
             subjects = Counter(kept.subject for kept in group.values())
@@ -40,6 +42,7 @@ class CandidatePool:
         else:
             self.is_full = True
             return
+        self._kinds[task] = candidate.kind
         self._groups.setdefault(candidate.kind, group)[key] = candidate
 
     def list_groups(self) -> Iterator[tuple[str, list[Candidate]]]:
