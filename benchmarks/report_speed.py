@@ -1,6 +1,6 @@
-"""Builds a large run of made-up attempts, and times `report`, `report --html` and the page in Chromium.
+"""Builds two large runs of made-up attempts, and times their report, their comparison and both pages in Chromium.
 
-python benchmarks/report_speed.py [--tasks 507] [-k 20] [--words 400] [--keep DIR]
+python benchmarks/report_speed.py [--tasks 507] [-k 20] [--words 400] [--repeats 3] [--keep DIR]
 
 An attempt has 15 calls with results of 1 to 2 KB. The lookups give the same at every attempt at a task; the writes
 and all that is said differ. Chromium is STATEGRADE_TEST_CHROMIUM, or the one on PATH.
@@ -15,11 +15,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from pathlib import Path
 from statistics import median
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 from stategrade.core.attempt import Attempt, Finding, SuccessSigns, Tokens, Usage
 from stategrade.core.changes import Change
@@ -27,7 +29,7 @@ from stategrade.core.events import Call, Message
 from stategrade.results.store.records import RunInfo, TaskInfo
 from stategrade.results.store.writer import open_writer
 
-LOOKUPS, WRITES, TURNS, REPEATS = 12, 3, 5, 3
+LOOKUPS, WRITES, TURNS = 12, 3, 5
 DOMAINS = ("retail", "travel", "insurance", "bank", "consulting")
 
 
@@ -90,8 +92,8 @@ def attempt_at(task: str, number: int, records: list[dict], passes: bool, words:
     )
 
 
-def build(path: Path, tasks: int, k: int, words: int) -> None:
-    author = Author(seed=0)
+def build(path: Path, tasks: int, k: int, words: int, seed: int) -> None:
+    author = Author(seed)
     infos = [TaskInfo(f"{DOMAINS[n % 5]}_cases.py:test_{n:03}", k, DOMAINS[n % 5]) for n in range(tasks)]
     with open_writer(path) as run, run.transaction():
         run.save_description(RunInfo("a made-up suite", "made-up", scripted=True), infos, {})
@@ -102,9 +104,9 @@ def build(path: Path, tasks: int, k: int, words: int) -> None:
                 run.save(attempt_at(info.id, number, records, author.chance.random() < rate, words, author))
 
 
-def time_command(name: str, *arguments: object) -> None:
+def time_command(name: str, repeats: int, *arguments: object) -> None:
     times = []
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         start, before = time.perf_counter(), os.times()
         subprocess.run([sys.executable, "-m", "stategrade", *map(str, arguments)], check=True, capture_output=True)
         after = os.times()
@@ -114,27 +116,57 @@ def time_command(name: str, *arguments: object) -> None:
     print(f"{name:<28}{wall:6.2f} s ({cpu:.2f} s of CPU)")
 
 
-def time_page(file: Path, chromium: str) -> None:
+PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+OPENED = """async () => {
+    document.querySelector("#grid .cell.failed, .changes a").click();
+    while (!document.querySelector("#viewer .step")) await new Promise(requestAnimationFrame);
+    document.getElementById("close").click();
+}"""
+SEARCHED = """async (words) => {
+    const box = document.querySelector("[type=search]");
+    box.value = words;
+    box.dispatchEvent(new Event("input", {bubbles: true}));
+    do await new Promise(done => setTimeout(done, 20));
+    while (document.querySelector("#grid:not([aria-busy=false])"));
+}"""
+
+
+def time_page(file: Path, chromium: str, repeats: int) -> None:
     """Usable means read to its end, laid out and painted, with its scripts running."""
-    painted = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now() / 1000))))"
-    opened = """async () => {
-        const start = performance.now();
-        document.querySelector("#grid .cell.failed").click();
-        while (!document.querySelector("#viewer .step")) await new Promise(requestAnimationFrame);
-        return (performance.now() - start) / 1000;
-    }"""
-    times = []
+    whole = "this file leaves out" not in file.read_text(encoding="utf-8")
+    print(f"{'the file':<28}{file.stat().st_size / 1e6:6.2f} MB, {'all' if whole else 'some'} conversations")
+    times = defaultdict(list)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
-        for _ in range(REPEATS):
+        for _ in range(repeats):
             page = browser.new_page()
-            page.goto(file.resolve().as_uri())
-            times.append((page.evaluate(painted), page.evaluate(opened)))
+            for name, wall, cpu in time_steps(page, file):
+                times[name].append((wall, cpu))
             page.close()
-    for name, seconds in zip(
-        ("the page is usable after", "a conversation opens in"), zip(*times, strict=True), strict=True
-    ):
-        print(f"{name:<28}{median(seconds):6.2f} s")
+    for name, measured in times.items():
+        wall, cpu = map(median, zip(*measured, strict=True))
+        print(f"{name:<28}{wall:6.2f} s ({cpu:.2f} s of the page's CPU)")
+
+
+def time_steps(page: Page, file: Path) -> Iterator[tuple[str, float, float]]:
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable")
+
+    def measure(name: str, action: Callable[[], object]) -> tuple[str, float, float]:
+        start, before = time.perf_counter(), read_cpu()
+        action()
+        page.evaluate(PAINTED)
+        return name, time.perf_counter() - start, read_cpu() - before
+
+    def read_cpu() -> float:
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
+
+    yield measure("the page is usable after", lambda: page.goto(file.resolve().as_uri(), timeout=0))
+    yield measure("a conversation opens in", lambda: page.evaluate(OPENED))
+    if page.locator("#grid").count():
+        yield measure("the first search takes", lambda: page.evaluate(SEARCHED, "solved"))
+        yield measure("a later search takes", lambda: page.evaluate(SEARCHED, "IT-4242"))
 
 
 def main() -> None:
@@ -142,21 +174,24 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=507)
     parser.add_argument("-k", type=int, default=20)
     parser.add_argument("--words", type=int, default=400, help="that the user and the agent say in an attempt")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the run and its page here")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs and their pages here")
     options = parser.parse_args()
     if not (chromium := os.environ.get("STATEGRADE_TEST_CHROMIUM") or shutil.which("chromium")):
         parser.error("no Chromium was found; .ci/install-chromium installs one")
     with tempfile.TemporaryDirectory() as scratch:
-        run, page = ((options.keep or Path(scratch)) / name for name in ("large.run", "large.html"))
-        run.unlink(missing_ok=True)
-        build(run, options.tasks, options.k, options.words)
-        print(f"{options.tasks * options.k:,} attempts, {run.stat().st_size / 1e6:.0f} MB; medians of {REPEATS}")
-        time_command("start-up alone", "--version")
-        time_command("report", "report", run)
-        time_command("report --html", "report", run, "--html", page)
-        whole = "this file leaves out" not in page.read_text(encoding="utf-8")
-        print(f"{'the file':<28}{page.stat().st_size / 1e6:6.2f} MB, {'all' if whole else 'some'} conversations")
-        time_page(page, chromium)
+        folder, repeats = options.keep or Path(scratch), options.repeats
+        runs = [folder / "large.run", folder / "other.run"]
+        for seed, run in enumerate(runs):
+            run.unlink(missing_ok=True)
+            build(run, options.tasks, options.k, options.words, seed)
+        print(f"{options.tasks * options.k:,} attempts, {runs[0].stat().st_size / 1e6:.0f} MB; medians of {repeats}")
+        time_command("start-up alone", repeats, "--version")
+        time_command("report", repeats, "report", runs[0])
+        for command, *arguments in (("report", runs[0]), ("compare", *runs)):
+            page = folder / f"{command}.html"
+            time_command(f"{command} --html", repeats, command, *arguments, "--html", page)
+            time_page(page, chromium, repeats)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from stategrade import open_run
 from stategrade.core.attempt import Attempt, Finding
 from stategrade.results.report.causes import CauseCounts
 from stategrade.results.report.explanations import explain_failure
-from stategrade.results.report.html.transcripts import pack_attempts
+from stategrade.results.report.html.packs import pack_attempts
 from support.command import cli
 from support.runs import write_run
 

@@ -86,7 +86,7 @@ def _iter_explanations(attempt: Attempt) -> Iterator[Explanation]:
         is_told = check.kind != "rule" and any(mistake.tool == tool for mistake in attempt.mistakes or ())
         is_summary = check.name == "database" and (attempt.mistakes or attempt.findings)
         if not (is_told or is_summary or (check.kind == "test" and test_is_explained)):
-            yield replace(_explain_check(check), is_critical=check.severity == "critical")
+            yield replace(explain_check(check), is_critical=check.severity == "critical")
 
 
 def _list_unexplained(attempt: Attempt) -> list[Finding]:
@@ -149,7 +149,7 @@ def label_blamed_events(attempt: Attempt) -> dict[int, str]:
     for mistake in reversed(attempt.mistakes or ()):
         if mistake.call is not None:
             labels[calls.get(mistake.call, -1)] = _explain_mistake(mistake, attempt.findings).exact
-    labels |= {c.event: _explain_check(c).exact for c in attempt.checks if not c.passed and c.event is not None}
+    labels |= {c.event: explain_check(c).exact for c in attempt.checks if not c.passed and c.event is not None}
     return {position: f"to blame: {label}" for position, label in labels.items()}
 
 
@@ -170,7 +170,7 @@ def _explain_findings(findings: Sequence[Finding]) -> Iterator[Explanation]:
             yield Explanation(*_describe_finding(finding))
 
 
-def _explain_check(check: Check) -> Explanation:
+def explain_check(check: Check) -> Explanation:
     for pattern, texts in _CHECK_MEANINGS.items():
         if check.kind in ("rule", "check") and (match := re.fullmatch(pattern, check.name, re.DOTALL)):
             general, exact = (text.format(*match.groups()) for text in texts)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic_core import to_jsonable_python
@@ -88,11 +89,12 @@ class Results:
     info: RunInfo
     tasks: list[TaskResults]  # a task that the agent skipped has no planned attempts
     custom_prices: dict[Role, Price] = field(default_factory=dict)  # from --prices; they replace the prices at run time
+    path: Path | None = None  # of the run file, which has the conversations
 
 
 def read_results(run: RunReader, prices: PriceTable | None = None) -> Results:
     info = run.info()
-    return Results(info, list(iter_task_results(run, prices)), find_role_prices(prices or {}, info.models))
+    return Results(info, list(iter_task_results(run, prices)), find_role_prices(prices or {}, info.models), run.path)
 
 
 def iter_task_results(run: RunReader, prices: PriceTable | None = None) -> Iterator[TaskResults]:

@@ -17,7 +17,7 @@ _PACKAGE = "stategrade.results.report.html"
 
 def render_document(template: str, styles: Sequence[str], scripts: Sequence[str], **context: Any) -> str:
     """Render a template with its styles and scripts inline, and a Content Security Policy that allows nothing else."""
-    style = _read_assets("styles", ["page.css", "charts.css", *styles, "print.css"])
+    style = _read_assets("styles", ["page.css", "charts.css", *styles, "touch.css", "print.css"])
     script = _read_assets("scripts", ["theme.js", *scripts])
     policy = (
         f"default-src 'none'; style-src {_hash_for_policy(style)}; script-src {_hash_for_policy(script)}; "
@@ -34,8 +34,9 @@ def _hash_for_policy(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
-def _link_to_attempt(task: str, number: int) -> str:
-    return "#" + urlencode({"task": escape_controls(task), "attempt": number})
+def _format_address(**parts: object) -> str:
+    """Return a link to a view of the page, in the form that address.js reads."""
+    return "#" + urlencode({name: escape_controls(str(part)) for name, part in parts.items()})
 
 
 def _allow_line_breaks(task: str) -> Markup:

@@ -11,6 +11,7 @@ from stategrade.results.report.scorecard import Scorecard, get_domain
 from stategrade.results.stats.reliability import Tally
 
 _KIND_LABELS = {
+    "critical": "critical failures",
     "always": "always pass",
     "flaky": "flaky",
     "never": "never pass",
@@ -24,6 +25,7 @@ _KIND_LABELS = {
 class Cell:
     number: int
     status: Status
+    is_critical: bool
     reason: str
     signature: str | None
     causes: list[int]  # positions in `Grid.causes`
@@ -42,7 +44,7 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    rows: list[Row]  # weakest first
+    rows: list[Row]  # those with a critical failure first, and then the weakest
     causes: list[Cause]
     kinds: dict[str, str]  # the labels of the kinds that occur in `rows`
 
@@ -56,17 +58,30 @@ def build_grid(results: Results, card: Scorecard) -> Grid:
         Row(
             task=task.info.id,
             tally=task.tally,
-            kinds=[_classify_task(task), "errors"] if len(task.attempts) > len(task.graded) else [_classify_task(task)],
+            kinds=_list_kinds(task),
             domain=domain_index[get_domain(task, results.info)],
             tags=[tag_index[tag] for tag in task.info.tags],
             cells=[_build_cell(attempt, cause_index) for attempt in task.attempts],
             unmade=max(task.info.planned - len(task.attempts), 0),
         )
-        for task in sorted(results.tasks, key=lambda task: task.tally.passes / task.tally.n if task.graded else 2)
+        for task in sorted(results.tasks, key=_rank_task)
         if task.info.id in card.per_task
     ]
     present = {kind for row in rows for kind in row.kinds}
     return Grid(rows, list(causes.values()), {kind: words for kind, words in _KIND_LABELS.items() if kind in present})
+
+
+def _rank_task(task: TaskResults) -> tuple[bool, float]:
+    return not _has_critical_failure(task), task.tally.passes / task.tally.n if task.graded else 2
+
+
+def _has_critical_failure(task: TaskResults) -> bool:
+    return any(attempt.is_critical for attempt in task.failures)
+
+
+def _list_kinds(task: TaskResults) -> list[str]:
+    others = {"critical": _has_critical_failure(task), "errors": len(task.attempts) > len(task.graded)}
+    return [_classify_task(task), *(kind for kind, holds in others.items() if holds)]
 
 
 def _classify_task(task: TaskResults) -> str:
@@ -80,4 +95,5 @@ def _classify_task(task: TaskResults) -> str:
 def _build_cell(attempt: Attempt, cause_index: Mapping[str, int]) -> Cell:
     causes = {c.general: c.exact for c in explain_failure(attempt)} if attempt.status == "failed" else {}
     reason = attempt.error.party if attempt.error else next(iter(causes.values()), "")
-    return Cell(attempt.number, attempt.status, reason, attempt.signature, [cause_index[cause] for cause in causes])
+    positions = [cause_index[cause] for cause in causes]
+    return Cell(attempt.number, attempt.status, attempt.is_critical, reason, attempt.signature, positions)

@@ -1,7 +1,6 @@
 """Render the HTML page of a run, a comparison or an experiment."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from stategrade.core.attempt import Attempt
@@ -11,17 +10,27 @@ from stategrade.results.report.comparison import Comparison
 from stategrade.results.report.experiment import Experiment
 from stategrade.results.report.gate import Gate
 from stategrade.results.report.html import charts
+from stategrade.results.report.html.changed_tasks import COMPARISON_SELECTORS, pack_changed_tasks
 from stategrade.results.report.html.document import (
     _TEMPLATES,
     _allow_line_breaks,
-    _link_to_attempt,
+    _format_address,
     render_document,
 )
+from stategrade.results.report.html.glossary import describe_faults, describe_safeguard
 from stategrade.results.report.html.grid import build_grid
+from stategrade.results.report.html.packs import (
+    RUN_SELECTORS,
+    Pack,
+    Selector,
+    describe_omissions,
+    fit_packs,
+    pack_attempts,
+    read_whole_attempts,
+)
 from stategrade.results.report.html.set_up import build_set_up_section
-from stategrade.results.report.html.transcripts import Pack, describe_omissions, fit_packs, pack_attempts
 from stategrade.results.report.notices import COST_CAVEAT
-from stategrade.results.report.results import Results, TaskResults
+from stategrade.results.report.results import Results
 from stategrade.results.report.scorecard import Scorecard
 from stategrade.results.report.text import comparison as comparison_text
 from stategrade.results.report.text import scorecard as scorecard_text
@@ -34,7 +43,22 @@ from stategrade.results.report.text.experiment import (
 )
 from stategrade.results.store.reader import RunReader
 
-_TEMPLATES.globals |= {"attempt_link": _link_to_attempt, "enumerate": enumerate, "zip": zip}
+MAX_FILE_SIZE = 24_500_000  # bytes; mail servers commonly refuse more than 25 MB
+_ROOM_FOR_A_NOTICE = 1_000
+_VIEWER_STYLES = ["viewer.css", "conversation.css"]
+_VIEWER_SCRIPTS = [
+    "elements.js",
+    "address.js",
+    "packs.js",
+    "text.js",
+    "matches.js",
+    "changes.js",
+    "verdict.js",
+    "conversation.js",
+    "viewer.js",
+]
+
+_TEMPLATES.globals |= {"address": _format_address, "enumerate": enumerate, "zip": zip}
 _TEMPLATES.filters |= {
     "breakable": _allow_line_breaks,
     "counted": format_count,
@@ -48,13 +72,16 @@ _TEMPLATES.filters |= {
 
 def render_comparison_html(comparison: Comparison, runs: Mapping[str, Results], notes: Sequence[str] = ()) -> str:
     page = comparison_text.build_comparison_page(comparison)
-    return render_document(
+    packs = pack_changed_tasks(comparison, runs)
+    render = partial(
+        render_document,
         "comparison.html",
-        ["comparison.css"],
-        [],
+        ["comparison.css", *_VIEWER_STYLES],
+        [*_VIEWER_SCRIPTS, "changed_tasks.js"],
         title=page.title,
         subtitle="; ".join([page.subtitle, *_list_shared_conditions(comparison)]),
-        notices=[*page.notices, *notes],
+        critical=_list_critical_notices(comparison.runs.values()),
+        pack_positions={task: position for position, task in enumerate(packs)},
         comparison=comparison,
         ranking=comparison_text.build_ranking_section(comparison),
         domains=comparison_text.build_domains_section(comparison),
@@ -70,6 +97,7 @@ def render_comparison_html(comparison: Comparison, runs: Mapping[str, Results], 
         cost_caveat=COST_CAVEAT,
         price_hint=comparison_text.suggest_prices(comparison),
     )
+    return _render_within_limit(render, [*page.notices, *notes], packs, COMPARISON_SELECTORS)
 
 
 def _list_shared_conditions(comparison: Comparison) -> list[str]:
@@ -92,6 +120,8 @@ def render_experiment_html(experiment: Experiment) -> str:
         subtitle=page.subtitle,
         notices=page.notices,
         experiment=experiment,
+        descriptions={name: describe_safeguard(name) for name in arms},
+        faults=describe_faults(experiment.baseline.report.conditions.get("faults", "")),
         verdict_word=format_measure_verdict,
         lift=build_lift_section(experiment),
         cost=build_cost_section(experiment),
@@ -103,24 +133,20 @@ def render_experiment_html(experiment: Experiment) -> str:
     )
 
 
-MAX_FILE_SIZE = 24_500_000  # bytes; mail servers commonly refuse more than 25 MB
-_ROOM_FOR_A_NOTICE = 1_000
-_STYLES = ["answers.css", "grid.css", "viewer.css"]
-_SCRIPTS = ["elements.js", "packs.js", "verdict.js", "conversation.js", "grid.js", "filters.js", "viewer.js"]
-
-
 def render_report_html(reader: RunReader, results: Results, card: Scorecard, gate: Gate | None) -> str:
-    """Render the page of one run. Leave out conversations as needed to stay below `MAX_FILE_SIZE`."""
+    packs = {task.info.id: pack_attempts(read_whole_attempts(reader, task)) for task in results.tasks if task.attempts}
     render = partial(
         render_document,
         "run.html",
-        _STYLES,
-        _SCRIPTS,
+        ["answers.css", "grid.css", *_VIEWER_STYLES],
+        [*_VIEWER_SCRIPTS, "grid.js", "search.js", "filters.js", "attempts.js"],
         title=notices.format_title(card),
         subtitle=notices.format_subtitle(card),
         card=card,
         info=results.info,
         grid=build_grid(results, card),
+        critical=_list_critical_notices([card]),
+        requests={task: pack.request for task, pack in packs.items()},
         first_errors=_find_first_errors(results),
         gate=gate,
         set_up=build_set_up_section({"": results}),
@@ -139,17 +165,21 @@ def render_report_html(reader: RunReader, results: Results, card: Scorecard, gat
             "gate": gate and scorecard_text.build_gate_section(gate),
         },
     )
-    run_notices = notices.list_notices(card)
-    packs = {task.info.id: _pack_task(reader, task) for task in results.tasks if task.attempts}
-    kept = fit_packs(packs, MAX_FILE_SIZE - _ROOM_FOR_A_NOTICE - len(render(notices=run_notices, packs={}).encode()))
+    return _render_within_limit(render, notices.list_notices(card), packs, RUN_SELECTORS)
+
+
+def _render_within_limit(
+    render: Callable[..., str], page_notices: Sequence[str], packs: Mapping[str, Pack], selectors: Sequence[Selector]
+) -> str:
+    """Render a page with its packs. Leave out conversations as needed to stay below `MAX_FILE_SIZE`."""
+    room = MAX_FILE_SIZE - _ROOM_FOR_A_NOTICE - len(render(notices=page_notices, packs={}).encode())
+    kept = fit_packs(packs, room, selectors)
     left_out = describe_omissions(packs, kept)
-    return render(notices=[*run_notices, left_out] if left_out else run_notices, packs=kept)
+    return render(notices=[*page_notices, left_out] if left_out else page_notices, packs=kept)
 
 
-def _pack_task(reader: RunReader, task: TaskResults) -> Pack:
-    """Pack a task's full attempts with the costs in `task`, which may come from the user's own prices."""
-    pairs = zip(reader.attempts(task.info.id), task.attempts, strict=True)
-    return pack_attempts([replace(attempt, usage=priced.usage) for attempt, priced in pairs])
+def _list_critical_notices(cards: Iterable[Scorecard]) -> tuple[str, ...]:
+    return tuple(notices.list_notices(card)[0] for card in cards if card.failures.critical)
 
 
 def _find_first_errors(results: Results) -> dict[str, Attempt]:

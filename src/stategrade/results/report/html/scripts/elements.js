@@ -2,7 +2,7 @@
 function element(tag, classes, ...children) {
   const made = document.createElement(tag);
   if (classes) made.className = classes;
-  for (const child of children.flat()) if (child) made.append(child);
+  for (const child of children.flat(Infinity)) if (child) made.append(child);
   return made;
 }
 
@@ -19,4 +19,8 @@ function badge(status, text = status) {
 
 function counted(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+function remark(text) {
+  return element("p", "note", text);
 }

@@ -6,6 +6,7 @@ let tabStop = null;
 const rowOf = (cell) => cell.closest("[role=row]");
 const cellsOf = (row) => [...row.querySelectorAll(".cell:not(.dimmed)")];
 const shownRows = () => rows.filter((row) => !row.hidden && row.querySelector(".cell:not(.dimmed)"));
+const shownCells = () => rows.flatMap((row) => (row.hidden ? [] : cellsOf(row)));
 
 function setTabStop(cell) {
   tabStop?.removeAttribute("tabindex");
@@ -14,21 +15,13 @@ function setTabStop(cell) {
 }
 
 function resetTabStop() {
-  const [first] = shownRows();
+  const first = rows.find((row) => !row.hidden && cellsOf(row).length);
   setTabStop(first && cellsOf(first)[0]);
 }
 
 function focusCell(cell) {
   setTabStop(cell);
   cell.focus();
-}
-
-// Return the previous (-1) or next (1) matching cell, in reading order.
-function neighbour(cell, direction) {
-  const cells = [...grid.querySelectorAll("[role=row]:not([hidden]) .cell:not(.dimmed)")];
-  const follows = (other) => cell.compareDocumentPosition(other) & Node.DOCUMENT_POSITION_FOLLOWING;
-  if (cells.includes(cell)) return cells[cells.indexOf(cell) + direction];
-  return direction > 0 ? cells.find(follows) : cells.findLast((other) => !follows(other));
 }
 
 function nearestCell(cell, rowsDown) {
@@ -39,8 +32,8 @@ function nearestCell(cell, rowsDown) {
 }
 
 const MOVES = {
-  ArrowLeft: (cell) => neighbour(cell, -1),
-  ArrowRight: (cell) => neighbour(cell, 1),
+  ArrowLeft: (cell) => neighbour(shownCells(), cell, -1),
+  ArrowRight: (cell) => neighbour(shownCells(), cell, 1),
   ArrowUp: (cell) => nearestCell(cell, -1),
   ArrowDown: (cell) => nearestCell(cell, 1),
   PageUp: (cell) => nearestCell(cell, -10),

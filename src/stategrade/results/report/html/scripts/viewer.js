@@ -1,101 +1,86 @@
-// Show an attempt in a dialog. The URL fragment, #task=ID&attempt=N, always names the open attempt.
-{
-  const viewer = document.getElementById("viewer");
-  const body = document.getElementById("viewer-body");
-  const steppers = new Map([
-    [document.getElementById("previous"), -1],
-    [document.getElementById("next"), 1],
-  ]);
+// Show what the address names in a dialog. The page supplies the items, which are squares of the grid or links to tasks:
+//   find()            the item in the address, or a sentence that says why there is none
+//   list(item)        the items that Previous and Next go through, and `scope(item)` says what they are
+//   addressOf(item), packOf(item), heading(item)
+//   render(pack, item)   the attempt that is shown, and its view
+//   focus(item)       after the dialog has closed
+// It returns a function to call when the list has changed.
+function setUpViewer(page) {
+  const [viewer, title, place, body, nextMatch, previous, next, close] = (
+    "viewer viewer-title viewer-place viewer-body next-match previous next close"
+  ).split(" ").map((id) => document.getElementById(id));
+  const steppers = new Map([[previous, -1], [next, 1]]);
+  const pageTitle = document.title;
   let current = null;
-  let openedFromGrid = false;
+  let shownAddress = null;
+  let opener = null;
+  let matches = [];
 
-  const addressOf = (cell) =>
-    `#${new URLSearchParams({ task: rowOf(cell).dataset.task, attempt: cell.dataset.number })}`;
-  const remark = (text) => element("p", "note", text);
-
-  function cellInAddress() {
-    const address = new URLSearchParams(location.hash.slice(1));
-    const row = rows.find((candidate) => candidate.dataset.task === address.get("task"));
-    const cells = [...(row?.querySelectorAll(".cell") ?? [])];
-    if (address.has("attempt")) return cells.find((cell) => cell.dataset.number === address.get("attempt"));
-    return cells.find((cell) => cell.matches(".failed")) ?? cells[0];
+  function followAddress() {
+    const wanted = "task" in address ? formatAddress(address) : null;
+    if (wanted === shownAddress) return;
+    shownAddress = wanted;
+    if (wanted) return show(page.find());
+    viewer.close();
+    document.title = pageTitle;
+    if (opener?.matches("a:not([data-pack])")) opener.focus();
+    else if (current) page.focus(current);
+    current = null;
   }
 
-  async function show(cell) {
-    current = cell;
-    const [row, number] = [rowOf(cell), cell.dataset.number];
-    const title = [`${row.dataset.task}, attempt ${number} `, badge(cell.classList[1])];
-    document.getElementById("viewer-title").replaceChildren(...title);
-    for (const [stepper, direction] of steppers) stepper.setAttribute("aria-disabled", !neighbour(cell, direction));
-    if (body.contains(document.activeElement)) body.focus();
-    body.replaceChildren();
-    if (!viewer.open) viewer.showModal();
-    const content = await unpack(rows.indexOf(row)).then(
-      (pack) => attemptView(pack, number),
-      () => remark("This attempt cannot be unpacked. The file may have been cut short."),
+  async function show(found) {
+    const [asked, focusedText] = [shownAddress, body.contains(document.activeElement) && document.activeElement.textContent];
+    const isSame = found === current;
+    current = typeof found === "string" ? null : found;
+    if (focusedText) body.focus();
+    if (!isSame) {
+      title.replaceChildren(element("span", "task", current ? page.heading(current) : "Not in this report"));
+      body.replaceChildren(current ? "" : element("p", "", found));
+    }
+    nextMatch.hidden = true;
+    updateSteppers();
+    if (!viewer.open) {
+      opener = document.activeElement;
+      viewer.showModal();
+    }
+    if (!current) return;
+    const [attempt, view] = await unpack(page.packOf(found)).then(
+      (pack) => page.render(pack, found),
+      () => [null, remark("This attempt cannot be unpacked. The file may have been cut short.")],
     );
-    if (current === cell) body.replaceChildren(content);
+    if (asked !== shownAddress) return;
+    const request = attempt?.request && element("span", "request", attempt.request);
+    title.replaceChildren(element("span", "task", page.heading(found)), " ", request || "");
+    document.title = `${title.firstChild.textContent} · ${pageTitle}`;
+    const content = element("div", "", view);
+    matches = address.search?.trim() ? markMatches(content, address.search, address.in) : [];
+    nextMatch.hidden = !matches.length;
+    nextMatch.textContent = `${matches.length.toLocaleString("en")} ${matches.length === 1 ? "match" : "matches"} ↓`;
+    body.replaceChildren(content);
+    if (isSame) [...body.querySelectorAll("button")].find((each) => each.textContent === focusedText)?.focus();
   }
 
-  function attemptView(pack, number) {
-    const attempt = pack?.attempts[number];
-    const leftOut = (what) => remark(`${what} was left out to keep this file small. stategrade show prints it.`);
-    if (!attempt) return leftOut("This attempt");
-    const missing = attempt.leftOut ? leftOut("Its conversation") : remark("No conversation was recorded.");
-    return element("div", "", verdictView(attempt), attempt.steps ? switchedViews(pack, number) : missing);
-  }
-
-  function switchedViews(pack, number) {
-    const place = element("div", "");
-    const marked = () => place.querySelector(".diverges") ?? place.querySelector(".blamed");
-    const jump = button("", "jump", () => marked().scrollIntoView({ block: "center" }));
-    const views = [["Conversation", conversationView, "Go to the call to blame"]];
-    if (pack.attempts[number].beside) views.push(["Beside a pass", divergenceView, "Go to where they diverge"]);
-    const switches = views.map(([name, view, way], position) =>
-      button(name, "", () => {
-        switches.forEach((each, other) => each.setAttribute("aria-pressed", other === position));
-        place.replaceChildren(view(pack, number));
-        jump.textContent = way;
-        jump.hidden = !marked();
-      }),
-    );
-    switches[0].click();
-    return [element("div", "views", views.length > 1 && switches, jump), place];
+  function updateSteppers() {
+    const items = current ? page.list(current) : [];
+    for (const [stepper, direction] of steppers) {
+      stepper.setAttribute("aria-disabled", !(current && neighbour(items, current, direction)));
+    }
+    const position = (items.indexOf(current) + 1).toLocaleString("en");
+    place.textContent = items.includes(current) ? `${position} of ${page.scope(current, items.length)}` : "";
   }
 
   function step(direction) {
-    const cell = neighbour(current, direction);
-    if (!cell) return;
-    show(cell);
-    history.replaceState(null, "", addressOf(cell));
+    const item = current && neighbour(page.list(current), current, direction);
+    if (item) goTo({ ...withoutAttempt(address), ...page.addressOf(item), view: address.view }, { replace: true });
   }
 
-  function close() {
-    viewer.close();
-    const isInGrid = openedFromGrid || document.activeElement === document.body || viewer.matches(":focus-within");
-    if (isInGrid && !rowOf(current).hidden && !current.matches(".dimmed")) focusCell(current);
-    if (cellInAddress()) history.replaceState(null, "", location.href.split("#")[0]);
-  }
-
-  function followAddress() {
-    const cell = cellInAddress();
-    if (!viewer.open) openedFromGrid = false;
-    if (cell) show(cell);
-    else if (viewer.open) close();
-  }
-
-  grid.addEventListener("click", ({ target }) => {
-    if (!target.matches(".cell")) return;
-    openedFromGrid = true;
-    show(target);
-    history.pushState(null, "", addressOf(target));
-  });
   for (const [stepper, direction] of steppers) stepper.addEventListener("click", () => step(direction));
-  document.getElementById("close").addEventListener("click", close);
-  viewer.addEventListener("pointerdown", (event) => {
-    if (event.target !== viewer) return; // the backdrop
-    event.preventDefault();
-    close();
+  close.addEventListener("click", leaveAttempt);
+  nextMatch.addEventListener("click", () => {
+    const shown = matches.filter((mark) => mark.getClientRects().length);
+    const last = shown.findIndex((mark) => mark.matches(".current"));
+    shown.forEach((mark, position) => mark.classList.toggle("current", position === (last + 1) % shown.length));
+    body.querySelector(".current")?.scrollIntoView({ block: "center" });
   });
   viewer.addEventListener("keydown", (event) => {
     const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
@@ -103,8 +88,30 @@
   });
   viewer.addEventListener("cancel", (event) => {
     event.preventDefault();
-    close();
+    leaveAttempt();
   });
-  addEventListener("hashchange", followAddress);
-  followAddress();
+  // The second half of a double-click lands on whatever the first half has opened or uncovered.
+  let wasOpen = false;
+  for (const kind of ["mousedown", "click"]) {
+    const guard = (event) => {
+      if (kind === "mousedown" && event.detail <= 1) wasOpen = viewer.open;
+      if (event.detail > 1 && wasOpen !== viewer.open) {
+        event.preventDefault();
+        event.stopPropagation();
+      } else if (kind === "mousedown" && event.target === viewer) {
+        event.preventDefault();
+        leaveAttempt(); // the backdrop
+      }
+    };
+    addEventListener(kind, guard, true);
+  }
+  onAddress(followAddress);
+  return updateSteppers;
+}
+
+// Return the item before (-1) or after (1) a node, which need not be among the items.
+function neighbour(items, node, direction) {
+  if (items.includes(node)) return items[items.indexOf(node) + direction];
+  const follows = (other) => node.compareDocumentPosition(other) & Node.DOCUMENT_POSITION_FOLLOWING;
+  return direction > 0 ? items.find(follows) : items.findLast((other) => !follows(other));
 }
