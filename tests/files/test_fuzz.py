@@ -39,7 +39,7 @@ from stategrade.runner.participants import _make_scripted_agent
 from stategrade.runner.settings import parse_settings
 from stategrade.sandbox.stores.sqlite.template import _split_statements
 from stategrade.sandbox.tools.mcp.client import read_message
-from stategrade.suites.recording import _dump_yaml
+from stategrade.suites.task_yaml import dump_yaml
 from stategrade.suites.values import coerce_argument, coerce_column_value
 from support.command import cli
 from support.samples import SAMPLES
@@ -133,7 +133,7 @@ def test_typed_yaml_is_what_pyyaml_reads(text):
 @example("\x85")
 def test_a_recorded_value_is_read_back(text):
     for flow in (None, False):
-        written = _dump_yaml({"step": {"a": text, "b": [text]}}, flow)
+        written = dump_yaml({"step": {"a": text, "b": [text]}}, flow)
         Path("a.yaml").write_text(written, encoding="utf-8")
         assert infer_types(YamlDocument(Path("a.yaml")).data) == {"step": {"a": text, "b": [text]}}
 

@@ -1,8 +1,15 @@
 """One mistake of an agent reads as one cause, whether the task has a solution or only an `expect`."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import stategrade
+from stategrade.core.attempt import Attempt, Check, Finding
+from stategrade.core.changes import Change
+from stategrade.core.events import Call
+from stategrade.grading.mistakes import blame_the_repeat, find_mistakes, guess_mistakes
+from stategrade.results.report.explanations import explain_failure, label_blamed_events
 from support.command import cli
 from support.suites import make_suite, replay_file, step
 
@@ -114,3 +121,29 @@ def test_critical_failures_come_first_and_a_rule_absorbs_the_call_that_broke_it(
     assert list_causes(run) == ["create_refund was called more than once", 'the agent never told the user "15.00"']
     assert run.report()["failures"]["critical"] == 1
     assert "1 critical failure: create_refund was called more than once." in cli("report", run.path).out
+
+
+VALUES = st.sampled_from([None, 1, "1", "NaN", "sNaN", float("nan"), "some free text", [1, {"a": None}], {"id": 2}])
+ROWS = st.dictionaries(st.sampled_from(["id", "a", "b"]), VALUES, max_size=2)
+TABLES, KEYS, NAMES = st.sampled_from("tu"), st.sampled_from([{}, {"id": 1}, {"id": 2}]), st.sampled_from("xy")
+CHANGES = st.lists(st.builds(Change, TABLES, KEYS, st.none() | ROWS, st.none() | ROWS), max_size=2)
+CALLS = st.lists(st.builds(Call, NAMES, ROWS, st.just(""), st.booleans(), st.none() | CHANGES), max_size=4)
+KINDS, FIELDS = st.sampled_from(["wrong", "missing", "extra"]), st.sampled_from([None, "a", "b.c"])
+FINDINGS = st.lists(st.builds(Finding, KINDS, TABLES, FIELDS, VALUES | ROWS, VALUES | ROWS, KEYS), max_size=4)
+
+
+@pytest.mark.slow
+@settings(max_examples=300)
+@given(CALLS, FINDINGS, st.lists(CALLS, max_size=2), st.lists(NAMES, max_size=1))
+def test_any_failure_gets_a_cause_and_no_mistake_names_a_call_or_finding_that_it_lacks(calls, findings, ways, tools):
+    checks, blame = [Check("call", tool, False) for tool in tools], len(calls) - 1 if calls else None
+    for mistakes in (
+        find_mistakes(calls, findings, ways, checks, blame),
+        *(guess_mistakes(calls, way) for way in ways),
+    ):
+        attempt = Attempt("t", 0, "failed", findings, checks, events=calls, mistakes=mistakes)
+
+        assert explain_failure(attempt)
+        assert label_blamed_events(attempt).keys() <= set(range(len(calls)))
+        assert all(at < len(findings) for mistake in mistakes for at in mistake.findings)
+        assert blame is None or blame_the_repeat(calls, mistakes, blame) < len(calls)

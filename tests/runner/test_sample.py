@@ -13,7 +13,7 @@ TASKS = [SimpleNamespace(id=f"{domain}-{n}", domain=domain) for domain, size in 
 
 
 def sampled(size, tasks=TASKS, globs=()):
-    return [task.id for task in select_tasks(SimpleNamespace(name="suite", tasks=tasks), globs, size)]
+    return [task.id for task in select_tasks(SimpleNamespace(name="suite", tasks=tasks, drafts=()), globs, size)]
 
 
 @pytest.mark.parametrize("size", [1, 7, 33, 99])

@@ -180,7 +180,7 @@ class _Comparison:
             is_traced = traced.actual and not any(map(is_id_name, {*compared.actual, *compared.expected}))
             mistake, lacking = traced if is_traced or compared.call is None else compared, self._claim_changes(step)
             if mistake is traced:
-                given = {name: step.arguments[name] for name in traced.actual if name in compared.expected}
+                given = {name: value for name, value in compared.expected.items() if name in traced.actual}
                 mistake = replace(traced, expected=traced.expected | given)
         return replace(mistake, findings=sorted({*self._claim(positions), *lacking}))
 

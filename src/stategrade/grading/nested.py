@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stategrade.core.changes import ColumnType
+from stategrade.core.limits import MAX_ARGUMENTS_DEPTH, exceeds_depth
 from stategrade.core.secrets import rate_field_name
 from stategrade.grading.conditions import ABSENT, parse_json_cell
 from stategrade.grading.values import canonicalize_json_member
@@ -15,10 +16,11 @@ Difference = tuple[str, Any, Any]  # a path such as address.lines[1], and the tw
 
 
 def parse_document(cell: Any, column_type: ColumnType) -> Any:
-    """Return a cell's object or list, if that is compared as JSON and in order. Otherwise return `ABSENT`."""
+    """Return a cell's object or list, if that is compared in order and is not too deep. Otherwise return `ABSENT`."""
     is_text = isinstance(cell, str) and column_type in ("json", "text") and cell[:1] in ("{", "[")
     parsed = parse_json_cell(cell) if is_text else cell
-    return parsed if isinstance(parsed, dict | list) and column_type != "unordered" else ABSENT
+    is_document = isinstance(parsed, dict | list) and not exceeds_depth(parsed, MAX_ARGUMENTS_DEPTH)
+    return parsed if is_document and column_type != "unordered" else ABSENT
 
 
 def find_differences(column: str, expected: Any, actual: Any) -> list[Difference]:
