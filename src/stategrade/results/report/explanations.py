@@ -14,6 +14,7 @@ from stategrade.core.conduct import format_times
 from stategrade.core.events import FORCED_ENDINGS, Call, list_calls
 from stategrade.core.formatting import format_names, format_row, format_value
 from stategrade.grading.mistakes import find_mistakes
+from stategrade.grading.nested import find_differences, parse_document
 from stategrade.results.report.wording import ENDINGS, describe_row_finding
 
 CRASH = "the agent crashed or hung"
@@ -131,8 +132,7 @@ def _explain_mistake(mistake: Mistake, findings: Sequence[Finding]) -> Explanati
         own = drop_bookkeeping_findings([findings[at] for at in mistake.findings if at < len(findings)])
         if len(own) == 1 and own[0].field is not None:
             return Explanation(general, f"{general}: {_describe_finding(own[0])[1]}", tool)
-        values = name and ", not ".join(_shorten(mistake.actual[name], mistake.expected.get(name)))
-        return Explanation(general, f"{general}: {values}" if values else general, tool)
+        return Explanation(general, f"{general}: {_describe_argument(mistake, name)}" if name else general, tool)
     if mistake.kind == "failed":
         text = f"{tool} gave an error, and no later call of it succeeded"
     elif mistake.instead_of:
@@ -140,6 +140,14 @@ def _explain_mistake(mistake: Mistake, findings: Sequence[Finding]) -> Explanati
     else:
         text = f"{tool} was called where the task does not need it"
     return Explanation(text, text, tool)
+
+
+def _describe_argument(mistake: Mistake, name: str) -> str:
+    """Give a wrong argument's value and the right one. Of a list or an object, give the first part that differs."""
+    actual, expected = mistake.actual[name], mistake.expected.get(name)
+    for path, wanted, given in find_differences(name, parse_document(expected, "any"), parse_document(actual, "any")):
+        return f"{path} was {', not '.join(_shorten(given, wanted))}"
+    return ", not ".join(_shorten(actual, expected))
 
 
 def label_blamed_events(attempt: Attempt) -> dict[int, str]:

@@ -55,9 +55,8 @@ def _list_caveats(pair: PairComparison) -> list[str]:
     if pair.verdict == "not distinguishable" and any(measure.difference for measure in pair.measures.values()):
         notes.append("That does not make them equal: chance could explain this gap, and a larger run might settle it.")
     if not pair.generalises:
-        notes.append(
-            f"The verdict is about these {pair.tasks} tasks alone, which are too few to speak for others like them."
-        )
+        which = f"these {pair.tasks} tasks" if pair.tasks > 1 else "this one task"
+        notes.append(f"The verdict is about {which} alone: too few to speak for other tasks like them.")
     elif doubtful := [
         name
         for name, result in pair.measures.items()
