@@ -1,21 +1,19 @@
 """Run the reaper: a process that ends other processes and removes a folder when the run says so, or is killed.
 
-    python reaper.py LIFELINE
-
-LIFELINE is the file descriptor of a socket to the run. The run sends one `supervisor.ReaperConfig`, and later closes
-its end to stop everything. If the config has a command, the reaper answers with two lines: first the command's process
-id (or minus the errno, if it cannot start), and later its exit status. The command's children live until the stop,
-because they may still write to the database.
+`main` takes the lifeline, which is the file descriptor of a socket to the run. The run sends one
+`supervisor.ReaperConfig`, and later closes its end to stop everything. If the config has a command, the reaper answers
+with two lines: first the command's process id (or minus the errno, if it cannot start), and later its exit status. The
+command's children live until the stop, because they may still write to the database.
 
 A reaper starts for each attempt, and ThinkingBox's launcher loads this file into other interpreters. So it imports
 little, and nothing of stategrade.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` adds a third to the start
 import marshal
 import os
 import resource
 import select
-import signal
 import sys
 import time
 
@@ -27,6 +25,8 @@ MARK_PREFIX = "STARTED_BY_STATEGRADE_"
 _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_TO_DIE = 5.0
 _POLL_INTERVAL = 0.5
+_HANDLED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def mark_variable(mark: int) -> str:
@@ -89,21 +89,43 @@ class _Reaper:
         self._wakeup_pipe, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in _HANDLED:
             signal.signal(number, lambda *_: None)
 
-    def start(self, command: list[str], environment: dict[str, str], descriptors: list[int]) -> None:
+    def start(self, command: list[str], environment: dict[str, str], descriptors: list[int], starter: str) -> None:
         """Start the command, and report its process id to the run."""
         adopt_orphans()
         os.environ["PATH"] = environment.get("PATH", os.defpath)
-        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         try:
-            self._command = os.posix_spawnp(command[0], command, environment, setpgroup=0, setsigdef=ignored_by_python)
+            if starter:
+                self._command = self._fork(starter, command, environment, descriptors)
+            else:
+                self._command = os.posix_spawnp(
+                    command[0], command, environment, setpgroup=0, setsigdef=_IGNORED_BY_PYTHON
+                )
             self._report(self._command)
         except OSError as error:
             self._report(-(error.errno or 1))
         for descriptor in {0, 1, 2, *descriptors}:  # or their other ends would not notice when the command closes them
             os.close(descriptor)
+
+    def _fork(self, starter: str, command: list[str], environment: dict[str, str], descriptors: list[int]) -> int:
+        """Have a fork call `start` in the file `starter`, which costs far less than another Python would."""
+        folder, name = os.path.split(starter)
+        sys.path.append(folder)
+        start = __import__(name.removesuffix(".py")).start
+        sys.path.pop()
+        if child := os.fork():
+            return child
+        try:
+            os.setpgid(0, 0)
+            for descriptor in (signal.set_wakeup_fd(-1), self._wakeup_pipe, self._lifeline):
+                os.close(descriptor)
+            for number in (*_HANDLED, *_IGNORED_BY_PYTHON):
+                signal.signal(number, signal.SIG_DFL)
+            start(command, environment, *descriptors)
+        finally:
+            os._exit(1)
 
     def wait_for_stop(self) -> None:
         """Wait until the run closes the lifeline or dies, or a signal tells the reaper to stop."""
@@ -190,7 +212,7 @@ def main(inherited: int) -> None:
         config = marshal.load(stream)
     reaper = _Reaper(lifeline, config["run"], config["mark"], config["import_path"])
     if config["command"]:
-        reaper.start(config["command"], config["environment"], config["descriptors"])
+        reaper.start(config["command"], config["environment"], config["descriptors"], config["starter"])
     if sys.platform == "linux":  # drop the run's mark, or the reaper for that mark would kill this one too early
         resource.setrlimit(RLIMIT_LOCKS, (resource.getrlimit(RLIMIT_LOCKS)[1],) * 2)
     reaper.wait_for_stop()
@@ -198,7 +220,3 @@ def main(inherited: int) -> None:
     if config["folder"]:
         _remove_folder(config["folder"])
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))

@@ -18,6 +18,8 @@ from stategrade.core.processes import reaper
 
 GRACE = 1.0  # seconds between SIGTERM and SIGKILL
 _SECONDS_TO_REPORT = 5.0
+# A script would be compiled at each start, and an import is not.
+_RUN_REAPER = "import sys; sys.path.append(sys.argv[1]); import reaper; sys.path.pop(); reaper.main(int(sys.argv[2]))"
 _NO_STREAMS = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
 
 
@@ -36,6 +38,7 @@ class ReaperConfig:
     mark: int | None = None  # end the processes that carry this mark; with None, end the reaper's descendants
     folder: str = ""
     grace: float = GRACE
+    starter: str = ""  # a Python file whose `start(command, environment, *descriptors)` executes the command
 
 
 class _ReaperPopen(subprocess.Popen[bytes]):
@@ -54,7 +57,7 @@ class Reaper:
         try:
             with far_end:
                 self._process = _ReaperPopen(
-                    [*python, reaper.__file__, str(far_end.fileno())],
+                    [*python, "-c", _RUN_REAPER, os.path.dirname(reaper.__file__), str(far_end.fileno())],
                     env={name: value for name, value in os.environ.items() if not name.startswith(reaper.MARK_PREFIX)},
                     pass_fds=[far_end.fileno(), *config.descriptors],
                     start_new_session=True,  # neither Ctrl-C nor a signal to the run's group reaches it
@@ -122,6 +125,7 @@ class Process(Reaper):
         pass_fds: Sequence[int] = (),
         folder: Path | None = None,
         grace: float = GRACE,
+        starter: str = "",
         **options: Any,
     ) -> None:
         """Start the reaper. `folder` is removed at the end; `options` are Popen's streams and `cwd`."""
@@ -132,7 +136,8 @@ class Process(Reaper):
         mark = None if reaper.TRACKS_DESCENDANTS else make_mark()
         if mark:
             environment[reaper.mark_variable(mark)] = "1"
-        config = ReaperConfig(list(map(str, command)), environment, list(pass_fds), mark, str(folder or ""), grace)
+        words = list(map(str, command))
+        config = ReaperConfig(words, environment, list(pass_fds), mark, str(folder or ""), grace, starter)
         super().__init__(config, **options)
 
     async def started(self) -> None:

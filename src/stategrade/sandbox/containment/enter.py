@@ -1,13 +1,12 @@
 """Run a command in a network and a mount namespace of its own.
 
-    python enter.py CONTROL SOCKETS COMMAND...
-    python enter.py FOLDER                        only tries whether this machine allows it
+A fork of the command's reaper calls `start`. `python enter.py FOLDER` only tries whether this machine allows it.
 
-CONTROL and SOCKETS are the file descriptors of sockets to the run. On SOCKETS, a process that stays in the namespace
-hands out new sockets, with which the run listens and connects there. On CONTROL the run then sends the files to cover.
-CONTROL closes as the command starts, or first carries the reason why it cannot.
+`control` and `channel` are the file descriptors of sockets to the run. On `channel`, a process that stays in the
+namespace hands out new sockets, with which the run listens and connects there. On `control` the run then sends the
+files to cover. `control` closes as the command starts, or first carries the reason why it cannot.
 
-This starts for each attempt, so it imports little, and nothing of stategrade.
+This loads for each attempt, so it imports little, and nothing of stategrade.
 """
 
 import _socket
@@ -21,12 +20,12 @@ import sys
 _NEW_MOUNTS, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _BIND, _RECURSIVE, _SLAVE = 0x1000, 0x4000, 0x80000
 _SET_FLAGS, _SET_ADDRESS = 0x8914, 0x8916
-_SIGPIPE, _SIGXFSZ = 13, 25
+_LIBC = ctypes.CDLL(None, use_errno=True)
 REQUEST = struct.Struct("iii")  # a socket's family, type and protocol
 
 
 def _call(name: str, *arguments: object) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
+    if getattr(_LIBC, name)(*arguments):
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
 
 
@@ -97,7 +96,8 @@ def _make_sockets(channel: _socket.socket) -> None:
             made.close()
 
 
-def _run(control: int, channel: int, command: list[str]) -> None:
+def start(command: list[str], environment: dict[str, str], control: int, channel: int) -> None:
+    """Become the command. This returns only if it cannot start."""
     os.set_inheritable(control, False)
     try:
         _enter_namespaces()
@@ -111,17 +111,12 @@ def _run(control: int, channel: int, command: list[str]) -> None:
             except OSError as error:
                 if is_required:
                     raise OSError(f"{path} cannot be redirected: {error}") from None
-        with open("/proc/self/environ", "rb") as file:  # Python may have added a locale to `os.environ`
-            environment = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if entry)
-        for ignored_by_python in (_SIGPIPE, _SIGXFSZ):
-            ctypes.CDLL(None).signal(ignored_by_python, None)
         try:
             os.execvpe(command[0], command, environment)
         except OSError as error:
             raise OSError(error.errno, error.strerror, command[0]) from None
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, ValueError) as error:
         os.write(control, str(error).encode(errors="replace"))
-        sys.exit(1)
 
 
 def _try_out(folder: str) -> None:
@@ -137,7 +132,4 @@ def _try_out(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 2:
-        _try_out(sys.argv[1])
-    else:
-        _run(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    _try_out(sys.argv[1])

@@ -19,7 +19,7 @@ from stategrade.sandbox.containment.addresses import LOOPBACK
 from stategrade.sandbox.containment.relays import Handler
 from stategrade.sandbox.containment.router import Router
 
-_ENTER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("enter.py"))]
+_ENTER = str(Path(__file__).with_name("enter.py"))
 _LISTENING = "00010000"  # the flags of a socket in /proc/net/unix
 _SYSTEM_SOCKETS = re.compile(r"(/var)?/(run|lib)/(systemd|dbus|nscd|nslcd|sss)/")  # users are looked up through these
 
@@ -30,7 +30,8 @@ def find_obstacle() -> str | None:
     if sys.platform != "linux":
         return "only Linux has them"
     with tempfile.TemporaryDirectory() as folder:
-        tried = subprocess.run([*_ENTER, folder], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+        command = [sys.executable, "-I", "-S", _ENTER, folder]
+        tried = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     return (tried.stderr.strip().rpartition("\n")[2] or "they were refused") if tried.returncode else None
 
 
@@ -75,7 +76,7 @@ class Namespace:
         with control:
             with far_control, self._far_channel:
                 passed = [far_control.fileno(), self._far_channel.fileno()]
-                running = run_supervised([*_ENTER, *map(str, passed), *command], pass_fds=passed, **options)
+                running = run_supervised(command, starter=_ENTER, pass_fds=passed, **options)
                 process = await self._stack.enter_async_context(running)
             control.setblocking(False)
             if (answer := await loop.sock_recv(control, 4096)) != b"\0":
