@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from stategrade.core.errors import BadInput, InfrastructureError
-from stategrade.core.secrets import is_secret_variable
+from stategrade.core.secrets import drop_secret_variables
 from stategrade.models.errors import ProviderError
 from stategrade.models.model import ContextOverflow, UnreadableCall
 from stategrade.models.prices import find_list_price
@@ -151,7 +151,7 @@ def test_a_failed_google_sign_in_stops_the_run(everywhere, talk):
 
 @pytest.mark.parametrize("variable", ["GEMINI_API_KEY", "GOOGLE_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"])
 def test_the_key_variables_are_secrets(variable):
-    assert is_secret_variable(variable, "1")
+    assert not drop_secret_variables({variable: "1"})
 
 
 # OpenAI's newer models

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stategrade.core.masking import mask_value
-from stategrade.core.secrets import find_url_passwords, is_secret_variable, mask, mask_log, remember_secrets
+from stategrade.core.secrets import drop_secret_variables, find_url_passwords, mask, mask_log, remember_secrets
 
 RANDOM = "MadeUp7x" * 4
 UUID, COMMIT = "3f2b8c1e-9d4a-4e6b-8a7c-1b2c3d4e5f60", "9fceb02d0ae598e95dc970b74767f19372d61af8"
@@ -56,7 +56,7 @@ def test_a_variable_is_masked_in_its_usual_encodings(monkeypatch, name):
     for spelt in (value, quote(value, ""), json.dumps(value)[1:-1], base64.b64encode(value.encode()).decode()):
         assert mask(f"got {spelt}").rstrip("=") == "got ***"
     assert mask(f"Basic {basic}") == "Basic ***"
-    assert is_secret_variable(name, value)
+    assert not drop_secret_variables({name: value})
 
 
 def test_ordinary_values_stay(monkeypatch):
@@ -96,7 +96,7 @@ def test_ordinary_values_stay(monkeypatch):
     }
     assert mask_value(record) == record
     assert mask_log(json.dumps(record)) == json.dumps(record)
-    assert not [name for name, value in variables.items() if is_secret_variable(name, value)]
+    assert drop_secret_variables(variables) == variables
 
 
 def test_fields_are_masked_at_any_depth_and_json_keeps_its_layout():

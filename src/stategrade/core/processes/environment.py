@@ -8,13 +8,12 @@ from contextlib import suppress
 from typing import IO
 
 from stategrade.core.errors import BadInput
-from stategrade.core.secrets import is_secret_variable
+from stategrade.core.secrets import drop_secret_variables
 
 
 def get_environment_without_secrets() -> dict[str, str]:
     """Return this process's environment without keys and passwords, and with no proxy for loopback."""
-    inherited = {name: value for name, value in os.environ.items() if not is_secret_variable(name, value)}
-    return inherited | make_no_proxy_variables()
+    return drop_secret_variables(os.environ) | make_no_proxy_variables()
 
 
 def find_interpreter(given: str | None) -> str:

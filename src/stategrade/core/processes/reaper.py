@@ -17,6 +17,12 @@ import select
 import sys
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    Starter = Callable[..., None]  # executes a command; see forker.py
+
 # Linux can hand orphans to us and list our children, so no descendant escapes. Elsewhere they are found by a mark.
 TRACKS_DESCENDANTS = os.path.exists("/proc/thread-self/children")
 # Linux has not enforced this limit since 2.4. Its value is a mark that survives fork, exec, setsid and `env -i`.
@@ -92,29 +98,27 @@ class _Reaper:
         for number in _HANDLED:
             signal.signal(number, lambda *_: None)
 
-    def start(self, command: list[str], environment: dict[str, str], descriptors: list[int], starter: str) -> None:
+    def start(
+        self, command: list[str], environment: dict[str, str], descriptors: "Sequence[int]", starter: "Starter | None"
+    ) -> None:
         """Start the command, and report its process id to the run."""
         adopt_orphans()
         os.environ["PATH"] = environment.get("PATH", os.defpath)
         try:
             if starter:
-                self._command = self._fork(starter, command, environment, descriptors)
+                self._command = self._fork(starter, command, environment, *descriptors)
             else:
                 self._command = os.posix_spawnp(
                     command[0], command, environment, setpgroup=0, setsigdef=_IGNORED_BY_PYTHON
                 )
-            self._report(self._command)
+            report(self._lifeline, self._command)
         except OSError as error:
-            self._report(-(error.errno or 1))
+            report(self._lifeline, -(error.errno or 1))
         for descriptor in {0, 1, 2, *descriptors}:  # or their other ends would not notice when the command closes them
             os.close(descriptor)
 
-    def _fork(self, starter: str, command: list[str], environment: dict[str, str], descriptors: list[int]) -> int:
-        """Have a fork call `start` in the file `starter`, which costs far less than another Python would."""
-        folder, name = os.path.split(starter)
-        sys.path.append(folder)
-        start = __import__(name.removesuffix(".py")).start
-        sys.path.pop()
+    def _fork(self, starter: "Starter", *arguments: object) -> int:
+        """Call `starter` in a child that is set up as a spawned command would be."""
         if child := os.fork():
             return child
         try:
@@ -123,7 +127,7 @@ class _Reaper:
                 os.close(descriptor)
             for number in (*_HANDLED, *_IGNORED_BY_PYTHON):
                 signal.signal(number, signal.SIG_DFL)
-            start(command, environment, *descriptors)
+            starter(*arguments)
         finally:
             os._exit(1)
 
@@ -180,16 +184,17 @@ class _Reaper:
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._command:
-                    self._report(os.waitstatus_to_exitcode(ended[1]))
+                    report(self._lifeline, os.waitstatus_to_exitcode(ended[1]))
         except ChildProcessError:
             return False
         return True
 
-    def _report(self, number: int) -> None:
-        try:  # noqa: SIM105
-            os.write(self._lifeline, b"%d\n" % number)
-        except OSError:
-            pass  # the run is gone
+
+def report(lifeline: int, number: int) -> None:
+    try:  # noqa: SIM105
+        os.write(lifeline, b"%d\n" % number)
+    except OSError:
+        pass  # the run is gone
 
 
 def _remove_folder(folder: str) -> None:
@@ -205,14 +210,15 @@ def _remove_folder(folder: str) -> None:
             time.sleep(0.05)
 
 
-def main(inherited: int) -> None:
+def main(inherited: int, starter: "Starter | None" = None, descriptors: "Sequence[int]" = ()) -> None:
+    """Be a reaper. A forked one has received the config's descriptors under other numbers, which are `descriptors`."""
     lifeline = os.dup(inherited)  # a low number, which `select` needs, and one that the command does not inherit
     os.close(inherited)
     with open(lifeline, "rb", closefd=False) as stream:
         config = marshal.load(stream)
     reaper = _Reaper(lifeline, config["run"], config["mark"], config["import_path"])
     if config["command"]:
-        reaper.start(config["command"], config["environment"], config["descriptors"], config["starter"])
+        reaper.start(config["command"], config["environment"], descriptors or config["descriptors"], starter)
     if sys.platform == "linux":  # drop the run's mark, or the reaper for that mark would kill this one too early
         resource.setrlimit(RLIMIT_LOCKS, (resource.getrlimit(RLIMIT_LOCKS)[1],) * 2)
     reaper.wait_for_stop()

@@ -4,11 +4,12 @@ import asyncio
 import marshal
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ GRACE = 1.0  # seconds between SIGTERM and SIGKILL
 _SECONDS_TO_REPORT = 5.0
 # A script would be compiled at each start, and an import is not.
 _RUN_REAPER = "import sys; sys.path.append(sys.argv[1]); import reaper; sys.path.pop(); reaper.main(int(sys.argv[2]))"
+_FORKER = str(Path(__file__).with_name("forker.py"))
 _NO_STREAMS = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
 
 
@@ -38,38 +40,80 @@ class ReaperConfig:
     mark: int | None = None  # end the processes that carry this mark; with None, end the reaper's descendants
     folder: str = ""
     grace: float = GRACE
-    starter: str = ""  # a Python file whose `start(command, environment, *descriptors)` executes the command
 
 
 class _ReaperPopen(subprocess.Popen[bytes]):
     __init__ = subprocess.Popen.__init__  # the original, which `children` later wraps to mark users' processes
 
 
+def _start_python(arguments: Sequence[str], channel: socket.socket, *passed: int, **options: Any) -> _ReaperPopen:
+    """Start a bare Python, whose last argument is the number of `channel`."""
+    return _ReaperPopen(
+        [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", *arguments, str(channel.fileno())],
+        env={name: value for name, value in os.environ.items() if not name.startswith(reaper.MARK_PREFIX)},
+        pass_fds=[channel.fileno(), *passed],
+        start_new_session=True,  # neither Ctrl-C nor a signal to the run's group reaches it
+        **options,
+    )
+
+
+class Forker:
+    """This is the run's handle on a process that forks reapers, whose commands the file `starter` executes."""
+
+    def __init__(self, starter: str) -> None:
+        self._starter = starter
+        self._running: tuple[_ReaperPopen, socket.socket] | None = None
+
+    def fork(
+        self, lifeline: socket.socket, *passed: int, cwd: Path, stdin: Any, stdout: Any, stderr: Any
+    ) -> int:
+        """Ask for a reaper, and return the id of its parent. The streams are files or sockets. Raises OSError."""
+        if not self._running or self._running[0].poll() is not None:
+            self.close()
+            channel, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with far_end:
+                self._running = _start_python([_FORKER, self._starter], far_end, cwd="/", **_NO_STREAMS), channel
+        process, channel = self._running
+        folder = os.open(cwd, os.O_PATH | os.O_DIRECTORY)
+        try:
+            streams = [stream.fileno() for stream in (stdin, stdout, stderr)]
+            socket.send_fds(channel, [b"\0"], [lifeline.fileno(), folder, *streams, *passed])
+        finally:
+            os.close(folder)
+        return process.pid
+
+    def close(self) -> None:
+        """End the process. Any of its reapers that are left then end theirs."""
+        if self._running:
+            (process, channel), self._running = self._running, None
+            with channel:
+                channel.shutdown(socket.SHUT_WR)
+            process.wait()
+
+
 class Reaper:
     """This is the run's handle on a reaper process. Its `stdin`, `stdout` and `stderr` are the command's."""
 
-    def __init__(self, config: ReaperConfig, **options: Any) -> None:
+    def __init__(self, config: ReaperConfig, forker: Forker | None = None, **options: Any) -> None:
         """Start the reaper. Raises OSError."""
         self._lifeline, far_end = socket.socketpair()
         self._reports = b""
         self._is_gone = False
-        python = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]
+        self._process: _ReaperPopen | None = None
         try:
             with far_end:
-                self._process = _ReaperPopen(
-                    [*python, "-c", _RUN_REAPER, os.path.dirname(reaper.__file__), str(far_end.fileno())],
-                    env={name: value for name, value in os.environ.items() if not name.startswith(reaper.MARK_PREFIX)},
-                    pass_fds=[far_end.fileno(), *config.descriptors],
-                    start_new_session=True,  # neither Ctrl-C nor a signal to the run's group reaches it
-                    **options,
-                )
+                if forker:
+                    parent = forker.fork(far_end, *config.descriptors, **options)
+                else:
+                    parent, arguments = os.getpid(), ["-c", _RUN_REAPER, os.path.dirname(reaper.__file__)]
+                    self._process = started = _start_python(arguments, far_end, *config.descriptors, **options)
+                    self.stdin, self.stdout, self.stderr = started.stdin, started.stdout, started.stderr
             import_path = [os.path.abspath(entry) for entry in sys.path if entry]
-            self._lifeline.sendall(marshal.dumps(vars(config) | {"run": os.getpid(), "import_path": import_path}))
+            self._lifeline.sendall(marshal.dumps(vars(config) | {"run": parent, "import_path": import_path}))
         except BaseException:
             self._lifeline.close()
             raise
         self._lifeline.setblocking(False)
-        self.stdin, self.stdout, self.stderr = self._process.stdin, self._process.stdout, self._process.stderr
 
     async def stop(self) -> None:
         """Tell the reaper to end its processes, and wait without blocking the event loop."""
@@ -79,8 +123,11 @@ class Reaper:
     def close(self) -> None:
         """Tell the reaper to end its processes, and block until it has."""
         self._close_lifeline()
-        with self._lifeline, self._process:
-            self._process.wait()
+        with self._lifeline, self._process or nullcontext():
+            if self._process:
+                self._process.wait()
+            elif not self._is_gone:
+                self._lifeline.setblocking(True)
             self._read_reports()
 
     def _close_lifeline(self) -> None:
@@ -125,10 +172,9 @@ class Process(Reaper):
         pass_fds: Sequence[int] = (),
         folder: Path | None = None,
         grace: float = GRACE,
-        starter: str = "",
         **options: Any,
     ) -> None:
-        """Start the reaper. `folder` is removed at the end; `options` are Popen's streams and `cwd`."""
+        """Start the reaper. `folder` is removed at the end; `options` are the streams, `cwd` and any `forker`."""
         self._program = command[0]
         environment = dict(os.environ if env is None else env)
         if any("\0" in text for text in (*command, *environment, *environment.values())):
@@ -136,8 +182,7 @@ class Process(Reaper):
         mark = None if reaper.TRACKS_DESCENDANTS else make_mark()
         if mark:
             environment[reaper.mark_variable(mark)] = "1"
-        words = list(map(str, command))
-        config = ReaperConfig(words, environment, list(pass_fds), mark, str(folder or ""), grace, starter)
+        config = ReaperConfig(list(map(str, command)), environment, list(pass_fds), mark, str(folder or ""), grace)
         super().__init__(config, **options)
 
     async def started(self) -> None:
@@ -163,7 +208,9 @@ class Process(Reaper):
             reports = self._read_reports()
         if len(reports) > 1:
             return reports[1]
-        return self._process.wait() if self._is_gone else None
+        if not self._is_gone:
+            return None
+        return self._process.wait() if self._process else -signal.SIGKILL
 
     async def has_ended(self, within: float) -> bool:
         """Wait up to `within` seconds for the command to end, and return whether it has."""

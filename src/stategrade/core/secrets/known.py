@@ -4,7 +4,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote
@@ -219,10 +219,14 @@ def _list_model_keys() -> list[str]:
     return sorted((key for key in keys if key and _MODEL_KEY.fullmatch(key)), key=len, reverse=True)
 
 
-def is_secret_variable(name: str, value: str) -> bool:
-    """Return whether a variable holds a secret or leads to one, so that a tool server must not inherit it."""
-    has_model_key = any(key in value for key in _list_model_keys())
-    return name in _key_variables or has_model_key or variable_reveals_secret(name, value)
+def drop_secret_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the variables that hold a secret or lead to one, which a tool server must not inherit."""
+    keys = _list_model_keys()
+    return {
+        name: value
+        for name, value in variables.items()
+        if not (name in _key_variables or any(key in value for key in keys) or variable_reveals_secret(name, value))
+    }
 
 
 def _add_variable(secrets: Secrets, name: str, value: str) -> None:

@@ -366,6 +366,7 @@ def replace_spans(text: str, spans: Iterable[TextSpan], mask_for: Callable[[str]
 # Environment variables and settings
 
 
+@lru_cache(maxsize=4096)  # each start of a server asks about the whole environment
 def variable_reveals_secret(name: str, value: str) -> bool:
     """Return whether a variable has a secret in its value, or has a name that says it leads to one."""
     is_named = mentions_secret(name) and not _is_count(name, value) and not _is_item_key(name, value)

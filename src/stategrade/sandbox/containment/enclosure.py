@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, AsyncExitStack, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stategrade.core.errors import BadInput
-from stategrade.core.processes.supervisor import Process, run_supervised, scratch_folder
+from stategrade.core.processes.supervisor import Forker, Process, run_supervised, scratch_folder
 from stategrade.core.protocols import DatabaseAddress
 from stategrade.sandbox.containment import namespace
 from stategrade.sandbox.containment.addresses import LOOPBACK, Endpoint, normalize_host, parse_endpoints
@@ -59,6 +59,7 @@ class Containment:
     backends: Sequence[Collection[Endpoint]] = ()  # what the functions of each `.py` backend have connected to
     is_declared: bool = False  # the suite has `app`, `services` or `allow`, so its author relies on redirection
     folder: Path = field(init=False)
+    forker: Forker = field(init=False)
     authority: "Authority | None" = None
 
     @property
@@ -90,7 +91,7 @@ class Containment:
         if not (self.uses_namespaces or built_in):
             yield conditions
             return
-        with scratch_folder() as self.folder:
+        with scratch_folder() as self.folder, closing(namespace.make_forker()) as self.forker:
             self.authority = None
             if built_in:
                 self.ensure_authority()
@@ -202,7 +203,7 @@ class Enclosure:
         self._namespaces.append(inside)
         # A proxy would carry a request for a service's `url` past its stand-in.
         env = {name: value for name, value in env.items() if name not in PROXY_VARIABLES}
-        return await inside.start(command, env=env, cwd=cwd, **streams)
+        return await inside.start(command, self._containment.forker, env=env, cwd=cwd, **streams)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ A fork of the command's reaper calls `start`. `python enter.py FOLDER` only trie
 namespace hands out new sockets, with which the run listens and connects there. On `control` the run then sends the
 files to cover. `control` closes as the command starts, or first carries the reason why it cannot.
 
-This loads for each attempt, so it imports little, and nothing of stategrade.
+This is forked for each attempt, so it imports little, and nothing of stategrade.
 """
 
 import _socket

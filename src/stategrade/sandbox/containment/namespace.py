@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from stategrade.core.processes.supervisor import Process, run_supervised
+from stategrade.core.processes.supervisor import Forker, Process, run_supervised
 from stategrade.sandbox.containment.addresses import LOOPBACK
 from stategrade.sandbox.containment.relays import Handler
 from stategrade.sandbox.containment.router import Router
@@ -33,6 +33,11 @@ def find_obstacle() -> str | None:
         command = [sys.executable, "-I", "-S", _ENTER, folder]
         tried = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     return (tried.stderr.strip().rpartition("\n")[2] or "they were refused") if tried.returncode else None
+
+
+def make_forker() -> Forker:
+    """Return what `Namespace.start` needs. One serves a whole run."""
+    return Forker(_ENTER)
 
 
 def list_unix_sockets() -> set[str]:
@@ -69,14 +74,14 @@ class Namespace:
         if paths:
             self._sockets.append((self._add_cover(paths, is_required=False).name, handler))
 
-    async def start(self, command: list[str], **options: Any) -> Process:
+    async def start(self, command: list[str], forker: Forker, **options: Any) -> Process:
         """Start the command. Raises OSError, in which case it has not run."""
         loop = asyncio.get_running_loop()
         control, far_control = socket.socketpair()
         with control:
             with far_control, self._far_channel:
                 passed = [far_control.fileno(), self._far_channel.fileno()]
-                running = run_supervised(command, starter=_ENTER, pass_fds=passed, **options)
+                running = run_supervised(command, forker=forker, pass_fds=passed, **options)
                 process = await self._stack.enter_async_context(running)
             control.setblocking(False)
             if (answer := await loop.sock_recv(control, 4096)) != b"\0":

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import os
 import socket
-import subprocess
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -95,9 +95,11 @@ async def start_listening(
         port = stack.enter_context(_reserve_port())
         output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         # Its input stays open and empty: some servers end when it closes.
-        process = await start_process(
-            config, address, port, receipts, stack, stdin=subprocess.PIPE, stdout=output, stderr=output
-        )
+        readable, writable = os.pipe()
+        stack.callback(os.close, writable)
+        with open(readable, "rb") as stdin:
+            streams = {"stdin": stdin, "stdout": output, "stderr": output}
+            process = await start_process(config, address, port, receipts, stack, **streams)
         if await _wait_until_listening(process, host, port, timeout):
             return Listener(process, port, partial(read_last_output, output))
         printed = read_last_output(output)

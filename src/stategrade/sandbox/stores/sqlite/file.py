@@ -26,7 +26,7 @@ from stategrade.sandbox.stores.sqlite.collations import EmulatedCollations
 from stategrade.sandbox.stores.sqlite.comparison import count_changed_rows
 from stategrade.sandbox.stores.sqlite.instance import SqliteInstance
 from stategrade.sandbox.stores.sqlite.memory import SqliteStore
-from stategrade.sandbox.stores.sqlite.pages import OriginalPages, PageReader
+from stategrade.sandbox.stores.sqlite.pages import ChangedPages, OriginalPages, PageReader, uses_wal
 from stategrade.sandbox.stores.sqlite.restoring import copy_in_place
 from stategrade.sandbox.stores.sqlite.schema import KEY_LOG, read_layout
 from stategrade.sandbox.stores.sqlite.snapshot import set_wal_mode
@@ -68,10 +68,10 @@ class SqliteFileStore(SqliteStore):
         path = files.make(self._template.file_name)
         try:
             set_wal_mode(path, self._template.uses_wal)
-            with closing(PageReader(self._pages)) as reader:
+            with closing(PageReader(self._pages)) as reader, closing(_Spare()) as spare:
                 if path.stat().st_size > _LARGEST_UNFLUSHED:
                     _flush(reader.open(path))
-                copy = FileInstance(self._template, files, path, reader)
+                copy = FileInstance(self._template, files, path, reader, spare)
                 copy.mark_as_fresh()
                 if start:
                     self._start_keys.require_same(start, copy.insert_start_rows(start))
@@ -83,12 +83,20 @@ class SqliteFileStore(SqliteStore):
         return self.digest
 
 
+class _Spare(dict[tuple[int, int], sqlite3.Connection]):
+    """This holds the connection of the last comparison, by its file's identity, since a schema is slow to parse."""
+
+    def close(self) -> None:
+        while self:
+            self.popitem()[1].close()
+
+
 class FileInstance(SqliteInstance):
     """This is one attempt's database file."""
 
-    def __init__(self, template: Template, files: FileCopies, path: Path, reader: PageReader) -> None:
+    def __init__(self, template: Template, files: FileCopies, path: Path, reader: PageReader, spare: _Spare) -> None:
         super().__init__(template, EmulatedCollations(template.collations, shares_order=True))
-        self._files, self._path, self._reader = files, path, reader
+        self._files, self._path, self._reader, self._spare = files, path, reader, spare
         self.address = DatabaseAddress(f"sqlite:///{path}", str(path))
         self._ledger = ChangeLedger(
             {name: stored.table for name, stored in template.tables.items()}, self._reusing_keys
@@ -115,13 +123,17 @@ class FileInstance(SqliteInstance):
         self._compared_at = self._read_file_state()
 
     def save_state(self, stack: ExitStack) -> Restore:
+        def copy(source: Path, target: Path) -> FileInstance:
+            if not self._files.count_room():  # for the saved file, or for the journal of a restore
+                raise CannotRestore(self._files.describe_lack_of_room())
+            copy_in_place(source, target)
+            return FileInstance(self.template, self._files, self._path, self._reader, self._spare)
+
         saved = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self._files.folder)), "saved")
-        copy_in_place(self._path, saved)
-        at_start = FileInstance(self.template, self._files, self._path, self._reader).collect_changes()
+        at_start = copy(self._path, saved).collect_changes()
 
         def restore() -> FileInstance:
-            copy_in_place(saved, self._path)
-            restored = FileInstance(self.template, self._files, self._path, self._reader)
+            restored = copy(saved, self._path)
             if restored.collect_changes() != at_start:
                 raise CannotRestore("it wrote to its database while that was being restored")
             return restored
@@ -203,15 +215,40 @@ class FileInstance(SqliteInstance):
             self._reader.close(only_deleted=True)
         self._compared_at = state if settled else None
 
+    @contextmanager
+    def _begin_comparison(self, path: Path) -> Iterator[tuple[sqlite3.Connection, ChangedPages | None]]:
+        """Open a read transaction on the file, with the original attached."""
+        descriptor, pages = self._reader.open(path), None
+        identity = ((status := os.fstat(descriptor)).st_dev, status.st_ino)
+        with ExitStack() as stack:
+            if connection := self._spare.pop(identity, None):
+                stack.callback(connection.close)
+                with suppress(sqlite3.Error):
+                    pages = self._reader.begin(connection, path, descriptor)
+            if not (connection and pages and pages.has_same_schema):  # else it may not have noticed the new schema
+                stack.close()
+                self._spare.close()
+                uri = f"{path.as_uri()}?mode=rw"
+                connection = sqlite3.connect(uri, _LOCK_WAIT, check_same_thread=False, uri=True)
+                stack.callback(connection.close)
+                connection.text_factory = _decode_leniently
+                self._emulated.register(connection)
+                connection.execute("pragma cache_size = -128")  # this also reads the encoding, which attaching needs
+                connection.execute("attach ? as original", [_make_uri(self.template, self._files)])
+                connection.execute("pragma original.cache_size = -128")
+                pages = self._reader.begin(connection, path, descriptor)
+            yield connection, pages
+            # Even an idle connection locks a file in WAL mode, and a virtual table has a cache of its own.
+            may_idle = not (self.template.virtual.tables or uses_wal(connection))
+            if may_idle and path == self._path and pages and pages.has_same_schema:
+                connection.rollback()
+                connection.execute("pragma shrink_memory")  # a file that is overwritten may keep its change counter
+                self._spare[identity] = connection
+                stack.pop_all()
+
     def _compare_file(self, path: Path) -> None:
-        template, descriptor = self.template, self._reader.open(path)
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", _LOCK_WAIT, uri=True)) as connection:
-            connection.text_factory = _decode_leniently
-            self._emulated.register(connection)
-            connection.execute("pragma cache_size = -128")  # this also reads the encoding, which attaching needs
-            connection.execute("attach ? as original", [_make_uri(template, self._files)])
-            connection.execute("pragma original.cache_size = -128")
-            pages = self._reader.begin(connection, path, descriptor)
+        template = self.template
+        with self._begin_comparison(path) as (connection, pages):
             then = template.layout
             now = then if pages and pages.has_same_schema else read_layout(connection, then, template.virtual.storage)
 

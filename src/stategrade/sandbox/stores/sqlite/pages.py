@@ -36,6 +36,10 @@ def _read_schema(connection: sqlite3.Connection) -> Schema:
     return connection.execute("select type, name, rootpage, sql from main.sqlite_schema").fetchall(), settings
 
 
+def uses_wal(connection: sqlite3.Connection) -> bool:
+    return connection.execute("pragma main.journal_mode").fetchall() == [("wal",)]
+
+
 def _find_roots(schema: Schema) -> dict[str, int]:
     return {name: root for kind, name, root, _ in schema[0] if kind == "table" and root}
 
@@ -167,7 +171,7 @@ class PageReader:
 
     def _read_wal_index(self, connection: sqlite3.Connection, path: Path) -> bytes | None:
         """Return the start of the log's index, or None if the database is not in WAL mode."""
-        if connection.execute("pragma main.journal_mode").fetchall() != [("wal",)]:
+        if not uses_wal(connection):
             return None
         with suppress(OSError):
             return os.pread(self.open(f"{path}-shm"), _WAL_INDEX.size, 0)
