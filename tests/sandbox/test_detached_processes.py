@@ -15,6 +15,7 @@ import pytest
 import stategrade
 from stategrade.core.processes import reaper
 from stategrade.core.processes.supervisor import run_supervised
+from stategrade.sandbox.containment import namespace
 from support.backends import is_running, server, suite_with
 from support.command import cli, start, wait_until
 from support.suites import LIBRARY, make_suite, replay, step
@@ -65,6 +66,22 @@ def test_a_servers_helpers_end_with_the_attempt(tmp_path, bystander):
     stategrade.run(starting_helpers(tmp_path), agent, k=2, jobs=1)
     assert alive == [1, 1]
     assert not any(map(is_running, helpers()))
+
+
+def test_a_run_goes_on_after_the_parent_of_its_reapers_is_killed(tmp_path):
+    if obstacle := namespace.find_obstacle():
+        pytest.skip(f"no namespaces: {obstacle}")
+
+    def agent(episode):
+        if episode.number == 0:
+            (forker,) = (child for child in psutil.Process().children() if "forker.py" in " ".join(child.cmdline()))
+            forker.kill()
+            wait_until(lambda: not any(map(is_running, helpers())))
+        episode.call("sql", {"statement": "select 1"})
+
+    stategrade.run(starting_helpers(tmp_path), agent, k=3, jobs=1, out="a.run")
+    statuses = {attempt.number: attempt.status for attempt in stategrade.open_run("a.run").attempts()}
+    assert (statuses[0], statuses[2]) == ("error", "passed")
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGKILL])

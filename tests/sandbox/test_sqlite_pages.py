@@ -142,6 +142,24 @@ def test_only_the_written_pages_rows_are_compared(mode, monkeypatch):
     assert all(len(addresses) < ROWS / 10 for *_, addresses in asked)
 
 
+def test_a_file_that_is_overwritten_with_the_same_counters_is_read_anew():
+    with closing(sqlite3.connect("source.db")) as db:
+        db.executescript("create table t (a, b); insert into t values ('a', 'one')")
+    store = SqliteFileStore(load_template(Path("source.db"), datetime.now(UTC), shared=True))
+    with store.running(), store.copy({}) as copy:
+        path = Path(copy.address.path)
+        assert not copy.net_changes()
+        path.write_bytes(path.read_bytes().replace(b"one", b"two"))
+        assert [change.after for change in copy.net_changes() if change.after] == [{"a": "a", "b": "two"}]
+        path.write_bytes(path.read_bytes().replace(b"(a, b)", b"(b, a)"))
+        assert {"a": "two", "b": "a"} in [change.after for change in copy.net_changes()]
+        with closing(sqlite3.connect(path, 0)) as db:  # no lock is left behind, in either mode
+            for mode in ("wal", "delete"):
+                assert db.execute(f"pragma journal_mode = {mode}").fetchall() == [(mode,)]
+                db.execute("select * from t").fetchall()
+                copy.net_changes()
+
+
 def test_a_writer_that_never_pauses_is_seen_between_its_transactions():
     store, stop = make_store(Random(0)), threading.Event()
     with store.running(), store.copy({}) as copy, closing(open_as_a_server(copy.address.path)) as db:

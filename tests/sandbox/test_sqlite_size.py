@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 RIGHT = "update t set v = 'paid' where id = 7"
 TASK = f'solution: [sql: {{statement: "{RIGHT}"}}]'
-BACKENDS = {"tools": {"tools": "tools.py"}, "server": {"server": server()}}
+BACKENDS = {"tools": {"tools": "tools.py"}, "server": {"server": server()}, "reused": {"server": server(reuse=True)}}
 AGENT = f"""
 import asyncio
 
@@ -42,7 +42,7 @@ def make_large_suite(backend, megabytes=4):
     return suite
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", ["tools", "server"])
 def test_a_large_database_is_graded_as_a_small_one_and_leaves_nothing(backend, monkeypatch):
     folder = Path("var-tmp").absolute()
     folder.mkdir()
@@ -90,6 +90,18 @@ def test_jobs_are_lowered_to_the_copies_that_fit(backend, flags):
     assert re.search(r"-j \d+ is lowered to 2, which is what the free disk space", error)
     statuses = {attempt.number: attempt.status for attempt in stategrade.open_run("a.run").attempts()}
     assert statuses == {number: "passed" if number % 2 else "failed" for number in range(8)}
+
+
+@pytest.mark.parametrize("megabytes", [34, 10])
+def test_the_copies_that_reuse_keeps_count_against_the_disk(megabytes):
+    Path("agent.py").write_text(AGENT)
+    suite, flags = make_large_suite("reused"), ["--agent", "python:agent:run", "-k", 6, "--out", "a.run"]
+    code, error = run_on_small_disk(megabytes, "run", suite, *flags)
+    assert code == 0, error
+    assert f"is lowered to {2 if megabytes == 34 else 1}, which is what the free disk space" in error
+    assert ("in spite of `reuse`, because a copy of the database needs" in error) == (megabytes == 10)
+    statuses = {attempt.number: attempt.status for attempt in stategrade.open_run("a.run").attempts()}
+    assert statuses == {number: "passed" if number % 2 else "failed" for number in range(6)}
 
 
 def test_an_audit_waits_for_room_and_a_disk_without_any_is_refused():

@@ -218,7 +218,7 @@ def _load_document(
         + _OPEN_FILES_PER_SERVER * len([*servers, *services])
         + (_OPEN_FILES_PER_NAMESPACE * len(servers) if containment else 0),
         max_sandboxes=store.count_available_copies,
-        max_sandboxes_on_disk=store.count_copies_on_disk,
+        max_sandboxes_on_disk=sandboxes.count_room_on_disk,
         reuses_processes=sandboxes.reuses_processes,
         start_ahead=(lambda task: sandboxes.start_ahead(rules[task])) if servers else None,
         later_tools=sandboxes.later_tools,

@@ -53,6 +53,7 @@ if TYPE_CHECKING:
 
 
 _SOLUTIONS_AT_ONCE = 8
+_COPIES_FOR_REUSE = 3  # the process's own, the saved one, and the journal while that is restored
 _NOT_IN_DIGEST = ("presumed_destructive", "validate_arguments", "listed")
 
 
@@ -98,6 +99,7 @@ class Sandboxes:
         if self.reuses_processes:  # an attempt that made room while it waited would cost a new process
             self.max_settling = 0
         self._pool: BackendPool | None = None
+        self._room_for_reuse: int | None = None  # counted before any backend is kept
         self._first_eras = self._list_eras()
         self._solution_turns = JobSlots(_SOLUTIONS_AT_ONCE, self.max_settling)
         self._quiet_at = 0.0  # for a single backend: when the previous sandbox's late writes are over
@@ -125,9 +127,11 @@ class Sandboxes:
             is_sealed = bool(self._containment and self._containment.is_sealed and self._code.is_self_contained)
             stack.enter_context(self._guard.around_suite(_list_code_folders(self.servers, self._code), is_sealed))
             await stack.enter_async_context(self._guard.stop_on_write())
-            self._solution_turns = JobSlots(
-                _SOLUTIONS_AT_ONCE, self.max_settling
-            )  # each run may have another event loop
+            self._room_for_reuse = None
+            if self.reuses_processes and (copies := self.store.count_copies_on_disk()) is not None:
+                self._room_for_reuse = max(copies // _COPIES_FOR_REUSE, 1)
+            at_once = min(_SOLUTIONS_AT_ONCE, self._room_for_reuse or _SOLUTIONS_AT_ONCE)
+            self._solution_turns = JobSlots(at_once, self.max_settling)  # each run may have another event loop
             if self.store.shares_one_backend:
                 self._slot = asyncio.Lock()
             conditions = dict(store_conditions)
@@ -209,6 +213,10 @@ class Sandboxes:
 
     def _list_eras(self) -> list[bool]:
         return [server.era.has_handshake for server in self.servers if isinstance(server, ServerConfig)]
+
+    def count_room_on_disk(self) -> int | None:
+        """Return how many sandboxes this machine's disk has room for, or None if their copies are kept elsewhere."""
+        return self._room_for_reuse or self.store.count_copies_on_disk()
 
     def start_ahead(self, rules: TaskRules) -> None:
         """Start the processes of an attempt that is to come."""

@@ -64,9 +64,7 @@ class Forker:
         self._starter = starter
         self._running: tuple[_ReaperPopen, socket.socket] | None = None
 
-    def fork(
-        self, lifeline: socket.socket, *passed: int, cwd: Path, stdin: Any, stdout: Any, stderr: Any
-    ) -> int:
+    def fork(self, lifeline: socket.socket, *passed: int, cwd: Path, stdin: Any, stdout: Any, stderr: Any) -> int:
         """Ask for a reaper, and return the id of its parent. The streams are files or sockets. Raises OSError."""
         if not self._running or self._running[0].poll() is not None:
             self.close()

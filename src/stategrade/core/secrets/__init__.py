@@ -5,8 +5,8 @@
 """
 
 from stategrade.core.secrets.known import Secrets as Secrets
-from stategrade.core.secrets.known import get_known_secrets as get_known_secrets
 from stategrade.core.secrets.known import drop_secret_variables as drop_secret_variables
+from stategrade.core.secrets.known import get_known_secrets as get_known_secrets
 from stategrade.core.secrets.known import mask as mask
 from stategrade.core.secrets.known import mask_for_display as mask_for_display
 from stategrade.core.secrets.known import mask_log as mask_log
