@@ -32,6 +32,7 @@ from stategrade.sandbox.source.names import FileNames, SourceNames, UrlNames
 from stategrade.sandbox.source.ownership import RunProcesses
 from stategrade.sandbox.source.shim.hooks import Target
 from stategrade.sandbox.stores.base import DatabaseInstance, DeclaredTable, RowsRejected, StartRows, Store
+from stategrade.sandbox.stores.differences import DifferenceInstance
 from stategrade.sandbox.stores.kinds import StoreKind, StoreRequest
 from stategrade.sandbox.stores.listing import SimpleInstance
 from stategrade.sandbox.stores.simple import SimpleStore
@@ -51,6 +52,7 @@ __all__ = [
     "DatabaseAddress",
     "DatabaseInstance",
     "DeclaredTable",
+    "DifferenceInstance",
     "EndSignal",
     "Endpoint",
     "Entry",

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -138,6 +139,43 @@ def test_ids_dates_and_decimals_are_compared_by_their_meaning(shop):
     assert [[field for *_, field in found(attempt)] for attempt in attempts[1:]] == [[f] for f in mistakes.values()]
     with pytest.raises(BadInput, match="duplicate key"):
         replay(make_suite("start: {customers: [{email: ann@example.com}]}\nexpect: []"), [])
+
+
+@pytest.mark.service
+def test_changes_are_found_among_many_documents_and_in_definitions(shop):
+    source = shop.client[f"{shop.name}_large"]
+    try:
+        source.items.insert_many({"_id": n, "v": "a"} for n in range(450))
+        source.items.create_index("v", expireAfterSeconds=1)
+        source.create_collection("log", capped=True, size=4096).insert_one({"_id": 1})
+        source.create_collection("days", timeseries={"timeField": "at"}).insert_one({"at": datetime.now(UTC)})
+        source.create_collection("strict", clusteredIndex={"key": {"_id": 1}, "unique": True}).insert_one({"_id": 1})
+        source.command("collMod", "strict", validator={"v": "never"})
+        source.create_collection("view", viewOn="items")
+        right = "shop.items.update_one({'_id': 200}, {'$set': {'v': 'b'}})\n"
+        others = {
+            "": [],
+            "shop.items.insert_one(shop.items.find_one_and_delete({'_id': 7}))": [],
+            "shop.items.delete_one({'_id': 449})": [("items", {"_id": 449})],
+            "shop.log.drop()": [("log", {"_id": 1}), ("(schema)", {"table": "log", "object": "options"})],
+            "shop.items.drop_index('v_1')": [("(schema)", {"table": "items", "object": "index v_1"})],
+            "shop.items.create_index('w')": [("(schema)", {"table": "items", "object": "index w_1"})],
+            "shop.command('collMod', 'strict', validator={})": [("(schema)", {"table": "strict", "object": "options"})],
+            "shop.view.drop()": [("(schema)", {"table": "view", "object": "view"})],
+            "shop.items.update_one({'_id': 0}, {'$set': {'w': 1}})": [("(schema)", {"table": "items"})],
+        }
+        task = "expect: [{update: items, where: {_id: 200}, values: {v: b}}]"
+        suite = make_suite(task, database="${SHOP_URL}_large", settle_time=0)
+        attempts = replay(suite, *([step("run", code=right + other)] for other in others), out="a.run")
+        assert [attempt.status for attempt in attempts] == ["failed" if more else "passed" for more in others.values()]
+        for attempt, more in zip(attempts, others.values(), strict=True):
+            changes = [(change.table, change.key) for change in attempt.changes]
+            assert sorted(map(repr, changes)) == sorted(map(repr, [("items", {"_id": 200}), *more]))
+        assert cli("regrade", "a.run").code == 0
+        with pytest.raises(BadInput, match="changed while it ran, in items"):
+            replay(suite, [step("run", code=f"client[{source.name!r}].items.delete_one({{}})")])
+    finally:
+        shop.client.drop_database(source)
 
 
 @pytest.mark.service

@@ -26,11 +26,11 @@ class Fields:
     """This knows the BSON types that the source has in each field."""
 
     def __init__(self, collections: Mapping[str, list[Row]], declared: Mapping[str, str]) -> None:
-        self._collections = collections
         self._declared = {tuple(name.rsplit(".", 1)): kind for name, kind in declared.items() if "." in name}
         self._types: dict[Path, set[type]] = defaultdict(set)
         for name, documents in collections.items():
             self._learn((name,), documents)
+        self.tables = self._describe_tables(collections)
 
     def _learn(self, path: Path, value: Any) -> None:
         if isinstance(value, dict):
@@ -42,18 +42,18 @@ class Fields:
         elif value is not None:
             self._types[path].add(type(value))
 
-    def describe_tables(self) -> dict[str, dict[str, Any]]:
+    def _describe_tables(self, collections: Mapping[str, list[Row]]) -> dict[str, dict[str, Any]]:
         """Return the keys, types and links of each collection, in the form of `SimpleStore.TABLES`."""
         owners = {
             document["_id"]: name
-            for name, documents in self._collections.items()
+            for name, documents in collections.items()
             for document in documents
             if isinstance(document["_id"], ObjectId)
         }
         tables = {}
-        for name in dict.fromkeys([*self._collections, *(table for table, _ in self._declared)]):
+        for name in dict.fromkeys([*collections, *(table for table, _ in self._declared)]):
             values = defaultdict(list, _id=[])
-            for document in self._collections.get(name, ()):
+            for document in collections.get(name, ()):
                 for field, value in document.items():
                     values[field] += [] if value is None else [value]
             types = {field: _find_column_type(found) for field, found in values.items()}

@@ -4,14 +4,14 @@ import hashlib
 import re
 import secrets
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import count
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from bson import CodecOptions, ObjectId
+from bson import ObjectId, decode_all, json_util
 from bson.raw_bson import RawBSONDocument
 from pymongo import MongoClient
 from pymongo.database import Database
@@ -20,19 +20,20 @@ from pymongo.errors import PyMongoError, WriteError
 from stategrade.plugins import (
     BadInput,
     DatabaseAddress,
+    DifferenceInstance,
     GuardedSource,
     Row,
     RowsRejected,
-    SimpleInstance,
     SimpleStore,
     StartRows,
     StoreKind,
     StoreRequest,
 )
+from stategrade_mongodb.comparison import Original, split_documents
 from stategrade_mongodb.documents import Fields
 from stategrade_mongodb.relay import MongoNames
 
-_RAW = CodecOptions(RawBSONDocument)
+_NOT_OF_AN_INDEX = ("name", "v", "ns", "background")  # these do not change what it does
 _URL_VARIABLES = ("MONGODB_URI", "MONGODB_URL", "MONGO_URI", "MONGO_URL")
 
 
@@ -63,17 +64,28 @@ class MongoStore(SimpleStore):
         super().__init__(request)
 
     @cached_property
+    def _originals(self) -> dict[str, Original]:
+        return {name: Original(batches) for name, batches in _read_batches(self._source_db).items()}
+
+    @cached_property
     def _fields(self) -> Fields:
-        return Fields(_read_documents(self._source_db), self.request.types)
+        documents = {name: self._decode(b"".join(original.blocks)) for name, original in self._originals.items()}
+        return Fields(documents, self.request.types)
 
     def read_source(self) -> Mapping[str, Any]:
-        return self._list_rows(self._source_db)
+        return {
+            name: [row for block in original.blocks for row in self._convert(name, block)]
+            for name, original in self._originals.items()
+        }
+
+    def list_changed_tables(self) -> list[str]:
+        return [name for name, sides in self._compare(self._source_db).items() if any(sides)]
 
     def describe_source(self) -> GuardedSource:
         return GuardedSource(MongoNames(self.request.location))
 
     def describe_tables(self) -> Mapping[str, Mapping[str, Any]]:
-        return self._fields.describe_tables()
+        return self._fields.tables
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:
@@ -81,30 +93,47 @@ class MongoStore(SimpleStore):
         yield {}
 
     @contextmanager
-    def make_copy(self, start: StartRows) -> Iterator[SimpleInstance]:
+    def make_copy(self, start: StartRows) -> Iterator[DifferenceInstance]:
         copy = self._client[f"{self._run}_{next(self._numbers)}"]
         try:
             for collection in _list_collections(self._source_db):
                 self._copy_collection(collection, copy)
             self._add_start_rows(start, copy)
-            yield SimpleInstance(self.tables, self.request.now, partial(self._list_rows, copy), self._locate(copy))
+            differences, definitions = partial(self._list_differences, copy), partial(_list_definitions, copy)
+            yield DifferenceInstance(self, differences, self._locate(copy), definitions)
         finally:
             self._client.drop_database(copy)
 
-    def _list_rows(self, database: Database[Row]) -> dict[str, list[Row]]:
-        return {name: self._fields.to_json((name,), rows) for name, rows in _read_documents(database).items()}
+    def _compare(self, database: Database[Row]) -> dict[str, tuple[bytes, bytes]]:
+        found = dict.fromkeys(self._originals, ()) | _read_batches(database)
+        return {name: self._originals.get(name, Original()).compare(batches) for name, batches in found.items()}
+
+    def _list_differences(self, copy: Database[Row]) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+        removed, added = {}, {}
+        for name, (before, after) in self._compare(copy).items():
+            removed[name], added[name] = self._convert(name, before), self._convert(name, after)
+        return removed, added
+
+    def _decode(self, data: bytes) -> list[Row]:
+        return decode_all(data, self._client.codec_options)
+
+    def _convert(self, collection: str, data: bytes) -> list[Row]:
+        return [self._fields.to_json((collection,), document) for document in self._decode(data)]
 
     def _copy_collection(self, collection: Mapping[str, Any], copy: Database[Row]) -> None:
         """Copy a view, or a collection with its validator, collation and indexes."""
-        name = collection["name"]
-        copy.command({"create": name, **_drop_expiry(collection["options"])})
+        name, options = collection["name"], collection["options"]
+        copy.command({"create": name, **_drop_expiry(options)})
         if collection["type"] == "view":
             return
-        source = self._source_db.get_collection(name, _RAW)
-        if indexes := [_drop_expiry(index) for index in self._source_db[name].list_indexes() if _is_secondary(index)]:
+        source, is_validated = self._source_db[name], "validator" in options
+        if collection["type"] == "collection" and not options.get("capped"):  # the server can copy these by itself
+            bypass = {"bypassDocumentValidation": True} if is_validated else {}
+            source.aggregate([{"$out": {"db": copy.name, "coll": name}}], **bypass)
+        elif documents := [RawBSONDocument(raw) for raw in split_documents(b"".join(source.find_raw_batches()))]:
+            copy[name].insert_many(documents, bypass_document_validation=is_validated or None)
+        if indexes := [_drop_expiry(index) for index in source.list_indexes() if _is_secondary(index)]:
             copy.command({"createIndexes": name, "indexes": indexes})
-        if documents := list(source.find()):
-            copy[name].insert_many(documents, bypass_document_validation="validator" in collection["options"] or None)
 
     def _add_start_rows(self, start: StartRows, copy: Database[Row]) -> None:
         for name, rows in start.items():
@@ -140,9 +169,25 @@ def _list_collections(database: Database[Row]) -> list[Mapping[str, Any]]:
     return sorted(found, key=lambda each: each["name"])
 
 
-def _read_documents(database: Database[Row]) -> dict[str, list[Row]]:
+def _read_batches(database: Database[Row]) -> dict[str, Iterable[bytes]]:
     names = [each["name"] for each in _list_collections(database) if each["type"] != "view"]
-    return {name: list(database[name].find()) for name in names}
+    return {name: database[name].find_raw_batches() for name in names}
+
+
+def _list_definitions(database: Database[Row]) -> dict[tuple[str, str], str]:
+    """Return the views, the indexes, and each collection's options, such as its validator."""
+    found = {}
+    for collection in _list_collections(database):
+        name, options = collection["name"], collection["options"]
+        if collection["type"] == "view":
+            found[name, "view"] = options
+            continue
+        if options:
+            found[name, "options"] = options
+        for index in filter(_is_secondary, database[name].list_indexes()):
+            settings = {setting: index[setting] for setting in sorted(index) if setting not in _NOT_OF_AN_INDEX}
+            found[name, f"index {index['name']}"] = settings
+    return {key: json_util.dumps(definition) for key, definition in found.items()}
 
 
 def _is_secondary(index: Mapping[str, Any]) -> bool:

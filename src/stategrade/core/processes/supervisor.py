@@ -22,7 +22,7 @@ _SECONDS_TO_REPORT = 5.0
 # A script would be compiled at each start, and an import is not.
 _RUN_REAPER = "import sys; sys.path.append(sys.argv[1]); import reaper; sys.path.pop(); reaper.main(int(sys.argv[2]))"
 _FORKER = str(Path(__file__).with_name("forker.py"))
-_NO_STREAMS = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+_NO_STREAMS: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
 
 
 def make_mark() -> int:
@@ -46,15 +46,16 @@ class _ReaperPopen(subprocess.Popen[bytes]):
     __init__ = subprocess.Popen.__init__  # the original, which `children` later wraps to mark users' processes
 
 
-def _start_python(arguments: Sequence[str], channel: socket.socket, *passed: int, **options: Any) -> _ReaperPopen:
+def _start_python(arguments: Sequence[str], channel: socket.socket, *passed: int, **options: Any) -> subprocess.Popen[bytes]:
     """Start a bare Python, whose last argument is the number of `channel`."""
-    return _ReaperPopen(
+    started: subprocess.Popen[bytes] = _ReaperPopen(
         [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", *arguments, str(channel.fileno())],
         env={name: value for name, value in os.environ.items() if not name.startswith(reaper.MARK_PREFIX)},
         pass_fds=[channel.fileno(), *passed],
         start_new_session=True,  # neither Ctrl-C nor a signal to the run's group reaches it
         **options,
     )
+    return started
 
 
 class Forker:
@@ -62,7 +63,7 @@ class Forker:
 
     def __init__(self, starter: str) -> None:
         self._starter = starter
-        self._running: tuple[_ReaperPopen, socket.socket] | None = None
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def fork(self, lifeline: socket.socket, *passed: int, cwd: Path, stdin: Any, stdout: Any, stderr: Any) -> int:
         """Ask for a reaper, and return the id of its parent. The streams are files or sockets. Raises OSError."""
@@ -97,7 +98,7 @@ class Reaper:
         self._lifeline, far_end = socket.socketpair()
         self._reports = b""
         self._is_gone = False
-        self._process: _ReaperPopen | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         try:
             with far_end:
                 if forker:

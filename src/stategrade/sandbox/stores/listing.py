@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from pydantic_core import to_jsonable_python
 
@@ -16,8 +16,16 @@ from stategrade.core.protocols import DatabaseAddress
 from stategrade.grading.values import canonicalize
 from stategrade.sandbox.stores.base import DatabaseInstance, RowsRejected, StartRows, with_foreign_keys
 from stategrade.sandbox.stores.database import Database, SqlDatabase, SqliteDatabase, quote
-from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE, ChangeLedger, Counts, count_rows, diff_shapes
+from stategrade.sandbox.stores.net_changes import (
+    SCHEMA_TABLE,
+    ChangeLedger,
+    Counts,
+    Definitions,
+    count_rows,
+    diff_schemas,
+)
 
+T = TypeVar("T")
 Snapshot = dict[str, list[Row]]
 
 _KEYS = ("id", "_id")
@@ -28,13 +36,20 @@ _ENTRIES = {"key", "columns", "types", "generated", "references"}
 class SimpleInstance(DatabaseInstance):
     """This finds one attempt's changes by listing all rows before and after each call.
 
-    `list_rows` returns each table's rows, by the table's name.
+    `list_rows` returns each table's rows, by the table's name. `list_definitions` returns what else is graded as part
+    of the schema, as in {("orders", "index by_date"): "its definition"}.
     """
 
     def __init__(
-        self, tables: Schema, now: datetime, list_rows: Callable[[], Any], address: DatabaseAddress | None = None
+        self,
+        tables: Schema,
+        now: datetime,
+        list_rows: Callable[[], Any],
+        address: DatabaseAddress | None = None,
+        list_definitions: Callable[[], Definitions] = dict,
     ) -> None:
         self._tables, self._now, self._list_rows, self.address = tables, now, list_rows, address
+        self._list_definitions = list_definitions
         self._ledger = ChangeLedger(tables)
         self._counts: dict[str, Counts] = {}
         self._take_snapshot()
@@ -69,11 +84,7 @@ class SimpleInstance(DatabaseInstance):
         return self._ledger.net_changes()
 
     def rows(self, table: str, where: Row) -> list[Row]:
-        types, wanted = self._tables[table].columns, convert_values(self._tables[table], where)
-        rows = map(json.loads, self._counts[table].elements())
-        return [
-            r for r in rows if all(canonicalize(r[c], types[c]) == canonicalize(v, types[c]) for c, v in wanted.items())
-        ]
+        return filter_rows(self._tables[table], map(json.loads, self._counts[table].elements()), where)
 
     def next_key(self, table: str, column: str) -> int:
         return max((row[column] for row in self.rows(table, {}) if isinstance(row[column], int)), default=0) + 1
@@ -100,19 +111,27 @@ class SimpleInstance(DatabaseInstance):
                 raise RowsRejected(f"a row of {table} that it added has the key of one that is there at the start")
             self._counts[table] = self._counts[table] + count_rows(rows)
 
+    def _count(self, table: str, snapshot: Snapshot) -> Counts:
+        columns = self._tables[table].columns
+        return count_rows({column: row.get(column) for column in columns} for row in snapshot.get(table, ()))
+
+    def _count_rows(self) -> tuple[dict[str, Counts], Snapshot]:
+        """Return each table's counts, and the rows that may have new columns."""
+        snapshot = take_snapshot(self._list_rows)
+        return {name: self._count(name, snapshot) for name in self._tables}, snapshot
+
     def _take_snapshot(self) -> None:
-        snapshot, tables = take_snapshot(self._list_rows), self._tables
-        for name, table in tables.items():
-            self._counts[name] = count_rows({c: row.get(c) for c in table.columns} for row in snapshot.get(name, ()))
-            self._ledger.set(name, self._counts[name])
-        known = {name: list(table.columns) for name, table in tables.items()}
+        self._counts, snapshot = self._count_rows()
+        for name, counts in self._counts.items():
+            self._ledger.set(name, counts)
+        known = {name: list(table.columns) for name, table in self._tables.items()}
         seen = {
             name: [c for row in rows for c, value in row.items() if value is not None]
             for name, rows in snapshot.items()
             if rows
         }
         shape = known | {name: list(dict.fromkeys([*known.get(name, ()), *fields])) for name, fields in seen.items()}
-        self._ledger.set(SCHEMA_TABLE.name, diff_shapes(shape, known))
+        self._ledger.set(SCHEMA_TABLE.name, diff_schemas(shape, call_listing(self._list_definitions), known, {}))
 
 
 class _NonSqlDatabase(SqlDatabase):
@@ -129,18 +148,34 @@ class _NonSqlDatabase(SqlDatabase):
 
 def take_snapshot(list_rows: Callable[[], Any]) -> Snapshot:
     """List the rows, and convert them to JSON values. Raises `InfrastructureError`."""
+    return convert_snapshot(call_listing(list_rows))
+
+
+def call_listing(list_rows: Callable[[], T]) -> T:
+    """Call a backend's own function. Raises `InfrastructureError`."""
     try:
-        listed = list_rows()
+        return list_rows()
     except InfrastructureError:
         raise
     except Exception as error:
         raise InfrastructureError(
             "sandbox", f"the rows cannot be listed: {describe_crash(error, installed=True)}"
         ) from error
+
+
+def convert_snapshot(listed: Any) -> Snapshot:
+    """Convert listed rows to JSON values. Raises `InfrastructureError`."""
     try:
-        return _convert_snapshot(listed)
+        return _convert_tables(listed)
     except ValueError as error:
         raise InfrastructureError("sandbox", f"snapshot {error}") from None
+
+
+def filter_rows(table: Table, rows: Iterable[Row], where: Row) -> list[Row]:
+    """Return the rows that match a task file's values."""
+    types = table.columns
+    wanted = [(column, canonicalize(value, types[column])) for column, value in convert_values(table, where).items()]
+    return [row for row in rows if all(canonicalize(row[column], types[column]) == value for column, value in wanted)]
 
 
 def sample_snapshot(snapshot: Snapshot, table: str, column: str, most: int) -> list[Any]:
@@ -167,7 +202,7 @@ def convert_values(table: Table, values: Row) -> Row:
     return {column: convert(column, value) for column, value in values.items()}
 
 
-def _convert_snapshot(returned: Any) -> Snapshot:
+def _convert_tables(returned: Any) -> Snapshot:
     """Convert what `snapshot` returned to tables of JSON rows. Raises ValueError.
 
     The result is a copy, so later writes to the backend do not change it.

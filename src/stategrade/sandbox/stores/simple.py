@@ -2,18 +2,29 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, ClassVar
 
+from stategrade.core.changes import Row
 from stategrade.core.errors import BadInput, InfrastructureError, SourceWritten, describe_crash
 from stategrade.core.io.text import digest
 from stategrade.core.secrets import find_url_passwords, remember_secrets
+from stategrade.grading.values import canonicalize
 from stategrade.sandbox.source.guard import GuardedSource
 from stategrade.sandbox.source.names import FileNames, UrlNames
 from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, RowsRejected, StartKeys, StartRows, Store
 from stategrade.sandbox.stores.kinds import StoreRequest, is_url
-from stategrade.sandbox.stores.listing import Snapshot, convert_start_rows, infer_tables, sample_snapshot, take_snapshot
+from stategrade.sandbox.stores.listing import (
+    Snapshot,
+    call_listing,
+    convert_start_rows,
+    convert_values,
+    infer_tables,
+    sample_snapshot,
+    take_snapshot,
+)
 
 
 class SimpleStore(Store):
@@ -46,6 +57,7 @@ class SimpleStore(Store):
         self._table_digests = _digest_tables(self._first)
         self.digest = digest(self._table_digests)
         self._start_keys = StartKeys(self.tables)
+        self._indexes: dict[tuple[str, str], dict[Hashable, list[Row]]] = {}
 
     @abstractmethod
     def read_source(self) -> Mapping[str, Any]:
@@ -58,6 +70,25 @@ class SimpleStore(Store):
     def describe_tables(self) -> Mapping[str, Mapping[str, Any]]:
         """Return what `TABLES` holds. Override this if that depends on the source."""
         return self.TABLES
+
+    def list_changed_tables(self) -> Collection[str]:
+        """Return the source's tables that have changed since it was loaded. Override this if reading it is slow."""
+        now = _digest_tables(take_snapshot(self.read_source))
+        return {name for name, _ in now.items() ^ self._table_digests.items()}
+
+    def find_candidates(self, table: str, where: Row) -> Sequence[Row]:
+        """Return the source's rows that match one of a task file's values, which is of the key if possible."""
+        rows, known = self._first.get(table, []), self.tables[table]
+        if not where:
+            return rows
+        column = next(iter(known.extract_key(where) or where))
+        kind = known.columns[column]
+        if (table, column) not in self._indexes:
+            index = defaultdict(list)
+            for row in rows:
+                index[canonicalize(row.get(column), kind)].append(row)
+            self._indexes[table, column] = index
+        return self._indexes[table, column].get(canonicalize(convert_values(known, where)[column], kind), [])
 
     def describe_source(self) -> GuardedSource:
         return self._source
@@ -85,10 +116,10 @@ class SimpleStore(Store):
     def require_unchanged_source(self) -> None:
         """Raise `SourceWritten` if the source's rows differ from those that the suite was loaded with."""
         try:
-            now = _digest_tables(take_snapshot(self.read_source))
+            changed = call_listing(self.list_changed_tables)
         except InfrastructureError as error:
             raise self._make_source_error(f"can no longer be read: {error}") from None
-        if changed := {name for name, _ in now.items() ^ self._table_digests.items()}:
+        if changed:
             raise self._make_source_error(f"changed while it ran, in {', '.join(sorted(changed))}")
 
     def _make_source_error(self, cause: str) -> SourceWritten:
