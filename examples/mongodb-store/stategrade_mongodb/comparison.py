@@ -3,7 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from struct import Struct
+from typing import Any
 
+import bson
+from bson.raw_bson import RawBSONDocument
+from pymongo.collection import Collection
+
+_RAW = bson.CodecOptions(RawBSONDocument)
+_SIZE = Struct("<i")  # with which a document or an array starts
 _BLOCK = 100  # documents
 
 
@@ -33,6 +41,25 @@ class Original:
         return b"".join((-signed).elements()), b"".join(signed.elements())
 
 
+def read_batches(collection: Collection[Any]) -> Iterator[bytes]:
+    """Yield a collection's BSON, as `find_raw_batches` does. That makes an object of each document, which is slow."""
+    command, field = {"find": collection.name}, b"\4firstBatch\0"
+    with collection.database.client.start_session() as session:
+        while True:
+            cursor = bytes(collection.database.command(command, codec_options=_RAW, session=session)["cursor"].raw)
+            start = cursor.index(field) + len(field)
+            documents, at, end = [], start + 4, start + _SIZE.unpack_from(cursor, start)[0]
+            while at < end - 1:
+                begins = cursor.index(0, at) + 1  # after the item's type and its number
+                at = begins + _SIZE.unpack_from(cursor, begins)[0]
+                documents.append(cursor[begins:at])
+            yield b"".join(documents)
+            others = cursor[4 : start - len(field)] + cursor[end:]
+            if not (number := bson.decode(_SIZE.pack(4 + len(others)) + others)["id"]):
+                return
+            command, field = {"getMore": number, "collection": collection.name}, b"\4nextBatch\0"
+
+
 def split_documents(data: bytes) -> Iterator[bytes]:
     at = 0
     while at < len(data):
@@ -41,4 +68,4 @@ def split_documents(data: bytes) -> Iterator[bytes]:
 
 
 def _read_document(data: bytes, at: int) -> bytes:
-    return data[at : at + int.from_bytes(data[at : at + 4], "little")]
+    return data[at : at + _SIZE.unpack_from(data, at)[0]]

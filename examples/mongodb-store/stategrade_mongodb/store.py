@@ -29,7 +29,7 @@ from stategrade.plugins import (
     StoreKind,
     StoreRequest,
 )
-from stategrade_mongodb.comparison import Original, split_documents
+from stategrade_mongodb.comparison import Original, read_batches, split_documents
 from stategrade_mongodb.documents import Fields
 from stategrade_mongodb.relay import MongoNames
 
@@ -65,7 +65,7 @@ class MongoStore(SimpleStore):
 
     @cached_property
     def _originals(self) -> dict[str, Original]:
-        return {name: Original(batches) for name, batches in _read_batches(self._source_db).items()}
+        return {name: Original(batches) for name, batches in _read_collections(self._source_db).items()}
 
     @cached_property
     def _fields(self) -> Fields:
@@ -105,7 +105,7 @@ class MongoStore(SimpleStore):
             self._client.drop_database(copy)
 
     def _compare(self, database: Database[Row]) -> dict[str, tuple[bytes, bytes]]:
-        found = dict.fromkeys(self._originals, ()) | _read_batches(database)
+        found = dict.fromkeys(self._originals, ()) | _read_collections(database)
         return {name: self._originals.get(name, Original()).compare(batches) for name, batches in found.items()}
 
     def _list_differences(self, copy: Database[Row]) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
@@ -130,7 +130,7 @@ class MongoStore(SimpleStore):
         if collection["type"] == "collection" and not options.get("capped"):  # the server can copy these by itself
             bypass = {"bypassDocumentValidation": True} if is_validated else {}
             source.aggregate([{"$out": {"db": copy.name, "coll": name}}], **bypass)
-        elif documents := [RawBSONDocument(raw) for raw in split_documents(b"".join(source.find_raw_batches()))]:
+        elif documents := [RawBSONDocument(raw) for raw in split_documents(b"".join(read_batches(source)))]:
             copy[name].insert_many(documents, bypass_document_validation=is_validated or None)
         if indexes := [_drop_expiry(index) for index in source.list_indexes() if _is_secondary(index)]:
             copy.command({"createIndexes": name, "indexes": indexes})
@@ -169,9 +169,9 @@ def _list_collections(database: Database[Row]) -> list[Mapping[str, Any]]:
     return sorted(found, key=lambda each: each["name"])
 
 
-def _read_batches(database: Database[Row]) -> dict[str, Iterable[bytes]]:
+def _read_collections(database: Database[Row]) -> dict[str, Iterable[bytes]]:
     names = [each["name"] for each in _list_collections(database) if each["type"] != "view"]
-    return {name: database[name].find_raw_batches() for name in names}
+    return {name: read_batches(database[name]) for name in names}
 
 
 def _list_definitions(database: Database[Row]) -> dict[tuple[str, str], str]:

@@ -46,7 +46,9 @@ class _ReaperPopen(subprocess.Popen[bytes]):
     __init__ = subprocess.Popen.__init__  # the original, which `children` later wraps to mark users' processes
 
 
-def _start_python(arguments: Sequence[str], channel: socket.socket, *passed: int, **options: Any) -> subprocess.Popen[bytes]:
+def _start_python(
+    arguments: Sequence[str], channel: socket.socket, *passed: int, **options: Any
+) -> subprocess.Popen[bytes]:
     """Start a bare Python, whose last argument is the number of `channel`."""
     started: subprocess.Popen[bytes] = _ReaperPopen(
         [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", *arguments, str(channel.fileno())],
