@@ -115,6 +115,28 @@ def test_one_process_serves_attempts_that_each_start_afresh(database):
     assert not any(map(is_running, read_log("start")))
 
 
+@pytest.mark.parametrize(
+    ("paths", "obstacle", "cold"),
+    [
+        (["/silent/2", "/flush /refund/1"], None, "passed"),
+        (["/silent/1", "/flush-later /state"], None, "failed"),
+        (["/silent/2", "/flush-later /refund/1"], "a test", "passed"),
+    ],
+)
+def test_unannounced_work_of_one_attempt_never_decides_the_next(paths, obstacle, cold, monkeypatch):
+    if obstacle:
+        monkeypatch.setattr("stategrade.sandbox.containment.namespace.find_obstacle", lambda: obstacle)
+
+    async def agent(episode):
+        for path in paths[min(episode.number, 1)].split():
+            await episode.call("http_request", {"method": "POST", "path": path})
+            await asyncio.sleep(path == "/flush-later")
+
+    first, second, third = stategrade.run(make_shop(reuse=True), agent, k=3, jobs=1).attempts()
+    assert (first.status, second.status, third.status) == ("failed", "error", cold)
+    assert "Raise `settle_time`" in second.error.message
+
+
 @pytest.mark.parametrize("reuse", [False, True])
 def test_a_process_that_has_waited_starts_its_attempt_at_the_suites_time(reuse):
     times, starts = [], []

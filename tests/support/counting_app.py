@@ -28,6 +28,7 @@ else:
 
     db = psycopg.connect(URL, autocommit=True)
 refunded = set()
+pending = []
 
 
 def execute(statement):
@@ -69,6 +70,12 @@ class Handler(BaseHTTPRequestHandler):
             case ["queue"]:
                 threading.Timer(0.3, refund, [2]).start()
                 status = 202
+            case ["silent", order]:  # its work lands at a later request, however long that takes
+                pending.append(order)
+            case ["flush"] if pending:
+                refund(pending.pop())
+            case ["flush-later"] if pending:
+                threading.Timer(0.1, refund, [pending.pop()]).start()
             case ["uncommitted"]:
                 execute("begin")
                 execute("update orders set status = 'lost' where id = 2")

@@ -30,6 +30,7 @@ from stategrade.runner.options import RunOptions
 from stategrade.runner.outcome import apply_error, apply_verdict
 from stategrade.runner.participants import Participants, open_participants
 from stategrade.runner.solution_cache import cache_solutions
+from stategrade.runner.stray_writes import rule_out_stray_writes
 
 
 async def make_attempt(
@@ -72,6 +73,11 @@ async def make_attempt(
         # The sandbox failed to open or to close, or the harm could not be graded.
         # That replaces neither a verdict nor an earlier error.
         if error is None and verdict is None:
+            error = caught
+    if error is None and transcript and verdict:
+        try:
+            await rule_out_stray_writes(runtime, task, sandbox, transcript, verdict)
+        except InfrastructureError as caught:
             error = caught
 
     transcript = transcript or Transcript(state.events, [], "system_error")

@@ -73,6 +73,8 @@ class AttemptSandbox:
     application: Application | None = None  # it is among `servers` too
     latest_call: SentCall | None = None
     leaks: dict[str, Leak] = field(default_factory=dict)  # by the text; see `suites/conduct/leaks.py`
+    stop_reuse: Callable[[], None] | None = None  # set if the processes have served another attempt
+    has_written_outside_calls: bool = False  # noted in full only then
     _has_open_work: bool = False  # a call was not answered, or was answered before its work was done
 
     @property
@@ -107,11 +109,13 @@ class AttemptSandbox:
                 changes.append(change)  # the transcript holds the same list
         self.stand_ins.require_no_problem()
         self.has_sent_late |= bool(late)
+        self.has_written_outside_calls |= bool(late)
         return bool(late)
 
     async def _call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         self.may_change = self.late.settle_time > 0
         began = time.monotonic()
+        earlier = await self.serial.call(self.copy.collect_changes) if self.stop_reuse else []
         if name in self.servers:
             had_open_work, self._has_open_work = self._has_open_work, True
             result = await self.servers[name].call(name, arguments, self.error_key)
@@ -124,9 +128,10 @@ class AttemptSandbox:
             require_no_shortage_since(began)  # the server may only say that its tool failed
         # An agent with its own connection may write at any time, so no change is credited to this call.
         changes = [] if self.agent_database else await self.serial.call(self.copy.collect_changes)
+        self.has_written_outside_calls |= bool(earlier)
         content = result.content and result.content.map_text(self.secrets.mask_credentials)
         text = self.secrets.mask_credentials(content.text if content else result.text)
-        return replace(result, text=text, changes=changes, content=content)
+        return replace(result, text=text, changes=earlier + changes, content=content)
 
     async def changes(self) -> list[Change]:
         """Return the net changes since the start of the attempt."""
@@ -167,6 +172,7 @@ class AttemptSandbox:
             late = await self.serial.call(self.copy.collect_changes) or self.stand_ins.collect_changes()
         except InfrastructureError:
             return True
+        self.has_written_outside_calls |= bool(late)
         return self._has_open_work or self.has_sent_late or bool(late)
 
     async def read(self, work: Callable[[Database], Coroutine[Any, Any, T]]) -> T:

@@ -115,6 +115,11 @@ class BackendPool:
                 held.end()
             await asyncio.gather(*map(asyncio.shield, self._held), return_exceptions=True)
 
+    def stop_reuse(self) -> None:
+        """Give each later attempt new processes, because these have worked on after an attempt was over."""
+        self._warn("it wrote after an attempt was over; if that was the attempt's work, raise `settle_time`")
+        self._reuses = False  # its next such write could come during an attempt
+
     def start_ahead(self, start: StartRows) -> None:
         """Start a backend for an attempt that is to come."""
         if not self._reuses:
@@ -197,8 +202,7 @@ class BackendPool:
         except InfrastructureError:
             return False
         if changes or backend.stand_ins.list_changes():
-            self._warn("it wrote after an attempt was over; if that was the attempt's work, raise `settle_time`")
-            self._reuses = False  # its next such write could come during an attempt
+            self.stop_reuse()
             return False
         return True
 

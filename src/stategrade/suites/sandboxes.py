@@ -185,6 +185,7 @@ class Sandboxes:
                 instructions=_join_instructions(servers),
                 stand_ins=stand_ins,
                 application=next((server for server in servers if isinstance(server, Application)), None),
+                stop_reuse=self._pool.stop_reuse if self._pool and backend.is_reused else None,
             )
             for server in servers:
                 server.on_tools_changed = partial(self._offer_tools, sandbox, servers)
