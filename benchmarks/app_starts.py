@@ -30,6 +30,7 @@ from stategrade.suites.sandboxes import Sandboxes
 EXAMPLE = Path(__file__).parents[1] / "examples/helpdesk-django"
 FOLLOW_UP = {"ticket": 1, "user": 1, "new_status": 3, "public": True, "comment": "The printer works again."}
 CALLS = [("listTickets", {}), ("createFollowUp", FOLLOW_UP)]
+WARM_UP = 2  # attempts that pay for imports and first copies
 
 
 def read_cpu(*roots: psutil.Process) -> float:
@@ -57,13 +58,13 @@ def measure_cpu(k: int, *, reuse: bool) -> float:
     readings, numbers = [], itertools.count()
 
     async def agent(episode) -> None:
-        if next(numbers) in (0, k):
+        if next(numbers) in (WARM_UP, WARM_UP + k):
             readings.append(read_cpu(psutil.Process(), postgres))
         for call in CALLS:
             await episode.call(*call)
         await episode.say("It is resolved.")
 
-    run(agent, reuse=reuse, k=k + 2, jobs=1)  # one more, so that k starts fall between the readings
+    run(agent, reuse=reuse, k=WARM_UP + k + 2, jobs=1)  # one more, so that k starts fall between the readings
     return (readings[-1] - readings[0]) / k
 
 

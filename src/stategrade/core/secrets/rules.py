@@ -249,8 +249,16 @@ _REFERENCE = re.compile(
 
 def may_hold_secret(text: str) -> bool:
     """Return False for most text that has no secret by name or shape. This is much cheaper than finding one."""
+    return _has_hint_cached(text) if len(text) <= _MAX_CACHED_LENGTH else _has_hint(text)
+
+
+def _has_hint(text: str) -> bool:
     text = text.lower()
     return any(start in text and hint.search(text) for start, hint in _HINTS.items())
+
+
+_MAX_CACHED_LENGTH = 100  # names and short values recur in every attempt
+_has_hint_cached = lru_cache(maxsize=4096)(_has_hint)
 
 
 def find_secret_spans(text: str) -> Iterator[TextSpan]:

@@ -20,6 +20,19 @@ Handler = Callable[[socket.socket], Awaitable[None]]
 _CHUNK_SIZE = 2**16
 
 
+class _Reader(asyncio.StreamReader):
+    """While `copy_stream` waits for data, this passes it straight on. To wake a task would double a message's cost."""
+
+    writer: asyncio.StreamWriter | None = None
+
+    def feed_data(self, data: Any) -> None:
+        if self.writer and not (self.writer.is_closing() or self.writer.transport.get_write_buffer_size()):
+            self.writer.write(data)
+        else:
+            self.writer = None  # what follows must not overtake this
+            super().feed_data(data)
+
+
 @dataclass(frozen=True)
 class Route:
     """This says where a connection to an endpoint leads."""
@@ -97,20 +110,25 @@ async def wait_until_readable(source: socket.socket) -> None:
 
 async def open_accepted(client: socket.socket, tls: ssl.SSLContext | None = None) -> Stream:
     """Return a stream that takes the socket over, because it may still have data to send when the handler ends."""
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
     own = socket.socket(client.family, client.type, client.proto, client.detach())
-    transport, protocol = await loop.connect_accepted_socket(lambda: asyncio.StreamReaderProtocol(reader), own, ssl=tls)
-    return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
+    return await _open_stream(asyncio.get_running_loop().connect_accepted_socket, own, ssl=tls)
 
 
 async def connect(target: Endpoint) -> Stream:
+    loop = asyncio.get_running_loop()
     if not target.port:
-        return await asyncio.open_unix_connection(target.host)
+        return await _open_stream(loop.create_unix_connection, target.host)
     if target.host == LOOPBACK:
         with suppress(OSError):
-            return await asyncio.open_connection(LOOPBACK, target.port)
-        return await asyncio.open_connection("::1", target.port)
-    return await asyncio.open_connection(target.host, target.port)
+            return await _open_stream(loop.create_connection, LOOPBACK, target.port)
+        return await _open_stream(loop.create_connection, "::1", target.port)
+    return await _open_stream(loop.create_connection, target.host, target.port)
+
+
+async def _open_stream(open_transport: Callable[..., Awaitable[Any]], *arguments: Any, **options: Any) -> Stream:
+    reader = _Reader()
+    transport, protocol = await open_transport(lambda: asyncio.StreamReaderProtocol(reader), *arguments, **options)
+    return reader, asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
 
 
 async def join_streams(client: Stream, server: Stream) -> None:
@@ -139,7 +157,15 @@ def sending(client: Stream, server: Stream) -> Iterator[None]:
 
 
 async def copy_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    while data := await reader.read(_CHUNK_SIZE):
+    assert isinstance(reader, _Reader)
+    while True:
+        reader.writer = writer
+        try:
+            data = await reader.read(_CHUNK_SIZE)
+        finally:
+            reader.writer = None
+        if not data:
+            return
         writer.write(data)
         await writer.drain()
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from email import message_from_bytes, policy
-from email.message import MIMEPart
+from email.message import EmailMessage, MIMEPart
 from email.utils import parseaddr
+from functools import cache
 from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -57,7 +58,7 @@ def unquote_text(quoted: str | bytes, charset: str | None = None) -> str:
 
 def parse_mail(content: bytes, sender: str, recipients: Sequence[str]) -> Row:
     """Return a mail's row. `to` lists all who get it, so that a blind copy to the wrong person is seen too."""
-    message = message_from_bytes(content, policy=policy.default)
+    message = _parse_message(content)
     part = message.get_body(("plain", "html"))
     html = message.get_body(("html",))
     attachments = sorted(_iter_attachments(message, (part, html)))
@@ -77,7 +78,7 @@ def parse_mail(content: bytes, sender: str, recipients: Sequence[str]) -> Row:
 
 def list_mail_texts(content: bytes) -> list[str]:
     """Return the headers and the content of each part of a mail, attachments included."""
-    parts = list(message_from_bytes(content, policy=policy.default).walk())
+    parts = list(_parse_message(content).walk())
     headers = [f"{name}: {value}" for part in parts for name, value in part.items()]
     return headers + [_read_text(part) for part in parts if not part.is_multipart()]
 
@@ -93,6 +94,12 @@ def format_addresses(addresses: Iterable[str]) -> str:
 
 def format_file_names(names: Iterable[str]) -> str:
     return ", ".join(sorted(names))
+
+
+def _parse_message(content: bytes) -> EmailMessage:
+    # The library would parse a header again at each look at it.
+    parse_header = cache(policy.default.header_factory)
+    return message_from_bytes(content, policy=policy.default.clone(header_factory=parse_header))
 
 
 def _iter_attachments(part: Any, bodies: Sequence[MIMEPart | None]) -> Iterator[tuple[str, str]]:

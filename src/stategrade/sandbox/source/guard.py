@@ -9,7 +9,6 @@ import os
 import re
 import sqlite3
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractContextManager,
@@ -72,7 +71,7 @@ class SourceGuard:
     _target: hooks.Target = field(init=False)
     _processes: RunProcesses = field(init=False)
     _problem: BadInput | None = None
-    _next_poll: float = 0
+    _polled_tick: float = 0
 
     def loading(self) -> AbstractContextManager[None]:
         """Guard the source while the suite's own files are imported."""
@@ -128,13 +127,14 @@ class SourceGuard:
 
         def check() -> None:
             nonlocal timer
-            if time.monotonic() >= self._next_poll:  # all open blocks share one look
-                self._next_poll = time.monotonic() + _POLL_INTERVAL
+            tick = loop.time() // _POLL_INTERVAL
+            if tick != self._polled_tick:  # all open blocks wake together, and share one look
+                self._polled_tick = tick
                 self._find_problem()
             if self._problem:
                 limit.reschedule(0)
             else:
-                timer = loop.call_later(_POLL_INTERVAL, check)
+                timer = loop.call_at((tick + 1.1) * _POLL_INTERVAL, check)
 
         with self._raise_problems():
             async with asyncio.timeout(None) as limit:
@@ -269,8 +269,10 @@ class SourceGuard:
             )
 
     def _read_reports(self, name: str) -> list[str]:
-        with suppress(OSError), open(os.path.join(self._target.folder, name), encoding="utf-8") as notes:
-            return [append_report.strip() for append_report in notes]
+        path = os.path.join(self._target.folder, name)
+        if os.access(path, os.F_OK):  # far cheaper than an `open` that fails
+            with suppress(OSError), open(path, encoding="utf-8") as notes:
+                return [line.strip() for line in notes]
         return []
 
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from itertools import zip_longest
 from typing import TypeVar
 
@@ -109,6 +110,12 @@ class ChangeLedger:
         self._collected: dict[str, Counts] = {}
         self._start: dict[str, Counts] = {}
         self._deleted: set[tuple[str, str]] = set()
+
+    def fork(self) -> "ChangeLedger":
+        """Return a ledger that goes on from here by itself. Counts are shared, since none is changed in place."""
+        other = copy(self)
+        other._now, other._deleted = dict(self._now), set(self._deleted)
+        return other
 
     def set(self, table: str, since_template: Counts) -> None:
         """Replace a table's difference from the template."""

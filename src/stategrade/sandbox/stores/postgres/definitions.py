@@ -3,7 +3,7 @@
 from stategrade.sandbox.stores.net_changes import Definitions
 from stategrade.sandbox.stores.postgres.rights import SEES_ALL
 from stategrade.sandbox.stores.postgres.schema import OWN_PREFIX, OWN_SCHEMA
-from stategrade.sandbox.stores.postgres.source import Connection
+from stategrade.sandbox.stores.postgres.source import Connection, fetch_prepared
 
 _FIRST_OID = 16384  # the first oid of objects that `initdb` did not create
 _THIS_DATABASE = "(select oid from pg_database where datname = current_database())"
@@ -157,7 +157,7 @@ _DEFINITIONS = (
 
 def read_fingerprint(connection: Connection) -> object:
     """Return a value that changes whenever a definition changes, and is far cheaper to read than the definitions."""
-    return connection.execute(_FINGERPRINT).fetchall()
+    return fetch_prepared(connection, _FINGERPRINT)
 
 
 def read_definitions(connection: Connection) -> Definitions:

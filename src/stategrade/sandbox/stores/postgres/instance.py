@@ -36,7 +36,7 @@ from stategrade.sandbox.stores.postgres.foreign import require_no_remote_write
 from stategrade.sandbox.stores.postgres.restoring import SavedRows, require_no_open_transaction
 from stategrade.sandbox.stores.postgres.rights import bypass_forced_policies, grant_temporarily
 from stategrade.sandbox.stores.postgres.schema import Column, Relation
-from stategrade.sandbox.stores.postgres.source import Connection, ConnectionPool, Source, require_no_restart_within
+from stategrade.sandbox.stores.postgres.source import Connection, ConnectionPool, Source, read_snapshot
 from stategrade.sandbox.stores.postgres.start import add_rows
 from stategrade.sandbox.stores.postgres.tracking import Tracker
 from stategrade.sandbox.stores.restoring import CannotRestore, Restore
@@ -101,7 +101,7 @@ class PostgresInstance(DatabaseInstance):
             written = self._tracker.find_written(saved.tables, since=saved_tracker)
             with self._open_for_restoring() as connection, connection.transaction():
                 saved.restore(connection, written)
-                saved_tracker.accept_restored(connection)
+                saved_tracker.accept_restored(connection, latest=self._tracker)
             self._tracker = saved_tracker.fork()
             return self
 
@@ -250,8 +250,7 @@ class PostgresInstance(DatabaseInstance):
 
     def _refresh(self) -> None:
         with self._open_connection() as connection:
-            require_no_restart_within(connection, monotonic() - self._opened)
-            self._tracker.refresh(connection)
+            self._tracker.refresh(connection, read_snapshot(connection, up_for=monotonic() - self._opened))
 
     @contextmanager
     def _open_connection(self, connections: ConnectionPool | None = None) -> Iterator[Connection]:

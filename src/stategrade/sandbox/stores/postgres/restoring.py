@@ -12,7 +12,7 @@ from typing import IO
 
 from stategrade.sandbox.stores.postgres.cells import FORMAT_SETTINGS, quote_text
 from stategrade.sandbox.stores.postgres.schema import OWN_SCHEMA
-from stategrade.sandbox.stores.postgres.source import APPLICATION, Connection
+from stategrade.sandbox.stores.postgres.source import APPLICATION, Connection, fetch_prepared
 from stategrade.sandbox.stores.restoring import OPEN_TRANSACTION, CannotRestore
 
 _CHUNK_SIZE = 2**20
@@ -58,15 +58,16 @@ class SavedRows:
 
     def restore(self, connection: Connection, written: Collection[int]) -> None:
         """Restore the `written` tables and the sequences. Raises `CannotRestore` or an error of PostgreSQL."""
-        if connection.execute(self._others_query).fetchall() != self._others:
+        if fetch_prepared(connection, self._others_query) != self._others:
             raise CannotRestore("an attempt changed a materialized view or a large object")
-        connection.execute("set local lock_timeout = '500ms'; set constraints all deferred")
-        connection.execute(";".join(f"set local {name} = {value}" for name, value in FORMAT_SETTINGS.items()))
+        settings = FORMAT_SETTINGS | {"lock_timeout": "'500ms'"}
         if connection.info.parameter_status("is_superuser") == "on":
-            connection.execute("set local session_replication_role = replica")
+            settings["session_replication_role"] = "replica"
+        local = (f"set local {name} = {value}" for name, value in settings.items())
+        connection.execute(";".join([*local, "set constraints all deferred"]))
         if tables := self._list_with_dependents(written):
             self._load(connection, tables)
-        for name, value, is_called in self._sequences - set(connection.execute(self._sequences_query)):
+        for name, value, is_called in self._sequences - set(fetch_prepared(connection, self._sequences_query)):
             query = "select setval(seqrelid, %s, %s), seqcache from pg_sequence where seqrelid = %s::regclass"
             if connection.execute(query, [value, is_called, name]).fetchall()[0][1] > 1:
                 raise CannotRestore("its connections cache the values of a sequence")
@@ -118,7 +119,7 @@ def build_others_query(connection: Connection) -> str:
 def require_no_open_transaction(connection: Connection) -> None:
     """Raise `CannotRestore` if another connection has written without committing, or holds a snapshot."""
     for _ in range(_TRIES):
-        if not connection.execute(_OPEN_TRANSACTIONS).fetchall():
+        if not fetch_prepared(connection, _OPEN_TRANSACTIONS):
             return
         time.sleep(_RETRY_DELAY)
     raise CannotRestore(OPEN_TRANSACTION)

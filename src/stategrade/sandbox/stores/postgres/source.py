@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -50,8 +51,9 @@ _OWN_ROLE = """
 
 
 # After the crash of one backend the server's own process lives on, but recovery resets the statistics.
-_UPTIME = """
-select extract(epoch from now() - greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time()))
+_UPTIME_AND_SNAPSHOT = """
+select extract(epoch from now() - greatest(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())),
+    pg_current_snapshot()::text
 """
 _FREE_CONNECTIONS = """
 select least(
@@ -61,6 +63,8 @@ select least(
      from pg_roles where rolname = session_user and rolconnlimit > 0 and not rolsuper)
 )
 """
+
+_prepared: WeakKeyDictionary[Connection, dict[str, str]] = WeakKeyDictionary()  # the name of each query
 
 
 class Source:
@@ -242,14 +246,24 @@ class ConnectionPool:
                 self._idle.popitem(last=False)[1].close()
 
 
-def require_no_restart_within(connection: Connection, seconds: float) -> None:
-    """Raise `InfrastructureError` if the server restarted in the last `seconds`.
+def fetch_prepared(connection: Connection, query: str) -> list[tuple[Any, ...]]:
+    """Run a query that is planned once for each connection. psycopg would forget its own at each `alter`."""
+    names = _prepared.setdefault(connection, {})
+    if query not in names:
+        connection.execute(f"prepare {APPLICATION}_{len(names)} as {query}")
+        names[query] = f"{APPLICATION}_{len(names)}"
+    return connection.execute(f"execute {names[query]}").fetchall()
+
+
+def read_snapshot(connection: Connection, *, up_for: float) -> str:
+    """Return a text that changes with each commit. Raise `InfrastructureError` if the server restarted in `up_for` s.
 
     An application may have lost writes in the restart, and may report that with any message.
     """
-    ((uptime,),) = connection.execute(_UPTIME)
-    if uptime < seconds:
+    ((uptime, snapshot),) = connection.execute(_UPTIME_AND_SNAPSHOT)
+    if uptime < up_for:
         raise InfrastructureError("sandbox", "PostgreSQL restarted during the attempt")
+    return str(snapshot)
 
 
 def count_free_connections(connection: Connection) -> int:

@@ -8,7 +8,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass, replace
 
 from stategrade.sandbox.stores.net_changes import (
@@ -31,7 +31,7 @@ from stategrade.sandbox.stores.postgres.rights import (
     find_restricted_tables,
 )
 from stategrade.sandbox.stores.postgres.schema import OWN_PREFIX, OWN_SCHEMA, RELATIONS, Relation
-from stategrade.sandbox.stores.postgres.source import Connection
+from stategrade.sandbox.stores.postgres.source import Connection, fetch_prepared
 from stategrade.sandbox.stores.restoring import CannotRestore
 
 _TRIGGER = f"{OWN_PREFIX}note"
@@ -135,6 +135,12 @@ def _open_qualified_snapshot(connection: Connection) -> AbstractContextManager[C
     return open_snapshot(connection, search_path="''")  # so that definitions name everything in full
 
 
+def _add_own_commit(connection: Connection, snapshot: str) -> str:
+    """Return what the snapshot will be if only this transaction has written since, so that it causes no new look."""
+    ((own,),) = connection.execute("select pg_current_xact_id_if_assigned()::text::bigint")
+    return f"{own + 1}:{own + 1}:" if snapshot == f"{own}:{own}:" else snapshot
+
+
 class Tracker:
     """This tracks the changes to one clone."""
 
@@ -155,7 +161,7 @@ class Tracker:
     def fork(self) -> "Tracker":
         """Return a tracker that goes on from here by itself."""
         other = copy(self)
-        other.ledger, other._template_rows, other._written = deepcopy(self.ledger), dict(self._template_rows), set()
+        other.ledger, other._template_rows, other._written = self.ledger.fork(), dict(self._template_rows), set()
         return other
 
     def find_written(self, tables: Iterable[int], since: "Tracker") -> set[int]:
@@ -166,17 +172,18 @@ class Tracker:
         trusted = {oid for oid, (_, name) in self._tracking.leaves.items() if name not in self._template_rows}
         return self._written | (set(tables) - trusted)
 
-    def accept_restored(self, connection: Connection) -> None:
+    def accept_restored(self, connection: Connection, latest: "Tracker") -> None:
         """Go on with a clone whose rows have been put back, which truncated tables and altered their triggers."""
-        states = {name: (columns, state) for name, columns, state in connection.execute(_STATES)}
+        connection.execute("set local search_path = ''")  # as in `refresh`, or the queries would be planned again
+        states = {name: (columns, state) for name, columns, state in fetch_prepared(connection, _STATES)}
         then = self._tracking.catalogue
         first = {name: (columns, states.get(name, ([], ""))[1]) for name, (columns, _) in then.states.items()}
         self._tracking = replace(self._tracking, catalogue=replace(then, states=first))
         self._catalogue, self._fingerprint = replace(self._catalogue, states=states), read_fingerprint(connection)
+        self._snapshot = _add_own_commit(connection, latest._snapshot)
 
-    def refresh(self, connection: Connection) -> None:
+    def refresh(self, connection: Connection, snapshot: str) -> None:
         """Read what was committed since the last call, and update the ledger."""
-        ((snapshot,),) = connection.execute("select pg_current_snapshot()::text")
         if snapshot == self._snapshot:  # nothing has been committed on the whole server
             return
         with _open_qualified_snapshot(connection):
@@ -186,6 +193,7 @@ class Tracker:
             altered = {name for name in self._relations if not now.has_log or now.states.get(name) != then.states[name]}
             altered |= self._template_rows.keys()
             logged = self._drain(connection, altered) if now.has_log else {}
+            snapshot = _add_own_commit(connection, snapshot)
             with bypass_forced_policies(connection, now.restricted if altered else []):
                 scanned = {n: self._count_all_rows(connection, n, now.states[n][0]) for n in altered if n in now.states}
         for name, counts in logged.items():
@@ -196,7 +204,7 @@ class Tracker:
         for name in sorted(altered):
             self.ledger.set(name, subtract_counts(scanned.get(name, Counter()), self._template_rows[name]))
         self._snapshot = snapshot
-        if now is not then:
+        if now.definitions is not then.definitions:
             self.ledger.set(SCHEMA_TABLE.name, diff_schemas(now.shape, now.definitions, then.shape, then.definitions))
 
     @property

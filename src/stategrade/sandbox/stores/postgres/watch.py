@@ -19,12 +19,13 @@ from stategrade.sandbox.stores.postgres.source import APPLICATION, Connection, S
 _BETWEEN_SAMPLES = 0.003  # seconds; a session that connects, writes and leaves takes longer
 _SAMPLES = 30  # in one query
 # The server takes the samples, to save round trips. Each step refers to the one before, which keeps them in order.
+# While the source has no session, a sample asks for the pid 0, which spares it the rows of all others.
 _SESSIONS = f"""
     select distinct pid, application_name, case when client_addr = inet_client_addr() then client_port end,
         backend_xid is not null, query
     from generate_series(1, %(samples)s) sample,
         lateral (select pg_sleep({_BETWEEN_SAMPLES} + 0 * sample), pg_stat_clear_snapshot() offset 0) waited (slept),
-        pg_stat_get_activity(case when slept is null then 0 end)
+        pg_stat_get_activity(case when slept is null or pg_stat_get_db_numbackends(%(database)s) = 0 then 0 end)
     where datid = %(database)s and backend_type = 'client backend' and state_change >= %(since)s
         and application_name not in ('{APPLICATION}', 'pg_dump')
 """
