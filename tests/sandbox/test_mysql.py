@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -340,3 +341,31 @@ def test_32_attempts_at_once_see_only_their_own_writes_and_a_killed_run_is_clear
         assert subprocess.check_output([*command, "finish"], text=True).strip() == str(["passed"] * 32)
         assert not left & list_copies()
         assert mysql_query(url, "select * from t") == [(1, "a")]
+
+
+def test_a_tinyint_of_width_1_may_hold_a_status():
+    task = """
+        start: {t: [{id: 2, state: -1}]}
+        expect: [{update: t, where: {state: -1}, values: {state: 2}}]
+    """
+    with mysql_database("create table t (id int primary key, state tinyint(1))") as url:
+        suite = suite_with({"database": url, "tools": "tools.py"}, textwrap.dedent(task))
+        attempts = replay(suite, *([f"update t set state = {state}"] for state in (2, 1, 3)))
+    assert [attempt.status for attempt in attempts] == ["passed", "failed", "failed"]
+
+
+@pytest.mark.parametrize("tools", [{"tools": "tools.py"}, {"server": SERVER}])
+def test_a_view_or_a_function_does_not_write_to_a_database_that_has_no_copy(tools):
+    functions = """create function bump() returns int begin update t set v = 'x'; return 1; end;
+        create function relay() returns int return bump(); create function total() returns int return 1"""
+    with mysql_database(f"{SMALL}; {functions}") as other:
+        name = get_name(other)
+        views = f"""create view near as select * from {name}.t;
+            create view far as select * from near where id > 0 with check option"""
+        with mysql_database(f"{SMALL}; {views}") as url:
+            reads = f"insert into t (v) select 'b' from far where id = {name}.total()"
+            writes = ["update near set v = 'x'", "insert into far values (2, 'x')", f"select {name}.relay()"]
+            right, *strays = replay(suite_with({"database": url} | tools, ADDS), *([s] for s in [reads, *writes]))
+        assert right.status == "passed"
+        assert [f"writing to the database {name}" in stray.error.message for stray in strays] == [True] * 3
+        assert mysql_query(other, "select * from t") == [(1, "a")]

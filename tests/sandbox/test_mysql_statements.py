@@ -26,10 +26,11 @@ def test_names_of_databases_are_replaced_and_all_else_is_kept():
         "update a join ¤.log on a.id = log.id set a.n = (select max(audit.n) from audit.log audit)",
         "create table a (id int, foreign key (id) references audit.log (id) on delete cascade)",
         "select 1; use ¤",
+        "select ¤.Note(1), audit.total(), nextval(¤.s), next value for ¤.s, lastval(audit.s), nextval(§.s)",
         "use information_schema",
     ]:
         refused = []
-        renamer = Renamer({"shop": "copy"}, ["audit", "information_schema"], False, refused.append)
+        renamer = Renamer({"shop": "copy"}, {"audit": ["note"], "information_schema": []}, False, refused.append)
         wanted = template.replace("§", "`copy`").replace("¤", "`stategrade_has_no_copy_of_audit`")
         for name in ("shop", "`shop`"):
             assert renamer.rewrite(template.replace("§", name).replace("¤", "audit")) == wanted
@@ -38,4 +39,4 @@ def test_names_of_databases_are_replaced_and_all_else_is_kept():
 
 @pytest.mark.parametrize(("ignores_case", "wanted"), [(False, "SHOP"), (True, "`copy`")])
 def test_case_matters_as_it_does_on_the_server(ignores_case, wanted):
-    assert Renamer({"shop": "copy"}, [], ignores_case).rewrite("truncate SHOP.a") == f"truncate {wanted}.a"
+    assert Renamer({"shop": "copy"}, {}, ignores_case).rewrite("truncate SHOP.a") == f"truncate {wanted}.a"

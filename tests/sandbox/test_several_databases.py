@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 import sys
+import textwrap
 from contextlib import closing
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from stategrade import BadInput
 from stategrade.core.events import list_calls
 from stategrade.sandbox.containment import namespace
 from support import built_in_app
-from support.backends import mysql_database, postgres_database, query, suite_with
+from support.backends import mysql_database, mysql_query, postgres_database, query, server, suite_with
 from support.command import cli
 from support.suites import found, replay, step, verdicts, write
 
@@ -34,6 +35,11 @@ def order(shop: Database, billing: Database, item: str, cents: int, shift: int =
 def sql(db: Database, name: str, statement: str) -> int:
     """Run a statement."""
     return (db[name] if name else db).execute(statement)
+
+@tool
+def both(shop: Database, billing: Database, first: str, second: str) -> int:
+    """Run a statement on each."""
+    return shop.execute(first) + billing.execute(second)
 '''
 CHECKS = """
 def is_billed(attempt):
@@ -105,6 +111,43 @@ def test_two_databases_on_one_mysql_server_are_graded_together():
     with mysql_database(shop) as shop, mysql_database(billing) as billing:
         suite = make_suite(START + SOLUTION, shop, billing)
         assert verdicts(suite, [step("order", item="cup", cents=0), MUG, CUP], [CUP]) == ["passed", "failed"]
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("through", ["tools", "server"])
+def test_mysql_databases_that_name_each_other_reach_the_same_attempts_copies(through):
+    orders = "create table orders (id int auto_increment primary key, item text); insert into orders values (1, 'pen')"
+    with mysql_database(orders) as shop, mysql_database("do 1") as billing:
+        s, b = (url.rpartition("/")[2] for url in (shop, billing))
+        schema = f"""
+            create table invoices (id int auto_increment primary key, source int, cents int,
+                foreign key (source) references {s}.orders (id) on delete cascade);
+            create table parts (invoice int, foreign key (invoice) references invoices (id) on delete cascade);
+            insert into invoices values (1, 1, 5); insert into parts values (1);
+            create view {s}.due as select * from invoices; create view late as select * from {s}.due;
+            create trigger {s}.billed after insert on {s}.orders for each row
+                insert into {b}.invoices (source, cents) values (new.id, 0)"""
+        mysql_query(billing, schema)
+        task = """
+            start: {invoices: [{id: 7, source: 2, cents: 1}], orders: [{id: 2, item: ink}]}
+            expect:
+            - {insert: orders, values: {item: cup}}
+            - {insert: invoices, values: {source: {$any: true}, cents: 3}}
+            - {delete: orders, where: {id: 1}}
+            - {delete: invoices, where: {id: 1}}
+            - {delete: parts, where: {invoice: 1}}
+        """
+        keys = {"server": server(database="{shop_url}", reuse=True)} if through == "server" else {"tools": "tools.py"}
+        keys |= {"database": None, "databases": {"billing": billing, "shop": shop}}
+        add, drop = "insert into orders (item) values ('cup')", "delete from orders where id = 1"
+        bill = f"update {{}} set cents = (select count(*) from {s}.orders) where source > 2".format
+        plays = [[add, bill("due"), drop], [add, bill(f"{b}.late"), drop], [add, drop, bill(f"{b}.invoices")]]
+        if through == "tools":
+            plays = [[sql("shop", statement) for statement in play] for play in plays]
+            plays[0][:2] = [step("both", first=add, second=bill("invoices"))]
+        attempts = replay(suite_with(keys, textwrap.dedent(task), files={"tools.py": TOOLS}), *plays)
+        assert [attempt.status for attempt in attempts] == ["passed", "passed", "failed"]
+        assert mysql_query(billing, f"select * from invoices, parts, {s}.orders") == [(1, 1, 5, 1, 1, "pen")]
 
 
 def test_sql_has_to_name_its_database():

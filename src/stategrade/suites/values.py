@@ -1,6 +1,7 @@
 """Convert a value from a task file to the type of its column, or of its tool's parameter."""
 
 import json
+import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -22,10 +23,12 @@ def coerce_column_value(value: Any, column_type: ColumnType) -> Any:
             raise ValueError("this column does not hold JSON; quote the value, or make it json under `types`")
         raise ValueError(f"expected a single value for this {column_type} column")
     match column_type:
-        case "boolean" if value.lower() not in _BOOLEANS:
-            raise ValueError(f"expected true or false, not {str(value)!r}")
-        case "boolean":
+        case "boolean" if value.lower() in _BOOLEANS:
             return int(_BOOLEANS[value.lower()])
+        case "boolean" if re.fullmatch(r"-?[0-9]{1,3}", value):  # MySQL's tinyint(1) often holds a status
+            return int(value)
+        case "boolean":
+            raise ValueError(f"expected true or false, not {str(value)!r}")
         case "integer" | "number" | "float32":
             return int(value.lower() == "true") if value.lower() in ("true", "false") else _parse_number(value)
         case "bytes":

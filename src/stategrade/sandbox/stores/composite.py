@@ -6,16 +6,38 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
-from stategrade.core.changes import Change, Row, Table
+from stategrade.core.changes import Change, ForeignKey, Row, Table
 from stategrade.core.errors import describe_unknown
 from stategrade.core.io.text import digest
 from stategrade.core.protocols import DatabaseAddress
-from stategrade.sandbox.stores.base import SAMPLE_SIZE, DatabaseInstance, DeclaredTable, RowsRejected, StartRows, Store
+from stategrade.sandbox.stores.base import (
+    SAMPLE_SIZE,
+    DatabaseInstance,
+    DeclaredTable,
+    RowsRejected,
+    StartRows,
+    Store,
+    with_foreign_keys,
+)
 from stategrade.sandbox.stores.database import Database, SqlDatabase
 from stategrade.sandbox.stores.net_changes import SCHEMA_TABLE
 from stategrade.sandbox.stores.restoring import Restore, require_restorable
+
+
+@runtime_checkable
+class Linkable(Protocol):
+    """This is a store whose SQL can name other stores of the suite, so an attempt's copies are made together."""
+
+    def link(self, stores: Mapping[str, Store]) -> Iterable[tuple[str, ForeignKey]]:
+        """Link to those of the suite's stores that it can name. Return its foreign keys to them, with their tables."""
+
+    def copy_linked(self) -> AbstractContextManager[Mapping[Store, DatabaseInstance]]:
+        """Copy it and the linked stores. A tool or a check must open all of the copies, in the suite's order."""
+
+    def add_start_rows(self, instance: DatabaseInstance, start: StartRows) -> None:
+        """Add a task's start rows to its own copy. Raises `RowsRejected`."""
 
 
 class CompositeStore(Store):
@@ -24,11 +46,18 @@ class CompositeStore(Store):
     def __init__(self, stores: Mapping[str, Store], main: str, now: datetime) -> None:
         self._stores, self._main, self._now = stores, main, now
         parts = stores.values()
-        self.tables = {
+        self.tables: dict[str, Table] = {
             f"{name}.{own}": _qualify_table(name, table)
             for name, store in stores.items()
             for own, table in store.tables.items()
         }
+        parents = defaultdict(set)
+        for name, store in stores.items():
+            for own, key in store.link(stores) if isinstance(store, Linkable) else ():
+                table = self.tables[f"{name}.{own}"]
+                self.tables[table.name] = with_foreign_keys(table, [*table.foreign_keys, key])
+                parents[name].add(key.table.partition(".")[0])
+        self._parents_first = _sort_parents_first(stores, parents)
         self.digest = digest({name: store.digest for name, store in stores.items()})
         self.untracked = [f"{name}.{table}" for name, store in stores.items() for table in store.untracked]
         self.read_only = [f"{name}.{table}" for name, store in stores.items() for table in store.read_only]
@@ -47,7 +76,7 @@ class CompositeStore(Store):
     @cached_property
     def declared(self) -> Mapping[str, DeclaredTable]:
         return {
-            f"{name}.{own}": replace(declared, table=_qualify_table(name, declared.table))
+            f"{name}.{own}": replace(declared, table=self.tables[f"{name}.{own}"])
             for name, store in self._stores.items()
             for own, declared in store.declared.items()
         }
@@ -62,11 +91,17 @@ class CompositeStore(Store):
     @contextmanager
     def copy(self, start: StartRows) -> Iterator[DatabaseInstance]:
         with ExitStack() as stack:
-            copies = {}
-            for name, store in self._stores.items():
+            made: dict[Store, DatabaseInstance] = {}
+            for name in self._parents_first:
+                store, rows = self._stores[name], _select_rows(name, start)
                 with _name_rejection(name):
-                    copies[name] = stack.enter_context(store.copy(_select_rows(name, start)))
-            yield CompositeInstance(copies, self._main, self._now)
+                    if isinstance(store, Linkable):
+                        made |= {} if store in made else stack.enter_context(store.copy_linked())
+                        store.add_start_rows(made[store], rows)
+                    else:
+                        made[store] = stack.enter_context(store.copy(rows))
+            copies = {name: made[store] for name, store in self._stores.items()}
+            yield CompositeInstance(copies, self._main, self._now, self._parents_first)
 
     @contextmanager
     def running(self) -> Iterator[Mapping[str, str]]:
@@ -94,8 +129,10 @@ class CompositeStore(Store):
 class CompositeInstance(DatabaseInstance):
     """This is one attempt's copy of each database."""
 
-    def __init__(self, copies: Mapping[str, DatabaseInstance], main: str, now: datetime) -> None:
-        self._copies, self._now = copies, now
+    def __init__(
+        self, copies: Mapping[str, DatabaseInstance], main: str, now: datetime, parents_first: Sequence[str]
+    ) -> None:
+        self._copies, self._now, self._parents_first = copies, now, parents_first
         if named := {name: copy.address for name, copy in copies.items() if copy.address}:
             # One database's PGPORT, for example, would fill the gaps in another's URL.
             self.address = replace(named.get(main, DatabaseAddress("")), driver_variables={}, named=named)
@@ -111,9 +148,9 @@ class CompositeInstance(DatabaseInstance):
 
     def insert_start_rows(self, start: StartRows) -> list[tuple[str, Row]]:
         stored = []
-        for name, copy in self._copies.items():
+        for name in self._parents_first:
             with _name_rejection(name):
-                own = require_restorable(copy).insert_start_rows(_select_rows(name, start))
+                own = require_restorable(self._copies[name]).insert_start_rows(_select_rows(name, start))
             stored += [(f"{name}.{table}", row) for table, row in own]
         return stored
 
@@ -217,6 +254,15 @@ class CompositeDatabase(SqlDatabase):
         raise RuntimeError(f"this suite has several databases, so run SQL on one of them: {ways}")
 
     execute = all
+
+
+def _sort_parents_first(names: Collection[str], parents: Mapping[str, set[str]]) -> list[str]:
+    """Return the databases so that each comes after those that it refers to, as far as there is no cycle."""
+    left, ordered = list(names), []
+    while left:
+        ordered.append(next((name for name in left if parents.get(name, set()).isdisjoint(left)), left[0]))
+        left.remove(ordered[-1])
+    return ordered
 
 
 def _qualify_table(name: str, table: Table) -> Table:

@@ -159,7 +159,7 @@ class _StartState:
 
     def _spell_boolean(self, table: Table, column: str, value: Any) -> Any:
         """Spell a boolean as the column does. Some applications store text in SQLite, such as 't' and 'f'."""
-        if table.columns[column] != "boolean" or type(value) is not int:
+        if table.columns[column] != "boolean" or type(value) is not int or value not in (0, 1):
             return value
         default = self.suite.store.declared[table.name].defaults.get(column, "")
         used = set(self.suite.sample(table.name, column) or [default[1:-1] if default[:1] in "'\"" else None])

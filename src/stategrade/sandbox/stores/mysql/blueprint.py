@@ -1,8 +1,8 @@
 """Read the statements that create a database's objects, and build a copy from them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import pymysql
 
@@ -26,6 +26,7 @@ _OBJECTS = """
 """
 _DEFINER = re.compile(r"""\A(CREATE\b[^(]*?) DEFINER\s*=\s*(`[^`]*`|"[^"]*"|[^\s@]+)(@(`[^`]*`|"[^"]*"|\S+))?""", re.I)
 _ENABLES_EVENT = re.compile(r"(ON COMPLETION (?:NOT )?PRESERVE) ENABLE\b")
+_OUTSIDE_KEY = re.compile(r",\n  (CONSTRAINT .* FOREIGN KEY .* REFERENCES `((?:[^`]|``)*)`\.`.*[^,\n])")
 _MISSING_OBJECT = (1146, 1305, 1356)
 _BROKEN_VIEW = 1356
 
@@ -69,8 +70,21 @@ def read_definitions(connection: Connection, database: str, listing: Listing) ->
                 yield Definition(kind, name, table, _DEFINER.sub(r"\1", sql or ""), row[1], collation)
 
 
-def create_objects(connection: Connection, definitions: Iterable[Definition], renamer: Renamer) -> None:
-    """Create the objects in the connection's database. Events are disabled, since their writes are not the agent's."""
+def split_foreign_keys(table: Definition, databases: Collection[str]) -> tuple[Definition, list[str]]:
+    """Return a table without its foreign keys to these databases, and the statements that add them."""
+    keys = [key for key in _OUTSIDE_KEY.finditer(table.sql) if key[2].replace("``", "`") in databases]
+    sql = table.sql
+    for key in keys:
+        sql = sql.replace(key[0], "")
+    return replace(table, sql=sql), [f"alter table {quote(table.name)} add {key[1]}" for key in keys]
+
+
+def create_objects(connection: Connection, definitions: Iterable[Definition], renamer: Renamer) -> list[Definition]:
+    """Create the objects in the connection's database, and return the views that use something which is missing.
+
+    Events are disabled, since their writes are not the agent's.
+    """
+    later: list[Definition] = []
     waiting = list(definitions)
     while waiting:  # retry a view until those that it uses exist
         later = []
@@ -84,5 +98,6 @@ def create_objects(connection: Connection, definitions: Iterable[Definition], re
                 if each.kind != "view" or get_code(error) not in (*_MISSING_OBJECT, 1054):
                     raise
                 later.append(each)
-        waiting = later if len(later) < len(waiting) else []  # the rest do not work in the source either
+        waiting = later if len(later) < len(waiting) else []
     connection.run(f"set sql_mode = '{LENIENT}', names utf8mb4")
+    return later

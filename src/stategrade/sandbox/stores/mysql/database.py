@@ -27,10 +27,11 @@ class MysqlDatabase(SqlDatabase):
     """This implements `Database` on MySQL, with the same behaviour as on SQLite."""
 
     def __init__(
-        self, connection: Connection, relations: Mapping[str, Relation], renamer: Renamer, now: datetime
+        self, connection: Connection, name: str, relations: Mapping[str, Relation], renamer: Renamer, now: datetime
     ) -> None:
         self._connection, self._relations, self._renamer = connection, relations, renamer
-        self.now = now
+        self._name, self.now = name, now
+        connection.entered = connection.entered or name
         if (held := get_held_time()) is not None:
             connection.run(f"set timestamp = {held.timestamp():f}")
 
@@ -79,6 +80,9 @@ class MysqlDatabase(SqlDatabase):
                 raise RuntimeError(f"no value was given for :{name}")
             return f" {self._format_value(parameters[name])} "
 
+        if self._connection.entered != self._name:  # the copies on a server share the connection
+            self._connection.select_db(self._name)
+            self._connection.entered = self._name
         text, cursor = self._renamer.rewrite(sql), self._connection.cursor(DictCursor)
         try:
             cursor.execute(TOKEN.sub(fill, text))

@@ -32,7 +32,7 @@ from stategrade.sandbox.stores.mysql.source import (
     get_code,
     get_message,
 )
-from stategrade.sandbox.stores.mysql.statements import NO_COPY_OF, Renamer, quote
+from stategrade.sandbox.stores.mysql.statements import NO_COPY_OF, Renamer, name_sources, quote
 from stategrade.sandbox.stores.mysql.tracking import Tracker
 from stategrade.sandbox.stores.net_changes import Counts, subtract_counts
 from stategrade.sandbox.stores.restoring import OPEN_TRANSACTION, CannotRestore, Restore
@@ -41,6 +41,7 @@ CONNECTIONS_FOR_GRADING, CONNECTIONS_FOR_TOOLS = 8, 32  # a Python tool holds on
 _NO_PARENT = (1216, 1452)
 _NO_SLOT = re.compile(r"Too many connections|max_user_connections")
 _NO_COPY = re.compile(rf"{NO_COPY_OF}(\w+)")
+_NOT_UPDATABLE = re.compile(r"The target table (.+?) of the [A-Z ]+ is not (?:updatable|insertable)")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Run:
     source: Source
     relations: Mapping[str, Relation]
     definitions: Sequence[Definition]
-    others: Collection[str]  # the server's other databases
+    others: Mapping[str, Collection[str]]  # the server's other databases, with their functions that may write
+    outside_views: Mapping[str, str]  # each with the database that it uses, of which there is no copy
     now: datetime
     for_tools: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(CONNECTIONS_FOR_TOOLS))
     for_grading: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(CONNECTIONS_FOR_GRADING))
@@ -59,11 +61,20 @@ class Run:
 class MysqlInstance(DatabaseInstance):
     """This is one attempt's copy of the database. Each use has a new connection, so none affects another."""
 
-    def __init__(self, run: Run, name: str, tracker: Tracker) -> None:
+    def __init__(
+        self, run: Run, copies: Mapping[str, str], tracker: Tracker, earlier: Sequence["MysqlInstance"] = ()
+    ) -> None:
+        """`copies` names the attempt's copies on the server, by their sources. `earlier` ones are opened first."""
         self._run, self._source, self._relations = run, run.source, run.relations
-        self._name, self._tracker = name, tracker
+        self._copies, self._name, self._tracker = copies, copies[run.source.name], tracker
+        self._first = next((each for each in earlier if each._source.account == run.source.account), self)
+        self._opened = threading.local()  # has the connection that a thread has just opened for a tool or a check
+        self._outside_views = dict(run.outside_views)
+        for each in earlier:  # a statement on one copy may name another's view
+            self._outside_views.update(each._outside_views)
+            each._outside_views.update(run.outside_views)
         self.problems: list[str] = []  # these make the attempt an error
-        self.renamer = Renamer({run.source.name: name}, run.others, run.source.ignores_case, self._refuse)
+        self.renamer = Renamer(copies, run.others, run.source.ignores_case, self._refuse)
         with self._connect() as connection:
             tracker.start(connection)
 
@@ -155,10 +166,13 @@ class MysqlInstance(DatabaseInstance):
 
     @contextmanager
     def transaction(self) -> Iterator[Database]:
-        with self._run.for_tools, self._explain_errors(), self._source.connect_as_tool(self._name) as connection:
+        if self._first is not self:
+            yield self._wrap(self._first._opened.connection)
+            return
+        with self._connect_as_tool() as connection:
             try:
                 try:
-                    yield MysqlDatabase(connection, self._relations, self.renamer, self._run.now)
+                    yield self._wrap(connection)
                 except BaseException:
                     if connection.open:
                         connection.rollback()  # closing would not wait for it
@@ -167,17 +181,30 @@ class MysqlInstance(DatabaseInstance):
             except pymysql.Error as error:
                 if is_refusal(error):
                     raise ToolError(f"The database refused the change: {self._format_error(error)}") from None
-                if other := _NO_COPY.search(get_message(error)):
-                    raise InfrastructureError("sandbox", f"a tool {describe_refusal(other[1])}") from None
+                if problem := self._describe_outside_write(get_message(error)):
+                    raise InfrastructureError("sandbox", problem) from None
                 if not connection.open:
                     raise
                 raise RuntimeError(self._format_error(error)).with_traceback(error.__traceback__) from None
 
     @contextmanager
     def reading(self) -> Iterator[Database]:
-        with self._run.for_tools, self._explain_errors(), self._source.connect_as_tool(self._name) as connection:
+        if self._first is not self:
+            yield self._wrap(self._first._opened.connection)
+            return
+        with self._connect_as_tool() as connection:
             connection.run("set session transaction read only")
-            yield MysqlDatabase(connection, self._relations, self.renamer, self._run.now)
+            yield self._wrap(connection)
+
+    @contextmanager
+    def _connect_as_tool(self) -> Iterator[Connection]:
+        """Yield a connection that later copies share, or they would wait for its locks and miss its writes."""
+        with self._run.for_tools, self._explain_errors(), self._source.connect_as_tool(self._name) as connection:
+            self._opened.connection = connection
+            yield connection
+
+    def _wrap(self, connection: Connection) -> Database:
+        return MysqlDatabase(connection, self._name, self._relations, self.renamer, self._run.now)
 
     def collect_changes(self) -> list[Change]:
         self._refresh()
@@ -194,8 +221,8 @@ class MysqlInstance(DatabaseInstance):
         return free > most / 2
 
     def advise_on_outage(self, result: str) -> str | None:
-        if other := _NO_COPY.search(result):
-            return f"a trigger or a routine {describe_refusal(other[1])}"
+        if problem := self._describe_outside_write(result):
+            self.problems.append(problem)
         return "lower -j, or raise MySQL's max_connections" if _NO_SLOT.search(result) else None
 
     def rows(self, table: str, where: Row) -> list[Row]:
@@ -283,11 +310,17 @@ class MysqlInstance(DatabaseInstance):
             for table, row in ((table, row) for table, rows in added.items() for row in rows):
                 described = self._relations[table].columns
                 connection.run(_format_insert(table, {c: format_literal(described[c], v) for c, v in row.items()}))
-            create_objects(
-                connection,
-                triggers,
-                Renamer({self._source.name: self._name}, self._run.others, self._source.ignores_case),
-            )
+            create_objects(connection, triggers, Renamer(self._copies, self._run.others, self._source.ignores_case))
+
+    def _describe_outside_write(self, message: str) -> str | None:
+        """Return the problem if the server's message shows that a write was kept from a database with no copy."""
+        if other := _NO_COPY.search(message):
+            database, writer = other[1], "a statement, a trigger or a routine"
+        elif (view := _NOT_UPDATABLE.search(message)) and view[1] in self._outside_views:
+            database, writer = self._outside_views[view[1]], f"the view {view[1]}"
+        else:
+            return None
+        return f"{writer} {describe_refusal(database)}"
 
     def _refuse(self, database: str) -> None:
         self.problems.append(f"a statement {describe_refusal(database)}")
@@ -299,7 +332,7 @@ class MysqlInstance(DatabaseInstance):
             self._tracker.refresh(connection, is_final=is_final)  # from outside the copy, which may have been dropped
 
     def _format_error(self, error: Exception) -> str:
-        return self._source.describe_error(error).replace(self._name, self._source.name)
+        return name_sources(self._source.describe_error(error), self._copies)
 
     @contextmanager
     def _explain_errors(self) -> Iterator[None]:

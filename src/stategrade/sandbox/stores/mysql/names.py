@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
@@ -21,7 +21,7 @@ class MysqlNames(ServerNames):
     system = re.compile(r"mysql|maria|trilogy", re.IGNORECASE)
 
     source: Source = field(repr=False)
-    list_others: Callable[[], Collection[str]]  # the server's other databases, during a run
+    list_others: Callable[[], Mapping[str, Collection[str]]]  # the server's other databases, during a run
 
     def redirect(self, copy: DatabaseAddress, request: RedirectRequest) -> Redirect:
         source = self.source
@@ -32,14 +32,16 @@ class MysqlNames(ServerNames):
         }
         renamer = Renamer(
             {name: urlsplit(address.url).path[1:] for name, address in copies.items()},
-            () if request.allows(source.server) else self.list_others(),
+            {} if request.allows(source.server) else self.list_others(),
             source.ignores_case,
-            lambda database: request.report(describe_refusal(database)),
+            lambda database: request.report(
+                f"{describe_refusal(database)}. To let attempts write to it for real, name the server under `allow`"
+            ),
         )
         hosts = {LOOPBACK} if source.socket else resolve_host(source.host)
         own_socket = os.path.realpath(source.socket or source.own_socket or "/")
         is_local = LOOPBACK in hosts and own_socket in request.sockets
-        # The copy's own relay knows neither `allow` nor the suite's other databases, so it is covered too.
+        # The copy's own relay does not know `allow`, so it is covered too.
         url = urlsplit(copy.url)
         relays = {os.path.realpath(value) for name, value in parse_qsl(url.query) if name in SOCKET_PARAMETERS}
         endpoints = [Endpoint(host, source.port) for host in hosts] + [Endpoint(LOOPBACK, p) for p in [url.port] if p]

@@ -33,8 +33,8 @@ _NEEDS_TLS = (
 
 def describe_refusal(database: str) -> str:
     return (
-        f"was kept from writing to the database {database}, of which the attempt has no copy. To let every attempt's "
-        "processes reach the server's other databases for real, name the server under `allow` in suite.yaml"
+        f"was kept from writing to the database {database}, of which the attempt has no copy. To copy and grade it "
+        "too, list it under `databases` in suite.yaml"
     )
 
 

@@ -65,6 +65,15 @@ class Column:
 
 
 @dataclass(frozen=True, slots=True)
+class OutsideKey:
+    """This is a foreign key to a table of another database."""
+
+    database: str
+    link: ForeignKey
+    cascades: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Relation:
     """This is a table with the details that MySQL's SQL needs. Its generated columns are left out."""
 
@@ -73,6 +82,7 @@ class Relation:
     engine: str
     cascades: tuple[ForeignKey, ...]  # the foreign keys through which a change to another table changes this one
     filled_by_trigger: bool
+    outside_keys: tuple[OutsideKey, ...] = ()
 
     @property
     def counter(self) -> str | None:
@@ -108,12 +118,14 @@ def read_relations(source: Source, connection: Connection, create: Mapping[str, 
     for table, constraint, name, schema, parent, target in connection.run(_KEYS, source.name):
         if constraint == "PRIMARY" or (schema == source.name and parent in engines):
             target = parent and spelled[parent].get(target.lower(), target)
-            constraints[table, constraint, parent].append((spelled[table].get(name.lower(), name), target))
+        elif schema in (None, source.name):
+            continue
+        constraints[table, constraint, schema, parent].append((spelled[table].get(name.lower(), name), target))
     triggers = connection.run(_TRIGGERS, source.name)
     relations = {}
     for name, engine in engines.items():
         own = columns[name]
-        key = tuple(column for column, _ in constraints.get((name, "PRIMARY", None), ()))
+        key = tuple(column for column, _ in constraints.get((name, "PRIMARY", None, None), ()))
         generated = (c for c in own if own[c].is_counter or _makes_keys(own[c].default or ""))
         table = Table(
             name,
@@ -124,10 +136,15 @@ def read_relations(source: Source, connection: Connection, create: Mapping[str, 
         )
         is_filled = any(on != name and inserts_into(_to_text(code), name) for on, code in triggers)
         relations[name] = Relation(table, own, engine, (), is_filled)
-    for (name, constraint, parent), pairs in constraints.items():
+    for (name, constraint, schema, parent), pairs in constraints.items():
         if parent:
             relation, link = relations[name], ForeignKey(tuple(c for c, _ in pairs), parent, tuple(t for _, t in pairs))
-            if constraint.replace("`", "``") in _CASCADES.findall(create[name]):
+            cascades = constraint.replace("`", "``") in _CASCADES.findall(create[name])
+            if schema != source.name:
+                outside = (*relation.outside_keys, OutsideKey(schema, link, cascades))
+                relations[name] = replace(relation, outside_keys=outside)
+                continue
+            if cascades:
                 relation = replace(relation, cascades=(*relation.cascades, link))
             if columns[name].keys() >= set(link.columns) and columns[parent].keys() >= set(link.targets):
                 keys = [*dict.fromkeys([*relation.table.foreign_keys, link])]

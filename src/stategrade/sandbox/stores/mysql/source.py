@@ -42,6 +42,8 @@ _OWN_SESSION = (
 
 
 class Connection(pymysql.connections.Connection):
+    entered: str | None = None  # the copy that a tool's last statement was for
+
     def run(self, statements: str, *values: Any) -> list[tuple[Any, ...]]:
         """Run statements, and return the rows of all of them."""
         with self.cursor() as cursor:

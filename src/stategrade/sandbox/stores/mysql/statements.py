@@ -6,6 +6,7 @@ A copy is on the source's server, where a name such as `shop.orders` would reach
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from stategrade.sandbox.stores.mysql.source import SYSTEM_DATABASES
 
@@ -31,19 +32,29 @@ def quote(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def name_sources(text: str, copies: Mapping[str, str]) -> str:
+    """Return the text with each source's name in place of its copy's."""
+    for source, copy in copies.items():
+        text = text.replace(copy, source)
+    return text
+
+
 class Renamer:
-    """This leads statements from each source to its copy, and keeps them from writing to other databases."""
+    """This leads statements from each source to its copy, and keeps them from writing to other databases.
+
+    `others` has each of those with its functions that may write, in lower case.
+    """
 
     def __init__(
         self,
         copies: Mapping[str, str],
-        others: Collection[str],
+        others: Mapping[str, Collection[str]],
         ignores_case: bool,
         refuse: Callable[[str], object] = lambda database: None,
     ) -> None:
         self._fold: Callable[[str], str] = str.lower if ignores_case else str
         self._copies = {self._fold(source): copy for source, copy in copies.items()}
-        self._others, self._refuse = set(map(self._fold, others)), refuse
+        self._others, self._refuse = {self._fold(name): writers for name, writers in others.items()}, refuse
         names = "|".join(re.escape(name.replace("`", "``")) for name in (*copies, *others))
         self._may_apply = re.compile(rf"(?<!\w)({names})(?!\w)", re.IGNORECASE)
 
@@ -78,9 +89,13 @@ class Renamer:
                 continue
             if words[n + 1] == ".":
                 is_table = clause.has_tables and words[n + 2] != "*" and words[n + 3] != "."
-                is_table |= words[n - 1] == "for" or words[n - 2] in _SEQUENCE_FUNCTIONS
-                if is_table or words[n + 3] in (".", "(") or self._fold(name) not in bare:
-                    new = self.rename_database(name, is_written=is_table and clause.writes)
+                is_sequence = words[n - 1] == "for" or words[n - 2] in _SEQUENCE_FUNCTIONS
+                if is_table or is_sequence or words[n + 3] in (".", "(") or self._fold(name) not in bare:
+                    writes = (is_table or is_sequence) and clause.writes
+                    writes |= is_sequence and not {"lastval", "previous"} & {words[n - 2], words[n - 3]}
+                    writers = self._others.get(self._fold(name), ())
+                    writes |= words[n + 3] == "(" and _unquote(words[n + 2]) in writers
+                    new = self.rename_database(name, is_written=writes)
             elif words[n - 1] == "use" and words[n] not in ("index", "key"):
                 new = self.rename_database(name)
             elif _names_database(words, n):
@@ -93,6 +108,14 @@ class Renamer:
                     yield n, f"{text[0]}{self.rename_database(inner, is_written=False)}{text[0]}"
             if new != name:
                 yield n, quote(new)
+
+
+def may_write(code: str, writers: Collection[str]) -> bool:
+    """Return whether a routine's code has a write, or calls one of these functions."""
+    words = [token[0].lower() for token in TOKEN.finditer(code) if not token["blank"]]
+    called = {_unquote(word) for word, following in pairwise(words) if following == "("}
+    advances = called & {"nextval", "setval"} or ("next", "value") in pairwise(words)
+    return bool(advances or called.intersection(writers)) or any(clause.writes for clause in _iter_clauses(words))
 
 
 @dataclass

@@ -3,8 +3,9 @@
 Triggers log the keys of the rows that are written, and those rows are compared with the template's. Comparing more
 rows than have changed is harmless, so a collation that ignores case cannot hide a change.
 
-Two kinds of write fire no trigger. A cascade is followed through the foreign keys. After any `truncate` or
-`alter table` on the server, or a change to the copy's schema, the other rows are verified by checksum.
+Two kinds of write fire no trigger. A cascade is followed through the foreign keys, and a table that it may reach from
+another database is compared in full. After any `truncate` or `alter table` on the server, or a change to the copy's
+schema, the other rows are verified by checksum.
 """
 
 import json
@@ -30,7 +31,7 @@ from stategrade.sandbox.stores.mysql.cells import (
 )
 from stategrade.sandbox.stores.mysql.schema import Relation
 from stategrade.sandbox.stores.mysql.source import Connection, Source
-from stategrade.sandbox.stores.mysql.statements import quote
+from stategrade.sandbox.stores.mysql.statements import name_sources, quote
 from stategrade.sandbox.stores.net_changes import (
     SCHEMA_TABLE,
     ChangeLedger,
@@ -68,7 +69,9 @@ def read_checksum(connection: Connection, database: str, relation: Relation, whe
 class Tracking:
     """This holds what the trackers of a run share."""
 
-    def __init__(self, source: Source, template: str, relations: Mapping[str, Relation]) -> None:
+    def __init__(
+        self, source: Source, template: str, relations: Mapping[str, Relation], linked: Collection[str]
+    ) -> None:
         self.source, self.template, self.relations = source, template, relations
         self.checksums: dict[str, object] = {}  # of the template's tables
         self.schema: tuple[Shape, Definitions] | None = None  # of a fresh copy
@@ -76,6 +79,11 @@ class Tracking:
         for name, relation in relations.items():
             for link in relation.cascades:
                 self.children[link.table].append((name, link))
+        self.unlogged: set[str] = set()  # the tables that a cascade from a linked database may reach
+        reached = {n for n, r in relations.items() for key in r.outside_keys if key.cascades and key.database in linked}
+        while reached:
+            self.unlogged |= reached
+            reached = {child for name in reached for child, _ in self.children[name]} - self.unlogged
 
     @cached_property
     def identities(self) -> dict[str, tuple[str, ...]]:
@@ -144,12 +152,16 @@ class Tracking:
 class Tracker:
     """This tracks the changes to one copy."""
 
-    def __init__(self, tracking: Tracking, connection: Connection, copy: str, logs: Sequence[str]) -> None:
-        self._tracking, self._relations, self._copy, self._logs = tracking, tracking.relations, copy, logs
+    def __init__(
+        self, tracking: Tracking, connection: Connection, copies: Mapping[str, str], logs: Sequence[str]
+    ) -> None:
+        """`copies` has the name of each of the attempt's copies on the server, by that of its source."""
+        self._tracking, self._relations, self._logs = tracking, tracking.relations, logs
+        self._copies, self._copy = copies, copies[tracking.source.name]
         self.ledger = ChangeLedger({name: relation.table for name, relation in self._relations.items()})
         self._first_listing = self._list_objects(connection)
         self._first_schema = self._schema = tracking.schema = tracking.schema or self._read_schema(connection)
-        self._whole: set[str] = set()  # the tables that have changed without their triggers
+        self._whole = set(tracking.unlogged)  # the tables that may have changed without their triggers
         self._entries = 0
         self.differences: dict[str, Counts] = {}  # from the template
 
@@ -170,7 +182,7 @@ class Tracker:
             self.ledger.set(SCHEMA_TABLE.name, diff_schemas(*self._schema, *self._first_schema))
         connection.run("start transaction with consistent snapshot")
         entries = self._read_log(connection, f"kind <> {_GIVEN_KEY}")
-        if is_suspect or len(entries) != self._entries:
+        if is_suspect or self._tracking.unlogged or len(entries) != self._entries:
             shape, first_shape = self._schema[0], self._first_schema[0]
             self._whole |= {name for name in self._relations if not set(first_shape[name]) <= set(shape.get(name, ()))}
             conditions = self._find_written_rows(connection, entries)
@@ -307,7 +319,7 @@ class Tracker:
         shape: dict[str, list[str]] = {}
         definitions = {}
         for each in read_definitions(connection, self._copy, list_objects(connection, self._copy)):
-            text = each.sql.replace(self._copy, self._tracking.source.name)
+            text = name_sources(each.sql, self._copies)
             if each.kind != "table":
                 name = each.kind if each.table == each.name else f"{each.kind} {each.name}"
                 definitions[each.table, name] = text
