@@ -369,3 +369,11 @@ def test_a_view_or_a_function_does_not_write_to_a_database_that_has_no_copy(tool
         assert right.status == "passed"
         assert [f"writing to the database {name}" in stray.error.message for stray in strays] == [True] * 3
         assert mysql_query(other, "select * from t") == [(1, "a")]
+
+
+def test_an_application_may_lock_tables():
+    with running(SMALL) as store, store.copy({}) as copy:
+        copy.mark_start()
+        for value in "bc":
+            mysql_query(copy.address.url, f"lock tables t write; update t set v = '{value}'; unlock tables")
+            assert [change.after["v"] for change in copy.collect_changes()] == [value]

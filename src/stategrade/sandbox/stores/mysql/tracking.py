@@ -12,10 +12,12 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from time import monotonic
 
+import pymysql
 from pymysql.cursors import SSCursor
 
 from stategrade.core.changes import ForeignKey
@@ -194,6 +196,13 @@ class Tracker:
                 self.ledger.set(name, self.differences[name])
             self._entries = len(entries)
         connection.run("commit")
+        self._release_logs(connection)
+
+    def _release_logs(self, connection: Connection) -> None:
+        """Clear the mark that reading leaves on a log. With it, MariaDB fails the triggers under `lock tables`."""
+        for log in self._logs if self._tracking.source.is_mariadb else ():
+            with suppress(pymysql.OperationalError):  # a writer has a transaction open
+                connection.run(f"lock tables {log} read nowait; unlock tables")
 
     @property
     def has_new_schema(self) -> bool:
@@ -209,6 +218,7 @@ class Tracker:
         self.refresh(connection)
         for log, end in zip(self._logs, ends, strict=True):
             connection.run(f"delete from {log} where id > {end}")
+        self._release_logs(connection)
         self._entries = -1
         self.ledger.mark_start()
 
