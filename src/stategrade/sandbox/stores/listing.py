@@ -193,6 +193,8 @@ def convert_values(table: Table, values: Row) -> Row:
         match table.columns[column]:
             case "json" if isinstance(value, str):
                 return json.loads(value)
+            case "boolean" if isinstance(value, int) and value not in (0, 1):
+                raise RowsRejected(f"{table.name}.{column}: expected true or false, not {value}")
             case "boolean" if value is not None:
                 return bool(value)
         if isinstance(value, Decimal):
