@@ -4,6 +4,7 @@ The watcher is a separate process, for two reasons: closing a file would release
 holds on it, and a process cannot see its own locks. The watcher takes no lock, so no writer waits for it.
 """
 
+import ctypes
 import fcntl
 import hashlib
 import mmap
@@ -30,6 +31,8 @@ _MARK = b"\0"
 
 
 _POLL_INTERVAL = 0.002  # seconds
+_IDLE_INTERVAL = 0.25  # seconds; only for what inotify does not report, such as a folder that is moved
+_TOUCHES = 0xC26  # inotify's events: it is opened, modified, moved or deleted, or its number of links changes
 _RESERVED_BYTE, _WAL_WRITE_BYTE = 0x40000001, 120  # a writer locks one; see sqlite.org/walformat.html
 _WAL_VERSION = b"\2"  # at byte 18 of the header
 _ON_LINUX = sys.platform == "linux"
@@ -70,7 +73,12 @@ def main() -> None:
         target.append_report(LOSSES, "deleted or emptied")
         print(flush=True)
         return
+    touches = _subscribe_to_touches(target.name)
     print(flush=True)
+    # Polling takes 4% of a core, and most runs never open their source.
+    while touches is not None and _read_state(target.name) == state:
+        if select.select([sys.stdin, touches], [], [], _IDLE_INTERVAL)[0]:
+            break
     while not is_over:
         is_over = bool(select.select([sys.stdin], [], [], _POLL_INTERVAL)[0])
         previous, holder = holder, _find_lock_holder(target.name)
@@ -97,6 +105,15 @@ def main() -> None:
                 return
     if has_changed and not has_other_writers:
         target.append_report(UNTRACED, "changed")
+
+
+def _subscribe_to_touches(path: str) -> int | None:
+    """Return a descriptor that is readable once anybody opens or changes the file, or None if there can be none."""
+    if not _ON_LINUX or os.path.exists(f"{path}-wal"):  # somebody has it open already, and writes only to the log
+        return None
+    libc = ctypes.CDLL(None)
+    touches: int = libc.inotify_init()
+    return touches if touches >= 0 and libc.inotify_add_watch(touches, os.fsencode(path), _TOUCHES) >= 0 else None
 
 
 def _read_state(path: str) -> list[tuple[int, int]]:
