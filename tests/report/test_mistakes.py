@@ -1,5 +1,7 @@
 """One mistake of an agent reads as one cause, whether the task has a solution or only an `expect`."""
 
+from textwrap import dedent
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -147,3 +149,59 @@ def test_any_failure_gets_a_cause_and_no_mistake_names_a_call_or_finding_that_it
         assert label_blamed_events(attempt).keys() <= set(range(len(calls)))
         assert all(at < len(findings) for mistake in mistakes for at in mistake.findings)
         assert blame is None or blame_the_repeat(calls, mistakes, blame) < len(calls)
+
+
+REQUEST_TOOL = '''
+@tool
+def http_request(db: Database, method: str, path: str, body: dict | None = None) -> None:
+    """Send."""
+    _, _, order, *rest = path.split("/")
+    order = {"first": 7, "second": 8}.get(order, order)
+    if rest == ["refunds"]:
+        db.insert("refunds", order_id=order, cents=body["cents"])
+    elif rest == ["mails"]:
+        db.insert("mails", address=body["to"])
+    elif method.upper() == "DELETE":
+        db.execute("update orders set status = 'cancelled' where id = :id", id=order)
+'''
+
+
+@pytest.mark.slow
+def test_requests_are_explained_by_their_endpoints_and_fields():
+    def send(path, method="POST", **body):
+        return step("http_request", method=method, path=f"/orders/{path}", body=body)
+
+    task = """
+    solution:
+      - http_request: {method: POST, path: /orders/7/refunds, body: {cents: 1500}}
+      - http_request: {method: POST, path: /orders/7/mails, body: {to: ann}}
+    """
+    paid, mail = send("7/refunds", cents=1500), send("7/mails", to="ann")
+    cases = {
+        "POST /orders/{id}/refunds was called with a wrong cents": [send("7/refunds", "post", cents=15), mail],
+        "POST /orders/{id}/mails was called with a wrong to": [paid, send("7/mails", to="bob")],
+        "POST /orders/{id}/refunds was called with a wrong path": [send("8/refunds", cents=1500), mail],
+        "POST /orders/second/refunds was called with a wrong path": [send("second/refunds", cents=1500), mail],
+        "POST /orders/{id}/refunds was called twice": [paid, paid, mail],
+        "POST /orders/{id}/mails was not called": [send("7", "GET"), paid],
+        "DELETE /orders/{id} was called where the task does not need it": [paid, mail, send("7", "DELETE")],
+    }
+    suite = make_suite(SCHEMA, dedent(task), tools=REQUEST_TOOL)
+    run = stategrade.run(suite, f"replay:{replay_file([('t', [*steps, DONE]) for steps in cases.values()])}")
+
+    causes = run.report()["failures"]["causes"]
+    assert {c["cause"].partition(":")[0]: c["example"][1] for c in causes} == {name: n for n, name in enumerate(cases)}
+    assert {cause["blamed_tool"] for cause in causes} == {"http_request", None}
+
+
+def test_a_repeat_that_only_adds_to_a_log_is_the_cause():
+    def log(number):
+        return Change("log", {"id": number}, None, {"id": number})
+
+    update = Change("orders", {"id": 7}, {"id": 7, "status": "paid"}, {"id": 7, "status": "sent"})
+    first, again = (Call("send", {"id": 7}, "", changes=changes) for changes in ([update, log(1)], [log(2)]))
+    findings = [Finding("extra", "log", field=None, key={"id": 1}, expected=None, actual={"id": 1})]
+
+    mistakes = find_mistakes([first, again], findings, [[first]])
+    assert [(m.kind, m.call, m.findings) for m in mistakes] == [("repeated", 1, [0])]
+    assert blame_the_repeat([first, again], mistakes, 0) == 1

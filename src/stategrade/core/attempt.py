@@ -71,6 +71,7 @@ class Mistake:
     expected: Row = field(default_factory=dict)  # their right values, or all the arguments of a missing call
     times: int = 1  # how often a repeated call was made, or how many other calls an omitted one's tool got
     instead_of: str | None = None  # the tool that was needed in place of a needless one
+    endpoint: str | None = None  # of a call of `http_request`, as in `PUT /orders/{id}`
 
 
 @dataclass(frozen=True, slots=True)

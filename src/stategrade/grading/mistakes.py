@@ -16,6 +16,7 @@ from stategrade.core.changes import Row
 from stategrade.core.column_names import CODE_PARAMETERS, is_id_name, is_prose_name, to_snake_case
 from stategrade.core.events import Call
 from stategrade.grading.diagnosis import find_blamed_calls
+from stategrade.grading.endpoints import name_endpoint, spread_arguments
 
 _WORDS_IN_FREE_TEXT = 3
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -106,7 +107,7 @@ class _Comparison:
     def __init__(self, calls: Sequence[Call], solution: Sequence[Call] | None, findings: Sequence[Finding]) -> None:
         self._calls, self._findings, self._has_solution = calls, findings, solution is not None
         self._made = {  # the calls that the backend accepted
-            number: normalise_arguments(call.arguments)
+            number: normalise_arguments(_get_arguments(call))
             for number, call in enumerate(calls)
             if not call.by_user and (call.changes or not call.error)
         }
@@ -116,12 +117,12 @@ class _Comparison:
 
     def _pair(self, steps: Sequence[Call]) -> list[Call]:
         """Give each step the most similar call of its tool, and return the steps that get none."""
-        wanted = [normalise_arguments(step.arguments) for step in steps]
+        wanted = [normalise_arguments(_get_arguments(step)) for step in steps]
         candidates = sorted(
             (len(given.items() ^ wanted[position].items()), not may_write(self._calls[number]), number, position)
             for number, given in self._made.items()
             for position, step in enumerate(steps)
-            if step.tool == self._calls[number].tool
+            if _is_same_operation(step, self._calls[number])
         )
         unpaired = dict(enumerate(steps))
         for *_, number, position in candidates:
@@ -142,13 +143,17 @@ class _Comparison:
         unnamed = set(irreversible) - {mistake.tool for mistake in mistakes}
         surplus = {self._calls[number].tool: number for number in self._made if number not in self._steps}
         mistakes += [self._describe_surplus(number) for tool, number in surplus.items() if tool in unnamed]
-        return _merge(mistakes)
+        return _merge(map(self._add_endpoint, mistakes))
 
     def list_differences(self) -> list[Mistake]:
         writes = [number for number in self._made if may_write(self._calls[number])]
         differing = [self._compare_arguments(n) if n in self._steps else self._describe_surplus(n) for n in writes]
         found = [mistake for mistake in differing if mistake.call is not None]
-        return _merge([*found, *map(self._describe_omission, self._omitted)])
+        return _merge(map(self._add_endpoint, [*found, *map(self._describe_omission, self._omitted)]))
+
+    def _add_endpoint(self, mistake: Mistake) -> Mistake:
+        arguments = mistake.expected if mistake.call is None else self._calls[mistake.call].arguments
+        return replace(mistake, endpoint=name_endpoint(mistake.tool, arguments))
 
     def _judge_call(self, number: int, positions: list[int]) -> Mistake | None:
         """Return the mistake behind the findings that one call wrote, or None if that call seems right."""
@@ -171,18 +176,32 @@ class _Comparison:
             mistake = self._describe_surplus(number)
             if mistake.kind == "needless" and (replaced := self._find_replaced_step(findings)):
                 self._omitted.remove(replaced)
-                mistake, lacking = replace(mistake, instead_of=replaced.tool), self._claim_changes(replaced)
+                mistake, lacking = replace(mistake, instead_of=_name_operation(replaced)), self._claim_changes(replaced)
         else:
             traced, compared = self._trace_arguments(number, findings), self._compare_arguments(number)
             if compared.call is None and (not traced.actual or self._find_replaced_step(findings)):
-                return None
+                return self._find_logged_repeat(number, positions)
             # A wrong id makes other arguments differ too, and a harmless one may differ beside the one that matters.
-            is_traced = traced.actual and not any(map(is_id_name, {*compared.actual, *compared.expected}))
+            is_traced = traced.actual and not any(map(_identifies, {*compared.actual, *compared.expected}))
             mistake, lacking = traced if is_traced or compared.call is None else compared, self._claim_changes(step)
             if mistake is traced:
                 given = {name: value for name, value in compared.expected.items() if name in traced.actual}
                 mistake = replace(traced, expected=traced.expected | given)
         return replace(mistake, findings=sorted({*self._claim(positions), *lacking}))
+
+    def _find_logged_repeat(self, number: int, positions: list[int]) -> Mistake | None:
+        """Return the repeat of a right call if it only added to a log, where either call's rows may be extra."""
+        call, findings = self._calls[number], [self._findings[position] for position in positions]
+        repeats = [
+            other
+            for other, given in self._made.items()
+            if other not in self._steps
+            and (self._calls[other].tool, given) == (call.tool, self._made[number])
+            and all(f.kind == "extra" and f.table in _list_tables(self._calls[other]) for f in findings)
+        ]
+        if not repeats:
+            return None
+        return Mistake("repeated", call.tool, repeats[0], self._claim(positions), times=len(repeats) + 1)
 
     def _find_twins(self, number: int) -> list[int]:
         """Return the calls that did the same as this one, itself included. A repeat that wrote nothing is harmless."""
@@ -197,15 +216,16 @@ class _Comparison:
     def _describe_surplus(self, number: int) -> Mistake:
         """Describe a call that no step accounts for: it repeats another, or the task does not need it."""
         tool, twins = self._calls[number].tool, self._find_twins(number)
-        if len(twins) < 2 and (ids := {pair for pair in self._made.get(number, {}).items() if is_id_name(pair[0])}):
-            twins = [n for n, given in self._made.items() if self._calls[n].tool == tool and ids <= given.items()]
+        if len(twins) < 2 and (ids := {pair for pair in self._made.get(number, {}).items() if _identifies(pair[0])}):
+            alike = (n for n in self._made if _name_operation(self._calls[n]) == _name_operation(self._calls[number]))
+            twins = [n for n in alike if ids <= self._made[n].items()]
         needed = sum(twin in self._steps for twin in twins) if self._has_solution else 1
         if 0 < needed < len(twins):
             return Mistake("repeated", tool, twins[needed], times=len(twins))
         return Mistake("needless", tool, number)
 
     def _describe_omission(self, step: Call) -> Mistake:
-        tries = [n for n, call in enumerate(self._calls) if call.tool == step.tool and not call.by_user]
+        tries = [n for n, call in enumerate(self._calls) if _is_same_operation(call, step) and not call.by_user]
         if tries and tries[-1] not in self._made:
             return Mistake("failed", step.tool, tries[-1], expected=step.arguments)
         return Mistake("omitted", step.tool, expected=step.arguments, times=sum(n in self._made for n in tries))
@@ -213,15 +233,16 @@ class _Comparison:
     def _compare_arguments(self, number: int) -> Mistake:
         """Return the arguments in which a call differs from its step, ids first. `call` is None if there are none."""
         call, step = self._calls[number], self._steps[number]
-        given, wanted = self._made[number], normalise_arguments(step.arguments)
+        given, wanted = self._made[number], normalise_arguments(_get_arguments(step))
         names = [name for name in wanted | given if given.get(name) != wanted.get(name)]
-        names.sort(key=lambda name: not is_id_name(name))
-        actual, expected = ({name: each.arguments.get(name) for name in names} for each in (call, step))
+        names.sort(key=lambda name: not _identifies(name))
+        actual, expected = ({name: _get_arguments(each).get(name) for name in names} for each in (call, step))
         return Mistake("wrong", call.tool, number if names else None, actual=actual, expected=expected)
 
     def _trace_arguments(self, number: int, findings: Sequence[Finding]) -> Mistake:
         """Return the arguments of a call that its findings show as a wrong value, or as the key of a wrong row."""
         call = self._calls[number]
+        arguments = _get_arguments(call)
         absent = {finding.table: finding for finding in findings if finding.kind == "missing"}
         wrong: list[tuple[str, Any, Any]] = []  # a column, its actual value and its expected one
         for finding in findings:
@@ -234,9 +255,9 @@ class _Comparison:
                 wrong.append((finding.field, finding.actual, finding.expected))
         actual, expected = {}, {}
         for column, value, wanted in wrong:
-            names = [name for name, given in call.arguments.items() if _normalise(given) == _normalise(value)]
+            names = [name for name, given in arguments.items() if _normalise(given) == _normalise(value)]
             if value is not None and (name := column if column in names else next(iter(names), None)):
-                actual[name], expected[name] = call.arguments[name], wanted
+                actual[name], expected[name] = arguments[name], wanted
         return Mistake("wrong", call.tool, number, actual=actual, expected=expected)
 
     @staticmethod
@@ -267,6 +288,29 @@ class _Comparison:
         for position in positions:
             self._unexplained.pop(position, None)
         return positions
+
+
+def _get_arguments(call: Call) -> Row:
+    return spread_arguments(call.tool, call.arguments)
+
+
+def _name_operation(call: Call) -> str:
+    return name_endpoint(call.tool, call.arguments) or call.tool
+
+
+def _is_same_operation(one: Call, other: Call) -> bool:
+    """Return whether two calls do one kind of thing. An id in a path may be a word, so equal effects count too."""
+    if _name_operation(one) == _name_operation(other):
+        return True
+    first, second = (
+        (call.tool, _get_arguments(call).get("method"), str(call.arguments.get("path")).count("/"), _list_tables(call))
+        for call in (one, other)
+    )
+    return bool(one.changes) and first == second
+
+
+def _identifies(argument: str) -> bool:
+    return argument == "path" or is_id_name(argument)
 
 
 def _list_tables(call: Call) -> set[str]:
@@ -300,7 +344,7 @@ def _merge(mistakes: Iterable[Mistake]) -> list[Mistake]:
     """Join the mistakes of one kind with one tool, unless they are about different arguments."""
     merged: dict[Hashable, Mistake] = {}
     for mistake in mistakes:
-        key = mistake.kind, mistake.tool, next(iter(mistake.actual), None)
+        key = mistake.kind, mistake.endpoint or mistake.tool, next(iter(mistake.actual), None)
         first = merged.setdefault(key, mistake)
         merged[key] = replace(first, findings=sorted({*first.findings, *mistake.findings}))
     return list(merged.values())

@@ -120,25 +120,27 @@ def _list_writes(calls: Iterable[Call]) -> list[Call]:
 
 
 def _explain_mistake(mistake: Mistake, findings: Sequence[Finding]) -> Explanation:
-    tool = mistake.tool
+    tool, called = mistake.tool, mistake.endpoint or mistake.tool
     if mistake.kind == "repeated":
-        return Explanation(f"{tool} was called twice or more", f"{tool} was called {format_times(mistake.times)}", tool)
+        return Explanation(
+            f"{called} was called twice or more", f"{called} was called {format_times(mistake.times)}", tool
+        )
     if mistake.kind == "omitted":
-        general = f"a needed call of {tool} is missing"
-        return Explanation(general, general if mistake.times else f"{tool} was not called")
+        general = f"a needed call of {called} is missing"
+        return Explanation(general, general if mistake.times else f"{called} was not called")
     if mistake.kind == "wrong":
         name = next(iter(mistake.actual), None)
-        general = f"{tool} was called with a wrong {name}" if name else f"{tool} changed the wrong rows"
+        general = f"{called} was called with a wrong {name}" if name else f"{called} changed the wrong rows"
         own = drop_bookkeeping_findings([findings[at] for at in mistake.findings if at < len(findings)])
         if len(own) == 1 and own[0].field is not None:
             return Explanation(general, f"{general}: {_describe_finding(own[0])[1]}", tool)
         return Explanation(general, f"{general}: {_describe_argument(mistake, name)}" if name else general, tool)
     if mistake.kind == "failed":
-        text = f"{tool} gave an error, and no later call of it succeeded"
+        text = f"{called} gave an error, and no later call of it succeeded"
     elif mistake.instead_of:
-        text = f"{tool} was called instead of {mistake.instead_of}"
+        text = f"{called} was called instead of {mistake.instead_of}"
     else:
-        text = f"{tool} was called where the task does not need it"
+        text = f"{called} was called where the task does not need it"
     return Explanation(text, text, tool)
 
 
