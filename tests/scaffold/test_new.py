@@ -168,3 +168,35 @@ def test_a_draft_for_postgresql_runs_and_holds_no_password(form, monkeypatch):
         assert [attempt.status for attempt in stategrade.run("draft", "reference", k=1).attempts()] == ["passed"]
     settings = settings_of("draft")
     assert (settings["ignore"], settings["generated"]) == (["app.users.bio"], ["app.users.id"])
+
+
+def test_a_draft_leaves_out_an_orms_history_and_not_a_ledger_with_like_names():
+    schema = """
+        create table bill (id integer primary key, cents integer);
+        create table bill_version (
+            id integer, cents integer, transaction_id integer, end_transaction_id integer, operation_type integer,
+            primary key (id, transaction_id)
+        );
+        create table "transaction" (id integer primary key, issued_at datetime);
+        create table shop_historicalbill (history_id integer primary key, history_date text, history_type text);
+        create table ledger (id integer primary key, transaction_id integer, operation_type text);
+    """
+    write(Path(), {"a.sql": schema, "b.sql": schema.replace("issued_at datetime", "issued_at datetime, cents integer")})
+    for name in "ab":
+        assert cli("new", name, "--database", f"{name}.sql").code == 0
+
+    assert set(settings_of("a")["append_only"]) == {"bill_version", "transaction", "shop_historicalbill"}
+    assert set(settings_of("b")["append_only"]) == {"bill_version", "shop_historicalbill"}
+    assert settings_of("a")["ignore"] == ["bill_version.end_transaction_id"]
+    assert "bill_version" not in Path("a/tasks/changes-nothing.yaml").read_text()
+
+
+def test_an_applications_draft_has_stand_ins_that_load_once_uncommented():
+    write(Path(), {"shop.sql": "create table orders (id integer primary key);"})
+    assert "stand-in under `services`" in cli("new", "a", "--database", "shop.sql", "--app", "node server.js").out
+    assert "services" not in settings_of("a")
+
+    before, block = Path("a/suite.yaml").read_text().split("# services:")
+    Path("a/suite.yaml").write_text(before + "services:" + block.replace("\n#  ", "\n "))
+    assert set(settings_of("a")["services"]) == {"mail", "payments"}
+    assert cli("tasks", "./a").code == 0

@@ -30,10 +30,12 @@ Next:
 _FOR_APP = """\
 Next:
   1. Read suite.yaml. Under `env`, give the database by the names that your application reads.
-  2. Check that it starts: stategrade run {suite} --agent reference -k 1
-  3. Put the agent's rules in policy.md.
-  4. Record a task: stategrade play {suite} first --request 'What the user asks' --record {task}
-  5. Check that the tasks measure something: stategrade audit {suite}"""
+  2. If it sends mail or calls an API, give each a stand-in under `services`. What it sends is then graded.
+  3. Check that it starts: stategrade run {suite} --agent reference -k 1
+  4. Put the agent's rules in policy.md.
+  5. Record a task: stategrade play {suite} first --request 'What the user asks' --record {task}
+  6. Check that the tasks measure something: stategrade audit {suite}
+  7. Run your agent: stategrade run {suite} --agent python:MODULE:FUNCTION"""
 
 
 def new(

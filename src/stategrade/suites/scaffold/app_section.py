@@ -11,6 +11,16 @@ from stategrade.core.secrets import mask_for_display
 
 _USUAL_DOCUMENTS = [f"{name}.{suffix}" for name in ("openapi", "swagger") for suffix in ("json", "yaml", "yml")]
 _MODULE = re.compile(r"([A-Za-z_]\w*)[\w.]*(:.+)?")  # as in shop.wsgi or main:app
+_SERVICES = """
+# Stand-ins for what the application calls. What they receive is graded.
+# Give each its built-in address as `url`, or pass {NAME_url}, {NAME_host} or {NAME_port} under `env`.
+# services:
+#   mail: {url: "smtp://mail.example.test"}
+#   payments:
+#     url: https://api.payments.test
+#     replies:
+#       POST /v1/refunds: {json: {id: "re_{n}", status: succeeded}}
+"""
 
 
 def format_app_section(command: str, openapi: str | None, folder: Path, env: dict[str, str]) -> str:
@@ -42,7 +52,7 @@ def format_app_section(command: str, openapi: str | None, folder: Path, env: dic
         "# tools: [get_*, create_refund]  # by operationId; the default is all",
         '# headers: {Authorization: "Bearer ${API_TOKEN}"}',
     ]
-    return "app:\n" + "".join(f"  {line}\n" for line in lines)
+    return "app:\n" + "".join(f"  {line}\n" for line in lines) + _SERVICES
 
 
 def _split_command(command: str) -> list[str]:

@@ -16,6 +16,7 @@ from stategrade.sandbox.stores.kinds import is_url
 from stategrade.suites.code.modules import SuiteModules
 from stategrade.suites.databases import LocatedDatabase, is_database_name, locate_database, open_databases
 from stategrade.suites.scaffold.app_section import format_app_section
+from stategrade.suites.scaffold.history import find_history_tables
 from stategrade.suites.scaffold.proposals import (
     Proposal,
     propose_append_only,
@@ -160,7 +161,9 @@ def _format_entry(proposal: Proposal) -> str:
 
 
 def _format_first_task(tables: Sequence[DeclaredTable]) -> str:
-    table = max((declared.table for declared in tables), key=lambda table: (bool(table.key), len(table.columns)))
+    candidates = [declared.table for declared in tables]
+    history = find_history_tables(candidates)
+    table = max(candidates, key=lambda table: (table.name not in history, bool(table.key), len(table.columns)))
     columns = [*table.key, *(column for column in table.columns if column not in table.key)] or ["id"]
     changed = next((column for column in columns if column in ("status", "state")), columns[-1])
     return _TASK.format(

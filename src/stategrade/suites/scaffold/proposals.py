@@ -15,6 +15,7 @@ from stategrade.core.column_names import is_note_name, is_prose_name, is_update_
 from stategrade.sandbox.stores.base import Store
 from stategrade.suites.required.rows import get_link_columns
 from stategrade.suites.required.wording import holds_codes, is_prose, may_hold_prose
+from stategrade.suites.scaffold.history import find_history_tables
 from stategrade.suites.table_names import TableNames, find_type_column
 
 _TEXT_TYPE = re.compile(r"|text|clob|string|n?varchar\b.*|character varying.*|\w+ sub_type text", re.IGNORECASE)
@@ -73,9 +74,12 @@ def propose_free_text(store: Store) -> list[Proposal]:
 
 
 def propose_append_only(store: Store) -> Iterator[Proposal]:
-    """Propose the tables that are named like logs."""
+    """Propose the tables that are named like logs, or that keep the versions of rows."""
+    history = find_history_tables(store.tables.values())
     for name, declared in store.declared.items():
-        if _LOG.fullmatch(to_snake_case(name.rpartition(".")[2])) or name.startswith("audit."):
+        if name in history:
+            yield Proposal(name, None, "the ORM logs each step here, and only the end state counts")
+        elif _LOG.fullmatch(to_snake_case(name.rpartition(".")[2])) or name.startswith("audit."):
             if declared.filled_by_trigger:
                 yield Proposal(name, None, "a trigger logs each step here, and only the end state counts")
             else:
@@ -108,8 +112,9 @@ def propose_generated(store: Store) -> Iterator[Proposal]:
 def propose_references(store: Store) -> Iterator[Proposal]:
     """Propose the columns that are named like foreign keys, and are not declared as such."""
     names = TableNames(store.tables.values())
+    history = find_history_tables(store.tables.values())
     for table in store.tables.values():
-        for column in table.columns:
+        for column in () if table.name in history else table.columns:
             if column in table.generated | get_link_columns(table) or find_type_column(table, column):
                 continue
             if parent := names.find_by_column(table, column):
@@ -137,6 +142,8 @@ def _propose_bookkeeping(store: Store, table: Table, column: str) -> Iterator[Pr
         yield Proposal(table.name, column, f"{'' if is_sure else 'if it is only '}the time of the last write", is_sure)
     elif name in ("lock_version", "row_version"):
         yield Proposal(table.name, column, "it counts writes, and only the end state is graded")
+    elif name in ("end_transaction_id", "revend") and table.name in find_history_tables(store.tables.values()):
+        yield Proposal(table.name, column, "the next write sets it, even one that is undone")
     elif store.declared[table.name].types.get(column) == "tsvector":
         yield Proposal(table.name, column, "a search index of other columns")
 
