@@ -32,7 +32,11 @@ def clock_in_reports(settings, files=None):
     for command, page in zip(commands, ("a.html", "both.html"), strict=True):
         cli(*command, "--html", page)
     for text in (terminal, Path("a.html").read_text(), Path("both.html").read_text()):
-        assert f"clock: {clock}" in text
+        stated, _, real = clock.partition("real")
+        assert (f"clock: {stated.removesuffix(', but ')}" in text) == bool(stated)
+        assert ("The clock was real" + real in text) == ("real" in clock)
+    assert "clock: real" not in terminal
+    assert "servers' tools" not in terminal
     assert ("The clock was real" in compared) == ("real" in clock)
     return clock
 

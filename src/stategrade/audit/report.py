@@ -17,7 +17,10 @@ _ADVICE: dict[Kind, str] = {
     "ids_scored": "This is fair only if the policy prescribes the order.",
     "unchecked_field": "Give the field in `expect`, or list it under `ignore` if any value will do.",
     "redundant_step": "Require what the step writes, or take it out of the solution.",
-    "reads_clock": "Take the time from `db.now`. If only a column changes, list it under `ignore` instead.",
+    "reads_clock": (
+        "Set `now` in suite.yaml for an application or a server, and use `db.now` in a Python tool. "
+        "If only a column changes, list it under `ignore` instead."
+    ),
     "reuse_unsafe": "Turn off what the process keeps in memory, or remove `reuse: true`.",
     "not_repeatable": "Remove the randomness. If only a column changes, list it under `generated` or `ignore`.",
     "graded_free_text": "Move the field from `expect` to `ignore`, or offer the tool's caller a fixed set of choices.",

@@ -23,13 +23,14 @@ UpdateProgress = Callable[[str, int, int], None]  # takes a remark, the number d
 def show_progress_bar(label: str) -> Iterator[UpdateProgress]:
     """Yield a function that updates the progress display."""
     if not sys.stderr.isatty():
-        last_line = time.monotonic()
+        last_line, shown = time.monotonic(), ""
 
         def write_line(remark: str, done: int, total: int) -> None:
-            nonlocal last_line
-            if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
-                last_line = time.monotonic()
-                print_message(f"{label}: {done}/{total}, {remark}")
+            nonlocal last_line, shown
+            line = f"{label}: {done}/{total}, {remark}"
+            if line != shown and time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
+                last_line, shown = time.monotonic(), line
+                print_message(line)
 
         yield write_line
         return

@@ -18,6 +18,7 @@ _NOTICES = Registry[str]("stategrade.notices")
 _MAX_WARNINGS = 3  # the JSON lists all of them
 _COMMIT = re.compile(r"^([0-9a-f]{7})[0-9a-f]*")
 _REAL_CLOCK = re.compile(r"\breal( in .*)?$")
+_DIGEST = re.compile(r"[0-9a-f]{16,}")
 
 
 def format_title(card: Scorecard) -> str:
@@ -30,10 +31,18 @@ def format_progress(card: Scorecard) -> str:
 
 
 def format_subtitle(card: Scorecard) -> str:
-    named = {"user": card.user, "judge": card.judge, **card.conditions, "imported from": card.imported_from}
+    named = {"user": card.user, "judge": card.judge, **summarise_conditions(card), "imported from": card.imported_from}
     named |= {f"{owner}'s commit": _COMMIT.sub(r"\1", commit) for owner, commit in card.commits.items()}
     tasks = format_task_count(card.tasks, card.suite_tasks)
     return "; ".join([tasks, format_progress(card), *(f"{name}: {value}" for name, value in named.items() if value)])
+
+
+def summarise_conditions(card: Scorecard) -> dict[str, str]:
+    """Return the conditions for a heading. Digests tell a reader nothing, and a real clock has its own notice."""
+    shown = {name: value for name, value in card.conditions.items() if not _DIGEST.fullmatch(value)}
+    if "clock" in shown:
+        shown["clock"] = _REAL_CLOCK.sub("", shown["clock"]).removesuffix(", but ")
+    return shown
 
 
 def format_task_count(tasks: int, in_suite: int | None) -> str:

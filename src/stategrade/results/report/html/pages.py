@@ -103,7 +103,7 @@ def render_comparison_html(comparison: Comparison, runs: Mapping[str, Results], 
 def _list_shared_conditions(comparison: Comparison) -> list[str]:
     """List the conditions that all runs share, for a reader who has only the page. Warnings name the differences."""
     first, *others = (
-        {"suite": card.suite, "user": card.user, "judge": card.judge, **card.conditions}
+        {"suite": card.suite, "user": card.user, "judge": card.judge, **notices.summarise_conditions(card)}
         for card in comparison.runs.values()
     )
     return [f"{what}: {value}" for what, value in first.items() if value and all(o.get(what) == value for o in others)]
