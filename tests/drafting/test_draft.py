@@ -213,3 +213,87 @@ def test_drafts_from_a_world_give_its_own_verdicts():
     found = sorted((a.task, a.number, a.status) for a in again.attempts())
     assert found == sorted((drafts[a.events[0].text], a.number, a.status) for a in sloppy)
     assert {status for *_, status in found} == {"passed", "failed"}
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        (["hey, anyone around?", "How can I help?", "Cancel order 101."], "Cancel order 101."),
+        (["Buenos días", "¿En qué puedo ayudarle?", "Anule el pedido 101."], "Buenos días\nAnule el pedido 101."),
+        (
+            [
+                "Cancel order 102.",
+                ("get_order", {"order_id": 7}, "Error: No such order."),
+                "Yes?",
+                "Yes",
+                "102?",
+                "I meant 101",
+            ],
+            "Cancel order 102. I meant 101",
+        ),
+        (["Cancel order 101.\n\nSent from my iPhone\nAnn | 020 7946 0958"], "Cancel order 101."),
+        (
+            [
+                "Delay order 101.",
+                ("postpone", {"order_id": 101}, "It is due on 2026-03-16."),
+                "Anything else?",
+                "Lamp broke",
+            ],
+            "Delay order 101. Lamp broke",
+        ),
+    ],
+)
+def test_the_request_holds_all_that_an_agent_could_not_ask_for(said, expected):
+    (task,) = draft(make_shop(), [*said, *CANCEL[1:]])[1].values()
+    assert task["request"] == expected
+
+
+def test_the_user_knows_values_that_the_agent_spelled_otherwise_and_a_random_reference_is_free():
+    shop = make_shop()
+    with (shop / "schema.sql").open("a") as schema:
+        schema.write("create table visits (id integer primary key, ref text, phone text, born text, day text);")
+    with (shop / "tools.py").open("a") as tools:
+        tools.write(
+            '@tool\ndef book(db: Database, phone: str, born: str, day: str) -> dict:\n    """Book a visit."""\n'
+            '    return db.insert("visits", ref=f"V-1{uuid.uuid4().hex[:6]}", phone=phone, born=born, day=day)\n'
+        )
+    values = {"phone": "+44 7700 900123", "born": "1988-05-26", "day": "2026-03-16"}
+    said = ["Please book a visit.", "What is the problem?", "It leaks.", "Your phone and birthday?"]
+    said += [
+        "07700 900123, 26 de mayo de 1988",
+        "Which day?",
+        "in a fortnight",
+        ("get_order", {"order_id": 101}, ORDER),
+    ]
+    ((name, task),) = draft(shop, [*said, ("book", values, {"id": 7, "ref": "V-1a2b3c4", **values})])[1].items()
+    assert task["user"]["knows"] == {
+        "phone": "07700 900123",
+        "born": "26 de mayo de 1988",
+        "day": "in a fortnight",
+        "reason": "It leaks.",
+    }
+    attempts = [step("book", **values)], [step("book", **values | {"day": "2026-03-17"})]
+    assert verdicts(shop, *attempts, task=name, drafts=True) == ["passed", "failed"]
+
+
+def test_pasted_cards_and_keys_are_masked_with_one_label_each():
+    secrets = ["4111 1111 1111 1111", "cvv 737", "shop_live_9f8e7d6c5b4a39281706", "Tr0ub4dor&x3"]
+    text = "Cancel order 101. Card {} ({}), my key {} fails, and my password is {} too".format(*secrets)
+    shop = make_shop()
+    result, tasks = draft(shop, [text, ("cancel_order", {"order_id": 101, "note": f"Says: {text}"}, CANCELLED)])
+    (task,) = tasks.values()
+    assert [part for part in [*secrets, "&x3"] if part in result.out + str(task)] == []
+    assert task["solution"][0]["cancel_order"]["note"] == f"Says: {task['request']}"
+
+
+def test_responses_that_name_the_previous_one_are_one_conversation():
+    def turn(number, sent, received):
+        request = {"input": sent, "previous_response_id": f"resp_{number - 1}" if number else None}
+        return {"request": request, "response": {"id": f"resp_{number}", "output": [received]}}
+
+    call = {"type": "function_call", "call_id": "c", "name": "cancel_order", "arguments": '{"order_id": 101}'}
+    output = {"type": "function_call_output", "call_id": "c", "output": json.dumps(CANCELLED)}
+    done = {"role": "assistant", "content": "Done."}
+    result, tasks = draft(make_shop(), turn(0, CANCEL[0], call), turn(1, [output], done), turn(5, "Yes.", done))
+    assert [task["request"] for task in tasks.values()] == [CANCEL[0]]
+    assert "log.jsonl:3: its previous_response_id is on no earlier line" in result.out

@@ -7,13 +7,13 @@ import calendar
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
 from stategrade.core.column_names import is_prose_name, to_snake_case
 from stategrade.core.events import Event, Message
-from stategrade.core.sentences import find_requests, split_sentences
+from stategrade.core.sentences import find_requests, is_foreign, is_plainly_english, split_sentences
 from stategrade.core.task import Task, UserBrief
 from stategrade.drafting.agreement import MOMENT, parse_result
 from stategrade.drafting.replay import Replay, Unusable
@@ -36,13 +36,20 @@ _WISH = regex(
     r"\b(want|need|prefer|rather|instead|also|please|wish|let['\u2019]s|keep|only|use|choose|go with|take)\b"
     r"|\bnever ?mind\b|(\bwould|['\u2019]d) (\w+ )?like\b|\b(can|could|would) (you|I|we)\b"
 )
+_CORRECTION = regex(r"\b(I meant?|make (it|that)|changed my mind|my mistake|on second thoughts?|scratch that)\b")
+_OPEN_QUESTION = regex(r"\b(how|what) (can|may|could) (I|we) (help|assist|do for)\b|\bwhat do you need\b")
+_SIGNATURE = re.compile(r"\n(-- ?|Sent from my .{1,30}|Get Outlook for .{1,30})\r?$[\s\S]*", re.M)
 _CONSENT = regex(r"\b(shall|should|may|can) I\b|\b(confirm|proceed|go ahead|would you like|want me|else)\b")
-_ASKS_ABOUT_A_FACT = regex(r"^\W*(is|are|was|were|has|have|did|do|does|how|when|what happened)\b|\b(why|reason)\b")
+_ASKS_WHY = regex(r"\b(why|reason|what happened)\b|\bwhat\b.{1,20}\b(wrong|problem|issue|matter|trouble)\b")
+_ASKS_ABOUT_A_FACT = regex(r"^\W*(is|are|was|were|has|have|did|do|does|how|when)\b")
 _SEARCH_ARGUMENTS = ("query", "q", "search", "keywords", "thought", "expression", "sql")
 _NUMBER = re.compile(r"(?<![\w.-])[$€£]?(\d{1,3}(?:,\d{3}){1,6}|\d{1,18})(\.\d{1,6})?(?![\w-])")
 _COUNTS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _PREFERENCE = "preference"  # the scripted user chooses among options by the fact of this name
 _GOAL = "Get what you ask for, including all of your preference."
+_MAX_GREETING = 4  # words
+_PHONE = re.compile(r"[+(0][\d ().-]{9,20}")
+_NATIONAL_DIGITS = 9  # the end of a phone number, which is the same with and without the country's code
 _MAX_PASSAGE = 300  # characters of one kept sentence
 
 
@@ -67,37 +74,69 @@ class _Turn:
 def build_brief(events: Sequence[Event], replay: Replay, suite: SuiteContext, source: Task) -> Brief:
     """Return the request and the user's facts. `source` has the policy, and the brief of a run's own task."""
     turns = list(_list_turns(events))
-    opening = next((n for n, turn in enumerate(turns) if _find_topics(turn.text)), 0)  # after a mere greeting
     if not turns:
         raise Unusable("unfinished", "the user says nothing")
-    request, turns = turns[opening].text, turns[opening + 1 :]
+    vocabulary = get_cached_text(source.policy).words() | suite.tool_descriptions.words()
+    opening, turns = _split_opening(turns, vocabulary, min(replay.positions, default=len(events)))
+    request = "\n".join(_SIGNATURE.sub("", turn.text).strip() for turn in opening)
+    signatures = [replace(turn, text=found[0]) for turn in opening if (found := _SIGNATURE.search(turn.text))]
     calls = [*zip(replay.positions, replay.play.calls, strict=True)]
-    facts = _FactFinder(request, turns, suite)
+    facts = _FactFinder(request, [*signatures, *turns], suite)
     for position, call in calls:
         facts.add_from_call(position, call)
     who = sorted(value.casefold() for value in facts.looked_up if not IDENTIFIER.search(value))
     ids = sorted({found.casefold() for turn in turns for found in IDENTIFIER.findall(turn.text)})
     identity = (" ".join(re.findall(r"\w+", request.casefold())), *ids, *who)
     if source.user != UserBrief():
-        return Brief(request, source.user, identity)
+        return Brief(opening[0].text, source.user, identity)
 
     needed = " ".join(str(value) for _, call in calls for _, value in call.arguments)
-    vocabulary = get_cached_text(source.policy).words() | suite.tool_descriptions.words()
     writes = [position for position, call in calls if call.result.changes]
+    failures = (position for position, call in calls if call.result.error)
+    after_failure = {next((turn.position for turn in turns if turn.position > at), None) for at in failures}
+    facts.add_worded_values(calls, source.policy, needed)
+    is_english = not is_foreign(request)
     wishes: list[str] = []
-    for turn in turns:
+    for turn in (turn for turn in turns if not writes or turn.position < writes[-1]):
         known = extract_keywords(" ".join([request, *wishes, *facts.values, *facts.known]))
         found = [_redact(wish, needed) for wish in _find_wishes(turn, known, replay.play.calls, suite)]
-        if found and writes and writes[0] < turn.position < writes[-1]:
+        new = [_redact(s, needed) for s in split_sentences(turn.text) if _find_topics(s) - content_words(request)]
+        follows_a_write = bool(writes) and writes[0] < turn.position
+        # Any agent finds a slip that makes a call fail. Another one is acted on, unless the request corrects it.
+        is_correction = writes and _CORRECTION.search(turn.text) and turn.position not in after_failure
+        if (follows_a_write and not turn.questions) or is_correction:
+            request = " ".join([request, *(found if found and not is_correction else new)])
+        elif found and follows_a_write:
             request = " ".join([request, *found])  # a simulated user may leave once the first request is done
-        elif found and not (writes and turn.position > writes[-1]):
+        elif found:
             wishes += found
-        elif not (found or turn.position in facts.answered or (writes and turn.position > writes[-1])):
+        elif turn.position in facts.answered:
+            continue
+        elif is_english:
             facts.add_answer(turn, vocabulary, needed)
+        elif writes:  # nothing shows which of these the writes needed
+            wishes += new
     knows = {name: ", ".join(values) for name, values in facts.known.items()}
     if wishes:
         knows[_PREFERENCE] = " ".join(wishes)
     return Brief(request, UserBrief(_GOAL if wishes else "", knows), identity)
+
+
+def _split_opening(turns: list[_Turn], vocabulary: frozenset[str], first_call: int) -> tuple[list[_Turn], list[_Turn]]:
+    """Return the messages that make up the request, and the later ones. A possible greeting is kept with the next."""
+    start = next((n for n, turn in enumerate(turns) if _find_topics(turn.text)), 0)
+    opening: list[_Turn] = []
+    for n, turn in enumerate(turns[start:], start):
+        following = turns[n + 1] if n + 1 < len(turns) and turns[n + 1].position < first_call else None
+        is_short = len(turn.text.split()) <= _MAX_GREETING and not IDENTIFIER.search(turn.text)
+        says_nothing = is_short and not _find_topics(turn.text) & vocabulary
+        is_asked_again = following and _OPEN_QUESTION.search(" ".join(following.questions))
+        if not (says_nothing and is_asked_again):
+            opening.append(turn)
+        is_understood = following and any(map(is_plainly_english, following.questions))  # the agent asks for details
+        if not (following and (is_asked_again or (says_nothing and n == start and not is_understood))):
+            break
+    return opening, turns[n + 1 :]
 
 
 class _FactFinder:
@@ -135,11 +174,36 @@ class _FactFinder:
                 if asked and not isinstance(value, bool) and len(str(value)) > 2:
                     self._add(_name_fact(key, call.step.tool), value, asked)
 
+    def add_worded_values(self, calls: Sequence[tuple[int, PlayedCall]], policy: str, needed: str) -> None:
+        """Add the answer from which the agent worked out a written value, such as "in two weeks" for a date."""
+        for n, (position, call) in enumerate(calls):
+            before = [turn for turn in self._turns if turn.position < position]
+            said = "\n".join([self._request, policy, *(turn.text for turn in before)])
+            for argument, value in call.arguments if call.result.changes else ():
+                if (
+                    isinstance(value, bool)
+                    or is_prose_name(argument)
+                    or is_prose(value)
+                    or not re.search(r"\d", str(value))
+                ):
+                    continue
+                if _find_spelling(value, said) or any(str(value) in earlier.result.text for _, earlier in calls[:n]):
+                    continue
+                for turn in reversed(before):
+                    is_asked = any(not _CONSENT.search(q) and not _ASKS_WHY.search(q) for q in turn.questions)
+                    answer = next(
+                        filter(_find_topics, re.split(r"(?<=\D[.!?])\s+|\n", turn.text)), ""
+                    )  # not at "4. Mai"
+                    if is_asked and answer and turn.position not in self.answered:
+                        self.known.setdefault(_name_fact(argument, call.step.tool), []).append(_redact(answer, needed))
+                        self.answered.add(turn.position)
+                        break
+
     def add_answer(self, turn: _Turn, vocabulary: frozenset[str], needed: str) -> None:
         """Add an answer that no call took, if the question is about something that the policy or a tool mentions."""
         question = next((q for q in turn.questions if _ASKS_ABOUT_A_FACT.search(q) and not _CONSENT.search(q)), "")
         topic = [word for word in re.findall(r"[^\W\d_]+", question) if _find_topics(word) & vocabulary]
-        topic = ["reason"] if re.search(r"\b(why|reason)\b", question, re.IGNORECASE) else topic
+        topic = ["reason"] if any(map(_ASKS_WHY.search, turn.questions)) else topic
         answer = next((sentence for sentence in split_sentences(turn.text) if _find_topics(sentence)), turn.text)
         if topic and not _PRIVATE.search(answer):
             self.known.setdefault(" ".join(topic[-3:]).lower(), [_redact(answer, needed)])
@@ -192,7 +256,8 @@ def _find_wishes(turn: _Turn, known: frozenset[str], calls: Sequence[PlayedCall]
     for sentence in split_sentences(turn.text):
         topics = _find_topics(sentence)
         is_retraction = re.search(r"\b(never ?mind|keep|leave)\b.*\b(it|as|them)\b", sentence, re.IGNORECASE)
-        if (_WISH.search(sentence) and topics & relevant and topics - known) or is_retraction:
+        is_relevant = topics & relevant or re.search(r"\b(instead|rather)\b", sentence, re.IGNORECASE)
+        if (_WISH.search(sentence) and is_relevant and topics - known) or is_retraction:
             yield sentence
 
 
@@ -232,6 +297,8 @@ def _find_spelling(value: Any, text: str) -> str | None:
         pieces = re.findall(r"[^\W\d_]+|\d+", value)[:50]
         edges = (re.escape(mark) + "?" if not mark.isalnum() else "" for mark in (value[0], value[-1]))
         patterns = [next(edges) + r"[\W_]{0,3}".join(pieces) + next(edges)] if pieces else []
+        if _PHONE.fullmatch(value) and len(digits := re.findall(r"\d", value)) > _NATIONAL_DIGITS:
+            patterns.append(r"[+(]?(?:\d[ ().-]{0,2}){0,6}" + r"[ ().-]{0,2}".join(digits[-_NATIONAL_DIGITS:]))
         if value.isupper() and value.isalpha() and len(value) < 4:  # a code, and not the word "Las" or "us"
             patterns = [f"(?-i:{value})"]
     spellings = (re.search(rf"(?<![^\W_]){pattern}(?![^\W_])", text, re.IGNORECASE) for pattern in patterns)
@@ -246,3 +313,5 @@ def _list_date_patterns(moment: str) -> Iterator[str]:
         name = rf"{calendar.month_abbr[month]}[a-z]*\.?"
         yield rf"(?:{name} 0?{day}(?:st|nd|rd|th)?|0?{day}(?:st|nd|rd|th)?(?: of)? {name})(?:,? {year})?{time}"
     yield rf"(?:0?{month}[/.]0?{day}|0?{day}[/.]0?{month})[/.](?:{year}|{year % 100:02}){time}"
+    yield rf"0?{day}\S{{0,2}} (?:[^\W\d]+[.,]? ){{1,3}}{year}"  # the month's name in any language
+    yield rf"{year}\D{{1,2}}0?{month}\D{{1,2}}0?{day}[日일]?"

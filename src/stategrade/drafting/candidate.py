@@ -19,6 +19,7 @@ from stategrade.core.task import SayStep, Task
 from stategrade.drafting.brief import build_brief
 from stategrade.drafting.expect import build_expected
 from stategrade.drafting.logs.reading import Conversation
+from stategrade.drafting.pasted import find_pasted_secrets
 from stategrade.drafting.replay import Replay, Replayer, Unusable, has_result
 from stategrade.drafting.solution import Step, build_steps, choose_calls, list_replies, merge_returns, summarize_answer
 from stategrade.episode.users.scripted.goal import content_words
@@ -130,7 +131,7 @@ class Candidate:
     def summarize(self, length: int) -> list[str]:
         """Return the request and then each change, masked and on one line of at most `length` characters."""
         entries = self.expected.entries[:_ENTRIES_IN_SUMMARY]
-        if may_need_masks(repr([self.conversation.events, entries]), get_known_secrets()):
+        if self._pasted or may_need_masks(repr([self.conversation.events, entries]), get_known_secrets()):
             lines = [self.mask(self.brief.request), *map(_describe_entry, self._masker.mask(entries))]
         else:
             lines = [self.brief.request, *map(_describe_entry, entries)]
@@ -167,13 +168,20 @@ class Candidate:
         return choose_calls(self._replay, self._task, [*acting, *self._unseen], self._answer)
 
     @cached_property
+    def _pasted(self) -> list[str]:
+        found = find_pasted_secrets(self.conversation.events, self._replay.play.calls)
+        return [value for value in dict.fromkeys(found) if value not in str(self._rules.written)]
+
+    @cached_property
     def _masker(self) -> Masker:
         """Return a masker that knows the conversation's secrets, except those that the suite's own task states."""
         played = [Call(c.step.tool, c.step.arguments, c.result.text) for c in self._replay.play.calls]
         everything = [list(self.conversation.events), played, self._replay.play.changes]
         stated = {value: value for value in find_secrets(everything) if value in str(self._rules.written)}
-        masker = Masker((f"masked-secret-{n:04}" for n in count(1)), stated)
+        labels = (f"masked-secret-{n:04}" for n in count(1))
+        masker = Masker(labels, dict(zip(self._pasted, labels, strict=False)) | stated)
         masker.mask(everything)
+        masker.given |= {label: label for label in masker.given.values()}  # some texts are masked twice
         return masker
 
     def _require_finished(self) -> None:

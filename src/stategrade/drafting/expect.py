@@ -103,6 +103,8 @@ class _ExpectBuilder:
                 continue
             if label is not None:
                 yield column, label
+            elif self._is_random_code(table, row, column):
+                yield column, _require_change(None)
             elif self._is_free(table, row, column) or self._is_new(row, column) or self._follows_clock(column, value):
                 continue
             elif self._varies(table.name, column):
@@ -181,6 +183,11 @@ class _ExpectBuilder:
             )
         is_own = any((new.table, new.column) == (table.name, column) for new in self._made.get(str(value), ()))
         return is_own or self._find_label(row, column) is not None
+
+    def _is_random_code(self, table: Table, row: RequiredRow, column: str) -> bool:
+        """Return whether the cell holds a new row's random reference, which the suite does not list as generated."""
+        is_unlisted = column not in table.generated and column not in table.key and isinstance(row.value(column), str)
+        return is_unlisted and self._is_new(row, column) and self._varies(table.name, column)
 
     def _first_arguments(self, row: RequiredRow) -> list[tuple[str, Any]]:
         """Return the arguments of the call that inserted the row, if they may have chosen its key."""

@@ -242,6 +242,7 @@ _LABELLED_VALUE = re.compile(
     r"""b?\\?"([^"\\\n]{1,500})\\?"|b?'([^'\n]{1,500})'|`([^`\n]{1,500})`|"""
     r"""\**+([^\s"'`&;,<>\\()\[\]{}*]++)(?![(\[])"""
 )
+_REST_OF_A_WORD = re.compile(r"(?:[&*][\w!@#$%^+-]{1,100}+){1,10}")
 _REFERENCE = re.compile(
     r"\$\{?[A-Za-z_]\w*\}?|[{<].*[>}]|%s|[?$]|:\w+|[a-z_]+(\.[A-Za-z_]+)+|\*\*\*.*|Bearer|Basic|Token"
 )
@@ -335,7 +336,8 @@ def _find_labelled_spans(text: str) -> Iterator[TextSpan]:
         value = text[start:reached]
         is_bare = match.lastindex == 4  # it has no quotes
         if is_bare and label[2] != "=":  # it may be the next word of a sentence
-            value = value.rstrip(".:?")
+            rest = _REST_OF_A_WORD.match(text, reached)  # outside a query, `&` may be part of a password
+            value = (value + (rest[0] if rest else "")).rstrip(".:?")
             if len(value) < 6 or not _has_mixed_characters(value):
                 continue
         is_name = value.replace("_", "").isalpha() and rate_field_name(value) is not None

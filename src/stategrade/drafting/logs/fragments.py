@@ -39,6 +39,7 @@ class FragmentStore:
             """create table fragments (trace, time, place, source, items);
             create table traces (trace primary key, conversation) without rowid;
             create table spoilt (trace primary key) without rowid;
+            create table responses (id primary key, trace) without rowid;
             create table merged (place, items, fingerprint);
             create table beginnings (fingerprint primary key) without rowid;"""
         )
@@ -50,6 +51,18 @@ class FragmentStore:
         if fragment.items:
             row = [trace, fragment.time, json.dumps(place), fragment.source, json.dumps(fragment.items)]
             self._scratch.execute("insert into fragments values (?, ?, ?, ?, ?)", row)
+
+    def link_response(self, response: str, previous: str | None, trace: str) -> str:
+        """Note a response, and return the trace of its chain. Raise `ValueError` if `previous` is not known."""
+        if previous is not None:
+            row = self._scratch.execute("select trace from responses where id = ?", [json.dumps(previous)]).fetchone()
+            if row is None:
+                raise ValueError(
+                    "its previous_response_id is on no earlier line, so a part of the conversation is missing"
+                )
+            trace = json.loads(row[0])
+        self._scratch.execute("replace into responses values (?, ?)", [json.dumps(response), json.dumps(trace)])
+        return trace
 
     def spoil(self, trace: object) -> None:
         """Leave out the conversation of a trace, because a piece of it is lost."""

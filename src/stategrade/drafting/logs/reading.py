@@ -100,6 +100,8 @@ def _read_record(path: Path, place: str, record: Any, fragments: FragmentStore) 
             raise ValueError(_UNKNOWN)
         elif spans.is_telemetry(record):
             yield from _collect_spans(place, record, fragments)
+        elif record.keys() >= {"context", "attributes", "resource"}:
+            raise ValueError("this span is in the console exporter's format; export OTLP JSON instead")
         elif importer := next((known for known in _load_importers() if known.recognizes(record)), None):
             for entry in importer.read(path, iter([(place, record)])):
                 yield _convert_attempt(entry.place, entry.attempt)
@@ -147,7 +149,11 @@ def _read_conversation(place: str, record: dict[str, Any], fragments: FragmentSt
     items = read_items([*messages, *reply])
     if reply:  # a later request may continue it
         conversation = _find_id(record)
-        fragments.add(place, Fragment(conversation or place, conversation, 0, "request", items))
+        previous = request.get("previous_response_id") or response.get("previous_response_id")
+        trace = conversation or place
+        if "output" in response and "id" in response:  # the provider keeps the history, so a request has only the news
+            trace = fragments.link_response(str(response["id"]), str(previous) if previous else None, trace)
+        fragments.add(place, Fragment(trace, conversation, 0, "message" if previous else "request", items))
         return
     status = record.get("status") if "task" in record else None
     has_failed = record.get("passed") is False or status in ("failed", "error")
