@@ -79,7 +79,7 @@ def build_brief(events: Sequence[Event], replay: Replay, suite: SuiteContext, so
     vocabulary = get_cached_text(source.policy).words() | suite.tool_descriptions.words()
     opening, turns = _split_opening(turns, vocabulary, min(replay.positions, default=len(events)))
     request = "\n".join(_SIGNATURE.sub("", turn.text).strip() for turn in opening)
-    signatures = [replace(turn, text=found[0]) for turn in opening if (found := _SIGNATURE.search(turn.text))]
+    signatures = [replace(turn, text=end[0]) for turn in opening if (end := _SIGNATURE.search(turn.text))]
     calls = [*zip(replay.positions, replay.play.calls, strict=True)]
     facts = _FactFinder(request, [*signatures, *turns], suite)
     for position, call in calls:
