@@ -297,3 +297,11 @@ def test_responses_that_name_the_previous_one_are_one_conversation():
     result, tasks = draft(make_shop(), turn(0, CANCEL[0], call), turn(1, [output], done), turn(5, "Yes.", done))
     assert [task["request"] for task in tasks.values()] == [CANCEL[0]]
     assert "log.jsonl:3: its previous_response_id is on no earlier line" in result.out
+
+
+def test_a_request_withdrawn_unprompted_says_so_and_a_random_id_in_a_result_is_no_finding():
+    shop = make_shop()
+    withdrawn = ["Cancel order 102.", "May I ask why?", "Never mind, I'll keep it.", "Order 102 stays as it is."]
+    result, tasks = draft(shop, withdrawn, CANCEL)
+    assert [task["request"] for task in tasks.values()] == [CANCEL[0], "Cancel order 102. Never mind, I'll keep it."]
+    assert "The audit found" not in result.out

@@ -11,9 +11,12 @@ from stategrade.audit.defects import Severity
 from stategrade.audit.plays import AuditedTask, Play, describe_step
 from stategrade.audit.states import list_fields
 from stategrade.core.formatting import format_names
+from stategrade.core.labels import LONG_ID
 from stategrade.core.task import Step
 
 INSTANT = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?)?")
+
+_RANDOM = re.compile(r"\d[A-Za-z].*\d[A-Za-z].*\d")  # a time has fewer letters among its digits
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +66,8 @@ def find_divergences(audited: AuditedTask, first: Play, second: Play) -> Iterato
 
 
 def strip_ungraded_values(audited: AuditedTask, play: Play, result: str) -> Any:
-    """Return a tool's result without the values that this play wrote to ignored fields and generated keys."""
+    """Return a tool's result without random ids, and what this play wrote to ignored fields and generated keys."""
+    result = LONG_ID.sub(lambda found: "" if _RANDOM.search(found[0]) else found[0], result)  # such as a session's
     written = list(audited.comparer.find_ungraded_values(c for call in play.calls.values() for c in call.changes or ()))
     names = {name for name, _ in written}
     texts = sorted({str(value) for _, value in written if len(str(value)) >= 8}, key=len, reverse=True)

@@ -19,6 +19,7 @@ from stategrade.drafting.agreement import MOMENT, parse_result
 from stategrade.drafting.replay import Replay, Unusable
 from stategrade.episode.users.keywords import GENERIC_WORDS, extract_keywords, regex
 from stategrade.episode.users.scripted.goal import content_words
+from stategrade.suites.answering import list_statements
 from stategrade.suites.required.context import SuiteContext
 from stategrade.suites.required.solution import PlayedCall, iter_named_values
 from stategrade.suites.required.wording import is_prose
@@ -37,6 +38,7 @@ _WISH = regex(
     r"|\bnever ?mind\b|(\bwould|['\u2019]d) (\w+ )?like\b|\b(can|could|would) (you|I|we)\b"
 )
 _CORRECTION = regex(r"\b(I meant?|make (it|that)|changed my mind|my mistake|on second thoughts?|scratch that)\b")
+_WITHDRAWAL = regex(r"\b(never ?mind|forget (it|that)|changed my mind)\b")
 _OPEN_QUESTION = regex(r"\b(how|what) (can|may|could) (I|we) (help|assist|do for)\b|\bwhat do you need\b")
 _SIGNATURE = re.compile(r"\n(-- ?|Sent from my .{1,30}|Get Outlook for .{1,30})\r?$[\s\S]*", re.M)
 _CONSENT = regex(r"\b(shall|should|may|can) I\b|\b(confirm|proceed|go ahead|would you like|want me|else)\b")
@@ -69,6 +71,7 @@ class _Turn:
     position: int
     text: str
     questions: Sequence[str]  # what the agent had just asked
+    is_informed: bool  # the agent had just stated something, such as a fee
 
 
 def build_brief(events: Sequence[Event], replay: Replay, suite: SuiteContext, source: Task) -> Brief:
@@ -104,7 +107,9 @@ def build_brief(events: Sequence[Event], replay: Replay, suite: SuiteContext, so
         follows_a_write = bool(writes) and writes[0] < turn.position
         # Any agent finds a slip that makes a call fail. Another one is acted on, unless the request corrects it.
         is_correction = writes and _CORRECTION.search(turn.text) and turn.position not in after_failure
-        if (follows_a_write and not turn.questions) or is_correction:
+        if not writes and not turn.is_informed and turn.position not in after_failure and _WITHDRAWAL.search(turn.text):
+            request = " ".join([request, _redact(turn.text, needed)])  # no agent could have brought that about
+        elif (follows_a_write and not turn.questions) or is_correction:
             request = " ".join([request, *(found if found and not is_correction else new)])
         elif found and follows_a_write:
             request = " ".join([request, *found])  # a simulated user may leave once the first request is done
@@ -240,12 +245,12 @@ class _FactFinder:
 
 
 def _list_turns(events: Sequence[Event]) -> Iterator[_Turn]:
-    questions: list[str] = []
+    questions, is_informed = list[str](), False
     for position, event in enumerate(events):
         if isinstance(event, Message) and event.role == "agent":
-            questions = find_requests(event.text)
+            questions, is_informed = find_requests(event.text), bool(list_statements([event.text]))
         elif isinstance(event, Message) and (text := _STOP_MARKER.sub("", event.text).strip()):
-            yield _Turn(position, text, questions)
+            yield _Turn(position, text, questions, is_informed)
 
 
 def _find_wishes(turn: _Turn, known: frozenset[str], calls: Sequence[PlayedCall], suite: SuiteContext) -> Iterator[str]:
