@@ -58,6 +58,7 @@ def test_the_share_of_mistakes_is_the_one_asked_for(share, k, least, most):
     assert least <= sum(attempt.status == "failed" for attempt in made) <= most
 
 
+@pytest.mark.slow
 def test_mistakes_follow_the_seed_whatever_the_concurrency_or_resuming():
     def played(**options):
         return list(map(steps, attempts("sloppy:0.5", tasks="two-lost-books", **options)))

@@ -58,6 +58,7 @@ def test_a_field_that_expect_leaves_free_is_unchecked(shop, only, ticket, refund
     assert status_of(suite, finding) == "passed"
 
 
+@pytest.mark.slow
 def test_ignored_fields_and_free_text_are_unchecked_on_purpose(shop, audit):
     assert audit(shop(REFUND % ("code: OR-7455, status: solved", "cents: 500"), ignore="")) == []
     assert audit(shop(REFUND % ("code: OR-7455, status: solved", ""), ignore="tickets.summary, refunds.cents")) == []

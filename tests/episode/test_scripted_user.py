@@ -155,6 +155,7 @@ def test_it_leaves_when_nothing_is_asked(text):
     assert answer(text) == ""
 
 
+@pytest.mark.slow
 def test_its_words_follow_the_runs_seed_and_nothing_else():
     async def agent(episode):
         await episode.say("Shall I go ahead?")

@@ -93,6 +93,7 @@ def test_a_key_is_sent_as_a_bearer_token(service, monkeypatch):
     assert service.requests[0]["headers"]["Authorization"] == "Bearer open-sesame-1"
 
 
+@pytest.mark.slow
 def test_resuming_with_another_query_is_refused(service):
     service.answer = lambda body: {"done": True}
     attempts(f"{service.url}?variant=a&token=1", out="a.run")

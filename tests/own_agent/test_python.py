@@ -67,6 +67,7 @@ def test_what_cannot_be_imported_stops_the_run(source, name, cause):
     assert (result.code, cause in result.err, Path("a.run").exists()) == (2, True, False), result.err
 
 
+@pytest.mark.slow
 def test_every_kind_of_callable_is_an_agent():
     async def renew(episode, loan_id=7):
         await episode.call("renew_loan", {"loan_id": loan_id})
@@ -270,6 +271,7 @@ def test_an_endless_loop_ends_even_if_it_swallows_errors(is_async):
     wait_until(lambda: left)
 
 
+@pytest.mark.slow
 def test_resuming_with_an_edited_or_another_function_is_refused():
     Path("mine.py").write_text(RENEW + "other = run\n")
     attempts("python:mine:run", out="a.run")

@@ -18,6 +18,7 @@ def stored(path):
     return b"".join([Path(path).read_bytes(), *packed]).decode(errors="replace")
 
 
+@pytest.mark.slow
 def test_nothing_that_a_command_prints_or_says_brings_a_secret_into_the_run(monkeypatch):
     monkeypatch.setenv("MY_API_KEY", "from-the-environment")
     source = """

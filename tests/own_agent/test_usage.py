@@ -36,6 +36,7 @@ def test_an_sdks_usage_object_is_read():
     assert reporting(SimpleNamespace(**COUNTS), model="gpt-4o").cost_usd == pytest.approx(COST)
 
 
+@pytest.mark.slow
 def test_all_three_forms_report(service):
     service.answer = lambda body: {"content": "Bye.", "usage": [COUNTS, COUNTS], "model": "openai:gpt-4o"}
     usage = COUNTS | {"model": "openai/gpt-4o"}
@@ -44,6 +45,7 @@ def test_all_three_forms_report(service):
     assert reporting(**usage).cost_usd == pytest.approx(COST)
 
 
+@pytest.mark.slow
 def test_a_stated_cost_stands_and_an_unknown_one_is_not_zero():
     assert reporting(cost_usd=0.5).cost_usd == reporting([COUNTS, COUNTS], model="gpt-4o", cost_usd=0.5).cost_usd == 0.5
     assert reporting(COUNTS).cost_usd is reporting(COUNTS, model="my-own-model").cost_usd is None

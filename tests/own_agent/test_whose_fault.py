@@ -38,6 +38,7 @@ def ask_urllib(url):
 @pytest.mark.parametrize(
     "ask", [ask_urllib, *(pytest.param(ask, marks=pytest.mark.slow) for ask in (ask_openai, ask_anthropic))]
 )
+@pytest.mark.slow
 def test_an_outage_behind_a_python_agent_is_an_error_and_a_bad_request_is_not(service, ask):
     def agent(episode):
         try:
@@ -52,6 +53,7 @@ def test_an_outage_behind_a_python_agent_is_an_error_and_a_bad_request_is_not(se
     assert statuses == {429: "error", 503: "error", 529: "error", 400: "failed"}
 
 
+@pytest.mark.slow
 def test_each_form_can_say_that_its_provider_is_down(service):
     def function(episode):
         raise stategrade.ProviderUnavailable("quota")
@@ -64,6 +66,7 @@ def test_each_form_can_say_that_its_provider_is_down(service):
     assert [(each.status, each.error.party) for each in made] == [("error", "provider")] * 5
 
 
+@pytest.mark.slow
 def test_a_command_is_judged_by_the_error_that_it_died_of(service):
     service.answer = lambda body: (503, "{}")
     dies = f"import urllib.request; urllib.request.urlopen({service.url!r}, b'{{}}')"
@@ -117,6 +120,7 @@ def test_errors_that_a_resume_replaces_stay_on_record():
     assert "4 earlier system errors" in " ".join(cli("report", "a.run").out.split())
 
 
+@pytest.mark.slow
 def test_leaving_the_records_alone_is_no_refusal_without_a_reply():
     def keeps_looking(episode):
         episode.say("One moment, please?")

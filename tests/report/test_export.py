@@ -91,6 +91,7 @@ def test_a_round_trip_keeps_everything(form):
     assert cli("report", "second.run", "--json").json == cli("report", "first.run", "--json").json
 
 
+@pytest.mark.slow
 def test_a_real_run_gives_the_same_lines_and_report_after_a_round_trip():
     assert cli("run", LIBRARY, "--agent", "sloppy:0.5", "-k", 4, "--state-only", "--out", "first.run").code == 0
     assert round_trip("jsonl") == cli("export", "second.run").out

@@ -109,6 +109,7 @@ def test_an_edit_to_an_installed_module_is_refused(agent, folder, request):
 
 
 @BOTH
+@pytest.mark.slow
 def test_logs_caches_and_keys_are_no_edit(agent, monkeypatch):
     write({"memory.json": "0", ".env": "MODE=a\nMY_API_KEY=first-made-up-key\n"})
     monkeypatch.setenv("MY_TOKEN", "one")
@@ -137,6 +138,7 @@ def test_logs_caches_and_keys_are_no_edit(agent, monkeypatch):
     ],
     ids=["saved again", "updated", "database"],
 )
+@pytest.mark.slow
 def test_a_file_that_the_agent_rewrites_needs_the_flag_once_another_has_changed_it(agent, saving):
     write({"c.json": ""})
     script = "pragma journal_mode=wal; create table if not exists m (a); insert into m values (1)"
@@ -184,6 +186,7 @@ def test_a_name_like_a_secrets_counts_unless_its_value_is_like_one_too(name, mon
     assert_refused(PYTHON, name)
 
 
+@pytest.mark.slow
 def test_a_variable_that_the_agent_reads_counts(monkeypatch):
     write_agent("", "os.getenv('STYLE'), os.getenv('BRAIN_URL')")
     assert run(PYTHON).code == 0

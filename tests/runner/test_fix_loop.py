@@ -54,6 +54,7 @@ def test_a_label_does_not_hide_the_models_price():
     assert "names none" not in cli("report", "a.run", "--prices", "prices.yaml").err
 
 
+@pytest.mark.slow
 def test_a_run_of_the_failed_tasks_meets_no_gate_and_beats_no_run_that_chose_them():
     write_run("red.run", RESULTS, suite="library", user="scripted", state_only=True)
     fixed = run("fixed.run", "--failed-in", "red.run", "-k", 12)

@@ -50,6 +50,7 @@ def statuses(suite, agent, k=1, **options):
     return [attempt.status for attempt in stategrade.run(suite, agent, k=k, **options).attempts()]
 
 
+@pytest.mark.slow
 def test_a_servers_late_write_can_pass_or_fail_an_attempt():
     assert verdicts(served(), [later(CANCEL)], [CANCEL, later(REOPEN)]) == ["passed", "failed"]
 

@@ -24,6 +24,7 @@ def saved(path):
         return 0
 
 
+@pytest.mark.slow
 def test_neither_concurrency_nor_resuming_changes_a_result():
     cli("run", LIBRARY, *SLOPPY, "once.run", "-k", 3, "-j", 1)
     cli("run", LIBRARY, *SLOPPY, "twice.run", "-k", 2, "--task", "two-*")

@@ -18,6 +18,7 @@ def statuses(run):
     return {(attempt.task, attempt.number): attempt.status for attempt in run.attempts()}
 
 
+@pytest.mark.slow
 def test_a_task_stops_at_its_first_failure_and_the_figures_that_this_biases_are_withheld():
     whole, short = sloppy("whole.run"), sloppy("short.run", stop_at_first_failure=True)
     everything, card = statuses(whole), short.report()

@@ -14,6 +14,7 @@ from support.suites import LIBRARY, replay, step
 RUN = ("run", LIBRARY, "--agent", "reference", "--task", "two-lost-books", "-k", 2, "--out", "a.run")
 
 
+@pytest.mark.slow
 def test_transient_faults_lower_the_pass_rate_and_retry_restores_it():
     bare, retried = (lost_books(k=40, faults="transient:0.2", safeguards=s).report() for s in ((), RETRY))
 

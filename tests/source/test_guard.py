@@ -119,6 +119,7 @@ def test_a_dotenv_file_is_refused_until_the_suite_names_it_and_is_then_overridde
     assert (count(source), Path(".env").read_text(), "OTHER_URL" in os.environ) == (0, text, False)
 
 
+@pytest.mark.slow
 def test_a_write_is_refused_and_takes_back_the_verdicts_even_if_the_agent_catches_the_error(source):
     agent = agent_file(f"""
 def run(episode):

@@ -69,6 +69,7 @@ def test_state_lasts_for_one_attempt(state):
     assert not {"counter", "shop"} & sys.modules.keys()
 
 
+@pytest.mark.slow
 def test_tools_in_threads_keep_their_own_state_and_connection():
     tools = (
         "import sqlite3\nown = sqlite3.connect(':memory:')\n"

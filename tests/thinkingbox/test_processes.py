@@ -17,6 +17,7 @@ def is_alive(pid):
     return state[:1] not in ("", "Z")
 
 
+@pytest.mark.slow
 def test_attempts_are_forks_of_one_warm_parent_and_see_only_their_own_rows(replay, monkeypatch):
     monkeypatch.delenv("STATEGRADE_COLD_START", raising=False)
 
@@ -77,6 +78,7 @@ def test_runs_at_once_leave_each_other_the_checkout_and_no_process_however_they_
     assert {file: file.is_file() and file.read_bytes() for file in checkout.rglob("*")} == before
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_import_says_why_and_names_the_versions(checkout, edit):
     edit("on_mcp.py", "import http.client", "import a_missing_library")
     result = cli("run", checkout, "--agent", "idle", "--state-only")

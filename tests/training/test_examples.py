@@ -30,6 +30,7 @@ def calls(messages):
     return [call["function"]["arguments"] for message in messages for call in message.get("tool_calls", ())]
 
 
+@pytest.mark.slow
 def test_each_different_pass_is_a_conversation_with_its_system_prompt_and_tools():
     suite = played([RIGHT, BYE], [WRONG, BYE], [RIGHT, BYE], [LOOK, RIGHT, BYE])
     result = cli("export", "a.run", "--format", "sft")

@@ -37,6 +37,7 @@ def test_the_band_is_the_one_with_the_most_probability(attempts):
         assert found.interval == pytest.approx(tuple(ends), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_published_bands_are_kept_and_every_task_has_its_reason():
     run = write_run("probe.run", {str(passes): marks(passes) for passes in (0, 1, 2, 10, 17, 19, 20)})
     assert {task: (entry["kept"], entry["reason"]) for task, entry in decisions(run).items()} == {
@@ -75,6 +76,7 @@ def test_a_stronger_agent_has_to_have_passed():
     assert "has none of the probe's tasks" in other.err
 
 
+@pytest.mark.slow
 def test_the_list_gives_training_the_kept_tasks_for_as_long_as_they_are_the_same():
     folder = copy_of_library()
     stategrade.run(folder, "sloppy:0.5", k=6, out="probe.run", state_only=True)

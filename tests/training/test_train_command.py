@@ -141,6 +141,7 @@ def test_a_folder_with_other_files_or_another_training_under_way_is_left_alone()
     assert [file.name for file in Path("mine").iterdir()] == ["a"]
 
 
+@pytest.mark.slow
 def test_no_fixed_answer_solves_the_kiosk():
     async def always_both(episode):
         order = int("".join(filter(str.isdigit, episode.request)))

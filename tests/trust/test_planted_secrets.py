@@ -120,6 +120,7 @@ def suite(monkeypatch):
     sys.modules.pop("planted_agent", None)
 
 
+@pytest.mark.slow
 def test_no_secret_is_in_anything_that_is_written(suite):
     run = cli("run", suite, "--agent", "python:planted_agent:run", "-k", 3, "--out", "a.run")
 
@@ -137,6 +138,7 @@ def test_no_secret_is_in_anything_that_is_written(suite):
     assert leaks(*written, *(result.out + result.err for result in others)) == []
 
 
+@pytest.mark.slow
 def test_no_secret_leaves_a_file_of_an_earlier_release(suite, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("stategrade.results.store.schema.may_need_masks", lambda *_: False)

@@ -60,6 +60,7 @@ def assert_nothing_hidden(seen, run):
     assert "hidden-state" in repr(made.findings)
 
 
+@pytest.mark.slow
 def test_a_function_sees_nothing_hidden(suite):
     seen = []
 

@@ -137,5 +137,6 @@ NAMES = st.sampled_from(["password", "token", "note"])
         PIECES | st.just(12345678), lambda inner: st.lists(inner) | st.dictionaries(NAMES, inner), max_leaves=8
     )
 )
+@pytest.mark.slow
 def test_masked_json_is_json(value):
     assert len(json.loads(mask_value(json.dumps([value, {"password": "12345678"}])))) == 2
