@@ -272,6 +272,7 @@ def test_the_user_knows_values_that_the_agent_spelled_otherwise_and_a_random_ref
         "day": "in a fortnight",
         "reason": "It leaks.",
     }
+    assert "visits.ref. List that under `generated`" in (shop / "tasks" / f"{name}.yaml").read_text()
     attempts = [step("book", **values)], [step("book", **values | {"day": "2026-03-17"})]
     assert verdicts(shop, *attempts, task=name, drafts=True) == ["passed", "failed"]
 

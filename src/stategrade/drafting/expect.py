@@ -104,6 +104,7 @@ class _ExpectBuilder:
             if label is not None:
                 yield column, label
             elif self._is_random_code(table, row, column):
+                self._note_unsteady(table, column, value)
                 yield column, _require_change(None)
             elif self._is_free(table, row, column) or self._is_new(row, column) or self._follows_clock(column, value):
                 continue
