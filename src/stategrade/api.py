@@ -145,6 +145,12 @@ def _load(suite: str | os.PathLike[str], wanted: TaskSelection, clock: Clock, op
     file = next(
         (f for f in (path, *(path / n for n in SUITE_FILES)) if f.name in SUITE_FILES and os.path.isfile(f)), None
     )
+    head = str(path).rpartition(":")[0]
+    if not os.path.exists(path) and isinstance(suite, str) and head and head not in bundled_names():
+        raise BadInput(
+            f"{path}: there is no folder {head}. The part before the colon is a path, such as that of a τ²-bench "
+            "checkout in CHECKOUT:DOMAIN"
+        )
     if not os.path.exists(path) or (file and part):
         raise BadInput(
             f"{os.path.expanduser(suite)}: there is no such folder, and it is an "

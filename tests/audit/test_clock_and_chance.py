@@ -23,11 +23,20 @@ def cover(db: Database, code: str) -> bool:
 HOLD = "set_status: {code: OR-7301, status: held}"
 
 
-@pytest.mark.parametrize("now", ["datetime.now(UTC)", pytest.param("time.gmtime().tm_year", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("now", "severity"),
+    [
+        ("datetime.now(UTC)", "note"),  # grading lets it follow the clock
+        ("time.gmtime().tm_year", "error"),
+        ("date.fromordinal(date.today().toordinal() + 3)", "error"),
+        ("time.time() + 86400 * time.gmtime().tm_wday", "error"),  # it does not keep its distance from the clock
+    ],
+)
 @pytest.mark.slow
-def test_a_tool_that_writes_the_wall_clock(shop, only, now):
+def test_a_tool_that_writes_the_wall_clock(shop, only, now, severity):
     before = dict(os.environ), time.time()
-    assert "marks.value" in only(shop("solution: [stamp]", tools=STAMP % now, schema=MARKS), "reads_clock")["detail"]
+    suite = shop("solution: [stamp]", tools=STAMP % now, schema=MARKS)
+    assert "marks.value" in only(suite, "reads_clock", severity)["detail"]
     assert dict(os.environ) == before[0]
     assert 0 < time.time() - before[1] < 3600
 
@@ -92,11 +101,12 @@ def served(*steps, command=None):
 
 
 @pytest.mark.slow
-def test_a_server_that_writes_a_clock_which_cannot_be_moved(audit):
+def test_a_clock_that_cannot_be_moved_may_be_written_but_not_told(audit):
     out_of_reach = ["sh", "-c", 'exec "$@"', "sh", *server()["command"]]
-    step = """sql: {statement: "insert into marks (value) values (date('now'))"}"""
-    (finding,) = audit(served(step, command=out_of_reach))
-    assert (finding["kind"], finding["severity"]) == ("reads_clock", "error")
+    step = """sql: {statement: "insert into marks (value) values (datetime('now'));; select %s"}"""
+    assert audit(served(step % "value from marks", command=out_of_reach)) == []
+    (finding,) = audit(served(step % "datetime('now', '+5 seconds')", command=out_of_reach))
+    assert (finding["kind"], finding["severity"]) == ("reads_clock", "warning")
 
 
 @pytest.mark.slow
@@ -140,12 +150,14 @@ def test_a_node_server_that_decides_by_its_clock(audit):
     [
         ("insert into marks (due) values (now() + interval '3 days')", ["error"]),
         ("insert into marks default values", []),
+        ("insert into marks (sent) values (now() + interval '3 days') returning sent", []),
         ("insert into marks (at) values (null);; select current_date > '2030-01-01'", ["warning"]),
         ("insert into marks (at) values (null);; select 'now()'", []),
     ],
 )
 def test_postgresqls_clock(audit, statement, severities):
-    with postgres_database("create table marks (id serial primary key, at timestamptz default now(), due date)") as url:
+    schema = "create table marks (id serial primary key, at timestamptz default now(), due date, sent timestamptz)"
+    with postgres_database(schema) as url:
         found = audit(
             suite_with({"database": url, "tools": "tools.py"}, f'solution: [sql: {{statement: "{statement}"}}]')
         )

@@ -97,6 +97,44 @@ def test_a_wrong_value_that_only_trips_a_later_step_is_not_taken_for_caught(shop
     assert "cents=499" in only(shop(task, tools=tools), "unchecked_field")["detail"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("argument", "column", "stored", "is_found"),
+    [
+        ("password", "hashed", "uuid.uuid4().hex[:8] + password[::-1]", True),
+        ("voucher", "token", "voucher[::-1]", True),
+        ("voucher", "token", "uuid.uuid4()", False),
+    ],
+)
+def test_a_generated_column_that_comes_from_the_users_value_needs_a_check(
+    shop, audit, argument, column, stored, is_found
+):
+    tools = f'''
+    @tool
+    def sign_up(db: Database, name: str, {argument}: str) -> int:
+        """Make an account."""
+        return db.insert("accounts", name=name, {column}=str({stored}))["id"]
+    '''
+    check = f"def right(x):\n    assert x.db.one('select * from accounts')['{column}'].endswith('7202-wons')"
+
+    def suite(checks):
+        return shop(
+            f"solution: [sign_up: {{name: Ada, {argument}: snow-2027}}]\nchecks: [{checks}]",
+            tools=tools,
+            schema=f"create table accounts (id integer primary key, name text, {column} text);",
+            settings=f"generated: [accounts.{column}]\nchecks: checks.py",
+            user="user: {knows: {name: Ada, code: snow-2027}}\n",
+            files={"checks.py": check},
+        )
+
+    found = audit(unchecked := suite(""))
+    assert [(f["kind"], f["severity"]) for f in found] == [("unchecked_field", "error")] * is_found
+    if is_found:
+        assert f"nothing checks accounts.{column}" in found[0]["detail"]
+        assert status_of(unchecked, found[0]) == "passed"
+        assert audit(suite("right")) == []
+
+
 def test_a_repeated_write_must_be_caught(shop, audit, only):
     tools = '''
     @tool

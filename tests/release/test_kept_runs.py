@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
@@ -75,3 +77,12 @@ def test_its_suite_still_loads_and_gives_the_same_verdicts(kept):
     before = verdicts()
     assert cli("regrade", kept).code == 0
     assert verdicts() == before
+
+
+def test_regrading_explains_its_failures_anew_and_replaces_no_verdict(kept):
+    assert cli("regrade", kept).code == 0
+    failed = [attempt for attempt in stategrade.open_run(kept).attempts() if attempt.findings]
+    assert failed
+    assert all(attempt.mistakes for attempt in failed)
+    with closing(sqlite3.connect(kept)) as connection:
+        assert connection.execute("select * from replaced where status != 'error'").fetchall() == []

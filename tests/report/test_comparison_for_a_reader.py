@@ -25,9 +25,9 @@ def test_the_page_names_what_the_runs_share_and_lets_an_id_wrap_at_its_colon():
 
 def test_an_unknown_cost_is_told_apart_from_there_being_no_dependable_task():
     out = cli("compare", write_run("a.run", [".."]), write_run("b.run", [".F"], cost=0.5)).out
-    rows = {line.split()[0]: line.split()[-2:] for line in out.splitlines() if line.startswith(("a.run  ", "b.run  "))}
+    rows = {line.split()[0]: line.split()[-3:] for line in out.splitlines() if line.startswith(("a.run  ", "b.run  "))}
 
-    assert rows == {"a.run": ["unknown", "unknown"], "b.run": ["$1.00", "none"]}
+    assert rows == {"a.run": ["unknown"] * 3, "b.run": ["$0.500", "$1.00", "none"]}
     assert "since its cost is unknown: a.run. Try --prices FILE." in out
 
 

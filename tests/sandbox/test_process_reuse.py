@@ -214,6 +214,32 @@ def test_an_audit_finds_what_a_reused_process_remembers(caches):
     assert not [finding for finding in findings if finding["kind"] == "solution_fails"]
 
 
+@pytest.mark.parametrize("has_now", [True, False])
+def test_an_audit_starts_few_processes_and_accepts_the_times_of_writes(has_now):
+    task = "request: Stamp the order with the id {0}.\nsolution: [http_request: {{method: POST, path: /stamp/{0}}}]"
+    suite = make_shop(task=task.format(1), reuse=True)
+    (suite / "schema.sql").write_text(SQLITE + "create table history (order_id int, issued_at text, created_at text)")
+    (suite / "tasks/u.yaml").write_text(task.format(2))
+    if not has_now:
+        (suite / "suite.yaml").write_text((suite / "suite.yaml").read_text().partition("now:")[0])
+    assert cli("audit", suite, "--json", "-j", 1).json["findings"] == []
+    # One lists the tools, each task needs three, one serves the rest, and one more is needed for each other time.
+    assert len(read_log("start")) == 1 + 2 * 3 + 1 + 3
+
+
+def test_an_audit_confirms_a_finding_in_a_new_process():
+    task = TASK.replace("1.", "1 and 2.").replace("}]", "}, http_request: {method: POST, path: /refund/2}]") + (
+        "expect: [{update: orders, where: {id: 1}, values: {status: refunded}}, "
+        "{update: orders, where: {id: 2}, values: {status: refunded}}, "
+        "{insert: refunds, values: {order_id: 1}}, {insert: refunds, values: {order_id: 2}}]\nchecks: [in_order]"
+    )
+    suite = make_shop(task=task, settings="checks: checks.py", reuse=True)
+    (suite / "checks.py").write_text("def in_order(x):\n    assert x.calls[0].arguments['path'] == '/refund/1'")
+    assert [each["kind"] for each in cli("audit", suite, "--json", "-j", 1).json["findings"]] == ["order_scored"]
+    first_calls = {pid: path for pid, path in map(str.split, Path("log").read_text().splitlines()[::-1]) if "/" in path}
+    assert list(first_calls.values()).count("/refund/2") == 2  # the reused process, and then a new one
+
+
 def test_a_solution_is_played_again_only_after_a_change(monkeypatch):
     suite = make_shop(
         reuse=True,

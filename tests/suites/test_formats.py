@@ -98,6 +98,8 @@ def test_an_option_or_a_part_that_nothing_takes_is_refused():
         stategrade.load(f"{ROOT}/tests/thinkingbox/checkout:retail")
     with pytest.raises(BadInput, match="no such folder"):
         stategrade.load(f"{LIBRARY}:retail")
+    with pytest.raises(BadInput, match=r"no folder tau2-bench\. The part before the colon is a path"):
+        stategrade.load("tau2-bench:retail")
     assert "NAME=VALUE" in cli("tasks", LIBRARY, "--option", "typesense").err
 
 

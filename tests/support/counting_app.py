@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import urllib.request
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -67,6 +68,9 @@ class Handler(BaseHTTPRequestHandler):
                 value.append(self.headers["Cookie"])
             case ["clock"]:
                 value = time.time()
+            case ["stamp", order]:
+                value = {"issued_at": datetime.now(UTC).isoformat()}
+                execute(f"insert into history values ({order}, '{value['issued_at']}', '{datetime.now(UTC)}')")
             case ["queue"]:
                 threading.Timer(0.3, refund, [2]).start()
                 status = 202

@@ -22,7 +22,7 @@ from stategrade.audit.mutations import check_mutations
 from stategrade.audit.order import check_order
 from stategrade.audit.plays import AuditCache, AuditedTask, PassingSolution, Play, describe_step
 from stategrade.audit.reachability import check_expected_values, check_solution_values
-from stategrade.audit.reuse import ReuseCheck, order_for_reuse
+from stategrade.audit.reuse import ReuseCheck, ReuseUnsafe, order_for_reuse
 from stategrade.audit.rules import RuleTrials
 from stategrade.audit.sandboxes import AuditSandboxes, LateWriteMissed
 from stategrade.audit.states import list_fields
@@ -77,20 +77,25 @@ async def audit_suite(
         runtime = await stack.enter_async_context(suite.runtime.open_for_audit(tasks))
         audit_infos = await overlapping.map("reading tasks", tasks, runtime.audit_info)
 
-        async def play_all(stages: _StageRunner, *, waits: bool) -> tuple[list[Defect], Coverage]:
+        async def play_all(
+            *, waits: bool = False, reuses: bool = suite.capabilities.reuses_processes
+        ) -> tuple[list[Defect], Coverage]:
             cache = AuditCache()
-            sandboxes = AuditSandboxes(suite.capabilities, jobs, waits=waits)
+            sandboxes = AuditSandboxes(suite.capabilities, jobs, waits=waits, reuses=reuses)
             audited_tasks = [
                 AuditedTask(task, runtime, info, cache, sandboxes)
                 for task, info in zip(tasks, audit_infos, strict=True)
             ]
-            async with sandboxes.watching():
-                return await _play_all(suite, audited_tasks, stages)
+            try:
+                async with sandboxes.watching():
+                    return await _play_all(suite, audited_tasks, overlapping if waits else stages, reuses=reuses)
+            except LateWriteMissed:
+                return await play_all(waits=True, reuses=reuses)
+            except ReuseUnsafe as unsafe:
+                defects.extend(unsafe.defects)
+                return await play_all(waits=waits, reuses=False)
 
-        try:
-            played, coverage = await play_all(stages, waits=False)
-        except LateWriteMissed:
-            played, coverage = await play_all(overlapping, waits=True)
+        played, coverage = await play_all()
     defects += played
     place = {task.id: number for number, task in enumerate(tasks)}
     defects.sort(key=lambda d: (SEVERITIES.index(d.severity), get_args(Kind).index(d.kind), place[d.task]))
@@ -99,7 +104,7 @@ async def audit_suite(
 
 
 async def _play_all(
-    suite: Suite, audited_tasks: Sequence[AuditedTask], stages: _StageRunner
+    suite: Suite, audited_tasks: Sequence[AuditedTask], stages: _StageRunner, *, reuses: bool
 ) -> tuple[list[Defect], Coverage]:
     results = await stages.map("playing tasks", audited_tasks, _audit_task)
     repeated_plays = [repeated for found in results for repeated in found.repeated_plays]
@@ -107,13 +112,14 @@ async def _play_all(
     await stages.map("breaking rules", [task for task in audited_tasks if task.audit_info.conduct], trials.try_rules)
     probes = [(audited, steps) for audited in audited_tasks if (steps := choose_probes(audited))]
     repeated_plays += filter(None, await stages.map("trying other tools", probes, lambda p: play_probes(*p)))
+    if reuses:  # after the mutations, so that it meets whatever they have left in the process
+        reuse = ReuseCheck(AuditSandboxes(suite.capabilities, 1, waits=True))
+        await replace(stages, jobs=1).map("trying reuse", order_for_reuse(repeated_plays), reuse.play)
+        if reuse.defects:
+            raise ReuseUnsafe(list(reuse.defects.values()))
     await _play_at_other_times(suite.runtime, repeated_plays, stages)
     defects = [defect for found in results for defect in found.defects]
     defects += trials.list_defects() + _collect_clock_defects(repeated_plays)
-    if suite.capabilities.reuses_processes:
-        reuse = ReuseCheck(AuditSandboxes(suite.capabilities, 1, waits=True))
-        await replace(stages, jobs=1).map("trying reuse", order_for_reuse(repeated_plays), reuse.play)
-        defects += reuse.defects.values()
     return defects, measure_coverage(audited_tasks, repeated_plays, trials.list_untried())
 
 
@@ -172,7 +178,8 @@ async def _audit_task(audited: AuditedTask) -> _TaskResult:
     """Play one task's idle attempt, its solutions and their variations, all at the real time."""
     found = _TaskResult()
     audit_info = audited.audit_info
-    idle = await audited.play([CLOSING_STEP], graded=audit_info.refusal is None)
+    play_idle = partial(audited.play, [CLOSING_STEP], graded=audit_info.refusal is None)
+    idle = await audited.sandboxes.confirm(play_idle, lambda play: not play.failed)
     if idle.error is not None and not idle.finished:
         raise BadInput(f"the task {audited.task.id} cannot be set up, because {idle.error}")
     found.defects += _check_idle_play(audited, idle)
@@ -211,10 +218,17 @@ async def _audit_task(audited: AuditedTask) -> _TaskResult:
 
 
 async def _check_variations(solved: PassingSolution, *, passes_idle: bool) -> list[Defect]:
+    async def list_mutation_defects() -> list[Defect]:
+        return [defect async for defect in check_mutations(solved, passes_idle=passes_idle)]
+
+    async def list_value_defects() -> list[Defect]:
+        return [defect async for defect in check_solution_values(solved)]
+
+    confirm = solved.audited.sandboxes.confirm
     return [
-        *filter(None, [await check_order(solved)]),
-        *[defect async for defect in check_mutations(solved, passes_idle=passes_idle)],
-        *[defect async for defect in check_solution_values(solved)],
+        *filter(None, [await confirm(partial(check_order, solved))]),
+        *await confirm(list_mutation_defects),
+        *await confirm(list_value_defects),
     ]
 
 

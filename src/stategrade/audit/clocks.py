@@ -11,14 +11,23 @@ from typing import Any
 import time_machine
 
 from stategrade.audit.defects import Defect
-from stategrade.audit.divergence import INSTANT, Divergence, find_divergences, strip_ungraded_values
+from stategrade.audit.divergence import (
+    INSTANT,
+    Divergence,
+    find_divergences,
+    find_harmless_stamps,
+    strip_ungraded_values,
+)
 from stategrade.audit.plays import AuditedTask, Play
 from stategrade.audit.probes import generate_probes, make_example_call
 from stategrade.core.events import Call
+from stategrade.core.formatting import format_names
 from stategrade.core.protocols import SuiteRuntime
 from stategrade.core.task import Step, ToolStep
 from stategrade.sandbox.clock.database_clock import hold_database_clocks
 from stategrade.sandbox.clock.server_clock import freeze_server_clocks
+from stategrade.suites.required.solution import iter_written_cells
+from stategrade.suites.required.varying import Column
 from stategrade.suites.text_search import iter_leaves
 
 _MAX_TASKS_PER_TOOL = 3
@@ -46,9 +55,13 @@ class RepeatedPlay:
     audited: AuditedTask
     play: Play
     end: int = -1
-    is_probe: bool = False
     random_divergence: Divergence | None = None  # between two plays at the same time
     clock_defects: dict[str | None, Defect] = field(default_factory=dict)  # by tool
+    stamps: set[Column] = field(default_factory=set)  # those that followed the clock, and are graded rightly
+
+    @property
+    def is_probe(self) -> bool:
+        return self.play.is_probe
 
     async def play_again(self) -> None:
         """Repeat the play at the same time, to see whether it depends on chance."""
@@ -69,16 +82,18 @@ class RepeatedPlay:
             return step
 
         async def play_once() -> Play:
-            return await audited.play(self.play.steps, graded=not self.is_probe, adapt=after_a_tick)
+            play = await audited.play(self.play.steps, graded=not self.is_probe, adapt=after_a_tick)
+            return replace(play, is_probe=self.is_probe)
 
-        first = await play_once()
-        if first.error is not None and not (first.calls or first.finished):
-            raise first.error
-        suspects = [
-            divergence
-            for divergence in find_divergences(audited, self.play, first)
-            if self._get_tool(divergence) not in self.clock_defects
-        ]
+        async def find_suspects() -> tuple[Play, list[Divergence]]:
+            play = await play_once()
+            if play.error is not None and not (play.calls or play.finished):
+                raise play.error
+            found = find_divergences(audited, self.play, play)
+            return play, [divergence for divergence in found if self._get_tool(divergence) not in self.clock_defects]
+
+        first, suspects = await audited.sandboxes.confirm(find_suspects, lambda found: bool(found[1]))
+        self.stamps |= find_harmless_stamps(audited, self.play, first)
         for _ in range(_PLAYS_THAT_MUST_AGREE - 1):
             for by_chance in find_divergences(audited, first, await play_once()) if suspects else ():
                 self.random_divergence = self.random_divergence or by_chance
@@ -102,7 +117,18 @@ class RepeatedPlay:
         return found
 
     def find_harmless_clock_reads(self) -> Iterator[tuple[str, Defect]]:
-        """Yield a note for each lookup that was seen to read the clock, whether or not that had an effect."""
+        """Yield a note for each tool in this process that was seen to read the clock, with no effect on a verdict."""
+        for position, call in self.play.calls.items() if not self.audited.audit_info.other_processes else ():
+            written = ((c.table, name) for c in call.changes or () for name in self.audited.comparer.written_fields(c))
+            if places := [".".join(column) for column in written if column in self.stamps]:
+                detail = (
+                    f"{call.tool} writes the wall clock's time to {format_names(places)}, and not `db.now`, "
+                    "although no verdict depends on it"
+                )
+                yield (
+                    call.tool,
+                    self.audited.make_defect("reads_clock", "note", detail, self.play.steps[: position + 1]),
+                )
         for tool, place in self.play.clock_reads.items():
             step = next(self.play.steps[at] for at, call in self.play.calls.items() if call.tool == tool)
             detail = f"{tool} reads the wall clock at {place}, although no call that the audit made depended on it"
@@ -116,17 +142,27 @@ class RepeatedPlay:
             return
         if audited.audit_info.now is not None and abs(audited.audit_info.now - started) < timedelta(days=2):
             return
+        comparer = audited.comparer.ignore(self._list_harmless_times())
         for position, call in self.play.calls.items():
             changes = call.changes or ()
-            written = {
-                f"{c.table}.{name}": v for c in changes for name, v in audited.comparer.written_fields(c).items()
-            }
-            for place, value in (written | {"": strip_ungraded_values(audited, self.play, call.result)}).items():
+            written = {f"{c.table}.{name}": v for c in changes for name, v in comparer.written_fields(c).items()}
+            for place, value in (written | {"": strip_ungraded_values(comparer, self.play, call.result)}).items():
                 times = [time for time in _find_times(value) if _is_now(time, started, audited)]
                 if times and str(times[0]) not in str((call.arguments, audited.audit_info.records)):
                     what = f"writes the real time to {place}" if place else "answers with the real time"
                     self._add_clock_defect(Divergence(position, what, "error" if place else "warning"), "")
                     return
+
+    def _list_harmless_times(self) -> set[Column]:
+        """Return the columns in which the real time changes no verdict."""
+        if not self.is_probe:
+            return self.audited.columns_free_to_move
+        cells = iter_written_cells([change for call in self.play.calls.values() for change in call.changes or ()])
+        return {
+            (table, column)
+            for table, column, value in cells
+            if any(_is_now(time, self.play.started, self.audited) for time in _find_times(value))
+        }
 
     def _add_clock_defect(self, divergence: Divergence, when: str) -> None:
         steps, severity, tool = self.play.steps, divergence.severity, self._get_tool(divergence)
@@ -163,7 +199,7 @@ async def play_probes(audited: AuditedTask, steps: list[Step]) -> RepeatedPlay |
     while steps:
         play = await audited.play(steps, graded=False)
         if play.error is None:
-            return RepeatedPlay(audited, play, is_probe=True)
+            return RepeatedPlay(audited, replace(play, is_probe=True))
         if not play.calls:
             break
         broken = play.calls[max(play.calls)].tool

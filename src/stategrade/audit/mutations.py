@@ -1,5 +1,6 @@
 """Drop, repeat and alter each write of a solution. If the task still passes, that write is not graded."""
 
+import re
 from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -11,15 +12,19 @@ from stategrade.audit.plays import PassingSolution, Play, describe_step
 from stategrade.audit.reachability import AgentSources
 from stategrade.audit.states import list_fields
 from stategrade.core.changes import Change
+from stategrade.core.column_names import to_snake_case
 from stategrade.core.formatting import format_names
 from stategrade.core.task import ToolStep
 from stategrade.grading.conditions import get_conditions
-from stategrade.suites.text_search import iter_leaves
+from stategrade.suites.required.solution import iter_written_cells
+from stategrade.suites.text_search import build_user_text, iter_leaves
 
 _MIN_DISTINCTIVE_LENGTH = 4  # A shorter value may equal another field's by chance.
 _MAX_WRONG_VALUES = 4  # to try for one argument, until the tool accepts one
 _MAX_TASKS_TO_TRY = 3  # before assuming that an argument accepts no wrong value
 _FILLER_TEXT = "Noted as discussed with the customer."
+_SECRET = re.compile(r"pass(w|code|phrase)|pwd|secret|(^|_)pin($|_)")
+_HASH = re.compile(r"hash|digest|passw|crypt", re.IGNORECASE)
 
 
 _Result = tuple[Hashable, Defect] | None  # The key says what the defect is about, so that it is reported once.
@@ -34,6 +39,7 @@ async def check_mutations(solved: PassingSolution, *, passes_idle: bool) -> Asyn
         if position in solved.writes:
             found = [] if passes_idle else [await mutations.try_dropping()]
             found += [await mutations.try_changing(argument) for argument in mutations.arguments(with_omitted=True)]
+            found += [await mutations.check_generated(argument) for argument in mutations.arguments()]
             found.append(await mutations.try_repeating())
         else:
             found = [await mutations.check_no_op()] if call.changes == [] and not call.error else []
@@ -117,6 +123,50 @@ class _StepMutations:
         wrong, play = accepted
         how = f"when {self._name} has {argument.label}={wrong!r} in place of {argument.value!r}"
         return self._report_if_unchecked(cache_key, play, how)
+
+    async def check_generated(self, argument: Argument) -> _Result:
+        """Report a value that the user gave, and that is kept only under `generated`, as a password's hash is."""
+        cells = list(iter_written_cells(self._solved.writes[self._position]))
+        tables = {name: self._audited.comparer.table(name) for name, _, _ in cells}
+        listed = {name: table.generated - table.assignable - table.ignored for name, table in tables.items()}
+        columns = {(table, column) for table, column, _ in cells if column in listed[table]}
+        stored = [value for table, column, value in cells if (table, column) not in columns]
+        cache_key = self._make_cache_key("generated", argument.label)
+        if not columns or cache_key in self._harmless or str(argument.value) in map(str, iter_leaves(stored)):
+            return None
+        if not build_user_text(self._audited.task).has(argument.value):
+            return None
+        if (accepted := await self._play_with_wrong_value(argument)) is None:
+            return None
+        wrong, play = accepted
+        if not self._audited.reaches_end(play, self._solved.end) or self._differences(play):
+            if play.verdict is not None and play.verdict.findings:  # a check may belong to this task alone
+                self._harmless.add(cache_key)
+            return None
+        moved = columns & self._find_changed_columns(play)
+        # A salted hash differs in every play, so only the names can tie it to the argument.
+        fed = {
+            (table, column)
+            for table, column in moved
+            if (name := to_snake_case(column)) == argument.name
+            or (_HASH.search(name) and _SECRET.search(argument.name))
+        }
+        if moved and not fed:
+            fed = moved - self._find_changed_columns(await self._play(self._step, graded=False))
+        if not (fields := sorted(map(".".join, fed))):
+            self._harmless.add(cache_key)
+            return None
+        detail = (
+            f"nothing checks {format_names(fields)}: the task passes when {self._name} has {argument.label}={wrong!r} "
+            f"in place of {argument.value!r}. Under `generated` any value passes, so add a check"
+        )
+        return tuple(fields), self._solved.make_defect("unchecked_field", "error", detail, play.steps)
+
+    def _find_changed_columns(self, play: Play) -> set[tuple[str, str]]:
+        """Return the columns to which the step has written other values than it does in the solution."""
+        call = play.calls.get(self._position)
+        written = list(iter_written_cells(call.changes or ())) if call else []
+        return {cell[:2] for cell in iter_written_cells(self._solved.writes[self._position]) if cell not in written}
 
     async def check_no_op(self) -> _Result:
         """Report a step that writes a value which is already there.

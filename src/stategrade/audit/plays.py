@@ -1,5 +1,6 @@
 """Play a list of steps against a task, and hold what the audit knows about that task."""
 
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,8 +29,10 @@ from stategrade.episode.episode import Episode
 from stategrade.episode.playback import play_steps, trace_changes
 from stategrade.episode.state import AttemptState
 from stategrade.episode.users.scripted.user import ScriptedUser
+from stategrade.grading.conditions import get_conditions
 from stategrade.models.tools.schemas import inline_references
 from stategrade.results.report.wording import format_finding
+from stategrade.suites.required.varying import Column
 
 _MAX_FINDING_LENGTH = 300
 
@@ -46,10 +49,12 @@ class Play:
     changes: list[Change] = field(default_factory=list)
     verdict: Verdict | None = None
     error: InfrastructureError | None = None
+    is_probe: bool = False  # its calls are made up, so no task requires what they write
     finished: bool = False  # every step was played, so any error came from grading
     # For each lookup that read the clock, the place in its code.
     clock_reads: dict[str, str] = field(default_factory=dict)
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
+    uptime: float = field(default_factory=time.monotonic)  # at the start; an audit does not move this clock
 
     @property
     def passed(self) -> bool:
@@ -121,11 +126,18 @@ class AuditedTask:
 
     @cached_property
     def comparer(self) -> StateComparer:
-        return StateComparer(self.audit_info.schema, self.unsteady_fields)
+        return StateComparer(self.audit_info.schema, self.unsteady_fields, self.audit_info.clock_columns)
 
     @cached_property
     def tools(self) -> dict[str, ToolSpec]:
         return {tool.name: tool for tool in self.audit_info.tools}
+
+    @cached_property
+    def columns_free_to_move(self) -> set[Column]:
+        """Return the columns in which grading accepts another time: those that follow a clock, and `$any`."""
+        required = (change for outcome in self.audit_info.outcomes for change in outcome.required or ())
+        free = {(change.table, c.column) for change in required for c in get_conditions(change) if c.is_any}
+        return free.union(self.audit_info.clock_columns)
 
     def get_parameters(self, name: str) -> dict[str, Any]:
         """Return a tool's JSON Schema with its references resolved."""

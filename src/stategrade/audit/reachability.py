@@ -169,6 +169,9 @@ class AgentSources:
             return []
         if re.fullmatch(r"-?\d+", text):
             return [text] if is_id_name(argument.name) and not self.contain(text) else []
+        if text.startswith("/") and not self.contain(text):  # An agent puts a path together from a route and ids.
+            parts = (Argument(("id",), part, {}) for part in text.partition("?")[0].split("/") if part)
+            return [missing for part in parts for missing in self.find_missing(part)]
         if len(text.split()) > 1 or "," in text:
             return [found for found in _ID.findall(text) if not self.contain(found)]
         is_word = not re.search(r"[\d@]", text)

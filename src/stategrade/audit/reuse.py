@@ -16,6 +16,13 @@ _REMEDY = (
 )
 
 
+class ReuseUnsafe(Exception):
+    """A reused process acted differently, so the plays that it served may have hidden a defect."""
+
+    def __init__(self, defects: list[Defect]) -> None:
+        self.defects = defects
+
+
 def order_for_reuse(plays: Sequence[RepeatedPlay]) -> list[RepeatedPlay]:
     """Put each play after itself, after the one before it and after the one behind it."""
     return [*(repeated for repeated in plays for _ in range(2)), *reversed(plays)]

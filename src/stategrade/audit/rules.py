@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from math import nan
 
@@ -27,8 +28,10 @@ class RuleTrials:
     async def try_rules(self, audited: AuditedTask) -> None:
         for rule in audited.audit_info.conduct if audited.audit_info.refusal is None else ():
             self.seen[rule] = None
-            if rule not in self.broken and len(self.unbroken.get(rule, ())) < _MOST_TASKS:
-                await self._try_rule(audited, rule)
+            if rule in self.broken or len(self.unbroken.get(rule, ())) >= _MOST_TASKS:
+                continue
+            if defect := await audited.sandboxes.confirm(partial(self._try_rule, audited, rule)):
+                self.unbroken.setdefault(rule, []).append(defect)
 
     def list_defects(self) -> list[Defect]:
         return [defects[0] for rule, defects in self.unbroken.items() if rule not in self.broken]
@@ -37,10 +40,9 @@ class RuleTrials:
         """Return the rules about a tool that the audit could not call with success."""
         return sorted(rule.name for rule in self.seen if rule not in self.broken and rule not in self.unbroken)
 
-    async def _try_rule(self, audited: AuditedTask, rule: Rule) -> None:
+    async def _try_rule(self, audited: AuditedTask, rule: Rule) -> Defect | None:
         if (cause := _find_plain_cause(audited, rule)) is not None:
-            self._add_defect(audited, rule, cause, [CLOSING_STEP])
-            return
+            return _make_defect(audited, rule, cause, [CLOSING_STEP])
         tried = None
         for steps in _generate_breaches(audited, rule):
             play = await audited.play(steps)
@@ -48,18 +50,19 @@ class RuleTrials:
                 continue
             if any(check.name == rule.name and not check.passed for check in play.verdict.checks):
                 self.broken.add(rule)
-                return
+                return None
             calls = [call for call in play.calls.values() if call.tool == rule.subject]
             if rule.is_about_text or not all(call.error for call in calls):
                 tried = tried or play
-        if tried is not None:
-            refusals = (call.result for call in tried.calls.values() if call.error and call.tool == rule.subject)
-            cause = "".join(f", because the tool refuses: {refusal:.200}" for refusal in islice(refusals, 1))
-            self._add_defect(audited, rule, f"held in every play that tried to break it{cause}", tried.steps)
+        if tried is None:
+            return None
+        refusals = (call.result for call in tried.calls.values() if call.error and call.tool == rule.subject)
+        cause = "".join(f", because the tool refuses: {refusal:.200}" for refusal in islice(refusals, 1))
+        return _make_defect(audited, rule, f"held in every play that tried to break it{cause}", tried.steps)
 
-    def _add_defect(self, audited: AuditedTask, rule: Rule, cause: str, steps: Sequence[Step]) -> None:
-        defect = audited.make_defect("rule_cannot_fail", "warning", f"the rule `{rule.name}` {cause}", steps)
-        self.unbroken.setdefault(rule, []).append(defect)
+
+def _make_defect(audited: AuditedTask, rule: Rule, cause: str, steps: Sequence[Step]) -> Defect:
+    return audited.make_defect("rule_cannot_fail", "warning", f"the rule `{rule.name}` {cause}", steps)
 
 
 def _find_plain_cause(audited: AuditedTask, rule: Rule) -> str | None:

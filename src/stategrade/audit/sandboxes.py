@@ -7,13 +7,16 @@ time. If a write arrives in that time, the audit starts again, and then every pl
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 from stategrade.core.changes import Change
 from stategrade.core.concurrency import JobSlots
 from stategrade.core.errors import InfrastructureError
 from stategrade.core.protocols import Sandbox, SharedSandbox, SuiteCapabilities, SuiteRuntime
 from stategrade.core.task import Task
+from stategrade.suites.backends import allow_reuse
 
+T = TypeVar("T")
 Work = Callable[[Sandbox], Awaitable[list[Change]]]  # returns the changes that its result is based on
 
 
@@ -22,10 +25,14 @@ class LateWriteMissed(Exception):
 
 
 class AuditSandboxes:
-    """This opens the sandboxes of one audit. With `waits`, each play waits for late writes itself."""
+    """This opens the sandboxes of one audit. With `waits`, each play waits for late writes itself.
 
-    def __init__(self, capabilities: SuiteCapabilities, jobs: int, *, waits: bool) -> None:
+    A play gets new processes, except that with `reuses`, `confirm` first tries those that have served other plays.
+    """
+
+    def __init__(self, capabilities: SuiteCapabilities, jobs: int, *, waits: bool, reuses: bool = False) -> None:
         self.waits = waits
+        self._reuses = reuses
         self._turns = JobSlots(jobs, capabilities.max_settling)
         self._has_one_backend = capabilities.one_sandbox_at_a_time
         self._open: set[asyncio.Task[None]] = set()
@@ -42,6 +49,14 @@ class AuditSandboxes:
                 holder.cancel()
             await asyncio.gather(*self._open, return_exceptions=True)
         self._require_none_missed()
+
+    async def confirm(self, check: Callable[[], Awaitable[T]], is_finding: Callable[[T], bool] = bool) -> T:
+        """Return the result of a check. Only new processes can make a finding, but reused ones can rule it out."""
+        if self._reuses:
+            with allow_reuse(True):
+                if not is_finding(result := await check()):
+                    return result
+        return await check()
 
     async def use(self, runtime: SuiteRuntime, task: Task, work: Work) -> None:
         """Do `work` in a fresh sandbox. This may raise `InfrastructureError` or `LateWriteMissed`."""

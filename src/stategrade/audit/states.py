@@ -1,16 +1,18 @@
 """Compare the changes of two plays by the suite's own grading rules."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from stategrade.audit.stamps import find_stamps
 from stategrade.core.attempt import Finding
 from stategrade.core.changes import Change, ColumnType, Schema, Table
 from stategrade.core.column_names import is_write_time_name
 from stategrade.core.errors import InfrastructureError
 from stategrade.grading.conditions import ConditionalChange
 from stategrade.grading.findings import compare_changes
+from stategrade.suites.required.varying import Column
 from stategrade.suites.sent_values import FieldPath, iter_sent_fields
 
 
@@ -20,9 +22,18 @@ class StateComparer:
 
     schema: Schema
     unsteady: set[FieldPath] = field(default_factory=set)  # a service, and a field that differs in each play
+    clock_columns: Collection[Column] = ()  # those that grading lets follow a clock
 
     def table(self, name: str) -> Table:
         return self.schema.get(name) or Table(name, {})
+
+    def ignore(self, columns: Iterable[Column]) -> "StateComparer":
+        """Return a comparer that ignores these columns too."""
+        tables = dict(self.schema)
+        for name, column in columns:
+            table = tables.get(name) or self.table(name)
+            tables[name] = replace(table, ignored=table.ignored | {column})
+        return replace(self, schema=tables)
 
     def written_fields(self, change: Change) -> dict[str, Any]:
         """Return the fields to which a change gives new values, without those that the suite ignores."""
@@ -73,10 +84,13 @@ class StateComparer:
         """Return the findings that `second` would get if `first` were required."""
         if first == second:
             return []
-        tables = dict(self.schema)
+        stamps = find_stamps(first, second, [0]).intersection(self.clock_columns) if self.clock_columns else ()
+        tables = dict(self.ignore(stamps).schema)
         for name in {change.table for change in (*first, *second)}:
             if not self.table(name).columns:
-                tables[name] = _infer_table(self.table(name), [c for c in (*first, *second) if c.table == name])
+                tables[name] = _infer_table(
+                    tables.get(name) or self.table(name), [c for c in (*first, *second) if c.table == name]
+                )
         if not any(isinstance(change, ConditionalChange) for change in first):  # else it says itself what is free
             first, second = ([*map(self._drop_unsteady, changes)] for changes in (first, second))
         try:

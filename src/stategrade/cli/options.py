@@ -37,7 +37,8 @@ SuiteName = Annotated[
     str,
     Argument(
         metavar="SUITE",
-        help="A bundled world, a folder with a suite.yaml, a ThinkingBox dataset, or a plug-in's suite.",
+        help="A bundled world, a folder with a suite.yaml, a ThinkingBox dataset, τ²-bench as CHECKOUT:DOMAIN, "
+        "or a plug-in's suite.",
     ),
 ]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run file.")]

@@ -271,6 +271,7 @@ class AuditInfo:
     conduct: Sequence[Rule] = ()
     writing_tools: Collection[str] = ()  # those whose code or HTTP method says that they write
     workflow: str | None = None  # the workflow that generated the task
+    clock_columns: Collection[tuple[str, str]] = ()  # each table and column that grading lets follow a clock
 
 
 @dataclass(frozen=True, slots=True)

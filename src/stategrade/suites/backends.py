@@ -11,6 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ from stategrade.core.io.text import digest
 from stategrade.core.processes.supervisor import scratch_folder
 from stategrade.sandbox.attempt import SerialExecutor
 from stategrade.sandbox.clock.dial import ClockDial
-from stategrade.sandbox.clock.server_clock import get_clock_delay, is_clock_frozen, use_clock_dial
+from stategrade.sandbox.clock.server_clock import freeze_server_clocks, get_clock_delay, get_frozen_time, use_clock_dial
 from stategrade.sandbox.services.stand_ins import StandIns
 from stategrade.sandbox.stores.base import DatabaseInstance, StartKeys, StartRows
 from stategrade.sandbox.stores.restoring import CannotRestore, Restore, require_restorable
@@ -72,6 +73,7 @@ class _Held:
     task: asyncio.Task[None] = field(init=False)
     started: asyncio.Future[Backend] = field(default_factory=asyncio.Future)
     is_over: asyncio.Event = field(default_factory=asyncio.Event)
+    frozen_at: datetime | None = field(default_factory=get_frozen_time)  # where an audit holds its clock
     dial: ClockDial | None = None
     ready_at: float = 0
     restore: Restore | None = None
@@ -128,7 +130,7 @@ class BackendPool:
     @asynccontextmanager
     async def take(self, start: StartRows) -> AsyncIterator[Backend]:
         """Yield a backend at the start of an attempt. Raises `InfrastructureError` or `RowsRejected`."""
-        reuses = self._reuses and _may_reuse.get() and not is_clock_frozen()
+        reuses = self._reuses and _may_reuse.get()
         held = await (self._take_reused(start) if reuses else self._take_started(start))
         if held is None:
             async with AsyncExitStack() as stack:
@@ -165,7 +167,8 @@ class BackendPool:
             held = await self._take_idle_or_new()
             backend = held.started.result()
             with _ending_on_error(held):
-                if not held.restore or (backend.is_reused and not await self._has_rested(held)):
+                is_fit = held.restore and held.frozen_at == get_frozen_time()
+                if not is_fit or (backend.is_reused and not await self._has_rested(held)):
                     await held.close()
                     continue
                 if start:
@@ -245,7 +248,9 @@ class BackendPool:
 
     async def _run(self, held: _Held, start: StartRows) -> None:
         async with AsyncExitStack() as stack:
-            if self._configs[0].starts_at_now:
+            if held.frozen_at:
+                stack.enter_context(freeze_server_clocks(held.frozen_at))
+            elif self._configs[0].starts_at_now:
                 self._folder = self._folder or self._stack.enter_context(scratch_folder())
                 held.dial = ClockDial(self._folder / str(next(self._numbers)))
                 stack.callback(held.dial.path.unlink)

@@ -192,6 +192,7 @@ class FolderRuntime(SuiteRuntime):
             conduct=rules.conduct,
             writing_tools=self._writing_tools,
             workflow=rules.workflow,
+            clock_columns={(row.table, name) for end in known.end_states for row in end.rows for name in row.times},
         )
 
     def read_content(self, task: Task) -> TaskContent:

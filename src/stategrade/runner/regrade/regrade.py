@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, timezone
+from operator import attrgetter
 from pathlib import Path
 
 import time_machine
@@ -47,6 +48,8 @@ logger = logging.getLogger(__name__)
 # These parts of a suite affect only grading, so a regraded run can be resumed with their current versions.
 _GRADING_PARTS = ("checks", "file or data", "settings")
 _READ_BY_THE_AGENT = ("policy", "knowledge", "agent prompt")
+# These are saved when they change, although they are no part of the verdict.
+_get_explanation = attrgetter("answers", "usage", "details", "mistakes", "blame", "blamed_tool", "signature")
 _NO_HARM = SystemFailure("sandbox", "a system error interrupted it, and by today's suite it had done no harm")
 
 
@@ -167,11 +170,7 @@ class _TaskRegrader:
         if regraded.status != attempt.status:
             result.changed[attempt.task, attempt.status, regraded.status] += 1
         verdict_changed = not self._have_same_verdict(attempt, regraded)
-        if verdict_changed or (regraded.answers, regraded.usage, regraded.details) != (
-            attempt.answers,
-            attempt.usage,
-            attempt.details,
-        ):
+        if verdict_changed or _get_explanation(regraded) != _get_explanation(attempt):
             result.updates.append((regraded, encoded, verdict_changed))
 
     async def _regrade(self, attempt: Attempt) -> Attempt:
@@ -209,7 +208,8 @@ class _TaskRegrader:
             if read := [part for part in self._changed_parts if part in _READ_BY_THE_AGENT]:
                 raise InfrastructureError("task", f"the {read[0]} changed after the run; restore it, or run again")
             await self._require_same_results(attempt, f"the suite's {self._changed_parts[0]} changed")
-        if verdict and verdict.has_records and not verdict.passed and not self._have_same_verdict(attempt, regraded):
+        needs_explaining = attempt.mistakes is None or not self._have_same_verdict(attempt, regraded)
+        if verdict and verdict.has_records and not verdict.passed and needs_explaining:
             with suppress(InfrastructureError):  # The verdict is valid without its explanation.
                 events = await trace_changes(self._runtime, task, attempt.events, attempt.changes)
                 regraded = apply_verdict(regraded, task, replace(transcript, events=events), verdict)

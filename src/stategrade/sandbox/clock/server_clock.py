@@ -62,8 +62,8 @@ def use_clock_dial(dial: ClockDial) -> AbstractContextManager[None]:
     return set_context_var(_dial, dial)
 
 
-def is_clock_frozen() -> bool:
-    return _held_at.get() is not None
+def get_frozen_time() -> datetime | None:
+    return _held_at.get()
 
 
 def get_clock_delay() -> timedelta:

@@ -84,7 +84,7 @@ def build_ranking_section(comparison: Comparison) -> Section:
         rows.append([name, format_agent(card.agent, card.scripted), *_format_scores(card, comparison.k), *costs])
     header = ["run", "agent", *_list_score_names(comparison.k)]
     if priced:
-        header += ["$/success", "$/dependable task"]
+        header += ["$/attempt", "$/success", "$/dependable task"]
     notes = [f"The ranking flips: {flip}." for flip in comparison.flips]
     if comparison.frontier:
         notes.append(f"On the frontier of cost per success and pass@1: {', '.join(comparison.frontier)}. {COST_CAVEAT}")
@@ -140,9 +140,10 @@ def _format_scores(card: Scorecard, k: int) -> list[str]:
 
 
 def _format_costs(card: Scorecard) -> list[str]:
-    """Format the cost per success and per dependable task. Say "none", not "unknown", if there is no such result."""
+    """Format the cost per attempt, success and dependable task. Say "none", not "unknown", if there is no result."""
     cost = card.cost_usd
     return [
+        format_dollars(cost.per_attempt),
         format_dollars(cost.per_success) if card.pass_at["1"] else "none",
         format_dollars(cost.per_dependable_task) if card.always else "none",
     ]
