@@ -39,6 +39,7 @@ R = TypeVar("R")
 ProgressCallback = Callable[[str, int, int], None]  # takes the name of a stage, the items done, and their total
 
 _MAX_QUOTE_LENGTH = 200
+_PLAYS_WORTH_A_START = 10
 _TIME_SHIFT = timedelta(days=3763, hours=11, minutes=37)  # to another year, month, weekday and half of the day
 
 
@@ -117,6 +118,8 @@ async def _play_all(
         await replace(stages, jobs=1).map("trying reuse", order_for_reuse(repeated_plays), reuse.play)
         if reuse.defects:
             raise ReuseUnsafe(list(reuse.defects.values()))
+        # At each other time, each job needs a process of its own.
+        stages = replace(stages, jobs=min(stages.jobs, 1 + len(repeated_plays) // _PLAYS_WORTH_A_START))
     await _play_at_other_times(suite.runtime, repeated_plays, stages)
     defects = [defect for found in results for defect in found.defects]
     defects += trials.list_defects() + _collect_clock_defects(repeated_plays)
